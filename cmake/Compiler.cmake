@@ -1,0 +1,39 @@
+# Flags that every target shares.
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+# A fused multiply-add rounds once and an unfused one twice. If the compiler chose between them,
+# a row's bits could depend on which loop computed it.
+add_compile_options(-ffp-contract=off)
+add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
+# GCC 12 reports overlapping copies inside std::string's operator+ that cannot happen.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  add_compile_options(-Wno-restrict)
+endif()
+if(SARDINE_WERROR)
+  add_compile_options(-Werror)
+endif()
+add_link_options(LINKER:--as-needed)
+
+if(SARDINE_SANITIZE)
+  add_compile_options(-fsanitize=${SARDINE_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${SARDINE_SANITIZE})
+endif()
+
+# With paths made relative, any checkout on the machine shares one cache.
+find_program(CCACHE_PROGRAM ccache)
+if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+      env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE_PROGRAM})
+endif()

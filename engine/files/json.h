@@ -1,0 +1,88 @@
+// A checked, read-only view of JSON. It never throws, and it keeps nlohmann/json.hpp, which is slow
+// to compile, in one source file.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+
+namespace sardine {
+
+// A value within a document, which it keeps alive. A missing member reads as null. Errors name the
+// document and the path to the value, as in `config.json: rope_scaling.factor must be a number`.
+class Json {
+ public:
+  static constexpr int kMaxDepth = 64;
+
+  // Null, in no document.
+  Json();
+
+  // `name` says where the text came from. A UTF-8 byte order mark is skipped.
+  static absl::StatusOr<Json> Parse(std::string_view text, std::string name);
+
+  // A file that holds one JSON object.
+  static absl::StatusOr<Json> Load(const std::filesystem::path& path);
+
+  // As Load, but null if there is no such file.
+  static absl::StatusOr<Json> LoadIfPresent(const std::filesystem::path& path);
+
+  bool IsNull() const;
+  bool IsBool() const;
+  bool IsNumber() const;
+  bool IsString() const;
+  bool IsArray() const;
+  bool IsObject() const;
+
+  // Whether this is an object with that member, be it null.
+  bool Has(std::string_view key) const;
+  Json operator[](std::string_view key) const;
+  // The number of an array's elements or of an object's members, else 0.
+  size_t size() const;
+
+  absl::StatusOr<bool> Bool() const;
+  // 4.0 counts as an integer.
+  absl::StatusOr<int64_t> Int(int64_t min, int64_t max) const;
+  absl::StatusOr<double> Number() const;
+  absl::StatusOr<std::string> String() const;
+
+  // As above, with a value to give for null.
+  absl::StatusOr<bool> BoolOr(bool fallback) const;
+  absl::StatusOr<int64_t> IntOr(int64_t fallback, int64_t min, int64_t max) const;
+  absl::StatusOr<double> NumberOr(double fallback) const;
+  absl::StatusOr<std::string> StringOr(std::string_view fallback) const;
+
+  // Visit an array's elements, or an object's members in order of key, until `visit` fails. Null
+  // has none.
+  absl::Status ForEach(absl::FunctionRef<absl::Status(const Json&)> visit) const;
+  absl::Status ForEachMember(
+      absl::FunctionRef<absl::Status(const std::string& key, const Json&)> visit) const;
+
+  // The value as compact JSON in ASCII, cut to a length that fits in a message.
+  std::string Brief() const;
+
+  // "document: path", to start a message with. It searches the document, so it is for errors only.
+  std::string Where() const;
+
+ private:
+  struct Document;
+
+  Json(std::shared_ptr<const Document> document, const nlohmann::json* value)
+      : document_(std::move(document)), value_(value) {}
+
+  absl::Status MustBe(std::string_view kind) const;
+
+  std::shared_ptr<const Document> document_;
+  const nlohmann::json* value_;  // For a missing member, the nearest value that exists.
+  std::string missing_;          // For a missing member, the path on from `value_`.
+};
+
+}  // namespace sardine
