@@ -1,0 +1,158 @@
+// The CPU kernels beside the machine's own limits. Each iteration times the kernel and then, on the
+// same threads, plain multiply-adds or plain reads, so that a machine whose speed drifts still
+// gives a fair share. It takes Google Benchmark's flags, and uses every core that it may (see
+// taskset).
+#include <benchmark/benchmark.h>
+#include <sched.h>
+
+#include <chrono>
+#include <numeric>
+
+#include "kernels/base/integers.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/synthetic.h"
+
+namespace sardine {
+namespace {
+
+int Cores() {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+}
+
+double Seconds(absl::FunctionRef<void()> work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+struct Machine {
+  KernelSet kernels = SupportedKernelSets().front();
+  ThreadPool pool{Cores()};
+  PlanCache plans;
+  CpuBackend backend{kernels, pool, plans};
+
+  Rows Random(int count, int width) {
+    const Rows rows = backend.Allocate(count, width).value();
+    backend.Write(RandomFloats(rows.size(), width), rows);
+    return rows;
+  }
+
+  // Reports `flops` an iteration, and their rate as a share of the FMA peak.
+  void Measure(benchmark::State& state, double flops, absl::FunctionRef<void()> work) {
+    constexpr int64_t kRounds = 100000;
+    const int tasks = 16 * pool.threads();
+    const double peak_flops = tasks * kernels.burn_fma(kRounds);
+    double seconds = 0;
+    double peak_seconds = 0;
+    work();
+    while (state.KeepRunning()) {
+      const double taken = Seconds(work);
+      state.SetIterationTime(taken);
+      seconds += taken;
+      peak_seconds +=
+          Seconds([&] { pool.ParallelFor(tasks, [&](int, int) { kernels.burn_fma(kRounds); }); });
+    }
+    const auto iterations = static_cast<double>(state.iterations());
+    state.counters["GFLOP/s"] = flops * iterations / seconds / 1e9;
+    state.counters["peak"] = peak_flops * iterations / peak_seconds / 1e9;
+    state.counters["share"] = flops / seconds / (peak_flops / peak_seconds);
+  }
+};
+
+// Enough copies of the weights that, as in a model, none is still in cache when its turn comes.
+std::vector<const Matrix*> ColdMatrices(Machine& machine, int outputs, int inputs, DType dtype) {
+  const MatrixSource source = RandomMatrix(outputs, inputs, dtype, false, false, 1);
+  std::vector<const Matrix*> matrices(
+      CeilDiv(int64_t{200} << 20, int64_t{outputs} * inputs * SizeOf(dtype)));
+  for (const Matrix*& matrix : matrices) matrix = machine.backend.LoadMatrix(source).value();
+  return matrices;
+}
+
+void Matmul(benchmark::State& state, DType dtype) {
+  const auto rows = static_cast<int>(state.range(0));
+  const auto inputs = static_cast<int>(state.range(1));
+  const auto outputs = static_cast<int>(state.range(2));
+  Machine machine;
+  const std::vector<const Matrix*> matrices = ColdMatrices(machine, outputs, inputs, dtype);
+  const Rows in = machine.Random(rows, inputs);
+  const Rows out = machine.Random(rows, outputs);
+  const double flops = 2.0 * rows * inputs * outputs;
+  const int64_t repeats = CeilDiv(int64_t{1} << 31, static_cast<int64_t>(flops));
+  size_t next = 0;
+  machine.Measure(state, flops * repeats, [&] {
+    for (int i = 0; i < repeats; ++i) {
+      machine.backend.Linear(in, *matrices[next++ % matrices.size()], out);
+    }
+  });
+  state.counters["weights GB/s"] = state.counters["GFLOP/s"] * SizeOf(dtype) / (2.0 * rows);
+}
+
+// The read bandwidth that bounds a product of one row.
+void ReadMemory(benchmark::State& state) {
+  Machine machine;
+  const Rows memory = machine.Random(256, 1 << 18);
+  while (state.KeepRunning()) {
+    state.SetIterationTime(Seconds([&] {
+      machine.pool.ParallelFor(memory.count, [&](int row, int) {
+        benchmark::DoNotOptimize(machine.kernels.max({memory[row], memory[row + 1]}));
+      });
+    }));
+  }
+  state.SetBytesProcessed(state.iterations() * memory.size() * int64_t{sizeof(float)});
+}
+
+// Causal attention from the last `queries` tokens of each sequence. Only visible cells count.
+void Attention(benchmark::State& state, int heads, int kv_heads, int head_dim) {
+  const auto sequences = static_cast<int>(state.range(0));
+  const auto keys = static_cast<int>(state.range(1));
+  const auto queries = static_cast<int>(state.range(2));
+  Machine machine;
+  Backend& backend = machine.backend;
+  Batch stored;
+  Batch batch;
+  std::vector<int32_t> pages(CeilDiv(keys, kPageTokens));
+  for (int sequence = 0; sequence < sequences; ++sequence) {
+    std::iota(pages.begin(), pages.end(), sequence * pages.size());
+    stored.Append(std::vector<int32_t>(keys), 0, pages);
+    batch.Append(std::vector<int32_t>(queries), keys - queries, pages);
+  }
+  const KvLayer kv = {backend.AllocateKv({1, kv_heads, head_dim}, std::ssize(stored.pages)).value(),
+                      0};
+  const Rows qkv = machine.Random(stored.rows(), (heads + 2 * kv_heads) * head_dim);
+  const Rows out = machine.Random(batch.rows(), heads * head_dim);
+  backend.BeginStep(stored, {});
+  backend.RopeStore(qkv, {.angles = machine.Random(stored.rows(), head_dim)}, kv);
+
+  const AttentionSpec spec = {heads, kv_heads, head_dim, 0.125F, Mask::Causal()};
+  const double cells = 1.0 * sequences * queries * (keys - (queries - 1) / 2.0);
+  machine.Measure(state, 4 * cells * heads * head_dim, [&] {
+    backend.BeginStep(batch, {&spec, 1});
+    backend.Attend(qkv.First(batch.rows()), 0, kv, out);
+  });
+}
+
+void MatmulShapes(benchmark::internal::Benchmark* cases) {
+  cases->ArgNames({"rows", "in", "out"})->UseManualTime()->Unit(benchmark::kMillisecond);
+  for (const int rows : {1, 4, 16, 512}) cases->Args({rows, 576, 3072})->Args({rows, 1536, 576});
+  cases->Args({512, 4096, 4096});
+}
+
+void AttentionShapes(benchmark::internal::Benchmark* cases) {
+  cases->ArgNames({"sequences", "keys", "queries"})->UseManualTime()->Unit(benchmark::kMillisecond);
+  cases->Args({32, 256, 256})->Args({1, 4096, 4096})->Args({32, 4096, 1});
+}
+
+// NOLINTBEGIN(bugprone-throwing-static-initialization): this is how the library registers cases.
+BENCHMARK(ReadMemory)->UseManualTime()->Unit(benchmark::kMillisecond);
+BENCHMARK_CAPTURE(Matmul, bf16, DType::kBf16)->Apply(MatmulShapes);
+BENCHMARK_CAPTURE(Matmul, f16, DType::kF16)->Apply(MatmulShapes);
+BENCHMARK_CAPTURE(Attention, 9x64_over_3, 9, 3, 64)->Apply(AttentionShapes);
+BENCHMARK_CAPTURE(Attention, 8x64_over_8, 8, 8, 64)->Apply(AttentionShapes);
+BENCHMARK_CAPTURE(Attention, 16x128_over_4, 16, 4, 128)->Apply(AttentionShapes);
+// NOLINTEND(bugprone-throwing-static-initialization)
+
+}  // namespace
+}  // namespace sardine
+
+BENCHMARK_MAIN();

@@ -1,0 +1,149 @@
+// The seam between a model and a device. A model is straight-line code over these operations.
+//
+// The contract of every backend: a row's result, to the bit, is a function of that row's inputs and
+// of its own sequence's cached keys and values. It does not depend on the other rows, on their
+// number, on which pages hold the cache, or on the number of threads.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/attention/mask.h"
+#include "kernels/base/dtype.h"
+#include "kernels/batch.h"
+#include "kernels/sampling.h"
+
+namespace sardine {
+
+// A view of [count, width] activations in the backend's memory. Only the backend may read `data`.
+struct Rows {
+  float* data = nullptr;
+  int count = 0;
+  int width = 0;
+
+  bool empty() const { return data == nullptr; }
+  int64_t size() const { return int64_t{count} * width; }
+  float* operator[](int row) const { return data + int64_t{row} * width; }
+  Rows First(int rows) const { return {data, rows, width}; }
+};
+
+// Weights on their way in: [rows, columns] of `dtype`, in rows.
+struct TensorSource {
+  DType dtype = DType::kF32;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  // Copies `count` rows to `out`. It may be called from several threads at once.
+  std::function<absl::Status(int64_t first, int64_t count, void* out)> read;
+};
+
+// y = W x + bias, with W as [outputs, inputs]. If `gated`, W and the bias are the gate's rows and
+// then as many of the up projection's, and y = silu(gate) * up.
+struct MatrixSource {
+  TensorSource weights;
+  std::vector<float> bias;  // Empty, or one for each row of the weights.
+  bool gated = false;
+
+  int outputs() const { return static_cast<int>(gated ? weights.rows / 2 : weights.rows); }
+};
+
+// Loaded weights, in a layout that is the backend's own.
+struct Matrix {
+  int inputs = 0;
+  int outputs = 0;
+};
+
+struct KvShape {
+  int layers = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+  DType dtype = DType::kF16;  // f16 or f32
+};
+
+// The pool of KV pages, in a layout that is the backend's own.
+struct KvCache {
+  KvShape shape;
+};
+
+struct KvLayer {
+  const KvCache* cache = nullptr;
+  int layer = 0;
+};
+
+// Query head h reads KV head h / (heads / kv_heads).
+struct AttentionSpec {
+  int heads = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+  float scale = 1;
+  Mask mask;
+};
+
+struct RopeArgs {
+  Rows angles;  // From RopeAngles.
+  Rows q_norm;  // [1, head_dim] weights of an RMS norm over each head, or empty for none.
+  Rows k_norm;
+  float epsilon = 0;
+};
+
+// One thread at a time may call a backend. What it allocates lives as long as it does.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Names the kernels in use. Backends with different names may give different bits.
+  virtual std::string Name() const = 0;
+
+  // Setting up.
+
+  virtual absl::StatusOr<Rows> Allocate(int count, int width) = 0;
+  virtual absl::StatusOr<const Matrix*> LoadMatrix(const MatrixSource& source) = 0;
+  virtual int64_t KvPageBytes(const KvShape& shape) const = 0;
+  virtual absl::StatusOr<const KvCache*> AllocateKv(const KvShape& shape, int32_t pages) = 0;
+  virtual void Write(std::span<const float> values, Rows to) = 0;
+  virtual std::vector<float> Read(Rows from) = 0;
+
+  // A step. `batch` must last until EndStep, and `attentions` lists the kinds that the step will
+  // use. Failures of the operations between the two calls come out of EndStep.
+
+  virtual void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) = 0;
+  virtual absl::Status EndStep() = 0;
+
+  // out[i] = row tokens[i] of `table`, which is neither gated nor biased.
+  virtual void Embed(const Matrix& table, Rows out) = 0;
+
+  // With a = positions[i] * frequencies, out[i] = scale * (cos a, then sin a).
+  virtual void RopeAngles(Rows frequencies, float scale, Rows out) = 0;
+
+  // residual += delta, unless `delta` is empty. Then out = RMS norm of residual, times `weight`.
+  // `out` may be `delta`.
+  virtual void AddNorm(Rows residual, Rows delta, Rows weight, float epsilon, Rows out) = 0;
+
+  virtual void Linear(Rows in, const Matrix& matrix, Rows out) = 0;
+
+  // A row of `qkv` is its query heads, its key heads and its value heads. Norms the queries and
+  // keys, rotates them in place (element j with j + head_dim / 2), and caches keys and values.
+  virtual void RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) = 0;
+
+  // Attention of the queries that start each row of `qkv` over their sequence's cached keys, by
+  // BeginStep's attentions[attention]. A row that sees no key gives zeros.
+  virtual void Attend(Rows qkv, int attention, KvLayer kv, Rows out) = 0;
+
+  // out[i] = in[output_rows[first + i]].
+  virtual void GatherOutputs(Rows in, int first, Rows out) = 0;
+
+  // One draw for each row of `logits`. The results are ready after EndStep.
+  virtual void Sample(Rows logits, std::span<const Draw> draws, std::span<Sampled> results) = 0;
+};
+
+// Allocates one row and writes `values` to it.
+inline absl::StatusOr<Rows> Upload(Backend& backend, std::span<const float> values) {
+  absl::StatusOr<Rows> row = backend.Allocate(1, static_cast<int>(values.size()));
+  if (row.ok()) backend.Write(values, *row);
+  return row;
+}
+
+}  // namespace sardine

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace sardine {
+
+// The KV cache is handed out in pages of this many positions.
+inline constexpr int kPageTokens = 16;
+
+// The tokens of one step, packed end to end with no padding. A token is a row of the activations.
+struct Batch {
+  std::vector<int32_t> tokens;            // [rows]
+  std::vector<int32_t> positions;         // [rows], each within its own sequence
+  std::vector<int32_t> cu_seqlens = {0};  // [sequences + 1], offsets into the rows
+  std::vector<int32_t> key_lengths;       // [sequences], counting this step's tokens
+  std::vector<int32_t> cu_pages = {0};    // [sequences + 1], offsets into `pages`
+  std::vector<int32_t> pages;             // The page tables, end to end.
+  std::vector<int32_t> output_rows;       // The rows whose logits are wanted.
+
+  int rows() const { return static_cast<int>(tokens.size()); }
+  int sequences() const { return static_cast<int>(key_lengths.size()); }
+  int QueryLength(int sequence) const { return cu_seqlens[sequence + 1] - cu_seqlens[sequence]; }
+
+  // Entry i holds the positions from i * kPageTokens.
+  std::span<const int32_t> PageTable(int sequence) const {
+    return {pages.begin() + cu_pages[sequence], pages.begin() + cu_pages[sequence + 1]};
+  }
+
+  // Adds a sequence whose first `start` positions are in the cache already.
+  void Append(std::span<const int32_t> chunk, int32_t start, std::span<const int32_t> page_table) {
+    tokens.insert(tokens.end(), chunk.begin(), chunk.end());
+    for (int32_t i = 0; i < std::ssize(chunk); ++i) positions.push_back(start + i);
+    cu_seqlens.push_back(rows());
+    key_lengths.push_back(start + static_cast<int32_t>(chunk.size()));
+    pages.insert(pages.end(), page_table.begin(), page_table.end());
+    cu_pages.push_back(static_cast<int32_t>(pages.size()));
+  }
+};
+
+}  // namespace sardine

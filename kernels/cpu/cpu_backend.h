@@ -1,0 +1,48 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "kernels/attention/plan_cache.h"
+#include "kernels/cpu/attention_runner.h"
+#include "kernels/cpu/sampler.h"
+#include "kernels/cpu/scratch.h"
+#include "kernels/cpu/simd/kernel_set.h"
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/host_backend.h"
+
+namespace sardine {
+
+// Cuts each operation into tasks for a set of SIMD kernels. The pool and the cache of plans must
+// outlive it.
+class CpuBackend : public HostBackend {
+ public:
+  CpuBackend(const KernelSet& kernels, ThreadPool& pool, PlanCache& plans);
+
+  std::string Name() const override;
+  absl::StatusOr<const Matrix*> LoadMatrix(const MatrixSource& source) override;
+  int64_t KvPageBytes(const KvShape& shape) const override;
+  absl::StatusOr<const KvCache*> AllocateKv(const KvShape& shape, int32_t pages) override;
+
+  void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) override;
+  void Embed(const Matrix& table, Rows out) override;
+  void AddNorm(Rows residual, Rows delta, Rows weight, float epsilon, Rows out) override;
+  void Linear(Rows in, const Matrix& matrix, Rows out) override;
+  void RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) override;
+  void Attend(Rows qkv, int attention, KvLayer kv, Rows out) override;
+  void Sample(Rows logits, std::span<const Draw> draws, std::span<Sampled> results) override;
+
+ private:
+  void ForEachRow(int rows, absl::FunctionRef<void(int row)> body);
+
+  const KernelSet kernels_;
+  ThreadPool& pool_;
+  PlanCache& plans_;
+  std::deque<PackedMatrix> matrices_;
+  std::deque<PagedKv> caches_;
+  std::deque<AttentionRunner> runners_;  // By attention of the step.
+  std::vector<Sampler> samplers_;        // By thread.
+  Scratch sums_;                         // By thread.
+};
+
+}  // namespace sardine

@@ -1,0 +1,99 @@
+#include "kernels/cpu/packed_matrix.h"
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "kernels/base/integers.h"
+#include "kernels/base/status.h"
+
+namespace sardine {
+namespace {
+
+constexpr int64_t kBytesPerTask = 128 << 10;
+
+// Where a panel's column `column`, of 2 * lanes, lies among the elements for one input.
+int SlotOf(const PackedMatrix& matrix, int column) {
+  if (matrix.dtype != DType::kBf16) return column;
+  return 2 * (column % matrix.lanes) + column / matrix.lanes;
+}
+
+template <typename T>
+void Scatter(const std::byte* row, int count, int stride, std::byte* out) {
+  for (int64_t i = 0; i < count; ++i) {
+    std::memcpy(out + i * stride * sizeof(T), row + i * sizeof(T), sizeof(T));
+  }
+}
+
+// Packs the outputs of `panels`. `half` is 1 for the up projection of a gated matrix, else 0.
+absl::Status PackPanels(const MatrixSource& source, const PackedMatrix& matrix, Range panels,
+                        int half, std::vector<std::byte>& buffer, std::byte* data) {
+  const int per_panel = matrix.OutputsPerPanel();
+  const int first = panels.begin * per_panel;
+  const int count = std::min(matrix.outputs, panels.end * per_panel) - first;
+  const int size = SizeOf(matrix.dtype);
+  const int64_t row_bytes = int64_t{matrix.inputs} * size;
+  buffer.resize(count * row_bytes);
+  RETURN_IF_ERROR(source.weights.read(half * matrix.outputs + first, count, buffer.data()));
+  for (int i = 0; i < count; ++i) {
+    const int slot = SlotOf(matrix, half * matrix.lanes + i % per_panel);
+    std::byte* out = data + (panels.begin + i / per_panel) * matrix.PanelBytes() + slot * size;
+    const auto scatter = size == 2 ? Scatter<uint16_t> : Scatter<float>;
+    scatter(&buffer[i * row_bytes], matrix.inputs, 2 * matrix.lanes, out);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<const float*> PackBias(const MatrixSource& source, const PackedMatrix& matrix,
+                                      Arena& arena) {
+  if (source.bias.empty()) return nullptr;
+  ASSIGN_OR_RETURN(float* bias, arena.Allocate<float>(matrix.panels * 2 * matrix.lanes));
+  const int per_panel = matrix.OutputsPerPanel();
+  for (int row = 0; row < std::ssize(source.bias); ++row) {
+    const int output = row % matrix.outputs;
+    const int column = row / matrix.outputs * matrix.lanes + output % per_panel;
+    bias[output / per_panel * 2 * matrix.lanes + column] = source.bias[row];
+  }
+  return bias;
+}
+
+}  // namespace
+
+absl::StatusOr<PackedMatrix> PackMatrix(const MatrixSource& source, int lanes, Arena& arena,
+                                        ThreadPool& pool) {
+  PackedMatrix matrix;
+  matrix.inputs = static_cast<int>(source.weights.columns);
+  matrix.outputs = source.outputs();
+  matrix.dtype = source.weights.dtype;
+  matrix.gated = source.gated;
+  matrix.lanes = lanes;
+  matrix.panels = CeilDiv(matrix.outputs, matrix.OutputsPerPanel());
+  ASSIGN_OR_RETURN(std::byte * data,
+                   arena.Allocate<std::byte>(matrix.panels * matrix.PanelBytes()));
+  matrix.data = data;
+  ASSIGN_OR_RETURN(matrix.bias, PackBias(source, matrix, arena));
+
+  const auto per_task = static_cast<int>(CeilDiv(kBytesPerTask, matrix.PanelBytes()));
+  std::vector<std::vector<std::byte>> buffers(pool.threads());
+  std::vector<absl::Status> statuses(pool.threads());
+  pool.ParallelFor(CeilDiv(matrix.panels, per_task), [&](int task, int thread) {
+    const Range panels = {task * per_task, std::min(matrix.panels, (task + 1) * per_task)};
+    for (int half = 0; half < (matrix.gated ? 2 : 1) && statuses[thread].ok(); ++half) {
+      statuses[thread] = PackPanels(source, matrix, panels, half, buffers[thread], data);
+    }
+  });
+  for (const absl::Status& status : statuses) RETURN_IF_ERROR(status);
+  return matrix;
+}
+
+void UnpackRow(const PackedMatrix& matrix, int row, float* out) {
+  const int width = 2 * matrix.lanes;
+  const int size = SizeOf(matrix.dtype);
+  const std::byte* in =
+      matrix.data + row / width * matrix.PanelBytes() + SlotOf(matrix, row % width) * size;
+  for (int64_t i = 0; i < matrix.inputs; ++i) {
+    Widen(matrix.dtype, in + i * width * size, 1, out + i);
+  }
+}
+
+}  // namespace sardine

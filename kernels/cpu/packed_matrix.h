@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/backend.h"
+#include "kernels/base/arena.h"
+#include "kernels/cpu/thread_pool.h"
+
+namespace sardine {
+
+// Weights in panels, in their stored type: [panel][input][2 * lanes]. A panel is two vectors wide,
+// and a lane is one output, so a product reads each panel once from start to end and never sums
+// across lanes. In a gated matrix the first vector is the gate and the second its up projection.
+//
+// In bf16 the two vectors are interleaved, so that a 32-bit word holds one element of each, and
+// widening takes one shift or one mask. Outputs past the last are zero.
+struct PackedMatrix : Matrix {
+  DType dtype = DType::kF32;
+  bool gated = false;
+  int lanes = 0;
+  int panels = 0;
+  const std::byte* data = nullptr;
+  const float* bias = nullptr;  // [panel][2 * lanes], never interleaved. Null for none.
+
+  int OutputsPerPanel() const { return gated ? lanes : 2 * lanes; }
+  int64_t PanelBytes() const { return int64_t{inputs} * 2 * lanes * SizeOf(dtype); }
+};
+
+// Reads and repacks a few panels at a time, so the weights are never in memory twice.
+absl::StatusOr<PackedMatrix> PackMatrix(const MatrixSource& source, int lanes, Arena& arena,
+                                        ThreadPool& pool);
+
+// One row of the original weights. It lets a tied output head serve as the embedding table.
+void UnpackRow(const PackedMatrix& matrix, int row, float* out);
+
+}  // namespace sardine

@@ -1,0 +1,104 @@
+// The inner loops, compiled once for each instruction set and chosen at run time. Each call does
+// one task on one thread. How work is cut into tasks changes no bit of any result.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "kernels/attention/plan.h"
+#include "kernels/backend.h"
+#include "kernels/cpu/packed_matrix.h"
+#include "kernels/cpu/paged_kv.h"
+
+namespace sardine {
+
+// Rows of a register tile. Six rows of two vectors are 12 sums, which with two vectors of weights
+// and a broadcast fill AVX2's 16 registers; targets with 32 registers take four vectors.
+inline constexpr int kTileRows = 6;
+
+// A product's task is at most this large, so that its inputs and sums stay in the L2 cache.
+inline constexpr int kMatmulTaskRows = 16 * kTileRows;
+inline constexpr int kMatmulTaskColumns = 256;
+
+struct MatmulTask {
+  Rows in;
+  const PackedMatrix* matrix = nullptr;
+  Range panels;
+  Rows out;               // As many rows as `in`, at their full width.
+  float* sums = nullptr;  // Scratch: [kMatmulTaskRows][kMatmulTaskColumns].
+};
+
+// The softmax is updated a key tile at a time, and starts afresh at each split. Both sit at fixed
+// positions of the sequence, so a row takes the same steps however it is batched.
+inline constexpr int kKeyTile = 64;
+inline constexpr int kTilesPerSplit = 8;
+
+// A row's partial attention, in floats: the weighted values, a vector of sums of the weights, and a
+// vector that holds the largest score.
+constexpr int StateSize(int head_dim) { return PaddedDim(head_dim) + 2 * kMaxLanes; }
+
+constexpr int64_t AttentionScratchSize(int64_t rows, int head_dim) {
+  return rows * (PaddedDim(head_dim) + 2 * StateSize(head_dim)) + kTileRows * kKeyTile;
+}
+
+// Some queries of one sequence against one KV head. A row is a token and a query head of the GQA
+// group, so that the group shares one pass over the keys and values.
+struct AttentionTask {
+  const AttentionSpec* spec = nullptr;
+  Rows queries;          // The task's tokens, starting at the group's first head.
+  Rows out;              // Likewise.
+  int32_t position = 0;  // Of the first token.
+  int32_t key_length = 0;
+  std::span<const KeyRun> runs;
+  const int32_t* page_table = nullptr;
+  const std::byte* blocks = nullptr;  // This layer's and head's block of page 0.
+  int64_t page_bytes = 0;
+  DType dtype = DType::kF16;
+  float* scratch = nullptr;  // AttentionScratchSize floats.
+};
+
+struct RopeStoreTask {
+  float* qkv = nullptr;  // One row.
+  int heads = 0;
+  const float* angles = nullptr;
+  const RopeArgs* rope = nullptr;
+  const PagedKv* cache = nullptr;
+  std::byte* block = nullptr;  // Of KV head 0.
+  int slot = 0;
+};
+
+struct KernelSet {
+  std::string_view name;
+  int lanes;
+
+  void (*matmul)(const MatmulTask& task);
+
+  // Writes the task's output.
+  void (*attend)(const AttentionTask& task);
+  // The same in two stages, for spreading one row's keys over threads. `attend_split` takes runs
+  // within one split, and writes the rows' states. `fold_splits` takes such states, end to end in
+  // the order of their keys, and writes the output.
+  void (*attend_split)(const AttentionTask& task, float* states);
+  void (*fold_splits)(const AttentionTask& task, const float* states, int splits);
+
+  // `delta` may be null.
+  void (*add_norm)(float* residual, const float* delta, Rows weight, float epsilon, float* out);
+  void (*rope_store)(const RopeStoreTask& task);
+
+  // The largest element, and whether all are finite.
+  float (*max)(std::span<const float> x);
+  bool (*all_finite)(std::span<const float> x);
+  // out = exp((x - shift) * scale), for x <= shift. Returns their sum.
+  double (*exp_sum)(std::span<const float> x, float shift, float scale, float* out);
+
+  // For benchmarks: runs `rounds` of independent multiply-adds, and returns the FLOPs done.
+  double (*burn_fma)(int64_t rounds);
+};
+
+// The sets that this processor can run, the fastest first. Never empty.
+std::vector<KernelSet> SupportedKernelSets();
+
+}  // namespace sardine

@@ -1,0 +1,169 @@
+// Matrix products on packed weights. Lanes go across outputs, never across the reduction.
+#if defined(SARDINE_SIMD_MATMUL_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SARDINE_SIMD_MATMUL_INL_H_
+#undef SARDINE_SIMD_MATMUL_INL_H_
+#else
+#define SARDINE_SIMD_MATMUL_INL_H_
+#endif
+
+#include "kernels/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sardine::HWY_NAMESPACE {
+
+inline constexpr int kPanelWidth = 2 * kLanes;
+// Inputs per pass, so that a task's share of them stays in the L2 cache.
+inline constexpr int kMaxDepth = 640;
+// How far ahead of itself a pass that reads each weight once asks for memory.
+inline constexpr int kStreamAheadBytes = 1024;
+
+// Vector c of neighbouring panels, at input k.
+template <typename W>
+struct PanelReader {
+  const W* first;
+  int64_t stride;
+
+  HWY_INLINE Vec operator()(int64_t k, int c) const {
+    const W* pair = first + c / 2 * stride + k * kPanelWidth;
+    if constexpr (std::is_same_v<W, Bf16>) {
+      const auto words = hn::LoadU(Words(), reinterpret_cast<const uint32_t*>(pair));
+      return hn::BitCast(Floats(), c % 2 == 0 ? hn::ShiftLeft<16>(words)
+                                              : hn::And(words, hn::Set(Words(), 0xFFFF0000)));
+    } else {
+      return LoadVec(pair + c % 2 * kLanes);
+    }
+  }
+};
+
+// One pass of a tile over some of the inputs.
+struct Pass {
+  const float* in;
+  int64_t in_stride;
+  const std::byte* weights;
+  int64_t panel_bytes;
+  int depth;
+  bool resume;  // Whether `sums` holds the result of the inputs before.
+  float* sums;
+  // Each step asks for the memory at `ahead` bytes past the weights, and then moves on a little.
+  int64_t ahead;
+  int64_t ahead_per_step;
+};
+
+template <typename W, int R, int Panels>
+HWY_NOINLINE void RunPass(const Pass& pass) {
+  Tile<R, 2 * Panels> tile;
+  if (pass.resume) {
+    tile.Load(pass.sums, kMatmulTaskColumns);
+  } else {
+    tile.Clear();
+  }
+  const PanelReader<W> reader = {reinterpret_cast<const W*>(pass.weights),
+                                 pass.panel_bytes / int64_t{sizeof(W)}};
+  const std::byte* ahead = pass.weights + pass.ahead;
+  for (int64_t k = 0; k < pass.depth; ++k) {
+    SARDINE_UNROLL
+    for (int p = 0; p < Panels; ++p) __builtin_prefetch(ahead + p * pass.panel_bytes);
+    ahead += pass.ahead_per_step;
+    tile.Step(pass.in, pass.in_stride, reader, k);
+  }
+  tile.Store(pass.sums, kMatmulTaskColumns);
+}
+
+// Fewer rows take more panels, to have enough independent sums to hide the latency of one.
+constexpr int PanelsFor(int rows) { return std::min(4, kSums / (2 * (rows > 3 ? 6 : rows))); }
+
+template <typename W>
+struct PassOverPanels {
+  template <int R>
+  static void Run(Pass pass, int panels) {
+    if (panels == PanelsFor(R)) return RunPass<W, R, PanelsFor(R)>(pass);
+    for (int p = 0; p < panels; ++p) {
+      RunPass<W, R, 1>(pass);
+      pass.weights += pass.panel_bytes;
+      pass.sums += kPanelWidth;
+    }
+  }
+};
+
+// Fills task.sums. Each group of panels meets all of the task's rows while it is in cache.
+template <typename W>
+void SumPanels(const MatmulTask& task) {
+  constexpr int64_t kStepBytes = kPanelWidth * sizeof(W);
+  const PackedMatrix& matrix = *task.matrix;
+  const int rows = task.in.count;
+  const int tiles = CeilDiv(rows, kTileRows);
+  const int group = PanelsFor(std::min(rows, kTileRows));
+  const int passes = tiles == 1 ? 1 : CeilDiv(matrix.inputs, kMaxDepth);
+  const int depth = CeilDiv(matrix.inputs, passes);
+
+  Pass pass = {.in_stride = task.in.width, .panel_bytes = matrix.PanelBytes()};
+  pass.ahead_per_step = CeilDiv(kStepBytes, tiles);
+  for (int k = 0; k < matrix.inputs; k += depth) {
+    pass.depth = std::min(depth, matrix.inputs - k);
+    pass.resume = k > 0;
+    for (int panel = task.panels.begin; panel < task.panels.end; panel += group) {
+      pass.weights = matrix.data + panel * pass.panel_bytes + k * kStepBytes;
+      for (int tile = 0, row = 0; tile < tiles; ++tile) {
+        const int count = CeilDiv(rows - row, tiles - tile);  // Even tiles: 16 rows are 6, 5, 5.
+        pass.in = task.in[row] + k;
+        pass.sums =
+            task.sums + row * kMatmulTaskColumns + (panel - task.panels.begin) * kPanelWidth;
+        // Each tile fetches its share of the next group, so that memory and arithmetic overlap.
+        pass.ahead = tiles == 1 ? kStreamAheadBytes
+                                : group * pass.panel_bytes + pass.depth * kStepBytes * tile / tiles;
+        WithRows<PassOverPanels<W>>(count, pass, std::min(group, task.panels.end - panel));
+        row += count;
+      }
+    }
+  }
+}
+
+HWY_INLINE Vec Silu(Vec x) {
+  const Vec e = Exp2(hn::Abs(x) * Splat(-kLog2E));
+  return hn::IfThenElse(x < Splat(0), x * e, x) / (Splat(1) + e);
+}
+
+// From task.sums to task.out, by way of the bias and the gate.
+inline void FinishPanels(const MatmulTask& task) {
+  const PackedMatrix& matrix = *task.matrix;
+  for (int row = 0; row < task.in.count; ++row) {
+    const float* sums = task.sums + row * kMatmulTaskColumns;
+    for (int panel = task.panels.begin; panel < task.panels.end; ++panel, sums += kPanelWidth) {
+      Vec first = LoadVec(sums);
+      Vec second = LoadVec(sums + kLanes);
+      if (matrix.bias != nullptr) {
+        first = first + LoadVec(matrix.bias + panel * kPanelWidth);
+        second = second + LoadVec(matrix.bias + panel * kPanelWidth + kLanes);
+      }
+      const int column = panel * matrix.OutputsPerPanel();
+      float* out = task.out[row] + column;
+      const int left = matrix.outputs - column;
+      if (matrix.gated) {
+        StoreUpTo(Silu(first) * second, out, left);
+      } else {
+        StoreUpTo(first, out, left);
+        if (left > kLanes) StoreUpTo(second, out + kLanes, left - kLanes);
+      }
+    }
+  }
+}
+
+inline void Matmul(const MatmulTask& task) {
+  switch (task.matrix->dtype) {
+    case DType::kF32:
+      SumPanels<float>(task);
+      break;
+    case DType::kF16:
+      SumPanels<F16>(task);
+      break;
+    case DType::kBf16:
+      SumPanels<Bf16>(task);
+      break;
+  }
+  FinishPanels(task);
+}
+
+}  // namespace sardine::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

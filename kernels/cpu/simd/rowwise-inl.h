@@ -1,0 +1,124 @@
+// Operations on one row: norms, rotation, storing to the KV cache, and the sampler's reductions.
+#if defined(SARDINE_SIMD_ROWWISE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SARDINE_SIMD_ROWWISE_INL_H_
+#undef SARDINE_SIMD_ROWWISE_INL_H_
+#else
+#define SARDINE_SIMD_ROWWISE_INL_H_
+#endif
+
+#include "kernels/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sardine::HWY_NAMESPACE {
+
+inline void AddNorm(float* residual, const float* delta, Rows weight, float epsilon, float* out) {
+  const int size = weight.width;
+  Vec squares = Splat(0);
+  for (int i = 0; i < size; i += kLanes) {
+    Vec x = LoadUpTo(residual + i, size - i);
+    if (delta != nullptr) {
+      x = x + LoadUpTo(delta + i, size - i);
+      StoreUpTo(x, residual + i, size - i);
+    }
+    squares = hn::MulAdd(x, x, squares);
+  }
+  const Vec scale = Splat(1 / std::sqrt(SumOf(squares) / static_cast<float>(size) + epsilon));
+  for (int i = 0; i < size; i += kLanes) {
+    const Vec normed = LoadUpTo(residual + i, size - i) * scale;
+    StoreUpTo(normed * LoadUpTo(weight.data + i, size - i), out + i, size - i);
+  }
+}
+
+inline void NormAndRotate(float* head, Rows norm, const RopeStoreTask& task) {
+  if (!norm.empty()) AddNorm(head, nullptr, norm, task.rope->epsilon, head);
+  const int half = task.cache->shape.head_dim / 2;
+  for (int j = 0; j < half; j += kLanes) {
+    const Vec cos = LoadUpTo(task.angles + j, half - j);
+    const Vec sin = LoadUpTo(task.angles + half + j, half - j);
+    const Vec x = LoadUpTo(head + j, half - j);
+    const Vec y = LoadUpTo(head + half + j, half - j);
+    StoreUpTo(hn::NegMulAdd(y, sin, x * cos), head + j, half - j);
+    StoreUpTo(hn::MulAdd(x, sin, y * cos), head + half + j, half - j);
+  }
+}
+
+HWY_INLINE void StoreVec(Vec v, F16* to) {
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+  // Highway's own conversion truncates on these targets.
+  std::array<float, kLanes> lanes;
+  StoreVec(v, lanes.data());
+  Narrow(lanes.data(), kLanes, DType::kF16, to);
+#else
+  const hn::Rebind<F16, Floats> halves;
+  hn::StoreU(hn::DemoteTo(halves, v), halves, to);
+#endif
+}
+
+template <typename T>
+void StoreHead(const float* key, const float* value, int head_dim, int slot, T* block) {
+  T* values = block + head_dim * kPageTokens + slot * PaddedDim(head_dim);
+  for (int d = 0; d < head_dim; d += kLanes) {
+    StoreVec(LoadUpTo(value + d, head_dim - d), values + d);
+    std::array<T, kLanes> lanes;
+    StoreVec(LoadUpTo(key + d, head_dim - d), lanes.data());
+    for (int i = 0; i < std::min(kLanes, head_dim - d); ++i) {
+      block[(d + i) * kPageTokens + slot] = lanes[i];
+    }
+  }
+}
+
+inline void RopeStore(const RopeStoreTask& task) {
+  const KvShape& shape = task.cache->shape;
+  const int dim = shape.head_dim;
+  for (int h = 0; h < task.heads; ++h) NormAndRotate(task.qkv + h * dim, task.rope->q_norm, task);
+  for (int h = 0; h < shape.kv_heads; ++h) {
+    float* key = task.qkv + (task.heads + h) * dim;
+    NormAndRotate(key, task.rope->k_norm, task);
+    const float* value = key + shape.kv_heads * dim;
+    std::byte* block = task.block + h * task.cache->BlockBytes();
+    if (shape.dtype == DType::kF16) {
+      StoreHead(key, value, dim, task.slot, reinterpret_cast<F16*>(block));
+    } else {
+      StoreHead(key, value, dim, task.slot, reinterpret_cast<float*>(block));
+    }
+  }
+}
+
+inline float MaxOf(std::span<const float> x) {
+  Vec max = Splat(-kInfinity);
+  for (int64_t i = 0; i < std::ssize(x); i += kLanes) {
+    max = hn::Max(max, LoadUpTo(&x[i], std::ssize(x) - i, -kInfinity));
+  }
+  return hn::GetLane(hn::MaxOfLanes(Floats(), max));
+}
+
+inline bool AllFinite(std::span<const float> x) {
+  auto finite = hn::FirstN(Floats(), kLanes);
+  for (int64_t i = 0; i < std::ssize(x); i += kLanes) {
+    finite = hn::And(finite, hn::IsFinite(LoadUpTo(&x[i], std::ssize(x) - i)));
+  }
+  return hn::AllTrue(Floats(), finite);
+}
+
+inline double ExpSum(std::span<const float> x, float shift, float scale, float* out) {
+  // Short sums in f32 are added up in double, so that a long tail of small weights is not lost.
+  constexpr int64_t kBlock = 32 * kLanes;
+  const int64_t size = std::ssize(x);
+  double total = 0;
+  for (int64_t block = 0; block < size; block += kBlock) {
+    Vec sum = Splat(0);
+    for (int64_t i = block; i < std::min(size, block + kBlock); i += kLanes) {
+      const Vec below = LoadUpTo(&x[i], size - i, -kInfinity) - Splat(shift);
+      const Vec weight = Exp2(below * Splat(scale * kLog2E));
+      StoreUpTo(weight, out + i, size - i);
+      sum = sum + weight;
+    }
+    total += SumOf(sum);
+  }
+  return total;
+}
+
+}  // namespace sardine::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

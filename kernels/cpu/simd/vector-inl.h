@@ -1,0 +1,156 @@
+// The vocabulary of the kernels: a vector, loads that widen, the exponential, and the register
+// tile.
+#if defined(SARDINE_SIMD_VECTOR_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SARDINE_SIMD_VECTOR_INL_H_
+#undef SARDINE_SIMD_VECTOR_INL_H_
+#else
+#define SARDINE_SIMD_VECTOR_INL_H_
+#endif
+
+#include "hwy/highway.h"
+#include "kernels/cpu/simd/kernel_set.h"
+
+// Arrays of vectors stay in registers only if every loop over them is unrolled.
+#define SARDINE_UNROLL _Pragma("GCC unroll 24")
+
+HWY_BEFORE_NAMESPACE();
+namespace sardine::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Words = hn::RebindToUnsigned<Floats>;
+using Vec = hn::Vec<Floats>;
+using F16 = hwy::float16_t;
+using Bf16 = hwy::bfloat16_t;
+
+inline constexpr int kLanes = hn::MaxLanes(Floats());
+static_assert(kMaxLanes % kLanes == 0 && kPageTokens % kLanes == 0);
+
+// kSums is how many registers a tile spends on its sums.
+#if HWY_TARGET == HWY_AVX3
+inline constexpr std::string_view kTargetName = "avx512";
+inline constexpr int kSums = 24;
+#elif HWY_TARGET == HWY_AVX2
+inline constexpr std::string_view kTargetName = "avx2";
+inline constexpr int kSums = 12;
+#elif HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+inline constexpr std::string_view kTargetName = "portable";
+inline constexpr int kSums = 12;
+#else
+inline constexpr std::string_view kTargetName = "neon";
+inline constexpr int kSums = 24;
+#endif
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+inline constexpr float kLog2E = std::numbers::log2e_v<float>;
+
+HWY_INLINE Vec Splat(float x) { return hn::Set(Floats(), x); }
+HWY_INLINE Vec LoadVec(const float* from) { return hn::LoadU(Floats(), from); }
+HWY_INLINE Vec LoadVec(const F16* from) {
+  return hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<F16, Floats>(), from));
+}
+HWY_INLINE void StoreVec(Vec v, float* to) { hn::StoreU(v, Floats(), to); }
+
+// The first `count` lanes, or all if there are fewer. A row's tail goes through the same
+// arithmetic as its body.
+HWY_INLINE Vec LoadUpTo(const float* from, int64_t count, float fill = 0) {
+  if (HWY_LIKELY(count >= kLanes)) return LoadVec(from);
+  std::array<float, kLanes> lanes;
+  lanes.fill(fill);
+  std::copy_n(from, count, lanes.data());
+  return LoadVec(lanes.data());
+}
+
+HWY_INLINE void StoreUpTo(Vec v, float* to, int64_t count) {
+  if (HWY_LIKELY(count >= kLanes)) return StoreVec(v, to);
+  std::array<float, kLanes> lanes;
+  StoreVec(v, lanes.data());
+  std::copy_n(lanes.data(), count, to);
+}
+
+HWY_INLINE float SumOf(Vec v) { return hn::GetLane(hn::SumOfLanes(Floats(), v)); }
+
+// 2^x for x <= 0, to about 2e-7. Exactly 1 at 0, and NaN for NaN. It is 0 below -100, which keeps
+// subnormal numbers, slow on some processors, out of the products that follow.
+HWY_INLINE Vec Exp2(Vec x) {
+  // Adding this rounds x to an integer n, and leaves n + 127 in the low bits.
+  const Vec rounder = Splat(0x1.8p23F + 127);
+  const Vec rounded = x + rounder;
+  const Vec f = x - (rounded - rounder);
+  // A minimax fit of 2^f on [-1/2, 1/2].
+  Vec p = hn::MulAdd(Splat(0.00132647272F), f, Splat(0.00967151281F));
+  p = hn::MulAdd(p, f, Splat(0.0555073374F));
+  p = hn::MulAdd(p, f, Splat(0.240222421F));
+  p = hn::MulAdd(p, f, Splat(0.693146978F));
+  p = hn::MulAdd(p, f, Splat(1));
+  const Vec power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Words(), rounded)));
+  return hn::IfThenZeroElse(x < Splat(-100), p * power);
+}
+
+// R rows by C vectors of sums, in registers. Matrix products, scores and weighted values are all
+// made here. Each sum is one chain of multiply-adds in the order of k, whatever R and C are, which
+// is why a row's bits do not depend on its company.
+template <int R, int C>
+struct Tile {
+  Vec sums[R][C];
+
+  HWY_INLINE void Clear() {
+    SARDINE_UNROLL
+    for (int i = 0; i < R * C; ++i) sums[i / C][i % C] = Splat(0);
+  }
+
+  HWY_INLINE void Load(const float* from, int64_t stride) {
+    SARDINE_UNROLL
+    for (int i = 0; i < R * C; ++i) {
+      sums[i / C][i % C] = LoadVec(from + i / C * stride + i % C * kLanes);
+    }
+  }
+
+  HWY_INLINE void Store(float* to, int64_t stride) const {
+    SARDINE_UNROLL
+    for (int i = 0; i < R * C; ++i) {
+      StoreVec(sums[i / C][i % C], to + i / C * stride + i % C * kLanes);
+    }
+  }
+
+  // sums[r][c] += a[r * stride + k] * b(k, c). The shorter side is the one held in registers.
+  template <typename B>
+  HWY_INLINE void Step(const float* a, int64_t stride, const B& b, int64_t k) {
+    if constexpr (C <= R) {
+      Vec held[C];
+      SARDINE_UNROLL
+      for (int c = 0; c < C; ++c) held[c] = b(k, c);
+      SARDINE_UNROLL
+      for (int r = 0; r < R; ++r) {
+        const Vec x = Splat(a[r * stride + k]);
+        SARDINE_UNROLL
+        for (int c = 0; c < C; ++c) sums[r][c] = hn::MulAdd(x, held[c], sums[r][c]);
+      }
+    } else {
+      Vec held[R];
+      SARDINE_UNROLL
+      for (int r = 0; r < R; ++r) held[r] = Splat(a[r * stride + k]);
+      SARDINE_UNROLL
+      for (int c = 0; c < C; ++c) {
+        const Vec y = b(k, c);
+        SARDINE_UNROLL
+        for (int r = 0; r < R; ++r) sums[r][c] = hn::MulAdd(held[r], y, sums[r][c]);
+      }
+    }
+  }
+};
+
+// Calls Op::Run<rows>(args...) for rows from 1 to kTileRows.
+template <typename Op, int R = kTileRows, typename... Args>
+HWY_INLINE void WithRows(int rows, Args&&... args) {
+  if constexpr (R > 1) {
+    if (rows < R) return WithRows<Op, R - 1>(rows, std::forward<Args>(args)...);
+  }
+  Op::template Run<R>(std::forward<Args>(args)...);
+}
+
+}  // namespace sardine::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "kernels/backend.h"
+#include "kernels/base/arena.h"
+
+namespace sardine {
+
+// What the backends that work in host memory share: the operations that only move data, and the
+// rotation angles, which are made once a step.
+class HostBackend : public Backend {
+ public:
+  absl::StatusOr<Rows> Allocate(int count, int width) override;
+  void Write(std::span<const float> values, Rows to) override;
+  std::vector<float> Read(Rows from) override;
+  void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) override;
+  absl::Status EndStep() override;
+  void RopeAngles(Rows frequencies, float scale, Rows out) override;
+  void GatherOutputs(Rows in, int first, Rows out) override;
+
+ protected:
+  Arena& arena() { return arena_; }
+  const Batch& batch() const { return *batch_; }
+  const AttentionSpec& spec(int attention) const { return attentions_[attention]; }
+
+  // The page that holds a row's key and value.
+  int32_t PageOfRow(int row) const { return row_pages_[row]; }
+
+ private:
+  Arena arena_;
+  const Batch* batch_ = nullptr;
+  std::vector<AttentionSpec> attentions_;
+  std::vector<int32_t> row_pages_;
+};
+
+}  // namespace sardine

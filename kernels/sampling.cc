@@ -1,0 +1,43 @@
+#include "kernels/sampling.h"
+
+#include <limits>
+
+#include "absl/container/flat_hash_map.h"
+#include "kernels/philox.h"
+
+namespace sardine {
+
+bool AdjustsLogits(const Draw& draw) {
+  return draw.params->NeedsHistory() || !draw.params->logit_bias.empty() || !draw.may_stop;
+}
+
+void AdjustLogits(const Draw& draw, std::span<float> logits) {
+  const SamplingParams& params = *draw.params;
+  const auto has_logit = [&](int32_t token) { return static_cast<size_t>(token) < logits.size(); };
+
+  absl::flat_hash_map<int32_t, int32_t> times_in_output;
+  for (int32_t i = 0; i < std::ssize(draw.history); ++i) {
+    times_in_output[draw.history[i]] += i >= draw.prompt_length ? 1 : 0;
+  }
+  for (const auto& [token, times] : times_in_output) {
+    if (!has_logit(token)) continue;
+    float& logit = logits[token];
+    logit = logit > 0 ? logit / params.repetition_penalty : logit * params.repetition_penalty;
+    if (times > 0) logit -= params.frequency_penalty * times + params.presence_penalty;
+  }
+  for (const auto& [token, bias] : params.logit_bias) {
+    if (has_logit(token)) logits[token] += bias;
+  }
+  if (draw.may_stop) return;
+  for (const int32_t token : params.stop_ids) {
+    if (has_logit(token)) logits[token] = -std::numeric_limits<float>::infinity();
+  }
+}
+
+double UniformOf(const Draw& draw) {
+  const auto bits =
+      Philox(draw.params->seed, {static_cast<uint32_t>(draw.position), draw.choice, 0, 0});
+  return static_cast<double>((uint64_t{bits[0]} << 32 | bits[1]) >> 11) * 0x1p-53;
+}
+
+}  // namespace sardine

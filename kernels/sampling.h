@@ -1,0 +1,79 @@
+// What it means to draw a token from a row of logits. In order:
+//   1. Logprobs are taken from the logits as the model gave them.
+//   2. The repetition, frequency and presence penalties and the bias are applied.
+//   3. At temperature 0 the best token wins. "Best" is the highest logit, then the lowest id.
+//   4. Otherwise a token weighs exp((logit - best logit) / temperature). Top-k keeps the k best,
+//      top-p the fewest best of those that hold a share p of their weight, and min-p those that
+//      weigh at least min_p.
+//   5. One uniform number picks among the kept tokens, laid out by rising id.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace sardine {
+
+struct SamplingParams {
+  // Below this, dividing by the temperature could overflow, and the draw is greedy.
+  static constexpr float kMinTemperature = 1e-5F;
+
+  float temperature = 1;
+  int32_t top_k = 0;  // 0 is no limit.
+  float top_p = 1;
+  float min_p = 0;
+  float repetition_penalty = 1;  // On tokens of the prompt and of the output.
+  float frequency_penalty = 0;   // On tokens of the output, for each time that they occur.
+  float presence_penalty = 0;    // On tokens of the output, once.
+  std::vector<std::pair<int32_t, float>> logit_bias;
+  std::vector<int32_t> stop_ids;  // Tokens that end the sequence.
+  uint64_t seed = 0;
+  int32_t top_logprobs = -1;  // -1 for no logprobs, 0 for the drawn token's alone.
+
+  bool greedy() const { return temperature < kMinTemperature; }
+  bool NeedsHistory() const {
+    return repetition_penalty != 1 || frequency_penalty != 0 || presence_penalty != 0;
+  }
+};
+
+// One token to draw. It holds all that the result depends on, so sampling keeps no state.
+struct Draw {
+  std::shared_ptr<const SamplingParams> params;
+  uint32_t choice = 0;
+  int32_t position = 0;    // Of the token to be drawn.
+  int32_t vocabulary = 0;  // Ids from here on have logits and no text, and are never drawn.
+  bool may_stop = true;    // If not, the stop ids are never drawn.
+  int32_t prompt_length = 0;
+  std::vector<int32_t> history;  // The prompt and the output so far, if the params need them.
+};
+
+struct TokenLogprob {
+  int32_t token = 0;
+  float logprob = 0;
+
+  bool operator==(const TokenLogprob&) const = default;
+};
+
+// The result when the logits are not all finite, or no token is allowed.
+inline constexpr int32_t kNoToken = -1;
+
+struct Sampled {
+  int32_t token = kNoToken;
+  float logprob = 0;
+  std::vector<TokenLogprob> top;  // The best first.
+
+  bool operator==(const Sampled&) const = default;
+};
+
+// Whether step 2 changes anything.
+bool AdjustsLogits(const Draw& draw);
+
+// Step 2, in place.
+void AdjustLogits(const Draw& draw, std::span<float> logits);
+
+// The draw's number in [0, 1): a function of the seed, the choice and the position alone.
+double UniformOf(const Draw& draw);
+
+}  // namespace sardine

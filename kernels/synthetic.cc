@@ -1,0 +1,41 @@
+#include "kernels/synthetic.h"
+
+#include <cmath>
+#include <cstring>
+#include <memory>
+
+#include "kernels/philox.h"
+
+namespace sardine {
+
+std::vector<float> RandomFloats(int64_t count, uint64_t seed, float scale) {
+  std::vector<float> values(count);
+  std::array<uint32_t, 4> bits = {};
+  for (int64_t i = 0; i < count; ++i) {
+    if (i % 4 == 0) bits = Philox(seed, {static_cast<uint32_t>(i / 4), 0, 0, 0});
+    values[i] = static_cast<float>(static_cast<int32_t>(bits[i % 4])) * 0x1p-31F * scale;
+  }
+  return values;
+}
+
+TensorSource TensorOf(std::span<const float> values, int64_t columns, DType dtype) {
+  auto stored = std::make_shared<std::vector<std::byte>>(values.size() * SizeOf(dtype));
+  Narrow(values.data(), std::ssize(values), dtype, stored->data());
+  const int64_t row_bytes = columns * SizeOf(dtype);
+  return {dtype, std::ssize(values) / columns, columns,
+          [stored, row_bytes](int64_t first, int64_t count, void* out) {
+            std::memcpy(out, stored->data() + first * row_bytes, count * row_bytes);
+            return absl::OkStatus();
+          }};
+}
+
+MatrixSource RandomMatrix(int outputs, int inputs, DType dtype, bool biased, bool gated,
+                          uint64_t seed) {
+  const int64_t rows = gated ? 2 * outputs : outputs;
+  const float scale = std::sqrt(3 / static_cast<float>(inputs));
+  return {.weights = TensorOf(RandomFloats(rows * inputs, seed, scale), inputs, dtype),
+          .bias = RandomFloats(biased ? rows : 0, ~seed),
+          .gated = gated};
+}
+
+}  // namespace sardine
