@@ -1,3 +1,4 @@
 sardine_library(files
   SOURCES files/file.cc files/json.cc
   DEPS sardine::base absl::function_ref nlohmann_json::nlohmann_json)
+add_subdirectory(model/hub)

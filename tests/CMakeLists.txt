@@ -7,3 +7,4 @@ sardine_library(test_support
 sardine_test(files_test
   SOURCES engine/files/json_test.cc
   DEPS sardine::files)
+add_subdirectory(engine/hub)

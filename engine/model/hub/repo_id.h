@@ -1,0 +1,25 @@
+// The names that the hub gives to models, commits and file contents.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace sardine::hub {
+
+// Both parts are safe to use in a path.
+struct RepoId {
+  std::string name;      // org/name
+  std::string revision;  // A branch, a tag, a commit or refs/pr/N.
+};
+
+// Reads `org/name[@revision]`, for a MODEL that is known not to be a folder. Text that has the
+// shape of a path is NotFound.
+absl::StatusOr<RepoId> ParseRepoId(std::string_view model);
+
+// Whether `text` is such a hash in lower-case hexadecimal. A commit is a SHA-1.
+bool IsSha1(std::string_view text);
+bool IsSha256(std::string_view text);
+
+}  // namespace sardine::hub
