@@ -1,0 +1,26 @@
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8>=10.40)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+
+sardine_library(text
+  SOURCES
+    added_tokens.cc
+    bpe.cc
+    byte_level.cc
+    decoder.cc
+    decoder_rules.cc
+    detokenizer.cc
+    encoding.cc
+    merges.cc
+    normalizer.cc
+    pattern.cc
+    post_processor.cc
+    pre_tokenizer.cc
+    regex_syntax.cc
+    steps.cc
+    stop_strings.cc
+    tokenizer.cc
+    unicode.cc
+    utf8.cc
+    vocabulary.cc
+  DEPS sardine::files absl::flat_hash_map absl::function_ref
+  PRIVATE_DEPS absl::flat_hash_set absl::inlined_vector PkgConfig::PCRE2 PkgConfig::UTF8PROC)

@@ -1,0 +1,56 @@
+// The "added_tokens" of tokenizer.json: strings that are cut out of the text whole, before the
+// pre-tokenizer and the model see it.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "engine/files/json.h"
+#include "engine/text/byte_trie.h"
+#include "engine/text/normalizer.h"
+#include "engine/text/piece.h"
+#include "engine/text/vocabulary.h"
+
+namespace sardine {
+
+struct AddedToken {
+  int32_t id = 0;
+  std::string content;   // As the file gives it.
+  std::string spelling;  // As it is found and decoded: the content, normalized if it asks to be.
+  bool single_word = false;  // Not recognised next to a word character.
+  bool lstrip = false;       // Takes in the white space before it.
+  bool rstrip = false;       // Takes in the white space after it.
+  bool normalized = false;   // Looked for after normalizing, not before.
+  bool special = false;      // Decoding may skip it.
+};
+
+// A token has the vocabulary's id for its content, or else the next free one. The reference
+// renumbers a file that says otherwise, and we refuse it.
+absl::StatusOr<std::vector<AddedToken>> ReadAddedTokens(const Json& json,
+                                                        const Vocabulary& vocabulary,
+                                                        const Normalizer& normalizer);
+
+// Finds added tokens, leftmost first and then longest. Immutable and thread-safe.
+class AddedTokenFinder {
+ public:
+  // Takes those whose `normalized` flag is as given.
+  AddedTokenFinder(std::span<const AddedToken> tokens, bool normalized);
+
+  // Reports the tokens and the text between them in order, until a callback fails.
+  absl::Status Split(Piece piece, absl::FunctionRef<absl::Status(int32_t id)> on_token,
+                     PieceSink on_text) const;
+
+ private:
+  // The longest token that `text` starts with, or null.
+  const AddedToken* Match(std::string_view text) const;
+
+  std::vector<AddedToken> tokens_;
+  ByteTrie trie_;
+  std::vector<int32_t> token_at_;  // For each node, an index into `tokens_` or -1.
+};
+
+}  // namespace sardine

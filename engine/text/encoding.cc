@@ -1,0 +1,17 @@
+#include "engine/text/encoding.h"
+
+#include "kernels/base/status.h"
+
+namespace sardine {
+
+absl::Status Encoding::Check(size_t more) const {
+  if (options.cancelled != nullptr && options.cancelled->load(std::memory_order_relaxed)) {
+    return absl::CancelledError("cancelled while tokenizing");
+  }
+  if (static_cast<int64_t>(ids.size() + more) > options.max_tokens) {
+    return absl::OutOfRangeError(Cat("the text has more than ", options.max_tokens, " tokens"));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace sardine

@@ -1,0 +1,58 @@
+// Text to ids and back, as a Hugging Face tokenizer.json describes. See docs/tokenizers.md.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/text/encoding.h"
+
+namespace sardine {
+
+class DecodeTable;
+
+// Immutable and thread-safe.
+class Tokenizer {
+ public:
+  // Reads tokenizer.json, and the name of the EOS token from tokenizer_config.json or
+  // special_tokens_map.json if they are there. A step that we do not implement is an error.
+  static absl::StatusOr<std::unique_ptr<Tokenizer>> Load(const std::filesystem::path& folder);
+
+  ~Tokenizer();
+
+  // OutOfRange as soon as it is certain that there are more than `max_tokens`, Cancelled when the
+  // flag is set, InvalidArgument for invalid UTF-8 or a text that the tokenizer cannot take.
+  absl::StatusOr<std::vector<int32_t>> Encode(std::string_view text,
+                                              const EncodeOptions& options = {}) const;
+
+  // Always valid UTF-8. An unknown id gives nothing.
+  std::string Decode(std::span<const int32_t> ids, bool skip_special_tokens) const;
+
+  // The highest id plus one, added tokens included.
+  int32_t size() const;
+
+  // The tokenizer's own EOS. A model's generation config may name others.
+  std::optional<int32_t> eos_id() const;
+
+  // The bytes that a token stands for within a text, which need not be valid UTF-8. Empty for an
+  // unknown id. They last as long as the tokenizer.
+  std::string_view TokenBytes(int32_t id) const;
+
+ private:
+  friend class Detokenizer;
+  struct Stages;
+
+  explicit Tokenizer(std::unique_ptr<const Stages> stages);
+
+  const DecodeTable& decode_table() const;
+
+  std::unique_ptr<const Stages> stages_;
+};
+
+}  // namespace sardine
