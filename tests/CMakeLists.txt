@@ -8,3 +8,5 @@ sardine_test(files_test
   SOURCES engine/files/json_test.cc
   DEPS sardine::files)
 add_subdirectory(engine/hub)
+
+add_subdirectory(engine/text)

@@ -1,0 +1,192 @@
+"""Our tokenizer against the `tokenizers` package: the same ids, and the same text back."""
+
+import itertools
+import json
+import random
+import subprocess
+from pathlib import Path
+
+import pytest
+from huggingface_hub import hf_hub_download
+from paths import BUILD
+from tokenizer_families import BYTES, FAMILIES, byte_level, with_flagged_tokens
+from tokenizer_texts import OLD_CHARACTERS, WRITTEN, noise
+from tokenizers import Regex, Tokenizer, decoders, models
+from tokenizers import normalizers as norm
+from tokenizers import pre_tokenizers as pre
+
+
+def ask(folder, requests):
+    """What loading the folder gives, and the answer to each request."""
+    lines = "".join(json.dumps(request) + "\n" for request in [{"load": str(folder)}, *requests])
+    done = subprocess.run(
+        [BUILD / "tokenizer_driver"], input=lines.encode(), capture_output=True, timeout=60
+    )
+    assert done.returncode == 0, done.stderr
+    loaded, *answers = (json.loads(line.decode()) for line in done.stdout.splitlines())
+    assert "error" not in loaded, loaded
+    return loaded, answers
+
+
+def save(tokenizer, folder):
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
+def reference_in(folder):
+    return Tokenizer.from_file(str(folder / "tokenizer.json"))
+
+
+def check_texts(folder, texts):
+    """Encodes each text, and decodes its ids whole and streamed."""
+    reference = reference_in(folder)
+    requests, expected = [], []
+    for i, text in enumerate(texts):
+        special, skip = i % 2 == 0, i % 3 == 0
+        ids = reference.encode(text, add_special_tokens=special).ids
+        decoded = reference.decode(ids, skip_special_tokens=skip)
+        requests += [{"encode": text, "special": special}, {"decode": ids, "skip": skip}]
+        expected += [{"ids": ids}, {"text": decoded, "streamed": decoded}]
+    loaded, answers = ask(folder, requests)
+    assert loaded["size"] == max(reference.get_vocab().values()) + 1
+    for request, answer, wanted in zip(requests, answers, expected, strict=True):
+        assert answer == wanted, request
+
+
+def check_random_ids(folder):
+    """Ids in any order, some unknown, make broken UTF-8 of every kind."""
+    reference = reference_in(folder)
+    rng = random.Random(1)
+    limits = [300, reference.get_vocab_size() + 20]
+    requests = [
+        {"decode": [rng.randrange(rng.choice(limits)) for _ in range(i % 12)], "skip": i % 5 < 2}
+        for i in range(600)
+    ]
+    has_fallback = reference.token_to_id(BYTES[0]) is not None
+    for request, answer in zip(requests, ask(folder, requests)[1], strict=True):
+        text = reference.decode(request["decode"], skip_special_tokens=request["skip"])
+        assert answer["text"] == text, request
+        # A stream cannot take back the valid start of a run of fallback bytes that goes wrong.
+        if not (has_fallback and "\ufffd" in text):
+            assert answer["streamed"] == text, request
+
+
+def check_everything(folder, count):
+    added = [token.content for token in reference_in(folder).get_added_tokens_decoder().values()]
+    extra = added + [content.lower() for content in added]
+    check_texts(folder, [*WRITTEN, " ".join(WRITTEN), *noise(1, count), *noise(2, count, extra)])
+    check_random_ids(folder)
+
+
+@pytest.mark.parametrize(
+    ("repo", "eos"), [("HuggingFaceTB/SmolLM2-135M-Instruct", 2), ("openai-community/gpt2", None)]
+)
+def test_published_tokenizer(repo, eos, tmp_path):
+    for name in ["tokenizer.json", "tokenizer_config.json"]:
+        (tmp_path / name).symlink_to(Path(hf_hub_download(repo, name)))
+    assert ask(tmp_path, [])[0]["eos"] == eos
+    check_everything(tmp_path, 1500)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_family(family, tmp_path):
+    check_everything(save(FAMILIES[family](), tmp_path), 300)
+
+
+@pytest.mark.parametrize("family", ["qwen", "uncased", "llama2", "mistral", "metaspace-always"])
+def test_added_token_flags(family, tmp_path):
+    check_everything(save(with_flagged_tokens(FAMILIES[family]()), tmp_path), 500)
+
+
+def test_older_spellings(tmp_path):
+    """Merges as strings, a model with no type, and Metaspace with add_prefix_space."""
+    file = json.loads(FAMILIES["metaspace-always"]().to_str())
+    file["model"]["merges"] = [" ".join(pair) for pair in file["model"]["merges"]]
+    del file["model"]["type"]
+    old = {"type": "Metaspace", "replacement": "▁", "add_prefix_space": True}
+    file |= {"pre_tokenizer": old, "decoder": old}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(file))
+    check_everything(tmp_path, 100)
+
+
+NORMALIZERS = {
+    "nfc": norm.NFC(),
+    "nfd": norm.NFD(),
+    "nfkc": norm.NFKC(),
+    "nfkd": norm.NFKD(),
+    "recomposed": norm.Sequence([norm.NFD(), norm.NFC()]),
+    "lowercase": norm.Lowercase(),
+    "strip-accents": norm.StripAccents(),
+    "strip-left": norm.Strip(left=True, right=False),
+    "strip-right": norm.Strip(left=False, right=True),
+    "replace-string": norm.Replace("  ", "."),
+    "replace-regex": norm.Replace(Regex(r"\s{2,}"), " "),
+}
+
+
+@pytest.mark.parametrize("name", NORMALIZERS)
+def test_normalizer(name, tmp_path):
+    folder = save(byte_level(normalizer=NORMALIZERS[name]), tmp_path)
+    check_texts(folder, [*WRITTEN, *noise(3, 200), "".join(OLD_CHARACTERS)])
+
+
+def check_cuts(pre_tokenizer, folder, texts):
+    """Makes every cut show, by marking the start of each word in a vocabulary of bytes."""
+    alphabet = {c: i for i, c in enumerate(sorted(pre.ByteLevel.alphabet()))}
+    tokenizer = Tokenizer(models.BPE(alphabet, []))
+    spell = pre.ByteLevel(add_prefix_space=False, use_regex=False)
+    mark = pre.Metaspace(replacement="Ā", split=False)
+    tokenizer.pre_tokenizer = pre.Sequence([pre_tokenizer, spell, mark])
+    tokenizer.decoder = decoders.ByteLevel()
+    check_texts(save(tokenizer, folder), texts)
+
+
+BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
+
+
+@pytest.mark.parametrize(("behavior", "invert"), list(itertools.product(BEHAVIORS, [False, True])))
+def test_split_behavior(behavior, invert, tmp_path):
+    for pattern in ["-", "", Regex(r"[\s-]"), Regex("[a-]*")]:
+        check_cuts(pre.Split(pattern, behavior, invert), tmp_path, noise(4, 60, ["-", "--"]))
+
+
+PRE_TOKENIZERS = {
+    "digits": pre.Digits(individual_digits=False),
+    "each-digit": pre.Digits(individual_digits=True),
+    "whitespace": pre.Whitespace(),
+    "whitespace-split": pre.WhitespaceSplit(),
+    "punctuation": pre.Punctuation(),
+    "punctuation-runs": pre.Punctuation("contiguous"),
+    "bert": pre.BertPreTokenizer(),
+    "delimiter": pre.CharDelimiterSplit("é"),
+}
+
+
+@pytest.mark.parametrize("name", PRE_TOKENIZERS)
+def test_pre_tokenizer(name, tmp_path):
+    check_cuts(PRE_TOKENIZERS[name], tmp_path, [*WRITTEN, *noise(5, 200), "".join(OLD_CHARACTERS)])
+
+
+REGEXES = [
+    r"\s+",
+    r"[^\S\r\n]+",
+    r"\w+",
+    r"[\w-]+|\W",
+    r"\b",
+    r"\B.",
+    r"\d+|\h|\v",
+    r"^.|\s+$",
+    r"\A.|.\Z",
+    r"(?m:a.)|b.",
+    r"(?i)'ll|[sk]|the",
+    r"\p{N}{1,3}+|a{2}?b|s{,2}e|{",
+    r"\p{Han}+|\p{Hiragana}+|\p{^L}\P{N}",
+    r" ?[^(\s|[.,!?…。，、।۔،])]+",
+    r"[\u4e00-\u9fa5\x41-\x{5A}]+|[]\-]|(?<=a)b",
+]
+
+
+@pytest.mark.parametrize("regex", REGEXES)
+def test_regex_dialect(regex, tmp_path):
+    split = pre.Split(Regex(regex), "isolated")
+    check_cuts(split, tmp_path, [*WRITTEN, *noise(6, 100), "".join(OLD_CHARACTERS)])

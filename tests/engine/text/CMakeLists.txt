@@ -1,0 +1,7 @@
+sardine_test(text_test
+  SOURCES detokenizer_test.cc pattern_test.cc tiny_tokenizer.cc tokenizer_test.cc
+  DEPS sardine::text)
+
+# Lets tests/e2e/test_tokenizer.py call the library.
+add_executable(tokenizer_driver tokenizer_driver.cc)
+target_link_libraries(tokenizer_driver PRIVATE sardine::text)

@@ -1,0 +1,84 @@
+// Answers each line of JSON on standard input with one on standard output:
+//
+//   {"load": folder}                   {"size": n, "eos": id or null}
+//   {"encode": text, "special": bool}  {"ids": [...]}
+//   {"decode": [...], "skip": bool}    {"text": whole, "streamed": joined deltas}
+//
+// or with {"error": message}.
+#include <iostream>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "engine/files/json.h"
+#include "engine/text/detokenizer.h"
+#include "engine/text/tokenizer.h"
+#include "kernels/base/status.h"
+
+namespace sardine {
+namespace {
+
+std::string JsonString(std::string_view text) {
+  std::string out = "\"";
+  for (const char c : text) {
+    if (static_cast<unsigned char>(c) < 0x20 || c == '"' || c == '\\') {
+      out += Cat("\\u", absl::Hex(c, absl::kZeroPad4));
+    } else {
+      out += c;
+    }
+  }
+  return out + '"';
+}
+
+absl::StatusOr<std::string> Encode(const Tokenizer& tokenizer, const Json& request) {
+  ASSIGN_OR_RETURN(const std::string text, request["encode"].String());
+  ASSIGN_OR_RETURN(const bool special, request["special"].Bool());
+  ASSIGN_OR_RETURN(const auto ids, tokenizer.Encode(text, {.add_special_tokens = special}));
+  return Cat(R"({"ids":[)", absl::StrJoin(ids, ","), "]}");
+}
+
+absl::StatusOr<std::string> Decode(const Tokenizer& tokenizer, const Json& request) {
+  ASSIGN_OR_RETURN(const bool skip, request["skip"].Bool());
+  std::vector<int32_t> ids;
+  RETURN_IF_ERROR(request["decode"].ForEach([&](const Json& id) {
+    ASSIGN_OR_RETURN(ids.emplace_back(), id.Int(INT32_MIN, INT32_MAX));
+    return absl::OkStatus();
+  }));
+  Detokenizer detokenizer(tokenizer, {}, nullptr, skip);
+  std::string streamed;
+  for (const int32_t id : ids) streamed += detokenizer.Push(id);
+  streamed += detokenizer.Finish();
+  return Cat(R"({"text":)", JsonString(tokenizer.Decode(ids, skip)), R"(,"streamed":)",
+             JsonString(streamed), "}");
+}
+
+absl::StatusOr<std::string> Answer(const std::string& line, std::unique_ptr<Tokenizer>& tokenizer) {
+  ASSIGN_OR_RETURN(const Json request, Json::Parse(line, "request"));
+  if (request.Has("load")) {
+    tokenizer.reset();
+    ASSIGN_OR_RETURN(const std::string folder, request["load"].String());
+    ASSIGN_OR_RETURN(tokenizer, Tokenizer::Load(folder));
+    const std::optional<int32_t> eos = tokenizer->eos_id();
+    return Cat(R"({"size":)", tokenizer->size(), R"(,"eos":)", eos ? Cat(*eos) : "null", "}");
+  }
+  if (tokenizer == nullptr) return Invalid("no tokenizer is loaded");
+  return request.Has("encode") ? Encode(*tokenizer, request) : Decode(*tokenizer, request);
+}
+
+}  // namespace
+}  // namespace sardine
+
+int main() {
+  std::ios::sync_with_stdio(false);
+  std::unique_ptr<sardine::Tokenizer> tokenizer;
+  for (std::string line; std::getline(std::cin, line);) {
+    const absl::StatusOr<std::string> answer = sardine::Answer(line, tokenizer);
+    if (answer.ok()) {
+      std::cout << *answer << '\n';
+    } else {
+      const std::string message(answer.status().message());
+      std::cout << R"({"error":)" << sardine::JsonString(message) << "}\n";
+    }
+  }
+}
