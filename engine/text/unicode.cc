@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <iterator>
+#include <tuple>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -37,14 +38,18 @@ void Decompose(char32_t c, bool compatible, std::vector<int32_t>& chars) {
   chars.insert(chars.end(), parts, parts + count);
 }
 
-// utf8proc's own ordering takes quadratic time on a long run of marks.
+// Sorts each run of marks by class, keeping the order of equals. utf8proc's own ordering takes
+// quadratic time on a long run.
 void OrderMarks(std::vector<int32_t>& chars) {
-  const auto is_starter = [](int32_t c) { return CombiningClass(c) == 0; };
-  for (auto run = chars.begin(); run != chars.end();) {
-    run = std::find_if_not(run, chars.end(), is_starter);
-    const auto end = std::find_if(run, chars.end(), is_starter);
-    if (end - run > 1) std::ranges::stable_sort(run, end, {}, CombiningClass);
-    run = end;
+  std::vector<std::tuple<int, size_t, int32_t>> run;  // Class, position, character.
+  for (size_t end = 0; end <= chars.size(); ++end) {
+    if (const int rank = end < chars.size() ? CombiningClass(chars[end]) : 0; rank != 0) {
+      run.emplace_back(rank, end, chars[end]);
+      continue;
+    }
+    std::ranges::sort(run);
+    for (size_t i = 0; i < run.size(); ++i) chars[end - run.size() + i] = std::get<2>(run[i]);
+    run.clear();
   }
 }
 

@@ -41,6 +41,10 @@ Utf8Unit FirstUnit(std::string_view bytes) {
 size_t ValidUtf8Prefix(std::string_view bytes) {
   size_t pos = 0;
   while (pos < bytes.size()) {
+    if (static_cast<unsigned char>(bytes[pos]) < 0x80) {
+      ++pos;
+      continue;
+    }
     const Utf8Unit unit = FirstUnit(bytes.substr(pos));
     if (unit.kind != Utf8Unit::kChar) break;
     pos += unit.size;
