@@ -17,6 +17,13 @@ find_package(PkgConfig REQUIRED)
 
 add_subdirectory(kernels)
 add_subdirectory(engine)
+if(SARDINE_SERVER)
+  # Debian's Protobuf has no CMake package of its own, so CMake's module finds it.
+  find_package(Protobuf REQUIRED)
+  find_package(gRPC CONFIG REQUIRED)
+  add_subdirectory(proto)
+endif()
+add_subdirectory(server)
 if(SARDINE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,6 +1,25 @@
 sardine_library(files
   SOURCES files/file.cc files/json.cc
   DEPS sardine::base absl::function_ref nlohmann_json::nlohmann_json)
-add_subdirectory(model/hub)
 
+add_subdirectory(model/hub)
 add_subdirectory(text)
+
+sardine_library(scheduler
+  SOURCES scheduler/page_pool.cc scheduler/scheduler.cc
+  DEPS sardine::base absl::flat_hash_map absl::node_hash_map)
+
+sardine_library(model
+  SOURCES model/checkpoint.cc model/config.cc model/decoder.cc model/decoder_weights.cc
+          model/generation_config.cc model/rope.cc model/safetensors.cc
+  DEPS sardine::backend sardine::files
+  PRIVATE_DEPS sardine::hub)
+
+sardine_library(engine
+  SOURCES engine.cc executor.cc
+  DEPS sardine::backend sardine::scheduler)
+
+sardine_library(runtime
+  SOURCES memory_plan.cc runtime.cc
+  DEPS sardine::engine sardine::model sardine::text
+  PRIVATE_DEPS sardine::cpu sardine::reference)

@@ -16,12 +16,23 @@
 
 namespace sardine {
 
+// The values that a parameter may take, both ends included. Within them no logit overflows.
+struct Bounds {
+  double min;
+  double max;
+};
+inline constexpr Bounds kTemperatureBounds = {0, 100};
+inline constexpr Bounds kShareBounds = {0, 1};  // top_p and min_p
+inline constexpr Bounds kRepetitionBounds = {0.01, 100};
+inline constexpr Bounds kPenaltyBounds = {-2, 2};  // frequency and presence
+inline constexpr Bounds kBiasBounds = {-100, 100};
+
 struct SamplingParams {
   // Below this, dividing by the temperature could overflow, and the draw is greedy.
   static constexpr float kMinTemperature = 1e-5F;
 
   float temperature = 1;
-  int32_t top_k = 0;  // 0 is no limit.
+  int32_t top_k = 0;  // Below 1 is no limit.
   float top_p = 1;
   float min_p = 0;
   float repetition_penalty = 1;  // On tokens of the prompt and of the output.

@@ -59,10 +59,6 @@ absl::StatusOr<std::optional<int32_t>> LoadEos(const std::filesystem::path& fold
 absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem::path& folder) {
   ASSIGN_OR_RETURN(const Json file, Json::Load(folder / "tokenizer.json"));
   ASSIGN_OR_RETURN(std::unique_ptr<WordModel> model, LoadModel(file["model"]));
-  for (const char* key : {"truncation", "padding"}) {
-    if (!file[key].IsNull())
-      return Unsupported(file[key].Where(), " is not supported; set it to null");
-  }
   const Vocabulary& vocabulary = model->vocabulary();
   ASSIGN_OR_RETURN(Normalizer normalizer, Normalizer::FromJson(file["normalizer"]));
   ASSIGN_OR_RETURN(PreTokenizer pre_tokenizer, PreTokenizer::FromJson(file["pre_tokenizer"]));

@@ -246,8 +246,6 @@ TEST(TokenizerTest, NamesWhatItCannotLoad) {
       {R"("BPE")", R"("Unigram")", R"(model.type "Unigram" is not supported)"},
       {R"("BPE")", R"("BPE", "dropout": 0.1)", "model.dropout 0.1 is not supported"},
       {R"("BPE")", R"("BPE", "end_of_word_suffix": "</w>")", "model.end_of_word_suffix"},
-      {R"("model")", R"("truncation": {"max_length": 8}, "model")", "truncation is not"},
-      {R"("model")", R"("padding": {}, "model")", "padding is not"},
       {"Prepend", "Precompiled", R"(normalizer.normalizers[0].type "Precompiled" is not)"},
       {"Split", "UnicodeScripts", R"(pre_tokenizer.type "UnicodeScripts" is not)"},
       {"Isolated", "Shuffled", R"(pre_tokenizer.behavior "Shuffled" is not)"},

@@ -1,0 +1,123 @@
+// The step loop: it takes requests as token ids, has the scheduler pack them and the executor run
+// them, and reports each new token as an event. It knows nothing of text or of any protocol.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "engine/executor.h"
+#include "engine/scheduler/scheduler.h"
+#include "kernels/sampling.h"
+
+namespace sardine {
+
+using RequestId = uint64_t;
+using Clock = std::chrono::steady_clock;
+
+inline constexpr int kMaxChoices = 128;
+
+// Already checked: the tokens are the model's, and the prompt with max_tokens fits in the pool.
+struct EngineRequest {
+  std::vector<int32_t> prompt;
+  std::shared_ptr<const SamplingParams> sampling;
+  int32_t choices = 1;
+  int32_t max_tokens = 1;
+  int32_t min_tokens = 0;  // No stop id is drawn before there are this many tokens.
+  int32_t priority = 0;
+};
+
+enum class Finish { kNotYet, kStop, kLength };
+
+// A new token of one choice, or the failure of a whole request.
+struct Event {
+  RequestId request = 0;
+  absl::Status status;
+  int32_t choice = 0;
+  Sampled sampled;
+  Finish finish = Finish::kNotYet;
+  int32_t cached_tokens = 0;  // Of the request's prompt.
+  Clock::time_point started;  // When the request was first in a step.
+};
+
+struct EngineOptions {
+  SchedulerOptions scheduler;
+  int32_t batch_tokens = 0;
+  int32_t vocabulary = 0;  // Ids from here on are never drawn.
+  bool plan_ahead = true;
+};
+
+// All methods are thread-safe, and take effect in the order of the calls, between two steps.
+class Engine {
+ public:
+  // Gets the events of a step, on the engine's thread. It must not block.
+  using Sink = std::function<void(std::vector<Event>)>;
+
+  Engine(const EngineOptions& options, Executor::Forward forward, Sink sink);
+  // Drops the requests that are left.
+  ~Engine();
+
+  // `id` is new, and below 2^56.
+  void Submit(RequestId id, EngineRequest request);
+
+  // Both accept what has ended already. Events that are on their way may still arrive.
+  void Cancel(RequestId id);
+  void CancelChoice(RequestId id, int32_t choice);
+
+  // Calls `done` on the engine's thread.
+  void ClearPrefixCache(std::function<void()> done);
+
+  // These never wait for a step.
+  SchedulerStats Stats() const;
+  // How long the engine has been waiting for the running step. Zero when it is idle.
+  Clock::duration StepAge() const;
+
+ private:
+  struct Active {
+    EngineRequest request;
+    int32_t added = 0;  // Choices given to the scheduler so far.
+    int32_t live = 0;   // Those of them that have not ended.
+    int32_t cached_tokens = 0;
+    std::optional<Clock::time_point> started;
+  };
+
+  void Post(std::function<void()> command);
+  void Run();
+  bool RunCommands();
+  bool MayLaunch() const;
+  bool Launch();
+  void Retire();
+  Event Report(SequenceId sequence, Sampled sampled, int32_t length);
+  void AddChoices(RequestId id, Active& active, int32_t count);
+  void EndChoice(SequenceId sequence);
+  void Drop(RequestId id);
+  void PublishState(bool waiting_for_step);
+
+  const EngineOptions options_;
+  const Sink sink_;
+
+  // The engine thread's own.
+  Scheduler scheduler_;
+  std::map<RequestId, Active> requests_;
+  std::deque<Step> in_flight_;
+  Executor executor_;
+
+  mutable std::mutex mutex_;  // Guards the rest.
+  std::condition_variable wake_;
+  std::vector<std::function<void()>> commands_;
+  bool stopping_ = false;
+  SchedulerStats stats_;
+  std::optional<Clock::time_point> waiting_since_;
+  std::thread thread_;
+};
+
+}  // namespace sardine

@@ -1,0 +1,67 @@
+#include "engine/executor.h"
+
+#include <algorithm>
+
+#include "engine/scheduler/scheduler.h"
+
+namespace sardine {
+
+Executor::Executor(Forward forward) : forward_(std::move(forward)), thread_([this] { Run(); }) {}
+
+Executor::~Executor() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  work_ready_.notify_one();
+  thread_.join();
+}
+
+void Executor::Submit(Batch batch, std::vector<Draw> draws) {
+  {
+    const std::scoped_lock lock(mutex_);
+    work_.push_back({std::move(batch), std::move(draws)});
+  }
+  work_ready_.notify_one();
+}
+
+Executor::Result Executor::Wait() {
+  std::unique_lock lock(mutex_);
+  result_ready_.wait(lock, [&] { return !results_.empty(); });
+  Result result = std::move(results_.front());
+  results_.pop_front();
+  return result;
+}
+
+void Executor::Run() {
+  std::vector<int32_t> drawn;  // By the last step.
+  while (true) {
+    std::unique_lock lock(mutex_);
+    work_ready_.wait(lock, [&] { return stopping_ || !work_.empty(); });
+    if (stopping_) return;
+    Work work = std::move(work_.front());
+    work_.pop_front();
+    lock.unlock();
+
+    const auto fill = [&](int32_t& token) {
+      if (IsPlaceholder(token)) token = drawn[OutputOf(token)];
+    };
+    std::for_each(work.batch.tokens.begin(), work.batch.tokens.end(), fill);
+    for (Draw& draw : work.draws) {
+      if (!draw.history.empty()) fill(draw.history.back());
+    }
+    Result result = forward_(work.batch, work.draws);
+    // A sequence whose draw failed is about to be cancelled. Until then any token will do.
+    drawn.assign(work.draws.size(), 0);
+    for (size_t i = 0; result.ok() && i < drawn.size(); ++i) {
+      drawn[i] = std::max(0, (*result)[i].token);
+    }
+
+    lock.lock();
+    results_.push_back(std::move(result));
+    lock.unlock();
+    result_ready_.notify_one();
+  }
+}
+
+}  // namespace sardine

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <span>
+#include <thread>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/batch.h"
+#include "kernels/sampling.h"
+
+namespace sardine {
+
+// Runs steps in order on a thread of its own, so that the next can be planned while one runs. It
+// fills in the placeholders of a step from the tokens that the step before it drew.
+class Executor {
+ public:
+  using Result = absl::StatusOr<std::vector<Sampled>>;
+  // The model. It gives one result for each draw.
+  using Forward = std::function<Result(const Batch&, std::span<const Draw>)>;
+
+  explicit Executor(Forward forward);
+  // Waits for the step that is running, and drops the rest.
+  ~Executor();
+
+  void Submit(Batch batch, std::vector<Draw> draws);
+
+  // The result of the oldest step that has been submitted and not yet waited for.
+  Result Wait();
+
+ private:
+  struct Work {
+    Batch batch;
+    std::vector<Draw> draws;
+  };
+
+  void Run();
+
+  const Forward forward_;
+  std::mutex mutex_;  // Guards the three members after the condition variables.
+  std::condition_variable work_ready_;
+  std::condition_variable result_ready_;
+  std::deque<Work> work_;
+  std::deque<Result> results_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace sardine

@@ -1,0 +1,60 @@
+#include "engine/memory_plan.h"
+
+#include <algorithm>
+
+#include "kernels/base/integers.h"
+#include "kernels/base/status.h"
+#include "kernels/batch.h"
+
+namespace sardine {
+namespace {
+
+constexpr int64_t kUsualKvBytes = int64_t{2} << 30;
+constexpr int64_t kMaxPages = (int64_t{1} << 30) / kPageTokens;
+
+std::string MiB(int64_t bytes) { return Cat(CeilDiv(bytes, 1 << 20), " MiB"); }
+
+}  // namespace
+
+std::string MemoryPlan::ToString() const {
+  return Cat("weights ", MiB(weight_bytes), ", activations ", MiB(activation_bytes),
+             ", KV cache up to ", MiB(kv_bytes), " (", int64_t{kv_pages} * kPageTokens,
+             " tokens), context ", context, " tokens");
+}
+
+absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs) {
+  const int64_t context = needs.context.value_or(needs.model_context);
+  if (context > needs.model_context) {
+    return Invalid("max-model-len is ", context, ", and the model's own limit is ",
+                   needs.model_context);
+  }
+  const int64_t fixed = needs.weight_bytes + needs.activation_bytes;
+  const int64_t room = needs.available_bytes - fixed;
+  const int64_t context_pages = CeilDiv(context, kPageTokens);
+  int64_t pages = 0;
+  if (needs.kv_tokens) {
+    pages = CeilDiv<int64_t>(*needs.kv_tokens, kPageTokens);
+  } else {
+    pages =
+        std::min({std::max(kUsualKvBytes / needs.page_bytes, context_pages),
+                  context_pages * needs.max_sequences, room / 5 * 4 / needs.page_bytes, kMaxPages});
+    pages = std::max(pages, needs.context ? context_pages : 1);
+  }
+  if (pages > room / needs.page_bytes) {
+    return absl::ResourceExhaustedError(
+        Cat("not enough memory: the model needs ", MiB(fixed), " and a KV cache of ",
+            pages * kPageTokens, " tokens ", MiB(pages * needs.page_bytes), ", and ",
+            MiB(needs.available_bytes), " are available; see kv-cache-tokens and max-model-len"));
+  }
+  if (needs.context && context_pages > pages) {
+    return Invalid("max-model-len is ", context, ", more than kv-cache-tokens, which is ",
+                   pages * kPageTokens);
+  }
+  return MemoryPlan{.weight_bytes = needs.weight_bytes,
+                    .activation_bytes = needs.activation_bytes,
+                    .kv_bytes = pages * needs.page_bytes,
+                    .kv_pages = static_cast<int32_t>(pages),
+                    .context = static_cast<int32_t>(std::min(context, pages * kPageTokens))};
+}
+
+}  // namespace sardine

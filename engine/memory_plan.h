@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace sardine {
+
+// What the model takes, what the machine has, and what the operator asked for.
+struct MemoryNeeds {
+  int64_t weight_bytes = 0;
+  int64_t activation_bytes = 0;
+  int64_t page_bytes = 0;
+  int64_t model_context = 0;
+  int64_t available_bytes = 0;
+  int32_t max_sequences = 0;
+  std::optional<int32_t> context;
+  std::optional<int32_t> kv_tokens;
+};
+
+// Nothing on the model's path is allocated beyond this once the server is up.
+struct MemoryPlan {
+  int64_t weight_bytes = 0;
+  int64_t activation_bytes = 0;
+  int64_t kv_bytes = 0;
+  int32_t kv_pages = 0;
+  int32_t context = 0;  // The most tokens in a sequence. One of them always fits in the pool.
+
+  std::string ToString() const;
+};
+
+// Unless told otherwise, the KV pool is 2 GiB, or one whole context if that is more, and never more
+// than the sequences can fill or than 80% of the memory that is left. The context is the model's,
+// cut to the pool. What the operator asked for and cannot have is an error.
+absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs);
+
+}  // namespace sardine

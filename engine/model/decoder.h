@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/model/config.h"
+#include "engine/model/decoder_weights.h"
+#include "kernels/backend.h"
+
+namespace sardine {
+
+struct DecoderLimits {
+  int batch_tokens = 0;  // The most rows in a step.
+  int32_t kv_pages = 0;
+  DType kv_dtype = DType::kF16;
+};
+
+// The one decoder: Llama, Mistral, Qwen2 and Qwen3 differ only in their config. It allocates all
+// that it needs when it is made. The backend must outlive it.
+class Decoder {
+ public:
+  static absl::StatusOr<std::unique_ptr<Decoder>> Create(const DecoderConfig& config,
+                                                         DecoderWeights weights,
+                                                         const DecoderLimits& limits,
+                                                         Backend& backend);
+
+  static KvShape KvShapeOf(const DecoderConfig& config, DType dtype);
+  static int64_t ActivationBytes(const DecoderConfig& config, int batch_tokens);
+
+  // Runs one step, with a draw for each of the batch's output rows.
+  absl::StatusOr<std::vector<Sampled>> Forward(const Batch& batch, std::span<const Draw> draws);
+
+ private:
+  struct Activations {
+    Rows residual;
+    Rows hidden;
+    Rows angles;
+    Rows qkv;
+    Rows attended;
+    Rows mlp;
+    Rows outputs;  // These two hold a slice of the output rows at a time.
+    Rows logits;
+  };
+
+  Decoder(DecoderConfig config, DecoderWeights weights, Backend& backend)
+      : config_(std::move(config)), weights_(std::move(weights)), backend_(backend) {}
+
+  // With their shapes and no memory.
+  static Activations ShapesOf(const DecoderConfig& config, int batch_tokens);
+
+  DecoderConfig config_;
+  DecoderWeights weights_;
+  Backend& backend_;
+  std::vector<AttentionSpec> attentions_;  // The kinds in use: full, sliding or both.
+  std::vector<int> attention_of_layer_;
+  Rows frequencies_;
+  const KvCache* cache_ = nullptr;
+  Activations activations_;
+};
+
+}  // namespace sardine

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "engine/files/json.h"
+#include "kernels/sampling.h"
+
+namespace sardine {
+
+// What a checkpoint says about generating with it: the values of fields that a request leaves out.
+struct GenerationConfig {
+  SamplingParams sampling;
+  std::vector<int32_t> eos_ids;
+  std::optional<int32_t> max_tokens;
+};
+
+// `generation` is generation_config.json, or null if there is none, and `model` is config.json.
+// Ways of decoding that we lack, such as beam search, are refused by name.
+absl::StatusOr<GenerationConfig> ReadGenerationConfig(const Json& generation, const Json& model);
+
+}  // namespace sardine

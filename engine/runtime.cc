@@ -1,0 +1,108 @@
+#include "engine/runtime.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "engine/files/file.h"
+#include "kernels/base/status.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/self_check.h"
+
+namespace sardine {
+namespace {
+
+absl::Status ReadConfigs(const std::filesystem::path& folder, ModelFacts& facts) {
+  ASSIGN_OR_RETURN(const Json model, Json::Load(folder / "config.json"));
+  ASSIGN_OR_RETURN(const Json generation, Json::LoadIfPresent(folder / "generation_config.json"));
+  ASSIGN_OR_RETURN(facts.config, ReadDecoderConfig(model));
+  ASSIGN_OR_RETURN(facts.generation, ReadGenerationConfig(generation, model));
+  return absl::OkStatus();
+}
+
+std::string Fingerprint(const std::filesystem::path& folder, const ModelFacts& facts,
+                        uint64_t weights_digest, const std::string& build_id) {
+  const std::hash<std::string> hash;
+  std::string all = Cat(build_id, "/", facts.backend, "/", NameOf(facts.dtype), "/",
+                        NameOf(facts.kv_dtype), "/", weights_digest);
+  for (const char* name : {"config.json", "generation_config.json", "tokenizer.json",
+                           "tokenizer_config.json", "special_tokens_map.json"}) {
+    const auto text = ReadFile(folder / name, std::numeric_limits<int32_t>::max());
+    all += Cat("/", text.ok() ? hash(*text) : 0);
+  }
+  return Cat("fp_", absl::Hex(hash(all), absl::kZeroPad16));
+}
+
+}  // namespace
+
+absl::Status CheckModelSupported(const std::filesystem::path& folder) {
+  ModelFacts facts;
+  RETURN_IF_ERROR(ReadConfigs(folder, facts));
+  return Tokenizer::Load(folder).status();
+}
+
+Runtime::Runtime(const RuntimeOptions& options)
+    : options_(options),
+      plans_({.entries = options.mask_cache_size}),
+      pool_(std::make_unique<ThreadPool>(options.threads)) {}
+
+Runtime::~Runtime() = default;
+
+absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(const std::filesystem::path& folder,
+                                                       const RuntimeOptions& options) {
+  std::unique_ptr<Runtime> runtime(new Runtime(options));
+  RETURN_IF_ERROR(ReadConfigs(folder, runtime->facts_));
+  ASSIGN_OR_RETURN(runtime->tokenizer_, Tokenizer::Load(folder));
+  std::vector<int32_t>& eos_ids = runtime->facts_.generation.eos_ids;
+  const std::optional<int32_t> eos = runtime->tokenizer_->eos_id();
+  if (eos && std::find(eos_ids.begin(), eos_ids.end(), *eos) == eos_ids.end()) {
+    eos_ids.push_back(*eos);
+  }
+  RETURN_IF_ERROR(runtime->StartBackend());
+  RETURN_IF_ERROR(runtime->LoadModel(folder));
+  return runtime;
+}
+
+absl::Status Runtime::StartBackend() {
+  const KernelSet kernels = SupportedKernelSets().front();
+  PlanCache unused_plans;
+  CpuBackend on_trial(kernels, *pool_, unused_plans);
+  RETURN_IF_ERROR(SelfCheck(on_trial));
+  backend_ = std::make_unique<CpuBackend>(kernels, *pool_, plans_);
+  facts_.backend = backend_->Name();
+  facts_.threads = pool_->threads();
+  return absl::OkStatus();
+}
+
+absl::Status Runtime::LoadModel(const std::filesystem::path& folder) {
+  const DecoderConfig& config = facts_.config;
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(folder, options_.dtype));
+  const MemoryNeeds needs = {
+      .weight_bytes = checkpoint.Bytes(),
+      .activation_bytes = Decoder::ActivationBytes(config, options_.batch_tokens),
+      .page_bytes = backend_->KvPageBytes(Decoder::KvShapeOf(config, options_.kv_dtype)),
+      .model_context = config.rope.context,
+      .available_bytes = options_.available_bytes,
+      .max_sequences = options_.max_sequences,
+      .context = options_.context,
+      .kv_tokens = options_.kv_tokens};
+  ASSIGN_OR_RETURN(facts_.memory, PlanMemory(needs));
+  ASSIGN_OR_RETURN(DecoderWeights weights, LoadDecoderWeights(config, checkpoint, *backend_));
+  const DecoderLimits limits = {options_.batch_tokens, facts_.memory.kv_pages, options_.kv_dtype};
+  ASSIGN_OR_RETURN(decoder_, Decoder::Create(config, std::move(weights), limits, *backend_));
+
+  facts_.parameters = checkpoint.Parameters();
+  facts_.dtype = checkpoint.MainType();
+  facts_.kv_dtype = options_.kv_dtype;
+  facts_.fingerprint = Fingerprint(folder, facts_, checkpoint.Digest(), options_.build_id);
+  return absl::OkStatus();
+}
+
+EngineOptions Runtime::engine_options() const {
+  return {.scheduler = {facts_.memory.kv_pages, options_.max_sequences, options_.prefix_cache},
+          .batch_tokens = options_.batch_tokens,
+          .vocabulary = std::min(facts_.config.vocabulary, tokenizer_->size())};
+}
+
+Executor::Forward Runtime::forward() { return std::bind_front(&Decoder::Forward, decoder_.get()); }
+
+}  // namespace sardine

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "engine/engine.h"
+#include "engine/memory_plan.h"
+#include "engine/model/decoder.h"
+#include "engine/model/generation_config.h"
+#include "engine/text/tokenizer.h"
+#include "kernels/attention/plan_cache.h"
+
+namespace sardine {
+
+class ThreadPool;
+
+struct RuntimeOptions {
+  int threads = 1;
+  std::optional<DType> dtype;  // Of the weights. By default, as they are stored.
+  DType kv_dtype = DType::kF16;
+  int32_t batch_tokens = 512;
+  int32_t max_sequences = 64;
+  std::optional<int32_t> context;
+  std::optional<int32_t> kv_tokens;
+  int32_t mask_cache_size = 32;
+  bool prefix_cache = true;
+  int64_t available_bytes = 0;
+  std::string build_id;  // Changes whenever the program does.
+};
+
+// What a front end needs to know of a loaded model.
+struct ModelFacts {
+  DecoderConfig config;
+  GenerationConfig generation;  // Its EOS ids include the tokenizer's.
+  int64_t parameters = 0;
+  DType dtype = DType::kF32;
+  DType kv_dtype = DType::kF16;
+  std::string backend;
+  int threads = 0;
+  MemoryPlan memory;
+  // Changes whenever an answer's bits may: with the build, the model's files, the types and the
+  // kind of processor. Batching, cache sizes and threads are not in it, since they change no bit.
+  std::string fingerprint;
+};
+
+// Refuses a model that we do not support, from its small files alone.
+absl::Status CheckModelSupported(const std::filesystem::path& folder);
+
+// A model, loaded onto a backend that has passed its self-check, with its tokenizer.
+class Runtime {
+ public:
+  static absl::StatusOr<std::unique_ptr<Runtime>> Load(const std::filesystem::path& folder,
+                                                       const RuntimeOptions& options);
+  ~Runtime();
+
+  const ModelFacts& facts() const { return facts_; }
+  const Tokenizer& tokenizer() const { return *tokenizer_; }
+  PlanCache& plans() { return plans_; }
+
+  // For one Engine, which the runtime must outlive.
+  EngineOptions engine_options() const;
+  Executor::Forward forward();
+
+ private:
+  explicit Runtime(const RuntimeOptions& options);
+
+  absl::Status StartBackend();
+  absl::Status LoadModel(const std::filesystem::path& folder);
+
+  const RuntimeOptions options_;
+  ModelFacts facts_;
+  std::unique_ptr<Tokenizer> tokenizer_;
+  PlanCache plans_;
+  std::unique_ptr<ThreadPool> pool_;
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Decoder> decoder_;
+};
+
+}  // namespace sardine

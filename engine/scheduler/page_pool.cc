@@ -1,0 +1,77 @@
+#include "engine/scheduler/page_pool.h"
+
+#include <algorithm>
+
+#include "kernels/base/status.h"
+
+namespace sardine {
+
+int32_t PagePool::Allocate() {
+  int32_t page = 0;
+  if (!free_.empty()) {
+    page = free_.back();
+    free_.pop_back();
+  } else if (std::ssize(pages_) < capacity_) {
+    page = static_cast<int32_t>(pages_.size());
+    pages_.emplace_back();
+  } else {
+    SARDINE_CHECK(!evictable_.empty());
+    page = evictable_.front();
+    evictable_.pop_front();
+    published_.erase(pages_[page].key);
+    pages_[page].prefix = kEmptyPrefix;
+  }
+  pages_[page].references = 1;
+  ++in_use_;
+  return page;
+}
+
+void PagePool::Retain(int32_t page) {
+  if (pages_[page].references++ > 0) return;
+  SARDINE_CHECK(pages_[page].prefix != kEmptyPrefix);
+  evictable_.erase(pages_[page].place);
+  ++in_use_;
+}
+
+void PagePool::Release(std::span<const int32_t> pages) {
+  for (size_t i = pages.size(); i-- > 0;) {
+    Page& page = pages_[pages[i]];
+    SARDINE_CHECK(page.references > 0);
+    if (--page.references > 0) continue;
+    --in_use_;
+    if (page.prefix == kEmptyPrefix) {
+      free_.push_back(pages[i]);
+    } else {
+      page.place = evictable_.insert(evictable_.end(), pages[i]);
+    }
+  }
+}
+
+PagePool::Key PagePool::KeyOf(PrefixId parent, Tokens tokens) {
+  Key key = {parent, {}};
+  std::copy(tokens.begin(), tokens.end(), key.second.begin());
+  return key;
+}
+
+std::optional<int32_t> PagePool::Find(PrefixId parent, Tokens tokens) const {
+  const auto found = published_.find(KeyOf(parent, tokens));
+  if (found == published_.end()) return std::nullopt;
+  return found->second;
+}
+
+void PagePool::Publish(int32_t page, PrefixId parent, Tokens tokens) {
+  SARDINE_CHECK(pages_[page].references > 0 && pages_[page].prefix == kEmptyPrefix);
+  pages_[page].key = KeyOf(parent, tokens);
+  pages_[page].prefix = ++last_prefix_;
+  const bool is_new = published_.emplace(pages_[page].key, page).second;
+  SARDINE_CHECK(is_new);
+}
+
+void PagePool::ClearCache() {
+  for (const auto& [key, page] : published_) pages_[page].prefix = kEmptyPrefix;
+  published_.clear();
+  free_.insert(free_.end(), evictable_.begin(), evictable_.end());
+  evictable_.clear();
+}
+
+}  // namespace sardine

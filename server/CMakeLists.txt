@@ -1,0 +1,28 @@
+add_compile_definitions(SARDINE_VERSION="${PROJECT_VERSION}")
+
+# These two need no gRPC, so that the sanitizers can run them.
+sardine_library(service
+  SOURCES service/reply_builder.cc service/service.cc service/types.cc service/validate.cc
+          service/work_queue.cc
+  DEPS sardine::runtime)
+
+sardine_library(settings
+  SOURCES cli/host.cc cli/settings.cc
+  DEPS sardine::runtime)
+
+if(NOT SARDINE_SERVER)
+  return()
+endif()
+
+find_package(CLI11 CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+
+sardine_library(grpc
+  SOURCES grpc/call.cc grpc/convert.cc grpc/grpc_server.cc grpc/listener.cc
+  DEPS sardine::service
+  PRIVATE_DEPS sardine::proto gRPC::grpc++_reflection)
+
+add_executable(sardine cli/client.cc cli/local_server.cc cli/log.cc cli/main.cc cli/serve.cc)
+target_link_libraries(sardine PRIVATE
+  sardine::grpc sardine::hub sardine::proto sardine::settings
+  absl::str_format CLI11::CLI11 spdlog::spdlog)

@@ -1,0 +1,33 @@
+// The commands of `sardine`. An error becomes one line on standard error and exit status 1.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "server/cli/settings.h"
+#include "server/service/types.h"
+
+namespace sardine {
+
+struct Invocation {
+  Settings settings;
+  Environment environment;
+  // Whether the command line names a model. `generate` and `info` then load it themselves, and
+  // otherwise ask the server at the settings' host and port.
+  bool has_model = false;
+};
+
+// Runs until SIGTERM or SIGINT, and then drains. A second signal, or one during loading, ends the
+// process at once. Call it before any thread is started.
+absl::Status RunServe(const Invocation& invocation);
+
+// Streams the text to standard output. `request` holds the prompt as text.
+absl::Status RunGenerate(const Invocation& invocation, const GenerateRequest& request);
+
+// Prints GetModelInfo as JSON.
+absl::Status RunInfo(const Invocation& invocation);
+
+// Fails unless the server says SERVING.
+absl::Status RunHealth(const Invocation& invocation);
+
+}  // namespace sardine

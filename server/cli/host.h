@@ -1,0 +1,23 @@
+// What this process may use of its machine. `root` is "/" outside tests.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+namespace sardine {
+
+// The cores in the affinity mask.
+int AllowedCores();
+
+// `cores`, or the whole cores that the cgroup's CPU quota pays for if those are fewer; at least 1.
+// Threads beyond the quota would be frozen in the middle of a step while the others spin.
+int UsableCores(const std::filesystem::path& root, int cores);
+
+// The memory that the system has available, or the cgroup's limit if that is less.
+int64_t UsableMemory(const std::filesystem::path& root);
+
+// A hash of this program, with the version of the C library whose sine and cosine it uses.
+std::string BuildId();
+
+}  // namespace sardine

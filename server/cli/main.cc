@@ -1,0 +1,148 @@
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdlib>
+#include <iostream>
+#include <iterator>
+
+#include "kernels/base/status.h"
+#include "server/cli/commands.h"
+
+namespace sardine {
+namespace {
+
+constexpr int kUsageError = 2;
+
+struct CommandLine {
+  std::map<std::string, std::string> flags;
+  std::string config;
+  std::vector<std::string> words;  // Of `generate`: a model if there are two, and the prompt.
+  GenerateRequest request;
+};
+
+// `only` lists the settings that the command takes, or is empty for all.
+void AddSettings(CLI::App& command, CommandLine& line, const std::set<std::string>& only = {}) {
+  command.add_option("--config", line.config, "A JSON file with settings as its keys")
+      ->type_name("FILE");
+  for (const SettingSpec& spec : SettingSpecs()) {
+    if (spec.name == "model" || (!only.empty() && !only.contains(spec.name))) continue;
+    std::function<void(const std::string&)> store = [&line, name = spec.name](const auto& text) {
+      line.flags[name] = text;
+    };
+    if (spec.value.empty()) {
+      command.add_flag_callback("--" + spec.name, [store] { store("true"); }, spec.help);
+      continue;
+    }
+    const std::string help =
+        spec.fallback.empty() ? spec.help : Cat(spec.help, " (default: ", spec.fallback, ")");
+    command.add_option_function("--" + spec.name, store, help)
+        ->type_name(spec.value)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  }
+}
+
+void AddModel(CLI::App& command, CommandLine& line, const std::string& help) {
+  command
+      .add_option_function<std::string>(
+          "MODEL", [&line](const std::string& model) { line.flags["model"] = model; }, help)
+      ->type_name("");
+}
+
+void Declare(CLI::App& app, CommandLine& line) {
+  app.set_version_flag("--version", "sardine " SARDINE_VERSION);
+  app.require_subcommand(0, 1);
+  app.get_formatter()->column_width(32);
+  const std::set<std::string> for_clients = {"host",  "grpc-port", "device",        "threads",
+                                             "dtype", "kv-dtype",  "max-model-len", "log-level"};
+
+  CLI::App& serve = *app.add_subcommand("serve", "Serve a model over gRPC");
+  serve.footer(
+      "Each setting is also a key of the --config file, and a variable such as SARDINE_GRPC_PORT.");
+  const SettingSpec model = SettingSpecs().front();
+  AddModel(serve, line, Cat(model.help, " (default: ", model.fallback, ")"));
+  AddSettings(serve, line);
+
+  CLI::App& generate = *app.add_subcommand(
+      "generate", "Continue a prompt, with MODEL or else with the running server");
+  generate.add_option("[MODEL] PROMPT", line.words, "A PROMPT of - is read from standard input")
+      ->type_name("");
+  GenerateRequest& request = line.request;
+  generate.add_option("--max-tokens", request.max_tokens, "The most tokens to generate");
+  generate.add_option("--temperature", request.temperature, "0 always takes the best token");
+  generate.add_option("--top-p", request.top_p, "The share of the probability to draw from");
+  generate.add_option("--seed", request.seed, "Makes the draws repeatable");
+  generate.add_option("--stop", request.stop, "Text to stop at; may be repeated")
+      ->allow_extra_args(false);
+  AddSettings(generate, line, for_clients);
+
+  CLI::App& info =
+      *app.add_subcommand("info", "Describe MODEL, or else the running server's model");
+  AddModel(info, line, model.help);
+  AddSettings(info, line, for_clients);
+
+  AddSettings(*app.add_subcommand("health", "Exit with 0 if the running server is serving"), line,
+              {"host", "grpc-port"});
+}
+
+Environment ReadEnvironment() {
+  Environment environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string text = *entry;
+    const size_t equals = text.find('=');
+    if (equals != std::string::npos) environment[text.substr(0, equals)] = text.substr(equals + 1);
+  }
+  return environment;
+}
+
+std::string ReadStandardInput() {
+  std::string text(std::istreambuf_iterator<char>(std::cin), {});
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  return text;
+}
+
+absl::Status Run(const std::string& command, CommandLine& line) {
+  if (command == "generate") {
+    if (line.words.empty() || line.words.size() > 2) {
+      return Invalid("generate takes [MODEL] PROMPT; put a prompt of several words in quotes");
+    }
+    if (line.words.size() == 2) line.flags["model"] = line.words.front();
+    line.request.input = line.words.back() == "-" ? ReadStandardInput() : line.words.back();
+  }
+  Invocation invocation = {.environment = ReadEnvironment(),
+                           .has_model = line.flags.contains("model")};
+  ASSIGN_OR_RETURN(invocation.settings,
+                   ReadSettings(line.flags, invocation.environment, line.config));
+  if (command == "serve") return RunServe(invocation);
+  if (command == "generate") return RunGenerate(invocation, line.request);
+  return command == "info" ? RunInfo(invocation) : RunHealth(invocation);
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Sardine: an inference server where packing never changes an answer", "sardine");
+  CommandLine line;
+  Declare(app, line);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return app.exit(error);
+    std::cerr << "sardine: " << error.what() << "; see --help\n";
+    return kUsageError;
+  }
+  if (app.get_subcommands().empty()) {
+    std::cerr << app.help();
+    return kUsageError;
+  }
+  const absl::Status status = Run(app.get_subcommands().front()->get_name(), line);
+  if (!status.ok()) std::cerr << "sardine: " << status.message() << '\n';
+  return status.ok() ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace sardine
+
+int main(int argc, char** argv) {
+  const int status = sardine::Main(argc, argv);
+  std::cout.flush();
+  // Static destructors would wait for the log's thread, which a full pipe can hold for ever.
+  std::_Exit(status);
+}

@@ -1,0 +1,74 @@
+#include <pthread.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+#include <thread>
+
+#include "absl/strings/str_format.h"
+#include "kernels/base/status.h"
+#include "server/cli/commands.h"
+#include "server/cli/local_server.h"
+
+namespace sardine {
+namespace {
+
+enum class Phase { kLoading, kServing, kStopping };
+
+// Takes SIGTERM and SIGINT on a thread of their own. One that finds us serving moves on to
+// kStopping, and any other ends the process.
+std::shared_ptr<std::atomic<Phase>> WatchSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);  // The reader of the log may go away.
+  auto phase = std::make_shared<std::atomic<Phase>>(Phase::kLoading);
+  std::thread([signals, phase] {
+    for (int signal = 0; sigwait(&signals, &signal) == 0;) {
+      if (phase->exchange(Phase::kStopping) != Phase::kServing) std::_Exit(128 + signal);
+      phase->notify_all();
+    }
+  }).detach();
+  return phase;
+}
+
+}  // namespace
+
+absl::Status RunServe(const Invocation& invocation) {
+  const Clock::time_point start = Clock::now();
+  const auto phase = WatchSignals();
+  const Settings& settings = invocation.settings;
+  const Log log(settings.log_level);
+  ASSIGN_OR_RETURN(auto listener, Listener::Bind(settings.host, settings.grpc_port));
+  const std::string address = listener->address();
+  ASSIGN_OR_RETURN(LocalServer server,
+                   StartLocalServer(settings, invocation.environment, std::move(listener), log));
+  *phase = Phase::kServing;
+
+  const ModelFacts& facts = server.runtime->facts();
+  log.Info(absl::StrFormat("model %s: %s, %.1fM parameters in %s, on %s with %d threads",
+                           Quote(settings.served_model_name), facts.config.family,
+                           static_cast<double>(facts.parameters) / 1e6,
+                           std::string(NameOf(facts.dtype)), facts.backend, facts.threads));
+  log.Info(Cat("memory: ", facts.memory.ToString()));
+  if (!settings.runtime.context && facts.memory.context < facts.config.rope.context) {
+    log.Warning(Cat("the KV cache holds less than the model's context of ",
+                    facts.config.rope.context, " tokens; see --kv-cache-tokens"));
+  }
+  log.Info(absl::StrFormat("ready in %.2f s: gRPC on %s",
+                           std::chrono::duration<double>(Clock::now() - start).count(), address));
+
+  phase->wait(Phase::kServing);
+  log.Info(Cat("draining for up to ", settings.drain_timeout, " s; signal again to stop now"));
+  if (!server.grpc->Drain(std::chrono::seconds(settings.drain_timeout))) {
+    log.Warning("the drain timed out, and the requests that were left are cancelled");
+    // Taking the engine down would wait for its step, which may be what is stuck.
+    std::ignore = server.service.release();
+    std::ignore = server.runtime.release();
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace sardine

@@ -1,0 +1,195 @@
+#include "server/cli/settings.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "engine/files/json.h"
+#include "kernels/base/status.h"
+
+namespace sardine {
+namespace {
+
+using Parser = decltype(SettingSpec::parse);
+
+template <typename Store>
+Parser Integer(int32_t min, int32_t max, Store store) {
+  return [=](const std::string& text, Settings& settings) {
+    int32_t value = 0;
+    if (!absl::SimpleAtoi(text, &value) || value < min || value > max) {
+      return Invalid("must be an integer from ", min, " to ", max, ", not ", Quote(text));
+    }
+    store(settings) = value;
+    return absl::OkStatus();
+  };
+}
+
+template <typename T, typename Store>
+Parser OneOf(const std::vector<std::pair<std::string, T>>& choices, Store store) {
+  return [=](const std::string& text, Settings& settings) {
+    std::vector<std::string> names;
+    for (const auto& [name, value] : choices) {
+      names.push_back(name);
+      if (name != absl::AsciiStrToLower(text)) continue;
+      store(settings) = value;
+      return absl::OkStatus();
+    }
+    return Invalid("must be one of ", absl::StrJoin(names, ", "), ", not ", Quote(text));
+  };
+}
+
+Parser Text(std::string Settings::* member) {
+  return [=](const std::string& text, Settings& settings) {
+    if (text.empty() || std::any_of(text.begin(), text.end(), absl::ascii_iscntrl)) {
+      return Invalid("must be one line of text, not ", Quote(text));
+    }
+    settings.*member = text;
+    return absl::OkStatus();
+  };
+}
+
+absl::Status ParseDevice(const std::string& text, Settings& /*settings*/) {
+  if (text == "auto" || text == "cpu") return absl::OkStatus();
+  if (text == "cuda") return Unsupported("is cuda, and this build has no CUDA backend");
+  return Invalid("must be one of auto, cpu, cuda, not ", Quote(text));
+}
+
+absl::Status ParseNoPrefixCache(const std::string& text, Settings& settings) {
+  bool off = false;
+  if (!absl::SimpleAtob(text, &off)) return Invalid("must be true or false, not ", Quote(text));
+  settings.runtime.prefix_cache = !off;
+  return absl::OkStatus();
+}
+
+int EditDistance(const std::string& a, const std::string& b) {
+  std::vector<int> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    int diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const int changed = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({changed, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+absl::Status UnknownKey(const Json& value, const std::string& name,
+                        const std::vector<SettingSpec>& specs) {
+  for (int distance = 1; distance <= 3; ++distance) {
+    for (const SettingSpec& spec : specs) {
+      if (EditDistance(name.substr(0, 64), spec.name) != distance) continue;
+      return Invalid(value.Where(), " is not a setting; did you mean ", spec.name, "?");
+    }
+  }
+  return Invalid(value.Where(), " is not a setting; sardine serve --help lists them");
+}
+
+absl::Status Apply(const SettingSpec& spec, const std::string& text, const std::string& origin,
+                   Settings& settings) {
+  const absl::Status status = spec.parse(text, settings);
+  return status.ok() ? status : absl::Status(status.code(), Cat(origin, " ", status.message()));
+}
+
+absl::Status ApplyFile(const std::string& path, const std::vector<SettingSpec>& specs,
+                       Settings& settings) {
+  ASSIGN_OR_RETURN(const Json file, Json::Load(path));
+  std::set<std::string> seen;
+  return file.ForEachMember([&](const std::string& key, const Json& value) {
+    const std::string name = absl::StrReplaceAll(key, {{"_", "-"}});
+    const auto spec = std::find_if(specs.begin(), specs.end(),
+                                   [&](const SettingSpec& known) { return known.name == name; });
+    if (spec == specs.end()) return UnknownKey(value, name, specs);
+    if (!seen.insert(name).second) return Invalid(value.Where(), " is given in two spellings");
+    if (value.IsNull()) return absl::OkStatus();
+    if (value.IsArray() || value.IsObject()) {
+      return Invalid(value.Where(), " must be a single value, not ", value.Brief());
+    }
+    const absl::StatusOr<int64_t> integer = value.Int(INT64_MIN, INT64_MAX);
+    const std::string text = integer.ok() ? Cat(*integer) : value.String().value_or(value.Brief());
+    return Apply(*spec, text, value.Where(), settings);
+  });
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name.
+#define FIELD(member) [](Settings& settings) -> auto& { return settings.member; }
+
+std::vector<SettingSpec> SettingSpecs() {
+  constexpr int32_t kMaxTokens = 1 << 30;
+  constexpr int32_t kDay = 86400;
+  return {
+      {"model", "MODEL", "HuggingFaceTB/SmolLM2-360M-Instruct",
+       "A folder, or org/name[@revision] on the Hugging Face hub", Text(&Settings::model)},
+      {"host", "HOST", "127.0.0.1", "The address to listen on", Text(&Settings::host)},
+      {"grpc-port", "PORT", "50051", "The gRPC port; 0 picks a free one",
+       Integer(0, 65535, FIELD(grpc_port))},
+      {"served-model-name", "NAME", "", "The name that clients see (default: MODEL)",
+       Text(&Settings::served_model_name)},
+      {"device", "DEVICE", "auto", "auto or cpu", ParseDevice},
+      {"threads", "N", "", "Compute threads (default: the cores that the process may use)",
+       Integer(1, 1024, FIELD(threads))},
+      {"dtype", "TYPE", "auto", "How weights are held: auto (as stored), bf16, f16 or f32",
+       OneOf<std::optional<DType>>({{"auto", std::nullopt},
+                                    {"bf16", DType::kBf16},
+                                    {"f16", DType::kF16},
+                                    {"f32", DType::kF32}},
+                                   FIELD(runtime.dtype))},
+      {"kv-dtype", "TYPE", "f16", "How keys and values are held: f16 or f32",
+       OneOf<DType>({{"f16", DType::kF16}, {"f32", DType::kF32}}, FIELD(runtime.kv_dtype))},
+      {"max-model-len", "TOKENS", "",
+       "The most tokens in a prompt and its output (default: the model's limit)",
+       Integer(2, kMaxTokens, FIELD(runtime.context))},
+      {"max-batch-tokens", "TOKENS", "512", "The most tokens in a step",
+       Integer(1, 1 << 16, FIELD(runtime.batch_tokens))},
+      {"max-seqs", "N", "128", "The most sequences that run at once",
+       Integer(1, 1 << 16, FIELD(runtime.max_sequences))},
+      {"max-queue", "N", "1024", "The most sequences that wait beyond those",
+       Integer(0, 1 << 20, FIELD(max_queue))},
+      {"kv-cache-tokens", "TOKENS", "", "The size of the KV cache (default: about 2 GiB)",
+       Integer(1, kMaxTokens, FIELD(runtime.kv_tokens))},
+      {"mask-cache-size", "N", "32", "The most attention masks that are kept",
+       Integer(0, 1 << 16, FIELD(runtime.mask_cache_size))},
+      {"no-prefix-cache", "", "", "Compute every prompt in full", ParseNoPrefixCache},
+      {"drain-timeout", "SECONDS", "30", "How long requests may go on after SIGTERM",
+       Integer(0, kDay, FIELD(drain_timeout))},
+      {"step-timeout", "SECONDS", "300", "Health fails while one step takes longer than this",
+       Integer(1, kDay, FIELD(step_timeout))},
+      {"log-level", "LEVEL", "info", "debug, info, warning or error",
+       OneOf<std::string>(
+           {{"debug", "debug"}, {"info", "info"}, {"warning", "warning"}, {"error", "error"}},
+           FIELD(log_level))},
+  };
+}
+
+absl::StatusOr<Settings> ReadSettings(const std::map<std::string, std::string>& flags,
+                                      const Environment& environment,
+                                      const std::string& config_path) {
+  const std::vector<SettingSpec> specs = SettingSpecs();
+  Settings settings;
+  for (const SettingSpec& spec : specs) {
+    if (!spec.fallback.empty()) RETURN_IF_ERROR(spec.parse(spec.fallback, settings));
+  }
+  if (!config_path.empty()) RETURN_IF_ERROR(ApplyFile(config_path, specs, settings));
+  for (const SettingSpec& spec : specs) {
+    // Other SARDINE_* variables are no error: Kubernetes sets some for a service of that name.
+    const std::string variable =
+        "SARDINE_" + absl::AsciiStrToUpper(absl::StrReplaceAll(spec.name, {{"-", "_"}}));
+    if (const auto flag = flags.find(spec.name); flag != flags.end()) {
+      const std::string origin = spec.name == "model" ? "MODEL" : "--" + spec.name;
+      RETURN_IF_ERROR(Apply(spec, flag->second, origin, settings));
+    } else if (const auto set = environment.find(variable);
+               set != environment.end() && !set->second.empty()) {
+      RETURN_IF_ERROR(Apply(spec, set->second, variable, settings));
+    }
+  }
+  if (settings.served_model_name.empty()) settings.served_model_name = settings.model;
+  return settings;
+}
+
+}  // namespace sardine

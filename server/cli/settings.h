@@ -1,0 +1,48 @@
+// The settings of the server. Each is declared once, and is a flag, a SARDINE_* variable and a key
+// of the config file, in that order of precedence.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/runtime.h"
+
+namespace sardine {
+
+using Environment = std::map<std::string, std::string>;
+
+struct Settings {
+  std::string model;
+  std::string served_model_name;
+  std::string host;
+  int32_t grpc_port = 0;
+  std::optional<int32_t> threads;
+  RuntimeOptions runtime;
+  int32_t max_queue = 0;
+  int32_t drain_timeout = 0;  // Seconds, as is the next.
+  int32_t step_timeout = 0;
+  std::string log_level;
+};
+
+struct SettingSpec {
+  std::string name;      // As a flag, without the dashes in front.
+  std::string value;     // What help calls its value. Empty for a switch.
+  std::string fallback;  // The default, as it would be typed. Empty for none.
+  std::string help;
+  // The error goes on from the setting's name, as in "must be f16 or f32".
+  std::function<absl::Status(const std::string& text, Settings& settings)> parse;
+};
+
+std::vector<SettingSpec> SettingSpecs();
+
+// `flags` are those given on the command line, by name. `config_path` may be empty. Errors name the
+// flag, the variable or the file's key.
+absl::StatusOr<Settings> ReadSettings(const std::map<std::string, std::string>& flags,
+                                      const Environment& environment,
+                                      const std::string& config_path);
+
+}  // namespace sardine

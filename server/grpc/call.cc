@@ -1,0 +1,190 @@
+#include "server/grpc/call.h"
+
+#include <grpcpp/impl/codegen/proto_utils.h>
+
+#include "kernels/base/status.h"
+#include "server/grpc/convert.h"
+
+namespace sardine {
+
+using google::protobuf::MessageLite;
+
+void GrpcCall::Start() {
+  self_ = shared_from_this();
+  const std::scoped_lock lock(mutex_);
+  waiting_since_ = Clock::now();
+  StartRead(&received_);
+}
+
+void GrpcCall::OnReadDone(bool ok) {
+  {
+    const std::scoped_lock lock(mutex_);
+    waiting_since_.reset();
+    if (finished_) return;
+  }
+  const absl::Status status = ok ? Dispatch() : Invalid("the call ended without a request");
+  if (!status.ok()) Fail(status);
+  // The call may have failed or been cancelled before it had an id to cancel.
+  const std::scoped_lock lock(mutex_);
+  if (!failure_.ok()) service_.Cancel(id_);
+}
+
+absl::Status GrpcCall::Dispatch() {
+  constexpr std::string_view kPrefix = "/sardine.v1.Inference/";
+  const std::string& path = context_.method();
+  const std::string method = path.starts_with(kPrefix) ? path.substr(kPrefix.size()) : "";
+  if (method == "Generate") return Generate(/*streaming=*/false);
+  if (method == "GenerateStream") return Generate(/*streaming=*/true);
+  if (method == "Tokenize") return Tokenize();
+  if (method == "Detokenize") return Detokenize();
+  if (method == "ClearCaches") return ClearCaches();
+  if (method == "GetModelInfo") {
+    Reply(ToProto(service_.model()));
+  } else if (method == "GetLoad") {
+    Reply(ToProto(service_.GetLoad()));
+  } else {
+    return Unsupported("there is no method ", Quote(path));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status GrpcCall::Parse(MessageLite& request) {
+  if (grpc::SerializationTraits<MessageLite>::Deserialize(&received_, &request).ok()) {
+    return absl::OkStatus();
+  }
+  return Invalid("the request is not a well-formed ", request.GetTypeName(),
+                 "; its strings (prompt, stop, text) must be valid UTF-8");
+}
+
+absl::Status GrpcCall::Generate(bool streaming) {
+  v1::GenerateRequest request;
+  RETURN_IF_ERROR(Parse(request));
+  streaming_ = streaming;
+  id_ = service_.Generate(FromProto(std::move(request)),
+                          std::bind_front(&GrpcCall::OnDelta, shared_from_this()));
+  return absl::OkStatus();
+}
+
+template <typename T, typename Convert>
+Service::Callback<T> GrpcCall::ReplyWith(Convert convert) {
+  return [call = shared_from_this(), convert](const absl::StatusOr<T>& result) {
+    result.ok() ? call->Reply(convert(*result)) : call->Fail(result.status());
+  };
+}
+
+absl::Status GrpcCall::Tokenize() {
+  v1::TokenizeRequest request;
+  RETURN_IF_ERROR(Parse(request));
+  const bool add_special = !request.has_add_special_tokens() || request.add_special_tokens();
+  id_ = service_.Tokenize(std::move(*request.mutable_text()), add_special,
+                          ReplyWith<std::vector<int32_t>>([](const std::vector<int32_t>& ids) {
+                            v1::TokenizeResponse reply;
+                            reply.mutable_token_ids()->Add(ids.begin(), ids.end());
+                            return reply;
+                          }));
+  return absl::OkStatus();
+}
+
+absl::Status GrpcCall::Detokenize() {
+  v1::DetokenizeRequest request;
+  RETURN_IF_ERROR(Parse(request));
+  id_ = service_.Detokenize({request.token_ids().begin(), request.token_ids().end()},
+                            request.skip_special_tokens(),
+                            ReplyWith<std::string>([](const std::string& text) {
+                              v1::DetokenizeResponse reply;
+                              reply.set_text(text);
+                              return reply;
+                            }));
+  return absl::OkStatus();
+}
+
+absl::Status GrpcCall::ClearCaches() {
+  id_ = service_.ClearCaches(
+      ReplyWith<std::monostate>([](std::monostate) { return v1::ClearCachesResponse(); }));
+  return absl::OkStatus();
+}
+
+void GrpcCall::OnDelta(absl::StatusOr<GenerateDelta> delta) {
+  const std::scoped_lock lock(mutex_);
+  if (finished_ || !failure_.ok()) return;
+  if (!delta.ok()) return FailLocked(delta.status());
+  unsent_bytes_ += delta->Bytes();
+  if (unsent_bytes_ > limits_.max_unsent_bytes) {
+    return FailLocked(absl::ResourceExhaustedError(
+        Cat("the reply holds more than ", limits_.max_unsent_bytes, " bytes that are not sent; ",
+            streaming_ ? "read the stream faster" : "use GenerateStream")));
+  }
+  unsent_.Append(*std::move(delta));
+  FlushLocked();
+}
+
+void GrpcCall::OnWriteDone(bool ok) {
+  const std::scoped_lock lock(mutex_);
+  writing_ = false;
+  waiting_since_.reset();
+  ok ? FlushLocked() : FailLocked(absl::CancelledError());
+}
+
+void GrpcCall::FlushLocked() {
+  if (writing_ || finished_) return;
+  if (!failure_.ok()) {
+    finished_ = true;
+    Finish(ToGrpc(failure_));
+  } else if (unsent_.summary || (streaming_ && !unsent_.choices.empty())) {
+    const GenerateDelta delta = std::exchange(unsent_, {});
+    unsent_bytes_ = 0;
+    SendLocked(ToProto(delta, service_.model()), /*last=*/delta.summary.has_value());
+  }
+}
+
+void GrpcCall::SendLocked(const MessageLite& message, bool last) {
+  bool owned = false;
+  sending_.Clear();
+  const grpc::Status status =
+      grpc::SerializationTraits<MessageLite>::Serialize(message, &sending_, &owned);
+  if (!status.ok()) return FailLocked(absl::InternalError("the reply is too large to send"));
+  waiting_since_ = Clock::now();
+  if (last) {
+    finished_ = true;
+    StartWriteAndFinish(&sending_, grpc::WriteOptions(), grpc::Status::OK);
+  } else {
+    writing_ = true;
+    StartWrite(&sending_);
+  }
+}
+
+void GrpcCall::Reply(const MessageLite& reply) {
+  const std::scoped_lock lock(mutex_);
+  if (!finished_) SendLocked(reply, /*last=*/true);
+}
+
+void GrpcCall::Fail(const absl::Status& status) {
+  const std::scoped_lock lock(mutex_);
+  FailLocked(status);
+}
+
+void GrpcCall::FailLocked(const absl::Status& status) {
+  failure_.Update(status);
+  unsent_ = {};
+  service_.Cancel(id_);
+  FlushLocked();
+}
+
+void GrpcCall::OnCancel() { Fail(absl::CancelledError()); }
+
+void GrpcCall::CheckTimeout() {
+  const std::scoped_lock lock(mutex_);
+  if (done_ || !waiting_since_ || Clock::now() - *waiting_since_ < limits_.client_timeout) return;
+  waiting_since_.reset();
+  // A status cannot overtake a message that the client has not taken, so a stuck write is reset.
+  if (writing_ || finished_) return context_.TryCancel();
+  FailLocked(absl::DeadlineExceededError("the request did not arrive in time"));
+}
+
+void GrpcCall::OnDone() {
+  const std::shared_ptr<GrpcCall> self = std::move(self_);
+  const std::scoped_lock lock(mutex_);
+  done_ = true;
+}
+
+}  // namespace sardine

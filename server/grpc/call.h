@@ -1,0 +1,75 @@
+#pragma once
+
+#include <google/protobuf/message_lite.h>
+#include <grpcpp/generic/async_generic_service.h>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "server/grpc/call_limits.h"
+#include "server/service/service.h"
+
+namespace sardine {
+
+// One RPC of the Inference service, from the request's bytes to the last reply. It holds no thread.
+//
+// On the wire a unary call is a stream of one message, so one reactor serves every method. Reading
+// the bytes ourselves also lets a malformed request get an error that says so.
+class GrpcCall : public grpc::ServerGenericBidiReactor,
+                 public std::enable_shared_from_this<GrpcCall> {
+ public:
+  GrpcCall(grpc::GenericCallbackServerContext& context, Service& service, CallLimits limits)
+      : context_(context), service_(service), limits_(limits) {}
+
+  // From here until gRPC is done with it, the call keeps itself alive.
+  void Start();
+
+  // Ends the call if it has waited too long for its client. Thread-safe.
+  void CheckTimeout();
+
+ private:
+  void OnReadDone(bool ok) override;
+  void OnWriteDone(bool ok) override;
+  void OnCancel() override;
+  void OnDone() override;
+
+  absl::Status Dispatch();
+  absl::Status Parse(google::protobuf::MessageLite& request);
+  absl::Status Generate(bool streaming);
+  absl::Status Tokenize();
+  absl::Status Detokenize();
+  absl::Status ClearCaches();
+  template <typename T, typename Convert>
+  Service::Callback<T> ReplyWith(Convert convert);
+
+  void OnDelta(absl::StatusOr<GenerateDelta> delta);
+  void Reply(const google::protobuf::MessageLite& reply);
+  void Fail(const absl::Status& status);
+
+  // These need the lock.
+  void FlushLocked();
+  void SendLocked(const google::protobuf::MessageLite& message, bool last);
+  void FailLocked(const absl::Status& status);
+
+  grpc::GenericCallbackServerContext& context_;  // Gone after OnDone.
+  Service& service_;
+  const CallLimits limits_;
+  std::shared_ptr<GrpcCall> self_;
+  grpc::ByteBuffer received_;
+  std::atomic<RequestId> id_ = 0;
+  bool streaming_ = false;
+
+  std::mutex mutex_;  // Guards the rest.
+  grpc::ByteBuffer sending_;
+  GenerateDelta unsent_;  // Deltas merge here while a write is under way.
+  int64_t unsent_bytes_ = 0;
+  absl::Status failure_;                            // To end with, once the write is done.
+  std::optional<Clock::time_point> waiting_since_;  // For the client.
+  bool writing_ = false;
+  bool finished_ = false;
+  bool done_ = false;
+};
+
+}  // namespace sardine

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+
+namespace sardine {
+
+struct CallLimits {
+  // A client gets this long to send its request, and as long to take each message of a stream.
+  std::chrono::milliseconds client_timeout = std::chrono::seconds(60);
+  // Of a reply that is being gathered, or that the client has not read.
+  int64_t max_unsent_bytes = int64_t{16} << 20;
+};
+
+}  // namespace sardine

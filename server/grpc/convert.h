@@ -1,0 +1,22 @@
+// Between protobuf messages and the service's own types.
+#pragma once
+
+#include <grpcpp/support/status.h>
+
+#include "sardine/v1/inference.pb.h"
+#include "server/service/service.h"
+
+namespace sardine {
+
+GenerateRequest FromProto(v1::GenerateRequest request);
+
+v1::GenerateResponse ToProto(const GenerateDelta& delta, const ServedModel& model);
+v1::GetModelInfoResponse ToProto(const ServedModel& model);
+v1::GetLoadResponse ToProto(const Load& load);
+
+// The two libraries number their codes alike.
+inline grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+}
+
+}  // namespace sardine

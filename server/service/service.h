@@ -1,0 +1,115 @@
+// What the server does, in no particular protocol. A protocol only translates to and from this.
+//
+//   caller's thread       workers      engine thread     delivery thread
+//   check and admit  ->  tokenize  ->  steps         ->  detokenize, call back
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "engine/engine.h"
+#include "engine/runtime.h"
+#include "server/service/types.h"
+#include "server/service/work_queue.h"
+
+namespace sardine {
+
+// All that it refers to must outlive the service.
+struct ServedModel {
+  std::string name;
+  const ModelFacts& facts;
+  const Tokenizer& tokenizer;
+  PlanCache& plans;
+  EngineOptions engine;
+  Executor::Forward forward;
+};
+
+struct ServiceOptions {
+  // Sequences that may be in hand beyond those that can run at once.
+  int64_t max_queue = 1024;
+  // Of all inputs that wait for a worker.
+  int64_t max_input_bytes = int64_t{256} << 20;
+  // A step that takes longer makes the service unhealthy until it ends.
+  Clock::duration step_timeout = std::chrono::minutes(5);
+  // Hears of each generation that completes, on the delivery thread.
+  std::function<void(RequestId, const GenerateSummary&)> on_complete;
+};
+
+// Thread-safe, and no method but Drain waits for the model. A callback may run on any thread, the
+// caller's included, and must not block.
+class Service {
+ public:
+  template <typename T>
+  using Callback = std::function<void(absl::StatusOr<T>)>;
+
+  static constexpr int64_t kMaxTokenizeTokens = 1 << 20;
+
+  Service(ServedModel model, ServiceOptions options);
+  // Calls that are still open get no more callbacks.
+  ~Service();
+
+  // Calls back for each delta, and last with an error or with a delta that has a summary.
+  RequestId Generate(GenerateRequest request, Callback<GenerateDelta> on_delta);
+
+  // These call back once.
+  RequestId Tokenize(std::string text, bool add_special_tokens,
+                     Callback<std::vector<int32_t>> done);
+  RequestId Detokenize(std::vector<int64_t> ids, bool skip_special_tokens,
+                       Callback<std::string> done);
+  RequestId ClearCaches(Callback<std::monostate> done);
+
+  // Ends a call's work, if it has any left. A callback that has begun may still finish.
+  void Cancel(RequestId id);
+
+  const ServedModel& model() const { return model_; }
+  Load GetLoad() const;
+
+  // False from StopAccepting on, and while a step is overdue.
+  bool Healthy() const;
+
+  // From now on new calls fail as Unavailable. Those in hand, queued or running, go on.
+  void StopAccepting();
+  // Whether the calls in hand ended within `timeout`.
+  bool Drain(Clock::duration timeout);
+
+ private:
+  struct Call;
+
+  // Admits a call and has a worker start it, or says why not.
+  absl::StatusOr<RequestId> Open(const std::shared_ptr<Call>& call, int64_t input_bytes,
+                                 std::function<void(Call&)> start);
+  // Forgets a call. False if that had happened already.
+  bool Close(RequestId id);
+  template <typename T>
+  RequestId RunOnce(int64_t input_bytes, std::function<absl::StatusOr<T>(const Call&)> work,
+                    Callback<T> done);
+  void StartGeneration(Call& call, const GenerateRequest& request, EngineRequest resolved);
+  void Deliver(Event event);
+  int64_t Capacity() const;
+
+  const ServedModel model_;
+  const ServiceOptions options_;
+
+  mutable std::mutex mutex_;  // Guards the members down to the queues.
+  std::condition_variable idle_;
+  std::map<RequestId, std::shared_ptr<Call>> calls_;
+  RequestId last_id_ = 0;
+  int64_t sequences_ = 0;
+  int64_t input_bytes_ = 0;
+  bool accepting_ = true;
+  std::mt19937_64 seeds_;
+
+  WorkQueue workers_;
+  WorkQueue delivery_;
+  Engine engine_;
+};
+
+}  // namespace sardine

@@ -1,0 +1,37 @@
+#include "server/service/types.h"
+
+#include <algorithm>
+#include <iterator>
+
+namespace sardine {
+
+void GenerateDelta::Append(GenerateDelta later) {
+  for (ChoiceDelta& choice : later.choices) {
+    const auto place =
+        std::partition_point(choices.begin(), choices.end(),
+                             [&](const ChoiceDelta& c) { return c.index < choice.index; });
+    if (place == choices.end() || place->index != choice.index) {
+      choices.insert(place, std::move(choice));
+      continue;
+    }
+    place->text += choice.text;
+    std::move(choice.tokens.begin(), choice.tokens.end(), std::back_inserter(place->tokens));
+    place->finish = choice.finish;
+  }
+  seed = later.seed;
+  has_logprobs = later.has_logprobs;
+  summary = later.summary;
+}
+
+int64_t GenerateDelta::Bytes() const {
+  size_t bytes = 0;
+  for (const ChoiceDelta& choice : choices) {
+    bytes += choice.text.size();
+    for (const Sampled& token : choice.tokens) {
+      bytes += sizeof(token) + token.top.size() * sizeof(TokenLogprob);
+    }
+  }
+  return static_cast<int64_t>(bytes);
+}
+
+}  // namespace sardine
