@@ -38,14 +38,7 @@ absl::Status GrpcCall::Dispatch() {
   if (method == "Tokenize") return Tokenize();
   if (method == "Detokenize") return Detokenize();
   if (method == "ClearCaches") return ClearCaches();
-  if (method == "GetModelInfo") {
-    Reply(ToProto(service_.model()));
-  } else if (method == "GetLoad") {
-    Reply(ToProto(service_.GetLoad()));
-  } else {
-    return Unsupported("there is no method ", Quote(path));
-  }
-  return absl::OkStatus();
+  return Unsupported("there is no method ", Quote(path));
 }
 
 absl::Status GrpcCall::Parse(MessageLite& request) {

@@ -13,9 +13,10 @@
 
 namespace sardine {
 
-// One RPC of the Inference service, from the request's bytes to the last reply. It holds no thread.
+// One RPC that waits for the service, from the request's bytes to the last reply. It holds no
+// thread.
 //
-// On the wire a unary call is a stream of one message, so one reactor serves every method. Reading
+// On the wire a unary call is a stream of one message, so one reactor serves them all. Reading
 // the bytes ourselves also lets a malformed request get an error that says so.
 class GrpcCall : public grpc::ServerGenericBidiReactor,
                  public std::enable_shared_from_this<GrpcCall> {

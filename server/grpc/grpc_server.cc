@@ -10,20 +10,49 @@
 #include "kernels/base/status.h"
 #include "sardine/v1/inference.grpc.pb.h"
 #include "server/grpc/call.h"
+#include "server/grpc/convert.h"
 
 namespace sardine {
 namespace {
 
 constexpr std::chrono::milliseconds kTick(200);
 
-// Hands every method of the Inference service to the generic handler. Registering it all the same
-// is what makes reflection list it.
-class InferenceMethods : public v1::Inference::Service {
+using Inference = v1::Inference;
+
+// Answers the two queries on the spot, and leaves each other method to a GrpcCall.
+class InferenceMethods : public Inference::WithCallbackMethod_GetModelInfo<
+                             Inference::WithCallbackMethod_GetLoad<Inference::Service>> {
  public:
-  InferenceMethods() {
+  explicit InferenceMethods(const sardine::Service& service) : service_(service) {
     const auto* methods = v1::GenerateRequest::descriptor()->file()->FindServiceByName("Inference");
-    for (int i = 0; i < methods->method_count(); ++i) MarkMethodGeneric(i);
+    for (int i = 0; i < methods->method_count(); ++i) {
+      const std::string& name = methods->method(i)->name();
+      if (name != "GetModelInfo" && name != "GetLoad") MarkMethodGeneric(i);
+    }
   }
+
+  grpc::ServerUnaryReactor* GetModelInfo(grpc::CallbackServerContext* context,
+                                         const v1::GetModelInfoRequest* /*request*/,
+                                         v1::GetModelInfoResponse* response) override {
+    *response = ToProto(service_.model());
+    return Finish(*context);
+  }
+
+  grpc::ServerUnaryReactor* GetLoad(grpc::CallbackServerContext* context,
+                                    const v1::GetLoadRequest* /*request*/,
+                                    v1::GetLoadResponse* response) override {
+    *response = ToProto(service_.GetLoad());
+    return Finish(*context);
+  }
+
+ private:
+  static grpc::ServerUnaryReactor* Finish(grpc::CallbackServerContext& context) {
+    grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
+    reactor->Finish(grpc::Status::OK);
+    return reactor;
+  }
+
+  const sardine::Service& service_;
 };
 
 }  // namespace
@@ -31,7 +60,7 @@ class InferenceMethods : public v1::Inference::Service {
 class GrpcServer::Impl : public grpc::CallbackGenericService {
  public:
   Impl(Service& service, std::unique_ptr<Listener> listener, const CallLimits& limits)
-      : service_(service), limits_(limits), listener_(std::move(listener)) {}
+      : service_(service), limits_(limits), listener_(std::move(listener)), methods_(service) {}
 
   ~Impl() override { Stop(Clock::duration::zero()); }
 
@@ -113,7 +142,7 @@ class GrpcServer::Impl : public grpc::CallbackGenericService {
     const std::scoped_lock lock(mutex_);
     const bool healthy = service_.Healthy();
     if (std::exchange(healthy_, healthy) == healthy) return;
-    for (const char* name : {"", v1::Inference::service_full_name()}) {
+    for (const char* name : {"", Inference::service_full_name()}) {
       server_->GetHealthCheckService()->SetServingStatus(name, healthy);
     }
   }
