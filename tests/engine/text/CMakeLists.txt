@@ -1,6 +1,10 @@
+sardine_library(tiny_tokenizer
+  SOURCES tiny_tokenizer.cc
+  DEPS sardine::test_support sardine::text)
+
 sardine_test(text_test
-  SOURCES detokenizer_test.cc pattern_test.cc tiny_tokenizer.cc tokenizer_test.cc
-  DEPS sardine::text)
+  SOURCES detokenizer_test.cc pattern_test.cc tokenizer_test.cc
+  DEPS sardine::tiny_tokenizer)
 
 # Lets tests/e2e/test_tokenizer.py call the library.
 add_executable(tokenizer_driver tokenizer_driver.cc)

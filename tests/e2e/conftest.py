@@ -1,0 +1,30 @@
+import shutil
+
+import checkpoints
+import pytest
+from huggingface_hub import snapshot_download
+from server import Server
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """A random Llama whose context is long enough to keep a request busy for minutes."""
+    model = checkpoints.random_model(max_position_embeddings=200_000)
+    return checkpoints.save(model, tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture
+def model_copy(tiny_model, tmp_path):
+    return shutil.copytree(tiny_model, tmp_path / "model")
+
+
+@pytest.fixture(scope="module")
+def tiny(tiny_model):
+    with Server(tiny_model) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    patterns = ["*config.json", "tokenizer.json", "special_tokens_map.json", "model.safetensors"]
+    return snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns)

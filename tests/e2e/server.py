@@ -1,0 +1,120 @@
+"""Runs the real binary, and talks to it with grpcio."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import grpc
+from google.protobuf.json_format import ParseDict
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from paths import ROOT, SARDINE
+
+PATIENCE = 120  # Seconds. It only keeps a failure from hanging.
+
+
+sys.path.append(str(ROOT / "proto"))
+pb, services = grpc.protos_and_services("sardine/v1/inference.proto")
+
+
+def environment(**variables):
+    """Ours, without settings that the caller's shell may have."""
+    clean = {key: value for key, value in os.environ.items() if not key.startswith("SARDINE_")}
+    return clean | variables
+
+
+def run(*args, env=None, **options):
+    return subprocess.run(
+        [SARDINE, *map(str, args)],
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        env=environment(**(env or {})),
+        **options,
+    )
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return result
+
+
+def request(prompt, max_tokens=8, *, logprobs=None, stopping=None, sampling=None, **fields):
+    """Greedy unless `sampling` is given. `prompt` is text or ids."""
+    fields |= {"prompt": prompt} if isinstance(prompt, str) else {"tokens": {"ids": prompt}}
+    fields["sampling"] = {"temperature": 0} if sampling is None else sampling
+    fields["stopping"] = {"max_tokens": max_tokens, "ignore_eos": True} | (stopping or {})
+    fields["output"] = {"logprobs": logprobs}
+    return ParseDict(fields, pb.GenerateRequest())
+
+
+class Server:
+    """`sardine serve` on a free loopback port."""
+
+    def __init__(self, *args, env=None, prefix=()):
+        self.expected_status = 0
+        self._folder = tempfile.TemporaryDirectory()
+        self._log = Path(self._folder.name) / "log"
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [*prefix, SARDINE, "serve", *map(str, args), "--grpc-port", "0"],
+                stderr=log,
+                env=environment(**(env or {})),
+            )
+        try:
+            self.address = eventually(self._address)
+        except BaseException:
+            self.process.kill()
+            raise
+        self.port = int(self.address.rsplit(":", 1)[1])
+        self.channel = self.connect()
+        self.stub = services.InferenceStub(self.channel)
+
+    def _address(self):
+        assert self.process.poll() is None, self.log()
+        ready = re.search(r"gRPC on (\S+)\n", self.log())
+        return ready and ready[1]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.channel.close()
+        self.process.terminate()
+        try:
+            status = self.process.wait(PATIENCE)
+        finally:
+            self.process.kill()
+        assert status == self.expected_status, self.log()
+        self._folder.cleanup()
+
+    def connect(self, *options):
+        own = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
+        return grpc.insecure_channel(self.address, [*own, *options])
+
+    def log(self):
+        return self._log.read_text()
+
+    def generate(self, *args, **fields):
+        return self.stub.Generate(request(*args, **fields), timeout=PATIENCE)
+
+    def stream(self, *args, **fields):
+        return self.stub.GenerateStream(request(*args, **fields), timeout=PATIENCE)
+
+    def load(self):
+        return self.stub.GetLoad(pb.GetLoadRequest(), timeout=PATIENCE)
+
+    def idle(self):
+        load = self.load()
+        return load.queue.waiting + load.queue.running + load.kv_cache.used_pages == 0
+
+    def serving(self, service=""):
+        check = health_pb2_grpc.HealthStub(self.channel).Check
+        reply = check(health_pb2.HealthCheckRequest(service=service), timeout=PATIENCE)
+        return reply.status == reply.SERVING

@@ -1,0 +1,169 @@
+"""Each family and each way of storing it, against transformers on the same files."""
+
+import copy
+import random
+
+import checkpoints
+import pytest
+import torch
+from checkpoints import VOCABULARY, build_model, compare, edit_json, random_model, save
+from safetensors.torch import load_file, save_file
+from server import Server
+
+TOLERANCE = 1e-3
+PROMPTS = [random.Random(n).choices(range(VOCABULARY), k=n) for n in (1, 12, 70, 201)]
+PLAIN_ROPE = {"rope_type": "default", "rope_theta": 10000}
+TRAINED = {"rope_theta": 500, "factor": 4, "original_max_position_embeddings": 64}
+LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1, "high_freq_factor": 8} | TRAINED
+YARN = {"rope_type": "yarn"} | TRAINED
+MIXED = ["sliding_attention", "full_attention", "sliding_attention"]
+WINDOW = {"use_sliding_window": True, "sliding_window": 9}
+
+# A family, its settings, and the type in which it is stored.
+CASES = {
+    "llama": ("llama", {"num_key_value_heads": 4}, torch.float32),
+    "llama-biases": (
+        "llama",
+        {"attention_bias": True, "mlp_bias": True, "head_dim": 16, "tie_word_embeddings": True},
+        torch.bfloat16,
+    ),
+    "llama-linear": (
+        "llama",
+        {"rope_parameters": {"rope_type": "linear", "factor": 2, "rope_theta": 250000}},
+        torch.float16,
+    ),
+    "llama3": ("llama", {"rope_parameters": LLAMA3, "num_key_value_heads": 1}, torch.bfloat16),
+    "mistral": ("mistral", {"sliding_window": 9, "head_dim": 20}, torch.bfloat16),
+    "mistral-full": ("mistral", {"sliding_window": None}, torch.float16),
+    "qwen2": ("qwen2", WINDOW | {"max_window_layers": 1}, torch.bfloat16),
+    "qwen2-yarn": ("qwen2", {"rope_parameters": YARN, "sliding_window": 4}, torch.float32),
+    "qwen3": ("qwen3", {"tie_word_embeddings": True}, torch.bfloat16),
+    "qwen3-mixed": (
+        "qwen3",
+        WINDOW | {"layer_types": MIXED, "attention_bias": True, "head_dim": 24},
+        torch.float16,
+    ),
+    "qwen3-yarn": (
+        "qwen3",
+        {"rope_parameters": YARN | {"beta_fast": 4, "beta_slow": 0.5, "attention_factor": 1.4}},
+        torch.float32,
+    ),
+    "qwen3-yarn-mscale": (
+        "qwen3",
+        {"rope_parameters": YARN | {"mscale": 3, "mscale_all_dim": 0.5, "truncate": False}},
+        torch.float32,
+    ),
+}
+
+
+def choices_from(folder, *flags):
+    with Server(folder, "--kv-dtype", "f32", "--max-batch-tokens", 50, *flags) as server:
+        return [server.generate(prompt, 12, logprobs=20).choices[0] for prompt in PROMPTS]
+
+
+def assert_matches(model, choices):
+    for prompt, choice in zip(PROMPTS, choices, strict=True):
+        error, same_tokens = compare(model, prompt, choice)
+        assert error < TOLERANCE
+        assert same_tokens
+
+
+def without_one_feature(family, settings, model):
+    """The model as it would be computed by code that left one thing out."""
+    state = model.state_dict()
+    kinds = {name.split(".", 3)[-1] for name in state if "norm" in name or "bias" in name}
+    for kind in sorted(kinds):
+        changed = copy.deepcopy(model)
+        for name, parameter in changed.named_parameters():
+            if name.split(".", 3)[-1] == kind:
+                parameter.data.fill_(0 if "bias" in kind else 1)
+        yield kind, changed
+
+    changes = [{"rms_norm_eps": 1e-6}]
+    if rope := settings.get("rope_parameters"):
+        optional = rope.keys() & {
+            "beta_fast",
+            "beta_slow",
+            "attention_factor",
+            "mscale",
+            "truncate",
+        }
+        ropes = [{k: v for k, v in rope.items() if k != key} for key in optional]
+        ropes += [PLAIN_ROPE | {"rope_theta": rope["rope_theta"]}, rope | {"rope_theta": 10000}]
+        changes += [{"rope_parameters": other} for other in ropes]
+    if settings.get("sliding_window") == 9:
+        changes += [{"sliding_window": 8}, {"sliding_window": 10}]
+    if settings.get("use_sliding_window"):
+        changes.append({"layer_types": ["sliding_attention"] * 3})
+    for change in changes:
+        changed = build_model(family, **(settings | change))
+        changed.load_state_dict(state)
+        yield change, changed
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_matches_transformers_and_would_not_without_any_one_feature(name, tmp_path):
+    family, settings, dtype = CASES[name]
+    shards = {"max_shard_size": "40KB"} if dtype == torch.bfloat16 else {}
+    save(random_model(family, **settings).to(dtype), tmp_path, **shards)
+    assert (tmp_path / "model.safetensors.index.json").exists() == bool(shards)
+    (tmp_path / "extra.safetensors").write_text("not weights")
+    reference = checkpoints.load_reference(tmp_path)
+    choices = choices_from(tmp_path)
+    assert_matches(reference, choices)
+    for feature, lacking in without_one_feature(family, settings, reference):
+        assert compare(lacking, PROMPTS[-1], choices[-1])[0] > 10 * TOLERANCE, feature
+
+
+@pytest.mark.parametrize("key", ["type", "rope_type"])
+def test_older_spellings_of_rope(key, tmp_path):
+    save(random_model(), tmp_path)
+    old = {"rope_theta": 250000, "rope_scaling": {key: "linear", "factor": 2}}
+    edit_json(tmp_path / "config.json", rope_parameters=None, torch_dtype="float16", **old)
+    assert_matches(checkpoints.load_reference(tmp_path), choices_from(tmp_path))
+
+
+@pytest.mark.parametrize("head", ["duplicate", "alone", "different"])
+def test_a_tied_checkpoint_with_a_head(head, tmp_path):
+    save(random_model(tie_word_embeddings=True), tmp_path)
+    tensors = load_file(tmp_path / "model.safetensors")
+    embedding = tensors["model.embed_tokens.weight"]
+    tensors["lm_head.weight"] = embedding.flip(0) if head == "different" else embedding.clone()
+    if head == "alone":
+        del tensors["model.embed_tokens.weight"]
+    save_file(tensors, tmp_path / "model.safetensors", {"format": "pt"})
+    assert_matches(checkpoints.load_reference(tmp_path), choices_from(tmp_path))
+
+
+@pytest.mark.parametrize(("flag", "dtype"), [("bf16", torch.bfloat16), ("f16", torch.float16)])
+def test_dtype_rounds_the_matrices_as_pytorch_does(flag, dtype, tmp_path):
+    model = random_model()
+    choices = choices_from(save(model, tmp_path), "--dtype", flag)
+    assert compare(model, PROMPTS[-1], choices[-1])[0] > TOLERANCE
+    for parameter in model.parameters():
+        if parameter.dim() == 2:
+            parameter.data = parameter.data.to(dtype).float()
+    assert_matches(model, choices)
+
+
+def test_a_residual_beyond_f16_works_by_default(tmp_path):
+    model = random_model()
+    model.model.embed_tokens.weight.data *= 1e6
+    with Server(save(model.to(torch.bfloat16), tmp_path)) as server:
+        choice = server.generate(PROMPTS[2], logprobs=5).choices[0]
+    assert compare(checkpoints.load_reference(tmp_path), PROMPTS[2], choice)[0] < 0.05
+
+
+def test_penalties_match_transformers_and_come_from_the_generation_config(tmp_path):
+    save(random_model(), tmp_path)
+    edit_json(tmp_path / "generation_config.json", do_sample=False, repetition_penalty=1.8)
+    model = checkpoints.load_reference(tmp_path)
+    prompt = PROMPTS[2]
+    want = model.generate(torch.tensor([prompt]), max_new_tokens=40, min_new_tokens=40)[0, 70:]
+    with Server(tmp_path, "--kv-dtype", "f32") as server:
+        stopping = {"ignore_eos": False, "min_tokens": 40}
+        got, plain = (
+            server.generate(prompt, 40, sampling=sampling, stopping=stopping).choices[0].token_ids
+            for sampling in ({}, {"repetition_penalty": 1})
+        )
+    assert got == want.tolist() != plain

@@ -1,0 +1,114 @@
+#include "engine/model/checkpoint.h"
+
+#include <random>
+
+#include "tests/support/status_matchers.h"
+#include "tests/support/temp_dir.h"
+
+namespace sardine {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+std::string Safetensors(std::string_view header, std::string_view data) {
+  const uint64_t size = header.size();
+  return Cat(std::string_view(reinterpret_cast<const char*>(&size), sizeof(size)), header, data);
+}
+
+// a = [[1, 2], [3, 4]] in bf16, and b = [[5, 6]] in f16.
+std::string TwoTensors() {
+  return Safetensors(R"({"a": {"dtype": "BF16", "shape": [2, 2], "data_offsets": [0, 8]},
+                         "b": {"dtype": "F16", "shape": [1, 2], "data_offsets": [8, 12]}})",
+                     std::string_view("\x80\x3F\x00\x40\x40\x40\x80\x40\x00\x45\x00\x46", 12));
+}
+
+absl::StatusOr<std::vector<float>> ReadStack(const TempDir& dir, int first, int count,
+                                             std::optional<DType> dtype = {}) {
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(dir.path(), dtype));
+  ASSIGN_OR_RETURN(const TensorSource source, checkpoint.Stack({{{"a", 2}, {"b", 1}}}, 2));
+  std::vector<float> stored(2 * count);
+  std::vector<float> values(2 * count);
+  RETURN_IF_ERROR(source.read(first, count, stored.data()));
+  Widen(source.dtype, stored.data(), 2 * count, values.data());
+  return values;
+}
+
+TEST(Checkpoint, StacksTensorsOfDifferentTypes) {
+  const TempDir dir;
+  dir.Write("model.safetensors", TwoTensors());
+  EXPECT_THAT(ReadStack(dir, 0, 3).value(), ElementsAre(1, 2, 3, 4, 5, 6));
+  EXPECT_THAT(ReadStack(dir, 1, 2, DType::kBf16).value(), ElementsAre(3, 4, 5, 6));
+  EXPECT_THAT(ReadStack(dir, 2, 1, DType::kF16).value(), ElementsAre(5, 6));
+  EXPECT_THAT(ReadStack(dir, 0, 1).value(), ElementsAre(1, 2));
+}
+
+TEST(Checkpoint, ReadsOnlyTheShardsThatTheIndexNames) {
+  const TempDir dir;
+  dir.Write("one.safetensors", TwoTensors());
+  dir.Write("extra.safetensors", "not weights");
+  const auto read_with = [&](std::string_view shard) {
+    dir.Write("model.safetensors.index.json",
+              Cat(R"({"weight_map": {"a": "one.safetensors", "b": ")", shard, "\"}}"));
+    return ErrorOf(ReadStack(dir, 0, 3));
+  };
+  EXPECT_THAT(read_with("two.safetensors"), HasSubstr("two.safetensors: No such file"));
+  dir.Write("two.safetensors", TwoTensors());
+  EXPECT_EQ(read_with("two.safetensors"), "OK");
+  dir.Write("two.safetensors", Safetensors("{}", ""));
+  EXPECT_THAT(read_with("two.safetensors"), HasSubstr(R"(two.safetensors: lacks tensor "b")"));
+  EXPECT_THAT(read_with("../one.safetensors"), HasSubstr("leads outside the folder"));
+}
+
+TEST(Checkpoint, ErrorsNameTheFileAndTheFault) {
+  const auto with_a = [](std::string_view entry, int bytes) {
+    return Safetensors(Cat(R"({"a": {)", entry, "}}"), std::string(bytes, '\x7F'));
+  };
+  const std::vector<std::pair<std::string, const char*>> cases = {
+      {"", "cut short at byte 0"},
+      {"version https://git-lfs", "Git LFS pointer"},
+      {"<!DOCTYPE html>", "not a safetensors file"},
+      {Safetensors("{]", ""), "not valid JSON"},
+      {TwoTensors() + "x", "too long"},
+      {Safetensors("{}", ""), "tensor a is missing"},
+      {with_a(R"("dtype": "F16", "shape": [2, 2], "data_offsets": [0, 8])", 7), "cut short"},
+      {with_a(R"("dtype": "F16", "shape": [2, 2], "data_offsets": [2, 10])", 10), "leave a gap"},
+      {with_a(R"("dtype": "F16", "shape": [2, 2], "data_offsets": [0, 6])", 6), "fit its shape"},
+      {with_a(R"("dtype": "F16", "shape": [4294967296, 4294967296], "data_offsets": [0, 0])", 0),
+       "fit its shape"},
+      {with_a(R"("dtype": "F16", "shape": [1, 4], "data_offsets": [0, 8])", 8),
+       "has shape [1, 4], and config.json implies [2, 2]"},
+      {with_a(R"("dtype": "I8", "shape": [2, 2], "data_offsets": [0, 4])", 4), R"(has type "I8")"},
+  };
+  for (const auto& [content, message] : cases) {
+    const TempDir dir;
+    dir.Write("model.safetensors", content);
+    EXPECT_THAT(ErrorOf(ReadStack(dir, 0, 3)),
+                AllOf(HasSubstr("model.safetensors"), HasSubstr(message)));
+  }
+}
+
+TEST(Checkpoint, AnyCutIsRefusedAndAnyDamageIsOneLine) {
+  const TempDir dir;
+  const std::string whole = TwoTensors();
+  std::mt19937 random(6);
+  for (size_t i = 0; i < whole.size(); ++i) {
+    dir.Write("model.safetensors", whole.substr(0, i));
+    ASSERT_THAT(ErrorOf(ReadStack(dir, 0, 3)), HasSubstr("cut short"));
+    std::string damaged = whole;
+    damaged[i] = static_cast<char>(random());
+    dir.Write("model.safetensors", damaged);
+    ASSERT_THAT(ErrorOf(ReadStack(dir, 0, 3)), Not(HasSubstr("\n")));
+  }
+}
+
+TEST(Checkpoint, AWeightTooLargeForF16IsRefused) {
+  const TempDir dir;
+  std::string content = TwoTensors();
+  content[content.size() - 11] = '\x48';
+  dir.Write("model.safetensors", content);
+  EXPECT_THAT(ErrorOf(ReadStack(dir, 0, 3, DType::kF16)), HasSubstr("a does not fit in f16"));
+}
+
+}  // namespace
+}  // namespace sardine

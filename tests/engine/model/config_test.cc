@@ -1,0 +1,121 @@
+// tests/e2e/test_families.py holds what these settings compute to transformers.
+#include "engine/model/config.h"
+
+#include "engine/model/generation_config.h"
+#include "tests/support/status_matchers.h"
+
+namespace sardine {
+namespace {
+
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+// A later key replaces an earlier one.
+absl::StatusOr<DecoderConfig> Read(std::string_view type, std::string_view members = R"("a": 0)") {
+  const std::string text =
+      Cat(R"({"model_type": ")", type, R"(", "vocab_size": 50, "hidden_size": 48,
+      "intermediate_size": 8, "num_hidden_layers": 6, "num_attention_heads": 4,
+      "num_key_value_heads": 2, )",
+          members, "}");
+  return ReadDecoderConfig(Json::Parse(text, "config.json").value());
+}
+
+TEST(DecoderConfig, ThreeSpellingsOfRopeAgree) {
+  const Rope old =
+      Read("llama", R"("rope_theta": 250000, "rope_scaling": {"type": "linear", "factor": 2})")
+          ->rope;
+  EXPECT_EQ(old.frequencies[0], 0.5F);
+  EXPECT_FLOAT_EQ(old.frequencies[3], 0.001F);
+  for (const char* members :
+       {R"("rope_theta": 250000.0, "rope_scaling": {"rope_type": "linear", "factor": 2.0})",
+        R"("rope_scaling": null,
+              "rope_parameters": {"rope_type": "linear", "factor": 2, "rope_theta": 250000})"}) {
+    EXPECT_EQ(Read("llama", members)->rope.frequencies, old.frequencies);
+  }
+}
+
+TEST(DecoderConfig, HeadDimIsReadAndElseTheFamilys) {
+  EXPECT_EQ(Read("llama", R"("head_dim": 16)")->head_dim, 16);
+  EXPECT_EQ(Read("llama", R"("head_dim": null)")->head_dim, 12);
+  EXPECT_EQ(Read("llama")->head_dim, 12);
+  EXPECT_EQ(Read("qwen3")->head_dim, 128);
+}
+
+TEST(DecoderConfig, AWindowThatIsOffOrNullIsFullAttention) {
+  EXPECT_THAT(Read("qwen2", R"("sliding_window": 4, "max_window_layers": 0)")->sliding,
+              Each(false));
+  EXPECT_THAT(Read("mistral", R"("sliding_window": null)")->sliding, Each(false));
+  EXPECT_THAT(Read("mistral")->sliding, Each(true));
+  EXPECT_EQ(Read("mistral")->window, 4096);
+}
+
+TEST(DecoderConfig, SlidingLayersComeFromAListAPatternOrTheFamily) {
+  const auto sliding = [](std::string_view members) {
+    return Read("qwen3", Cat(R"("use_sliding_window": true, "sliding_window": 4, )", members))
+        ->sliding;
+  };
+  EXPECT_THAT(sliding(R"("sliding_window_pattern": 3)"),
+              ElementsAre(true, true, false, true, true, false));
+  EXPECT_EQ(sliding(R"("layer_types": ["sliding_attention", "sliding_attention", "full_attention",
+                                       "sliding_attention", "sliding_attention", "full_attention"])"),
+            sliding(R"("sliding_window_pattern": 3)"));
+  EXPECT_THAT(sliding(R"("max_window_layers": 4)"),
+              ElementsAre(false, false, false, false, true, true));
+}
+
+TEST(DecoderConfig, WhatWeDoNotImplementIsRefusedByName) {
+  const std::vector<std::pair<const char*, const char*>> cases = {
+      {R"("model_type": "gpt2")", R"(model_type = "gpt2" is not supported)"},
+      {R"("architectures": ["LlamaForSequenceClassification"])", "architectures[0]"},
+      {R"("hidden_act": "gelu")", R"(hidden_act = "gelu" is not supported)"},
+      {R"("quantization_config": {"bits": 4})", "quantization_config"},
+      {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
+      {R"("rope_interleaved": true)", "rope_interleaved"},
+      {R"("attn_logit_softcapping": 50)", "attn_logit_softcapping"},
+      {R"("sliding_window": 4)", "sliding_window"},
+      {R"("rope_scaling": {"type": "dynamic", "factor": 2})", R"(rope_scaling.type = "dynamic")"},
+      {R"("rope_parameters": {"mrope_section": [1]})", "rope_parameters.mrope_section"},
+      {R"("rope_parameters": {"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
+      {R"("rope_scaling": {"type": "linear"})", "rope_scaling.factor is missing"},
+      {R"("rope_scaling": "linear")", "rope_scaling must be an object"},
+      {R"("rope_theta": 0)", "rope_theta must be"},
+      {R"("layer_types": ["linear_attention"])", "layer_types[0]"},
+      {R"("layer_types": ["full_attention"])", "1 entries for 6 layers"},
+      {R"("num_key_value_heads": 3)", "num_key_value_heads (3) must divide"},
+      {R"("head_dim": 7)", "head_dim must be even"},
+      {R"("hidden_size": 4294967344)", "hidden_size must be an integer from 1"},
+  };
+  for (const auto& [members, message] : cases) {
+    EXPECT_THAT(ErrorOf(Read("llama", members)), HasSubstr(message));
+  }
+  EXPECT_OK(Read("llama", R"("partial_rotary_factor": 1.0, "quantization_config": null,
+                             "hidden_act": "silu", "torch_dtype": "bfloat16", "dtype": "float16")"));
+}
+
+absl::StatusOr<GenerationConfig> ReadGeneration(std::string_view text) {
+  return ReadGenerationConfig(Json::Parse(text, "generation_config.json").value(),
+                              Json::Parse(R"({"eos_token_id": 5})", "config.json").value());
+}
+
+TEST(GenerationConfig, EosIsAListOrAnIntegerOrTheModels) {
+  EXPECT_THAT(ReadGeneration(R"({"eos_token_id": [2, 7]})")->eos_ids, ElementsAre(2, 7));
+  EXPECT_THAT(ReadGeneration(R"({"eos_token_id": 2})")->eos_ids, ElementsAre(2));
+  EXPECT_THAT(ReadGeneration("{}")->eos_ids, ElementsAre(5));
+  EXPECT_THAT(ReadGeneration("null")->eos_ids, ElementsAre(5));
+}
+
+TEST(GenerationConfig, GivesDefaultsAndRefusesOtherWaysOfDecoding) {
+  const SamplingParams params =
+      ReadGeneration(
+          R"({"temperature": 0.5, "top_k": 20, "repetition_penalty": 1.5, "num_beams": 1})")
+          ->sampling;
+  EXPECT_EQ(std::tuple(params.temperature, params.top_k, params.repetition_penalty),
+            std::tuple(0.5F, 20, 1.5F));
+  EXPECT_TRUE(ReadGeneration(R"({"do_sample": false, "temperature": 0.7})")->sampling.greedy());
+  EXPECT_THAT(ErrorOf(ReadGeneration(R"({"num_beams": 4})")), HasSubstr("num_beams = 4 is not"));
+  EXPECT_THAT(ErrorOf(ReadGeneration(R"({"top_p": 2})")), HasSubstr("top_p must be from 0 to 1"));
+}
+
+}  // namespace
+}  // namespace sardine

@@ -1,0 +1,207 @@
+// Rotation, storing and attention over paged KV.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "kernels/base/integers.h"
+#include "kernels/reference/reference_backend.h"
+#include "tests/kernels/backend_fixture.h"
+
+namespace sardine {
+namespace {
+
+using Outputs = std::vector<std::vector<float>>;  // By sequence.
+
+// Some sequences, and a way to run them through one layer.
+struct Case {
+  AttentionSpec spec = {4, 2, 16, 0.4F};
+  DType dtype = DType::kF32;
+  std::vector<std::vector<float>> qkv;  // By sequence.
+  bool rotate = true;
+  int chunk = 1 << 20;  // Of each sequence, in each step.
+  int32_t first_page = 0;
+  bool poison = false;  // Fills the pages with NaN first.
+
+  int width() const { return (spec.heads + 2 * spec.kv_heads) * spec.head_dim; }
+  int Length(size_t sequence) const { return static_cast<int>(qkv[sequence].size()) / width(); }
+
+  Case& WithLengths(const std::vector<int>& lengths) {
+    for (const int length : lengths) qkv.push_back(RandomFloats(length * width(), qkv.size(), 2));
+    return *this;
+  }
+};
+
+class Layer {
+ public:
+  Layer(Backend& backend, const Case& c) : backend_(backend), case_(c) {
+    int rows = 0;
+    for (size_t i = 0; i < c.qkv.size(); ++i) rows += RoundUp(c.Length(i), kPageTokens);
+    pages_.resize(rows / kPageTokens);
+    std::iota(pages_.begin(), pages_.end(), c.first_page);
+    std::shuffle(pages_.begin(), pages_.end(), std::mt19937(c.chunk));
+    const int dim = c.spec.head_dim;
+    kv_ = {backend.AllocateKv({2, c.spec.kv_heads, dim, c.dtype}, c.first_page + pages_.size())
+               .value(),
+           1};
+    qkv_ = backend.Allocate(rows, c.width()).value();
+    out_ = backend.Allocate(rows, c.spec.heads * dim).value();
+    angles_ = backend.Allocate(rows, dim).value();
+    frequencies_ = RowsOf(backend, RandomFloats(dim / 2, 7, c.rotate ? 1 : 0), dim / 2);
+    if (c.rotate) norm_ = RowsOf(backend, RandomFloats(dim, 8, 2), dim);
+    if (c.poison) {
+      Batch batch;
+      batch.Append(std::vector<int32_t>(rows), 0, pages_);
+      Step(batch, std::vector<float>(qkv_.size(), NAN));
+    }
+  }
+
+  Outputs Run() {
+    Outputs outputs(case_.qkv.size());
+    for (int start = 0;; start += case_.chunk) {
+      Batch batch;
+      std::vector<float> qkv;
+      std::span<const int32_t> pages = pages_;
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        // A sequence that has ended stays in the batch with no rows.
+        const int first = std::min(start, case_.Length(i));
+        const int count = std::min(case_.chunk, case_.Length(i) - first);
+        batch.Append(std::vector<int32_t>(count), first,
+                     pages.first(CeilDiv(first + count, kPageTokens)));
+        pages = pages.subspan(CeilDiv(case_.Length(i), kPageTokens));
+        const auto rows = case_.qkv[i].begin() + first * case_.width();
+        qkv.insert(qkv.end(), rows, rows + count * case_.width());
+      }
+      const std::vector<float> out = Step(batch, qkv);
+      if (batch.rows() == 0) return outputs;
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        outputs[i].insert(outputs[i].end(), out.begin() + batch.cu_seqlens[i] * out_.width,
+                          out.begin() + batch.cu_seqlens[i + 1] * out_.width);
+      }
+    }
+  }
+
+ private:
+  std::vector<float> Step(const Batch& batch, const std::vector<float>& qkv) {
+    const int rows = batch.rows();
+    backend_.Write(qkv, qkv_.First(rows));
+    backend_.BeginStep(batch, {&case_.spec, 1});
+    backend_.RopeAngles(frequencies_, 1, angles_.First(rows));
+    backend_.RopeStore(qkv_.First(rows), {angles_, norm_, norm_, 1e-6F}, kv_);
+    backend_.Attend(qkv_.First(rows), 0, kv_, out_.First(rows));
+    EXPECT_TRUE(backend_.EndStep().ok());
+    return backend_.Read(out_.First(rows));
+  }
+
+  Backend& backend_;
+  const Case& case_;
+  std::vector<int32_t> pages_;
+  KvLayer kv_;
+  Rows qkv_, out_, angles_, frequencies_, norm_;
+};
+
+Outputs Attend(const std::shared_ptr<Backend>& backend, const Case& c) {
+  return Layer(*backend, c).Run();
+}
+
+// Scores 1, 2 and 3 over the values 10, 20 and 30.
+TEST_P(BackendTest, AttentionOnKnownValues) {
+  const Case c = {.spec = {1, 1, 2, 1},
+                  .qkv = {{1, 0, 1, 0, 10, 0, 1, 0, 2, 0, 20, 0, 1, 0, 3, 0, 30, 0}},
+                  .rotate = false};
+  EXPECT_TRUE(AllNear(Attend(Make(), c)[0], {10, 0, 17.310586F, 0, 25.752104F, 0}, 1e-5F));
+}
+
+TEST_P(BackendTest, AttentionMatchesTheReferenceOnRandomPacks) {
+  std::mt19937 random(4);
+  const auto pick = [&](std::initializer_list<int> values) {
+    return values.begin()[random() % values.size()];
+  };
+  for (int round = 0; round < 40; ++round) {
+    const int kv_heads = pick({1, 2});
+    Case c = {.spec = {kv_heads * pick({1, 2, 3, 7}),
+                       kv_heads,
+                       pick({2, 12, 32, 64, 80, 128}),
+                       0.2F,
+                       {pick({Mask::kUnbounded, Mask::kUnbounded, 0, 2, 63, 64, 100}),
+                        pick({0, 0, 0, 5})}},
+              .dtype = round % 2 == 0 ? DType::kF32 : DType::kF16,
+              .rotate = round % 2 == 0,  // Unrotated, both sides round the same keys to f16.
+              .chunk = pick({1, 7, 50, 1000})};
+    if (round < 4) c.spec = {2, 1, 16, 0.2F};
+    c.WithLengths({pick({0, 1, 16, 17}), round < 4 ? 600 : pick({63, 65, 140}), pick({0, 2, 33})});
+    const Outputs got = Attend(Make(3), c);
+    const Outputs want = Attend(MakeReferenceBackend(), c);
+    for (size_t i = 0; i < want.size(); ++i) {
+      ASSERT_TRUE(AllNear(got[i], want[i], 2e-5F)) << "round " << round << ", sequence " << i;
+    }
+  }
+}
+
+// With three threads and one sequence left, the decodes past 512 keys are spread over threads.
+TEST_P(BackendTest, AttentionHasTheSameBitsHoweverItIsChunkedPagedOrThreaded) {
+  for (const Mask mask : {Mask::Causal(), Mask::SlidingWindow(9), Mask::SlidingWindow(530)}) {
+    Case c = {.spec = {3, 1, 8, 0.5F, mask}, .dtype = DType::kF16};
+    const Outputs want = Attend(Make(1), c.WithLengths({65, 1030, 15}));
+    for (const int chunk : {1, 7, 512}) {
+      c.chunk = chunk;
+      const Outputs got = Attend(Make(3), c);
+      for (size_t i = 0; i < want.size(); ++i) ASSERT_TRUE(SameBits(got[i], want[i])) << chunk;
+    }
+  }
+}
+
+// NaN in a token marks exactly the rows that see it: not even a weight of zero touches the others.
+TEST_P(BackendTest, AWindowOfThreeSeesThreeTokens) {
+  for (const int length : {2, 3, 4, 7, 70}) {
+    for (const int chunk : {1, 2, 100}) {
+      for (int marked = 0; marked < length; marked += 1 + length / 9) {
+        Case c = {.spec = {2, 1, 4, 1, Mask::SlidingWindow(3)}, .chunk = chunk};
+        c.WithLengths({length});
+        std::fill_n(&c.qkv[0][marked * c.width() + 8], 8, NAN);
+        const std::vector<float> out = Attend(Make(1), c)[0];
+        for (int row = 0; row < length; ++row) {
+          ASSERT_EQ(std::isnan(out[row * 8]), row >= marked && row <= marked + 2)
+              << "length " << length << ", chunk " << chunk << ", token " << marked << ", row "
+              << row;
+        }
+      }
+    }
+  }
+}
+
+TEST_P(BackendTest, PackedSequencesDoNotSeeEachOtherAndEmptyOnesChangeNothing) {
+  for (const std::vector<int>& lengths :
+       std::vector<std::vector<int>>{{3, 1, 4}, {1, 0, 1}, {0, 3}, {0}}) {
+    const Case pack = Case().WithLengths(lengths);
+    const Outputs together = Attend(Make(), pack);
+    for (size_t i = 0; i < lengths.size(); ++i) {
+      EXPECT_EQ(together[i].size(), lengths[i] * 4 * 16);
+      EXPECT_TRUE(SameBits(together[i], Attend(Make(), {.qkv = {pack.qkv[i]}})[0]));
+    }
+  }
+}
+
+TEST_P(BackendTest, NanInUnusedSlotsChangesNothing) {
+  for (const DType dtype : {DType::kF32, DType::kF16}) {
+    for (const int chunk : {1, 100}) {
+      Case c = {.spec = {2, 1, 12, 1}, .dtype = dtype, .chunk = chunk};
+      const Outputs clean = Attend(Make(), c.WithLengths({5, 70}));
+      c.poison = true;
+      EXPECT_EQ(Attend(Make(), c), clean);
+    }
+  }
+}
+
+// A page has 16,384 elements, so these lie at 2^31 and 2^32 elements. Only they are ever touched.
+TEST_P(BackendTest, OffsetsIntoThePoolHave64Bits) {
+  Case c = {.spec = {4, 4, 64, 0.1F}, .dtype = DType::kF16, .first_page = 1};
+  const Outputs near = Attend(Make(), c.WithLengths({20}));
+  for (const int32_t page : {131072, 262144}) {
+    c.first_page = page;
+    EXPECT_EQ(Attend(Make(), c), near);
+  }
+}
+
+}  // namespace
+}  // namespace sardine

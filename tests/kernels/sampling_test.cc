@@ -1,0 +1,164 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <random>
+#include <set>
+
+#include "kernels/philox.h"
+#include "kernels/reference/reference_sampler.h"
+#include "tests/kernels/backend_fixture.h"
+
+namespace sardine {
+namespace {
+
+using ::testing::ElementsAre;
+
+Draw DrawWith(const SamplingParams& params, int vocabulary, int position = 0) {
+  return {.params = std::make_shared<SamplingParams>(params),
+          .position = position,
+          .vocabulary = vocabulary};
+}
+
+// Each draw is from the same logits.
+std::vector<Sampled> Sample(Backend& backend, const std::vector<float>& logits,
+                            const std::vector<Draw>& draws) {
+  std::vector<float> rows;
+  for (size_t i = 0; i < draws.size(); ++i) rows.insert(rows.end(), logits.begin(), logits.end());
+  std::vector<Sampled> results(draws.size());
+  backend.Sample(RowsOf(backend, rows, static_cast<int>(logits.size())), draws, results);
+  return results;
+}
+
+// How often each token comes, from logits whose probabilities are 0.1, 0.4, 0.2 and 0.3.
+std::vector<float> Shares(Backend& backend, const SamplingParams& params) {
+  constexpr int kDraws = 20000;
+  std::vector<Draw> draws(kDraws, DrawWith(params, 4));
+  for (int i = 0; i < kDraws; ++i) draws[i].position = i;
+  std::vector<float> shares(4);
+  for (const Sampled& one :
+       Sample(backend, {0, std::log(4.0F), std::log(2.0F), std::log(3.0F)}, draws)) {
+    shares.at(one.token) += 1.0F / kDraws;
+  }
+  return shares;
+}
+
+// From the Random123 distribution's known answers.
+TEST(Philox, KnownAnswers) {
+  EXPECT_THAT(Philox(0, {0, 0, 0, 0}), ElementsAre(0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8));
+  EXPECT_THAT(Philox(0x299F31D0A4093822, {0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344}),
+              ElementsAre(0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1));
+}
+
+TEST(Sampling, TheSeedTheChoiceAndThePositionEachChangeTheNumber) {
+  Draw other_choice = DrawWith({}, 1);
+  other_choice.choice = 1;
+  const std::set<double> numbers = {UniformOf(DrawWith({}, 1)), UniformOf(DrawWith({.seed = 1}, 1)),
+                                    UniformOf(DrawWith({.seed = uint64_t{1} << 40}, 1)),
+                                    UniformOf(DrawWith({}, 1, 1)), UniformOf(other_choice)};
+  EXPECT_EQ(numbers.size(), 5);
+}
+
+std::vector<float> Adjusted(const SamplingParams& params, bool may_stop = true) {
+  Draw draw = DrawWith(params, 5);
+  draw.history = {0, 0, 0, 1, 1, 2, 2, 3};
+  draw.prompt_length = 3;
+  draw.may_stop = may_stop;
+  std::vector<float> logits = {4, 4, -4, 4, 4};
+  EXPECT_TRUE(AdjustsLogits(draw));
+  AdjustLogits(draw, logits);
+  return logits;
+}
+
+TEST(Sampling, OnlyTheRepetitionPenaltyCountsThePrompt) {
+  EXPECT_THAT(Adjusted({.frequency_penalty = 0.5F}), ElementsAre(4, 3, -5, 3.5, 4));
+  EXPECT_THAT(Adjusted({.presence_penalty = 2}), ElementsAre(4, 2, -6, 2, 4));
+  EXPECT_THAT(Adjusted({.repetition_penalty = 2}), ElementsAre(2, 2, -8, 2, 4));
+  EXPECT_THAT(Adjusted({.logit_bias = {{2, 9}, {7, 1}}}), ElementsAre(4, 4, 5, 4, 4));
+  EXPECT_THAT(Adjusted({.stop_ids = {4, 7}}, false), ElementsAre(4, 4, -4, 4, -INFINITY));
+}
+
+TEST_P(BackendTest, DrawsFollowTheFilteredDistribution) {
+  const auto backend = Make();
+  const std::vector<std::pair<SamplingParams, std::vector<float>>> cases = {
+      {{}, {0.1, 0.4, 0.2, 0.3}},
+      {{.temperature = 0.5F}, {1 / 30.0, 16 / 30.0, 4 / 30.0, 9 / 30.0}},
+      {{.temperature = 0}, {0, 1, 0, 0}},
+      {{.temperature = 1e-30F}, {0, 1, 0, 0}},
+      {{.top_k = 2}, {0, 4 / 7.0, 0, 3 / 7.0}},
+      {{.top_k = 1000}, {0.1, 0.4, 0.2, 0.3}},
+      {{.top_p = 0}, {0, 1, 0, 0}},
+      {{.top_p = 0.75F}, {0, 4 / 9.0, 2 / 9.0, 3 / 9.0}},
+      {{.top_k = 3, .top_p = 0.75F}, {0, 4 / 7.0, 0, 3 / 7.0}},
+      {{.min_p = 0.6F}, {0, 4 / 7.0, 0, 3 / 7.0}},
+      {{.min_p = 1}, {0, 1, 0, 0}},
+  };
+  for (size_t i = 0; i < cases.size(); ++i) {
+    EXPECT_TRUE(AllNear(Shares(*backend, cases[i].first), cases[i].second, 0.012F)) << "case " << i;
+  }
+}
+
+TEST_P(BackendTest, SamplingMatchesTheReferenceOnRandomSettings) {
+  std::mt19937 random(5);
+  const auto pick = [&](std::initializer_list<float> values) {
+    return values.begin()[random() % values.size()];
+  };
+  for (int round = 0; round < 30; ++round) {
+    const int size = 21 + random() % 900;
+    std::vector<float> logits = RandomFloats(size, round, pick({1, 8, 60}));
+    if (round % 3 == 0) {  // Many ties.
+      for (float& logit : logits) logit = std::round(logit);
+    }
+    std::vector<Draw> draws;
+    for (int i = 0; i < 20; ++i) {
+      Draw& draw =
+          draws.emplace_back(DrawWith({.temperature = pick({0, 0.3F, 1, 2}),
+                                       .top_k = static_cast<int32_t>(pick({0, 0, 1, 40})),
+                                       .top_p = pick({1, 1, 0.937F, 0.213F}),
+                                       .min_p = pick({0, 0, 0.05F}),
+                                       .repetition_penalty = pick({1, 1.3F}),
+                                       .frequency_penalty = pick({0, -1}),
+                                       .seed = random(),
+                                       .top_logprobs = static_cast<int32_t>(pick({-1, 0, 20}))},
+                                      size - round % 2));
+      draw.history = {1, 5, 5, 9};
+    }
+    const std::vector<Sampled> got = Sample(*Make(), logits, draws);
+    for (size_t i = 0; i < draws.size(); ++i) {
+      const Sampled want = ReferenceSample(logits, draws[i]);
+      ASSERT_EQ(got[i].token, want.token) << "round " << round << ", draw " << i;
+      ASSERT_NEAR(got[i].logprob, want.logprob, 1e-5);
+      ASSERT_EQ(got[i].top.size(), want.top.size());
+      for (size_t j = 0; j < want.top.size(); ++j) {
+        ASSERT_EQ(got[i].top[j].token, want.top[j].token);
+        ASSERT_NEAR(got[i].top[j].logprob, want.top[j].logprob, 1e-5);
+      }
+    }
+  }
+}
+
+TEST_P(BackendTest, ATokenWithoutTextIsNeverDrawnOrListed) {
+  std::vector<float> logits(320);
+  logits[310] = 9;
+  logits[5] = 1;
+  const Sampled got =
+      Sample(*Make(), logits, {DrawWith({.temperature = 0, .top_logprobs = 1}, 300)})[0];
+  EXPECT_EQ(got.token, 5);
+  EXPECT_EQ(got.top.at(0).token, 5);
+  EXPECT_NEAR(got.logprob, 1 - std::log(318 + std::exp(1) + std::exp(9)), 1e-5);
+}
+
+TEST_P(BackendTest, NothingIsDrawnFromBadLogitsOrWhenAllIsForbidden) {
+  for (const float bad : {NAN, INFINITY, -INFINITY}) {
+    for (const int index : {0, 20, 36}) {
+      std::vector<float> logits(37);
+      logits[index] = bad;
+      EXPECT_EQ(Sample(*Make(), logits, {DrawWith({}, 37)})[0].token, kNoToken);
+    }
+  }
+  Draw draw = DrawWith({.stop_ids = {0, 1}}, 2);
+  draw.may_stop = false;
+  EXPECT_EQ(Sample(*Make(), {1, 2}, {draw})[0].token, kNoToken);
+}
+
+}  // namespace
+}  // namespace sardine

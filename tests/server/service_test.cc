@@ -1,0 +1,227 @@
+// The service and the engine under it, on a scripted model.
+#include <future>
+#include <random>
+
+#include "tests/server/service_fixture.h"
+#include "tests/support/eventually.h"
+#include "tests/support/status_matchers.h"
+
+namespace sardine {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+struct Reply {
+  absl::Status status;
+  GenerateDelta whole;
+  std::vector<std::string> texts;  // Of each delta.
+
+  const ChoiceDelta& choice() const { return whole.choices.at(0); }
+};
+
+struct Pending {
+  RequestId id = 0;
+  std::future<Reply> reply;
+};
+
+class ServiceTest : public ServiceFixture {
+ protected:
+  Pending Send(GenerateRequest request) {
+    const auto state = std::make_shared<std::pair<std::promise<Reply>, Reply>>();
+    Pending pending = {.reply = state->first.get_future()};
+    pending.id =
+        service_->Generate(std::move(request), [state](absl::StatusOr<GenerateDelta> delta) {
+          Reply& reply = state->second;
+          reply.status = delta.status();
+          if (delta.ok()) {
+            reply.texts.push_back(delta->choices.at(0).text);
+            reply.whole.Append(*std::move(delta));
+          }
+          if (!reply.status.ok() || reply.whole.summary) state->first.set_value(reply);
+        });
+    return pending;
+  }
+
+  Reply Call(GenerateRequest request) { return Send(std::move(request)).reply.get(); }
+};
+
+GenerateRequest Request(std::optional<int64_t> max_tokens, std::string prompt = "hi") {
+  return {.input = std::move(prompt), .temperature = 0, .max_tokens = max_tokens};
+}
+
+TEST_F(ServiceTest, ACharacterSplitAcrossTokensArrivesWholeOrRepaired) {
+  Start();
+  model_.SetScript({'k', 259, 0xA6, 0x8A, 2});
+  EXPECT_THAT(Call(Request(9)).texts, ElementsAre("k", "", "", "\U0001F98A", ""));
+  EXPECT_EQ(Call(Request(2)).choice().text, "k\uFFFD");
+  model_.SetScript({0xE2, 'x', 2});
+  EXPECT_EQ(Call(Request(9)).choice().text, "\uFFFDx");
+}
+
+TEST_F(ServiceTest, AStopStringNeverLeaksAndEndsTheWork) {
+  Start();
+  model_.SetScript({256, 257, 258, 'a'});
+  GenerateRequest request = Request(50);
+  request.stop = {"", "STOP"};
+  const Reply reply = Call(request);
+  EXPECT_THAT(reply.texts, ElementsAre("go ", "", ""));
+  EXPECT_EQ(reply.choice().finish, Finish::kStop);
+  EXPECT_EQ(reply.whole.summary.value_or(GenerateSummary()).completion_tokens, 3);
+  EXPECT_TRUE(Eventually([&] { return Idle(); }));
+
+  request.max_tokens = 2;  // What was held back is text after all.
+  EXPECT_EQ(Call(request).choice().text, "go STO");
+  request.max_tokens = 5;
+  request.min_tokens = 4;
+  EXPECT_EQ(Call(request).choice().text, "go STOP nowaa");
+}
+
+TEST_F(ServiceTest, EosAndStopTokensAreKeptApart) {
+  Start();
+  for (const int32_t eos : {2, 7}) {
+    model_.SetScript({'a', 'b', eos});
+    const Reply reply = Call(Request(6));
+    EXPECT_EQ(reply.choice().text, "ab");
+    EXPECT_EQ(reply.choice().tokens.size(), 3);
+    EXPECT_EQ(reply.choice().finish, Finish::kStop);
+  }
+  GenerateRequest request = Request(6);
+  request.min_tokens = 5;
+  EXPECT_EQ(Call(request).choice().tokens.size(), 6);
+  request.min_tokens = 0;
+  request.ignore_eos = true;
+  EXPECT_EQ(Call(request).choice().finish, Finish::kLength);
+  request.stop_token_ids = {'b'};
+  EXPECT_EQ(Call(request).choice().text, "a");
+}
+
+TEST_F(ServiceTest, TheDefaultLengthIsTheRoomThatIsLeft) {
+  Start();
+  const Reply reply = Call(Request(std::nullopt, std::string(63, 'x')));
+  EXPECT_EQ(reply.choice().text, "a");
+  EXPECT_EQ(reply.choice().finish, Finish::kLength);
+  EXPECT_THAT(ErrorOf(Call(Request(std::nullopt, std::string(64, 'x'))).status),
+              HasSubstr("prompt is too long: prompt has 64 tokens, and max_model_len is 64"));
+}
+
+TEST_F(ServiceTest, ChoicesShareTheirPromptAndDrawApart) {
+  Start();
+  GenerateRequest request = Request(10, std::string(33, 'x'));
+  request.temperature = 100;
+  request.ignore_eos = true;
+  request.n = 6;
+  const Reply reply = Call(request);
+  ASSERT_EQ(reply.whole.choices.size(), 6);
+  EXPECT_NE(reply.whole.choices[4].tokens, reply.whole.choices[5].tokens);
+  EXPECT_EQ(service_->GetLoad().scheduler.packed_tokens, 32 + 6 * 10);
+
+  EXPECT_NE(Call(request).choice().tokens, reply.choice().tokens);
+  request.seed = reply.whole.seed;
+  request.n = 1;
+  EXPECT_EQ(Call(request).choice().tokens, reply.choice().tokens);
+}
+
+TEST_F(ServiceTest, NanLogitsOrAFailedStepFailTheRequestAndNotTheServer) {
+  Start();
+  model_.SetScript({'a', 'b', kNoToken});
+  Pending fine = Send(Request(2));
+  EXPECT_THAT(ErrorOf(Call(Request(9)).status), HasSubstr("not finite"));
+  EXPECT_EQ(fine.reply.get().choice().text, "ab");
+
+  const std::string prompt(40, 'y');
+  model_.FailSteps(absl::InternalError("device lost"));
+  EXPECT_EQ(ErrorOf(Call(Request(2, prompt)).status), "device lost");
+  EXPECT_TRUE(Eventually([&] { return Idle(); }));
+  model_.FailSteps(absl::OkStatus());
+  EXPECT_EQ(Call(Request(2, prompt)).choice().text, "ab");
+  EXPECT_EQ(service_->GetLoad().scheduler.cached_tokens, 0);
+}
+
+TEST_F(ServiceTest, NoStepIsPlannedForARequestAfterItIsCancelled) {
+  Start();
+  model_.Allow(5);
+  const Pending pending = Send(Request(60));
+  // Step 6 is held, and step 7 is planned behind it.
+  ASSERT_TRUE(Eventually([&] { return service_->GetLoad().scheduler.steps == 7; }));
+  service_->Cancel(pending.id);
+  model_.Resume();
+  ASSERT_TRUE(Eventually([&] { return Idle(); }));
+  EXPECT_EQ(model_.started(), 7);
+}
+
+TEST_F(ServiceTest, AFullQueueRefusesAndRecovers) {
+  Start({.max_queue = 2, .max_input_bytes = 1 << 20});
+  model_.Allow(0);
+  GenerateRequest five = Request(3);
+  five.n = 5;
+  const Pending first = Send(five);
+  Pending second = Send(Request(3));
+  EXPECT_TRUE(absl::IsResourceExhausted(Call(Request(3)).status));
+  service_->Cancel(first.id);
+  EXPECT_THAT(ErrorOf(Call(Request(3, std::string(1 << 20, 'x'))).status),
+              HasSubstr("1048576 bytes"));
+  Pending third = Send(five);
+  model_.Resume();
+  EXPECT_OK(second.reply.get().status);
+  EXPECT_OK(third.reply.get().status);
+  five.n = 7;
+  EXPECT_THAT(ErrorOf(Call(five).status), HasSubstr("n must be at most 6"));
+}
+
+TEST_F(ServiceTest, HealthFailsWhileAStepIsStuck) {
+  Start({.step_timeout = std::chrono::milliseconds(20)});
+  EXPECT_TRUE(service_->Healthy());
+  model_.Allow(0);
+  Pending pending = Send(Request(1));
+  EXPECT_TRUE(Eventually([&] { return !service_->Healthy(); }));
+  model_.Resume();
+  EXPECT_OK(pending.reply.get().status);
+  EXPECT_TRUE(service_->Healthy());
+}
+
+TEST_F(ServiceTest, ADrainFinishesQueuedRequestsAndRefusesNewOnes) {
+  Start();
+  model_.Allow(0);
+  std::vector<Pending> pending(10);
+  for (Pending& one : pending) one = Send(Request(5));
+  service_->StopAccepting();
+  EXPECT_FALSE(service_->Healthy());
+  EXPECT_TRUE(absl::IsUnavailable(Call(Request(1)).status));
+  EXPECT_FALSE(service_->Drain(std::chrono::milliseconds(1)));
+  model_.Resume();
+  EXPECT_TRUE(service_->Drain(std::chrono::minutes(1)));
+  for (Pending& one : pending) EXPECT_EQ(one.reply.get().choice().text, "aaaaa");
+}
+
+TEST_F(ServiceTest, ManyClientsWithRandomCancelsLeaveNothingBehind) {
+  Start();
+  model_.SetScript({'a', 256, 257, 258, 'b'});
+  std::vector<std::jthread> clients;
+  clients.reserve(4);
+  for (int client = 0; client < 4; ++client) {
+    clients.emplace_back([this, client] {
+      std::mt19937 random(client);
+      for (int i = 0; i < 150; ++i) {
+        GenerateRequest request = Request(20, std::string(1 + random() % 40, 'x'));
+        request.n = 1 + random() % 3;
+        request.stop = {"STOP"};
+        Pending pending = Send(request);
+        if (random() % 20 == 0) service_->ClearCaches([](const auto& done) { EXPECT_OK(done); });
+        if (random() % 2 == 0) {
+          std::this_thread::sleep_for(std::chrono::microseconds(random() % 400));
+          service_->Cancel(pending.id);
+          continue;
+        }
+        const Reply reply = pending.reply.get();
+        ASSERT_EQ(reply.whole.choices.size(), request.n);
+        for (const ChoiceDelta& choice : reply.whole.choices) ASSERT_EQ(choice.text, "ago ");
+      }
+    });
+  }
+  clients.clear();
+  EXPECT_TRUE(Eventually([&] { return Idle(); }));
+}
+
+}  // namespace
+}  // namespace sardine

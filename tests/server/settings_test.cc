@@ -1,0 +1,81 @@
+#include "server/cli/settings.h"
+
+#include "server/cli/host.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/temp_dir.h"
+
+namespace sardine {
+namespace {
+
+using ::testing::EndsWith;
+using ::testing::HasSubstr;
+
+TEST(Settings, AFlagBeatsAVariableWhichBeatsTheFile) {
+  const TempDir dir;
+  const std::string file = dir.Write("c.json", R"({"model": "a/b", "max-seqs": 1, "max_queue": 1.0,
+      "threads": 1, "no-prefix-cache": true, "kv-dtype": "f32", "max-model-len": null})");
+  ASSERT_OK_AND_ASSIGN(
+      const Settings settings,
+      ReadSettings(
+          {{"threads", "3"}},
+          {{"SARDINE_THREADS", "2"}, {"SARDINE_MAX_SEQS", "2"}, {"SARDINE_PORT", "tcp://"}}, file));
+  EXPECT_EQ(settings.threads, 3);
+  EXPECT_EQ(settings.runtime.max_sequences, 2);
+  EXPECT_EQ(settings.max_queue, 1);
+  EXPECT_EQ(settings.grpc_port, 50051);
+  EXPECT_EQ(settings.served_model_name, "a/b");
+  EXPECT_EQ(settings.runtime.kv_dtype, DType::kF32);
+  EXPECT_FALSE(settings.runtime.prefix_cache);
+}
+
+TEST(Settings, ErrorsNameWhereTheValueCameFrom) {
+  const TempDir dir;
+  const auto from_file = [&](std::string_view text) {
+    return ErrorOf(ReadSettings({}, {}, dir.Write("c.json", text)));
+  };
+  EXPECT_THAT(from_file(R"({"max_seq": 4})"),
+              EndsWith("c.json: max_seq is not a setting; did you mean max-seqs?"));
+  EXPECT_THAT(from_file(R"({"threads": 1.5})"),
+              EndsWith(R"(threads must be an integer from 1 to 1024, not "1.5")"));
+  EXPECT_THAT(from_file(R"({"host": ["a"]})"), HasSubstr("host must be a single value"));
+  EXPECT_THAT(from_file(R"({"max-seqs": 1, "max_seqs": 2})"), HasSubstr("two spellings"));
+  EXPECT_THAT(ErrorOf(ReadSettings({{"grpc-port", "4294967297"}}, {}, "")),
+              HasSubstr("--grpc-port must be"));
+  EXPECT_EQ(ErrorOf(ReadSettings({}, {{"SARDINE_KV_DTYPE", "int8"}}, "")),
+            R"(SARDINE_KV_DTYPE must be one of f16, f32, not "int8")");
+}
+
+int CoresWith(const std::map<std::string, std::string>& files) {
+  const TempDir root;
+  for (const auto& [name, content] : files) root.Write(name, content);
+  return UsableCores(root.path(), 32);
+}
+
+TEST(Host, ThreadsFollowTheCpuQuota) {
+  EXPECT_EQ(CoresWith({}), 32);
+  EXPECT_EQ(CoresWith({{"sys/fs/cgroup/cpu.max", "250000 100000\n"}}), 2);
+  EXPECT_EQ(CoresWith({{"sys/fs/cgroup/cpu.max", "50000 100000\n"}}), 1);
+  EXPECT_EQ(CoresWith({{"sys/fs/cgroup/cpu.max", "max 100000\n"}}), 32);
+  EXPECT_EQ(CoresWith({{"proc/self/cgroup", "0::/a/b\n"},
+                       {"sys/fs/cgroup/a/cpu.max", "300000 100000\n"},
+                       {"sys/fs/cgroup/a/b/cpu.max", "max 100000\n"}}),
+            3);
+  EXPECT_EQ(CoresWith({{"proc/self/cgroup", "3:cpuset:/x\n2:cpu,cpuacct:/a\n"},
+                       {"sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n"},
+                       {"sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n"},
+                       {"sys/fs/cgroup/cpu/a/cpu.cfs_quota_us", "400000\n"},
+                       {"sys/fs/cgroup/cpu/a/cpu.cfs_period_us", "100000\n"}}),
+            4);
+}
+
+TEST(Host, MemoryIsTheLesserOfWhatIsFreeAndTheLimit) {
+  const TempDir root;
+  root.Write("proc/meminfo", "MemTotal: 9000 kB\nMemAvailable: 2000 kB\n");
+  root.Write("sys/fs/cgroup/memory.max", "max\n");
+  EXPECT_EQ(UsableMemory(root.path()), 2048000);
+  root.Write("sys/fs/cgroup/memory.max", "1000000\n");
+  EXPECT_EQ(UsableMemory(root.path()), 1000000);
+}
+
+}  // namespace
+}  // namespace sardine
