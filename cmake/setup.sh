@@ -1,0 +1,79 @@
+# What ./run installs, and how. It is sourced with ROOT set to the checkout.
+# shellcheck shell=bash disable=SC2034  # The lists are used by ./run.
+
+readonly SERVER_PACKAGES=(
+  ca-certificates cmake g++ ninja-build pkg-config
+  grpc-proto libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc
+  libabsl-dev libcli11-dev libcurl4-openssl-dev libhwy-dev libpcre2-dev libspdlog-dev libssl-dev
+  libutf8proc-dev nlohmann-json3-dev
+)
+readonly TEST_PACKAGES=(ccache libbenchmark-dev libgmock-dev libgtest-dev python3-venv util-linux)
+
+# Outside the checkout, so that every clone shares them. ccache keeps its own folder beside these.
+readonly CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/sardine
+readonly VENV=$CACHE/venv
+
+say() { echo "run: $*" >&2; }
+
+fail() {
+  say "$@"
+  exit 1
+}
+
+as_root() {
+  if [[ $EUID -eq 0 ]]; then
+    "$@"
+  elif command -v sudo >/dev/null; then
+    sudo "$@"
+  else
+    fail "this needs root, and there is no sudo: $*"
+  fi
+}
+
+is_installed() { dpkg-query -W -f '${Status}\n' "$1" 2>/dev/null | grep -q 'ok installed'; }
+
+update_package_lists() {
+  [[ -n ${lists_are_fresh:-} ]] || as_root apt-get update -qq >&2
+  lists_are_fresh=yes
+}
+
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    say "this is not Debian or Ubuntu, so install your system's equivalents of: $*"
+    return
+  fi
+  local package missing=()
+  for package in "$@"; do
+    is_installed "$package" || missing+=("$package")
+  done
+  [[ ${#missing[@]} -gt 0 ]] || return 0
+  say "installing with apt: ${missing[*]}"
+  update_package_lists
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Sets CLANG to the newest version on offer. From 21 on, clang-tidy skips system headers and is
+# several times faster.
+install_clang_tools() {
+  for CLANG in 22 21 20 19; do
+    if ! is_installed "clang-tidy-$CLANG"; then
+      update_package_lists
+      [[ -n $(apt-cache search --names-only "^clang-tidy-$CLANG\$") ]] || continue
+    fi
+    install_packages "clang-format-$CLANG" "clang-tidy-$CLANG"
+    return
+  done
+  fail "clang-tidy 19 or later is not on offer"
+}
+
+# Installs a requirements file, given from the checkout's root, unless it is there already.
+install_python() {
+  local stamp
+  stamp=$VENV/installed-$(sha256sum <"$ROOT/$1" | cut -c1-16)
+  "$VENV/bin/python" -m pip --version &>/dev/null || python3 -m venv --clear "$VENV"
+  [[ ! -e $stamp ]] || return 0
+  say "installing with pip, in $VENV: $(grep -v '^#' "$ROOT/$1" | xargs)"
+  "$VENV/bin/python" -m pip install --quiet --requirement "$ROOT/$1"
+  touch "$stamp"
+}
