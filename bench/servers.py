@@ -1,0 +1,122 @@
+"""Sardine and llama.cpp's server behind one small interface, each on a loopback port."""
+
+import abc
+import http.client
+import json
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+import grpc
+
+ROOT = Path(__file__).resolve().parents[1]
+TIMEOUT = 600  # Seconds, for starting and for each request.
+
+
+class Server(abc.ABC):
+    """A process that is started on entry and ended on exit."""
+
+    def __init__(self) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port: int = free.getsockname()[1]
+
+    @abc.abstractmethod
+    def command(self) -> list[str]: ...
+
+    @abc.abstractmethod
+    def answers(self) -> bool:
+        """Whether it is ready. It may raise OSError instead of saying no."""
+
+    @abc.abstractmethod
+    def stream(self, prompt: list[int], tokens: int) -> Iterator[int]:
+        """Generates greedily, past EOS. Yields the number of tokens in each message."""
+
+    def __enter__(self) -> Self:
+        start = time.perf_counter()
+        quiet = subprocess.DEVNULL
+        self.process = subprocess.Popen(self.command(), stdout=quiet, stderr=quiet)
+        while self.process.poll() is None and time.perf_counter() - start < TIMEOUT:
+            try:
+                if self.answers():
+                    self.seconds_to_start = time.perf_counter() - start
+                    return self
+            except OSError:
+                pass
+            time.sleep(0.01)
+        self.process.kill()
+        raise SystemExit(f"this did not start: {' '.join(self.command())}")
+
+    def __exit__(self, *error: object) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def peak_bytes(self) -> int:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) * 1024
+
+
+class Sardine(Server):
+    def __init__(self, model: str, threads: int) -> None:
+        super().__init__()
+        self.arguments = [model, f"--threads={threads}", f"--grpc-port={self.port}"]
+        sys.path.append(str(ROOT / "proto"))
+        self.pb, services = grpc.protos_and_services("sardine/v1/inference.proto")
+        channel = grpc.insecure_channel(f"127.0.0.1:{self.port}", [("grpc.enable_http_proxy", 0)])
+        self.stub = services.InferenceStub(channel)
+
+    def command(self) -> list[str]:
+        return [str(ROOT / "build/sardine"), "serve", *self.arguments]
+
+    def answers(self) -> bool:
+        # A plain connection first: after a refusal, a gRPC channel would wait a second to retry.
+        socket.create_connection(("127.0.0.1", self.port)).close()
+        return bool(self.stub.GetModelInfo(self.pb.GetModelInfoRequest(), timeout=TIMEOUT).name)
+
+    def stream(self, prompt: list[int], tokens: int) -> Iterator[int]:
+        request = self.pb.GenerateRequest(
+            tokens={"ids": prompt},
+            sampling={"temperature": 0},
+            stopping={"max_tokens": tokens, "ignore_eos": True},
+        )
+        for delta in self.stub.GenerateStream(request, timeout=TIMEOUT):
+            yield len(delta.choices[0].token_ids)
+
+
+class LlamaCpp(Server):
+    """With the settings that served it best: flash attention, and a KV cache for each slot."""
+
+    def __init__(self, programs: Path, gguf: Path, threads: int, slots: int) -> None:
+        super().__init__()
+        self.program = programs / "llama-server"
+        self.arguments = ["-m", gguf, "-t", threads, "-np", slots, "-c", 1024 * slots]
+
+    def command(self) -> list[str]:
+        fixed = ["-fa", "on", "--no-kv-unified", "--host", "127.0.0.1", "--port", self.port]
+        return [str(word) for word in [self.program, *self.arguments, *fixed]]
+
+    def _connect(self) -> http.client.HTTPConnection:
+        return http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT)
+
+    def answers(self) -> bool:
+        connection = self._connect()
+        connection.request("GET", "/health")
+        return connection.getresponse().status == http.HTTPStatus.OK
+
+    def stream(self, prompt: list[int], tokens: int) -> Iterator[int]:
+        body = {"prompt": prompt, "n_predict": tokens, "temperature": 0, "top_k": 1}
+        connection = self._connect()
+        connection.request(
+            "POST", "/completion", json.dumps(body | {"ignore_eos": True, "stream": True})
+        )
+        seen = 0
+        for line in connection.getresponse():
+            if line.startswith(b"data: "):
+                count = json.loads(line[6:]).get("tokens_predicted", seen)
+                if count > seen:
+                    yield count - seen
+                    seen = count
+        connection.close()
