@@ -58,7 +58,8 @@ struct Reader {
     const int64_t bytes = count * SizeOf(stored);
     RETURN_IF_ERROR(tensor.file->Read(tensor.offset + first * SizeOf(stored), bytes, out));
     const std::hash<std::string_view> hash;
-    *digest += hash(Cat(name, ":", first, ":", hash({static_cast<char*>(out), size_t(bytes)})));
+    const std::string_view read(static_cast<char*>(out), bytes);
+    *digest += hash(Cat(name, ":", first, ":", hash(read)));
     return absl::OkStatus();
   }
 };

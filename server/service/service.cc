@@ -172,7 +172,7 @@ void Service::Deliver(Event event) {
 
 template <typename T>
 RequestId Service::RunOnce(int64_t input_bytes, std::function<absl::StatusOr<T>(const Call&)> work,
-                           Callback<T> done) {
+                           const Callback<T>& done) {
   const absl::StatusOr<RequestId> id =
       Open(std::make_shared<Call>(), input_bytes, [this, work = std::move(work), done](Call& call) {
         absl::StatusOr<T> result = work(call);
@@ -183,7 +183,7 @@ RequestId Service::RunOnce(int64_t input_bytes, std::function<absl::StatusOr<T>(
 }
 
 RequestId Service::Tokenize(std::string text, bool add_special_tokens,
-                            Callback<std::vector<int32_t>> done) {
+                            const Callback<std::vector<int32_t>>& done) {
   const int64_t bytes = std::ssize(text);
   auto work = [=, this,
                text = std::move(text)](const Call& call) -> absl::StatusOr<std::vector<int32_t>> {
@@ -195,11 +195,11 @@ RequestId Service::Tokenize(std::string text, bool add_special_tokens,
     RETURN_IF_ERROR(Annotate(ids.status(), "text"));
     return ids;
   };
-  return RunOnce<std::vector<int32_t>>(bytes, std::move(work), std::move(done));
+  return RunOnce<std::vector<int32_t>>(bytes, std::move(work), done);
 }
 
 RequestId Service::Detokenize(std::vector<int64_t> ids, bool skip_special_tokens,
-                              Callback<std::string> done) {
+                              const Callback<std::string>& done) {
   const int64_t bytes = std::ssize(ids) * int64_t{sizeof(int64_t)};
   auto work = [=, this, ids = std::move(ids)](const Call&) -> absl::StatusOr<std::string> {
     const int32_t vocabulary = std::max(model_.facts.config.vocabulary, model_.tokenizer.size());
@@ -207,10 +207,10 @@ RequestId Service::Detokenize(std::vector<int64_t> ids, bool skip_special_tokens
                      CheckTokenIds("token_ids", ids, kMaxTokenizeTokens, vocabulary));
     return model_.tokenizer.Decode(checked, skip_special_tokens);
   };
-  return RunOnce<std::string>(bytes, std::move(work), std::move(done));
+  return RunOnce<std::string>(bytes, std::move(work), done);
 }
 
-RequestId Service::ClearCaches(Callback<std::monostate> done) {
+RequestId Service::ClearCaches(const Callback<std::monostate>& done) {
   const auto call = std::make_shared<Call>();
   const absl::StatusOr<RequestId> id = Open(call, 0, [this, done](const Call& opened) {
     engine_.ClearPrefixCache([this, done, id = opened.id] {

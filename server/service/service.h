@@ -61,10 +61,10 @@ class Service {
 
   // These call back once.
   RequestId Tokenize(std::string text, bool add_special_tokens,
-                     Callback<std::vector<int32_t>> done);
+                     const Callback<std::vector<int32_t>>& done);
   RequestId Detokenize(std::vector<int64_t> ids, bool skip_special_tokens,
-                       Callback<std::string> done);
-  RequestId ClearCaches(Callback<std::monostate> done);
+                       const Callback<std::string>& done);
+  RequestId ClearCaches(const Callback<std::monostate>& done);
 
   // Ends a call's work, if it has any left. A callback that has begun may still finish.
   void Cancel(RequestId id);
@@ -90,7 +90,7 @@ class Service {
   bool Close(RequestId id);
   template <typename T>
   RequestId RunOnce(int64_t input_bytes, std::function<absl::StatusOr<T>(const Call&)> work,
-                    Callback<T> done);
+                    const Callback<T>& done);
   void StartGeneration(Call& call, const GenerateRequest& request, EngineRequest resolved);
   void Deliver(Event event);
   int64_t Capacity() const;
