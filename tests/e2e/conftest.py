@@ -1,8 +1,9 @@
 import shutil
 
-import checkpoints
 import pytest
 from huggingface_hub import snapshot_download
+
+import checkpoints
 from server import Server
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import grpc
 from google.protobuf.json_format import ParseDict
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+
 from paths import ROOT, SARDINE
 
 PATIENCE = 120  # Seconds. It only keeps a failure from hanging.

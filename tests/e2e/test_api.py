@@ -4,7 +4,6 @@ import math
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-import checkpoints
 import grpc
 import pytest
 from google.protobuf.descriptor_pool import DescriptorPool
@@ -12,6 +11,8 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 from safetensors.torch import load_file, save_file
+
+import checkpoints
 from server import PATIENCE, Server, eventually, pb, request
 
 CONTEXT = 64

@@ -7,10 +7,11 @@ import socket
 import subprocess
 
 import pytest
+from safetensors.torch import load_file, save_file
+
 from checkpoints import edit_json
 from mock_hub import MockHub
 from paths import ROOT, SARDINE
-from safetensors.torch import load_file, save_file
 from server import PATIENCE, Server, environment, run
 
 GREEDY = ["--temperature", 0, "--max-tokens", 12]

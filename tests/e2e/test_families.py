@@ -3,11 +3,12 @@
 import copy
 import random
 
-import checkpoints
 import pytest
 import torch
-from checkpoints import VOCABULARY, build_model, compare, edit_json, random_model, save
 from safetensors.torch import load_file, save_file
+
+import checkpoints
+from checkpoints import VOCABULARY, build_model, compare, edit_json, random_model, save
 from server import Server
 
 TOLERANCE = 1e-3

@@ -13,6 +13,7 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 from huggingface_hub.utils import WeakFileLock
+
 from mock_hub import PATIENCE, Fault, MockHub, etag
 from paths import BUILD
 

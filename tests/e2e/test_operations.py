@@ -10,6 +10,7 @@ from pathlib import Path
 
 import grpc
 import pytest
+
 from paths import SARDINE
 from server import PATIENCE, Server, environment, eventually, request, services
 

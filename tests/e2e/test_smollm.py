@@ -3,11 +3,12 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 
-import checkpoints
 import pytest
+from tokenizers import Tokenizer
+
+import checkpoints
 from server import Server, pb
 from tokenizer_texts import WRITTEN
-from tokenizers import Tokenizer
 
 LENGTHS = [1, 2, 16, 17, 65, 300, 513, 2000]
 

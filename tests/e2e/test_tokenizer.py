@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import hf_hub_download
-from paths import BUILD
-from tokenizer_families import BYTES, FAMILIES, byte_level, with_flagged_tokens
-from tokenizer_texts import OLD_CHARACTERS, WRITTEN, noise
 from tokenizers import Regex, Tokenizer, decoders, models
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
+
+from paths import BUILD
+from tokenizer_families import BYTES, FAMILIES, byte_level, with_flagged_tokens
+from tokenizer_texts import OLD_CHARACTERS, WRITTEN, noise
 
 
 def ask(folder, requests):

@@ -3,10 +3,11 @@
 import functools
 import json
 
-from tokenizer_texts import WRITTEN, noise
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
+
+from tokenizer_texts import WRITTEN, noise
 
 CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"

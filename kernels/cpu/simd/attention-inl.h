@@ -18,6 +18,10 @@ inline constexpr int kTileVectors = kKeyTile / kLanes;
 
 constexpr int VectorsFor(int rows) { return rows * 4 <= kSums ? 4 : 2; }
 
+HWY_INLINE void Prefetch(const void* start, int64_t bytes) {
+  for (int64_t i = 0; i < bytes; i += 64) __builtin_prefetch(static_cast<const char*>(start) + i);
+}
+
 // Rows of partial attention; see StateSize.
 struct States {
   float* data;
@@ -194,23 +198,19 @@ class AttentionWork {
         total_(split_.From(rows_)) {}
 
   void AttendAll() {
-    ScaleQueries();
-    ClearStates(total_, rows_);
-    if (!task_.runs.empty()) {
-      const int32_t end = task_.runs.back().tiles.end;
-      const int32_t first = task_.runs.front().tiles.begin / kTilesPerSplit * kTilesPerSplit;
-      for (int32_t tile = first; tile < end; tile += kTilesPerSplit) {
-        AttendTiles({tile, tile + kTilesPerSplit}, split_);
-        FoldStates(total_, split_, rows_);
-      }
+    Range tiles;
+    if (!task_.runs.empty()) tiles = {task_.runs.front().tiles.begin, task_.runs.back().tiles.end};
+    // Folding the first split into an empty total would only copy it.
+    int32_t tile = (tiles.begin / kTilesPerSplit + 1) * kTilesPerSplit;
+    AttendTiles({tiles.begin, tile}, total_);
+    for (; tile < tiles.end; tile += kTilesPerSplit) {
+      AttendTiles({tile, tile + kTilesPerSplit}, split_);
+      FoldStates(total_, split_, rows_);
     }
     WriteOutput();
   }
 
-  void AttendOneSplit(float* states) {
-    ScaleQueries();
-    AttendTiles(task_.runs.front().tiles, {states, dim_});
-  }
+  void AttendOneSplit(float* states) { AttendTiles(task_.runs.front().tiles, {states, dim_}); }
 
   void Fold(const float* states, int splits) {
     ClearStates(total_, rows_);
@@ -220,10 +220,16 @@ class AttentionWork {
   }
 
  private:
-  void ScaleQueries() {
+  // A task's tokens lie a whole row apart, which is too far for the processor's own prefetcher. So
+  // each is scaled just before its first use, while later ones and its output are fetched.
+  void ScaleQueries(int rows) {
     const Vec scale = Splat(task_.spec->scale * kLog2E);
-    float* to = queries_;
-    for (int token = 0; token < task_.queries.count; ++token) {
+    const int64_t bytes = int64_t{group_} * head_dim_ * sizeof(float);
+    for (int& token = scaled_tokens_; token * group_ < rows; ++token) {
+      if (token + kTileRows < task_.queries.count)
+        Prefetch(task_.queries[token + kTileRows], bytes);
+      Prefetch(task_.out[token], bytes);
+      float* to = queries_ + token * group_ * dim_;
       for (int head = 0; head < group_; ++head, to += dim_) {
         const float* from = task_.queries[token] + head * head_dim_;
         for (int d = 0; d < head_dim_; d += kLanes) {
@@ -263,17 +269,36 @@ class AttentionWork {
     }
   }
 
+  // Past the sequence's end it gives the last one again.
+  const std::byte* BlockOf(int32_t page) const {
+    const int32_t last = (task_.key_length - 1) / kPageTokens;
+    return task_.blocks + task_.page_table[std::min(page, last)] * task_.page_bytes;
+  }
+
+  Range VisibleTo(int row) const {
+    return task_.spec->mask.Visible(task_.position + row / group_, task_.key_length);
+  }
+
+  bool AllSee(int32_t tile, int row, int count) const {
+    return VisibleTo(row + count - 1).begin <= tile * kKeyTile &&
+           VisibleTo(row).end >= (tile + 1) * kKeyTile;
+  }
+
   template <typename T>
   void AttendTile(int32_t tile, bool full, States states) {
-    const int32_t last_page = (task_.key_length - 1) / kPageTokens;
     KvTile<T> kv = {.head_dim = head_dim_};
     for (int i = 0; i < kTilePages; ++i) {
-      const int64_t page = task_.page_table[std::min(tile * kTilePages + i, last_page)];
-      kv.blocks[i] = reinterpret_cast<const T*>(task_.blocks + page * task_.page_bytes);
+      kv.blocks[i] = reinterpret_cast<const T*>(BlockOf(tile * kTilePages + i));
     }
     for (int row = 0; row < rows_; row += kTileRows) {
       const int count = std::min(kTileRows, rows_ - row);
-      if (!full) {
+      ScaleQueries(row + count);
+      // Each of the first groups of rows fetches half a block of the next tile.
+      if (const int part = row / kTileRows; part < 2 * kTilePages) {
+        const int64_t half = int64_t{kPageTokens} * head_dim_ * sizeof(T);
+        Prefetch(BlockOf((tile + 1) * kTilePages + part / 2) + part % 2 * half, half);
+      }
+      if (!full && !AllSee(tile, row, count)) {
         AttendPartial(kv, tile * kKeyTile, row, count, states.From(row));
         continue;
       }
@@ -288,8 +313,7 @@ class AttentionWork {
   void AttendPartial(const KvTile<T>& kv, int32_t first_key, int row, int count, States states) {
     std::array<Range, kTileRows> visible;
     for (int r = 0; r < count; ++r) {
-      const Range keys =
-          task_.spec->mask.Visible(task_.position + (row + r) / group_, task_.key_length);
+      const Range keys = VisibleTo(row + r);
       visible[r] = {std::clamp(keys.begin - first_key, 0, kKeyTile),
                     std::clamp(keys.end - first_key, 0, kKeyTile)};
     }
@@ -323,6 +347,7 @@ class AttentionWork {
   float* const queries_;  // [rows_][dim_], scaled
   const States split_;
   const States total_;
+  int scaled_tokens_ = 0;
 };
 
 inline void Attend(const AttentionTask& task) { AttentionWork(task).AttendAll(); }
