@@ -39,6 +39,11 @@ def main(tool: str, cache: str, *sources: str) -> int:
     Path(cache).mkdir(parents=True, exist_ok=True)
     version = subprocess.check_output([tool, "--version"], text=True)
     entries = json.loads((BUILD / "compile_commands.json").read_text())
+    # The CUDA backend is compiled twice, and is checked as the emulator has it.
+    entries = [entry for entry in entries if "/sardine_cuda.dir/" not in entry["command"]]
+    database = BUILD / "tidy"
+    database.mkdir(exist_ok=True)
+    (database / "compile_commands.json").write_text(json.dumps(entries))
     commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
 
     def check(source: str) -> str:
@@ -49,7 +54,9 @@ def main(tool: str, cache: str, *sources: str) -> int:
         mark = Path(cache) / key_of(command, version)
         if mark.exists():
             return "unchanged"
-        run = subprocess.run([tool, "--quiet", "-p", BUILD, source], capture_output=True, text=True)
+        run = subprocess.run(
+            [tool, "--quiet", "-p", database, source], capture_output=True, text=True
+        )
         if run.returncode != 0:
             print(run.stdout or run.stderr, flush=True)
             return "failed"

@@ -2,3 +2,12 @@ find_package(benchmark CONFIG REQUIRED)
 
 add_executable(kernel_bench kernel_bench.cc)
 target_link_libraries(kernel_bench PRIVATE sardine::cpu benchmark::benchmark)
+
+add_library(gpu_bench_main OBJECT gpu_bench.cc)
+target_link_libraries(gpu_bench_main PUBLIC sardine::model)
+add_executable(gpu_bench)
+target_link_libraries(gpu_bench PRIVATE gpu_bench_main sardine::cuda)
+if(TARGET sardine::emulated_cuda)
+  add_executable(emulated_gpu_bench)
+  target_link_libraries(emulated_gpu_bench PRIVATE gpu_bench_main sardine::emulated_cuda)
+endif()

@@ -33,7 +33,7 @@ struct Machine {
   CpuBackend backend{kernels, pool, plans};
 
   Rows Random(int count, int width) {
-    const Rows rows = backend.Allocate(count, width).value();
+    const Rows rows = backend.Allocate(count, width, DType::kF32).value();
     backend.Write(RandomFloats(rows.size(), width), rows);
     return rows;
   }

@@ -14,15 +14,15 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 # A fused multiply-add rounds once and an unfused one twice. If the compiler chose between them,
 # a row's bits could depend on which loop computed it.
-add_compile_options(-ffp-contract=off)
-add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
+set(flags -ffp-contract=off -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
 # GCC 12 reports overlapping copies inside std::string's operator+ that cannot happen.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  add_compile_options(-Wno-restrict)
+  list(APPEND flags -Wno-restrict)
 endif()
 if(SARDINE_WERROR)
-  add_compile_options(-Werror)
+  list(APPEND flags -Werror)
 endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
 add_link_options(LINKER:--as-needed)
 
 # The sanitizers bring false warnings, as GCC's manual says, so warnings are left to other builds.
@@ -37,4 +37,5 @@ find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER
       env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE_PROGRAM})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()

@@ -53,6 +53,30 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# Debian 12's default Boost is an old one, and its headers cannot be installed beside a newer one's.
+install_test_packages() {
+  local boost=libboost-context-dev
+  if grep -qsx 'VERSION_CODENAME=bookworm' /etc/os-release && ! is_installed libboost1.74-dev; then
+    boost=libboost-context1.81-dev
+  fi
+  install_packages "${SERVER_PACKAGES[@]}" "${TEST_PACKAGES[@]}" "$boost"
+}
+
+has_nvcc() { PATH=$PATH:/usr/local/cuda/bin command -v "${CUDACXX:-nvcc}" >/dev/null; }
+
+# In a folder of its own, since PyTorch pins other versions of the same packages.
+install_nvcc() {
+  local list=$ROOT/.ci/cuda-requirements.txt folder
+  folder=$CACHE/cuda-$(sha256sum <"$list" | cut -c1-16)
+  if [[ ! -e $folder/nvidia/cu13/lib64 ]]; then
+    make_venv
+    say "installing with pip, in $folder: $(grep -v '^#' "$list" | xargs)"
+    "$VENV/bin/python" -m pip install --quiet --upgrade --target "$folder" --requirement "$list"
+    ln -s lib "$folder/nvidia/cu13/lib64"  # Where nvcc looks.
+  fi
+  export CUDACXX=$folder/nvidia/cu13/bin/nvcc
+}
+
 # Sets CLANG to the newest version on offer. From 21 on, clang-tidy skips system headers and is
 # several times faster.
 install_clang_tools() {
@@ -67,11 +91,13 @@ install_clang_tools() {
   fail "clang-tidy 19 or later is not on offer"
 }
 
+make_venv() { "$VENV/bin/python" -m pip --version &>/dev/null || python3 -m venv --clear "$VENV"; }
+
 # Installs a requirements file, given from the checkout's root, unless it is there already.
 install_python() {
   local stamp
   stamp=$VENV/installed-$(sha256sum <"$ROOT/$1" | cut -c1-16)
-  "$VENV/bin/python" -m pip --version &>/dev/null || python3 -m venv --clear "$VENV"
+  make_venv
   [[ ! -e $stamp ]] || return 0
   say "installing with pip, in $VENV: $(grep -v '^#' "$ROOT/$1" | xargs)"
   "$VENV/bin/python" -m pip install --quiet --requirement "$ROOT/$1"

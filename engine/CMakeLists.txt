@@ -11,7 +11,7 @@ sardine_library(scheduler
 
 sardine_library(model
   SOURCES model/checkpoint.cc model/config.cc model/decoder.cc model/decoder_weights.cc
-          model/generation_config.cc model/rope.cc model/safetensors.cc
+          model/generation_config.cc model/random_weights.cc model/rope.cc model/safetensors.cc
   DEPS sardine::backend sardine::files
   PRIVATE_DEPS sardine::hub)
 
@@ -20,6 +20,6 @@ sardine_library(engine
   DEPS sardine::backend sardine::scheduler)
 
 sardine_library(runtime
-  SOURCES memory_plan.cc runtime.cc
+  SOURCES compute.cc memory_plan.cc runtime.cc
   DEPS sardine::engine sardine::model sardine::text
   PRIVATE_DEPS sardine::cpu sardine::reference)

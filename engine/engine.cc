@@ -18,7 +18,7 @@ int32_t ChoiceOf(SequenceId sequence) { return static_cast<int32_t>(sequence % k
 absl::Status NoTokenError() {
   return absl::InternalError(
       "no token can be drawn: the model's logits are not finite (if its keys or values overflow "
-      "f16, use --kv-dtype f32), or the request rules out every token");
+      "f16, use --kv-dtype bf16), or the request rules out every token");
 }
 
 }  // namespace
@@ -163,6 +163,7 @@ void Engine::Retire() {
       if (tokens[i] == kNoToken) fail(step.outputs[i], NoTokenError());
     }
   } else {
+    if (absl::IsUnavailable(result.status())) device_lost_ = true;
     for (const SequenceId sequence : step.sequences) fail(sequence, result.status());
   }
   std::vector<size_t> wanted;

@@ -2,6 +2,7 @@
 // them, and reports each new token as an event. It knows nothing of text or of any protocol.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
@@ -80,6 +81,8 @@ class Engine {
   SchedulerStats Stats() const;
   // How long the engine has been waiting for the running step. Zero when it is idle.
   Clock::duration StepAge() const;
+  // Whether a step has failed as Unavailable, after which none can succeed.
+  bool DeviceLost() const { return device_lost_; }
 
  private:
   struct Active {
@@ -110,6 +113,8 @@ class Engine {
   std::map<RequestId, Active> requests_;
   std::deque<Step> in_flight_;
   Executor executor_;
+
+  std::atomic<bool> device_lost_ = false;
 
   mutable std::mutex mutex_;  // Guards the rest.
   std::condition_variable wake_;

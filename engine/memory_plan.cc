@@ -35,16 +35,17 @@ absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs) {
   if (needs.kv_tokens) {
     pages = CeilDiv<int64_t>(*needs.kv_tokens, kPageTokens);
   } else {
-    pages =
-        std::min({std::max(kUsualKvBytes / needs.page_bytes, context_pages),
-                  context_pages * needs.max_sequences, room / 5 * 4 / needs.page_bytes, kMaxPages});
+    const int64_t usual = std::max(kUsualKvBytes, context_pages * needs.page_bytes);
+    const int64_t bytes = needs.on_gpu ? room : std::min(usual, room / 5 * 4);
+    pages = std::min({bytes / needs.page_bytes, context_pages * needs.max_sequences, kMaxPages});
     pages = std::max(pages, needs.context ? context_pages : 1);
   }
   if (pages > room / needs.page_bytes) {
     return absl::ResourceExhaustedError(
-        Cat("not enough memory: the model needs ", MiB(fixed), " and a KV cache of ",
-            pages * kPageTokens, " tokens ", MiB(pages * needs.page_bytes), ", and ",
-            MiB(needs.available_bytes), " are available; see kv-cache-tokens and max-model-len"));
+        Cat("not enough ", needs.on_gpu ? "GPU " : "", "memory: the model needs ", MiB(fixed),
+            " and a KV cache of ", pages * kPageTokens, " tokens ", MiB(pages * needs.page_bytes),
+            ", and ", MiB(std::max<int64_t>(0, needs.available_bytes)), " are available; see ",
+            needs.on_gpu ? "device, gpu-memory-share, " : "", "kv-cache-tokens and max-model-len"));
   }
   if (needs.context && context_pages > pages) {
     return Invalid("max-model-len is ", context, ", more than kv-cache-tokens, which is ",

@@ -18,6 +18,7 @@ struct MemoryNeeds {
   int32_t max_sequences = 0;
   std::optional<int32_t> context;
   std::optional<int32_t> kv_tokens;
+  bool on_gpu = false;
 };
 
 // Nothing on the model's path is allocated beyond this once the server is up.
@@ -32,8 +33,9 @@ struct MemoryPlan {
 };
 
 // Unless told otherwise, the KV pool is 2 GiB, or one whole context if that is more, and never more
-// than the sequences can fill or than 80% of the memory that is left. The context is the model's,
-// cut to the pool. What the operator asked for and cannot have is an error.
+// than the sequences can fill or than 80% of the memory that is left. On a GPU it is all that is
+// left, if the sequences can fill that. The context is the model's, cut to the pool. What the
+// operator asked for and cannot have is an error.
 absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs);
 
 }  // namespace sardine

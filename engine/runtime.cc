@@ -5,8 +5,6 @@
 
 #include "engine/files/file.h"
 #include "kernels/base/status.h"
-#include "kernels/cpu/cpu_backend.h"
-#include "kernels/self_check.h"
 
 namespace sardine {
 namespace {
@@ -41,11 +39,7 @@ absl::Status CheckModelSupported(const std::filesystem::path& folder) {
 }
 
 Runtime::Runtime(const RuntimeOptions& options)
-    : options_(options),
-      plans_({.entries = options.mask_cache_size}),
-      pool_(std::make_unique<ThreadPool>(options.threads)) {}
-
-Runtime::~Runtime() = default;
+    : options_(options), plans_({.entries = options.mask_cache_size}) {}
 
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(const std::filesystem::path& folder,
                                                        const RuntimeOptions& options) {
@@ -57,49 +51,50 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(const std::filesystem::pa
   if (eos && std::find(eos_ids.begin(), eos_ids.end(), *eos) == eos_ids.end()) {
     eos_ids.push_back(*eos);
   }
-  RETURN_IF_ERROR(runtime->StartBackend());
   RETURN_IF_ERROR(runtime->LoadModel(folder));
   return runtime;
 }
 
-absl::Status Runtime::StartBackend() {
-  const KernelSet kernels = SupportedKernelSets().front();
-  PlanCache unused_plans;
-  CpuBackend on_trial(kernels, *pool_, unused_plans);
-  RETURN_IF_ERROR(SelfCheck(on_trial));
-  backend_ = std::make_unique<CpuBackend>(kernels, *pool_, plans_);
-  facts_.backend = backend_->Name();
-  facts_.threads = pool_->threads();
-  return absl::OkStatus();
-}
-
 absl::Status Runtime::LoadModel(const std::filesystem::path& folder) {
   const DecoderConfig& config = facts_.config;
-  ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(folder, options_.dtype));
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(folder, options_.compute.dtype));
+  ASSIGN_OR_RETURN(compute_, StartCompute(options_.compute, config, checkpoint.MainType(), plans_));
+  Backend& backend = *compute_.backend;
+  const bool on_gpu = compute_.device == Device::kCuda;
+  DecoderLimits limits = {.batch_tokens = options_.batch_tokens.value_or(on_gpu ? 2048 : 512),
+                          .kv_dtype = options_.compute.kv_dtype};
+  if (on_gpu) {
+    checkpoint.ConvertTo(backend.OperandType());
+    limits.logit_rows = 256;
+  }
   const MemoryNeeds needs = {
       .weight_bytes = checkpoint.Bytes(),
-      .activation_bytes = Decoder::ActivationBytes(config, options_.batch_tokens),
-      .page_bytes = backend_->KvPageBytes(Decoder::KvShapeOf(config, options_.kv_dtype)),
+      .activation_bytes = Decoder::ActivationBytes(config, limits, backend.OperandType()),
+      .page_bytes = backend.KvPageBytes(Decoder::KvShapeOf(config, limits.kv_dtype)),
       .model_context = config.rope.context,
-      .available_bytes = options_.available_bytes,
+      .available_bytes = compute_.available_bytes,
       .max_sequences = options_.max_sequences,
       .context = options_.context,
-      .kv_tokens = options_.kv_tokens};
+      .kv_tokens = options_.kv_tokens,
+      .on_gpu = on_gpu};
   ASSIGN_OR_RETURN(facts_.memory, PlanMemory(needs));
-  ASSIGN_OR_RETURN(DecoderWeights weights, LoadDecoderWeights(config, checkpoint, *backend_));
-  const DecoderLimits limits = {options_.batch_tokens, facts_.memory.kv_pages, options_.kv_dtype};
-  ASSIGN_OR_RETURN(decoder_, Decoder::Create(config, std::move(weights), limits, *backend_));
+  limits.kv_pages = facts_.memory.kv_pages;
+  ASSIGN_OR_RETURN(DecoderWeights weights, LoadDecoderWeights(config, checkpoint, backend));
+  ASSIGN_OR_RETURN(decoder_, Decoder::Create(config, std::move(weights), limits, backend));
 
+  batch_tokens_ = limits.batch_tokens;
+  facts_.backend = backend.Name();
+  facts_.threads = on_gpu ? 0 : options_.compute.threads;
   facts_.parameters = checkpoint.Parameters();
   facts_.dtype = checkpoint.MainType();
-  facts_.kv_dtype = options_.kv_dtype;
+  facts_.kv_dtype = limits.kv_dtype;
   facts_.fingerprint = Fingerprint(folder, facts_, checkpoint.Digest(), options_.build_id);
   return absl::OkStatus();
 }
 
 EngineOptions Runtime::engine_options() const {
   return {.scheduler = {facts_.memory.kv_pages, options_.max_sequences, options_.prefix_cache},
-          .batch_tokens = options_.batch_tokens,
+          .batch_tokens = batch_tokens_,
           .vocabulary = std::min(facts_.config.vocabulary, tokenizer_->size())};
 }
 

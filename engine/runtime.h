@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "engine/compute.h"
 #include "engine/engine.h"
 #include "engine/memory_plan.h"
 #include "engine/model/decoder.h"
@@ -15,19 +16,14 @@
 
 namespace sardine {
 
-class ThreadPool;
-
 struct RuntimeOptions {
-  int threads = 1;
-  std::optional<DType> dtype;  // Of the weights. By default, as they are stored.
-  DType kv_dtype = DType::kF16;
-  int32_t batch_tokens = 512;
+  ComputeOptions compute;
+  std::optional<int32_t> batch_tokens;  // By default, what suits the device.
   int32_t max_sequences = 64;
   std::optional<int32_t> context;
   std::optional<int32_t> kv_tokens;
   int32_t mask_cache_size = 32;
   bool prefix_cache = true;
-  int64_t available_bytes = 0;
   std::string build_id;  // Changes whenever the program does.
 };
 
@@ -39,7 +35,7 @@ struct ModelFacts {
   DType dtype = DType::kF32;
   DType kv_dtype = DType::kF16;
   std::string backend;
-  int threads = 0;
+  int threads = 0;  // That compute on the CPU.
   MemoryPlan memory;
   // Changes whenever an answer's bits may: with the build, the model's files, the types and the
   // kind of processor. Batching, cache sizes and threads are not in it, since they change no bit.
@@ -54,7 +50,6 @@ class Runtime {
  public:
   static absl::StatusOr<std::unique_ptr<Runtime>> Load(const std::filesystem::path& folder,
                                                        const RuntimeOptions& options);
-  ~Runtime();
 
   const ModelFacts& facts() const { return facts_; }
   const Tokenizer& tokenizer() const { return *tokenizer_; }
@@ -67,15 +62,14 @@ class Runtime {
  private:
   explicit Runtime(const RuntimeOptions& options);
 
-  absl::Status StartBackend();
   absl::Status LoadModel(const std::filesystem::path& folder);
 
   const RuntimeOptions options_;
   ModelFacts facts_;
   std::unique_ptr<Tokenizer> tokenizer_;
   PlanCache plans_;
-  std::unique_ptr<ThreadPool> pool_;
-  std::unique_ptr<Backend> backend_;
+  Compute compute_;
+  int32_t batch_tokens_ = 0;
   std::unique_ptr<Decoder> decoder_;
 };
 

@@ -22,3 +22,5 @@ sardine_library(cpu
           cpu/simd/kernel_set.cc cpu/thread_pool.cc
   DEPS sardine::backend absl::function_ref
   PRIVATE_DEPS hwy::hwy)
+
+add_subdirectory(cuda)

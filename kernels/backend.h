@@ -5,6 +5,7 @@
 // number, on which pages hold the cache, or on the number of threads.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -21,14 +22,21 @@ namespace sardine {
 
 // A view of [count, width] activations in the backend's memory. Only the backend may read `data`.
 struct Rows {
-  float* data = nullptr;
+  void* data = nullptr;
   int count = 0;
   int width = 0;
+  DType dtype = DType::kF32;
+  int pitch = width;  // Elements from one row to the next.
 
   bool empty() const { return data == nullptr; }
   int64_t size() const { return int64_t{count} * width; }
-  float* operator[](int row) const { return data + int64_t{row} * width; }
-  Rows First(int rows) const { return {data, rows, width}; }
+  // For f32.
+  float* operator[](int row) const { return static_cast<float*>(data) + int64_t{row} * pitch; }
+  Rows Slice(int first, int rows) const {
+    return {static_cast<std::byte*>(data) + int64_t{first} * pitch * SizeOf(dtype), rows, width,
+            dtype, pitch};
+  }
+  Rows First(int rows) const { return Slice(0, rows); }
 };
 
 // Weights on their way in: [rows, columns] of `dtype`, in rows.
@@ -60,7 +68,7 @@ struct KvShape {
   int layers = 0;
   int kv_heads = 0;
   int head_dim = 0;
-  DType dtype = DType::kF16;  // f16 or f32
+  DType dtype = DType::kF16;
 };
 
 // The pool of KV pages, in a layout that is the backend's own.
@@ -97,9 +105,13 @@ class Backend {
   // Names the kernels in use. Backends with different names may give different bits.
   virtual std::string Name() const = 0;
 
-  // Setting up.
+  // The type of what its products take: Linear's `in`, and `qkv` and Attend's `out`, must have it.
+  // The residual, norms' weights, frequencies, angles and logits must be f32. Others may be either.
+  virtual DType OperandType() const = 0;
 
-  virtual absl::StatusOr<Rows> Allocate(int count, int width) = 0;
+  // Setting up, outside steps. If Write or Read fails, the next step does.
+
+  virtual absl::StatusOr<Rows> Allocate(int count, int width, DType dtype) = 0;
   virtual absl::StatusOr<const Matrix*> LoadMatrix(const MatrixSource& source) = 0;
   virtual int64_t KvPageBytes(const KvShape& shape) const = 0;
   virtual absl::StatusOr<const KvCache*> AllocateKv(const KvShape& shape, int32_t pages) = 0;
@@ -107,7 +119,8 @@ class Backend {
   virtual std::vector<float> Read(Rows from) = 0;
 
   // A step. `batch` must last until EndStep, and `attentions` lists the kinds that the step will
-  // use. Failures of the operations between the two calls come out of EndStep.
+  // use. The operations below go between the two calls, and their failures come out of EndStep.
+  // Unavailable means that the device is lost, and that no later step can succeed.
 
   virtual void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) = 0;
   virtual absl::Status EndStep() = 0;
@@ -125,7 +138,8 @@ class Backend {
   virtual void Linear(Rows in, const Matrix& matrix, Rows out) = 0;
 
   // A row of `qkv` is its query heads, its key heads and its value heads. Norms the queries and
-  // keys, rotates them in place (element j with j + head_dim / 2), and caches keys and values.
+  // keys, and rotates them (element j with j + head_dim / 2). The queries stay in place, and the
+  // keys and values are cached.
   virtual void RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) = 0;
 
   // Attention of the queries that start each row of `qkv` over their sequence's cached keys, by
@@ -141,7 +155,7 @@ class Backend {
 
 // Allocates one row and writes `values` to it.
 inline absl::StatusOr<Rows> Upload(Backend& backend, std::span<const float> values) {
-  absl::StatusOr<Rows> row = backend.Allocate(1, static_cast<int>(values.size()));
+  absl::StatusOr<Rows> row = backend.Allocate(1, static_cast<int>(values.size()), DType::kF32);
   if (row.ok()) backend.Write(values, *row);
   return row;
 }

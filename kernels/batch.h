@@ -28,6 +28,17 @@ struct Batch {
     return {pages.begin() + cu_pages[sequence], pages.begin() + cu_pages[sequence + 1]};
   }
 
+  // For each row, the page that takes its key and value.
+  std::vector<int32_t> PagesOfRows() const {
+    std::vector<int32_t> found(rows());
+    for (int sequence = 0; sequence < sequences(); ++sequence) {
+      for (int row = cu_seqlens[sequence]; row < cu_seqlens[sequence + 1]; ++row) {
+        found[row] = PageTable(sequence)[positions[row] / kPageTokens];
+      }
+    }
+    return found;
+  }
+
   // Adds a sequence whose first `start` positions are in the cache already.
   void Append(std::span<const int32_t> chunk, int32_t start, std::span<const int32_t> page_table) {
     tokens.insert(tokens.end(), chunk.begin(), chunk.end());

@@ -7,27 +7,23 @@
 
 namespace sardine {
 
-absl::StatusOr<Rows> HostBackend::Allocate(int count, int width) {
+absl::StatusOr<Rows> HostBackend::Allocate(int count, int width, DType dtype) {
+  SARDINE_CHECK(dtype == DType::kF32);
   ASSIGN_OR_RETURN(float* data, arena_.Allocate<float>(int64_t{count} * width));
   return Rows{data, count, width};
 }
 
 void HostBackend::Write(std::span<const float> values, Rows to) {
   SARDINE_CHECK(std::ssize(values) == to.size());
-  std::copy(values.begin(), values.end(), to.data);
+  std::copy(values.begin(), values.end(), to[0]);
 }
 
-std::vector<float> HostBackend::Read(Rows from) { return {from.data, from.data + from.size()}; }
+std::vector<float> HostBackend::Read(Rows from) { return {from[0], from[from.count]}; }
 
 void HostBackend::BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) {
   batch_ = &batch;
   attentions_.assign(attentions.begin(), attentions.end());
-  row_pages_.clear();
-  for (int sequence = 0; sequence < batch.sequences(); ++sequence) {
-    for (int row = batch.cu_seqlens[sequence]; row < batch.cu_seqlens[sequence + 1]; ++row) {
-      row_pages_.push_back(batch.PageTable(sequence)[batch.positions[row] / kPageTokens]);
-    }
-  }
+  row_pages_ = batch.PagesOfRows();
 }
 
 absl::Status HostBackend::EndStep() {
@@ -40,7 +36,7 @@ void HostBackend::RopeAngles(Rows frequencies, float scale, Rows out) {
   for (int row = 0; row < out.count; ++row) {
     for (int j = 0; j < half; ++j) {
       // In f32, as transformers has it: a more exact angle would be a different answer.
-      const float angle = static_cast<float>(batch_->positions[row]) * frequencies.data[j];
+      const float angle = static_cast<float>(batch_->positions[row]) * frequencies[0][j];
       out[row][j] = std::cos(angle) * scale;
       out[row][half + j] = std::sin(angle) * scale;
     }

@@ -9,7 +9,8 @@ namespace sardine {
 // rotation angles, which are made once a step.
 class HostBackend : public Backend {
  public:
-  absl::StatusOr<Rows> Allocate(int count, int width) override;
+  DType OperandType() const override { return DType::kF32; }
+  absl::StatusOr<Rows> Allocate(int count, int width, DType dtype) override;
   void Write(std::span<const float> values, Rows to) override;
   std::vector<float> Read(Rows from) override;
   void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) override;

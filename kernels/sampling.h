@@ -26,6 +26,7 @@ inline constexpr Bounds kShareBounds = {0, 1};  // top_p and min_p
 inline constexpr Bounds kRepetitionBounds = {0.01, 100};
 inline constexpr Bounds kPenaltyBounds = {-2, 2};  // frequency and presence
 inline constexpr Bounds kBiasBounds = {-100, 100};
+inline constexpr int kMaxTopLogprobs = 20;
 
 struct SamplingParams {
   // Below this, dividing by the temperature could overflow, and the draw is greedy.
@@ -38,8 +39,8 @@ struct SamplingParams {
   float repetition_penalty = 1;  // On tokens of the prompt and of the output.
   float frequency_penalty = 0;   // On tokens of the output, for each time that they occur.
   float presence_penalty = 0;    // On tokens of the output, once.
-  std::vector<std::pair<int32_t, float>> logit_bias;
-  std::vector<int32_t> stop_ids;  // Tokens that end the sequence.
+  std::vector<std::pair<int32_t, float>> logit_bias;  // No token twice.
+  std::vector<int32_t> stop_ids;                      // Tokens that end the sequence.
   uint64_t seed = 0;
   int32_t top_logprobs = -1;  // -1 for no logprobs, 0 for the drawn token's alone.
 

@@ -12,122 +12,148 @@
 namespace sardine {
 namespace {
 
-// Odd sizes, so that the kernels' tails run as well as their bodies.
-constexpr int kRows = 11;
-constexpr int kInputs = 37;
 constexpr int kOutputs = 133;
-constexpr int kHeadDim = 72;
 constexpr int kKeys = 530;  // More than one split.
 constexpr float kEpsilon = 1e-5F;
 
 struct Result {
   std::string operation;
   std::vector<float> values;
-  std::vector<float> last_row_alone;  // Empty if the operation is only run in a batch.
-  float tolerance = 2e-5F;
+  float tolerance = 0;
+  std::vector<std::vector<float>> last_rows;  // Again, each in a smaller batch.
 };
 
-// Runs the cases on one backend.
+// Runs the cases on one backend. Inputs are rounded to `operands`, the type of the backend on
+// trial, so that it and the reference start from the same numbers.
 class Probe {
  public:
-  explicit Probe(Backend& backend) : backend_(backend) {}
+  Probe(Backend& backend, DType operands, const SelfCheckSizes& sizes)
+      : backend_(backend), own_(backend.OperandType()), operands_(operands), sizes_(sizes) {}
 
   absl::StatusOr<std::vector<Result>> Run() {
     for (const DType dtype : {DType::kF32, DType::kF16, DType::kBf16}) {
-      RETURN_IF_ERROR(Products(dtype));
+      if (operands_ == DType::kF32 || dtype == operands_) RETURN_IF_ERROR(Products(dtype));
     }
-    for (const DType dtype : {DType::kF32, DType::kF16}) RETURN_IF_ERROR(Attention(dtype));
+    for (const DType dtype : sizes_.kv_types) RETURN_IF_ERROR(Attention(dtype));
     RETURN_IF_ERROR(NormAndSample());
     return std::move(results_);
   }
 
  private:
-  absl::StatusOr<Rows> Random(int count, int width, float scale = 1) {
-    ASSIGN_OR_RETURN(const Rows rows, backend_.Allocate(count, width));
-    backend_.Write(RandomFloats(rows.size(), ++seed_, scale), rows);
+  absl::StatusOr<Rows> Random(int count, int width, DType dtype, float scale = 1) {
+    ASSIGN_OR_RETURN(const Rows rows, backend_.Allocate(count, width, dtype));
+    backend_.Write(Rounded(RandomFloats(rows.size(), ++seed_, scale), operands_), rows);
     return rows;
   }
 
-  static Rows Last(Rows rows, int count) { return {rows[rows.count - count], count, rows.width}; }
+  static Rows Last(Rows rows, int count) { return rows.Slice(rows.count - count, count); }
+
+  absl::Status Step(const Batch& batch, const std::function<void()>& operations,
+                    std::span<const AttentionSpec> attentions = {}) {
+    backend_.BeginStep(batch, attentions);
+    operations();
+    return backend_.EndStep();
+  }
 
   absl::Status Products(DType dtype) {
-    ASSIGN_OR_RETURN(const Rows in, Random(kRows, kInputs));
-    ASSIGN_OR_RETURN(const Rows out, backend_.Allocate(kRows, kOutputs));
-    Batch batch;
-    batch.Append(std::vector<int32_t>{0, 70, kOutputs - 1}, 0, std::vector<int32_t>{0});
-    backend_.BeginStep(batch, {});
+    std::vector<int> counts = sizes_.rows;
+    counts.push_back(1);
+    ASSIGN_OR_RETURN(const Rows in, Random(counts[0], sizes_.inputs, own_));
+    ASSIGN_OR_RETURN(const Rows out, backend_.Allocate(in.count, kOutputs, DType::kF32));
+    const Matrix* matrix = nullptr;
     for (const bool gated : {true, false}) {
-      ASSIGN_OR_RETURN(const Matrix* matrix, backend_.LoadMatrix(RandomMatrix(
-                                                 kOutputs, kInputs, dtype, gated, gated, ++seed_)));
-      backend_.Linear(in, *matrix, out);
-      Result& result = results_.emplace_back(
-          Result{Cat(gated ? "gated " : "", "linear in ", NameOf(dtype)), backend_.Read(out)});
-      backend_.Linear(Last(in, 1), *matrix, out.First(1));
-      result.last_row_alone = backend_.Read(out.First(1));
-      if (gated) continue;
-      backend_.Embed(*matrix, in.First(batch.rows()));
-      results_.push_back({Cat("embed in ", NameOf(dtype)), backend_.Read(in)});
+      ASSIGN_OR_RETURN(matrix, backend_.LoadMatrix(
+                                   RandomMatrix(kOutputs, in.width, dtype, gated, gated, ++seed_)));
+      Result result = {
+          Cat(gated ? "gated " : "", "linear in ", NameOf(dtype)), {}, ProductTolerance(operands_)};
+      for (const int rows : counts) {
+        RETURN_IF_ERROR(
+            Step({}, [&] { backend_.Linear(Last(in, rows), *matrix, out.First(rows)); }));
+        (rows == in.count ? result.values : result.last_rows.emplace_back()) =
+            backend_.Read(out.First(rows));
+      }
+      results_.push_back(std::move(result));
     }
-    return backend_.EndStep();
+    Batch batch = {.output_rows = {2, 0}};
+    batch.Append(std::vector<int32_t>{0, 70, kOutputs - 1}, 0, std::vector<int32_t>{0});
+    RETURN_IF_ERROR(Step(batch, [&] {
+      backend_.Embed(*matrix, in.First(3));
+      backend_.GatherOutputs(in, 0, in.Slice(3, 2));
+    }));
+    results_.push_back({Cat("embed and gather in ", NameOf(dtype)), backend_.Read(in.First(5))});
+    return absl::OkStatus();
   }
 
   // Caches kKeys tokens, and attends from the last four as a chunk and from the last as a decode.
   absl::Status Attention(DType dtype) {
     constexpr int kChunk = 4;
-    const AttentionSpec spec = {2, 1, kHeadDim, 0.3F, Mask::SlidingWindow(150)};
+    const int dim = sizes_.head_dim;
+    const AttentionSpec spec = {sizes_.group, 1, dim, 2.5F / std::sqrt(static_cast<float>(dim)),
+                                Mask::SlidingWindow(150)};
     std::vector<int32_t> pages(CeilDiv(kKeys, kPageTokens));
     std::iota(pages.rbegin(), pages.rend(), 0);
     ASSIGN_OR_RETURN(const KvCache* cache,
-                     backend_.AllocateKv({1, 1, kHeadDim, dtype}, std::ssize(pages)));
-    ASSIGN_OR_RETURN(const Rows qkv, Random(spec.mask.left + kChunk, 4 * kHeadDim));
-    ASSIGN_OR_RETURN(const Rows frequencies, Random(1, kHeadDim / 2));
-    ASSIGN_OR_RETURN(const Rows norm, Random(1, kHeadDim));
-    ASSIGN_OR_RETURN(const Rows angles, backend_.Allocate(qkv.count, kHeadDim));
-    ASSIGN_OR_RETURN(const Rows out, backend_.Allocate(kChunk, 2 * kHeadDim));
+                     backend_.AllocateKv({1, 1, dim, dtype}, std::ssize(pages)));
+    ASSIGN_OR_RETURN(const Rows qkv, Random(spec.mask.left + kChunk, (spec.heads + 2) * dim, own_));
+    ASSIGN_OR_RETURN(const Rows frequencies, Random(1, dim / 2, DType::kF32));
+    ASSIGN_OR_RETURN(const Rows norm, Random(1, dim, DType::kF32));
+    ASSIGN_OR_RETURN(const Rows angles, backend_.Allocate(qkv.count, dim, DType::kF32));
+    ASSIGN_OR_RETURN(const Rows out, backend_.Allocate(kChunk, spec.heads * dim, own_));
 
-    // A key that lies between two f16 values may round either way.
-    Result result = {.operation = Cat("attention over ", NameOf(dtype)),
-                     .tolerance = dtype == DType::kF16 ? 5e-4F : 2e-5F};
-    for (const int rows : {qkv.count, kChunk, 1}) {
+    // A key that lies between two 16-bit values may round either way.
+    const float rounding = operands_ == DType::kF32 ? RoundingOf(dtype)
+                                                    : 2 * RoundingOf(dtype) + RoundingOf(operands_);
+    Result result = {Cat("attention over ", NameOf(dtype)), {}, 2e-5F + rounding};
+    const auto last = [&](int rows) {
       Batch batch;
       batch.Append(std::vector<int32_t>(rows), kKeys - rows, pages);
-      backend_.BeginStep(batch, {&spec, 1});
-      if (rows == qkv.count) {
-        backend_.RopeAngles(frequencies, 1.1F, angles);
-        backend_.RopeStore(qkv, {angles, norm, norm, kEpsilon}, {cache, 0});
-      } else {
-        backend_.Attend(Last(qkv, rows), 0, {cache, 0}, out.First(rows));
-        (rows == 1 ? result.last_row_alone : result.values) = backend_.Read(out.First(rows));
-      }
-      RETURN_IF_ERROR(backend_.EndStep());
+      return batch;
+    };
+    RETURN_IF_ERROR(Step(last(qkv.count), [&] {
+      backend_.RopeAngles(frequencies, 1.1F, angles);
+      backend_.RopeStore(qkv, {angles, norm, norm, kEpsilon}, {cache, 0});
+    }));
+    for (const int rows : {kChunk, 1}) {
+      const auto attend = [&] { backend_.Attend(Last(qkv, rows), 0, {cache, 0}, out.First(rows)); };
+      RETURN_IF_ERROR(Step(last(rows), attend, {&spec, 1}));
+      (rows == 1 ? result.last_rows.emplace_back() : result.values) =
+          backend_.Read(out.First(rows));
     }
     results_.push_back(std::move(result));
     return absl::OkStatus();
   }
 
   absl::Status NormAndSample() {
-    ASSIGN_OR_RETURN(const Rows residual, Random(2, kOutputs));
-    ASSIGN_OR_RETURN(const Rows logits, Random(2, kOutputs));
-    ASSIGN_OR_RETURN(const Rows weight, Random(1, kOutputs, 3));
+    const int width = std::max(kOutputs, sizes_.inputs);
+    ASSIGN_OR_RETURN(const Rows residual, Random(2, width, DType::kF32));
+    ASSIGN_OR_RETURN(const Rows logits, Random(2, width, DType::kF32));
+    ASSIGN_OR_RETURN(const Rows weight, Random(1, width, DType::kF32, 3));
     std::vector<Draw> draws;
     for (const float temperature : {0.0F, 0.8F}) {
-      const SamplingParams params = {.temperature = temperature, .top_p = 0.9F, .top_logprobs = 0};
-      draws.push_back({.params = std::make_shared<SamplingParams>(params), .vocabulary = kOutputs});
+      const SamplingParams params = {
+          .temperature = temperature, .top_p = 0.9F, .repetition_penalty = 2, .top_logprobs = 2};
+      draws.push_back({.params = std::make_shared<SamplingParams>(params),
+                       .vocabulary = width,
+                       .history = std::vector<int32_t>(width / 2)});
+      std::iota(draws.back().history.begin(), draws.back().history.end(), 0);
     }
     std::vector<Sampled> sampled(draws.size());
-    const Batch batch;
-    backend_.BeginStep(batch, {});
-    backend_.AddNorm(residual, logits, weight, kEpsilon, logits);
-    results_.push_back({"add and norm", backend_.Read(logits)});
-    backend_.Sample(logits, draws, sampled);
-    RETURN_IF_ERROR(backend_.EndStep());
+    RETURN_IF_ERROR(Step({}, [&] {
+      backend_.AddNorm(residual, logits, weight, kEpsilon, logits);
+      backend_.Sample(logits, draws, sampled);
+    }));
+    results_.push_back({"add and norm", backend_.Read(logits), 2e-5F});
     for (const Sampled& one : sampled) {
-      results_.push_back({"sampling", {static_cast<float>(one.token), one.logprob}});
+      const float second = one.top.size() == 2 ? one.top[1].logprob : NAN;
+      results_.push_back({"sampling", {static_cast<float>(one.token), one.logprob, second}, 2e-5F});
     }
     return absl::OkStatus();
   }
 
   Backend& backend_;
+  const DType own_;
+  const DType operands_;
+  const SelfCheckSizes& sizes_;
   uint64_t seed_ = 0;
   std::vector<Result> results_;
 };
@@ -140,23 +166,30 @@ absl::Status Compare(const Result& got, const Result& want) {
                                      " where the reference gives ", want.values[i]));
     }
   }
-  const std::vector<float>& alone = got.last_row_alone;
-  if (!alone.empty() && std::memcmp(alone.data(), &got.values[got.values.size() - alone.size()],
-                                    alone.size() * sizeof(float)) != 0) {
+  for (const std::vector<float>& last : got.last_rows) {
+    const float* in_batch = &got.values[got.values.size() - last.size()];
+    if (std::memcmp(last.data(), in_batch, last.size() * sizeof(float)) == 0) continue;
     return absl::InternalError(Cat(got.operation, " gives a row other bits alone than in a batch"));
   }
   return absl::OkStatus();
 }
 
+absl::Status Check(Backend& backend, const SelfCheckSizes& sizes) {
+  const DType operands = backend.OperandType();
+  ASSIGN_OR_RETURN(const std::vector<Result> got, Probe(backend, operands, sizes).Run());
+  SelfCheckSizes once = sizes;
+  once.rows.resize(1);
+  ASSIGN_OR_RETURN(const auto want, Probe(*MakeReferenceBackend(), operands, once).Run());
+  for (size_t i = 0; i < want.size(); ++i) RETURN_IF_ERROR(Compare(got[i], want[i]));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-absl::Status SelfCheck(Backend& backend) {
-  ASSIGN_OR_RETURN(const std::vector<Result> want, Probe(*MakeReferenceBackend()).Run());
-  ASSIGN_OR_RETURN(const std::vector<Result> got, Probe(backend).Run());
-  for (size_t i = 0; i < want.size(); ++i) {
-    RETURN_IF_ERROR(Annotate(Compare(got[i], want[i]), Cat("self-check of ", backend.Name())));
-  }
-  return absl::OkStatus();
+absl::Status SelfCheck(Backend& backend, const SelfCheckSizes& sizes) {
+  const absl::Status status = Check(backend, sizes);
+  if (absl::IsUnimplemented(status)) return status;
+  return Annotate(status, Cat("self-check of ", backend.Name()));
 }
 
 }  // namespace sardine

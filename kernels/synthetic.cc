@@ -1,5 +1,6 @@
 #include "kernels/synthetic.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <memory>
@@ -18,6 +19,13 @@ std::vector<float> RandomFloats(int64_t count, uint64_t seed, float scale) {
   return values;
 }
 
+std::vector<float> Rounded(std::vector<float> values, DType dtype) {
+  std::vector<float> stored(values.size());
+  Narrow(values.data(), std::ssize(values), dtype, stored.data());
+  Widen(dtype, stored.data(), std::ssize(values), values.data());
+  return values;
+}
+
 TensorSource TensorOf(std::span<const float> values, int64_t columns, DType dtype) {
   auto stored = std::make_shared<std::vector<std::byte>>(values.size() * SizeOf(dtype));
   Narrow(values.data(), std::ssize(values), dtype, stored->data());
@@ -33,9 +41,17 @@ MatrixSource RandomMatrix(int outputs, int inputs, DType dtype, bool biased, boo
                           uint64_t seed) {
   const int64_t rows = gated ? 2 * outputs : outputs;
   const float scale = std::sqrt(3 / static_cast<float>(inputs));
-  return {.weights = TensorOf(RandomFloats(rows * inputs, seed, scale), inputs, dtype),
-          .bias = RandomFloats(biased ? rows : 0, ~seed),
-          .gated = gated};
+  const int64_t period = std::clamp<int64_t>((1 << 21) / inputs, 1, rows);
+  const TensorSource distinct = TensorOf(RandomFloats(period * inputs, seed, scale), inputs, dtype);
+  const auto read = [distinct](int64_t first, int64_t count, void* out) {
+    absl::Status status;
+    for (int64_t i = 0; i < count; ++i) {
+      void* row = static_cast<std::byte*>(out) + i * distinct.columns * SizeOf(distinct.dtype);
+      status.Update(distinct.read((first + i) % distinct.rows, 1, row));
+    }
+    return status;
+  };
+  return {{dtype, rows, inputs, read}, RandomFloats(biased ? rows : 0, ~seed), gated};
 }
 
 }  // namespace sardine

@@ -12,10 +12,24 @@ namespace sardine {
 // Uniform in (-scale, scale), and the same on every machine.
 std::vector<float> RandomFloats(int64_t count, uint64_t seed, float scale = 1);
 
+// The nearest values that `dtype` holds.
+std::vector<float> Rounded(std::vector<float> values, DType dtype);
+
+// The most that rounding to `dtype` changes a normal number, relative to it.
+constexpr float RoundingOf(DType dtype) {
+  return dtype == DType::kF32 ? 0x1p-24F : (dtype == DType::kF16 ? 0x1p-11F : 0x1p-8F);
+}
+
+// How far a product of a RandomMatrix may be from the reference, with inputs that `operands` holds
+// exactly and up to 1,400 of them. Tensor cores truncate, so each of their 88 steps may lose 2^-23
+// of a sum near 4 in the same direction, and a gate multiplies that by another such sum.
+constexpr float ProductTolerance(DType operands) { return operands == DType::kF32 ? 2e-5F : 2e-4F; }
+
 // A tensor that holds `values`, rounded to `dtype`.
 TensorSource TensorOf(std::span<const float> values, int64_t columns, DType dtype);
 
-// Weights at a scale that keeps the outputs near the size of the inputs.
+// Weights at a scale that keeps the outputs near the size of the inputs. The rows repeat after two
+// million elements, so that a large model is quick to make.
 MatrixSource RandomMatrix(int outputs, int inputs, DType dtype, bool biased, bool gated,
                           uint64_t seed);
 

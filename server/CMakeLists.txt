@@ -22,7 +22,11 @@ sardine_library(grpc
   DEPS sardine::service
   PRIVATE_DEPS sardine::proto gRPC::grpc++_reflection)
 
-add_executable(sardine cli/client.cc cli/local_server.cc cli/log.cc cli/main.cc cli/serve.cc)
-target_link_libraries(sardine PRIVATE
+# The tests link these objects a second time, with an emulated GPU.
+add_library(sardine_cli OBJECT cli/client.cc cli/local_server.cc cli/log.cc cli/main.cc cli/serve.cc)
+target_link_libraries(sardine_cli PUBLIC
   sardine::grpc sardine::hub sardine::proto sardine::settings
   absl::str_format CLI11::CLI11 spdlog::spdlog)
+
+add_executable(sardine)
+target_link_libraries(sardine PRIVATE sardine_cli sardine::cuda)

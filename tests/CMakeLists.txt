@@ -4,20 +4,33 @@ sardine_library(test_support
   SOURCES support/temp_dir.cc
   DEPS sardine::base GTest::gmock)
 
+# What every backend must pass. A program adds its own AllBackends().
+add_library(backend_suite OBJECT
+  engine/invariance_test.cc kernels/attention_test.cc kernels/backend_fixture.cc
+  kernels/operations_test.cc kernels/sampling_test.cc)
+target_compile_options(backend_suite PRIVATE -O1)
+target_link_libraries(backend_suite PUBLIC
+  sardine::engine sardine::model sardine::reference sardine::test_support)
+
 sardine_test(kernels_test
-  SOURCES kernels/attention_test.cc kernels/backend_fixture.cc kernels/dtype_test.cc
-          kernels/operations_test.cc kernels/plan_test.cc kernels/sampling_test.cc
-          kernels/thread_pool_test.cc
-  DEPS sardine::cpu sardine::reference)
+  SOURCES kernels/dtype_test.cc kernels/host_backends.cc kernels/plan_test.cc
+          kernels/self_check_test.cc kernels/thread_pool_test.cc
+  DEPS backend_suite sardine::cpu)
+
+# The sanitizers cannot follow the emulator's fibers, and it has checks of its own.
+if(NOT SARDINE_SANITIZE)
+  add_subdirectory(emulator)
+  add_subdirectory(kernels/cuda)
+endif()
 
 sardine_test(scheduler_test
   SOURCES engine/scheduler/scheduler_test.cc engine/scheduler/simulation_test.cc
   DEPS sardine::scheduler)
 
 sardine_test(engine_test
-  SOURCES engine/files/json_test.cc engine/invariance_test.cc engine/memory_plan_test.cc
+  SOURCES engine/files/json_test.cc engine/memory_plan_test.cc
           engine/model/checkpoint_test.cc engine/model/config_test.cc
-  DEPS sardine::cpu sardine::runtime)
+  DEPS sardine::runtime)
 
 add_subdirectory(engine/hub)
 add_subdirectory(engine/text)

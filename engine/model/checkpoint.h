@@ -28,6 +28,9 @@ class Checkpoint {
   static absl::StatusOr<Checkpoint> Open(const std::filesystem::path& folder,
                                          std::optional<DType> dtype);
 
+  // The same, for matrices that are asked for from now on.
+  void ConvertTo(DType dtype) { dtype_ = dtype; }
+
   bool Has(const std::string& name) const { return tensors_.contains(name); }
 
   // The parts as one matrix, each below the one before.

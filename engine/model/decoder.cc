@@ -9,9 +9,6 @@
 namespace sardine {
 namespace {
 
-// Enough rows that the head's product is bound by arithmetic, and not by reading its weights again.
-constexpr int kLogitRows = 48;
-
 template <typename Activations>
 auto AllOf(Activations& a) {
   return std::array{&a.residual, &a.hidden, &a.angles,  &a.qkv,
@@ -47,8 +44,8 @@ absl::StatusOr<std::vector<Sampled>> Decoder::Forward(const Batch& batch,
   backend_.AddNorm(a.residual, a.hidden, weights_.final_norm, epsilon, a.hidden);
 
   std::vector<Sampled> sampled(draws.size());
-  for (int first = 0; first < std::ssize(draws); first += kLogitRows) {
-    const int count = std::min<int>(kLogitRows, std::ssize(draws) - first);
+  for (int first = 0; first < std::ssize(draws); first += a.logits.count) {
+    const int count = std::min<int>(a.logits.count, std::ssize(draws) - first);
     backend_.GatherOutputs(a.hidden, first, a.outputs.First(count));
     backend_.Linear(a.outputs.First(count), *weights_.head, a.logits.First(count));
     backend_.Sample(a.logits.First(count), draws.subspan(first, count),
@@ -76,9 +73,9 @@ absl::StatusOr<std::unique_ptr<Decoder>> Decoder::Create(const DecoderConfig& co
     decoder->attention_of_layer_.push_back(static_cast<int>(index));
   }
   ASSIGN_OR_RETURN(decoder->frequencies_, Upload(backend, config.rope.frequencies));
-  decoder->activations_ = ShapesOf(config, limits.batch_tokens);
+  decoder->activations_ = ShapesOf(config, limits, backend.OperandType());
   for (Rows* rows : AllOf(decoder->activations_)) {
-    ASSIGN_OR_RETURN(*rows, backend.Allocate(rows->count, rows->width));
+    ASSIGN_OR_RETURN(*rows, backend.Allocate(rows->count, rows->width, rows->dtype));
   }
   ASSIGN_OR_RETURN(decoder->cache_,
                    backend.AllocateKv(KvShapeOf(config, limits.kv_dtype), limits.kv_pages));
@@ -89,23 +86,26 @@ KvShape Decoder::KvShapeOf(const DecoderConfig& config, DType dtype) {
   return {config.layers, config.kv_heads, config.head_dim, dtype};
 }
 
-Decoder::Activations Decoder::ShapesOf(const DecoderConfig& c, int batch_tokens) {
-  const int slice = std::min(batch_tokens, kLogitRows);
+Decoder::Activations Decoder::ShapesOf(const DecoderConfig& c, const DecoderLimits& limits,
+                                       DType operands) {
+  const int batch_tokens = limits.batch_tokens;
+  const int slice = std::min(batch_tokens, limits.logit_rows);
   return {.residual = {nullptr, batch_tokens, c.hidden},
-          .hidden = {nullptr, batch_tokens, c.hidden},
+          .hidden = {nullptr, batch_tokens, c.hidden, operands},
           .angles = {nullptr, batch_tokens, c.head_dim},
-          .qkv = {nullptr, batch_tokens, (c.heads + 2 * c.kv_heads) * c.head_dim},
-          .attended = {nullptr, batch_tokens, c.heads * c.head_dim},
-          .mlp = {nullptr, batch_tokens, c.intermediate},
-          .outputs = {nullptr, slice, c.hidden},
+          .qkv = {nullptr, batch_tokens, (c.heads + 2 * c.kv_heads) * c.head_dim, operands},
+          .attended = {nullptr, batch_tokens, c.heads * c.head_dim, operands},
+          .mlp = {nullptr, batch_tokens, c.intermediate, operands},
+          .outputs = {nullptr, slice, c.hidden, operands},
           .logits = {nullptr, slice, c.vocabulary}};
 }
 
-int64_t Decoder::ActivationBytes(const DecoderConfig& config, int batch_tokens) {
-  const Activations shapes = ShapesOf(config, batch_tokens);
-  int64_t floats = 0;
-  for (const Rows* rows : AllOf(shapes)) floats += rows->size();
-  return floats * int64_t{sizeof(float)};
+int64_t Decoder::ActivationBytes(const DecoderConfig& config, const DecoderLimits& limits,
+                                 DType operands) {
+  const Activations shapes = ShapesOf(config, limits, operands);
+  int64_t bytes = 0;
+  for (const Rows* rows : AllOf(shapes)) bytes += rows->size() * SizeOf(rows->dtype);
+  return bytes;
 }
 
 }  // namespace sardine

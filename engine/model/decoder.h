@@ -15,6 +15,9 @@ struct DecoderLimits {
   int batch_tokens = 0;  // The most rows in a step.
   int32_t kv_pages = 0;
   DType kv_dtype = DType::kF16;
+  // The most rows of logits at once: enough that the head's product is bound by arithmetic, and not
+  // by reading its weights again.
+  int logit_rows = 48;
 };
 
 // The one decoder: Llama, Mistral, Qwen2 and Qwen3 differ only in their config. It allocates all
@@ -27,10 +30,14 @@ class Decoder {
                                                          Backend& backend);
 
   static KvShape KvShapeOf(const DecoderConfig& config, DType dtype);
-  static int64_t ActivationBytes(const DecoderConfig& config, int batch_tokens);
+  static int64_t ActivationBytes(const DecoderConfig& config, const DecoderLimits& limits,
+                                 DType operands);
 
   // Runs one step, with a draw for each of the batch's output rows.
   absl::StatusOr<std::vector<Sampled>> Forward(const Batch& batch, std::span<const Draw> draws);
+
+  // Starts with the logits of the last step, if its output rows were within `logit_rows`.
+  Rows logits() const { return activations_.logits; }
 
  private:
   struct Activations {
@@ -48,7 +55,8 @@ class Decoder {
       : config_(std::move(config)), weights_(std::move(weights)), backend_(backend) {}
 
   // With their shapes and no memory.
-  static Activations ShapesOf(const DecoderConfig& config, int batch_tokens);
+  static Activations ShapesOf(const DecoderConfig& config, const DecoderLimits& limits,
+                              DType operands);
 
   DecoderConfig config_;
   DecoderWeights weights_;

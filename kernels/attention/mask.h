@@ -13,9 +13,9 @@ struct Range {
   int32_t begin = 0;
   int32_t end = 0;
 
-  bool empty() const { return end <= begin; }
-  int32_t size() const { return std::max(0, end - begin); }
-  Range Intersect(Range other) const {
+  constexpr bool empty() const { return end <= begin; }
+  constexpr int32_t size() const { return std::max(0, end - begin); }
+  constexpr Range Intersect(Range other) const {
     return {std::max(begin, other.begin), std::min(end, other.end)};
   }
   bool operator==(const Range&) const = default;
@@ -34,7 +34,7 @@ struct Mask {
   static Mask SlidingWindow(int32_t keys) { return {.left = keys - 1}; }
 
   // Neither end falls as `position` rises.
-  Range Visible(int32_t position, int32_t key_length) const {
+  constexpr Range Visible(int32_t position, int32_t key_length) const {
     const auto clamp = [key_length](int64_t key) {
       return static_cast<int32_t>(std::clamp<int64_t>(key, 0, key_length));
     };

@@ -1,4 +1,4 @@
-// The types in which weights and the KV cache are stored. Arithmetic is always f32.
+// The types in which numbers are stored. Sums are always f32.
 #pragma once
 
 #include <cstdint>

@@ -101,4 +101,15 @@ void CpuBackend::Sample(Rows logits, std::span<const Draw> draws, std::span<Samp
   });
 }
 
+std::shared_ptr<Backend> MakeCpuBackend(const KernelSet& kernels, int threads, PlanCache& plans) {
+  struct Owner {
+    Owner(const KernelSet& kernels, int threads, PlanCache& plans)
+        : pool(threads), backend(kernels, pool, plans) {}
+    ThreadPool pool;
+    CpuBackend backend;
+  };
+  const auto owner = std::make_shared<Owner>(kernels, threads, plans);
+  return {owner, &owner->backend};
+}
+
 }  // namespace sardine

@@ -45,4 +45,7 @@ class CpuBackend : public HostBackend {
   Scratch sums_;                         // By thread.
 };
 
+// One that has a pool of its own.
+std::shared_ptr<Backend> MakeCpuBackend(const KernelSet& kernels, int threads, PlanCache& plans);
+
 }  // namespace sardine

@@ -38,7 +38,7 @@ double Dot(const float* a, const float* b, int size) {
 
 void RmsNorm(const float* in, Rows weight, float epsilon, float* out) {
   const double rms = std::sqrt(Dot(in, in, weight.width) / weight.width + epsilon);
-  for (int i = 0; i < weight.width; ++i) out[i] = in[i] / rms * weight.data[i];
+  for (int i = 0; i < weight.width; ++i) out[i] = in[i] / rms * weight[0][i];
 }
 
 void NormAndRotate(float* head, Rows norm, const RopeArgs& rope, int row) {
@@ -115,7 +115,7 @@ class ReferenceBackend final : public HostBackend {
   }
 
   void AddNorm(Rows residual, Rows delta, Rows weight, float epsilon, Rows out) override {
-    for (int64_t i = 0; i < delta.size(); ++i) residual.data[i] += delta.data[i];
+    for (int64_t i = 0; i < delta.size(); ++i) residual[0][i] += delta[0][i];
     for (int row = 0; row < out.count; ++row) RmsNorm(residual[row], weight, epsilon, out[row]);
   }
 

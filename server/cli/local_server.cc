@@ -48,8 +48,13 @@ absl::StatusOr<LocalServer> StartLocalServer(const Settings& settings,
   ASSIGN_OR_RETURN(const std::filesystem::path folder, ResolveModel(settings.model, hub));
 
   RuntimeOptions options = settings.runtime;
-  options.threads = settings.threads.value_or(UsableCores("/", AllowedCores()));
-  options.available_bytes = UsableMemory("/");
+  options.compute.threads = settings.threads.value_or(UsableCores("/", AllowedCores()));
+  options.compute.host_bytes = UsableMemory("/");
+  options.compute.open_gpu = OpenCuda;
+  options.compute.on_fallback = [&](const absl::Status& why) {
+    const std::string line = Cat("using the CPU: ", why.message());
+    absl::IsNotFound(why) ? log.Info(line) : log.Warning(line);
+  };
   options.build_id = BuildId();
   LocalServer server;
   ASSIGN_OR_RETURN(server.runtime, Runtime::Load(folder, options));
@@ -63,9 +68,15 @@ absl::StatusOr<LocalServer> StartLocalServer(const Settings& settings,
                         id, summary.prompt_tokens, summary.cached_tokens, summary.completion_tokens,
                         summary.first_token_seconds, summary.total_seconds));
   };
+  const auto forward = [&log, step = runtime.forward()](const Batch& batch,
+                                                        std::span<const Draw> draws) {
+    Executor::Result result = step(batch, draws);
+    if (!result.ok()) log.Error(Cat("a step failed: ", result.status().message()));
+    return result;
+  };
   server.service = std::make_unique<Service>(
       ServedModel{settings.served_model_name, runtime.facts(), runtime.tokenizer(), runtime.plans(),
-                  runtime.engine_options(), runtime.forward()},
+                  runtime.engine_options(), forward},
       ServiceOptions{.max_queue = settings.max_queue,
                      .step_timeout = std::chrono::seconds(settings.step_timeout),
                      .on_complete = log_request});

@@ -54,5 +54,6 @@ Log::~Log() {
 void Log::Info(const std::string& line) const { state_->logger->info("{}", line); }
 
 void Log::Warning(const std::string& line) const { state_->logger->warn("{}", line); }
+void Log::Error(const std::string& line) const { state_->logger->error("{}", line); }
 
 }  // namespace sardine

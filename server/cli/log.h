@@ -15,6 +15,7 @@ class Log {
 
   void Info(const std::string& line) const;
   void Warning(const std::string& line) const;
+  void Error(const std::string& line) const;
 
  private:
   struct State;

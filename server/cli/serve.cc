@@ -48,10 +48,11 @@ absl::Status RunServe(const Invocation& invocation) {
   *phase = Phase::kServing;
 
   const ModelFacts& facts = server.runtime->facts();
-  log.Info(absl::StrFormat("model %s: %s, %.1fM parameters in %s, on %s with %d threads",
+  log.Info(absl::StrFormat("model %s: %s, %.1fM parameters in %s, on %s%s",
                            Quote(settings.served_model_name), facts.config.family,
                            static_cast<double>(facts.parameters) / 1e6,
-                           std::string(NameOf(facts.dtype)), facts.backend, facts.threads));
+                           std::string(NameOf(facts.dtype)), facts.backend,
+                           facts.threads > 0 ? Cat(" with ", facts.threads, " threads") : ""));
   log.Info(Cat("memory: ", facts.memory.ToString()));
   if (!settings.runtime.context && facts.memory.context < facts.config.rope.context) {
     log.Warning(Cat("the KV cache holds less than the model's context of ",

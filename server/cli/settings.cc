@@ -52,10 +52,10 @@ Parser Text(std::string Settings::* member) {
   };
 }
 
-absl::Status ParseDevice(const std::string& text, Settings& /*settings*/) {
-  if (text == "auto" || text == "cpu") return absl::OkStatus();
-  if (text == "cuda") return Unsupported("is cuda, and this build has no CUDA backend");
-  return Invalid("must be one of auto, cpu, cuda, not ", Quote(text));
+absl::Status ParseGpuMemoryShare(const std::string& text, Settings& settings) {
+  double& share = settings.runtime.compute.gpu_memory_share;
+  if (absl::SimpleAtod(text, &share) && share > 0 && share <= 1) return absl::OkStatus();
+  return Invalid("must be a number above 0 and at most 1, not ", Quote(text));
 }
 
 absl::Status ParseNoPrefixCache(const std::string& text, Settings& settings) {
@@ -131,7 +131,12 @@ std::vector<SettingSpec> SettingSpecs() {
        Integer(0, 65535, FIELD(grpc_port))},
       {"served-model-name", "NAME", "", "The name that clients see (default: MODEL)",
        Text(&Settings::served_model_name)},
-      {"device", "DEVICE", "auto", "auto or cpu", ParseDevice},
+      {"device", "DEVICE", "auto", "auto (a GPU if one can serve the model), cpu or cuda",
+       OneOf<std::optional<Device>>(
+           {{"auto", std::nullopt}, {"cpu", Device::kCpu}, {"cuda", Device::kCuda}},
+           FIELD(runtime.compute.device))},
+      {"gpu-memory-share", "SHARE", "0.9", "The share of the GPU's free memory to use",
+       ParseGpuMemoryShare},
       {"threads", "N", "", "Compute threads (default: the cores that the process may use)",
        Integer(1, 1024, FIELD(threads))},
       {"dtype", "TYPE", "auto", "How weights are held: auto (as stored), bf16, f16 or f32",
@@ -139,19 +144,22 @@ std::vector<SettingSpec> SettingSpecs() {
                                     {"bf16", DType::kBf16},
                                     {"f16", DType::kF16},
                                     {"f32", DType::kF32}},
-                                   FIELD(runtime.dtype))},
-      {"kv-dtype", "TYPE", "f16", "How keys and values are held: f16 or f32",
-       OneOf<DType>({{"f16", DType::kF16}, {"f32", DType::kF32}}, FIELD(runtime.kv_dtype))},
+                                   FIELD(runtime.compute.dtype))},
+      {"kv-dtype", "TYPE", "f16", "How keys and values are held: f16, bf16 or f32",
+       OneOf<DType>({{"f16", DType::kF16}, {"bf16", DType::kBf16}, {"f32", DType::kF32}},
+                    FIELD(runtime.compute.kv_dtype))},
       {"max-model-len", "TOKENS", "",
        "The most tokens in a prompt and its output (default: the model's limit)",
        Integer(2, kMaxTokens, FIELD(runtime.context))},
-      {"max-batch-tokens", "TOKENS", "512", "The most tokens in a step",
+      {"max-batch-tokens", "TOKENS", "",
+       "The most tokens in a step (default: 512, and 2048 on a GPU)",
        Integer(1, 1 << 16, FIELD(runtime.batch_tokens))},
       {"max-seqs", "N", "128", "The most sequences that run at once",
        Integer(1, 1 << 16, FIELD(runtime.max_sequences))},
       {"max-queue", "N", "1024", "The most sequences that wait beyond those",
        Integer(0, 1 << 20, FIELD(max_queue))},
-      {"kv-cache-tokens", "TOKENS", "", "The size of the KV cache (default: about 2 GiB)",
+      {"kv-cache-tokens", "TOKENS", "",
+       "The size of the KV cache (default: about 2 GiB, and what is free on a GPU)",
        Integer(1, kMaxTokens, FIELD(runtime.kv_tokens))},
       {"mask-cache-size", "N", "32", "The most attention masks that are kept",
        Integer(0, 1 << 16, FIELD(runtime.mask_cache_size))},

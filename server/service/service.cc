@@ -233,7 +233,7 @@ Load Service::GetLoad() const {
 
 bool Service::Healthy() const {
   const std::scoped_lock lock(mutex_);
-  return accepting_ && engine_.StepAge() <= options_.step_timeout;
+  return accepting_ && !engine_.DeviceLost() && engine_.StepAge() <= options_.step_timeout;
 }
 
 void Service::StopAccepting() {

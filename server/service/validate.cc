@@ -10,7 +10,6 @@ namespace sardine {
 namespace {
 
 constexpr int64_t kMaxPriority = 1000;
-constexpr int64_t kMaxLogprobs = 20;
 constexpr int64_t kMaxListedTokens = 1024;  // In logit_bias, and in stop_token_ids.
 constexpr int64_t kMaxStops = 64;
 constexpr int64_t kMaxStopBytes = 1024;
@@ -56,7 +55,7 @@ absl::Status ResolveSampling(const GenerateRequest& r, int32_t vocabulary, Sampl
                            p.frequency_penalty));
   RETURN_IF_ERROR(SetFloat("sampling.presence_penalty", r.presence_penalty, kPenaltyBounds,
                            p.presence_penalty));
-  RETURN_IF_ERROR(SetInt("output.logprobs", r.logprobs, 0, kMaxLogprobs, p.top_logprobs));
+  RETURN_IF_ERROR(SetInt("output.logprobs", r.logprobs, 0, kMaxTopLogprobs, p.top_logprobs));
   RETURN_IF_ERROR(
       CheckCount("sampling.logit_bias", r.logit_bias.size(), kMaxListedTokens, "entries"));
   for (const auto& [id, bias] : r.logit_bias) {

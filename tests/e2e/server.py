@@ -22,14 +22,14 @@ pb, services = grpc.protos_and_services("sardine/v1/inference.proto")
 
 
 def environment(**variables):
-    """Ours, without settings that the caller's shell may have."""
+    """Ours, without settings that the caller's shell may have, and on the CPU unless told otherwise."""
     clean = {key: value for key, value in os.environ.items() if not key.startswith("SARDINE_")}
-    return clean | variables
+    return clean | {"SARDINE_DEVICE": "cpu"} | variables
 
 
-def run(*args, env=None, **options):
+def run(*args, env=None, program=SARDINE, **options):
     return subprocess.run(
-        [SARDINE, *map(str, args)],
+        [program, *map(str, args)],
         capture_output=True,
         text=True,
         timeout=PATIENCE,
@@ -58,13 +58,13 @@ def request(prompt, max_tokens=8, *, logprobs=None, stopping=None, sampling=None
 class Server:
     """`sardine serve` on a free loopback port."""
 
-    def __init__(self, *args, env=None, prefix=()):
+    def __init__(self, *args, env=None, prefix=(), program=SARDINE):
         self.expected_status = 0
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "log"
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*prefix, SARDINE, "serve", *map(str, args), "--grpc-port", "0"],
+                [*prefix, program, "serve", *map(str, args), "--grpc-port", "0"],
                 stderr=log,
                 env=environment(**(env or {})),
             )

@@ -135,7 +135,7 @@ def test_missing_and_unexplained_tensors_are_named(model_copy):
 
 
 def test_settings_that_cannot_hold_are_named(tiny_model):
-    assert "no CUDA backend" in start_error(tiny_model, "--device", "cuda")
+    assert "auto, cpu, cuda" in start_error(tiny_model, "--device", "tpu")
     assert "limit is 200000" in start_error(tiny_model, "--max-model-len", 200001)
     flags = ["--max-model-len", 512, "--kv-cache-tokens", 128]
     assert "more than kv-cache-tokens" in start_error(tiny_model, *flags)

@@ -1,47 +1,34 @@
-// Packing never changes an answer: the engine, the decoder and the CPU kernels together, compared
+// Packing never changes an answer: the engine, the decoder and a backend together, compared
 // by the bits of every row of logits.
 #include <gtest/gtest.h>
 
-#include <cstring>
 #include <future>
 #include <map>
 #include <random>
 
 #include "engine/engine.h"
-#include "engine/model/decoder.h"
-#include "kernels/cpu/cpu_backend.h"
-#include "kernels/synthetic.h"
+#include "tests/kernels/backend_fixture.h"
 #include "tests/support/eventually.h"
+#include "tests/support/tiny_decoder.h"
 
 namespace sardine {
 namespace {
 
-constexpr int kVocabulary = 97;
 constexpr int kNewTokens = 20;
 
 // A request is known by its seed.
 using Logits = std::map<std::tuple<uint64_t, uint32_t, int32_t>, std::vector<float>>;
 
-class RecordingBackend : public CpuBackend {
- public:
-  using CpuBackend::CpuBackend;
-
-  void Sample(Rows logits, std::span<const Draw> draws, std::span<Sampled> results) override {
-    for (int row = 0; row < logits.count; ++row) {
-      const Draw& draw = draws[row];
-      recorded[{draw.params->seed, draw.choice, draw.position}].assign(logits[row],
-                                                                       logits[row + 1]);
-    }
-    CpuBackend::Sample(logits, draws, results);
-  }
-
-  Logits recorded;
-};
-
 struct Variant {
   int window = 0;
-  DType kv_dtype = DType::kF16;
+  int kv_type = 0;  // An index into the backend's, which wraps round.
 };
+
+// The first is what the server would choose.
+const BackendMaker& Maker() {
+  static const BackendMaker kMaker = AllBackends().front();
+  return kMaker;
+}
 
 struct Conditions {
   int threads = 1;
@@ -51,36 +38,6 @@ struct Conditions {
   bool prefix_cache = false;
   bool plan_ahead = false;
 };
-
-std::unique_ptr<Decoder> RandomDecoder(const Variant& variant, const Conditions& c,
-                                       Backend& backend) {
-  const DecoderConfig config = {.vocabulary = kVocabulary,
-                                .hidden = 20,
-                                .intermediate = 27,
-                                .layers = 2,
-                                .heads = 3,
-                                .kv_heads = 1,
-                                .head_dim = 12,
-                                .epsilon = 1e-5F,
-                                .window = variant.window,
-                                .sliding = {variant.window > 0, false},
-                                .rope = {.frequencies = {1, 0.3F, 0.1F, 0.03F, 0.01F, 0.003F}}};
-  uint64_t seed = 0;
-  const auto matrix = [&](int outputs, int inputs, bool biased = true, bool gated = false) {
-    return backend.LoadMatrix(RandomMatrix(outputs, inputs, DType::kBf16, biased, gated, ++seed))
-        .value();
-  };
-  const auto norm = [&](int size) {
-    return Upload(backend, RandomFloats(size, ++seed, 2)).value();
-  };
-  DecoderWeights weights = {.embedding = matrix(kVocabulary, 20, false), .final_norm = norm(20)};
-  weights.head = weights.embedding;
-  for (int i = 0; i < config.layers; ++i) {
-    weights.layers.push_back({norm(20), matrix(60, 20), norm(12), norm(12), matrix(20, 36),
-                              norm(20), matrix(27, 20, true, true), matrix(20, 27)});
-  }
-  return Decoder::Create(config, weights, {c.chunk, c.pages, variant.kv_dtype}, backend).value();
-}
 
 // Prompts end on both sides of a page, a tile and a split, and outputs cross them. All start alike,
 // and every other one departs at token 20.
@@ -92,7 +49,7 @@ std::vector<EngineRequest> Requests() {
     std::mt19937 own(seed);
     EngineRequest request = {.choices = length == 50 ? 3 : 1, .max_tokens = kNewTokens};
     for (int i = 0; i < length; ++i) {
-      request.prompt.push_back((i < 20 || seed % 2 == 0 ? common() : own()) % kVocabulary);
+      request.prompt.push_back((i < 20 || seed % 2 == 0 ? common() : own()) % kTinyVocabulary);
     }
     request.sampling = std::make_shared<SamplingParams>(
         SamplingParams{.temperature = seed % 4 == 0 ? 0.0F : 1.5F,
@@ -113,50 +70,58 @@ struct Outcome {
 // Every round sends all the requests at once. The outcome is the last round's.
 Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
               const std::vector<EngineRequest>& requests = Requests()) {
-  ThreadPool pool(c.threads);
-  PlanCache plans;
-  RecordingBackend backend(SupportedKernelSets().front(), pool, plans);
-  const auto decoder = RandomDecoder(variant, c, backend);
+  const std::shared_ptr<Backend> backend = Maker().make(c.threads);
+  const DType kv_dtype = Maker().kv_types[variant.kv_type % Maker().kv_types.size()];
+  const auto decoder = TinyDecoder(variant.window, {c.chunk, c.pages, kv_dtype}, *backend);
   Outcome outcome;
   std::atomic<int> open = 0;
   std::promise<void> all_sent;
   const std::shared_future<void> sent = all_sent.get_future();
   Engine engine(
-      {{c.pages, c.sequences, c.prefix_cache}, c.chunk, kVocabulary, c.plan_ahead},
+      {{c.pages, c.sequences, c.prefix_cache}, c.chunk, kTinyVocabulary, c.plan_ahead},
       [&](const Batch& batch, std::span<const Draw> draws) {
         sent.wait();
-        return decoder->Forward(batch, draws);
+        Executor::Result result = decoder->Forward(batch, draws);
+        for (int row = 0; row < std::ssize(draws); ++row) {
+          const Draw& draw = draws[row];
+          outcome.logits[{draw.params->seed, draw.choice, draw.position}] =
+              backend->Read(decoder->logits().Slice(row, 1));
+        }
+        return result;
       },
       [&](const std::vector<Event>& events) {
         for (const Event& event : events) {
+          EXPECT_TRUE(event.status.ok()) << event.status;
           outcome.tokens[{event.request % 100, event.choice}].push_back(event.sampled.token);
-          open -= event.finish != Finish::kNotYet ? 1 : 0;
+          open -= event.finish != Finish::kNotYet || !event.status.ok() ? 1 : 0;
         }
       });
   for (int round = 0; round < rounds; ++round) {
     outcome.tokens.clear();
-    backend.recorded.clear();
+    outcome.logits.clear();
     for (size_t i = 0; i < requests.size(); ++i) {
       open += requests[i].choices;
       engine.Submit(100 * round + i, requests[i]);
     }
     if (round == 0) all_sent.set_value();
-    EXPECT_TRUE(Eventually([&] { return open == 0; }));
+    EXPECT_TRUE(Eventually([&] { return open == 0; }, 600));
   }
-  outcome.logits = backend.recorded;
   outcome.stats = engine.Stats();
   EXPECT_EQ(outcome.stats.pages_in_use, 0);
   return outcome;
 }
 
-bool SameBits(const std::vector<float>& a, const std::vector<float>& b) {
-  return a.size() == b.size() && std::memcmp(a.data(), b.data(), a.size() * sizeof(float)) == 0;
+// Each sequence by itself, in one piece, on one thread, with no cache.
+const Outcome& Alone(const Variant& variant) {
+  static std::map<int, Outcome> by_window;
+  Outcome& outcome = by_window[variant.window];
+  if (outcome.logits.empty()) outcome = Serve(variant, {});
+  return outcome;
 }
 
 class Invariance : public testing::TestWithParam<Variant> {
  protected:
-  // Each sequence by itself, in one piece, on one thread, with no cache.
-  const Outcome alone_ = Serve(GetParam(), {});
+  const Outcome& alone_ = Alone(GetParam());
 
   SchedulerStats ExpectAsAlone(const Conditions& conditions, int rounds = 1) {
     const Outcome got = Serve(GetParam(), conditions, rounds);
@@ -207,8 +172,8 @@ TEST_P(Invariance, WhetherAPositionWasPrefilledOrDecoded) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Windows, Invariance,
-                         testing::Values(Variant{0, DType::kF16}, Variant{8, DType::kF32},
-                                         Variant{70, DType::kF16}, Variant{520, DType::kF16}),
+                         testing::Values(Variant{0, 4}, Variant{8, 0}, Variant{70, 1},
+                                         Variant{520, 2}),
                          [](const auto& info) { return std::to_string(info.param.window); });
 
 }  // namespace

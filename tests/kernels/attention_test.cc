@@ -16,7 +16,7 @@ using Outputs = std::vector<std::vector<float>>;  // By sequence.
 // Some sequences, and a way to run them through one layer.
 struct Case {
   AttentionSpec spec = {4, 2, 16, 0.4F};
-  DType dtype = DType::kF32;
+  DType dtype = DType::kF16;
   std::vector<std::vector<float>> qkv;  // By sequence.
   bool rotate = true;
   int chunk = 1 << 20;  // Of each sequence, in each step.
@@ -27,7 +27,10 @@ struct Case {
   int Length(size_t sequence) const { return static_cast<int>(qkv[sequence].size()) / width(); }
 
   Case& WithLengths(const std::vector<int>& lengths) {
-    for (const int length : lengths) qkv.push_back(RandomFloats(length * width(), qkv.size(), 2));
+    for (const int length : lengths) {  // Every backend holds these exactly.
+      qkv.push_back(Rounded(Rounded(RandomFloats(length * width(), qkv.size(), 2), DType::kF16),
+                            DType::kBf16));
+    }
     return *this;
   }
 };
@@ -44,9 +47,9 @@ class Layer {
     kv_ = {backend.AllocateKv({2, c.spec.kv_heads, dim, c.dtype}, c.first_page + pages_.size())
                .value(),
            1};
-    qkv_ = backend.Allocate(rows, c.width()).value();
-    out_ = backend.Allocate(rows, c.spec.heads * dim).value();
-    angles_ = backend.Allocate(rows, dim).value();
+    qkv_ = backend.Allocate(rows, c.width(), backend.OperandType()).value();
+    out_ = backend.Allocate(rows, c.spec.heads * dim, backend.OperandType()).value();
+    angles_ = backend.Allocate(rows, dim, DType::kF32).value();
     frequencies_ = RowsOf(backend, RandomFloats(dim / 2, 7, c.rotate ? 1 : 0), dim / 2);
     if (c.rotate) norm_ = RowsOf(backend, RandomFloats(dim, 8, 2), dim);
     if (c.poison) {
@@ -85,11 +88,12 @@ class Layer {
   std::vector<float> Step(const Batch& batch, const std::vector<float>& qkv) {
     const int rows = batch.rows();
     backend_.Write(qkv, qkv_.First(rows));
-    backend_.BeginStep(batch, {&case_.spec, 1});
-    backend_.RopeAngles(frequencies_, 1, angles_.First(rows));
-    backend_.RopeStore(qkv_.First(rows), {angles_, norm_, norm_, 1e-6F}, kv_);
-    backend_.Attend(qkv_.First(rows), 0, kv_, out_.First(rows));
-    EXPECT_TRUE(backend_.EndStep().ok());
+    const auto operations = [&] {
+      backend_.RopeAngles(frequencies_, 1, angles_.First(rows));
+      backend_.RopeStore(qkv_.First(rows), {angles_, norm_, norm_, 1e-6F}, kv_);
+      backend_.Attend(qkv_.First(rows), 0, kv_, out_.First(rows));
+    };
+    RunStep(backend_, operations, batch, {&case_.spec, 1});
     return backend_.Read(out_.First(rows));
   }
 
@@ -104,12 +108,28 @@ Outputs Attend(const std::shared_ptr<Backend>& backend, const Case& c) {
   return Layer(*backend, c).Run();
 }
 
+// For values up to 2. On tensor cores the weights and the output are rounded too.
+float Tolerance(const Backend& backend, const Case& c) {
+  const DType operands = backend.OperandType();
+  return operands == DType::kF32 ? 2e-5F : 2 * (RoundingOf(operands) + RoundingOf(c.dtype));
+}
+
+void ExpectAsTheReference(const std::shared_ptr<Backend>& backend, const Case& c) {
+  const Outputs got = Attend(backend, c);
+  const Outputs want = Attend(MakeReferenceBackend(), c);
+  for (size_t i = 0; i < want.size(); ++i) {
+    EXPECT_TRUE(AllNear(got[i], want[i], Tolerance(*backend, c))) << "sequence " << i;
+  }
+}
+
 // Scores 1, 2 and 3 over the values 10, 20 and 30.
 TEST_P(BackendTest, AttentionOnKnownValues) {
   const Case c = {.spec = {1, 1, 2, 1},
                   .qkv = {{1, 0, 1, 0, 10, 0, 1, 0, 2, 0, 20, 0, 1, 0, 3, 0, 30, 0}},
                   .rotate = false};
-  EXPECT_TRUE(AllNear(Attend(Make(), c)[0], {10, 0, 17.310586F, 0, 25.752104F, 0}, 1e-5F));
+  const auto backend = Make();
+  EXPECT_TRUE(AllNear(Attend(backend, c)[0], {10, 0, 17.310586F, 0, 25.752104F, 0},
+                      1e-5F + 30 * RoundingOf(backend->OperandType())));
 }
 
 TEST_P(BackendTest, AttentionMatchesTheReferenceOnRandomPacks) {
@@ -118,6 +138,8 @@ TEST_P(BackendTest, AttentionMatchesTheReferenceOnRandomPacks) {
     return values.begin()[random() % values.size()];
   };
   for (int round = 0; round < 40; ++round) {
+    SCOPED_TRACE(round);
+    const DType dtype = GetParam().kv_types[round % GetParam().kv_types.size()];
     const int kv_heads = pick({1, 2});
     Case c = {.spec = {kv_heads * pick({1, 2, 3, 7}),
                        kv_heads,
@@ -125,17 +147,60 @@ TEST_P(BackendTest, AttentionMatchesTheReferenceOnRandomPacks) {
                        0.2F,
                        {pick({Mask::kUnbounded, Mask::kUnbounded, 0, 2, 63, 64, 100}),
                         pick({0, 0, 0, 5})}},
-              .dtype = round % 2 == 0 ? DType::kF32 : DType::kF16,
-              .rotate = round % 2 == 0,  // Unrotated, both sides round the same keys to f16.
+              .dtype = dtype,
+              .rotate = dtype == DType::kF32,  // Unrotated, both sides round to the same keys.
               .chunk = pick({1, 7, 50, 1000})};
     if (round < 4) c.spec = {2, 1, 16, 0.2F};
     c.WithLengths({pick({0, 1, 16, 17}), round < 4 ? 600 : pick({63, 65, 140}), pick({0, 2, 33})});
-    const Outputs got = Attend(Make(3), c);
-    const Outputs want = Attend(MakeReferenceBackend(), c);
-    for (size_t i = 0; i < want.size(); ++i) {
-      ASSERT_TRUE(AllNear(got[i], want[i], 2e-5F)) << "round " << round << ", sequence " << i;
+    ExpectAsTheReference(Make(3), c);
+  }
+}
+
+// Each chunk has a tile on the window's edge, and the second crosses a split. The last is a decode.
+TEST_P(BackendTest, AttentionAtEachHeadSizeAndTypeAcrossASplit) {
+  for (const int dim : {32, 64, 96, 128, 256}) {
+    for (const DType dtype : GetParam().kv_types) {
+      SCOPED_TRACE(testing::Message() << dim << " in " << NameOf(dtype));
+      Case c = {{1, 1, dim, 0.1F, Mask::SlidingWindow(70)}, dtype, {}, /*rotate=*/false, 270};
+      ExpectAsTheReference(Make(), c.WithLengths({541}));
+      const Outputs chunked = Attend(Make(), c);
+      c.chunk = 541;
+      EXPECT_TRUE(SameBits(Attend(Make(), c)[0], chunked[0]));
     }
   }
+}
+
+// The keys' rotation is held to the reference by the self-check, through attention.
+TEST_P(BackendTest, QueriesAreNormedAndRotatedInPlace) {
+  const auto queries = [](Backend& backend, int dim) {
+    Batch batch;
+    batch.Append(std::vector<int32_t>(1), 100000, std::vector<int32_t>(6251));
+    const KvLayer kv = {backend.AllocateKv({1, 1, dim}, 1).value()};
+    const std::vector<float> values = Case{{5, 1, dim}}.WithLengths({1}).qkv[0];
+    const Rows qkv = RowsOf(backend, values, 7 * dim, backend.OperandType());
+    const Rows frequencies = RowsOf(backend, RandomFloats(dim / 2, 1), dim / 2);
+    const Rows norm = RowsOf(backend, RandomFloats(dim, 2, 0.3F), dim);
+    const Rows angles = backend.Allocate(1, dim, DType::kF32).value();
+    const auto operations = [&] {
+      backend.RopeAngles(frequencies, 1.1F, angles);
+      backend.RopeStore(qkv, {angles, norm, {}, 0.1F}, kv);
+    };
+    RunStep(backend, operations, batch);
+    std::vector<float> all = backend.Read(qkv);
+    all.resize(5 * dim);
+    return all;
+  };
+  const auto backend = Make();
+  for (const int dim : {2, 6, 80, 256}) {
+    EXPECT_TRUE(AllNear(queries(*backend, dim), queries(*MakeReferenceBackend(), dim),
+                        1e-6F + RoundingOf(backend->OperandType())));
+  }
+}
+
+// More rows than one warp of a GPU takes.
+TEST_P(BackendTest, AttentionWithALargeGroup) {
+  Case c = {.spec = {64, 1, 256, 0.1F, Mask::SlidingWindow(5)}, .rotate = false, .chunk = 2};
+  ExpectAsTheReference(Make(1), c.WithLengths({3, 7}));
 }
 
 // With three threads and one sequence left, the decodes past 512 keys are spread over threads.
@@ -158,7 +223,8 @@ TEST_P(BackendTest, AWindowOfThreeSeesThreeTokens) {
       for (int marked = 0; marked < length; marked += 1 + length / 9) {
         Case c = {.spec = {2, 1, 4, 1, Mask::SlidingWindow(3)}, .chunk = chunk};
         c.WithLengths({length});
-        std::fill_n(&c.qkv[0][marked * c.width() + 8], 8, NAN);
+        const int skipped = marked % 2 * 4;  // Every other time, the value alone.
+        std::fill_n(&c.qkv[0][marked * c.width() + 8 + skipped], 8 - skipped, NAN);
         const std::vector<float> out = Attend(Make(1), c)[0];
         for (int row = 0; row < length; ++row) {
           ASSERT_EQ(std::isnan(out[row * 8]), row >= marked && row <= marked + 2)
@@ -183,7 +249,7 @@ TEST_P(BackendTest, PackedSequencesDoNotSeeEachOtherAndEmptyOnesChangeNothing) {
 }
 
 TEST_P(BackendTest, NanInUnusedSlotsChangesNothing) {
-  for (const DType dtype : {DType::kF32, DType::kF16}) {
+  for (const DType dtype : GetParam().kv_types) {
     for (const int chunk : {1, 100}) {
       Case c = {.spec = {2, 1, 12, 1}, .dtype = dtype, .chunk = chunk};
       const Outputs clean = Attend(Make(), c.WithLengths({5, 70}));

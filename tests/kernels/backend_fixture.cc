@@ -3,38 +3,24 @@
 #include <bit>
 #include <cmath>
 
-#include "kernels/cpu/cpu_backend.h"
-#include "kernels/reference/reference_backend.h"
+#include "tests/support/status_matchers.h"
 
 namespace sardine {
-namespace {
-
-std::vector<BackendMaker> AllBackends() {
-  struct Cpu {
-    Cpu(const KernelSet& kernels, int threads) : pool(threads), backend(kernels, pool, plans) {}
-    ThreadPool pool;
-    PlanCache plans;
-    CpuBackend backend;
-  };
-  std::vector<BackendMaker> makers = {{"reference", [](int) { return MakeReferenceBackend(); }}};
-  for (const KernelSet& kernels : SupportedKernelSets()) {
-    makers.push_back({std::string(kernels.name), [kernels](int threads) {
-                        const auto cpu = std::make_shared<Cpu>(kernels, threads);
-                        return std::shared_ptr<Backend>(cpu, &cpu->backend);
-                      }});
-  }
-  return makers;
-}
-
-}  // namespace
 
 INSTANTIATE_TEST_SUITE_P(All, BackendTest, testing::ValuesIn(AllBackends()),
                          testing::PrintToStringParamName());
 
-Rows RowsOf(Backend& backend, const std::vector<float>& values, int width) {
-  const Rows rows = backend.Allocate(static_cast<int>(values.size() / width), width).value();
+Rows RowsOf(Backend& backend, const std::vector<float>& values, int width, DType dtype) {
+  const Rows rows = backend.Allocate(static_cast<int>(values.size() / width), width, dtype).value();
   backend.Write(values, rows);
   return rows;
+}
+
+void RunStep(Backend& backend, const std::function<void()>& operations, const Batch& batch,
+             std::span<const AttentionSpec> attentions) {
+  backend.BeginStep(batch, attentions);
+  operations();
+  EXPECT_OK(backend.EndStep());
 }
 
 testing::AssertionResult AllNear(const std::vector<float>& got, const std::vector<float>& want,

@@ -1,4 +1,4 @@
-// The suite that every backend must pass. A new backend joins it in backend_fixture.cc.
+// The suite that every backend must pass. Each test program says which ones it has.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -15,19 +15,27 @@ namespace sardine {
 
 struct BackendMaker {
   std::string name;
+  // A GPU cuts its work for as many multiprocessors as it is given threads.
   std::function<std::shared_ptr<Backend>(int threads)> make;
+  std::vector<DType> kv_types = {DType::kF32, DType::kF16, DType::kBf16};
 
   friend std::ostream& operator<<(std::ostream& out, const BackendMaker& maker) {
     return out << maker.name;
   }
 };
 
+std::vector<BackendMaker> AllBackends();
+
 class BackendTest : public testing::TestWithParam<BackendMaker> {
  protected:
   static std::shared_ptr<Backend> Make(int threads = 2) { return GetParam().make(threads); }
 };
 
-Rows RowsOf(Backend& backend, const std::vector<float>& values, int width);
+Rows RowsOf(Backend& backend, const std::vector<float>& values, int width,
+            DType dtype = DType::kF32);
+
+void RunStep(Backend& backend, const std::function<void()>& operations, const Batch& batch = {},
+             std::span<const AttentionSpec> attentions = {});
 
 // NaN is near nothing.
 testing::AssertionResult AllNear(const std::vector<float>& got, const std::vector<float>& want,

@@ -4,7 +4,6 @@
 #include <numeric>
 #include <random>
 
-#include "kernels/cpu/cpu_backend.h"
 #include "kernels/reference/reference_backend.h"
 #include "kernels/self_check.h"
 #include "tests/kernels/backend_fixture.h"
@@ -13,14 +12,12 @@
 namespace sardine {
 namespace {
 
-using ::testing::HasSubstr;
-
 constexpr std::array kTypes = {DType::kF32, DType::kF16, DType::kBf16};
 
 std::vector<float> Linear(Backend& backend, const Matrix& matrix, const std::vector<float>& in) {
-  const Rows rows = RowsOf(backend, in, matrix.inputs);
-  const Rows out = backend.Allocate(rows.count, matrix.outputs).value();
-  backend.Linear(rows, matrix, out);
+  const Rows rows = RowsOf(backend, in, matrix.inputs, backend.OperandType());
+  const Rows out = backend.Allocate(rows.count, matrix.outputs, DType::kF32).value();
+  RunStep(backend, [&] { backend.Linear(rows, matrix, out); });
   return backend.Read(out);
 }
 
@@ -40,15 +37,17 @@ TEST_P(BackendTest, LinearOnKnownValues) {
 TEST_P(BackendTest, LinearMatchesTheReferenceOnRandomShapes) {
   std::mt19937 random(3);
   const auto backend = Make(3);
+  const DType operands = backend->OperandType();
   for (int round = 0; round < 48; ++round) {
     const int rows = round < 14 ? round + 1 : 1 + random() % 210;
     const int inputs = 1 + random() % (round % 4 == 0 ? 1400 : 70);
     const int outputs = 1 + random() % (round % 4 == 1 ? 600 : 70);
+    const DType dtype = operands == DType::kF32 ? kTypes[round % 3] : operands;
     const MatrixSource source =
-        RandomMatrix(outputs, inputs, kTypes[round % 3], random() % 2, random() % 2, round);
-    const std::vector<float> in = RandomFloats(rows * inputs, 1000 + round);
-    ASSERT_TRUE(
-        AllNear(Linear(*backend, source, in), Linear(*MakeReferenceBackend(), source, in), 2e-5F))
+        RandomMatrix(outputs, inputs, dtype, random() % 2, random() % 2, round);
+    const std::vector<float> in = Rounded(RandomFloats(rows * inputs, 1000 + round), operands);
+    ASSERT_TRUE(AllNear(Linear(*backend, source, in), Linear(*MakeReferenceBackend(), source, in),
+                        ProductTolerance(operands)))
         << rows << " x " << inputs << " x " << outputs << ", round " << round;
   }
 }
@@ -56,14 +55,15 @@ TEST_P(BackendTest, LinearMatchesTheReferenceOnRandomShapes) {
 TEST_P(BackendTest, ARowOfAProductHasTheSameBitsInAnyBatchOnAnyThreads) {
   constexpr int kInputs = 700;  // More than one pass.
   constexpr int kOutputs = 75;
-  const std::vector<float> in = RandomFloats(100 * kInputs, 1);
+  const std::vector<float> in = RandomFloats(141 * kInputs, 1);
   for (const DType dtype : kTypes) {
     const MatrixSource source =
         RandomMatrix(kOutputs, kInputs, dtype, true, dtype == DType::kF16, 2);
     const std::vector<float> whole = Linear(*Make(1), source, in);
     const auto backend = Make(3);
     const Matrix& matrix = *backend->LoadMatrix(source).value();
-    for (int rows = 1, first = 0; rows <= 13; first += rows++) {
+    for (const int rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 17, 33, 65}) {
+      const int first = rows;
       const std::vector<float> part(&in[first * kInputs], &in[(first + rows) * kInputs]);
       ASSERT_TRUE(SameBits(Linear(*backend, matrix, part),
                            std::span(whole).subspan(first * kOutputs, rows * kOutputs)));
@@ -85,11 +85,10 @@ TEST_P(BackendTest, EmbedGivesTheStoredRows) {
   Batch batch;
   batch.Append(std::vector<int32_t>{69, 0, 41}, 0, std::vector<int32_t>{0});
   const auto backend = Make();
-  const Rows out = backend->Allocate(3, 3).value();
+  const Rows out = backend->Allocate(3, 3, DType::kF32).value();
   for (const DType dtype : kTypes) {
     const Matrix& matrix = *backend->LoadMatrix({TensorOf(table, 3, dtype)}).value();
-    backend->BeginStep(batch, {});
-    backend->Embed(matrix, out);
+    RunStep(*backend, [&] { backend->Embed(matrix, out); }, batch);
     EXPECT_TRUE(AllNear(backend->Read(out), {207, 208, 209, 0, 1, 2, 123, 124, 125}, 0));
   }
 }
@@ -99,41 +98,35 @@ TEST_P(BackendTest, AddNormOnKnownValuesAndALargeResidual) {
   const auto backend = Make();
   const Rows residual = RowsOf(*backend, {1, 2, 3e5F, 0}, 2);
   const Rows delta = RowsOf(*backend, {2, 2, 0, -4e5F}, 2);
-  backend->AddNorm(residual, delta, RowsOf(*backend, {1, 2}, 2), 3.5F, delta);
+  const Rows weight = RowsOf(*backend, {1, 2}, 2);
+  RunStep(*backend, [&] { backend->AddNorm(residual, delta, weight, 3.5F, delta); });
   EXPECT_TRUE(AllNear(backend->Read(residual), {3, 4, 3e5F, -4e5F}, 0));
   EXPECT_TRUE(AllNear(backend->Read(delta), {0.75F, 2, 0.8485281F, -2.2627417F}, 1e-6F));
 }
 
-TEST_P(BackendTest, PassesTheSelfCheck) { EXPECT_OK(SelfCheck(*Make())); }
-
-std::string SelfCheckWith(const std::function<void(KernelSet&)>& damage) {
-  KernelSet kernels = SupportedKernelSets().front();
-  damage(kernels);
-  ThreadPool pool(1);
-  PlanCache plans;
-  CpuBackend backend(kernels, pool, plans);
-  return ErrorOf(SelfCheck(backend));
+TEST_P(BackendTest, AddNormOfWideRowsIntoOperands) {
+  const auto run = [](Backend& backend, int width) {
+    const Rows residual = RowsOf(backend, RandomFloats(2 * width, 1), width);
+    const Rows hidden =
+        RowsOf(backend, std::vector<float>(2 * width, 0.5F), width, backend.OperandType());
+    const Rows weight = RowsOf(backend, RandomFloats(width, 2, 0.4F), width);
+    RunStep(backend, [&] { backend.AddNorm(residual, hidden, weight, 1e-5F, hidden); });
+    return backend.Read(hidden);
+  };
+  const auto backend = Make();
+  for (const int width : {129, 4096, 5121}) {
+    EXPECT_TRUE(AllNear(run(*backend, width), run(*MakeReferenceBackend(), width),
+                        1e-6F + RoundingOf(backend->OperandType())));
+  }
 }
 
-TEST(SelfCheck, NamesAKernelThatIsWrong) {
-  EXPECT_THAT(SelfCheckWith([](KernelSet& k) { k.matmul = [](const MatmulTask&) {}; }),
-              HasSubstr("linear in f32 gives 0 where"));
-  EXPECT_THAT(SelfCheckWith([](KernelSet& k) { k.rope_store = [](const RopeStoreTask&) {}; }),
-              HasSubstr("attention over f32"));
-  EXPECT_THAT(SelfCheckWith([](KernelSet& k) {
-                k.add_norm = [](float*, const float*, Rows, float, float* out) { *out = NAN; };
-              }),
-              HasSubstr("add and norm gives nan"));
-}
-
-TEST(SelfCheck, NoticesOneBitThatDependsOnTheBatch) {
-  EXPECT_THAT(SelfCheckWith([](KernelSet& k) {
-                k.matmul = [](const MatmulTask& task) {
-                  SupportedKernelSets().front().matmul(task);
-                  if (task.in.count == 1) *task.out.data = std::nextafter(*task.out.data, 9.0F);
-                };
-              }),
-              HasSubstr("other bits alone than in a batch"));
+TEST_P(BackendTest, PassesTheSelfCheck) {
+  const std::vector<DType>& kv_types = GetParam().kv_types;
+  EXPECT_OK(SelfCheck(*Make(), {.kv_types = kv_types}));
+  for (const auto& [group, dim] :
+       {std::pair(1, 32), {3, 64}, {1, 96}, {7, 128}, {16, 128}, {2, 256}}) {
+    EXPECT_OK(SelfCheck(*Make(1), {.group = group, .head_dim = dim, .kv_types = kv_types}));
+  }
 }
 
 }  // namespace

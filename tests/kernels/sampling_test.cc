@@ -25,19 +25,26 @@ std::vector<Sampled> Sample(Backend& backend, const std::vector<float>& logits,
   std::vector<float> rows;
   for (size_t i = 0; i < draws.size(); ++i) rows.insert(rows.end(), logits.begin(), logits.end());
   std::vector<Sampled> results(draws.size());
-  backend.Sample(RowsOf(backend, rows, static_cast<int>(logits.size())), draws, results);
+  const Rows all = RowsOf(backend, rows, static_cast<int>(logits.size()));
+  RunStep(backend, [&] { backend.Sample(all, draws, results); });
   return results;
 }
 
-// How often each token comes, from logits whose probabilities are 0.1, 0.4, 0.2 and 0.3.
+// How often each token comes, from logits whose probabilities are 0.1, 0.4, 0.2 and 0.3. The
+// reference makes all the draws, and the backend must agree with it on the first of them.
 std::vector<float> Shares(Backend& backend, const SamplingParams& params) {
   constexpr int kDraws = 20000;
   std::vector<Draw> draws(kDraws, DrawWith(params, 4));
   for (int i = 0; i < kDraws; ++i) draws[i].position = i;
+  const std::vector<float> logits = {0, std::log(4.0F), std::log(2.0F), std::log(3.0F)};
+  const std::vector<Sampled> first = Sample(backend, logits, {draws.begin(), draws.begin() + 300});
   std::vector<float> shares(4);
-  for (const Sampled& one :
-       Sample(backend, {0, std::log(4.0F), std::log(2.0F), std::log(3.0F)}, draws)) {
-    shares.at(one.token) += 1.0F / kDraws;
+  for (size_t i = 0; i < draws.size(); ++i) {
+    const int32_t token = ReferenceSample(logits, draws[i]).token;
+    if (i < first.size()) {
+      EXPECT_EQ(first[i].token, token);
+    }
+    shares.at(token) += 1.0F / kDraws;
   }
   return shares;
 }
@@ -103,13 +110,13 @@ TEST_P(BackendTest, SamplingMatchesTheReferenceOnRandomSettings) {
     return values.begin()[random() % values.size()];
   };
   for (int round = 0; round < 30; ++round) {
-    const int size = 21 + random() % 900;
+    const int size = round < 2 ? 16500 : 21 + random() % 900;
     std::vector<float> logits = RandomFloats(size, round, pick({1, 8, 60}));
     if (round % 3 == 0) {  // Many ties.
       for (float& logit : logits) logit = std::round(logit);
     }
     std::vector<Draw> draws;
-    for (int i = 0; i < 20; ++i) {
+    for (int i = 0; i < (round < 2 ? 8 : 20); ++i) {
       Draw& draw =
           draws.emplace_back(DrawWith({.temperature = pick({0, 0.3F, 1, 2}),
                                        .top_k = static_cast<int32_t>(pick({0, 0, 1, 40})),
@@ -117,10 +124,19 @@ TEST_P(BackendTest, SamplingMatchesTheReferenceOnRandomSettings) {
                                        .min_p = pick({0, 0, 0.05F}),
                                        .repetition_penalty = pick({1, 1.3F}),
                                        .frequency_penalty = pick({0, -1}),
+                                       .presence_penalty = pick({0, 0.5F}),
+                                       .logit_bias = {{5, pick({0, 6})}, {size - 1, pick({0, 9})}},
+                                       .stop_ids = {9, size - 1},
                                        .seed = random(),
                                        .top_logprobs = static_cast<int32_t>(pick({-1, 0, 20}))},
                                       size - round % 2));
-      draw.history = {1, 5, 5, 9};
+      draw.history = {1, 7, 5, 5, 9, 1};
+      draw.prompt_length = 2;
+      draw.may_stop = i % 3 != 0;
+      if (i % 4 == 1) {  // As most requests are, with nothing to adjust.
+        const SamplingParams& p = *draw.params;
+        draw = DrawWith({p.temperature, p.top_k, p.top_p, p.min_p}, draw.vocabulary, i);
+      }
     }
     const std::vector<Sampled> got = Sample(*Make(), logits, draws);
     for (size_t i = 0; i < draws.size(); ++i) {

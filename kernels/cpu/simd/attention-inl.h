@@ -262,6 +262,8 @@ class AttentionWork {
       for (int32_t tile = part.begin; tile < part.end; ++tile) {
         if (task_.dtype == DType::kF16) {
           AttendTile<F16>(tile, run.full, states);
+        } else if (task_.dtype == DType::kBf16) {
+          AttendTile<Bf16>(tile, run.full, states);
         } else {
           AttendTile<float>(tile, run.full, states);
         }

@@ -25,7 +25,7 @@ inline void AddNorm(float* residual, const float* delta, Rows weight, float epsi
   const Vec scale = Splat(1 / std::sqrt(SumOf(squares) / static_cast<float>(size) + epsilon));
   for (int i = 0; i < size; i += kLanes) {
     const Vec normed = LoadUpTo(residual + i, size - i) * scale;
-    StoreUpTo(normed * LoadUpTo(weight.data + i, size - i), out + i, size - i);
+    StoreUpTo(normed * LoadUpTo(weight[0] + i, size - i), out + i, size - i);
   }
 }
 
@@ -42,12 +42,18 @@ inline void NormAndRotate(float* head, Rows norm, const RopeStoreTask& task) {
   }
 }
 
-HWY_INLINE void StoreVec(Vec v, F16* to) {
-#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
-  // Highway's own conversion truncates on these targets.
+// For where Highway's own conversion truncates.
+HWY_INLINE void StoreRounded(Vec v, DType dtype, void* to) {
   std::array<float, kLanes> lanes;
   StoreVec(v, lanes.data());
-  Narrow(lanes.data(), kLanes, DType::kF16, to);
+  Narrow(lanes.data(), kLanes, dtype, to);
+}
+
+HWY_INLINE void StoreVec(Vec v, Bf16* to) { StoreRounded(v, DType::kBf16, to); }
+
+HWY_INLINE void StoreVec(Vec v, F16* to) {
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+  StoreRounded(v, DType::kF16, to);
 #else
   const hn::Rebind<F16, Floats> halves;
   hn::StoreU(hn::DemoteTo(halves, v), halves, to);
@@ -78,6 +84,8 @@ inline void RopeStore(const RopeStoreTask& task) {
     std::byte* block = task.block + h * task.cache->BlockBytes();
     if (shape.dtype == DType::kF16) {
       StoreHead(key, value, dim, task.slot, reinterpret_cast<F16*>(block));
+    } else if (shape.dtype == DType::kBf16) {
+      StoreHead(key, value, dim, task.slot, reinterpret_cast<Bf16*>(block));
     } else {
       StoreHead(key, value, dim, task.slot, reinterpret_cast<float*>(block));
     }

@@ -48,7 +48,17 @@ inline constexpr float kLog2E = std::numbers::log2e_v<float>;
 HWY_INLINE Vec Splat(float x) { return hn::Set(Floats(), x); }
 HWY_INLINE Vec LoadVec(const float* from) { return hn::LoadU(Floats(), from); }
 HWY_INLINE Vec LoadVec(const F16* from) {
-  return hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<F16, Floats>(), from));
+  const Vec wide = hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<F16, Floats>(), from));
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+  // On these targets Highway takes infinity and NaN for the numbers from 65,536 on.
+  return hn::IfThenElse(hn::Abs(wide) < Splat(65536), wide,
+                        Splat(std::numeric_limits<float>::quiet_NaN()));
+#else
+  return wide;
+#endif
+}
+HWY_INLINE Vec LoadVec(const Bf16* from) {
+  return hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<Bf16, Floats>(), from));
 }
 HWY_INLINE void StoreVec(Vec v, float* to) { hn::StoreU(v, Floats(), to); }
 

@@ -1,0 +1,51 @@
+# Sets SARDINE_HAS_CUDA, and enables the language, if a toolkit that we can use is found.
+
+set(SARDINE_HAS_CUDA OFF)
+if(NOT SARDINE_CUDA)
+  return()
+endif()
+
+# The toolkit's installer does not put nvcc on the path.
+find_program(CMAKE_CUDA_COMPILER NAMES $ENV{CUDACXX} nvcc PATHS /usr/local/cuda/bin)
+if(CMAKE_CUDA_COMPILER)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE version)
+endif()
+if(NOT version MATCHES "release ([0-9]+)" OR CMAKE_MATCH_1 LESS 12)
+  message(STATUS "No CUDA Toolkit 12 or later: building for the CPU alone")
+  return()
+endif()
+
+# For this machine's GPUs, or else for sm_80 with PTX, which any later GPU can run.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                  OUTPUT_VARIABLE gpus ERROR_QUIET)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" gpus "${gpus}")
+  set(architectures "")
+  foreach(gpu IN LISTS gpus)
+    string(REPLACE "." "" gpu ${gpu})
+    if(gpu LESS 80 OR NOT known MATCHES "sm_${gpu}\n")
+      set(gpu 80)
+    endif()
+    list(APPEND architectures ${gpu})
+  endforeach()
+  list(REMOVE_DUPLICATES architectures)
+  if(NOT architectures)
+    set(architectures 80)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "The GPUs to compile for")
+endif()
+
+enable_language(CUDA)
+set(SARDINE_HAS_CUDA ON)
+# The static runtime loads the driver only if there is one, so the binary starts anywhere.
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_EXTENSIONS OFF)
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # Debian 12's CMake does not know it.
+# --fmad=false is nvcc's -ffp-contract=off.
+set(flags --fmad=false --expt-relaxed-constexpr)
+if(SARDINE_WERROR)
+  list(APPEND flags --Werror=all-warnings)
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${flags}>")

@@ -1,0 +1,35 @@
+// Chooses the device for a model, and starts a backend on it that has passed its self-check.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "engine/model/config.h"
+#include "kernels/cuda/cuda_backend.h"
+
+namespace sardine {
+
+struct ComputeOptions {
+  std::optional<Device> device;  // By default a GPU, if one can serve the model.
+  std::optional<DType> dtype;    // Of the weights. By default as stored, but bf16 for f32 on a GPU.
+  DType kv_dtype = DType::kF16;
+  int threads = 1;
+  int64_t host_bytes = 0;
+  double gpu_memory_share = 1;
+  std::function<decltype(OpenCuda)> open_gpu;
+  // Told why the default is the CPU. NotFound means only that there is no GPU.
+  std::function<void(const absl::Status& why)> on_fallback;
+};
+
+struct Compute {
+  Device device = Device::kCpu;
+  std::shared_ptr<Backend> backend;
+  int64_t available_bytes = 0;  // For weights, activations and the KV pool.
+};
+
+// `stored` is the type of most of the weights. `plans` must outlive the backend.
+absl::StatusOr<Compute> StartCompute(const ComputeOptions& options, const DecoderConfig& config,
+                                     DType stored, PlanCache& plans);
+
+}  // namespace sardine

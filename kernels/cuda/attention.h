@@ -1,0 +1,82 @@
+#pragma once
+
+#include "kernels/attention/plan.h"
+#include "kernels/cuda/device_rows.h"
+#include "kernels/cuda/launch.h"
+
+namespace sardine::gpu {
+
+// The softmax is updated a key tile at a time, and starts afresh with each split. Both are counted
+// from the sequence's key 0.
+constexpr int KeyTileOf(int head_dim) { return head_dim <= 128 ? 64 : 32; }
+inline constexpr int kSplitKeys = 512;
+
+// A block's rows are its queries times the query heads of one KV head.
+constexpr int PrefillRowsOf(int head_dim) { return head_dim <= 128 ? 128 : 64; }
+inline constexpr int kDecodeRows = 64;
+
+// What a block does for each KV head.
+struct AttentionWork {
+  int32_t row = 0;  // Of its first query, in the batch.
+  int32_t position = 0;
+  int32_t queries = 0;
+  int32_t key_length = 0;
+  int32_t first_page = 0;  // Its sequence's table, as an index into AttentionStep::pages.
+  Range tiles;
+  Range full;  // The tiles that need no mask.
+  // For one split of a decode row that is spread over blocks, the slot that takes its result.
+  int32_t slot = -1;
+};
+
+// A spread row, whose splits lie in neighbouring slots.
+struct SpreadRow {
+  int32_t row = 0;
+  Range slots;
+};
+
+struct AttentionStep {
+  Varying<int32_t> pages;
+  Varying<AttentionWork> decodes;  // The dearest first.
+  Varying<SpreadRow> spread;
+  // For each of the plan's sequences, its work as if it were one tile that sees nothing.
+  Varying<AttentionWork> planned;
+};
+
+struct DevicePlan {
+  const QueryTile* tiles = nullptr;
+  const KeyRun* runs = nullptr;
+  int32_t size = 0;
+
+  bool operator==(const DevicePlan&) const = default;
+};
+
+// Floats that attention needs for each multiprocessor: its blocks' totals between two splits.
+inline constexpr int64_t kTotalsPerMultiprocessor = 2 * 128 * 136;
+
+// A slot has, for each head, its weighted values, its largest score and its sum of weights.
+constexpr int64_t SlotSize(int heads, int head_dim) {
+  return int64_t{heads} * (KernelDim(head_dim) + 2);
+}
+
+struct AttentionArgs {
+  DeviceRows queries;
+  DeviceRows out;
+  DeviceKv kv;
+  int32_t group = 0;  // Query heads to a KV head.
+  float scale = 0;    // Positive, and times log2(e).
+  Mask mask;
+  Fixed<AttentionStep> step;
+  DevicePlan plan;  // Empty for the decode rows.
+  float* totals = nullptr;
+  float* slots = nullptr;
+
+  bool operator==(const AttentionArgs&) const = default;
+};
+
+// Attends from the plan's tiles, or else from the decode rows.
+LaunchPtr Attend(const AttentionArgs& args, int multiprocessors);
+
+// Writes the output of the spread rows.
+LaunchPtr FoldSpreadRows(const AttentionArgs& args, int multiprocessors);
+
+}  // namespace sardine::gpu

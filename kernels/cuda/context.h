@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace sardine::gpu {
+
+using Memory = std::unique_ptr<std::byte, cudaError_t (*)(void*)>;
+
+enum class Place { kDevice, kPinnedHost };
+
+// The device, and the one stream that all work goes through.
+class Context {
+ public:
+  static absl::StatusOr<std::unique_ptr<Context>> Open();
+  ~Context();
+
+  const std::string& name() const { return name_; }
+  int multiprocessors() const { return multiprocessors_; }
+  cudaStream_t stream() const { return stream_; }
+
+  // Running out of memory is ResourceExhausted. Any other error is Unavailable, and so is every
+  // check after it, since CUDA does not recover from a fault within a process.
+  absl::Status Check(cudaError_t error, const char* doing);
+
+  absl::Status Wait();
+
+  absl::StatusOr<int64_t> FreeBytes();
+  absl::StatusOr<Memory> Allocate(Place place, int64_t bytes);
+
+  // Device memory that lives as long as the context.
+  absl::StatusOr<std::byte*> Keep(int64_t bytes);
+  absl::StatusOr<std::byte*> KeepZeros(int64_t bytes);
+
+ private:
+  Context() = default;
+
+  std::string name_;
+  int multiprocessors_ = 0;
+  cudaStream_t stream_ = nullptr;
+  absl::Status lost_;
+  std::vector<Memory> kept_;
+};
+
+// Memory that only grows, by doubling, so that it soon stays where it is.
+class Buffer {
+ public:
+  explicit Buffer(Place place) : place_(place) {}
+
+  // May drop the contents. The device must not be using them.
+  absl::Status Reserve(Context& context, int64_t bytes);
+
+  std::byte* data() const { return memory_.get(); }
+
+ private:
+  Place place_;
+  Memory memory_ = {nullptr, nullptr};
+  int64_t bytes_ = 0;
+};
+
+}  // namespace sardine::gpu

@@ -1,0 +1,318 @@
+// Operations only record their launches. EndStep sends the step's data and runs them all.
+#include "kernels/cuda/cuda_backend.h"
+
+#include <cmath>
+#include <cstring>
+#include <deque>
+#include <numbers>
+
+#include "kernels/base/status.h"
+#include "kernels/cuda/attention_schedule.h"
+#include "kernels/cuda/device_plans.h"
+#include "kernels/cuda/draws.h"
+#include "kernels/cuda/matmul.h"
+#include "kernels/cuda/rowwise.h"
+#include "kernels/cuda/transfer.h"
+#include "kernels/synthetic.h"
+
+namespace sardine {
+namespace gpu {
+namespace {
+
+// Floats for the splits of decode rows: on an H100, 2,000 splits of 32 heads of 128.
+constexpr int64_t kSlotFloatsPerMultiprocessor = 1 << 16;
+
+struct DeviceMatrix : Matrix {
+  MatmulArgs args;  // Without the activations.
+};
+
+struct DevicePool : KvCache {
+  uint16_t* data = nullptr;
+};
+
+int64_t LayerSize(const KvShape& shape) {
+  return int64_t{shape.kv_heads} * 2 * kPageTokens * KernelDim(shape.head_dim);
+}
+
+DeviceKv View(KvLayer kv) {
+  const auto& pool = static_cast<const DevicePool&>(*kv.cache);
+  const KvShape& shape = pool.shape;
+  return {pool.data + kv.layer * LayerSize(shape),
+          static_cast<int32_t>(shape.layers * LayerSize(shape)), shape.kv_heads, shape.head_dim,
+          shape.dtype};
+}
+
+DeviceRows View(Rows rows) { return {static_cast<std::byte*>(rows.data), rows.width, rows.dtype}; }
+
+DeviceRows Floats(Rows rows) {
+  SARDINE_CHECK(rows.dtype == DType::kF32);
+  return View(rows);
+}
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(std::unique_ptr<Context> context, const CudaOptions& options, PlanCache& plans)
+      : context_(std::move(context)),
+        operands_(options.operands),
+        multiprocessors_(options.multiprocessors > 0 ? options.multiprocessors
+                                                     : context_->multiprocessors()),
+        plans_(plans),
+        transfer_(*context_),
+        step_(*context_) {}
+
+  // Gives the bytes that are free afterwards.
+  absl::StatusOr<int64_t> AllocateScratch() {
+    for (const auto& [to, floats] : {std::pair(&totals_, kTotalsPerMultiprocessor),
+                                     std::pair(&slots_, kSlotFloatsPerMultiprocessor)}) {
+      ASSIGN_OR_RETURN(std::byte * data, context_->Keep(floats * multiprocessors_ * sizeof(float)));
+      *to = reinterpret_cast<float*>(data);
+    }
+    return context_->FreeBytes();
+  }
+
+  std::string Name() const override { return Cat("cuda/", context_->name()); }
+  DType OperandType() const override { return operands_; }
+
+  absl::StatusOr<Rows> Allocate(int count, int width, DType dtype) override {
+    const int pitch = PitchOf(width);
+    ASSIGN_OR_RETURN(std::byte * data, context_->KeepZeros(int64_t{count} * pitch * SizeOf(dtype)));
+    return Rows{data, count, width, dtype, pitch};
+  }
+
+  absl::StatusOr<const Matrix*> LoadMatrix(const MatrixSource& source) override {
+    const TensorSource& tensor = source.weights;
+    if (tensor.rows > kMaxWeightRows) {
+      return Unsupported("a matrix has ", tensor.rows, " rows, and the limit on a GPU is ",
+                         kMaxWeightRows);
+    }
+    const auto rows = static_cast<int>(tensor.rows);
+    const int outputs = source.outputs();
+    const int parts = source.gated ? 2 : 1;
+    ASSIGN_OR_RETURN(const Rows weights, Allocate(rows, tensor.columns, operands_));
+    for (int part = 0; part < parts; ++part) {
+      const DeviceRows to = View(weights.Slice(part, rows - part));
+      RETURN_IF_ERROR(transfer_.Send(tensor, part * outputs, outputs, to, parts));
+    }
+    Rows bias;
+    if (!source.bias.empty()) {
+      std::vector<float> values(rows);
+      for (int i = 0; i < rows; ++i) values[i] = source.bias[i % parts * outputs + i / parts];
+      ASSIGN_OR_RETURN(bias, Upload(*this, values));
+    }
+    const MatmulArgs args = {
+        .weights = View(weights), .weight_rows = rows, .bias = bias[0], .gated = source.gated};
+    return &matrices_.emplace_back(DeviceMatrix{{weights.width, outputs}, args});
+  }
+
+  int64_t KvPageBytes(const KvShape& shape) const override {
+    return shape.layers * LayerSize(shape) * int64_t{sizeof(uint16_t)};
+  }
+
+  absl::StatusOr<const KvCache*> AllocateKv(const KvShape& shape, int32_t pages) override {
+    if (shape.dtype == DType::kF32) {
+      return Unsupported("kv-dtype is f32, and a GPU holds keys and values in f16 or bf16");
+    }
+    if (shape.head_dim > kMaxHeadDim) {
+      return Unsupported("the head size is ", shape.head_dim, ", and the limit on a GPU is ",
+                         kMaxHeadDim);
+    }
+    if (KvPageBytes(shape) > INT32_MAX)
+      return Unsupported("a KV page is past a GPU's limit of 2 GiB");
+    ASSIGN_OR_RETURN(std::byte * data, context_->Keep(KvPageBytes(shape) * pages));
+    return &pools_.emplace_back(DevicePool{{shape}, reinterpret_cast<uint16_t*>(data)});
+  }
+
+  void Write(std::span<const float> values, Rows to) override {
+    SARDINE_CHECK(batch_ == nullptr && std::ssize(values) == to.size());
+    failure_.Update(transfer_.Send(TensorOf(values, to.width, to.dtype), 0, to.count, View(to)));
+  }
+
+  std::vector<float> Read(Rows from) override {
+    SARDINE_CHECK(batch_ == nullptr);
+    std::vector<float> values(from.size(), NAN);
+    failure_.Update(transfer_.Receive(View(from), values));
+    return values;
+  }
+
+  void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) override {
+    batch_ = &batch;
+    bool decodes_only = batch.rows() > 0;
+    for (int i = 0; i < batch.sequences(); ++i) decodes_only &= batch.QueryLength(i) <= 1;
+    step_.Begin(decodes_only);
+    tokens_ = step_.StageFixed(batch.tokens);
+    positions_ = step_.StageFixed(batch.positions);
+    row_pages_ = step_.StageFixed(batch.PagesOfRows());
+    output_rows_ = step_.StageFixed(batch.output_rows);
+    const Varying<int32_t> pages = step_.StageVarying(batch.pages);
+    attentions_.assign(attentions.size(), {});
+    for (size_t i = 0; i < attentions.size(); ++i) {
+      failure_.Update(Prepare(attentions[i], pages, attentions_[i]));
+    }
+  }
+
+  absl::Status EndStep() override {
+    batch_ = nullptr;
+    const std::vector<PendingDraws> pending = std::exchange(pending_, {});
+    const absl::Status earlier = std::exchange(failure_, absl::OkStatus());
+    const absl::StatusOr<const std::byte*> results = earlier.ok() ? step_.Run() : earlier;
+    attentions_.clear();
+    if (!results.ok()) {
+      device_plans_.Forget();
+      return results.status();
+    }
+    for (const PendingDraws& group : pending) {
+      const auto* from = reinterpret_cast<const DrawResult*>(*results + group.offset);
+      for (size_t i = 0; i < group.draws.size(); ++i) {
+        group.results[i] = ReadResult(from[i], group.draws[i]);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  void Embed(const Matrix& table, Rows out) override {
+    const DeviceRows from = static_cast<const DeviceMatrix&>(table).args.weights;
+    Record(CopyRows, {from, tokens_, View(out)}, out);
+  }
+
+  void RopeAngles(Rows frequencies, float scale, Rows out) override {
+    Record(gpu::RopeAngles, {frequencies[0], scale, positions_, Floats(out)}, out);
+  }
+
+  void AddNorm(Rows residual, Rows delta, Rows weight, float epsilon, Rows out) override {
+    Record(gpu::AddNorm, {Floats(residual), View(delta), Floats(weight), epsilon, View(out)}, out);
+  }
+
+  void Linear(Rows in, const Matrix& matrix, Rows out) override {
+    if (in.count == 0) return;
+    MatmulArgs args = static_cast<const DeviceMatrix&>(matrix).args;
+    args.in = Operands(in);
+    args.out = View(out);
+    args.rows = step_.Count(in.count);
+    step_.Add(Matmul(args, multiprocessors_));
+  }
+
+  void RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) override {
+    Record(gpu::RopeStore,
+           {Operands(qkv), Floats(rope.angles), rope.q_norm[0], rope.k_norm[0], rope.epsilon,
+            positions_, row_pages_, View(kv)},
+           qkv);
+  }
+
+  void Attend(Rows qkv, int attention, KvLayer kv, Rows out) override {
+    const Attention& prepared = attentions_[attention];
+    AttentionArgs args = prepared.args;
+    args.queries = Operands(qkv);
+    args.out = Operands(out);
+    args.kv = View(kv);
+    if (args.plan.size > 0) step_.Add(gpu::Attend(args, multiprocessors_));
+    args.plan = {};
+    if (prepared.decodes) step_.Add(gpu::Attend(args, multiprocessors_));
+    if (prepared.spreads) step_.Add(FoldSpreadRows(args, multiprocessors_));
+  }
+
+  void GatherOutputs(Rows in, int first, Rows out) override {
+    const Fixed<int32_t> indices = {output_rows_.offset + first * int64_t{sizeof(int32_t)}};
+    Record(CopyRows, {View(in), indices, View(out)}, out);
+  }
+
+  void Sample(Rows logits, std::span<const Draw> draws, std::span<Sampled> results) override {
+    if (logits.count == 0) return;
+    PendingDraws& pending = pending_.emplace_back(PendingDraws{.results = results});
+    for (const Draw& draw : draws) pending.draws.push_back(StageDraw(draw, step_));
+    const RowCount rows = step_.Count(logits.count);
+    pending.offset = step_.ReserveResults(rows.most * int64_t{sizeof(DrawResult)});
+    const SampleArgs args = {Floats(logits), step_.StageFixed(pending.draws), pending.offset, rows};
+    step_.ReserveScratch(SampleScratchBytes(args, multiprocessors_));
+    step_.Add(gpu::Sample(args, multiprocessors_));
+  }
+
+ private:
+  struct Attention {
+    AttentionArgs args;  // Without the layer's own.
+    std::shared_ptr<const Plan> plan;
+    bool decodes = false;
+    bool spreads = false;
+  };
+
+  struct PendingDraws {
+    std::vector<DeviceDraw> draws;
+    int64_t offset = 0;
+    std::span<Sampled> results;
+  };
+
+  DeviceRows Operands(Rows rows) const {
+    SARDINE_CHECK(rows.dtype == operands_);
+    return View(rows);
+  }
+
+  template <typename Args>
+  void Record(LaunchPtr (*operation)(const Args&), Args args, Rows rows) {
+    if (rows.count == 0) return;
+    args.rows = step_.Count(rows.count);
+    step_.Add(operation(args));
+  }
+
+  absl::Status Prepare(const AttentionSpec& spec, Varying<int32_t> pages, Attention& attention) {
+    SARDINE_CHECK(spec.scale > 0);
+    const int group = spec.heads / spec.kv_heads;
+    if (group > kDecodeRows) {
+      return Unsupported(group, " query heads share a KV head, and the limit on a GPU is ",
+                         kDecodeRows);
+    }
+    const int64_t slots =
+        kSlotFloatsPerMultiprocessor * multiprocessors_ / SlotSize(spec.heads, spec.head_dim);
+    const AttentionSchedule schedule = ScheduleAttention(*batch_, spec, slots);
+    const AttentionStep lists = {pages, step_.StageVarying(schedule.decodes),
+                                 step_.StageVarying(schedule.spread),
+                                 step_.StageVarying(schedule.planned)};
+    attention = {.args = {.group = group,
+                          .scale = spec.scale * std::numbers::log2e_v<float>,
+                          .mask = spec.mask,
+                          .step = step_.StageFixed(std::vector{lists}),
+                          .totals = totals_,
+                          .slots = slots_},
+                 .decodes = !schedule.decodes.empty(),
+                 .spreads = !schedule.spread.empty()};
+    if (schedule.planned.empty()) return absl::OkStatus();
+    attention.plan = plans_.Get(schedule.key);
+    ASSIGN_OR_RETURN(attention.args.plan, device_plans_.Get(attention.plan, *context_, step_));
+    return absl::OkStatus();
+  }
+
+  const std::unique_ptr<Context> context_;
+  const DType operands_;
+  const int multiprocessors_;
+  PlanCache& plans_;
+  Transfer transfer_;
+  StepRunner step_;
+  DevicePlans device_plans_;
+  std::deque<DeviceMatrix> matrices_;
+  std::deque<DevicePool> pools_;
+  float* totals_ = nullptr;
+  float* slots_ = nullptr;
+  absl::Status failure_;  // For the next EndStep.
+
+  // The step in hand.
+  const Batch* batch_ = nullptr;
+  Fixed<int32_t> tokens_;
+  Fixed<int32_t> positions_;
+  Fixed<int32_t> row_pages_;
+  Fixed<int32_t> output_rows_;
+  std::vector<Attention> attentions_;
+  std::vector<PendingDraws> pending_;
+};
+
+}  // namespace
+}  // namespace gpu
+
+absl::StatusOr<OpenedGpu> OpenCuda(const CudaOptions& options, PlanCache& plans) {
+  if (options.operands == DType::kF32) {
+    return Unsupported("dtype is f32, and a GPU holds weights in bf16 or f16");
+  }
+  ASSIGN_OR_RETURN(auto context, gpu::Context::Open());
+  auto backend = std::make_unique<gpu::CudaBackend>(std::move(context), options, plans);
+  ASSIGN_OR_RETURN(const int64_t free_bytes, backend->AllocateScratch());
+  return OpenedGpu{std::move(backend), free_bytes};
+}
+
+}  // namespace sardine

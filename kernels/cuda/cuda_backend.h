@@ -1,0 +1,26 @@
+// The backend for NVIDIA GPUs. This header needs no CUDA: a build without the toolkit has it too,
+// and says so when it is opened.
+#pragma once
+
+#include <memory>
+
+#include "kernels/attention/plan_cache.h"
+#include "kernels/backend.h"
+
+namespace sardine {
+
+struct CudaOptions {
+  DType operands = DType::kBf16;  // Or f16. Weights of another type are converted to it.
+  int multiprocessors = 0;        // What the work is cut for. 0 is the device's own number.
+};
+
+struct OpenedGpu {
+  std::unique_ptr<Backend> backend;
+  int64_t free_bytes = 0;
+};
+
+// Opens the first visible device. The error is NotFound if there is none, or no driver, or no CUDA
+// in this build. `plans` must outlive the backend.
+absl::StatusOr<OpenedGpu> OpenCuda(const CudaOptions& options, PlanCache& plans);
+
+}  // namespace sardine

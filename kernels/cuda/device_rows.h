@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/base/dtype.h"
+#include "kernels/base/integers.h"
+#include "kernels/batch.h"
+
+namespace sardine::gpu {
+
+// Rows start at multiples of 16 bytes, which is what cp.async copies. The elements between a row's
+// width and its pitch are always zero.
+constexpr int PitchOf(int width) { return RoundUp(width, 8); }
+
+// Activations or weights, without their count.
+struct DeviceRows {
+  std::byte* data = nullptr;
+  int32_t width = 0;
+  DType dtype = DType::kF32;
+
+  // T must have the size of an element.
+  template <typename T>
+  constexpr T* Row(int64_t row) const {
+    return static_cast<T*>(static_cast<void*>(data)) + row * PitchOf(width);
+  }
+  bool operator==(const DeviceRows&) const = default;
+};
+
+inline constexpr int kMaxHeadDim = 256;
+
+// The head size of the kernel that serves `head_dim`. Heads are padded to it with zeros.
+constexpr int KernelDim(int head_dim) {
+  return head_dim <= 128 ? RoundUp(head_dim, 32) : kMaxHeadDim;
+}
+
+// One layer of the KV pool, which is [page][layer][KV head][keys, values][slot][dim] in 16 bits.
+struct DeviceKv {
+  uint16_t* data = nullptr;  // At this layer of page 0.
+  int32_t page_size = 0;     // In elements.
+  int32_t kv_heads = 0;
+  int32_t head_dim = 0;
+  DType dtype = DType::kF16;
+
+  // The value lies kPageTokens * dim elements on.
+  constexpr uint16_t* Key(int64_t page, int head, int slot, int dim) const {
+    return data + page * page_size + (head * 2 * kPageTokens + slot) * dim;
+  }
+  bool operator==(const DeviceKv&) const = default;
+};
+
+}  // namespace sardine::gpu

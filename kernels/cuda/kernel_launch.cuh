@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <array>
+
+#include "kernels/cuda/launch.h"
+
+namespace sardine::gpu {
+
+struct LaunchShape {
+  std::array<int, 3> blocks = {1, 1, 1};
+  int threads = 0;
+  int shared_bytes = 0;
+
+  bool operator==(const LaunchShape&) const = default;
+};
+
+template <typename Args>
+class KernelLaunch final : public Launch {
+ public:
+  using Kernel = void (*)(Args, StepData);
+
+  KernelLaunch(Kernel kernel, const LaunchShape& shape, const Args& args)
+      : kernel_(kernel), shape_(shape), args_(args) {}
+
+  cudaError_t Enqueue(const StepData& step, cudaStream_t stream) const override {
+    constexpr int kSharedBytesWithoutAsking = 48 << 10;
+    if (shape_.shared_bytes > kSharedBytesWithoutAsking) {
+      const cudaError_t error = cudaFuncSetAttribute(
+          kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize, shape_.shared_bytes);
+      if (error != cudaSuccess) return error;
+    }
+    cudaLaunchConfig_t config = {};
+    config.gridDim = dim3(shape_.blocks[0], shape_.blocks[1], shape_.blocks[2]);
+    config.blockDim = dim3(shape_.threads);
+    config.dynamicSmemBytes = shape_.shared_bytes;
+    config.stream = stream;
+    return cudaLaunchKernelEx(&config, kernel_, args_, step);
+  }
+
+  bool SameAs(const Launch& other) const override {
+    const auto* same = dynamic_cast<const KernelLaunch*>(&other);
+    return same != nullptr && same->kernel_ == kernel_ && same->shape_ == shape_ &&
+           same->args_ == args_;
+  }
+
+ private:
+  Kernel kernel_;
+  LaunchShape shape_;
+  Args args_;
+};
+
+template <typename Args>
+LaunchPtr MakeLaunch(void (*kernel)(Args, StepData), const LaunchShape& shape, const Args& args) {
+  return std::make_unique<KernelLaunch<Args>>(kernel, shape, args);
+}
+
+}  // namespace sardine::gpu

@@ -1,0 +1,182 @@
+// The matrix product. Weights are mma's first operand and tokens its second, so one token wastes
+// 7 columns and not 15 rows. Each output is one chain of mma steps in the order of k, whatever the
+// tile, which is why a row's bits do not depend on its company.
+#include <algorithm>
+
+#include "kernels/cuda/kernel_launch.cuh"
+#include "kernels/cuda/matmul.h"
+#include "kernels/cuda/shared_tile.cuh"
+
+namespace sardine::gpu {
+namespace {
+
+// A block's share of the product, the grid of warps that makes it, and the tiles of `Depth` inputs
+// that are in shared memory or on their way at once.
+template <int Outputs, int Tokens, int Depth, int OutputWarps, int TokenWarps, int Stages>
+struct Tiling {
+  static constexpr int kOutputs = Outputs;
+  static constexpr int kTokens = Tokens;
+  static constexpr int kDepth = Depth;
+  static constexpr int kOutputWarps = OutputWarps;
+  static constexpr int kStages = Stages;
+  static constexpr int kThreads = OutputWarps * TokenWarps * kWarpSize;
+  static constexpr int kWarpOutputs = Outputs / OutputWarps;
+  static constexpr int kWarpTokens = Tokens / TokenWarps;
+  using Weights = SharedTile<Outputs, Depth>;
+  using Inputs = SharedTile<Tokens, Depth>;
+  static constexpr int kStageBytes = Weights::kBytes + Inputs::kBytes;
+};
+
+// With no split over k, 4,096 outputs must be cut fine to reach every multiprocessor, and a block
+// must then keep 32 KB of weights in flight to cover the memory's latency. None takes more than
+// the 99 KB of sm_86.
+using Few = Tiling<16, 8, 256, 1, 1, 5>;
+using Sixteen = Tiling<32, 16, 128, 2, 1, 6>;
+using Small = Tiling<32, 32, 128, 2, 2, 5>;
+using Medium = Tiling<64, 64, 64, 2, 2, 6>;
+using Large = Tiling<128, 128, 64, 2, 2, 3>;
+
+// Blocks that run together share weights across this many tiles of tokens, which stay in L2.
+constexpr int kTokenTilesTogether = 16;
+
+// Copies the columns from `k` of the rows from `first`. What lies beyond the matrix becomes zeros.
+// `Paired` puts rows 2g and 2g + 1 of each 16 at g and g + 8, where one lane gets both results.
+template <int BlockThreads, bool Paired, int Rows, int Depth>
+__device__ __forceinline__ void Fetch(const DeviceRows& from, int first, int end, int k,
+                                      SharedTile<Rows, Depth> tile) {
+  constexpr int kRowsAtOnce = BlockThreads / 8;
+  const int chunk = Thread() % 8;
+  const int column = k + chunk * kChunk;
+  SARDINE_UNROLL
+  for (int pass = 0; pass < Rows; pass += kRowsAtOnce) {
+    const int place = pass + Thread() / 8;
+    const int row = first + (Paired ? place / 16 * 16 + place % 8 * 2 + place / 8 % 2 : place);
+    const uint16_t* source = from.Row<uint16_t>(row) + column;
+    SARDINE_UNROLL
+    for (int span = 0; span < Depth; span += 64) {
+      CopyAsync(tile.At(pass / 8 * 8, span, pass % 8 + Thread() / 8, chunk), source + span,
+                row < end && column + span < from.width);
+    }
+  }
+}
+
+// A warp's share of the product.
+template <DType Type, typename T>
+class Sums {
+ public:
+  __device__ __forceinline__ void Add(typename T::Weights weights, typename T::Inputs inputs) {
+    SARDINE_UNROLL
+    for (int k = 0; k < T::kDepth; k += 32) {
+      uint4 b[kStrips];
+      SARDINE_UNROLL
+      for (int j = 0; j < kStrips; ++j) b[j] = inputs.Strip(first_token_ + 8 * j, k);
+      SARDINE_UNROLL
+      for (int i = 0; i < kBands; ++i) {
+        const uint4 first = weights.Square(first_output_ + 16 * i, k);
+        const uint4 second = weights.Square(first_output_ + 16 * i, k + 16);
+        SARDINE_UNROLL
+        for (int j = 0; j < kStrips; ++j) Mma<Type>(first, b[j].x, b[j].y, sums_[i][j]);
+        SARDINE_UNROLL
+        for (int j = 0; j < kStrips; ++j) Mma<Type>(second, b[j].z, b[j].w, sums_[i][j]);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void Finish(const MatmulArgs& args, int block_output, int block_token,
+                                         int tokens) const {
+    SARDINE_UNROLL
+    for (int i = 0; i < kBands; ++i) {
+      const int output = block_output + first_output_ + 16 * i + Lane() / 4 * 2;
+      if (output >= args.weight_rows) continue;
+      float2 bias = {0, 0};
+      if (args.bias != nullptr) bias = {Load(args.bias + output), Load(args.bias + output + 1)};
+      SARDINE_UNROLL
+      for (int n = 0; n < 2 * kStrips; ++n) {
+        const int token = block_token + first_token_ + n / 2 * 8 + Lane() % 4 * 2 + n % 2;
+        if (token >= tokens) continue;
+        const float2 y = {sums_[i][n / 2][n % 2] + bias.x, sums_[i][n / 2][2 + n % 2] + bias.y};
+        if (args.gated) {
+          StoreOne(args.out, token, output / 2, Silu(y.x) * y.y);
+        } else {
+          StorePair(args.out, token, output, y);
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr int kBands = T::kWarpOutputs / 16;
+  static constexpr int kStrips = T::kWarpTokens / 8;
+
+  static __device__ __forceinline__ float Silu(float x) { return __fdividef(x, 1 + expf(-x)); }
+
+  const int first_output_ = Warp() % T::kOutputWarps * T::kWarpOutputs;
+  const int first_token_ = Warp() / T::kOutputWarps * T::kWarpTokens;
+  float sums_[kBands][kStrips][4] = {};
+};
+
+template <DType Type, typename T>
+__global__ void __launch_bounds__(T::kThreads) MatmulKernel(MatmulArgs args, StepData step) {
+  const int tokens = CountOf(args.rows, step);
+  const int token = static_cast<int>(blockIdx.z * gridDim.x + blockIdx.x) * T::kTokens;
+  const int output = static_cast<int>(blockIdx.y) * T::kOutputs;
+  if (token >= tokens) return;
+
+  const int depths = CeilDiv(args.in.width, T::kDepth);
+  const auto weights = [](int depth) {
+    return typename T::Weights{SharedMemory() + depth % T::kStages * T::kStageBytes};
+  };
+  const auto inputs = [&](int depth) {
+    return typename T::Inputs{weights(depth).data + T::Weights::kBytes};
+  };
+  // It commits a group even past the end, so that a wait always counts the same groups.
+  const auto fetch = [&](int depth) {
+    if (depth < depths) {
+      const int k = depth * T::kDepth;
+      Fetch<T::kThreads, true>(args.weights, output, args.weight_rows, k, weights(depth));
+      Fetch<T::kThreads, false>(args.in, token, tokens, k, inputs(depth));
+    }
+    CommitCopies();
+  };
+
+  for (int depth = 0; depth < T::kStages - 1; ++depth) fetch(depth);
+  Sums<Type, T> sums;
+  for (int depth = 0; depth < depths; ++depth) {
+    WaitForCopies<T::kStages - 2>();
+    __syncthreads();  // This stage has arrived for all, and all are done with the one before.
+    fetch(depth + T::kStages - 1);
+    sums.Add(weights(depth), inputs(depth));
+  }
+  sums.Finish(args, output, token, tokens);
+}
+
+template <typename T>
+int64_t BlocksOf(const MatmulArgs& args) {
+  return int64_t{CeilDiv(args.rows.most, T::kTokens)} * CeilDiv(args.weight_rows, T::kOutputs);
+}
+
+template <typename T>
+LaunchPtr With(const MatmulArgs& args) {
+  const int token_tiles = CeilDiv(args.rows.most, T::kTokens);
+  const int together = std::min(token_tiles, kTokenTilesTogether);
+  return MakeLaunch(
+      args.in.dtype == DType::kBf16 ? MatmulKernel<DType::kBf16, T> : MatmulKernel<DType::kF16, T>,
+      {.blocks = {together, CeilDiv(args.weight_rows, T::kOutputs), CeilDiv(token_tiles, together)},
+       .threads = T::kThreads,
+       .shared_bytes = T::kStages * T::kStageBytes},
+      args);
+}
+
+}  // namespace
+
+// The largest tile that is more than half full and still gives most multiprocessors a block.
+LaunchPtr Matmul(const MatmulArgs& args, int multiprocessors) {
+  const int rows = args.rows.most;
+  const int enough = CeilDiv(3 * multiprocessors, 4);
+  if (rows > Large::kTokens / 2 && BlocksOf<Large>(args) >= enough) return With<Large>(args);
+  if (rows > Medium::kTokens / 2 && BlocksOf<Medium>(args) >= enough) return With<Medium>(args);
+  if (rows > Sixteen::kTokens) return With<Small>(args);
+  return rows > Few::kTokens ? With<Sixteen>(args) : With<Few>(args);
+}
+
+}  // namespace sardine::gpu

@@ -1,0 +1,113 @@
+// The instructions that the kernels use, and their only way to memory. The emulator in tests/
+// replaces this file and no other, so it holds no logic.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/base/dtype.h"
+
+#define SARDINE_UNROLL _Pragma("unroll")
+#define SARDINE_UNROLL_8 _Pragma("unroll 8")
+
+namespace sardine::gpu {
+
+// The block's dynamic shared memory.
+__device__ __forceinline__ std::byte* SharedMemory() {
+  extern __shared__ __align__(128) std::byte shared_memory[];
+  return shared_memory;
+}
+
+template <typename T>
+__device__ __forceinline__ T Load(const T* from) {
+  return *from;
+}
+
+template <typename T>
+__device__ __forceinline__ void Store(T* to, const T& value) {
+  *to = value;
+}
+
+__device__ __forceinline__ uint32_t SharedAddress(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Starts a copy of 16 bytes. If not `valid`, it reads nothing and writes zeros.
+__device__ __forceinline__ void CopyAsync(void* shared, const void* global, bool valid) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+               :
+               : "r"(SharedAddress(shared)), "l"(global), "r"(valid ? 16 : 0));
+}
+
+__device__ __forceinline__ void CommitCopies() { asm volatile("cp.async.commit_group;"); }
+
+// Waits for all of this thread's groups of copies but the last `Pending`.
+template <int Pending>
+__device__ __forceinline__ void WaitForCopies() {
+  asm volatile("cp.async.wait_group %0;" : : "n"(Pending) : "memory");
+}
+
+// Four 8x8 matrices of 16-bit elements. Lane 8q + r points at row r of matrix q.
+template <bool Transposed = false>
+__device__ __forceinline__ uint4 LoadMatrices(const void* row) {
+  uint4 r;
+  if constexpr (Transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(r.x), "=r"(r.y), "=r"(r.z), "=r"(r.w)
+                 : "r"(SharedAddress(row)));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(r.x), "=r"(r.y), "=r"(r.z), "=r"(r.w)
+                 : "r"(SharedAddress(row)));
+  }
+  return r;
+}
+
+#define SARDINE_MMA(type)                                                             \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
+               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1))
+
+// c[16][8] += a[16][16] * b[16][8]. Lane 4g + t holds c's columns 2t and 2t + 1, of row g in c[0]
+// and c[1], and of row g + 8 in c[2] and c[3].
+template <DType Type>
+__device__ __forceinline__ void Mma(uint4 a, uint32_t b0, uint32_t b1, float (&c)[4]) {
+  if constexpr (Type == DType::kBf16) {
+    SARDINE_MMA("bf16");
+  } else {
+    SARDINE_MMA("f16");
+  }
+}
+
+#undef SARDINE_MMA
+
+// Two numbers, rounded to nearest, with the first in the low half.
+template <DType Type>
+__device__ __forceinline__ uint32_t Pack(float first, float second) {
+  uint32_t bits;
+  if constexpr (Type == DType::kBf16) {
+    const __nv_bfloat162 pair = __floats2bfloat162_rn(first, second);
+    memcpy(&bits, &pair, sizeof(bits));
+  } else {
+    const __half2 pair = __floats2half2_rn(first, second);
+    memcpy(&bits, &pair, sizeof(bits));
+  }
+  return bits;
+}
+
+__device__ __forceinline__ float WidenF16(uint16_t bits) {
+  return __half2float(__ushort_as_half(bits));
+}
+
+// 2^x to about 2^-22. It is exactly 1 at 0, and 0 at -inf.
+__device__ __forceinline__ float Exp2(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
+}
+
+}  // namespace sardine::gpu

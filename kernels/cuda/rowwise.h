@@ -1,0 +1,59 @@
+// The operations that take one row at a time. Backend describes what they compute.
+#pragma once
+
+#include "kernels/cuda/device_rows.h"
+#include "kernels/cuda/launch.h"
+
+namespace sardine::gpu {
+
+// out[i] = from[indices[i]].
+struct CopyRowsArgs {
+  DeviceRows from;
+  Fixed<int32_t> indices;
+  DeviceRows out;
+  RowCount rows;
+
+  bool operator==(const CopyRowsArgs&) const = default;
+};
+
+struct RopeAnglesArgs {
+  const float* frequencies = nullptr;
+  float scale = 1;
+  Fixed<int32_t> positions;
+  DeviceRows out;
+  RowCount rows;
+
+  bool operator==(const RopeAnglesArgs&) const = default;
+};
+
+struct AddNormArgs {
+  DeviceRows residual;
+  DeviceRows delta;
+  DeviceRows weight;
+  float epsilon = 0;
+  DeviceRows out;
+  RowCount rows;
+
+  bool operator==(const AddNormArgs&) const = default;
+};
+
+struct RopeStoreArgs {
+  DeviceRows qkv;
+  DeviceRows angles;
+  const float* q_norm = nullptr;
+  const float* k_norm = nullptr;
+  float epsilon = 0;
+  Fixed<int32_t> positions;
+  Fixed<int32_t> pages;  // For each row, the one that takes its key and value.
+  DeviceKv kv;
+  RowCount rows;
+
+  bool operator==(const RopeStoreArgs&) const = default;
+};
+
+LaunchPtr CopyRows(const CopyRowsArgs& args);
+LaunchPtr RopeAngles(const RopeAnglesArgs& args);
+LaunchPtr AddNorm(const AddNormArgs& args);
+LaunchPtr RopeStore(const RopeStoreArgs& args);
+
+}  // namespace sardine::gpu

@@ -1,0 +1,59 @@
+// Sampling on the device. kernels/sampling.h describes what it computes.
+#pragma once
+
+#include "kernels/cuda/device_rows.h"
+#include "kernels/cuda/launch.h"
+#include "kernels/sampling.h"
+
+namespace sardine::gpu {
+
+// Weights are summed as whole multiples of 1 / kWeightUnit, so that their order does not matter.
+inline constexpr float kWeightUnit = 0x1p40F;
+
+struct TokenValue {
+  int32_t token = kNoToken;
+  float value = 0;
+};
+
+struct DeviceDraw {
+  double uniform = 0;
+  float temperature = 0;  // 0 is greedy.
+  int32_t top_k = 0;
+  float top_p = 1;
+  float min_p = 0;
+  int32_t top_logprobs = -1;
+  int32_t vocabulary = 0;
+
+  bool adjusts = false;  // Whether the rest changes anything.
+  float repetition_penalty = 1;
+  float frequency_penalty = 0;
+  float presence_penalty = 0;
+  int32_t prompt_length = 0;
+  Varying<int32_t> history;
+  Varying<TokenValue> bias;
+  Varying<int32_t> forbidden;
+};
+
+// The values are logits as the model gave them. All but `drawn` is only for logprobs.
+struct DrawResult {
+  TokenValue drawn;
+  float best = 0;
+  uint64_t total = 0;               // The sum of exp(logit - best), in units.
+  TokenValue top[kMaxTopLogprobs];  // In no order.
+};
+
+struct SampleArgs {
+  DeviceRows logits;
+  Fixed<DeviceDraw> draws;
+  int64_t results = 0;  // An offset into the step's.
+  RowCount rows;
+
+  bool operator==(const SampleArgs&) const = default;
+};
+
+LaunchPtr Sample(const SampleArgs& args, int multiprocessors);
+
+// What that takes of the step's scratch.
+int64_t SampleScratchBytes(const SampleArgs& args, int multiprocessors);
+
+}  // namespace sardine::gpu

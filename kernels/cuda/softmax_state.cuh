@@ -1,0 +1,195 @@
+// A warp's rows of attention in registers, with an online softmax in base 2.
+#pragma once
+
+#include "kernels/cuda/attention.h"
+#include "kernels/cuda/shared_tile.cuh"
+
+namespace sardine::gpu {
+
+// The largest score starts at the lowest finite number, so that no difference is ever inf - inf.
+inline constexpr float kNoScore = std::numeric_limits<float>::lowest();
+
+// Adds a split to the total of those before it. Prefill and decode both fold with this and nothing
+// else. An empty split or total leaves the other as it is.
+class Fold {
+ public:
+  __device__ __forceinline__ Fold(float total_max, float split_max)
+      : max_(fmaxf(total_max, split_max)),
+        total_scale_(Exp2(total_max - max_)),
+        split_scale_(Exp2(split_max - max_)) {}
+
+  __device__ __forceinline__ float max() const { return max_; }
+  __device__ __forceinline__ float operator()(float total, float split) const {
+    return fmaf(split, split_scale_, total * total_scale_);
+  }
+
+ private:
+  float max_;
+  float total_scale_;
+  float split_scale_;
+};
+
+// Adding zero turns -0, whose sign an empty split would flip, into +0.
+__device__ __forceinline__ float2 Normalized(float2 values, float sum) {
+  const float scale = sum == 0 ? 0 : 1 / sum;
+  return {fmaf(values.x, scale, 0), fmaf(values.y, scale, 0)};
+}
+
+// `Bands` of 16 rows, in mma's layout. A lane has a share of 2 * Bands rows, its "own" rows: own
+// row r is row 8r + lane / 4 of the warp.
+template <DType Type, int Dim, int Bands>
+struct SoftmaxState {
+  static constexpr int kKeys = KeyTileOf(Dim);
+  static constexpr int kOwnRows = 2 * Bands;
+  using Tile = SharedTile<kKeys, Dim>;
+  using Scores = float[Bands][kKeys / 8][4];
+
+  float values[Bands][Dim / 8][4];
+  float max[kOwnRows];
+  float sum[kOwnRows];  // Of this lane's columns, until EndSplit.
+
+  // Own row r has two columns in each strip of 8, which are 2 * (lane % 4) and the next.
+  template <int Strips>
+  static __device__ __forceinline__ float& At(float (&x)[Bands][Strips][4], int r, int strip,
+                                              int second) {
+    return x[r / 2][strip][r % 2 * 2 + second];
+  }
+
+  __device__ __forceinline__ float2 Pair(int r, int strip) {
+    return {At(values, r, strip, 0), At(values, r, strip, 1)};
+  }
+
+  __device__ __forceinline__ void Clear() {
+    SARDINE_UNROLL
+    for (int r = 0; r < kOwnRows; ++r) {
+      max[r] = kNoScore;
+      sum[r] = 0;
+      SARDINE_UNROLL
+      for (int i = 0; i < Dim / 4; ++i) At(values, r, i / 2, i % 2) = 0;
+    }
+  }
+
+  // `queries` is this lane's part of each 16 dims of each band, kWarpSize apart.
+  static __device__ __forceinline__ void Score(const uint4* queries, Tile keys, Scores& scores) {
+    SARDINE_UNROLL
+    for (int d = 0; d < Dim; d += 16) {
+      uint4 a[Bands];
+      SARDINE_UNROLL
+      for (int b = 0; b < Bands; ++b) a[b] = Load(queries + (d / 16 * Bands + b) * kWarpSize);
+      SARDINE_UNROLL
+      for (int key = 0; key < kKeys; key += 16) {
+        const uint4 k = keys.TwoHalves(key, d);
+        SARDINE_UNROLL
+        for (int b = 0; b < Bands; ++b) {
+          Mma<Type>(a[b], k.x, k.y, scores[b][key / 8]);
+          Mma<Type>(a[b], k.z, k.w, scores[b][key / 8 + 1]);
+        }
+      }
+    }
+  }
+
+  // Hides own row r's scores outside `visible`, which counts from the tile's first key.
+  static __device__ __forceinline__ void Hide(int r, Range visible, Scores& scores) {
+    const int own = Lane() % 4 * 2;
+    SARDINE_UNROLL
+    for (int i = 0; i < kKeys / 4; ++i) {
+      const int key = i / 2 * 8 + i % 2;
+      if (key < visible.begin - own || key >= visible.end - own) {
+        At(scores, r, i / 2, i % 2) = -kInfinity;
+      }
+    }
+  }
+
+  // Turns scores into weights, and rescales the state to the new largest score.
+  __device__ __forceinline__ void Soften(float scale, Scores& scores) {
+    SARDINE_UNROLL
+    for (int r = 0; r < kOwnRows; ++r) {
+      float largest = -kInfinity;
+      SARDINE_UNROLL
+      for (int i = 0; i < kKeys / 4; ++i) largest = fmaxf(largest, At(scores, r, i / 2, i % 2));
+      largest = fmaxf(max[r], ReduceLanes<4>(largest, Larger()) * scale);
+      const float rescale = Exp2(max[r] - largest);
+      max[r] = largest;
+      sum[r] *= rescale;
+      SARDINE_UNROLL
+      for (int i = 0; i < kKeys / 4; ++i) {
+        float& score = At(scores, r, i / 2, i % 2);
+        score = Exp2(fmaf(score, scale, -largest));
+        sum[r] += score;
+      }
+      SARDINE_UNROLL
+      for (int i = 0; i < Dim / 4; ++i) At(values, r, i / 2, i % 2) *= rescale;
+    }
+  }
+
+  // Two strips of weights are already laid out as one first operand.
+  __device__ __forceinline__ void Accumulate(const Scores& weights, Tile tile) {
+    SARDINE_UNROLL
+    for (int key = 0; key < kKeys; key += 16) {
+      uint4 a[Bands];
+      SARDINE_UNROLL
+      for (int b = 0; b < Bands; ++b) {
+        const auto& low = weights[b][key / 8];
+        const auto& high = weights[b][key / 8 + 1];
+        a[b] = {Pack<Type>(low[0], low[1]), Pack<Type>(low[2], low[3]),
+                Pack<Type>(high[0], high[1]), Pack<Type>(high[2], high[3])};
+      }
+      SARDINE_UNROLL
+      for (int d = 0; d < Dim; d += 16) {
+        const uint4 v = tile.template Square<true>(key, d);
+        SARDINE_UNROLL
+        for (int b = 0; b < Bands; ++b) {
+          Mma<Type>(a[b], v.x, v.y, values[b][d / 8]);
+          Mma<Type>(a[b], v.z, v.w, values[b][d / 8 + 1]);
+        }
+      }
+    }
+  }
+
+  __device__ __forceinline__ void EndSplit() {
+    SARDINE_UNROLL
+    for (int r = 0; r < kOwnRows; ++r) sum[r] = ReduceLanes<4>(sum[r], Plus());
+  }
+
+  // There are no registers for a total beside a split, so it waits in memory that is this lane's
+  // alone: kParked values, kWarpSize apart.
+  static constexpr int kParked = Bands * (Dim / 8 + 1);
+
+  __device__ __forceinline__ void Park(float4* to) const {
+    SARDINE_UNROLL
+    for (int b = 0; b < Bands; ++b) {
+      Store(to, {max[2 * b], max[2 * b + 1], sum[2 * b], sum[2 * b + 1]});
+      to += kWarpSize;
+      SARDINE_UNROLL
+      for (const auto& v : values[b]) {
+        Store(to, {v[0], v[1], v[2], v[3]});
+        to += kWarpSize;
+      }
+    }
+  }
+
+  __device__ __forceinline__ void FoldIntoParked(const float4* from) {
+    SARDINE_UNROLL
+    for (int b = 0; b < Bands; ++b) {
+      const float4 head = Load(from);
+      from += kWarpSize;
+      const Fold upper(head.x, max[2 * b]);
+      const Fold lower(head.y, max[2 * b + 1]);
+      max[2 * b] = upper.max();
+      max[2 * b + 1] = lower.max();
+      sum[2 * b] = upper(head.z, sum[2 * b]);
+      sum[2 * b + 1] = lower(head.w, sum[2 * b + 1]);
+      SARDINE_UNROLL
+      for (auto& v : values[b]) {
+        const float4 total = Load(from);
+        from += kWarpSize;
+        v[0] = upper(total.x, v[0]);
+        v[1] = upper(total.y, v[1]);
+        v[2] = lower(total.z, v[2]);
+        v[3] = lower(total.w, v[3]);
+      }
+    }
+  }
+};
+
+}  // namespace sardine::gpu

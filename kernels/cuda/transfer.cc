@@ -1,0 +1,64 @@
+#include "kernels/cuda/transfer.h"
+
+#include <algorithm>
+
+#include "kernels/base/status.h"
+
+namespace sardine::gpu {
+namespace {
+
+constexpr int64_t kPieceBytes = 8 << 20;
+
+int64_t PitchBytes(const DeviceRows& rows) {
+  return int64_t{PitchOf(rows.width)} * SizeOf(rows.dtype);
+}
+
+}  // namespace
+
+absl::Status Transfer::Send(const TensorSource& from, int64_t first, int64_t count,
+                            const DeviceRows& to, int stride) {
+  const int64_t row_bytes = int64_t{to.width} * SizeOf(to.dtype);
+  const int64_t pitch = stride * PitchBytes(to);
+  const int64_t piece = std::min(count, CeilDiv(kPieceBytes, row_bytes));
+  for (Buffer& buffer : pinned_) RETURN_IF_ERROR(buffer.Reserve(context_, piece * row_bytes));
+  for (int64_t row = 0; row < count; row += piece) {
+    const int64_t rows = std::min(piece, count - row);
+    std::byte* pinned = pinned_[row / piece % 2].data();
+    absl::Status status = ReadAs(from, first + row, rows, to.dtype, pinned);
+    status.Update(context_.Wait());  // For the other piece, which is read into next.
+    RETURN_IF_ERROR(status);
+    RETURN_IF_ERROR(
+        context_.Check(cudaMemcpy2DAsync(to.data + row * pitch, pitch, pinned, row_bytes, row_bytes,
+                                         rows, cudaMemcpyHostToDevice, context_.stream()),
+                       "uploading"));
+  }
+  return context_.Wait();
+}
+
+absl::Status Transfer::ReadAs(const TensorSource& from, int64_t first, int64_t count, DType dtype,
+                              std::byte* to) {
+  if (from.dtype == dtype) return from.read(first, count, to);
+  std::vector<float> wide(count * from.columns);
+  std::vector<std::byte> stored(wide.size() * SizeOf(from.dtype));
+  RETURN_IF_ERROR(from.read(first, count, stored.data()));
+  Widen(from.dtype, stored.data(), std::ssize(wide), wide.data());
+  Narrow(wide.data(), std::ssize(wide), dtype, to);
+  return absl::OkStatus();
+}
+
+absl::Status Transfer::Receive(const DeviceRows& from, std::span<float> to) {
+  if (to.empty()) return absl::OkStatus();
+  const int64_t row_bytes = int64_t{from.width} * SizeOf(from.dtype);
+  const int64_t rows = std::ssize(to) / from.width;
+  Buffer& pinned = pinned_.front();
+  RETURN_IF_ERROR(pinned.Reserve(context_, rows * row_bytes));
+  RETURN_IF_ERROR(
+      context_.Check(cudaMemcpy2DAsync(pinned.data(), row_bytes, from.data, PitchBytes(from),
+                                       row_bytes, rows, cudaMemcpyDeviceToHost, context_.stream()),
+                     "downloading"));
+  RETURN_IF_ERROR(context_.Wait());
+  Widen(from.dtype, pinned.data(), std::ssize(to), to.data());
+  return absl::OkStatus();
+}
+
+}  // namespace sardine::gpu

@@ -1,0 +1,46 @@
+"""What nvcc made of the kernels, read from the binary with NVIDIA's own tools."""
+
+import os
+import re
+import subprocess
+from importlib.metadata import files
+
+import pytest
+
+from paths import BUILD, SARDINE
+
+pytestmark = pytest.mark.skipif(
+    not (BUILD / "kernels/cuda/libsardine_cuda.a").exists() and "CI" not in os.environ,
+    reason="this build has no CUDA backend",
+)
+
+
+def tool(name):
+    return next(file for file in files(f"nvidia-cuda-{name}") if file.name == name).locate()
+
+
+def cuobjdump(flag):
+    path = {"NVDISASM_PATH": str(tool("nvdisasm").parent)}
+    return subprocess.check_output([tool("cuobjdump"), flag, SARDINE], text=True, env=path)
+
+
+def test_attention_and_products_spill_no_registers():
+    """A spill goes to the stack, so a kernel with no stack and no local memory has none."""
+    usage = re.findall(
+        r"Function (\S+):\s+REG:\d+ STACK:(\d+) .*LOCAL:(\d+)", cuobjdump("-res-usage")
+    )
+    kernels = [entry for entry in usage if re.search("AttendKernel|MatmulKernel", entry[0])]
+    dims = {re.search(r"AttendKernel\w+?ELi(\d+)E", name) for name, *_ in kernels} - {None}
+    assert {int(dim[1]) for dim in dims} == {32, 64, 96, 128, 256}
+    spilling = [name for name, *memory in kernels if memory != ["0", "0"]]
+    assert [name for name in spilling if not re.search(r"AttendKernel\w+?ELi256E", name)] == []
+
+
+def test_attention_and_products_use_tensor_cores_ldmatrix_and_async_copies():
+    functions = [text.split("\n", 1) for text in cuobjdump("-sass").split("Function : ")[1:]]
+    for kernel, variants in (("AttendKernel", 18), ("MatmulKernel", 10)):
+        found = [(name, code) for name, code in functions if kernel in name]
+        assert len({name for name, _ in found}) == variants
+        for name, code in found:
+            for instruction in ("HMMA.16816.F32", "LDSM", "LDGSTS"):
+                assert instruction in code, name

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <unordered_map>
+
+namespace sardine::emulator {
+
+// Finds two threads of one kernel that touch the same global memory with nothing to order them,
+// where at least one writes. Nothing orders two blocks.
+class GlobalRaces {
+ public:
+  enum class Kind { kRead, kWrite, kAtomic };
+
+  struct Toucher {
+    int64_t block = -1;  // Negative for nobody.
+    int64_t barriers = 0;
+    int thread = 0;
+  };
+
+  void StartKernel() { cells_.clear(); }
+
+  // Throws a Fault.
+  void Note(const void* address, size_t bytes, Kind kind, Toucher who);
+
+ private:
+  struct Cell {  // Two bytes.
+    Toucher writer;
+    Toucher reader;
+    bool atomic = false;
+  };
+
+  std::unordered_map<uintptr_t, Cell> cells_;
+};
+
+}  // namespace sardine::emulator

@@ -1,0 +1,60 @@
+// Stands in for the product's file of this name, which says what each of these does.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <array>
+#include <cstring>
+
+#include "kernels/base/dtype.h"
+
+#define SARDINE_UNROLL
+#define SARDINE_UNROLL_8
+
+namespace sardine::gpu {
+
+inline std::byte* SharedMemory() { return emulator::SharedBase(); }
+
+template <typename T>
+T Load(const T* from) {
+  T value;
+  std::memcpy(static_cast<void*>(&value), emulator::Readable(from, sizeof(T), alignof(T)),
+              sizeof(T));
+  return value;
+}
+
+template <typename T>
+void Store(T* to, const T& value) {
+  std::memcpy(emulator::Writable(to, sizeof(T), alignof(T)), &value, sizeof(T));
+}
+
+using emulator::CommitCopies;
+using emulator::CopyAsync;
+using emulator::WidenF16;
+
+template <int Pending>
+void WaitForCopies(emulator::Site site = {}) {
+  emulator::WaitForCopies(Pending, site);
+}
+
+template <bool Transposed = false>
+uint4 LoadMatrices(const void* row, emulator::Site site = {}) {
+  return std::bit_cast<uint4>(emulator::LoadMatrices(row, Transposed, site));
+}
+
+template <DType Type>
+void Mma(uint4 a, uint32_t b0, uint32_t b1, float (&c)[4], emulator::Site site = {}) {
+  emulator::Mma(Type, {{a.x, a.y, a.z, a.w}, {b0, b1}, c}, site);
+}
+
+template <DType Type>
+uint32_t Pack(float first, float second) {
+  const std::array<float, 2> pair = {first, second};
+  uint32_t bits = 0;
+  Narrow(pair.data(), 2, Type, &bits);
+  return bits;
+}
+
+inline float Exp2(float x) { return x < -126 ? 0 : std::exp2(x); }
+
+}  // namespace sardine::gpu

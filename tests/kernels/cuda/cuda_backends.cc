@@ -1,0 +1,19 @@
+#include "kernels/base/status.h"
+#include "kernels/cuda/cuda_backend.h"
+#include "tests/kernels/backend_fixture.h"
+
+namespace sardine {
+
+std::vector<BackendMaker> AllBackends() {
+  std::vector<BackendMaker> makers;
+  const auto plans = std::make_shared<PlanCache>();
+  for (const DType operands : {DType::kBf16, DType::kF16}) {
+    const auto make = [=](int threads) {
+      return OpenCuda({operands, threads}, *plans).value().backend;
+    };
+    makers.push_back({Cat("cuda_", NameOf(operands)), make, {DType::kF16, DType::kBf16}});
+  }
+  return makers;
+}
+
+}  // namespace sardine

@@ -1,0 +1,216 @@
+// How the CUDA backend uses the device, from the emulator's counters.
+#include <cuda_runtime_api.h>
+
+#include <map>
+#include <numeric>
+
+#include "kernels/base/integers.h"
+#include "kernels/self_check.h"
+#include "tests/kernels/backend_fixture.h"
+#include "tests/kernels/cuda/emulated_fixture.h"
+#include "tests/support/tiny_decoder.h"
+
+namespace sardine {
+namespace {
+
+using ::testing::HasSubstr;
+
+// One step of sequences that each have a page, with a greedy draw from each.
+absl::StatusOr<std::vector<Sampled>> Step(Decoder& decoder, int sequences, int start, int tokens) {
+  Batch batch;
+  for (int32_t i = 0; i < sequences; ++i) {
+    batch.Append(std::vector<int32_t>(tokens, i + start), start, {&i, 1});
+    batch.output_rows.push_back(batch.rows() - 1);
+  }
+  const SamplingParams params = {.temperature = 0, .top_logprobs = 3};
+  const Draw draw = {.params = std::make_shared<SamplingParams>(params),
+                     .vocabulary = kTinyVocabulary};
+  return decoder.Forward(batch, std::vector(sequences, draw));
+}
+
+// Sequences whose last `queries` tokens attend, with the keys that they see in the cache.
+struct Scene {
+  AttentionSpec spec;
+  std::vector<int> lengths;
+  int queries = 1;
+  DType dtype = DType::kF16;
+
+  // Leaves the counters with attention's alone.
+  std::vector<float> Attend(Backend& backend) const {
+    Batch stored;
+    Batch batch;
+    for (const int length : lengths) {
+      std::vector<int32_t> pages(CeilDiv(length, kPageTokens));
+      std::iota(pages.begin(), pages.end(), stored.pages.size());
+      const int first = spec.mask.Visible(length - queries, length).begin;
+      stored.Append(std::vector<int32_t>(length - first), first, pages);
+      batch.Append(std::vector<int32_t>(queries), length - queries, pages);
+    }
+    const int dim = spec.head_dim;
+    const int width = (spec.heads + 2 * spec.kv_heads) * dim;
+    const KvLayer kv = {
+        backend.AllocateKv({1, spec.kv_heads, dim, dtype}, stored.pages.size()).value()};
+    const Rows qkv = RowsOf(backend, RandomFloats(stored.rows() * width, 1), width, DType::kBf16);
+    const Rows angles = RowsOf(backend, RandomFloats(stored.rows() * dim, 2), dim);
+    const Rows out = backend.Allocate(batch.rows(), spec.heads * dim, DType::kBf16).value();
+    RunStep(backend, [&] { backend.RopeStore(qkv, {angles}, kv); }, stored);
+    emulator::counters() = {};
+    RunStep(backend, [&] { backend.Attend(qkv.First(out.count), 0, kv, out); }, batch, {&spec, 1});
+    return backend.Read(out);
+  }
+};
+
+TEST_F(Emulated, ADecodeStepIsOneUploadAndOneGraphForItsWholeBucket) {
+  const auto backend = Open();
+  const auto decoder = TinyDecoder(4, {64, 9}, *backend);
+  ASSERT_OK(Step(*decoder, 9, 0, 2));
+  EXPECT_EQ(TakeCounters().captures, 0);
+  ASSERT_OK(Step(*decoder, 8, 2, 1));
+  EXPECT_EQ(TakeCounters().captures, 1);
+  for (int sequences = 8, start = 3; sequences > 4; --sequences, ++start) {
+    ASSERT_OK(Step(*decoder, sequences, start, 1));
+    const emulator::Counters used = TakeCounters();
+    EXPECT_EQ(used.captures + used.launches + used.allocations, 0);
+    EXPECT_EQ(used.graph_launches, 1);
+    EXPECT_EQ(used.uploads, 1);
+    EXPECT_LE(used.downloaded_bytes, 8 * 192);
+  }
+  ASSERT_OK(Step(*decoder, 4, 7, 1));
+  EXPECT_EQ(TakeCounters().captures, 1);
+}
+
+TEST_F(Emulated, APlanStaysOnTheDeviceForAsLongAsItIsCached) {
+  PlanCache plans({.entries = 2});
+  const auto backend = OpenCuda({}, plans).value().backend;
+  const auto decoder = TinyDecoder(0, {64, 2}, *backend);
+  std::map<int, std::vector<Sampled>> first;
+  const auto sends_plan = [&](int tokens) {
+    TakeCounters();
+    const std::vector<Sampled> sampled = Step(*decoder, 2, 0, tokens).value();
+    EXPECT_EQ(sampled, first.try_emplace(tokens, sampled).first->second);
+    EXPECT_EQ(emulator::counters().uploads, 1);
+    return emulator::counters().device_copies > 0;
+  };
+  EXPECT_TRUE(sends_plan(5));
+  EXPECT_TRUE(sends_plan(3));
+  EXPECT_FALSE(sends_plan(5));
+  EXPECT_TRUE(sends_plan(4));
+  EXPECT_EQ(emulator::counters().allocations, 0);  // It took the place of the evicted one.
+  EXPECT_TRUE(sends_plan(3));
+  plans.Clear();
+  EXPECT_TRUE(sends_plan(3));
+}
+
+TEST_F(Emulated, DecodeReadsEachByteOfItsKeysAndValuesOnce) {
+  for (const int dim : {32, 64, 96, 128, 256}) {
+    Scene scene = {{8, 2, dim}, {1, 64, 700}};
+    scene.Attend(*Open());
+    EXPECT_EQ(emulator::counters().async_bytes, (1 + 64 + 700) * 2 * 2 * dim * 2);
+    scene.spec.mask = Mask::SlidingWindow(50);
+    scene.Attend(*Open());
+    EXPECT_EQ(emulator::counters().async_bytes, (1 + 50 + 50) * 2 * 2 * dim * 2);
+  }
+}
+
+TEST_F(Emulated, AttentionHasNoBankConflictsAndNoRaces) {
+  emulator::settings().count_bank_conflicts = true;
+  emulator::settings().find_global_races = true;
+  for (const int dim : {32, 64, 96, 128, 256}) {
+    for (const int queries : {1, 40}) {
+      Scene{{4, 1, dim, 1, Mask::SlidingWindow(30)}, {530}, queries}.Attend(*Open());
+      EXPECT_GT(emulator::counters().mmas, 0);
+      EXPECT_EQ(emulator::counters().bank_conflicts, 0) << dim << ", " << queries;
+    }
+  }
+}
+
+TEST_F(Emulated, EachOfTheFiveTilesOfAProductHasNoBankConflictsAndNoRaces) {
+  emulator::settings().count_bank_conflicts = true;
+  emulator::settings().find_global_races = true;
+  const auto backend = Open(1);
+  const Matrix* matrix =
+      backend->LoadMatrix(RandomMatrix(131, 400, DType::kBf16, true, false, 1)).value();
+  const Rows in = RowsOf(*backend, RandomFloats(70 * 400, 2), 400, DType::kBf16);
+  const Rows out = backend->Allocate(70, 131, DType::kBf16).value();
+  for (const int rows : {70, 40, 20, 11, 1}) {
+    RunStep(*backend, [&] { backend->Linear(in.First(rows), *matrix, out.First(rows)); });
+  }
+  EXPECT_EQ(emulator::counters().kernels.size(), 5);
+  EXPECT_EQ(emulator::counters().bank_conflicts, 0);
+}
+
+// One multiprocessor has slots for three splits of this size, and each row has two.
+TEST_F(Emulated, ARowThatFindsNoSlotsIsFoldedByItsBlockToTheSameBits) {
+  const Scene scene = {{64, 1, 256, 0.1F, Mask::SlidingWindow(9)}, {515, 516, 517}};
+  EXPECT_TRUE(SameBits(scene.Attend(*Open(1)), scene.Attend(*Open(2))));
+}
+
+TEST_F(Emulated, TheOrderOfThreadsChangesNoBit) {
+  const auto run = [&](uint32_t seed) {
+    emulator::settings().seed = seed;
+    const auto backend = Open();
+    return Step(*TinyDecoder(4, {64, 3}, *backend), 3, 0, 9).value();
+  };
+  for (const uint32_t seed : {2, 3, 4}) EXPECT_EQ(run(seed), run(1));
+}
+
+TEST_F(Emulated, ALostDeviceFailsEveryStepFromThenOn) {
+  const auto backend = Open();
+  const auto decoder = TinyDecoder(0, {64, 1}, *backend);
+  ASSERT_OK(Step(*decoder, 1, 0, 1));
+  emulator::settings().lost = [] { return true; };
+  const absl::Status lost = Step(*decoder, 1, 1, 1).status();
+  EXPECT_TRUE(absl::IsUnavailable(lost));
+  EXPECT_THAT(lost.message(), HasSubstr("the device has been lost"));
+  emulator::settings().lost = nullptr;
+  EXPECT_EQ(Step(*decoder, 1, 0, 5).status(), lost);
+}
+
+// The plan's copy is the first allocation, and the step fails before the plan is copied to it.
+TEST_F(Emulated, AStepThatFindsNoMemoryFailsAlone) {
+  const auto backend = Open();
+  const auto decoder = TinyDecoder(0, {64, 1}, *backend);
+  size_t free = 0;
+  size_t total = 0;
+  cudaMemGetInfo(&free, &total);
+  for (const int room : {0, 4096}) {
+    emulator::settings().memory_bytes = static_cast<int64_t>(total - free) + room;
+    EXPECT_TRUE(absl::IsResourceExhausted(Step(*decoder, 1, 0, 5).status()));
+  }
+  emulator::settings().memory_bytes = static_cast<int64_t>(total);
+  EXPECT_OK(Step(*decoder, 1, 0, 5));
+}
+
+TEST_F(Emulated, WhatTheKernelsCannotDoIsRefusedByName) {
+  const auto refusal = [&](SelfCheckSizes sizes) {
+    sizes.kv_types.resize(1);
+    return ErrorOf(SelfCheck(*Open(), sizes));
+  };
+  EXPECT_THAT(refusal({.kv_types = {DType::kF32}}), HasSubstr("kv-dtype is f32"));
+  EXPECT_THAT(refusal({.head_dim = 258, .kv_types = {DType::kF16}}), HasSubstr("head size is 258"));
+  EXPECT_THAT(refusal({.group = 65, .head_dim = 2, .kv_types = {DType::kF16}}),
+              HasSubstr("65 query heads"));
+  EXPECT_THAT(ErrorOf(OpenCuda({DType::kF32}, plans_)), HasSubstr("dtype is f32"));
+}
+
+// Of three pieces, converted, and with rows that need padding.
+TEST_F(Emulated, ALargeMatrixArrivesWhole) {
+  const auto backend = Open();
+  constexpr int kRows = 4500;
+  constexpr int kColumns = 2001;
+  const MatrixSource source = RandomMatrix(kRows, kColumns, DType::kF32, false, false, 1);
+  const Matrix* matrix = backend->LoadMatrix(source).value();
+  const std::vector<int32_t> tokens = {0, 2096, 2097, 4193, 4194, kRows - 1};
+  Batch batch;
+  batch.Append(tokens, 0, std::vector<int32_t>{0});
+  const Rows out = backend->Allocate(batch.rows(), kColumns, DType::kF32).value();
+  RunStep(*backend, [&] { backend->Embed(*matrix, out); }, batch);
+  for (int i = 0; i < out.count; ++i) {
+    std::vector<float> want(kColumns);
+    ASSERT_OK(source.weights.read(tokens[i], 1, want.data()));
+    EXPECT_TRUE(SameBits(backend->Read(out.Slice(i, 1)), Rounded(want, DType::kBf16))) << tokens[i];
+  }
+}
+
+}  // namespace
+}  // namespace sardine

@@ -1,0 +1,42 @@
+#include "kernels/self_check.h"
+
+#include <cmath>
+
+#include "kernels/cpu/cpu_backend.h"
+#include "tests/support/status_matchers.h"
+
+namespace sardine {
+namespace {
+
+using ::testing::HasSubstr;
+
+std::string SelfCheckWith(const std::function<void(KernelSet&)>& damage) {
+  KernelSet kernels = SupportedKernelSets().front();
+  damage(kernels);
+  PlanCache plans;
+  return ErrorOf(SelfCheck(*MakeCpuBackend(kernels, 1, plans)));
+}
+
+TEST(SelfCheck, NamesAKernelThatIsWrong) {
+  EXPECT_THAT(SelfCheckWith([](KernelSet& k) { k.matmul = [](const MatmulTask&) {}; }),
+              HasSubstr("linear in f32 gives 0 where"));
+  EXPECT_THAT(SelfCheckWith([](KernelSet& k) { k.rope_store = [](const RopeStoreTask&) {}; }),
+              HasSubstr("attention over f32"));
+  EXPECT_THAT(SelfCheckWith([](KernelSet& k) {
+                k.add_norm = [](float*, const float*, Rows, float, float* out) { *out = NAN; };
+              }),
+              HasSubstr("add and norm gives nan"));
+}
+
+TEST(SelfCheck, NoticesOneBitThatDependsOnTheBatch) {
+  EXPECT_THAT(SelfCheckWith([](KernelSet& k) {
+                k.matmul = [](const MatmulTask& task) {
+                  SupportedKernelSets().front().matmul(task);
+                  if (task.in.count == 1) *task.out[0] = std::nextafter(*task.out[0], 9.0F);
+                };
+              }),
+              HasSubstr("other bits alone than in a batch"));
+}
+
+}  // namespace
+}  // namespace sardine
