@@ -4,9 +4,12 @@ The exit status is 1 if a check fails or cannot run. A speed target that is miss
 """
 
 import argparse
+import os
 import shutil
+import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +18,7 @@ import torch
 
 from gpu_timings import COLUMNS, SMALL, Sizes, Timings
 
-BUDGET = 450  # Seconds for everything.
+BUDGET = 460  # Seconds for everything. The checks may take 300 of them.
 SELF_CHECK = "*PassesTheSelfCheck/cuda_bf16"
 # A sanitizer slows kernels down many times over, so each gets the tests that show it the most.
 SANITIZERS = {
@@ -58,21 +61,45 @@ def checks(programs: Path, emulated: bool) -> Iterator[tuple[str, list[str], int
             yield name, [*suite, f"--gtest_filter={tests}"], 200
         return
     suite = [str(programs / "gpu_test"), "--gtest_brief=1"]
-    yield "backend suite", [*suite, "--gtest_filter=*BackendTest*"], 90
-    yield "invariance", [*suite, "--gtest_filter=*Invariance*"], 60
+    yield "backend suite", [*suite, "--gtest_filter=*BackendTest*"], 80
+    yield "invariance", [*suite, "--gtest_filter=*Invariance*"], 40
     sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
     for tool, tests in SANITIZERS.items():
         flags = ["--tool", tool, "--error-exitcode", "1"]
         yield tool, [sanitizer, *flags, *suite, f"--gtest_filter={tests}"], 60
 
 
+def run(command: list[str], patience: int) -> tuple[int, str]:
+    """In a group of its own, so that a sanitizer that is too slow takes its program with it."""
+    process = subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
+    )
+    try:
+        output = process.communicate(timeout=patience)[0]
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGKILL)
+        output = f"{process.communicate()[0]}\nstopped after {patience} s"
+    return process.returncode, output
+
+
+def stop_when_late(report: Report) -> None:
+    """For PyTorch's compiler, which cannot be given a deadline."""
+
+    def stop() -> None:
+        report.line("\n".join([f"\nStopped after {BUDGET} s.", *report.failures]))
+        os._exit(1)
+
+    timer = threading.Timer(BUDGET + 5, stop)
+    timer.daemon = True
+    timer.start()
+
+
 def run_check(name: str, command: list[str], patience: int, report: Report) -> None:
     start = time.monotonic()
     try:
-        run = subprocess.run(command, capture_output=True, text=True, timeout=patience)
-        output = run.stdout + run.stderr
-        passed = run.returncode == 0 and "[  PASSED  ] 0 tests" not in output
-    except (OSError, subprocess.TimeoutExpired) as error:
+        status, output = run(command, patience)
+        passed = status == 0 and "[  PASSED  ] 0 tests" not in output
+    except OSError as error:
         output, passed = str(error), False
     report.row(name, "passed" if passed else "FAILED", f"{time.monotonic() - start:.0f}")
     if not passed:
@@ -90,6 +117,7 @@ def main() -> int:
 
     deadline = time.monotonic() + BUDGET
     report = Report(options.report)
+    stop_when_late(report)
     if options.emulated:
         report.line("# The emulator, on the CPU: these times say nothing of a GPU")
         timings = Timings(options.programs / "emulated_gpu_bench", "cpu", SMALL, deadline)

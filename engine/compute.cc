@@ -24,11 +24,14 @@ absl::StatusOr<Compute> StartGpu(const ComputeOptions& options, const DecoderCon
     // Cut for one multiprocessor, even a small product goes through the large tiles.
     PlanCache unused_plans;
     ASSIGN_OR_RETURN(const OpenedGpu on_trial, options.open_gpu({operands, 1}, unused_plans));
-    RETURN_IF_ERROR(SelfCheck(*on_trial.backend, {.rows = {70, 40, 20, 11},
-                                                  .inputs = 1301,
-                                                  .group = config.heads / config.kv_heads,
-                                                  .head_dim = config.head_dim,
-                                                  .kv_types = {options.kv_dtype}}));
+    const int group = config.heads / config.kv_heads;
+    RETURN_IF_ERROR(
+        SelfCheck(*on_trial.backend, {.rows = {70, 40, 20, 11},
+                                      .inputs = 1301,
+                                      .queries = 2 + 128 / group,  // More rows than a block has.
+                                      .group = group,
+                                      .head_dim = config.head_dim,
+                                      .kv_types = {options.kv_dtype}}));
   }
   ASSIGN_OR_RETURN(OpenedGpu gpu, options.open_gpu({operands}, plans));
   const auto share = static_cast<int64_t>(options.gpu_memory_share * gpu.free_bytes);

@@ -11,7 +11,7 @@
 namespace sardine {
 
 struct ComputeOptions {
-  std::optional<Device> device;  // By default a GPU, if one can serve the model.
+  std::optional<Device> device;  // By default a GPU, if one has kernels for the model.
   std::optional<DType> dtype;    // Of the weights. By default as stored, but bf16 for f32 on a GPU.
   DType kv_dtype = DType::kF16;
   int threads = 1;

@@ -21,6 +21,8 @@ struct Result {
   std::vector<float> values;
   float tolerance = 0;
   std::vector<std::vector<float>> last_rows;  // Again, each in a smaller batch.
+
+  std::vector<float>& Next() { return values.empty() ? values : last_rows.emplace_back(); }
 };
 
 // Runs the cases on one backend. Inputs are rounded to `operands`, the type of the backend on
@@ -69,8 +71,7 @@ class Probe {
       for (const int rows : counts) {
         RETURN_IF_ERROR(
             Step({}, [&] { backend_.Linear(Last(in, rows), *matrix, out.First(rows)); }));
-        (rows == in.count ? result.values : result.last_rows.emplace_back()) =
-            backend_.Read(out.First(rows));
+        result.Next() = backend_.Read(out.First(rows));
       }
       results_.push_back(std::move(result));
     }
@@ -84,9 +85,9 @@ class Probe {
     return absl::OkStatus();
   }
 
-  // Caches kKeys tokens, and attends from the last four as a chunk and from the last as a decode.
+  // Caches kKeys tokens, and attends from the last few as a chunk and from the last as a decode.
   absl::Status Attention(DType dtype) {
-    constexpr int kChunk = 4;
+    const int chunk = sizes_.queries;
     const int dim = sizes_.head_dim;
     const AttentionSpec spec = {sizes_.group, 1, dim, 2.5F / std::sqrt(static_cast<float>(dim)),
                                 Mask::SlidingWindow(150)};
@@ -94,11 +95,11 @@ class Probe {
     std::iota(pages.rbegin(), pages.rend(), 0);
     ASSIGN_OR_RETURN(const KvCache* cache,
                      backend_.AllocateKv({1, 1, dim, dtype}, std::ssize(pages)));
-    ASSIGN_OR_RETURN(const Rows qkv, Random(spec.mask.left + kChunk, (spec.heads + 2) * dim, own_));
+    ASSIGN_OR_RETURN(const Rows qkv, Random(spec.mask.left + chunk, (spec.heads + 2) * dim, own_));
     ASSIGN_OR_RETURN(const Rows frequencies, Random(1, dim / 2, DType::kF32));
     ASSIGN_OR_RETURN(const Rows norm, Random(1, dim, DType::kF32));
     ASSIGN_OR_RETURN(const Rows angles, backend_.Allocate(qkv.count, dim, DType::kF32));
-    ASSIGN_OR_RETURN(const Rows out, backend_.Allocate(kChunk, spec.heads * dim, own_));
+    ASSIGN_OR_RETURN(const Rows out, backend_.Allocate(chunk, spec.heads * dim, own_));
 
     // A key that lies between two 16-bit values may round either way.
     const float rounding = operands_ == DType::kF32 ? RoundingOf(dtype)
@@ -109,15 +110,20 @@ class Probe {
       batch.Append(std::vector<int32_t>(rows), kKeys - rows, pages);
       return batch;
     };
-    RETURN_IF_ERROR(Step(last(qkv.count), [&] {
-      backend_.RopeAngles(frequencies, 1.1F, angles);
-      backend_.RopeStore(qkv, {angles, norm, norm, kEpsilon}, {cache, 0});
-    }));
-    for (const int rows : {kChunk, 1}) {
-      const auto attend = [&] { backend_.Attend(Last(qkv, rows), 0, {cache, 0}, out.First(rows)); };
+    const auto store = [&](int rows) {
+      backend_.RopeAngles(frequencies, 1.1F, angles.First(rows));
+      backend_.RopeStore(Last(qkv, rows), {angles, norm, norm, kEpsilon}, {cache, 0});
+    };
+    const std::vector<float> unrotated = backend_.Read(Last(qkv, 1));
+    RETURN_IF_ERROR(Step(last(qkv.count), [&] { store(qkv.count); }));
+    for (const int rows : {chunk, 1}) {
+      if (rows == 1) backend_.Write(unrotated, Last(qkv, 1));
+      const auto attend = [&] {
+        if (rows == 1) store(1);
+        backend_.Attend(Last(qkv, rows), 0, {cache, 0}, out.First(rows));
+      };
       RETURN_IF_ERROR(Step(last(rows), attend, {&spec, 1}));
-      (rows == 1 ? result.last_rows.emplace_back() : result.values) =
-          backend_.Read(out.First(rows));
+      result.Next() = backend_.Read(out.First(rows));
     }
     results_.push_back(std::move(result));
     return absl::OkStatus();
@@ -126,7 +132,8 @@ class Probe {
   absl::Status NormAndSample() {
     const int width = std::max(kOutputs, sizes_.inputs);
     ASSIGN_OR_RETURN(const Rows residual, Random(2, width, DType::kF32));
-    ASSIGN_OR_RETURN(const Rows logits, Random(2, width, DType::kF32));
+    ASSIGN_OR_RETURN(const Rows delta, Random(2, width, own_));
+    ASSIGN_OR_RETURN(const Rows logits, backend_.Allocate(2, width, DType::kF32));
     ASSIGN_OR_RETURN(const Rows weight, Random(1, width, DType::kF32, 3));
     std::vector<Draw> draws;
     for (const float temperature : {0.0F, 0.8F}) {
@@ -137,16 +144,25 @@ class Probe {
                        .history = std::vector<int32_t>(width / 2)});
       std::iota(draws.back().history.begin(), draws.back().history.end(), 0);
     }
-    std::vector<Sampled> sampled(draws.size());
-    RETURN_IF_ERROR(Step({}, [&] {
-      backend_.AddNorm(residual, logits, weight, kEpsilon, logits);
-      backend_.Sample(logits, draws, sampled);
-    }));
-    results_.push_back({"add and norm", backend_.Read(logits), 2e-5F});
-    for (const Sampled& one : sampled) {
-      const float second = one.top.size() == 2 ? one.top[1].logprob : NAN;
-      results_.push_back({"sampling", {static_cast<float>(one.token), one.logprob, second}, 2e-5F});
+    Result normed = {"add and norm", {}, 2e-5F};
+    Result drawn = {"sampling", {}, 2e-5F};
+    const std::vector<float> first_residual = backend_.Read(residual);
+    for (const int rows : {2, 1}) {
+      backend_.Write(first_residual, residual);
+      std::vector<Sampled> sampled(rows);
+      RETURN_IF_ERROR(Step({}, [&] {
+        backend_.AddNorm(Last(residual, rows), Last(delta, rows), weight, kEpsilon,
+                         logits.First(rows));
+        backend_.Sample(logits.First(rows), std::span(draws).last(rows), sampled);
+      }));
+      normed.Next() = backend_.Read(logits.First(rows));
+      std::vector<float>& numbers = drawn.Next();
+      for (const Sampled& one : sampled) {
+        const float second = one.top.size() == 2 ? one.top[1].logprob : NAN;
+        numbers.insert(numbers.end(), {static_cast<float>(one.token), one.logprob, second});
+      }
     }
+    results_.insert(results_.end(), {normed, drawn});
     return absl::OkStatus();
   }
 
@@ -187,7 +203,7 @@ absl::Status Check(Backend& backend, const SelfCheckSizes& sizes) {
 }  // namespace
 
 absl::Status SelfCheck(Backend& backend, const SelfCheckSizes& sizes) {
-  const absl::Status status = Check(backend, sizes);
+  absl::Status status = Check(backend, sizes);
   if (absl::IsUnimplemented(status)) return status;
   return Annotate(status, Cat("self-check of ", backend.Name()));
 }

@@ -10,7 +10,8 @@ namespace sardine {
 struct SelfCheckSizes {
   std::vector<int> rows = {11};  // Of products, the most first.
   int inputs = 37;
-  int group = 2;  // Query heads to a KV head.
+  int queries = 4;  // Of a prefill.
+  int group = 2;    // Query heads to a KV head.
   int head_dim = 72;
   std::vector<DType> kv_types = {DType::kF32, DType::kF16, DType::kBf16};
 };

@@ -6,6 +6,7 @@
 #include "kernels/base/dtype.h"
 #include "kernels/base/integers.h"
 #include "kernels/batch.h"
+#include "kernels/cuda/step.h"
 
 namespace sardine::gpu {
 
@@ -21,8 +22,8 @@ struct DeviceRows {
 
   // T must have the size of an element.
   template <typename T>
-  constexpr T* Row(int64_t row) const {
-    return static_cast<T*>(static_cast<void*>(data)) + row * PitchOf(width);
+  SARDINE_HOST_DEVICE T* Row(int64_t row) const {
+    return reinterpret_cast<T*>(data) + row * PitchOf(width);
   }
   bool operator==(const DeviceRows&) const = default;
 };

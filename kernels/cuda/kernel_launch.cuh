@@ -8,6 +8,7 @@
 
 namespace sardine::gpu {
 
+// Give its members in order: nvcc 12.0 mistranslates them by name.
 struct LaunchShape {
   std::array<int, 3> blocks = {1, 1, 1};
   int threads = 0;

@@ -161,9 +161,9 @@ LaunchPtr With(const MatmulArgs& args) {
   const int together = std::min(token_tiles, kTokenTilesTogether);
   return MakeLaunch(
       args.in.dtype == DType::kBf16 ? MatmulKernel<DType::kBf16, T> : MatmulKernel<DType::kF16, T>,
-      {.blocks = {together, CeilDiv(args.weight_rows, T::kOutputs), CeilDiv(token_tiles, together)},
-       .threads = T::kThreads,
-       .shared_bytes = T::kStages * T::kStageBytes},
+      {{together, CeilDiv(args.weight_rows, T::kOutputs), CeilDiv(token_tiles, together)},
+       T::kThreads,
+       T::kStages * T::kStageBytes},
       args);
 }
 

@@ -5,6 +5,12 @@
 #include <cstddef>
 #include <cstdint>
 
+#ifdef __CUDACC__
+#define SARDINE_HOST_DEVICE __host__ __device__
+#else
+#define SARDINE_HOST_DEVICE
+#endif
+
 namespace sardine::gpu {
 
 // The second argument of every kernel. All of it is device memory.
@@ -21,8 +27,8 @@ template <typename T>
 struct Fixed {
   int64_t offset = -1;
 
-  constexpr const T* In(const StepData& step) const {
-    return static_cast<const T*>(static_cast<const void*>(step.fixed + offset));
+  SARDINE_HOST_DEVICE const T* In(const StepData& step) const {
+    return reinterpret_cast<const T*>(step.fixed + offset);
   }
   bool operator==(const Fixed&) const = default;
 };
@@ -32,8 +38,8 @@ struct Varying {
   int64_t offset = 0;
   int32_t size = 0;
 
-  constexpr const T* In(const StepData& step) const {
-    return static_cast<const T*>(static_cast<const void*>(step.varying + offset));
+  SARDINE_HOST_DEVICE const T* In(const StepData& step) const {
+    return reinterpret_cast<const T*>(step.varying + offset);
   }
 };
 

@@ -131,7 +131,7 @@ std::vector<SettingSpec> SettingSpecs() {
        Integer(0, 65535, FIELD(grpc_port))},
       {"served-model-name", "NAME", "", "The name that clients see (default: MODEL)",
        Text(&Settings::served_model_name)},
-      {"device", "DEVICE", "auto", "auto (a GPU if one can serve the model), cpu or cuda",
+      {"device", "DEVICE", "auto", "auto (a GPU if there is one that we support), cpu or cuda",
        OneOf<std::optional<Device>>(
            {{"auto", std::nullopt}, {"cpu", Device::kCpu}, {"cuda", Device::kCuda}},
            FIELD(runtime.compute.device))},

@@ -22,7 +22,7 @@ pb, services = grpc.protos_and_services("sardine/v1/inference.proto")
 
 
 def environment(**variables):
-    """Ours, without settings that the caller's shell may have, and on the CPU unless told otherwise."""
+    """Ours, without the caller's own settings, and on the CPU unless told otherwise."""
     clean = {key: value for key, value in os.environ.items() if not key.startswith("SARDINE_")}
     return clean | {"SARDINE_DEVICE": "cpu"} | variables
 

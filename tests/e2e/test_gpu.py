@@ -32,7 +32,7 @@ def device_of(server):
 
 
 def errors(folder, dtype, prompts, choices):
-    """Ours and those of transformers in `dtype`, against it in f32, on the logprobs that we list."""
+    """Ours and those of transformers in `dtype`, against it in f32, on the listed logprobs."""
     exact = checkpoints.load_reference(folder)
     rounded = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).eval()
     ours, theirs = [], []

@@ -93,14 +93,14 @@ void LoadAll(const Lanes& lanes, int /*first_thread*/) {
 
 template <DType Type>
 const std::vector<float>& EveryValue() {
-  static const std::vector<float> kValues = [] {
+  static const std::vector<float> table = [] {
     std::vector<uint16_t> bits(1 << 16);
     std::iota(bits.begin(), bits.end(), 0);
     std::vector<float> values(bits.size());
     Widen(Type, bits.data(), std::ssize(bits), values.data());
     return values;
   }();
-  return kValues;
+  return table;
 }
 
 // The ISA does not say how the sum is rounded. Real tensor cores have been measured to truncate,

@@ -26,8 +26,8 @@ struct Variant {
 
 // The first is what the server would choose.
 const BackendMaker& Maker() {
-  static const BackendMaker kMaker = AllBackends().front();
-  return kMaker;
+  static const BackendMaker maker = AllBackends().front();
+  return maker;
 }
 
 struct Conditions {

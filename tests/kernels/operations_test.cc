@@ -125,7 +125,9 @@ TEST_P(BackendTest, PassesTheSelfCheck) {
   EXPECT_OK(SelfCheck(*Make(), {.kv_types = kv_types}));
   for (const auto& [group, dim] :
        {std::pair(1, 32), {3, 64}, {1, 96}, {7, 128}, {16, 128}, {2, 256}}) {
-    EXPECT_OK(SelfCheck(*Make(1), {.group = group, .head_dim = dim, .kv_types = kv_types}));
+    EXPECT_OK(SelfCheck(
+        *Make(1),
+        {.queries = 2 + 128 / group, .group = group, .head_dim = dim, .kv_types = kv_types}));
   }
 }
 

@@ -1,5 +1,6 @@
 sardine_test(emulated_gpu_test
-  SOURCES cuda_backends.cc emulator_test.cc kernel_faults_test.cc steps_test.cc
+  SOURCES cuda_backends.cc emulator_test.cc full_size_test.cc kernel_faults_test.cc
+          steps_test.cc
   DEPS backend_suite sardine::emulated_cuda)
 target_include_directories(emulated_gpu_test BEFORE PRIVATE ../../emulator/include)
 # In two halves, so that they can run side by side.
@@ -10,6 +11,6 @@ set_tests_properties(emulated_gpu_test_2 PROPERTIES
   ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=1" COST 100 TIMEOUT 900)
 
 sardine_test(gpu_test
-  SOURCES cuda_backends.cc needs_gpu.cc
+  SOURCES cuda_backends.cc full_size_test.cc needs_gpu.cc
   DEPS backend_suite sardine::cuda)
 set_tests_properties(gpu_test PROPERTIES SKIP_RETURN_CODE 77)

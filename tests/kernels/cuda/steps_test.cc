@@ -2,12 +2,10 @@
 #include <cuda_runtime_api.h>
 
 #include <map>
-#include <numeric>
 
-#include "kernels/base/integers.h"
 #include "kernels/self_check.h"
-#include "tests/kernels/backend_fixture.h"
 #include "tests/kernels/cuda/emulated_fixture.h"
+#include "tests/kernels/cuda/scene.h"
 #include "tests/support/tiny_decoder.h"
 
 namespace sardine {
@@ -28,37 +26,12 @@ absl::StatusOr<std::vector<Sampled>> Step(Decoder& decoder, int sequences, int s
   return decoder.Forward(batch, std::vector(sequences, draw));
 }
 
-// Sequences whose last `queries` tokens attend, with the keys that they see in the cache.
-struct Scene {
-  AttentionSpec spec;
-  std::vector<int> lengths;
-  int queries = 1;
-  DType dtype = DType::kF16;
-
-  // Leaves the counters with attention's alone.
-  std::vector<float> Attend(Backend& backend) const {
-    Batch stored;
-    Batch batch;
-    for (const int length : lengths) {
-      std::vector<int32_t> pages(CeilDiv(length, kPageTokens));
-      std::iota(pages.begin(), pages.end(), stored.pages.size());
-      const int first = spec.mask.Visible(length - queries, length).begin;
-      stored.Append(std::vector<int32_t>(length - first), first, pages);
-      batch.Append(std::vector<int32_t>(queries), length - queries, pages);
-    }
-    const int dim = spec.head_dim;
-    const int width = (spec.heads + 2 * spec.kv_heads) * dim;
-    const KvLayer kv = {
-        backend.AllocateKv({1, spec.kv_heads, dim, dtype}, stored.pages.size()).value()};
-    const Rows qkv = RowsOf(backend, RandomFloats(stored.rows() * width, 1), width, DType::kBf16);
-    const Rows angles = RowsOf(backend, RandomFloats(stored.rows() * dim, 2), dim);
-    const Rows out = backend.Allocate(batch.rows(), spec.heads * dim, DType::kBf16).value();
-    RunStep(backend, [&] { backend.RopeStore(qkv, {angles}, kv); }, stored);
-    emulator::counters() = {};
-    RunStep(backend, [&] { backend.Attend(qkv.First(out.count), 0, kv, out); }, batch, {&spec, 1});
-    return backend.Read(out);
-  }
-};
+// Leaves the counters with attention's alone.
+std::vector<float> Attend(const Scene& scene, Backend& backend) {
+  const auto attend = scene.Store(backend);
+  emulator::counters() = {};
+  return attend();
+}
 
 TEST_F(Emulated, ADecodeStepIsOneUploadAndOneGraphForItsWholeBucket) {
   const auto backend = Open();
@@ -104,10 +77,10 @@ TEST_F(Emulated, APlanStaysOnTheDeviceForAsLongAsItIsCached) {
 TEST_F(Emulated, DecodeReadsEachByteOfItsKeysAndValuesOnce) {
   for (const int dim : {32, 64, 96, 128, 256}) {
     Scene scene = {{8, 2, dim}, {1, 64, 700}};
-    scene.Attend(*Open());
+    Attend(scene, *Open());
     EXPECT_EQ(emulator::counters().async_bytes, (1 + 64 + 700) * 2 * 2 * dim * 2);
     scene.spec.mask = Mask::SlidingWindow(50);
-    scene.Attend(*Open());
+    Attend(scene, *Open());
     EXPECT_EQ(emulator::counters().async_bytes, (1 + 50 + 50) * 2 * 2 * dim * 2);
   }
 }
@@ -117,7 +90,7 @@ TEST_F(Emulated, AttentionHasNoBankConflictsAndNoRaces) {
   emulator::settings().find_global_races = true;
   for (const int dim : {32, 64, 96, 128, 256}) {
     for (const int queries : {1, 40}) {
-      Scene{{4, 1, dim, 1, Mask::SlidingWindow(30)}, {530}, queries}.Attend(*Open());
+      Attend({{4, 1, dim, 1, Mask::SlidingWindow(30)}, {530}, queries}, *Open());
       EXPECT_GT(emulator::counters().mmas, 0);
       EXPECT_EQ(emulator::counters().bank_conflicts, 0) << dim << ", " << queries;
     }
@@ -142,7 +115,7 @@ TEST_F(Emulated, EachOfTheFiveTilesOfAProductHasNoBankConflictsAndNoRaces) {
 // One multiprocessor has slots for three splits of this size, and each row has two.
 TEST_F(Emulated, ARowThatFindsNoSlotsIsFoldedByItsBlockToTheSameBits) {
   const Scene scene = {{64, 1, 256, 0.1F, Mask::SlidingWindow(9)}, {515, 516, 517}};
-  EXPECT_TRUE(SameBits(scene.Attend(*Open(1)), scene.Attend(*Open(2))));
+  EXPECT_TRUE(SameBits(Attend(scene, *Open(1)), Attend(scene, *Open(2))));
 }
 
 TEST_F(Emulated, TheOrderOfThreadsChangesNoBit) {

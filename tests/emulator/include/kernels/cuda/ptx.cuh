@@ -18,8 +18,8 @@ inline std::byte* SharedMemory() { return emulator::SharedBase(); }
 template <typename T>
 T Load(const T* from) {
   T value;
-  std::memcpy(static_cast<void*>(&value), emulator::Readable(from, sizeof(T), alignof(T)),
-              sizeof(T));
+  std::memcpy(static_cast<void*>(&value),
+              emulator::Readable(static_cast<const void*>(from), sizeof(T), alignof(T)), sizeof(T));
   return value;
 }
 
