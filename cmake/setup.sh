@@ -3,7 +3,7 @@
 
 readonly SERVER_PACKAGES=(
   ca-certificates cmake g++ ninja-build pkg-config
-  grpc-proto libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc
+  libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc
   libabsl-dev libcli11-dev libcurl4-openssl-dev libhwy-dev libpcre2-dev libspdlog-dev libssl-dev
   libutf8proc-dev nlohmann-json3-dev
 )
