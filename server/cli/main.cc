@@ -65,7 +65,9 @@ void Declare(CLI::App& app, CommandLine& line) {
 
   CLI::App& generate = *app.add_subcommand(
       "generate", "Continue a prompt, with MODEL or else with the running server");
-  generate.add_option("[MODEL] PROMPT", line.words, "A PROMPT of - is read from standard input")
+  generate
+      .add_option("PROMPT", line.words,
+                  "After MODEL, if that is given. - is read from standard input")
       ->type_name("");
   GenerateRequest& request = line.request;
   generate.add_option("--max-tokens", request.max_tokens, "The most tokens to generate");

@@ -105,6 +105,9 @@ template <int R, int C>
 struct Tile {
   Vec sums[R][C];
 
+  // GCC would make an implicit one without the target's features, which NEON's vectors need.
+  HWY_INLINE Tile() {}
+
   HWY_INLINE void Clear() {
     SARDINE_UNROLL
     for (int i = 0; i < R * C; ++i) sums[i / C][i % C] = Splat(0);
