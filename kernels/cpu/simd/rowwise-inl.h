@@ -97,7 +97,10 @@ inline float MaxOf(std::span<const float> x) {
   for (int64_t i = 0; i < std::ssize(x); i += kLanes) {
     max = hn::Max(max, LoadUpTo(&x[i], std::ssize(x) - i, -kInfinity));
   }
-  return hn::GetLane(hn::MaxOfLanes(Floats(), max));
+  // Not MaxOfLanes, which on the portable target never gives -inf.
+  std::array<float, kLanes> lanes;
+  StoreVec(max, lanes.data());
+  return *std::max_element(lanes.begin(), lanes.end());
 }
 
 inline bool AllFinite(std::span<const float> x) {
