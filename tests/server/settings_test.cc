@@ -42,7 +42,7 @@ TEST(Settings, ErrorsNameWhereTheValueCameFrom) {
   EXPECT_THAT(ErrorOf(ReadSettings({{"grpc-port", "4294967297"}}, {}, "")),
               HasSubstr("--grpc-port must be"));
   EXPECT_EQ(ErrorOf(ReadSettings({}, {{"SARDINE_KV_DTYPE", "int8"}}, "")),
-            R"(SARDINE_KV_DTYPE must be one of f16, f32, not "int8")");
+            R"(SARDINE_KV_DTYPE must be one of f16, bf16, f32, not "int8")");
 }
 
 int CoresWith(const std::map<std::string, std::string>& files) {
