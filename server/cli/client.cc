@@ -17,6 +17,17 @@ constexpr std::chrono::seconds kQueryTimeout(5);
 
 using Channel = std::shared_ptr<grpc::Channel>;
 
+// On a busy machine, gRPC 1.51 now and then fails a process's first connection with "No such file
+// or directory". So it gets time for a few tries. If they all fail, the call says why.
+Channel Connect(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  Channel channel =
+      grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(), arguments);
+  channel->WaitForConnected(std::chrono::system_clock::now() + std::chrono::milliseconds(500));
+  return channel;
+}
+
 absl::Status WithChannel(const Invocation& invocation,
                          absl::FunctionRef<grpc::Status(const Channel&)> call) {
   const Settings& settings = invocation.settings;
@@ -28,7 +39,7 @@ absl::Status WithChannel(const Invocation& invocation,
                      StartLocalServer(settings, invocation.environment, nullptr, log));
     status = call(server.grpc->InProcessChannel());
   } else {
-    status = call(grpc::CreateChannel("dns:///" + address, grpc::InsecureChannelCredentials()));
+    status = call(Connect(address));
   }
   const absl::Status result(static_cast<absl::StatusCode>(status.error_code()),
                             status.error_message());

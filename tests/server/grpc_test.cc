@@ -28,6 +28,8 @@ class GrpcTest : public ServiceFixture {
                                          arguments);
     stub_ = v1::Inference::NewStub(channel_);
     server_ = GrpcServer::Start(*service_, std::move(listener), limits).value();
+    ASSERT_TRUE(
+        channel_->WaitForConnected(std::chrono::system_clock::now() + std::chrono::minutes(1)));
   }
 
   static v1::GenerateRequest Request(int64_t max_tokens) {
