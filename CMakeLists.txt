@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(sardine VERSION 0.1.0 LANGUAGES C CXX)
 
+option(SARDINE_ENGINE "Build more than the attention library" ON)
 option(SARDINE_SERVER "Build the sardine command, which needs gRPC" ON)
 option(SARDINE_CUDA "Build the CUDA backend if the CUDA Toolkit is found" ON)
 option(SARDINE_TESTS "Build the tests" OFF)
@@ -14,10 +15,13 @@ include(cmake/Targets.cmake)
 
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
+add_subdirectory(kernels)
+if(NOT SARDINE_ENGINE)
+  return()
+endif()
+
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(PkgConfig REQUIRED)
-
-add_subdirectory(kernels)
 add_subdirectory(engine)
 if(SARDINE_SERVER)
   # Debian's Protobuf has no CMake package of its own, so CMake's module finds it.

@@ -3,6 +3,9 @@ find_package(benchmark CONFIG REQUIRED)
 add_executable(kernel_bench kernel_bench.cc)
 target_link_libraries(kernel_bench PRIVATE sardine::cpu benchmark::benchmark)
 
+add_executable(attention_bench attention_bench.cc)
+target_link_libraries(attention_bench PRIVATE sardine::attention sardine::plan)
+
 add_library(gpu_bench_main OBJECT gpu_bench.cc)
 target_link_libraries(gpu_bench_main PUBLIC sardine::model)
 add_executable(gpu_bench)

@@ -22,9 +22,10 @@ BUDGET = 460  # Seconds for everything. The checks may take 300 of them.
 SELF_CHECK = "*PassesTheSelfCheck/cuda_bf16"
 # A sanitizer slows kernels down many times over, so each gets the tests that show it the most.
 SANITIZERS = {
-    "memcheck": f"{SELF_CHECK}:*EachHeadSize*_bf16:*RandomShapes*_bf16:*RandomSettings*_bf16",
-    "racecheck": SELF_CHECK,
-    "synccheck": SELF_CHECK,
+    "memcheck": f"{SELF_CHECK}:*EachHeadSize*_bf16:*RandomShapes*_bf16:*RandomSettings*_bf16"
+    ":*RandomMixes*/0",
+    "racecheck": f"{SELF_CHECK}:GpuAttentionTest.Packing*",
+    "synccheck": f"{SELF_CHECK}:GpuAttentionTest.Packing*",
 }
 
 
@@ -63,6 +64,7 @@ def checks(programs: Path, emulated: bool) -> Iterator[tuple[str, list[str], int
     suite = [str(programs / "gpu_test"), "--gtest_brief=1"]
     yield "backend suite", [*suite, "--gtest_filter=*BackendTest*"], 80
     yield "invariance", [*suite, "--gtest_filter=*Invariance*"], 40
+    yield "attention library", [*suite, "--gtest_filter=*GpuAttention*:*RandomMixes*"], 40
     sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
     for tool, tests in SANITIZERS.items():
         flags = ["--tool", tool, "--error-exitcode", "1"]

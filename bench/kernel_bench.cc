@@ -3,7 +3,6 @@
 // gives a fair share. It takes Google Benchmark's flags, and uses every core that it may (see
 // taskset).
 #include <benchmark/benchmark.h>
-#include <sched.h>
 
 #include <chrono>
 #include <numeric>
@@ -15,11 +14,6 @@
 namespace sardine {
 namespace {
 
-int Cores() {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-}
-
 double Seconds(absl::FunctionRef<void()> work) {
   const auto start = std::chrono::steady_clock::now();
   work();
@@ -28,7 +22,7 @@ double Seconds(absl::FunctionRef<void()> work) {
 
 struct Machine {
   KernelSet kernels = SupportedKernelSets().front();
-  ThreadPool pool{Cores()};
+  ThreadPool pool{AllowedCores()};
   PlanCache plans;
   CpuBackend backend{kernels, pool, plans};
 
@@ -124,7 +118,7 @@ void Attention(benchmark::State& state, int heads, int kv_heads, int head_dim) {
   backend.BeginStep(stored, {});
   backend.RopeStore(qkv, {.angles = machine.Random(stored.rows(), head_dim)}, kv);
 
-  const AttentionSpec spec = {heads, kv_heads, head_dim, 0.125F, Mask::Causal()};
+  const AttentionSpec spec = {heads, kv_heads, head_dim, 0.125F, Band::Causal()};
   const double cells = 1.0 * sequences * queries * (keys - (queries - 1) / 2.0);
   machine.Measure(state, 4 * cells * heads * head_dim, [&] {
     backend.BeginStep(batch, {&spec, 1});

@@ -93,13 +93,14 @@ install_clang_tools() {
 
 make_venv() { "$VENV/bin/python" -m pip --version &>/dev/null || python3 -m venv --clear "$VENV"; }
 
-# Installs a requirements file, given from the checkout's root, unless it is there already.
+# Installs a requirements file, given from the checkout's root, unless it is there already. Any
+# further arguments are pip's.
 install_python() {
   local stamp
   stamp=$VENV/installed-$(sha256sum <"$ROOT/$1" | cut -c1-16)
   make_venv
   [[ ! -e $stamp ]] || return 0
   say "installing with pip, in $VENV: $(grep -v '^#' "$ROOT/$1" | xargs)"
-  "$VENV/bin/python" -m pip install --quiet --requirement "$ROOT/$1"
+  "$VENV/bin/python" -m pip install --quiet --requirement "$ROOT/$1" "${@:2}"
   touch "$stamp"
 }

@@ -38,12 +38,10 @@ absl::Status CheckModelSupported(const std::filesystem::path& folder) {
   return Tokenizer::Load(folder).status();
 }
 
-Runtime::Runtime(const RuntimeOptions& options)
-    : options_(options), plans_({.entries = options.mask_cache_size}) {}
-
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(const std::filesystem::path& folder,
-                                                       const RuntimeOptions& options) {
-  std::unique_ptr<Runtime> runtime(new Runtime(options));
+                                                       const RuntimeOptions& options,
+                                                       PlanCache& plans) {
+  std::unique_ptr<Runtime> runtime(new Runtime(options, plans));
   RETURN_IF_ERROR(ReadConfigs(folder, runtime->facts_));
   ASSIGN_OR_RETURN(runtime->tokenizer_, Tokenizer::Load(folder));
   std::vector<int32_t>& eos_ids = runtime->facts_.generation.eos_ids;

@@ -22,7 +22,6 @@ struct RuntimeOptions {
   int32_t max_sequences = 64;
   std::optional<int32_t> context;
   std::optional<int32_t> kv_tokens;
-  int32_t mask_cache_size = 32;
   bool prefix_cache = true;
   std::string build_id;  // Changes whenever the program does.
 };
@@ -48,26 +47,28 @@ absl::Status CheckModelSupported(const std::filesystem::path& folder);
 // A model, loaded onto a backend that has passed its self-check, with its tokenizer.
 class Runtime {
  public:
+  // `plans` must outlive it.
   static absl::StatusOr<std::unique_ptr<Runtime>> Load(const std::filesystem::path& folder,
-                                                       const RuntimeOptions& options);
+                                                       const RuntimeOptions& options,
+                                                       PlanCache& plans);
 
   const ModelFacts& facts() const { return facts_; }
   const Tokenizer& tokenizer() const { return *tokenizer_; }
-  PlanCache& plans() { return plans_; }
+  Device device() const { return compute_.device; }
 
   // For one Engine, which the runtime must outlive.
   EngineOptions engine_options() const;
   Executor::Forward forward();
 
  private:
-  explicit Runtime(const RuntimeOptions& options);
+  Runtime(RuntimeOptions options, PlanCache& plans) : options_(std::move(options)), plans_(plans) {}
 
   absl::Status LoadModel(const std::filesystem::path& folder);
 
   const RuntimeOptions options_;
   ModelFacts facts_;
   std::unique_ptr<Tokenizer> tokenizer_;
-  PlanCache plans_;
+  PlanCache& plans_;
   Compute compute_;
   int32_t batch_tokens_ = 0;
   std::unique_ptr<Decoder> decoder_;

@@ -1,26 +1,44 @@
 find_package(hwy CONFIG REQUIRED)
 
+# These end up in a shared library too.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>)
+
 sardine_library(base
   SOURCES base/arena.cc base/dtype.cc base/status.cc
   DEPS absl::status absl::statusor absl::strings Threads::Threads)
+target_include_directories(sardine_base PUBLIC include)
 
-sardine_library(attention
-  SOURCES attention/plan.cc attention/plan_cache.cc
+# From a call's arguments to a plan. It runs no kernel.
+sardine_library(plan
+  SOURCES attention/placement.cc attention/plan.cc attention/plan_band.cc attention/plan_cache.cc
+          attention/plan_neighborhood.cc attention/problem.cc attention/read_mask.cc
+          attention/tensors.cc
   DEPS sardine::base absl::node_hash_map)
 
 sardine_library(backend
   SOURCES host_backend.cc sampling.cc synthetic.cc
-  DEPS sardine::attention
+  DEPS sardine::plan
   PRIVATE_DEPS absl::flat_hash_map)
 
 sardine_library(reference
-  SOURCES reference/reference_backend.cc reference/reference_sampler.cc self_check.cc
+  SOURCES reference/reference_attention.cc reference/reference_backend.cc
+          reference/reference_sampler.cc self_check.cc
   DEPS sardine::backend)
 
 sardine_library(cpu
-  SOURCES cpu/attention_runner.cc cpu/cpu_backend.cc cpu/packed_matrix.cc cpu/sampler.cc
-          cpu/simd/kernel_set.cc cpu/thread_pool.cc
+  SOURCES cpu/attention_runner.cc cpu/cpu_attention.cc cpu/cpu_backend.cc cpu/packed_matrix.cc
+          cpu/sampler.cc cpu/simd/kernel_set.cc cpu/thread_pool.cc
   DEPS sardine::backend absl::function_ref
   PRIVATE_DEPS hwy::hwy)
 
 add_subdirectory(cuda)
+
+# The attention library, less the choice of a real or an emulated GPU, which a program makes.
+sardine_library(operator
+  SOURCES attention/dispatcher.cc attention/gpu_trial.cc attention/kernel_choice.cc
+          attention/mask_matrix.cc attention/merge.cc attention/pack.cc
+  DEPS sardine::plan
+  PRIVATE_DEPS sardine::cpu sardine::reference)
+
+include(${PROJECT_SOURCE_DIR}/cmake/Package.cmake)

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/attention/mask.h"
+#include "kernels/attention/band.h"
 #include "kernels/base/dtype.h"
 #include "kernels/batch.h"
 #include "kernels/sampling.h"
@@ -87,7 +87,7 @@ struct AttentionSpec {
   int kv_heads = 0;
   int head_dim = 0;
   float scale = 1;
-  Mask mask;
+  Band mask;
 };
 
 struct RopeArgs {

@@ -90,7 +90,7 @@ class Probe {
     const int chunk = sizes_.queries;
     const int dim = sizes_.head_dim;
     const AttentionSpec spec = {sizes_.group, 1, dim, 2.5F / std::sqrt(static_cast<float>(dim)),
-                                Mask::SlidingWindow(150)};
+                                Band::SlidingWindow(150)};
     std::vector<int32_t> pages(CeilDiv(kKeys, kPageTokens));
     std::iota(pages.rbegin(), pages.rend(), 0);
     ASSIGN_OR_RETURN(const KvCache* cache,

@@ -15,6 +15,7 @@ function(generate_proto stem)
   set(sources ${sources} ${generated} PARENT_SCOPE)
 endfunction()
 
+generate_proto(sardine/v1/attention)
 generate_proto(sardine/v1/inference)
 generate_proto(grpc/health/v1/health)
 

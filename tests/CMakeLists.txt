@@ -6,16 +6,26 @@ sardine_library(test_support
 
 # What every backend must pass. A program adds its own AllBackends().
 add_library(backend_suite OBJECT
-  engine/invariance_test.cc kernels/attention_test.cc kernels/backend_fixture.cc
-  kernels/operations_test.cc kernels/sampling_test.cc)
+  engine/invariance_test.cc kernels/backend_fixture.cc kernels/operations_test.cc
+  kernels/paged_attention_test.cc kernels/sampling_test.cc)
 target_compile_options(backend_suite PRIVATE -O1)
 target_link_libraries(backend_suite PUBLIC
   sardine::engine sardine::model sardine::reference sardine::test_support)
 
 sardine_test(kernels_test
-  SOURCES kernels/dtype_test.cc kernels/host_backends.cc kernels/plan_test.cc
-          kernels/self_check_test.cc kernels/thread_pool_test.cc
+  SOURCES kernels/dtype_test.cc kernels/host_backends.cc kernels/self_check_test.cc kernels/thread_pool_test.cc
   DEPS backend_suite sardine::cpu)
+
+sardine_library(attention_calls
+  SOURCES kernels/attention/calls.cc
+  DEPS sardine::backend sardine::operator sardine::test_support)
+target_compile_options(sardine_attention_calls PRIVATE -O1)
+
+sardine_test(attention_test
+  SOURCES kernels/attention/masks_test.cc kernels/attention/operator_test.cc
+          kernels/attention/pack_test.cc kernels/attention/plan_test.cc
+          kernels/attention/refusals_test.cc
+  DEPS sardine::attention_calls sardine::cpu)
 
 # The sanitizers cannot follow the emulator's fibers, and it has checks of its own.
 if(NOT SARDINE_SANITIZE)
@@ -36,8 +46,9 @@ add_subdirectory(engine/hub)
 add_subdirectory(engine/text)
 
 sardine_test(service_test
-  SOURCES server/service_test.cc server/settings_test.cc
-  DEPS sardine::reference sardine::service sardine::settings sardine::tiny_tokenizer)
+  SOURCES server/attention_service_test.cc server/service_test.cc server/settings_test.cc
+  DEPS sardine::attention_calls sardine::reference sardine::service sardine::settings
+       sardine::tiny_tokenizer)
 
 if(SARDINE_SERVER)
   sardine_test(grpc_test

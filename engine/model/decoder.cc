@@ -62,7 +62,7 @@ absl::StatusOr<std::unique_ptr<Decoder>> Decoder::Create(const DecoderConfig& co
   std::unique_ptr<Decoder> decoder(new Decoder(config, std::move(weights), backend));
   std::vector<AttentionSpec>& kinds = decoder->attentions_;
   for (const bool sliding : config.sliding) {
-    const Mask mask = sliding ? Mask::SlidingWindow(config.window) : Mask::Causal();
+    const Band mask = sliding ? Band::SlidingWindow(config.window) : Band::Causal();
     const auto index = std::find_if(kinds.begin(), kinds.end(),
                                     [&](const AttentionSpec& kind) { return kind.mask == mask; }) -
                        kinds.begin();

@@ -2,50 +2,88 @@
 
 #include <algorithm>
 
+#include "kernels/attention/plan_builder.h"
 #include "kernels/base/integers.h"
+#include "kernels/base/status.h"
 
 namespace sardine {
-namespace {
-
-void AddTile(const PlanKey& key, int32_t sequence, Range queries, Plan& plan) {
-  const int32_t key_length = key.key_lengths[sequence];
-  const int32_t offset = key_length - key.query_lengths[sequence];
-  // A band only moves right, so the first and last queries bound what any sees and what all see.
-  const Range first = key.mask.Visible(offset + queries.begin, key_length);
-  const Range last = key.mask.Visible(offset + queries.end - 1, key_length);
-  const Range any = TilesCovering({first.begin, last.end}, key.tile.keys);
-  Range full = {CeilDiv(last.begin, key.tile.keys), first.end / key.tile.keys};
-  if (full.empty()) full = {any.end, any.end};
-
-  const auto first_run = static_cast<int32_t>(plan.runs.size());
-  for (const KeyRun run : {KeyRun{{any.begin, full.begin}, false}, KeyRun{full, true},
-                           KeyRun{{full.end, any.end}, false}}) {
-    if (!run.tiles.empty()) plan.runs.push_back(run);
-  }
-  plan.tiles.push_back({.sequence = sequence,
-                        .queries = queries,
-                        .runs = {first_run, static_cast<int32_t>(plan.runs.size())},
-                        .cost = int64_t{queries.size()} * any.size()});
-}
-
-}  // namespace
 
 Range TilesCovering(Range keys, int32_t tile_keys) {
   if (keys.empty()) return {};
-  return {keys.begin / tile_keys, CeilDiv(keys.end, tile_keys)};
+  return {keys.begin / tile_keys, (keys.end - 1) / tile_keys + 1};
 }
 
-Plan MakePlan(const PlanKey& key) {
-  Plan plan;
-  for (int32_t sequence = 0; sequence < std::ssize(key.query_lengths); ++sequence) {
-    const int32_t length = key.query_lengths[sequence];
-    for (int32_t begin = 0; begin < length; begin += key.tile.queries) {
-      AddTile(key, sequence, {begin, std::min(length, begin + key.tile.queries)}, plan);
-    }
+int64_t Plan::Bytes() const {
+  return BytesIn(tiles) + BytesIn(runs) + BytesIn(cells) + BytesIn(query_order) +
+         BytesIn(key_order);
+}
+
+bool PlanBuilder::Spend(int64_t steps, int64_t bytes) {
+  steps_ += steps;
+  too_large_ |= plan_.Bytes() + bytes > limits_.bytes;
+  return steps_ <= limits_.steps && !too_large_;
+}
+
+void PlanBuilder::StartTile(int32_t sequence, int32_t head, Range queries) {
+  const auto next = static_cast<int32_t>(plan_.runs.size());
+  plan_.tiles.push_back(
+      {.sequence = sequence, .queries = queries, .runs = {next, next}, .head = head});
+}
+
+void PlanBuilder::AddRun(Range tiles, bool full) {
+  if (tiles.empty()) return;
+  QueryTile& tile = plan_.tiles.back();
+  const int64_t cost = int64_t{tile.queries.size()} * tiles.size();
+  tile.cost += cost;
+  plan_.cost += cost;
+  if (KeyRun* last = tile.runs.empty() ? nullptr : &plan_.runs.back();
+      last != nullptr && last->full == full && last->tiles.end == tiles.begin) {
+    last->tiles.end = tiles.end;
+    return;
   }
-  std::stable_sort(plan.tiles.begin(), plan.tiles.end(),
+  plan_.runs.push_back({tiles, full, static_cast<int32_t>(plan_.cells.size())});
+  ++tile.runs.end;
+}
+
+void PlanBuilder::AddCells(int32_t tile, std::span<const uint64_t> rows) {
+  uint64_t any = 0;
+  uint64_t all = ~any;
+  for (const uint64_t row : rows) {
+    any |= row;
+    all &= row;
+  }
+  if (any == 0) return;
+  const bool full = all == BitsOf({0, shape_.keys});
+  AddRun({tile, tile + 1}, full);
+  if (full) return;
+  plan_.cells.push_back(any);
+  plan_.cells.insert(plan_.cells.end(), rows.begin(), rows.end());
+}
+
+absl::StatusOr<Plan> PlanBuilder::Finish() {
+  if (!Spend(0)) {
+    return too_large_ ? Exhausted("the mask's plan is past the limit of ", limits_.bytes, " bytes")
+                      : Exhausted("the mask takes more than the limit of ", limits_.steps,
+                                  " steps to plan; a step is a query and a tile of keys");
+  }
+  std::stable_sort(plan_.tiles.begin(), plan_.tiles.end(),
                    [](const QueryTile& a, const QueryTile& b) { return a.cost > b.cost; });
-  return plan;
+  plan_.tiles.shrink_to_fit();
+  plan_.runs.shrink_to_fit();
+  plan_.cells.shrink_to_fit();
+  return std::move(plan_);
+}
+
+absl::StatusOr<Plan> MakePlan(const PlanKey& key, const PlanLimits& limits) {
+  PlanBuilder builder(key.tile, limits);
+  if (key.pattern.empty()) {
+    PlanBand(key, builder);
+  } else if (key.pattern.axes.empty()) {
+    PlanPattern(key, builder);
+  } else {
+    PlanNeighborhood(key, builder);
+  }
+  return builder.Finish();
 }
 
 }  // namespace sardine

@@ -7,34 +7,36 @@
 #include <utility>
 #include <vector>
 
-#include "kernels/attention/mask.h"
+#include "absl/status/statusor.h"
+#include "kernels/attention/band.h"
+#include "kernels/attention/pattern.h"
 
 namespace sardine {
-
-enum class Device { kCpu, kCuda };
-
-// Query tiles start at each sequence's first query, and key tiles at its key 0.
-struct TileShape {
-  int32_t queries = 1;
-  int32_t keys = 1;
-
-  bool operator==(const TileShape&) const = default;
-};
 
 // All that a plan depends on, by value.
 struct PlanKey {
   std::vector<int32_t> query_lengths;
   std::vector<int32_t> key_lengths;
-  Mask mask;
+  Band mask;
+  // With a pattern, a key tile has at most 64 keys, and a power of two for a neighborhood.
   TileShape tile;
   Device device = Device::kCpu;
+  // The position of each sequence's first query. If empty, its queries are its last positions.
+  std::vector<int32_t> offsets;
+  // A neighborhood's plan is for one sequence, and serves the whole batch.
+  MaskPattern pattern;
+
+  int32_t OffsetOf(int32_t sequence) const {
+    return offsets.empty() ? key_lengths[sequence] - query_lengths[sequence] : offsets[sequence];
+  }
 
   bool operator==(const PlanKey&) const = default;
 
   template <typename H>
   friend H AbslHashValue(H state, const PlanKey& key) {
     return H::combine(std::move(state), key.query_lengths, key.key_lengths, key.mask.left,
-                      key.mask.right, key.tile.queries, key.tile.keys, key.device);
+                      key.mask.right, key.tile.queries, key.tile.keys, key.device, key.offsets,
+                      key.pattern);
   }
 };
 
@@ -43,7 +45,12 @@ struct PlanKey {
 struct KeyRun {
   Range tiles;
   bool full = false;
+  int32_t cells = 0;  // Where a partial run starts in Plan::cells.
 
+  // Where one of its tiles does, in a query tile of `queries`.
+  constexpr int64_t CellsOf(int32_t tile, int32_t queries) const {
+    return cells + int64_t{tile - tiles.begin} * (queries + 1);
+  }
   bool operator==(const KeyRun&) const = default;
 };
 
@@ -51,6 +58,7 @@ struct QueryTile {
   int32_t sequence = 0;  // An index into the key's lengths.
   Range queries;         // Within the sequence.
   Range runs;            // Indices into Plan::runs, by rising key. Empty if nothing is visible.
+  int32_t head = 0;      // Below MaskPattern::heads.
   int64_t cost = 0;      // Queries times key tiles.
 
   bool operator==(const QueryTile&) const = default;
@@ -61,15 +69,35 @@ struct Plan {
   // together.
   std::vector<QueryTile> tiles;
   std::vector<KeyRun> runs;
+  int64_t cost = 0;
+
+  // A kernel evaluates a band itself. Any other mask is evaluated here, so that kernels need not
+  // know it: a partial tile has a word with a bit for each key that any of its queries sees, and
+  // then a word for each query.
+  std::vector<uint64_t> cells;
+
+  // A neighborhood is tiled in boxes. Its tiles count places in these orders, which give the query
+  // or the key at each place, or -1 where a box sticks out of the grid.
+  std::vector<int32_t> query_order;
+  std::vector<int32_t> key_order;
 
   std::span<const KeyRun> RunsOf(const QueryTile& tile) const {
     return std::span(runs).subspan(tile.runs.begin, tile.runs.size());
   }
+  int32_t QueryAt(int32_t place) const { return query_order.empty() ? place : query_order[place]; }
+  int32_t KeyAt(int32_t place) const { return key_order.empty() ? place : key_order[place]; }
+  int64_t Bytes() const;
 
   bool operator==(const Plan&) const = default;
 };
 
-Plan MakePlan(const PlanKey& key);
+struct PlanLimits {
+  int64_t steps = INT64_MAX;         // Of building it. A step is about one query in one key tile.
+  int64_t bytes = int64_t{4} << 30;  // At most this, so that its indices fit in 32 bits.
+};
+
+// The only error is ResourceExhausted.
+absl::StatusOr<Plan> MakePlan(const PlanKey& key, const PlanLimits& limits = {});
 
 // The tiles that `keys` touches. A decode row has no plan, since its length changes every step:
 // this range is all that it needs.

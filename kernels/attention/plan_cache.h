@@ -7,6 +7,7 @@
 
 #include "absl/container/node_hash_map.h"
 #include "kernels/attention/plan.h"
+#include "sardine/attention.h"
 
 namespace sardine {
 
@@ -15,21 +16,15 @@ struct PlanCacheLimits {
   int64_t bytes = int64_t{16} << 20;
 };
 
-struct PlanCacheStats {
-  int64_t hits = 0;
-  int64_t misses = 0;
-  int64_t evictions = 0;
-  int64_t entries = 0;
-  int64_t bytes = 0;
-};
-
 // The cache of masks: compiled plans, of which the least recently used goes first. Thread-safe.
 class PlanCache {
  public:
   explicit PlanCache(PlanCacheLimits limits = {}) : limits_(limits) {}
 
   // The plan stays valid for its holder after it is evicted.
-  std::shared_ptr<const Plan> Get(const PlanKey& key);
+  absl::StatusOr<std::shared_ptr<const Plan>> Get(const PlanKey& key, const PlanLimits& limits);
+  // For a step's plan, which is never near a limit.
+  std::shared_ptr<const Plan> Get(const PlanKey& key) { return Get(key, {}).value(); }
 
   // Drops the plans and keeps the counters.
   void Clear();

@@ -1,6 +1,7 @@
 #include "kernels/base/dtype.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -16,6 +17,28 @@ float FromF16(uint16_t bits) {
   const float magnitude = (bits & 0x7C00) == 0x7C00 ? std::bit_cast<float>(shifted | 0x7F800000)
                                                     : std::bit_cast<float>(shifted) * 0x1p112F;
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+}
+
+// The two are f16 with fewer bits: e5m2 is its high byte, and e4m3 has an exponent bias 8 lower.
+float FromE5M2(uint8_t bits) { return FromF16(bits << 8); }
+
+float FromE4M3(uint8_t bits) {
+  if ((bits & 0x7F) == 0x7F) return NAN;
+  return FromF16((bits & 0x80) << 8 | (bits & 0x7F) << 7) * 0x1p8F;
+}
+
+using ByteTable = std::array<float, 256>;
+
+ByteTable TableOf(float (*widen)(uint8_t)) {
+  ByteTable table;
+  for (size_t bits = 0; bits < table.size(); ++bits) table[bits] = widen(bits);
+  return table;
+}
+
+void WidenFp8(DType dtype, const uint8_t* in, int64_t count, float* out) {
+  static const std::array<ByteTable, 2> tables = {TableOf(FromE4M3), TableOf(FromE5M2)};
+  const ByteTable& table = tables[dtype == DType::kF8E4M3 ? 0 : 1];
+  std::transform(in, in + count, out, [&](uint8_t bits) { return table[bits]; });
 }
 
 uint32_t ShiftRounding(uint32_t bits, int shift) {
@@ -38,13 +61,15 @@ uint16_t ToF16(float value) {
 }  // namespace
 
 std::string_view NameOf(DType dtype) {
-  if (dtype == DType::kF32) return "f32";
-  return dtype == DType::kF16 ? "f16" : "bf16";
+  constexpr std::array kNames = {"f32", "f16", "bf16", "fp8 e4m3", "fp8 e5m2", "bool"};
+  return kNames[static_cast<int>(dtype)];
 }
 
 void Widen(DType dtype, const void* in, int64_t count, float* out) {
   if (dtype == DType::kF32) {
     std::memcpy(out, in, count * sizeof(float));
+  } else if (IsFp8(dtype)) {
+    WidenFp8(dtype, static_cast<const uint8_t*>(in), count, out);
   } else {
     const auto* bits = static_cast<const uint16_t*>(in);
     std::transform(bits, bits + count, out, dtype == DType::kF16 ? FromF16 : FromBf16);

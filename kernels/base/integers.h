@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <type_traits>
 
 namespace sardine {
@@ -13,6 +14,11 @@ constexpr T CeilDiv(T value, std::type_identity_t<T> unit) {
 template <typename T>
 constexpr T RoundUp(T value, std::type_identity_t<T> unit) {
   return CeilDiv(value, unit) * unit;
+}
+
+template <typename Container>
+constexpr int64_t BytesIn(const Container& elements) {
+  return static_cast<int64_t>(elements.size() * sizeof(typename Container::value_type));
 }
 
 }  // namespace sardine

@@ -46,6 +46,12 @@ absl::Status Unsupported(const Pieces&... pieces) {
   return absl::UnimplementedError(Cat(pieces...));
 }
 
+// The input is past a limit of size or work.
+template <typename... Pieces>
+absl::Status Exhausted(const Pieces&... pieces) {
+  return absl::ResourceExhaustedError(Cat(pieces...));
+}
+
 // `status` with "context: " before its message. OK stays OK.
 absl::Status Annotate(const absl::Status& status, std::string_view context);
 

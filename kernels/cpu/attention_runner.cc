@@ -41,7 +41,8 @@ void AttentionRunner::Prepare(const Batch& batch, const AttentionSpec& spec, Pla
   SpreadLongDecodes();
   std::stable_sort(items_.begin(), items_.end(),
                    [](const Item& a, const Item& b) { return a.cost > b.cost; });
-  scratch_.Resize(pool_.threads(), AttentionScratchSize(key.tile.queries * group, spec.head_dim));
+  scratch_.Resize(pool_.threads(),
+                  AttentionScratchSize(key.tile.queries * group, spec.head_dim, spec.head_dim));
 }
 
 // A decode row that would be more than a quarter of a thread's share becomes one item a split.
@@ -76,20 +77,26 @@ float* AttentionRunner::StatesOf(const Item& item, int kv_head) {
   return states_[0] + state * StateSize(spec_.head_dim);
 }
 
-AttentionTask AttentionRunner::TaskOf(const Item& item, int kv_head, int thread) {
+PagedTask AttentionRunner::TaskOf(const Item& item, int kv_head, int thread) {
   const int row = batch_->cu_seqlens[item.sequence] + item.queries.begin;
-  const int column = kv_head * (spec_.heads / spec_.kv_heads) * spec_.head_dim;
-  return {.spec = &spec_,
+  const int group = spec_.heads / spec_.kv_heads;
+  const int column = kv_head * group * spec_.head_dim;
+  return {.attention = {.queries = item.queries.size(),
+                        .group = group,
+                        .head_dim = spec_.head_dim,
+                        .value_dim = spec_.head_dim,
+                        .mask = spec_.mask,
+                        .position = batch_->positions[row],
+                        .key_length = batch_->key_lengths[item.sequence],
+                        .runs = item.decode.tiles.empty() ? item.runs : std::span(&item.decode, 1),
+                        .scratch = scratch_[thread]},
+          .scale = spec_.scale,
           .queries = {queries_[row] + column, item.queries.size(), queries_.width},
           .out = {out_[row] + column, item.queries.size(), out_.width},
-          .position = batch_->positions[row],
-          .key_length = batch_->key_lengths[item.sequence],
-          .runs = item.decode.tiles.empty() ? item.runs : std::span(&item.decode, 1),
           .page_table = batch_->PageTable(item.sequence).data(),
           .blocks = cache_->Block(0, layer_, kv_head),
           .page_bytes = cache_->PageBytes(),
-          .dtype = cache_->shape.dtype,
-          .scratch = scratch_[thread]};
+          .dtype = cache_->shape.dtype};
 }
 
 void AttentionRunner::Run(Rows queries, const PagedKv& cache, int layer, Rows out) {
@@ -100,7 +107,7 @@ void AttentionRunner::Run(Rows queries, const PagedKv& cache, int layer, Rows ou
   const int kv_heads = spec_.kv_heads;
   pool_.ParallelFor(static_cast<int>(items_.size()) * kv_heads, [&](int index, int thread) {
     const Item& item = items_[index / kv_heads];
-    const AttentionTask task = TaskOf(item, index % kv_heads, thread);
+    const PagedTask task = TaskOf(item, index % kv_heads, thread);
     if (item.splits == 1) {
       kernels_.attend(task);
     } else {

@@ -37,7 +37,7 @@ class AttentionRunner {
   };
 
   void SpreadLongDecodes();
-  AttentionTask TaskOf(const Item& item, int kv_head, int thread);
+  PagedTask TaskOf(const Item& item, int kv_head, int thread);
   float* StatesOf(const Item& item, int kv_head);
 
   const KernelSet& kernels_;

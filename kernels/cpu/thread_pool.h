@@ -11,6 +11,9 @@
 
 namespace sardine {
 
+// The cores in the affinity mask.
+int AllowedCores();
+
 // Persistent threads for the kernels. A step runs hundreds of loops of some microseconds each, so
 // the workers spin between loops, and sleep only once no loop has come for a while.
 //

@@ -1,27 +1,14 @@
-// Attention over paged keys and values. Prefill and decode run this same code, with two bands of
-// rows to a warp or one, so a row is built by the same steps in both.
-#include <array>
-
+// The plain variant of attention, over paged keys and values. Prefill and decode run this same
+// code, with two bands of rows to a warp or one, so a row is built by the same steps in both.
+#include "kernels/cuda/attention_block.cuh"
 #include "kernels/cuda/kernel_launch.cuh"
-#include "kernels/cuda/softmax_state.cuh"
 
 namespace sardine::gpu {
 namespace {
 
-constexpr int kWarps = 4;
-constexpr int kThreads = kWarps * kWarpSize;
-
-// One work for one KV head. It waits in shared memory and is read afresh where it is needed, since
-// the main loop has no registers to spare.
-struct Task {
-  AttentionWork work;
-  Range seen;  // The keys that any of its rows sees.
-  int32_t first_head;
-  int32_t group;
-  float4* totals;  // The block's.
-  const int32_t* pages;
-  const uint16_t* keys;  // Of page 0.
-};
+using attention::kThreads;
+using attention::kWarps;
+using attention::Task;
 
 struct Cursor {
   const AttentionStep* lists;
@@ -34,37 +21,31 @@ struct Tasks {
   Cursor next;
 };
 
-// Shared memory holds the tasks, two stages of keys and values, and then the queries.
-constexpr int kTasksBytes = 256;
-static_assert(sizeof(Tasks) <= kTasksBytes);
+static_assert(sizeof(Tasks) <= attention::kTasksBytes);
 
 template <DType Type, int Dim, int Bands>
-class Block {
+class PlainBlock : public attention::Block<Type, Dim, Bands> {
+  using Base = attention::Block<Type, Dim, Bands>;
+  using Base::args_;
+  using Base::kKeys;
+  using Base::task_;
+
  public:
-  using State = SoftmaxState<Type, Dim, Bands>;
-  using Tile = typename State::Tile;
-  static constexpr int kKeys = State::kKeys;
-  static constexpr int kWarpRows = 16 * Bands;
-
-  static constexpr int SharedBytes(int rows) {
-    return kTasksBytes + 4 * Tile::kBytes + RoundUp(rows, kWarpRows) * Dim * 2;
-  }
-
-  __device__ __forceinline__ Block(const AttentionArgs& args, const Task* task)
-      : args_(args), task_(task) {}
+  using Base::Base;
+  using State = typename Base::State;
 
   __device__ __forceinline__ void Run() {
     constexpr int kSplitTiles = kSplitKeys / kKeys;
-    const bool has_rows = Warp() * kWarpRows < Load(&task_->work.queries) * args_.group;
-    Fetch(Tiles().begin, PagesOf(Tiles().begin));
-    if (has_rows) StageQueries();
+    const bool has_rows = Base::HasRows();
+    if (Tiles().begin < Tiles().end) Base::Fetch(Tiles().begin, PagesOf(Tiles().begin));
+    if (has_rows) Base::StageQueries();
     State state;
     state.Clear();
     for (int tile = Tiles().begin; tile < Tiles().end; ++tile) {
-      const Pages next = PagesOf(tile + 1);  // These arrive during the wait.
+      const auto next = PagesOf(tile + 1);  // These arrive during the wait.
       WaitForCopies<0>();
       __syncthreads();  // This tile has arrived for all, and all are done with the one before.
-      Fetch(tile + 1, next);
+      if (tile + 1 < Tiles().end) Base::Fetch(tile + 1, next);
       if (!has_rows) continue;
       AddTile(tile, state);
       const bool last = tile + 1 == Tiles().end;
@@ -76,127 +57,43 @@ class Block {
       state.Clear();
     }
     if (has_rows) Write(state);
+    if (args_.lse != nullptr) WriteLse(state);
   }
 
  private:
-  static constexpr int kRowsAtOnce = kThreads / Tile::kSpanChunks;
-  static constexpr int kPasses = kKeys / kRowsAtOnce;
-  using Pages = std::array<int32_t, kPasses>;
-
-  static __device__ __forceinline__ Tile Keys(int tile) {
-    return {SharedMemory() + kTasksBytes + (tile & 1) * 2 * Tile::kBytes};
-  }
-  static __device__ __forceinline__ Tile Values(int tile) {
-    return {Keys(tile).data + Tile::kBytes};
-  }
-  static __device__ __forceinline__ uint4* Queries() {
-    return As<uint4>(SharedMemory() + SharedBytes(0) + Warp() * kWarpRows * Dim * 2) + Lane();
-  }
   __device__ __forceinline__ float4* Totals() const {
     return Load(&task_->totals) + Warp() * State::kParked * kWarpSize + Lane();
   }
 
   __device__ __forceinline__ Range Tiles() const { return Load(&task_->work.tiles); }
 
-  struct Place {
-    int query;  // Past the work's for a row that only fills the tile.
-    int head;
-  };
-  __device__ __forceinline__ Place PlaceOf(int own_row) const {
-    const unsigned row = Warp() * kWarpRows + 8 * own_row + Lane() / 4;
-    const unsigned group = Load(&task_->group);
-    return {static_cast<int>(row / group),
-            Load(&task_->first_head) + static_cast<int>(row % group)};
-  }
-
-  // For each key that this thread copies, its page, or -1 if no row sees it.
-  __device__ __forceinline__ Pages PagesOf(int tile) const {
+  __device__ __forceinline__ auto PagesOf(int tile) const {
     const Range seen = Load(&task_->seen);
-    const auto row = static_cast<int>(threadIdx.x / Tile::kSpanChunks);
-    const int32_t* table = Load(&task_->pages) + tile * (kKeys / kPageTokens) + row / kPageTokens;
-    Pages pages;
-    SARDINE_UNROLL
-    for (int pass = 0; pass < kPasses; ++pass) {
-      const int key = tile * kKeys + pass * kRowsAtOnce + row;
-      const bool valid = key >= seen.begin && key < seen.end;
-      pages[pass] = valid ? Load(table + pass * kRowsAtOnce / kPageTokens) : -1;
-    }
-    return pages;
-  }
-
-  // Keys that no row sees are not read, and become zeros: their slots may hold anything, and mma
-  // would turn a weight of 0 times NaN into NaN.
-  __device__ __forceinline__ void Fetch(int tile, const Pages& pages) const {
-    if (tile >= Tiles().end) return;
-    const unsigned row = threadIdx.x / Tile::kSpanChunks;
-    const unsigned chunk = threadIdx.x % Tile::kSpanChunks;
-    const uint16_t* first = Load(&task_->keys) + (row % kPageTokens * Dim + chunk * kChunk);
-    SARDINE_UNROLL
-    for (int pass = 0; pass < kPasses; ++pass) {
-      const bool valid = pages[pass] >= 0;
-      const uint16_t* from = first + int64_t{valid ? pages[pass] : 0} * args_.kv.page_size;
-      SARDINE_UNROLL
-      for (int d = 0; d < Dim; d += Tile::kSpan) {
-        CopyAsync(Keys(tile).At(pass * kRowsAtOnce, d, row, chunk), from + d, valid);
-        CopyAsync(Values(tile).At(pass * kRowsAtOnce, d, row, chunk), from + kPageTokens * Dim + d,
-                  valid);
-      }
-    }
-    CommitCopies();
-  }
-
-  // Each lane keeps its own part of the first operands, so no barrier is needed.
-  __device__ __forceinline__ void StageQueries() const {
-    const AttentionWork work = Load(&task_->work);
-    const int head_dim = args_.kv.head_dim;
-    SARDINE_UNROLL
-    for (int b = 0; b < Bands; ++b) {
-      uint32_t pairs[2][Dim / 8];
-      SARDINE_UNROLL
-      for (int half = 0; half < 2; ++half) {
-        const Place place = PlaceOf(2 * b + half);
-        uint16_t* from = args_.queries.Row<uint16_t>(work.row + place.query);
-        SARDINE_UNROLL
-        for (int strip = 0; strip < Dim / 8; ++strip) {
-          const int d = strip * 8 + Lane() % 4 * 2;
-          const bool valid = place.query < work.queries && d < head_dim;
-          pairs[half][strip] = valid ? Load(As<uint32_t>(from + place.head * head_dim + d)) : 0;
-        }
-      }
-      const auto convert = [&](int half, int strip) {
-        const float2 pair = Unpack(args_.queries.dtype, pairs[half][strip]);
-        return Pack<Type>(pair.x, pair.y);
-      };
-      SARDINE_UNROLL
-      for (int s = 0; s < Dim / 8; s += 2) {
-        Store(Queries() + (s / 2 * Bands + b) * kWarpSize,
-              {convert(0, s), convert(1, s), convert(0, s + 1), convert(1, s + 1)});
-      }
-    }
+    return Base::PagesOf(tile, [seen](int key) { return key >= seen.begin && key < seen.end; });
   }
 
   __device__ __forceinline__ void AddTile(int tile, State& state) const {
     typename State::Scores scores = {};
-    State::Score(Queries(), Keys(tile), scores);
+    State::Score(Base::Queries(), Base::Keys(tile), scores);
     if (const Range full = Load(&task_->work.full); tile < full.begin || tile >= full.end) {
       const AttentionWork work = Load(&task_->work);
       SARDINE_UNROLL
       for (int r = 0; r < State::kOwnRows; ++r) {
-        const Range visible = args_.mask.Visible(work.position + PlaceOf(r).query, work.key_length);
+        const Range visible =
+            args_.mask.Visible(work.position + Base::PlaceOf(r).query, work.key_length);
         State::Hide(r, {visible.begin - tile * kKeys, visible.end - tile * kKeys}, scores);
       }
     }
     state.Soften(args_.scale, scores);
-    state.Accumulate(scores, Values(tile));
+    state.Accumulate(scores, Base::Values(tile));
   }
 
   __device__ __forceinline__ void Write(State& state) const {
     const AttentionWork work = Load(&task_->work);
-    const int head_dim = args_.kv.head_dim;
     const int column = Lane() % 4 * 2;
     SARDINE_UNROLL
     for (int r = 0; r < State::kOwnRows; ++r) {
-      const Place place = PlaceOf(r);
+      const auto place = Base::PlaceOf(r);
       if (place.query >= work.queries) continue;
       if (Bands == 1 && work.slot >= 0) {
         const int heads = args_.group * args_.kv.kv_heads;
@@ -206,28 +103,27 @@ class Block {
         if (column == 0) Store(As<float2>(to + Dim), {state.max[r], state.sum[r]});
         continue;
       }
-      uint16_t* to = args_.out.Row<uint16_t>(work.row + place.query) + place.head * head_dim;
-      SARDINE_UNROLL
-      for (int s = 0; s < Dim / 8; ++s) {
-        const float2 pair = Normalized(state.Pair(r, s), state.sum[r]);
-        if (8 * s + column >= head_dim) continue;
-        Store(As<uint32_t>(to + 8 * s + column), PackAs(args_.out.dtype, pair.x, pair.y));
-      }
+      Base::WriteRow(state, r, work.row + place.query, place.head, InverseOf(state.sum[r]));
     }
   }
 
-  const AttentionArgs& args_;
-  const Task* task_;
+  // Within Write's loop, this would make the kernel for heads of 128 spill.
+  __device__ __forceinline__ void WriteLse(const State& state) const {
+    SARDINE_UNROLL
+    for (int r = 0; r < State::kOwnRows; ++r) {
+      const auto place = Base::PlaceOf(r);
+      const AttentionWork work = Load(&task_->work);
+      if (place.query >= work.queries) continue;
+      Base::WriteLse({state.max[r], state.sum[r], -kInfinity}, work.row + place.query, place.head);
+    }
+  }
 };
 
 // A band's runs are neighbours, and at most one of them is full.
 __device__ __forceinline__ AttentionWork WorkOf(const DevicePlan& plan, int index,
                                                 const AttentionWork* planned) {
   const QueryTile tile = Load(plan.tiles + index);
-  AttentionWork work = Load(planned + tile.sequence);
-  work.row += tile.queries.begin;
-  work.position += tile.queries.begin;
-  work.queries = tile.queries.size();
+  AttentionWork work = Load(planned + tile.sequence).Part(tile.queries);
   for (int i = tile.runs.begin; i < tile.runs.end; ++i) {
     const KeyRun run = Load(plan.runs + i);
     if (i == tile.runs.begin) work.tiles.begin = run.tiles.begin;
@@ -250,8 +146,7 @@ __device__ __forceinline__ Task TaskOf(const AttentionArgs& args, const StepData
   const AttentionWork work = args.plan.size > 0 ? WorkOf(args.plan, index, lists.planned.In(step))
                                                 : Load(lists.decodes.In(step) + index);
   return {work,
-          {args.mask.Visible(work.position, work.key_length).begin,
-           args.mask.Visible(work.position + work.queries - 1, work.key_length).end},
+          work.Seen(args.mask),
           kv_head * args.group,
           args.group,
           As<float4>(args.totals) + blockIdx.x * Parked * kThreads,
@@ -277,7 +172,7 @@ __global__ void __launch_bounds__(kThreads, BlocksAtOnce(Dim, Bands))
     }
     __syncthreads();  // Also, all are done with the last task's tiles.
     if (Load(&task->work.queries) == 0) return;
-    Block<Type, Dim, Bands>(args, task).Run();
+    PlainBlock<Type, Dim, Bands>(args, task).Run();
   }
 }
 
@@ -304,47 +199,32 @@ __global__ void FoldKernel(AttentionArgs args, StepData step) {
       sum = fold(sum, max_and_sum.y);
       total = {fold(total.x, values.x), fold(total.y, values.y)};
     }
-    StorePair(args.out, row.row, column, Normalized(total, sum));
+    StorePair(args.out, row.row, column, Scaled(total, InverseOf(sum)));
   }
 }
 
 template <DType Type, int Dim, int Bands>
 LaunchPtr WithBands(const AttentionArgs& args, int rows, int multiprocessors) {
-  using B = Block<Type, Dim, Bands>;
+  using B = PlainBlock<Type, Dim, Bands>;
   constexpr int kAtOnce = BlocksAtOnce(Dim, Bands);
   static_assert(kAtOnce * kThreads * B::State::kParked * 4 <= kTotalsPerMultiprocessor);
   return MakeLaunch(AttendKernel<Type, Dim, Bands>,
                     {{kAtOnce * multiprocessors, 1, 1}, kThreads, B::SharedBytes(rows)}, args);
 }
 
-template <DType Type, int Dim>
-LaunchPtr WithDim(const AttentionArgs& args, int multiprocessors) {
-  if (args.plan.size == 0) return WithBands<Type, Dim, 1>(args, args.group, multiprocessors);
-  constexpr int kRows = PrefillRowsOf(Dim);
-  return WithBands<Type, Dim, kRows / (16 * kWarps)>(args, kRows, multiprocessors);
-}
-
-template <DType Type>
-LaunchPtr WithType(const AttentionArgs& args, int multiprocessors) {
-  switch (KernelDim(args.kv.head_dim)) {
-    case 32:
-      return WithDim<Type, 32>(args, multiprocessors);
-    case 64:
-      return WithDim<Type, 64>(args, multiprocessors);
-    case 96:
-      return WithDim<Type, 96>(args, multiprocessors);
-    case 128:
-      return WithDim<Type, 128>(args, multiprocessors);
-    default:
-      return WithDim<Type, kMaxHeadDim>(args, multiprocessors);
+struct MakePlain {
+  template <DType Type, int Dim>
+  static LaunchPtr With(const AttentionArgs& args, int multiprocessors) {
+    if (args.plan.size == 0) return WithBands<Type, Dim, 1>(args, args.group, multiprocessors);
+    constexpr int kRows = PrefillRowsOf(Dim);
+    return WithBands<Type, Dim, kRows / (16 * kWarps)>(args, kRows, multiprocessors);
   }
-}
+};
 
 }  // namespace
 
 LaunchPtr Attend(const AttentionArgs& args, int multiprocessors) {
-  return args.kv.dtype == DType::kBf16 ? WithType<DType::kBf16>(args, multiprocessors)
-                                       : WithType<DType::kF16>(args, multiprocessors);
+  return attention::ForKernelOf<MakePlain>(args.kv, args, multiprocessors);
 }
 
 LaunchPtr FoldSpreadRows(const AttentionArgs& args, int multiprocessors) {

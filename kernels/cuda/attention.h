@@ -6,15 +6,6 @@
 
 namespace sardine::gpu {
 
-// The softmax is updated a key tile at a time, and starts afresh with each split. Both are counted
-// from the sequence's key 0.
-constexpr int KeyTileOf(int head_dim) { return head_dim <= 128 ? 64 : 32; }
-inline constexpr int kSplitKeys = 512;
-
-// A block's rows are its queries times the query heads of one KV head.
-constexpr int PrefillRowsOf(int head_dim) { return head_dim <= 128 ? 128 : 64; }
-inline constexpr int kDecodeRows = 64;
-
 // What a block does for each KV head.
 struct AttentionWork {
   int32_t row = 0;  // Of its first query, in the batch.
@@ -26,6 +17,21 @@ struct AttentionWork {
   Range full;  // The tiles that need no mask.
   // For one split of a decode row that is spread over blocks, the slot that takes its result.
   int32_t slot = -1;
+
+  // The same for some of its queries.
+  constexpr AttentionWork Part(Range own) const {
+    AttentionWork part = *this;
+    part.row += own.begin;
+    part.position += own.begin;
+    part.queries = own.size();
+    return part;
+  }
+
+  // The keys that any of its queries sees.
+  constexpr Range Seen(Band mask) const {
+    return {mask.Visible(position, key_length).begin,
+            mask.Visible(position + queries - 1, key_length).end};
+  }
 };
 
 // A spread row, whose splits lie in neighbouring slots.
@@ -64,11 +70,12 @@ struct AttentionArgs {
   DeviceKv kv;
   int32_t group = 0;  // Query heads to a KV head.
   float scale = 0;    // Positive, and times log2(e).
-  Mask mask;
+  Band mask;
   Fixed<AttentionStep> step;
   DevicePlan plan;  // Empty for the decode rows.
   float* totals = nullptr;
   float* slots = nullptr;
+  float* lse = nullptr;  // [rows][heads], if it is wanted. Not for the decode rows.
 
   bool operator==(const AttentionArgs&) const = default;
 };

@@ -23,10 +23,11 @@ absl::StatusOr<std::unique_ptr<Context>> Context::Open() {
   RETURN_IF_ERROR(context->Check(cudaGetDeviceProperties(&device, 0), "starting CUDA"));
   if (device.major < 8) {
     return Unsupported(Quote(device.name), " has compute capability ", device.major, ".",
-                       device.minor, ", and the kernels need 8.0 or later");
+                       device.minor, ", and the kernels need 8.0 (sm_80) or later");
   }
   // The driver is part of the name because it compiles the PTX for a device that is newer than us.
   context->name_ = Cat(device.name, ", driver ", driver / 1000, ".", driver % 1000 / 10);
+  context->architecture_ = 10 * device.major + device.minor;
   context->multiprocessors_ = device.multiProcessorCount;
   RETURN_IF_ERROR(context->Check(
       cudaStreamCreateWithFlags(&context->stream_, cudaStreamNonBlocking), "starting CUDA"));

@@ -23,6 +23,7 @@ class Context {
   ~Context();
 
   const std::string& name() const { return name_; }
+  int architecture() const { return architecture_; }  // 10 * major + minor
   int multiprocessors() const { return multiprocessors_; }
   cudaStream_t stream() const { return stream_; }
 
@@ -43,6 +44,7 @@ class Context {
   Context() = default;
 
   std::string name_;
+  int architecture_ = 0;
   int multiprocessors_ = 0;
   cudaStream_t stream_ = nullptr;
   absl::Status lost_;

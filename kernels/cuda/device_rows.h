@@ -6,6 +6,7 @@
 #include "kernels/base/dtype.h"
 #include "kernels/base/integers.h"
 #include "kernels/batch.h"
+#include "kernels/cuda/attention_shapes.h"
 #include "kernels/cuda/step.h"
 
 namespace sardine::gpu {
@@ -27,13 +28,6 @@ struct DeviceRows {
   }
   bool operator==(const DeviceRows&) const = default;
 };
-
-inline constexpr int kMaxHeadDim = 256;
-
-// The head size of the kernel that serves `head_dim`. Heads are padded to it with zeros.
-constexpr int KernelDim(int head_dim) {
-  return head_dim <= 128 ? RoundUp(head_dim, 32) : kMaxHeadDim;
-}
 
 // One layer of the KV pool, which is [page][layer][KV head][keys, values][slot][dim] in 16 bits.
 struct DeviceKv {

@@ -1,10 +1,20 @@
 #include "kernels/cuda/cuda_backend.h"
+#include "kernels/cuda/gpu_attention.h"
 
 namespace sardine {
+namespace {
 
-absl::StatusOr<OpenedGpu> OpenCuda(const CudaOptions& /*options*/, PlanCache& /*plans*/) {
+absl::Status NoCuda() {
   return absl::NotFoundError(
       "this build has no CUDA backend: it was made without the CUDA Toolkit");
 }
+
+}  // namespace
+
+absl::StatusOr<OpenedGpu> OpenCuda(const CudaOptions& /*options*/, PlanCache& /*plans*/) {
+  return NoCuda();
+}
+
+absl::StatusOr<std::unique_ptr<GpuAttention>> OpenGpuAttention() { return NoCuda(); }
 
 }  // namespace sardine

@@ -12,6 +12,7 @@
 
 #define SARDINE_UNROLL _Pragma("unroll")
 #define SARDINE_UNROLL_8 _Pragma("unroll 8")
+#define SARDINE_KEEP_LOOP _Pragma("unroll 1")
 
 namespace sardine::gpu {
 

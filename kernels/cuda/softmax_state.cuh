@@ -29,9 +29,10 @@ class Fold {
   float split_scale_;
 };
 
+__device__ __forceinline__ float InverseOf(float sum) { return sum == 0 ? 0 : 1 / sum; }
+
 // Adding zero turns -0, whose sign an empty split would flip, into +0.
-__device__ __forceinline__ float2 Normalized(float2 values, float sum) {
-  const float scale = sum == 0 ? 0 : 1 / sum;
+__device__ __forceinline__ float2 Scaled(float2 values, float scale) {
   return {fmaf(values.x, scale, 0), fmaf(values.y, scale, 0)};
 }
 

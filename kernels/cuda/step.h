@@ -5,11 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#ifdef __CUDACC__
-#define SARDINE_HOST_DEVICE __host__ __device__
-#else
-#define SARDINE_HOST_DEVICE
-#endif
+#include "kernels/base/host_device.h"
 
 namespace sardine::gpu {
 

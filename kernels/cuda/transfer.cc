@@ -35,6 +35,32 @@ absl::Status Transfer::Send(const TensorSource& from, int64_t first, int64_t cou
   return context_.Wait();
 }
 
+absl::Status Transfer::Copy(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind) {
+  RETURN_IF_ERROR(
+      context_.Check(cudaMemcpyAsync(to, from, bytes, kind, context_.stream()), "copying"));
+  return context_.Wait();
+}
+
+absl::Status Transfer::SendBytes(std::span<const std::byte> from, std::byte* to) {
+  for (int64_t done = 0; done < std::ssize(from); done += kPieceBytes) {
+    const int64_t bytes = std::min(kPieceBytes, std::ssize(from) - done);
+    RETURN_IF_ERROR(pinned_[0].Reserve(context_, bytes));
+    std::copy_n(&from[done], bytes, pinned_[0].data());
+    RETURN_IF_ERROR(Copy(to + done, pinned_[0].data(), bytes, cudaMemcpyHostToDevice));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Transfer::ReceiveBytes(const std::byte* from, std::span<std::byte> to) {
+  for (int64_t done = 0; done < std::ssize(to); done += kPieceBytes) {
+    const int64_t bytes = std::min(kPieceBytes, std::ssize(to) - done);
+    RETURN_IF_ERROR(pinned_[0].Reserve(context_, bytes));
+    RETURN_IF_ERROR(Copy(pinned_[0].data(), from + done, bytes, cudaMemcpyDeviceToHost));
+    std::copy_n(pinned_[0].data(), bytes, &to[done]);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Transfer::ReadAs(const TensorSource& from, int64_t first, int64_t count, DType dtype,
                               std::byte* to) {
   if (from.dtype == dtype) return from.read(first, count, to);

@@ -22,7 +22,12 @@ class Transfer {
 
   absl::Status Receive(const DeviceRows& from, std::span<float> to);
 
+  // Bytes as they are.
+  absl::Status SendBytes(std::span<const std::byte> from, std::byte* to);
+  absl::Status ReceiveBytes(const std::byte* from, std::span<std::byte> to);
+
  private:
+  absl::Status Copy(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind);
   absl::Status ReadAs(const TensorSource& from, int64_t first, int64_t count, DType dtype,
                       std::byte* to);
 

@@ -1,12 +1,10 @@
 #include "server/cli/host.h"
 
 #include <gnu/libc-version.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <fstream>
 #include <limits>
-#include <thread>
 #include <vector>
 
 #include "absl/strings/str_split.h"
@@ -48,12 +46,6 @@ std::vector<int64_t> Numbers(const path& file) {
 }
 
 }  // namespace
-
-int AllowedCores() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) return CPU_COUNT(&allowed);
-  return static_cast<int>(std::thread::hardware_concurrency());
-}
 
 int UsableCores(const path& root, int cores) {
   int64_t usable = cores;

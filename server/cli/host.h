@@ -7,9 +7,6 @@
 
 namespace sardine {
 
-// The cores in the affinity mask.
-int AllowedCores();
-
 // `cores`, or the whole cores that the cgroup's CPU quota pays for if those are fewer; at least 1.
 // Threads beyond the quota would be frozen in the middle of a step while the others spin.
 int UsableCores(const std::filesystem::path& root, int cores);

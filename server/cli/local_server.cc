@@ -7,8 +7,11 @@
 
 #include "absl/strings/str_format.h"
 #include "engine/model/hub/hub.h"
+#include "kernels/attention/dispatcher.h"
 #include "kernels/base/status.h"
+#include "kernels/cpu/thread_pool.h"
 #include "server/cli/host.h"
+#include "server/service/attention_calls.h"
 
 namespace sardine {
 namespace {
@@ -36,11 +39,8 @@ class ProgressPrinter {
   std::string last_mark_;
 };
 
-}  // namespace
-
-absl::StatusOr<LocalServer> StartLocalServer(const Settings& settings,
-                                             const Environment& environment,
-                                             std::unique_ptr<Listener> listener, const Log& log) {
+absl::Status LoadModel(const Settings& settings, const Environment& environment, int threads,
+                       const Log& log, LocalServer& server) {
   HubOptions hub = HubOptionsFromEnvironment(environment);
   hub.progress = ProgressPrinter();
   hub.notice = [&](const std::string& line) { log.Warning(line); };
@@ -48,7 +48,7 @@ absl::StatusOr<LocalServer> StartLocalServer(const Settings& settings,
   ASSIGN_OR_RETURN(const std::filesystem::path folder, ResolveModel(settings.model, hub));
 
   RuntimeOptions options = settings.runtime;
-  options.compute.threads = settings.threads.value_or(UsableCores("/", AllowedCores()));
+  options.compute.threads = threads;
   options.compute.host_bytes = UsableMemory("/");
   options.compute.open_gpu = OpenCuda;
   options.compute.on_fallback = [&](const absl::Status& why) {
@@ -56,8 +56,7 @@ absl::StatusOr<LocalServer> StartLocalServer(const Settings& settings,
     absl::IsNotFound(why) ? log.Info(line) : log.Warning(line);
   };
   options.build_id = BuildId();
-  LocalServer server;
-  ASSIGN_OR_RETURN(server.runtime, Runtime::Load(folder, options));
+  ASSIGN_OR_RETURN(server.runtime, Runtime::Load(folder, options, *server.plans));
   malloc_trim(0);  // Gives back what parsing the tokenizer took.
 
   Runtime& runtime = *server.runtime;
@@ -68,19 +67,41 @@ absl::StatusOr<LocalServer> StartLocalServer(const Settings& settings,
                         id, summary.prompt_tokens, summary.cached_tokens, summary.completion_tokens,
                         summary.first_token_seconds, summary.total_seconds));
   };
-  const auto forward = [&log, step = runtime.forward()](const Batch& batch,
-                                                        std::span<const Draw> draws) {
+  CoreSharing* cores = runtime.device() == Device::kCpu ? server.cores.get() : nullptr;
+  const auto forward = [&log, cores, step = runtime.forward()](const Batch& batch,
+                                                               std::span<const Draw> draws) {
+    if (cores != nullptr) cores->BeginStep();
     Executor::Result result = step(batch, draws);
+    if (cores != nullptr) cores->EndStep();
     if (!result.ok()) log.Error(Cat("a step failed: ", result.status().message()));
     return result;
   };
   server.service = std::make_unique<Service>(
-      ServedModel{settings.served_model_name, runtime.facts(), runtime.tokenizer(), runtime.plans(),
+      ServedModel{settings.served_model_name, runtime.facts(), runtime.tokenizer(), *server.plans,
                   runtime.engine_options(), forward},
       ServiceOptions{.max_queue = settings.max_queue,
                      .step_timeout = std::chrono::seconds(settings.step_timeout),
                      .on_complete = log_request});
-  ASSIGN_OR_RETURN(server.grpc, GrpcServer::Start(*server.service, std::move(listener)));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<LocalServer> StartLocalServer(const Settings& settings,
+                                             const Environment& environment,
+                                             std::unique_ptr<Listener> listener, const Log& log) {
+  const int threads = settings.threads.value_or(UsableCores("/", AllowedCores()));
+  LocalServer server = {
+      std::make_shared<PlanCache>(PlanCacheLimits{.entries = settings.mask_cache_size})};
+  if (!settings.no_model) RETURN_IF_ERROR(LoadModel(settings, environment, threads, log, server));
+  ASSIGN_OR_RETURN(auto attention, MakeDispatcher({.device = settings.runtime.compute.device,
+                                                   .threads = threads,
+                                                   .limits = kServedAttentionLimits,
+                                                   .plans = server.plans,
+                                                   .open_gpu = OpenGpuAttention}));
+  server.attention = std::make_unique<AttentionService>(std::move(attention), *server.cores);
+  ASSIGN_OR_RETURN(server.grpc, GrpcServer::Start({server.service.get(), *server.attention},
+                                                  std::move(listener)));
   return server;
 }
 

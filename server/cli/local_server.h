@@ -10,10 +10,13 @@
 
 namespace sardine {
 
-// The whole stack, from a model's files to gRPC.
+// The whole stack, from a model's files to gRPC. With no model, it has no runtime and no service.
 struct LocalServer {
+  std::shared_ptr<PlanCache> plans;
+  std::unique_ptr<CoreSharing> cores = std::make_unique<CoreSharing>();
   std::unique_ptr<Runtime> runtime;
   std::unique_ptr<Service> service;
+  std::unique_ptr<AttentionService> attention;
   std::unique_ptr<GrpcServer> grpc;
 };
 

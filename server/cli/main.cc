@@ -7,6 +7,7 @@
 
 #include "kernels/base/status.h"
 #include "server/cli/commands.h"
+#include "server/cli/explain.h"
 
 namespace sardine {
 namespace {
@@ -18,6 +19,7 @@ struct CommandLine {
   std::string config;
   std::vector<std::string> words;  // Of `generate`: a model if there are two, and the prompt.
   GenerateRequest request;
+  ExplainOptions explain;
 };
 
 // `only` lists the settings that the command takes, or is empty for all.
@@ -46,6 +48,51 @@ void AddModel(CLI::App& command, CommandLine& line, const std::string& help) {
       .add_option_function<std::string>(
           "MODEL", [&line](const std::string& model) { line.flags["model"] = model; }, help)
       ->type_name("");
+}
+
+void DeclareExplain(CLI::App& command, ExplainOptions& options) {
+  std::string group;
+  const auto add = [&](const char* flag, auto& value, const char* help) {
+    return command.add_option(flag, value, help)->group(group)->type_name("N");
+  };
+  const auto add_list = [&](const char* flag, std::vector<int32_t>& values, const char* help) {
+    add(flag, values, help)->type_name("N,N")->delimiter(',')->allow_extra_args(false);
+  };
+  group = "Sequences";
+  add_list("--lengths", options.lengths, "Each sequence's queries");
+  add_list("--key-lengths", options.key_lengths, "Its keys (default: as many)");
+  add("--key-rows", options.key_rows, "The rows of k, for keys that are padded, gappy or paged");
+  add_list("--key-starts", options.key_starts, "Each sequence's first key");
+  add_list("--page-table", options.page_table, "Each sequence's pages, equally many");
+  add("--page-size", options.page_size, "The rows in a page");
+  group = "Mask";
+  add("--causal", options.causal,
+      "bottom-right, top-left, dont-care, offsets or none (default: "
+      "bottom-right, but none with --right)")
+      ->type_name("HOW");
+  add_list("--offsets", options.offsets, "The position of each sequence's first query");
+  add("--window", options.window, "The keys that a causal query sees, counting its own");
+  add("--left", options.left, "How far a query sees back");
+  add("--right", options.right, "How far it sees ahead");
+  add("--chunk", options.chunk, "It sees only its own chunk of this size");
+  add("--sink-tokens", options.sink_tokens, "The first keys, which no window hides");
+  group = "Neighborhood";
+  add_list("--grid", options.grid, "One to three extents, in place of --lengths");
+  add_list("--kernel-size", options.kernel_size, "For each axis or for all, as are the next three");
+  add_list("--stride", options.stride, "How many neighbouring queries share a window");
+  add_list("--dilation", options.dilation, "The distance between a window's keys");
+  add_list("--causal-axes", options.causal_axes, "1 for an axis that is causal");
+  add("--additional-keys", options.additional_keys, "Keys that every query sees");
+  group = "Kernel";
+  add("--heads", options.heads, "Query heads (default: 1)");
+  add("--kv-heads", options.kv_heads, "Key and value heads (default: as many)");
+  add("--head-size", options.head_size, "The size of a head (default: 64)");
+  add("--dtype", options.dtype, "f32, f16, bf16, e4m3 or e5m2 (default: f32)")->type_name("TYPE");
+  add("--softcap", options.softcap, "The cap on scores");
+  add("--kernel", options.kernel, "Consider this kernel alone")->type_name("NAME");
+  add("--gpu", options.gpu, "Suppose a GPU of this architecture, such as 90");
+  group = "Picture";
+  add("--tile", options.tile, "The side of the tiles that are drawn");
 }
 
 void Declare(CLI::App& app, CommandLine& line) {
@@ -83,6 +130,11 @@ void Declare(CLI::App& app, CommandLine& line) {
   AddModel(info, line, model.help);
   AddSettings(info, line, for_clients);
 
+  CLI::App& explain =
+      *app.add_subcommand("explain", "Draw an attention mask, and say which kernel would run it");
+  AddSettings(explain, line, {"device"});
+  DeclareExplain(explain, line.explain);
+
   AddSettings(*app.add_subcommand("health", "Exit with 0 if the running server is serving"), line,
               {"host", "grpc-port"});
 }
@@ -116,6 +168,7 @@ absl::Status Run(const std::string& command, CommandLine& line) {
   ASSIGN_OR_RETURN(invocation.settings,
                    ReadSettings(line.flags, invocation.environment, line.config));
   if (command == "serve") return RunServe(invocation);
+  if (command == "explain") return RunExplain(invocation.settings, line.explain);
   if (command == "generate") return RunGenerate(invocation, line.request);
   return command == "info" ? RunInfo(invocation) : RunHealth(invocation);
 }

@@ -34,6 +34,19 @@ std::shared_ptr<std::atomic<Phase>> WatchSignals() {
   return phase;
 }
 
+void LogModel(const Settings& settings, const ModelFacts& facts, const Log& log) {
+  log.Info(absl::StrFormat("model %s: %s, %.1fM parameters in %s, on %s%s",
+                           Quote(settings.served_model_name), facts.config.family,
+                           static_cast<double>(facts.parameters) / 1e6,
+                           std::string(NameOf(facts.dtype)), facts.backend,
+                           facts.threads > 0 ? Cat(" with ", facts.threads, " threads") : ""));
+  log.Info(Cat("memory: ", facts.memory.ToString()));
+  if (!settings.runtime.context && facts.memory.context < facts.config.rope.context) {
+    log.Warning(Cat("the KV cache holds less than the model's context of ",
+                    facts.config.rope.context, " tokens; see --kv-cache-tokens"));
+  }
+}
+
 }  // namespace
 
 absl::Status RunServe(const Invocation& invocation) {
@@ -47,16 +60,10 @@ absl::Status RunServe(const Invocation& invocation) {
                    StartLocalServer(settings, invocation.environment, std::move(listener), log));
   *phase = Phase::kServing;
 
-  const ModelFacts& facts = server.runtime->facts();
-  log.Info(absl::StrFormat("model %s: %s, %.1fM parameters in %s, on %s%s",
-                           Quote(settings.served_model_name), facts.config.family,
-                           static_cast<double>(facts.parameters) / 1e6,
-                           std::string(NameOf(facts.dtype)), facts.backend,
-                           facts.threads > 0 ? Cat(" with ", facts.threads, " threads") : ""));
-  log.Info(Cat("memory: ", facts.memory.ToString()));
-  if (!settings.runtime.context && facts.memory.context < facts.config.rope.context) {
-    log.Warning(Cat("the KV cache holds less than the model's context of ",
-                    facts.config.rope.context, " tokens; see --kv-cache-tokens"));
+  if (server.runtime == nullptr) {
+    log.Info("no model: serving attention alone");
+  } else {
+    LogModel(settings, server.runtime->facts(), log);
   }
   log.Info(absl::StrFormat("ready in %.2f s: gRPC on %s",
                            std::chrono::duration<double>(Clock::now() - start).count(), address));
@@ -66,8 +73,8 @@ absl::Status RunServe(const Invocation& invocation) {
   if (!server.grpc->Drain(std::chrono::seconds(settings.drain_timeout))) {
     log.Warning("the drain timed out, and the requests that were left are cancelled");
     // Taking the engine down would wait for its step, which may be what is stuck.
-    std::ignore = server.service.release();
-    std::ignore = server.runtime.release();
+    server.grpc.reset();
+    std::ignore = std::make_unique<LocalServer>(std::move(server)).release();
   }
   return absl::OkStatus();
 }

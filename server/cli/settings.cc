@@ -58,11 +58,15 @@ absl::Status ParseGpuMemoryShare(const std::string& text, Settings& settings) {
   return Invalid("must be a number above 0 and at most 1, not ", Quote(text));
 }
 
-absl::Status ParseNoPrefixCache(const std::string& text, Settings& settings) {
-  bool off = false;
-  if (!absl::SimpleAtob(text, &off)) return Invalid("must be true or false, not ", Quote(text));
-  settings.runtime.prefix_cache = !off;
-  return absl::OkStatus();
+// Stores `when_on` for a switch that is on, and else its opposite.
+template <typename Store>
+Parser Switch(bool when_on, Store store) {
+  return [=](const std::string& text, Settings& settings) {
+    bool on = false;
+    if (!absl::SimpleAtob(text, &on)) return Invalid("must be true or false, not ", Quote(text));
+    store(settings) = on == when_on;
+    return absl::OkStatus();
+  };
 }
 
 int EditDistance(const std::string& a, const std::string& b) {
@@ -126,6 +130,7 @@ std::vector<SettingSpec> SettingSpecs() {
   return {
       {"model", "MODEL", "HuggingFaceTB/SmolLM2-360M-Instruct",
        "A folder, or org/name[@revision] on the Hugging Face hub", Text(&Settings::model)},
+      {"no-model", "", "", "Serve attention alone", Switch(true, FIELD(no_model))},
       {"host", "HOST", "127.0.0.1", "The address to listen on", Text(&Settings::host)},
       {"grpc-port", "PORT", "50051", "The gRPC port; 0 picks a free one",
        Integer(0, 65535, FIELD(grpc_port))},
@@ -162,8 +167,9 @@ std::vector<SettingSpec> SettingSpecs() {
        "The size of the KV cache (default: about 2 GiB, and what is free on a GPU)",
        Integer(1, kMaxTokens, FIELD(runtime.kv_tokens))},
       {"mask-cache-size", "N", "32", "The most attention masks that are kept",
-       Integer(0, 1 << 16, FIELD(runtime.mask_cache_size))},
-      {"no-prefix-cache", "", "", "Compute every prompt in full", ParseNoPrefixCache},
+       Integer(0, 1 << 16, FIELD(mask_cache_size))},
+      {"no-prefix-cache", "", "", "Compute every prompt in full",
+       Switch(false, FIELD(runtime.prefix_cache))},
       {"drain-timeout", "SECONDS", "30", "How long requests may go on after SIGTERM",
        Integer(0, kDay, FIELD(drain_timeout))},
       {"step-timeout", "SECONDS", "300", "Health fails while one step takes longer than this",
@@ -195,6 +201,10 @@ absl::StatusOr<Settings> ReadSettings(const std::map<std::string, std::string>& 
                set != environment.end() && !set->second.empty()) {
       RETURN_IF_ERROR(Apply(spec, set->second, variable, settings));
     }
+  }
+  if (flags.contains("model")) {
+    if (flags.contains("no-model")) return Invalid("MODEL and --no-model cannot both be given");
+    settings.no_model = false;
   }
   if (settings.served_model_name.empty()) settings.served_model_name = settings.model;
   return settings;

@@ -17,11 +17,13 @@ using Environment = std::map<std::string, std::string>;
 
 struct Settings {
   std::string model;
+  bool no_model = false;
   std::string served_model_name;
   std::string host;
   int32_t grpc_port = 0;
   std::optional<int32_t> threads;
   RuntimeOptions runtime;
+  int32_t mask_cache_size = 0;
   int32_t max_queue = 0;
   int32_t drain_timeout = 0;  // Seconds, as is the next.
   int32_t step_timeout = 0;

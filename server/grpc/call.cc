@@ -3,6 +3,7 @@
 #include <grpcpp/impl/codegen/proto_utils.h>
 
 #include "kernels/base/status.h"
+#include "server/grpc/attention_methods.h"
 #include "server/grpc/convert.h"
 
 namespace sardine {
@@ -26,18 +27,39 @@ void GrpcCall::OnReadDone(bool ok) {
   if (!status.ok()) Fail(status);
   // The call may have failed or been cancelled before it had an id to cancel.
   const std::scoped_lock lock(mutex_);
-  if (!failure_.ok()) service_.Cancel(id_);
+  if (!failure_.ok()) CancelWork();
+}
+
+template <typename Request>
+absl::Status GrpcCall::PostToAttention(AttentionService::Kind kind) {
+  const auto work = [call = shared_from_this()](Attention& attention, const Proceed& proceed) {
+    Request request;
+    if (const absl::Status parsed = call->Parse(request); !parsed.ok()) return call->Fail(parsed);
+    const auto response = Answer(attention, request, proceed);
+    response.ok() ? call->Reply(*response) : call->Fail(response.status());
+  };
+  return attention_.Post(kind, static_cast<int64_t>(received_.Length()), cancelled_, work);
 }
 
 absl::Status GrpcCall::Dispatch() {
-  constexpr std::string_view kPrefix = "/sardine.v1.Inference/";
+  using Kind = AttentionService::Kind;
   const std::string& path = context_.method();
+  if (path == "/sardine.v1.Attention/Attend")
+    return PostToAttention<v1::AttendRequest>(Kind::kAttend);
+  if (path == "/sardine.v1.Attention/Explain")
+    return PostToAttention<v1::ExplainRequest>(Kind::kExplain);
+  if (received_.Length() > kMaxRequestBytes) {
+    return Exhausted("the request has ", received_.Length(), " bytes, and the limit is ",
+                     kMaxRequestBytes);
+  }
+  constexpr std::string_view kPrefix = "/sardine.v1.Inference/";
   const std::string method = path.starts_with(kPrefix) ? path.substr(kPrefix.size()) : "";
+  if (method == "ClearCaches") return ClearCaches();
+  if (service_ == nullptr && !method.empty()) return NoModelError();
   if (method == "Generate") return Generate(/*streaming=*/false);
   if (method == "GenerateStream") return Generate(/*streaming=*/true);
   if (method == "Tokenize") return Tokenize();
   if (method == "Detokenize") return Detokenize();
-  if (method == "ClearCaches") return ClearCaches();
   return Unsupported("there is no method ", Quote(path));
 }
 
@@ -46,15 +68,15 @@ absl::Status GrpcCall::Parse(MessageLite& request) {
     return absl::OkStatus();
   }
   return Invalid("the request is not a well-formed ", request.GetTypeName(),
-                 "; its strings (prompt, stop, text) must be valid UTF-8");
+                 "; its strings (such as prompt, stop, text) must be valid UTF-8");
 }
 
 absl::Status GrpcCall::Generate(bool streaming) {
   v1::GenerateRequest request;
   RETURN_IF_ERROR(Parse(request));
   streaming_ = streaming;
-  id_ = service_.Generate(FromProto(std::move(request)),
-                          std::bind_front(&GrpcCall::OnDelta, shared_from_this()));
+  id_ = service_->Generate(FromProto(std::move(request)),
+                           std::bind_front(&GrpcCall::OnDelta, shared_from_this()));
   return absl::OkStatus();
 }
 
@@ -69,30 +91,35 @@ absl::Status GrpcCall::Tokenize() {
   v1::TokenizeRequest request;
   RETURN_IF_ERROR(Parse(request));
   const bool add_special = !request.has_add_special_tokens() || request.add_special_tokens();
-  id_ = service_.Tokenize(std::move(*request.mutable_text()), add_special,
-                          ReplyWith<std::vector<int32_t>>([](const std::vector<int32_t>& ids) {
-                            v1::TokenizeResponse reply;
-                            reply.mutable_token_ids()->Add(ids.begin(), ids.end());
-                            return reply;
-                          }));
+  id_ = service_->Tokenize(std::move(*request.mutable_text()), add_special,
+                           ReplyWith<std::vector<int32_t>>([](const std::vector<int32_t>& ids) {
+                             v1::TokenizeResponse reply;
+                             reply.mutable_token_ids()->Add(ids.begin(), ids.end());
+                             return reply;
+                           }));
   return absl::OkStatus();
 }
 
 absl::Status GrpcCall::Detokenize() {
   v1::DetokenizeRequest request;
   RETURN_IF_ERROR(Parse(request));
-  id_ = service_.Detokenize({request.token_ids().begin(), request.token_ids().end()},
-                            request.skip_special_tokens(),
-                            ReplyWith<std::string>([](const std::string& text) {
-                              v1::DetokenizeResponse reply;
-                              reply.set_text(text);
-                              return reply;
-                            }));
+  id_ = service_->Detokenize({request.token_ids().begin(), request.token_ids().end()},
+                             request.skip_special_tokens(),
+                             ReplyWith<std::string>([](const std::string& text) {
+                               v1::DetokenizeResponse reply;
+                               reply.set_text(text);
+                               return reply;
+                             }));
   return absl::OkStatus();
 }
 
 absl::Status GrpcCall::ClearCaches() {
-  id_ = service_.ClearCaches(
+  if (service_ == nullptr) {
+    attention_.attention().ClearCache();
+    Reply(v1::ClearCachesResponse());
+    return absl::OkStatus();
+  }
+  id_ = service_->ClearCaches(
       ReplyWith<std::monostate>([](std::monostate) { return v1::ClearCachesResponse(); }));
   return absl::OkStatus();
 }
@@ -126,7 +153,7 @@ void GrpcCall::FlushLocked() {
   } else if (unsent_.summary || (streaming_ && !unsent_.choices.empty())) {
     const GenerateDelta delta = std::exchange(unsent_, {});
     unsent_bytes_ = 0;
-    SendLocked(ToProto(delta, service_.model()), /*last=*/delta.summary.has_value());
+    SendLocked(ToProto(delta, service_->model()), /*last=*/delta.summary.has_value());
   }
 }
 
@@ -151,6 +178,11 @@ void GrpcCall::Reply(const MessageLite& reply) {
   if (!finished_) SendLocked(reply, /*last=*/true);
 }
 
+void GrpcCall::CancelWork() {
+  *cancelled_ = true;
+  if (service_ != nullptr) service_->Cancel(id_);
+}
+
 void GrpcCall::Fail(const absl::Status& status) {
   const std::scoped_lock lock(mutex_);
   FailLocked(status);
@@ -159,7 +191,7 @@ void GrpcCall::Fail(const absl::Status& status) {
 void GrpcCall::FailLocked(const absl::Status& status) {
   failure_.Update(status);
   unsent_ = {};
-  service_.Cancel(id_);
+  CancelWork();
   FlushLocked();
 }
 

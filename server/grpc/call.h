@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "server/grpc/call_limits.h"
-#include "server/service/service.h"
+#include "server/grpc/services.h"
 
 namespace sardine {
 
@@ -21,8 +21,11 @@ namespace sardine {
 class GrpcCall : public grpc::ServerGenericBidiReactor,
                  public std::enable_shared_from_this<GrpcCall> {
  public:
-  GrpcCall(grpc::GenericCallbackServerContext& context, Service& service, CallLimits limits)
-      : context_(context), service_(service), limits_(limits) {}
+  GrpcCall(grpc::GenericCallbackServerContext& context, Services services, CallLimits limits)
+      : context_(context),
+        service_(services.inference),
+        attention_(services.attention),
+        limits_(limits) {}
 
   // From here until gRPC is done with it, the call keeps itself alive.
   void Start();
@@ -42,11 +45,14 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
   absl::Status Tokenize();
   absl::Status Detokenize();
   absl::Status ClearCaches();
+  template <typename Request>
+  absl::Status PostToAttention(AttentionService::Kind kind);
   template <typename T, typename Convert>
   Service::Callback<T> ReplyWith(Convert convert);
 
   void OnDelta(absl::StatusOr<GenerateDelta> delta);
   void Reply(const google::protobuf::MessageLite& reply);
+  void CancelWork();
   void Fail(const absl::Status& status);
 
   // These need the lock.
@@ -55,11 +61,13 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
   void FailLocked(const absl::Status& status);
 
   grpc::GenericCallbackServerContext& context_;  // Gone after OnDone.
-  Service& service_;
+  Service* const service_;                       // Null if there is no model.
+  AttentionService& attention_;
   const CallLimits limits_;
   std::shared_ptr<GrpcCall> self_;
   grpc::ByteBuffer received_;
   std::atomic<RequestId> id_ = 0;
+  const AttentionService::Cancelled cancelled_ = std::make_shared<std::atomic<bool>>(false);
   bool streaming_ = false;
 
   std::mutex mutex_;  // Guards the rest.

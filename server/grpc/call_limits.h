@@ -5,6 +5,9 @@
 
 namespace sardine {
 
+inline constexpr int kMaxRequestBytes = 16 << 20;
+inline constexpr int kMaxAttentionRequestBytes = 64 << 20;
+
 struct CallLimits {
   // A client gets this long to send its request, and as long to take each message of a stream.
   std::chrono::milliseconds client_timeout = std::chrono::seconds(60);

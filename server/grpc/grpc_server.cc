@@ -8,6 +8,7 @@
 
 #include "grpc/health/v1/health.pb.h"
 #include "kernels/base/status.h"
+#include "sardine/v1/attention.grpc.pb.h"
 #include "sardine/v1/inference.grpc.pb.h"
 #include "server/grpc/call.h"
 #include "server/grpc/convert.h"
@@ -19,11 +20,18 @@ constexpr std::chrono::milliseconds kTick(200);
 
 using Inference = v1::Inference;
 
+grpc::ServerUnaryReactor* Finish(grpc::CallbackServerContext& context,
+                                 const absl::Status& status = absl::OkStatus()) {
+  grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
+  reactor->Finish(ToGrpc(status));
+  return reactor;
+}
+
 // Answers the two queries on the spot, and leaves each other method to a GrpcCall.
 class InferenceMethods : public Inference::WithCallbackMethod_GetModelInfo<
                              Inference::WithCallbackMethod_GetLoad<Inference::Service>> {
  public:
-  explicit InferenceMethods(const sardine::Service& service) : service_(service) {
+  explicit InferenceMethods(Services services) : services_(services) {
     const auto* methods = v1::GenerateRequest::descriptor()->file()->FindServiceByName("Inference");
     for (int i = 0; i < methods->method_count(); ++i) {
       const std::string& name = methods->method(i)->name();
@@ -34,33 +42,48 @@ class InferenceMethods : public Inference::WithCallbackMethod_GetModelInfo<
   grpc::ServerUnaryReactor* GetModelInfo(grpc::CallbackServerContext* context,
                                          const v1::GetModelInfoRequest* /*request*/,
                                          v1::GetModelInfoResponse* response) override {
-    *response = ToProto(service_.model());
+    if (services_.inference == nullptr) return Finish(*context, NoModelError());
+    *response = ToProto(services_.inference->model());
     return Finish(*context);
   }
 
   grpc::ServerUnaryReactor* GetLoad(grpc::CallbackServerContext* context,
                                     const v1::GetLoadRequest* /*request*/,
                                     v1::GetLoadResponse* response) override {
-    *response = ToProto(service_.GetLoad());
+    *response = ToProto(services_.inference != nullptr
+                            ? services_.inference->GetLoad()
+                            : Load{.masks = services_.attention.attention().CacheStats()});
     return Finish(*context);
   }
 
  private:
-  static grpc::ServerUnaryReactor* Finish(grpc::CallbackServerContext& context) {
-    grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
-    reactor->Finish(grpc::Status::OK);
-    return reactor;
-  }
+  const Services services_;
+};
 
-  const sardine::Service& service_;
+// Leaves each method to a GrpcCall, and is there for reflection to list.
+class AttentionMethods : public v1::Attention::Service {
+ public:
+  AttentionMethods() {
+    const auto* methods = v1::AttendRequest::descriptor()->file()->FindServiceByName("Attention");
+    for (int i = 0; i < methods->method_count(); ++i) MarkMethodGeneric(i);
+    // gRPC takes a service's name from its methods that are not generic, so one is made up.
+    using Bytes = grpc::ByteBuffer;
+    AddMethod(new grpc::internal::RpcServiceMethod("/sardine.v1.Attention/-",
+                                                   grpc::internal::RpcMethod::NORMAL_RPC, nullptr));
+    MarkMethodRawCallback(methods->method_count(),
+                          new grpc::internal::CallbackUnaryHandler<Bytes, Bytes>(
+                              [](grpc::CallbackServerContext* context, const Bytes*, Bytes*) {
+                                return Finish(*context, Unsupported("there is no such method"));
+                              }));
+  }
 };
 
 }  // namespace
 
 class GrpcServer::Impl : public grpc::CallbackGenericService {
  public:
-  Impl(Service& service, std::unique_ptr<Listener> listener, const CallLimits& limits)
-      : service_(service), limits_(limits), listener_(std::move(listener)), methods_(service) {}
+  Impl(Services services, std::unique_ptr<Listener> listener, const CallLimits& limits)
+      : services_(services), limits_(limits), listener_(std::move(listener)), methods_(services) {}
 
   ~Impl() override { Stop(Clock::duration::zero()); }
 
@@ -71,12 +94,13 @@ class GrpcServer::Impl : public grpc::CallbackGenericService {
     grpc::health::v1::HealthCheckRequest::descriptor();
 
     grpc::ServerBuilder builder;
-    builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+    builder.SetMaxReceiveMessageSize(kMaxAttentionRequestBytes);
     // By default gRPC hangs up on a client that pings during a long, silent call.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
     builder.RegisterService(&methods_);
+    builder.RegisterService(&attention_methods_);
     builder.RegisterCallbackGenericService(this);
     acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
@@ -95,9 +119,12 @@ class GrpcServer::Impl : public grpc::CallbackGenericService {
 
   bool Drain(Clock::duration timeout) {
     const Clock::time_point deadline = Clock::now() + timeout;
-    service_.StopAccepting();
+    Service* inference = services_.inference;
+    if (inference != nullptr) inference->StopAccepting();
+    services_.attention.StopAccepting();
     ReportHealth();
-    const bool drained = service_.Drain(timeout);
+    const bool drained = (inference == nullptr || inference->Drain(timeout)) &&
+                         services_.attention.Drain(deadline - Clock::now());
     // The last replies may still be on their way out.
     while (HasCalls() && Clock::now() < deadline) std::this_thread::sleep_for(kTick / 20);
     Stop(kTick);
@@ -109,7 +136,7 @@ class GrpcServer::Impl : public grpc::CallbackGenericService {
  private:
   grpc::ServerGenericBidiReactor* CreateReactor(
       grpc::GenericCallbackServerContext* context) override {
-    const auto call = std::make_shared<GrpcCall>(*context, service_, limits_);
+    const auto call = std::make_shared<GrpcCall>(*context, services_, limits_);
     call->Start();
     const std::scoped_lock lock(mutex_);
     calls_.push_back(call);
@@ -140,11 +167,14 @@ class GrpcServer::Impl : public grpc::CallbackGenericService {
 
   void ReportHealth() {
     const std::scoped_lock lock(mutex_);
-    const bool healthy = service_.Healthy();
-    if (std::exchange(healthy_, healthy) == healthy) return;
-    for (const char* name : {"", Inference::service_full_name()}) {
-      server_->GetHealthCheckService()->SetServingStatus(name, healthy);
-    }
+    const bool attending = services_.attention.Accepting();
+    const bool generating = services_.inference != nullptr && services_.inference->Healthy();
+    const std::pair health(attending, generating);
+    if (std::exchange(health_, health) == health) return;
+    grpc::HealthCheckServiceInterface& out = *server_->GetHealthCheckService();
+    out.SetServingStatus("", services_.inference == nullptr ? attending : generating);
+    out.SetServingStatus(Inference::service_full_name(), generating);
+    out.SetServingStatus(v1::Attention::service_full_name(), attending);
   }
 
   void Stop(Clock::duration grace) {
@@ -153,16 +183,17 @@ class GrpcServer::Impl : public grpc::CallbackGenericService {
     if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now() + grace);
   }
 
-  Service& service_;
+  const Services services_;
   const CallLimits limits_;
   std::unique_ptr<Listener> listener_;
   InferenceMethods methods_;
+  AttentionMethods attention_methods_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
   std::unique_ptr<grpc::Server> server_;
 
   std::mutex mutex_;  // Guards the next two.
   std::vector<std::weak_ptr<GrpcCall>> calls_;
-  std::optional<bool> healthy_;
+  std::optional<std::pair<bool, bool>> health_;
   std::jthread watchdog_;
 };
 
@@ -170,10 +201,10 @@ GrpcServer::GrpcServer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 GrpcServer::~GrpcServer() = default;
 
-absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(Service& service,
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(Services services,
                                                               std::unique_ptr<Listener> listener,
                                                               const CallLimits& limits) {
-  auto impl = std::make_unique<Impl>(service, std::move(listener), limits);
+  auto impl = std::make_unique<Impl>(services, std::move(listener), limits);
   RETURN_IF_ERROR(impl->Start());
   return std::unique_ptr<GrpcServer>(new GrpcServer(std::move(impl)));
 }

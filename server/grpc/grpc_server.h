@@ -6,7 +6,7 @@
 #include "absl/status/statusor.h"
 #include "server/grpc/call_limits.h"
 #include "server/grpc/listener.h"
-#include "server/service/service.h"
+#include "server/grpc/services.h"
 
 namespace grpc {
 class Channel;
@@ -14,13 +14,11 @@ class Channel;
 
 namespace sardine {
 
-// The Inference service, health and reflection, over gRPC's callback API.
+// The Inference and Attention services, health and reflection, over gRPC's callback API.
 class GrpcServer {
  public:
-  static constexpr int kMaxRequestBytes = 16 << 20;
-
-  // `service` must outlive the server. With no listener, only InProcessChannel reaches it.
-  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(Service& service,
+  // With no listener, only InProcessChannel reaches it.
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(Services services,
                                                            std::unique_ptr<Listener> listener,
                                                            const CallLimits& limits = {});
 

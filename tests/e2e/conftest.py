@@ -29,3 +29,9 @@ def tiny(tiny_model):
 def smollm():
     patterns = ["*config.json", "tokenizer.json", "special_tokens_map.json", "model.safetensors"]
     return snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns)
+
+
+@pytest.fixture(scope="session")
+def no_model():
+    with Server("--no-model") as server:
+        yield server

@@ -19,6 +19,7 @@ PATIENCE = 120  # Seconds. It only keeps a failure from hanging.
 
 sys.path.append(str(ROOT / "proto"))
 pb, services = grpc.protos_and_services("sardine/v1/inference.proto")
+attention_pb, attention_services = grpc.protos_and_services("sardine/v1/attention.proto")
 
 
 def environment(**variables):
@@ -74,8 +75,9 @@ class Server:
             self.process.kill()
             raise
         self.port = int(self.address.rsplit(":", 1)[1])
-        self.channel = self.connect()
+        self.channel = self.connect(("grpc.max_receive_message_length", 256 << 20))
         self.stub = services.InferenceStub(self.channel)
+        self.attention = attention_services.AttentionStub(self.channel)
 
     def _address(self):
         assert self.process.poll() is None, self.log()

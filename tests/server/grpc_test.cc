@@ -3,6 +3,7 @@
 #include <grpcpp/grpcpp.h>
 
 #include "grpc/health/v1/health.grpc.pb.h"
+#include "kernels/attention/dispatcher.h"
 #include "sardine/v1/inference.grpc.pb.h"
 #include "server/grpc/grpc_server.h"
 #include "tests/server/service_fixture.h"
@@ -27,7 +28,7 @@ class GrpcTest : public ServiceFixture {
     channel_ = grpc::CreateCustomChannel(listener->address(), grpc::InsecureChannelCredentials(),
                                          arguments);
     stub_ = v1::Inference::NewStub(channel_);
-    server_ = GrpcServer::Start(*service_, std::move(listener), limits).value();
+    server_ = GrpcServer::Start({service_.get(), attention_}, std::move(listener), limits).value();
     ASSERT_TRUE(
         channel_->WaitForConnected(std::chrono::system_clock::now() + std::chrono::minutes(1)));
   }
@@ -64,6 +65,8 @@ class GrpcTest : public ServiceFixture {
     return response.status() == HealthCheckResponse::SERVING;
   }
 
+  CoreSharing cores_;
+  AttentionService attention_{MakeDispatcher({}).value(), cores_};
   std::unique_ptr<GrpcServer> server_;
   std::shared_ptr<grpc::Channel> channel_;
   std::unique_ptr<v1::Inference::Stub> stub_;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -47,6 +48,7 @@ KernelSet MakeKernelSet() {
           .attend = Attend,
           .attend_split = AttendSplit,
           .fold_splits = FoldSplits,
+          .attend_tensors = AttendTensors,
           .add_norm = AddNorm,
           .rope_store = RopeStore,
           .max = MaxOf,

@@ -2,13 +2,14 @@
 // one task on one thread. How work is cut into tasks changes no bit of any result.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string_view>
 #include <vector>
 
-#include "kernels/attention/plan.h"
+#include "kernels/attention/job.h"
 #include "kernels/backend.h"
 #include "kernels/cpu/packed_matrix.h"
 #include "kernels/cpu/paged_kv.h"
@@ -40,24 +41,51 @@ inline constexpr int kTilesPerSplit = 8;
 // vector that holds the largest score.
 constexpr int StateSize(int head_dim) { return PaddedDim(head_dim) + 2 * kMaxLanes; }
 
-constexpr int64_t AttentionScratchSize(int64_t rows, int head_dim) {
-  return rows * (PaddedDim(head_dim) + 2 * StateSize(head_dim)) + kTileRows * kKeyTile;
+constexpr int64_t AttentionScratchSize(int64_t rows, int head_dim, int value_dim) {
+  return rows * (PaddedDim(head_dim) + 2 * StateSize(value_dim)) + kTileRows * kKeyTile;
 }
 
-// Some queries of one sequence against one KV head. A row is a token and a query head of the GQA
-// group, so that the group shares one pass over the keys and values.
+// Some queries of one sequence against one KV head. A row is a query and a head of the GQA group,
+// so that the group shares one pass over the keys and values.
 struct AttentionTask {
-  const AttentionSpec* spec = nullptr;
-  Rows queries;          // The task's tokens, starting at the group's first head.
-  Rows out;              // Likewise.
-  int32_t position = 0;  // Of the first token.
+  int queries = 0;
+  int group = 0;
+  int head_dim = 0;
+  int value_dim = 0;
+  Band mask;
+  int32_t position = 0;  // Of the first query.
   int32_t key_length = 0;
   std::span<const KeyRun> runs;
+  const uint64_t* cells = nullptr;  // The plan's, in place of the band. For the general variant.
+  float* scratch = nullptr;         // AttentionScratchSize floats.
+};
+
+// In a model's step.
+struct PagedTask {
+  AttentionTask attention;
+  float scale = 1;
+  Rows queries;  // The task's tokens, starting at the group's first head.
+  Rows out;      // Likewise.
   const int32_t* page_table = nullptr;
   const std::byte* blocks = nullptr;  // This layer's and head's block of page 0.
   int64_t page_bytes = 0;
   DType dtype = DType::kF16;
-  float* scratch = nullptr;  // AttentionScratchSize floats.
+};
+
+// A key tile, and four keys on their way there.
+constexpr int64_t StagingSize(int head_dim, int value_dim) {
+  return kKeyTile * (head_dim + PaddedDim(value_dim)) + 4 * PaddedDim(head_dim);
+}
+
+// In the attention library.
+struct TensorTask {
+  AttentionTask attention;
+  const Job* job = nullptr;
+  int32_t sequence = 0;
+  int32_t first_head = 0;
+  int32_t first_place = 0;               // Of its queries, in the plan's order.
+  float* staging = nullptr;              // StagingSize floats.
+  std::atomic<bool>* stopped = nullptr;  // Set once the job's Proceed has said no.
 };
 
 struct RopeStoreTask {
@@ -77,12 +105,13 @@ struct KernelSet {
   void (*matmul)(const MatmulTask& task);
 
   // Writes the task's output.
-  void (*attend)(const AttentionTask& task);
+  void (*attend)(const PagedTask& task);
   // The same in two stages, for spreading one row's keys over threads. `attend_split` takes runs
   // within one split, and writes the rows' states. `fold_splits` takes such states, end to end in
   // the order of their keys, and writes the output.
-  void (*attend_split)(const AttentionTask& task, float* states);
-  void (*fold_splits)(const AttentionTask& task, const float* states, int splits);
+  void (*attend_split)(const PagedTask& task, float* states);
+  void (*fold_splits)(const PagedTask& task, const float* states, int splits);
+  void (*attend_tensors)(const TensorTask& task);
 
   // `delta` may be null.
   void (*add_norm)(float* residual, const float* delta, Rows weight, float epsilon, float* out);

@@ -149,16 +149,12 @@ inline void FinishPanels(const MatmulTask& task) {
 }
 
 inline void Matmul(const MatmulTask& task) {
-  switch (task.matrix->dtype) {
-    case DType::kF32:
-      SumPanels<float>(task);
-      break;
-    case DType::kF16:
-      SumPanels<F16>(task);
-      break;
-    case DType::kBf16:
-      SumPanels<Bf16>(task);
-      break;
+  if (task.matrix->dtype == DType::kF16) {
+    SumPanels<F16>(task);
+  } else if (task.matrix->dtype == DType::kBf16) {
+    SumPanels<Bf16>(task);
+  } else {
+    SumPanels<float>(task);
   }
   FinishPanels(task);
 }

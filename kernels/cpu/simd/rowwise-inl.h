@@ -42,24 +42,6 @@ inline void NormAndRotate(float* head, Rows norm, const RopeStoreTask& task) {
   }
 }
 
-// For where Highway's own conversion truncates.
-HWY_INLINE void StoreRounded(Vec v, DType dtype, void* to) {
-  std::array<float, kLanes> lanes;
-  StoreVec(v, lanes.data());
-  Narrow(lanes.data(), kLanes, dtype, to);
-}
-
-HWY_INLINE void StoreVec(Vec v, Bf16* to) { StoreRounded(v, DType::kBf16, to); }
-
-HWY_INLINE void StoreVec(Vec v, F16* to) {
-#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
-  StoreRounded(v, DType::kF16, to);
-#else
-  const hn::Rebind<F16, Floats> halves;
-  hn::StoreU(hn::DemoteTo(halves, v), halves, to);
-#endif
-}
-
 template <typename T>
 void StoreHead(const float* key, const float* value, int head_dim, int slot, T* block) {
   T* values = block + head_dim * kPageTokens + slot * PaddedDim(head_dim);

@@ -62,6 +62,28 @@ HWY_INLINE Vec LoadVec(const Bf16* from) {
 }
 HWY_INLINE void StoreVec(Vec v, float* to) { hn::StoreU(v, Floats(), to); }
 
+// Rounds to nearest here, and leaves Highway only the dropping of the low halves.
+HWY_INLINE void StoreVec(Vec v, Bf16* to) {
+  const auto bits = hn::BitCast(Words(), v);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Words(), 1));
+  const auto rounded = hn::And(bits + odd + hn::Set(Words(), 0x7FFF), hn::Set(Words(), 0xFFFF0000));
+  const Vec exact = hn::IfThenElse(hn::IsNaN(v), Splat(std::numeric_limits<float>::quiet_NaN()),
+                                   hn::BitCast(Floats(), rounded));
+  const hn::Rebind<Bf16, Floats> halves;
+  hn::StoreU(hn::DemoteTo(halves, exact), halves, to);
+}
+
+HWY_INLINE void StoreVec(Vec v, F16* to) {
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+  std::array<float, kLanes> lanes;  // Highway's own conversion truncates on these targets.
+  StoreVec(v, lanes.data());
+  Narrow(lanes.data(), kLanes, DType::kF16, to);
+#else
+  const hn::Rebind<F16, Floats> halves;
+  hn::StoreU(hn::DemoteTo(halves, v), halves, to);
+#endif
+}
+
 // The first `count` lanes, or all if there are fewer. A row's tail goes through the same
 // arithmetic as its body.
 HWY_INLINE Vec LoadUpTo(const float* from, int64_t count, float fill = 0) {

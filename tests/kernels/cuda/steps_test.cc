@@ -79,7 +79,7 @@ TEST_F(Emulated, DecodeReadsEachByteOfItsKeysAndValuesOnce) {
     Scene scene = {{8, 2, dim}, {1, 64, 700}};
     Attend(scene, *Open());
     EXPECT_EQ(emulator::counters().async_bytes, (1 + 64 + 700) * 2 * 2 * dim * 2);
-    scene.spec.mask = Mask::SlidingWindow(50);
+    scene.spec.mask = Band::SlidingWindow(50);
     Attend(scene, *Open());
     EXPECT_EQ(emulator::counters().async_bytes, (1 + 50 + 50) * 2 * 2 * dim * 2);
   }
@@ -90,7 +90,7 @@ TEST_F(Emulated, AttentionHasNoBankConflictsAndNoRaces) {
   emulator::settings().find_global_races = true;
   for (const int dim : {32, 64, 96, 128, 256}) {
     for (const int queries : {1, 40}) {
-      Attend({{4, 1, dim, 1, Mask::SlidingWindow(30)}, {530}, queries}, *Open());
+      Attend({{4, 1, dim, 1, Band::SlidingWindow(30)}, {530}, queries}, *Open());
       EXPECT_GT(emulator::counters().mmas, 0);
       EXPECT_EQ(emulator::counters().bank_conflicts, 0) << dim << ", " << queries;
     }
@@ -114,7 +114,7 @@ TEST_F(Emulated, EachOfTheFiveTilesOfAProductHasNoBankConflictsAndNoRaces) {
 
 // One multiprocessor has slots for three splits of this size, and each row has two.
 TEST_F(Emulated, ARowThatFindsNoSlotsIsFoldedByItsBlockToTheSameBits) {
-  const Scene scene = {{64, 1, 256, 0.1F, Mask::SlidingWindow(9)}, {515, 516, 517}};
+  const Scene scene = {{64, 1, 256, 0.1F, Band::SlidingWindow(9)}, {515, 516, 517}};
   EXPECT_TRUE(SameBits(Attend(scene, *Open(1)), Attend(scene, *Open(2))));
 }
 

@@ -10,6 +10,7 @@
 
 #define SARDINE_UNROLL
 #define SARDINE_UNROLL_8
+#define SARDINE_KEEP_LOOP
 
 namespace sardine::gpu {
 

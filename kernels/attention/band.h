@@ -1,8 +1,8 @@
-// Which keys a query sees. A mask is a rule within one sequence, so a pack's mask is block-diagonal
-// by construction, and no array of it is ever built.
+// The mask that models use, and the only one that the plain kernels know.
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <limits>
 
@@ -18,20 +18,38 @@ struct Range {
   constexpr Range Intersect(Range other) const {
     return {std::max(begin, other.begin), std::min(end, other.end)};
   }
+  // Counted from `origin`.
+  constexpr Range From(int32_t origin) const { return {begin - origin, end - origin}; }
   bool operator==(const Range&) const = default;
 };
 
-// A band: the query at position p sees the keys from p - left to p + right, both included. A
-// sequence's queries are its last positions, so query i of Lq over Lk keys has p = i + Lk - Lq.
-struct Mask {
+// The bits from `range.begin` up to `range.end`, as far as a word has them.
+constexpr uint64_t BitsOf(Range range) {
+  const Range within = range.Intersect({0, 64});
+  return within.empty() ? 0 : ~uint64_t{0} >> (64 - within.size()) << within.begin;
+}
+
+// Visits each run of set bits, lowest first.
+template <typename Visit>
+constexpr void ForEachRunOfBits(uint64_t bits, Visit visit) {
+  while (bits != 0) {
+    const int32_t begin = std::countr_zero(bits);
+    const Range run = {begin, begin + std::countr_one(bits >> begin)};
+    visit(run);
+    bits &= ~BitsOf(run);
+  }
+}
+
+// The query at position p sees its sequence's keys from p - left to p + right, both included.
+struct Band {
   static constexpr int32_t kUnbounded = std::numeric_limits<int32_t>::max();
 
   int32_t left = kUnbounded;
   int32_t right = 0;
 
-  static Mask Causal() { return {}; }
+  static Band Causal() { return {}; }
   // `keys` counts the query's own, as `sliding_window` does in Hugging Face's decoders.
-  static Mask SlidingWindow(int32_t keys) { return {.left = keys - 1}; }
+  static Band SlidingWindow(int32_t keys) { return {.left = keys - 1}; }
 
   // Neither end falls as `position` rises.
   constexpr Range Visible(int32_t position, int32_t key_length) const {
@@ -41,7 +59,7 @@ struct Mask {
     return {clamp(int64_t{position} - left), clamp(int64_t{position} + right + 1)};
   }
 
-  bool operator==(const Mask&) const = default;
+  bool operator==(const Band&) const = default;
 };
 
 }  // namespace sardine

@@ -10,7 +10,7 @@
 namespace sardine {
 namespace {
 
-std::string Draw(Mask mask, int queries, int keys) {
+std::string Draw(Band mask, int queries, int keys) {
   std::string rows;
   for (int i = 0; i < queries; ++i) {
     const Range visible = mask.Visible(i + keys - queries, keys);
@@ -20,19 +20,19 @@ std::string Draw(Mask mask, int queries, int keys) {
   return rows;
 }
 
-TEST(Mask, Bands) {
-  EXPECT_EQ(Draw(Mask::Causal(), 2, 4), "111. 1111");
-  EXPECT_EQ(Draw(Mask::Causal(), 4, 2), ".. .. 1. 11");
-  EXPECT_EQ(Draw(Mask::SlidingWindow(2), 5, 5), "1.... 11... .11.. ..11. ...11");
-  EXPECT_EQ(Draw(Mask::SlidingWindow(3), 2, 6), "..111. ...111");
+TEST(Band, Bands) {
+  EXPECT_EQ(Draw(Band::Causal(), 2, 4), "111. 1111");
+  EXPECT_EQ(Draw(Band::Causal(), 4, 2), ".. .. 1. 11");
+  EXPECT_EQ(Draw(Band::SlidingWindow(2), 5, 5), "1.... 11... .11.. ..11. ...11");
+  EXPECT_EQ(Draw(Band::SlidingWindow(3), 2, 6), "..111. ...111");
   EXPECT_EQ(Draw({1, 2}, 3, 6), "..1111 ...111 ....11");
-  EXPECT_EQ(Draw({Mask::kUnbounded, Mask::kUnbounded}, 2, 3), "111 111");
+  EXPECT_EQ(Draw({Band::kUnbounded, Band::kUnbounded}, 2, 3), "111 111");
 }
 
 PlanKey RandomKey(std::mt19937& random) {
   const auto below = [&](int limit) { return static_cast<int32_t>(random() % limit); };
   PlanKey key = {
-      .mask = {below(3) == 0 ? Mask::kUnbounded : below(20), below(3) == 0 ? below(9) : 0},
+      .mask = {below(3) == 0 ? Band::kUnbounded : below(20), below(3) == 0 ? below(9) : 0},
       .tile = {1 + below(6), 1 + below(6)}};
   for (int i = below(4); i >= 0; --i) {
     key.query_lengths.push_back(below(20));
@@ -62,7 +62,7 @@ TEST(Plan, ListsExactlyTheTilesWithVisibleCellsDearestFirst) {
   std::mt19937 random(1);
   for (int round = 0; round < 3000; ++round) {
     const PlanKey key = RandomKey(random);
-    const Plan plan = MakePlan(key);
+    const Plan plan = *MakePlan(key);
     std::vector<int32_t> covered(key.query_lengths.size());
     int64_t last_cost = INT64_MAX;
     for (const QueryTile& tile : plan.tiles) {
@@ -81,7 +81,7 @@ TEST(Plan, ListsExactlyTheTilesWithVisibleCellsDearestFirst) {
 TEST(PlanCache, CachedPlansEqualFreshOnes) {
   std::mt19937 random(2);
   // Keys that differ in one field each, so that a field left out of the key would show.
-  std::vector<PlanKey> keys(7, {{9, 4}, {30, 4}, Mask::SlidingWindow(7), {2, 4}});
+  std::vector<PlanKey> keys(7, {{9, 4}, {30, 4}, Band::SlidingWindow(7), {2, 4}});
   ++keys[1].query_lengths[0];
   ++keys[2].key_lengths[0];
   keys[3].mask.left += 4;
@@ -91,7 +91,7 @@ TEST(PlanCache, CachedPlansEqualFreshOnes) {
   PlanCache cache({.entries = 4});
   for (int i = 0; i < 500; ++i) {
     const PlanKey& key = keys[random() % keys.size()];
-    ASSERT_EQ(*cache.Get(key), MakePlan(key));
+    ASSERT_EQ(*cache.Get(key), *MakePlan(key));
   }
   const PlanCacheStats stats = cache.Stats();
   EXPECT_GT(stats.hits, 200);

@@ -145,7 +145,7 @@ TEST_P(BackendTest, AttentionMatchesTheReferenceOnRandomPacks) {
                        kv_heads,
                        pick({2, 12, 32, 64, 80, 128}),
                        0.2F,
-                       {pick({Mask::kUnbounded, Mask::kUnbounded, 0, 2, 63, 64, 100}),
+                       {pick({Band::kUnbounded, Band::kUnbounded, 0, 2, 63, 64, 100}),
                         pick({0, 0, 0, 5})}},
               .dtype = dtype,
               .rotate = dtype == DType::kF32,  // Unrotated, both sides round to the same keys.
@@ -161,7 +161,7 @@ TEST_P(BackendTest, AttentionAtEachHeadSizeAndTypeAcrossASplit) {
   for (const int dim : {32, 64, 96, 128, 256}) {
     for (const DType dtype : GetParam().kv_types) {
       SCOPED_TRACE(testing::Message() << dim << " in " << NameOf(dtype));
-      Case c = {{1, 1, dim, 0.1F, Mask::SlidingWindow(70)}, dtype, {}, /*rotate=*/false, 270};
+      Case c = {{1, 1, dim, 0.1F, Band::SlidingWindow(70)}, dtype, {}, /*rotate=*/false, 270};
       ExpectAsTheReference(Make(), c.WithLengths({541}));
       const Outputs chunked = Attend(Make(), c);
       c.chunk = 541;
@@ -199,13 +199,13 @@ TEST_P(BackendTest, QueriesAreNormedAndRotatedInPlace) {
 
 // More rows than one warp of a GPU takes.
 TEST_P(BackendTest, AttentionWithALargeGroup) {
-  Case c = {.spec = {64, 1, 256, 0.1F, Mask::SlidingWindow(5)}, .rotate = false, .chunk = 2};
+  Case c = {.spec = {64, 1, 256, 0.1F, Band::SlidingWindow(5)}, .rotate = false, .chunk = 2};
   ExpectAsTheReference(Make(1), c.WithLengths({3, 7}));
 }
 
 // With three threads and one sequence left, the decodes past 512 keys are spread over threads.
 TEST_P(BackendTest, AttentionHasTheSameBitsHoweverItIsChunkedPagedOrThreaded) {
-  for (const Mask mask : {Mask::Causal(), Mask::SlidingWindow(9), Mask::SlidingWindow(530)}) {
+  for (const Band mask : {Band::Causal(), Band::SlidingWindow(9), Band::SlidingWindow(530)}) {
     Case c = {.spec = {3, 1, 8, 0.5F, mask}, .dtype = DType::kF16};
     const Outputs want = Attend(Make(1), c.WithLengths({65, 1030, 15}));
     for (const int chunk : {1, 7, 512}) {
@@ -221,7 +221,7 @@ TEST_P(BackendTest, AWindowOfThreeSeesThreeTokens) {
   for (const int length : {2, 3, 4, 7, 70}) {
     for (const int chunk : {1, 2, 100}) {
       for (int marked = 0; marked < length; marked += 1 + length / 9) {
-        Case c = {.spec = {2, 1, 4, 1, Mask::SlidingWindow(3)}, .chunk = chunk};
+        Case c = {.spec = {2, 1, 4, 1, Band::SlidingWindow(3)}, .chunk = chunk};
         c.WithLengths({length});
         const int skipped = marked % 2 * 4;  // Every other time, the value alone.
         std::fill_n(&c.qkv[0][marked * c.width() + 8 + skipped], 8 - skipped, NAN);

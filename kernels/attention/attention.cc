@@ -1,0 +1,22 @@
+#include "sardine/attention.h"
+
+#include "kernels/attention/dispatcher.h"
+#include "kernels/base/status.h"
+#include "kernels/cpu/thread_pool.h"
+
+namespace sardine {
+
+absl::StatusOr<std::unique_ptr<Attention>> Attention::Create(const AttentionOptions& options) {
+  constexpr int kMaxThreads = 1024;
+  if (options.threads < 0 || options.threads > kMaxThreads) {
+    return Invalid("threads must be from 0 to ", kMaxThreads, ", not ", options.threads);
+  }
+  if (options.cached_plans < 0) return Invalid("cached_plans is negative");
+  return MakeDispatcher(
+      {.device = options.device,
+       .threads = options.threads > 0 ? options.threads : AllowedCores(),
+       .plans = std::make_shared<PlanCache>(PlanCacheLimits{.entries = options.cached_plans}),
+       .open_gpu = OpenGpuAttention});
+}
+
+}  // namespace sardine

@@ -1,0 +1,27 @@
+// The Attention of sardine/attention.h, from parts that the server and the tests choose.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "kernels/attention/limits.h"
+#include "kernels/attention/plan_cache.h"
+#include "kernels/cuda/gpu_attention.h"
+#include "sardine/attention.h"
+
+namespace sardine {
+
+struct DispatcherOptions {
+  std::optional<Device> device;
+  int threads = 1;
+  AttentionLimits limits;
+  std::shared_ptr<PlanCache> plans = std::make_shared<PlanCache>();
+  std::function<decltype(OpenGpuAttention)> open_gpu;  // May be empty.
+  int kernel_set = 0;                                  // An index into SupportedKernelSets().
+};
+
+// It fails only if the device is a GPU, and there is none that works.
+absl::StatusOr<std::unique_ptr<Attention>> MakeDispatcher(const DispatcherOptions& options);
+
+}  // namespace sardine

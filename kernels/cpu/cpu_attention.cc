@@ -1,0 +1,49 @@
+#include "kernels/cpu/cpu_attention.h"
+
+#include <algorithm>
+
+namespace sardine {
+
+// Twice a model's rows, since each task stages its key tiles afresh.
+Tiling CpuTiling(const Problem& problem) { return TilingOf(problem, 32 * kTileRows, kKeyTile); }
+
+TensorTask CpuAttention::TaskOf(const Job& job, int64_t index, int thread) {
+  const Problem& problem = job.problem;
+  const QueryTile& tile = job.plan.tiles[job.grid.TileOf(index)];
+  const int32_t sequence = job.grid.SequenceOf(index, tile);
+  return {.attention = {.queries = tile.queries.size(),
+                        .group = job.grid.group,
+                        .head_dim = problem.head_dim,
+                        .value_dim = problem.value_dim,
+                        .mask = problem.key.mask,
+                        .position = problem.OffsetOf(sequence) + tile.queries.begin,
+                        .key_length = problem.KeysOf(sequence),
+                        .runs = job.plan.RunsOf(tile),
+                        .cells = job.plan.cells.empty() ? nullptr : job.plan.cells.data(),
+                        .scratch = scratch_[thread]},
+          .job = &job,
+          .sequence = sequence,
+          .first_head = job.grid.FirstHeadOf(index, tile),
+          .first_place = tile.queries.begin,
+          .staging = staging_[thread],
+          .stopped = &stopped_};
+}
+
+absl::Status CpuAttention::Run(const Job& job) {
+  constexpr int64_t kTasksAtOnce = 1 << 20;
+  const Problem& problem = job.problem;
+  FillUnusedRows(problem, job.output, job.lse);
+  scratch_.Resize(pool_.threads(), AttentionScratchSize(problem.key.tile.queries * job.grid.group,
+                                                        problem.head_dim, problem.value_dim));
+  staging_.Resize(pool_.threads(), StagingSize(problem.head_dim, problem.value_dim));
+  stopped_ = false;
+  for (int64_t first = 0; first < job.grid.size(); first += kTasksAtOnce) {
+    const auto tasks = static_cast<int>(std::min(kTasksAtOnce, job.grid.size() - first));
+    pool_.ParallelFor(tasks, [&](int task, int thread) {
+      if (!stopped_) kernels_.attend_tensors(TaskOf(job, first + task, thread));
+    });
+  }
+  return stopped_ ? absl::CancelledError() : absl::OkStatus();
+}
+
+}  // namespace sardine

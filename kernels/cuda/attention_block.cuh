@@ -1,0 +1,182 @@
+// What the plain and the general variant of the attention kernel share: a block's shared memory,
+// and how queries, keys and values get there.
+#pragma once
+
+#include <array>
+
+#include "kernels/attention/terms.h"
+#include "kernels/cuda/softmax_state.cuh"
+
+namespace sardine::gpu::attention {
+
+inline constexpr int kWarps = 4;
+inline constexpr int kThreads = kWarps * kWarpSize;
+
+// One work for one KV head. It waits in shared memory and is read afresh where it is needed, since
+// the main loop has no registers to spare.
+struct Task {
+  AttentionWork work;
+  Range seen;  // The keys that any of its rows sees.
+  int32_t first_head;
+  int32_t group;
+  float4* totals;  // The block's.
+  const int32_t* pages;
+  const uint16_t* keys;  // Of page 0.
+};
+
+// Shared memory holds the tasks, two stages of keys and values, and then the queries.
+inline constexpr int kTasksBytes = 256;
+
+template <DType Type, int Dim, int Bands>
+class Block {
+ public:
+  using State = SoftmaxState<Type, Dim, Bands>;
+  using Tile = typename State::Tile;
+  static constexpr int kKeys = State::kKeys;
+  static constexpr int kWarpRows = 16 * Bands;
+
+  static constexpr int SharedBytes(int rows) {
+    return kTasksBytes + 4 * Tile::kBytes + RoundUp(rows, kWarpRows) * Dim * 2;
+  }
+
+  __device__ __forceinline__ Block(const AttentionArgs& args, const Task* task)
+      : args_(args), task_(task) {}
+
+ protected:
+  static constexpr int kRowsAtOnce = kThreads / Tile::kSpanChunks;
+  static constexpr int kPasses = kKeys / kRowsAtOnce;
+  using Pages = std::array<int32_t, kPasses>;
+
+  static __device__ __forceinline__ Tile Keys(int stage) {
+    return {SharedMemory() + kTasksBytes + (stage & 1) * 2 * Tile::kBytes};
+  }
+  static __device__ __forceinline__ Tile Values(int stage) {
+    return {Keys(stage).data + Tile::kBytes};
+  }
+  static __device__ __forceinline__ uint4* Queries() {
+    return As<uint4>(SharedMemory() + SharedBytes(0) + Warp() * kWarpRows * Dim * 2) + Lane();
+  }
+
+  struct Place {
+    int query;  // Past the work's for a row that only fills the tile.
+    int head;
+  };
+  __device__ __forceinline__ Place PlaceOf(int own_row) const {
+    const unsigned row = Warp() * kWarpRows + 8 * own_row + Lane() / 4;
+    const unsigned group = Load(&task_->group);
+    return {static_cast<int>(row / group),
+            Load(&task_->first_head) + static_cast<int>(row % group)};
+  }
+
+  __device__ __forceinline__ bool HasRows() const {
+    return Warp() * kWarpRows < Load(&task_->work.queries) * args_.group;
+  }
+
+  // For each key that this thread copies, its page, or -1 if no row sees it.
+  template <typename IsSeen>
+  __device__ __forceinline__ Pages PagesOf(int tile, IsSeen is_seen) const {
+    const auto row = static_cast<int>(threadIdx.x / Tile::kSpanChunks);
+    const int32_t* table = Load(&task_->pages) + tile * (kKeys / kPageTokens) + row / kPageTokens;
+    Pages pages;
+    SARDINE_UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const bool valid = is_seen(tile * kKeys + pass * kRowsAtOnce + row);
+      pages[pass] = valid ? Load(table + pass * kRowsAtOnce / kPageTokens) : -1;
+    }
+    return pages;
+  }
+
+  // Keys that no row sees are not read, and become zeros: their slots may hold anything, and mma
+  // would turn a weight of 0 times NaN into NaN.
+  __device__ __forceinline__ void Fetch(int stage, const Pages& pages) const {
+    const unsigned row = threadIdx.x / Tile::kSpanChunks;
+    const unsigned chunk = threadIdx.x % Tile::kSpanChunks;
+    const uint16_t* first = Load(&task_->keys) + (row % kPageTokens * Dim + chunk * kChunk);
+    SARDINE_UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const bool valid = pages[pass] >= 0;
+      const uint16_t* from = first + int64_t{valid ? pages[pass] : 0} * args_.kv.page_size;
+      SARDINE_UNROLL
+      for (int d = 0; d < Dim; d += Tile::kSpan) {
+        CopyAsync(Keys(stage).At(pass * kRowsAtOnce, d, row, chunk), from + d, valid);
+        CopyAsync(Values(stage).At(pass * kRowsAtOnce, d, row, chunk), from + kPageTokens * Dim + d,
+                  valid);
+      }
+    }
+    CommitCopies();
+  }
+
+  // Each lane keeps its own part of the first operands, so no barrier is needed.
+  __device__ __forceinline__ void StageQueries() const {
+    const AttentionWork work = Load(&task_->work);
+    const int head_dim = args_.kv.head_dim;
+    SARDINE_UNROLL
+    for (int b = 0; b < Bands; ++b) {
+      uint32_t pairs[2][Dim / 8];
+      SARDINE_UNROLL
+      for (int half = 0; half < 2; ++half) {
+        const Place place = PlaceOf(2 * b + half);
+        uint16_t* from = args_.queries.Row<uint16_t>(work.row + place.query);
+        SARDINE_UNROLL
+        for (int strip = 0; strip < Dim / 8; ++strip) {
+          const int d = strip * 8 + Lane() % 4 * 2;
+          const bool valid = place.query < work.queries && d < head_dim;
+          pairs[half][strip] = valid ? Load(As<uint32_t>(from + place.head * head_dim + d)) : 0;
+        }
+      }
+      const auto convert = [&](int half, int strip) {
+        const float2 pair = Unpack(args_.queries.dtype, pairs[half][strip]);
+        return Pack<Type>(pair.x, pair.y);
+      };
+      SARDINE_UNROLL
+      for (int s = 0; s < Dim / 8; s += 2) {
+        Store(Queries() + (s / 2 * Bands + b) * kWarpSize,
+              {convert(0, s), convert(1, s), convert(0, s + 1), convert(1, s + 1)});
+      }
+    }
+  }
+
+  // Own row r of the output, times `scale`.
+  __device__ __forceinline__ void WriteRow(State& state, int r, int row, int head,
+                                           float scale) const {
+    const int head_dim = args_.kv.head_dim;
+    const int column = Lane() % 4 * 2;
+    uint16_t* to = args_.out.Row<uint16_t>(row) + head * head_dim;
+    SARDINE_UNROLL
+    for (int s = 0; s < Dim / 8; ++s) {
+      const float2 pair = Scaled(state.Pair(r, s), scale);
+      if (8 * s + column >= head_dim) continue;
+      Store(As<uint32_t>(to + 8 * s + column), PackAs(args_.out.dtype, pair.x, pair.y));
+    }
+  }
+
+  __device__ __forceinline__ void WriteLse(const RowTotal& total, int64_t row, int head) const {
+    if (args_.lse == nullptr || Lane() % 4 != 0) return;
+    Store(args_.lse + row * (args_.out.width / args_.kv.head_dim) + head, total.Lse());
+  }
+
+  const AttentionArgs& args_;
+  const Task* task_;
+};
+
+// Calls Make::With<Type, Dim>(args...) for the kernel that serves `kv`.
+template <typename Make, DType Type = DType::kBf16, typename... Args>
+LaunchPtr ForKernelOf(const DeviceKv& kv, const Args&... args) {
+  if constexpr (Type == DType::kBf16) {
+    if (kv.dtype == DType::kF16) return ForKernelOf<Make, DType::kF16>(kv, args...);
+  }
+  switch (KernelDim(kv.head_dim)) {
+    case 32:
+      return Make::template With<Type, 32>(args...);
+    case 64:
+      return Make::template With<Type, 64>(args...);
+    case 96:
+      return Make::template With<Type, 96>(args...);
+    case 128:
+      return Make::template With<Type, 128>(args...);
+    default:
+      return Make::template With<Type, kMaxHeadDim>(args...);
+  }
+}
+
+}  // namespace sardine::gpu::attention

@@ -1,0 +1,37 @@
+// Tensors are dense and row-major, and their data is aligned to the size of an element.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "sardine/types.h"
+
+namespace sardine {
+
+// A view of the caller's memory. One that is default-constructed stands for an absent argument.
+template <typename Byte>
+struct TensorView {
+  DType dtype = DType::kF32;
+  std::vector<int64_t> shape;
+  std::span<Byte> data;
+  Device device = Device::kCpu;  // Where `data` is.
+
+  bool absent() const { return shape.empty() && data.empty(); }
+};
+
+using Tensor = TensorView<const std::byte>;
+using MutableTensor = TensorView<std::byte>;
+
+// A tensor that owns its memory.
+struct HostTensor {
+  DType dtype = DType::kF32;
+  std::vector<int64_t> shape;
+  std::vector<std::byte> data;
+
+  Tensor View() const { return {dtype, shape, data}; }
+  MutableTensor MutableView() { return {dtype, shape, data}; }
+};
+
+}  // namespace sardine

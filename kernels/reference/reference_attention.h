@@ -1,0 +1,12 @@
+#pragma once
+
+#include "kernels/attention/problem.h"
+
+namespace sardine {
+
+// The operator as its formulas say, a cell at a time in f64. It uses no plan, and reads the mask as
+// the caller wrote it.
+absl::Status ReferenceAttention(const Problem& problem, const MutableTensor& output,
+                                const MutableTensor& lse, const Proceed& proceed);
+
+}  // namespace sardine

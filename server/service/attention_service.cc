@@ -1,0 +1,47 @@
+#include "server/service/attention_service.h"
+
+#include "kernels/base/status.h"
+
+namespace sardine {
+
+AttentionService::~AttentionService() {
+  const std::scoped_lock lock(mutex_);
+  for (const Cancelled& cancelled : calls_) *cancelled = true;
+}
+
+absl::Status AttentionService::Post(Kind kind, int64_t bytes, const Cancelled& cancelled,
+                                    Work work) {
+  const std::scoped_lock lock(mutex_);
+  if (!accepting_) return absl::UnavailableError("the server is shutting down");
+  if (std::ssize(calls_) == kMaxCalls || bytes > kMaxBytes - bytes_) {
+    return Exhausted("the attention queue is full: it holds ", kMaxCalls, " calls or ", kMaxBytes,
+                     " bytes");
+  }
+  bytes_ += bytes;
+  const auto call = calls_.insert(calls_.end(), cancelled);
+  WorkQueue& queue = kind == Kind::kAttend ? attends_ : explains_;
+  queue.Post([this, kind, bytes, call, work = std::move(work)] {
+    if (!**call) Run(kind, work, **call);
+    const std::scoped_lock done(mutex_);
+    bytes_ -= bytes;
+    calls_.erase(call);
+    idle_.notify_all();
+  });
+  return absl::OkStatus();
+}
+
+void AttentionService::Run(Kind kind, const Work& work, const std::atomic<bool>& cancelled) {
+  if (kind == Kind::kAttend) cores_.SetAttending(true);
+  work(*attention_, [&] {
+    cores_.AwaitTurn(cancelled);
+    return !cancelled;
+  });
+  if (kind == Kind::kAttend) cores_.SetAttending(false);
+}
+
+bool AttentionService::Drain(std::chrono::steady_clock::duration timeout) {
+  std::unique_lock lock(mutex_);
+  return idle_.wait_for(lock, timeout, [&] { return calls_.empty(); });
+}
+
+}  // namespace sardine

@@ -1,0 +1,63 @@
+// Queues calls of the attention library, and runs them off the protocol's threads.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+
+#include "sardine/attention.h"
+#include "server/service/core_sharing.h"
+#include "server/service/work_queue.h"
+
+namespace sardine {
+
+// Thread-safe, and only Drain waits.
+class AttentionService {
+ public:
+  // Each kind runs one at a time, so that a question does not wait for a long computation.
+  enum class Kind { kAttend, kExplain };
+  using Work = std::function<void(Attention& attention, const Proceed& proceed)>;
+  // Setting it ends the call's work. If that has not begun, it never will.
+  using Cancelled = std::shared_ptr<std::atomic<bool>>;
+
+  static constexpr int64_t kMaxCalls = 256;
+  static constexpr int64_t kMaxBytes = int64_t{256} << 20;
+
+  // `cores` must outlive the service.
+  AttentionService(std::unique_ptr<Attention> attention, CoreSharing& cores)
+      : attention_(std::move(attention)), cores_(cores) {}
+  // Cancels the calls that are left.
+  ~AttentionService();
+
+  // `bytes` is the size of the request that `work` holds on to.
+  absl::Status Post(Kind kind, int64_t bytes, const Cancelled& cancelled, Work work);
+
+  Attention& attention() const { return *attention_; }
+
+  // From StopAccepting on, new calls fail as Unavailable. Those in hand go on.
+  bool Accepting() const { return accepting_; }
+  void StopAccepting() { accepting_ = false; }
+  // Whether the calls in hand ended within `timeout`.
+  bool Drain(std::chrono::steady_clock::duration timeout);
+
+ private:
+  void Run(Kind kind, const Work& work, const std::atomic<bool>& cancelled);
+
+  const std::unique_ptr<Attention> attention_;
+  CoreSharing& cores_;
+  std::atomic<bool> accepting_ = true;
+
+  std::mutex mutex_;  // Guards the members down to the queues.
+  std::condition_variable idle_;
+  std::list<Cancelled> calls_;
+  int64_t bytes_ = 0;
+
+  WorkQueue attends_{1};
+  WorkQueue explains_{1};
+};
+
+}  // namespace sardine
