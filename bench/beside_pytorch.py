@@ -99,17 +99,19 @@ def row(*cells: object) -> None:
 
 
 def compare(program: Path, lengths: list[int], window: int, rounds: int) -> None:
+    """Finds PyTorch's best way, which then takes turns with Sardine."""
     ways = pytorch_ways(lengths, window)
     for way in ways.values():
         way()
-    times: dict[str, list[float]] = {name: [] for name in ["sardine", *ways]}
-    for _ in range(rounds):
-        for name, way in reversed(ways.items()):
-            times[name].append(turn(way, RUNS if name in ("loop", "flex") else 1))
-        times["sardine"].append(sardine(program, lengths, "window", window)["seconds"])
-    medians = {name: statistics.median(seconds) for name, seconds in times.items()}
-    best = min(ways, key=lambda name: medians[name])
-    ratios = [peer / own for peer, own in zip(times[best], times["sardine"], strict=True)]
+    medians = {name: turn(way, 3) for name, way in ways.items()}
+    best = min(medians, key=lambda name: medians[name])
+    turns = [
+        (turn(ways[best], RUNS), sardine(program, lengths, "window", window)["seconds"])
+        for _ in range(rounds)
+    ]
+    ratios = [peer / own for peer, own in turns]
+    medians[best], own = map(statistics.median, zip(*turns, strict=True))
+    medians = {"sardine": own} | medians
     cells = [f"{1e3 * seconds:.1f}" for seconds in medians.values()]
     row(f"window of {window}" if window else "causal", *cells, spread(ratios))
 
@@ -149,7 +151,7 @@ def other_masks(program: Path, lengths: list[int], rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", type=Path, help="where attention_bench is")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="of the lengths")
     parser.add_argument("--window", type=int, default=128)
     args = parser.parse_args()

@@ -18,7 +18,7 @@ import torch
 
 from gpu_timings import COLUMNS, SMALL, Sizes, Timings
 
-BUDGET = 460  # Seconds for everything. The checks may take 300 of them.
+BUDGET = 460  # Seconds for everything. The checks may take 320 of them.
 SELF_CHECK = "*PassesTheSelfCheck/cuda_bf16"
 # A sanitizer slows kernels down many times over, so each gets the tests that show it the most.
 SANITIZERS = {
@@ -64,7 +64,7 @@ def checks(programs: Path, emulated: bool) -> Iterator[tuple[str, list[str], int
     suite = [str(programs / "gpu_test"), "--gtest_brief=1"]
     yield "backend suite", [*suite, "--gtest_filter=*BackendTest*"], 80
     yield "invariance", [*suite, "--gtest_filter=*Invariance*"], 40
-    yield "attention library", [*suite, "--gtest_filter=*GpuAttention*:*RandomMixes*"], 40
+    yield "attention library", [*suite, "--gtest_filter=*GpuAttention*:*RandomMixes*"], 20
     sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
     for tool, tests in SANITIZERS.items():
         flags = ["--tool", tool, "--error-exitcode", "1"]

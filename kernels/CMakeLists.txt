@@ -13,7 +13,7 @@ target_include_directories(sardine_base PUBLIC include)
 sardine_library(plan
   SOURCES attention/placement.cc attention/plan.cc attention/plan_band.cc attention/plan_cache.cc
           attention/plan_neighborhood.cc attention/problem.cc attention/read_mask.cc
-          attention/tensors.cc
+          attention/read_tile_lists.cc attention/tensors.cc
   DEPS sardine::base absl::node_hash_map)
 
 sardine_library(backend

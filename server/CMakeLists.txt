@@ -20,7 +20,7 @@ find_package(spdlog CONFIG REQUIRED)
 
 sardine_library(grpc
   SOURCES grpc/attention_methods.cc grpc/call.cc grpc/convert.cc grpc/grpc_server.cc
-          grpc/listener.cc
+          grpc/listener.cc grpc/wire_limits.cc
   DEPS sardine::service
   PRIVATE_DEPS sardine::proto gRPC::grpc++_reflection)
 

@@ -46,7 +46,11 @@ double WorkOf(const Prepared& call) {
     const double key_tiles = static_cast<double>(tile.cost) / tile.queries.size();
     cells += (tile.queries.size() * call.grid.group + 24) * (key_tiles + 1) * problem.key.tile.keys;
   }
-  const double rest = call.kernel->variant == Variant::kPlain ? 32 : 128;
+  // A neighborhood's keys are out of order, so its draws and biases are found one by one.
+  const double one_by_one = problem.is_neighborhood() ? 6 : 1;
+  const double rest = (call.kernel->variant == Variant::kPlain ? 32 : 128) +
+                      (problem.terms.dropout.threshold > 0 ? 192 * one_by_one : 0) +
+                      (problem.inputs->bias.absent() ? 0 : 64 * one_by_one);
   return cells * call.grid.copies * call.grid.lanes * (size + rest);
 }
 
@@ -114,10 +118,9 @@ class Dispatcher final : public Attention {
     ASSIGN_OR_RETURN(Problem problem, MakeProblem(inputs, Check::kAll));
     ASSIGN_OR_RETURN(const Prepared call, PrepareToRun(std::move(problem), circumstances_));
     AttentionResult result;
-    ASSIGN_OR_RETURN(result.output, Zeros("output", call.problem.output_dtype,
-                                          call.problem.OutputShape(), limits_.result_bytes));
-    ASSIGN_OR_RETURN(result.lse,
-                     Zeros("lse", DType::kF32, call.problem.LseShape(), limits_.result_bytes));
+    ASSIGN_OR_RETURN(result.output,
+                     Zeros("output", call.problem.output_dtype, call.problem.OutputShape()));
+    ASSIGN_OR_RETURN(result.lse, Zeros("lse", DType::kF32, call.problem.LseShape()));
     RETURN_IF_ERROR(Run(call, result.output.MutableView(), result.lse.MutableView(), proceed));
     return result;
   }
@@ -147,6 +150,7 @@ class Dispatcher final : public Attention {
                        .plan_bytes = call.plan->Bytes()};
     if (call.kernel != nullptr) {
       out.kernel = call.kernel->name;
+      out.over_limit = std::string(CheckLimits(call).message());
       out.architecture = call.kernel->device == Device::kCuda ? Cat("sm_", circumstances.gpu)
                          : call.kernel->variant               ? Cat(cpu_.architecture())
                                                               : "scalar";
@@ -192,12 +196,22 @@ class Dispatcher final : public Attention {
     ASSIGN_OR_RETURN(Prepared call, Choose(std::move(problem), circumstances));
     if (call.kernel == nullptr) return NoKernelError(*call.problem.inputs, call.verdicts);
     if (call.kernel->variant) RETURN_IF_ERROR(AddPlan(call));
+    RETURN_IF_ERROR(CheckLimits(call));
+    return call;
+  }
+
+  absl::Status CheckLimits(const Prepared& call) const {
+    const Problem& problem = call.problem;
     if (const double work = WorkOf(call); work > static_cast<double>(limits_.work)) {
       return Exhausted("the call is the work of ", work, " multiply-adds, and the limit is ",
                        static_cast<double>(limits_.work),
                        "; send fewer sequences or heads at once");
     }
-    return call;
+    RETURN_IF_ERROR(
+        CheckSize("output", problem.output_dtype, problem.OutputShape(), limits_.result_bytes));
+    RETURN_IF_ERROR(CheckSize("lse", DType::kF32, problem.LseShape(), limits_.result_bytes));
+    if (call.kernel->device == Device::kCpu) return absl::OkStatus();
+    return CheckGpuLimits(problem, *call.plan, call.grid, limits_.device_bytes);
   }
 
   absl::Status Run(const Prepared& call, const MutableTensor& output, const MutableTensor& lse,
@@ -206,8 +220,7 @@ class Dispatcher final : public Attention {
     if (!variant) return ReferenceAttention(call.problem, output, lse, proceed);
     const Job job = {call.problem, *call.plan, call.grid, *variant, output, lse, proceed};
     const std::scoped_lock lock(mutex_);
-    return call.kernel->device == Device::kCuda ? gpu_->Run(job, limits_.device_bytes)
-                                                : cpu_.Run(job);
+    return call.kernel->device == Device::kCuda ? gpu_->Run(job) : cpu_.Run(job);
   }
 
   const AttentionLimits limits_;

@@ -44,8 +44,7 @@ absl::Status Try(GpuAttention& gpu, const AttentionInputs& inputs, Variant varia
                            variant,
                            found.output.MutableView(),
                            found.lse.MutableView(),
-                           {}},
-                          INT64_MAX));
+                           {}}));
   RETURN_IF_ERROR(
       ReferenceAttention(problem, wanted.output.MutableView(), wanted.lse.MutableView(), {}));
   RETURN_IF_ERROR(Compare(found.output, wanted.output, 4 * RoundingOf(inputs.q.dtype)));

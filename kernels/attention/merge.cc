@@ -27,7 +27,8 @@ absl::Status CheckPart(const PartialResult& part, size_t index, const Shape& sha
 }
 
 float LseOf(const PartialResult& part, int64_t row) {
-  return reinterpret_cast<const float*>(part.lse.data.data())[row];
+  const float lse = reinterpret_cast<const float*>(part.lse.data.data())[row];
+  return std::isinf(lse) ? -INFINITY : lse;
 }
 
 double MergedLse(std::span<const PartialResult> parts, int64_t row) {

@@ -27,21 +27,18 @@ constexpr int64_t BroadcastRow(const std::array<int32_t, 3>& shape, int32_t sequ
   return (index(0, sequence) * shape[1] + index(1, head)) * shape[2] + index(2, row);
 }
 
-// A dense mask, a bit for each key.
+// A dense mask, with a bit for each of its elements.
 struct DenseBits {
   std::array<int32_t, 3> shape = {};
-  int32_t row_words = 0;  // With 0, there is no dense mask.
-  bool same_for_all_keys = false;
-  std::vector<uint64_t> words;
+  int32_t keys = 0;             // Its last dimension.
+  std::vector<uint64_t> words;  // With one to spare. Empty if there is no dense mask.
 
-  // Of the 64 keys from `key` on.
+  // Of the 64 keys from `key` on. The bits past the row's end may be anything.
   uint64_t At(int32_t sequence, int32_t head, int32_t query, int32_t key) const {
-    if (row_words == 0) return ~uint64_t{0};
-    const uint64_t* row = &words[BroadcastRow(shape, sequence, head, query) * row_words];
-    if (same_for_all_keys) return 0 - row[0];
-    const int32_t word = key / 64;
-    const bool straddles = key % 64 != 0 && word + 1 < row_words;
-    return row[word] >> key % 64 | (straddles ? row[word + 1] << (64 - key % 64) : 0);
+    if (words.empty()) return ~uint64_t{0};
+    const int64_t bit = BroadcastRow(shape, sequence, head, query) * keys + (keys == 1 ? 0 : key);
+    const uint64_t bits = words[bit / 64] >> bit % 64 | words[bit / 64 + 1] << 1 << (63 - bit % 64);
+    return keys == 1 ? 0 - (bits & 1) : bits;
   }
 
   bool operator==(const DenseBits&) const = default;

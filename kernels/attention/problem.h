@@ -57,5 +57,7 @@ absl::StatusOr<Shape> ScoreStrides(std::string_view name, const Shape& shape,
 
 // Checks the mask and fills problem.key, but for the number of additional keys.
 absl::Status ReadMask(const Mask& mask, Problem& problem);
+// Its last step.
+absl::Status ReadTileLists(const TileLists& lists, Problem& problem);
 
 }  // namespace sardine

@@ -93,14 +93,18 @@ absl::StatusOr<Shape> BroadcastStrides(std::string_view name, std::span<const in
                  meaning, " = ", ShapeText(wanted));
 }
 
-absl::StatusOr<HostTensor> Zeros(std::string_view name, DType dtype, Shape shape,
-                                 int64_t max_bytes) {
+absl::Status CheckSize(std::string_view name, DType dtype, const Shape& shape, int64_t max_bytes) {
   RETURN_IF_ERROR(CheckShape(name, shape));
   const int64_t bytes = ElementsOf(shape) * SizeOf(dtype);
-  if (bytes > max_bytes) {
-    return Exhausted(name, " of shape ", ShapeText(shape), " would take ", bytes,
-                     " bytes, and the limit is ", max_bytes);
-  }
+  if (bytes <= max_bytes) return absl::OkStatus();
+  return Exhausted(name, " of shape ", ShapeText(shape), " would take ", bytes,
+                   " bytes, and the limit is ", max_bytes);
+}
+
+absl::StatusOr<HostTensor> Zeros(std::string_view name, DType dtype, Shape shape,
+                                 int64_t max_bytes) {
+  RETURN_IF_ERROR(CheckSize(name, dtype, shape, max_bytes));
+  const int64_t bytes = ElementsOf(shape) * SizeOf(dtype);
   try {
     return HostTensor{dtype, std::move(shape), std::vector<std::byte>(bytes)};
   } catch (const std::bad_alloc&) {

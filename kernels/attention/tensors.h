@@ -44,7 +44,9 @@ absl::Status CheckOffsets(std::string_view name, std::span<const int32_t> offset
 absl::StatusOr<Shape> BroadcastStrides(std::string_view name, std::span<const int64_t> shape,
                                        const Shape& wanted, std::string_view meaning);
 
-// Zeros, or ResourceExhausted if they would be more than `max_bytes`.
+// ResourceExhausted if such a tensor would take more than `max_bytes`.
+absl::Status CheckSize(std::string_view name, DType dtype, const Shape& shape, int64_t max_bytes);
+
 absl::StatusOr<HostTensor> Zeros(std::string_view name, DType dtype, Shape shape,
                                  int64_t max_bytes = int64_t{1} << 40);
 

@@ -84,7 +84,8 @@ struct Terms {
 constexpr float ToBase2(float logit) {
   constexpr float kLargest = std::numeric_limits<float>::max();
   const float scaled = logit * std::numbers::log2e_v<float>;
-  return scaled > kLargest || scaled < -kLargest ? logit : scaled;
+  if (logit > kLargest || logit < -kLargest) return logit;
+  return scaled > kLargest ? kLargest : (scaled < -kLargest ? -kLargest : scaled);
 }
 
 // A row's softmax in base 2, once all its keys are in, with its sink logit.
@@ -100,7 +101,8 @@ class RowTotal {
   // For the weighted values.
   SARDINE_HOST_DEVICE float Scale() const { return sum_ == 0 ? 0 : rescale_ / sum_; }
   SARDINE_HOST_DEVICE float Lse() const {
-    return (max_ + log2f(sum_)) * std::numbers::ln2_v<float>;
+    const float lse = max_ + log2f(sum_);
+    return fabsf(lse) == std::numeric_limits<float>::max() ? lse : lse * std::numbers::ln2_v<float>;
   }
 
  private:

@@ -30,17 +30,26 @@ TensorTask CpuAttention::TaskOf(const Job& job, int64_t index, int thread) {
 }
 
 absl::Status CpuAttention::Run(const Job& job) {
-  constexpr int64_t kTasksAtOnce = 1 << 20;
+  constexpr int64_t kStreaksAtOnce = 1 << 20;
   const Problem& problem = job.problem;
   FillUnusedRows(problem, job.output, job.lse);
   scratch_.Resize(pool_.threads(), AttentionScratchSize(problem.key.tile.queries * job.grid.group,
                                                         problem.head_dim, problem.value_dim));
   staging_.Resize(pool_.threads(), StagingSize(problem.head_dim, problem.value_dim));
   stopped_ = false;
-  for (int64_t first = 0; first < job.grid.size(); first += kTasksAtOnce) {
-    const auto tasks = static_cast<int>(std::min(kTasksAtOnce, job.grid.size() - first));
-    pool_.ParallelFor(tasks, [&](int task, int thread) {
-      if (!stopped_) kernels_.attend_tensors(TaskOf(job, first + task, thread));
+  // A token's heads are neighbours in memory, so a thread takes several in a row where there is
+  // work enough.
+  const int64_t tasks = job.grid.size();
+  int32_t streak = std::clamp<int64_t>(tasks / (16 * pool_.threads()), 1, job.grid.lanes);
+  while (job.grid.lanes % streak != 0) --streak;
+  for (int64_t first = 0; first < tasks; first += kStreaksAtOnce * streak) {
+    const auto streaks = static_cast<int>(std::min(kStreaksAtOnce, (tasks - first) / streak));
+    pool_.ParallelFor(streaks, [&](int index, int thread) {
+      for (int32_t i = 0; i < streak && !stopped_; ++i) {
+        TensorTask task = TaskOf(job, first + int64_t{index} * streak + i, thread);
+        task.next_head_follows = i + 1 < streak && job.grid.group == problem.group();
+        kernels_.attend_tensors(task);
+      }
     });
   }
   return stopped_ ? absl::CancelledError() : absl::OkStatus();

@@ -209,7 +209,11 @@ LaunchPtr WithBands(const AttentionArgs& args, int rows, int multiprocessors) {
   constexpr int kAtOnce = BlocksAtOnce(Dim, Bands);
   static_assert(kAtOnce * kThreads * B::State::kParked * 4 <= kTotalsPerMultiprocessor);
   return MakeLaunch(AttendKernel<Type, Dim, Bands>,
-                    {{kAtOnce * multiprocessors, 1, 1}, kThreads, B::SharedBytes(rows)}, args);
+                    {{kAtOnce * multiprocessors, 1, 1},
+                     kThreads,
+                     B::SharedBytes(rows),
+                     B::SharedBytes(kWarps * B::kWarpRows)},
+                    args);
 }
 
 struct MakePlain {

@@ -21,13 +21,6 @@ struct Slots {
   std::vector<int32_t> key_rows;  // Each sequence starts a page.
 };
 
-int64_t KeySlotsOf(const Job& job, int32_t sequence) {
-  if (job.problem.placement.sequences[sequence].queries == 0) return 0;
-  const int64_t places =
-      std::max<int64_t>(job.problem.KeysOf(sequence), std::ssize(job.plan.key_order));
-  return RoundUp(places, kPageTokens);
-}
-
 Slots SlotsOf(const Job& job) {
   const Problem& problem = job.problem;
   const int64_t places = std::ssize(job.plan.key_order);
@@ -48,7 +41,7 @@ Slots SlotsOf(const Job& job) {
       const int32_t key = job.plan.KeyAt(place);
       slots.key_rows.push_back(key < 0 ? -1 : problem.KeyRow(b, key));
     }
-    slots.key_rows.resize(first + KeySlotsOf(job, b), -1);
+    slots.key_rows.resize(first + GpuKeySlots(problem, job.plan, b), -1);
   }
   return slots;
 }
@@ -253,20 +246,7 @@ class CudaAttention final : public GpuAttention {
 
   int architecture() const override { return context_->architecture(); }
 
-  absl::Status Run(const Job& job, int64_t max_bytes) override {
-    const Problem& problem = job.problem;
-    int64_t slots = 0;
-    for (int32_t b = 0; b < problem.placement.count(); ++b) slots += KeySlotsOf(job, b);
-    if (std::max(slots, job.grid.size()) > kMaxLength) {
-      return Exhausted("a GPU takes at most ", kMaxLength, " keys, and as many tasks, in a call");
-    }
-    const int64_t heads =
-        2 * (slots * problem.kv_heads + int64_t{problem.placement.query_rows} * problem.heads);
-    const int64_t bytes =
-        heads * KernelDim(std::max(problem.head_dim, problem.value_dim)) * sizeof(uint16_t);
-    if (bytes > max_bytes) {
-      return Exhausted("the GPU would stage ", bytes, " bytes, and the limit is ", max_bytes);
-    }
+  absl::Status Run(const Job& job) override {
     if (job.proceed && !job.proceed()) return absl::CancelledError();
     const absl::Status status = Call(job, *context_, transfer_, buffers_).Run();
     if (!status.ok()) buffers_.clear();  // Memory may be what is short.

@@ -5,6 +5,8 @@
 #include <memory>
 
 #include "kernels/attention/job.h"
+#include "kernels/base/status.h"
+#include "kernels/batch.h"
 #include "kernels/cuda/attention_shapes.h"
 
 namespace sardine {
@@ -16,14 +18,37 @@ class GpuAttention {
   // 10 * major + minor.
   virtual int architecture() const = 0;
 
-  // Fails if its copies of the operands would take more than `max_bytes`. One caller at a time.
-  virtual absl::Status Run(const Job& job, int64_t max_bytes) = 0;
+  // For a job that has passed CheckGpuLimits. One caller at a time.
+  virtual absl::Status Run(const Job& job) = 0;
 };
 
 inline Tiling GpuTiling(const Problem& problem, Variant variant) {
   const int size = std::max(problem.head_dim, problem.value_dim);
   const int rows = variant == Variant::kPlain ? gpu::PrefillRowsOf(size) : gpu::kGeneralRows;
   return TilingOf(problem, rows, gpu::KeyTileOf(size));
+}
+
+// Of a sequence's staged keys, in whole pages.
+inline int64_t GpuKeySlots(const Problem& problem, const Plan& plan, int32_t sequence) {
+  if (problem.placement.sequences[sequence].queries == 0) return 0;
+  return RoundUp(std::max<int64_t>(problem.KeysOf(sequence), std::ssize(plan.key_order)),
+                 kPageTokens);
+}
+
+// `max_bytes` is for the staged copies of the operands and the output.
+inline absl::Status CheckGpuLimits(const Problem& problem, const Plan& plan, const TaskGrid& grid,
+                                   int64_t max_bytes) {
+  int64_t slots = 0;
+  for (int32_t b = 0; b < problem.placement.count(); ++b) slots += GpuKeySlots(problem, plan, b);
+  if (std::max(slots, grid.size()) > kMaxLength) {
+    return Exhausted("a GPU takes at most ", kMaxLength, " keys, and as many tasks, in a call");
+  }
+  const int64_t heads =
+      2 * (slots * problem.kv_heads + int64_t{problem.placement.query_rows} * problem.heads);
+  const int64_t bytes =
+      heads * gpu::KernelDim(std::max(problem.head_dim, problem.value_dim)) * sizeof(uint16_t);
+  if (bytes <= max_bytes) return absl::OkStatus();
+  return Exhausted("the GPU would stage ", bytes, " bytes, and the limit is ", max_bytes);
 }
 
 // Opens the first visible device. The error is NotFound if there is none, or no driver, or no CUDA

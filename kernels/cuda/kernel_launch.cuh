@@ -13,6 +13,9 @@ struct LaunchShape {
   std::array<int, 3> blocks = {1, 1, 1};
   int threads = 0;
   int shared_bytes = 0;
+  // That any launch of the kernel takes. What a kernel is allowed holds for the whole process, so
+  // two threads must not set it differently.
+  int most_shared_bytes = shared_bytes;
 
   bool operator==(const LaunchShape&) const = default;
 };
@@ -29,7 +32,7 @@ class KernelLaunch final : public Launch {
     constexpr int kSharedBytesWithoutAsking = 48 << 10;
     if (shape_.shared_bytes > kSharedBytesWithoutAsking) {
       const cudaError_t error = cudaFuncSetAttribute(
-          kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize, shape_.shared_bytes);
+          kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize, shape_.most_shared_bytes);
       if (error != cudaSuccess) return error;
     }
     cudaLaunchConfig_t config = {};

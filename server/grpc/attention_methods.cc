@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/attention/tensors.h"
 #include "kernels/base/status.h"
 #include "server/service/attention_calls.h"
 
@@ -55,6 +56,9 @@ class Reader {
   static constexpr size_t kMaxParts = 1024;
 
   Tensor View(std::string_view name, const v1::Tensor& tensor) {
+    status_.Update(
+        CheckShape(name, {tensor.shape().data(), static_cast<size_t>(tensor.shape_size())}));
+    if (!status_.ok()) return {};
     const std::optional<DType> dtype = Type(Cat(name, ".dtype"), tensor.dtype());
     const Tensor view = {dtype.value_or(DType::kF32),
                          {tensor.shape().begin(), tensor.shape().end()},
@@ -171,14 +175,14 @@ void Write(const TileLists& lists, v1::TileLists& out) {
   Set(out.mutable_full_kv_indices(), lists.full_kv_indices);
 }
 
-void Write(const Pack& pack, v1::PackDescription& out) {
+void Write(const Pack& pack, int32_t boundaries_before, v1::PackDescription& out) {
   Set(out.mutable_cu_seqlens(), pack.cu_seqlens());
   Set(out.mutable_lengths(), pack.Lengths());
   out.set_longest(pack.longest());
   Set(out.mutable_indices(), pack.Indices());
   Set(out.mutable_document_ids(), pack.DocumentIds());
   Set(out.mutable_position_ids(), pack.PositionIds());
-  Set(out.mutable_boundaries(), pack.Boundaries());
+  Set(out.mutable_boundaries(), pack.Boundaries(boundaries_before));
 }
 
 void Write(const Explanation& explanation, v1::ExplainResponse& out) {
@@ -190,6 +194,7 @@ void Write(const Explanation& explanation, v1::ExplainResponse& out) {
     candidate.set_refusal(verdict.refusal);
   }
   Write({explanation.tile_queries, explanation.tile_keys}, *out.mutable_tile());
+  out.set_over_limit(explanation.over_limit);
   out.set_full_tiles(explanation.full_tiles);
   out.set_partial_tiles(explanation.partial_tiles);
   out.set_plan_bytes(explanation.plan_bytes);
@@ -224,7 +229,8 @@ absl::StatusOr<v1::ExplainResponse> Answer(Attention& attention, const v1::Expla
   ASSIGN_OR_RETURN(const ExplainResult result, Answer(attention, question));
   v1::ExplainResponse response;
   Write(result.explanation, response);
-  if (question.call.pack) Write(*question.call.pack, *response.mutable_pack());
+  const int32_t before = request.has_boundaries_before() ? request.boundaries_before() : INT32_MAX;
+  if (question.call.pack) Write(*question.call.pack, before, *response.mutable_pack());
   if (result.dense) Write(*result.dense, *response.mutable_dense());
   if (result.tiles) Write(*result.tiles, *response.mutable_tiles());
   return response;

@@ -5,6 +5,7 @@
 #include "kernels/base/status.h"
 #include "server/grpc/attention_methods.h"
 #include "server/grpc/convert.h"
+#include "server/grpc/wire_limits.h"
 
 namespace sardine {
 
@@ -36,7 +37,11 @@ absl::Status GrpcCall::PostToAttention(AttentionService::Kind kind) {
     Request request;
     if (const absl::Status parsed = call->Parse(request); !parsed.ok()) return call->Fail(parsed);
     const auto response = Answer(attention, request, proceed);
-    response.ok() ? call->Reply(*response) : call->Fail(response.status());
+    if (!response.ok()) return call->Fail(response.status());
+    auto held = call->attention_.HoldReply(static_cast<int64_t>(response->ByteSizeLong()));
+    if (!held.ok()) return call->Fail(held.status());
+    call->held_reply_ = *std::move(held);
+    call->Reply(*response);
   };
   return attention_.Post(kind, static_cast<int64_t>(received_.Length()), cancelled_, work);
 }
@@ -63,7 +68,8 @@ absl::Status GrpcCall::Dispatch() {
   return Unsupported("there is no method ", Quote(path));
 }
 
-absl::Status GrpcCall::Parse(MessageLite& request) {
+absl::Status GrpcCall::Parse(google::protobuf::Message& request) {
+  RETURN_IF_ERROR(CheckWireLimits(received_, *request.GetDescriptor()));
   if (grpc::SerializationTraits<MessageLite>::Deserialize(&received_, &request).ok()) {
     return absl::OkStatus();
   }

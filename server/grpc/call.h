@@ -1,6 +1,6 @@
 #pragma once
 
-#include <google/protobuf/message_lite.h>
+#include <google/protobuf/message.h>
 #include <grpcpp/generic/async_generic_service.h>
 
 #include <atomic>
@@ -40,7 +40,7 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
   void OnDone() override;
 
   absl::Status Dispatch();
-  absl::Status Parse(google::protobuf::MessageLite& request);
+  absl::Status Parse(google::protobuf::Message& request);
   absl::Status Generate(bool streaming);
   absl::Status Tokenize();
   absl::Status Detokenize();
@@ -68,6 +68,7 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
   grpc::ByteBuffer received_;
   std::atomic<RequestId> id_ = 0;
   const AttentionService::Cancelled cancelled_ = std::make_shared<std::atomic<bool>>(false);
+  AttentionService::Held held_reply_;
   bool streaming_ = false;
 
   std::mutex mutex_;  // Guards the rest.

@@ -45,9 +45,10 @@ class PackedInputs {
 
  private:
   absl::Status Unpad(const Pack& pack, Check check) {
-    if (inputs_.layout != Layout() || !inputs_.additional_k.absent()) {
+    if (inputs_.layout != Layout() || !inputs_.additional_k.absent() || inputs_.mask.tiles) {
       return Invalid(
-          "pack goes with no cu_seqlens, key_lengths, key_starts, pages or additional_k");
+          "pack goes with no cu_seqlens, key_lengths, key_starts, pages, additional_k or "
+          "mask.tiles");
     }
     inputs_.layout.cu_seqlens_q = pack.cu_seqlens();
     for (const auto& [name, tensor] : OperandsOf(inputs_)) {

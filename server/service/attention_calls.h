@@ -10,7 +10,7 @@
 
 namespace sardine {
 
-// A call takes a few seconds of two cores at most.
+// The work is about five seconds of two cores.
 inline constexpr AttentionLimits kServedAttentionLimits = {
     .plan = {.steps = 1 << 25, .bytes = 64 << 20},
     .work = int64_t{1} << 38,

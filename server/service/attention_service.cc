@@ -30,6 +30,13 @@ absl::Status AttentionService::Post(Kind kind, int64_t bytes, const Cancelled& c
   return absl::OkStatus();
 }
 
+absl::StatusOr<AttentionService::Held> AttentionService::HoldReply(int64_t bytes) {
+  Held held(nullptr, [total = reply_bytes_, bytes](void*) { *total -= bytes; });
+  if ((*reply_bytes_ += bytes) <= kMaxBytes) return held;
+  return Exhausted("replies that clients have not read are at their limit of ", kMaxBytes,
+                   " bytes");
+}
+
 void AttentionService::Run(Kind kind, const Work& work, const std::atomic<bool>& cancelled) {
   if (kind == Kind::kAttend) cores_.SetAttending(true);
   work(*attention_, [&] {

@@ -24,6 +24,8 @@ class AttentionService {
   // Setting it ends the call's work. If that has not begun, it never will.
   using Cancelled = std::shared_ptr<std::atomic<bool>>;
 
+  using Held = std::shared_ptr<void>;
+
   static constexpr int64_t kMaxCalls = 256;
   static constexpr int64_t kMaxBytes = int64_t{256} << 20;
 
@@ -35,6 +37,9 @@ class AttentionService {
 
   // `bytes` is the size of the request that `work` holds on to.
   absl::Status Post(Kind kind, int64_t bytes, const Cancelled& cancelled, Work work);
+
+  // Counts a reply against kMaxBytes of its own, for as long as the result lives.
+  absl::StatusOr<Held> HoldReply(int64_t bytes);
 
   Attention& attention() const { return *attention_; }
 
@@ -50,6 +55,8 @@ class AttentionService {
   const std::unique_ptr<Attention> attention_;
   CoreSharing& cores_;
   std::atomic<bool> accepting_ = true;
+  const std::shared_ptr<std::atomic<int64_t>> reply_bytes_ =
+      std::make_shared<std::atomic<int64_t>>();
 
   std::mutex mutex_;  // Guards the members down to the queues.
   std::condition_variable idle_;

@@ -208,6 +208,11 @@ def test_each_form_describes_a_pack(no_model, form, row):
     assert (found.document_ids, found.position_ids) == ([0, 0, 1, 1, 1], [0, 1, 0, 1, 2])
 
 
+def test_a_pack_that_was_cut_short_has_no_boundary_past_its_end(no_model):
+    call = {"pack": pack([[3, 2, 1]])}
+    assert explain(no_model, call, boundaries_before=5).pack.boundaries == [2, 4]
+
+
 LISTS = ("kv_num_blocks", "kv_indices", "full_kv_num_blocks", "full_kv_indices")
 
 
@@ -229,6 +234,11 @@ def test_tile_lists_equal_create_block_masks_and_can_be_sent_back(no_model, tile
     output = attend(no_model, q, k, v, mask={"tiles": found, "dense": dense})[0]
     close(output, sdpa(q, k, v, attn_mask=dense))
     whole_tiles = wanted.to_dense().repeat_interleave(tile[0], 2).repeat_interleave(tile[1], 3)
+    # With no full list and no other rule, the listed tiles are visible whole.
+    listed = wanted.to_dense()
+    found.kv_num_blocks[:] = listed.sum(-1).flatten().tolist()
+    found.kv_indices[:] = listed.argsort(dim=-1, descending=True).flatten().tolist()
+    del found.full_kv_num_blocks[:], found.full_kv_indices[:]
     output = attend(no_model, q, k, v, mask={"tiles": found})[0]
     close(output, sdpa(q, k, v, attn_mask=whole_tiles[..., :300, :300].bool()))
 

@@ -9,7 +9,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 from attention_calls import CAUSAL, attend, attend_request, explain, pack
 from paths import BUILD
-from server import PATIENCE, Server, eventually, pb, run
+from server import PATIENCE, Server, attention_pb, eventually, pb, run
 
 Code = grpc.StatusCode
 X = torch.zeros(8, 2, 4)
@@ -64,6 +64,8 @@ def test_size_and_work_are_bounded(no_model):
     wide = {"q": torch.ones(8192, 1, 1), "k": torch.ones(1, 1, 1), "v": torch.ones(1, 1, 4096)}
     for (code, message), wanted in (
         (failure(attend, no_model, huge), str(64 << 20)),
+        (failure(attend, no_model, pack=pack([[]] * (1 << 20))), f"{1 << 20} fields"),
+        (failure(attend, no_model, page_table=[-1] * (1 << 21)), "lists of integers"),
         (failure(attend, no_model, **wide), "output of shape [8192, 1, 4096]"),
         (failure(attend, no_model, **long_call(1 << 29)), "multiply-adds"),
         (failure(attend, no_model, **long_call(1 << 29), mask={"chunk": 1 << 29}), "steps"),
@@ -76,6 +78,17 @@ def test_size_and_work_are_bounded(no_model):
     ones = torch.ones(8192, 8, 64)  # 48 MiB in all.
     output = attend(no_model, ones, ones, ones, mask=CAUSAL | {"window": 2})[0]
     torch.testing.assert_close(output, ones)
+
+
+def test_replies_that_nobody_reads_are_bounded(no_model):
+    request = attention_pb.ExplainRequest(call={"cu_seqlens_q": [0, 8192]}, dense="DTYPE_BOOL")
+    with no_model.connect(("grpc.http2.bdp_probe", 0)) as channel:
+        # As a stream, the reply stays with the server until it is asked for.
+        ask = channel.unary_stream("/sardine.v1.Attention/Explain")
+        unread = [ask(request.SerializeToString(), timeout=PATIENCE) for _ in range(5)]
+        refused = eventually(lambda: [call for call in unread if call.done()])
+        assert "replies that clients have not read" in refused[0].details()
+    eventually(lambda: no_model.attention.Explain.future(request, PATIENCE).code() == Code.OK)
 
 
 def test_dispatch_explains_itself_as_a_query_and_as_an_error(no_model):

@@ -24,7 +24,7 @@ class AttentionWork {
         dim_(PaddedDim(task_.head_dim)),
         rows_(task_.queries * task_.group),
         scores_(task_.scratch),
-        queries_(scores_ + kTileRows * kKeyTile),
+        queries_(scores_ + kGroupsAtOnce * kTileRows * kKeyTile),
         split_{queries_ + rows_ * dim_, PaddedDim(task_.value_dim)},
         total_(split_.From(rows_)) {}
 
@@ -80,9 +80,8 @@ class AttentionWork {
            VisibleTo(row).end >= (tile + 1) * kKeyTile;
   }
 
-  // A bit for each key of the tile that `row` sees.
+  // A bit for each key of a partial tile that `row` sees.
   uint64_t BitsOfRow(const KeyRun& run, int32_t tile, int row) const {
-    if (run.full) return ~uint64_t{0};
     if (task_.cells == nullptr) return BitsOf(VisibleTo(row).From(tile * kKeyTile));
     return task_.cells[run.CellsOf(tile, task_.queries) + 1 + row / task_.group];
   }
@@ -94,93 +93,103 @@ class AttentionWork {
     return BitsOf(Range{VisibleTo(0).begin, VisibleTo(rows_ - 1).end}.From(tile * kKeyTile));
   }
 
+  // Some rows of the task, and their scores for one key tile.
+  struct Group {
+    int row;
+    int count;
+    float* scores;
+    bool full;                                // Whether each sees every key.
+    Range keys;                               // From the first that any sees to the last.
+    std::array<uint64_t, kTileRows> visible;  // Unless it is full.
+  };
+
+  HWY_INLINE void FindKeys(const KeyRun& run, int32_t tile, Group& group) const {
+    group.full = run.full || (task_.cells == nullptr && AllSee(tile, group.row, group.count));
+    group.keys = {0, kKeyTile};
+    if (group.full) return;
+    uint64_t any = 0;
+    for (int r = 0; r < group.count; ++r)
+      any |= group.visible[r] = BitsOfRow(run, tile, group.row + r);
+    group.keys = {std::countr_zero(any), kKeyTile - std::countl_zero(any)};
+  }
+
+  // A tile's keys and values do not fit in the L1 cache together, so several groups are scored
+  // before any takes its values.
   void AttendTile(const KeyRun& run, int32_t tile, int32_t next, States states) {
-    operands_.WithTile(tile, BitsOfTask(run, tile), [&](const auto& kv) HWY_ATTR {
-      for (int row = 0; row < rows_; row += kTileRows) {
-        const int count = std::min(kTileRows, rows_ - row);
-        for (; read_queries_ * task_.group < row + count; ++read_queries_) {
-          operands_.ReadQuery(read_queries_, queries_ + read_queries_ * task_.group * dim_);
+    operands_.WithTile(tile, BitsOfTask(run, tile), [&]<typename T>(const KvTile<T>& kv) HWY_ATTR {
+      std::array<Group, kGroupsAtOnce> groups;
+      for (int row = 0; row < rows_;) {
+        int count = 0;
+        for (; count < kGroupsAtOnce && row < rows_; ++count, row += kTileRows) {
+          Group& group = groups[count];
+          group.row = row;
+          group.count = std::min(kTileRows, rows_ - row);
+          group.scores = scores_ + count * kTileRows * kKeyTile;
+          FindKeys(run, tile, group);
+          for (; read_queries_ * task_.group < row + group.count; ++read_queries_) {
+            operands_.ReadQuery(read_queries_, queries_ + read_queries_ * task_.group * dim_);
+          }
+          if (group.keys.empty()) continue;
+          WithRows<Score<T>>(group.count, queries_ + row * dim_, kv, group.keys, group.scores);
         }
-        if (next >= 0) operands_.PrefetchPart(next, row / kTileRows);
-        if constexpr (Kind == Variant::kGeneral) {
-          AttendGeneral(kv, run, tile, row, count, states.From(row));
-        } else if (run.full || AllSee(tile, row, count)) {
-          AttendFull(kv, row, count, states.From(row));
-        } else {
-          AttendPartial(kv, tile * kKeyTile, row, count, states.From(row));
+        for (const Group& group : std::span(groups).first(count)) {
+          operands_.PrefetchPart(next, group.row / kTileRows);
+          if (group.keys.empty()) continue;
+          Weigh(group, states.From(group.row));
+          AddValues(kv, group, states.From(group.row));
         }
       }
     });
   }
 
-  template <typename T>
-  void AttendFull(const KvTile<T>& kv, int row, int count, States states) {
-    constexpr Range kAll = {0, kKeyTile};
-    WithRows<Score<T>>(count, queries_ + row * dim_, kv, kAll, scores_);
-    Soften(scores_, count, kAll, states);
-    WithRows<Accumulate<T>>(count, scores_, kv, kAll, states);
+  HWY_INLINE void Weigh(const Group& group, States states) {
+    for (int r = 0; r < group.count; ++r) {
+      float* scores = group.scores + r * kKeyTile;
+      if constexpr (Kind == Variant::kGeneral)
+        operands_.ChangeScores(group.row + r, group.keys, scores);
+      if (!group.full) HideScores(group.visible[r], group.keys, scores);
+    }
+    if (group.keys.size() == kKeyTile) {
+      Soften<true>(group.scores, group.count, group.keys, states);
+    } else {
+      Soften<false>(group.scores, group.count, group.keys, states);
+    }
+    if constexpr (Kind == Variant::kGeneral) {
+      for (int r = 0; r < group.count; ++r) {
+        operands_.Drop(group.row + r, group.full ? ~uint64_t{0} : group.visible[r],
+                       group.scores + r * kKeyTile);
+      }
+    }
   }
 
+  // A weight of 0 times NaN is NaN. So unless all values are finite, the rows go together over the
+  // first keys that all of them see, and one by one over the rest.
   template <typename T>
-  void AttendPartial(const KvTile<T>& kv, int32_t first_key, int row, int count, States states) {
-    std::array<Range, kTileRows> visible;
-    for (int r = 0; r < count; ++r) {
-      const Range keys = VisibleTo(row + r);
-      visible[r] = {std::clamp(keys.begin - first_key, 0, kKeyTile),
-                    std::clamp(keys.end - first_key, 0, kKeyTile)};
+  HWY_INLINE void AddValues(const KvTile<T>& kv, const Group& group, States states) {
+    if (group.full || operands_.ValuesAreFinite()) {
+      return WithRows<Accumulate<T>>(group.count, group.scores, kv, group.keys, states);
     }
-    const Range any = {visible[0].begin, visible[count - 1].end};
-    if (any.empty()) return;
-    WithRows<Score<T>>(count, queries_ + row * dim_, kv, any, scores_);
-    for (int r = 0; r < count; ++r) HideScores(visible[r], scores_ + r * kKeyTile);
-    Soften(scores_, count, any, states);
-    if (operands_.ValuesAreFinite())
-      return WithRows<Accumulate<T>>(count, scores_, kv, any, states);
-
-    // The rows go together over the keys that all of them see, and one by one over the rest.
-    const int32_t last_begin = visible[count - 1].begin;
-    const Range common = {last_begin, std::max(last_begin, visible[0].end)};
+    uint64_t all = ~uint64_t{0};
+    for (int r = 0; r < group.count; ++r) all &= group.visible[r];
+    const int begin = std::countr_zero(all);
+    const Range common = {begin, all == 0 ? begin : begin + std::countr_one(all >> begin)};
     const auto each_row = [&](Range keys) HWY_ATTR {
-      for (int r = 0; r < count; ++r) AccumulateRow(kv, r, visible[r].Intersect(keys), states);
+      for (int r = 0; r < group.count; ++r) {
+        ForEachRunOfBits(group.visible[r] & BitsOf(keys), [&](Range own) HWY_ATTR {
+          Accumulate<T>::template Run<1>(group.scores + r * kKeyTile, kv, own, states.From(r));
+        });
+      }
     };
     each_row({0, common.begin});
-    if (!common.empty()) WithRows<Accumulate<T>>(count, scores_, kv, common, states);
+    if (!common.empty()) WithRows<Accumulate<T>>(group.count, group.scores, kv, common, states);
     each_row({common.end, kKeyTile});
-  }
-
-  template <typename T>
-  void AttendGeneral(const KvTile<T>& kv, const KeyRun& run, int32_t tile, int row, int count,
-                     States states) {
-    std::array<uint64_t, kTileRows> visible;
-    uint64_t any = 0;
-    for (int r = 0; r < count; ++r) any |= visible[r] = BitsOfRow(run, tile, row + r);
-    if (any == 0) return;
-    const Range keys = {std::countr_zero(any), kKeyTile - std::countl_zero(any)};
-    WithRows<Score<T>>(count, queries_ + row * dim_, kv, keys, scores_);
-    for (int r = 0; r < count; ++r) {
-      operands_.ChangeScores(row + r, keys, scores_ + r * kKeyTile);
-      if (~visible[r] != 0) HideScores(visible[r], keys, scores_ + r * kKeyTile);
-    }
-    Soften(scores_, count, keys, states);
-    for (int r = 0; r < count; ++r) operands_.Drop(row + r, visible[r], scores_ + r * kKeyTile);
-    if (operands_.ValuesAreFinite())
-      return WithRows<Accumulate<T>>(count, scores_, kv, keys, states);
-    for (int r = 0; r < count; ++r) {
-      ForEachRunOfBits(visible[r], [&](Range own) HWY_ATTR { AccumulateRow(kv, r, own, states); });
-    }
-  }
-
-  template <typename T>
-  HWY_INLINE void AccumulateRow(const KvTile<T>& kv, int r, Range keys, States states) {
-    if (keys.empty()) return;
-    Accumulate<T>::template Run<1>(scores_ + r * kKeyTile, kv, keys, states.From(r));
   }
 
   const AttentionTask& task_;
   Operands operands_;
   const int dim_;
   const int rows_;
-  float* const scores_;   // [kTileRows][kKeyTile]
+  float* const scores_;   // [kGroupsAtOnce][kTileRows][kKeyTile]
   float* const queries_;  // [rows_][dim_], scaled. Each is read just before its first use.
   const States split_;
   const States total_;

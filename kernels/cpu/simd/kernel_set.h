@@ -37,12 +37,16 @@ struct MatmulTask {
 inline constexpr int kKeyTile = 64;
 inline constexpr int kTilesPerSplit = 8;
 
+// So many groups of kTileRows are scored against a key tile in one go.
+inline constexpr int kGroupsAtOnce = 8;
+
 // A row's partial attention, in floats: the weighted values, a vector of sums of the weights, and a
 // vector that holds the largest score.
 constexpr int StateSize(int head_dim) { return PaddedDim(head_dim) + 2 * kMaxLanes; }
 
 constexpr int64_t AttentionScratchSize(int64_t rows, int head_dim, int value_dim) {
-  return rows * (PaddedDim(head_dim) + 2 * StateSize(value_dim)) + kTileRows * kKeyTile;
+  return rows * (PaddedDim(head_dim) + 2 * StateSize(value_dim)) +
+         kGroupsAtOnce * kTileRows * kKeyTile;
 }
 
 // Some queries of one sequence against one KV head. A row is a query and a head of the GQA group,
@@ -83,8 +87,9 @@ struct TensorTask {
   const Job* job = nullptr;
   int32_t sequence = 0;
   int32_t first_head = 0;
-  int32_t first_place = 0;               // Of its queries, in the plan's order.
-  float* staging = nullptr;              // StagingSize floats.
+  int32_t first_place = 0;         // Of its queries, in the plan's order.
+  bool next_head_follows = false;  // Whether this thread's next task differs in its KV head alone.
+  float* staging = nullptr;        // StagingSize floats.
   std::atomic<bool>* stopped = nullptr;  // Set once the job's Proceed has said no.
 };
 

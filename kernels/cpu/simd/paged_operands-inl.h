@@ -41,7 +41,7 @@ class PagedOperands {
 
   // Each of the first parts is half a block.
   void PrefetchPart(int32_t tile, int part) const {
-    if (part >= 2 * kTilePages) return;
+    if (tile < 0 || part >= 2 * kTilePages) return;
     const int64_t half = int64_t{kPageTokens} * head_dim_ * SizeOf(task_.dtype);
     Prefetch(BlockOf(tile * kTilePages + part / 2) + part % 2 * half, half);
   }

@@ -16,8 +16,11 @@ inline constexpr int kTileVectors = kKeyTile / kLanes;
 
 constexpr int VectorsFor(int rows) { return rows * 4 <= kSums ? 4 : 2; }
 
+// Into the L2 cache: rows that lie a power of two apart would drive each other out of L1.
 HWY_INLINE void Prefetch(const void* start, int64_t bytes) {
-  for (int64_t i = 0; i < bytes; i += 64) __builtin_prefetch(static_cast<const char*>(start) + i);
+  for (int64_t i = 0; i < bytes; i += 64)
+    __builtin_prefetch(static_cast<const char*>(start) + i, 0, 2);
+  asm volatile("");  // Or GCC finds that a caller which only prefetches does nothing, and drops it.
 }
 
 // Rows of partial attention; see StateSize.
@@ -162,18 +165,7 @@ HWY_INLINE hn::Mask<Floats> LanesOf(uint64_t bits) {
   return hn::LoadMaskBits(Floats(), bytes.data());
 }
 
-// Sets a row's scores outside `keys` to -inf.
-HWY_INLINE void HideScores(Range keys, float* scores) {
-  const Vec begin = Splat(static_cast<float>(keys.begin));
-  const Vec end = Splat(static_cast<float>(keys.end));
-  Vec key = hn::Iota(Floats(), 0);
-  for (int i = 0; i < kKeyTile; i += kLanes, key = key + Splat(kLanes)) {
-    const auto visible = hn::AndNot(key < begin, key < end);
-    StoreVec(hn::IfThenElse(visible, LoadVec(scores + i), Splat(-kInfinity)), scores + i);
-  }
-}
-
-// The same for the keys whose bit is not set, in the vectors that cover `keys`.
+// Sets a row's scores to -inf where a key's bit is not set, in the vectors that cover `keys`.
 HWY_INLINE void HideScores(uint64_t visible, Range keys, float* scores) {
   for (int i = keys.begin / kLanes * kLanes; i < keys.end; i += kLanes) {
     StoreVec(hn::IfThenElse(LanesOf(visible >> i), LoadVec(scores + i), Splat(-kInfinity)),
@@ -183,11 +175,14 @@ HWY_INLINE void HideScores(uint64_t visible, Range keys, float* scores) {
 
 // Turns the rows' scores into weights, and rescales their states to the new largest score. Only
 // the vectors that cover `keys` count: the rest would add zeros.
-inline void Soften(float* scores, int rows, Range keys, States states) {
+template <bool WholeTile>
+HWY_NOINLINE void Soften(float* scores, int rows, Range keys, States states) {
+  if constexpr (WholeTile) keys = {0, kKeyTile};  // So that the loops unroll.
   const int begin = keys.begin / kLanes * kLanes;
   Vec maxima[kTileRows];
   for (int row = 0; row < rows; ++row) {
     Vec max = LoadVec(states.Max(row));
+    SARDINE_UNROLL_8
     for (int i = begin; i < keys.end; i += kLanes) {
       max = hn::Max(max, LoadVec(scores + row * kKeyTile + i));
     }
@@ -198,6 +193,7 @@ inline void Soften(float* scores, int rows, Range keys, States states) {
     const Vec rescale = Exp2(LoadVec(states.Max(row)) - max);
     StoreVec(max, states.Max(row));
     Vec sum = Splat(0);
+    SARDINE_UNROLL_8
     for (int i = begin; i < keys.end; i += kLanes) {
       const Vec weight = Exp2(LoadVec(scores + i) - max);
       StoreVec(weight, scores + i);

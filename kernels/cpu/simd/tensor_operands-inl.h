@@ -62,9 +62,21 @@ class TensorOperands {
     visit(kv);
   }
 
+  // After the last tile comes the first again, for the next KV head.
   void PrefetchPart(int32_t tile, int part) const {
+    if (tile < 0 && !task_.next_head_follows) return;
+    const int heads_on = tile < 0 ? 1 : 0;
+    if (tile < 0) tile = task_.attention.runs.front().tiles.begin;
+    const int64_t key_bytes = head_dim_ * SizeOf(in_.k.dtype);
+    const int64_t value_bytes = value_dim_ * SizeOf(in_.k.dtype);
     const int end = std::min(kKeyTile, (part + 1) * keys_per_part_);
-    for (int slot = part * keys_per_part_; slot < end; ++slot) PrefetchKey(KeyAt(tile, slot));
+    for (int slot = part * keys_per_part_; slot < end; ++slot) {
+      const int32_t key = KeyAt(tile, slot);
+      if (key < 0) continue;
+      const KeyAndValue rows = RowsOf(key);
+      Prefetch(rows.key + heads_on * key_bytes, key_bytes);
+      Prefetch(rows.value + heads_on * value_bytes, value_bytes);
+    }
   }
 
   // For the general variant, on a row's scores in the vectors that cover `keys`.
@@ -167,13 +179,6 @@ class TensorOperands {
     Prefetch(&in_.q.data[HeadIndex(token) * bytes], group_ * bytes);
   }
 
-  void PrefetchKey(int32_t key) const {
-    if (key < 0) return;
-    const KeyAndValue rows = RowsOf(key);
-    Prefetch(rows.key, head_dim_ * SizeOf(in_.k.dtype));
-    Prefetch(rows.value, value_dim_ * SizeOf(in_.k.dtype));
-  }
-
   float* BlockOf(int page) const {
     return task_.staging + page * kPageTokens * (head_dim_ + PaddedDim(value_dim_));
   }
@@ -207,7 +212,10 @@ class TensorOperands {
   void AddBias(const std::byte* row, Range keys, float* scores) const {
     const Bias& bias = terms_.bias;
     std::array<float, kKeyTile> values = {};
-    if (job_.plan.key_order.empty() && bias.key_stride != 0) {
+    if (bias.key_stride == 0) {
+      Widen(bias.dtype, row, 1, values.data());
+      std::fill(values.begin() + 1, values.end(), values[0]);
+    } else if (job_.plan.key_order.empty()) {
       float* to = &values[keys.begin];
       const float* floats =
           AsFloats(bias.dtype, row + keys_[keys.begin] * bias.key_stride, keys.size(), to);
@@ -219,8 +227,10 @@ class TensorOperands {
     }
     for (int i = keys.begin / kLanes * kLanes; i < keys.end; i += kLanes) {
       const Vec value = LoadVec(&values[i]);
-      const Vec scaled = value * Splat(kLog2E);  // As ToBase2 does.
-      StoreVec(LoadVec(scores + i) + hn::IfThenElse(hn::IsInf(scaled), value, scaled), scores + i);
+      const Vec scaled = value * Splat(kLog2E);
+      const Vec largest = hn::CopySign(Splat(std::numeric_limits<float>::max()), value);
+      const auto overflows = hn::AndNot(hn::IsInf(value), hn::IsInf(scaled));  // As in ToBase2.
+      StoreVec(LoadVec(scores + i) + hn::IfThenElse(overflows, largest, scaled), scores + i);
     }
   }
 

@@ -12,6 +12,7 @@
 
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
 #define SARDINE_UNROLL _Pragma("GCC unroll 24")
+#define SARDINE_UNROLL_8 _Pragma("GCC unroll 8")
 
 HWY_BEFORE_NAMESPACE();
 namespace sardine::HWY_NAMESPACE {

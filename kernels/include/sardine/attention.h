@@ -80,6 +80,7 @@ struct Explanation {
   std::string kernel;        // The first candidate that does not refuse. Empty if all do.
   std::string architecture;  // That it runs on, such as avx2 or sm_90.
   std::vector<KernelVerdict> candidates;
+  std::string over_limit;  // The limit that Attend would refuse the call for, if there is one.
 
   int32_t tile_queries = 0;
   int32_t tile_keys = 0;
@@ -134,7 +135,8 @@ class Attention {
   virtual void ClearCache() = 0;
 };
 
-// The result of one set of queries over some of its keys, in host memory.
+// The result of one set of queries over some of its keys, in host memory. An infinite lse of either
+// sign marks a query that saw nothing.
 struct PartialResult {
   Tensor output;
   Tensor lse;

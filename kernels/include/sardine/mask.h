@@ -84,7 +84,8 @@ struct Mask {
 
   // Booleans, true for visible, that broadcast to [sequences, heads, longest Lq, longest Lk].
   Tensor dense;
-  // Only the listed tiles are visible. `dense` is then read in the partial ones alone.
+  // Only the listed tiles are visible. `dense` is then read in the partial ones alone. Tiles count
+  // from each sequence's start, so a pack's exported lists go with the padded batch and no layout.
   std::optional<TileLists> tiles;
 
   // One to three axes, or one that stands for all of q's. It goes with no other rule.

@@ -150,8 +150,9 @@ class Generator {
   void AddTileLists() {
     TileLists lists = {Pick({1, 5, 16, 128}), Pick({3, 16, 64, 128})};
     const int columns = CeilDiv(keys_, lists.tile_keys);
-    lists.shape = {OneOr(count_), OneOr(heads_), CeilDiv(queries_, lists.tile_queries), columns};
-    const bool with_full = !OneIn(4);
+    lists.shape = {count_, OneOr(heads_), CeilDiv(queries_, lists.tile_queries), columns};
+    const bool has_rule = in_.mask.causal != Causal::kNone || !in_.mask.dense.absent();
+    const bool with_full = has_rule && !OneIn(4);
     std::vector<int32_t> order(columns);
     std::iota(order.begin(), order.end(), 0);
     for (int row = 0; row < lists.shape[0] * lists.shape[1] * lists.shape[2]; ++row) {

@@ -246,7 +246,8 @@ TEST(Masks, EveryKindSkipsItsEmptyTiles) {
   EXPECT_LE(cells_for_a_query(kTokens, {.chunk = 96}), 192);
   EXPECT_LE(cells_for_a_query(kTokens / 4, {.dense = dense.View()}), 256);
   EXPECT_LE(
-      cells_for_a_query(kTokens, {.tiles = *ExportTiles(PackOf({{kTokens}}), window, 64, 64)}),
+      cells_for_a_query(kTokens, {.causal = Causal::kTopLeft,
+                                  .tiles = *ExportTiles(PackOf({{kTokens}}), window, 64, 64)}),
       256);
 }
 

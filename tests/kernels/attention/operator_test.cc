@@ -90,13 +90,17 @@ TEST_P(WorkedExample, PartsMergeToTheWhole) {
   Expect(Merge(parts).value(), 0, -INFINITY);
   for (const auto* one : {&first, &last}) parts.push_back({one->output.View(), one->lse.View()});
   Expect(Merge(parts).value(), 25.752104F, 3.407606F);
+  parts.front().lse = call_.Hold(DType::kF32, {1, 1}, {INFINITY});
+  Expect(Merge(parts).value(), 25.752104F, 3.407606F);
   in_.sinks = Values({2});
   Expect(part(1, 0), 0, 2);
 }
 
 TEST_P(WorkedExample, ARowOfTheLowestFiniteBiasIsNotEmpty) {
   in_.bias = Values({std::numeric_limits<float>::lowest()});
-  EXPECT_THAT(Floats(Result().output), ElementsAre(FloatNear(20, 1e-5F)));
+  Expect(Result(), 20, std::numeric_limits<float>::lowest());
+  in_.bias = Values({-2.3e38F, -2.5e38F, -INFINITY});
+  EXPECT_THAT(Floats(Result().output), ElementsAre(10));
 }
 
 TEST(Alibi, SlopesOfSixHeads) {

@@ -122,12 +122,6 @@ TEST_F(Refusals, NoRuleOfAMaskIsDroppedInSilence) {
       {{Causal::kOffsets, {INT32_MIN}}, "mask.offsets holds"},
       {{.dense = Zero({5, 5})}, "mask.dense is f32"},
       {{.dense = Zero({8, 8}, DType::kBool)}, "mask.dense has the shape"},
-      {{.tiles = TileLists{4, 4, {1, 1, 1, 2}}}, "mask.tiles has 1 tile rows"},
-      {{.tiles = TileLists{8, 4, {1, 1, 1, 2}, {1}, {0}}}, "mask.tiles has the shape"},
-      {{.tiles = TileLists{8, 4, {1, 1, 1, 2}, {3}, {0, 1}}}, "mask.tiles.kv_num_blocks[0]"},
-      {{.tiles = TileLists{8, 4, {1, 1, 1, 2}, {1}, {2, 0}}}, "mask.tiles.kv_indices holds 2"},
-      {{.tiles = TileLists{8, 4, {1, 1, 1, 2}, {1}, {1, 0}, {1}, {1, 0}}},
-       "mask.tiles lists tile 1 twice"},
       {{.left = 2, .neighborhood = {{3}}}, "mask.neighborhood goes with no other rule"},
       {{.neighborhood = {{1}}}, "mask.neighborhood[0].kernel is 1"},
       {{.neighborhood = {{3, 1, 3}}}, "mask.neighborhood[0].kernel is 3"},
@@ -143,6 +137,28 @@ TEST_F(Refusals, NoRuleOfAMaskIsDroppedInSilence) {
   in_.mask.causal = Causal::kDontCare;
   in_.layout.cu_seqlens_k = {0, 3, 8};
   Expect("mask.causal is don't-care, and sequence 0 has 5 queries and 3 keys");
+}
+
+TEST_F(Refusals, TileLists) {
+  const std::vector<std::pair<TileLists, std::string>> cases = {
+      {{4, 4, {1, 1, 1, 2}}, "mask.tiles has 1 tile rows"},
+      {{8, 4, {1, 1, 1, 2}, {1}, {0}}, "mask.tiles has the shape"},
+      {{8, 4, {1, 1, 1, 2}, {3}, {0, 1}}, "mask.tiles.kv_num_blocks[0]"},
+      {{8, 4, {1, 1, 1, 3}, {1}, {2, 0, 1}}, "mask.tiles.kv_indices holds 2"},
+      {{8, 4, {1, 1, 1, 2}, {1}, {1, 0}, {1}, {1, 0}}, "mask.tiles lists tile 1 twice"},
+      {{8, 4, {1, 1, 1, 2}, {1}, {1, 0}, {1}, {0, 1}}, "mask.tiles has partial tiles, and neither"},
+  };
+  for (const auto& [tiles, error] : cases) {
+    in_.layout = {};
+    in_.mask.tiles = tiles;
+    Expect(error);
+  }
+  in_.mask.tiles = ExportTiles(in_, 8, 8).value();
+  Expect("mask.tiles counts from each sequence's start");
+  // With no mask, the tiles at the edges are partial, and need no rule.
+  in_.layout = {};
+  in_.mask.tiles = ExportTiles(in_, 3, 3).value();
+  EXPECT_TRUE(MatchesReference(*OpenAttention(), in_));
 }
 
 TEST_F(Refusals, ResultsMustFit) {
@@ -169,6 +185,9 @@ TEST_F(Refusals, PastALimit) {
   EXPECT_THAT(error({.result_bytes = 255}),
               HasSubstr("output of shape [8, 4, 2] would take 256 bytes"));
   EXPECT_THAT(error({.plan = {.bytes = 10}}), HasSubstr("past the limit of 10 bytes"));
+  EXPECT_THAT(OpenAttention({.limits = {.work = 1000}})->Explain(in_)->over_limit,
+              HasSubstr("limit is 1000"));
+  EXPECT_EQ(OpenAttention()->Explain(in_)->over_limit, "");
   in_.mask.chunk = 2;
   EXPECT_THAT(error({.plan = {.steps = 4}}), HasSubstr("4 steps to plan"));
   in_.mask.chunk = 0;

@@ -50,6 +50,14 @@ TEST_F(EmulatedAttention, ReadsNoTileThatThePlanSkips) {
   EXPECT_EQ(TakeCounters().async_bytes, 14 * 2 * 64 * 2);
 }
 
+TEST_F(EmulatedAttention, WhatItStagesIsBounded) {
+  const auto attention =
+      OpenAttention({.limits = {.device_bytes = 1000}, .open_gpu = OpenGpuAttention});
+  EXPECT_THAT(
+      ErrorOf(attention->Attend(OwnedCall().Operands(DType::kF16, {1, 1, 1}, {9, 1, 1}).in)),
+      HasSubstr("the GPU would stage 2176 bytes"));
+}
+
 TEST_F(EmulatedAttention, RunningOutOfMemoryFailsOneCall) {
   const auto attention = OpenAttention({.open_gpu = OpenGpuAttention});
   emulator::settings().memory_bytes = 4 << 20;
