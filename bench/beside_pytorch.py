@@ -13,6 +13,7 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
@@ -43,32 +44,32 @@ def sardine(
 
 
 def band(length: int, window: int) -> torch.Tensor:
-    causal = torch.ones(length, length, dtype=torch.bool).tril()
-    return causal.triu(1 - window) if window else causal
+    return torch.ones(length, length, dtype=torch.bool).tril().triu(1 - window)
 
 
 def pytorch_ways(lengths: list[int], window: int) -> dict[str, Way]:
     """Each has its inputs and masks made beforehand, in the layout that it likes best."""
     tokens = sum(lengths)
     packed = torch.randn(3, 1, HEADS, tokens, SIZE)
-    apart = [part.contiguous() for part in packed.split(lengths, dim=3)]
+    apart = [part.contiguous() for part in torch.split(packed, lengths, dim=3)]
     padded = torch.zeros(3, len(lengths), HEADS, max(lengths), SIZE)
     for row, part in enumerate(apart):
         padded[:, row, :, : part.shape[3]] = part[:, 0]
 
-    def options(length: int) -> dict[str, object]:
+    def options(length: int) -> dict[str, Any]:
         if not 0 < window < length:
             return {"is_causal": True}
         return {"attn_mask": torch.where(band(length, window), 0, -torch.inf)}
 
     each = [options(length) for length in lengths]
     longest = options(max(lengths))
-    dense = torch.block_diag(*(band(length, window) for length in lengths))
     ids = torch.repeat_interleave(torch.tensor(lengths))
 
     def sees(_b: object, _h: object, query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
         return (ids[query] == ids[key]) & (key <= query) & (query - key < (window or tokens))
 
+    places = torch.arange(tokens)
+    dense = sees(None, None, places[:, None], places)
     tiles = create_block_mask(sees, None, None, tokens, tokens, device="cpu")
     flex = torch.compile(flex_attention, dynamic=False)
     q, k, v = packed

@@ -1,6 +1,8 @@
 // What the dispatcher hands to a kernel.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 
 #include "kernels/attention/problem.h"
@@ -64,8 +66,8 @@ inline void FillUnusedRows(const Problem& problem, const MutableTensor& output,
   std::fill(output.data.begin() + used * problem.value_dim * SizeOf(output.dtype),
             output.data.end(), std::byte{0});
   if (lse.absent()) return;
-  auto* values = reinterpret_cast<float*>(lse.data.data());
-  std::fill(values + used, values + lse.data.size() / sizeof(float), -INFINITY);
+  const std::span values(reinterpret_cast<float*>(lse.data.data()), ElementsOf(lse.shape));
+  std::fill(values.begin() + used, values.end(), -INFINITY);
 }
 
 }  // namespace sardine

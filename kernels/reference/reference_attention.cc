@@ -34,10 +34,11 @@ bool InWindow(const NeighborhoodAxis& axis, int32_t query, int32_t key) {
 bool InNeighborhood(const Problem& problem, Cell cell) {
   if (cell.key >= problem.placement.sequences[cell.sequence].keys) return true;
   const std::vector<NeighborhoodAxis>& axes = problem.key.pattern.axes;
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    if (!InWindow(*axis, cell.query % axis->extent, cell.key % axis->extent)) return false;
-    cell.query /= axis->extent;
-    cell.key /= axis->extent;
+  for (size_t a = axes.size(); a-- > 0;) {
+    const int32_t extent = axes[a].extent;
+    if (!InWindow(axes[a], cell.query % extent, cell.key % extent)) return false;
+    cell.query /= extent;
+    cell.key /= extent;
   }
   return true;
 }

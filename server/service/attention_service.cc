@@ -32,7 +32,7 @@ absl::Status AttentionService::Post(Kind kind, int64_t bytes, const Cancelled& c
 
 absl::StatusOr<AttentionService::Held> AttentionService::HoldReply(int64_t bytes) {
   Held held(nullptr, [total = reply_bytes_, bytes](void*) { *total -= bytes; });
-  if ((*reply_bytes_ += bytes) <= kMaxBytes) return held;
+  if (reply_bytes_->fetch_add(bytes) + bytes <= kMaxBytes) return held;
   return Exhausted("replies that clients have not read are at their limit of ", kMaxBytes,
                    " bytes");
 }

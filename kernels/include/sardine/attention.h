@@ -113,10 +113,13 @@ using Proceed = std::function<bool()>;
 
 // Holds the threads, the GPU and the cache of plans. It is thread-safe, and runs one Attend at a
 // time. Wrong arguments are InvalidArgument, and a call that no kernel takes is Unimplemented.
+// Do not derive from it: it may gain methods.
 class Attention {
  public:
   static absl::StatusOr<std::unique_ptr<Attention>> Create(const AttentionOptions& options = {});
   virtual ~Attention() = default;
+
+  // NOLINTBEGIN(google-default-arguments): the one override is private to the library.
 
   virtual absl::StatusOr<AttentionResult> Attend(const AttentionInputs& inputs,
                                                  const Proceed& proceed = {}) = 0;
@@ -130,6 +133,8 @@ class Attention {
   // of that architecture, such as 75 for sm_75, in place of this machine's.
   virtual absl::StatusOr<Explanation> Explain(const AttentionInputs& inputs,
                                               std::optional<int> gpu = {}) = 0;
+
+  // NOLINTEND(google-default-arguments)
 
   virtual PlanCacheStats CacheStats() const = 0;
   virtual void ClearCache() = 0;

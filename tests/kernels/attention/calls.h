@@ -14,7 +14,7 @@ namespace sardine {
 class OwnedCall {
  public:
   OwnedCall() = default;
-  OwnedCall(OwnedCall&&) = default;
+  OwnedCall(OwnedCall&&) noexcept = default;
 
   AttentionInputs in;
 
