@@ -13,7 +13,8 @@ target_link_libraries(backend_suite PUBLIC
   sardine::engine sardine::model sardine::reference sardine::test_support)
 
 sardine_test(kernels_test
-  SOURCES kernels/dtype_test.cc kernels/host_backends.cc kernels/self_check_test.cc kernels/thread_pool_test.cc
+  SOURCES kernels/dtype_test.cc kernels/host_backends.cc kernels/self_check_test.cc
+          kernels/thread_pool_test.cc
   DEPS backend_suite sardine::cpu)
 
 sardine_library(attention_calls
