@@ -14,7 +14,7 @@
 #include <numeric>
 #include <sstream>
 
-#include "engine/model/decoder.h"
+#include "engine/model/model.h"
 #include "engine/model/random_weights.h"
 #include "kernels/base/integers.h"
 #include "kernels/base/status.h"
@@ -128,7 +128,7 @@ class Bench {
 
  private:
   absl::Status Load(std::span<const int> numbers) {
-    DecoderConfig config = {.vocabulary = numbers[5],
+    ModelConfig config = {.vocabulary = numbers[5],
                             .hidden = numbers[1],
                             .intermediate = numbers[2],
                             .layers = numbers[0],
@@ -142,8 +142,8 @@ class Bench {
     pages_ = numbers[6];
     decoder_.reset();
     ASSIGN_OR_RETURN(gpu_, OpenCuda({kType}, plans_));
-    ASSIGN_OR_RETURN(DecoderWeights weights, RandomDecoderWeights(config, kType, *gpu_.backend));
-    ASSIGN_OR_RETURN(decoder_, Decoder::Create(config, std::move(weights),
+    ASSIGN_OR_RETURN(ModelWeights weights, RandomWeights(config, kType, *gpu_.backend));
+    ASSIGN_OR_RETURN(decoder_, Model::Create(config, std::move(weights),
                                                {kBatchTokens, pages_, kType, 256}, *gpu_.backend));
     return absl::OkStatus();
   }
@@ -182,7 +182,7 @@ class Bench {
 
   PlanCache plans_;
   OpenedGpu gpu_;
-  std::unique_ptr<Decoder> decoder_;
+  std::unique_ptr<Model> decoder_;
   int vocabulary_ = 0;
   int pages_ = 0;
 };

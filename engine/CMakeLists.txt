@@ -4,13 +4,14 @@ sardine_library(files
 
 add_subdirectory(model/hub)
 add_subdirectory(text)
+add_subdirectory(text/chat)
 
 sardine_library(scheduler
   SOURCES scheduler/page_pool.cc scheduler/scheduler.cc
   DEPS sardine::base absl::flat_hash_map absl::node_hash_map)
 
 sardine_library(model
-  SOURCES model/checkpoint.cc model/config.cc model/decoder.cc model/decoder_weights.cc
+  SOURCES model/checkpoint.cc model/config.cc model/model.cc model/weights.cc
           model/generation_config.cc model/random_weights.cc model/rope.cc model/safetensors.cc
   DEPS sardine::backend sardine::files
   PRIVATE_DEPS sardine::hub)
@@ -21,5 +22,5 @@ sardine_library(engine
 
 sardine_library(runtime
   SOURCES compute.cc memory_plan.cc runtime.cc
-  DEPS sardine::engine sardine::model sardine::text
+  DEPS sardine::chat sardine::engine sardine::model sardine::text
   PRIVATE_DEPS sardine::cpu sardine::reference)

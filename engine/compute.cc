@@ -17,7 +17,7 @@ absl::StatusOr<Compute> StartCpu(const ComputeOptions& options, PlanCache& plans
   return Compute{Device::kCpu, MakeCpuBackend(kernels, options.threads, plans), options.host_bytes};
 }
 
-absl::StatusOr<Compute> StartGpu(const ComputeOptions& options, const DecoderConfig& config,
+absl::StatusOr<Compute> StartGpu(const ComputeOptions& options, const ModelConfig& config,
                                  DType stored, PlanCache& plans) {
   const DType operands = options.dtype.value_or(stored == DType::kF16 ? stored : DType::kBf16);
   {
@@ -40,7 +40,7 @@ absl::StatusOr<Compute> StartGpu(const ComputeOptions& options, const DecoderCon
 
 }  // namespace
 
-absl::StatusOr<Compute> StartCompute(const ComputeOptions& options, const DecoderConfig& config,
+absl::StatusOr<Compute> StartCompute(const ComputeOptions& options, const ModelConfig& config,
                                      DType stored, PlanCache& plans) {
   if (options.device != Device::kCpu) {
     absl::StatusOr<Compute> gpu = StartGpu(options, config, stored, plans);

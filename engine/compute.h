@@ -29,7 +29,7 @@ struct Compute {
 };
 
 // `stored` is the type of most of the weights. `plans` must outlive the backend.
-absl::StatusOr<Compute> StartCompute(const ComputeOptions& options, const DecoderConfig& config,
+absl::StatusOr<Compute> StartCompute(const ComputeOptions& options, const ModelConfig& config,
                                      DType stored, PlanCache& plans);
 
 }  // namespace sardine

@@ -159,7 +159,7 @@ void Engine::Retire() {
   std::vector<int32_t> tokens(step.outputs.size(), kNoToken);
   if (result.ok()) {
     for (size_t i = 0; i < tokens.size(); ++i) {
-      tokens[i] = (*result)[i].token;
+      tokens[i] = result->sampled[i].token;
       if (tokens[i] == kNoToken) fail(step.outputs[i], NoTokenError());
     }
   } else {
@@ -173,7 +173,7 @@ void Engine::Retire() {
   scheduler_.Commit(step, tokens);
   for (const size_t i : wanted) {
     const int32_t length = step.batch.positions[step.batch.output_rows[i]] + 2;
-    events.push_back(Report(step.outputs[i], std::move((*result)[i]), length));
+    events.push_back(Report(step.outputs[i], std::move(result->sampled[i]), length));
   }
   PublishState(/*waiting_for_step=*/false);
   if (!events.empty()) sink_(std::move(events));

@@ -54,7 +54,7 @@ void Executor::Run() {
     // A sequence whose draw failed is about to be cancelled. Until then any token will do.
     drawn.assign(work.draws.size(), 0);
     for (size_t i = 0; result.ok() && i < drawn.size(); ++i) {
-      drawn[i] = std::max(0, (*result)[i].token);
+      drawn[i] = std::max(0, result->sampled[i].token);
     }
 
     lock.lock();

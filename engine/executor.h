@@ -18,8 +18,8 @@ namespace sardine {
 // fills in the placeholders of a step from the tokens that the step before it drew.
 class Executor {
  public:
-  using Result = absl::StatusOr<std::vector<Sampled>>;
-  // The model. It gives one result for each draw.
+  using Result = absl::StatusOr<StepOutput>;
+  // The model. There is a draw for each output row.
   using Forward = std::function<Result(const Batch&, std::span<const Draw>)>;
 
   explicit Executor(Forward forward);

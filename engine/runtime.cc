@@ -12,7 +12,7 @@ namespace {
 absl::Status ReadConfigs(const std::filesystem::path& folder, ModelFacts& facts) {
   ASSIGN_OR_RETURN(const Json model, Json::Load(folder / "config.json"));
   ASSIGN_OR_RETURN(const Json generation, Json::LoadIfPresent(folder / "generation_config.json"));
-  ASSIGN_OR_RETURN(facts.config, ReadDecoderConfig(model));
+  ASSIGN_OR_RETURN(facts.config, ReadModelConfig(model));
   ASSIGN_OR_RETURN(facts.generation, ReadGenerationConfig(generation, model));
   return absl::OkStatus();
 }
@@ -44,6 +44,7 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(const std::filesystem::pa
   std::unique_ptr<Runtime> runtime(new Runtime(options, plans));
   RETURN_IF_ERROR(ReadConfigs(folder, runtime->facts_));
   ASSIGN_OR_RETURN(runtime->tokenizer_, Tokenizer::Load(folder));
+  ASSIGN_OR_RETURN(runtime->chat_, ChatTemplate::Load(folder, *runtime->tokenizer_, options.chat));
   std::vector<int32_t>& eos_ids = runtime->facts_.generation.eos_ids;
   const std::optional<int32_t> eos = runtime->tokenizer_->eos_id();
   if (eos && std::find(eos_ids.begin(), eos_ids.end(), *eos) == eos_ids.end()) {
@@ -54,12 +55,12 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(const std::filesystem::pa
 }
 
 absl::Status Runtime::LoadModel(const std::filesystem::path& folder) {
-  const DecoderConfig& config = facts_.config;
+  const ModelConfig& config = facts_.config;
   ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(folder, options_.compute.dtype));
   ASSIGN_OR_RETURN(compute_, StartCompute(options_.compute, config, checkpoint.MainType(), plans_));
   Backend& backend = *compute_.backend;
   const bool on_gpu = compute_.device == Device::kCuda;
-  DecoderLimits limits = {.batch_tokens = options_.batch_tokens.value_or(on_gpu ? 2048 : 512),
+  ModelLimits limits = {.batch_tokens = options_.batch_tokens.value_or(on_gpu ? 2048 : 512),
                           .kv_dtype = options_.compute.kv_dtype};
   if (on_gpu) {
     checkpoint.ConvertTo(backend.OperandType());
@@ -67,8 +68,8 @@ absl::Status Runtime::LoadModel(const std::filesystem::path& folder) {
   }
   const MemoryNeeds needs = {
       .weight_bytes = checkpoint.Bytes(),
-      .activation_bytes = Decoder::ActivationBytes(config, limits, backend.OperandType()),
-      .page_bytes = backend.KvPageBytes(Decoder::KvShapeOf(config, limits.kv_dtype)),
+      .activation_bytes = Model::ActivationBytes(config, limits, backend.OperandType()),
+      .page_bytes = backend.KvPageBytes(Model::KvShapeOf(config, limits.kv_dtype)),
       .model_context = config.rope.context,
       .available_bytes = compute_.available_bytes,
       .max_sequences = options_.max_sequences,
@@ -77,8 +78,8 @@ absl::Status Runtime::LoadModel(const std::filesystem::path& folder) {
       .on_gpu = on_gpu};
   ASSIGN_OR_RETURN(facts_.memory, PlanMemory(needs));
   limits.kv_pages = facts_.memory.kv_pages;
-  ASSIGN_OR_RETURN(DecoderWeights weights, LoadDecoderWeights(config, checkpoint, backend));
-  ASSIGN_OR_RETURN(decoder_, Decoder::Create(config, std::move(weights), limits, backend));
+  ASSIGN_OR_RETURN(ModelWeights weights, LoadWeights(config, checkpoint, backend));
+  ASSIGN_OR_RETURN(decoder_, Model::Create(config, std::move(weights), limits, backend));
 
   batch_tokens_ = limits.batch_tokens;
   facts_.backend = backend.Name();
@@ -96,6 +97,6 @@ EngineOptions Runtime::engine_options() const {
           .vocabulary = std::min(facts_.config.vocabulary, tokenizer_->size())};
 }
 
-Executor::Forward Runtime::forward() { return std::bind_front(&Decoder::Forward, decoder_.get()); }
+Executor::Forward Runtime::forward() { return std::bind_front(&Model::Forward, decoder_.get()); }
 
 }  // namespace sardine

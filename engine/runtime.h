@@ -9,8 +9,10 @@
 #include "engine/compute.h"
 #include "engine/engine.h"
 #include "engine/memory_plan.h"
-#include "engine/model/decoder.h"
+#include "engine/model/model.h"
 #include "engine/model/generation_config.h"
+#include "engine/model/vector_config.h"
+#include "engine/text/chat/chat_template.h"
 #include "engine/text/tokenizer.h"
 #include "kernels/attention/plan_cache.h"
 
@@ -23,13 +25,15 @@ struct RuntimeOptions {
   std::optional<int32_t> context;
   std::optional<int32_t> kv_tokens;
   bool prefix_cache = true;
+  ChatOptions chat;
   std::string build_id;  // Changes whenever the program does.
 };
 
 // What a front end needs to know of a loaded model.
 struct ModelFacts {
-  DecoderConfig config;
+  ModelConfig config;
   GenerationConfig generation;  // Its EOS ids include the tokenizer's.
+  VectorConfig vectors;
   int64_t parameters = 0;
   DType dtype = DType::kF32;
   DType kv_dtype = DType::kF16;
@@ -54,6 +58,7 @@ class Runtime {
 
   const ModelFacts& facts() const { return facts_; }
   const Tokenizer& tokenizer() const { return *tokenizer_; }
+  const ChatTemplate& chat() const { return *chat_; }
   Device device() const { return compute_.device; }
 
   // For one Engine, which the runtime must outlive.
@@ -68,10 +73,11 @@ class Runtime {
   const RuntimeOptions options_;
   ModelFacts facts_;
   std::unique_ptr<Tokenizer> tokenizer_;
+  std::unique_ptr<ChatTemplate> chat_;
   PlanCache& plans_;
   Compute compute_;
   int32_t batch_tokens_ = 0;
-  std::unique_ptr<Decoder> decoder_;
+  std::unique_ptr<Model> decoder_;
 };
 
 }  // namespace sardine

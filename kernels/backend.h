@@ -48,12 +48,22 @@ struct TensorSource {
   std::function<absl::Status(int64_t first, int64_t count, void* out)> read;
 };
 
-// y = W x + bias, with W as [outputs, inputs]. If `gated`, W and the bias are the gate's rows and
-// then as many of the up projection's, and y = silu(gate) * up.
+enum class Activation : uint8_t {
+  kNone,
+  kSilu,
+  kGelu,      // x * Phi(x), by the error function.
+  kGeluTanh,  // Its approximation by tanh.
+  kTanh,      // cap * tanh(x / cap)
+};
+
+// y = activation(W x + bias), with W as [outputs, inputs]. If `gated`, W and the bias are the gate's
+// rows and then as many of the up projection's, and y = activation(gate) * up.
 struct MatrixSource {
   TensorSource weights;
   std::vector<float> bias;  // Empty, or one for each row of the weights.
   bool gated = false;
+  Activation activation = Activation::kNone;
+  float cap = 1;
 
   int outputs() const { return static_cast<int>(gated ? weights.rows / 2 : weights.rows); }
 };
@@ -63,6 +73,46 @@ struct Matrix {
   int inputs = 0;
   int outputs = 0;
 };
+
+// A layer's feed-forward networks, all of one shape and type. They have no bias.
+struct ExpertsSource {
+  std::vector<MatrixSource> gate_up;  // By expert.
+  std::vector<MatrixSource> down;
+  int chosen = 1;            // How many of them a row goes through.
+  bool renormalize = false;  // Whether the weights of those are scaled to sum to 1.
+  int max_rows = 0;          // The most rows that MixExperts will be given.
+};
+
+// Loaded experts, in a layout that is the backend's own.
+struct Experts {
+  int count = 0;
+  int chosen = 1;
+  bool renormalize = false;
+};
+
+// Where MixExperts works. Each has a row for each row and chosen expert.
+struct ExpertRows {
+  Rows inputs;   // Of the operand type, as wide as the input.
+  Rows mlp;      // Of the operand type, as wide as the output of gate_up.
+  Rows outputs;  // f32, as wide as the output.
+};
+
+struct EmbedArgs {
+  Lookup by = Lookup::kToken;
+  float scale = 1;
+  bool add = false;
+};
+
+// x / sqrt(mean(x^2) + epsilon) * weight + bias. If `centered`, x first loses its mean.
+struct Norm {
+  Rows weight;  // [1, width]
+  Rows bias;    // The same, or empty for none.
+  float epsilon = 0;
+  bool centered = false;
+  bool into_residual = false;  // Whether the residual goes on from the result, as in BERT.
+};
+
+enum class Pooling : uint8_t { kMean, kMax };
 
 struct KvShape {
   int layers = 0;
@@ -81,17 +131,19 @@ struct KvLayer {
   int layer = 0;
 };
 
-// Query head h reads KV head h / (heads / kv_heads).
+// Query head h reads KV head h / (heads / kv_heads). If the mask looks to the right, each sequence
+// is whole in its step.
 struct AttentionSpec {
   int heads = 0;
   int kv_heads = 0;
   int head_dim = 0;
   float scale = 1;
   Band mask;
+  float softcap = 0;  // Unless it is 0, a scaled score s becomes softcap * tanh(s / softcap).
 };
 
 struct RopeArgs {
-  Rows angles;  // From RopeAngles.
+  Rows angles;  // From RopeAngles, at most head_dim wide. Empty for no rotation.
   Rows q_norm;  // [1, head_dim] weights of an RMS norm over each head, or empty for none.
   Rows k_norm;
   float epsilon = 0;
@@ -106,13 +158,15 @@ class Backend {
   virtual std::string Name() const = 0;
 
   // The type of what its products take: Linear's `in`, and `qkv` and Attend's `out`, must have it.
-  // The residual, norms' weights, frequencies, angles and logits must be f32. Others may be either.
+  // The residual, norms' weights, frequencies, angles, logits and experts' scores must be f32.
+  // Others may be either.
   virtual DType OperandType() const = 0;
 
-  // Setting up, outside steps. If Write or Read fails, the next step does.
+  // Setting up, and reading results, outside steps. If Write or Read fails, the next step does.
 
   virtual absl::StatusOr<Rows> Allocate(int count, int width, DType dtype) = 0;
   virtual absl::StatusOr<const Matrix*> LoadMatrix(const MatrixSource& source) = 0;
+  virtual absl::StatusOr<const Experts*> LoadExperts(const ExpertsSource& source) = 0;
   virtual int64_t KvPageBytes(const KvShape& shape) const = 0;
   virtual absl::StatusOr<const KvCache*> AllocateKv(const KvShape& shape, int32_t pages) = 0;
   virtual void Write(std::span<const float> values, Rows to) = 0;
@@ -125,21 +179,29 @@ class Backend {
   virtual void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) = 0;
   virtual absl::Status EndStep() = 0;
 
-  // out[i] = row tokens[i] of `table`, which is neither gated nor biased.
-  virtual void Embed(const Matrix& table, Rows out) = 0;
+  // out[i] = or += scale * row Ids(by)[i] of the weights of `table`, which is not gated. `out` is
+  // the residual.
+  virtual void Embed(const Matrix& table, const EmbedArgs& args, Rows out) = 0;
 
   // With a = positions[i] * frequencies, out[i] = scale * (cos a, then sin a).
   virtual void RopeAngles(Rows frequencies, float scale, Rows out) = 0;
 
-  // residual += delta, unless `delta` is empty. Then out = RMS norm of residual, times `weight`.
-  // `out` may be `delta`.
-  virtual void AddNorm(Rows residual, Rows delta, Rows weight, float epsilon, Rows out) = 0;
+  // residual += delta, and then out = norm(residual). With `delta` empty nothing is added, and with
+  // `residual` empty out = norm(delta). `out` may be `delta`.
+  virtual void AddNorm(Rows residual, Rows delta, const Norm& norm, Rows out) = 0;
 
   virtual void Linear(Rows in, const Matrix& matrix, Rows out) = 0;
 
+  // A row's weights are the softmax of its `scores`, [rows, experts]. It goes through the experts
+  // with the highest scores, the lower index winning a tie, and out = the weighted sum of their
+  // results, added from the best on. Each expert gets its rows together, with no padding. Scores
+  // that are not finite pick valid experts, and give NaN. `out` may be `in`.
+  virtual void MixExperts(Rows in, Rows scores, const Experts& experts, const ExpertRows& work,
+                          Rows out) = 0;
+
   // A row of `qkv` is its query heads, its key heads and its value heads. Norms the queries and
-  // keys, and rotates them (element j with j + head_dim / 2). The queries stay in place, and the
-  // keys and values are cached.
+  // keys, and rotates their first angles.width elements (j with j + angles.width / 2). The queries
+  // stay in place, and the keys and values are cached.
   virtual void RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) = 0;
 
   // Attention of the queries that start each row of `qkv` over their sequence's cached keys, by
@@ -148,6 +210,9 @@ class Backend {
 
   // out[i] = in[output_rows[first + i]].
   virtual void GatherOutputs(Rows in, int first, Rows out) = 0;
+
+  // out[i] = the mean, summed in order, or the maximum of the rows pooled[i] of `in`.
+  virtual void Pool(Rows in, Pooling pooling, Rows out) = 0;
 
   // One draw for each row of `logits`. The results are ready after EndStep.
   virtual void Sample(Rows logits, std::span<const Draw> draws, std::span<Sampled> results) = 0;

@@ -4,10 +4,15 @@
 #include <span>
 #include <vector>
 
+#include "kernels/attention/band.h"
+
 namespace sardine {
 
 // The KV cache is handed out in pages of this many positions.
 inline constexpr int kPageTokens = 16;
+
+// Which of a row's ids picks its entry in a table.
+enum class Lookup : uint8_t { kToken, kPosition, kSegment };
 
 // The tokens of one step, packed end to end with no padding. A token is a row of the activations.
 struct Batch {
@@ -18,6 +23,15 @@ struct Batch {
   std::vector<int32_t> cu_pages = {0};    // [sequences + 1], offsets into `pages`
   std::vector<int32_t> pages;             // The page tables, end to end.
   std::vector<int32_t> output_rows;       // The rows whose logits are wanted.
+  std::vector<Range> pooled;              // Runs of rows, each of which gives one vector.
+  std::vector<int32_t> segments;          // [rows] token types, for a model that has them.
+  std::vector<int32_t> position_ids;      // [rows] for a table of positions, or empty.
+
+  const std::vector<int32_t>& Ids(Lookup by) const {
+    if (by == Lookup::kToken) return tokens;
+    if (by == Lookup::kSegment) return segments;
+    return position_ids.empty() ? positions : position_ids;
+  }
 
   int rows() const { return static_cast<int>(tokens.size()); }
   int sequences() const { return static_cast<int>(key_lengths.size()); }

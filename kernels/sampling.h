@@ -50,6 +50,9 @@ struct SamplingParams {
   }
 };
 
+// The result when the logits are not all finite, or no token is allowed.
+inline constexpr int32_t kNoToken = -1;
+
 // One token to draw. It holds all that the result depends on, so sampling keeps no state.
 struct Draw {
   std::shared_ptr<const SamplingParams> params;
@@ -59,6 +62,9 @@ struct Draw {
   bool may_stop = true;    // If not, the stop ids are never drawn.
   int32_t prompt_length = 0;
   std::vector<int32_t> history;  // The prompt and the output so far, if the params need them.
+  // A token to score: it is the result, after step 1 alone. It may be any id that has a logit, and
+  // the params must ask for logprobs.
+  int32_t given = kNoToken;
 };
 
 struct TokenLogprob {
@@ -68,15 +74,18 @@ struct TokenLogprob {
   bool operator==(const TokenLogprob&) const = default;
 };
 
-// The result when the logits are not all finite, or no token is allowed.
-inline constexpr int32_t kNoToken = -1;
-
 struct Sampled {
   int32_t token = kNoToken;
   float logprob = 0;
   std::vector<TokenLogprob> top;  // The best first.
 
   bool operator==(const Sampled&) const = default;
+};
+
+// What a model gives for one step.
+struct StepOutput {
+  std::vector<Sampled> sampled;             // One for each output row.
+  std::vector<std::vector<float>> vectors;  // One for each pooled run of rows.
 };
 
 // Whether step 2 changes anything.

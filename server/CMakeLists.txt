@@ -11,6 +11,8 @@ sardine_library(settings
   SOURCES cli/host.cc cli/settings.cc
   DEPS sardine::runtime)
 
+add_subdirectory(http)
+
 if(NOT SARDINE_SERVER)
   return()
 endif()
@@ -24,13 +26,4 @@ sardine_library(grpc
   DEPS sardine::service
   PRIVATE_DEPS sardine::proto gRPC::grpc++_reflection)
 
-# The tests link these objects a second time, with an emulated GPU.
-add_library(sardine_cli OBJECT
-  cli/client.cc cli/explain.cc cli/local_server.cc cli/log.cc cli/main.cc cli/mask_picture.cc
-  cli/serve.cc)
-target_link_libraries(sardine_cli PUBLIC
-  sardine::cpu sardine::grpc sardine::hub sardine::proto sardine::settings
-  absl::str_format CLI11::CLI11 spdlog::spdlog)
-
-add_executable(sardine)
-target_link_libraries(sardine PRIVATE sardine_cli sardine::cuda)
+add_subdirectory(cli)

@@ -45,11 +45,14 @@ sardine_test(engine_test
 
 add_subdirectory(engine/hub)
 add_subdirectory(engine/text)
+add_subdirectory(engine/text/chat)
 
 sardine_test(service_test
   SOURCES server/attention_service_test.cc server/service_test.cc server/settings_test.cc
   DEPS sardine::attention_calls sardine::reference sardine::service sardine::settings
        sardine::tiny_tokenizer)
+
+add_subdirectory(server/http)
 
 if(SARDINE_SERVER)
   sardine_test(grpc_test

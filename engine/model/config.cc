@@ -78,7 +78,7 @@ absl::StatusOr<const Family*> FindFamily(const Json& config) {
   return family;
 }
 
-absl::Status ReadSizes(const Json& json, const Family& family, DecoderConfig& config) {
+absl::Status ReadSizes(const Json& json, const Family& family, ModelConfig& config) {
   ASSIGN_OR_RETURN(config.vocabulary, json["vocab_size"].Int(1, kMaxWidth));
   ASSIGN_OR_RETURN(config.hidden, json["hidden_size"].Int(1, kMaxWidth));
   ASSIGN_OR_RETURN(config.intermediate, json["intermediate_size"].Int(1, kMaxWidth));
@@ -102,7 +102,7 @@ absl::Status ReadSizes(const Json& json, const Family& family, DecoderConfig& co
   return absl::OkStatus();
 }
 
-absl::Status ReadBiases(const Json& json, const Family& family, DecoderConfig& config) {
+absl::Status ReadBiases(const Json& json, const Family& family, ModelConfig& config) {
   ASSIGN_OR_RETURN(const bool attention, json["attention_bias"].BoolOr(false));
   ASSIGN_OR_RETURN(const bool mlp, json["mlp_bias"].BoolOr(false));
   const bool by_config =
@@ -127,7 +127,7 @@ absl::StatusOr<int64_t> ReadWindow(const Json& json, const Family& family) {
   return json["sliding_window"].IntOr(0, 1, kMaxPositions);
 }
 
-absl::Status ReadSlidingLayers(const Json& json, const Family& family, DecoderConfig& config) {
+absl::Status ReadSlidingLayers(const Json& json, const Family& family, ModelConfig& config) {
   ASSIGN_OR_RETURN(config.window, ReadWindow(json, family));
   const Json types = json["layer_types"];
   if (!types.IsNull()) {
@@ -154,10 +154,10 @@ absl::Status ReadSlidingLayers(const Json& json, const Family& family, DecoderCo
 
 }  // namespace
 
-absl::StatusOr<DecoderConfig> ReadDecoderConfig(const Json& json) {
+absl::StatusOr<ModelConfig> ReadModelConfig(const Json& json) {
   ASSIGN_OR_RETURN(const Family* family, FindFamily(json));
   RETURN_IF_ERROR(RefuseSettings(json, kUnsupported));
-  DecoderConfig config = {.family = std::string(family->type), .qk_norm = family->qk_norm};
+  ModelConfig config = {.family = std::string(family->type), .qk_norm = family->qk_norm};
   RETURN_IF_ERROR(ReadSizes(json, *family, config));
   RETURN_IF_ERROR(ReadBiases(json, *family, config));
   RETURN_IF_ERROR(ReadSlidingLayers(json, *family, config));

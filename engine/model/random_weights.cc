@@ -5,9 +5,9 @@
 
 namespace sardine {
 
-absl::StatusOr<DecoderWeights> RandomDecoderWeights(const DecoderConfig& config, DType dtype,
+absl::StatusOr<ModelWeights> RandomWeights(const ModelConfig& config, DType dtype,
                                                     Backend& backend) {
-  const DecoderConfig& c = config;
+  const ModelConfig& c = config;
   uint64_t seed = 0;
   absl::Status status;
   const auto matrix = [&](int outputs, int inputs, bool biased,
@@ -22,7 +22,7 @@ absl::StatusOr<DecoderWeights> RandomDecoderWeights(const DecoderConfig& config,
     status.Update(loaded.status());
     return loaded.value_or(Rows());
   };
-  DecoderWeights weights = {.embedding = matrix(c.vocabulary, c.hidden, false),
+  ModelWeights weights = {.embedding = matrix(c.vocabulary, c.hidden, false),
                             .final_norm = norm(c.hidden)};
   weights.head = c.tied_head ? weights.embedding : matrix(c.vocabulary, c.hidden, false);
   while (status.ok() && std::ssize(weights.layers) < c.layers) {

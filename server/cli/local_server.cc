@@ -78,7 +78,7 @@ absl::Status LoadModel(const Settings& settings, const Environment& environment,
   };
   server.service = std::make_unique<Service>(
       ServedModel{settings.served_model_name, runtime.facts(), runtime.tokenizer(), *server.plans,
-                  runtime.engine_options(), forward},
+                  runtime.engine_options(), forward, &runtime.chat()},
       ServiceOptions{.max_queue = settings.max_queue,
                      .step_timeout = std::chrono::seconds(settings.step_timeout),
                      .on_complete = log_request});

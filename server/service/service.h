@@ -30,6 +30,7 @@ struct ServedModel {
   PlanCache& plans;
   EngineOptions engine;
   Executor::Forward forward;
+  const ChatTemplate* chat = nullptr;  // Null for none.
 };
 
 struct ServiceOptions {
@@ -59,7 +60,11 @@ class Service {
   // Calls back for each delta, and last with an error or with a delta that has a summary.
   RequestId Generate(GenerateRequest request, Callback<GenerateDelta> on_delta);
 
-  // These call back once.
+  // These call back once. A job that the model cannot do is FailedPrecondition.
+  RequestId Score(ScoreRequest request, const Callback<ScoreReply>& done);
+  RequestId Embed(EmbedRequest request, const Callback<EmbedReply>& done);
+  RequestId Rerank(RerankRequest request, const Callback<RerankReply>& done);
+  RequestId TokenizeChat(Chat chat, const Callback<std::vector<int32_t>>& done);
   RequestId Tokenize(std::string text, bool add_special_tokens,
                      const Callback<std::vector<int32_t>>& done);
   RequestId Detokenize(std::vector<int64_t> ids, bool skip_special_tokens,

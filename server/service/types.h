@@ -9,13 +9,14 @@
 #include <vector>
 
 #include "engine/engine.h"
+#include "engine/text/chat/chat.h"
 #include "kernels/attention/plan_cache.h"
 
 namespace sardine {
 
 // As it arrived, not yet checked. Numbers are wide, so that none can wrap into range on the way.
 struct GenerateRequest {
-  std::variant<std::monostate, std::string, std::vector<int64_t>> input;
+  std::variant<std::monostate, std::string, std::vector<int64_t>, Chat> input;
 
   std::optional<float> temperature;
   std::optional<float> top_p;
@@ -34,8 +35,17 @@ struct GenerateRequest {
   bool ignore_eos = false;
 
   std::optional<int64_t> logprobs;
+  // Whether to give the prompt back, with its logprobs if `logprobs` is set. max_tokens may then
+  // be 0.
+  bool echo = false;
   int64_t n = 1;
   int64_t priority = 0;
+};
+
+// The first token has no logprob, and none has unless they were asked for.
+struct Echo {
+  std::string text;  // As it was sent, or else decoded with its special tokens.
+  std::vector<Sampled> tokens;
 };
 
 struct ChoiceDelta {
@@ -56,6 +66,7 @@ struct GenerateSummary {
 
 // What is new since the last delta. All of a request's deltas, appended, are its whole reply.
 struct GenerateDelta {
+  std::optional<Echo> echo;          // In the first delta, whole.
   std::vector<ChoiceDelta> choices;  // By rising index.
   uint64_t seed = 0;
   bool has_logprobs = false;
@@ -64,6 +75,60 @@ struct GenerateDelta {
   void Append(GenerateDelta later);
   // About the memory that the choices take.
   int64_t Bytes() const;
+};
+
+// Text, or token ids that are used as they are.
+using Input = std::variant<std::string, std::vector<int64_t>>;
+
+struct ScoreRequest {
+  std::optional<Input> context;  // Without one, each input is a whole text.
+  std::vector<Input> inputs;
+  int64_t top_logprobs = 0;
+  int64_t priority = 0;
+};
+
+struct ScoreReply {
+  struct Score {
+    std::vector<Sampled> tokens;  // Those that were scored: not a whole text's first.
+    double logprob = 0;           // Their sum.
+    bool greedy = true;           // Whether each was the likeliest.
+  };
+
+  std::vector<Score> scores;  // By input.
+  int64_t prompt_tokens = 0;  // The context counts once.
+  int64_t cached_tokens = 0;
+};
+
+struct EmbedRequest {
+  std::vector<Input> inputs;
+  std::optional<std::string> prompt_name;
+  bool truncate = false;
+  std::optional<bool> normalize;  // By default as the model's files say.
+  std::optional<int64_t> dimensions;
+  int64_t priority = 0;
+};
+
+struct EmbedReply {
+  std::vector<std::vector<float>> vectors;  // By input.
+  int64_t prompt_tokens = 0;
+};
+
+struct RerankRequest {
+  std::string query;
+  std::vector<std::string> documents;
+  std::optional<int64_t> top_n;
+  bool truncate = false;
+  int64_t priority = 0;
+};
+
+struct RerankReply {
+  struct Result {
+    int32_t index = 0;
+    float score = 0;
+  };
+
+  std::vector<Result> results;  // The best first, and the lower index first in a tie.
+  int64_t prompt_tokens = 0;
 };
 
 struct Load {

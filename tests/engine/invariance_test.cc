@@ -9,7 +9,7 @@
 #include "engine/engine.h"
 #include "tests/kernels/backend_fixture.h"
 #include "tests/support/eventually.h"
-#include "tests/support/tiny_decoder.h"
+#include "tests/support/tiny_model.h"
 
 namespace sardine {
 namespace {
@@ -72,7 +72,7 @@ Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
               const std::vector<EngineRequest>& requests = Requests()) {
   const std::shared_ptr<Backend> backend = Maker().make(c.threads);
   const DType kv_dtype = Maker().kv_types[variant.kv_type % Maker().kv_types.size()];
-  const auto decoder = TinyDecoder(variant.window, {c.chunk, c.pages, kv_dtype}, *backend);
+  const auto decoder = TinyModel(variant.window, {c.chunk, c.pages, kv_dtype}, *backend);
   Outcome outcome;
   std::atomic<int> open = 0;
   std::promise<void> all_sent;

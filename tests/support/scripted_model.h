@@ -47,7 +47,7 @@ class ScriptedModel {
         if (token != kNoToken) logits[token] = 50;
         results.push_back(ReferenceSample(logits, draw));
       }
-      return results;
+      return StepOutput{std::move(results)};
     };
   }
 

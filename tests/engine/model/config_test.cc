@@ -12,16 +12,16 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
 // A later key replaces an earlier one.
-absl::StatusOr<DecoderConfig> Read(std::string_view type, std::string_view members = R"("a": 0)") {
+absl::StatusOr<ModelConfig> Read(std::string_view type, std::string_view members = R"("a": 0)") {
   const std::string text =
       Cat(R"({"model_type": ")", type, R"(", "vocab_size": 50, "hidden_size": 48,
       "intermediate_size": 8, "num_hidden_layers": 6, "num_attention_heads": 4,
       "num_key_value_heads": 2, )",
           members, "}");
-  return ReadDecoderConfig(Json::Parse(text, "config.json").value());
+  return ReadModelConfig(Json::Parse(text, "config.json").value());
 }
 
-TEST(DecoderConfig, ThreeSpellingsOfRopeAgree) {
+TEST(ModelConfig, ThreeSpellingsOfRopeAgree) {
   const Rope old =
       Read("llama", R"("rope_theta": 250000, "rope_scaling": {"type": "linear", "factor": 2})")
           ->rope;
@@ -35,14 +35,14 @@ TEST(DecoderConfig, ThreeSpellingsOfRopeAgree) {
   }
 }
 
-TEST(DecoderConfig, HeadDimIsReadAndElseTheFamilys) {
+TEST(ModelConfig, HeadDimIsReadAndElseTheFamilys) {
   EXPECT_EQ(Read("llama", R"("head_dim": 16)")->head_dim, 16);
   EXPECT_EQ(Read("llama", R"("head_dim": null)")->head_dim, 12);
   EXPECT_EQ(Read("llama")->head_dim, 12);
   EXPECT_EQ(Read("qwen3")->head_dim, 128);
 }
 
-TEST(DecoderConfig, AWindowThatIsOffOrNullIsFullAttention) {
+TEST(ModelConfig, AWindowThatIsOffOrNullIsFullAttention) {
   EXPECT_THAT(Read("qwen2", R"("sliding_window": 4, "max_window_layers": 0)")->sliding,
               Each(false));
   EXPECT_THAT(Read("mistral", R"("sliding_window": null)")->sliding, Each(false));
@@ -50,7 +50,7 @@ TEST(DecoderConfig, AWindowThatIsOffOrNullIsFullAttention) {
   EXPECT_EQ(Read("mistral")->window, 4096);
 }
 
-TEST(DecoderConfig, SlidingLayersComeFromAListAPatternOrTheFamily) {
+TEST(ModelConfig, SlidingLayersComeFromAListAPatternOrTheFamily) {
   const auto sliding = [](std::string_view members) {
     return Read("qwen3", Cat(R"("use_sliding_window": true, "sliding_window": 4, )", members))
         ->sliding;
@@ -64,7 +64,7 @@ TEST(DecoderConfig, SlidingLayersComeFromAListAPatternOrTheFamily) {
               ElementsAre(false, false, false, false, true, true));
 }
 
-TEST(DecoderConfig, WhatWeDoNotImplementIsRefusedByName) {
+TEST(ModelConfig, WhatWeDoNotImplementIsRefusedByName) {
   const std::vector<std::pair<const char*, const char*>> cases = {
       {R"("model_type": "gpt2")", R"(model_type = "gpt2" is not supported)"},
       {R"("architectures": ["LlamaForSequenceClassification"])", "architectures[0]"},

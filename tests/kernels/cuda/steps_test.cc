@@ -6,7 +6,7 @@
 #include "kernels/self_check.h"
 #include "tests/kernels/cuda/emulated_fixture.h"
 #include "tests/kernels/cuda/scene.h"
-#include "tests/support/tiny_decoder.h"
+#include "tests/support/tiny_model.h"
 
 namespace sardine {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 using ::testing::HasSubstr;
 
 // One step of sequences that each have a page, with a greedy draw from each.
-absl::StatusOr<std::vector<Sampled>> Step(Decoder& decoder, int sequences, int start, int tokens) {
+absl::StatusOr<std::vector<Sampled>> Step(Model& decoder, int sequences, int start, int tokens) {
   Batch batch;
   for (int32_t i = 0; i < sequences; ++i) {
     batch.Append(std::vector<int32_t>(tokens, i + start), start, {&i, 1});
@@ -35,7 +35,7 @@ std::vector<float> Attend(const Scene& scene, Backend& backend) {
 
 TEST_F(Emulated, ADecodeStepIsOneUploadAndOneGraphForItsWholeBucket) {
   const auto backend = Open();
-  const auto decoder = TinyDecoder(4, {64, 9}, *backend);
+  const auto decoder = TinyModel(4, {64, 9}, *backend);
   ASSERT_OK(Step(*decoder, 9, 0, 2));
   EXPECT_EQ(TakeCounters().captures, 0);
   ASSERT_OK(Step(*decoder, 8, 2, 1));
@@ -55,7 +55,7 @@ TEST_F(Emulated, ADecodeStepIsOneUploadAndOneGraphForItsWholeBucket) {
 TEST_F(Emulated, APlanStaysOnTheDeviceForAsLongAsItIsCached) {
   PlanCache plans({.entries = 2});
   const auto backend = OpenCuda({}, plans).value().backend;
-  const auto decoder = TinyDecoder(0, {64, 2}, *backend);
+  const auto decoder = TinyModel(0, {64, 2}, *backend);
   std::map<int, std::vector<Sampled>> first;
   const auto sends_plan = [&](int tokens) {
     TakeCounters();
@@ -122,14 +122,14 @@ TEST_F(Emulated, TheOrderOfThreadsChangesNoBit) {
   const auto run = [&](uint32_t seed) {
     emulator::settings().seed = seed;
     const auto backend = Open();
-    return Step(*TinyDecoder(4, {64, 3}, *backend), 3, 0, 9).value();
+    return Step(*TinyModel(4, {64, 3}, *backend), 3, 0, 9).value();
   };
   for (const uint32_t seed : {2, 3, 4}) EXPECT_EQ(run(seed), run(1));
 }
 
 TEST_F(Emulated, ALostDeviceFailsEveryStepFromThenOn) {
   const auto backend = Open();
-  const auto decoder = TinyDecoder(0, {64, 1}, *backend);
+  const auto decoder = TinyModel(0, {64, 1}, *backend);
   ASSERT_OK(Step(*decoder, 1, 0, 1));
   emulator::settings().lost = [] { return true; };
   const absl::Status lost = Step(*decoder, 1, 1, 1).status();
@@ -142,7 +142,7 @@ TEST_F(Emulated, ALostDeviceFailsEveryStepFromThenOn) {
 // The plan's copy is the first allocation, and the step fails before the plan is copied to it.
 TEST_F(Emulated, AStepThatFindsNoMemoryFailsAlone) {
   const auto backend = Open();
-  const auto decoder = TinyDecoder(0, {64, 1}, *backend);
+  const auto decoder = TinyModel(0, {64, 1}, *backend);
   size_t free = 0;
   size_t total = 0;
   cudaMemGetInfo(&free, &total);

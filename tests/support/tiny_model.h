@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "engine/model/decoder.h"
+#include "engine/model/model.h"
 #include "engine/model/random_weights.h"
 
 namespace sardine {
@@ -10,9 +10,9 @@ namespace sardine {
 inline constexpr int kTinyVocabulary = 97;
 
 // Two random layers of odd sizes, with every feature. The first slides, unless `window` is 0.
-inline std::unique_ptr<Decoder> TinyDecoder(int window, const DecoderLimits& limits,
+inline std::unique_ptr<Model> TinyModel(int window, const ModelLimits& limits,
                                             Backend& backend) {
-  DecoderConfig config = {.vocabulary = kTinyVocabulary,
+  ModelConfig config = {.vocabulary = kTinyVocabulary,
                           .hidden = 20,
                           .intermediate = 27,
                           .layers = 2,
@@ -25,7 +25,7 @@ inline std::unique_ptr<Decoder> TinyDecoder(int window, const DecoderLimits& lim
                           .rope = {.frequencies = {1, 0.3F, 0.1F, 0.03F, 0.01F, 0.003F}}};
   config.tied_head = config.qk_norm = true;
   config.qkv_bias = config.output_bias = config.mlp_bias = true;
-  return Decoder::Create(config, RandomDecoderWeights(config, DType::kBf16, backend).value(),
+  return Model::Create(config, RandomWeights(config, DType::kBf16, backend).value(),
                          limits, backend)
       .value();
 }

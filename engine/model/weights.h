@@ -9,7 +9,7 @@
 namespace sardine {
 
 // A decoder's weights on a backend, which owns them.
-struct DecoderWeights {
+struct ModelWeights {
   struct Layer {
     Rows attention_norm;
     const Matrix* qkv = nullptr;
@@ -28,7 +28,7 @@ struct DecoderWeights {
 };
 
 // Copies all that the model needs. The files are not read again.
-absl::StatusOr<DecoderWeights> LoadDecoderWeights(const DecoderConfig& config,
+absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config,
                                                   Checkpoint& checkpoint, Backend& backend);
 
 }  // namespace sardine

@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "engine/model/config.h"
-#include "engine/model/decoder_weights.h"
+#include "engine/model/weights.h"
 #include "kernels/backend.h"
 
 namespace sardine {
 
-struct DecoderLimits {
+struct ModelLimits {
   int batch_tokens = 0;  // The most rows in a step.
   int32_t kv_pages = 0;
   DType kv_dtype = DType::kF16;
@@ -22,15 +22,15 @@ struct DecoderLimits {
 
 // The one decoder: Llama, Mistral, Qwen2 and Qwen3 differ only in their config. It allocates all
 // that it needs when it is made. The backend must outlive it.
-class Decoder {
+class Model {
  public:
-  static absl::StatusOr<std::unique_ptr<Decoder>> Create(const DecoderConfig& config,
-                                                         DecoderWeights weights,
-                                                         const DecoderLimits& limits,
+  static absl::StatusOr<std::unique_ptr<Model>> Create(const ModelConfig& config,
+                                                         ModelWeights weights,
+                                                         const ModelLimits& limits,
                                                          Backend& backend);
 
-  static KvShape KvShapeOf(const DecoderConfig& config, DType dtype);
-  static int64_t ActivationBytes(const DecoderConfig& config, const DecoderLimits& limits,
+  static KvShape KvShapeOf(const ModelConfig& config, DType dtype);
+  static int64_t ActivationBytes(const ModelConfig& config, const ModelLimits& limits,
                                  DType operands);
 
   // Runs one step, with a draw for each of the batch's output rows.
@@ -51,15 +51,15 @@ class Decoder {
     Rows logits;
   };
 
-  Decoder(DecoderConfig config, DecoderWeights weights, Backend& backend)
+  Model(ModelConfig config, ModelWeights weights, Backend& backend)
       : config_(std::move(config)), weights_(std::move(weights)), backend_(backend) {}
 
   // With their shapes and no memory.
-  static Activations ShapesOf(const DecoderConfig& config, const DecoderLimits& limits,
+  static Activations ShapesOf(const ModelConfig& config, const ModelLimits& limits,
                               DType operands);
 
-  DecoderConfig config_;
-  DecoderWeights weights_;
+  ModelConfig config_;
+  ModelWeights weights_;
   Backend& backend_;
   std::vector<AttentionSpec> attentions_;  // The kinds in use: full, sliding or both.
   std::vector<int> attention_of_layer_;

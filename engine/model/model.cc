@@ -1,4 +1,4 @@
-#include "engine/model/decoder.h"
+#include "engine/model/model.h"
 
 #include <algorithm>
 #include <array>
@@ -17,7 +17,7 @@ auto AllOf(Activations& a) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<Sampled>> Decoder::Forward(const Batch& batch,
+absl::StatusOr<std::vector<Sampled>> Model::Forward(const Batch& batch,
                                                       std::span<const Draw> draws) {
   SARDINE_CHECK(batch.rows() <= activations_.residual.count);
   SARDINE_CHECK(draws.size() == batch.output_rows.size());
@@ -29,7 +29,7 @@ absl::StatusOr<std::vector<Sampled>> Decoder::Forward(const Batch& batch,
   backend_.Embed(*weights_.embedding, a.residual);
   backend_.RopeAngles(frequencies_, config_.rope.scale, a.angles);
   for (int i = 0; i < config_.layers; ++i) {
-    const DecoderWeights::Layer& layer = weights_.layers[i];
+    const ModelWeights::Layer& layer = weights_.layers[i];
     const KvLayer kv = {cache_, i};
     backend_.AddNorm(a.residual, i == 0 ? Rows() : a.hidden, layer.attention_norm, epsilon,
                      a.hidden);
@@ -55,11 +55,11 @@ absl::StatusOr<std::vector<Sampled>> Decoder::Forward(const Batch& batch,
   return sampled;
 }
 
-absl::StatusOr<std::unique_ptr<Decoder>> Decoder::Create(const DecoderConfig& config,
-                                                         DecoderWeights weights,
-                                                         const DecoderLimits& limits,
+absl::StatusOr<std::unique_ptr<Model>> Model::Create(const ModelConfig& config,
+                                                         ModelWeights weights,
+                                                         const ModelLimits& limits,
                                                          Backend& backend) {
-  std::unique_ptr<Decoder> decoder(new Decoder(config, std::move(weights), backend));
+  std::unique_ptr<Model> decoder(new Model(config, std::move(weights), backend));
   std::vector<AttentionSpec>& kinds = decoder->attentions_;
   for (const bool sliding : config.sliding) {
     const Band mask = sliding ? Band::SlidingWindow(config.window) : Band::Causal();
@@ -82,11 +82,11 @@ absl::StatusOr<std::unique_ptr<Decoder>> Decoder::Create(const DecoderConfig& co
   return decoder;
 }
 
-KvShape Decoder::KvShapeOf(const DecoderConfig& config, DType dtype) {
+KvShape Model::KvShapeOf(const ModelConfig& config, DType dtype) {
   return {config.layers, config.kv_heads, config.head_dim, dtype};
 }
 
-Decoder::Activations Decoder::ShapesOf(const DecoderConfig& c, const DecoderLimits& limits,
+Model::Activations Model::ShapesOf(const ModelConfig& c, const ModelLimits& limits,
                                        DType operands) {
   const int batch_tokens = limits.batch_tokens;
   const int slice = std::min(batch_tokens, limits.logit_rows);
@@ -100,7 +100,7 @@ Decoder::Activations Decoder::ShapesOf(const DecoderConfig& c, const DecoderLimi
           .logits = {nullptr, slice, c.vocabulary}};
 }
 
-int64_t Decoder::ActivationBytes(const DecoderConfig& config, const DecoderLimits& limits,
+int64_t Model::ActivationBytes(const ModelConfig& config, const ModelLimits& limits,
                                  DType operands) {
   const Activations shapes = ShapesOf(config, limits, operands);
   int64_t bytes = 0;

@@ -1,4 +1,4 @@
-#include "engine/model/decoder_weights.h"
+#include "engine/model/weights.h"
 
 #include "kernels/base/status.h"
 
@@ -7,11 +7,11 @@ namespace {
 
 class Loader {
  public:
-  Loader(const DecoderConfig& config, Checkpoint& checkpoint, Backend& backend)
+  Loader(const ModelConfig& config, Checkpoint& checkpoint, Backend& backend)
       : config_(config), checkpoint_(checkpoint), backend_(backend) {}
 
-  absl::StatusOr<DecoderWeights> Load() {
-    DecoderWeights weights;
+  absl::StatusOr<ModelWeights> Load() {
+    ModelWeights weights;
     RETURN_IF_ERROR(LoadEmbeddingAndHead(weights));
     for (int i = 0; i < config_.layers; ++i) {
       const std::string prefix = Cat("model.layers.", i, ".");
@@ -27,7 +27,7 @@ class Loader {
  private:
   // A tied checkpoint may hold the matrix under either name or both. If the two differ,
   // transformers leaves them untied, and so do we.
-  absl::Status LoadEmbeddingAndHead(DecoderWeights& weights) {
+  absl::Status LoadEmbeddingAndHead(ModelWeights& weights) {
     const bool has_embedding = checkpoint_.Has("model.embed_tokens.weight");
     const bool has_head = checkpoint_.Has("lm_head.weight");
     bool tied = config_.tied_head;
@@ -43,13 +43,13 @@ class Loader {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<DecoderWeights::Layer> LoadLayer(const std::string& prefix) {
-    const DecoderConfig& c = config_;
+  absl::StatusOr<ModelWeights::Layer> LoadLayer(const std::string& prefix) {
+    const ModelConfig& c = config_;
     const std::string attention = prefix + "self_attn.";
     const std::string mlp = prefix + "mlp.";
     const int queries = c.heads * c.head_dim;
     const int keys = c.kv_heads * c.head_dim;
-    DecoderWeights::Layer layer;
+    ModelWeights::Layer layer;
     ASSIGN_OR_RETURN(layer.attention_norm, Norm(prefix + "input_layernorm", c.hidden));
     ASSIGN_OR_RETURN(layer.qkv, Linear({{attention + "q_proj", queries},
                                         {attention + "k_proj", keys},
@@ -91,14 +91,14 @@ class Loader {
     return backend_.LoadMatrix(source);
   }
 
-  const DecoderConfig& config_;
+  const ModelConfig& config_;
   Checkpoint& checkpoint_;
   Backend& backend_;
 };
 
 }  // namespace
 
-absl::StatusOr<DecoderWeights> LoadDecoderWeights(const DecoderConfig& config,
+absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config,
                                                   Checkpoint& checkpoint, Backend& backend) {
   return Loader(config, checkpoint, backend).Load();
 }

@@ -1,0 +1,48 @@
+// How a model makes one vector of a text, or one score of a pair, as sentence-transformers has it.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "engine/model/config.h"
+#include "kernels/backend.h"
+
+namespace sardine {
+
+struct VectorConfig {
+  enum class Use { kEmbedding, kReranking };
+  enum class Over { kAll, kFirst, kLast };
+
+  // A layer that follows the pooling, and has a folder of its own.
+  struct Dense {
+    std::string folder;
+    int outputs = 0;
+    bool biased = false;
+    Activation activation = Activation::kNone;
+  };
+
+  // What the model does.
+  Over over = Over::kLast;  // The tokens that are pooled.
+  Pooling pooling = Pooling::kMean;
+  std::vector<Dense> dense;
+
+  // What its caller must know.
+  absl::Status status;  // FailedPrecondition if a model that generates can give no vector.
+  Use use = Use::kEmbedding;
+  int dimensions = 0;      // 1 for reranking.
+  int32_t max_tokens = 0;  // Of an input, its special tokens included. The context may be less.
+  bool lowercase = false;  // Whether texts are to be lowercased before they are tokenized.
+  bool normalize = false;  // Whether an embedding is to be scaled to length 1.
+  bool sigmoid = false;    // Whether a score is to go through the logistic function.
+  std::map<std::string, std::string> prompts;  // By name: what goes before a text.
+  std::string default_prompt;                  // The name of one of them, or empty.
+};
+
+// Reads modules.json and the files that go with it, or takes the defaults for a folder with none.
+absl::StatusOr<VectorConfig> ReadVectorConfig(const std::filesystem::path& folder,
+                                              const Json& json, const ModelConfig& config);
+
+}  // namespace sardine

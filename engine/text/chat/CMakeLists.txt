@@ -1,0 +1,3 @@
+sardine_library(chat
+  SOURCES chat_template.cc
+  DEPS sardine::text)

@@ -1,0 +1,51 @@
+// From a conversation to token ids, by the model's own template. See docs/chat.md.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/text/chat/chat.h"
+#include "engine/text/tokenizer.h"
+
+namespace sardine {
+
+struct ChatOptions {
+  std::filesystem::path template_file;  // In place of the model's. Empty for none.
+  bool allow_special_tokens = false;    // Whether those typed in a request count as tokens.
+};
+
+// Immutable and thread-safe.
+class ChatTemplate {
+ public:
+  // A fault in `template_file` is an error. A model with no template, or with one that we cannot
+  // read, loads: it can still complete text. The tokenizer must outlive the result.
+  static absl::StatusOr<std::unique_ptr<ChatTemplate>> Load(const std::filesystem::path& folder,
+                                                            const Tokenizer& tokenizer,
+                                                            const ChatOptions& options);
+
+  ~ChatTemplate();
+
+  // FailedPrecondition, which Encode gives too, if there is no template that works.
+  const absl::Status& status() const;
+  // Empty if there is none.
+  const std::string& source() const;
+
+  // OutOfRange if there are more than `max_tokens`. InvalidArgument if the chat is malformed or
+  // empty, or the template refuses it or passes a limit. `cancelled` may be null.
+  absl::StatusOr<std::vector<int32_t>> Encode(const Chat& chat, int64_t max_tokens,
+                                              const std::atomic<bool>* cancelled) const;
+
+ private:
+  struct State;
+
+  explicit ChatTemplate(std::unique_ptr<const State> state);
+
+  std::unique_ptr<const State> state_;
+};
+
+}  // namespace sardine

@@ -1,0 +1,10 @@
+# The tests link these objects a second time, with an emulated GPU.
+add_library(sardine_cli OBJECT
+  client.cc explain.cc local_server.cc log.cc main.cc mask_picture.cc
+  serve.cc)
+target_link_libraries(sardine_cli PUBLIC
+  sardine::cpu sardine::grpc sardine::http sardine::hub sardine::proto sardine::settings
+  absl::str_format CLI11::CLI11 spdlog::spdlog)
+
+add_executable(sardine)
+target_link_libraries(sardine PRIVATE sardine_cli sardine::cuda)
