@@ -21,8 +21,10 @@ class Server(abc.ABC):
     """A process that is started on entry and ended on exit."""
 
     def __init__(self) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port: int = free.getsockname()[1]
+        loopback = ("127.0.0.1", 0)
+        with socket.create_server(loopback) as first, socket.create_server(loopback) as second:
+            self.port: int = first.getsockname()[1]
+            self.spare_port: int = second.getsockname()[1]
 
     @abc.abstractmethod
     def command(self) -> list[str]: ...
@@ -62,7 +64,9 @@ class Server(abc.ABC):
 class Sardine(Server):
     def __init__(self, model: str, threads: int) -> None:
         super().__init__()
-        self.arguments = [model, f"--threads={threads}", f"--grpc-port={self.port}"]
+        ports = [f"--grpc-port={self.port}", f"--http-port={self.spare_port}"]
+        self.arguments = [model, f"--threads={threads}", *ports]
+        self.url = f"http://127.0.0.1:{self.spare_port}"
         sys.path.append(str(ROOT / "proto"))
         self.pb, services = grpc.protos_and_services("sardine/v1/inference.proto")
         channel = grpc.insecure_channel(f"127.0.0.1:{self.port}", [("grpc.enable_http_proxy", 0)])

@@ -34,16 +34,21 @@ std::shared_ptr<std::atomic<Phase>> WatchSignals() {
   return phase;
 }
 
-void LogModel(const Settings& settings, const ModelFacts& facts, const Log& log) {
+void LogModel(const Settings& settings, const Runtime& runtime, const Log& log) {
+  const ModelFacts& facts = runtime.facts();
   log.Info(absl::StrFormat("model %s: %s, %.1fM parameters in %s, on %s%s",
                            Quote(settings.served_model_name), facts.config.family,
                            static_cast<double>(facts.parameters) / 1e6,
                            std::string(NameOf(facts.dtype)), facts.backend,
                            facts.threads > 0 ? Cat(" with ", facts.threads, " threads") : ""));
   log.Info(Cat("memory: ", facts.memory.ToString()));
-  if (!settings.runtime.context && facts.memory.context < facts.config.rope.context) {
-    log.Warning(Cat("the KV cache holds less than the model's context of ",
-                    facts.config.rope.context, " tokens; see --kv-cache-tokens"));
+  const ModelConfig& config = facts.config;
+  if (!config.encoder && !settings.runtime.context && facts.memory.context < config.context) {
+    log.Warning(Cat("the KV cache holds less than the model's context of ", config.context,
+                    " tokens; see --kv-cache-tokens"));
+  }
+  if (const ChatTemplate& chat = runtime.chat(); !chat.status().ok() && !chat.source().empty()) {
+    log.Warning(Cat("chats will be refused: ", chat.status().message()));
   }
 }
 
@@ -63,7 +68,7 @@ absl::Status RunServe(const Invocation& invocation) {
   if (server.runtime == nullptr) {
     log.Info("no model: serving attention alone");
   } else {
-    LogModel(settings, server.runtime->facts(), log);
+    LogModel(settings, *server.runtime, log);
   }
   log.Info(absl::StrFormat("ready in %.2f s: gRPC on %s",
                            std::chrono::duration<double>(Clock::now() - start).count(), address));

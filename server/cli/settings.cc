@@ -42,12 +42,13 @@ Parser OneOf(const std::vector<std::pair<std::string, T>>& choices, Store store)
   };
 }
 
-Parser Text(std::string Settings::* member) {
+template <typename Store>
+Parser Text(Store store) {
   return [=](const std::string& text, Settings& settings) {
     if (text.empty() || std::any_of(text.begin(), text.end(), absl::ascii_iscntrl)) {
       return Invalid("must be one line of text, not ", Quote(text));
     }
-    settings.*member = text;
+    store(settings) = text;
     return absl::OkStatus();
   };
 }
@@ -129,13 +130,19 @@ std::vector<SettingSpec> SettingSpecs() {
   constexpr int32_t kDay = 86400;
   return {
       {"model", "MODEL", "HuggingFaceTB/SmolLM2-360M-Instruct",
-       "A folder, or org/name[@revision] on the Hugging Face hub", Text(&Settings::model)},
+       "A folder, or org/name[@revision] on the Hugging Face hub", Text(FIELD(model))},
       {"no-model", "", "", "Serve attention alone", Switch(true, FIELD(no_model))},
-      {"host", "HOST", "127.0.0.1", "The address to listen on", Text(&Settings::host)},
+      {"host", "HOST", "127.0.0.1", "The address to listen on", Text(FIELD(host))},
       {"grpc-port", "PORT", "50051", "The gRPC port; 0 picks a free one",
        Integer(0, 65535, FIELD(grpc_port))},
+      {"http-port", "PORT", "8000", "The HTTP port; 0 picks a free one",
+       Integer(0, 65535, FIELD(http_port))},
       {"served-model-name", "NAME", "", "The name that clients see (default: MODEL)",
-       Text(&Settings::served_model_name)},
+       Text(FIELD(served_model_name))},
+      {"chat-template", "FILE", "", "A Jinja template to use in place of the model's",
+       Text(FIELD(runtime.chat.template_file))},
+      {"allow-special-tokens", "", "", "Read special tokens typed in a chat as tokens, not as text",
+       Switch(true, FIELD(runtime.chat.allow_special_tokens))},
       {"device", "DEVICE", "auto", "auto (a GPU if there is one that we support), cpu or cuda",
        OneOf<std::optional<Device>>(
            {{"auto", std::nullopt}, {"cpu", Device::kCpu}, {"cuda", Device::kCuda}},

@@ -21,6 +21,7 @@ struct Settings {
   std::string served_model_name;
   std::string host;
   int32_t grpc_port = 0;
+  int32_t http_port = 0;
   std::optional<int32_t> threads;
   RuntimeOptions runtime;
   int32_t mask_cache_size = 0;

@@ -15,6 +15,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from paths import ROOT, SARDINE
 
 PATIENCE = 120  # Seconds. It only keeps a failure from hanging.
+FREE_PORTS = ["--grpc-port=0", "--http-port=0"]
 
 
 sys.path.append(str(ROOT / "proto"))
@@ -65,7 +66,7 @@ class Server:
         self._log = Path(self._folder.name) / "log"
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*prefix, program, "serve", *map(str, args), "--grpc-port", "0"],
+                [*prefix, program, "serve", *map(str, args), *FREE_PORTS],
                 stderr=log,
                 env=environment(**(env or {})),
             )

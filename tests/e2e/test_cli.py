@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from checkpoints import edit_json
 from mock_hub import MockHub
 from paths import ROOT, SARDINE
-from server import PATIENCE, Server, environment, run
+from server import FREE_PORTS, PATIENCE, Server, environment, run
 
 GREEDY = ["--temperature", 0, "--max-tokens", 12]
 
@@ -91,7 +91,7 @@ def test_a_port_in_use_is_an_error(tiny_model, tiny):
 
 
 def start_error(folder, *flags):
-    return only_line(run("serve", folder, "--grpc-port", 0, *flags))
+    return only_line(run("serve", folder, *FREE_PORTS, *flags))
 
 
 @pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model.safetensors"])
@@ -158,7 +158,7 @@ def test_a_signal_during_loading_ends_the_process(tmp_path):
         silent_hub.settimeout(PATIENCE)
         endpoint = f"http://127.0.0.1:{silent_hub.getsockname()[1]}"
         env = environment(HF_ENDPOINT=endpoint, HF_HUB_CACHE=str(tmp_path), HF_HUB_OFFLINE="0")
-        process = subprocess.Popen([SARDINE, "serve", "org/tiny", "--grpc-port", "0"], env=env)
+        process = subprocess.Popen([SARDINE, "serve", "org/tiny", *FREE_PORTS], env=env)
         try:
             with silent_hub.accept()[0]:
                 process.terminate()

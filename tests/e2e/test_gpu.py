@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import checkpoints
 from checkpoints import VOCABULARY, random_model, save
 from paths import BUILD, ROOT, SARDINE
-from server import Server, eventually, pb, run
+from server import FREE_PORTS, Server, eventually, pb, run
 from test_families import CASES
 
 EMULATED = BUILD / "sardine_emulated"
@@ -111,7 +111,7 @@ def test_cuda_refuses_to_start_where_auto_says_why_and_uses_the_cpu(
     gpu, flags, level, cause, tiny_model
 ):
     options = {"program": EMULATED, "env": {"EMULATED_GPU": gpu}}
-    refused = run("serve", tiny_model, "--grpc-port", 0, "--device", "cuda", *flags, **options)
+    refused = run("serve", tiny_model, *FREE_PORTS, "--device", "cuda", *flags, **options)
     assert refused.returncode == 1
     assert re.fullmatch(f"sardine: device is cuda: .*{cause}.*\n", refused.stderr)
     with Server(tiny_model, "--device", "auto", *flags, **options) as server:

@@ -12,7 +12,7 @@ import grpc
 import pytest
 
 from paths import SARDINE
-from server import PATIENCE, Server, environment, eventually, request, services
+from server import FREE_PORTS, PATIENCE, Server, environment, eventually, request, services
 
 ENDLESS = 150_000  # Tokens: minutes of work.
 
@@ -134,7 +134,7 @@ def test_answers_outlive_the_model_files(model_copy):
 
 
 def test_a_log_that_nobody_reads_blocks_nothing(tiny_model):
-    command = [SARDINE, "serve", tiny_model, "--grpc-port", "0"]
+    command = [SARDINE, "serve", tiny_model, *FREE_PORTS]
     with subprocess.Popen(command, stderr=subprocess.PIPE, env=environment(), bufsize=0) as process:
         try:
             line = next(line for line in process.stderr if b"gRPC on" in line)
