@@ -13,12 +13,15 @@ sardine_library(text
     merges.cc
     normalizer.cc
     pattern.cc
+    plain_ranges.cc
     post_processor.cc
     pre_tokenizer.cc
     regex_syntax.cc
     steps.cc
     stop_strings.cc
+    text_encoder.cc
     tokenizer.cc
+    tokenizer_config.cc
     unicode.cc
     utf8.cc
     vocabulary.cc

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "engine/text/plain_ranges.h"
 #include "engine/text/unicode.h"
 #include "engine/text/utf8.h"
 #include "kernels/base/status.h"
@@ -87,25 +88,29 @@ AddedTokenFinder::AddedTokenFinder(std::span<const AddedToken> tokens, bool norm
   }
 }
 
-const AddedToken* AddedTokenFinder::Match(std::string_view text) const {
+const AddedToken* AddedTokenFinder::Match(std::string_view text, size_t pos,
+                                          std::span<const ByteRange> plain) const {
   const AddedToken* longest = nullptr;
   int32_t node = ByteTrie::kRoot;
-  for (const char byte : text) {
-    node = trie_.Child(node, byte);
+  for (size_t end = pos; end < text.size();) {
+    node = trie_.Child(node, text[end++]);
     if (node == ByteTrie::kRoot) break;
-    if (token_at_[node] >= 0) longest = &tokens_[token_at_[node]];
+    if (token_at_[node] < 0) continue;
+    const AddedToken& token = tokens_[token_at_[node]];
+    if (!token.special || Overlapping(plain, {pos, end}).empty()) longest = &token;
   }
   return longest;
 }
 
-absl::Status AddedTokenFinder::Split(Piece piece, absl::FunctionRef<absl::Status(int32_t)> on_token,
+absl::Status AddedTokenFinder::Split(Piece piece, std::span<const ByteRange> plain,
+                                     absl::FunctionRef<absl::Status(int32_t)> on_token,
                                      PieceSink on_text) const {
   const std::string_view text = piece.text;
   size_t done = 0;
   size_t space_end = 0;  // Remembered so that a run of white space is scanned once.
   // As in the reference, the search goes on from the token's own end, not from what it stripped.
   for (size_t pos = 0; !tokens_.empty() && pos < text.size();) {
-    const AddedToken* token = Match(text.substr(pos));
+    const AddedToken* token = Match(text, pos, plain);
     size_t begin = pos;
     pos += token == nullptr ? 1 : token->spelling.size();
     if (token == nullptr || (token->single_word && !StandsAlone(text, begin, pos))) continue;

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "engine/files/json.h"
 #include "engine/text/byte_trie.h"
+#include "engine/text/encoding.h"
 #include "engine/text/normalizer.h"
 #include "engine/text/piece.h"
 #include "engine/text/vocabulary.h"
@@ -40,13 +41,15 @@ class AddedTokenFinder {
   // Takes those whose `normalized` flag is as given.
   AddedTokenFinder(std::span<const AddedToken> tokens, bool normalized);
 
-  // Reports the tokens and the text between them in order, until a callback fails.
-  absl::Status Split(Piece piece, absl::FunctionRef<absl::Status(int32_t id)> on_token,
-                     PieceSink on_text) const;
+  // Reports the tokens and the text between them in order, until a callback fails. A special token
+  // that overlaps one of the `plain` ranges of the piece is text.
+  absl::Status Split(Piece piece, std::span<const ByteRange> plain,
+                     absl::FunctionRef<absl::Status(int32_t id)> on_token, PieceSink on_text) const;
 
  private:
-  // The longest token that `text` starts with, or null.
-  const AddedToken* Match(std::string_view text) const;
+  // The longest token that starts at `pos`, or null.
+  const AddedToken* Match(std::string_view text, size_t pos,
+                          std::span<const ByteRange> plain) const;
 
   std::vector<AddedToken> tokens_;
   ByteTrie trie_;

@@ -63,10 +63,8 @@ class Bpe final : public WordModel {
   const Vocabulary& vocabulary() const override { return vocabulary_; }
 
   absl::Status Encode(std::string_view word, Encoding& encoding) const override {
-    if (const int32_t whole = options_.ignore_merges ? Find(word) : kNone; whole != kNone) {
-      encoding.ids.push_back(whole);
-      return encoding.Check();
-    }
+    const int32_t whole = options_.ignore_merges ? Find(word) : kNone;
+    if (whole != kNone && encoding.Allows(whole)) return encoding.Add(whole);
     Symbols symbols;
     // The reference holds an unknown character back until the next known one, so bytes that fall
     // back in between come out first.
@@ -75,12 +73,13 @@ class Bpe final : public WordModel {
       const size_t begin = pos;
       const char32_t c = NextChar(word, pos);
       const std::string_view bytes = word.substr(begin, pos - begin);
-      if (const int32_t id = c < char_ids_.size() ? char_ids_[c] : Find(bytes); id != kNone) {
+      const int32_t id = c < char_ids_.size() ? char_ids_[c] : Find(bytes);
+      if (id != kNone && encoding.Allows(id)) {
         if (std::exchange(unk_waits, false)) RETURN_IF_ERROR(Add(unk_, symbols, encoding));
         RETURN_IF_ERROR(Add(id, symbols, encoding));
       } else if (std::ranges::all_of(bytes, [&](char byte) { return ByteId(byte) != kNone; })) {
         for (const char byte : bytes) RETURN_IF_ERROR(Add(ByteId(byte), symbols, encoding));
-      } else if (options_.unk_token) {
+      } else if (options_.unk_token || id != kNone) {
         if (unk_ == kNone) return Invalid("the tokenizer has no token for ", Quote(bytes));
         if (unk_waits && !options_.fuse_unk) RETURN_IF_ERROR(Add(unk_, symbols, encoding));
         unk_waits = true;

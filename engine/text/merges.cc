@@ -96,8 +96,8 @@ absl::Status Merges::Apply(std::span<const int32_t> symbols, Encoding& encoding)
   const auto offer = [&](int32_t at) {
     Node& node = nodes[at];
     const Rule* rule = node.next == count ? nullptr : Find(node.id, nodes[node.next].id);
-    node.rank = rule == nullptr ? kNone : rule->rank;
-    if (rule == nullptr) return;
+    node.rank = rule == nullptr || !encoding.Allows(rule->merged) ? kNone : rule->rank;
+    if (node.rank == kNone) return;
     node.merged = rule->merged;
     heap.push_back(Pack(rule->rank, at));
     std::ranges::push_heap(heap, std::greater());

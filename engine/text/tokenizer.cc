@@ -11,21 +11,18 @@
 #include "engine/text/post_processor.h"
 #include "engine/text/pre_tokenizer.h"
 #include "engine/text/steps.h"
-#include "engine/text/utf8.h"
+#include "engine/text/text_encoder.h"
+#include "engine/text/tokenizer_config.h"
 #include "kernels/base/status.h"
 
 namespace sardine {
 
-// In the order in which text goes through them.
 struct Tokenizer::Stages {
-  AddedTokenFinder raw_tokens;
-  Normalizer normalizer;
-  AddedTokenFinder normalized_tokens;
-  PreTokenizer pre_tokenizer;
-  std::unique_ptr<WordModel> model;
+  TextEncoder encoder;
   PostProcessor post_processor;
   DecodeTable decode_table;
   std::optional<int32_t> eos_id;
+  TokenizerConfig config;
 };
 
 namespace {
@@ -54,10 +51,65 @@ absl::StatusOr<std::optional<int32_t>> LoadEos(const std::filesystem::path& fold
   return std::nullopt;
 }
 
+using Ids = std::vector<int32_t>;
+
+absl::Status TooLong(const EncodeOptions& options) {
+  return absl::OutOfRangeError(Cat("the text has more than ", options.max_tokens, " tokens"));
+}
+
+// How many tokens the template leaves for the texts.
+absl::StatusOr<int64_t> Room(const PostProcessor::Template& layout, const EncodeOptions& options) {
+  const int64_t added =
+      options.add_special_tokens
+          ? std::ranges::count_if(layout.items, [](int32_t id) { return id >= 0; })
+          : 0;
+  if (added > options.max_tokens) return TooLong(options);
+  return options.max_tokens - added;
+}
+
+// The ids of `text`. If there are more than `limit` it is refused, or with `options.truncate` the
+// result is some start of them that is longer than `limit`.
+absl::StatusOr<Ids> EncodeUpTo(const TextEncoder& encoder, std::string_view text, int64_t limit,
+                               const EncodeOptions& options) {
+  Encoding encoding{options};
+  encoding.options.max_tokens = limit;
+  const absl::Status status = encoder.Encode(text, encoding);
+  if (!absl::IsOutOfRange(status)) {
+    RETURN_IF_ERROR(status);
+  } else if (!options.truncate || std::ssize(encoding.ids) <= limit) {
+    return TooLong(options);
+  }
+  return std::move(encoding.ids);
+}
+
+void Truncate(Ids& ids, int64_t size, bool left) {
+  if (size >= std::ssize(ids)) return;
+  if (left) ids.erase(ids.begin(), ids.end() - size);
+  ids.resize(size);
+}
+
+TokenPair Fill(const PostProcessor::Template& layout, const Ids& first, const Ids& second,
+               const EncodeOptions& options) {
+  TokenPair result;
+  Ids& ids = result.ids;
+  ids.reserve(layout.items.size() + first.size() + second.size());
+  for (size_t i = 0; i < layout.items.size(); ++i) {
+    if (const int32_t item = layout.items[i]; item < 0) {
+      const Ids& text = item == PostProcessor::Template::kFirst ? first : second;
+      ids.insert(ids.end(), text.begin(), text.end());
+    } else if (options.add_special_tokens) {
+      ids.push_back(item);
+    }
+    if (i < layout.type_zero_items) result.second_segment = static_cast<int32_t>(ids.size());
+  }
+  return result;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem::path& folder) {
   ASSIGN_OR_RETURN(const Json file, Json::Load(folder / "tokenizer.json"));
+  ASSIGN_OR_RETURN(TokenizerConfig config, TokenizerConfig::Load(folder, file));
   ASSIGN_OR_RETURN(std::unique_ptr<WordModel> model, LoadModel(file["model"]));
   const Vocabulary& vocabulary = model->vocabulary();
   ASSIGN_OR_RETURN(Normalizer normalizer, Normalizer::FromJson(file["normalizer"]));
@@ -70,14 +122,12 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem
                    PostProcessor::FromJson(file["post_processor"], decode_table.size()));
   ASSIGN_OR_RETURN(const std::optional<int32_t> eos_id, LoadEos(folder, vocabulary, added));
   return std::unique_ptr<Tokenizer>(new Tokenizer(std::make_unique<Stages>(Stages{
-      .raw_tokens = AddedTokenFinder(added, /*normalized=*/false),
-      .normalizer = std::move(normalizer),
-      .normalized_tokens = AddedTokenFinder(added, /*normalized=*/true),
-      .pre_tokenizer = std::move(pre_tokenizer),
-      .model = std::move(model),
+      .encoder =
+          TextEncoder(added, std::move(normalizer), std::move(pre_tokenizer), std::move(model)),
       .post_processor = std::move(post_processor),
       .decode_table = std::move(decode_table),
       .eos_id = eos_id,
+      .config = std::move(config),
   })));
 }
 
@@ -87,32 +137,37 @@ Tokenizer::~Tokenizer() = default;
 
 absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,
                                                        const EncodeOptions& options) const {
-  if (const size_t valid = ValidUtf8Prefix(text); valid < text.size()) {
-    return Invalid("the text is not valid UTF-8 at byte ", valid);
+  const PostProcessor::Template& layout = stages_->post_processor.single;
+  ASSIGN_OR_RETURN(const int64_t room, Room(layout, options));
+  const bool left = options.truncate && stages_->config.truncate_left;
+  ASSIGN_OR_RETURN(Ids ids, EncodeUpTo(stages_->encoder, text, left ? INT64_MAX : room, options));
+  Truncate(ids, room, left);
+  return Fill(layout, ids, {}, options).ids;
+}
+
+absl::StatusOr<TokenPair> Tokenizer::EncodePair(std::string_view first, std::string_view second,
+                                                const EncodeOptions& options) const {
+  if (!options.plain.empty()) return Invalid("a pair of texts cannot have plain ranges");
+  const TextEncoder& encoder = stages_->encoder;
+  const PostProcessor::Template& layout = stages_->post_processor.pair;
+  ASSIGN_OR_RETURN(const int64_t room, Room(layout, options));
+  const bool left = options.truncate && stages_->config.truncate_left;
+  const int64_t limit = left ? INT64_MAX : room;
+  ASSIGN_OR_RETURN(Ids a, EncodeUpTo(encoder, first, limit, options));
+  ASSIGN_OR_RETURN(
+      Ids b, EncodeUpTo(encoder, second, options.truncate ? limit : room - std::ssize(a), options));
+  if (std::ssize(a) > limit && std::ssize(b) > limit && room % 2 == 1) {
+    // The odd token goes to the longer text, so it takes more reading to know which.
+    ASSIGN_OR_RETURN(a, EncodeUpTo(encoder, first, INT64_MAX, options));
+    ASSIGN_OR_RETURN(b, EncodeUpTo(encoder, second, std::ssize(a), options));
   }
-  const Stages& stages = *stages_;
-  Encoding encoding{options};
-  const auto add_special = [&](const std::vector<int32_t>& ids) {
-    if (options.add_special_tokens) encoding.ids.insert(encoding.ids.end(), ids.begin(), ids.end());
-    return encoding.Check();
-  };
-  const auto on_token = [&](int32_t id) {
-    encoding.ids.push_back(id);
-    return encoding.Check();
-  };
-  const auto on_word = [&](Piece word) { return stages.model->Encode(word.text, encoding); };
-  const auto on_normalized = [&](Piece piece) {
-    return stages.pre_tokenizer.Split(piece, on_word);
-  };
-  const auto on_raw = [&](Piece piece) {
-    std::string storage;
-    ASSIGN_OR_RETURN(const Piece normalized, stages.normalizer.Apply(piece, storage));
-    return stages.normalized_tokens.Split(normalized, on_token, on_normalized);
-  };
-  RETURN_IF_ERROR(add_special(stages.post_processor.before));
-  RETURN_IF_ERROR(stages.raw_tokens.Split({.text = text, .at_start = true}, on_token, on_raw));
-  RETURN_IF_ERROR(add_special(stages.post_processor.after));
-  return std::move(encoding.ids);
+  if (std::ssize(a) + std::ssize(b) > room) {
+    Ids& shorter = a.size() > b.size() ? b : a;
+    Ids& longer = a.size() > b.size() ? a : b;
+    Truncate(shorter, room / 2, left);
+    Truncate(longer, room - std::ssize(shorter), left);
+  }
+  return Fill(layout, a, b, options);
 }
 
 std::string Tokenizer::Decode(std::span<const int32_t> ids, bool skip_special_tokens) const {
@@ -126,6 +181,10 @@ std::string Tokenizer::Decode(std::span<const int32_t> ids, bool skip_special_to
 int32_t Tokenizer::size() const { return decode_table().size(); }
 
 std::optional<int32_t> Tokenizer::eos_id() const { return stages_->eos_id; }
+
+const std::vector<std::pair<std::string, std::string>>& Tokenizer::named_tokens() const {
+  return stages_->config.named_tokens;
+}
 
 std::string_view Tokenizer::TokenBytes(int32_t id) const { return decode_table().Bytes(id); }
 

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -17,11 +18,16 @@ namespace sardine {
 
 class DecodeTable;
 
+struct TokenPair {
+  std::vector<int32_t> ids;
+  int32_t second_segment = 0;  // Tokens from here on have token type 1. `ids.size()` if none has.
+};
+
 // Immutable and thread-safe.
 class Tokenizer {
  public:
-  // Reads tokenizer.json, and the name of the EOS token from tokenizer_config.json or
-  // special_tokens_map.json if they are there. A step that we do not implement is an error.
+  // Reads tokenizer.json, and tokenizer_config.json and special_tokens_map.json if they are there.
+  // A step that we do not implement is an error.
   static absl::StatusOr<std::unique_ptr<Tokenizer>> Load(const std::filesystem::path& folder);
 
   ~Tokenizer();
@@ -31,6 +37,11 @@ class Tokenizer {
   absl::StatusOr<std::vector<int32_t>> Encode(std::string_view text,
                                               const EncodeOptions& options = {}) const;
 
+  // Two texts as one input, as a cross-encoder takes them. Truncation takes from the longer one
+  // first. `options.plain` must be empty.
+  absl::StatusOr<TokenPair> EncodePair(std::string_view first, std::string_view second,
+                                       const EncodeOptions& options = {}) const;
+
   // Always valid UTF-8. An unknown id gives nothing.
   std::string Decode(std::span<const int32_t> ids, bool skip_special_tokens) const;
 
@@ -39,6 +50,9 @@ class Tokenizer {
 
   // The tokenizer's own EOS. A model's generation config may name others.
   std::optional<int32_t> eos_id() const;
+
+  // Such as {"bos_token", "<s>"}: those that are set, by name, as chat templates get them.
+  const std::vector<std::pair<std::string, std::string>>& named_tokens() const;
 
   // The bytes that a token stands for within a text, which need not be valid UTF-8. Empty for an
   // unknown id. They last as long as the tokenizer.
