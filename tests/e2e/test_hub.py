@@ -30,6 +30,24 @@ SMALL = {
 }
 NEEDED = SMALL | {WEIGHTS: random.Random(0).randbytes(6 * MIB)}
 UNNEEDED = {"README.md": b"# A model", "pytorch_model.bin": b"pickle", "extra.safetensors": b"x"}
+MODULES = {
+    "": "Transformer",
+    "1_Pooling": "Pooling",
+    "2_Dense": "Dense",
+    "3_Normalize": "Normalize",
+}
+EMBEDDER = {
+    "modules.json": json.dumps(
+        [{"path": path, "type": f"sentence_transformers.models.{t}"} for path, t in MODULES.items()]
+    ).encode(),
+    "sentence_bert_config.json": b'{"max_seq_length": 8}',
+    "config_sentence_transformers.json": b'{"prompts": {}}',
+    "chat_template.json": b'{"chat_template": ""}',
+    "1_Pooling/config.json": b'{"pooling_mode": "cls"}',
+    "2_Dense/config.json": b'{"bias": true}',
+}
+DENSE = {f"2_Dense/{WEIGHTS}": b"dense"}
+COPIES = {"onnx/config.json": b"{}", f"openvino/{WEIGHTS}": b"x", "2_Dense/pytorch_model.bin": b"x"}
 WEIGHTS_HASH = etag(WEIGHTS, NEEDED[WEIGHTS])
 
 
@@ -165,6 +183,27 @@ def test_shards_come_from_the_index(hub, client):
     assert "twin.safetensors is not in the cache" in client.error(HF_HUB_OFFLINE="1")
 
 
+def test_modules_come_from_their_list(hub, client):
+    hub.publish(REPO, NEEDED | EMBEDDER | DENSE | COPIES)
+    refused = Path(client.error(REPO, "--refuse").partition("refused ")[2])
+    assert contents(refused) == SMALL | EMBEDDER
+    folder = client.resolve()
+    assert contents(folder) == NEEDED | EMBEDDER | DENSE
+    assert client.resolve() == folder and hub.requests == []
+
+
+@pytest.mark.parametrize("name", EMBEDDER | DENSE)
+def test_missing_file_of_an_embedder_is_not_passed_over(hub, client, name):
+    files = SMALL | {WEIGHTS: b"1"} | EMBEDDER | DENSE
+    hub.publish(REPO, files)
+    (client.resolve() / name).unlink()
+    client.resolve(HF_HUB_OFFLINE="1")
+    assert f"using the cached files without {name}," in client.log
+    client.python_download(allow_patterns=["config.json"])  # It leaves a list of the files.
+    assert f"the model has {name}, but it is not in the cache" in client.error(HF_HUB_OFFLINE="1")
+    assert contents(client.resolve()) == files
+
+
 def test_single_file_beats_the_index(hub, client):
     hub.publish(REPO, NEEDED | index_of("extra.safetensors") | UNNEEDED)
     assert contents(client.resolve()) == NEEDED
@@ -232,7 +271,8 @@ def test_we_use_pythons_snapshot(hub, client):
 def test_we_use_pythons_single_files_and_markers(hub, client):
     for name in NEEDED:
         client.python_download(name)
-    for name in ["tokenizer_config.json", "chat_template.jinja"]:
+    in_folders = [name for name in EMBEDDER if "/" in name]
+    for name in {"tokenizer_config.json", "chat_template.jinja", *EMBEDDER} - {*in_folders}:
         with pytest.raises(huggingface_hub.errors.EntryNotFoundError):
             client.python_download(name)
     assert contents(client.resolve()) == NEEDED
@@ -250,10 +290,14 @@ def test_partial_snapshot_is_completed_at_its_own_commit(hub, client, dead_url, 
 
     hub.faults.append(Fault("/revision/", times=1, status=503))
     for env in [{"HF_HUB_OFFLINE": "1"}, {"HF_ENDPOINT": dead_url}, {}]:
-        assert client.resolve(**env) == folder
+        hub.requests.clear()
+        if as_snapshot:
+            assert "the model has generation_config.json, but" in client.error(**env)
+        else:
+            assert client.resolve(**env) == folder
+            [notice] = client.log.splitlines()
+            assert "using the cached files without" in notice and "generation_config.json" in notice
         assert len(hub.requests) == (0 if env else 1)
-        [notice] = client.log.splitlines()
-        assert "using the cached files without" in notice and "generation_config.json" in notice
 
     hub.faults.append(Fault("generation_config", times=4, status=503))
     assert "generation_config.json: HTTP 503" in client.error(), "now known to exist"
@@ -417,6 +461,9 @@ def test_model_that_is_not_there(hub, client, model, env, words, requests):
         ({"tokenizer.json": b"{}", WEIGHTS: b"1"}, "no config.json"),
         (SMALL | UNNEEDED | index_of("extra.safetensors", "gone.bin"), 'names "gone.bin"'),
         (SMALL | index_of("../../../../x.bin") | {"../../../../x.bin": b"1"}, "outside the model"),
+        (NEEDED | {"modules.json": b'[{"path": "../../x"}]'}, "outside the model"),
+        (NEEDED | {"modules.json": b"[" + b"{}," * 64 + b"{}]"}, "more than 64 modules"),
+        (NEEDED | {"modules.json": b"{}"}, "modules.json must be an array"),
         (SMALL | index_of(), "names no shards"),
         (SMALL | {INDEX: b"{"}, "not valid JSON"),
     ],

@@ -43,6 +43,12 @@ bool IsStillAt(int fd, const fs::path& path) {
          opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
 }
 
+// huggingface_hub's snapshot_download leaves a listing, and no markers. Null if there is none.
+Json ListedFiles(const fs::path& folder, const std::string& commit) {
+  const Json tree = Json::Load(folder / "trees" / Cat(commit, ".json")).value_or(Json());
+  return tree["format_version"].Int(1, 1).ok() ? tree["files"] : Json();
+}
+
 }  // namespace
 
 RepoCache::RepoCache(const fs::path& cache, const RepoId& id)
@@ -75,10 +81,12 @@ bool RepoCache::Has(const std::string& commit, const std::string& file) const {
 
 bool RepoCache::KnownAbsent(const std::string& commit, const std::string& file) const {
   if (IsFile(folder_ / ".no_exist" / commit / file)) return true;
-  // huggingface_hub's snapshot_download leaves a listing, and no markers.
-  const Json tree = Json::Load(folder_ / "trees" / Cat(commit, ".json")).value_or(Json());
-  return tree["format_version"].Int(1, 1).ok() && tree["files"].IsObject() &&
-         !tree["files"].Has(file);
+  const Json files = ListedFiles(folder_, commit);
+  return files.IsObject() && !files.Has(file);
+}
+
+bool RepoCache::KnownPresent(const std::string& commit, const std::string& file) const {
+  return ListedFiles(folder_, commit).Has(file);
 }
 
 absl::Status RepoCache::MarkAbsent(const std::string& commit, const std::string& file) const {

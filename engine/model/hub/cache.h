@@ -34,6 +34,8 @@ class RepoCache {
 
   // Whether the commit is known to have no such file. If neither this nor Has, only the hub knows.
   bool KnownAbsent(const std::string& commit, const std::string& file) const;
+  // Whether the commit is known to have the file, be it in the snapshot or not.
+  bool KnownPresent(const std::string& commit, const std::string& file) const;
   absl::Status MarkAbsent(const std::string& commit, const std::string& file) const;
 
   // Runs `work` under the blob's lock, which the kernel releases if we die. If another process has

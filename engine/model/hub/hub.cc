@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "engine/files/file.h"
 #include "engine/files/json.h"
 #include "engine/model/hub/cache.h"
 #include "engine/model/hub/client.h"
@@ -20,9 +21,12 @@ namespace {
 namespace fs = std::filesystem;
 using FileSet = std::set<std::string>;
 
+constexpr char kModules[] = "modules.json";
 constexpr std::array kRequired = {"config.json", "tokenizer.json"};
-constexpr std::array kOptional = {"generation_config.json", "tokenizer_config.json",
-                                  "special_tokens_map.json", "chat_template.jinja"};
+constexpr std::array kOptional = {"generation_config.json",    "tokenizer_config.json",
+                                  "special_tokens_map.json",   "chat_template.jinja",
+                                  "chat_template.json",        kModules,
+                                  "sentence_bert_config.json", "config_sentence_transformers.json"};
 constexpr char kWeights[] = "model.safetensors";
 constexpr char kIndex[] = "model.safetensors.index.json";
 
@@ -40,6 +44,38 @@ absl::StatusOr<FileSet> ShardNames(const fs::path& snapshot) {
       }));
   if (names.empty()) return Invalid(kIndex, " names no shards");
   return names;
+}
+
+// What the folders of a sentence-transformers model may hold.
+struct ModuleFiles {
+  FileSet configs;
+  FileSet weights;
+};
+
+absl::StatusOr<ModuleFiles> ModuleFileNames(const fs::path& snapshot) {
+  constexpr int64_t kMaxBytes = 1 << 20;
+  constexpr size_t kMaxModules = 64;
+  ModuleFiles files;
+  if (!IsFile(snapshot / kModules)) return files;
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(snapshot / kModules, kMaxBytes));
+  ASSIGN_OR_RETURN(const Json modules, Json::Parse(text, kModules));
+  if (modules.size() > kMaxModules) {
+    return Invalid(kModules, " names more than ", kMaxModules, " modules");
+  }
+  RETURN_IF_ERROR(modules.ForEach([&](const Json& module) -> absl::Status {
+    ASSIGN_OR_RETURN(const std::string folder, module["path"].StringOr(""));
+    ASSIGN_OR_RETURN(const std::string type, module["type"].StringOr(""));
+    if (folder.empty()) return absl::OkStatus();
+    if (!StaysInFolder(folder)) {
+      return Invalid(kModules, " names a folder outside the model's folder: ", Quote(folder));
+    }
+    files.configs.insert(Cat(folder, "/config.json"));
+    if (!type.ends_with(".Pooling") && !type.ends_with(".Normalize")) {
+      files.weights.insert(Cat(folder, "/", kWeights));
+    }
+    return absl::OkStatus();
+  }));
+  return files;
 }
 
 // One call's work for a hub id.
@@ -64,6 +100,12 @@ class Resolver {
                                                 ? absl::UnavailableError("HF_HUB_OFFLINE is set")
                                                 : client_.ListQuickly(commit);
     if (listing.ok()) return FetchSnapshot(*listing);
+    for (const std::string& file : *doubts) {
+      // Shards serve as well as the single file.
+      if (file == kWeights || !cache_.KnownPresent(commit, file)) continue;
+      return absl::NotFoundError(Cat("the model has ", file, ", but it is not in the cache at ",
+                                     CachePath(), " (", listing.status().message(), ")"));
+    }
     Notice(Cat(id_.name, ": using the cached files without ", absl::StrJoin(*doubts, ", "),
                ", which the model may have (", listing.status().message(), ")"));
     return cache_.Snapshot(commit);
@@ -87,6 +129,9 @@ class Resolver {
       if (cache_.Has(commit, file)) continue;
       return absl::NotFoundError(Cat(file, " is not in the cache at ", CachePath()));
     }
+    ASSIGN_OR_RETURN(const ModuleFiles modules, ModuleFileNames(cache_.Snapshot(commit)));
+    wanted.insert(wanted.end(), modules.configs.begin(), modules.configs.end());
+    wanted.insert(wanted.end(), modules.weights.begin(), modules.weights.end());
     FileSet doubts;
     for (const std::string& file : wanted) {
       if (!cache_.Has(commit, file) && !cache_.KnownAbsent(commit, file)) doubts.insert(file);
@@ -108,6 +153,8 @@ class Resolver {
     for (const char* file : kOptional) RETURN_IF_ERROR(FetchIfListed(listing, file));
 
     fs::path snapshot = cache_.Snapshot(listing.commit);
+    ASSIGN_OR_RETURN(const ModuleFiles modules, ModuleFileNames(snapshot));
+    for (const std::string& file : modules.configs) RETURN_IF_ERROR(FetchIfListed(listing, file));
     FileSet shards;
     if (sharded) {
       RETURN_IF_ERROR(FetchIfListed(listing, kIndex));
@@ -118,6 +165,7 @@ class Resolver {
       return Invalid(kIndex, " names ", Quote(shard), ", which the model does not have");
     }
     if (options_.check_before_weights) RETURN_IF_ERROR(options_.check_before_weights(snapshot));
+    for (const std::string& file : modules.weights) RETURN_IF_ERROR(FetchIfListed(listing, file));
     RETURN_IF_ERROR(FetchIfListed(listing, kWeights));
     for (const std::string& shard : shards) RETURN_IF_ERROR(FetchIfListed(listing, shard));
     RETURN_IF_ERROR(cache_.WriteRef(listing.commit));
