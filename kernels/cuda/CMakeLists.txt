@@ -1,7 +1,7 @@
 set(sources
   attention.cu attention_general.cu attention_schedule.cc context.cc cuda_backend.cc
-  device_plans.cc draws.cc gpu_attention.cc matmul.cu rowwise.cu sampler.cu staging.cu
-  step_runner.cc transfer.cc)
+  device_plans.cc device_weights.cc draws.cc experts.cu gpu_attention.cc matmul.cu rowwise.cu
+  sampler.cu staging.cu step_runner.cc transfer.cc)
 # The emulator in tests/ compiles the same files.
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set_property(GLOBAL PROPERTY SARDINE_CUDA_SOURCES ${sources})

@@ -75,6 +75,7 @@ class PlainBlock : public attention::Block<Type, Dim, Bands> {
   __device__ __forceinline__ void AddTile(int tile, State& state) const {
     typename State::Scores scores = {};
     State::Score(Base::Queries(), Base::Keys(tile), scores);
+    if (args_.tanh_scale != 0) State::Cap(args_.tanh_scale, scores);
     if (const Range full = Load(&task_->work.full); tile < full.begin || tile >= full.end) {
       const AttentionWork work = Load(&task_->work);
       SARDINE_UNROLL

@@ -70,6 +70,8 @@ struct AttentionArgs {
   DeviceKv kv;
   int32_t group = 0;  // Query heads to a KV head.
   float scale = 0;    // Positive, and times log2(e).
+  // Unless it is 0, a score s becomes tanh(s * tanh_scale) before `scale`, which is then the cap.
+  float tanh_scale = 0;
   Band mask;
   Fixed<AttentionStep> step;
   DevicePlan plan;  // Empty for the decode rows.

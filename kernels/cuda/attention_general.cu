@@ -9,8 +9,6 @@ namespace {
 
 using attention::kThreads;
 
-constexpr float kLog2E = std::numbers::log2e_v<float>;
-
 struct GeneralTask {
   attention::Task task;
   QueryTile tile;

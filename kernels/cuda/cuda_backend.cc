@@ -9,8 +9,8 @@
 #include "kernels/base/status.h"
 #include "kernels/cuda/attention_schedule.h"
 #include "kernels/cuda/device_plans.h"
+#include "kernels/cuda/device_weights.h"
 #include "kernels/cuda/draws.h"
-#include "kernels/cuda/matmul.h"
 #include "kernels/cuda/rowwise.h"
 #include "kernels/cuda/transfer.h"
 #include "kernels/synthetic.h"
@@ -21,10 +21,6 @@ namespace {
 
 // Floats for the splits of decode rows: on an H100, 2,000 splits of 32 heads of 128.
 constexpr int64_t kSlotFloatsPerMultiprocessor = 1 << 16;
-
-struct DeviceMatrix : Matrix {
-  MatmulArgs args;  // Without the activations.
-};
 
 struct DevicePool : KvCache {
   uint16_t* data = nullptr;
@@ -42,7 +38,11 @@ DeviceKv View(KvLayer kv) {
           shape.dtype};
 }
 
-DeviceRows View(Rows rows) { return {static_cast<std::byte*>(rows.data), rows.width, rows.dtype}; }
+DeviceRows View(Rows rows) {
+  if (rows.empty()) return {};
+  SARDINE_CHECK(rows.pitch == PitchOf(rows.width));
+  return {static_cast<std::byte*>(rows.data), rows.width, rows.dtype};
+}
 
 DeviceRows Floats(Rows rows) {
   SARDINE_CHECK(rows.dtype == DType::kF32);
@@ -58,6 +58,7 @@ class CudaBackend final : public Backend {
                                                      : context_->multiprocessors()),
         plans_(plans),
         transfer_(*context_),
+        weights_(*context_, transfer_, operands_),
         step_(*context_) {}
 
   // Gives the bytes that are free afterwards.
@@ -80,28 +81,11 @@ class CudaBackend final : public Backend {
   }
 
   absl::StatusOr<const Matrix*> LoadMatrix(const MatrixSource& source) override {
-    const TensorSource& tensor = source.weights;
-    if (tensor.rows > kMaxWeightRows) {
-      return Unsupported("a matrix has ", tensor.rows, " rows, and the limit on a GPU is ",
-                         kMaxWeightRows);
-    }
-    const auto rows = static_cast<int>(tensor.rows);
-    const int outputs = source.outputs();
-    const int parts = source.gated ? 2 : 1;
-    ASSIGN_OR_RETURN(const Rows weights, Allocate(rows, tensor.columns, operands_));
-    for (int part = 0; part < parts; ++part) {
-      const DeviceRows to = View(weights.Slice(part, rows - part));
-      RETURN_IF_ERROR(transfer_.Send(tensor, part * outputs, outputs, to, parts));
-    }
-    Rows bias;
-    if (!source.bias.empty()) {
-      std::vector<float> values(rows);
-      for (int i = 0; i < rows; ++i) values[i] = source.bias[i % parts * outputs + i / parts];
-      ASSIGN_OR_RETURN(bias, Upload(*this, values));
-    }
-    const MatmulArgs args = {
-        .weights = View(weights), .weight_rows = rows, .bias = bias[0], .gated = source.gated};
-    return &matrices_.emplace_back(DeviceMatrix{{weights.width, outputs}, args});
+    return weights_.LoadMatrix(source);
+  }
+
+  absl::StatusOr<const Experts*> LoadExperts(const ExpertsSource& source) override {
+    return weights_.LoadExperts(source);
   }
 
   int64_t KvPageBytes(const KvShape& shape) const override {
@@ -115,6 +99,9 @@ class CudaBackend final : public Backend {
     if (shape.head_dim > kMaxHeadDim) {
       return Unsupported("the head size is ", shape.head_dim, ", and the limit on a GPU is ",
                          kMaxHeadDim);
+    }
+    if (shape.head_dim % 2 != 0) {
+      return Unsupported("the head size is ", shape.head_dim, ", and a GPU needs an even one");
     }
     if (KvPageBytes(shape) > INT32_MAX)
       return Unsupported("a KV page is past a GPU's limit of 2 GiB");
@@ -139,7 +126,6 @@ class CudaBackend final : public Backend {
     bool decodes_only = batch.rows() > 0;
     for (int i = 0; i < batch.sequences(); ++i) decodes_only &= batch.QueryLength(i) <= 1;
     step_.Begin(decodes_only);
-    tokens_ = step_.StageFixed(batch.tokens);
     positions_ = step_.StageFixed(batch.positions);
     row_pages_ = step_.StageFixed(batch.PagesOfRows());
     output_rows_ = step_.StageFixed(batch.output_rows);
@@ -169,17 +155,22 @@ class CudaBackend final : public Backend {
     return absl::OkStatus();
   }
 
-  void Embed(const Matrix& table, Rows out) override {
+  void Embed(const Matrix& table, const EmbedArgs& args, Rows out) override {
+    const std::vector<int32_t>& ids = batch_->Ids(args.by);
+    SARDINE_CHECK(out.count <= std::ssize(ids));
     const DeviceRows from = static_cast<const DeviceMatrix&>(table).args.weights;
-    Record(CopyRows, {from, tokens_, View(out)}, out);
+    Record(CopyRows, {from, step_.StageFixed(ids), View(out), args.scale, args.add}, out);
   }
 
   void RopeAngles(Rows frequencies, float scale, Rows out) override {
     Record(gpu::RopeAngles, {frequencies[0], scale, positions_, Floats(out)}, out);
   }
 
-  void AddNorm(Rows residual, Rows delta, Rows weight, float epsilon, Rows out) override {
-    Record(gpu::AddNorm, {Floats(residual), View(delta), Floats(weight), epsilon, View(out)}, out);
+  void AddNorm(Rows residual, Rows delta, const Norm& norm, Rows out) override {
+    Record(gpu::AddNorm,
+           {Floats(residual), View(delta), Floats(norm.weight), Floats(norm.bias), norm.epsilon,
+            norm.centered, norm.into_residual, View(out)},
+           out);
   }
 
   void Linear(Rows in, const Matrix& matrix, Rows out) override {
@@ -189,6 +180,22 @@ class CudaBackend final : public Backend {
     args.out = View(out);
     args.rows = step_.Count(in.count);
     step_.Add(Matmul(args, multiprocessors_));
+  }
+
+  void MixExperts(Rows in, Rows scores, const Experts& experts, const ExpertRows& work,
+                  Rows out) override {
+    if (in.count == 0) return;
+    const auto& loaded = static_cast<const DeviceExperts&>(experts);
+    const RouteLists& lists = weights_.route_lists();
+    SARDINE_CHECK(scores.width == experts.count &&
+                  int64_t{in.count} * experts.chosen <= lists.size);
+    ExpertsArgs args = {View(in),       Floats(scores),      View(out),      step_.Count(in.count),
+                        experts.chosen, experts.renormalize, loaded.gate_up, loaded.down,
+                        lists};
+    args.gate_up.in = Operands(work.inputs);
+    args.gate_up.out = args.down.in = Operands(work.mlp);
+    args.down.out = Floats(work.outputs);
+    for (LaunchPtr& launch : gpu::MixExperts(args, multiprocessors_)) step_.Add(std::move(launch));
   }
 
   void RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) override {
@@ -215,10 +222,19 @@ class CudaBackend final : public Backend {
     Record(CopyRows, {View(in), indices, View(out)}, out);
   }
 
+  void Pool(Rows in, Pooling pooling, Rows out) override {
+    SARDINE_CHECK(out.count <= std::ssize(batch_->pooled));
+    const Fixed<Range> runs = step_.StageFixed(batch_->pooled);
+    Record(gpu::Pool, {View(in), runs, pooling == Pooling::kMax, View(out)}, out);
+  }
+
   void Sample(Rows logits, std::span<const Draw> draws, std::span<Sampled> results) override {
     if (logits.count == 0) return;
     PendingDraws& pending = pending_.emplace_back(PendingDraws{.results = results});
-    for (const Draw& draw : draws) pending.draws.push_back(StageDraw(draw, step_));
+    for (const Draw& draw : draws) {
+      SARDINE_CHECK(draw.given >= kNoToken && draw.given < logits.width);
+      pending.draws.push_back(StageDraw(draw, step_));
+    }
     const RowCount rows = step_.Count(logits.count);
     pending.offset = step_.ReserveResults(rows.most * int64_t{sizeof(DrawResult)});
     const SampleArgs args = {Floats(logits), step_.StageFixed(pending.draws), pending.offset, rows};
@@ -253,7 +269,7 @@ class CudaBackend final : public Backend {
   }
 
   absl::Status Prepare(const AttentionSpec& spec, Varying<int32_t> pages, Attention& attention) {
-    SARDINE_CHECK(spec.scale > 0);
+    SARDINE_CHECK(spec.scale > 0 && spec.softcap >= 0);
     const int group = spec.heads / spec.kv_heads;
     if (group > kDecodeRows) {
       return Unsupported(group, " query heads share a KV head, and the limit on a GPU is ",
@@ -265,14 +281,17 @@ class CudaBackend final : public Backend {
     const AttentionStep lists = {pages, step_.StageVarying(schedule.decodes),
                                  step_.StageVarying(schedule.spread),
                                  step_.StageVarying(schedule.planned)};
-    attention = {.args = {.group = group,
-                          .scale = spec.scale * std::numbers::log2e_v<float>,
-                          .mask = spec.mask,
-                          .step = step_.StageFixed(std::vector{lists}),
-                          .totals = totals_,
-                          .slots = slots_},
-                 .decodes = !schedule.decodes.empty(),
-                 .spreads = !schedule.spread.empty()};
+    const bool capped = spec.softcap != 0;
+    attention = {
+        .args = {.group = group,
+                 .scale = (capped ? spec.softcap : spec.scale) * std::numbers::log2e_v<float>,
+                 .tanh_scale = capped ? spec.scale / spec.softcap : 0,
+                 .mask = spec.mask,
+                 .step = step_.StageFixed(std::vector{lists}),
+                 .totals = totals_,
+                 .slots = slots_},
+        .decodes = !schedule.decodes.empty(),
+        .spreads = !schedule.spread.empty()};
     if (schedule.planned.empty()) return absl::OkStatus();
     attention.plan = plans_.Get(schedule.key);
     ASSIGN_OR_RETURN(attention.args.plan, device_plans_.Get(attention.plan, *context_, step_));
@@ -284,9 +303,9 @@ class CudaBackend final : public Backend {
   const int multiprocessors_;
   PlanCache& plans_;
   Transfer transfer_;
+  DeviceWeights weights_;
   StepRunner step_;
   DevicePlans device_plans_;
-  std::deque<DeviceMatrix> matrices_;
   std::deque<DevicePool> pools_;
   float* totals_ = nullptr;
   float* slots_ = nullptr;
@@ -294,7 +313,6 @@ class CudaBackend final : public Backend {
 
   // The step in hand.
   const Batch* batch_ = nullptr;
-  Fixed<int32_t> tokens_;
   Fixed<int32_t> positions_;
   Fixed<int32_t> row_pages_;
   Fixed<int32_t> output_rows_;

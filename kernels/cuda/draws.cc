@@ -10,6 +10,10 @@ namespace sardine::gpu {
 DeviceDraw StageDraw(const Draw& draw, StepRunner& step) {
   const SamplingParams& params = *draw.params;
   SARDINE_CHECK(params.top_logprobs <= kMaxTopLogprobs);
+  const int32_t top_logprobs = std::min(params.top_logprobs, draw.vocabulary);
+  if (draw.given != kNoToken) {
+    return {.top_logprobs = top_logprobs, .vocabulary = draw.vocabulary, .given = draw.given};
+  }
   std::vector<TokenValue> bias;
   bias.reserve(params.logit_bias.size());
   for (const auto& [token, value] : params.logit_bias) bias.push_back({token, value});
@@ -18,7 +22,7 @@ DeviceDraw StageDraw(const Draw& draw, StepRunner& step) {
           .top_k = params.top_k,
           .top_p = params.top_p,
           .min_p = params.min_p,
-          .top_logprobs = std::min(params.top_logprobs, draw.vocabulary),
+          .top_logprobs = top_logprobs,
           .vocabulary = draw.vocabulary,
           .adjusts = AdjustsLogits(draw),
           .repetition_penalty = params.repetition_penalty,

@@ -2,6 +2,7 @@
 // 7 columns and not 15 rows. Each output is one chain of mma steps in the order of k, whatever the
 // tile, which is why a row's bits do not depend on its company.
 #include <algorithm>
+#include <numbers>
 
 #include "kernels/cuda/kernel_launch.cuh"
 #include "kernels/cuda/matmul.h"
@@ -38,6 +39,10 @@ using Large = Tiling<128, 128, 64, 2, 2, 3>;
 
 // Blocks that run together share weights across this many tiles of tokens, which stay in L2.
 constexpr int kTokenTilesTogether = 16;
+
+constexpr float kInverseRootOfTwo = std::numbers::sqrt2_v<float> / 2;
+constexpr float kGeluLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+constexpr float kGeluCubic = kGeluLinear * 0.044715F;
 
 // Copies the columns from `k` of the rows from `first`. What lies beyond the matrix becomes zeros.
 // `Paired` puts rows 2g and 2g + 1 of each 16 at g and g + 8, where one lane gets both results.
@@ -82,21 +87,21 @@ class Sums {
     }
   }
 
-  __device__ __forceinline__ void Finish(const MatmulArgs& args, int block_output, int block_token,
-                                         int tokens) const {
+  __device__ __forceinline__ void Finish(const MatmulArgs& args, int block_output, Range tokens) {
+    const int own_output = block_output + first_output_ + Lane() / 4 * 2;
+    if (args.bias != nullptr) AddBias(args, own_output);
+    Activate(args);
     SARDINE_UNROLL
     for (int i = 0; i < kBands; ++i) {
-      const int output = block_output + first_output_ + 16 * i + Lane() / 4 * 2;
+      const int output = own_output + 16 * i;
       if (output >= args.weight_rows) continue;
-      float2 bias = {0, 0};
-      if (args.bias != nullptr) bias = {Load(args.bias + output), Load(args.bias + output + 1)};
       SARDINE_UNROLL
       for (int n = 0; n < 2 * kStrips; ++n) {
-        const int token = block_token + first_token_ + n / 2 * 8 + Lane() % 4 * 2 + n % 2;
-        if (token >= tokens) continue;
-        const float2 y = {sums_[i][n / 2][n % 2] + bias.x, sums_[i][n / 2][2 + n % 2] + bias.y};
+        const int token = tokens.begin + first_token_ + n / 2 * 8 + Lane() % 4 * 2 + n % 2;
+        if (token >= tokens.end) continue;
+        const float2 y = {sums_[i][n / 2][n % 2], sums_[i][n / 2][2 + n % 2]};
         if (args.gated) {
-          StoreOne(args.out, token, output / 2, Silu(y.x) * y.y);
+          StoreOne(args.out, token, output / 2, y.x * y.y);
         } else {
           StorePair(args.out, token, output, y);
         }
@@ -108,19 +113,65 @@ class Sums {
   static constexpr int kBands = T::kWarpOutputs / 16;
   static constexpr int kStrips = T::kWarpTokens / 8;
 
-  static __device__ __forceinline__ float Silu(float x) { return __fdividef(x, 1 + expf(-x)); }
+  __device__ __forceinline__ void AddBias(const MatmulArgs& args, int own_output) {
+    SARDINE_UNROLL
+    for (int i = 0; i < kBands; ++i) {
+      const int output = own_output + 16 * i;
+      if (output >= args.weight_rows) continue;
+      const float2 bias = {Load(args.bias + output), Load(args.bias + output + 1)};
+      SARDINE_UNROLL
+      for (int n = 0; n < 4 * kStrips; ++n) sums_[i][n / 4][n % 4] += n % 4 < 2 ? bias.x : bias.y;
+    }
+  }
+
+  // The switch is outside the unrolled loops, so that the code that runs lies together.
+  __device__ __forceinline__ void Activate(const MatmulArgs& args) {
+    if (args.activation == Activation::kNone) return;
+    if (args.activation == Activation::kGelu) {
+      Apply(args.gated, [](float x) { return 0.5F * x * (1 + erff(x * kInverseRootOfTwo)); });
+    } else if (args.activation == Activation::kTanh) {
+      Apply(args.gated,
+            [cap = args.cap, inverse = 1 / args.cap](float x) { return cap * tanhf(x * inverse); });
+    } else {
+      // Since (1 + tanh u) / 2 = sigmoid(2u), both of the others are x * sigmoid(a x + b x^3).
+      const float a = args.activation == Activation::kSilu ? 1 : kGeluLinear;
+      const float b = args.activation == Activation::kSilu ? 0 : kGeluCubic;
+      Apply(args.gated, [=](float x) { return __fdividef(x, 1 + expf(-x * fmaf(b * x, x, a))); });
+    }
+  }
+
+  // Of a lane's four sums, the first two are an even row's, which is a gate's if there are gates.
+  template <typename Function>
+  __device__ __forceinline__ void Apply(bool gates_only, Function function) {
+    SARDINE_UNROLL
+    for (int odd = 0; odd < 2; ++odd) {
+      if (odd == 1 && gates_only) return;
+      SARDINE_UNROLL
+      for (int n = 0; n < 2 * kBands * kStrips; ++n) {
+        float& sum = sums_[n / 2 / kStrips][n / 2 % kStrips][2 * odd + n % 2];
+        sum = function(sum);
+      }
+    }
+  }
 
   const int first_output_ = Warp() % T::kOutputWarps * T::kWarpOutputs;
   const int first_token_ = Warp() / T::kOutputWarps * T::kWarpTokens;
   float sums_[kBands][kStrips][4] = {};
 };
 
+template <typename T>
+__device__ __forceinline__ RowTile TileOf(const MatmulArgs& args, const StepData& step) {
+  const auto index = static_cast<int>(blockIdx.z * gridDim.x + blockIdx.x);
+  if (args.tiles.data == nullptr) return {0, {index * T::kTokens, CountOf(args.rows, step)}};
+  return index < args.tiles.size ? Load(args.tiles.data + index) : RowTile();
+}
+
 template <DType Type, typename T>
 __global__ void __launch_bounds__(T::kThreads) MatmulKernel(MatmulArgs args, StepData step) {
-  const int tokens = CountOf(args.rows, step);
-  const int token = static_cast<int>(blockIdx.z * gridDim.x + blockIdx.x) * T::kTokens;
+  const RowTile tile = TileOf<T>(args, step);
+  if (tile.rows.empty()) return;
   const int output = static_cast<int>(blockIdx.y) * T::kOutputs;
-  if (token >= tokens) return;
+  const int matrix = tile.matrix * args.weight_rows;
 
   const int depths = CeilDiv(args.in.width, T::kDepth);
   const auto weights = [](int depth) {
@@ -133,8 +184,9 @@ __global__ void __launch_bounds__(T::kThreads) MatmulKernel(MatmulArgs args, Ste
   const auto fetch = [&](int depth) {
     if (depth < depths) {
       const int k = depth * T::kDepth;
-      Fetch<T::kThreads, true>(args.weights, output, args.weight_rows, k, weights(depth));
-      Fetch<T::kThreads, false>(args.in, token, tokens, k, inputs(depth));
+      Fetch<T::kThreads, true>(args.weights, matrix + output, matrix + args.weight_rows, k,
+                               weights(depth));
+      Fetch<T::kThreads, false>(args.in, tile.rows.begin, tile.rows.end, k, inputs(depth));
     }
     CommitCopies();
   };
@@ -147,7 +199,7 @@ __global__ void __launch_bounds__(T::kThreads) MatmulKernel(MatmulArgs args, Ste
     fetch(depth + T::kStages - 1);
     sums.Add(weights(depth), inputs(depth));
   }
-  sums.Finish(args, output, token, tokens);
+  sums.Finish(args, output, tile.rows);
 }
 
 template <typename T>
@@ -157,7 +209,8 @@ int64_t BlocksOf(const MatmulArgs& args) {
 
 template <typename T>
 LaunchPtr With(const MatmulArgs& args) {
-  const int token_tiles = CeilDiv(args.rows.most, T::kTokens);
+  const int token_tiles =
+      args.tiles.data != nullptr ? args.tiles.size : CeilDiv(args.rows.most, T::kTokens);
   const int together = std::min(token_tiles, kTokenTilesTogether);
   return MakeLaunch(
       args.in.dtype == DType::kBf16 ? MatmulKernel<DType::kBf16, T> : MatmulKernel<DType::kF16, T>,
@@ -171,8 +224,10 @@ LaunchPtr With(const MatmulArgs& args) {
 
 // The largest tile that is more than half full and still gives most multiprocessors a block.
 LaunchPtr Matmul(const MatmulArgs& args, int multiprocessors) {
-  const int rows = args.rows.most;
-  const int enough = CeilDiv(3 * multiprocessors, 4);
+  static_assert(Few::kTokens == kFewestTileRows && Large::kTokens == kMostTileRows);
+  const bool listed = args.tiles.data != nullptr;  // Then the list has fixed the size.
+  const int rows = listed ? args.tiles.rows : args.rows.most;
+  const int enough = listed ? 0 : CeilDiv(3 * multiprocessors, 4);
   if (rows > Large::kTokens / 2 && BlocksOf<Large>(args) >= enough) return With<Large>(args);
   if (rows > Medium::kTokens / 2 && BlocksOf<Medium>(args) >= enough) return With<Medium>(args);
   if (rows > Sixteen::kTokens) return With<Small>(args);

@@ -1,27 +1,21 @@
-#include <algorithm>
-
-#include "kernels/cuda/elements.cuh"
-#include "kernels/cuda/kernel_launch.cuh"
+#include "kernels/cuda/row_blocks.cuh"
 #include "kernels/cuda/rowwise.h"
 
 namespace sardine::gpu {
 namespace {
 
 constexpr int kHeadsPerBlock = 4;
+constexpr int kPoolThreads = 64;
 
-// A block for each row. Its size fixes the order of a row's sums, and so depends on the width
-// alone.
-LaunchShape RowBlocks(const RowCount& rows, int width) {
-  return {{rows.most, 1, 1}, std::min(1024, RoundUp(CeilDiv(width, 4), kWarpSize)), kReduceBytes};
-}
-
-__device__ __forceinline__ int Row() { return static_cast<int>(blockIdx.x); }
+__device__ __forceinline__ float2 Added(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
 
 __global__ void __launch_bounds__(1024) CopyRowsKernel(CopyRowsArgs args, StepData step) {
   if (Row() >= CountOf(args.rows, step)) return;
   const int32_t source = Load(args.indices.In(step) + Row());
   for (int i = 2 * Thread(); i < args.out.width; i += 2 * Threads()) {
-    StorePair(args.out, Row(), i, LoadPair(args.from, source, i));
+    float2 x = LoadPair(args.from, source, i);
+    x = {x.x * args.scale, x.y * args.scale};
+    StorePair(args.out, Row(), i, args.add ? Added(LoadPair(args.out, Row(), i), x) : x);
   }
 }
 
@@ -40,25 +34,65 @@ __device__ __forceinline__ float InverseRms(float squares, int size, float epsil
   return 1 / sqrtf(squares / static_cast<float>(size) + epsilon);
 }
 
+// A thread has the same columns in each pass, so the result may replace what it is made from.
 __global__ void __launch_bounds__(1024) AddNormKernel(AddNormArgs args, StepData step) {
   if (Row() >= CountOf(args.rows, step)) return;
-  const int width = args.residual.width;
+  const int width = args.out.width;
+  const bool has_residual = args.residual.data != nullptr;
+  const DeviceRows source = has_residual ? args.residual : args.delta;
+  float sum = 0;
   float squares = 0;
   for (int i = 2 * Thread(); i < width; i += 2 * Threads()) {
-    float2 x = LoadPair(args.residual, Row(), i);
-    if (args.delta.data != nullptr) {
-      const float2 delta = LoadPair(args.delta, Row(), i);
-      x = {x.x + delta.x, x.y + delta.y};
+    float2 x = LoadPair(source, Row(), i);
+    if (has_residual && args.delta.data != nullptr) {
+      x = Added(x, LoadPair(args.delta, Row(), i));
       StorePair(args.residual, Row(), i, x);
     }
+    sum += x.x + x.y;
     squares = fmaf(x.y, x.y, fmaf(x.x, x.x, squares));
+  }
+  const float mean = args.centered ? ReduceBlock(sum) / static_cast<float>(width) : 0;
+  const auto centered = [&](int i) -> float2 {
+    const float2 x = LoadPair(source, Row(), i);
+    return {x.x - mean, i + 1 < width ? x.y - mean : 0};
+  };
+  // Subtracting the mean's square instead would cancel badly where the mean is large.
+  if (args.centered) {
+    squares = 0;
+    for (int i = 2 * Thread(); i < width; i += 2 * Threads()) {
+      const float2 x = centered(i);
+      squares = fmaf(x.y, x.y, fmaf(x.x, x.x, squares));
+    }
   }
   const float scale = InverseRms(ReduceBlock(squares), width, args.epsilon);
   for (int i = 2 * Thread(); i < width; i += 2 * Threads()) {
-    const float2 x = LoadPair(args.residual, Row(), i);
+    const float2 x = centered(i);
     const float2 weight = LoadPair(args.weight, 0, i);
-    StorePair(args.out, Row(), i, {x.x * scale * weight.x, x.y * scale * weight.y});
+    float2 y = {x.x * scale * weight.x, x.y * scale * weight.y};
+    if (args.bias.data != nullptr) y = Added(y, LoadPair(args.bias, 0, i));
+    if (has_residual && args.into_residual) StorePair(args.residual, Row(), i, y);
+    StorePair(args.out, Row(), i, y);
   }
+}
+
+// Unlike fmaxf, it keeps a NaN.
+__device__ __forceinline__ float Highest(float so_far, float x) {
+  return x > so_far || isnan(x) ? x : so_far;
+}
+
+// A thread for each pair of outputs, which takes its rows in order.
+__global__ void __launch_bounds__(kPoolThreads) PoolKernel(PoolArgs args, StepData step) {
+  const int column = 2 * (static_cast<int>(blockIdx.y) * kPoolThreads + Thread());
+  if (Row() >= CountOf(args.rows, step) || column >= args.out.width) return;
+  const Range run = Load(args.runs.In(step) + Row());
+  float2 total = args.maximum ? float2{-kInfinity, -kInfinity} : float2{0, 0};
+  SARDINE_UNROLL_8
+  for (int row = run.begin; row < run.end; ++row) {
+    const float2 x = LoadPair(args.in, row, column);
+    total = args.maximum ? float2{Highest(total.x, x.x), Highest(total.y, x.y)} : Added(total, x);
+  }
+  const float count = args.maximum ? 1 : static_cast<float>(run.size());
+  StorePair(args.out, Row(), column, {total.x / count, total.y / count});
 }
 
 __device__ __forceinline__ uint16_t Narrow16(DType dtype, float x) {
@@ -68,36 +102,54 @@ __device__ __forceinline__ uint16_t Narrow16(DType dtype, float x) {
 // One warp norms and rotates a head, adds `mark` to it, and writes it. `to` may be `from`.
 __device__ __forceinline__ void Rotate(const RopeStoreArgs& args, const uint16_t* from,
                                        const float* norm, float mark, DType to_type, uint16_t* to) {
-  const int half = args.kv.head_dim / 2;
-  const auto pair = [&](int j) -> float2 {
-    return {Widen16(args.qkv.dtype, Load(from + j)),
-            Widen16(args.qkv.dtype, Load(from + half + j))};
-  };
+  const int size = args.kv.head_dim;
+  const int half = args.angles.width / 2;
+  const auto element = [&](int d) { return Widen16(args.qkv.dtype, Load(from + d)); };
   float scale = 1;
   if (norm != nullptr) {
+    // Each lane reads only the elements that it will write.
     float squares = 0;
+    const auto square = [&](int d) {
+      const float x = element(d);
+      squares = fmaf(x, x, squares);
+    };
     for (int j = Lane(); j < half; j += kWarpSize) {
-      const float2 x = pair(j);
-      squares = fmaf(x.y, x.y, fmaf(x.x, x.x, squares));
+      square(j);
+      square(half + j);
     }
-    scale = InverseRms(ReduceLanes(squares, Plus()), 2 * half, args.epsilon);
+    for (int d = 2 * half + Lane(); d < size; d += kWarpSize) square(d);
+    scale = InverseRms(ReduceLanes(squares, Plus()), size, args.epsilon);
   }
+  const auto normed = [&](int d) {
+    return norm == nullptr ? element(d) : element(d) * scale * Load(norm + d);
+  };
   const float* angles = args.angles.Row<float>(Row());
   for (int j = Lane(); j < half; j += kWarpSize) {
-    float2 x = pair(j);
-    if (norm != nullptr) x = {x.x * scale * Load(norm + j), x.y * scale * Load(norm + half + j)};
+    const float2 x = {normed(j), normed(half + j)};
     const float cos = Load(angles + j);
     const float sin = Load(angles + half + j);
     Store(to + j, Narrow16(to_type, fmaf(-x.y, sin, x.x * cos) + mark));
     Store(to + half + j, Narrow16(to_type, fmaf(x.x, sin, x.y * cos) + mark));
   }
+  for (int d = 2 * half + Lane(); d < size; d += kWarpSize) {
+    Store(to + d, Narrow16(to_type, normed(d) + mark));
+  }
 }
 
-// A warp for each query head and each KV head.
+constexpr int QueryHeads(const RopeStoreArgs& args) {
+  return args.qkv.width / args.kv.head_dim - 2 * args.kv.kv_heads;
+}
+
+// Queries that are neither normed nor rotated stay as they are.
+constexpr int FirstHead(const RopeStoreArgs& args) {
+  return args.angles.width == 0 && args.q_norm == nullptr ? QueryHeads(args) : 0;
+}
+
+// A warp for each query head from FirstHead on, and for each KV head.
 __global__ void RopeStoreKernel(RopeStoreArgs args, StepData step) {
   const DeviceKv& kv = args.kv;
-  const int heads = args.qkv.width / kv.head_dim - 2 * kv.kv_heads;
-  const int head = static_cast<int>(blockIdx.y) * kHeadsPerBlock + Warp();
+  const int heads = QueryHeads(args);
+  const int head = FirstHead(args) + static_cast<int>(blockIdx.y) * kHeadsPerBlock + Warp();
   if (Row() >= CountOf(args.rows, step) || head >= heads + kv.kv_heads) return;
   uint16_t* from = args.qkv.Row<uint16_t>(Row()) + head * kv.head_dim;
   if (head < heads) return Rotate(args, from, args.q_norm, 0, args.qkv.dtype, from);
@@ -141,10 +193,16 @@ LaunchPtr AddNorm(const AddNormArgs& args) {
 }
 
 LaunchPtr RopeStore(const RopeStoreArgs& args) {
-  const int warps = args.qkv.width / args.kv.head_dim - args.kv.kv_heads;
+  const int warps = QueryHeads(args) + args.kv.kv_heads - FirstHead(args);
   return MakeLaunch(
       RopeStoreKernel,
       {{args.rows.most, CeilDiv(warps, kHeadsPerBlock), 1}, kHeadsPerBlock * kWarpSize}, args);
+}
+
+LaunchPtr Pool(const PoolArgs& args) {
+  return MakeLaunch(PoolKernel,
+                    {{args.rows.most, CeilDiv(args.out.width, 2 * kPoolThreads), 1}, kPoolThreads},
+                    args);
 }
 
 }  // namespace sardine::gpu

@@ -6,11 +6,13 @@
 
 namespace sardine::gpu {
 
-// out[i] = from[indices[i]].
+// out[i] = or += scale * from[indices[i]].
 struct CopyRowsArgs {
   DeviceRows from;
   Fixed<int32_t> indices;
   DeviceRows out;
+  float scale = 1;
+  bool add = false;
   RowCount rows;
 
   bool operator==(const CopyRowsArgs&) const = default;
@@ -30,7 +32,10 @@ struct AddNormArgs {
   DeviceRows residual;
   DeviceRows delta;
   DeviceRows weight;
+  DeviceRows bias;
   float epsilon = 0;
+  bool centered = false;
+  bool into_residual = false;
   DeviceRows out;
   RowCount rows;
 
@@ -51,9 +56,20 @@ struct RopeStoreArgs {
   bool operator==(const RopeStoreArgs&) const = default;
 };
 
+struct PoolArgs {
+  DeviceRows in;
+  Fixed<Range> runs;
+  bool maximum = false;  // Or else the mean.
+  DeviceRows out;
+  RowCount rows;
+
+  bool operator==(const PoolArgs&) const = default;
+};
+
 LaunchPtr CopyRows(const CopyRowsArgs& args);
 LaunchPtr RopeAngles(const RopeAnglesArgs& args);
 LaunchPtr AddNorm(const AddNormArgs& args);
 LaunchPtr RopeStore(const RopeStoreArgs& args);
+LaunchPtr Pool(const PoolArgs& args);
 
 }  // namespace sardine::gpu

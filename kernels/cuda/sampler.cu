@@ -3,30 +3,11 @@
 
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/kernel_launch.cuh"
+#include "kernels/cuda/rank.cuh"
 #include "kernels/cuda/sampler.h"
 
 namespace sardine::gpu {
 namespace {
-
-// A logit and its token as one number, which is larger for the better token.
-using Rank = uint64_t;
-
-__device__ __forceinline__ Rank RankOf(float logit, int token) {
-  const uint32_t bits = __float_as_uint(logit + 0.0F);  // -0 ties with 0.
-  const uint32_t ordered = bits >> 31 != 0 ? ~bits : bits | 0x80000000;
-  return Rank{ordered} << 32 | ~static_cast<uint32_t>(token);
-}
-
-__device__ __forceinline__ int TokenOf(Rank rank) { return static_cast<int>(~rank & 0xFFFFFFFF); }
-
-__device__ __forceinline__ float LogitOf(Rank rank) {
-  const auto ordered = static_cast<uint32_t>(rank >> 32);
-  return __uint_as_float(ordered >> 31 != 0 ? ordered & 0x7FFFFFFF : ~ordered);
-}
-
-struct Better {
-  __device__ Rank operator()(Rank a, Rank b) const { return a > b ? a : b; }
-};
 
 // In shared memory, after ReduceBlock's part: a list of ranks that threads append to in any order.
 struct Shortlist {
@@ -151,8 +132,9 @@ __device__ uint64_t ShareOf(uint64_t total, double share) {
 }
 
 __device__ int32_t Pick(const Logits& logits, Rank best, const DeviceDraw& draw) {
+  if (draw.given != kNoToken) return draw.given;
   if (!isfinite(LogitOf(best))) return kNoToken;
-  if (draw.temperature == 0) return TokenOf(best);
+  if (draw.temperature == 0) return IndexOf(best);
   Weigh weigh = {LogitOf(best), 1 / draw.temperature};
   int begin = 0;
   int end = draw.vocabulary;
@@ -223,7 +205,7 @@ __device__ void DrawOne(const float* row, int width, const DeviceDraw& draw, con
     if (Thread() == 0) Store(&result->drawn, TokenValue());
     return;
   }
-  const Rank best = TokenOf(best_of_all) < draw.vocabulary ? best_of_all : allowed.Best();
+  const Rank best = IndexOf(best_of_all) < draw.vocabulary ? best_of_all : allowed.Best();
 
   float* scratch = As<float>(step.scratch) + int64_t{blockIdx.x} * width;
   if (draw.adjusts) Adjust(row, draw, step, scratch);
@@ -240,7 +222,7 @@ __device__ void DrawOne(const float* row, int width, const DeviceDraw& draw, con
   if (draw.top_logprobs == 0) return;
   if (Thread() < allowed.List(allowed.KthBest(best, draw.top_logprobs), best)) {
     const Rank rank = Load(Shortlist::Ranks() + Thread());
-    Store(&result->top[Thread()], {TokenOf(rank), LogitOf(rank)});
+    Store(&result->top[Thread()], {IndexOf(rank), LogitOf(rank)});
   }
 }
 

@@ -23,6 +23,7 @@ struct DeviceDraw {
   float min_p = 0;
   int32_t top_logprobs = -1;
   int32_t vocabulary = 0;
+  int32_t given = kNoToken;
 
   bool adjusts = false;  // Whether the rest changes anything.
   float repetition_penalty = 1;

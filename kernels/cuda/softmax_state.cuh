@@ -1,10 +1,14 @@
 // A warp's rows of attention in registers, with an online softmax in base 2.
 #pragma once
 
+#include <numbers>
+
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/shared_tile.cuh"
 
 namespace sardine::gpu {
+
+inline constexpr float kLog2E = std::numbers::log2e_v<float>;
 
 // The largest score starts at the lowest finite number, so that no difference is ever inf - inf.
 inline constexpr float kNoScore = std::numeric_limits<float>::lowest();
@@ -86,6 +90,17 @@ struct SoftmaxState {
           Mma<Type>(a[b], k.z, k.w, scores[b][key / 8 + 1]);
         }
       }
+    }
+  }
+
+  // Each score s becomes tanh(s * scale), to about 2^-22. tanhf would need registers that the
+  // kernel for heads of 128 lacks.
+  static __device__ __forceinline__ void Cap(float scale, Scores& scores) {
+    const float to_exponent = scale * (2 * kLog2E);
+    SARDINE_UNROLL
+    for (int i = 0; i < kOwnRows * kKeys / 4; ++i) {
+      float& score = scores[i / (kKeys / 2)][i / 4 % (kKeys / 8)][i % 4];
+      score = 1 - __fdividef(2, 1 + Exp2(score * to_exponent));
     }
   }
 

@@ -32,6 +32,7 @@ using sardine::emulator::blockIdx;
 using sardine::emulator::gridDim;
 using sardine::emulator::threadIdx;
 using std::isfinite;
+using std::isnan;
 
 inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits); }
 inline uint32_t __float_as_uint(float x) { return std::bit_cast<uint32_t>(x); }
