@@ -6,6 +6,7 @@ sardine_library(text
     added_tokens.cc
     bpe.cc
     byte_level.cc
+    char_map.cc
     decoder.cc
     decoder_rules.cc
     detokenizer.cc
@@ -21,9 +22,12 @@ sardine_library(text
     stop_strings.cc
     text_encoder.cc
     tokenizer.cc
+    tokenizer_class.cc
     tokenizer_config.cc
     unicode.cc
+    unigram.cc
     utf8.cc
     vocabulary.cc
+    word_piece.cc
   DEPS sardine::files absl::flat_hash_map absl::function_ref
   PRIVATE_DEPS absl::flat_hash_set absl::inlined_vector PkgConfig::PCRE2 PkgConfig::UTF8PROC)

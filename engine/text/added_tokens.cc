@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/numbers.h"
 #include "engine/text/plain_ranges.h"
 #include "engine/text/unicode.h"
 #include "engine/text/utf8.h"
@@ -18,7 +20,6 @@ constexpr size_t kMaxTotalBytes = size_t{4} << 20;
 
 absl::StatusOr<AddedToken> ReadToken(const Json& json, const Normalizer& normalizer) {
   AddedToken token;
-  ASSIGN_OR_RETURN(token.id, json["id"].Int(0, INT32_MAX));
   ASSIGN_OR_RETURN(token.content, json["content"].String());
   ASSIGN_OR_RETURN(token.single_word, json["single_word"].BoolOr(false));
   ASSIGN_OR_RETURN(token.lstrip, json["lstrip"].BoolOr(false));
@@ -55,6 +56,7 @@ absl::StatusOr<std::vector<AddedToken>> ReadAddedTokens(const Json& json,
   size_t total_bytes = 0;
   RETURN_IF_ERROR(json.ForEach([&](const Json& entry) {
     ASSIGN_OR_RETURN(AddedToken token, ReadToken(entry, normalizer));
+    ASSIGN_OR_RETURN(token.id, entry["id"].Int(0, INT32_MAX));
     total_bytes += token.spelling.size();
     if (total_bytes > kMaxTotalBytes) {
       return Invalid(json.Where(), " holds more than ", kMaxTotalBytes, " bytes");
@@ -72,6 +74,40 @@ absl::StatusOr<std::vector<AddedToken>> ReadAddedTokens(const Json& json,
     return absl::OkStatus();
   }));
   return tokens;
+}
+
+absl::Status UpdateAddedTokens(const Json& json, const Vocabulary& vocabulary,
+                               const Normalizer& normalizer, std::vector<AddedToken>& tokens) {
+  std::vector<AddedToken> updates;
+  size_t total_bytes = 0;
+  RETURN_IF_ERROR(json.ForEachMember([&](const std::string& key, const Json& entry) {
+    ASSIGN_OR_RETURN(AddedToken token, ReadToken(entry, normalizer));
+    if (!absl::SimpleAtoi(key, &token.id)) return Invalid(entry.Where(), " is not under an id");
+    total_bytes += token.spelling.size();
+    if (total_bytes > kMaxTotalBytes) {
+      return Invalid(json.Where(), " holds more than ", kMaxTotalBytes, " bytes");
+    }
+    updates.push_back(std::move(token));
+    return absl::OkStatus();
+  }));
+  std::ranges::sort(updates, {}, &AddedToken::id);
+
+  absl::flat_hash_map<std::string, size_t> index;
+  int32_t next_id = vocabulary.size();
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    index[tokens[i].content] = i;
+    next_id = std::max(next_id, tokens[i].id + 1);
+  }
+  for (AddedToken& token : updates) {
+    const auto [place, is_new] = index.try_emplace(token.content, tokens.size());
+    if (is_new) {
+      const std::optional<int32_t> known = vocabulary.Find(token.content);
+      tokens.emplace_back().id = known ? *known : next_id++;
+    }
+    token.id = tokens[place->second].id;
+    tokens[place->second] = std::move(token);
+  }
+  return absl::OkStatus();
 }
 
 AddedTokenFinder::AddedTokenFinder(std::span<const AddedToken> tokens, bool normalized) {

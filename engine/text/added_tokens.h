@@ -35,6 +35,11 @@ absl::StatusOr<std::vector<AddedToken>> ReadAddedTokens(const Json& json,
                                                         const Vocabulary& vocabulary,
                                                         const Normalizer& normalizer);
 
+// Applies the "added_tokens_decoder" of tokenizer_config.json: its flags replace those in `tokens`,
+// and a token that only it has gets the vocabulary's id or the next free one.
+absl::Status UpdateAddedTokens(const Json& json, const Vocabulary& vocabulary,
+                               const Normalizer& normalizer, std::vector<AddedToken>& tokens);
+
 // Finds added tokens, leftmost first and then longest. Immutable and thread-safe.
 class AddedTokenFinder {
  public:

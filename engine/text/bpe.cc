@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
-#include "absl/strings/ascii.h"
 #include "engine/text/merges.h"
 #include "engine/text/steps.h"
 #include "engine/text/utf8.h"
@@ -54,10 +53,8 @@ class Bpe final : public WordModel {
       AppendChar(c, text);
       char_ids_[c] = Find(text);
     }
-    for (int byte = 0; byte < 256; ++byte) {
-      const std::string hex = absl::AsciiStrToUpper(Cat(absl::Hex(byte, absl::kZeroPad2)));
-      byte_ids_[byte] = options_.byte_fallback ? Find(Cat("<0x", hex, ">")) : kNone;
-    }
+    byte_ids_.fill(kNone);
+    if (options_.byte_fallback) byte_ids_ = vocabulary_.FallbackBytes();
   }
 
   const Vocabulary& vocabulary() const override { return vocabulary_; }

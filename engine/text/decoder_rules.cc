@@ -35,6 +35,19 @@ absl::Status AddMetaspace(const Json& step, DecoderRules& rules) {
   return absl::OkStatus();
 }
 
+absl::Status AddWordPiece(const Json& step, DecoderRules& rules) {
+  rules.space_between = true;
+  ASSIGN_OR_RETURN(rules.continuation, step["prefix"].String());
+  ASSIGN_OR_RETURN(const bool cleanup, step["cleanup"].Bool());
+  if (!cleanup) return absl::OkStatus();
+  for (const std::string from :
+       {" .", " ?", " !", " ,", " ' ", " n't", " 'm", " do not", " 's", " 've", " 're"}) {
+    const std::string to = from == " do not" ? " don't" : ReplaceAll(from, " ", "");
+    rules.replacements.push_back({from, to, to});
+  }
+  return absl::OkStatus();
+}
+
 absl::Status AddStrip(const Json& step, DecoderRules& rules) {
   ASSIGN_OR_RETURN(rules.strip, ReadChar(step["content"]));
   ASSIGN_OR_RETURN(rules.strip_count, step["start"].Int(0, INT32_MAX));
@@ -50,6 +63,11 @@ absl::Status AddStep(const std::string& type, const Json& step, Stage& stage, De
   if (type == "Replace" || type == "Metaspace") {
     RETURN_IF_ERROR(advance(Stage::kTokens, Stage::kTokens));
     return type == "Replace" ? AddReplace(step, rules) : AddMetaspace(step, rules);
+  }
+  if (type == "WordPiece") {
+    if (!rules.replacements.empty()) stage = Stage::kBytes;  // It must be the first step.
+    RETURN_IF_ERROR(advance(Stage::kTokens, Stage::kBytes));
+    return AddWordPiece(step, rules);
   }
   if (type == "ByteLevel") {
     rules.byte_level = true;
@@ -84,8 +102,11 @@ absl::StatusOr<DecoderRules> DecoderRules::FromJson(const Json& json) {
 
 std::string DecoderRules::Bytes(std::string_view token, bool first) const {
   if (IsFallbackByte(token)) return absl::HexStringToBytes({token.data() + 3, 2});
-  if (space_between && !first) return Cat(" ", token);
   std::string text(token);
+  if (space_between && !first) {
+    const bool continues = continuation && token.starts_with(*continuation);
+    text = continues ? text.substr(continuation->size()) : Cat(" ", text);
+  }
   for (const Replacement& replacement : replacements) {
     text = ReplaceAll(text, replacement.from, first ? replacement.to_in_first : replacement.to);
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,7 +28,8 @@ struct DecoderRules {
   // Whether the token is one like <0x0A>, and stands for that byte.
   bool IsFallbackByte(std::string_view token) const;
 
-  bool space_between = false;  // With no decoder at all, spaces part the tokens.
+  bool space_between = false;  // With no decoder at all, or WordPiece's, spaces part the tokens,
+  std::optional<std::string> continuation;  // but not before one that starts with this.
   std::vector<Replacement> replacements;
   bool byte_level = false;
   bool byte_fallback = false;

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "engine/text/char_map.h"
 #include "engine/text/pattern.h"
 #include "engine/text/steps.h"
 #include "engine/text/unicode.h"
@@ -34,12 +35,77 @@ bool Lowercase(std::string_view text, size_t, std::string& out) {
   return true;
 }
 
-bool StripAccents(std::string_view text, size_t, std::string& out) {
+constexpr char32_t kDropped = 0xFFFFFFFF;
+
+// A step that turns each character into another, or into kDropped.
+template <char32_t (*Map)(char32_t)>
+bool MapChars(std::string_view text, size_t, std::string& out) {
+  out.reserve(text.size());
+  for (size_t pos = 0; pos < text.size();) {
+    if (const char32_t c = Map(NextChar(text, pos)); c != kDropped) AppendChar(c, out);
+  }
+  return Map(FirstChar(text)) != kDropped;
+}
+
+char32_t DropMark(char32_t c) { return IsMark(c) ? kDropped : c; }
+char32_t DropAccent(char32_t c) { return IsAccent(c) ? kDropped : c; }
+
+char32_t CleanForNmt(char32_t c) {
+  if (c == '\t' || c == '\n' || c == '\f' || c == '\r' || c == 0x1680 ||
+      (c >= 0x200B && c <= 0x200F) || c == 0x2028 || c == 0x2029 || c == 0x2581 || c == 0xFEFF ||
+      c == 0xFFFD) {
+    return ' ';
+  }
+  return (c > 0 && c < 0x20) || c == 0x7F || c == 0x8F || c == 0x9F ? kDropped : c;
+}
+
+char32_t CleanForBert(char32_t c) {
+  if (c == '\t' || c == '\n' || c == '\r') return ' ';
+  if (c == 0xFFFD || IsControl(c)) return kDropped;
+  return IsSpace(c) ? ' ' : c;
+}
+
+// The reference starts one block at U+2B920, where Unicode has U+2B820.
+bool IsIdeograph(char32_t c) {
+  return (c >= 0x3400 && c <= 0x4DBF) || (c >= 0x4E00 && c <= 0x9FFF) ||
+         (c >= 0xF900 && c <= 0xFAFF) || (c >= 0x20000 && c <= 0x2A6DF) ||
+         (c >= 0x2A700 && c <= 0x2B81F) || (c >= 0x2B920 && c <= 0x2CEAF) ||
+         (c >= 0x2F800 && c <= 0x2FA1F);
+}
+
+bool SpaceIdeographs(std::string_view text, size_t, std::string& out) {
+  out.reserve(text.size());
   for (size_t pos = 0; pos < text.size();) {
     const char32_t c = NextChar(text, pos);
-    if (!IsMark(c)) AppendChar(c, out);
+    const bool spaced = IsIdeograph(c);
+    if (spaced) out += ' ';
+    AppendChar(c, out);
+    if (spaced) out += ' ';
   }
-  return !IsMark(FirstChar(text));
+  return true;
+}
+
+absl::Status AddBert(const Json& json, std::vector<Step>& steps) {
+  ASSIGN_OR_RETURN(const bool clean, json["clean_text"].Bool());
+  ASSIGN_OR_RETURN(const bool chinese, json["handle_chinese_chars"].Bool());
+  ASSIGN_OR_RETURN(const bool lowercase, json["lowercase"].Bool());
+  ASSIGN_OR_RETURN(const bool strip_accents, json["strip_accents"].BoolOr(lowercase));
+  if (clean) steps.emplace_back(MapChars<CleanForBert>);
+  if (chinese) steps.emplace_back(SpaceIdeographs);
+  if (strip_accents) {
+    steps.push_back(NormalFormStep(NormalForm::kNfd));
+    steps.emplace_back(MapChars<DropAccent>);
+  }
+  if (lowercase) steps.emplace_back(Lowercase);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Step> PrecompiledStep(const Json& json) {
+  ASSIGN_OR_RETURN(CharMap map, CharMap::FromJson(json["precompiled_charsmap"]));
+  return [map = std::move(map)](std::string_view text, size_t max_bytes, std::string& out) {
+    map.Apply(text, max_bytes, out);
+    return true;
+  };
 }
 
 absl::StatusOr<Step> StripStep(const Json& json) {
@@ -84,7 +150,9 @@ absl::StatusOr<Step> MakeStep(const std::string& type, const Json& json) {
   if (type == "NFKC") return NormalFormStep(NormalForm::kNfkc);
   if (type == "NFKD") return NormalFormStep(NormalForm::kNfkd);
   if (type == "Lowercase") return Step(Lowercase);
-  if (type == "StripAccents") return Step(StripAccents);
+  if (type == "StripAccents") return Step(MapChars<DropMark>);
+  if (type == "Nmt") return Step(MapChars<CleanForNmt>);
+  if (type == "Precompiled") return PrecompiledStep(json);
   if (type == "Strip") return StripStep(json);
   if (type == "Prepend") return PrependStep(json);
   if (type == "Replace") return ReplaceStep(json);
@@ -96,6 +164,7 @@ absl::StatusOr<Step> MakeStep(const std::string& type, const Json& json) {
 absl::StatusOr<Normalizer> Normalizer::FromJson(const Json& json) {
   Normalizer normalizer;
   RETURN_IF_ERROR(ForEachStep(json, "normalizers", [&](const std::string& type, const Json& step) {
+    if (type == "BertNormalizer") return AddBert(step, normalizer.steps_);
     ASSIGN_OR_RETURN(normalizer.steps_.emplace_back(), MakeStep(type, step));
     return absl::OkStatus();
   }));

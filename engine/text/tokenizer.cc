@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "engine/files/json.h"
 #include "engine/text/added_tokens.h"
 #include "engine/text/bpe.h"
@@ -12,7 +13,10 @@
 #include "engine/text/pre_tokenizer.h"
 #include "engine/text/steps.h"
 #include "engine/text/text_encoder.h"
+#include "engine/text/tokenizer_class.h"
 #include "engine/text/tokenizer_config.h"
+#include "engine/text/unigram.h"
+#include "engine/text/word_piece.h"
 #include "kernels/base/status.h"
 
 namespace sardine {
@@ -22,17 +26,54 @@ struct Tokenizer::Stages {
   PostProcessor post_processor;
   DecodeTable decode_table;
   std::optional<int32_t> eos_id;
-  TokenizerConfig config;
+  TokenizerConfig::Names named_tokens;
+  bool truncate_left;
 };
 
 namespace {
 
-absl::StatusOr<std::unique_ptr<WordModel>> LoadModel(const Json& model) {
-  // The oldest files give no type, and only BPE has merges.
-  if (!model.Has("type") && model.Has("merges")) return LoadBpe(model);
-  ASSIGN_OR_RETURN(const std::string type, model["type"].String());
+// The oldest files give no type, and are known by their fields.
+absl::StatusOr<std::string> ModelType(const Json& model) {
+  if (!model.Has("type")) {
+    if (model.Has("merges")) return "BPE";
+    if (model.Has("max_input_chars_per_word")) return "WordPiece";
+    if (model["vocab"].IsArray()) return "Unigram";
+  }
+  return model["type"].String();
+}
+
+absl::StatusOr<std::unique_ptr<WordModel>> LoadModel(const Json& model, const std::string& type,
+                                                     const TokenizerConfig& config) {
   if (type == "BPE") return LoadBpe(model);
-  return UnsupportedValue(model["type"]);
+  if (type == "WordPiece") return LoadWordPiece(model);
+  if (type != "Unigram") return UnsupportedValue(model["type"]);
+  // A class reads the scores with Python's parser.
+  return LoadUnigram(model, /*exact_scores=*/config.rebuilt_as != TokenizerConfig::Class::kOther);
+}
+
+std::optional<int32_t> FindToken(std::string_view content, const Vocabulary& vocabulary,
+                                 std::span<const AddedToken> added) {
+  const auto token = std::ranges::find(added, content, &AddedToken::content);
+  return token != added.end() ? token->id : vocabulary.Find(content);
+}
+
+// The named tokens, in order of name. As in transformers, one that is only in the vocabulary
+// becomes a special added token.
+TokenizerConfig::Names AdoptNames(const TokenizerConfig& config, const Vocabulary& vocabulary,
+                                  std::vector<AddedToken>& added) {
+  TokenizerConfig::Names names = config.named_tokens;
+  for (const auto& name : config.default_tokens) {
+    if (FindToken(name.second, vocabulary, added)) names.push_back(name);
+  }
+  std::ranges::sort(names);
+  absl::flat_hash_set<std::string> seen;
+  for (const AddedToken& token : added) seen.insert(token.content);
+  for (const auto& [name, content] : names) {
+    const std::optional<int32_t> id = vocabulary.Find(content);
+    if (!id || !seen.insert(content).second) continue;
+    added.push_back({.id = *id, .content = content, .spelling = content, .special = true});
+  }
+  return names;
 }
 
 absl::StatusOr<std::optional<int32_t>> LoadEos(const std::filesystem::path& folder,
@@ -43,9 +84,7 @@ absl::StatusOr<std::optional<int32_t>> LoadEos(const std::filesystem::path& fold
     const Json eos = file["eos_token"];
     if (eos.IsNull()) continue;
     ASSIGN_OR_RETURN(const std::string content, (eos.IsObject() ? eos["content"] : eos).String());
-    const auto token = std::ranges::find(added, content, &AddedToken::content);
-    if (token != added.end()) return token->id;
-    if (const std::optional<int32_t> id = vocabulary.Find(content)) return id;
+    if (const std::optional<int32_t> id = FindToken(content, vocabulary, added)) return id;
     return Invalid(eos.Where(), " ", Quote(content), " is not a token in tokenizer.json");
   }
   return std::nullopt;
@@ -109,17 +148,30 @@ TokenPair Fill(const PostProcessor::Template& layout, const Ids& first, const Id
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem::path& folder) {
   ASSIGN_OR_RETURN(const Json file, Json::Load(folder / "tokenizer.json"));
-  ASSIGN_OR_RETURN(TokenizerConfig config, TokenizerConfig::Load(folder, file));
-  ASSIGN_OR_RETURN(std::unique_ptr<WordModel> model, LoadModel(file["model"]));
+  ASSIGN_OR_RETURN(const std::string type, ModelType(file["model"]));
+  ASSIGN_OR_RETURN(const TokenizerConfig config, TokenizerConfig::Load(folder, file, type));
+  ASSIGN_OR_RETURN(std::unique_ptr<WordModel> model, LoadModel(file["model"], type, config));
   const Vocabulary& vocabulary = model->vocabulary();
-  ASSIGN_OR_RETURN(Normalizer normalizer, Normalizer::FromJson(file["normalizer"]));
-  ASSIGN_OR_RETURN(PreTokenizer pre_tokenizer, PreTokenizer::FromJson(file["pre_tokenizer"]));
-  ASSIGN_OR_RETURN(const std::vector<AddedToken> added,
+  ASSIGN_OR_RETURN(const Json normalizer_json, NormalizerOfClass(config, file));
+  ASSIGN_OR_RETURN(Normalizer normalizer, Normalizer::FromJson(normalizer_json));
+  ASSIGN_OR_RETURN(const Json pre_tokenizer_json, PreTokenizerOfClass(config, file));
+  ASSIGN_OR_RETURN(PreTokenizer pre_tokenizer, PreTokenizer::FromJson(pre_tokenizer_json));
+
+  ASSIGN_OR_RETURN(std::vector<AddedToken> added,
                    ReadAddedTokens(file["added_tokens"], vocabulary, normalizer));
+  RETURN_IF_ERROR(
+      UpdateAddedTokens(config.json["added_tokens_decoder"], vocabulary, normalizer, added));
+  TokenizerConfig::Names names = AdoptNames(config, vocabulary, added);
+  const auto id_of = [&](std::string_view name) {
+    const auto found = std::ranges::find(names, name, &TokenizerConfig::Names::value_type::first);
+    return found == names.end() ? std::nullopt : FindToken(found->second, vocabulary, added);
+  };
+
   ASSIGN_OR_RETURN(DecoderRules rules, DecoderRules::FromJson(file["decoder"]));
   DecodeTable decode_table(std::move(rules), vocabulary, added);
   ASSIGN_OR_RETURN(PostProcessor post_processor,
                    PostProcessor::FromJson(file["post_processor"], decode_table.size()));
+  post_processor = PostProcessorOfClass(config, std::move(post_processor), id_of);
   ASSIGN_OR_RETURN(const std::optional<int32_t> eos_id, LoadEos(folder, vocabulary, added));
   return std::unique_ptr<Tokenizer>(new Tokenizer(std::make_unique<Stages>(Stages{
       .encoder =
@@ -127,7 +179,8 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem
       .post_processor = std::move(post_processor),
       .decode_table = std::move(decode_table),
       .eos_id = eos_id,
-      .config = std::move(config),
+      .named_tokens = std::move(names),
+      .truncate_left = config.truncate_left,
   })));
 }
 
@@ -139,7 +192,7 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,
                                                        const EncodeOptions& options) const {
   const PostProcessor::Template& layout = stages_->post_processor.single;
   ASSIGN_OR_RETURN(const int64_t room, Room(layout, options));
-  const bool left = options.truncate && stages_->config.truncate_left;
+  const bool left = options.truncate && stages_->truncate_left;
   ASSIGN_OR_RETURN(Ids ids, EncodeUpTo(stages_->encoder, text, left ? INT64_MAX : room, options));
   Truncate(ids, room, left);
   return Fill(layout, ids, {}, options).ids;
@@ -151,7 +204,7 @@ absl::StatusOr<TokenPair> Tokenizer::EncodePair(std::string_view first, std::str
   const TextEncoder& encoder = stages_->encoder;
   const PostProcessor::Template& layout = stages_->post_processor.pair;
   ASSIGN_OR_RETURN(const int64_t room, Room(layout, options));
-  const bool left = options.truncate && stages_->config.truncate_left;
+  const bool left = options.truncate && stages_->truncate_left;
   const int64_t limit = left ? INT64_MAX : room;
   ASSIGN_OR_RETURN(Ids a, EncodeUpTo(encoder, first, limit, options));
   ASSIGN_OR_RETURN(
@@ -183,7 +236,7 @@ int32_t Tokenizer::size() const { return decode_table().size(); }
 std::optional<int32_t> Tokenizer::eos_id() const { return stages_->eos_id; }
 
 const std::vector<std::pair<std::string, std::string>>& Tokenizer::named_tokens() const {
-  return stages_->config.named_tokens;
+  return stages_->named_tokens;
 }
 
 std::string_view Tokenizer::TokenBytes(int32_t id) const { return decode_table().Bytes(id); }

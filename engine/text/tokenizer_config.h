@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -12,11 +13,19 @@
 namespace sardine {
 
 struct TokenizerConfig {
-  // `file` is the folder's tokenizer.json.
-  static absl::StatusOr<TokenizerConfig> Load(const std::filesystem::path& folder,
-                                              const Json& file);
+  using Names = std::vector<std::pair<std::string, std::string>>;
 
-  std::vector<std::pair<std::string, std::string>> named_tokens;  // Sorted by name.
+  // The classes of transformers whose stages we take in place of tokenizer.json's.
+  enum class Class { kOther, kBert, kRoberta, kXlmRoberta };
+
+  // `file` is the folder's tokenizer.json, and `model_type` is the type of its model.
+  static absl::StatusOr<TokenizerConfig> Load(const std::filesystem::path& folder, const Json& file,
+                                              std::string_view model_type);
+
+  Json json;  // tokenizer_config.json, or null.
+  Class rebuilt_as = Class::kOther;
+  Names named_tokens;    // Those that the files set.
+  Names default_tokens;  // Those that the files leave to the class. They need not exist.
   bool truncate_left = false;
 };
 

@@ -76,6 +76,15 @@ bool IsNumber(char32_t c) {
 
 bool IsMark(char32_t c) { return InCategories(c, UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_ME); }
 
+bool IsAccent(char32_t c) {
+  return c >= 0x80 && InCategories(c, UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_MN);
+}
+
+bool IsControl(char32_t c) {
+  if (c < 0x80) return absl::ascii_iscntrl(c);
+  return InCategories(c, UTF8PROC_CATEGORY_CC, UTF8PROC_CATEGORY_CO);
+}
+
 bool IsPunctuation(char32_t c) {
   if (c < 0x80) return absl::ascii_ispunct(c);
   return InCategories(c, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PO);
@@ -98,11 +107,31 @@ std::string_view StripTrailingSpace(std::string_view text) {
   return text;
 }
 
+size_t GraphemeSize(std::string_view text) {
+  size_t end = 0;
+  int32_t state = 0;
+  for (char32_t last = NextChar(text, end); end < text.size();) {
+    size_t pos = end;
+    const char32_t next = NextChar(text, pos);
+    if (last < 0x80 && next < 0x80 && last != '\r') break;
+    if (utf8proc_grapheme_break_stateful(static_cast<int32_t>(last), static_cast<int32_t>(next),
+                                         &state))
+      break;
+    last = next;
+    end = pos;
+  }
+  return end;
+}
+
 std::string ToLowercase(std::string_view text) {
   std::string out;
   out.reserve(text.size());
   for (size_t pos = 0; pos < text.size();) {
     const char32_t c = NextChar(text, pos);
+    if (c < 0x80) {
+      out += absl::ascii_tolower(c);
+      continue;
+    }
     AppendChar(utf8proc_tolower(static_cast<int32_t>(c)), out);
     // The dotted capital I is the one letter whose lower case is two characters.
     if (c == 0x130) AppendChar(0x307, out);

@@ -14,6 +14,7 @@ char32_t LastChar(std::string_view text) {
 }
 
 void AppendChar(char32_t c, std::string& out) {
+  if (c < 0x80) return out.push_back(static_cast<char>(c));
   constexpr unsigned char kLeads[] = {0x00, 0xC0, 0xE0, 0xF0};
   size_t trailing = CharSize(c) - 1;
   out += static_cast<char>(kLeads[trailing] | c >> (6 * trailing));

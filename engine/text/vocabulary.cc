@@ -1,7 +1,9 @@
 #include "engine/text/vocabulary.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "absl/strings/ascii.h"
 #include "kernels/base/status.h"
 
 namespace sardine {
@@ -22,17 +24,28 @@ absl::StatusOr<Vocabulary> Vocabulary::FromJson(const Json& json) {
     return absl::OkStatus();
   }));
 
-  Vocabulary vocabulary;
-  for (const std::string* token : by_id) {
-    vocabulary.tokens_.Add(token == nullptr ? std::string_view() : *token);
+  StringTable tokens;
+  for (const std::string* token : by_id) tokens.Add(token == nullptr ? std::string_view() : *token);
+  return Vocabulary(std::move(tokens), static_cast<int32_t>(json.size()));
+}
+
+Vocabulary::Vocabulary(StringTable tokens, int32_t count)
+    : tokens_(std::move(tokens)), count_(count) {
+  ids_.reserve(count);
+  for (int32_t id = 0; id < size(); ++id) {
+    const std::string_view token = Token(id);
+    if (!token.empty()) ids_[token] = id;
+    longest_ = std::max(longest_, token.size());
   }
-  vocabulary.ids_.reserve(json.size());
-  for (int32_t id = 0; id < vocabulary.size(); ++id) {
-    const std::string_view token = vocabulary.Token(id);
-    if (!token.empty()) vocabulary.ids_.emplace(token, id);
-    vocabulary.longest_ = std::max(vocabulary.longest_, token.size());
+}
+
+std::array<int32_t, 256> Vocabulary::FallbackBytes() const {
+  std::array<int32_t, 256> ids;
+  for (int byte = 0; byte < 256; ++byte) {
+    const std::string hex = absl::AsciiStrToUpper(Cat(absl::Hex(byte, absl::kZeroPad2)));
+    ids[byte] = Find(Cat("<0x", hex, ">")).value_or(-1);
   }
-  return vocabulary;
+  return ids;
 }
 
 }  // namespace sardine

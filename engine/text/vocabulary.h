@@ -1,6 +1,7 @@
 // Tokens by id and ids by token.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -40,12 +41,15 @@ class Vocabulary {
   // From an object of tokens and their ids.
   static absl::StatusOr<Vocabulary> FromJson(const Json& json);
 
+  // `count` of the entries are tokens. Of two that are alike, the later is found.
+  Vocabulary(StringTable tokens, int32_t count);
+
   Vocabulary(Vocabulary&&) = default;  // A copy's index would point into the original.
 
   // The highest id plus one.
   int32_t size() const { return tokens_.size(); }
   // The number of tokens.
-  int32_t count() const { return static_cast<int32_t>(ids_.size()); }
+  int32_t count() const { return count_; }
   // The length in bytes of the longest token.
   size_t longest() const { return longest_; }
 
@@ -57,10 +61,12 @@ class Vocabulary {
     return found == ids_.end() ? std::nullopt : std::optional(found->second);
   }
 
- private:
-  Vocabulary() = default;
+  // The id of the token like <0x0A> for each byte, or -1.
+  std::array<int32_t, 256> FallbackBytes() const;
 
+ private:
   StringTable tokens_;
+  int32_t count_;
   absl::flat_hash_map<std::string_view, int32_t> ids_;
   size_t longest_ = 0;
 };

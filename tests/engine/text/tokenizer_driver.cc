@@ -1,10 +1,12 @@
 // Answers each line of JSON on standard input with one on standard output:
 //
-//   {"load": folder}                   {"size": n, "eos": id or null}
+//   {"load": folder}                   {"size": n, "eos": id or null, "names": {...}}
 //   {"encode": text, "special": bool}  {"ids": [...]}
 //   {"decode": [...], "skip": bool}    {"text": whole, "streamed": joined deltas}
 //
-// or with {"error": message}.
+// or with {"error": message}. To encode, "max", "truncate" and "plain": [{"begin": n, "end": n}]
+// are options, and "second" makes a pair, whose answer says how many "zeros" its token types start
+// with.
 #include <iostream>
 #include <memory>
 #include <string>
@@ -33,9 +35,34 @@ std::string JsonString(std::string_view text) {
 
 absl::StatusOr<std::string> Encode(const Tokenizer& tokenizer, const Json& request) {
   ASSIGN_OR_RETURN(const std::string text, request["encode"].String());
-  ASSIGN_OR_RETURN(const bool special, request["special"].Bool());
-  ASSIGN_OR_RETURN(const auto ids, tokenizer.Encode(text, {.add_special_tokens = special}));
-  return Cat(R"({"ids":[)", absl::StrJoin(ids, ","), "]}");
+  std::vector<ByteRange> plain;
+  RETURN_IF_ERROR(request["plain"].ForEach([&](const Json& range) {
+    ASSIGN_OR_RETURN(plain.emplace_back().begin, range["begin"].Int(0, INT32_MAX));
+    ASSIGN_OR_RETURN(plain.back().end, range["end"].Int(0, INT32_MAX));
+    return absl::OkStatus();
+  }));
+  EncodeOptions options = {.plain = plain};
+  ASSIGN_OR_RETURN(options.add_special_tokens, request["special"].Bool());
+  ASSIGN_OR_RETURN(options.max_tokens, request["max"].IntOr(INT64_MAX, 0, INT32_MAX));
+  ASSIGN_OR_RETURN(options.truncate, request["truncate"].BoolOr(false));
+  if (!request.Has("second")) {
+    ASSIGN_OR_RETURN(const auto ids, tokenizer.Encode(text, options));
+    return Cat(R"({"ids":[)", absl::StrJoin(ids, ","), "]}");
+  }
+  ASSIGN_OR_RETURN(const std::string second, request["second"].String());
+  ASSIGN_OR_RETURN(const TokenPair pair, tokenizer.EncodePair(text, second, options));
+  return Cat(R"({"ids":[)", absl::StrJoin(pair.ids, ","), R"(],"zeros":)", pair.second_segment,
+             "}");
+}
+
+std::string Describe(const Tokenizer& tokenizer) {
+  const std::optional<int32_t> eos = tokenizer.eos_id();
+  const std::string names =
+      absl::StrJoin(tokenizer.named_tokens(), ",", [](std::string* out, const auto& name) {
+        *out += Cat(JsonString(name.first), ":", JsonString(name.second));
+      });
+  return Cat(R"({"size":)", tokenizer.size(), R"(,"eos":)", eos ? Cat(*eos) : "null",
+             R"(,"names":{)", names, "}}");
 }
 
 absl::StatusOr<std::string> Decode(const Tokenizer& tokenizer, const Json& request) {
@@ -59,8 +86,7 @@ absl::StatusOr<std::string> Answer(const std::string& line, std::unique_ptr<Toke
     tokenizer.reset();
     ASSIGN_OR_RETURN(const std::string folder, request["load"].String());
     ASSIGN_OR_RETURN(tokenizer, Tokenizer::Load(folder));
-    const std::optional<int32_t> eos = tokenizer->eos_id();
-    return Cat(R"({"size":)", tokenizer->size(), R"(,"eos":)", eos ? Cat(*eos) : "null", "}");
+    return Describe(*tokenizer);
   }
   if (tokenizer == nullptr) return Invalid("no tokenizer is loaded");
   return request.Has("encode") ? Encode(*tokenizer, request) : Decode(*tokenizer, request);

@@ -243,14 +243,15 @@ TEST(TokenizerTest, NamesWhatItCannotLoad) {
   const struct {
     const char *from, *to, *error;
   } edits[] = {
-      {R"("BPE")", R"("Unigram")", R"(model.type "Unigram" is not supported)"},
+      {R"("BPE")", R"("WordLevel")", R"(model.type "WordLevel" is not supported)"},
       {R"("BPE")", R"("BPE", "dropout": 0.1)", "model.dropout 0.1 is not supported"},
       {R"("BPE")", R"("BPE", "end_of_word_suffix": "</w>")", "model.end_of_word_suffix"},
-      {"Prepend", "Precompiled", R"(normalizer.normalizers[0].type "Precompiled" is not)"},
+      {"Prepend", "ByteLevel", R"(normalizer.normalizers[0].type "ByteLevel" is not)"},
       {"Split", "UnicodeScripts", R"(pre_tokenizer.type "UnicodeScripts" is not)"},
       {"Isolated", "Shuffled", R"(pre_tokenizer.behavior "Shuffled" is not)"},
       {"b+", "(b", "pre_tokenizer.pattern.Regex: missing closing parenthesis"},
-      {"TemplateProcessing", "BertProcessing", R"(post_processor.type "BertProcessing" is not)"},
+      {"TemplateProcessing", "BertProcessing", "post_processor.cls must be a token and its id"},
+      {"TemplateProcessing", "Novel", R"(post_processor.type "Novel" is not)"},
       {"[3]", "[4]", "ids[0] must be an integer from 0 to 3"},
       {R"({"id": "<s>"})", R"({"id": "bos"})", "special_tokens.bos.ids must be an array"},
       {"Fuse", "CTC", R"(decoder.decoders[2].type "CTC" is not)"},
