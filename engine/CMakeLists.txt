@@ -11,8 +11,9 @@ sardine_library(scheduler
   DEPS sardine::base absl::flat_hash_map absl::node_hash_map)
 
 sardine_library(model
-  SOURCES model/checkpoint.cc model/config.cc model/model.cc model/weights.cc
-          model/generation_config.cc model/random_weights.cc model/rope.cc model/safetensors.cc
+  SOURCES model/checkpoint.cc model/config.cc model/decoder_families.cc model/encoder_families.cc
+          model/generation_config.cc model/model.cc model/random_weights.cc model/rope.cc
+          model/safetensors.cc model/vector_config.cc model/weights.cc
   DEPS sardine::backend sardine::files
   PRIVATE_DEPS sardine::hub)
 

@@ -14,12 +14,26 @@ constexpr int64_t kMaxPages = (int64_t{1} << 30) / kPageTokens;
 
 std::string MiB(int64_t bytes) { return Cat(CeilDiv(bytes, 1 << 20), " MiB"); }
 
+absl::StatusOr<MemoryPlan> PlanWithoutCache(const MemoryNeeds& needs, int64_t context) {
+  const int64_t bytes = needs.weight_bytes + needs.activation_bytes;
+  if (bytes > needs.available_bytes) {
+    return Exhausted("not enough ", needs.on_gpu ? "GPU " : "", "memory: the model needs ",
+                     MiB(bytes), ", and ", MiB(std::max<int64_t>(0, needs.available_bytes)),
+                     " are available; see max-batch-tokens and max-model-len");
+  }
+  return MemoryPlan{.weight_bytes = needs.weight_bytes,
+                    .activation_bytes = needs.activation_bytes,
+                    .context = static_cast<int32_t>(context)};
+}
+
 }  // namespace
 
 std::string MemoryPlan::ToString() const {
-  return Cat("weights ", MiB(weight_bytes), ", activations ", MiB(activation_bytes),
-             ", KV cache up to ", MiB(kv_bytes), " (", int64_t{kv_pages} * kPageTokens,
-             " tokens), context ", context, " tokens");
+  const std::string cache = kv_pages == 0 ? "no KV cache"
+                                          : Cat("KV cache up to ", MiB(kv_bytes), " (",
+                                                int64_t{kv_pages} * kPageTokens, " tokens)");
+  return Cat("weights ", MiB(weight_bytes), ", activations ", MiB(activation_bytes), ", ", cache,
+             ", context ", context, " tokens");
 }
 
 absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs) {
@@ -28,6 +42,7 @@ absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs) {
     return Invalid("max-model-len is ", context, ", and the model's own limit is ",
                    needs.model_context);
   }
+  if (needs.page_bytes == 0) return PlanWithoutCache(needs, context);
   const int64_t fixed = needs.weight_bytes + needs.activation_bytes;
   const int64_t room = needs.available_bytes - fixed;
   const int64_t context_pages = CeilDiv(context, kPageTokens);

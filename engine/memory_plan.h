@@ -12,7 +12,7 @@ namespace sardine {
 struct MemoryNeeds {
   int64_t weight_bytes = 0;
   int64_t activation_bytes = 0;
-  int64_t page_bytes = 0;
+  int64_t page_bytes = 0;  // 0 for a model with no KV cache.
   int64_t model_context = 0;
   int64_t available_bytes = 0;
   int32_t max_sequences = 0;

@@ -4,26 +4,45 @@
 #include <limits>
 
 #include "engine/files/file.h"
+#include "engine/model/checkpoint.h"
 #include "kernels/base/status.h"
 
 namespace sardine {
 namespace {
 
-absl::Status ReadConfigs(const std::filesystem::path& folder, ModelFacts& facts) {
+absl::Status ReadConfigs(const std::filesystem::path& folder, std::optional<int32_t> context,
+                         ModelFacts& facts) {
   ASSIGN_OR_RETURN(const Json model, Json::Load(folder / "config.json"));
+  ASSIGN_OR_RETURN(facts.config, ReadModelConfig(model, context));
+  ASSIGN_OR_RETURN(facts.vectors, ReadVectorConfig(folder, model, facts.config));
+  // Pooling over more than the last token needs a decoder's whole sequence in one step.
+  if (facts.vectors.over != VectorConfig::Over::kLast && !facts.config.encoder) {
+    facts.config.encoder = true;
+    facts.config.head = Head::kNone;
+  }
+  if (!facts.config.generates()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Json generation, Json::LoadIfPresent(folder / "generation_config.json"));
-  ASSIGN_OR_RETURN(facts.config, ReadModelConfig(model));
   ASSIGN_OR_RETURN(facts.generation, ReadGenerationConfig(generation, model));
   return absl::OkStatus();
 }
 
+// `rest` is whatever else may change an answer.
 std::string Fingerprint(const std::filesystem::path& folder, const ModelFacts& facts,
-                        uint64_t weights_digest, const std::string& build_id) {
+                        const std::string& rest) {
   const std::hash<std::string> hash;
-  std::string all = Cat(build_id, "/", facts.backend, "/", NameOf(facts.dtype), "/",
-                        NameOf(facts.kv_dtype), "/", weights_digest);
+  const VectorConfig& vectors = facts.vectors;
+  std::string all =
+      Cat(rest, "/", facts.backend, "/", NameOf(facts.dtype), "/", NameOf(facts.kv_dtype), "/",
+          static_cast<int>(vectors.over), static_cast<int>(vectors.pooling));
+  for (const VectorConfig::Dense& dense : vectors.dense) {
+    all += Cat("/", static_cast<int>(dense.activation));
+  }
+  for (const Rope& rope : facts.config.ropes) {
+    for (const float frequency : rope.frequencies) all += Cat("/", frequency);
+  }
   for (const char* name : {"config.json", "generation_config.json", "tokenizer.json",
-                           "tokenizer_config.json", "special_tokens_map.json"}) {
+                           "tokenizer_config.json", "special_tokens_map.json", "modules.json",
+                           "sentence_bert_config.json", "config_sentence_transformers.json"}) {
     const auto text = ReadFile(folder / name, std::numeric_limits<int32_t>::max());
     all += Cat("/", text.ok() ? hash(*text) : 0);
   }
@@ -34,7 +53,7 @@ std::string Fingerprint(const std::filesystem::path& folder, const ModelFacts& f
 
 absl::Status CheckModelSupported(const std::filesystem::path& folder) {
   ModelFacts facts;
-  RETURN_IF_ERROR(ReadConfigs(folder, facts));
+  RETURN_IF_ERROR(ReadConfigs(folder, {}, facts));
   return Tokenizer::Load(folder).status();
 }
 
@@ -42,7 +61,7 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(const std::filesystem::pa
                                                        const RuntimeOptions& options,
                                                        PlanCache& plans) {
   std::unique_ptr<Runtime> runtime(new Runtime(options, plans));
-  RETURN_IF_ERROR(ReadConfigs(folder, runtime->facts_));
+  RETURN_IF_ERROR(ReadConfigs(folder, options.context, runtime->facts_));
   ASSIGN_OR_RETURN(runtime->tokenizer_, Tokenizer::Load(folder));
   ASSIGN_OR_RETURN(runtime->chat_, ChatTemplate::Load(folder, *runtime->tokenizer_, options.chat));
   std::vector<int32_t>& eos_ids = runtime->facts_.generation.eos_ids;
@@ -55,22 +74,66 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(const std::filesystem::pa
 }
 
 absl::Status Runtime::LoadModel(const std::filesystem::path& folder) {
-  const ModelConfig& config = facts_.config;
+  ModelConfig& config = facts_.config;
   ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(folder, options_.compute.dtype));
+  // An embedding model may name a class that generates, and leave out its head.
+  if (!config.tied_head && !HasOwnHead(checkpoint) && Exists(folder / "modules.json")) {
+    RETURN_IF_ERROR(facts_.vectors.status);
+    if (config.generates()) config.head = Head::kNone;
+  }
   ASSIGN_OR_RETURN(compute_, StartCompute(options_.compute, config, checkpoint.MainType(), plans_));
   Backend& backend = *compute_.backend;
   const bool on_gpu = compute_.device == Device::kCuda;
+  const std::optional<DType> dtype = on_gpu ? backend.OperandType() : options_.compute.dtype;
+  if (on_gpu) checkpoint.ConvertTo(backend.OperandType());
+  ASSIGN_OR_RETURN(const ModelLimits limits, PlanLimits(checkpoint.Bytes()));
+
+  ASSIGN_OR_RETURN(ModelWeights weights,
+                   LoadWeights(config, limits.batch_tokens, checkpoint, backend));
+  uint64_t digest = checkpoint.Digest();
+  facts_.parameters = checkpoint.Parameters();
+  for (const VectorConfig::Dense& dense : facts_.vectors.dense) {
+    ASSIGN_OR_RETURN(Checkpoint own, Checkpoint::Open(folder / dense.folder, dtype));
+    RETURN_IF_ERROR(LoadDense(dense, own, backend, weights));
+    digest = 31 * digest + own.Digest();
+    facts_.parameters += own.Parameters();
+  }
+  ASSIGN_OR_RETURN(model_,
+                   Model::Create(config, std::move(weights), limits, backend, facts_.vectors));
+
+  batch_tokens_ = limits.batch_tokens;
+  facts_.backend = backend.Name();
+  facts_.threads = on_gpu ? 0 : options_.compute.threads;
+  facts_.dtype = checkpoint.MainType();
+  facts_.kv_dtype = limits.kv_dtype;
+  facts_.fingerprint = Fingerprint(folder, facts_,
+                                   Cat(options_.build_id, "/", digest, "/", chat_->source(), "/",
+                                       options_.chat.allow_special_tokens ? 1 : 0));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ModelLimits> Runtime::PlanLimits(int64_t weight_bytes) {
+  const ModelConfig& config = facts_.config;
+  const Backend& backend = *compute_.backend;
+  const bool on_gpu = compute_.device == Device::kCuda;
   ModelLimits limits = {.batch_tokens = options_.batch_tokens.value_or(on_gpu ? 2048 : 512),
-                          .kv_dtype = options_.compute.kv_dtype};
-  if (on_gpu) {
-    checkpoint.ConvertTo(backend.OperandType());
-    limits.logit_rows = 256;
+                        .kv_dtype = options_.compute.kv_dtype,
+                        .sequences = options_.max_sequences};
+  if (on_gpu) limits.logit_rows = 256;
+  const int64_t longest = config.generates() ? config.context : facts_.vectors.max_tokens;
+  if (config.encoder) {
+    const auto context =
+        static_cast<int>(std::min<int64_t>(options_.context.value_or(longest), longest));
+    limits.batch_tokens = std::max(limits.batch_tokens, context);
+    // Nothing is kept, so rounding keys and values would save nothing.
+    if (!on_gpu) limits.kv_dtype = DType::kF32;
   }
   const MemoryNeeds needs = {
-      .weight_bytes = checkpoint.Bytes(),
-      .activation_bytes = Model::ActivationBytes(config, limits, backend.OperandType()),
-      .page_bytes = backend.KvPageBytes(Model::KvShapeOf(config, limits.kv_dtype)),
-      .model_context = config.rope.context,
+      .weight_bytes = weight_bytes,
+      .activation_bytes = Model::ActivationBytes(config, limits, backend),
+      .page_bytes =
+          config.encoder ? 0 : backend.KvPageBytes(Model::KvShapeOf(config, limits.kv_dtype)),
+      .model_context = longest,
       .available_bytes = compute_.available_bytes,
       .max_sequences = options_.max_sequences,
       .context = options_.context,
@@ -78,17 +141,7 @@ absl::Status Runtime::LoadModel(const std::filesystem::path& folder) {
       .on_gpu = on_gpu};
   ASSIGN_OR_RETURN(facts_.memory, PlanMemory(needs));
   limits.kv_pages = facts_.memory.kv_pages;
-  ASSIGN_OR_RETURN(ModelWeights weights, LoadWeights(config, checkpoint, backend));
-  ASSIGN_OR_RETURN(decoder_, Model::Create(config, std::move(weights), limits, backend));
-
-  batch_tokens_ = limits.batch_tokens;
-  facts_.backend = backend.Name();
-  facts_.threads = on_gpu ? 0 : options_.compute.threads;
-  facts_.parameters = checkpoint.Parameters();
-  facts_.dtype = checkpoint.MainType();
-  facts_.kv_dtype = limits.kv_dtype;
-  facts_.fingerprint = Fingerprint(folder, facts_, checkpoint.Digest(), options_.build_id);
-  return absl::OkStatus();
+  return limits;
 }
 
 EngineOptions Runtime::engine_options() const {
@@ -97,6 +150,6 @@ EngineOptions Runtime::engine_options() const {
           .vocabulary = std::min(facts_.config.vocabulary, tokenizer_->size())};
 }
 
-Executor::Forward Runtime::forward() { return std::bind_front(&Model::Forward, decoder_.get()); }
+Executor::Forward Runtime::forward() { return std::bind_front(&Model::Forward, model_.get()); }
 
 }  // namespace sardine

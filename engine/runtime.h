@@ -9,8 +9,8 @@
 #include "engine/compute.h"
 #include "engine/engine.h"
 #include "engine/memory_plan.h"
-#include "engine/model/model.h"
 #include "engine/model/generation_config.h"
+#include "engine/model/model.h"
 #include "engine/model/vector_config.h"
 #include "engine/text/chat/chat_template.h"
 #include "engine/text/tokenizer.h"
@@ -69,6 +69,8 @@ class Runtime {
   Runtime(RuntimeOptions options, PlanCache& plans) : options_(std::move(options)), plans_(plans) {}
 
   absl::Status LoadModel(const std::filesystem::path& folder);
+  // Fills in the memory plan too.
+  absl::StatusOr<ModelLimits> PlanLimits(int64_t weight_bytes);
 
   const RuntimeOptions options_;
   ModelFacts facts_;
@@ -77,7 +79,7 @@ class Runtime {
   PlanCache& plans_;
   Compute compute_;
   int32_t batch_tokens_ = 0;
-  std::unique_ptr<Model> decoder_;
+  std::unique_ptr<Model> model_;
 };
 
 }  // namespace sardine

@@ -27,8 +27,9 @@ sardine_library(reference
   DEPS sardine::backend)
 
 sardine_library(cpu
-  SOURCES cpu/attention_runner.cc cpu/cpu_attention.cc cpu/cpu_backend.cc cpu/packed_matrix.cc
-          cpu/sampler.cc cpu/simd/kernel_set.cc cpu/thread_pool.cc
+  SOURCES cpu/attention_runner.cc cpu/cpu_attention.cc cpu/cpu_backend.cc cpu/expert_mixer.cc
+          cpu/packed_matrix.cc cpu/products.cc cpu/sampler.cc cpu/simd/kernel_set.cc
+          cpu/thread_pool.cc
   DEPS sardine::backend absl::function_ref
   PRIVATE_DEPS hwy::hwy)
 

@@ -49,4 +49,23 @@ void HostBackend::GatherOutputs(Rows in, int first, Rows out) {
   }
 }
 
+void HostBackend::Pool(Rows in, Pooling pooling, Rows out) {
+  for (int i = 0; i < out.count; ++i) {
+    const Range rows = batch_->pooled[i];
+    const std::span<float> pooled(out[i], out.width);
+    const auto fold = [&](auto combine) {
+      std::copy_n(in[rows.begin], in.width, pooled.begin());
+      for (int row = rows.begin + 1; row < rows.end; ++row) {
+        std::transform(pooled.begin(), pooled.end(), in[row], pooled.begin(), combine);
+      }
+    };
+    if (pooling == Pooling::kMax) {
+      fold([](float best, float x) { return x > best || std::isnan(x) ? x : best; });
+    } else {
+      fold(std::plus<>());
+      for (float& sum : pooled) sum /= static_cast<float>(rows.size());
+    }
+  }
+}
+
 }  // namespace sardine

@@ -5,8 +5,8 @@
 
 namespace sardine {
 
-// What the backends that work in host memory share: the operations that only move data, and the
-// rotation angles, which are made once a step.
+// What the backends that work in host memory share: the operations that only move data, and those
+// that run once a step.
 class HostBackend : public Backend {
  public:
   DType OperandType() const override { return DType::kF32; }
@@ -17,6 +17,7 @@ class HostBackend : public Backend {
   absl::Status EndStep() override;
   void RopeAngles(Rows frequencies, float scale, Rows out) override;
   void GatherOutputs(Rows in, int first, Rows out) override;
+  void Pool(Rows in, Pooling pooling, Rows out) override;
 
  protected:
   Arena& arena() { return arena_; }

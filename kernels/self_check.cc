@@ -13,6 +13,7 @@ namespace sardine {
 namespace {
 
 constexpr int kOutputs = 133;
+constexpr int kWidth = 21;
 constexpr int kKeys = 530;  // More than one split.
 constexpr float kEpsilon = 1e-5F;
 
@@ -38,6 +39,8 @@ class Probe {
     }
     for (const DType dtype : sizes_.kv_types) RETURN_IF_ERROR(Attention(dtype));
     RETURN_IF_ERROR(NormAndSample());
+    RETURN_IF_ERROR(ActivationsAndLayerNorm());
+    RETURN_IF_ERROR(MixtureOfExperts());
     return std::move(results_);
   }
 
@@ -75,13 +78,18 @@ class Probe {
       }
       results_.push_back(std::move(result));
     }
-    Batch batch = {.output_rows = {2, 0}};
+    ASSIGN_OR_RETURN(const Rows embedded, backend_.Allocate(3, in.width, DType::kF32));
+    ASSIGN_OR_RETURN(const Rows picked, backend_.Allocate(3, in.width, DType::kF32));
+    Batch batch = {.output_rows = {2, 0}, .pooled = {{1, 3}}};
     batch.Append(std::vector<int32_t>{0, 70, kOutputs - 1}, 0, std::vector<int32_t>{0});
     RETURN_IF_ERROR(Step(batch, [&] {
-      backend_.Embed(*matrix, in.First(3));
-      backend_.GatherOutputs(in, 0, in.Slice(3, 2));
+      backend_.Embed(*matrix, {}, embedded);
+      backend_.Embed(*matrix, {Lookup::kPosition, 2, /*add=*/true}, embedded);
+      backend_.GatherOutputs(embedded, 0, picked.First(2));
+      backend_.Pool(embedded, Pooling::kMean, Last(picked, 1));
     }));
-    results_.push_back({Cat("embed and gather in ", NameOf(dtype)), backend_.Read(in.First(5))});
+    results_.push_back(
+        {Cat("embed, gather and pool in ", NameOf(dtype)), backend_.Read(picked), 1e-6F});
     return absl::OkStatus();
   }
 
@@ -151,7 +159,7 @@ class Probe {
       backend_.Write(first_residual, residual);
       std::vector<Sampled> sampled(rows);
       RETURN_IF_ERROR(Step({}, [&] {
-        backend_.AddNorm(Last(residual, rows), Last(delta, rows), weight, kEpsilon,
+        backend_.AddNorm(Last(residual, rows), Last(delta, rows), {weight, {}, kEpsilon},
                          logits.First(rows));
         backend_.Sample(logits.First(rows), std::span(draws).last(rows), sampled);
       }));
@@ -163,6 +171,52 @@ class Probe {
       }
     }
     results_.insert(results_.end(), {normed, drawn});
+    return absl::OkStatus();
+  }
+
+  absl::Status ActivationsAndLayerNorm() {
+    ASSIGN_OR_RETURN(const Rows in, Random(2, kWidth, own_, 3));
+    ASSIGN_OR_RETURN(const Rows out, backend_.Allocate(2, kWidth, DType::kF32));
+    const auto check = [&](const char* name, const std::function<void()>& operation) {
+      RETURN_IF_ERROR(Step({}, operation));
+      results_.push_back({name, backend_.Read(out), ProductTolerance(operands_)});
+      return absl::OkStatus();
+    };
+    MatrixSource source = RandomMatrix(kWidth, kWidth, operands_, true, false, ++seed_);
+    source.cap = 2;
+    for (const Activation kind : {Activation::kGelu, Activation::kGeluTanh, Activation::kTanh}) {
+      source.activation = kind;
+      ASSIGN_OR_RETURN(const Matrix* matrix, backend_.LoadMatrix(source));
+      RETURN_IF_ERROR(check("an activation", [&] { backend_.Linear(in, *matrix, out); }));
+    }
+    ASSIGN_OR_RETURN(const Rows weight, Random(1, kWidth, DType::kF32));
+    ASSIGN_OR_RETURN(const Rows bias, Random(1, kWidth, DType::kF32));
+    const Norm norm = {weight, bias, kEpsilon, /*centered=*/true};
+    return check("layer norm", [&] { backend_.AddNorm({}, in, norm, out); });
+  }
+
+  absl::Status MixtureOfExperts() {
+    ExpertsSource source = RandomExperts(4, kWidth, kWidth, operands_, ++seed_);
+    source.chosen = 2;
+    source.max_rows = 5;
+    const int slots = source.max_rows * source.chosen;
+    ASSIGN_OR_RETURN(const Experts* experts, backend_.LoadExperts(source));
+    ASSIGN_OR_RETURN(const Rows in, Random(source.max_rows, kWidth, own_));
+    ASSIGN_OR_RETURN(const Rows scores, Random(in.count, experts->count, DType::kF32));
+    ASSIGN_OR_RETURN(const Rows out, backend_.Allocate(in.count, kWidth, DType::kF32));
+    ExpertRows work;
+    ASSIGN_OR_RETURN(work.inputs, backend_.Allocate(slots, kWidth, own_));
+    ASSIGN_OR_RETURN(work.mlp, backend_.Allocate(slots, kWidth, own_));
+    ASSIGN_OR_RETURN(work.outputs, backend_.Allocate(slots, kWidth, DType::kF32));
+    // The reference does not round what goes from the first product to the second.
+    Result result = {"experts", {}, ProductTolerance(operands_) + RoundingOf(operands_)};
+    for (const int rows : {in.count, 1}) {
+      RETURN_IF_ERROR(Step({}, [&] {
+        backend_.MixExperts(Last(in, rows), Last(scores, rows), *experts, work, out.First(rows));
+      }));
+      result.Next() = backend_.Read(out.First(rows));
+    }
+    results_.push_back(std::move(result));
     return absl::OkStatus();
   }
 

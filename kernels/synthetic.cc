@@ -51,7 +51,20 @@ MatrixSource RandomMatrix(int outputs, int inputs, DType dtype, bool biased, boo
     }
     return status;
   };
-  return {{dtype, rows, inputs, read}, RandomFloats(biased ? rows : 0, ~seed), gated};
+  return {.weights = {dtype, rows, inputs, read},
+          .bias = RandomFloats(biased ? rows : 0, ~seed),
+          .gated = gated,
+          .activation = gated ? Activation::kSilu : Activation::kNone};
+}
+
+ExpertsSource RandomExperts(int count, int width, int intermediate, DType dtype, uint64_t seed) {
+  ExpertsSource source;
+  for (int i = 0; i < count; ++i) {
+    const uint64_t own = (seed << 16) + 2 * i;
+    source.gate_up.push_back(RandomMatrix(intermediate, width, dtype, false, true, own));
+    source.down.push_back(RandomMatrix(width, intermediate, dtype, false, false, own + 1));
+  }
+  return source;
 }
 
 }  // namespace sardine

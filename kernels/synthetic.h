@@ -29,8 +29,11 @@ constexpr float ProductTolerance(DType operands) { return operands == DType::kF3
 TensorSource TensorOf(std::span<const float> values, int64_t columns, DType dtype);
 
 // Weights at a scale that keeps the outputs near the size of the inputs. The rows repeat after two
-// million elements, so that a large model is quick to make.
+// million elements, so that a large model is quick to make. A gate has SiLU.
 MatrixSource RandomMatrix(int outputs, int inputs, DType dtype, bool biased, bool gated,
                           uint64_t seed);
+
+// Of such matrices. The caller fills in how they are chosen.
+ExpertsSource RandomExperts(int count, int width, int intermediate, DType dtype, uint64_t seed);
 
 }  // namespace sardine

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "absl/strings/str_join.h"
 #include "engine/files/json.h"
@@ -63,6 +64,12 @@ struct Reader {
     return absl::OkStatus();
   }
 };
+
+// Old checkpoints carry the rotation's frequencies, and GPT-2's its causal mask.
+bool FollowsFromConfig(std::string_view name) {
+  return name.ends_with(".rotary_emb.inv_freq") || name.ends_with(".attn.bias") ||
+         name.ends_with(".attn.masked_bias");
+}
 
 int64_t ElementsOf(const StoredTensor& tensor) {
   return tensor.dtype ? tensor.bytes / SizeOf(*tensor.dtype) : 0;
@@ -128,6 +135,25 @@ absl::StatusOr<TensorSource> Checkpoint::Stack(std::span<const Part> parts, int6
   return source;
 }
 
+absl::StatusOr<TensorSource> Checkpoint::Transposed(const Part& part, int64_t columns) {
+  const Part as_stored = {part.name, columns};
+  ASSIGN_OR_RETURN(const TensorSource stored, Stack({&as_stored, 1}, part.rows));
+  const int64_t size = SizeOf(stored.dtype);
+  auto all = std::make_shared<std::vector<std::byte>>(part.rows * columns * size);
+  RETURN_IF_ERROR(stored.read(0, columns, all->data()));
+  const auto read = [all, size, rows = part.rows, columns](int64_t first, int64_t count,
+                                                           void* out) {
+    for (int64_t column = 0; column < columns; ++column) {
+      for (int64_t row = 0; row < count; ++row) {
+        std::memcpy(static_cast<std::byte*>(out) + (row * columns + column) * size,
+                    &(*all)[(column * rows + first + row) * size], size);
+      }
+    }
+    return absl::OkStatus();
+  };
+  return TensorSource{stored.dtype, part.rows, columns, read};
+}
+
 absl::StatusOr<std::vector<float>> Checkpoint::Vector(const std::string& name, int64_t size) {
   ASSIGN_OR_RETURN(const StoredTensor* tensor, Take(name, {size}));
   std::vector<float> values(size);
@@ -155,8 +181,7 @@ absl::StatusOr<bool> Checkpoint::Equal(const std::string& a, const std::string& 
 absl::Status Checkpoint::RefuseUnused(const std::string& prefix) const {
   for (auto entry = tensors_.lower_bound(prefix);
        entry != tensors_.end() && entry->first.starts_with(prefix); ++entry) {
-    // Old checkpoints carry the rotation's frequencies, which follow from the config.
-    if (taken_.contains(entry->first) || entry->first.ends_with(".rotary_emb.inv_freq")) continue;
+    if (taken_.contains(entry->first) || FollowsFromConfig(entry->first)) continue;
     return Unsupported(listing_.string(), ": tensor ", Quote(entry->first),
                        " has no place in the model that config.json describes");
   }
@@ -164,15 +189,16 @@ absl::Status Checkpoint::RefuseUnused(const std::string& prefix) const {
 }
 
 int64_t Checkpoint::Bytes() const {
-  if (dtype_) return Parameters() * SizeOf(*dtype_);
   int64_t bytes = 0;
-  for (const auto& [name, tensor] : tensors_) bytes += tensor.bytes;
+  for (const auto& [name, tensor] : tensors_) {
+    bytes += dtype_ ? ElementsOf(tensor) * SizeOf(*dtype_) : tensor.bytes;
+  }
   return bytes;
 }
 
 int64_t Checkpoint::Parameters() const {
   int64_t parameters = 0;
-  for (const auto& [name, tensor] : tensors_) parameters += ElementsOf(tensor);
+  for (const std::string& name : taken_) parameters += ElementsOf(tensors_.at(name));
   return parameters;
 }
 

@@ -11,19 +11,14 @@
 #include <vector>
 
 #include "engine/model/safetensors.h"
-#include "kernels/backend.h"
+#include "engine/model/tensors.h"
 
 namespace sardine {
 
 // A folder's weights: model.safetensors, or else the shards that model.safetensors.index.json
-// names. Tensors are asked for with the shape that the config implies, and errors name them.
-class Checkpoint {
+// names.
+class Checkpoint final : public Tensors {
  public:
-  struct Part {
-    std::string name;
-    int64_t rows;
-  };
-
   // Matrices are converted to `dtype` if it is given, and otherwise keep their stored type.
   static absl::StatusOr<Checkpoint> Open(const std::filesystem::path& folder,
                                          std::optional<DType> dtype);
@@ -31,22 +26,16 @@ class Checkpoint {
   // The same, for matrices that are asked for from now on.
   void ConvertTo(DType dtype) { dtype_ = dtype; }
 
-  bool Has(const std::string& name) const { return tensors_.contains(name); }
-
-  // The parts as one matrix, each below the one before.
-  absl::StatusOr<TensorSource> Stack(std::span<const Part> parts, int64_t columns);
-
-  absl::StatusOr<std::vector<float>> Vector(const std::string& name, int64_t size);
-
-  // Whether two tensors that exist have the same type and bytes.
-  absl::StatusOr<bool> Equal(const std::string& a, const std::string& b) const;
-
-  // Refuses a tensor whose name starts with `prefix` and that nobody has asked for: it belongs to
-  // a feature that we would otherwise leave out in silence.
-  absl::Status RefuseUnused(const std::string& prefix) const;
+  bool Has(const std::string& name) const override { return tensors_.contains(name); }
+  absl::StatusOr<TensorSource> Stack(std::span<const Part> parts, int64_t columns) override;
+  absl::StatusOr<TensorSource> Transposed(const Part& part, int64_t columns) override;
+  absl::StatusOr<std::vector<float>> Vector(const std::string& name, int64_t size) override;
+  absl::StatusOr<bool> Equal(const std::string& a, const std::string& b) const override;
+  absl::Status RefuseUnused(const std::string& prefix) const override;
 
   // Of all the tensors, once they are loaded.
   int64_t Bytes() const;
+  // Of those that have been asked for.
   int64_t Parameters() const;
   // The type in which most of the weights are loaded.
   DType MainType() const;

@@ -2,174 +2,119 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
+#include "absl/strings/str_join.h"
+#include "engine/model/families.h"
 #include "engine/model/unsupported_settings.h"
 #include "kernels/base/status.h"
 
 namespace sardine {
 namespace {
 
-constexpr int64_t kMaxWidth = 1 << 20;
-constexpr int64_t kMaxCount = 1 << 10;  // Of layers, of heads, and of a head's elements.
-constexpr int64_t kMaxPositions = 1 << 30;
-
-enum class Bias { kNever, kQkvAlways, kAttentionByConfig, kAllByConfig };
-enum class Window { kNever, kUnlessNull, kBySwitch };
-
-// What a family does where its config is silent. A 0 stands for "derived from the other sizes".
 struct Family {
   std::string_view type;
-  std::string_view architecture;
-  int kv_heads;
-  int head_dim;
-  int max_positions;
-  Bias bias;
-  Window window;
-  bool qk_norm;
+  std::string_view class_prefix;  // Of its architectures in transformers.
+  Naming naming;
 };
 
 constexpr auto kFamilies = std::to_array<Family>({
-    {"llama", "LlamaForCausalLM", 0, 0, 2048, Bias::kAllByConfig, Window::kNever, false},
-    {"mistral", "MistralForCausalLM", 8, 0, 131072, Bias::kNever, Window::kUnlessNull, false},
-    {"qwen2", "Qwen2ForCausalLM", 32, 0, 32768, Bias::kQkvAlways, Window::kBySwitch, false},
-    {"qwen3", "Qwen3ForCausalLM", 32, 128, 32768, Bias::kAttentionByConfig, Window::kBySwitch,
-     true},
+    {"llama", "Llama", Naming::kLlama},
+    {"mistral", "Mistral", Naming::kLlama},
+    {"qwen2", "Qwen2", Naming::kLlama},
+    {"qwen3", "Qwen3", Naming::kLlama},
+    {"qwen3_moe", "Qwen3Moe", Naming::kLlama},
+    {"smollm3", "SmolLM3", Naming::kLlama},
+    {"phi3", "Phi3", Naming::kPhi3},
+    {"gemma2", "Gemma2", Naming::kGemma},
+    {"gemma3_text", "Gemma3", Naming::kGemma},
+    {"gemma3", "Gemma3", Naming::kGemma},
+    {"gpt2", "GPT2", Naming::kGpt2},
+    {"bert", "Bert", Naming::kBert},
+    {"roberta", "Roberta", Naming::kRoberta},
+    {"xlm-roberta", "XLMRoberta", Naming::kRoberta},
+    {"modernbert", "ModernBert", Naming::kModernBert},
+});
+
+// The rest of an architecture's name. An encoder's head for masked words is left unused.
+struct Architecture {
+  std::string_view suffix;
+  bool encoder;
+  Head head;
+};
+
+constexpr auto kArchitectures = std::to_array<Architecture>({
+    {"ForCausalLM", false, Head::kLanguage},
+    {"LMHeadModel", false, Head::kLanguage},
+    {"ForConditionalGeneration", false, Head::kLanguage},
+    {"Model", false, Head::kNone},
+    {"TextModel", false, Head::kNone},
+    {"Model", true, Head::kNone},
+    {"ForMaskedLM", true, Head::kNone},
+    {"ForPreTraining", true, Head::kNone},
+    {"ForSequenceClassification", true, Head::kClassifier},
 });
 
 constexpr auto kUnsupported = std::to_array<UnsupportedSetting>({
     {"quantization_config", ""},
     {"compression_config", ""},
-    {"auto_map", ""},
     {"per_layer_config", ""},
-    {"hidden_act", "\"silu\""},
-    {"partial_rotary_factor", "1"},
-    {"rope_interleaved", "false"},
-    {"no_rope_layers", ""},
-    {"is_causal", "true"},
-    {"use_bidirectional_attention", "false"},
-    {"attention_chunk_size", ""},
-    {"dual_chunk_attention_config", ""},
-    {"attn_logit_softcapping", ""},
-    {"final_logit_softcapping", ""},
-    {"query_pre_attn_scalar", ""},
-    {"clip_qkv", ""},
-    {"logit_scale", "1"},
-    {"logits_scaling", "1"},
-    {"attention_multiplier", ""},
-    {"embedding_multiplier", "1"},
-    {"residual_multiplier", "1"},
-    {"num_experts", "0"},
-    {"num_local_experts", "0"},
+    {"pruned_heads", ""},
+    {"add_cross_attention", "false"},
 });
 
-absl::StatusOr<const Family*> FindFamily(const Json& config) {
-  ASSIGN_OR_RETURN(const std::string type, config["model_type"].String());
-  const auto* family = std::find_if(kFamilies.begin(), kFamilies.end(),
-                                    [&](const Family& known) { return known.type == type; });
-  if (family == kFamilies.end()) {
-    return Unsupported(config["model_type"].Where(), " = ", Quote(type),
-                       " is not supported; the types are llama, mistral, qwen2 and qwen3");
-  }
-  RETURN_IF_ERROR(config["architectures"].ForEach([&](const Json& name) {
-    if (name.String().value_or("") == family->architecture) return absl::OkStatus();
-    return Unsupported(name.Where(), " = ", name.Brief(), " is not supported; a ", family->type,
-                       " model must be a ", family->architecture);
+absl::StatusOr<const Family*> FindFamily(const Json& value) {
+  ASSIGN_OR_RETURN(const std::string type, value.String());
+  const auto* family = std::ranges::find(kFamilies, type, &Family::type);
+  if (family != kFamilies.end()) return family;
+  const auto add_type = [](std::string* out, const Family& known) { out->append(known.type); };
+  return Unsupported(value.Where(), " = ", Quote(type), " is not supported; the types are ",
+                     absl::StrJoin(kFamilies, ", ", add_type));
+}
+
+absl::Status ReadHead(const Json& json, const Family& family, ModelConfig& config) {
+  config.head = config.encoder ? Head::kNone : Head::kLanguage;
+  RETURN_IF_ERROR(json["architectures"].ForEach([&](const Json& name) {
+    for (const auto& [suffix, encoder, head] : kArchitectures) {
+      if (encoder != config.encoder) continue;
+      if (name.String().value_or("") != Cat(family.class_prefix, suffix)) continue;
+      config.head = head;
+      return absl::OkStatus();
+    }
+    return Unsupported(name.Where(), " = ", name.Brief(), " is not supported; a ", family.type,
+                       " model must be a bare one or have a head for ",
+                       config.encoder ? "masked words or sequence classification" : "generation");
   }));
-  return family;
+  if (config.head != Head::kClassifier) return absl::OkStatus();
+  const int64_t named = json["id2label"].IsNull() ? 2 : std::ssize(json["id2label"]);
+  ASSIGN_OR_RETURN(const int64_t labels, json["num_labels"].IntOr(named, 0, INT32_MAX));
+  if (labels == 1) return absl::OkStatus();
+  return Unsupported(json["id2label"].Where(), ": a classifier with ", labels,
+                     " labels is not supported; a reranker has 1");
 }
 
-absl::Status ReadSizes(const Json& json, const Family& family, ModelConfig& config) {
-  ASSIGN_OR_RETURN(config.vocabulary, json["vocab_size"].Int(1, kMaxWidth));
-  ASSIGN_OR_RETURN(config.hidden, json["hidden_size"].Int(1, kMaxWidth));
-  ASSIGN_OR_RETURN(config.intermediate, json["intermediate_size"].Int(1, kMaxWidth));
-  ASSIGN_OR_RETURN(config.layers, json["num_hidden_layers"].Int(1, kMaxCount));
-  ASSIGN_OR_RETURN(config.heads, json["num_attention_heads"].Int(1, kMaxCount));
-
-  const Json kv_heads = json["num_key_value_heads"];
-  const bool one_each = json.Has("num_key_value_heads") || family.kv_heads == 0;
-  ASSIGN_OR_RETURN(config.kv_heads,
-                   kv_heads.IntOr(one_each ? config.heads : family.kv_heads, 1, kMaxCount));
-  if (config.heads % config.kv_heads != 0) {
-    return Invalid(kv_heads.Where(), " (", config.kv_heads, ") must divide num_attention_heads (",
-                   config.heads, ")");
-  }
-  const int head_dim = family.head_dim != 0 ? family.head_dim : config.hidden / config.heads;
-  ASSIGN_OR_RETURN(config.head_dim, json["head_dim"].IntOr(head_dim, 2, kMaxCount));
-  if (config.head_dim < 2 || config.head_dim > kMaxCount || config.head_dim % 2 != 0) {
-    return Invalid(json["head_dim"].Where(), " must be even and from 2 to ", kMaxCount, ", not ",
-                   config.head_dim);
-  }
-  return absl::OkStatus();
-}
-
-absl::Status ReadBiases(const Json& json, const Family& family, ModelConfig& config) {
-  ASSIGN_OR_RETURN(const bool attention, json["attention_bias"].BoolOr(false));
-  ASSIGN_OR_RETURN(const bool mlp, json["mlp_bias"].BoolOr(false));
-  const bool by_config =
-      family.bias == Bias::kAttentionByConfig || family.bias == Bias::kAllByConfig;
-  config.output_bias = by_config && attention;
-  config.qkv_bias = config.output_bias || family.bias == Bias::kQkvAlways;
-  config.mlp_bias = family.bias == Bias::kAllByConfig && mlp;
-  return absl::OkStatus();
-}
-
-// 0 for none.
-absl::StatusOr<int64_t> ReadWindow(const Json& json, const Family& family) {
-  constexpr int64_t kDefault = 4096;
-  ASSIGN_OR_RETURN(const bool on,
-                   json["use_sliding_window"].BoolOr(family.window != Window::kBySwitch));
-  if (!on && family.window != Window::kUnlessNull) return 0;
-  if (family.window == Window::kNever) {
-    RETURN_IF_ERROR(RefuseSettings(json, {{{"sliding_window", ""}}}));
-    return 0;
-  }
-  if (!json.Has("sliding_window")) return kDefault;
-  return json["sliding_window"].IntOr(0, 1, kMaxPositions);
-}
-
-absl::Status ReadSlidingLayers(const Json& json, const Family& family, ModelConfig& config) {
-  ASSIGN_OR_RETURN(config.window, ReadWindow(json, family));
-  const Json types = json["layer_types"];
-  if (!types.IsNull()) {
-    RETURN_IF_ERROR(types.ForEach([&](const Json& type) {
-      const std::string name = type.String().value_or("");
-      config.sliding.push_back(name == "sliding_attention" && config.window > 0);
-      if (name == "sliding_attention" || name == "full_attention") return absl::OkStatus();
-      return Unsupported(type.Where(), " = ", type.Brief(), " is not supported");
-    }));
-    if (std::ssize(config.sliding) == config.layers) return absl::OkStatus();
-    return Invalid(types.Where(), " has ", types.size(), " entries for ", config.layers, " layers");
-  }
-  ASSIGN_OR_RETURN(const int64_t period, json["sliding_window_pattern"].IntOr(0, 1, kMaxCount));
-  int64_t first = 0;
-  if (family.window == Window::kBySwitch) {
-    ASSIGN_OR_RETURN(first, json["max_window_layers"].IntOr(28, 0, kMaxPositions));
-  }
-  for (int layer = 0; layer < config.layers; ++layer) {
-    const bool slides = period > 0 ? (layer + 1) % period != 0 : layer >= first;
-    config.sliding.push_back(slides && config.window > 0);
-  }
-  return absl::OkStatus();
+absl::Status ReadFamily(const Json& json, std::optional<int32_t> context, ModelConfig& config) {
+  if (config.naming == Naming::kGpt2) return ReadGpt2(json, config);
+  if (config.naming == Naming::kModernBert) return ReadModernBert(json, config);
+  if (config.encoder) return ReadBert(json, config);
+  // Of a Gemma 3 that also sees images, we run the language model.
+  return ReadLlamaLike(config.family == "gemma3" ? json["text_config"] : json, context, config);
 }
 
 }  // namespace
 
-absl::StatusOr<ModelConfig> ReadModelConfig(const Json& json) {
-  ASSIGN_OR_RETURN(const Family* family, FindFamily(json));
+absl::StatusOr<ModelConfig> ReadModelConfig(const Json& json, std::optional<int32_t> context) {
+  ASSIGN_OR_RETURN(const Family* family, FindFamily(json["model_type"]));
+  const Naming naming = family->naming;
+  ModelConfig config = {.family = std::string(family->type),
+                        .naming = naming,
+                        .encoder = naming == Naming::kBert || naming == Naming::kRoberta ||
+                                   naming == Naming::kModernBert};
+  RETURN_IF_ERROR(ReadHead(json, *family, config));
   RETURN_IF_ERROR(RefuseSettings(json, kUnsupported));
-  ModelConfig config = {.family = std::string(family->type), .qk_norm = family->qk_norm};
-  RETURN_IF_ERROR(ReadSizes(json, *family, config));
-  RETURN_IF_ERROR(ReadBiases(json, *family, config));
-  RETURN_IF_ERROR(ReadSlidingLayers(json, *family, config));
-  ASSIGN_OR_RETURN(config.tied_head, json["tie_word_embeddings"].BoolOr(false));
-  ASSIGN_OR_RETURN(const double epsilon, json["rms_norm_eps"].NumberOr(1e-6));
-  if (epsilon < 0 || epsilon > 1) {
-    return Invalid(json["rms_norm_eps"].Where(), " must be from 0 to 1, not ", epsilon);
-  }
-  config.epsilon = static_cast<float>(epsilon);
-  ASSIGN_OR_RETURN(const int64_t max_positions,
-                   json["max_position_embeddings"].IntOr(family->max_positions, 2, kMaxPositions));
-  ASSIGN_OR_RETURN(config.rope, ReadRope(json, config.head_dim, max_positions));
+  // Phi-3's checkpoints still carry the code that transformers has since taken in.
+  if (naming != Naming::kPhi3) RETURN_IF_ERROR(RefuseSettings(json, {{{"auto_map", ""}}}));
+  RETURN_IF_ERROR(ReadFamily(json, context, config));
   return config;
 }
 

@@ -19,7 +19,7 @@ enum class NormPlace {
 };
 
 // How the tensors are named.
-enum class Layout { kLlama, kGemma, kPhi3, kGpt2, kBert, kRoberta, kModernBert };
+enum class Naming { kLlama, kGemma, kPhi3, kGpt2, kBert, kRoberta, kModernBert };
 
 // What the checkpoint has on top of its layers.
 enum class Head { kNone, kLanguage, kClassifier };
@@ -33,9 +33,9 @@ struct LayerConfig {
 // All that tells one supported model from another.
 struct ModelConfig {
   std::string family;  // The config's model_type.
-  Layout layout = Layout::kLlama;
+  Naming naming = Naming::kLlama;
   Head head = Head::kLanguage;
-  bool encoder = false;  // Whether tokens see those after them.
+  bool encoder = false;  // Whether a sequence is computed whole, and nothing of it is kept.
   int vocabulary = 0;
   int hidden = 0;
   int intermediate = 0;
@@ -44,7 +44,7 @@ struct ModelConfig {
   int head_dim = 0;
   int64_t context = 0;  // The most tokens in a sequence.
   std::vector<LayerConfig> layers;
-  std::vector<Rope> ropes;
+  std::vector<Rope> ropes;  // At most two.
 
   float embedding_scale = 1;
   int positions = 0;    // Rows of the table of positions, or 0 if there is none.

@@ -1,111 +1,222 @@
 #include "engine/model/model.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
+#include <numeric>
 
+#include "kernels/base/integers.h"
 #include "kernels/base/status.h"
 
 namespace sardine {
 namespace {
 
-template <typename Activations>
-auto AllOf(Activations& a) {
-  return std::array{&a.residual, &a.hidden, &a.angles,  &a.qkv,
-                    &a.attended, &a.mlp,    &a.outputs, &a.logits};
+// Each sequence starts on a page of its own.
+int32_t ScratchPages(const ModelLimits& limits) {
+  return limits.batch_tokens / kPageTokens + std::min(limits.sequences, limits.batch_tokens);
+}
+
+// An encoder's layers all put their keys and values in these pages, one after the other.
+void LayOutScratch(Batch& batch) {
+  for (int i = 0; i < batch.sequences(); ++i) {
+    SARDINE_CHECK(batch.QueryLength(i) == batch.key_lengths[i]);
+    batch.cu_pages[i + 1] = batch.cu_pages[i] + CeilDiv(batch.key_lengths[i], kPageTokens);
+  }
+  batch.pages.resize(batch.cu_pages.back());
+  std::iota(batch.pages.begin(), batch.pages.end(), 0);
+}
+
+void NumberPastPadding(int32_t padding_id, Batch& batch) {
+  batch.position_ids.resize(batch.rows());
+  for (int row = 0, last = 0; row < batch.rows(); ++row) {
+    if (batch.positions[row] == 0) last = padding_id;
+    batch.position_ids[row] = batch.tokens[row] == padding_id ? padding_id : ++last;
+  }
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<Sampled>> Model::Forward(const Batch& batch,
-                                                      std::span<const Draw> draws) {
-  SARDINE_CHECK(batch.rows() <= activations_.residual.count);
+absl::StatusOr<StepOutput> Model::Forward(const Batch& batch, std::span<const Draw> draws) {
+  const int pooled = static_cast<int>(batch.pooled.size());
+  SARDINE_CHECK(batch.rows() <= activations_.residual.count && pooled <= vectors_[0].count);
   SARDINE_CHECK(draws.size() == batch.output_rows.size());
   Activations a = activations_;
-  for (Rows* rows : AllOf(a)) rows->count = std::min(rows->count, batch.rows());
-  const float epsilon = config_.epsilon;
+  for (Rows* rows : a.All()) rows->count = std::min(rows->count, batch.rows());
+  a.experts = activations_.experts;  // These have several rows for each of the batch's.
+  StepOutput output = {.sampled = std::vector<Sampled>(draws.size())};
 
-  backend_.BeginStep(batch, attentions_);
-  backend_.Embed(*weights_.embedding, a.residual);
-  backend_.RopeAngles(frequencies_, config_.rope.scale, a.angles);
-  for (int i = 0; i < config_.layers; ++i) {
-    const ModelWeights::Layer& layer = weights_.layers[i];
-    const KvLayer kv = {cache_, i};
-    backend_.AddNorm(a.residual, i == 0 ? Rows() : a.hidden, layer.attention_norm, epsilon,
-                     a.hidden);
-    backend_.Linear(a.hidden, *layer.qkv, a.qkv);
-    backend_.RopeStore(a.qkv, {a.angles, layer.q_norm, layer.k_norm, epsilon}, kv);
-    backend_.Attend(a.qkv, attention_of_layer_[i], kv, a.attended);
-    backend_.Linear(a.attended, *layer.output, a.hidden);
-    backend_.AddNorm(a.residual, a.hidden, layer.mlp_norm, epsilon, a.hidden);
-    backend_.Linear(a.hidden, *layer.gate_up, a.mlp);
+  backend_.BeginStep(Complete(batch), attentions_);
+  Embed(a);
+  for (int i = 0; i < std::ssize(weights_.layers); ++i) RunLayer(i, a);
+  backend_.AddNorm(a.residual, a.hidden, weights_.final_norm, a.hidden);
+  Sample(a, draws, output.sampled);
+  if (pooled > 0) Pool(a.hidden, pooled);
+  RETURN_IF_ERROR(backend_.EndStep());
+
+  if (pooled == 0) return output;
+  const std::vector<float> all = backend_.Read(vectors_.back().First(pooled));
+  for (auto start = all.begin(); start != all.end(); start += vectors_.back().width) {
+    output.vectors.emplace_back(start, start + vectors_.back().width);
+  }
+  return output;
+}
+
+void Model::Embed(const Activations& a) {
+  backend_.Embed(*weights_.embedding, {.scale = config_.embedding_scale}, a.residual);
+  if (weights_.segments != nullptr) {
+    backend_.Embed(*weights_.segments, {.by = Lookup::kSegment, .add = true}, a.residual);
+  }
+  if (weights_.positions != nullptr) {
+    backend_.Embed(*weights_.positions, {.by = Lookup::kPosition, .add = true}, a.residual);
+  }
+  for (size_t i = 0; i < frequencies_.size(); ++i) {
+    backend_.RopeAngles(frequencies_[i], config_.ropes[i].scale, a.angles[i]);
+  }
+}
+
+// Leaves in `hidden` what is still to be added to the residual.
+void Model::RunLayer(int index, const Activations& a) {
+  const ModelWeights::Layer& layer = weights_.layers[index];
+  const int rope = config_.layers[index].rope;
+  const Rows angles = rope < 0 ? Rows() : a.angles[rope];
+  const KvLayer kv = {cache_, config_.encoder ? 0 : index};
+  const bool norms_results = config_.norm_place == NormPlace::kAround;
+
+  backend_.AddNorm(a.residual, index == 0 ? Rows() : a.hidden, layer.attention_norm, a.hidden);
+  backend_.Linear(a.hidden, *layer.qkv, a.qkv);
+  backend_.RopeStore(a.qkv, {angles, layer.q_norm, layer.k_norm, config_.epsilon}, kv);
+  backend_.Attend(a.qkv, attention_of_layer_[index], kv, a.attended);
+  backend_.Linear(a.attended, *layer.output, a.hidden);
+  if (norms_results) backend_.AddNorm({}, a.hidden, layer.attention_result_norm, a.hidden);
+
+  backend_.AddNorm(a.residual, a.hidden, layer.mlp_norm, a.hidden);
+  if (layer.experts != nullptr) {
+    backend_.Linear(a.hidden, *layer.router, a.scores);
+    backend_.MixExperts(a.hidden, a.scores, *layer.experts, a.experts, a.hidden);
+  } else {
+    backend_.Linear(a.hidden, *layer.up, a.mlp);
     backend_.Linear(a.mlp, *layer.down, a.hidden);
   }
-  backend_.AddNorm(a.residual, a.hidden, weights_.final_norm, epsilon, a.hidden);
+  if (norms_results) backend_.AddNorm({}, a.hidden, layer.mlp_result_norm, a.hidden);
+}
 
-  std::vector<Sampled> sampled(draws.size());
+void Model::Sample(const Activations& a, std::span<const Draw> draws, std::span<Sampled> sampled) {
   for (int first = 0; first < std::ssize(draws); first += a.logits.count) {
     const int count = std::min<int>(a.logits.count, std::ssize(draws) - first);
     backend_.GatherOutputs(a.hidden, first, a.outputs.First(count));
     backend_.Linear(a.outputs.First(count), *weights_.head, a.logits.First(count));
     backend_.Sample(a.logits.First(count), draws.subspan(first, count),
-                    std::span(sampled).subspan(first, count));
+                    sampled.subspan(first, count));
   }
-  RETURN_IF_ERROR(backend_.EndStep());
-  return sampled;
+}
+
+void Model::Pool(Rows hidden, int count) {
+  backend_.Pool(hidden, pooling_, vectors_[0].First(count));
+  for (size_t i = 0; i < weights_.stages.size(); ++i) {
+    const ModelWeights::Stage& stage = weights_.stages[i];
+    const Rows out = vectors_[i + 1].First(count);
+    backend_.Linear(vectors_[i].First(count), *stage.matrix, out);
+    if (!stage.norm.weight.empty()) backend_.AddNorm({}, out, stage.norm, out);
+  }
+}
+
+// Adds to a batch what follows from the model, and the scheduler does not know.
+const Batch& Model::Complete(const Batch& batch) {
+  if (!config_.encoder && batch.pooled.empty()) return batch;
+  completed_ = batch;
+  for (Range& rows : completed_.pooled) {
+    if (over_ == VectorConfig::Over::kFirst) rows.end = rows.begin + 1;
+    if (over_ == VectorConfig::Over::kLast) rows.begin = rows.end - 1;
+  }
+  if (config_.encoder) LayOutScratch(completed_);
+  if (config_.padding_id >= 0) NumberPastPadding(config_.padding_id, completed_);
+  if (config_.segments == 1) completed_.segments.clear();
+  if (config_.segments > 0) completed_.segments.resize(batch.rows());
+  return completed_;
 }
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Create(const ModelConfig& config,
-                                                         ModelWeights weights,
-                                                         const ModelLimits& limits,
-                                                         Backend& backend) {
-  std::unique_ptr<Model> decoder(new Model(config, std::move(weights), backend));
-  std::vector<AttentionSpec>& kinds = decoder->attentions_;
-  for (const bool sliding : config.sliding) {
-    const Band mask = sliding ? Band::SlidingWindow(config.window) : Band::Causal();
-    const auto index = std::find_if(kinds.begin(), kinds.end(),
-                                    [&](const AttentionSpec& kind) { return kind.mask == mask; }) -
-                       kinds.begin();
+                                                     ModelWeights weights,
+                                                     const ModelLimits& limits, Backend& backend,
+                                                     const VectorConfig& vectors) {
+  std::unique_ptr<Model> model(new Model(config, std::move(weights), backend));
+  model->over_ = vectors.over;
+  model->pooling_ = vectors.pooling;
+  std::vector<AttentionSpec>& kinds = model->attentions_;
+  for (const LayerConfig& layer : config.layers) {
+    const auto index = std::ranges::find(kinds, layer.mask, &AttentionSpec::mask) - kinds.begin();
     if (index == std::ssize(kinds)) {
-      const float scale = 1 / std::sqrt(static_cast<float>(config.head_dim));
-      kinds.push_back({config.heads, config.kv_heads, config.head_dim, scale, mask});
+      kinds.push_back({config.heads, config.kv_heads, config.head_dim, config.attention_scale,
+                       layer.mask, config.attention_softcap});
     }
-    decoder->attention_of_layer_.push_back(static_cast<int>(index));
+    model->attention_of_layer_.push_back(static_cast<int>(index));
   }
-  ASSIGN_OR_RETURN(decoder->frequencies_, Upload(backend, config.rope.frequencies));
-  decoder->activations_ = ShapesOf(config, limits, backend.OperandType());
-  for (Rows* rows : AllOf(decoder->activations_)) {
-    ASSIGN_OR_RETURN(*rows, backend.Allocate(rows->count, rows->width, rows->dtype));
+  RETURN_IF_ERROR(model->Allocate(limits));
+  return model;
+}
+
+absl::Status Model::Allocate(const ModelLimits& limits) {
+  for (const Rope& rope : config_.ropes) {
+    ASSIGN_OR_RETURN(frequencies_.emplace_back(), Upload(backend_, rope.frequencies));
   }
-  ASSIGN_OR_RETURN(decoder->cache_,
-                   backend.AllocateKv(KvShapeOf(config, limits.kv_dtype), limits.kv_pages));
-  return decoder;
+  const DType operands = backend_.OperandType();
+  activations_ = ShapesOf(config_, limits, operands);
+  std::vector<Rows*> all = activations_.All();
+  const int pooled = std::min(limits.sequences, limits.batch_tokens);
+  vectors_ = {{nullptr, pooled, config_.hidden, operands}};
+  for (const ModelWeights::Stage& stage : weights_.stages) {
+    vectors_.push_back({nullptr, pooled, stage.matrix->outputs, operands});
+  }
+  vectors_.back().dtype = DType::kF32;
+  for (Rows& rows : vectors_) all.push_back(&rows);
+  for (Rows* rows : all) {
+    if (rows->size() == 0) continue;
+    ASSIGN_OR_RETURN(*rows, backend_.Allocate(rows->count, rows->width, rows->dtype));
+  }
+  ASSIGN_OR_RETURN(cache_,
+                   backend_.AllocateKv(KvShapeOf(config_, limits.kv_dtype),
+                                       config_.encoder ? ScratchPages(limits) : limits.kv_pages));
+  return absl::OkStatus();
 }
 
 KvShape Model::KvShapeOf(const ModelConfig& config, DType dtype) {
-  return {config.layers, config.kv_heads, config.head_dim, dtype};
+  const int layers = config.encoder ? 1 : static_cast<int>(config.layers.size());
+  return {layers, config.kv_heads, config.head_dim, dtype};
+}
+
+std::vector<Rows*> Model::Activations::All() {
+  return {&residual, &hidden,         &angles.front(), &angles.back(),   &qkv,     &attended, &mlp,
+          &scores,   &experts.inputs, &experts.mlp,    &experts.outputs, &outputs, &logits};
 }
 
 Model::Activations Model::ShapesOf(const ModelConfig& c, const ModelLimits& limits,
-                                       DType operands) {
-  const int batch_tokens = limits.batch_tokens;
-  const int slice = std::min(batch_tokens, limits.logit_rows);
-  return {.residual = {nullptr, batch_tokens, c.hidden},
-          .hidden = {nullptr, batch_tokens, c.hidden, operands},
-          .angles = {nullptr, batch_tokens, c.head_dim},
-          .qkv = {nullptr, batch_tokens, (c.heads + 2 * c.kv_heads) * c.head_dim, operands},
-          .attended = {nullptr, batch_tokens, c.heads * c.head_dim, operands},
-          .mlp = {nullptr, batch_tokens, c.intermediate, operands},
+                                   DType operands) {
+  const int rows = limits.batch_tokens;
+  const int slots = rows * c.chosen_experts;
+  const int slice = c.generates() ? std::min(rows, limits.logit_rows) : 0;
+  const auto angles = [&](size_t rope) -> Rows {
+    if (rope >= c.ropes.size()) return {};
+    return {nullptr, rows, 2 * static_cast<int>(c.ropes[rope].frequencies.size())};
+  };
+  return {.residual = {nullptr, rows, c.hidden},
+          .hidden = {nullptr, rows, c.hidden, operands},
+          .angles = {angles(0), angles(1)},
+          .qkv = {nullptr, rows, (c.heads + 2 * c.kv_heads) * c.head_dim, operands},
+          .attended = {nullptr, rows, c.heads * c.head_dim, operands},
+          .mlp = {nullptr, rows, c.intermediate, operands},
+          .scores = {nullptr, rows, c.experts},
+          .experts = {.inputs = {nullptr, slots, c.hidden, operands},
+                      .mlp = {nullptr, slots, c.expert_intermediate, operands},
+                      .outputs = {nullptr, slots, c.hidden}},
           .outputs = {nullptr, slice, c.hidden, operands},
           .logits = {nullptr, slice, c.vocabulary}};
 }
 
 int64_t Model::ActivationBytes(const ModelConfig& config, const ModelLimits& limits,
-                                 DType operands) {
-  const Activations shapes = ShapesOf(config, limits, operands);
+                               const Backend& backend) {
+  Activations shapes = ShapesOf(config, limits, backend.OperandType());
   int64_t bytes = 0;
-  for (const Rows* rows : AllOf(shapes)) bytes += rows->size() * SizeOf(rows->dtype);
-  return bytes;
+  for (const Rows* rows : shapes.All()) bytes += rows->size() * SizeOf(rows->dtype);
+  if (!config.encoder) return bytes;
+  return bytes + ScratchPages(limits) * backend.KvPageBytes(KvShapeOf(config, limits.kv_dtype));
 }
 
 }  // namespace sardine

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "engine/model/config.h"
+#include "engine/model/vector_config.h"
 #include "engine/model/weights.h"
 #include "kernels/backend.h"
 
@@ -13,59 +15,77 @@ namespace sardine {
 
 struct ModelLimits {
   int batch_tokens = 0;  // The most rows in a step.
-  int32_t kv_pages = 0;
+  int32_t kv_pages = 0;  // An encoder has none.
   DType kv_dtype = DType::kF16;
   // The most rows of logits at once: enough that the head's product is bound by arithmetic, and not
   // by reading its weights again.
   int logit_rows = 48;
+  int sequences = 64;  // The most that an encoder gets in a step, or that are pooled in one.
 };
 
-// The one decoder: Llama, Mistral, Qwen2 and Qwen3 differ only in their config. It allocates all
-// that it needs when it is made. The backend must outlive it.
+// The one transformer: decoders and encoders of every family differ only in their config. It
+// allocates all that it needs when it is made. The backend must outlive it.
 class Model {
  public:
   static absl::StatusOr<std::unique_ptr<Model>> Create(const ModelConfig& config,
-                                                         ModelWeights weights,
-                                                         const ModelLimits& limits,
-                                                         Backend& backend);
+                                                       ModelWeights weights,
+                                                       const ModelLimits& limits, Backend& backend,
+                                                       const VectorConfig& vectors = {});
 
   static KvShape KvShapeOf(const ModelConfig& config, DType dtype);
+  // With an encoder's room for one layer's keys and values.
   static int64_t ActivationBytes(const ModelConfig& config, const ModelLimits& limits,
-                                 DType operands);
+                                 const Backend& backend);
 
-  // Runs one step, with a draw for each of the batch's output rows.
-  absl::StatusOr<std::vector<Sampled>> Forward(const Batch& batch, std::span<const Draw> draws);
+  // Runs one step, with a draw for each of the batch's output rows. An encoder's sequences are
+  // whole, and have no pages.
+  absl::StatusOr<StepOutput> Forward(const Batch& batch, std::span<const Draw> draws);
 
   // Starts with the logits of the last step, if its output rows were within `logit_rows`.
   Rows logits() const { return activations_.logits; }
 
  private:
+  // What the model has no use for is 0 wide.
   struct Activations {
     Rows residual;
     Rows hidden;
-    Rows angles;
+    std::array<Rows, 2> angles;  // By rope.
     Rows qkv;
     Rows attended;
     Rows mlp;
+    Rows scores;
+    ExpertRows experts;
     Rows outputs;  // These two hold a slice of the output rows at a time.
     Rows logits;
+
+    std::vector<Rows*> All();
   };
 
   Model(ModelConfig config, ModelWeights weights, Backend& backend)
       : config_(std::move(config)), weights_(std::move(weights)), backend_(backend) {}
 
   // With their shapes and no memory.
-  static Activations ShapesOf(const ModelConfig& config, const ModelLimits& limits,
-                              DType operands);
+  static Activations ShapesOf(const ModelConfig& config, const ModelLimits& limits, DType operands);
+
+  absl::Status Allocate(const ModelLimits& limits);
+  const Batch& Complete(const Batch& batch);
+  void Embed(const Activations& a);
+  void RunLayer(int index, const Activations& a);
+  void Sample(const Activations& a, std::span<const Draw> draws, std::span<Sampled> sampled);
+  void Pool(Rows hidden, int count);
 
   ModelConfig config_;
   ModelWeights weights_;
   Backend& backend_;
+  VectorConfig::Over over_ = VectorConfig::Over::kLast;
+  Pooling pooling_ = Pooling::kMean;
   std::vector<AttentionSpec> attentions_;  // The kinds in use: full, sliding or both.
   std::vector<int> attention_of_layer_;
-  Rows frequencies_;
+  std::vector<Rows> frequencies_;  // By rope.
   const KvCache* cache_ = nullptr;
   Activations activations_;
+  std::vector<Rows> vectors_;  // As they are pooled, and after each stage.
+  Batch completed_;
 };
 
 }  // namespace sardine

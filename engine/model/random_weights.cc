@@ -1,40 +1,49 @@
 #include "engine/model/random_weights.h"
 
-#include "kernels/base/status.h"
 #include "kernels/synthetic.h"
 
 namespace sardine {
+namespace {
 
-absl::StatusOr<ModelWeights> RandomWeights(const ModelConfig& config, DType dtype,
-                                                    Backend& backend) {
-  const ModelConfig& c = config;
-  uint64_t seed = 0;
-  absl::Status status;
-  const auto matrix = [&](int outputs, int inputs, bool biased,
-                          bool gated = false) -> const Matrix* {
-    const auto loaded =
-        backend.LoadMatrix(RandomMatrix(outputs, inputs, dtype, biased, gated, ++seed));
-    status.Update(loaded.status());
-    return loaded.value_or(nullptr);
-  };
-  const auto norm = [&](int size) {
-    const auto loaded = Upload(backend, RandomFloats(size, ++seed, 2));
-    status.Update(loaded.status());
-    return loaded.value_or(Rows());
-  };
-  ModelWeights weights = {.embedding = matrix(c.vocabulary, c.hidden, false),
-                            .final_norm = norm(c.hidden)};
-  weights.head = c.tied_head ? weights.embedding : matrix(c.vocabulary, c.hidden, false);
-  while (status.ok() && std::ssize(weights.layers) < c.layers) {
-    weights.layers.push_back(
-        {norm(c.hidden), matrix((c.heads + 2 * c.kv_heads) * c.head_dim, c.hidden, c.qkv_bias),
-         c.qk_norm ? norm(c.head_dim) : Rows(), c.qk_norm ? norm(c.head_dim) : Rows(),
-         matrix(c.hidden, c.heads * c.head_dim, c.output_bias), norm(c.hidden),
-         matrix(c.intermediate, c.hidden, c.mlp_bias, /*gated=*/true),
-         matrix(c.hidden, c.intermediate, c.mlp_bias)});
+class RandomTensors final : public Tensors {
+ public:
+  explicit RandomTensors(DType dtype) : dtype_(dtype) {}
+
+  bool Has(const std::string& /*name*/) const override { return true; }
+
+  absl::StatusOr<TensorSource> Stack(std::span<const Part> parts, int64_t columns) override {
+    int rows = 0;
+    for (const Part& part : parts) rows += static_cast<int>(part.rows);
+    return RandomMatrix(rows, static_cast<int>(columns), dtype_, false, false, ++seed_).weights;
   }
-  RETURN_IF_ERROR(status);
-  return weights;
+
+  absl::StatusOr<TensorSource> Transposed(const Part& part, int64_t columns) override {
+    return Stack({&part, 1}, columns);
+  }
+
+  absl::StatusOr<std::vector<float>> Vector(const std::string& name, int64_t size) override {
+    return RandomFloats(size, ++seed_, name.ends_with(".bias") ? 1 : 2);
+  }
+
+  absl::StatusOr<bool> Equal(const std::string& /*a*/, const std::string& /*b*/) const override {
+    return true;
+  }
+
+  absl::Status RefuseUnused(const std::string& /*prefix*/) const override {
+    return absl::OkStatus();
+  }
+
+ private:
+  DType dtype_;
+  uint64_t seed_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<ModelWeights> RandomWeights(const ModelConfig& config, DType dtype, Backend& backend,
+                                           int max_rows) {
+  RandomTensors tensors(dtype);
+  return LoadWeights(config, max_rows, tensors, backend);
 }
 
 }  // namespace sardine

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/files/json.h"
@@ -11,13 +13,28 @@ namespace sardine {
 // Rotary position embedding, with any scaling already applied.
 struct Rope {
   std::string type = "default";
-  std::vector<float> frequencies;  // [head_dim / 2], in radians a position.
+  std::vector<float> frequencies;  // In radians a position, for each pair that is rotated.
   float scale = 1;                 // Of the cosines and sines.
   int64_t context = 0;             // The positions that it is made for.
 };
 
-// Reads `rope_theta` with `rope_scaling` or `rope_parameters` from a config.json. The types are
-// default, linear, llama3 and yarn. Any other type, and any key that we do not know, is refused.
-absl::StatusOr<Rope> ReadRope(const Json& config, int head_dim, int64_t max_positions);
+// Where a config.json keeps one rotation's settings.
+struct RopeKeys {
+  std::string_view layer_type;  // Its member of `rope_parameters`, if the model has two.
+  std::string_view theta = "rope_theta";
+  double default_theta = 10000;
+  bool scaled = true;  // Whether `rope_scaling` applies.
+  bool phi3 = false;   // It may rotate part of a head, and has older names for longrope.
+};
+
+struct RopeSizes {
+  int head_dim = 0;
+  int64_t max_positions = 0;
+  std::optional<int32_t> context;  // As the operator set it.
+};
+
+// The types are default, linear, llama3, yarn and longrope. Any other type, and any key that we do
+// not know, is refused.
+absl::StatusOr<Rope> ReadRope(const Json& config, const RopeKeys& keys, const RopeSizes& sizes);
 
 }  // namespace sardine

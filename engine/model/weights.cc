@@ -1,106 +1,263 @@
 #include "engine/model/weights.h"
 
+#include "engine/model/tensor_names.h"
 #include "kernels/base/status.h"
 
 namespace sardine {
 namespace {
 
+using Parts = std::vector<Tensors::Part>;
+
+std::string HeadName(const Tensors& tensors) {
+  return tensors.Has("language_model.lm_head.weight") ? "language_model.lm_head" : "lm_head";
+}
+
+// Modules that share an input become one matrix.
+absl::StatusOr<MatrixSource> ReadLinear(Tensors& tensors, Parts modules, int inputs, bool biased,
+                                        bool transposed = false) {
+  MatrixSource source;
+  for (Tensors::Part& module : modules) {
+    if (biased) {
+      ASSIGN_OR_RETURN(const std::vector<float> bias,
+                       tensors.Vector(module.name + ".bias", module.rows));
+      source.bias.insert(source.bias.end(), bias.begin(), bias.end());
+    }
+    module.name += ".weight";
+  }
+  ASSIGN_OR_RETURN(source.weights, transposed ? tensors.Transposed(modules[0], inputs)
+                                              : tensors.Stack(modules, inputs));
+  return source;
+}
+
+// A part for each name, or one for them all if there is one name.
+Parts PartsOf(const std::string& prefix, std::span<const std::string_view> names,
+              std::initializer_list<int> sizes) {
+  Parts parts;
+  const auto* name = names.data();
+  for (const int size : sizes) {
+    if (!name->empty()) parts.push_back({Cat(prefix, *name), 0});
+    parts.back().rows += size;
+    ++name;
+  }
+  return parts;
+}
+
 class Loader {
  public:
-  Loader(const ModelConfig& config, Checkpoint& checkpoint, Backend& backend)
-      : config_(config), checkpoint_(checkpoint), backend_(backend) {}
+  Loader(const ModelConfig& config, int max_rows, Tensors& tensors, Backend& backend)
+      : config_(config),
+        max_rows_(max_rows),
+        tensors_(tensors),
+        backend_(backend),
+        names_(NamesOf(config.naming)),
+        base_(FindBase()) {}
 
   absl::StatusOr<ModelWeights> Load() {
     ModelWeights weights;
-    RETURN_IF_ERROR(LoadEmbeddingAndHead(weights));
-    for (int i = 0; i < config_.layers; ++i) {
-      const std::string prefix = Cat("model.layers.", i, ".");
-      ASSIGN_OR_RETURN(weights.layers.emplace_back(), LoadLayer(prefix));
-      RETURN_IF_ERROR(checkpoint_.RefuseUnused(prefix));
+    RETURN_IF_ERROR(LoadTables(weights));
+    Norm carried;  // From before the layer, if it has no first norm of its own.
+    if (!names_.embedding_norm.empty()) {
+      ASSIGN_OR_RETURN(carried, LoadNorm(Cat(base_, names_.embedding_norm), config_.hidden));
+      carried.into_residual = true;
     }
-    ASSIGN_OR_RETURN(weights.final_norm, Norm("model.norm", config_.hidden));
-    RETURN_IF_ERROR(checkpoint_.RefuseUnused("model.norm."));
-    RETURN_IF_ERROR(checkpoint_.RefuseUnused("lm_head.bias"));
+    for (size_t i = 0; i < config_.layers.size(); ++i) {
+      const std::string prefix = Cat(base_, names_.layers, i, ".");
+      ModelWeights::Layer& layer = weights.layers.emplace_back();
+      RETURN_IF_ERROR(LoadNorms(prefix, carried, layer));
+      RETURN_IF_ERROR(LoadAttention(prefix, layer));
+      RETURN_IF_ERROR(config_.layers[i].experts ? LoadExperts(prefix, layer)
+                                                : LoadMlp(prefix, layer));
+      RETURN_IF_ERROR(tensors_.RefuseUnused(prefix));
+    }
+    weights.final_norm = carried;
+    if (!names_.final_norm.empty()) {
+      ASSIGN_OR_RETURN(weights.final_norm, LoadNorm(Cat(base_, names_.final_norm), config_.hidden));
+      RETURN_IF_ERROR(tensors_.RefuseUnused(Cat(base_, names_.final_norm, ".")));
+    }
+    if (config_.head == Head::kClassifier) RETURN_IF_ERROR(LoadClassifier(weights));
     return weights;
   }
 
  private:
+  // Where nothing is found, errors name the usual place.
+  std::string FindBase() const {
+    const auto holds_layers = [&](std::string_view base) {
+      return tensors_.Has(Cat(base, names_.layers, "0.", names_.output, ".weight"));
+    };
+    for (const std::string_view base : names_.bases) {
+      if (holds_layers(base)) return std::string(base);
+    }
+    return holds_layers("") ? "" : std::string(names_.bases[0]);
+  }
+
+  absl::StatusOr<const Matrix*> LoadTable(const std::string& name, int rows, float cap = 0) {
+    ASSIGN_OR_RETURN(MatrixSource source, ReadLinear(tensors_, {{name, rows}}, config_.hidden,
+                                                     /*biased=*/false));
+    if (cap > 0) {
+      source.activation = Activation::kTanh;
+      source.cap = cap;
+    }
+    return backend_.LoadMatrix(source);
+  }
+
   // A tied checkpoint may hold the matrix under either name or both. If the two differ,
   // transformers leaves them untied, and so do we.
-  absl::Status LoadEmbeddingAndHead(ModelWeights& weights) {
-    const bool has_embedding = checkpoint_.Has("model.embed_tokens.weight");
-    const bool has_head = checkpoint_.Has("lm_head.weight");
-    bool tied = config_.tied_head;
+  absl::Status LoadTables(ModelWeights& weights) {
+    const ModelConfig& c = config_;
+    const std::string embedding = Cat(base_, names_.embedding);
+    const std::string head = HeadName(tensors_);
+    const bool has_embedding = tensors_.Has(embedding + ".weight");
+    const bool has_head = HasOwnHead(tensors_);
+    bool tied = c.tied_head;
     if (tied && has_embedding && has_head) {
-      ASSIGN_OR_RETURN(tied, checkpoint_.Equal("model.embed_tokens.weight", "lm_head.weight"));
+      ASSIGN_OR_RETURN(tied, tensors_.Equal(embedding + ".weight", head + ".weight"));
     }
-    const auto table = [&](const char* name) {
-      return Linear({{name, config_.vocabulary}}, config_.hidden, /*biased=*/false);
-    };
     ASSIGN_OR_RETURN(weights.embedding,
-                     table(tied && has_head && !has_embedding ? "lm_head" : "model.embed_tokens"));
-    ASSIGN_OR_RETURN(weights.head, tied ? weights.embedding : table("lm_head"));
+                     LoadTable(tied && has_head && !has_embedding ? head : embedding, c.vocabulary,
+                               c.logit_softcap));
+    if (c.generates()) {
+      ASSIGN_OR_RETURN(weights.head,
+                       tied ? weights.embedding : LoadTable(head, c.vocabulary, c.logit_softcap));
+      RETURN_IF_ERROR(tensors_.RefuseUnused(head + ".bias"));
+    }
+    if (c.positions > 0) {
+      ASSIGN_OR_RETURN(weights.positions, LoadTable(Cat(base_, names_.positions), c.positions));
+    }
+    if (c.segments > 0) {
+      ASSIGN_OR_RETURN(weights.segments, LoadTable(Cat(base_, names_.segments), c.segments));
+    }
     return absl::OkStatus();
   }
 
-  absl::StatusOr<ModelWeights::Layer> LoadLayer(const std::string& prefix) {
+  absl::Status LoadNorms(const std::string& prefix, Norm& carried, ModelWeights::Layer& layer) {
+    std::vector<Norm*> order = {&layer.attention_norm, &layer.mlp_norm};
+    if (config_.norm_place == NormPlace::kAround) {
+      order = {&layer.attention_norm, &layer.attention_result_norm, &layer.mlp_norm,
+               &layer.mlp_result_norm};
+    } else if (config_.norm_place == NormPlace::kAfter) {
+      order = {&layer.mlp_norm, &carried};
+    }
+    layer.attention_norm = std::exchange(carried, {});
+    for (size_t i = 0; i < order.size(); ++i) {
+      if (!order[i]->weight.empty()) continue;
+      ASSIGN_OR_RETURN(*order[i], LoadNorm(Cat(prefix, names_.norms[i]), config_.hidden));
+      order[i]->into_residual = config_.norm_place == NormPlace::kAfter;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status LoadAttention(const std::string& prefix, ModelWeights::Layer& layer) {
     const ModelConfig& c = config_;
-    const std::string attention = prefix + "self_attn.";
-    const std::string mlp = prefix + "mlp.";
     const int queries = c.heads * c.head_dim;
     const int keys = c.kv_heads * c.head_dim;
-    ModelWeights::Layer layer;
-    ASSIGN_OR_RETURN(layer.attention_norm, Norm(prefix + "input_layernorm", c.hidden));
-    ASSIGN_OR_RETURN(layer.qkv, Linear({{attention + "q_proj", queries},
-                                        {attention + "k_proj", keys},
-                                        {attention + "v_proj", keys}},
-                                       c.hidden, c.qkv_bias));
+    ASSIGN_OR_RETURN(layer.qkv, LoadLinear(PartsOf(prefix, names_.qkv, {queries, keys, keys}),
+                                           c.hidden, c.qkv_bias));
     if (c.qk_norm) {
-      ASSIGN_OR_RETURN(layer.q_norm, Norm(attention + "q_norm", c.head_dim));
-      ASSIGN_OR_RETURN(layer.k_norm, Norm(attention + "k_norm", c.head_dim));
+      ASSIGN_OR_RETURN(const Norm q_norm, LoadNorm(prefix + "self_attn.q_norm", c.head_dim));
+      ASSIGN_OR_RETURN(const Norm k_norm, LoadNorm(prefix + "self_attn.k_norm", c.head_dim));
+      layer.q_norm = q_norm.weight;
+      layer.k_norm = k_norm.weight;
     }
     ASSIGN_OR_RETURN(layer.output,
-                     Linear({{attention + "o_proj", c.hidden}}, queries, c.output_bias));
-    ASSIGN_OR_RETURN(layer.mlp_norm, Norm(prefix + "post_attention_layernorm", c.hidden));
-    ASSIGN_OR_RETURN(layer.gate_up, Linear({{mlp + "gate_proj", c.intermediate},
-                                            {mlp + "up_proj", c.intermediate}},
-                                           c.hidden, c.mlp_bias, /*gated=*/true));
-    ASSIGN_OR_RETURN(layer.down,
-                     Linear({{mlp + "down_proj", c.hidden}}, c.intermediate, c.mlp_bias));
-    return layer;
+                     LoadLinear({{Cat(prefix, names_.output), c.hidden}}, queries, c.output_bias));
+    return absl::OkStatus();
   }
 
-  absl::StatusOr<Rows> Norm(const std::string& module, int size) {
-    ASSIGN_OR_RETURN(const std::vector<float> values, checkpoint_.Vector(module + ".weight", size));
-    return Upload(backend_, values);
+  absl::Status LoadMlp(const std::string& prefix, ModelWeights::Layer& layer) {
+    const ModelConfig& c = config_;
+    const Parts up = PartsOf(prefix, names_.up, {c.intermediate, c.gated ? c.intermediate : 0});
+    ASSIGN_OR_RETURN(layer.up, LoadLinear(up, c.hidden, c.mlp_bias, c.activation, c.gated));
+    ASSIGN_OR_RETURN(
+        layer.down, LoadLinear({{Cat(prefix, names_.down), c.hidden}}, c.intermediate, c.mlp_bias));
+    return absl::OkStatus();
   }
 
-  // Modules that share an input become one matrix.
-  absl::StatusOr<const Matrix*> Linear(std::vector<Checkpoint::Part> modules, int inputs,
-                                       bool biased, bool gated = false) {
-    MatrixSource source = {.gated = gated};
-    for (Checkpoint::Part& module : modules) {
-      if (biased) {
-        ASSIGN_OR_RETURN(const std::vector<float> bias,
-                         checkpoint_.Vector(module.name + ".bias", module.rows));
-        source.bias.insert(source.bias.end(), bias.begin(), bias.end());
-      }
-      module.name += ".weight";
+  absl::Status LoadExperts(const std::string& prefix, ModelWeights::Layer& layer) {
+    const ModelConfig& c = config_;
+    const int width = c.expert_intermediate;
+    ASSIGN_OR_RETURN(layer.router, LoadTable(prefix + "mlp.gate", c.experts));
+    ExpertsSource source = {
+        .chosen = c.chosen_experts, .renormalize = c.renormalize_experts, .max_rows = max_rows_};
+    for (int i = 0; i < c.experts; ++i) {
+      const std::string expert = Cat(prefix, "mlp.experts.", i, ".");
+      const Parts up = {{expert + "gate_proj", width}, {expert + "up_proj", width}};
+      ASSIGN_OR_RETURN(source.gate_up.emplace_back(), ReadLinear(tensors_, up, c.hidden, false));
+      source.gate_up.back().gated = true;
+      source.gate_up.back().activation = c.activation;
+      ASSIGN_OR_RETURN(source.down.emplace_back(),
+                       ReadLinear(tensors_, {{expert + "down_proj", c.hidden}}, width, false));
     }
-    ASSIGN_OR_RETURN(source.weights, checkpoint_.Stack(modules, inputs));
+    ASSIGN_OR_RETURN(layer.experts, backend_.LoadExperts(source));
+    return absl::OkStatus();
+  }
+
+  absl::Status LoadClassifier(ModelWeights& weights) {
+    const ModelConfig& c = config_;
+    const std::string name = Cat(c.naming == Naming::kBert ? base_ : "", names_.classifier_hidden);
+    ModelWeights::Stage hidden;
+    ASSIGN_OR_RETURN(hidden.matrix, LoadLinear({{name, c.hidden}}, c.hidden, c.classifier_bias,
+                                               c.classifier_activation));
+    if (!names_.classifier_norm.empty()) {
+      ASSIGN_OR_RETURN(hidden.norm, LoadNorm(Cat(names_.classifier_norm), c.hidden));
+    }
+    ASSIGN_OR_RETURN(const Matrix* score,
+                     LoadLinear({{Cat(names_.classifier), 1}}, c.hidden, /*biased=*/true));
+    weights.stages = {hidden, {score}};
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Norm> LoadNorm(const std::string& module, int size) {
+    // The oldest checkpoints have TensorFlow's names.
+    const bool old = !tensors_.Has(module + ".weight") && tensors_.Has(module + ".gamma");
+    Norm norm = {.epsilon = config_.epsilon, .centered = config_.centered_norm};
+    ASSIGN_OR_RETURN(std::vector<float> values,
+                     tensors_.Vector(module + (old ? ".gamma" : ".weight"), size));
+    if (config_.naming == Naming::kGemma) {
+      for (float& value : values) value += 1;  // Gemma stores the difference from 1.
+    }
+    ASSIGN_OR_RETURN(norm.weight, Upload(backend_, values));
+    if (!config_.norm_bias) return norm;
+    ASSIGN_OR_RETURN(values, tensors_.Vector(module + (old ? ".beta" : ".bias"), size));
+    ASSIGN_OR_RETURN(norm.bias, Upload(backend_, values));
+    return norm;
+  }
+
+  absl::StatusOr<const Matrix*> LoadLinear(const Parts& modules, int inputs, bool biased,
+                                           Activation activation = Activation::kNone,
+                                           bool gated = false) {
+    ASSIGN_OR_RETURN(MatrixSource source, ReadLinear(tensors_, modules, inputs, biased,
+                                                     config_.naming == Naming::kGpt2));
+    source.gated = gated;
+    source.activation = activation;
     return backend_.LoadMatrix(source);
   }
 
   const ModelConfig& config_;
-  Checkpoint& checkpoint_;
+  const int max_rows_;
+  Tensors& tensors_;
   Backend& backend_;
+  const TensorNames names_;
+  const std::string base_;
 };
 
 }  // namespace
 
-absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config,
-                                                  Checkpoint& checkpoint, Backend& backend) {
-  return Loader(config, checkpoint, backend).Load();
+absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config, int max_rows, Tensors& tensors,
+                                         Backend& backend) {
+  return Loader(config, max_rows, tensors, backend).Load();
 }
+
+absl::Status LoadDense(const VectorConfig::Dense& dense, Tensors& tensors, Backend& backend,
+                       ModelWeights& weights) {
+  const int inputs =
+      weights.stages.empty() ? weights.embedding->inputs : weights.stages.back().matrix->outputs;
+  ASSIGN_OR_RETURN(MatrixSource source,
+                   ReadLinear(tensors, {{"linear", dense.outputs}}, inputs, dense.biased));
+  source.activation = dense.activation;
+  ASSIGN_OR_RETURN(weights.stages.emplace_back().matrix, backend.LoadMatrix(source));
+  return tensors.RefuseUnused("");
+}
+
+bool HasOwnHead(const Tensors& tensors) { return tensors.Has(HeadName(tensors) + ".weight"); }
 
 }  // namespace sardine

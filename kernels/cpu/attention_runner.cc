@@ -91,6 +91,7 @@ PagedTask AttentionRunner::TaskOf(const Item& item, int kv_head, int thread) {
                         .runs = item.decode.tiles.empty() ? item.runs : std::span(&item.decode, 1),
                         .scratch = scratch_[thread]},
           .scale = spec_.scale,
+          .softcap = spec_.softcap,
           .queries = {queries_[row] + column, item.queries.size(), queries_.width},
           .out = {out_[row] + column, item.queries.size(), out_.width},
           .page_table = batch_->PageTable(item.sequence).data(),

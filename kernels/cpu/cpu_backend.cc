@@ -8,15 +8,31 @@
 namespace sardine {
 
 CpuBackend::CpuBackend(const KernelSet& kernels, ThreadPool& pool, PlanCache& plans)
-    : kernels_(kernels), pool_(pool), plans_(plans), samplers_(pool.threads(), Sampler(kernels_)) {
-  sums_.Resize(pool.threads(), kMatmulTaskRows * kMatmulTaskColumns);
-}
+    : kernels_(kernels),
+      pool_(pool),
+      plans_(plans),
+      samplers_(pool.threads(), Sampler(kernels_)),
+      products_(kernels_, pool),
+      mixer_(kernels_, pool, products_) {}
 
 std::string CpuBackend::Name() const { return Cat("cpu/", kernels_.name); }
 
 absl::StatusOr<const Matrix*> CpuBackend::LoadMatrix(const MatrixSource& source) {
   ASSIGN_OR_RETURN(const PackedMatrix matrix, PackMatrix(source, kernels_.lanes, arena(), pool_));
   return &matrices_.emplace_back(matrix);
+}
+
+absl::StatusOr<const Experts*> CpuBackend::LoadExperts(const ExpertsSource& source) {
+  PackedExperts experts = {
+      {static_cast<int>(source.down.size()), source.chosen, source.renormalize}};
+  const auto pack = [&](const MatrixSource& matrix) {
+    return PackMatrix(matrix, kernels_.lanes, arena(), pool_);
+  };
+  for (int i = 0; i < experts.count; ++i) {
+    ASSIGN_OR_RETURN(experts.gate_up.emplace_back(), pack(source.gate_up[i]));
+    ASSIGN_OR_RETURN(experts.down.emplace_back(), pack(source.down[i]));
+  }
+  return &experts_.emplace_back(std::move(experts));
 }
 
 int64_t CpuBackend::KvPageBytes(const KvShape& shape) const { return PagedKv{{shape}}.PageBytes(); }
@@ -33,54 +49,43 @@ void CpuBackend::BeginStep(const Batch& batch, std::span<const AttentionSpec> at
 }
 
 // A page's worth of rows a task, so that threads seldom write keys into the same cache line.
-void CpuBackend::ForEachRow(int rows, absl::FunctionRef<void(int row)> body) {
-  pool_.ParallelFor(CeilDiv(rows, kPageTokens), [&](int task, int /*thread*/) {
+void CpuBackend::ForEachRow(int rows, absl::FunctionRef<void(int row, int thread)> body) {
+  pool_.ParallelFor(CeilDiv(rows, kPageTokens), [&](int task, int thread) {
     const int end = std::min(rows, (task + 1) * kPageTokens);
-    for (int row = task * kPageTokens; row < end; ++row) body(row);
+    for (int row = task * kPageTokens; row < end; ++row) body(row, thread);
   });
 }
 
-void CpuBackend::Embed(const Matrix& table, Rows out) {
-  const auto& packed = static_cast<const PackedMatrix&>(table);
-  ForEachRow(out.count, [&](int row) { UnpackRow(packed, batch().tokens[row], out[row]); });
+void CpuBackend::Embed(const Matrix& table, const EmbedArgs& args, Rows out) {
+  const std::vector<int32_t>& ids = batch().Ids(args.by);
+  table_rows_.Resize(pool_.threads(), out.width);
+  ForEachRow(out.count, [&](int row, int thread) {
+    UnpackRow(static_cast<const PackedMatrix&>(table), ids[row], table_rows_[thread]);
+    if (!args.add) std::fill_n(out[row], out.width, 0.0F);
+    kernels_.add_scaled(table_rows_[thread], args.scale, out.width, out[row]);
+  });
 }
 
-void CpuBackend::AddNorm(Rows residual, Rows delta, Rows weight, float epsilon, Rows out) {
-  ForEachRow(out.count, [&](int row) {
-    const float* added = delta.empty() ? nullptr : delta[row];
-    kernels_.add_norm(residual[row], added, weight, epsilon, out[row]);
+void CpuBackend::AddNorm(Rows residual, Rows delta, const Norm& norm, Rows out) {
+  if (residual.empty()) std::swap(residual, delta);
+  ForEachRow(out.count, [&](int row, int /*thread*/) {
+    kernels_.add_norm(residual[row], delta.empty() ? nullptr : delta[row], norm, out[row]);
   });
 }
 
 void CpuBackend::Linear(Rows in, const Matrix& matrix, Rows out) {
-  if (in.count == 0) return;
-  const auto& packed = static_cast<const PackedMatrix&>(matrix);
-  const int row_blocks = CeilDiv(in.count, kMatmulTaskRows);
-  const int block_rows = RoundUp(CeilDiv(in.count, row_blocks), kTileRows);
-  // Tasks are whole groups of four panels, spread evenly, in a number that the threads divide.
-  constexpr int kGroup = 4;
-  const int groups = CeilDiv(packed.panels, kGroup);
-  const int fewest = CeilDiv(groups, kMatmulTaskColumns / (2 * packed.lanes * kGroup));
-  const int column_blocks = std::min(groups, RoundUp(fewest, pool_.threads()));
+  const Product product = {in, &static_cast<const PackedMatrix&>(matrix), out};
+  products_.Run({&product, 1});
+}
 
-  pool_.ParallelFor(CeilDiv(in.count, block_rows) * column_blocks, [&](int task, int thread) {
-    const int row = task / column_blocks * block_rows;
-    const int rows = std::min(block_rows, in.count - row);
-    const auto first_panel = [&](int64_t block) {
-      return std::min(packed.panels, static_cast<int>(block * groups / column_blocks) * kGroup);
-    };
-    const int block = task % column_blocks;
-    kernels_.matmul({.in = {in[row], rows, in.width},
-                     .matrix = &packed,
-                     .panels = {first_panel(block), first_panel(block + 1)},
-                     .out = {out[row], rows, out.width},
-                     .sums = sums_[thread]});
-  });
+void CpuBackend::MixExperts(Rows in, Rows scores, const Experts& experts, const ExpertRows& work,
+                            Rows out) {
+  mixer_.Run(in, scores, static_cast<const PackedExperts&>(experts), work, out);
 }
 
 void CpuBackend::RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) {
   const auto& cache = static_cast<const PagedKv&>(*kv.cache);
-  ForEachRow(qkv.count, [&](int row) {
+  ForEachRow(qkv.count, [&](int row, int /*thread*/) {
     kernels_.rope_store({.qkv = qkv[row],
                          .heads = qkv.width / cache.shape.head_dim - 2 * cache.shape.kv_heads,
                          .angles = rope.angles[row],

@@ -5,6 +5,8 @@
 
 #include "kernels/attention/plan_cache.h"
 #include "kernels/cpu/attention_runner.h"
+#include "kernels/cpu/expert_mixer.h"
+#include "kernels/cpu/products.h"
 #include "kernels/cpu/sampler.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/simd/kernel_set.h"
@@ -21,28 +23,34 @@ class CpuBackend : public HostBackend {
 
   std::string Name() const override;
   absl::StatusOr<const Matrix*> LoadMatrix(const MatrixSource& source) override;
+  absl::StatusOr<const Experts*> LoadExperts(const ExpertsSource& source) override;
   int64_t KvPageBytes(const KvShape& shape) const override;
   absl::StatusOr<const KvCache*> AllocateKv(const KvShape& shape, int32_t pages) override;
 
   void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) override;
-  void Embed(const Matrix& table, Rows out) override;
-  void AddNorm(Rows residual, Rows delta, Rows weight, float epsilon, Rows out) override;
+  void Embed(const Matrix& table, const EmbedArgs& args, Rows out) override;
+  void AddNorm(Rows residual, Rows delta, const Norm& norm, Rows out) override;
   void Linear(Rows in, const Matrix& matrix, Rows out) override;
+  void MixExperts(Rows in, Rows scores, const Experts& experts, const ExpertRows& work,
+                  Rows out) override;
   void RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) override;
   void Attend(Rows qkv, int attention, KvLayer kv, Rows out) override;
   void Sample(Rows logits, std::span<const Draw> draws, std::span<Sampled> results) override;
 
  private:
-  void ForEachRow(int rows, absl::FunctionRef<void(int row)> body);
+  void ForEachRow(int rows, absl::FunctionRef<void(int row, int thread)> body);
 
   const KernelSet kernels_;
   ThreadPool& pool_;
   PlanCache& plans_;
   std::deque<PackedMatrix> matrices_;
+  std::deque<PackedExperts> experts_;
   std::deque<PagedKv> caches_;
   std::deque<AttentionRunner> runners_;  // By attention of the step.
   std::vector<Sampler> samplers_;        // By thread.
-  Scratch sums_;                         // By thread.
+  ProductRunner products_;
+  ExpertMixer mixer_;
+  Scratch table_rows_;  // By thread.
 };
 
 // One that has a pool of its own.

@@ -1,6 +1,7 @@
 #include "kernels/cpu/packed_matrix.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <vector>
 
@@ -22,6 +23,13 @@ template <typename T>
 void Scatter(const std::byte* row, int count, int stride, std::byte* out) {
   for (int64_t i = 0; i < count; ++i) {
     std::memcpy(out + i * stride * sizeof(T), row + i * sizeof(T), sizeof(T));
+  }
+}
+
+template <typename T>
+void Gather(const std::byte* in, int count, int stride, std::byte* row) {
+  for (int64_t i = 0; i < count; ++i) {
+    std::memcpy(row + i * sizeof(T), in + i * stride * sizeof(T), sizeof(T));
   }
 }
 
@@ -66,6 +74,8 @@ absl::StatusOr<PackedMatrix> PackMatrix(const MatrixSource& source, int lanes, A
   matrix.outputs = source.outputs();
   matrix.dtype = source.weights.dtype;
   matrix.gated = source.gated;
+  matrix.activation = source.activation;
+  matrix.cap = source.cap;
   matrix.lanes = lanes;
   matrix.panels = CeilDiv(matrix.outputs, matrix.OutputsPerPanel());
   ASSIGN_OR_RETURN(std::byte * data,
@@ -91,8 +101,13 @@ void UnpackRow(const PackedMatrix& matrix, int row, float* out) {
   const int size = SizeOf(matrix.dtype);
   const std::byte* in =
       matrix.data + row / width * matrix.PanelBytes() + SlotOf(matrix, row % width) * size;
-  for (int64_t i = 0; i < matrix.inputs; ++i) {
-    Widen(matrix.dtype, in + i * width * size, 1, out + i);
+  constexpr int kChunk = 256;
+  alignas(float) std::array<std::byte, kChunk * sizeof(float)> stored;
+  const auto gather = size == 2 ? Gather<uint16_t> : Gather<float>;
+  for (int i = 0; i < matrix.inputs; i += kChunk) {
+    const int count = std::min(kChunk, matrix.inputs - i);
+    gather(in + int64_t{i} * width * size, count, width, stored.data());
+    Widen(matrix.dtype, stored.data(), count, out + i);
   }
 }
 

@@ -18,6 +18,8 @@ namespace sardine {
 struct PackedMatrix : Matrix {
   DType dtype = DType::kF32;
   bool gated = false;
+  Activation activation = Activation::kNone;
+  float cap = 1;
   int lanes = 0;
   int panels = 0;
   const std::byte* data = nullptr;

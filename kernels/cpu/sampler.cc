@@ -9,13 +9,14 @@ Sampled Sampler::Sample(std::span<const float> logits, const Draw& draw) {
   if (!kernels_.all_finite(logits)) return {};
   const std::span<const float> allowed = logits.first(draw.vocabulary);
   std::span<const float> adjusted = allowed;
-  if (AdjustsLogits(draw)) {
+  const bool draws = draw.given == kNoToken;
+  if (draws && AdjustsLogits(draw)) {
     adjusted_.assign(allowed.begin(), allowed.end());
     AdjustLogits(draw, adjusted_);
     adjusted = adjusted_;
   }
   weights_.resize(logits.size());
-  Sampled sampled = {.token = Pick(adjusted, draw)};
+  Sampled sampled = {.token = draws ? Pick(adjusted, draw) : draw.given};
   if (sampled.token == kNoToken || draw.params->top_logprobs < 0) return sampled;
 
   const float best = kernels_.max(logits);

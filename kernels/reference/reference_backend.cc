@@ -4,6 +4,8 @@
 #include <cmath>
 #include <deque>
 #include <limits>
+#include <numbers>
+#include <numeric>
 
 #include "kernels/base/status.h"
 #include "kernels/host_backend.h"
@@ -16,8 +18,15 @@ struct PlainMatrix : Matrix {
   std::vector<float> weights;
   std::vector<float> bias;
   bool gated = false;
+  Activation activation = Activation::kNone;
+  float cap = 1;
 
   const float* Row(int64_t row) const { return &weights[row * inputs]; }
+};
+
+struct PlainExperts : Experts {
+  std::vector<const Matrix*> gate_up;
+  std::vector<const Matrix*> down;
 };
 
 // [page][layer][KV head][slot][key, value][head_dim], in f32 whatever the type that it rounds to.
@@ -36,13 +45,57 @@ double Dot(const float* a, const float* b, int size) {
   return sum;
 }
 
-void RmsNorm(const float* in, Rows weight, float epsilon, float* out) {
-  const double rms = std::sqrt(Dot(in, in, weight.width) / weight.width + epsilon);
-  for (int i = 0; i < weight.width; ++i) out[i] = in[i] / rms * weight[0][i];
+double Activate(double x, const PlainMatrix& matrix) {
+  switch (matrix.activation) {
+    case Activation::kSilu:
+      return x / (1 + std::exp(-x));
+    case Activation::kGelu:
+      return x / 2 * std::erfc(-x / std::numbers::sqrt2);
+    case Activation::kGeluTanh:
+      return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+    case Activation::kTanh:
+      return matrix.cap * std::tanh(x / matrix.cap);
+    case Activation::kNone:
+      break;
+  }
+  return x;
+}
+
+void Normalize(const float* in, const Norm& norm, float* out) {
+  const int size = norm.weight.width;
+  const double mean = norm.centered ? std::accumulate(in, in + size, 0.0) / size : 0;
+  double squares = 0;
+  for (int i = 0; i < size; ++i) squares += (in[i] - mean) * (in[i] - mean);
+  const double deviation = std::sqrt(squares / size + norm.epsilon);
+  for (int i = 0; i < size; ++i) {
+    const double bias = norm.bias.empty() ? 0 : norm.bias[0][i];
+    out[i] = (in[i] - mean) / deviation * norm.weight[0][i] + bias;
+  }
+}
+
+// The chosen experts, the best first, each with its weight.
+std::vector<std::pair<int, double>> Route(const float* scores, const Experts& experts) {
+  const bool finite =
+      std::all_of(scores, scores + experts.count, [](float x) { return std::isfinite(x); });
+  if (!finite) return {{0, std::numeric_limits<double>::quiet_NaN()}};
+  std::vector<int> order(experts.count);
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return scores[a] > scores[b]; });
+  const auto weight = [&](int rank) {
+    return std::exp(static_cast<double>(scores[order[rank]]) - scores[order[0]]);
+  };
+  const int sharing = experts.renormalize ? experts.chosen : experts.count;
+  double total = 0;
+  for (int rank = 0; rank < sharing; ++rank) total += weight(rank);
+  std::vector<std::pair<int, double>> chosen(experts.chosen);
+  for (int rank = 0; rank < experts.chosen; ++rank) {
+    chosen[rank] = {order[rank], weight(rank) / total};
+  }
+  return chosen;
 }
 
 void NormAndRotate(float* head, Rows norm, const RopeArgs& rope, int row) {
-  if (!norm.empty()) RmsNorm(head, norm, rope.epsilon, head);
+  if (!norm.empty()) Normalize(head, {.weight = norm, .epsilon = rope.epsilon}, head);
   const int half = rope.angles.width / 2;
   for (int j = 0; j < half; ++j) {
     const double cos = rope.angles[row][j];
@@ -66,7 +119,9 @@ void AttendOne(const float* query, const std::vector<const float*>& keys, const 
   std::vector<double> scores;
   double best = -std::numeric_limits<double>::infinity();
   for (const float* key : keys) {
-    best = std::max(best, scores.emplace_back(spec.scale * Dot(query, key, spec.head_dim)));
+    double score = spec.scale * Dot(query, key, spec.head_dim);
+    if (spec.softcap > 0) score = spec.softcap * std::tanh(score / spec.softcap);
+    best = std::max(best, scores.emplace_back(score));
   }
   std::vector<double> sum(spec.head_dim);
   double total = 0;
@@ -94,7 +149,19 @@ class ReferenceBackend final : public HostBackend {
     matrix.bias = source.bias;
     matrix.bias.resize(tensor.rows);
     matrix.gated = source.gated;
+    matrix.activation = source.activation;
+    matrix.cap = source.cap;
     return &matrix;
+  }
+
+  absl::StatusOr<const Experts*> LoadExperts(const ExpertsSource& source) override {
+    PlainExperts experts = {
+        {static_cast<int>(source.down.size()), source.chosen, source.renormalize}};
+    for (int i = 0; i < experts.count; ++i) {
+      ASSIGN_OR_RETURN(experts.gate_up.emplace_back(), LoadMatrix(source.gate_up[i]));
+      ASSIGN_OR_RETURN(experts.down.emplace_back(), LoadMatrix(source.down[i]));
+    }
+    return &experts_.emplace_back(std::move(experts));
   }
 
   int64_t KvPageBytes(const KvShape& shape) const override {
@@ -107,16 +174,20 @@ class ReferenceBackend final : public HostBackend {
     return &caches_.emplace_back(PlainKv{{shape}, data});
   }
 
-  void Embed(const Matrix& table, Rows out) override {
+  void Embed(const Matrix& table, const EmbedArgs& args, Rows out) override {
     for (int row = 0; row < out.count; ++row) {
-      const float* embedding = static_cast<const PlainMatrix&>(table).Row(batch().tokens[row]);
-      std::copy_n(embedding, out.width, out[row]);
+      const float* entry = static_cast<const PlainMatrix&>(table).Row(batch().Ids(args.by)[row]);
+      for (int i = 0; i < out.width; ++i) {
+        out[row][i] = (args.add ? out[row][i] : 0) + args.scale * entry[i];
+      }
     }
   }
 
-  void AddNorm(Rows residual, Rows delta, Rows weight, float epsilon, Rows out) override {
+  void AddNorm(Rows residual, Rows delta, const Norm& norm, Rows out) override {
+    if (residual.empty()) std::swap(residual, delta);
     for (int64_t i = 0; i < delta.size(); ++i) residual[0][i] += delta[0][i];
-    for (int row = 0; row < out.count; ++row) RmsNorm(residual[row], weight, epsilon, out[row]);
+    for (int row = 0; row < out.count; ++row) Normalize(residual[row], norm, out[row]);
+    for (int64_t i = 0; norm.into_residual && i < out.size(); ++i) residual[0][i] = out[0][i];
   }
 
   void Linear(Rows in, const Matrix& matrix, Rows out) override {
@@ -126,9 +197,22 @@ class ReferenceBackend final : public HostBackend {
         return Dot(in[row], plain.Row(n), plain.inputs) + plain.bias[n];
       };
       for (int n = 0; n < plain.outputs; ++n) {
-        const double y = affine(n);
-        out[row][n] = plain.gated ? y / (1 + std::exp(-y)) * affine(plain.outputs + n) : y;
+        out[row][n] = Activate(affine(n), plain) * (plain.gated ? affine(plain.outputs + n) : 1);
       }
+    }
+  }
+
+  void MixExperts(Rows in, Rows scores, const Experts& experts, const ExpertRows& work,
+                  Rows out) override {
+    const auto& plain = static_cast<const PlainExperts&>(experts);
+    for (int row = 0; row < in.count; ++row) {
+      std::vector<double> sum(out.width);
+      for (const auto& [expert, weight] : Route(scores[row], experts)) {
+        Linear(in.Slice(row, 1), *plain.gate_up[expert], work.mlp.First(1));
+        Linear(work.mlp.First(1), *plain.down[expert], work.outputs.First(1));
+        for (int i = 0; i < out.width; ++i) sum[i] += weight * work.outputs[0][i];
+      }
+      std::copy(sum.begin(), sum.end(), out[row]);
     }
   }
 
@@ -177,6 +261,7 @@ class ReferenceBackend final : public HostBackend {
 
  private:
   std::deque<PlainMatrix> matrices_;
+  std::deque<PlainExperts> experts_;
   std::deque<PlainKv> caches_;
 };
 

@@ -54,7 +54,7 @@ Sampled ReferenceSample(std::span<const float> logits, const Draw& draw) {
   const std::span<const float> allowed = logits.first(draw.vocabulary);
   std::vector<float> adjusted(allowed.begin(), allowed.end());
   AdjustLogits(draw, adjusted);
-  Sampled sampled = {.token = Pick(adjusted, draw)};
+  Sampled sampled = {.token = draw.given == kNoToken ? Pick(adjusted, draw) : draw.given};
   if (sampled.token == kNoToken || draw.params->top_logprobs < 0) return sampled;
 
   const double best = *std::max_element(logits.begin(), logits.end());

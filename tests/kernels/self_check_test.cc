@@ -23,7 +23,7 @@ TEST(SelfCheck, NamesAKernelThatIsWrong) {
   EXPECT_THAT(SelfCheckWith([](KernelSet& k) { k.rope_store = [](const RopeStoreTask&) {}; }),
               HasSubstr("attention over f32"));
   EXPECT_THAT(SelfCheckWith([](KernelSet& k) {
-                k.add_norm = [](float*, const float*, Rows, float, float* out) { *out = NAN; };
+                k.add_norm = [](float*, const float*, const Norm&, float* out) { *out = NAN; };
               }),
               HasSubstr("add and norm gives nan"));
 }

@@ -9,25 +9,32 @@ namespace sardine {
 
 inline constexpr int kTinyVocabulary = 97;
 
-// Two random layers of odd sizes, with every feature. The first slides, unless `window` is 0.
-inline std::unique_ptr<Model> TinyModel(int window, const ModelLimits& limits,
-                                            Backend& backend) {
+// Two random layers of odd sizes, with most of a decoder's features. The first slides, unless
+// `window` is 0.
+inline ModelConfig TinyConfig(int window) {
   ModelConfig config = {.vocabulary = kTinyVocabulary,
-                          .hidden = 20,
-                          .intermediate = 27,
-                          .layers = 2,
-                          .heads = 3,
-                          .kv_heads = 1,
-                          .head_dim = 12,
-                          .epsilon = 1e-5F,
-                          .window = window,
-                          .sliding = {window > 0, false},
-                          .rope = {.frequencies = {1, 0.3F, 0.1F, 0.03F, 0.01F, 0.003F}}};
+                        .hidden = 20,
+                        .intermediate = 27,
+                        .heads = 3,
+                        .kv_heads = 1,
+                        .head_dim = 12,
+                        .layers = {{window > 0 ? Band::SlidingWindow(window) : Band::Causal()}, {}},
+                        .ropes = {{.frequencies = {1, 0.3F, 0.1F, 0.03F, 0.01F, 0.003F}}},
+                        .epsilon = 1e-5F,
+                        .attention_scale = 0.3F};
   config.tied_head = config.qk_norm = true;
   config.qkv_bias = config.output_bias = config.mlp_bias = true;
-  return Model::Create(config, RandomWeights(config, DType::kBf16, backend).value(),
-                         limits, backend)
-      .value();
+  return config;
+}
+
+inline std::unique_ptr<Model> TinyModel(const ModelConfig& config, const ModelLimits& limits,
+                                        Backend& backend, const VectorConfig& vectors = {}) {
+  auto weights = RandomWeights(config, DType::kBf16, backend, limits.batch_tokens);
+  return Model::Create(config, std::move(weights).value(), limits, backend, vectors).value();
+}
+
+inline std::unique_ptr<Model> TinyModel(int window, const ModelLimits& limits, Backend& backend) {
+  return TinyModel(TinyConfig(window), limits, backend);
 }
 
 }  // namespace sardine

@@ -145,8 +145,9 @@ class AttentionWork {
   HWY_INLINE void Weigh(const Group& group, States states) {
     for (int r = 0; r < group.count; ++r) {
       float* scores = group.scores + r * kKeyTile;
-      if constexpr (Kind == Variant::kGeneral)
+      if constexpr (Kind == Variant::kGeneral || std::is_same_v<Operands, PagedOperands>) {
         operands_.ChangeScores(group.row + r, group.keys, scores);
+      }
       if (!group.full) HideScores(group.visible[r], group.keys, scores);
     }
     if (group.keys.size() == kKeyTile) {

@@ -50,6 +50,7 @@ KernelSet MakeKernelSet() {
           .fold_splits = FoldSplits,
           .attend_tensors = AttendTensors,
           .add_norm = AddNorm,
+          .add_scaled = AddScaled,
           .rope_store = RopeStore,
           .max = MaxOf,
           .all_finite = AllFinite,

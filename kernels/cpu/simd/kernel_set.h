@@ -68,6 +68,7 @@ struct AttentionTask {
 struct PagedTask {
   AttentionTask attention;
   float scale = 1;
+  float softcap = 0;
   Rows queries;  // The task's tokens, starting at the group's first head.
   Rows out;      // Likewise.
   const int32_t* page_table = nullptr;
@@ -119,7 +120,9 @@ struct KernelSet {
   void (*attend_tensors)(const TensorTask& task);
 
   // `delta` may be null.
-  void (*add_norm)(float* residual, const float* delta, Rows weight, float epsilon, float* out);
+  void (*add_norm)(float* residual, const float* delta, const Norm& norm, float* out);
+  // sum += scale * x
+  void (*add_scaled)(const float* x, float scale, int size, float* sum);
   void (*rope_store)(const RopeStoreTask& task);
 
   // The largest element, and whether all are finite.

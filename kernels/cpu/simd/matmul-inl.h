@@ -6,7 +6,7 @@
 #define SARDINE_SIMD_MATMUL_INL_H_
 #endif
 
-#include "kernels/cpu/simd/vector-inl.h"
+#include "kernels/cpu/simd/activation-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sardine::HWY_NAMESPACE {
@@ -96,7 +96,7 @@ void SumPanels(const MatmulTask& task) {
   const int passes = tiles == 1 ? 1 : CeilDiv(matrix.inputs, kMaxDepth);
   const int depth = CeilDiv(matrix.inputs, passes);
 
-  Pass pass = {.in_stride = task.in.width, .panel_bytes = matrix.PanelBytes()};
+  Pass pass = {.in_stride = task.in.pitch, .panel_bytes = matrix.PanelBytes()};
   pass.ahead_per_step = CeilDiv(kStepBytes, tiles);
   for (int k = 0; k < matrix.inputs; k += depth) {
     pass.depth = std::min(depth, matrix.inputs - k);
@@ -118,14 +118,11 @@ void SumPanels(const MatmulTask& task) {
   }
 }
 
-HWY_INLINE Vec Silu(Vec x) {
-  const Vec e = Exp2(hn::Abs(x) * Splat(-kLog2E));
-  return hn::IfThenElse(x < Splat(0), x * e, x) / (Splat(1) + e);
-}
-
-// From task.sums to task.out, by way of the bias and the gate.
-inline void FinishPanels(const MatmulTask& task) {
-  const PackedMatrix& matrix = *task.matrix;
+// From task.sums to task.out, by way of the bias, the activation and the gate. The matrix is a copy
+// so that the compiler knows that the stores leave it alone.
+template <Activation Kind>
+HWY_NOINLINE void FinishPanels(const MatmulTask& task) {
+  const PackedMatrix matrix = *task.matrix;
   for (int row = 0; row < task.in.count; ++row) {
     const float* sums = task.sums + row * kMatmulTaskColumns;
     for (int panel = task.panels.begin; panel < task.panels.end; ++panel, sums += kPanelWidth) {
@@ -138,11 +135,13 @@ inline void FinishPanels(const MatmulTask& task) {
       const int column = panel * matrix.OutputsPerPanel();
       float* out = task.out[row] + column;
       const int left = matrix.outputs - column;
+      first = Activate<Kind>(first, matrix.cap);
       if (matrix.gated) {
-        StoreUpTo(Silu(first) * second, out, left);
+        StoreUpTo(first * second, out, left);
       } else {
         StoreUpTo(first, out, left);
-        if (left > kLanes) StoreUpTo(second, out + kLanes, left - kLanes);
+        if (left <= kLanes) continue;
+        StoreUpTo(Activate<Kind>(second, matrix.cap), out + kLanes, left - kLanes);
       }
     }
   }
@@ -156,7 +155,18 @@ inline void Matmul(const MatmulTask& task) {
   } else {
     SumPanels<float>(task);
   }
-  FinishPanels(task);
+  switch (task.matrix->activation) {
+    case Activation::kNone:
+      return FinishPanels<Activation::kNone>(task);
+    case Activation::kSilu:
+      return FinishPanels<Activation::kSilu>(task);
+    case Activation::kGelu:
+      return FinishPanels<Activation::kGelu>(task);
+    case Activation::kGeluTanh:
+      return FinishPanels<Activation::kGeluTanh>(task);
+    case Activation::kTanh:
+      return FinishPanels<Activation::kTanh>(task);
+  }
 }
 
 }  // namespace sardine::HWY_NAMESPACE

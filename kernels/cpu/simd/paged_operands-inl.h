@@ -39,6 +39,10 @@ class PagedOperands {
     visit(TileOf<float>(tile));
   }
 
+  HWY_INLINE void ChangeScores(int /*row*/, Range keys, float* scores) const {
+    if (task_.softcap > 0) CapScores(task_.softcap, keys, scores);
+  }
+
   // Each of the first parts is half a block.
   void PrefetchPart(int32_t tile, int part) const {
     if (tile < 0 || part >= 2 * kTilePages) return;

@@ -11,8 +11,18 @@
 HWY_BEFORE_NAMESPACE();
 namespace sardine::HWY_NAMESPACE {
 
-inline void AddNorm(float* residual, const float* delta, Rows weight, float epsilon, float* out) {
-  const int size = weight.width;
+inline void AddScaled(const float* x, float scale, int size, float* sum) {
+  for (int i = 0; i < size; i += kLanes) {
+    const Vec added = LoadUpTo(x + i, size - i);
+    StoreUpTo(hn::MulAdd(added, Splat(scale), LoadUpTo(sum + i, size - i)), sum + i, size - i);
+  }
+}
+
+inline void AddNorm(float* residual, const float* delta, const Norm& norm, float* out) {
+  const int size = norm.weight.width;
+  const float* weight = norm.weight[0];
+  const float* bias = norm.bias.empty() ? nullptr : norm.bias[0];
+  Vec sum = Splat(0);
   Vec squares = Splat(0);
   for (int i = 0; i < size; i += kLanes) {
     Vec x = LoadUpTo(residual + i, size - i);
@@ -20,18 +30,31 @@ inline void AddNorm(float* residual, const float* delta, Rows weight, float epsi
       x = x + LoadUpTo(delta + i, size - i);
       StoreUpTo(x, residual + i, size - i);
     }
+    sum = sum + x;
     squares = hn::MulAdd(x, x, squares);
   }
-  const Vec scale = Splat(1 / std::sqrt(SumOf(squares) / static_cast<float>(size) + epsilon));
-  for (int i = 0; i < size; i += kLanes) {
-    const Vec normed = LoadUpTo(residual + i, size - i) * scale;
-    StoreUpTo(normed * LoadUpTo(weight[0] + i, size - i), out + i, size - i);
+  // The variance takes a pass of its own: from the sums above it would be lost under a large mean.
+  const float mean = norm.centered ? SumOf(sum) / static_cast<float>(size) : 0;
+  if (norm.centered) {
+    squares = Splat(0);
+    for (int i = 0; i < size; i += kLanes) {
+      const Vec x = LoadUpTo(residual + i, size - i, mean) - Splat(mean);
+      squares = hn::MulAdd(x, x, squares);
+    }
   }
+  const Vec scale = Splat(1 / std::sqrt(SumOf(squares) / static_cast<float>(size) + norm.epsilon));
+  for (int i = 0; i < size; i += kLanes) {
+    const Vec normed = (LoadUpTo(residual + i, size - i) - Splat(mean)) * scale;
+    Vec y = normed * LoadUpTo(weight + i, size - i);
+    if (bias != nullptr) y = y + LoadUpTo(bias + i, size - i);
+    StoreUpTo(y, out + i, size - i);
+  }
+  if (norm.into_residual && residual != out) std::copy_n(out, size, residual);
 }
 
 inline void NormAndRotate(float* head, Rows norm, const RopeStoreTask& task) {
-  if (!norm.empty()) AddNorm(head, nullptr, norm, task.rope->epsilon, head);
-  const int half = task.cache->shape.head_dim / 2;
+  if (!norm.empty()) AddNorm(head, nullptr, {.weight = norm, .epsilon = task.rope->epsilon}, head);
+  const int half = task.rope->angles.width / 2;
   for (int j = 0; j < half; j += kLanes) {
     const Vec cos = LoadUpTo(task.angles + j, half - j);
     const Vec sin = LoadUpTo(task.angles + half + j, half - j);

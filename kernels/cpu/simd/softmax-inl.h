@@ -6,7 +6,7 @@
 #define SARDINE_SIMD_SOFTMAX_INL_H_
 #endif
 
-#include "kernels/cpu/simd/vector-inl.h"
+#include "kernels/cpu/simd/activation-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sardine::HWY_NAMESPACE {
@@ -170,6 +170,13 @@ HWY_INLINE void HideScores(uint64_t visible, Range keys, float* scores) {
   for (int i = keys.begin / kLanes * kLanes; i < keys.end; i += kLanes) {
     StoreVec(hn::IfThenElse(LanesOf(visible >> i), LoadVec(scores + i), Splat(-kInfinity)),
              scores + i);
+  }
+}
+
+// A soft cap on a row's scores, likewise.
+inline HWY_NOINLINE void CapScores(float softcap, Range keys, float* scores) {
+  for (int i = keys.begin / kLanes * kLanes; i < keys.end; i += kLanes) {
+    StoreVec(SoftCap(LoadVec(scores + i), softcap * kLog2E), scores + i);
   }
 }
 

@@ -7,7 +7,6 @@
 #define SARDINE_SIMD_TENSOR_OPERANDS_INL_H_
 #endif
 
-#include "hwy/contrib/math/math-inl.h"
 #include "kernels/cpu/simd/staging-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -84,14 +83,7 @@ class TensorOperands {
     const int begin = keys.begin / kLanes * kLanes;
     const int32_t query = QueryAt(row / group_);
     const int32_t head = task_.first_head + row % group_;
-    if (terms_.softcap > 0) {
-      const Vec cap = Splat(terms_.softcap * kLog2E);
-      const Vec inverse = Splat(1) / cap;
-      for (int i = begin; i < keys.end; i += kLanes) {
-        const Vec x = LoadVec(scores + i) * inverse;
-        StoreVec(hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(Floats(), x) * cap), scores + i);
-      }
-    }
+    if (terms_.softcap > 0) CapScores(terms_.softcap, keys, scores);
     if (terms_.bias.data != nullptr)
       AddBias(terms_.bias.Row(task_.sequence, head, query), keys, scores);
     if (terms_.slopes.data != nullptr) {

@@ -1,0 +1,72 @@
+// Values that the config.json of every family spells alike.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "engine/model/config.h"
+#include "kernels/base/status.h"
+
+namespace sardine {
+
+inline constexpr int64_t kMaxWidth = 1 << 20;
+inline constexpr int64_t kMaxCount = 1 << 10;  // Of layers, heads, experts and a head's elements.
+inline constexpr int64_t kMaxPositions = 1 << 30;
+
+inline absl::StatusOr<float> ReadEpsilon(const Json& value, double fallback) {
+  ASSIGN_OR_RETURN(const double epsilon, value.NumberOr(fallback));
+  if (epsilon < 0 || epsilon > 1) {
+    return Invalid(value.Where(), " must be from 0 to 1, not ", epsilon);
+  }
+  return static_cast<float>(epsilon);
+}
+
+// A wrong value is an error here, and not NaN logits later.
+inline absl::StatusOr<double> ReadPositive(const Json& value, std::optional<double> fallback = {}) {
+  if (value.IsNull() && fallback) return *fallback;
+  ASSIGN_OR_RETURN(const double number, value.Number());
+  if (number < 1e-6 || number > 1e30) {
+    return Invalid(value.Where(), " must be from 1e-6 to 1e30, not ", value.Brief());
+  }
+  return number;
+}
+
+inline absl::StatusOr<Activation> ReadActivation(const Json& value, std::string_view fallback) {
+  ASSIGN_OR_RETURN(const std::string name, value.StringOr(fallback));
+  if (name == "silu" || name == "swish") return Activation::kSilu;
+  if (name == "gelu") return Activation::kGelu;
+  if (name == "gelu_new" || name == "gelu_pytorch_tanh") return Activation::kGeluTanh;
+  return Unsupported(value.Where(), " = ", value.Brief(),
+                     " is not supported; the activations are silu, gelu, gelu_new and "
+                     "gelu_pytorch_tanh");
+}
+
+// For a model whose heads divide its width and each have their own keys.
+inline absl::Status ReadPlainHeads(const Json& heads, ModelConfig& config) {
+  ASSIGN_OR_RETURN(config.heads, heads.Int(1, kMaxCount));
+  config.kv_heads = config.heads;
+  config.head_dim = config.hidden / config.heads;
+  if (config.hidden % (2 * config.heads) == 0 && config.head_dim <= kMaxCount) {
+    return absl::OkStatus();
+  }
+  return Invalid(heads.Where(), " (", config.heads, ") must cut the width (", config.hidden,
+                 ") into heads of an even size up to ", kMaxCount);
+}
+
+// Whether each layer slides, from a `layer_types` that is not null.
+inline absl::StatusOr<std::vector<bool>> ReadLayerTypes(const Json& types, size_t layers) {
+  std::vector<bool> sliding;
+  RETURN_IF_ERROR(types.ForEach([&](const Json& type) {
+    const std::string name = type.String().value_or("");
+    sliding.push_back(name == "sliding_attention");
+    if (sliding.back() || name == "full_attention") return absl::OkStatus();
+    return Unsupported(type.Where(), " = ", type.Brief(), " is not supported");
+  }));
+  if (sliding.size() == layers) return sliding;
+  return Invalid(types.Where(), " has ", types.size(), " entries for ", layers, " layers");
+}
+
+}  // namespace sardine

@@ -1,0 +1,221 @@
+#include "engine/model/vector_config.h"
+
+#include <algorithm>
+#include <array>
+
+#include "engine/files/file.h"
+#include "engine/model/config_values.h"
+#include "engine/model/hub/file_name.h"
+#include "engine/model/unsupported_settings.h"
+
+namespace sardine {
+namespace {
+
+namespace fs = std::filesystem;
+using Over = VectorConfig::Over;
+
+constexpr int64_t kMaxModulesBytes = 1 << 20;
+constexpr size_t kMaxModules = 16;
+
+struct PoolingMode {
+  std::string_view name;
+  std::string_view old_key;  // Of the switch that older files have for it.
+  bool supported;
+  Over over = Over::kAll;
+  Pooling pooling = Pooling::kMean;
+};
+
+constexpr auto kModes = std::to_array<PoolingMode>({
+    {"cls", "pooling_mode_cls_token", true, Over::kFirst},
+    {"mean", "pooling_mode_mean_tokens", true},
+    {"max", "pooling_mode_max_tokens", true, Over::kAll, Pooling::kMax},
+    {"lasttoken", "pooling_mode_lasttoken", true, Over::kLast},
+    {"mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens", false},
+    {"weightedmean", "pooling_mode_weightedmean_tokens", false},
+});
+
+constexpr auto kPlainModule = std::to_array<UnsupportedSetting>({
+    {"module_input_name", "\"sentence_embedding\""},
+    {"module_output_name", "\"sentence_embedding\""},
+    {"use_residual", "false"},
+});
+
+constexpr auto kPlainTransformer = std::to_array<UnsupportedSetting>({
+    {"processing_kwargs", ""},
+    {"query_length", ""},
+    {"document_length", ""},
+    {"query_expansion", ""},
+    {"tokenizer_name_or_path", ""},
+});
+
+// "torch.nn.modules.linear.Identity" gives "Identity". Empty for a class from another package.
+absl::StatusOr<std::string> ClassOf(const Json& value, std::string_view package) {
+  ASSIGN_OR_RETURN(const std::string path, value.String());
+  return path.starts_with(Cat(package, ".")) ? path.substr(path.rfind('.') + 1) : "";
+}
+
+absl::Status NotSupported(const Json& value, std::string_view hint) {
+  return Unsupported(value.Where(), " = ", value.Brief(), " is not supported; ", hint);
+}
+
+absl::Status UseMode(const Json& source, std::string_view name, VectorConfig& out) {
+  const auto* mode = std::ranges::find(kModes, name, &PoolingMode::name);
+  if (mode == kModes.end() || !mode->supported) {
+    return Unsupported(source.Where(), ": the pooling ", Quote(name),
+                       " is not supported; it must be one of cls, mean, max and lasttoken");
+  }
+  out.over = mode->over;
+  out.pooling = mode->pooling;
+  return absl::OkStatus();
+}
+
+absl::Status ReadPooling(const Json& json, VectorConfig& out) {
+  const Json named = json["pooling_mode"];
+  std::string name;
+  const auto add = [&](std::string_view mode) { name += Cat(name.empty() ? "" : "+", mode); };
+  const auto add_named = [&](const Json& value) -> absl::Status {
+    ASSIGN_OR_RETURN(const std::string mode, value.String());
+    add(mode);
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(named.IsString() ? add_named(named) : named.ForEach(add_named));
+  for (const PoolingMode& mode : kModes) {
+    ASSIGN_OR_RETURN(const bool on, json[mode.old_key].BoolOr(false));
+    if (on && named.IsNull()) add(mode.name);
+  }
+  RETURN_IF_ERROR(UseMode(json, name.empty() ? "mean" : name, out));
+  const bool has_prompt =
+      std::ranges::any_of(out.prompts, [](const auto& entry) { return !entry.second.empty(); });
+  if (!has_prompt || out.over == Over::kLast) return absl::OkStatus();
+  return RefuseSettings(json, {{{"include_prompt", "true"}}});
+}
+
+absl::Status ReadDense(const Json& json, const std::string& folder, VectorConfig& out) {
+  RETURN_IF_ERROR(RefuseSettings(json, kPlainModule));
+  VectorConfig::Dense dense = {.folder = folder, .activation = Activation::kTanh};
+  ASSIGN_OR_RETURN(dense.outputs, json["out_features"].Int(1, kMaxWidth));
+  ASSIGN_OR_RETURN(dense.biased, json["bias"].BoolOr(true));
+  if (const Json function = json["activation_function"]; !function.IsNull()) {
+    ASSIGN_OR_RETURN(const std::string name, ClassOf(function, "torch"));
+    if (name == "Identity") {
+      dense.activation = Activation::kNone;
+    } else if (name == "GELU") {
+      dense.activation = Activation::kGelu;
+    } else if (name != "Tanh") {
+      return NotSupported(function, "it must be Identity, Tanh or GELU");
+    }
+  }
+  out.dimensions = dense.outputs;
+  out.dense.push_back(std::move(dense));
+  return absl::OkStatus();
+}
+
+// The order is Transformer, Pooling, any Dense, and perhaps Normalize. A reranker has the first.
+absl::Status ReadModules(const fs::path& folder, VectorConfig& out) {
+  const fs::path path = folder / "modules.json";
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxModulesBytes));
+  ASSIGN_OR_RETURN(const Json modules, Json::Parse(text, path.string()));
+  const bool reranks = out.use == VectorConfig::Use::kReranking;
+  size_t count = 0;
+  RETURN_IF_ERROR(modules.ForEach([&](const Json& module) -> absl::Status {
+    ASSIGN_OR_RETURN(const std::string kind, ClassOf(module["type"], "sentence_transformers"));
+    ASSIGN_OR_RETURN(const std::string place, module["path"].StringOr(""));
+    if (!place.empty() && !StaysInFolder(place)) {
+      return Invalid(module["path"].Where(), " leads outside the folder");
+    }
+    if (++count == 1 && kind == "Transformer") {
+      return place.empty() ? absl::OkStatus() : NotSupported(module["path"], "it must be empty");
+    }
+    const bool goes_on = !reranks && !out.normalize && count <= kMaxModules;
+    const fs::path settings = folder / place / "config.json";
+    if (goes_on && count > 2 && kind == "Normalize") {
+      out.normalize = true;
+      ASSIGN_OR_RETURN(const Json json, Json::LoadIfPresent(settings));
+      return RefuseSettings(json, kPlainModule);
+    }
+    if (goes_on && count > 1 && kind == (count == 2 ? "Pooling" : "Dense")) {
+      ASSIGN_OR_RETURN(const Json json, Json::Load(settings));
+      return count == 2 ? ReadPooling(json, out) : ReadDense(json, place, out);
+    }
+    return NotSupported(module["type"],
+                        reranks ? "a reranker has only its Transformer"
+                                : "the modules are Transformer, Pooling, any Dense, and Normalize");
+  }));
+  if (count >= (reranks ? 1 : 2)) return absl::OkStatus();
+  return Invalid(path.string(), " must list a Transformer", reranks ? "" : " and a Pooling");
+}
+
+absl::Status ReadPrompts(const Json& settings, VectorConfig& out) {
+  RETURN_IF_ERROR(RefuseSettings(settings, {{{"truncate_dim", ""}}}));
+  RETURN_IF_ERROR(settings["prompts"].ForEachMember(
+      [&](const std::string& name, const Json& prompt) -> absl::Status {
+        ASSIGN_OR_RETURN(out.prompts[name], prompt.StringOr(""));
+        return absl::OkStatus();
+      }));
+  const Json name = settings["default_prompt_name"];
+  ASSIGN_OR_RETURN(out.default_prompt, name.StringOr(""));
+  if (name.IsNull() || out.prompts.contains(out.default_prompt)) return absl::OkStatus();
+  return Invalid(name.Where(), " = ", name.Brief(), " is not one of the prompts");
+}
+
+absl::Status ReadInputRules(const fs::path& folder, const ModelConfig& config, VectorConfig& out) {
+  ASSIGN_OR_RETURN(const Json json, Json::LoadIfPresent(folder / "sentence_bert_config.json"));
+  ASSIGN_OR_RETURN(const Json tokenizer, Json::LoadIfPresent(folder / "tokenizer_config.json"));
+  RETURN_IF_ERROR(RefuseSettings(json, kPlainTransformer));
+  RETURN_IF_ERROR(RefuseSettings(json["modality_config"], {{{"message", ""}}}));
+  ASSIGN_OR_RETURN(out.lowercase, json["do_lower_case"].BoolOr(false));
+  // A tokenizer with no limit of its own says 1e30.
+  const Json limit =
+      json["max_seq_length"].IsNull() ? tokenizer["model_max_length"] : json["max_seq_length"];
+  ASSIGN_OR_RETURN(const double tokens, limit.NumberOr(kMaxPositions));
+  if (tokens < 1) return Invalid(limit.Where(), " must be at least 1, not ", limit.Brief());
+  out.max_tokens = static_cast<int32_t>(std::min(tokens, static_cast<double>(config.context)));
+  return absl::OkStatus();
+}
+
+// The function of a reranker's score has been kept in three places, the newest first.
+absl::Status ReadReranker(const Json& settings, const Json& json, const ModelConfig& config,
+                          VectorConfig& out) {
+  out.use = VectorConfig::Use::kReranking;
+  out.dimensions = 1;
+  out.over = Over::kFirst;
+  if (config.naming == Naming::kModernBert) {
+    ASSIGN_OR_RETURN(const std::string mode, json["classifier_pooling"].StringOr("cls"));
+    RETURN_IF_ERROR(UseMode(json["classifier_pooling"], mode, out));
+  }
+  out.sigmoid = true;
+  for (const Json& function :
+       {settings["activation_fn"], json["sentence_transformers"]["activation_fn"],
+        json["sbert_ce_default_activation_function"]}) {
+    if (function.IsNull()) continue;
+    ASSIGN_OR_RETURN(const std::string name, ClassOf(function, "torch"));
+    out.sigmoid = name == "Sigmoid";
+    if (out.sigmoid || name == "Identity") break;
+    return NotSupported(function, "it must be Identity or Sigmoid");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Read(const fs::path& folder, const Json& json, const ModelConfig& config,
+                  VectorConfig& out) {
+  ASSIGN_OR_RETURN(const Json settings,
+                   Json::LoadIfPresent(folder / "config_sentence_transformers.json"));
+  RETURN_IF_ERROR(ReadPrompts(settings, out));
+  RETURN_IF_ERROR(ReadInputRules(folder, config, out));
+  if (config.head == Head::kClassifier) RETURN_IF_ERROR(ReadReranker(settings, json, config, out));
+  return Exists(folder / "modules.json") ? ReadModules(folder, out) : absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<VectorConfig> ReadVectorConfig(const fs::path& folder, const Json& json,
+                                              const ModelConfig& config) {
+  VectorConfig vectors = {.over = config.encoder ? Over::kAll : Over::kLast,
+                          .dimensions = config.hidden};
+  const absl::Status status = Read(folder, json, config, vectors);
+  if (status.ok()) return vectors;
+  if (!config.generates()) return status;
+  return VectorConfig{.status = absl::FailedPreconditionError(status.message())};
+}
+
+}  // namespace sardine

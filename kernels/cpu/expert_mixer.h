@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "kernels/cpu/products.h"
+
+namespace sardine {
+
+struct PackedExperts : Experts {
+  std::vector<PackedMatrix> gate_up;
+  std::vector<PackedMatrix> down;
+};
+
+// Backend::MixExperts on the CPU. All that it is given must outlive it.
+class ExpertMixer {
+ public:
+  ExpertMixer(const KernelSet& kernels, ThreadPool& pool, ProductRunner& products)
+      : kernels_(kernels), pool_(pool), products_(products) {}
+
+  void Run(Rows in, Rows scores, const PackedExperts& experts, const ExpertRows& work, Rows out);
+
+ private:
+  struct Choice {
+    int32_t expert = 0;
+    float weight = 0;
+    int32_t slot = 0;  // Its row of the work.
+  };
+
+  void Route(const float* scores, const Experts& experts, float* weights, Choice* choices) const;
+  void Group(int experts);
+  void Multiply(Rows in, const std::vector<PackedMatrix>& matrices, Rows out);
+
+  const KernelSet& kernels_;
+  ThreadPool& pool_;
+  ProductRunner& products_;
+  std::vector<Choice> choices_;  // By row, the best first.
+  std::vector<Range> slots_;     // By expert.
+  std::vector<Product> list_;
+  Scratch weights_;  // By thread.
+};
+
+}  // namespace sardine
