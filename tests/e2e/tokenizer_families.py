@@ -2,6 +2,8 @@
 
 import functools
 import json
+import random
+import struct
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
@@ -75,6 +77,46 @@ def sentencepiece(normalizer, pre_tokenizer, decoder, fallback=BYTES, **options)
     return tokenizer
 
 
+def _finish(model, normalizer, pre_tokenizer, post_processor, decoder):
+    tokenizer = Tokenizer(model)
+    tokenizer.add_special_tokens(SPECIALS)
+    tokenizer.normalizer = normalizer
+    tokenizer.pre_tokenizer = pre_tokenizer
+    tokenizer.post_processor = post_processor
+    tokenizer.decoder = decoder
+    return tokenizer
+
+
+def word_piece(pre_tokenizer, prefix="##", max_chars=100, cleanup=True):
+    words = [token.replace("▁", "") for token in _trained(byte_level=False)[0]]
+    words = [word for word in words if word] + ["n't", "'s", "do not", "' a"]
+    tokens = SPECIALS + words + [prefix + word for i, word in enumerate(words) if i % 9]
+    vocab = {token: i for i, token in enumerate(dict.fromkeys(tokens))}
+    model = models.WordPiece(
+        vocab,
+        unk_token="<unk>",
+        continuing_subword_prefix=prefix,
+        max_input_chars_per_word=max_chars,
+    )
+    around = processors.BertProcessing(("</s>", 2), ("<s>", 1))
+    decoder = decoders.WordPiece(prefix, cleanup)
+    return _finish(model, norm.BertNormalizer(lowercase=False), pre_tokenizer, around, decoder)
+
+
+def unigram(pre_tokenizer, fallback=()):
+    """Scores are 32-bit floats, as SentencePiece's are, so that cuts tie. Some tokens repeat."""
+    rng = random.Random(0)
+    words = [token for i, token in enumerate(_trained(byte_level=False)[0]) if i % 11]
+    words = [word for word in words if word not in SPECIALS]
+    scores = [struct.unpack("f", struct.pack("f", -rng.uniform(2, 14)))[0] for _ in range(2000)]
+    vocab = [(token, 0.0) for token in [*SPECIALS, *fallback]]
+    vocab += zip(words + words[50:55], scores, strict=False)
+    model = models.Unigram(vocab, unk_id=0, byte_fallback=bool(fallback))
+    around = processors.RobertaProcessing(("</s>", 2), ("<s>", 1))
+    decoder = fallback_decoder() if fallback else decoders.Metaspace()
+    return _finish(model, norm.NFKC(), pre_tokenizer, around, decoder)
+
+
 def isolate(regex):
     return pre.Split(Regex(regex), "isolated")
 
@@ -117,5 +159,11 @@ FAMILIES = {
     "metaspace-always": lambda: metaspace("always"),
     "metaspace-never-unfused": lambda: metaspace("never", fuse_unk=False),
     "metaspace-first-stripped": lambda: metaspace("first", norm.Strip()),
+    "bert": lambda: word_piece(pre.BertPreTokenizer()),
+    "word-piece-short": lambda: word_piece(pre.WhitespaceSplit(), "@", max_chars=6, cleanup=False),
+    "word-piece-no-prefix": lambda: word_piece(pre.WhitespaceSplit(), "", max_chars=10**9),
+    "unigram": lambda: unigram(pre.Metaspace()),
+    "unigram-unsplit": lambda: unigram(pre.Metaspace(split=False), BYTES),
+    "unigram-some-bytes": lambda: unigram(None, BYTES[:0xE0]),
     "no-unk-no-decoder": lambda: sentencepiece(None, pre.Whitespace(), None, [], unk_token=None),
 }
