@@ -1,6 +1,7 @@
 sardine_library(files
-  SOURCES files/file.cc files/json.cc
-  DEPS sardine::base absl::function_ref nlohmann_json::nlohmann_json)
+  SOURCES files/file.cc files/json.cc files/json_tree.cc
+  DEPS sardine::base absl::function_ref
+  PRIVATE_DEPS absl::hash nlohmann_json::nlohmann_json)
 
 add_subdirectory(model/hub)
 add_subdirectory(text)

@@ -2,84 +2,53 @@
 
 #include <cmath>
 
-#include <nlohmann/json.hpp>
-
 #include "engine/files/file.h"
+#include "engine/files/json_tree.h"
 #include "kernels/base/status.h"
 
 namespace sardine {
-
-struct Json::Document {
-  std::string name;
-  nlohmann::json root;
-};
-
 namespace {
+
+using Kind = JsonTree::Kind;
 
 // The largest tokenizer.json files in use are about 35 MB.
 constexpr int64_t kMaxFileBytes = int64_t{256} << 20;
-
-bool TooDeep(std::string_view text) {
-  int depth = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (in_string) {
-      if (c == '\\') ++i;
-      in_string = c != '"';
-    } else if (c == '"') {
-      in_string = true;
-    } else if (c == '[' || c == '{') {
-      if (++depth > Json::kMaxDepth) return true;
-    } else if (c == ']' || c == '}') {
-      --depth;
-    }
-  }
-  return false;
-}
 
 std::string KeyStep(std::string_view key) {
   const std::string quoted = Quote(key);
   return quoted.size() == key.size() + 2 ? Cat(".", key) : Cat(".", quoted);
 }
 
-// Whether `target` lies within `node`; if so, `path` leads there.
-bool FindPath(const nlohmann::json& node, const nlohmann::json* target, std::string& path) {
-  if (&node == target) return true;
-  if (!node.is_structured()) return false;
-  int64_t index = 0;
-  for (auto child = node.begin(); child != node.end(); ++child, ++index) {
-    if (!FindPath(*child, target, path)) continue;
-    path.insert(0, node.is_object() ? KeyStep(child.key()) : Cat("[", index, "]"));
-    return true;
+// The way from the root to `target`.
+std::string PathTo(const JsonTree& tree, uint32_t target) {
+  std::string path;
+  for (uint32_t node = 0; node != target;) {
+    const auto holds = [&](uint32_t child) { return child <= target && target < tree.End(child); };
+    int64_t index = 0;
+    if (tree[node].kind == Kind::kArray) {
+      for (++node; !holds(node); node = tree.End(node)) ++index;
+      path += Cat("[", index, "]");
+    } else {
+      while (!holds(tree.MemberValue(node, index))) ++index;
+      path += KeyStep(tree.MemberKey(node, index));
+      node = tree.MemberValue(node, index);
+    }
   }
-  return false;
+  return path;
 }
 
-// The parser's message without its error number and without the raw bytes that it read last.
-std::string Explain(const nlohmann::json::exception& error) {
-  std::string_view message = error.what();
-  message.remove_prefix(message.find("] ") + 2);
-  return std::string(message.substr(0, std::min<size_t>(message.find("; last read"), 200)));
+std::shared_ptr<const JsonTree> NullDocument() {
+  static const auto* const kNull = new std::shared_ptr(JsonTree::Parse("null", "").value());
+  return *kNull;
 }
 
 }  // namespace
 
-Json::Json() : document_(std::make_shared<Document>()), value_(&document_->root) {}
+Json::Json() : document_(NullDocument()), value_(0) {}
 
 absl::StatusOr<Json> Json::Parse(std::string_view text, std::string name) {
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    return Invalid(name, ": saved as UTF-16; save it as UTF-8");
-  }
-  if (TooDeep(text)) return Invalid(name, ": nested more than ", kMaxDepth, " deep");
-  auto document = std::make_shared<Document>();
-  try {
-    document->root = nlohmann::json::parse(text);
-  } catch (const nlohmann::json::exception& error) {
-    return Invalid(name, ": not valid JSON: ", Explain(error));
-  }
-  document->name = std::move(name);
-  return Json(document, &document->root);
+  ASSIGN_OR_RETURN(std::shared_ptr<const JsonTree> tree, JsonTree::Parse(text, std::move(name)));
+  return Json(std::move(tree), 0);
 }
 
 absl::StatusOr<Json> Json::Load(const std::filesystem::path& path) {
@@ -94,48 +63,73 @@ absl::StatusOr<Json> Json::LoadIfPresent(const std::filesystem::path& path) {
   return Load(path);
 }
 
-bool Json::IsNull() const { return !missing_.empty() || value_->is_null(); }
-bool Json::IsBool() const { return missing_.empty() && value_->is_boolean(); }
-bool Json::IsNumber() const { return missing_.empty() && value_->is_number(); }
-bool Json::IsString() const { return missing_.empty() && value_->is_string(); }
-bool Json::IsArray() const { return missing_.empty() && value_->is_array(); }
-bool Json::IsObject() const { return missing_.empty() && value_->is_object(); }
+bool Json::IsNull() const { return !missing_.empty() || (*document_)[value_].kind == Kind::kNull; }
+bool Json::IsBool() const { return !IsNull() && (*document_)[value_].kind == Kind::kBool; }
+bool Json::IsString() const { return !IsNull() && (*document_)[value_].kind == Kind::kString; }
+bool Json::IsArray() const { return !IsNull() && (*document_)[value_].kind == Kind::kArray; }
+bool Json::IsObject() const { return !IsNull() && (*document_)[value_].kind == Kind::kObject; }
 
-bool Json::Has(std::string_view key) const { return IsObject() && value_->contains(key); }
+bool Json::IsInteger() const {
+  const Kind kind = (*document_)[value_].kind;
+  return !IsNull() && (kind == Kind::kNegative || kind == Kind::kUnsigned);
+}
+
+bool Json::IsNumber() const {
+  return IsInteger() || (!IsNull() && (*document_)[value_].kind == Kind::kFloat);
+}
+
+bool Json::Has(std::string_view key) const {
+  return IsObject() && document_->Find(value_, key).has_value();
+}
 
 Json Json::operator[](std::string_view key) const {
-  if (Has(key)) return {document_, &*value_->find(key)};
+  if (IsObject()) {
+    if (const auto found = document_->Find(value_, key)) return {document_, *found};
+  }
   Json member = *this;
   member.missing_ += KeyStep(key);
   return member;
 }
 
-size_t Json::size() const { return IsArray() || IsObject() ? value_->size() : 0; }
+size_t Json::size() const { return IsArray() || IsObject() ? (*document_)[value_].size : 0; }
 
 absl::StatusOr<bool> Json::Bool() const {
   if (!IsBool()) return MustBe("true or false");
-  return value_->get<bool>();
+  return (*document_)[value_].natural != 0;
 }
 
 absl::StatusOr<int64_t> Json::Int(int64_t min, int64_t max) const {
-  if (IsNumber()) {
-    const double number = value_->get<double>();
-    if (number == std::floor(number) && std::abs(number) < 0x1p63) {
-      const int64_t integer = value_->get<int64_t>();
-      if (integer >= min && integer <= max) return integer;
+  const JsonTree::Node& node = (*document_)[value_];
+  std::optional<int64_t> integer;
+  if (IsInteger()) {
+    if (node.kind == Kind::kNegative || node.natural <= INT64_MAX) {
+      integer = static_cast<int64_t>(node.natural);
     }
+  } else if (IsNumber() && node.real == std::floor(node.real) && std::abs(node.real) < 0x1p63) {
+    integer = static_cast<int64_t>(node.real);
   }
+  if (integer && *integer >= min && *integer <= max) return *integer;
   return MustBe(Cat("an integer from ", min, " to ", max));
+}
+
+absl::StatusOr<uint64_t> Json::Uint64() const {
+  const JsonTree::Node& node = (*document_)[value_];
+  if (IsInteger() && node.kind == Kind::kUnsigned) return node.natural;
+  if (const absl::StatusOr<int64_t> whole = Int(0, INT64_MAX); whole.ok()) return *whole;
+  return MustBe(Cat("an integer from 0 to ", UINT64_MAX));
 }
 
 absl::StatusOr<double> Json::Number() const {
   if (!IsNumber()) return MustBe("a number");
-  return value_->get<double>();
+  const JsonTree::Node& node = (*document_)[value_];
+  if (node.kind == Kind::kFloat) return node.real;
+  if (node.kind == Kind::kUnsigned) return static_cast<double>(node.natural);
+  return static_cast<double>(static_cast<int64_t>(node.natural));
 }
 
 absl::StatusOr<std::string> Json::String() const {
   if (!IsString()) return MustBe("a string");
-  return value_->get<std::string>();
+  return std::string(document_->String(value_));
 }
 
 absl::StatusOr<bool> Json::BoolOr(bool fallback) const { return IsNull() ? fallback : Bool(); }
@@ -155,7 +149,11 @@ absl::StatusOr<std::string> Json::StringOr(std::string_view fallback) const {
 absl::Status Json::ForEach(absl::FunctionRef<absl::Status(const Json&)> visit) const {
   if (IsNull()) return absl::OkStatus();
   if (!IsArray()) return MustBe("an array");
-  for (const nlohmann::json& element : *value_) RETURN_IF_ERROR(visit(Json(document_, &element)));
+  Json element(document_, value_ + 1);
+  for (const uint32_t end = document_->End(value_); element.value_ < end;
+       element.value_ = document_->End(element.value_)) {
+    RETURN_IF_ERROR(visit(element));
+  }
   return absl::OkStatus();
 }
 
@@ -163,8 +161,10 @@ absl::Status Json::ForEachMember(
     absl::FunctionRef<absl::Status(const std::string& key, const Json&)> visit) const {
   if (IsNull()) return absl::OkStatus();
   if (!IsObject()) return MustBe("an object");
-  for (auto member = value_->begin(); member != value_->end(); ++member) {
-    RETURN_IF_ERROR(visit(member.key(), Json(document_, &*member)));
+  Json member = *this;
+  for (size_t i = 0, count = size(); i < count; ++i) {
+    member.value_ = document_->MemberValue(value_, i);
+    RETURN_IF_ERROR(visit(document_->MemberKey(value_, i), member));
   }
   return absl::OkStatus();
 }
@@ -172,16 +172,15 @@ absl::Status Json::ForEachMember(
 std::string Json::Brief() const {
   constexpr size_t kMaxBytes = 80;
   if (IsNull()) return "null";
-  const std::string text = value_->dump(-1, ' ', /*ensure_ascii=*/true);
+  std::string text;
+  document_->Dump(value_, kMaxBytes, text);
   return text.size() <= kMaxBytes ? text : text.substr(0, kMaxBytes) + "...";
 }
 
 std::string Json::Where() const {
-  std::string path;
-  FindPath(document_->root, value_, path);
-  path += missing_;
+  std::string path = PathTo(*document_, value_) + missing_;
   if (path.starts_with('.')) path.erase(0, 1);
-  return path.empty() ? document_->name : Cat(document_->name, ": ", path);
+  return path.empty() ? document_->name() : Cat(document_->name(), ": ", path);
 }
 
 absl::Status Json::MustBe(std::string_view kind) const {

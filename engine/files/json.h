@@ -10,12 +10,12 @@
 #include <utility>
 #include <vector>
 
-#include <nlohmann/json_fwd.hpp>
-
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
 namespace sardine {
+
+class JsonTree;
 
 // A value within a document, which it keeps alive. A missing member reads as null. Errors name the
 // document and the path to the value, as in `config.json: rope_scaling.factor must be a number`.
@@ -26,7 +26,8 @@ class Json {
   // Null, in no document.
   Json();
 
-  // `name` says where the text came from. A UTF-8 byte order mark is skipped.
+  // `name` says where the text came from. A UTF-8 byte order mark is skipped. Time and memory
+  // are linear in the text. As in Python, a repeated key keeps its first place and its last value.
   static absl::StatusOr<Json> Parse(std::string_view text, std::string name);
 
   // A file that holds one JSON object.
@@ -38,6 +39,8 @@ class Json {
   bool IsNull() const;
   bool IsBool() const;
   bool IsNumber() const;
+  // Written with no point or exponent, and within 64 bits, signed or not.
+  bool IsInteger() const;
   bool IsString() const;
   bool IsArray() const;
   bool IsObject() const;
@@ -51,6 +54,7 @@ class Json {
   absl::StatusOr<bool> Bool() const;
   // 4.0 counts as an integer.
   absl::StatusOr<int64_t> Int(int64_t min, int64_t max) const;
+  absl::StatusOr<uint64_t> Uint64() const;
   absl::StatusOr<double> Number() const;
   absl::StatusOr<std::string> String() const;
 
@@ -60,8 +64,8 @@ class Json {
   absl::StatusOr<double> NumberOr(double fallback) const;
   absl::StatusOr<std::string> StringOr(std::string_view fallback) const;
 
-  // Visit an array's elements, or an object's members in order of key, until `visit` fails. Null
-  // has none.
+  // Visit an array's elements, or an object's members, in the document's order, until `visit`
+  // fails. Null has none. Keys live as long as the document.
   absl::Status ForEach(absl::FunctionRef<absl::Status(const Json&)> visit) const;
   absl::Status ForEachMember(
       absl::FunctionRef<absl::Status(const std::string& key, const Json&)> visit) const;
@@ -73,16 +77,14 @@ class Json {
   std::string Where() const;
 
  private:
-  struct Document;
-
-  Json(std::shared_ptr<const Document> document, const nlohmann::json* value)
+  Json(std::shared_ptr<const JsonTree> document, uint32_t value)
       : document_(std::move(document)), value_(value) {}
 
   absl::Status MustBe(std::string_view kind) const;
 
-  std::shared_ptr<const Document> document_;
-  const nlohmann::json* value_;  // For a missing member, the nearest value that exists.
-  std::string missing_;          // For a missing member, the path on from `value_`.
+  std::shared_ptr<const JsonTree> document_;
+  uint32_t value_;       // Its node. For a missing member, that of the nearest value that exists.
+  std::string missing_;  // For a missing member, the path on from `value_`.
 };
 
 }  // namespace sardine

@@ -1,11 +1,13 @@
 #include "engine/files/json.h"
 
+#include "kernels/base/status.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
 
 namespace sardine {
 namespace {
 
+using ::testing::AllOf;
 using ::testing::HasSubstr;
 
 TEST(Json, ErrorsNameTheDocumentAndThePath) {
@@ -21,6 +23,51 @@ TEST(Json, IntegersDoNotWrap) {
     EXPECT_THAT(ErrorOf(json.Int(0, 100)), HasSubstr("an integer from 0 to 100")) << text;
   }
   EXPECT_EQ(Json::Parse("4.0", "f")->Int(0, 100).value(), 4);
+}
+
+TEST(Json, TellsIntegersFromFloatsAndKeepsAll64Bits) {
+  EXPECT_TRUE(Json::Parse("-4", "f")->IsInteger());
+  EXPECT_FALSE(Json::Parse("4.0", "f")->IsInteger());
+  EXPECT_EQ(Json::Parse("-4", "f")->Number().value(), -4);
+  EXPECT_EQ(Json::Parse("9223372036854775807", "f")->Int(0, INT64_MAX).value(), INT64_MAX);
+  EXPECT_EQ(Json::Parse("-9223372036854775808", "f")->Int(INT64_MIN, 0).value(), INT64_MIN);
+  EXPECT_EQ(Json::Parse("18446744073709551615", "f")->Uint64().value(), UINT64_MAX);
+  EXPECT_EQ(Json::Parse("7.0", "f")->Uint64().value(), 7);
+  for (const char* text : {"18446744073709551616", "-1", "0.5", "\"1\""}) {
+    EXPECT_THAT(ErrorOf(Json::Parse(text, "f")->Uint64()), HasSubstr("from 0 to 1844")) << text;
+  }
+}
+
+TEST(Json, KeepsTheOrderOfKeysAndTheLastValueOfARepeatedOne) {
+  ASSERT_OK_AND_ASSIGN(
+      const Json json,
+      Json::Parse(R"({"z": [{"x": 1}], "a": [[], {}, 1.5, "\u00e9"], "z": {"y": null}})", "f"));
+  EXPECT_EQ(json.Brief(), R"({"z":{"y":null},"a":[[],{},1.5,"\u00e9"]})");
+  EXPECT_EQ(json["z"]["y"].Where(), "f: z.y");
+
+  for (const int count : {3, 8, 9, 200000}) {
+    std::string text = "{";
+    for (int i = count; i > 0; --i) text += Cat("\"", i, "\": ", i, ", ");
+    ASSERT_OK_AND_ASSIGN(const Json object, Json::Parse(text + R"("2": 2})", "f"));
+    int expected = count;
+    EXPECT_OK(object.ForEachMember([&](const std::string& key, const Json& value) {
+      EXPECT_EQ(key, Cat(expected));
+      EXPECT_EQ(object[key].Int(0, count).value(), expected);
+      --expected;
+      return value.Int(expected + 1, expected + 1).status();
+    }));
+    EXPECT_EQ(expected, 0);
+    EXPECT_FALSE(object.Has("0"));
+  }
+}
+
+TEST(Json, SaysWhatIsWrongWithTheTextAndWhere) {
+  const auto error = [](std::string_view text) { return ErrorOf(Json::Parse(text, "body")); };
+  EXPECT_THAT(error("[\n\"a\xC3(\"]"), AllOf(HasSubstr("UTF-8"), HasSubstr("line 2, column 4")));
+  EXPECT_THAT(error("[\xFF]"), AllOf(HasSubstr("UTF-8"), HasSubstr("line 1, column 2")));
+  EXPECT_THAT(error(R"("\ud800")"), HasSubstr("surrogate"));
+  EXPECT_EQ(error(std::string(65, '[')), "body: nested more than 64 deep at byte 64");
+  EXPECT_EQ(error(std::string_view("{}\0x", 4)), "body: not valid JSON: a zero byte at byte 2");
 }
 
 TEST(Json, ReadsAFileAsWindowsSavesIt) {
