@@ -1,6 +1,7 @@
 #include "engine/engine.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/base/status.h"
 
@@ -11,14 +12,52 @@ namespace {
 // That pays behind a decode step or a short one, and not behind a long prefill.
 constexpr int kShortStepTokens = 64;
 
-SequenceId SequenceOf(RequestId id, int32_t choice) { return id * kMaxChoices + choice; }
-RequestId RequestOf(SequenceId sequence) { return sequence / kMaxChoices; }
-int32_t ChoiceOf(SequenceId sequence) { return static_cast<int32_t>(sequence % kMaxChoices); }
+// A request's inputs join the scheduler as earlier ones leave, about this many steps' worth at a
+// time: two to be in flight, and the rest to fill gaps from. That is all that a later request waits
+// behind.
+constexpr int64_t kWindowSteps = 4;
 
-absl::Status NoTokenError() {
-  return absl::InternalError(
-      "no token can be drawn: the model's logits are not finite (if its keys or values overflow "
-      "f16, use --kv-dtype bf16), or the request rules out every token");
+SequenceId SequenceOf(RequestId id, int32_t choice) { return id * kMaxInputs + choice; }
+RequestId RequestOf(SequenceId sequence) { return sequence / kMaxInputs; }
+int32_t ChoiceOf(SequenceId sequence) { return static_cast<int32_t>(sequence % kMaxInputs); }
+
+constexpr char kOverflowHint[] = "(if its keys or values overflow f16, use --kv-dtype bf16)";
+
+absl::Status CheckDrawn(const Sampled& sampled) {
+  if (sampled.token != kNoToken) return absl::OkStatus();
+  return absl::InternalError(Cat("no token can be drawn: the model's logits are not finite ",
+                                 kOverflowHint, ", or the request rules out every token"));
+}
+
+absl::Status CheckScored(const Sampled& sampled) {
+  if (sampled.token != kNoToken) return absl::OkStatus();
+  return absl::InternalError(Cat("the model's logits are not finite ", kOverflowHint));
+}
+
+absl::Status CheckVector(std::span<const float> vector, int32_t input) {
+  if (std::ranges::all_of(vector, [](float x) { return std::isfinite(x); }))
+    return absl::OkStatus();
+  return absl::InternalError(Cat("the model's output for input ", input, " is not finite"));
+}
+
+SequenceSpec SpecOf(RequestId id, const EngineRequest& request, int32_t choice) {
+  const auto common = static_cast<int32_t>(request.prompt.size());
+  SequenceSpec spec = {.prompt = request.prompt,
+                       .max_new_tokens = request.max_tokens,
+                       .priority = request.priority,
+                       .first_scored = std::max(request.first_scored, choice == 0 ? 0 : common),
+                       .pooled = request.pooled};
+  if (request.inputs.empty()) return spec;
+  const EngineInput& input = request.inputs[choice];
+  spec.prompt.insert(spec.prompt.end(), input.tokens.begin(), input.tokens.end());
+  spec.second_segment = input.second_segment;
+  spec.group = id;
+  spec.common = common;
+  return spec;
+}
+
+int64_t InputTokens(const EngineRequest& request, int32_t choice) {
+  return request.inputs.empty() ? 0 : std::ssize(request.inputs[choice].tokens);
 }
 
 }  // namespace
@@ -41,10 +80,18 @@ Engine::~Engine() {
 }
 
 void Engine::Submit(RequestId id, EngineRequest request) {
-  SARDINE_CHECK(request.choices >= 1 && request.choices <= kMaxChoices);
+  SARDINE_CHECK(request.choices >= 1 && request.choices <= kMaxInputs);
+  SARDINE_CHECK(request.inputs.empty() ||
+                (std::ssize(request.inputs) == request.choices && request.max_tokens == 0));
   Post([this, id, request = std::move(request)]() mutable {
-    // The other choices follow with the first token, when the prompt is in the prefix cache.
-    AddChoices(id, requests_[id] = {.request = std::move(request)}, 1);
+    Active& active = requests_[id];
+    active.prompt_ready = !request.inputs.empty() && request.prompt.size() <= kPageTokens;
+    if (request.first_scored != kNowhere) {
+      active.scoring = std::make_shared<SamplingParams>(
+          SamplingParams{.temperature = 0, .top_logprobs = request.sampling->top_logprobs});
+    }
+    active.request = std::move(request);
+    AddChoices(id, active);
   });
 }
 
@@ -110,8 +157,10 @@ bool Engine::RunCommands() {
 
 bool Engine::MayLaunch() const {
   if (in_flight_.empty()) return true;
+  if (!options_.plan_ahead || in_flight_.size() > 1) return false;
+  // With no pages, the scheduler plans ahead only a pack that is full.
   const Batch& running = in_flight_.front().batch;
-  return options_.plan_ahead && in_flight_.size() == 1 &&
+  return options_.scheduler.pages == 0 ||
          running.rows() <= std::max(kShortStepTokens, running.sequences());
 }
 
@@ -119,99 +168,143 @@ bool Engine::Launch() {
   Step step = scheduler_.Schedule(options_.batch_tokens);
   if (step.empty()) return false;
   const Clock::time_point now = Clock::now();
+  std::vector<Draw> draws;
+  draws.reserve(step.outputs.size());
   for (const SequenceId sequence : step.sequences) {
     Active& active = requests_.at(RequestOf(sequence));
     active.started = active.started.value_or(now);
-  }
-  std::vector<Draw> draws;
-  for (const SequenceId sequence : step.outputs) {
-    Active& active = requests_.at(RequestOf(sequence));
     if (ChoiceOf(sequence) == 0) active.cached_tokens = scheduler_.CachedTokens(sequence);
-    const EngineRequest& request = active.request;
-    const std::span<const int32_t> tokens = scheduler_.Tokens(sequence);
-    const auto position = static_cast<int32_t>(tokens.size()) - 1;
-    const auto prompt_length = static_cast<int32_t>(request.prompt.size());
-    Draw& draw = draws.emplace_back(Draw{.params = request.sampling,
-                                         .choice = static_cast<uint32_t>(ChoiceOf(sequence)),
-                                         .position = position,
-                                         .vocabulary = options_.vocabulary,
-                                         .may_stop = position - prompt_length >= request.min_tokens,
-                                         .prompt_length = prompt_length});
-    if (request.sampling->NeedsHistory()) draw.history.assign(tokens.begin(), tokens.end() - 1);
+    while (draws.size() < step.outputs.size() && step.outputs[draws.size()] == sequence) {
+      const int32_t row = step.batch.output_rows[draws.size()];
+      draws.push_back(DrawFor(sequence, active, step.batch.positions[row] + 1));
+    }
   }
   executor_.Submit(step.batch, std::move(draws));
   in_flight_.push_back(std::move(step));
   return true;
 }
 
+Draw Engine::DrawFor(SequenceId sequence, const Active& active, int32_t position) const {
+  const std::span<const int32_t> tokens = scheduler_.Tokens(sequence);
+  Draw draw = {.choice = static_cast<uint32_t>(ChoiceOf(sequence)),
+               .position = position,
+               .vocabulary = options_.vocabulary};
+  if (!IsPlaceholder(tokens[position])) {
+    draw.params = active.scoring;
+    draw.given = tokens[position];
+    return draw;
+  }
+  const EngineRequest& request = active.request;
+  draw.params = request.sampling;
+  draw.prompt_length = static_cast<int32_t>(request.prompt.size());
+  draw.may_stop = position - draw.prompt_length >= request.min_tokens;
+  if (request.sampling->NeedsHistory()) draw.history.assign(tokens.begin(), tokens.end() - 1);
+  return draw;
+}
+
 void Engine::Retire() {
   Executor::Result result = executor_.Wait();
   const Step step = std::move(in_flight_.front());
   in_flight_.pop_front();
+  if (absl::IsUnavailable(result.status())) device_lost_ = true;
+  std::vector<int32_t> tokens(step.outputs.size(), kNoToken);
+  for (size_t i = 0; result.ok() && i < tokens.size(); ++i) tokens[i] = result->sampled[i].token;
+  std::vector<Event> news = NewsOf(step, std::move(result));
 
   // What failed goes before the commit, so that nothing of it reaches the prefix cache.
   std::vector<Event> events;
-  const auto fail = [&](SequenceId sequence, const absl::Status& status) {
-    if (!scheduler_.Contains(sequence)) return;
-    Drop(RequestOf(sequence));
-    events.push_back({.request = RequestOf(sequence), .status = status});
-  };
-  std::vector<int32_t> tokens(step.outputs.size(), kNoToken);
-  if (result.ok()) {
-    for (size_t i = 0; i < tokens.size(); ++i) {
-      tokens[i] = result->sampled[i].token;
-      if (tokens[i] == kNoToken) fail(step.outputs[i], NoTokenError());
-    }
-  } else {
-    if (absl::IsUnavailable(result.status())) device_lost_ = true;
-    for (const SequenceId sequence : step.sequences) fail(sequence, result.status());
+  for (size_t i = 0; i < news.size(); ++i) {
+    if (news[i].status.ok() || !scheduler_.Contains(step.sequences[i])) continue;
+    Drop(news[i].request);
+    events.push_back({.request = news[i].request, .status = news[i].status});
   }
   std::vector<size_t> wanted;
-  for (size_t i = 0; i < tokens.size(); ++i) {
-    if (scheduler_.Contains(step.outputs[i])) wanted.push_back(i);
+  for (size_t i = 0; i < news.size(); ++i) {
+    if (scheduler_.Contains(step.sequences[i])) wanted.push_back(i);
   }
   scheduler_.Commit(step, tokens);
   for (const size_t i : wanted) {
-    const int32_t length = step.batch.positions[step.batch.output_rows[i]] + 2;
-    events.push_back(Report(step.outputs[i], std::move(result->sampled[i]), length));
+    Event& event = news[i];
+    Advance(event, step.batch.key_lengths[i]);
+    if (event.sampled.token != kNoToken || !event.scored.empty() ||
+        event.finish != Finish::kNotYet) {
+      events.push_back(std::move(event));
+    }
   }
   PublishState(/*waiting_for_step=*/false);
   if (!events.empty()) sink_(std::move(events));
 }
 
-// `length` counts the prompt and the new token.
-Event Engine::Report(SequenceId sequence, Sampled sampled, int32_t length) {
-  const RequestId id = RequestOf(sequence);
-  Active& active = requests_.at(id);
-  const EngineRequest& request = active.request;
-  AddChoices(id, active, request.choices - active.added);
-
-  Event event = {.request = id,
-                 .choice = ChoiceOf(sequence),
-                 .sampled = std::move(sampled),
-                 .cached_tokens = active.cached_tokens,
-                 .started = active.started.value_or(Clock::time_point())};
-  const std::vector<int32_t>& stop_ids = request.sampling->stop_ids;
-  if (std::find(stop_ids.begin(), stop_ids.end(), event.sampled.token) != stop_ids.end()) {
-    event.finish = Finish::kStop;
-  } else if (length == std::ssize(request.prompt) + request.max_tokens) {
-    event.finish = Finish::kLength;
+// Deals the step's result out to its sequences, in their order.
+std::vector<Event> Engine::NewsOf(const Step& step, Executor::Result result) const {
+  SARDINE_CHECK(!result.ok() || result->vectors.size() == step.pooled.size());
+  std::vector<Event> news;
+  news.reserve(step.sequences.size());
+  size_t output = 0;
+  size_t pooled = 0;
+  for (const SequenceId sequence : step.sequences) {
+    Event& event = news.emplace_back(Event{
+        .request = RequestOf(sequence), .status = result.status(), .choice = ChoiceOf(sequence)});
+    if (!result.ok()) continue;
+    const bool wanted = scheduler_.Contains(sequence);
+    for (; output < step.outputs.size() && step.outputs[output] == sequence; ++output) {
+      if (!wanted) continue;
+      Sampled& sampled = result->sampled[output];
+      const int32_t position = step.batch.positions[step.batch.output_rows[output]] + 1;
+      const bool drawn = IsPlaceholder(scheduler_.Tokens(sequence)[position]);
+      event.status.Update(drawn ? CheckDrawn(sampled) : CheckScored(sampled));
+      (drawn ? event.sampled : event.scored.emplace_back()) = std::move(sampled);
+    }
+    if (pooled < step.pooled.size() && step.pooled[pooled] == sequence) {
+      event.vector = std::move(result->vectors[pooled++]);
+      event.status.Update(CheckVector(event.vector, event.choice));
+    }
   }
-  if (event.finish != Finish::kNotYet) EndChoice(sequence);
-  return event;
+  return news;
 }
 
-void Engine::AddChoices(RequestId id, Active& active, int32_t count) {
+// Completes the event of a choice whose first `computed` tokens are committed, and moves its
+// request on.
+void Engine::Advance(Event& event, int32_t computed) {
+  const SequenceId sequence = SequenceOf(event.request, event.choice);
+  Active& active = requests_.at(event.request);
+  event.cached_tokens = active.cached_tokens;
+  event.started = active.started.value_or(Clock::time_point());
+  if (!scheduler_.Contains(sequence)) event.finish = Finish::kLength;
+  if (event.sampled.token != kNoToken &&
+      std::ranges::count(active.request.sampling->stop_ids, event.sampled.token) > 0) {
+    event.finish = Finish::kStop;
+  }
+  if (computed >= std::ssize(active.request.prompt)) active.prompt_ready = true;
+  event.finish == Finish::kNotYet ? AddChoices(event.request, active) : EndChoice(sequence);
+}
+
+// The first choice goes alone until the prompt's pages are there for the others to find.
+bool Engine::MayAddChoice(const Active& active) const {
   const EngineRequest& request = active.request;
-  for (int32_t i = 0; i < count; ++i, ++active.added, ++active.live) {
-    scheduler_.Add(SequenceOf(id, active.added), request.prompt, request.max_tokens,
-                   request.priority);
+  if (active.added == request.choices) return false;
+  if (active.live == 0) return true;
+  if (!active.prompt_ready) return false;
+  return request.inputs.empty() || (active.live < kWindowSteps * options_.scheduler.max_sequences &&
+                                    active.live_tokens < kWindowSteps * options_.batch_tokens &&
+                                    active.live * std::ssize(request.prompt) < kMaxCopiedTokens);
+}
+
+void Engine::AddChoices(RequestId id, Active& active) {
+  for (; MayAddChoice(active); ++active.added, ++active.live) {
+    scheduler_.Add(SequenceOf(id, active.added), SpecOf(id, active.request, active.added));
+    active.live_tokens += InputTokens(active.request, active.added);
   }
 }
 
 void Engine::EndChoice(SequenceId sequence) {
   scheduler_.Cancel(sequence);
-  if (--requests_.at(RequestOf(sequence)).live == 0) requests_.erase(RequestOf(sequence));
+  const RequestId id = RequestOf(sequence);
+  Active& active = requests_.at(id);
+  --active.live;
+  active.live_tokens -= InputTokens(active.request, ChoiceOf(sequence));
+  AddChoices(id, active);
+  if (active.live == 0) Drop(id);
 }
 
 void Engine::Drop(RequestId id) {
@@ -221,6 +314,8 @@ void Engine::Drop(RequestId id) {
     scheduler_.Cancel(SequenceOf(id, choice));
   }
   requests_.erase(found);
+  // What a request shared within itself is of no use to any other.
+  if (!options_.scheduler.prefix_cache && requests_.empty()) scheduler_.ClearPrefixCache();
 }
 
 void Engine::PublishState(bool waiting_for_step) {

@@ -1,5 +1,6 @@
 // The step loop: it takes requests as token ids, has the scheduler pack them and the executor run
-// them, and reports each new token as an event. It knows nothing of text or of any protocol.
+// them, and reports tokens, logprobs and vectors as events. It knows nothing of text or of any
+// protocol.
 #pragma once
 
 #include <atomic>
@@ -26,25 +27,42 @@ using RequestId = uint64_t;
 using Clock = std::chrono::steady_clock;
 
 inline constexpr int kMaxChoices = 128;
+inline constexpr int kMaxInputs = 2048;
+// The inputs that are in the scheduler each hold a copy of their request's prompt. No more join
+// once a request's copies have this many tokens.
+inline constexpr int64_t kMaxCopiedTokens = 1 << 20;
 
-// Already checked: the tokens are the model's, and the prompt with max_tokens fits in the pool.
+struct EngineInput {
+  std::vector<int32_t> tokens;
+  int32_t second_segment = kNowhere;
+};
+
+// Already checked: the tokens are the model's, and each sequence is as SequenceSpec says.
 struct EngineRequest {
-  std::vector<int32_t> prompt;
-  std::shared_ptr<const SamplingParams> sampling;
+  std::vector<int32_t> prompt;                     // What each choice starts with.
+  std::shared_ptr<const SamplingParams> sampling;  // May be null if `pooled`.
   int32_t choices = 1;
   int32_t max_tokens = 1;
   int32_t min_tokens = 0;  // No stop id is drawn before there are this many tokens.
   int32_t priority = 0;
+  // None, or what follows the prompt in each choice. In that case max_tokens is 0.
+  std::vector<EngineInput> inputs;
+  // Tokens from this position on are scored, those of the prompt in choice 0 alone. `sampling` must
+  // ask for logprobs.
+  int32_t first_scored = kNowhere;
+  bool pooled = false;  // Whether each choice gives a vector.
 };
 
 enum class Finish { kNotYet, kStop, kLength };
 
-// A new token of one choice, or the failure of a whole request.
+// What one step did for one choice, or the failure of a whole request.
 struct Event {
   RequestId request = 0;
   absl::Status status;
   int32_t choice = 0;
-  Sampled sampled;
+  std::vector<Sampled> scored;  // The next of the tokens that were to be scored.
+  Sampled sampled;              // A new token, unless it is kNoToken.
+  std::vector<float> vector;
   Finish finish = Finish::kNotYet;
   int32_t cached_tokens = 0;  // Of the request's prompt.
   Clock::time_point started;  // When the request was first in a step.
@@ -67,7 +85,7 @@ class Engine {
   // Drops the requests that are left.
   ~Engine();
 
-  // `id` is new, and below 2^56.
+  // `id` is new, and below 2^53.
   void Submit(RequestId id, EngineRequest request);
 
   // Both accept what has ended already. Events that are on their way may still arrive.
@@ -87,10 +105,13 @@ class Engine {
  private:
   struct Active {
     EngineRequest request;
-    int32_t added = 0;  // Choices given to the scheduler so far.
-    int32_t live = 0;   // Those of them that have not ended.
+    int32_t added = 0;          // Choices given to the scheduler so far.
+    int32_t live = 0;           // Those of them that have not ended.
+    int64_t live_tokens = 0;    // Of their inputs.
+    bool prompt_ready = false;  // Whether the other choices have no reason to wait for the first.
     int32_t cached_tokens = 0;
     std::optional<Clock::time_point> started;
+    std::shared_ptr<const SamplingParams> scoring;
   };
 
   void Post(std::function<void()> command);
@@ -98,9 +119,12 @@ class Engine {
   bool RunCommands();
   bool MayLaunch() const;
   bool Launch();
+  Draw DrawFor(SequenceId sequence, const Active& active, int32_t position) const;
   void Retire();
-  Event Report(SequenceId sequence, Sampled sampled, int32_t length);
-  void AddChoices(RequestId id, Active& active, int32_t count);
+  std::vector<Event> NewsOf(const Step& step, Executor::Result result) const;
+  void Advance(Event& event, int32_t computed);
+  bool MayAddChoice(const Active& active) const;
+  void AddChoices(RequestId id, Active& active);
   void EndChoice(SequenceId sequence);
   void Drop(RequestId id);
   void PublishState(bool waiting_for_step);

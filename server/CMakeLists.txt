@@ -2,9 +2,10 @@ add_compile_definitions(SARDINE_VERSION="${PROJECT_VERSION}")
 
 # These two need no gRPC, so that the sanitizers can run them.
 sardine_library(service
-  SOURCES service/attention_calls.cc service/attention_service.cc service/core_sharing.cc
-          service/reply_builder.cc service/service.cc service/types.cc service/validate.cc
-          service/work_queue.cc
+  SOURCES service/attention_calls.cc service/attention_service.cc service/checks.cc
+          service/core_sharing.cc service/reply_builder.cc service/score_job.cc service/service.cc
+          service/service_generate.cc service/service_jobs.cc service/types.cc service/validate.cc
+          service/vector_jobs.cc service/work_queue.cc
   DEPS sardine::operator sardine::runtime)
 
 sardine_library(settings

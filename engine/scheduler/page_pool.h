@@ -17,6 +17,8 @@ namespace sardine {
 // is found by its parent's id and its own tokens, with no hash that could collide.
 using PrefixId = uint64_t;
 inline constexpr PrefixId kEmptyPrefix = 0;
+// An empty prefix of its own, whose pages only those who know `owner` find. That is below 2^63.
+constexpr PrefixId PrivateRoot(uint64_t owner) { return ~owner; }
 
 // Counts the references to the KV pages, and is the prefix cache: a published page that nobody
 // holds keeps its content until its room is needed, the least recently used first.

@@ -9,24 +9,38 @@
 namespace sardine {
 
 int32_t Scheduler::Sequence::MissingPages() const {
-  return Gap() == 0 ? 0 : CeilDiv(known(), kPageTokens) - static_cast<int32_t>(pages.size());
+  return Gap() == 0 ? 0
+                    : CeilDiv(computed + Gap(), kPageTokens) - static_cast<int32_t>(pages.size());
 }
 
 PagePool::Tokens Scheduler::Sequence::NextPageTokens() const {
   return std::span(tokens).subspan(shared_pages * kPageTokens).first<kPageTokens>();
 }
 
-void Scheduler::Add(SequenceId id, std::vector<int32_t> prompt, int32_t max_new_tokens,
-                    int32_t priority) {
-  const int64_t max_length = std::ssize(prompt) + max_new_tokens;
-  SARDINE_CHECK(!prompt.empty() && max_new_tokens > 0 && !Contains(id));
-  SARDINE_CHECK(max_length <= int64_t{pool_.capacity()} * kPageTokens);
+void Scheduler::Add(SequenceId id, SequenceSpec spec) {
+  const auto length = static_cast<int32_t>(spec.prompt.size());
+  const int64_t max_length = int64_t{length} + spec.max_new_tokens;
+  SARDINE_CHECK(length > 0 && spec.first_scored > 0 && !Contains(id));
+  SARDINE_CHECK(paged() ? max_length <= int64_t{pool_.capacity()} * kPageTokens
+                        : spec.max_new_tokens == 0);
+  // A row gives the token after it, so only a vector needs the last token's.
+  const int64_t rows = spec.pooled ? max_length : std::max<int64_t>(1, max_length - 1);
+  const PrefixId root = options_.prefix_cache ? kEmptyPrefix : PrivateRoot(spec.group);
+  const int32_t shareable = options_.prefix_cache ? kNowhere : spec.common;
   Sequence& sequence = sequences_[id];
   sequence = {.id = id,
-              .rank = {totals_.steps + priority * kStepsPerPriority, arrivals_++},
-              .priority = priority,
+              .rank = {totals_.steps + spec.priority * kStepsPerPriority, arrivals_++},
+              .priority = spec.priority,
               .max_length = static_cast<int32_t>(max_length),
-              .tokens = std::move(prompt)};
+              .rows = static_cast<int32_t>(rows),
+              .pooled = spec.pooled,
+              .second_segment = spec.second_segment,
+              .tokens = std::move(spec.prompt),
+              .wanted = std::min(spec.first_scored, length) - 1,
+              .root = root,
+              .shareable = paged() ? shareable : 0,
+              .prefix = root};
+  SARDINE_CHECK(sequence.wanted < sequence.rows);
   waiting_[sequence.rank] = &sequence;
 }
 
@@ -43,8 +57,12 @@ Step Scheduler::Schedule(int32_t budget) {
   SARDINE_CHECK(budget > 0 && in_flight_ <= 1);
   const Growth growth = GrowRunning();
   if (growth == Growth::kMustWait) return {};
-  // With no more sequences than tokens, decodes always leave something for a prefill.
-  if (growth == Growth::kDone) Admit(std::min(options_.max_sequences, budget));
+  if (!paged()) {
+    AdmitWhole(budget);
+  } else if (growth == Growth::kDone) {
+    // With no more sequences than tokens, decodes always leave something for a prefill.
+    Admit(std::min(options_.max_sequences, budget));
+  }
 
   Step step;
   std::vector<Sequence*> prefills;
@@ -105,10 +123,34 @@ void Scheduler::Admit(int32_t max_running) {
     const int32_t reused = ReusePrefix(sequence);
     if (sequence.MissingPages() + std::ssize(running_) > pool_.available()) return Unload(sequence);
     while (sequence.MissingPages() > 0) sequence.pages.push_back(pool_.Allocate());
-    if (!sequence.preempted) totals_.prompt_tokens += sequence.known();
     CountCached(sequence, reused);
-    running_.insert(waiting_.extract(waiting_.begin()));
+    Start(sequence);
   }
+}
+
+// Admits just what this step can compute whole. The first in rank always fits, so none starves.
+void Scheduler::AdmitWhole(int32_t budget) {
+  std::vector<Sequence*> chosen;
+  int passed = 0;
+  const auto full = [&] { return budget == 0 || std::ssize(chosen) == options_.max_sequences; };
+  for (const auto& [rank, sequence] : waiting_) {
+    if (full()) break;
+    if (sequence->rows <= budget) {
+      chosen.push_back(sequence);
+      budget -= sequence->rows;
+    } else if (++passed > kLookAhead) {
+      break;
+    }
+    SARDINE_CHECK(!chosen.empty());
+  }
+  // While a step runs, a pack with room to spare stays open for those that come meanwhile.
+  if (in_flight_ > 0 && passed == 0 && !full()) return;
+  for (Sequence* sequence : chosen) Start(*sequence);
+}
+
+void Scheduler::Start(Sequence& sequence) {
+  if (!sequence.preempted) totals_.prompt_tokens += sequence.known();
+  running_.insert(waiting_.extract(sequence.rank));
 }
 
 void Scheduler::Unload(Sequence& sequence) {
@@ -116,7 +158,7 @@ void Scheduler::Unload(Sequence& sequence) {
   sequence.pages.clear();
   sequence.computed = 0;
   sequence.shared_pages = 0;
-  sequence.prefix = kEmptyPrefix;
+  sequence.prefix = sequence.root;
 }
 
 // Takes the cache's copy of the sequence's first unshared page, if there is one. The sequence's own
@@ -137,9 +179,9 @@ bool Scheduler::AdoptNextPage(Sequence& sequence) {
   return true;
 }
 
-// Returns the tokens saved. The last token is always computed, since its logits are not cached.
+// Returns the tokens saved.
 int32_t Scheduler::ReusePrefix(Sequence& sequence) {
-  while ((sequence.shared_pages + 1) * kPageTokens < sequence.known() && AdoptNextPage(sequence)) {
+  while ((sequence.shared_pages + 1) * kPageTokens <= sequence.wanted && AdoptNextPage(sequence)) {
   }
   const int32_t saved = std::max(0, sequence.shared_pages * kPageTokens - sequence.computed);
   sequence.computed += saved;
@@ -172,42 +214,54 @@ void Scheduler::PackPrefills(std::vector<Sequence*> prefills, int32_t budget, St
 }
 
 void Scheduler::Pack(Sequence& sequence, int32_t count, Step& step) {
-  const int32_t end = sequence.computed + count;
-  const auto pages = std::span(sequence.pages).first(CeilDiv(end, kPageTokens));
+  Batch& batch = step.batch;
+  const int32_t start = sequence.computed;
+  const int32_t end = start + count;
+  const int32_t first_row = batch.rows();
+  const auto pages = std::span(sequence.pages).first(paged() ? CeilDiv(end, kPageTokens) : 0);
   for (const int32_t page : pages) pool_.Retain(page);
-  step.batch.Append(std::span(sequence.tokens).subspan(sequence.computed, count), sequence.computed,
-                    pages);
+  batch.Append(std::span(sequence.tokens).subspan(start, count), start, pages);
+  if (!paged()) {
+    batch.segments.resize(first_row + std::min(sequence.second_segment, count), 0);
+    batch.segments.resize(batch.rows(), 1);
+  }
   step.sequences.push_back(sequence.id);
   sequence.computed = end;
-  if (end < sequence.known()) return;
-  sequence.tokens.push_back(PlaceholderFor(static_cast<int>(step.outputs.size())));
-  step.batch.output_rows.push_back(step.batch.rows() - 1);
-  step.outputs.push_back(sequence.id);
+
+  for (; sequence.wanted < std::min(end, sequence.max_length - 1); ++sequence.wanted) {
+    if (sequence.wanted + 1 == sequence.known()) {
+      sequence.tokens.push_back(PlaceholderFor(static_cast<int>(step.outputs.size())));
+    }
+    batch.output_rows.push_back(first_row + sequence.wanted - start);
+    step.outputs.push_back(sequence.id);
+  }
+  if (sequence.pooled && end == sequence.rows) {
+    batch.pooled.push_back({first_row, batch.rows()});
+    step.pooled.push_back(sequence.id);
+  }
 }
 
 void Scheduler::Commit(const Step& step, std::span<const int32_t> tokens) {
   SARDINE_CHECK(in_flight_ > 0 && tokens.size() == step.outputs.size());
   --in_flight_;
-  size_t next_output = 0;
   for (int i = 0; i < step.batch.sequences(); ++i) {
-    const SequenceId id = step.sequences[i];
-    const bool drew = next_output < step.outputs.size() && step.outputs[next_output] == id;
-    next_output += drew ? 1 : 0;
-    const auto found = sequences_.find(id);
+    const auto found = sequences_.find(step.sequences[i]);
     if (found == sequences_.end()) continue;
 
     Sequence& sequence = found->second;
     const int32_t end = step.batch.key_lengths[i];
-    while (options_.prefix_cache && (sequence.shared_pages + 1) * kPageTokens <= end) {
+    while ((sequence.shared_pages + 1) * kPageTokens <= std::min(end, sequence.shareable)) {
       if (AdoptNextPage(sequence)) continue;
       const int32_t page = sequence.pages[sequence.shared_pages];
       pool_.Publish(page, sequence.prefix, sequence.NextPageTokens());
       sequence.prefix = pool_.PrefixOf(page);
       ++sequence.shared_pages;
     }
-    if (!drew) continue;
-    sequence.tokens[end] = tokens[next_output - 1];
-    if (end + 1 == sequence.max_length) Cancel(id);
+    if (end == sequence.rows) {
+      Cancel(step.sequences[i]);
+    } else if (int32_t& next = sequence.tokens[end]; IsPlaceholder(next)) {
+      next = tokens[OutputOf(next)];
+    }
   }
   pool_.Release(step.batch.pages);
 }

@@ -3,9 +3,11 @@
 //
 // A sequence has two counters, tokens known and tokens computed, and a step spends its budget on
 // closing the gaps. Prefill, chunked prefill, decode, a prefix hit and resuming after preemption
-// are all that one case.
+// are all that one case. A third counter marks the first row whose output is still wanted: the last
+// known token's when generating or pooling, and an earlier one when scoring.
 #pragma once
 
+#include <algorithm>
 #include <compare>
 #include <cstdint>
 #include <map>
@@ -27,15 +29,36 @@ constexpr bool IsPlaceholder(int32_t token) { return token < 0; }
 constexpr int OutputOf(int32_t placeholder) { return ~placeholder; }
 
 struct SchedulerOptions {
+  // 0 for a model that keeps nothing between steps. Each sequence is then computed whole, so it
+  // must fit in a step's budget, and cannot have new tokens.
   int32_t pages = 0;
   int32_t max_sequences = 0;
   bool prefix_cache = true;
 };
 
+// Beyond the end of any sequence.
+inline constexpr int32_t kNowhere = INT32_MAX;
+
+// Unless it is a single token, it must want something: a new token, a logprob or a vector.
+struct SequenceSpec {
+  std::vector<int32_t> prompt;  // Not empty. With the new tokens it fits in the pool.
+  int32_t max_new_tokens = 0;
+  int32_t priority = 0;               // The lower goes first.
+  int32_t first_scored = kNowhere;    // The prompt's tokens from here on are outputs. At least 1.
+  bool pooled = false;                // Whether it wants a vector, and nothing else.
+  int32_t second_segment = kNowhere;  // Where token type 1 starts, if there are no pages.
+  // Even with no prefix cache, the sequences of one group share their first `common` tokens.
+  uint64_t group = 0;
+  int32_t common = 0;
+};
+
 struct Step {
   Batch batch;
   std::vector<SequenceId> sequences;  // One for each sequence of the batch.
-  std::vector<SequenceId> outputs;    // One for each output row. Each gets a new token.
+  // One for each output row. It scores the sequence's next token, or draws it if that is a
+  // placeholder.
+  std::vector<SequenceId> outputs;
+  std::vector<SequenceId> pooled;  // One for each of the batch's pooled runs.
 
   bool empty() const { return sequences.empty(); }
 };
@@ -61,12 +84,13 @@ class Scheduler {
   // One level of priority is a head start of this many steps. Whatever its priority, a sequence
   // that has waited long enough is therefore ahead of all that come later.
   static constexpr int64_t kStepsPerPriority = 256;
+  // In filling a step with whole sequences, this many that do not fit are passed over.
+  static constexpr int kLookAhead = 64;
 
   explicit Scheduler(SchedulerOptions options) : options_(options), pool_(options.pages) {}
 
-  // The prompt and `max_new_tokens` are not empty, and together they fit in the pool. A lower
-  // priority goes first. The sequence leaves by itself when it has that many new tokens.
-  void Add(SequenceId id, std::vector<int32_t> prompt, int32_t max_new_tokens, int32_t priority);
+  // The sequence leaves by itself, when the step that gives the last of what it wants commits.
+  void Add(SequenceId id, SequenceSpec spec);
 
   // Removes a sequence in any state, if it is still here. Steps in flight keep its pages alive.
   void Cancel(SequenceId id);
@@ -102,8 +126,14 @@ class Scheduler {
     Rank rank;
     int32_t priority = 0;
     int32_t max_length = 0;
+    int32_t rows = 0;  // To compute in all.
+    bool pooled = false;
+    int32_t second_segment = kNowhere;
     std::vector<int32_t> tokens;
-    int32_t computed = 0;  // Steps in flight included.
+    int32_t computed = 0;          // Steps in flight included.
+    int32_t wanted = 0;            // Likewise. Outputs are not cached, so no hit may skip this row.
+    PrefixId root = kEmptyPrefix;  // What its first page is published under.
+    int32_t shareable = 0;         // The tokens whose pages may be published.
     std::vector<int32_t> pages;
     int32_t shared_pages = 0;        // The first pages, which went through the prefix cache.
     PrefixId prefix = kEmptyPrefix;  // Theirs.
@@ -111,16 +141,18 @@ class Scheduler {
     bool preempted = false;
 
     int32_t known() const { return static_cast<int32_t>(tokens.size()); }
-    // The last token of all is drawn and never computed.
-    int32_t Gap() const { return known() == max_length ? 0 : known() - computed; }
+    int32_t Gap() const { return std::min(known(), rows) - computed; }
     int32_t MissingPages() const;
     PagePool::Tokens NextPageTokens() const;
   };
 
   enum class Growth { kDone, kPreempted, kMustWait };
 
+  bool paged() const { return options_.pages > 0; }
   Growth GrowRunning();
   void Admit(int32_t max_running);
+  void AdmitWhole(int32_t budget);
+  void Start(Sequence& sequence);
   void Unload(Sequence& sequence);
   bool AdoptNextPage(Sequence& sequence);
   int32_t ReusePrefix(Sequence& sequence);

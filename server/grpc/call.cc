@@ -37,13 +37,23 @@ absl::Status GrpcCall::PostToAttention(AttentionService::Kind kind) {
     Request request;
     if (const absl::Status parsed = call->Parse(request); !parsed.ok()) return call->Fail(parsed);
     const auto response = Answer(attention, request, proceed);
-    if (!response.ok()) return call->Fail(response.status());
-    auto held = call->attention_.HoldReply(static_cast<int64_t>(response->ByteSizeLong()));
-    if (!held.ok()) return call->Fail(held.status());
-    call->held_reply_ = *std::move(held);
-    call->Reply(*response);
+    response.ok() ? call->HoldAndReply(*response) : call->Fail(response.status());
   };
   return attention_.Post(kind, static_cast<int64_t>(received_.Length()), cancelled_, work);
+}
+
+template <typename Message, typename Request, typename Result>
+absl::Status GrpcCall::RunJob(RequestId (Service::*job)(Request,
+                                                        const Service::Callback<Result>&)) {
+  Message message;
+  RETURN_IF_ERROR(Parse(message));
+  ASSIGN_OR_RETURN(Request request, FromProto(std::move(message)));
+  const auto done = [call = shared_from_this()](const absl::StatusOr<Result>& result) {
+    if (!result.ok()) return call->Fail(result.status());
+    call->HoldAndReply(ToProto(*result, call->service_->model()));
+  };
+  id_ = (service_->*job)(std::move(request), done);
+  return absl::OkStatus();
 }
 
 absl::Status GrpcCall::Dispatch() {
@@ -63,6 +73,9 @@ absl::Status GrpcCall::Dispatch() {
   if (service_ == nullptr && !method.empty()) return NoModelError();
   if (method == "Generate") return Generate(/*streaming=*/false);
   if (method == "GenerateStream") return Generate(/*streaming=*/true);
+  if (method == "Score") return RunJob<v1::ScoreRequest>(&Service::Score);
+  if (method == "Embed") return RunJob<v1::EmbedRequest>(&Service::Embed);
+  if (method == "Rerank") return RunJob<v1::RerankRequest>(&Service::Rerank);
   if (method == "Tokenize") return Tokenize();
   if (method == "Detokenize") return Detokenize();
   return Unsupported("there is no method ", Quote(path));
@@ -78,10 +91,11 @@ absl::Status GrpcCall::Parse(google::protobuf::Message& request) {
 }
 
 absl::Status GrpcCall::Generate(bool streaming) {
-  v1::GenerateRequest request;
-  RETURN_IF_ERROR(Parse(request));
+  v1::GenerateRequest message;
+  RETURN_IF_ERROR(Parse(message));
+  ASSIGN_OR_RETURN(GenerateRequest request, FromProto(std::move(message)));
   streaming_ = streaming;
-  id_ = service_->Generate(FromProto(std::move(request)),
+  id_ = service_->Generate(std::move(request),
                            std::bind_front(&GrpcCall::OnDelta, shared_from_this()));
   return absl::OkStatus();
 }
@@ -96,13 +110,21 @@ Service::Callback<T> GrpcCall::ReplyWith(Convert convert) {
 absl::Status GrpcCall::Tokenize() {
   v1::TokenizeRequest request;
   RETURN_IF_ERROR(Parse(request));
+  const auto done = ReplyWith<std::vector<int32_t>>([](const std::vector<int32_t>& ids) {
+    v1::TokenizeResponse reply;
+    reply.mutable_token_ids()->Add(ids.begin(), ids.end());
+    return reply;
+  });
+  if (request.has_chat()) {
+    if (request.add_special_tokens()) {
+      return Invalid("add_special_tokens is for text: a chat has those that its template writes");
+    }
+    ASSIGN_OR_RETURN(Chat chat, FromProto(std::move(*request.mutable_chat())));
+    id_ = service_->TokenizeChat(std::move(chat), done);
+    return absl::OkStatus();
+  }
   const bool add_special = !request.has_add_special_tokens() || request.add_special_tokens();
-  id_ = service_->Tokenize(std::move(*request.mutable_text()), add_special,
-                           ReplyWith<std::vector<int32_t>>([](const std::vector<int32_t>& ids) {
-                             v1::TokenizeResponse reply;
-                             reply.mutable_token_ids()->Add(ids.begin(), ids.end());
-                             return reply;
-                           }));
+  id_ = service_->Tokenize(std::move(*request.mutable_text()), add_special, done);
   return absl::OkStatus();
 }
 
@@ -182,6 +204,13 @@ void GrpcCall::SendLocked(const MessageLite& message, bool last) {
 void GrpcCall::Reply(const MessageLite& reply) {
   const std::scoped_lock lock(mutex_);
   if (!finished_) SendLocked(reply, /*last=*/true);
+}
+
+void GrpcCall::HoldAndReply(const MessageLite& reply) {
+  auto held = attention_.HoldReply(static_cast<int64_t>(reply.ByteSizeLong()));
+  if (!held.ok()) return Fail(held.status());
+  held_reply_ = *std::move(held);
+  Reply(reply);
 }
 
 void GrpcCall::CancelWork() {

@@ -42,6 +42,8 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
   absl::Status Dispatch();
   absl::Status Parse(google::protobuf::Message& request);
   absl::Status Generate(bool streaming);
+  template <typename Message, typename Request, typename Result>
+  absl::Status RunJob(RequestId (Service::*job)(Request, const Service::Callback<Result>&));
   absl::Status Tokenize();
   absl::Status Detokenize();
   absl::Status ClearCaches();
@@ -52,6 +54,8 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
 
   void OnDelta(absl::StatusOr<GenerateDelta> delta);
   void Reply(const google::protobuf::MessageLite& reply);
+  // For a reply that may be large: it counts among the unread ones until the call ends.
+  void HoldAndReply(const google::protobuf::MessageLite& reply);
   void CancelWork();
   void Fail(const absl::Status& status);
 

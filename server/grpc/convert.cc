@@ -1,12 +1,56 @@
 #include "server/grpc/convert.h"
 
+#include "kernels/base/status.h"
+#include "server/service/checks.h"
+#include "server/service/job.h"
+
 namespace sardine {
 namespace {
+
+// They are parsed on gRPC's threads, and take many times their size once they are.
+constexpr int64_t kMaxArgumentBytes = 1 << 20;
+
+std::vector<int64_t> IdsOf(const v1::TokenIds& tokens) {
+  return {tokens.ids().begin(), tokens.ids().end()};
+}
+
+// None if neither kind is set.
+std::optional<Input> Take(v1::Input& input) {
+  if (input.has_text()) return std::move(*input.mutable_text());
+  if (input.has_tokens()) return IdsOf(input.tokens());
+  return std::nullopt;
+}
+
+absl::StatusOr<std::vector<Input>> Take(google::protobuf::RepeatedPtrField<v1::Input>& inputs) {
+  RETURN_IF_ERROR(CheckCount("inputs", inputs.size(), kMaxInputs, "entries"));
+  std::vector<Input> taken;
+  for (v1::Input& entry : inputs) {
+    std::optional<Input> input = Take(entry);
+    if (!input) return Invalid("inputs[", taken.size(), "] needs text or tokens");
+    taken.push_back(*std::move(input));
+  }
+  return taken;
+}
+
+template <typename Response>
+Response ResponseWithUsage(int64_t prompt_tokens, const ServedModel& model) {
+  Response out;
+  out.mutable_usage()->set_prompt_tokens(static_cast<int32_t>(prompt_tokens));
+  out.set_system_fingerprint(model.facts.fingerprint);
+  return out;
+}
 
 void SetLogprob(int32_t token, float logprob, const Tokenizer& tokenizer, v1::TokenLogprob& out) {
   out.set_token_id(token);
   out.set_logprob(logprob);
   out.set_token_bytes(std::string(tokenizer.TokenBytes(token)));
+}
+
+void SetLogprobs(const Sampled& sampled, const Tokenizer& tokenizer, v1::TokenLogprob& out) {
+  SetLogprob(sampled.token, sampled.logprob, tokenizer, out);
+  for (const TokenLogprob& top : sampled.top) {
+    SetLogprob(top.token, top.logprob, tokenizer, *out.add_top());
+  }
 }
 
 void SetChoice(const ChoiceDelta& choice, bool has_logprobs, const Tokenizer& tokenizer,
@@ -17,22 +61,34 @@ void SetChoice(const ChoiceDelta& choice, bool has_logprobs, const Tokenizer& to
   if (choice.finish == Finish::kLength) out.set_finish_reason(v1::FINISH_REASON_LENGTH);
   for (const Sampled& sampled : choice.tokens) {
     out.add_token_ids(sampled.token);
-    if (!has_logprobs) continue;
-    v1::TokenLogprob& entry = *out.add_logprobs();
-    SetLogprob(sampled.token, sampled.logprob, tokenizer, entry);
-    for (const TokenLogprob& top : sampled.top) {
-      SetLogprob(top.token, top.logprob, tokenizer, *entry.add_top());
-    }
+    if (has_logprobs) SetLogprobs(sampled, tokenizer, *out.add_logprobs());
   }
 }
 
 }  // namespace
 
-GenerateRequest FromProto(v1::GenerateRequest request) {
+absl::StatusOr<Chat> FromProto(v1::Chat chat) {
+  Chat out = {.continue_final_message = chat.continue_final_message()};
+  if (chat.has_add_generation_prompt()) out.add_generation_prompt = chat.add_generation_prompt();
+  for (v1::Chat::Message& message : *chat.mutable_messages()) {
+    out.messages.push_back(
+        {std::move(*message.mutable_role()), std::move(*message.mutable_content())});
+  }
+  const std::string& arguments = chat.template_arguments();
+  if (arguments.empty()) return out;
+  constexpr char kField[] = "chat.template_arguments";
+  RETURN_IF_ERROR(CheckCount(kField, arguments.size(), kMaxArgumentBytes, "bytes"));
+  ASSIGN_OR_RETURN(out.arguments, Json::Parse(arguments, kField));
+  if (!out.arguments.IsObject()) return Invalid(kField, " must be a JSON object");
+  return out;
+}
+
+absl::StatusOr<GenerateRequest> FromProto(v1::GenerateRequest request) {
   GenerateRequest out;
   if (request.has_prompt()) out.input = std::move(*request.mutable_prompt());
-  if (request.has_tokens()) {
-    out.input = std::vector<int64_t>(request.tokens().ids().begin(), request.tokens().ids().end());
+  if (request.has_tokens()) out.input = IdsOf(request.tokens());
+  if (request.has_chat()) {
+    ASSIGN_OR_RETURN(out.input, FromProto(std::move(*request.mutable_chat())));
   }
   const v1::Sampling& sampling = request.sampling();
   if (sampling.has_temperature()) out.temperature = sampling.temperature();
@@ -58,6 +114,35 @@ GenerateRequest FromProto(v1::GenerateRequest request) {
   return out;
 }
 
+absl::StatusOr<ScoreRequest> FromProto(v1::ScoreRequest request) {
+  ScoreRequest out = {.top_logprobs = request.top_logprobs(), .priority = request.priority()};
+  ASSIGN_OR_RETURN(out.inputs, Take(*request.mutable_inputs()));
+  if (request.has_context()) {
+    out.context = Take(*request.mutable_context());
+    if (!out.context) return Invalid("context needs text or tokens");
+  }
+  return out;
+}
+
+absl::StatusOr<EmbedRequest> FromProto(v1::EmbedRequest request) {
+  EmbedRequest out = {.truncate = request.truncate(), .priority = request.priority()};
+  ASSIGN_OR_RETURN(out.inputs, Take(*request.mutable_inputs()));
+  if (request.has_prompt_name()) out.prompt_name = request.prompt_name();
+  if (request.has_normalize()) out.normalize = request.normalize();
+  if (request.has_dimensions()) out.dimensions = request.dimensions();
+  return out;
+}
+
+absl::StatusOr<RerankRequest> FromProto(v1::RerankRequest request) {
+  RETURN_IF_ERROR(CheckCount("documents", request.documents_size(), kMaxInputs, "entries"));
+  RerankRequest out = {.query = std::move(*request.mutable_query()),
+                       .truncate = request.truncate(),
+                       .priority = request.priority()};
+  for (std::string& text : *request.mutable_documents()) out.documents.push_back(std::move(text));
+  if (request.has_top_n()) out.top_n = request.top_n();
+  return out;
+}
+
 v1::GenerateResponse ToProto(const GenerateDelta& delta, const ServedModel& model) {
   v1::GenerateResponse out;
   for (const ChoiceDelta& choice : delta.choices) {
@@ -78,6 +163,38 @@ v1::GenerateResponse ToProto(const GenerateDelta& delta, const ServedModel& mode
   return out;
 }
 
+v1::ScoreResponse ToProto(const ScoreReply& reply, const ServedModel& model) {
+  auto out = ResponseWithUsage<v1::ScoreResponse>(reply.prompt_tokens, model);
+  out.mutable_usage()->set_cached_tokens(static_cast<int32_t>(reply.cached_tokens));
+  for (const ScoreReply::Score& score : reply.scores) {
+    auto& entry = *out.add_scores();
+    entry.set_logprob(score.logprob);
+    entry.set_greedy(score.greedy);
+    for (const Sampled& token : score.tokens) {
+      SetLogprobs(token, model.tokenizer, *entry.add_logprobs());
+    }
+  }
+  return out;
+}
+
+v1::EmbedResponse ToProto(const EmbedReply& reply, const ServedModel& model) {
+  auto out = ResponseWithUsage<v1::EmbedResponse>(reply.prompt_tokens, model);
+  for (const std::vector<float>& vector : reply.vectors) {
+    out.add_embeddings()->mutable_values()->Add(vector.begin(), vector.end());
+  }
+  return out;
+}
+
+v1::RerankResponse ToProto(const RerankReply& reply, const ServedModel& model) {
+  auto out = ResponseWithUsage<v1::RerankResponse>(reply.prompt_tokens, model);
+  for (const RerankReply::Result& result : reply.results) {
+    auto& entry = *out.add_results();
+    entry.set_index(result.index);
+    entry.set_score(result.score);
+  }
+  return out;
+}
+
 v1::GetModelInfoResponse ToProto(const ServedModel& model) {
   const ModelFacts& facts = model.facts;
   v1::GetModelInfoResponse out;
@@ -92,6 +209,16 @@ v1::GetModelInfoResponse ToProto(const ServedModel& model) {
   out.set_backend(facts.backend);
   out.set_system_fingerprint(facts.fingerprint);
   out.set_version(SARDINE_VERSION);
+  for (const std::string_view job : JobsOf(facts)) {
+    out.add_jobs(std::string(job));
+    if (job == "generate" && model.chat != nullptr && model.chat->status().ok()) {
+      out.add_jobs("chat");
+    }
+    if (job == "embed" || job == "rerank") out.set_max_input_tokens(InputLimit(facts));
+    if (job != "embed") continue;
+    out.set_dimensions(facts.vectors.dimensions);
+    for (const auto& [name, prompt] : facts.vectors.prompts) out.add_prompt_names(name);
+  }
   return out;
 }
 

@@ -8,9 +8,16 @@
 
 namespace sardine {
 
-GenerateRequest FromProto(v1::GenerateRequest request);
+absl::StatusOr<Chat> FromProto(v1::Chat chat);
+absl::StatusOr<GenerateRequest> FromProto(v1::GenerateRequest request);
+absl::StatusOr<ScoreRequest> FromProto(v1::ScoreRequest request);
+absl::StatusOr<EmbedRequest> FromProto(v1::EmbedRequest request);
+absl::StatusOr<RerankRequest> FromProto(v1::RerankRequest request);
 
 v1::GenerateResponse ToProto(const GenerateDelta& delta, const ServedModel& model);
+v1::ScoreResponse ToProto(const ScoreReply& reply, const ServedModel& model);
+v1::EmbedResponse ToProto(const EmbedReply& reply, const ServedModel& model);
+v1::RerankResponse ToProto(const RerankReply& reply, const ServedModel& model);
 v1::GetModelInfoResponse ToProto(const ServedModel& model);
 v1::GetLoadResponse ToProto(const Load& load);
 

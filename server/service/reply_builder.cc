@@ -1,28 +1,80 @@
 #include "server/service/reply_builder.h"
 
-namespace sardine {
+#include <algorithm>
+#include <iterator>
 
-ReplyBuilder::ReplyBuilder(const Tokenizer& tokenizer, const EngineRequest& request,
-                           std::span<const std::string> stops, Clock::time_point arrived)
-    : sampling_(request.sampling),
-      min_tokens_(request.min_tokens),
+namespace sardine {
+namespace {
+
+// It lacks the tokens that are to be scored.
+Echo EchoOf(const Tokenizer& tokenizer, const GenerateRequest& request,
+            const EngineRequest& resolved) {
+  const auto* text = std::get_if<std::string>(&request.input);
+  Echo echo = {text != nullptr ? *text
+                               : tokenizer.Decode(resolved.prompt, /*skip_special_tokens=*/false)};
+  echo.tokens.reserve(resolved.prompt.size());
+  for (const int32_t token : resolved.prompt) {
+    if (std::ssize(echo.tokens) == resolved.first_scored) break;
+    echo.tokens.push_back({.token = token});
+  }
+  return echo;
+}
+
+}  // namespace
+
+ReplyBuilder::ReplyBuilder(const Tokenizer& tokenizer, const GenerateRequest& request,
+                           const EngineRequest& resolved, Clock::time_point arrived)
+    : sampling_(resolved.sampling),
+      min_tokens_(resolved.min_tokens),
       arrived_(arrived),
-      open_choices_(request.choices),
-      summary_{.prompt_tokens = static_cast<int32_t>(request.prompt.size())} {
-  const auto matcher = stops.empty() ? nullptr : std::make_shared<const StopStrings>(stops);
-  choices_.reserve(request.choices);
-  for (int32_t i = 0; i < request.choices; ++i) {
-    choices_.push_back({{tokenizer, request.prompt, matcher, /*skip_special_tokens=*/true}});
+      open_choices_(resolved.choices),
+      summary_{.prompt_tokens = static_cast<int32_t>(resolved.prompt.size())} {
+  if (request.echo) echo_ = EchoOf(tokenizer, request, resolved);
+  const auto matcher =
+      request.stop.empty() ? nullptr : std::make_shared<const StopStrings>(request.stop);
+  // A new message is a text of its own, which does not start with the space of its first word.
+  const auto* chat = std::get_if<Chat>(&request.input);
+  std::span<const int32_t> before = resolved.prompt;
+  if (chat != nullptr && !chat->continue_final_message) before = {};
+  choices_.reserve(resolved.choices);
+  for (int32_t i = 0; i < resolved.choices; ++i) {
+    choices_.push_back({{tokenizer, before, matcher, /*skip_special_tokens=*/true}});
   }
 }
 
 GenerateDelta ReplyBuilder::Add(Event event) {
   GenerateDelta delta = {.seed = sampling_->seed, .has_logprobs = sampling_->top_logprobs >= 0};
-  Choice& choice = choices_[event.choice];
-  if (choice.ended) return delta;
+  if (echo_) std::ranges::move(event.scored, std::back_inserter(echo_->tokens));
+  const bool has_token = event.sampled.token != kNoToken;
+  if (choices_[event.choice].ended || (!has_token && event.finish == Finish::kNotYet)) return delta;
 
-  ChoiceDelta& news = delta.choices.emplace_back(ChoiceDelta{.index = event.choice});
+  const auto since_arrival = [&](Clock::time_point time) {
+    return std::chrono::duration<double>(time - arrived_).count();
+  };
+  summary_.total_seconds = since_arrival(Clock::now());
+  if (summary_.completion_tokens == 0) {
+    summary_.cached_tokens = event.cached_tokens;
+    summary_.queue_seconds = since_arrival(event.started);
+    summary_.first_token_seconds = summary_.total_seconds;
+    delta.echo = std::exchange(echo_, std::nullopt);
+  }
+  if (has_token) {
+    delta.choices.push_back(AddToken(std::move(event)));
+  } else {
+    for (int32_t i = 0; i < open_choices_; ++i) {
+      delta.choices.push_back({.index = i, .finish = Finish::kLength});
+    }
+    open_choices_ = 0;
+  }
+  if (open_choices_ == 0) delta.summary = summary_;
+  return delta;
+}
+
+ChoiceDelta ReplyBuilder::AddToken(Event event) {
+  Choice& choice = choices_[event.choice];
+  ChoiceDelta news = {.index = event.choice};
   ++choice.tokens;
+  ++summary_.completion_tokens;
   if (event.finish != Finish::kStop) {
     news.text = choice.detokenizer.Push(event.sampled.token, choice.tokens >= min_tokens_);
   }
@@ -30,18 +82,8 @@ GenerateDelta ReplyBuilder::Add(Event event) {
   news.finish = choice.detokenizer.stopped() ? Finish::kStop : event.finish;
   news.tokens.push_back(std::move(event.sampled));
   choice.ended = news.finish != Finish::kNotYet;
-
-  const auto since_arrival = [&](Clock::time_point time) {
-    return std::chrono::duration<double>(time - arrived_).count();
-  };
-  summary_.total_seconds = since_arrival(Clock::now());
-  if (summary_.completion_tokens++ == 0) {
-    summary_.cached_tokens = event.cached_tokens;
-    summary_.queue_seconds = since_arrival(event.started);
-    summary_.first_token_seconds = summary_.total_seconds;
-  }
-  if (choice.ended && --open_choices_ == 0) delta.summary = summary_;
-  return delta;
+  if (choice.ended) --open_choices_;
+  return news;
 }
 
 }  // namespace sardine

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <span>
-#include <string>
+#include <optional>
 #include <vector>
 
 #include "engine/engine.h"
@@ -13,11 +12,12 @@ namespace sardine {
 // Turns one request's tokens into deltas: text, stop strings, counts and timings.
 class ReplyBuilder {
  public:
-  ReplyBuilder(const Tokenizer& tokenizer, const EngineRequest& request,
-               std::span<const std::string> stops, Clock::time_point arrived);
+  ReplyBuilder(const Tokenizer& tokenizer, const GenerateRequest& request,
+               const EngineRequest& resolved, Clock::time_point arrived);
 
-  // The delta has no choices if the token comes after a stop string, as it can while the engine
-  // learns of the stop. It has a summary if the token ends the last choice.
+  // The delta has no choices while the prompt is being scored, or if the token comes after a stop
+  // string, as it can while the engine learns of the stop. It has a summary if the event ends the
+  // last choice. An event that ends with no token ends them all.
   GenerateDelta Add(Event event);
 
  private:
@@ -27,12 +27,15 @@ class ReplyBuilder {
     bool ended = false;
   };
 
+  ChoiceDelta AddToken(Event event);
+
   std::shared_ptr<const SamplingParams> sampling_;
   int32_t min_tokens_;
   Clock::time_point arrived_;
   std::vector<Choice> choices_;
   int32_t open_choices_;
   GenerateSummary summary_;
+  std::optional<Echo> echo_;  // Until the first delta.
 };
 
 }  // namespace sardine

@@ -34,9 +34,11 @@ struct ServedModel {
 };
 
 struct ServiceOptions {
-  // Sequences that may be in hand beyond those that can run at once.
+  // Sequences that may be in hand beyond those that can run at once. Score, Embed and Rerank count
+  // as one, whatever their inputs.
   int64_t max_queue = 1024;
-  // Of all inputs that wait for a worker.
+  // Of all inputs that wait for a worker, and of the tokens and replies of those three until they
+  // end.
   int64_t max_input_bytes = int64_t{256} << 20;
   // A step that takes longer makes the service unhealthy until it ends.
   Clock::duration step_timeout = std::chrono::minutes(5);
@@ -88,16 +90,28 @@ class Service {
  private:
   struct Call;
 
-  // Admits a call and has a worker start it, or says why not.
+  // Admits a call and has a worker start it, or says why not. An error of `start` ends the call.
   absl::StatusOr<RequestId> Open(const std::shared_ptr<Call>& call, int64_t input_bytes,
-                                 std::function<void(Call&)> start);
+                                 std::function<absl::Status(Call&)> start);
+  // Hands an open call's work to the engine, if there is room for `held_bytes`.
+  absl::Status Submit(Call& call, EngineRequest request, int64_t held_bytes);
+  void Deliver(Event event);
+  // Counts off one choice or input. False if the call has ended.
+  bool EndSequence(Call& call);
   // Forgets a call. False if that had happened already.
   bool Close(RequestId id);
+
+  absl::Status StartGeneration(Call& call, const GenerateRequest& request, EngineRequest resolved,
+                               const Callback<GenerateDelta>& on_delta);
+  template <typename Request, typename Reply>
+  RequestId RunJob(Request request, const Callback<Reply>& done);
+  template <typename Request, typename Reply>
+  absl::Status StartJob(Call& call, const Request& request, const Callback<Reply>& done);
   template <typename T>
   RequestId RunOnce(int64_t input_bytes, std::function<absl::StatusOr<T>(const Call&)> work,
                     const Callback<T>& done);
-  void StartGeneration(Call& call, const GenerateRequest& request, EngineRequest resolved);
-  void Deliver(Event event);
+
+  absl::Status CheckRoomLocked(int64_t bytes) const;
   int64_t Capacity() const;
 
   const ServedModel model_;
@@ -108,6 +122,7 @@ class Service {
   std::map<RequestId, std::shared_ptr<Call>> calls_;
   RequestId last_id_ = 0;
   int64_t sequences_ = 0;
+  int64_t places_ = 0;
   int64_t input_bytes_ = 0;
   bool accepting_ = true;
   std::mt19937_64 seeds_;

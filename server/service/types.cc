@@ -18,6 +18,7 @@ void GenerateDelta::Append(GenerateDelta later) {
     std::move(choice.tokens.begin(), choice.tokens.end(), std::back_inserter(place->tokens));
     place->finish = choice.finish;
   }
+  if (later.echo) echo = std::move(later.echo);
   seed = later.seed;
   has_logprobs = later.has_logprobs;
   summary = later.summary;

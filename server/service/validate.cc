@@ -9,38 +9,19 @@
 namespace sardine {
 namespace {
 
-constexpr int64_t kMaxPriority = 1000;
 constexpr int64_t kMaxListedTokens = 1024;  // In logit_bias, and in stop_token_ids.
 constexpr int64_t kMaxStops = 64;
 constexpr int64_t kMaxStopBytes = 1024;
 constexpr int64_t kMaxInt = std::numeric_limits<int32_t>::max();
 
-template <typename Bound, typename Value>
-absl::Status OutOfRange(std::string_view field, Bound min, Bound max, Value value) {
-  return Invalid(field, " must be from ", min, " to ", max, ", not ", value);
-}
-
-absl::Status SetInt(std::string_view field, std::optional<int64_t> value, int64_t min, int64_t max,
-                    int32_t& out) {
-  if (!value) return absl::OkStatus();
-  if (*value < min || *value > max) return OutOfRange(field, min, max, *value);
-  out = static_cast<int32_t>(*value);
-  return absl::OkStatus();
-}
-
 absl::Status SetFloat(std::string_view field, std::optional<float> value, Bounds bounds,
                       float& out) {
   if (!value) return absl::OkStatus();
   if (std::isnan(*value) || *value < static_cast<float>(bounds.min) || *value > bounds.max) {
-    return OutOfRange(field, bounds.min, bounds.max, *value);
+    return Invalid(field, " must be from ", bounds.min, " to ", bounds.max, ", not ", *value);
   }
   out = *value;
   return absl::OkStatus();
-}
-
-absl::Status CheckCount(std::string_view field, size_t count, int64_t limit, const char* unit) {
-  if (static_cast<int64_t>(count) <= limit) return absl::OkStatus();
-  return Invalid(field, " has ", count, " ", unit, "; the limit is ", limit);
 }
 
 absl::Status ResolveSampling(const GenerateRequest& r, int32_t vocabulary, SamplingParams& p) {
@@ -88,23 +69,28 @@ absl::Status TooLong(std::string_view field, std::string_view count, int32_t con
                  context, ", the output included");
 }
 
-absl::StatusOr<std::vector<int32_t>> TokensOf(const std::string& prompt, const ModelFacts& model,
-                                              const Tokenizer& tokenizer,
+std::string_view FieldOf(const GenerateRequest& request) {
+  if (std::holds_alternative<Chat>(request.input)) return "chat";
+  return std::holds_alternative<std::string>(request.input) ? "prompt" : "tokens.ids";
+}
+
+absl::StatusOr<std::vector<int32_t>> TokensOf(const GenerateRequest& request,
+                                              const ServedModel& model,
                                               const std::atomic<bool>& cancelled) {
-  // A prompt that is only somewhat too long is counted in full, so that the error can say by how
-  // much.
-  const int64_t limit = int64_t{model.memory.context} * 2 + 4096;
+  const std::string_view field = FieldOf(request);
+  if (const auto* ids = std::get_if<std::vector<int64_t>>(&request.input)) {
+    return CheckTokenIds(field, *ids, kMaxInt, model.facts.config.vocabulary);
+  }
+  const int32_t context = model.facts.memory.context;
+  const int64_t limit = CountingLimit(context);
+  const auto* text = std::get_if<std::string>(&request.input);
   absl::StatusOr<std::vector<int32_t>> tokens =
-      tokenizer.Encode(prompt, {.max_tokens = limit, .cancelled = &cancelled});
-  if (absl::IsOutOfRange(tokens.status())) {
-    return TooLong("prompt", Cat("more than ", limit), model.memory.context);
-  }
-  RETURN_IF_ERROR(Annotate(tokens.status(), "prompt"));
-  for (const int32_t token : *tokens) {
-    if (token < model.config.vocabulary) continue;
-    return Invalid("prompt holds token ", token, ", ", Quote(tokenizer.TokenBytes(token)),
-                   ", and the model has only ", model.config.vocabulary, " embeddings");
-  }
+      text != nullptr
+          ? model.tokenizer.Encode(*text, {.max_tokens = limit, .cancelled = &cancelled})
+          : EncodeChat(model, std::get<Chat>(request.input), limit, cancelled);
+  if (absl::IsOutOfRange(tokens.status())) return TooLong(field, Cat("more than ", limit), context);
+  RETURN_IF_ERROR(text != nullptr ? Annotate(tokens.status(), field) : tokens.status());
+  RETURN_IF_ERROR(CheckEmbedded(field, *tokens, model.facts, model.tokenizer));
   return tokens;
 }
 
@@ -112,8 +98,9 @@ absl::StatusOr<std::vector<int32_t>> TokensOf(const std::string& prompt, const M
 
 absl::StatusOr<EngineRequest> ResolveSettings(const GenerateRequest& request,
                                               const ModelFacts& model, uint64_t seed) {
+  RETURN_IF_ERROR(CheckJob(model, "generate"));
   if (std::holds_alternative<std::monostate>(request.input)) {
-    return Invalid("the request needs an input: prompt or tokens");
+    return Invalid("the request needs an input: prompt, tokens or chat");
   }
   SamplingParams params = model.generation.sampling;
   params.seed = request.seed.value_or(seed);
@@ -122,48 +109,39 @@ absl::StatusOr<EngineRequest> ResolveSettings(const GenerateRequest& request,
 
   EngineRequest resolved = {.sampling = std::make_shared<SamplingParams>(std::move(params))};
   RETURN_IF_ERROR(SetInt("n", request.n, 1, kMaxChoices, resolved.choices));
-  RETURN_IF_ERROR(
-      SetInt("priority", request.priority, -kMaxPriority, kMaxPriority, resolved.priority));
+  RETURN_IF_ERROR(SetPriority(request.priority, resolved));
+  if (request.echo && request.logprobs) resolved.first_scored = 1;
   return resolved;
 }
 
-absl::Status ResolveInput(const GenerateRequest& request, const ModelFacts& model,
-                          const Tokenizer& tokenizer, const std::atomic<bool>& cancelled,
-                          EngineRequest& resolved) {
-  const auto* text = std::get_if<std::string>(&request.input);
-  const std::string_view field = text != nullptr ? "prompt" : "tokens.ids";
-  ASSIGN_OR_RETURN(resolved.prompt,
-                   text != nullptr
-                       ? TokensOf(*text, model, tokenizer, cancelled)
-                       : CheckTokenIds(field, std::get<std::vector<int64_t>>(request.input),
-                                       kMaxInt, model.config.vocabulary));
-  const int32_t context = model.memory.context;
+absl::Status ResolveInput(const GenerateRequest& request, const ServedModel& model,
+                          const std::atomic<bool>& cancelled, EngineRequest& resolved) {
+  ASSIGN_OR_RETURN(resolved.prompt, TokensOf(request, model, cancelled));
+  const int32_t context = model.facts.memory.context;
   const int64_t length = std::ssize(resolved.prompt);
-  if (length == 0) return Invalid(field, " has no tokens; it needs at least 1");
-  if (length >= context) return TooLong(field, Cat(length), context);
-
   const int64_t room = context - length;
+  const int64_t fewest = request.echo && request.max_tokens ? 0 : 1;
+  if (length == 0) return Invalid(FieldOf(request), " has no tokens; it needs at least 1");
+  if (room < (request.max_tokens == 0 ? fewest : 1)) {
+    return TooLong(FieldOf(request), Cat(length), context);
+  }
   const int64_t usual =
-      std::max<int64_t>(model.generation.max_tokens.value_or(room), request.min_tokens);
+      std::max<int64_t>(model.facts.generation.max_tokens.value_or(room), request.min_tokens);
   const int64_t max_tokens = request.max_tokens.value_or(std::min(room, usual));
-  if (max_tokens < 1 || max_tokens > room) {
-    return Invalid("stopping.max_tokens must be from 1 to ", room, ", not ", max_tokens,
+  if (max_tokens < fewest || max_tokens > room) {
+    return Invalid("stopping.max_tokens must be from ", fewest, " to ", room, ", not ", max_tokens,
                    ": max_model_len is ", context, ", and the prompt has ", length, " tokens");
   }
   resolved.max_tokens = static_cast<int32_t>(max_tokens);
   return SetInt("stopping.min_tokens", request.min_tokens, 0, max_tokens, resolved.min_tokens);
 }
 
-absl::StatusOr<std::vector<int32_t>> CheckTokenIds(std::string_view field,
-                                                   std::span<const int64_t> ids, int64_t max_count,
-                                                   int32_t vocabulary) {
-  RETURN_IF_ERROR(CheckCount(field, ids.size(), max_count, "entries"));
-  for (size_t i = 0; i < ids.size(); ++i) {
-    if (ids[i] < 0 || ids[i] >= vocabulary) {
-      return OutOfRange(Cat(field, "[", i, "]"), 0, vocabulary - 1, ids[i]);
-    }
-  }
-  return std::vector<int32_t>(ids.begin(), ids.end());
+absl::StatusOr<std::vector<int32_t>> EncodeChat(const ServedModel& model, const Chat& chat,
+                                                int64_t max_tokens,
+                                                const std::atomic<bool>& cancelled) {
+  if (chat.messages.empty()) return Invalid("messages is empty; it needs at least 1 entry");
+  if (model.chat == nullptr) return absl::FailedPreconditionError("the model has no chat template");
+  return model.chat->Encode(chat, max_tokens, &cancelled);
 }
 
 }  // namespace sardine

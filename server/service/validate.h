@@ -1,16 +1,13 @@
-// From a request as it arrived to one that the engine can trust. Errors are InvalidArgument, and
-// name the field and its limit.
+// From a generation request as it arrived to one that the engine can trust. Errors name the field
+// and its limit.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
-#include <span>
-#include <string_view>
 #include <vector>
 
-#include "engine/engine.h"
-#include "engine/runtime.h"
-#include "server/service/types.h"
+#include "server/service/checks.h"
+#include "server/service/service.h"
 
 namespace sardine {
 
@@ -20,12 +17,12 @@ absl::StatusOr<EngineRequest> ResolveSettings(const GenerateRequest& request,
                                               const ModelFacts& model, uint64_t seed);
 
 // Tokenizes the input, no further than the context could hold, and completes `resolved`.
-absl::Status ResolveInput(const GenerateRequest& request, const ModelFacts& model,
-                          const Tokenizer& tokenizer, const std::atomic<bool>& cancelled,
-                          EngineRequest& resolved);
+absl::Status ResolveInput(const GenerateRequest& request, const ServedModel& model,
+                          const std::atomic<bool>& cancelled, EngineRequest& resolved);
 
-absl::StatusOr<std::vector<int32_t>> CheckTokenIds(std::string_view field,
-                                                   std::span<const int64_t> ids, int64_t max_count,
-                                                   int32_t vocabulary);
+// As ChatTemplate::Encode, for a model that may have no template.
+absl::StatusOr<std::vector<int32_t>> EncodeChat(const ServedModel& model, const Chat& chat,
+                                                int64_t max_tokens,
+                                                const std::atomic<bool>& cancelled);
 
 }  // namespace sardine

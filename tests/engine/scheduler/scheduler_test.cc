@@ -37,8 +37,8 @@ Shares RunStep(Scheduler& scheduler, int budget) {
 
 TEST(Scheduler, PacksWithoutPaddingAndRestartsPositions) {
   Scheduler scheduler({.pages = 8, .max_sequences = 4});
-  scheduler.Add(1, {7, 8, 9}, 2, 0);
-  scheduler.Add(2, {5}, 2, 0);
+  scheduler.Add(1, {{7, 8, 9}, 2});
+  scheduler.Add(2, {{5}, 2});
   const Step step = scheduler.Schedule(16);
   EXPECT_THAT(step.batch.tokens, ElementsAre(5, 7, 8, 9));
   EXPECT_THAT(step.batch.positions, ElementsAre(0, 0, 1, 2));
@@ -49,19 +49,19 @@ TEST(Scheduler, PacksWithoutPaddingAndRestartsPositions) {
 
 TEST(Scheduler, DecodesGoFirstAndALongPromptDoesNotHoldUpAShortOne) {
   Scheduler scheduler({.pages = 100, .max_sequences = 4});
-  scheduler.Add(1, Prompt(3), 9, 0);
+  scheduler.Add(1, {Prompt(3), 9});
   RunStep(scheduler, 32);
-  scheduler.Add(2, Prompt(500, 1000), 1, 0);
+  scheduler.Add(2, {Prompt(500, 1000), 1});
   EXPECT_EQ(RunStep(scheduler, 32), (Shares{{1, 1}, {2, 31}}));
-  scheduler.Add(3, Prompt(10, 2000), 1, 0);
+  scheduler.Add(3, {Prompt(10, 2000), 1});
   EXPECT_EQ(RunStep(scheduler, 32), (Shares{{1, 1}, {2, 21}, {3, 10}}));
 }
 
 TEST(Scheduler, ShortPromptsDoNotStarveALongOne) {
   Scheduler scheduler({.pages = 100, .max_sequences = 64});
-  scheduler.Add(0, Prompt(160), 1, 0);
+  scheduler.Add(0, {Prompt(160), 1});
   for (SequenceId id = 1; id <= 50;) {
-    for (int i = 0; i < 5; ++i, ++id) scheduler.Add(id, Prompt(10, 1000 * id), 1, 0);
+    for (int i = 0; i < 5; ++i, ++id) scheduler.Add(id, {Prompt(10, 1000 * id), 1});
     EXPECT_EQ(RunStep(scheduler, 32)[0], 16);
   }
   EXPECT_FALSE(scheduler.Contains(0));
@@ -69,11 +69,11 @@ TEST(Scheduler, ShortPromptsDoNotStarveALongOne) {
 
 TEST(Scheduler, ALowerPriorityGoesFirstButNotForEver) {
   Scheduler scheduler({.pages = 4, .max_sequences = 1});
-  scheduler.Add(0, {1}, 1, 2);
+  scheduler.Add(0, {{1}, 1, 2});
   SequenceId id = 1;
   for (; scheduler.Contains(0); ++id) {
     ASSERT_LT(id, 10000);
-    scheduler.Add(id, {1}, 1, 0);
+    scheduler.Add(id, {{1}, 1});
     RunStep(scheduler, 8);
   }
   EXPECT_EQ(scheduler.Stats().steps, 2 * Scheduler::kStepsPerPriority + 1);
@@ -81,8 +81,8 @@ TEST(Scheduler, ALowerPriorityGoesFirstButNotForEver) {
 
 TEST(Scheduler, AStepPlannedAheadHoldsAPlaceholderAndKeepsItsPages) {
   Scheduler scheduler({.pages = 4, .max_sequences = 2});
-  scheduler.Add(1, {3}, 5, 0);
-  scheduler.Add(2, {4}, 1, 0);
+  scheduler.Add(1, {{3}, 5});
+  scheduler.Add(2, {{4}, 1});
   const Step first = scheduler.Schedule(8);
   const Step second = scheduler.Schedule(8);
   EXPECT_THAT(second.batch.tokens, ElementsAre(PlaceholderFor(0)));
@@ -96,26 +96,26 @@ TEST(Scheduler, AStepPlannedAheadHoldsAPlaceholderAndKeepsItsPages) {
 
 TEST(Scheduler, AFullHitStillComputesTheLastToken) {
   Scheduler scheduler({.pages = 8, .max_sequences = 1});
-  scheduler.Add(1, Prompt(48), 1, 0);
+  scheduler.Add(1, {Prompt(48), 1});
   RunStep(scheduler, 64);
-  scheduler.Add(2, Prompt(48), 1, 0);
+  scheduler.Add(2, {Prompt(48), 1});
   EXPECT_EQ(RunStep(scheduler, 64), (Shares{{2, 16}}));
-  scheduler.Add(3, Prompt(49), 1, 0);
+  scheduler.Add(3, {Prompt(49), 1});
   EXPECT_EQ(RunStep(scheduler, 64), (Shares{{3, 1}}));
   EXPECT_EQ(scheduler.Stats().cached_tokens, 32 + 48);
   // The same page after another start is another page.
-  scheduler.Add(4, Prompt(17, 16), 1, 0);
+  scheduler.Add(4, {Prompt(17, 16), 1});
   EXPECT_EQ(RunStep(scheduler, 64), (Shares{{4, 17}}));
   scheduler.ClearPrefixCache();
-  scheduler.Add(5, Prompt(49), 1, 0);
+  scheduler.Add(5, {Prompt(49), 1});
   EXPECT_EQ(RunStep(scheduler, 64), (Shares{{5, 49}}));
 }
 
 TEST(Scheduler, APageIsFoundOnlyAfterItsStepCommits) {
   Scheduler scheduler({.pages = 16, .max_sequences = 2});
-  scheduler.Add(1, Prompt(40), 1, 0);
+  scheduler.Add(1, {Prompt(40), 1});
   const Step first = scheduler.Schedule(64);
-  scheduler.Add(2, Prompt(40), 1, 0);
+  scheduler.Add(2, {Prompt(40), 1});
   const Step second = scheduler.Schedule(4);
   EXPECT_THAT(second.batch.positions, ElementsAre(0, 1, 2, 3));
   Commit(scheduler, first);
@@ -127,7 +127,7 @@ TEST(Scheduler, TheCacheEvictsTheEndOfTheOldestPrefixFirst) {
   Scheduler scheduler({.pages = 6, .max_sequences = 1});
   SequenceId id = 0;
   const auto computed = [&](int32_t first, int length) {
-    scheduler.Add(++id, Prompt(length, first), 1, 0);
+    scheduler.Add(++id, {Prompt(length, first), 1});
     return RunStep(scheduler, 64)[id];
   };
   computed(100, 33);
@@ -140,8 +140,8 @@ TEST(Scheduler, TheCacheEvictsTheEndOfTheOldestPrefixFirst) {
 TEST(Scheduler, TwoSequencesThatDoNotFitTogetherBothFinish) {
   for (const bool prefix_cache : {false, true}) {
     Scheduler scheduler({.pages = 9, .max_sequences = 2, .prefix_cache = prefix_cache});
-    scheduler.Add(1, Prompt(60), 40, 0);
-    scheduler.Add(2, Prompt(60, 1000), 40, 0);
+    scheduler.Add(1, {Prompt(60), 40});
+    scheduler.Add(2, {Prompt(60, 1000), 40});
     while (!RunStep(scheduler, 16).empty()) ASSERT_LT(scheduler.Stats().steps, 100);
     EXPECT_FALSE(scheduler.Contains(1) || scheduler.Contains(2));
     EXPECT_EQ(scheduler.Stats().preemptions, 1);
@@ -153,7 +153,7 @@ TEST(Scheduler, CancellingInAnyStateReturnsEveryPage) {
   int64_t preemptions = 0;
   for (int steps = 0; steps < 60; ++steps) {
     Scheduler scheduler({.pages = 9, .max_sequences = 2});
-    for (const int id : {1, 2, 3}) scheduler.Add(id, Prompt(60, 1000 * id), 40, 0);
+    for (const int id : {1, 2, 3}) scheduler.Add(id, {Prompt(60, 1000 * id), 40});
     for (int i = 0; i < steps; ++i) RunStep(scheduler, 16);
     for (const int id : {2, 3, 1}) scheduler.Cancel(id);
     const SchedulerStats stats = scheduler.Stats();

@@ -1,0 +1,120 @@
+#include "server/service/checks.h"
+
+#include <algorithm>
+
+#include "kernels/base/status.h"
+
+namespace sardine {
+namespace {
+
+constexpr int64_t kMaxPriority = 1000;
+// What a value or a message counts for beyond its text.
+constexpr int64_t kNodeBytes = 64;
+
+int64_t JsonBytes(const Json& json) {
+  if (json.IsNull()) return 0;
+  int64_t bytes = 0;
+  const auto add = [&](const std::string& key, const Json& value) {
+    bytes += kNodeBytes + std::ssize(key) + JsonBytes(value);
+    return absl::OkStatus();
+  };
+  if (json.IsString()) bytes = std::ssize(json.String().value_or(""));
+  if (json.IsObject()) json.ForEachMember(add).IgnoreError();
+  if (json.IsArray()) json.ForEach([&](const Json& value) { return add("", value); }).IgnoreError();
+  return bytes;
+}
+
+}  // namespace
+
+std::vector<std::string_view> JobsOf(const ModelFacts& model) {
+  std::vector<std::string_view> jobs;
+  if (model.config.generates()) jobs = {"generate", "score"};
+  if (model.vectors.status.ok()) {
+    jobs.emplace_back(model.vectors.use == VectorConfig::Use::kEmbedding ? "embed" : "rerank");
+  }
+  return jobs;
+}
+
+absl::Status CheckJob(const ModelFacts& model, std::string_view job) {
+  const std::vector<std::string_view> jobs = JobsOf(model);
+  if (std::ranges::count(jobs, job) > 0) return absl::OkStatus();
+  std::string message = Cat("this model cannot ", job, "; it can ");
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    if (i > 0) message += i + 1 == jobs.size() ? " and " : ", ";
+    message += jobs[i];
+  }
+  if (job == "embed" && !model.vectors.status.ok()) {
+    message += Cat(" (", model.vectors.status.message(), ")");
+  }
+  return absl::FailedPreconditionError(message);
+}
+
+absl::Status SetInt(std::string_view field, std::optional<int64_t> value, int64_t min, int64_t max,
+                    int32_t& out) {
+  if (!value) return absl::OkStatus();
+  if (*value < min || *value > max) {
+    return Invalid(field, " must be from ", min, " to ", max, ", not ", *value);
+  }
+  out = static_cast<int32_t>(*value);
+  return absl::OkStatus();
+}
+
+absl::Status SetPriority(int64_t priority, EngineRequest& request) {
+  return SetInt("priority", priority, -kMaxPriority, kMaxPriority, request.priority);
+}
+
+absl::Status CheckCount(std::string_view field, size_t count, int64_t limit, const char* unit) {
+  if (static_cast<int64_t>(count) <= limit) return absl::OkStatus();
+  return Invalid(field, " has ", count, " ", unit, "; the limit is ", limit);
+}
+
+absl::Status CheckInputCount(std::string_view field, size_t count) {
+  if (count == 0) return Invalid(field, " is empty; it needs at least 1 entry");
+  return CheckCount(field, count, kMaxInputs, "entries");
+}
+
+absl::StatusOr<std::vector<int32_t>> CheckTokenIds(std::string_view field,
+                                                   std::span<const int64_t> ids, int64_t max_count,
+                                                   int32_t vocabulary) {
+  RETURN_IF_ERROR(CheckCount(field, ids.size(), max_count, "entries"));
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (ids[i] < 0 || ids[i] >= vocabulary) {
+      return Invalid(field, "[", i, "] must be from 0 to ", vocabulary - 1, ", not ", ids[i]);
+    }
+  }
+  return std::vector<int32_t>(ids.begin(), ids.end());
+}
+
+absl::Status CheckEmbedded(std::string_view field, std::span<const int32_t> tokens,
+                           const ModelFacts& model, const Tokenizer& tokenizer) {
+  for (const int32_t token : tokens) {
+    if (token < model.config.vocabulary) continue;
+    return Invalid(field, " holds token ", token, ", ", Quote(tokenizer.TokenBytes(token)),
+                   ", and the model has only ", model.config.vocabulary, " embeddings");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int64_t> ScoredBytes(int64_t tokens, int32_t top_logprobs) {
+  if (tokens * (1 + top_logprobs) > kMaxScoredLogprobs) {
+    return Invalid("the reply would hold too many logprobs: ", 1 + top_logprobs, " for each of ",
+                   tokens, " tokens, and the limit is ", kMaxScoredLogprobs, " in all");
+  }
+  return tokens * (kNodeBytes + top_logprobs * int64_t{sizeof(TokenLogprob)});
+}
+
+int64_t BytesOf(const Input& input) {
+  if (const auto* text = std::get_if<std::string>(&input)) return std::ssize(*text);
+  return std::ssize(std::get<std::vector<int64_t>>(input)) * int64_t{sizeof(int64_t)};
+}
+
+int64_t BytesOf(const Chat& chat) {
+  int64_t bytes = JsonBytes(chat.arguments);
+  for (const ChatMessage& message : chat.messages) {
+    bytes += int64_t{sizeof(message)} + std::ssize(message.role) + JsonBytes(message.fields);
+    if (message.content) bytes += std::ssize(*message.content);
+  }
+  return bytes;
+}
+
+}  // namespace sardine

@@ -1,0 +1,49 @@
+// Checks that every kind of request needs. Errors name the field and its limit.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "engine/runtime.h"
+#include "server/service/types.h"
+
+namespace sardine {
+
+// Of one reply's scored tokens: each counts for 1, and for each of the likeliest given with it.
+inline constexpr int64_t kMaxScoredLogprobs = 1 << 19;
+
+// "generate", "score", "embed" and "rerank": those that the model can do, in that order.
+std::vector<std::string_view> JobsOf(const ModelFacts& model);
+// FailedPrecondition unless `job` is one of them.
+absl::Status CheckJob(const ModelFacts& model, std::string_view job);
+
+// Leaves `out` alone if there is no value.
+absl::Status SetInt(std::string_view field, std::optional<int64_t> value, int64_t min, int64_t max,
+                    int32_t& out);
+absl::Status SetPriority(int64_t priority, EngineRequest& request);
+absl::Status CheckCount(std::string_view field, size_t count, int64_t limit, const char* unit);
+// From 1 to kMaxInputs.
+absl::Status CheckInputCount(std::string_view field, size_t count);
+
+absl::StatusOr<std::vector<int32_t>> CheckTokenIds(std::string_view field,
+                                                   std::span<const int64_t> ids, int64_t max_count,
+                                                   int32_t vocabulary);
+// A tokenizer may know tokens that the model does not.
+absl::Status CheckEmbedded(std::string_view field, std::span<const int32_t> tokens,
+                           const ModelFacts& model, const Tokenizer& tokenizer);
+
+// How far a text is tokenized. One that is only somewhat past its limit is counted in full, so that
+// the error can say by how much.
+constexpr int64_t CountingLimit(int32_t limit) { return int64_t{limit} * 2 + 4096; }
+
+// About the memory that so many scored tokens take, if they are within kMaxScoredLogprobs.
+absl::StatusOr<int64_t> ScoredBytes(int64_t tokens, int32_t top_logprobs);
+
+// About the memory that an input takes as it arrived.
+int64_t BytesOf(const Input& input);
+int64_t BytesOf(const Chat& chat);
+
+}  // namespace sardine

@@ -1,0 +1,23 @@
+// For the files that implement Service.
+#pragma once
+
+#include "server/service/service.h"
+
+namespace sardine {
+
+struct Service::Call {
+  RequestId id = 0;
+  Clock::time_point arrived = Clock::now();
+  std::atomic<bool> cancelled = false;
+
+  // These three are guarded by the service's mutex.
+  int32_t sequences = 0;   // The choices or inputs that have not ended.
+  int32_t places = 0;      // That it takes in the queue.
+  int64_t held_bytes = 0;  // That it counts for from Submit until it ends.
+
+  std::function<void(absl::Status)> on_error;
+  // A worker sets it, and from then on only the delivery thread uses it.
+  std::function<void(Call&, Event)> on_event;
+};
+
+}  // namespace sardine

@@ -1,0 +1,81 @@
+#include "kernels/base/status.h"
+#include "server/service/reply_builder.h"
+#include "server/service/service_call.h"
+#include "server/service/validate.h"
+
+namespace sardine {
+namespace {
+
+int64_t InputBytes(const GenerateRequest& request) {
+  int64_t bytes = 0;
+  if (const auto* text = std::get_if<std::string>(&request.input)) bytes = std::ssize(*text);
+  if (const auto* ids = std::get_if<std::vector<int64_t>>(&request.input)) {
+    bytes = std::ssize(*ids) * int64_t{sizeof(int64_t)};
+  }
+  if (const auto* chat = std::get_if<Chat>(&request.input)) bytes = BytesOf(*chat);
+  for (const std::string& stop : request.stop) bytes += std::ssize(stop);
+  return bytes;
+}
+
+}  // namespace
+
+RequestId Service::Generate(GenerateRequest request, Callback<GenerateDelta> on_delta) {
+  const auto call = std::make_shared<Call>();
+  call->on_error = on_delta;
+  const auto open = [&]() -> absl::StatusOr<RequestId> {
+    std::unique_lock lock(mutex_);
+    const uint64_t seed = seeds_() >> 11;  // 53 bits, which a JSON number holds exactly.
+    lock.unlock();
+    ASSIGN_OR_RETURN(EngineRequest resolved, ResolveSettings(request, model_.facts, seed));
+    call->sequences = call->places = resolved.choices;
+    const int64_t bytes = InputBytes(request);
+    return Open(call, bytes,
+                [this, request = std::move(request), resolved, on_delta = std::move(on_delta)](
+                    Call& opened) { return StartGeneration(opened, request, resolved, on_delta); });
+  };
+  const absl::StatusOr<RequestId> id = open();
+  if (!id.ok()) call->on_error(id.status());
+  return id.value_or(0);
+}
+
+absl::Status Service::StartGeneration(Call& call, const GenerateRequest& request,
+                                      EngineRequest resolved,
+                                      const Callback<GenerateDelta>& on_delta) {
+  RETURN_IF_ERROR(ResolveInput(request, model_, call.cancelled, resolved));
+  const bool scores = resolved.first_scored != kNowhere;
+  int64_t echo_bytes = 0;
+  if (scores) {
+    ASSIGN_OR_RETURN(echo_bytes,
+                     ScoredBytes(std::ssize(resolved.prompt), resolved.sampling->top_logprobs));
+  } else if (request.echo) {
+    echo_bytes = std::ssize(resolved.prompt) * int64_t{sizeof(Sampled)};
+  }
+  const auto builder =
+      std::make_shared<ReplyBuilder>(model_.tokenizer, request, resolved, call.arrived);
+  call.on_event = [this, builder, on_delta](Call& open, Event event) {
+    const bool engine_goes_on = event.finish == Finish::kNotYet;
+    GenerateDelta delta = builder->Add(std::move(event));
+    if (delta.choices.empty()) return;
+    if (delta.choices[0].finish != Finish::kNotYet) {
+      if (engine_goes_on) engine_.CancelChoice(open.id, delta.choices[0].index);
+      if (!EndSequence(open)) return;
+    }
+    if (delta.summary) {
+      if (!Close(open.id)) return;
+      if (options_.on_complete) options_.on_complete(open.id, *delta.summary);
+    }
+    on_delta(std::move(delta));
+  };
+  if (resolved.max_tokens == 0) {
+    resolved.choices = 1;  // They are all the same.
+    if (!scores) {         // The model has nothing to add.
+      delivery_.Post([this, id = call.id, now = Clock::now()] {
+        Deliver({.request = id, .finish = Finish::kLength, .started = now});
+      });
+      return absl::OkStatus();
+    }
+  }
+  return Submit(call, std::move(resolved), echo_bytes);
+}
+
+}  // namespace sardine

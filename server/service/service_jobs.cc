@@ -1,0 +1,79 @@
+#include <algorithm>
+#include <iterator>
+
+#include "kernels/base/status.h"
+#include "server/service/job.h"
+#include "server/service/service_call.h"
+
+namespace sardine {
+namespace {
+
+// What an input counts for beyond its tokens and its reply.
+constexpr int64_t kInputBytes = 256;
+
+void Merge(Event later, Event& merged) {
+  if (!merged.scored.empty()) {
+    std::ranges::move(later.scored, std::back_inserter(merged.scored));
+    later.scored = std::move(merged.scored);
+  }
+  merged = std::move(later);
+}
+
+}  // namespace
+
+template <typename Request, typename Reply>
+RequestId Service::RunJob(Request request, const Callback<Reply>& done) {
+  const auto call = std::make_shared<Call>();
+  call->on_error = done;
+  const auto open = [&]() -> absl::StatusOr<RequestId> {
+    ASSIGN_OR_RETURN(const JobSize size, Check(request, model_.facts));
+    call->sequences = size.inputs;
+    call->places = 1;
+    return Open(call, size.bytes, [this, request = std::move(request), done](Call& opened) {
+      return StartJob(opened, request, done);
+    });
+  };
+  const absl::StatusOr<RequestId> id = open();
+  if (!id.ok()) done(id.status());
+  return id.value_or(0);
+}
+
+template <typename Request, typename Reply>
+absl::Status Service::StartJob(Call& call, const Request& request, const Callback<Reply>& done) {
+  ASSIGN_OR_RETURN(Job<Reply> job,
+                   Prepare(request, {model_.facts, model_.tokenizer, call.cancelled}));
+  EngineRequest& work = job.work;
+  const auto inputs = static_cast<int32_t>(work.inputs.size());
+  work.choices = inputs;
+  work.max_tokens = 0;
+  int64_t tokens = std::ssize(work.prompt);
+  const int64_t copies = std::min(inputs * tokens, kMaxCopiedTokens + tokens);
+  for (const EngineInput& input : work.inputs) tokens += std::ssize(input.tokens);
+
+  call.on_event = [this, done, tokens, finish = std::move(job.finish), left = inputs,
+                   results = std::vector<Event>(inputs)](Call& open, Event event) mutable {
+    Event& result = results[event.choice];
+    Merge(std::move(event), result);
+    if (result.finish == Finish::kNotYet || !EndSequence(open) || --left > 0) return;
+    Reply reply = finish(std::move(results));
+    reply.prompt_tokens = tokens;
+    if (Close(open.id)) done(std::move(reply));
+  };
+  const int64_t bytes =
+      (tokens + copies) * int64_t{sizeof(int32_t)} + inputs * kInputBytes + job.reply_bytes;
+  return Submit(call, std::move(work), bytes);
+}
+
+RequestId Service::Score(ScoreRequest request, const Callback<ScoreReply>& done) {
+  return RunJob(std::move(request), done);
+}
+
+RequestId Service::Embed(EmbedRequest request, const Callback<EmbedReply>& done) {
+  return RunJob(std::move(request), done);
+}
+
+RequestId Service::Rerank(RerankRequest request, const Callback<RerankReply>& done) {
+  return RunJob(std::move(request), done);
+}
+
+}  // namespace sardine
