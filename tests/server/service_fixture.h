@@ -19,13 +19,18 @@ class ServiceFixture : public testing::Test {
 
   void Start(ServiceOptions options = {}, int32_t context = 64) {
     facts_.config.vocabulary = kVocabulary;
+    facts_.vectors.dimensions = 3;
+    facts_.vectors.max_tokens = context;
     facts_.generation.eos_ids = {2, 7};
     facts_.memory.context = context;
-    const EngineOptions engine = {{.pages = 4 * context / kPageTokens, .max_sequences = 4},
-                                  /*batch_tokens=*/16,
+    const bool encoder = facts_.config.encoder;
+    const EngineOptions engine = {{.pages = encoder ? 0 : 4 * context / kPageTokens,
+                                   .max_sequences = 4,
+                                   .prefix_cache = prefix_cache_},
+                                  /*batch_tokens=*/encoder ? context : 16,
                                   tokenizer_->size()};
     service_ = std::make_unique<Service>(
-        ServedModel{"script", facts_, *tokenizer_, plans_, engine, model_.forward()},
+        ServedModel{"script", facts_, *tokenizer_, plans_, engine, model_.forward(), chat_.get()},
         std::move(options));
   }
 
@@ -36,7 +41,9 @@ class ServiceFixture : public testing::Test {
 
   std::unique_ptr<Tokenizer> tokenizer_ =
       TinyTokenizer::ByteLevel({"go S", "TO", "P now", "\xF0\x9F"}).Build();  // 256 to 259.
+  std::unique_ptr<ChatTemplate> chat_;
   ModelFacts facts_;
+  bool prefix_cache_ = true;
   PlanCache plans_;
   ScriptedModel model_;
   std::unique_ptr<Service> service_;

@@ -122,6 +122,65 @@ TEST_F(ServiceTest, ChoicesShareTheirPromptAndDrawApart) {
   EXPECT_EQ(Call(request).choice().tokens, reply.choice().tokens);
 }
 
+TEST_F(ServiceTest, EchoScoresThePromptOnceInTheSameSequence) {
+  Start();
+  const std::string prompt = "abd" + std::string(37, 'x');
+  GenerateRequest request = Request(2, prompt);
+  request.echo = true;
+  request.logprobs = 1;
+  request.n = 3;
+  for (int round = 1; round <= 2; ++round) {  // The second finds the prompt in the cache.
+    const Reply reply = Call(request);
+    const Echo echo = reply.whole.echo.value_or(Echo());
+    EXPECT_EQ(echo.text, prompt);
+    ASSERT_EQ(echo.tokens.size(), 40);
+    EXPECT_EQ(echo.tokens[0], Sampled{'a'});
+    EXPECT_EQ(echo.tokens[1], (Sampled{'b', 0, {{'b', 0}}}));
+    EXPECT_EQ(echo.tokens[2], (Sampled{'d', -50, {{'c', 0}}}));
+    EXPECT_EQ(reply.whole.choices.at(2).text, "aa");
+    EXPECT_EQ(service_->GetLoad().scheduler.packed_tokens, round * (41 + 2 * 9));
+  }
+}
+
+TEST_F(ServiceTest, EchoNeedsNoNewToken) {
+  Start();
+  for (const int length : {1, 5, 64}) {
+    for (const bool logprobs : {false, true}) {
+      GenerateRequest request = {.input = std::vector<int64_t>(length, 'x'), .max_tokens = 0};
+      EXPECT_TRUE(absl::IsInvalidArgument(Call(request).status));
+      request.echo = true;
+      request.n = 2;
+      if (logprobs) request.logprobs = 0;
+      const Reply reply = Call(request);
+      const Echo echo = reply.whole.echo.value_or(Echo());
+      EXPECT_EQ(echo.text, std::string(length, 'x'));
+      ASSERT_EQ(echo.tokens.size(), length);
+      EXPECT_EQ(echo.tokens.back().logprob, logprobs && length > 1 ? -50 : 0);
+      EXPECT_EQ(reply.whole.choices.at(1).finish, Finish::kLength);
+      EXPECT_TRUE(reply.choice().tokens.empty());
+    }
+  }
+  EXPECT_EQ(service_->GetLoad().scheduler.packed_tokens, 1 + 4 + 63);
+  EXPECT_TRUE(Eventually([&] { return Idle(); }));
+}
+
+TEST_F(ServiceTest, ANewMessageIsDecodedAloneAndAContinuedOneIsNot) {
+  tokenizer_ = TinyTokenizer::SentencePiece({"▁is", "▁"}).Build();
+  const TempDir folder;
+  folder.Write("chat_template.jinja", "{% for m in messages %}{{ m.content }}{% endfor %}");
+  ASSERT_OK_AND_ASSIGN(chat_, ChatTemplate::Load(folder.path(), *tokenizer_, {}));
+  Start();
+  model_.SetScript({256});
+  const auto text = [&](Chat chat) {
+    const Reply reply = Call({.input = std::move(chat), .temperature = 0, .max_tokens = 2});
+    return reply.status.ok() ? reply.choice().text : ErrorOf(reply.status);
+  };
+  EXPECT_EQ(text({{{"user", "it"}}}), "is is");
+  EXPECT_EQ(text({.messages = {{"assistant", "it"}}, .continue_final_message = true}), " is is");
+  EXPECT_THAT(text({}), HasSubstr("messages is empty"));
+  EXPECT_THAT(text({{{"user", std::string(99, 'x')}}}), HasSubstr("prompt is too long: chat has"));
+}
+
 TEST_F(ServiceTest, NanLogitsOrAFailedStepFailTheRequestAndNotTheServer) {
   Start();
   model_.SetScript({'a', 'b', kNoToken});

@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <functional>
 #include <mutex>
+#include <numeric>
 #include <vector>
 
 #include "engine/executor.h"
@@ -12,9 +13,13 @@
 namespace sardine {
 
 // A stand-in for a model, which prefers the tokens of a script and can be held inside a step.
-// Real sampling runs on its logits.
+// Real sampling runs on its logits. Where a token is scored, it prefers the id after the one
+// before. A vector is {the last token, the sequence's length, its tokens of type 1 in this step}.
 class ScriptedModel {
  public:
+  // The scores or the vector that follow from this token are NaN.
+  static constexpr int32_t kPoison = 255;
+
   // Token i of each output, and the last of them from then on. kNoToken stands for NaN logits.
   void SetScript(std::vector<int32_t> script) {
     Change([&] { script_ = std::move(script); });
@@ -34,24 +39,39 @@ class ScriptedModel {
   }
 
   Executor::Forward forward() {
-    return [this](const Batch&, std::span<const Draw> draws) -> Executor::Result {
+    return [this](const Batch& batch, std::span<const Draw> draws) -> Executor::Result {
       std::unique_lock lock(mutex_);
       ++started_;
       changed_.wait(lock, [&] { return started_ <= allowed_; });
       if (!status_.ok()) return status_;
-      std::vector<Sampled> results;
-      for (const Draw& draw : draws) {
-        const size_t index = draw.position - draw.prompt_length;
-        const int32_t token = script_[std::min(index, script_.size() - 1)];
-        std::vector<float> logits(draw.vocabulary, token == kNoToken ? NAN : 0);
+      StepOutput output;
+      for (size_t i = 0; i < draws.size(); ++i) {
+        const int32_t token = Preferred(draws[i], batch.tokens[batch.output_rows[i]]);
+        std::vector<float> logits(draws[i].vocabulary, token == kNoToken ? NAN : 0);
         if (token != kNoToken) logits[token] = 50;
-        results.push_back(ReferenceSample(logits, draw));
+        output.sampled.push_back(ReferenceSample(logits, draws[i]));
       }
-      return StepOutput{std::move(results)};
+      for (const Range rows : batch.pooled) output.vectors.push_back(VectorOf(batch, rows));
+      return output;
     };
   }
 
  private:
+  int32_t Preferred(const Draw& draw, int32_t before) const {
+    if (draw.given != kNoToken)
+      return before == kPoison ? kNoToken : (before + 1) % draw.vocabulary;
+    const size_t index = draw.position - draw.prompt_length;
+    return script_[std::min(index, script_.size() - 1)];
+  }
+
+  static std::vector<float> VectorOf(const Batch& batch, Range rows) {
+    const int32_t last = batch.tokens[rows.end - 1];
+    const auto types = batch.segments.begin();
+    return {last == kPoison ? NAN : static_cast<float>(last),
+            static_cast<float>(batch.positions[rows.end - 1] + 1),
+            batch.segments.empty() ? 0 : std::reduce(types + rows.begin, types + rows.end, 0.0F)};
+  }
+
   void Change(const std::function<void()>& change) {
     const std::scoped_lock lock(mutex_);
     change();

@@ -163,5 +163,57 @@ TEST(Scheduler, CancellingInAnyStateReturnsEveryPage) {
   EXPECT_GT(preemptions, 0);
 }
 
+TEST(Scheduler, AHitStopsBeforeTheFirstRowThatIsScored) {
+  Scheduler scheduler({.pages = 8, .max_sequences = 1});
+  SequenceId id = 0;
+  const auto computed = [&](int32_t first_scored) {
+    scheduler.Add(++id, {.prompt = Prompt(49), .first_scored = first_scored});
+    return RunStep(scheduler, 64)[id];
+  };
+  EXPECT_EQ(computed(1), 48);
+  EXPECT_EQ(computed(1), 48);
+  EXPECT_EQ(computed(32), 32);
+  EXPECT_EQ(computed(33), 16);
+}
+
+TEST(Scheduler, WithNoPrefixCacheOnlyAGroupSharesAndOnlyWhatIsCommon) {
+  Scheduler scheduler({.pages = 16, .max_sequences = 1, .prefix_cache = false});
+  SequenceId id = 0;
+  const auto computed = [&](uint64_t group) {
+    scheduler.Add(++id, {.prompt = Prompt(60), .pooled = true, .group = group, .common = 40});
+    return RunStep(scheduler, 64)[id];
+  };
+  EXPECT_EQ(computed(1), 60);
+  EXPECT_EQ(computed(1), 60 - 32);
+  EXPECT_EQ(computed(2), 60);
+}
+
+TEST(Scheduler, WithNoPagesALaterSequenceFillsAGapAndOnlyAFullPackIsPlannedAhead) {
+  Scheduler scheduler({.pages = 0, .max_sequences = 4});
+  SequenceId id = 0;
+  for (const int length : {20, 30, 3, 10, 9, 4}) {
+    scheduler.Add(++id, {.prompt = Prompt(length), .pooled = true, .second_segment = 2});
+  }
+  const Step first = scheduler.Schedule(32);
+  EXPECT_EQ(SharesOf(first), (Shares{{1, 20}, {3, 3}, {5, 9}}));
+  EXPECT_TRUE(first.batch.pages.empty() && first.batch.output_rows.empty());
+  EXPECT_THAT(std::span(first.batch.segments).first(6), ElementsAre(0, 0, 1, 0, 0, 1));
+  const Step second = scheduler.Schedule(32);
+  EXPECT_EQ(SharesOf(second), (Shares{{2, 30}}));
+  Commit(scheduler, first);
+  EXPECT_TRUE(scheduler.Schedule(32).empty());
+  Commit(scheduler, second);
+  EXPECT_EQ(RunStep(scheduler, 32), (Shares{{4, 10}, {6, 4}}));
+}
+
+TEST(Scheduler, TheSearchForASequenceThatFitsIsBounded) {
+  for (const int passed : {Scheduler::kLookAhead, Scheduler::kLookAhead + 1}) {
+    Scheduler scheduler({.pages = 0, .max_sequences = 4});
+    for (int id = 0; id <= passed; ++id) scheduler.Add(id, {.prompt = Prompt(6), .pooled = true});
+    scheduler.Add(1000, {.prompt = Prompt(2), .pooled = true});
+    EXPECT_EQ(RunStep(scheduler, 8).contains(1000), passed == Scheduler::kLookAhead);
+  }
+}
+
 }  // namespace
 }  // namespace sardine

@@ -1,6 +1,6 @@
 // The scheduler against a model made of integers. The model keeps a hash of each prefix in the KV
 // pages and reads all of them back, so a page that is lost, stale, shared by mistake or read before
-// it is written changes a token.
+// it is written changes an output, as does an output that is skipped or repeated.
 #include <gtest/gtest.h>
 
 #include <deque>
@@ -12,8 +12,9 @@
 namespace sardine {
 namespace {
 
-constexpr int kRequests = 100000;
 constexpr int kPages = 24;
+constexpr int kMaxSequences = 12;
+constexpr int kLongestPrompt = 320;
 constexpr int32_t kEos = 0;
 
 uint64_t Mix(uint64_t state, uint64_t value) {
@@ -21,73 +22,120 @@ uint64_t Mix(uint64_t state, uint64_t value) {
   return state ^ (state >> 29);
 }
 
-int32_t TokenAfter(uint64_t state) { return static_cast<int32_t>((state >> 20) % 200); }
-
-std::vector<int32_t> SoloOutput(const std::vector<int32_t>& prompt, size_t max_tokens) {
-  uint64_t state = 1;
-  const auto feed = [&](int32_t token) { state = Mix(state, Mix(state + 1, token)); };
-  for (const int32_t token : prompt) feed(token);
-  std::vector<int32_t> output;
-  do {
-    feed(output.emplace_back(TokenAfter(state)));
-  } while (output.size() < max_tokens && output.back() != kEos);
-  return output;
+uint64_t KeyOf(uint64_t state, int32_t token, int32_t segment) {
+  return Mix(state + 1 + segment, token);
 }
 
-class PagedModel {
+int32_t TokenAfter(uint64_t state) { return static_cast<int32_t>((state >> 20) % 200); }
+
+// The states of the rows that a sequence wants, in order.
+std::deque<uint64_t> SoloOutputs(const SequenceSpec& spec) {
+  std::deque<uint64_t> outputs;
+  uint64_t state = 1;
+  for (int i = 0; i < std::ssize(spec.prompt); ++i) {
+    if (i >= spec.first_scored) outputs.push_back(state);
+    state = Mix(state, KeyOf(state, spec.prompt[i], i >= spec.second_segment ? 1 : 0));
+  }
+  if (spec.pooled) outputs.push_back(state);
+  for (int i = 0; i < spec.max_new_tokens; ++i) {
+    outputs.push_back(state);
+    if (TokenAfter(state) == kEos) break;
+    state = Mix(state, KeyOf(state, TokenAfter(state), 0));
+  }
+  return outputs;
+}
+
+class IntegerModel {
  public:
-  // As a real backend does, it stores for every sequence before any reads its whole context.
-  std::vector<int32_t> Run(const Batch& batch) {
+  // The state of each row. As a real backend does, it stores for every sequence before any reads
+  // its whole context.
+  std::vector<uint64_t> Run(const Batch& batch) {
+    unpaged_.assign(batch.rows(), 0);
     for (int i = 0; i < batch.sequences(); ++i) {
-      uint64_t state = StateBefore(batch, i, batch.positions[batch.cu_seqlens[i]]);
+      uint64_t state = StateBefore(batch, i);
       for (int row = batch.cu_seqlens[i]; row < batch.cu_seqlens[i + 1]; ++row) {
         const int32_t token = batch.tokens[row];
-        const uint64_t key =
-            Mix(state + 1, IsPlaceholder(token) ? drawn_.at(OutputOf(token)) : token);
+        const uint64_t key = KeyOf(state, IsPlaceholder(token) ? drawn_.at(OutputOf(token)) : token,
+                                   batch.pages.empty() ? batch.segments.at(row) : 0);
         state = Mix(state, Slot(batch, i, batch.positions[row]) = key);
       }
     }
-    drawn_.clear();
-    int i = 0;
-    for (const int row : batch.output_rows) {
-      while (batch.cu_seqlens[i + 1] <= row) ++i;
-      drawn_.push_back(TokenAfter(StateBefore(batch, i, batch.key_lengths[i])));
+    std::vector<uint64_t> states;
+    for (int i = 0; i < batch.sequences(); ++i) {
+      uint64_t state = StateBefore(batch, i);
+      for (int row = batch.cu_seqlens[i]; row < batch.cu_seqlens[i + 1]; ++row) {
+        states.push_back(state = Mix(state, Slot(batch, i, batch.positions[row])));
+      }
     }
-    return drawn_;
+    drawn_.clear();
+    for (const int row : batch.output_rows) drawn_.push_back(TokenAfter(states[row]));
+    return states;
   }
+
+  const std::vector<int32_t>& drawn() const { return drawn_; }
 
  private:
   uint64_t& Slot(const Batch& batch, int sequence, int position) {
+    if (batch.pages.empty()) return unpaged_.at(batch.cu_seqlens[sequence] + position);
     return slots_.at(batch.pages[batch.cu_pages[sequence] + position / kPageTokens] * kPageTokens +
                      position % kPageTokens);
   }
 
-  uint64_t StateBefore(const Batch& batch, int sequence, int end) {
+  // Before the sequence's first row in this step.
+  uint64_t StateBefore(const Batch& batch, int sequence) {
     uint64_t state = 1;
-    for (int position = 0; position < end; ++position) {
+    for (int position = 0; position < batch.positions[batch.cu_seqlens[sequence]]; ++position) {
       state = Mix(state, Slot(batch, sequence, position));
     }
     return state;
   }
 
   std::vector<uint64_t> slots_ = std::vector<uint64_t>(kPages * kPageTokens);
+  std::vector<uint64_t> unpaged_;
   std::vector<int32_t> drawn_;
 };
 
-class Simulation : public testing::TestWithParam<bool> {
+struct Setting {
+  const char* name;
+  int requests = 0;
+  bool plan_ahead = true;
+  bool prefix_cache = true;
+  int pages = kPages;
+};
+
+class Simulation : public testing::TestWithParam<Setting> {
  protected:
+  struct Expected {
+    std::deque<uint64_t> outputs;  // Those still to come.
+    bool generates = false;
+  };
+
   int Below(size_t limit) { return static_cast<int>(random_() % limit); }
 
   // Prompts are starts of a few texts, half of them with an ending of their own.
   void Arrive() {
     const int text = Below(5);
-    std::vector<int32_t> prompt(1 + Below(Below(20) == 0 ? 300 : 70));
+    SequenceSpec spec = {.prompt = std::vector<int32_t>(1 + Below(Below(20) == 0 ? 300 : 70)),
+                         .priority = Below(8) == 0 ? Below(3) - 1 : 0};
+    std::vector<int32_t>& prompt = spec.prompt;
     for (size_t i = 0; i < prompt.size(); ++i) prompt[i] = TokenAfter(Mix(text + 1, i));
+    if (Below(2) == 0) {
+      spec.group = 1 + text;
+      spec.common = static_cast<int32_t>(prompt.size());
+    }
     for (int own = Below(2) * Below(20); own > 0; --own) prompt.push_back(Below(200));
-    const int max_tokens = 1 + Below(64);
-    const std::vector<int32_t> solo = SoloOutput(prompt, max_tokens);
-    expected_[arrived_].assign(solo.begin(), solo.end());
-    scheduler_.Add(arrived_++, std::move(prompt), max_tokens, Below(8) == 0 ? Below(3) - 1 : 0);
+
+    const int kind = Below(8);
+    if (setting_.pages == 0) spec.second_segment = Below(prompt.size() + 2);
+    if (setting_.pages == 0 || kind == 0) {
+      spec.pooled = true;
+    } else {
+      const bool scores = kind <= 3 && prompt.size() > 1;
+      if (scores) spec.first_scored = 1 + Below(prompt.size() - 1);
+      if (!scores || kind == 3) spec.max_new_tokens = 1 + Below(64);
+    }
+    expected_[arrived_] = {SoloOutputs(spec), spec.max_new_tokens > 0};
+    scheduler_.Add(arrived_++, std::move(spec));
   }
 
   void CancelOne() {
@@ -97,44 +145,56 @@ class Simulation : public testing::TestWithParam<bool> {
     ++cancelled_;
   }
 
+  void Receive(SequenceId id, uint64_t state) {
+    const auto request = expected_.find(id);
+    if (request == expected_.end()) return;
+    std::deque<uint64_t>& outputs = request->second.outputs;
+    ASSERT_EQ(state, outputs.front()) << "request " << id;
+    outputs.pop_front();
+    if (!outputs.empty()) return;
+    if (request->second.generates && TokenAfter(state) == kEos) scheduler_.Cancel(id);
+    ASSERT_FALSE(scheduler_.Contains(id));
+    expected_.erase(request);
+    ++finished_;
+  }
+
   void Retire() {
     const Step& step = in_flight_.front();
-    const std::vector<int32_t> tokens = model_.Run(step.batch);
-    scheduler_.Commit(step, tokens);
-    for (size_t i = 0; i < tokens.size(); ++i) {
-      const auto request = expected_.find(step.outputs[i]);
-      if (request == expected_.end()) continue;
-      ASSERT_EQ(tokens[i], request->second.front()) << "request " << request->first;
-      request->second.pop_front();
-      if (!request->second.empty()) continue;
-      if (tokens[i] == kEos) scheduler_.Cancel(request->first);
-      ASSERT_FALSE(scheduler_.Contains(request->first));
-      expected_.erase(request);
-      ++finished_;
+    const std::vector<uint64_t> states = model_.Run(step.batch);
+    scheduler_.Commit(step, model_.drawn());
+    for (size_t i = 0; i < step.outputs.size(); ++i) {
+      Receive(step.outputs[i], states[step.batch.output_rows[i]]);
+    }
+    for (size_t i = 0; i < step.pooled.size(); ++i) {
+      Receive(step.pooled[i], states[step.batch.pooled[i].end - 1]);
     }
     in_flight_.pop_front();
   }
 
+  const Setting& setting_ = GetParam();
   std::mt19937 random_{11};
-  Scheduler scheduler_{{.pages = kPages, .max_sequences = 12}};
-  PagedModel model_;
+  Scheduler scheduler_{{setting_.pages, kMaxSequences, setting_.prefix_cache}};
+  IntegerModel model_;
   std::deque<Step> in_flight_;
-  std::map<SequenceId, std::deque<int32_t>> expected_;  // The tokens still to come.
+  std::map<SequenceId, Expected> expected_;
   SequenceId arrived_ = 0;
   int finished_ = 0;
   int cancelled_ = 0;
 };
 
 TEST_P(Simulation, EveryRequestGetsItsSoloOutputAndNoPageIsLost) {
-  const size_t depth = GetParam() ? 2 : 1;
+  const size_t depth = setting_.plan_ahead ? 2 : 1;
+  const int requests = setting_.requests;
+  const bool paged = setting_.pages > 0;
   int64_t planned_ahead = 0;
-  while (arrived_ < kRequests || !expected_.empty() || !in_flight_.empty()) {
-    while (arrived_ < kRequests && expected_.size() < 20 && Below(5) < 2) Arrive();
-    if (!expected_.empty() && Below(20) == 0) CancelOne();
+  while (arrived_ < requests || !expected_.empty() || !in_flight_.empty()) {
+    while (arrived_ < requests && expected_.size() < 20 && Below(20) < (paged ? 8 : 19)) Arrive();
+    if (!expected_.empty() && Below(paged ? 20 : 2) == 0) CancelOne();
     if (Below(5000) == 0) scheduler_.ClearPrefixCache();
-    const int budget = 1 + Below(64);
+    const int budget = (paged ? 1 : kLongestPrompt) + Below(64);
     Step step = scheduler_.Schedule(budget);
     ASSERT_LE(step.batch.rows(), budget);
+    ASSERT_LE(step.batch.sequences(), kMaxSequences);
     const bool stalled = step.empty();
     ASSERT_FALSE(stalled && in_flight_.empty() && !expected_.empty());
     if (!stalled) in_flight_.push_back(std::move(step));
@@ -143,20 +203,26 @@ TEST_P(Simulation, EveryRequestGetsItsSoloOutputAndNoPageIsLost) {
     if (HasFatalFailure()) return;
   }
   const SchedulerStats stats = scheduler_.Stats();
-  EXPECT_EQ(finished_ + cancelled_, kRequests);
+  EXPECT_EQ(finished_ + cancelled_, requests);
   EXPECT_EQ(stats.pages_in_use + stats.waiting + stats.running, 0);
   // The run is only worth something if it met the hard cases.
-  EXPECT_GT(cancelled_, 5000);
-  EXPECT_GT(stats.preemptions, 1000);
-  EXPECT_GT(stats.cached_tokens, 100000);
-  EXPECT_EQ(planned_ahead > stats.steps / 2, GetParam());
+  EXPECT_GT(cancelled_, requests / 20);
+  EXPECT_EQ(planned_ahead > stats.steps / 2, setting_.plan_ahead);
+  if (!paged) return;
+  EXPECT_GT(stats.preemptions, requests / 100);
+  EXPECT_GT(stats.cached_tokens, requests);
 
   // Every page can still be handed out.
-  scheduler_.Add(kRequests, std::vector<int32_t>(kPages * kPageTokens - 1, 500), 1, 0);
+  scheduler_.Add(requests, {std::vector<int32_t>(kPages * kPageTokens - 1, 500), 1});
   EXPECT_EQ(scheduler_.Schedule(1000).batch.pages.size(), kPages);
 }
 
-INSTANTIATE_TEST_SUITE_P(PlanningAhead, Simulation, testing::Bool());
+INSTANTIATE_TEST_SUITE_P(Settings, Simulation,
+                         testing::Values(Setting{"Usual", 100000},
+                                         Setting{"StepByStep", 50000, /*plan_ahead=*/false},
+                                         Setting{"NoPrefixCache", 20000, true, false},
+                                         Setting{.name = "NoPages", .requests = 20000, .pages = 0}),
+                         [](const auto& info) { return std::string(info.param.name); });
 
 }  // namespace
 }  // namespace sardine
