@@ -117,6 +117,8 @@ def test_model_info_health_and_reflection(small):
     info = small.stub.GetModelInfo(pb.GetModelInfoRequest())
     assert (info.name, info.model_type, info.max_model_len) == ("small", "llama", CONTEXT)
     assert (info.dtype, info.kv_dtype, info.eos_token_ids) == ("f32", "f16", [2])
+    assert info.jobs == ["generate", "score", "embed"]
+    assert (info.dimensions, info.max_input_tokens) == (48, CONTEXT)
     assert info.system_fingerprint == small.generate("a").system_fingerprint
     assert small.serving()
     assert small.serving("sardine.v1.Inference")
@@ -128,6 +130,36 @@ def test_model_info_health_and_reflection(small):
     }
     assert "GenerateStream" in methods["sardine.v1.Inference"]
     assert "Check" in methods["grpc.health.v1.Health"]
+
+
+def test_a_chat_is_the_prompt_that_its_template_writes(model_copy, small):
+    (model_copy / "chat_template.jinja").write_text(
+        "{{ title }}{% for m in messages %}<{{ m.role }}>{{ m.content }}.{% endfor %}"
+        "{% if add_generation_prompt %}<assistant>{% endif %}"
+    )
+    messages = [{"role": "user", "content": "Morning"}]
+    with Server(model_copy, "--max-model-len", CONTEXT) as server:
+        assert "chat" in server.stub.GetModelInfo(pb.GetModelInfoRequest()).jobs
+        for fields, prompt in [
+            ({}, "<user>Morning.<assistant>"),
+            ({"add_generation_prompt": False}, "<user>Morning."),
+            ({"continue_final_message": True}, "<user>Morning"),
+            ({"template_arguments": '{"title": "é"}'}, "é<user>Morning.<assistant>"),
+        ]:
+            chat = pb.Chat(messages=messages, **fields)
+            tokens = server.stub.Tokenize(pb.TokenizeRequest(chat=chat))
+            assert tokens == server.stub.Tokenize(pb.TokenizeRequest(text=prompt))
+            asked = request("")
+            asked.chat.CopyFrom(chat)
+            assert server.stub.Generate(asked).choices == server.generate(prompt).choices
+
+        assert failure(lambda: small.stub.Generate(asked))[0] == grpc.StatusCode.FAILED_PRECONDITION
+        doubled = pb.TokenizeRequest(chat=chat, add_special_tokens=True)
+        assert "add_special_tokens is for text" in failure(lambda: server.stub.Tokenize(doubled))[1]
+        for length, count in [(50, "70"), (100_000, "more than 4224")]:
+            asked.chat.messages[0].content = "x" * length
+            message = failure(lambda: server.stub.Generate(asked))[1]
+            assert message.startswith(f"prompt is too long: chat has {count} tokens")
 
 
 def test_the_fingerprint_follows_what_can_change_the_bits(model_copy):
@@ -178,7 +210,11 @@ def test_nan_fails_its_own_request_only(model_copy, tiny):
 
 
 BAD_REQUESTS = [
-    (pb.GenerateRequest(), "needs an input: prompt or tokens"),
+    (pb.GenerateRequest(), "needs an input: prompt, tokens or chat"),
+    (pb.GenerateRequest(chat={}), "messages is empty"),
+    (pb.GenerateRequest(chat={"template_arguments": "[]"}), "arguments must be a JSON object"),
+    (pb.GenerateRequest(chat={"template_arguments": "{"}), "chat.template_arguments"),
+    (pb.GenerateRequest(chat={"template_arguments": " " * 2**21}), "the limit is 1048576"),
     (request(""), "prompt has no tokens"),
     (request([]), "tokens.ids has no tokens"),
     (request("x" * 70), "prompt has 70 tokens, and max_model_len is 64"),
