@@ -1,15 +1,17 @@
 """Each family and each way of storing it, against transformers on the same files."""
 
 import copy
+import json
 import random
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from transformers import AutoTokenizer
 
 import checkpoints
-from checkpoints import VOCABULARY, build_model, compare, edit_json, random_model, save
-from server import Server
+from checkpoints import VOCABULARY, build_model, compare, edit_json, is_norm, random_model, save
+from server import Server, pb
 
 TOLERANCE = 1e-3
 PROMPTS = [random.Random(n).choices(range(VOCABULARY), k=n) for n in (1, 12, 70, 201)]
@@ -19,6 +21,10 @@ LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1, "high_freq_factor": 8} | 
 YARN = {"rope_type": "yarn"} | TRAINED
 MIXED = ["sliding_attention", "full_attention", "sliding_attention"]
 WINDOW = {"use_sliding_window": True, "sliding_window": 9}
+TWO_ROPES = {
+    "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 50000},
+    "sliding_attention": {"rope_type": "default", "rope_theta": 300},
+}
 
 # A family, its settings, and the type in which it is stored.
 CASES = {
@@ -54,6 +60,44 @@ CASES = {
         {"rope_parameters": YARN | {"mscale": 3, "mscale_all_dim": 0.5, "truncate": False}},
         torch.float32,
     ),
+    "qwen3-moe": ("qwen3_moe", {"norm_topk_prob": True, "head_dim": 16}, torch.bfloat16),
+    "qwen3-moe-sparse": (
+        "qwen3_moe",
+        {"norm_topk_prob": False, "mlp_only_layers": [1], "num_experts_per_tok": 3},
+        torch.float32,
+    ),
+    "gemma2": (
+        "gemma2",
+        {"sliding_window": 9, "attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
+        torch.bfloat16,
+    ),
+    "gemma3": (
+        "gemma3_text",
+        {"sliding_window": 9, "layer_types": MIXED, "rope_parameters": TWO_ROPES},
+        torch.float32,
+    ),
+    "phi3": ("phi3", {"sliding_window": 9, "partial_rotary_factor": 0.5}, torch.float16),
+    "smollm3": ("smollm3", {"no_rope_layers": [1, 0, 1]}, torch.bfloat16),
+    "gpt2": ("gpt2", {"activation_function": "gelu_new"}, torch.float32),
+    "gpt2-untied": (
+        "gpt2",
+        {"tie_word_embeddings": False, "n_inner": 33, "scale_attn_weights": False},
+        torch.float16,
+    ),
+}
+# For a setting that a case has, another value, which must give another answer.
+OTHER_VALUES = {
+    "norm_topk_prob": lambda value: not value,
+    "scale_attn_weights": lambda value: not value,
+    "num_experts_per_tok": lambda value: value - 1,
+    "attn_logit_softcapping": lambda _: None,
+    "final_logit_softcapping": lambda _: None,
+    "partial_rotary_factor": lambda _: 1.0,
+    "query_pre_attn_scalar": lambda _: 16,
+    "no_rope_layers": lambda value: [1] * len(value),
+    "activation_function": lambda _: "silu",
+    "rms_norm_eps": lambda _: 1e-6,
+    "layer_norm_epsilon": lambda _: 1e-6,
 }
 
 
@@ -72,16 +116,24 @@ def assert_matches(model, choices):
 def without_one_feature(family, settings, model):
     """The model as it would be computed by code that left one thing out."""
     state = model.state_dict()
-    kinds = {name.split(".", 3)[-1] for name in state if "norm" in name or "bias" in name}
+    kinds = {name.split(".", 3)[-1] for name in state if is_norm(name) or "bias" in name}
     for kind in sorted(kinds):
         changed = copy.deepcopy(model)
         for name, parameter in changed.named_parameters():
             if name.split(".", 3)[-1] == kind:
-                parameter.data.fill_(0 if "bias" in kind else 1)
+                parameter.data.fill_(0 if "bias" in kind or "gemma" in family else 1)
         yield kind, changed
 
-    changes = [{"rms_norm_eps": 1e-6}]
-    if rope := settings.get("rope_parameters"):
+    given = checkpoints.SIZES | checkpoints.OWN_SIZES.get(family, {}) | settings
+    changes = [
+        {key: other(given[key])}
+        for key, other in OTHER_VALUES.items()
+        if given.get(key) is not None
+    ]
+    rope = settings.get("rope_parameters")
+    if rope == TWO_ROPES:
+        changes += [{"rope_parameters": dict.fromkeys(rope, one)} for one in rope.values()]
+    elif rope:
         optional = rope.keys() & {
             "beta_fast",
             "beta_slow",
@@ -122,6 +174,57 @@ def test_older_spellings_of_rope(key, tmp_path):
     old = {"rope_theta": 250000, "rope_scaling": {key: "linear", "factor": 2}}
     edit_json(tmp_path / "config.json", rope_parameters=None, torch_dtype="float16", **old)
     assert_matches(checkpoints.load_reference(tmp_path), choices_from(tmp_path))
+
+
+def test_gemma3_with_the_older_keys_and_a_vision_tower(tmp_path):
+    settings = {"sliding_window": 9, "layer_types": MIXED[:2] * 2, "rope_parameters": TWO_ROPES}
+    model = random_model("gemma3_text", num_hidden_layers=4, **settings)
+    save(model, tmp_path)
+    text = json.loads((tmp_path / "config.json").read_text())
+    for key in ("layer_types", "rope_parameters", "architectures", "tie_word_embeddings"):
+        del text[key]
+    text |= {"sliding_window_pattern": 2, "rope_theta": 50000, "rope_local_base_freq": 300}
+    text["rope_scaling"] = {"rope_type": "linear", "factor": 8.0}
+    whole = {"model_type": "gemma3", "architectures": ["Gemma3ForConditionalGeneration"]}
+    (tmp_path / "config.json").write_text(json.dumps(whole | {"text_config": text}))
+    tensors = load_file(tmp_path / "model.safetensors")
+    tensors = {f"language_model.{name}": tensor for name, tensor in tensors.items()}
+    save_file(tensors | {"vision_tower.weight": torch.ones(3)}, tmp_path / "model.safetensors")
+    assert_matches(model, choices_from(tmp_path))
+
+
+def test_longrope_takes_its_factors_from_the_longest_sequence_allowed(tmp_path):
+    factors = {"short_factor": [1, 1.1, 1.2, 1.3, 1.5, 2], "long_factor": [1, 2, 3, 5, 8, 13]}
+    rope = {"rope_type": "longrope", "rope_theta": 10000} | factors
+    save(random_model("phi3", rope_parameters=rope, original_max_position_embeddings=100), tmp_path)
+    edit_json(tmp_path / "config.json", auto_map={"AutoConfig": "configuration_phi3.Phi3Config"})
+    errors = {}
+    fingerprints = set()
+    for limit, prompts in ((100, PROMPTS[2:3]), (256, PROMPTS[2:])):
+        with Server(tmp_path, "--kv-dtype", "f32", "--max-model-len", limit) as server:
+            for prompt in prompts:
+                reply = server.generate(prompt, 12, logprobs=20)
+                fingerprints.add(reply.system_fingerprint)
+                reference = checkpoints.load_reference(tmp_path)
+                errors[limit, len(prompt)] = compare(reference, prompt, reply.choices[0])[0]
+    assert errors[100, 70] < TOLERANCE > errors[256, 201]
+    assert errors[256, 70] > 10 * TOLERANCE
+    assert len(fingerprints) == 2
+
+
+def test_gpt2_itself():
+    name = "openai-community/gpt2"
+    text = "The harbour was quiet that morning, and the boats lay close together. " * 70
+    ids = AutoTokenizer.from_pretrained(name)(text).input_ids
+    with Server(name, "--kv-dtype", "f32") as server:
+        assert server.stub.Tokenize(pb.TokenizeRequest(text=text)).token_ids == ids
+        reference = checkpoints.load_reference(name)
+        for prompt in (ids[:1], ids[:9], (ids * 2)[:1012]):
+            choice = server.generate(prompt, 12, logprobs=20).choices[0]
+            error, same_tokens = compare(reference, prompt, choice)
+            print(f"{len(prompt)} tokens: {error:.6f}")
+            assert error < TOLERANCE
+            assert same_tokens
 
 
 @pytest.mark.parametrize("head", ["duplicate", "alone", "different"])

@@ -1,4 +1,4 @@
-// Packing never changes an answer: the engine, the decoder and a backend together, compared
+// Packing never changes an answer: the engine, the model and a backend together, compared
 // by the bits of every row of logits.
 #include <gtest/gtest.h>
 
@@ -21,8 +21,24 @@ using Logits = std::map<std::tuple<uint64_t, uint32_t, int32_t>, std::vector<flo
 
 struct Variant {
   int window = 0;
-  int kv_type = 0;  // An index into the backend's, which wraps round.
+  int kv_type = 0;       // An index into the backend's, which wraps round.
+  bool experts = false;  // With them go the other features of the later families.
 };
+
+ModelConfig ConfigOf(const Variant& variant) {
+  ModelConfig config = TinyConfig(variant.window);
+  if (!variant.experts) return config;
+  config.naming = Naming::kGemma;
+  config.norm_place = NormPlace::kAround;
+  config.activation = Activation::kGeluTanh;
+  config.attention_softcap = config.logit_softcap = 3;
+  config.ropes.push_back({.frequencies = {0.5F, 0.05F}});
+  config.layers[1] = {.rope = 1, .experts = true};
+  config.experts = 5;
+  config.chosen_experts = 3;
+  config.expert_intermediate = 11;
+  return config;
+}
 
 // The first is what the server would choose.
 const BackendMaker& Maker() {
@@ -72,7 +88,7 @@ Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
               const std::vector<EngineRequest>& requests = Requests()) {
   const std::shared_ptr<Backend> backend = Maker().make(c.threads);
   const DType kv_dtype = Maker().kv_types[variant.kv_type % Maker().kv_types.size()];
-  const auto decoder = TinyModel(variant.window, {c.chunk, c.pages, kv_dtype}, *backend);
+  const auto model = TinyModel(ConfigOf(variant), {c.chunk, c.pages, kv_dtype}, *backend);
   Outcome outcome;
   std::atomic<int> open = 0;
   std::promise<void> all_sent;
@@ -80,12 +96,11 @@ Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
   Engine engine(
       {{c.pages, c.sequences, c.prefix_cache}, c.chunk, kTinyVocabulary, c.plan_ahead},
       [&](const Batch& batch, std::span<const Draw> draws) {
-        sent.wait();
-        Executor::Result result = decoder->Forward(batch, draws);
+        Executor::Result result = model->Forward(batch, draws);
         for (int row = 0; row < std::ssize(draws); ++row) {
           const Draw& draw = draws[row];
           outcome.logits[{draw.params->seed, draw.choice, draw.position}] =
-              backend->Read(decoder->logits().Slice(row, 1));
+              backend->Read(model->logits().Slice(row, 1));
         }
         return result;
       },
@@ -96,6 +111,13 @@ Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
           open -= event.finish != Finish::kNotYet || !event.status.ok() ? 1 : 0;
         }
       });
+  // Holds the engine's thread, so that the first steps do not depend on how fast requests come.
+  std::promise<void> held;
+  engine.ClearPrefixCache([&] {
+    held.set_value();
+    sent.wait();
+  });
+  held.get_future().wait();
   for (int round = 0; round < rounds; ++round) {
     outcome.tokens.clear();
     outcome.logits.clear();
@@ -171,8 +193,50 @@ TEST_P(Invariance, WhetherAPositionWasPrefilledOrDecoded) {
   for (const auto& [key, row] : prefilled.logits) EXPECT_TRUE(SameBits(row, alone_.logits.at(key)));
 }
 
+// Both kinds of norm, of positions and of mask at once, under a classifier or under nothing.
+TEST(EncoderInvariance, AVectorHasTheSameBitsAloneAndInAnyPack) {
+  ModelConfig config = TinyConfig(0);
+  config.naming = Naming::kRoberta;
+  config.norm_place = NormPlace::kAfter;
+  config.encoder = config.centered_norm = config.norm_bias = true;
+  config.gated = false;
+  config.positions = 600;
+  config.padding_id = 1;
+  config.segments = 2;
+  config.layers = {{{5, 5}}, {{Band::kUnbounded, Band::kUnbounded}, -1}};
+  const std::vector<int> lengths = {1, 17, 2, 64, 1, 530, 65, 16};
+  for (const Head head : {Head::kNone, Head::kClassifier}) {
+    config.head = head;
+    const auto vectors = [&](int threads, const std::vector<std::vector<int>>& packs) {
+      const std::shared_ptr<Backend> backend = Maker().make(threads);
+      const auto model = TinyModel(config, {700, 0, Maker().kv_types[0]}, *backend,
+                                   {.over = VectorConfig::Over::kAll});
+      std::map<int, std::vector<float>> by_input;
+      for (const std::vector<int>& pack : packs) {
+        Batch batch;
+        for (const int input : pack) {
+          std::mt19937 random(input);
+          std::vector<int32_t> tokens(lengths[input]);
+          for (int32_t& token : tokens) token = random() % kTinyVocabulary;
+          for (const int32_t token : tokens) batch.segments.push_back(token % 2);
+          batch.pooled.push_back({batch.rows(), batch.rows() + lengths[input]});
+          batch.Append(tokens, 0, {});
+        }
+        const StepOutput output = model->Forward(batch, {}).value();
+        for (size_t i = 0; i < pack.size(); ++i) by_input[pack[i]] = output.vectors.at(i);
+      }
+      return by_input;
+    };
+    const auto alone = vectors(1, {{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}});
+    EXPECT_NE(alone.at(0), alone.at(4));
+    EXPECT_EQ(alone.at(0).size(), head == Head::kNone ? config.hidden : 1);
+    EXPECT_EQ(vectors(2, {{0, 1, 2, 3, 4, 5, 6, 7}}), alone);
+    EXPECT_EQ(vectors(3, {{7, 5, 1}, {4, 0}, {6, 2, 3}}), alone);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Windows, Invariance,
-                         testing::Values(Variant{0, 4}, Variant{8, 0}, Variant{70, 1},
+                         testing::Values(Variant{0, 4}, Variant{8, 0}, Variant{70, 1, true},
                                          Variant{520, 2}),
                          [](const auto& info) { return std::to_string(info.param.window); });
 

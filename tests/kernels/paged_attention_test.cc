@@ -156,6 +156,27 @@ TEST_P(BackendTest, AttentionMatchesTheReferenceOnRandomPacks) {
   }
 }
 
+TEST_P(BackendTest, AttentionInBothDirectionsOverWholeSequences) {
+  for (const int32_t reach : {Band::kUnbounded, 3, 64}) {
+    Case c = {.spec = {2, 2, 32, 0.2F, {reach, reach}}, .rotate = false, .poison = true};
+    ExpectAsTheReference(Make(), c.WithLengths({1, reach == 3 ? 20 : 530, 2, 65}));
+    const std::vector<float> packed = Attend(Make(3), c)[3];
+    c.qkv = {c.qkv[3]};
+    EXPECT_TRUE(SameBits(Attend(Make(1), c)[0], packed));
+  }
+}
+
+TEST_P(BackendTest, ASoftCapOnScoresIsTheSameInPrefillAndDecode) {
+  for (const int dim : {16, 128, 256}) {
+    Case c = {.spec = {2, 1, dim, 0.5F, Band::SlidingWindow(66), /*softcap=*/1.5F},
+              .rotate = false};
+    ExpectAsTheReference(Make(), c.WithLengths({70}));
+    const Outputs whole = Attend(Make(), c);
+    c.chunk = 69;
+    EXPECT_TRUE(SameBits(Attend(Make(), c)[0], whole[0]));
+  }
+}
+
 // Each chunk has a tile on the window's edge, and the second crosses a split. The last is a decode.
 TEST_P(BackendTest, AttentionAtEachHeadSizeAndTypeAcrossASplit) {
   for (const int dim : {32, 64, 96, 128, 256}) {
@@ -172,17 +193,21 @@ TEST_P(BackendTest, AttentionAtEachHeadSizeAndTypeAcrossASplit) {
 
 // The keys' rotation is held to the reference by the self-check, through attention.
 TEST_P(BackendTest, QueriesAreNormedAndRotatedInPlace) {
-  const auto queries = [](Backend& backend, int dim) {
+  const auto queries = [](Backend& backend, int dim, int rotated) {
     Batch batch;
     batch.Append(std::vector<int32_t>(1), 100000, std::vector<int32_t>(6251));
     const KvLayer kv = {backend.AllocateKv({1, 1, dim}, 1).value()};
     const std::vector<float> values = Case{{5, 1, dim}}.WithLengths({1}).qkv[0];
     const Rows qkv = RowsOf(backend, values, 7 * dim, backend.OperandType());
-    const Rows frequencies = RowsOf(backend, RandomFloats(dim / 2, 1), dim / 2);
     const Rows norm = RowsOf(backend, RandomFloats(dim, 2, 0.3F), dim);
-    const Rows angles = backend.Allocate(1, dim, DType::kF32).value();
+    Rows frequencies;
+    Rows angles;
+    if (rotated > 0) {
+      frequencies = RowsOf(backend, RandomFloats(rotated / 2, 1), rotated / 2);
+      angles = backend.Allocate(1, rotated, DType::kF32).value();
+    }
     const auto operations = [&] {
-      backend.RopeAngles(frequencies, 1.1F, angles);
+      if (rotated > 0) backend.RopeAngles(frequencies, 1.1F, angles);
       backend.RopeStore(qkv, {angles, norm, {}, 0.1F}, kv);
     };
     RunStep(backend, operations, batch);
@@ -191,8 +216,10 @@ TEST_P(BackendTest, QueriesAreNormedAndRotatedInPlace) {
     return all;
   };
   const auto backend = Make();
-  for (const int dim : {2, 6, 80, 256}) {
-    EXPECT_TRUE(AllNear(queries(*backend, dim), queries(*MakeReferenceBackend(), dim),
+  for (const auto& [dim, rotated] :
+       {std::pair(2, 2), {6, 6}, {80, 80}, {256, 256}, {128, 96}, {12, 2}, {64, 0}}) {
+    EXPECT_TRUE(AllNear(queries(*backend, dim, rotated),
+                        queries(*MakeReferenceBackend(), dim, rotated),
                         1e-6F + RoundingOf(backend->OperandType())));
   }
 }

@@ -176,5 +176,21 @@ TEST_P(BackendTest, NothingIsDrawnFromBadLogitsOrWhenAllIsForbidden) {
   EXPECT_EQ(Sample(*Make(), {1, 2}, {draw})[0].token, kNoToken);
 }
 
+// Token 3 has a logit and no text. The settings would all turn a draw away from the others.
+TEST_P(BackendTest, AGivenTokenIsScoredWithTheBitsThatADrawWouldGiveIt) {
+  const std::vector<float> logits = {0, std::log(4.0F), std::log(2.0F), std::log(3.0F)};
+  std::vector<Draw> draws(
+      4, DrawWith({.temperature = 0, .logit_bias = {{2, 50}}, .top_logprobs = 1}, 3));
+  draws[1].given = 2;
+  draws[2].given = 0;
+  draws[3].given = 3;
+  const std::vector<Sampled> got = Sample(*Make(), logits, draws);
+  EXPECT_EQ(got[1], got[0]);
+  EXPECT_EQ(std::pair(got[2].token, got[3].token), std::pair(0, 3));
+  EXPECT_TRUE(AllNear({got[2].logprob, got[3].logprob}, {std::log(0.1F), std::log(0.3F)}, 1e-6F));
+  EXPECT_EQ(got[3].top, got[0].top);
+  EXPECT_EQ(Sample(*Make(), {0, NAN, 0, 0}, {draws[1]})[0].token, kNoToken);
+}
+
 }  // namespace
 }  // namespace sardine

@@ -24,14 +24,14 @@ absl::StatusOr<ModelConfig> Read(std::string_view type, std::string_view members
 TEST(ModelConfig, ThreeSpellingsOfRopeAgree) {
   const Rope old =
       Read("llama", R"("rope_theta": 250000, "rope_scaling": {"type": "linear", "factor": 2})")
-          ->rope;
+          ->ropes[0];
   EXPECT_EQ(old.frequencies[0], 0.5F);
   EXPECT_FLOAT_EQ(old.frequencies[3], 0.001F);
   for (const char* members :
        {R"("rope_theta": 250000.0, "rope_scaling": {"rope_type": "linear", "factor": 2.0})",
         R"("rope_scaling": null,
               "rope_parameters": {"rope_type": "linear", "factor": 2, "rope_theta": 250000})"}) {
-    EXPECT_EQ(Read("llama", members)->rope.frequencies, old.frequencies);
+    EXPECT_EQ(Read("llama", members)->ropes[0].frequencies, old.frequencies);
   }
 }
 
@@ -42,33 +42,67 @@ TEST(ModelConfig, HeadDimIsReadAndElseTheFamilys) {
   EXPECT_EQ(Read("qwen3")->head_dim, 128);
 }
 
+// By layer, and 0 for none.
+std::vector<int> Windows(std::string_view type, std::string_view members = R"("a": 0)") {
+  const ModelConfig config = Read(type, members).value();
+  std::vector<int> windows(config.layers.size());
+  std::ranges::transform(config.layers, windows.begin(), [](const LayerConfig& layer) {
+    return layer.mask.left == Band::kUnbounded ? 0 : layer.mask.left + 1;
+  });
+  return windows;
+}
+
 TEST(ModelConfig, AWindowThatIsOffOrNullIsFullAttention) {
-  EXPECT_THAT(Read("qwen2", R"("sliding_window": 4, "max_window_layers": 0)")->sliding,
-              Each(false));
-  EXPECT_THAT(Read("mistral", R"("sliding_window": null)")->sliding, Each(false));
-  EXPECT_THAT(Read("mistral")->sliding, Each(true));
-  EXPECT_EQ(Read("mistral")->window, 4096);
+  EXPECT_THAT(Windows("qwen2", R"("sliding_window": 4, "max_window_layers": 0)"), Each(0));
+  EXPECT_THAT(Windows("mistral", R"("sliding_window": null)"), Each(0));
+  EXPECT_THAT(Windows("mistral"), Each(4096));
+  EXPECT_THAT(Windows("phi3"), Each(0));
 }
 
 TEST(ModelConfig, SlidingLayersComeFromAListAPatternOrTheFamily) {
   const auto sliding = [](std::string_view members) {
-    return Read("qwen3", Cat(R"("use_sliding_window": true, "sliding_window": 4, )", members))
-        ->sliding;
+    return Windows("qwen3", Cat(R"("use_sliding_window": true, "sliding_window": 4, )", members));
   };
-  EXPECT_THAT(sliding(R"("sliding_window_pattern": 3)"),
-              ElementsAre(true, true, false, true, true, false));
+  EXPECT_THAT(sliding(R"("sliding_window_pattern": 3)"), ElementsAre(4, 4, 0, 4, 4, 0));
   EXPECT_EQ(sliding(R"("layer_types": ["sliding_attention", "sliding_attention", "full_attention",
                                        "sliding_attention", "sliding_attention", "full_attention"])"),
             sliding(R"("sliding_window_pattern": 3)"));
-  EXPECT_THAT(sliding(R"("max_window_layers": 4)"),
-              ElementsAre(false, false, false, false, true, true));
+  EXPECT_THAT(sliding(R"("max_window_layers": 4)"), ElementsAre(0, 0, 0, 0, 4, 4));
+  EXPECT_THAT(Windows("gemma2", R"("sliding_window": 4)"), ElementsAre(4, 0, 4, 0, 4, 0));
+  EXPECT_THAT(Windows("gemma3_text", R"("sliding_window": 4)"), ElementsAre(4, 4, 4, 4, 4, 0));
+  EXPECT_THAT(Windows("modernbert"), ElementsAre(0, 65, 65, 0, 65, 65));
+}
+
+TEST(ModelConfig, WhatAnotherFamilyCannotMeanIsRefusedByName) {
+  const std::vector<std::array<const char*, 3>> cases = {
+      {"gemma3_text", R"("use_bidirectional_attention": true)", "use_bidirectional_attention"},
+      {"gemma3_text", R"("attn_logit_softcapping": 50)", "attn_logit_softcapping"},
+      {"gemma3_text", R"("rope_parameters": {"rope_theta": 5})", "rope_parameters.rope_theta"},
+      {"gemma2", R"("final_logit_softcapping": -1)", "final_logit_softcapping must be"},
+      {"phi3", R"("partial_rotary_factor": 0.25)", "an even part of a head of 12"},
+      {"phi3", R"("rope_scaling": {"type": "su", "short_factor": [1]})", "a list of 6 numbers"},
+      {"smollm3", R"("no_rope_layers": [1, 0])", "2 entries for 6 layers"},
+      {"qwen3_moe", R"("num_experts": 4)", "num_experts_per_tok is 8, and there are only 4"},
+      {"qwen3_moe", R"("mlp_only_layers": [6])", "mlp_only_layers[0]"},
+      {"qwen3", R"("num_experts": 4)", "num_experts"},
+      {"gpt2", R"("scale_attn_by_inverse_layer_idx": true)", "scale_attn_by_inverse_layer_idx"},
+      {"bert", R"("position_embedding_type": "relative_key")", "position_embedding_type"},
+      {"bert", R"("is_decoder": true)", "is_decoder"},
+      {"bert", R"("num_attention_heads": 5)", "must cut the width (48)"},
+      {"bert", R"("architectures": ["BertForTokenClassification"])", "architectures[0]"},
+      {"bert", R"("architectures": ["BertForSequenceClassification"])", "with 2 labels"},
+      {"roberta", R"("max_position_embeddings": 2)", "above pad_token_id + 1"},
+  };
+  for (const auto& [type, members, message] : cases) {
+    EXPECT_THAT(ErrorOf(Read(type, members)), HasSubstr(message));
+  }
 }
 
 TEST(ModelConfig, WhatWeDoNotImplementIsRefusedByName) {
   const std::vector<std::pair<const char*, const char*>> cases = {
-      {R"("model_type": "gpt2")", R"(model_type = "gpt2" is not supported)"},
+      {R"("model_type": "mamba")", R"(model_type = "mamba" is not supported)"},
       {R"("architectures": ["LlamaForSequenceClassification"])", "architectures[0]"},
-      {R"("hidden_act": "gelu")", R"(hidden_act = "gelu" is not supported)"},
+      {R"("hidden_act": "relu2")", R"(hidden_act = "relu2" is not supported)"},
       {R"("quantization_config": {"bits": 4})", "quantization_config"},
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
       {R"("rope_interleaved": true)", "rope_interleaved"},
