@@ -18,7 +18,7 @@ from tokenizer_texts import FRAGMENTS, OLD_CHARACTERS, WRITTEN, noise
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 # Cuts of these tie, and the last bit of a score decides.
-REPEATS = [f"{lead}{c * n}" for c in "0129.!-=ahoz哈" for n in range(2, 14) for lead in ["", "x"]]
+REPEATS = [f"{lead}{c * n}" for c in "0129.!-=ahoz哈つ" for n in range(2, 14) for lead in ["", "x"]]
 
 
 def write(folder, name, content):
@@ -63,6 +63,12 @@ def test_published_model(repo, tmp_path):
     extra = ["[MASK]", "[sep]", "<mask>", "</s>", "＜/s＞", "<unk>", "\r\n"]
     texts = [*WRITTEN, *REPEATS, *noise(1, 500, extra), "".join(OLD_CHARACTERS)]
     check_with_transformers(tmp_path, texts)
+
+
+def test_ties_without_a_class(tmp_path):
+    """tokenizers reads some scores one bit away from Python, and so cuts "つつつ" otherwise."""
+    shutil.copy(hf_hub_download("FacebookAI/xlm-roberta-base", "tokenizer.json"), tmp_path)
+    check_texts(tmp_path, REPEATS)
 
 
 NAMES = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<unk>"}
