@@ -4,6 +4,7 @@
 //   prefill REPEATS HEADS KV_HEADS HEAD_DIM LENGTH...   Causal attention from every token.
 //   decode REPEATS HEADS KV_HEADS HEAD_DIM LENGTH...    The same from each sequence's last token.
 //   product REPEATS ROWS INPUTS OUTPUTS COPIES          Taking COPIES of the weights in turn.
+//   experts REPEATS ROWS EXPERTS CHOSEN HIDDEN INTERMEDIATE   With other routes each time.
 //   model LAYERS HIDDEN INTERMEDIATE HEADS KV_HEADS VOCABULARY PAGES   Loads one, for the next.
 //   step SEQUENCES CONTEXT TOKENS                       TOKENS more of each sequence, and a draw.
 #include <algorithm>
@@ -91,6 +92,19 @@ absl::StatusOr<double> Attention(Backend& backend, bool decode, std::span<const 
   return MedianSeconds(work, repeats);
 }
 
+// The step is a decode, so that launching takes no time.
+absl::StatusOr<double> SecondsInAGraph(Backend& backend, int repeats,
+                                       const std::function<void(int)>& operation) {
+  Batch decode;
+  decode.Append(Counting(0, 1), 0, Counting(0, 1));
+  const auto work = [&] {
+    backend.BeginStep(decode, {});
+    for (int i = 0; i < repeats; ++i) operation(i);
+    return backend.EndStep();
+  };
+  return MedianSeconds(work, repeats);
+}
+
 absl::StatusOr<double> Product(Backend& backend, std::span<const int> numbers) {
   const int repeats = numbers[0];
   const MatrixSource source = RandomMatrix(numbers[3], numbers[2], kType, false, false, 1);
@@ -100,14 +114,35 @@ absl::StatusOr<double> Product(Backend& backend, std::span<const int> numbers) {
   }
   ASSIGN_OR_RETURN(const Rows in, Random(backend, numbers[1], numbers[2]));
   ASSIGN_OR_RETURN(const Rows out, backend.Allocate(in.count, numbers[3], kType));
-  Batch decode;  // So that the step is a graph, and launching takes no time.
-  decode.Append(Counting(0, 1), 0, Counting(0, 1));
-  const auto work = [&] {
-    backend.BeginStep(decode, {});
-    for (int i = 0; i < repeats; ++i) backend.Linear(in, *matrices[i % matrices.size()], out);
-    return backend.EndStep();
+  return SecondsInAGraph(backend, repeats,
+                         [&](int i) { backend.Linear(in, *matrices[i % matrices.size()], out); });
+}
+
+absl::StatusOr<double> Mixture(Backend& backend, std::span<const int> numbers) {
+  const int repeats = numbers[0];
+  const int rows = numbers[1];
+  const int count = numbers[2];
+  const int chosen = numbers[3];
+  const int hidden = numbers[4];
+  if (chosen == 0 || chosen > count) return Invalid("the experts cannot be chosen");
+  // Equal weights are quicker to make, and each expert still has its own copy.
+  ExpertsSource source = RandomExperts(1, hidden, numbers[5], kType, 1);
+  source.gate_up.resize(count, source.gate_up.front());
+  source.down.resize(count, source.down.front());
+  source.chosen = chosen;
+  source.max_rows = rows;
+  ASSIGN_OR_RETURN(const Experts* experts, backend.LoadExperts(source));
+  ExpertRows work;
+  ASSIGN_OR_RETURN(work.inputs, backend.Allocate(rows * chosen, hidden, kType));
+  ASSIGN_OR_RETURN(work.mlp, backend.Allocate(rows * chosen, numbers[5], kType));
+  ASSIGN_OR_RETURN(work.outputs, backend.Allocate(rows * chosen, hidden, DType::kF32));
+  ASSIGN_OR_RETURN(const Rows in, Random(backend, rows, hidden));
+  ASSIGN_OR_RETURN(const Rows scores, Random(backend, repeats * rows, count, DType::kF32));
+  ASSIGN_OR_RETURN(const Rows out, backend.Allocate(rows, hidden, kType));
+  const auto mix = [&](int i) {
+    backend.MixExperts(in, scores.Slice(i * rows, rows), *experts, work, out);
   };
-  return MedianSeconds(work, repeats);
+  return SecondsInAGraph(backend, repeats, mix);
 }
 
 class Bench {
@@ -120,6 +155,7 @@ class Bench {
     if (command == "step" && numbers.size() == 3 && decoder_) return Step(numbers);
     ASSIGN_OR_RETURN(const OpenedGpu gpu, OpenCuda({kType}, plans_));
     if (command == "product" && numbers.size() == 5) return Product(*gpu.backend, numbers);
+    if (command == "experts" && numbers.size() == 6) return Mixture(*gpu.backend, numbers);
     if ((command == "prefill" || command == "decode") && numbers.size() > 4) {
       return Attention(*gpu.backend, command == "decode", numbers);
     }
@@ -128,23 +164,25 @@ class Bench {
 
  private:
   absl::Status Load(std::span<const int> numbers) {
-    ModelConfig config = {.vocabulary = numbers[5],
-                            .hidden = numbers[1],
-                            .intermediate = numbers[2],
-                            .layers = numbers[0],
-                            .heads = numbers[3],
-                            .kv_heads = numbers[4],
-                            .head_dim = numbers[1] / numbers[3],
-                            .epsilon = 1e-5F,
-                            .sliding = std::vector<bool>(numbers[0])};
-    config.rope.frequencies = RandomFloats(config.head_dim / 2, 1);
+    const int head_dim = numbers[1] / numbers[3];
+    const ModelConfig config = {.vocabulary = numbers[5],
+                                .hidden = numbers[1],
+                                .intermediate = numbers[2],
+                                .heads = numbers[3],
+                                .kv_heads = numbers[4],
+                                .head_dim = head_dim,
+                                .layers = std::vector<LayerConfig>(numbers[0]),
+                                .ropes = {{.frequencies = RandomFloats(head_dim / 2, 1)}},
+                                .epsilon = 1e-5F,
+                                .attention_scale = 1 / std::sqrt(static_cast<float>(head_dim))};
     vocabulary_ = config.vocabulary;
     pages_ = numbers[6];
     decoder_.reset();
     ASSIGN_OR_RETURN(gpu_, OpenCuda({kType}, plans_));
-    ASSIGN_OR_RETURN(ModelWeights weights, RandomWeights(config, kType, *gpu_.backend));
+    ASSIGN_OR_RETURN(ModelWeights weights,
+                     RandomWeights(config, kType, *gpu_.backend, kBatchTokens));
     ASSIGN_OR_RETURN(decoder_, Model::Create(config, std::move(weights),
-                                               {kBatchTokens, pages_, kType, 256}, *gpu_.backend));
+                                             {kBatchTokens, pages_, kType, 256}, *gpu_.backend));
     return absl::OkStatus();
   }
 
@@ -152,9 +190,9 @@ class Bench {
     const Draw greedy = {
         .params = std::make_shared<SamplingParams>(SamplingParams{.temperature = 0}),
         .vocabulary = vocabulary_};
-    ASSIGN_OR_RETURN(const auto sampled,
+    ASSIGN_OR_RETURN(const StepOutput output,
                      decoder_->Forward(batch, std::vector(batch.output_rows.size(), greedy)));
-    for (const Sampled& one : sampled) {
+    for (const Sampled& one : output.sampled) {
       if (one.token == kNoToken) return absl::InternalError("the logits are not finite");
     }
     return absl::OkStatus();

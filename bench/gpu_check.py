@@ -20,12 +20,13 @@ from gpu_timings import COLUMNS, SMALL, Sizes, Timings
 
 BUDGET = 460  # Seconds for everything. The checks may take 320 of them.
 SELF_CHECK = "*PassesTheSelfCheck/cuda_bf16"
+EXPERTS = "*ExpertsMatch*_bf16"
 # A sanitizer slows kernels down many times over, so each gets the tests that show it the most.
 SANITIZERS = {
     "memcheck": f"{SELF_CHECK}:*EachHeadSize*_bf16:*RandomShapes*_bf16:*RandomSettings*_bf16"
-    ":*RandomMixes*/0",
-    "racecheck": f"{SELF_CHECK}:GpuAttentionTest.Packing*",
-    "synccheck": f"{SELF_CHECK}:GpuAttentionTest.Packing*",
+    f":*RandomMixes*/0:{EXPERTS}:*ReplayedGraph*_bf16",
+    "racecheck": f"{SELF_CHECK}:{EXPERTS}:GpuAttentionTest.Packing*",
+    "synccheck": f"{SELF_CHECK}:{EXPERTS}:GpuAttentionTest.Packing*",
 }
 
 

@@ -35,9 +35,11 @@ class Sizes:
     cold_bytes: int = 1 << 29  # Far more than the L2 cache.
     repeats: int = 20
     rounds: int = 2
+    # Qwen3-30B-A3B's experts: their count, the chosen, the hidden size and the intermediate one.
+    experts: tuple[int, int, int, int] = (128, 8, 2048, 768)
 
 
-SMALL = Sizes(1, 64, 64, 2, 1, 256, 128, 64, 3, 16, 1 << 14, 1, 1)
+SMALL = Sizes(1, 64, 64, 2, 1, 256, 128, 64, 3, 16, 1 << 14, 1, 1, (4, 2, 32, 16))
 
 
 class Timings:
@@ -169,6 +171,20 @@ class Timings:
             command: list[object] = ["product", copies * s.repeats, rows, inputs, s.hidden, copies]
             yield self.bandwidth(f"product, {rows} x {inputs} x {s.hidden}", size, command, "")
 
+    def experts(self) -> Iterator[Row]:
+        """One row is bound by its experts' weights, and many by arithmetic."""
+        s = self.sizes
+        count, chosen, hidden, intermediate = s.experts
+        weights = 3 * hidden * intermediate * chosen
+        case = f"through {chosen} of {count}"
+        command: list[object] = ["experts", s.repeats, 1, *s.experts]
+        yield self.bandwidth(f"experts, 1 row {case}", 2 * weights, command, "")
+        rows = s.length // 2
+        x, dense = self.random(rows, hidden), self.random(weights // hidden, hidden)
+        seconds = self.in_turn(["experts", s.repeats, rows, *s.experts], lambda: linear(x, dense))
+        case = f"experts, {rows} rows {case}"
+        yield self.arithmetic(case, 2 * rows * weights, seconds, "one dense product", "")
+
     def steps(self) -> Iterator[Row]:
         s = self.sizes
         pages = s.streams * (s.context // 16 + 1)
@@ -186,6 +202,7 @@ class Timings:
             self.decode,
             self.large_products,
             self.thin_products,
+            self.experts,
             self.steps,
             self.ragged_prefill,
         ]

@@ -199,7 +199,7 @@ __global__ void __launch_bounds__(T::kThreads) MatmulKernel(MatmulArgs args, Ste
     fetch(depth + T::kStages - 1);
     sums.Add(weights(depth), inputs(depth));
   }
-  sums.Finish(args, output, tile.rows);
+  sums.Finish(args, output, TileOf<T>(args, step).rows);  // Keeping it would spill on sm_90.
 }
 
 template <typename T>

@@ -6,6 +6,7 @@ import random
 import re
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -179,7 +180,7 @@ def test_gpu_check_reports_each_case(tmp_path):
     assert status == 0, report
     assert "say nothing of a GPU" in report
     cases = re.findall(r"^\| (\w+), .* \| [\d.e+-]+ (?:TFLOP/s|GB/s|ms) \|", report, re.MULTILINE)
-    assert sorted(cases) == ["decode"] + ["prefill"] * 3 + ["product"] * 5 + ["step"] * 3
+    assert Counter(cases) == {"decode": 1, "experts": 2, "prefill": 3, "product": 5, "step": 3}
 
 
 def test_gpu_check_fails_and_says_why_when_its_programs_do(tmp_path):
@@ -189,4 +190,4 @@ def test_gpu_check_fails_and_says_why_when_its_programs_do(tmp_path):
     status, report = gpu_check(tmp_path, tmp_path / "report.md")
     assert status == 1
     assert "| self-check | FAILED |" in report
-    assert report.count("out of order") == 8
+    assert report.count("out of order") == 9

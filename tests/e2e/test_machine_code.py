@@ -32,6 +32,14 @@ def test_attention_spills_no_registers_at_head_sizes_up_to_128(kernel):
     assert {one for one in kernels if one[0] <= 128} == {(dim, 0, 0) for dim in (32, 64, 96, 128)}
 
 
+def test_products_norms_pooling_and_experts_spill_no_registers():
+    pattern = r"Function (\S+):\s+REG:\d+ STACK:(\d+) .*LOCAL:(\d+)"
+    kernels = re.findall(pattern, cuobjdump("-res-usage"))
+    for kernel in ("Matmul", "AddNorm", "RopeStore", "Pool", "Route", "Group", "Spread", "Combine"):
+        used = {(stack, local) for name, stack, local in kernels if f"{kernel}Kernel" in name}
+        assert used == {("0", "0")}, kernel
+
+
 def test_attention_and_products_use_tensor_cores_ldmatrix_and_async_copies():
     functions = [text.split("\n", 1) for text in cuobjdump("-sass").split("Function : ")[1:]]
     for kernel, variants in (("AttendKernel", 18), ("GeneralKernel", 10), ("MatmulKernel", 10)):

@@ -1,6 +1,7 @@
 // The other tests cut their work for a few multiprocessors. These fill the whole device, where
 // blocks compete for one multiprocessor and for memory, and hold it to the bits of one.
 #include "tests/kernels/cuda/scene.h"
+#include "tests/kernels/cuda/single_tokens.h"
 
 namespace sardine {
 namespace {
@@ -43,6 +44,33 @@ TEST_P(BackendTest, AProductOnTheWholeDeviceHasTheBitsOfOneMultiprocessor) {
   const std::vector<float> want = last_rows(*Make(1), {size / 2})[0];
   for (const std::vector<float>& got : last_rows(*Make(0), {size / 2, 64, 32, 16, 1})) {
     EXPECT_TRUE(SameBits(got, std::span(want).last(got.size()))) << got.size() / size << " rows";
+  }
+}
+
+// The atomics that group the rows come in another order each time.
+TEST_P(BackendTest, ExpertsOnTheWholeDeviceHaveTheBitsOfARowAlone) {
+  const auto backend = Make(0);
+  const int shrink = ShrinkOf(*backend);
+  const int rows = 2048 / shrink;
+  const Mixture mixture(*backend,
+                        {128 / shrink, 8 / std::min(shrink, 4), 512 / shrink, 192 / shrink, rows});
+  const std::vector<float> want = mixture.Result(rows);
+  for (const int count : {rows, rows / 2, rows / 4, rows / 8, 5, 1}) {
+    const std::vector<float> got = mixture.Result(count);
+    EXPECT_TRUE(SameBits(got, std::span(want).last(got.size()))) << count << " rows";
+  }
+}
+
+TEST_P(BackendTest, AReplayedGraphHasTheBitsOfPlainLaunches) {
+  const auto backend = Make(0);
+  const SingleTokens steps(*backend);
+  std::mt19937 random(1);
+  for (int round = 0; round < 40; ++round) {
+    const int sequences = 1 + random() % SingleTokens::kMostSequences;
+    const Batch batch = SingleTokens::RandomBatch(sequences, random() % (sequences + 1), random);
+    const std::vector<float> got = steps.Run(batch);
+    const std::vector<float> want = steps.Run(SingleTokens::WithPrefill(batch));
+    ASSERT_TRUE(AllNear(got, want, 0)) << "round " << round;
   }
 }
 

@@ -60,8 +60,9 @@ class Planted : public Emulated {
 TEST_F(Planted, EachBarrierAndEachWaitIsMissedWhenItIsDropped) {
   ASSERT_EQ(Outcome({.list_synchronizations = true}), "OK");
   const std::set<std::string> all = emulator::counters().synchronizations;
-  for (const char* kind : {"barrier at attention.cu", "wait at attention.cu",
-                           "barrier at matmul.cu", "wait at matmul.cu", "barrier at sampler.cu"}) {
+  for (const char* kind :
+       {"barrier at attention.cu", "wait at attention.cu", "barrier at matmul.cu",
+        "wait at matmul.cu", "barrier at sampler.cu", "barrier at experts.cu"}) {
     EXPECT_THAT(all, Contains(StartsWith(kind)));
   }
   for (const std::string& one : all) {

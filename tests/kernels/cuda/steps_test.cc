@@ -3,9 +3,11 @@
 
 #include <map>
 
+#include "kernels/base/status.h"
 #include "kernels/self_check.h"
 #include "tests/kernels/cuda/emulated_fixture.h"
 #include "tests/kernels/cuda/scene.h"
+#include "tests/kernels/cuda/single_tokens.h"
 #include "tests/support/tiny_model.h"
 
 namespace sardine {
@@ -23,7 +25,8 @@ absl::StatusOr<std::vector<Sampled>> Step(Model& decoder, int sequences, int sta
   const SamplingParams params = {.temperature = 0, .top_logprobs = 3};
   const Draw draw = {.params = std::make_shared<SamplingParams>(params),
                      .vocabulary = kTinyVocabulary};
-  return decoder.Forward(batch, std::vector(sequences, draw));
+  ASSIGN_OR_RETURN(StepOutput output, decoder.Forward(batch, std::vector(sequences, draw)));
+  return std::move(output.sampled);
 }
 
 // Leaves the counters with attention's alone.
@@ -50,6 +53,22 @@ TEST_F(Emulated, ADecodeStepIsOneUploadAndOneGraphForItsWholeBucket) {
   }
   ASSERT_OK(Step(*decoder, 4, 7, 1));
   EXPECT_EQ(TakeCounters().captures, 1);
+}
+
+TEST_F(Emulated, OneGraphServesOneTokenInputsWhateverTheirIdsRoutesAndPooledRows) {
+  emulator::settings().find_global_races = true;
+  const auto backend = Open();
+  const SingleTokens steps(*backend);
+  std::mt19937 random(1);
+  steps.Run(SingleTokens::RandomBatch(7, 4, random));
+  EXPECT_EQ(TakeCounters().captures, 1);
+  for (const auto& [sequences, pooled] : {std::pair(5, 3), {7, 3}, {6, 4}}) {
+    steps.Run(SingleTokens::RandomBatch(sequences, pooled, random));
+    const emulator::Counters used = TakeCounters();
+    EXPECT_EQ(used.captures + used.launches + used.allocations, 0);
+    EXPECT_EQ(used.graph_launches, 1);
+    EXPECT_EQ(used.uploads, 1);
+  }
 }
 
 TEST_F(Emulated, APlanStaysOnTheDeviceForAsLongAsItIsCached) {
@@ -94,6 +113,8 @@ TEST_F(Emulated, AttentionHasNoBankConflictsAndNoRaces) {
       EXPECT_GT(emulator::counters().mmas, 0);
       EXPECT_EQ(emulator::counters().bank_conflicts, 0) << dim << ", " << queries;
     }
+    Attend({{2, 2, dim, 1, {20, 20}, 3}, {70}, 70}, *Open());
+    EXPECT_EQ(emulator::counters().bank_conflicts, 0) << dim << ", both ways";
   }
 }
 
@@ -110,6 +131,63 @@ TEST_F(Emulated, EachOfTheFiveTilesOfAProductHasNoBankConflictsAndNoRaces) {
   }
   EXPECT_EQ(emulator::counters().kernels.size(), 5);
   EXPECT_EQ(emulator::counters().bank_conflicts, 0);
+}
+
+TEST_F(Emulated, ExpertsAreSixLaunchesWithEachTileAndNoRaces) {
+  emulator::settings().find_global_races = true;
+  const auto backend = Open();
+  const Mixture mixture(*backend, {3, 2, 20, 9, 110});
+  TakeCounters();
+  std::set<const void*> kernels;
+  for (const int rows : {110, 60, 30, 15, 1}) {
+    mixture.Run(rows);
+    emulator::Counters used = TakeCounters();
+    EXPECT_EQ(used.launches, 6);
+    EXPECT_EQ(used.allocations + used.uploads + used.device_copies + used.downloaded_bytes, 0);
+    kernels.merge(used.kernels);
+  }
+  EXPECT_EQ(kernels.size(), 4 + 5);
+}
+
+// Both matrices have 16 rows, so each chosen expert has one block in each product.
+TEST_F(Emulated, ExpertsReadTheChosenWeightsOnceAndNoPaddingRows) {
+  const auto backend = Open();
+  const Mixture mixture(*backend, {128, 8, 16, 8, 3});
+  backend->Write(std::vector<float>(3 * 128), mixture.scores());  // All take the first eight.
+  TakeCounters();
+  mixture.Run(3);
+  EXPECT_EQ(emulator::counters().async_bytes, 2 * 8 * (3 * 16 * 8 + 3 * (16 + 8)));
+}
+
+// The list of tiles is full when each expert's last tile has one row, and short when one has all.
+TEST_F(Emulated, ExpertsHaveATileForEachRowHoweverTheyAreRouted) {
+  const auto backend = Open();
+  constexpr int kRows = 20;
+  const Mixture mixture(*backend, {4, 1, 8, 8, kRows});
+  for (const std::vector<int>& shares : {std::vector{9, 9, 1, 1}, {1, 1, 1, 17}, {0, 0, 20, 0}}) {
+    std::vector<float> scores;
+    for (int expert = 0; expert < 4; ++expert) {
+      for (int i = 0; i < 4 * shares[expert]; ++i) scores.push_back(i % 4 == expert ? 1 : 0);
+    }
+    backend->Write(scores, mixture.scores());
+    const std::vector<float> whole = mixture.Result(kRows);
+    for (int rows = 1; rows < kRows; ++rows) {
+      ASSERT_TRUE(SameBits(mixture.Result(rows), std::span(whole).last(rows * 8))) << rows;
+    }
+  }
+}
+
+TEST_F(Emulated, LayersOfExpertsShareTheirListsWhichGrowForTheLargest) {
+  const auto backend = Open();
+  const Mixture small(*backend, {3, 2, 8, 8, 2});
+  const std::vector<float> before = small.Result(2);
+  TakeCounters();
+  const Mixture large(*backend, {3, 2, 8, 8, 40});
+  const int64_t with_lists = TakeCounters().allocations;
+  const Mixture again(*backend, {3, 2, 8, 8, 40});
+  EXPECT_EQ(TakeCounters().allocations, with_lists - 2);
+  EXPECT_TRUE(SameBits(again.Result(40), large.Result(40)));
+  EXPECT_TRUE(SameBits(small.Result(2), before));
 }
 
 // One multiprocessor has slots for three splits of this size, and each row has two.
@@ -163,6 +241,9 @@ TEST_F(Emulated, WhatTheKernelsCannotDoIsRefusedByName) {
   EXPECT_THAT(refusal({.head_dim = 258, .kv_types = {DType::kF16}}), HasSubstr("head size is 258"));
   EXPECT_THAT(refusal({.group = 65, .head_dim = 2, .kv_types = {DType::kF16}}),
               HasSubstr("65 query heads"));
+  EXPECT_THAT(ErrorOf(Open()->AllocateKv({1, 1, 13}, 1)), HasSubstr("head size is 13"));
+  EXPECT_THAT(ErrorOf(Open()->LoadExperts(RandomExperts(1025, 2, 2, DType::kBf16, 1))),
+              HasSubstr("1025 experts"));
   EXPECT_THAT(ErrorOf(OpenCuda({DType::kF32}, plans_)), HasSubstr("dtype is f32"));
 }
 
@@ -177,7 +258,7 @@ TEST_F(Emulated, ALargeMatrixArrivesWhole) {
   Batch batch;
   batch.Append(tokens, 0, std::vector<int32_t>{0});
   const Rows out = backend->Allocate(batch.rows(), kColumns, DType::kF32).value();
-  RunStep(*backend, [&] { backend->Embed(*matrix, out); }, batch);
+  RunStep(*backend, [&] { backend->Embed(*matrix, {}, out); }, batch);
   for (int i = 0; i < out.count; ++i) {
     std::vector<float> want(kColumns);
     ASSERT_OK(source.weights.read(tokens[i], 1, want.data()));
