@@ -38,7 +38,7 @@ OWN_SIZES = {
     "smollm3": NO_PADDING,
     "gemma2": GEMMA,
     "gemma3_text": GEMMA,
-    "qwen3_moe": {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 22},
+    "qwen3_moe": {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 20},
     "gpt2": PLAIN | {"intermediate_size": None, "layer_norm_epsilon": 0.05},
     "bert": BERT,
     "roberta": BERT | {"type_vocab_size": 1},
