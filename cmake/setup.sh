@@ -1,13 +1,21 @@
 # What ./run installs, and how. It is sourced with ROOT set to the checkout.
 # shellcheck shell=bash disable=SC2034  # The lists are used by ./run.
 
+# Debian 12's default Boost is too old for the HTTP server.
+BOOST=
+! grep -qsx 'VERSION_CODENAME=bookworm' /etc/os-release || BOOST=1.81
+readonly BOOST
+
 readonly SERVER_PACKAGES=(
   ca-certificates cmake g++ ninja-build pkg-config
   libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc
   libabsl-dev libcli11-dev libcurl4-openssl-dev libhwy-dev libpcre2-dev libspdlog-dev libssl-dev
-  libutf8proc-dev nlohmann-json3-dev
+  libutf8proc-dev nlohmann-json3-dev "libboost$BOOST-dev"
 )
-readonly TEST_PACKAGES=(ccache libbenchmark-dev libgmock-dev libgtest-dev python3-venv util-linux)
+readonly TEST_PACKAGES=(
+  ccache curl libbenchmark-dev "libboost-context$BOOST-dev" libgmock-dev libgtest-dev python3-venv
+  util-linux
+)
 
 # Outside the checkout, so that every clone shares them. ccache keeps its own folder beside these.
 readonly CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/sardine
@@ -53,14 +61,7 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# Debian 12's default Boost is an old one, and its headers cannot be installed beside a newer one's.
-install_test_packages() {
-  local boost=libboost-context-dev
-  if grep -qsx 'VERSION_CODENAME=bookworm' /etc/os-release && ! is_installed libboost1.74-dev; then
-    boost=libboost-context1.81-dev
-  fi
-  install_packages "${SERVER_PACKAGES[@]}" "${TEST_PACKAGES[@]}" "$boost"
-}
+install_test_packages() { install_packages "${SERVER_PACKAGES[@]}" "${TEST_PACKAGES[@]}"; }
 
 has_nvcc() { PATH=$PATH:/usr/local/cuda/bin command -v "${CUDACXX:-nvcc}" >/dev/null; }
 

@@ -1,6 +1,6 @@
 add_compile_definitions(SARDINE_VERSION="${PROJECT_VERSION}")
 
-# These two need no gRPC, so that the sanitizers can run them.
+# These need no gRPC, so that the sanitizers can run them.
 sardine_library(service
   SOURCES service/attention_calls.cc service/attention_service.cc service/checks.cc
           service/core_sharing.cc service/reply_builder.cc service/score_job.cc service/service.cc
@@ -11,6 +11,10 @@ sardine_library(service
 sardine_library(settings
   SOURCES cli/host.cc cli/settings.cc
   DEPS sardine::runtime)
+
+sardine_library(listener
+  SOURCES net/listener.cc
+  DEPS sardine::files)
 
 add_subdirectory(http)
 
@@ -23,8 +27,8 @@ find_package(spdlog CONFIG REQUIRED)
 
 sardine_library(grpc
   SOURCES grpc/attention_methods.cc grpc/call.cc grpc/convert.cc grpc/grpc_server.cc
-          grpc/listener.cc grpc/wire_limits.cc
-  DEPS sardine::service
+          grpc/wire_limits.cc
+  DEPS sardine::listener sardine::service
   PRIVATE_DEPS sardine::proto gRPC::grpc++_reflection)
 
 add_subdirectory(cli)

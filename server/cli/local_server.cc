@@ -105,4 +105,22 @@ absl::StatusOr<LocalServer> StartLocalServer(const Settings& settings,
   return server;
 }
 
+absl::Status LocalServer::StartHttp(std::unique_ptr<Listener> listener) {
+  api = std::make_unique<Api>(service.get());
+  ASSIGN_OR_RETURN(
+      http, HttpServer::Start(std::bind_front(&Api::Handle, api.get()), std::move(listener)));
+  return absl::OkStatus();
+}
+
+bool LocalServer::Drain(Clock::duration timeout) {
+  if (http == nullptr) return grpc->Drain(timeout);
+  const Clock::time_point deadline = Clock::now() + timeout;
+  if (service != nullptr) service->StopAccepting();
+  api->StopAccepting();
+  http->BeginDrain();
+  // This waits for all of the service's work, and so leaves HTTP only its last replies to send.
+  const bool drained = grpc->Drain(timeout);
+  return http->Drain(deadline - Clock::now()) && drained;
+}
+
 }  // namespace sardine

@@ -60,9 +60,14 @@ absl::Status RunServe(const Invocation& invocation) {
   const Settings& settings = invocation.settings;
   const Log log(settings.log_level);
   ASSIGN_OR_RETURN(auto listener, Listener::Bind(settings.host, settings.grpc_port));
+  ASSIGN_OR_RETURN(auto http_listener, Listener::Bind(settings.host, settings.http_port));
   const std::string address = listener->address();
+  const std::string http_address = http_listener->address();
+  // Until they listen, two sockets can hold one port.
+  if (address == http_address) return Invalid("gRPC and HTTP cannot both listen on ", address);
   ASSIGN_OR_RETURN(LocalServer server,
                    StartLocalServer(settings, invocation.environment, std::move(listener), log));
+  RETURN_IF_ERROR(server.StartHttp(std::move(http_listener)));
   *phase = Phase::kServing;
 
   if (server.runtime == nullptr) {
@@ -70,14 +75,16 @@ absl::Status RunServe(const Invocation& invocation) {
   } else {
     LogModel(settings, *server.runtime, log);
   }
-  log.Info(absl::StrFormat("ready in %.2f s: gRPC on %s",
-                           std::chrono::duration<double>(Clock::now() - start).count(), address));
+  log.Info(absl::StrFormat("ready in %.2f s: HTTP on http://%s and gRPC on %s",
+                           std::chrono::duration<double>(Clock::now() - start).count(),
+                           http_address, address));
 
   phase->wait(Phase::kServing);
   log.Info(Cat("draining for up to ", settings.drain_timeout, " s; signal again to stop now"));
-  if (!server.grpc->Drain(std::chrono::seconds(settings.drain_timeout))) {
+  if (!server.Drain(std::chrono::seconds(settings.drain_timeout))) {
     log.Warning("the drain timed out, and the requests that were left are cancelled");
     // Taking the engine down would wait for its step, which may be what is stuck.
+    server.http.reset();
     server.grpc.reset();
     std::ignore = std::make_unique<LocalServer>(std::move(server)).release();
   }

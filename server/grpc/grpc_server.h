@@ -5,8 +5,8 @@
 
 #include "absl/status/statusor.h"
 #include "server/grpc/call_limits.h"
-#include "server/grpc/listener.h"
 #include "server/grpc/services.h"
+#include "server/net/listener.h"
 
 namespace grpc {
 class Channel;

@@ -1,2 +1,13 @@
-add_library(sardine_http INTERFACE)
-add_library(sardine::http ALIAS sardine_http)
+# OpenAI's API over the service. It knows no socket.
+sardine_library(openai
+  SOURCES api.cc completion_request.cc completion_writer.cc errors.cc fields.cc generation.cc
+          job.cc json_writer.cc logprobs.cc tokenizer_routes.cc vector_routes.cc
+  DEPS sardine::service)
+
+if(SARDINE_SERVER OR SARDINE_TESTS)
+  find_package(Boost 1.81 CONFIG REQUIRED)
+  sardine_library(http
+    SOURCES http_server.cc outbox.cc request_reader.cc
+    DEPS sardine::listener sardine::openai
+    PRIVATE_DEPS Boost::headers)
+endif()

@@ -58,7 +58,7 @@ def request(prompt, max_tokens=8, *, logprobs=None, stopping=None, sampling=None
 
 
 class Server:
-    """`sardine serve` on a free loopback port."""
+    """`sardine serve` on free loopback ports."""
 
     def __init__(self, *args, env=None, prefix=(), program=SARDINE):
         self.expected_status = 0
@@ -76,6 +76,8 @@ class Server:
             self.process.kill()
             raise
         self.port = int(self.address.rsplit(":", 1)[1])
+        self.url = re.search(r"HTTP on (\S+)", self.log())[1]
+        self.http_port = int(self.url.rsplit(":", 1)[1])
         self.channel = self.connect(("grpc.max_receive_message_length", 256 << 20))
         self.stub = services.InferenceStub(self.channel)
         self.attention = attention_services.AttentionStub(self.channel)

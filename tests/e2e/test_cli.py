@@ -88,6 +88,21 @@ def test_a_config_as_windows_saves_it_and_a_misspelt_key(tiny_model, tmp_path):
 def test_a_port_in_use_is_an_error(tiny_model, tiny):
     line = only_line(run("serve", tiny_model, "--grpc-port", tiny.port))
     assert line == f"sardine: cannot listen on {tiny.address}: Address already in use"
+    line = only_line(run("serve", "no/model", "--grpc-port", 0, "--http-port", tiny.http_port))
+    assert line == f"sardine: cannot listen on 127.0.0.1:{tiny.http_port}: Address already in use"
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    line = only_line(run("serve", "no/model", "--grpc-port", port, "--http-port", port))
+    assert line == f"sardine: gRPC and HTTP cannot both listen on 127.0.0.1:{port}"
+
+
+def test_a_template_that_cannot_be_read_is_a_warning_unless_it_was_asked_for(model_copy):
+    template = model_copy / "chat_template.jinja"
+    template.write_text("{% if %}")
+    assert str(template) in start_error(model_copy, "--chat-template", template)
+    with Server(model_copy) as server:
+        assert "chats will be refused" in server.log()
+        assert server.generate("a").choices
 
 
 def start_error(folder, *flags):

@@ -153,7 +153,8 @@ def test_running_out_of_descriptors_neither_spins_nor_kills(tiny_model):
         with contextlib.ExitStack() as sockets:
             for _ in range(100):
                 sockets.enter_context(socket.create_connection(("127.0.0.1", server.port)))
-            eventually(lambda: len(list(Path(f"/proc/{server.process.pid}/fd").iterdir())) == 64)
+            # The other port's accept holds the last one while it waits.
+            eventually(lambda: len(list(Path(f"/proc/{server.process.pid}/fd").iterdir())) >= 63)
             assert comes_to_rest(server.process)
         assert server.generate("a").choices
 

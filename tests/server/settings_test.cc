@@ -23,6 +23,7 @@ TEST(Settings, AFlagBeatsAVariableWhichBeatsTheFile) {
   EXPECT_EQ(settings.runtime.max_sequences, 2);
   EXPECT_EQ(settings.max_queue, 1);
   EXPECT_EQ(settings.grpc_port, 50051);
+  EXPECT_EQ(settings.http_port, 8000);
   EXPECT_EQ(settings.served_model_name, "a/b");
   EXPECT_EQ(settings.runtime.compute.kv_dtype, DType::kF32);
   EXPECT_FALSE(settings.runtime.prefix_cache);

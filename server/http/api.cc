@@ -1,0 +1,168 @@
+#include "server/http/api.h"
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+#include <random>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "kernels/base/status.h"
+#include "server/http/job.h"
+#include "server/http/json_writer.h"
+
+namespace sardine {
+namespace {
+
+constexpr std::string_view kHealth = "/health";
+constexpr std::string_view kModels = "/v1/models";
+constexpr std::string_view kOneModel = "/v1/models/";
+constexpr std::string_view kTokenizerInfo = "/tokenizer_info";
+
+struct Route {
+  std::string_view path;         // If it ends with a slash, all that starts so.
+  void (*serve)(Fields&, Job&);  // For a POST. Null for a GET.
+};
+
+constexpr std::array<Route, 10> kRoutes = {{
+    {"/v1/chat/completions", ServeChatCompletions},
+    {"/v1/completions", ServeCompletions},
+    {"/v1/embeddings", ServeEmbeddings},
+    {"/v1/rerank", ServeRerank},
+    {"/tokenize", ServeTokenize},
+    {"/detokenize", ServeDetokenize},
+    {kModels, nullptr},
+    {kOneModel, nullptr},
+    {kTokenizerInfo, nullptr},
+    {kHealth, nullptr},
+}};
+
+std::string PercentDecoded(std::string_view text) {
+  std::string decoded;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '%' && i + 2 < text.size() && absl::ascii_isxdigit(text[i + 1]) &&
+        absl::ascii_isxdigit(text[i + 2])) {
+      decoded += absl::HexStringToBytes({&text[i + 1], 2});
+      i += 2;
+    } else {
+      decoded += text[i];
+    }
+  }
+  return decoded;
+}
+
+absl::Status CheckModel(std::string_view name, const ServedModel& model) {
+  if (name == model.name) return absl::OkStatus();
+  return absl::NotFoundError(
+      Cat("model ", Quote(name), " does not exist; this server has ", Quote(model.name)));
+}
+
+void WriteModel(const ServedModel& model, int64_t created, JsonWriter& json) {
+  json.BeginObject().Key("id").String(model.name).Key("object").String("model");
+  json.Key("created").Int(created).Key("owned_by").String("sardine");
+  json.Key("root").String(model.name).Key("max_model_len").Int(model.facts.memory.context);
+  json.EndObject();
+}
+
+void WriteTokenizerInfo(const ServedModel& model, JsonWriter& json) {
+  const auto& named = model.tokenizer.named_tokens();
+  json.BeginObject();
+  for (const auto& [name, token] : named) json.Key(name).String(token);
+  for (const char* name : {"bos_token", "eos_token", "pad_token"}) {
+    const auto is_it = [&](const auto& entry) { return entry.first == name; };
+    if (std::none_of(named.begin(), named.end(), is_it)) json.Key(name).Null();
+  }
+  const bool has_template = model.chat != nullptr && !model.chat->source().empty();
+  json.Key("chat_template");
+  has_template ? json.String(model.chat->source()) : json.Null();
+  json.EndObject();
+}
+
+uint64_t RandomId() {
+  std::random_device device;
+  return uint64_t{device()} << 32 | device();
+}
+
+}  // namespace
+
+Api::Api(Service* service)
+    : service_(service),
+      workers_(std::make_shared<JsonWorkers>()),
+      created_(std::time(nullptr)),
+      next_id_(RandomId()) {}
+
+Api::~Api() { workers_->Stop(); }
+
+void Api::Handle(HttpRequest request, const std::shared_ptr<Responder>& responder) {
+  const std::string path = request.target.substr(0, request.target.find('?'));
+  const auto* route = std::find_if(kRoutes.begin(), kRoutes.end(), [&](const Route& known) {
+    return known.path.ends_with('/') ? path.starts_with(known.path) : path == known.path;
+  });
+  if (route == kRoutes.end()) {
+    return responder->Fail({404, "unknown_route", Cat("there is no route ", Quote(path))});
+  }
+  const std::string method = route->serve != nullptr ? "POST" : "GET";
+  if (request.method != method) {
+    return responder->Fail(
+        {.status = 405,
+         .code = "method_not_allowed",
+         .message = Cat(Quote(path), " takes ", method, ", not ", Quote(request.method)),
+         .allow = route->serve != nullptr ? "POST" : "GET, HEAD"});
+  }
+  if (path == kHealth) return Health(*responder);
+  if (service_ == nullptr) {
+    return responder->Fail({404, "model_not_found", "the server was started with --no-model"});
+  }
+  if (route->serve == nullptr) return Describe(path, *responder);
+  Start(route->serve, std::move(request.body), responder);
+}
+
+void Api::Health(Responder& responder) const {
+  if (!accepting_) return responder.Fail(ShuttingDown());
+  if (service_ != nullptr && !service_->Healthy()) {
+    return responder.Fail({503, "unavailable", "a step is overdue, or the GPU is lost"});
+  }
+  responder.Reply(R"({"status":"ok"})");
+}
+
+void Api::Describe(std::string_view path, Responder& responder) const {
+  const ServedModel& model = service_->model();
+  JsonWriter json;
+  if (path == kTokenizerInfo) {
+    WriteTokenizerInfo(model, json);
+  } else if (path == kModels) {
+    json.BeginObject().Key("object").String("list").Key("data").BeginArray();
+    WriteModel(model, created_, json);
+    json.EndArray().EndObject();
+  } else {
+    const absl::Status status = CheckModel(PercentDecoded(path.substr(kOneModel.size())), model);
+    if (!status.ok()) return responder.Fail(Spelling{.fields = {"model"}}.Explain(status));
+    WriteModel(model, created_, json);
+  }
+  responder.Reply(json.Take());
+}
+
+void Api::Start(void (*serve)(Fields&, Job&), std::string body,
+                const std::shared_ptr<Responder>& responder) {
+  const auto job = std::make_shared<Job>(*service_, workers_, responder,
+                                         Cat(absl::Hex(next_id_++, absl::kZeroPad16)));
+  // The task does not own the body, so that the bodies of clients that have left cannot pile up.
+  const auto text = std::make_shared<const std::string>(std::move(body));
+  responder->OnAbandon([text] {});
+  workers_->Post(std::ssize(*text), [serve, job, weak = std::weak_ptr(text)] {
+    const auto waiting = weak.lock();
+    if (waiting == nullptr) return;
+    const absl::StatusOr<Json> json = Json::Parse(*waiting, std::string(Fields::kDocument));
+    if (!json.ok()) {
+      return job->responder->Fail({400, "invalid_json", std::string(json.status().message())});
+    }
+    Fields fields(*json);
+    if (const auto name = fields.String(fields.Take("model"))) {
+      fields.Check(CheckModel(*name, job->service.model()));
+    }
+    fields.Ignore({"user", "request_id"});
+    serve(fields, *job);
+  });
+}
+
+}  // namespace sardine

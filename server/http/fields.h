@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/files/json.h"
+#include "server/service/types.h"
+
+namespace sardine {
+
+// A field that we lack, and the value with which it asks for nothing, as compact JSON.
+struct Neutral {
+  std::string_view name;
+  std::string_view value;
+};
+
+// Reads a request's JSON object, and keeps track of the fields that were asked for, so that none is
+// ever ignored by accident. Null counts as absent. Only types are checked here: ranges are the
+// service's. The first error sticks, and later reads give empty values.
+class Fields {
+ public:
+  static constexpr std::string_view kDocument = "body";  // What to name the parsed document.
+  static constexpr size_t kMaxInputs = 2048;
+
+  explicit Fields(Json object);
+
+  // `name` must outlive this, as must the names given below.
+  Json Take(std::string_view name);
+
+  std::optional<bool> Bool(const Json& value);
+  std::optional<int64_t> Int(const Json& value);
+  std::optional<float> Float(const Json& value);
+  std::optional<std::string> String(const Json& value);
+  std::vector<int64_t> Ids(const Json& value);
+  // A text, a list of ids, or a list of either.
+  std::vector<Input> Inputs(const Json& value);
+
+  // Gives `value` back, after an error if it is null.
+  Json Required(Json value);
+  void Check(const absl::Status& status);
+  // Fails with "PATH must be KIND, not VALUE".
+  void Expect(const Json& value, std::string_view kind);
+  void Refuse(const Json& value, std::string_view why = "");
+
+  // These fields change no answer.
+  void Ignore(std::initializer_list<std::string_view> names);
+  void RefuseUnless(std::initializer_list<Neutral> neutrals);
+  // Refuses the members of a nested object other than `known`.
+  void RefuseOthers(const Json& object, const std::vector<std::string_view>& known);
+
+  bool ok() const { return status_.ok(); }
+  // Refuses the fields that nobody asked for, and gives the first error.
+  absl::Status Finish();
+  // The fields that an error may be about.
+  const std::vector<std::string_view>& taken() const { return taken_; }
+  // The path of the value that was refused, if the error is ours.
+  const std::string& culprit() const { return culprit_; }
+
+ private:
+  // `error` goes on from the value's path.
+  void Fail(const Json& value, absl::StatusCode code, std::string_view error);
+
+  const Json object_;
+  std::vector<std::string_view> taken_;
+  std::vector<std::string_view> passed_over_;
+  absl::Status status_;
+  std::string culprit_;
+};
+
+}  // namespace sardine

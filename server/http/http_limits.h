@@ -1,0 +1,25 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+
+namespace sardine {
+
+struct HttpLimits {
+  // Of the request line and the fields together.
+  int64_t header_bytes = 32 << 10;
+  int64_t body_bytes = int64_t{16} << 20;
+  // Of a stream, which the client has not read.
+  int64_t unsent_bytes = int64_t{16} << 20;
+  // Of the bodies of all requests in hand, and again of all replies that have not been read.
+  int64_t bytes_in_flight = int64_t{256} << 20;
+  // A body or a reply of this size is exempt from that, so that large ones cannot keep it out.
+  int64_t free_bytes = 32 << 10;
+  int64_t connections = 10'000;
+  // A client gets this long to send its request, and may take nothing of a reply for as long.
+  std::chrono::milliseconds client_timeout = std::chrono::seconds(60);
+  // Between requests. It is longer than load balancers' usual 60 s, so that they close first.
+  std::chrono::milliseconds idle_timeout = std::chrono::seconds(75);
+};
+
+}  // namespace sardine

@@ -1,0 +1,328 @@
+#include "server/http/http_server.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <future>
+#include <optional>
+#include <set>
+#include <thread>
+#include <vector>
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
+
+#include "kernels/base/status.h"
+#include "server/http/outbox.h"
+#include "server/http/request_reader.h"
+
+namespace sardine {
+namespace {
+
+namespace asio = boost::asio;
+using Clock = std::chrono::steady_clock;
+using ErrorCode = boost::system::error_code;
+using Executor = asio::io_context::executor_type;
+using Socket = asio::basic_stream_socket<asio::ip::tcp, Executor>;
+
+// How often the time limits are checked.
+constexpr std::chrono::milliseconds kTick(200);
+
+class Connection;
+
+// All of it belongs to the I/O thread, but for what the outboxes count and read.
+struct Shared {
+  asio::io_context io{1};
+  HttpServer::Handler handler;
+  HttpLimits limits;
+  std::set<std::shared_ptr<Connection>> connections;
+  int64_t bytes_in_flight = 0;
+  std::atomic<int64_t> unsent_bytes = 0;
+  bool draining = false;
+};
+
+// It never stops reading, so that it learns at once when the client leaves.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(Shared& server, Socket socket) : server_(server), socket_(std::move(socket)) {}
+
+  void Start() {
+    AwaitRequest();
+    Read();
+  }
+
+  bool answering() const { return state_ == State::kAnswering; }
+
+  void BeginDrain() {
+    if (outbox_ != nullptr) outbox_->EndKeepAlive();
+    // A client that has only just connected is about to send its request.
+    if (state_ == State::kIdle && used_) Close();
+  }
+
+  void Fail(const ApiError& error) {
+    if (answering()) outbox_->Fail(error);
+  }
+
+  void CheckTime(Clock::time_point now) {
+    if (now < deadline_) return;
+    if (state_ != State::kReading) return Close();
+    Refuse({408, "request_timeout",
+            Cat("the request did not arrive within ", limits().client_timeout.count(), " ms")});
+  }
+
+  void Close() {
+    state_ = State::kClosed;
+    deadline_ = Clock::time_point::max();
+    ErrorCode ignored;
+    std::ignore = socket_.close(ignored);
+    if (outbox_ != nullptr) outbox_->Close();
+    Charge(0);
+    server_.connections.erase(shared_from_this());
+  }
+
+ private:
+  enum class State { kIdle, kReading, kAnswering, kLingering, kClosed };
+
+  const HttpLimits& limits() const { return server_.limits; }
+
+  void Read() {
+    socket_.async_read_some(asio::buffer(buffer_),
+                            [self = shared_from_this()](ErrorCode error, size_t size) {
+                              if (error || self->state_ == State::kClosed) return self->Close();
+                              self->Receive({self->buffer_.data(), size});
+                              self->Read();
+                            });
+  }
+
+  void Receive(std::string_view bytes) {
+    if (state_ == State::kLingering) return;
+    if (answering()) {
+      // A request that is sent ahead waits, unless it is large. Then the client must send it again.
+      if (std::ssize(input_) > limits().header_bytes) outbox_->EndKeepAlive();
+      if (outbox_->KeepAlive()) input_ += bytes;
+      return;
+    }
+    input_ += bytes;
+    Parse();
+  }
+
+  void AwaitRequest() {
+    state_ = State::kIdle;
+    deadline_ = Clock::now() + limits().idle_timeout;
+    outbox_.reset();
+    reader_.emplace(limits());
+    if (!input_.empty()) Parse();
+  }
+
+  void Parse() {
+    if (const std::optional<ApiError> error = reader_->Read(input_)) return Refuse(*error);
+    if (state_ == State::kIdle && reader_->started()) {
+      state_ = State::kReading;
+      deadline_ = Clock::now() + limits().client_timeout;
+    }
+    // Bytes count as they arrive: to announce a body must not be enough to keep others out.
+    Charge(std::max<int64_t>(0, reader_->body_bytes() - limits().free_bytes));
+    if (charged_ > 0 && server_.bytes_in_flight > limits().bytes_in_flight) {
+      return Refuse({429, "queue_full",
+                     Cat("the queue is full: the bodies in hand are limited to ",
+                         limits().bytes_in_flight, " bytes; try again later")});
+    }
+    if (reader_->has_header() && outbox_ == nullptr) {
+      OpenOutbox();
+      if (reader_->style().wants_continue && !reader_->done()) outbox_->Continue();
+    }
+    if (!reader_->done()) return;
+    HttpRequest request = reader_->Take();
+    BeginAnswer();
+    server_.handler(std::move(request), outbox_);
+  }
+
+  void OpenOutbox() {
+    const auto wake = [executor = socket_.get_executor(), weak = weak_from_this()] {
+      asio::post(executor, [weak] {
+        if (const auto self = weak.lock()) self->Write();
+      });
+    };
+    outbox_ = std::make_shared<Outbox>(reader_->style(), limits(), server_.unsent_bytes, wake);
+    if (server_.draining) outbox_->EndKeepAlive();
+  }
+
+  void BeginAnswer() {
+    state_ = State::kAnswering;
+    used_ = true;
+    reader_.reset();
+    deadline_ =
+        sending_.empty() ? Clock::time_point::max() : Clock::now() + limits().client_timeout;
+  }
+
+  // Answers a request that cannot be read to its end.
+  void Refuse(const ApiError& error) {
+    if (outbox_ == nullptr) OpenOutbox();
+    BeginAnswer();
+    Charge(0);
+    outbox_->EndKeepAlive();
+    outbox_->Fail(error);
+  }
+
+  void Charge(int64_t bytes) { server_.bytes_in_flight += bytes - std::exchange(charged_, bytes); }
+
+  void Write() {
+    if (!sending_.empty() || outbox_ == nullptr || state_ == State::kClosed) return;
+    sending_ = outbox_->Take();
+    sent_ = 0;
+    if (!sending_.empty()) return WriteSome();
+    if (!answering()) return;
+    deadline_ = Clock::time_point::max();
+    if (outbox_->Done()) EndAnswer();
+  }
+
+  void WriteSome() {
+    if (answering()) deadline_ = Clock::now() + limits().client_timeout;
+    socket_.async_write_some(asio::buffer(sending_) + sent_,
+                             [self = shared_from_this()](ErrorCode error, size_t size) {
+                               if (error || self->state_ == State::kClosed) return self->Close();
+                               self->sent_ += size;
+                               if (self->sent_ < self->sending_.size()) return self->WriteSome();
+                               std::string().swap(self->sending_);
+                               self->Write();
+                             });
+  }
+
+  void EndAnswer() {
+    Charge(0);
+    if (outbox_->KeepAlive()) return AwaitRequest();
+    // To close with bytes unread would reset the connection, and the client might lose the reply.
+    state_ = State::kLingering;
+    deadline_ = Clock::now() + limits().client_timeout;
+    outbox_.reset();
+    ErrorCode ignored;
+    std::ignore = socket_.shutdown(Socket::shutdown_send, ignored);
+  }
+
+  Shared& server_;
+  Socket socket_;
+  State state_ = State::kIdle;
+  Clock::time_point deadline_;
+  bool used_ = false;  // Whether it has had a request.
+
+  std::array<char, 16 << 10> buffer_;
+  std::string input_;                    // What the reader has not taken.
+  std::optional<RequestReader> reader_;  // While idle or reading.
+  int64_t charged_ = 0;                  // Our part of the bytes in flight.
+
+  std::shared_ptr<Outbox> outbox_;  // From a request's header to the end of its reply.
+  std::string sending_;
+  size_t sent_ = 0;
+};
+
+}  // namespace
+
+class HttpServer::Impl {
+ public:
+  Impl(Handler handler, std::unique_ptr<Listener> listener, const HttpLimits& limits)
+      : shared_{.handler = std::move(handler), .limits = limits},
+        timer_(shared_.io),
+        listener_(std::move(listener)) {
+    Tick();
+    thread_ = std::thread([this] { shared_.io.run(); });
+  }
+
+  ~Impl() {
+    listener_.reset();
+    ForEachConnection([](Connection& connection) { connection.Close(); });
+    shared_.io.stop();
+    thread_.join();
+  }
+
+  absl::Status Start() {
+    return listener_->Start([this](int fd) { asio::post(shared_.io, [this, fd] { Adopt(fd); }); });
+  }
+
+  void BeginDrain() {
+    asio::post(shared_.io, [this] { shared_.draining = true; });
+    ForEachConnection([](Connection& connection) { connection.BeginDrain(); });
+  }
+
+  bool Drain(Clock::duration timeout) {
+    BeginDrain();
+    if (AwaitAnswers(timeout)) return true;
+    ForEachConnection([](Connection& connection) { connection.Fail(ShuttingDown()); });
+    AwaitAnswers(kTick);
+    return false;
+  }
+
+ private:
+  void Adopt(int fd) {
+    Socket socket(shared_.io.get_executor());
+    ErrorCode error;
+    // The protocol would matter only to ask for the socket's addresses.
+    if (std::ssize(shared_.connections) >= shared_.limits.connections ||
+        socket.assign(asio::ip::tcp::v4(), fd, error)) {
+      close(fd);
+      return;
+    }
+    const auto connection = std::make_shared<Connection>(shared_, std::move(socket));
+    shared_.connections.insert(connection);
+    connection->Start();
+  }
+
+  // A copy, since a connection that closes leaves the set.
+  std::vector<std::shared_ptr<Connection>> Connections() const {
+    return {shared_.connections.begin(), shared_.connections.end()};
+  }
+
+  void Tick() {
+    const Clock::time_point now = Clock::now();
+    for (const auto& connection : Connections()) connection->CheckTime(now);
+    timer_.expires_after(kTick);
+    timer_.async_wait([this](ErrorCode) { Tick(); });
+  }
+
+  // Runs `visit` on the I/O thread, and waits for it.
+  void ForEachConnection(const std::function<void(Connection&)>& visit) {
+    std::promise<void> promise;
+    const std::future<void> done = promise.get_future();
+    asio::post(shared_.io, [&, promise = std::move(promise)]() mutable {
+      for (const auto& connection : Connections()) visit(*connection);
+      promise.set_value();
+    });
+    done.wait();
+  }
+
+  bool AwaitAnswers(Clock::duration timeout) {
+    const Clock::time_point deadline = Clock::now() + timeout;
+    while (true) {
+      bool busy = false;
+      ForEachConnection([&](Connection& connection) { busy = busy || connection.answering(); });
+      if (!busy || Clock::now() >= deadline) return !busy;
+      std::this_thread::sleep_for(kTick / 20);
+    }
+  }
+
+  Shared shared_;
+  asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor> timer_;
+  std::unique_ptr<Listener> listener_;
+  std::thread thread_;
+};
+
+HttpServer::HttpServer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+HttpServer::~HttpServer() = default;
+
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(Handler handler,
+                                                              std::unique_ptr<Listener> listener,
+                                                              const HttpLimits& limits) {
+  auto impl = std::make_unique<Impl>(std::move(handler), std::move(listener), limits);
+  RETURN_IF_ERROR(impl->Start());
+  return std::unique_ptr<HttpServer>(new HttpServer(std::move(impl)));
+}
+
+void HttpServer::BeginDrain() { impl_->BeginDrain(); }
+
+bool HttpServer::Drain(Clock::duration timeout) { return impl_->Drain(timeout); }
+
+}  // namespace sardine

@@ -1,0 +1,124 @@
+#include "server/http/logprobs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+
+#include "engine/text/utf8.h"
+#include "kernels/base/status.h"
+
+namespace sardine {
+namespace {
+
+// JSON has no infinity, and this is OpenAI's stand-in.
+double Finite(float logprob) { return std::isfinite(logprob) ? logprob : -9999; }
+
+int64_t CountChars(std::string_view text) {
+  return std::count_if(text.begin(), text.end(), [](char c) { return (c & 0xC0) != 0x80; });
+}
+
+void WriteChatEntry(int32_t token, float logprob, const Tokenizer& tokenizer, JsonWriter& json) {
+  const std::string_view bytes = tokenizer.TokenBytes(token);
+  json.Key("token").String(bytes).Key("logprob").Number(Finite(logprob));
+  json.Key("bytes").BeginArray();
+  for (const char byte : bytes) json.Int(static_cast<unsigned char>(byte));
+  json.EndArray();
+}
+
+// A part of a character is spelled as OpenAI spells it, since U+FFFD would make many keys alike.
+std::string LegacyName(int32_t token, const Tokenizer& tokenizer) {
+  const std::string_view bytes = tokenizer.TokenBytes(token);
+  if (IsValidUtf8(bytes)) return std::string(bytes);
+  std::string name = "bytes:";
+  for (const char byte : bytes) {
+    name += Cat("\\x", absl::Hex(static_cast<unsigned char>(byte), absl::kZeroPad2));
+  }
+  return name;
+}
+
+// The best tokens, and the one that was drawn. Of two that are spelled alike, the likelier stays.
+void WriteLegacyTop(const Sampled& sampled, const Tokenizer& tokenizer, JsonWriter& json) {
+  std::vector<std::string> names;
+  const auto add = [&](int32_t token, float logprob) {
+    std::string name = LegacyName(token, tokenizer);
+    if (std::find(names.begin(), names.end(), name) != names.end()) return;
+    json.Key(name).Number(Finite(logprob));
+    names.push_back(std::move(name));
+  };
+  json.BeginObject();
+  for (const TokenLogprob& top : sampled.top) add(top.token, top.logprob);
+  add(sampled.token, sampled.logprob);
+  json.EndObject();
+}
+
+// After any text, so that a leading space counts, as it does in the output.
+Detokenizer AfterText(const Tokenizer& tokenizer) {
+  const std::vector<int32_t> text =
+      tokenizer.Encode("a", {.add_special_tokens = false}).value_or(std::vector<int32_t>());
+  return {tokenizer, text, nullptr, /*skip_special_tokens=*/true};
+}
+
+}  // namespace
+
+void WriteChatLogprobs(std::span<const Sampled> tokens, const Tokenizer& tokenizer,
+                       JsonWriter& json) {
+  json.BeginObject().Key("content").BeginArray();
+  for (const Sampled& sampled : tokens) {
+    WriteChatEntry(sampled.token, sampled.logprob, tokenizer, json.BeginObject());
+    json.Key("top_logprobs").BeginArray();
+    for (const TokenLogprob& top : sampled.top) {
+      WriteChatEntry(top.token, top.logprob, tokenizer, json.BeginObject());
+      json.EndObject();
+    }
+    json.EndArray().EndObject();
+  }
+  json.EndArray().EndObject();
+}
+
+LegacyLogprobs::LegacyLogprobs(const Tokenizer& tokenizer)
+    : tokenizer_(tokenizer), output_(AfterText(tokenizer)) {}
+
+void LegacyLogprobs::Write(const Echo* echo, std::span<const Sampled> tokens, JsonWriter& json) {
+  const auto prompt = echo != nullptr ? std::span(echo->tokens) : std::span<const Sampled>();
+  // The prompt's first token has no logprob.
+  const auto write_array = [&](std::string_view key, bool first_is_null, auto write) {
+    json.Key(key).BeginArray();
+    for (const Sampled& sampled : prompt) {
+      first_is_null && &sampled == prompt.data() ? void(json.Null()) : write(sampled);
+    }
+    for (const Sampled& sampled : tokens) write(sampled);
+    json.EndArray();
+  };
+  json.BeginObject();
+  write_array("tokens", false,
+              [&](const Sampled& sampled) { json.String(LegacyName(sampled.token, tokenizer_)); });
+  write_array("token_logprobs", true,
+              [&](const Sampled& sampled) { json.Number(Finite(sampled.logprob)); });
+  write_array("top_logprobs", true,
+              [&](const Sampled& sampled) { WriteLegacyTop(sampled, tokenizer_, json); });
+  json.Key("text_offset").BeginArray();
+  if (echo != nullptr) WriteOffsets(*echo, json);
+  for (const Sampled& sampled : tokens) {
+    json.Int(offset_);
+    offset_ += CountChars(output_.Push(sampled.token));
+  }
+  json.EndArray().EndObject();
+}
+
+void LegacyLogprobs::WriteOffsets(const Echo& echo, JsonWriter& json) {
+  Detokenizer prompt(tokenizer_, {}, nullptr, /*skip_special_tokens=*/false);
+  const int64_t length = CountChars(echo.text);
+  for (const Sampled& sampled : echo.tokens) {
+    json.Int(std::min(offset_, length));
+    std::string piece = prompt.Push(sampled.token);
+    // The tokenizer may have put BOS and a space before the text.
+    if (offset_ == 0 && !echo.text.starts_with(piece)) {
+      if (piece.starts_with(' ')) piece.erase(0, 1);
+      if (tokenizer_.Decode({&sampled.token, 1}, /*skip_special_tokens=*/true).empty()) continue;
+    }
+    offset_ += CountChars(piece);
+  }
+  offset_ = length;
+}
+
+}  // namespace sardine

@@ -1,0 +1,163 @@
+#include "server/http/outbox.h"
+
+#include <utility>
+
+#include "kernels/base/status.h"
+
+namespace sardine {
+
+Outbox::Outbox(ReplyStyle style, const HttpLimits& limits, std::atomic<int64_t>& all_unsent_bytes,
+               std::function<void()> wake)
+    : limits_(limits),
+      all_unsent_bytes_(all_unsent_bytes),
+      wake_(std::move(wake)),
+      style_(std::move(style)) {}
+
+void Outbox::Count(int64_t bytes) {
+  unsent_bytes_ += bytes;
+  all_unsent_bytes_ += bytes;
+}
+
+bool Outbox::Crowded(int64_t bytes) const {
+  return bytes > limits_.free_bytes && all_unsent_bytes_ > limits_.bytes_in_flight;
+}
+
+std::string Outbox::Head(int status, std::string_view fields) const {
+  std::string head = Cat("HTTP/1.1 ", status, " ", ReasonPhrase(status), "\r\n", fields);
+  if (!style_.request_id.empty()) head += Cat("x-request-id: ", style_.request_id, "\r\n");
+  if (!style_.keep_alive) head += "Connection: close\r\n";
+  if (style_.keep_alive && style_.http10) head += "Connection: keep-alive\r\n";
+  return head + "\r\n";
+}
+
+void Outbox::Push(std::string bytes) {
+  // Small pieces are joined, to leave in one write. Large ones are not worth copying.
+  constexpr size_t kJoinedBytes = 64 << 10;
+  Count(std::ssize(bytes));
+  if (pieces_.empty()) wake_();
+  if (!pieces_.empty() && pieces_.back().size() + bytes.size() <= kJoinedBytes) {
+    pieces_.back() += bytes;
+  } else {
+    pieces_.push_back(std::move(bytes));
+  }
+}
+
+void Outbox::PushWhole(int status, std::string_view fields, std::string json) {
+  Push(Head(status, Cat(fields, "Content-Type: application/json\r\nContent-Length: ", json.size(),
+                        "\r\n")));
+  if (!style_.head) Push(std::move(json));
+}
+
+void Outbox::PushEvents(std::string_view events, bool last) {
+  // HTTP/1.0 has no chunks: there the end of the connection is the end of the stream.
+  if (!std::exchange(streaming_, true)) {
+    if (style_.http10) style_.keep_alive = false;
+    Push(Head(200, Cat("Content-Type: text/event-stream; charset=utf-8\r\n"
+                       "Cache-Control: no-cache\r\n"
+                       "X-Accel-Buffering: no\r\n",
+                       style_.http10 ? "" : "Transfer-Encoding: chunked\r\n")));
+  }
+  if (events.empty()) return;
+  if (style_.http10) return Push(std::string(events));
+  Push(Cat(absl::Hex(events.size()), "\r\n", events, last ? "\r\n0\r\n\r\n" : "\r\n"));
+}
+
+void Outbox::End(std::unique_lock<std::mutex> lock, bool abandoned) {
+  ended_ = true;
+  abandoned_ = abandoned;
+  const std::function<void()> cancel = std::exchange(cancel_, nullptr);
+  lock.unlock();
+  if (abandoned && cancel) cancel();
+}
+
+void Outbox::Reply(std::string json) {
+  std::unique_lock lock(mutex_);
+  if (ended_) return;
+  if (Crowded(std::ssize(json))) {
+    lock.unlock();
+    return Fail({429, "queue_full",
+                 Cat("the replies that clients have not read are limited to ",
+                     limits_.bytes_in_flight, " bytes; try again later")});
+  }
+  PushWhole(200, "", std::move(json));
+  End(std::move(lock), /*abandoned=*/false);
+}
+
+void Outbox::Stream(std::string_view events, bool last) {
+  SARDINE_CHECK(!last || !events.empty());
+  std::unique_lock lock(mutex_);
+  if (ended_) return;
+  // What is being sent is left out, since one event may be larger than the limit.
+  const int64_t waiting = unsent_bytes_ - taken_bytes_;
+  if (waiting > limits_.unsent_bytes || Crowded(waiting)) {
+    lock.unlock();
+    return Fail({400, "slow_reader", Cat(waiting, " bytes of the stream were not read")});
+  }
+  PushEvents(events, last);
+  if (last) End(std::move(lock), /*abandoned=*/false);
+}
+
+void Outbox::Fail(const ApiError& error) {
+  std::unique_lock lock(mutex_);
+  if (ended_) return;
+  if (streaming_) {
+    PushEvents(Cat("data: ", error.ToJson(), "\n\n"), /*last=*/true);
+  } else {
+    const std::string allow = error.allow.empty() ? "" : Cat("Allow: ", error.allow, "\r\n");
+    PushWhole(error.status, allow, error.ToJson());
+  }
+  End(std::move(lock), /*abandoned=*/true);
+}
+
+bool Outbox::Ended() const {
+  const std::scoped_lock lock(mutex_);
+  return ended_;
+}
+
+void Outbox::OnAbandon(std::function<void()> cancel) {
+  std::unique_lock lock(mutex_);
+  if (!ended_) return cancel_.swap(cancel);
+  const bool abandoned = abandoned_;
+  lock.unlock();
+  if (abandoned) cancel();
+}
+
+void Outbox::Continue() {
+  const std::scoped_lock lock(mutex_);
+  if (!ended_) Push("HTTP/1.1 100 Continue\r\n\r\n");
+}
+
+std::string Outbox::Take() {
+  const std::scoped_lock lock(mutex_);
+  Count(-std::exchange(taken_bytes_, 0));
+  if (pieces_.empty()) return "";
+  std::string piece = std::move(pieces_.front());
+  pieces_.pop_front();
+  taken_bytes_ = std::ssize(piece);
+  return piece;
+}
+
+bool Outbox::Done() const {
+  const std::scoped_lock lock(mutex_);
+  return ended_ && unsent_bytes_ == 0;
+}
+
+bool Outbox::KeepAlive() const {
+  const std::scoped_lock lock(mutex_);
+  return style_.keep_alive;
+}
+
+void Outbox::EndKeepAlive() {
+  const std::scoped_lock lock(mutex_);
+  style_.keep_alive = false;
+}
+
+void Outbox::Close() {
+  std::unique_lock lock(mutex_);
+  pieces_.clear();
+  taken_bytes_ = 0;
+  Count(-unsent_bytes_);
+  if (!ended_) End(std::move(lock), /*abandoned=*/true);
+}
+
+}  // namespace sardine

@@ -1,0 +1,115 @@
+#include "server/http/request_reader.h"
+
+#include <algorithm>
+
+#include <boost/beast/core/string.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/status.hpp>
+#include <boost/beast/http/string_body.hpp>
+
+#include "kernels/base/status.h"
+
+namespace sardine {
+namespace {
+
+namespace http = boost::beast::http;
+using boost::beast::iequals;
+
+constexpr size_t kMaxRequestIdBytes = 128;
+
+}  // namespace
+
+struct RequestReader::Parser : http::request_parser<http::string_body> {};
+
+RequestReader::RequestReader(const HttpLimits& limits)
+    : limits_(limits), parser_(std::make_unique<Parser>()) {
+  parser_->header_limit(limits.header_bytes);
+  parser_->body_limit(limits.body_bytes);
+}
+
+RequestReader::~RequestReader() = default;
+
+bool RequestReader::started() const { return parser_->got_some(); }
+bool RequestReader::has_header() const { return parser_->is_header_done(); }
+bool RequestReader::done() const { return parser_->is_done(); }
+int64_t RequestReader::body_bytes() const { return std::ssize(parser_->get().body()); }
+
+std::optional<ApiError> RequestReader::Read(std::string& input) {
+  std::string_view rest = input;
+  // Some clients follow a body with an empty line.
+  if (!started()) rest.remove_prefix(std::min(rest.find_first_not_of("\r\n"), rest.size()));
+  std::optional<ApiError> error;
+  for (size_t before = 0; !error && !done() && !rest.empty() && rest.size() != before;) {
+    before = rest.size();
+    error = ReadSome(rest);
+  }
+  input.erase(0, input.size() - rest.size());
+  return error;
+}
+
+std::optional<ApiError> RequestReader::ReadSome(std::string_view& input) {
+  const bool in_header = !has_header();
+  // Beast never sees more at once than a header may hold, since it throws at a longer trailer.
+  const auto window = std::min<int64_t>(std::ssize(input), limits_.header_bytes);
+  boost::beast::error_code error;
+  const auto used =
+      static_cast<int64_t>(parser_->put(boost::asio::buffer(input.data(), window), error));
+  input.remove_prefix(used);
+
+  // Beast's own limit is on each call, and it has none for a chunk's header.
+  const bool stuck = error == http::error::need_more;
+  if (in_header) header_bytes_ += used;
+  const int64_t held = (in_header ? header_bytes_ : 0) + (stuck ? window - used + 1 : 0);
+  if (error == http::error::header_limit || held > limits_.header_bytes) {
+    return ApiError{431, "header_too_large",
+                    Cat("the header is larger than the limit of ", limits_.header_bytes, " bytes")};
+  }
+  if (error == http::error::body_limit) {
+    return ApiError{413, "body_too_large",
+                    Cat("the body is larger than the limit of ", limits_.body_bytes, " bytes")};
+  }
+  if (error && !stuck) return ApiError{400, "invalid_http", "not valid HTTP: " + error.message()};
+  return in_header && has_header() ? CheckHeader() : std::nullopt;
+}
+
+std::optional<ApiError> RequestReader::CheckHeader() {
+  const auto& header = parser_->get();
+  // Beast would take the body of an unknown coding for the next request.
+  for (const auto& [field, supported] : {std::pair(http::field::transfer_encoding, "chunked"),
+                                         std::pair(http::field::content_encoding, "identity")}) {
+    const auto [first, last] = header.equal_range(field);
+    for (auto found = first; found != last; ++found) {
+      if (iequals(found->value(), supported)) continue;
+      return ApiError{field == http::field::content_encoding ? 415 : 400, "invalid_http",
+                      Cat(std::string(http::to_string(field)), " must be ", supported, ", not ",
+                          Quote(std::string(found->value())))};
+    }
+  }
+  return std::nullopt;
+}
+
+ReplyStyle RequestReader::style() const {
+  const auto& header = parser_->get();
+  ReplyStyle style = {.head = header.method() == http::verb::head,
+                      .http10 = header.version() == 10,
+                      .keep_alive = has_header() && parser_->keep_alive()};
+  style.wants_continue = !style.http10 && iequals(header[http::field::expect], "100-continue");
+  const auto id = header["x-request-id"];
+  const auto printable = [](char c) { return c >= ' ' && c <= '~'; };
+  if (id.size() <= kMaxRequestIdBytes && std::all_of(id.begin(), id.end(), printable)) {
+    style.request_id = std::string(id);
+  }
+  return style;
+}
+
+HttpRequest RequestReader::Take() {
+  auto& message = parser_->get();
+  return {message.method() == http::verb::head ? "GET" : std::string(message.method_string()),
+          std::string(message.target()), std::move(message.body())};
+}
+
+std::string ReasonPhrase(int status) {
+  return std::string(http::obsolete_reason(http::int_to_status(status)));
+}
+
+}  // namespace sardine
