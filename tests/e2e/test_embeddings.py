@@ -1,6 +1,8 @@
 """Real embedding models and a real reranker, against sentence-transformers and in a crowd."""
 
+import json
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -8,7 +10,8 @@ import pytest
 import torch
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
-from server import Server
+from paths import ROOT
+from server import Server, run
 from tokenizer_texts import WRITTEN
 from vectors import embed, largest_error, rerank
 
@@ -58,3 +61,9 @@ def test_concurrent_requests_share_packs_and_change_no_bit():
         packing = server.load().packing
     assert torch.equal(crowd, alone[order])
     assert packing.sequences == len(order) > packing.steps
+
+
+def test_the_manuals_example():
+    page = (ROOT / "docs/models.md").read_text()
+    command, output = re.findall(r"```(?:sh|json)\n(.*?)```", page, re.DOTALL)
+    assert json.loads(output).items() <= json.loads(run(*command.split()[1:]).stdout).items()
