@@ -21,6 +21,9 @@ int64_t InputBytes(const GenerateRequest& request) {
 
 RequestId Service::Generate(GenerateRequest request, Callback<GenerateDelta> on_delta) {
   const auto call = std::make_shared<Call>();
+  // All copies call the one callback, which may have state.
+  on_delta = [one = std::make_shared<Callback<GenerateDelta>>(std::move(on_delta))](
+                 absl::StatusOr<GenerateDelta> delta) { (*one)(std::move(delta)); };
   call->on_error = on_delta;
   const auto open = [&]() -> absl::StatusOr<RequestId> {
     std::unique_lock lock(mutex_);

@@ -93,7 +93,7 @@ def test_a_cache_hit_skips_no_logprob(exact):
 def test_a_crowd_gets_the_bits_of_generation_and_of_each_input_alone(exact, folder, flags):
     def work(server, seed):
         prompt = ids(5 + 3 * seed, seed % 3)
-        choice = server.generate(prompt, 60, logprobs=2, sampling={"seed": seed}).choices[0]
+        choice = server.generate(prompt, 60, logprobs=2, sampling={"seed": seed}, n=3).choices[2]
         drawn = list(choice.token_ids)
         whole = score(server, [prompt, prompt + drawn], top_logprobs=2).scores[1]
         continued = score(server, [drawn[:9], drawn], prompt, top_logprobs=2).scores[1]

@@ -263,7 +263,8 @@ TEST_F(JobsTest, InputsOfConcurrentRequestsShareAPack) {
   for (auto& other : others) other = Send(&Service::Embed, EmbedRequest{{"abc"}});
   // Each worker has submitted all before it once both are inside a later call.
   std::latch both(3);
-  for (int i = 0; i < 2; ++i) service_->Tokenize("", false, [&](auto) { both.arrive_and_wait(); });
+  for (int i = 0; i < 2; ++i)
+    service_->Tokenize("", false, [&](const auto&) { both.arrive_and_wait(); });
   both.arrive_and_wait();
   model_.Resume();
   for (auto& other : others) EXPECT_OK(other.reply.get());
