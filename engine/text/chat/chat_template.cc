@@ -1,26 +1,96 @@
 #include "engine/text/chat/chat_template.h"
 
+#include <optional>
+
+#include "engine/files/file.h"
+#include "engine/text/chat/prompt.h"
+#include "kernels/base/status.h"
+
 namespace sardine {
 
 struct ChatTemplate::State {
-  absl::Status status = absl::FailedPreconditionError("the model has no chat template");
+  const Tokenizer& tokenizer;
+  bool allow_special_tokens;
+  absl::StatusOr<jinja::Template> parsed;
   std::string source;
 };
 
-absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(const std::filesystem::path&,
-                                                                 const Tokenizer&,
-                                                                 const ChatOptions&) {
-  return std::unique_ptr<ChatTemplate>(new ChatTemplate(std::make_unique<State>()));
+namespace {
+
+// The longest templates in use are about 20 KB.
+constexpr int64_t kMaxSourceBytes = 1 << 20;
+
+// Empty if there is none.
+absl::StatusOr<std::string> ModelsSource(const std::filesystem::path& folder) {
+  const std::filesystem::path file = folder / "chat_template.jinja";
+  if (Exists(file)) return ReadFile(file, kMaxSourceBytes);
+  ASSIGN_OR_RETURN(const Json config, Json::LoadIfPresent(folder / "tokenizer_config.json"));
+  const Json given = config["chat_template"];
+  if (!given.IsArray()) return given.StringOr("");
+  std::optional<Json> chosen;
+  RETURN_IF_ERROR(given.ForEach([&](const Json& entry) {
+    ASSIGN_OR_RETURN(const std::string name, entry["name"].String());
+    if (name == "default") chosen = entry["template"];
+    return absl::OkStatus();
+  }));
+  if (!chosen) return Invalid("none of its templates is named \"default\"");
+  return chosen->String();
+}
+
+absl::StatusOr<jinja::Template> Parse(std::string_view source) {
+  if (source.empty()) return Invalid("it is empty");
+  if (source.size() > kMaxSourceBytes) return Invalid("it is over ", kMaxSourceBytes, " bytes");
+  return jinja::Template::Parse(source);
+}
+
+absl::StatusOr<jinja::Template> ModelsTemplate(const std::filesystem::path& folder) {
+  const absl::StatusOr<std::string> source = ModelsSource(folder);
+  if (source.ok() && source->empty()) {
+    return absl::FailedPreconditionError(
+        "the model has no chat template; give one with --chat-template");
+  }
+  absl::StatusOr<jinja::Template> parsed = source.ok() ? Parse(*source) : source.status();
+  if (parsed.ok()) return parsed;
+  return absl::FailedPreconditionError(
+      Annotate(parsed.status(), "the model's chat template cannot be used").message());
+}
+
+absl::StatusOr<jinja::Template> FileTemplate(const std::filesystem::path& path) {
+  ASSIGN_OR_RETURN(const std::string source, ReadFile(path, kMaxSourceBytes));
+  absl::StatusOr<jinja::Template> parsed = Parse(source);
+  RETURN_IF_ERROR(Annotate(parsed.status(), path.string()));
+  return parsed;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(
+    const std::filesystem::path& folder, const Tokenizer& tokenizer, const ChatOptions& options) {
+  const bool overridden = !options.template_file.empty();
+  absl::StatusOr<jinja::Template> parsed =
+      overridden ? FileTemplate(options.template_file) : ModelsTemplate(folder);
+  if (overridden) RETURN_IF_ERROR(parsed.status());
+  std::string source = parsed.ok() ? parsed->source() : "";
+  return std::unique_ptr<ChatTemplate>(new ChatTemplate(std::make_unique<State>(
+      State{tokenizer, options.allow_special_tokens, std::move(parsed), std::move(source)})));
 }
 
 ChatTemplate::ChatTemplate(std::unique_ptr<const State> state) : state_(std::move(state)) {}
 ChatTemplate::~ChatTemplate() = default;
-const absl::Status& ChatTemplate::status() const { return state_->status; }
+const absl::Status& ChatTemplate::status() const { return state_->parsed.status(); }
 const std::string& ChatTemplate::source() const { return state_->source; }
 
-absl::StatusOr<std::vector<int32_t>> ChatTemplate::Encode(const Chat&, int64_t,
-                                                          const std::atomic<bool>*) const {
-  return status();
+absl::StatusOr<std::vector<int32_t>> ChatTemplate::Encode(
+    const Chat& chat, int64_t max_tokens, const std::atomic<bool>* cancelled) const {
+  RETURN_IF_ERROR(status());
+  const Tokenizer& tokenizer = state_->tokenizer;
+  ASSIGN_OR_RETURN(const Prompt prompt,
+                   RenderPrompt(*state_->parsed, chat, tokenizer.named_tokens(), cancelled));
+  // The template writes BOS itself, if the model wants it.
+  EncodeOptions options = {
+      .add_special_tokens = false, .max_tokens = max_tokens, .cancelled = cancelled};
+  if (!state_->allow_special_tokens) options.plain = prompt.typed;
+  return tokenizer.Encode(prompt.text, options);
 }
 
 }  // namespace sardine

@@ -1,0 +1,29 @@
+// From a conversation to text, as `apply_chat_template` in `transformers` does it.
+#pragma once
+
+#include <atomic>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/text/chat/chat.h"
+#include "engine/text/chat/jinja/template.h"
+#include "engine/text/encoding.h"
+
+namespace sardine {
+
+struct Prompt {
+  std::string text;
+  std::vector<ByteRange> typed;  // The bytes that came from the request. Sorted and disjoint.
+};
+
+using NamedToken = std::pair<std::string, std::string>;
+
+// `cancelled` may be null.
+absl::StatusOr<Prompt> RenderPrompt(const jinja::Template& chat_template, const Chat& chat,
+                                    std::span<const NamedToken> named_tokens,
+                                    const std::atomic<bool>* cancelled);
+
+}  // namespace sardine
