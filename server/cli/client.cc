@@ -1,9 +1,12 @@
 // The commands that are gRPC clients, of a running server or of one inside this process.
 #include <google/protobuf/util/json_util.h>
 #include <grpcpp/grpcpp.h>
+#include <unistd.h>
 
 #include <iostream>
 
+#include "engine/text/unicode.h"
+#include "engine/text/utf8.h"
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "kernels/base/status.h"
 #include "sardine/v1/inference.grpc.pb.h"
@@ -46,9 +49,9 @@ absl::Status WithChannel(const Invocation& invocation,
   return invocation.has_model ? result : Annotate(result, Cat("server at ", address));
 }
 
+// All but the input.
 v1::GenerateRequest ToProto(const GenerateRequest& request) {
   v1::GenerateRequest out;
-  out.set_prompt(std::get<std::string>(request.input));
   v1::Sampling& sampling = *out.mutable_sampling();
   if (request.temperature) sampling.set_temperature(*request.temperature);
   if (request.top_p) sampling.set_top_p(*request.top_p);
@@ -58,20 +61,98 @@ v1::GenerateRequest ToProto(const GenerateRequest& request) {
   return out;
 }
 
+// Prints the text as it comes, and keeps it in `text`.
+grpc::Status PrintStream(const Channel& channel, const v1::GenerateRequest& request,
+                         std::string& text) {
+  grpc::ClientContext context;
+  const auto stub = v1::Inference::NewStub(channel);
+  const auto stream = stub->GenerateStream(&context, request);
+  bool started = false;
+  for (v1::GenerateResponse delta; stream->Read(&delta); started = true) {
+    for (const v1::Choice& choice : delta.choices()) {
+      std::cout << choice.text() << std::flush;
+      text += choice.text();
+    }
+  }
+  if (started) std::cout << '\n' << std::flush;
+  return stream->Finish();
+}
+
+void AddMessage(const std::string& role, const std::string& content, v1::GenerateRequest& request) {
+  v1::Chat::Message& message = *request.mutable_chat()->add_messages();
+  message.set_role(role);
+  message.set_content(content);
+}
+
+// The next line that is not blank. A terminal gets a prompt.
+std::optional<std::string> ReadTurn() {
+  const bool terminal = isatty(STDIN_FILENO) != 0;
+  while (true) {
+    if (terminal) std::cerr << "> ";
+    std::string line;
+    if (!std::getline(std::cin, line)) break;
+    if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
+    if (line.ends_with('\r')) line.pop_back();
+    if (!IsValidUtf8(line) || !StripLeadingSpace(line).empty()) return line;
+  }
+  if (terminal) std::cerr << '\n';
+  return std::nullopt;
+}
+
+// The conversation in `request` grows only if the turn is answered.
+grpc::Status TakeTurn(const Channel& channel, const std::string& turn,
+                      v1::GenerateRequest& request) {
+  if (!IsValidUtf8(turn)) return {grpc::INVALID_ARGUMENT, "the turn is not valid UTF-8"};
+  AddMessage("user", turn, request);
+  std::string reply;
+  grpc::Status status = PrintStream(channel, request, reply);
+  if (status.ok()) {
+    AddMessage("assistant", reply, request);
+  } else {
+    request.mutable_chat()->mutable_messages()->RemoveLast();
+  }
+  return status;
+}
+
+// Whether another turn may fare better.
+bool IsRefusal(const grpc::Status& status) {
+  const grpc::StatusCode code = status.error_code();
+  return code == grpc::INVALID_ARGUMENT || code == grpc::OUT_OF_RANGE ||
+         code == grpc::RESOURCE_EXHAUSTED;
+}
+
 }  // namespace
 
 absl::Status RunGenerate(const Invocation& invocation, const GenerateRequest& request) {
   return WithChannel(invocation, [&](const Channel& channel) {
-    grpc::ClientContext context;
-    const auto stub = v1::Inference::NewStub(channel);
-    const auto stream = stub->GenerateStream(&context, ToProto(request));
-    bool started = false;
-    for (v1::GenerateResponse delta; stream->Read(&delta); started = true) {
-      for (const v1::Choice& choice : delta.choices()) std::cout << choice.text() << std::flush;
-    }
-    if (started) std::cout << '\n';
-    return stream->Finish();
+    v1::GenerateRequest proto = ToProto(request);
+    proto.set_prompt(std::get<std::string>(request.input));
+    std::string text;
+    return PrintStream(channel, proto, text);
   });
+}
+
+absl::Status RunChat(const Invocation& invocation, const GenerateRequest& request,
+                     const std::optional<std::string>& system) {
+  v1::GenerateRequest proto = ToProto(request);
+  if (system) {
+    if (!IsValidUtf8(*system)) return Invalid("--system is not valid UTF-8");
+    AddMessage("system", *system, proto);
+  }
+  int64_t turns = 0;
+  int64_t refused = 0;
+  RETURN_IF_ERROR(WithChannel(invocation, [&](const Channel& channel) {
+    while (const std::optional<std::string> turn = ReadTurn()) {
+      ++turns;
+      grpc::Status status = TakeTurn(channel, *turn, proto);
+      if (status.ok()) continue;
+      if (!IsRefusal(status)) return status;
+      ++refused;
+      std::cerr << "sardine: turn " << turns << " is left out: " << status.error_message() << '\n';
+    }
+    return grpc::Status::OK;
+  }));
+  return refused == 0 ? absl::OkStatus() : Invalid("refused ", refused, " of ", turns, " turns");
 }
 
 absl::Status RunInfo(const Invocation& invocation) {

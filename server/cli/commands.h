@@ -12,8 +12,8 @@ namespace sardine {
 struct Invocation {
   Settings settings;
   Environment environment;
-  // Whether the command line names a model. `generate` and `info` then load it themselves, and
-  // otherwise ask the server at the settings' host and port.
+  // Whether the command line names a model. `generate`, `chat` and `info` then load it themselves,
+  // and otherwise ask the server at the settings' host and port.
   bool has_model = false;
 };
 
@@ -23,6 +23,12 @@ absl::Status RunServe(const Invocation& invocation);
 
 // Streams the text to standard output. `request` holds the prompt as text.
 absl::Status RunGenerate(const Invocation& invocation, const GenerateRequest& request);
+
+// Takes each line of standard input as a turn, and streams the reply. A turn that is refused is
+// reported and left out of the conversation, and makes the command fail at its end. `request` holds
+// the settings for every turn.
+absl::Status RunChat(const Invocation& invocation, const GenerateRequest& request,
+                     const std::optional<std::string>& system);
 
 // Prints GetModelInfo as JSON.
 absl::Status RunInfo(const Invocation& invocation);

@@ -19,6 +19,7 @@ struct CommandLine {
   std::string config;
   std::vector<std::string> words;  // Of `generate`: a model if there are two, and the prompt.
   GenerateRequest request;
+  std::optional<std::string> system;
   ExplainOptions explain;
 };
 
@@ -48,6 +49,15 @@ void AddModel(CLI::App& command, CommandLine& line, const std::string& help) {
       .add_option_function<std::string>(
           "MODEL", [&line](const std::string& model) { line.flags["model"] = model; }, help)
       ->type_name("");
+}
+
+void AddSampling(CLI::App& command, GenerateRequest& request) {
+  command.add_option("--max-tokens", request.max_tokens, "The most tokens to generate");
+  command.add_option("--temperature", request.temperature, "0 always takes the best token");
+  command.add_option("--top-p", request.top_p, "The share of the probability to draw from");
+  command.add_option("--seed", request.seed, "Makes the draws repeatable");
+  command.add_option("--stop", request.stop, "Text to stop at; may be repeated")
+      ->allow_extra_args(false);
 }
 
 void DeclareExplain(CLI::App& command, ExplainOptions& options) {
@@ -116,14 +126,17 @@ void Declare(CLI::App& app, CommandLine& line) {
       .add_option("PROMPT", line.words,
                   "After MODEL, if that is given. - is read from standard input")
       ->type_name("");
-  GenerateRequest& request = line.request;
-  generate.add_option("--max-tokens", request.max_tokens, "The most tokens to generate");
-  generate.add_option("--temperature", request.temperature, "0 always takes the best token");
-  generate.add_option("--top-p", request.top_p, "The share of the probability to draw from");
-  generate.add_option("--seed", request.seed, "Makes the draws repeatable");
-  generate.add_option("--stop", request.stop, "Text to stop at; may be repeated")
-      ->allow_extra_args(false);
+  AddSampling(generate, line.request);
   AddSettings(generate, line, for_clients);
+
+  CLI::App& chat = *app.add_subcommand(
+      "chat", "Talk, a line a turn, with MODEL or else with the running server");
+  AddModel(chat, line, model.help);
+  chat.add_option("--system", line.system, "A system message to start with");
+  AddSampling(chat, line.request);
+  std::set<std::string> for_chat = for_clients;
+  for_chat.insert({"chat-template", "allow-special-tokens"});
+  AddSettings(chat, line, for_chat);
 
   CLI::App& info =
       *app.add_subcommand("info", "Describe MODEL, or else the running server's model");
@@ -170,6 +183,13 @@ absl::Status Run(const std::string& command, CommandLine& line) {
   if (command == "serve") return RunServe(invocation);
   if (command == "explain") return RunExplain(invocation.settings, line.explain);
   if (command == "generate") return RunGenerate(invocation, line.request);
+  if (command == "chat") {
+    for (const char* flag : {"chat-template", "allow-special-tokens"}) {
+      if (invocation.has_model || !line.flags.contains(flag)) continue;
+      return Invalid("--", flag, " needs MODEL; a running server keeps its own setting");
+    }
+    return RunChat(invocation, line.request, line.system);
+  }
   return command == "info" ? RunInfo(invocation) : RunHealth(invocation);
 }
 
