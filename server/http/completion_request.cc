@@ -92,7 +92,7 @@ CompletionRequest ReadCommon(Fields& fields) {
       fields.Bool(options["continuous_usage_stats"]).value_or(false) && request.stream;
 
   fields.Ignore({"metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key",
-                 "prompt_cache_retention", "cache_prompt"});
+                 "prompt_cache_options", "prompt_cache_retention", "cache_prompt"});
   fields.RefuseUnless({{"response_format", R"({"type":"text"})"},
                        {"best_of", "1"},
                        {"use_beam_search", "false"},
@@ -116,7 +116,7 @@ std::optional<std::string> ReadContent(const Json& content, Fields& fields) {
     if (fields.String(fields.Required(part["type"])) != "text") {
       fields.Refuse(part, Cat(R"(: its type must be "text", not )", part["type"].Brief()));
     }
-    fields.RefuseOthers(part, {"type", "text", "cache_control"});
+    fields.RefuseOthers(part, {"type", "text", "cache_control", "prompt_cache_breakpoint"});
     text += std::exchange(separator, "\n");
     text += fields.String(fields.Required(part["text"])).value_or("");
   });

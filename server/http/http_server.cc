@@ -114,7 +114,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     state_ = State::kIdle;
     deadline_ = Clock::now() + limits().idle_timeout;
     outbox_.reset();
-    reader_.emplace(limits());
+    reader_ = std::make_unique<RequestReader>(limits());
     if (!input_.empty()) Parse();
   }
 
@@ -210,9 +210,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool used_ = false;  // Whether it has had a request.
 
   std::array<char, 16 << 10> buffer_;
-  std::string input_;                    // What the reader has not taken.
-  std::optional<RequestReader> reader_;  // While idle or reading.
-  int64_t charged_ = 0;                  // Our part of the bytes in flight.
+  std::string input_;                      // What the reader has not taken.
+  std::unique_ptr<RequestReader> reader_;  // While idle or reading.
+  int64_t charged_ = 0;                    // Our part of the bytes in flight.
 
   std::shared_ptr<Outbox> outbox_;  // From a request's header to the end of its reply.
   std::string sending_;

@@ -47,7 +47,7 @@ struct Job : std::enable_shared_from_this<Job> {
 
   // A callback that replies with `write(result)`, whose size is about `bytes(result)`.
   template <typename T, typename Bytes, typename Write>
-  Service::Callback<T> ReplyWith(Bytes bytes, Write write) {
+  Service::Callback<T> ReplyWith(const Bytes& bytes, const Write& write) {
     return [job = shared_from_this(), bytes, write](absl::StatusOr<T> result) {
       if (!result.ok()) return job->Fail(result.status());
       const auto size = static_cast<int64_t>(bytes(*result));

@@ -22,6 +22,9 @@ MESSAGES = [{"role": "user", "content": "Name three rivers."}]
 TEXTS = ["Sardines swim in schools.", "Kōbe is a port.", "A kettle boils. " * 20]
 MANUAL = (ROOT / "docs/http.md").read_text()
 
+# The client warns of each use of /v1/completions.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
 
 @pytest.fixture(scope="module")
 def servers(smollm):
