@@ -44,6 +44,14 @@ def assert_as_close_as_transformers(ours, kind, folder, dtype, compute):
     assert_within_twice((torch.tensor(ours) - exact).abs(), (rounded - exact).abs())
 
 
+def assert_means_match(vectors, folder, inputs):
+    def means(model):
+        states = (model(torch.tensor([ids])).last_hidden_state[0] for ids in inputs)
+        return torch.stack([state.float().mean(0) for state in states])
+
+    assert_as_close_as_transformers(vectors, AutoModel, folder, torch.bfloat16, means)
+
+
 def embed(server, inputs):
     request = pb.EmbedRequest(inputs=as_inputs(inputs), normalize=False)
     return [list(one.values) for one in server.stub.Embed(request, timeout=PATIENCE).embeddings]
@@ -67,12 +75,17 @@ def test_embeddings_match_and_have_the_same_bits_alone(family, tmp_path):
         vectors = embed(server, INPUTS)
         assert [embed(server, [ids])[0] for ids in INPUTS] == vectors
         assert embed(server, INPUTS[::2]) == vectors[::2]
+    assert_means_match(vectors, tmp_path, INPUTS)
 
-    def means(model):
-        states = (model(torch.tensor([ids])).last_hidden_state[0] for ids in INPUTS)
-        return torch.stack([state.float().mean(0) for state in states])
 
-    assert_as_close_as_transformers(vectors, AutoModel, tmp_path, torch.bfloat16, means)
+def test_a_real_encoder_matches():
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    inputs = AutoTokenizer.from_pretrained(name)(
+        ["The boats lay close together.", "Tide"]
+    ).input_ids
+    with on_gpu(name) as server:
+        vectors = embed(server, inputs)
+    assert_means_match(vectors, name, inputs)
 
 
 @pytest.mark.parametrize("family", ["bert", "modernbert"])
@@ -106,6 +119,8 @@ def test_a_reranker_matches_and_has_the_same_bits_alone(family, tmp_path):
 )
 def test_scores_match_and_have_the_bits_of_decoding(name, dtype, tmp_path):
     family, settings, _ = CASES[name]
+    if family == "qwen3_moe":  # PyTorch's grouped product takes rows of a multiple of 16 bytes.
+        settings = settings | {"moe_intermediate_size": 24}
     save(random_model(family, **settings).to(dtype), tmp_path)
     with on_gpu(tmp_path, "--max-batch-tokens", 64) as server:
         choice = server.generate(INPUTS[3], 6, logprobs=0).choices[0]

@@ -54,6 +54,7 @@ class SingleTokens {
     const int rows = batch.rows();
     const auto count = static_cast<int>(batch.pooled.size());
     std::vector<Draw> draws;
+    draws.reserve(count);
     for (const Range run : batch.pooled) {
       draws.push_back(
           {.params = std::make_shared<SamplingParams>(SamplingParams{.top_logprobs = 0}),
