@@ -101,7 +101,8 @@ void ServeEmbeddings(Fields& fields, Job& job) {
   fields.RefuseUnless({{"add_special_tokens", "true"}, {"embed_dtype", R"("float32")"}});
   if (!job.Accept(fields)) return;
 
-  job.spelling.renames = {{"inputs[", "input["}, {"max_input_tokens", "the model's limit"}};
+  job.spelling.renames = {
+      {"inputs[", "input["}, {".tokens.ids", ""}, {"max_input_tokens", "the model's limit"}};
   const auto bytes = [base64](const EmbedReply& reply) {
     const size_t values =
         reply.vectors.empty() ? 0 : reply.vectors.size() * reply.vectors[0].size();

@@ -97,7 +97,7 @@ def test_a_streamed_chat_adds_up_to_the_whole_one(client):
     options = {"include_usage": True}
     with client.chat.completions.stream(**asked, logprobs=True, stream_options=options) as events:
         chunks = [valid(event.chunk) for event in events if event.type == "chunk"]
-        joined = events.get_final_completion()
+        joined = events.current_completion_snapshot
     assert [c.usage is not None for c in chunks] == [not c.choices for c in chunks]
     assert chunks[-1].usage.completion_tokens == whole.usage.completion_tokens == len(chunks) - 1
     for ours, theirs in zip(whole.choices, joined.choices, strict=True):
