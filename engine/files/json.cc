@@ -38,8 +38,8 @@ std::string PathTo(const JsonTree& tree, uint32_t target) {
 }
 
 std::shared_ptr<const JsonTree> NullDocument() {
-  static const auto* const kNull = new std::shared_ptr(JsonTree::Parse("null", "").value());
-  return *kNull;
+  static const auto* const document = new std::shared_ptr(JsonTree::Parse("null", "").value());
+  return *document;
 }
 
 }  // namespace

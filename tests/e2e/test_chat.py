@@ -113,9 +113,9 @@ def test_the_manual_s_template_and_the_operator_s_flags(smollm, tokenizer, tmp_p
 def test_refusals_name_their_cause(server, tiny):
     code = grpc.StatusCode
     for target, given, status, cause in [
-        (server, chat([]), code.INVALID_ARGUMENT, "no messages"),
+        (server, chat([]), code.INVALID_ARGUMENT, "messages is empty"),
         (server, chat(TALK, {"messages": []}), code.INVALID_ARGUMENT, "cannot replace"),
-        (server, chat([say("user", "a " * 300)]), code.OUT_OF_RANGE, "256"),
+        (server, chat([say("user", "a " * 300)]), code.INVALID_ARGUMENT, "256"),
         (tiny, chat(TALK), code.FAILED_PRECONDITION, "no chat template"),
     ]:
         with pytest.raises(grpc.RpcError) as error:

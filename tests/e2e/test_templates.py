@@ -97,6 +97,7 @@ def test_whole_templates(reference, name):
     assert check(reference, [request(TEMPLATES[name], **chat) for chat in every_chat()]) > 0.6
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
 def test_written_expressions_and_statements(reference):
     sources = ["{{ (" + line + ") }}" for line in cases.EXPRESSIONS] + cases.STATEMENTS
     requests = [request(source) for source in sources]

@@ -43,34 +43,26 @@ absl::StatusOr<jinja::Template> Parse(std::string_view source) {
   return jinja::Template::Parse(source);
 }
 
-absl::StatusOr<jinja::Template> ModelsTemplate(const std::filesystem::path& folder) {
-  const absl::StatusOr<std::string> source = ModelsSource(folder);
-  if (source.ok() && source->empty()) {
-    return absl::FailedPreconditionError(
-        "the model has no chat template; give one with --chat-template");
-  }
-  absl::StatusOr<jinja::Template> parsed = source.ok() ? Parse(*source) : source.status();
-  if (parsed.ok()) return parsed;
-  return absl::FailedPreconditionError(
-      Annotate(parsed.status(), "the model's chat template cannot be used").message());
-}
-
-absl::StatusOr<jinja::Template> FileTemplate(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(const std::string source, ReadFile(path, kMaxSourceBytes));
-  absl::StatusOr<jinja::Template> parsed = Parse(source);
-  RETURN_IF_ERROR(Annotate(parsed.status(), path.string()));
-  return parsed;
-}
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(
     const std::filesystem::path& folder, const Tokenizer& tokenizer, const ChatOptions& options) {
-  const bool overridden = !options.template_file.empty();
-  absl::StatusOr<jinja::Template> parsed =
-      overridden ? FileTemplate(options.template_file) : ModelsTemplate(folder);
-  if (overridden) RETURN_IF_ERROR(parsed.status());
-  std::string source = parsed.ok() ? parsed->source() : "";
+  const std::filesystem::path& file = options.template_file;
+  const absl::StatusOr<std::string> read =
+      file.empty() ? ModelsSource(folder) : ReadFile(file, kMaxSourceBytes);
+  std::string source = read.value_or("");
+  absl::StatusOr<jinja::Template> parsed = read.ok() ? Parse(source) : read.status();
+  if (!file.empty()) {
+    RETURN_IF_ERROR(read.status());
+    RETURN_IF_ERROR(Annotate(parsed.status(), file.string()));
+  } else if (read.ok() && source.empty()) {
+    parsed = absl::FailedPreconditionError(
+        "the model has no chat template; give one with --chat-template");
+  } else if (!parsed.ok()) {
+    parsed = absl::FailedPreconditionError(
+        Cat("the model's chat template cannot be used: ", parsed.status().message()));
+  }
+  if (source.starts_with("\xEF\xBB\xBF")) source.erase(0, 3);
   return std::unique_ptr<ChatTemplate>(new ChatTemplate(std::make_unique<State>(
       State{tokenizer, options.allow_special_tokens, std::move(parsed), std::move(source)})));
 }

@@ -114,11 +114,14 @@ bool Contains(Heap& heap, const Value& container, const Value& item) {
 
 std::partial_ordering CompareNumbers(const Value& a, const Value& b) {
   if (a.IsInteger() && b.IsInteger()) return a.integer <=> b.integer;
-  // A long double holds any 64-bit integer exactly.
-  const auto exact = [](const Value& number) {
-    return number.IsInteger() ? static_cast<long double>(number.integer) : number.real;
-  };
-  return exact(a) <=> exact(b);
+  const std::partial_ordering rounded = a.AsNumber() <=> b.AsNumber();
+  if (std::is_neq(rounded) || a.kind == b.kind) return rounded;
+  // An integer and a float, which may be equal only because the integer was rounded.
+  const double real = a.IsInteger() ? b.real : a.real;
+  const int64_t integer = a.IsInteger() ? a.integer : b.integer;
+  const std::strong_ordering order =
+      real >= 0x1p63 ? std::strong_ordering::less : integer <=> static_cast<int64_t>(real);
+  return a.IsInteger() ? order : 0 <=> order;
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ absl::StatusOr<Template> Template::Parse(std::string_view source) {
   } catch (const Error& error) {
     return ToStatus(error, line);
   }
-  return Template(source, std::move(program));
+  return Template(std::move(program));
 }
 
 absl::StatusOr<Text> Template::Render(Heap& heap,

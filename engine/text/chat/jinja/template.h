@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <memory>
-#include <string>
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
@@ -20,17 +19,13 @@ class Template {
   // A byte order mark is skipped.
   static absl::StatusOr<Template> Parse(std::string_view source);
 
-  const std::string& source() const { return source_; }
-
   // `define` sets the variables. It runs here so that it may fail as operations on values do. The
   // result starts a buffer in `heap`. Cancelled if the heap's flag is set.
   absl::StatusOr<Text> Render(Heap& heap, absl::FunctionRef<void(Dict& variables)> define) const;
 
  private:
-  Template(std::string_view source, std::shared_ptr<const Program> program)
-      : source_(source), program_(std::move(program)) {}
+  explicit Template(std::shared_ptr<const Program> program) : program_(std::move(program)) {}
 
-  std::string source_;
   std::shared_ptr<const Program> program_;
 };
 

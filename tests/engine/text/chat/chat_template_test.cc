@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "engine/files/file.h"
 #include "kernels/base/status.h"
 #include "tests/engine/text/tiny_tokenizer.h"
 #include "tests/support/status_matchers.h"
@@ -35,6 +36,7 @@ TEST_F(ChatTemplateTest, AModelLoadsWithoutATemplateThatWorks) {
     ASSERT_OK_AND_ASSIGN(const auto loaded, ChatTemplate::Load(dir_.path(), *tokenizer_, {}));
     EXPECT_TRUE(absl::IsFailedPrecondition(loaded->status()));
     EXPECT_THAT(Render(*loaded), HasSubstr(cause));
+    EXPECT_EQ(loaded->source().empty(), !Exists(dir_.path() / "chat_template.jinja"));
     dir_.Write("chat_template.jinja", "\n{% endif %}");
   }
 }
