@@ -96,7 +96,8 @@ def test_a_port_in_use_is_an_error(tiny_model, tiny):
     assert line == f"sardine: gRPC and HTTP cannot both listen on 127.0.0.1:{port}"
 
 
-def test_a_template_that_cannot_be_read_is_a_warning_unless_it_was_asked_for(model_copy):
+def test_a_template_that_cannot_be_read_is_a_warning_unless_it_was_asked_for(model_copy, tiny):
+    assert "chats will be refused" not in tiny.log()
     template = model_copy / "chat_template.jinja"
     template.write_text("{% if %}")
     assert str(template) in start_error(model_copy, "--chat-template", template)
@@ -126,7 +127,7 @@ def test_a_damaged_file_is_named(model_copy, name, damage):
     [
         ("config.json", {"model_type": "mamba"}, 'model_type = "mamba" is not supported'),
         ("config.json", {"hidden_act": "relu"}, 'hidden_act = "relu" is not supported'),
-        ("config.json", {"rope_parameters": {"rope_type": "longrope"}}, '"longrope" is not'),
+        ("config.json", {"rope_parameters": {"rope_type": "dynamic"}}, '"dynamic" is not'),
         ("config.json", {"hidden_size": 64}, "has shape [300, 48], and config.json implies"),
         ("config.json", {"num_hidden_layers": 4}, "model.layers.3.input_layernorm.weight is"),
         ("generation_config.json", {"num_beams": 3}, "num_beams = 3 is not supported"),
