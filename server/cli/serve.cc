@@ -5,7 +5,6 @@
 #include <cstdlib>
 #include <thread>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "kernels/base/status.h"
 #include "server/cli/commands.h"
@@ -48,10 +47,8 @@ void LogModel(const Settings& settings, const Runtime& runtime, const Log& log) 
     log.Warning(Cat("the KV cache holds less than the model's context of ", config.context,
                     " tokens; see --kv-cache-tokens"));
   }
-  // To have no template is usual, for a base model.
-  const absl::Status& chat = runtime.chat().status();
-  if (!chat.ok() && !absl::StartsWith(chat.message(), "the model has no chat template")) {
-    log.Warning(Cat("chats will be refused: ", chat.message()));
+  if (const ChatTemplate& chat = runtime.chat(); !chat.status().ok() && !chat.source().empty()) {
+    log.Warning(Cat("chats will be refused: ", chat.status().message()));
   }
 }
 
