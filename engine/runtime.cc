@@ -33,16 +33,17 @@ std::string Fingerprint(const std::filesystem::path& folder, const ModelFacts& f
   const VectorConfig& vectors = facts.vectors;
   std::string all =
       Cat(rest, "/", facts.backend, "/", NameOf(facts.dtype), "/", NameOf(facts.kv_dtype), "/",
-          static_cast<int>(vectors.over), static_cast<int>(vectors.pooling));
+          static_cast<int>(vectors.over), static_cast<int>(vectors.pooling),
+          vectors.lowercase ? "/" : "-", vectors.max_tokens);
   for (const VectorConfig::Dense& dense : vectors.dense) {
     all += Cat("/", static_cast<int>(dense.activation));
   }
   for (const Rope& rope : facts.config.ropes) {
     for (const float frequency : rope.frequencies) all += Cat("/", frequency);
   }
-  for (const char* name : {"config.json", "generation_config.json", "tokenizer.json",
-                           "tokenizer_config.json", "special_tokens_map.json", "modules.json",
-                           "sentence_bert_config.json", "config_sentence_transformers.json"}) {
+  for (const char* name :
+       {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
+        "special_tokens_map.json", "modules.json", "config_sentence_transformers.json"}) {
     const auto text = ReadFile(folder / name, std::numeric_limits<int32_t>::max());
     all += Cat("/", text.ok() ? hash(*text) : 0);
   }
@@ -101,7 +102,6 @@ absl::Status Runtime::LoadModel(const std::filesystem::path& folder) {
   ASSIGN_OR_RETURN(model_,
                    Model::Create(config, std::move(weights), limits, backend, facts_.vectors));
 
-  batch_tokens_ = limits.batch_tokens;
   facts_.backend = backend.Name();
   facts_.threads = on_gpu ? 0 : options_.compute.threads;
   facts_.dtype = checkpoint.MainType();
@@ -116,7 +116,8 @@ absl::StatusOr<ModelLimits> Runtime::PlanLimits(int64_t weight_bytes) {
   const ModelConfig& config = facts_.config;
   const Backend& backend = *compute_.backend;
   const bool on_gpu = compute_.device == Device::kCuda;
-  ModelLimits limits = {.batch_tokens = options_.batch_tokens.value_or(on_gpu ? 2048 : 512),
+  batch_tokens_ = options_.batch_tokens.value_or(on_gpu ? 2048 : 512);
+  ModelLimits limits = {.batch_tokens = batch_tokens_,
                         .kv_dtype = options_.compute.kv_dtype,
                         .sequences = options_.max_sequences};
   if (on_gpu) limits.logit_rows = 256;

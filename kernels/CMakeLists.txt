@@ -32,6 +32,8 @@ sardine_library(cpu
           cpu/thread_pool.cc
   DEPS sardine::backend absl::function_ref
   PRIVATE_DEPS hwy::hwy)
+# It includes itself once for each instruction set.
+set_source_files_properties(cpu/simd/kernel_set.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_subdirectory(cuda)
 

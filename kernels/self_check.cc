@@ -244,7 +244,7 @@ absl::Status Compare(const Result& got, const Result& want) {
   return absl::OkStatus();
 }
 
-absl::Status Check(Backend& backend, const SelfCheckSizes& sizes) {
+absl::Status CheckAgainstReference(Backend& backend, const SelfCheckSizes& sizes) {
   const DType operands = backend.OperandType();
   ASSIGN_OR_RETURN(const std::vector<Result> got, Probe(backend, operands, sizes).Run());
   SelfCheckSizes once = sizes;
@@ -257,7 +257,7 @@ absl::Status Check(Backend& backend, const SelfCheckSizes& sizes) {
 }  // namespace
 
 absl::Status SelfCheck(Backend& backend, const SelfCheckSizes& sizes) {
-  absl::Status status = Check(backend, sizes);
+  absl::Status status = CheckAgainstReference(backend, sizes);
   if (absl::IsUnimplemented(status)) return status;
   return Annotate(status, Cat("self-check of ", backend.Name()));
 }

@@ -16,7 +16,8 @@ constexpr int64_t kMaxFileBytes = int64_t{256} << 20;
 
 std::string KeyStep(std::string_view key) {
   const std::string quoted = Quote(key);
-  return quoted.size() == key.size() + 2 ? Cat(".", key) : Cat(".", quoted);
+  const bool plain = !key.empty() && quoted.size() == key.size() + 2;
+  return plain ? Cat(".", key) : Cat(".", quoted);
 }
 
 // The way from the root to `target`.

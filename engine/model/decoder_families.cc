@@ -68,7 +68,7 @@ constexpr auto kDefaults = std::to_array<Defaults>({
      .tied = true},
 });
 
-constexpr auto kUnsupported = std::to_array<UnsupportedSetting>({
+constexpr auto kNotInADecoder = std::to_array<UnsupportedSetting>({
     {"rope_interleaved", "false"},
     {"is_causal", "true"},
     {"use_bidirectional_attention", "false"},
@@ -263,7 +263,7 @@ absl::Status ReadLlamaLike(const Json& json, std::optional<int32_t> context, Mod
   const std::string type = config.family == "gemma3" ? "gemma3_text" : config.family;
   const auto* family = std::ranges::find(kDefaults, type, &Defaults::type);
   SARDINE_CHECK(family != kDefaults.end());
-  RETURN_IF_ERROR(RefuseSettings(json, kUnsupported));
+  RETURN_IF_ERROR(RefuseSettings(json, kNotInADecoder));
   for (const auto& [owner, setting] : kOwned) {
     if (!type.starts_with(owner)) RETURN_IF_ERROR(RefuseSettings(json, {&setting, 1}));
   }

@@ -7,15 +7,14 @@
 namespace sardine {
 namespace {
 
-constexpr auto kUnsupported = std::to_array<UnsupportedSetting>({
+constexpr auto kNotInAnEncoder = std::to_array<UnsupportedSetting>({
     {"is_decoder", "false"},
     {"is_causal", "false"},
-    {"position_embedding_type", "\"absolute\""},
 });
 
 // Every token sees every other, and none is rotated.
-absl::Status ReadSizes(const Json& json, ModelConfig& config) {
-  RETURN_IF_ERROR(RefuseSettings(json, kUnsupported));
+absl::Status ReadEncoderSizes(const Json& json, ModelConfig& config) {
+  RETURN_IF_ERROR(RefuseSettings(json, kNotInAnEncoder));
   ASSIGN_OR_RETURN(config.vocabulary, json["vocab_size"].Int(1, kMaxWidth));
   ASSIGN_OR_RETURN(config.hidden, json["hidden_size"].Int(1, kMaxWidth));
   ASSIGN_OR_RETURN(config.intermediate, json["intermediate_size"].Int(1, kMaxWidth));
@@ -53,7 +52,8 @@ absl::Status ReadLocalLayers(const Json& json, ModelConfig& config) {
 }  // namespace
 
 absl::Status ReadBert(const Json& json, ModelConfig& config) {
-  RETURN_IF_ERROR(ReadSizes(json, config));
+  RETURN_IF_ERROR(ReadEncoderSizes(json, config));
+  RETURN_IF_ERROR(RefuseSettings(json, {{{"position_embedding_type", "\"absolute\""}}}));
   const Json positions = json["max_position_embeddings"];
   ASSIGN_OR_RETURN(config.positions, positions.IntOr(512, 2, kMaxWidth));
   if (config.naming == Naming::kRoberta) {
@@ -71,7 +71,7 @@ absl::Status ReadBert(const Json& json, ModelConfig& config) {
 }
 
 absl::Status ReadModernBert(const Json& json, ModelConfig& config) {
-  RETURN_IF_ERROR(ReadSizes(json, config));
+  RETURN_IF_ERROR(ReadEncoderSizes(json, config));
   RETURN_IF_ERROR(ReadLocalLayers(json, config));
   ASSIGN_OR_RETURN(config.epsilon, ReadEpsilon(json["norm_eps"], 1e-5));
   ASSIGN_OR_RETURN(config.activation, ReadActivation(json["hidden_activation"], "gelu"));

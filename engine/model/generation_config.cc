@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kMaxInt = std::numeric_limits<int32_t>::max();
 
-constexpr auto kUnsupported = std::to_array<UnsupportedSetting>({
+constexpr auto kOtherDecoding = std::to_array<UnsupportedSetting>({
     {"num_beams", "1"},
     {"penalty_alpha", "0"},
     {"dola_layers", ""},
@@ -52,7 +52,7 @@ absl::Status ReadNumber(const Json& value, Bounds bounds, float& out) {
 absl::StatusOr<GenerationConfig> ReadGenerationConfig(const Json& generation, const Json& model) {
   // Older checkpoints keep these settings in config.json.
   const Json& json = generation.IsNull() ? model : generation;
-  RETURN_IF_ERROR(RefuseSettings(json, kUnsupported));
+  RETURN_IF_ERROR(RefuseSettings(json, kOtherDecoding));
 
   GenerationConfig config;
   SamplingParams& sampling = config.sampling;

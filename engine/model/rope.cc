@@ -82,7 +82,9 @@ absl::Status ScaleYarn(const Json& parameters, double theta, double trained_leng
 // let one sequence change another's answer. We choose once, by the longest sequence allowed.
 absl::Status ScaleLongRope(const Json& parameters, double trained_length, int64_t longest,
                            Rope& rope) {
-  const Json factors = parameters[longest > trained_length ? "long_factor" : "short_factor"];
+  const bool is_long = longest > trained_length;
+  if (is_long) rope.short_context = std::llround(trained_length);
+  const Json factors = parameters[is_long ? "long_factor" : "short_factor"];
   if (!factors.IsArray() || factors.size() != rope.frequencies.size()) {
     return Invalid(factors.Where(), " must be a list of ", rope.frequencies.size(), " numbers");
   }

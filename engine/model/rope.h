@@ -16,6 +16,7 @@ struct Rope {
   std::vector<float> frequencies;  // In radians a position, for each pair that is rotated.
   float scale = 1;                 // Of the cosines and sines.
   int64_t context = 0;             // The positions that it is made for.
+  int64_t short_context = 0;  // If LongRoPE has its long factors: up to where the short ones go.
 };
 
 // Where a config.json keeps one rotation's settings.

@@ -16,6 +16,7 @@ using Over = VectorConfig::Over;
 
 constexpr int64_t kMaxModulesBytes = 1 << 20;
 constexpr size_t kMaxModules = 16;
+constexpr int64_t kMaxInputTokens = 1 << 20;  // An input may have to fit in one step.
 
 struct PoolingMode {
   std::string_view name;
@@ -46,6 +47,12 @@ constexpr auto kPlainTransformer = std::to_array<UnsupportedSetting>({
     {"document_length", ""},
     {"query_expansion", ""},
     {"tokenizer_name_or_path", ""},
+    {"model_args", ""},
+    {"model_kwargs", ""},
+    {"tokenizer_args", ""},
+    {"processor_kwargs", ""},
+    {"config_args", ""},
+    {"config_kwargs", ""},
 });
 
 // "torch.nn.modules.linear.Identity" gives "Identity". Empty for a class from another package.
@@ -159,7 +166,11 @@ absl::Status ReadPrompts(const Json& settings, VectorConfig& out) {
 }
 
 absl::Status ReadInputRules(const fs::path& folder, const ModelConfig& config, VectorConfig& out) {
-  ASSIGN_OR_RETURN(const Json json, Json::LoadIfPresent(folder / "sentence_bert_config.json"));
+  Json json;
+  for (const char* family : {"bert", "roberta", "xlm-roberta"}) {
+    if (!json.IsNull()) break;
+    ASSIGN_OR_RETURN(json, Json::LoadIfPresent(folder / Cat("sentence_", family, "_config.json")));
+  }
   ASSIGN_OR_RETURN(const Json tokenizer, Json::LoadIfPresent(folder / "tokenizer_config.json"));
   RETURN_IF_ERROR(RefuseSettings(json, kPlainTransformer));
   RETURN_IF_ERROR(RefuseSettings(json["modality_config"], {{{"message", ""}}}));
@@ -167,9 +178,10 @@ absl::Status ReadInputRules(const fs::path& folder, const ModelConfig& config, V
   // A tokenizer with no limit of its own says 1e30.
   const Json limit =
       json["max_seq_length"].IsNull() ? tokenizer["model_max_length"] : json["max_seq_length"];
-  ASSIGN_OR_RETURN(const double tokens, limit.NumberOr(kMaxPositions));
+  ASSIGN_OR_RETURN(const double tokens, limit.NumberOr(kMaxInputTokens));
   if (tokens < 1) return Invalid(limit.Where(), " must be at least 1, not ", limit.Brief());
-  out.max_tokens = static_cast<int32_t>(std::min(tokens, static_cast<double>(config.context)));
+  out.max_tokens =
+      static_cast<int32_t>(std::min<double>(tokens, std::min(config.context, kMaxInputTokens)));
   return absl::OkStatus();
 }
 

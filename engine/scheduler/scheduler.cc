@@ -58,6 +58,7 @@ Step Scheduler::Schedule(int32_t budget) {
   const Growth growth = GrowRunning();
   if (growth == Growth::kMustWait) return {};
   if (!paged()) {
+    if (!waiting_.empty()) budget = std::max(budget, waiting_.begin()->second->rows);
     AdmitWhole(budget);
   } else if (growth == Growth::kDone) {
     // With no more sequences than tokens, decodes always leave something for a prefill.

@@ -30,7 +30,7 @@ constexpr int OutputOf(int32_t placeholder) { return ~placeholder; }
 
 struct SchedulerOptions {
   // 0 for a model that keeps nothing between steps. Each sequence is then computed whole, so it
-  // must fit in a step's budget, and cannot have new tokens.
+  // cannot have new tokens, and one that is over the budget is a step by itself.
   int32_t pages = 0;
   int32_t max_sequences = 0;
   bool prefix_cache = true;

@@ -15,7 +15,7 @@
 namespace sardine {
 namespace {
 
-constexpr int32_t kNone = -1;
+constexpr int32_t kNoId = -1;
 
 struct BpeOptions {
   std::optional<std::string> unk_token;
@@ -53,15 +53,15 @@ class Bpe final : public WordModel {
       AppendChar(c, text);
       char_ids_[c] = Find(text);
     }
-    byte_ids_.fill(kNone);
+    byte_ids_.fill(kNoId);
     if (options_.byte_fallback) byte_ids_ = vocabulary_.FallbackBytes();
   }
 
   const Vocabulary& vocabulary() const override { return vocabulary_; }
 
   absl::Status Encode(std::string_view word, Encoding& encoding) const override {
-    const int32_t whole = options_.ignore_merges ? Find(word) : kNone;
-    if (whole != kNone && encoding.Allows(whole)) return encoding.Add(whole);
+    const int32_t whole = options_.ignore_merges ? Find(word) : kNoId;
+    if (whole != kNoId && encoding.Allows(whole)) return encoding.Add(whole);
     Symbols symbols;
     // The reference holds an unknown character back until the next known one, so bytes that fall
     // back in between come out first.
@@ -71,13 +71,13 @@ class Bpe final : public WordModel {
       const char32_t c = NextChar(word, pos);
       const std::string_view bytes = word.substr(begin, pos - begin);
       const int32_t id = c < char_ids_.size() ? char_ids_[c] : Find(bytes);
-      if (id != kNone && encoding.Allows(id)) {
+      if (id != kNoId && encoding.Allows(id)) {
         if (std::exchange(unk_waits, false)) RETURN_IF_ERROR(Add(unk_, symbols, encoding));
         RETURN_IF_ERROR(Add(id, symbols, encoding));
-      } else if (std::ranges::all_of(bytes, [&](char byte) { return ByteId(byte) != kNone; })) {
+      } else if (std::ranges::all_of(bytes, [&](char byte) { return ByteId(byte) != kNoId; })) {
         for (const char byte : bytes) RETURN_IF_ERROR(Add(ByteId(byte), symbols, encoding));
-      } else if (options_.unk_token || id != kNone) {
-        if (unk_ == kNone) return Invalid("the tokenizer has no token for ", Quote(bytes));
+      } else if (options_.unk_token || id != kNoId) {
+        if (unk_ == kNoId) return Invalid("the tokenizer has no token for ", Quote(bytes));
         if (unk_waits && !options_.fuse_unk) RETURN_IF_ERROR(Add(unk_, symbols, encoding));
         unk_waits = true;
       }
@@ -90,7 +90,7 @@ class Bpe final : public WordModel {
   static constexpr size_t kShortWord = 32;
   using Symbols = absl::InlinedVector<int32_t, 2 * kShortWord>;
 
-  int32_t Find(std::string_view token) const { return vocabulary_.Find(token).value_or(kNone); }
+  int32_t Find(std::string_view token) const { return vocabulary_.Find(token).value_or(kNoId); }
   int32_t ByteId(char byte) const { return byte_ids_[static_cast<uint8_t>(byte)]; }
 
   // A long word is merged in parts, cut where no rule reaches across. That keeps the heap small,
@@ -111,7 +111,7 @@ class Bpe final : public WordModel {
   BpeOptions options_;
   Vocabulary vocabulary_;
   Merges merges_;
-  int32_t unk_ = kNone;
+  int32_t unk_ = kNoId;
   std::array<int32_t, 0x800> char_ids_;  // Spares a hash for characters of one or two bytes.
   std::array<int32_t, 256> byte_ids_;
 };

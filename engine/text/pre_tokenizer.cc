@@ -12,8 +12,6 @@
 namespace sardine {
 namespace {
 
-using Step = PreTokenizer::Step;
-
 // The rules that the format implies for ByteLevel and Whitespace, and does not store.
 constexpr std::string_view kByteLevelWords =
     R"('(?:[stmd]|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
@@ -47,7 +45,7 @@ bool Joins(Behavior behavior, bool left_is_delimiter, bool right_is_delimiter) {
 }
 
 // The delimiters are the pattern's matches or, with `invert`, the gaps between them.
-Step SplitStep(Pattern pattern, Behavior behavior, bool invert = false) {
+PreTokenizer::Step SplitStep(Pattern pattern, Behavior behavior, bool invert = false) {
   return [pattern = std::move(pattern), behavior, invert](Piece piece, PieceSink sink) {
     std::string_view word = piece.text.substr(0, 0);
     bool after_delimiter = false;
@@ -75,7 +73,7 @@ absl::Status SpellBytes(Piece piece, PieceSink sink) {
   return sink({spelled, piece.at_start});
 }
 
-absl::Status AddByteLevel(const Json& json, std::vector<Step>& steps) {
+absl::Status AddByteLevel(const Json& json, std::vector<PreTokenizer::Step>& steps) {
   ASSIGN_OR_RETURN(const bool add_prefix_space, json["add_prefix_space"].Bool());
   ASSIGN_OR_RETURN(const bool use_regex, json["use_regex"].BoolOr(true));
   if (add_prefix_space) steps.emplace_back(AddPrefixSpace);
@@ -87,7 +85,7 @@ absl::Status AddByteLevel(const Json& json, std::vector<Step>& steps) {
   return absl::OkStatus();
 }
 
-absl::Status AddMetaspace(const Json& json, std::vector<Step>& steps) {
+absl::Status AddMetaspace(const Json& json, std::vector<PreTokenizer::Step>& steps) {
   ASSIGN_OR_RETURN(const Metaspace metaspace, Metaspace::FromJson(json));
   steps.emplace_back([metaspace](Piece piece, PieceSink sink) {
     std::string text = ReplaceAll(piece.text, " ", metaspace.replacement);
@@ -103,7 +101,7 @@ absl::Status AddMetaspace(const Json& json, std::vector<Step>& steps) {
 }
 
 // The types that only cut.
-absl::StatusOr<Step> MakeSplit(const std::string& type, const Json& json) {
+absl::StatusOr<PreTokenizer::Step> MakeSplit(const std::string& type, const Json& json) {
   if (type == "Split") {
     ASSIGN_OR_RETURN(Pattern pattern, Pattern::FromJson(json["pattern"]));
     ASSIGN_OR_RETURN(const Behavior behavior, ReadBehavior(json["behavior"]));
@@ -134,7 +132,8 @@ absl::StatusOr<Step> MakeSplit(const std::string& type, const Json& json) {
   return UnsupportedValue(json["type"]);
 }
 
-absl::Status AddSteps(const std::string& type, const Json& json, std::vector<Step>& steps) {
+absl::Status AddSteps(const std::string& type, const Json& json,
+                      std::vector<PreTokenizer::Step>& steps) {
   if (type == "ByteLevel") return AddByteLevel(json, steps);
   if (type == "Metaspace") return AddMetaspace(json, steps);
   if (type == "BertPreTokenizer") {

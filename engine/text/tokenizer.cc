@@ -1,9 +1,9 @@
 #include "engine/text/tokenizer.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
 #include "engine/files/json.h"
 #include "engine/text/added_tokens.h"
 #include "engine/text/bpe.h"
@@ -57,8 +57,8 @@ std::optional<int32_t> FindToken(std::string_view content, const Vocabulary& voc
   return token != added.end() ? token->id : vocabulary.Find(content);
 }
 
-// The named tokens, in order of name. As in transformers, one that is only in the vocabulary
-// becomes a special added token.
+// The named tokens, in order of name. As in transformers, these and the listed ones are special
+// whatever their own flag says, and one that is only in the vocabulary becomes an added token.
 TokenizerConfig::Names AdoptNames(const TokenizerConfig& config, const Vocabulary& vocabulary,
                                   std::vector<AddedToken>& added) {
   TokenizerConfig::Names names = config.named_tokens;
@@ -66,11 +66,12 @@ TokenizerConfig::Names AdoptNames(const TokenizerConfig& config, const Vocabular
     if (FindToken(name.second, vocabulary, added)) names.push_back(name);
   }
   std::ranges::sort(names);
-  absl::flat_hash_set<std::string> seen;
-  for (const AddedToken& token : added) seen.insert(token.content);
-  for (const auto& [name, content] : names) {
+  std::set<std::string> special(config.listed_tokens.begin(), config.listed_tokens.end());
+  for (const auto& [name, content] : names) special.insert(content);
+  for (AddedToken& token : added) token.special |= special.erase(token.content) > 0;
+  for (const std::string& content : special) {
     const std::optional<int32_t> id = vocabulary.Find(content);
-    if (!id || !seen.insert(content).second) continue;
+    if (!id) continue;
     added.push_back({.id = *id, .content = content, .spelling = content, .special = true});
   }
   return names;

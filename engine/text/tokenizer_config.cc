@@ -103,6 +103,18 @@ absl::Status ReadNames(const Json& file, Settings& names) {
   return absl::OkStatus();
 }
 
+absl::Status ReadListed(const Json& file, std::vector<std::string>& listed) {
+  for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
+    if (!file[key].IsArray()) continue;
+    RETURN_IF_ERROR(file[key].ForEach([&](const Json& token) -> absl::Status {
+      ASSIGN_OR_RETURN(listed.emplace_back(),
+                       (token.IsObject() ? token["content"] : token).String());
+      return absl::OkStatus();
+    }));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<bool> TruncatesLeft(const Json& config, const Json& file) {
   const Json side = config["truncation_side"].IsNull() ? file["truncation"]["direction"]
                                                        : config["truncation_side"];
@@ -120,14 +132,16 @@ absl::StatusOr<TokenizerConfig> TokenizerConfig::Load(const std::filesystem::pat
   ASSIGN_OR_RETURN(const Json config, Json::LoadIfPresent(folder / "tokenizer_config.json"));
   ASSIGN_OR_RETURN(const bool split_special, config["split_special_tokens"].BoolOr(false));
   if (split_special) return UnsupportedValue(config["split_special_tokens"]);
+  TokenizerConfig result;
   Settings names;
   RETURN_IF_ERROR(ReadNames(config, names));
+  RETURN_IF_ERROR(ReadListed(config, result.listed_tokens));
   // The map is the older file. It has the last word, unless the config is of the newer kind.
   if (!config.Has("added_tokens_decoder")) {
     ASSIGN_OR_RETURN(const Json map, Json::LoadIfPresent(folder / "special_tokens_map.json"));
     RETURN_IF_ERROR(ReadNames(map, names));
+    RETURN_IF_ERROR(ReadListed(map, result.listed_tokens));
   }
-  TokenizerConfig result;
   result.json = config;
   for (const auto& [name, content] : names) {
     if (content) result.named_tokens.emplace_back(name, *content);

@@ -26,6 +26,7 @@ struct TokenizerConfig {
   Class rebuilt_as = Class::kOther;
   Names named_tokens;    // Those that the files set.
   Names default_tokens;  // Those that the files leave to the class. They need not exist.
+  std::vector<std::string> listed_tokens;  // Special ones that have no name.
   bool truncate_left = false;
 };
 

@@ -16,14 +16,14 @@
 namespace sardine {
 namespace {
 
-constexpr int32_t kNone = -1;
+constexpr int32_t kNoPiece = -1;
 constexpr int32_t kUnknownChar = -2;
 
 // The best way to cut the text up to some byte.
 struct Path {
   double score = 0;
-  int32_t last = kNone;  // An id or kUnknownChar, or kNone if no way ends here yet.
-  int32_t known = 0;     // How many of its tokens are not unknown.
+  int32_t last = kNoPiece;  // An id or kUnknownChar, or kNoPiece if no way ends here yet.
+  int32_t known = 0;        // How many of its tokens are not unknown.
 };
 
 class Unigram final : public WordModel {
@@ -34,7 +34,7 @@ class Unigram final : public WordModel {
         scores_(std::move(scores)),
         unk_(unk),
         unk_score_(std::ranges::min(scores_) - kUnkPenalty) {
-    byte_ids_.fill(kNone);
+    byte_ids_.fill(kNoPiece);
     if (byte_fallback) byte_ids_ = vocabulary_.FallbackBytes();
   }
 
@@ -72,7 +72,7 @@ class Unigram final : public WordModel {
     const auto offer = [&](int32_t id, size_t size, double score) {
       if (from + size >= paths.size()) paths.resize(from + size + 1);
       Path& path = paths[from + size];
-      if (path.last != kNone && start.score + score <= path.score) return false;
+      if (path.last != kNoPiece && start.score + score <= path.score) return false;
       path = {start.score + score, id, start.known + (id == kUnknownChar || id == unk_ ? 0 : 1)};
       return true;
     };
@@ -83,7 +83,7 @@ class Unigram final : public WordModel {
       offer(id, size, scores_[id]);
       char_is_token |= size == char_size;
     });
-    if (!char_is_token && offer(kUnknownChar, char_size, unk_score_) && unk_ == kNone) {
+    if (!char_is_token && offer(kUnknownChar, char_size, unk_score_) && unk_ == kNoPiece) {
       return Invalid("the tokenizer has no token for ", Quote(text.substr(0, char_size)));
     }
     return absl::OkStatus();
@@ -93,7 +93,7 @@ class Unigram final : public WordModel {
   static size_t FewestKnown(const Paths& paths, size_t from) {
     int32_t fewest = INT32_MAX;
     for (size_t end = from; end < paths.size(); ++end) {
-      if (paths[end].last != kNone) fewest = std::min(fewest, paths[end].known);
+      if (paths[end].last != kNoPiece) fewest = std::min(fewest, paths[end].known);
     }
     return fewest;
   }
@@ -124,7 +124,7 @@ class Unigram final : public WordModel {
     if (run.empty()) return absl::OkStatus();
     if (const auto id = vocabulary_.Find(run); id && encoding.Allows(*id)) return encoding.Add(*id);
     const auto byte_id = [&](char byte) { return byte_ids_[static_cast<uint8_t>(byte)]; };
-    if (std::ranges::any_of(run, [&](char byte) { return byte_id(byte) == kNone; })) {
+    if (std::ranges::any_of(run, [&](char byte) { return byte_id(byte) == kNoPiece; })) {
       return encoding.Add(unk_);
     }
     for (const char byte : run) RETURN_IF_ERROR(encoding.Add(byte_id(byte)));
@@ -183,7 +183,7 @@ absl::StatusOr<std::unique_ptr<WordModel>> LoadUnigram(const Json& model, bool e
       model["vocab"].ForEach([&](const Json& entry) { return ReadEntry(entry, tokens, scores); }));
   if (scores.empty()) return Invalid(model["vocab"].Where(), " has no tokens");
   if (!exact_scores) std::ranges::transform(scores, scores.begin(), RoundedTwice);
-  ASSIGN_OR_RETURN(const int32_t unk, model["unk_id"].IntOr(kNone, 0, tokens.size() - 1));
+  ASSIGN_OR_RETURN(const int32_t unk, model["unk_id"].IntOr(kNoPiece, 0, tokens.size() - 1));
   ASSIGN_OR_RETURN(const bool byte_fallback, model["byte_fallback"].BoolOr(false));
   const int32_t count = tokens.size();
   return std::make_unique<Unigram>(Vocabulary(std::move(tokens), count), std::move(scores), unk,

@@ -113,7 +113,7 @@ void Declare(CLI::App& app, CommandLine& line) {
                                              "threads",  "gpu-memory-share", "dtype",
                                              "kv-dtype", "max-model-len",    "log-level"};
 
-  CLI::App& serve = *app.add_subcommand("serve", "Serve a model over gRPC");
+  CLI::App& serve = *app.add_subcommand("serve", "Serve a model over gRPC and HTTP");
   serve.footer(
       "Each setting is also a key of the --config file, and a variable such as SARDINE_GRPC_PORT.");
   const SettingSpec model = SettingSpecs().front();

@@ -47,6 +47,13 @@ void LogModel(const Settings& settings, const Runtime& runtime, const Log& log) 
     log.Warning(Cat("the KV cache holds less than the model's context of ", config.context,
                     " tokens; see --kv-cache-tokens"));
   }
+  for (const Rope& rope : config.ropes) {
+    if (rope.short_context == 0 || settings.runtime.context) continue;
+    log.Warning(
+        Cat("every sequence gets LongRoPE's long factors; for the short ones, which "
+            "transformers uses on short sequences, set --max-model-len ",
+            rope.short_context));
+  }
   if (const ChatTemplate& chat = runtime.chat(); !chat.status().ok() && !chat.source().empty()) {
     log.Warning(Cat("chats will be refused: ", chat.status().message()));
   }

@@ -106,8 +106,9 @@ CompletionRequest ReadCommon(Fields& fields) {
   return request;
 }
 
-std::optional<std::string> ReadContent(const Json& content, Fields& fields) {
-  if (content.IsNull() || content.IsString()) return fields.String(content);
+// Null, which a reply may have had, is empty: most templates fail on anything but a string.
+std::string ReadContent(const Json& content, Fields& fields) {
+  if (content.IsNull() || content.IsString()) return fields.String(content).value_or("");
   if (!content.IsArray()) fields.Expect(content, "a string or an array of parts");
   std::string text;
   const char* separator = "";
@@ -116,7 +117,8 @@ std::optional<std::string> ReadContent(const Json& content, Fields& fields) {
     if (fields.String(fields.Required(part["type"])) != "text") {
       fields.Refuse(part, Cat(R"(: its type must be "text", not )", part["type"].Brief()));
     }
-    fields.RefuseOthers(part, {"type", "text", "cache_control", "prompt_cache_breakpoint"});
+    fields.RefuseOthers(
+        part, {"type", "text", "annotations", "cache_control", "prompt_cache_breakpoint"});
     text += std::exchange(separator, "\n");
     text += fields.String(fields.Required(part["text"])).value_or("");
   });
@@ -209,7 +211,8 @@ CompletionRequest ReadCompletionRequest(Fields& fields) {
   if (request.default_max_tokens) {
     settings.max_tokens = std::max(kDefaultCompletionTokens, settings.min_tokens);
   }
-  fields.RefuseUnless({{"suffix", R"("")"}, {"add_special_tokens", "true"}});
+  settings.add_special_tokens = fields.Bool(fields.Take("add_special_tokens")).value_or(true);
+  fields.RefuseUnless({{"suffix", R"("")"}});
   return request;
 }
 

@@ -20,7 +20,8 @@ void Fields::Check(const absl::Status& status) { status_.Update(status); }
 
 void Fields::Fail(const Json& value, absl::StatusCode code, std::string_view error) {
   if (!ok()) return;
-  culprit_ = value.Where().substr(kDocument.size() + 2);
+  const std::string where = value.Where();
+  culprit_ = where == kDocument ? where : where.substr(kDocument.size() + 2);
   status_ = absl::Status(code, Cat(culprit_, " ", error));
 }
 

@@ -13,6 +13,8 @@ namespace {
 constexpr int64_t kMaxGatheredBytes = int64_t{16} << 20;
 // About how much larger that is as JSON.
 constexpr int64_t kJsonGrowth = 10;
+// Each prompt looks for the stop strings by itself.
+constexpr int64_t kMaxStopBytesInAll = 1 << 20;
 
 int64_t EchoBytes(const Echo& echo) {
   size_t bytes = echo.text.size();
@@ -74,7 +76,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
     };
     const auto& input = request_.prompts[prompt];
     if (const auto* text = std::get_if<std::string>(&input)) {
-      Track(job_->service.Tokenize(*text, /*add_special_tokens=*/true, done));
+      Track(job_->service.Tokenize(*text, request_.settings.add_special_tokens, done));
     } else if (const auto* chat = std::get_if<Chat>(&input)) {
       Track(job_->service.TokenizeChat(*chat, done));
     } else {
@@ -118,8 +120,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
       lock.unlock();
       return job_->responder->Fail(
           {400, "reply_too_large",
-           Cat("the reply holds more than ", kMaxGatheredBytes,
-               " bytes of text and tokens; stream it, or ask for fewer choices or logprobs")});
+           Cat("the reply holds more than ", kMaxGatheredBytes, " bytes of text and tokens; ",
+               request_.stream ? "" : "stream it, or ", "ask for fewer choices or logprobs")});
     }
     if (request_.stream) {
       unwritten_.emplace_back(prompt, std::move(delta));
@@ -189,6 +191,12 @@ void Serve(CompletionRequest request, Fields& fields, Job& job) {
   if (prompts > 1 && prompts * n > capacity) {
     fields.Check(Invalid("prompt has ", prompts, " entries and n is ", request.settings.n,
                          ", but max-seqs plus max-queue allow ", capacity, " sequences"));
+  }
+  int64_t stop_bytes = 0;
+  for (const std::string& stop : request.settings.stop) stop_bytes += std::ssize(stop);
+  if (prompts > 1 && prompts * stop_bytes > kMaxStopBytesInAll) {
+    fields.Check(Invalid("stop has ", stop_bytes, " bytes for each of ", prompts,
+                         " prompts; the limit in all is ", kMaxStopBytesInAll));
   }
   if (!job.Accept(fields)) return;
   job.spelling.renames = {{"stopping.max_tokens", std::string(request.max_tokens_field)},

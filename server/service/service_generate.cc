@@ -6,6 +6,15 @@
 namespace sardine {
 namespace {
 
+// The automaton that finds stop strings has a node for each of their bytes.
+constexpr int64_t kStopNodeBytes = 32;
+
+int64_t StopBytes(const GenerateRequest& request) {
+  int64_t bytes = 0;
+  for (const std::string& stop : request.stop) bytes += std::ssize(stop);
+  return bytes;
+}
+
 int64_t InputBytes(const GenerateRequest& request) {
   int64_t bytes = 0;
   if (const auto* text = std::get_if<std::string>(&request.input)) bytes = std::ssize(*text);
@@ -13,8 +22,7 @@ int64_t InputBytes(const GenerateRequest& request) {
     bytes = std::ssize(*ids) * int64_t{sizeof(int64_t)};
   }
   if (const auto* chat = std::get_if<Chat>(&request.input)) bytes = BytesOf(*chat);
-  for (const std::string& stop : request.stop) bytes += std::ssize(stop);
-  return bytes;
+  return bytes + StopBytes(request);
 }
 
 }  // namespace
@@ -78,7 +86,7 @@ absl::Status Service::StartGeneration(Call& call, const GenerateRequest& request
       return absl::OkStatus();
     }
   }
-  return Submit(call, std::move(resolved), echo_bytes);
+  return Submit(call, std::move(resolved), echo_bytes + StopBytes(request) * kStopNodeBytes);
 }
 
 }  // namespace sardine

@@ -17,6 +17,7 @@ namespace sardine {
 // As it arrived, not yet checked. Numbers are wide, so that none can wrap into range on the way.
 struct GenerateRequest {
   std::variant<std::monostate, std::string, std::vector<int64_t>, Chat> input;
+  bool add_special_tokens = true;  // Around an input that is text.
 
   std::optional<float> temperature;
   std::optional<float> top_p;

@@ -86,7 +86,7 @@ absl::StatusOr<std::vector<int32_t>> TokensOf(const GenerateRequest& request,
   const auto* text = std::get_if<std::string>(&request.input);
   absl::StatusOr<std::vector<int32_t>> tokens =
       text != nullptr
-          ? model.tokenizer.Encode(*text, {.max_tokens = limit, .cancelled = &cancelled})
+          ? model.tokenizer.Encode(*text, {request.add_special_tokens, limit, &cancelled})
           : EncodeChat(model, std::get<Chat>(request.input), limit, cancelled);
   if (absl::IsOutOfRange(tokens.status())) return TooLong(field, Cat("more than ", limit), context);
   RETURN_IF_ERROR(text != nullptr ? Annotate(tokens.status(), field) : tokens.status());
@@ -129,8 +129,11 @@ absl::Status ResolveInput(const GenerateRequest& request, const ServedModel& mod
       std::max<int64_t>(model.facts.generation.max_tokens.value_or(room), request.min_tokens);
   const int64_t max_tokens = request.max_tokens.value_or(std::min(room, usual));
   if (max_tokens < fewest || max_tokens > room) {
-    return Invalid("stopping.max_tokens must be from ", fewest, " to ", room, ", not ", max_tokens,
-                   ": max_model_len is ", context, ", and the prompt has ", length, " tokens");
+    // Clients know by these words that a shorter conversation would do.
+    const bool fits_alone = max_tokens > room && max_tokens < context;
+    return Invalid(fits_alone ? "prompt is too long: " : "", "stopping.max_tokens must be from ",
+                   fewest, " to ", room, ", not ", max_tokens, ": max_model_len is ", context,
+                   ", and the prompt has ", length, " tokens");
   }
   resolved.max_tokens = static_cast<int32_t>(max_tokens);
   return SetInt("stopping.min_tokens", request.min_tokens, 0, max_tokens, resolved.min_tokens);

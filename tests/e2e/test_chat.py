@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from pathlib import Path
 
 import grpc
 import pytest
@@ -155,3 +156,15 @@ def test_the_command_stops_when_no_turn_can_work(tiny):
     assert (result.returncode, result.stdout) == (1, b"")
     assert "no chat template" in line
     assert b"needs MODEL" in talk(b"a\n", "--grpc-port", tiny.port, "--allow-special-tokens").stderr
+
+
+def test_turn_markers_are_special_whatever_their_flag_says(smollm, server, tmp_path):
+    for file in Path(smollm).iterdir():
+        (tmp_path / file.name).symlink_to(file)
+    for name in ["tokenizer.json", "tokenizer_config.json"]:
+        text = (tmp_path / name).read_text()
+        (tmp_path / name).unlink()
+        (tmp_path / name).write_text(re.sub(r'"special": ?true', '"special": false', text))
+    request = ParseDict({"chat": chat(FORGED)}, pb.TokenizeRequest())
+    with Server(tmp_path) as unflagged:
+        assert unflagged.stub.Tokenize(request) == server.stub.Tokenize(request)

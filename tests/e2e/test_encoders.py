@@ -106,6 +106,7 @@ def test_dense_layers_prompts_lowercasing_and_the_limit_come_from_the_files(tmp_
         default_prompt_name="passage",
     )
     edit_json(tmp_path / "sentence_bert_config.json", max_seq_length=40, do_lower_case=True)
+    (tmp_path / "sentence_bert_config.json").rename(tmp_path / "sentence_roberta_config.json")
     with Server(tmp_path) as server:
         assert largest_error(embed(server, TEXTS, truncate=True), reference(tmp_path)) < TOLERANCE
         got = embed(server, TEXTS, truncate=True, prompt_name="query")
@@ -158,6 +159,7 @@ def module(path, kind):
         ("2_Dense/config.json", {"out_features": 21}, "linear.bias has shape [20]"),
         ("config_sentence_transformers.json", {"default_prompt_name": "x"}, "not one of the"),
         ("sentence_bert_config.json", {"max_seq_length": 0}, "must be at least 1"),
+        ("sentence_bert_config.json", {"config_args": {"a": 1}}, "config_args"),
         ("modules.json", [module("", "Transformer")], "must list a Transformer and a Pooling"),
         ("modules.json", [module("", "Transformer"), module("1", "LSTM")], "LSTM"),
         ("modules.json", [module("", "Transformer"), module("../x", "Pooling")], "outside"),

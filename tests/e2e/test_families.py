@@ -210,6 +210,8 @@ def test_longrope_takes_its_factors_from_the_longest_sequence_allowed(tmp_path):
     assert errors[100, 70] < TOLERANCE > errors[256, 201]
     assert errors[256, 70] > 10 * TOLERANCE
     assert len(fingerprints) == 2
+    with Server(tmp_path) as server:
+        assert "set --max-model-len 100" in server.log()
 
 
 def test_gpt2_itself():

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+import checkpoints
 from http_calls import call, ok, stream
 from server import Server, eventually
 
@@ -78,6 +79,10 @@ def test_what_reaches_the_template(server):
     assert rendered(server, user("a", "b"), add_generation_prompt=False) == "user:a\nb;"
     assert rendered(server, user("a"), continue_final_message=True) == "user:a"
     assert rendered(server, user("a", name="Al", tool_calls=None, annotations=[])) == "Al:a;bot:"
+    replayed = [{"type": "text", "text": "a", "annotations": []}]
+    assert (
+        rendered(server, said(replayed)["messages"] + said(None)["messages"]) == "user:a;user:;bot:"
+    )
     arguments = {"extra": {"z": "a<é", "b": [1, 2]}}
     text = rendered(server, user("a"), chat_template_kwargs=arguments)
     assert text == 'user:a;{"z": "a<é", "b": [1, 2]}bot:'
@@ -198,6 +203,9 @@ REFUSALS = [
     (TEXT, {"prompt": "a" * 4_000_000}, "prompt", "prompt is too long"),
     (TEXT, {"max_tokens": 2**63}, "max_tokens", "below 2^63"),
     (TEXT, {"max_tokens": 2**32 + 1}, "max_tokens", "max_model_len is 64"),
+    (TEXT, {"max_tokens": 60}, "max_tokens", "prompt is too long"),
+    (TEXT, {"": 1}, '""', "is not supported"),
+    (TEXT, {"prompt": ["a"] * 17, "stop": ["b" * 1024] * 64}, "stop", "the limit in all"),
     (TEXT, {"max_tokens": 0}, "max_tokens", "must be from 1"),
     (TEXT, {"max_tokens": "4"}, "max_tokens", 'must be an integer, not "4"'),
     (TEXT, {"min_tokens": 5}, "min_tokens", "must be from 0 to 4"),
@@ -304,7 +312,7 @@ def test_any_value_in_any_field_gives_an_answer_or_a_400(server):
     atoms = [None, True, 0, 1, -1, 0.5, 2**63, "", "a", "text"]
 
     def value(depth=0):
-        keys = rng.sample(["role", "content", "type", "text", "1"], rng.randint(0, 2))
+        keys = rng.sample(["role", "content", "type", "text", "1", "", "."], rng.randint(0, 2))
         if depth == 3 or rng.random() < 0.5:
             return rng.choice(atoms)
         members = {key: value(depth + 1) for key in keys}
@@ -317,3 +325,9 @@ def test_any_value_in_any_field_gives_an_answer_or_a_400(server):
         statuses.add(call(server, path, GOOD[path] | {name: value()})[0])
     assert statuses == {200, 400}
     assert eventually(server.idle)
+
+
+def test_a_completion_gets_special_tokens_unless_it_says_not(tmp_path):
+    with Server(checkpoints.save_encoder(checkpoints.random_model(), tmp_path)) as server:
+        for fields, tokens in [({}, 10), ({"add_special_tokens": False}, 8)]:
+            assert ok(server, TEXT, GOOD[TEXT] | fields)["usage"]["prompt_tokens"] == tokens

@@ -21,7 +21,7 @@ constexpr int32_t kCls = 256;
 constexpr int32_t kSep = 257;
 
 template <typename Reply>
-struct Pending {
+struct PendingJob {
   RequestId id = 0;
   std::future<absl::StatusOr<Reply>> reply;
 };
@@ -29,10 +29,10 @@ struct Pending {
 class JobsTest : public ServiceFixture {
  protected:
   template <typename Request, typename Reply>
-  Pending<Reply> Send(RequestId (Service::*job)(Request, const Service::Callback<Reply>&),
-                      Request request) {
+  PendingJob<Reply> Send(RequestId (Service::*job)(Request, const Service::Callback<Reply>&),
+                         Request request) {
     const auto promise = std::make_shared<std::promise<absl::StatusOr<Reply>>>();
-    Pending<Reply> pending = {.reply = promise->get_future()};
+    PendingJob<Reply> pending = {.reply = promise->get_future()};
     pending.id = (*service_.*job)(std::move(request), [promise](absl::StatusOr<Reply> reply) {
       promise->set_value(std::move(reply));
     });
@@ -259,7 +259,7 @@ TEST_F(JobsTest, InputsOfConcurrentRequestsShareAPack) {
   model_.Allow(0);
   auto first = Send(&Service::Embed, EmbedRequest{{"a"}});
   ASSERT_TRUE(Eventually([&] { return model_.started() == 1; }));
-  std::vector<Pending<EmbedReply>> others(4);
+  std::vector<PendingJob<EmbedReply>> others(4);
   for (auto& other : others) other = Send(&Service::Embed, EmbedRequest{{"abc"}});
   // Each worker has submitted all before it once both are inside a later call.
   std::latch both(3);
@@ -280,7 +280,7 @@ TEST_F(JobsTest, ACallTakesOnePlaceAndItsBytesUntilItEnds) {
   ASSERT_TRUE(Eventually([&] { return model_.started() == 1; }));
   EXPECT_THAT(ErrorOf(Embed(large)), HasSubstr("limited to 1048576 bytes"));
   service_->Cancel(first.id);
-  std::vector<Pending<EmbedReply>> calls(4);
+  std::vector<PendingJob<EmbedReply>> calls(4);
   calls[0] = Send(&Service::Embed, large);
   for (int i = 1; i < 4; ++i) calls[i] = Send(&Service::Embed, EmbedRequest{{"a", "b"}});
   EXPECT_THAT(ErrorOf(Embed({{"a"}})), HasSubstr("allow 4 sequences"));

@@ -23,10 +23,16 @@ using FileSet = std::set<std::string>;
 
 constexpr char kModules[] = "modules.json";
 constexpr std::array kRequired = {"config.json", "tokenizer.json"};
-constexpr std::array kOptional = {"generation_config.json",    "tokenizer_config.json",
-                                  "special_tokens_map.json",   "chat_template.jinja",
-                                  "chat_template.json",        kModules,
-                                  "sentence_bert_config.json", "config_sentence_transformers.json"};
+constexpr std::array kOptional = {"generation_config.json",
+                                  "tokenizer_config.json",
+                                  "special_tokens_map.json",
+                                  "chat_template.jinja",
+                                  "chat_template.json",
+                                  kModules,
+                                  "sentence_bert_config.json",
+                                  "sentence_roberta_config.json",
+                                  "sentence_xlm-roberta_config.json",
+                                  "config_sentence_transformers.json"};
 constexpr char kWeights[] = "model.safetensors";
 constexpr char kIndex[] = "model.safetensors.index.json";
 

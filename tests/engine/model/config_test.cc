@@ -96,6 +96,7 @@ TEST(ModelConfig, WhatAnotherFamilyCannotMeanIsRefusedByName) {
   for (const auto& [type, members, message] : cases) {
     EXPECT_THAT(ErrorOf(Read(type, members)), HasSubstr(message));
   }
+  EXPECT_OK(Read("modernbert", R"("position_embedding_type": "sans_pos")"));
 }
 
 TEST(ModelConfig, WhatWeDoNotImplementIsRefusedByName) {

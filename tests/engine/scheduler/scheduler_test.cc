@@ -206,6 +206,17 @@ TEST(Scheduler, WithNoPagesALaterSequenceFillsAGapAndOnlyAFullPackIsPlannedAhead
   EXPECT_EQ(RunStep(scheduler, 32), (Shares{{4, 10}, {6, 4}}));
 }
 
+TEST(Scheduler, AWholeSequenceOverTheBudgetIsAStepByItself) {
+  Scheduler scheduler({.pages = 0, .max_sequences = 4});
+  SequenceId id = 0;
+  for (const int length : {5, 40, 2, 7}) {
+    scheduler.Add(++id, {.prompt = Prompt(length), .pooled = true});
+  }
+  EXPECT_EQ(RunStep(scheduler, 8), (Shares{{1, 5}, {3, 2}}));
+  EXPECT_EQ(RunStep(scheduler, 8), (Shares{{2, 40}}));
+  EXPECT_EQ(RunStep(scheduler, 8), (Shares{{4, 7}}));
+}
+
 TEST(Scheduler, TheSearchForASequenceThatFitsIsBounded) {
   for (const int passed : {Scheduler::kLookAhead, Scheduler::kLookAhead + 1}) {
     Scheduler scheduler({.pages = 0, .max_sequences = 4});

@@ -19,7 +19,7 @@ using ::testing::IsEmpty;
 using ::testing::Not;
 using ::testing::SizeIs;
 
-std::vector<int32_t> Ids(const TinyTokenizer& tiny, std::string_view text) {
+std::vector<int32_t> Encoded(const TinyTokenizer& tiny, std::string_view text) {
   return tiny.Build()->Encode(text).value();
 }
 
@@ -55,9 +55,9 @@ TEST(TokenizerTest, DigitsSplitAsTheFileSays) {
 
 TEST(TokenizerTest, Normalizes) {
   TinyTokenizer tiny = TinyTokenizer::ByteLevel();
-  EXPECT_NE(Ids(tiny, "e\u0301"), Ids(tiny, "\u00E9"));
+  EXPECT_NE(Encoded(tiny, "e\u0301"), Encoded(tiny, "\u00E9"));
   tiny.normalizer = R"({"type": "NFC"})";
-  EXPECT_EQ(Ids(tiny, "e\u0301"), Ids(tiny, "\u00E9"));
+  EXPECT_EQ(Encoded(tiny, "e\u0301"), Encoded(tiny, "\u00E9"));
   tiny.normalizer = R"({"type": "Sequence", "normalizers":
       [{"type": "NFD"}, {"type": "StripAccents"}, {"type": "Lowercase"}]})";
   EXPECT_EQ(Cut(tiny, "Kōbe"), "k|o|b|e");
@@ -81,11 +81,11 @@ TEST(TokenizerTest, AddedTokensFollowTheirFlags) {
 
 TEST(TokenizerTest, ReadsBothSpellingsOfMerges) {
   TinyTokenizer tiny{.tokens = {"l", "o", " ", "lo", "lo "}, .merges = R"(["l o"])"};
-  EXPECT_THAT(Ids(tiny, "lo l"), ElementsAre(3, 2, 0));
+  EXPECT_THAT(Encoded(tiny, "lo l"), ElementsAre(3, 2, 0));
   tiny.merges = R"([["l", "o"]])";
-  EXPECT_THAT(Ids(tiny, "lo l"), ElementsAre(3, 2, 0));
+  EXPECT_THAT(Encoded(tiny, "lo l"), ElementsAre(3, 2, 0));
   tiny.merges = R"([["l", "o"], ["lo", " "]])";
-  EXPECT_THAT(Ids(tiny, "lo l"), ElementsAre(4, 0));
+  EXPECT_THAT(Encoded(tiny, "lo l"), ElementsAre(4, 0));
 }
 
 using MergeList = std::vector<std::pair<std::string, std::string>>;
@@ -224,7 +224,7 @@ TEST(TokenizerTest, BoundsWhatANormalizerMakes) {
       30, R"({"type": "Replace", "pattern": {"String": "a"}, "content": "aaaa"})");
   tiny.normalizer =
       Cat(R"({"type": "Sequence", "normalizers": [)", absl::StrJoin(steps, ","), "]}");
-  EXPECT_THAT(Ids(tiny, "b"), SizeIs(1));
+  EXPECT_THAT(Encoded(tiny, "b"), SizeIs(1));
   EXPECT_THAT(ErrorOf(tiny.Build()->Encode("a")), HasSubstr("times longer"));
 }
 

@@ -21,7 +21,7 @@ AttentionInputs Shapes(int64_t queries, int64_t keys, Mask mask, Layout layout =
   return {{.shape = {queries, 1, 1}}, k, k, std::move(layout), std::move(mask)};
 }
 
-std::string Rows(const HostTensor& dense) {
+std::string Picture(const HostTensor& dense) {
   std::string rows;
   for (size_t i = 0; i < dense.data.size(); ++i) {
     if (i > 0 && i % dense.shape[3] == 0) rows += ' ';
@@ -30,62 +30,63 @@ std::string Rows(const HostTensor& dense) {
   return rows;
 }
 
-std::string Rows(int64_t queries, int64_t keys, Mask mask, Layout layout = {}) {
-  return Rows(
+std::string Picture(int64_t queries, int64_t keys, Mask mask, Layout layout = {}) {
+  return Picture(
       ExportDense(Shapes(queries, keys, std::move(mask), std::move(layout)), DType::kBool).value());
 }
 
 Pack PackOf(const Lists& lengths) { return Pack::From(PackForm::kLengths, lengths).value(); }
 
 TEST(Masks, Bands) {
-  EXPECT_EQ(Rows(2, 4, kTopLeft), "1... 11..");
-  EXPECT_EQ(Rows(2, 4, kBottomRight), "111. 1111");
-  EXPECT_EQ(Rows(4, 2, kTopLeft), "1. 11 11 11");
-  EXPECT_EQ(Rows(4, 2, kBottomRight), ".. .. 1. 11");
-  EXPECT_EQ(Rows(5, 5, {.causal = Causal::kDontCare, .window = 2}),
+  EXPECT_EQ(Picture(2, 4, kTopLeft), "1... 11..");
+  EXPECT_EQ(Picture(2, 4, kBottomRight), "111. 1111");
+  EXPECT_EQ(Picture(4, 2, kTopLeft), "1. 11 11 11");
+  EXPECT_EQ(Picture(4, 2, kBottomRight), ".. .. 1. 11");
+  EXPECT_EQ(Picture(5, 5, {.causal = Causal::kDontCare, .window = 2}),
             "1.... 11... .11.. ..11. ...11");
-  EXPECT_EQ(Rows(5, 5, {.left = 2, .right = 0}), "1.... 11... 111.. .111. ..111");
-  EXPECT_EQ(Rows(2, 6, {.causal = Causal::kBottomRight, .window = 3}), "..111. ...111");
-  EXPECT_EQ(Rows(3, 6, {.left = 1, .right = 2}), "..1111 ...111 ....11");
-  EXPECT_EQ(Rows(5, 5, {.left = 1, .right = 1}), "11... 111.. .111. ..111 ...11");
-  EXPECT_EQ(Rows(5, 5, {.causal = Causal::kTopLeft, .chunk = 2}), "1.... 11... ..1.. ..11. ....1");
-  EXPECT_EQ(Rows(5, 5, {.causal = Causal::kTopLeft, .window = 2, .sink_tokens = 1}),
+  EXPECT_EQ(Picture(5, 5, {.left = 2, .right = 0}), "1.... 11... 111.. .111. ..111");
+  EXPECT_EQ(Picture(2, 6, {.causal = Causal::kBottomRight, .window = 3}), "..111. ...111");
+  EXPECT_EQ(Picture(3, 6, {.left = 1, .right = 2}), "..1111 ...111 ....11");
+  EXPECT_EQ(Picture(5, 5, {.left = 1, .right = 1}), "11... 111.. .111. ..111 ...11");
+  EXPECT_EQ(Picture(5, 5, {.causal = Causal::kTopLeft, .chunk = 2}),
+            "1.... 11... ..1.. ..11. ....1");
+  EXPECT_EQ(Picture(5, 5, {.causal = Causal::kTopLeft, .window = 2, .sink_tokens = 1}),
             "1.... 11... 111.. 1.11. 1..11");
-  EXPECT_EQ(Rows(2, 2, {.causal = Causal::kTopLeft, .window = -1}), "1. 11");
+  EXPECT_EQ(Picture(2, 2, {.causal = Causal::kTopLeft, .window = -1}), "1. 11");
 }
 
 TEST(Masks, BlockDiagonals) {
   const Layout layout = {{0, 1, 3}, {0, 2, 5}};
-  EXPECT_EQ(Rows(3, 5, {}, layout), "11... ..111 ..111");
-  EXPECT_EQ(Rows(3, 5, kTopLeft, layout), "1.... ..1.. ..11.");
-  EXPECT_EQ(Rows(3, 5, kBottomRight, layout), "11... ..11. ..111");
-  EXPECT_EQ(Rows(*ExportDense(PackOf({{3, 2, 1}}), kTopLeft, DType::kBool)),
+  EXPECT_EQ(Picture(3, 5, {}, layout), "11... ..111 ..111");
+  EXPECT_EQ(Picture(3, 5, kTopLeft, layout), "1.... ..1.. ..11.");
+  EXPECT_EQ(Picture(3, 5, kBottomRight, layout), "11... ..11. ..111");
+  EXPECT_EQ(Picture(*ExportDense(PackOf({{3, 2, 1}}), kTopLeft, DType::kBool)),
             "1..... 11.... 111... ...1.. ...11. .....1");
-  EXPECT_EQ(
-      Rows(*ExportDense(PackOf({{4, 2}}), {.causal = Causal::kTopLeft, .window = 2}, DType::kBool)),
-      "1..... 11.... .11... ..11.. ....1. ....11");
+  EXPECT_EQ(Picture(*ExportDense(PackOf({{4, 2}}), {.causal = Causal::kTopLeft, .window = 2},
+                                 DType::kBool)),
+            "1..... 11.... .11... ..11.. ....1. ....11");
 }
 
 TEST(Masks, PaddedGappyAndPagedKeys) {
   const Layout padded = {.cu_seqlens_q = {0, 1, 3}, .key_lengths = {3, 4}};
-  EXPECT_EQ(Rows(3, 8, kBottomRight, padded), "111..... ....111. ....1111");
-  EXPECT_EQ(Rows(3, 8, {Causal::kOffsets, {2, 2}}, padded), "111..... ....111. ....1111");
-  EXPECT_EQ(Rows(3, 8, kTopLeft, padded), "1....... ....1... ....11..");
-  EXPECT_EQ(Rows(3, 8, {Causal::kOffsets, {5, 1}}, padded), "111..... ....11.. ....111.");
-  EXPECT_EQ(Rows(3, 8, kBottomRight,
-                 {.cu_seqlens_q = {0, 1, 3}, .key_starts = {1, 5}, .key_lengths = {2, 3}}),
+  EXPECT_EQ(Picture(3, 8, kBottomRight, padded), "111..... ....111. ....1111");
+  EXPECT_EQ(Picture(3, 8, {Causal::kOffsets, {2, 2}}, padded), "111..... ....111. ....1111");
+  EXPECT_EQ(Picture(3, 8, kTopLeft, padded), "1....... ....1... ....11..");
+  EXPECT_EQ(Picture(3, 8, {Causal::kOffsets, {5, 1}}, padded), "111..... ....11.. ....111.");
+  EXPECT_EQ(Picture(3, 8, kBottomRight,
+                    {.cu_seqlens_q = {0, 1, 3}, .key_starts = {1, 5}, .key_lengths = {2, 3}}),
             ".11..... .....11. .....111");
-  EXPECT_EQ(Rows(3, 8, kBottomRight,
-                 {.cu_seqlens_q = {0, 1, 3},
-                  .page_table = {3, 0, 1, 2},
-                  .page_size = 2,
-                  .key_lengths = {3, 4}}),
+  EXPECT_EQ(Picture(3, 8, kBottomRight,
+                    {.cu_seqlens_q = {0, 1, 3},
+                     .page_table = {3, 0, 1, 2},
+                     .page_size = 2,
+                     .key_lengths = {3, 4}}),
             "1.....11 ..111... ..1111..");
 }
 
 TEST(Masks, ABatchOfPacksIsExportedWithItsPadding) {
   const Pack pack = Pack::From(PackForm::kIdMask, {{1, 0, 1}, {0, 4, 5}}).value();
-  EXPECT_EQ(Rows(*ExportDense(pack, kTopLeft, DType::kBool)), "1.. ... 1.1 ... .1. ..1");
+  EXPECT_EQ(Picture(*ExportDense(pack, kTopLeft, DType::kBool)), "1.. ... 1.1 ... .1. ..1");
   for (const DType dtype : kFloatTypes) {
     const HostTensor additive = ExportDense(PackOf({{2}, {1, 1}}), kTopLeft, dtype).value();
     EXPECT_THAT(additive.shape, ElementsAre(2, 1, 2, 2));
@@ -112,7 +113,7 @@ TEST(Masks, TileLists) {
 }
 
 std::string Line(int extent, int kernel, int stride, int dilation, bool causal) {
-  return Rows(extent, extent, {.neighborhood = {{kernel, stride, dilation, causal}}});
+  return Picture(extent, extent, {.neighborhood = {{kernel, stride, dilation, causal}}});
 }
 
 TEST(Neighborhoods, OnOneAxis) {

@@ -32,7 +32,7 @@ Value Leaves(const Call& call) {
 }
 
 template <bool kUpper>
-Value OnlyCase(const Call& call) {
+Value IsInCase(const Call& call) {
   return Value::Bool(HasOnlyCase(call.heap, Str(call.heap, call.self).view(), kUpper));
 }
 
@@ -89,7 +89,7 @@ constexpr Builtin kTests[] = {
     {"iterable", "", IsIterable},
     {"le", "other", Relation<kLessOrEqual>},
     {"lessthan", "other", Relation<kLess>},
-    {"lower", "", OnlyCase<false>},
+    {"lower", "", IsInCase<false>},
     {"lt", "other", Relation<kLess>},
     {"mapping", "", IsOneOf<Kind::kDict>},
     {"ne", "other", Relation<kNotEqual>},
@@ -102,7 +102,7 @@ constexpr Builtin kTests[] = {
     {"test", "", Names<FindTest>},
     {"true", "", IsExactly<true>},
     {"undefined", "", IsOneOf<Kind::kUndefined>},
-    {"upper", "", OnlyCase<true>},
+    {"upper", "", IsInCase<true>},
 };
 
 }  // namespace

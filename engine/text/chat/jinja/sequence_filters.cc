@@ -229,7 +229,7 @@ Value Select(const Call& call) {
   return out.value(Kind::kIterator);
 }
 
-constexpr Builtin kFilters[] = {
+constexpr Builtin kSequenceFilters[] = {
     {"batch", "linecount fill_with?", Batch},
     {"count", "", LengthFilter},
     {"dictsort", "case_sensitive? by? reverse?", DictSort},
@@ -254,6 +254,6 @@ constexpr Builtin kFilters[] = {
 
 }  // namespace
 
-const Builtin* FindSequenceFilter(std::string_view name) { return FindIn(kFilters, name); }
+const Builtin* FindSequenceFilter(std::string_view name) { return FindIn(kSequenceFilters, name); }
 
 }  // namespace sardine::jinja
