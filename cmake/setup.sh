@@ -57,8 +57,11 @@ install_packages() {
   [[ ${#missing[@]} -gt 0 ]] || return 0
   say "installing with apt: ${missing[*]}"
   update_package_lists
+  # Boost's headers replace those of another version, which is for the machine's owner to allow.
+  local keep=(--no-remove)
+  [[ -z ${CI:-} ]] || keep=()
   as_root env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+    apt-get install -y -qq --no-install-recommends "${keep[@]}" "${missing[@]}" >/dev/null
 }
 
 install_test_packages() { install_packages "${SERVER_PACKAGES[@]}" "${TEST_PACKAGES[@]}"; }
