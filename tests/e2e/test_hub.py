@@ -272,7 +272,8 @@ def test_we_use_pythons_single_files_and_markers(hub, client):
     for name in NEEDED:
         client.python_download(name)
     in_folders = [name for name in EMBEDDER if "/" in name]
-    for name in {"tokenizer_config.json", "chat_template.jinja", *EMBEDDER} - {*in_folders}:
+    older = ["sentence_roberta_config.json", "sentence_xlm-roberta_config.json"]
+    for name in {"tokenizer_config.json", "chat_template.jinja", *EMBEDDER, *older} - {*in_folders}:
         with pytest.raises(huggingface_hub.errors.EntryNotFoundError):
             client.python_download(name)
     assert contents(client.resolve()) == NEEDED
