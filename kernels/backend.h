@@ -56,8 +56,8 @@ enum class Activation : uint8_t {
   kTanh,      // cap * tanh(x / cap)
 };
 
-// y = activation(W x + bias), with W as [outputs, inputs]. If `gated`, W and the bias are the gate's
-// rows and then as many of the up projection's, and y = activation(gate) * up.
+// y = activation(W x + bias), with W as [outputs, inputs]. If `gated`, W and the bias are the
+// gate's rows and then as many of the up projection's, and y = activation(gate) * up.
 struct MatrixSource {
   TensorSource weights;
   std::vector<float> bias;  // Empty, or one for each row of the weights.

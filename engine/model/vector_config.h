@@ -42,7 +42,7 @@ struct VectorConfig {
 };
 
 // Reads modules.json and the files that go with it, or takes the defaults for a folder with none.
-absl::StatusOr<VectorConfig> ReadVectorConfig(const std::filesystem::path& folder,
-                                              const Json& json, const ModelConfig& config);
+absl::StatusOr<VectorConfig> ReadVectorConfig(const std::filesystem::path& folder, const Json& json,
+                                              const ModelConfig& config);
 
 }  // namespace sardine

@@ -16,6 +16,8 @@ namespace http = boost::beast::http;
 using boost::beast::iequals;
 
 constexpr size_t kMaxRequestIdBytes = 128;
+// "0\r\n\r\n". Beast asserts that it is not given less of that a second time.
+constexpr size_t kShortestChunkedEnd = 5;
 
 }  // namespace
 
@@ -49,6 +51,9 @@ std::optional<ApiError> RequestReader::Read(std::string& input) {
 
 std::optional<ApiError> RequestReader::ReadSome(std::string_view& input) {
   const bool in_header = !has_header();
+  if (in_chunk_header_ && input.starts_with('0') && input.size() < kShortestChunkedEnd) {
+    return std::nullopt;
+  }
   // Beast never sees more at once than a header may hold, since it throws at a longer trailer.
   const auto window = std::min<int64_t>(std::ssize(input), limits_.header_bytes);
   boost::beast::error_code error;
@@ -58,6 +63,7 @@ std::optional<ApiError> RequestReader::ReadSome(std::string_view& input) {
 
   // Beast's own limit is on each call, and it has none for a chunk's header.
   const bool stuck = error == http::error::need_more;
+  in_chunk_header_ = stuck && !in_header;
   if (in_header) header_bytes_ += used;
   const int64_t held = (in_header ? header_bytes_ : 0) + (stuck ? window - used + 1 : 0);
   if (error == http::error::header_limit || held > limits_.header_bytes) {

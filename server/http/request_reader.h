@@ -48,6 +48,7 @@ class RequestReader {
   const HttpLimits& limits_;
   std::unique_ptr<Parser> parser_;
   int64_t header_bytes_ = 0;
+  bool in_chunk_header_ = false;  // Whether the parser waits for the rest of one.
 };
 
 // Such as "Not Found".
