@@ -43,7 +43,7 @@ absl::StatusOr<StepOutput> Model::Forward(const Batch& batch, std::span<const Dr
   a.experts = activations_.experts;  // These have several rows for each of the batch's.
   StepOutput output = {.sampled = std::vector<Sampled>(draws.size())};
 
-  backend_.BeginStep(Complete(batch), attentions_);
+  backend_.BeginStep(config_.encoder || pooled > 0 ? Complete(batch) : batch, attentions_);
   Embed(a);
   for (int i = 0; i < std::ssize(weights_.layers); ++i) RunLayer(i, a);
   backend_.AddNorm(a.residual, a.hidden, weights_.final_norm, a.hidden);
@@ -120,7 +120,6 @@ void Model::Pool(Rows hidden, int count) {
 
 // Adds to a batch what follows from the model, and the scheduler does not know.
 const Batch& Model::Complete(const Batch& batch) {
-  if (!config_.encoder && batch.pooled.empty()) return batch;
   completed_ = batch;
   for (Range& rows : completed_.pooled) {
     if (over_ == VectorConfig::Over::kFirst) rows.end = rows.begin + 1;
@@ -168,7 +167,7 @@ absl::Status Model::Allocate(const ModelLimits& limits) {
   vectors_.back().dtype = DType::kF32;
   for (Rows& rows : vectors_) all.push_back(&rows);
   for (Rows* rows : all) {
-    if (rows->size() == 0) continue;
+    if (rows->count == 0 || rows->width == 0) continue;
     ASSIGN_OR_RETURN(*rows, backend_.Allocate(rows->count, rows->width, rows->dtype));
   }
   ASSIGN_OR_RETURN(cache_,

@@ -224,7 +224,7 @@ absl::StatusOr<VectorConfig> ReadVectorConfig(const fs::path& folder, const Json
                                               const ModelConfig& config) {
   VectorConfig vectors = {.over = config.encoder ? Over::kAll : Over::kLast,
                           .dimensions = config.hidden};
-  const absl::Status status = Read(folder, json, config, vectors);
+  absl::Status status = Read(folder, json, config, vectors);
   if (status.ok()) return vectors;
   if (!config.generates()) return status;
   return VectorConfig{.status = absl::FailedPreconditionError(status.message())};
