@@ -121,7 +121,7 @@ absl::StatusOr<ModelLimits> Runtime::PlanLimits(int64_t weight_bytes) {
                         .kv_dtype = options_.compute.kv_dtype,
                         .sequences = options_.max_sequences};
   if (on_gpu) limits.logit_rows = 256;
-  const int64_t longest = config.generates() ? config.context : facts_.vectors.max_tokens;
+  const int64_t longest = facts_.LongestSequence();
   if (config.encoder) {
     const auto context =
         static_cast<int>(std::min<int64_t>(options_.context.value_or(longest), longest));

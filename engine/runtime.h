@@ -43,6 +43,11 @@ struct ModelFacts {
   // Changes whenever an answer's bits may: with the build, the model's files, the types and the
   // kind of processor. Batching, cache sizes and threads are not in it, since they change no bit.
   std::string fingerprint;
+
+  // That the model's files allow.
+  int64_t LongestSequence() const {
+    return config.generates() ? config.context : vectors.max_tokens;
+  }
 };
 
 // Refuses a model that we do not support, from its small files alone.

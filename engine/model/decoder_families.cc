@@ -23,7 +23,7 @@ struct Defaults {
   Window window = Window::kBySwitch;
   int window_size = 4096;
   int first_sliding = 0;
-  int period = 0;  // Each so manieth layer does not slide.
+  int period = 0;  // The last of every so many layers does not slide.
   bool qk_norm = false;
   bool tied = false;
 };

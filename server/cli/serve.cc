@@ -42,12 +42,11 @@ void LogModel(const Settings& settings, const Runtime& runtime, const Log& log) 
                            std::string(NameOf(facts.dtype)), facts.backend,
                            facts.threads > 0 ? Cat(" with ", facts.threads, " threads") : ""));
   log.Info(Cat("memory: ", facts.memory.ToString()));
-  const ModelConfig& config = facts.config;
-  if (!config.encoder && !settings.runtime.context && facts.memory.context < config.context) {
-    log.Warning(Cat("the KV cache holds less than the model's context of ", config.context,
+  if (!settings.runtime.context && facts.memory.context < facts.LongestSequence()) {
+    log.Warning(Cat("the KV cache holds less than the model's context of ", facts.LongestSequence(),
                     " tokens; see --kv-cache-tokens"));
   }
-  for (const Rope& rope : config.ropes) {
+  for (const Rope& rope : facts.config.ropes) {
     if (rope.short_context == 0 || settings.runtime.context) continue;
     log.Warning(
         Cat("every sequence gets LongRoPE's long factors; for the short ones, which "

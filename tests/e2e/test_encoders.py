@@ -135,7 +135,9 @@ def test_an_old_checkpoint_for_masked_words_is_pooled_by_the_mean(tmp_path):
 def test_an_embedder_that_names_a_class_for_generation_and_has_no_head(tmp_path):
     pipeline(save_encoder(random_encoder("qwen3"), tmp_path), "lasttoken")
     edit_json(tmp_path / "config.json", architectures=["Qwen3ForCausalLM"])
+    edit_json(tmp_path / "sentence_bert_config.json", max_seq_length=210)
     with Server(tmp_path, "--kv-dtype", "f32") as server:
+        assert "context 210 tokens" in server.log() and "holds less" not in server.log()
         assert largest_error(embed(server, TEXTS), reference(tmp_path)) < TOLERANCE
 
 
