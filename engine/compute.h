@@ -13,6 +13,7 @@ namespace sardine {
 struct ComputeOptions {
   std::optional<Device> device;  // By default a GPU, if one has kernels for the model.
   std::optional<DType> dtype;    // Of the weights. By default as stored, but bf16 for f32 on a GPU.
+  Quantization quantization = Quantization::kNone;
   DType kv_dtype = DType::kF16;
   int threads = 1;
   int64_t host_bytes = 0;

@@ -25,6 +25,8 @@ struct RuntimeOptions {
   std::optional<int32_t> context;
   std::optional<int32_t> kv_tokens;
   bool prefix_cache = true;
+  bool speculation = true;
+  int32_t target_gap_ms = 0;  // Between a stream's tokens, while prompts are computed. 0 for none.
   ChatOptions chat;
   std::string build_id;  // Changes whenever the program does.
 };
@@ -36,6 +38,7 @@ struct ModelFacts {
   VectorConfig vectors;
   int64_t parameters = 0;
   DType dtype = DType::kF32;
+  Quantization quantization = Quantization::kNone;
   DType kv_dtype = DType::kF16;
   std::string backend;
   int threads = 0;  // That compute on the CPU.

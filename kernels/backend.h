@@ -16,6 +16,7 @@
 #include "kernels/attention/band.h"
 #include "kernels/base/dtype.h"
 #include "kernels/batch.h"
+#include "kernels/quantize.h"
 #include "kernels/sampling.h"
 
 namespace sardine {
@@ -64,6 +65,7 @@ struct MatrixSource {
   bool gated = false;
   Activation activation = Activation::kNone;
   float cap = 1;
+  Quantization quantization = Quantization::kNone;  // Of the weights, as they are loaded.
 
   int outputs() const { return static_cast<int>(gated ? weights.rows / 2 : weights.rows); }
 };
@@ -114,6 +116,8 @@ struct Norm {
 
 enum class Pooling : uint8_t { kMean, kMax };
 
+// In int8, each key and each value of a head has an f32 scale, its largest magnitude / 127, and its
+// elements are rounded to the nearest multiple of that.
 struct KvShape {
   int layers = 0;
   int kv_heads = 0;

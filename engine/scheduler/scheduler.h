@@ -77,6 +77,8 @@ struct SchedulerStats {
   int64_t preemptions = 0;
   int64_t prompt_tokens = 0;
   int64_t cached_tokens = 0;
+  int64_t drafted_tokens = 0;
+  int64_t accepted_tokens = 0;
 };
 
 class Scheduler {

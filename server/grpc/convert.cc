@@ -230,6 +230,8 @@ v1::GetLoadResponse ToProto(const Load& load) {
   queue.set_running(stats.running);
   queue.set_capacity(load.capacity);
   queue.set_preemptions(stats.preemptions);
+  out.mutable_speculation()->set_drafted_tokens(stats.drafted_tokens);
+  out.mutable_speculation()->set_accepted_tokens(stats.accepted_tokens);
   auto& kv = *out.mutable_kv_cache();
   kv.set_page_tokens(kPageTokens);
   kv.set_total_pages(stats.pages);

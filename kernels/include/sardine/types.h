@@ -10,6 +10,7 @@ enum class DType {
   kF8E4M3,  // The OCP format, with no infinity: PyTorch's float8_e4m3fn.
   kF8E5M2,
   kBool,  // A byte. Anything but 0 is true.
+  kInt8,  // With scales, in a model's KV cache. No call of the attention library takes it.
 };
 
 constexpr int SizeOf(DType dtype) {
