@@ -17,7 +17,7 @@ sardine_library(plan
   DEPS sardine::base absl::node_hash_map)
 
 sardine_library(backend
-  SOURCES host_backend.cc quantize.cc sampling.cc synthetic.cc
+  SOURCES attention/shared_splits.cc host_backend.cc quantize.cc sampling.cc synthetic.cc
   DEPS sardine::plan
   PRIVATE_DEPS absl::flat_hash_map)
 

@@ -109,7 +109,7 @@ class Probe {
     ASSIGN_OR_RETURN(const Rows angles, backend_.Allocate(qkv.count, dim, DType::kF32));
     ASSIGN_OR_RETURN(const Rows out, backend_.Allocate(chunk, spec.heads * dim, own_));
 
-    // A key that lies between two 16-bit values may round either way.
+    // A key that lies between two of the cache's values may round either way.
     const float rounding = operands_ == DType::kF32 ? RoundingOf(dtype)
                                                     : 2 * RoundingOf(dtype) + RoundingOf(operands_);
     Result result = {Cat("attention over ", NameOf(dtype)), {}, 2e-5F + rounding};

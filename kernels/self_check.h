@@ -13,7 +13,7 @@ struct SelfCheckSizes {
   int queries = 4;  // Of a prefill.
   int group = 2;    // Query heads to a KV head.
   int head_dim = 72;
-  std::vector<DType> kv_types = {DType::kF32, DType::kF16, DType::kBf16};
+  std::vector<DType> kv_types = {DType::kF32, DType::kF16, DType::kBf16, DType::kInt8};
 };
 
 // Holds a backend to the reference on a small case of each operation, and holds a row computed

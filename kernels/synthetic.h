@@ -15,8 +15,10 @@ std::vector<float> RandomFloats(int64_t count, uint64_t seed, float scale = 1);
 // The nearest values that `dtype` holds.
 std::vector<float> Rounded(std::vector<float> values, DType dtype);
 
-// The most that rounding to `dtype` changes a normal number, relative to it.
+// The most that rounding to `dtype` changes a normal number, relative to it. In int8 it is
+// relative to the largest that shares its scale.
 constexpr float RoundingOf(DType dtype) {
+  if (dtype == DType::kInt8) return 0.5F / 127;
   return dtype == DType::kF32 ? 0x1p-24F : (dtype == DType::kF16 ? 0x1p-11F : 0x1p-8F);
 }
 

@@ -1,6 +1,8 @@
 #include "kernels/cpu/attention_runner.h"
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 namespace sardine {
 namespace {
@@ -8,92 +10,180 @@ namespace {
 // Enough rows to pay for fetching a key tile, and few enough to leave tasks for every thread.
 constexpr int kRowsPerQueryTile = 16 * kTileRows;
 
+// Fetching a key tile takes about as long as one more query.
+int64_t CostOf(int queries, int64_t key_tiles) { return (queries + 1) * key_tiles; }
+
+Range SplitsCovering(const KeyRun& run) { return TilesCovering(run.tiles, kTilesPerSplit); }
+
 }  // namespace
+
+int AttentionRunner::TileQueries() const { return std::max(1, kRowsPerQueryTile / group()); }
+
+int64_t AttentionRunner::StateFloats(int queries) const {
+  return int64_t{queries} * group() * StateSize(spec_.head_dim);
+}
 
 void AttentionRunner::Prepare(const Batch& batch, const AttentionSpec& spec, PlanCache& plans) {
   batch_ = &batch;
   spec_ = spec;
-  items_.clear();
-  const int group = spec.heads / spec.kv_heads;
-  PlanKey key = {.mask = spec.mask, .tile = {std::max(1, kRowsPerQueryTile / group), kKeyTile}};
+  rows_.resize(batch.rows());
+  std::iota(rows_.begin(), rows_.end(), 0);
+  attends_.items.clear();
+  folds_.items.clear();
+  fold_of_.assign(batch.sequences(), -1);
+  split_states_.clear();
+  state_floats_ = 0;
+  AddPlanned(plans);
+  AddShortChunks();
+  CutIntoTasks(attends_);
+  CutIntoTasks(folds_);
+  states_.Resize(spec.kv_heads, state_floats_);
+  const int most_rows = std::max(TileQueries(), kShortChunk) * group();
+  scratch_.Resize(pool_.threads(), AttentionScratchSize(most_rows, spec.head_dim, spec.head_dim));
+}
+
+void AttentionRunner::AddPlanned(PlanCache& plans) {
+  PlanKey key = {.mask = spec_.mask, .tile = {TileQueries(), kKeyTile}};
   std::vector<int32_t> planned;
-  for (int32_t sequence = 0; sequence < batch.sequences(); ++sequence) {
-    const int32_t key_length = batch.key_lengths[sequence];
-    if (batch.QueryLength(sequence) == 1) {
-      const Range tiles = TilesCovering(spec.mask.Visible(key_length - 1, key_length), kKeyTile);
-      items_.push_back(
-          {.sequence = sequence, .queries = {0, 1}, .decode = {tiles}, .cost = tiles.size()});
-    } else if (batch.QueryLength(sequence) > 1) {
-      planned.push_back(sequence);
-      key.query_lengths.push_back(batch.QueryLength(sequence));
-      key.key_lengths.push_back(key_length);
-    }
+  for (int32_t sequence = 0; sequence < batch_->sequences(); ++sequence) {
+    if (batch_->QueryLength(sequence) <= kShortChunk) continue;
+    planned.push_back(sequence);
+    key.query_lengths.push_back(batch_->QueryLength(sequence));
+    key.key_lengths.push_back(batch_->key_lengths[sequence]);
   }
-  if (!planned.empty()) {
-    plan_ = plans.Get(key);
-    for (const QueryTile& tile : plan_->tiles) {
-      items_.push_back({.sequence = planned[tile.sequence],
-                        .queries = tile.queries,
-                        .runs = plan_->RunsOf(tile),
-                        .cost = tile.cost});
-    }
+  if (planned.empty()) return;
+  plan_ = plans.Get(key);
+  for (const QueryTile& tile : plan_->tiles) {
+    const int32_t sequence = planned[tile.sequence];
+    const int queries = tile.queries.size();
+    attends_.items.push_back({.sequence = sequence,
+                              .rows = tile.queries.From(-batch_->cu_seqlens[sequence]),
+                              .runs = plan_->RunsOf(tile),
+                              .cost = CostOf(queries, tile.cost / queries)});
   }
-  SpreadLongDecodes();
-  std::stable_sort(items_.begin(), items_.end(),
-                   [](const Item& a, const Item& b) { return a.cost > b.cost; });
-  scratch_.Resize(pool_.threads(),
-                  AttentionScratchSize(key.tile.queries * group, spec.head_dim, spec.head_dim));
 }
 
-// A decode row that would be more than a quarter of a thread's share becomes one item a split.
-void AttentionRunner::SpreadLongDecodes() {
-  folds_.clear();
-  if (pool_.threads() == 1) return;
+void AttentionRunner::AddShortChunks() {
+  std::vector<Item> chunks;
   int64_t total = 0;
-  for (const Item& item : items_) total += item.cost * spec_.kv_heads;
-  int64_t states = 0;
-  for (size_t i = 0, whole = items_.size(); i < whole; ++i) {
-    Item item = items_[i];
-    const Range tiles = item.decode.tiles;
-    const Range splits = TilesCovering(tiles, kTilesPerSplit);
-    if (splits.size() <= 1 || item.cost * 4 * pool_.threads() <= total) continue;
-    item.first_state = states;
-    item.splits = splits.size();
-    states += int64_t{item.splits} * spec_.heads;
-    folds_.push_back(item);
-    for (item.split = 0; item.split < item.splits; ++item.split) {
-      const int32_t first = (splits.begin + item.split) * kTilesPerSplit;
-      item.decode.tiles = tiles.Intersect({first, first + kTilesPerSplit});
-      item.cost = item.decode.tiles.size();
-      (item.split == 0 ? items_[i] : items_.emplace_back()) = item;
+  for (const Item& item : attends_.items) total += item.cost;
+  for (int32_t sequence = 0; sequence < batch_->sequences(); ++sequence) {
+    const Range rows = {batch_->cu_seqlens[sequence], batch_->cu_seqlens[sequence + 1]};
+    if (rows.empty() || rows.size() > kShortChunk) continue;
+    const int32_t length = batch_->key_lengths[sequence];
+    const Range tiles = TilesCovering({spec_.mask.Visible(length - rows.size(), length).begin,
+                                       spec_.mask.Visible(length - 1, length).end},
+                                      kKeyTile);
+    chunks.push_back({sequence, rows, {}, {tiles}, CostOf(rows.size(), tiles.size())});
+    total += chunks.back().cost;
+  }
+  const int64_t per_thread = total * spec_.kv_heads / pool_.threads();
+
+  const std::vector<SharedSplit> shared =
+      FindSharedSplits(*batch_, spec_.mask, kTilesPerSplit * kKeyTile, kShortChunk);
+  std::vector<bool> shares(batch_->sequences());
+  for (const SharedSplit& split : shared) {
+    for (const int32_t sequence : split.sequences) shares[sequence] = true;
+  }
+  int64_t room = state_bytes_ / spec_.kv_heads / int64_t{sizeof(float)};
+  for (Item& chunk : chunks) {
+    const int32_t splits = SplitsCovering(chunk.direct).size();
+    const bool too_long = pool_.threads() > 1 && splits > 1 && 4 * chunk.cost > per_thread;
+    const int64_t floats = splits * StateFloats(chunk.rows.size());
+    if (!(too_long || shares[chunk.sequence]) || floats > room) {
+      attends_.items.push_back(chunk);
+      continue;
+    }
+    room -= floats;
+    const auto first = static_cast<int32_t>(split_states_.size());
+    split_states_.resize(first + splits, -1);
+    chunk.splits = {first, first + splits};
+    chunk.cost = int64_t{splits} * chunk.rows.size();
+    fold_of_[chunk.sequence] = static_cast<int32_t>(folds_.items.size());
+    folds_.items.push_back(chunk);
+  }
+
+  // A group that is more than a thread's share is cut up.
+  const int64_t fair = std::max<int64_t>(2, per_thread / kTilesPerSplit);
+  for (const SharedSplit& split : shared) AddShared(split, std::min<int64_t>(fair, TileQueries()));
+  for (const Item& fold : folds_.items) {
+    const Range splits = SplitsCovering(fold.direct);
+    for (int32_t split = splits.begin; split < splits.end; ++split) {
+      if (StatesOf(fold, split) < 0) StatesOf(fold, split) = AddSplit(fold, split);
     }
   }
-  states_.Resize(1, states * StateSize(spec_.head_dim));
 }
 
-float* AttentionRunner::StatesOf(const Item& item, int kv_head) {
-  const int64_t group = spec_.heads / spec_.kv_heads;
-  const int64_t state = item.first_state + (kv_head * item.splits + item.split) * group;
-  return states_[0] + state * StateSize(spec_.head_dim);
+// The chunks' rows go together, as if they were queries of the first that all see the whole split.
+void AttentionRunner::AddShared(const SharedSplit& shared, int most_queries) {
+  Item item;
+  for (const int32_t sequence : shared.sequences) {
+    if (fold_of_[sequence] < 0) continue;
+    const Item& fold = folds_.items[fold_of_[sequence]];
+    if (!item.rows.empty() && item.rows.size() + fold.rows.size() > most_queries) {
+      AddSplit(std::exchange(item, {}), shared.split);
+    }
+    if (item.rows.empty()) {
+      const auto next = static_cast<int32_t>(rows_.size());
+      item = {sequence, {next, next}, {}, {fold.direct.tiles, /*full=*/true}};
+    }
+    StatesOf(fold, shared.split) = state_floats_ + StateFloats(item.rows.size());
+    for (int32_t row = fold.rows.begin; row < fold.rows.end; ++row) rows_.push_back(row);
+    item.rows.end += fold.rows.size();
+  }
+  if (!item.rows.empty()) AddSplit(item, shared.split);
 }
 
-PagedTask AttentionRunner::TaskOf(const Item& item, int kv_head, int thread) {
-  const int row = batch_->cu_seqlens[item.sequence] + item.queries.begin;
-  const int group = spec_.heads / spec_.kv_heads;
-  const int column = kv_head * group * spec_.head_dim;
-  return {.attention = {.queries = item.queries.size(),
-                        .group = group,
+// Adds the part of `item` that lies in one split, and gives the offset of its states.
+int64_t AttentionRunner::AddSplit(Item item, int32_t split) {
+  Range& tiles = item.direct.tiles;
+  tiles = tiles.Intersect({split * kTilesPerSplit, (split + 1) * kTilesPerSplit});
+  item.cost = CostOf(item.rows.size(), tiles.size());
+  item.states = state_floats_;
+  state_floats_ += StateFloats(item.rows.size());
+  attends_.items.push_back(item);
+  return item.states;
+}
+
+int64_t& AttentionRunner::StatesOf(const Item& fold, int32_t split) {
+  return split_states_[fold.splits.begin + split - SplitsCovering(fold.direct).begin];
+}
+
+// Each task is half a thread's share of what is left. So threads finish together, and yet mostly
+// know their next keys in time to ask memory for them.
+void AttentionRunner::CutIntoTasks(Loop& loop) const {
+  std::stable_sort(loop.items.begin(), loop.items.end(),
+                   [](const Item& a, const Item& b) { return a.cost > b.cost; });
+  int64_t left = 0;
+  for (const Item& item : loop.items) left += item.cost * spec_.kv_heads;
+  loop.starts.assign(1, 0);
+  int64_t taken = 0;
+  for (int index = 0; index < std::ssize(loop.items) * spec_.kv_heads; ++index) {
+    taken += loop.items[index / spec_.kv_heads].cost;
+    if (taken * 2 * pool_.threads() < left) continue;
+    loop.starts.push_back(index + 1);
+    left -= std::exchange(taken, 0);
+  }
+}
+
+PagedTask AttentionRunner::TaskOf(const Loop& loop, int index, int thread) {
+  const Item& item = loop.items[index / spec_.kv_heads];
+  const int kv_head = index % spec_.kv_heads;
+  const int column = kv_head * group() * spec_.head_dim;
+  return {.attention = {.queries = item.rows.size(),
+                        .group = group(),
                         .head_dim = spec_.head_dim,
                         .value_dim = spec_.head_dim,
                         .mask = spec_.mask,
-                        .position = batch_->positions[row],
+                        .position = batch_->positions[rows_[item.rows.begin]],
                         .key_length = batch_->key_lengths[item.sequence],
-                        .runs = item.decode.tiles.empty() ? item.runs : std::span(&item.decode, 1),
+                        .runs = item.runs.empty() ? std::span(&item.direct, 1) : item.runs,
                         .scratch = scratch_[thread]},
           .scale = spec_.scale,
           .softcap = spec_.softcap,
-          .queries = {queries_[row] + column, item.queries.size(), queries_.width},
-          .out = {out_[row] + column, item.queries.size(), out_.width},
+          .queries = {queries_[0] + column, queries_.count, queries_.width},
+          .out = {out_[0] + column, out_.count, out_.width},
+          .rows = &rows_[item.rows.begin],
           .page_table = batch_->PageTable(item.sequence).data(),
           .blocks = cache_->Block(0, layer_, kv_head),
           .page_bytes = cache_->PageBytes(),
@@ -106,19 +196,26 @@ void AttentionRunner::Run(Rows queries, const PagedKv& cache, int layer, Rows ou
   cache_ = &cache;
   layer_ = layer;
   const int kv_heads = spec_.kv_heads;
-  pool_.ParallelFor(static_cast<int>(items_.size()) * kv_heads, [&](int index, int thread) {
-    const Item& item = items_[index / kv_heads];
-    const PagedTask task = TaskOf(item, index % kv_heads, thread);
-    if (item.splits == 1) {
-      kernels_.attend(task);
-    } else {
-      kernels_.attend_split(task, StatesOf(item, index % kv_heads));
+  pool_.ParallelFor(static_cast<int>(attends_.starts.size()) - 1, [&](int part, int thread) {
+    const int end = attends_.starts[part + 1];
+    for (int index = attends_.starts[part]; index < end; ++index) {
+      PagedTask task = TaskOf(attends_, index, thread);
+      const PagedTask next = TaskOf(attends_, std::min(index + 1, end - 1), thread);
+      if (index + 1 < end) task.next = &next;
+      const int64_t states = attends_.items[index / kv_heads].states;
+      if (states < 0) {
+        kernels_.attend(task);
+      } else {
+        kernels_.attend_split(task, states_[index % kv_heads] + states);
+      }
     }
   });
-  pool_.ParallelFor(static_cast<int>(folds_.size()) * kv_heads, [&](int index, int thread) {
-    const Item& item = folds_[index / kv_heads];
-    kernels_.fold_splits(TaskOf(item, index % kv_heads, thread), StatesOf(item, index % kv_heads),
-                         item.splits);
+  pool_.ParallelFor(static_cast<int>(folds_.starts.size()) - 1, [&](int part, int thread) {
+    for (int index = folds_.starts[part]; index < folds_.starts[part + 1]; ++index) {
+      const Range splits = folds_.items[index / kv_heads].splits;
+      kernels_.fold_splits(TaskOf(folds_, index, thread), states_[index % kv_heads],
+                           std::span(split_states_).subspan(splits.begin, splits.size()));
+    }
   });
 }
 

@@ -5,16 +5,26 @@
 #include <vector>
 
 #include "kernels/attention/plan_cache.h"
+#include "kernels/attention/shared_splits.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/simd/kernel_set.h"
 #include "kernels/cpu/thread_pool.h"
 
 namespace sardine {
 
+// A chunk of up to so many rows is a token that is decoded, and perhaps some guessed after it. Its
+// key length changes every step, so it has no plan.
+inline constexpr int kShortChunk = 17;
+
 // One kind of attention, cut into tasks once a step and run for each of the step's layers.
+//
+// A short chunk is spread if it shares splits with others, or is too much for one thread: each of
+// its splits is then computed by itself, and a second loop folds them. The states between the two
+// take at most `state_bytes`, and a chunk that finds no room runs whole, to the same bits.
 class AttentionRunner {
  public:
-  AttentionRunner(const KernelSet& kernels, ThreadPool& pool) : kernels_(kernels), pool_(pool) {}
+  AttentionRunner(const KernelSet& kernels, ThreadPool& pool, int64_t state_bytes = 64 << 20)
+      : kernels_(kernels), pool_(pool), state_bytes_(state_bytes) {}
 
   // `batch` must outlast the calls to Run.
   void Prepare(const Batch& batch, const AttentionSpec& spec, PlanCache& plans);
@@ -24,31 +34,47 @@ class AttentionRunner {
  private:
   // Work that is done once for each KV head.
   struct Item {
-    int32_t sequence = 0;
-    Range queries;
-    std::span<const KeyRun> runs;  // The plan's. Empty for a decode row.
-    KeyRun decode;
+    int32_t sequence = 0;          // Whose pages it reads.
+    Range rows;                    // Indices into `rows_`.
+    std::span<const KeyRun> runs;  // The plan's. Empty for short chunks, which have `direct`.
+    KeyRun direct;
     int64_t cost = 0;
-    // For a row that is spread over threads: its first state in `states_`, how many splits it has,
-    // and which of them this is.
-    int64_t first_state = 0;
-    int32_t splits = 1;
-    int32_t split = 0;
+    int64_t states = -1;  // For one split of spread chunks: its offset in a part of `states_`.
+    Range splits;         // For a fold: indices into `split_states_`.
   };
 
-  void SpreadLongDecodes();
-  PagedTask TaskOf(const Item& item, int kv_head, int thread);
-  float* StatesOf(const Item& item, int kv_head);
+  // One parallel loop, over each item with each KV head in turn.
+  struct Loop {
+    std::vector<Item> items;  // The dearest first.
+    std::vector<int> starts;  // Of its tasks, and then the end.
+  };
+
+  int group() const { return spec_.heads / spec_.kv_heads; }
+  int TileQueries() const;
+  int64_t StateFloats(int queries) const;
+
+  void AddPlanned(PlanCache& plans);
+  void AddShortChunks();
+  void AddShared(const SharedSplit& shared, int most_queries);
+  int64_t AddSplit(Item item, int32_t split);
+  int64_t& StatesOf(const Item& fold, int32_t split);
+  void CutIntoTasks(Loop& loop) const;
+  PagedTask TaskOf(const Loop& loop, int index, int thread);
 
   const KernelSet& kernels_;
   ThreadPool& pool_;
+  const int64_t state_bytes_;
   const Batch* batch_ = nullptr;
   AttentionSpec spec_;
   std::shared_ptr<const Plan> plan_;
-  std::vector<Item> items_;  // The dearest first.
-  std::vector<Item> folds_;  // The rows that are spread.
-  Scratch states_;
-  Scratch scratch_;
+  std::vector<int32_t> rows_;  // The step's in order, and then those of each shared item.
+  Loop attends_;
+  Loop folds_;
+  std::vector<int32_t> fold_of_;       // By sequence, or -1. Until the folds are sorted.
+  std::vector<int64_t> split_states_;  // For each fold, the offsets of its splits' states.
+  int64_t state_floats_ = 0;
+  Scratch states_;   // By KV head.
+  Scratch scratch_;  // By thread.
 
   // The arguments of Run.
   Rows queries_;

@@ -107,7 +107,19 @@ void NormAndRotate(float* head, Rows norm, const RopeArgs& rope, int row) {
   }
 }
 
+// The divisions are in f32, and ties go to even. What is not finite makes the whole head NaN.
+void CopyRoundedToInt8(std::span<const float> in, float* out) {
+  float largest = 0;
+  for (const float x : in) largest = std::max(largest, std::abs(x));
+  const bool finite = std::ranges::all_of(in, [](float x) { return std::isfinite(x); });
+  const float scale = finite ? largest / 127 : NAN;
+  for (const float x : in) {
+    *out++ = scale * (scale > 0 ? std::clamp(std::rint(x / scale), -127.0F, 127.0F) : 0);
+  }
+}
+
 void CopyRounded(const float* in, const KvShape& shape, float* out) {
+  if (shape.dtype == DType::kInt8) return CopyRoundedToInt8({in, in + shape.head_dim}, out);
   std::vector<float> stored(shape.head_dim);
   Narrow(in, shape.head_dim, shape.dtype, stored.data());
   Widen(shape.dtype, stored.data(), shape.head_dim, out);

@@ -100,12 +100,16 @@ def test_the_caches_count_and_clear(tiny_model):
         replies = [server.generate(prompt) for _ in range(3)]
         assert [reply.usage.cached_tokens for reply in replies] == [0, 32, 32]
         assert replies[0].choices == replies[1].choices
-        server.generate([5, 5])
         load = server.load()
-        assert (load.prefix_cache.queried_tokens, load.prefix_cache.hit_tokens) == (122, 64)
-        masks = load.mask_cache
-        assert (masks.hits, masks.misses, masks.evictions, masks.entries) == (1, 3, 1, 2)
+        assert (load.prefix_cache.queried_tokens, load.prefix_cache.hit_tokens) == (120, 64)
         assert (load.kv_cache.used_pages, load.kv_cache.cached_pages) == (0, 2)
+
+        before = load.mask_cache
+        for other in ([5] * 20, [6] * 20, [7] * 21):
+            server.generate(other)
+        masks = server.load().mask_cache
+        assert (masks.hits - before.hits, masks.misses - before.misses) == (1, 2)
+        assert (masks.evictions, masks.entries) == (masks.misses - 2, 2)
 
         server.stub.ClearCaches(pb.ClearCachesRequest())
         load = server.load()

@@ -236,7 +236,7 @@ TEST(EncoderInvariance, AVectorHasTheSameBitsAloneAndInAnyPack) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Windows, Invariance,
-                         testing::Values(Variant{0, 4}, Variant{8, 0}, Variant{70, 1, true},
+                         testing::Values(Variant{0, 4}, Variant{8, 3}, Variant{70, 1, true},
                                          Variant{520, 2}),
                          [](const auto& info) { return std::to_string(info.param.window); });
 

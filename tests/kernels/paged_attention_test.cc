@@ -132,6 +132,37 @@ TEST_P(BackendTest, AttentionOnKnownValues) {
                       1e-5F + 30 * RoundingOf(backend->OperandType())));
 }
 
+// A lone token's output is its value as stored. The third head is all zeros, and the scale of the
+// fourth is too small for f32.
+TEST_P(BackendTest, Int8RoundsEachHeadToTheNearestMultipleOfItsScale) {
+  if (std::ranges::count(GetParam().kv_types, DType::kInt8) == 0) GTEST_SKIP() << "it has no int8";
+  const std::vector<float> steps = {-127, 0.375F, 0.5F, 1.5F, -2.5F, 2.625F};
+  const std::vector<float> rounded = {-127, 0, 0, 2, -2, 3};
+  Case c = {.spec = {4, 4, 6, 1}, .dtype = DType::kInt8, .rotate = false};
+  c.qkv = {std::vector<float>(8 * 6)};
+  std::vector<float> want;
+  for (const float scale : {0.25F, 0x1p-6F, 0.0F, 0.0F}) {
+    for (const float step : steps) c.qkv[0].push_back(step * scale);
+    for (const float step : rounded) want.push_back(step * scale);
+  }
+  c.qkv[0].back() = 0x1p-149F;
+  EXPECT_TRUE(AllNear(Attend(Make(), c)[0], want, 1e-5F));
+}
+
+TEST_P(BackendTest, AnInfiniteKeyOrValueSpoilsTheRowsThatSeeItAndNoOthers) {
+  for (const DType dtype : GetParam().kv_types) {
+    for (const int column : {8, 12}) {  // The key's first, and the value's.
+      Case c = {.spec = {2, 1, 4, 1, Band::SlidingWindow(3)}, .dtype = dtype, .rotate = false};
+      c.WithLengths({20}).qkv[0][9 * c.width() + column] = INFINITY;
+      const std::vector<float> out = Attend(Make(1), c)[0];
+      for (int row = 0; row < 20; ++row) {
+        EXPECT_EQ(!std::isfinite(out[row * 8]), row >= 9 && row <= 11)
+            << NameOf(dtype) << ", column " << column << ", row " << row;
+      }
+    }
+  }
+}
+
 TEST_P(BackendTest, AttentionMatchesTheReferenceOnRandomPacks) {
   std::mt19937 random(4);
   const auto pick = [&](std::initializer_list<int> values) {
@@ -169,6 +200,7 @@ TEST_P(BackendTest, AttentionInBothDirectionsOverWholeSequences) {
 TEST_P(BackendTest, ASoftCapOnScoresIsTheSameInPrefillAndDecode) {
   for (const int dim : {16, 128, 256}) {
     Case c = {.spec = {2, 1, dim, 0.5F, Band::SlidingWindow(66), /*softcap=*/1.5F},
+              .dtype = dim == 16 ? GetParam().kv_types.back() : DType::kF16,
               .rotate = false};
     ExpectAsTheReference(Make(), c.WithLengths({70}));
     const Outputs whole = Attend(Make(), c);

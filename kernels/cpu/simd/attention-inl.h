@@ -51,10 +51,11 @@ class AttentionWork {
                     HWY_ATTR { AttendTile(run, tile, next, states); });
   }
 
-  void Fold(const float* states, int splits) {
+  void Fold(const float* states, std::span<const int64_t> offsets) {
     ClearStates(total_, rows_);
-    const States first = {const_cast<float*>(states), split_.dim};
-    for (int i = 0; i < splits; ++i) FoldStates(total_, first.From(i * rows_), rows_);
+    for (const int64_t offset : offsets) {
+      FoldStates(total_, {const_cast<float*>(states) + offset, split_.dim}, rows_);
+    }
     operands_.Write(total_);
   }
 
@@ -155,6 +156,9 @@ class AttentionWork {
     } else {
       Soften<false>(group.scores, group.count, group.keys, states);
     }
+    if constexpr (std::is_same_v<Operands, PagedOperands>) {
+      operands_.ScaleWeights(group.count, group.keys, group.scores);
+    }
     if constexpr (Kind == Variant::kGeneral) {
       for (int r = 0; r < group.count; ++r) {
         operands_.Drop(group.row + r, group.full ? ~uint64_t{0} : group.visible[r],
@@ -203,8 +207,9 @@ inline void AttendSplit(const PagedTask& task, float* states) {
   AttentionWork<PagedOperands>(task).AttendOneSplit(states);
 }
 
-inline void FoldSplits(const PagedTask& task, const float* states, int splits) {
-  AttentionWork<PagedOperands>(task).Fold(states, splits);
+inline void FoldSplits(const PagedTask& task, const float* states,
+                       std::span<const int64_t> offsets) {
+  AttentionWork<PagedOperands>(task).Fold(states, offsets);
 }
 
 inline void AttendTensors(const TensorTask& task) {

@@ -69,12 +69,14 @@ struct PagedTask {
   AttentionTask attention;
   float scale = 1;
   float softcap = 0;
-  Rows queries;  // The task's tokens, starting at the group's first head.
-  Rows out;      // Likewise.
+  Rows queries;                   // The step's, starting at the group's first head.
+  Rows out;                       // Likewise.
+  const int32_t* rows = nullptr;  // Of each query. In full runs they may be of several sequences.
   const int32_t* page_table = nullptr;
   const std::byte* blocks = nullptr;  // This layer's and head's block of page 0.
   int64_t page_bytes = 0;
   DType dtype = DType::kF16;
+  const PagedTask* next = nullptr;  // What this thread will do next, if that is known.
 };
 
 // A key tile, and four keys on their way there.
@@ -112,11 +114,11 @@ struct KernelSet {
 
   // Writes the task's output.
   void (*attend)(const PagedTask& task);
-  // The same in two stages, for spreading one row's keys over threads. `attend_split` takes runs
-  // within one split, and writes the rows' states. `fold_splits` takes such states, end to end in
-  // the order of their keys, and writes the output.
+  // The same in two stages, so that a row's splits can be computed apart. `attend_split` takes runs
+  // within one split, and writes the rows' states. `fold_splits` takes the offsets of such states,
+  // in the order of their keys, and writes the output.
   void (*attend_split)(const PagedTask& task, float* states);
-  void (*fold_splits)(const PagedTask& task, const float* states, int splits);
+  void (*fold_splits)(const PagedTask& task, const float* states, std::span<const int64_t> offsets);
   void (*attend_tensors)(const TensorTask& task);
 
   // `delta` may be null.

@@ -65,13 +65,38 @@ inline void NormAndRotate(float* head, Rows norm, const RopeStoreTask& task) {
   }
 }
 
+// Of a key or a value in int8: see KvShape.
+inline float ScaleOf(const float* x, int size) {
+  Vec largest = Splat(0);
+  Vec flaws = Splat(0);
+  for (int d = 0; d < size; d += kLanes) {
+    const Vec some = LoadUpTo(x + d, size - d);
+    largest = hn::Max(largest, hn::Abs(some));
+    flaws = hn::MulAdd(some, Splat(0), flaws);
+  }
+  return hn::GetLane(hn::MaxOfLanes(Floats(), largest)) / 127 + SumOf(flaws);
+}
+
 template <typename T>
 void StoreHead(const float* key, const float* value, int head_dim, int slot, T* block) {
+  constexpr bool kScaled = std::is_same_v<T, int8_t>;
+  const float key_scale = kScaled ? ScaleOf(key, head_dim) : 1;
+  const float value_scale = kScaled ? ScaleOf(value, head_dim) : 1;
+  if constexpr (kScaled) {
+    auto* scales = reinterpret_cast<float*>(block + BlockElements(head_dim));
+    scales[slot] = key_scale;
+    scales[kPageTokens + slot] = value_scale;
+  }
+  const auto load = [&](const float* x, float scale, int d) HWY_ATTR {
+    const Vec some = LoadUpTo(x + d, head_dim - d);
+    if (!kScaled) return some;
+    return scale > 0 ? some / Splat(scale) : Splat(0);
+  };
   T* values = block + head_dim * kPageTokens + slot * PaddedDim(head_dim);
   for (int d = 0; d < head_dim; d += kLanes) {
-    StoreVec(LoadUpTo(value + d, head_dim - d), values + d);
+    StoreVec(load(value, value_scale, d), values + d);
     std::array<T, kLanes> lanes;
-    StoreVec(LoadUpTo(key + d, head_dim - d), lanes.data());
+    StoreVec(load(key, key_scale, d), lanes.data());
     for (int i = 0; i < std::min(kLanes, head_dim - d); ++i) {
       block[(d + i) * kPageTokens + slot] = lanes[i];
     }
@@ -91,6 +116,8 @@ inline void RopeStore(const RopeStoreTask& task) {
       StoreHead(key, value, dim, task.slot, reinterpret_cast<F16*>(block));
     } else if (shape.dtype == DType::kBf16) {
       StoreHead(key, value, dim, task.slot, reinterpret_cast<Bf16*>(block));
+    } else if (shape.dtype == DType::kInt8) {
+      StoreHead(key, value, dim, task.slot, reinterpret_cast<int8_t*>(block));
     } else {
       StoreHead(key, value, dim, task.slot, reinterpret_cast<float*>(block));
     }

@@ -180,6 +180,13 @@ inline HWY_NOINLINE void CapScores(float softcap, Range keys, float* scores) {
   }
 }
 
+// row[key] *= scales[key], likewise.
+HWY_INLINE void ScaleByKey(const float* scales, Range keys, float* row) {
+  for (int i = keys.begin / kLanes * kLanes; i < keys.end; i += kLanes) {
+    StoreVec(LoadVec(row + i) * LoadVec(scales + i), row + i);
+  }
+}
+
 // Turns the rows' scores into weights, and rescales their states to the new largest score. Only
 // the vectors that cover `keys` count: the rest would add zeros.
 template <bool WholeTile>

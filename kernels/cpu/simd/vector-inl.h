@@ -61,7 +61,19 @@ HWY_INLINE Vec LoadVec(const F16* from) {
 HWY_INLINE Vec LoadVec(const Bf16* from) {
   return hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<Bf16, Floats>(), from));
 }
+HWY_INLINE Vec LoadVec(const int8_t* from) {
+  const auto bytes = hn::LoadU(hn::Rebind<int8_t, Floats>(), from);
+  return hn::ConvertTo(Floats(), hn::PromoteTo(hn::RebindToSigned<Floats>(), bytes));
+}
 HWY_INLINE void StoreVec(Vec v, float* to) { hn::StoreU(v, Floats(), to); }
+
+// From -127 to 127. Adding the rounder and taking it away again rounds ties to even on any target.
+HWY_INLINE void StoreVec(Vec v, int8_t* to) {
+  const Vec rounder = Splat(0x1.8p23F);
+  const Vec whole = (hn::Min(hn::Max(v, Splat(-127)), Splat(127)) + rounder) - rounder;
+  const hn::Rebind<int8_t, Floats> bytes;
+  hn::StoreU(hn::DemoteTo(bytes, hn::ConvertTo(hn::RebindToSigned<Floats>(), whole)), bytes, to);
+}
 
 // Rounds to nearest here, and leaves Highway only the dropping of the low halves.
 HWY_INLINE void StoreVec(Vec v, Bf16* to) {

@@ -33,7 +33,7 @@ struct Dropout {
 };
 
 struct AttentionInputs {
-  // Of one type, which is any but bool. Query head h reads KV head h / (heads / KV heads).
+  // Of one type, any but bool and int8. Query head h reads KV head h / (heads / KV heads).
   Tensor q;  // [..., heads, size]
   Tensor k;  // [..., KV heads, size]
   Tensor v;  // [..., KV heads, value size]
