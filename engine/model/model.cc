@@ -9,6 +9,9 @@
 namespace sardine {
 namespace {
 
+// Leaving out fewer rows saves less than a second step costs, which on a GPU is a wait.
+constexpr int kFewestDroppedRows = 16;
+
 // Each sequence starts on a page of its own.
 int32_t ScratchPages(const ModelLimits& limits) {
   return limits.batch_tokens / kPageTokens + std::min(limits.sequences, limits.batch_tokens);
@@ -32,20 +35,75 @@ void NumberPastPadding(int32_t padding_id, Batch& batch) {
   }
 }
 
+// Each sequence's rows from its first wanted one on, since a chunk ends where its keys do.
+std::vector<int32_t> KeptRows(const Batch& batch) {
+  std::vector<bool> wanted(batch.rows());
+  for (const int32_t row : batch.output_rows) wanted[row] = true;
+  for (const Range rows : batch.pooled) wanted[rows.begin] = true;
+  std::vector<int32_t> kept;
+  for (int i = 0; i < batch.sequences(); ++i) {
+    int32_t row = batch.cu_seqlens[i];
+    while (row < batch.cu_seqlens[i + 1] && !wanted[row]) ++row;
+    for (; row < batch.cu_seqlens[i + 1]; ++row) kept.push_back(row);
+  }
+  return kept;
+}
+
+// The same step, as if all but the `kept` rows had been in the cache already.
+Batch Narrowed(const Batch& batch, std::span<const int32_t> kept) {
+  const auto place = [&](int32_t row) {
+    return static_cast<int32_t>(std::ranges::lower_bound(kept, row) - kept.begin());
+  };
+  Batch narrowed;
+  for (int i = 0; i < batch.sequences(); ++i) {
+    const int32_t end = batch.cu_seqlens[i + 1];
+    const int32_t count = place(end) - narrowed.rows();
+    if (count == 0) continue;
+    narrowed.Append(std::span(batch.tokens).subspan(end - count, count),
+                    batch.key_lengths[i] - count, batch.PageTable(i));
+  }
+  for (const int32_t row : batch.output_rows) narrowed.output_rows.push_back(place(row));
+  for (const Range rows : batch.pooled) {
+    narrowed.pooled.push_back({place(rows.begin), place(rows.end)});
+  }
+  return narrowed;
+}
+
 }  // namespace
 
 absl::StatusOr<StepOutput> Model::Forward(const Batch& batch, std::span<const Draw> draws) {
   const int pooled = static_cast<int>(batch.pooled.size());
   SARDINE_CHECK(batch.rows() <= activations_.residual.count && pooled <= vectors_[0].count);
   SARDINE_CHECK(draws.size() == batch.output_rows.size());
-  Activations a = activations_;
-  for (Rows* rows : a.All()) rows->count = std::min(rows->count, batch.rows());
-  a.experts = activations_.experts;  // These have several rows for each of the batch's.
+  Activations a = activations_.First(batch.rows());
   StepOutput output = {.sampled = std::vector<Sampled>(draws.size())};
 
-  backend_.BeginStep(config_.encoder || pooled > 0 ? Complete(batch) : batch, attentions_);
+  const Batch* step = config_.encoder || pooled > 0 ? &Complete(batch) : &batch;
+  std::vector<int32_t> kept = KeptRows(*step);
+  // Attention that looks to the right takes whole sequences.
+  const bool drops = config_.layers.back().mask.right == 0 &&
+                     batch.rows() - std::ssize(kept) >= kFewestDroppedRows;
+  if (drops) {
+    narrowed_ = Narrowed(*step, kept);
+    if (step != &completed_) completed_ = batch;
+    completed_.output_rows = std::move(kept);
+    step = &completed_;
+  }
+
+  backend_.BeginStep(*step, attentions_);
   Embed(a);
-  for (int i = 0; i < std::ssize(weights_.layers); ++i) RunLayer(i, a);
+  const int last = static_cast<int>(weights_.layers.size()) - 1;
+  for (int i = 0; i < last; ++i) {
+    StartLayer(i, a);
+    FinishLayer(i, a);
+  }
+  StartLayer(last, a);
+  if (draws.empty() && pooled == 0) {
+    RETURN_IF_ERROR(backend_.EndStep());
+    return output;
+  }
+  if (drops) RETURN_IF_ERROR(DropUnwantedRows(a));
+  FinishLayer(last, a);
   backend_.AddNorm(a.residual, a.hidden, weights_.final_norm, a.hidden);
   Sample(a, draws, output.sampled);
   if (pooled > 0) Pool(a.hidden, pooled);
@@ -72,18 +130,35 @@ void Model::Embed(const Activations& a) {
   }
 }
 
-// Leaves in `hidden` what is still to be added to the residual.
-void Model::RunLayer(int index, const Activations& a) {
+// As far as caching its keys and values.
+void Model::StartLayer(int index, const Activations& a) {
   const ModelWeights::Layer& layer = weights_.layers[index];
   const int rope = config_.layers[index].rope;
   const Rows angles = rope < 0 ? Rows() : a.angles[rope];
-  const KvLayer kv = {cache_, config_.encoder ? 0 : index};
-  const bool norms_results = config_.norm_place == NormPlace::kAround;
-
   backend_.AddNorm(a.residual, index == 0 ? Rows() : a.hidden, layer.attention_norm, a.hidden);
   backend_.Linear(a.hidden, *layer.qkv, a.qkv);
-  backend_.RopeStore(a.qkv, {angles, layer.q_norm, layer.k_norm, config_.epsilon}, kv);
-  backend_.Attend(a.qkv, attention_of_layer_[index], kv, a.attended);
+  backend_.RopeStore(a.qkv, {angles, layer.q_norm, layer.k_norm, config_.epsilon}, KvOf(index));
+}
+
+// Gathers the step's output rows, and goes on with those alone, in a step over `narrowed_`.
+absl::Status Model::DropUnwantedRows(Activations& a) {
+  Activations kept = a.First(narrowed_.rows());
+  backend_.GatherOutputs(a.residual, 0, kept.kept_residual);
+  backend_.GatherOutputs(a.qkv, 0, kept.kept_qkv);
+  RETURN_IF_ERROR(backend_.EndStep());
+  backend_.BeginStep(narrowed_, attentions_);
+  kept.residual = kept.kept_residual;
+  kept.qkv = kept.kept_qkv;
+  a = kept;
+  return absl::OkStatus();
+}
+
+// Leaves in `hidden` what is still to be added to the residual.
+void Model::FinishLayer(int index, const Activations& a) {
+  const ModelWeights::Layer& layer = weights_.layers[index];
+  const bool norms_results = config_.norm_place == NormPlace::kAround;
+
+  backend_.Attend(a.qkv, attention_of_layer_[index], KvOf(index), a.attended);
   backend_.Linear(a.attended, *layer.output, a.hidden);
   if (norms_results) backend_.AddNorm({}, a.hidden, layer.attention_result_norm, a.hidden);
 
@@ -182,8 +257,16 @@ KvShape Model::KvShapeOf(const ModelConfig& config, DType dtype) {
 }
 
 std::vector<Rows*> Model::Activations::All() {
-  return {&residual, &hidden,         &angles.front(), &angles.back(),   &qkv,     &attended, &mlp,
-          &scores,   &experts.inputs, &experts.mlp,    &experts.outputs, &outputs, &logits};
+  return {&residual,        &hidden,  &angles.front(), &angles.back(),  &qkv,
+          &attended,        &mlp,     &scores,         &experts.inputs, &experts.mlp,
+          &experts.outputs, &outputs, &logits,         &kept_residual,  &kept_qkv};
+}
+
+Model::Activations Model::Activations::First(int rows) const {
+  Activations first = *this;
+  for (Rows* each : first.All()) each->count = std::min(each->count, rows);
+  first.experts = experts;  // These have several rows for each of the batch's.
+  return first;
 }
 
 Model::Activations Model::ShapesOf(const ModelConfig& c, const ModelLimits& limits,
@@ -191,6 +274,8 @@ Model::Activations Model::ShapesOf(const ModelConfig& c, const ModelLimits& limi
   const int rows = limits.batch_tokens;
   const int slots = rows * c.chosen_experts;
   const int slice = c.generates() ? std::min(rows, limits.logit_rows) : 0;
+  const int kept = c.layers.back().mask.right == 0 ? std::max(0, rows - kFewestDroppedRows) : 0;
+  const int qkv = (c.heads + 2 * c.kv_heads) * c.head_dim;
   const auto angles = [&](size_t rope) -> Rows {
     if (rope >= c.ropes.size()) return {};
     return {nullptr, rows, 2 * static_cast<int>(c.ropes[rope].frequencies.size())};
@@ -198,7 +283,7 @@ Model::Activations Model::ShapesOf(const ModelConfig& c, const ModelLimits& limi
   return {.residual = {nullptr, rows, c.hidden},
           .hidden = {nullptr, rows, c.hidden, operands},
           .angles = {angles(0), angles(1)},
-          .qkv = {nullptr, rows, (c.heads + 2 * c.kv_heads) * c.head_dim, operands},
+          .qkv = {nullptr, rows, qkv, operands},
           .attended = {nullptr, rows, c.heads * c.head_dim, operands},
           .mlp = {nullptr, rows, c.intermediate, operands},
           .scores = {nullptr, rows, c.experts},
@@ -206,7 +291,9 @@ Model::Activations Model::ShapesOf(const ModelConfig& c, const ModelLimits& limi
                       .mlp = {nullptr, slots, c.expert_intermediate, operands},
                       .outputs = {nullptr, slots, c.hidden}},
           .outputs = {nullptr, slice, c.hidden, operands},
-          .logits = {nullptr, slice, c.vocabulary}};
+          .logits = {nullptr, slice, c.vocabulary},
+          .kept_residual = {nullptr, kept, c.hidden},
+          .kept_qkv = {nullptr, kept, qkv, operands}};
 }
 
 int64_t Model::ActivationBytes(const ModelConfig& config, const ModelLimits& limits,

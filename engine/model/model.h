@@ -38,7 +38,8 @@ class Model {
                                  const Backend& backend);
 
   // Runs one step, with a draw for each of the batch's output rows. An encoder's sequences are
-  // whole, and have no pages.
+  // whole, and have no pages. A row that no wanted output depends on stops at the last layer's keys
+  // and values.
   absl::StatusOr<StepOutput> Forward(const Batch& batch, std::span<const Draw> draws);
 
   // Starts with the logits of the last step, if its output rows were within `logit_rows`.
@@ -57,8 +58,11 @@ class Model {
     ExpertRows experts;
     Rows outputs;  // These two hold a slice of the output rows at a time.
     Rows logits;
+    Rows kept_residual;  // These two hold the rows that go through the rest of the last layer.
+    Rows kept_qkv;
 
     std::vector<Rows*> All();
+    Activations First(int rows) const;
   };
 
   Model(ModelConfig config, ModelWeights weights, Backend& backend)
@@ -70,7 +74,10 @@ class Model {
   absl::Status Allocate(const ModelLimits& limits);
   const Batch& Complete(const Batch& batch);
   void Embed(const Activations& a);
-  void RunLayer(int index, const Activations& a);
+  void StartLayer(int index, const Activations& a);
+  void FinishLayer(int index, const Activations& a);
+  absl::Status DropUnwantedRows(Activations& a);
+  KvLayer KvOf(int index) const { return {cache_, config_.encoder ? 0 : index}; }
   void Sample(const Activations& a, std::span<const Draw> draws, std::span<Sampled> sampled);
   void Pool(Rows hidden, int count);
 
@@ -86,6 +93,7 @@ class Model {
   Activations activations_;
   std::vector<Rows> vectors_;  // As they are pooled, and after each stage.
   Batch completed_;
+  Batch narrowed_;  // For the rest of the last layer.
 };
 
 }  // namespace sardine

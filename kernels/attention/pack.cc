@@ -38,6 +38,13 @@ absl::StatusOr<std::vector<int32_t>> LengthsOf(PackForm form, std::span<const in
   return lengths;
 }
 
+absl::Status CheckTokens(const Tensor& tensor) {
+  constexpr std::array kTypes = {DType::kF32,    DType::kF16,    DType::kBf16,
+                                 DType::kF8E4M3, DType::kF8E5M2, DType::kBool};
+  RETURN_IF_ERROR(CheckType("the tensor", tensor.dtype, kTypes));
+  return CheckHostTensor("the tensor", tensor);
+}
+
 }  // namespace
 
 // `runs` count from the row's start.
@@ -136,7 +143,7 @@ absl::Status Pack::CheckContext(int32_t context) const {
 }
 
 absl::StatusOr<HostTensor> Pack::Unpad(const Tensor& padded) const {
-  RETURN_IF_ERROR(CheckHostTensor("the tensor", padded));
+  RETURN_IF_ERROR(CheckTokens(padded));
   if (padded.shape.size() < 2 || padded.shape[0] != rows_ || padded.shape[1] != width_) {
     return Invalid("the tensor has the shape ", ShapeText(padded.shape), ", and the pack is [",
                    rows_, ", ", width_, ", ...]");
@@ -153,7 +160,7 @@ absl::StatusOr<HostTensor> Pack::Unpad(const Tensor& padded) const {
 }
 
 absl::StatusOr<HostTensor> Pack::Pad(const Tensor& packed) const {
-  RETURN_IF_ERROR(CheckHostTensor("the tensor", packed));
+  RETURN_IF_ERROR(CheckTokens(packed));
   if (packed.shape.empty() || packed.shape[0] != tokens()) {
     return Invalid("the tensor has the shape ", ShapeText(packed.shape), ", and the pack has ",
                    tokens(), " tokens");

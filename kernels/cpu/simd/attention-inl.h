@@ -60,6 +60,8 @@ class AttentionWork {
   }
 
  private:
+  static constexpr bool kPaged = std::is_same_v<Operands, PagedOperands>;
+
   // Each with the one that comes next, or -1.
   template <typename Visit>
   HWY_INLINE void ForEachTile(Visit visit) {
@@ -72,26 +74,22 @@ class AttentionWork {
     }
   }
 
-  Range VisibleTo(int row) const {
-    return task_.mask.Visible(task_.position + row / task_.group, task_.key_length);
+  Range VisibleTo(int query) const {
+    return task_.mask.Visible(task_.position + query, task_.key_length);
   }
 
-  bool AllSee(int32_t tile, int row, int count) const {
-    return VisibleTo(row + count - 1).begin <= tile * kKeyTile &&
-           VisibleTo(row).end >= (tile + 1) * kKeyTile;
-  }
-
-  // A bit for each key of a partial tile that `row` sees.
-  uint64_t BitsOfRow(const KeyRun& run, int32_t tile, int row) const {
-    if (task_.cells == nullptr) return BitsOf(VisibleTo(row).From(tile * kKeyTile));
-    return task_.cells[run.CellsOf(tile, task_.queries) + 1 + row / task_.group];
+  // A bit for each key of a partial tile that `query` sees.
+  uint64_t BitsOfQuery(const KeyRun& run, int32_t tile, int query) const {
+    if (task_.cells == nullptr) return BitsOf(VisibleTo(query).From(tile * kKeyTile));
+    return task_.cells[run.CellsOf(tile, task_.queries) + 1 + query];
   }
 
   // That any row sees.
   uint64_t BitsOfTask(const KeyRun& run, int32_t tile) const {
     if (run.full) return ~uint64_t{0};
     if (task_.cells != nullptr) return task_.cells[run.CellsOf(tile, task_.queries)];
-    return BitsOf(Range{VisibleTo(0).begin, VisibleTo(rows_ - 1).end}.From(tile * kKeyTile));
+    return BitsOf(
+        Range{VisibleTo(0).begin, VisibleTo(task_.queries - 1).end}.From(tile * kKeyTile));
   }
 
   // Some rows of the task, and their scores for one key tile.
@@ -105,19 +103,29 @@ class AttentionWork {
   };
 
   HWY_INLINE void FindKeys(const KeyRun& run, int32_t tile, Group& group) const {
-    group.full = run.full || (task_.cells == nullptr && AllSee(tile, group.row, group.count));
+    group.full = run.full;
     group.keys = {0, kKeyTile};
     if (group.full) return;
     uint64_t any = 0;
-    for (int r = 0; r < group.count; ++r)
-      any |= group.visible[r] = BitsOfRow(run, tile, group.row + r);
+    uint64_t all = ~any;
+    for (int r = 0, query = group.row / task_.group; r < group.count; ++query) {
+      const uint64_t bits = BitsOfQuery(run, tile, query);
+      const int end = std::min(group.count, (query + 1) * task_.group - group.row);
+      for (; r < end; ++r) group.visible[r] = bits;
+      any |= bits;
+      all &= bits;
+    }
+    group.full = all == ~uint64_t{0};
     group.keys = {std::countr_zero(any), kKeyTile - std::countl_zero(any)};
   }
 
   // A tile's keys and values do not fit in the L1 cache together, so several groups are scored
   // before any takes its values.
   void AttendTile(const KeyRun& run, int32_t tile, int32_t next, States states) {
-    operands_.WithTile(tile, BitsOfTask(run, tile), [&]<typename T>(const KvTile<T>& kv) HWY_ATTR {
+    const auto attend = [&]<typename T>(const KvTile<T>& first) HWY_ATTR {
+      KvTile<T> rest = first;
+      rest.asks_ahead = false;
+      const auto kv = [&](const Group& group) -> auto& { return group.row == 0 ? first : rest; };
       std::array<Group, kGroupsAtOnce> groups;
       for (int row = 0; row < rows_;) {
         int count = 0;
@@ -131,22 +139,29 @@ class AttentionWork {
             operands_.ReadQuery(read_queries_, queries_ + read_queries_ * task_.group * dim_);
           }
           if (group.keys.empty()) continue;
-          WithRows<Score<T>>(group.count, queries_ + row * dim_, kv, group.keys, group.scores);
+          WithRows<Score<T>>(group.count, queries_ + row * dim_, kv(group), group.keys,
+                             group.scores);
         }
         for (const Group& group : std::span(groups).first(count)) {
-          operands_.PrefetchPart(next, group.row / kTileRows);
+          if constexpr (!kPaged) operands_.PrefetchPart(next, group.row / kTileRows);
           if (group.keys.empty()) continue;
           Weigh(group, states.From(group.row));
-          AddValues(kv, group, states.From(group.row));
+          AddValues(kv(group), group, states.From(group.row));
         }
       }
-    });
+    };
+    if constexpr (kPaged) {
+      operands_.WithTile(tile, next, attend);
+    } else {
+      operands_.WithTile(tile, BitsOfTask(run, tile), attend);
+    }
   }
 
   HWY_INLINE void Weigh(const Group& group, States states) {
-    for (int r = 0; r < group.count; ++r) {
+    if constexpr (kPaged) operands_.ChangeScores(group.count, group.keys, group.scores);
+    for (int r = 0; r < group.count && (Kind == Variant::kGeneral || !group.full); ++r) {
       float* scores = group.scores + r * kKeyTile;
-      if constexpr (Kind == Variant::kGeneral || std::is_same_v<Operands, PagedOperands>) {
+      if constexpr (Kind == Variant::kGeneral) {
         operands_.ChangeScores(group.row + r, group.keys, scores);
       }
       if (!group.full) HideScores(group.visible[r], group.keys, scores);
@@ -156,9 +171,7 @@ class AttentionWork {
     } else {
       Soften<false>(group.scores, group.count, group.keys, states);
     }
-    if constexpr (std::is_same_v<Operands, PagedOperands>) {
-      operands_.ScaleWeights(group.count, group.keys, group.scores);
-    }
+    if constexpr (kPaged) operands_.ScaleWeights(group.count, group.keys, group.scores);
     if constexpr (Kind == Variant::kGeneral) {
       for (int r = 0; r < group.count; ++r) {
         operands_.Drop(group.row + r, group.full ? ~uint64_t{0} : group.visible[r],
@@ -168,7 +181,7 @@ class AttentionWork {
   }
 
   // A weight of 0 times NaN is NaN. So unless all values are finite, the rows go together over the
-  // first keys that all of them see, and one by one over the rest.
+  // first keys that all of them see, and a query's rows by themselves over the rest.
   template <typename T>
   HWY_INLINE void AddValues(const KvTile<T>& kv, const Group& group, States states) {
     if (group.full || operands_.ValuesAreFinite()) {
@@ -179,9 +192,10 @@ class AttentionWork {
     const int begin = std::countr_zero(all);
     const Range common = {begin, all == 0 ? begin : begin + std::countr_one(all >> begin)};
     const auto each_row = [&](Range keys) HWY_ATTR {
-      for (int r = 0; r < group.count; ++r) {
+      for (int r = 0, end = 0; r < group.count && !keys.empty(); r = end) {
+        while (end < group.count && group.visible[end] == group.visible[r]) ++end;
         ForEachRunOfBits(group.visible[r] & BitsOf(keys), [&](Range own) HWY_ATTR {
-          Accumulate<T>::template Run<1>(group.scores + r * kKeyTile, kv, own, states.From(r));
+          WithRows<Accumulate<T>>(end - r, group.scores + r * kKeyTile, kv, own, states.From(r));
         });
       }
     };

@@ -32,32 +32,27 @@ class PagedOperands {
     }
   }
 
+  // `next` is the tile after, or -1.
   template <typename Visit>
-  HWY_INLINE void WithTile(int32_t tile, uint64_t /*seen*/, Visit visit) {
-    if (task_.dtype == DType::kF16) return visit(TileOf<F16>(tile));
-    if (task_.dtype == DType::kBf16) return visit(TileOf<Bf16>(tile));
-    if (task_.dtype == DType::kF32) return visit(TileOf<float>(tile));
-    ReadScales(tile);
-    visit(TileOf<int8_t>(tile));
+  HWY_INLINE void WithTile(int32_t tile, int32_t next, Visit visit) {
+    if (task_.dtype == DType::kF16) return visit(TileOf<F16>(tile, next));
+    if (task_.dtype == DType::kBf16) return visit(TileOf<Bf16>(tile, next));
+    if (task_.dtype == DType::kF32) return visit(TileOf<float>(tile, next));
+    const KvTile<int8_t> kv = TileOf<int8_t>(tile, next);
+    ReadScales(kv);
+    visit(kv);
   }
 
   // In int8 the products are of the integers: a key's scale goes on its score, and a value's on its
   // weight, once that has been summed.
-  HWY_INLINE void ChangeScores(int /*row*/, Range keys, float* scores) const {
-    if (task_.dtype == DType::kInt8) ScaleByKey(key_scales_.data(), keys, scores);
-    if (task_.softcap > 0) CapScores(task_.softcap, keys, scores);
+  HWY_INLINE void ChangeScores(int rows, Range keys, float* scores) const {
+    if (task_.dtype == DType::kInt8) ScaleByKey(key_scales_.data(), rows, keys, scores);
+    if (task_.softcap == 0) return;
+    for (int r = 0; r < rows; ++r) CapScores(task_.softcap, keys, scores + r * kKeyTile);
   }
 
   HWY_INLINE void ScaleWeights(int rows, Range keys, float* weights) const {
-    if (task_.dtype != DType::kInt8) return;
-    for (int r = 0; r < rows; ++r) ScaleByKey(value_scales_.data(), keys, weights + r * kKeyTile);
-  }
-
-  // Each of the first parts is half a block.
-  void PrefetchPart(int32_t tile, int part) const {
-    if (tile < 0 || part >= 2 * kTilePages) return;
-    const int64_t half = int64_t{kPageTokens} * head_dim_ * SizeOf(task_.dtype);
-    Prefetch(BlockOf(tile * kTilePages + part / 2) + part % 2 * half, half);
+    if (task_.dtype == DType::kInt8) ScaleByKey(value_scales_.data(), rows, keys, weights);
   }
 
   void Write(States total) const {
@@ -75,24 +70,35 @@ class PagedOperands {
   float* OutOf(int token) const { return task_.out[task_.rows[token]]; }
 
   // Past the sequence's end it gives the last one again.
-  const std::byte* BlockOf(int32_t page) const {
-    const int32_t last = (task_.attention.key_length - 1) / kPageTokens;
-    return task_.blocks + task_.page_table[std::min(page, last)] * task_.page_bytes;
+  template <typename T>
+  static std::array<const T*, kTilePages> BlocksOf(const PagedTask& task, int32_t tile) {
+    const int32_t last = (task.attention.key_length - 1) / kPageTokens;
+    std::array<const T*, kTilePages> blocks;
+    for (int i = 0; i < kTilePages; ++i) {
+      const int32_t page = task.page_table[std::min(tile * kTilePages + i, last)];
+      blocks[i] = reinterpret_cast<const T*>(task.blocks + page * task.page_bytes);
+    }
+    return blocks;
   }
 
   template <typename T>
-  KvTile<T> TileOf(int32_t tile) const {
-    KvTile<T> kv = {.head_dim = head_dim_, .value_dim = head_dim_};
-    for (int i = 0; i < kTilePages; ++i) {
-      kv.blocks[i] = reinterpret_cast<const T*>(BlockOf(tile * kTilePages + i));
+  KvTile<T> TileOf(int32_t tile, int32_t next) const {
+    KvTile<T> kv = {BlocksOf<T>(task_, tile), head_dim_, head_dim_, /*asks_ahead=*/true};
+    if (next >= 0) {
+      kv.next = BlocksOf<T>(task_, next);
+    } else if (task_.next != nullptr) {
+      kv.next = BlocksOf<T>(*task_.next, task_.next->attention.runs.front().tiles.begin);
+    } else {
+      kv.next = kv.blocks;
     }
     return kv;
   }
 
-  void ReadScales(int32_t tile) {
+  void ReadScales(const KvTile<int8_t>& kv) {
     constexpr size_t kBytes = kPageTokens * sizeof(float);
     for (int i = 0; i < kTilePages; ++i) {
-      const std::byte* scales = BlockOf(tile * kTilePages + i) + BlockElements(head_dim_);
+      Prefetch(kv.next[i] + BlockElements(head_dim_), 2 * kBytes);
+      const int8_t* scales = kv.blocks[i] + BlockElements(head_dim_);
       std::memcpy(&key_scales_[i * kPageTokens], scales, kBytes);
       std::memcpy(&value_scales_[i * kPageTokens], scales + kBytes, kBytes);
     }

@@ -74,12 +74,27 @@ HWY_INLINE void Normalize(const float* values, int size, float scale, float* to)
 }
 
 // The blocks of one key tile. Keys are numbered from the tile's first.
+//
+// Pages lie far apart, so the processor's own prefetcher starts afresh on each, and a burst of
+// requests would stall. With `asks_ahead`, the loops ask for memory as fast as they use it: the one
+// over keys for the values, and the one over values for the keys of the `next` tile.
 template <typename T>
 struct KvTile {
   std::array<const T*, kTilePages> blocks;
   int head_dim;
   int value_dim;
+  bool asks_ahead = false;
+  std::array<const T*, kTilePages> next = {};
 };
+
+// Steps between two such requests.
+inline constexpr int kStepsAtOnce = 4;
+
+template <int Count, typename T>
+HWY_INLINE void AskFor(const T* elements) {
+  SARDINE_UNROLL
+  for (int i = 0; i < Count; i += 64 / sizeof(T)) __builtin_prefetch(elements + i);
+}
 
 template <typename T, int C>
 struct KeyReader {
@@ -97,7 +112,7 @@ struct ValueReader {
   HWY_INLINE Vec operator()(int64_t /*key*/, int c) const { return LoadVec(value + c * kLanes); }
 };
 
-// scores[r][key] = queries[r] . key, for the whole vectors of keys that cover `keys`.
+// scores[r][key] = queries[r] . key, for at least the whole vectors of keys that cover `keys`.
 template <typename T>
 struct Score {
   template <int R, int C>
@@ -112,7 +127,20 @@ struct Score {
     Tile<R, C> tile;
     tile.Clear();
     const int64_t stride = PaddedDim(kv.head_dim);
-    for (int64_t d = 0; d < kv.head_dim; ++d) tile.Step(queries, stride, reader, d);
+    const int64_t size = kv.head_dim;
+    const bool asks_ahead = kv.asks_ahead;
+    int64_t d = 0;
+    for (; C > 1 && d + kStepsAtOnce <= size; d += kStepsAtOnce) {
+      if (asks_ahead) {
+        SARDINE_UNROLL
+        for (int c = 0; c < C; c += kPageTokens / kLanes) {
+          AskFor<kStepsAtOnce * kPageTokens>(reader.columns[c] + (size + d) * kPageTokens);
+        }
+      }
+      SARDINE_UNROLL
+      for (int i = 0; i < kStepsAtOnce; ++i) tile.Step(queries, stride, reader, d + i);
+    }
+    for (; d < size; ++d) tile.Step(queries, stride, reader, d);
     tile.Store(scores + key, kKeyTile);
   }
 
@@ -120,10 +148,11 @@ struct Score {
   HWY_NOINLINE static void Run(const float* queries, const KvTile<T>& kv, Range keys,
                                float* scores) {
     constexpr int kWide = VectorsFor(R) * kLanes;
-    int key = keys.begin / kLanes * kLanes;
-    const int end = RoundUp(keys.end, kLanes);
-    for (; key + kWide <= end; key += kWide) Columns<R, VectorsFor(R)>(queries, kv, key, scores);
-    for (; key < end; key += kLanes) Columns<R, 1>(queries, kv, key, scores);
+    // A narrow tile has too few sums to hide their latency, so two take longer than a wide one.
+    int key = keys.begin / kWide * kWide;
+    for (; key + kLanes < keys.end; key += kWide)
+      Columns<R, VectorsFor(R)>(queries, kv, key, scores);
+    if (key < keys.end) Columns<R, 1>(queries, kv, key, scores);
   }
 };
 
@@ -135,11 +164,22 @@ struct Accumulate {
                                  States states, int d) {
     Tile<R, C> tile;
     tile.Load(states.data + d, states.stride());
-    for (int64_t key = keys.begin; key < keys.end;) {
-      const int64_t page = key / kPageTokens;
-      const int64_t end = std::min<int64_t>(keys.end, (page + 1) * kPageTokens);
+    const bool asks_ahead = kv.asks_ahead;
+    for (uint64_t key = keys.begin; key < keys.end;) {
+      const uint64_t page = key / kPageTokens;
+      const uint64_t end = std::min<uint64_t>(keys.end, (page + 1) * kPageTokens);
       ValueReader<T> reader = {kv.blocks[page] + kv.head_dim * kPageTokens +
                                key % kPageTokens * states.dim + d};
+      for (; C > 1 && key + kStepsAtOnce <= end; key += kStepsAtOnce) {
+        if (asks_ahead) {
+          AskFor<kStepsAtOnce * C * kLanes>(kv.next[page] + d * kPageTokens +
+                                            key % kPageTokens * C * kLanes);
+        }
+        SARDINE_UNROLL
+        for (int i = 0; i < kStepsAtOnce; ++i, reader.value += states.dim) {
+          tile.Step(weights, kKeyTile, reader, key + i);
+        }
+      }
       for (; key < end; ++key, reader.value += states.dim)
         tile.Step(weights, kKeyTile, reader, key);
     }
@@ -180,10 +220,13 @@ inline HWY_NOINLINE void CapScores(float softcap, Range keys, float* scores) {
   }
 }
 
-// row[key] *= scales[key], likewise.
-HWY_INLINE void ScaleByKey(const float* scales, Range keys, float* row) {
+// scores[r][key] *= scales[key], likewise.
+inline HWY_NOINLINE void ScaleByKey(const float* scales, int rows, Range keys, float* scores) {
   for (int i = keys.begin / kLanes * kLanes; i < keys.end; i += kLanes) {
-    StoreVec(LoadVec(row + i) * LoadVec(scales + i), row + i);
+    const Vec scale = LoadVec(scales + i);
+    for (int at = i; at < rows * kKeyTile; at += kKeyTile) {
+      StoreVec(LoadVec(scores + at) * scale, scores + at);
+    }
   }
 }
 

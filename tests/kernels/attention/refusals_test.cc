@@ -96,6 +96,50 @@ TEST_F(Refusals, ShapesTypesAndBytes) {
   Expect("additional_k needs mask.neighborhood");
 }
 
+TEST_F(Refusals, Int8WhereverATypeIsGiven) {
+  using In = AttentionInputs;
+  const Tensor bytes = Zero({8, 2, 2}, DType::kInt8);
+  for (const auto& [name, tensor] : {std::pair("q", &In::q),
+                                     {"k", &In::k},
+                                     {"v", &In::v},
+                                     {"bias", &In::bias},
+                                     {"alibi_slopes", &In::alibi_slopes},
+                                     {"sinks", &In::sinks},
+                                     {"q_scale", &In::q_scale},
+                                     {"k_scale", &In::k_scale},
+                                     {"v_scale", &In::v_scale}}) {
+    in_.*tensor = bytes;
+    const std::string start = Cat(name, " is int8, and must be f32");
+    EXPECT_THAT(ErrorOf(OpenAttention()->Explain(in_)), StartsWith(start));
+    EXPECT_THAT(ErrorOf(ExportTiles(in_, 2, 2)), StartsWith(start));
+    Expect(start);
+  }
+  in_.mask.dense = bytes;
+  Expect("mask.dense is int8");
+  in_.output_dtype = DType::kInt8;
+  Expect("output_dtype is int8");
+  in_ = {.mask = {.neighborhood = {{3}}}};
+  call_.Operands(DType::kF32, {1, 8, 4, 2}, {1, 8, 2, 2}).in.additional_k = bytes;
+  Expect("additional_k is int8");
+
+  const auto refuses = [](const auto& result, const char* name) {
+    EXPECT_THAT(ErrorOf(result), StartsWith(Cat(name, " is int8, and must be ")));
+  };
+  HostTensor floats = Zeros("", DType::kF32, {8, 4, 2}).value();
+  const MutableTensor good = {DType::kF32, floats.shape, floats.data};
+  const MutableTensor bad = {DType::kInt8, floats.shape, std::span(floats.data).first(64)};
+  refuses(OpenAttention()->AttendInto(in_, bad), "output");
+  refuses(OpenAttention()->AttendInto(in_, good, bad), "lse");
+  refuses(ExportDense(in_, DType::kInt8), "the dense mask");
+  const Tensor lse = Zero({8, 2});
+  refuses(Merge(std::array{PartialResult{bytes, lse}}), "parts[0].output");
+  refuses(Merge(std::array{PartialResult{in_.k, bytes}}), "parts[0].lse");
+  refuses(Merge(std::array{PartialResult{in_.k, lse}}, DType::kInt8), "output_dtype");
+  const Pack pack = Pack::From(PackForm::kLengths, {{8}}).value();
+  refuses(pack.Pad(bytes), "the tensor");
+  refuses(pack.Unpad(Zero({1, 8}, DType::kInt8)), "the tensor");
+}
+
 TEST_F(Refusals, Terms) {
   in_.scale = NAN;
   Expect("scale");
