@@ -4,6 +4,7 @@
 // taskset).
 #include <benchmark/benchmark.h>
 
+#include <algorithm>
 #include <chrono>
 #include <numeric>
 
@@ -32,68 +33,100 @@ struct Machine {
     return rows;
   }
 
-  // Reports `flops` an iteration, and their rate as a share of the FMA peak.
-  void Measure(benchmark::State& state, double flops, absl::FunctionRef<void()> work) {
+  // The operations a second of all threads, over a few milliseconds.
+  double Peak(bool integer) {
     constexpr int64_t kRounds = 100000;
+    const auto burn = integer ? kernels.integer.burn : kernels.burn_fma;
     const int tasks = 16 * pool.threads();
-    const double peak_flops = tasks * kernels.burn_fma(kRounds);
+    const double operations = tasks * burn(kRounds);
+    return operations / Seconds([&] { pool.ParallelFor(tasks, [&](int, int) { burn(kRounds); }); });
+  }
+
+  // Reports `flops` an iteration, and their rate as a share of the FMA peak or the int8 one.
+  void Measure(benchmark::State& state, double flops, absl::FunctionRef<void()> work,
+               bool integer = false) {
     double seconds = 0;
-    double peak_seconds = 0;
+    double seconds_at_peak = 0;
     work();
     while (state.KeepRunning()) {
       const double taken = Seconds(work);
       state.SetIterationTime(taken);
       seconds += taken;
-      peak_seconds +=
-          Seconds([&] { pool.ParallelFor(tasks, [&](int, int) { kernels.burn_fma(kRounds); }); });
+      seconds_at_peak += flops / Peak(integer);
     }
     const auto iterations = static_cast<double>(state.iterations());
     state.counters["GFLOP/s"] = flops * iterations / seconds / 1e9;
-    state.counters["peak"] = peak_flops * iterations / peak_seconds / 1e9;
-    state.counters["share"] = flops / seconds / (peak_flops / peak_seconds);
+    state.counters["peak"] = flops * iterations / seconds_at_peak / 1e9;
+    state.counters["share"] = seconds_at_peak / seconds;
   }
 };
 
 // Enough copies of the weights that, as in a model, none is still in cache when its turn comes.
-std::vector<const Matrix*> ColdMatrices(Machine& machine, int outputs, int inputs, DType dtype) {
-  const MatrixSource source = RandomMatrix(outputs, inputs, dtype, false, false, 1);
-  std::vector<const Matrix*> matrices(
-      CeilDiv(int64_t{200} << 20, int64_t{outputs} * inputs * SizeOf(dtype)));
+std::vector<const Matrix*> ColdMatrices(Machine& machine, const MatrixSource& source,
+                                        int64_t bytes) {
+  std::vector<const Matrix*> matrices(CeilDiv(int64_t{200} << 20, bytes));
   for (const Matrix*& matrix : matrices) matrix = machine.backend.LoadMatrix(source).value();
   return matrices;
 }
 
-void Matmul(benchmark::State& state, DType dtype) {
+void Matmul(benchmark::State& state, DType dtype, Quantization quantization) {
   const auto rows = static_cast<int>(state.range(0));
   const auto inputs = static_cast<int>(state.range(1));
   const auto outputs = static_cast<int>(state.range(2));
+  const bool integer = quantization != Quantization::kNone;
+  const int64_t row_bytes = integer ? QuantizedBytes(quantization, inputs) : inputs * SizeOf(dtype);
   Machine machine;
-  const std::vector<const Matrix*> matrices = ColdMatrices(machine, outputs, inputs, dtype);
+  MatrixSource source = RandomMatrix(outputs, inputs, dtype, false, false, 1);
+  source.quantization = quantization;
+  const std::vector<const Matrix*> matrices = ColdMatrices(machine, source, outputs * row_bytes);
   const Rows in = machine.Random(rows, inputs);
   const Rows out = machine.Random(rows, outputs);
   const double flops = 2.0 * rows * inputs * outputs;
   const int64_t repeats = CeilDiv(int64_t{1} << 31, static_cast<int64_t>(flops));
   size_t next = 0;
-  machine.Measure(state, flops * repeats, [&] {
+  const auto multiply = [&] {
     for (int i = 0; i < repeats; ++i) {
       machine.backend.Linear(in, *matrices[next++ % matrices.size()], out);
     }
-  });
-  state.counters["weights GB/s"] = state.counters["GFLOP/s"] * SizeOf(dtype) / (2.0 * rows);
+  };
+  machine.Measure(state, flops * repeats, multiply, integer);
+  state.counters["weights GB/s"] = state.counters["GFLOP/s"] * row_bytes / (2.0 * rows * inputs);
 }
 
-// The read bandwidth that bounds a product of one row.
-void ReadMemory(benchmark::State& state) {
+// A limit's `rate` is the median of its iterations.
+void ReportRate(benchmark::State& state, absl::FunctionRef<double()> measure) {
+  std::vector<double> rates;
+  while (state.KeepRunning()) rates.push_back(measure());
+  std::ranges::sort(rates);
+  state.counters["rate"] = rates[rates.size() / 2];
+}
+
+// In operations a second, of which a multiply-add is two.
+void ArithmeticLimit(benchmark::State& state, bool integer) {
+  Machine machine;
+  ReportRate(state, [&] { return machine.Peak(integer); });
+}
+
+// In bytes a second. It bounds a product of one row.
+void ReadLimit(benchmark::State& state) {
+  constexpr int kStreams = 4;
+  constexpr int kLineFloats = 16;
   Machine machine;
   const Rows memory = machine.Random(256, 1 << 18);
-  while (state.KeepRunning()) {
-    state.SetIterationTime(Seconds([&] {
-      machine.pool.ParallelFor(memory.count, [&](int row, int) {
-        benchmark::DoNotOptimize(machine.kernels.max({memory[row], memory[row + 1]}));
-      });
-    }));
-  }
-  state.SetBytesProcessed(state.iterations() * memory.size() * int64_t{sizeof(float)});
+  const int64_t stream = memory.width / kStreams;
+  const auto read = [&](int row, int /*thread*/) {
+    const volatile float* floats = memory[row];
+    for (int64_t i = 0; i < stream; i += kLineFloats) {
+      for (int j = 0; j < kStreams; ++j) {
+        __builtin_prefetch(memory[row] + j * stream + i + 16 * kLineFloats);
+        [[maybe_unused]] const float loaded = floats[j * stream + i];
+      }
+    }
+  };
+  ReportRate(state, [&] {
+    return sizeof(float) * memory.size() /
+           Seconds([&] { machine.pool.ParallelFor(memory.count, read); });
+  });
 }
 
 // Causal attention from the last `queries` tokens of each sequence. Only visible cells count.
@@ -138,9 +171,13 @@ void AttentionShapes(benchmark::internal::Benchmark* cases) {
 }
 
 // NOLINTBEGIN(bugprone-throwing-static-initialization): this is how the library registers cases.
-BENCHMARK(ReadMemory)->UseManualTime()->Unit(benchmark::kMillisecond);
-BENCHMARK_CAPTURE(Matmul, bf16, DType::kBf16)->Apply(MatmulShapes);
-BENCHMARK_CAPTURE(Matmul, f16, DType::kF16)->Apply(MatmulShapes);
+BENCHMARK_CAPTURE(ArithmeticLimit, fma, false)->Name("Limit/fma")->Unit(benchmark::kMillisecond);
+BENCHMARK_CAPTURE(ArithmeticLimit, int8, true)->Name("Limit/int8")->Unit(benchmark::kMillisecond);
+BENCHMARK(ReadLimit)->Name("Limit/read")->Unit(benchmark::kMillisecond);
+BENCHMARK_CAPTURE(Matmul, bf16, DType::kBf16, Quantization::kNone)->Apply(MatmulShapes);
+BENCHMARK_CAPTURE(Matmul, f16, DType::kF16, Quantization::kNone)->Apply(MatmulShapes);
+BENCHMARK_CAPTURE(Matmul, int8, DType::kBf16, Quantization::kInt8)->Apply(MatmulShapes);
+BENCHMARK_CAPTURE(Matmul, int4, DType::kBf16, Quantization::kInt4)->Apply(MatmulShapes);
 BENCHMARK_CAPTURE(Attention, 9x64_over_3, 9, 3, 64)->Apply(AttentionShapes);
 BENCHMARK_CAPTURE(Attention, 8x64_over_8, 8, 8, 64)->Apply(AttentionShapes);
 BENCHMARK_CAPTURE(Attention, 16x128_over_4, 16, 4, 128)->Apply(AttentionShapes);

@@ -16,6 +16,8 @@ readonly TEST_PACKAGES=(
   ccache curl libbenchmark-dev "libboost-context$BOOST-dev" libgmock-dev libgtest-dev python3-venv
   util-linux
 )
+# For running the integer kernels of other processors on x86.
+readonly EMULATION_PACKAGES=(g++-aarch64-linux-gnu libsimde-dev qemu-user)
 
 # Outside the checkout, so that every clone shares them. ccache keeps its own folder beside these.
 readonly CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/sardine

@@ -13,7 +13,8 @@ constexpr int64_t kGpuReserveBytes = int64_t{512} << 20;
 absl::StatusOr<Compute> StartCpu(const ComputeOptions& options, PlanCache& plans) {
   const KernelSet kernels = SupportedKernelSets().front();
   PlanCache unused_plans;
-  RETURN_IF_ERROR(SelfCheck(*MakeCpuBackend(kernels, options.threads, unused_plans)));
+  RETURN_IF_ERROR(SelfCheck(*MakeCpuBackend(kernels, options.threads, unused_plans),
+                            {.quantization = options.quantization}));
   return Compute{Device::kCpu, MakeCpuBackend(kernels, options.threads, plans), options.host_bytes};
 }
 
@@ -31,7 +32,8 @@ absl::StatusOr<Compute> StartGpu(const ComputeOptions& options, const ModelConfi
                                       .queries = 2 + 128 / group,  // More rows than a block has.
                                       .group = group,
                                       .head_dim = config.head_dim,
-                                      .kv_types = {options.kv_dtype}}));
+                                      .kv_types = {options.kv_dtype},
+                                      .quantization = options.quantization}));
   }
   ASSIGN_OR_RETURN(OpenedGpu gpu, options.open_gpu({operands}, plans));
   const auto share = static_cast<int64_t>(options.gpu_memory_share * gpu.free_bytes);

@@ -32,9 +32,9 @@ std::string Fingerprint(const std::filesystem::path& folder, const ModelFacts& f
   const std::hash<std::string> hash;
   const VectorConfig& vectors = facts.vectors;
   std::string all =
-      Cat(rest, "/", facts.backend, "/", NameOf(facts.dtype), "/", NameOf(facts.kv_dtype), "/",
-          static_cast<int>(vectors.over), static_cast<int>(vectors.pooling),
-          vectors.lowercase ? "/" : "-", vectors.max_tokens);
+      Cat(rest, "/", facts.backend, "/", NameOf(facts.dtype), "/", NameOf(facts.quantization), "/",
+          NameOf(facts.kv_dtype), "/", static_cast<int>(vectors.over),
+          static_cast<int>(vectors.pooling), vectors.lowercase ? "/" : "-", vectors.max_tokens);
   for (const VectorConfig::Dense& dense : vectors.dense) {
     all += Cat("/", static_cast<int>(dense.activation));
   }
@@ -87,10 +87,12 @@ absl::Status Runtime::LoadModel(const std::filesystem::path& folder) {
   const bool on_gpu = compute_.device == Device::kCuda;
   const std::optional<DType> dtype = on_gpu ? backend.OperandType() : options_.compute.dtype;
   if (on_gpu) checkpoint.ConvertTo(backend.OperandType());
-  ASSIGN_OR_RETURN(const ModelLimits limits, PlanLimits(checkpoint.Bytes()));
+  facts_.quantization = options_.compute.quantization;
+  ASSIGN_OR_RETURN(const ModelLimits limits,
+                   PlanLimits(checkpoint.Bytes(RuleFor(facts_.quantization, config, checkpoint))));
 
-  ASSIGN_OR_RETURN(ModelWeights weights,
-                   LoadWeights(config, limits.batch_tokens, checkpoint, backend));
+  ASSIGN_OR_RETURN(ModelWeights weights, LoadWeights(config, limits.batch_tokens, checkpoint,
+                                                     backend, facts_.quantization));
   uint64_t digest = checkpoint.Digest();
   facts_.parameters = checkpoint.Parameters();
   for (const VectorConfig::Dense& dense : facts_.vectors.dense) {

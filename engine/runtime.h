@@ -47,6 +47,11 @@ struct ModelFacts {
   // kind of processor. Batching, cache sizes and threads are not in it, since they change no bit.
   std::string fingerprint;
 
+  // How most of the weights are held.
+  std::string_view WeightType() const {
+    return quantization == Quantization::kNone ? NameOf(dtype) : NameOf(quantization);
+  }
+
   // That the model's files allow.
   int64_t LongestSequence() const {
     return config.generates() ? config.context : vectors.max_tokens;

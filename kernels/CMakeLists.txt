@@ -26,11 +26,16 @@ sardine_library(reference
           reference/reference_sampler.cc self_check.cc
   DEPS sardine::backend)
 
+sardine_library(integer
+  SOURCES cpu/integer/integer_kernels.cc cpu/integer/neon.cc cpu/integer/panel.cc
+          cpu/integer/x86.cc
+  DEPS sardine::backend)
+
 sardine_library(cpu
   SOURCES cpu/attention_runner.cc cpu/cpu_attention.cc cpu/cpu_backend.cc cpu/expert_mixer.cc
           cpu/packed_matrix.cc cpu/products.cc cpu/sampler.cc cpu/simd/kernel_set.cc
           cpu/thread_pool.cc
-  DEPS sardine::backend absl::function_ref
+  DEPS sardine::backend sardine::integer absl::function_ref
   PRIVATE_DEPS hwy::hwy)
 # It includes itself once for each instruction set.
 set_source_files_properties(cpu/simd/kernel_set.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

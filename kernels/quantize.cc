@@ -1,12 +1,96 @@
+// Every weight of a model passes through here at start-up, so it is written on vectors. They are
+// the compiler's own, which give the same bits on every processor.
 #include "kernels/quantize.h"
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
+#include <cstring>
 
 #include "kernels/base/dtype.h"
 
 namespace sardine {
+namespace {
+
+using Float4 = float __attribute__((vector_size(16)));
+using WeightGroup = std::array<Float4, kQuantizedGroup / 4>;
+
+// Adding this rounds to the nearest integer, and leaves it in the low bits.
+constexpr float kRounder = 0x1.8p23F;
+// A group with no weight as large as this counts as zeros, so that its scale has an inverse.
+constexpr float kLeastWeight = 0x1p-100F;
+
+Float4 Lesser(Float4 a, Float4 b) { return a < b ? a : b; }
+Float4 Greater(Float4 a, Float4 b) { return a > b ? a : b; }
+Float4 Clamp(Float4 x, float lowest, float highest) {
+  return Lesser(Greater(x, Float4{} + lowest), Float4{} + highest);
+}
+float Total(Float4 x) { return (x[0] + x[2]) + (x[1] + x[3]); }
+
+// The weight of the largest magnitude, or NaN if any is not finite.
+float Extreme(const WeightGroup& group) {
+  Float4 low = {};
+  Float4 high = {};
+  Float4 zeros = {};
+  for (const Float4& x : group) {
+    low = Lesser(low, x);
+    high = Greater(high, x);
+    zeros += x * 0;
+  }
+  const float lowest = std::min(std::min(low[0], low[1]), std::min(low[2], low[3]));
+  const float highest = std::max(std::max(high[0], high[1]), std::max(high[2], high[3]));
+  return (highest > -lowest ? highest : lowest) + Total(zeros);
+}
+
+// Tries several places for the extreme weight on the grid, fits a scale to each set of integers by
+// least squares, and returns the scale that leaves the least error.
+float SearchInt4Scale(WeightGroup group, float extreme) {
+  for (Float4& x : group) x *= 1 / extreme;
+  float best_fit = 0;
+  float best_scale = 0;
+  for (const float place : {-8.0F, -8.8F, -8.4F, -7.7F, -7.4F, -7.1F, -6.8F}) {
+    Float4 products = {};
+    Float4 squares = {};
+    for (const Float4& x : group) {
+      const Float4 rounded = Clamp(x * place, -8, 7) + kRounder - kRounder;
+      products += x * rounded;
+      squares += rounded * rounded;
+    }
+    const float scale = Total(products) / Total(squares);
+    const float fit = scale * Total(products);
+    best_scale = fit > best_fit ? scale : best_scale;
+    best_fit = std::max(fit, best_fit);
+  }
+  return best_scale * extreme;
+}
+
+float NearestBf16(float x) {
+  uint16_t stored = 0;
+  Narrow(&x, 1, DType::kBf16, &stored);
+  return std::bit_cast<float>(uint32_t{stored} << 16);
+}
+
+// Returns the scale.
+float QuantizeGroup(bool int4, const WeightGroup& group, int8_t* values) {
+  const float extreme = Extreme(group);
+  if (std::isnan(extreme) || std::abs(extreme) < kLeastWeight) {
+    std::fill_n(values, kQuantizedGroup, 0);
+    return std::isnan(extreme) ? NAN : 0;
+  }
+  const float scale = NearestBf16(int4 ? SearchInt4Scale(group, extreme) : extreme / -127);
+  const float lowest = int4 ? -8 : -127;
+  const float highest = int4 ? 7 : 127;
+  WeightGroup rounded;
+  for (size_t i = 0; i < group.size(); ++i) {
+    rounded[i] = Clamp(group[i] * (1 / scale), lowest, highest) + kRounder;
+  }
+  const auto bits = std::bit_cast<std::array<uint32_t, kQuantizedGroup>>(rounded);
+  for (int i = 0; i < kQuantizedGroup; ++i) values[i] = static_cast<int8_t>(bits[i]);
+  return scale;
+}
+
+}  // namespace
 
 std::string_view NameOf(Quantization quantization) {
   constexpr std::array kNames = {"none", "int8", "int4"};
@@ -15,23 +99,16 @@ std::string_view NameOf(Quantization quantization) {
 
 void QuantizeRow(Quantization quantization, std::span<const float> row, int8_t* values,
                  float* scales) {
-  const float lowest = quantization == Quantization::kInt4 ? -8 : -127;
-  const float highest = quantization == Quantization::kInt4 ? 7 : 127;
   for (size_t first = 0; first < row.size(); first += kQuantizedGroup) {
-    const auto group = row.subspan(first, std::min<size_t>(kQuantizedGroup, row.size() - first));
-    float largest = 0;
-    for (const float x : group) largest = std::abs(x) > std::abs(largest) ? x : largest;
-    const bool finite = std::ranges::all_of(group, [](float x) { return std::isfinite(x); });
-    float scale = finite ? largest / lowest : NAN;
-    uint16_t stored = 0;
-    Narrow(&scale, 1, DType::kBf16, &stored);
-    Widen(DType::kBf16, &stored, 1, &scale);
-    scales[first / kQuantizedGroup] = scale;
-    std::fill_n(values + first, kQuantizedGroup, 0);
-    for (size_t i = 0; finite && scale != 0 && i < group.size(); ++i) {
-      values[first + i] =
-          static_cast<int8_t>(std::clamp(std::rint(group[i] / scale), lowest, highest));
+    WeightGroup group;
+    if (row.size() - first >= kQuantizedGroup) {
+      std::memcpy(group.data(), &row[first], sizeof(group));
+    } else {
+      group = {};
+      std::memcpy(group.data(), &row[first], row.subspan(first).size_bytes());
     }
+    scales[first / kQuantizedGroup] =
+        QuantizeGroup(quantization == Quantization::kInt4, group, values + first);
   }
 }
 

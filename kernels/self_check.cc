@@ -35,7 +35,11 @@ class Probe {
 
   absl::StatusOr<std::vector<Result>> Run() {
     for (const DType dtype : {DType::kF32, DType::kF16, DType::kBf16}) {
-      if (operands_ == DType::kF32 || dtype == operands_) RETURN_IF_ERROR(Products(dtype));
+      if (operands_ == DType::kF32 || dtype == operands_)
+        RETURN_IF_ERROR(Products(dtype, Quantization::kNone));
+    }
+    for (const Quantization kind : {Quantization::kInt8, Quantization::kInt4}) {
+      if (kind <= sizes_.quantization) RETURN_IF_ERROR(Products(operands_, kind));
     }
     for (const DType dtype : sizes_.kv_types) RETURN_IF_ERROR(Attention(dtype));
     RETURN_IF_ERROR(NormAndSample());
@@ -60,17 +64,23 @@ class Probe {
     return backend_.EndStep();
   }
 
-  absl::Status Products(DType dtype) {
+  absl::Status Products(DType dtype, Quantization quantization) {
+    const std::string_view type =
+        quantization == Quantization::kNone ? NameOf(dtype) : NameOf(quantization);
     std::vector<int> counts = sizes_.rows;
     counts.push_back(1);
     ASSIGN_OR_RETURN(const Rows in, Random(counts[0], sizes_.inputs, own_));
     ASSIGN_OR_RETURN(const Rows out, backend_.Allocate(in.count, kOutputs, DType::kF32));
     const Matrix* matrix = nullptr;
     for (const bool gated : {true, false}) {
-      ASSIGN_OR_RETURN(matrix, backend_.LoadMatrix(
-                                   RandomMatrix(kOutputs, in.width, dtype, gated, gated, ++seed_)));
+      MatrixSource source = RandomMatrix(kOutputs, in.width, dtype, gated, gated, ++seed_);
+      source.quantization = quantization;
+      // The reference would round the inputs, which a backend with 16-bit operands does not.
+      if (own_ != operands_ && quantization != Quantization::kNone)
+        source = Widened(std::move(source));
+      ASSIGN_OR_RETURN(matrix, backend_.LoadMatrix(source));
       Result result = {
-          Cat(gated ? "gated " : "", "linear in ", NameOf(dtype)), {}, ProductTolerance(operands_)};
+          Cat(gated ? "gated " : "", "linear in ", type), {}, ProductTolerance(operands_)};
       for (const int rows : counts) {
         RETURN_IF_ERROR(
             Step({}, [&] { backend_.Linear(Last(in, rows), *matrix, out.First(rows)); }));
@@ -88,8 +98,7 @@ class Probe {
       backend_.GatherOutputs(embedded, 0, picked.First(2));
       backend_.Pool(embedded, Pooling::kMean, Last(picked, 1));
     }));
-    results_.push_back(
-        {Cat("embed, gather and pool in ", NameOf(dtype)), backend_.Read(picked), 1e-6F});
+    results_.push_back({Cat("embed, gather and pool in ", type), backend_.Read(picked), 1e-6F});
     return absl::OkStatus();
   }
 

@@ -14,6 +14,7 @@ struct SelfCheckSizes {
   int group = 2;    // Query heads to a KV head.
   int head_dim = 72;
   std::vector<DType> kv_types = {DType::kF32, DType::kF16, DType::kBf16, DType::kInt8};
+  Quantization quantization = Quantization::kNone;  // With int4 goes int8, as in a model.
 };
 
 // Holds a backend to the reference on a small case of each operation, and holds a row computed

@@ -5,7 +5,10 @@
 #include <cstring>
 #include <memory>
 
+#include "kernels/base/integers.h"
+#include "kernels/base/status.h"
 #include "kernels/philox.h"
+#include "kernels/quantize_inputs.h"
 
 namespace sardine {
 
@@ -24,6 +27,44 @@ std::vector<float> Rounded(std::vector<float> values, DType dtype) {
   Narrow(values.data(), std::ssize(values), dtype, stored.data());
   Widen(dtype, stored.data(), std::ssize(values), values.data());
   return values;
+}
+
+std::vector<float> AsQuantizedWeights(std::vector<float> values, int64_t columns,
+                                      Quantization quantization) {
+  if (quantization == Quantization::kNone) return values;
+  std::vector<int8_t> integers(RoundUp(columns, kQuantizedGroup));
+  std::vector<float> scales(CeilDiv(columns, kQuantizedGroup));
+  for (size_t first = 0; first < values.size(); first += columns) {
+    const std::span<float> row = std::span(values).subspan(first, columns);
+    QuantizeRow(quantization, row, integers.data(), scales.data());
+    for (int64_t i = 0; i < columns; ++i) {
+      row[i] = static_cast<float>(integers[i]) * scales[i / kQuantizedGroup];
+    }
+  }
+  return values;
+}
+
+std::vector<float> AsQuantizedInputs(std::span<const float> row) {
+  std::vector<float> values;
+  while (values.size() < row.size()) {
+    const QuantizedInputs group = QuantizeInputs(row.subspan(values.size()));
+    for (const int8_t value : group.values)
+      values.push_back(static_cast<float>(value) * group.scale);
+  }
+  values.resize(row.size());
+  return values;
+}
+
+MatrixSource Widened(MatrixSource source) {
+  const TensorSource& tensor = source.weights;
+  std::vector<float> stored(tensor.rows * tensor.columns);
+  std::vector<float> values(stored.size());
+  SARDINE_CHECK(tensor.read(0, tensor.rows, stored.data()).ok());
+  Widen(tensor.dtype, stored.data(), std::ssize(stored), values.data());
+  values = AsQuantizedWeights(std::move(values), tensor.columns, source.quantization);
+  source.weights = TensorOf(values, tensor.columns, DType::kF32);
+  source.quantization = Quantization::kNone;
+  return source;
 }
 
 TensorSource TensorOf(std::span<const float> values, int64_t columns, DType dtype) {

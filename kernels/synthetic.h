@@ -27,6 +27,17 @@ constexpr float RoundingOf(DType dtype) {
 // of a sum near 4 in the same direction, and a gate multiplies that by another such sum.
 constexpr float ProductTolerance(DType operands) { return operands == DType::kF32 ? 2e-5F : 2e-4F; }
 
+// What the rows of `values`, so many columns wide, stand for once QuantizeRow has rounded them.
+std::vector<float> AsQuantizedWeights(std::vector<float> values, int64_t columns,
+                                      Quantization quantization);
+
+// Likewise for one row and QuantizeInputs.
+std::vector<float> AsQuantizedInputs(std::span<const float> row);
+
+// The same weights as a quantized source's, in f32 and not quantized: a backend that only widens
+// them gives the products that the reference gives with these.
+MatrixSource Widened(MatrixSource source);
+
 // A tensor that holds `values`, rounded to `dtype`.
 TensorSource TensorOf(std::span<const float> values, int64_t columns, DType dtype);
 

@@ -7,15 +7,20 @@ sardine_library(test_support
 # What every backend must pass. A program adds its own AllBackends().
 add_library(backend_suite OBJECT
   engine/invariance_test.cc kernels/backend_fixture.cc kernels/operations_test.cc
-  kernels/paged_attention_test.cc kernels/sampling_test.cc kernels/saved_work_test.cc)
+  kernels/paged_attention_test.cc kernels/quantized_test.cc kernels/sampling_test.cc
+  kernels/saved_work_test.cc)
 target_compile_options(backend_suite PRIVATE -O1)
 target_link_libraries(backend_suite PUBLIC
   sardine::engine sardine::model sardine::reference sardine::test_support)
 
 sardine_test(kernels_test
-  SOURCES kernels/dtype_test.cc kernels/host_backends.cc kernels/self_check_test.cc
-          kernels/cpu_work_test.cc kernels/thread_pool_test.cc
+  SOURCES kernels/cpu_work_test.cc kernels/dtype_test.cc kernels/host_backends.cc
+          kernels/quantize_test.cc kernels/self_check_test.cc kernels/thread_pool_test.cc
   DEPS backend_suite sardine::cpu)
+
+add_executable(integer_check kernels/integer/integer_check.cc)
+target_link_libraries(integer_check PRIVATE sardine::integer)
+add_test(NAME integer_check COMMAND integer_check)
 
 sardine_library(attention_calls
   SOURCES kernels/attention/calls.cc

@@ -188,10 +188,16 @@ absl::Status Checkpoint::RefuseUnused(const std::string& prefix) const {
   return absl::OkStatus();
 }
 
-int64_t Checkpoint::Bytes() const {
+int64_t Checkpoint::Bytes(const std::function<Quantization(const std::string&)>& rule) const {
   int64_t bytes = 0;
   for (const auto& [name, tensor] : tensors_) {
-    bytes += dtype_ ? ElementsOf(tensor) * SizeOf(*dtype_) : tensor.bytes;
+    const bool matrix = tensor.shape.size() == 2 && ElementsOf(tensor) > 0;
+    const Quantization quantization = rule && matrix ? rule(name) : Quantization::kNone;
+    if (quantization != Quantization::kNone) {
+      bytes += tensor.shape[0] * QuantizedBytes(quantization, tensor.shape[1]);
+    } else {
+      bytes += dtype_ ? ElementsOf(tensor) * SizeOf(*dtype_) : tensor.bytes;
+    }
   }
   return bytes;
 }

@@ -33,8 +33,8 @@ class Checkpoint final : public Tensors {
   absl::StatusOr<bool> Equal(const std::string& a, const std::string& b) const override;
   absl::Status RefuseUnused(const std::string& prefix) const override;
 
-  // Of all the tensors, once they are loaded.
-  int64_t Bytes() const;
+  // Of all the tensors, once they are loaded, with each matrix rounded as its name tells the rule.
+  int64_t Bytes(const std::function<Quantization(const std::string&)>& rule = nullptr) const;
   // Of those that have been asked for.
   int64_t Parameters() const;
   // The type in which most of the weights are loaded.

@@ -41,9 +41,9 @@ class RandomTensors final : public Tensors {
 }  // namespace
 
 absl::StatusOr<ModelWeights> RandomWeights(const ModelConfig& config, DType dtype, Backend& backend,
-                                           int max_rows) {
+                                           int max_rows, Quantization quantization) {
   RandomTensors tensors(dtype);
-  return LoadWeights(config, max_rows, tensors, backend);
+  return LoadWeights(config, max_rows, tensors, backend, quantization);
 }
 
 }  // namespace sardine

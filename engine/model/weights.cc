@@ -42,15 +42,28 @@ Parts PartsOf(const std::string& prefix, std::span<const std::string_view> names
   return parts;
 }
 
+// Where nothing is found, errors name the usual place.
+std::string FindBase(const TensorNames& names, const Tensors& tensors) {
+  const auto holds_layers = [&](std::string_view base) {
+    return tensors.Has(Cat(base, names.layers, "0.", names.output, ".weight"));
+  };
+  for (const std::string_view base : names.bases) {
+    if (holds_layers(base)) return std::string(base);
+  }
+  return holds_layers("") ? "" : std::string(names.bases[0]);
+}
+
 class Loader {
  public:
-  Loader(const ModelConfig& config, int max_rows, Tensors& tensors, Backend& backend)
+  Loader(const ModelConfig& config, int max_rows, Tensors& tensors, Backend& backend,
+         Quantization quantization)
       : config_(config),
         max_rows_(max_rows),
         tensors_(tensors),
         backend_(backend),
         names_(NamesOf(config.naming)),
-        base_(FindBase()) {}
+        base_(FindBase(names_, tensors)),
+        quantization_of_(RuleFor(quantization, config, tensors)) {}
 
   absl::StatusOr<ModelWeights> Load() {
     ModelWeights weights;
@@ -79,20 +92,16 @@ class Loader {
   }
 
  private:
-  // Where nothing is found, errors name the usual place.
-  std::string FindBase() const {
-    const auto holds_layers = [&](std::string_view base) {
-      return tensors_.Has(Cat(base, names_.layers, "0.", names_.output, ".weight"));
-    };
-    for (const std::string_view base : names_.bases) {
-      if (holds_layers(base)) return std::string(base);
-    }
-    return holds_layers("") ? "" : std::string(names_.bases[0]);
+  absl::StatusOr<MatrixSource> Read(const Parts& modules, int inputs, bool biased = false,
+                                    bool transposed = false) {
+    ASSIGN_OR_RETURN(MatrixSource source,
+                     ReadLinear(tensors_, modules, inputs, biased, transposed));
+    source.quantization = quantization_of_(modules[0].name + ".weight");
+    return source;
   }
 
   absl::StatusOr<const Matrix*> LoadTable(const std::string& name, int rows, float cap = 0) {
-    ASSIGN_OR_RETURN(MatrixSource source, ReadLinear(tensors_, {{name, rows}}, config_.hidden,
-                                                     /*biased=*/false));
+    ASSIGN_OR_RETURN(MatrixSource source, Read({{name, rows}}, config_.hidden));
     if (cap > 0) {
       source.activation = Activation::kTanh;
       source.cap = cap;
@@ -181,11 +190,10 @@ class Loader {
     for (int i = 0; i < c.experts; ++i) {
       const std::string expert = Cat(prefix, "mlp.experts.", i, ".");
       const Parts up = {{expert + "gate_proj", width}, {expert + "up_proj", width}};
-      ASSIGN_OR_RETURN(source.gate_up.emplace_back(), ReadLinear(tensors_, up, c.hidden, false));
+      ASSIGN_OR_RETURN(source.gate_up.emplace_back(), Read(up, c.hidden));
       source.gate_up.back().gated = true;
       source.gate_up.back().activation = c.activation;
-      ASSIGN_OR_RETURN(source.down.emplace_back(),
-                       ReadLinear(tensors_, {{expert + "down_proj", c.hidden}}, width, false));
+      ASSIGN_OR_RETURN(source.down.emplace_back(), Read({{expert + "down_proj", c.hidden}}, width));
     }
     ASSIGN_OR_RETURN(layer.experts, backend_.LoadExperts(source));
     return absl::OkStatus();
@@ -225,8 +233,8 @@ class Loader {
   absl::StatusOr<const Matrix*> LoadLinear(const Parts& modules, int inputs, bool biased,
                                            Activation activation = Activation::kNone,
                                            bool gated = false) {
-    ASSIGN_OR_RETURN(MatrixSource source, ReadLinear(tensors_, modules, inputs, biased,
-                                                     config_.naming == Naming::kGpt2));
+    ASSIGN_OR_RETURN(MatrixSource source,
+                     Read(modules, inputs, biased, config_.naming == Naming::kGpt2));
     source.gated = gated;
     source.activation = activation;
     return backend_.LoadMatrix(source);
@@ -238,13 +246,26 @@ class Loader {
   Backend& backend_;
   const TensorNames names_;
   const std::string base_;
+  const QuantizationRule quantization_of_;
 };
 
 }  // namespace
 
+QuantizationRule RuleFor(Quantization asked, const ModelConfig& config, const Tensors& tensors) {
+  const TensorNames names = NamesOf(config.naming);
+  const std::string base = FindBase(names, tensors);
+  return
+      [asked, layers = Cat(base, names.layers), embedding = Cat(base, names.embedding, ".weight"),
+       head = HeadName(tensors) + ".weight"](const std::string& tensor) {
+        if (tensor == embedding || tensor == head) return std::min(asked, Quantization::kInt8);
+        const bool router = tensor.ends_with(".mlp.gate.weight");
+        return tensor.starts_with(layers) && !router ? asked : Quantization::kNone;
+      };
+}
+
 absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config, int max_rows, Tensors& tensors,
-                                         Backend& backend) {
-  return Loader(config, max_rows, tensors, backend).Load();
+                                         Backend& backend, Quantization quantization) {
+  return Loader(config, max_rows, tensors, backend, quantization).Load();
 }
 
 absl::Status LoadDense(const VectorConfig::Dense& dense, Tensors& tensors, Backend& backend,

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <string>
 #include <vector>
 
 #include "engine/model/config.h"
@@ -42,9 +44,14 @@ struct ModelWeights {
   std::vector<Stage> stages;
 };
 
+// What each matrix is rounded to, by its tensor's name. The layers' products are as `asked`, and
+// the token embedding and the head are then int8. Routers and all else stay as they are.
+using QuantizationRule = std::function<Quantization(const std::string& tensor)>;
+QuantizationRule RuleFor(Quantization asked, const ModelConfig& config, const Tensors& tensors);
+
 // Copies all that the model needs, for steps of up to `max_rows`. The files are not read again.
 absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config, int max_rows, Tensors& tensors,
-                                         Backend& backend);
+                                         Backend& backend, Quantization quantization);
 
 // Adds a stage, from the tensors of its own folder.
 absl::Status LoadDense(const VectorConfig::Dense& dense, Tensors& tensors, Backend& backend,

@@ -5,6 +5,8 @@
 
 #include "kernels/backend.h"
 #include "kernels/base/arena.h"
+#include "kernels/base/integers.h"
+#include "kernels/cpu/integer/panel.h"
 #include "kernels/cpu/thread_pool.h"
 
 namespace sardine {
@@ -15,8 +17,11 @@ namespace sardine {
 //
 // In bf16 the two vectors are interleaved, so that a 32-bit word holds one element of each, and
 // widening takes one shift or one mask. Outputs past the last are zero.
+//
+// Quantized weights have the same panels, laid out within as integer/panel.h says.
 struct PackedMatrix : Matrix {
   DType dtype = DType::kF32;
+  Quantization quantization = Quantization::kNone;
   bool gated = false;
   Activation activation = Activation::kNone;
   float cap = 1;
@@ -26,14 +31,21 @@ struct PackedMatrix : Matrix {
   const float* bias = nullptr;  // [panel][2 * lanes], never interleaved. Null for none.
 
   int OutputsPerPanel() const { return gated ? lanes : 2 * lanes; }
-  int64_t PanelBytes() const { return int64_t{inputs} * 2 * lanes * SizeOf(dtype); }
+  bool quantized() const { return quantization != Quantization::kNone; }
+  PanelShape QuantizedShape() const {
+    return {quantization, lanes, CeilDiv(inputs, kQuantizedGroup)};
+  }
+  int64_t PanelBytes() const {
+    return quantized() ? QuantizedShape().Bytes() : int64_t{inputs} * 2 * lanes * SizeOf(dtype);
+  }
 };
 
 // Reads and repacks a few panels at a time, so the weights are never in memory twice.
 absl::StatusOr<PackedMatrix> PackMatrix(const MatrixSource& source, int lanes, Arena& arena,
                                         ThreadPool& pool);
 
-// One row of the original weights. It lets a tied output head serve as the embedding table.
+// One row of the weights, as they are held. It lets a tied output head serve as the embedding
+// table.
 void UnpackRow(const PackedMatrix& matrix, int row, float* out);
 
 }  // namespace sardine

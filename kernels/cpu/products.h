@@ -24,11 +24,28 @@ class ProductRunner {
   void Run(std::span<const Product> products);
 
  private:
-  void AddTasks(const Product& product);
+  struct Task {
+    MatmulTask matmul;
+    RoundedRows rounded;  // Its inputs, if the weights are quantized.
+  };
+
+  // Some of the rows of one of those tasks. The tasks of other columns share the result.
+  struct Rounding {
+    int task = 0;
+    Range rows;
+  };
+
+  // `first_group` is where its rounded inputs go.
+  void AddTasks(const Product& product, int64_t first_group);
+  void Round(const Rounding& rounding) const;
+  void Multiply(const Task& task, float* sums) const;
 
   const KernelSet& kernels_;
   ThreadPool& pool_;
-  std::vector<MatmulTask> tasks_;
+  std::vector<Task> tasks_;
+  std::vector<Rounding> roundings_;
+  std::vector<InputGroup> groups_;
+  std::vector<InputFactors> factors_;
   Scratch sums_;  // By thread.
 };
 

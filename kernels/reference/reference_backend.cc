@@ -10,6 +10,7 @@
 #include "kernels/base/status.h"
 #include "kernels/host_backend.h"
 #include "kernels/reference/reference_sampler.h"
+#include "kernels/synthetic.h"
 
 namespace sardine {
 namespace {
@@ -17,6 +18,7 @@ namespace {
 struct PlainMatrix : Matrix {
   std::vector<float> weights;
   std::vector<float> bias;
+  bool quantized = false;
   bool gated = false;
   Activation activation = Activation::kNone;
   float cap = 1;
@@ -158,6 +160,9 @@ class ReferenceBackend final : public HostBackend {
     matrix.outputs = source.outputs();
     matrix.weights.resize(stored.size());
     Widen(tensor.dtype, stored.data(), std::ssize(stored), matrix.weights.data());
+    matrix.weights =
+        AsQuantizedWeights(std::move(matrix.weights), matrix.inputs, source.quantization);
+    matrix.quantized = source.quantization != Quantization::kNone;
     matrix.bias = source.bias;
     matrix.bias.resize(tensor.rows);
     matrix.gated = source.gated;
@@ -205,8 +210,10 @@ class ReferenceBackend final : public HostBackend {
   void Linear(Rows in, const Matrix& matrix, Rows out) override {
     const auto& plain = static_cast<const PlainMatrix&>(matrix);
     for (int row = 0; row < in.count; ++row) {
+      std::vector<float> inputs(in[row], in[row] + plain.inputs);
+      if (plain.quantized) inputs = AsQuantizedInputs(inputs);
       const auto affine = [&](int n) {
-        return Dot(in[row], plain.Row(n), plain.inputs) + plain.bias[n];
+        return Dot(inputs.data(), plain.Row(n), plain.inputs) + plain.bias[n];
       };
       for (int n = 0; n < plain.outputs; ++n) {
         out[row][n] = Activate(affine(n), plain) * (plain.gated ? affine(plain.outputs + n) : 1);

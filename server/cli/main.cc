@@ -109,9 +109,9 @@ void Declare(CLI::App& app, CommandLine& line) {
   app.set_version_flag("--version", "sardine " SARDINE_VERSION);
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(32);
-  const std::set<std::string> for_clients = {"host",     "grpc-port",        "device",
-                                             "threads",  "gpu-memory-share", "dtype",
-                                             "kv-dtype", "max-model-len",    "log-level"};
+  const std::set<std::string> for_clients = {
+      "host",  "grpc-port", "device",   "threads",       "gpu-memory-share",
+      "dtype", "quantize",  "kv-dtype", "max-model-len", "log-level"};
 
   CLI::App& serve = *app.add_subcommand("serve", "Serve a model over gRPC and HTTP");
   serve.footer(

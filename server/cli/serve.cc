@@ -39,7 +39,7 @@ void LogModel(const Settings& settings, const Runtime& runtime, const Log& log) 
   log.Info(absl::StrFormat("model %s: %s, %.1fM parameters in %s, on %s%s",
                            Quote(settings.served_model_name), facts.config.family,
                            static_cast<double>(facts.parameters) / 1e6,
-                           std::string(NameOf(facts.dtype)), facts.backend,
+                           std::string(facts.WeightType()), facts.backend,
                            facts.threads > 0 ? Cat(" with ", facts.threads, " threads") : ""));
   log.Info(Cat("memory: ", facts.memory.ToString()));
   if (!settings.runtime.context && facts.memory.context < facts.LongestSequence()) {

@@ -204,7 +204,7 @@ v1::GetModelInfoResponse ToProto(const ServedModel& model) {
   out.set_vocab_size(facts.config.vocabulary);
   out.set_max_model_len(facts.memory.context);
   for (const int32_t id : facts.generation.eos_ids) out.add_eos_token_ids(id);
-  out.set_dtype(std::string(NameOf(facts.dtype)));
+  out.set_dtype(std::string(facts.WeightType()));
   out.set_kv_dtype(std::string(NameOf(facts.kv_dtype)));
   out.set_backend(facts.backend);
   out.set_system_fingerprint(facts.fingerprint);

@@ -23,6 +23,7 @@ struct Variant {
   int window = 0;
   int kv_type = 0;       // An index into the backend's, which wraps round.
   bool experts = false;  // With them go the other features of the later families.
+  Quantization quantization = Quantization::kNone;
 };
 
 ModelConfig ConfigOf(const Variant& variant) {
@@ -88,7 +89,8 @@ Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
               const std::vector<EngineRequest>& requests = Requests()) {
   const std::shared_ptr<Backend> backend = Maker().make(c.threads);
   const DType kv_dtype = Maker().kv_types[variant.kv_type % Maker().kv_types.size()];
-  const auto model = TinyModel(ConfigOf(variant), {c.chunk, c.pages, kv_dtype}, *backend);
+  const auto model = TinyModel(ConfigOf(variant), {c.chunk, c.pages, kv_dtype}, *backend, {},
+                               variant.quantization);
   Outcome outcome;
   std::atomic<int> open = 0;
   std::promise<void> all_sent;
@@ -191,6 +193,21 @@ TEST_P(Invariance, WhetherAPositionWasPrefilledOrDecoded) {
   const Outcome prefilled = Serve(GetParam(), {.sequences = 32}, 1, requests);
   ASSERT_EQ(prefilled.logits.size(), requests.size());
   for (const auto& [key, row] : prefilled.logits) EXPECT_TRUE(SameBits(row, alone_.logits.at(key)));
+}
+
+TEST(QuantizedInvariance, InACrowdWithAnyChunksAndThreads) {
+  if (!HoldsQuantizedWeights(*Maker().make(1))) GTEST_SKIP() << "the backend refuses them";
+  std::vector<EngineRequest> requests = Requests();
+  requests.resize(5);
+  const Logits unrounded = Serve({8, 0, true}, {.sequences = 32}, 1, requests).logits;
+  for (const Quantization quantization : {Quantization::kInt8, Quantization::kInt4}) {
+    const Variant variant = {8, 0, true, quantization};
+    const Logits alone = Serve(variant, {}, 1, requests).logits;
+    EXPECT_EQ(alone.size(), 7 * kNewTokens);
+    EXPECT_NE(alone, unrounded);
+    EXPECT_TRUE(Serve(variant, {.threads = 2, .sequences = 32}, 1, requests).logits == alone);
+    EXPECT_TRUE(Serve(variant, {3, 7, 400, 32, true, true}, 1, requests).logits == alone);
+  }
 }
 
 // Both kinds of norm, of positions and of mask at once, under a classifier or under nothing.

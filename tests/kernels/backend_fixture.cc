@@ -23,6 +23,40 @@ void RunStep(Backend& backend, const std::function<void()>& operations, const Ba
   EXPECT_OK(backend.EndStep());
 }
 
+std::vector<float> Linear(Backend& backend, const Matrix& matrix, const std::vector<float>& in,
+                          DType out_type) {
+  const Rows rows = RowsOf(backend, in, matrix.inputs, backend.OperandType());
+  const Rows out = backend.Allocate(rows.count, matrix.outputs, out_type).value();
+  RunStep(backend, [&] { backend.Linear(rows, matrix, out); });
+  return backend.Read(out);
+}
+
+std::vector<float> Linear(Backend& backend, const MatrixSource& source,
+                          const std::vector<float>& in, DType out_type) {
+  return Linear(backend, *backend.LoadMatrix(source).value(), in, out_type);
+}
+
+std::vector<float> Mix(Backend& backend, const ExpertsSource& source, const std::vector<float>& in,
+                       const std::vector<float>& scores) {
+  const DType operands = backend.OperandType();
+  const Experts& experts = *backend.LoadExperts(source).value();
+  const Rows rows = RowsOf(backend, in, source.down[0].outputs(), operands);
+  const Rows scored = RowsOf(backend, scores, experts.count);
+  const int slots = source.max_rows * source.chosen;
+  const ExpertRows work = {backend.Allocate(slots, rows.width, operands).value(),
+                           backend.Allocate(slots, source.gate_up[0].outputs(), operands).value(),
+                           backend.Allocate(slots, rows.width, DType::kF32).value()};
+  const Rows out = backend.Allocate(rows.count, rows.width, DType::kF32).value();
+  RunStep(backend, [&] { backend.MixExperts(rows, scored, experts, work, out); });
+  return backend.Read(out);
+}
+
+bool HoldsQuantizedWeights(Backend& backend) {
+  MatrixSource source = RandomMatrix(1, 1, DType::kBf16, false, false, 1);
+  source.quantization = Quantization::kInt8;
+  return !absl::IsUnimplemented(backend.LoadMatrix(source).status());
+}
+
 testing::AssertionResult AllNear(const std::vector<float>& got, const std::vector<float>& want,
                                  float tolerance) {
   if (got.size() != want.size()) return testing::AssertionFailure() << "the sizes differ";

@@ -37,6 +37,16 @@ Rows RowsOf(Backend& backend, const std::vector<float>& values, int width,
 void RunStep(Backend& backend, const std::function<void()>& operations, const Batch& batch = {},
              std::span<const AttentionSpec> attentions = {});
 
+// Each of these is a step of its own, on rows that it allocates.
+std::vector<float> Linear(Backend& backend, const Matrix& matrix, const std::vector<float>& in,
+                          DType out_type = DType::kF32);
+std::vector<float> Linear(Backend& backend, const MatrixSource& source,
+                          const std::vector<float>& in, DType out_type = DType::kF32);
+std::vector<float> Mix(Backend& backend, const ExpertsSource& source, const std::vector<float>& in,
+                       const std::vector<float>& scores);
+
+bool HoldsQuantizedWeights(Backend& backend);
+
 // NaN is near nothing.
 testing::AssertionResult AllNear(const std::vector<float>& got, const std::vector<float>& want,
                                  float tolerance);

@@ -14,18 +14,6 @@ namespace {
 
 constexpr std::array kTypes = {DType::kF32, DType::kF16, DType::kBf16};
 
-std::vector<float> Linear(Backend& backend, const Matrix& matrix, const std::vector<float>& in) {
-  const Rows rows = RowsOf(backend, in, matrix.inputs, backend.OperandType());
-  const Rows out = backend.Allocate(rows.count, matrix.outputs, DType::kF32).value();
-  RunStep(backend, [&] { backend.Linear(rows, matrix, out); });
-  return backend.Read(out);
-}
-
-std::vector<float> Linear(Backend& backend, const MatrixSource& source,
-                          const std::vector<float>& in) {
-  return Linear(backend, *backend.LoadMatrix(source).value(), in);
-}
-
 TEST_P(BackendTest, LinearOnKnownValues) {
   MatrixSource source = {TensorOf(std::vector<float>{1, 2, 3, -4}, 2, DType::kBf16), {0.5F, 1}};
   EXPECT_TRUE(AllNear(Linear(*Make(), source, {1, -1}), {-0.5F, 8}, 0));
@@ -87,21 +75,6 @@ TEST_P(BackendTest, ARowOfAProductHasTheSameBitsInAnyBatchOnAnyThreads) {
                            std::span(whole).subspan(first * kOutputs, rows * kOutputs)));
     }
   }
-}
-
-std::vector<float> Mix(Backend& backend, const ExpertsSource& source, const std::vector<float>& in,
-                       const std::vector<float>& scores) {
-  const DType operands = backend.OperandType();
-  const Experts& experts = *backend.LoadExperts(source).value();
-  const Rows rows = RowsOf(backend, in, source.down[0].outputs(), operands);
-  const Rows scored = RowsOf(backend, scores, experts.count);
-  const int slots = source.max_rows * source.chosen;
-  const ExpertRows work = {backend.Allocate(slots, rows.width, operands).value(),
-                           backend.Allocate(slots, source.gate_up[0].outputs(), operands).value(),
-                           backend.Allocate(slots, rows.width, DType::kF32).value()};
-  const Rows out = backend.Allocate(rows.count, rows.width, DType::kF32).value();
-  RunStep(backend, [&] { backend.MixExperts(rows, scored, experts, work, out); });
-  return backend.Read(out);
 }
 
 // Expert i gives 10^i. The rows have a tie for second place, a tie of all, and a fault.

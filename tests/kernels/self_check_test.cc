@@ -10,11 +10,12 @@ namespace {
 
 using ::testing::HasSubstr;
 
-std::string SelfCheckWith(const std::function<void(KernelSet&)>& damage) {
+std::string SelfCheckWith(const std::function<void(KernelSet&)>& damage,
+                          const SelfCheckSizes& sizes = {}) {
   KernelSet kernels = SupportedKernelSets().front();
   damage(kernels);
   PlanCache plans;
-  return ErrorOf(SelfCheck(*MakeCpuBackend(kernels, 1, plans)));
+  return ErrorOf(SelfCheck(*MakeCpuBackend(kernels, 1, plans), sizes));
 }
 
 TEST(SelfCheck, NamesAKernelThatIsWrong) {
@@ -26,6 +27,22 @@ TEST(SelfCheck, NamesAKernelThatIsWrong) {
                 k.add_norm = [](float*, const float*, const Norm&, float* out) { *out = NAN; };
               }),
               HasSubstr("add and norm gives nan"));
+}
+
+TEST(SelfCheck, CoversTheQuantizedProductsThatAreInUse) {
+  const auto in_int4 = [](KernelSet& k) {
+    k.integer.multiply = [](const IntegerTask& task) {
+      SupportedKernelSets().front().integer.multiply(task);
+      if (task.shape.quantization == Quantization::kInt4) *task.sums += 1;
+    };
+  };
+  EXPECT_EQ(SelfCheckWith(in_int4, {.quantization = Quantization::kInt8}),
+            SelfCheckWith([](KernelSet&) {}));
+  EXPECT_THAT(SelfCheckWith(in_int4, {.quantization = Quantization::kInt4}),
+              HasSubstr("linear in int4"));
+  EXPECT_THAT(SelfCheckWith([](KernelSet& k) { k.integer.multiply = [](const IntegerTask&) {}; },
+                            {.quantization = Quantization::kInt4}),
+              HasSubstr("linear in int8"));
 }
 
 TEST(SelfCheck, NoticesOneBitThatDependsOnTheBatch) {

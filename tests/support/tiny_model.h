@@ -28,8 +28,9 @@ inline ModelConfig TinyConfig(int window) {
 }
 
 inline std::unique_ptr<Model> TinyModel(const ModelConfig& config, const ModelLimits& limits,
-                                        Backend& backend, const VectorConfig& vectors = {}) {
-  auto weights = RandomWeights(config, DType::kBf16, backend, limits.batch_tokens);
+                                        Backend& backend, const VectorConfig& vectors = {},
+                                        Quantization quantization = Quantization::kNone) {
+  auto weights = RandomWeights(config, DType::kBf16, backend, limits.batch_tokens, quantization);
   return Model::Create(config, std::move(weights).value(), limits, backend, vectors).value();
 }
 

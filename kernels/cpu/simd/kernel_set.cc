@@ -45,6 +45,8 @@ KernelSet MakeKernelSet() {
   return {.name = kTargetName,
           .lanes = kLanes,
           .matmul = Matmul,
+          .integer = IntegerKernelsFor(kTargetName),
+          .finish_matmul = FinishMatmul,
           .attend = Attend,
           .attend_split = AttendSplit,
           .fold_splits = FoldSplits,

@@ -11,6 +11,7 @@
 
 #include "kernels/attention/job.h"
 #include "kernels/backend.h"
+#include "kernels/cpu/integer/integer_kernels.h"
 #include "kernels/cpu/packed_matrix.h"
 #include "kernels/cpu/paged_kv.h"
 
@@ -111,6 +112,9 @@ struct KernelSet {
   int lanes;
 
   void (*matmul)(const MatmulTask& task);
+  // For quantized weights: one fills the task's sums, and the other takes them to its output.
+  IntegerKernels integer;
+  void (*finish_matmul)(const MatmulTask& task);
 
   // Writes the task's output.
   void (*attend)(const PagedTask& task);

@@ -147,14 +147,7 @@ HWY_NOINLINE void FinishPanels(const MatmulTask& task) {
   }
 }
 
-inline void Matmul(const MatmulTask& task) {
-  if (task.matrix->dtype == DType::kF16) {
-    SumPanels<F16>(task);
-  } else if (task.matrix->dtype == DType::kBf16) {
-    SumPanels<Bf16>(task);
-  } else {
-    SumPanels<float>(task);
-  }
+inline void FinishMatmul(const MatmulTask& task) {
   switch (task.matrix->activation) {
     case Activation::kNone:
       return FinishPanels<Activation::kNone>(task);
@@ -167,6 +160,17 @@ inline void Matmul(const MatmulTask& task) {
     case Activation::kTanh:
       return FinishPanels<Activation::kTanh>(task);
   }
+}
+
+inline void Matmul(const MatmulTask& task) {
+  if (task.matrix->dtype == DType::kF16) {
+    SumPanels<F16>(task);
+  } else if (task.matrix->dtype == DType::kBf16) {
+    SumPanels<Bf16>(task);
+  } else {
+    SumPanels<float>(task);
+  }
+  FinishMatmul(task);
 }
 
 }  // namespace sardine::HWY_NAMESPACE

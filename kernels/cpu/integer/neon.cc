@@ -1,0 +1,81 @@
+#include "kernels/cpu/integer/integer_kernels.h"
+
+#ifdef __aarch64__
+
+#include <arm_neon.h>
+#include <sys/auxv.h>
+
+#include "kernels/cpu/integer/unrolled.h"
+
+// NOLINTBEGIN(readability-duplicate-include): the product is compiled once for each target.
+namespace sardine {
+namespace neon {
+
+constexpr int kLanes = 4;
+constexpr int kVectorsAtOnce = 2;
+constexpr bool kSignedWeights = true;
+using Words = uint32x4_t;
+using Ints = int32x4_t;
+using Floats = float32x4_t;
+
+SARDINE_INLINE Words LoadInputs(const int8_t* from) { return vreinterpretq_u32_s8(vld1q_s8(from)); }
+
+SARDINE_INLINE Floats MulAdd(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
+
+namespace plain {
+
+template <int N>
+SARDINE_INLINE Ints Dot(Ints sums, const Words* weights, const Words* inputs) {
+  int16x8_t low = {};
+  int16x8_t high = {};
+  SARDINE_EVERY_STEP
+  for (int i = 0; i < N; ++i) {
+    const int8x16_t w = vreinterpretq_s8_u32(weights[i]);
+    const int8x16_t x = vreinterpretq_s8_u32(inputs[i]);
+    low = i == 0 ? vmull_s8(vget_low_s8(w), vget_low_s8(x))
+                 : vmlal_s8(low, vget_low_s8(w), vget_low_s8(x));
+    high = i == 0 ? vmull_high_s8(w, x) : vmlal_high_s8(high, w, x);
+  }
+  return vpadalq_s16(sums, vpaddq_s16(low, high));
+}
+
+#include "kernels/cpu/integer/product-inl.h"
+
+}  // namespace plain
+
+namespace dot {
+
+// In assembly, since the intrinsic would tie the code around it to one release of the architecture.
+template <int N>
+SARDINE_INLINE Ints Dot(Ints sums, const Words* weights, const Words* inputs) {
+  SARDINE_EVERY_STEP
+  for (int i = 0; i < N; ++i) {
+    asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+        : "+w"(sums)
+        : "w"(weights[i]), "w"(inputs[i]));
+  }
+  return sums;
+}
+
+#include "kernels/cpu/integer/product-inl.h"
+
+}  // namespace dot
+}  // namespace neon
+
+std::vector<IntegerKernels> NeonIntegerKernels() {
+  std::vector<IntegerKernels> all;
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) {
+    all.push_back({"neon_dot", neon::kLanes, RoundPortably, neon::dot::Multiply, neon::dot::Burn});
+  }
+  all.push_back({"neon", neon::kLanes, RoundPortably, neon::plain::Multiply, neon::plain::Burn});
+  return all;
+}
+
+}  // namespace sardine
+// NOLINTEND(readability-duplicate-include)
+
+#else
+
+std::vector<sardine::IntegerKernels> sardine::NeonIntegerKernels() { return {}; }
+
+#endif

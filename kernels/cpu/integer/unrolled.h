@@ -1,0 +1,5 @@
+#pragma once
+
+// Arrays of vectors stay in registers only if all that touches them is inlined and unrolled.
+#define SARDINE_INLINE inline __attribute__((always_inline))
+#define SARDINE_EVERY_STEP _Pragma("GCC unroll 24")

@@ -1,0 +1,203 @@
+#include "kernels/cpu/integer/integer_kernels.h"
+
+#ifdef __x86_64__
+
+#include "kernels/cpu/integer/unrolled.h"
+#include "kernels/cpu/integer/x86_targets.h"
+#include "kernels/quantize_inputs.h"
+
+// NOLINTBEGIN(readability-duplicate-include): the product is compiled once for each target.
+namespace sardine {
+
+SARDINE_BEGIN_TARGET("avx2,fma")
+namespace ymm {
+
+constexpr int kLanes = 8;
+constexpr int kVectorsAtOnce = 1;
+constexpr bool kSignedWeights = false;
+using Words = uint32_t __attribute__((vector_size(32)));
+using Ints = int32_t __attribute__((vector_size(32)));
+using Shorts = int16_t __attribute__((vector_size(32)));
+using Floats = float __attribute__((vector_size(32)));
+
+template <typename T>
+SARDINE_INLINE __m256i Raw(T vector) {
+  return reinterpret_cast<__m256i>(vector);
+}
+
+SARDINE_INLINE Words LoadInputs(const int8_t* from) {
+  return reinterpret_cast<Words>(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
+}
+
+SARDINE_INLINE Floats MulAdd(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+
+SARDINE_INLINE Floats Abs(Floats x) { return _mm256_andnot_ps(_mm256_set1_ps(-0.0F), x); }
+
+// QuantizeInputs, to the bit.
+SARDINE_INLINE void RoundGroup(const float* in, int zero, InputGroup& out, InputFactors& factors) {
+  Floats x[4];
+  SARDINE_EVERY_STEP
+  for (int i = 0; i < 4; ++i) x[i] = _mm256_loadu_ps(in + i * kLanes);
+  const Floats sums = _mm256_hadd_ps(x[0] + x[2], x[1] + x[3]);
+  const Floats sizes = _mm256_hadd_ps(Abs(x[0]) + Abs(x[2]), Abs(x[1]) + Abs(x[3]));
+  const __m256i reaches = Raw(sizes + Abs(sums));
+  __m128i reach =
+      _mm_max_epu32(_mm256_castsi256_si128(reaches), _mm256_extracti128_si256(reaches, 1));
+  reach = _mm_max_epu32(reach, _mm_shuffle_epi32(reach, 0x4E));
+  reach = _mm_max_epu32(reach, _mm_shuffle_epi32(reach, 0xB1));
+  const InputScale scale(_mm_cvtss_f32(_mm_castsi128_ps(reach)));
+  if (scale.inverse == 0) [[unlikely]] {
+    out = {};
+    factors = {scale.scale, 0};
+    return;
+  }
+
+  __m256i q[4];
+  SARDINE_EVERY_STEP
+  for (int i = 0; i < 4; ++i) q[i] = _mm256_cvtps_epi32(x[i] * scale.inverse);
+  // Packing works within each half of a vector, and the permutation undoes that.
+  const __m256i bytes = _mm256_permutevar8x32_epi32(
+      _mm256_packs_epi16(_mm256_packs_epi32(q[0], q[1]), _mm256_packs_epi32(q[2], q[3])),
+      _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+  _mm256_store_si256(reinterpret_cast<__m256i*>(out.values), bytes);
+  _mm256_store_si256(reinterpret_cast<__m256i*>(out.values + kQuantizedGroup), bytes);
+
+  // Four sums of eight bytes, each byte 128 too large.
+  const __m256i parts =
+      _mm256_sad_epu8(_mm256_xor_si256(bytes, _mm256_set1_epi8(-128)), _mm256_setzero_si256());
+  const __m128i two =
+      _mm_add_epi32(_mm256_castsi256_si128(parts), _mm256_extracti128_si256(parts, 1));
+  const int32_t total = _mm_cvtsi128_si32(_mm_add_epi32(two, _mm_shuffle_epi32(two, 0x4E)));
+  factors = {scale.scale, zero * (128 * kQuantizedGroup - total)};
+}
+
+void RoundRow(std::span<const float> in, Quantization quantization, RoundedRows out, int row) {
+  size_t first = 0;
+  for (; first + kQuantizedGroup <= in.size(); first += kQuantizedGroup) {
+    RoundGroup(&in[first], ZeroOf(quantization), out.groups[row], out.factors[row]);
+    out.groups += out.count;
+    out.factors += out.count;
+  }
+  if (first < in.size()) RoundPortably(in.subspan(first), quantization, out, row);
+}
+
+namespace plain {
+
+template <int N>
+SARDINE_INLINE Ints Dot(Ints sums, const Words* weights, const Words* inputs) {
+  Shorts pairs = {};
+  SARDINE_EVERY_STEP
+  for (int i = 0; i < N; ++i) {
+    pairs += reinterpret_cast<Shorts>(_mm256_maddubs_epi16(Raw(weights[i]), Raw(inputs[i])));
+  }
+  return sums + reinterpret_cast<Ints>(_mm256_madd_epi16(Raw(pairs), _mm256_set1_epi16(1)));
+}
+
+#include "kernels/cpu/integer/product-inl.h"
+
+}  // namespace plain
+}  // namespace ymm
+SARDINE_END_TARGET
+
+SARDINE_BEGIN_TARGET("avx2,fma,avxvnni")
+namespace ymm::vnni {
+
+template <int N>
+SARDINE_INLINE Ints Dot(Ints sums, const Words* weights, const Words* inputs) {
+  SARDINE_EVERY_STEP
+  for (int i = 0; i < N; ++i) {
+    sums =
+        reinterpret_cast<Ints>(_mm256_dpbusd_avx_epi32(Raw(sums), Raw(weights[i]), Raw(inputs[i])));
+  }
+  return sums;
+}
+
+#include "kernels/cpu/integer/product-inl.h"
+
+}  // namespace ymm::vnni
+SARDINE_END_TARGET
+
+SARDINE_BEGIN_TARGET("avx2,fma,avx512f,avx512bw")
+namespace zmm {
+
+constexpr int kLanes = 16;
+constexpr int kVectorsAtOnce = 2;
+constexpr bool kSignedWeights = false;
+using Words = uint32_t __attribute__((vector_size(64)));
+using Ints = int32_t __attribute__((vector_size(64)));
+using Shorts = int16_t __attribute__((vector_size(64)));
+using Floats = float __attribute__((vector_size(64)));
+
+template <typename T>
+SARDINE_INLINE __m512i Raw(T vector) {
+  return reinterpret_cast<__m512i>(vector);
+}
+
+// The form with no mask draws a false warning from GCC 12.
+SARDINE_INLINE Words LoadInputs(const int8_t* from) {
+  return reinterpret_cast<Words>(
+      _mm512_maskz_broadcast_i64x4(0xFF, ymm::Raw(ymm::LoadInputs(from))));
+}
+
+SARDINE_INLINE Floats MulAdd(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+
+namespace plain {
+
+template <int N>
+SARDINE_INLINE Ints Dot(Ints sums, const Words* weights, const Words* inputs) {
+  Shorts pairs = {};
+  SARDINE_EVERY_STEP
+  for (int i = 0; i < N; ++i) {
+    pairs += reinterpret_cast<Shorts>(_mm512_maddubs_epi16(Raw(weights[i]), Raw(inputs[i])));
+  }
+  return sums + reinterpret_cast<Ints>(_mm512_madd_epi16(Raw(pairs), _mm512_set1_epi16(1)));
+}
+
+#include "kernels/cpu/integer/product-inl.h"
+
+}  // namespace plain
+}  // namespace zmm
+SARDINE_END_TARGET
+
+SARDINE_BEGIN_TARGET("avx2,fma,avx512f,avx512bw,avx512vnni")
+namespace zmm::vnni {
+
+template <int N>
+SARDINE_INLINE Ints Dot(Ints sums, const Words* weights, const Words* inputs) {
+  SARDINE_EVERY_STEP
+  for (int i = 0; i < N; ++i) {
+    sums = reinterpret_cast<Ints>(_mm512_dpbusd_epi32(Raw(sums), Raw(weights[i]), Raw(inputs[i])));
+  }
+  return sums;
+}
+
+#include "kernels/cpu/integer/product-inl.h"
+
+}  // namespace zmm::vnni
+SARDINE_END_TARGET
+
+std::vector<IntegerKernels> X86IntegerKernels() {
+  std::vector<IntegerKernels> all;
+  if (!SARDINE_CPU_HAS("avx2") || !SARDINE_CPU_HAS("fma")) return all;
+  if (SARDINE_CPU_HAS("avx512bw")) {
+    if (SARDINE_CPU_HAS("avx512vnni")) {
+      all.push_back(
+          {"avx512_vnni", zmm::kLanes, ymm::RoundRow, zmm::vnni::Multiply, zmm::vnni::Burn});
+    }
+    all.push_back({"avx512", zmm::kLanes, ymm::RoundRow, zmm::plain::Multiply, zmm::plain::Burn});
+  }
+  if (SARDINE_CPU_HAS("avxvnni")) {
+    all.push_back({"avx2_vnni", ymm::kLanes, ymm::RoundRow, ymm::vnni::Multiply, ymm::vnni::Burn});
+  }
+  all.push_back({"avx2", ymm::kLanes, ymm::RoundRow, ymm::plain::Multiply, ymm::plain::Burn});
+  return all;
+}
+
+}  // namespace sardine
+// NOLINTEND(readability-duplicate-include)
+
+#else
+
+std::vector<sardine::IntegerKernels> sardine::X86IntegerKernels() { return {}; }
+
+#endif

@@ -1,0 +1,23 @@
+// Takes the place of the header of this name, so that the AVX-512 and VNNI kernels run anywhere:
+// SIMDe does each instruction in plain C.
+#pragma once
+
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx2.h>
+#include <simde/x86/avx512/broadcast.h>
+#include <simde/x86/avx512/dpbusd.h>
+#include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/madd.h>
+#include <simde/x86/avx512/maddubs.h>
+#include <simde/x86/avx512/set1.h>
+#include <simde/x86/fma.h>
+
+// The same instruction, in another encoding.
+#define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
+// SIMDe 0.7.4 gives this alias the wrong parameters.
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+
+#define SARDINE_BEGIN_TARGET(features)
+#define SARDINE_END_TARGET
+#define SARDINE_CPU_HAS(feature) true
