@@ -62,10 +62,10 @@ class Server(abc.ABC):
 
 
 class Sardine(Server):
-    def __init__(self, model: str, threads: int) -> None:
+    def __init__(self, model: str, threads: int, *flags: str) -> None:
         super().__init__()
         ports = [f"--grpc-port={self.port}", f"--http-port={self.spare_port}"]
-        self.arguments = [model, f"--threads={threads}", *ports]
+        self.arguments = [model, f"--threads={threads}", *ports, *flags]
         self.url = f"http://127.0.0.1:{self.spare_port}"
         sys.path.append(str(ROOT / "proto"))
         self.pb, services = grpc.protos_and_services("sardine/v1/inference.proto")

@@ -8,8 +8,10 @@ add_subdirectory(text)
 add_subdirectory(text/chat)
 
 sardine_library(scheduler
-  SOURCES scheduler/page_pool.cc scheduler/scheduler.cc
-  DEPS sardine::base absl::flat_hash_map absl::node_hash_map)
+  SOURCES scheduler/guesser.cc scheduler/packing.cc scheduler/page_pool.cc scheduler/scheduler.cc
+          scheduler/step_cost.cc
+  DEPS sardine::base absl::flat_hash_map absl::node_hash_map
+  PRIVATE_DEPS absl::flat_hash_set)
 
 sardine_library(model
   SOURCES model/checkpoint.cc model/config.cc model/decoder_families.cc model/encoder_families.cc

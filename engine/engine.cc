@@ -60,12 +60,22 @@ int64_t InputTokens(const EngineRequest& request, int32_t choice) {
   return request.inputs.empty() ? 0 : std::ssize(request.inputs[choice].tokens);
 }
 
+bool IsScored(const EngineRequest& request, int32_t position) {
+  return request.max_tokens == 0 || position < std::ssize(request.prompt);
+}
+
+bool Stops(const EngineRequest& request, const Sampled& sampled) {
+  return sampled.token != kNoToken &&
+         std::ranges::count(request.sampling->stop_ids, sampled.token) > 0;
+}
+
 }  // namespace
 
 Engine::Engine(const EngineOptions& options, Executor::Forward forward, Sink sink)
     : options_(options),
       sink_(std::move(sink)),
       scheduler_(options.scheduler),
+      cost_(options.cost.value_or(StepCost())),
       executor_(std::move(forward)),
       stats_(scheduler_.Stats()),
       thread_([this] { Run(); }) {}
@@ -159,13 +169,14 @@ bool Engine::MayLaunch() const {
   if (in_flight_.empty()) return true;
   if (!options_.plan_ahead || in_flight_.size() > 1) return false;
   // With no pages, the scheduler plans ahead only a pack that is full.
+  if (options_.scheduler.pages == 0) return true;
   const Batch& running = in_flight_.front().batch;
-  return options_.scheduler.pages == 0 ||
-         running.rows() <= std::max(kShortStepTokens, running.sequences());
+  return running.rows() <= std::max(kShortStepTokens, running.sequences()) &&
+         (options_.longest_overlapped == 0 || cost_.Of(running) <= options_.longest_overlapped);
 }
 
 bool Engine::Launch() {
-  Step step = scheduler_.Schedule(options_.batch_tokens);
+  Step step = scheduler_.Schedule(options_.batch_tokens, cost_);
   if (step.empty()) return false;
   const Clock::time_point now = Clock::now();
   std::vector<Draw> draws;
@@ -189,34 +200,38 @@ Draw Engine::DrawFor(SequenceId sequence, const Active& active, int32_t position
   Draw draw = {.choice = static_cast<uint32_t>(ChoiceOf(sequence)),
                .position = position,
                .vocabulary = options_.vocabulary};
-  if (!IsPlaceholder(tokens[position])) {
+  const EngineRequest& request = active.request;
+  if (IsScored(request, position)) {
     draw.params = active.scoring;
     draw.given = tokens[position];
     return draw;
   }
-  const EngineRequest& request = active.request;
   draw.params = request.sampling;
   draw.prompt_length = static_cast<int32_t>(request.prompt.size());
   draw.may_stop = position - draw.prompt_length >= request.min_tokens;
-  if (request.sampling->NeedsHistory()) draw.history.assign(tokens.begin(), tokens.end() - 1);
+  if (request.sampling->NeedsHistory()) {
+    draw.history.assign(tokens.begin(), tokens.begin() + position);
+  }
   return draw;
 }
 
 void Engine::Retire() {
-  Executor::Result result = executor_.Wait();
+  auto [result, seconds] = executor_.Wait();
   const Step step = std::move(in_flight_.front());
   in_flight_.pop_front();
   if (absl::IsUnavailable(result.status())) device_lost_ = true;
+  if (result.ok() && !options_.cost) cost_.Learn(step.batch, seconds);
   std::vector<int32_t> tokens(step.outputs.size(), kNoToken);
   for (size_t i = 0; result.ok() && i < tokens.size(); ++i) tokens[i] = result->sampled[i].token;
-  std::vector<Event> news = NewsOf(step, std::move(result));
+  std::vector<News> news = NewsOf(step, std::move(result), tokens);
 
   // What failed goes before the commit, so that nothing of it reaches the prefix cache.
   std::vector<Event> events;
   for (size_t i = 0; i < news.size(); ++i) {
-    if (news[i].status.ok() || !scheduler_.Contains(step.sequences[i])) continue;
-    Drop(news[i].request);
-    events.push_back({.request = news[i].request, .status = news[i].status});
+    const Event& event = news[i].event;
+    if (event.status.ok() || !scheduler_.Contains(step.sequences[i])) continue;
+    Drop(event.request);
+    events.push_back({.request = event.request, .status = event.status});
   }
   std::vector<size_t> wanted;
   for (size_t i = 0; i < news.size(); ++i) {
@@ -224,8 +239,15 @@ void Engine::Retire() {
   }
   scheduler_.Commit(step, tokens);
   for (const size_t i : wanted) {
-    Event& event = news[i];
+    Event& event = news[i].event;
     Advance(event, step.batch.key_lengths[i]);
+    for (Sampled& sampled : news[i].guessed) {
+      events.push_back({.request = event.request,
+                        .choice = event.choice,
+                        .sampled = std::move(sampled),
+                        .cached_tokens = event.cached_tokens,
+                        .started = event.started});
+    }
     if (event.sampled.token != kNoToken || !event.scored.empty() ||
         event.finish != Finish::kNotYet) {
       events.push_back(std::move(event));
@@ -236,45 +258,50 @@ void Engine::Retire() {
 }
 
 // Deals the step's result out to its sequences, in their order.
-std::vector<Event> Engine::NewsOf(const Step& step, Executor::Result result) const {
+std::vector<Engine::News> Engine::NewsOf(const Step& step, Executor::Result result,
+                                         std::span<const int32_t> tokens) const {
   SARDINE_CHECK(!result.ok() || result->vectors.size() == step.pooled.size());
-  std::vector<Event> news;
-  news.reserve(step.sequences.size());
-  size_t output = 0;
+  std::vector<News> news(step.sequences.size());
   size_t pooled = 0;
-  for (const SequenceId sequence : step.sequences) {
-    Event& event = news.emplace_back(Event{
-        .request = RequestOf(sequence), .status = result.status(), .choice = ChoiceOf(sequence)});
+  for (int i = 0; i < step.batch.sequences(); ++i) {
+    const SequenceId sequence = step.sequences[i];
+    Event& event = news[i].event;
+    event = {
+        .request = RequestOf(sequence), .status = result.status(), .choice = ChoiceOf(sequence)};
     if (!result.ok()) continue;
-    const bool wanted = scheduler_.Contains(sequence);
-    for (; output < step.outputs.size() && step.outputs[output] == sequence; ++output) {
-      if (!wanted) continue;
-      Sampled& sampled = result->sampled[output];
-      const int32_t position = step.batch.positions[step.batch.output_rows[output]] + 1;
-      const bool drawn = IsPlaceholder(scheduler_.Tokens(sequence)[position]);
-      event.status.Update(drawn ? CheckDrawn(sampled) : CheckScored(sampled));
-      (drawn ? event.sampled : event.scored.emplace_back()) = std::move(sampled);
-    }
     if (pooled < step.pooled.size() && step.pooled[pooled] == sequence) {
       event.vector = std::move(result->vectors[pooled++]);
       event.status.Update(CheckVector(event.vector, event.choice));
+    }
+    if (!scheduler_.Contains(sequence)) continue;
+    const EngineRequest& request = requests_.at(event.request).request;
+    const int32_t end = step.cu_outputs[i + 1] - (step.drafted[i] - step.Accepted(i, tokens));
+    for (int32_t output = step.cu_outputs[i]; output < end; ++output) {
+      Sampled& sampled = result->sampled[output];
+      if (IsScored(request, step.batch.positions[step.batch.output_rows[output]] + 1)) {
+        event.status.Update(CheckScored(sampled));
+        event.scored.push_back(std::move(sampled));
+      } else if (output + 1 < end && !Stops(request, sampled)) {
+        news[i].guessed.push_back(std::move(sampled));
+      } else {
+        event.status.Update(CheckDrawn(sampled));
+        event.sampled = std::move(sampled);
+        break;
+      }
     }
   }
   return news;
 }
 
-// Completes the event of a choice whose first `computed` tokens are committed, and moves its
-// request on.
+// Completes the event of a choice whose step has committed and ended at position `computed`, and
+// moves its request on.
 void Engine::Advance(Event& event, int32_t computed) {
   const SequenceId sequence = SequenceOf(event.request, event.choice);
   Active& active = requests_.at(event.request);
   event.cached_tokens = active.cached_tokens;
   event.started = active.started.value_or(Clock::time_point());
   if (!scheduler_.Contains(sequence)) event.finish = Finish::kLength;
-  if (event.sampled.token != kNoToken &&
-      std::ranges::count(active.request.sampling->stop_ids, event.sampled.token) > 0) {
-    event.finish = Finish::kStop;
-  }
+  if (Stops(active.request, event.sampled)) event.finish = Finish::kStop;
   if (computed >= std::ssize(active.request.prompt)) active.prompt_ready = true;
   event.finish == Finish::kNotYet ? AddChoices(event.request, active) : EndChoice(sequence);
 }

@@ -55,7 +55,8 @@ struct EngineRequest {
 
 enum class Finish { kNotYet, kStop, kLength };
 
-// What one step did for one choice, or the failure of a whole request.
+// What one step did for one choice, or the failure of a whole request. A step that gives a choice
+// several new tokens has an event for each.
 struct Event {
   RequestId request = 0;
   absl::Status status;
@@ -73,6 +74,9 @@ struct EngineOptions {
   int32_t batch_tokens = 0;
   int32_t vocabulary = 0;  // Ids from here on are never drawn.
   bool plan_ahead = true;
+  // Behind a step that should take more seconds than this, the next is not planned. 0 for no limit.
+  double longest_overlapped = 0;
+  std::optional<StepCost> cost;  // By default it is learned from the steps.
 };
 
 // All methods are thread-safe, and take effect in the order of the calls, between two steps.
@@ -114,6 +118,11 @@ class Engine {
     std::shared_ptr<const SamplingParams> scoring;
   };
 
+  struct News {
+    Event event;
+    std::vector<Sampled> guessed;  // New tokens that come before the event's.
+  };
+
   void Post(std::function<void()> command);
   void Run();
   bool RunCommands();
@@ -121,7 +130,8 @@ class Engine {
   bool Launch();
   Draw DrawFor(SequenceId sequence, const Active& active, int32_t position) const;
   void Retire();
-  std::vector<Event> NewsOf(const Step& step, Executor::Result result) const;
+  std::vector<News> NewsOf(const Step& step, Executor::Result result,
+                           std::span<const int32_t> tokens) const;
   void Advance(Event& event, int32_t computed);
   bool MayAddChoice(const Active& active) const;
   void AddChoices(RequestId id, Active& active);
@@ -134,6 +144,7 @@ class Engine {
 
   // The engine thread's own.
   Scheduler scheduler_;
+  StepCost cost_;
   std::map<RequestId, Active> requests_;
   std::deque<Step> in_flight_;
   Executor executor_;

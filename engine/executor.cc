@@ -1,6 +1,7 @@
 #include "engine/executor.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "engine/scheduler/scheduler.h"
 
@@ -25,12 +26,12 @@ void Executor::Submit(Batch batch, std::vector<Draw> draws) {
   work_ready_.notify_one();
 }
 
-Executor::Result Executor::Wait() {
+Executor::Outcome Executor::Wait() {
   std::unique_lock lock(mutex_);
   result_ready_.wait(lock, [&] { return !results_.empty(); });
-  Result result = std::move(results_.front());
+  Outcome outcome = std::move(results_.front());
   results_.pop_front();
-  return result;
+  return outcome;
 }
 
 void Executor::Run() {
@@ -50,7 +51,9 @@ void Executor::Run() {
     for (Draw& draw : work.draws) {
       if (!draw.history.empty()) fill(draw.history.back());
     }
+    const auto start = std::chrono::steady_clock::now();
     Result result = forward_(work.batch, work.draws);
+    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
     // A sequence whose draw failed is about to be cancelled. Until then any token will do.
     drawn.assign(work.draws.size(), 0);
     for (size_t i = 0; result.ok() && i < drawn.size(); ++i) {
@@ -58,7 +61,7 @@ void Executor::Run() {
     }
 
     lock.lock();
-    results_.push_back(std::move(result));
+    results_.push_back({std::move(result), took.count()});
     lock.unlock();
     result_ready_.notify_one();
   }

@@ -22,14 +22,19 @@ class Executor {
   // The model. There is a draw for each output row.
   using Forward = std::function<Result(const Batch&, std::span<const Draw>)>;
 
+  struct Outcome {
+    Result result;
+    double seconds = 0;  // That the model took.
+  };
+
   explicit Executor(Forward forward);
   // Waits for the step that is running, and drops the rest.
   ~Executor();
 
   void Submit(Batch batch, std::vector<Draw> draws);
 
-  // The result of the oldest step that has been submitted and not yet waited for.
-  Result Wait();
+  // For the oldest step that has been submitted and not yet waited for.
+  Outcome Wait();
 
  private:
   struct Work {
@@ -44,7 +49,7 @@ class Executor {
   std::condition_variable work_ready_;
   std::condition_variable result_ready_;
   std::deque<Work> work_;
-  std::deque<Result> results_;
+  std::deque<Outcome> results_;
   bool stopping_ = false;
   std::thread thread_;
 };

@@ -148,9 +148,15 @@ absl::StatusOr<ModelLimits> Runtime::PlanLimits(int64_t weight_bytes) {
 }
 
 EngineOptions Runtime::engine_options() const {
-  return {.scheduler = {facts_.memory.kv_pages, options_.max_sequences, options_.prefix_cache},
+  return {.scheduler = {.pages = facts_.memory.kv_pages,
+                        .max_sequences = options_.max_sequences,
+                        .prefix_cache = options_.prefix_cache,
+                        .speculation = options_.speculation,
+                        .target_gap = options_.target_gap_ms / 1e3},
           .batch_tokens = batch_tokens_,
-          .vocabulary = std::min(facts_.config.vocabulary, tokenizer_->size())};
+          .vocabulary = std::min(facts_.config.vocabulary, tokenizer_->size()),
+          // The pause between two steps, about 0.1 ms, is lost in one this long.
+          .longest_overlapped = 0.025};
 }
 
 Executor::Forward Runtime::forward() { return std::bind_front(&Model::Forward, model_.get()); }

@@ -40,7 +40,8 @@ if(NOT SARDINE_SANITIZE)
 endif()
 
 sardine_test(scheduler_test
-  SOURCES engine/scheduler/scheduler_test.cc engine/scheduler/simulation_test.cc
+  SOURCES engine/scheduler/guesser_test.cc engine/scheduler/scheduler_test.cc
+          engine/scheduler/simulation_test.cc engine/scheduler/step_cost_test.cc
   DEPS sardine::scheduler)
 
 sardine_test(engine_test

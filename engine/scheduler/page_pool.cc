@@ -18,10 +18,10 @@ int32_t PagePool::Allocate() {
     SARDINE_CHECK(!evictable_.empty());
     page = evictable_.front();
     evictable_.pop_front();
-    published_.erase(pages_[page].key);
-    pages_[page].prefix = kEmptyPrefix;
+    Unpublish(pages_[page]);
   }
   pages_[page].references = 1;
+  pages_[page].written = 0;
   ++in_use_;
   return page;
 }
@@ -39,6 +39,7 @@ void PagePool::Release(std::span<const int32_t> pages) {
     SARDINE_CHECK(page.references > 0);
     if (--page.references > 0) continue;
     --in_use_;
+    if (page.prefix != kEmptyPrefix && page.written < kPageTokens) Unpublish(page);
     if (page.prefix == kEmptyPrefix) {
       free_.push_back(pages[i]);
     } else {
@@ -65,6 +66,11 @@ void PagePool::Publish(int32_t page, PrefixId parent, Tokens tokens) {
   pages_[page].prefix = ++last_prefix_;
   const bool is_new = published_.emplace(pages_[page].key, page).second;
   SARDINE_CHECK(is_new);
+}
+
+void PagePool::Unpublish(Page& page) {
+  published_.erase(page.key);
+  page.prefix = kEmptyPrefix;
 }
 
 void PagePool::ClearCache() {

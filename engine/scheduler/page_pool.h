@@ -22,6 +22,9 @@ constexpr PrefixId PrivateRoot(uint64_t owner) { return ~owner; }
 
 // Counts the references to the KV pages, and is the prefix cache: a published page that nobody
 // holds keeps its content until its room is needed, the least recently used first.
+//
+// A page may be published before it is written, so that all who need it hold the same one. If they
+// all let go before it is complete, it is forgotten.
 class PagePool {
  public:
   using Tokens = std::span<const int32_t, kPageTokens>;
@@ -42,10 +45,14 @@ class PagePool {
   void Release(std::span<const int32_t> pages);
 
   std::optional<int32_t> Find(PrefixId parent, Tokens tokens) const;
-  // Lets Find give a held page whose content is complete. Find must not know these tokens yet.
+  // Lets Find give a held page. Find must not know these tokens yet.
   void Publish(int32_t page, PrefixId parent, Tokens tokens);
   // The prefix that ends with a published page.
   PrefixId PrefixOf(int32_t page) const { return pages_[page].prefix; }
+
+  // How many of a held page's positions may be read. It is 0 after Allocate.
+  int32_t Written(int32_t page) const { return pages_[page].written; }
+  void SetWritten(int32_t page, int32_t positions) { pages_[page].written = positions; }
 
   // Unpublishes every page.
   void ClearCache();
@@ -55,12 +62,14 @@ class PagePool {
 
   struct Page {
     int32_t references = 0;
+    int32_t written = 0;
     PrefixId prefix = kEmptyPrefix;  // Unless it is published.
     Key key;
     std::list<int32_t>::iterator place;  // In `evictable_`, while it is there.
   };
 
   static Key KeyOf(PrefixId parent, Tokens tokens);
+  void Unpublish(Page& page);
 
   int32_t capacity_;
   int32_t in_use_ = 0;

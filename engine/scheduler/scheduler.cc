@@ -1,16 +1,31 @@
 #include "engine/scheduler/scheduler.h"
 
 #include <algorithm>
-#include <tuple>
 
 #include "kernels/base/integers.h"
 #include "kernels/base/status.h"
 
 namespace sardine {
 
+int32_t Step::Accepted(int index, std::span<const int32_t> tokens) const {
+  const auto guesses = std::span(batch.tokens).subspan(batch.cu_seqlens[index] + 1);
+  const auto drawn = tokens.subspan(cu_outputs[index]);
+  int32_t count = 0;
+  while (count < drafted[index] && drawn[count] == guesses[count] && drawn[count + 1] >= 0) ++count;
+  return count;
+}
+
 int32_t Scheduler::Sequence::MissingPages() const {
   return Gap() == 0 ? 0
                     : CeilDiv(computed + Gap(), kPageTokens) - static_cast<int32_t>(pages.size());
+}
+
+bool Scheduler::Sequence::MaySkipNextPage() const {
+  return (shared_pages + 1) * kPageTokens <= std::min(wanted, shareable);
+}
+
+int32_t Scheduler::Sequence::Frontier() const {
+  return committed < shared_pages * kPageTokens ? pages[committed / kPageTokens] : -1;
 }
 
 PagePool::Tokens Scheduler::Sequence::NextPageTokens() const {
@@ -31,6 +46,7 @@ void Scheduler::Add(SequenceId id, SequenceSpec spec) {
   sequence = {.id = id,
               .rank = {totals_.steps + spec.priority * kStepsPerPriority, arrivals_++},
               .priority = spec.priority,
+              .prompt_length = length,
               .max_length = static_cast<int32_t>(max_length),
               .rows = static_cast<int32_t>(rows),
               .pooled = spec.pooled,
@@ -39,7 +55,8 @@ void Scheduler::Add(SequenceId id, SequenceSpec spec) {
               .wanted = std::min(spec.first_scored, length) - 1,
               .root = root,
               .shareable = paged() ? shareable : 0,
-              .prefix = root};
+              .prefix = root,
+              .guesser = Guesser(length, static_cast<int32_t>(max_length))};
   SARDINE_CHECK(sequence.wanted < sequence.rows);
   waiting_[sequence.rank] = &sequence;
 }
@@ -53,8 +70,9 @@ void Scheduler::Cancel(SequenceId id) {
   sequences_.erase(found);
 }
 
-Step Scheduler::Schedule(int32_t budget) {
+Step Scheduler::Schedule(int32_t budget, const StepCost& cost) {
   SARDINE_CHECK(budget > 0 && in_flight_ <= 1);
+  if (drafts_in_flight_) return {};  // Where their sequences go on is not known yet.
   const Growth growth = GrowRunning();
   if (growth == Growth::kMustWait) return {};
   if (!paged()) {
@@ -65,18 +83,8 @@ Step Scheduler::Schedule(int32_t budget) {
     Admit(std::min(options_.max_sequences, budget));
   }
 
-  Step step;
-  std::vector<Sequence*> prefills;
-  for (const auto& [rank, sequence] : running_) {
-    // Another sequence may have published more of this prompt since the last step.
-    if (sequence->Gap() > 1) CountCached(*sequence, ReusePrefix(*sequence));
-    if (sequence->Gap() > 1) {
-      prefills.push_back(sequence);
-    } else if (sequence->Gap() == 1 && step.batch.rows() < budget) {
-      Pack(*sequence, 1, step);
-    }
-  }
-  PackPrefills(std::move(prefills), budget - step.batch.rows(), step);
+  for (const auto& [rank, sequence] : running_) SkipWritten(*sequence);
+  Step step = PackRunning(budget, cost);
   if (step.empty()) return step;
 
   ++in_flight_;
@@ -121,10 +129,11 @@ Scheduler::Growth Scheduler::GrowRunning() {
 void Scheduler::Admit(int32_t max_running) {
   while (!waiting_.empty() && std::ssize(running_) < max_running) {
     Sequence& sequence = *waiting_.begin()->second;
-    const int32_t reused = ReusePrefix(sequence);
+    while (sequence.MaySkipNextPage() && AdoptNextPage(sequence, /*least_written=*/0)) {
+    }
     if (sequence.MissingPages() + std::ssize(running_) > pool_.available()) return Unload(sequence);
     while (sequence.MissingPages() > 0) sequence.pages.push_back(pool_.Allocate());
-    CountCached(sequence, reused);
+    while (sequence.MaySkipNextPage()) PublishNextPage(sequence);
     Start(sequence);
   }
 }
@@ -157,16 +166,17 @@ void Scheduler::Start(Sequence& sequence) {
 void Scheduler::Unload(Sequence& sequence) {
   pool_.Release(sequence.pages);
   sequence.pages.clear();
-  sequence.computed = 0;
+  sequence.reached = std::max(sequence.reached, sequence.computed);
+  sequence.committed = sequence.computed = 0;
   sequence.shared_pages = 0;
   sequence.prefix = sequence.root;
 }
 
 // Takes the cache's copy of the sequence's first unshared page, if there is one. The sequence's own
 // page can go even if it is written already: the two hold the same bits.
-bool Scheduler::AdoptNextPage(Sequence& sequence) {
+bool Scheduler::AdoptNextPage(Sequence& sequence, int32_t least_written) {
   const std::optional<int32_t> page = pool_.Find(sequence.prefix, sequence.NextPageTokens());
-  if (!page) return false;
+  if (!page || pool_.Written(*page) < least_written) return false;
   pool_.Retain(*page);
   if (sequence.shared_pages < std::ssize(sequence.pages)) {
     int32_t& own = sequence.pages[sequence.shared_pages];
@@ -180,88 +190,76 @@ bool Scheduler::AdoptNextPage(Sequence& sequence) {
   return true;
 }
 
-// Returns the tokens saved.
-int32_t Scheduler::ReusePrefix(Sequence& sequence) {
-  while ((sequence.shared_pages + 1) * kPageTokens <= sequence.wanted && AdoptNextPage(sequence)) {
-  }
-  const int32_t saved = std::max(0, sequence.shared_pages * kPageTokens - sequence.computed);
-  sequence.computed += saved;
-  return saved;
+void Scheduler::PublishNextPage(Sequence& sequence) {
+  const int32_t page = sequence.pages[sequence.shared_pages];
+  pool_.Publish(page, sequence.prefix, sequence.NextPageTokens());
+  sequence.prefix = pool_.PrefixOf(page);
+  ++sequence.shared_pages;
 }
 
-// Finding its own pages again after a preemption is not a hit.
-void Scheduler::CountCached(Sequence& sequence, int32_t tokens) {
-  if (sequence.preempted) return;
-  sequence.cached += tokens;
-  totals_.cached_tokens += tokens;
+// Moves past what others have written to its shared pages.
+void Scheduler::SkipWritten(Sequence& sequence) {
+  int32_t end = sequence.computed;
+  for (int32_t i = end / kPageTokens; i < sequence.shared_pages && end >= i * kPageTokens; ++i) {
+    const int32_t written = pool_.Written(sequence.pages[i]);
+    end = std::max(end, i * kPageTokens + written);
+  }
+  if (end == sequence.computed) return;
+  const int32_t hits = std::max(0, end - std::max(sequence.computed, sequence.reached));
+  sequence.cached += hits;
+  totals_.cached_tokens += hits;
+  sequence.committed = sequence.computed = end;
 }
 
-// The first in rank is sure of half the budget, so it cannot starve. The rest goes to the shortest
-// first, so that a long prompt does not hold up a short one.
-void Scheduler::PackPrefills(std::vector<Sequence*> prefills, int32_t budget, Step& step) {
-  if (prefills.empty()) return;
-  const Sequence* first = prefills.front();
-  const int32_t promised = std::min(first->Gap(), CeilDiv(budget, 2));
-  budget -= promised;
-  std::stable_sort(prefills.begin(), prefills.end(), [](const Sequence* a, const Sequence* b) {
-    return std::tuple(a->priority, a->Gap()) < std::tuple(b->priority, b->Gap());
-  });
-  for (Sequence* sequence : prefills) {
-    if (sequence == first) budget += promised;
-    const int32_t count = std::min(sequence->Gap(), budget);
-    if (count > 0) Pack(*sequence, count, step);
-    budget -= count;
+// Lets others read the sequence's first `end` positions.
+void Scheduler::Settle(Sequence& sequence, int32_t end) {
+  if (!paged()) return;
+  for (int32_t i = sequence.committed / kPageTokens; i * kPageTokens < end; ++i) {
+    pool_.SetWritten(sequence.pages[i], std::min(kPageTokens, end - i * kPageTokens));
+  }
+  sequence.committed = end;
+  while ((sequence.shared_pages + 1) * kPageTokens <= std::min(end, sequence.shareable)) {
+    if (AdoptNextPage(sequence, /*least_written=*/kPageTokens)) continue;
+    // Others may hold a copy that they have yet to complete. A later step tries again.
+    if (pool_.Find(sequence.prefix, sequence.NextPageTokens())) break;
+    PublishNextPage(sequence);
   }
 }
 
-void Scheduler::Pack(Sequence& sequence, int32_t count, Step& step) {
-  Batch& batch = step.batch;
-  const int32_t start = sequence.computed;
-  const int32_t end = start + count;
-  const int32_t first_row = batch.rows();
-  const auto pages = std::span(sequence.pages).first(paged() ? CeilDiv(end, kPageTokens) : 0);
-  for (const int32_t page : pages) pool_.Retain(page);
-  batch.Append(std::span(sequence.tokens).subspan(start, count), start, pages);
-  if (!paged()) {
-    batch.segments.resize(first_row + std::min(sequence.second_segment, count), 0);
-    batch.segments.resize(batch.rows(), 1);
-  }
-  step.sequences.push_back(sequence.id);
-  sequence.computed = end;
-
-  for (; sequence.wanted < std::min(end, sequence.max_length - 1); ++sequence.wanted) {
-    if (sequence.wanted + 1 == sequence.known()) {
-      sequence.tokens.push_back(PlaceholderFor(static_cast<int>(step.outputs.size())));
-    }
-    batch.output_rows.push_back(first_row + sequence.wanted - start);
-    step.outputs.push_back(sequence.id);
-  }
-  if (sequence.pooled && end == sequence.rows) {
-    batch.pooled.push_back({first_row, batch.rows()});
-    step.pooled.push_back(sequence.id);
-  }
+// Forgets the rows from `end` on. What they left in the last page is overwritten before it is read.
+void Scheduler::TakeBack(Sequence& sequence, int32_t end, int32_t next_token) {
+  sequence.tokens.resize(end);
+  sequence.tokens.push_back(next_token);
+  sequence.computed = sequence.wanted = end;
+  const int32_t pages = CeilDiv(end, kPageTokens);
+  pool_.Release(std::span(sequence.pages).subspan(pages));
+  sequence.pages.resize(pages);
 }
 
 void Scheduler::Commit(const Step& step, std::span<const int32_t> tokens) {
   SARDINE_CHECK(in_flight_ > 0 && tokens.size() == step.outputs.size());
   --in_flight_;
+  drafts_in_flight_ = false;
   for (int i = 0; i < step.batch.sequences(); ++i) {
+    // One that is gone may have failed, so what it wrote does not count.
     const auto found = sequences_.find(step.sequences[i]);
     if (found == sequences_.end()) continue;
 
     Sequence& sequence = found->second;
-    const int32_t end = step.batch.key_lengths[i];
-    while ((sequence.shared_pages + 1) * kPageTokens <= std::min(end, sequence.shareable)) {
-      if (AdoptNextPage(sequence)) continue;
-      const int32_t page = sequence.pages[sequence.shared_pages];
-      pool_.Publish(page, sequence.prefix, sequence.NextPageTokens());
-      sequence.prefix = pool_.PrefixOf(page);
-      ++sequence.shared_pages;
-    }
+    const int32_t accepted = step.Accepted(i, tokens);
+    const int32_t end = step.batch.key_lengths[i] - (step.drafted[i] - accepted);
+    totals_.drafted_tokens += step.drafted[i];
+    totals_.accepted_tokens += accepted;
+    if (accepted < step.drafted[i]) TakeBack(sequence, end, tokens[step.cu_outputs[i] + accepted]);
+    Settle(sequence, end);
     if (end == sequence.rows) {
       Cancel(step.sequences[i]);
-    } else if (int32_t& next = sequence.tokens[end]; IsPlaceholder(next)) {
-      next = tokens[OutputOf(next)];
+      continue;
+    }
+    int32_t& next = sequence.tokens[end];
+    if (IsPlaceholder(next)) next = tokens[OutputOf(next)];
+    if (options_.speculation && sequence.rows > sequence.prompt_length) {
+      sequence.guesser.Read(std::span(sequence.tokens).first(end + 1));
     }
   }
   pool_.Release(step.batch.pages);

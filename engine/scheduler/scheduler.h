@@ -5,6 +5,10 @@
 // closing the gaps. Prefill, chunked prefill, decode, a prefix hit and resuming after preemption
 // are all that one case. A third counter marks the first row whose output is still wanted: the last
 // known token's when generating or pooling, and an earlier one when scoring.
+//
+// A prompt's pages enter the prefix cache when it is admitted, still empty, so prompts that start
+// alike hold the same pages. Those have no owner: in each step one of their holders computes on
+// from where they end, and the others skip that once it has committed.
 #pragma once
 
 #include <algorithm>
@@ -15,7 +19,9 @@
 #include <vector>
 
 #include "absl/container/node_hash_map.h"
+#include "engine/scheduler/guesser.h"
 #include "engine/scheduler/page_pool.h"
+#include "engine/scheduler/step_cost.h"
 #include "kernels/batch.h"
 
 namespace sardine {
@@ -34,6 +40,9 @@ struct SchedulerOptions {
   int32_t pages = 0;
   int32_t max_sequences = 0;
   bool prefix_cache = true;
+  bool speculation = false;
+  // The seconds that a step should take while a sequence waits for its next token. 0 for no limit.
+  double target_gap = 0;
 };
 
 // Beyond the end of any sequence.
@@ -54,13 +63,17 @@ struct SequenceSpec {
 
 struct Step {
   Batch batch;
-  std::vector<SequenceId> sequences;  // One for each sequence of the batch.
-  // One for each output row. It scores the sequence's next token, or draws it if that is a
-  // placeholder.
+  std::vector<SequenceId> sequences;      // One for each sequence of the batch.
+  std::vector<int32_t> drafted;           // Likewise: how many of its last tokens are guesses.
+  std::vector<int32_t> cu_outputs = {0};  // [sequences + 1], offsets into the output rows.
+  // One for each output row. It scores the next token of the sequence's prompt, or draws one.
   std::vector<SequenceId> outputs;
   std::vector<SequenceId> pooled;  // One for each of the batch's pooled runs.
 
   bool empty() const { return sequences.empty(); }
+  // How many guesses of the batch's sequence `index` stand, given each output's token. A failed
+  // draw after a guess rejects it, so that a request fails only where it would with no guesses.
+  int32_t Accepted(int index, std::span<const int32_t> tokens) const;
 };
 
 struct SchedulerStats {
@@ -88,6 +101,8 @@ class Scheduler {
   static constexpr int64_t kStepsPerPriority = 256;
   // In filling a step with whole sequences, this many that do not fit are passed over.
   static constexpr int kLookAhead = 64;
+  // Whatever the target gap, prompts get this many tokens of a step, and a third of its time.
+  static constexpr int32_t kLeastPromptTokens = 16;
 
   explicit Scheduler(SchedulerOptions options) : options_(options), pool_(options.pages) {}
 
@@ -98,10 +113,12 @@ class Scheduler {
   void Cancel(SequenceId id);
 
   // The next step, of at most `budget` tokens. At most one step may be in flight. An empty step is
-  // not to be committed, and means that nothing can run before the next Add or Commit.
-  Step Schedule(int32_t budget);
+  // not to be committed, and means that nothing is to run before the next Add or Commit. `cost`
+  // sizes drafts, and the chunks that keep to the target gap.
+  Step Schedule(int32_t budget, const StepCost& cost = {});
 
-  // Ends the oldest step in flight. `tokens` has one entry for each of its outputs.
+  // Ends the oldest step in flight, and takes back the guesses that it rejects. `tokens` has one
+  // entry for each of its outputs, which is negative if the draw failed.
   void Commit(const Step& step, std::span<const int32_t> tokens);
 
   void ClearPrefixCache() { pool_.ClearCache(); }
@@ -109,7 +126,7 @@ class Scheduler {
   bool Contains(SequenceId id) const { return sequences_.contains(id); }
   // The prompt and the output so far, which may end in placeholders.
   std::span<const int32_t> Tokens(SequenceId id) const { return sequences_.at(id).tokens; }
-  // How much of the prompt came from the prefix cache.
+  // How much of the prompt other sequences have computed for it.
   int32_t CachedTokens(SequenceId id) const { return sequences_.at(id).cached; }
 
   SchedulerStats Stats() const;
@@ -127,11 +144,13 @@ class Scheduler {
     SequenceId id = 0;
     Rank rank;
     int32_t priority = 0;
+    int32_t prompt_length = 0;
     int32_t max_length = 0;
     int32_t rows = 0;  // To compute in all.
     bool pooled = false;
     int32_t second_segment = kNowhere;
     std::vector<int32_t> tokens;
+    int32_t committed = 0;
     int32_t computed = 0;          // Steps in flight included.
     int32_t wanted = 0;            // Likewise. Outputs are not cached, so no hit may skip this row.
     PrefixId root = kEmptyPrefix;  // What its first page is published under.
@@ -140,26 +159,43 @@ class Scheduler {
     int32_t shared_pages = 0;        // The first pages, which went through the prefix cache.
     PrefixId prefix = kEmptyPrefix;  // Theirs.
     int32_t cached = 0;
+    int32_t reached = 0;  // Before a preemption. Finding its own pages again is not a hit.
     bool preempted = false;
+    Guesser guesser;
 
     int32_t known() const { return static_cast<int32_t>(tokens.size()); }
     int32_t Gap() const { return std::min(known(), rows) - computed; }
     int32_t MissingPages() const;
+    bool MaySkipNextPage() const;
     PagePool::Tokens NextPageTokens() const;
+    // Its first page that is shared and not complete, or -1. Sequences that have any such page in
+    // common have this one in common, so it stands for all the work that they could do twice.
+    int32_t Frontier() const;
   };
 
   enum class Growth { kDone, kPreempted, kMustWait };
 
   bool paged() const { return options_.pages > 0; }
+
+  // Who runs, and with which pages.
   Growth GrowRunning();
   void Admit(int32_t max_running);
   void AdmitWhole(int32_t budget);
   void Start(Sequence& sequence);
   void Unload(Sequence& sequence);
-  bool AdoptNextPage(Sequence& sequence);
-  int32_t ReusePrefix(Sequence& sequence);
-  void CountCached(Sequence& sequence, int32_t tokens);
-  void PackPrefills(std::vector<Sequence*> prefills, int32_t budget, Step& step);
+  bool AdoptNextPage(Sequence& sequence, int32_t least_written);
+  void PublishNextPage(Sequence& sequence);
+  void SkipWritten(Sequence& sequence);
+  void Settle(Sequence& sequence, int32_t end);
+  void TakeBack(Sequence& sequence, int32_t end, int32_t next_token);
+
+  // What they compute. These are in packing.cc.
+  Step PackRunning(int32_t budget, const StepCost& cost);
+  bool AnyWaitsForPages(std::span<Sequence* const> prefills) const;
+  void PackDecode(Sequence& sequence, int32_t draft, Step& step);
+  double SecondsForPrompts(const Step& step, const StepCost& cost) const;
+  void PackPrefills(std::vector<Sequence*> prefills, int32_t budget, const StepCost& cost,
+                    Step& step);
   void Pack(Sequence& sequence, int32_t count, Step& step);
 
   SchedulerOptions options_;
@@ -169,6 +205,7 @@ class Scheduler {
   std::map<Rank, Sequence*> running_;
   int64_t arrivals_ = 0;
   int in_flight_ = 0;
+  bool drafts_in_flight_ = false;
   SchedulerStats totals_;
 };
 

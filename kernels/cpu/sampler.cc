@@ -2,8 +2,24 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <numeric>
 
 namespace sardine {
+namespace {
+
+// Tokens that a vector pass can rule out together.
+constexpr size_t kSampleBlock = 512;
+// Ranking this many tokens takes about as long as one more pass that would halve them.
+constexpr double kFewTokens = 256;
+// Ties never become few.
+constexpr int kMostBisections = 12;
+
+std::span<const float> BlockAt(std::span<const float> values, size_t start) {
+  return values.subspan(start, std::min(kSampleBlock, values.size() - start));
+}
+
+}  // namespace
 
 Sampled Sampler::Sample(std::span<const float> logits, const Draw& draw) {
   if (!kernels_.all_finite(logits)) return {};
@@ -15,10 +31,10 @@ Sampled Sampler::Sample(std::span<const float> logits, const Draw& draw) {
     AdjustLogits(draw, adjusted_);
     adjusted = adjusted_;
   }
-  weights_.resize(logits.size());
   Sampled sampled = {.token = draws ? Pick(adjusted, draw) : draw.given};
   if (sampled.token == kNoToken || draw.params->top_logprobs < 0) return sampled;
 
+  weights_.resize(logits.size());
   const float best = kernels_.max(logits);
   const double log_total = best + std::log(kernels_.exp_sum(logits, best, 1, weights_.data()));
   sampled.logprob = static_cast<float>(logits[sampled.token] - log_total);
@@ -34,70 +50,119 @@ int32_t Sampler::Pick(std::span<const float> logits, const Draw& draw) {
   const SamplingParams& params = *draw.params;
   const float best = kernels_.max(logits);
   if (!std::isfinite(best)) return kNoToken;
-  if (params.greedy()) return std::find(logits.begin(), logits.end(), best) - logits.begin();
+  if (params.greedy()) return FindBetween(logits, best, INFINITY).front();
+  if (params.top_k <= 0 || params.top_k >= std::ssize(logits)) return PickAmong(logits, best, draw);
 
-  double total = kernels_.exp_sum(logits, best, 1 / params.temperature, weights_.data());
-  if (params.top_k > 0 && params.top_k < std::ssize(logits)) {
-    FindBest(logits, params.top_k);
-    std::sort(candidates_.begin(), candidates_.end(),
-              [](const Candidate& a, const Candidate& b) { return a.token < b.token; });
-    total = WeightOf(candidates_);
-  } else {
-    // Tokens this light cannot together hold the share that top-p drops, so it keeps none of them.
-    const double light = (1.0 - params.top_p) * total / (2.0 * std::ssize(logits));
-    FindHeavy(logits, std::max<double>(light, params.min_p));
-  }
-  if (params.top_p < 1) KeepBestUpTo(params.top_p * total);
-  std::erase_if(candidates_, [&](const Candidate& candidate) {
-    return weights_[candidate.token] < params.min_p || weights_[candidate.token] == 0;
-  });
-
-  double left = UniformOf(draw) * WeightOf(candidates_);
+  FindBest(logits, params.top_k);
+  std::ranges::sort(candidates_, {}, &Candidate::token);
+  top_logits_.clear();
+  top_tokens_.clear();
   for (const Candidate& candidate : candidates_) {
-    left -= weights_[candidate.token];
-    if (left <= 0) return candidate.token;
+    top_logits_.push_back(candidate.logit);
+    top_tokens_.push_back(candidate.token);
   }
-  return candidates_.back().token;
+  return top_tokens_[PickAmong(top_logits_, best, draw)];
 }
 
-// A heap with the worst on top, which most tokens leave alone after one comparison.
+int32_t Sampler::PickAmong(std::span<const float> logits, float best, const Draw& draw) {
+  const SamplingParams& params = *draw.params;
+  weights_.resize(logits.size());
+  const double total = kernels_.exp_sum(logits, best, 1 / params.temperature, weights_.data());
+  const float least = params.top_p < 1 ? KeepShare(logits, total, params.top_p) : 0;
+  return Locate(std::max({least, params.min_p, std::numeric_limits<float>::min()}),
+                UniformOf(draw));
+}
+
+// Bisects for the weight of the last token that is kept, and ranks only the few that are close.
+float Sampler::KeepShare(std::span<const float> logits, double total, double share) {
+  double mass = share * total;
+  // Tokens this light cannot together hold the share that is dropped, so none of them is kept.
+  auto low = static_cast<float>((total - mass) / (2.0 * std::ssize(logits)));
+  float high = INFINITY;
+  double from_low = total;  // No less than the tokens from `low` on weigh, which reaches `mass`.
+  double from_high = 0;     // What those from `high` on weigh, which does not.
+  for (int i = 0; i < kMostBisections && from_low - from_high > kFewTokens * low; ++i) {
+    const float middle = std::sqrt(low * std::min(high, 1.0F));  // The best weighs 1.
+    const double sum = kernels_.sum_from(weights_, middle);
+    if (sum >= mass) {
+      low = middle;
+      from_low = sum;
+    } else {
+      high = middle;
+      from_high = sum;
+    }
+  }
+
+  candidates_.clear();
+  for (const int32_t token : FindBetween(weights_, low, high)) {
+    candidates_.push_back({logits[token], token});
+  }
+  mass -= from_high;
+  auto first = candidates_.begin();
+  auto end = candidates_.end();
+  while (end - first > 1) {
+    const auto middle = first + (end - first) / 2;
+    std::nth_element(first, middle, end);
+    const double better = WeightOf({first, middle});
+    if (better >= mass) {
+      end = middle;
+    } else {
+      mass -= better;
+      first = middle;
+    }
+  }
+  for (; end != candidates_.end(); ++end) weights_[end->token] = 0;
+  return low;
+}
+
+// Where rounding leaves the number past the end of a block or of all, it falls on the last token.
+int32_t Sampler::Locate(float least, double uniform) {
+  block_weights_.clear();
+  for (size_t start = 0; start < weights_.size(); start += kSampleBlock) {
+    block_weights_.push_back(kernels_.sum_from(BlockAt(weights_, start), least));
+  }
+  while (block_weights_.back() == 0) block_weights_.pop_back();
+  double left = uniform * std::accumulate(block_weights_.begin(), block_weights_.end(), 0.0);
+  size_t block = 0;
+  while (block + 1 < block_weights_.size() &&
+         (block_weights_[block] == 0 || block_weights_[block] < left)) {
+    left -= block_weights_[block++];
+  }
+  const std::span<const float> weights = BlockAt(weights_, block * kSampleBlock);
+  int32_t picked = 0;
+  for (const int32_t index : FindBetween(weights, least, INFINITY)) {
+    picked = index;
+    left -= weights[index];
+    if (left <= 0) break;
+  }
+  return static_cast<int32_t>(block * kSampleBlock) + picked;
+}
+
+// A heap with the worst on top. Once it is full, it sees only tokens that beat its worst.
 void Sampler::FindBest(std::span<const float> logits, int count) {
   candidates_.clear();
   if (count == 0) return;
-  for (int32_t token = 0; token < std::ssize(logits); ++token) {
-    if (std::ssize(candidates_) == count) {
-      if (logits[token] <= candidates_.front().logit) continue;
+  int32_t start = 0;
+  for (; start < std::min<int64_t>(count, std::ssize(logits)); ++start) {
+    candidates_.push_back({logits[start], start});
+  }
+  std::make_heap(candidates_.begin(), candidates_.end());
+  for (; start < std::ssize(logits); start += kSampleBlock) {
+    const float least = std::nextafter(candidates_.front().logit, INFINITY);
+    for (const int32_t index : FindBetween(BlockAt(logits, start), least, INFINITY)) {
+      if (logits[start + index] <= candidates_.front().logit) continue;
       std::pop_heap(candidates_.begin(), candidates_.end());
-      candidates_.pop_back();
+      candidates_.back() = {logits[start + index], start + index};
+      std::push_heap(candidates_.begin(), candidates_.end());
     }
-    candidates_.push_back({logits[token], token});
-    std::push_heap(candidates_.begin(), candidates_.end());
   }
 }
 
-void Sampler::FindHeavy(std::span<const float> logits, double min_weight) {
-  candidates_.clear();
-  for (int32_t token = 0; token < std::ssize(logits); ++token) {
-    if (weights_[token] >= min_weight) candidates_.push_back({logits[token], token});
-  }
-}
-
-// Bisects for the last token that is needed to reach `mass`, and keeps the candidates' order.
-void Sampler::KeepBestUpTo(double mass) {
-  ranked_ = candidates_;
-  auto low = ranked_.begin();
-  for (auto high = ranked_.end(); high - low > 1;) {
-    const auto middle = low + (high - low) / 2;
-    std::nth_element(low, middle, high);
-    const double better = WeightOf({low, middle});
-    if (better >= mass) {
-      high = middle;
-    } else {
-      mass -= better;
-      low = middle;
-    }
-  }
-  std::erase_if(candidates_, [&](const Candidate& candidate) { return *low < candidate; });
+// The result lasts until the next call.
+std::span<const int32_t> Sampler::FindBetween(std::span<const float> values, float low,
+                                              float high) {
+  if (found_.size() < values.size()) found_.resize(values.size());
+  return std::span(found_).first(kernels_.find_between(values, low, high, found_.data()));
 }
 
 double Sampler::WeightOf(std::span<const Candidate> candidates) const {

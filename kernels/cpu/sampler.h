@@ -8,8 +8,8 @@
 
 namespace sardine {
 
-// The steps of sampling.h in time linear in the vocabulary, which is never sorted. An object holds
-// only working memory, for one thread.
+// The steps of sampling.h in a few vector passes over the vocabulary, which is never sorted. An
+// object holds only working memory, for one thread.
 class Sampler {
  public:
   explicit Sampler(const KernelSet& kernels) : kernels_(kernels) {}
@@ -28,17 +28,25 @@ class Sampler {
   };
 
   int32_t Pick(std::span<const float> logits, const Draw& draw);
-  // These leave their result in `candidates_`.
+  // All that follows top-k. `best` is the largest of `logits`, into which it returns an index.
+  int32_t PickAmong(std::span<const float> logits, float best, const Draw& draw);
+  // Top-p. It keeps the tokens that weigh at least the result, once it has set some weights to 0.
+  float KeepShare(std::span<const float> logits, double total, double share);
+  // The token that `uniform` falls on, among those that weigh at least `least`.
+  int32_t Locate(float least, double uniform);
+  // Leaves its result in `candidates_`.
   void FindBest(std::span<const float> logits, int count);
-  void FindHeavy(std::span<const float> logits, double min_weight);
-  void KeepBestUpTo(double mass);
+  std::span<const int32_t> FindBetween(std::span<const float> values, float low, float high);
   double WeightOf(std::span<const Candidate> candidates) const;
 
   const KernelSet& kernels_;
   std::vector<float> adjusted_;
+  std::vector<float> top_logits_;
+  std::vector<int32_t> top_tokens_;
   std::vector<float> weights_;  // By token.
+  std::vector<double> block_weights_;
+  std::vector<int32_t> found_;
   std::vector<Candidate> candidates_;
-  std::vector<Candidate> ranked_;
 };
 
 }  // namespace sardine

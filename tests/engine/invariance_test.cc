@@ -54,6 +54,7 @@ struct Conditions {
   int sequences = 1;
   bool prefix_cache = false;
   bool plan_ahead = false;
+  bool paced = false;  // With drafts wherever there is a match, and a target gap.
 };
 
 // Prompts end on both sides of a page, a tile and a split, and outputs cross them. All start alike,
@@ -96,7 +97,11 @@ Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
   std::promise<void> all_sent;
   const std::shared_future<void> sent = all_sent.get_future();
   Engine engine(
-      {{c.pages, c.sequences, c.prefix_cache}, c.chunk, kTinyVocabulary, c.plan_ahead},
+      {.scheduler = {c.pages, c.sequences, c.prefix_cache, c.paced, c.paced ? 1.0 : 0.0},
+       .batch_tokens = c.chunk,
+       .vocabulary = kTinyVocabulary,
+       .plan_ahead = c.plan_ahead,
+       .cost = StepCost({.step = 0.5, .row = 0.02})},
       [&](const Batch& batch, std::span<const Draw> draws) {
         Executor::Result result = model->Forward(batch, draws);
         for (int row = 0; row < std::ssize(draws); ++row) {
@@ -181,6 +186,14 @@ TEST_P(Invariance, AfterPreemption) {
     const Conditions conditions = {2, 512, prefix_cache ? 65 : 66, 32, prefix_cache, true};
     EXPECT_GT(ExpectAsAlone(conditions).preemptions, 0);
   }
+}
+
+// The logits of all of a step's rows can be read only if they are one slice, of 48.
+TEST_P(Invariance, WithDraftsAndATargetGap) {
+  const SchedulerStats stats = ExpectAsAlone({2, 48, 65, 32, true, true, /*paced=*/true});
+  EXPECT_GT(stats.accepted_tokens, 0);
+  EXPECT_GT(stats.drafted_tokens, stats.accepted_tokens);
+  EXPECT_GT(stats.cached_tokens, 0);
 }
 
 TEST_P(Invariance, WhetherAPositionWasPrefilledOrDecoded) {

@@ -152,6 +152,22 @@ TEST_P(BackendTest, SamplingMatchesTheReferenceOnRandomSettings) {
   }
 }
 
+// Top-p cuts through a run of equal logits, of any length, and keeps its lower ids.
+TEST_P(BackendTest, TopPSplitsATieByIdInALargeVocabulary) {
+  for (const int tied : {3, 300, 3000}) {
+    std::vector<float> logits(3001, -30);
+    for (int i = 0; i < tied; ++i) logits[3000 - i * (3000 / tied)] = 0;
+    std::vector<Draw> draws;
+    for (const float top_p : {0.0F, 0.4001F, 0.9001F}) {
+      for (int i = 0; i < 4; ++i) draws.push_back(DrawWith({.top_p = top_p}, 3001, i));
+    }
+    const std::vector<Sampled> got = Sample(*Make(), logits, draws);
+    for (size_t i = 0; i < draws.size(); ++i) {
+      EXPECT_EQ(got[i].token, ReferenceSample(logits, draws[i]).token) << tied << " tied, " << i;
+    }
+  }
+}
+
 TEST_P(BackendTest, ATokenWithoutTextIsNeverDrawnOrListed) {
   std::vector<float> logits(320);
   logits[310] = 9;

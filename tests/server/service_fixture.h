@@ -24,11 +24,13 @@ class ServiceFixture : public testing::Test {
     facts_.generation.eos_ids = {2, 7};
     facts_.memory.context = context;
     const bool encoder = facts_.config.encoder;
-    const EngineOptions engine = {{.pages = encoder ? 0 : 4 * context / kPageTokens,
-                                   .max_sequences = 4,
-                                   .prefix_cache = prefix_cache_},
-                                  /*batch_tokens=*/encoder ? context : 16,
-                                  tokenizer_->size()};
+    EngineOptions engine = {{.pages = encoder ? 0 : 4 * context / kPageTokens,
+                             .max_sequences = 4,
+                             .prefix_cache = prefix_cache_,
+                             .speculation = speculation_},
+                            /*batch_tokens=*/encoder ? context : 16,
+                            tokenizer_->size()};
+    engine.cost = StepCost({.step = 1});  // Drafts always pay.
     service_ = std::make_unique<Service>(
         ServedModel{"script", facts_, *tokenizer_, plans_, engine, model_.forward(), chat_.get()},
         std::move(options));
@@ -44,6 +46,7 @@ class ServiceFixture : public testing::Test {
   std::unique_ptr<ChatTemplate> chat_;
   ModelFacts facts_;
   bool prefix_cache_ = true;
+  bool speculation_ = false;
   PlanCache plans_;
   ScriptedModel model_;
   std::unique_ptr<Service> service_;

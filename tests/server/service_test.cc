@@ -197,6 +197,46 @@ TEST_F(ServiceTest, NanLogitsOrAFailedStepFailTheRequestAndNotTheServer) {
   EXPECT_EQ(service_->GetLoad().scheduler.cached_tokens, 0);
 }
 
+// The script copies the prompt, so each way to end comes in the middle of a draft.
+TEST_F(ServiceTest, DraftsChangeNoDelta) {
+  const std::string text = "abcdefghijk\x02mnop";
+  std::vector<GenerateRequest> requests(8, Request(20, text));
+  requests[1].max_tokens = 8;
+  requests[2].stop = {"ghi"};
+  requests[3].stop_token_ids = {'h'};
+  requests[4].min_tokens = 14;
+  requests[5].logprobs = 2;
+  requests[5].echo = true;
+  requests[6].n = 3;
+  requests[7].ignore_eos = true;
+  requests[7].max_tokens.reset();
+  const auto replies = [&](bool speculation, bool poisoned) {
+    speculation_ = speculation;
+    Start();
+    std::vector<int32_t> script(text.begin(), text.end());
+    if (poisoned) script[9] = kNoToken;
+    model_.SetScript(script);
+    std::vector<std::tuple<absl::Status, std::string, std::vector<Sampled>, Finish>> all;
+    for (const GenerateRequest& request : requests) {
+      if (poisoned && request.n > 1)
+        continue;  // How far its other choices get is a matter of luck.
+      const Reply reply = Call(request);
+      for (const ChoiceDelta& choice : reply.whole.choices) {
+        all.emplace_back(reply.status, choice.text, choice.tokens, choice.finish);
+      }
+    }
+    EXPECT_TRUE(Eventually([&] { return Idle(); }));
+    EXPECT_EQ(service_->GetLoad().scheduler.accepted_tokens > 20, speculation);
+    return all;
+  };
+  for (const bool poisoned : {false, true}) {
+    const auto plain = replies(false, poisoned);
+    EXPECT_EQ(std::get<absl::Status>(plain[0]).ok(), !poisoned);
+    EXPECT_EQ(std::get<std::string>(plain[2]), "abcdef");
+    EXPECT_EQ(replies(true, poisoned), plain);
+  }
+}
+
 TEST_F(ServiceTest, NoStepIsPlannedForARequestAfterItIsCancelled) {
   Start();
   model_.Allow(5);
@@ -254,6 +294,7 @@ TEST_F(ServiceTest, ADrainFinishesQueuedRequestsAndRefusesNewOnes) {
 }
 
 TEST_F(ServiceTest, ManyClientsWithRandomCancelsLeaveNothingBehind) {
+  speculation_ = true;
   Start();
   model_.SetScript({'a', 256, 257, 258, 'b'});
   std::vector<std::jthread> clients;

@@ -20,6 +20,7 @@
 #include "hwy/highway.h"
 
 #include "kernels/cpu/simd/attention-inl.h"
+#include "kernels/cpu/simd/filter-inl.h"
 #include "kernels/cpu/simd/matmul-inl.h"
 #include "kernels/cpu/simd/rowwise-inl.h"
 
@@ -57,6 +58,8 @@ KernelSet MakeKernelSet() {
           .max = MaxOf,
           .all_finite = AllFinite,
           .exp_sum = ExpSum,
+          .sum_from = SumFrom,
+          .find_between = FindBetween,
           .burn_fma = BurnFma};
 }
 

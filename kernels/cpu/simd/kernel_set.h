@@ -136,6 +136,10 @@ struct KernelSet {
   bool (*all_finite)(std::span<const float> x);
   // out = exp((x - shift) * scale), for x <= shift. Returns their sum.
   double (*exp_sum)(std::span<const float> x, float shift, float scale, float* out);
+  // Of the elements that are `least` or more.
+  double (*sum_from)(std::span<const float> x, float least);
+  // Lists the indices at which low <= x < high, and returns their number.
+  int32_t (*find_between)(std::span<const float> x, float low, float high, int32_t* indices);
 
   // For benchmarks: runs `rounds` of independent multiply-adds, and returns the FLOPs done.
   double (*burn_fma)(int64_t rounds);

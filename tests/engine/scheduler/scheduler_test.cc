@@ -4,6 +4,8 @@
 
 #include <map>
 #include <numeric>
+#include <random>
+#include <set>
 
 namespace sardine {
 namespace {
@@ -29,10 +31,15 @@ void Commit(Scheduler& scheduler, const Step& step) {
   scheduler.Commit(step, std::vector<int32_t>(step.outputs.size(), 9999));
 }
 
-Shares RunStep(Scheduler& scheduler, int budget) {
-  const Step step = scheduler.Schedule(budget);
+Shares RunStep(Scheduler& scheduler, int budget, const StepCost& cost = {}) {
+  const Step step = scheduler.Schedule(budget, cost);
   if (!step.empty()) Commit(scheduler, step);
   return SharesOf(step);
+}
+
+std::vector<int32_t> Joined(std::vector<int32_t> start, const std::vector<int32_t>& end) {
+  start.insert(start.end(), end.begin(), end.end());
+  return start;
 }
 
 TEST(Scheduler, PacksWithoutPaddingAndRestartsPositions) {
@@ -116,11 +123,157 @@ TEST(Scheduler, APageIsFoundOnlyAfterItsStepCommits) {
   scheduler.Add(1, {Prompt(40), 1});
   const Step first = scheduler.Schedule(64);
   scheduler.Add(2, {Prompt(40), 1});
-  const Step second = scheduler.Schedule(4);
-  EXPECT_THAT(second.batch.positions, ElementsAre(0, 1, 2, 3));
+  EXPECT_TRUE(scheduler.Schedule(64).empty());
+  EXPECT_EQ(scheduler.CachedTokens(2), 0);
   Commit(scheduler, first);
-  Commit(scheduler, second);
   EXPECT_EQ(RunStep(scheduler, 64), (Shares{{2, 8}}));
+}
+
+TEST(Scheduler, PromptsThatStartAlikeHoldAndComputeTheirStartOnce) {
+  Scheduler scheduler({.pages = 16, .max_sequences = 8});
+  const auto add = [&](int id) { scheduler.Add(id, {Joined(Prompt(96), Prompt(5, 100 * id)), 2}); };
+  add(1);
+  add(2);
+  EXPECT_EQ(RunStep(scheduler, 40), (Shares{{1, 40}}));
+  add(3);
+  scheduler.Add(4, {Prompt(10, 5000), 1});
+  EXPECT_EQ(RunStep(scheduler, 40), (Shares{{1, 30}, {4, 10}}));
+  EXPECT_EQ(scheduler.Stats().pages_in_use, 6 + 3);
+  EXPECT_EQ(RunStep(scheduler, 40), (Shares{{1, 31}}));
+  EXPECT_EQ(RunStep(scheduler, 40), (Shares{{1, 1}, {2, 5}, {3, 5}}));
+  EXPECT_EQ(scheduler.CachedTokens(3), 96);
+  EXPECT_EQ(scheduler.Stats().cached_tokens, 2 * 96);
+}
+
+TEST(Scheduler, ASharedStartGoesOnWithoutItsFirstWriterAndAtItsBestPriority) {
+  Scheduler scheduler({.pages = 32, .max_sequences = 8});
+  scheduler.Add(1, {Prompt(100), 2});
+  scheduler.Add(2, {Prompt(101), 2});
+  RunStep(scheduler, 20);
+  const Step doubtful = scheduler.Schedule(20);
+  scheduler.Cancel(1);
+  Commit(scheduler, doubtful);
+  EXPECT_EQ(RunStep(scheduler, 20), (Shares{{2, 20}}));
+  EXPECT_EQ(scheduler.CachedTokens(2), 20);
+
+  scheduler.Add(3, {Prompt(30, 1000), 2});
+  scheduler.Add(4, {Prompt(102), 2, /*priority=*/-1});
+  EXPECT_EQ(RunStep(scheduler, 20), (Shares{{4, 20}}));
+
+  // Pages that were left incomplete are not kept.
+  for (const int id : {2, 3, 4}) scheduler.Cancel(id);
+  EXPECT_EQ(scheduler.Stats().pages_evictable, 60 / kPageTokens);
+}
+
+// Prompts are paths through a tree of pages, with a few tokens more.
+TEST(Scheduler, WithRoomForAllEachDistinctPageIsComputedOnce) {
+  std::mt19937 random(7);
+  for (int round = 0; round < 200; ++round) {
+    Scheduler scheduler({.pages = 400, .max_sequences = 8});
+    std::set<std::vector<int32_t>> starts;
+    int64_t tails = 0;
+    Step running;
+    for (int id = 0; id < 20 || scheduler.Stats().running + scheduler.Stats().waiting > 0;) {
+      for (; id < 20 && random() % 3 != 0; ++id) {
+        std::vector<int32_t> prompt;
+        for (auto pages = random() % 8; pages > 0; --pages) {
+          prompt = Joined(prompt, Prompt(kPageTokens, random() % 4 == 0 ? 1 : 0));
+          starts.insert(prompt);
+        }
+        const int tail = 1 + static_cast<int>(random() % 15);
+        tails += tail;
+        scheduler.Add(id, {Joined(prompt, Prompt(tail)), 1, static_cast<int32_t>(random() % 2)});
+      }
+      Step next = scheduler.Schedule(1 + static_cast<int>(random() % 70));
+      if (!running.empty()) Commit(scheduler, running);
+      running = std::move(next);
+    }
+    const SchedulerStats stats = scheduler.Stats();
+    ASSERT_EQ(stats.packed_tokens, std::ssize(starts) * kPageTokens + tails);
+    ASSERT_EQ(stats.packed_tokens + stats.cached_tokens, stats.prompt_tokens);
+  }
+}
+
+TEST(Scheduler, StepsShrinkToTheTargetGapOnlyWhileAStreamWaits) {
+  const StepCost flat({.step = 10, .row = 1, .output_row = 2, .key = 0, .pair = 0});
+  Scheduler scheduler({.pages = 999, .max_sequences = 8, .target_gap = 100});
+  scheduler.Add(1, {Prompt(3), 6});
+  scheduler.Add(2, {Prompt(9000, 1000), 1});
+  EXPECT_EQ(RunStep(scheduler, 512, flat), (Shares{{1, 3}, {2, 509}}));
+  EXPECT_EQ(RunStep(scheduler, 512, flat), (Shares{{1, 1}, {2, 88}}));
+  scheduler.Add(3, {Prompt(30, 20000), 1});
+  EXPECT_EQ(RunStep(scheduler, 512, flat), (Shares{{1, 1}, {2, 58}, {3, 30}}));
+  // By position 655 a row costs twice as much.
+  const StepCost rising({.step = 10, .row = 1, .output_row = 2, .key = 0, .pair = 1.0 / 655});
+  EXPECT_EQ(RunStep(scheduler, 512, rising)[2], 43);
+  // The target is out of reach.
+  const StepCost slow({.step = 198, .row = 1, .output_row = 2, .key = 0, .pair = 0});
+  EXPECT_EQ(RunStep(scheduler, 512, slow)[2], 100);
+  EXPECT_EQ(RunStep(scheduler, 512, StepCost({.row = 1000}))[2], Scheduler::kLeastPromptTokens);
+  EXPECT_EQ(RunStep(scheduler, 512, flat), (Shares{{2, 512}}));
+}
+
+// Rows are nearly free, and the prompt ends as it starts: 0 to 19, and then 0 to 7.
+class Speculation : public testing::Test {
+ protected:
+  // Up to the first new token, which is 8.
+  static Scheduler Started(int32_t pages, int32_t new_tokens) {
+    Scheduler scheduler({.pages = pages, .max_sequences = 4, .speculation = true});
+    scheduler.Add(1, {Joined(Prompt(20), Prompt(8)), new_tokens});
+    scheduler.Commit(scheduler.Schedule(64), Prompt(1, 8));
+    return scheduler;
+  }
+
+  const StepCost cost_{{.step = 1000}};
+};
+
+TEST_F(Speculation, RightGuessesStandAndTheRestLeaveNoTrace) {
+  Scheduler scheduler = Started(8, 40);
+  const Step step = scheduler.Schedule(9, cost_);
+  EXPECT_EQ(step.batch.tokens, Prompt(9, 8));
+  EXPECT_EQ(step.outputs.size(), 9);
+  EXPECT_EQ(scheduler.Stats().pages_in_use, 3);
+  EXPECT_TRUE(scheduler.Schedule(9, cost_).empty());
+  scheduler.Commit(step, Joined({9, 10, 77}, Prompt(6, 12)));
+  EXPECT_THAT(scheduler.Tokens(1).subspan(28), ElementsAre(8, 9, 10, 77));
+  const SchedulerStats stats = scheduler.Stats();
+  EXPECT_EQ(std::tuple(stats.drafted_tokens, stats.accepted_tokens, stats.pages_in_use),
+            std::tuple(8, 2, 2));
+
+  // Position 31 held the rejected 11, and has yet to hold 77.
+  scheduler.Add(2, {Joined(Prompt(20), Prompt(13)), 2});
+  scheduler.Add(3, {Joined(Joined(Prompt(20), Prompt(11)), {77, 0}), 2});
+  EXPECT_EQ(RunStep(scheduler, 64, cost_), (Shares{{1, 1}, {2, 17}, {3, 17}}));
+}
+
+TEST_F(Speculation, ADraftEndsWithTheSequenceOrWithTheFreePages) {
+  Scheduler brief = Started(8, 4);
+  const Step step = brief.Schedule(64, cost_);
+  EXPECT_EQ(step.batch.tokens, Prompt(3, 8));
+  brief.Commit(step, Prompt(3, 9));
+  EXPECT_FALSE(brief.Contains(1));
+
+  // Both guess, and there is one page to spare.
+  Scheduler tight = Started(4, 30);
+  tight.Add(2, {Joined(Prompt(9, 100), Prompt(4, 100)), 30});
+  tight.Commit(tight.Schedule(14, StepCost({.output_row = 1000})), std::vector<int32_t>{9, 104});
+  EXPECT_EQ(RunStep(tight, 64, cost_), (Shares{{1, 1 + kLongestDraft}, {2, 3}}));
+  EXPECT_EQ(tight.Stats().preemptions, 0);
+}
+
+TEST_F(Speculation, StepsArePlannedAheadUntilAGuessIsInSight) {
+  Scheduler scheduler({.pages = 8, .max_sequences = 4, .speculation = true});
+  scheduler.Add(1, {Prompt(20), 40});
+  Step running = scheduler.Schedule(64, cost_);
+  for (const int32_t token : {50, 51, 3, 4}) {
+    Step next = scheduler.Schedule(64, cost_);
+    ASSERT_THAT(next.batch.tokens, ElementsAre(PlaceholderFor(0)));
+    scheduler.Commit(running, Prompt(1, token));
+    running = std::move(next);
+  }
+  EXPECT_TRUE(scheduler.Schedule(64, cost_).empty());
+  scheduler.Commit(running, Prompt(1, 5));
+  EXPECT_EQ(scheduler.Schedule(4, cost_).batch.tokens, Prompt(4, 5));
 }
 
 TEST(Scheduler, TheCacheEvictsTheEndOfTheOldestPrefixFirst) {

@@ -1,11 +1,13 @@
 // The scheduler against a model made of integers. The model keeps a hash of each prefix in the KV
 // pages and reads all of them back, so a page that is lost, stale, shared by mistake or read before
-// it is written changes an output, as does an output that is skipped or repeated.
+// it is written changes an output, as does an output that is skipped or repeated. A failed step
+// leaves rubbish in its pages.
 #include <gtest/gtest.h>
 
 #include <deque>
 #include <map>
 #include <random>
+#include <set>
 
 #include "engine/scheduler/scheduler.h"
 
@@ -22,11 +24,18 @@ uint64_t Mix(uint64_t state, uint64_t value) {
   return state ^ (state >> 29);
 }
 
+// A key and a state each end in a byte that is the last token.
 uint64_t KeyOf(uint64_t state, int32_t token, int32_t segment) {
-  return Mix(state + 1 + segment, token);
+  return Mix(state + 1 + segment, token) << 8 | (token & 0xFF);
 }
 
-int32_t TokenAfter(uint64_t state) { return static_cast<int32_t>((state >> 20) % 200); }
+uint64_t StateAfter(uint64_t state, uint64_t key) { return Mix(state, key) << 8 | (key & 0xFF); }
+
+// Mostly it counts round from 1 to 5, so that guesses are often right.
+int32_t TokenAfter(uint64_t state) {
+  const uint64_t dice = (state >> 20) % 200;
+  return static_cast<int32_t>(dice < 25 ? dice : (state & 0xFF) % 5 + 1);
+}
 
 // The states of the rows that a sequence wants, in order.
 std::deque<uint64_t> SoloOutputs(const SequenceSpec& spec) {
@@ -34,13 +43,13 @@ std::deque<uint64_t> SoloOutputs(const SequenceSpec& spec) {
   uint64_t state = 1;
   for (int i = 0; i < std::ssize(spec.prompt); ++i) {
     if (i >= spec.first_scored) outputs.push_back(state);
-    state = Mix(state, KeyOf(state, spec.prompt[i], i >= spec.second_segment ? 1 : 0));
+    state = StateAfter(state, KeyOf(state, spec.prompt[i], i >= spec.second_segment ? 1 : 0));
   }
   if (spec.pooled) outputs.push_back(state);
   for (int i = 0; i < spec.max_new_tokens; ++i) {
     outputs.push_back(state);
     if (TokenAfter(state) == kEos) break;
-    state = Mix(state, KeyOf(state, TokenAfter(state), 0));
+    state = StateAfter(state, KeyOf(state, TokenAfter(state), 0));
   }
   return outputs;
 }
@@ -49,7 +58,7 @@ class IntegerModel {
  public:
   // The state of each row. As a real backend does, it stores for every sequence before any reads
   // its whole context.
-  std::vector<uint64_t> Run(const Batch& batch) {
+  std::vector<uint64_t> Run(const Batch& batch, bool fails) {
     unpaged_.assign(batch.rows(), 0);
     for (int i = 0; i < batch.sequences(); ++i) {
       uint64_t state = StateBefore(batch, i);
@@ -57,14 +66,14 @@ class IntegerModel {
         const int32_t token = batch.tokens[row];
         const uint64_t key = KeyOf(state, IsPlaceholder(token) ? drawn_.at(OutputOf(token)) : token,
                                    batch.pages.empty() ? batch.segments.at(row) : 0);
-        state = Mix(state, Slot(batch, i, batch.positions[row]) = key);
+        state = StateAfter(state, Slot(batch, i, batch.positions[row]) = key + (fails ? 256 : 0));
       }
     }
     std::vector<uint64_t> states;
     for (int i = 0; i < batch.sequences(); ++i) {
       uint64_t state = StateBefore(batch, i);
       for (int row = batch.cu_seqlens[i]; row < batch.cu_seqlens[i + 1]; ++row) {
-        states.push_back(state = Mix(state, Slot(batch, i, batch.positions[row])));
+        states.push_back(state = StateAfter(state, Slot(batch, i, batch.positions[row])));
       }
     }
     drawn_.clear();
@@ -85,7 +94,7 @@ class IntegerModel {
   uint64_t StateBefore(const Batch& batch, int sequence) {
     uint64_t state = 1;
     for (int position = 0; position < batch.positions[batch.cu_seqlens[sequence]]; ++position) {
-      state = Mix(state, Slot(batch, sequence, position));
+      state = StateAfter(state, Slot(batch, sequence, position));
     }
     return state;
   }
@@ -95,12 +104,25 @@ class IntegerModel {
   std::vector<int32_t> drawn_;
 };
 
+// Two rows that store to one place would race, even with the same bits.
+bool EachPageHasOneWriter(const Batch& batch) {
+  std::set<int32_t> pages;
+  for (int i = 0; i < batch.sequences() && !batch.pages.empty(); ++i) {
+    const int32_t start = batch.key_lengths[i] - batch.QueryLength(i);
+    for (const int32_t page : batch.PageTable(i).subspan(start / kPageTokens)) {
+      if (!pages.insert(page).second) return false;
+    }
+  }
+  return true;
+}
+
 struct Setting {
   const char* name;
   int requests = 0;
   bool plan_ahead = true;
   bool prefix_cache = true;
   int pages = kPages;
+  bool paced = false;  // With speculation and a target gap.
 };
 
 class Simulation : public testing::TestWithParam<Setting> {
@@ -160,10 +182,18 @@ class Simulation : public testing::TestWithParam<Setting> {
 
   void Retire() {
     const Step& step = in_flight_.front();
-    const std::vector<uint64_t> states = model_.Run(step.batch);
+    const bool fails = Below(500) == 0;
+    const std::vector<uint64_t> states = model_.Run(step.batch, fails);
+    for (size_t i = 0; fails && i < step.sequences.size(); ++i) {
+      scheduler_.Cancel(step.sequences[i]);
+      cancelled_ += static_cast<int>(expected_.erase(step.sequences[i]));
+    }
     scheduler_.Commit(step, model_.drawn());
-    for (size_t i = 0; i < step.outputs.size(); ++i) {
-      Receive(step.outputs[i], states[step.batch.output_rows[i]]);
+    for (int i = 0; i < step.batch.sequences(); ++i) {
+      const int rejected = step.drafted[i] - step.Accepted(i, model_.drawn());
+      for (int output = step.cu_outputs[i]; output < step.cu_outputs[i + 1] - rejected; ++output) {
+        Receive(step.outputs[output], states[step.batch.output_rows[output]]);
+      }
     }
     for (size_t i = 0; i < step.pooled.size(); ++i) {
       Receive(step.pooled[i], states[step.batch.pooled[i].end - 1]);
@@ -173,7 +203,8 @@ class Simulation : public testing::TestWithParam<Setting> {
 
   const Setting& setting_ = GetParam();
   std::mt19937 random_{11};
-  Scheduler scheduler_{{setting_.pages, kMaxSequences, setting_.prefix_cache}};
+  Scheduler scheduler_{{setting_.pages, kMaxSequences, setting_.prefix_cache, setting_.paced,
+                        setting_.paced ? 0.04 : 0}};
   IntegerModel model_;
   std::deque<Step> in_flight_;
   std::map<SequenceId, Expected> expected_;
@@ -192,7 +223,8 @@ TEST_P(Simulation, EveryRequestGetsItsSoloOutputAndNoPageIsLost) {
     if (!expected_.empty() && Below(paged ? 20 : 2) == 0) CancelOne();
     if (Below(5000) == 0) scheduler_.ClearPrefixCache();
     const int budget = (paged ? 1 : kLongestPrompt) + Below(64);
-    Step step = scheduler_.Schedule(budget);
+    Step step = scheduler_.Schedule(budget, StepCost({.step = 1e-3 * Below(40)}));
+    ASSERT_TRUE(EachPageHasOneWriter(step.batch));
     ASSERT_LE(step.batch.rows(), budget);
     ASSERT_LE(step.batch.sequences(), kMaxSequences);
     const bool stalled = step.empty();
@@ -207,7 +239,9 @@ TEST_P(Simulation, EveryRequestGetsItsSoloOutputAndNoPageIsLost) {
   EXPECT_EQ(stats.pages_in_use + stats.waiting + stats.running, 0);
   // The run is only worth something if it met the hard cases.
   EXPECT_GT(cancelled_, requests / 20);
-  EXPECT_EQ(planned_ahead > stats.steps / 2, setting_.plan_ahead);
+  EXPECT_EQ(planned_ahead > stats.steps / (setting_.paced ? 20 : 2), setting_.plan_ahead);
+  EXPECT_EQ(stats.accepted_tokens > requests, setting_.paced);
+  EXPECT_EQ(stats.drafted_tokens - stats.accepted_tokens > requests, setting_.paced);
   if (!paged) return;
   EXPECT_GT(stats.preemptions, requests / 100);
   EXPECT_GT(stats.cached_tokens, requests);
@@ -221,6 +255,7 @@ INSTANTIATE_TEST_SUITE_P(Settings, Simulation,
                          testing::Values(Setting{"Usual", 100000},
                                          Setting{"StepByStep", 50000, /*plan_ahead=*/false},
                                          Setting{"NoPrefixCache", 20000, true, false},
+                                         Setting{.name = "Paced", .requests = 40000, .paced = true},
                                          Setting{.name = "NoPages", .requests = 20000, .pages = 0}),
                          [](const auto& info) { return std::string(info.param.name); });
 

@@ -1,0 +1,244 @@
+"""What speculation gains and costs, and what the server spends on anything but the model."""
+
+import argparse
+import os
+import random
+import re
+import shutil
+import signal
+import statistics
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from servers import TIMEOUT, Sardine
+
+PASSAGE = (
+    "The harbour at Port Ellen opens at dawn, when eleven boats bring in sardines, mackerel and"
+    " hake. The catch is weighed on the quay, packed in ice and sold before noon to buyers from"
+    " the towns inland. In winter the fleet stays close to the coast, and the crews spend their"
+    " afternoons mending nets in the old customs house. A cannery once stood at the end of the"
+    " pier, but it closed after the great storm, and its chimney now guides the ferry through the"
+    " narrow channel. Visitors who come in August can watch the blessing of the boats, which ends"
+    " with a supper of grilled fish, bread and cider for the whole village."
+)
+COPY = f"Here is a text.\n\n{PASSAGE}\n\nHere is the same text again.\n\nThe harbour"
+TOPICS = [
+    *("tides", "bread", "glaciers", "chess", "violins", "bees", "bridges", "coffee"),
+    *("comets", "maps", "silk", "volcanoes", "clocks", "olives", "railways", "whales"),
+]
+SAMPLED = {"temperature": 1, "top_p": 0.9}
+STREAMS = 64
+
+# Symbols of the threads that run the model. Whatever any other thread does counts too.
+PARTS = {
+    "sampling": r"Sampler|ExpSum|SumFrom|FindBetween|MaxOf|AllFinite|UniformOf|AdjustLogits",
+    "planning": r"Prepare|Plan|BeginStep|Executor|PagesOfRows",
+}
+ELSEWHERE = "scheduling and streaming"
+
+Request = dict[str, Any]
+
+
+def essay(topic: str) -> Request:
+    content = f"Write a long essay about {topic}."
+    return {"chat": {"messages": [{"role": "user", "content": content}]}}
+
+
+def send(server: Sardine, request: Request, tokens: int) -> Any:
+    message = server.pb.GenerateRequest(
+        **request, stopping={"max_tokens": tokens, "ignore_eos": True}
+    )
+    return server.stub.GenerateStream(message, timeout=TIMEOUT)
+
+
+def load(server: Sardine) -> Any:
+    return server.stub.GetLoad(server.pb.GetLoadRequest(), timeout=TIMEOUT)
+
+
+def decode(server: Sardine, requests: list[Request], tokens: int) -> tuple[float, list[list[int]]]:
+    """Tokens a second from the first token on, and the tokens."""
+
+    def follow(request: Request) -> tuple[float, list[int]]:
+        first = 0.0
+        ids: list[int] = []
+        for delta in send(server, request, tokens):
+            first = first or time.perf_counter()
+            ids += delta.choices[0].token_ids
+        return first, ids
+
+    with ThreadPoolExecutor(len(requests)) as pool:
+        firsts, outputs = zip(*pool.map(follow, requests), strict=True)
+    return len(requests) * (tokens - 1) / (time.perf_counter() - min(firsts)), list(outputs)
+
+
+def spread(values: list[float]) -> str:
+    return f"{statistics.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
+
+
+def speculation(start: Callable[..., Sardine], rounds: int) -> None:
+    def essays(streams: int, sampling: Request) -> Callable[[int], list[Request]]:
+        return lambda turn: [
+            essay(TOPICS[(turn + i) % len(TOPICS)]) | {"sampling": sampling | {"seed": turn}}
+            for i in range(streams)
+        ]
+
+    greedy = {"temperature": 0}
+    workloads = {
+        "a copy of the prompt": (lambda _: [{"prompt": COPY, "sampling": greedy}], 128),
+        "an essay, greedy": (essays(1, greedy), 128),
+        "an essay, sampled": (essays(1, SAMPLED), 128),
+        "16 essays, greedy": (essays(16, greedy), 64),
+        "16 essays, sampled": (essays(16, SAMPLED), 64),
+    }
+    print("| Median (range) | On, tokens/s | Off | Ratio | Accepted of drafted | Of all tokens |")
+    print("|---|---|---|---|---|---|")
+    with start() as on, start("--no-speculation") as off:
+        for server in (on, off):
+            decode(server, essays(1, greedy)(0), 16)
+        for name, (make, tokens) in workloads.items():
+            before = load(on).speculation
+            rates: dict[Sardine, list[float]] = {on: [], off: []}
+            for turn in range(rounds):
+                outputs = []
+                for server in (on, off) if turn % 2 == 0 else (off, on):
+                    rate, output = decode(server, make(turn), tokens)
+                    rates[server].append(rate)
+                    outputs.append(output)
+                if outputs[0] != outputs[1]:
+                    raise SystemExit(f"speculation changed the answer to {name}")
+            after = load(on).speculation
+            ratios = [a / b for a, b in zip(rates[on], rates[off], strict=True)]
+            print(
+                f"| {name} | {spread(rates[on])} | {spread(rates[off])} | {spread(ratios)} |"
+                f" {after.accepted_tokens - before.accepted_tokens} of"
+                f" {after.drafted_tokens - before.drafted_tokens} |"
+                f" {rounds * len(make(0)) * tokens} |",
+                flush=True,
+            )
+
+
+def wait_for(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + TIMEOUT
+    while not condition():
+        if time.monotonic() > deadline:
+            raise SystemExit("the server did not take up its load")
+        time.sleep(0.05)
+
+
+@contextmanager
+def streams(server: Sardine, count: int, seed: int) -> Iterator[None]:
+    """Long sampled streams. Random prompts give the flat distributions that top-p finds hardest."""
+    rng = random.Random(seed)
+    prompts = [{"ids": rng.choices(range(100, 30000), k=8)} for _ in range(count)]
+    calls = [send(server, {"tokens": p, "sampling": SAMPLED}, 4000) for p in prompts]
+    with ThreadPoolExecutor(count) as pool:
+        try:
+            for call in calls:
+                next(call)
+                pool.submit(list, call)
+            yield
+        finally:
+            for call in calls:
+                call.cancel()
+    wait_for(lambda: load(server).queue.running == 0)
+
+
+def cpu_nanoseconds(pid: int) -> Counter[int]:
+    """By thread, with the time in the system."""
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    return Counter({int(t.name): int((t / "schedstat").read_text().split()[0]) for t in tasks})
+
+
+def profile(server: Sardine, threads: int, seconds: float) -> dict[str, float]:
+    """Each part's percentage of the server's CPU time."""
+    pid = server.process.pid
+    with tempfile.TemporaryDirectory() as folder:
+        data = f"{folder}/perf.data"
+        record = ["perf", "record", "-q", "-e", "cpu-clock", "-F", "997", "-o", data, "-p"]
+        with subprocess.Popen([*record, str(pid)]) as perf:
+            before = cpu_nanoseconds(pid)
+            time.sleep(seconds)
+            spent = cpu_nanoseconds(pid) - before
+            perf.send_signal(signal.SIGINT)
+        script = ["perf", "script", "-i", data, "-F", "tid,ip,sym"]
+        samples = subprocess.check_output(script, text=True, stderr=subprocess.DEVNULL)
+    model = dict(spent.most_common(threads))
+    symbols = [line for line in samples.splitlines() if int(line.split()[0]) in model]
+    in_model = 100 * sum(model.values()) / spent.total()
+    shares = {
+        part: in_model * sum(bool(re.search(pattern, s)) for s in symbols) / len(symbols)
+        for part, pattern in PARTS.items()
+    }
+    return shares | {ELSEWHERE: 100 - in_model}
+
+
+def token_time(server: Sardine, seconds: float) -> float:
+    """In ms, between two moments at which a step has just begun."""
+
+    def mark() -> tuple[float, int]:
+        steps = load(server).packing.steps
+        while (packing := load(server).packing).steps == steps:
+            time.sleep(0.002)
+        return time.perf_counter(), packing.tokens
+
+    start, before = mark()
+    time.sleep(seconds)
+    end, after = mark()
+    return 1000 * (end - start) / (after - before)
+
+
+def with_queue(server: Sardine, threads: int, waiting: int, seed: int) -> dict[str, float]:
+    with streams(server, STREAMS, seed):
+        queue = [send(server, essay(str(i)), 100) for i in range(waiting)]
+        wait_for(lambda: load(server).queue.waiting == waiting)
+        token = token_time(server, 1)
+        shares = profile(server, threads, 2)
+        for call in queue:
+            call.cancel()
+        wait_for(lambda: load(server).queue.waiting == 0)
+    shares["all three"] = sum(shares.values())
+    return {f"{part}, %": share for part, share in shares.items()} | {"a token, ms": token}
+
+
+def overhead(start: Callable[..., Sardine], rounds: int, threads: int) -> None:
+    if shutil.which("perf") is None:
+        raise SystemExit("this needs perf, which is in the package linux-perf or linux-tools")
+    results: dict[int, list[dict[str, float]]] = {100: [], 1000: []}
+    with start(f"--max-seqs={STREAMS}") as server:
+        for turn in range(rounds):
+            for waiting in sorted(results, reverse=turn % 2 == 1):
+                results[waiting].append(with_queue(server, threads, waiting, seed=turn))
+    print(f"| {STREAMS} streams, median (range) | 100 waiting | 1,000 waiting |\n|---|---|---|")
+    for name in results[100][0]:
+        cells = (spread([run[name] for run in runs]) for runs in results.values())
+        print(f"| {name} | {' | '.join(cells)} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to the server.")
+    parser.add_argument("what", choices=["speculation", "overhead"])
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--rounds", type=int, default=5)
+    options, flags = parser.parse_known_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+
+    def start(*more: str) -> Sardine:
+        return Sardine(options.model, options.threads, *flags, *more)
+
+    if options.what == "speculation":
+        speculation(start, options.rounds)
+    else:
+        overhead(start, options.rounds, options.threads)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "kernels/batch.h"
+
+namespace sardine {
+
+// Predicts how many seconds a step takes, as a sum of five prices, which it learns from the steps
+// that it is told of. It is a plain value, and reads no clock.
+class StepCost {
+ public:
+  // The defaults are a small model's on a CPU. The first step that is learned from scales them all.
+  struct Prices {
+    double step = 8e-3;           // Reading the weights.
+    double row = 1e-3;            // One that only fills the cache.
+    double output_row = 1.25e-3;  // One that gives a token too.
+    double key = 5e-7;            // Reading a sequence's cached position.
+    double pair = 5e-7;           // A row's attention to one position.
+  };
+
+  StepCost() = default;
+  explicit StepCost(const Prices& prices) : prices_(prices) {}
+
+  void Learn(const Batch& batch, double seconds);
+
+  double Of(const Batch& batch) const;
+  double OfEmptyStep() const { return prices_.step; }
+  // What a sequence's `rows` rows from position `start` on add to a step.
+  double OfChunk(int32_t start, int32_t rows, bool outputs) const;
+  // The most rows, up to `most`, that add no more than `seconds`.
+  int32_t RowsWithin(double seconds, int32_t start, int32_t most, bool outputs) const;
+
+ private:
+  // What each price adds to a batch, in the order of their declaration.
+  std::array<double, 5> PartsOf(const Batch& batch) const;
+
+  Prices prices_;
+  int64_t steps_ = 0;
+};
+
+}  // namespace sardine
