@@ -158,8 +158,10 @@ class CudaBackend final : public Backend {
   void Embed(const Matrix& table, const EmbedArgs& args, Rows out) override {
     const std::vector<int32_t>& ids = batch_->Ids(args.by);
     SARDINE_CHECK(out.count <= std::ssize(ids));
-    const DeviceRows from = static_cast<const DeviceMatrix&>(table).args.weights;
-    Record(CopyRows, {from, step_.StageFixed(ids), View(out), args.scale, args.add}, out);
+    const MatmulArgs& from = static_cast<const DeviceMatrix&>(table).args;
+    Record(CopyRows,
+           {from.weights, step_.StageFixed(ids), View(out), args.scale, args.add, from.quantization},
+           out);
   }
 
   void RopeAngles(Rows frequencies, float scale, Rows out) override {

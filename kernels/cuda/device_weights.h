@@ -34,6 +34,8 @@ class DeviceWeights {
  private:
   absl::StatusOr<DeviceRows> Allocate(int64_t count, int64_t width, DType dtype);
   // Matrices of one shape, end to end and without their biases.
+  absl::StatusOr<DeviceRows> LoadPlain(std::span<const MatrixSource> sources);
+  absl::StatusOr<DeviceRows> LoadQuantized(std::span<const MatrixSource> sources);
   absl::StatusOr<MatmulArgs> Load(std::span<const MatrixSource> sources);
 
   Context& context_;

@@ -1,11 +1,14 @@
 // The matrix product. Weights are mma's first operand and tokens its second, so one token wastes
 // 7 columns and not 15 rows. Each output is one chain of mma steps in the order of k, whatever the
-// tile, which is why a row's bits do not depend on its company.
+// tile, which is why a row's bits do not depend on its company. With quantized weights it is a
+// chain of multiply-adds: for each group, its scale times what mma makes of its integers.
 #include <algorithm>
 #include <numbers>
+#include <type_traits>
 
 #include "kernels/cuda/kernel_launch.cuh"
 #include "kernels/cuda/matmul.h"
+#include "kernels/cuda/quantized_tile.cuh"
 #include "kernels/cuda/shared_tile.cuh"
 
 namespace sardine::gpu {
@@ -13,8 +16,10 @@ namespace {
 
 // A block's share of the product, the grid of warps that makes it, and the tiles of `Depth` inputs
 // that are in shared memory or on their way at once.
-template <int Outputs, int Tokens, int Depth, int OutputWarps, int TokenWarps, int Stages>
+template <bool Quantized, int Outputs, int Tokens, int Depth, int OutputWarps, int TokenWarps,
+          int Stages>
 struct Tiling {
+  static constexpr bool kQuantized = Quantized;
   static constexpr int kOutputs = Outputs;
   static constexpr int kTokens = Tokens;
   static constexpr int kDepth = Depth;
@@ -23,19 +28,23 @@ struct Tiling {
   static constexpr int kThreads = OutputWarps * TokenWarps * kWarpSize;
   static constexpr int kWarpOutputs = Outputs / OutputWarps;
   static constexpr int kWarpTokens = Tokens / TokenWarps;
-  using Weights = SharedTile<Outputs, Depth>;
+  using Weights =
+      std::conditional_t<Quantized, QuantizedTile<Outputs, Depth>, SharedTile<Outputs, Depth>>;
   using Inputs = SharedTile<Tokens, Depth>;
   static constexpr int kStageBytes = Weights::kBytes + Inputs::kBytes;
 };
 
 // With no split over k, 4,096 outputs must be cut fine to reach every multiprocessor, and a block
 // must then keep 32 KB of weights in flight to cover the memory's latency. None takes more than
-// the 99 KB of sm_86.
-using Few = Tiling<16, 8, 256, 1, 1, 5>;
-using Sixteen = Tiling<32, 16, 128, 2, 1, 6>;
-using Small = Tiling<32, 32, 128, 2, 2, 5>;
-using Medium = Tiling<64, 64, 64, 2, 2, 6>;
-using Large = Tiling<128, 128, 64, 2, 2, 3>;
+// the 99 KB of sm_86. Stages of quantized weights are smaller, so there are more of them.
+template <bool Quantized>
+struct Tilings {
+  using Few = Tiling<Quantized, 16, 8, 256, 1, 1, Quantized ? 8 : 5>;
+  using Sixteen = Tiling<Quantized, 32, 16, 128, 2, 1, Quantized ? 8 : 6>;
+  using Small = Tiling<Quantized, 32, 32, 128, 2, 2, Quantized ? 6 : 5>;
+  using Medium = Tiling<Quantized, 64, 64, 64, 2, 2, 6>;
+  using Large = Tiling<Quantized, 128, 128, 64, 2, 2, 3>;
+};
 
 // Blocks that run together share weights across this many tiles of tokens, which stay in L2.
 constexpr int kTokenTilesTogether = 16;
@@ -65,6 +74,24 @@ __device__ __forceinline__ void Fetch(const DeviceRows& from, int first, int end
   }
 }
 
+// The block's weights, from row `output` of one of the matrices.
+template <typename T>
+__device__ __forceinline__ void FetchWeights(const MatmulArgs& args, int matrix, int output, int k,
+                                             typename T::Weights tile) {
+  if constexpr (T::kQuantized) {
+    const int bands = CeilDiv(args.weight_rows, kBandRows);
+    const int first = matrix * bands + output / kBandRows;
+    if (args.quantization == Quantization::kInt4) {
+      tile.template Fetch<T::kThreads, 4>(args.weights, first, (matrix + 1) * bands, k);
+    } else {
+      tile.template Fetch<T::kThreads, 8>(args.weights, first, (matrix + 1) * bands, k);
+    }
+  } else {
+    const int first = matrix * args.weight_rows;
+    Fetch<T::kThreads, true>(args.weights, first + output, first + args.weight_rows, k, tile);
+  }
+}
+
 // A warp's share of the product.
 template <DType Type, typename T>
 class Sums {
@@ -87,8 +114,37 @@ class Sums {
     }
   }
 
+  // The integers are exact in either type, and the scales stay in f32, so no weight is rounded and
+  // none leaves the range of f16.
+  template <int Bits>
+  __device__ __forceinline__ void AddQuantized(typename T::Weights weights,
+                                               typename T::Inputs inputs) {
+    SARDINE_UNROLL
+    for (int k = 0; k < T::kDepth; k += kQuantizedGroup) {
+      uint4 b[kStrips];
+      SARDINE_UNROLL
+      for (int j = 0; j < kStrips; ++j) b[j] = inputs.Strip(first_token_ + 8 * j, k);
+      SARDINE_UNROLL
+      for (int i = 0; i < kBands; ++i) {
+        const WidenedBlock a = weights.template Widen<Type, Bits>(first_output_ / kBandRows + i, k);
+        float group[kStrips][4] = {};
+        SARDINE_UNROLL
+        for (int j = 0; j < kStrips; ++j) Mma<Type>(a.first, b[j].x, b[j].y, group[j]);
+        SARDINE_UNROLL
+        for (int j = 0; j < kStrips; ++j) Mma<Type>(a.second, b[j].z, b[j].w, group[j]);
+        SARDINE_UNROLL
+        for (int n = 0; n < 4 * kStrips; ++n) {
+          float& sum = sums_[i][n / 4][n % 4];
+          sum = fmaf(group[n / 4][n % 4], n % 4 < 2 ? a.scales.x : a.scales.y, sum);
+        }
+      }
+    }
+  }
+
   __device__ __forceinline__ void Finish(const MatmulArgs& args, int block_output, Range tokens) {
     const int own_output = block_output + first_output_ + Lane() / 4 * 2;
+    // A sum that has underflowed to -0 becomes +0 in a tile that is deeper than the inputs.
+    if constexpr (T::kQuantized) Apply(/*gates_only=*/false, [](float x) { return x + 0.0F; });
     if (args.bias != nullptr) AddBias(args, own_output);
     Activate(args);
     SARDINE_UNROLL
@@ -171,7 +227,6 @@ __global__ void __launch_bounds__(T::kThreads) MatmulKernel(MatmulArgs args, Ste
   const RowTile tile = TileOf<T>(args, step);
   if (tile.rows.empty()) return;
   const int output = static_cast<int>(blockIdx.y) * T::kOutputs;
-  const int matrix = tile.matrix * args.weight_rows;
 
   const int depths = CeilDiv(args.in.width, T::kDepth);
   const auto weights = [](int depth) {
@@ -184,8 +239,7 @@ __global__ void __launch_bounds__(T::kThreads) MatmulKernel(MatmulArgs args, Ste
   const auto fetch = [&](int depth) {
     if (depth < depths) {
       const int k = depth * T::kDepth;
-      Fetch<T::kThreads, true>(args.weights, matrix + output, matrix + args.weight_rows, k,
-                               weights(depth));
+      FetchWeights<T>(args, tile.matrix, output, k, weights(depth));
       Fetch<T::kThreads, false>(args.in, tile.rows.begin, tile.rows.end, k, inputs(depth));
     }
     CommitCopies();
@@ -197,7 +251,13 @@ __global__ void __launch_bounds__(T::kThreads) MatmulKernel(MatmulArgs args, Ste
     WaitForCopies<T::kStages - 2>();
     __syncthreads();  // This stage has arrived for all, and all are done with the one before.
     fetch(depth + T::kStages - 1);
-    sums.Add(weights(depth), inputs(depth));
+    if constexpr (!T::kQuantized) {
+      sums.Add(weights(depth), inputs(depth));
+    } else if (args.quantization == Quantization::kInt4) {
+      sums.template AddQuantized<4>(weights(depth), inputs(depth));
+    } else {
+      sums.template AddQuantized<8>(weights(depth), inputs(depth));
+    }
   }
   sums.Finish(args, output, TileOf<T>(args, step).rows);  // Keeping it would spill on sm_90.
 }
@@ -220,10 +280,14 @@ LaunchPtr With(const MatmulArgs& args) {
       args);
 }
 
-}  // namespace
-
 // The largest tile that is more than half full and still gives most multiprocessors a block.
-LaunchPtr Matmul(const MatmulArgs& args, int multiprocessors) {
+template <typename Choices>
+LaunchPtr WithOneOf(const MatmulArgs& args, int multiprocessors) {
+  using Few = typename Choices::Few;
+  using Sixteen = typename Choices::Sixteen;
+  using Small = typename Choices::Small;
+  using Medium = typename Choices::Medium;
+  using Large = typename Choices::Large;
   static_assert(Few::kTokens == kFewestTileRows && Large::kTokens == kMostTileRows);
   const bool listed = args.tiles.data != nullptr;  // Then the list has fixed the size.
   const int rows = listed ? args.tiles.rows : args.rows.most;
@@ -232,6 +296,13 @@ LaunchPtr Matmul(const MatmulArgs& args, int multiprocessors) {
   if (rows > Medium::kTokens / 2 && BlocksOf<Medium>(args) >= enough) return With<Medium>(args);
   if (rows > Sixteen::kTokens) return With<Small>(args);
   return rows > Few::kTokens ? With<Sixteen>(args) : With<Few>(args);
+}
+
+}  // namespace
+
+LaunchPtr Matmul(const MatmulArgs& args, int multiprocessors) {
+  return args.quantization == Quantization::kNone ? WithOneOf<Tilings<false>>(args, multiprocessors)
+                                                  : WithOneOf<Tilings<true>>(args, multiprocessors);
 }
 
 }  // namespace sardine::gpu

@@ -100,6 +100,19 @@ __device__ __forceinline__ uint32_t Pack(float first, float second) {
   return bits;
 }
 
+// Half by half, rounded to nearest.
+template <DType Type>
+__device__ __forceinline__ uint32_t AddPairs(uint32_t a, uint32_t b) {
+  uint32_t sum;
+  if constexpr (Type == DType::kBf16) {
+    // a * 1 + b, since add takes bf16 only from sm_90 on.
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(0x3F803F80), "r"(b));
+  } else {
+    asm("add.rn.f16x2 %0, %1, %2;" : "=r"(sum) : "r"(a), "r"(b));
+  }
+  return sum;
+}
+
 __device__ __forceinline__ float WidenF16(uint16_t bits) {
   return __half2float(__ushort_as_half(bits));
 }

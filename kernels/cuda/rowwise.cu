@@ -1,3 +1,4 @@
+#include "kernels/cuda/quantized_tile.cuh"
 #include "kernels/cuda/row_blocks.cuh"
 #include "kernels/cuda/rowwise.h"
 
@@ -13,7 +14,9 @@ __global__ void __launch_bounds__(1024) CopyRowsKernel(CopyRowsArgs args, StepDa
   if (Row() >= CountOf(args.rows, step)) return;
   const int32_t source = Load(args.indices.In(step) + Row());
   for (int i = 2 * Thread(); i < args.out.width; i += 2 * Threads()) {
-    float2 x = LoadPair(args.from, source, i);
+    float2 x = args.quantization == Quantization::kNone
+                   ? LoadPair(args.from, source, i)
+                   : LoadQuantizedPair(args.from, QuantizedBlock::Of(args.quantization), source, i);
     x = {x.x * args.scale, x.y * args.scale};
     StorePair(args.out, Row(), i, args.add ? Added(LoadPair(args.out, Row(), i), x) : x);
   }

@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/device_rows.h"
 #include "kernels/cuda/launch.h"
+#include "kernels/quantize.h"
 
 namespace sardine::gpu {
 
@@ -13,6 +14,7 @@ struct CopyRowsArgs {
   DeviceRows out;
   float scale = 1;
   bool add = false;
+  Quantization quantization = Quantization::kNone;  // Of `from`.
   RowCount rows;
 
   bool operator==(const CopyRowsArgs&) const = default;

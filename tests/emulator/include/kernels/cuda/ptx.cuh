@@ -56,6 +56,18 @@ uint32_t Pack(float first, float second) {
   return bits;
 }
 
+template <DType Type>
+float WidenHalf(uint32_t pair, int half) {
+  const auto bits = static_cast<uint16_t>(pair >> 16 * half);
+  return Type == DType::kBf16 ? std::bit_cast<float>(uint32_t{bits} << 16) : WidenF16(bits);
+}
+
+template <DType Type>
+uint32_t AddPairs(uint32_t a, uint32_t b) {
+  return Pack<Type>(WidenHalf<Type>(a, 0) + WidenHalf<Type>(b, 0),
+                    WidenHalf<Type>(a, 1) + WidenHalf<Type>(b, 1));
+}
+
 inline float Exp2(float x) { return x < -126 ? 0 : std::exp2(x); }
 
 }  // namespace sardine::gpu
