@@ -1,6 +1,10 @@
 // The plain variant of attention, over paged keys and values. Prefill and decode run this same
 // code, with two bands of rows to a warp or one, so a row is built by the same steps in both.
+//
+// Tiles of int8 arrive in the two halves of the second stage in turn, and the block widens each into
+// the first. From there on it is a tile of f16, so int8 costs the main loop no registers.
 #include "kernels/cuda/attention_block.cuh"
+#include "kernels/cuda/int8_kv.cuh"
 #include "kernels/cuda/kernel_launch.cuh"
 
 namespace sardine::gpu {
@@ -23,9 +27,12 @@ struct Tasks {
 
 static_assert(sizeof(Tasks) <= attention::kTasksBytes);
 
+// For int8, each thread has the scale of its share of two tiles.
+constexpr int ScaleBytes(DType type) { return type == DType::kF16 ? 2 * kThreads * 4 : 0; }
+
 template <DType Type, int Dim, int Bands>
-class PlainBlock : public attention::Block<Type, Dim, Bands> {
-  using Base = attention::Block<Type, Dim, Bands>;
+class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type)> {
+  using Base = attention::Block<Type, Dim, Bands, ScaleBytes(Type)>;
   using Base::args_;
   using Base::kKeys;
   using Base::task_;
@@ -37,7 +44,7 @@ class PlainBlock : public attention::Block<Type, Dim, Bands> {
   __device__ __forceinline__ void Run() {
     constexpr int kSplitTiles = kSplitKeys / kKeys;
     const bool has_rows = Base::HasRows();
-    if (Tiles().begin < Tiles().end) Base::Fetch(Tiles().begin, PagesOf(Tiles().begin));
+    if (Tiles().begin < Tiles().end) Fetch(Tiles().begin, PagesOf(Tiles().begin));
     if (has_rows) Base::StageQueries();
     State state;
     state.Clear();
@@ -45,7 +52,11 @@ class PlainBlock : public attention::Block<Type, Dim, Bands> {
       const auto next = PagesOf(tile + 1);  // These arrive during the wait.
       WaitForCopies<0>();
       __syncthreads();  // This tile has arrived for all, and all are done with the one before.
-      if (tile + 1 < Tiles().end) Base::Fetch(tile + 1, next);
+      if (tile + 1 < Tiles().end) Fetch(tile + 1, next);
+      if (IsInt8()) {
+        Share::Widen(Bytes(tile), Load(Scale(tile)), Base::Keys(0));
+        __syncthreads();
+      }
       if (!has_rows) continue;
       AddTile(tile, state);
       const bool last = tile + 1 == Tiles().end;
@@ -61,20 +72,54 @@ class PlainBlock : public attention::Block<Type, Dim, Bands> {
   }
 
  private:
+  using Share = int8_kv::Share<kThreads, kKeys, Dim>;
+
+  // What this thread copies of a tile comes from these pages.
+  struct Pages {
+    typename Base::Pages keys;
+    int32_t scale;
+  };
+
+  __device__ __forceinline__ bool IsInt8() const {
+    return Type == DType::kF16 && args_.kv.dtype == DType::kInt8;
+  }
+  static __device__ __forceinline__ typename Base::Tile Bytes(int tile) {
+    return {Base::Keys(1).data + (tile & 1) * Base::Tile::kBytes};
+  }
+  static __device__ __forceinline__ float* Scale(int tile) {
+    return As<float>(SharedMemory() + attention::kTasksBytes) + (tile & 1) * kThreads + Thread();
+  }
+
   __device__ __forceinline__ float4* Totals() const {
     return Load(&task_->totals) + Warp() * State::kParked * kWarpSize + Lane();
   }
 
   __device__ __forceinline__ Range Tiles() const { return Load(&task_->work.tiles); }
 
-  __device__ __forceinline__ auto PagesOf(int tile) const {
+  __device__ __forceinline__ Pages PagesOf(int tile) const {
     const Range seen = Load(&task_->seen);
-    return Base::PagesOf(tile, [seen](int key) { return key >= seen.begin && key < seen.end; });
+    const auto is_seen = [seen](int key) { return key >= seen.begin && key < seen.end; };
+    const int own = tile * kKeys + Share::Key();
+    return {Base::PagesOf(tile, is_seen),
+            IsInt8() && is_seen(own) ? Load(Load(&task_->pages) + own / kPageTokens) : -1};
+  }
+
+  __device__ __forceinline__ void Fetch(int tile, const Pages& pages) const {
+    if (!IsInt8()) return Base::Fetch(tile, pages.keys);
+    Base::template StartCopies<false>(Bytes(tile), pages.keys);
+    const bool valid = pages.scale >= 0;
+    const auto* scales = reinterpret_cast<const float*>(
+        Load(&task_->keys) + int64_t{valid ? pages.scale : 0} * args_.kv.page_size +
+        kPageTokens * Dim);
+    const int own = (Share::IsValue() ? kPageTokens : 0) + Share::Key() % kPageTokens;
+    CopyWordAsync(Scale(tile), scales + own, valid);
+    CommitCopies();
   }
 
   __device__ __forceinline__ void AddTile(int tile, State& state) const {
     typename State::Scores scores = {};
-    State::Score(Base::Queries(), Base::Keys(tile), scores);
+    const int stage = IsInt8() ? 0 : tile;
+    State::Score(Base::Queries(), Base::Keys(stage), scores);
     if (args_.tanh_scale != 0) State::Cap(args_.tanh_scale, scores);
     if (const Range full = Load(&task_->work.full); tile < full.begin || tile >= full.end) {
       const AttentionWork work = Load(&task_->work);
@@ -86,7 +131,7 @@ class PlainBlock : public attention::Block<Type, Dim, Bands> {
       }
     }
     state.Soften(args_.scale, scores);
-    state.Accumulate(scores, Base::Values(tile));
+    state.Accumulate(scores, Base::Values(stage));
   }
 
   __device__ __forceinline__ void Write(State& state) const {

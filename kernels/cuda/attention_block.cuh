@@ -24,10 +24,11 @@ struct Task {
   const uint16_t* keys;  // Of page 0.
 };
 
-// Shared memory holds the tasks, two stages of keys and values, and then the queries.
+// Shared memory holds the tasks, `OwnBytes` for the variant, two stages of keys and values, and then
+// the queries.
 inline constexpr int kTasksBytes = 256;
 
-template <DType Type, int Dim, int Bands>
+template <DType Type, int Dim, int Bands, int OwnBytes = 0>
 class Block {
  public:
   using State = SoftmaxState<Type, Dim, Bands>;
@@ -36,7 +37,7 @@ class Block {
   static constexpr int kWarpRows = 16 * Bands;
 
   static constexpr int SharedBytes(int rows) {
-    return kTasksBytes + 4 * Tile::kBytes + RoundUp(rows, kWarpRows) * Dim * 2;
+    return kTasksBytes + OwnBytes + 4 * Tile::kBytes + RoundUp(rows, kWarpRows) * Dim * 2;
   }
 
   __device__ __forceinline__ Block(const AttentionArgs& args, const Task* task)
@@ -48,7 +49,7 @@ class Block {
   using Pages = std::array<int32_t, kPasses>;
 
   static __device__ __forceinline__ Tile Keys(int stage) {
-    return {SharedMemory() + kTasksBytes + (stage & 1) * 2 * Tile::kBytes};
+    return {SharedMemory() + kTasksBytes + OwnBytes + (stage & 1) * 2 * Tile::kBytes};
   }
   static __device__ __forceinline__ Tile Values(int stage) {
     return {Keys(stage).data + Tile::kBytes};
@@ -88,7 +89,8 @@ class Block {
 
   // Keys that no row sees are not read, and become zeros: their slots may hold anything, and mma
   // would turn a weight of 0 times NaN into NaN.
-  __device__ __forceinline__ void Fetch(int stage, const Pages& pages) const {
+  template <bool WithValues>
+  __device__ __forceinline__ void StartCopies(Tile keys, const Pages& pages) const {
     const unsigned row = threadIdx.x / Tile::kSpanChunks;
     const unsigned chunk = threadIdx.x % Tile::kSpanChunks;
     const uint16_t* first = Load(&task_->keys) + (row % kPageTokens * Dim + chunk * kChunk);
@@ -98,11 +100,15 @@ class Block {
       const uint16_t* from = first + int64_t{valid ? pages[pass] : 0} * args_.kv.page_size;
       SARDINE_UNROLL
       for (int d = 0; d < Dim; d += Tile::kSpan) {
-        CopyAsync(Keys(stage).At(pass * kRowsAtOnce, d, row, chunk), from + d, valid);
-        CopyAsync(Values(stage).At(pass * kRowsAtOnce, d, row, chunk), from + kPageTokens * Dim + d,
-                  valid);
+        std::byte* to = keys.At(pass * kRowsAtOnce, d, row, chunk);
+        CopyAsync(to, from + d, valid);
+        if constexpr (WithValues) CopyAsync(to + Tile::kBytes, from + kPageTokens * Dim + d, valid);
       }
     }
+  }
+
+  __device__ __forceinline__ void Fetch(int stage, const Pages& pages) const {
+    StartCopies<true>(Keys(stage), pages);
     CommitCopies();
   }
 
@@ -159,11 +165,11 @@ class Block {
   const Task* task_;
 };
 
-// Calls Make::With<Type, Dim>(args...) for the kernel that serves `kv`.
+// Calls Make::With<Type, Dim>(args...) for the kernel that serves `kv`. That for f16 serves int8.
 template <typename Make, DType Type = DType::kBf16, typename... Args>
 LaunchPtr ForKernelOf(const DeviceKv& kv, const Args&... args) {
   if constexpr (Type == DType::kBf16) {
-    if (kv.dtype == DType::kF16) return ForKernelOf<Make, DType::kF16>(kv, args...);
+    if (kv.dtype != DType::kBf16) return ForKernelOf<Make, DType::kF16>(kv, args...);
   }
   switch (KernelDim(kv.head_dim)) {
     case 32:

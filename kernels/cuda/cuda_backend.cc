@@ -27,7 +27,7 @@ struct DevicePool : KvCache {
 };
 
 int64_t LayerSize(const KvShape& shape) {
-  return int64_t{shape.kv_heads} * 2 * kPageTokens * KernelDim(shape.head_dim);
+  return int64_t{shape.kv_heads} * HeadPageSize(shape.dtype, KernelDim(shape.head_dim));
 }
 
 DeviceKv View(KvLayer kv) {
@@ -94,7 +94,7 @@ class CudaBackend final : public Backend {
 
   absl::StatusOr<const KvCache*> AllocateKv(const KvShape& shape, int32_t pages) override {
     if (shape.dtype == DType::kF32) {
-      return Unsupported("kv-dtype is f32, and a GPU holds keys and values in f16 or bf16");
+      return Unsupported("kv-dtype is f32, and a GPU holds keys and values in f16, bf16 or int8");
     }
     if (shape.head_dim > kMaxHeadDim) {
       return Unsupported("the head size is ", shape.head_dim, ", and the limit on a GPU is ",

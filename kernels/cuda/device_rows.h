@@ -29,17 +29,24 @@ struct DeviceRows {
   bool operator==(const DeviceRows&) const = default;
 };
 
-// One layer of the KV pool, which is [page][layer][KV head][keys, values][slot][dim] in 16 bits.
+// What one KV head has of a page, in units of 16 bits. That is [keys, values][slot][dim] in f16 or
+// bf16. In int8 it is [slot][key, value][dim], which is copied just as the keys are in 16 bits, and
+// then the f32 scales as [keys, values][slot].
+constexpr int HeadPageSize(DType dtype, int dim) {
+  return kPageTokens * (dtype == DType::kInt8 ? dim + 4 : 2 * dim);
+}
+
+// One layer of the KV pool, which is [page][layer][KV head].
 struct DeviceKv {
   uint16_t* data = nullptr;  // At this layer of page 0.
-  int32_t page_size = 0;     // In elements.
+  int32_t page_size = 0;     // In units of 16 bits.
   int32_t kv_heads = 0;
   int32_t head_dim = 0;
   DType dtype = DType::kF16;
 
-  // The value lies kPageTokens * dim elements on.
+  // The values, or the scales, start at slot kPageTokens.
   constexpr uint16_t* Key(int64_t page, int head, int slot, int dim) const {
-    return data + page * page_size + (head * 2 * kPageTokens + slot) * dim;
+    return data + page * page_size + (head * HeadPageSize(dtype, dim) + slot * dim);
   }
   bool operator==(const DeviceKv&) const = default;
 };

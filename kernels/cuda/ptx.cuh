@@ -43,6 +43,13 @@ __device__ __forceinline__ void CopyAsync(void* shared, const void* global, bool
                : "r"(SharedAddress(shared)), "l"(global), "r"(valid ? 16 : 0));
 }
 
+// The same for 4 bytes, which can only go through L1.
+__device__ __forceinline__ void CopyWordAsync(void* shared, const void* global, bool valid) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
+               :
+               : "r"(SharedAddress(shared)), "l"(global), "r"(valid ? 4 : 0));
+}
+
 __device__ __forceinline__ void CommitCopies() { asm volatile("cp.async.commit_group;"); }
 
 // Waits for all of this thread's groups of copies but the last `Pending`.
@@ -111,6 +118,12 @@ __device__ __forceinline__ uint32_t AddPairs(uint32_t a, uint32_t b) {
     asm("add.rn.f16x2 %0, %1, %2;" : "=r"(sum) : "r"(a), "r"(b));
   }
   return sum;
+}
+
+__device__ __forceinline__ uint32_t MultiplyF16Pairs(uint32_t a, uint32_t b) {
+  uint32_t product;
+  asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
+  return product;
 }
 
 __device__ __forceinline__ float WidenF16(uint16_t bits) {

@@ -1,3 +1,4 @@
+#include "kernels/cuda/int8_kv.cuh"
 #include "kernels/cuda/quantized_tile.cuh"
 #include "kernels/cuda/row_blocks.cuh"
 #include "kernels/cuda/rowwise.h"
@@ -102,9 +103,11 @@ __device__ __forceinline__ uint16_t Narrow16(DType dtype, float x) {
   return static_cast<uint16_t>(PackAs(dtype, x, 0));
 }
 
-// One warp norms and rotates a head, adds `mark` to it, and writes it. `to` may be `from`.
+// One warp norms and rotates a head, and each lane calls use(d, element) for its own elements. That
+// may overwrite them.
+template <typename Use>
 __device__ __forceinline__ void Rotate(const RopeStoreArgs& args, const uint16_t* from,
-                                       const float* norm, float mark, DType to_type, uint16_t* to) {
+                                       const float* norm, Use use) {
   const int size = args.kv.head_dim;
   const int half = args.angles.width / 2;
   const auto element = [&](int d) { return Widen16(args.qkv.dtype, Load(from + d)); };
@@ -131,12 +134,35 @@ __device__ __forceinline__ void Rotate(const RopeStoreArgs& args, const uint16_t
     const float2 x = {normed(j), normed(half + j)};
     const float cos = Load(angles + j);
     const float sin = Load(angles + half + j);
-    Store(to + j, Narrow16(to_type, fmaf(-x.y, sin, x.x * cos) + mark));
-    Store(to + half + j, Narrow16(to_type, fmaf(x.x, sin, x.y * cos) + mark));
+    use(j, fmaf(-x.y, sin, x.x * cos));
+    use(half + j, fmaf(x.x, sin, x.y * cos));
   }
-  for (int d = 2 * half + Lane(); d < size; d += kWarpSize) {
-    Store(to + d, Narrow16(to_type, normed(d) + mark));
-  }
+  for (int d = 2 * half + Lane(); d < size; d += kWarpSize) use(d, normed(d));
+}
+
+// The same, adding `mark` to each element and writing it in 16 bits. `to` may be `from`.
+__device__ __forceinline__ void Rotate(const RopeStoreArgs& args, const uint16_t* from,
+                                       const float* norm, float mark, DType to_type, uint16_t* to) {
+  Rotate(args, from, norm, [=](int d, float x) { Store(to + d, Narrow16(to_type, x + mark)); });
+}
+
+// As in 16 bits, a value that does not fit is stored as zero, and its key as NaN.
+__device__ __forceinline__ void StoreInt8(const RopeStoreArgs& args, const uint16_t* key,
+                                          uint16_t* head_page, int slot) {
+  const int size = args.kv.head_dim;
+  const int dim = KernelDim(size);
+  const uint16_t* value = key + args.kv.kv_heads * size;
+  const auto rotated = [&](auto use) { Rotate(args, key, args.k_norm, use); };
+  const auto as_given = [&](auto use) {
+    for (int d = Lane(); d < size; d += kWarpSize) use(d, Widen16(args.qkv.dtype, Load(value + d)));
+  };
+  uint8_t* bytes = As<uint8_t>(head_page + slot * dim);
+  const float key_scale = int8_kv::StoreBytes(rotated, size, dim, bytes);
+  const float value_scale = int8_kv::StoreBytes(as_given, size, dim, bytes + dim);
+  if (Lane() != 0) return;
+  float* scales = As<float>(head_page + kPageTokens * dim) + slot;
+  Store(scales, isnan(value_scale) ? value_scale : key_scale);
+  Store(scales + kPageTokens, isnan(value_scale) ? 0.0F : value_scale);
 }
 
 constexpr int QueryHeads(const RopeStoreArgs& args) {
@@ -159,7 +185,9 @@ __global__ void RopeStoreKernel(RopeStoreArgs args, StepData step) {
 
   const int dim = KernelDim(kv.head_dim);
   const int slot = Load(args.positions.In(step) + Row()) % kPageTokens;
-  uint16_t* key = kv.Key(Load(args.pages.In(step) + Row()), head - heads, slot, dim);
+  uint16_t* head_page = kv.Key(Load(args.pages.In(step) + Row()), head - heads, 0, dim);
+  if (kv.dtype == DType::kInt8) return StoreInt8(args, from, head_page, slot);
+  uint16_t* key = head_page + slot * dim;
   // A value that is not finite would reach the rows that do not see it too, as 0 times NaN. So it
   // is stored as zero, and its key as NaN, which the mask does hide.
   bool overflows = false;

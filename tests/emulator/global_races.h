@@ -24,7 +24,7 @@ class GlobalRaces {
   void Note(const void* address, size_t bytes, Kind kind, Toucher who);
 
  private:
-  struct Cell {  // Two bytes.
+  struct Cell {  // Two bytes, or one that is used by itself.
     Toucher writer;
     Toucher reader;
     bool atomic = false;

@@ -170,14 +170,14 @@ void Barrier(Site site) {
   if (!Dropped("barrier", site)) Block::Get().Meet(nullptr, nullptr, site);
 }
 
-void CopyAsync(void* shared, const void* global, bool valid) {
-  CheckAligned(shared, 16);
-  CheckAligned(global, 16);
+void CopyAsync(void* shared, const void* global, int bytes, bool valid) {
+  CheckAligned(shared, bytes);
+  CheckAligned(global, bytes);
   Block& block = Block::Get();
-  Block::Copy copy = {.to = OwnAccess(shared, 16), .group = block.thread().groups};
+  Block::Copy copy = {.to = OwnAccess(shared, bytes), .group = block.thread().groups};
   if (valid || settings().unguarded_copies) {
-    copy.from = block.Global(global, 16, Kind::kRead);
-    counters().async_bytes += 16;
+    copy.from = block.Global(global, bytes, Kind::kRead);
+    counters().async_bytes += bytes;
   }
   block.shared().StartCopy(copy.to, Running());
   block.thread().copies.push_back(copy);

@@ -34,7 +34,7 @@ int& AtomicWord(int* address);
 
 void Barrier(Site site);
 
-void CopyAsync(void* shared, const void* global, bool valid);
+void CopyAsync(void* shared, const void* global, int bytes, bool valid);
 void CommitCopies();
 void WaitForCopies(int pending, Site site);
 

@@ -38,6 +38,14 @@ inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits);
 inline uint32_t __float_as_uint(float x) { return std::bit_cast<uint32_t>(x); }
 inline float __fdividef(float a, float b) { return a / b; }
 
+// Each of the selector's four low digits picks one of the eight bytes.
+inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selector) {
+  const uint64_t bytes = uint64_t{high} << 32 | low;
+  uint32_t picked = 0;
+  for (int i = 0; i < 4; ++i) picked |= (bytes >> 8 * (selector >> 4 * i & 7) & 0xFF) << 8 * i;
+  return picked;
+}
+
 inline void __syncthreads(sardine::emulator::Site site = {}) { sardine::emulator::Barrier(site); }
 
 inline uint32_t __shfl_xor_sync(uint32_t lanes, uint32_t value, int distance,

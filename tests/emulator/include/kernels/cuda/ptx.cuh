@@ -30,8 +30,15 @@ void Store(T* to, const T& value) {
 }
 
 using emulator::CommitCopies;
-using emulator::CopyAsync;
 using emulator::WidenF16;
+
+inline void CopyAsync(void* shared, const void* global, bool valid) {
+  emulator::CopyAsync(shared, global, 16, valid);
+}
+
+inline void CopyWordAsync(void* shared, const void* global, bool valid) {
+  emulator::CopyAsync(shared, global, 4, valid);
+}
 
 template <int Pending>
 void WaitForCopies(emulator::Site site = {}) {
@@ -66,6 +73,12 @@ template <DType Type>
 uint32_t AddPairs(uint32_t a, uint32_t b) {
   return Pack<Type>(WidenHalf<Type>(a, 0) + WidenHalf<Type>(b, 0),
                     WidenHalf<Type>(a, 1) + WidenHalf<Type>(b, 1));
+}
+
+inline uint32_t MultiplyF16Pairs(uint32_t a, uint32_t b) {
+  constexpr DType kType = DType::kF16;
+  return Pack<kType>(WidenHalf<kType>(a, 0) * WidenHalf<kType>(b, 0),
+                     WidenHalf<kType>(a, 1) * WidenHalf<kType>(b, 1));
 }
 
 inline float Exp2(float x) { return x < -126 ? 0 : std::exp2(x); }
