@@ -42,10 +42,9 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type)> {
   using State = typename Base::State;
 
   __device__ __forceinline__ void Run() {
-    constexpr int kSplitTiles = kSplitKeys / kKeys;
     const bool has_rows = Base::HasRows();
     if (Tiles().begin < Tiles().end) Fetch(Tiles().begin, PagesOf(Tiles().begin));
-    if (has_rows) Base::StageQueries();
+    if (has_rows) Base::StageQueries(Spread());
     State state;
     state.Clear();
     for (int tile = Tiles().begin; tile < Tiles().end; ++tile) {
@@ -72,6 +71,7 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type)> {
   }
 
  private:
+  static constexpr int kSplitTiles = kSplitKeys / kKeys;
   using Share = int8_kv::Share<kThreads, kKeys, Dim>;
 
   // What this thread copies of a tile comes from these pages.
@@ -92,6 +92,10 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type)> {
 
   __device__ __forceinline__ float4* Totals() const {
     return Load(&task_->totals) + Warp() * State::kParked * kWarpSize + Lane();
+  }
+
+  __device__ __forceinline__ const SpreadRow* Spread() const {
+    return Bands == 1 ? Load(&task_->spread) : nullptr;
   }
 
   __device__ __forceinline__ Range Tiles() const { return Load(&task_->work.tiles); }
@@ -141,9 +145,10 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type)> {
     for (int r = 0; r < State::kOwnRows; ++r) {
       const auto place = Base::PlaceOf(r);
       if (place.query >= work.queries) continue;
-      if (Bands == 1 && work.slot >= 0) {
+      if (const SpreadRow* spread = Spread(); spread != nullptr) {
+        const int slot = Load(spread + place.query).SlotOf(work.tiles.begin / kSplitTiles);
         const int heads = args_.group * args_.kv.kv_heads;
-        float* to = args_.slots + work.slot * SlotSize(heads, Dim) + SlotSize(place.head, Dim);
+        float* to = args_.slots + slot * SlotSize(heads, Dim) + SlotSize(place.head, Dim);
         SARDINE_UNROLL
         for (int s = 0; s < Dim / 8; ++s) Store(As<float2>(to + 8 * s + column), state.Pair(r, s));
         if (column == 0) Store(As<float2>(to + Dim), {state.max[r], state.sum[r]});
@@ -197,11 +202,15 @@ __device__ __forceinline__ Task TaskOf(const AttentionArgs& args, const StepData
           args.group,
           As<float4>(args.totals) + blockIdx.x * Parked * kThreads,
           lists.pages.In(step) + work.first_page,
-          args.kv.Key(0, kv_head, 0, Dim)};
+          args.kv.Key(0, kv_head, 0, Dim),
+          work.spread < 0 ? nullptr : lists.spread.In(step) + work.spread};
 }
 
 // At the larger head sizes, an H100's multiprocessor holds two prefill blocks or three of decode.
 constexpr int BlocksAtOnce(int dim, int bands) { return dim <= 128 && bands == 1 ? 3 : 2; }
+// Its shared memory, and what CUDA takes of that for each block. With many rows it holds fewer.
+constexpr int kSharedBytesOfAnH100 = 228 << 10;
+constexpr int kReservedBytes = 1 << 10;
 
 // The grid does not depend on the lengths, so a graph can replay it.
 template <DType Type, int Dim, int Bands>
@@ -254,8 +263,9 @@ LaunchPtr WithBands(const AttentionArgs& args, int rows, int multiprocessors) {
   using B = PlainBlock<Type, Dim, Bands>;
   constexpr int kAtOnce = BlocksAtOnce(Dim, Bands);
   static_assert(kAtOnce * kThreads * B::State::kParked * 4 <= kTotalsPerMultiprocessor);
+  const int with_room = kSharedBytesOfAnH100 / (B::SharedBytes(rows) + kReservedBytes);
   return MakeLaunch(AttendKernel<Type, Dim, Bands>,
-                    {{kAtOnce * multiprocessors, 1, 1},
+                    {{std::min(kAtOnce, with_room) * multiprocessors, 1, 1},
                      kThreads,
                      B::SharedBytes(rows),
                      B::SharedBytes(kWarps * B::kWarpRows)},
@@ -265,7 +275,7 @@ LaunchPtr WithBands(const AttentionArgs& args, int rows, int multiprocessors) {
 struct MakePlain {
   template <DType Type, int Dim>
   static LaunchPtr With(const AttentionArgs& args, int multiprocessors) {
-    if (args.plan.size == 0) return WithBands<Type, Dim, 1>(args, args.group, multiprocessors);
+    if (args.plan.size == 0) return WithBands<Type, Dim, 1>(args, args.decode_rows, multiprocessors);
     constexpr int kRows = PrefillRowsOf(Dim);
     return WithBands<Type, Dim, kRows / (16 * kWarps)>(args, kRows, multiprocessors);
   }

@@ -15,8 +15,9 @@ struct AttentionWork {
   int32_t first_page = 0;  // Its sequence's table, as an index into AttentionStep::pages.
   Range tiles;
   Range full;  // The tiles that need no mask.
-  // For one split of a decode row that is spread over blocks, the slot that takes its result.
-  int32_t slot = -1;
+  // For one split of decode rows that are spread over blocks, where its queries start in
+  // AttentionStep::spread. If all its tiles are full, those after the first may be of any sequence.
+  int32_t spread = -1;
 
   // The same for some of its queries.
   constexpr AttentionWork Part(Range own) const {
@@ -37,7 +38,10 @@ struct AttentionWork {
 // A spread row, whose splits lie in neighbouring slots.
 struct SpreadRow {
   int32_t row = 0;
+  int32_t first_split = 0;
   Range slots;
+
+  constexpr int32_t SlotOf(int32_t split) const { return slots.begin + split - first_split; }
 };
 
 struct AttentionStep {
@@ -75,6 +79,7 @@ struct AttentionArgs {
   Band mask;
   Fixed<AttentionStep> step;
   DevicePlan plan;  // Empty for the decode rows.
+  int32_t decode_rows = 0;  // The most that a block of them has, rounded up to whole warps' 16.
   float* totals = nullptr;
   float* slots = nullptr;
   float* lse = nullptr;  // [rows][heads], if it is wanted. Not for the decode rows.

@@ -22,6 +22,7 @@ struct Task {
   float4* totals;  // The block's.
   const int32_t* pages;
   const uint16_t* keys;  // Of page 0.
+  const SpreadRow* spread = nullptr;  // Its queries, if they are spread.
 };
 
 // Shared memory holds the tasks, `OwnBytes` for the variant, two stages of keys and values, and then
@@ -113,7 +114,7 @@ class Block {
   }
 
   // Each lane keeps its own part of the first operands, so no barrier is needed.
-  __device__ __forceinline__ void StageQueries() const {
+  __device__ __forceinline__ void StageQueries(const SpreadRow* spread = nullptr) const {
     const AttentionWork work = Load(&task_->work);
     const int head_dim = args_.kv.head_dim;
     SARDINE_UNROLL
@@ -122,7 +123,9 @@ class Block {
       SARDINE_UNROLL
       for (int half = 0; half < 2; ++half) {
         const Place place = PlaceOf(2 * b + half);
-        uint16_t* from = args_.queries.Row<uint16_t>(work.row + place.query);
+        const bool listed = spread != nullptr && place.query < work.queries;
+        const int row = listed ? Load(&spread[place.query].row) : work.row + place.query;
+        uint16_t* from = args_.queries.Row<uint16_t>(row);
         SARDINE_UNROLL
         for (int strip = 0; strip < Dim / 8; ++strip) {
           const int d = strip * 8 + Lane() % 4 * 2;

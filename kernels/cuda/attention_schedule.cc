@@ -1,6 +1,7 @@
 #include "kernels/cuda/attention_schedule.h"
 
 #include <algorithm>
+#include <string_view>
 
 namespace sardine::gpu {
 namespace {
@@ -11,50 +12,121 @@ void SortDearestFirst(std::vector<AttentionWork>& works) {
   });
 }
 
-void Spread(int32_t split_tiles, int64_t slots, AttentionSchedule& schedule) {
-  SortDearestFirst(schedule.decodes);
-  int32_t slot = 0;
-  for (const AttentionWork& whole : std::exchange(schedule.decodes, {})) {
-    const Range splits = TilesCovering(whole.tiles, split_tiles);
-    if (splits.size() <= 1 || slot + splits.size() > slots) {
-      schedule.decodes.push_back(whole);
-      continue;
+AttentionWork WithTiles(AttentionWork work, Band mask, int32_t tile_keys) {
+  const Range by_all = {mask.Visible(work.position + work.queries - 1, work.key_length).begin,
+                        mask.Visible(work.position, work.key_length).end};
+  work.tiles = TilesCovering(work.Seen(mask), tile_keys);
+  work.full = {CeilDiv(by_all.begin, tile_keys), by_all.end / tile_keys};
+  return work;
+}
+
+// Cuts decode works into their splits, and joins those that read the same pages.
+class Spreader {
+ public:
+  Spreader(const Batch& batch, int32_t tile_keys, int32_t most_queries, AttentionSchedule& schedule)
+      : batch_(batch),
+        split_tiles_(kSplitKeys / tile_keys),
+        most_queries_(most_queries),
+        schedule_(schedule) {}
+
+  void Run(int64_t slots) {
+    SortDearestFirst(schedule_.decodes);
+    std::vector<AttentionWork> spreading;
+    for (const AttentionWork& whole : std::exchange(schedule_.decodes, {})) {
+      const int64_t splits = TilesCovering(whole.tiles, split_tiles_).size();
+      const bool spreads = splits > 1 && splits * whole.queries <= slots;
+      if (spreads) slots -= splits * whole.queries;
+      (spreads ? spreading : schedule_.decodes).push_back(whole);
     }
-    schedule.spread.push_back({whole.row, {slot, slot + splits.size()}});
+    // In this order, those that share any prefix are neighbours.
+    std::sort(spreading.begin(), spreading.end(),
+              [this](const auto& a, const auto& b) { return PageTable(a) < PageTable(b); });
+    for (const AttentionWork& whole : spreading) Spread(whole);
+    SortDearestFirst(schedule_.decodes);
+  }
+
+ private:
+  // As bytes, which compare quickly.
+  std::string_view PageTable(const AttentionWork& work) const {
+    return {reinterpret_cast<const char*>(&batch_.pages[work.first_page]),
+            CeilDiv(work.key_length, kPageTokens) * sizeof(int32_t)};
+  }
+
+  void Spread(AttentionWork whole) {
+    const Range splits = TilesCovering(whole.tiles, split_tiles_);
+    whole.spread = static_cast<int32_t>(schedule_.spread.size());
+    for (int32_t query = 0; query < whole.queries; ++query, slot_ += splits.size()) {
+      schedule_.spread.push_back({whole.row + query, splits.begin, {slot_, slot_ + splits.size()}});
+    }
+    latest_.resize(std::max<size_t>(latest_.size(), splits.end), -1);
     for (int32_t split = splits.begin; split < splits.end; ++split) {
-      AttentionWork& part = schedule.decodes.emplace_back(whole);
-      part.tiles = whole.tiles.Intersect({split * split_tiles, (split + 1) * split_tiles});
-      part.slot = slot++;
+      AttentionWork part = whole;
+      part.tiles = whole.tiles.Intersect({split * split_tiles_, (split + 1) * split_tiles_});
+      if (latest_[split] >= 0 && CanJoin(schedule_.decodes[latest_[split]], part, split)) {
+        schedule_.decodes[latest_[split]].queries += part.queries;
+      } else {
+        latest_[split] = static_cast<int32_t>(schedule_.decodes.size());
+        schedule_.decodes.push_back(part);
+      }
     }
   }
-  SortDearestFirst(schedule.decodes);
-}
+
+  // Rows that see all of a split need no mask there, and so no positions of their own.
+  bool CanJoin(const AttentionWork& first, const AttentionWork& next, int32_t split) const {
+    constexpr size_t kBytes = kSplitKeys / kPageTokens * sizeof(int32_t);
+    const auto sees_all = [this](const AttentionWork& work) {
+      return work.tiles.Intersect(work.full).size() == split_tiles_;
+    };
+    return first.spread + first.queries == next.spread &&
+           first.queries + next.queries <= most_queries_ && sees_all(first) && sees_all(next) &&
+           PageTable(first).substr(split * kBytes, kBytes) ==
+               PageTable(next).substr(split * kBytes, kBytes);
+  }
+
+  const Batch& batch_;
+  const int32_t split_tiles_;
+  const int32_t most_queries_;
+  AttentionSchedule& schedule_;
+  int32_t slot_ = 0;
+  std::vector<int32_t> latest_;  // For each split, the last of the decodes that has it, or -1.
+};
 
 }  // namespace
 
+bool IsPlanned(const Batch& batch, int sequence) {
+  const int queries = batch.QueryLength(sequence);
+  return queries > (queries == batch.key_lengths[sequence] ? 1 : kShortChunk);
+}
+
 AttentionSchedule ScheduleAttention(const Batch& batch, const AttentionSpec& spec, int64_t slots) {
+  const int32_t group = spec.heads / spec.kv_heads;
   const int32_t tile_keys = KeyTileOf(spec.head_dim);
-  const int32_t tile_queries = PrefillRowsOf(spec.head_dim) / (spec.heads / spec.kv_heads);
-  AttentionSchedule schedule = {
-      .key = {.mask = spec.mask, .tile = {tile_queries, tile_keys}, .device = Device::kCuda}};
+  const int32_t decode_queries = kDecodeRows / group;
+  AttentionSchedule schedule = {.key = {.mask = spec.mask,
+                                        .tile = {PrefillRowsOf(spec.head_dim) / group, tile_keys},
+                                        .device = Device::kCuda}};
   for (int sequence = 0; sequence < batch.sequences(); ++sequence) {
-    AttentionWork work = {.row = batch.cu_seqlens[sequence],
-                          .position = batch.key_lengths[sequence] - batch.QueryLength(sequence),
-                          .queries = batch.QueryLength(sequence),
-                          .key_length = batch.key_lengths[sequence],
-                          .first_page = batch.cu_pages[sequence]};
-    if (work.queries == 1) {
-      const Range keys = spec.mask.Visible(work.position, work.key_length);
-      work.tiles = TilesCovering(keys, tile_keys);
-      work.full = {CeilDiv(keys.begin, tile_keys), keys.end / tile_keys};
-      schedule.decodes.push_back(work);
-    } else if (work.queries > 1) {
+    const AttentionWork work = {
+        .row = batch.cu_seqlens[sequence],
+        .position = batch.key_lengths[sequence] - batch.QueryLength(sequence),
+        .queries = batch.QueryLength(sequence),
+        .key_length = batch.key_lengths[sequence],
+        .first_page = batch.cu_pages[sequence]};
+    if (IsPlanned(batch, sequence)) {
       schedule.planned.push_back(work);
       schedule.key.query_lengths.push_back(work.queries);
       schedule.key.key_lengths.push_back(work.key_length);
+      continue;
+    }
+    for (int32_t first = 0; first < work.queries; first += decode_queries) {
+      const Range own = {first, std::min(first + decode_queries, work.queries)};
+      schedule.decodes.push_back(WithTiles(work.Part(own), spec.mask, tile_keys));
     }
   }
-  Spread(kSplitKeys / tile_keys, slots, schedule);
+  Spreader(batch, tile_keys, decode_queries, schedule).Run(slots);
+  for (const AttentionWork& work : schedule.decodes) {
+    schedule.decode_rows = std::max(schedule.decode_rows, RoundUp(work.queries * group, 16));
+  }
   return schedule;
 }
 

@@ -9,14 +9,19 @@ namespace sardine::gpu {
 
 // One kind of attention over one batch, cut into work for blocks. See AttentionStep.
 struct AttentionSchedule {
-  PlanKey key;  // Of the sequences that have more than one query.
+  PlanKey key;  // Of the sequences that are planned.
   std::vector<AttentionWork> planned;
   std::vector<AttentionWork> decodes;
   std::vector<SpreadRow> spread;
+  int32_t decode_rows = 0;  // As in AttentionArgs.
 };
 
+// If not, its rows are decode rows: there is one, or they are a short chunk after cached keys.
+bool IsPlanned(const Batch& batch, int sequence);
+
 // Decode rows of more than one split are spread, the longest first, while `slots` last. Any other
-// is folded by the block that walks it, to the same bits.
+// is folded by the block that walks it, to the same bits. Spread rows that see all of a split, in
+// the same pages, go through it together, as many as a block has room for.
 AttentionSchedule ScheduleAttention(const Batch& batch, const AttentionSpec& spec, int64_t slots);
 
 }  // namespace sardine::gpu

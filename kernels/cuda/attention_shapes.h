@@ -22,4 +22,7 @@ constexpr int PrefillRowsOf(int head_dim) { return head_dim <= 128 ? 128 : 64; }
 inline constexpr int kDecodeRows = 64;
 inline constexpr int kGeneralRows = 64;
 
+// Up to so many new tokens after cached ones, such as a draft, are computed as decode rows are.
+inline constexpr int kShortChunk = 32;
+
 }  // namespace sardine::gpu

@@ -19,8 +19,8 @@ namespace sardine {
 namespace gpu {
 namespace {
 
-// Floats for the splits of decode rows: on an H100, 2,000 splits of 32 heads of 128.
-constexpr int64_t kSlotFloatsPerMultiprocessor = 1 << 16;
+// Floats for the splits of decode rows: on an H100, 8,000 splits of 32 heads of 128.
+constexpr int64_t kSlotFloatsPerMultiprocessor = 1 << 18;
 
 struct DevicePool : KvCache {
   uint16_t* data = nullptr;
@@ -124,7 +124,7 @@ class CudaBackend final : public Backend {
   void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) override {
     batch_ = &batch;
     bool decodes_only = batch.rows() > 0;
-    for (int i = 0; i < batch.sequences(); ++i) decodes_only &= batch.QueryLength(i) <= 1;
+    for (int i = 0; i < batch.sequences(); ++i) decodes_only &= !IsPlanned(batch, i);
     step_.Begin(decodes_only);
     positions_ = step_.StageFixed(batch.positions);
     row_pages_ = step_.StageFixed(batch.PagesOfRows());
@@ -290,6 +290,7 @@ class CudaBackend final : public Backend {
                  .tanh_scale = capped ? spec.scale / spec.softcap : 0,
                  .mask = spec.mask,
                  .step = step_.StageFixed(std::vector{lists}),
+                 .decode_rows = schedule.decode_rows,
                  .totals = totals_,
                  .slots = slots_},
         .decodes = !schedule.decodes.empty(),
