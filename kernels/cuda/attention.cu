@@ -1,8 +1,8 @@
 // The plain variant of attention, over paged keys and values. Prefill and decode run this same
 // code, with two bands of rows to a warp or one, so a row is built by the same steps in both.
 //
-// Tiles of int8 arrive in the two halves of the second stage in turn, and the block widens each into
-// the first. From there on it is a tile of f16, so int8 costs the main loop no registers.
+// Tiles of int8 arrive in the two halves of the second stage in turn, and the block widens each
+// into the first. From there on it is a tile of f16, so int8 costs the main loop no registers.
 #include "kernels/cuda/attention_block.cuh"
 #include "kernels/cuda/int8_kv.cuh"
 #include "kernels/cuda/kernel_launch.cuh"
@@ -275,7 +275,8 @@ LaunchPtr WithBands(const AttentionArgs& args, int rows, int multiprocessors) {
 struct MakePlain {
   template <DType Type, int Dim>
   static LaunchPtr With(const AttentionArgs& args, int multiprocessors) {
-    if (args.plan.size == 0) return WithBands<Type, Dim, 1>(args, args.decode_rows, multiprocessors);
+    if (args.plan.size == 0)
+      return WithBands<Type, Dim, 1>(args, args.decode_rows, multiprocessors);
     constexpr int kRows = PrefillRowsOf(Dim);
     return WithBands<Type, Dim, kRows / (16 * kWarps)>(args, kRows, multiprocessors);
   }

@@ -78,7 +78,7 @@ struct AttentionArgs {
   float tanh_scale = 0;
   Band mask;
   Fixed<AttentionStep> step;
-  DevicePlan plan;  // Empty for the decode rows.
+  DevicePlan plan;          // Empty for the decode rows.
   int32_t decode_rows = 0;  // The most that a block of them has, rounded up to whole warps' 16.
   float* totals = nullptr;
   float* slots = nullptr;

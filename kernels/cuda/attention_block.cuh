@@ -21,12 +21,12 @@ struct Task {
   int32_t group;
   float4* totals;  // The block's.
   const int32_t* pages;
-  const uint16_t* keys;  // Of page 0.
+  const uint16_t* keys;               // Of page 0.
   const SpreadRow* spread = nullptr;  // Its queries, if they are spread.
 };
 
-// Shared memory holds the tasks, `OwnBytes` for the variant, two stages of keys and values, and then
-// the queries.
+// Shared memory holds the tasks, `OwnBytes` for the variant, two stages of keys and values, and
+// then the queries.
 inline constexpr int kTasksBytes = 256;
 
 template <DType Type, int Dim, int Bands, int OwnBytes = 0>

@@ -159,9 +159,10 @@ class CudaBackend final : public Backend {
     const std::vector<int32_t>& ids = batch_->Ids(args.by);
     SARDINE_CHECK(out.count <= std::ssize(ids));
     const MatmulArgs& from = static_cast<const DeviceMatrix&>(table).args;
-    Record(CopyRows,
-           {from.weights, step_.StageFixed(ids), View(out), args.scale, args.add, from.quantization},
-           out);
+    Record(
+        CopyRows,
+        {from.weights, step_.StageFixed(ids), View(out), args.scale, args.add, from.quantization},
+        out);
   }
 
   void RopeAngles(Rows frequencies, float scale, Rows out) override {

@@ -12,7 +12,7 @@ namespace sardine::gpu {
 namespace {
 
 // Quantized weights go to the device about so many bytes at a time.
-constexpr int64_t kQuantizedPieceBytes = 32 << 20;
+constexpr int64_t kQuantizedPieceBytes = 16 << 20;
 constexpr int64_t kLeastBytesForAThread = 64 << 10;
 constexpr int64_t kMostQuantizingThreads = 16;
 

@@ -57,7 +57,8 @@ struct Share {
     const uint32_t factor = FactorOf(scale);
     const Tile to = {keys.data + (IsValue() ? Tile::kBytes : 0)};
     const auto first = static_cast<int>(threadIdx.x / Keys * (Dim / kParts));
-    SARDINE_UNROLL
+    // Unrolled, its addresses would be kept from tile to tile, and heads of 128 would spill.
+    SARDINE_KEEP_LOOP
     for (int own = 0; own < Dim / kParts; own += kChunk) {
       const uint4 sixteen = Load(As<uint4>(bytes.At(0, first + own, Key(), 0)));
       const int column = 2 * first % Dim + 2 * own;

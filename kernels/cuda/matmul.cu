@@ -80,12 +80,8 @@ __device__ __forceinline__ void FetchWeights(const MatmulArgs& args, int matrix,
                                              typename T::Weights tile) {
   if constexpr (T::kQuantized) {
     const int bands = CeilDiv(args.weight_rows, kBandRows);
-    const int first = matrix * bands + output / kBandRows;
-    if (args.quantization == Quantization::kInt4) {
-      tile.template Fetch<T::kThreads, 4>(args.weights, first, (matrix + 1) * bands, k);
-    } else {
-      tile.template Fetch<T::kThreads, 8>(args.weights, first, (matrix + 1) * bands, k);
-    }
+    tile.template Fetch<T::kThreads>(args.weights, QuantizedBlock::Of(args.quantization),
+                                     matrix * bands + output / kBandRows, (matrix + 1) * bands, k);
   } else {
     const int first = matrix * args.weight_rows;
     Fetch<T::kThreads, true>(args.weights, first + output, first + args.weight_rows, k, tile);
@@ -119,25 +115,12 @@ class Sums {
   template <int Bits>
   __device__ __forceinline__ void AddQuantized(typename T::Weights weights,
                                                typename T::Inputs inputs) {
-    SARDINE_UNROLL
-    for (int k = 0; k < T::kDepth; k += kQuantizedGroup) {
-      uint4 b[kStrips];
+    // The largest tile has no registers for two groups at once.
+    constexpr int kAtOnce = kBands * kStrips > 8 ? kQuantizedGroup : T::kDepth;
+    SARDINE_KEEP_LOOP
+    for (int first = 0; first < T::kDepth; first += kAtOnce) {
       SARDINE_UNROLL
-      for (int j = 0; j < kStrips; ++j) b[j] = inputs.Strip(first_token_ + 8 * j, k);
-      SARDINE_UNROLL
-      for (int i = 0; i < kBands; ++i) {
-        const WidenedBlock a = weights.template Widen<Type, Bits>(first_output_ / kBandRows + i, k);
-        float group[kStrips][4] = {};
-        SARDINE_UNROLL
-        for (int j = 0; j < kStrips; ++j) Mma<Type>(a.first, b[j].x, b[j].y, group[j]);
-        SARDINE_UNROLL
-        for (int j = 0; j < kStrips; ++j) Mma<Type>(a.second, b[j].z, b[j].w, group[j]);
-        SARDINE_UNROLL
-        for (int n = 0; n < 4 * kStrips; ++n) {
-          float& sum = sums_[i][n / 4][n % 4];
-          sum = fmaf(group[n / 4][n % 4], n % 4 < 2 ? a.scales.x : a.scales.y, sum);
-        }
-      }
+      for (int k = 0; k < kAtOnce; k += kQuantizedGroup) AddGroup<Bits>(weights, inputs, first + k);
     }
   }
 
@@ -168,6 +151,28 @@ class Sums {
  private:
   static constexpr int kBands = T::kWarpOutputs / 16;
   static constexpr int kStrips = T::kWarpTokens / 8;
+
+  template <int Bits>
+  __device__ __forceinline__ void AddGroup(typename T::Weights weights, typename T::Inputs inputs,
+                                           int k) {
+    uint4 b[kStrips];
+    SARDINE_UNROLL
+    for (int j = 0; j < kStrips; ++j) b[j] = inputs.Strip(first_token_ + 8 * j, k);
+    SARDINE_UNROLL
+    for (int i = 0; i < kBands; ++i) {
+      const WidenedBlock a = weights.template Widen<Type, Bits>(first_output_ / kBandRows + i, k);
+      float group[kStrips][4] = {};
+      SARDINE_UNROLL
+      for (int j = 0; j < kStrips; ++j) Mma<Type>(a.first, b[j].x, b[j].y, group[j]);
+      SARDINE_UNROLL
+      for (int j = 0; j < kStrips; ++j) Mma<Type>(a.second, b[j].z, b[j].w, group[j]);
+      SARDINE_UNROLL
+      for (int n = 0; n < 4 * kStrips; ++n) {
+        float& sum = sums_[i][n / 4][n % 4];
+        sum = fmaf(group[n / 4][n % 4], n % 4 < 2 ? a.scales.x : a.scales.y, sum);
+      }
+    }
+  }
 
   __device__ __forceinline__ void AddBias(const MatmulArgs& args, int own_output) {
     SARDINE_UNROLL

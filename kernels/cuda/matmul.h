@@ -30,8 +30,8 @@ struct RowTiles {
 
 struct MatmulArgs {
   DeviceRows in;
-  DeviceRows weights;           // If `gated`, each gate's row is followed by its up row.
-  int32_t weight_rows = 0;      // Of one matrix.
+  DeviceRows weights;       // If `gated`, each gate's row is followed by its up row.
+  int32_t weight_rows = 0;  // Of one matrix.
   // If there is one, the weights are QuantizedBlocks, and each matrix starts a band.
   Quantization quantization = Quantization::kNone;
   const float* bias = nullptr;  // Null, or in the order of the weights and padded to a pair.

@@ -37,26 +37,26 @@ template <int Rows, int Depth>
 struct QuantizedTile {
   static constexpr int kBands = Rows / kBandRows;
   static constexpr int kGroups = Depth / kQuantizedGroup;
-  template <int Bits>
-  static constexpr int kBandBytes = RoundUp(QuantizedBlock{Bits}.Bytes() * kGroups, 128);
-  static constexpr int kBytes = kBands * kBandBytes<8>;
+  static constexpr int kBandBytes = RoundUp(QuantizedBlock{8}.Bytes() * kGroups, 128);
+  static constexpr int kBytes = kBands * kBandBytes;
 
   std::byte* data;
 
   // Copies the inputs from `k` of the bands from `first`. What lies beyond becomes zeros.
-  template <int BlockThreads, int Bits>
-  __device__ __forceinline__ void Fetch(const DeviceRows& from, int first, int end, int k) const {
-    constexpr QuantizedBlock kBlock = {Bits};
+  template <int BlockThreads>
+  __device__ __forceinline__ void Fetch(const DeviceRows& from, QuantizedBlock layout, int first,
+                                        int end, int k) const {
     constexpr int kThreadsToABand = BlockThreads / kBands;
     const auto band = static_cast<int>(threadIdx.x / kThreadsToABand);
     const auto own = static_cast<int>(threadIdx.x % kThreadsToABand * 16);
-    const std::byte* source = from.data + kBlock.Offset(first + band, k, from.width) + own;
-    const int left = CeilDiv(from.width - k, kQuantizedGroup);
-    const int bytes = first + band < end ? std::min(left, int{kGroups}) * kBlock.Bytes() : 0;
+    const std::byte* source = from.data + layout.Offset(first + band, k, from.width) + own;
+    const int groups = std::min(CeilDiv(from.width - k, kQuantizedGroup), int{kGroups});
+    const int read = first + band < end ? groups * layout.Bytes() : 0;
+    const int written = RoundUp(kGroups * layout.Bytes(), 128);
     SARDINE_UNROLL
-    for (int at = 0; at < kBandBytes<Bits>; at += kThreadsToABand * 16) {
-      if (at + own >= kBandBytes<Bits>) continue;
-      CopyAsync(data + band * kBandBytes<Bits> + own + at, source + at, at + own < bytes);
+    for (int at = 0; at < kBandBytes; at += kThreadsToABand * 16) {
+      if (at + own >= written) continue;
+      CopyAsync(data + band * kBandBytes + own + at, source + at, at + own < read);
     }
   }
 
@@ -66,7 +66,7 @@ struct QuantizedTile {
     struct alignas(2 * Bits) Share {
       uint32_t words[Bits / 2];
     };
-    std::byte* block = data + band * kBandBytes<Bits> + k / kQuantizedGroup * kBlock.Bytes();
+    std::byte* block = data + band * kBandBytes + k / kQuantizedGroup * kBlock.Bytes();
     const Share share = Load(As<Share>(block) + Lane());
     const uint32_t scales = Load(As<uint32_t>(block + kBlock.ValueBytes()) + Lane() / 4);
     uint32_t a[8];

@@ -11,7 +11,8 @@ std::vector<BackendMaker> AllBackends() {
     const auto make = [=](int threads) {
       return OpenCuda({operands, threads}, *plans).value().backend;
     };
-    makers.push_back({Cat("cuda_", NameOf(operands)), make, {DType::kF16, DType::kBf16}});
+    makers.push_back(
+        {Cat("cuda_", NameOf(operands)), make, {DType::kF16, DType::kBf16, DType::kInt8}});
   }
   return makers;
 }

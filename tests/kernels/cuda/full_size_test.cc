@@ -1,5 +1,7 @@
 // The other tests cut their work for a few multiprocessors. These fill the whole device, where
 // blocks compete for one multiprocessor and for memory, and hold it to the bits of one.
+#include <cmath>
+
 #include "tests/kernels/cuda/scene.h"
 #include "tests/kernels/cuda/single_tokens.h"
 
@@ -14,8 +16,11 @@ int ShrinkOf(const Backend& backend) {
 TEST_P(BackendTest, AttentionOnTheWholeDeviceHasTheBitsOfOneMultiprocessor) {
   const int shrink = ShrinkOf(*Make());
   const int kv_heads = std::max(1, 8 / shrink);
-  for (const auto& [sequences, queries] : {std::pair(2, 1024), {16, 1}}) {
-    Scene scene = {{4 * kv_heads, kv_heads, 128, 0.3F}, {}, CeilDiv(queries, shrink)};
+  for (const auto& [sequences, queries, dtype] : {std::tuple(2, 1024, DType::kF16),
+                                                  {16, 1, DType::kF16},
+                                                  {1, 1024, DType::kInt8},
+                                                  {4, 16, DType::kInt8}}) {
+    Scene scene = {{4 * kv_heads, kv_heads, 128, 0.3F}, {}, CeilDiv(queries, shrink), dtype};
     for (int i = 0; i < sequences; ++i) scene.lengths.push_back((1100 + 97 * i) / shrink);
     const auto whole = Make(0);
     const auto one = Make(1);
@@ -25,12 +30,94 @@ TEST_P(BackendTest, AttentionOnTheWholeDeviceHasTheBitsOfOneMultiprocessor) {
   }
 }
 
+// Each is a graph, and the rows that go together differ from split to split.
+TEST_P(BackendTest, RowsThatSharePagesHaveTheBitsOfRowsWithTheirOwn) {
+  const auto backend = Make(0);
+  const bool small = ShrinkOf(*backend) > 1;
+  std::mt19937 random(backend->OperandType() == DType::kF16 ? 1 : 2);
+  const auto pick = [&](std::initializer_list<int> values) {
+    return values.begin()[random() % values.size()];
+  };
+  for (int round = 0; round < (small ? 3 : 12); ++round) {
+    const int kv_heads = small ? 1 : 2;
+    Scene scene = {.spec = {kv_heads * pick({1, 3, 7}), kv_heads, small ? 32 : pick({64, 128, 256}),
+                            0.3F, round % 3 == 2 ? Band::SlidingWindow(600) : Band::Causal()},
+                   .queries = pick({1, 2, 5}),
+                   .kv_dtype = GetParam().kv_types[round % GetParam().kv_types.size()]};
+    for (int i = 0; i < (small ? 4 : 20); ++i) {
+      scene.lengths.push_back(1026 + 9 * i);
+      scene.common.push_back(pick({500, 512, 1020, 1024, 1024}));
+    }
+    const std::vector<float> got = scene.Store(*backend)();
+    scene.shares = false;
+    ASSERT_TRUE(SameBits(got, scene.Store(*backend)())) << "round " << round;
+  }
+}
+
+// The inputs pick out one weight each. Most of these scales are beyond the range of f16.
+TEST_P(BackendTest, EveryQuantizedWeightReachesTheProductExactly) {
+  constexpr int kInputs = 41;
+  constexpr int kOutputs = 131;
+  std::vector<float> weights = RandomFloats(kOutputs * kInputs, 1);
+  for (int i = 0; i < std::ssize(weights); ++i) weights[i] *= std::exp2(i / kInputs - 65.0F);
+  std::vector<float> identity(kInputs * kInputs);
+  for (int i = 0; i < kInputs; ++i) identity[i * kInputs + i] = 1;
+  const auto backend = Make();
+  const Rows in = RowsOf(*backend, identity, kInputs, backend->OperandType());
+  const Rows out = backend->Allocate(kInputs, kOutputs, DType::kF32).value();
+  for (const Quantization quantization : {Quantization::kInt8, Quantization::kInt4}) {
+    const MatrixSource source = {.weights = TensorOf(weights, kInputs, DType::kF32),
+                                 .quantization = quantization};
+    const Matrix* matrix = backend->LoadMatrix(source).value();
+    RunStep(*backend, [&] { backend->Linear(in, *matrix, out); });
+    std::vector<float> want(weights.size());
+    for (int output = 0; output < kOutputs; ++output) {
+      const float* given = &weights[output * kInputs];
+      const std::vector<float> row = AsQuantized(quantization, {given, given + kInputs});
+      for (int i = 0; i < kInputs; ++i) want[i * kOutputs + output] = row[i];
+    }
+    EXPECT_TRUE(AllNear(backend->Read(out), want, 0)) << NameOf(quantization);
+  }
+}
+
+// A row that sees one key gives its value.
+TEST_P(BackendTest, AnInt8CacheOnAGpuHasTheRangeOfF16) {
+  constexpr int kDim = 64;
+  const auto backend = Make();
+  const DType operands = backend->OperandType();
+  const KvLayer kv = {backend->AllocateKv({1, 1, kDim, DType::kInt8}, 1).value()};
+  const AttentionSpec spec = {1, 1, kDim};
+  Batch batch;
+  batch.Append(std::vector<int32_t>(1), 0, std::vector<int32_t>(1));
+  for (const float largest : {0.0F, 1e-3F, 1.0F, 6e4F, 1e5F}) {
+    const std::vector<float> value = Rounded(RandomFloats(kDim, 1, largest), operands);
+    std::vector<float> row(2 * kDim);
+    row.insert(row.end(), value.begin(), value.end());
+    const Rows qkv = RowsOf(*backend, row, 3 * kDim, operands);
+    const Rows out = backend->Allocate(1, kDim, operands).value();
+    const auto operations = [&] {
+      backend->RopeStore(qkv, {}, kv);
+      backend->Attend(qkv, 0, kv, out);
+    };
+    RunStep(*backend, operations, batch, {&spec, 1});
+    const float error = 0.5F / 127 + 2 * RoundingOf(DType::kF16) + RoundingOf(operands);
+    const std::vector<float> got = backend->Read(out);
+    if (largest > 65504) {
+      EXPECT_TRUE(std::isnan(got[0]));
+    } else {
+      EXPECT_TRUE(AllNear(got, value, largest * error)) << largest;
+    }
+  }
+}
+
 TEST_P(BackendTest, AProductOnTheWholeDeviceHasTheBitsOfOneMultiprocessor) {
   const int size = 4096 / ShrinkOf(*Make());
-  const auto last_rows = [&](Backend& backend, const std::vector<int>& counts) {
+  const auto last_rows = [&](Backend& backend, Quantization quantization,
+                             const std::vector<int>& counts) {
     const DType dtype = backend.OperandType();
-    const Matrix* matrix =
-        backend.LoadMatrix(RandomMatrix(size, size, dtype, true, true, 1)).value();
+    MatrixSource source = RandomMatrix(size, size, dtype, true, true, 1);
+    source.quantization = quantization;
+    const Matrix* matrix = backend.LoadMatrix(source).value();
     const Rows in = RowsOf(backend, RandomFloats(size / 2 * size, 2), size, dtype);
     const Rows out = backend.Allocate(in.count, size, dtype).value();
     std::vector<std::vector<float>> results;
@@ -41,9 +128,12 @@ TEST_P(BackendTest, AProductOnTheWholeDeviceHasTheBitsOfOneMultiprocessor) {
     }
     return results;
   };
-  const std::vector<float> want = last_rows(*Make(1), {size / 2})[0];
-  for (const std::vector<float>& got : last_rows(*Make(0), {size / 2, 64, 32, 16, 1})) {
-    EXPECT_TRUE(SameBits(got, std::span(want).last(got.size()))) << got.size() / size << " rows";
+  for (const auto quantization : {Quantization::kNone, Quantization::kInt8, Quantization::kInt4}) {
+    const std::vector<float> want = last_rows(*Make(1), quantization, {size / 2})[0];
+    for (const auto& got : last_rows(*Make(0), quantization, {size / 2, 64, 32, 16, 1})) {
+      EXPECT_TRUE(SameBits(got, std::span(want).last(got.size())))
+          << got.size() / size << " rows, quantized to " << NameOf(quantization);
+    }
   }
 }
 

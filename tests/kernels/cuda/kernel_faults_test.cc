@@ -19,7 +19,7 @@ class Planted : public Emulated {
     emulator::settings() = settings;
     const auto backend = Open(1);
     absl::Status status = SampleAndAttend(*backend);
-    if (status.ok()) status = SelfCheck(*backend, {.head_dim = 16, .kv_types = {DType::kF16}});
+    if (status.ok()) status = SelfCheck(*backend, {.head_dim = 16, .kv_types = {DType::kInt8}});
     return ErrorOf(status);
   }
 

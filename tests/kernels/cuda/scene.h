@@ -1,7 +1,5 @@
 #pragma once
 
-#include <numeric>
-
 #include "kernels/base/integers.h"
 #include "tests/kernels/backend_fixture.h"
 
@@ -12,29 +10,42 @@ struct Scene {
   AttentionSpec spec;
   std::vector<int> lengths;  // The longest last.
   int queries = 1;
+  DType kv_dtype = DType::kF16;
+  std::vector<int> common;  // Empty, or for each how many of its first keys are those of one text.
+  bool shares = true;       // Whether the whole pages of that text are held once.
 
   // Caches the keys that they see, and gives a function that attends.
   std::function<std::vector<float>()> Store(Backend& backend) const {
     const int dim = spec.head_dim;
     const int width = (spec.heads + 2 * spec.kv_heads) * dim;
     Batch batch;
-    for (const int length : lengths) {
-      std::vector<int32_t> pages(CeilDiv(length, kPageTokens));
-      std::iota(pages.begin(), pages.end(), batch.pages.size());
-      batch.Append(std::vector<int32_t>(queries), length - queries, pages);
+    const auto common_of = [&](int i) { return common.empty() ? 0 : common[i]; };
+    int32_t used = common.empty() ? 0 : lengths.back() / kPageTokens;
+    for (int i = 0; i < std::ssize(lengths); ++i) {
+      std::vector<int32_t> pages(CeilDiv(lengths[i], kPageTokens));
+      for (int page = 0; page < std::ssize(pages); ++page) {
+        pages[page] = shares && page < common_of(i) / kPageTokens ? page : used++;
+      }
+      batch.Append(std::vector<int32_t>(queries), lengths[i] - queries, pages);
     }
     // Each sequence takes its rows from one later than the last did.
     const int rows = std::max(batch.rows(), lengths.back() + batch.sequences());
     const DType dtype = backend.OperandType();
-    const KvLayer kv = {backend.AllocateKv({1, spec.kv_heads, dim}, batch.pages.size()).value()};
+    const KvLayer kv = {backend.AllocateKv({1, spec.kv_heads, dim, kv_dtype}, used).value()};
     const Rows qkv = RowsOf(backend, RandomFloats(rows * width, 1), width, dtype);
     const Rows angles = RowsOf(backend, RandomFloats(rows * dim, 2), dim);
     const Rows out = backend.Allocate(batch.rows(), spec.heads * dim, dtype).value();
     for (int i = 0; i < batch.sequences(); ++i) {
       const int first = spec.mask.Visible(lengths[i] - queries, lengths[i]).begin;
-      Batch one;
-      one.Append(std::vector<int32_t>(lengths[i] - first), first, batch.PageTable(i));
-      RunStep(backend, [&] { backend.RopeStore(qkv.Slice(i, one.rows()), {angles}, kv); }, one);
+      const auto store = [&](Range keys, int row) {
+        if (keys.empty()) return;
+        Batch one;
+        one.Append(std::vector<int32_t>(keys.size()), keys.begin, batch.PageTable(i));
+        const RopeArgs rope = {common.empty() ? angles : Rows()};
+        RunStep(backend, [&] { backend.RopeStore(qkv.Slice(row, one.rows()), rope, kv); }, one);
+      };
+      store({first, common_of(i)}, first);
+      store({std::max(first, common_of(i)), lengths[i]}, i);
     }
     return [=, spec = spec, &backend] {
       RunStep(backend, [&] { backend.Attend(qkv.First(out.count), 0, kv, out); }, batch,

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "kernels/base/status.h"
+#include "kernels/cuda/attention_schedule.h"
 #include "kernels/self_check.h"
 #include "tests/kernels/cuda/emulated_fixture.h"
 #include "tests/kernels/cuda/scene.h"
@@ -34,6 +35,13 @@ std::vector<float> Attend(const Scene& scene, Backend& backend) {
   const auto attend = scene.Store(backend);
   emulator::counters() = {};
   return attend();
+}
+
+int64_t FreeBytes() {
+  size_t free = 0;
+  size_t total = 0;
+  cudaMemGetInfo(&free, &total);
+  return static_cast<int64_t>(free);
 }
 
 TEST_F(Emulated, ADecodeStepIsOneUploadAndOneGraphForItsWholeBucket) {
@@ -101,17 +109,66 @@ TEST_F(Emulated, DecodeReadsEachByteOfItsKeysAndValuesOnce) {
     scene.spec.mask = Band::SlidingWindow(50);
     Attend(scene, *Open());
     EXPECT_EQ(emulator::counters().async_bytes, (1 + 50 + 50) * 2 * 2 * dim * 2);
+    scene.kv_dtype = DType::kInt8;
+    Attend(scene, *Open());
+    const int scale_bytes = dim == 256 ? 8 : 4;  // There two threads widen a key.
+    EXPECT_EQ(emulator::counters().async_bytes, (1 + 50 + 50) * 2 * 2 * (dim + scale_bytes));
   }
+}
+
+TEST_F(Emulated, DecodeReadsTheWholeSplitsOfASharedPrefixOnceForAsManyRowsAsABlockHas) {
+  emulator::settings().find_global_races = true;
+  const auto keys_read = [&](const Scene& scene) {
+    Attend(scene, *Open());
+    return emulator::counters().async_bytes / (2 * 32 * 2);
+  };
+  // Three share two splits, and a fourth the first of those. The one between them shares none.
+  Scene scene = {.spec = {4, 1, 32},
+                 .lengths = {600, 1050, 1060, 1070, 1080},
+                 .common = {590, 1030, 500, 1030, 1030}};
+  constexpr int kKeys = 600 + 1050 + 1060 + 1070 + 1080;
+  EXPECT_EQ(keys_read(scene), kKeys - (3 + 2) * 512);
+  scene.queries = 3;
+  EXPECT_EQ(keys_read(scene), kKeys - (3 + 2) * 512);
+  EXPECT_EQ(
+      keys_read(
+          {.spec = {32, 1, 32}, .lengths = std::vector(5, 520), .common = std::vector(5, 512)}),
+      3 * 512 + 5 * 8);
+}
+
+TEST_F(Emulated, AShortChunkAfterCachedKeysHasNoPlanAndReplaysAGraph) {
+  const auto backend = Open();
+  const auto decoder = TinyModel(4, {64, 2}, *backend);
+  ASSERT_OK(Step(*decoder, 2, 0, 2));
+  ASSERT_OK(Step(*decoder, 2, 2, 4));
+  TakeCounters();
+  for (const auto& [start, tokens] : {std::pair(3, 4), {7, 3}, {9, 4}}) {
+    ASSERT_OK(Step(*decoder, 2, start, tokens));
+    const emulator::Counters used = TakeCounters();
+    EXPECT_EQ(used.captures + used.launches + used.device_copies, 0);
+    EXPECT_EQ(used.graph_launches, 1);
+  }
+}
+
+TEST(AttentionSchedule, AShortChunkHasABlockForEachSplit) {
+  Batch batch;
+  batch.Append(std::vector<int32_t>(16), 8000, std::vector<int32_t>(501));
+  const gpu::AttentionSchedule schedule = gpu::ScheduleAttention(batch, {32, 8, 128}, 16 * 16);
+  EXPECT_TRUE(schedule.planned.empty());
+  EXPECT_EQ(schedule.decodes.size(), 16);
+  EXPECT_EQ(schedule.decode_rows, 64);
 }
 
 TEST_F(Emulated, AttentionHasNoBankConflictsAndNoRaces) {
   emulator::settings().count_bank_conflicts = true;
   emulator::settings().find_global_races = true;
   for (const int dim : {32, 64, 96, 128, 256}) {
-    for (const int queries : {1, 40}) {
-      Attend({{4, 1, dim, 1, Band::SlidingWindow(30)}, {530}, queries}, *Open());
-      EXPECT_GT(emulator::counters().mmas, 0);
-      EXPECT_EQ(emulator::counters().bank_conflicts, 0) << dim << ", " << queries;
+    for (const DType dtype : {DType::kF16, DType::kInt8}) {
+      for (const int queries : {1, 7, 40}) {
+        Attend({{4, 1, dim, 1, Band::SlidingWindow(30)}, {530}, queries, dtype}, *Open());
+        EXPECT_GT(emulator::counters().mmas, 0);
+        EXPECT_EQ(emulator::counters().bank_conflicts, 0) << dim << ", " << queries;
+      }
     }
     Attend({{2, 2, dim, 1, {20, 20}, 3}, {70}, 70}, *Open());
     EXPECT_EQ(emulator::counters().bank_conflicts, 0) << dim << ", both ways";
@@ -122,15 +179,40 @@ TEST_F(Emulated, EachOfTheFiveTilesOfAProductHasNoBankConflictsAndNoRaces) {
   emulator::settings().count_bank_conflicts = true;
   emulator::settings().find_global_races = true;
   const auto backend = Open(1);
-  const Matrix* matrix =
-      backend->LoadMatrix(RandomMatrix(131, 400, DType::kBf16, true, false, 1)).value();
+  MatrixSource source = RandomMatrix(131, 400, DType::kBf16, true, false, 1);
   const Rows in = RowsOf(*backend, RandomFloats(70 * 400, 2), 400, DType::kBf16);
   const Rows out = backend->Allocate(70, 131, DType::kBf16).value();
-  for (const int rows : {70, 40, 20, 11, 1}) {
-    RunStep(*backend, [&] { backend->Linear(in.First(rows), *matrix, out.First(rows)); });
+  for (const auto quantization : {Quantization::kNone, Quantization::kInt8, Quantization::kInt4}) {
+    source.quantization = quantization;
+    const Matrix* matrix = backend->LoadMatrix(source).value();
+    for (const int rows : {70, 40, 20, 11, 1}) {
+      RunStep(*backend, [&] { backend->Linear(in.First(rows), *matrix, out.First(rows)); });
+    }
+    const emulator::Counters used = TakeCounters();
+    EXPECT_EQ(used.kernels.size(), 5);
+    EXPECT_EQ(used.bank_conflicts, 0) << NameOf(quantization);
   }
-  EXPECT_EQ(emulator::counters().kernels.size(), 5);
-  EXPECT_EQ(emulator::counters().bank_conflicts, 0);
+}
+
+TEST_F(Emulated, QuantizedWeightsAreHeldAndReadAsTheyAre) {
+  const auto backend = Open();
+  const Rows in = RowsOf(*backend, RandomFloats(600, 2), 600, DType::kBf16);
+  const Rows out = backend->Allocate(1, 48, DType::kF32).value();
+  MatrixSource source = RandomMatrix(48, 600, DType::kBf16, false, false, 1);
+  for (const Quantization quantization : {Quantization::kInt8, Quantization::kInt4}) {
+    source.quantization = quantization;
+    const int64_t free = FreeBytes();
+    const Matrix* matrix = backend->LoadMatrix(source).value();
+    const int64_t bytes = 48 * QuantizedBytes(quantization, 600);
+    EXPECT_EQ(free - FreeBytes(), bytes);
+    TakeCounters();
+    RunStep(*backend, [&] { backend->Linear(in, *matrix, out); });
+    EXPECT_EQ(TakeCounters().async_bytes, bytes + 3 * 600 * 2);  // Three blocks read the row.
+  }
+  source.weights.read = [](int64_t first, int64_t /*count*/, void* /*out*/) {
+    return first < 32 ? absl::OkStatus() : absl::DataLossError("the file is cut short");
+  };
+  EXPECT_THAT(ErrorOf(backend->LoadMatrix(source)), HasSubstr("the file is cut short"));
 }
 
 TEST_F(Emulated, ExpertsAreSixLaunchesWithEachTileAndNoRaces) {
@@ -190,9 +272,9 @@ TEST_F(Emulated, LayersOfExpertsShareTheirListsWhichGrowForTheLargest) {
   EXPECT_TRUE(SameBits(small.Result(2), before));
 }
 
-// One multiprocessor has slots for three splits of this size, and each row has two.
+// One multiprocessor has slots for 15 splits of this size, and each row has two.
 TEST_F(Emulated, ARowThatFindsNoSlotsIsFoldedByItsBlockToTheSameBits) {
-  const Scene scene = {{64, 1, 256, 0.1F, Band::SlidingWindow(9)}, {515, 516, 517}};
+  const Scene scene = {{64, 1, 256, 0.1F, Band::SlidingWindow(9)}, {515, 516, 517}, 3};
   EXPECT_TRUE(SameBits(Attend(scene, *Open(1)), Attend(scene, *Open(2))));
 }
 
@@ -221,14 +303,13 @@ TEST_F(Emulated, ALostDeviceFailsEveryStepFromThenOn) {
 TEST_F(Emulated, AStepThatFindsNoMemoryFailsAlone) {
   const auto backend = Open();
   const auto decoder = TinyModel(0, {64, 1}, *backend);
-  size_t free = 0;
-  size_t total = 0;
-  cudaMemGetInfo(&free, &total);
+  const int64_t total = emulator::settings().memory_bytes;
+  const int64_t used = total - FreeBytes();
   for (const int room : {0, 4096}) {
-    emulator::settings().memory_bytes = static_cast<int64_t>(total - free) + room;
+    emulator::settings().memory_bytes = used + room;
     EXPECT_TRUE(absl::IsResourceExhausted(Step(*decoder, 1, 0, 5).status()));
   }
-  emulator::settings().memory_bytes = static_cast<int64_t>(total);
+  emulator::settings().memory_bytes = total;
   EXPECT_OK(Step(*decoder, 1, 0, 5));
 }
 
@@ -247,22 +328,28 @@ TEST_F(Emulated, WhatTheKernelsCannotDoIsRefusedByName) {
   EXPECT_THAT(ErrorOf(OpenCuda({DType::kF32}, plans_)), HasSubstr("dtype is f32"));
 }
 
-// Of three pieces, converted, and with rows that need padding.
+// Of several pieces, converted or quantized on several threads, and with rows that need padding.
 TEST_F(Emulated, ALargeMatrixArrivesWhole) {
   const auto backend = Open();
-  constexpr int kRows = 4500;
+  constexpr int kRows = 8000;
   constexpr int kColumns = 2001;
-  const MatrixSource source = RandomMatrix(kRows, kColumns, DType::kF32, false, false, 1);
-  const Matrix* matrix = backend->LoadMatrix(source).value();
-  const std::vector<int32_t> tokens = {0, 2096, 2097, 4193, 4194, kRows - 1};
+  MatrixSource source = RandomMatrix(kRows, kColumns, DType::kF32, false, false, 1);
+  const std::vector<int32_t> tokens = {0, 2096, 2097, 4193, 4194, 7839, 7840, kRows - 1};
   Batch batch;
   batch.Append(tokens, 0, std::vector<int32_t>{0});
   const Rows out = backend->Allocate(batch.rows(), kColumns, DType::kF32).value();
-  RunStep(*backend, [&] { backend->Embed(*matrix, {}, out); }, batch);
-  for (int i = 0; i < out.count; ++i) {
-    std::vector<float> want(kColumns);
-    ASSERT_OK(source.weights.read(tokens[i], 1, want.data()));
-    EXPECT_TRUE(SameBits(backend->Read(out.Slice(i, 1)), Rounded(want, DType::kBf16))) << tokens[i];
+  for (const Quantization quantization : {Quantization::kNone, Quantization::kInt8}) {
+    source.quantization = quantization;
+    const Matrix* matrix = backend->LoadMatrix(source).value();
+    RunStep(*backend, [&] { backend->Embed(*matrix, {}, out); }, batch);
+    for (int i = 0; i < out.count; ++i) {
+      std::vector<float> row(kColumns);
+      ASSERT_OK(source.weights.read(tokens[i], 1, row.data()));
+      const bool plain = quantization == Quantization::kNone;
+      EXPECT_TRUE(SameBits(backend->Read(out.Slice(i, 1)),
+                           plain ? Rounded(row, DType::kBf16) : AsQuantized(quantization, row)))
+          << tokens[i];
+    }
   }
 }
 
