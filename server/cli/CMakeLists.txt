@@ -3,8 +3,8 @@ add_library(sardine_cli OBJECT
   client.cc explain.cc local_server.cc log.cc main.cc mask_picture.cc
   serve.cc)
 target_link_libraries(sardine_cli PUBLIC
-  sardine::cpu sardine::grpc sardine::http sardine::hub sardine::proto sardine::settings
-  absl::str_format CLI11::CLI11 spdlog::spdlog)
+  sardine::cpu sardine::grpc sardine::http sardine::hub sardine::load_command sardine::proto
+  sardine::settings absl::str_format CLI11::CLI11 spdlog::spdlog)
 
 add_executable(sardine)
 target_link_libraries(sardine PRIVATE sardine_cli sardine::cuda)

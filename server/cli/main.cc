@@ -5,6 +5,7 @@
 #include <iostream>
 #include <iterator>
 
+#include "bench/load/command.h"
 #include "kernels/base/status.h"
 #include "server/cli/commands.h"
 #include "server/cli/explain.h"
@@ -21,6 +22,7 @@ struct CommandLine {
   GenerateRequest request;
   std::optional<std::string> system;
   ExplainOptions explain;
+  load::BenchOptions bench;
 };
 
 // `only` lists the settings that the command takes, or is empty for all.
@@ -105,6 +107,61 @@ void DeclareExplain(CLI::App& command, ExplainOptions& options) {
   add("--tile", options.tile, "The side of the tiles that are drawn");
 }
 
+void DeclareBench(CLI::App& command, load::BenchOptions& options) {
+  command
+      .add_option("SERVER", options.sources,
+                  "http://, https:// or grpc://HOST:PORT, or a saved report")
+      ->type_name("")
+      ->required();
+  std::string group;
+  const auto add = [&](const char* flag, const char* type, auto& value, const char* help) {
+    return command.add_option(flag, value, help)
+        ->group(group)
+        ->type_name(type)
+        ->allow_extra_args(false);
+  };
+  const auto add_switch = [&](const char* flag, bool& value, const char* help) {
+    command.add_flag(flag, value, help)->group(group);
+  };
+  group = "Server";
+  add("--api", "NAME", options.api, "completions, chat or embeddings (default: as each prompt is)");
+  add("--model", "NAME", options.model, "The model to ask for (default: the server's first)");
+  add("--api-key", "KEY", options.api_key, "A bearer token (default: OPENAI_API_KEY)");
+  add("--timeout", "SECONDS", options.timeout, "For each request (default: 600)");
+  group = "Requests";
+  add("--file", "FILE", options.file, "Replay JSON lines or ShareGPT conversations");
+  add("--prompt-tokens", "LENGTH", options.prompt_tokens,
+      "N, uniform:MIN,MAX or lognormal:MU,SIGMA[,OFFSET[,MAX]] (default: 128)");
+  add("--output-tokens", "LENGTH", options.output_tokens, "Likewise (default: 64)");
+  add("--shared-prefix", "N", options.shared_prefix, "Further tokens that all prompts start with");
+  add_switch("--words", options.words, "Send random words in place of token ids");
+  add("--vocab", "N", options.vocab, "Random ids are below this (default: 30000)");
+  add("--batch", "N", options.batch, "Inputs in a request for embeddings (default: 1)");
+  add("--temperature", "X", options.temperature, "0, the default, always takes the best token");
+  add("--top-p", "X", options.top_p, "The share of the probability to draw from");
+  add_switch("--stop-at-eos", options.stop_at_eos, "Let the model end an output early");
+  add("--extra", "JSON", options.extra, "Further fields for each request");
+  add("--seed", "N", options.seed, "Repeats the prompts and arrivals (default: a new one)");
+  group = "Load";
+  add("--clients", "N,N", options.clients, "Requests in flight, a run for each (default: 1)")
+      ->delimiter(',');
+  add("--rate", "X,X", options.rates, "Requests a second, a run for each, sent without waiting")
+      ->delimiter(',');
+  add("--burstiness", "X", options.burstiness, "1, the default, is Poisson, and less is burstier");
+  add("--requests", "N", options.requests, "In a run (default: a file's, 4 a client, or 100)");
+  add("--warmup", "N", options.warmup, "Requests before the first run (default: 3)");
+  group = "Goodput";
+  add("--max-ttft", "MS", options.limits.ttft, "A limit on the time to the first token");
+  add("--max-tpot", "MS", options.limits.tpot, "A limit on the time per output token");
+  add("--max-latency", "MS", options.limits.latency, "A limit on a whole request's time");
+  add_switch("--sweep", options.sweep, "Find the highest rate that meets the limits");
+  add("--good-share", "X", options.good_share, "The requests that must meet them (default: 0.95)");
+  group = "Reports";
+  add("--label", "TEXT", options.labels, "A name, once for each SERVER");
+  add("--json", "FILE", options.json, "Save the runs");
+  add("--html", "FILE", options.html, "Plot them on one page");
+}
+
 void Declare(CLI::App& app, CommandLine& line) {
   app.set_version_flag("--version", "sardine " SARDINE_VERSION);
   app.require_subcommand(0, 1);
@@ -148,6 +205,10 @@ void Declare(CLI::App& app, CommandLine& line) {
   AddSettings(explain, line, {"device"});
   DeclareExplain(explain, line.explain);
 
+  DeclareBench(
+      *app.add_subcommand("bench", "Measure this or any OpenAI-compatible server under load"),
+      line.bench);
+
   AddSettings(*app.add_subcommand("health", "Exit with 0 if the running server is serving"), line,
               {"host", "grpc-port"});
 }
@@ -169,6 +230,7 @@ std::string ReadStandardInput() {
 }
 
 absl::Status Run(const std::string& command, CommandLine& line) {
+  if (command == "bench") return load::RunBench(line.bench, ReadEnvironment());
   if (command == "generate") {
     if (line.words.empty() || line.words.size() > 2) {
       return Invalid("generate takes [MODEL] PROMPT; put a prompt of several words in quotes");
