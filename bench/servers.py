@@ -2,18 +2,18 @@
 
 import abc
 import http.client
-import json
+import os
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
 import grpc
 
 ROOT = Path(__file__).resolve().parents[1]
+BUILD = Path(os.environ.get("TEST_BUILD_DIR", ROOT / "build"))
 TIMEOUT = 600  # Seconds, for starting and for each request.
 
 
@@ -24,7 +24,8 @@ class Server(abc.ABC):
         loopback = ("127.0.0.1", 0)
         with socket.create_server(loopback) as first, socket.create_server(loopback) as second:
             self.port: int = first.getsockname()[1]
-            self.spare_port: int = second.getsockname()[1]
+            self.http_port: int = second.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.http_port}"
 
     @abc.abstractmethod
     def command(self) -> list[str]: ...
@@ -32,10 +33,6 @@ class Server(abc.ABC):
     @abc.abstractmethod
     def answers(self) -> bool:
         """Whether it is ready. It may raise OSError instead of saying no."""
-
-    @abc.abstractmethod
-    def stream(self, prompt: list[int], tokens: int) -> Iterator[int]:
-        """Generates greedily, past EOS. Yields the number of tokens in each message."""
 
     def __enter__(self) -> Self:
         start = time.perf_counter()
@@ -64,63 +61,35 @@ class Server(abc.ABC):
 class Sardine(Server):
     def __init__(self, model: str, threads: int, *flags: str) -> None:
         super().__init__()
-        ports = [f"--grpc-port={self.port}", f"--http-port={self.spare_port}"]
+        ports = [f"--grpc-port={self.port}", f"--http-port={self.http_port}"]
         self.arguments = [model, f"--threads={threads}", *ports, *flags]
-        self.url = f"http://127.0.0.1:{self.spare_port}"
         sys.path.append(str(ROOT / "proto"))
         self.pb, services = grpc.protos_and_services("sardine/v1/inference.proto")
         channel = grpc.insecure_channel(f"127.0.0.1:{self.port}", [("grpc.enable_http_proxy", 0)])
         self.stub = services.InferenceStub(channel)
 
     def command(self) -> list[str]:
-        return [str(ROOT / "build/sardine"), "serve", *self.arguments]
+        return [str(BUILD / "sardine"), "serve", *self.arguments]
 
     def answers(self) -> bool:
         # A plain connection first: after a refusal, a gRPC channel would wait a second to retry.
         socket.create_connection(("127.0.0.1", self.port)).close()
         return bool(self.stub.GetModelInfo(self.pb.GetModelInfoRequest(), timeout=TIMEOUT).name)
 
-    def stream(self, prompt: list[int], tokens: int) -> Iterator[int]:
-        request = self.pb.GenerateRequest(
-            tokens={"ids": prompt},
-            sampling={"temperature": 0},
-            stopping={"max_tokens": tokens, "ignore_eos": True},
-        )
-        for delta in self.stub.GenerateStream(request, timeout=TIMEOUT):
-            yield len(delta.choices[0].token_ids)
-
 
 class LlamaCpp(Server):
     """With the settings that served it best: flash attention, and a KV cache for each slot."""
 
-    def __init__(self, programs: Path, gguf: Path, threads: int, slots: int) -> None:
+    def __init__(self, programs: Path, gguf: Path, threads: int, slots: int, context: int) -> None:
         super().__init__()
         self.program = programs / "llama-server"
-        self.arguments = ["-m", gguf, "-t", threads, "-np", slots, "-c", 1024 * slots]
+        self.arguments = ["-m", gguf, "-t", threads, "-np", slots, "-c", context * slots]
 
     def command(self) -> list[str]:
-        fixed = ["-fa", "on", "--no-kv-unified", "--host", "127.0.0.1", "--port", self.port]
+        fixed = ["-fa", "on", "--no-kv-unified", "--host", "127.0.0.1", "--port", self.http_port]
         return [str(word) for word in [self.program, *self.arguments, *fixed]]
 
-    def _connect(self) -> http.client.HTTPConnection:
-        return http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT)
-
     def answers(self) -> bool:
-        connection = self._connect()
+        connection = http.client.HTTPConnection("127.0.0.1", self.http_port, timeout=TIMEOUT)
         connection.request("GET", "/health")
         return connection.getresponse().status == http.HTTPStatus.OK
-
-    def stream(self, prompt: list[int], tokens: int) -> Iterator[int]:
-        body = {"prompt": prompt, "n_predict": tokens, "temperature": 0, "top_k": 1}
-        connection = self._connect()
-        connection.request(
-            "POST", "/completion", json.dumps(body | {"ignore_eos": True, "stream": True})
-        )
-        seen = 0
-        for line in connection.getresponse():
-            if line.startswith(b"data: "):
-                count = json.loads(line[6:]).get("tokens_predicted", seen)
-                if count > seen:
-                    yield count - seen
-                    seen = count
-        connection.close()

@@ -1,0 +1,114 @@
+"""Times Sardine and its peers in turn, on the same weights, threads and requests."""
+
+import argparse
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import compare_report
+from compare_report import Turn
+from contenders import PEERS, Contender, SardineContender
+from servers import BUILD
+from workloads import WARM_UP, WORKLOADS, Limits, Shape, Workload
+
+MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M")]
+
+
+def measure_limits() -> Limits:
+    flags = ["--benchmark_filter=Limit", "--benchmark_format=json", "--benchmark_min_time=0.15"]
+    report = subprocess.check_output([BUILD / "kernel_bench", *flags], stderr=subprocess.DEVNULL)
+    cases = json.loads(report)["benchmarks"]
+    return Limits(**{case["name"].split("/")[1]: case["rate"] for case in cases})
+
+
+def take_turn(
+    model: str, bits: int, workload: Workload, number: int, contenders: list[Contender]
+) -> Turn:
+    """Gives the same new requests to each contender. Who goes first rotates."""
+    shape = Shape.of(model)
+    warm_up = WARM_UP.draw(f"before {workload.name} {number}", shape.vocabulary)
+    requests = workload.draw(f"{workload.name} {number}", shape.vocabulary)
+    wanted = sum(request["max_tokens"] for request in requests)
+    figures = {}
+    for i in range(len(contenders)):
+        contender = contenders[(number + i) % len(contenders)]
+        if isinstance(contender, SardineContender):
+            limits = measure_limits()
+        figures[contender.name] = contender.time(workload.clients, warm_up, requests)
+        if (made := figures[contender.name]["output_tokens"]) != wanted:
+            raise SystemExit(f"{contender.name} made {made} tokens of {wanted} in {workload.name}")
+    return Turn(
+        model=Path(model).name,
+        bits=bits,
+        workload=workload.name,
+        tokens=workload.tokens(requests),
+        least_seconds=shape.least_seconds(workload, requests, bits, limits),
+        limits=asdict(limits),
+        figures={contender.name: figures[contender.name] for contender in contenders},
+    )
+
+
+def take_turns(options: argparse.Namespace, model: str, bits: int) -> Iterator[Turn]:
+    kinds = [SardineContender, *(PEERS[name] for name in options.peers)]
+    with contextlib.ExitStack() as stack:
+        contenders = [
+            stack.enter_context(contextlib.closing(kind(model, bits, options.threads)))
+            for kind in kinds
+        ]
+        for round_ in range(options.rounds):
+            for workload in (WORKLOADS[name] for name in options.workloads):
+                for repeat in range(workload.repeats):
+                    number = round_ * workload.repeats + repeat
+                    yield take_turn(model, bits, workload, number, contenders)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("./run compare", description=__doc__)
+    parser.add_argument("--models", nargs="+", default=MODELS, help="folders or hub ids")
+    parser.add_argument("--bits", nargs="+", type=int, choices=[16, 8], default=[16, 8])
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--save", type=Path, help="a new file, to take each turn as it ends")
+    parser.add_argument("--load", nargs="+", type=Path, help="report on saved files; run nothing")
+    parser.add_argument("--plot", type=Path, help="an SVG or PNG file to draw the result in")
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if options.save and options.save.exists():
+        parser.error(f"{options.save} exists already")
+    for path in (options.save, options.plot):
+        if path and not path.parent.is_dir():
+            parser.error(f"there is no folder {path.parent}")
+    # As for the limits. To use fewer, start it under taskset.
+    options.threads = len(os.sched_getaffinity(0))
+    return options
+
+
+def run(options: argparse.Namespace) -> list[Turn]:
+    turns = []
+    for model in options.models:
+        for bits in options.bits:
+            for turn in take_turns(options, model, bits):
+                turns.append(turn)
+                print(turn.summary(), file=sys.stderr)
+                if options.save:
+                    compare_report.append(turn, options.save)
+    return turns
+
+
+def main() -> None:
+    options = parse_options()
+    turns = compare_report.load(options.load) if options.load else run(options)
+    print(compare_report.tables(turns))
+    if options.plot:
+        compare_report.plot(turns, options.plot)
+
+
+if __name__ == "__main__":
+    main()

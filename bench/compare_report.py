@@ -1,0 +1,158 @@
+"""What a comparison measured: saved as lines of JSON, and shown as tables and a plot."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from statistics import median
+
+OURS = "Sardine"
+COLORS = {OURS: "#0072b2", "llama.cpp": "#e69f00", "OpenVINO": "#009e73"}
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One list of requests, given to each contender."""
+
+    model: str
+    bits: int
+    workload: str
+    tokens: int
+    least_seconds: float
+    limits: dict[str, float]
+    figures: dict[str, dict[str, float]]  # By contender.
+
+    def rate(self, name: str) -> float:
+        return self.tokens / self.figures[name]["seconds"]
+
+    def summary(self) -> str:
+        rates = ", ".join(f"{name} {self.rate(name):.1f}" for name in self.figures)
+        return f"{self.model}, {self.bits} bits, {self.workload}: {rates} tokens/s"
+
+
+def append(turn: Turn, path: Path) -> None:
+    with path.open("a") as file:
+        print(json.dumps(asdict(turn)), file=file)
+
+
+def load(paths: Iterable[Path]) -> list[Turn]:
+    turns = []
+    for path in paths:
+        try:
+            lines = path.read_text(encoding="utf-8-sig").splitlines()
+        except (OSError, ValueError) as error:
+            raise SystemExit(f"cannot read {path}: {error}") from error
+        for number, line in enumerate(lines, 1):
+            try:
+                turns += [Turn(**json.loads(line))] if line.strip() else []
+            except (TypeError, ValueError) as error:
+                raise SystemExit(f"{path}:{number} is not a saved turn: {error}") from error
+    if not turns:
+        raise SystemExit("the files hold no turn")
+    return turns
+
+
+def _cells(turns: Iterable[Turn]) -> dict[tuple[str, int, str], list[Turn]]:
+    cells: dict[tuple[str, int, str], list[Turn]] = {}
+    for turn in turns:
+        cells.setdefault((turn.model, turn.bits, turn.workload), []).append(turn)
+    return cells
+
+
+def _names(turns: Iterable[Turn]) -> list[str]:
+    return list(dict.fromkeys(name for turn in turns for name in turn.figures))
+
+
+def _rates(cell: list[Turn], name: str) -> list[float]:
+    return [turn.rate(name) for turn in cell if name in turn.figures]
+
+
+def _ratios(cell: list[Turn]) -> list[float]:
+    """To the peer with the better median, each within its own turn."""
+    peers = [name for name in _names(cell) if name != OURS]
+    best = max(peers, key=lambda name: median(_rates(cell, name)), default="")
+    return [turn.rate(OURS) / turn.rate(best) for turn in cell if best in turn.figures]
+
+
+def _spread(values: Sequence[float], digits: int = 0) -> str:
+    if not values:
+        return ""
+    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
+def _table(head: list[str], rows: list[list[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in [head, *rows]]
+    return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
+
+
+def _speed_table(model: str, turns: list[Turn]) -> str:
+    names = _names(turns)
+    rows = []
+    for (_, bits, workload), cell in _cells(turns).items():
+        share = median(turn.least_seconds / turn.figures[OURS]["seconds"] for turn in cell)
+        rates = [_spread(_rates(cell, name)) for name in names]
+        rows.append([f"{workload}, {bits} bits", *rates, _spread(_ratios(cell), 2), f"{share:.0%}"])
+    return _table([f"{model}, tokens/s", *names, "To the better peer", "Of the limit"], rows)
+
+
+def _chat_table(turns: list[Turn]) -> str:
+    """What only a server has."""
+    measures = {
+        "gap_ms": ("99th-percentile gap, ms", 0),
+        "peak_mib": ("peak memory, MiB", 0),
+        "ready_seconds": ("ready after, s", 2),
+    }
+    rows = []
+    for key, (label, digits) in measures.items():
+        for (model, bits, _), cell in _cells(turns).items():
+            ours, theirs = ([t.figures[name][key] for t in cell] for name in (OURS, "llama.cpp"))
+            ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
+            figures = [_spread(ours, digits), _spread(theirs, digits), _spread(ratios, 2)]
+            rows.append([label, f"{model}, {bits} bits", *figures])
+    return _table(["In chat", "Model", OURS, "llama.cpp", "Ratio"], rows)
+
+
+def tables(turns: list[Turn]) -> str:
+    """In Markdown. A figure is a median, with its range."""
+    parts = []
+    for model in dict.fromkeys(turn.model for turn in turns):
+        parts.append(_speed_table(model, [turn for turn in turns if turn.model == model]))
+    if chats := [t for t in turns if t.workload == "chat" and "llama.cpp" in t.figures]:
+        parts.append(_chat_table(chats))
+    fma, int8, read = (
+        [turn.limits[key] / 1e9 for turn in turns] for key in ("fma", "int8", "read")
+    )
+    parts.append(
+        f"The machine's limits: {_spread(fma)} GFLOP/s in f32, {_spread(int8)} GOP/s in int8, "
+        f"and {_spread(read)} GB/s read."
+    )
+    return "\n\n".join(parts)
+
+
+def plot(turns: list[Turn], path: Path) -> None:
+    """A panel for each model and workload. Bars are medians, and whiskers ranges."""
+    import matplotlib  # Only this needs it.
+    from matplotlib.figure import Figure
+
+    cells, names = _cells(turns), _names(turns)
+    models, widths, workloads = (list(dict.fromkeys(part)) for part in zip(*cells, strict=True))
+    figure = Figure((2.6 * len(workloads), 2.5 * len(models) + 0.4), layout="constrained")
+    panels = figure.subplots(len(models), len(workloads), squeeze=False)
+    bars = {}
+    for (model, bits, workload), cell in cells.items():
+        panel = panels[models.index(model)][workloads.index(workload)]
+        for name in _names(cell):
+            rates = _rates(cell, name)
+            x = widths.index(bits) + 0.27 * (names.index(name) - (len(names) - 1) / 2)
+            whisker = [[median(rates) - min(rates)], [max(rates) - median(rates)]]
+            bars[name] = panel.bar(
+                x, median(rates), 0.25, yerr=whisker, color=COLORS.get(name), ecolor="#444"
+            )
+        panel.set_xticks(range(len(widths)), [f"{width} bits" for width in widths])
+        panel.set_title(workload, fontsize=11)
+        panel.spines[["top", "right"]].set_visible(False)
+    for model, row in zip(models, panels, strict=True):
+        row[0].set_ylabel(f"{model}\ntokens/s", parse_math=False)
+    figure.legend(bars.values(), bars, loc="outside upper center", ncols=len(bars), frameon=False)
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "sardine"}):
+        figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)

@@ -1,0 +1,114 @@
+"""Sardine and its peers, each able to time a list of requests."""
+
+import abc
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+import peers
+from servers import BUILD, TIMEOUT, LlamaCpp, Sardine, Server
+from workloads import Request
+
+# Always "seconds" and "output_tokens". A server adds "gap_ms", "ready_seconds" and "peak_mib".
+Figures = dict[str, float]
+
+
+class Contender(abc.ABC):
+    """Making one sets it up, so that nothing is built or converted between two timings."""
+
+    name: str
+
+    @abc.abstractmethod
+    def __init__(self, model: str, bits: int, threads: int) -> None: ...
+
+    @abc.abstractmethod
+    def time(self, clients: int, warm_up: list[Request], requests: list[Request]) -> Figures: ...
+
+    def close(self) -> None:  # noqa: B027 (most hold nothing between timings)
+        """Ends any process that it keeps."""
+
+
+def _drive(server: Server, clients: int, requests: list[Request]) -> Figures:
+    with tempfile.TemporaryDirectory() as folder:
+        lines, report = Path(folder, "requests.jsonl"), Path(folder, "report.json")
+        lines.write_text("".join(json.dumps(request) + "\n" for request in requests))
+        flags = [f"--file={lines}", f"--clients={clients}", "--warmup=0", f"--json={report}"]
+        command = [str(BUILD / "sardine"), "bench", server.url, *flags]
+        done = subprocess.run(command, capture_output=True, text=True)
+        run = json.loads(report.read_text())["runs"][0] if done.returncode == 0 else None
+    if run is None or run["completed"] != len(requests):
+        raise SystemExit(f"{done.stdout}{done.stderr}requests failed: {' '.join(server.command())}")
+    figures = {key: run[key] for key in ("seconds", "output_tokens")}
+    return figures | ({"gap_ms": run["itl_ms"]["p99"]} if run.get("itl_ms") else {})
+
+
+def _serve(
+    server: Server, clients: int, warm_up: list[Request], requests: list[Request]
+) -> Figures:
+    with server:
+        _drive(server, 1, warm_up)
+        figures = _drive(server, clients, requests)
+        memory = server.peak_bytes() / 2**20
+    return figures | {"ready_seconds": server.seconds_to_start, "peak_mib": memory}
+
+
+class SardineContender(Contender):
+    name = "Sardine"
+
+    def __init__(self, model: str, bits: int, threads: int) -> None:
+        self.folder, self.threads = str(peers.model_folder(model)), threads
+        # On random ids a model repeats itself, which speculation would gain from.
+        self.flags = ["--device=cpu", "--no-speculation"]
+        self.flags += ["--quantize=int8"] if bits == 8 else []
+
+    def time(self, clients: int, warm_up: list[Request], requests: list[Request]) -> Figures:
+        return _serve(Sardine(self.folder, self.threads, *self.flags), clients, warm_up, requests)
+
+
+class LlamaCppContender(Contender):
+    name = "llama.cpp"
+
+    def __init__(self, model: str, bits: int, threads: int) -> None:
+        self.programs, self.threads = peers.llama_cpp(), threads
+        self.gguf = peers.gguf(model, "q8_0" if bits == 8 else "f16")
+
+    def time(self, clients: int, warm_up: list[Request], requests: list[Request]) -> Figures:
+        """It is at its best with a slot for each client, no longer than the requests need."""
+        longest = max(len(request["prompt"]) + request["max_tokens"] for request in requests)
+        server = LlamaCpp(self.programs, self.gguf, self.threads, clients, longest + 1)
+        return _serve(server, clients, warm_up, requests)
+
+
+class OpenVinoContender(Contender):
+    """Its process sleeps between turns, since it takes long to start."""
+
+    name = "OpenVINO"
+
+    def __init__(self, model: str, bits: int, threads: int) -> None:
+        folder = peers.openvino(model, "int8" if bits == 8 else "fp16")
+        driver = Path(__file__).with_name("openvino_driver.py")
+        self.command = [str(word) for word in (peers.python(), driver, folder, threads)]
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(self.command, stdin=pipe, stdout=pipe, text=True)
+        self._ask(1, [])
+
+    def _ask(self, clients: int, requests: list[Request]) -> Figures:
+        assert self.process.stdin and self.process.stdout
+        job = json.dumps({"clients": clients, "requests": requests})
+        print(job, file=self.process.stdin, flush=True)
+        for line in self.process.stdout:
+            if line.startswith('{"seconds"'):  # The library prints too.
+                return dict(json.loads(line))
+        raise SystemExit(f"this ended early: {' '.join(self.command)}")
+
+    def time(self, clients: int, warm_up: list[Request], requests: list[Request]) -> Figures:
+        self._ask(1, warm_up)
+        return self._ask(clients, requests)
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait(TIMEOUT)
+
+
+PEERS: dict[str, type[Contender]] = {"llama.cpp": LlamaCppContender, "openvino": OpenVinoContender}
