@@ -1,10 +1,12 @@
 """What a comparison measured: saved as lines of JSON, and shown as tables and a plot."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import median
+
+from figures import spread, table
 
 OURS = "Sardine"
 COLORS = {OURS: "#0072b2", "llama.cpp": "#e69f00", "OpenVINO": "#009e73"}
@@ -74,25 +76,14 @@ def _ratios(cell: list[Turn]) -> list[float]:
     return [turn.rate(OURS) / turn.rate(best) for turn in cell if best in turn.figures]
 
 
-def _spread(values: Sequence[float], digits: int = 0) -> str:
-    if not values:
-        return ""
-    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
-
-
-def _table(head: list[str], rows: list[list[str]]) -> str:
-    lines = [f"| {' | '.join(row)} |" for row in [head, *rows]]
-    return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
-
-
 def _speed_table(model: str, turns: list[Turn]) -> str:
     names = _names(turns)
     rows = []
     for (_, bits, workload), cell in _cells(turns).items():
         share = median(turn.least_seconds / turn.figures[OURS]["seconds"] for turn in cell)
-        rates = [_spread(_rates(cell, name)) for name in names]
-        rows.append([f"{workload}, {bits} bits", *rates, _spread(_ratios(cell), 2), f"{share:.0%}"])
-    return _table([f"{model}, tokens/s", *names, "To the better peer", "Of the limit"], rows)
+        rates = [spread(_rates(cell, name)) for name in names]
+        rows.append([f"{workload}, {bits} bits", *rates, spread(_ratios(cell), 2), f"{share:.0%}"])
+    return table([f"{model}, tokens/s", *names, "To the better peer", "Of the limit"], rows)
 
 
 def _chat_table(turns: list[Turn]) -> str:
@@ -107,9 +98,9 @@ def _chat_table(turns: list[Turn]) -> str:
         for (model, bits, _), cell in _cells(turns).items():
             ours, theirs = ([t.figures[name][key] for t in cell] for name in (OURS, "llama.cpp"))
             ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
-            figures = [_spread(ours, digits), _spread(theirs, digits), _spread(ratios, 2)]
+            figures = [spread(ours, digits), spread(theirs, digits), spread(ratios, 2)]
             rows.append([label, f"{model}, {bits} bits", *figures])
-    return _table(["In chat", "Model", OURS, "llama.cpp", "Ratio"], rows)
+    return table(["In chat", "Model", OURS, "llama.cpp", "Ratio"], rows)
 
 
 def tables(turns: list[Turn]) -> str:
@@ -123,8 +114,8 @@ def tables(turns: list[Turn]) -> str:
         [turn.limits[key] / 1e9 for turn in turns] for key in ("fma", "int8", "read")
     )
     parts.append(
-        f"The machine's limits: {_spread(fma)} GFLOP/s in f32, {_spread(int8)} GOP/s in int8, "
-        f"and {_spread(read)} GB/s read."
+        f"The machine's limits: {spread(fma)} GFLOP/s in f32, {spread(int8)} GOP/s in int8, "
+        f"and {spread(read)} GB/s read."
     )
     return "\n\n".join(parts)
 

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import peers
-from servers import BUILD, TIMEOUT, LlamaCpp, Sardine, Server
+from servers import TIMEOUT, LlamaCpp, Sardine, Server, bench
 from workloads import Request
 
 # Always "seconds" and "output_tokens". A server adds "gap_ms", "ready_seconds" and "peak_mib".
@@ -30,17 +30,11 @@ class Contender(abc.ABC):
 
 
 def _drive(server: Server, clients: int, requests: list[Request]) -> Figures:
-    with tempfile.TemporaryDirectory() as folder:
-        lines, report = Path(folder, "requests.jsonl"), Path(folder, "report.json")
-        lines.write_text("".join(json.dumps(request) + "\n" for request in requests))
-        flags = [f"--file={lines}", f"--clients={clients}", "--warmup=0", f"--json={report}"]
-        command = [str(BUILD / "sardine"), "bench", server.url, *flags]
-        done = subprocess.run(command, capture_output=True, text=True)
-        run = json.loads(report.read_text())["runs"][0] if done.returncode == 0 else None
-    if run is None or run["completed"] != len(requests):
-        raise SystemExit(f"{done.stdout}{done.stderr}requests failed: {' '.join(server.command())}")
+    with tempfile.NamedTemporaryFile("w") as file:
+        print(*map(json.dumps, requests), sep="\n", file=file, flush=True)
+        run = bench(server.url, f"--file={file.name}", f"--clients={clients}", "--warmup=0")
     figures = {key: run[key] for key in ("seconds", "output_tokens")}
-    return figures | ({"gap_ms": run["itl_ms"]["p99"]} if run.get("itl_ms") else {})
+    return figures | ({"gap_ms": run["itl_ms"]["p99"]} if run["itl_ms"]["count"] else {})
 
 
 def _serve(

@@ -6,7 +6,6 @@ import random
 import re
 import shutil
 import signal
-import statistics
 import subprocess
 import tempfile
 import time
@@ -17,6 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from figures import spread
 from servers import TIMEOUT, Sardine
 
 PASSAGE = (
@@ -78,10 +78,6 @@ def decode(server: Sardine, requests: list[Request], tokens: int) -> tuple[float
     return len(requests) * (tokens - 1) / (time.perf_counter() - min(firsts)), list(outputs)
 
 
-def spread(values: list[float]) -> str:
-    return f"{statistics.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
-
-
 def speculation(start: Callable[..., Sardine], rounds: int) -> None:
     def essays(streams: int, sampling: Request) -> Callable[[int], list[Request]]:
         return lambda turn: [
@@ -116,7 +112,7 @@ def speculation(start: Callable[..., Sardine], rounds: int) -> None:
             after = load(on).speculation
             ratios = [a / b for a, b in zip(rates[on], rates[off], strict=True)]
             print(
-                f"| {name} | {spread(rates[on])} | {spread(rates[off])} | {spread(ratios)} |"
+                f"| {name} | {spread(rates[on])} | {spread(rates[off])} | {spread(ratios, 2)} |"
                 f" {after.accepted_tokens - before.accepted_tokens} of"
                 f" {after.drafted_tokens - before.drafted_tokens} |"
                 f" {rounds * len(make(0)) * tokens} |",
@@ -217,7 +213,7 @@ def overhead(start: Callable[..., Sardine], rounds: int, threads: int) -> None:
                 results[waiting].append(with_queue(server, threads, waiting, seed=turn))
     print(f"| {STREAMS} streams, median (range) | 100 waiting | 1,000 waiting |\n|---|---|---|")
     for name in results[100][0]:
-        cells = (spread([run[name] for run in runs]) for runs in results.values())
+        cells = (spread([run[name] for run in runs], 2) for runs in results.values())
         print(f"| {name} | {' | '.join(cells)} |")
 
 

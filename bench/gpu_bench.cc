@@ -3,7 +3,7 @@
 //
 //   prefill REPEATS HEADS KV_HEADS HEAD_DIM LENGTH...   Causal attention from every token.
 //   decode REPEATS HEADS KV_HEADS HEAD_DIM LENGTH...    The same from each sequence's last token.
-//   product REPEATS ROWS INPUTS OUTPUTS COPIES          Taking COPIES of the weights in turn.
+//   product REPEATS ROWS INPUTS OUTPUTS COPIES BITS     Taking COPIES of the weights in turn.
 //   experts REPEATS ROWS EXPERTS CHOSEN HIDDEN INTERMEDIATE   With other routes each time.
 //   model LAYERS HIDDEN INTERMEDIATE HEADS KV_HEADS VOCABULARY PAGES   Loads one, for the next.
 //   step SEQUENCES CONTEXT TOKENS                       TOKENS more of each sequence, and a draw.
@@ -107,7 +107,10 @@ absl::StatusOr<double> SecondsInAGraph(Backend& backend, int repeats,
 
 absl::StatusOr<double> Product(Backend& backend, std::span<const int> numbers) {
   const int repeats = numbers[0];
-  const MatrixSource source = RandomMatrix(numbers[3], numbers[2], kType, false, false, 1);
+  MatrixSource source = RandomMatrix(numbers[3], numbers[2], kType, false, false, 1);
+  if (numbers[5] < 16) {
+    source.quantization = numbers[5] == 8 ? Quantization::kInt8 : Quantization::kInt4;
+  }
   std::vector<const Matrix*> matrices(numbers[4]);
   for (const Matrix*& matrix : matrices) {
     ASSIGN_OR_RETURN(matrix, backend.LoadMatrix(source));
@@ -154,7 +157,7 @@ class Bench {
     if (command == "model" && numbers.size() == 7) return SecondsOf([&] { return Load(numbers); });
     if (command == "step" && numbers.size() == 3 && decoder_) return Step(numbers);
     ASSIGN_OR_RETURN(const OpenedGpu gpu, OpenCuda({kType}, plans_));
-    if (command == "product" && numbers.size() == 5) return Product(*gpu.backend, numbers);
+    if (command == "product" && numbers.size() == 6) return Product(*gpu.backend, numbers);
     if (command == "experts" && numbers.size() == 6) return Mixture(*gpu.backend, numbers);
     if ((command == "prefill" || command == "decode") && numbers.size() > 4) {
       return Attention(*gpu.backend, command == "decode", numbers);

@@ -158,18 +158,20 @@ class Timings:
     def large_product(self, inputs: int, outputs: int) -> Row:
         rows = self.sizes.length
         x, weights = self.random(rows, inputs), self.random(outputs, inputs)
-        command: list[object] = ["product", self.sizes.repeats, rows, inputs, outputs, 1]
+        command: list[object] = ["product", self.sizes.repeats, rows, inputs, outputs, 1, 16]
         seconds = self.in_turn(command, lambda: linear(x, weights))
         case = f"product, {rows} x {inputs} x {outputs}"
         return self.arithmetic(case, 2 * rows * inputs * outputs, seconds, "torch's linear", "0.6")
 
     def thin_products(self) -> Iterator[Row]:
         s = self.sizes
-        for rows, inputs in ((1, s.hidden), (1, s.intermediate), (s.streams, s.intermediate)):
-            size = 2 * inputs * s.hidden
+        cases = [(1, s.hidden, 16), (1, s.intermediate, 16), (s.streams, s.intermediate, 16)]
+        for rows, inputs, bits in [*cases, (1, s.intermediate, 8), (1, s.intermediate, 4)]:
+            size = inputs * s.hidden // 32 * (64 if bits == 16 else 4 * bits + 2)
             copies = s.cold_bytes // size + 1
-            command: list[object] = ["product", copies * s.repeats, rows, inputs, s.hidden, copies]
-            yield self.bandwidth(f"product, {rows} x {inputs} x {s.hidden}", size, command, "")
+            shape = [rows, inputs, s.hidden, copies, bits]
+            case = f"product, {rows} x {inputs} x {s.hidden}, {bits} bits"
+            yield self.bandwidth(case, size, ["product", copies * s.repeats, *shape], "")
 
     def experts(self) -> Iterator[Row]:
         """One row is bound by its experts' weights, and many by arithmetic."""

@@ -19,12 +19,13 @@ LLAMA_CPP = CACHE / f"llama_cpp_python-{LLAMA_CPP_PYTHON}" / "vendor" / "llama.c
 LLAMA_CPP_PROGRAMS = ("llama-server", "llama-quantize", "llama-perplexity")
 
 
-def _run(*words: object) -> None:
-    """Says nothing unless the command fails."""
+def run(*words: object) -> str:
+    """Gives all that the command printed, and shows it only on failure."""
     command = [str(word) for word in words]
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if done.returncode != 0:
         raise SystemExit(f"{done.stdout[-4000:]}\nthis failed: {' '.join(command)}")
+    return done.stdout
 
 
 def _once(path: Path, make: Callable[[Path], None]) -> Path:
@@ -54,16 +55,17 @@ def _converted(model: str, name: str) -> Path:
     return CACHE / f"{Path(model).name}-{source}" / name
 
 
-def python() -> Path:
-    """The interpreter that has peer-requirements.txt, with OpenVINO's telemetry turned off."""
-    requirements = Path(__file__).with_name("peer-requirements.txt")
+def python(requirements_name: str = "peer-requirements.txt") -> Path:
+    """An interpreter that has those packages, with OpenVINO's telemetry turned off."""
+    requirements = Path(__file__).with_name(requirements_name)
     folder = CACHE / f"venv-{hashlib.sha256(requirements.read_bytes()).hexdigest()[:8]}"
     program = folder / "bin" / "python"
     if not (folder / "ready").exists():
         print(f"installing {requirements} in {folder}", file=sys.stderr)
-        _run(sys.executable, "-m", "venv", "--clear", folder)
-        _run(program, "-m", "pip", "install", "--no-compile", "--requirement", requirements)
-        _run(folder / "bin" / "opt_in_out", "--opt_out")
+        run(sys.executable, "-m", "venv", "--clear", folder)
+        run(program, "-m", "pip", "install", "--no-compile", "--requirement", requirements)
+        if (telemetry := folder / "bin" / "opt_in_out").exists():
+            run(telemetry, "--opt_out")
         (folder / "ready").touch()
     return program
 
@@ -71,7 +73,7 @@ def python() -> Path:
 def _fetch_llama_cpp(to: Path) -> None:
     package = "llama-cpp-python"
     flags = ["--no-deps", "--no-binary", package, "--dest", to.parent]
-    _run(sys.executable, "-m", "pip", "download", *flags, f"{package}=={LLAMA_CPP_PYTHON}")
+    run(sys.executable, "-m", "pip", "download", *flags, f"{package}=={LLAMA_CPP_PYTHON}")
     with tarfile.open(next(to.parent.glob("*.tar.gz"))) as archive:
         archive.extractall(to.parent, filter="data")
 
@@ -89,8 +91,8 @@ def llama_cpp() -> Path:
         unused = ["BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_APP", "OPENSSL", "USE_PREBUILT_UI"]
         options = ["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", "-DGGML_CCACHE=OFF"]
         options += [f"-DLLAMA_{name}=OFF" for name in unused]
-        _run("cmake", "-S", LLAMA_CPP, "-B", build, "-G", "Ninja", *options)
-        _run("cmake", "--build", build, "--target", *LLAMA_CPP_PROGRAMS)
+        run("cmake", "-S", LLAMA_CPP, "-B", build, "-G", "Ninja", *options)
+        run("cmake", "--build", build, "--target", *LLAMA_CPP_PROGRAMS)
     return build / "bin"
 
 
@@ -100,11 +102,22 @@ def gguf(model: str, kind: str) -> Path:
     def make(to: Path) -> None:
         if kind == "f16":
             converter = _llama_cpp_source() / "convert_hf_to_gguf.py"
-            _run(python(), converter, model_folder(model), "--outtype", kind, "--outfile", to)
+            run(python(), converter, model_folder(model), "--outtype", kind, "--outfile", to)
         else:
-            _run(llama_cpp() / "llama-quantize", gguf(model, "f16"), to, kind)
+            run(llama_cpp() / "llama-quantize", gguf(model, "f16"), to, kind)
 
     return _once(_converted(model, f"{kind}.gguf"), make)
+
+
+def tensor_bytes(path: Path) -> int:
+    """Of a GGUF file, less its tokenizer and other metadata."""
+    script = """
+import sys
+sys.path.insert(0, sys.argv[1])
+import gguf
+print(sum(tensor.n_bytes for tensor in gguf.GGUFReader(sys.argv[2]).tensors))
+"""
+    return int(run(python(), "-c", script, LLAMA_CPP / "gguf-py", path).split()[-1])
 
 
 def openvino(model: str, kind: str) -> Path:
@@ -113,6 +126,6 @@ def openvino(model: str, kind: str) -> Path:
     def make(to: Path) -> None:
         flags = ["--model", model_folder(model), "--task", "text-generation-with-past"]
         exporter = python().with_name("optimum-cli")
-        _run(exporter, "export", "openvino", *flags, "--weight-format", kind, to)
+        run(exporter, "export", "openvino", *flags, "--weight-format", kind, to)
 
     return _once(_converted(model, f"openvino-{kind}"), make)

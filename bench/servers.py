@@ -2,19 +2,32 @@
 
 import abc
 import http.client
+import json
 import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import grpc
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("TEST_BUILD_DIR", ROOT / "build"))
 TIMEOUT = 600  # Seconds, for starting and for each request.
+
+
+def bench(url: str, *flags: str) -> dict[str, Any]:
+    """One run of `sardine bench`, in which every request must succeed."""
+    with tempfile.NamedTemporaryFile() as report:
+        command = [str(BUILD / "sardine"), "bench", url, *flags, f"--json={report.name}"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        run = json.loads(Path(report.name).read_text())["runs"][0] if done.returncode == 0 else {}
+    if not run or run["completed"] != run["requests"]:
+        raise SystemExit(f"{done.stdout}{done.stderr}requests failed: {' '.join(command)}")
+    return run
 
 
 class Server(abc.ABC):

@@ -60,6 +60,7 @@ sardine_test(service_test
        sardine::tiny_tokenizer)
 
 add_subdirectory(server/http)
+add_subdirectory(bench)
 
 if(SARDINE_SERVER)
   sardine_test(grpc_test

@@ -180,7 +180,7 @@ def test_gpu_check_reports_each_case(tmp_path):
     assert status == 0, report
     assert "say nothing of a GPU" in report
     cases = re.findall(r"^\| (\w+), .* \| [\d.e+-]+ (?:TFLOP/s|GB/s|ms) \|", report, re.MULTILINE)
-    assert Counter(cases) == {"decode": 1, "experts": 2, "prefill": 3, "product": 5, "step": 3}
+    assert Counter(cases) == {"decode": 1, "experts": 2, "prefill": 3, "product": 7, "step": 3}
 
 
 def test_gpu_check_fails_and_says_why_when_its_programs_do(tmp_path):

@@ -1,0 +1,214 @@
+"""`sardine bench`, against our server and a scripted one. Times are checked in tests/bench."""
+
+import json
+import os
+import pty
+import signal
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+from xml.etree import ElementTree
+
+import pytest
+
+import checkpoints
+from paths import ROOT, SARDINE
+from server import PATIENCE, Server, eventually, run
+
+sys.path.append(str(ROOT / "bench"))
+from scripted_server import Reply, ScriptedServer, event, tokens
+
+SMALL = ["--vocab=300", "--prompt-tokens=20", "--output-tokens=5", "--warmup=0"]
+
+
+@pytest.fixture
+def bench(tmp_path):
+    """Gives the runs of a command that must succeed."""
+
+    def runs(*args, **options):
+        done = run("bench", *args, "--json", tmp_path / "report.json", **options)
+        assert done.returncode == 0, done.stderr
+        return json.loads((tmp_path / "report.json").read_text())["runs"]
+
+    return runs
+
+
+@pytest.fixture(params=["http", "grpc"])
+def address_of(request):
+    return lambda server: server.url if request.param == "http" else f"grpc://{server.address}"
+
+
+def refusal(*args, **options):
+    done = run("bench", *args, **options)
+    assert done.returncode == 1, done.stdout
+    return done.stderr
+
+
+def test_its_counts_are_the_servers_own(bench, tiny, address_of):
+    before = tiny.load().prefix_cache
+    runs = bench(address_of(tiny), *SMALL, "--shared-prefix=32", "--clients=1,3", "--requests=6")
+    hits = tiny.load().prefix_cache.hit_tokens - before.hit_tokens
+    assert [each["clients"] for each in runs] == [1, 3]
+    assert hits == sum(each["cached_tokens"] for each in runs) == 2 * 5 * 32
+    for each in runs:
+        assert (each["completed"], each["prompt_tokens"], each["output_tokens"]) == (6, 6 * 52, 30)
+        assert each["ttft_ms"]["count"] == 6 and each["errors"] == {}
+        assert 0 < each["ttft_ms"]["p50"] <= each["latency_ms"]["p50"] < 1000 * each["seconds"]
+
+
+def test_it_embeds(bench, address_of, tmp_path):
+    with Server(checkpoints.save_encoder(checkpoints.random_encoder(), tmp_path / "m")) as server:
+        flags = ["--api=embeddings", "--batch=4", "--vocab=300", "--prompt-tokens=9"]
+        (result,) = bench(address_of(server), *flags, "--requests=3")
+    assert (result["completed"], result["prompt_tokens"], result["output_tokens"]) == (3, 108, 0)
+
+
+def test_it_replays_sharegpt_through_the_chat_template(bench, smollm, address_of, tmp_path):
+    turns = [
+        {"from": "human", "value": "Name a fish."},
+        {"from": "gpt", "value": "A sardine, say."},
+    ]
+    (tmp_path / "chats.json").write_text(json.dumps([{"conversations": turns}] * 2, indent=1))
+    with Server(smollm) as server:
+        (result,) = bench(address_of(server), "--file", tmp_path / "chats.json", "--warmup=0")
+    assert (result["completed"], result["output_tokens"]) == (2, 6)
+    assert result["prompt_tokens"] > 2 * 20  # With the template's system prompt.
+
+
+def test_a_refusal_by_the_server_is_named(tiny, address_of):
+    message = refusal(address_of(tiny), "--vocab=100000")
+    assert "in the warm-up, 3 failed with" in message
+    assert "http_400" in message or "grpc_invalid_argument" in message
+
+
+def test_an_unreachable_server_is_named():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        for scheme in ("http", "grpc"):
+            assert f"{scheme}://{address}" in refusal(f"{scheme}://{address}")
+
+
+def test_a_seed_repeats_the_requests(bench):
+    def sent(seed):
+        with ScriptedServer(tokens) as server:
+            bench(server.url, "--prompt-tokens=uniform:3,9", "--requests=4", f"--seed={seed}")
+        return server.requests
+
+    assert sent(1) == sent(1) != sent(2)
+    assert len({tuple(body["prompt"]) for body in sent(1)}) == 3 + 4
+
+
+def test_an_open_loop_does_not_wait_for_replies(bench):
+    everyone = threading.Barrier(50, timeout=PATIENCE)
+
+    def script(body):
+        everyone.wait()
+        return tokens(body)
+
+    with ScriptedServer(script) as server:
+        (result,) = bench(server.url, *SMALL, "--rate=500", "--burstiness=0.3", "--requests=50")
+    assert result["completed"] == 50
+
+
+def test_errors_are_counted_by_kind(bench, tmp_path):
+    token = (0, event(choices=[{"text": "a"}]))
+    replies = {
+        "http_429": Reply([(0, b'{"error": {"message": "slow down"}}')], status=429),
+        "cut": Reply([token], cut=True),
+        "stream_error": Reply([token, (0, event(error={"message": "lost"}))]),
+        "malformed": Reply([(0, b"<html>")]),
+        "timeout": Reply([token, (PATIENCE, b"\n")]),
+    }
+    lines = [json.dumps({"prompt": kind, "max_tokens": 2}) for kind in [*replies, "fine", "cut"]]
+    (tmp_path / "lines").write_text("\ufeff" + "\r\n\r\n".join(lines))
+    with ScriptedServer(lambda body: replies.get(body["prompt"]) or tokens(body)) as server:
+        flags = ["--warmup=0", "--clients=7", "--timeout=3", "--max-latency=60000"]
+        (result,) = bench(server.url, "--file", tmp_path / "lines", *flags)
+    assert result["errors"] == dict.fromkeys(replies, 1) | {"cut": 2}
+    assert result["error_messages"]["http_429"] == "slow down"
+    assert (result["completed"], result["good"], result["output_tokens"]) == (1, 1, 2)
+
+
+def test_a_sweep_marks_its_best_rate(bench):
+    with ScriptedServer(tokens) as server:
+        runs = bench(server.url, *SMALL, "--sweep", "--max-ttft=60000", "--requests=10")
+    assert runs[0]["rate"] is None
+    assert [each["rate"] for each in runs if each["best"]] == [max(r["rate"] for r in runs[1:])]
+
+
+def test_a_page_joins_reports_and_keeps_text_as_text(bench, tmp_path):
+    hostile = '<script>alert("x")</script>&'
+    failure = Reply([(0, hostile.encode())], status=500)
+    with ScriptedServer(lambda b: failure if len(server.requests) == 2 else tokens(b)) as server:
+        bench(server.url, *SMALL, "--clients=1,2", "--requests=4", "--label", hostile)
+        saved, page = tmp_path / "report.json", tmp_path / "page.html"
+        runs = bench(saved, server.url, *SMALL, "--rate=100,200", "--requests=4", "--html", page)
+    assert [each["label"] for each in runs] == [hostile] * 2 + [server.url] * 2
+    root = ElementTree.parse(page).getroot()
+    assert f"1 failed with http_500: {hostile}" in "".join(root.itertext())
+    assert len(list(root.iter("tr"))) == 1 + 4 and len(list(root.iter("polyline"))) > 20
+    for element in root.iter():
+        assert element.tag != "script" and not {"src", "href"} & set(element.attrib)
+
+
+def test_a_key_goes_over_tls_and_stays_out_of_the_report(bench, tmp_path):
+    certificate, private = tmp_path / "certificate", tmp_path / "private"
+    make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test"
+    make += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*make.split(), "-out", certificate, "-keyout", private], check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, private)
+    key = "a-secret-key"
+    failure = Reply([(0, f"{key} is over its quota".encode())], status=403)
+    with ScriptedServer(lambda b: tokens(b) if server.requests[1:] else failure, tls) as server:
+        assert "SSL_CERT_FILE" in refusal(server.url)
+        env = {"OPENAI_API_KEY": key, "SSL_CERT_FILE": str(certificate)}
+        (result,) = bench(server.url, *SMALL, env=env)
+    assert server.keys == {f"Bearer {key}"}
+    assert result["error_messages"] == {"http_403": "[key] is over its quota"}
+
+
+def test_an_interruption_keeps_what_has_finished(tmp_path):
+    stall = Reply([(PATIENCE, b"\n")])
+    terminal, far_end = pty.openpty()
+    with ScriptedServer(lambda body: stall if server.requests[3:] else tokens(body)) as server:
+        command = [SARDINE, "bench", server.url, *SMALL, f"--json={tmp_path / 'report.json'}"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=far_end) as process:
+            eventually(lambda: b"] 3/16" in os.read(terminal, 4096))  # The progress bar.
+            process.send_signal(signal.SIGINT)
+            assert b"13 unfinished" in process.communicate(timeout=PATIENCE)[0]
+    os.close(terminal)
+    os.close(far_end)
+    assert process.returncode == 1
+    assert json.loads((tmp_path / "report.json").read_text())["runs"][0]["completed"] == 3
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--file=lines", "lines:3"),
+        ("--file=missing", "missing"),
+        ("--file=lines --json=lines", "reads or writes it already"),
+        ("--html=missing/page.html", "missing/page.html"),
+        ("--sweep", "--sweep needs a limit"),
+        ("--clients=0", "--clients must be from 1"),
+        ("--rate=nan", "--rate must be from"),
+        ("--prompt-tokens=uniform:9,1", "--prompt-tokens must be"),
+        ("--extra=[]", "--extra must be a JSON object"),
+        ("--prompt-tokens=4000000 --requests=1000000 --warmup=0", "fewer --requests"),
+    ],
+)
+def test_bad_input_is_named_before_anything_is_sent(flags, message, tmp_path):
+    (tmp_path / "lines").write_text('{"prompt": "a"}\n\n{"prompt": 3}\n')
+    with ScriptedServer(tokens) as server:
+        assert message in refusal(server.url, *flags.split(), cwd=tmp_path)
+    assert server.requests == []
+
+
+def test_a_report_of_version_1_opens():
+    done = run("bench", ROOT / "tests/bench/report_version_1.json")
+    assert done.returncode == 0, done.stderr
+    assert "saved, 2 clients: 4 of 4 requests" in done.stdout and "TTFT" in done.stdout
