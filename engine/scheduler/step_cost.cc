@@ -7,8 +7,14 @@
 namespace sardine {
 namespace {
 
-// The share of its error that a step corrects, once there have been a few.
-constexpr double kLearningRate = 0.25;
+// Variances, of logarithms.
+constexpr double kStepNoise = 0.04;  // Of one step's time.
+constexpr double kUnknownSpeed =
+    100;  // Of the machine's speed, at first. A first step is often slow.
+constexpr double kSpeedDrift = 3e-3;  // What each step adds to that.
+constexpr double kUnknownPrice = 1;   // Of a price relative to the others, at first.
+constexpr double kPriceDrift = 1e-4;  // What each step adds to that, up to kStalePrice.
+constexpr double kStalePrice = 0.25;
 // A step can be held up by anything, so one that is slower than this many predictions counts as no
 // more. None is fast by accident.
 constexpr double kMostSurprise = 4;
@@ -17,7 +23,7 @@ double PairsOf(double start, double rows) { return rows * (start + (rows + 1) / 
 
 }  // namespace
 
-std::array<double, 5> StepCost::PartsOf(const Batch& batch) const {
+StepCost::ByPrice StepCost::PartsOf(const Batch& batch) const {
   double keys = 0;
   double pairs = 0;
   for (int i = 0; i < batch.sequences(); ++i) {
@@ -30,23 +36,35 @@ std::array<double, 5> StepCost::PartsOf(const Batch& batch) const {
 }
 
 double StepCost::Of(const Batch& batch) const {
-  const std::array<double, 5> parts = PartsOf(batch);
+  const ByPrice parts = PartsOf(batch);
   return std::accumulate(parts.begin(), parts.end(), 0.0);
 }
 
-// A gradient step on the logarithms: each price takes the blame for the error by its share of the
-// prediction. So prices stay positive, and a long run of decodes does not unlearn a prompt's.
+// An extended Kalman filter on the logarithms. So prices stay positive, an error goes to those that
+// are least known, and a long run of decodes does not unlearn a prompt's.
 void StepCost::Learn(const Batch& batch, double seconds) {
-  const std::array<double, 5> parts = PartsOf(batch);
-  const double predicted = std::accumulate(parts.begin(), parts.end(), 0.0);
-  const double squares = std::inner_product(parts.begin(), parts.end(), parts.begin(), 0.0);
+  ++steps_;
+  for (size_t i = 0; i < covariance_.size(); ++i) {
+    ByPrice& row = covariance_[i];
+    if (row[i] < kStalePrice) row[i] += steps_ == 1 ? kUnknownPrice : kPriceDrift;
+    for (double& each : row) each += steps_ <= 2 ? kUnknownSpeed : kSpeedDrift;
+  }
+  ByPrice shares = PartsOf(batch);
+  const double predicted = std::accumulate(shares.begin(), shares.end(), 0.0);
+  for (double& share : shares) share /= predicted;
+  const auto weigh = [&](const ByPrice& values) {
+    return std::inner_product(shares.begin(), shares.end(), values.begin(), 0.0);
+  };
+  ByPrice blame;
+  std::ranges::transform(covariance_, blame.begin(), weigh);
+  const double variance = weigh(blame) + kStepNoise;
   const double ratio = std::max(seconds, 1e-9) / predicted;
-  const double rate = std::max(kLearningRate, 1.0 / static_cast<double>(++steps_));
-  const double correction = rate * std::log(std::min(ratio, kMostSurprise)) * predicted / squares;
-  const std::array<double*, 5> prices = {&prices_.step, &prices_.row, &prices_.output_row,
-                                         &prices_.key, &prices_.pair};
+  const double error = std::log(steps_ == 1 ? ratio : std::min(ratio, kMostSurprise));
+  const std::array prices = {&prices_.step, &prices_.row, &prices_.output_row, &prices_.key,
+                             &prices_.pair};
   for (size_t i = 0; i < prices.size(); ++i) {
-    *prices[i] *= steps_ == 1 ? ratio : std::exp(correction * parts[i]);
+    *prices[i] *= std::exp(error * blame[i] / variance);
+    for (size_t j = 0; j < prices.size(); ++j) covariance_[i][j] -= blame[i] * blame[j] / variance;
   }
 }
 

@@ -33,10 +33,13 @@ class StepCost {
   int32_t RowsWithin(double seconds, int32_t start, int32_t most, bool outputs) const;
 
  private:
-  // What each price adds to a batch, in the order of their declaration.
-  std::array<double, 5> PartsOf(const Batch& batch) const;
+  using ByPrice = std::array<double, 5>;  // In the order of their declaration.
+
+  // What each adds to a batch.
+  ByPrice PartsOf(const Batch& batch) const;
 
   Prices prices_;
+  std::array<ByPrice, 5> covariance_ = {};  // Of the errors in their logarithms.
   int64_t steps_ = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <random>
 
 namespace sardine {
@@ -55,6 +56,22 @@ TEST(StepCost, ChunksKeepToATargetOnVeryDifferentDevices) {
         start = batch.key_lengths.back();
       }
     }
+  }
+}
+
+// Such steps say nothing of most prices, which must not wander off meanwhile.
+TEST(StepCost, DaysOfNoisyDecodesLeaveThePriceOfAPromptInReach) {
+  const StepCost truth;
+  const std::array decodes = {Mixed(1), Mixed(2)};
+  StepCost cost;
+  std::mt19937 random(4);
+  for (int step = 0; step < 300000; ++step) {
+    const Batch& batch = decodes[step / 1000 % 2];
+    const double stall = random() % 100 == 0 ? 10 : 1;
+    cost.Learn(batch, truth.Of(batch) * stall * std::uniform_real_distribution(0.8, 1.2)(random));
+  }
+  for (const Batch& batch : {Mixed(1, 0, 200), Mixed(1, 4000, 200), Mixed(16)}) {
+    EXPECT_NEAR(std::log(cost.Of(batch) / truth.Of(batch)), 0, std::log(3));
   }
 }
 
