@@ -11,6 +11,8 @@ static_assert(kMatmulTaskRows <= kMaxIntegerRows);
 
 // Their factors fill a cache line.
 constexpr int kRoundingRows = 8;
+// Each visit costs a cache miss.
+constexpr int kSharesVisited = 8;
 
 int64_t RoundedGroups(const Product& product) {
   const PackedMatrix& matrix = *product.matrix;
@@ -20,7 +22,7 @@ int64_t RoundedGroups(const Product& product) {
 }  // namespace
 
 ProductRunner::ProductRunner(const KernelSet& kernels, ThreadPool& pool)
-    : kernels_(kernels), pool_(pool) {
+    : kernels_(kernels), pool_(pool), shares_(pool.threads()) {
   sums_.Resize(pool.threads(), kMatmulTaskRows * kMatmulTaskColumns);
 }
 
@@ -40,8 +42,27 @@ void ProductRunner::Run(std::span<const Product> products) {
   }
   pool_.ParallelFor(static_cast<int>(roundings_.size()),
                     [&](int index, int /*thread*/) { Round(roundings_[index]); });
-  pool_.ParallelFor(static_cast<int>(tasks_.size()),
-                    [&](int index, int thread) { Multiply(tasks_[index], sums_[thread]); });
+  MultiplyAll();
+}
+
+// A thread goes through a share in order, so that what one task asks memory for is what its next
+// one needs. Then it helps with a few other shares.
+void ProductRunner::MultiplyAll() {
+  const auto tasks = static_cast<int64_t>(tasks_.size());
+  const auto count = static_cast<int>(std::min(tasks, std::ssize(shares_)));
+  for (int i = 0; i < count; ++i) {
+    shares_[i].next.store(static_cast<int>(i * tasks / count), std::memory_order_relaxed);
+    shares_[i].end = static_cast<int>((i + 1) * tasks / count);
+  }
+  pool_.ParallelFor(count, [&](int own, int thread) {
+    for (int i = 0; i < std::min(count, kSharesVisited); ++i) {
+      Share& share = shares_[(own + i) % count];
+      while (share.next.load(std::memory_order_relaxed) < share.end) {
+        const int task = share.next.fetch_add(1, std::memory_order_relaxed);
+        if (task < share.end) Multiply(tasks_[task], sums_[thread]);
+      }
+    }
+  });
 }
 
 void ProductRunner::AddTasks(const Product& product, int64_t first_group) {
@@ -49,8 +70,8 @@ void ProductRunner::AddTasks(const Product& product, int64_t first_group) {
   const int row_blocks = CeilDiv(in.count, kMatmulTaskRows);
   const int block_rows = RoundUp(CeilDiv(in.count, row_blocks), kTileRows);
   // Tasks are whole bundles of panels, spread evenly, in a number that the threads divide. The
-  // floating-point kernels take up to four panels at once.
-  const int bundle = matrix->quantized() ? 1 : 4;
+  // floating-point kernels like pairs of panels, but with few tasks equal shares matter more.
+  const int bundle = matrix->quantized() || row_blocks == 1 ? 1 : 2;
   const int panels = matrix->panels;
   const int bundles = CeilDiv(panels, bundle);
   const int fewest = CeilDiv(bundles, kMatmulTaskColumns / (2 * matrix->lanes * bundle));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <span>
 #include <vector>
 
@@ -35,14 +36,22 @@ class ProductRunner {
     Range rows;
   };
 
+  // Neighbouring tasks, whose weights follow each other in memory.
+  struct alignas(64) Share {
+    std::atomic<int> next = 0;
+    int end = 0;
+  };
+
   // `first_group` is where its rounded inputs go.
   void AddTasks(const Product& product, int64_t first_group);
   void Round(const Rounding& rounding) const;
+  void MultiplyAll();
   void Multiply(const Task& task, float* sums) const;
 
   const KernelSet& kernels_;
   ThreadPool& pool_;
   std::vector<Task> tasks_;
+  std::vector<Share> shares_;  // One for each thread.
   std::vector<Rounding> roundings_;
   std::vector<InputGroup> groups_;
   std::vector<InputFactors> factors_;

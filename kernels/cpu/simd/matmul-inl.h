@@ -62,7 +62,8 @@ HWY_NOINLINE void RunPass(const Pass& pass) {
   const std::byte* ahead = pass.weights + pass.ahead;
   for (int64_t k = 0; k < pass.depth; ++k) {
     SARDINE_UNROLL
-    for (int p = 0; p < Panels; ++p) __builtin_prefetch(ahead + p * pass.panel_bytes);
+    for (int p = 0; p < Panels; ++p)
+      __builtin_prefetch(ahead + p * pass.panel_bytes, 0, R > 3 ? 2 : 3);
     ahead += pass.ahead_per_step;
     tile.Step(pass.in, pass.in_stride, reader, k);
   }
@@ -103,15 +104,23 @@ void SumPanels(const MatmulTask& task) {
     pass.resume = k > 0;
     for (int panel = task.panels.begin; panel < task.panels.end; panel += group) {
       pass.weights = matrix.data + panel * pass.panel_bytes + k * kStepBytes;
+      const int panels = std::min(group, task.panels.end - panel);
+      // After the task's last panels come its first ones further down, or else the next task's.
+      int64_t to_next = panels * pass.panel_bytes;
+      if (panel + panels == task.panels.end) {
+        to_next += k + depth < matrix.inputs
+                       ? depth * kStepBytes - task.panels.size() * pass.panel_bytes
+                       : -k * kStepBytes;
+      }
       for (int tile = 0, row = 0; tile < tiles; ++tile) {
         const int count = CeilDiv(rows - row, tiles - tile);  // Even tiles: 16 rows are 6, 5, 5.
         pass.in = task.in[row] + k;
         pass.sums =
             task.sums + row * kMatmulTaskColumns + (panel - task.panels.begin) * kPanelWidth;
         // Each tile fetches its share of the next group, so that memory and arithmetic overlap.
-        pass.ahead = tiles == 1 ? kStreamAheadBytes
-                                : group * pass.panel_bytes + pass.depth * kStepBytes * tile / tiles;
-        WithRows<PassOverPanels<W>>(count, pass, std::min(group, task.panels.end - panel));
+        pass.ahead =
+            tiles == 1 ? kStreamAheadBytes : to_next + pass.depth * kStepBytes * tile / tiles;
+        WithRows<PassOverPanels<W>>(count, pass, panels);
         row += count;
       }
     }
