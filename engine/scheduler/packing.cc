@@ -25,6 +25,26 @@ struct Allowance {
   }
 };
 
+// What a step may add to its decodes. If the target is out of reach, that is a third of the step.
+double SpareSeconds(double target_gap, double decodes) {
+  return std::max(target_gap - decodes, decodes / 2);
+}
+
+// In rows. One stream's drafts hold up the others' tokens, so among several they keep to the
+// target.
+int32_t DraftRoom(std::span<const Draft> drafts, int32_t budget, double target_gap,
+                  const StepCost& cost) {
+  const int32_t room = budget - static_cast<int32_t>(drafts.size());
+  if (target_gap == 0 || drafts.size() < 2) return room;
+  double decodes = cost.OfEmptyStep();
+  int32_t deepest = 0;
+  for (const Draft& draft : drafts) {
+    decodes += cost.OfChunk(draft.position, 1, /*outputs=*/true);
+    deepest = std::max(deepest, draft.position);
+  }
+  return cost.RowsWithin(SpareSeconds(target_gap, decodes), deepest, room, /*outputs=*/true);
+}
+
 }  // namespace
 
 // Decodes go first, then their drafts, and then prompts. Where the step in flight is about to allow
@@ -44,8 +64,9 @@ Step Scheduler::PackRunning(int32_t budget, const StepCost& cost) {
                       .position = sequence->computed,
                       .most = guesses ? sequence->rows - sequence->known() : 0});
   }
-  const int32_t room = (budget - static_cast<int32_t>(decodes.size())) / (prefills.empty() ? 1 : 2);
-  const bool drafting = options_.speculation && SizeDrafts(drafts, room, cost) > 0;
+  const int32_t room = DraftRoom(drafts, budget, options_.target_gap, cost);
+  const bool drafting =
+      options_.speculation && SizeDrafts(drafts, prefills.empty() ? room : room / 2, cost) > 0;
   if (in_flight_ > 0 && (drafting || AnyWaitsForPages(prefills))) return {};
 
   Step step;
@@ -67,8 +88,8 @@ bool Scheduler::AnyWaitsForPages(std::span<Sequence* const> prefills) const {
   });
 }
 
-// A draft takes only pages that are free, and is cut short if there are none. Those that it does
-// not keep are back before the next step is planned, so it never causes a preemption.
+// A draft takes only pages that nobody holds, and is cut short if there are none. Those that it
+// does not keep are back before the next step is planned, so it never causes a preemption.
 void Scheduler::PackDecode(Sequence& sequence, int32_t draft, Step& step) {
   if (draft > 0) {
     const auto room = [&] {
@@ -93,8 +114,7 @@ double Scheduler::SecondsForPrompts(const Step& step, const StepCost& cost) cons
     return sequence.computed > sequence.prompt_length;
   };
   if (options_.target_gap == 0 || std::ranges::none_of(step.sequences, streams)) return INFINITY;
-  const double decodes = cost.Of(step.batch);
-  return std::max(options_.target_gap - decodes, decodes / 2);
+  return SpareSeconds(options_.target_gap, cost.Of(step.batch));
 }
 
 // The first in rank is sure of half, so it cannot starve. The rest goes to the shortest first, so

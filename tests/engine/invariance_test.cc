@@ -189,11 +189,30 @@ TEST_P(Invariance, AfterPreemption) {
 }
 
 // The logits of all of a step's rows can be read only if they are one slice, of 48.
+constexpr Conditions kPaced = {2, 48, 65, 32, true, true, /*paced=*/true};
+
 TEST_P(Invariance, WithDraftsAndATargetGap) {
-  const SchedulerStats stats = ExpectAsAlone({2, 48, 65, 32, true, true, /*paced=*/true});
+  const SchedulerStats stats = ExpectAsAlone(kPaced);
   EXPECT_GT(stats.accepted_tokens, 0);
-  EXPECT_GT(stats.drafted_tokens, stats.accepted_tokens);
   EXPECT_GT(stats.cached_tokens, 0);
+}
+
+// With three tokens to choose from there is always a guess, and it is often wrong.
+TEST_P(Invariance, WhenDraftsAreRejected) {
+  std::vector<EngineRequest> requests = Requests();
+  std::erase_if(requests, [](const EngineRequest& each) { return each.prompt.size() > 511; });
+  for (EngineRequest& request : requests) {
+    for (int32_t& token : request.prompt) token %= 3;
+    SamplingParams sampling = *request.sampling;
+    sampling.logit_bias = {{0, 50}, {1, 50}, {2, 50}};
+    request.sampling = std::make_shared<SamplingParams>(sampling);
+  }
+  const Outcome want = Serve(GetParam(), {}, 1, requests);
+  const Outcome got = Serve(GetParam(), kPaced, 1, requests);
+  EXPECT_EQ(got.tokens, want.tokens);
+  for (const auto& [key, row] : want.logits) ASSERT_TRUE(SameBits(row, got.logits.at(key)));
+  EXPECT_GT(got.stats.accepted_tokens, 0);
+  EXPECT_GT(got.stats.drafted_tokens, got.stats.accepted_tokens);
 }
 
 TEST_P(Invariance, WhetherAPositionWasPrefilledOrDecoded) {

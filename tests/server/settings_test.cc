@@ -42,8 +42,8 @@ TEST(Settings, ErrorsNameWhereTheValueCameFrom) {
   EXPECT_THAT(from_file(R"({"max-seqs": 1, "max_seqs": 2})"), HasSubstr("two spellings"));
   EXPECT_THAT(ErrorOf(ReadSettings({{"grpc-port", "4294967297"}}, {}, "")),
               HasSubstr("--grpc-port must be"));
-  EXPECT_EQ(ErrorOf(ReadSettings({}, {{"SARDINE_KV_DTYPE", "int8"}}, "")),
-            R"(SARDINE_KV_DTYPE must be one of f16, bf16, f32, not "int8")");
+  EXPECT_EQ(ErrorOf(ReadSettings({}, {{"SARDINE_KV_DTYPE", "fp8"}}, "")),
+            R"(SARDINE_KV_DTYPE must be one of f16, bf16, f32, int8, not "fp8")");
 }
 
 int CoresWith(const std::map<std::string, std::string>& files) {

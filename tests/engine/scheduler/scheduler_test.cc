@@ -261,6 +261,18 @@ TEST_F(Speculation, ADraftEndsWithTheSequenceOrWithTheFreePages) {
   EXPECT_EQ(tight.Stats().preemptions, 0);
 }
 
+TEST_F(Speculation, DraftsKeepToTheTargetGapIfAnotherStreamWaits) {
+  const StepCost cost({.step = 1000, .row = 1, .output_row = 50, .key = 0, .pair = 0});
+  for (const bool alone : {true, false}) {
+    Scheduler scheduler({.pages = 9, .max_sequences = 4, .speculation = true, .target_gap = 1});
+    scheduler.Add(1, {Joined(Prompt(40), Prompt(20)), 40});
+    if (!alone) scheduler.Add(2, {Prompt(5, 100), 40});
+    scheduler.Commit(scheduler.Schedule(99), std::vector<int32_t>(alone ? 1 : 2, 20));
+    // Half as long again as the two decodes is 11 rows.
+    EXPECT_EQ(RunStep(scheduler, 99, cost)[1] > 1 + 11, alone);
+  }
+}
+
 TEST_F(Speculation, StepsArePlannedAheadUntilAGuessIsInSight) {
   Scheduler scheduler({.pages = 8, .max_sequences = 4, .speculation = true});
   scheduler.Add(1, {Prompt(20), 40});

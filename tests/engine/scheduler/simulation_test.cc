@@ -217,9 +217,10 @@ TEST_P(Simulation, EveryRequestGetsItsSoloOutputAndNoPageIsLost) {
   const size_t depth = setting_.plan_ahead ? 2 : 1;
   const int requests = setting_.requests;
   const bool paged = setting_.pages > 0;
+  const int arrivals = !paged ? 19 : setting_.paced ? 10 : 8;  // Drafts end requests sooner.
   int64_t planned_ahead = 0;
   while (arrived_ < requests || !expected_.empty() || !in_flight_.empty()) {
-    while (arrived_ < requests && expected_.size() < 20 && Below(20) < (paged ? 8 : 19)) Arrive();
+    while (arrived_ < requests && expected_.size() < 20 && Below(20) < arrivals) Arrive();
     if (!expected_.empty() && Below(paged ? 20 : 2) == 0) CancelOne();
     if (Below(5000) == 0) scheduler_.ClearPrefixCache();
     const int budget = (paged ? 1 : kLongestPrompt) + Below(64);
