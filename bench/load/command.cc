@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cerrno>
 #include <csignal>
+#include <cstdio>
 #include <ctime>
 #include <fstream>
 #include <iostream>
@@ -34,7 +35,7 @@ void CatchSignals() {
   for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
   action = {};
   action.sa_handler = SIG_IGN;
-  sigaction(SIGPIPE, &action, nullptr);
+  for (const int signal : {SIGPIPE, SIGXFSZ}) sigaction(signal, &action, nullptr);
 }
 
 // Each request in flight has a socket, and the usual soft limit is 1,024.
@@ -177,6 +178,7 @@ class ServerBench {
 // A server, or the runs of a saved report.
 struct Source {
   std::string name;
+  std::optional<std::string> label;
   std::unique_ptr<Target> target;
   std::vector<Run> runs;
 };
@@ -231,11 +233,23 @@ absl::Status CheckOutputs(const BenchOptions& options) {
   return CheckOutput(options.html, taken);
 }
 
+// A file that exists is replaced only once the new one is whole. A device or a pipe is written to.
 absl::Status WriteOutput(const std::string& path, const std::string& text) {
-  std::ofstream file(path, std::ios::binary);
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::path old = fs::canonical(path, error);
+  const bool replaces =
+      fs::is_regular_file(old, error) && access(old.parent_path().c_str(), W_OK) == 0;
+  const std::string written = replaces ? Cat(old.string(), ".", getpid(), ".new") : path;
+  std::ofstream file(written, std::ios::binary);
+  if (replaces) fs::permissions(written, fs::status(old, error).permissions(), error);
   file << text;
   file.close();
-  return file ? absl::OkStatus() : absl::DataLossError(Cat(path, ": ", ErrnoText(errno)));
+  if (file && (!replaces || std::rename(written.c_str(), old.c_str()) == 0))
+    return absl::OkStatus();
+  const std::string cause = ErrnoText(errno);
+  if (replaces) fs::remove(written, error);
+  return absl::DataLossError(Cat(path, ": ", cause));
 }
 
 // A label names a series, so one that an earlier source has gets a number.
@@ -245,10 +259,34 @@ std::string FreeLabel(const std::string& label, const std::set<std::string>& tak
   return free;
 }
 
-absl::Status GatherRuns(const BenchOptions& options, const Experiment& experiment, size_t index,
-                        const std::set<std::string>& labels, Source& source) {
-  const auto label = [&](const std::string& fallback) {
-    return options.labels.empty() ? FreeLabel(fallback, labels) : options.labels[index];
+// One label for each source, or for each that is a server. A saved report may hold several series,
+// which one label would merge.
+absl::Status TakeLabels(std::span<const std::string> labels, std::vector<Source>& sources) {
+  if (labels.empty()) return absl::OkStatus();
+  const bool for_all = labels.size() == sources.size();
+  const auto is_server = [](const Source& source) { return source.target != nullptr; };
+  if (!for_all && std::ssize(labels) != std::ranges::count_if(sources, is_server)) {
+    return Invalid("--label must be given once for each server, or for each server and report");
+  }
+  auto label = labels.begin();
+  for (Source& source : sources) {
+    if (!for_all && !is_server(source)) continue;
+    const auto differs = [&](const Run& run) { return run.label != source.runs.front().label; };
+    if (std::ranges::any_of(source.runs, differs)) {
+      return Invalid(source.name, " has several labels, so give --label for the servers alone");
+    }
+    source.label = *label++;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status GatherRuns(const BenchOptions& options, const Experiment& experiment,
+                        std::set<std::string> taken, Source& source) {
+  std::map<std::string, std::string> renamed;
+  const auto label = [&](const std::string& own) {
+    const auto [entry, added] = renamed.try_emplace(own);
+    if (added) taken.insert(entry->second = source.label.value_or(FreeLabel(own, taken)));
+    return entry->second;
   };
   if (source.target == nullptr) {
     for (Run& run : source.runs) run.label = label(run.label);
@@ -284,14 +322,15 @@ absl::Status RunBench(const BenchOptions& options,
     ASSIGN_OR_RETURN(Source source, OpenSource(name, experiment.target));
     sources.push_back(std::move(source));
   }
+  RETURN_IF_ERROR(TakeLabels(options.labels, sources));
   CatchSignals();
 
   absl::Status status;
   std::vector<Run> runs;
   std::set<std::string> labels;
-  for (size_t i = 0; i < sources.size(); ++i) {
-    status.Update(GatherRuns(options, experiment, i, labels, sources[i]));
-    for (const Run& run : sources[i].runs) labels.insert(runs.emplace_back(run).label);
+  for (Source& source : sources) {
+    status.Update(GatherRuns(options, experiment, labels, source));
+    for (const Run& run : source.runs) labels.insert(runs.emplace_back(run).label);
   }
   if (runs.size() > 1) std::cout << ComparisonText(runs);
   if (runs.size() == 1 && sources.front().target == nullptr) std::cout << RunText(runs.front());

@@ -44,9 +44,6 @@ absl::Status CheckRanges(const BenchOptions& options) {
 absl::Status CheckCombination(const BenchOptions& options) {
   const bool open = options.sweep || !options.rates.empty();
   const bool embeds = options.api == "embeddings";
-  if (!options.labels.empty() && options.labels.size() != options.sources.size()) {
-    return Invalid("--label must be given once for each server or report, or not at all");
-  }
   if (open && options.clients.size() > 1)
     return Invalid("with --rate or --sweep, --clients is one number");
   if (options.sweep && options.rates.size() > 1) return Invalid("--sweep starts from one --rate");
@@ -110,8 +107,8 @@ absl::Status PrepareWorkload(const BenchOptions& options, Experiment& experiment
   }
   if (api == Api::kEmbeddings) {
     text += Cat(", ", workload.batch, " a request");
-  } else if (!options.file || options.output_tokens) {
-    text += Cat(", outputs of ", output_tokens);
+  } else if (!options.file || std::ranges::count(workload.file, 0, &FileRequest::max_tokens) > 0) {
+    text += Cat(", outputs of ", output_tokens, options.file ? " where a line has none" : "");
   }
   if (options.temperature != 0) text += Cat(", temperature ", options.temperature);
   if (options.top_p) text += Cat(", top-p ", *options.top_p);

@@ -20,7 +20,7 @@ int64_t OutputTokens(const Outcome& outcome) {
   return outcome.output_tokens.value_or(std::ssize(outcome.arrivals));
 }
 
-// Says whether the request met the limits. One on a time that it does not have counts as met.
+// Says whether the request met the limits. If it has no token, its end stands in for the first.
 bool AddTimes(const Outcome& outcome, double ended, const Limits& limits, Samples& samples) {
   bool good = true;
   const auto add = [&](double seconds, const std::optional<double>& limit, auto& values) {
@@ -30,7 +30,7 @@ bool AddTimes(const Outcome& outcome, double ended, const Limits& limits, Sample
   const std::vector<double>& arrivals = outcome.arrivals;
   add((arrivals.empty() ? ended : arrivals.back()) - outcome.planned, limits.latency,
       samples.latency);
-  if (arrivals.empty()) return good;
+  if (arrivals.empty()) return good && (!limits.ttft || samples.latency.back() <= *limits.ttft);
   add(arrivals.front() - outcome.planned, limits.ttft, samples.ttft);
   if (const int64_t tokens = OutputTokens(outcome); tokens > 1) {
     add((arrivals.back() - arrivals.front()) / (tokens - 1), limits.tpot, samples.tpot);

@@ -4,6 +4,7 @@
 #include <array>
 #include <set>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "kernels/base/status.h"
@@ -62,7 +63,8 @@ absl::StatusOr<std::optional<FileRequest>> ReadShareGpt(const Json& turns, bool 
   std::string question;
   RETURN_IF_ERROR(turns.ForEach([&](const Json& turn) -> absl::Status {
     if (request) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const std::string from, turn["from"].String());
+    ASSIGN_OR_RETURN(std::string from, turn["from"].String());
+    from = absl::AsciiStrToLower(absl::StripAsciiWhitespace(from));
     ASSIGN_OR_RETURN(std::string value, turn["value"].String());
     if (from == "human" || from == "user") {
       question = std::move(value);
@@ -116,16 +118,17 @@ class RequestCollector {
     }
     if (options_.api) RETURN_IF_ERROR(FitToApi(*options_.api, line, request.prompt));
     file_.requests.push_back(std::move(request));
-    return line.ForEachMember([&](const std::string& key, const Json&) {
-      const bool known = key == "prompt" || key == "messages" || key == "conversations" ||
-                         key == "max_tokens" || key == "max_completion_tokens" || key == "id";
-      if (!known && ignored_.size() < kMaxNamedKeys) ignored_.insert(Quote(key));
-      return absl::OkStatus();
-    });
+    RETURN_IF_ERROR(line["messages"].ForEach(
+        [&](const Json& message) { return NoteIgnored(message, {"role", "content"}); }));
+    return NoteIgnored(
+        line, {"prompt", "messages", "conversations", "max_tokens", "max_completion_tokens", "id"});
   }
 
   absl::StatusOr<RequestFile> Finish(const std::string& name) {
-    if (file_.requests.empty()) return Invalid(name, ": holds no request");
+    if (file_.requests.empty()) {
+      return Invalid(name, ": holds no request",
+                     unanswered_ > 0 ? R"(, since no turn from "human" has an answer)" : "");
+    }
     if (unanswered_ > 0) {
       file_.notices.push_back(
           Cat(name, ": conversations left out, having no answered question: ", unanswered_));
@@ -138,6 +141,15 @@ class RequestCollector {
   }
 
  private:
+  absl::Status NoteIgnored(const Json& object, std::initializer_list<std::string_view> known) {
+    return object.ForEachMember([&](const std::string& key, const Json&) {
+      if (std::ranges::count(known, key) == 0 && ignored_.size() < kMaxNamedKeys) {
+        ignored_.insert(Quote(key));
+      }
+      return absl::OkStatus();
+    });
+  }
+
   RequestFileOptions options_;
   RequestFile file_;
   int64_t unanswered_ = 0;

@@ -157,7 +157,7 @@ void DeclareBench(CLI::App& command, load::BenchOptions& options) {
   add_switch("--sweep", options.sweep, "Find the highest rate that meets the limits");
   add("--good-share", "X", options.good_share, "The requests that must meet them (default: 0.95)");
   group = "Reports";
-  add("--label", "TEXT", options.labels, "A name, once for each SERVER");
+  add("--label", "TEXT", options.labels, "A name, once for each server");
   add("--json", "FILE", options.json, "Save the runs");
   add("--html", "FILE", options.html, "Plot them on one page");
 }

@@ -96,7 +96,7 @@ TEST(OpenAiBody, LetsExtraFieldsAddReplaceAndRemove) {
       Json::Parse(R"({"ignore_eos": null, "stream_options": null, "model": "b", "x": [1, {}]})", "")
           .value();
   EXPECT_EQ(OpenAiBody({.prompts = {"\"hi\""}, .max_tokens = 2}, {.model = "a", .extra = extra}),
-            R"({"prompt":"\"hi\"","max_tokens":2,"temperature":0,"stream":true,)"
+            R"({"prompt":"\"hi\"","max_tokens":2,"temperature":0.0,"stream":true,)"
             R"("model":"b","x":[1,{}]})");
 }
 

@@ -145,7 +145,7 @@ TEST(RequestFile, ReadsAlikeHoweverItWasSaved) {
 
 TEST(RequestFile, TakesTheFirstAnsweredQuestionOfAConversation) {
   const char* text = R"([
-    {"conversations": [{"from": "gpt", "value": "Hello"}, {"from": "human", "value": "Why?"},
+    {"conversations": [{"from": "gpt", "value": "Hello"}, {"from": "Human", "value": "Why?"},
                        {"from": "gpt", "value": "Twelve bytes"}, {"from": "human", "value": "So"}]},
     {"conversations": [{"from": "human", "value": "Anyone?"}]}])";
   const RequestFile file = ParseRequestFile(text, "f", {}).value();
@@ -154,6 +154,12 @@ TEST(RequestFile, TakesTheFirstAnsweredQuestionOfAConversation) {
   EXPECT_EQ(file.requests[0].max_tokens, 3);
   EXPECT_THAT(file.notices, ElementsAre(HasSubstr("no answered question: 1")));
   EXPECT_THAT(PromptsIn(text, {.api = Api::kCompletions}), ElementsAre(Prompt("Why?")));
+}
+
+TEST(RequestFile, NamesTheKeysThatItDoesNotSend) {
+  const char* text = R"({"messages": [{"role": "user", "content": "a", "name": "b"}], "n": 2})";
+  EXPECT_THAT(ParseRequestFile(text, "f", {}).value().notices,
+              ElementsAre(R"(f: keys that are not sent: "n", "name")"));
 }
 
 TEST(RequestFile, NamesABadLine) {

@@ -86,6 +86,14 @@ TEST(Driving, AnInterruptedRunReportsWhatEnded) {
   EXPECT_THAT(Caveats(run), testing::ElementsAre(testing::HasSubstr("17 unfinished")));
 }
 
+TEST(Goodput, AReplyWithNoTokenIsHeldToTheLimitOnTheFirst) {
+  const std::vector<Outcome> outcomes = {{.ended = 0.1}, {.ended = 0.5}};
+  load::Run run = {.limits = {.ttft = 200}};
+  Summarize(std::vector<Body>(2), outcomes, run);
+  EXPECT_EQ(run.completed, 2);
+  EXPECT_EQ(run.good, 1);
+}
+
 // As numpy.percentile gives them.
 TEST(Spread, InterpolatesBetweenRanks) {
   const Spread spread = Spread::Of({40, 10, 20, 110});
@@ -125,7 +133,7 @@ TEST(Sweeping, EndsIfNoRateMeetsTheLimitsOrEveryRateDoes) {
 }
 
 TEST(SavedReport, ReadsBackAsItWasWritten) {
-  std::vector<load::Run> runs = Sweep(2, 8, 150).first;
+  std::vector<load::Run> runs = Sweep(2, 7, 150).first;
   runs[0].label = "a \"b\"\n";
   runs[0].clients = 7;
   runs[0].errors["http_429"] = {2, "full"};

@@ -154,6 +154,19 @@ def test_a_page_joins_reports_and_keeps_text_as_text(bench, tmp_path):
         assert element.tag != "script" and not {"src", "href"} & set(element.attrib)
 
 
+def test_adding_to_a_report_keeps_its_series_apart_and_survives_a_full_disk(bench, tmp_path):
+    saved = tmp_path / "report.json"
+    with ScriptedServer(tokens) as server:
+        bench(server.url, server.url, *SMALL, "--label=a", "--label=a (2)")
+        assert "several labels" in refusal(saved, server.url, "--label=x", "--label=y")
+        runs = bench(saved, saved, server.url, *SMALL, "--label=b")
+    assert len({each["label"] for each in runs}) == 5 and runs[-1]["label"] == "b"
+    before = saved.read_bytes()
+    done = run("--fsize=1000", SARDINE, "bench", saved, "--json", saved, program="prlimit")
+    assert done.returncode == 1 and "File too large" in done.stderr
+    assert saved.read_bytes() == before and list(tmp_path.iterdir()) == [saved]
+
+
 def test_a_key_goes_over_tls_and_stays_out_of_the_report(bench, tmp_path):
     certificate, private = tmp_path / "certificate", tmp_path / "private"
     make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test"
