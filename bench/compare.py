@@ -67,6 +67,16 @@ def take_turns(options: argparse.Namespace, model: str, bits: int) -> Iterator[T
                     yield take_turn(model, bits, workload, number, contenders)
 
 
+def keep_one_thread_a_core() -> int:
+    """The peers do best without sibling threads. To use fewer cores, start it under taskset."""
+    by_core: dict[str, int] = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        by_core.setdefault(siblings.read_text() if siblings.exists() else str(cpu), cpu)
+    os.sched_setaffinity(0, by_core.values())
+    return len(by_core)
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("./run compare", description=__doc__)
     parser.add_argument("--models", nargs="+", default=MODELS, help="folders or hub ids")
@@ -85,8 +95,7 @@ def parse_options() -> argparse.Namespace:
     for path in (options.save, options.plot):
         if path and not path.parent.is_dir():
             parser.error(f"there is no folder {path.parent}")
-    # As for the limits. To use fewer, start it under taskset.
-    options.threads = len(os.sched_getaffinity(0))
+    options.threads = keep_one_thread_a_core()
     return options
 
 

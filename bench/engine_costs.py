@@ -153,7 +153,11 @@ def cpu_nanoseconds(pid: int) -> Counter[int]:
 
 
 def profile(server: Sardine, threads: int, seconds: float) -> dict[str, float]:
-    """Each part's percentage of the server's CPU time."""
+    """Each part's percentage of a step.
+
+    That is of the time of the thread that leads the steps, while the others spin or do likewise.
+    What runs on no thread of the model takes a core from one, so it too counts as if all waited.
+    """
     pid = server.process.pid
     with tempfile.TemporaryDirectory() as folder:
         data = f"{folder}/perf.data"
@@ -166,13 +170,16 @@ def profile(server: Sardine, threads: int, seconds: float) -> dict[str, float]:
         script = ["perf", "script", "-i", data, "-F", "tid,ip,sym"]
         samples = subprocess.check_output(script, text=True, stderr=subprocess.DEVNULL)
     model = dict(spent.most_common(threads))
-    symbols = [line for line in samples.splitlines() if int(line.split()[0]) in model]
-    in_model = 100 * sum(model.values()) / spent.total()
-    shares = {
-        part: in_model * sum(bool(re.search(pattern, s)) for s in symbols) / len(symbols)
-        for part, pattern in PARTS.items()
-    }
-    return shares | {ELSEWHERE: 100 - in_model}
+    by_thread: dict[int, list[str]] = {thread: [] for thread in model}
+    for line in samples.splitlines():
+        by_thread.get(int(line.split()[0]), []).append(line)
+
+    def share(pattern: str, symbols: list[str]) -> float:
+        return 100 * sum(bool(re.search(pattern, symbol)) for symbol in symbols) / len(symbols)
+
+    leader = min(by_thread.values(), key=lambda symbols: share("SpinForTasks", symbols))
+    elsewhere = 100 * (spent.total() - sum(model.values())) / max(model.values())
+    return {part: share(p, leader) for part, p in PARTS.items()} | {ELSEWHERE: elsewhere}
 
 
 def token_time(server: Sardine, seconds: float) -> float:

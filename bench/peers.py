@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -85,7 +86,10 @@ def _llama_cpp_source() -> Path:
 
 def llama_cpp() -> Path:
     """The folder of its programs, built for this very processor."""
-    build = _llama_cpp_source() / "build"
+    features = re.findall(r"^(?:flags|Features).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    build = (
+        _llama_cpp_source() / f"build-{hashlib.sha256(str(features[:1]).encode()).hexdigest()[:8]}"
+    )
     if not all((build / "bin" / program).exists() for program in LLAMA_CPP_PROGRAMS):
         print(f"building {LLAMA_CPP}, which takes 25 minutes of one core", file=sys.stderr)
         unused = ["BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_APP", "OPENSSL", "USE_PREBUILT_UI"]

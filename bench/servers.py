@@ -91,7 +91,10 @@ class Sardine(Server):
 
 
 class LlamaCpp(Server):
-    """With the settings that served it best: flash attention, and a KV cache for each slot."""
+    """With the settings that served it best: flash attention, and a KV cache for each slot.
+
+    It keeps no copies of old prompts, which would cost it memory and time, and never match.
+    """
 
     def __init__(self, programs: Path, gguf: Path, threads: int, slots: int, context: int) -> None:
         super().__init__()
@@ -99,7 +102,8 @@ class LlamaCpp(Server):
         self.arguments = ["-m", gguf, "-t", threads, "-np", slots, "-c", context * slots]
 
     def command(self) -> list[str]:
-        fixed = ["-fa", "on", "--no-kv-unified", "--host", "127.0.0.1", "--port", self.http_port]
+        fixed = ["-fa", "on", "--no-kv-unified", "--cache-ram", 0]
+        fixed += ["--host", "127.0.0.1", "--port", self.http_port]
         return [str(word) for word in [self.program, *self.arguments, *fixed]]
 
     def answers(self) -> bool:
