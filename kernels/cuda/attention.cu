@@ -104,8 +104,9 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type)> {
     const Range seen = Load(&task_->seen);
     const auto is_seen = [seen](int key) { return key >= seen.begin && key < seen.end; };
     const int own = tile * kKeys + Share::Key();
+    const int32_t* table = Load(&task_->pages);
     return {Base::PagesOf(tile, is_seen),
-            IsInt8() && is_seen(own) ? Load(Load(&task_->pages) + own / kPageTokens) : -1};
+            IsInt8() && is_seen(own) ? Load(table + own / kPageTokens) : -1};
   }
 
   __device__ __forceinline__ void Fetch(int tile, const Pages& pages) const {
