@@ -155,6 +155,8 @@ class Simulation : public testing::TestWithParam<Setting> {
       const bool scores = kind <= 3 && prompt.size() > 1;
       if (scores) spec.first_scored = 1 + Below(prompt.size() - 1);
       if (!scores || kind == 3) spec.max_new_tokens = 1 + Below(64);
+      // Drafts end requests sooner, so it takes longer ones to run out of pages.
+      if (setting_.paced && kind > 5) spec.max_new_tokens = 64;
     }
     expected_[arrived_] = {SoloOutputs(spec), spec.max_new_tokens > 0};
     scheduler_.Add(arrived_++, std::move(spec));
@@ -217,7 +219,7 @@ TEST_P(Simulation, EveryRequestGetsItsSoloOutputAndNoPageIsLost) {
   const size_t depth = setting_.plan_ahead ? 2 : 1;
   const int requests = setting_.requests;
   const bool paged = setting_.pages > 0;
-  const int arrivals = !paged ? 19 : setting_.paced ? 10 : 8;  // Drafts end requests sooner.
+  const int arrivals = paged ? 8 : 19;
   int64_t planned_ahead = 0;
   while (arrived_ < requests || !expected_.empty() || !in_flight_.empty()) {
     while (arrived_ < requests && expected_.size() < 20 && Below(20) < arrivals) Arrive();
