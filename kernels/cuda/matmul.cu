@@ -43,7 +43,8 @@ struct Tilings {
   using Sixteen = Tiling<Quantized, 32, 16, 128, 2, 1, Quantized ? 8 : 6>;
   using Small = Tiling<Quantized, 32, 32, 128, 2, 2, Quantized ? 6 : 5>;
   using Medium = Tiling<Quantized, 64, 64, 64, 2, 2, 6>;
-  using Large = Tiling<Quantized, 128, 128, 64, 2, 2, 3>;
+  // A quantized product holds a group's sums beside the totals, which would spill in four warps.
+  using Large = Tiling<Quantized, 128, 128, 64, Quantized ? 4 : 2, 2, 3>;
 };
 
 // Blocks that run together share weights across this many tiles of tokens, which stay in L2.
