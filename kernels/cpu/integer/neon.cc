@@ -45,14 +45,19 @@ SARDINE_INLINE Ints Dot(Ints sums, const Words* weights, const Words* inputs) {
 
 namespace dot {
 
-// In assembly, since the intrinsic would tie the code around it to one release of the architecture.
+// Where the build does not assume dot products, the intrinsic would make the code around it do so.
+// Binutils 2.40 takes the instruction only with a later release of the architecture named.
 template <int N>
 SARDINE_INLINE Ints Dot(Ints sums, const Words* weights, const Words* inputs) {
   SARDINE_EVERY_STEP
   for (int i = 0; i < N; ++i) {
-    asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+#ifdef __ARM_FEATURE_DOTPROD
+    sums = vdotq_s32(sums, vreinterpretq_s8_u32(weights[i]), vreinterpretq_s8_u32(inputs[i]));
+#else
+    asm(".arch armv8.4-a\n\tsdot %0.4s, %1.16b, %2.16b"
         : "+w"(sums)
         : "w"(weights[i]), "w"(inputs[i]));
+#endif
   }
   return sums;
 }
