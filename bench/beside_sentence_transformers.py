@@ -34,7 +34,7 @@ def skewed_texts(seed: int) -> list[str]:
 
 def over_http(server: Sardine) -> Embed:
     def embed(texts: list[str]) -> Any:
-        connection = http.client.HTTPConnection("127.0.0.1", server.spare_port, timeout=TIMEOUT)
+        connection = http.client.HTTPConnection("127.0.0.1", server.http_port, timeout=TIMEOUT)
         body = json.dumps({"input": texts, "truncate": True, "encoding_format": "base64"})
         connection.request("POST", "/v1/embeddings", body, {"Content-Type": "application/json"})
         rows = json.load(connection.getresponse())["data"]

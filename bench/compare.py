@@ -54,7 +54,8 @@ def take_turn(
 
 
 def take_turns(options: argparse.Namespace, model: str, bits: int) -> Iterator[Turn]:
-    kinds = [SardineContender, *(PEERS[name] for name in options.peers)]
+    kinds: list[type[Contender]] = [SardineContender]
+    kinds += (PEERS[name] for name in options.peers)
     with contextlib.ExitStack() as stack:
         contenders = [
             stack.enter_context(contextlib.closing(kind(model, bits, options.threads)))

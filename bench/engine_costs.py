@@ -86,7 +86,7 @@ def speculation(start: Callable[..., Sardine], rounds: int) -> None:
         ]
 
     greedy = {"temperature": 0}
-    workloads = {
+    workloads: dict[str, tuple[Callable[[int], list[Request]], int]] = {
         "a copy of the prompt": (lambda _: [{"prompt": COPY, "sampling": greedy}], 128),
         "an essay, greedy": (essays(1, greedy), 128),
         "an essay, sampled": (essays(1, SAMPLED), 128),
