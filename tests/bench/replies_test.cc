@@ -48,8 +48,8 @@ TEST(ReplyReader, CountsNeitherARoleNorABareFinishAsAToken) {
       R"({"choices": [{"delta": {"content": ""}}]})",  // Part of a character.
       R"({"choices": [{"delta": {"content": "é"}}]})",
       R"({"choices": [{"delta": {}, "finish_reason": "length"}]})",
-      R"({"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 3,)"
-      R"( "prompt_tokens_details": {"cached_tokens": 4}}})",
+      (R"({"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 3,)"
+       R"( "prompt_tokens_details": {"cached_tokens": 4}}})"),
       "[DONE]",
   });
   EXPECT_EQ(outcome.error, "");

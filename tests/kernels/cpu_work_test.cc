@@ -90,24 +90,24 @@ class CountedAttention : public testing::Test {
   };
 
   Outcome Attend(const Batch& batch, int threads, int64_t state_bytes = 1 << 20) {
-    static const KernelSet kReal = SupportedKernelSets().front();
+    static const KernelSet real = SupportedKernelSets().front();
     static std::atomic<int> passes;
     static std::atomic<int> key_tiles;
     static constexpr auto kCount = [](const PagedTask& task) {
       ++passes;
       for (const KeyRun& run : task.attention.runs) key_tiles += run.tiles.size();
     };
-    KernelSet counting = kReal;
+    KernelSet counting = real;
     counting.attend = [](const PagedTask& task) {
       kCount(task);
-      kReal.attend(task);
+      real.attend(task);
     };
     counting.attend_split = [](const PagedTask& task, float* states) {
       kCount(task);
-      kReal.attend_split(task, states);
+      real.attend_split(task, states);
     };
     ThreadPool pool(threads);
-    CpuBackend backend(kReal, pool, plans_);
+    CpuBackend backend(real, pool, plans_);
     const auto pages = static_cast<int>(batch.pages.size());
     const KvCache* cache = backend.AllocateKv({1, 1, 4}, pages).value();
     Batch whole_pool;

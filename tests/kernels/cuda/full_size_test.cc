@@ -59,7 +59,8 @@ TEST_P(BackendTest, EveryQuantizedWeightReachesTheProductExactly) {
   constexpr int kInputs = 41;
   constexpr int kOutputs = 131;
   std::vector<float> weights = RandomFloats(kOutputs * kInputs, 1);
-  for (int i = 0; i < std::ssize(weights); ++i) weights[i] *= std::exp2(i / kInputs - 65.0F);
+  for (int i = 0; i < std::ssize(weights); ++i)
+    weights[i] = std::ldexp(weights[i], i / kInputs - 65);
   std::vector<float> identity(kInputs * kInputs);
   for (int i = 0; i < kInputs; ++i) identity[i * kInputs + i] = 1;
   const auto backend = Make();
