@@ -170,6 +170,13 @@ absl::Status Json::ForEachMember(
   return absl::OkStatus();
 }
 
+std::string Json::Compact() const {
+  if (IsNull()) return "null";
+  std::string text;
+  document_->Dump(value_, text.max_size() / 2, text);
+  return text;
+}
+
 std::string Json::Brief() const {
   constexpr size_t kMaxBytes = 80;
   if (IsNull()) return "null";

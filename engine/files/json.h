@@ -70,7 +70,9 @@ class Json {
   absl::Status ForEachMember(
       absl::FunctionRef<absl::Status(const std::string& key, const Json&)> visit) const;
 
-  // The value as compact JSON in ASCII, cut to a length that fits in a message.
+  // The value as compact JSON in ASCII.
+  std::string Compact() const;
+  // The same, cut to a length that fits in a message.
   std::string Brief() const;
 
   // "document: path", to start a message with. It searches the document, so it is for errors only.

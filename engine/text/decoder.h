@@ -22,6 +22,7 @@ class DecodeTable {
   int32_t size() const { return bytes_.size(); }
   // Within a text, unrepaired. Empty for an unknown id.
   std::string_view Bytes(int32_t id) const { return bytes_[id]; }
+  bool IsSpecial(int32_t id) const { return id >= 0 && id < size() && traits_[id].special; }
 
  private:
   friend class DecodeStream;

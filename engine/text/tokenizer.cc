@@ -242,6 +242,8 @@ const std::vector<std::pair<std::string, std::string>>& Tokenizer::named_tokens(
 
 std::string_view Tokenizer::TokenBytes(int32_t id) const { return decode_table().Bytes(id); }
 
+bool Tokenizer::IsSpecial(int32_t id) const { return decode_table().IsSpecial(id); }
+
 const DecodeTable& Tokenizer::decode_table() const { return stages_->decode_table; }
 
 }  // namespace sardine

@@ -57,6 +57,8 @@ class Tokenizer {
   // The bytes that a token stands for within a text, which need not be valid UTF-8. Empty for an
   // unknown id. They last as long as the tokenizer.
   std::string_view TokenBytes(int32_t id) const;
+  // Whether `skip_special_tokens` leaves it out.
+  bool IsSpecial(int32_t id) const;
 
  private:
   friend class Detokenizer;
