@@ -9,6 +9,7 @@ import ssl
 import subprocess
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import huggingface_hub
 import pytest
@@ -56,13 +57,16 @@ class Client:
 
     def __init__(self, hub: MockHub, home: Path):
         self.hub = hub
+        self.log = ""
+        self.processes: list[subprocess.Popen] = []
+        self.move_to(home)
+
+    def move_to(self, home: Path) -> None:
         self.home = home
         self.cache = home / "hub"
         self.repo = self.cache / "models--org--name"
         self.blob = self.repo / "blobs" / WEIGHTS_HASH
         self.partial = self.blob.with_suffix(".incomplete")
-        self.log = ""
-        self.processes: list[subprocess.Popen] = []
 
     def start(self, model: str = REPO, *flags: str, popen=None, **env: str) -> subprocess.Popen:
         process = subprocess.Popen(
@@ -130,6 +134,49 @@ def dead_url():
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{unheard.getsockname()[1]}"
+
+
+@pytest.fixture
+def tls(tmp_path):
+    """A server's context, whose certificate for 127.0.0.1 is certificate.pem."""
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=mock"
+    command += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    return context
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A file system of 8 MiB, mounted in the namespace of a child and reached through that."""
+    folder = tmp_path / "disk"
+    folder.mkdir()
+    script = 'mount -t tmpfs -o size=8m none "$0" && echo mounted && cat'
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, folder]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, text=True, **pipes) as child:
+        if (answer := child.stdout.readline().strip()) != "mounted":
+            pytest.skip(f"this system allows no mount in a namespace: {answer}")
+        yield Path(f"/proc/{child.pid}/root{folder}")
+
+
+def fill(disk: Path) -> Path:
+    """Takes all the room that is left, in a file that is returned."""
+    ballast = disk / "ballast"
+    with pytest.raises(OSError, match="No space left"):
+        ballast.write_bytes(bytes(9 * MIB))
+    return ballast
+
+
+def assert_python_can_finish(client: Client, copy: Path) -> None:
+    """huggingface_hub completes a copy of the cache, which we can then use as it is."""
+    other = Client(client.hub, shutil.copytree(client.home, copy, symlinks=True))
+    folder = other.python_download()
+    assert contents(folder) == NEEDED | UNNEEDED
+    assert huggingface_hub.scan_cache_dir(other.cache).warnings == []
+    assert other.resolve(HF_HUB_OFFLINE="1") == folder
 
 
 def contents(folder: Path) -> dict[str, bytes]:
@@ -364,12 +411,45 @@ def test_bad_leftover_is_replaced(client, size):
     assert contents(client.resolve()) == NEEDED
 
 
-def test_kill_leaves_no_lock_and_loses_no_bytes(hub, client):
+@pytest.mark.parametrize(
+    ("status", "advice"),
+    [
+        (401, "if the model is private or gated, set HF_TOKEN"),
+        (404, "if it is private, set HF_TOKEN"),
+        (429, "try again in a few minutes, or set HF_TOKEN for a higher limit"),
+    ],
+)
+@pytest.mark.parametrize("halfway", [False, True])
+def test_refusal_says_what_to_do_and_spoils_nothing(hub, client, tmp_path, status, advice, halfway):
+    if halfway:  # The first request for the weights gets through, and is cut.
+        hub.faults += [Fault(f"/resolve/.*/{WEIGHTS}", times=1), Fault(CDN, cut_after=MIB)]
+    hub.faults.append(Fault(f"/resolve/.*/{WEIGHTS if halfway else 'config.json'}", status=status))
+    error = client.error()
+    assert f"HTTP {status}" in error and advice in error
+    assert ("run again to resume" in error) == (halfway and status == 429)
+    assert "not in the cache" in client.error(HF_HUB_OFFLINE="1")
+    hub.faults.clear()
+    assert_python_can_finish(client, tmp_path / "copy")
+    assert contents(client.resolve()) == NEEDED
+    assert ranges(hub) == [f"bytes={MIB}-" if halfway else None]
+
+
+def test_kill_leaves_no_lock_and_loses_no_bytes(hub, client, tmp_path):
     with start_and_stall(client) as process:
         process.kill()
+    assert_python_can_finish(client, tmp_path / "copy")
     assert "not in the cache" in client.error(HF_HUB_OFFLINE="1")
     assert contents(client.resolve()) == NEEDED
     assert ranges(hub) == [f"bytes={MIB}-"] and "waiting" not in client.log
+
+
+def test_waiting_process_takes_over_from_a_killed_one(hub, client):
+    first = start_and_stall(client)
+    second = client.start()
+    assert waits_for_lock(second)
+    first.kill()
+    assert contents(client.finish(second)) == NEEDED
+    assert ranges(hub) == [None, f"bytes={MIB}-"]
 
 
 def test_two_processes_download_once(hub, client):
@@ -412,13 +492,41 @@ def test_token_stays_with_the_hub(hub, client):
     assert sent == {(False, "Bearer hf_right"), (True, None)}
 
 
-def test_certificates_are_checked(client, tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=mock"
-    command += " -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+@pytest.mark.parametrize(
+    ("location", "sent"),
+    [
+        ("http://127.0.0.1:{port}", True),
+        ("http://localhost:{port}", False),
+        ("http://127.0.0.1:{port}@localhost:{port}", False),
+        ("http://127.0.0.1:{cdn_port}", False),
+    ],
+)
+@pytest.mark.parametrize(("path", "method"), [("/revision/", "GET"), ("/config.json", "HEAD")])
+def test_token_follows_no_redirect_to_another_host_or_port(
+    hub, client, location, sent, path, method
+):
+    # The mock is the proxy too, so it gets every request, whatever host that names.
+    origin = location.format(port=urlsplit(hub.url).port, cdn_port=urlsplit(hub.cdn_url).port)
+    hub.faults.append(Fault(path, method, status=307, headers={"Location": f"{origin}/moved"}))
+    client.error(HF_TOKEN="hf_secret", http_proxy=hub.url)
+    [moved] = [request for request in hub.requests if request.path == "/moved"]
+    assert ("hf_secret" in str(moved.headers)) == sent
+
+
+def test_token_follows_no_redirect_to_plain_http(hub, client, tls, tmp_path):
+    # The plain mock is the proxy, and so answers for the secure one's host and port.
+    env = {"SSL_CERT_FILE": str(tmp_path / "certificate.pem"), "http_proxy": hub.url}
+    with MockHub(tls=tls) as secure:
+        location = secure.url.replace("https", "http") + "/moved"
+        secure.faults.append(Fault("", status=307, headers={"Location": location}))
+        client.error(HF_ENDPOINT=secure.url, HF_TOKEN="hf_secret", **env)
+    [first], [moved] = secure.requests, hub.requests
+    assert first.headers["host"] == moved.headers["host"]
+    assert "hf_secret" in str(first.headers) and "hf_secret" not in str(moved.headers)
+
+
+def test_certificates_are_checked(client, tls, tmp_path):
+    certificate = tmp_path / "certificate.pem"
     with MockHub(tls=tls) as secure:
         secure.publish(REPO, NEEDED)
         assert "SSL_CERT_FILE" in client.error(HF_ENDPOINT=secure.url) and secure.requests == []
@@ -462,7 +570,9 @@ def test_model_that_is_not_there(hub, client, model, env, words, requests):
         ({"tokenizer.json": b"{}", WEIGHTS: b"1"}, "no config.json"),
         (SMALL | UNNEEDED | index_of("extra.safetensors", "gone.bin"), 'names "gone.bin"'),
         (SMALL | index_of("../../../../x.bin") | {"../../../../x.bin": b"1"}, "outside the model"),
+        (SMALL | index_of("/x.bin") | {"/x.bin": b"1"}, "outside the model"),
         (NEEDED | {"modules.json": b'[{"path": "../../x"}]'}, "outside the model"),
+        (NEEDED | {"modules.json": b'[{"path": "a/../../x"}]'}, "outside the model"),
         (NEEDED | {"modules.json": b"[" + b"{}," * 64 + b"{}]"}, "more than 64 modules"),
         (NEEDED | {"modules.json": b"{}"}, "modules.json must be an array"),
         (SMALL | index_of(), "names no shards"),
@@ -496,6 +606,21 @@ def test_bad_answers(hub, client, tmp_path, fault, words):
     assert list(tmp_path.rglob("x*")) == [] and not client.blob.exists()
 
 
+def test_names_in_the_listing_make_no_path(hub, client, tmp_path):
+    names = ["../x", "../../../../x/config.json", f"{tmp_path}/x.safetensors"]
+    hub.publish(REPO, NEEDED | dict.fromkeys(names, b"1"))
+    assert contents(client.resolve()) == NEEDED
+    assert list(tmp_path.rglob("x*")) == []
+
+
+def test_cached_ref_leads_only_to_a_snapshot(client):
+    folder = client.resolve()
+    shutil.copytree(folder, client.repo / "x")
+    (client.repo / "refs/main").write_text("../x")
+    assert "not in the cache" in client.error(HF_HUB_OFFLINE="1")
+    assert client.resolve() == folder
+
+
 def test_unwritable_cache(client):
     client.home.write_text("a file where the folder should be")
     assert f"cannot write {client.cache}" in client.error()
@@ -509,3 +634,30 @@ def test_failed_write_can_be_resumed(hub, client):
     error = client.error(popen={"preexec_fn": limit, "restore_signals": False})
     assert f"cannot write {client.partial}" in error
     assert contents(client.resolve()) == NEEDED and ranges(hub) == [f"bytes={MIB}-"]
+
+
+@pytest.mark.parametrize("halfway", [False, True])
+def test_full_disk_says_what_to_do_and_spoils_nothing(hub, client, small_disk, tmp_path, halfway):
+    client.move_to(small_disk / "home")
+    process = start_and_stall(client) if halfway else None
+    ballast = fill(small_disk)
+    hub.release.set()
+    client.finish(process or client.start(), code=1)
+    assert ("No space left on device" if halfway else "the disk is full") in client.log
+    assert "free some space, or set HF_HUB_CACHE" in client.log
+    assert "not in the cache" in client.error(HF_HUB_OFFLINE="1")
+    assert_python_can_finish(client, tmp_path / "copy")
+    ballast.unlink()
+    assert contents(client.resolve()) == NEEDED
+    assert ranges(hub) == [f"bytes={MIB}-" if halfway else None]
+
+
+def test_disk_that_fills_before_the_ref_is_written(hub, client, small_disk):
+    client.move_to(small_disk / "home")
+    folder = client.resolve()
+    (client.repo / "refs/main").unlink()
+    ballast = fill(small_disk)
+    assert "refs/main: No space left on device; free some space" in client.error()
+    assert contents(client.repo / "refs") == {}, "an empty ref would mislead huggingface_hub"
+    ballast.unlink()
+    assert client.resolve() == folder and ranges(hub) == []

@@ -28,8 +28,8 @@ absl::Status CheckRoom(const std::filesystem::path& folder, int64_t bytes) {
   if (error || space.capacity == 0 || std::cmp_less_equal(bytes, space.available)) {
     return absl::OkStatus();
   }
-  return absl::ResourceExhaustedError(Cat("the disk is full: ", bytes, " more bytes are needed in ",
-                                          folder.string(), ", and ", space.available, " are free"));
+  return DiskFull(Cat("the disk is full: ", bytes, " more bytes are needed in ", folder.string(),
+                      ", and ", space.available, " are free"));
 }
 
 }  // namespace

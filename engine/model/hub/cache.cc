@@ -141,9 +141,13 @@ absl::Status MakeParent(const fs::path& path) {
 }
 
 absl::Status WriteError(const fs::path& path, int error) {
-  const bool full = error == ENOSPC || error == EDQUOT;
-  return {full ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kFailedPrecondition,
-          Cat("cannot write ", path.string(), ": ", ErrnoText(error), "; HF_HOME moves the cache")};
+  const std::string fault = Cat("cannot write ", path.string(), ": ", ErrnoText(error));
+  if (error == ENOSPC || error == EDQUOT) return DiskFull(fault);
+  return absl::FailedPreconditionError(Cat(fault, "; set HF_HUB_CACHE to move the cache"));
+}
+
+absl::Status DiskFull(std::string_view fault) {
+  return Exhausted(fault, "; free some space, or set HF_HUB_CACHE to move the cache");
 }
 
 }  // namespace sardine::hub

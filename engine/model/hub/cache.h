@@ -10,6 +10,7 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -61,5 +62,8 @@ absl::Status MakeParent(const std::filesystem::path& path);
 
 // The error for a write to the cache that failed with that errno value.
 absl::Status WriteError(const std::filesystem::path& path, int error);
+
+// The error for a lack of room in the cache: `fault`, and what to do about it.
+absl::Status DiskFull(std::string_view fault);
 
 }  // namespace sardine::hub

@@ -191,8 +191,9 @@ absl::Status Client::Retry(const std::string& subject, absl::FunctionRef<absl::S
       failures = 0;
     }
     if (failures >= options_.retries) {
-      return absl::UnavailableError(
-          Cat(status.message(), "; gave up after ", failures, " retries"));
+      const bool kept = blob != nullptr && blob->done() > 0;
+      return absl::UnavailableError(Cat(status.message(), "; gave up after ", failures, " retries",
+                                        kept ? "; run again to resume" : ""));
     }
     if (options_.notice) {
       options_.notice(Cat(subject, ": ", status.message(), "; retrying (", failures + 1, " of ",
@@ -224,7 +225,12 @@ absl::Status Client::Check(const HttpResponse& response, const std::string& miss
   if (status == 404) {
     return absl::NotFoundError(Cat(missing, " (", source, "); if it is private, ", advice));
   }
-  const bool passing = status == 408 || status == 429 || status >= 500;
+  if (status == 429) {
+    return absl::UnavailableError(
+        Cat("too many requests (", source, "): try again in a few minutes",
+            options_.token.empty() ? ", or set HF_TOKEN for a higher limit" : ""));
+  }
+  const bool passing = status == 408 || status >= 500;
   return passing ? absl::UnavailableError(source) : absl::UnknownError(source);
 }
 
