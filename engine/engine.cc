@@ -46,7 +46,8 @@ SequenceSpec SpecOf(RequestId id, const EngineRequest& request, int32_t choice) 
                        .max_new_tokens = request.max_tokens,
                        .priority = request.priority,
                        .first_scored = std::max(request.first_scored, choice == 0 ? 0 : common),
-                       .pooled = request.pooled};
+                       .pooled = request.pooled,
+                       .scope = request.cache_scope};
   if (request.inputs.empty()) return spec;
   const EngineInput& input = request.inputs[choice];
   spec.prompt.insert(spec.prompt.end(), input.tokens.begin(), input.tokens.end());
@@ -76,7 +77,7 @@ Engine::Engine(const EngineOptions& options, Executor::Forward forward, Sink sin
       sink_(std::move(sink)),
       scheduler_(options.scheduler),
       cost_(options.cost.value_or(StepCost())),
-      executor_(std::move(forward)),
+      executor_(std::move(forward), options.await_turn),
       stats_(scheduler_.Stats()),
       thread_([this] { Run(); }) {}
 
@@ -100,6 +101,8 @@ void Engine::Submit(RequestId id, EngineRequest request) {
       active.scoring = std::make_shared<SamplingParams>(
           SamplingParams{.temperature = 0, .top_logprobs = request.sampling->top_logprobs});
     }
+    if (request.constraint != nullptr) active.points.assign(request.choices, request.constraint);
+    first_due_ = std::min(first_due_, request.start_by);
     active.request = std::move(request);
     AddChoices(id, active);
   });
@@ -142,22 +145,22 @@ void Engine::Post(std::function<void()> command) {
 }
 
 void Engine::Run() {
-  while (RunCommands()) {
+  for (bool idle = true; RunCommands(/*may_sleep=*/idle);) {
+    DropOverdue();
     while (MayLaunch() && Launch()) {
     }
-    PublishState(/*waiting_for_step=*/!in_flight_.empty());
-    if (!in_flight_.empty()) Retire();
+    idle = in_flight_.empty();
+    PublishState(/*waiting_for_step=*/!idle);
+    if (!idle) Retire();
   }
 }
 
-// Sleeps while there is nothing to do. False when it is time to stop.
-bool Engine::RunCommands() {
+// False when it is time to stop.
+bool Engine::RunCommands(bool may_sleep) {
   std::vector<std::function<void()>> commands;
   {
     std::unique_lock lock(mutex_);
-    wake_.wait(lock, [&] {
-      return stopping_ || !commands_.empty() || !requests_.empty() || !in_flight_.empty();
-    });
+    wake_.wait(lock, [&] { return stopping_ || !commands_.empty() || !may_sleep; });
     if (stopping_) return false;
     commands.swap(commands_);
   }
@@ -165,9 +168,27 @@ bool Engine::RunCommands() {
   return true;
 }
 
+void Engine::DropOverdue() {
+  const Clock::time_point now = Clock::now();
+  if (now < first_due_) return;
+  first_due_ = Clock::time_point::max();
+  std::vector<Event> events;
+  for (const auto& [id, active] : requests_) {
+    if (active.started) continue;
+    if (active.request.start_by > now) {
+      first_due_ = std::min(first_due_, active.request.start_by);
+    } else {
+      events.push_back({.request = id, .status = absl::DeadlineExceededError("it did not start")});
+    }
+  }
+  for (const Event& event : events) Drop(event.request);
+  if (!events.empty()) sink_(std::move(events));
+}
+
 bool Engine::MayLaunch() const {
   if (in_flight_.empty()) return true;
-  if (!options_.plan_ahead || in_flight_.size() > 1) return false;
+  // What a constraint allows next follows from the token that is still being drawn.
+  if (!options_.plan_ahead || in_flight_.size() > 1 || last_step_restricted_) return false;
   // With no pages, the scheduler plans ahead only a pack that is full.
   if (options_.scheduler.pages == 0) return true;
   const Batch& running = in_flight_.front().batch;
@@ -181,14 +202,19 @@ bool Engine::Launch() {
   const Clock::time_point now = Clock::now();
   std::vector<Draw> draws;
   draws.reserve(step.outputs.size());
+  last_step_restricted_ = false;
   for (const SequenceId sequence : step.sequences) {
     Active& active = requests_.at(RequestOf(sequence));
     active.started = active.started.value_or(now);
     if (ChoiceOf(sequence) == 0) active.cached_tokens = scheduler_.CachedTokens(sequence);
+    const size_t first = draws.size();
     while (draws.size() < step.outputs.size() && step.outputs[draws.size()] == sequence) {
       const int32_t row = step.batch.output_rows[draws.size()];
       draws.push_back(DrawFor(sequence, active, step.batch.positions[row] + 1));
     }
+    if (active.points.empty() || draws.size() == first) continue;
+    Restrict(sequence, active, std::span(draws).subspan(first));
+    last_step_restricted_ = true;
   }
   executor_.Submit(step.batch, std::move(draws));
   in_flight_.push_back(std::move(step));
@@ -213,6 +239,60 @@ Draw Engine::DrawFor(SequenceId sequence, const Active& active, int32_t position
     draw.history.assign(tokens.begin(), tokens.begin() + position);
   }
   return draw;
+}
+
+// Each draw but the first comes after a guess. Where the constraint forbids that guess, or is slow
+// to say what may follow it, nothing is allowed, and the failed draw takes the guess back.
+void Engine::Restrict(SequenceId sequence, const Active& active, std::span<Draw> draws) const {
+  Constraint::Ptr point = active.points[ChoiceOf(sequence)];
+  std::shared_ptr<const TokenMask> allowed;
+  for (Draw& draw : draws) {
+    if (draw.given != kNoToken) continue;
+    if (allowed != nullptr) {
+      const int32_t guess = scheduler_.Tokens(sequence)[draw.position - 1];
+      const bool goes_on = Allows(*allowed, guess) && !Stops(active.request, {.token = guess});
+      point = goes_on ? point->QuicklyAfter(guess) : nullptr;
+    }
+    draw.allowed = allowed = point ? point->allowed() : std::make_shared<TokenMask>();
+  }
+}
+
+// Moves a choice's constraint past its new tokens. If that is slow, the choice sits steps out.
+void Engine::Follow(const News& news) {
+  const Event& event = news.event;
+  if (event.finish != Finish::kNotYet || event.sampled.token == kNoToken) return;
+  Active& active = requests_.at(event.request);
+  if (active.points.empty()) return;
+  Constraint::Ptr& point = active.points[event.choice];
+  std::vector<int32_t> left;
+  const auto pass = [&](int32_t token) {
+    Constraint::Ptr next = left.empty() ? point->QuicklyAfter(token) : nullptr;
+    if (next == nullptr) return left.push_back(token);
+    point = std::move(next);
+  };
+  for (const Sampled& guessed : news.guessed) pass(guessed.token);
+  pass(event.sampled.token);
+  if (left.empty()) return;
+
+  const SequenceId sequence = SequenceOf(event.request, event.choice);
+  scheduler_.Hold(sequence, true);
+  active.request.offload([this, sequence, left, from = std::weak_ptr(point)] {
+    absl::StatusOr<Constraint::Ptr> reached = from.lock();
+    if (*reached == nullptr) return;  // Its request has ended.
+    for (size_t i = 0; i < left.size() && reached.ok(); ++i) reached = (*reached)->After(left[i]);
+    Post([this, sequence, reached] { Resume(sequence, reached); });
+  });
+}
+
+void Engine::Resume(SequenceId sequence, absl::StatusOr<Constraint::Ptr> point) {
+  if (!scheduler_.Contains(sequence)) return;
+  const RequestId id = RequestOf(sequence);
+  if (!point.ok()) {
+    Drop(id);
+    return sink_({{.request = id, .status = point.status()}});
+  }
+  requests_.at(id).points[ChoiceOf(sequence)] = *std::move(point);
+  scheduler_.Hold(sequence, false);
 }
 
 void Engine::Retire() {
@@ -241,6 +321,7 @@ void Engine::Retire() {
   for (const size_t i : wanted) {
     Event& event = news[i].event;
     Advance(event, step.batch.key_lengths[i]);
+    Follow(news[i]);
     for (Sampled& sampled : news[i].guessed) {
       events.push_back({.request = event.request,
                         .choice = event.choice,

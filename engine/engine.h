@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "engine/constraint.h"
 #include "engine/executor.h"
 #include "engine/scheduler/scheduler.h"
 #include "kernels/sampling.h"
@@ -50,7 +51,15 @@ struct EngineRequest {
   // Tokens from this position on are scored, those of the prompt in choice 0 alone. `sampling` must
   // ask for logprobs.
   int32_t first_scored = kNowhere;
-  bool pooled = false;  // Whether each choice gives a vector.
+  bool pooled = false;       // Whether each choice gives a vector.
+  uint64_t cache_scope = 0;  // As SequenceSpec's scope.
+  // If it has been in no step by then, it fails as DeadlineExceeded.
+  Clock::time_point start_by = Clock::time_point::max();
+  // What each choice's output must fit. Null for anything. The model's EOS ids must be stop ids.
+  Constraint::Ptr constraint;
+  // Runs a constraint's slow work on another thread, and none once the engine is being destroyed.
+  // Only the choice that needs it waits.
+  std::function<void(std::function<void()>)> offload;
 };
 
 enum class Finish { kNotYet, kStop, kLength };
@@ -77,6 +86,7 @@ struct EngineOptions {
   // Behind a step that should take more seconds than this, the next is not planned. 0 for no limit.
   double longest_overlapped = 0;
   std::optional<StepCost> cost;  // By default it is learned from the steps.
+  std::function<void()> await_turn;  // As Executor takes it.
 };
 
 // All methods are thread-safe, and take effect in the order of the calls, between two steps.
@@ -116,6 +126,7 @@ class Engine {
     int32_t cached_tokens = 0;
     std::optional<Clock::time_point> started;
     std::shared_ptr<const SamplingParams> scoring;
+    std::vector<Constraint::Ptr> points;  // By choice, after its last token. None if it is free.
   };
 
   struct News {
@@ -125,10 +136,14 @@ class Engine {
 
   void Post(std::function<void()> command);
   void Run();
-  bool RunCommands();
+  bool RunCommands(bool may_sleep);
+  void DropOverdue();
   bool MayLaunch() const;
   bool Launch();
   Draw DrawFor(SequenceId sequence, const Active& active, int32_t position) const;
+  void Restrict(SequenceId sequence, const Active& active, std::span<Draw> draws) const;
+  void Follow(const News& news);
+  void Resume(SequenceId sequence, absl::StatusOr<Constraint::Ptr> point);
   void Retire();
   std::vector<News> NewsOf(const Step& step, Executor::Result result,
                            std::span<const int32_t> tokens) const;
@@ -147,7 +162,9 @@ class Engine {
   StepCost cost_;
   std::map<RequestId, Active> requests_;
   std::deque<Step> in_flight_;
+  bool last_step_restricted_ = false;
   Executor executor_;
+  Clock::time_point first_due_ = Clock::time_point::max();  // No request is overdue before this.
 
   std::atomic<bool> device_lost_ = false;
 

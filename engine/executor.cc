@@ -7,7 +7,8 @@
 
 namespace sardine {
 
-Executor::Executor(Forward forward) : forward_(std::move(forward)), thread_([this] { Run(); }) {}
+Executor::Executor(Forward forward, std::function<void()> await_turn)
+    : forward_(std::move(forward)), await_turn_(std::move(await_turn)), thread_([this] { Run(); }) {}
 
 Executor::~Executor() {
   {
@@ -51,6 +52,7 @@ void Executor::Run() {
     for (Draw& draw : work.draws) {
       if (!draw.history.empty()) fill(draw.history.back());
     }
+    if (await_turn_) await_turn_();
     const auto start = std::chrono::steady_clock::now();
     Result result = forward_(work.batch, work.draws);
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;

@@ -27,7 +27,8 @@ class Executor {
     double seconds = 0;  // That the model took.
   };
 
-  explicit Executor(Forward forward);
+  // `await_turn` may be null. It is called before each step, and its time is not the step's.
+  explicit Executor(Forward forward, std::function<void()> await_turn = nullptr);
   // Waits for the step that is running, and drops the rest.
   ~Executor();
 
@@ -45,6 +46,7 @@ class Executor {
   void Run();
 
   const Forward forward_;
+  const std::function<void()> await_turn_;
   std::mutex mutex_;  // Guards the three members after the condition variables.
   std::condition_variable work_ready_;
   std::condition_variable result_ready_;

@@ -1,14 +1,36 @@
 #include "kernels/sampling.h"
 
+#include <algorithm>
+#include <bit>
 #include <limits>
 
 #include "absl/container/flat_hash_map.h"
 #include "kernels/philox.h"
 
 namespace sardine {
+namespace {
+
+constexpr float kRuledOut = -std::numeric_limits<float>::infinity();
+
+void KeepOnly(const TokenMask& allowed, std::span<float> logits) {
+  for (size_t start = 0; start < logits.size(); start += 32) {
+    const std::span<float> run = logits.subspan(start, std::min<size_t>(32, logits.size() - start));
+    const uint32_t word = start / 32 < allowed.size() ? allowed[start / 32] : 0;
+    if (word == 0) {
+      std::ranges::fill(run, kRuledOut);
+      continue;
+    }
+    for (uint32_t out = ~word; std::countr_zero(out) < std::ssize(run); out &= out - 1) {
+      run[std::countr_zero(out)] = kRuledOut;
+    }
+  }
+}
+
+}  // namespace
 
 bool AdjustsLogits(const Draw& draw) {
-  return draw.params->NeedsHistory() || !draw.params->logit_bias.empty() || !draw.may_stop;
+  return draw.params->NeedsHistory() || !draw.params->logit_bias.empty() || !draw.may_stop ||
+         draw.allowed != nullptr;
 }
 
 void AdjustLogits(const Draw& draw, std::span<float> logits) {
@@ -28,9 +50,10 @@ void AdjustLogits(const Draw& draw, std::span<float> logits) {
   for (const auto& [token, bias] : params.logit_bias) {
     if (has_logit(token)) logits[token] += bias;
   }
+  if (draw.allowed != nullptr) KeepOnly(*draw.allowed, logits);
   if (draw.may_stop) return;
   for (const int32_t token : params.stop_ids) {
-    if (has_logit(token)) logits[token] = -std::numeric_limits<float>::infinity();
+    if (has_logit(token)) logits[token] = kRuledOut;
   }
 }
 

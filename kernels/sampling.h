@@ -1,6 +1,7 @@
 // What it means to draw a token from a row of logits. In order:
 //   1. Logprobs are taken from the logits as the model gave them.
-//   2. The repetition, frequency and presence penalties and the bias are applied.
+//   2. The repetition, frequency and presence penalties and the bias are applied, and the tokens
+//      that may not be drawn are ruled out.
 //   3. At temperature 0 the best token wins. "Best" is the highest logit, then the lowest id.
 //   4. Otherwise a token weighs exp((logit - best logit) / temperature). Top-k keeps the k best,
 //      top-p the fewest best of those that hold a share p of their weight, and min-p those that
@@ -13,6 +14,8 @@
 #include <span>
 #include <utility>
 #include <vector>
+
+#include "kernels/token_mask.h"
 
 namespace sardine {
 
@@ -60,6 +63,7 @@ struct Draw {
   int32_t position = 0;    // Of the token to be drawn.
   int32_t vocabulary = 0;  // Ids from here on have logits and no text, and are never drawn.
   bool may_stop = true;    // If not, the stop ids are never drawn.
+  std::shared_ptr<const TokenMask> allowed;  // Null for all.
   int32_t prompt_length = 0;
   std::vector<int32_t> history;  // The prompt and the output so far, if the params need them.
   // A token to score: it is the result, after step 1 alone. It may be any id that has a logit, and

@@ -54,6 +54,7 @@ Step Scheduler::PackRunning(int32_t budget, const StepCost& cost) {
   std::vector<Sequence*> prefills;
   std::vector<Draft> drafts;
   for (const auto& [rank, sequence] : running_) {
+    if (sequence->held) continue;
     if (sequence->Gap() > 1) prefills.push_back(sequence);
     if (sequence->Gap() != 1 || std::ssize(decodes) == budget) continue;
     // While its last token is in flight, the guess before that shows whether one is to be expected.

@@ -40,7 +40,7 @@ void Scheduler::Add(SequenceId id, SequenceSpec spec) {
                         : spec.max_new_tokens == 0);
   // A row gives the token after it, so only a vector needs the last token's.
   const int64_t rows = spec.pooled ? max_length : std::max<int64_t>(1, max_length - 1);
-  const PrefixId root = options_.prefix_cache ? kEmptyPrefix : PrivateRoot(spec.group);
+  const PrefixId root = PrivateRoot(options_.prefix_cache ? spec.scope : spec.group);
   const int32_t shareable = options_.prefix_cache ? kNowhere : spec.common;
   Sequence& sequence = sequences_[id];
   sequence = {.id = id,

@@ -59,6 +59,7 @@ struct SequenceSpec {
   // Even with no prefix cache, the sequences of one group share their first `common` tokens.
   uint64_t group = 0;
   int32_t common = 0;
+  uint64_t scope = 0;  // In the prefix cache, it finds only pages of its own scope. Below 2^63.
 };
 
 struct Step {
@@ -112,9 +113,12 @@ class Scheduler {
   // Removes a sequence in any state, if it is still here. Steps in flight keep its pages alive.
   void Cancel(SequenceId id);
 
+  // A sequence that is held keeps its rank and its pages, and is in no new step.
+  void Hold(SequenceId id, bool held) { sequences_.at(id).held = held; }
+
   // The next step, of at most `budget` tokens. At most one step may be in flight. An empty step is
-  // not to be committed, and means that nothing is to run before the next Add or Commit. `cost`
-  // sizes drafts, and the chunks that keep to the target gap.
+  // not to be committed, and means that nothing is to run before the next Add, Hold or Commit.
+  // `cost` sizes drafts, and the chunks that keep to the target gap.
   Step Schedule(int32_t budget, const StepCost& cost = {});
 
   // Ends the oldest step in flight, and takes back the guesses that it rejects. `tokens` has one
@@ -161,6 +165,7 @@ class Scheduler {
     int32_t cached = 0;
     int32_t reached = 0;  // Before a preemption. Finding its own pages again is not a hit.
     bool preempted = false;
+    bool held = false;
     Guesser guesser;
 
     int32_t known() const { return static_cast<int32_t>(tokens.size()); }

@@ -31,7 +31,9 @@ DeviceDraw StageDraw(const Draw& draw, StepRunner& step) {
           .prompt_length = draw.prompt_length,
           .history = step.StageVarying(draw.history),
           .bias = step.StageVarying(bias),
-          .forbidden = draw.may_stop ? Varying<int32_t>() : step.StageVarying(params.stop_ids)};
+          .forbidden = draw.may_stop ? Varying<int32_t>() : step.StageVarying(params.stop_ids),
+          .masked = draw.allowed != nullptr,
+          .allowed = draw.allowed ? step.StageVarying(*draw.allowed) : Varying<uint32_t>()};
 }
 
 Sampled ReadResult(const DrawResult& result, const DeviceDraw& draw) {

@@ -194,6 +194,13 @@ __device__ void Adjust(const float* logits, const DeviceDraw& draw, const StepDa
     if (known(token)) Store(out + token, -kInfinity);
   }
   __syncthreads();
+  if (!draw.masked) return;
+  for (int token = Thread(); token < draw.vocabulary; token += Threads()) {
+    const int word = token / 32;
+    const uint32_t bits = word < draw.allowed.size ? Load(draw.allowed.In(step) + word) : 0;
+    if ((bits >> (token % 32) & 1) == 0) Store(out + token, -kInfinity);
+  }
+  __syncthreads();
 }
 
 __device__ void DrawOne(const float* row, int width, const DeviceDraw& draw, const StepData& step,

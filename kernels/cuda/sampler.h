@@ -33,6 +33,8 @@ struct DeviceDraw {
   Varying<int32_t> history;
   Varying<TokenValue> bias;
   Varying<int32_t> forbidden;
+  bool masked = false;
+  Varying<uint32_t> allowed;  // A TokenMask, if `masked`.
 };
 
 // The values are logits as the model gave them. All but `drawn` is only for logprobs.

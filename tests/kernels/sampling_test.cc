@@ -3,6 +3,7 @@
 #include <cmath>
 #include <random>
 #include <set>
+#include <set>
 
 #include "kernels/philox.h"
 #include "kernels/reference/reference_sampler.h"
@@ -133,6 +134,12 @@ TEST_P(BackendTest, SamplingMatchesTheReferenceOnRandomSettings) {
       draw.history = {1, 7, 5, 5, 9, 1};
       draw.prompt_length = 2;
       draw.may_stop = i % 3 != 0;
+      if (i % 4 == 2) {  // From a handful of tokens to most, and shorter than the vocabulary.
+        TokenMask mask(size / 32 + round % 2);
+        for (uint32_t& word : mask) word = random() % (i == 2 ? mask.size() : 2) == 0 ? random() : 0;
+        mask.at(0) = i == 6 ? ~0U : 3;
+        draw.allowed = std::make_shared<TokenMask>(std::move(mask));
+      }
       if (i % 4 == 1) {  // As most requests are, with nothing to adjust.
         const SamplingParams& p = *draw.params;
         draw = DrawWith({p.temperature, p.top_k, p.top_p, p.min_p}, draw.vocabulary, i);
@@ -177,6 +184,27 @@ TEST_P(BackendTest, ATokenWithoutTextIsNeverDrawnOrListed) {
   EXPECT_EQ(got.token, 5);
   EXPECT_EQ(got.top.at(0).token, 5);
   EXPECT_NEAR(got.logprob, 1 - std::log(318 + std::exp(1) + std::exp(9)), 1e-5);
+}
+
+TEST_P(BackendTest, OnlyAllowedTokensAreDrawnAndLogprobsAreThoseOfTheModel) {
+  std::vector<float> logits(70);
+  logits[5] = logits[69] = 9;
+  std::vector<Draw> draws;
+  for (int i = 0; i < 24; ++i) {
+    draws.push_back(DrawWith({.top_k = i % 2 * 40, .top_logprobs = 1}, 70, i));
+    draws.back().allowed = std::make_shared<TokenMask>(TokenMask{1U << 31, 1U << 2});
+  }
+  draws.back().allowed = std::make_shared<TokenMask>();
+  std::vector<Sampled> got = Sample(*Make(), logits, draws);
+  EXPECT_EQ(got.back().token, kNoToken);
+  got.pop_back();
+  std::set<int32_t> tokens;
+  for (const Sampled& sampled : got) {
+    tokens.insert(sampled.token);
+    EXPECT_NEAR(sampled.logprob, -std::log(68 + 2 * std::exp(9)), 1e-5);
+    EXPECT_EQ(sampled.top.at(0).token, 5);
+  }
+  EXPECT_EQ(tokens, (std::set<int32_t>{31, 34}));
 }
 
 TEST_P(BackendTest, NothingIsDrawnFromBadLogitsOrWhenAllIsForbidden) {
