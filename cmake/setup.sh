@@ -10,7 +10,7 @@ readonly SERVER_PACKAGES=(
   ca-certificates cmake g++ ninja-build pkg-config
   libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc
   libabsl-dev libcli11-dev libcurl4-openssl-dev libhwy-dev libpcre2-dev libspdlog-dev libssl-dev
-  libutf8proc-dev nlohmann-json3-dev "libboost$BOOST-dev"
+  libutf8proc-dev nlohmann-json3-dev prometheus-cpp-dev "libboost$BOOST-dev"
 )
 readonly TEST_PACKAGES=(
   ccache curl libbenchmark-dev "libboost-context$BOOST-dev" libgmock-dev libgtest-dev python3-venv

@@ -18,6 +18,7 @@ endfunction()
 generate_proto(sardine/v1/attention)
 generate_proto(sardine/v1/inference)
 generate_proto(grpc/health/v1/health)
+generate_proto(grpc/reflection/v1/reflection)
 
 sardine_library(proto SOURCES ${sources} DEPS gRPC::grpc++ protobuf::libprotobuf)
 target_include_directories(sardine_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,22 +1,33 @@
 add_compile_definitions(SARDINE_VERSION="${PROJECT_VERSION}")
 
+find_package(OpenSSL 3 REQUIRED)
+
 # These need no gRPC, so that the sanitizers can run them.
+sardine_library(net
+  SOURCES net/api_keys.cc net/listener.cc net/tls.cc
+  DEPS sardine::files OpenSSL::SSL)
+
 sardine_library(service
-  SOURCES service/attention_calls.cc service/attention_service.cc service/checks.cc
-          service/core_sharing.cc service/reply_builder.cc service/score_job.cc service/service.cc
-          service/service_generate.cc service/service_jobs.cc service/types.cc service/validate.cc
-          service/vector_jobs.cc service/work_queue.cc
-  DEPS sardine::operator sardine::runtime)
+  SOURCES service/attention_calls.cc service/attention_service.cc service/caller.cc
+          service/checks.cc service/core_sharing.cc service/gate.cc service/reply_builder.cc
+          service/score_job.cc service/service.cc service/service_generate.cc
+          service/service_jobs.cc service/types.cc service/validate.cc service/vector_jobs.cc
+          service/work_queue.cc
+  DEPS sardine::net sardine::operator sardine::runtime)
 
 sardine_library(settings
   SOURCES cli/host.cc cli/settings.cc
-  DEPS sardine::runtime)
-
-sardine_library(listener
-  SOURCES net/listener.cc
-  DEPS sardine::files)
+  DEPS sardine::net sardine::runtime)
 
 add_subdirectory(http)
+
+if(SARDINE_SERVER OR SARDINE_TESTS)
+  # Its CMake package would want the libraries of a web server too, which we do not use.
+  pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
+  sardine_library(metrics
+    SOURCES metrics/model_metrics.cc metrics/server_metrics.cc
+    DEPS sardine::service PkgConfig::prometheus)
+endif()
 
 if(NOT SARDINE_SERVER)
   return()
@@ -26,9 +37,9 @@ find_package(CLI11 CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 
 sardine_library(grpc
-  SOURCES grpc/attention_methods.cc grpc/call.cc grpc/convert.cc grpc/grpc_server.cc
-          grpc/wire_limits.cc
-  DEPS sardine::listener sardine::service
-  PRIVATE_DEPS sardine::proto gRPC::grpc++_reflection)
+  SOURCES grpc/attention_methods.cc grpc/call.cc grpc/convert.cc grpc/credentials.cc
+          grpc/grpc_server.cc grpc/reflection.cc grpc/wire_limits.cc
+  DEPS sardine::service
+  PRIVATE_DEPS sardine::proto)
 
 add_subdirectory(cli)

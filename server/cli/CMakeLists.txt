@@ -1,10 +1,10 @@
 # The tests link these objects a second time, with an emulated GPU.
 add_library(sardine_cli OBJECT
-  client.cc explain.cc local_server.cc log.cc main.cc mask_picture.cc
-  serve.cc)
+  client.cc connect.cc explain.cc local_server.cc log.cc main.cc mask_picture.cc request_log.cc
+  serve.cc signals.cc)
 target_link_libraries(sardine_cli PUBLIC
-  sardine::cpu sardine::grpc sardine::http sardine::hub sardine::load_command sardine::proto
-  sardine::settings absl::str_format CLI11::CLI11 spdlog::spdlog)
+  sardine::cpu sardine::grpc sardine::http sardine::hub sardine::load_command sardine::metrics
+  sardine::proto sardine::settings absl::str_format CLI11::CLI11 spdlog::spdlog)
 
 add_executable(sardine)
 target_link_libraries(sardine PRIVATE sardine_cli sardine::cuda)

@@ -11,6 +11,7 @@
 #include "kernels/base/status.h"
 #include "sardine/v1/inference.grpc.pb.h"
 #include "server/cli/commands.h"
+#include "server/cli/connect.h"
 #include "server/cli/local_server.h"
 
 namespace sardine {
@@ -20,29 +21,21 @@ constexpr std::chrono::seconds kQueryTimeout(5);
 
 using Channel = std::shared_ptr<grpc::Channel>;
 
-// On a busy machine, gRPC 1.51 now and then fails a process's first connection with "No such file
-// or directory". So it gets time for a few tries. If they all fail, the call says why.
-Channel Connect(const std::string& address) {
-  grpc::ChannelArguments arguments;
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  Channel channel =
-      grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(), arguments);
-  channel->WaitForConnected(std::chrono::system_clock::now() + std::chrono::milliseconds(500));
-  return channel;
-}
-
 absl::Status WithChannel(const Invocation& invocation,
-                         absl::FunctionRef<grpc::Status(const Channel&)> call) {
+                         absl::FunctionRef<grpc::Status(const Channel&)> call, bool probe = false) {
   const Settings& settings = invocation.settings;
-  const Log log(settings.log_level == "info" ? "warning" : settings.log_level);
+  const Log log(settings.log_level == "info" ? "warning" : settings.log_level, /*json=*/false);
   const std::string address = JoinHostPort(settings.host, settings.grpc_port);
   grpc::Status status;
   if (invocation.has_model) {
-    ASSIGN_OR_RETURN(const LocalServer server,
-                     StartLocalServer(settings, invocation.environment, nullptr, log));
-    status = call(server.grpc->InProcessChannel());
+    const ApiKeys none;
+    LocalServer server(settings, none, log);
+    ASSIGN_OR_RETURN(const Channel channel, server.ConnectInProcess());
+    RETURN_IF_ERROR(server.Load(invocation.environment));
+    status = call(channel);
   } else {
-    status = call(Connect(address));
+    ASSIGN_OR_RETURN(const Channel channel, Connect(settings, probe));
+    status = call(channel);
   }
   const absl::Status result(static_cast<absl::StatusCode>(status.error_code()),
                             status.error_message());
@@ -174,7 +167,7 @@ absl::Status RunInfo(const Invocation& invocation) {
 
 absl::Status RunHealth(const Invocation& invocation) {
   using grpc::health::v1::HealthCheckResponse;
-  return WithChannel(invocation, [](const Channel& channel) {
+  const auto check = [](const Channel& channel) {
     grpc::ClientContext context;
     context.set_deadline(std::chrono::system_clock::now() + kQueryTimeout);
     HealthCheckResponse health;
@@ -185,7 +178,8 @@ absl::Status RunHealth(const Invocation& invocation) {
       return grpc::Status(grpc::UNAVAILABLE, name);
     std::cout << name << '\n';
     return status;
-  });
+  };
+  return WithChannel(invocation, check, /*probe=*/true);
 }
 
 }  // namespace sardine

@@ -1,4 +1,5 @@
-// The commands of `sardine`. An error becomes one line on standard error and exit status 1.
+// The commands of `sardine`. An error becomes exit status 1, and one line on standard error unless
+// its message is empty.
 #pragma once
 
 #include <optional>
@@ -18,7 +19,7 @@ struct Invocation {
 };
 
 // Runs until SIGTERM or SIGINT, and then drains. A second signal, or one during loading, ends the
-// process at once. Call it before any thread is started.
+// process at once. SIGHUP reloads keys and certificates. Call it before any thread is started.
 absl::Status RunServe(const Invocation& invocation);
 
 // Streams the text to standard output. `request` holds the prompt as text.

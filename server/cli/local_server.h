@@ -8,32 +8,55 @@
 #include "server/grpc/grpc_server.h"
 #include "server/http/api.h"
 #include "server/http/http_server.h"
+#include "server/metrics/model_metrics.h"
+#include "server/metrics/server_metrics.h"
+#include "server/service/attention_service.h"
+#include "server/service/gate.h"
 #include "server/service/service.h"
 
 namespace sardine {
 
-// The whole stack, from a model's files to its ports. With no model, it has no runtime and no
-// service.
-struct LocalServer {
-  absl::Status StartHttp(std::unique_ptr<Listener> listener);
-  // Fails health and new requests on both ports, and gives those in hand until `timeout` to be
-  // answered. Says whether they all were.
+// The whole stack, from a model's files to its ports. The ports come first, so that health is
+// answered while the model loads.
+class LocalServer {
+ public:
+  // All three must outlive it.
+  LocalServer(const Settings& settings, const ApiKeys& keys, const Log& log);
+
+  // One of these two comes first. `tls` must outlive the server, and is null for none.
+  absl::Status Listen(std::unique_ptr<Listener> grpc, std::unique_ptr<Listener> http,
+                      const Tls* tls);
+  absl::StatusOr<std::shared_ptr<grpc::Channel>> ConnectInProcess();
+
+  // Fetches the model if need be, loads it, and starts to serve.
+  absl::Status Load(const Environment& environment);
+  // Null if there is no model.
+  const Runtime* runtime() const { return runtime_.get(); }
+
+  // Fails readiness, and goes on serving.
+  void Withdraw();
+  // Refuses new requests too, gives those in hand until `timeout` to be answered, and closes the
+  // ports. Says whether they all were.
   bool Drain(Clock::duration timeout);
 
-  std::shared_ptr<PlanCache> plans;
-  std::unique_ptr<CoreSharing> cores = std::make_unique<CoreSharing>();
-  std::unique_ptr<Runtime> runtime;
-  std::unique_ptr<Service> service;
-  std::unique_ptr<AttentionService> attention;
-  std::unique_ptr<GrpcServer> grpc;
-  std::unique_ptr<Api> api;  // Null until StartHttp, as is the next.
-  std::unique_ptr<HttpServer> http;
-};
+ private:
+  absl::Status LoadModel(const Environment& environment, int threads);
+  Executor::Forward ObservedSteps();
+  std::string Scrape() const;
 
-// Fetches the model if need be, and loads it. `listener` is for gRPC, and may be null. `log`
-// must outlive the server.
-absl::StatusOr<LocalServer> StartLocalServer(const Settings& settings,
-                                             const Environment& environment,
-                                             std::unique_ptr<Listener> listener, const Log& log);
+  const Settings& settings_;
+  const Log& log_;
+  const std::shared_ptr<PlanCache> plans_;
+  const std::shared_ptr<ModelMetrics> model_metrics_;
+  ServerMetrics server_metrics_;
+  CoreSharing cores_;
+  std::unique_ptr<Runtime> runtime_;
+  std::unique_ptr<Service> service_;
+  std::unique_ptr<AttentionService> attention_;
+  Gate gate_;
+  std::unique_ptr<GrpcServer> grpc_;
+  std::unique_ptr<Api> api_;
+  std::unique_ptr<HttpServer> http_;
+};
 
 }  // namespace sardine

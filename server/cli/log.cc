@@ -9,15 +9,38 @@
 #include <future>
 #include <thread>
 
+#include "server/http/json_writer.h"
+
 namespace sardine {
 namespace {
 
 constexpr size_t kQueuedLines = 1024;
 
+constexpr char kText[] = "text";  // The logger is named for its format.
+constexpr char kJson[] = "json";
+
+void Write(spdlog::logger& logger, spdlog::level::level_enum level, const std::string& line,
+           std::initializer_list<Log::Field> fields = {}) {
+  if (!logger.should_log(level)) return;
+  if (logger.name() == kText) return logger.log(level, "{}", line);
+  JsonWriter json;
+  json.BeginObject().Key("message").String(line);
+  for (const auto& [name, value] : fields) {
+    json.Key(name);
+    if (const auto* text = std::get_if<std::string_view>(&value)) json.String(*text);
+    if (const auto* integer = std::get_if<int64_t>(&value)) json.Int(*integer);
+    if (const auto* number = std::get_if<double>(&value)) json.Number(*number);
+  }
+  // The pattern opens the object.
+  logger.log(level, "{}", json.EndObject().Take().substr(1));
+}
+
 // The libraries take plain function pointers, so their lines go by way of spdlog's registry. They
 // mostly describe a client's mistake, which the client is told of.
 void LogLibraryLine(const std::string& line) {
-  if (const auto logger = spdlog::get("sardine")) logger->debug("{}", line);
+  for (const char* name : {kText, kJson}) {
+    if (const auto logger = spdlog::get(name)) Write(*logger, spdlog::level::debug, line);
+  }
 }
 
 }  // namespace
@@ -27,12 +50,17 @@ struct Log::State {
   std::shared_ptr<spdlog::logger> logger;
 };
 
-Log::Log(const std::string& level) : state_(std::make_unique<State>()) {
+Log::Log(const std::string& level, bool json) : json_(json), state_(std::make_unique<State>()) {
   state_->writer = std::make_shared<spdlog::details::thread_pool>(kQueuedLines, 1);
   state_->logger = std::make_shared<spdlog::async_logger>(
-      "sardine", std::make_shared<spdlog::sinks::stderr_color_sink_mt>(), state_->writer,
+      json ? kJson : kText, std::make_shared<spdlog::sinks::stderr_color_sink_mt>(), state_->writer,
       spdlog::async_overflow_policy::overrun_oldest);
-  state_->logger->set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$ %v");
+  if (json) {
+    state_->logger->set_pattern(R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l",%v)",
+                                spdlog::pattern_time_type::utc);
+  } else {
+    state_->logger->set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$ %v");
+  }
   state_->logger->set_level(spdlog::level::from_str(level));
   spdlog::register_logger(state_->logger);
   gpr_set_log_function([](gpr_log_func_args* args) { LogLibraryLine(args->message); });
@@ -41,7 +69,7 @@ Log::Log(const std::string& level) : state_(std::make_unique<State>()) {
 }
 
 Log::~Log() {
-  spdlog::drop("sardine");
+  spdlog::drop(state_->logger->name());
   std::promise<void> written;
   const std::future<void> done = written.get_future();
   std::thread([state = std::move(state_), written = std::move(written)]() mutable {
@@ -51,9 +79,14 @@ Log::~Log() {
   done.wait_for(std::chrono::seconds(1));
 }
 
-void Log::Info(const std::string& line) const { state_->logger->info("{}", line); }
+void Log::Info(const std::string& line, std::initializer_list<Field> fields) const {
+  Write(*state_->logger, spdlog::level::info, line, fields);
+}
 
-void Log::Warning(const std::string& line) const { state_->logger->warn("{}", line); }
-void Log::Error(const std::string& line) const { state_->logger->error("{}", line); }
+void Log::Warning(const std::string& line) const {
+  Write(*state_->logger, spdlog::level::warn, line);
+}
+
+void Log::Error(const std::string& line) const { Write(*state_->logger, spdlog::level::err, line); }
 
 }  // namespace sardine

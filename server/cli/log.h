@@ -1,7 +1,11 @@
 #pragma once
 
+#include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <string>
+#include <string_view>
+#include <variant>
 
 namespace sardine {
 
@@ -9,16 +13,26 @@ namespace sardine {
 // are dropped. While it lives it also takes the logs of gRPC and protobuf. One at a time.
 class Log {
  public:
-  explicit Log(const std::string& level);
+  // What a line says, for a program to read. Only JSON has these.
+  struct Field {
+    std::string_view name;
+    std::variant<std::string_view, int64_t, double> value;
+  };
+
+  Log(const std::string& level, bool json);
   // Writes what is left, and gives up after a second.
   ~Log();
 
-  void Info(const std::string& line) const;
+  bool json() const { return json_; }
+
+  void Info(const std::string& line, std::initializer_list<Field> fields = {}) const;
   void Warning(const std::string& line) const;
   void Error(const std::string& line) const;
 
  private:
   struct State;
+
+  const bool json_;
   std::unique_ptr<State> state_;
 };
 

@@ -166,9 +166,10 @@ void Declare(CLI::App& app, CommandLine& line) {
   app.set_version_flag("--version", "sardine " SARDINE_VERSION);
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(32);
-  const std::set<std::string> for_clients = {
-      "host",  "grpc-port", "device",   "threads",       "gpu-memory-share",
-      "dtype", "quantize",  "kv-dtype", "max-model-len", "log-level"};
+  const std::set<std::string> to_connect = {"host", "grpc-port", "tls-cert", "tls-key"};
+  std::set<std::string> for_clients = to_connect;
+  for_clients.insert({"api-key", "api-key-file", "device", "threads", "gpu-memory-share", "dtype",
+                      "quantize", "kv-dtype", "max-model-len", "log-level"});
 
   CLI::App& serve = *app.add_subcommand("serve", "Serve a model over gRPC and HTTP");
   serve.footer(
@@ -210,7 +211,7 @@ void Declare(CLI::App& app, CommandLine& line) {
       line.bench);
 
   AddSettings(*app.add_subcommand("health", "Exit with 0 if the running server is serving"), line,
-              {"host", "grpc-port"});
+              to_connect);
 }
 
 Environment ReadEnvironment() {
@@ -271,7 +272,7 @@ int Main(int argc, char** argv) {
     return kUsageError;
   }
   const absl::Status status = Run(app.get_subcommands().front()->get_name(), line);
-  if (!status.ok()) std::cerr << "sardine: " << status.message() << '\n';
+  if (!status.message().empty()) std::cerr << "sardine: " << status.message() << '\n';
   return status.ok() ? 0 : 1;
 }
 

@@ -1,37 +1,47 @@
-#include <pthread.h>
+#include <sys/resource.h>
 
-#include <atomic>
-#include <csignal>
-#include <cstdlib>
 #include <thread>
 
 #include "absl/strings/str_format.h"
 #include "kernels/base/status.h"
 #include "server/cli/commands.h"
 #include "server/cli/local_server.h"
+#include "server/cli/signals.h"
 
 namespace sardine {
 namespace {
 
-enum class Phase { kLoading, kServing, kStopping };
+// The usual soft limit, 1,024, is there for programs that use select.
+void AllowAllDescriptors() {
+  rlimit limit = {};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
 
-// Takes SIGTERM and SIGINT on a thread of their own. One that finds us serving moves on to
-// kStopping, and any other ends the process.
-std::shared_ptr<std::atomic<Phase>> WatchSignals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGTERM);
-  sigaddset(&signals, SIGINT);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  std::signal(SIGPIPE, SIG_IGN);  // The reader of the log may go away.
-  auto phase = std::make_shared<std::atomic<Phase>>(Phase::kLoading);
-  std::thread([signals, phase] {
-    for (int signal = 0; sigwait(&signals, &signal) == 0;) {
-      if (phase->exchange(Phase::kStopping) != Phase::kServing) std::_Exit(128 + signal);
-      phase->notify_all();
-    }
-  }).detach();
-  return phase;
+// Each of the two stays as it was if its files are at fault.
+void Reload(const Settings& settings, ApiKeys& keys, Tls& tls, const Log& log) {
+  const auto report = [&](const absl::Status& status, const std::string& done) {
+    status.ok() ? log.Info(done)
+                : log.Error(Cat("not reloaded, and as before: ", status.message()));
+  };
+  if (!settings.keys.file.empty()) {
+    const absl::Status status = keys.Load(settings.keys);
+    report(status, Cat("reloaded the API keys: there are ", keys.size()));
+  }
+  if (settings.has_tls()) report(tls.Load(settings.tls), "reloaded the certificates");
+  if (settings.keys.file.empty() && !settings.has_tls()) {
+    log.Info("nothing to reload: there is no --api-key-file and no --tls-cert");
+  }
+}
+
+void WarnOfExposure(const Settings& settings, const ApiKeys& keys, const Log& log) {
+  const std::string exposed = Cat("listening on ", settings.host, ", beyond this machine, ");
+  if (keys.size() == 0 && settings.tls.client_ca.empty()) {
+    log.Warning(exposed + "with no API key: whoever can connect can use it; see --api-key-file");
+  } else if (!settings.has_tls()) {
+    log.Warning(exposed + "with no TLS: keys and prompts cross the network as they are");
+  }
 }
 
 void LogModel(const Settings& settings, const Runtime& runtime, const Log& log) {
@@ -58,43 +68,74 @@ void LogModel(const Settings& settings, const Runtime& runtime, const Log& log) 
   }
 }
 
+// Listens on both ports, and says where.
+absl::StatusOr<std::string> Listen(const Settings& settings, const ApiKeys& keys, const Tls& tls,
+                                   const Log& log, LocalServer& server) {
+  ASSIGN_OR_RETURN(auto grpc, Listener::Bind(settings.host, settings.grpc_port));
+  ASSIGN_OR_RETURN(auto http, Listener::Bind(settings.host, settings.http_port));
+  if (grpc->exposed()) WarnOfExposure(settings, keys, log);
+  // Until they listen, two sockets can hold one port.
+  if (grpc->address() == http->address()) {
+    return Invalid("gRPC and HTTP cannot both listen on ", grpc->address());
+  }
+  std::string where = Cat("HTTP on ", settings.has_tls() ? "https" : "http", "://", http->address(),
+                          " and gRPC on ", grpc->address());
+  RETURN_IF_ERROR(
+      server.Listen(std::move(grpc), std::move(http), settings.has_tls() ? &tls : nullptr));
+  return where;
+}
+
+absl::Status Serve(const Invocation& invocation, const Log& log) {
+  const Clock::time_point start = Clock::now();
+  const Settings& settings = invocation.settings;
+  ApiKeys keys;
+  Tls tls;
+  RETURN_IF_ERROR(keys.Load(settings.keys));
+  if (settings.has_tls()) RETURN_IF_ERROR(tls.Load(settings.tls));
+  SignalWatcher signals([&] { Reload(settings, keys, tls, log); });
+  auto server = std::make_unique<LocalServer>(settings, keys, log);
+  ASSIGN_OR_RETURN(const std::string where, Listen(settings, keys, tls, log, *server));
+  RETURN_IF_ERROR(server->Load(invocation.environment));
+  signals.Serving();
+
+  if (server->runtime() == nullptr) {
+    log.Info("no model: serving attention alone");
+  } else {
+    LogModel(settings, *server->runtime(), log);
+  }
+  log.Info(absl::StrFormat("ready in %.2f s: %s",
+                           std::chrono::duration<double>(Clock::now() - start).count(), where));
+
+  signals.AwaitStop();
+  if (settings.drain_delay > 0) {
+    server->Withdraw();
+    log.Info(Cat("no longer ready, and serving for ", settings.drain_delay, " s more"));
+    std::this_thread::sleep_for(std::chrono::seconds(settings.drain_delay));
+  }
+  log.Info(Cat("draining for up to ", settings.drain_timeout, " s; signal again to stop now"));
+  if (!server->Drain(std::chrono::seconds(settings.drain_timeout))) {
+    log.Warning("the drain timed out, and the requests that were left are cancelled");
+    // Taking the engine down would wait for its step, which may be what is stuck.
+    std::ignore = server.release();
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status RunServe(const Invocation& invocation) {
-  const Clock::time_point start = Clock::now();
-  const auto phase = WatchSignals();
+  BlockSignals();
+  AllowAllDescriptors();
   const Settings& settings = invocation.settings;
-  const Log log(settings.log_level);
-  ASSIGN_OR_RETURN(auto listener, Listener::Bind(settings.host, settings.grpc_port));
-  ASSIGN_OR_RETURN(auto http_listener, Listener::Bind(settings.host, settings.http_port));
-  const std::string address = listener->address();
-  const std::string http_address = http_listener->address();
-  // Until they listen, two sockets can hold one port.
-  if (address == http_address) return Invalid("gRPC and HTTP cannot both listen on ", address);
-  ASSIGN_OR_RETURN(LocalServer server,
-                   StartLocalServer(settings, invocation.environment, std::move(listener), log));
-  RETURN_IF_ERROR(server.StartHttp(std::move(http_listener)));
-  *phase = Phase::kServing;
-
-  if (server.runtime == nullptr) {
-    log.Info("no model: serving attention alone");
-  } else {
-    LogModel(settings, *server.runtime, log);
+  if (settings.tls.certificate.empty() != settings.tls.key.empty() ||
+      (!settings.tls.client_ca.empty() && !settings.has_tls())) {
+    return Invalid("TLS needs both --tls-cert and --tls-key");
   }
-  log.Info(absl::StrFormat("ready in %.2f s: HTTP on http://%s and gRPC on %s",
-                           std::chrono::duration<double>(Clock::now() - start).count(),
-                           http_address, address));
-
-  phase->wait(Phase::kServing);
-  log.Info(Cat("draining for up to ", settings.drain_timeout, " s; signal again to stop now"));
-  if (!server.Drain(std::chrono::seconds(settings.drain_timeout))) {
-    log.Warning("the drain timed out, and the requests that were left are cancelled");
-    // Taking the engine down would wait for its step, which may be what is stuck.
-    server.http.reset();
-    server.grpc.reset();
-    std::ignore = std::make_unique<LocalServer>(std::move(server)).release();
-  }
-  return absl::OkStatus();
+  const Log log(settings.log_level, settings.json_log);
+  absl::Status status = Serve(invocation, log);
+  if (status.ok() || !log.json()) return status;
+  log.Error(std::string(status.message()));
+  return {status.code(), ""};
 }
 
 }  // namespace sardine

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <numeric>
 #include <set>
+#include <span>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "engine/files/file.h"
 #include "engine/files/json.h"
 #include "kernels/base/status.h"
 
@@ -59,6 +61,13 @@ absl::Status ParseGpuMemoryShare(const std::string& text, Settings& settings) {
   return Invalid("must be a number above 0 and at most 1, not ", Quote(text));
 }
 
+absl::Status ParseApiKey(const std::string& text, Settings& settings) {
+  // A secret that was made with echo ends with a newline.
+  settings.keys.key = std::string(absl::StripAsciiWhitespace(text));
+  if (IsFitForApiKey(settings.keys.key)) return absl::OkStatus();
+  return Invalid("must be 1 to 1024 ASCII characters, with no space");
+}
+
 // Stores `when_on` for a switch that is on, and else its opposite.
 template <typename Store>
 Parser Switch(bool when_on, Store store) {
@@ -100,9 +109,35 @@ absl::Status Apply(const SettingSpec& spec, const std::string& text, const std::
   return status.ok() ? status : absl::Status(status.code(), Cat(origin, " ", status.message()));
 }
 
+// Turns //, # and /* */ comments into spaces, so that an error still names the right line.
+absl::Status BlankComments(std::string& text) {
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') in_string = !in_string;
+    const std::string_view rest = std::string_view(text).substr(i);
+    if (in_string && text[i] == '\\') ++i;
+    const bool block = rest.starts_with("/*");
+    if (in_string || !(block || rest.starts_with("//") || rest.starts_with('#'))) continue;
+    const size_t last = block ? rest.find("*/", 2) : std::min(rest.find('\n'), rest.size());
+    if (last == std::string_view::npos) return Invalid("a /* comment has no end");
+    const std::span<char> comment(&text[i], block ? last + 2 : last);
+    std::ranges::replace_if(comment, [](char c) { return c != '\n'; }, ' ');
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Json> ReadConfig(const std::string& path) {
+  constexpr int64_t kMaxConfigBytes = 1 << 20;
+  ASSIGN_OR_RETURN(std::string text, ReadFile(path, kMaxConfigBytes));
+  RETURN_IF_ERROR(Annotate(BlankComments(text), path));
+  ASSIGN_OR_RETURN(Json file, Json::Parse(text, path));
+  if (!file.IsObject()) return Invalid(file.Where(), " must be an object, not ", file.Brief());
+  return file;
+}
+
 absl::Status ApplyFile(const std::string& path, const std::vector<SettingSpec>& specs,
                        Settings& settings) {
-  ASSIGN_OR_RETURN(const Json file, Json::Load(path));
+  ASSIGN_OR_RETURN(const Json file, ReadConfig(path));
   std::set<std::string> seen;
   return file.ForEachMember([&](const std::string& key, const Json& value) {
     const std::string name = absl::StrReplaceAll(key, {{"_", "-"}});
@@ -112,7 +147,9 @@ absl::Status ApplyFile(const std::string& path, const std::vector<SettingSpec>& 
     if (!seen.insert(name).second) return Invalid(value.Where(), " is given in two spellings");
     if (value.IsNull()) return absl::OkStatus();
     if (value.IsArray() || value.IsObject()) {
-      return Invalid(value.Where(), " must be a single value, not ", value.Brief());
+      // It is not shown, since it may be a list of keys.
+      return Invalid(value.Where(), " must be a single value, not ",
+                     value.IsArray() ? "an array" : "an object");
     }
     const absl::StatusOr<int64_t> integer = value.Int(INT64_MIN, INT64_MAX);
     const std::string text = integer.ok() ? Cat(*integer) : value.String().value_or(value.Brief());
@@ -137,6 +174,13 @@ std::vector<SettingSpec> SettingSpecs() {
        Integer(0, 65535, FIELD(grpc_port))},
       {"http-port", "PORT", "8000", "The HTTP port; 0 picks a free one",
        Integer(0, 65535, FIELD(http_port))},
+      {"api-key", "KEY", "", "A key that clients must send as a bearer token", ParseApiKey},
+      {"api-key-file", "FILE", "", "Such keys, one on each line", Text(FIELD(keys.file))},
+      {"tls-cert", "FILE", "", "The server's certificate chain, in PEM form",
+       Text(FIELD(tls.certificate))},
+      {"tls-key", "FILE", "", "Its private key", Text(FIELD(tls.key))},
+      {"tls-client-ca", "FILE", "", "Clients must show a certificate that one of these signed",
+       Text(FIELD(tls.client_ca))},
       {"served-model-name", "NAME", "", "The name that clients see (default: MODEL)",
        Text(FIELD(served_model_name))},
       {"chat-template", "FILE", "", "A Jinja template to use in place of the model's",
@@ -181,6 +225,12 @@ std::vector<SettingSpec> SettingSpecs() {
        Integer(1, 1 << 16, FIELD(runtime.max_sequences))},
       {"max-queue", "N", "1024", "The most sequences that wait beyond those",
        Integer(0, 1 << 20, FIELD(max_queue))},
+      {"queue-timeout", "SECONDS", "600", "How long a request may wait to start; 0 for no limit",
+       Integer(0, kDay, FIELD(queue_timeout))},
+      {"max-connections", "N", "10000", "The most connections to each port",
+       Integer(1, 1 << 20, FIELD(max_connections))},
+      {"idle-timeout", "SECONDS", "75", "How long a connection may go with no request",
+       Integer(1, kDay, FIELD(idle_timeout))},
       {"kv-cache-tokens", "TOKENS", "",
        "The size of the KV cache (default: about 2 GiB, and what is free on a GPU)",
        Integer(1, kMaxTokens, FIELD(runtime.kv_tokens))},
@@ -190,7 +240,9 @@ std::vector<SettingSpec> SettingSpecs() {
        Switch(false, FIELD(runtime.prefix_cache))},
       {"no-speculation", "", "", "Never guess tokens ahead from a sequence's own text",
        Switch(false, FIELD(runtime.speculation))},
-      {"drain-timeout", "SECONDS", "30", "How long requests may go on after SIGTERM",
+      {"drain-delay", "SECONDS", "0", "How long after SIGTERM new requests are still taken",
+       Integer(0, kDay, FIELD(drain_delay))},
+      {"drain-timeout", "SECONDS", "30", "How long those in hand may go on after that",
        Integer(0, kDay, FIELD(drain_timeout))},
       {"step-timeout", "SECONDS", "300", "Health fails while one step takes longer than this",
        Integer(1, kDay, FIELD(step_timeout))},
@@ -198,6 +250,8 @@ std::vector<SettingSpec> SettingSpecs() {
        OneOf<std::string>(
            {{"debug", "debug"}, {"info", "info"}, {"warning", "warning"}, {"error", "error"}},
            FIELD(log_level))},
+      {"log-format", "FORMAT", "text", "text, or json for an object on each line",
+       OneOf<bool>({{"text", false}, {"json", true}}, FIELD(json_log))},
   };
 }
 

@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "engine/runtime.h"
+#include "server/net/api_keys.h"
+#include "server/net/tls.h"
 
 namespace sardine {
 
@@ -22,13 +24,23 @@ struct Settings {
   std::string host;
   int32_t grpc_port = 0;
   int32_t http_port = 0;
+  ApiKeyOptions keys;
+  TlsFiles tls;
   std::optional<int32_t> threads;
   RuntimeOptions runtime;
   int32_t mask_cache_size = 0;
   int32_t max_queue = 0;
-  int32_t drain_timeout = 0;  // Seconds, as is the next.
+  int32_t max_connections = 0;
+  // These five are in seconds.
+  int32_t queue_timeout = 0;
+  int32_t idle_timeout = 0;
+  int32_t drain_delay = 0;
+  int32_t drain_timeout = 0;
   int32_t step_timeout = 0;
   std::string log_level;
+  bool json_log = false;
+
+  bool has_tls() const { return !tls.certificate.empty(); }
 };
 
 struct SettingSpec {

@@ -6,14 +6,38 @@
 #include "server/grpc/attention_methods.h"
 #include "server/grpc/convert.h"
 #include "server/grpc/wire_limits.h"
+#include "server/service/busy.h"
 
 namespace sardine {
+namespace {
 
 using google::protobuf::MessageLite;
 
+std::string_view MetadataOf(const grpc::ServerContextBase& context, const char* key) {
+  const auto [first, last] = context.client_metadata().equal_range(key);
+  return first == last ? "" : std::string_view(first->second.data(), first->second.size());
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> CheckKey(const grpc::ServerContextBase& context, const Gate& gate) {
+  return gate.keys().Check(MetadataOf(context, "authorization"));
+}
+
+absl::Status GrpcCall::Admit() {
+  caller_.request_id = RequestIdFrom(MetadataOf(context_, "x-request-id"));
+  ASSIGN_OR_RETURN(caller_.key, CheckKey(context_, gate_));
+  ASSIGN_OR_RETURN(const Services services, gate_.services());
+  service_ = services.inference;
+  attention_ = services.attention;
+  return absl::OkStatus();
+}
+
 void GrpcCall::Start() {
   self_ = shared_from_this();
+  const absl::Status admitted = Admit();
   const std::scoped_lock lock(mutex_);
+  if (!admitted.ok()) return FailLocked(admitted);
   waiting_since_ = Clock::now();
   StartRead(&received_);
 }
@@ -39,7 +63,7 @@ absl::Status GrpcCall::PostToAttention(AttentionService::Kind kind) {
     const auto response = Answer(attention, request, proceed);
     response.ok() ? call->HoldAndReply(*response) : call->Fail(response.status());
   };
-  return attention_.Post(kind, static_cast<int64_t>(received_.Length()), cancelled_, work);
+  return attention_->Post(kind, static_cast<int64_t>(received_.Length()), cancelled_, work);
 }
 
 template <typename Message, typename Request, typename Result>
@@ -47,7 +71,9 @@ absl::Status GrpcCall::RunJob(RequestId (Service::*job)(Request,
                                                         const Service::Callback<Result>&)) {
   Message message;
   RETURN_IF_ERROR(Parse(message));
+  caller_.cache_salt = message.cache_salt();
   ASSIGN_OR_RETURN(Request request, FromProto(std::move(message)));
+  request.caller = caller_;
   const auto done = [call = shared_from_this()](const absl::StatusOr<Result>& result) {
     if (!result.ok()) return call->Fail(result.status());
     call->HoldAndReply(ToProto(*result, call->service_->model()));
@@ -70,7 +96,11 @@ absl::Status GrpcCall::Dispatch() {
   constexpr std::string_view kPrefix = "/sardine.v1.Inference/";
   const std::string method = path.starts_with(kPrefix) ? path.substr(kPrefix.size()) : "";
   if (method == "ClearCaches") return ClearCaches();
-  if (service_ == nullptr && !method.empty()) return NoModelError();
+  if (method == "GetLoad") return GetLoad();
+  if (service_ == nullptr && !method.empty()) {
+    return absl::FailedPreconditionError("the server was started with --no-model");
+  }
+  if (method == "GetModelInfo") return GetModelInfo();
   if (method == "Generate") return Generate(/*streaming=*/false);
   if (method == "GenerateStream") return Generate(/*streaming=*/true);
   if (method == "Score") return RunJob<v1::ScoreRequest>(&Service::Score);
@@ -93,7 +123,9 @@ absl::Status GrpcCall::Parse(google::protobuf::Message& request) {
 absl::Status GrpcCall::Generate(bool streaming) {
   v1::GenerateRequest message;
   RETURN_IF_ERROR(Parse(message));
+  caller_.cache_salt = message.cache_salt();
   ASSIGN_OR_RETURN(GenerateRequest request, FromProto(std::move(message)));
+  request.caller = caller_;
   streaming_ = streaming;
   id_ = service_->Generate(std::move(request),
                            std::bind_front(&GrpcCall::OnDelta, shared_from_this()));
@@ -143,12 +175,23 @@ absl::Status GrpcCall::Detokenize() {
 
 absl::Status GrpcCall::ClearCaches() {
   if (service_ == nullptr) {
-    attention_.attention().ClearCache();
+    attention_->attention().ClearCache();
     Reply(v1::ClearCachesResponse());
     return absl::OkStatus();
   }
   id_ = service_->ClearCaches(
       ReplyWith<std::monostate>([](std::monostate) { return v1::ClearCachesResponse(); }));
+  return absl::OkStatus();
+}
+
+absl::Status GrpcCall::GetModelInfo() {
+  Reply(ToProto(service_->model()));
+  return absl::OkStatus();
+}
+
+absl::Status GrpcCall::GetLoad() {
+  Reply(ToProto(service_ != nullptr ? service_->GetLoad()
+                                    : Load{.masks = attention_->attention().CacheStats()}));
   return absl::OkStatus();
 }
 
@@ -176,13 +219,26 @@ void GrpcCall::OnWriteDone(bool ok) {
 void GrpcCall::FlushLocked() {
   if (writing_ || finished_) return;
   if (!failure_.ok()) {
-    finished_ = true;
+    EndLocked(failure_);
     Finish(ToGrpc(failure_));
   } else if (unsent_.summary || (streaming_ && !unsent_.choices.empty())) {
     const GenerateDelta delta = std::exchange(unsent_, {});
     unsent_bytes_ = 0;
     SendLocked(ToProto(delta, service_->model()), /*last=*/delta.summary.has_value());
   }
+}
+
+void GrpcCall::EndLocked(const absl::Status& status) {
+  finished_ = true;
+  // As a header it would commit the client to this attempt, and its retry policy would not apply.
+  context_.AddTrailingMetadata("x-request-id", caller_.request_id);
+  if (absl::IsResourceExhausted(status)) {
+    // A negative time tells gRPC's clients not to try again.
+    const int64_t wait = IsBusy(status) ? std::chrono::milliseconds(kRetryAfter).count() : -1;
+    context_.AddTrailingMetadata("grpc-retry-pushback-ms", Cat(wait));
+  }
+  gate_.Report({"grpc", context_.method(), caller_.request_id,
+                absl::StatusCodeToString(status.code()), /*failed=*/!status.ok()});
 }
 
 void GrpcCall::SendLocked(const MessageLite& message, bool last) {
@@ -193,7 +249,7 @@ void GrpcCall::SendLocked(const MessageLite& message, bool last) {
   if (!status.ok()) return FailLocked(absl::InternalError("the reply is too large to send"));
   waiting_since_ = Clock::now();
   if (last) {
-    finished_ = true;
+    EndLocked(absl::OkStatus());
     StartWriteAndFinish(&sending_, grpc::WriteOptions(), grpc::Status::OK);
   } else {
     writing_ = true;
@@ -207,7 +263,7 @@ void GrpcCall::Reply(const MessageLite& reply) {
 }
 
 void GrpcCall::HoldAndReply(const MessageLite& reply) {
-  auto held = attention_.HoldReply(static_cast<int64_t>(reply.ByteSizeLong()));
+  auto held = attention_->HoldReply(static_cast<int64_t>(reply.ByteSizeLong()));
   if (!held.ok()) return Fail(held.status());
   held_reply_ = *std::move(held);
   Reply(reply);

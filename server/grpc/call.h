@@ -9,9 +9,14 @@
 #include <optional>
 
 #include "server/grpc/call_limits.h"
-#include "server/grpc/services.h"
+#include "server/service/attention_service.h"
+#include "server/service/gate.h"
+#include "server/service/service.h"
 
 namespace sardine {
+
+// The caller's key, or the reason to refuse it.
+absl::StatusOr<std::string> CheckKey(const grpc::ServerContextBase& context, const Gate& gate);
 
 // One RPC that waits for the service, from the request's bytes to the last reply. It holds no
 // thread.
@@ -21,11 +26,8 @@ namespace sardine {
 class GrpcCall : public grpc::ServerGenericBidiReactor,
                  public std::enable_shared_from_this<GrpcCall> {
  public:
-  GrpcCall(grpc::GenericCallbackServerContext& context, Services services, CallLimits limits)
-      : context_(context),
-        service_(services.inference),
-        attention_(services.attention),
-        limits_(limits) {}
+  GrpcCall(grpc::GenericCallbackServerContext& context, const Gate& gate, CallLimits limits)
+      : context_(context), gate_(gate), limits_(limits) {}
 
   // From here until gRPC is done with it, the call keeps itself alive.
   void Start();
@@ -39,6 +41,7 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
   void OnCancel() override;
   void OnDone() override;
 
+  absl::Status Admit();
   absl::Status Dispatch();
   absl::Status Parse(google::protobuf::Message& request);
   absl::Status Generate(bool streaming);
@@ -47,6 +50,8 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
   absl::Status Tokenize();
   absl::Status Detokenize();
   absl::Status ClearCaches();
+  absl::Status GetModelInfo();
+  absl::Status GetLoad();
   template <typename Request>
   absl::Status PostToAttention(AttentionService::Kind kind);
   template <typename T, typename Convert>
@@ -61,13 +66,18 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
 
   // These need the lock.
   void FlushLocked();
+  // Just before gRPC is told to finish.
+  void EndLocked(const absl::Status& status);
   void SendLocked(const google::protobuf::MessageLite& message, bool last);
   void FailLocked(const absl::Status& status);
 
   grpc::GenericCallbackServerContext& context_;  // Gone after OnDone.
-  Service* const service_;                       // Null if there is no model.
-  AttentionService& attention_;
+  const Gate& gate_;
   const CallLimits limits_;
+  // These three are set by Start.
+  Caller caller_;
+  Service* service_ = nullptr;  // Null if there is no model.
+  AttentionService* attention_ = nullptr;
   std::shared_ptr<GrpcCall> self_;
   grpc::ByteBuffer received_;
   std::atomic<RequestId> id_ = 0;

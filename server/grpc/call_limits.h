@@ -13,6 +13,9 @@ struct CallLimits {
   std::chrono::milliseconds client_timeout = std::chrono::seconds(60);
   // Of a reply that is being gathered, or that the client has not read.
   int64_t max_unsent_bytes = int64_t{16} << 20;
+  int64_t connections = 10'000;
+  // A connection with no call is closed after this long. Clients connect again unasked.
+  std::chrono::milliseconds idle_timeout = std::chrono::seconds(75);
 };
 
 }  // namespace sardine

@@ -5,8 +5,9 @@
 
 #include "absl/status/statusor.h"
 #include "server/grpc/call_limits.h"
-#include "server/grpc/services.h"
 #include "server/net/listener.h"
+#include "server/net/tls.h"
+#include "server/service/gate.h"
 
 namespace grpc {
 class Channel;
@@ -17,19 +18,23 @@ namespace sardine {
 // The Inference and Attention services, health and reflection, over gRPC's callback API.
 class GrpcServer {
  public:
-  // With no listener, only InProcessChannel reaches it.
-  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(Services services,
+  // With no listener, only InProcessChannel reaches it. `gate` must outlive it, and so must `tls`,
+  // which is null for none.
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const Gate& gate,
                                                            std::unique_ptr<Listener> listener,
-                                                           const CallLimits& limits = {});
+                                                           const CallLimits& limits = {},
+                                                           const Tls* tls = nullptr);
 
   // Cancels the calls that are left.
   ~GrpcServer();
 
   std::shared_ptr<grpc::Channel> InProcessChannel();
 
-  // Fails health and new requests, and gives those in hand until `timeout` to be answered. Says
-  // whether they all were.
-  bool Drain(Clock::duration timeout);
+  // Has health follow the gate now, and not within a moment.
+  void ReportHealth();
+
+  // Gives the calls in hand until `timeout` to be answered, and then stops.
+  void Drain(std::chrono::steady_clock::duration timeout);
 
  private:
   class Impl;

@@ -12,6 +12,6 @@ if(SARDINE_SERVER OR SARDINE_TESTS)
   find_package(Boost 1.81 CONFIG REQUIRED)
   sardine_library(http
     SOURCES http_server.cc outbox.cc request_reader.cc
-    DEPS sardine::listener sardine::openai
+    DEPS sardine::openai
     PRIVATE_DEPS Boost::headers)
 endif()

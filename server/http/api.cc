@@ -15,6 +15,8 @@ namespace sardine {
 namespace {
 
 constexpr std::string_view kHealth = "/health";
+constexpr std::string_view kLiveness = "/health/live";
+constexpr std::string_view kMetrics = "/metrics";
 constexpr std::string_view kModels = "/v1/models";
 constexpr std::string_view kOneModel = "/v1/models/";
 constexpr std::string_view kTokenizerInfo = "/tokenizer_info";
@@ -24,7 +26,7 @@ struct Route {
   void (*serve)(Fields&, Job&);  // For a POST. Null for a GET.
 };
 
-constexpr std::array<Route, 10> kRoutes = {{
+constexpr std::array<Route, 12> kRoutes = {{
     {"/v1/chat/completions", ServeChatCompletions},
     {"/v1/completions", ServeCompletions},
     {"/v1/embeddings", ServeEmbeddings},
@@ -35,7 +37,15 @@ constexpr std::array<Route, 10> kRoutes = {{
     {kOneModel, nullptr},
     {kTokenizerInfo, nullptr},
     {kHealth, nullptr},
+    {kLiveness, nullptr},
+    {kMetrics, nullptr},
 }};
+
+std::string_view PathOf(const HttpRequest& request) {
+  return std::string_view(request.target).substr(0, request.target.find('?'));
+}
+
+bool IsHealth(std::string_view path) { return path == kHealth || path == kLiveness; }
 
 std::string PercentDecoded(std::string_view text) {
   std::string decoded;
@@ -85,16 +95,41 @@ uint64_t RandomId() {
 
 }  // namespace
 
-Api::Api(Service* service)
-    : service_(service),
+Api::Api(const Gate& gate, std::function<std::string()> metrics)
+    : gate_(gate),
+      metrics_(std::move(metrics)),
       workers_(std::make_shared<JsonWorkers>()),
       created_(std::time(nullptr)),
       next_id_(RandomId()) {}
 
 Api::~Api() { workers_->Stop(); }
 
+absl::StatusOr<std::string> Api::Admit(const HttpRequest& header) const {
+  const std::string_view path = PathOf(header);
+  if (IsHealth(path)) return "";
+  if (header.surplus && path != kMetrics) {
+    return absl::UnavailableError(
+        "the server has all the connections that max-connections allows; try again later");
+  }
+  return gate_.keys().Check(header.authorization);
+}
+
+std::optional<ApiError> Api::Screen(const HttpRequest& header) {
+  if (IsHealth(PathOf(header))) return ApiError{400, "invalid_http", "health takes no body"};
+  const absl::Status status = Admit(header).status();
+  return status.ok() ? std::nullopt : std::optional(ErrorOf(status));
+}
+
+void Api::OnEnd(const HttpRequest& header, int status) {
+  const std::string_view path = PathOf(header);
+  if (IsHealth(path) || (path == kMetrics && status == 200)) return;
+  gate_.Report({"http", path, header.id, Cat(status), /*failed=*/status != 200});
+}
+
 void Api::Handle(HttpRequest request, const std::shared_ptr<Responder>& responder) {
-  const std::string path = request.target.substr(0, request.target.find('?'));
+  absl::StatusOr<std::string> key = Admit(request);
+  if (!key.ok()) return responder->Fail(ErrorOf(key.status()));
+  const std::string_view path = PathOf(request);
   const auto* route = std::find_if(kRoutes.begin(), kRoutes.end(), [&](const Route& known) {
     return known.path.ends_with('/') ? path.starts_with(known.path) : path == known.path;
   });
@@ -109,24 +144,27 @@ void Api::Handle(HttpRequest request, const std::shared_ptr<Responder>& responde
          .message = Cat(Quote(path), " takes ", method, ", not ", Quote(request.method)),
          .allow = route->serve != nullptr ? "POST" : "GET, HEAD"});
   }
-  if (path == kHealth) return Health(*responder);
-  if (service_ == nullptr) {
+  if (IsHealth(path)) {
+    const absl::Status health = path == kHealth ? gate_.Readiness() : gate_.Liveness();
+    return health.ok() ? responder->Reply(R"({"status":"ok"})") : responder->Fail(ErrorOf(health));
+  }
+  if (path == kMetrics) {
+    return responder->ReplyAs("text/plain; version=0.0.4; charset=utf-8", metrics_());
+  }
+  const absl::StatusOr<Services> services = gate_.services();
+  if (!services.ok()) return responder->Fail(ErrorOf(services.status()));
+  if (services->inference == nullptr) {
     return responder->Fail({404, "model_not_found", "the server was started with --no-model"});
   }
-  if (route->serve == nullptr) return Describe(path, *responder);
-  Start(route->serve, std::move(request.body), responder);
+  if (route->serve == nullptr) return Describe(*services->inference, path, *responder);
+  const auto job = std::make_shared<Job>(*services->inference, workers_, responder,
+                                         Cat(absl::Hex(next_id_++, absl::kZeroPad16)));
+  job->caller = {std::move(request.id), *std::move(key)};
+  Start(route->serve, job, std::move(request.body));
 }
 
-void Api::Health(Responder& responder) const {
-  if (!accepting_) return responder.Fail(ShuttingDown());
-  if (service_ != nullptr && !service_->Healthy()) {
-    return responder.Fail({503, "unavailable", "a step is overdue, or the GPU is lost"});
-  }
-  responder.Reply(R"({"status":"ok"})");
-}
-
-void Api::Describe(std::string_view path, Responder& responder) const {
-  const ServedModel& model = service_->model();
+void Api::Describe(const Service& service, std::string_view path, Responder& responder) const {
+  const ServedModel& model = service.model();
   JsonWriter json;
   if (path == kTokenizerInfo) {
     WriteTokenizerInfo(model, json);
@@ -142,13 +180,10 @@ void Api::Describe(std::string_view path, Responder& responder) const {
   responder.Reply(json.Take());
 }
 
-void Api::Start(void (*serve)(Fields&, Job&), std::string body,
-                const std::shared_ptr<Responder>& responder) {
-  const auto job = std::make_shared<Job>(*service_, workers_, responder,
-                                         Cat(absl::Hex(next_id_++, absl::kZeroPad16)));
+void Api::Start(void (*serve)(Fields&, Job&), const std::shared_ptr<Job>& job, std::string body) {
   // The task does not own the body, so that the bodies of clients that have left cannot pile up.
   const auto text = std::make_shared<const std::string>(std::move(body));
-  responder->OnAbandon([text] {});
+  job->responder->OnAbandon([text] {});
   workers_->Post(std::ssize(*text), [serve, job, weak = std::weak_ptr(text)] {
     const auto waiting = weak.lock();
     if (waiting == nullptr) return;
@@ -161,6 +196,7 @@ void Api::Start(void (*serve)(Fields&, Job&), std::string body,
       fields.Check(CheckModel(*name, job->service.model()));
     }
     fields.Ignore({"user", "request_id"});
+    job->caller.cache_salt = fields.String(fields.Take("cache_salt")).value_or("");
     serve(fields, *job);
   });
 }

@@ -3,44 +3,45 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
 
 #include "server/http/exchange.h"
+#include "server/service/gate.h"
 
 namespace sardine {
 
 class Fields;
 class JsonWorkers;
-class Service;
 struct Job;
 
 // Thread-safe.
-class Api {
+class Api : public HttpHandler {
  public:
-  // `service` is null if there is no model. It must outlive this and every responder's callback.
-  explicit Api(Service* service);
+  // `gate` must outlive this, and its services every responder's callback. `metrics` gives the text
+  // of /metrics without waiting.
+  Api(const Gate& gate, std::function<std::string()> metrics);
   // Requests that are still open may get no reply.
-  ~Api();
+  ~Api() override;
 
+  std::optional<ApiError> Screen(const HttpRequest& header) override;
   // Returns at once, however large the body is.
-  void Handle(HttpRequest request, const std::shared_ptr<Responder>& responder);
-
-  // From now on health fails. It is the service that refuses new work.
-  void StopAccepting() { accepting_ = false; }
+  void Handle(HttpRequest request, const std::shared_ptr<Responder>& responder) override;
+  void OnEnd(const HttpRequest& header, int status) override;
 
  private:
-  void Health(Responder& responder) const;
-  void Describe(std::string_view path, Responder& responder) const;
-  void Start(void (*serve)(Fields&, Job&), std::string body,
-             const std::shared_ptr<Responder>& responder);
+  // Gives the caller's key, or the reason to refuse it.
+  absl::StatusOr<std::string> Admit(const HttpRequest& header) const;
+  void Describe(const Service& service, std::string_view path, Responder& responder) const;
+  void Start(void (*serve)(Fields&, Job&), const std::shared_ptr<Job>& job, std::string body);
 
-  Service* const service_;
+  const Gate& gate_;
+  const std::function<std::string()> metrics_;
   const std::shared_ptr<JsonWorkers> workers_;
   const int64_t created_;  // In Unix time.
   std::atomic<uint64_t> next_id_;
-  std::atomic<bool> accepting_ = true;
 };
 
 }  // namespace sardine

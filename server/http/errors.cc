@@ -34,6 +34,8 @@ ApiError Classify(const absl::Status& status) {
       return {400, "unsupported_parameter"};
     case absl::StatusCode::kFailedPrecondition:
       return {400, "unsupported_by_model"};
+    case absl::StatusCode::kUnauthenticated:
+      return {401, "invalid_api_key"};
     case absl::StatusCode::kNotFound:
       return {404, "model_not_found"};
     case absl::StatusCode::kResourceExhausted:
@@ -59,6 +61,8 @@ std::string ApiError::ToJson() const {
 }
 
 ApiError ShuttingDown() { return {503, "unavailable", "the server is shutting down"}; }
+
+ApiError ErrorOf(const absl::Status& status) { return Spelling().Explain(status); }
 
 ApiError Spelling::Explain(const absl::Status& status) const {
   ApiError error = Classify(status);

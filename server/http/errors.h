@@ -21,6 +21,8 @@ struct ApiError {
 };
 
 ApiError ShuttingDown();
+// For an error that is about no field.
+ApiError ErrorOf(const absl::Status& status);
 
 // How one route spells its fields.
 struct Spelling {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <functional>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -13,6 +15,9 @@ struct HttpRequest {
   std::string method;  // HEAD arrives as GET.
   std::string target;  // As it was sent: percent-encoded, and with its query.
   std::string body;
+  std::string authorization;  // That field's value.
+  std::string id;             // The client's own, or one that was made up for it.
+  bool surplus = false;       // Whether its connection is beyond the limit on their number.
 };
 
 // Takes one reply. It is thread-safe and never blocks, and calls after the end do nothing.
@@ -21,7 +26,8 @@ class Responder {
   virtual ~Responder() = default;
 
   // The whole reply, with status 200.
-  virtual void Reply(std::string json) = 0;
+  void Reply(std::string json) { ReplyAs("application/json", std::move(json)); }
+  virtual void ReplyAs(std::string_view content_type, std::string body) = 0;
   // Or a part of one, as whole server-sent events.
   virtual void Stream(std::string_view events, bool last) = 0;
   // Ends the reply. Once a stream has begun, the error is its last event.
@@ -32,6 +38,22 @@ class Responder {
   // Has `cancel` called if the reply fails or its client leaves, at once if that has happened.
   // It replaces an earlier one, and is destroyed when the reply ends.
   virtual void OnAbandon(std::function<void()> cancel) = 0;
+};
+
+// The status of a request whose client left before its reply had ended, as nginx has it.
+inline constexpr int kClientLeft = 499;
+
+// A transport calls it on the thread that moves all bytes, so it must hand real work to another.
+class HttpHandler {
+ public:
+  virtual ~HttpHandler() = default;
+
+  // May refuse a request by its header, so that its body is never held.
+  virtual std::optional<ApiError> Screen(const HttpRequest& /*header*/) { return std::nullopt; }
+  virtual void Handle(HttpRequest request, const std::shared_ptr<Responder>& responder) = 0;
+  // Hears once of each request that was handled or refused. A stream that failed has its error's
+  // status.
+  virtual void OnEnd(const HttpRequest& /*header*/, int /*status*/) {}
 };
 
 }  // namespace sardine

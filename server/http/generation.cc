@@ -199,6 +199,7 @@ void Serve(CompletionRequest request, Fields& fields, Job& job) {
                          " prompts; the limit in all is ", kMaxStopBytesInAll));
   }
   if (!job.Accept(fields)) return;
+  request.settings.caller = job.caller;
   job.spelling.renames = {{"stopping.max_tokens", std::string(request.max_tokens_field)},
                           {"output.logprobs", request.chat ? "top_logprobs" : "logprobs"},
                           {"tokens.ids", "prompt"},

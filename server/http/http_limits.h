@@ -16,6 +16,9 @@ struct HttpLimits {
   // A body or a reply of this size is exempt from that, so that large ones cannot keep it out.
   int64_t free_bytes = 32 << 10;
   int64_t connections = 10'000;
+  // So many more get one brief request each, to be told of that limit or to ask for health.
+  int64_t surplus_connections = 256;
+  std::chrono::milliseconds surplus_timeout = std::chrono::seconds(2);
   // A client gets this long to send its request, and may take nothing of a reply for as long.
   std::chrono::milliseconds client_timeout = std::chrono::seconds(60);
   // Between requests. It is longer than load balancers' usual 60 s, so that they close first.

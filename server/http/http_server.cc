@@ -17,17 +17,18 @@
 #include <boost/asio/steady_timer.hpp>
 
 #include "kernels/base/status.h"
+#include "server/http/byte_stream.h"
 #include "server/http/outbox.h"
 #include "server/http/request_reader.h"
+#include "server/service/caller.h"
 
 namespace sardine {
 namespace {
 
 namespace asio = boost::asio;
 using Clock = std::chrono::steady_clock;
-using ErrorCode = boost::system::error_code;
-using Executor = asio::io_context::executor_type;
-using Socket = asio::basic_stream_socket<asio::ip::tcp, Executor>;
+using ErrorCode = ByteStream::ErrorCode;
+using Socket = ByteStream::Socket;
 
 // How often the time limits are checked.
 constexpr std::chrono::milliseconds kTick(200);
@@ -37,9 +38,10 @@ class Connection;
 // All of it belongs to the I/O thread, but for what the outboxes count and read.
 struct Shared {
   asio::io_context io{1};
-  HttpServer::Handler handler;
+  HttpHandler& handler;
   HttpLimits limits;
   std::set<std::shared_ptr<Connection>> connections;
+  int64_t surplus = 0;  // Of those, the ones beyond the limit.
   int64_t bytes_in_flight = 0;
   std::atomic<int64_t> unsent_bytes = 0;
   bool draining = false;
@@ -48,11 +50,23 @@ struct Shared {
 // It never stops reading, so that it learns at once when the client leaves.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Shared& server, Socket socket) : server_(server), socket_(std::move(socket)) {}
+  Connection(Shared& server, Socket socket, const TlsIdentity* identity, bool surplus)
+      : server_(server), stream_(std::move(socket), identity), surplus_(surplus) {}
 
   void Start() {
+    server_.connections.insert(shared_from_this());
+    server_.surplus += surplus_ ? 1 : 0;
     AwaitRequest();
-    Read();
+    stream_.Handshake([self = shared_from_this()](ErrorCode error) {
+      if (self->state_ == State::kClosed) return;
+      if (ByteStream::IsPlainHttp(error)) {
+        self->stream_.DropTls();
+        self->Refuse({400, "invalid_http", "this port speaks TLS; use https://"});
+      } else if (error) {
+        return self->Close();
+      }
+      self->Read();
+    });
   }
 
   bool answering() const { return state_ == State::kAnswering; }
@@ -71,16 +85,18 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (now < deadline_) return;
     if (state_ != State::kReading) return Close();
     Refuse({408, "request_timeout",
-            Cat("the request did not arrive within ", limits().client_timeout.count(), " ms")});
+            Cat("the request did not arrive within ", Patience().count(), " ms")});
   }
 
   void Close() {
-    state_ = State::kClosed;
+    const State before = std::exchange(state_, State::kClosed);
+    if (before == State::kClosed) return;
     deadline_ = Clock::time_point::max();
-    ErrorCode ignored;
-    std::ignore = socket_.close(ignored);
+    stream_.Close();
     if (outbox_ != nullptr) outbox_->Close();
+    if (before == State::kAnswering) server_.handler.OnEnd(header_, outbox_->status());
     Charge(0);
+    server_.surplus -= surplus_ ? 1 : 0;
     server_.connections.erase(shared_from_this());
   }
 
@@ -89,13 +105,18 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   const HttpLimits& limits() const { return server_.limits; }
 
+  // How long the client may keep us waiting in the middle of an exchange.
+  std::chrono::milliseconds Patience() const {
+    return surplus_ ? limits().surplus_timeout : limits().client_timeout;
+  }
+
   void Read() {
-    socket_.async_read_some(asio::buffer(buffer_),
-                            [self = shared_from_this()](ErrorCode error, size_t size) {
-                              if (error || self->state_ == State::kClosed) return self->Close();
-                              self->Receive({self->buffer_.data(), size});
-                              self->Read();
-                            });
+    stream_.ReadSome(asio::buffer(buffer_),
+                     [self = shared_from_this()](ErrorCode error, size_t size) {
+                       if (error || self->state_ == State::kClosed) return self->Close();
+                       self->Receive({self->buffer_.data(), size});
+                       self->Read();
+                     });
   }
 
   void Receive(std::string_view bytes) {
@@ -112,7 +133,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void AwaitRequest() {
     state_ = State::kIdle;
-    deadline_ = Clock::now() + limits().idle_timeout;
+    deadline_ = Clock::now() + (surplus_ ? Patience() : limits().idle_timeout);
     outbox_.reset();
     reader_ = std::make_unique<RequestReader>(limits());
     if (!input_.empty()) Parse();
@@ -122,7 +143,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (const std::optional<ApiError> error = reader_->Read(input_)) return Refuse(*error);
     if (state_ == State::kIdle && reader_->started()) {
       state_ = State::kReading;
-      deadline_ = Clock::now() + limits().client_timeout;
+      deadline_ = Clock::now() + Patience();
     }
     // Bytes count as they arrive: to announce a body must not be enough to keep others out.
     Charge(std::max<int64_t>(0, reader_->body_bytes() - limits().free_bytes));
@@ -133,30 +154,38 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
     if (reader_->has_header() && outbox_ == nullptr) {
       OpenOutbox();
+      // A request that is here in full is left to the handler, and so keeps its connection.
+      if (!reader_->done()) {
+        if (const auto error = server_.handler.Screen(header_)) return Refuse(*error);
+      }
       if (reader_->style().wants_continue && !reader_->done()) outbox_->Continue();
     }
     if (!reader_->done()) return;
-    HttpRequest request = reader_->Take();
+    HttpRequest request = header_;
+    request.body = reader_->TakeBody();
     BeginAnswer();
-    server_.handler(std::move(request), outbox_);
+    server_.handler.Handle(std::move(request), outbox_);
   }
 
   void OpenOutbox() {
-    const auto wake = [executor = socket_.get_executor(), weak = weak_from_this()] {
+    const auto wake = [executor = stream_.executor(), weak = weak_from_this()] {
       asio::post(executor, [weak] {
         if (const auto self = weak.lock()) self->Write();
       });
     };
-    outbox_ = std::make_shared<Outbox>(reader_->style(), limits(), server_.unsent_bytes, wake);
-    if (server_.draining) outbox_->EndKeepAlive();
+    header_ = reader_->header();
+    header_.surplus = surplus_;
+    ReplyStyle style = reader_->style();
+    style.request_id = header_.id = RequestIdFrom(header_.id);
+    outbox_ = std::make_shared<Outbox>(std::move(style), limits(), server_.unsent_bytes, wake);
+    if (server_.draining || surplus_) outbox_->EndKeepAlive();
   }
 
   void BeginAnswer() {
     state_ = State::kAnswering;
     used_ = true;
     reader_.reset();
-    deadline_ =
-        sending_.empty() ? Clock::time_point::max() : Clock::now() + limits().client_timeout;
+    deadline_ = sending_.empty() ? Clock::time_point::max() : Clock::now() + Patience();
   }
 
   // Answers a request that cannot be read to its end.
@@ -181,30 +210,31 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void WriteSome() {
-    if (answering()) deadline_ = Clock::now() + limits().client_timeout;
-    socket_.async_write_some(asio::buffer(sending_) + sent_,
-                             [self = shared_from_this()](ErrorCode error, size_t size) {
-                               if (error || self->state_ == State::kClosed) return self->Close();
-                               self->sent_ += size;
-                               if (self->sent_ < self->sending_.size()) return self->WriteSome();
-                               std::string().swap(self->sending_);
-                               self->Write();
-                             });
+    if (answering()) deadline_ = Clock::now() + Patience();
+    stream_.WriteSome(asio::buffer(sending_) + sent_,
+                      [self = shared_from_this()](ErrorCode error, size_t size) {
+                        if (error || self->state_ == State::kClosed) return self->Close();
+                        self->sent_ += size;
+                        if (self->sent_ < self->sending_.size()) return self->WriteSome();
+                        std::string().swap(self->sending_);
+                        self->Write();
+                      });
   }
 
   void EndAnswer() {
+    server_.handler.OnEnd(header_, outbox_->status());
     Charge(0);
     if (outbox_->KeepAlive()) return AwaitRequest();
     // To close with bytes unread would reset the connection, and the client might lose the reply.
     state_ = State::kLingering;
-    deadline_ = Clock::now() + limits().client_timeout;
+    deadline_ = Clock::now() + Patience();
     outbox_.reset();
-    ErrorCode ignored;
-    std::ignore = socket_.shutdown(Socket::shutdown_send, ignored);
+    stream_.EndWriting(shared_from_this());
   }
 
   Shared& server_;
-  Socket socket_;
+  ByteStream stream_;
+  const bool surplus_;
   State state_ = State::kIdle;
   Clock::time_point deadline_;
   bool used_ = false;  // Whether it has had a request.
@@ -215,6 +245,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   int64_t charged_ = 0;                    // Our part of the bytes in flight.
 
   std::shared_ptr<Outbox> outbox_;  // From a request's header to the end of its reply.
+  HttpRequest header_;              // Likewise.
   std::string sending_;
   size_t sent_ = 0;
 };
@@ -223,8 +254,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
 class HttpServer::Impl {
  public:
-  Impl(Handler handler, std::unique_ptr<Listener> listener, const HttpLimits& limits)
-      : shared_{.handler = std::move(handler), .limits = limits},
+  Impl(HttpHandler& handler, std::unique_ptr<Listener> listener, const HttpLimits& limits,
+       const Tls* tls)
+      : shared_{.handler = handler, .limits = limits},
+        tls_(tls),
         timer_(shared_.io),
         listener_(std::move(listener)) {
     Tick();
@@ -259,15 +292,16 @@ class HttpServer::Impl {
   void Adopt(int fd) {
     Socket socket(shared_.io.get_executor());
     ErrorCode error;
+    const HttpLimits& limits = shared_.limits;
+    const bool surplus = std::ssize(shared_.connections) - shared_.surplus >= limits.connections;
     // The protocol would matter only to ask for the socket's addresses.
-    if (std::ssize(shared_.connections) >= shared_.limits.connections ||
+    if ((surplus && shared_.surplus >= limits.surplus_connections) ||
         socket.assign(asio::ip::tcp::v4(), fd, error)) {
       close(fd);
       return;
     }
-    const auto connection = std::make_shared<Connection>(shared_, std::move(socket));
-    shared_.connections.insert(connection);
-    connection->Start();
+    const auto identity = tls_ != nullptr ? tls_->identity() : nullptr;
+    std::make_shared<Connection>(shared_, std::move(socket), identity.get(), surplus)->Start();
   }
 
   // A copy, since a connection that closes leaves the set.
@@ -304,7 +338,8 @@ class HttpServer::Impl {
   }
 
   Shared shared_;
-  asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor> timer_;
+  const Tls* const tls_;
+  asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, ByteStream::Executor> timer_;
   std::unique_ptr<Listener> listener_;
   std::thread thread_;
 };
@@ -313,10 +348,11 @@ HttpServer::HttpServer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 HttpServer::~HttpServer() = default;
 
-absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(Handler handler,
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(HttpHandler& handler,
                                                               std::unique_ptr<Listener> listener,
-                                                              const HttpLimits& limits) {
-  auto impl = std::make_unique<Impl>(std::move(handler), std::move(listener), limits);
+                                                              const HttpLimits& limits,
+                                                              const Tls* tls) {
+  auto impl = std::make_unique<Impl>(handler, std::move(listener), limits, tls);
   RETURN_IF_ERROR(impl->Start());
   return std::unique_ptr<HttpServer>(new HttpServer(std::move(impl)));
 }

@@ -1,25 +1,24 @@
 #pragma once
 
 #include <chrono>
-#include <functional>
 #include <memory>
 
 #include "absl/status/statusor.h"
 #include "server/http/exchange.h"
 #include "server/http/http_limits.h"
 #include "server/net/listener.h"
+#include "server/net/tls.h"
 
 namespace sardine {
 
 // HTTP/1.1 and 1.0. One thread moves the bytes of all connections, and does nothing else.
 class HttpServer {
  public:
-  // Runs on that thread, so it must hand any real work to another.
-  using Handler = std::function<void(HttpRequest, const std::shared_ptr<Responder>&)>;
-
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(Handler handler,
+  // `handler` must outlive it, and so must `tls`, which is null for plain HTTP.
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(HttpHandler& handler,
                                                            std::unique_ptr<Listener> listener,
-                                                           const HttpLimits& limits = {});
+                                                           const HttpLimits& limits = {},
+                                                           const Tls* tls = nullptr);
 
   // Closes every connection, and so abandons the requests that are left.
   ~HttpServer();

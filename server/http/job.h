@@ -61,7 +61,9 @@ struct Job : std::enable_shared_from_this<Job> {
   const std::shared_ptr<JsonWorkers> workers;
   const std::shared_ptr<Responder> responder;
   const std::string id;
-  Spelling spelling;  // Set before the service is called, and constant from then on.
+  // These two are set before the service is called, and constant from then on.
+  Caller caller;
+  Spelling spelling;
 };
 
 // The routes that take a body. Each reads its fields, and then starts the work or fails the job.

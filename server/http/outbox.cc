@@ -3,8 +3,19 @@
 #include <utility>
 
 #include "kernels/base/status.h"
+#include "server/service/busy.h"
 
 namespace sardine {
+namespace {
+
+std::string FieldsOf(const ApiError& error) {
+  if (error.status == 401) return "WWW-Authenticate: Bearer\r\n";
+  if (error.status == 405) return Cat("Allow: ", error.allow, "\r\n");
+  if (error.status != 429 && error.status != 503) return "";
+  return Cat("Retry-After: ", kRetryAfter.count(), "\r\n");
+}
+
+}  // namespace
 
 Outbox::Outbox(ReplyStyle style, const HttpLimits& limits, std::atomic<int64_t>& all_unsent_bytes,
                std::function<void()> wake)
@@ -42,10 +53,11 @@ void Outbox::Push(std::string bytes) {
   }
 }
 
-void Outbox::PushWhole(int status, std::string_view fields, std::string json) {
-  Push(Head(status, Cat(fields, "Content-Type: application/json\r\nContent-Length: ", json.size(),
+void Outbox::PushWhole(int status, std::string_view fields, std::string_view content_type,
+                       std::string body) {
+  Push(Head(status, Cat(fields, "Content-Type: ", content_type, "\r\nContent-Length: ", body.size(),
                         "\r\n")));
-  if (!style_.head) Push(std::move(json));
+  if (!style_.head) Push(std::move(body));
 }
 
 void Outbox::PushEvents(std::string_view events, bool last) {
@@ -62,31 +74,30 @@ void Outbox::PushEvents(std::string_view events, bool last) {
   Push(Cat(absl::Hex(events.size()), "\r\n", events, last ? "\r\n0\r\n\r\n" : "\r\n"));
 }
 
-void Outbox::End(std::unique_lock<std::mutex> lock, bool abandoned) {
-  ended_ = true;
-  abandoned_ = abandoned;
+void Outbox::End(std::unique_lock<std::mutex> lock, int status) {
+  status_ = status;
   const std::function<void()> cancel = std::exchange(cancel_, nullptr);
   lock.unlock();
-  if (abandoned && cancel) cancel();
+  if (status != 200 && cancel) cancel();
 }
 
-void Outbox::Reply(std::string json) {
+void Outbox::ReplyAs(std::string_view content_type, std::string body) {
   std::unique_lock lock(mutex_);
-  if (ended_) return;
-  if (Crowded(std::ssize(json))) {
+  if (status_ != 0) return;
+  if (Crowded(std::ssize(body))) {
     lock.unlock();
     return Fail({429, "queue_full",
                  Cat("the replies that clients have not read are limited to ",
                      limits_.bytes_in_flight, " bytes; try again later")});
   }
-  PushWhole(200, "", std::move(json));
-  End(std::move(lock), /*abandoned=*/false);
+  PushWhole(200, "", content_type, std::move(body));
+  End(std::move(lock), 200);
 }
 
 void Outbox::Stream(std::string_view events, bool last) {
   SARDINE_CHECK(!last || !events.empty());
   std::unique_lock lock(mutex_);
-  if (ended_) return;
+  if (status_ != 0) return;
   // What is being sent is left out, since one event may be larger than the limit.
   const int64_t waiting = unsent_bytes_ - taken_bytes_;
   if (waiting > limits_.unsent_bytes || Crowded(waiting)) {
@@ -94,37 +105,38 @@ void Outbox::Stream(std::string_view events, bool last) {
     return Fail({400, "slow_reader", Cat(waiting, " bytes of the stream were not read")});
   }
   PushEvents(events, last);
-  if (last) End(std::move(lock), /*abandoned=*/false);
+  if (last) End(std::move(lock), 200);
 }
 
 void Outbox::Fail(const ApiError& error) {
   std::unique_lock lock(mutex_);
-  if (ended_) return;
+  if (status_ != 0) return;
   if (streaming_) {
     PushEvents(Cat("data: ", error.ToJson(), "\n\n"), /*last=*/true);
   } else {
-    const std::string allow = error.allow.empty() ? "" : Cat("Allow: ", error.allow, "\r\n");
-    PushWhole(error.status, allow, error.ToJson());
+    PushWhole(error.status, FieldsOf(error), "application/json", error.ToJson());
   }
-  End(std::move(lock), /*abandoned=*/true);
+  End(std::move(lock), error.status);
 }
 
-bool Outbox::Ended() const {
+bool Outbox::Ended() const { return status() != 0; }
+
+int Outbox::status() const {
   const std::scoped_lock lock(mutex_);
-  return ended_;
+  return status_;
 }
 
 void Outbox::OnAbandon(std::function<void()> cancel) {
   std::unique_lock lock(mutex_);
-  if (!ended_) return cancel_.swap(cancel);
-  const bool abandoned = abandoned_;
+  if (status_ == 0) return cancel_.swap(cancel);
+  const bool abandoned = status_ != 200;
   lock.unlock();
   if (abandoned) cancel();
 }
 
 void Outbox::Continue() {
   const std::scoped_lock lock(mutex_);
-  if (!ended_) Push("HTTP/1.1 100 Continue\r\n\r\n");
+  if (status_ == 0) Push("HTTP/1.1 100 Continue\r\n\r\n");
 }
 
 std::string Outbox::Take() {
@@ -139,7 +151,7 @@ std::string Outbox::Take() {
 
 bool Outbox::Done() const {
   const std::scoped_lock lock(mutex_);
-  return ended_ && unsent_bytes_ == 0;
+  return status_ != 0 && unsent_bytes_ == 0;
 }
 
 bool Outbox::KeepAlive() const {
@@ -157,7 +169,7 @@ void Outbox::Close() {
   pieces_.clear();
   taken_bytes_ = 0;
   Count(-unsent_bytes_);
-  if (!ended_) End(std::move(lock), /*abandoned=*/true);
+  if (status_ == 0) End(std::move(lock), kClientLeft);
 }
 
 }  // namespace sardine

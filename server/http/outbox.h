@@ -22,7 +22,7 @@ class Outbox : public Responder {
   Outbox(ReplyStyle style, const HttpLimits& limits, std::atomic<int64_t>& all_unsent_bytes,
          std::function<void()> wake);
 
-  void Reply(std::string json) override;
+  void ReplyAs(std::string_view content_type, std::string body) override;
   void Stream(std::string_view events, bool last) override;
   void Fail(const ApiError& error) override;
   bool Ended() const override;
@@ -34,6 +34,9 @@ class Outbox : public Responder {
   std::string Take();
   // Whether the reply has ended, and all of it was sent.
   bool Done() const;
+
+  // That the reply ended with.
+  int status() const;
 
   // Whether another request may follow this one.
   bool KeepAlive() const;
@@ -48,10 +51,11 @@ class Outbox : public Responder {
   // Whether unread replies leave no room for one of this size.
   bool Crowded(int64_t bytes) const;
   void Push(std::string bytes);
-  void PushWhole(int status, std::string_view fields, std::string json);
+  void PushWhole(int status, std::string_view fields, std::string_view content_type,
+                 std::string body);
   void PushEvents(std::string_view events, bool last);
   // This releases it.
-  void End(std::unique_lock<std::mutex> lock, bool abandoned);
+  void End(std::unique_lock<std::mutex> lock, int status);
 
   const HttpLimits& limits_;
   std::atomic<int64_t>& all_unsent_bytes_;
@@ -63,8 +67,7 @@ class Outbox : public Responder {
   int64_t unsent_bytes_ = 0;
   int64_t taken_bytes_ = 0;  // Those of them that are being sent.
   bool streaming_ = false;
-  bool ended_ = false;
-  bool abandoned_ = false;
+  int status_ = 0;  // Until the reply ends. With any but 200 it was abandoned.
   std::function<void()> cancel_;
 };
 

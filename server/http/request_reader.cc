@@ -15,7 +15,6 @@ namespace {
 namespace http = boost::beast::http;
 using boost::beast::iequals;
 
-constexpr size_t kMaxRequestIdBytes = 128;
 // "0\r\n\r\n". Beast asserts that it is not given less of that a second time.
 constexpr size_t kShortestChunkedEnd = 5;
 
@@ -100,19 +99,23 @@ ReplyStyle RequestReader::style() const {
                       .http10 = header.version() == 10,
                       .keep_alive = has_header() && parser_->keep_alive()};
   style.wants_continue = !style.http10 && iequals(header[http::field::expect], "100-continue");
-  const auto id = header["x-request-id"];
-  const auto printable = [](char c) { return c >= ' ' && c <= '~'; };
-  if (id.size() <= kMaxRequestIdBytes && std::all_of(id.begin(), id.end(), printable)) {
-    style.request_id = std::string(id);
-  }
   return style;
 }
 
-HttpRequest RequestReader::Take() {
-  auto& message = parser_->get();
-  return {message.method() == http::verb::head ? "GET" : std::string(message.method_string()),
-          std::string(message.target()), std::move(message.body())};
+HttpRequest RequestReader::header() const {
+  const auto& message = parser_->get();
+  const bool head = message.method() == http::verb::head;
+  // Beast has no name for a method until it has read one.
+  const bool has_method = !message.target().empty();
+  return {.method = head         ? "GET"
+                    : has_method ? std::string(message.method_string())
+                                 : "",
+          .target = std::string(message.target()),
+          .authorization = std::string(message[http::field::authorization]),
+          .id = std::string(message["x-request-id"])};
 }
+
+std::string RequestReader::TakeBody() { return std::move(parser_->get().body()); }
 
 std::string ReasonPhrase(int status) {
   return std::string(http::obsolete_reason(http::int_to_status(status)));

@@ -19,7 +19,7 @@ struct ReplyStyle {
   bool http10 = false;
   bool keep_alive = false;
   bool wants_continue = false;
-  std::string request_id;  // Fit to be a field's value, or empty.
+  std::string request_id;  // Fit to be a field's value, or empty. The reader leaves it so.
 };
 
 class RequestReader {
@@ -37,7 +37,8 @@ class RequestReader {
   bool done() const;
   int64_t body_bytes() const;  // So far.
   ReplyStyle style() const;    // As far as it is known.
-  HttpRequest Take();          // Once it is done.
+  HttpRequest header() const;  // Likewise. Its id is the client's, unchecked.
+  std::string TakeBody();      // Once it is done.
 
  private:
   struct Parser;

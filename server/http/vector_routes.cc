@@ -87,7 +87,7 @@ std::string WriteRanking(const RerankReply& reply, const Job& job,
 
 void ServeEmbeddings(Fields& fields, Job& job) {
   const ServedModel& model = job.service.model();
-  EmbedRequest request;
+  EmbedRequest request = {.caller = job.caller};
   request.inputs = fields.Inputs(fields.Required(fields.Take("input")));
   request.prompt_name = fields.String(fields.Take("prompt_name"));
   request.truncate = ReadTruncation(fields, model.facts);
@@ -115,7 +115,7 @@ void ServeEmbeddings(Fields& fields, Job& job) {
 }
 
 void ServeRerank(Fields& fields, Job& job) {
-  RerankRequest request;
+  RerankRequest request = {.caller = job.caller};
   request.query = fields.String(fields.Required(fields.Take("query"))).value_or("");
   request.documents = ReadDocuments(fields.Required(fields.Take("documents")), fields);
   request.top_n = fields.Int(fields.Take("top_n"));

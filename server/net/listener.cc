@@ -30,6 +30,14 @@ int BoundPort(int fd) {
   return ntohs(address.sin6_port);
 }
 
+bool IsLoopback(const sockaddr& address) {
+  if (address.sa_family == AF_INET) {
+    return ntohl(reinterpret_cast<const sockaddr_in&>(address).sin_addr.s_addr) >> 24 ==
+           IN_LOOPBACKNET;
+  }
+  return IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6&>(address).sin6_addr);
+}
+
 }  // namespace
 
 std::string JoinHostPort(const std::string& host, int port) {
@@ -56,6 +64,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Bind(const std::string& host
     return CannotListen(JoinHostPort(host, port), ErrnoText(errno));
   }
   listener->address_ = JoinHostPort(host, BoundPort(fd));
+  listener->exposed_ = !IsLoopback(*found->ai_addr);
   return listener;
 }
 

@@ -23,6 +23,9 @@ class Listener {
   // As a client would write it, with the port that was picked.
   const std::string& address() const { return address_; }
 
+  // Whether other machines may be able to reach it.
+  bool exposed() const { return exposed_; }
+
   // `on_connection` runs on the listener's thread, and owns the non-blocking descriptor.
   absl::Status Start(std::function<void(int fd)> on_connection);
 
@@ -31,6 +34,7 @@ class Listener {
 
   int fd_;
   std::string address_;
+  bool exposed_ = true;
   std::jthread thread_;
 };
 

@@ -1,6 +1,6 @@
 #include "server/service/attention_service.h"
 
-#include "kernels/base/status.h"
+#include "server/service/busy.h"
 
 namespace sardine {
 
@@ -14,8 +14,8 @@ absl::Status AttentionService::Post(Kind kind, int64_t bytes, const Cancelled& c
   const std::scoped_lock lock(mutex_);
   if (!accepting_) return absl::UnavailableError("the server is shutting down");
   if (std::ssize(calls_) == kMaxCalls || bytes > kMaxBytes - bytes_) {
-    return Exhausted("the attention queue is full: it holds ", kMaxCalls, " calls or ", kMaxBytes,
-                     " bytes");
+    return Busy("the attention queue is full: it holds ", kMaxCalls, " calls or ", kMaxBytes,
+                " bytes");
   }
   bytes_ += bytes;
   const auto call = calls_.insert(calls_.end(), cancelled);
@@ -33,8 +33,7 @@ absl::Status AttentionService::Post(Kind kind, int64_t bytes, const Cancelled& c
 absl::StatusOr<AttentionService::Held> AttentionService::HoldReply(int64_t bytes) {
   Held held(nullptr, [total = reply_bytes_, bytes](void*) { *total -= bytes; });
   if (reply_bytes_->fetch_add(bytes) + bytes <= kMaxBytes) return held;
-  return Exhausted("replies that clients have not read are at their limit of ", kMaxBytes,
-                   " bytes");
+  return Busy("replies that clients have not read are at their limit of ", kMaxBytes, " bytes");
 }
 
 void AttentionService::Run(Kind kind, const Work& work, const std::atomic<bool>& cancelled) {

@@ -44,7 +44,6 @@ class AttentionService {
   Attention& attention() const { return *attention_; }
 
   // From StopAccepting on, new calls fail as Unavailable. Those in hand go on.
-  bool Accepting() const { return accepting_; }
   void StopAccepting() { accepting_ = false; }
   // Whether the calls in hand ended within `timeout`.
   bool Drain(std::chrono::steady_clock::duration timeout);

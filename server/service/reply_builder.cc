@@ -23,10 +23,12 @@ Echo EchoOf(const Tokenizer& tokenizer, const GenerateRequest& request,
 }  // namespace
 
 ReplyBuilder::ReplyBuilder(const Tokenizer& tokenizer, const GenerateRequest& request,
-                           const EngineRequest& resolved, Clock::time_point arrived)
+                           const EngineRequest& resolved, Clock::time_point arrived,
+                           ServiceObserver& observer)
     : sampling_(resolved.sampling),
       min_tokens_(resolved.min_tokens),
       arrived_(arrived),
+      observer_(observer),
       open_choices_(resolved.choices),
       summary_{.prompt_tokens = static_cast<int32_t>(resolved.prompt.size())} {
   if (request.echo) echo_ = EchoOf(tokenizer, request, resolved);
@@ -57,6 +59,8 @@ GenerateDelta ReplyBuilder::Add(Event event) {
     summary_.queue_seconds = since_arrival(event.started);
     summary_.first_token_seconds = summary_.total_seconds;
     delta.echo = std::exchange(echo_, std::nullopt);
+    observer_.OnPrompt(summary_.prompt_tokens,
+                       has_token ? std::optional(summary_.first_token_seconds) : std::nullopt);
   }
   if (has_token) {
     delta.choices.push_back(AddToken(std::move(event)));
@@ -73,7 +77,10 @@ GenerateDelta ReplyBuilder::Add(Event event) {
 ChoiceDelta ReplyBuilder::AddToken(Event event) {
   Choice& choice = choices_[event.choice];
   ChoiceDelta news = {.index = event.choice};
-  ++choice.tokens;
+  const double now = summary_.total_seconds;
+  observer_.OnToken(choice.tokens > 0 ? std::optional(now - choice.last_seconds) : std::nullopt);
+  if (choice.tokens++ == 0) choice.first_seconds = now;
+  choice.last_seconds = now;
   ++summary_.completion_tokens;
   if (event.finish != Finish::kStop) {
     news.text = choice.detokenizer.Push(event.sampled.token, choice.tokens >= min_tokens_);
@@ -82,7 +89,10 @@ ChoiceDelta ReplyBuilder::AddToken(Event event) {
   news.finish = choice.detokenizer.stopped() ? Finish::kStop : event.finish;
   news.tokens.push_back(std::move(event.sampled));
   choice.ended = news.finish != Finish::kNotYet;
-  if (choice.ended) --open_choices_;
+  if (choice.ended) {
+    --open_choices_;
+    observer_.OnChoiceEnd(news.finish, choice.tokens, now - choice.first_seconds);
+  }
   return news;
 }
 

@@ -5,6 +5,7 @@
 
 #include "engine/engine.h"
 #include "engine/text/detokenizer.h"
+#include "server/service/observer.h"
 #include "server/service/types.h"
 
 namespace sardine {
@@ -13,7 +14,7 @@ namespace sardine {
 class ReplyBuilder {
  public:
   ReplyBuilder(const Tokenizer& tokenizer, const GenerateRequest& request,
-               const EngineRequest& resolved, Clock::time_point arrived);
+               const EngineRequest& resolved, Clock::time_point arrived, ServiceObserver& observer);
 
   // The delta has no choices while the prompt is being scored, or if the token comes after a stop
   // string, as it can while the engine learns of the stop. It has a summary if the event ends the
@@ -25,6 +26,8 @@ class ReplyBuilder {
     Detokenizer detokenizer;
     int32_t tokens = 0;
     bool ended = false;
+    double first_seconds = 0;  // Of its first token, from the request's arrival.
+    double last_seconds = 0;
   };
 
   ChoiceDelta AddToken(Event event);
@@ -32,6 +35,7 @@ class ReplyBuilder {
   std::shared_ptr<const SamplingParams> sampling_;
   int32_t min_tokens_;
   Clock::time_point arrived_;
+  ServiceObserver& observer_;
   std::vector<Choice> choices_;
   int32_t open_choices_;
   GenerateSummary summary_;

@@ -1,6 +1,7 @@
 #include "server/service/service.h"
 
 #include "kernels/base/status.h"
+#include "server/service/busy.h"
 #include "server/service/service_call.h"
 #include "server/service/validate.h"
 
@@ -43,8 +44,8 @@ int64_t Service::Capacity() const {
 
 absl::Status Service::CheckRoomLocked(int64_t bytes) const {
   if (input_bytes_ + bytes <= options_.max_input_bytes) return absl::OkStatus();
-  return Exhausted("the queue is full: the work that waits is limited to ",
-                   options_.max_input_bytes, " bytes; try again later");
+  return Busy("the queue is full: the work that waits is limited to ", options_.max_input_bytes,
+              " bytes");
 }
 
 absl::StatusOr<RequestId> Service::Open(const std::shared_ptr<Call>& call, int64_t input_bytes,
@@ -57,8 +58,7 @@ absl::StatusOr<RequestId> Service::Open(const std::shared_ptr<Call>& call, int64
                    call->places);
   }
   if (places_ + call->places > Capacity()) {
-    return Exhausted("the queue is full: max-seqs plus max-queue allow ", Capacity(),
-                     " sequences; try again later");
+    return Busy("the queue is full: max-seqs plus max-queue allow ", Capacity(), " sequences");
   }
   RETURN_IF_ERROR(CheckRoomLocked(bytes));
   sequences_ += call->sequences;
@@ -76,6 +76,8 @@ absl::StatusOr<RequestId> Service::Open(const std::shared_ptr<Call>& call, int64
 }
 
 absl::Status Service::Submit(Call& call, EngineRequest request, int64_t held_bytes) {
+  request.cache_scope = call.cache_scope;
+  if (options_.queue_timeout.count() > 0) request.start_by = call.arrived + options_.queue_timeout;
   // Under the lock, so that the engine never hears of the cancellation before the request.
   const std::scoped_lock lock(mutex_);
   if (call.cancelled) return absl::OkStatus();
@@ -92,6 +94,10 @@ void Service::Deliver(Event event) {
   if (found == calls_.end()) return;
   const std::shared_ptr<Call> call = found->second;
   lock.unlock();
+  if (absl::IsDeadlineExceeded(event.status)) {
+    event.status = Busy("the request waited in the queue for longer than queue-timeout, ",
+                        std::chrono::duration<double>(options_.queue_timeout).count(), " s");
+  }
   if (event.status.ok()) {
     call->on_event(*call, std::move(event));
   } else if (Close(call->id)) {
@@ -203,9 +209,10 @@ Load Service::GetLoad() const {
   return load;
 }
 
-bool Service::Healthy() const {
-  const std::scoped_lock lock(mutex_);
-  return accepting_ && !engine_.DeviceLost() && engine_.StepAge() <= options_.step_timeout;
+absl::Status Service::Progress() const {
+  if (engine_.DeviceLost()) return absl::UnavailableError("the GPU is lost");
+  if (engine_.StepAge() <= options_.step_timeout) return absl::OkStatus();
+  return absl::UnavailableError("a step is taking longer than step-timeout");
 }
 
 void Service::StopAccepting() {

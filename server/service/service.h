@@ -17,6 +17,7 @@
 
 #include "engine/engine.h"
 #include "engine/runtime.h"
+#include "server/service/observer.h"
 #include "server/service/types.h"
 #include "server/service/work_queue.h"
 
@@ -40,10 +41,11 @@ struct ServiceOptions {
   // Of all inputs that wait for a worker, and of the tokens and replies of those three until they
   // end.
   int64_t max_input_bytes = int64_t{256} << 20;
+  // A request that has been in no step for so long is refused. Zero for no limit.
+  Clock::duration queue_timeout = Clock::duration::zero();
   // A step that takes longer makes the service unhealthy until it ends.
   Clock::duration step_timeout = std::chrono::minutes(5);
-  // Hears of each generation that completes, on the delivery thread.
-  std::function<void(RequestId, const GenerateSummary&)> on_complete;
+  std::shared_ptr<ServiceObserver> observer = std::make_shared<ServiceObserver>();
 };
 
 // Thread-safe, and no method but Drain waits for the model. A callback may run on any thread, the
@@ -79,8 +81,8 @@ class Service {
   const ServedModel& model() const { return model_; }
   Load GetLoad() const;
 
-  // False from StopAccepting on, and while a step is overdue.
-  bool Healthy() const;
+  // Fails while a step is overdue, and once the device is lost.
+  absl::Status Progress() const;
 
   // From now on new calls fail as Unavailable. Those in hand, queued or running, go on.
   void StopAccepting();
@@ -104,7 +106,7 @@ class Service {
   absl::Status StartGeneration(Call& call, const GenerateRequest& request, EngineRequest resolved,
                                const Callback<GenerateDelta>& on_delta);
   template <typename Request, typename Reply>
-  RequestId RunJob(Request request, const Callback<Reply>& done);
+  RequestId RunJob(std::string_view name, Request request, const Callback<Reply>& done);
   template <typename Request, typename Reply>
   absl::Status StartJob(Call& call, const Request& request, const Callback<Reply>& done);
   template <typename T>

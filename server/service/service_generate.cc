@@ -38,6 +38,9 @@ RequestId Service::Generate(GenerateRequest request, Callback<GenerateDelta> on_
     const uint64_t seed = seeds_() >> 11;  // 53 bits, which a JSON number holds exactly.
     lock.unlock();
     ASSIGN_OR_RETURN(EngineRequest resolved, ResolveSettings(request, model_.facts, seed));
+    ASSIGN_OR_RETURN(call->cache_scope, CacheScopeOf(request.caller));
+    call->job = "generate";
+    call->request_id = request.caller.request_id;
     call->sequences = call->places = resolved.choices;
     const int64_t bytes = InputBytes(request);
     return Open(call, bytes,
@@ -61,8 +64,8 @@ absl::Status Service::StartGeneration(Call& call, const GenerateRequest& request
   } else if (request.echo) {
     echo_bytes = std::ssize(resolved.prompt) * int64_t{sizeof(Sampled)};
   }
-  const auto builder =
-      std::make_shared<ReplyBuilder>(model_.tokenizer, request, resolved, call.arrived);
+  const auto builder = std::make_shared<ReplyBuilder>(model_.tokenizer, request, resolved,
+                                                      call.arrived, *options_.observer);
   call.on_event = [this, builder, on_delta](Call& open, Event event) {
     const bool engine_goes_on = event.finish == Finish::kNotYet;
     GenerateDelta delta = builder->Add(std::move(event));
@@ -73,7 +76,7 @@ absl::Status Service::StartGeneration(Call& call, const GenerateRequest& request
     }
     if (delta.summary) {
       if (!Close(open.id)) return;
-      if (options_.on_complete) options_.on_complete(open.id, *delta.summary);
+      options_.observer->OnComplete(open.job, open.request_id, *delta.summary);
     }
     on_delta(std::move(delta));
   };

@@ -22,11 +22,14 @@ void Merge(Event later, Event& merged) {
 }  // namespace
 
 template <typename Request, typename Reply>
-RequestId Service::RunJob(Request request, const Callback<Reply>& done) {
+RequestId Service::RunJob(std::string_view name, Request request, const Callback<Reply>& done) {
   const auto call = std::make_shared<Call>();
   call->on_error = done;
   const auto open = [&]() -> absl::StatusOr<RequestId> {
     ASSIGN_OR_RETURN(const JobSize size, Check(request, model_.facts));
+    ASSIGN_OR_RETURN(call->cache_scope, CacheScopeOf(request.caller));
+    call->job = name;
+    call->request_id = request.caller.request_id;
     call->sequences = size.inputs;
     call->places = 1;
     return Open(call, size.bytes, [this, request = std::move(request), done](Call& opened) {
@@ -55,9 +58,18 @@ absl::Status Service::StartJob(Call& call, const Request& request, const Callbac
     Event& result = results[event.choice];
     Merge(std::move(event), result);
     if (result.finish == Finish::kNotYet || !EndSequence(open) || --left > 0) return;
+    using Seconds = std::chrono::duration<double>;
+    const GenerateSummary summary = {
+        .prompt_tokens = static_cast<int32_t>(tokens),
+        .cached_tokens = result.cached_tokens,
+        .queue_seconds = Seconds(result.started - open.arrived).count(),
+        .total_seconds = Seconds(Clock::now() - open.arrived).count()};
     Reply reply = finish(std::move(results));
     reply.prompt_tokens = tokens;
-    if (Close(open.id)) done(std::move(reply));
+    if (!Close(open.id)) return;
+    options_.observer->OnPrompt(tokens, std::nullopt);
+    options_.observer->OnComplete(open.job, open.request_id, summary);
+    done(std::move(reply));
   };
   const int64_t bytes =
       (tokens + copies) * int64_t{sizeof(int32_t)} + inputs * kInputBytes + job.reply_bytes;
@@ -65,15 +77,15 @@ absl::Status Service::StartJob(Call& call, const Request& request, const Callbac
 }
 
 RequestId Service::Score(ScoreRequest request, const Callback<ScoreReply>& done) {
-  return RunJob(std::move(request), done);
+  return RunJob("score", std::move(request), done);
 }
 
 RequestId Service::Embed(EmbedRequest request, const Callback<EmbedReply>& done) {
-  return RunJob(std::move(request), done);
+  return RunJob("embed", std::move(request), done);
 }
 
 RequestId Service::Rerank(RerankRequest request, const Callback<RerankReply>& done) {
-  return RunJob(std::move(request), done);
+  return RunJob("rerank", std::move(request), done);
 }
 
 }  // namespace sardine

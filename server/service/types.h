@@ -11,6 +11,7 @@
 #include "engine/engine.h"
 #include "engine/text/chat/chat.h"
 #include "kernels/attention/plan_cache.h"
+#include "server/service/caller.h"
 
 namespace sardine {
 
@@ -41,6 +42,7 @@ struct GenerateRequest {
   bool echo = false;
   int64_t n = 1;
   int64_t priority = 0;
+  Caller caller;
 };
 
 // The first token has no logprob, and none has unless they were asked for.
@@ -86,6 +88,7 @@ struct ScoreRequest {
   std::vector<Input> inputs;
   int64_t top_logprobs = 0;
   int64_t priority = 0;
+  Caller caller;
 };
 
 struct ScoreReply {
@@ -107,6 +110,7 @@ struct EmbedRequest {
   std::optional<bool> normalize;  // By default as the model's files say.
   std::optional<int64_t> dimensions;
   int64_t priority = 0;
+  Caller caller;
 };
 
 struct EmbedReply {
@@ -120,6 +124,7 @@ struct RerankRequest {
   std::optional<int64_t> top_n;
   bool truncate = false;
   int64_t priority = 0;
+  Caller caller;
 };
 
 struct RerankReply {

@@ -66,7 +66,7 @@ class Server:
         self._log = Path(self._folder.name) / "log"
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*prefix, program, "serve", *map(str, args), *FREE_PORTS],
+                [*prefix, program, "serve", *FREE_PORTS, *map(str, args)],
                 stderr=log,
                 env=environment(**(env or {})),
             )
@@ -84,7 +84,7 @@ class Server:
 
     def _address(self):
         assert self.process.poll() is None, self.log()
-        ready = re.search(r"gRPC on (\S+)\n", self.log())
+        ready = re.search(r'gRPC on ([^\s"]+)["\n]', self.log())
         return ready and ready[1]
 
     def __enter__(self):

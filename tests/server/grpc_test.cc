@@ -28,7 +28,8 @@ class GrpcTest : public ServiceFixture {
     channel_ = grpc::CreateCustomChannel(listener->address(), grpc::InsecureChannelCredentials(),
                                          arguments);
     stub_ = v1::Inference::NewStub(channel_);
-    server_ = GrpcServer::Start({service_.get(), attention_}, std::move(listener), limits).value();
+    gate_.Open({service_.get(), &attention_});
+    server_ = GrpcServer::Start(gate_, std::move(listener), limits).value();
     ASSERT_TRUE(
         channel_->WaitForConnected(std::chrono::system_clock::now() + std::chrono::minutes(1)));
   }
@@ -58,10 +59,13 @@ class GrpcTest : public ServiceFixture {
     return stream->Finish();
   }
 
-  bool Serving() {
+  bool Serving(const std::string& service = "") {
     grpc::ClientContext context;
+    grpc::health::v1::HealthCheckRequest request;
+    request.set_service(service);
     HealthCheckResponse response;
-    EXPECT_TRUE(grpc::health::v1::Health::NewStub(channel_)->Check(&context, {}, &response).ok());
+    EXPECT_TRUE(
+        grpc::health::v1::Health::NewStub(channel_)->Check(&context, request, &response).ok());
     return response.status() == HealthCheckResponse::SERVING;
   }
 
@@ -104,9 +108,10 @@ TEST_F(GrpcTest, HealthFollowsAStuckStep) {
   EXPECT_TRUE(Serving());
   model_.Allow(0);
   const std::jthread client([&] { EXPECT_TRUE(Generate(1).ok()); });
-  EXPECT_TRUE(Eventually([&] { return !Serving(); }));
+  EXPECT_TRUE(Eventually([&] { return !Serving() && !Serving("liveness"); }));
+  EXPECT_TRUE(Serving("sardine.v1.Attention"));
   model_.Resume();
-  EXPECT_TRUE(Eventually([&] { return Serving(); }));
+  EXPECT_TRUE(Eventually([&] { return Serving() && Serving("liveness"); }));
 }
 
 }  // namespace

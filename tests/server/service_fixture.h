@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "server/service/gate.h"
 #include "server/service/service.h"
 #include "tests/engine/text/tiny_tokenizer.h"
 #include "tests/support/scripted_model.h"
@@ -50,6 +51,8 @@ class ServiceFixture : public testing::Test {
   PlanCache plans_;
   ScriptedModel model_;
   std::unique_ptr<Service> service_;
+  ApiKeys keys_;
+  Gate gate_{keys_};  // For a protocol's tests to open.
 };
 
 }  // namespace sardine

@@ -2,6 +2,7 @@
 #include <future>
 #include <random>
 
+#include "server/service/busy.h"
 #include "tests/server/service_fixture.h"
 #include "tests/support/eventually.h"
 #include "tests/support/status_matchers.h"
@@ -268,15 +269,31 @@ TEST_F(ServiceTest, AFullQueueRefusesAndRecovers) {
   EXPECT_THAT(ErrorOf(Call(five).status), HasSubstr("n must be at most 6"));
 }
 
+TEST_F(ServiceTest, ARequestThatDoesNotStartInTimeIsRefusedButOneThatHasStartedGoesOn) {
+  constexpr std::chrono::milliseconds kTimeout(500);
+  Start({.queue_timeout = kTimeout});
+  model_.Allow(0);
+  Pending started = Send(Request(5));
+  ASSERT_TRUE(Eventually([&] { return model_.started() == 1; }));
+  Pending late = Send(Request(5));
+  std::this_thread::sleep_for(kTimeout);
+  model_.Resume();
+  const absl::Status refusal = late.reply.get().status;
+  EXPECT_TRUE(IsBusy(refusal));
+  EXPECT_THAT(ErrorOf(refusal), HasSubstr("longer than queue-timeout, 0.5 s; try again later"));
+  EXPECT_EQ(started.reply.get().choice().text, "aaaaa");
+  EXPECT_TRUE(Eventually([&] { return Idle(); }));
+}
+
 TEST_F(ServiceTest, HealthFailsWhileAStepIsStuck) {
   Start({.step_timeout = std::chrono::milliseconds(20)});
-  EXPECT_TRUE(service_->Healthy());
+  EXPECT_TRUE(service_->Progress().ok());
   model_.Allow(0);
   Pending pending = Send(Request(1));
-  EXPECT_TRUE(Eventually([&] { return !service_->Healthy(); }));
+  EXPECT_TRUE(Eventually([&] { return !service_->Progress().ok(); }));
   model_.Resume();
   EXPECT_OK(pending.reply.get().status);
-  EXPECT_TRUE(service_->Healthy());
+  EXPECT_TRUE(service_->Progress().ok());
 }
 
 TEST_F(ServiceTest, ADrainFinishesQueuedRequestsAndRefusesNewOnes) {
@@ -285,7 +302,6 @@ TEST_F(ServiceTest, ADrainFinishesQueuedRequestsAndRefusesNewOnes) {
   std::vector<Pending> pending(10);
   for (Pending& one : pending) one = Send(Request(5));
   service_->StopAccepting();
-  EXPECT_FALSE(service_->Healthy());
   EXPECT_TRUE(absl::IsUnavailable(Call(Request(1)).status));
   EXPECT_FALSE(service_->Drain(std::chrono::milliseconds(1)));
   model_.Resume();

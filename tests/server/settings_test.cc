@@ -46,6 +46,23 @@ TEST(Settings, ErrorsNameWhereTheValueCameFrom) {
             R"(SARDINE_KV_DTYPE must be one of f16, bf16, f32, int8, not "fp8")");
 }
 
+TEST(Settings, AFileReadsAlikeWithCommentsAByteOrderMarkAndCrlf) {
+  const TempDir dir;
+  const auto read = [&](std::string_view text) {
+    return ReadSettings({}, {}, dir.Write("c.json", text));
+  };
+  ASSERT_OK_AND_ASSIGN(const Settings settings,
+                       read("\xEF\xBB\xBF// It's \"one\r\n{ # \"threads\": 1,\r\n\r\n"
+                            R"( "model": "a//b#\"/*\\", /* "{ \xFF)"
+                            "\r\n **/ \"max-seqs\"/**/: 3 } // no newline"));
+  EXPECT_EQ(settings.model, R"(a//b#"/*\)");
+  EXPECT_EQ(settings.runtime.max_sequences, 3);
+  EXPECT_FALSE(settings.threads);
+  EXPECT_THAT(ErrorOf(read("{} /*/")), EndsWith("c.json: a /* comment has no end"));
+  EXPECT_THAT(ErrorOf(read("/*\n\n*/ {,}")), HasSubstr("line 3"));
+  EXPECT_THAT(ErrorOf(read("\"\\")), HasSubstr("not valid JSON"));
+}
+
 int CoresWith(const std::map<std::string, std::string>& files) {
   const TempDir root;
   for (const auto& [name, content] : files) root.Write(name, content);

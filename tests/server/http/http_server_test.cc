@@ -65,17 +65,30 @@ class Client {
   const int fd_;
 };
 
-class HttpServerTest : public testing::Test {
+class HttpServerTest : public testing::Test, HttpHandler {
  protected:
   void Start(const HttpLimits& limits = {}) {
     auto listener = Listener::Bind("127.0.0.1", 0).value();
     port_ = std::stoi(listener->address().substr(listener->address().find(':') + 1));
-    const auto handler = [this](const HttpRequest&, const std::shared_ptr<Responder>& responder) {
-      responder->OnAbandon([this] { ++abandoned_; });
-      const std::scoped_lock lock(mutex_);
-      responders_.push_back(responder);
-    };
-    server_ = HttpServer::Start(handler, std::move(listener), limits).value();
+    server_ = HttpServer::Start(*this, std::move(listener), limits).value();
+  }
+
+  void TearDown() override { server_.reset(); }
+
+  std::optional<ApiError> Screen(const HttpRequest& header) override {
+    return header.target == "/locked" ? std::optional(ApiError{401}) : std::nullopt;
+  }
+
+  void Handle(HttpRequest request, const std::shared_ptr<Responder>& responder) override {
+    if (request.surplus) return responder->Fail({503});
+    responder->OnAbandon([this] { ++abandoned_; });
+    const std::scoped_lock lock(mutex_);
+    responders_.push_back(responder);
+  }
+
+  void OnEnd(const HttpRequest& /*header*/, int status) override {
+    const std::scoped_lock lock(mutex_);
+    statuses_.push_back(status);
   }
 
   // That of the request with this number, once it has come.
@@ -90,6 +103,7 @@ class HttpServerTest : public testing::Test {
 
   std::mutex mutex_;
   std::vector<std::shared_ptr<Responder>> responders_;
+  std::vector<int> statuses_;
   std::atomic<int> abandoned_ = 0;
   int port_ = 0;
   std::unique_ptr<HttpServer> server_;
@@ -113,9 +127,9 @@ TEST(RequestReader, GivesTheSameRequestHoweverItsBytesAreCut) {
       ASSERT_FALSE(error) << round << ": " << error.value_or(ApiError()).message;
     }
     ASSERT_TRUE(reader.done()) << round;
-    EXPECT_EQ(reader.style().request_id, "r 1");
-    const HttpRequest request = reader.Take();
-    EXPECT_EQ(Cat(request.method, request.target, request.body), "POST/a?babc01234\r\n789");
+    const HttpRequest header = reader.header();
+    EXPECT_EQ(header.id, "r 1");
+    EXPECT_EQ(Cat(header.method, header.target, reader.TakeBody()), "POST/a?babc01234\r\n789");
     EXPECT_EQ(input + wire.substr(sent), "GET /next");
   }
 }
@@ -176,12 +190,36 @@ TEST_F(HttpServerTest, AnIdleConnectionIsClosed) {
   EXPECT_EQ(Client(port_, "").Read(), "");
 }
 
-TEST_F(HttpServerTest, AConnectionBeyondTheLimitIsClosed) {
-  Start({.connections = 1});
+TEST_F(HttpServerTest, AFewConnectionsBeyondTheLimitGetOneRequestAndTheRestAreClosed) {
+  Start({.connections = 1, .surplus_connections = 1, .surplus_timeout = std::chrono::minutes(1)});
   const Client first(port_, Post(0));
   Await(0);
+  const Client second(port_, "");
   EXPECT_EQ(Client(port_, Post(0)).Read(), "");
+  second.Send(Post(0));
+  EXPECT_THAT(second.Read(), AllOf(StartsWith("HTTP/1.1 503 "), HasSubstr("Retry-After: 1\r\n"),
+                                   HasSubstr("Connection: close")));
   EXPECT_EQ(abandoned_, 0);
+}
+
+TEST_F(HttpServerTest, ARequestCanBeRefusedBeforeItsBodyComes) {
+  Start();
+  const Client client(port_,
+                      "POST /locked HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 9\r\n\r\n");
+  EXPECT_THAT(client.Read(), AllOf(StartsWith("HTTP/1.1 401 "), HasSubstr("Authenticate: Bearer")));
+}
+
+TEST_F(HttpServerTest, TheHandlerHearsOnceHowEachRequestEnded) {
+  Start();
+  const Client client(port_, Post(0) + Post(0) + "nonsense\r\n\r\n");
+  Await(0).Reply("[1]");
+  Await(1).Stream("data: 1\n\n", /*last=*/false);
+  Await(1).Fail({500});
+  client.Read();
+  const Client left_waiting(port_, Post(0));
+  Await(2);
+  server_.reset();
+  EXPECT_THAT(statuses_, testing::ElementsAre(200, 500, 400, kClientLeft));
 }
 
 TEST_F(HttpServerTest, BytesInFlightAreBoundedAndSmallRequestsStillPass) {

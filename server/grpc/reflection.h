@@ -1,0 +1,16 @@
+// Reflection. gRPC has its own, which cannot be made to ask for an API key and takes a thread for
+// each stream.
+#pragma once
+
+#include <grpcpp/generic/async_generic_service.h>
+
+#include <string_view>
+
+namespace sardine {
+
+bool IsReflection(std::string_view method);
+
+// Answers one stream, and deletes itself when that ends.
+grpc::ServerGenericBidiReactor* ServeReflection();
+
+}  // namespace sardine
