@@ -6,6 +6,7 @@
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
+#include <cstdio>
 #include <future>
 #include <thread>
 
@@ -38,6 +39,8 @@ void Write(spdlog::logger& logger, spdlog::level::level_enum level, const std::s
 // The libraries take plain function pointers, so their lines go by way of spdlog's registry. They
 // mostly describe a client's mistake, which the client is told of.
 void LogLibraryLine(const std::string& line) {
+  // gRPC is about to abort, before the log's thread could say why.
+  if (line.starts_with("assertion failed")) std::fprintf(stderr, "gRPC: %s\n", line.c_str());
   for (const char* name : {kText, kJson}) {
     if (const auto logger = spdlog::get(name)) Write(*logger, spdlog::level::debug, line);
   }

@@ -37,8 +37,9 @@ class FetchedCredentials : public grpc::ServerCredentials {
       return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
     }
     const grpc_ssl_pem_key_cert_pair pair = {identity->key.c_str(), identity->chain.c_str()};
-    const char* roots = identity->client_ca.empty() ? nullptr : identity->client_ca.c_str();
-    *out = grpc_ssl_server_certificate_config_create(roots, &pair, 1);
+    // gRPC aborts without roots, even when no client is asked for a certificate.
+    const std::string& roots = identity->client_ca.empty() ? identity->chain : identity->client_ca;
+    *out = grpc_ssl_server_certificate_config_create(roots.c_str(), &pair, 1);
     return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW;
   }
 
