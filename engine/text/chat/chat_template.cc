@@ -76,8 +76,11 @@ absl::StatusOr<std::vector<int32_t>> ChatTemplate::Encode(
     const Chat& chat, int64_t max_tokens, const std::atomic<bool>* cancelled) const {
   RETURN_IF_ERROR(status());
   const Tokenizer& tokenizer = state_->tokenizer;
-  ASSIGN_OR_RETURN(const Prompt prompt,
-                   RenderPrompt(*state_->parsed, chat, tokenizer.named_tokens(), cancelled));
+  Prompt prompt;
+  {
+    jinja::Heap heap(cancelled);  // It may be large, so it goes before tokenizing starts.
+    ASSIGN_OR_RETURN(prompt, RenderPrompt(*state_->parsed, chat, tokenizer.named_tokens(), heap));
+  }
   // The template writes BOS itself, if the model wants it.
   EncodeOptions options = {
       .add_special_tokens = false, .max_tokens = max_tokens, .cancelled = cancelled};

@@ -184,10 +184,8 @@ absl::StatusOr<size_t> EndOfFinalMessage(std::string_view text, std::string_view
 }  // namespace
 
 absl::StatusOr<Prompt> RenderPrompt(const jinja::Template& chat_template, const Chat& chat,
-                                    std::span<const NamedToken> named_tokens,
-                                    const std::atomic<bool>* cancelled) {
+                                    std::span<const NamedToken> named_tokens, Heap& heap) {
   RETURN_IF_ERROR(CheckChat(chat, named_tokens));
-  Heap heap(cancelled);
   absl::StatusOr<Text> text = chat_template.Render(
       heap, [&](Dict& variables) { Define(chat, named_tokens, heap, variables); });
   RETURN_IF_ERROR(Annotate(text.status(), "chat template"));

@@ -1,7 +1,6 @@
 // From a conversation to text, as `apply_chat_template` in `transformers` does it.
 #pragma once
 
-#include <atomic>
 #include <span>
 #include <string>
 #include <utility>
@@ -21,9 +20,8 @@ struct Prompt {
 
 using NamedToken = std::pair<std::string, std::string>;
 
-// `cancelled` may be null.
+// `heap` bounds the work, and may be cancelled. The result does not refer to it.
 absl::StatusOr<Prompt> RenderPrompt(const jinja::Template& chat_template, const Chat& chat,
-                                    std::span<const NamedToken> named_tokens,
-                                    const std::atomic<bool>* cancelled);
+                                    std::span<const NamedToken> named_tokens, jinja::Heap& heap);
 
 }  // namespace sardine

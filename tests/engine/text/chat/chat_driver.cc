@@ -46,7 +46,8 @@ absl::StatusOr<std::string> Render(const Json& request, const Chat& chat) {
     ASSIGN_OR_RETURN(tokens.emplace_back(name, "").second, text.String());
     return absl::OkStatus();
   }));
-  ASSIGN_OR_RETURN(const Prompt prompt, RenderPrompt(parsed, chat, tokens, nullptr));
+  jinja::Heap heap;
+  ASSIGN_OR_RETURN(const Prompt prompt, RenderPrompt(parsed, chat, tokens, heap));
   std::string typed;
   for (const auto [begin, end] : prompt.typed) {
     typed += Cat(typed.empty() ? "[" : ",[", begin, ",", end, "]");
