@@ -37,7 +37,7 @@ absl::StatusOr<Compute> StartGpu(const ComputeOptions& options, const ModelConfi
   }
   ASSIGN_OR_RETURN(OpenedGpu gpu, options.open_gpu({operands}, plans));
   const auto share = static_cast<int64_t>(options.gpu_memory_share * gpu.free_bytes);
-  return Compute{Device::kCuda, std::move(gpu.backend), share - kGpuReserveBytes};
+  return Compute{Device::kCuda, std::move(gpu.backend), share, kGpuReserveBytes};
 }
 
 }  // namespace

@@ -26,7 +26,8 @@ struct ComputeOptions {
 struct Compute {
   Device device = Device::kCpu;
   std::shared_ptr<Backend> backend;
-  int64_t available_bytes = 0;  // For weights, activations and the KV pool.
+  int64_t device_bytes = 0;   // That all models on the device may take together.
+  int64_t reserve_bytes = 0;  // Of those, what the backend takes besides what a model plans.
 };
 
 // `stored` is the type of most of the weights. `plans` must outlive the backend.

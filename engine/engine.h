@@ -85,7 +85,7 @@ struct EngineOptions {
   bool plan_ahead = true;
   // Behind a step that should take more seconds than this, the next is not planned. 0 for no limit.
   double longest_overlapped = 0;
-  std::optional<StepCost> cost;  // By default it is learned from the steps.
+  std::optional<StepCost> cost;      // By default it is learned from the steps.
   std::function<void()> await_turn;  // As Executor takes it.
 };
 

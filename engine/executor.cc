@@ -8,7 +8,9 @@
 namespace sardine {
 
 Executor::Executor(Forward forward, std::function<void()> await_turn)
-    : forward_(std::move(forward)), await_turn_(std::move(await_turn)), thread_([this] { Run(); }) {}
+    : forward_(std::move(forward)),
+      await_turn_(std::move(await_turn)),
+      thread_([this] { Run(); }) {}
 
 Executor::~Executor() {
   {

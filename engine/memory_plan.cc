@@ -73,4 +73,19 @@ absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs) {
                     .context = static_cast<int32_t>(std::min(context, pages * kPageTokens))};
 }
 
+int64_t ShareOfFirst(std::span<const MemoryNeeds> models, int64_t available_bytes) {
+  const auto least = [](const MemoryNeeds& needs) {
+    const int64_t tokens = needs.kv_tokens.value_or(needs.context.value_or(1));
+    return needs.weight_bytes + needs.activation_bytes +
+           CeilDiv(tokens, kPageTokens) * needs.page_bytes;
+  };
+  const auto grows = [](const MemoryNeeds& needs) {
+    return needs.page_bytes > 0 && !needs.kv_tokens;
+  };
+  int64_t spare = available_bytes;
+  for (const MemoryNeeds& needs : models) spare -= least(needs);
+  if (spare > 0 && grows(models[0])) spare /= std::ranges::count_if(models, grows);
+  return least(models[0]) + spare;
+}
+
 }  // namespace sardine

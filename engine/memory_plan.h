@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -29,6 +30,7 @@ struct MemoryPlan {
   int32_t kv_pages = 0;
   int32_t context = 0;  // The most tokens in a sequence. One of them always fits in the pool.
 
+  int64_t Bytes() const { return weight_bytes + activation_bytes + kv_bytes; }
   std::string ToString() const;
 };
 
@@ -37,5 +39,10 @@ struct MemoryPlan {
 // left, if the sequences can fill that. The context is the model's, cut to the pool. What the
 // operator asked for and cannot have is an error.
 absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs);
+
+// What the first of several models may take of the memory that is left for them all. Each is sure
+// of its weights, its activations and the sizes that were asked for. Those whose KV pool has no
+// given size share the rest equally.
+int64_t ShareOfFirst(std::span<const MemoryNeeds> models, int64_t available_bytes);
 
 }  // namespace sardine

@@ -58,10 +58,50 @@ absl::Status CheckModelSupported(const std::filesystem::path& folder) {
   return Tokenizer::Load(folder).status();
 }
 
+Runtime::Runtime(std::filesystem::path folder, RuntimeOptions options, PlanCache& plans)
+    : folder_(std::move(folder)), options_(std::move(options)), plans_(plans) {}
+
+Runtime::~Runtime() = default;
+
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(const std::filesystem::path& folder,
                                                        const RuntimeOptions& options,
                                                        PlanCache& plans) {
-  std::unique_ptr<Runtime> runtime(new Runtime(options, plans));
+  ASSIGN_OR_RETURN(std::unique_ptr<Runtime> runtime, Open(folder, options, plans));
+  const Compute& compute = runtime->compute_;
+  RETURN_IF_ERROR(runtime->LoadModel(compute.device_bytes - compute.reserve_bytes));
+  return runtime;
+}
+
+absl::Status Runtime::LoadTogether(std::span<Runtime* const> runtimes,
+                                   std::span<const std::string> names) {
+  for (const Device device : {Device::kCpu, Device::kCuda}) {
+    std::vector<MemoryNeeds> needs;
+    int64_t left = std::numeric_limits<int64_t>::max();
+    int64_t reserves = 0;
+    for (const Runtime* runtime : runtimes) {
+      if (runtime->device() != device) continue;
+      needs.push_back(runtime->Needs());
+      left = std::min(left, runtime->compute_.device_bytes);
+      reserves += runtime->compute_.reserve_bytes;
+    }
+    left -= reserves;
+    for (size_t i = 0; i < runtimes.size(); ++i) {
+      if (runtimes[i]->device() != device) continue;
+      const absl::Status status = runtimes[i]->LoadModel(ShareOfFirst(needs, left));
+      RETURN_IF_ERROR(runtimes.size() == 1 ? status
+                                           : Annotate(status, Cat("model ", Quote(names[i]),
+                                                                  ", beside the others")));
+      left -= runtimes[i]->facts_.memory.Bytes();
+      needs.erase(needs.begin());
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Open(const std::filesystem::path& folder,
+                                                       const RuntimeOptions& options,
+                                                       PlanCache& plans) {
+  std::unique_ptr<Runtime> runtime(new Runtime(folder, options, plans));
   RETURN_IF_ERROR(ReadConfigs(folder, options.context, runtime->facts_));
   ASSIGN_OR_RETURN(runtime->tokenizer_, Tokenizer::Load(folder));
   ASSIGN_OR_RETURN(runtime->chat_, ChatTemplate::Load(folder, *runtime->tokenizer_, options.chat));
@@ -70,81 +110,94 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(const std::filesystem::pa
   if (eos && std::find(eos_ids.begin(), eos_ids.end(), *eos) == eos_ids.end()) {
     eos_ids.push_back(*eos);
   }
-  RETURN_IF_ERROR(runtime->LoadModel(folder));
+  RETURN_IF_ERROR(runtime->OpenModel());
   return runtime;
 }
 
-absl::Status Runtime::LoadModel(const std::filesystem::path& folder) {
+absl::Status Runtime::OpenModel() {
   ModelConfig& config = facts_.config;
-  ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(folder, options_.compute.dtype));
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(folder_, options_.compute.dtype));
   // An embedding model may name a class that generates, and leave out its head.
-  if (!config.tied_head && !HasOwnHead(checkpoint) && Exists(folder / "modules.json")) {
+  if (!config.tied_head && !HasOwnHead(checkpoint) && Exists(folder_ / "modules.json")) {
     RETURN_IF_ERROR(facts_.vectors.status);
     if (config.generates()) config.head = Head::kNone;
   }
-  ASSIGN_OR_RETURN(compute_, StartCompute(options_.compute, config, checkpoint.MainType(), plans_));
-  Backend& backend = *compute_.backend;
-  const bool on_gpu = compute_.device == Device::kCuda;
-  const std::optional<DType> dtype = on_gpu ? backend.OperandType() : options_.compute.dtype;
-  if (on_gpu) checkpoint.ConvertTo(backend.OperandType());
-  facts_.quantization = options_.compute.quantization;
-  ASSIGN_OR_RETURN(const ModelLimits limits,
-                   PlanLimits(checkpoint.Bytes(RuleFor(facts_.quantization, config, checkpoint))));
-
-  ASSIGN_OR_RETURN(ModelWeights weights, LoadWeights(config, limits.batch_tokens, checkpoint,
-                                                     backend, facts_.quantization));
-  uint64_t digest = checkpoint.Digest();
-  facts_.parameters = checkpoint.Parameters();
-  for (const VectorConfig::Dense& dense : facts_.vectors.dense) {
-    ASSIGN_OR_RETURN(Checkpoint own, Checkpoint::Open(folder / dense.folder, dtype));
-    RETURN_IF_ERROR(LoadDense(dense, own, backend, weights));
-    digest = 31 * digest + own.Digest();
-    facts_.parameters += own.Parameters();
+  if (options_.context_is_cap && options_.context > facts_.LongestSequence()) {
+    options_.context = static_cast<int32_t>(facts_.LongestSequence());
   }
-  ASSIGN_OR_RETURN(model_,
-                   Model::Create(config, std::move(weights), limits, backend, facts_.vectors));
-
-  facts_.backend = backend.Name();
-  facts_.threads = on_gpu ? 0 : options_.compute.threads;
-  facts_.dtype = checkpoint.MainType();
-  facts_.kv_dtype = limits.kv_dtype;
-  facts_.fingerprint = Fingerprint(folder, facts_,
-                                   Cat(options_.build_id, "/", digest, "/", chat_->source(), "/",
-                                       options_.chat.allow_special_tokens ? 1 : 0));
+  ASSIGN_OR_RETURN(compute_, StartCompute(options_.compute, config, checkpoint.MainType(), plans_));
+  const bool on_gpu = device() == Device::kCuda;
+  if (on_gpu) checkpoint.ConvertTo(compute_.backend->OperandType());
+  facts_.quantization = options_.compute.quantization;
+  batch_tokens_ = options_.batch_tokens.value_or(on_gpu ? 2048 : 512);
+  checkpoint_ = std::make_unique<Checkpoint>(std::move(checkpoint));
   return absl::OkStatus();
 }
 
-absl::StatusOr<ModelLimits> Runtime::PlanLimits(int64_t weight_bytes) {
-  const ModelConfig& config = facts_.config;
-  const Backend& backend = *compute_.backend;
-  const bool on_gpu = compute_.device == Device::kCuda;
-  batch_tokens_ = options_.batch_tokens.value_or(on_gpu ? 2048 : 512);
+// All but the KV pages.
+ModelLimits Runtime::Limits() const {
+  const bool on_gpu = device() == Device::kCuda;
   ModelLimits limits = {.batch_tokens = batch_tokens_,
                         .kv_dtype = options_.compute.kv_dtype,
                         .sequences = options_.max_sequences};
   if (on_gpu) limits.logit_rows = 256;
+  if (!facts_.config.encoder) return limits;
   const int64_t longest = facts_.LongestSequence();
-  if (config.encoder) {
-    const auto context =
-        static_cast<int>(std::min<int64_t>(options_.context.value_or(longest), longest));
-    limits.batch_tokens = std::max(limits.batch_tokens, context);
-    // Nothing is kept, so rounding keys and values would save nothing.
-    if (!on_gpu) limits.kv_dtype = DType::kF32;
-  }
-  const MemoryNeeds needs = {
-      .weight_bytes = weight_bytes,
-      .activation_bytes = Model::ActivationBytes(config, limits, backend),
-      .page_bytes =
-          config.encoder ? 0 : backend.KvPageBytes(Model::KvShapeOf(config, limits.kv_dtype)),
-      .model_context = longest,
-      .available_bytes = compute_.available_bytes,
-      .max_sequences = options_.max_sequences,
-      .context = options_.context,
-      .kv_tokens = options_.kv_tokens,
-      .on_gpu = on_gpu};
-  ASSIGN_OR_RETURN(facts_.memory, PlanMemory(needs));
-  limits.kv_pages = facts_.memory.kv_pages;
+  const auto context =
+      static_cast<int>(std::min<int64_t>(options_.context.value_or(longest), longest));
+  limits.batch_tokens = std::max(limits.batch_tokens, context);
+  // Nothing is kept, so rounding keys and values would save nothing.
+  if (!on_gpu) limits.kv_dtype = DType::kF32;
   return limits;
+}
+
+// All but the bytes that are available.
+MemoryNeeds Runtime::Needs() const {
+  const ModelConfig& config = facts_.config;
+  const Backend& backend = *compute_.backend;
+  const ModelLimits limits = Limits();
+  return {.weight_bytes = checkpoint_->Bytes(RuleFor(facts_.quantization, config, *checkpoint_)),
+          .activation_bytes = Model::ActivationBytes(config, limits, backend),
+          .page_bytes =
+              config.encoder ? 0 : backend.KvPageBytes(Model::KvShapeOf(config, limits.kv_dtype)),
+          .model_context = facts_.LongestSequence(),
+          .max_sequences = options_.max_sequences,
+          .context = options_.context,
+          .kv_tokens = options_.kv_tokens,
+          .on_gpu = device() == Device::kCuda};
+}
+
+absl::Status Runtime::LoadModel(int64_t available_bytes) {
+  MemoryNeeds needs = Needs();
+  needs.available_bytes = available_bytes;
+  ASSIGN_OR_RETURN(facts_.memory, PlanMemory(needs));
+  ModelLimits limits = Limits();
+  limits.kv_pages = facts_.memory.kv_pages;
+
+  const std::unique_ptr<Checkpoint> checkpoint = std::move(checkpoint_);
+  Backend& backend = *compute_.backend;
+  const std::optional<DType> dtype = needs.on_gpu ? backend.OperandType() : options_.compute.dtype;
+  ASSIGN_OR_RETURN(ModelWeights weights, LoadWeights(facts_.config, limits.batch_tokens,
+                                                     *checkpoint, backend, facts_.quantization));
+  uint64_t digest = checkpoint->Digest();
+  facts_.parameters = checkpoint->Parameters();
+  for (const VectorConfig::Dense& dense : facts_.vectors.dense) {
+    ASSIGN_OR_RETURN(Checkpoint own, Checkpoint::Open(folder_ / dense.folder, dtype));
+    RETURN_IF_ERROR(LoadDense(dense, own, backend, weights));
+    digest = 31 * digest + own.Digest();
+    facts_.parameters += own.Parameters();
+  }
+  ASSIGN_OR_RETURN(
+      model_, Model::Create(facts_.config, std::move(weights), limits, backend, facts_.vectors));
+
+  facts_.backend = backend.Name();
+  facts_.threads = needs.on_gpu ? 0 : options_.compute.threads;
+  facts_.dtype = checkpoint->MainType();
+  facts_.kv_dtype = limits.kv_dtype;
+  facts_.fingerprint = Fingerprint(folder_, facts_,
+                                   Cat(options_.build_id, "/", digest, "/", chat_->source(), "/",
+                                       options_.chat.allow_special_tokens ? 1 : 0));
+  return absl::OkStatus();
 }
 
 EngineOptions Runtime::engine_options() const {

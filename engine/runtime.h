@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "engine/compute.h"
@@ -18,11 +19,14 @@
 
 namespace sardine {
 
+class Checkpoint;
+
 struct RuntimeOptions {
   ComputeOptions compute;
   std::optional<int32_t> batch_tokens;  // By default, what suits the device.
   int32_t max_sequences = 64;
   std::optional<int32_t> context;
+  bool context_is_cap = false;  // Whether a model whose own limit is lower keeps that.
   std::optional<int32_t> kv_tokens;
   bool prefix_cache = true;
   bool speculation = true;
@@ -69,6 +73,16 @@ class Runtime {
                                                        const RuntimeOptions& options,
                                                        PlanCache& plans);
 
+  // The same in two parts, for models that share memory. Open reads no weight, and a runtime is of
+  // no use before LoadTogether. `names`, one for each, are for its errors.
+  static absl::StatusOr<std::unique_ptr<Runtime>> Open(const std::filesystem::path& folder,
+                                                       const RuntimeOptions& options,
+                                                       PlanCache& plans);
+  static absl::Status LoadTogether(std::span<Runtime* const> runtimes,
+                                   std::span<const std::string> names);
+
+  ~Runtime();
+
   const ModelFacts& facts() const { return facts_; }
   const Tokenizer& tokenizer() const { return *tokenizer_; }
   const ChatTemplate& chat() const { return *chat_; }
@@ -79,19 +93,22 @@ class Runtime {
   Executor::Forward forward();
 
  private:
-  Runtime(RuntimeOptions options, PlanCache& plans) : options_(std::move(options)), plans_(plans) {}
+  Runtime(std::filesystem::path folder, RuntimeOptions options, PlanCache& plans);
 
-  absl::Status LoadModel(const std::filesystem::path& folder);
-  // Fills in the memory plan too.
-  absl::StatusOr<ModelLimits> PlanLimits(int64_t weight_bytes);
+  absl::Status OpenModel();
+  ModelLimits Limits() const;
+  MemoryNeeds Needs() const;
+  absl::Status LoadModel(int64_t available_bytes);
 
-  const RuntimeOptions options_;
+  const std::filesystem::path folder_;
+  RuntimeOptions options_;
   ModelFacts facts_;
   std::unique_ptr<Tokenizer> tokenizer_;
   std::unique_ptr<ChatTemplate> chat_;
   PlanCache& plans_;
   Compute compute_;
   int32_t batch_tokens_ = 0;
+  std::unique_ptr<Checkpoint> checkpoint_;  // Until the weights are loaded.
   std::unique_ptr<Model> model_;
 };
 

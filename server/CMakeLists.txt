@@ -9,17 +9,22 @@ sardine_library(net
 
 sardine_library(service
   SOURCES service/attention_calls.cc service/attention_service.cc service/caller.cc
-          service/checks.cc service/core_sharing.cc service/gate.cc service/reply_builder.cc
+          service/checks.cc service/core_sharing.cc service/device_turns.cc service/gate.cc
+          service/reply_builder.cc
           service/score_job.cc service/service.cc service/service_generate.cc
           service/service_jobs.cc service/types.cc service/validate.cc service/vector_jobs.cc
           service/work_queue.cc
   DEPS sardine::net sardine::operator sardine::runtime)
 
 sardine_library(settings
-  SOURCES cli/host.cc cli/settings.cc
+  SOURCES cli/config_file.cc cli/host.cc cli/settings.cc
   DEPS sardine::net sardine::runtime)
 
 add_subdirectory(http)
+
+sardine_library(batch
+  SOURCES batch/batch_run.cc batch/line_reader.cc batch/results_file.cc batch/task.cc
+  DEPS sardine::openai)
 
 if(SARDINE_SERVER OR SARDINE_TESTS)
   # Its CMake package would want the libraries of a web server too, which we do not use.

@@ -1,9 +1,9 @@
 # The tests link these objects a second time, with an emulated GPU.
 add_library(sardine_cli OBJECT
-  client.cc connect.cc explain.cc local_server.cc log.cc main.cc mask_picture.cc request_log.cc
-  serve.cc signals.cc)
+  batch.cc client.cc connect.cc explain.cc hosted_models.cc local_server.cc log.cc main.cc
+  mask_picture.cc request_log.cc serve.cc signals.cc)
 target_link_libraries(sardine_cli PUBLIC
-  sardine::cpu sardine::grpc sardine::http sardine::hub sardine::load_command sardine::metrics
+  sardine::batch sardine::cpu sardine::grpc sardine::http sardine::hub sardine::load_command sardine::metrics
   sardine::proto sardine::settings absl::str_format CLI11::CLI11 spdlog::spdlog)
 
 add_executable(sardine)

@@ -42,9 +42,15 @@ absl::Status WithChannel(const Invocation& invocation,
   return invocation.has_model ? result : Annotate(result, Cat("server at ", address));
 }
 
+// Empty leaves the choice to the server.
+std::string ModelOf(const Invocation& invocation) {
+  return invocation.has_model ? "" : invocation.settings.served_model_name;
+}
+
 // All but the input.
-v1::GenerateRequest ToProto(const GenerateRequest& request) {
+v1::GenerateRequest ToProto(const Invocation& invocation, const GenerateRequest& request) {
   v1::GenerateRequest out;
+  out.set_model(ModelOf(invocation));
   v1::Sampling& sampling = *out.mutable_sampling();
   if (request.temperature) sampling.set_temperature(*request.temperature);
   if (request.top_p) sampling.set_top_p(*request.top_p);
@@ -118,7 +124,7 @@ bool IsRefusal(const grpc::Status& status) {
 
 absl::Status RunGenerate(const Invocation& invocation, const GenerateRequest& request) {
   return WithChannel(invocation, [&](const Channel& channel) {
-    v1::GenerateRequest proto = ToProto(request);
+    v1::GenerateRequest proto = ToProto(invocation, request);
     proto.set_prompt(std::get<std::string>(request.input));
     std::string text;
     return PrintStream(channel, proto, text);
@@ -127,7 +133,7 @@ absl::Status RunGenerate(const Invocation& invocation, const GenerateRequest& re
 
 absl::Status RunChat(const Invocation& invocation, const GenerateRequest& request,
                      const std::optional<std::string>& system) {
-  v1::GenerateRequest proto = ToProto(request);
+  v1::GenerateRequest proto = ToProto(invocation, request);
   if (system) {
     if (!IsValidUtf8(*system)) return Invalid("--system is not valid UTF-8");
     AddMessage("system", *system, proto);
@@ -149,11 +155,13 @@ absl::Status RunChat(const Invocation& invocation, const GenerateRequest& reques
 }
 
 absl::Status RunInfo(const Invocation& invocation) {
-  return WithChannel(invocation, [](const Channel& channel) {
+  v1::GetModelInfoRequest which;
+  which.set_model(ModelOf(invocation));
+  return WithChannel(invocation, [&](const Channel& channel) {
     grpc::ClientContext context;
     context.set_deadline(std::chrono::system_clock::now() + kQueryTimeout);
     v1::GetModelInfoResponse info;
-    grpc::Status status = v1::Inference::NewStub(channel)->GetModelInfo(&context, {}, &info);
+    grpc::Status status = v1::Inference::NewStub(channel)->GetModelInfo(&context, which, &info);
     google::protobuf::util::JsonPrintOptions options;
     options.add_whitespace = true;
     options.preserve_proto_field_names = true;

@@ -31,6 +31,10 @@ absl::Status RunGenerate(const Invocation& invocation, const GenerateRequest& re
 absl::Status RunChat(const Invocation& invocation, const GenerateRequest& request,
                      const std::optional<std::string>& system);
 
+// Answers the requests of one JSONL file in another, from where an earlier run stopped.
+absl::Status RunBatch(const Invocation& invocation, const std::string& input,
+                      const std::string& output);
+
 // Prints GetModelInfo as JSON.
 absl::Status RunInfo(const Invocation& invocation);
 

@@ -18,9 +18,12 @@ constexpr int kUsageError = 2;
 struct CommandLine {
   std::map<std::string, std::string> flags;
   std::string config;
+  std::vector<std::string> models;
   std::vector<std::string> words;  // Of `generate`: a model if there are two, and the prompt.
   GenerateRequest request;
   std::optional<std::string> system;
+  std::string input;  // Of `batch`, as is the next.
+  std::string output;
   ExplainOptions explain;
   load::BenchOptions bench;
 };
@@ -46,10 +49,10 @@ void AddSettings(CLI::App& command, CommandLine& line, const std::set<std::strin
   }
 }
 
-void AddModel(CLI::App& command, CommandLine& line, const std::string& help) {
-  command
+CLI::Option* AddModel(CLI::App& command, CommandLine& line, const std::string& help) {
+  return command
       .add_option_function<std::string>(
-          "MODEL", [&line](const std::string& model) { line.flags["model"] = model; }, help)
+          "MODEL", [&line](const std::string& model) { line.models = {model}; }, help)
       ->type_name("");
 }
 
@@ -162,6 +165,22 @@ void DeclareBench(CLI::App& command, load::BenchOptions& options) {
   add("--html", "FILE", options.html, "Plot them on one page");
 }
 
+void DeclareBatch(CLI::App& command, CommandLine& line) {
+  AddModel(command, line, SettingSpecs().front().help)->required();
+  command
+      .add_option("INPUT", line.input, "A request on each line, plain or in OpenAI's batch format")
+      ->type_name("")
+      ->required();
+  command.add_option("OUTPUT", line.output, "For the results; those that it has already are kept")
+      ->type_name("")
+      ->required();
+  AddSettings(
+      command, line,
+      {"served-model-name", "chat-template", "allow-special-tokens", "device", "gpu-memory-share",
+       "threads", "dtype", "quantize", "kv-dtype", "max-model-len", "max-batch-tokens", "max-seqs",
+       "kv-cache-tokens", "no-prefix-cache", "no-speculation", "log-level"});
+}
+
 void Declare(CLI::App& app, CommandLine& line) {
   app.set_version_flag("--version", "sardine " SARDINE_VERSION);
   app.require_subcommand(0, 1);
@@ -169,13 +188,17 @@ void Declare(CLI::App& app, CommandLine& line) {
   const std::set<std::string> to_connect = {"host", "grpc-port", "tls-cert", "tls-key"};
   std::set<std::string> for_clients = to_connect;
   for_clients.insert({"api-key", "api-key-file", "device", "threads", "gpu-memory-share", "dtype",
-                      "quantize", "kv-dtype", "max-model-len", "log-level"});
+                      "quantize", "kv-dtype", "max-model-len", "served-model-name", "log-level"});
 
-  CLI::App& serve = *app.add_subcommand("serve", "Serve a model over gRPC and HTTP");
+  CLI::App& serve = *app.add_subcommand("serve", "Serve models over gRPC and HTTP");
   serve.footer(
       "Each setting is also a key of the --config file, and a variable such as SARDINE_GRPC_PORT.");
   const SettingSpec model = SettingSpecs().front();
-  AddModel(serve, line, Cat(model.help, " (default: ", model.fallback, ")"));
+  serve
+      .add_option("MODEL", line.models,
+                  Cat(model.help, "; several may be given, and each as NAME=MODEL (default: ",
+                      model.fallback, ")"))
+      ->type_name("");
   AddSettings(serve, line);
 
   CLI::App& generate = *app.add_subcommand(
@@ -195,6 +218,8 @@ void Declare(CLI::App& app, CommandLine& line) {
   std::set<std::string> for_chat = for_clients;
   for_chat.insert({"chat-template", "allow-special-tokens"});
   AddSettings(chat, line, for_chat);
+
+  DeclareBatch(*app.add_subcommand("batch", "Answer a file of requests, with no server"), line);
 
   CLI::App& info =
       *app.add_subcommand("info", "Describe MODEL, or else the running server's model");
@@ -236,14 +261,15 @@ absl::Status Run(const std::string& command, CommandLine& line) {
     if (line.words.empty() || line.words.size() > 2) {
       return Invalid("generate takes [MODEL] PROMPT; put a prompt of several words in quotes");
     }
-    if (line.words.size() == 2) line.flags["model"] = line.words.front();
+    if (line.words.size() == 2) line.models = {line.words.front()};
     line.request.input = line.words.back() == "-" ? ReadStandardInput() : line.words.back();
   }
-  Invocation invocation = {.environment = ReadEnvironment(),
-                           .has_model = line.flags.contains("model")};
+  if (command != "serve" && line.models.empty()) line.flags["no-model"] = "true";
+  Invocation invocation = {.environment = ReadEnvironment(), .has_model = !line.models.empty()};
   ASSIGN_OR_RETURN(invocation.settings,
-                   ReadSettings(line.flags, invocation.environment, line.config));
+                   ReadSettings(line.flags, invocation.environment, line.config, line.models));
   if (command == "serve") return RunServe(invocation);
+  if (command == "batch") return RunBatch(invocation, line.input, line.output);
   if (command == "explain") return RunExplain(invocation.settings, line.explain);
   if (command == "generate") return RunGenerate(invocation, line.request);
   if (command == "chat") {

@@ -44,30 +44,6 @@ void WarnOfExposure(const Settings& settings, const ApiKeys& keys, const Log& lo
   }
 }
 
-void LogModel(const Settings& settings, const Runtime& runtime, const Log& log) {
-  const ModelFacts& facts = runtime.facts();
-  log.Info(absl::StrFormat("model %s: %s, %.1fM parameters in %s, on %s%s",
-                           Quote(settings.served_model_name), facts.config.family,
-                           static_cast<double>(facts.parameters) / 1e6,
-                           std::string(facts.WeightType()), facts.backend,
-                           facts.threads > 0 ? Cat(" with ", facts.threads, " threads") : ""));
-  log.Info(Cat("memory: ", facts.memory.ToString()));
-  if (!settings.runtime.context && facts.memory.context < facts.LongestSequence()) {
-    log.Warning(Cat("the KV cache holds less than the model's context of ", facts.LongestSequence(),
-                    " tokens; see --kv-cache-tokens"));
-  }
-  for (const Rope& rope : facts.config.ropes) {
-    if (rope.short_context == 0 || settings.runtime.context) continue;
-    log.Warning(
-        Cat("every sequence gets LongRoPE's long factors; for the short ones, which "
-            "transformers uses on short sequences, set --max-model-len ",
-            rope.short_context));
-  }
-  if (const ChatTemplate& chat = runtime.chat(); !chat.status().ok() && !chat.source().empty()) {
-    log.Warning(Cat("chats will be refused: ", chat.status().message()));
-  }
-}
-
 // Listens on both ports, and says where.
 absl::StatusOr<std::string> Listen(const Settings& settings, const ApiKeys& keys, const Tls& tls,
                                    const Log& log, LocalServer& server) {
@@ -98,11 +74,7 @@ absl::Status Serve(const Invocation& invocation, const Log& log) {
   RETURN_IF_ERROR(server->Load(invocation.environment));
   signals.Serving();
 
-  if (server->runtime() == nullptr) {
-    log.Info("no model: serving attention alone");
-  } else {
-    LogModel(settings, *server->runtime(), log);
-  }
+  server->models().LogFacts();
   log.Info(absl::StrFormat("ready in %.2f s: %s",
                            std::chrono::duration<double>(Clock::now() - start).count(), where));
 

@@ -3,20 +3,30 @@
 #include <algorithm>
 #include <numeric>
 #include <set>
-#include <span>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "engine/files/file.h"
-#include "engine/files/json.h"
 #include "kernels/base/status.h"
+#include "server/cli/config_file.h"
 
 namespace sardine {
 namespace {
 
 using Parser = decltype(SettingSpec::parse);
+
+constexpr size_t kMaxModels = 64;
+// What an entry of the file's "models" may set.
+constexpr std::string_view kModelSettings[] = {"model",           "served-model-name",
+                                               "chat-template",   "allow-special-tokens",
+                                               "device",          "dtype",
+                                               "quantize",        "kv-dtype",
+                                               "max-model-len",   "max-batch-tokens",
+                                               "target-gap",      "max-seqs",
+                                               "max-queue",       "kv-cache-tokens",
+                                               "no-prefix-cache", "no-speculation"};
 
 template <typename Store>
 Parser Integer(int32_t min, int32_t max, Store store) {
@@ -109,41 +119,19 @@ absl::Status Apply(const SettingSpec& spec, const std::string& text, const std::
   return status.ok() ? status : absl::Status(status.code(), Cat(origin, " ", status.message()));
 }
 
-// Turns //, # and /* */ comments into spaces, so that an error still names the right line.
-absl::Status BlankComments(std::string& text) {
-  bool in_string = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '"') in_string = !in_string;
-    const std::string_view rest = std::string_view(text).substr(i);
-    if (in_string && text[i] == '\\') ++i;
-    const bool block = rest.starts_with("/*");
-    if (in_string || !(block || rest.starts_with("//") || rest.starts_with('#'))) continue;
-    const size_t last = block ? rest.find("*/", 2) : std::min(rest.find('\n'), rest.size());
-    if (last == std::string_view::npos) return Invalid("a /* comment has no end");
-    const std::span<char> comment(&text[i], block ? last + 2 : last);
-    std::ranges::replace_if(comment, [](char c) { return c != '\n'; }, ' ');
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<Json> ReadConfig(const std::string& path) {
-  constexpr int64_t kMaxConfigBytes = 1 << 20;
-  ASSIGN_OR_RETURN(std::string text, ReadFile(path, kMaxConfigBytes));
-  RETURN_IF_ERROR(Annotate(BlankComments(text), path));
-  ASSIGN_OR_RETURN(Json file, Json::Parse(text, path));
-  if (!file.IsObject()) return Invalid(file.Where(), " must be an object, not ", file.Brief());
-  return file;
-}
-
-absl::Status ApplyFile(const std::string& path, const std::vector<SettingSpec>& specs,
-                       Settings& settings) {
-  ASSIGN_OR_RETURN(const Json file, ReadConfig(path));
+// `object` is a whole config file, or else the entry of one model.
+absl::Status ApplyMembers(const Json& object, bool whole, const std::vector<SettingSpec>& specs,
+                          Settings& settings) {
   std::set<std::string> seen;
-  return file.ForEachMember([&](const std::string& key, const Json& value) {
+  return object.ForEachMember([&](const std::string& key, const Json& value) {
+    if (whole && key == "models") return absl::OkStatus();
     const std::string name = absl::StrReplaceAll(key, {{"_", "-"}});
     const auto spec = std::find_if(specs.begin(), specs.end(),
                                    [&](const SettingSpec& known) { return known.name == name; });
     if (spec == specs.end()) return UnknownKey(value, name, specs);
+    if (!whole && std::ranges::count(kModelSettings, name) == 0) {
+      return Invalid(value.Where(), " is a setting of the whole server, not of one model");
+    }
     if (!seen.insert(name).second) return Invalid(value.Where(), " is given in two spellings");
     if (value.IsNull()) return absl::OkStatus();
     if (value.IsArray() || value.IsObject()) {
@@ -155,6 +143,59 @@ absl::Status ApplyFile(const std::string& path, const std::vector<SettingSpec>& 
     const std::string text = integer.ok() ? Cat(*integer) : value.String().value_or(value.Brief());
     return Apply(*spec, text, value.Where(), settings);
   });
+}
+
+// `entry` may be null.
+absl::Status AddModel(Settings own, const Json& entry, const std::vector<SettingSpec>& specs,
+                      std::vector<ModelSettings>& models) {
+  if (entry.IsObject()) RETURN_IF_ERROR(entry["model"].String().status());
+  RETURN_IF_ERROR(entry.IsString() ? Apply(specs[0], *entry.String(), entry.Where(), own)
+                                   : ApplyMembers(entry, /*whole=*/false, specs, own));
+  if (entry.Has("max-model-len") || entry.Has("max_model_len")) own.runtime.context_is_cap = false;
+  // A folder may have an equals sign in its path.
+  const size_t equals = Exists(own.model) ? std::string::npos : own.model.find('=');
+  if (equals == 0 || equals + 1 == own.model.size()) {
+    return Invalid("a model must be given as MODEL or NAME=MODEL, not ", Quote(own.model));
+  }
+  if (equals != std::string::npos) {
+    own.served_model_name = own.model.substr(0, equals);
+    own.model.erase(0, equals + 1);
+  }
+  if (own.served_model_name.empty()) own.served_model_name = own.model;
+  if (std::ranges::count(models, own.served_model_name, &ModelSettings::served_model_name) > 0) {
+    return Invalid("two models have the name ", Quote(own.served_model_name),
+                   "; name them as NAME=MODEL");
+  }
+  models.push_back(static_cast<const ModelSettings&>(own));
+  return absl::OkStatus();
+}
+
+// Those of the command line, or else the `listed` ones of the file, or else the one of `common`.
+absl::StatusOr<std::vector<ModelSettings>> ModelsOf(Settings common,
+                                                    const std::vector<std::string>& given,
+                                                    const Json& listed,
+                                                    const std::vector<SettingSpec>& specs) {
+  const size_t count = given.empty() ? listed.size() : given.size();
+  if (count > kMaxModels) return Invalid("there are ", count, " models; the limit is ", kMaxModels);
+  if (count > 1 &&
+      !(common.served_model_name.empty() && common.runtime.chat.template_file.empty())) {
+    return Invalid("with several models, served-model-name and chat-template go in an entry of ",
+                   "the config file's \"models\"; a name can also be given as NAME=MODEL");
+  }
+  common.runtime.context_is_cap = count > 1;
+  std::vector<ModelSettings> models;
+  for (const std::string& text : given) {
+    RETURN_IF_ERROR(Apply(specs[0], text, "MODEL", common));
+    RETURN_IF_ERROR(AddModel(common, {}, specs, models));
+  }
+  if (!given.empty()) return models;
+  if (listed.IsNull()) RETURN_IF_ERROR(AddModel(common, {}, specs, models));
+  RETURN_IF_ERROR(listed.ForEach([&](const Json& entry) {
+    if (entry.IsString() || entry.IsObject()) return AddModel(common, entry, specs, models);
+    return Invalid(entry.Where(), " must be a string or an object, not ", entry.Brief());
+  }));
+  if (models.empty()) return Invalid(listed.Where(), " is empty");
+  return models;
 }
 
 }  // namespace
@@ -257,30 +298,40 @@ std::vector<SettingSpec> SettingSpecs() {
 
 absl::StatusOr<Settings> ReadSettings(const std::map<std::string, std::string>& flags,
                                       const Environment& environment,
-                                      const std::string& config_path) {
+                                      const std::string& config_path,
+                                      const std::vector<std::string>& models) {
   const std::vector<SettingSpec> specs = SettingSpecs();
   Settings settings;
   for (const SettingSpec& spec : specs) {
     if (!spec.fallback.empty()) RETURN_IF_ERROR(spec.parse(spec.fallback, settings));
   }
-  if (!config_path.empty()) RETURN_IF_ERROR(ApplyFile(config_path, specs, settings));
+  Json listed;
+  if (!config_path.empty()) {
+    ASSIGN_OR_RETURN(const Json file, ReadConfigFile(config_path));
+    RETURN_IF_ERROR(ApplyMembers(file, /*whole=*/true, specs, settings));
+    listed = file["models"];
+    if (!listed.IsNull() && !file["model"].IsNull()) {
+      return Invalid(config_path, ": model and models cannot both be given");
+    }
+  }
   for (const SettingSpec& spec : specs) {
     // Other SARDINE_* variables are no error: Kubernetes sets some for a service of that name.
     const std::string variable =
         "SARDINE_" + absl::AsciiStrToUpper(absl::StrReplaceAll(spec.name, {{"-", "_"}}));
     if (const auto flag = flags.find(spec.name); flag != flags.end()) {
-      const std::string origin = spec.name == "model" ? "MODEL" : "--" + spec.name;
-      RETURN_IF_ERROR(Apply(spec, flag->second, origin, settings));
+      RETURN_IF_ERROR(Apply(spec, flag->second, "--" + spec.name, settings));
     } else if (const auto set = environment.find(variable);
                set != environment.end() && !set->second.empty()) {
       RETURN_IF_ERROR(Apply(spec, set->second, variable, settings));
+      if (spec.name == "model") listed = Json();
     }
   }
-  if (flags.contains("model")) {
+  if (!models.empty()) {
     if (flags.contains("no-model")) return Invalid("MODEL and --no-model cannot both be given");
     settings.no_model = false;
   }
-  if (settings.served_model_name.empty()) settings.served_model_name = settings.model;
+  if (settings.no_model) return settings;
+  ASSIGN_OR_RETURN(settings.models, ModelsOf(settings, models, listed, specs));
   return settings;
 }
 

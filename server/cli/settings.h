@@ -17,19 +17,25 @@ namespace sardine {
 
 using Environment = std::map<std::string, std::string>;
 
-struct Settings {
+// What may differ from one model of a server to the next.
+struct ModelSettings {
   std::string model;
-  bool no_model = false;
   std::string served_model_name;
+  RuntimeOptions runtime;
+  int32_t max_queue = 0;
+};
+
+// Its own ModelSettings are those that every model starts from.
+struct Settings : ModelSettings {
+  std::vector<ModelSettings> models;  // To be served, each with a name of its own.
+  bool no_model = false;
   std::string host;
   int32_t grpc_port = 0;
   int32_t http_port = 0;
   ApiKeyOptions keys;
   TlsFiles tls;
   std::optional<int32_t> threads;
-  RuntimeOptions runtime;
   int32_t mask_cache_size = 0;
-  int32_t max_queue = 0;
   int32_t max_connections = 0;
   // These five are in seconds.
   int32_t queue_timeout = 0;
@@ -54,10 +60,11 @@ struct SettingSpec {
 
 std::vector<SettingSpec> SettingSpecs();
 
-// `flags` are those given on the command line, by name. `config_path` may be empty. Errors name the
-// flag, the variable or the file's key.
+// `flags` are those given on the command line, by name, and `models` its MODELs. `config_path` may
+// be empty. Errors name the flag, the variable or the file's key.
 absl::StatusOr<Settings> ReadSettings(const std::map<std::string, std::string>& flags,
                                       const Environment& environment,
-                                      const std::string& config_path);
+                                      const std::string& config_path,
+                                      const std::vector<std::string>& models = {});
 
 }  // namespace sardine

@@ -27,9 +27,7 @@ absl::StatusOr<std::string> CheckKey(const grpc::ServerContextBase& context, con
 absl::Status GrpcCall::Admit() {
   caller_.request_id = RequestIdFrom(MetadataOf(context_, "x-request-id"));
   ASSIGN_OR_RETURN(caller_.key, CheckKey(context_, gate_));
-  ASSIGN_OR_RETURN(const Services services, gate_.services());
-  service_ = services.inference;
-  attention_ = services.attention;
+  ASSIGN_OR_RETURN(services_, gate_.services());
   return absl::OkStatus();
 }
 
@@ -63,22 +61,32 @@ absl::Status GrpcCall::PostToAttention(AttentionService::Kind kind) {
     const auto response = Answer(attention, request, proceed);
     response.ok() ? call->HoldAndReply(*response) : call->Fail(response.status());
   };
-  return attention_->Post(kind, static_cast<int64_t>(received_.Length()), cancelled_, work);
+  return services_->attention->Post(kind, static_cast<int64_t>(received_.Length()), cancelled_,
+                                    work);
+}
+
+template <typename Message>
+absl::StatusOr<Service*> GrpcCall::Route(Message& request, std::string_view job) {
+  RETURN_IF_ERROR(Parse(request));
+  ASSIGN_OR_RETURN(Service* const service, services_->Choose(request.model(), job));
+  service_ = service;
+  return service;
 }
 
 template <typename Message, typename Request, typename Result>
-absl::Status GrpcCall::RunJob(RequestId (Service::*job)(Request,
+absl::Status GrpcCall::RunJob(std::string_view name,
+                              RequestId (Service::*job)(Request,
                                                         const Service::Callback<Result>&)) {
   Message message;
-  RETURN_IF_ERROR(Parse(message));
+  ASSIGN_OR_RETURN(Service* const service, Route(message, name));
   caller_.cache_salt = message.cache_salt();
   ASSIGN_OR_RETURN(Request request, FromProto(std::move(message)));
   request.caller = caller_;
-  const auto done = [call = shared_from_this()](const absl::StatusOr<Result>& result) {
+  const auto done = [call = shared_from_this(), service](const absl::StatusOr<Result>& result) {
     if (!result.ok()) return call->Fail(result.status());
-    call->HoldAndReply(ToProto(*result, call->service_->model()));
+    call->HoldAndReply(ToProto(*result, service->model()));
   };
-  id_ = (service_->*job)(std::move(request), done);
+  id_ = (service->*job)(std::move(request), done);
   return absl::OkStatus();
 }
 
@@ -97,15 +105,12 @@ absl::Status GrpcCall::Dispatch() {
   const std::string method = path.starts_with(kPrefix) ? path.substr(kPrefix.size()) : "";
   if (method == "ClearCaches") return ClearCaches();
   if (method == "GetLoad") return GetLoad();
-  if (service_ == nullptr && !method.empty()) {
-    return absl::FailedPreconditionError("the server was started with --no-model");
-  }
   if (method == "GetModelInfo") return GetModelInfo();
   if (method == "Generate") return Generate(/*streaming=*/false);
   if (method == "GenerateStream") return Generate(/*streaming=*/true);
-  if (method == "Score") return RunJob<v1::ScoreRequest>(&Service::Score);
-  if (method == "Embed") return RunJob<v1::EmbedRequest>(&Service::Embed);
-  if (method == "Rerank") return RunJob<v1::RerankRequest>(&Service::Rerank);
+  if (method == "Score") return RunJob<v1::ScoreRequest>("score", &Service::Score);
+  if (method == "Embed") return RunJob<v1::EmbedRequest>("embed", &Service::Embed);
+  if (method == "Rerank") return RunJob<v1::RerankRequest>("rerank", &Service::Rerank);
   if (method == "Tokenize") return Tokenize();
   if (method == "Detokenize") return Detokenize();
   return Unsupported("there is no method ", Quote(path));
@@ -122,13 +127,13 @@ absl::Status GrpcCall::Parse(google::protobuf::Message& request) {
 
 absl::Status GrpcCall::Generate(bool streaming) {
   v1::GenerateRequest message;
-  RETURN_IF_ERROR(Parse(message));
+  ASSIGN_OR_RETURN(Service* const service, Route(message, "generate"));
   caller_.cache_salt = message.cache_salt();
   ASSIGN_OR_RETURN(GenerateRequest request, FromProto(std::move(message)));
   request.caller = caller_;
   streaming_ = streaming;
-  id_ = service_->Generate(std::move(request),
-                           std::bind_front(&GrpcCall::OnDelta, shared_from_this()));
+  id_ = service->Generate(std::move(request),
+                          std::bind_front(&GrpcCall::OnDelta, shared_from_this()));
   return absl::OkStatus();
 }
 
@@ -141,7 +146,7 @@ Service::Callback<T> GrpcCall::ReplyWith(Convert convert) {
 
 absl::Status GrpcCall::Tokenize() {
   v1::TokenizeRequest request;
-  RETURN_IF_ERROR(Parse(request));
+  ASSIGN_OR_RETURN(Service* const service, Route(request));
   const auto done = ReplyWith<std::vector<int32_t>>([](const std::vector<int32_t>& ids) {
     v1::TokenizeResponse reply;
     reply.mutable_token_ids()->Add(ids.begin(), ids.end());
@@ -152,46 +157,57 @@ absl::Status GrpcCall::Tokenize() {
       return Invalid("add_special_tokens is for text: a chat has those that its template writes");
     }
     ASSIGN_OR_RETURN(Chat chat, FromProto(std::move(*request.mutable_chat())));
-    id_ = service_->TokenizeChat(std::move(chat), done);
+    id_ = service->TokenizeChat(std::move(chat), done);
     return absl::OkStatus();
   }
   const bool add_special = !request.has_add_special_tokens() || request.add_special_tokens();
-  id_ = service_->Tokenize(std::move(*request.mutable_text()), add_special, done);
+  id_ = service->Tokenize(std::move(*request.mutable_text()), add_special, done);
   return absl::OkStatus();
 }
 
 absl::Status GrpcCall::Detokenize() {
   v1::DetokenizeRequest request;
-  RETURN_IF_ERROR(Parse(request));
-  id_ = service_->Detokenize({request.token_ids().begin(), request.token_ids().end()},
-                             request.skip_special_tokens(),
-                             ReplyWith<std::string>([](const std::string& text) {
-                               v1::DetokenizeResponse reply;
-                               reply.set_text(text);
-                               return reply;
-                             }));
+  ASSIGN_OR_RETURN(Service* const service, Route(request));
+  id_ = service->Detokenize({request.token_ids().begin(), request.token_ids().end()},
+                            request.skip_special_tokens(),
+                            ReplyWith<std::string>([](const std::string& text) {
+                              v1::DetokenizeResponse reply;
+                              reply.set_text(text);
+                              return reply;
+                            }));
   return absl::OkStatus();
 }
 
 absl::Status GrpcCall::ClearCaches() {
-  if (service_ == nullptr) {
-    attention_->attention().ClearCache();
+  if (services_->models.empty()) {
+    services_->attention->attention().ClearCache();
     Reply(v1::ClearCachesResponse());
     return absl::OkStatus();
   }
-  id_ = service_->ClearCaches(
+  v1::ClearCachesRequest request;
+  ASSIGN_OR_RETURN(Service* const service, Route(request));
+  id_ = service->ClearCaches(
       ReplyWith<std::monostate>([](std::monostate) { return v1::ClearCachesResponse(); }));
   return absl::OkStatus();
 }
 
 absl::Status GrpcCall::GetModelInfo() {
-  Reply(ToProto(service_->model()));
+  v1::GetModelInfoRequest request;
+  ASSIGN_OR_RETURN(const Service* const service, Route(request));
+  v1::GetModelInfoResponse reply = ToProto(service->model());
+  for (const Service* served : services_->models) reply.add_served_models(served->model().name);
+  Reply(reply);
   return absl::OkStatus();
 }
 
 absl::Status GrpcCall::GetLoad() {
-  Reply(ToProto(service_ != nullptr ? service_->GetLoad()
-                                    : Load{.masks = attention_->attention().CacheStats()}));
+  if (services_->models.empty()) {
+    Reply(ToProto(Load{.masks = services_->attention->attention().CacheStats()}));
+    return absl::OkStatus();
+  }
+  v1::GetLoadRequest request;
+  ASSIGN_OR_RETURN(const Service* const service, Route(request));
+  Reply(ToProto(service->GetLoad()));
   return absl::OkStatus();
 }
 
@@ -224,7 +240,7 @@ void GrpcCall::FlushLocked() {
   } else if (unsent_.summary || (streaming_ && !unsent_.choices.empty())) {
     const GenerateDelta delta = std::exchange(unsent_, {});
     unsent_bytes_ = 0;
-    SendLocked(ToProto(delta, service_->model()), /*last=*/delta.summary.has_value());
+    SendLocked(ToProto(delta, service_.load()->model()), /*last=*/delta.summary.has_value());
   }
 }
 
@@ -263,7 +279,7 @@ void GrpcCall::Reply(const MessageLite& reply) {
 }
 
 void GrpcCall::HoldAndReply(const MessageLite& reply) {
-  auto held = attention_->HoldReply(static_cast<int64_t>(reply.ByteSizeLong()));
+  auto held = services_->attention->HoldReply(static_cast<int64_t>(reply.ByteSizeLong()));
   if (!held.ok()) return Fail(held.status());
   held_reply_ = *std::move(held);
   Reply(reply);
@@ -271,7 +287,7 @@ void GrpcCall::HoldAndReply(const MessageLite& reply) {
 
 void GrpcCall::CancelWork() {
   *cancelled_ = true;
-  if (service_ != nullptr) service_->Cancel(id_);
+  if (Service* service = service_; service != nullptr) service->Cancel(id_);
 }
 
 void GrpcCall::Fail(const absl::Status& status) {

@@ -44,9 +44,13 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
   absl::Status Admit();
   absl::Status Dispatch();
   absl::Status Parse(google::protobuf::Message& request);
+  // Parses a request, and finds its model.
+  template <typename Message>
+  absl::StatusOr<Service*> Route(Message& request, std::string_view job = "");
   absl::Status Generate(bool streaming);
   template <typename Message, typename Request, typename Result>
-  absl::Status RunJob(RequestId (Service::*job)(Request, const Service::Callback<Result>&));
+  absl::Status RunJob(std::string_view name,
+                      RequestId (Service::*job)(Request, const Service::Callback<Result>&));
   absl::Status Tokenize();
   absl::Status Detokenize();
   absl::Status ClearCaches();
@@ -74,10 +78,10 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
   grpc::GenericCallbackServerContext& context_;  // Gone after OnDone.
   const Gate& gate_;
   const CallLimits limits_;
-  // These three are set by Start.
+  // These two are set by Start.
   Caller caller_;
-  Service* service_ = nullptr;  // Null if there is no model.
-  AttentionService* attention_ = nullptr;
+  const Services* services_ = nullptr;
+  std::atomic<Service*> service_ = nullptr;  // The request's model, once that is known.
   std::shared_ptr<GrpcCall> self_;
   grpc::ByteBuffer received_;
   std::atomic<RequestId> id_ = 0;

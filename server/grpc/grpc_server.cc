@@ -63,7 +63,7 @@ class GrpcServer::Impl : public grpc::CallbackGenericService {
         {"", ready},
         {"liveness", gate_.Liveness().ok()},
         {"sardine.v1.Attention", gate_.AttentionReadiness().ok()},
-        {"sardine.v1.Inference", ready && gate_.services()->inference != nullptr}};
+        {"sardine.v1.Inference", ready && !gate_.services().value()->models.empty()}};
     if (std::exchange(health_, health) == health) return;
     for (const auto& [name, serving] : health) {
       server_->GetHealthCheckService()->SetServingStatus(name, serving);

@@ -1,6 +1,6 @@
 sardine_library(json_writer
   SOURCES json_writer.cc
-  PRIVATE_DEPS sardine::text)
+  PRIVATE_DEPS sardine::files sardine::text)
 
 # OpenAI's API over the service. It knows no socket.
 sardine_library(openai

@@ -7,11 +7,21 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "kernels/base/status.h"
 #include "server/http/job.h"
 #include "server/http/json_writer.h"
 
 namespace sardine {
+
+struct Route {
+  std::string_view path;         // If it ends with a slash, all that starts so.
+  void (*serve)(Fields&, Job&);  // For a POST. Null for a GET.
+  std::string_view job;          // As Services::Choose takes it.
+};
+
 namespace {
 
 constexpr std::string_view kHealth = "/health";
@@ -21,16 +31,11 @@ constexpr std::string_view kModels = "/v1/models";
 constexpr std::string_view kOneModel = "/v1/models/";
 constexpr std::string_view kTokenizerInfo = "/tokenizer_info";
 
-struct Route {
-  std::string_view path;         // If it ends with a slash, all that starts so.
-  void (*serve)(Fields&, Job&);  // For a POST. Null for a GET.
-};
-
 constexpr std::array<Route, 12> kRoutes = {{
-    {"/v1/chat/completions", ServeChatCompletions},
-    {"/v1/completions", ServeCompletions},
-    {"/v1/embeddings", ServeEmbeddings},
-    {"/v1/rerank", ServeRerank},
+    {"/v1/chat/completions", ServeChatCompletions, "generate"},
+    {"/v1/completions", ServeCompletions, "generate"},
+    {"/v1/embeddings", ServeEmbeddings, "embed"},
+    {"/v1/rerank", ServeRerank, "rerank"},
     {"/tokenize", ServeTokenize},
     {"/detokenize", ServeDetokenize},
     {kModels, nullptr},
@@ -61,10 +66,18 @@ std::string PercentDecoded(std::string_view text) {
   return decoded;
 }
 
-absl::Status CheckModel(std::string_view name, const ServedModel& model) {
-  if (name == model.name) return absl::OkStatus();
-  return absl::NotFoundError(
-      Cat("model ", Quote(name), " does not exist; this server has ", Quote(model.name)));
+// Empty if there is none.
+std::string ModelInQuery(const HttpRequest& request) {
+  const std::string query = request.target.substr(PathOf(request).size());
+  for (absl::string_view part : absl::StrSplit(query, absl::ByAnyChar("?&"))) {
+    if (!absl::ConsumePrefix(&part, "model=")) continue;
+    return PercentDecoded(absl::StrReplaceAll(part, {{"+", " "}}));
+  }
+  return "";
+}
+
+ApiError ErrorOfModel(const absl::Status& status) {
+  return Spelling{.fields = {"model"}}.Explain(status);
 }
 
 void WriteModel(const ServedModel& model, int64_t created, JsonWriter& json) {
@@ -151,53 +164,60 @@ void Api::Handle(HttpRequest request, const std::shared_ptr<Responder>& responde
   if (path == kMetrics) {
     return responder->ReplyAs("text/plain; version=0.0.4; charset=utf-8", metrics_());
   }
-  const absl::StatusOr<Services> services = gate_.services();
+  const absl::StatusOr<const Services*> services = gate_.services();
   if (!services.ok()) return responder->Fail(ErrorOf(services.status()));
-  if (services->inference == nullptr) {
+  if ((*services)->models.empty()) {
     return responder->Fail({404, "model_not_found", "the server was started with --no-model"});
   }
-  if (route->serve == nullptr) return Describe(*services->inference, path, *responder);
-  const auto job = std::make_shared<Job>(*services->inference, workers_, responder,
-                                         Cat(absl::Hex(next_id_++, absl::kZeroPad16)));
-  job->caller = {std::move(request.id), *std::move(key)};
-  Start(route->serve, job, std::move(request.body));
+  if (route->serve != nullptr) {
+    return Start(*route, **services, std::move(request), *std::move(key), responder);
+  }
+  absl::StatusOr<std::string> text = Describe(**services, request);
+  text.ok() ? responder->Reply(*std::move(text)) : responder->Fail(ErrorOfModel(text.status()));
 }
 
-void Api::Describe(const Service& service, std::string_view path, Responder& responder) const {
-  const ServedModel& model = service.model();
+absl::StatusOr<std::string> Api::Describe(const Services& services,
+                                          const HttpRequest& request) const {
+  const std::string_view path = PathOf(request);
   JsonWriter json;
   if (path == kTokenizerInfo) {
-    WriteTokenizerInfo(model, json);
-  } else if (path == kModels) {
+    ASSIGN_OR_RETURN(const Service* service, services.Choose(ModelInQuery(request)));
+    WriteTokenizerInfo(service->model(), json);
+  } else if (path == kModels || path == kOneModel) {
     json.BeginObject().Key("object").String("list").Key("data").BeginArray();
-    WriteModel(model, created_, json);
+    for (const Service* service : services.models) WriteModel(service->model(), created_, json);
     json.EndArray().EndObject();
   } else {
-    const absl::Status status = CheckModel(PercentDecoded(path.substr(kOneModel.size())), model);
-    if (!status.ok()) return responder.Fail(Spelling{.fields = {"model"}}.Explain(status));
-    WriteModel(model, created_, json);
+    ASSIGN_OR_RETURN(const Service* service,
+                     services.Choose(PercentDecoded(path.substr(kOneModel.size()))));
+    WriteModel(service->model(), created_, json);
   }
-  responder.Reply(json.Take());
+  return json.Take();
 }
 
-void Api::Start(void (*serve)(Fields&, Job&), const std::shared_ptr<Job>& job, std::string body) {
+void Api::Start(const Route& route, const Services& services, HttpRequest request, std::string key,
+                const std::shared_ptr<Responder>& responder) {
   // The task does not own the body, so that the bodies of clients that have left cannot pile up.
-  const auto text = std::make_shared<const std::string>(std::move(body));
-  job->responder->OnAbandon([text] {});
-  workers_->Post(std::ssize(*text), [serve, job, weak = std::weak_ptr(text)] {
+  const auto text = std::make_shared<const std::string>(std::move(request.body));
+  responder->OnAbandon([text] {});
+  workers_->Post(std::ssize(*text), [this, &route, &services, responder, weak = std::weak_ptr(text),
+                                     caller = Caller{std::move(request.id), std::move(key)}] {
     const auto waiting = weak.lock();
     if (waiting == nullptr) return;
     const absl::StatusOr<Json> json = Json::Parse(*waiting, std::string(Fields::kDocument));
     if (!json.ok()) {
-      return job->responder->Fail({400, "invalid_json", std::string(json.status().message())});
+      return responder->Fail({400, "invalid_json", std::string(json.status().message())});
     }
     Fields fields(*json);
-    if (const auto name = fields.String(fields.Take("model"))) {
-      fields.Check(CheckModel(*name, job->service.model()));
-    }
+    const absl::StatusOr<Service*> service =
+        services.Choose(fields.String(fields.Take("model")).value_or(""), route.job);
+    if (!service.ok()) return responder->Fail(ErrorOfModel(service.status()));
+    const auto job = std::make_shared<Job>(**service, workers_, responder,
+                                           Cat(absl::Hex(next_id_++, absl::kZeroPad16)));
     fields.Ignore({"user", "request_id"});
+    job->caller = caller;
     job->caller.cache_salt = fields.String(fields.Take("cache_salt")).value_or("");
-    serve(fields, *job);
+    route.serve(fields, *job);
   });
 }
 

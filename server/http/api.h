@@ -13,9 +13,8 @@
 
 namespace sardine {
 
-class Fields;
 class JsonWorkers;
-struct Job;
+struct Route;
 
 // Thread-safe.
 class Api : public HttpHandler {
@@ -34,8 +33,9 @@ class Api : public HttpHandler {
  private:
   // Gives the caller's key, or the reason to refuse it.
   absl::StatusOr<std::string> Admit(const HttpRequest& header) const;
-  void Describe(const Service& service, std::string_view path, Responder& responder) const;
-  void Start(void (*serve)(Fields&, Job&), const std::shared_ptr<Job>& job, std::string body);
+  absl::StatusOr<std::string> Describe(const Services& services, const HttpRequest& request) const;
+  void Start(const Route& route, const Services& services, HttpRequest request, std::string key,
+             const std::shared_ptr<Responder>& responder);
 
   const Gate& gate_;
   const std::function<std::string()> metrics_;

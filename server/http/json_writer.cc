@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "engine/files/json.h"
 #include "engine/text/utf8.h"
 
 namespace sardine {
@@ -104,6 +105,28 @@ JsonWriter& JsonWriter::Floats(std::span<const float> values) {
     AppendReal(value, text_);
   }
   return EndArray();
+}
+
+JsonWriter& JsonWriter::Value(const Json& value) {
+  if (value.IsString()) return String(*value.String());
+  if (value.IsObject()) return BeginObject().MembersOf(value).EndObject();
+  if (!value.IsArray()) return Raw(value.Compact());
+  const auto add = [&](const Json& element) {
+    Value(element);
+    return absl::OkStatus();
+  };
+  BeginArray();
+  value.ForEach(add).IgnoreError();
+  return EndArray();
+}
+
+JsonWriter& JsonWriter::MembersOf(const Json& object) {
+  const auto add = [&](const std::string& key, const Json& value) {
+    Key(key).Value(value);
+    return absl::OkStatus();
+  };
+  object.ForEachMember(add).IgnoreError();
+  return *this;
 }
 
 JsonWriter& JsonWriter::Raw(std::string_view json) {

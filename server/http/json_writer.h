@@ -8,6 +8,8 @@
 
 namespace sardine {
 
+class Json;
+
 // Writes compact JSON, and puts in the commas. Given balanced calls, the text is valid JSON and
 // valid UTF-8 whatever the values are.
 class JsonWriter {
@@ -28,6 +30,9 @@ class JsonWriter {
   JsonWriter& Null() { return Raw("null"); }
   // A value that is JSON already.
   JsonWriter& Raw(std::string_view json);
+  JsonWriter& Value(const Json& value);
+  // Those of an object, into the one that is open. Null has none.
+  JsonWriter& MembersOf(const Json& object);
 
   std::string Take() { return std::move(text_); }
 

@@ -50,8 +50,8 @@ void ServerMetrics::Write(const Gate& gate, MetricsPage& page) const {
   page.Gauge("sardine_ready", "1 while the server wants requests.", {},
              gate.Readiness().ok() ? 1 : 0);
   WriteProcess(page);
-  if (const absl::StatusOr<Services> services = gate.services(); services.ok()) {
-    WriteMasks(services->attention->attention().CacheStats(), page);
+  if (const auto services = gate.services(); services.ok()) {
+    WriteMasks((*services)->attention->attention().CacheStats(), page);
   }
   const std::scoped_lock lock(mutex_);
   for (const auto& [kind, count] : responses_) {

@@ -1,9 +1,30 @@
 #include "server/service/gate.h"
 
+#include <algorithm>
+
 #include "kernels/base/status.h"
+#include "server/service/checks.h"
 #include "server/service/service.h"
 
 namespace sardine {
+
+absl::StatusOr<Service*> Services::Choose(std::string_view name, std::string_view job) const {
+  if (models.empty())
+    return absl::FailedPreconditionError("the server was started with --no-model");
+  if (name.empty()) {
+    return *std::ranges::max_element(models, {}, [&](const Service* service) {
+      const std::vector<std::string_view> jobs = JobsOf(service->model().facts);
+      return std::ranges::count(jobs, job) * (!jobs.empty() && jobs[0] == job ? 2 : 1);
+    });
+  }
+  std::string names;
+  for (Service* service : models) {
+    if (service->model().name == name) return service;
+    names += Cat(names.empty() ? "" : ", ", Quote(service->model().name));
+  }
+  return absl::NotFoundError(
+      Cat("model ", Quote(name), " does not exist; this server has ", names));
+}
 
 void Gate::Report(const Outcome& outcome) const {
   if (on_outcome_) on_outcome_(outcome);
@@ -11,18 +32,19 @@ void Gate::Report(const Outcome& outcome) const {
 
 void Gate::Open(Services services) {
   SARDINE_CHECK(!open_);
-  services_ = services;
+  services_ = std::move(services);
   open_ = true;
 }
 
-absl::StatusOr<Services> Gate::services() const {
+absl::StatusOr<const Services*> Gate::services() const {
   if (!open_) return absl::UnavailableError("the model is still loading");
-  return services_;
+  return &services_;
 }
 
 absl::Status Gate::Liveness() const {
-  if (!open_ || services_.inference == nullptr) return absl::OkStatus();
-  return services_.inference->Progress();
+  if (!open_) return absl::OkStatus();
+  for (const Service* service : services_.models) RETURN_IF_ERROR(service->Progress());
+  return absl::OkStatus();
 }
 
 absl::Status Gate::Readiness() const {

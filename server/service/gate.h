@@ -6,6 +6,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "server/net/api_keys.h"
@@ -16,8 +17,13 @@ class AttentionService;
 class Service;
 
 struct Services {
-  Service* inference = nullptr;  // Null if there is no model.
+  std::vector<Service*> models;
   AttentionService* attention = nullptr;
+
+  // The model with that name. With no name, the first that is made for `job`, which is one of
+  // JobsOf's, or else the first that can do it, or else the first. FailedPrecondition if there is
+  // none at all.
+  absl::StatusOr<Service*> Choose(std::string_view name, std::string_view job = "") const;
 };
 
 // How a request ended.
@@ -42,7 +48,7 @@ class Gate {
   // Ends the loading. Call it once, with services that outlive the gate.
   void Open(Services services);
   // Unavailable until then.
-  absl::StatusOr<Services> services() const;
+  absl::StatusOr<const Services*> services() const;
 
   // From now on readiness fails. It is the services that refuse new work.
   void Withdraw() { withdrawn_ = true; }

@@ -41,7 +41,9 @@ def test_the_series_count_what_was_done(tiny_model):
             "sardine_pack_sequences_count": 8,
         }.items():
             assert series(name, model_name=AWKWARD) == value, name
-        parts = [series(f"vllm:request_{p}_time_seconds_sum") for p in ("queue", "prefill", "decode")]
+        parts = [
+            series(f"vllm:request_{p}_time_seconds_sum") for p in ("queue", "prefill", "decode")
+        ]
         assert sum(parts) == pytest.approx(series("vllm:e2e_request_latency_seconds_sum"))
         assert series("vllm:cache_config_info", block_size="16", num_gpu_blocks="16") == 1
         for protocol, code in [("grpc", "OK"), ("http", "200"), ("http", "400")]:

@@ -126,7 +126,9 @@ def test_sighup_reloads_keys_and_keeps_them_if_the_file_is_at_fault(tmp_path):
     with Server("--no-model", "--api-key-file", keys) as server:
 
         def admitted():
-            return [k for k in ("old", "new", None) if http_status(server, "/metrics", key=k) == 200]
+            return [
+                k for k in ("old", "new", None) if http_status(server, "/metrics", key=k) == 200
+            ]
 
         assert admitted() == ["old"]
         keys.write_text("new\n")

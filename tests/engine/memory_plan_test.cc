@@ -1,5 +1,7 @@
 #include "engine/memory_plan.h"
 
+#include <random>
+
 #include "tests/support/status_matchers.h"
 
 namespace sardine {
@@ -16,6 +18,34 @@ MemoryNeeds Needs() {
           .model_context = 8192,
           .available_bytes = 100000 * kMiB,
           .max_sequences = 64};
+}
+
+TEST(MemoryPlan, ModelsThatCanFitTogetherDoAndNeverPassTheBudget) {
+  std::mt19937 random(1);
+  for (int round = 0; round < 500; ++round) {
+    std::vector<MemoryNeeds> models(1 + random() % 4, Needs());
+    int64_t least = 0;
+    for (MemoryNeeds& needs : models) {
+      needs.on_gpu = round % 2 == 0;
+      const uint32_t kind = random() % 4;
+      if (kind == 1) needs.page_bytes = 0;
+      if (kind == 2) needs.kv_tokens = 1600;
+      if (kind == 3) needs.context = 1600;
+      least += (1000 + (kind == 0 ? 1 : kind == 1 ? 0 : 100)) * kMiB;
+    }
+    const int64_t budget = least + (round % 3 == 0 ? round % 2 - 1 : random() % 5000 * kMiB);
+    int64_t left = budget;
+    bool fits = true;
+    for (std::span<MemoryNeeds> rest = models; fits && !rest.empty(); rest = rest.subspan(1)) {
+      rest[0].available_bytes = ShareOfFirst(rest, left);
+      const absl::StatusOr<MemoryPlan> plan = PlanMemory(rest[0]);
+      fits = plan.ok();
+      left -= plan.value_or(MemoryPlan()).Bytes();
+    }
+    ASSERT_EQ(fits, budget >= least) << round;
+    ASSERT_GE(left, 0);
+  }
+  EXPECT_EQ(ShareOfFirst(std::vector(2, Needs()), 3000 * kMiB), 1500 * kMiB);
 }
 
 TEST(MemoryPlan, TheUsualPoolFollowsTheContextTheSequencesAndTheMachine) {

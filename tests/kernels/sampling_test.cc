@@ -3,7 +3,6 @@
 #include <cmath>
 #include <random>
 #include <set>
-#include <set>
 
 #include "kernels/philox.h"
 #include "kernels/reference/reference_sampler.h"
@@ -136,7 +135,8 @@ TEST_P(BackendTest, SamplingMatchesTheReferenceOnRandomSettings) {
       draw.may_stop = i % 3 != 0;
       if (i % 4 == 2) {  // From a handful of tokens to most, and shorter than the vocabulary.
         TokenMask mask(size / 32 + round % 2);
-        for (uint32_t& word : mask) word = random() % (i == 2 ? mask.size() : 2) == 0 ? random() : 0;
+        for (uint32_t& word : mask)
+          word = random() % (i == 2 ? mask.size() : 2) == 0 ? random() : 0;
         mask.at(0) = i == 6 ? ~0U : 3;
         draw.allowed = std::make_shared<TokenMask>(std::move(mask));
       }

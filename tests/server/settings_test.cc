@@ -1,5 +1,6 @@
 #include "server/cli/settings.h"
 
+#include "kernels/base/status.h"
 #include "server/cli/host.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
@@ -24,7 +25,7 @@ TEST(Settings, AFlagBeatsAVariableWhichBeatsTheFile) {
   EXPECT_EQ(settings.max_queue, 1);
   EXPECT_EQ(settings.grpc_port, 50051);
   EXPECT_EQ(settings.http_port, 8000);
-  EXPECT_EQ(settings.served_model_name, "a/b");
+  EXPECT_EQ(settings.models.at(0).served_model_name, "a/b");
   EXPECT_EQ(settings.runtime.compute.kv_dtype, DType::kF32);
   EXPECT_FALSE(settings.runtime.prefix_cache);
 }
@@ -61,6 +62,44 @@ TEST(Settings, AFileReadsAlikeWithCommentsAByteOrderMarkAndCrlf) {
   EXPECT_THAT(ErrorOf(read("{} /*/")), EndsWith("c.json: a /* comment has no end"));
   EXPECT_THAT(ErrorOf(read("/*\n\n*/ {,}")), HasSubstr("line 3"));
   EXPECT_THAT(ErrorOf(read("\"\\")), HasSubstr("not valid JSON"));
+}
+
+TEST(Settings, EachModelStartsFromTheCommonSettingsAndMayHaveItsOwn) {
+  const TempDir dir;
+  const std::string file = dir.Write("c.json", R"({"max-seqs": 3, "max-model-len": 99, "models": [
+      "a/b", "small=a/b", {"model": "c/d", "max_seqs": 5, "max-model-len": 7}]})");
+  const auto read = [&](const Environment& environment, const std::vector<std::string>& given) {
+    std::string all;
+    const Settings settings = ReadSettings({{"max-seqs", "4"}}, environment, file, given).value();
+    for (const ModelSettings& m : settings.models) {
+      all += Cat(m.served_model_name, " ", m.model, " ", m.runtime.max_sequences,
+                 m.runtime.context_is_cap ? " <=" : " ", m.runtime.context.value_or(0), ";");
+    }
+    return all;
+  };
+  EXPECT_EQ(read({}, {}), "a/b a/b 4 <=99;small a/b 4 <=99;c/d c/d 5 7;");
+  EXPECT_EQ(read({{"SARDINE_MODEL", "x=y/z"}}, {}), "x y/z 4 99;");
+  EXPECT_EQ(read({{"SARDINE_MODEL", "y/z"}}, {"p/q", "r=s=t"}), "p/q p/q 4 <=99;r s=t 4 <=99;");
+  const std::string folder = dir.Write("lr=3", "");
+  EXPECT_EQ(read({}, {folder}), Cat(folder, " ", folder, " 4 99;"));
+}
+
+TEST(Settings, ABadListOfModelsIsNamed) {
+  const TempDir dir;
+  for (const auto& [text, error] : std::map<std::string, std::string>{
+           {R"("models": [])", "models is empty"},
+           {R"("models": "a")", "models must be an array"},
+           {R"("models": [3])", "models[0] must be a string or an object"},
+           {R"("models": [{}])", "models[0].model is missing"},
+           {R"("models": ["a", "a=b"])", "two models have the name"},
+           {R"("models": ["=b"])", "NAME=MODEL"},
+           {R"("models": [{"model": "a", "host": "b"}])", "of the whole server"},
+           {R"("models": [{"model": "a", "dtyp": "b"}])", "did you mean dtype"},
+           {R"("models": ["a"], "model": "b")", "cannot both"},
+           {R"("models": ["a", "b"], "served-model-name": "c")", "with several models"}}) {
+    const std::string file = dir.Write("c.json", Cat("{", text, "}"));
+    EXPECT_THAT(ErrorOf(ReadSettings({}, {}, file)), HasSubstr(error));
+  }
 }
 
 int CoresWith(const std::map<std::string, std::string>& files) {

@@ -68,7 +68,7 @@ class ApiTest : public ServiceFixture {
     folder.Write("chat_template.jinja", "{% for m in messages %}{{ m.content }}{% endfor %}");
     chat_ = ChatTemplate::Load(folder.path(), *tokenizer_, {}).value();
     Start(std::move(options));
-    gate_.Open({service_.get()});
+    gate_.Open({{service_.get()}});
     api_ = std::make_unique<Api>(gate_, [] { return ""; });
   }
 

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "engine/files/file.h"
+
+namespace sardine {
+
+struct Line {
+  std::string text;    // With no byte order mark and no whitespace around it.
+  bool cut = false;    // Whether `text` is only its start.
+  bool ended = false;  // By a newline.
+  int64_t number = 0;  // From 1, counting blank lines too.
+  int64_t offset = 0;
+  int64_t size = 0;  // In the file, its newline included.
+};
+
+// The lines of a file that are not blank, in bounded memory.
+class LineReader {
+ public:
+  // `file` must outlive it.
+  LineReader(const File& file, size_t max_bytes) : file_(file), max_bytes_(max_bytes) {}
+
+  // False at the end of the file.
+  absl::StatusOr<bool> Next(Line& line);
+
+ private:
+  absl::Status ReadLine(Line& line);
+
+  const File& file_;
+  const size_t max_bytes_;
+  std::string block_;
+  std::string_view unread_;  // Of the block.
+  int64_t offset_ = 0;       // Of that, in the file.
+  int64_t lines_ = 0;
+};
+
+}  // namespace sardine

@@ -1,0 +1,123 @@
+#include "server/batch/task.h"
+
+#include <algorithm>
+#include <bit>
+#include <tuple>
+
+#include "kernels/base/status.h"
+#include "server/http/fields.h"
+#include "server/http/json_writer.h"
+
+namespace sardine {
+namespace {
+
+struct Kind {
+  std::string_view url;
+  std::string_view input;  // The field by which a plain line is known.
+};
+
+constexpr Kind kKinds[] = {{"/v1/chat/completions", "messages"},
+                           {"/v1/completions", "prompt"},
+                           {"/v1/embeddings", "input"},
+                           {"/v1/rerank", "query"}};
+
+// Gives the body.
+absl::StatusOr<Json> ReadEnvelope(const Json& line, std::string& url) {
+  Fields fields(line);
+  fields.Ignore({"custom_id"});
+  fields.RefuseUnless({{"method", R"("POST")"}});
+  const Json given = fields.Required(fields.Take("url"));
+  url = fields.String(given).value_or("");
+  if (std::ranges::count(kKinds, url, &Kind::url) == 0) {
+    fields.Expect(given, "/v1/chat/completions, /v1/completions, /v1/embeddings or /v1/rerank");
+  }
+  Json body = fields.Required(fields.Take("body"));
+  if (!body.IsObject()) fields.Expect(body, "an object");
+  RETURN_IF_ERROR(fields.Finish());
+  return body;
+}
+
+absl::Status ReadRequest(const Json& line, Task& task) {
+  if (!line.IsObject()) return Invalid("it must be a JSON object, not ", line.Brief());
+  task.custom_id = JsonWriter().Value(line["custom_id"]).Take();
+  const bool plain = !line.Has("url") && !line.Has("body");
+  ASSIGN_OR_RETURN(const Json body, plain ? line : ReadEnvelope(line, task.url));
+  const Kind* kind = std::ranges::find_if(kKinds, [&](const Kind& known) {
+    return plain ? !body[known.input].IsNull() : known.url == task.url;
+  });
+  if (kind == std::end(kKinds)) {
+    return Invalid("it needs url and body, or else messages, prompt, input or query");
+  }
+  task.url = kind->url;
+  if (body["stream"].BoolOr(false).value_or(false))
+    return Invalid("stream must be false in a batch");
+
+  JsonWriter json;
+  json.BeginObject();
+  if (body.Has("tools")) json.Key("tools").Value(body["tools"]);
+  json.Key(kind->input).Value(body[kind->input]);
+  RETURN_IF_ERROR(body.ForEachMember([&](const std::string& key, const Json& value) {
+    const bool done = key == "tools" || key == kind->input || (plain && key == "custom_id");
+    // The command's MODEL answers, whichever one the file was written for.
+    if (!done && key != "model") json.Key(key).Value(value);
+    return absl::OkStatus();
+  }));
+  task.body = json.EndObject().Take();
+
+  const Json newer = body["max_completion_tokens"];
+  const uint64_t usual = kind->input == "messages" ? UINT32_MAX : kind->input == "prompt" ? 16 : 0;
+  task.length_class = static_cast<int>(
+      std::bit_width((newer.IsNull() ? body["max_tokens"] : newer).Uint64().value_or(usual)));
+  return absl::OkStatus();
+}
+
+// Leaves the object open, at the value of "response".
+JsonWriter BeginResult(const Task& task) {
+  JsonWriter json;
+  json.BeginObject().Key("id").String(task.id).Key("custom_id").Raw(task.custom_id).Key("response");
+  return json;
+}
+
+void WriteResponse(const Task& task, int status, const std::string& body, JsonWriter& json) {
+  json.BeginObject().Key("status_code").Int(status).Key("request_id").String(task.id);
+  json.Key("body").Raw(body).EndObject();
+}
+
+}  // namespace
+
+Task Task::Of(const Line& line, std::string id) {
+  Task task = {std::move(id), line.number};
+  if (line.cut) {
+    task.fault = {413, "body_too_large", Cat("it has more than ", kMaxTaskBytes, " bytes")};
+    return task;
+  }
+  const absl::StatusOr<Json> json = Json::Parse(line.text, std::string(Fields::kDocument));
+  const absl::Status status = json.ok() ? ReadRequest(*json, task) : json.status();
+  if (status.ok()) return task;
+  task.fault = {400, json.ok() ? "invalid_request" : "invalid_json", std::string(status.message())};
+  return task;
+}
+
+std::string Task::Result(const std::string& reply) const {
+  JsonWriter json = BeginResult(*this);
+  WriteResponse(*this, 200, reply, json);
+  return json.Key("error").Null().EndObject().Take();
+}
+
+std::string Task::Result(const ApiError& error) const {
+  JsonWriter json = BeginResult(*this);
+  if (fault) {
+    json.Null();
+  } else {
+    WriteResponse(*this, error.status, error.ToJson(), json);
+  }
+  json.Key("error").BeginObject().Key("code").String(error.code);
+  json.Key("message").String(error.message).Key("line").Int(line);
+  return json.EndObject().EndObject().Take();
+}
+
+bool Task::GoesBefore(const Task& other) const {
+  return std::tie(other.length_class, body) < std::tie(length_class, other.body);
+}
+
+}  // namespace sardine

@@ -1,0 +1,33 @@
+// From a line of a batch's input to a request of the HTTP API, and from its reply to a line.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "server/batch/line_reader.h"
+#include "server/http/errors.h"
+
+namespace sardine {
+
+inline constexpr size_t kMaxTaskBytes = 16 << 20;
+
+struct Task {
+  std::string id;
+  int64_t line = 0;
+  std::string custom_id = "null";  // As JSON.
+  std::string url;
+  std::string body;               // Its prompt comes first, so that bodies sort by their prompts.
+  int length_class = 0;           // The logarithm of the most tokens that it may generate.
+  std::optional<ApiError> fault;  // Why the line is no request.
+
+  static Task Of(const Line& line, std::string id);
+
+  std::string Result(const std::string& reply) const;
+  std::string Result(const ApiError& error) const;
+
+  // The long ones first, so that none runs alone at the end, and then by prompt, so that those
+  // that start alike run together.
+  bool GoesBefore(const Task& other) const;
+};
+
+}  // namespace sardine

@@ -1,0 +1,91 @@
+#include <unistd.h>
+
+#include <csignal>
+
+#include "absl/strings/str_format.h"
+#include "kernels/base/status.h"
+#include "server/batch/batch_run.h"
+#include "server/cli/commands.h"
+#include "server/cli/local_server.h"
+
+namespace sardine {
+namespace {
+
+// A bar on a terminal, and elsewhere a line now and then.
+class BatchMeter {
+ public:
+  explicit BatchMeter(const BatchProgress& progress) : progress_(progress) {}
+
+  void Update() {
+    const Clock::duration pause = std::chrono::milliseconds(terminal_ ? 100 : 10'000);
+    if (shown_ && Clock::now() - *shown_ < pause) return;
+    shown_ = Clock::now();
+    Show(terminal_ ? "" : "\n");
+  }
+
+  void Show(const char* end) const {
+    constexpr int kWidth = 24;
+    const int64_t have = progress_.total - progress_.left();
+    const double seconds = std::chrono::duration<double>(Clock::now() - start_).count();
+    std::string line = Cat(have, " of ", progress_.total, " requests");
+    if (progress_.failed > 0) line += Cat(", ", progress_.failed, " failed");
+    if (progress_.left() == 0) {
+      line += absl::StrFormat(", in %.2f s", seconds);
+    } else if (progress_.done > 0) {
+      const double share = static_cast<double>(progress_.left()) / progress_.done;
+      line += absl::StrFormat(", about %.0f s left", seconds * share);
+    }
+    if (terminal_) {
+      const std::string bar(progress_.left() == 0 ? kWidth : have * kWidth / progress_.total, '#');
+      line = absl::StrFormat("\r[%-*s] %s\x1b[K", kWidth, bar, line);
+    }
+    absl::FPrintF(stderr, "%s%s", line, end);
+  }
+
+  void Interrupt() const {
+    if (terminal_ && shown_) absl::FPrintF(stderr, "\n");
+  }
+
+ private:
+  const BatchProgress& progress_;
+  const bool terminal_ = isatty(STDERR_FILENO) != 0;
+  const Clock::time_point start_ = Clock::now();
+  std::optional<Clock::time_point> shown_;
+};
+
+}  // namespace
+
+absl::Status RunBatch(const Invocation& invocation, const std::string& input,
+                      const std::string& output) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on a file's size is then an error like a full disk.
+  Settings settings = invocation.settings;
+  ModelSettings& model = settings.models.front();
+  // Nobody waits for a token, and it is the batch that keeps the queue short.
+  model.runtime.target_gap_ms = 0;
+  model.max_queue = 1 << 20;
+  settings.queue_timeout = 0;
+
+  ASSIGN_OR_RETURN(const auto run, BatchRun::Open(input, output, model.served_model_name));
+  const BatchProgress& progress = run->progress();
+  if (progress.resumed > 0) {
+    absl::FPrintF(stderr, "%s has %d of the results already\n", output, progress.resumed);
+  }
+  const Log log(settings.log_level == "info" ? "warning" : settings.log_level, /*json=*/false);
+  const ApiKeys none;
+  LocalServer server(settings, none, log);
+  if (progress.left() > 0) RETURN_IF_ERROR(server.Load(invocation.environment));
+
+  // Enough for two steps in flight, and for the next to be ready.
+  const int64_t width = int64_t{4} * model.runtime.max_sequences;
+  BatchMeter meter(progress);
+  absl::Status status = run->Answer(server.api(), width, [&] { meter.Update(); });
+  if (status.ok()) status = run->Finish();
+  if (status.ok()) {
+    meter.Show("\n");
+    return status;
+  }
+  meter.Interrupt();
+  return {status.code(), Cat(status.message(), "; the same command goes on from here")};
+}
+
+}  // namespace sardine
