@@ -3,6 +3,7 @@ sardine_library(files
   DEPS sardine::base absl::function_ref
   PRIVATE_DEPS absl::hash nlohmann_json::nlohmann_json)
 
+add_subdirectory(grammar)
 add_subdirectory(model/hub)
 add_subdirectory(text)
 add_subdirectory(text/chat)

@@ -75,6 +75,9 @@ class Json {
   // The same, cut to a length that fits in a message.
   std::string Brief() const;
 
+  // Differs between any two values that exist in one document.
+  uint32_t place() const { return value_; }
+
   // "document: path", to start a message with. It searches the document, so it is for errors only.
   std::string Where() const;
 

@@ -41,8 +41,8 @@ void DecodeStream::Push(int32_t id, std::string& out) {
   if (id < 0 || id >= table_->size()) return;
   const DecodeTable::Traits traits = table_->traits_[id];
   if (!traits.known || (traits.special && skip_special_tokens_)) return;
-  const bool as_first = std::exchange(first_, false) && table_->first_bytes_.size() > 0;
-  const std::string_view bytes = as_first ? table_->first_bytes_[id] : table_->bytes_[id];
+  const std::string_view bytes =
+      std::exchange(first_, false) ? table_->FirstBytes(id) : table_->Bytes(id);
   if (traits.fallback_byte) {
     PushFallbackByte(bytes[0], out);
   } else {

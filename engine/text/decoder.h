@@ -22,6 +22,10 @@ class DecodeTable {
   int32_t size() const { return bytes_.size(); }
   // Within a text, unrepaired. Empty for an unknown id.
   std::string_view Bytes(int32_t id) const { return bytes_[id]; }
+  std::string_view FirstBytes(int32_t id) const {
+    return first_bytes_.size() > 0 ? first_bytes_[id] : bytes_[id];
+  }
+  const DecoderRules& rules() const { return rules_; }
   bool IsSpecial(int32_t id) const { return id >= 0 && id < size() && traits_[id].special; }
 
  private:

@@ -242,6 +242,15 @@ const std::vector<std::pair<std::string, std::string>>& Tokenizer::named_tokens(
 
 std::string_view Tokenizer::TokenBytes(int32_t id) const { return decode_table().Bytes(id); }
 
+std::string_view Tokenizer::FirstTokenBytes(int32_t id) const {
+  return decode_table().FirstBytes(id);
+}
+
+std::pair<std::string_view, int64_t> Tokenizer::StrippedStart() const {
+  const DecoderRules& rules = decode_table().rules();
+  return {rules.strip, rules.strip_count};
+}
+
 bool Tokenizer::IsSpecial(int32_t id) const { return decode_table().IsSpecial(id); }
 
 const DecodeTable& Tokenizer::decode_table() const { return stages_->decode_table; }

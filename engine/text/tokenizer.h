@@ -57,6 +57,10 @@ class Tokenizer {
   // The bytes that a token stands for within a text, which need not be valid UTF-8. Empty for an
   // unknown id. They last as long as the tokenizer.
   std::string_view TokenBytes(int32_t id) const;
+  // The same, as the first token of a text.
+  std::string_view FirstTokenBytes(int32_t id) const;
+  // A character that decoding takes off the start of a text, and up to how many times.
+  std::pair<std::string_view, int64_t> StrippedStart() const;
   // Whether `skip_special_tokens` leaves it out.
   bool IsSpecial(int32_t id) const;
 

@@ -1,0 +1,48 @@
+// What bounds the time and memory of a form. docs/schemas.md states them.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "kernels/base/status.h"
+
+namespace sardine::grammar {
+
+inline constexpr int64_t kMaxFormBytes = 2 << 20;
+inline constexpr int64_t kMaxSchemaBytes = 256 << 10;
+inline constexpr int64_t kMaxPatternBytes = 8 << 10;
+// Of forms within forms, groups within groups, and $ref, allOf, anyOf and oneOf within each other.
+inline constexpr int kMaxNesting = 64;
+
+// The work of one compilation. A step stands for some tens of nanoseconds, and at most about 16
+// bytes. Once it runs out, whatever spends from it gives up with a result that is well formed and
+// meaningless, so only the outermost caller need look at `status`.
+class Budget {
+ public:
+  // `cancelled` may be null.
+  explicit Budget(const std::atomic<bool>* cancelled) : cancelled_(cancelled) {}
+
+  // Whether to go on.
+  bool Spend(int64_t steps) {
+    left_ -= steps;
+    return left_ >= 0 && !Cancelled();
+  }
+
+  absl::Status status() const {
+    if (Cancelled()) return absl::CancelledError("cancelled");
+    if (left_ < 0) return Invalid("is too complex: it needs more than ", kSteps, " steps");
+    return absl::OkStatus();
+  }
+
+ private:
+  static constexpr int64_t kSteps = 10'000'000;
+
+  bool Cancelled() const {
+    return cancelled_ != nullptr && cancelled_->load(std::memory_order_relaxed);
+  }
+
+  const std::atomic<bool>* cancelled_;
+  int64_t left_ = kSteps;
+};
+
+}  // namespace sardine::grammar

@@ -1,0 +1,173 @@
+#include "engine/grammar/compiler.h"
+
+#include <algorithm>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "engine/grammar/form_rules.h"
+#include "engine/grammar/lru_cache.h"
+#include "engine/grammar/masks.h"
+
+namespace sardine {
+namespace grammar {
+namespace {
+
+// A parser's work for one token and the next mask: about 0.1 ms, and about 0.2 s.
+constexpr int64_t kQuickWork = 25'000;
+constexpr int64_t kMaxWork = 50'000'000;
+// It grows with the nesting of the output, by two items or more a level.
+constexpr size_t kMaxPositionItems = 50'000;
+
+using MaskCache = LruCache<TokenMask>;
+using FormCache = LruCache<Constraint>;
+
+struct CompiledForm {
+  Grammar grammar;
+  uint64_t serial;  // Tells its masks from those of other forms.
+  std::shared_ptr<const TokenTable> tokens;
+  std::shared_ptr<MaskCache> masks;
+};
+
+// Positions that no single token can tell apart have the same key.
+std::string MaskKey(const CompiledForm& form, Position position, Lead lead) {
+  for (Item& item : position) {
+    const GrammarNode& node = form.grammar.nodes[item.node];
+    if (node.kind != GrammarNode::kLexeme) continue;
+    item.at = form.grammar.lexemes[node.what].Blurred(item.at, form.tokens->longest());
+  }
+  return Cat(form.serial, ":", lead, ":", BytesOf(position));
+}
+
+class GrammarConstraint final : public Constraint {
+ public:
+  // The constraint at `state`, with its mask.
+  static absl::StatusOr<Ptr> At(std::shared_ptr<const CompiledForm> form, Parser& parser,
+                                Parser::State state, Lead lead, MaskCache::Wait wait) {
+    const auto too_much = [] {
+      return Invalid("the output has too many ways to go on, or nests too deep");
+    };
+    if (parser.exhausted()) return too_much();
+    if (state == Parser::kStuck) return Invalid("the output's form does not allow that token");
+    Position position = parser.Save(state);
+    if (position.size() > kMaxPositionItems) return too_much();
+    std::string key = MaskKey(*form, position, lead);
+    std::shared_ptr<const TokenMask> mask = form->masks->Find(key, wait);
+    if (mask == nullptr) {
+      mask = std::make_shared<TokenMask>(FindMask(parser, state, *form->tokens, lead));
+      if (parser.exhausted()) return too_much();
+      if (std::ranges::all_of(*mask, [](uint32_t word) { return word == 0; })) {
+        return Unsupported("no token of this model can go on with the output's form");
+      }
+      form->masks->Insert(std::move(key), mask, mask->size() * sizeof(uint32_t), wait);
+    }
+    return std::make_shared<GrammarConstraint>(std::move(form), std::move(position), lead,
+                                               std::move(mask));
+  }
+
+  GrammarConstraint(std::shared_ptr<const CompiledForm> form, Position position, Lead lead,
+                    std::shared_ptr<const TokenMask> mask)
+      : form_(std::move(form)),
+        position_(std::move(position)),
+        lead_(lead),
+        mask_(std::move(mask)) {}
+
+  std::shared_ptr<const TokenMask> allowed() const override { return mask_; }
+
+  absl::StatusOr<Ptr> After(int32_t token) const override {
+    return Advance(token, kMaxWork, MaskCache::Wait::kYes);
+  }
+
+  Ptr QuicklyAfter(int32_t token) const override {
+    return Advance(token, kQuickWork, MaskCache::Wait::kNo).value_or(nullptr);
+  }
+
+ private:
+  absl::StatusOr<Ptr> Advance(int32_t token, int64_t work, MaskCache::Wait wait) const {
+    const TokenTable& tokens = *form_->tokens;
+    if (token < 0 || !Allows(*mask_, token) || std::ranges::count(tokens.eos_ids(), token) > 0) {
+      return Invalid("the output cannot go on with token ", token);
+    }
+    Parser parser(form_->grammar, work);
+    Parser::State state = parser.Load(position_);
+    if (tokens.IsSpecial(token)) {
+      return At(form_, parser, parser.NextBySpecial(state, token), kWithinText, wait);
+    }
+    const TokenTable::Piece piece = tokens.Read(token, lead_);
+    for (const char byte : piece.bytes) state = parser.Next(state, byte);
+    return At(form_, parser, state, piece.next, wait);
+  }
+
+  std::shared_ptr<const CompiledForm> form_;
+  Position position_;
+  Lead lead_;
+  std::shared_ptr<const TokenMask> mask_;
+};
+
+absl::StatusOr<std::string> StartKey(const Form& form, bool starts_text) {
+  ASSIGN_OR_RETURN(std::string key, FormKey(form));
+  key += starts_text ? '^' : '+';
+  return key;
+}
+
+}  // namespace
+}  // namespace grammar
+
+struct GrammarCompiler::State {
+  State(const Tokenizer& tokenizer, int32_t vocabulary, std::vector<int32_t> eos_ids,
+        GrammarCacheSizes sizes)
+      : tokenizer(tokenizer),
+        vocabulary(vocabulary),
+        eos_ids(std::move(eos_ids)),
+        starts(sizes.form_bytes),
+        masks(std::make_shared<grammar::LruCache<TokenMask>>(sizes.mask_bytes)) {}
+
+  const Tokenizer& tokenizer;
+  const int32_t vocabulary;
+  const std::vector<int32_t> eos_ids;
+
+  std::once_flag once;
+  absl::StatusOr<std::shared_ptr<const grammar::TokenTable>> tokens;  // Set once.
+
+  std::atomic<uint64_t> serial = 0;
+  grammar::LruCache<Constraint> starts;
+  const std::shared_ptr<grammar::LruCache<TokenMask>> masks;
+};
+
+GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer, int32_t vocabulary,
+                                 std::vector<int32_t> eos_ids, GrammarCacheSizes sizes)
+    : state_(std::make_unique<State>(tokenizer, vocabulary, std::move(eos_ids), sizes)) {}
+
+GrammarCompiler::~GrammarCompiler() = default;
+
+absl::StatusOr<Constraint::Ptr> GrammarCompiler::Start(const Form& form, bool starts_text,
+                                                       const std::atomic<bool>* cancelled) {
+  State& state = *state_;
+  ASSIGN_OR_RETURN(std::string key, grammar::StartKey(form, starts_text));
+  if (Constraint::Ptr start = state.starts.Find(key, grammar::FormCache::Wait::kYes)) return start;
+
+  std::call_once(state.once, [&] {
+    state.tokens = grammar::TokenTable::Build(state.tokenizer, state.vocabulary, state.eos_ids);
+  });
+  ASSIGN_OR_RETURN(const std::shared_ptr<const grammar::TokenTable> tokens, state.tokens);
+  grammar::Budget budget(cancelled);
+  ASSIGN_OR_RETURN(grammar::Grammar rules, grammar::CompileForm(form, *tokens, budget));
+  const auto compiled = std::make_shared<const grammar::CompiledForm>(
+      grammar::CompiledForm{std::move(rules), state.serial++, tokens, state.masks});
+
+  grammar::Parser parser(compiled->grammar, grammar::kMaxWork);
+  ASSIGN_OR_RETURN(Constraint::Ptr start,
+                   grammar::GrammarConstraint::At(compiled, parser, parser.Start(),
+                                                  tokens->FirstLead(starts_text),
+                                                  grammar::MaskCache::Wait::kYes));
+  const int64_t bytes = compiled->grammar.Bytes() + start->allowed()->size() * sizeof(uint32_t);
+  state.starts.Insert(std::move(key), start, bytes, grammar::FormCache::Wait::kYes);
+  return start;
+}
+
+Constraint::Ptr GrammarCompiler::StartIfCached(const Form& form, bool starts_text) {
+  const absl::StatusOr<std::string> key = grammar::StartKey(form, starts_text);
+  return key.ok() ? state_->starts.Find(*key, grammar::FormCache::Wait::kYes) : nullptr;
+}
+
+}  // namespace sardine

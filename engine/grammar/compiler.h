@@ -1,0 +1,48 @@
+// From a form to a constraint. See docs/schemas.md.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/constraint.h"
+#include "engine/grammar/form.h"
+#include "engine/text/tokenizer.h"
+
+namespace sardine {
+
+struct GrammarCacheSizes {
+  int64_t form_bytes = int64_t{64} << 20;
+  int64_t mask_bytes = int64_t{64} << 20;
+};
+
+// One for each model. Thread-safe. It costs nothing until it is first used.
+class GrammarCompiler {
+ public:
+  // Ids from `vocabulary` on are never allowed. The tokenizer must outlive the compiler and its
+  // constraints, which may outlive the compiler.
+  GrammarCompiler(const Tokenizer& tokenizer, int32_t vocabulary, std::vector<int32_t> eos_ids,
+                  GrammarCacheSizes sizes = {});
+  ~GrammarCompiler();
+
+  // The point before the first token. With `starts_text` the output is a text of its own, whose
+  // start the decoder may strip of a space. Either way the form holds for the text that a
+  // Detokenizer gives if it does not skip special tokens. `cancelled` may be null.
+  //
+  // InvalidArgument if the form is malformed, past a limit or impossible to meet, Unimplemented if
+  // it asks for what we do not enforce, and Cancelled when the flag is set.
+  absl::StatusOr<Constraint::Ptr> Start(const Form& form, bool starts_text,
+                                        const std::atomic<bool>* cancelled);
+
+  // Null unless the form is compiled already. It never waits for a compilation.
+  Constraint::Ptr StartIfCached(const Form& form, bool starts_text);
+
+ private:
+  struct State;
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace sardine

@@ -1,0 +1,106 @@
+// Follows a grammar byte by byte.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "engine/grammar/grammar.h"
+
+namespace sardine::grammar {
+
+// One way to read the output so far.
+struct Item {
+  static constexpr int32_t kNoFrame = -1;
+
+  auto operator<=>(const Item&) const = default;
+
+  NodeId node = kDeadEnd;
+  // The items to go on with when the rule ends. All who call a rule at one byte share a frame, so
+  // alternatives that begin alike add up and do not multiply, however deep they nest.
+  int32_t frame = kNoFrame;
+  int32_t rounds = 0;  // Of the rule's loop.
+  Cursor at;
+};
+
+// All the ways, as a value: the items of frame 0, of frame 1 and so on, each frame ended by an item
+// at kDeadEnd, and then the items that read next.
+using Position = std::vector<Item>;
+
+template <typename T>
+absl::string_view BytesOf(const std::vector<T>& values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
+}
+
+// A deterministic automaton, built as far as it is walked. It lasts for one token and its mask, so
+// it needs no lock and no eviction.
+class Parser {
+ public:
+  using State = uint16_t;
+  static constexpr State kStuck = 0;
+
+  // A unit of `work` is about what it takes to visit a node of a trie, a few nanoseconds. When that
+  // is spent, everything leads to kStuck. `grammar` must outlive the parser.
+  Parser(const Grammar& grammar, int64_t work);
+
+  State Start();
+  State Load(const Position& position);
+  Position Save(State state) const;
+  // `items` are some of a state's, in order.
+  State StateOf(const std::vector<Item>& items);
+
+  State Next(State state, uint8_t byte) {
+    const State known = moves_[state][byte];
+    return known != kUnknown ? known : FindNext(state, byte);
+  }
+  State NextBySpecial(State state, int32_t token);
+
+  // At a lexeme, at a special token, or at the end of the output.
+  std::span<const Item> items(State state) const { return states_[state]; }
+  const Grammar& grammar() const { return grammar_; }
+
+  // Whether to go on.
+  bool Spend(int64_t work) { return (work_left_ -= work) >= 0; }
+  bool exhausted() const { return work_left_ < 0; }
+
+ private:
+  static constexpr State kUnknown = UINT16_MAX;
+
+  // Numbers lists of items, each different list once.
+  class ItemLists {
+   public:
+    int32_t Intern(const std::vector<Item>& items);
+    int32_t size() const { return lists_.size(); }
+    std::span<const Item> operator[](int32_t id) const { return lists_[id]; }
+
+   private:
+    std::vector<std::vector<Item>> lists_;
+    absl::flat_hash_map<absl::string_view, int32_t> ids_;
+  };
+
+  State FindNext(State state, uint8_t byte);
+  // The state of all that `open_` leads to without reading.
+  State Close();
+  void Drain();
+  void Expand(const Item& item);
+
+  const Grammar& grammar_;
+  int64_t work_left_;
+  ItemLists frames_;
+  ItemLists states_;
+  std::vector<std::array<State, 256>> moves_;
+
+  // The work space of Close.
+  std::vector<Item> open_;
+  std::vector<Item> closed_;
+  std::vector<Item> callers_;
+  std::vector<std::pair<NodeId, Item>> calls_;  // A rule, and where it returns to.
+  absl::flat_hash_set<std::tuple<NodeId, int32_t, int32_t>> seen_;
+};
+
+}  // namespace sardine::grammar

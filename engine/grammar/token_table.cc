@@ -1,0 +1,170 @@
+#include "engine/grammar/token_table.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "engine/text/utf8.h"
+
+namespace sardine::grammar {
+namespace {
+
+// Each takes an index of its own.
+constexpr int64_t kMaxStripped = 4;
+
+using SpelledToken = std::pair<std::string_view, int32_t>;
+
+// No token is empty.
+VocabularyTrie MakeTrie(std::vector<SpelledToken> tokens) {
+  struct Subtree {  // The tokens that go on from a node.
+    size_t node;
+    size_t begin;
+    size_t end;
+    size_t depth;
+  };
+  std::ranges::sort(tokens);
+  VocabularyTrie trie(1);
+  for (std::vector<Subtree> open = {{0, 0, tokens.size(), 0}}; !open.empty();) {
+    auto [node, next, end, depth] = open.back();
+    open.pop_back();
+    trie[node].children = trie.size();
+    while (next < end) {
+      const auto [bytes, token] = tokens[next];
+      const bool ends = bytes.size() == depth + 1;
+      trie.push_back({.token = ends ? token : -1, .byte = static_cast<uint8_t>(bytes[depth])});
+      const size_t begin = ends ? ++next : next;
+      while (next < end && tokens[next].first[depth] == bytes[depth] &&
+             tokens[next].first.size() > depth + 1) {
+        ++next;
+      }
+      if (next > begin) open.push_back({trie.size() - 1, begin, next, depth + 1});
+    }
+    trie[node].end = trie.size();
+  }
+  trie.shrink_to_fit();
+  return trie;
+}
+
+// The characters of a plain token, or 0.
+int32_t PlainLength(std::string_view bytes, const CharSet& plain) {
+  if (!IsValidUtf8(bytes)) return 0;
+  int32_t length = 0;
+  for (size_t pos = 0; pos < bytes.size(); ++length) {
+    const char32_t c = NextChar(bytes, pos);
+    if (length == kMaxPlainChars || !plain.Contains(c, c)) return 0;
+  }
+  return length;
+}
+
+// The characters whose UTF-8 starts with this byte, from 0xC2 to 0xF4.
+CharSet::Range CharsLedBy(uint32_t byte) {
+  const int trailing = byte < 0xE0 ? 1 : byte < 0xF0 ? 2 : 3;
+  const char32_t least = trailing == 1 ? 0x80 : trailing == 2 ? 0x800 : 0x10000;
+  const char32_t first = (byte & (0x3F >> trailing)) << (6 * trailing);
+  return {std::max(first, least), std::min<char32_t>(first + (1 << (6 * trailing)) - 1, kLastChar)};
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const TokenTable>> TokenTable::Build(const Tokenizer& tokenizer,
+                                                                    int32_t vocabulary,
+                                                                    std::vector<int32_t> eos_ids) {
+  std::erase_if(eos_ids, [&](int32_t id) { return id < 0 || id >= vocabulary; });
+  if (eos_ids.empty()) return Unsupported("output cannot be constrained: the model has no EOS");
+  const auto [strip, stripped] = tokenizer.StrippedStart();
+  if (stripped > 0 && (strip.size() != 1 || stripped > kMaxStripped)) {
+    return Unsupported("output cannot be constrained: the decoder strips too much from its start");
+  }
+  std::shared_ptr<TokenTable> table(new TokenTable(tokenizer));
+  std::vector<int32_t> ordinary;
+  bool first_differs = false;
+  for (int32_t id = 0; id < std::min(vocabulary, tokenizer.size()); ++id) {
+    const std::string_view bytes = tokenizer.TokenBytes(id);
+    if (bytes.empty() || std::ranges::count(eos_ids, id) > 0) continue;
+    if (tokenizer.IsSpecial(id)) {
+      table->special_.try_emplace(std::string(bytes), id);
+    } else {
+      ordinary.push_back(id);
+      first_differs |= tokenizer.FirstTokenBytes(id) != bytes;
+    }
+  }
+  table->eos_ids_ = std::move(eos_ids);
+  RETURN_IF_ERROR(table->FindAlphabet(ordinary));
+  if (first_differs) table->first_token_ = stripped + 1;
+  for (Lead lead = kWithinText; lead <= stripped + (first_differs ? 1 : 0); ++lead) {
+    table->indices_.push_back(table->MakeIndex(ordinary, vocabulary, lead));
+  }
+  return table;
+}
+
+// A character is writable if it is a token, or each of its bytes is.
+absl::Status TokenTable::FindAlphabet(const std::vector<int32_t>& ordinary) {
+  std::array<bool, 256> has_byte = {};
+  std::vector<CharSet::Range> ranges;
+  bool splits_chars = false;
+  for (const int32_t id : ordinary) {
+    const std::string_view bytes = tokenizer_.TokenBytes(id);
+    if (bytes.size() == 1) has_byte[static_cast<uint8_t>(bytes[0])] = true;
+    if (!IsValidUtf8(bytes)) {
+      splits_chars = true;
+    } else if (const char32_t c = FirstChar(bytes); CharSize(c) == bytes.size()) {
+      ranges.push_back({c, c});
+    }
+  }
+  for (uint32_t byte = ' '; byte < (splits_chars ? 0xC0 : 0x7F); ++byte) {
+    if (has_byte[byte] || byte == 0x7F) continue;
+    return Unsupported("output cannot be constrained: the vocabulary has no token for the byte 0x",
+                       absl::Hex(byte));
+  }
+  for (uint32_t byte = 0xC2; byte <= 0xF4; ++byte) {
+    if (has_byte[byte]) ranges.push_back(CharsLedBy(byte));
+  }
+  alphabet_.writable = CharSet::Of(std::move(ranges));
+  alphabet_.plain =
+      alphabet_.writable &
+      CharSet::Of({{0, 0x1F}, {'"', '"'}, {'\\', '\\'}, {0x2028, 0x2029}}).Complement();
+  return absl::OkStatus();
+}
+
+TokenIndex TokenTable::MakeIndex(const std::vector<int32_t>& ordinary, int32_t vocabulary,
+                                 Lead lead) {
+  TokenIndex index;
+  index.plain_up_to.assign(kMaxPlainChars + 1, TokenMask((vocabulary + 31) / 32));
+  std::vector<SpelledToken> plain;
+  std::vector<SpelledToken> others;
+  for (const int32_t id : ordinary) {
+    const std::string_view bytes = Read(id, lead).bytes;
+    longest_ = std::max<int32_t>(longest_, bytes.size());
+    if (bytes.empty()) {
+      index.silent.push_back(id);
+      continue;
+    }
+    const int32_t length = PlainLength(bytes, alphabet_.plain);
+    (length > 0 ? plain : others).emplace_back(bytes, id);
+    for (int32_t most = length; length > 0 && most <= kMaxPlainChars; ++most) {
+      index.plain_up_to[most][id / 32] |= uint32_t{1} << (id % 32);
+    }
+  }
+  index.plain = MakeTrie(std::move(plain));
+  index.others = MakeTrie(std::move(others));
+  return index;
+}
+
+TokenTable::Piece TokenTable::Read(int32_t token, Lead lead) const {
+  const bool first = lead == first_token_;
+  Piece piece = {first ? tokenizer_.FirstTokenBytes(token) : tokenizer_.TokenBytes(token),
+                 first ? lead - 1 : lead};
+  for (; piece.next > 0 && piece.bytes.starts_with(tokenizer_.StrippedStart().first);
+       --piece.next) {
+    piece.bytes.remove_prefix(1);
+  }
+  if (!piece.bytes.empty()) piece.next = kWithinText;
+  return piece;
+}
+
+std::optional<int32_t> TokenTable::FindSpecial(const std::string& text) const {
+  const auto found = special_.find(text);
+  return found == special_.end() ? std::nullopt : std::optional(found->second);
+}
+
+}  // namespace sardine::grammar

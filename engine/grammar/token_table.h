@@ -1,0 +1,83 @@
+// A vocabulary, arranged to find the tokens that a grammar allows.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "engine/grammar/lexeme.h"
+#include "engine/text/tokenizer.h"
+#include "kernels/token_mask.h"
+
+namespace sardine::grammar {
+
+// Node 0 is the root, and a node's children lie together. Tokens with the same bytes are siblings.
+struct VocabularyNode {
+  int32_t token = -1;
+  int32_t children = 0;  // The first of them.
+  int32_t end = 0;
+  uint8_t byte = 0;
+};
+using VocabularyTrie = std::vector<VocabularyNode>;
+
+// The ordinary tokens as they read at some place in a text.
+struct TokenIndex {
+  VocabularyTrie plain;
+  std::vector<TokenMask> plain_up_to;  // By the number of characters, 0 to kMaxPlainChars.
+  VocabularyTrie others;
+  std::vector<int32_t> silent;  // Those that the decoder strips to nothing.
+};
+
+// A decoder treats the start of a text in its own way, so what a token adds depends on this.
+using Lead = int32_t;
+inline constexpr Lead kWithinText = 0;
+
+// Immutable and thread-safe.
+class TokenTable {
+ public:
+  struct Piece {
+    std::string_view bytes;
+    Lead next;
+  };
+
+  // Unimplemented for a vocabulary with which an output could get stuck. The tokenizer must outlive
+  // the table.
+  static absl::StatusOr<std::shared_ptr<const TokenTable>> Build(const Tokenizer& tokenizer,
+                                                                 int32_t vocabulary,
+                                                                 std::vector<int32_t> eos_ids);
+
+  Lead FirstLead(bool starts_text) const { return starts_text ? indices_.size() - 1 : kWithinText; }
+  // What an ordinary token adds to the text.
+  Piece Read(int32_t token, Lead lead) const;
+  const TokenIndex& index(Lead lead) const { return indices_[lead]; }
+
+  bool IsSpecial(int32_t token) const { return tokenizer_.IsSpecial(token); }
+  // The special token with this text, unless it is EOS.
+  std::optional<int32_t> FindSpecial(const std::string& text) const;
+  const std::vector<int32_t>& eos_ids() const { return eos_ids_; }
+  const Alphabet& alphabet() const { return alphabet_; }
+  // The most bytes in a token.
+  int32_t longest() const { return longest_; }
+
+ private:
+  explicit TokenTable(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
+
+  absl::Status FindAlphabet(const std::vector<int32_t>& ordinary);
+  TokenIndex MakeIndex(const std::vector<int32_t>& ordinary, int32_t vocabulary, Lead lead);
+
+  const Tokenizer& tokenizer_;
+  std::vector<int32_t> eos_ids_;
+  absl::flat_hash_map<std::string, int32_t> special_;
+  Alphabet alphabet_;
+  int32_t longest_ = 0;
+  // Leads from 1 up say how many more bytes may be stripped. The last is that of a first token.
+  Lead first_token_ = -1;
+  std::vector<TokenIndex> indices_;
+};
+
+}  // namespace sardine::grammar
