@@ -49,6 +49,7 @@ sardine_test(engine_test
           engine/model/checkpoint_test.cc engine/model/config_test.cc
   DEPS sardine::runtime)
 
+add_subdirectory(engine/grammar)
 add_subdirectory(engine/hub)
 add_subdirectory(engine/text)
 add_subdirectory(engine/text/chat)

@@ -1,0 +1,94 @@
+// grammar_driver FOLDER EOS
+//
+// With the tokenizer in FOLDER, answers each line of JSON on standard input with one on standard
+// output. A request has a "schema" or a "regex", and may have:
+//
+//   "texts": [...]           "verdicts": for each, whether its tokenizations are let through:
+//                            "always", "sometimes" or "never"
+//   "walks": n, "seed": n    "walks": the ids of those of n random outputs that end within
+//                            "max_tokens", each a text of its own
+//
+// A failure is {"code": name, "error": message}.
+#include <iostream>
+#include <memory>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "engine/grammar/compiler.h"
+#include "kernels/base/status.h"
+#include "tests/engine/grammar/walks.h"
+
+namespace sardine {
+namespace {
+
+absl::StatusOr<std::string> Verdicts(const Walker& walker, const Constraint::Ptr& start,
+                                     const Json& texts) {
+  constexpr const char* kNames[] = {R"("never")", R"("sometimes")", R"("always")"};
+  std::vector<std::string> verdicts;
+  RETURN_IF_ERROR(texts.ForEach([&](const Json& each) {
+    ASSIGN_OR_RETURN(const std::string text, each.String());
+    ASSIGN_OR_RETURN(const Walker::Verdict verdict, walker.Judge(start, text));
+    verdicts.emplace_back(kNames[static_cast<int>(verdict)]);
+    return absl::OkStatus();
+  }));
+  return absl::StrJoin(verdicts, ",");
+}
+
+absl::StatusOr<std::string> Walks(const Walker& walker, const Constraint::Ptr& start,
+                                  const Json& request) {
+  ASSIGN_OR_RETURN(const int64_t count, request["walks"].IntOr(0, 0, INT32_MAX));
+  ASSIGN_OR_RETURN(const int64_t seed, request["seed"].IntOr(0, 0, INT32_MAX));
+  ASSIGN_OR_RETURN(const int64_t max_tokens, request["max_tokens"].IntOr(400, 1, INT32_MAX));
+  std::mt19937 random(seed);
+  std::vector<std::string> walks;
+  for (int64_t i = 0; i < count; ++i) {
+    ASSIGN_OR_RETURN(const Walker::Walk walk, walker.Wander(start, max_tokens, random));
+    if (walk.finished) walks.push_back(Cat("[", absl::StrJoin(walk.ids, ","), "]"));
+  }
+  return absl::StrJoin(walks, ",");
+}
+
+absl::StatusOr<std::string> Answer(const std::string& line, GrammarCompiler& compiler,
+                                   const Walker& walker) {
+  ASSIGN_OR_RETURN(const Json request, Json::Parse(line, "request"));
+  ASSIGN_OR_RETURN(const std::string regex, request["regex"].StringOr(""));
+  const Form form = request.Has("regex") ? Form::Regex(regex, "regex")
+                                         : Form::Schema(request["schema"], "schema");
+  ASSIGN_OR_RETURN(const auto within, compiler.Start(form, /*starts_text=*/false, nullptr));
+  ASSIGN_OR_RETURN(const auto first, compiler.Start(form, /*starts_text=*/true, nullptr));
+  ASSIGN_OR_RETURN(const std::string verdicts, Verdicts(walker, within, request["texts"]));
+  ASSIGN_OR_RETURN(const std::string walks, Walks(walker, first, request));
+  return Cat(R"({"verdicts":[)", verdicts, R"(],"walks":[)", walks, "]}");
+}
+
+std::string Failure(const absl::Status& status) {
+  return Cat(R"({"code":")", absl::StatusCodeToString(status.code()), R"(","error":")",
+             absl::StrReplaceAll(status.message(), {{"\\", "\\\\"}, {"\"", "\\\""}}), "\"}");
+}
+
+absl::Status Serve(const std::string& folder, int32_t eos) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<Tokenizer> tokenizer, Tokenizer::Load(folder));
+  GrammarCompiler compiler(*tokenizer, tokenizer->size(), {eos});
+  const Walker walker(*tokenizer, eos);
+  for (std::string line; std::getline(std::cin, line);) {
+    const absl::StatusOr<std::string> answer = Answer(line, compiler, walker);
+    std::cout << (answer.ok() ? *answer : Failure(answer.status())) << '\n' << std::flush;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace sardine
+
+int main(int argc, char** argv) {
+  int32_t eos = 0;
+  const absl::Status status = argc == 3 && absl::SimpleAtoi(argv[2], &eos)
+                                  ? sardine::Serve(argv[1], eos)
+                                  : sardine::Invalid("usage: grammar_driver FOLDER EOS");
+  if (!status.ok()) std::cerr << status.message() << '\n';
+  return status.ok() ? 0 : 1;
+}
