@@ -7,14 +7,16 @@ sardine_library(net
   SOURCES net/api_keys.cc net/listener.cc net/tls.cc
   DEPS sardine::files OpenSSL::SSL)
 
+add_subdirectory(tools)
+
 sardine_library(service
   SOURCES service/attention_calls.cc service/attention_service.cc service/caller.cc
           service/checks.cc service/core_sharing.cc service/device_turns.cc service/gate.cc
-          service/reply_builder.cc
+          service/reply_builder.cc service/reply_plan.cc
           service/score_job.cc service/service.cc service/service_generate.cc
           service/service_jobs.cc service/types.cc service/validate.cc service/vector_jobs.cc
           service/work_queue.cc
-  DEPS sardine::net sardine::operator sardine::runtime)
+  DEPS sardine::net sardine::operator sardine::runtime sardine::tools)
 
 sardine_library(settings
   SOURCES cli/config_file.cc cli/host.cc cli/settings.cc
@@ -42,9 +44,9 @@ find_package(CLI11 CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 
 sardine_library(grpc
-  SOURCES grpc/attention_methods.cc grpc/call.cc grpc/convert.cc grpc/credentials.cc
-          grpc/grpc_server.cc grpc/reflection.cc grpc/wire_limits.cc
+  SOURCES grpc/attention_methods.cc grpc/call.cc grpc/convert.cc grpc/convert_chat.cc
+          grpc/credentials.cc grpc/grpc_server.cc grpc/reflection.cc grpc/wire_limits.cc
   DEPS sardine::service
-  PRIVATE_DEPS sardine::proto)
+  PRIVATE_DEPS sardine::json_writer sardine::proto)
 
 add_subdirectory(cli)

@@ -56,7 +56,8 @@ add_subdirectory(engine/text/chat)
 
 sardine_test(service_test
   SOURCES server/attention_service_test.cc server/device_turns_test.cc server/jobs_test.cc
-          server/service_test.cc server/settings_test.cc
+          server/reply_parser_test.cc server/service_test.cc server/settings_test.cc
+          server/shaped_replies_test.cc server/soak_test.cc
   DEPS sardine::attention_calls sardine::reference sardine::service sardine::settings
        sardine::tiny_tokenizer)
 

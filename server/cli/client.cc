@@ -60,15 +60,19 @@ v1::GenerateRequest ToProto(const Invocation& invocation, const GenerateRequest&
   return out;
 }
 
-// Prints the text as it comes, and keeps it in `text`.
+// Prints the text as it comes, and keeps it in `text`. Thinking goes to standard error.
 grpc::Status PrintStream(const Channel& channel, const v1::GenerateRequest& request,
                          std::string& text) {
   grpc::ClientContext context;
   const auto stub = v1::Inference::NewStub(channel);
   const auto stream = stub->GenerateStream(&context, request);
   bool started = false;
+  bool thinking = false;
   for (v1::GenerateResponse delta; stream->Read(&delta); started = true) {
     for (const v1::Choice& choice : delta.choices()) {
+      std::cerr << choice.reasoning_content();
+      thinking = thinking || !choice.reasoning_content().empty();
+      if (!choice.text().empty() && std::exchange(thinking, false)) std::cerr << "\n\n";
       std::cout << choice.text() << std::flush;
       text += choice.text();
     }

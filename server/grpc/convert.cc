@@ -7,9 +7,6 @@
 namespace sardine {
 namespace {
 
-// They are parsed on gRPC's threads, and take many times their size once they are.
-constexpr int64_t kMaxArgumentBytes = 1 << 20;
-
 std::vector<int64_t> IdsOf(const v1::TokenIds& tokens) {
   return {tokens.ids().begin(), tokens.ids().end()};
 }
@@ -56,8 +53,10 @@ void SetLogprobs(const Sampled& sampled, const Tokenizer& tokenizer, v1::TokenLo
 void SetChoice(const ChoiceDelta& choice, bool has_logprobs, const Tokenizer& tokenizer,
                v1::Choice& out) {
   out.set_index(choice.index);
-  out.set_text(choice.text);
-  if (choice.finish == Finish::kStop) out.set_finish_reason(v1::FINISH_REASON_STOP);
+  SetParts(choice.parts, out);
+  if (choice.finish == Finish::kStop) {
+    out.set_finish_reason(choice.called ? v1::FINISH_REASON_TOOL_CALLS : v1::FINISH_REASON_STOP);
+  }
   if (choice.finish == Finish::kLength) out.set_finish_reason(v1::FINISH_REASON_LENGTH);
   for (const Sampled& sampled : choice.tokens) {
     out.add_token_ids(sampled.token);
@@ -66,22 +65,6 @@ void SetChoice(const ChoiceDelta& choice, bool has_logprobs, const Tokenizer& to
 }
 
 }  // namespace
-
-absl::StatusOr<Chat> FromProto(v1::Chat chat) {
-  Chat out = {.continue_final_message = chat.continue_final_message()};
-  if (chat.has_add_generation_prompt()) out.add_generation_prompt = chat.add_generation_prompt();
-  for (v1::Chat::Message& message : *chat.mutable_messages()) {
-    out.messages.push_back(
-        {std::move(*message.mutable_role()), std::move(*message.mutable_content())});
-  }
-  const std::string& arguments = chat.template_arguments();
-  if (arguments.empty()) return out;
-  constexpr char kField[] = "chat.template_arguments";
-  RETURN_IF_ERROR(CheckCount(kField, arguments.size(), kMaxArgumentBytes, "bytes"));
-  ASSIGN_OR_RETURN(out.arguments, Json::Parse(arguments, kField));
-  if (!out.arguments.IsObject()) return Invalid(kField, " must be a JSON object");
-  return out;
-}
 
 absl::StatusOr<GenerateRequest> FromProto(v1::GenerateRequest request) {
   GenerateRequest out;
@@ -108,6 +91,10 @@ absl::StatusOr<GenerateRequest> FromProto(v1::GenerateRequest request) {
   out.stop.assign(stopping.stop().begin(), stopping.stop().end());
   out.stop_token_ids.assign(stopping.stop_token_ids().begin(), stopping.stop_token_ids().end());
   out.ignore_eos = stopping.ignore_eos();
+  if (request.has_constraint()) {
+    ASSIGN_OR_RETURN(out.form, FromProto(std::move(*request.mutable_constraint())));
+  }
+  ASSIGN_OR_RETURN(out.tool_choice, FromProto(request.tool_choice()));
   if (request.output().has_logprobs()) out.logprobs = request.output().logprobs();
   if (request.has_n()) out.n = request.n();
   out.priority = request.priority();

@@ -4,11 +4,11 @@
 #include <grpcpp/support/status.h>
 
 #include "sardine/v1/inference.pb.h"
+#include "server/grpc/convert_chat.h"
 #include "server/service/service.h"
 
 namespace sardine {
 
-absl::StatusOr<Chat> FromProto(v1::Chat chat);
 absl::StatusOr<GenerateRequest> FromProto(v1::GenerateRequest request);
 absl::StatusOr<ScoreRequest> FromProto(v1::ScoreRequest request);
 absl::StatusOr<EmbedRequest> FromProto(v1::EmbedRequest request);
@@ -21,8 +21,9 @@ v1::RerankResponse ToProto(const RerankReply& reply, const ServedModel& model);
 v1::GetModelInfoResponse ToProto(const ServedModel& model);
 v1::GetLoadResponse ToProto(const Load& load);
 
-// The two libraries number their codes alike.
+// The two libraries number their codes alike. To gRPC, UNIMPLEMENTED is a method that is missing.
 inline grpc::Status ToGrpc(const absl::Status& status) {
+  if (absl::IsUnimplemented(status)) return {grpc::INVALID_ARGUMENT, std::string(status.message())};
   return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
 }
 

@@ -5,22 +5,13 @@
 #include "absl/strings/numbers.h"
 #include "kernels/base/status.h"
 #include "server/http/json_writer.h"
+#include "server/http/output_fields.h"
 
 namespace sardine {
 namespace {
 
 constexpr int64_t kDefaultCompletionTokens = 16;
 constexpr size_t kMaxMessages = 1 << 16;
-
-// Visits the elements of what must be an array, until there is an error.
-template <typename Visit>
-void ForEach(const Json& array, Fields& fields, Visit visit) {
-  if (!array.IsArray()) return fields.Expect(array, "an array");
-  fields.Check(array.ForEach([&](const Json& element) {
-    visit(element);
-    return fields.ok() ? absl::OkStatus() : absl::CancelledError();
-  }));
-}
 
 std::optional<uint64_t> ReadSeed(const Json& value, Fields& fields) {
   if (const absl::StatusOr<uint64_t> seed = value.Uint64(); seed.ok()) return *seed;
@@ -49,7 +40,7 @@ std::vector<std::string> ReadStops(const Json& value, Fields& fields) {
   if (value.IsString()) return {*value.String()};
   if (!value.IsArray()) fields.Expect(value, "a string or an array of strings");
   std::vector<std::string> stops;
-  ForEach(value, fields, [&](const Json& stop) {
+  fields.ForEach(value, [&](const Json& stop) {
     if (auto text = fields.String(stop)) stops.push_back(*std::move(text));
   });
   return stops;
@@ -83,6 +74,7 @@ CompletionRequest ReadCommon(Fields& fields) {
   settings.stop = ReadStops(fields.Take("stop"), fields);
   settings.stop_token_ids = fields.Ids(fields.Take("stop_token_ids"));
   settings.ignore_eos = fields.Bool(fields.Take("ignore_eos")).value_or(false);
+  settings.form = ReadForm(fields);
 
   request.stream = fields.Bool(fields.Take("stream")).value_or(false);
   const Json options = fields.Take("stream_options");
@@ -93,8 +85,7 @@ CompletionRequest ReadCommon(Fields& fields) {
 
   fields.Ignore({"metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key",
                  "prompt_cache_options", "prompt_cache_retention", "cache_prompt"});
-  fields.RefuseUnless({{"response_format", R"({"type":"text"})"},
-                       {"best_of", "1"},
+  fields.RefuseUnless({{"best_of", "1"},
                        {"use_beam_search", "false"},
                        {"length_penalty", "1"},
                        {"bad_words", "[]"},
@@ -112,7 +103,7 @@ std::string ReadContent(const Json& content, Fields& fields) {
   if (!content.IsArray()) fields.Expect(content, "a string or an array of parts");
   std::string text;
   const char* separator = "";
-  ForEach(content, fields, [&](const Json& part) {
+  fields.ForEach(content, [&](const Json& part) {
     if (!part.IsObject()) fields.Expect(part, "an object");
     if (fields.String(fields.Required(part["type"])) != "text") {
       fields.Refuse(part, Cat(R"(: its type must be "text", not )", part["type"].Brief()));
@@ -128,14 +119,15 @@ std::string ReadContent(const Json& content, Fields& fields) {
 // A message's other strings, such as its name, for the template. They are copied since a template
 // would take a member that is null, as clients send `tool_calls`, for one that is there.
 Json ReadOtherMembers(const Json& message, Fields& fields) {
+  // `parsed` is what OpenAI's client made of the content.
+  constexpr std::string_view kNotCopied[] = {"role", "content", "tool_calls", "cache_control",
+                                             "parsed"};
   JsonWriter copy;
   bool any = false;
   copy.BeginObject();
   fields.Check(message.ForEachMember([&](const std::string& key, const Json& value) {
     const bool empty = value.IsNull() || (value.IsArray() && value.size() == 0);
-    if (empty || key == "role" || key == "content" || key == "cache_control") {
-      return absl::OkStatus();
-    }
+    if (empty || std::ranges::count(kNotCopied, key) > 0) return absl::OkStatus();
     if (value.IsString()) {
       copy.Key(key).String(*value.String());
       any = true;
@@ -156,11 +148,12 @@ Chat ReadChat(Fields& fields) {
     fields.Check(
         Invalid("messages has ", messages.size(), " entries; the limit is ", kMaxMessages));
   }
-  ForEach(messages, fields, [&](const Json& message) {
+  fields.ForEach(messages, [&](const Json& message) {
     if (!message.IsObject()) return fields.Expect(message, "an object");
     chat.messages.push_back({fields.String(fields.Required(message["role"])).value_or(""),
                              ReadContent(message["content"], fields),
-                             ReadOtherMembers(message, fields)});
+                             ReadOtherMembers(message, fields),
+                             ReadToolCalls(message["tool_calls"], fields)});
   });
   chat.add_generation_prompt = fields.Bool(fields.Take("add_generation_prompt"));
   chat.continue_final_message = fields.Bool(fields.Take("continue_final_message")).value_or(false);
@@ -168,7 +161,8 @@ Chat ReadChat(Fields& fields) {
     if (!arguments.IsObject()) fields.Expect(arguments, "an object");
     chat.arguments = arguments;
   }
-  fields.RefuseUnless({{"tools", "[]"}, {"add_special_tokens", "false"}});
+  chat.tools = ReadTools(fields);
+  fields.RefuseUnless({{"add_special_tokens", "false"}});
   return chat;
 }
 
@@ -183,15 +177,14 @@ CompletionRequest ReadChatRequest(Fields& fields) {
   } else if (alternatives != 0) {
     fields.Expect(top, "0 unless logprobs is true");
   }
-  // With no tools, neither of the two values leads to a call.
-  for (const char* name : {"tool_choice", "function_call"}) {
-    const Json choice = fields.Take(name);
-    const std::string value = choice.StringOr("none").value_or("");
-    if (value != "none" && value != "auto") {
-      fields.Refuse(choice, R"(, except as "none" or "auto")");
-    }
+  request.settings.tool_choice = ReadToolChoice(fields);
+  // With no functions, neither of the two values leads to a call.
+  const Json function = fields.Take("function_call");
+  if (const std::string mode = function.StringOr("none").value_or("");
+      mode != "none" && mode != "auto") {
+    fields.Refuse(function, R"(, except as "none" or "auto")");
   }
-  fields.Ignore({"parallel_tool_calls", "prediction"});
+  fields.Ignore({"prediction"});
   fields.RefuseUnless({{"functions", "[]"},
                        {"modalities", R"(["text"])"},
                        {"verbosity", R"("medium")"},
@@ -207,7 +200,8 @@ CompletionRequest ReadCompletionRequest(Fields& fields) {
   GenerateRequest& settings = request.settings;
   settings.logprobs = fields.Int(fields.Take("logprobs"));
   settings.echo = fields.Bool(fields.Take("echo")).value_or(false);
-  request.default_max_tokens = !settings.max_tokens;
+  // Sixteen tokens would cut almost any form short.
+  request.default_max_tokens = !settings.max_tokens && !settings.form;
   if (request.default_max_tokens) {
     settings.max_tokens = std::max(kDefaultCompletionTokens, settings.min_tokens);
   }

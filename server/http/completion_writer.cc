@@ -10,6 +10,32 @@ namespace {
 
 std::string AsEvent(std::string_view data) { return Cat("data: ", data, "\n\n"); }
 
+void WriteCall(const CallDelta& call, bool stream, JsonWriter& json) {
+  const bool first = !call.id.empty();
+  json.BeginObject();
+  if (stream) json.Key("index").Int(call.index);
+  if (first) json.Key("id").String(call.id).Key("type").String("function");
+  json.Key("function").BeginObject();
+  if (first) json.Key("name").String(call.name);
+  json.Key("arguments").String(call.arguments).EndObject().EndObject();
+}
+
+// The members of a message, or of a delta.
+void WriteParts(const ReplyParts& parts, bool stream, JsonWriter& json) {
+  json.Key("content");
+  parts.text.empty() && !parts.calls.empty() ? json.Null() : json.String(parts.text);
+  if (!parts.reasoning.empty()) json.Key("reasoning_content").String(parts.reasoning);
+  if (parts.calls.empty()) return;
+  json.Key("tool_calls").BeginArray();
+  for (const CallDelta& call : parts.calls) WriteCall(call, stream, json);
+  json.EndArray();
+}
+
+const char* FinishReasonOf(const ChoiceDelta& choice) {
+  if (choice.finish != Finish::kStop) return "length";
+  return choice.called ? "tool_calls" : "stop";
+}
+
 }  // namespace
 
 CompletionWriter::CompletionWriter(const CompletionRequest& request, const ServedModel& model,
@@ -38,9 +64,11 @@ void CompletionWriter::WriteChoice(size_t prompt, const ChoiceDelta& choice,
   if (request_.chat) {
     json.Key(request_.stream ? "delta" : "message").BeginObject();
     if (first) json.Key("role").String("assistant");
-    json.Key("content").String(choice.text).EndObject();
+    WriteParts(choice.parts, request_.stream, json);
+    json.EndObject();
   } else {
-    json.Key("text").String(before != nullptr ? before->text + choice.text : choice.text);
+    const std::string& text = choice.parts.text;
+    json.Key("text").String(before != nullptr ? before->text + text : text);
   }
 
   json.Key("logprobs");
@@ -58,7 +86,7 @@ void CompletionWriter::WriteChoice(size_t prompt, const ChoiceDelta& choice,
   if (choice.finish == Finish::kNotYet) {
     json.Null();
   } else {
-    json.String(choice.finish == Finish::kStop ? "stop" : "length");
+    json.String(FinishReasonOf(choice));
     open_.erase(state);
   }
   json.EndObject();

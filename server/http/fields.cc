@@ -109,6 +109,14 @@ std::vector<Input> Fields::Inputs(const Json& value) {
   return inputs;
 }
 
+void Fields::ForEach(const Json& array, absl::FunctionRef<void(const Json&)> visit) {
+  if (!array.IsArray()) return Expect(array, "an array");
+  Check(array.ForEach([&](const Json& element) {
+    visit(element);
+    return status_;
+  }));
+}
+
 void Fields::Ignore(std::initializer_list<std::string_view> names) {
   passed_over_.insert(passed_over_.end(), names);
 }

@@ -39,6 +39,9 @@ class Fields {
   // A text, a list of ids, or a list of either.
   std::vector<Input> Inputs(const Json& value);
 
+  // Visits the elements of what must be an array, until there is an error.
+  void ForEach(const Json& array, absl::FunctionRef<void(const Json&)> visit);
+
   // Gives `value` back, after an error if it is null.
   Json Required(Json value);
   void Check(const absl::Status& status);

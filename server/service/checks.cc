@@ -103,6 +103,15 @@ absl::StatusOr<int64_t> ScoredBytes(int64_t tokens, int32_t top_logprobs) {
   return tokens * (kNodeBytes + top_logprobs * int64_t{sizeof(TokenLogprob)});
 }
 
+absl::StatusOr<Form> ChoiceOfTexts(std::string_view field, std::vector<std::string> texts) {
+  if (texts.empty()) return Invalid(field, " is empty; it needs at least 1 entry");
+  RETURN_IF_ERROR(CheckCount(field, texts.size(), kMaxChoiceTexts, "entries"));
+  std::vector<Form> forms;
+  forms.reserve(texts.size());
+  for (std::string& text : texts) forms.push_back(Form::Text(std::move(text)));
+  return Form::Choice(std::move(forms));
+}
+
 int64_t BytesOf(const Input& input) {
   if (const auto* text = std::get_if<std::string>(&input)) return std::ssize(*text);
   return std::ssize(std::get<std::vector<int64_t>>(input)) * int64_t{sizeof(int64_t)};
@@ -113,6 +122,14 @@ int64_t BytesOf(const Chat& chat) {
   for (const ChatMessage& message : chat.messages) {
     bytes += int64_t{sizeof(message)} + std::ssize(message.role) + JsonBytes(message.fields);
     if (message.content) bytes += std::ssize(*message.content);
+    for (const ToolCall& call : message.tool_calls) {
+      bytes += int64_t{sizeof(call)} + std::ssize(call.id) + std::ssize(call.name) +
+               std::ssize(call.arguments);
+    }
+  }
+  for (const Tool& tool : chat.tools) {
+    bytes += int64_t{sizeof(tool)} + std::ssize(tool.name) + std::ssize(tool.description) +
+             JsonBytes(tool.parameters);
   }
   return bytes;
 }

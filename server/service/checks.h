@@ -35,6 +35,10 @@ absl::StatusOr<std::vector<int32_t>> CheckTokenIds(std::string_view field,
 absl::Status CheckEmbedded(std::string_view field, std::span<const int32_t> tokens,
                            const ModelFacts& model, const Tokenizer& tokenizer);
 
+// The form that is one of `texts`, of which there must be 1 to kMaxChoiceTexts.
+inline constexpr int64_t kMaxChoiceTexts = 4096;
+absl::StatusOr<Form> ChoiceOfTexts(std::string_view field, std::vector<std::string> texts);
+
 // How far a text is tokenized. One that is only somewhat past its limit is counted in full, so that
 // the error can say by how much.
 constexpr int64_t CountingLimit(int32_t limit) { return int64_t{limit} * 2 + 4096; }

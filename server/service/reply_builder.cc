@@ -23,9 +23,11 @@ Echo EchoOf(const Tokenizer& tokenizer, const GenerateRequest& request,
 }  // namespace
 
 ReplyBuilder::ReplyBuilder(const Tokenizer& tokenizer, const GenerateRequest& request,
-                           const EngineRequest& resolved, Clock::time_point arrived,
-                           ServiceObserver& observer)
-    : sampling_(resolved.sampling),
+                           const EngineRequest& resolved, const ReplyPlan& plan,
+                           Clock::time_point arrived, ServiceObserver& observer)
+    : tokenizer_(tokenizer),
+      rules_(plan.rules),
+      sampling_(resolved.sampling),
       min_tokens_(resolved.min_tokens),
       arrived_(arrived),
       observer_(observer),
@@ -34,14 +36,19 @@ ReplyBuilder::ReplyBuilder(const Tokenizer& tokenizer, const GenerateRequest& re
   if (request.echo) echo_ = EchoOf(tokenizer, request, resolved);
   const auto matcher =
       request.stop.empty() ? nullptr : std::make_shared<const StopStrings>(request.stop);
-  // A new message is a text of its own, which does not start with the space of its first word.
-  const auto* chat = std::get_if<Chat>(&request.input);
   std::span<const int32_t> before = resolved.prompt;
-  if (chat != nullptr && !chat->continue_final_message) before = {};
+  if (plan.starts_text) before = {};
   choices_.reserve(resolved.choices);
   for (int32_t i = 0; i < resolved.choices; ++i) {
-    choices_.push_back({{tokenizer, before, matcher, /*skip_special_tokens=*/true}});
+    choices_.push_back({{tokenizer, before, matcher, /*skip_special_tokens=*/rules_ == nullptr}});
+    if (rules_ != nullptr) choices_.back().parser.emplace(rules_, i);
   }
+}
+
+// Of the special tokens, a parser gets its markers and no others.
+bool ReplyBuilder::IsHidden(int32_t token) const {
+  return rules_ != nullptr && tokenizer_.IsSpecial(token) &&
+         !rules_->IsMarker(tokenizer_.TokenBytes(token));
 }
 
 GenerateDelta ReplyBuilder::Add(Event event) {
@@ -82,11 +89,20 @@ ChoiceDelta ReplyBuilder::AddToken(Event event) {
   if (choice.tokens++ == 0) choice.first_seconds = now;
   choice.last_seconds = now;
   ++summary_.completion_tokens;
-  if (event.finish != Finish::kStop) {
-    news.text = choice.detokenizer.Push(event.sampled.token, choice.tokens >= min_tokens_);
+  std::string text;
+  if (event.finish != Finish::kStop && !IsHidden(event.sampled.token)) {
+    text = choice.detokenizer.Push(event.sampled.token, choice.tokens >= min_tokens_);
   }
-  if (event.finish != Finish::kNotYet) news.text += choice.detokenizer.Finish();
+  if (event.finish != Finish::kNotYet) text += choice.detokenizer.Finish();
   news.finish = choice.detokenizer.stopped() ? Finish::kStop : event.finish;
+  if (choice.parser) {
+    news.parts = choice.parser->Push(text);
+    if (choice.parser->done()) news.finish = Finish::kStop;
+    if (news.finish != Finish::kNotYet) news.parts.Append(choice.parser->Finish());
+    news.called = choice.parser->called();
+  } else {
+    news.parts.text = std::move(text);
+  }
   news.tokens.push_back(std::move(event.sampled));
   choice.ended = news.finish != Finish::kNotYet;
   if (choice.ended) {

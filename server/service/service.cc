@@ -8,7 +8,7 @@
 namespace sardine {
 namespace {
 
-// Two, so that one long text does not hold up every other request.
+// Two, so that one long text or slow schema does not hold up every other request.
 constexpr int kWorkers = 2;
 // What a call counts for beyond its input, so that the limit on bytes bounds their number too.
 constexpr int64_t kCallBytes = 16 << 10;
@@ -24,8 +24,12 @@ std::mt19937_64 FreshGenerator() {
 Service::Service(ServedModel model, ServiceOptions options)
     : model_(std::move(model)),
       options_(std::move(options)),
+      syntax_(ChatSyntax::Of(model_.chat)),
+      grammars_(model_.tokenizer, model_.engine.vocabulary, model_.facts.generation.eos_ids),
       seeds_(FreshGenerator()),
       workers_(kWorkers),
+      compilers_(kWorkers, WorkQueue::Priority::kBackground),
+      maskers_(kWorkers),
       delivery_(1),
       engine_(model_.engine, model_.forward, [this](std::vector<Event> events) {
         delivery_.Post([this, events = std::move(events)]() mutable {
@@ -35,6 +39,8 @@ Service::Service(ServedModel model, ServiceOptions options)
 
 Service::~Service() {
   workers_.Stop();
+  compilers_.Stop();
+  maskers_.Stop();
   delivery_.Stop();
 }
 
@@ -152,8 +158,9 @@ RequestId Service::TokenizeChat(Chat chat, const Callback<std::vector<int32_t>>&
   const int64_t bytes = BytesOf(chat);
   auto work = [this,
                chat = std::move(chat)](const Call& call) -> absl::StatusOr<std::vector<int32_t>> {
-    auto ids = EncodeChat(model_, chat, kMaxTokenizeTokens, call.cancelled);
-    if (!absl::IsOutOfRange(ids.status())) return ids;
+    auto encoded = EncodeChat(model_, syntax_, chat, kMaxTokenizeTokens, call.cancelled);
+    if (encoded.ok()) return std::move(encoded->ids);
+    if (!absl::IsOutOfRange(encoded.status())) return encoded.status();
     return Invalid("chat has more tokens than the limit of ", kMaxTokenizeTokens);
   };
   return RunOnce<std::vector<int32_t>>(bytes, std::move(work), done);

@@ -2,6 +2,9 @@
 //
 //   caller's thread       workers      engine thread     delivery thread
 //   check and admit  ->  tokenize  ->  steps         ->  detokenize, call back
+//
+// A form that is new is compiled between the second and the third, and masks that are new are made
+// beside the third, each on threads of their own.
 #pragma once
 
 #include <atomic>
@@ -16,6 +19,7 @@
 #include <vector>
 
 #include "engine/engine.h"
+#include "engine/grammar/compiler.h"
 #include "engine/runtime.h"
 #include "server/service/observer.h"
 #include "server/service/types.h"
@@ -105,6 +109,9 @@ class Service {
 
   absl::Status StartGeneration(Call& call, const GenerateRequest& request, EngineRequest resolved,
                                const Callback<GenerateDelta>& on_delta);
+  // As Submit, once the form is compiled.
+  absl::Status SubmitInForm(Call& call, EngineRequest request, int64_t held_bytes, Form form,
+                            bool starts_text);
   template <typename Request, typename Reply>
   RequestId RunJob(std::string_view name, Request request, const Callback<Reply>& done);
   template <typename Request, typename Reply>
@@ -118,6 +125,8 @@ class Service {
 
   const ServedModel model_;
   const ServiceOptions options_;
+  const ChatSyntax syntax_;
+  GrammarCompiler grammars_;
 
   mutable std::mutex mutex_;  // Guards the members down to the queues.
   std::condition_variable idle_;
@@ -130,6 +139,8 @@ class Service {
   std::mt19937_64 seeds_;
 
   WorkQueue workers_;
+  WorkQueue compilers_;
+  WorkQueue maskers_;
   WorkQueue delivery_;
   Engine engine_;
 };

@@ -5,7 +5,7 @@
 
 namespace sardine {
 
-struct Service::Call {
+struct Service::Call : std::enable_shared_from_this<Call> {
   RequestId id = 0;
   Clock::time_point arrived = Clock::now();
   std::atomic<bool> cancelled = false;

@@ -22,7 +22,7 @@ int64_t InputBytes(const GenerateRequest& request) {
     bytes = std::ssize(*ids) * int64_t{sizeof(int64_t)};
   }
   if (const auto* chat = std::get_if<Chat>(&request.input)) bytes = BytesOf(*chat);
-  return bytes + StopBytes(request);
+  return bytes + StopBytes(request) + (request.form ? request.form->Bytes() : 0);
 }
 
 }  // namespace
@@ -55,7 +55,9 @@ RequestId Service::Generate(GenerateRequest request, Callback<GenerateDelta> on_
 absl::Status Service::StartGeneration(Call& call, const GenerateRequest& request,
                                       EngineRequest resolved,
                                       const Callback<GenerateDelta>& on_delta) {
-  RETURN_IF_ERROR(ResolveInput(request, model_, call.cancelled, resolved));
+  ASSIGN_OR_RETURN(const Thinking thinking,
+                   ResolveInput(request, model_, syntax_, call.cancelled, resolved));
+  ASSIGN_OR_RETURN(ReplyPlan plan, PlanReply(request, resolved, model_.facts, syntax_, thinking));
   const bool scores = resolved.first_scored != kNowhere;
   int64_t echo_bytes = 0;
   if (scores) {
@@ -64,7 +66,7 @@ absl::Status Service::StartGeneration(Call& call, const GenerateRequest& request
   } else if (request.echo) {
     echo_bytes = std::ssize(resolved.prompt) * int64_t{sizeof(Sampled)};
   }
-  const auto builder = std::make_shared<ReplyBuilder>(model_.tokenizer, request, resolved,
+  const auto builder = std::make_shared<ReplyBuilder>(model_.tokenizer, request, resolved, plan,
                                                       call.arrived, *options_.observer);
   call.on_event = [this, builder, on_delta](Call& open, Event event) {
     const bool engine_goes_on = event.finish == Finish::kNotYet;
@@ -89,7 +91,34 @@ absl::Status Service::StartGeneration(Call& call, const GenerateRequest& request
       return absl::OkStatus();
     }
   }
-  return Submit(call, std::move(resolved), echo_bytes + StopBytes(request) * kStopNodeBytes);
+  const int64_t bytes = echo_bytes + StopBytes(request) * kStopNodeBytes;
+  if (!plan.form) return Submit(call, std::move(resolved), bytes);
+  return SubmitInForm(call, std::move(resolved), bytes, *std::move(plan.form), plan.starts_text);
+}
+
+absl::Status Service::SubmitInForm(Call& call, EngineRequest request, int64_t held_bytes, Form form,
+                                   bool starts_text) {
+  request.offload = [this](std::function<void()> work) { maskers_.Post(std::move(work)); };
+  request.constraint = grammars_.StartIfCached(form, starts_text);
+  if (request.constraint != nullptr) return Submit(call, std::move(request), held_bytes);
+
+  // It counts while it waits, even if its call has ended.
+  const int64_t form_bytes = form.Bytes() + std::ssize(request.prompt) * int64_t{sizeof(int32_t)};
+  const std::scoped_lock lock(mutex_);
+  RETURN_IF_ERROR(CheckRoomLocked(form_bytes));
+  input_bytes_ += form_bytes;
+  compilers_.Post([=, this, call = call.shared_from_this(), request = std::move(request),
+                   form = std::move(form)]() mutable {
+    const auto start = [&]() -> absl::Status {
+      ASSIGN_OR_RETURN(request.constraint, grammars_.Start(form, starts_text, &call->cancelled));
+      return Submit(*call, std::move(request), held_bytes);
+    };
+    const absl::Status status = call->cancelled ? absl::OkStatus() : start();
+    if (!status.ok() && Close(call->id)) call->on_error(status);
+    const std::scoped_lock done(mutex_);
+    input_bytes_ -= form_bytes;
+  });
+  return absl::OkStatus();
 }
 
 }  // namespace sardine

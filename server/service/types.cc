@@ -14,9 +14,10 @@ void GenerateDelta::Append(GenerateDelta later) {
       choices.insert(place, std::move(choice));
       continue;
     }
-    place->text += choice.text;
+    place->parts.Append(std::move(choice.parts));
     std::move(choice.tokens.begin(), choice.tokens.end(), std::back_inserter(place->tokens));
     place->finish = choice.finish;
+    place->called = choice.called;
   }
   if (later.echo) echo = std::move(later.echo);
   seed = later.seed;
@@ -27,7 +28,8 @@ void GenerateDelta::Append(GenerateDelta later) {
 int64_t GenerateDelta::Bytes() const {
   size_t bytes = 0;
   for (const ChoiceDelta& choice : choices) {
-    bytes += choice.text.size();
+    bytes += choice.parts.text.size() + choice.parts.reasoning.size();
+    for (const CallDelta& call : choice.parts.calls) bytes += sizeof(call) + call.arguments.size();
     for (const Sampled& token : choice.tokens) {
       bytes += sizeof(token) + token.top.size() * sizeof(TokenLogprob);
     }

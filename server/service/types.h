@@ -9,11 +9,21 @@
 #include <vector>
 
 #include "engine/engine.h"
+#include "engine/grammar/form.h"
 #include "engine/text/chat/chat.h"
 #include "kernels/attention/plan_cache.h"
 #include "server/service/caller.h"
+#include "server/tools/reply_parser.h"
 
 namespace sardine {
+
+struct ToolChoice {
+  enum class Mode { kAuto, kNone, kRequired };
+
+  Mode mode = Mode::kAuto;
+  std::optional<std::string> name;  // Of the tool that must be called, once.
+  bool parallel = true;             // Whether a reply may have more than one call.
+};
 
 // As it arrived, not yet checked. Numbers are wide, so that none can wrap into range on the way.
 struct GenerateRequest {
@@ -36,6 +46,9 @@ struct GenerateRequest {
   std::vector<int64_t> stop_token_ids;
   bool ignore_eos = false;
 
+  std::optional<Form> form;  // That the text must fit.
+  ToolChoice tool_choice;
+
   std::optional<int64_t> logprobs;
   // Whether to give the prompt back, with its logprobs if `logprobs` is set. max_tokens may then
   // be 0.
@@ -53,9 +66,10 @@ struct Echo {
 
 struct ChoiceDelta {
   int32_t index = 0;
-  std::string text;
+  ReplyParts parts;
   std::vector<Sampled> tokens;
   Finish finish = Finish::kNotYet;
+  bool called = false;  // Whether the choice has a call, in this delta or an earlier one.
 };
 
 struct GenerateSummary {

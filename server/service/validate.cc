@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "kernels/base/status.h"
+#include "server/tools/tool_prompt.h"
 
 namespace sardine {
 namespace {
@@ -74,23 +75,28 @@ std::string_view FieldOf(const GenerateRequest& request) {
   return std::holds_alternative<std::string>(request.input) ? "prompt" : "tokens.ids";
 }
 
-absl::StatusOr<std::vector<int32_t>> TokensOf(const GenerateRequest& request,
-                                              const ServedModel& model,
-                                              const std::atomic<bool>& cancelled) {
+absl::StatusOr<EncodedInput> Unthinking(absl::StatusOr<std::vector<int32_t>> ids) {
+  RETURN_IF_ERROR(ids.status());
+  return EncodedInput{*std::move(ids)};
+}
+
+absl::StatusOr<EncodedInput> TokensOf(const GenerateRequest& request, const ServedModel& model,
+                                      const ChatSyntax& syntax,
+                                      const std::atomic<bool>& cancelled) {
   const std::string_view field = FieldOf(request);
   if (const auto* ids = std::get_if<std::vector<int64_t>>(&request.input)) {
-    return CheckTokenIds(field, *ids, kMaxInt, model.facts.config.vocabulary);
+    return Unthinking(CheckTokenIds(field, *ids, kMaxInt, model.facts.config.vocabulary));
   }
   const int32_t context = model.facts.memory.context;
   const int64_t limit = CountingLimit(context);
   const auto* text = std::get_if<std::string>(&request.input);
-  absl::StatusOr<std::vector<int32_t>> tokens =
-      text != nullptr
-          ? model.tokenizer.Encode(*text, {request.add_special_tokens, limit, &cancelled})
-          : EncodeChat(model, std::get<Chat>(request.input), limit, cancelled);
+  absl::StatusOr<EncodedInput> tokens =
+      text != nullptr ? Unthinking(model.tokenizer.Encode(
+                            *text, {request.add_special_tokens, limit, &cancelled}))
+                      : EncodeChat(model, syntax, std::get<Chat>(request.input), limit, cancelled);
   if (absl::IsOutOfRange(tokens.status())) return TooLong(field, Cat("more than ", limit), context);
   RETURN_IF_ERROR(text != nullptr ? Annotate(tokens.status(), field) : tokens.status());
-  RETURN_IF_ERROR(CheckEmbedded(field, *tokens, model.facts, model.tokenizer));
+  RETURN_IF_ERROR(CheckEmbedded(field, tokens->ids, model.facts, model.tokenizer));
   return tokens;
 }
 
@@ -114,9 +120,11 @@ absl::StatusOr<EngineRequest> ResolveSettings(const GenerateRequest& request,
   return resolved;
 }
 
-absl::Status ResolveInput(const GenerateRequest& request, const ServedModel& model,
-                          const std::atomic<bool>& cancelled, EngineRequest& resolved) {
-  ASSIGN_OR_RETURN(resolved.prompt, TokensOf(request, model, cancelled));
+absl::StatusOr<Thinking> ResolveInput(const GenerateRequest& request, const ServedModel& model,
+                                      const ChatSyntax& syntax, const std::atomic<bool>& cancelled,
+                                      EngineRequest& resolved) {
+  ASSIGN_OR_RETURN(EncodedInput input, TokensOf(request, model, syntax, cancelled));
+  resolved.prompt = std::move(input.ids);
   const int32_t context = model.facts.memory.context;
   const int64_t length = std::ssize(resolved.prompt);
   const int64_t room = context - length;
@@ -136,15 +144,19 @@ absl::Status ResolveInput(const GenerateRequest& request, const ServedModel& mod
                    ", and the prompt has ", length, " tokens");
   }
   resolved.max_tokens = static_cast<int32_t>(max_tokens);
-  return SetInt("stopping.min_tokens", request.min_tokens, 0, max_tokens, resolved.min_tokens);
+  RETURN_IF_ERROR(
+      SetInt("stopping.min_tokens", request.min_tokens, 0, max_tokens, resolved.min_tokens));
+  return input.thinking;
 }
 
-absl::StatusOr<std::vector<int32_t>> EncodeChat(const ServedModel& model, const Chat& chat,
-                                                int64_t max_tokens,
-                                                const std::atomic<bool>& cancelled) {
+absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const ChatSyntax& syntax,
+                                        const Chat& chat, int64_t max_tokens,
+                                        const std::atomic<bool>& cancelled) {
   if (chat.messages.empty()) return Invalid("messages is empty; it needs at least 1 entry");
   if (model.chat == nullptr) return absl::FailedPreconditionError("the model has no chat template");
-  return model.chat->Encode(chat, max_tokens, &cancelled);
+  ASSIGN_OR_RETURN(const Prompt prompt, RenderWithTools(*model.chat, syntax, chat, &cancelled));
+  ASSIGN_OR_RETURN(std::vector<int32_t> ids, model.chat->Tokenize(prompt, max_tokens, &cancelled));
+  return EncodedInput{std::move(ids), syntax.ThinkingAfter(chat, prompt.text)};
 }
 
 }  // namespace sardine

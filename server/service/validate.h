@@ -16,13 +16,20 @@ namespace sardine {
 absl::StatusOr<EngineRequest> ResolveSettings(const GenerateRequest& request,
                                               const ModelFacts& model, uint64_t seed);
 
-// Tokenizes the input, no further than the context could hold, and completes `resolved`.
-absl::Status ResolveInput(const GenerateRequest& request, const ServedModel& model,
-                          const std::atomic<bool>& cancelled, EngineRequest& resolved);
+// Tokenizes the input, no further than the context could hold, and completes `resolved`. Gives
+// whether the reply starts with thinking.
+absl::StatusOr<Thinking> ResolveInput(const GenerateRequest& request, const ServedModel& model,
+                                      const ChatSyntax& syntax, const std::atomic<bool>& cancelled,
+                                      EngineRequest& resolved);
 
-// As ChatTemplate::Encode, for a model that may have no template.
-absl::StatusOr<std::vector<int32_t>> EncodeChat(const ServedModel& model, const Chat& chat,
-                                                int64_t max_tokens,
-                                                const std::atomic<bool>& cancelled);
+struct EncodedInput {
+  std::vector<int32_t> ids;
+  Thinking thinking = Thinking::kNever;
+};
+
+// As ChatTemplate::Encode, with the chat's tools, and for a model that may have no template.
+absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const ChatSyntax& syntax,
+                                        const Chat& chat, int64_t max_tokens,
+                                        const std::atomic<bool>& cancelled);
 
 }  // namespace sardine

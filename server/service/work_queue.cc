@@ -1,9 +1,14 @@
 #include "server/service/work_queue.h"
 
+#include <sys/resource.h>
+#include <unistd.h>
+
 namespace sardine {
 
-WorkQueue::WorkQueue(int threads) {
-  for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { Work(); });
+constexpr int kBackgroundNiceness = 10;
+
+WorkQueue::WorkQueue(int threads, Priority priority) {
+  for (int i = 0; i < threads; ++i) threads_.emplace_back([this, priority] { Work(priority); });
 }
 
 void WorkQueue::Post(std::function<void()> task) {
@@ -24,7 +29,11 @@ void WorkQueue::Stop() {
   threads_.clear();
 }
 
-void WorkQueue::Work() {
+void WorkQueue::Work(Priority priority) {
+  if (priority == Priority::kBackground) {  // Linux keeps a niceness for each thread.
+    const auto thread = static_cast<id_t>(gettid());
+    setpriority(PRIO_PROCESS, thread, getpriority(PRIO_PROCESS, thread) + kBackgroundNiceness);
+  }
   while (true) {
     std::unique_lock lock(mutex_);
     wake_.wait(lock, [&] { return stopping_ || !tasks_.empty(); });

@@ -12,7 +12,10 @@ namespace sardine {
 // Starts tasks in order on a fixed number of threads. Thread-safe.
 class WorkQueue {
  public:
-  explicit WorkQueue(int threads);
+  // Work in the background gets a small share of a core that other threads want.
+  enum class Priority { kNormal, kBackground };
+
+  explicit WorkQueue(int threads, Priority priority = Priority::kNormal);
   ~WorkQueue() { Stop(); }
 
   void Post(std::function<void()> task);
@@ -21,7 +24,7 @@ class WorkQueue {
   void Stop();
 
  private:
-  void Work();
+  void Work(Priority priority);
 
   std::mutex mutex_;  // Guards the tasks and the flag.
   std::condition_variable wake_;

@@ -103,6 +103,13 @@ def save(model, folder, tokens=VOCABULARY, **options):
     return folder
 
 
+def save_with_eos(model, folder):
+    """As `save`, but EOS is a token of its own, so that a constraint can ask for any byte."""
+    model.save_pretrained(folder)
+    byte_tokenizer(VOCABULARY, ["<s>", "<pad>", "</s>"]).save(str(folder / "tokenizer.json"))
+    return folder
+
+
 def save_encoder(model, folder):
     """With a byte-level tokenizer that marks texts and pairs, and that transformers can load."""
     model.save_pretrained(folder)

@@ -1,9 +1,8 @@
 // The service and the engine under it, on a scripted model.
-#include <future>
 #include <random>
 
 #include "server/service/busy.h"
-#include "tests/server/service_fixture.h"
+#include "tests/server/generate_fixture.h"
 #include "tests/support/eventually.h"
 #include "tests/support/status_matchers.h"
 
@@ -13,51 +12,13 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
-struct Reply {
-  absl::Status status;
-  GenerateDelta whole;
-  std::vector<std::string> texts;  // Of each delta.
-
-  const ChoiceDelta& choice() const { return whole.choices.at(0); }
-};
-
-struct Pending {
-  RequestId id = 0;
-  std::future<Reply> reply;
-};
-
-class ServiceTest : public ServiceFixture {
- protected:
-  Pending Send(GenerateRequest request) {
-    const auto state = std::make_shared<std::pair<std::promise<Reply>, Reply>>();
-    Pending pending = {.reply = state->first.get_future()};
-    pending.id =
-        service_->Generate(std::move(request), [state](absl::StatusOr<GenerateDelta> delta) {
-          Reply& reply = state->second;
-          reply.status = delta.status();
-          if (delta.ok()) {
-            reply.texts.push_back(delta->choices.at(0).text);
-            reply.whole.Append(*std::move(delta));
-          }
-          if (!reply.status.ok() || reply.whole.summary) state->first.set_value(reply);
-        });
-    return pending;
-  }
-
-  Reply Call(GenerateRequest request) { return Send(std::move(request)).reply.get(); }
-};
-
-GenerateRequest Request(std::optional<int64_t> max_tokens, std::string prompt = "hi") {
-  return {.input = std::move(prompt), .temperature = 0, .max_tokens = max_tokens};
-}
-
 TEST_F(ServiceTest, ACharacterSplitAcrossTokensArrivesWholeOrRepaired) {
   Start();
   model_.SetScript({'k', 259, 0xA6, 0x8A, 2});
   EXPECT_THAT(Call(Request(9)).texts, ElementsAre("k", "", "", "\U0001F98A", ""));
-  EXPECT_EQ(Call(Request(2)).choice().text, "k\uFFFD");
+  EXPECT_EQ(Call(Request(2)).choice().parts.text, "k\uFFFD");
   model_.SetScript({0xE2, 'x', 2});
-  EXPECT_EQ(Call(Request(9)).choice().text, "\uFFFDx");
+  EXPECT_EQ(Call(Request(9)).choice().parts.text, "\uFFFDx");
 }
 
 TEST_F(ServiceTest, AStopStringNeverLeaksAndEndsTheWork) {
@@ -65,25 +26,25 @@ TEST_F(ServiceTest, AStopStringNeverLeaksAndEndsTheWork) {
   model_.SetScript({256, 257, 258, 'a'});
   GenerateRequest request = Request(50);
   request.stop = {"", "STOP"};
-  const Reply reply = Call(request);
+  const Generated reply = Call(request);
   EXPECT_THAT(reply.texts, ElementsAre("go ", "", ""));
   EXPECT_EQ(reply.choice().finish, Finish::kStop);
   EXPECT_EQ(reply.whole.summary.value_or(GenerateSummary()).completion_tokens, 3);
   EXPECT_TRUE(Eventually([&] { return Idle(); }));
 
   request.max_tokens = 2;  // What was held back is text after all.
-  EXPECT_EQ(Call(request).choice().text, "go STO");
+  EXPECT_EQ(Call(request).choice().parts.text, "go STO");
   request.max_tokens = 5;
   request.min_tokens = 4;
-  EXPECT_EQ(Call(request).choice().text, "go STOP nowaa");
+  EXPECT_EQ(Call(request).choice().parts.text, "go STOP nowaa");
 }
 
 TEST_F(ServiceTest, EosAndStopTokensAreKeptApart) {
   Start();
   for (const int32_t eos : {2, 7}) {
     model_.SetScript({'a', 'b', eos});
-    const Reply reply = Call(Request(6));
-    EXPECT_EQ(reply.choice().text, "ab");
+    const Generated reply = Call(Request(6));
+    EXPECT_EQ(reply.choice().parts.text, "ab");
     EXPECT_EQ(reply.choice().tokens.size(), 3);
     EXPECT_EQ(reply.choice().finish, Finish::kStop);
   }
@@ -94,13 +55,13 @@ TEST_F(ServiceTest, EosAndStopTokensAreKeptApart) {
   request.ignore_eos = true;
   EXPECT_EQ(Call(request).choice().finish, Finish::kLength);
   request.stop_token_ids = {'b'};
-  EXPECT_EQ(Call(request).choice().text, "a");
+  EXPECT_EQ(Call(request).choice().parts.text, "a");
 }
 
 TEST_F(ServiceTest, TheDefaultLengthIsTheRoomThatIsLeft) {
   Start();
-  const Reply reply = Call(Request(std::nullopt, std::string(63, 'x')));
-  EXPECT_EQ(reply.choice().text, "a");
+  const Generated reply = Call(Request(std::nullopt, std::string(63, 'x')));
+  EXPECT_EQ(reply.choice().parts.text, "a");
   EXPECT_EQ(reply.choice().finish, Finish::kLength);
   EXPECT_THAT(ErrorOf(Call(Request(std::nullopt, std::string(64, 'x'))).status),
               HasSubstr("prompt is too long: prompt has 64 tokens, and max_model_len is 64"));
@@ -112,7 +73,7 @@ TEST_F(ServiceTest, ChoicesShareTheirPromptAndDrawApart) {
   request.temperature = 100;
   request.ignore_eos = true;
   request.n = 6;
-  const Reply reply = Call(request);
+  const Generated reply = Call(request);
   ASSERT_EQ(reply.whole.choices.size(), 6);
   EXPECT_NE(reply.whole.choices[4].tokens, reply.whole.choices[5].tokens);
   EXPECT_EQ(service_->GetLoad().scheduler.packed_tokens, 32 + 6 * 10);
@@ -131,14 +92,14 @@ TEST_F(ServiceTest, EchoScoresThePromptOnceInTheSameSequence) {
   request.logprobs = 1;
   request.n = 3;
   for (int round = 1; round <= 2; ++round) {  // The second finds the prompt in the cache.
-    const Reply reply = Call(request);
+    const Generated reply = Call(request);
     const Echo echo = reply.whole.echo.value_or(Echo());
     EXPECT_EQ(echo.text, prompt);
     ASSERT_EQ(echo.tokens.size(), 40);
     EXPECT_EQ(echo.tokens[0], Sampled{'a'});
     EXPECT_EQ(echo.tokens[1], (Sampled{'b', 0, {{'b', 0}}}));
     EXPECT_EQ(echo.tokens[2], (Sampled{'d', -50, {{'c', 0}}}));
-    EXPECT_EQ(reply.whole.choices.at(2).text, "aa");
+    EXPECT_EQ(reply.whole.choices.at(2).parts.text, "aa");
     EXPECT_EQ(service_->GetLoad().scheduler.packed_tokens, round * (41 + 2 * 9));
   }
 }
@@ -152,7 +113,7 @@ TEST_F(ServiceTest, EchoNeedsNoNewToken) {
       request.echo = true;
       request.n = 2;
       if (logprobs) request.logprobs = 0;
-      const Reply reply = Call(request);
+      const Generated reply = Call(request);
       const Echo echo = reply.whole.echo.value_or(Echo());
       EXPECT_EQ(echo.text, std::string(length, 'x'));
       ASSERT_EQ(echo.tokens.size(), length);
@@ -173,8 +134,8 @@ TEST_F(ServiceTest, ANewMessageIsDecodedAloneAndAContinuedOneIsNot) {
   Start();
   model_.SetScript({256});
   const auto text = [&](Chat chat) {
-    const Reply reply = Call({.input = std::move(chat), .temperature = 0, .max_tokens = 2});
-    return reply.status.ok() ? reply.choice().text : ErrorOf(reply.status);
+    const Generated reply = Call({.input = std::move(chat), .temperature = 0, .max_tokens = 2});
+    return reply.status.ok() ? reply.choice().parts.text : ErrorOf(reply.status);
   };
   EXPECT_EQ(text({{{"user", "it"}}}), "is is");
   EXPECT_EQ(text({.messages = {{"assistant", "it"}}, .continue_final_message = true}), " is is");
@@ -187,14 +148,14 @@ TEST_F(ServiceTest, NanLogitsOrAFailedStepFailTheRequestAndNotTheServer) {
   model_.SetScript({'a', 'b', kNoToken});
   Pending fine = Send(Request(2));
   EXPECT_THAT(ErrorOf(Call(Request(9)).status), HasSubstr("not finite"));
-  EXPECT_EQ(fine.reply.get().choice().text, "ab");
+  EXPECT_EQ(fine.reply.get().choice().parts.text, "ab");
 
   const std::string prompt(40, 'y');
   model_.FailSteps(absl::InternalError("device lost"));
   EXPECT_EQ(ErrorOf(Call(Request(2, prompt)).status), "device lost");
   EXPECT_TRUE(Eventually([&] { return Idle(); }));
   model_.FailSteps(absl::OkStatus());
-  EXPECT_EQ(Call(Request(2, prompt)).choice().text, "ab");
+  EXPECT_EQ(Call(Request(2, prompt)).choice().parts.text, "ab");
   EXPECT_EQ(service_->GetLoad().scheduler.cached_tokens, 0);
 }
 
@@ -221,9 +182,9 @@ TEST_F(ServiceTest, DraftsChangeNoDelta) {
     for (const GenerateRequest& request : requests) {
       if (poisoned && request.n > 1)
         continue;  // How far its other choices get is a matter of luck.
-      const Reply reply = Call(request);
+      const Generated reply = Call(request);
       for (const ChoiceDelta& choice : reply.whole.choices) {
-        all.emplace_back(reply.status, choice.text, choice.tokens, choice.finish);
+        all.emplace_back(reply.status, choice.parts.text, choice.tokens, choice.finish);
       }
     }
     EXPECT_TRUE(Eventually([&] { return Idle(); }));
@@ -281,7 +242,7 @@ TEST_F(ServiceTest, ARequestThatDoesNotStartInTimeIsRefusedButOneThatHasStartedG
   const absl::Status refusal = late.reply.get().status;
   EXPECT_TRUE(IsBusy(refusal));
   EXPECT_THAT(ErrorOf(refusal), HasSubstr("longer than queue-timeout, 0.5 s; try again later"));
-  EXPECT_EQ(started.reply.get().choice().text, "aaaaa");
+  EXPECT_EQ(started.reply.get().choice().parts.text, "aaaaa");
   EXPECT_TRUE(Eventually([&] { return Idle(); }));
 }
 
@@ -306,7 +267,7 @@ TEST_F(ServiceTest, ADrainFinishesQueuedRequestsAndRefusesNewOnes) {
   EXPECT_FALSE(service_->Drain(std::chrono::milliseconds(1)));
   model_.Resume();
   EXPECT_TRUE(service_->Drain(std::chrono::minutes(1)));
-  for (Pending& one : pending) EXPECT_EQ(one.reply.get().choice().text, "aaaaa");
+  for (Pending& one : pending) EXPECT_EQ(one.reply.get().choice().parts.text, "aaaaa");
 }
 
 TEST_F(ServiceTest, ManyClientsWithRandomCancelsLeaveNothingBehind) {
@@ -329,9 +290,9 @@ TEST_F(ServiceTest, ManyClientsWithRandomCancelsLeaveNothingBehind) {
           service_->Cancel(pending.id);
           continue;
         }
-        const Reply reply = pending.reply.get();
+        const Generated reply = pending.reply.get();
         ASSERT_EQ(reply.whole.choices.size(), request.n);
-        for (const ChoiceDelta& choice : reply.whole.choices) ASSERT_EQ(choice.text, "ago ");
+        for (const ChoiceDelta& choice : reply.whole.choices) ASSERT_EQ(choice.parts.text, "ago ");
       }
     });
   }

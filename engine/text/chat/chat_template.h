@@ -35,8 +35,14 @@ class ChatTemplate {
   // Empty if there is none.
   const std::string& source() const;
 
-  // OutOfRange if there are more than `max_tokens`. InvalidArgument if the chat is malformed or
-  // empty, or the template refuses it or passes a limit. `cancelled` may be null.
+  // InvalidArgument if the chat is malformed or empty, or the template refuses it or passes a
+  // limit. `cancelled` may be null. With the argument `tools`, a model's template named "tool_use"
+  // takes the place of its default one.
+  absl::StatusOr<Prompt> Render(const Chat& chat, const std::atomic<bool>* cancelled) const;
+  // OutOfRange if there are more than `max_tokens`.
+  absl::StatusOr<std::vector<int32_t>> Tokenize(const Prompt& prompt, int64_t max_tokens,
+                                                const std::atomic<bool>* cancelled) const;
+  // Both in turn.
   absl::StatusOr<std::vector<int32_t>> Encode(const Chat& chat, int64_t max_tokens,
                                               const std::atomic<bool>* cancelled) const;
 

@@ -4,19 +4,12 @@
 #include <span>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/text/chat/chat.h"
 #include "engine/text/chat/jinja/template.h"
-#include "engine/text/encoding.h"
 
 namespace sardine {
-
-struct Prompt {
-  std::string text;
-  std::vector<ByteRange> typed;  // The bytes that came from the request. Sorted and disjoint.
-};
 
 using NamedToken = std::pair<std::string, std::string>;
 

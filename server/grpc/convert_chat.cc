@@ -1,0 +1,110 @@
+#include "server/grpc/convert_chat.h"
+
+#include "kernels/base/status.h"
+#include "server/http/json_writer.h"
+#include "server/service/checks.h"
+#include "server/tools/tool_prompt.h"
+
+namespace sardine {
+namespace {
+
+// It is parsed on gRPC's threads, and takes many times its size once it is.
+constexpr int64_t kMaxJsonBytes = 1 << 20;
+
+absl::StatusOr<Json> ParseField(const std::string& text, const std::string& field) {
+  RETURN_IF_ERROR(CheckCount(field, text.size(), kMaxJsonBytes, "bytes"));
+  return Json::Parse(text, field);
+}
+
+ChatMessage TakeMessage(v1::Chat::Message& message) {
+  ChatMessage out = {std::move(*message.mutable_role()), std::move(*message.mutable_content())};
+  for (v1::ToolCall& call : *message.mutable_tool_calls()) {
+    out.tool_calls.push_back({std::move(*call.mutable_id()), std::move(*call.mutable_name()),
+                              std::move(*call.mutable_arguments())});
+  }
+  const std::string& id = message.tool_call_id();
+  const std::string& reasoning = message.reasoning_content();
+  if (id.empty() && reasoning.empty()) return out;
+  JsonWriter json;
+  json.BeginObject();
+  if (!id.empty()) json.Key("tool_call_id").String(id);
+  if (!reasoning.empty()) json.Key("reasoning_content").String(reasoning);
+  out.fields = Json::Parse(json.EndObject().Take(), "message").value();
+  return out;
+}
+
+absl::StatusOr<std::vector<Tool>> ToolsOf(const v1::Chat& chat) {
+  RETURN_IF_ERROR(CheckCount("chat.tools", chat.tools_size(), kMaxTools, "entries"));
+  size_t bytes = 0;
+  for (const v1::Tool& tool : chat.tools()) bytes += tool.parameters().size();
+  RETURN_IF_ERROR(CheckCount("chat.tools", bytes, kMaxJsonBytes, "bytes of parameters"));
+  std::vector<Tool> tools;
+  for (const v1::Tool& tool : chat.tools()) {
+    Tool out = {
+        tool.name(), tool.description(), {}, tool.strict(), Cat("chat.tools[", tools.size(), "]")};
+    if (!tool.parameters().empty()) {
+      ASSIGN_OR_RETURN(out.parameters, ParseField(tool.parameters(), out.field + ".parameters"));
+    }
+    tools.push_back(std::move(out));
+  }
+  return tools;
+}
+
+}  // namespace
+
+absl::StatusOr<Chat> FromProto(v1::Chat chat) {
+  Chat out = {.continue_final_message = chat.continue_final_message()};
+  if (chat.has_add_generation_prompt()) out.add_generation_prompt = chat.add_generation_prompt();
+  for (v1::Chat::Message& message : *chat.mutable_messages()) {
+    out.messages.push_back(TakeMessage(message));
+  }
+  ASSIGN_OR_RETURN(out.tools, ToolsOf(chat));
+  if (chat.template_arguments().empty()) return out;
+  constexpr char kField[] = "chat.template_arguments";
+  ASSIGN_OR_RETURN(out.arguments, ParseField(chat.template_arguments(), kField));
+  if (!out.arguments.IsObject()) return Invalid(kField, " must be a JSON object");
+  return out;
+}
+
+absl::StatusOr<Form> FromProto(v1::Constraint constraint) {
+  if (constraint.has_json_schema()) {
+    constexpr char kField[] = "constraint.json_schema";
+    ASSIGN_OR_RETURN(Json schema, ParseField(constraint.json_schema(), kField));
+    return Form::Schema(std::move(schema), kField);
+  }
+  if (constraint.json_object()) return Form::AnyObject();
+  if (constraint.has_regex()) {
+    return Form::Regex(std::move(*constraint.mutable_regex()), "constraint.regex");
+  }
+  if (!constraint.has_choices()) {
+    return Invalid("constraint needs json_schema, json_object, regex or choices");
+  }
+  auto& texts = *constraint.mutable_choices()->mutable_texts();
+  return ChoiceOfTexts("constraint.choices", {std::make_move_iterator(texts.begin()),
+                                              std::make_move_iterator(texts.end())});
+}
+
+absl::StatusOr<ToolChoice> FromProto(const v1::ToolChoice& choice) {
+  if (!v1::ToolChoice::Mode_IsValid(choice.mode())) {
+    return Invalid("tool_choice.mode is not a known mode: ", static_cast<int>(choice.mode()));
+  }
+  ToolChoice out = {.parallel = !choice.has_parallel() || choice.parallel()};
+  if (choice.mode() == v1::ToolChoice::MODE_NONE) out.mode = ToolChoice::Mode::kNone;
+  if (choice.mode() == v1::ToolChoice::MODE_REQUIRED) out.mode = ToolChoice::Mode::kRequired;
+  if (!choice.name().empty()) out.name = choice.name();
+  return out;
+}
+
+void SetParts(const ReplyParts& parts, v1::Choice& out) {
+  out.set_text(parts.text);
+  if (!parts.reasoning.empty()) out.set_reasoning_content(parts.reasoning);
+  for (const CallDelta& call : parts.calls) {
+    v1::ToolCall& entry = *out.add_tool_calls();
+    entry.set_index(call.index);
+    entry.set_id(call.id);
+    entry.set_name(call.name);
+    entry.set_arguments(call.arguments);
+  }
+}
+
+}  // namespace sardine

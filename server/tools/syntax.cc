@@ -1,0 +1,86 @@
+#include "server/tools/syntax.h"
+
+#include <optional>
+
+#include "absl/strings/ascii.h"
+#include "server/tools/tool_prompt.h"
+
+namespace sardine {
+namespace {
+
+bool Shows(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+// With no whitespace, in which templates differ. Empty if the template refuses.
+std::string Squeezed(const ChatTemplate& chat_template, const Chat& chat) {
+  const ChatSyntax as_it_is = {.lists_tools = true, .writes_calls = true};
+  const absl::StatusOr<Prompt> prompt =
+      chat_template.Render(WithTools(chat, as_it_is).value(), nullptr);
+  std::string text = prompt.ok() ? prompt->text : "";
+  std::erase_if(text, [](char c) { return absl::ascii_isspace(c); });
+  return text;
+}
+
+// A question, so many calls, and their results.
+Chat ProbeWithCalls(int calls) {
+  constexpr char kSchema[] = R"({"type": "object", "required": ["probe_key"],
+      "properties": {"probe_key": {"type": "string", "description": "A key."}}})";
+  Chat chat = {.messages = {{"user", "Hello."}},
+               .tools = {{"probe_tool", "A tool.", Json::Parse(kSchema, "probe").value()}}};
+  if (calls == 0) return chat;
+  const ToolCall call = {"probe0001", "probe_tool", R"({"probe_key": "probe_value"})"};
+  const Json answered = Json::Parse(R"({"tool_call_id": "probe0001"})", "probe").value();
+  chat.messages.push_back({"assistant", "", {}, std::vector(calls, call)});
+  chat.messages.insert(chat.messages.end(), calls, {"tool", "probe_result", answered});
+  return chat;
+}
+
+std::optional<CallFormat> FormatIn(std::string_view text) {
+  if (Shows(text, R"(<tool_call>{"name":"probe_tool","arguments":{"probe_key")")) {
+    return CallFormat::kHermes;
+  }
+  if (Shows(text, R"([TOOL_CALLS][{"name":"probe_tool","arguments":{"probe_key")")) {
+    return CallFormat::kMistral;
+  }
+  if (Shows(text, R"({"name":"probe_tool","parameters":{"probe_key")")) return CallFormat::kLlama;
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string_view CallMarker(CallFormat format) {
+  if (format == CallFormat::kHermes) return "<tool_call>";
+  return format == CallFormat::kLlama ? "<|python_tag|>" : "[TOOL_CALLS]";
+}
+
+ChatSyntax ChatSyntax::Of(const ChatTemplate* chat) {
+  ChatSyntax syntax;
+  if (chat == nullptr) return syntax;
+  syntax.thinks = Shows(chat->source(), kThinkingStart) || Shows(chat->source(), kThinkingEnd);
+  const Chat with_system = {.messages = {{"system", "probe_system"}, {"user", "Hello."}}};
+  syntax.takes_system = Shows(Squeezed(*chat, with_system), "probe_system");
+
+  const std::string listing = Squeezed(*chat, ProbeWithCalls(0));
+  const std::string calling = Squeezed(*chat, ProbeWithCalls(1));
+  if (!Shows(listing, "probe_tool")) return syntax;
+  const std::optional<CallFormat> format = FormatIn(calling);
+  if (format && Shows(calling, "probe_result")) {
+    syntax.format = *format;
+    syntax.lists_tools = syntax.writes_calls = true;
+    syntax.one_call_a_turn = Squeezed(*chat, ProbeWithCalls(2)).empty();
+  } else {
+    // A list is of use only if it asks for calls that we can read.
+    syntax.lists_tools = Shows(listing, R"(<tool_call>{"name":)");
+  }
+  return syntax;
+}
+
+Thinking ChatSyntax::ThinkingAfter(const Chat& chat, std::string_view prompt) const {
+  if (!thinks || chat.continue_final_message) return Thinking::kNever;
+  while (!prompt.empty() && absl::ascii_isspace(prompt.back())) prompt.remove_suffix(1);
+  if (prompt.ends_with(kThinkingStart)) return Thinking::kBegun;
+  return prompt.ends_with(kThinkingEnd) ? Thinking::kNever : Thinking::kMaybe;
+}
+
+}  // namespace sardine

@@ -1,0 +1,193 @@
+#include "server/tools/tool_prompt.h"
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "kernels/base/status.h"
+#include "server/http/json_writer.h"
+#include "server/tools/call_id.h"
+
+namespace sardine {
+namespace {
+
+constexpr std::string_view kBeforeTools = "You can call these tools, one to a line:\n<tools>\n";
+constexpr std::string_view kAfterTools =
+    "</tools>\nTo call one, write its name and its arguments like this:\n<tool_call>\n"
+    "{\"name\": \"the_name\", \"arguments\": {\"a_parameter\": \"its value\"}}\n</tool_call>\n"
+    "Its result will come in <tool_response>.";
+
+// None needs an escape in JSON, so a name reads the same in a prompt and in a reply.
+bool IsNameChar(char c) {
+  return absl::ascii_isalnum(c) || std::string_view("_-.:/").find(c) != std::string_view::npos;
+}
+
+absl::Status CheckTools(const std::vector<Tool>& tools) {
+  if (tools.size() > kMaxTools) {
+    return Invalid("tools has ", tools.size(), " entries; the limit is ", kMaxTools);
+  }
+  std::set<std::string_view> names;
+  for (const Tool& tool : tools) {
+    if (tool.name.empty() || tool.name.size() > kMaxToolNameBytes ||
+        !std::ranges::all_of(tool.name, IsNameChar)) {
+      return Invalid(tool.field, ".name must have 1 to ", kMaxToolNameBytes,
+                     " of the characters A-Z a-z 0-9 _ - . : /, not ", Quote(tool.name));
+    }
+    if (!names.insert(tool.name).second) {
+      return Invalid(tool.field, ".name is that of an earlier tool, ", Quote(tool.name));
+    }
+    const Json& schema = tool.parameters;
+    if (!schema.IsNull() &&
+        (!schema.IsObject() || schema["type"].StringOr("object").value_or("") != "object")) {
+      return Invalid(tool.field, ".parameters must be the schema of an object, not ",
+                     schema.Brief());
+    }
+  }
+  return absl::OkStatus();
+}
+
+void WriteFunction(const Tool& tool, JsonWriter& json) {
+  json.BeginObject().Key("name").String(tool.name);
+  if (!tool.description.empty()) json.Key("description").String(tool.description);
+  if (!tool.parameters.IsNull()) json.Key("parameters").Value(tool.parameters);
+  json.EndObject();
+}
+
+absl::Status ListInArguments(Chat& chat) {
+  JsonWriter json;
+  json.BeginObject().MembersOf(chat.arguments).Key("tools").BeginArray();
+  for (const Tool& tool : chat.tools) {
+    WriteFunction(tool, json.BeginObject().Key("type").String("function").Key("function"));
+    json.EndObject();
+  }
+  ASSIGN_OR_RETURN(chat.arguments, Json::Parse(json.EndArray().EndObject().Take(), "tools"));
+  return absl::OkStatus();
+}
+
+void ListInMessages(Chat& chat, bool takes_system) {
+  std::string list(kBeforeTools);
+  for (const Tool& tool : chat.tools) {
+    JsonWriter json;
+    WriteFunction(tool, json);
+    list += json.Take() + '\n';
+  }
+  list += kAfterTools;
+  ChatMessage& first = chat.messages.front();
+  if (first.role == "system") {
+    first.content = Cat(first.content.value_or(""), "\n\n", list);
+  } else if (takes_system) {
+    chat.messages.insert(chat.messages.begin(), {"system", list});
+  } else {
+    first.content = Cat(list, "\n\n", first.content.value_or(""));
+  }
+}
+
+// Templates want an object. What a model wrote that is none goes back to it as a string.
+void WriteArguments(const ToolCall& call, JsonWriter& json) {
+  const absl::StatusOr<Json> parsed =
+      Json::Parse(call.arguments.empty() ? "{}" : call.arguments, "arguments");
+  parsed.ok() && parsed->IsObject() ? json.Value(*parsed) : json.String(call.arguments);
+}
+
+absl::Status PutCallsInFields(ChatMessage& message, CallFormat format) {
+  const Json answered = message.fields["tool_call_id"];
+  if (message.tool_calls.empty() && !answered.IsString()) return absl::OkStatus();
+  JsonWriter json;
+  json.BeginObject().MembersOf(message.fields);
+  // Of a key that is repeated, the last value counts.
+  if (answered.IsString())
+    json.Key("tool_call_id").String(AcceptedCallId(format, *answered.String()));
+  if (!message.tool_calls.empty()) {
+    json.Key("tool_calls").BeginArray();
+    for (const ToolCall& call : std::exchange(message.tool_calls, {})) {
+      json.BeginObject().Key("id").String(AcceptedCallId(format, call.id));
+      json.Key("type").String("function").Key("function").BeginObject();
+      WriteArguments(call, json.Key("name").String(call.name).Key("arguments"));
+      json.EndObject().EndObject();
+    }
+    json.EndArray();
+  }
+  ASSIGN_OR_RETURN(message.fields, Json::Parse(json.EndObject().Take(), "tool_calls"));
+  return absl::OkStatus();
+}
+
+void AddLine(std::string_view line, ChatMessage& message) {
+  std::string& content = message.content ? *message.content : message.content.emplace();
+  if (!content.empty()) content += '\n';
+  content += line;
+}
+
+// Results become the user's, and join the user's words around them, since roles may have to take
+// turns.
+void PutCallsInContent(std::vector<ChatMessage>& messages) {
+  bool after_result = false;
+  for (ChatMessage& message : std::exchange(messages, {})) {
+    for (const ToolCall& call : std::exchange(message.tool_calls, {})) {
+      AddLine(Cat(CallMarker(CallFormat::kHermes),
+                  "\n{\"name\": ", JsonWriter().String(call.name).Take(), ", \"arguments\": ",
+                  call.arguments.empty() ? "{}" : call.arguments, "}\n", kHermesCallEnd),
+              message);
+    }
+    const bool result = message.role == "tool";
+    if (result) {
+      message = {"user",
+                 Cat("<tool_response>\n", message.content.value_or(""), "\n</tool_response>")};
+    }
+    if (std::exchange(after_result, result) && message.role == "user") {
+      AddLine(message.content.value_or(""), messages.back());
+    } else {
+      messages.push_back(std::move(message));
+    }
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Chat> WithTools(Chat chat, const ChatSyntax& syntax) {
+  RETURN_IF_ERROR(CheckTools(chat.tools));
+  if (syntax.writes_calls) {
+    for (ChatMessage& message : chat.messages) {
+      RETURN_IF_ERROR(PutCallsInFields(message, syntax.format));
+    }
+  } else {
+    PutCallsInContent(chat.messages);
+  }
+  if (chat.tools.empty() || chat.messages.empty()) return chat;
+  if (!chat.arguments["tools"].IsNull())
+    return Invalid("a template argument cannot replace \"tools\"");
+  if (syntax.lists_tools) {
+    RETURN_IF_ERROR(ListInArguments(chat));
+  } else {
+    ListInMessages(chat, syntax.takes_system);
+  }
+  chat.tools.clear();
+  return chat;
+}
+
+absl::StatusOr<Prompt> RenderWithTools(const ChatTemplate& chat_template, const ChatSyntax& syntax,
+                                       const Chat& chat, const std::atomic<bool>* cancelled) {
+  const auto calls = [](const ChatMessage& message) { return !message.tool_calls.empty(); };
+  if (chat.tools.empty() && std::ranges::none_of(chat.messages, calls)) {
+    return chat_template.Render(chat, cancelled);
+  }
+  ASSIGN_OR_RETURN(const Chat with_tools, WithTools(chat, syntax));
+  ASSIGN_OR_RETURN(Prompt prompt, chat_template.Render(with_tools, cancelled));
+  // Templates list tools in order, so that each search but the first is short.
+  const std::string_view text = prompt.text;
+  const char* from = text.data();
+  for (const Tool& tool : chat.tools) {
+    const auto find = [&](const char* start) {
+      return static_cast<const char*>(
+          memmem(start, text.data() + text.size() - start, tool.name.data(), tool.name.size()));
+    };
+    from = find(from);
+    if (from == nullptr) from = find(text.data());
+    if (from == nullptr) {
+      return Invalid(tool.field, " is left out of this conversation by the chat template");
+    }
+  }
+  return prompt;
+}
+
+}  // namespace sardine
