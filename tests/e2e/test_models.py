@@ -10,6 +10,7 @@ import checkpoints
 from http_calls import call, ok
 from scrape import Scrape
 from server import FREE_PORTS, PATIENCE, Server, eventually, pb, run
+from test_gpu import on_gpu
 
 TEXTS = ["tide", "a longer text about sardines", "x" * 90]
 
@@ -110,3 +111,14 @@ def test_a_fault_at_the_start_names_its_model(folders, tmp_path):
     assert twice.returncode != 0 and '"a"' in twice.stderr
     missing = run("serve", *FREE_PORTS, f"a={folders['small']}", f"b={tmp_path}")
     assert missing.returncode != 0 and 'model "b"' in missing.stderr
+
+
+def test_they_share_a_gpu_too(folders):
+    names = ["small", "vectors", "other"]
+    alone = []
+    for name in names:
+        with on_gpu(folders[name], "--max-model-len=128") as server:
+            alone.append(answer(server, name, ""))
+    models = [f"{name}={folders[name]}" for name in names]
+    with on_gpu(*models, "--max-model-len=128") as server, ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(lambda name: answer(server, name, name), names)) == alone
