@@ -130,7 +130,7 @@ absl::StatusOr<std::string> Api::Admit(const HttpRequest& header) const {
 std::optional<ApiError> Api::Screen(const HttpRequest& header) {
   if (IsHealth(PathOf(header))) return ApiError{400, "invalid_http", "health takes no body"};
   const absl::Status status = Admit(header).status();
-  return status.ok() ? std::nullopt : std::optional(ErrorOf(status));
+  return status.ok() ? std::nullopt : std::optional(ApiErrorOf(status));
 }
 
 void Api::OnEnd(const HttpRequest& header, int status) {
@@ -141,7 +141,7 @@ void Api::OnEnd(const HttpRequest& header, int status) {
 
 void Api::Handle(HttpRequest request, const std::shared_ptr<Responder>& responder) {
   absl::StatusOr<std::string> key = Admit(request);
-  if (!key.ok()) return responder->Fail(ErrorOf(key.status()));
+  if (!key.ok()) return responder->Fail(ApiErrorOf(key.status()));
   const std::string_view path = PathOf(request);
   const auto* route = std::find_if(kRoutes.begin(), kRoutes.end(), [&](const Route& known) {
     return known.path.ends_with('/') ? path.starts_with(known.path) : path == known.path;
@@ -159,13 +159,14 @@ void Api::Handle(HttpRequest request, const std::shared_ptr<Responder>& responde
   }
   if (IsHealth(path)) {
     const absl::Status health = path == kHealth ? gate_.Readiness() : gate_.Liveness();
-    return health.ok() ? responder->Reply(R"({"status":"ok"})") : responder->Fail(ErrorOf(health));
+    return health.ok() ? responder->Reply(R"({"status":"ok"})")
+                       : responder->Fail(ApiErrorOf(health));
   }
   if (path == kMetrics) {
     return responder->ReplyAs("text/plain; version=0.0.4; charset=utf-8", metrics_());
   }
   const absl::StatusOr<const Services*> services = gate_.services();
-  if (!services.ok()) return responder->Fail(ErrorOf(services.status()));
+  if (!services.ok()) return responder->Fail(ApiErrorOf(services.status()));
   if ((*services)->models.empty()) {
     return responder->Fail({404, "model_not_found", "the server was started with --no-model"});
   }

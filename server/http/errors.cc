@@ -62,7 +62,7 @@ std::string ApiError::ToJson() const {
 
 ApiError ShuttingDown() { return {503, "unavailable", "the server is shutting down"}; }
 
-ApiError ErrorOf(const absl::Status& status) { return Spelling().Explain(status); }
+ApiError ApiErrorOf(const absl::Status& status) { return Spelling().Explain(status); }
 
 ApiError Spelling::Explain(const absl::Status& status) const {
   ApiError error = Classify(status);

@@ -22,7 +22,7 @@ struct ApiError {
 
 ApiError ShuttingDown();
 // For an error that is about no field.
-ApiError ErrorOf(const absl::Status& status);
+ApiError ApiErrorOf(const absl::Status& status);
 
 // How one route spells its fields.
 struct Spelling {

@@ -6,6 +6,7 @@
 #include "kernels/attention/dispatcher.h"
 #include "sardine/v1/inference.grpc.pb.h"
 #include "server/grpc/grpc_server.h"
+#include "server/service/attention_service.h"
 #include "tests/server/service_fixture.h"
 #include "tests/support/eventually.h"
 #include "tests/support/status_matchers.h"

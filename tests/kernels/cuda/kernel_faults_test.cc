@@ -32,7 +32,8 @@ class Planted : public Emulated {
                                    .logit_bias = {{3, 1}, {40, 1}},
                                    .stop_ids = {40, 3},
                                    .top_logprobs = 2};
-    const Draw draw = {std::make_shared<SamplingParams>(params), 0, 0, 0, false, 1, {50, 3, 3}};
+    const Draw draw = {
+        std::make_shared<SamplingParams>(params), 0, 0, 0, false, nullptr, 1, {50, 3, 3}};
     std::vector<Draw> draws = {draw, draw};
     std::vector<Sampled> results(2);
     const Rows narrow = RowsOf(backend, RandomFloats(2 * 90, 1), 90);
