@@ -63,6 +63,7 @@ sardine_test(service_test
 
 add_subdirectory(server/http)
 add_subdirectory(bench)
+add_subdirectory(fuzz EXCLUDE_FROM_ALL)
 
 if(SARDINE_SERVER)
   sardine_test(grpc_test

@@ -60,6 +60,16 @@ TEST(Checkpoint, ReadsOnlyTheShardsThatTheIndexNames) {
   EXPECT_THAT(read_with("../one.safetensors"), HasSubstr("leads outside the folder"));
 }
 
+TEST(Checkpoint, FollowsTheLinksOfTheHubsCache) {
+  const TempDir dir;
+  dir.Write("blobs/hash", TwoTensors());
+  const std::filesystem::path snapshot =
+      dir.Write("snapshots/commit/model.safetensors.index.json", R"({"weight_map": {"a": "one"}})")
+          .parent_path();
+  std::filesystem::create_symlink("../../blobs/hash", snapshot / "one");
+  EXPECT_TRUE(Checkpoint::Open(snapshot, std::nullopt).value().Has("a"));
+}
+
 TEST(Checkpoint, ErrorsNameTheFileAndTheFault) {
   const auto with_a = [](std::string_view entry, int bytes) {
     return Safetensors(Cat(R"({"a": {)", entry, "}}"), std::string(bytes, '\x7F'));

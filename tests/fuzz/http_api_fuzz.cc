@@ -1,0 +1,164 @@
+// The input is a request's target on a line, then its body, which makes it a POST, and then perhaps
+// what the model would like to reply.
+#include <chrono>
+#include <deque>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "absl/strings/str_split.h"
+#include "engine/text/utf8.h"
+#include "server/http/api.h"
+#include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/reply_properties.h"
+#include "tests/fuzz/scripted_service.h"
+
+namespace sardine {
+namespace {
+
+Json ParseReply(std::string_view text) {
+  const absl::StatusOr<Json> json = Json::Parse(text, "the reply");
+  FUZZ_CHECK(json.ok() && json->IsObject(), json.status().message(), ": ", text);
+  return *json;
+}
+
+// Holds a reply to its rules as it is made.
+class CheckedResponder final : public Responder {
+ public:
+  // The client leaves after `patience` parts of a stream.
+  explicit CheckedResponder(int64_t patience) : patience_(patience) {}
+
+  void ReplyAs(std::string_view content_type, std::string body) override {
+    if (content_type == "application/json") ParseReply(body);
+    std::unique_lock lock(mutex_);
+    SARDINE_CHECK(!streaming_);
+    End(std::move(lock), State::kAnswered);
+  }
+
+  void Stream(std::string_view events, bool last) override {
+    FUZZ_CHECK(events.empty() || events.ends_with("\n\n"), events);
+    FUZZ_CHECK(last == events.ends_with("data: [DONE]\n\n"), events);
+    for (const auto line : absl::StrSplit(std::string(events), "\n\n", absl::SkipEmpty())) {
+      const std::string event(line);
+      FUZZ_CHECK(event.starts_with("data: ") && event.find('\n') == std::string::npos, event);
+      if (!last || event != "data: [DONE]") ParseReply(event.substr(6));
+    }
+    std::unique_lock lock(mutex_);
+    SARDINE_CHECK(state_ != State::kAnswered);
+    streaming_ = true;
+    if (last || --patience_ == 0) End(std::move(lock), last ? State::kAnswered : State::kAbandoned);
+  }
+
+  void Fail(const ApiError& error) override {
+    // The script has no NaN but for one token, so all else is the request's fault.
+    const bool poisoned = error.message.find("not finite") != std::string::npos;
+    FUZZ_CHECK(error.status / 100 == 4 || poisoned, error.ToJson());
+    FUZZ_CHECK(!ParseReply(error.ToJson())["error"]["message"].String()->empty(), error.ToJson());
+    End(std::unique_lock(mutex_), State::kAbandoned);
+  }
+
+  bool Ended() const override {
+    const std::scoped_lock lock(mutex_);
+    return state_ != State::kOpen;
+  }
+
+  void OnAbandon(std::function<void()> cancel) override {
+    std::unique_lock lock(mutex_);
+    if (state_ == State::kOpen) return cancel_.swap(cancel);
+    const bool abandoned = state_ == State::kAbandoned;
+    lock.unlock();
+    if (abandoned) cancel();
+  }
+
+ private:
+  enum class State { kOpen, kAnswered, kAbandoned };
+
+  // Work may race with a failure, but nothing follows a whole answer.
+  void End(std::unique_lock<std::mutex> lock, State state) {
+    SARDINE_CHECK(state_ != State::kAnswered);
+    if (state_ != State::kOpen) return;
+    state_ = state;
+    const std::function<void()> cancel = std::exchange(cancel_, nullptr);
+    lock.unlock();
+    if (state == State::kAbandoned && cancel) cancel();
+  }
+
+  mutable std::mutex mutex_;
+  State state_ = State::kOpen;
+  bool streaming_ = false;
+  int64_t patience_;
+  std::function<void()> cancel_;
+};
+
+// It has quotes, a stop string across tokens, a character across tokens and a stray byte.
+constexpr std::string_view kUsualReply = "\"go STOP now🐟\xFE\n";
+
+// One that writes calls with `marker` and `key`, or knows no tools if they are empty.
+std::string TemplateWith(std::string_view marker, std::string_view key, std::string_view opening) {
+  const std::string calls =
+      Cat("{% for c in m.tool_calls or [] %}", marker, R"({"name": "{{ c.function.name }}", ")",
+          key, R"(": {{ c.function.arguments | tojson }} }{% endfor %})");
+  const std::string tools = "{% for t in tools or [] %}{{ t.function.name }}{% endfor %}";
+  return Cat(key.empty() ? "" : tools,
+             "{% for m in messages %}{{ m.role[0] }}{{ m.name }}{{ m.content }}",
+             key.empty() ? "" : calls, "{{ eos_token }}{% endfor %}",
+             "{% if add_generation_prompt %}>", opening, "{% endif %}");
+}
+
+// The API over a model of each kind. Contexts are short, so that inputs pass them.
+class Server {
+ public:
+  Server() {
+    const ScriptedService::Options kinds[] = {
+        {"script", 48, TemplateWith("", "", "")},
+        {"reranker", 48},
+        {"hermes", 160, TemplateWith("<tool_call>", "arguments", "{# <think> #}")},
+        {"llama", 160, TemplateWith("", "parameters", "")},
+        {"mistral", 160, TemplateWith("[TOOL_CALLS][", "arguments", "")},
+        {"thinker", 480, TemplateWith("", "", "<think>")}};
+    Services services;
+    for (const auto& kind : kinds) services.models.push_back(&models_.emplace_back(kind).service());
+    gate_.Open(std::move(services));
+  }
+
+  // Returns once the request has ended and nothing is left of it. Otherwise libFuzzer times out.
+  void Serve(HttpRequest request, std::string_view reply, int64_t patience) {
+    for (ScriptedService& model : models_) model.SetReply(reply);
+    CheckedResponder responder(patience);
+    std::promise<void> promise;
+    const std::future<void> released = promise.get_future();
+    auto release = [promise = std::move(promise)](Responder*) mutable { promise.set_value(); };
+    api_.Handle(std::move(request), {&responder, std::move(release)});
+    released.wait();
+    for (const ScriptedService& model : models_) {
+      while (!model.Idle()) std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+    SARDINE_CHECK(responder.Ended());
+  }
+
+ private:
+  std::deque<ScriptedService> models_;
+  ApiKeys keys_;
+  Gate gate_{keys_};
+  Api api_{gate_, [] { return ""; }};
+};
+
+}  // namespace
+
+void FuzzOne(std::string_view input) {
+  // It is never destroyed, since its threads must not end after OpenSSL has cleaned up.
+  static Server* const server = new Server();
+  std::minstd_rand random = RandomFrom(input);
+  const std::string_view request = TakePart(input);
+  const std::string target(request.substr(0, request.find('\n')));
+  const std::string body(request.substr(std::min(request.size(), target.size() + 1)));
+  if (!input.empty()) CheckReplyParsing(input.substr(0, ValidUtf8Prefix(input)), random);
+  const int64_t patience = random() % 4 == 0 ? 1 + random() % 4 : INT64_MAX;
+  server->Serve({body.empty() ? "GET" : "POST", target, body}, input.empty() ? kUsualReply : input,
+                patience);
+}
+
+}  // namespace sardine

@@ -1,0 +1,56 @@
+#include "tests/fuzz/scripted_service.h"
+
+#include <utility>
+#include <vector>
+
+#include "engine/text/utf8.h"
+#include "tests/engine/text/tiny_tokenizer.h"
+
+namespace sardine {
+
+ScriptedService::ScriptedService(const Options& options) {
+  const bool reranks = options.chat_template.empty();
+  const TempDir folder;
+  folder.Write("tokenizer_config.json", R"({"eos_token": "</s>"})");
+  if (!reranks) folder.Write("chat_template.jinja", options.chat_template);
+  // Ids below 256 are bytes, and the last word ends within a character.
+  TinyTokenizer tiny = TinyTokenizer::ByteLevel({"go S", "TO", "P now", "\xF0\x9F"});
+  facts_.generation.eos_ids = {tiny.Add("</s>"), 7};
+  for (const char* marker : {"<tool_call>", "[TOOL_CALLS]", "</think>"}) tiny.Add(marker);
+  tokenizer_ = tiny.Load(folder).value();
+  chat_ = ChatTemplate::Load(folder.path(), *tokenizer_, {}).value();
+
+  facts_.config.vocabulary = 300;  // Padded, as a real one is.
+  facts_.config.encoder = reranks;
+  if (reranks) facts_.config.head = Head::kClassifier;
+  facts_.vectors.use = reranks ? VectorConfig::Use::kReranking : VectorConfig::Use::kEmbedding;
+  facts_.vectors.normalize = !reranks;
+  facts_.vectors.prompts = {{"query", "q: "}};
+  facts_.vectors.dimensions = 3;
+  facts_.vectors.max_tokens = facts_.memory.context = options.context;
+  // With a prefix cache, an input's path would depend on those before it.
+  const EngineOptions engine = {{.pages = reranks ? 0 : 4 * options.context / kPageTokens,
+                                 .max_sequences = 4,
+                                 .prefix_cache = false},
+                                /*batch_tokens=*/options.context,
+                                tokenizer_->size()};
+  service_ = std::make_unique<Service>(
+      ServedModel{options.name, facts_, *tokenizer_, plans_, engine, model_.forward(), chat_.get()},
+      ServiceOptions{.max_queue = 4});
+}
+
+void ScriptedService::SetReply(std::string_view reply) {
+  const size_t valid = ValidUtf8Prefix(reply);
+  std::vector<int32_t> script =
+      tokenizer_->Encode(reply.substr(0, valid), {.add_special_tokens = false}).value();
+  for (const char byte : reply.substr(valid)) script.push_back(static_cast<uint8_t>(byte));
+  script.push_back(facts_.generation.eos_ids[0]);
+  model_.SetScript(std::move(script));
+}
+
+bool ScriptedService::Idle() const {
+  const Load load = service_->GetLoad();
+  return load.waiting + load.scheduler.running + load.scheduler.pages_in_use == 0;
+}
+
+}  // namespace sardine

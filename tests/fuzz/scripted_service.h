@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "server/service/service.h"
+#include "tests/support/scripted_model.h"
+
+namespace sardine {
+
+// A service over a scripted decoder that also embeds, or over a reranker.
+class ScriptedService {
+ public:
+  struct Options {
+    std::string name;
+    int32_t context = 0;
+    std::string chat_template;  // A reranker has none.
+  };
+
+  explicit ScriptedService(const Options& options);
+
+  // From now on the model prefers to write `reply`, which may be any bytes, and then EOS.
+  void SetReply(std::string_view reply);
+
+  // Whether nothing is left of any request.
+  bool Idle() const;
+
+  Service& service() { return *service_; }
+
+ private:
+  std::unique_ptr<Tokenizer> tokenizer_;
+  std::unique_ptr<ChatTemplate> chat_;
+  ModelFacts facts_;
+  PlanCache plans_;
+  ScriptedModel model_;
+  std::unique_ptr<Service> service_;
+};
+
+}  // namespace sardine
