@@ -67,7 +67,7 @@ std::string_view NameOf(DType dtype) {
 
 void Widen(DType dtype, const void* in, int64_t count, float* out) {
   if (dtype == DType::kF32) {
-    std::memcpy(out, in, count * sizeof(float));
+    if (count > 0) std::memcpy(out, in, count * sizeof(float));
   } else if (IsFp8(dtype)) {
     WidenFp8(dtype, static_cast<const uint8_t*>(in), count, out);
   } else {
@@ -78,7 +78,7 @@ void Widen(DType dtype, const void* in, int64_t count, float* out) {
 
 void Narrow(const float* in, int64_t count, DType dtype, void* out) {
   if (dtype == DType::kF32) {
-    std::memcpy(out, in, count * sizeof(float));
+    if (count > 0) std::memcpy(out, in, count * sizeof(float));
   } else {
     std::transform(in, in + count, static_cast<uint16_t*>(out),
                    dtype == DType::kF16 ? ToF16 : ToBf16);
