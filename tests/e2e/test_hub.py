@@ -44,6 +44,7 @@ EMBEDDER = {
     "sentence_bert_config.json": b'{"max_seq_length": 8}',
     "config_sentence_transformers.json": b'{"prompts": {}}',
     "chat_template.json": b'{"chat_template": ""}',
+    "additional_chat_templates/tool_use.jinja": b"{{ tools }}",
     "1_Pooling/config.json": b'{"pooling_mode": "cls"}',
     "2_Dense/config.json": b'{"bias": true}',
 }
@@ -318,9 +319,9 @@ def test_we_use_pythons_snapshot(hub, client):
 def test_we_use_pythons_single_files_and_markers(hub, client):
     for name in NEEDED:
         client.python_download(name)
-    in_folders = [name for name in EMBEDDER if "/" in name]
+    in_modules = [name for name in EMBEDDER if name.partition("/")[0] in MODULES]
     older = ["sentence_roberta_config.json", "sentence_xlm-roberta_config.json"]
-    for name in {"tokenizer_config.json", "chat_template.jinja", *EMBEDDER, *older} - {*in_folders}:
+    for name in {"tokenizer_config.json", "chat_template.jinja", *EMBEDDER, *older} - {*in_modules}:
         with pytest.raises(huggingface_hub.errors.EntryNotFoundError):
             client.python_download(name)
     assert contents(client.resolve()) == NEEDED
