@@ -11,6 +11,7 @@ namespace sardine::grammar {
 inline constexpr int64_t kMaxFormBytes = 2 << 20;
 inline constexpr int64_t kMaxSchemaBytes = 256 << 10;
 inline constexpr int64_t kMaxPatternBytes = 8 << 10;
+inline constexpr int64_t kMaxPatternAtoms = 100'000;
 // Of forms within forms, groups within groups, and $ref, allOf, anyOf and oneOf within each other.
 inline constexpr int kMaxNesting = 64;
 

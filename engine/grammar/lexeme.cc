@@ -114,12 +114,6 @@ void Lexeme::FindOpenStates(const CharSet& plain, Budget& budget) {
   }
 }
 
-int32_t Lexeme::PlainChars(const Cursor& at) const {
-  if (at.pending != 0) return -1;
-  if (free_) return std::min(kMaxPlainChars, length_.max - at.length);
-  return open_[at.state] && FarFromBounds(at, kMaxPlainChars) ? kMaxPlainChars : -1;
-}
-
 Cursor Lexeme::Blurred(Cursor at, int32_t horizon) const {
   if (FarFromBounds(at, horizon)) at.length = length_.min;
   return at;

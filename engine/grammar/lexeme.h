@@ -66,9 +66,14 @@ class Lexeme {
   // Moves `at` past `byte`, if that may come next. Narrows `same` to bytes that do just the same.
   bool Read(Cursor& at, uint8_t byte, ByteRange& same) const;
 
-  // The n for which the plain tokens that may come next are those of up to n characters, or -1 if
-  // it is not that simple. It counts on a quote after a JSON string.
-  int32_t PlainChars(const Cursor& at) const;
+  // Between the characters of a JSON string that may hold any, how many more it may hold. Else -1.
+  int32_t Room(const Cursor& at) const {
+    return free_ && at.pending == 0 ? length_.max - at.length : -1;
+  }
+  // True only if every plain token may come next.
+  bool TakesAllPlain(const Cursor& at) const {
+    return at.pending == 0 && open_[at.state] && FarFromBounds(at, kMaxPlainChars);
+  }
 
   // A cursor that does as `at` does for `horizon` bytes, and is the same for many an `at`.
   Cursor Blurred(Cursor at, int32_t horizon) const;

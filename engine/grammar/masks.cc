@@ -1,6 +1,8 @@
 #include "engine/grammar/masks.h"
 
 #include <algorithm>
+#include <functional>
+#include <optional>
 #include <vector>
 
 namespace sardine::grammar {
@@ -33,20 +35,64 @@ void WalkTrie(const VocabularyTrie& trie, Parser& parser, Parser::State state, T
   }
 }
 
+// The n for which the words of `style` that can be read from `state` are those of up to n
+// characters, if it is that simple.
+std::optional<int32_t> WordChars(const WordStyle& style, Parser& parser, Parser::State state) {
+  constexpr size_t kMaxStates = 16;
+  std::vector<Parser::State> states = {state};  // After any `chars` characters.
+  std::vector<Parser::State> next;
+  for (int32_t chars = 0; chars < kMaxPlainChars; ++chars) {
+    const auto [first, last] = style.At(chars);
+    if (!parser.Spend(states.size() * (last - first + 1))) return std::nullopt;
+    bool stuck = false;
+    next.clear();
+    for (const Parser::State from : states) {
+      for (char32_t byte = first; byte <= last; ++byte) {
+        const Parser::State to = parser.Next(from, byte);
+        if (to == Parser::kStuck) {
+          stuck = true;
+        } else if (std::ranges::find(next, to) == next.end()) {
+          next.push_back(to);
+        }
+        if ((stuck && !next.empty()) || next.size() > kMaxStates) return std::nullopt;
+      }
+    }
+    if (stuck) return chars;
+    states.swap(next);
+  }
+  return kMaxPlainChars;
+}
+
+void AllowPlain(const TokenIndex& index, Parser& parser, Parser::State state, TokenMask& mask) {
+  if (state == Parser::kStuck) return;
+  for (const WordSlice& slice : index.words) {
+    const std::optional<int32_t> chars = WordChars(slice.style, parser, state);
+    if (!chars) {
+      WalkTrie(slice.trie, parser, state, mask);
+    } else if (*chars > 0 && parser.Spend(mask.size() / 8)) {
+      std::ranges::transform(mask, slice.up_to[*chars], mask.begin(), std::bit_or());
+    }
+  }
+  WalkTrie(index.other_plain, parser, state, mask);
+}
+
 }  // namespace
 
 TokenMask FindMask(Parser& parser, Parser::State state, const TokenTable& tokens, Lead lead) {
   const Grammar& grammar = parser.grammar();
-  // Within a string, the plain tokens need no walk: they are allowed up to some length.
-  int32_t plain_chars = 0;
+  // In a string that may hold anything, only a token with a quote, an escape or part of a character
+  // needs a walk. The others are allowed up to a length, or never.
+  int32_t room = 0;
+  bool all_plain = false;
   std::vector<Item> particular;
   std::vector<int32_t> special;
   for (const Item& item : parser.items(state)) {
     const GrammarNode& node = grammar.nodes[item.node];
     if (node.kind == GrammarNode::kLexeme) {
-      const int32_t chars = grammar.lexemes[node.what].PlainChars(item.at);
-      plain_chars = std::max(plain_chars, chars);
-      if (chars < 0) particular.push_back(item);
+      const Lexeme& lexeme = grammar.lexemes[node.what];
+      room = std::max(room, lexeme.Room(item.at));
+      all_plain |= lexeme.TakesAllPlain(item.at);
+      if (lexeme.Room(item.at) < 0) particular.push_back(item);
     } else if (node.kind == GrammarNode::kToken) {
       special.push_back(node.what);
     } else {
@@ -54,9 +100,16 @@ TokenMask FindMask(Parser& parser, Parser::State state, const TokenTable& tokens
     }
   }
   const TokenIndex& index = tokens.index(lead);
+  const int32_t plain_chars = all_plain ? kMaxPlainChars : std::min(room, kMaxPlainChars);
   TokenMask mask = index.plain_up_to[plain_chars];
-  if (plain_chars < kMaxPlainChars) WalkTrie(index.plain, parser, parser.StateOf(particular), mask);
-  WalkTrie(index.others, parser, state, mask);
+  for (const auto [chars, id] : index.long_tokens) {
+    if (chars > room) break;
+    Allow(id, mask);
+  }
+  const Parser::State walked = parser.StateOf(particular);
+  if (plain_chars < kMaxPlainChars) AllowPlain(index, parser, walked, mask);
+  WalkTrie(index.long_or_broken, parser, walked, mask);
+  WalkTrie(index.rest, parser, state, mask);
   for (const int32_t token : special) Allow(token, mask);
   for (const int32_t token : index.silent) Allow(token, mask);
   return mask;

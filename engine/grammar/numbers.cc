@@ -206,7 +206,7 @@ void NumberRange::Narrow(const NumberRange& other) {
   if (other.multiple == 0) return;
   const Exact both = static_cast<Exact>(std::max<int64_t>(multiple, 1)) /
                      std::gcd(std::max<int64_t>(multiple, 1), other.multiple) * other.multiple;
-  if (both < 0x1p63L) {
+  if (both < 0x1p63) {
     multiple = static_cast<int64_t>(both);
   } else {  // Zero is the only multiple that is small enough to write.
     RaiseMin(0, false);

@@ -16,7 +16,7 @@ inline constexpr int32_t kMaxDecimalChars = 25;
 inline constexpr int64_t kMaxMultiple = 1000;
 
 // Holds every 64-bit integer and every double exactly.
-using Exact = long double;
+using Exact = long double;  // NOLINT(google-runtime-float): the assertion checks its width.
 static_assert(std::numeric_limits<Exact>::digits >= 64);
 
 struct NumberRange {

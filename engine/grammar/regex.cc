@@ -36,6 +36,7 @@ class Nfa {
     Kind kind = kFork;
     Ids next;
     const CharSet* chars = nullptr;  // Of kRead.
+    Ids families;                    // Of kRead: see Relate.
     int64_t visited[2] = {};         // By which closure, before and after a kAtEnd.
   };
 
@@ -86,14 +87,53 @@ class Nfa {
       if (times.min > 0) entry = again;
       times.max = --times.min;
     }
+    const int32_t last_copy = nodes_.size();
+    const int lookaheads = lookaheads_;
+    const bool varies = times.max > std::max(times.min, 1);
+    int32_t family = 0;
     for (int32_t count = times.max; count > 0 && budget_.Spend(1); --count) {
+      const int32_t copy = nodes_.size();
       entry = Emit(body, entry);
+      if (varies && count >= times.min && lookaheads_ == lookaheads) {
+        if (copy == last_copy) family = AddFamilies(nodes_.size() - copy);
+        Relate(copy, family);
+      }
       if (count > times.min) entry = Add({.next = {entry, next}});
     }
     return entry;
   }
 
+  // The first of `count` new ones.
+  int32_t AddFamilies(size_t count) {
+    budget_.Spend(count);
+    widest_.resize(widest_.size() + count);
+    return widest_.size() - count;
+  }
+
+  // The nodes at one place in the copies of a body are a family, if each copy may be the last. The
+  // newer of two has more repetitions left, so it matches all that the older does.
+  void Relate(int32_t copy, int32_t first_family) {
+    if (!budget_.Spend(2 * (nodes_.size() - copy))) return;
+    for (int32_t id = copy; id < nodes_.size(); ++id) {
+      if (nodes_[id].kind == kRead) nodes_[id].families.push_back(first_family + id - copy);
+    }
+  }
+
+  // `ids` are in order. Keeps only the newest of each family, or .{1,64}@.{1,64} would have 2^64
+  // states.
+  void DropNarrower(Ids& ids) {
+    for (const int32_t id : ids) {
+      budget_.Spend(nodes_[id].families.size());
+      for (const int32_t family : nodes_[id].families) widest_[family] = id;
+    }
+    std::erase_if(ids, [&](int32_t id) {
+      return std::ranges::any_of(nodes_[id].families,
+                                 [&](int32_t family) { return widest_[family] != id; });
+    });
+  }
+
   int32_t EmitLookahead(const RegexTree& tree, int32_t next) {
+    ++lookaheads_;
     const int32_t body = Emit(tree.parts[0], anything_);
     const auto variant = [&](bool at_start) {
       CharDfa ahead = Determinize(body, at_start);
@@ -148,6 +188,7 @@ class Nfa {
     if (nodes_[anything_].visited[0] == closures_) return {accept_, nodes_[anything_].next[0]};
     std::ranges::sort(found);
     found.erase(std::ranges::unique(found).begin(), found.end());
+    DropNarrower(found);
     return found;
   }
 
@@ -212,15 +253,31 @@ class Nfa {
   int32_t accept_;  // Node 0.
   int32_t at_end_;
   int32_t anything_;
+  Ids widest_;  // By family: the work space of DropNarrower.
+  int lookaheads_ = 0;
   int64_t closures_ = 0;
   bool start_matters_ = false;
   std::vector<std::pair<int32_t, bool>> stack_;
 };
 
+// Its atoms, with each repetition written out, but at most one past the limit.
+int64_t CountAtoms(const RegexTree& tree) {
+  int64_t atoms = tree.parts.empty() ? 1 : 0;
+  for (const RegexTree& part : tree.parts) atoms += CountAtoms(part);
+  if (tree.kind == RegexTree::kRepeat) {
+    atoms *= tree.times.max == kUnbounded ? std::max(tree.times.min, 1) : tree.times.max;
+  }
+  return std::min(atoms, kMaxPatternAtoms + 1);
+}
+
 }  // namespace
 
 absl::StatusOr<CharDfa> CompileRegex(std::string_view pattern, Match match, Budget& budget) {
   ASSIGN_OR_RETURN(const RegexTree tree, RegexTree::Parse(pattern, budget));
+  if (CountAtoms(tree) > kMaxPatternAtoms) {
+    return Invalid("has more than ", kMaxPatternAtoms,
+                   " atoms once its repetitions are written out");
+  }
   CharDfa dfa = Nfa(budget).Compile(tree, match);
   RETURN_IF_ERROR(budget.status());
   return dfa;

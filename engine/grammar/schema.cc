@@ -5,6 +5,8 @@
 #include <cmath>
 #include <utility>
 
+#include "absl/strings/match.h"
+
 namespace sardine::grammar {
 namespace {
 
@@ -111,7 +113,7 @@ absl::Status ReadMultiple(const Json& value, Subschema& schema) {
 absl::Status ReadFormat(const Json& value, Subschema& schema) {
   ASSIGN_OR_RETURN(const std::string name, value.String());
   if (name == "int32" || name == "int64") {
-    const Exact end = name == "int32" ? 0x1p31L : 0x1p63L;
+    const Exact end = name == "int32" ? 0x1p31 : 0x1p63;
     schema.range.RaiseMin(-end, /*exclusive=*/false);
     schema.range.LowerMax(end, /*exclusive=*/true);
     return absl::OkStatus();
@@ -191,9 +193,21 @@ class SchemaReader {
     if (!source.IsObject()) {
       return Invalid(source.Where(), " must be a schema, not ", source.Brief());
     }
+    RETURN_IF_ERROR(CheckBase(source));
     return source.ForEachMember([&](const std::string& keyword, const Json& value) {
       return IsAnnotation(keyword) ? absl::OkStatus() : ReadCombinator(keyword, value, schema);
     });
+  }
+
+  // An inner $id starts a document of its own, in which "#" is no longer the root.
+  absl::Status CheckBase(const Json& source) {
+    if (!source.Has("$id") || source.place() == root_.place()) return absl::OkStatus();
+    const std::string text = source.Compact();
+    budget_.Spend(text.size() / 4);
+    if (source["$id"].Brief().starts_with("\"#") || !absl::StrContains(text, R"("$ref":)")) {
+      return absl::OkStatus();
+    }
+    return NotEnforced(source["$id"], " around a $ref, except at the root");
   }
 
   // This and the next two each pass on the keywords that are not theirs.

@@ -128,7 +128,7 @@ class RuleWriter {
     std::vector<std::string> spellings;
     for (const ListedNumber* number : numbers) {
       const Exact value = number->value;
-      const bool whole = value == std::floor(value) && std::abs(value) < 0x1p53L;
+      const bool whole = value == std::floor(value) && std::abs(value) < 0x1p53;
       if (whole) spellings.push_back(Cat(static_cast<int64_t>(value)));
       if (!whole || (types & kFractionType)) spellings.push_back(number->spelling);
     }

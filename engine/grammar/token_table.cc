@@ -14,6 +14,31 @@ constexpr int64_t kMaxStripped = 4;
 
 using SpelledToken = std::pair<std::string_view, int32_t>;
 
+constexpr ByteRange kSmall = {'a', 'z'};
+constexpr ByteRange kCapital = {'A', 'Z'};
+constexpr std::array<WordStyle, 6> kWordStyles = {{{true, kSmall, kSmall},
+                                                   {false, kSmall, kSmall},
+                                                   {true, kCapital, kSmall},
+                                                   {false, kCapital, kSmall},
+                                                   {true, kCapital, kCapital},
+                                                   {false, kCapital, kCapital}}};
+
+// The place of the first style that fits, or the number of styles.
+size_t StyleOf(std::string_view bytes) {
+  const auto fits = [&](const WordStyle& style) {
+    for (size_t i = 0; i < bytes.size(); ++i) {
+      const auto byte = static_cast<uint8_t>(bytes[i]);
+      if (byte < style.At(i).first || byte > style.At(i).last) return false;
+    }
+    return true;
+  };
+  return std::ranges::find_if(kWordStyles, fits) - kWordStyles.begin();
+}
+
+void AddToken(int32_t id, int32_t length, MasksByLength& masks) {
+  for (; length <= kMaxPlainChars; ++length) masks[length][id / 32] |= uint32_t{1} << (id % 32);
+}
+
 // No token is empty.
 VocabularyTrie MakeTrie(std::vector<SpelledToken> tokens) {
   struct Subtree {  // The tokens that go on from a node.
@@ -45,15 +70,21 @@ VocabularyTrie MakeTrie(std::vector<SpelledToken> tokens) {
   return trie;
 }
 
-// The characters of a plain token, or 0.
+// Their number if all the characters are plain, or else 0.
 int32_t PlainLength(std::string_view bytes, const CharSet& plain) {
   if (!IsValidUtf8(bytes)) return 0;
   int32_t length = 0;
   for (size_t pos = 0; pos < bytes.size(); ++length) {
     const char32_t c = NextChar(bytes, pos);
-    if (length == kMaxPlainChars || !plain.Contains(c, c)) return 0;
+    if (!plain.Contains(c, c)) return 0;
   }
   return length;
+}
+
+bool BreaksString(std::string_view bytes) {
+  const auto found =
+      std::ranges::find_if(bytes, [](uint8_t byte) { return byte < ' ' || byte == '"'; });
+  return found != bytes.end() && *found != '"';
 }
 
 // The characters whose UTF-8 starts with this byte, from 0xC2 to 0xF4.
@@ -130,23 +161,33 @@ TokenIndex TokenTable::MakeIndex(const std::vector<int32_t>& ordinary, int32_t v
                                  Lead lead) {
   TokenIndex index;
   index.plain_up_to.assign(kMaxPlainChars + 1, TokenMask((vocabulary + 31) / 32));
-  std::vector<SpelledToken> plain;
-  std::vector<SpelledToken> others;
+  for (const WordStyle& style : kWordStyles) index.words.push_back({style, {}, index.plain_up_to});
+  std::array<std::vector<SpelledToken>, kWordStyles.size() + 1> plain;
+  std::vector<SpelledToken> long_or_broken;
+  std::vector<SpelledToken> rest;
   for (const int32_t id : ordinary) {
     const std::string_view bytes = Read(id, lead).bytes;
     longest_ = std::max<int32_t>(longest_, bytes.size());
     if (bytes.empty()) {
       index.silent.push_back(id);
-      continue;
-    }
-    const int32_t length = PlainLength(bytes, alphabet_.plain);
-    (length > 0 ? plain : others).emplace_back(bytes, id);
-    for (int32_t most = length; length > 0 && most <= kMaxPlainChars; ++most) {
-      index.plain_up_to[most][id / 32] |= uint32_t{1} << (id % 32);
+    } else if (const int32_t length = PlainLength(bytes, alphabet_.plain); length == 0) {
+      (BreaksString(bytes) ? long_or_broken : rest).emplace_back(bytes, id);
+    } else if (length > kMaxPlainChars) {
+      long_or_broken.emplace_back(bytes, id);
+      index.long_tokens.push_back({length, id});
+    } else {
+      const size_t style = StyleOf(bytes);
+      plain[style].emplace_back(bytes, id);
+      AddToken(id, length, index.plain_up_to);
+      if (style < kWordStyles.size()) AddToken(id, length, index.words[style].up_to);
     }
   }
-  index.plain = MakeTrie(std::move(plain));
-  index.others = MakeTrie(std::move(others));
+  for (size_t i = 0; i < kWordStyles.size(); ++i)
+    index.words[i].trie = MakeTrie(std::move(plain[i]));
+  index.other_plain = MakeTrie(std::move(plain.back()));
+  std::ranges::sort(index.long_tokens, {}, &LongToken::chars);
+  index.long_or_broken = MakeTrie(std::move(long_or_broken));
+  index.rest = MakeTrie(std::move(rest));
   return index;
 }
 

@@ -25,11 +25,45 @@ struct VocabularyNode {
 };
 using VocabularyTrie = std::vector<VocabularyNode>;
 
+// By a number of characters, 0 to kMaxPlainChars: those of some tokens that have no more.
+using MasksByLength = std::vector<TokenMask>;
+
+// ASCII words in one style of capitals, after a space or not.
+struct WordStyle {
+  ByteRange At(size_t place) const {
+    if (spaced && place == 0) return {' ', ' '};
+    return place == (spaced ? 1 : 0) ? initial : rest;
+  }
+
+  bool spaced;
+  ByteRange initial;
+  ByteRange rest;
+};
+
+// The plain tokens of one style. Most patterns treat them all alike.
+struct WordSlice {
+  WordStyle style;
+  VocabularyTrie trie;
+  MasksByLength up_to;
+};
+
+struct LongToken {
+  int32_t chars;
+  int32_t id;
+};
+
 // The ordinary tokens as they read at some place in a text.
 struct TokenIndex {
-  VocabularyTrie plain;
-  std::vector<TokenMask> plain_up_to;  // By the number of characters, 0 to kMaxPlainChars.
-  VocabularyTrie others;
+  MasksByLength plain_up_to;
+  std::vector<WordSlice> words;
+  VocabularyTrie other_plain;
+
+  // Those of more plain characters than a plain token has, the shortest first.
+  std::vector<LongToken> long_tokens;
+  // Those, and the tokens that have a control character before any quote. At a character of a JSON
+  // string that may hold anything, neither kind needs a walk.
+  VocabularyTrie long_or_broken;
+  VocabularyTrie rest;
   std::vector<int32_t> silent;  // Those that the decoder strips to nothing.
 };
 

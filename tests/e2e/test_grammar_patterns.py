@@ -19,28 +19,32 @@ def driver():
 
 
 def random_pattern(rng, depth=0, lookahead=True):
+    """Lookaheads are not repeated, and only the outer groups are, which bounds the automaton."""
     parts = []
     for _ in range(rng.randint(1, 3)):
-        times = rng.choice(["", "", "", "?", "*", "+", "*?", "{2}", "{1,2}", "{2,}", "{0}"])
-        ends = lookahead and not times.startswith(("*", "+", "{2,"))
+        times = rng.choice(
+            ["", "", "", "?", "*", "+", "*?", "{2}", "{0,3}", "{2,4}", "{2,}", "{0}"]
+        )
         style = rng.random()
         if style < 0.1:
             parts.append(rng.choice("^$") if lookahead else "^")
         elif style < 0.2 and lookahead and depth < 2:
             parts.append(f"(?{rng.choice('=!')}{random_pattern(rng, depth + 1)})")
         elif style < 0.45 and depth < 2:
-            ways = [random_pattern(rng, depth + 1, ends) for _ in range(rng.randint(1, 2))]
+            times = times if depth == 0 else rng.choice(["", "?"])
+            once = lookahead and times in ("", "?")
+            ways = [random_pattern(rng, depth + 1, once) for _ in range(rng.randint(1, 2))]
             parts.append(f"({'|'.join(ways + [''] * (rng.random() < 0.1))}){times}")
         else:
             parts.append(rng.choice(["a", "b", "é", ".", "[ab]", "[^a]", "[b-ü]"]) + times)
     return "".join(parts)
 
 
-WORDS = ["".join(word) for n in range(5) for word in itertools.product("abé", repeat=n)]
+WORDS = ["".join(word) for n in range(6) for word in itertools.product("abé", repeat=n)]
 
 
 def test_random_patterns_match_the_whole(driver):
-    for seed in range(300):
+    for seed in range(600):
         pattern = random_pattern(random.Random(seed))
         form = {"regex": f"{pattern}|z"}
         matching = [word for word in WORDS if re.fullmatch(pattern, word)]
@@ -48,7 +52,7 @@ def test_random_patterns_match_the_whole(driver):
 
 
 def test_random_patterns_in_schemas_match_anywhere(driver):
-    for seed in range(300, 450):
+    for seed in range(600, 900):
         rng = random.Random(seed)
         pattern = random_pattern(rng)
         least = rng.randrange(4)
@@ -75,6 +79,10 @@ EXAMPLES = {
     r"(?=.*\d)(?=.*[a-z])(?!.*admin).{6,12}": "s3cretive",
     r"\A(?!a$)[a\n]{1,2}\Z": "aa",
     r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$": "-012.50",
+    r"\S{1,64}@\S{1,64}": "a@b@c",
+    r"(\w{1,9} ?){1,20}": "some short words",
+    r"((?!ab)[a-c]){2,5}": "acbca",
+    r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)(?=.*[!?]).{8,64}": "Sardine 4 you!",
     r"": "",
 }
 
