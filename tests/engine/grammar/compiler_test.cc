@@ -1,0 +1,141 @@
+// Caches, threads, and the contract of a constraint.
+#include <random>
+#include <thread>
+
+#include "tests/engine/grammar/grammar_fixture.h"
+
+namespace sardine {
+namespace {
+
+using ::testing::HasSubstr;
+
+Form Records() {
+  return SchemaOf(R"({"type": "array", "maxItems": 4, "items": {"type": "object", "properties": {
+      "name": {"type": "string", "maxLength": 40}, "more": {"$ref": "#"}}, "required": ["name"]}})");
+}
+
+// A walk's tokens follow from the masks on its way.
+std::vector<std::vector<int32_t>> SeededWalks(TinyGrammars& tiny) {
+  std::mt19937 random(3);
+  std::vector<std::vector<int32_t>> walks;
+  for (int round = 0; round < 30; ++round) {
+    const Form form = round % 3 == 0 ? RegexOf(Cat("[a-c]{0,", round, "}")) : Records();
+    walks.push_back(tiny.walker.Wander(tiny.Start(form).value(), 100, random).value().ids);
+  }
+  return walks;
+}
+
+TEST(GrammarCompiler, KeepsAFormByItsValue) {
+  TinyGrammars tiny;
+  EXPECT_EQ(tiny.compiler.StartIfCached(Records(), false), nullptr);
+  ASSERT_OK_AND_ASSIGN(const Constraint::Ptr start, tiny.Start(Records()));
+  EXPECT_EQ(tiny.compiler.StartIfCached(Records(), false), start);
+  EXPECT_EQ(tiny.Start(Records()).value(), start);
+  EXPECT_EQ(tiny.compiler.StartIfCached(Records(), true), nullptr);
+
+  EXPECT_OK(tiny.Start(Form::Choice({Form::Text("a"), Form::Text("b")})));
+  for (const Form& other : {Form::Sequence({Form::Text("a"), Form::Text("b")}),
+                            Form::Choice({Form::Text("ab"), Form::Text("")}),
+                            Form::Choice({Form::Text("a"), Form::Marker("b")})}) {
+    EXPECT_EQ(tiny.compiler.StartIfCached(other, false), nullptr);
+  }
+}
+
+TEST(GrammarCompiler, ForgetsTheFormLeastRecentlyUsed) {
+  TinyGrammars tiny(TinyGrammars::Awkward(), {.form_bytes = 20'000});
+  for (int i = 0; i < 100; ++i) {
+    EXPECT_OK(tiny.Start(Form::Text(Cat(i))));
+    EXPECT_NE(tiny.compiler.StartIfCached(Form::Text("0"), false), nullptr);
+  }
+  EXPECT_EQ(tiny.compiler.StartIfCached(Form::Text("1"), false), nullptr);
+  EXPECT_NE(tiny.compiler.StartIfCached(Form::Text("99"), false), nullptr);
+}
+
+TEST(GrammarCompiler, SharesTheMaskWithinAString) {
+  TinyGrammars tiny;
+  const Form form = SchemaOf(R"({"type": "string", "maxLength": 1000})");
+  EXPECT_EQ(tiny.After(form, "\"a").value()->allowed(),
+            tiny.After(form, "\"é12").value()->allowed());
+}
+
+TEST(GrammarCompiler, NeitherCachesNorThreadsChangeAMask) {
+  TinyGrammars uncached(TinyGrammars::Awkward(), {.form_bytes = 0, .mask_bytes = 0});
+  const std::vector<std::vector<int32_t>> expected = SeededWalks(uncached);
+  for (const int64_t bytes : {10'000, 10'000'000}) {
+    TinyGrammars shared(TinyGrammars::Awkward(), {.form_bytes = bytes, .mask_bytes = bytes});
+    std::vector<std::jthread> threads(4);
+    for (std::jthread& thread : threads) {
+      thread = std::jthread([&] { EXPECT_EQ(SeededWalks(shared), expected); });
+    }
+  }
+}
+
+TEST(GrammarCompiler, AQuickStepAgreesWithASlowOne) {
+  TinyGrammars quick;
+  TinyGrammars slow;
+  std::mt19937 random(4);
+  for (int round = 0; round < 10; ++round) {
+    Constraint::Ptr a = quick.Start(Records()).value();
+    Constraint::Ptr b = slow.Start(Records()).value();
+    ASSERT_OK_AND_ASSIGN(const Walker::Walk walk, slow.walker.Wander(b, 100, random));
+    for (const int32_t token : walk.ids) {
+      a = a->QuicklyAfter(token);
+      ASSERT_NE(a, nullptr);
+      ASSERT_OK_AND_ASSIGN(b, b->After(token));
+      ASSERT_EQ(*a->allowed(), *b->allowed());
+    }
+  }
+}
+
+TEST(GrammarCompiler, AQuickStepDeclinesMuchWork) {
+  std::vector<Form> ways;
+  ways.reserve(5000);
+  for (int i = 0; i < 5000; ++i) ways.push_back(RegexOf(Cat("ab", i)));
+  TinyGrammars tiny;
+  ASSERT_OK_AND_ASSIGN(const Constraint::Ptr start, tiny.Start(Form::Choice(ways)));
+  EXPECT_EQ(start->QuicklyAfter('a'), nullptr);
+  ASSERT_OK_AND_ASSIGN(const Constraint::Ptr next, start->After('a'));
+  EXPECT_TRUE(Allows(*next->allowed(), 'b'));
+}
+
+TEST(GrammarCompiler, AlternativesThatStartAlikeDoNotMultiply) {
+  const Form form = SchemaOf(R"({"anyOf": [
+      {"type": "array", "prefixItems": [{"$ref": "#"}, {"const": 1}], "minItems": 2},
+      {"type": "array", "prefixItems": [{"$ref": "#"}, {"const": 2}], "minItems": 2},
+      {"type": "null"}]})");
+  std::string text = "null";
+  for (int depth = 0; depth < 100; ++depth) text = Cat("[", text, ",", 1 + depth % 2, "]");
+  TinyGrammars().Check(form, {text}, {text + "]"});
+}
+
+TEST(GrammarCompiler, RefusesATokenThatIsNotAllowed) {
+  TinyGrammars tiny;
+  ASSERT_OK_AND_ASSIGN(const Constraint::Ptr start, tiny.Start(RegexOf("a?")));
+  for (const int32_t token : {int32_t{'b'}, tiny.eos, tiny.marker, -1, INT32_MAX}) {
+    EXPECT_TRUE(absl::IsInvalidArgument(start->After(token).status())) << token;
+    EXPECT_EQ(start->QuicklyAfter(token), nullptr);
+  }
+}
+
+TEST(GrammarCompiler, KeepsToTheModelsVocabularyAndItsEos) {
+  const std::unique_ptr<Tokenizer> tokenizer = TinyTokenizer::ByteLevel({"a!", "ab", "ac"}).Build();
+  const Form form = RegexOf(".+");
+  // The constraint outlives its compiler.
+  ASSERT_OK_AND_ASSIGN(Constraint::Ptr point,
+                       GrammarCompiler(*tokenizer, 258, {0, 256, 900}).Start(form, false, nullptr));
+  EXPECT_FALSE(Allows(*point->allowed(), 256));
+  EXPECT_TRUE(Allows(*point->allowed(), 257));
+  EXPECT_FALSE(Allows(*point->allowed(), 258));
+  ASSERT_OK_AND_ASSIGN(point, point->After(257));
+  EXPECT_TRUE(Allows(*point->allowed(), 0));
+  EXPECT_TRUE(Allows(*point->allowed(), 256));
+
+  ASSERT_OK_AND_ASSIGN(point, GrammarCompiler(*tokenizer, 320, {300}).Start(form, false, nullptr));
+  EXPECT_TRUE(Allows(*point->allowed(), 258));
+  EXPECT_FALSE(Allows(*point->allowed(), 259));
+  EXPECT_THAT(ErrorOf(GrammarCompiler(*tokenizer, 259, {}).Start(form, false, nullptr)),
+              HasSubstr("the model has no EOS"));
+}
+
+}  // namespace
+}  // namespace sardine

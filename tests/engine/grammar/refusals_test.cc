@@ -1,0 +1,174 @@
+// What is malformed, not enforced, or past a limit.
+#include <atomic>
+
+#include "tests/engine/grammar/grammar_fixture.h"
+
+namespace sardine {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::StartsWith;
+using Refusals = std::vector<std::pair<std::string, std::string>>;
+
+std::string Times(std::string_view text, int count) {
+  std::string all;
+  for (int i = 0; i < count; ++i) all += text;
+  return all;
+}
+
+TEST(Refusals, AKeywordThatIsNotEnforcedIsNamed) {
+  TinyGrammars tiny;
+  for (const auto& [keyword, value] : Refusals{{"uniqueItems", "true"},
+                                               {"contains", "{}"},
+                                               {"not", R"({"type": "null"})"},
+                                               {"if", "{}"},
+                                               {"patternProperties", "{}"},
+                                               {"minProperties", "1"},
+                                               {"maxProperties", "1"},
+                                               {"dependentRequired", "{}"},
+                                               {"unevaluatedProperties", "false"},
+                                               {"$dynamicRef", R"("#a")"},
+                                               {"multipleOf", "0.01"},
+                                               {"format", R"("regex")"},
+                                               {"$ref", R"("other.json#/a")"},
+                                               {"pattern", R"("(?<=a)b")"},
+                                               {"oneOf", R"([{"type": "number"}, {"const": 1}])"},
+                                               {"maxlength", "3"}}) {
+    const std::string schema = Cat(R"({"properties": {"a": {")", keyword, "\": ", value, "}}}");
+    EXPECT_THAT(tiny.Refusal(SchemaOf(schema)),
+                StartsWith(Cat("UNIMPLEMENTED: schema.properties.a.", keyword, " ")));
+  }
+}
+
+TEST(Refusals, AReferenceWithinAnotherDocumentIsNotTakenForOurs) {
+  TinyGrammars tiny;
+  EXPECT_THAT(tiny.Refusal(SchemaOf(R"({"items": {"$id": "b", "items": {"$ref": "#"}}})")),
+              StartsWith("UNIMPLEMENTED: schema.items.$id "));
+  EXPECT_OK(tiny.Start(SchemaOf(R"({"$id": "a", "prefixItems": [{"$id": "b"}, {"$ref": "#"}]})")));
+}
+
+TEST(Refusals, MalformedSchemas) {
+  TinyGrammars tiny;
+  for (const auto& [schema, message] :
+       Refusals{{"7", "schema must be a schema, not 7"},
+                {R"({"type": "text"})", R"(schema.type is not a type: "text")"},
+                {R"({"items": [3]})", "schema.items[0] must be a schema"},
+                {R"({"enum": "a"})", "schema.enum must be an array"},
+                {R"({"required": [1]})", "schema.required[0] must be a string"},
+                {R"({"properties": []})", "schema.properties must be an object"},
+                {R"({"minLength": -1})", "schema.minLength must be a whole number"},
+                {R"({"maximum": "1"})", "schema.maximum must be a number"},
+                {R"({"multipleOf": 0})", "schema.multipleOf must be above 0"},
+                {R"({"pattern": "("})", "schema.pattern has an unmatched ("},
+                {R"({"$ref": "#/$defs/a"})", "schema.$ref points to nothing"},
+                {R"({"anyOf": [{"$ref": "#"}]})", "schema refers to itself"}}) {
+    EXPECT_THAT(tiny.Refusal(SchemaOf(schema)), StartsWith(Cat("INVALID_ARGUMENT: ", message)));
+  }
+}
+
+TEST(Refusals, APathStartsAtTheField) {
+  const Json request = Json::Parse(R"({"a": [], "b": {"items": {"if": {}}}})", "request").value();
+  EXPECT_EQ(TinyGrammars().Refusal(Form::Schema(request["b"], "format.schema")),
+            "UNIMPLEMENTED: format.schema.items.if is not supported");
+}
+
+TEST(Refusals, SchemasThatNothingFits) {
+  TinyGrammars tiny;
+  for (const char* schema :
+       {"false", R"({"enum": []})", R"({"type": "integer", "minimum": 1.2, "maximum": 1.8})",
+        R"({"type": "string", "pattern": "^(aa)*$", "minLength": 3, "maxLength": 3})",
+        R"({"type": "array", "items": false, "minItems": 1})",
+        R"({"type": "object", "required": ["a"], "additionalProperties": false})",
+        R"({"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a"]})"}) {
+    EXPECT_EQ(tiny.Refusal(SchemaOf(schema)),
+              "INVALID_ARGUMENT: schema is met by no output of this model");
+  }
+  EXPECT_THAT(tiny.Refusal(Form::Choice({})), HasSubstr("is met by no output"));
+}
+
+TEST(Refusals, MalformedPatterns) {
+  TinyGrammars tiny;
+  for (const char* pattern : {"(a", "a)", "[a", "*", "a**", "a{2,1}", "[b-a]", "[a-\\d]", "\\",
+                              "\\x4", "\\u{110000}", "\\u{41", "\\p", "(?<a b>c)", "\xFF"}) {
+    EXPECT_THAT(tiny.Refusal(RegexOf(pattern)), StartsWith("INVALID_ARGUMENT: regex ")) << pattern;
+  }
+  EXPECT_THAT(tiny.Refusal(Form::Text("\xFF")), HasSubstr("is not valid UTF-8"));
+}
+
+TEST(Refusals, PatternsThatAreNotSupported) {
+  TinyGrammars tiny;
+  for (const auto& [pattern, what] : Refusals{{"(a)\\1", "a backreference"},
+                                              {"(?<!a)b", "a lookbehind"},
+                                              {"\\ba", "a word boundary"},
+                                              {"(?i)a", "a flag"},
+                                              {"a++", "a possessive quantifier"},
+                                              {"((?!ab).)*", "a lookahead that repeats"},
+                                              {"[[:alpha:]]", "a POSIX class"},
+                                              {"\\p{Greek}", "the property"},
+                                              {"\\q", "the escape \\q"}}) {
+    EXPECT_THAT(tiny.Refusal(RegexOf(pattern)), StartsWith(Cat("UNIMPLEMENTED: regex has ", what)));
+  }
+}
+
+TEST(Refusals, SizesAreLimited) {
+  TinyGrammars tiny;
+  const auto titled = [](int bytes) {
+    return SchemaOf(Cat(R"({"title":")", std::string(bytes - 12, 'a'), R"("})"));
+  };
+  EXPECT_OK(tiny.Start(titled(256 << 10)));
+  EXPECT_EQ(tiny.Refusal(titled((256 << 10) + 1)),
+            "INVALID_ARGUMENT: schema has 262145 bytes, and the limit is 262144");
+  EXPECT_OK(tiny.Start(RegexOf(std::string(8192, 'a'))));
+  EXPECT_EQ(tiny.Refusal(RegexOf(std::string(8193, 'a'))),
+            "INVALID_ARGUMENT: regex has 8193 bytes, and the limit is 8192");
+  EXPECT_EQ(tiny.Refusal(SchemaOf(Cat(R"({"pattern": ")", std::string(8193, 'a'), R"("})"))),
+            "INVALID_ARGUMENT: schema.pattern has 8193 bytes, and the limit is 8192");
+  EXPECT_THAT(tiny.Refusal(RegexOf("((a{1000}){1000}){1000}")), HasSubstr("100000 atoms"));
+  EXPECT_THAT(tiny.Refusal(Form::Text(std::string(3 << 20, 'a'))), HasSubstr("2097152 bytes"));
+}
+
+TEST(Refusals, DepthsAreLimited) {
+  TinyGrammars tiny;
+  EXPECT_OK(tiny.Start(RegexOf(Times("(", 64) + Times(")", 64))));
+  EXPECT_THAT(tiny.Refusal(RegexOf(Times("(", 4000))), HasSubstr("more than 64 deep"));
+  Form form = Form::Text("a");
+  std::string chain = R"({"$ref": "#/$defs/0", "$defs": {)";
+  for (int i = 0; i < 100; ++i) {
+    form = Form::Optional(std::move(form));
+    chain += Cat("\"", i, R"(": {"$ref": "#/$defs/)", i + 1, "\"},");
+  }
+  EXPECT_THAT(tiny.Refusal(form), HasSubstr("more than 64 deep"));
+  EXPECT_THAT(tiny.Refusal(SchemaOf(chain + R"("100": {}}})")), HasSubstr("more than 64 deep"));
+}
+
+TEST(Refusals, WorkIsLimited) {
+  TinyGrammars tiny;
+  const std::string either = R"({"anyOf": [{"minimum": 1}, {"maximum": 0}]},)";
+  for (const Form& form : {RegexOf("[ab]*a[ab]{30}"), SchemaOf(R"({"minLength": 1e9})"),
+                           SchemaOf(Cat(R"({"allOf": [)", Times(either, 40), "{}]}"))}) {
+    EXPECT_THAT(tiny.Refusal(form),
+                StartsWith(Cat("INVALID_ARGUMENT: ", form.field, " is too complex")));
+  }
+}
+
+TEST(Refusals, AnOutputPastALimitIsTheFaultOfItsForm) {
+  TinyGrammars tiny(TinyTokenizer::ByteLevel({std::string(2000, '[')}));
+  absl::StatusOr<Constraint::Ptr> point = tiny.Start(SchemaOf("{}"));
+  int depth = 0;
+  for (; point.ok() && depth < 100'000; depth += 2000) point = (*point)->After(256);
+  EXPECT_GT(depth, 20'000);
+  EXPECT_THAT(point.status().ToString(), StartsWith("INVALID_ARGUMENT: the output has too many"));
+}
+
+TEST(Refusals, ACompilationCanBeCancelled) {
+  TinyGrammars tiny;
+  const std::atomic<bool> cancelled = true;
+  for (const Form& form : {Form::AnyObject(), RegexOf("a+"), Form::Text("a")}) {
+    EXPECT_TRUE(absl::IsCancelled(tiny.compiler.Start(form, false, &cancelled).status()));
+    EXPECT_EQ(tiny.compiler.StartIfCached(form, false), nullptr);
+    EXPECT_OK(tiny.Start(form));
+  }
+}
+
+}  // namespace
+}  // namespace sardine
