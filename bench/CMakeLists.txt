@@ -9,6 +9,9 @@ target_link_libraries(perplexity PRIVATE sardine::cpu sardine::model)
 add_executable(attention_bench attention_bench.cc)
 target_link_libraries(attention_bench PRIVATE sardine::attention sardine::plan)
 
+add_executable(grammar_bench grammar_bench.cc)
+target_link_libraries(grammar_bench PRIVATE sardine::grammar)
+
 add_library(gpu_bench_main OBJECT gpu_bench.cc)
 target_link_libraries(gpu_bench_main PUBLIC sardine::model)
 add_executable(gpu_bench)
