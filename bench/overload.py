@@ -81,17 +81,19 @@ class Grpc(Connection):
         self.channel = grpc.aio.insecure_channel(f"127.0.0.1:{server.port}", options)
         self.pb = server.pb
 
+    def call(self, name: str, message: bytes) -> Any:
+        method: Any = self.channel.unary_unary(f"/{name}")
+        return method(message, timeout=TIMEOUT)
+
     async def generate(self) -> bool:
         stopping = {"max_tokens": OUTPUT_TOKENS, "ignore_eos": True}
         asked = self.pb.GenerateRequest(tokens={"ids": prompt()}, stopping=stopping)
-        method = self.channel.unary_unary("/sardine.v1.Inference/Generate")
-        call = method(asked.SerializeToString(), timeout=TIMEOUT)
-        code = await call.code()
+        code = await self.call("sardine.v1.Inference/Generate", asked.SerializeToString()).code()
         assert code in (grpc.StatusCode.OK, grpc.StatusCode.RESOURCE_EXHAUSTED), code
         return bool(code == grpc.StatusCode.OK)
 
     async def check_health(self) -> None:
-        reply = await self.channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=TIMEOUT)
+        reply = await self.call("grpc.health.v1.Health/Check", b"")
         assert reply == b"\x08\x01"  # SERVING
 
     async def close(self) -> None:
