@@ -18,7 +18,7 @@ target_link_libraries(sardine_attention
   PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,sardine_operator> sardine::cpu sardine::cuda)
 # A program may have a CUDA runtime of its own.
 target_link_options(sardine_attention PRIVATE
-  LINKER:--no-undefined LINKER:--exclude-libs,libcudart_static.a)
+  LINKER:--no-undefined LINKER:--exclude-libs,libcudart_static.a LINKER:-z,relro,-z,now)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/sardine)
 file(WRITE ${PROJECT_BINARY_DIR}/sardineConfig.cmake [[
@@ -29,8 +29,9 @@ include(${CMAKE_CURRENT_LIST_DIR}/sardineTargets.cmake)
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/sardineConfigVersion.cmake
   COMPATIBILITY AnyNewerVersion)
 
-set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME attention)
-install(TARGETS sardine_attention EXPORT sardineTargets)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME development)
+install(TARGETS sardine_attention EXPORT sardineTargets
+        LIBRARY COMPONENT attention NAMELINK_COMPONENT development)
 install(DIRECTORY include/ TYPE INCLUDE)
 install(EXPORT sardineTargets NAMESPACE sardine:: DESTINATION ${package_folder})
 install(FILES ${PROJECT_BINARY_DIR}/sardineConfig.cmake
