@@ -1,0 +1,35 @@
+"""A client for the Sardine inference server. Its public names are those in `__all__`."""
+
+from ._async_client import AsyncClient
+from ._client import Client
+from ._connection import Tls
+from ._error import Error
+from ._results import (
+    Attended,
+    Choice,
+    Embeddings,
+    Generation,
+    Logprob,
+    ModelInfo,
+    Ranking,
+    Score,
+    Scores,
+    Usage,
+)
+
+__all__ = [
+    "AsyncClient",
+    "Attended",
+    "Choice",
+    "Client",
+    "Embeddings",
+    "Error",
+    "Generation",
+    "Logprob",
+    "ModelInfo",
+    "Ranking",
+    "Score",
+    "Scores",
+    "Tls",
+    "Usage",
+]

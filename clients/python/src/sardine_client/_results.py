@@ -1,0 +1,119 @@
+"""What the calls return. Later versions may add fields."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    prompt_tokens: int
+    cached_tokens: int
+    completion_tokens: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Logprob:
+    """A token's probability under the model itself, before any sampling setting."""
+
+    token_id: int
+    token_bytes: bytes
+    logprob: float
+    top: "list[Logprob]"
+    """The likeliest tokens at this position, the best first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    """One continuation of the prompt, or in a stream what has been added to it."""
+
+    index: int
+    text: str
+    token_ids: list[int]
+    logprobs: list[Logprob]
+    finish_reason: str | None
+    """Such as "stop" or "length". None until the choice has ended."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generation:
+    """A whole reply, or one delta of a stream, which holds only the choices that have news."""
+
+    choices: list[Choice]
+    seed: int
+    usage: Usage | None
+    """None in every delta but the last."""
+    system_fingerprint: str
+
+    @property
+    def text(self) -> str:
+        """That of the choice with index 0."""
+        return "".join(choice.text for choice in self.choices if choice.index == 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    logprob: float
+    """The sum of `logprobs`."""
+    logprobs: list[Logprob]
+    greedy: bool
+    """Whether each token was the likeliest."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores:
+    scores: list[Score]
+    """In the order of the inputs."""
+    usage: Usage
+    system_fingerprint: str
+
+
+# Those with arrays have no ==, since that of arrays gives no single answer.
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Embeddings:
+    vectors: NDArray[np.float32]
+    """[inputs, dimensions]"""
+    usage: Usage
+    system_fingerprint: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ranking:
+    indices: list[int]
+    """The documents' places in the request, the best first."""
+    scores: list[float]
+    """One for each of `indices`."""
+    usage: Usage
+    system_fingerprint: str
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Attended:
+    output: NDArray[np.floating[Any]]
+    """q's shape, with the value size last. bf16 is widened to float32."""
+    lse: NDArray[np.float32]
+    """The log-sum-exp: q's shape without its last dimension."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInfo:
+    """As GetModelInfoResponse in inference.proto."""
+
+    name: str
+    model_type: str
+    parameters: int
+    vocab_size: int
+    max_model_len: int
+    eos_token_ids: list[int]
+    dtype: str
+    kv_dtype: str
+    backend: str
+    system_fingerprint: str
+    version: str
+    jobs: list[str]
+    dimensions: int
+    max_input_tokens: int
+    prompt_names: list[str]
+    served_models: list[str]
