@@ -55,11 +55,11 @@ def test_python(server, continuation, with_client, tmp_path):
         stopping={"max_tokens": 24},
     )
     answer = server.stub.Generate(request).choices[0].text
-    assert [output(code) for code in blocks("clients.md", "python")] == [
-        f"{continuation}\n{answer}",
-        continuation,
-        "[1.0, 1.5, 3.0, 3.5, 4.5]\n",
-    ]
+    blocking, awaiting, tools, attention = map(output, blocks("clients.md", "python"))
+    assert (blocking, awaiting) == (f"{continuation}\n{answer}", continuation)
+    call = re.fullmatch(r"tide (.+)\nAt \d\d:\d\d\n", tools, re.DOTALL)
+    assert call and json.loads(call[1])["port"] in ("Faro", "Porto"), tools
+    assert attention == "[1.0, 1.5, 3.0, 3.5, 4.5]\n"
 
 
 def test_mypy_passes_the_python_examples_and_finds_mistakes(with_client, tmp_path):

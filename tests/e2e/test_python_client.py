@@ -3,11 +3,13 @@
 import asyncio
 import importlib.metadata
 import inspect
+import json
 import pickle
 import re
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import grpc
 import ml_dtypes
@@ -27,7 +29,18 @@ Code = grpc.StatusCode
 ENDLESS = {"max_tokens": 150_000, "ignore_eos": True}
 GREEDY = {"max_tokens": 8, "ignore_eos": True, "temperature": 0}
 MESSAGES = [{"role": "user", "content": "Hello"}]
-TEMPLATE = "{{ mood }}{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}"
+TEMPLATE = (
+    "{{ mood }}{% for m in messages %}"
+    "{{ m.reasoning_content }}<{{ m.role }}>{{ m.content }}{% endfor %}"
+)
+# Not in alphabetical order, which a reply would show.
+TIDE = {
+    "type": "object",
+    "properties": {"port": {"const": "Kōbe"}, "day": {"const": 2}},
+    "required": ["port", "day"],
+    "additionalProperties": False,
+}
+TOOLS = [{"name": "tide", "description": "High water.", "parameters": TIDE}, {"name": "time"}]
 
 
 @pytest.fixture(scope="module")
@@ -125,8 +138,10 @@ def test_every_field_of_a_request_is_an_argument(sardine):
         return {field.name for message in messages for field in message.DESCRIPTOR.fields}
 
     arguments = sardine._arguments
-    generate = fields(pb.GenerateRequest, pb.Sampling, pb.Stopping, pb.Output, pb.Chat)
-    groups = {"sampling", "stopping", "output", "chat"}
+    generate = fields(
+        pb.GenerateRequest, pb.Sampling, pb.Stopping, pb.Output, pb.Chat, pb.Constraint
+    )
+    groups = {"sampling", "stopping", "output", "chat", "constraint"}
     for options, wanted in [
         (arguments.ChatOptions, generate - groups - {"prompt", "tokens", "messages"}),
         (arguments.ScoreOptions, fields(pb.ScoreRequest) - {"inputs"}),
@@ -139,6 +154,7 @@ def test_every_field_of_a_request_is_an_argument(sardine):
         (arguments.DetokenizeOptions, fields(pb.DetokenizeRequest) - {"token_ids"}),
         (arguments.ModelOptions, fields(pb.GetModelInfoRequest)),
         (arguments.AttendOptions, fields(attention_pb.AttendRequest) - {"q", "k", "v"}),
+        (arguments.ToolChoice, fields(pb.ToolChoice)),
         (arguments.Mask, fields(attention_pb.Mask)),
     ]:
         assert set(options.__annotations__) - {"timeout", "request_id"} == wanted, options
@@ -190,6 +206,76 @@ def test_chat_and_tokenize(client):
     assert client.chat(MESSAGES, **GREEDY, **mood).choices[0].token_ids == want
     deltas = client.chat_stream(MESSAGES, **GREEDY, **mood)
     assert [t for delta in deltas for choice in delta.choices for t in choice.token_ids] == want
+
+
+@pytest.fixture(scope="module")
+def constrainable(tmp_path_factory):
+    model, models = checkpoints.random_model(max_position_embeddings=4096), []
+    for name, template in ("plain", TEMPLATE), ("thinking", TEMPLATE + "<think>"):
+        folder = checkpoints.save_with_eos(model, tmp_path_factory.mktemp(name))
+        (folder / "chat_template.jinja").write_text(template)
+        models.append(f"{name}={folder}")
+    with Server(*models) as server:
+        yield server
+
+
+@pytest.fixture
+def assistant(connect, constrainable):
+    with connect(constrainable.address) as client:
+        yield client
+
+
+def test_constraints(assistant, refusal):
+    def text(max_tokens=200, **constraint):
+        return assistant.generate("a", seed=1, max_tokens=max_tokens, **constraint).text
+
+    assert list(json.loads(text(json_schema=TIDE)).items()) == [("port", "Kōbe"), ("day", 2)]
+    assert re.fullmatch("[a-f]{5}-[0-9]", text(regex="[a-f]{5}-[0-9]", json_object=False))
+    assert text(regex="") == ""
+    assert text(choices=("herring", "sprat")) in ("herring", "sprat")
+    assert text(1, json_object=True) == "{" != text(1)
+    assert "".join(d.text for d in assistant.chat_stream(MESSAGES, choices=["é!"])) == "é!"
+    assert refusal(text, choices=[]).code == Code.INVALID_ARGUMENT
+
+
+def test_tool_calls_come_whole_or_in_pieces(assistant):
+    options = {"tools": TOOLS, "tool_choice": {"mode": "required"}, "seed": 5, "n": 16}
+    choices = assistant.chat(MESSAGES, **options).choices
+    assert {(choice.text, choice.finish_reason) for choice in choices} == {("", "tool_calls")}
+    whole = {(choice.index, call.index): call for choice in choices for call in choice.tool_calls}
+    assert len(whole) > len(choices) and {call.name for call in whole.values()} == {"tide", "time"}
+    joined = {}
+    for delta in assistant.chat_stream(MESSAGES, **options):
+        for choice in delta.choices:
+            for piece in choice.tool_calls:
+                call = joined.setdefault((choice.index, piece.index), replace(piece, arguments=""))
+                joined[choice.index, piece.index] = replace(
+                    call, arguments=call.arguments + piece.arguments
+                )
+    assert joined == whole
+    options["tool_choice"]["parallel"] = False
+    assert {len(choice.tool_calls) for choice in assistant.chat(MESSAGES, **options).choices} == {1}
+
+
+def test_a_call_and_its_result_go_back_to_the_model(assistant):
+    (choice,) = assistant.chat(MESSAGES, tools=TOOLS, tool_choice={"name": "tide"}, seed=1).choices
+    (call,) = choice.tool_calls
+    assert json.loads(call.arguments) == {"port": "Kōbe", "day": 2}
+    stored = json.loads(json.dumps(choice.message))
+    assert stored["tool_calls"] == [{"id": call.id, "name": "tide", "arguments": call.arguments}]
+    messages = [*MESSAGES, stored, {"role": "tool", "tool_call_id": call.id, "content": "Noon"}]
+    prompt = assistant.detokenize(assistant.tokenize(messages, tools=TOOLS))
+    parts = "High water.", "Hello<assistant>", '"tide"', call.arguments, "Noon"
+    assert re.search(".*".join(map(re.escape, parts)), prompt, re.DOTALL)
+
+
+def test_thinking_is_apart_from_the_text(assistant):
+    options = GREEDY | {"logit_bias": {assistant.tokenize("m")[0]: 100}}
+    (plain,) = assistant.chat(MESSAGES, **options).choices
+    assert plain.message == {"role": "assistant", "content": "m" * 8}
+    (thinking,) = assistant.chat(MESSAGES, model="thinking", **options).choices
+    assert thinking.message == {"role": "assistant", "content": "", "reasoning_content": "m" * 8}
+    assert assistant.detokenize(assistant.tokenize([thinking.message])) == "m" * 8 + "<assistant>"
 
 
 def test_score(client):
@@ -354,6 +440,10 @@ def test_tls_and_keys(sardine, connect, tiny_model, tmp_path, refusal):
         (lambda c: c.generate("a", seed=-1), ValueError, "sampling.seed"),
         (lambda c: c.generate("a", request_id="a\nb"), ValueError, "request_id"),
         (lambda c: c.chat([{"role": "user", "text": "a"}]), TypeError, r"messages\[0\].text"),
+        (lambda c: c.generate("a", regex="a", choices=["a"]), TypeError, "not regex and choices"),
+        (lambda c: c.generate("a", choices="ab"), TypeError, "choices.texts: must be a list"),
+        (lambda c: c.generate("a", json_schema="{}"), TypeError, "json_schema: expected a dict"),
+        (lambda c: c.chat(MESSAGES, tools=[{"type": "function"}]), TypeError, r"tools\[0\].type"),
         (lambda c: c.embed("one text"), TypeError, "inputs: must be a list"),
         (lambda c: c.tokenize("a", add_generation_prompt=True), TypeError, "is for messages"),
         (lambda c: c.attend(*np.zeros((3, 1, 1, 1))), TypeError, "q: its dtype is float64"),

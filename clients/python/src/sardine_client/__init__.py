@@ -14,6 +14,7 @@ from ._results import (
     Ranking,
     Score,
     Scores,
+    ToolCall,
     Usage,
 )
 
@@ -31,5 +32,6 @@ __all__ = [
     "Score",
     "Scores",
     "Tls",
+    "ToolCall",
     "Usage",
 ]

@@ -11,8 +11,8 @@ from ._results import Attended
 Integers: TypeAlias = Sequence[int] | NDArray[np.integer[Any]]
 Input: TypeAlias = str | Integers
 """Text, or token ids."""
-Messages: TypeAlias = Sequence[Mapping[str, str]]
-"""Each has a role and a content."""
+Messages: TypeAlias = Sequence[Mapping[str, Any]]
+"""Each has the fields of Chat.Message, such as a role and a content."""
 
 
 class CallOptions(TypedDict, total=False):
@@ -49,19 +49,35 @@ class StoppingOptions(TypedDict, total=False):
     stop_token_ids: Integers | None
 
 
+class ConstraintOptions(TypedDict, total=False):
+    """At most one."""
+
+    json_schema: Mapping[str, Any] | None
+    json_object: bool
+    regex: str | None
+    choices: Sequence[str] | None
+
+
+class ToolChoice(TypedDict, total=False):
+    mode: Literal["none", "required"] | None
+    name: str | None
+    parallel: bool | None
+
+
 class TemplateOptions(TypedDict, total=False):
     add_generation_prompt: bool | None
     continue_final_message: bool
     template_arguments: Mapping[str, Any] | None
+    tools: Sequence[Mapping[str, Any]] | None
 
 
-class GenerateOptions(JobOptions, SamplingOptions, StoppingOptions, total=False):
+class GenerateOptions(JobOptions, SamplingOptions, StoppingOptions, ConstraintOptions, total=False):
     n: int | None
     logprobs: int | None
 
 
-class ChatOptions(GenerateOptions, TemplateOptions):
-    pass
+class ChatOptions(GenerateOptions, TemplateOptions, total=False):
+    tool_choice: ToolChoice | None
 
 
 class ScoreOptions(JobOptions, total=False):

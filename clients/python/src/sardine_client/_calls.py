@@ -12,7 +12,7 @@ import numpy as np
 from . import _arguments as arguments
 from . import _replies as replies
 from ._error import Error
-from ._messages import fill, listed
+from ._messages import fill, listed, mapped
 from ._protocol import message_types
 from ._results import Attended, Embeddings, Generation, ModelInfo, Ranking, Scores
 
@@ -65,6 +65,11 @@ def _blaming(name: str) -> Iterator[None]:
         raise ValueError(f"{name}: {error}") from None
 
 
+def _json(name: str, value: Any) -> str:
+    with _blaming(name):
+        return json.dumps(dict(mapped(value)))
+
+
 def _input(name: str, value: Any, text_field: str = "text") -> Fields:
     if isinstance(value, str):
         return {text_field: value}
@@ -82,9 +87,28 @@ def _inputs(inputs: Any) -> list[Fields]:
 def _take_chat(messages: Any, fields: Fields) -> Fields:
     chat = _take(fields, arguments.TemplateOptions.__annotations__)
     if "template_arguments" in chat:
-        with _blaming("template_arguments"):
-            chat["template_arguments"] = json.dumps(dict(chat["template_arguments"]))
+        chat["template_arguments"] = _json("template_arguments", chat["template_arguments"])
+    if "tools" in chat:
+        with _blaming("tools"):
+            tools = [dict(mapped(tool)) for tool in listed(chat["tools"])]
+        for i, tool in enumerate(tools):
+            if tool.get("parameters") is not None:
+                tool["parameters"] = _json(f"tools[{i}].parameters", tool["parameters"])
+        chat["tools"] = tools
     return chat | {"messages": messages}
+
+
+def _take_constraint(fields: Fields) -> Fields | None:
+    constraint = _take(fields, arguments.ConstraintOptions.__annotations__)
+    if not constraint.get("json_object", True):
+        del constraint["json_object"]
+    if len(constraint) > 1:  # Protobuf would keep the last, and say nothing.
+        raise TypeError(f"a request takes one constraint, not {' and '.join(constraint)}")
+    if "json_schema" in constraint:
+        return {"json_schema": _json("json_schema", constraint["json_schema"])}
+    if "choices" in constraint:
+        return {"choices": {"texts": constraint["choices"]}}
+    return constraint or None
 
 
 def _generation(fields: Fields, stream: bool) -> Call[Generation]:
@@ -93,6 +117,7 @@ def _generation(fields: Fields, stream: bool) -> Call[Generation]:
     fields["sampling"] = _take(fields, arguments.SamplingOptions.__annotations__)
     fields["stopping"] = _take(fields, arguments.StoppingOptions.__annotations__)
     fields["output"] = _take(fields, ["logprobs"])
+    fields["constraint"] = _take_constraint(fields)
     return _call(_INFERENCE, "GenerateStream" if stream else "Generate", fields, replies.generation)
 
 

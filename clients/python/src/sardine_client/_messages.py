@@ -34,15 +34,21 @@ def listed(value: Any) -> list[Any]:
     return list(value)
 
 
+def mapped(value: Any) -> Mapping[Any, Any]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"expected a dict, not {type(value).__name__}")
+    return value
+
+
 def _write(message: Any, field: Any, value: Any) -> list[tuple[str, Any, Mapping[str, Any]]]:
     """Returns the messages inside the field, each with its index and the values still to write."""
     target = getattr(message, field.name)
     if hasattr(target, "add"):  # A list of messages.
-        return [(f"[{i}]", target.add(), _mapping(item)) for i, item in enumerate(listed(value))]
+        return [(f"[{i}]", target.add(), mapped(item)) for i, item in enumerate(listed(value))]
     if hasattr(target, "extend"):
         target.extend(value.tolist() if isinstance(value, np.ndarray) else listed(value))
     elif isinstance(target, Mapping):
-        for key, item in _mapping(value).items():
+        for key, item in mapped(value).items():
             getattr(message, field.name)[key] = item
     elif field.enum_type is not None:
         setattr(message, field.name, _enum_number(field.enum_type, value))
@@ -52,14 +58,8 @@ def _write(message: Any, field: Any, value: Any) -> list[tuple[str, Any, Mapping
         write_tensor(target, value)
     else:
         target.SetInParent()
-        return [("", target, _mapping(value))]
+        return [("", target, mapped(value))]
     return []
-
-
-def _mapping(value: Any) -> Mapping[Any, Any]:
-    if not isinstance(value, Mapping):
-        raise TypeError(f"expected a dict, not {type(value).__name__}")
-    return value
 
 
 def _enum_number(enum: Any, name: Any) -> int:

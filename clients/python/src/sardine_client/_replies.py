@@ -15,6 +15,7 @@ from ._results import (
     Ranking,
     Score,
     Scores,
+    ToolCall,
     Usage,
 )
 from ._tensors import read_tensor
@@ -55,6 +56,11 @@ def generation(reply: Any) -> Generation:
         Choice(
             index=choice.index,
             text=choice.text,
+            reasoning_content=choice.reasoning_content,
+            tool_calls=[
+                ToolCall(index=call.index, id=call.id, name=call.name, arguments=call.arguments)
+                for call in choice.tool_calls
+            ],
             token_ids=list(choice.token_ids),
             logprobs=_logprobs(choice.logprobs),
             finish_reason=_finish_reason(choice),

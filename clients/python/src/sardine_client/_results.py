@@ -26,15 +26,43 @@ class Logprob:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ToolCall:
+    """A call, or in a stream a piece of one. Only the first piece has the id and the name."""
+
+    index: int
+    """Its place among the choice's calls."""
+    id: str
+    name: str
+    arguments: str
+    """JSON as the model wrote it, or the next part of that."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Choice:
     """One continuation of the prompt, or in a stream what has been added to it."""
 
     index: int
     text: str
+    reasoning_content: str
+    """What a model that thinks wrote before its answer."""
+    tool_calls: list[ToolCall]
     token_ids: list[int]
     logprobs: list[Logprob]
     finish_reason: str | None
-    """Such as "stop" or "length". None until the choice has ended."""
+    """Such as "stop", "length" or "tool_calls". None until the choice has ended."""
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """A whole choice as the assistant's turn, to add to the conversation."""
+        message: dict[str, Any] = {"role": "assistant", "content": self.text}
+        if self.reasoning_content:
+            message["reasoning_content"] = self.reasoning_content
+        if self.tool_calls:
+            message["tool_calls"] = [
+                {"id": call.id, "name": call.name, "arguments": call.arguments}
+                for call in self.tool_calls
+            ]
+        return message
 
 
 @dataclass(frozen=True, kw_only=True)
