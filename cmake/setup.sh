@@ -16,6 +16,7 @@ readonly TEST_PACKAGES=(
   ccache curl libbenchmark-dev "libboost-context$BOOST-dev" libgmock-dev libgtest-dev python3-venv
   util-linux
 )
+readonly END_TO_END_PACKAGES=(dpkg-dev file git lintian openssl)
 # For running the integer kernels of other processors on x86.
 readonly EMULATION_PACKAGES=(g++-aarch64-linux-gnu libsimde-dev qemu-user)
 
@@ -67,6 +68,45 @@ install_packages() {
 }
 
 install_test_packages() { install_packages "${SERVER_PACKAGES[@]}" "${TEST_PACKAGES[@]}"; }
+
+# Puts the distribution's HAProxy and Prometheus on the path. Installing them would start them as
+# services, so only what they depend on is installed.
+unpack_daemons() {
+  local folder=$CACHE/daemons deb names=(haproxy prometheus)
+  command -v dpkg-query >/dev/null || return 0
+  if [[ ! -e $folder/whole ]]; then
+    update_package_lists
+    [[ -z $(apt-cache search --names-only '^promtool$') ]] || names+=(promtool)
+    say "unpacking in $folder: ${names[*]}"
+    rm -rf "$folder"
+    mkdir -p "$folder"
+    (cd "$folder" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "${names[@]}")
+    for deb in "$folder"/*.deb; do
+      as_root env DEBIAN_FRONTEND=noninteractive apt-get satisfy -y -qq --no-install-recommends \
+        --no-remove "$(dpkg-deb --field "$deb" Depends)" >/dev/null
+      dpkg-deb --extract "$deb" "$folder"
+      rm "$deb"
+    done
+    touch "$folder/whole"
+  fi
+  PATH=$folder/usr/sbin:$folder/usr/bin:$PATH
+}
+
+# Programs that Debian lacks. The tests that need one are skipped without it.
+install_conda_programs() {
+  local folder=$CACHE/conda names=(docker-compose etcd grpcurl kubernetes-client kubernetes-server)
+  command -v micromamba >/dev/null || return 0
+  if [[ ! -e $folder/whole ]]; then
+    say "installing with micromamba, in $folder: ${names[*]}"
+    rm -rf "$folder"
+    if ! micromamba create -y -q -p "$folder" -c conda-forge "${names[@]}" >&2; then
+      say "conda-forge does not offer all of them here"
+      return 0
+    fi
+    touch "$folder/whole"
+  fi
+  PATH=$PATH:$folder/bin
+}
 
 has_nvcc() { PATH=$PATH:/usr/local/cuda/bin command -v "${CUDACXX:-nvcc}" >/dev/null; }
 
