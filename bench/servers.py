@@ -87,7 +87,8 @@ class Sardine(Server):
     def answers(self) -> bool:
         # A plain connection first: after a refusal, a gRPC channel would wait a second to retry.
         socket.create_connection(("127.0.0.1", self.port)).close()
-        return bool(self.stub.GetModelInfo(self.pb.GetModelInfoRequest(), timeout=TIMEOUT).name)
+        asked = self.stub.GetModelInfo.future(self.pb.GetModelInfoRequest(), timeout=TIMEOUT)
+        return asked.code() != grpc.StatusCode.UNAVAILABLE and bool(asked.result().name)
 
 
 class LlamaCpp(Server):

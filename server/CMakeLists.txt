@@ -45,7 +45,8 @@ find_package(spdlog CONFIG REQUIRED)
 
 sardine_library(grpc
   SOURCES grpc/attention_methods.cc grpc/call.cc grpc/convert.cc grpc/convert_chat.cc
-          grpc/credentials.cc grpc/grpc_server.cc grpc/reflection.cc grpc/wire_limits.cc
+          grpc/credentials.cc grpc/endpoint.cc grpc/grpc_server.cc grpc/reflection.cc
+          grpc/wire_limits.cc
   DEPS sardine::service
   PRIVATE_DEPS sardine::json_writer sardine::proto)
 

@@ -51,14 +51,19 @@ class BearerToken : public experimental::Interceptor,
   const std::string key_;
 };
 
-absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsFor(const TlsFiles& files,
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsFor(const Settings& settings,
                                                                          bool probe) {
+  const TlsFiles& files = settings.tls;
+  const TlsFiles& client = settings.client_tls;
+  if (client.certificate.empty() != client.key.empty()) {
+    return Invalid("--tls-client-cert and --tls-client-key go together");
+  }
   if (files.certificate.empty()) return grpc::InsecureChannelCredentials();
   ASSIGN_OR_RETURN(const std::string certificate, ReadFirstCertificate(files.certificate));
   experimental::TlsChannelCredentialsOptions options;
   std::vector<experimental::IdentityKeyCertPair> own;
-  if (!files.key.empty()) {
-    ASSIGN_OR_RETURN(const TlsIdentity identity, TlsIdentity::Read({files.certificate, files.key}));
+  if (const TlsFiles& shown = client.key.empty() ? files : client; !shown.key.empty()) {
+    ASSIGN_OR_RETURN(const TlsIdentity identity, TlsIdentity::Read({shown.certificate, shown.key}));
     own.push_back({identity.key, identity.chain});
     options.watch_identity_key_cert_pairs();
   }
@@ -76,7 +81,7 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsFor(const T
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<grpc::Channel>> Connect(const Settings& settings, bool probe) {
-  ASSIGN_OR_RETURN(const auto credentials, CredentialsFor(settings.tls, probe));
+  ASSIGN_OR_RETURN(const auto credentials, CredentialsFor(settings, probe));
   ASSIGN_OR_RETURN(const auto keys, ReadApiKeys(probe ? ApiKeyOptions() : settings.keys));
   std::vector<std::unique_ptr<experimental::ClientInterceptorFactoryInterface>> interceptors;
   if (!keys.empty()) interceptors.push_back(std::make_unique<BearerToken>(keys[0]));

@@ -12,7 +12,8 @@ class Channel;
 namespace sardine {
 
 // A channel to the server that runs with these settings. With TLS that server must show the very
-// certificate that they name, and is shown it in turn if it asks. Calls carry the first API key.
+// certificate that they name, and if it asks is shown the client's, or else that same one. Calls
+// carry the first API key.
 //
 // A `probe` sends nothing worth protecting: it has no key, and takes any certificate, so that it
 // does not fail while one is being replaced.

@@ -69,6 +69,7 @@ bool LocalServer::Drain(Clock::duration timeout) {
   attention_->StopAccepting();
   Withdraw();
   http_->BeginDrain();
+  grpc_->BeginDrain();
   bool drained = attention_->Drain(left());
   for (Service* service : models_.services()) drained = drained && service->Drain(left());
   // The last replies may still be on their way out.

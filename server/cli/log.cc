@@ -10,6 +10,7 @@
 #include <future>
 #include <thread>
 
+#include "absl/strings/escaping.h"
 #include "server/http/json_writer.h"
 
 namespace sardine {
@@ -41,8 +42,9 @@ void Write(spdlog::logger& logger, spdlog::level::level_enum level, const std::s
 void LogLibraryLine(const std::string& line) {
   // gRPC is about to abort, before the log's thread could say why.
   if (line.starts_with("assertion failed")) std::fprintf(stderr, "gRPC: %s\n", line.c_str());
+  const std::string escaped = absl::CHexEscape(line);  // It may hold what the client sent.
   for (const char* name : {kText, kJson}) {
-    if (const auto logger = spdlog::get(name)) Write(*logger, spdlog::level::debug, line);
+    if (const auto logger = spdlog::get(name)) Write(*logger, spdlog::level::debug, escaped);
   }
 }
 

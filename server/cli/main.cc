@@ -185,7 +185,8 @@ void Declare(CLI::App& app, CommandLine& line) {
   app.set_version_flag("--version", "sardine " SARDINE_VERSION);
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(32);
-  const std::set<std::string> to_connect = {"host", "grpc-port", "tls-cert", "tls-key"};
+  const std::set<std::string> to_connect = {"host",    "grpc-port",       "tls-cert",
+                                            "tls-key", "tls-client-cert", "tls-client-key"};
   std::set<std::string> for_clients = to_connect;
   for_clients.insert({"api-key", "api-key-file", "device", "threads", "gpu-memory-share", "dtype",
                       "quantize", "kv-dtype", "max-model-len", "served-model-name", "log-level"});

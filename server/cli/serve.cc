@@ -87,9 +87,9 @@ absl::Status Serve(const Invocation& invocation, const Log& log) {
   log.Info(Cat("draining for up to ", settings.drain_timeout, " s; signal again to stop now"));
   if (!server->Drain(std::chrono::seconds(settings.drain_timeout))) {
     log.Warning("the drain timed out, and the requests that were left are cancelled");
-    // Taking the engine down would wait for its step, which may be what is stuck.
-    std::ignore = server.release();
   }
+  // Taking the engine down would wait for its step, which may be stuck though no request is left.
+  std::ignore = server.release();
   return absl::OkStatus();
 }
 

@@ -34,6 +34,7 @@ struct Settings : ModelSettings {
   int32_t http_port = 0;
   ApiKeyOptions keys;
   TlsFiles tls;
+  TlsFiles client_tls;  // What commands show to a server that asks. By default, its own.
   std::optional<int32_t> threads;
   int32_t mask_cache_size = 0;
   int32_t max_connections = 0;

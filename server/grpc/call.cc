@@ -214,6 +214,8 @@ absl::Status GrpcCall::GetLoad() {
 void GrpcCall::OnDelta(absl::StatusOr<GenerateDelta> delta) {
   const std::scoped_lock lock(mutex_);
   if (finished_ || !failure_.ok()) return;
+  // For a schema's keyword, UNIMPLEMENTED would read as if the method were missing.
+  if (absl::IsUnimplemented(delta.status())) return FailLocked(Invalid(delta.status().message()));
   if (!delta.ok()) return FailLocked(delta.status());
   unsent_bytes_ += delta->Bytes();
   if (unsent_bytes_ > limits_.max_unsent_bytes) {

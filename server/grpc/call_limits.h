@@ -7,6 +7,9 @@ namespace sardine {
 
 inline constexpr int kMaxRequestBytes = 16 << 20;
 inline constexpr int kMaxAttentionRequestBytes = 64 << 20;
+// All that gRPC has read and we have not yet parsed. Past it, gRPC resets calls until there is
+// room.
+inline constexpr int kMaxArrivingBytes = 512 << 20;
 
 struct CallLimits {
   // A client gets this long to send its request, and as long to take each message of a stream.

@@ -21,9 +21,8 @@ v1::RerankResponse ToProto(const RerankReply& reply, const ServedModel& model);
 v1::GetModelInfoResponse ToProto(const ServedModel& model);
 v1::GetLoadResponse ToProto(const Load& load);
 
-// The two libraries number their codes alike. To gRPC, UNIMPLEMENTED is a method that is missing.
+// The two libraries number their codes alike.
 inline grpc::Status ToGrpc(const absl::Status& status) {
-  if (absl::IsUnimplemented(status)) return {grpc::INVALID_ARGUMENT, std::string(status.message())};
   return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
 }
 

@@ -10,6 +10,7 @@
 #include "server/grpc/call.h"
 #include "server/grpc/connection_count.h"
 #include "server/grpc/credentials.h"
+#include "server/grpc/endpoint.h"
 #include "server/grpc/reflection.h"
 
 namespace sardine {
@@ -19,8 +20,7 @@ constexpr std::chrono::milliseconds kTick(200);
 
 }  // namespace
 
-// gRPC serves health itself, and leaves every other method to CreateReactor.
-class GrpcServer::Impl : public grpc::CallbackGenericService {
+class GrpcServer::Impl {
  public:
   Impl(const Gate& gate, std::unique_ptr<Listener> listener, const CallLimits& limits,
        const Tls* tls)
@@ -30,26 +30,10 @@ class GrpcServer::Impl : public grpc::CallbackGenericService {
         connections_(limits.connections),
         credentials_(CredentialsOf(tls)) {}
 
-  ~Impl() override { Stop(Clock::duration::zero()); }
+  ~Impl() { Stop(); }
 
   absl::Status Start() {
-    grpc::EnableDefaultHealthCheckService(true);
-    grpc::ServerBuilder builder;
-    builder.SetMaxReceiveMessageSize(kMaxAttentionRequestBytes);
-    // By default gRPC hangs up on a client that pings during a long, silent call.
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000);
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
-    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
-    if (listener_ != nullptr) {
-      const auto idle = static_cast<int>(limits_.idle_timeout.count());
-      builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, idle);
-      builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, idle);
-    }
-    builder.RegisterCallbackGenericService(this);
-    acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
-        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials_);
-    server_ = builder.BuildAndStart();
-    if (server_ == nullptr) return absl::InternalError("gRPC could not start");
+    ASSIGN_OR_RETURN(endpoint_, NewEndpoint());
     ReportHealth();
     watchdog_ = std::jthread([this](const std::stop_token& stop) { Watch(stop); });
     if (listener_ == nullptr) return absl::OkStatus();
@@ -64,33 +48,52 @@ class GrpcServer::Impl : public grpc::CallbackGenericService {
         {"liveness", gate_.Liveness().ok()},
         {"sardine.v1.Attention", gate_.AttentionReadiness().ok()},
         {"sardine.v1.Inference", ready && !gate_.services().value()->models.empty()}};
-    if (std::exchange(health_, health) == health) return;
-    for (const auto& [name, serving] : health) {
-      server_->GetHealthCheckService()->SetServingStatus(name, serving);
-    }
+    if (std::exchange(health_, health) != health) PublishHealthLocked(*endpoint_);
+  }
+
+  // gRPC sends GOAWAY only as it shuts down. So a second endpoint takes the connections that come
+  // later, for liveness to hold and for calls to be told why they are refused.
+  void BeginDrain() {
+    absl::StatusOr<std::unique_ptr<Endpoint>> next = NewEndpoint();
+    if (!next.ok()) return;
+    const std::scoped_lock lock(adopting_, mutex_);
+    PublishHealthLocked(**next);
+    retired_ = std::exchange(endpoint_, *std::move(next));
+    retired_->Retire();
   }
 
   void Drain(Clock::duration timeout) {
     const Clock::time_point deadline = Clock::now() + timeout;
     while (HasCalls() && Clock::now() < deadline) std::this_thread::sleep_for(kTick / 20);
-    Stop(kTick);
+    Stop();
   }
 
-  std::shared_ptr<grpc::Channel> InProcessChannel() { return server_->InProcessChannel({}); }
+  std::shared_ptr<grpc::Channel> InProcessChannel() {
+    return endpoint_->server().InProcessChannel({});
+  }
 
  private:
+  absl::StatusOr<std::unique_ptr<Endpoint>> NewEndpoint() {
+    const auto idle = listener_ != nullptr ? limits_.idle_timeout : std::chrono::milliseconds(0);
+    return Endpoint::Start(std::bind_front(&Impl::Serve, this), credentials_, idle);
+  }
+
+  void PublishHealthLocked(Endpoint& endpoint) {
+    for (const auto& [name, serving] : health_) {
+      endpoint.server().GetHealthCheckService()->SetServingStatus(name, serving);
+    }
+  }
+
   void Adopt(int fd) {
     if (!connections_.Add(fd)) {
       close(fd);
       return;
     }
-    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
-    connection.fd = fd;
-    acceptor_->HandleNewConnection(&connection);
+    const std::scoped_lock lock(adopting_);
+    endpoint_->Adopt(fd);
   }
 
-  grpc::ServerGenericBidiReactor* CreateReactor(
-      grpc::GenericCallbackServerContext* context) override {
+  grpc::ServerGenericBidiReactor* Serve(grpc::GenericCallbackServerContext* context) {
     if (IsReflection(context->method()) && CheckKey(*context, gate_).ok()) return ServeReflection();
     const auto call = std::make_shared<GrpcCall>(*context, gate_, limits_);
     call->Start();
@@ -121,10 +124,11 @@ class GrpcServer::Impl : public grpc::CallbackGenericService {
     }
   }
 
-  void Stop(Clock::duration grace) {
+  void Stop() {
     listener_.reset();
     watchdog_ = {};
-    if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now() + grace);
+    endpoint_.reset();
+    retired_.reset();
   }
 
   const Gate& gate_;
@@ -132,9 +136,10 @@ class GrpcServer::Impl : public grpc::CallbackGenericService {
   std::unique_ptr<Listener> listener_;
   ConnectionCount connections_;  // The listener's thread's.
   const std::shared_ptr<grpc::ServerCredentials> credentials_;
-  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
-  std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<Endpoint> endpoint_;  // Either lock is enough to use it.
+  std::unique_ptr<Endpoint> retired_;
 
+  std::mutex adopting_;
   std::mutex mutex_;  // Guards the next two.
   std::vector<std::weak_ptr<GrpcCall>> calls_;
   std::map<std::string, bool> health_;
@@ -157,6 +162,8 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Gate& gate,
 std::shared_ptr<grpc::Channel> GrpcServer::InProcessChannel() { return impl_->InProcessChannel(); }
 
 void GrpcServer::ReportHealth() { impl_->ReportHealth(); }
+
+void GrpcServer::BeginDrain() { impl_->BeginDrain(); }
 
 void GrpcServer::Drain(Clock::duration timeout) { impl_->Drain(timeout); }
 

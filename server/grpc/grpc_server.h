@@ -33,6 +33,8 @@ class GrpcServer {
   // Has health follow the gate now, and not within a moment.
   void ReportHealth();
 
+  // Tells the open connections to take new calls elsewhere. Call it at most once.
+  void BeginDrain();
   // Gives the calls in hand until `timeout` to be answered, and then stops.
   void Drain(std::chrono::steady_clock::duration timeout);
 

@@ -57,8 +57,10 @@ class ByteStream {
   }
 
   // Tells the client that nothing more will come. `owner` is held for as long as that takes.
-  void EndWriting(const std::shared_ptr<void>& owner) {
-    if (tls_ && !plain_) return tls_->async_shutdown([owner](ErrorCode) {});
+  // Once OpenSSL has said so, it takes more data for an error. So a client that is `still_sending`
+  // is told by TCP alone.
+  void EndWriting(const std::shared_ptr<void>& owner, bool still_sending) {
+    if (tls_ && !plain_ && !still_sending) return tls_->async_shutdown([owner](ErrorCode) {});
     ErrorCode ignored;
     std::ignore = socket_.shutdown(Socket::shutdown_send, ignored);
   }

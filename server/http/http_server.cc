@@ -70,6 +70,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   bool answering() const { return state_ == State::kAnswering; }
+  bool busy() const { return answering() || state_ == State::kReading; }
 
   void BeginDrain() {
     if (outbox_ != nullptr) outbox_->EndKeepAlive();
@@ -78,7 +79,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void Fail(const ApiError& error) {
-    if (answering()) outbox_->Fail(error);
+    if (answering()) return outbox_->Fail(error);
+    if (state_ == State::kReading) Refuse(error);
   }
 
   void CheckTime(Clock::time_point now) {
@@ -191,6 +193,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Answers a request that cannot be read to its end.
   void Refuse(const ApiError& error) {
     if (outbox_ == nullptr) OpenOutbox();
+    refused_ = true;
     BeginAnswer();
     Charge(0);
     outbox_->EndKeepAlive();
@@ -229,7 +232,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     state_ = State::kLingering;
     deadline_ = Clock::now() + Patience();
     outbox_.reset();
-    stream_.EndWriting(shared_from_this());
+    stream_.EndWriting(shared_from_this(), /*still_sending=*/refused_);
   }
 
   Shared& server_;
@@ -238,6 +241,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   State state_ = State::kIdle;
   Clock::time_point deadline_;
   bool used_ = false;  // Whether it has had a request.
+  bool refused_ = false;
 
   std::array<char, 16 << 10> buffer_;
   std::string input_;                      // What the reader has not taken.
@@ -331,7 +335,7 @@ class HttpServer::Impl {
     const Clock::time_point deadline = Clock::now() + timeout;
     while (true) {
       bool busy = false;
-      ForEachConnection([&](Connection& connection) { busy = busy || connection.answering(); });
+      ForEachConnection([&](Connection& connection) { busy = busy || connection.busy(); });
       if (!busy || Clock::now() >= deadline) return !busy;
       std::this_thread::sleep_for(kTick / 20);
     }

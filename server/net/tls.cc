@@ -116,6 +116,8 @@ absl::Status RequireClientCertificates(const std::string& path, TlsIdentity& ide
     }
     identity.client_ca += PemOf(authority);
   }
+  // An authority need not be a root, as it need not for gRPC.
+  X509_STORE_set_flags(SSL_CTX_get_cert_store(context), X509_V_FLAG_PARTIAL_CHAIN);
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
   // Without a name for its sessions, OpenSSL fails every verified client that resumes one.
   const unsigned char name = 's';

@@ -56,6 +56,7 @@ absl::Status Service::CheckRoomLocked(int64_t bytes) const {
 
 absl::StatusOr<RequestId> Service::Open(const std::shared_ptr<Call>& call, int64_t input_bytes,
                                         std::function<absl::Status(Call&)> start) {
+  RETURN_IF_ERROR(Progress());  // Nothing would start it, time it out or free it.
   const int64_t bytes = input_bytes + kCallBytes;
   const std::scoped_lock lock(mutex_);
   if (!accepting_) return absl::UnavailableError("the server is shutting down");

@@ -21,12 +21,12 @@ class Identity:
         return ["--tls-cert", self.cert, "--tls-key", self.key]
 
 
-def make(folder, name, signer=None):
+def make(folder, name, signer=None, authority=False):
     """With no signer, an authority."""
     identity = Identity(folder / f"{name}.pem", folder / f"{name}.key")
     command = ["openssl", "req", "-x509", *NEW_KEY, "-days", "2", "-subj", f"/CN={name}"]
     command += ["-out", identity.cert, "-keyout", identity.key]
-    for extension in LEAF if signer else AUTHORITY:
+    for extension in LEAF if signer and not authority else AUTHORITY:
         command += ["-addext", extension]
     if signer:
         command += ["-CA", signer.cert, "-CAkey", signer.key]

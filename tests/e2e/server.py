@@ -121,6 +121,11 @@ class Server:
         return load.queue.waiting + load.queue.running + load.kv_cache.used_pages == 0
 
     def serving(self, service=""):
-        check = health_pb2_grpc.HealthStub(self.channel).Check
-        reply = check(health_pb2.HealthCheckRequest(service=service), timeout=PATIENCE)
-        return reply.status == reply.SERVING
+        def check():
+            call = health_pb2_grpc.HealthStub(self.channel).Check.future
+            return call(health_pb2.HealthCheckRequest(service=service), timeout=PATIENCE)
+
+        asked = check()
+        if asked.code() == grpc.StatusCode.CANCELLED:  # It crossed the GOAWAY of a drain.
+            asked = check()
+        return asked.result().status == health_pb2.HealthCheckResponse.SERVING

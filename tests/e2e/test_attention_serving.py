@@ -165,6 +165,8 @@ def test_a_drain_finishes_the_call_in_hand_and_refuses_new_ones():
         call = start_long_call(server)
         server.process.terminate()
         eventually(lambda: not server.serving())
-        assert failure(attend, server, X, X, X)[0] == Code.UNAVAILABLE
+        codes = (failure(attend, server, X, X, X)[0] for _ in range(2))
+        # The first may cross the GOAWAY.
+        assert next(code for code in codes if code != Code.CANCELLED) == Code.UNAVAILABLE
         assert call.result().output.shape == [2048, 1, 16]
         server.process.wait(PATIENCE)

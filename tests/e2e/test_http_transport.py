@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -99,7 +100,8 @@ def test_a_request_id_comes_back_if_it_is_plain(tiny):
 
     assert echoed("job 7/a") == echoed("job 7/a", "/nowhere") == "job 7/a"
     assert echoed("a\r\n Set-Cookie: b") == "a Set-Cookie: b"
-    assert echoed("é") is echoed("a" * 129) is None
+    made = {echoed(value) for value in ("é", "a" * 129, "")}
+    assert len(made) == 3 and all(re.fullmatch("[0-9a-f]{16}", each) for each in made)
 
 
 @pytest.mark.parametrize("streamed", [False, True])
@@ -160,6 +162,18 @@ def test_sigterm_drains(tiny_model):
             assert (len(chunks), chunks[-1]) == (51, "[DONE]")
             assert server.process.wait(PATIENCE) == 0
         assert "timed out" not in server.log()
+
+
+def test_a_request_that_is_arriving_when_a_drain_begins_gets_its_refusal(tiny_model):
+    with Server(tiny_model) as server, connect(server) as connection:
+        whole = wire(TEXT, SHORT, "Expect: 100-continue")
+        connection.sendall(whole[:-1])
+        assert connection.recv(100).startswith(b"HTTP/1.1 100")
+        server.process.terminate()
+        eventually(lambda: call(server, TEXT, SHORT)[0] == 503)
+        connection.sendall(whole[-1:])
+        assert response(connection).status == 503
+        assert server.process.wait(PATIENCE) == 0
 
 
 def test_a_drain_has_a_deadline_and_the_stream_ends_with_an_error(tiny_model):

@@ -120,15 +120,18 @@ def test_the_server_follows_the_pods_settings_and_probes(tiny_model, tmp_path):
     assert drain < pod["terminationGracePeriodSeconds"]
     (tmp_path / "keys").write_text("a-key\n")
     env |= {"SARDINE_MODEL": str(tiny_model), "SARDINE_API_KEY_FILE": str(tmp_path / "keys")}
-    ready, live = (container[f"{name}Probe"]["grpc"] for name in ("readiness", "liveness"))
+    ready, live = container["readinessProbe"]["grpc"], container["livenessProbe"]["httpGet"]
 
     with Server("--drain-delay=3600", env=env) as server:
-        assert server.serving(ready.get("service", "")) and server.serving(live["service"])
+        assert (
+            server.serving(ready.get("service", ""))
+            and get(server.http_port, live["path"])[0] == 200
+        )
         with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
             server.generate("a")
         server.process.terminate()
         eventually(lambda: not server.serving(ready.get("service", "")))
-        assert server.serving(live["service"])
+        assert get(server.http_port, live["path"])[0] == 200
         server.process.kill()
         server.expected_status = server.process.wait()
 

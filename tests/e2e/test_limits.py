@@ -2,7 +2,10 @@
 
 import contextlib
 import json
+import re
 import socket
+import struct
+from pathlib import Path
 
 import grpc
 import openai
@@ -100,3 +103,58 @@ def test_idle_connections_are_closed_and_busy_ones_are_not(tiny_model):
                     read_all(connection)  # It raises TimeoutError unless the server hangs up.
         assert busy.running() and server.load().queue.running == 1
         busy.cancel()
+
+
+CHECK = "/grpc.health.v1.Health/Check"
+
+
+def peak_bytes(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) << 10
+
+
+@pytest.mark.parametrize("how", [grpc.Compression.Gzip, grpc.Compression.Deflate])
+def test_a_compressed_message_is_refused_without_being_inflated(how):
+    with Server("--no-model") as server:
+        before = peak_bytes(server)
+        with pytest.raises(grpc.RpcError, match=r"(?s)UNIMPLEMENTED.*disabled"):
+            server.channel.unary_unary(CHECK)(bytes(60 << 20), compression=how, timeout=PATIENCE)
+        assert server.serving()
+        assert peak_bytes(server) - before < 20 << 20
+
+
+def frame(kind, flags, stream, payload):
+    return struct.pack(">I", len(payload))[1:] + struct.pack(">BBI", kind, flags, stream) + payload
+
+
+def send_half_a_message(connection, size):
+    """Over HTTP/2 by hand. It stops when the server resets the call, or gives it no more room."""
+    fields = {":method": "POST", ":scheme": "http", ":path": CHECK, ":authority": "x"}
+    fields |= {"content-type": "application/grpc", "te": "trailers"}
+    literals = "".join(f"\0{chr(len(k))}{k}{chr(len(v))}{v}" for k, v in fields.items()).encode()
+    connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(4, 0, 0, b""))
+    connection.sendall(frame(1, 4, 1, literals) + frame(0, 0, 1, struct.pack(">BI", 0, 2 * size)))
+    windows, piece = [65535 - 5] * 2, 1 << 14  # The connection's, and the call's.
+    connection.settimeout(1)
+    with connection.makefile("rb") as replies, contextlib.suppress(OSError):
+        while size > 0:
+            if min(windows) >= piece:
+                connection.sendall(frame(0, 0, 1, bytes(piece)))
+                size, windows = size - piece, [window - piece for window in windows]
+                continue
+            head = replies.read(9)
+            payload = replies.read(int.from_bytes(head[:3]))
+            if not head or head[3] in (3, 7):  # RST_STREAM, GOAWAY
+                return
+            if head[3] == 8:  # WINDOW_UPDATE
+                windows[head[8]] += int.from_bytes(payload)
+
+
+def test_messages_that_are_on_their_way_are_bounded_together():
+    with Server("--no-model", "--api-key=k") as server:
+        with contextlib.ExitStack() as connections:
+            for _ in range(40):
+                connection = socket.create_connection(("127.0.0.1", server.port))
+                send_half_a_message(connections.enter_context(connection), 30 << 20)
+            assert 300 << 20 < peak_bytes(server) < 800 << 20
+        assert server.serving()

@@ -86,20 +86,32 @@ def test_pings_do_not_end_a_silent_call(tiny):
 
 def test_sigterm_drains(tiny_model):
     with Server(tiny_model, "--max-seqs", 1) as server, server.connect() as idle:
-        grpc.channel_ready_future(idle).result(PATIENCE)
+        states = []
+        idle.subscribe(states.append, try_to_connect=True)
+        eventually(lambda: grpc.ChannelConnectivity.READY in states)
         running = server.stream("a", ENDLESS)
         next(running)
         queued = server.stream("b", 50)
         eventually(lambda: server.load().queue.waiting == 1)
         server.process.terminate()
-        eventually(lambda: not server.serving())
-        with pytest.raises(grpc.RpcError, match="UNAVAILABLE"):
-            server.generate("c")
+        eventually(lambda: states[-1] == grpc.ChannelConnectivity.IDLE)  # It was told to go.
+        with server.connect() as late:
+            with pytest.raises(grpc.RpcError, match=r"(?s)UNAVAILABLE.*shutting down"):
+                services.InferenceStub(late).Generate(request("c"), timeout=PATIENCE)
+        assert not server.serving() and server.serving("liveness")
         next(running)
         running.cancel()
         assert list(queued)[-1].usage.completion_tokens == 50
         assert server.process.wait(PATIENCE) == 0
         assert "timed out" not in server.log()
+
+
+def test_a_watch_of_health_does_not_hold_up_the_exit():
+    with Server("--no-model", "--drain-timeout", 3600) as server:
+        watch = server.channel.unary_stream("/grpc.health.v1.Health/Watch")(b"")
+        next(watch)
+        server.process.terminate()
+        assert server.process.wait(PATIENCE) == 0
 
 
 def test_a_drain_has_a_deadline_and_the_stream_ends_with_an_error(tiny_model):

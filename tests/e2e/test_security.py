@@ -13,7 +13,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 import certificates
-from http_calls import connect, response, sent
+from http_calls import connect, response, sent, wire
 from server import PATIENCE, Server, attention_pb, eventually, pb, request, run, services
 
 BOM = "\ufeff"
@@ -214,6 +214,33 @@ def test_client_certificates_in_files_as_windows_saves_them(tmp_path):
         assert reachable(server, ours, stranger) == (False, False)
         assert reachable(server, ours) == (False, False)
         assert run("health", "--grpc-port", server.port, *identity.flags()).returncode == 0
+
+
+def test_clients_may_have_an_authority_of_their_own_that_is_no_root(tmp_path):
+    ours, root = (certificates.make(tmp_path, name) for name in ("ours", "root"))
+    theirs = certificates.make(tmp_path, "theirs", root, authority=True)
+    identity = certificates.make(tmp_path, "server", ours)
+    friend = certificates.make(tmp_path, "friend", theirs)
+    with Server("--no-model", *identity.flags(), "--tls-client-ca", theirs.cert) as server:
+        assert reachable(server, ours, friend) == (True, True)
+        assert reachable(server, ours, certificates.make(tmp_path, "other", root)) == (False, False)
+        health = ["health", "--grpc-port", server.port, *identity.flags()]
+        assert run(*health).returncode == 1
+        health += ["--tls-client-cert", friend.cert]
+        assert "go together" in run(*health).stderr
+        assert run(*health, "--tls-client-key", friend.key).returncode == 0
+
+
+def test_over_tls_a_refusal_reaches_a_client_that_is_still_sending(tmp_path):
+    authority = certificates.make(tmp_path, "authority")
+    flags = certificates.make(tmp_path, "server", authority).flags()
+    context = certificates.for_http(authority)
+    with Server("--no-model", *flags, "--api-key=k") as server:
+        for key, size, status in [("wrong", 10 << 20, 401), ("k", 17 << 20, 413)] * 3:
+            with context.wrap_socket(connect(server), server_hostname="localhost") as connection:
+                connection.sendall(wire("/tokenize", bytes(size), f"Authorization: Bearer {key}"))
+                with response(connection) as reply:
+                    assert reply.status == status
 
 
 def test_bad_files_are_named_before_any_port_opens(tmp_path):

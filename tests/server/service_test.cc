@@ -252,6 +252,7 @@ TEST_F(ServiceTest, HealthFailsWhileAStepIsStuck) {
   model_.Allow(0);
   Pending pending = Send(Request(1));
   EXPECT_TRUE(Eventually([&] { return !service_->Progress().ok(); }));
+  EXPECT_TRUE(absl::IsUnavailable(Call(Request(1)).status));
   model_.Resume();
   EXPECT_OK(pending.reply.get().status);
   EXPECT_TRUE(service_->Progress().ok());

@@ -51,9 +51,10 @@ spec:
             grpc: {port: 50051}
             periodSeconds: 2
             timeoutSeconds: 2
-          # It holds while the model loads, so there is no start-up probe.
+          # It holds while the model loads, so there is no start-up probe. HTTP keeps connections
+          # spare for it, so that a pod at its limit of connections is not taken for dead.
           livenessProbe:
-            grpc: {port: 50051, service: liveness}
+            httpGet: {port: http, path: /health/live}
             periodSeconds: 10
             timeoutSeconds: 5
           # The server sizes its threads and its KV cache by the limits.
