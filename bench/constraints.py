@@ -18,6 +18,7 @@ from servers import TIMEOUT, Sardine
 
 TOKENS = 128
 SLOW_FIELDS = 20
+SLOW_CLIENTS = 8  # More than the server has threads to compile on.
 UNIQUE = itertools.count()
 
 Schema = dict[str, Any] | None
@@ -103,11 +104,12 @@ def cost_to_others(server: Sardine, rounds: int) -> None:
     for _ in range(rounds):
         quiet.append(others())
         done = threading.Event()
-        with ThreadPoolExecutor(1) as pool:
-            pestering = pool.submit(pester)
+        with ThreadPoolExecutor(SLOW_CLIENTS) as pool:
+            pestering = [pool.submit(pester) for _ in range(SLOW_CLIENTS)]
             beside.append(others())
             done.set()
-            pestering.result()
+            for client in pestering:
+                client.result()
     rows = [
         [name, *(f"{median(column):.0f}" for column in zip(*figures, strict=True))]
         for name, figures in [("Alone", quiet), ("Beside slow schemas", beside)]

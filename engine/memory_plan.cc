@@ -26,6 +26,12 @@ absl::StatusOr<MemoryPlan> PlanWithoutCache(const MemoryNeeds& needs, int64_t co
                     .context = static_cast<int32_t>(context)};
 }
 
+int64_t LeastBytes(const MemoryNeeds& needs) {
+  const int64_t tokens = needs.kv_tokens.value_or(needs.context.value_or(1));
+  return needs.weight_bytes + needs.activation_bytes +
+         CeilDiv(tokens, kPageTokens) * needs.page_bytes;
+}
+
 }  // namespace
 
 std::string MemoryPlan::ToString() const {
@@ -73,19 +79,28 @@ absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs) {
                     .context = static_cast<int32_t>(std::min(context, pages * kPageTokens))};
 }
 
+absl::Status CheckFitTogether(std::span<const MemoryNeeds> models,
+                              std::span<const std::string> names, int64_t available_bytes) {
+  int64_t bytes = 0;
+  std::string each;
+  for (size_t i = 0; i < models.size(); ++i) {
+    bytes += LeastBytes(models[i]);
+    each += Cat(Quote(names[i]), " needs ", MiB(LeastBytes(models[i])), ", ");
+  }
+  if (bytes <= available_bytes) return absl::OkStatus();
+  return Exhausted("not enough ", models[0].on_gpu ? "GPU " : "", "memory for the models: ", each,
+                   "and ", MiB(std::max<int64_t>(0, available_bytes)),
+                   " are available; see their kv-cache-tokens and max-model-len");
+}
+
 int64_t ShareOfFirst(std::span<const MemoryNeeds> models, int64_t available_bytes) {
-  const auto least = [](const MemoryNeeds& needs) {
-    const int64_t tokens = needs.kv_tokens.value_or(needs.context.value_or(1));
-    return needs.weight_bytes + needs.activation_bytes +
-           CeilDiv(tokens, kPageTokens) * needs.page_bytes;
-  };
   const auto grows = [](const MemoryNeeds& needs) {
     return needs.page_bytes > 0 && !needs.kv_tokens;
   };
   int64_t spare = available_bytes;
-  for (const MemoryNeeds& needs : models) spare -= least(needs);
+  for (const MemoryNeeds& needs : models) spare -= LeastBytes(needs);
   if (spare > 0 && grows(models[0])) spare /= std::ranges::count_if(models, grows);
-  return least(models[0]) + spare;
+  return LeastBytes(models[0]) + spare;
 }
 
 }  // namespace sardine

@@ -40,6 +40,10 @@ struct MemoryPlan {
 // operator asked for and cannot have is an error.
 absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs);
 
+// Fails with what each needs, unless there is room for the least of them all.
+absl::Status CheckFitTogether(std::span<const MemoryNeeds> models,
+                              std::span<const std::string> names, int64_t available_bytes);
+
 // What the first of several models may take of the memory that is left for them all. Each is sure
 // of its weights, its activations and the sizes that were asked for. Those whose KV pool has no
 // given size share the rest equally.

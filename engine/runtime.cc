@@ -78,13 +78,17 @@ absl::Status Runtime::LoadTogether(std::span<Runtime* const> runtimes,
     std::vector<MemoryNeeds> needs;
     int64_t left = std::numeric_limits<int64_t>::max();
     int64_t reserves = 0;
-    for (const Runtime* runtime : runtimes) {
+    std::vector<std::string> own_names;
+    for (size_t i = 0; i < runtimes.size(); ++i) {
+      const Runtime* runtime = runtimes[i];
       if (runtime->device() != device) continue;
+      own_names.push_back(names[i]);
       needs.push_back(runtime->Needs());
       left = std::min(left, runtime->compute_.device_bytes);
       reserves += runtime->compute_.reserve_bytes;
     }
     left -= reserves;
+    if (needs.size() > 1) RETURN_IF_ERROR(CheckFitTogether(needs, own_names, left));
     for (size_t i = 0; i < runtimes.size(); ++i) {
       if (runtimes[i]->device() != device) continue;
       const absl::Status status = runtimes[i]->LoadModel(ShareOfFirst(needs, left));

@@ -45,9 +45,9 @@ sardine_test(scheduler_test
   DEPS sardine::scheduler)
 
 sardine_test(engine_test
-  SOURCES engine/files/json_test.cc engine/memory_plan_test.cc
+  SOURCES engine/files/json_test.cc engine/memory_plan_test.cc engine/slow_masks_test.cc
           engine/model/checkpoint_test.cc engine/model/config_test.cc
-  DEPS sardine::runtime)
+  DEPS sardine::reference sardine::runtime)
 
 add_subdirectory(engine/grammar)
 add_subdirectory(engine/hub)

@@ -20,8 +20,11 @@ inline constexpr int kMaxNesting = 64;
 // meaningless, so only the outermost caller need look at `status`.
 class Budget {
  public:
+  static constexpr int64_t kSteps = 10'000'000;
+
   // `cancelled` may be null.
-  explicit Budget(const std::atomic<bool>* cancelled) : cancelled_(cancelled) {}
+  explicit Budget(const std::atomic<bool>* cancelled, int64_t steps = kSteps)
+      : cancelled_(cancelled), left_(steps) {}
 
   // Whether to go on.
   bool Spend(int64_t steps) {
@@ -36,14 +39,12 @@ class Budget {
   }
 
  private:
-  static constexpr int64_t kSteps = 10'000'000;
-
   bool Cancelled() const {
     return cancelled_ != nullptr && cancelled_->load(std::memory_order_relaxed);
   }
 
   const std::atomic<bool>* cancelled_;
-  int64_t left_ = kSteps;
+  int64_t left_;
 };
 
 }  // namespace sardine::grammar

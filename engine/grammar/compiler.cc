@@ -16,6 +16,8 @@ namespace {
 // A parser's work for one token and the next mask: about 0.1 ms, and about 0.2 s.
 constexpr int64_t kQuickWork = 25'000;
 constexpr int64_t kMaxWork = 50'000'000;
+// A quick start has this fraction of the steps to compile, and of the work for the first mask.
+constexpr int64_t kQuickShare = 32;
 // It grows with the nesting of the output, by two items or more a level.
 constexpr size_t kMaxPositionItems = 50'000;
 
@@ -142,6 +144,16 @@ GrammarCompiler::~GrammarCompiler() = default;
 
 absl::StatusOr<Constraint::Ptr> GrammarCompiler::Start(const Form& form, bool starts_text,
                                                        const std::atomic<bool>* cancelled) {
+  return Compile(form, starts_text, /*quick=*/false, cancelled);
+}
+
+absl::StatusOr<Constraint::Ptr> GrammarCompiler::StartIfQuick(const Form& form, bool starts_text) {
+  return Compile(form, starts_text, /*quick=*/true, nullptr);
+}
+
+absl::StatusOr<Constraint::Ptr> GrammarCompiler::Compile(const Form& form, bool starts_text,
+                                                         bool quick,
+                                                         const std::atomic<bool>* cancelled) {
   State& state = *state_;
   ASSIGN_OR_RETURN(std::string key, grammar::StartKey(form, starts_text));
   if (Constraint::Ptr start = state.starts.Find(key, grammar::FormCache::Wait::kYes)) return start;
@@ -150,24 +162,23 @@ absl::StatusOr<Constraint::Ptr> GrammarCompiler::Start(const Form& form, bool st
     state.tokens = grammar::TokenTable::Build(state.tokenizer, state.vocabulary, state.eos_ids);
   });
   ASSIGN_OR_RETURN(const std::shared_ptr<const grammar::TokenTable> tokens, state.tokens);
-  grammar::Budget budget(cancelled);
-  ASSIGN_OR_RETURN(grammar::Grammar rules, grammar::CompileForm(form, *tokens, budget));
+  const int64_t share = quick ? grammar::kQuickShare : 1;
+  grammar::Budget budget(cancelled, grammar::Budget::kSteps / share);
+  absl::StatusOr<grammar::Grammar> rules = grammar::CompileForm(form, *tokens, budget);
+  if (quick && !budget.status().ok()) return nullptr;
+  RETURN_IF_ERROR(rules.status());
   const auto compiled = std::make_shared<const grammar::CompiledForm>(
-      grammar::CompiledForm{std::move(rules), state.serial++, tokens, state.masks});
+      grammar::CompiledForm{*std::move(rules), state.serial++, tokens, state.masks});
 
-  grammar::Parser parser(compiled->grammar, grammar::kMaxWork);
-  ASSIGN_OR_RETURN(Constraint::Ptr start,
-                   grammar::GrammarConstraint::At(compiled, parser, parser.Start(),
-                                                  tokens->FirstLead(starts_text),
-                                                  grammar::MaskCache::Wait::kYes));
-  const int64_t bytes = compiled->grammar.Bytes() + start->allowed()->size() * sizeof(uint32_t);
-  state.starts.Insert(std::move(key), start, bytes, grammar::FormCache::Wait::kYes);
+  grammar::Parser parser(compiled->grammar, grammar::kMaxWork / share);
+  absl::StatusOr<Constraint::Ptr> start = grammar::GrammarConstraint::At(
+      compiled, parser, parser.Start(), tokens->FirstLead(starts_text),
+      grammar::MaskCache::Wait::kYes);
+  if (quick && parser.exhausted()) return nullptr;
+  RETURN_IF_ERROR(start.status());
+  const int64_t bytes = compiled->grammar.Bytes() + (*start)->allowed()->size() * sizeof(uint32_t);
+  state.starts.Insert(std::move(key), *start, bytes, grammar::FormCache::Wait::kYes);
   return start;
-}
-
-Constraint::Ptr GrammarCompiler::StartIfCached(const Form& form, bool starts_text) {
-  const absl::StatusOr<std::string> key = grammar::StartKey(form, starts_text);
-  return key.ok() ? state_->starts.Find(*key, grammar::FormCache::Wait::kYes) : nullptr;
 }
 
 }  // namespace sardine

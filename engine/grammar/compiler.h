@@ -36,11 +36,14 @@ class GrammarCompiler {
   absl::StatusOr<Constraint::Ptr> Start(const Form& form, bool starts_text,
                                         const std::atomic<bool>* cancelled);
 
-  // Null unless the form is compiled already. It never waits for a compilation.
-  Constraint::Ptr StartIfCached(const Form& form, bool starts_text);
+  // The same, or null if that would take more than about 10 ms.
+  absl::StatusOr<Constraint::Ptr> StartIfQuick(const Form& form, bool starts_text);
 
  private:
   struct State;
+
+  absl::StatusOr<Constraint::Ptr> Compile(const Form& form, bool starts_text, bool quick,
+                                          const std::atomic<bool>* cancelled);
 
   std::unique_ptr<State> state_;
 };

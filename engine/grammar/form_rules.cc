@@ -10,6 +10,9 @@
 namespace sardine::grammar {
 namespace {
 
+constexpr char kUnmet[] =
+    " is met by no output: it contradicts itself, or the model cannot write it";
+
 absl::Status AppendKey(const Form& form, int depth, std::string& key) {
   if (depth > kMaxNesting)
     return Invalid("the output's form nests more than ", kMaxNesting, " deep");
@@ -41,9 +44,9 @@ class FormWriter {
     const std::vector<bool> live = builder_.FindLive();
     if (live[start]) return std::move(builder_).Finish(start, live);
     for (const auto& [field, entry, next] : fields_) {
-      if (live[next] && !live[entry]) return Invalid(field, " is met by no output of this model");
+      if (live[next] && !live[entry]) return Invalid(field, kUnmet);
     }
-    return Invalid("the output's form is met by no output of this model");
+    return Invalid("the output's form", kUnmet);
   }
 
  private:
@@ -101,7 +104,7 @@ class FormWriter {
   absl::StatusOr<NodeId> AddField(const Form& form, NodeId next) {
     NodeId entry = kDeadEnd;
     if (form.kind == Form::Kind::kSchema) {
-      ASSIGN_OR_RETURN(entry, AddSchema(form.schema, form.field, next, builder_, lexemes_));
+      ASSIGN_OR_RETURN(entry, AddSchema(form.schema, form.field, next, builder_, shared_));
     } else {
       absl::StatusOr<CharDfa> dfa = CompileRegex(form.text, Match::kWhole, budget_);
       if (!dfa.ok()) return Named(form.field, dfa.status());
@@ -137,7 +140,7 @@ class FormWriter {
   const TokenTable& tokens_;
   Budget& budget_;
   GrammarBuilder builder_;
-  SharedLexemes lexemes_;
+  SharedParts shared_;
   std::vector<Field> fields_;  // To say which of them is at fault.
 };
 

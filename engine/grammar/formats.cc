@@ -12,9 +12,11 @@ constexpr std::string_view kFreeFormats[] = {"binary", "double", "float", "passw
 
 // zod's names for the pattern that it writes beside them.
 constexpr std::string_view kPatternNames[] = {
-    "base64", "base64url", "cidrv4",      "cidrv6", "cuid",      "cuid2",
-    "e164",   "ends_with", "guid",        "hex",    "includes",  "lowercase",
-    "ksuid",  "nanoid",    "starts_with", "ulid",   "uppercase", "xid"};
+    "base64",    "base64url",   "cidrv4", "cidrv6",    "cuid",      "cuid2", "e164",
+    "ends_with", "guid",        "hex",    "includes",  "lowercase", "ksuid", "mac",
+    "nanoid",    "starts_with", "ulid",   "uppercase", "xid"};
+// And those of its hashes, which go on with "_" and an encoding.
+constexpr std::string_view kHashNames[] = {"md5", "sha1", "sha256", "sha384", "sha512"};
 
 constexpr std::string_view kHexDigit = "[0-9a-fA-F]";
 // With no two hyphens together, which would make it a faulty international name.
@@ -114,7 +116,9 @@ std::optional<StringFormat> StringFormat::Find(std::string_view name, bool besid
   if (name == "email") return StringFormat{EmailPattern(), 68};
   if (name == "hostname") return StringFormat{HostnamePattern(), 253};
   if (std::ranges::count(kFreeFormats, name) > 0) return StringFormat{};
-  if (beside_pattern && std::ranges::count(kPatternNames, name) > 0) return StringFormat{};
+  const bool is_hash = std::ranges::count(kHashNames, name.substr(0, name.find('_'))) > 0;
+  if (beside_pattern && (is_hash || std::ranges::count(kPatternNames, name) > 0))
+    return StringFormat{};
   return std::nullopt;
 }
 

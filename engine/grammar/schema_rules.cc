@@ -30,11 +30,8 @@ struct StringSet {
 // are met, so a recursive schema needs no recursion.
 class RuleWriter {
  public:
-  RuleWriter(const Subschemas& schemas, GrammarBuilder& builder, SharedLexemes& lexemes)
-      : builder_(builder),
-        budget_(builder.budget()),
-        lexemes_(lexemes),
-        shapes_(schemas, budget_) {}
+  RuleWriter(const Subschemas& schemas, GrammarBuilder& builder, SharedParts& shared)
+      : builder_(builder), budget_(builder.budget()), shared_(shared), shapes_(schemas, budget_) {}
 
   absl::StatusOr<NodeId> Write(NodeId next) {
     ASSIGN_OR_RETURN(const NodeId entry, Value({kRootSchema}, next));
@@ -85,7 +82,7 @@ class RuleWriter {
 
   NodeId Shared(const std::string& description, absl::FunctionRef<CharDfa()> make, Bounds length,
                 NodeId next) {
-    const auto [lexeme, added] = lexemes_.try_emplace(description);
+    const auto [lexeme, added] = shared_.lexemes.try_emplace(description);
     if (added) lexeme->second = builder_.AddLexeme(make(), Spelling::kUtf8, length);
     return builder_.Read(lexeme->second, next);
   }
@@ -138,7 +135,7 @@ class RuleWriter {
 
   absl::StatusOr<const CharDfa*> Pattern(const std::string& pattern, Match match) {
     budget_.Spend(pattern.size() / 16);
-    std::unique_ptr<CharDfa>& dfa = patterns_[{pattern, match}];
+    std::unique_ptr<CharDfa>& dfa = shared_.patterns[{pattern, match}];
     if (dfa == nullptr) {
       ASSIGN_OR_RETURN(CharDfa compiled, CompileRegex(pattern, match, budget_));
       dfa = std::make_unique<CharDfa>(std::move(compiled));
@@ -250,11 +247,10 @@ class RuleWriter {
 
   GrammarBuilder& builder_;
   Budget& budget_;
-  SharedLexemes& lexemes_;
+  SharedParts& shared_;
   Shapes shapes_;
   absl::flat_hash_map<Branch, NodeId> rules_;
   std::vector<std::pair<Branch, NodeId>> unwritten_;
-  absl::flat_hash_map<std::pair<std::string, Match>, std::unique_ptr<CharDfa>> patterns_;
 };
 
 // Puts `field` in the place of the schema's own path at the start of a message.
@@ -271,10 +267,10 @@ absl::Status InField(const absl::Status& status, const Json& schema, std::string
 }  // namespace
 
 absl::StatusOr<NodeId> AddSchema(const Json& schema, std::string_view field, NodeId next,
-                                 GrammarBuilder& builder, SharedLexemes& lexemes) {
+                                 GrammarBuilder& builder, SharedParts& shared) {
   const absl::StatusOr<Subschemas> schemas = ReadSchema(schema, builder.budget());
   absl::StatusOr<NodeId> entry =
-      schemas.ok() ? RuleWriter(*schemas, builder, lexemes).Write(next) : schemas.status();
+      schemas.ok() ? RuleWriter(*schemas, builder, shared).Write(next) : schemas.status();
   if (const absl::Status spent = builder.budget().status(); !spent.ok()) {
     return absl::Status(spent.code(), Cat(field, " ", spent.message()));
   }

@@ -112,8 +112,9 @@ absl::Status BatchRun::CountAndMatch(const std::filesystem::path& output) {
   if (progress_.resumed == results_->count() && digest_sum == results_->digest_sum()) {
     return absl::OkStatus();
   }
-  return Invalid(output.string(), " holds results of other requests, or of another model; ",
-                 "remove it, or name another file");
+  return Invalid(output.string(),
+                 " holds results of other requests, or of a model that is not named ",
+                 Quote(model_), "; give the same input and model as before, or another file");
 }
 
 absl::Status BatchRun::Record(std::string result, bool failed) {

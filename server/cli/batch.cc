@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <filesystem>
 
 #include "absl/strings/str_format.h"
 #include "kernels/base/status.h"
@@ -53,6 +54,12 @@ class BatchMeter {
   std::optional<Clock::time_point> shown_;
 };
 
+// The same for ./m and m/, which a shell's completion makes of one another.
+std::string NameInResults(const ModelSettings& model) {
+  if (model.served_model_name != model.model) return model.served_model_name;
+  return (std::filesystem::path(model.model) / "").lexically_normal().parent_path();
+}
+
 }  // namespace
 
 absl::Status RunBatch(const Invocation& invocation, const std::string& input,
@@ -65,7 +72,7 @@ absl::Status RunBatch(const Invocation& invocation, const std::string& input,
   model.max_queue = 1 << 20;
   settings.queue_timeout = 0;
 
-  ASSIGN_OR_RETURN(const auto run, BatchRun::Open(input, output, model.served_model_name));
+  ASSIGN_OR_RETURN(const auto run, BatchRun::Open(input, output, NameInResults(model)));
   const BatchProgress& progress = run->progress();
   if (progress.resumed > 0) {
     absl::FPrintF(stderr, "%s has %d of the results already\n", output, progress.resumed);

@@ -40,8 +40,8 @@ absl::StatusOr<std::vector<Tool>> ToolsOf(const v1::Chat& chat) {
   RETURN_IF_ERROR(CheckCount("chat.tools", bytes, kMaxJsonBytes, "bytes of parameters"));
   std::vector<Tool> tools;
   for (const v1::Tool& tool : chat.tools()) {
-    Tool out = {
-        tool.name(), tool.description(), {}, tool.strict(), Cat("chat.tools[", tools.size(), "]")};
+    Tool out = {tool.name(), {}, {}, tool.strict(), Cat("chat.tools[", tools.size(), "]")};
+    if (!tool.description().empty()) out.description = tool.description();
     if (!tool.parameters().empty()) {
       ASSIGN_OR_RETURN(out.parameters, ParseField(tool.parameters(), out.field + ".parameters"));
     }
@@ -88,7 +88,8 @@ absl::StatusOr<ToolChoice> FromProto(const v1::ToolChoice& choice) {
   if (!v1::ToolChoice::Mode_IsValid(choice.mode())) {
     return Invalid("tool_choice.mode is not a known mode: ", static_cast<int>(choice.mode()));
   }
-  ToolChoice out = {.parallel = !choice.has_parallel() || choice.parallel()};
+  ToolChoice out;
+  if (choice.has_parallel()) out.parallel = choice.parallel();
   if (choice.mode() == v1::ToolChoice::MODE_NONE) out.mode = ToolChoice::Mode::kNone;
   if (choice.mode() == v1::ToolChoice::MODE_REQUIRED) out.mode = ToolChoice::Mode::kRequired;
   if (!choice.name().empty()) out.name = choice.name();

@@ -169,7 +169,9 @@ Chat ReadChat(Fields& fields) {
 CompletionRequest ReadChatRequest(Fields& fields) {
   CompletionRequest request = ReadCommon(fields);
   request.chat = true;
-  request.prompts.emplace_back(ReadChat(fields));
+  Chat chat = ReadChat(fields);
+  request.has_tools = !chat.tools.empty();
+  request.prompts.emplace_back(std::move(chat));
   const Json top = fields.Take("top_logprobs");
   const int64_t alternatives = fields.Int(top).value_or(0);
   if (fields.Bool(fields.Take("logprobs")).value_or(false)) {

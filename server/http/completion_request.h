@@ -16,6 +16,7 @@ struct CompletionRequest {
   std::string_view max_tokens_field = "max_tokens";       // As the client spelled it.
   // Whether max_tokens is OpenAI's default, which gives way where the context has less room.
   bool default_max_tokens = false;
+  bool has_tools = false;
   bool stream = false;
   bool include_usage = false;
   bool continuous_usage = false;

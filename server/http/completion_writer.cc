@@ -21,9 +21,11 @@ void WriteCall(const CallDelta& call, bool stream, JsonWriter& json) {
 }
 
 // The members of a message, or of a delta.
-void WriteParts(const ReplyParts& parts, bool stream, JsonWriter& json) {
+void WriteParts(const ReplyParts& parts, bool stream, bool has_tools, JsonWriter& json) {
   json.Key("content");
-  parts.text.empty() && !parts.calls.empty() ? json.Null() : json.String(parts.text);
+  // Clients join the deltas, and one empty string among them would not join to null.
+  const bool may_call = stream ? has_tools : !parts.calls.empty();
+  parts.text.empty() && may_call ? json.Null() : json.String(parts.text);
   if (!parts.reasoning.empty()) json.Key("reasoning_content").String(parts.reasoning);
   if (parts.calls.empty()) return;
   json.Key("tool_calls").BeginArray();
@@ -64,7 +66,7 @@ void CompletionWriter::WriteChoice(size_t prompt, const ChoiceDelta& choice,
   if (request_.chat) {
     json.Key(request_.stream ? "delta" : "message").BeginObject();
     if (first) json.Key("role").String("assistant");
-    WriteParts(choice.parts, request_.stream, json);
+    WriteParts(choice.parts, request_.stream, request_.has_tools, json);
     json.EndObject();
   } else {
     const std::string& text = choice.parts.text;

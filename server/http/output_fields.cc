@@ -109,7 +109,7 @@ std::vector<Tool> ReadTools(Fields& fields) {
     const Json function = FunctionOf(entry, fields);
     fields.RefuseOthers(entry, {"type", "function", "cache_control"});
     fields.RefuseOthers(function, {"name", "description", "parameters", "strict"});
-    tools.push_back({NameOf(function, fields), fields.String(function["description"]).value_or(""),
+    tools.push_back({NameOf(function, fields), fields.String(function["description"]),
                      function["parameters"], fields.Bool(function["strict"]).value_or(false),
                      Cat("tools[", tools.size(), "].function")});
   });
@@ -117,7 +117,7 @@ std::vector<Tool> ReadTools(Fields& fields) {
 }
 
 ToolChoice ReadToolChoice(Fields& fields) {
-  ToolChoice choice = {.parallel = fields.Bool(fields.Take("parallel_tool_calls")).value_or(true)};
+  ToolChoice choice = {.parallel = fields.Bool(fields.Take("parallel_tool_calls"))};
   const Json value = fields.Take("tool_choice");
   const std::string mode = value.IsObject() ? "auto" : value.StringOr("auto").value_or("");
   if (value.IsObject()) {

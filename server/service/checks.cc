@@ -128,8 +128,8 @@ int64_t BytesOf(const Chat& chat) {
     }
   }
   for (const Tool& tool : chat.tools) {
-    bytes += int64_t{sizeof(tool)} + std::ssize(tool.name) + std::ssize(tool.description) +
-             JsonBytes(tool.parameters);
+    bytes += int64_t{sizeof(tool)} + std::ssize(tool.name) +
+             (tool.description ? std::ssize(*tool.description) : 0) + JsonBytes(tool.parameters);
   }
   return bytes;
 }

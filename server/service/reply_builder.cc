@@ -27,6 +27,7 @@ ReplyBuilder::ReplyBuilder(const Tokenizer& tokenizer, const GenerateRequest& re
                            Clock::time_point arrived, ServiceObserver& observer)
     : tokenizer_(tokenizer),
       rules_(plan.rules),
+      form_ends_(plan.form_ends),
       sampling_(resolved.sampling),
       min_tokens_(resolved.min_tokens),
       arrived_(arrived),
@@ -34,8 +35,9 @@ ReplyBuilder::ReplyBuilder(const Tokenizer& tokenizer, const GenerateRequest& re
       open_choices_(resolved.choices),
       summary_{.prompt_tokens = static_cast<int32_t>(resolved.prompt.size())} {
   if (request.echo) echo_ = EchoOf(tokenizer, request, resolved);
-  const auto matcher =
-      request.stop.empty() ? nullptr : std::make_shared<const StopStrings>(request.stop);
+  // A reply that must be calls has no text to stop, and a stop string could only break them.
+  const bool stops = !request.stop.empty() && (rules_ == nullptr || !rules_->calls_only);
+  const auto matcher = !stops ? nullptr : std::make_shared<const StopStrings>(request.stop);
   std::span<const int32_t> before = resolved.prompt;
   if (plan.starts_text) before = {};
   choices_.reserve(resolved.choices);
@@ -49,6 +51,19 @@ ReplyBuilder::ReplyBuilder(const Tokenizer& tokenizer, const GenerateRequest& re
 bool ReplyBuilder::IsHidden(int32_t token) const {
   return rules_ != nullptr && tokenizer_.IsSpecial(token) &&
          !rules_->IsMarker(tokenizer_.TokenBytes(token));
+}
+
+// A stop that leaves a form or a call unfinished is told as a length, so that it cannot pass for
+// whole.
+Finish ReplyBuilder::FinishOf(const Choice& choice, const Event& event) const {
+  const bool in_form = !form_ends_.empty();
+  if (choice.parser && choice.parser->done()) return Finish::kStop;
+  if (choice.detokenizer.stopped()) {
+    const bool in_call = choice.parser && choice.parser->within_call();
+    return in_form || in_call ? Finish::kLength : Finish::kStop;
+  }
+  const bool ends_form = std::ranges::count(form_ends_, event.sampled.token) > 0;
+  return event.finish == Finish::kStop && in_form && !ends_form ? Finish::kLength : event.finish;
 }
 
 GenerateDelta ReplyBuilder::Add(Event event) {
@@ -94,14 +109,11 @@ ChoiceDelta ReplyBuilder::AddToken(Event event) {
     text = choice.detokenizer.Push(event.sampled.token, choice.tokens >= min_tokens_);
   }
   if (event.finish != Finish::kNotYet) text += choice.detokenizer.Finish();
-  news.finish = choice.detokenizer.stopped() ? Finish::kStop : event.finish;
+  news.parts = choice.parser ? choice.parser->Push(text) : ReplyParts{std::move(text)};
+  news.finish = FinishOf(choice, event);
   if (choice.parser) {
-    news.parts = choice.parser->Push(text);
-    if (choice.parser->done()) news.finish = Finish::kStop;
     if (news.finish != Finish::kNotYet) news.parts.Append(choice.parser->Finish());
     news.called = choice.parser->called();
-  } else {
-    news.parts.text = std::move(text);
   }
   news.tokens.push_back(std::move(event.sampled));
   choice.ended = news.finish != Finish::kNotYet;

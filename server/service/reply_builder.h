@@ -35,9 +35,11 @@ class ReplyBuilder {
 
   ChoiceDelta AddToken(Event event);
   bool IsHidden(int32_t token) const;
+  Finish FinishOf(const Choice& choice, const Event& event) const;
 
   const Tokenizer& tokenizer_;
   std::shared_ptr<const ReplyRules> rules_;
+  std::vector<int32_t> form_ends_;
   std::shared_ptr<const SamplingParams> sampling_;
   int32_t min_tokens_;
   Clock::time_point arrived_;

@@ -61,10 +61,13 @@ absl::StatusOr<ReplyPlan> PlanReply(const GenerateRequest& request, const Engine
   ASSIGN_OR_RETURN(
       const std::span<const Tool> tools,
       Callable(chat != nullptr ? std::span(chat->tools) : std::span<const Tool>(), choice));
+  // A model that has not learnt to call does not know when to stop, and repeats itself.
+  const bool parallel = choice.parallel.value_or(syntax.lists_tools || !MustCall(choice));
   ReplyRules rules = {.thinking = thinking,
                       .format = syntax.format,
                       .calls_or_text = request.form.has_value(),
-                      .one_call = choice.name || !choice.parallel || syntax.one_call_a_turn};
+                      .calls_only = MustCall(choice),
+                      .one_call = choice.name || !parallel || syntax.one_call_a_turn};
   for (const Tool& tool : tools) rules.tools.insert(tool.name);
   if (!tools.empty()) {
     // The same request gets the same ids, and each turn of a conversation gets others.
@@ -79,6 +82,7 @@ absl::StatusOr<ReplyPlan> PlanReply(const GenerateRequest& request, const Engine
     RETURN_IF_ERROR(CheckCanEnd(request, model));
     plan.form = AfterThinking(thinking, *std::move(plan.form));
   }
+  if (request.form || MustCall(choice)) plan.form_ends = model.generation.eos_ids;
   if (!tools.empty() || thinking != Thinking::kNever) {
     plan.rules = std::make_shared<ReplyRules>(std::move(rules));
   }

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "engine/runtime.h"
 #include "server/service/types.h"
@@ -14,6 +15,8 @@ struct ReplyPlan {
   std::shared_ptr<const ReplyRules> rules;  // Null if it is all text.
   // A new message is a text of its own, which does not start with the space of its first word.
   bool starts_text = false;
+  // If the whole reply must fit a form, the tokens that end it. Any other stop cuts it short.
+  std::vector<int32_t> form_ends;
 };
 
 // `resolved` is complete, and `thinking` is as its prompt leaves it.

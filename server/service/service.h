@@ -3,8 +3,8 @@
 //   caller's thread       workers      engine thread     delivery thread
 //   check and admit  ->  tokenize  ->  steps         ->  detokenize, call back
 //
-// A form that is new is compiled between the second and the third, and masks that are new are made
-// beside the third, each on threads of their own.
+// Workers also compile forms, but pass a slow one to other threads, so that only slow ones wait for
+// it. Masks that are slow to find have threads of their own too, beside the engine's.
 #pragma once
 
 #include <atomic>

@@ -99,7 +99,7 @@ absl::Status Service::StartGeneration(Call& call, const GenerateRequest& request
 absl::Status Service::SubmitInForm(Call& call, EngineRequest request, int64_t held_bytes, Form form,
                                    bool starts_text) {
   request.offload = [this](std::function<void()> work) { maskers_.Post(std::move(work)); };
-  request.constraint = grammars_.StartIfCached(form, starts_text);
+  ASSIGN_OR_RETURN(request.constraint, grammars_.StartIfQuick(form, starts_text));
   if (request.constraint != nullptr) return Submit(call, std::move(request), held_bytes);
 
   // It counts while it waits, even if its call has ended.

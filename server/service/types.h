@@ -22,7 +22,7 @@ struct ToolChoice {
 
   Mode mode = Mode::kAuto;
   std::optional<std::string> name;  // Of the tool that must be called, once.
-  bool parallel = true;             // Whether a reply may have more than one call.
+  std::optional<bool> parallel;     // Whether a reply may have more than one call.
 };
 
 // As it arrived, not yet checked. Numbers are wide, so that none can wrap into range on the way.

@@ -1,5 +1,7 @@
 #include "server/tools/call_form.h"
 
+#include <algorithm>
+
 #include "kernels/base/status.h"
 #include "server/http/json_writer.h"
 
@@ -8,13 +10,26 @@ namespace {
 
 Form MarkerForm(std::string_view marker) { return Form::Marker(std::string(marker)); }
 
+// Clients write a function with no parameters as an object with no properties, which as a schema
+// would allow any.
+bool TakesNothing(const Json& parameters) {
+  const auto has = [&](const char* keyword) { return parameters.Has(keyword); };
+  constexpr const char* kAddMembers[] = {
+      "additionalProperties", "propertyNames", "$ref", "allOf", "anyOf", "oneOf", "enum", "const"};
+  return parameters["properties"].Compact() == "{}" && std::ranges::none_of(kAddMembers, has) &&
+         (!has("required") || parameters["required"].Compact() == "[]");
+}
+
 absl::StatusOr<Form> ArgumentsForm(const Tool& tool, bool strict) {
   if (!strict) return Form::AnyObject();
   if (tool.parameters.IsNull()) return Form::Text("{}");
   const std::string field = tool.field + ".parameters";
-  if (tool.parameters.Has("type")) return Form::Schema(tool.parameters, field);
+  const bool closed = TakesNothing(tool.parameters);
+  if (tool.parameters.Has("type") && !closed) return Form::Schema(tool.parameters, field);
   JsonWriter json;
-  json.BeginObject().Key("type").String("object").MembersOf(tool.parameters).EndObject();
+  json.BeginObject().Key("type").String("object").MembersOf(tool.parameters);
+  if (closed) json.Key("additionalProperties").Raw("false");
+  json.EndObject();
   ASSIGN_OR_RETURN(Json of_object, Json::Parse(json.Take(), field));
   return Form::Schema(std::move(of_object), field);
 }

@@ -43,7 +43,8 @@ ReplyParts ReplyParser::Finish() {
   const bool punctuation = state_ == State::kBeforeCall || state_ == State::kAfterCall;
   if (state_ == State::kThinking) {
     if (!only_space) out_.reasoning += held_;
-  } else if (state_ != State::kAfterThinking && !(called() && (only_space || punctuation))) {
+  } else if (state_ != State::kAfterThinking && !rules_->calls_only &&
+             !(called() && (only_space || punctuation))) {
     out_.text += held_;
   }
   return std::exchange(out_, {});

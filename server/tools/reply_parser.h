@@ -35,6 +35,7 @@ struct ReplyRules {
   CallFormat format = CallFormat::kHermes;
   std::set<std::string> tools;  // A call of any other name is text.
   bool calls_or_text = false;   // Whether an answer that starts as text is text throughout.
+  bool calls_only = false;      // Whether what is no call can only be the start of one.
   bool one_call = false;        // Whether the reply ends with its first call.
   uint64_t id_seed = 0;
 };
@@ -51,6 +52,7 @@ class ReplyParser {
   ReplyParts Finish();
 
   bool called() const { return calls_ > 0; }
+  bool within_call() const { return begun_; }
   // Whether the reply has had the one call that it may have. What follows is dropped.
   bool done() const { return state_ == State::kDone; }
 

@@ -14,7 +14,8 @@ bool Shows(std::string_view text, std::string_view part) {
 
 // With no whitespace, in which templates differ. Empty if the template refuses.
 std::string Squeezed(const ChatTemplate& chat_template, const Chat& chat) {
-  const ChatSyntax as_it_is = {.lists_tools = true, .writes_calls = true};
+  const ChatSyntax as_it_is = {
+      .lists_tools = true, .writes_calls = true, .writes_calls_without_tools = true};
   const absl::StatusOr<Prompt> prompt =
       chat_template.Render(WithTools(chat, as_it_is).value(), nullptr);
   std::string text = prompt.ok() ? prompt->text : "";
@@ -60,15 +61,24 @@ ChatSyntax ChatSyntax::Of(const ChatTemplate* chat) {
   syntax.thinks = Shows(chat->source(), kThinkingStart) || Shows(chat->source(), kThinkingEnd);
   const Chat with_system = {.messages = {{"system", "probe_system"}, {"user", "Hello."}}};
   syntax.takes_system = Shows(Squeezed(*chat, with_system), "probe_system");
+  syntax.takes_developer = Shows(chat->source(), "developer");
 
   const std::string listing = Squeezed(*chat, ProbeWithCalls(0));
   const std::string calling = Squeezed(*chat, ProbeWithCalls(1));
   if (!Shows(listing, "probe_tool")) return syntax;
+  Chat bare = ProbeWithCalls(0);
+  bare.tools = {{"probe_tool"}};
+  syntax.needs_whole_tools = Squeezed(*chat, bare).empty();
   const std::optional<CallFormat> format = FormatIn(calling);
   if (format && Shows(calling, "probe_result")) {
     syntax.format = *format;
     syntax.lists_tools = syntax.writes_calls = true;
     syntax.one_call_a_turn = Squeezed(*chat, ProbeWithCalls(2)).empty();
+    Chat past = ProbeWithCalls(1);
+    past.tools.clear();
+    const std::string recalling = Squeezed(*chat, past);
+    syntax.writes_calls_without_tools =
+        Shows(recalling, "probe_value") && Shows(recalling, "probe_result");
   } else {
     // A list is of use only if it asks for calls that we can read.
     syntax.lists_tools = Shows(listing, R"(<tool_call>{"name":)");

@@ -34,9 +34,12 @@ struct ChatSyntax {
   CallFormat format = CallFormat::kHermes;
   // What the template leaves undone of these two, we write into the messages in Hermes's format.
   bool lists_tools = false;
-  bool writes_calls = false;  // And their results.
+  bool writes_calls = false;                // And their results.
+  bool writes_calls_without_tools = false;  // A chat with no tools may get another template.
+  bool needs_whole_tools = false;  // Whether it refuses one with no description or parameters.
   bool one_call_a_turn = false;
   bool takes_system = false;
+  bool takes_developer = false;
   bool thinks = false;
 };
 

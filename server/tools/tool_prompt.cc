@@ -47,18 +47,24 @@ absl::Status CheckTools(const std::vector<Tool>& tools) {
   return absl::OkStatus();
 }
 
-void WriteFunction(const Tool& tool, JsonWriter& json) {
+// With `whole`, what the tool lacks is written as empty.
+void WriteFunction(const Tool& tool, bool whole, JsonWriter& json) {
   json.BeginObject().Key("name").String(tool.name);
-  if (!tool.description.empty()) json.Key("description").String(tool.description);
-  if (!tool.parameters.IsNull()) json.Key("parameters").Value(tool.parameters);
+  if (tool.description || whole) json.Key("description").String(tool.description.value_or(""));
+  if (!tool.parameters.IsNull()) {
+    json.Key("parameters").Value(tool.parameters);
+  } else if (whole) {
+    json.Key("parameters").BeginObject().Key("type").String("object");
+    json.Key("properties").BeginObject().EndObject().EndObject();
+  }
   json.EndObject();
 }
 
-absl::Status ListInArguments(Chat& chat) {
+absl::Status ListInArguments(Chat& chat, bool whole) {
   JsonWriter json;
   json.BeginObject().MembersOf(chat.arguments).Key("tools").BeginArray();
   for (const Tool& tool : chat.tools) {
-    WriteFunction(tool, json.BeginObject().Key("type").String("function").Key("function"));
+    WriteFunction(tool, whole, json.BeginObject().Key("type").String("function").Key("function"));
     json.EndObject();
   }
   ASSIGN_OR_RETURN(chat.arguments, Json::Parse(json.EndArray().EndObject().Take(), "tools"));
@@ -69,12 +75,12 @@ void ListInMessages(Chat& chat, bool takes_system) {
   std::string list(kBeforeTools);
   for (const Tool& tool : chat.tools) {
     JsonWriter json;
-    WriteFunction(tool, json);
+    WriteFunction(tool, /*whole=*/false, json);
     list += json.Take() + '\n';
   }
   list += kAfterTools;
   ChatMessage& first = chat.messages.front();
-  if (first.role == "system") {
+  if (first.role == "system" || first.role == "developer") {
     first.content = Cat(first.content.value_or(""), "\n\n", list);
   } else if (takes_system) {
     chat.messages.insert(chat.messages.begin(), {"system", list});
@@ -142,22 +148,32 @@ void PutCallsInContent(std::vector<ChatMessage>& messages) {
   }
 }
 
+bool HasCalls(const ChatMessage& message) { return !message.tool_calls.empty(); }
+
+// OpenAI's newer name for the system. Many templates pass over a role that they do not know.
+bool IsUnknownDeveloper(const ChatMessage& message, const ChatSyntax& syntax) {
+  return message.role == "developer" && !syntax.takes_developer;
+}
+
 }  // namespace
 
 absl::StatusOr<Chat> WithTools(Chat chat, const ChatSyntax& syntax) {
   RETURN_IF_ERROR(CheckTools(chat.tools));
-  if (syntax.writes_calls) {
+  for (ChatMessage& message : chat.messages) {
+    if (IsUnknownDeveloper(message, syntax)) message.role = "system";
+  }
+  if (chat.tools.empty() ? syntax.writes_calls_without_tools : syntax.writes_calls) {
     for (ChatMessage& message : chat.messages) {
       RETURN_IF_ERROR(PutCallsInFields(message, syntax.format));
     }
-  } else {
+  } else if (!chat.tools.empty() || std::ranges::any_of(chat.messages, HasCalls)) {
     PutCallsInContent(chat.messages);
   }
   if (chat.tools.empty() || chat.messages.empty()) return chat;
   if (!chat.arguments["tools"].IsNull())
     return Invalid("a template argument cannot replace \"tools\"");
   if (syntax.lists_tools) {
-    RETURN_IF_ERROR(ListInArguments(chat));
+    RETURN_IF_ERROR(ListInArguments(chat, syntax.needs_whole_tools));
   } else {
     ListInMessages(chat, syntax.takes_system);
   }
@@ -167,8 +183,10 @@ absl::StatusOr<Chat> WithTools(Chat chat, const ChatSyntax& syntax) {
 
 absl::StatusOr<Prompt> RenderWithTools(const ChatTemplate& chat_template, const ChatSyntax& syntax,
                                        const Chat& chat, const std::atomic<bool>* cancelled) {
-  const auto calls = [](const ChatMessage& message) { return !message.tool_calls.empty(); };
-  if (chat.tools.empty() && std::ranges::none_of(chat.messages, calls)) {
+  const auto changes = [&](const ChatMessage& message) {
+    return HasCalls(message) || IsUnknownDeveloper(message, syntax);
+  };
+  if (chat.tools.empty() && std::ranges::none_of(chat.messages, changes)) {
     return chat_template.Render(chat, cancelled);
   }
   ASSIGN_OR_RETURN(const Chat with_tools, WithTools(chat, syntax));

@@ -66,10 +66,11 @@ def test_parse_gives_the_type_streamed_or_not(completions):
 
 def test_the_tool_loop_takes_its_own_replies_back(completions):
     asked = GREEDY | {"tools": [openai.pydantic_function_tool(Port)], "max_tokens": 200}
-    first = asked | {"messages": MESSAGES, "tool_choice": "required", "parallel_tool_calls": False}
+    first = asked | {"messages": MESSAGES, "tool_choice": "required"}
     plain = completions.create(**first).choices[0].message
     with completions.stream(**first) as events:
         streamed = events.get_final_completion().choices[0].message
+    assert plain.content is streamed.content is None
     (call,) = streamed.tool_calls
     assert call.function.parsed_arguments == Port.model_validate_json(
         plain.tool_calls[0].function.arguments
@@ -102,7 +103,7 @@ def test_langchain_binds_tools(connection):
         return f"High water at {port} is at noon."
 
     model = ChatOpenAI(**GREEDY, **connection, max_tokens=60)
-    forced = model.bind_tools([high_water], tool_choice="any", parallel_tool_calls=False)
+    forced = model.bind_tools([high_water], tool_choice="any")
     messages = [HumanMessage("When is high water at Vigo?")]
     asking = forced.invoke(messages)
     first, *rest = forced.stream(messages)

@@ -168,6 +168,12 @@ def test_a_file_that_holds_anything_else_is_left_alone(batch):
     assert "is the input too" in run(*batch.arguments[:3], batch.input).stderr
 
 
+def test_a_folder_is_the_same_model_however_it_is_spelled(batch):
+    batch(jsonl(requests(3)))
+    command, model, *files = batch.arguments
+    assert "3 of the results already" in run(command, f"{model}/./", *files).stderr
+
+
 def test_the_results_that_a_release_left_are_taken_up(batch):
     """An id is a format: it ties a stored result to its line and to the model's name."""
     batch.input.write_text('{"prompt": "a"}\n')

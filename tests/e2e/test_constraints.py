@@ -118,6 +118,7 @@ def test_packing_changes_no_constrained_answer(tiny_model, start, count):
     with start(tiny_model, *crowded) as server, ThreadPoolExecutor(count) as pool:
         for _ in range(2):  # The second time, grammars and masks come from their caches.
             assert list(pool.map(answer, requests)) == alone
+        assert start is on_gpu or server.load().queue.preemptions > 0
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Several models in one process."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -111,6 +112,16 @@ def test_a_fault_at_the_start_names_its_model(folders, tmp_path):
     assert twice.returncode != 0 and '"a"' in twice.stderr
     missing = run("serve", *FREE_PORTS, f"a={folders['small']}", f"b={tmp_path}")
     assert missing.returncode != 0 and 'model "b"' in missing.stderr
+
+
+def test_too_little_memory_says_what_each_model_needs(folders, tmp_path):
+    terabytes = [
+        {"model": f"{name}={folders['small']}", "kv-cache-tokens": 1 << 30, "kv-dtype": "f32"}
+        for name in "bcdefghi"
+    ]
+    (tmp_path / "config").write_text(json.dumps({"models": [f"a={folders['small']}", *terabytes]}))
+    failed = run("serve", *FREE_PORTS, "--config", tmp_path / "config")
+    assert re.search(r'"a" needs \d{1,3} MiB, "b" needs \d{5,} MiB', failed.stderr), failed.stderr
 
 
 def test_they_share_a_gpu_too(folders):

@@ -50,9 +50,13 @@ def tokenizer():
 
 @pytest.fixture(scope="module")
 def server(tokenizer, tmp_path_factory):
-    """A model for each template, and two whose templates treat tools in other ways."""
+    """A model for each template, and others whose templates treat tools in other ways."""
     templates = TEMPLATES | {
         "named": {"default": TEMPLATES["none"], "tool_use": TEMPLATES["hermes"]},
+        "fussy": TEMPLATES["hermes"].replace(
+            "tool | tojson",
+            "tool.function.description + tool.function.parameters.type + tool | tojson",
+        ),
         "dropping": TEMPLATES["hermes"].replace("tools or []", "(tools or [])[:1]"),
     }
     model, models = checkpoints.random_model(max_position_embeddings=4096), []
@@ -75,7 +79,7 @@ def joined(chunks):
     """The calls of each choice, as a client puts them together."""
     calls = {}
     for choice in (choice for chunk in chunks[:-1] for choice in chunk["choices"]):
-        assert not choice["delta"]["content"]
+        assert choice["delta"]["content"] is None
         own = calls.setdefault(choice["index"], [])
         for piece in choice["delta"].get("tool_calls", []):
             if piece.pop("index") == len(own):
@@ -114,6 +118,44 @@ def test_a_template_with_no_tools_is_told_of_them_in_its_messages(server):
     assert results == "<tool_response>\nAt noon.\n</tool_response>\n" * 2 + "And then?"
 
 
+def test_calls_reach_a_default_template_that_does_not_write_them(server):
+    assert prompt_of(server, "named", history(), []) == prompt_of(server, "none", history(), [])
+    assert "Kōbe" in prompt_of(server, "named", history(), [])
+
+
+def test_a_template_gets_an_empty_description_and_what_it_cannot_do_without(server):
+    blank = [{"type": "function", "function": {"name": "f", "description": ""}}]
+    assert prompt_of(server, "hermes", QUESTION, blank).startswith(json.dumps(blank[0]))
+    assert '"time", "description": "", "parameters"' in prompt_of(server, "fussy", QUESTION)
+
+
+@pytest.mark.parametrize("tools", [[], TOOLS])
+def test_a_developer_is_the_system_to_a_template_that_knows_none(server, tools):
+    def prompt(role):
+        return prompt_of(
+            server, "hermes", [{"role": role, "content": "Be brief."}, *QUESTION], tools
+        )
+
+    assert prompt("developer") == prompt("system")
+
+
+def test_a_tool_with_no_properties_gets_no_arguments_unless_it_asks_for_any(server):
+    def arguments(**more):
+        body = tool(parameters={"type": "object", "properties": {}} | more)
+        body |= {
+            "messages": QUESTION,
+            "tool_choice": named("f"),
+            "seed": 1,
+            "n": 16,
+            "max_tokens": 80,
+        }
+        calls = [c["message"]["tool_calls"][0] for c in ok(server, CHAT, body)["choices"]]
+        return {"".join(one["function"]["arguments"].split()) for one in calls}
+
+    assert arguments() == arguments(required=[], title="F") == {"{}"}
+    assert arguments(additionalProperties=True) - {"{}"}
+
+
 def test_a_tool_that_the_template_leaves_out_is_an_error(server):
     status, reply = call(server, CHAT, {"model": "dropping", "messages": QUESTION, "tools": TOOLS})
     assert (status, reply["error"]["param"]) == (400, "tools[1].function")
@@ -124,6 +166,9 @@ def test_a_tool_that_the_template_leaves_out_is_an_error(server):
 def test_a_required_call_fits_its_tool_streamed_or_not_and_can_be_answered(server, model):
     body = {"model": model, "messages": QUESTION, "tools": TOOLS, "tool_choice": "required"}
     body |= {"seed": 5, "n": 24, "max_tokens": 2000}
+    by_default = [len(c["message"]["tool_calls"]) for c in ok(server, CHAT, body)["choices"]]
+    assert (max(by_default) == 1) == (model in ("llama", "none"))
+    body["parallel_tool_calls"] = True
     choices = ok(server, CHAT, body)["choices"]
     assert {(c["finish_reason"], c["message"]["content"]) for c in choices} == {
         ("tool_calls", None)

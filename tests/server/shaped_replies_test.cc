@@ -91,6 +91,41 @@ TEST_F(ShapedRepliesTest, AFormHoldsForTheAnswerAndNotForTheThinking) {
   EXPECT_EQ(parts.reasoning + "/" + parts.text, "free/ x");
 }
 
+TEST_F(ShapedRepliesTest, WhatAStopLeavesUnfinishedDoesNotPassForWhole) {
+  Start({}, 1024);
+  Say("abc");
+  GenerateRequest request = Request(9);
+  request.form = Form::Text("abc");
+  EXPECT_EQ(Call(request).choice().finish, Finish::kStop);
+  request.stop = {"b"};
+  EXPECT_EQ(Call(request).choice().finish, Finish::kLength);
+  request.stop = {};
+  request.stop_token_ids = {'b'};
+  EXPECT_EQ(Call(request).choice().finish, Finish::kLength);
+
+  Say("So.<tool_call>\n{\"name\": \"tide\", \"arguments\": {\"n\":1}}\n</tool_call>");
+  request = Asking();
+  request.stop = {"."};
+  EXPECT_EQ(Call(request).choice().finish, Finish::kStop);
+  request.stop = {"1"};
+  EXPECT_EQ(Call(request).choice().finish, Finish::kLength);
+}
+
+TEST_F(ShapedRepliesTest, ACallThatIsRequiredHasNoTextWhereverItEnds) {
+  Start({}, 1024);
+  Say("<tool_call>\n{\"name\": \"tide\", \"arguments\": {\"n\":1}}\n</tool_call>");
+  GenerateRequest request = Asking();
+  request.tool_choice.mode = ToolChoice::Mode::kRequired;
+  request.stop = {"\n", "1"};
+  const Generated whole = Call(request);
+  EXPECT_EQ(whole.choice().parts.calls.at(0).arguments, "{\"n\":1}");
+  EXPECT_EQ(whole.choice().finish, Finish::kStop);
+  for (int64_t tokens = 1; tokens < std::ssize(whole.choice().tokens); ++tokens) {
+    request.max_tokens = tokens;
+    EXPECT_EQ(Call(request).choice().parts.text, "") << tokens;
+  }
+}
+
 // The script copies the prompt, so drafts run into what the form forbids.
 TEST_F(ShapedRepliesTest, DraftsChangeNoConstrainedReply) {
   const std::string text = "abcdefghijklmnopqrstuvwxyz";

@@ -12,7 +12,7 @@ namespace sardine {
 // A function that the model may ask for.
 struct Tool {
   std::string name;
-  std::string description;
+  std::optional<std::string> description;
   Json parameters;      // The schema of its arguments. Null if it takes none.
   bool strict = false;  // Whether they must fit it even when the model is free not to call.
   std::string field;    // Where the request has it, for errors.

@@ -27,28 +27,42 @@ std::vector<std::vector<int32_t>> SeededWalks(TinyGrammars& tiny) {
 
 TEST(GrammarCompiler, KeepsAFormByItsValue) {
   TinyGrammars tiny;
-  EXPECT_EQ(tiny.compiler.StartIfCached(Records(), false), nullptr);
   ASSERT_OK_AND_ASSIGN(const Constraint::Ptr start, tiny.Start(Records()));
-  EXPECT_EQ(tiny.compiler.StartIfCached(Records(), false), start);
   EXPECT_EQ(tiny.Start(Records()).value(), start);
-  EXPECT_EQ(tiny.compiler.StartIfCached(Records(), true), nullptr);
+  EXPECT_NE(tiny.compiler.Start(Records(), true, nullptr).value(), start);
 
-  EXPECT_OK(tiny.Start(Form::Choice({Form::Text("a"), Form::Text("b")})));
+  const Constraint::Ptr either =
+      tiny.Start(Form::Choice({Form::Text("a"), Form::Text("b")})).value();
   for (const Form& other : {Form::Sequence({Form::Text("a"), Form::Text("b")}),
                             Form::Choice({Form::Text("ab"), Form::Text("")}),
                             Form::Choice({Form::Text("a"), Form::Marker("b")})}) {
-    EXPECT_EQ(tiny.compiler.StartIfCached(other, false), nullptr);
+    EXPECT_NE(tiny.Start(other).value(), either);
   }
 }
 
 TEST(GrammarCompiler, ForgetsTheFormLeastRecentlyUsed) {
   TinyGrammars tiny(TinyGrammars::Awkward(), {.form_bytes = 20'000});
+  const auto start = [&](int i) { return tiny.Start(Form::Text(Cat(i))).value(); };
+  std::vector<Constraint::Ptr> starts;
   for (int i = 0; i < 100; ++i) {
-    EXPECT_OK(tiny.Start(Form::Text(Cat(i))));
-    EXPECT_NE(tiny.compiler.StartIfCached(Form::Text("0"), false), nullptr);
+    starts.push_back(start(i));
+    EXPECT_EQ(start(0), starts[0]);
   }
-  EXPECT_EQ(tiny.compiler.StartIfCached(Form::Text("1"), false), nullptr);
-  EXPECT_NE(tiny.compiler.StartIfCached(Form::Text("99"), false), nullptr);
+  EXPECT_EQ(start(99), starts[99]);
+  EXPECT_NE(start(1), starts[1]);
+}
+
+TEST(GrammarCompiler, AQuickStartLeavesOnlySlowWorkUndone) {
+  TinyGrammars tiny;
+  const auto quickly = [&](const Form& form) { return tiny.compiler.StartIfQuick(form, false); };
+  EXPECT_NE(quickly(Records()).value(), nullptr);
+  EXPECT_EQ(quickly(RegexOf("(")).status(), tiny.Start(RegexOf("(")).status());
+  EXPECT_EQ(quickly(RegexOf("[ab]*a[ab]{30}")).value(), nullptr);
+
+  const Form slow = RegexOf("[ab]*a[ab]{12}");
+  EXPECT_EQ(quickly(slow).value(), nullptr);
+  ASSERT_OK_AND_ASSIGN(const Constraint::Ptr start, tiny.Start(slow));
+  EXPECT_EQ(quickly(slow).value(), start);
 }
 
 TEST(GrammarCompiler, SharesTheMaskWithinAString) {

@@ -146,7 +146,8 @@ TEST(Forms, KeepToWhatTheVocabularyCanWrite) {
   ASSERT_OK_AND_ASSIGN(const Constraint::Ptr start, tiny.Start(RegexOf("aé|b")));
   EXPECT_FALSE(Allows(*start->allowed(), 'a'));
   EXPECT_EQ(tiny.Refusal(RegexOf("é")),
-            "INVALID_ARGUMENT: regex is met by no output of this model");
+            "INVALID_ARGUMENT: regex is met by no output: it contradicts itself, or the model "
+            "cannot write it");
 
   ascii.tokens.resize('z');
   EXPECT_THAT(TinyGrammars(ascii).Refusal(RegexOf("a")), HasSubstr("no token for the byte 0x7a"));

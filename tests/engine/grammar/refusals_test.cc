@@ -81,7 +81,8 @@ TEST(Refusals, SchemasThatNothingFits) {
         R"({"type": "object", "required": ["a"], "additionalProperties": false})",
         R"({"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a"]})"}) {
     EXPECT_EQ(tiny.Refusal(SchemaOf(schema)),
-              "INVALID_ARGUMENT: schema is met by no output of this model");
+              "INVALID_ARGUMENT: schema is met by no output: it contradicts itself, or the model "
+              "cannot write it");
   }
   EXPECT_THAT(tiny.Refusal(Form::Choice({})), HasSubstr("is met by no output"));
 }
@@ -165,7 +166,6 @@ TEST(Refusals, ACompilationCanBeCancelled) {
   const std::atomic<bool> cancelled = true;
   for (const Form& form : {Form::AnyObject(), RegexOf("a+"), Form::Text("a")}) {
     EXPECT_TRUE(absl::IsCancelled(tiny.compiler.Start(form, false, &cancelled).status()));
-    EXPECT_EQ(tiny.compiler.StartIfCached(form, false), nullptr);
     EXPECT_OK(tiny.Start(form));
   }
 }
