@@ -8,7 +8,7 @@
 namespace sardine {
 namespace {
 
-// Two, so that one long text or slow schema does not hold up every other request.
+// Two, so that one long text or slow mask does not hold up every other request.
 constexpr int kWorkers = 2;
 // What a call counts for beyond its input, so that the limit on bytes bounds their number too.
 constexpr int64_t kCallBytes = 16 << 10;
@@ -28,7 +28,7 @@ Service::Service(ServedModel model, ServiceOptions options)
       grammars_(model_.tokenizer, model_.engine.vocabulary, model_.facts.generation.eos_ids),
       seeds_(FreshGenerator()),
       workers_(kWorkers),
-      compilers_(kWorkers, WorkQueue::Priority::kBackground),
+      compilers_(1, [this] { return engine_.Stats().running > 0; }),
       maskers_(kWorkers),
       delivery_(1),
       engine_(model_.engine, model_.forward, [this](std::vector<Event> events) {

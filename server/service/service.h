@@ -3,8 +3,8 @@
 //   caller's thread       workers      engine thread     delivery thread
 //   check and admit  ->  tokenize  ->  steps         ->  detokenize, call back
 //
-// Workers also compile forms, but pass a slow one to other threads, so that only slow ones wait for
-// it. Masks that are slow to find have threads of their own too, beside the engine's.
+// Workers also compile forms, but pass a slow one to a thread in the background, so that only slow
+// ones wait for it. Masks that are slow to find have threads of their own too, beside the engine's.
 #pragma once
 
 #include <atomic>

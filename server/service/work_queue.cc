@@ -3,12 +3,18 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <utility>
+
 namespace sardine {
 
 constexpr int kBackgroundNiceness = 10;
+// Niceness is not enough, since the model's threads yield while they wait for each other.
+constexpr int kRestPerWork = 7;
+constexpr std::chrono::milliseconds kRestTick(5);
 
-WorkQueue::WorkQueue(int threads, Priority priority) {
-  for (int i = 0; i < threads; ++i) threads_.emplace_back([this, priority] { Work(priority); });
+WorkQueue::WorkQueue(int threads, std::function<bool()> others_busy)
+    : others_busy_(std::move(others_busy)) {
+  for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { Work(); });
 }
 
 void WorkQueue::Post(std::function<void()> task) {
@@ -29,8 +35,16 @@ void WorkQueue::Stop() {
   threads_.clear();
 }
 
-void WorkQueue::Work(Priority priority) {
-  if (priority == Priority::kBackground) {  // Linux keeps a niceness for each thread.
+void WorkQueue::Rest(std::chrono::steady_clock::duration worked) {
+  const auto until = std::chrono::steady_clock::now() + kRestPerWork * worked;
+  while (std::chrono::steady_clock::now() < until && others_busy_()) {
+    std::unique_lock lock(mutex_);
+    if (wake_.wait_for(lock, kRestTick, [&] { return stopping_; })) return;
+  }
+}
+
+void WorkQueue::Work() {
+  if (others_busy_) {  // Linux keeps a niceness for each thread.
     const auto thread = static_cast<id_t>(gettid());
     setpriority(PRIO_PROCESS, thread, getpriority(PRIO_PROCESS, thread) + kBackgroundNiceness);
   }
@@ -38,10 +52,12 @@ void WorkQueue::Work(Priority priority) {
     std::unique_lock lock(mutex_);
     wake_.wait(lock, [&] { return stopping_ || !tasks_.empty(); });
     if (stopping_) return;
-    const std::function<void()> task = std::move(tasks_.front());
+    std::function<void()> task = std::move(tasks_.front());
     tasks_.pop_front();
     lock.unlock();
-    task();
+    const auto start = std::chrono::steady_clock::now();
+    std::exchange(task, nullptr)();
+    if (others_busy_) Rest(std::chrono::steady_clock::now() - start);
   }
 }
 

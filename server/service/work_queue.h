@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -12,10 +13,9 @@ namespace sardine {
 // Starts tasks in order on a fixed number of threads. Thread-safe.
 class WorkQueue {
  public:
-  // Work in the background gets a small share of a core that other threads want.
-  enum class Priority { kNormal, kBackground };
-
-  explicit WorkQueue(int threads, Priority priority = Priority::kNormal);
+  // Given `others_busy`, the work is in the background: while that holds, a thread rests for most
+  // of the time. It must not block.
+  explicit WorkQueue(int threads, std::function<bool()> others_busy = nullptr);
   ~WorkQueue() { Stop(); }
 
   void Post(std::function<void()> task);
@@ -24,8 +24,10 @@ class WorkQueue {
   void Stop();
 
  private:
-  void Work(Priority priority);
+  void Work();
+  void Rest(std::chrono::steady_clock::duration worked);
 
+  const std::function<bool()> others_busy_;
   std::mutex mutex_;  // Guards the tasks and the flag.
   std::condition_variable wake_;
   std::deque<std::function<void()>> tasks_;
