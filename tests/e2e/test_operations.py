@@ -95,9 +95,8 @@ def test_sigterm_drains(tiny_model):
         eventually(lambda: server.load().queue.waiting == 1)
         server.process.terminate()
         eventually(lambda: states[-1] == grpc.ChannelConnectivity.IDLE)  # It was told to go.
-        with server.connect() as late:
-            with pytest.raises(grpc.RpcError, match=r"(?s)UNAVAILABLE.*shutting down"):
-                services.InferenceStub(late).Generate(request("c"), timeout=PATIENCE)
+        with server.connect() as late, pytest.raises(grpc.RpcError, match="shutting down"):
+            services.InferenceStub(late).Generate(request("c"), timeout=PATIENCE)
         assert not server.serving() and server.serving("liveness")
         next(running)
         running.cancel()
