@@ -72,7 +72,7 @@ install_test_packages() { install_packages "${SERVER_PACKAGES[@]}" "${TEST_PACKA
 # Puts the distribution's HAProxy and Prometheus on the path. Installing them would start them as
 # services, so only what they depend on is installed.
 unpack_daemons() {
-  local folder=$CACHE/daemons deb names=(haproxy prometheus)
+  local folder=$CACHE/daemons deb depends names=(haproxy prometheus)
   command -v dpkg-query >/dev/null || return 0
   if [[ ! -e $folder/whole ]]; then
     update_package_lists
@@ -81,14 +81,18 @@ unpack_daemons() {
     rm -rf "$folder"
     mkdir -p "$folder"
     (cd "$folder" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "${names[@]}")
-    for deb in "$folder"/*.deb; do
-      as_root env DEBIAN_FRONTEND=noninteractive apt-get satisfy -y -qq --no-install-recommends \
-        --no-remove "$(dpkg-deb --field "$deb" Depends)" >/dev/null
-      dpkg-deb --extract "$deb" "$folder"
-      rm "$deb"
-    done
+    for deb in "$folder"/*.deb; do dpkg-deb --extract "$deb" "$folder"; done
     touch "$folder/whole"
   fi
+  for deb in "$folder"/*.deb; do
+    depends=$(dpkg-deb --field "$deb" Depends)
+    [[ -n $depends ]] || continue
+    ! dpkg-checkbuilddeps -I -d "$depends" /dev/null 2>/dev/null || continue
+    say "installing with apt what ${deb##*/} depends on"
+    update_package_lists
+    as_root env DEBIAN_FRONTEND=noninteractive \
+      apt-get satisfy -y -qq --no-install-recommends --no-remove "$depends" >/dev/null
+  done
   PATH=$folder/usr/sbin:$folder/usr/bin:$PATH
 }
 

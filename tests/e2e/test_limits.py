@@ -128,7 +128,7 @@ def frame(kind, flags, stream, payload):
 
 
 def send_half_a_message(connection, size):
-    """Over HTTP/2 by hand. It stops when the server resets the call, or gives it no more room."""
+    """Over HTTP/2 by hand. It ends when the server resets the call, or else with an OSError."""
     fields = {":method": "POST", ":scheme": "http", ":path": CHECK, ":authority": "x"}
     fields |= {"content-type": "application/grpc", "te": "trailers"}
     literals = "".join(f"\0{chr(len(k))}{k}{chr(len(v))}{v}" for k, v in fields.items()).encode()
@@ -136,7 +136,7 @@ def send_half_a_message(connection, size):
     connection.sendall(frame(1, 4, 1, literals) + frame(0, 0, 1, struct.pack(">BI", 0, 2 * size)))
     windows, piece = [65535 - 5] * 2, 1 << 14  # The connection's, and the call's.
     connection.settimeout(1)
-    with connection.makefile("rb") as replies, contextlib.suppress(OSError):
+    with connection.makefile("rb") as replies:
         while size > 0:
             if min(windows) >= piece:
                 connection.sendall(frame(0, 0, 1, bytes(piece)))
@@ -155,6 +155,8 @@ def test_messages_that_are_on_their_way_are_bounded_together():
         with contextlib.ExitStack() as connections:
             for _ in range(40):
                 connection = socket.create_connection(("127.0.0.1", server.port))
-                send_half_a_message(connections.enter_context(connection), 30 << 20)
+                with contextlib.suppress(OSError):
+                    send_half_a_message(connections.enter_context(connection), 30 << 20)
             assert 300 << 20 < peak_bytes(server) < 800 << 20
-        assert server.serving()
+        check = server.channel.unary_unary(CHECK)
+        eventually(lambda: check.future(b"", timeout=PATIENCE).code() == grpc.StatusCode.OK)
