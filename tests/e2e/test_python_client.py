@@ -239,7 +239,8 @@ def test_constraints(assistant, refusal):
 
 
 def test_tool_calls_come_whole_or_in_pieces(assistant):
-    options = {"tools": TOOLS, "tool_choice": {"mode": "required"}, "seed": 5, "n": 16}
+    several = {"mode": "required", "parallel": True}
+    options = {"tools": TOOLS, "tool_choice": several, "seed": 5, "n": 16}
     choices = assistant.chat(MESSAGES, **options).choices
     assert {(choice.text, choice.finish_reason) for choice in choices} == {("", "tool_calls")}
     whole = {(choice.index, call.index): call for choice in choices for call in choice.tool_calls}
