@@ -1,7 +1,7 @@
 find_package(GTest CONFIG REQUIRED)
 
 sardine_library(test_support
-  SOURCES support/temp_dir.cc
+  SOURCES support/status_for_tsan.cc support/temp_dir.cc
   DEPS sardine::base GTest::gmock)
 
 # What every backend must pass. A program adds its own AllBackends().
