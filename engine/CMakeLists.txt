@@ -25,7 +25,9 @@ sardine_library(engine
   SOURCES engine.cc executor.cc
   DEPS sardine::backend sardine::scheduler)
 
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+
 sardine_library(runtime
-  SOURCES compute.cc memory_plan.cc runtime.cc
+  SOURCES compute.cc fingerprint.cc memory_plan.cc runtime.cc
   DEPS sardine::chat sardine::engine sardine::model sardine::text
-  PRIVATE_DEPS sardine::cpu sardine::reference)
+  PRIVATE_DEPS sardine::cpu sardine::reference OpenSSL::Crypto)

@@ -26,30 +26,6 @@ absl::Status ReadConfigs(const std::filesystem::path& folder, std::optional<int3
   return absl::OkStatus();
 }
 
-// `rest` is whatever else may change an answer.
-std::string Fingerprint(const std::filesystem::path& folder, const ModelFacts& facts,
-                        const std::string& rest) {
-  const std::hash<std::string> hash;
-  const VectorConfig& vectors = facts.vectors;
-  std::string all =
-      Cat(rest, "/", facts.backend, "/", NameOf(facts.dtype), "/", NameOf(facts.quantization), "/",
-          NameOf(facts.kv_dtype), "/", static_cast<int>(vectors.over),
-          static_cast<int>(vectors.pooling), vectors.lowercase ? "/" : "-", vectors.max_tokens);
-  for (const VectorConfig::Dense& dense : vectors.dense) {
-    all += Cat("/", static_cast<int>(dense.activation));
-  }
-  for (const Rope& rope : facts.config.ropes) {
-    for (const float frequency : rope.frequencies) all += Cat("/", frequency);
-  }
-  for (const char* name :
-       {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
-        "special_tokens_map.json", "modules.json", "config_sentence_transformers.json"}) {
-    const auto text = ReadFile(folder / name, std::numeric_limits<int32_t>::max());
-    all += Cat("/", text.ok() ? hash(*text) : 0);
-  }
-  return Cat("fp_", absl::Hex(hash(all), absl::kZeroPad16));
-}
-
 }  // namespace
 
 absl::Status CheckModelSupported(const std::filesystem::path& folder) {
@@ -201,6 +177,10 @@ absl::Status Runtime::LoadModel(int64_t available_bytes) {
   facts_.fingerprint = Fingerprint(folder_, facts_,
                                    Cat(options_.build_id, "/", digest, "/", chat_->source(), "/",
                                        options_.chat.allow_special_tokens ? 1 : 0));
+  if (options_.identify) {
+    ASSIGN_OR_RETURN(facts_.identity,
+                     Identify(folder_, *checkpoint, options_, facts_, chat_->source()));
+  }
   return absl::OkStatus();
 }
 

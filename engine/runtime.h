@@ -9,6 +9,7 @@
 
 #include "engine/compute.h"
 #include "engine/engine.h"
+#include "engine/fingerprint.h"
 #include "engine/memory_plan.h"
 #include "engine/model/generation_config.h"
 #include "engine/model/model.h"
@@ -32,7 +33,8 @@ struct RuntimeOptions {
   bool speculation = true;
   int32_t target_gap_ms = 0;  // Between a stream's tokens, while prompts are computed. 0 for none.
   ChatOptions chat;
-  std::string build_id;  // Changes whenever the program does.
+  std::string build_id;   // Changes whenever the program does.
+  bool identify = false;  // Whether to work out ModelFacts::identity.
 };
 
 // What a front end needs to know of a loaded model.
@@ -50,6 +52,7 @@ struct ModelFacts {
   // Changes whenever an answer's bits may: with the build, the model's files, the types and the
   // kind of processor. Batching, cache sizes and threads are not in it, since they change no bit.
   std::string fingerprint;
+  ModelIdentity identity;  // If the options ask for it.
 
   // How most of the weights are held.
   std::string_view WeightType() const {

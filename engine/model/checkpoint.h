@@ -40,6 +40,8 @@ class Checkpoint final : public Tensors {
   // The type in which most of the weights are loaded.
   DType MainType() const;
 
+  const TensorIndex& index() const { return tensors_; }
+
   // A hash of all that has been read. It does not depend on the order of the reads.
   uint64_t Digest() const { return *digest_; }
 

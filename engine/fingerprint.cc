@@ -1,0 +1,164 @@
+#include "engine/fingerprint.h"
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <set>
+#include <vector>
+
+#include <openssl/evp.h>
+
+#include "absl/strings/str_join.h"
+#include "engine/files/file.h"
+#include "engine/files/json.h"
+#include "engine/model/checkpoint.h"
+#include "engine/runtime.h"
+#include "kernels/base/status.h"
+
+namespace sardine {
+namespace {
+
+// The first 64 bits of the SHA-256 of a list of values.
+class StableHash {
+ public:
+  StableHash() {
+    SARDINE_CHECK(state_ != nullptr && EVP_DigestInit_ex(state_.get(), EVP_sha256(), nullptr) == 1);
+  }
+
+  void Add(std::string_view value) {
+    Append(Cat(value.size(), ":"));
+    Append(value);
+  }
+
+  absl::Status Add(const File& file, int64_t offset, int64_t size) {
+    Append(Cat(size, ":"));
+    for (std::string block; size > 0; size -= std::ssize(block), offset += std::ssize(block)) {
+      block.resize(std::min<int64_t>(size, 1 << 18));
+      RETURN_IF_ERROR(file.Read(offset, std::ssize(block), block.data()));
+      Append(block);
+    }
+    return absl::OkStatus();
+  }
+
+  uint64_t Finish() {
+    std::array<unsigned char, EVP_MAX_MD_SIZE> bytes = {};
+    SARDINE_CHECK(EVP_DigestFinal_ex(state_.get(), bytes.data(), nullptr) == 1);
+    uint64_t hash = 0;
+    for (size_t i = 0; i < sizeof(hash); ++i) hash = hash << 8 | bytes[i];
+    return hash;
+  }
+
+ private:
+  void Append(std::string_view bytes) {
+    SARDINE_CHECK(EVP_DigestUpdate(state_.get(), bytes.data(), bytes.size()) == 1);
+  }
+
+  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> state_ = {EVP_MD_CTX_new(), EVP_MD_CTX_free};
+};
+
+// Every file that is read besides the weights. One that is absent adds nothing to a hash, so a
+// name can be added here without changing the identity of the models that lack it.
+std::vector<std::string> FilesBesideWeights(const std::filesystem::path& folder) {
+  std::vector<std::string> names = {"added_tokens.json",
+                                    "additional_chat_templates/tool_use.jinja",
+                                    "chat_template.jinja",
+                                    "chat_template.json",
+                                    "config.json",
+                                    "config_sentence_transformers.json",
+                                    "generation_config.json",
+                                    "modules.json",
+                                    "sentence_bert_config.json",
+                                    "sentence_roberta_config.json",
+                                    "sentence_xlm-roberta_config.json",
+                                    "special_tokens_map.json",
+                                    "tokenizer_config.json"};
+  names.emplace_back(Exists(folder / "tokenizer.json") ? "tokenizer.json" : "vocab.txt");
+  // The model has loaded, so this list, if there is one, is sound.
+  const std::string modules = ReadFile(folder / "modules.json", 1 << 20).value_or("[]");
+  Json::Parse(modules, "modules.json")
+      .value_or(Json())
+      .ForEach([&](const Json& module) {
+        const std::string place = module["path"].String().value_or("");
+        if (!place.empty()) names.push_back(Cat(place, "/config.json"));
+        return absl::OkStatus();
+      })
+      .IgnoreError();
+  return names;
+}
+
+void AddFilesBesideWeights(const std::filesystem::path& folder, StableHash& hash) {
+  for (const std::string& name : FilesBesideWeights(folder)) {
+    // One that cannot be read has had no part in the model.
+    const absl::StatusOr<File> file = File::Open(folder / name);
+    if (!file.ok()) continue;
+    hash.Add(name);
+    hash.Add(*file, 0, file->size()).IgnoreError();
+  }
+}
+
+absl::Status AddTensors(const Checkpoint& checkpoint, StableHash& hash) {
+  for (const auto& [name, tensor] : checkpoint.index()) {
+    hash.Add(name);
+    hash.Add(Cat(tensor.type_name, " ", absl::StrJoin(tensor.shape, ",")));
+    RETURN_IF_ERROR(hash.Add(*tensor.file, tensor.offset, tensor.bytes));
+  }
+  return absl::OkStatus();
+}
+
+// A checkpoint of mixed types is another model once all are made its main one.
+std::string MatrixTypes(const Checkpoint& checkpoint, std::optional<DType> converted_to) {
+  std::set<std::string> types;
+  for (const auto& [name, tensor] : checkpoint.index()) {
+    if (tensor.shape.size() < 2 || !tensor.dtype) continue;
+    types.emplace(NameOf(converted_to.value_or(*tensor.dtype)));
+  }
+  return absl::StrJoin(types, ",");
+}
+
+// It decides which prompts are refused or cut, and where a reply ends. Free memory can lower it
+// too, but is left out, since it is never the same twice.
+int64_t ContextAskedFor(const RuntimeOptions& options, const ModelFacts& facts) {
+  const int64_t longest = options.context.value_or(facts.LongestSequence());
+  if (!options.kv_tokens || facts.config.encoder) return longest;
+  return std::min<int64_t>(longest, *options.kv_tokens);
+}
+
+}  // namespace
+
+std::string Fingerprint(const std::filesystem::path& folder, const ModelFacts& facts,
+                        const std::string& rest) {
+  StableHash hash;
+  hash.Add(rest);
+  hash.Add(Cat(facts.backend, "/", NameOf(facts.dtype), "/", NameOf(facts.quantization), "/",
+               NameOf(facts.kv_dtype)));
+  for (const Rope& rope : facts.config.ropes) hash.Add(absl::StrJoin(rope.frequencies, "/"));
+  AddFilesBesideWeights(folder, hash);
+  return Cat("fp_", absl::Hex(hash.Finish(), absl::kZeroPad16));
+}
+
+absl::StatusOr<ModelIdentity> Identify(const std::filesystem::path& folder,
+                                       const Checkpoint& checkpoint, const RuntimeOptions& options,
+                                       const ModelFacts& facts, const std::string& chat_source) {
+  StableHash files;
+  AddFilesBesideWeights(folder, files);
+  RETURN_IF_ERROR(AddTensors(checkpoint, files));
+  for (const VectorConfig::Dense& dense : facts.vectors.dense) {
+    ASSIGN_OR_RETURN(const Checkpoint own, Checkpoint::Open(folder / dense.folder, {}));
+    RETURN_IF_ERROR(AddTensors(own, files));
+  }
+
+  const bool on_gpu = facts.threads == 0;
+  StableHash settings;
+  settings.Add(on_gpu ? "cuda" : "cpu");
+  settings.Add(MatrixTypes(checkpoint, on_gpu ? facts.dtype : options.compute.dtype));
+  settings.Add(NameOf(facts.quantization));
+  settings.Add(NameOf(facts.kv_dtype));
+  settings.Add(Cat(ContextAskedFor(options, facts)));
+  if (facts.config.generates()) {
+    settings.Add(options.chat.template_file.empty() ? "" : chat_source);
+    settings.Add(options.chat.allow_special_tokens ? "special tokens" : "");
+  }
+  return ModelIdentity{files.Finish(), settings.Finish()};
+}
+
+}  // namespace sardine
