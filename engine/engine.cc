@@ -47,7 +47,8 @@ SequenceSpec SpecOf(RequestId id, const EngineRequest& request, int32_t choice) 
                        .priority = request.priority,
                        .first_scored = std::max(request.first_scored, choice == 0 ? 0 : common),
                        .pooled = request.pooled,
-                       .scope = request.cache_scope};
+                       .scope = request.cache_scope,
+                       .tenant = request.tenant};
   if (request.inputs.empty()) return spec;
   const EngineInput& input = request.inputs[choice];
   spec.prompt.insert(spec.prompt.end(), input.tokens.begin(), input.tokens.end());
@@ -118,9 +119,9 @@ void Engine::CancelChoice(RequestId id, int32_t choice) {
   });
 }
 
-void Engine::ClearPrefixCache(std::function<void()> done) {
-  Post([this, done = std::move(done)] {
-    scheduler_.ClearPrefixCache();
+void Engine::ClearPrefixCache(std::function<void()> done, std::optional<uint64_t> tenant) {
+  Post([this, tenant, done = std::move(done)] {
+    scheduler_.ClearPrefixCache(tenant);
     PublishState(/*waiting_for_step=*/false);
     done();
   });

@@ -53,6 +53,7 @@ struct EngineRequest {
   int32_t first_scored = kNowhere;
   bool pooled = false;       // Whether each choice gives a vector.
   uint64_t cache_scope = 0;  // As SequenceSpec's scope.
+  uint64_t tenant = 0;       // As SequenceSpec's.
   // If it has been in no step by then, it fails as DeadlineExceeded.
   Clock::time_point start_by = Clock::time_point::max();
   // What each choice's output must fit. Null for anything. The model's EOS ids must be stop ids.
@@ -106,8 +107,8 @@ class Engine {
   void Cancel(RequestId id);
   void CancelChoice(RequestId id, int32_t choice);
 
-  // Calls `done` on the engine's thread.
-  void ClearPrefixCache(std::function<void()> done);
+  // Of one tenant's pages, or of all. Calls `done` on the engine's thread.
+  void ClearPrefixCache(std::function<void()> done, std::optional<uint64_t> tenant = {});
 
   // These never wait for a step.
   SchedulerStats Stats() const;

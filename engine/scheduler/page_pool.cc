@@ -60,9 +60,10 @@ std::optional<int32_t> PagePool::Find(PrefixId parent, Tokens tokens) const {
   return found->second;
 }
 
-void PagePool::Publish(int32_t page, PrefixId parent, Tokens tokens) {
+void PagePool::Publish(int32_t page, PrefixId parent, Tokens tokens, uint64_t tenant) {
   SARDINE_CHECK(pages_[page].references > 0 && pages_[page].prefix == kEmptyPrefix);
   pages_[page].key = KeyOf(parent, tokens);
+  pages_[page].tenant = tenant;
   pages_[page].prefix = ++last_prefix_;
   const bool is_new = published_.emplace(pages_[page].key, page).second;
   SARDINE_CHECK(is_new);
@@ -73,11 +74,16 @@ void PagePool::Unpublish(Page& page) {
   page.prefix = kEmptyPrefix;
 }
 
-void PagePool::ClearCache() {
-  for (const auto& [key, page] : published_) pages_[page].prefix = kEmptyPrefix;
-  published_.clear();
-  free_.insert(free_.end(), evictable_.begin(), evictable_.end());
-  evictable_.clear();
+void PagePool::ClearCache(std::optional<uint64_t> tenant) {
+  for (auto entry = published_.begin(); entry != published_.end();) {
+    Page& page = pages_[entry++->second];
+    if (!tenant || page.tenant == *tenant) Unpublish(page);
+  }
+  evictable_.remove_if([&](int32_t page) {
+    if (pages_[page].prefix != kEmptyPrefix) return false;
+    free_.push_back(page);
+    return true;
+  });
 }
 
 }  // namespace sardine

@@ -46,7 +46,7 @@ class PagePool {
 
   std::optional<int32_t> Find(PrefixId parent, Tokens tokens) const;
   // Lets Find give a held page. Find must not know these tokens yet.
-  void Publish(int32_t page, PrefixId parent, Tokens tokens);
+  void Publish(int32_t page, PrefixId parent, Tokens tokens, uint64_t tenant = 0);
   // The prefix that ends with a published page.
   PrefixId PrefixOf(int32_t page) const { return pages_[page].prefix; }
 
@@ -54,8 +54,8 @@ class PagePool {
   int32_t Written(int32_t page) const { return pages_[page].written; }
   void SetWritten(int32_t page, int32_t positions) { pages_[page].written = positions; }
 
-  // Unpublishes every page.
-  void ClearCache();
+  // Unpublishes the pages of one tenant, or every page.
+  void ClearCache(std::optional<uint64_t> tenant = {});
 
  private:
   using Key = std::pair<PrefixId, std::array<int32_t, kPageTokens>>;
@@ -65,6 +65,7 @@ class PagePool {
     int32_t written = 0;
     PrefixId prefix = kEmptyPrefix;  // Unless it is published.
     Key key;
+    uint64_t tenant = 0;
     std::list<int32_t>::iterator place;  // In `evictable_`, while it is there.
   };
 

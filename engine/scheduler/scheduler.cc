@@ -45,6 +45,7 @@ void Scheduler::Add(SequenceId id, SequenceSpec spec) {
   Sequence& sequence = sequences_[id];
   sequence = {.id = id,
               .rank = {totals_.steps + spec.priority * kStepsPerPriority, arrivals_++},
+              .tenant = spec.tenant,
               .priority = spec.priority,
               .prompt_length = length,
               .max_length = static_cast<int32_t>(max_length),
@@ -192,7 +193,7 @@ bool Scheduler::AdoptNextPage(Sequence& sequence, int32_t least_written) {
 
 void Scheduler::PublishNextPage(Sequence& sequence) {
   const int32_t page = sequence.pages[sequence.shared_pages];
-  pool_.Publish(page, sequence.prefix, sequence.NextPageTokens());
+  pool_.Publish(page, sequence.prefix, sequence.NextPageTokens(), sequence.tenant);
   sequence.prefix = pool_.PrefixOf(page);
   ++sequence.shared_pages;
 }

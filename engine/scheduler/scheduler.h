@@ -60,6 +60,8 @@ struct SequenceSpec {
   uint64_t group = 0;
   int32_t common = 0;
   uint64_t scope = 0;  // In the prefix cache, it finds only pages of its own scope. Below 2^63.
+  // Whose pages they are, for clearing them. A scope has one tenant.
+  uint64_t tenant = 0;
 };
 
 struct Step {
@@ -125,7 +127,7 @@ class Scheduler {
   // entry for each of its outputs, which is negative if the draw failed.
   void Commit(const Step& step, std::span<const int32_t> tokens);
 
-  void ClearPrefixCache() { pool_.ClearCache(); }
+  void ClearPrefixCache(std::optional<uint64_t> tenant = {}) { pool_.ClearCache(tenant); }
 
   bool Contains(SequenceId id) const { return sequences_.contains(id); }
   // The prompt and the output so far, which may end in placeholders.
@@ -147,6 +149,7 @@ class Scheduler {
   struct Sequence {
     SequenceId id = 0;
     Rank rank;
+    uint64_t tenant = 0;
     int32_t priority = 0;
     int32_t prompt_length = 0;
     int32_t max_length = 0;
