@@ -10,6 +10,7 @@ import json
 import re
 import ssl
 import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -25,6 +26,7 @@ class Request:
     path: str  # Percent-decoded, without the query.
     headers: dict[str, str]  # Names are in lower case.
     on_cdn: bool
+    time: float = field(default_factory=time.monotonic)
 
 
 @dataclass
@@ -60,6 +62,7 @@ class MockHub:
     def __init__(self, redirects: bool = True, tls: ssl.SSLContext | None = None):
         self.redirects = redirects
         self.token: str | None = None  # If set, every model is gated behind it.
+        self.expired: str | None = None  # A token that gets 401, whatever it asks for.
         self.faults: list[Fault] = []
         self.requests: list[Request] = []
         self.release = threading.Event()
@@ -108,14 +111,17 @@ class MockHub:
         return Fault("")
 
     def _route(self, path: str, request: Request) -> tuple[int, dict[str, str], bytes]:
+        model = "(?P<repo>[^/]+(?:/[^/]+)??)"
         routes = [
-            r"/api/models/(?P<repo>[^/]+/[^/]+)(/(?P<kind>revision|tree)/(?P<revision>[^/]+))?",
-            r"/(?P<kind>cdn|api/resolve-cache)/models/(?P<repo>[^/]+/[^/]+)"
-            r"/(?P<revision>[^/]+)/(?P<name>.+)",
-            r"/(?P<repo>[^/]+/[^/]+)/(?P<kind>resolve)/(?P<revision>[^/]+)/(?P<name>.+)",
+            rf"/api/models/{model}(/(?P<kind>revision|tree)/(?P<revision>[^/]+))?",
+            rf"/(?P<kind>cdn|api/resolve-cache)/models/{model}"
+            r"/(?P<revision>[0-9a-f]{40})/(?P<name>.+)",
+            rf"/{model}/(?P<kind>resolve)/(?P<revision>[^/]+)/(?P<name>.+)",
         ]
         match = next(filter(None, (re.fullmatch(route, path) for route in routes)), None)
         authorization = request.headers.get("authorization")
+        if self.expired and authorization == f"Bearer {self.expired}":
+            return 401, {}, b""
         if not match or match["repo"] not in self._revisions:
             return 404 if authorization else 401, {"X-Error-Code": "RepoNotFound"}, b""
         repo, kind = match["repo"], match["kind"] or "revision"

@@ -2,12 +2,14 @@
 
 import json
 import random
+import re
 import resource
 import shutil
 import socket
 import ssl
 import subprocess
 import time
+from email.utils import formatdate
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -48,6 +50,12 @@ EMBEDDER = {
     "1_Pooling/config.json": b'{"pooling_mode": "cls"}',
     "2_Dense/config.json": b'{"bias": true}',
 }
+BESIDE = {
+    "added_tokens.json": b'{"<berth>": 257}',
+    "adapter_config.json": b'{"peft_type": "LORA"}',
+    "additional_chat_templates/default.jinja": b"{{ messages }}",
+}
+VOCABULARIES = [{"vocab.txt": b"[UNK]"}, {"vocab.json": b"{}", "merges.txt": b"a b"}]
 DENSE = {f"2_Dense/{WEIGHTS}": b"dense"}
 COPIES = {"onnx/config.json": b"{}", f"openvino/{WEIGHTS}": b"x", "2_Dense/pytorch_model.bin": b"x"}
 WEIGHTS_HASH = etag(WEIGHTS, NEEDED[WEIGHTS])
@@ -252,6 +260,45 @@ def test_missing_file_of_an_embedder_is_not_passed_over(hub, client, name):
     assert contents(client.resolve()) == files
 
 
+def test_every_file_that_changes_an_answer_is_fetched(hub, client):
+    hub.publish(REPO, NEEDED | BESIDE | VOCABULARIES[0] | VOCABULARIES[1])
+    assert contents(client.resolve()) == NEEDED | BESIDE
+
+
+@pytest.mark.parametrize("vocabulary", VOCABULARIES)
+def test_a_vocabulary_stands_in_for_tokenizer_json(hub, client, vocabulary):
+    files = {"config.json": b"{}", WEIGHTS: b"1"} | vocabulary
+    hub.publish(REPO, files | UNNEEDED)
+    folder = client.resolve()
+    assert contents(folder) == files
+    assert client.resolve() == folder and hub.requests == [] and client.log == ""
+
+
+def test_a_cached_vocabulary_does_not_hide_tokenizer_json(hub, client):
+    hub.publish(REPO, NEEDED | VOCABULARIES[0])
+    for name in ["config.json", "vocab.txt", WEIGHTS]:
+        client.python_download(name)
+    assert contents(client.resolve()) == NEEDED | VOCABULARIES[0]
+
+
+def test_an_adapter_alone_is_named(hub, client):
+    hub.publish(REPO, {"adapter_config.json": b"{}", "adapter_model.safetensors": b"1"})
+    assert "an adapter (adapter_config.json)" in client.error()
+    client.python_download()
+    assert "an adapter (adapter_config.json)" in client.error(HF_HUB_OFFLINE="1")
+
+
+def test_an_id_with_no_organisation(hub, client):
+    hub.publish("gpt2", NEEDED)
+    folder = client.resolve("gpt2")
+    assert contents(folder) == NEEDED
+    assert client.resolve("gpt2@main", HF_HUB_OFFLINE="1") == folder
+    theirs = huggingface_hub.snapshot_download(
+        "gpt2", cache_dir=client.cache, local_files_only=True
+    )
+    assert Path(theirs) == folder
+
+
 def test_single_file_beats_the_index(hub, client):
     hub.publish(REPO, NEEDED | index_of("extra.safetensors") | UNNEEDED)
     assert contents(client.resolve()) == NEEDED
@@ -320,7 +367,7 @@ def test_we_use_pythons_single_files_and_markers(hub, client):
     for name in NEEDED:
         client.python_download(name)
     in_modules = [name for name in EMBEDDER if name.partition("/")[0] in MODULES]
-    older = ["sentence_roberta_config.json", "sentence_xlm-roberta_config.json"]
+    older = ["sentence_roberta_config.json", "sentence_xlm-roberta_config.json", *BESIDE]
     for name in {"tokenizer_config.json", "chat_template.jinja", *EMBEDDER, *older} - {*in_modules}:
         with pytest.raises(huggingface_hub.errors.EntryNotFoundError):
             client.python_download(name)
@@ -387,6 +434,37 @@ def test_passing_errors_are_retried(hub, client):
     ]
     assert contents(client.resolve()) == NEEDED
     assert client.log.count("retrying") == 6
+
+
+@pytest.mark.parametrize(
+    ("path", "method", "status", "headers"),
+    [
+        ("/revision/", "GET", 429, {"RateLimit": '"pages";r=7;t=900, "api";r=0;t=1'}),
+        ("/resolve/.*/config.json", "HEAD", 429, {"Retry-After": "1"}),
+        (CDN, "GET", 503, {"Retry-After": "1"}),
+    ],
+)
+def test_waits_as_long_as_it_is_told(hub, client, path, method, status, headers):
+    hub.faults.append(Fault(path, method, times=1, status=status, headers=headers))
+    assert contents(client.resolve()) == NEEDED
+    first, second, *_ = (r.time for r in hub.requests if re.search(path, r.path))
+    assert second - first >= 1
+    assert "the hub asks for a wait of 1 s; retrying" in client.log
+
+
+def test_a_wait_past_the_limit_is_not_begun(hub, client):
+    tomorrow = formatdate(time.time() + 86400, usegmt=True)
+    for headers in [{"RateLimit": '"api"; r=0; t=601'}, {"Retry-After": tomorrow}]:
+        hub.requests.clear()
+        hub.faults[:] = [Fault("/revision/", status=429, headers=headers)]
+        assert "s, and the limit is 600 s" in client.error() and len(hub.requests) == 1
+
+
+@pytest.mark.parametrize("value", ["soon", "-5", '"api";r=0;t=-5', '"api";r=0;t=' + "9" * 30])
+def test_a_wait_that_makes_no_sense_is_passed_over(hub, client, value):
+    headers = {"RateLimit": value, "Retry-After": value}
+    hub.faults.append(Fault("/revision/", times=1, status=429, headers=headers))
+    assert contents(client.resolve()) == NEEDED and "asks for a wait" not in client.log
 
 
 @pytest.mark.parametrize(
@@ -481,6 +559,17 @@ def test_lock_is_shared_with_python(hub, client):
 
 
 # Tokens, certificates and proxies
+
+
+def test_an_expired_token_blocks_only_what_needs_one(hub, client, tmp_path):
+    hub.expired = "hf_expired"
+    assert contents(client.resolve(HF_TOKEN=hub.expired)) == NEEDED
+    assert client.log.count("the hub refuses the token") == 1 and hub.expired not in client.log
+    assert sum("authorization" in request.headers for request in hub.requests) == 1
+    assert "HF_TOKEN is valid" in client.error("org/private", HF_TOKEN=hub.expired)
+    hub.token = "hf_right"
+    client.move_to(tmp_path / "other")
+    assert "gated" in client.error(HF_TOKEN=hub.expired) and "HF_TOKEN is valid" in client.log
 
 
 def test_token_stays_with_the_hub(hub, client):

@@ -177,29 +177,40 @@ absl::Status Client::DownloadOnce(const std::string& url, PartialBlob& blob,
 }
 
 absl::Status Client::Retry(const std::string& subject, absl::FunctionRef<absl::Status()> attempt,
-                           const PartialBlob* blob) const {
+                           const PartialBlob* blob) {
   // A long download may break many times and still get there. Asking for this much beyond its
   // furthest point keeps the number of tries bounded.
   constexpr int64_t kProgressBytes = 1 << 20;
   constexpr int kMaxDoublings = 6;
   int64_t furthest = blob == nullptr ? 0 : blob->done();
   for (int failures = 0;; ++failures) {
+    asked_wait_ = {};
     absl::Status status = attempt();
     if (!absl::IsUnavailable(status)) return status;
     if (blob != nullptr && blob->done() >= furthest + kProgressBytes) {
       furthest = blob->done();
       failures = 0;
     }
-    if (failures >= options_.retries) {
+    const std::string asked = asked_wait_.count() > 0
+                                  ? Cat("; the hub asks for a wait of ", asked_wait_.count(), " s")
+                                  : "";
+    if (failures >= options_.retries || asked_wait_ > options_.longest_wait) {
       const bool kept = blob != nullptr && blob->done() > 0;
-      return absl::UnavailableError(Cat(status.message(), "; gave up after ", failures, " retries",
-                                        kept ? "; run again to resume" : ""));
+      return absl::UnavailableError(
+          Cat(status.message(), asked,
+              failures >= options_.retries
+                  ? Cat("; gave up after ", failures, " retries")
+                  : Cat(", and the limit is ", options_.longest_wait.count(), " s"),
+              kept ? "; run again to resume" : ""));
     }
     if (options_.notice) {
-      options_.notice(Cat(subject, ": ", status.message(), "; retrying (", failures + 1, " of ",
+      options_.notice(Cat(subject, ": ", status.message(), asked, "; retrying ",
+                          asked.empty() ? "" : "after that ", "(", failures + 1, " of ",
                           options_.retries, ")"));
     }
-    std::this_thread::sleep_for(options_.first_backoff * (1 << std::min(failures, kMaxDoublings)));
+    // The backoff comes on top, since the hub rounds to whole seconds.
+    std::this_thread::sleep_for(asked_wait_ +
+                                options_.first_backoff * (1 << std::min(failures, kMaxDoublings)));
   }
 }
 
@@ -207,8 +218,9 @@ std::string Client::FileUrl(const std::string& commit, const std::string& file) 
   return Cat(endpoint_, "/", repo_, "/resolve/", commit, "/", EscapeForUrl(file, "/"));
 }
 
-absl::Status Client::Check(const HttpResponse& response, const std::string& missing) const {
+absl::Status Client::Check(const HttpResponse& response, const std::string& missing) {
   if (response.ok()) return absl::OkStatus();
+  asked_wait_ = response.wait;
   const int status = response.status;
   const std::string source = Cat("HTTP ", status, " from ", response.origin);
   const std::string advice =

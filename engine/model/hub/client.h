@@ -22,7 +22,7 @@ struct Listing {
 // Requests are retried as the options say. Not thread-safe.
 class Client {
  public:
-  // `repo` is org/name. `options` must outlive this object.
+  // `repo` is the model's id. `options` must outlive this object.
   Client(std::string repo, const HubOptions& options);
 
   absl::StatusOr<Listing> List(const std::string& revision);
@@ -45,16 +45,17 @@ class Client {
 
   // Repeats `attempt` while it is Unavailable. Progress in `blob`, if given, earns new retries.
   absl::Status Retry(const std::string& subject, absl::FunctionRef<absl::Status()> attempt,
-                     const PartialBlob* blob = nullptr) const;
+                     const PartialBlob* blob = nullptr);
 
   std::string FileUrl(const std::string& commit, const std::string& file) const;
   // OK for a 2xx response. `missing` says what a plain 404 means.
-  absl::Status Check(const HttpResponse& response, const std::string& missing) const;
+  absl::Status Check(const HttpResponse& response, const std::string& missing);
 
   const std::string repo_;
   const HubOptions& options_;
   std::string endpoint_;
   Http http_;
+  std::chrono::seconds asked_wait_{0};  // By the response that failed the current attempt.
 };
 
 }  // namespace sardine::hub

@@ -7,6 +7,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "kernels/base/status.h"
 
 namespace sardine::hub {
@@ -85,6 +87,27 @@ absl::Status CurlError(CURLcode code, const std::string& origin) {
   }
 }
 
+// Of a header such as `"api";r=0;t=55`: the seconds until each limit that is used up starts again.
+int64_t SecondsToReset(const std::string& header) {
+  int64_t longest = 0;
+  for (const absl::string_view limit : absl::StrSplit(header, ',')) {
+    int64_t remaining = 0;
+    int64_t seconds = 0;
+    bool sound = true;
+    for (absl::string_view parameter : absl::StrSplit(limit, ';')) {
+      parameter = absl::StripAsciiWhitespace(parameter);
+      if (absl::ConsumePrefix(&parameter, "r=")) sound &= absl::SimpleAtoi(parameter, &remaining);
+      if (absl::ConsumePrefix(&parameter, "t=")) sound &= absl::SimpleAtoi(parameter, &seconds);
+    }
+    if (sound && remaining == 0) longest = std::max(longest, seconds);
+  }
+  return longest;
+}
+
+bool RefusesAccess(const HttpResponse& response) {
+  return response.status == 401 || response.status == 403;
+}
+
 }  // namespace
 
 std::string HttpResponse::Header(const std::string& name) const {
@@ -104,7 +127,7 @@ absl::StatusOr<HttpResponse> Http::Send(const HttpRequest& request) {
   }
   std::string url = request.url;
   for (int hop = 0; hop <= kMaxRedirects; ++hop) {
-    ASSIGN_OR_RETURN(HttpResponse response, SendOnce(request, url));
+    ASSIGN_OR_RETURN(HttpResponse response, SendWithBestToken(request, url));
     const char* next = nullptr;
     curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &next);
     if (next == nullptr || (request.follow && !request.follow(response))) return response;
@@ -114,12 +137,34 @@ absl::StatusOr<HttpResponse> Http::Send(const HttpRequest& request) {
   return Invalid(Origin(url), ": too many redirects");
 }
 
-absl::StatusOr<HttpResponse> Http::SendOnce(const HttpRequest& request, const std::string& url) {
+// The hub refuses an expired token even for a model that needs none.
+absl::StatusOr<HttpResponse> Http::SendWithBestToken(const HttpRequest& request,
+                                                     const std::string& url) {
+  const bool with_token =
+      !options_.token.empty() && !token_refused_ && Origin(url) == Origin(options_.endpoint);
+  ASSIGN_OR_RETURN(HttpResponse first, SendOnce(request, url, with_token));
+  if (!with_token || !RefusesAccess(first)) return first;
+  ASSIGN_OR_RETURN(HttpResponse second, SendOnce(request, url, /*with_token=*/false));
+  if (RefusesAccess(second)) return first;
+  token_refused_ = second.status < 400;
+  if (token_refused_ && options_.notice) {
+    options_.notice(Cat("the hub refuses the token (HTTP ", first.status,
+                        "); going on without it; renew HF_TOKEN, or the token file"));
+  }
+  return second;
+}
+
+absl::StatusOr<HttpResponse> Http::SendOnce(const HttpRequest& request, const std::string& url,
+                                            bool with_token) {
   const std::string origin = Origin(url);
   Transfer transfer = {.request = request, .response = {.origin = origin}};
   CURL* curl = curl_.get();
   curl_easy_reset(curl);
   SetConnectionOptions(origin, request.timeout);
+  if (with_token) {
+    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, options_.token.c_str());
+  }
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
   curl_easy_setopt(curl, CURLOPT_NOBODY, CurlLong{!request.on_body});
   if (request.offset > 0) curl_easy_setopt(curl, CURLOPT_RANGE, Cat(request.offset, "-").c_str());
@@ -135,6 +180,10 @@ absl::StatusOr<HttpResponse> Http::SendOnce(const HttpRequest& request, const st
   curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 1L);
   RETURN_IF_ERROR(transfer.error);
   if (code != CURLE_OK) return CurlError(code, origin);
+  curl_off_t retry_after = 0;
+  curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_after);
+  transfer.response.wait = std::chrono::seconds(
+      std::max<int64_t>(retry_after, SecondsToReset(transfer.response.Header("ratelimit"))));
   return std::move(transfer.response);
 }
 
@@ -154,10 +203,6 @@ void Http::SetConnectionOptions(const std::string& origin, std::chrono::millisec
   if (!options_.ca_file.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, options_.ca_file.c_str());
   if (!options_.ca_folder.empty()) {
     curl_easy_setopt(curl, CURLOPT_CAPATH, options_.ca_folder.c_str());
-  }
-  if (!options_.token.empty() && origin == Origin(options_.endpoint)) {
-    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-    curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, options_.token.c_str());
   }
 }
 

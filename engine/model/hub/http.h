@@ -17,6 +17,7 @@ struct HttpResponse {
   int status = 0;
   std::string origin;                          // scheme://host:port of the server that answered.
   std::map<std::string, std::string> headers;  // Names are in lower case.
+  std::chrono::seconds wait{0};  // How long it asks us to stay away, by Retry-After or RateLimit.
 
   bool ok() const { return status / 100 == 2; }
   // Empty if there is no such header.
@@ -41,15 +42,20 @@ class Http {
   explicit Http(const HubOptions& options);
 
   // The last response, whatever its status. An error that another try may cure is Unavailable.
-  // Errors show a URL's origin only, since the rest may hold a password or a signature.
+  // Errors show a URL's origin only, since the rest may hold a password or a signature. Once the
+  // hub has refused the token and answered without it, the token is no longer sent.
   absl::StatusOr<HttpResponse> Send(const HttpRequest& request);
 
  private:
-  absl::StatusOr<HttpResponse> SendOnce(const HttpRequest& request, const std::string& url);
+  absl::StatusOr<HttpResponse> SendWithBestToken(const HttpRequest& request,
+                                                 const std::string& url);
+  absl::StatusOr<HttpResponse> SendOnce(const HttpRequest& request, const std::string& url,
+                                        bool with_token);
   void SetConnectionOptions(const std::string& origin, std::chrono::milliseconds timeout);
 
   const HubOptions& options_;
   std::unique_ptr<void, void (*)(void*)> curl_;
+  bool token_refused_ = false;
 };
 
 // Percent-encodes `text` for a URL's path, but for the characters in `keep`.

@@ -5,6 +5,7 @@
 #include <set>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_join.h"
 #include "engine/files/file.h"
 #include "engine/files/json.h"
@@ -22,13 +23,20 @@ namespace fs = std::filesystem;
 using FileSet = std::set<std::string>;
 
 constexpr char kModules[] = "modules.json";
-constexpr std::array kRequired = {"config.json", "tokenizer.json"};
+constexpr char kConfig[] = "config.json";
+constexpr char kAdapter[] = "adapter_config.json";
+constexpr char kTokenizer[] = "tokenizer.json";
+// What a tokenizer is built from if there is no tokenizer.json.
+constexpr std::array kVocabulary = {"vocab.txt", "vocab.json", "merges.txt"};
 constexpr std::array kOptional = {"generation_config.json",
                                   "tokenizer_config.json",
                                   "special_tokens_map.json",
+                                  "added_tokens.json",
                                   "chat_template.jinja",
                                   "chat_template.json",
                                   "additional_chat_templates/tool_use.jinja",
+                                  "additional_chat_templates/default.jinja",
+                                  kAdapter,
                                   kModules,
                                   "sentence_bert_config.json",
                                   "sentence_roberta_config.json",
@@ -36,6 +44,30 @@ constexpr std::array kOptional = {"generation_config.json",
                                   "config_sentence_transformers.json"};
 constexpr char kWeights[] = "model.safetensors";
 constexpr char kIndex[] = "model.safetensors.index.json";
+
+using HasFile = absl::FunctionRef<bool(const char* name)>;
+
+bool HasVocabulary(HasFile has) {
+  return has("vocab.txt") || (has("vocab.json") && has("merges.txt"));
+}
+
+absl::Status RefuseLoneAdapter(HasFile has) {
+  if (!has(kAdapter) || has(kWeights) || has(kIndex)) return absl::OkStatus();
+  return Unsupported("it is an adapter (", kAdapter,
+                     "), which is not supported; merge it into its ",
+                     "base model, and serve the result");
+}
+
+// Whether a commit with these files can be served, as far as their names tell.
+absl::Status CheckFileNames(HasFile has) {
+  RETURN_IF_ERROR(RefuseLoneAdapter(has));
+  if (!has(kWeights) && !has(kIndex)) {
+    return Unsupported("the model has no safetensors weights (", kWeights, " or ", kIndex, ")");
+  }
+  if (!has(kConfig)) return Unsupported("the model has no ", kConfig);
+  if (has(kTokenizer) || HasVocabulary(has)) return absl::OkStatus();
+  return Unsupported("the model has no ", kTokenizer, ", vocab.txt, or vocab.json with merges.txt");
+}
 
 absl::StatusOr<FileSet> ShardNames(const fs::path& snapshot) {
   ASSIGN_OR_RETURN(const Json index, Json::Load(snapshot / kIndex));
@@ -122,10 +154,20 @@ class Resolver {
   // Fails unless the cached snapshot can be served. Gives the files that it lacks, and that we
   // would use if the commit had them, as it may.
   absl::StatusOr<FileSet> Inspect(const std::string& commit) const {
-    if (commit.empty()) return absl::NotFoundError(Cat("not in the cache at ", CachePath()));
-    std::vector<std::string> needed(kRequired.begin(), kRequired.end());
+    if (commit.empty()) {
+      return absl::NotFoundError(Cat("not in the cache at ", CachePath(), ", and no such folder"));
+    }
+    const auto has = [&](const char* file) { return cache_.Has(commit, file); };
+    RETURN_IF_ERROR(RefuseLoneAdapter(has));
+    std::vector<std::string> needed = {kConfig};
     std::vector<std::string> wanted(kOptional.begin(), kOptional.end());
-    if (cache_.Has(commit, kWeights) || !cache_.Has(commit, kIndex)) {
+    if (has(kTokenizer) || !HasVocabulary(has)) {
+      needed.emplace_back(kTokenizer);
+    } else {
+      wanted.emplace_back(kTokenizer);
+      wanted.insert(wanted.end(), kVocabulary.begin(), kVocabulary.end());
+    }
+    if (has(kWeights) || !has(kIndex)) {
       needed.emplace_back(kWeights);
     } else {
       ASSIGN_OR_RETURN(const FileSet shards, ShardNames(cache_.Snapshot(commit)));
@@ -149,14 +191,12 @@ class Resolver {
   // The weights come after the small files, and the ref last, so that whenever we are killed, a
   // snapshot that we began cannot pass for one that can be served.
   absl::StatusOr<fs::path> FetchSnapshot(const Listing& listing) {
+    RETURN_IF_ERROR(CheckFileNames([&](const char* file) { return listing.files.contains(file); }));
     const bool sharded = !listing.files.contains(kWeights);
-    if (sharded && !listing.files.contains(kIndex)) {
-      return Unsupported("the model has no safetensors weights (", kWeights, " or ", kIndex, ")");
+    for (const char* file : {kConfig, kTokenizer}) RETURN_IF_ERROR(FetchIfListed(listing, file));
+    if (!listing.files.contains(kTokenizer)) {
+      for (const char* file : kVocabulary) RETURN_IF_ERROR(FetchIfListed(listing, file));
     }
-    for (const char* file : kRequired) {
-      if (!listing.files.contains(file)) return Unsupported("the model has no ", file);
-    }
-    for (const char* file : kRequired) RETURN_IF_ERROR(FetchIfListed(listing, file));
     for (const char* file : kOptional) RETURN_IF_ERROR(FetchIfListed(listing, file));
 
     fs::path snapshot = cache_.Snapshot(listing.commit);

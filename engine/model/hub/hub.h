@@ -40,6 +40,8 @@ struct HubOptions {
   // Retries in a row that bring a file no further. Each waits twice as long as the one before.
   int retries = 5;
   std::chrono::milliseconds first_backoff = std::chrono::milliseconds(500);
+  // The longest that we wait when the hub says how long. Its rate limits last 5 minutes.
+  std::chrono::seconds longest_wait = std::chrono::minutes(10);
 
   // Called at the start and the end of each download, and a few times a second between.
   std::function<void(const DownloadProgress&)> progress;
@@ -54,7 +56,7 @@ struct HubOptions {
 // token file if no variable holds a token. An empty variable counts as unset.
 HubOptions HubOptionsFromEnvironment(const std::map<std::string, std::string>& environment);
 
-// `model` is a folder, which is returned as it is, or `org/name` with an optional `@revision`,
+// `model` is a folder, which is returned as it is, or a hub id with an optional `@revision`,
 // which gives a snapshot in the cache with the files that serving needs, all from one commit. A
 // complete snapshot costs no request and no write. Errors are one line and start with the model.
 // Safe to call from many threads and processes at once.

@@ -28,9 +28,11 @@ bool IsNamePart(std::string_view part) {
 absl::StatusOr<RepoId> ParseRepoId(std::string_view model) {
   const size_t at = model.find('@');
   const std::string_view name = model.substr(0, at);
-  if (std::ranges::count(name, '/') != 1 || name.find_first_of("/.~") == 0 || name.ends_with('/')) {
+  if (name.empty() || std::ranges::count(name, '/') > 1 || name.find_first_of("/.~") == 0 ||
+      name.ends_with('/')) {
     return absl::NotFoundError("no such folder (a hub id has the form org/name)");
   }
+  // With no organisation, both parts are the whole name.
   const size_t slash = name.find('/');
   if (!IsNamePart(name.substr(0, slash)) || !IsNamePart(name.substr(slash + 1))) {
     return Invalid(

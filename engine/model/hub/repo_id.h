@@ -10,11 +10,11 @@ namespace sardine::hub {
 
 // Both parts are safe to use in a path.
 struct RepoId {
-  std::string name;      // org/name
+  std::string name;      // org/name, or a name alone as the oldest models have.
   std::string revision;  // A branch, a tag, a commit or refs/pr/N.
 };
 
-// Reads `org/name[@revision]`, for a MODEL that is known not to be a folder. Text that has the
+// Reads `[org/]name[@revision]`, for a MODEL that is known not to be a folder. Text that has the
 // shape of a path is NotFound.
 absl::StatusOr<RepoId> ParseRepoId(std::string_view model);
 

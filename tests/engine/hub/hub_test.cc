@@ -72,16 +72,17 @@ TEST(ResolveModel, TellsFoldersFromIds) {
   };
   EXPECT_EQ(ResolveModel(folder.path().string(), options).value_or(""), folder.path());
   EXPECT_THAT(error(folder.Write("config.json", "{}")), HasSubstr("not a folder"));
-  for (const char* model : {"", "name", "./name", "../name", "~/name", "/name", "a/b/c", "org/"}) {
+  for (const char* model : {"", "./name", "../name", "~/name", "/name", "a/b/c", "org/"}) {
     EXPECT_THAT(error(model), HasSubstr("no such folder (")) << model;
   }
-  for (const char* model : {"org/a b", "org/a--b", "org/..", "-org/a", "org/a?b", "org/a."}) {
+  for (const char* model :
+       {"a b", "a--b", "org/a b", "org/a--b", "org/..", "-org/a", "org/a?b", "org/a."}) {
     EXPECT_THAT(error(model), HasSubstr("not a valid hub id")) << model;
   }
   for (const char* model : {"org/a@", "org/a@../b", "org/a@/b"}) {
     EXPECT_THAT(error(model), HasSubstr("not a valid revision")) << model;
   }
-  for (const char* model : {"org/a", "o-1/A_0.5B@v1.0", "org/a@refs/pr/1"}) {
+  for (const char* model : {"gpt2", "gpt2@v1", "org/a", "o-1/A_0.5B@v1.0", "org/a@refs/pr/1"}) {
     EXPECT_THAT(error(model), HasSubstr("offline (HF_HUB_OFFLINE): not in the cache")) << model;
   }
   EXPECT_THAT(ErrorOf(ResolveModel("org/a", {.offline = true})), HasSubstr("set HF_HOME"));
