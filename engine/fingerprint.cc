@@ -60,6 +60,7 @@ class StableHash {
 // name can be added here without changing the identity of the models that lack it.
 std::vector<std::string> FilesBesideWeights(const std::filesystem::path& folder) {
   std::vector<std::string> names = {"added_tokens.json",
+                                    "additional_chat_templates/default.jinja",
                                     "additional_chat_templates/tool_use.jinja",
                                     "chat_template.jinja",
                                     "chat_template.json",
@@ -72,7 +73,11 @@ std::vector<std::string> FilesBesideWeights(const std::filesystem::path& folder)
                                     "sentence_xlm-roberta_config.json",
                                     "special_tokens_map.json",
                                     "tokenizer_config.json"};
-  names.emplace_back(Exists(folder / "tokenizer.json") ? "tokenizer.json" : "vocab.txt");
+  if (Exists(folder / "tokenizer.json")) {
+    names.emplace_back("tokenizer.json");
+  } else {
+    names.insert(names.end(), {"vocab.txt", "vocab.json", "merges.txt"});
+  }
   // The model has loaded, so this list, if there is one, is sound.
   const std::string modules = ReadFile(folder / "modules.json", 1 << 20).value_or("[]");
   Json::Parse(modules, "modules.json")

@@ -7,6 +7,7 @@ sardine_library(text
     bpe.cc
     byte_level.cc
     char_map.cc
+    class_stages.cc
     decoder.cc
     decoder_rules.cc
     detokenizer.cc
@@ -17,9 +18,11 @@ sardine_library(text
     plain_ranges.cc
     post_processor.cc
     pre_tokenizer.cc
+    regex_classes.cc
     regex_syntax.cc
     steps.cc
     stop_strings.cc
+    template_files.cc
     text_encoder.cc
     tokenizer.cc
     tokenizer_class.cc
@@ -28,6 +31,7 @@ sardine_library(text
     unigram.cc
     utf8.cc
     vocabulary.cc
+    vocabulary_files.cc
     word_piece.cc
   DEPS sardine::files absl::flat_hash_map absl::function_ref
   PRIVATE_DEPS absl::flat_hash_set absl::inlined_vector PkgConfig::PCRE2 PkgConfig::UTF8PROC)

@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "absl/strings/numbers.h"
 #include "engine/text/plain_ranges.h"
 #include "engine/text/unicode.h"
 #include "engine/text/utf8.h"
@@ -18,26 +16,20 @@ namespace {
 constexpr size_t kMaxTokenBytes = 1024;
 constexpr size_t kMaxTotalBytes = size_t{4} << 20;
 
-absl::StatusOr<AddedToken> ReadToken(const Json& json, const Normalizer& normalizer) {
-  AddedToken token;
-  ASSIGN_OR_RETURN(token.content, json["content"].String());
-  ASSIGN_OR_RETURN(token.single_word, json["single_word"].BoolOr(false));
-  ASSIGN_OR_RETURN(token.lstrip, json["lstrip"].BoolOr(false));
-  ASSIGN_OR_RETURN(token.rstrip, json["rstrip"].BoolOr(false));
-  ASSIGN_OR_RETURN(token.special, json["special"].BoolOr(false));
-  ASSIGN_OR_RETURN(token.normalized, json["normalized"].BoolOr(!token.special));
+// The error goes on from the token's name.
+absl::Status SetSpelling(const Normalizer& normalizer, AddedToken& token) {
   token.spelling = token.content;
   if (token.normalized) {
     std::string storage;
     const absl::StatusOr<Piece> normalized = normalizer.Apply({token.content}, storage);
-    if (!normalized.ok()) return Annotate(normalized.status(), json.Where());
+    if (!normalized.ok()) return Invalid("cannot be normalized: ", normalized.status().message());
     token.spelling = normalized->text;
   }
   if (token.spelling.empty() || token.spelling.size() > kMaxTokenBytes) {
-    return Invalid(json["content"].Where(), " must come to between 1 and ", kMaxTokenBytes,
-                   " bytes, not ", token.spelling.size());
+    return Invalid("must come to between 1 and ", kMaxTokenBytes, " bytes, not ",
+                   token.spelling.size());
   }
-  return token;
+  return absl::OkStatus();
 }
 
 bool StandsAlone(std::string_view text, size_t begin, size_t end) {
@@ -47,6 +39,18 @@ bool StandsAlone(std::string_view text, size_t begin, size_t end) {
 
 }  // namespace
 
+absl::StatusOr<AddedToken> AddedToken::FromJson(const Json& json, bool special) {
+  AddedToken token;
+  ASSIGN_OR_RETURN(token.content, (json.IsObject() ? json["content"] : json).String());
+  ASSIGN_OR_RETURN(token.single_word, json["single_word"].BoolOr(false));
+  ASSIGN_OR_RETURN(token.lstrip, json["lstrip"].BoolOr(false));
+  ASSIGN_OR_RETURN(token.rstrip, json["rstrip"].BoolOr(false));
+  ASSIGN_OR_RETURN(token.special, json["special"].BoolOr(false));
+  token.special |= special;
+  ASSIGN_OR_RETURN(token.normalized, json["normalized"].BoolOr(!token.special));
+  return token;
+}
+
 absl::StatusOr<std::vector<AddedToken>> ReadAddedTokens(const Json& json,
                                                         const Vocabulary& vocabulary,
                                                         const Normalizer& normalizer) {
@@ -55,7 +59,10 @@ absl::StatusOr<std::vector<AddedToken>> ReadAddedTokens(const Json& json,
   int32_t next_id = vocabulary.count();
   size_t total_bytes = 0;
   RETURN_IF_ERROR(json.ForEach([&](const Json& entry) {
-    ASSIGN_OR_RETURN(AddedToken token, ReadToken(entry, normalizer));
+    ASSIGN_OR_RETURN(AddedToken token, AddedToken::FromJson(entry, /*special=*/false));
+    if (const absl::Status spelled = SetSpelling(normalizer, token); !spelled.ok()) {
+      return Invalid(entry["content"].Where(), " ", spelled.message());
+    }
     ASSIGN_OR_RETURN(token.id, entry["id"].Int(0, INT32_MAX));
     total_bytes += token.spelling.size();
     if (total_bytes > kMaxTotalBytes) {
@@ -76,37 +83,41 @@ absl::StatusOr<std::vector<AddedToken>> ReadAddedTokens(const Json& json,
   return tokens;
 }
 
-absl::Status UpdateAddedTokens(const Json& json, const Vocabulary& vocabulary,
-                               const Normalizer& normalizer, std::vector<AddedToken>& tokens) {
-  std::vector<AddedToken> updates;
-  size_t total_bytes = 0;
-  RETURN_IF_ERROR(json.ForEachMember([&](const std::string& key, const Json& entry) {
-    ASSIGN_OR_RETURN(AddedToken token, ReadToken(entry, normalizer));
-    if (!absl::SimpleAtoi(key, &token.id)) return Invalid(entry.Where(), " is not under an id");
-    total_bytes += token.spelling.size();
-    if (total_bytes > kMaxTotalBytes) {
-      return Invalid(json.Where(), " holds more than ", kMaxTotalBytes, " bytes");
-    }
-    updates.push_back(std::move(token));
-    return absl::OkStatus();
-  }));
-  std::ranges::sort(updates, {}, &AddedToken::id);
+AddedTokenList::AddedTokenList(std::vector<AddedToken> tokens, const Vocabulary& vocabulary,
+                               const Normalizer& normalizer)
+    : tokens_(std::move(tokens)),
+      vocabulary_(vocabulary),
+      normalizer_(normalizer),
+      next_id_(vocabulary.size()) {
+  for (size_t i = 0; i < tokens_.size(); ++i) {
+    index_[tokens_[i].content] = i;
+    next_id_ = std::max(next_id_, tokens_[i].id + 1);
+  }
+}
 
-  absl::flat_hash_map<std::string, size_t> index;
-  int32_t next_id = vocabulary.size();
-  for (size_t i = 0; i < tokens.size(); ++i) {
-    index[tokens[i].content] = i;
-    next_id = std::max(next_id, tokens[i].id + 1);
+AddedToken* AddedTokenList::Find(std::string_view content) {
+  const auto found = index_.find(std::string(content));
+  return found == index_.end() ? nullptr : &tokens_[found->second];
+}
+
+absl::Status AddedTokenList::Put(AddedToken token) {
+  if (token.content.empty()) return absl::OkStatus();
+  if (const absl::Status spelled = SetSpelling(normalizer_, token); !spelled.ok()) {
+    return Invalid("the added token ", Quote(token.content), " ", spelled.message());
   }
-  for (AddedToken& token : updates) {
-    const auto [place, is_new] = index.try_emplace(token.content, tokens.size());
-    if (is_new) {
-      const std::optional<int32_t> known = vocabulary.Find(token.content);
-      tokens.emplace_back().id = known ? *known : next_id++;
-    }
-    token.id = tokens[place->second].id;
-    tokens[place->second] = std::move(token);
+  total_bytes_ += token.spelling.size();
+  if (total_bytes_ > kMaxTotalBytes) {
+    return Invalid("the added tokens hold more than ", kMaxTotalBytes, " bytes");
   }
+  const auto [place, is_new] = index_.try_emplace(token.content, tokens_.size());
+  if (is_new) {
+    const std::optional<int32_t> known = vocabulary_.Find(token.content);
+    tokens_.emplace_back().id = known ? *known : next_id_++;
+  }
+  AddedToken& kept = tokens_[place->second];
+  token.id = kept.id;
+  token.special |= kept.special;
+  kept = std::move(token);
   return absl::OkStatus();
 }
 
@@ -133,7 +144,7 @@ const AddedToken* AddedTokenFinder::Match(std::string_view text, size_t pos,
     if (node == ByteTrie::kRoot) break;
     if (token_at_[node] < 0) continue;
     const AddedToken& token = tokens_[token_at_[node]];
-    if (!token.special || Overlapping(plain, {pos, end}).empty()) longest = &token;
+    if (!token.control || Overlapping(plain, {pos, end}).empty()) longest = &token;
   }
   return longest;
 }

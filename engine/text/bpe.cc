@@ -118,8 +118,8 @@ class Bpe final : public WordModel {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<WordModel>> LoadBpe(const Json& model) {
-  ASSIGN_OR_RETURN(BpeOptions options, ReadOptions(model));
+absl::StatusOr<std::unique_ptr<WordModel>> LoadBpe(const Json& model, const Json& settings) {
+  ASSIGN_OR_RETURN(BpeOptions options, ReadOptions(settings));
   ASSIGN_OR_RETURN(Vocabulary vocabulary, Vocabulary::FromJson(model["vocab"]));
   ASSIGN_OR_RETURN(Merges merges, Merges::FromJson(model["merges"], vocabulary));
   return std::make_unique<Bpe>(std::move(options), std::move(vocabulary), std::move(merges));

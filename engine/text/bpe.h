@@ -9,6 +9,7 @@
 
 namespace sardine {
 
-absl::StatusOr<std::unique_ptr<WordModel>> LoadBpe(const Json& model);
+// The tokens come from `model`, and all else from `settings`, which may be the same object.
+absl::StatusOr<std::unique_ptr<WordModel>> LoadBpe(const Json& model, const Json& settings);
 
 }  // namespace sardine

@@ -1,26 +1,17 @@
 #include "engine/text/regex_syntax.h"
 
 #include <algorithm>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "engine/text/regex_classes.h"
 #include "engine/text/utf8.h"
 #include "kernels/base/status.h"
 
 namespace sardine {
 namespace {
-
-// Spelled out because PCRE2's \s takes U+180E too, and its \w leaves out the marks.
-constexpr std::string_view kSpace =
-    R"(\t-\r\x{20}\x{85}\x{A0}\x{1680}\x{2000}-\x{200A}\x{2028}\x{2029}\x{202F}\x{205F}\x{3000})";
-constexpr std::string_view kNotSpace =
-    R"(\x{0}-\x{8}\x{E}-\x{1F}\x{21}-\x{84}\x{86}-\x{9F}\x{A1}-\x{167F}\x{1681}-\x{1FFF})"
-    R"(\x{200B}-\x{2027}\x{202A}-\x{202E}\x{2030}-\x{205E}\x{2060}-\x{2FFF}\x{3001}-\x{10FFFF})";
-constexpr std::string_view kWord =
-    R"(\x{24B6}-\x{24E9}\x{1F130}-\x{1F149}\x{1F150}-\x{1F169}\x{1F170}-\x{1F189})"
-    R"(\p{L}\p{M}\p{Nd}\p{Nl}\p{Pc})";
-// Outside brackets only, Oniguruma's \w also takes the superscripts and fractions of Latin-1.
-constexpr std::string_view kLatin1Word = R"(\x{B2}\x{B3}\x{B9}\x{BC}-\x{BE})";
 
 class Translator {
  public:
@@ -35,6 +26,7 @@ class Translator {
       item_ = rest_;
       RETURN_IF_ERROR(brackets_ > 0 ? BracketItem() : Item());
     }
+    if (brackets_ > 0) return Invalid("a class lacks its closing bracket");
     return std::move(out_);
   }
 
@@ -79,7 +71,7 @@ class Translator {
   absl::Status BracketItem() {
     if (Take("\\")) return Escape();
     if (Take("[")) return OpenBracket();
-    if (Take("]")) return Emit(--brackets_ == 0 ? "]" : "");
+    if (Take("]")) return CloseBracket();
     if (Take("&&")) return Refuse("an intersection of classes");
     if (Take("-]")) {
       rest_ = item_.substr(1);
@@ -90,15 +82,37 @@ class Translator {
 
   // PCRE2 has no nested classes, so an inner one is dissolved into the outer.
   absl::Status OpenBracket() {
+    if (brackets_ > 0 && Take(":")) return PosixBracket();
     const bool negated = Take("^");
     if (brackets_++ == 0) {
-      out_ += negated ? "[^" : "[";
-    } else if (negated || rest_.starts_with(':')) {
-      return Refuse("a negated or POSIX class within a class");
+      negated_ = negated;
+    } else if (negated) {
+      return Refuse("a negated class within a class");
     }
     // At the start of a class these stand for themselves.
-    if (rest_.find_first_of("]-.:=") == 0) out_ += Cat("\\", TakeUpTo(1));
+    if (rest_.find_first_of("]-.:=^") == 0) out_ += Cat("\\", TakeUpTo(1));
     return absl::OkStatus();
+  }
+
+  // PCRE2 has no way to put a complement among a class's members, so those become alternatives.
+  absl::Status CloseBracket() {
+    if (--brackets_ > 0) return absl::OkStatus();
+    const std::string members = out_.substr(atom_);
+    out_.resize(atom_);
+    if (complements_.empty()) return Emit(Cat(negated_ ? "[^" : "[", members, "]"));
+    std::string any = members.empty() ? "" : Cat("[", members[0] == '^' ? "\\" : "", members, "]");
+    for (const std::string& others : std::exchange(complements_, {})) {
+      any += Cat(any.empty() ? "" : "|", "[^", others, "]");
+    }
+    return Emit(negated_ ? Cat("(?:(?!", any, ")(?s:.))") : Cat("(?>", any, ")"));
+  }
+
+  absl::Status PosixBracket() {
+    const bool negated = Take("^");
+    const std::optional<NamedClass> named = FindPosixClass(TakeUpTo(rest_.find(':')));
+    if (!named || !Take(":]")) return Refuse("this POSIX class");
+    if (caseless_) return Refuse("ignoring case with a POSIX class");
+    return Class(named->members, named->negated != negated);
   }
 
   absl::Status OpenGroup() {
@@ -162,33 +176,36 @@ class Translator {
     };
     if (!absl::ascii_isalnum(name[0]) || is_one_of("tnrfaedDAzZ")) return Emit(Cat("\\", name));
     if (name == "v") return Emit(R"(\x{B})");
-    if (name == "h") return Class("0-9A-Fa-f");
-    if (name == "s") return Class(kSpace);
-    if (name == "S") return brackets_ > 0 ? Emit(kNotSpace) : Emit(Cat("[^", kSpace, "]"));
+    if (is_one_of("hH")) return Class(kHexDigitMembers, name == "H");
+    if (is_one_of("sS")) return Class(kSpaceMembers, name == "S");
     if (caseless_) return Refuse("ignoring case with this escape");
     if (is_one_of("pP")) return Property(name);
     if (is_one_of("xu")) return CodePoint(name);
-    if (brackets_ > 0) return name == "w" ? Emit(kWord) : Refuse("this escape in a class");
-    const std::string w = Cat("[", kLatin1Word, kWord, "]");
-    if (name == "w") return Emit(w);
-    if (name == "W") return Emit(Cat("[^", kLatin1Word, kWord, "]"));
+    if (is_one_of("wW")) return Class(WordMembers(brackets_ > 0), name == "W");
+    if (brackets_ > 0) return Refuse("this escape in a class");
+    const std::string w = Cat("[", WordMembers(false), "]");
     if (name == "b") return Emit(Cat("(?(?<=", w, ")(?!", w, ")|(?=", w, "))"));
     if (name == "B") return Emit(Cat("(?(?<=", w, ")(?=", w, ")|(?!", w, "))"));
     return Refuse("this escape");
   }
 
-  absl::Status Class(std::string_view members) {
-    return brackets_ > 0 ? Emit(members) : Emit(Cat("[", members, "]"));
+  absl::Status Class(std::string_view members, bool negated) {
+    if (brackets_ == 0) return Emit(Cat(negated ? "[^" : "[", members, "]"));
+    if (!negated) return Emit(members);
+    complements_.emplace_back(members);
+    // Or a hyphen after it would make a range of its neighbours.
+    return Take("-") ? Emit("\\-") : absl::OkStatus();
   }
 
   absl::Status Property(std::string_view letter) {
     if (!Take("{")) return Refuse("a property without braces");
-    const std::string_view negation = Take("^") ? "^" : "";
+    const bool negated = Take("^") != (letter == "P");
     const std::string_view name = TakeUpTo(rest_.find('}'));
     if (!Take("}")) return Invalid("a property lacks its closing brace");
-    // A bare script name would also take what the script only shares, such as CJK punctuation.
-    const bool category = name.size() <= 2 && name != "Yi";
-    return Emit(Cat("\\", letter, "{", negation, category ? "" : "sc:", name, "}"));
+    if (const std::optional<NamedClass> named = FindPropertyClass(name, brackets_ > 0)) {
+      return Class(named->members, named->negated != negated);
+    }
+    return Emit(Cat(negated ? "\\P{" : "\\p{", PcreProperty(name), "}"));
   }
 
   absl::Status CodePoint(std::string_view letter) {
@@ -206,6 +223,8 @@ class Translator {
   size_t atom_ = 0;  // Where in `out_` the thing starts that a quantifier would repeat.
   std::vector<Group> groups_;
   int brackets_ = 0;
+  bool negated_ = false;                  // Whether the outermost open class is.
+  std::vector<std::string> complements_;  // It also holds all that each of these lacks.
   bool caseless_ = false;
 };
 

@@ -62,6 +62,18 @@ absl::StatusOr<Metaspace> Metaspace::FromJson(const Json& step) {
   return metaspace;
 }
 
+std::string JsonText(std::string_view text) {
+  std::string out = "\"";
+  for (const char c : text) {
+    if (static_cast<unsigned char>(c) < ' ' || c == '"' || c == '\\') {
+      out += Cat("\\u", absl::Hex(c, absl::kZeroPad4));
+    } else {
+      out += c;
+    }
+  }
+  return out + '"';
+}
+
 std::string ReplaceAll(std::string_view text, std::string_view from, std::string_view to) {
   std::string out;
   for (size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {

@@ -34,6 +34,9 @@ struct Metaspace {
   bool split = true;
 };
 
+// `text`, which is valid UTF-8, as a JSON string.
+std::string JsonText(std::string_view text);
+
 // `text` with `to` in place of each `from`, which is not empty.
 std::string ReplaceAll(std::string_view text, std::string_view from, std::string_view to);
 

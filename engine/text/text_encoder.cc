@@ -16,10 +16,10 @@ TextEncoder::TextEncoder(std::span<const AddedToken> added, Normalizer normalize
       normalized_tokens_(added, /*normalized=*/true),
       pre_tokenizer_(std::move(pre_tokenizer)),
       model_(std::move(model)),
-      special_(model_->vocabulary().size()) {
+      control_(model_->vocabulary().size()) {
   for (const AddedToken& token : added) {
-    if (token.id < std::ssize(special_)) special_[token.id] = token.special;
-    has_normalized_special_ |= token.special && token.normalized;
+    if (token.id < std::ssize(control_)) control_[token.id] = token.control;
+    has_normalized_control_ |= token.control && token.normalized;
   }
 }
 
@@ -39,10 +39,10 @@ absl::Status TextEncoder::Encode(std::string_view text, Encoding& encoding) cons
 
 absl::Status TextEncoder::EncodePiece(Piece piece, std::vector<ByteRange> plain,
                                       Encoding& encoding) const {
-  encoding.barred = plain.empty() ? nullptr : &special_;
+  encoding.barred = plain.empty() ? nullptr : &control_;
   std::string storage;
   ASSIGN_OR_RETURN(const Piece normalized, normalizer_.Apply(piece, storage));
-  if (has_normalized_special_ && !plain.empty()) {
+  if (has_normalized_control_ && !plain.empty()) {
     ASSIGN_OR_RETURN(plain,
                      NormalizeRanges(plain, piece.text, normalizer_, normalized.text.size()));
   }

@@ -36,8 +36,8 @@ class TextEncoder {
   PreTokenizer pre_tokenizer_;
   std::unique_ptr<WordModel> model_;
 
-  std::vector<bool> special_;  // For each id of the model.
-  bool has_normalized_special_ = false;
+  std::vector<bool> control_;  // For each id of the model.
+  bool has_normalized_control_ = false;
 };
 
 }  // namespace sardine

@@ -7,14 +7,16 @@
 #include "engine/files/json.h"
 #include "engine/text/added_tokens.h"
 #include "engine/text/bpe.h"
+#include "engine/text/class_stages.h"
 #include "engine/text/decoder.h"
 #include "engine/text/normalizer.h"
 #include "engine/text/post_processor.h"
 #include "engine/text/pre_tokenizer.h"
 #include "engine/text/steps.h"
+#include "engine/text/template_files.h"
 #include "engine/text/text_encoder.h"
-#include "engine/text/tokenizer_class.h"
 #include "engine/text/tokenizer_config.h"
+#include "engine/text/unicode.h"
 #include "engine/text/unigram.h"
 #include "engine/text/word_piece.h"
 #include "kernels/base/status.h"
@@ -26,29 +28,25 @@ struct Tokenizer::Stages {
   PostProcessor post_processor;
   DecodeTable decode_table;
   std::optional<int32_t> eos_id;
+  std::optional<int32_t> fill_id;  // Around which Code Llama's class would rearrange a text.
   TokenizerConfig::Names named_tokens;
   bool truncate_left;
+  bool token_types;
+  bool clean_up_spaces;
 };
 
 namespace {
 
-// The oldest files give no type, and are known by their fields.
-absl::StatusOr<std::string> ModelType(const Json& model) {
-  if (!model.Has("type")) {
-    if (model.Has("merges")) return "BPE";
-    if (model.Has("max_input_chars_per_word")) return "WordPiece";
-    if (model["vocab"].IsArray()) return "Unigram";
-  }
-  return model["type"].String();
-}
-
-absl::StatusOr<std::unique_ptr<WordModel>> LoadModel(const Json& model, const std::string& type,
-                                                     const TokenizerConfig& config) {
-  if (type == "BPE") return LoadBpe(model);
-  if (type == "WordPiece") return LoadWordPiece(model);
+absl::StatusOr<std::unique_ptr<WordModel>> LoadWordModel(const TokenizerConfig& config,
+                                                         const Json& settings) {
+  const Json model = config.file["model"];
+  ASSIGN_OR_RETURN(const std::string type, WordModelType(model));
+  if (type == "BPE") return LoadBpe(model, settings);
+  if (type == "WordPiece") return LoadWordPiece(model, settings);
   if (type != "Unigram") return UnsupportedValue(model["type"]);
   // A class reads the scores with Python's parser.
-  return LoadUnigram(model, /*exact_scores=*/config.rebuilt_as != TokenizerConfig::Class::kOther);
+  return LoadUnigram(model, settings,
+                     /*exact_scores=*/config.chosen.kind != TokenizerClass::Kind::kPlain);
 }
 
 std::optional<int32_t> FindToken(std::string_view content, const Vocabulary& vocabulary,
@@ -57,38 +55,63 @@ std::optional<int32_t> FindToken(std::string_view content, const Vocabulary& voc
   return token != added.end() ? token->id : vocabulary.Find(content);
 }
 
-// The named tokens, in order of name. As in transformers, these and the listed ones are special
-// whatever their own flag says, and one that is only in the vocabulary becomes an added token.
-TokenizerConfig::Names AdoptNames(const TokenizerConfig& config, const Vocabulary& vocabulary,
-                                  std::vector<AddedToken>& added) {
-  TokenizerConfig::Names names = config.named_tokens;
-  for (const auto& name : config.default_tokens) {
-    if (FindToken(name.second, vocabulary, added)) names.push_back(name);
+// In the order of transformers, which decides the ids of those that no file numbers.
+absl::StatusOr<std::vector<AddedToken>> GatherAddedTokens(const TokenizerConfig& config,
+                                                          const Vocabulary& vocabulary,
+                                                          const Normalizer& normalizer) {
+  ASSIGN_OR_RETURN(std::vector<AddedToken> in_file,
+                   ReadAddedTokens(config.file["added_tokens"], vocabulary, normalizer));
+  if (config.chosen.kind != TokenizerClass::Kind::kPlain) in_file.clear();
+  AddedTokenList list(std::move(in_file), vocabulary, normalizer);
+  for (const AddedToken& token : config.added_tokens) RETURN_IF_ERROR(list.Put(token));
+  // The model could never write it, so replies would not end.
+  if (const Json& eos = config.eos; !eos.IsNull()) {
+    ASSIGN_OR_RETURN(const AddedToken token, AddedToken::FromJson(eos, /*special=*/true));
+    if (!FindToken(token.content, vocabulary, list.tokens())) {
+      return Invalid(eos.Where(), " ", Quote(token.content), " is not a token of the tokenizer");
+    }
   }
-  std::ranges::sort(names);
-  std::set<std::string> special(config.listed_tokens.begin(), config.listed_tokens.end());
-  for (const auto& [name, content] : names) special.insert(content);
-  for (AddedToken& token : added) token.special |= special.erase(token.content) > 0;
-  for (const std::string& content : special) {
-    const std::optional<int32_t> id = vocabulary.Find(content);
-    if (!id) continue;
-    added.push_back({.id = *id, .content = content, .spelling = content, .special = true});
+  for (const AddedToken& token : config.special_tokens) {
+    if (config.chosen.kind == TokenizerClass::Kind::kQwen2) {  // It takes their flags away.
+      RETURN_IF_ERROR(list.Put({.content = token.content, .special = true}));
+    } else if (AddedToken* known = list.Find(token.content)) {
+      known->special = true;
+    } else {
+      RETURN_IF_ERROR(list.Put(token));
+    }
   }
-  return names;
+  return std::move(list.tokens());
 }
 
-absl::StatusOr<std::optional<int32_t>> LoadEos(const std::filesystem::path& folder,
-                                               const Vocabulary& vocabulary,
-                                               std::span<const AddedToken> added) {
-  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json"}) {
-    ASSIGN_OR_RETURN(const Json file, Json::LoadIfPresent(folder / name));
-    const Json eos = file["eos_token"];
-    if (eos.IsNull()) continue;
-    ASSIGN_OR_RETURN(const std::string content, (eos.IsObject() ? eos["content"] : eos).String());
-    if (const std::optional<int32_t> id = FindToken(content, vocabulary, added)) return id;
-    return Invalid(eos.Where(), " ", Quote(content), " is not a token in tokenizer.json");
+// Control tokens are the special ones. A model may ask for more: those that it lists, or else those
+// that its chat templates write.
+absl::Status MarkControlTokens(const std::filesystem::path& folder, const Json& config,
+                               std::vector<AddedToken>& added) {
+  for (AddedToken& token : added) token.control = token.special;
+  ASSIGN_OR_RETURN(const bool more, config["sanitize_control_tokens"].BoolOr(false));
+  if (!more) return absl::OkStatus();
+  std::set<std::string> wanted;
+  const Json listed = config["chat_control_tokens"];
+  RETURN_IF_ERROR(listed.ForEach([&](const Json& entry) {
+    ASSIGN_OR_RETURN(std::string content, entry.String());
+    wanted.insert(std::move(content));
+    return absl::OkStatus();
+  }));
+  std::vector<AddedToken> by_index;
+  for (size_t i = 0; i < added.size(); ++i) {
+    added[i].control |= wanted.contains(added[i].content);
+    if (StripLeadingSpace(added[i].content).empty()) continue;
+    by_index.push_back({.id = static_cast<int32_t>(i), .spelling = added[i].content});
   }
-  return std::nullopt;
+  if (!listed.IsNull()) return absl::OkStatus();
+  const TemplateSources sources = TemplateSources::Read(folder).value_or(TemplateSources());
+  const auto mark = [&](int32_t index) {
+    added[index].control = true;
+    return absl::OkStatus();
+  };
+  return AddedTokenFinder(by_index, /*normalized=*/false)
+      .Split({Cat(sources.usual, sources.for_tools)}, {}, mark,
+             [](Piece) { return absl::OkStatus(); });
 }
 
 using Ids = std::vector<int32_t>;
@@ -148,40 +171,41 @@ TokenPair Fill(const PostProcessor::Template& layout, const Ids& first, const Id
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem::path& folder) {
-  ASSIGN_OR_RETURN(const Json file, Json::Load(folder / "tokenizer.json"));
-  ASSIGN_OR_RETURN(const std::string type, ModelType(file["model"]));
-  ASSIGN_OR_RETURN(const TokenizerConfig config, TokenizerConfig::Load(folder, file, type));
-  ASSIGN_OR_RETURN(std::unique_ptr<WordModel> model, LoadModel(file["model"], type, config));
+  ASSIGN_OR_RETURN(const TokenizerConfig config, TokenizerConfig::Load(folder));
+  ASSIGN_OR_RETURN(const ClassStages stages, ClassStages::Of(config));
+  ASSIGN_OR_RETURN(std::unique_ptr<WordModel> model, LoadWordModel(config, stages.model));
   const Vocabulary& vocabulary = model->vocabulary();
-  ASSIGN_OR_RETURN(const Json normalizer_json, NormalizerOfClass(config, file));
-  ASSIGN_OR_RETURN(Normalizer normalizer, Normalizer::FromJson(normalizer_json));
-  ASSIGN_OR_RETURN(const Json pre_tokenizer_json, PreTokenizerOfClass(config, file));
-  ASSIGN_OR_RETURN(PreTokenizer pre_tokenizer, PreTokenizer::FromJson(pre_tokenizer_json));
-
+  ASSIGN_OR_RETURN(Normalizer normalizer, Normalizer::FromJson(stages.normalizer));
+  ASSIGN_OR_RETURN(PreTokenizer pre_tokenizer, PreTokenizer::FromJson(stages.pre_tokenizer));
   ASSIGN_OR_RETURN(std::vector<AddedToken> added,
-                   ReadAddedTokens(file["added_tokens"], vocabulary, normalizer));
-  RETURN_IF_ERROR(
-      UpdateAddedTokens(config.json["added_tokens_decoder"], vocabulary, normalizer, added));
-  TokenizerConfig::Names names = AdoptNames(config, vocabulary, added);
+                   GatherAddedTokens(config, vocabulary, normalizer));
+  RETURN_IF_ERROR(MarkControlTokens(folder, config.json, added));
   const auto id_of = [&](std::string_view name) {
-    const auto found = std::ranges::find(names, name, &TokenizerConfig::Names::value_type::first);
-    return found == names.end() ? std::nullopt : FindToken(found->second, vocabulary, added);
+    const std::optional<std::string_view> content = config.Named(name);
+    return content ? FindToken(*content, vocabulary, added) : std::nullopt;
   };
 
-  ASSIGN_OR_RETURN(DecoderRules rules, DecoderRules::FromJson(file["decoder"]));
+  ASSIGN_OR_RETURN(DecoderRules rules, DecoderRules::FromJson(stages.decoder));
   DecodeTable decode_table(std::move(rules), vocabulary, added);
   ASSIGN_OR_RETURN(PostProcessor post_processor,
-                   PostProcessor::FromJson(file["post_processor"], decode_table.size()));
-  post_processor = PostProcessorOfClass(config, std::move(post_processor), id_of);
-  ASSIGN_OR_RETURN(const std::optional<int32_t> eos_id, LoadEos(folder, vocabulary, added));
+                   PostProcessorOfClass(config, decode_table.size(), id_of));
+  std::optional<int32_t> eos_id;
+  if (const absl::StatusOr<AddedToken> eos = AddedToken::FromJson(config.eos, true); eos.ok()) {
+    eos_id = FindToken(eos->content, vocabulary, added);
+  }
+  const bool infills = config.chosen.kind == TokenizerClass::Kind::kCodeLlama;
+  const std::optional<int32_t> fill_id = infills ? id_of("fill_token") : std::nullopt;
   return std::unique_ptr<Tokenizer>(new Tokenizer(std::make_unique<Stages>(Stages{
       .encoder =
           TextEncoder(added, std::move(normalizer), std::move(pre_tokenizer), std::move(model)),
       .post_processor = std::move(post_processor),
       .decode_table = std::move(decode_table),
       .eos_id = eos_id,
-      .named_tokens = std::move(names),
+      .fill_id = fill_id,
+      .named_tokens = config.named_tokens,
       .truncate_left = config.truncate_left,
+      .token_types = config.token_types,
+      .clean_up_spaces = config.clean_up_spaces,
   })));
 }
 
@@ -195,6 +219,9 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,
   ASSIGN_OR_RETURN(const int64_t room, Room(layout, options));
   const bool left = options.truncate && stages_->truncate_left;
   ASSIGN_OR_RETURN(Ids ids, EncodeUpTo(stages_->encoder, text, left ? INT64_MAX : room, options));
+  if (const auto fill = stages_->fill_id; fill && std::ranges::count(ids, *fill) > 0) {
+    return Invalid("infilling with the fill_token ", Quote(TokenBytes(*fill)), " is not supported");
+  }
   Truncate(ids, room, left);
   return Fill(layout, ids, {}, options).ids;
 }
@@ -229,8 +256,17 @@ std::string Tokenizer::Decode(std::span<const int32_t> ids, bool skip_special_to
   std::string text;
   for (const int32_t id : ids) stream.Push(id, text);
   stream.Finish(text);
+  if (!cleans_up_spaces()) return text;
+  for (const std::string_view gap :
+       {" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"}) {
+    text = ReplaceAll(text, gap, ReplaceAll(gap, " ", ""));
+  }
   return text;
 }
+
+bool Tokenizer::cleans_up_spaces() const { return stages_->clean_up_spaces; }
+
+bool Tokenizer::gives_token_types() const { return stages_->token_types; }
 
 int32_t Tokenizer::size() const { return decode_table().size(); }
 

@@ -26,8 +26,8 @@ struct TokenPair {
 // Immutable and thread-safe.
 class Tokenizer {
  public:
-  // Reads tokenizer.json, and tokenizer_config.json and special_tokens_map.json if they are there.
-  // A step that we do not implement is an error.
+  // Reads the folder's tokenizer files as AutoTokenizer does. A step or a setting that we do not
+  // implement is an error.
   static absl::StatusOr<std::unique_ptr<Tokenizer>> Load(const std::filesystem::path& folder);
 
   ~Tokenizer();
@@ -44,6 +44,11 @@ class Tokenizer {
 
   // Always valid UTF-8. An unknown id gives nothing.
   std::string Decode(std::span<const int32_t> ids, bool skip_special_tokens) const;
+  // Whether Decode then takes out the spaces before punctuation, which a stream does not.
+  bool cleans_up_spaces() const;
+
+  // Whether a model is meant to get the token types of a pair. If not, all are 0.
+  bool gives_token_types() const;
 
   // The highest id plus one, added tokens included.
   int32_t size() const;

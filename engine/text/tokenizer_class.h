@@ -1,26 +1,45 @@
-// transformers builds the tokenizers of BERT, RoBERTa and XLM-RoBERTa anew, from tokenizer.json's
-// vocabulary and tokenizer_config.json's settings. Embeddings are compared with what it gives.
+// The class that AutoTokenizer picks for a folder. Most classes keep only the vocabulary of
+// tokenizer.json, and build the stages around it anew: see class_stages.h.
 #pragma once
 
-#include <cstdint>
-#include <optional>
+#include <array>
 #include <string_view>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "engine/files/json.h"
-#include "engine/text/post_processor.h"
-#include "engine/text/tokenizer_config.h"
 
 namespace sardine {
 
-// Stages of tokenizer.json, as the class has them. Those of any other class stay as in `file`.
-absl::StatusOr<Json> NormalizerOfClass(const TokenizerConfig& config, const Json& file);
-absl::StatusOr<Json> PreTokenizerOfClass(const TokenizerConfig& config, const Json& file);
+inline constexpr std::array<std::string_view, 7> kStandardTokenNames = {
+    "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"};
 
-// `id_of` gives the id of the token with a name such as "cls_token".
-PostProcessor PostProcessorOfClass(
-    const TokenizerConfig& config, PostProcessor from_file,
-    absl::FunctionRef<std::optional<int32_t>(std::string_view name)> id_of);
+struct TokenizerClass {
+  enum class Kind {
+    kPlain,  // Takes tokenizer.json as it is.
+    kBert,
+    kRoberta,
+    kXlmRoberta,
+    kGpt2,
+    kGptNeoX,
+    kQwen2,
+    kGemma,
+    kLlama,
+    kCodeLlama,
+  };
+
+  // From config.json, tokenizer_config.json and tokenizer.json, each of which may be null. A class
+  // that we do not implement is an error.
+  static absl::StatusOr<TokenizerClass> Choose(const Json& model_config, const Json& config,
+                                               const Json& file);
+
+  Kind kind = Kind::kPlain;
+  std::string_view model_type;  // As in tokenizer.json. Empty for kPlain.
+  bool byte_level = false;
+  std::array<std::string_view, 7> tokens = {};  // The defaults for kStandardTokenNames, or empty.
+  bool token_types = false;                     // Whether the model gets them by default.
+};
+
+// The type of tokenizer.json's `model`.
+absl::StatusOr<std::string> WordModelType(const Json& model);
 
 }  // namespace sardine

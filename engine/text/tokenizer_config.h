@@ -1,7 +1,8 @@
-// What tokenizer_config.json and special_tokens_map.json add to tokenizer.json.
+// A folder's tokenizer files, put together as AutoTokenizer does it.
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -9,25 +10,35 @@
 
 #include "absl/status/statusor.h"
 #include "engine/files/json.h"
+#include "engine/text/added_tokens.h"
+#include "engine/text/tokenizer_class.h"
 
 namespace sardine {
 
 struct TokenizerConfig {
   using Names = std::vector<std::pair<std::string, std::string>>;
 
-  // The classes of transformers whose stages we take in place of tokenizer.json's.
-  enum class Class { kOther, kBert, kRoberta, kXlmRoberta };
+  // A setting that we do not implement is an error.
+  static absl::StatusOr<TokenizerConfig> Load(const std::filesystem::path& folder);
 
-  // `file` is the folder's tokenizer.json, and `model_type` is the type of its model.
-  static absl::StatusOr<TokenizerConfig> Load(const std::filesystem::path& folder, const Json& file,
-                                              std::string_view model_type);
+  // The content of a token such as "cls_token".
+  std::optional<std::string_view> Named(std::string_view name) const;
 
   Json json;  // tokenizer_config.json, or null.
-  Class rebuilt_as = Class::kOther;
-  Names named_tokens;    // Those that the files set.
-  Names default_tokens;  // Those that the files leave to the class. They need not exist.
-  std::vector<std::string> listed_tokens;  // Special ones that have no name.
+  Json file;  // tokenizer.json, or what the files of the vocabulary give of one.
+  bool has_tokenizer_json = false;
+  TokenizerClass chosen;
+
+  // In the order in which they are added. Neither kind has its spelling or its final id yet.
+  std::vector<AddedToken> added_tokens;
+  std::vector<AddedToken> special_tokens;  // Those with a name, and then those that are listed.
+  Names named_tokens;                      // In order of name.
+  Json eos;                                // As a file sets it, or null.
+
   bool truncate_left = false;
+  bool token_types = false;
+  bool clean_up_spaces = false;
+  bool fix_mistral_regex = false;
 };
 
 }  // namespace sardine

@@ -176,15 +176,16 @@ absl::Status ReadEntry(const Json& entry, StringTable& tokens, std::vector<doubl
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<WordModel>> LoadUnigram(const Json& model, bool exact_scores) {
+absl::StatusOr<std::unique_ptr<WordModel>> LoadUnigram(const Json& model, const Json& settings,
+                                                       bool exact_scores) {
   StringTable tokens;
   std::vector<double> scores;
   RETURN_IF_ERROR(
       model["vocab"].ForEach([&](const Json& entry) { return ReadEntry(entry, tokens, scores); }));
   if (scores.empty()) return Invalid(model["vocab"].Where(), " has no tokens");
   if (!exact_scores) std::ranges::transform(scores, scores.begin(), RoundedTwice);
-  ASSIGN_OR_RETURN(const int32_t unk, model["unk_id"].IntOr(kNoPiece, 0, tokens.size() - 1));
-  ASSIGN_OR_RETURN(const bool byte_fallback, model["byte_fallback"].BoolOr(false));
+  ASSIGN_OR_RETURN(const int32_t unk, settings["unk_id"].IntOr(kNoPiece, 0, tokens.size() - 1));
+  ASSIGN_OR_RETURN(const bool byte_fallback, settings["byte_fallback"].BoolOr(false));
   const int32_t count = tokens.size();
   return std::make_unique<Unigram>(Vocabulary(std::move(tokens), count), std::move(scores), unk,
                                    byte_fallback);

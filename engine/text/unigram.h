@@ -10,7 +10,9 @@
 namespace sardine {
 
 // The `tokenizers` package reads some scores one bit off, and that bit settles ties such as that of
-// "00 0" with "0 00". We read them as it does, unless `exact_scores`.
-absl::StatusOr<std::unique_ptr<WordModel>> LoadUnigram(const Json& model, bool exact_scores);
+// "00 0" with "0 00". We read them as it does, unless `exact_scores`. The tokens come from
+// `model`, and all else from `settings`, which may be the same object.
+absl::StatusOr<std::unique_ptr<WordModel>> LoadUnigram(const Json& model, const Json& settings,
+                                                       bool exact_scores);
 
 }  // namespace sardine

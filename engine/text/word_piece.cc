@@ -56,18 +56,19 @@ class WordPiece final : public WordModel {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<WordModel>> LoadWordPiece(const Json& model) {
+absl::StatusOr<std::unique_ptr<WordModel>> LoadWordPiece(const Json& model, const Json& settings) {
   ASSIGN_OR_RETURN(Vocabulary vocabulary, Vocabulary::FromJson(model["vocab"]));
   if (vocabulary.longest() > TokenTrie::kMaxTokenBytes) {
     return Invalid(model["vocab"].Where(), " has a token of more than ", TokenTrie::kMaxTokenBytes,
                    " bytes");
   }
-  ASSIGN_OR_RETURN(const std::string prefix, model["continuing_subword_prefix"].String());
-  ASSIGN_OR_RETURN(const int64_t max_chars, model["max_input_chars_per_word"].Int(0, INT64_MAX));
-  ASSIGN_OR_RETURN(const std::string unk_token, model["unk_token"].String());
+  ASSIGN_OR_RETURN(const std::string prefix, settings["continuing_subword_prefix"].String());
+  ASSIGN_OR_RETURN(const int64_t max_chars, settings["max_input_chars_per_word"].Int(0, INT64_MAX));
+  ASSIGN_OR_RETURN(const std::string unk_token, settings["unk_token"].String());
   const std::optional<int32_t> unk = vocabulary.Find(unk_token);
   if (!unk) {
-    return Invalid(model["unk_token"].Where(), " ", Quote(unk_token), " is not in the vocabulary");
+    return Invalid(settings["unk_token"].Where(), " ", Quote(unk_token),
+                   " is not in the vocabulary");
   }
   return std::make_unique<WordPiece>(std::move(vocabulary), prefix, *unk, max_chars);
 }

@@ -293,7 +293,29 @@ def test_where_the_template_comes_from(reference, tmp_path):
     assert text(chat_template=named) == "named"
     assert 'named "default"' in text(chat_template=named[:1])
     assert "cannot be used: line 1" in text(chat_template="{% if %}")
+    assert text(chat_template={"default": "keyed"}) == "keyed"
+    (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": "json"}))
+    assert (text(), text(chat_template="config")) == ("json", "config")
     reference.save_pretrained(tmp_path)
     (tmp_path / "chat_template.jinja").write_text("file")
     assert reference.decode(encode(str(tmp_path))["ids"]) == "file"
     assert text(chat_template="config") == "file"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        [],
+        ["chat_template.jinja"],
+        ["chat_template.jinja", "additional_chat_templates/tool_use.jinja"],
+        ["chat_template.jinja", "additional_chat_templates/default.jinja"],
+    ],
+)
+def test_files_hide_the_templates_of_the_config(reference, files, tmp_path):
+    named = [{"name": name, "template": name} for name in ["default", "tool_use"]]
+    save(reference, tmp_path, chat_template=named)
+    (tmp_path / "additional_chat_templates").mkdir()
+    for name in files:
+        (tmp_path / name).write_text(name)
+    arguments = [{}, {"tools": [{"name": "f"}]}]
+    check_ids(tmp_path, [{"messages": CHATS[0], "arguments": given} for given in arguments])

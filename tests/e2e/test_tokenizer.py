@@ -22,6 +22,7 @@ def test_published_tokenizer(repo, eos, tmp_path):
     for name in ["tokenizer.json", "tokenizer_config.json"]:
         (tmp_path / name).symlink_to(Path(hf_hub_download(repo, name)))
     assert ask(tmp_path, [])[0]["eos"] == eos
+    (tmp_path / "tokenizer_config.json").unlink()  # Its class would build other stages.
     check_everything(tmp_path, 1500)
 
 
@@ -125,6 +126,10 @@ REGEXES = [
     r"\p{Han}+|\p{Hiragana}+|\p{^L}\P{N}",
     r" ?[^(\s|[.,!?…。，、।۔،])]+",
     r"[\u4e00-\u9fa5\x41-\x{5A}]+|[]\-]|(?<=a)b",
+    r"\p{Alpha}+",
+    r"[^\P{alnum}a]+|[\W\H-]{2}",
+    r"[^[:upper:][:^print:]\d]+",
+    r"\p{Uppercase_Letter}\p{lowercase letter}+|\p{Decimal-Number}|\p{Ideographic}+|\p{Emoji}",
 ]
 
 
@@ -132,3 +137,23 @@ REGEXES = [
 def test_regex_dialect(regex, tmp_path):
     split = pre.Split(Regex(regex), "isolated")
     check_cuts(split, tmp_path, [*WRITTEN, *noise(6, 100), "".join(OLD_CHARACTERS)])
+
+
+POSIX = "Alnum Alpha ASCII Blank Cntrl Digit Graph Lower Print Punct Space Upper Word XDigit"
+
+
+@pytest.mark.parametrize("name", [*POSIX.split(), "Any", "Assigned", "NEWLINE", "Posix_Punct"])
+def test_named_class(name, tmp_path):
+    """In each spelling, it takes the same characters out of a text."""
+    spellings = [rf"\p{{{name}}}", rf"[^x\P{{{name.lower()}}}]", rf"\p{{^{name}}}"]
+    if name in POSIX.split():
+        spellings += [f"[[:{name.lower()}:]]", f"[x[:^{name.lower()}:]]"]
+    alphabet = {c: i for i, c in enumerate(sorted(pre.ByteLevel.alphabet()))}
+    tokenizer = Tokenizer(models.BPE(alphabet, []))
+    tokenizer.pre_tokenizer = pre.ByteLevel(add_prefix_space=False, use_regex=False)
+    text = "".join(OLD_CHARACTERS) + "a1aé\U000e0080"
+    for spelling in spellings:
+        tokenizer.normalizer = norm.Replace(Regex(spelling), "")
+        [answer] = ask(save(tokenizer, tmp_path), [{"encode": text, "special": False}])[1]
+        same = answer == {"ids": tokenizer.encode(text).ids}
+        assert same, spelling

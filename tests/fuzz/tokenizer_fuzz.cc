@@ -1,6 +1,6 @@
 // An input that starts with a brace is a tokenizer.json, then a text, and then perhaps a
-// tokenizer_config.json and a special_tokens_map.json. Any other is a byte that picks a family of
-// tokenizers, and then a text.
+// tokenizer_config.json and the other files that TryFiles lists. With `{}` there is no
+// tokenizer.json. Any other input is a byte that picks a family of tokenizers, and then a text.
 #include <string>
 #include <vector>
 
@@ -15,10 +15,13 @@ namespace {
 
 void TryFiles(std::string_view input, std::minstd_rand& random) {
   static const TempDir folder;
-  PutFile(folder.path() / "tokenizer.json", TakePart(input));
+  const std::string_view first = TakePart(input);
+  PutFile(folder.path() / "tokenizer.json", first == "{}" ? "" : first);
   const std::string_view text = TakePart(input);
-  PutFile(folder.path() / "tokenizer_config.json", TakePart(input));
-  PutFile(folder.path() / "special_tokens_map.json", input);
+  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+                           "config.json", "vocab.txt", "vocab.json", "merges.txt"}) {
+    PutFile(folder.path() / name, TakePart(input));
+  }
 
   const auto loaded = Tokenizer::Load(folder.path());
   if (!loaded.ok()) return CheckRefusal(loaded.status());

@@ -80,7 +80,9 @@ void CheckIds(const Tokenizer& tokenizer, const Ids& ids, std::minstd_rand& rand
   FUZZ_CHECK(IsValidUtf8(whole), Quote(whole));
   const std::string streamed = Streamed(tokenizer, ids, skip, nullptr);
   // They may differ on a run of fallback bytes that has an invalid one.
-  FUZZ_CHECK(streamed == whole || whole.find(kReplacementChar) != std::string::npos, Quote(whole));
+  FUZZ_CHECK(streamed == whole || whole.find(kReplacementChar) != std::string::npos ||
+                 tokenizer.cleans_up_spaces(),
+             Quote(whole));
 
   std::string stop = streamed.substr(AnyBoundary(streamed, random), 1 + random() % 12);
   stop.resize(ValidUtf8Prefix(stop));

@@ -32,6 +32,8 @@ class ChatTemplate {
 
   // FailedPrecondition, which Encode gives too, if there is no template that works.
   const absl::Status& status() const;
+  // The same, for a chat with tools.
+  const absl::Status& tools_status() const;
   // Empty if there is none.
   const std::string& source() const;
 

@@ -33,6 +33,8 @@ TEST(PatternTest, ReadsOnigurumaSyntax) {
       {"a{1,2}+", "aaaaa", "<aaaaa>"},
       {"a{,2}", "aaa", "<aa><a>"},
       {"[a[bc]]+", "abc]", "<abc>]"},
+      {R"(\p{Alpha}+)", "a1aé", "<a>1<aé>"},
+      {R"([^1[:^alnum:]]+)", "a12 b", "<a>1<2> <b>"},
       {"a$", "a\na\r", "<a>\na\r"},
       {"a*", "éaab", "<>é<aa>b<>"},
   };
@@ -43,7 +45,7 @@ TEST(PatternTest, ReadsOnigurumaSyntax) {
 }
 
 TEST(PatternTest, RefusesSyntaxThatDoesNotCarryOver) {
-  for (const char* regex : {"[a-c&&b]", "[a[^b]]", "[[:alpha:]]", "(?i:ss)", "(?i:ß)", "a(?i)b",
+  for (const char* regex : {"[a-c&&b]", "[a[^b]]", "[[:vowel:]]", "(?i:ss)", "(?i:ß)", "a(?i)b",
                             "(*ACCEPT)", R"(\C)", R"(a\K)", R"((a)\1)", R"(\pL)", R"(\xE9)"}) {
     EXPECT_THAT(ErrorOf(Pattern::Regex(regex)), HasSubstr("is not supported")) << regex;
   }

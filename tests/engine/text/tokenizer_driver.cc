@@ -1,6 +1,6 @@
 // Answers each line of JSON on standard input with one on standard output:
 //
-//   {"load": folder}                   {"size": n, "eos": id or null, "names": {...}}
+//   {"load": folder}                   {"size": n, "eos": id or null, "types": bool, "names": {}}
 //   {"encode": text, "special": bool}  {"ids": [...]}
 //   {"decode": [...], "skip": bool}    {"text": whole, "streamed": joined deltas}
 //
@@ -62,7 +62,8 @@ std::string Describe(const Tokenizer& tokenizer) {
         *out += Cat(JsonString(name.first), ":", JsonString(name.second));
       });
   return Cat(R"({"size":)", tokenizer.size(), R"(,"eos":)", eos ? Cat(*eos) : "null",
-             R"(,"names":{)", names, "}}");
+             R"(,"types":)", tokenizer.gives_token_types() ? "true" : "false", R"(,"names":{)",
+             names, "}}");
 }
 
 absl::StatusOr<std::string> Decode(const Tokenizer& tokenizer, const Json& request) {

@@ -213,8 +213,10 @@ TEST(TokenizerTest, FindsItsEos) {
   folder.Write("tokenizer_config.json", R"({"eos_token": null})");
   EXPECT_EQ(tiny.Load(folder).value()->eos_id(), 256);
   folder.Write("tokenizer_config.json", R"({"eos_token": "x"})");
+  EXPECT_EQ(tiny.Load(folder).value()->eos_id(), 256);
+  folder.Write("tokenizer_config.json", R"({"eos_token": "x", "added_tokens_decoder": {}})");
   EXPECT_EQ(tiny.Load(folder).value()->eos_id(), 'x');
-  folder.Write("tokenizer_config.json", R"({"eos_token": "<end>"})");
+  folder.Write("tokenizer_config.json", R"({"eos_token": "<end>", "added_tokens_decoder": {}})");
   EXPECT_THAT(ErrorOf(tiny.Load(folder)), HasSubstr("tokenizer_config.json: eos_token"));
 }
 
