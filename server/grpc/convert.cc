@@ -116,6 +116,7 @@ absl::StatusOr<EmbedRequest> FromProto(v1::EmbedRequest request) {
   ASSIGN_OR_RETURN(out.inputs, Take(*request.mutable_inputs()));
   if (request.has_prompt_name()) out.prompt_name = request.prompt_name();
   if (request.has_normalize()) out.normalize = request.normalize();
+  if (request.has_truncate_prompt_tokens()) out.truncate_to = request.truncate_prompt_tokens();
   if (request.has_dimensions()) out.dimensions = request.dimensions();
   return out;
 }
@@ -126,6 +127,7 @@ absl::StatusOr<RerankRequest> FromProto(v1::RerankRequest request) {
                        .truncate = request.truncate(),
                        .priority = request.priority()};
   for (std::string& text : *request.mutable_documents()) out.documents.push_back(std::move(text));
+  if (request.has_truncate_prompt_tokens()) out.truncate_to = request.truncate_prompt_tokens();
   if (request.has_top_n()) out.top_n = request.top_n();
   return out;
 }

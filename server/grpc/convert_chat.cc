@@ -56,6 +56,9 @@ absl::StatusOr<Chat> FromProto(v1::Chat chat) {
   Chat out = {.continue_final_message = chat.continue_final_message()};
   if (chat.has_add_generation_prompt()) out.add_generation_prompt = chat.add_generation_prompt();
   for (v1::Chat::Message& message : *chat.mutable_messages()) {
+    if (message.role() == "user" && !message.has_content()) {
+      return Invalid("chat.messages[", out.messages.size(), "].content is required");
+    }
     out.messages.push_back(TakeMessage(message));
   }
   ASSIGN_OR_RETURN(out.tools, ToolsOf(chat));

@@ -1,6 +1,7 @@
 #include "server/http/completion_request.h"
 
 #include <algorithm>
+#include <array>
 
 #include "absl/strings/numbers.h"
 #include "kernels/base/status.h"
@@ -139,6 +140,22 @@ Json ReadOtherMembers(const Json& message, Fields& fields) {
   return any ? Json::Parse(copy.EndObject().Take(), "message").value() : Json();
 }
 
+ChatMessage ReadMessage(const Json& message, Fields& fields) {
+  // A model that declined to answer said so in `refusal`.
+  const bool declined = message["content"].IsNull() && message["refusal"].IsString();
+  ChatMessage read = {fields.String(fields.Required(message["role"])).value_or(""),
+                      ReadContent(message[declined ? "refusal" : "content"], fields),
+                      ReadOtherMembers(message, fields),
+                      ReadToolCalls(message["tool_calls"], fields)};
+  const auto has_text = [&](const char* key) { return message[key].IsString(); };
+  const bool needs_none =
+      read.role == "assistant" &&
+      (declined || !read.tool_calls.empty() ||
+       std::ranges::any_of(std::array{"reasoning_content", "reasoning", "thinking"}, has_text));
+  if (!needs_none && !message.Has("content")) fields.Required(message["content"]);
+  return read;
+}
+
 }  // namespace
 
 Chat ReadChat(Fields& fields) {
@@ -150,10 +167,7 @@ Chat ReadChat(Fields& fields) {
   }
   fields.ForEach(messages, [&](const Json& message) {
     if (!message.IsObject()) return fields.Expect(message, "an object");
-    chat.messages.push_back({fields.String(fields.Required(message["role"])).value_or(""),
-                             ReadContent(message["content"], fields),
-                             ReadOtherMembers(message, fields),
-                             ReadToolCalls(message["tool_calls"], fields)});
+    chat.messages.push_back(ReadMessage(message, fields));
   });
   chat.add_generation_prompt = fields.Bool(fields.Take("add_generation_prompt"));
   chat.continue_final_message = fields.Bool(fields.Take("continue_final_message")).value_or(false);

@@ -1,6 +1,5 @@
 // /v1/embeddings and /v1/rerank.
 
-#include <algorithm>
 #include <bit>
 
 #include "absl/strings/escaping.h"
@@ -11,16 +10,11 @@
 namespace sardine {
 namespace {
 
-// TEI's switch, or vLLM's length where that is the model's own limit, for which -1 stands.
-bool ReadTruncation(Fields& fields, const ModelFacts& model) {
-  const bool truncate = fields.Bool(fields.Take("truncate")).value_or(false);
-  const Json field = fields.Take("truncate_prompt_tokens");
-  const std::optional<int64_t> length = fields.Int(field);
-  const int64_t limit = std::min(model.vectors.max_tokens, model.memory.context);
-  if (length && *length != -1 && *length != limit) {
-    fields.Refuse(field, Cat(", except as -1 or the model's limit of ", limit));
-  }
-  return truncate || length;
+// TEI's switch, and vLLM's length.
+template <typename Request>
+void ReadTruncation(Fields& fields, Request& request) {
+  request.truncate = fields.Bool(fields.Take("truncate")).value_or(false);
+  request.truncate_to = fields.Int(fields.Take("truncate_prompt_tokens"));
 }
 
 void WriteUsage(int64_t tokens, JsonWriter& json) {
@@ -90,7 +84,7 @@ void ServeEmbeddings(Fields& fields, Job& job) {
   EmbedRequest request = {.caller = job.caller};
   request.inputs = fields.Inputs(fields.Required(fields.Take("input")));
   request.prompt_name = fields.String(fields.Take("prompt_name"));
-  request.truncate = ReadTruncation(fields, model.facts);
+  ReadTruncation(fields, request);
   request.normalize = fields.Bool(fields.Take("normalize"));
   request.dimensions = fields.Int(fields.Take("dimensions"));
   request.priority = fields.Int(fields.Take("priority")).value_or(0);
@@ -120,7 +114,7 @@ void ServeRerank(Fields& fields, Job& job) {
   request.documents = ReadDocuments(fields.Required(fields.Take("documents")), fields);
   request.top_n = fields.Int(fields.Take("top_n"));
   if (request.top_n == 0) request.top_n.reset();  // vLLM's way to ask for all.
-  request.truncate = ReadTruncation(fields, job.service.model().facts);
+  ReadTruncation(fields, request);
   request.priority = fields.Int(fields.Take("priority")).value_or(0);
   const bool return_documents = fields.Bool(fields.Take("return_documents")).value_or(true);
   if (!job.Accept(fields)) return;

@@ -121,6 +121,8 @@ struct EmbedRequest {
   std::vector<Input> inputs;
   std::optional<std::string> prompt_name;
   bool truncate = false;
+  std::optional<int64_t>
+      truncate_to;                // A length, or -1 for the model's limit. It implies `truncate`.
   std::optional<bool> normalize;  // By default as the model's files say.
   std::optional<int64_t> dimensions;
   int64_t priority = 0;
@@ -137,6 +139,7 @@ struct RerankRequest {
   std::vector<std::string> documents;
   std::optional<int64_t> top_n;
   bool truncate = false;
+  std::optional<int64_t> truncate_to;  // As in EmbedRequest.
   int64_t priority = 0;
   Caller caller;
 };

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "kernels/base/status.h"
-#include "server/tools/tool_prompt.h"
+#include "server/tools/whole_prompt.h"
 
 namespace sardine {
 namespace {
@@ -154,7 +154,7 @@ absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const ChatSynt
                                         const std::atomic<bool>& cancelled) {
   if (chat.messages.empty()) return Invalid("messages is empty; it needs at least 1 entry");
   if (model.chat == nullptr) return absl::FailedPreconditionError("the model has no chat template");
-  ASSIGN_OR_RETURN(const Prompt prompt, RenderWithTools(*model.chat, syntax, chat, &cancelled));
+  ASSIGN_OR_RETURN(const Prompt prompt, RenderWholeChat(*model.chat, syntax, chat, &cancelled));
   ASSIGN_OR_RETURN(std::vector<int32_t> ids, model.chat->Tokenize(prompt, max_tokens, &cancelled));
   return EncodedInput{std::move(ids), syntax.ThinkingAfter(chat, prompt.text)};
 }

@@ -47,11 +47,25 @@ std::string Lowercase(std::string_view text, const Tokenizer& tokenizer) {
   return lower + ToLowercase(text.substr(done));
 }
 
+// The length that inputs are cut to. None if they are not to be cut.
+template <typename Request>
+absl::StatusOr<std::optional<int32_t>> CutLength(const Request& request, const ModelFacts& model) {
+  const int32_t limit = InputLimit(model);
+  if (!request.truncate_to) return request.truncate ? std::optional(limit) : std::nullopt;
+  const int64_t length = *request.truncate_to == -1 ? limit : *request.truncate_to;
+  if (length >= 1 && length <= limit) return static_cast<int32_t>(length);
+  return Invalid("truncate_prompt_tokens must be -1, or from 1 to the model's limit of ", limit,
+                 ", not ", length);
+}
+
 // Gathers the inputs of one request.
 class Inputs {
  public:
-  Inputs(const JobContext& job, const char* field, bool truncate)
-      : job_(job), field_(field), limit_(InputLimit(job.model)), truncate_(truncate) {}
+  Inputs(const JobContext& job, const char* field, std::optional<int32_t> cut)
+      : job_(job),
+        field_(field),
+        limit_(cut.value_or(InputLimit(job.model))),
+        truncate_(cut.has_value()) {}
 
   std::string TextOf(std::string_view prompt, std::string_view text) const {
     std::string whole = Cat(prompt, text);
@@ -68,7 +82,7 @@ class Inputs {
   absl::Status AddPair(std::string_view first, std::string_view second) {
     absl::StatusOr<TokenPair> pair = job_.tokenizer.EncodePair(first, second, Options());
     if (!pair.ok()) return NotEncoded(pair.status());
-    const bool typed = job_.model.config.segments > 1;
+    const bool typed = job_.model.config.segments > 1 && job_.tokenizer.gives_token_types();
     return Add({std::move(pair->ids), typed ? pair->second_segment : kNowhere});
   }
 
@@ -180,7 +194,8 @@ absl::StatusOr<Job<EmbedReply>> Prepare(const EmbedRequest& request, const JobCo
   RETURN_IF_ERROR(SetInt("dimensions", request.dimensions, 1, config.dimensions, dimensions));
   RETURN_IF_ERROR(SetPriority(request.priority, job.work));
   ASSIGN_OR_RETURN(const std::string_view prompt, PromptOf(config, request.prompt_name));
-  Inputs inputs(context, "inputs", request.truncate);
+  ASSIGN_OR_RETURN(const std::optional<int32_t> cut, CutLength(request, context.model));
+  Inputs inputs(context, "inputs", cut);
   for (const Input& input : request.inputs) {
     const auto* text = std::get_if<std::string>(&input);
     RETURN_IF_ERROR(text != nullptr ? inputs.AddText(inputs.TextOf(prompt, *text))
@@ -223,7 +238,8 @@ absl::StatusOr<Job<RerankReply>> Prepare(const RerankRequest& request, const Job
   RETURN_IF_ERROR(SetPriority(request.priority, job.work));
   if (!IsValidUtf8(request.query)) return Invalid("query is not valid UTF-8");
   ASSIGN_OR_RETURN(const std::string_view prompt, PromptOf(config, std::nullopt));
-  Inputs inputs(context, "documents", request.truncate);
+  ASSIGN_OR_RETURN(const std::optional<int32_t> cut, CutLength(request, context.model));
+  Inputs inputs(context, "documents", cut);
   const std::string query = inputs.TextOf(prompt, request.query);
   for (const std::string& document : request.documents) {
     RETURN_IF_ERROR(inputs.AddPair(query, inputs.TextOf("", document)));

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "server/tools/tool_prompt.h"
 
 namespace sardine {
@@ -14,13 +15,26 @@ bool Shows(std::string_view text, std::string_view part) {
 
 // With no whitespace, in which templates differ. Empty if the template refuses.
 std::string Squeezed(const ChatTemplate& chat_template, const Chat& chat) {
-  const ChatSyntax as_it_is = {
-      .lists_tools = true, .writes_calls = true, .writes_calls_without_tools = true};
+  const ChatSyntax as_it_is = {.lists_tools = true,
+                               .writes_calls = true,
+                               .writes_calls_without_tools = true,
+                               .takes_developer = true};
   const absl::StatusOr<Prompt> prompt =
       chat_template.Render(WithTools(chat, as_it_is).value(), nullptr);
   std::string text = prompt.ok() ? prompt->text : "";
   std::erase_if(text, [](char c) { return absl::ascii_isspace(c); });
   return text;
+}
+
+// A template that writes any role's name has no more use for this one than for a made-up one.
+bool KnowsDeveloper(const ChatTemplate& chat_template) {
+  const auto as_role = [&](const std::string& role) {
+    const Chat chat = {.messages = {{role, "probe_system"}, {"user", "Hello."}}};
+    return absl::AsciiStrToLower(Squeezed(chat_template, chat));
+  };
+  const std::string known = as_role("developer");
+  return Shows(known, "probe_system") &&
+         known != absl::StrReplaceAll(as_role("probefolk"), {{"probefolk", "developer"}});
 }
 
 // A question, so many calls, and their results.
@@ -30,9 +44,10 @@ Chat ProbeWithCalls(int calls) {
   Chat chat = {.messages = {{"user", "Hello."}},
                .tools = {{"probe_tool", "A tool.", Json::Parse(kSchema, "probe").value()}}};
   if (calls == 0) return chat;
-  const ToolCall call = {"probe0001", "probe_tool", R"({"probe_key": "probe_value"})"};
+  std::vector<ToolCall> made(calls, {"probe0001", "probe_tool", R"({"probe_key": "probe_value"})"});
+  if (calls > 1) made.back().arguments = R"({"probe_key": "probe_last"})";
   const Json answered = Json::Parse(R"({"tool_call_id": "probe0001"})", "probe").value();
-  chat.messages.push_back({"assistant", "", {}, std::vector(calls, call)});
+  chat.messages.push_back({"assistant", "", {}, std::move(made)});
   chat.messages.insert(chat.messages.end(), calls, {"tool", "probe_result", answered});
   return chat;
 }
@@ -61,7 +76,7 @@ ChatSyntax ChatSyntax::Of(const ChatTemplate* chat) {
   syntax.thinks = Shows(chat->source(), kThinkingStart) || Shows(chat->source(), kThinkingEnd);
   const Chat with_system = {.messages = {{"system", "probe_system"}, {"user", "Hello."}}};
   syntax.takes_system = Shows(Squeezed(*chat, with_system), "probe_system");
-  syntax.takes_developer = Shows(chat->source(), "developer");
+  syntax.takes_developer = KnowsDeveloper(*chat);
 
   const std::string listing = Squeezed(*chat, ProbeWithCalls(0));
   const std::string calling = Squeezed(*chat, ProbeWithCalls(1));
@@ -73,7 +88,8 @@ ChatSyntax ChatSyntax::Of(const ChatTemplate* chat) {
   if (format && Shows(calling, "probe_result")) {
     syntax.format = *format;
     syntax.lists_tools = syntax.writes_calls = true;
-    syntax.one_call_a_turn = Squeezed(*chat, ProbeWithCalls(2)).empty();
+    const std::string two = Squeezed(*chat, ProbeWithCalls(2));
+    syntax.one_call_a_turn = !Shows(two, "probe_value") || !Shows(two, "probe_last");
     Chat past = ProbeWithCalls(1);
     past.tools.clear();
     const std::string recalling = Squeezed(*chat, past);

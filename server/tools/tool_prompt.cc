@@ -1,7 +1,6 @@
 #include "server/tools/tool_prompt.h"
 
 #include <algorithm>
-#include <cstring>
 #include <set>
 
 #include "absl/strings/ascii.h"
@@ -21,30 +20,6 @@ constexpr std::string_view kAfterTools =
 // None needs an escape in JSON, so a name reads the same in a prompt and in a reply.
 bool IsNameChar(char c) {
   return absl::ascii_isalnum(c) || std::string_view("_-.:/").find(c) != std::string_view::npos;
-}
-
-absl::Status CheckTools(const std::vector<Tool>& tools) {
-  if (tools.size() > kMaxTools) {
-    return Invalid("tools has ", tools.size(), " entries; the limit is ", kMaxTools);
-  }
-  std::set<std::string_view> names;
-  for (const Tool& tool : tools) {
-    if (tool.name.empty() || tool.name.size() > kMaxToolNameBytes ||
-        !std::ranges::all_of(tool.name, IsNameChar)) {
-      return Invalid(tool.field, ".name must have 1 to ", kMaxToolNameBytes,
-                     " of the characters A-Z a-z 0-9 _ - . : /, not ", Quote(tool.name));
-    }
-    if (!names.insert(tool.name).second) {
-      return Invalid(tool.field, ".name is that of an earlier tool, ", Quote(tool.name));
-    }
-    const Json& schema = tool.parameters;
-    if (!schema.IsNull() &&
-        (!schema.IsObject() || schema["type"].StringOr("object").value_or("") != "object")) {
-      return Invalid(tool.field, ".parameters must be the schema of an object, not ",
-                     schema.Brief());
-    }
-  }
-  return absl::OkStatus();
 }
 
 // With `whole`, what the tool lacks is written as empty.
@@ -124,8 +99,39 @@ void AddLine(std::string_view line, ChatMessage& message) {
   content += line;
 }
 
-// Results become the user's, and join the user's words around them, since roles may have to take
-// turns.
+bool HasCalls(const ChatMessage& message) { return !message.tool_calls.empty(); }
+
+// OpenAI's newer name for the system. Many templates pass over a role that they do not know.
+bool IsUnknownDeveloper(const ChatMessage& message, const ChatSyntax& syntax) {
+  return message.role == "developer" && !syntax.takes_developer;
+}
+
+}  // namespace
+
+absl::Status CheckTools(const std::vector<Tool>& tools) {
+  if (tools.size() > kMaxTools) {
+    return Invalid("tools has ", tools.size(), " entries; the limit is ", kMaxTools);
+  }
+  std::set<std::string_view> names;
+  for (const Tool& tool : tools) {
+    if (tool.name.empty() || tool.name.size() > kMaxToolNameBytes ||
+        !std::ranges::all_of(tool.name, IsNameChar)) {
+      return Invalid(tool.field, ".name must have 1 to ", kMaxToolNameBytes,
+                     " of the characters A-Z a-z 0-9 _ - . : /, not ", Quote(tool.name));
+    }
+    if (!names.insert(tool.name).second) {
+      return Invalid(tool.field, ".name is that of an earlier tool, ", Quote(tool.name));
+    }
+    const Json& schema = tool.parameters;
+    if (!schema.IsNull() &&
+        (!schema.IsObject() || schema["type"].StringOr("object").value_or("") != "object")) {
+      return Invalid(tool.field, ".parameters must be the schema of an object, not ",
+                     schema.Brief());
+    }
+  }
+  return absl::OkStatus();
+}
+
 void PutCallsInContent(std::vector<ChatMessage>& messages) {
   bool after_result = false;
   for (ChatMessage& message : std::exchange(messages, {})) {
@@ -148,25 +154,16 @@ void PutCallsInContent(std::vector<ChatMessage>& messages) {
   }
 }
 
-bool HasCalls(const ChatMessage& message) { return !message.tool_calls.empty(); }
-
-// OpenAI's newer name for the system. Many templates pass over a role that they do not know.
-bool IsUnknownDeveloper(const ChatMessage& message, const ChatSyntax& syntax) {
-  return message.role == "developer" && !syntax.takes_developer;
-}
-
-}  // namespace
-
 absl::StatusOr<Chat> WithTools(Chat chat, const ChatSyntax& syntax) {
-  RETURN_IF_ERROR(CheckTools(chat.tools));
   for (ChatMessage& message : chat.messages) {
     if (IsUnknownDeveloper(message, syntax)) message.role = "system";
   }
+  if (chat.tools.empty() && std::ranges::none_of(chat.messages, HasCalls)) return chat;
   if (chat.tools.empty() ? syntax.writes_calls_without_tools : syntax.writes_calls) {
     for (ChatMessage& message : chat.messages) {
       RETURN_IF_ERROR(PutCallsInFields(message, syntax.format));
     }
-  } else if (!chat.tools.empty() || std::ranges::any_of(chat.messages, HasCalls)) {
+  } else {
     PutCallsInContent(chat.messages);
   }
   if (chat.tools.empty() || chat.messages.empty()) return chat;
@@ -179,33 +176,6 @@ absl::StatusOr<Chat> WithTools(Chat chat, const ChatSyntax& syntax) {
   }
   chat.tools.clear();
   return chat;
-}
-
-absl::StatusOr<Prompt> RenderWithTools(const ChatTemplate& chat_template, const ChatSyntax& syntax,
-                                       const Chat& chat, const std::atomic<bool>* cancelled) {
-  const auto changes = [&](const ChatMessage& message) {
-    return HasCalls(message) || IsUnknownDeveloper(message, syntax);
-  };
-  if (chat.tools.empty() && std::ranges::none_of(chat.messages, changes)) {
-    return chat_template.Render(chat, cancelled);
-  }
-  ASSIGN_OR_RETURN(const Chat with_tools, WithTools(chat, syntax));
-  ASSIGN_OR_RETURN(Prompt prompt, chat_template.Render(with_tools, cancelled));
-  // Templates list tools in order, so that each search but the first is short.
-  const std::string_view text = prompt.text;
-  const char* from = text.data();
-  for (const Tool& tool : chat.tools) {
-    const auto find = [&](const char* start) {
-      return static_cast<const char*>(
-          memmem(start, text.data() + text.size() - start, tool.name.data(), tool.name.size()));
-    };
-    from = find(from);
-    if (from == nullptr) from = find(text.data());
-    if (from == nullptr) {
-      return Invalid(tool.field, " is left out of this conversation by the chat template");
-    }
-  }
-  return prompt;
 }
 
 }  // namespace sardine

@@ -1,8 +1,8 @@
 // Tools, calls and their results on their way into a prompt.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
+#include <vector>
 
 #include "server/tools/syntax.h"
 
@@ -11,12 +11,15 @@ namespace sardine {
 inline constexpr size_t kMaxTools = 512;
 inline constexpr size_t kMaxToolNameBytes = 128;
 
+// InvalidArgument if a tool is malformed.
+absl::Status CheckTools(const std::vector<Tool>& tools);
+
 // The chat as the template must get it: with its tools and calls in the template's variables, or
-// else in the text of its messages. InvalidArgument if a tool is malformed.
+// else in the text of its messages.
 absl::StatusOr<Chat> WithTools(Chat chat, const ChatSyntax& syntax);
 
-// As ChatTemplate::Render, with the tools. It is an error if the template leaves one out.
-absl::StatusOr<Prompt> RenderWithTools(const ChatTemplate& chat_template, const ChatSyntax& syntax,
-                                       const Chat& chat, const std::atomic<bool>* cancelled);
+// Writes calls and their results into the messages' text, in Hermes's format. Results become the
+// user's, and join the user's words after them, since roles may have to take turns.
+void PutCallsInContent(std::vector<ChatMessage>& messages);
 
 }  // namespace sardine

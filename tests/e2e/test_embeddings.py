@@ -1,4 +1,4 @@
-"""Real embedding models and a real reranker, against sentence-transformers and in a crowd."""
+"""Embedding models and rerankers, against sentence-transformers and in a crowd."""
 
 import json
 import random
@@ -10,6 +10,8 @@ import pytest
 import torch
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
+from checkpoints import edit_json, random_encoder, random_reranker, save_encoder
+from http_calls import call, ok
 from paths import ROOT
 from server import Server, run
 from tokenizer_texts import WRITTEN
@@ -61,6 +63,46 @@ def test_concurrent_requests_share_packs_and_change_no_bit():
         packing = server.load().packing
     assert torch.equal(crowd, alone[order])
     assert packing.sequences == len(order) > packing.steps
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_truncation_to_a_given_length(side, tmp_path):
+    for name, model in [("embedder", random_encoder()), ("reranker", random_reranker())]:
+        config = save_encoder(model, tmp_path / name) / "tokenizer_config.json"
+        edit_json(config, model_max_length=64, truncation_side=side)
+    embedder = SentenceTransformer(str(tmp_path / "embedder"), device="cpu")
+    embedder.save(str(tmp_path / "embedder"), create_model_card=False)
+    embedder.max_seq_length = 16
+    reranker = CrossEncoder(str(tmp_path / "reranker"), device="cpu", max_length=16)
+    texts, cut = [LONG, LONG[:30], "Ebb."], {"truncate_prompt_tokens": 16}
+    with Server(tmp_path / "embedder", "--kv-dtype", "f32") as server:
+        got = embed(server, texts, **cut)
+        reply = ok(server, "/v1/embeddings", {"input": texts} | cut)
+        assert torch.equal(torch.tensor([entry["embedding"] for entry in reply["data"]]), got)
+        assert reply["usage"]["prompt_tokens"] == 16 + 16 + 6
+        assert torch.equal(torch.cat([embed(server, [text], **cut) for text in texts]), got)
+        for length, words in [(0, "from 1 to"), (65, "limit of 64"), (1, "cannot be cut to 1")]:
+            body = {"input": texts, "truncate_prompt_tokens": length}
+            status, reply = call(server, "/v1/embeddings", body)
+            assert status == 400 and words in reply["error"]["message"]
+    assert largest_error(got, embedder.encode(texts, convert_to_tensor=True)) < 1e-4
+    with Server(tmp_path / "reranker", "--kv-dtype", "f32") as server:
+        got = rerank(server, "When?", texts, **cut)
+        reply = ok(server, "/v1/rerank", {"query": "When?", "documents": [LONG]} | cut)
+        assert reply["usage"]["prompt_tokens"] == 16
+        assert reply["results"][0]["relevance_score"] == pytest.approx(got[0].item(), abs=1e-7)
+    want = reranker.predict([("When?", text) for text in texts], convert_to_tensor=True)
+    assert largest_error(got, want) < 1e-4
+
+
+def test_a_reranker_gets_token_types_only_if_its_tokenizer_gives_them(tmp_path):
+    save_encoder(random_reranker(), tmp_path)
+    edit_json(tmp_path / "tokenizer_config.json", model_input_names=["input_ids", "attention_mask"])
+    texts = [LONG[:30], "Ebb."]
+    pairs = [("When?", text) for text in texts]
+    want = CrossEncoder(str(tmp_path), device="cpu").predict(pairs, convert_to_tensor=True)
+    with Server(tmp_path, "--kv-dtype", "f32") as server:
+        assert largest_error(rerank(server, "When?", texts), want) < 1e-4
 
 
 def test_the_manuals_example():

@@ -251,7 +251,7 @@ REFUSALS = [
     (EMBED, {"encoding_format": "int8"}, "encoding_format", "base64"),
     (EMBED, {"dimensions": 49}, "dimensions", "48"),
     (EMBED, {"prompt_name": "query"}, "prompt_name", "query"),
-    (EMBED, {"truncate_prompt_tokens": 5}, "truncate_prompt_tokens", "limit of 64"),
+    (EMBED, {"truncate_prompt_tokens": 65}, "truncate_prompt_tokens", "limit of 64"),
     (RERANK, {"documents": [{"image": "a"}]}, "documents[0].image", "is not supported"),
     (RERANK, {"documents": [None]}, "documents[0]", "is required"),
     (RERANK, {"query": ["q"]}, "query", "must be a string"),

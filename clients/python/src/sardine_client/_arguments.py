@@ -88,6 +88,7 @@ class ScoreOptions(JobOptions, total=False):
 class EmbedOptions(JobOptions, total=False):
     prompt_name: str | None
     truncate: bool
+    truncate_prompt_tokens: int | None
     normalize: bool | None
     dimensions: int | None
 
@@ -95,6 +96,7 @@ class EmbedOptions(JobOptions, total=False):
 class RerankOptions(JobOptions, total=False):
     top_n: int | None
     truncate: bool
+    truncate_prompt_tokens: int | None
 
 
 class TokenizeOptions(ModelOptions, TemplateOptions, total=False):

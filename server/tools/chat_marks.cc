@@ -1,0 +1,71 @@
+#include "server/tools/chat_marks.h"
+
+#include <algorithm>
+#include <charconv>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "kernels/base/status.h"
+
+namespace sardine {
+namespace {
+
+// A mark is this, the part's number and a letter. No change of case and no escaping alters digits.
+constexpr std::string_view kMarkStart = "830597146";
+
+}  // namespace
+
+bool IsBlankText(std::string_view text) { return std::ranges::all_of(text, absl::ascii_isspace); }
+
+std::string ChatPart::Name(const Chat& chat) const {
+  if (kind == Kind::kTool) return chat.tools[index].field;
+  const std::string message = Cat("messages[", index, "]");
+  if (kind == Kind::kContent) return Cat(message, ".content");
+  return Cat(kind == Kind::kArguments ? "the text of the arguments in " : "", message,
+             ".tool_calls[", call, "]");
+}
+
+MarkedChat::MarkedChat(Chat chat) : chat_(std::move(chat)) {
+  using Kind = ChatPart::Kind;
+  if (std::exchange(chat_.continue_final_message, false)) chat_.add_generation_prompt = false;
+  for (size_t i = 0; i < chat_.messages.size(); ++i) {
+    ChatMessage& message = chat_.messages[i];
+    if (message.content && (message.role == "tool" || !IsBlankText(*message.content))) {
+      // An assistant's text may hold thinking, even unfinished, which would take the mark with it.
+      if (message.role == "assistant") message.content->clear();
+      *message.content += MarkFor({Kind::kContent, i});
+    }
+    for (size_t k = 0; k < message.tool_calls.size(); ++k) {
+      ToolCall& call = message.tool_calls[k];
+      call.name += MarkFor({Kind::kCall, i, k});
+      // A template gets calls only if it is known to write arguments that are an object.
+      if (!IsBlankText(call.arguments) &&
+          !Json::Parse(call.arguments, "arguments").value_or(Json()).IsObject()) {
+        call.arguments += MarkFor({Kind::kArguments, i, k});
+      }
+    }
+  }
+  for (size_t i = 0; i < chat_.tools.size(); ++i) chat_.tools[i].name += MarkFor({Kind::kTool, i});
+}
+
+std::string MarkedChat::MarkFor(ChatPart part) {
+  parts_.push_back(part);
+  return Cat(kMarkStart, parts_.size() - 1, "x");
+}
+
+std::optional<ChatPart> MarkedChat::FirstMissing(std::string_view prompt) const {
+  constexpr size_t kMaxDigits = 10;
+  std::vector<bool> seen(parts_.size());
+  for (size_t at = 0; (at = prompt.find(kMarkStart, at)) != std::string_view::npos;) {
+    at += kMarkStart.size();
+    const std::string_view digits = prompt.substr(at, kMaxDigits);
+    size_t number = seen.size();
+    std::from_chars(digits.data(), digits.data() + digits.size(), number);
+    if (number < seen.size()) seen[number] = true;
+  }
+  const auto missing = std::find(seen.begin(), seen.end(), false);
+  if (missing == seen.end()) return std::nullopt;
+  return parts_[missing - seen.begin()];
+}
+
+}  // namespace sardine

@@ -1,0 +1,46 @@
+// Finds out whether a template leaves out any part of a chat. Each part of a copy gets a mark of
+// its own, and the marks that are missing from the copy's prompt tell.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/text/chat/chat.h"
+
+namespace sardine {
+
+struct ChatPart {
+  enum class Kind { kContent, kCall, kArguments, kTool };
+
+  // As the request has it, such as "messages[2].tool_calls[0]".
+  std::string Name(const Chat& chat) const;
+
+  Kind kind;
+  size_t index;     // Of the message, or of the tool.
+  size_t call = 0;  // Within the message.
+};
+
+// Whether it is all white space of ASCII. It need not be valid UTF-8.
+bool IsBlankText(std::string_view text);
+
+class MarkedChat {
+ public:
+  // Blank text gets no mark, nor does thinking, which templates drop on purpose.
+  explicit MarkedChat(Chat chat);
+
+  const Chat& chat() const { return chat_; }
+
+  // The first part whose mark `prompt` lacks. The time is linear in the prompt.
+  std::optional<ChatPart> FirstMissing(std::string_view prompt) const;
+
+ private:
+  std::string MarkFor(ChatPart part);
+
+  Chat chat_;
+  std::vector<ChatPart> parts_;
+};
+
+}  // namespace sardine

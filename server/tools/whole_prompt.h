@@ -1,0 +1,15 @@
+// From a chat to a prompt that leaves none of it out. See docs/chat.md.
+#pragma once
+
+#include <atomic>
+
+#include "server/tools/syntax.h"
+
+namespace sardine {
+
+// As ChatTemplate::Render, with the tools. Where the template would leave out a message, a call or
+// a tool, the chat is arranged so that it does not, or else InvalidArgument names that part.
+absl::StatusOr<Prompt> RenderWholeChat(const ChatTemplate& chat_template, const ChatSyntax& syntax,
+                                       const Chat& chat, const std::atomic<bool>* cancelled);
+
+}  // namespace sardine
