@@ -25,8 +25,10 @@ sardine_library(settings
 add_subdirectory(http)
 
 sardine_library(batch
-  SOURCES batch/batch_run.cc batch/line_reader.cc batch/results_file.cc batch/task.cc
-  DEPS sardine::openai)
+  SOURCES batch/batch_run.cc batch/input_file.cc batch/line_reader.cc batch/repeat_finder.cc
+          batch/result_reader.cc batch/results_file.cc batch/survey.cc batch/task.cc
+  DEPS sardine::openai
+  PRIVATE_DEPS absl::flat_hash_set)
 
 if(SARDINE_SERVER OR SARDINE_TESTS)
   # Its CMake package would want the libraries of a web server too, which we do not use.

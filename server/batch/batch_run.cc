@@ -87,34 +87,77 @@ class TaskResponder : public Responder {
 
 absl::StatusOr<std::unique_ptr<BatchRun>> BatchRun::Open(const std::filesystem::path& input,
                                                          const std::filesystem::path& output,
-                                                         std::string model) {
+                                                         const BatchModel& model) {
   ASSIGN_OR_RETURN(File file, File::Open(input));
   if (std::error_code error; std::filesystem::equivalent(input, output, error)) {
     return Invalid(output.string(), " is the input too");
   }
-  std::unique_ptr<BatchRun> run(new BatchRun(std::move(file), std::move(model)));
+  std::unique_ptr<BatchRun> run(new BatchRun(std::move(file), model.name));
   ASSIGN_OR_RETURN(run->results_, ResultsFile::Open(output));
-  RETURN_IF_ERROR(run->CountAndMatch(output));
-  RETURN_IF_ERROR(run->results_->Mend());
+  ASSIGN_OR_RETURN(run->survey_, Survey::Of(run->input_, model, output));
+  run->progress_.total = run->survey_.lines();
+  RETURN_IF_ERROR(
+      run->results_->Scan([&](const StoredResult& result) { return run->TakeStored(result); }));
+  if (run->progress_.resumed > 0) RETURN_IF_ERROR(run->MatchStored());
   return run;
 }
 
-absl::Status BatchRun::CountAndMatch(const std::filesystem::path& output) {
-  LineReader reader(input_, kMaxTaskBytes);
-  uint64_t digest_sum = 0;
-  for (Line line;;) {
-    ASSIGN_OR_RETURN(const bool more, reader.Next(line));
-    if (!more) break;
-    if (!results_->Has(++progress_.total)) continue;
-    ++progress_.resumed;
-    digest_sum += ResultId::Of(progress_.total, model_, line.text).digest;
-  }
-  if (progress_.resumed == results_->count() && digest_sum == results_->digest_sum()) {
+absl::Status BatchRun::TakeStored(const StoredResult& result) {
+  const ResultId& id = result.id;
+  if (id.place > progress_.total) return OfOtherRequests();
+  ++progress_.resumed;
+  progress_.failed += result.failed ? 1 : 0;
+  digest_sum_ += id.digest;
+  if (!id.identity) {
+    ++progress_.unidentified;
     return absl::OkStatus();
   }
-  return Invalid(output.string(),
+  if (identity_ && identity_ != id.identity) {
+    return Invalid(results_->path().string(), ": line ", result.number,
+                   " is of another model, or of other settings, than the results before it");
+  }
+  identity_ = id.identity;
+  if (result.failed || !survey_.IsForAnotherModel(id.place)) return absl::OkStatus();
+  return Invalid(results_->path().string(), " was written while the input named one model, and ",
+                 "now it names several; put the lines for another model in a file of their own");
+}
+
+absl::Status BatchRun::MatchStored() {
+  LineReader reader = input_.Lines(kMaxTaskBytes);
+  uint64_t digest_sum = 0;
+  Line line;
+  for (int64_t place = 1; place <= progress_.total; ++place) {
+    RETURN_IF_ERROR(reader.Next(line).status());
+    if (results_->Has(place)) digest_sum += ResultId::Of(place, model_, line.text).digest;
+  }
+  return digest_sum == digest_sum_ ? absl::OkStatus() : OfOtherRequests();
+}
+
+absl::Status BatchRun::OfOtherRequests() const {
+  return Invalid(results_->path().string(),
                  " holds results of other requests, or of a model that is not named ",
                  Quote(model_), "; give the same input and model as before, or another file");
+}
+
+absl::Status BatchRun::UseModel(const ModelIdentity& identity) {
+  if (identity_ && identity_->files != identity.files) {
+    return Invalid(results_->path().string(), " holds results of another model: the weights of ",
+                   Quote(model_), " or the files beside them have changed; ",
+                   "give the same model as before, or another file");
+  }
+  if (identity_ && identity_->settings != identity.settings) {
+    return Invalid(results_->path().string(), " holds results of other settings; give the same ",
+                   "--device, --dtype, --quantize, --kv-dtype, --max-model-len, ",
+                   "--kv-cache-tokens, --chat-template and --allow-special-tokens as before, ",
+                   "or another file");
+  }
+  identity_ = identity;
+  return absl::OkStatus();
+}
+
+absl::Status BatchRun::Finish() {
+  RETURN_IF_ERROR(input_.CheckUnchanged());
+  return results_->Sort(progress_.total, digest_sum_);
 }
 
 absl::Status BatchRun::Record(std::string result, bool failed) {
@@ -128,10 +171,13 @@ absl::Status BatchRun::ReadWindow() {
   int64_t bytes = 0;
   for (Line line;
        place_ < progress_.total && window_.size() < kWindowLines && bytes < kWindowBytes;) {
-    ASSIGN_OR_RETURN(const bool more, reader_.Next(line));
-    if (!more) return Invalid(input_.path().string(), " was changed during the batch");
+    RETURN_IF_ERROR(reader_.Next(line).status());
     if (results_->Has(++place_)) continue;
-    Task task = Task::Of(line, ResultId::Of(place_, model_, line.text).ToString());
+    ResultId id = ResultId::Of(place_, model_, line.text);
+    id.identity = identity_;
+    digest_sum_ += id.digest;
+    Task task = Task::Of(line, id.ToString());
+    if (!task.fault) task.fault = survey_.FaultOf(task, place_);
     if (task.fault) {
       RETURN_IF_ERROR(Record(task.Result(*task.fault), /*failed=*/true));
       continue;
@@ -145,6 +191,7 @@ absl::Status BatchRun::ReadWindow() {
 
 absl::Status BatchRun::Answer(HttpHandler& api, int64_t width,
                               const std::function<void()>& on_progress) {
+  RETURN_IF_ERROR(results_->Mend());
   const auto inbox = std::make_shared<Inbox>();
   int64_t room = width;  // It shrinks when the service has none, and grows back.
   int64_t in_hand = 0;

@@ -4,9 +4,12 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
+#include "server/batch/input_file.h"
 #include "server/batch/results_file.h"
+#include "server/batch/survey.h"
 #include "server/batch/task.h"
 #include "server/http/exchange.h"
 
@@ -14,40 +17,52 @@ namespace sardine {
 
 struct BatchProgress {
   int64_t total = 0;
-  int64_t resumed = 0;  // Results that an earlier run left.
-  int64_t done = 0;     // By this run, as is the next.
-  int64_t failed = 0;
+  int64_t resumed = 0;       // Results that an earlier run left.
+  int64_t unidentified = 0;  // Those of them that do not say which model gave them.
+  int64_t done = 0;          // By this run.
+  int64_t failed = 0;        // In the whole output.
 
   int64_t left() const { return total - resumed - done; }
 };
 
+// The methods are called in their order here. The output is not changed before Answer.
 class BatchRun {
  public:
-  // Fails, and changes nothing, if `output` holds anything but results of this input and model.
+  // Fails if `output` holds anything but results of this input and of a model of this name.
   static absl::StatusOr<std::unique_ptr<BatchRun>> Open(const std::filesystem::path& input,
                                                         const std::filesystem::path& output,
-                                                        std::string model);
+                                                        const BatchModel& model);
 
   const BatchProgress& progress() const { return progress_; }
 
+  // Whether there is anything to answer, or to check against the model. If so, UseModel must
+  // follow, which fails if the output holds results of another.
+  bool NeedsModel() const { return progress_.left() > 0 || identity_; }
+  absl::Status UseModel(const ModelIdentity& identity);
+
   // Answers what is left, with up to `width` requests in hand. After an error it can be resumed.
   absl::Status Answer(HttpHandler& api, int64_t width, const std::function<void()>& on_progress);
-  // Once nothing is left.
-  absl::Status Finish() { return results_->Sort(); }
+  // Succeeds only if the output then holds a result for each line that the input has now.
+  absl::Status Finish();
 
  private:
   BatchRun(File input, std::string model)
-      : input_(std::move(input)), reader_(input_, kMaxTaskBytes), model_(std::move(model)) {}
+      : input_(std::move(input)), reader_(input_.Lines(kMaxTaskBytes)), model_(std::move(model)) {}
 
-  absl::Status CountAndMatch(const std::filesystem::path& output);
+  absl::Status TakeStored(const StoredResult& result);
+  absl::Status MatchStored();
+  absl::Status OfOtherRequests() const;
   absl::Status ReadWindow();
   absl::Status Record(std::string result, bool failed);
 
-  const File input_;
+  InputFile input_;
   LineReader reader_;
   const std::string model_;
+  std::optional<ModelIdentity> identity_;
   std::unique_ptr<ResultsFile> results_;
+  Survey survey_;
   BatchProgress progress_;
+  uint64_t digest_sum_ = 0;  // Of the ids of the stored results and of the tasks so far.
   int64_t place_ = 0;        // Of the last line that `reader_` gave.
   std::deque<Task> window_;  // Read and not sent, in the order to send them in.
 };

@@ -8,12 +8,12 @@
 namespace sardine {
 
 absl::Status LineReader::ReadLine(Line& line) {
-  constexpr int64_t kBlockBytes = 1 << 16;
   line = {.number = ++lines_, .offset = offset_};
   while (!line.ended && offset_ < file_.size()) {
     if (unread_.empty()) {
       block_.resize(std::min(kBlockBytes, file_.size() - offset_));
-      RETURN_IF_ERROR(file_.Read(offset_, std::ssize(block_), block_.data()));
+      RETURN_IF_ERROR(read_ ? read_(offset_, block_)
+                            : file_.Read(offset_, std::ssize(block_), block_.data()));
       unread_ = block_;
     }
     const size_t newline = unread_.find('\n');
@@ -21,6 +21,7 @@ absl::Status LineReader::ReadLine(Line& line) {
     const std::string_view part = unread_.substr(0, line.ended ? newline + 1 : newline);
     line.cut = line.cut || part.size() > max_bytes_ - line.text.size();
     line.text += part.substr(0, max_bytes_ - line.text.size());
+    if (part.find('\0') != std::string_view::npos) line.zeros += std::ranges::count(part, '\0');
     unread_.remove_prefix(part.size());
     offset_ += std::ssize(part);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -14,14 +15,20 @@ struct Line {
   bool ended = false;  // By a newline.
   int64_t number = 0;  // From 1, counting blank lines too.
   int64_t offset = 0;
-  int64_t size = 0;  // In the file, its newline included.
+  int64_t size = 0;   // In the file, its newline included.
+  int64_t zeros = 0;  // How many of those bytes are.
 };
 
 // The lines of a file that are not blank, in bounded memory.
 class LineReader {
  public:
-  // `file` must outlive it.
-  LineReader(const File& file, size_t max_bytes) : file_(file), max_bytes_(max_bytes) {}
+  static constexpr int64_t kBlockBytes = 1 << 18;
+  // Fills `block` with the file's bytes from `offset` on.
+  using BlockReader = std::function<absl::Status(int64_t offset, std::string& block)>;
+
+  // `file` must outlive it. By default its blocks are simply read.
+  LineReader(const File& file, size_t max_bytes, BlockReader read = nullptr)
+      : file_(file), max_bytes_(max_bytes), read_(std::move(read)) {}
 
   // False at the end of the file.
   absl::StatusOr<bool> Next(Line& line);
@@ -31,6 +38,7 @@ class LineReader {
 
   const File& file_;
   const size_t max_bytes_;
+  const BlockReader read_;
   std::string block_;
   std::string_view unread_;  // Of the block.
   int64_t offset_ = 0;       // Of that, in the file.

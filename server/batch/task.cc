@@ -51,6 +51,7 @@ absl::Status ReadRequest(const Json& line, Task& task) {
   task.url = kind->url;
   if (body["stream"].BoolOr(false).value_or(false))
     return Invalid("stream must be false in a batch");
+  ASSIGN_OR_RETURN(task.model, body["model"].StringOr(""));
 
   JsonWriter json;
   json.BeginObject();
@@ -58,7 +59,7 @@ absl::Status ReadRequest(const Json& line, Task& task) {
   json.Key(kind->input).Value(body[kind->input]);
   RETURN_IF_ERROR(body.ForEachMember([&](const std::string& key, const Json& value) {
     const bool done = key == "tools" || key == kind->input || (plain && key == "custom_id");
-    // The command's MODEL answers, whichever one the file was written for.
+    // The survey decides by the model's name, which the service may not know.
     if (!done && key != "model") json.Key(key).Value(value);
     return absl::OkStatus();
   }));

@@ -15,6 +15,7 @@ struct Task {
   std::string id;
   int64_t line = 0;
   std::string custom_id = "null";  // As JSON.
+  std::string model;               // Empty if it names none.
   std::string url;
   std::string body;               // Its prompt comes first, so that bodies sort by their prompts.
   int length_class = 0;           // The logarithm of the most tokens that it may generate.

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "absl/strings/str_format.h"
+#include "engine/files/file.h"
 #include "kernels/base/status.h"
 #include "server/batch/batch_run.h"
 #include "server/cli/commands.h"
@@ -60,6 +61,22 @@ std::string NameInResults(const ModelSettings& model) {
   return (std::filesystem::path(model.model) / "").lexically_normal().parent_path();
 }
 
+BatchModel NamesOf(const ModelSettings& model) {
+  const std::string without_revision =
+      Exists(model.model) ? model.model : model.model.substr(0, model.model.find('@'));
+  return {NameInResults(model), {model.served_model_name, model.model, without_revision}};
+}
+
+void ReportResumed(const std::string& output, const BatchProgress& progress) {
+  if (progress.resumed == 0) return;
+  absl::FPrintF(stderr, "%s has %d of the results already\n", output, progress.resumed);
+  if (progress.unidentified == 0) return;
+  absl::FPrintF(stderr,
+                "%d of them are from a version that recorded only the model's name, so their "
+                "weights and settings cannot be checked\n",
+                progress.unidentified);
+}
+
 }  // namespace
 
 absl::Status RunBatch(const Invocation& invocation, const std::string& input,
@@ -71,16 +88,18 @@ absl::Status RunBatch(const Invocation& invocation, const std::string& input,
   model.runtime.target_gap_ms = 0;
   model.max_queue = 1 << 20;
   settings.queue_timeout = 0;
+  model.runtime.identify = true;
 
-  ASSIGN_OR_RETURN(const auto run, BatchRun::Open(input, output, NameInResults(model)));
+  ASSIGN_OR_RETURN(const auto run, BatchRun::Open(input, output, NamesOf(model)));
   const BatchProgress& progress = run->progress();
-  if (progress.resumed > 0) {
-    absl::FPrintF(stderr, "%s has %d of the results already\n", output, progress.resumed);
-  }
   const Log log(settings.log_level == "info" ? "warning" : settings.log_level, /*json=*/false);
   const ApiKeys none;
   LocalServer server(settings, none, log);
-  if (progress.left() > 0) RETURN_IF_ERROR(server.Load(invocation.environment));
+  if (run->NeedsModel()) {
+    RETURN_IF_ERROR(server.Load(invocation.environment));
+    RETURN_IF_ERROR(run->UseModel(server.models().services().front()->model().facts.identity));
+  }
+  ReportResumed(output, progress);
 
   // Enough for two steps in flight, and for the next to be ready.
   const int64_t width = int64_t{4} * model.runtime.max_sequences;
@@ -92,6 +111,7 @@ absl::Status RunBatch(const Invocation& invocation, const std::string& input,
     return status;
   }
   meter.Interrupt();
+  if (!absl::IsUnavailable(status)) return status;
   return {status.code(), Cat(status.message(), "; the same command goes on from here")};
 }
 

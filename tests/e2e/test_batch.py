@@ -5,17 +5,23 @@ import json
 import os
 import random
 import resource
+import shutil
+import signal
 import subprocess
 
 import pytest
 from openai.types import Completion, CreateEmbeddingResponse
 from openai.types.chat import ChatCompletion
+from safetensors.numpy import load_file, save_file
 
+import checkpoints
 from http_calls import ok
-from paths import SARDINE
+from paths import ROOT, SARDINE
 from server import PATIENCE, Server, environment, eventually, run
 
 TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant: "
+SAMPLES = ROOT / "tests/e2e/batch_samples"  # Written by the first release.
+SHORT = {"prompt": "a", "max_tokens": 1}
 REPLIES = {
     "/v1/completions": Completion,
     "/v1/chat/completions": ChatCompletion,
@@ -61,13 +67,24 @@ class Batch:
         self.output.unlink(missing_ok=True)
         return self.resume()
 
-    def resume(self):
-        done = run(*self.arguments)
+    def resume(self, *flags):
+        done = run(*self.arguments, *flags)
         assert done.returncode == 0, done.stderr
+        self.log = done.stderr
         return results(self.output)
 
-    def start(self):
-        return subprocess.Popen([SARDINE, *self.arguments], env=environment())
+    def refusal(self, *flags):
+        before = self.output.read_bytes()
+        done = run(*self.arguments, *flags)
+        assert done.returncode == 1 and self.output.read_bytes() == before, done.stderr
+        return done.stderr
+
+    def add(self, *lines):
+        with self.input.open("ab") as file:
+            file.write(jsonl(lines))
+
+    def start(self, **options):
+        return subprocess.Popen([SARDINE, *self.arguments], env=environment(), **options)
 
     def size(self):
         return self.output.stat().st_size if self.output.exists() else 0
@@ -160,7 +177,13 @@ def test_a_file_that_holds_anything_else_is_left_alone(batch):
     batch(jsonl(requests(3)))
     of_others = batch.output.read_bytes()
     batch.input.write_bytes(jsonl(requests(4)))
-    for held in (of_others, b"my notes\n", b"my notes"):
+    for held in (
+        of_others,
+        b"my notes\n",
+        b"my notes",
+        "my notes\n".encode("utf-16-be"),
+        b"\0\0\1",
+    ):
         batch.output.write_bytes(held)
         done = run(*batch.arguments)
         assert done.returncode != 0 and str(batch.output) in done.stderr
@@ -182,6 +205,173 @@ def test_the_results_that_a_release_left_are_taken_up(batch):
     batch.output.write_text(stored)
     done = run(*batch.arguments, "--served-model-name=m")
     assert done.returncode == 0 and batch.output.read_text() == stored, done.stderr
+
+
+@pytest.mark.parametrize("name", ["finished", "half_done"])
+def test_an_output_of_the_first_release_resumes(batch, name):
+    shutil.copy(SAMPLES / "input.jsonl", batch.input)
+    shutil.copy(SAMPLES / f"{name}.jsonl", batch.output)
+    *stored, cut = batch.output.read_bytes().split(b"\n")
+    assert (len(stored) == 8, cut == b"") == (name == "finished",) * 2
+    lines = batch.resume("--served-model-name=m")
+    assert [line["custom_id"] for line in lines] == list("abcdefgh")
+    assert set(stored) <= set(batch.output.read_bytes().splitlines())
+    assert "8 of 8 requests, 2 failed" in batch.log
+    # From now on the output says what answered it.
+    batch.add(SHORT)
+    batch.resume("--served-model-name=m")
+    assert "other settings" in batch.refusal("--served-model-name=m", "--quantize=int8")
+
+
+def test_the_identity_in_an_id_is_a_format(batch, model_copy):
+    """Worked out here from the files, so that no build can change it unnoticed."""
+
+    def digest(*values):
+        encoded = [v.encode() if isinstance(v, str) else v for v in values]
+        return hashlib.sha256(b"".join(b"%d:%s" % (len(v), v) for v in encoded)).hexdigest()[:16]
+
+    values = []
+    for name in ("chat_template.jinja", "config.json", "generation_config.json", "tokenizer.json"):
+        values += [name, (model_copy / name).read_bytes()]
+    for name, tensor in sorted(load_file(model_copy / "model.safetensors").items()):
+        values += [name, "F32 " + ",".join(map(str, tensor.shape)), tensor.tobytes()]
+    settings = digest("cpu", "f32", "none", "f16", "200000", "", "")
+    assert batch(jsonl([SHORT]))[0]["id"].endswith(f"_{digest(*values)}_{settings}")
+
+
+@pytest.mark.parametrize("line", [SHORT, {"input": "a"}], ids=["completion", "embedding"])
+def test_other_weights_are_refused_and_the_same_resume(batch, model_copy, line):
+    batch(jsonl([line, line]))
+    weights = model_copy / "model.safetensors"
+    tensors = {name: tensor.copy() for name, tensor in load_file(weights).items()}
+    tensors["model.layers.1.mlp.up_proj.weight"][33, 7] += 1
+    save_file(tensors, weights, {"format": "pt"})
+    assert "another model" in batch.refusal()
+    batch.add(line)
+    with batch.output.open("ab") as file:
+        file.write(b'{"id":"batch_req_3')
+    assert "another model" in batch.refusal()
+
+    weights.unlink()
+    same = checkpoints.random_model(max_position_embeddings=200_000)
+    same.save_pretrained(model_copy, max_shard_size="100KB")
+    (model_copy / "README.md").write_text("It changes no answer.")
+    assert not weights.exists() and len(batch.resume()) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("generation_config.json", '{"temperature": 0.5}'),
+        ("tokenizer_config.json", '{"eos_token": "a"}'),
+        ("added_tokens.json", "{}"),
+        ("chat_template.jinja", TEMPLATE + "!"),
+        ("chat_template.json", '{"chat_template": "a"}'),
+        ("additional_chat_templates/tool_use.jinja", TEMPLATE),
+        ("sentence_bert_config.json", '{"do_lower_case": true}'),
+    ],
+)
+def test_a_changed_file_beside_the_weights_is_refused(batch, model_copy, name, text):
+    batch(jsonl([SHORT]))
+    batch.add(SHORT)
+    (model_copy / name).parent.mkdir(exist_ok=True)
+    (model_copy / name).write_text(text)
+    assert "another model" in batch.refusal()
+
+
+def test_an_embedders_pooling_is_part_of_its_identity(tmp_path):
+    folder = checkpoints.save_encoder(checkpoints.random_encoder(), tmp_path / "m")
+    modules = [("", "Transformer"), ("1_Pooling", "Pooling")]
+    modules = [{"path": at, "type": f"sentence_transformers.models.{kind}"} for at, kind in modules]
+    (folder / "modules.json").write_text(json.dumps(modules))
+    (folder / "1_Pooling").mkdir()
+    checkpoints.edit_json(folder / "1_Pooling/config.json", pooling_mode="mean")
+    batch = Batch(folder, tmp_path)
+    assert batch(jsonl([{"input": "a"}]))[0]["error"] is None
+    checkpoints.edit_json(folder / "1_Pooling/config.json", pooling_mode="cls")
+    assert "another model" in batch.refusal()
+
+
+def test_only_settings_that_change_answers_must_stay(batch, tmp_path):
+    batch(jsonl([SHORT, {"input": "a"}]))
+    batch.add(SHORT, SHORT)
+    (tmp_path / "other.jinja").write_text(TEMPLATE + "!")
+    for flag in [
+        "--quantize=int4",
+        "--dtype=bf16",
+        "--kv-dtype=f32",
+        "--max-model-len=64",
+        "--kv-cache-tokens=64",
+        "--allow-special-tokens",
+        f"--chat-template={tmp_path}/other.jinja",
+    ]:
+        assert "other settings" in batch.refusal(flag), flag
+    harmless = ["--threads=1", "--max-seqs=2", "--max-batch-tokens=7", "--no-prefix-cache"]
+    harmless += ["--no-speculation", "--dtype=f32", "--max-model-len=200000"]
+    assert len(batch.resume(*harmless)) == 4
+
+
+def test_an_input_that_is_written_anew_during_a_run_fails_it(batch):
+    old, new = (jsonl(SHORT | {"prompt": f"{c}{i:5}"} for i in range(20_000)) for c in "ab")
+    batch.input.write_bytes(old)
+    with batch.start(stderr=subprocess.PIPE) as process:
+        eventually(batch.size)
+        process.send_signal(signal.SIGSTOP)
+        batch.input.write_bytes(new)
+        process.send_signal(signal.SIGCONT)
+        assert b"was changed during the batch" in process.communicate(timeout=PATIENCE)[1]
+    assert process.returncode == 1
+    batch.input.write_bytes(old)
+    assert len(batch.resume()) == 20_000 and "of the results already" in batch.log
+
+
+def test_zeros_from_a_power_cut_lose_no_whole_line(batch):
+    expected = batch(jsonl(requests(100)))
+    kept = b"".join(batch.output.read_bytes().splitlines(keepends=True)[:90])
+    batch.output.write_bytes(kept + bytes(4096))
+    assert batch.resume() == expected and batch.output.read_bytes().startswith(kept)
+    assert "has 90 of the results" in batch.log
+    batch.output.write_bytes(bytes(4096))
+    assert batch.resume() == expected
+
+
+def test_the_failures_of_the_whole_output_are_counted(batch):
+    batch(jsonl([SHORT, {"prompt": ""}]))
+    batch.resume()
+    assert "2 of 2 requests, 1 failed" in batch.log
+    batch.add([], SHORT)
+    batch.resume()
+    assert "4 of 4 requests, 2 failed" in batch.log
+
+
+def codes(lines):
+    return [line["error"] and line["error"]["code"] for line in lines]
+
+
+def test_a_line_for_another_model_gets_an_error_unless_the_file_names_no_other(batch, model_copy):
+    def naming(*names):
+        return codes(batch(jsonl(SHORT | {"model": name} for name in names)))
+
+    missing = "model_not_found"
+    assert naming("other/model", str(model_copy), None) == [missing, None, None]
+    assert naming("gpt-a", "gpt-b", None) == [missing, missing, None]
+    assert naming(7) == ["invalid_request"]
+    assert naming("gpt-a", None, "gpt-a") == [None] * 3
+    batch.add(SHORT | {"model": str(model_copy)})
+    assert "now it names several" in batch.refusal()
+
+    batch.output.unlink()
+    batch.input.write_bytes(jsonl(SHORT | {"model": name} for name in ("m", str(model_copy))))
+    assert codes(batch.resume("--served-model-name=m")) == [None, None]
+
+
+def test_a_custom_id_is_answered_once(batch):
+    lines = [SHORT | {"custom_id": name} for name in ("a", "b", "a", None, None, 1, "1")]
+    twice = "duplicate_custom_id"
+    assert codes(batch(jsonl(lines))) == [None, None, twice, None, None, None, None]
+    with batch.input.open("a") as file:
+        file.write('{"custom_id": "\\u0062", "url": "/v1/embeddings", "body": {"input": "a"}}')
+    assert codes(batch.resume())[-1] == twice
 
 
 def test_a_terminal_gets_a_bar(batch):

@@ -1,3 +1,3 @@
 sardine_test(http_test
-  SOURCES api_test.cc http_server_test.cc
-  DEPS sardine::http sardine::reference sardine::tiny_tokenizer)
+  SOURCES ../batch_test.cc api_test.cc http_server_test.cc
+  DEPS sardine::batch sardine::http sardine::reference sardine::tiny_tokenizer)

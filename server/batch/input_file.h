@@ -1,0 +1,34 @@
+// A batch's input, which is read several times and must be the same each time.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string_view>
+#include <vector>
+
+#include "server/batch/line_reader.h"
+
+namespace sardine {
+
+class InputFile {
+ public:
+  explicit InputFile(File file) : file_(std::move(file)) {}
+
+  const std::filesystem::path& path() const { return file_.path(); }
+
+  // From the start. It fails sooner than give a byte that an earlier one did not. This must outlive
+  // it.
+  LineReader Lines(size_t max_bytes);
+
+  // Whether the path still leads to the bytes that were read, and to no more.
+  absl::Status CheckUnchanged();
+
+ private:
+  absl::Status ReadBlock(const File& file, int64_t offset, std::string& block);
+  absl::Status Changed() const;
+
+  const File file_;
+  std::vector<size_t> hashes_;  // Of each block that has been read.
+};
+
+}  // namespace sardine

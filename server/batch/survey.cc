@@ -1,0 +1,44 @@
+#include "server/batch/survey.h"
+
+#include "kernels/base/status.h"
+#include "server/batch/repeat_finder.h"
+
+namespace sardine {
+
+absl::StatusOr<Survey> Survey::Of(InputFile& input, const BatchModel& model,
+                                  const std::filesystem::path& output) {
+  Survey survey;
+  survey.model_ = model.name;
+  RepeatFinder custom_ids(output);
+  std::string first_model;
+  LineReader reader = input.Lines(kMaxTaskBytes);
+  for (Line line;;) {
+    ASSIGN_OR_RETURN(const bool more, reader.Next(line));
+    if (!more) break;
+    const Task task = Task::Of(line, "");
+    const bool names_one = !task.fault && !task.model.empty();
+    const bool ours = task.model == model.name || model.aliases.contains(task.model);
+    survey.foreign_.push_back(names_one && !ours);
+    if (names_one) {
+      const std::string& named = ours ? model.name : task.model;
+      if (first_model.empty()) first_model = named;
+      survey.several_models_ = survey.several_models_ || named != first_model;
+    }
+    if (task.fault || task.custom_id == "null") continue;
+    RETURN_IF_ERROR(custom_ids.Add(task.custom_id, survey.lines()));
+  }
+  ASSIGN_OR_RETURN(survey.repeated_, custom_ids.Repeats(survey.lines() + 1));
+  return survey;
+}
+
+std::optional<ApiError> Survey::FaultOf(const Task& task, int64_t place) const {
+  if (IsForAnotherModel(place)) {
+    return ApiError{404, "model_not_found",
+                    Cat("the input names several models, and this batch runs ", Quote(model_),
+                        ", not ", Quote(task.model))};
+  }
+  if (!repeated_[place]) return std::nullopt;
+  return ApiError{400, "duplicate_custom_id", "an earlier line has the same custom_id"};
+}
+
+}  // namespace sardine
