@@ -50,7 +50,8 @@ class Http(Connection):
         self.streams = self.streams or await asyncio.open_connection("127.0.0.1", self.port)
         reader, writer = self.streams
         method, data = ("GET", "") if body is None else ("POST", json.dumps(body))
-        head = f"{method} {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(data)}\r\n\r\n"
+        fields = f"Host: localhost\r\nContent-Length: {len(data)}"
+        head = f"{method} {path} HTTP/1.1\r\n{fields}\r\n\r\n"
         writer.write((head + data).encode())
         head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
         length = int(head.split("content-length:")[1].split()[0])

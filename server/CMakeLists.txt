@@ -1,11 +1,13 @@
 add_compile_definitions(SARDINE_VERSION="${PROJECT_VERSION}")
 
+find_package(CURL 7.87 REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 
 # These need no gRPC, so that the sanitizers can run them.
 sardine_library(net
-  SOURCES net/api_keys.cc net/listener.cc net/tls.cc
-  DEPS sardine::files OpenSSL::SSL)
+  SOURCES net/api_keys.cc net/listener.cc net/site_policy.cc net/tls.cc net/url.cc
+  DEPS sardine::files OpenSSL::SSL
+  PRIVATE_DEPS CURL::libcurl)
 
 add_subdirectory(tools)
 

@@ -86,8 +86,8 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Connect(const Settings& settings,
   std::vector<std::unique_ptr<experimental::ClientInterceptorFactoryInterface>> interceptors;
   if (!keys.empty()) interceptors.push_back(std::make_unique<BearerToken>(keys[0]));
   grpc::ChannelArguments arguments;
-  // A container's proxy is for the hub, and could not reach the server that is probed.
-  if (probe) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // A proxy is for the hub. It could not reach a local server, and would be shown the key.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   // On a busy machine, gRPC 1.51 now and then fails a process's first connection with "No such file
   // or directory". So it gets time for a few tries. If they all fail, the call says why.
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);

@@ -68,7 +68,7 @@ int64_t UsableMemory(const path& root) {
     if (int64_t kib = 0; word == "MemAvailable:" && info >> kib) usable = kib * 1024;
   }
   for (const path& folder : CgroupFolders(root, "memory")) {
-    for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
+    for (const char* name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
       for (const int64_t limit : Numbers(folder / name)) usable = std::min(usable, limit);
     }
   }

@@ -11,7 +11,8 @@ namespace sardine {
 // Threads beyond the quota would be frozen in the middle of a step while the others spin.
 int UsableCores(const std::filesystem::path& root, int cores);
 
-// The memory that the system has available, or the cgroup's limit if that is less.
+// The memory that the system has available, or the lowest limit of the cgroup and its ancestors if
+// that is less. memory.high counts too, since past it the kernel throttles the process.
 int64_t UsableMemory(const std::filesystem::path& root);
 
 // A hash of this program, with the version of the C library whose sine and cosine it uses.

@@ -27,6 +27,9 @@ absl::Status LocalServer::Listen(std::unique_ptr<Listener> grpc, std::unique_ptr
   const std::chrono::seconds idle(settings_.idle_timeout);
   const CallLimits grpc_limits = {.connections = connections, .idle_timeout = idle};
   const HttpLimits http_limits = {.connections = connections, .idle_timeout = idle};
+  SitePolicy sites = settings_.sites;
+  sites.DescribeServer(settings_.host, /*loopback=*/!http->exposed(), settings_.guarded());
+  api_.SetSitePolicy(std::move(sites));
   ASSIGN_OR_RETURN(grpc_, GrpcServer::Start(gate_, std::move(grpc), grpc_limits, tls));
   ASSIGN_OR_RETURN(http_, HttpServer::Start(api_, std::move(http), http_limits, tls));
   return absl::OkStatus();

@@ -17,7 +17,7 @@ constexpr int kUsageError = 2;
 
 struct CommandLine {
   std::map<std::string, std::string> flags;
-  std::string config;
+  std::optional<std::string> config;
   std::vector<std::string> models;
   std::vector<std::string> words;  // Of `generate`: a model if there are two, and the prompt.
   GenerateRequest request;
@@ -30,7 +30,10 @@ struct CommandLine {
 
 // `only` lists the settings that the command takes, or is empty for all.
 void AddSettings(CLI::App& command, CommandLine& line, const std::set<std::string>& only = {}) {
-  command.add_option("--config", line.config, "A JSON file with settings as its keys")
+  command
+      .add_option_function<std::string>(
+          "--config", [&line](const std::string& path) { line.config = path; },
+          "A JSON file with settings as its keys")
       ->type_name("FILE");
   for (const SettingSpec& spec : SettingSpecs()) {
     if (spec.name == "model" || (!only.empty() && !only.contains(spec.name))) continue;
@@ -45,7 +48,9 @@ void AddSettings(CLI::App& command, CommandLine& line, const std::set<std::strin
         spec.fallback.empty() ? spec.help : Cat(spec.help, " (default: ", spec.fallback, ")");
     command.add_option_function("--" + spec.name, store, help)
         ->type_name(spec.value)
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+        ->multi_option_policy(spec.list ? CLI::MultiOptionPolicy::Join
+                                        : CLI::MultiOptionPolicy::TakeLast)
+        ->delimiter(spec.list ? ',' : '\0');
   }
 }
 
@@ -128,7 +133,7 @@ void DeclareBench(CLI::App& command, load::BenchOptions& options) {
   };
   group = "Server";
   add("--api", "NAME", options.api, "completions, chat or embeddings (default: as each prompt is)");
-  add("--model", "NAME", options.model, "The model to ask for (default: the server's first)");
+  add("--model", "NAME", options.model, "The model to ask for (default: the first for the job)");
   add("--api-key", "KEY", options.api_key, "A bearer token (default: OPENAI_API_KEY)");
   add("--timeout", "SECONDS", options.timeout, "For each request (default: 600)");
   group = "Requests";
@@ -267,8 +272,11 @@ absl::Status Run(const std::string& command, CommandLine& line) {
   }
   if (command != "serve" && line.models.empty()) line.flags["no-model"] = "true";
   Invocation invocation = {.environment = ReadEnvironment(), .has_model = !line.models.empty()};
-  ASSIGN_OR_RETURN(invocation.settings,
-                   ReadSettings(line.flags, invocation.environment, line.config, line.models));
+  // To go on would drop the file's keys and TLS.
+  if (line.config == "") return Invalid("--config must name a file");
+  if (command == "serve") RETURN_IF_ERROR(RefuseEmptySecrets(line.flags, invocation.environment));
+  ASSIGN_OR_RETURN(invocation.settings, ReadSettings(line.flags, invocation.environment,
+                                                     line.config.value_or(""), line.models));
   if (command == "serve") return RunServe(invocation);
   if (command == "batch") return RunBatch(invocation, line.input, line.output);
   if (command == "explain") return RunExplain(invocation.settings, line.explain);
@@ -298,7 +306,8 @@ int Main(int argc, char** argv) {
     std::cerr << app.help();
     return kUsageError;
   }
-  const absl::Status status = Run(app.get_subcommands().front()->get_name(), line);
+  absl::Status status = Run(app.get_subcommands().front()->get_name(), line);
+  if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write to standard output"));
   if (!status.message().empty()) std::cerr << "sardine: " << status.message() << '\n';
   return status.ok() ? 0 : 1;
 }

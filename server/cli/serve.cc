@@ -35,9 +35,9 @@ void Reload(const Settings& settings, ApiKeys& keys, Tls& tls, const Log& log) {
   }
 }
 
-void WarnOfExposure(const Settings& settings, const ApiKeys& keys, const Log& log) {
+void WarnOfExposure(const Settings& settings, const Log& log) {
   const std::string exposed = Cat("listening on ", settings.host, ", beyond this machine, ");
-  if (keys.size() == 0 && settings.tls.client_ca.empty()) {
+  if (!settings.guarded()) {
     log.Warning(exposed + "with no API key: whoever can connect can use it; see --api-key-file");
   } else if (!settings.has_tls()) {
     log.Warning(exposed + "with no TLS: keys and prompts cross the network as they are");
@@ -45,11 +45,11 @@ void WarnOfExposure(const Settings& settings, const ApiKeys& keys, const Log& lo
 }
 
 // Listens on both ports, and says where.
-absl::StatusOr<std::string> Listen(const Settings& settings, const ApiKeys& keys, const Tls& tls,
-                                   const Log& log, LocalServer& server) {
+absl::StatusOr<std::string> Listen(const Settings& settings, const Tls& tls, const Log& log,
+                                   LocalServer& server) {
   ASSIGN_OR_RETURN(auto grpc, Listener::Bind(settings.host, settings.grpc_port));
   ASSIGN_OR_RETURN(auto http, Listener::Bind(settings.host, settings.http_port));
-  if (grpc->exposed()) WarnOfExposure(settings, keys, log);
+  if (grpc->exposed()) WarnOfExposure(settings, log);
   // Until they listen, two sockets can hold one port.
   if (grpc->address() == http->address()) {
     return Invalid("gRPC and HTTP cannot both listen on ", grpc->address());
@@ -70,7 +70,7 @@ absl::Status Serve(const Invocation& invocation, const Log& log) {
   if (settings.has_tls()) RETURN_IF_ERROR(tls.Load(settings.tls));
   SignalWatcher signals([&] { Reload(settings, keys, tls, log); });
   auto server = std::make_unique<LocalServer>(settings, keys, log);
-  ASSIGN_OR_RETURN(const std::string where, Listen(settings, keys, tls, log, *server));
+  ASSIGN_OR_RETURN(const std::string where, Listen(settings, tls, log, *server));
   RETURN_IF_ERROR(server->Load(invocation.environment));
   signals.Serving();
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -78,6 +79,13 @@ absl::Status ParseApiKey(const std::string& text, Settings& settings) {
   return Invalid("must be 1 to 1024 ASCII characters, with no space");
 }
 
+absl::Status ParseHost(const std::string& text, Settings& settings) {
+  const bool bracketed =
+      text.starts_with('[') && text.ends_with(']') && absl::StrContains(text, ':');
+  return Text([](Settings& own) -> auto& { return own.host; })(
+      bracketed ? text.substr(1, text.size() - 2) : text, settings);
+}
+
 // Stores `when_on` for a switch that is on, and else its opposite.
 template <typename Store>
 Parser Switch(bool when_on, Store store) {
@@ -119,6 +127,20 @@ absl::Status Apply(const SettingSpec& spec, const std::string& text, const std::
   return status.ok() ? status : absl::Status(status.code(), Cat(origin, " ", status.message()));
 }
 
+absl::Status ApplyArray(const SettingSpec& spec, const Json& array, Settings& settings) {
+  std::string list;
+  RETURN_IF_ERROR(array.ForEach([&](const Json& element) -> absl::Status {
+    ASSIGN_OR_RETURN(const std::string text, element.String());
+    list += text + ",";
+    return absl::OkStatus();
+  }));
+  return Apply(spec, list, array.Where(), settings);
+}
+
+std::string VariableOf(const SettingSpec& spec) {
+  return "SARDINE_" + absl::AsciiStrToUpper(absl::StrReplaceAll(spec.name, {{"-", "_"}}));
+}
+
 // `object` is a whole config file, or else the entry of one model.
 absl::Status ApplyMembers(const Json& object, bool whole, const std::vector<SettingSpec>& specs,
                           Settings& settings) {
@@ -134,6 +156,7 @@ absl::Status ApplyMembers(const Json& object, bool whole, const std::vector<Sett
     }
     if (!seen.insert(name).second) return Invalid(value.Where(), " is given in two spellings");
     if (value.IsNull()) return absl::OkStatus();
+    if (value.IsArray() && spec->list) return ApplyArray(*spec, value, settings);
     if (value.IsArray() || value.IsObject()) {
       // It is not shown, since it may be a list of keys.
       return Invalid(value.Where(), " must be a single value, not ",
@@ -210,7 +233,7 @@ std::vector<SettingSpec> SettingSpecs() {
       {"model", "MODEL", "HuggingFaceTB/SmolLM2-360M-Instruct",
        "A folder, or org/name[@revision] on the Hugging Face hub", Text(FIELD(model))},
       {"no-model", "", "", "Serve attention alone", Switch(true, FIELD(no_model))},
-      {"host", "HOST", "127.0.0.1", "The address to listen on", Text(FIELD(host))},
+      {"host", "HOST", "127.0.0.1", "The address to listen on", ParseHost},
       {"grpc-port", "PORT", "50051", "The gRPC port; 0 picks a free one",
        Integer(0, 65535, FIELD(grpc_port))},
       {"http-port", "PORT", "8000", "The HTTP port; 0 picks a free one",
@@ -225,6 +248,13 @@ std::vector<SettingSpec> SettingSpecs() {
       {"tls-client-cert", "FILE", "", "What commands show to such a server, in place of --tls-cert",
        Text(FIELD(client_tls.certificate))},
       {"tls-client-key", "FILE", "", "Its private key", Text(FIELD(client_tls.key))},
+      {"allowed-origins", "LIST", "", "Origins whose web pages may call the server, or *",
+       [](const std::string& text, Settings& settings) { return settings.sites.SetOrigins(text); },
+       /*list=*/true},
+      {"allowed-hosts", "LIST", "",
+       "Further names under which a server with no key is called, or *",
+       [](const std::string& text, Settings& settings) { return settings.sites.SetHosts(text); },
+       /*list=*/true},
       {"served-model-name", "NAME", "", "The name that clients see (default: MODEL)",
        Text(FIELD(served_model_name))},
       {"chat-template", "FILE", "", "A Jinja template to use in place of the model's",
@@ -319,8 +349,7 @@ absl::StatusOr<Settings> ReadSettings(const std::map<std::string, std::string>& 
   }
   for (const SettingSpec& spec : specs) {
     // Other SARDINE_* variables are no error: Kubernetes sets some for a service of that name.
-    const std::string variable =
-        "SARDINE_" + absl::AsciiStrToUpper(absl::StrReplaceAll(spec.name, {{"-", "_"}}));
+    const std::string variable = VariableOf(spec);
     if (const auto flag = flags.find(spec.name); flag != flags.end()) {
       RETURN_IF_ERROR(Apply(spec, flag->second, "--" + spec.name, settings));
     } else if (const auto set = environment.find(variable);
@@ -336,6 +365,18 @@ absl::StatusOr<Settings> ReadSettings(const std::map<std::string, std::string>& 
   if (settings.no_model) return settings;
   ASSIGN_OR_RETURN(settings.models, ModelsOf(settings, models, listed, specs));
   return settings;
+}
+
+absl::Status RefuseEmptySecrets(const std::map<std::string, std::string>& flags,
+                                const Environment& environment) {
+  for (const SettingSpec& spec : SettingSpecs()) {
+    const bool guards = spec.name.starts_with("api-key") || spec.name.starts_with("tls-");
+    const auto set = environment.find(VariableOf(spec));
+    if (guards && !flags.contains(spec.name) && set != environment.end() && set->second.empty()) {
+      return Invalid(set->first, " is set and empty; give it a value, or unset it");
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace sardine

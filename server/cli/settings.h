@@ -11,6 +11,7 @@
 
 #include "engine/runtime.h"
 #include "server/net/api_keys.h"
+#include "server/net/site_policy.h"
 #include "server/net/tls.h"
 
 namespace sardine {
@@ -33,6 +34,7 @@ struct Settings : ModelSettings {
   int32_t grpc_port = 0;
   int32_t http_port = 0;
   ApiKeyOptions keys;
+  SitePolicy sites;
   TlsFiles tls;
   TlsFiles client_tls;  // What commands show to a server that asks. By default, its own.
   std::optional<int32_t> threads;
@@ -48,6 +50,8 @@ struct Settings : ModelSettings {
   bool json_log = false;
 
   bool has_tls() const { return !tls.certificate.empty(); }
+  // Whether clients need a key or a certificate.
+  bool guarded() const { return !(keys.key.empty() && keys.file.empty() && tls.client_ca.empty()); }
 };
 
 struct SettingSpec {
@@ -57,6 +61,9 @@ struct SettingSpec {
   std::string help;
   // The error goes on from the setting's name, as in "must be f16 or f32".
   std::function<absl::Status(const std::string& text, Settings& settings)> parse;
+  // Whether its value is separated by commas. It may then be a repeated flag, or an array in a
+  // file.
+  bool list = false;
 };
 
 std::vector<SettingSpec> SettingSpecs();
@@ -67,5 +74,10 @@ absl::StatusOr<Settings> ReadSettings(const std::map<std::string, std::string>& 
                                       const Environment& environment,
                                       const std::string& config_path,
                                       const std::vector<std::string>& models = {});
+
+// An empty variable counts as one that is not set. But that is what a missing secret leaves, so for
+// keys and TLS a server must refuse it, unless a flag takes its place.
+absl::Status RefuseEmptySecrets(const std::map<std::string, std::string>& flags,
+                                const Environment& environment);
 
 }  // namespace sardine

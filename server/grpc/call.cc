@@ -1,5 +1,6 @@
 #include "server/grpc/call.h"
 
+#include <grpc/grpc_security_constants.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
 
 #include "kernels/base/status.h"
@@ -18,15 +19,23 @@ std::string_view MetadataOf(const grpc::ServerContextBase& context, const char* 
   return first == last ? "" : std::string_view(first->second.data(), first->second.size());
 }
 
+// As PEM, or empty if the client showed none.
+std::string CertificateOf(const grpc::ServerContextBase& context) {
+  const std::shared_ptr<const grpc::AuthContext> peer = context.auth_context();
+  if (peer == nullptr) return "";
+  const auto found = peer->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME);
+  return found.empty() ? "" : std::string(found[0].data(), found[0].size());
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> CheckKey(const grpc::ServerContextBase& context, const Gate& gate) {
-  return gate.keys().Check(MetadataOf(context, "authorization"));
+  return gate.TenantOf(MetadataOf(context, "authorization"), CertificateOf(context));
 }
 
 absl::Status GrpcCall::Admit() {
   caller_.request_id = RequestIdFrom(MetadataOf(context_, "x-request-id"));
-  ASSIGN_OR_RETURN(caller_.key, CheckKey(context_, gate_));
+  ASSIGN_OR_RETURN(caller_.tenant, CheckKey(context_, gate_));
   ASSIGN_OR_RETURN(services_, gate_.services());
   return absl::OkStatus();
 }
@@ -179,15 +188,17 @@ absl::Status GrpcCall::Detokenize() {
 }
 
 absl::Status GrpcCall::ClearCaches() {
+  const bool shared = gate_.HasOtherTenants(CertificateOf(context_));
   if (services_->models.empty()) {
-    services_->attention->attention().ClearCache();
+    if (!shared) services_->attention->attention().ClearCache();
     Reply(v1::ClearCachesResponse());
     return absl::OkStatus();
   }
   v1::ClearCachesRequest request;
   ASSIGN_OR_RETURN(Service* const service, Route(request));
   id_ = service->ClearCaches(
-      ReplyWith<std::monostate>([](std::monostate) { return v1::ClearCachesResponse(); }));
+      ReplyWith<std::monostate>([](std::monostate) { return v1::ClearCachesResponse(); }),
+      shared ? std::optional(TenantIdOf(caller_)) : std::nullopt);
   return absl::OkStatus();
 }
 

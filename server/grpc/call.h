@@ -15,7 +15,7 @@
 
 namespace sardine {
 
-// The caller's key, or the reason to refuse it.
+// The caller's tenant, or the reason to refuse it.
 absl::StatusOr<std::string> CheckKey(const grpc::ServerContextBase& context, const Gate& gate);
 
 // One RPC that waits for the service, from the request's bytes to the last reply. It holds no

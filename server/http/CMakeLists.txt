@@ -4,8 +4,8 @@ sardine_library(json_writer
 
 # OpenAI's API over the service. It knows no socket.
 sardine_library(openai
-  SOURCES api.cc completion_request.cc completion_writer.cc errors.cc fields.cc generation.cc
-          job.cc logprobs.cc output_fields.cc tokenizer_routes.cc vector_routes.cc
+  SOURCES api.cc completion_request.cc completion_writer.cc cross_origin.cc errors.cc fields.cc
+          generation.cc job.cc logprobs.cc output_fields.cc tokenizer_routes.cc vector_routes.cc
   DEPS sardine::json_writer sardine::service)
 
 if(SARDINE_SERVER OR SARDINE_TESTS)

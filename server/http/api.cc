@@ -5,14 +5,15 @@
 #include <ctime>
 #include <random>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "kernels/base/status.h"
+#include "server/http/cross_origin.h"
 #include "server/http/job.h"
 #include "server/http/json_writer.h"
+#include "server/net/url.h"
+#include "server/service/checks.h"
 
 namespace sardine {
 
@@ -52,20 +53,6 @@ std::string_view PathOf(const HttpRequest& request) {
 
 bool IsHealth(std::string_view path) { return path == kHealth || path == kLiveness; }
 
-std::string PercentDecoded(std::string_view text) {
-  std::string decoded;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '%' && i + 2 < text.size() && absl::ascii_isxdigit(text[i + 1]) &&
-        absl::ascii_isxdigit(text[i + 2])) {
-      decoded += absl::HexStringToBytes({&text[i + 1], 2});
-      i += 2;
-    } else {
-      decoded += text[i];
-    }
-  }
-  return decoded;
-}
-
 // Empty if there is none.
 std::string ModelInQuery(const HttpRequest& request) {
   const std::string query = request.target.substr(PathOf(request).size());
@@ -84,7 +71,9 @@ void WriteModel(const ServedModel& model, int64_t created, JsonWriter& json) {
   json.BeginObject().Key("id").String(model.name).Key("object").String("model");
   json.Key("created").Int(created).Key("owned_by").String("sardine");
   json.Key("root").String(model.name).Key("max_model_len").Int(model.facts.memory.context);
-  json.EndObject();
+  json.Key("jobs").BeginArray();
+  for (const std::string_view job : JobsOf(model.facts)) json.String(job);
+  json.EndArray().EndObject();
 }
 
 void WriteTokenizerInfo(const ServedModel& model, JsonWriter& json) {
@@ -117,6 +106,15 @@ Api::Api(const Gate& gate, std::function<std::string()> metrics)
 
 Api::~Api() { workers_->Stop(); }
 
+std::string Api::ReplyFields(const HttpRequest& header) const { return CorsFields(sites_, header); }
+
+std::optional<ApiError> Api::CheckSite(const HttpRequest& header) const {
+  // Health is open to all, and a balancer's probe may give any name.
+  std::optional<ApiError> error =
+      IsHealth(PathOf(header)) ? std::nullopt : CheckHost(sites_, header);
+  return error ? error : CheckOrigin(sites_, header);
+}
+
 absl::StatusOr<std::string> Api::Admit(const HttpRequest& header) const {
   const std::string_view path = PathOf(header);
   if (IsHealth(path)) return "";
@@ -124,10 +122,11 @@ absl::StatusOr<std::string> Api::Admit(const HttpRequest& header) const {
     return absl::UnavailableError(
         "the server has all the connections that max-connections allows; try again later");
   }
-  return gate_.keys().Check(header.authorization);
+  return gate_.TenantOf(header.authorization, header.certificate);
 }
 
 std::optional<ApiError> Api::Screen(const HttpRequest& header) {
+  if (std::optional<ApiError> error = CheckSite(header)) return error;
   if (IsHealth(PathOf(header))) return ApiError{400, "invalid_http", "health takes no body"};
   const absl::Status status = Admit(header).status();
   return status.ok() ? std::nullopt : std::optional(ApiErrorOf(status));
@@ -140,8 +139,10 @@ void Api::OnEnd(const HttpRequest& header, int status) {
 }
 
 void Api::Handle(HttpRequest request, const std::shared_ptr<Responder>& responder) {
-  absl::StatusOr<std::string> key = Admit(request);
-  if (!key.ok()) return responder->Fail(ApiErrorOf(key.status()));
+  if (const std::optional<ApiError> error = CheckSite(request)) return responder->Fail(*error);
+  if (IsPreflight(request)) return responder->ReplyAs("text/plain", "");
+  absl::StatusOr<std::string> tenant = Admit(request);
+  if (!tenant.ok()) return responder->Fail(ApiErrorOf(tenant.status()));
   const std::string_view path = PathOf(request);
   const auto* route = std::find_if(kRoutes.begin(), kRoutes.end(), [&](const Route& known) {
     return known.path.ends_with('/') ? path.starts_with(known.path) : path == known.path;
@@ -171,7 +172,7 @@ void Api::Handle(HttpRequest request, const std::shared_ptr<Responder>& responde
     return responder->Fail({404, "model_not_found", "the server was started with --no-model"});
   }
   if (route->serve != nullptr) {
-    return Start(*route, **services, std::move(request), *std::move(key), responder);
+    return Start(*route, **services, std::move(request), *std::move(tenant), responder);
   }
   absl::StatusOr<std::string> text = Describe(**services, request);
   text.ok() ? responder->Reply(*std::move(text)) : responder->Fail(ErrorOfModel(text.status()));
@@ -196,13 +197,13 @@ absl::StatusOr<std::string> Api::Describe(const Services& services,
   return json.Take();
 }
 
-void Api::Start(const Route& route, const Services& services, HttpRequest request, std::string key,
-                const std::shared_ptr<Responder>& responder) {
+void Api::Start(const Route& route, const Services& services, HttpRequest request,
+                std::string tenant, const std::shared_ptr<Responder>& responder) {
   // The task does not own the body, so that the bodies of clients that have left cannot pile up.
   const auto text = std::make_shared<const std::string>(std::move(request.body));
   responder->OnAbandon([text] {});
   workers_->Post(std::ssize(*text), [this, &route, &services, responder, weak = std::weak_ptr(text),
-                                     caller = Caller{std::move(request.id), std::move(key)}] {
+                                     caller = Caller{std::move(request.id), std::move(tenant)}] {
     const auto waiting = weak.lock();
     if (waiting == nullptr) return;
     const absl::StatusOr<Json> json = Json::Parse(*waiting, std::string(Fields::kDocument));

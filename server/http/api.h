@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "server/http/exchange.h"
+#include "server/net/site_policy.h"
 #include "server/service/gate.h"
 
 namespace sardine {
@@ -25,19 +26,25 @@ class Api : public HttpHandler {
   // Requests that are still open may get no reply.
   ~Api() override;
 
+  // Before the first request.
+  void SetSitePolicy(SitePolicy sites) { sites_ = std::move(sites); }
+
+  std::string ReplyFields(const HttpRequest& header) const override;
   std::optional<ApiError> Screen(const HttpRequest& header) override;
   // Returns at once, however large the body is.
   void Handle(HttpRequest request, const std::shared_ptr<Responder>& responder) override;
   void OnEnd(const HttpRequest& header, int status) override;
 
  private:
-  // Gives the caller's key, or the reason to refuse it.
+  std::optional<ApiError> CheckSite(const HttpRequest& header) const;
+  // Gives the caller's tenant, or the reason to refuse it.
   absl::StatusOr<std::string> Admit(const HttpRequest& header) const;
   absl::StatusOr<std::string> Describe(const Services& services, const HttpRequest& request) const;
-  void Start(const Route& route, const Services& services, HttpRequest request, std::string key,
+  void Start(const Route& route, const Services& services, HttpRequest request, std::string tenant,
              const std::shared_ptr<Responder>& responder);
 
   const Gate& gate_;
+  SitePolicy sites_;
   const std::function<std::string()> metrics_;
   const std::shared_ptr<JsonWorkers> workers_;
   const int64_t created_;  // In Unix time.

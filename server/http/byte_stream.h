@@ -37,6 +37,9 @@ class ByteStream {
     tls_->async_handshake(boost::asio::ssl::stream_base::server, std::move(done));
   }
 
+  // After the handshake. Empty if the client showed none.
+  std::string PeerCertificate() { return tls_ ? PeerCertificateOf(*tls_->native_handle()) : ""; }
+
   static bool IsPlainHttp(ErrorCode handshake_error) {
     return handshake_error.category() == boost::asio::error::get_ssl_category() &&
            ERR_GET_REASON(handshake_error.value()) == SSL_R_HTTP_REQUEST;

@@ -13,11 +13,15 @@ namespace sardine {
 
 struct HttpRequest {
   std::string method;  // HEAD arrives as GET.
-  std::string target;  // As it was sent: percent-encoded, and with its query.
+  std::string target;  // Its path and query, as they were sent: percent-encoded.
   std::string body;
   std::string authorization;  // That field's value.
   std::string id;             // The client's own, or one that was made up for it.
   bool surplus = false;       // Whether its connection is beyond the limit on their number.
+  std::string host;           // That field's value, or else the authority of an absolute target.
+  std::string origin;         // That field's value.
+  std::string wanted_fields;  // The value of Access-Control-Request-Headers.
+  std::string certificate;    // The client's, as PEM, if the server asked for one.
 };
 
 // Takes one reply. It is thread-safe and never blocks, and calls after the end do nothing.
@@ -48,6 +52,9 @@ class HttpHandler {
  public:
   virtual ~HttpHandler() = default;
 
+  // Further fields for any reply to a request, the transport's own refusals included. Each line
+  // ends with CRLF.
+  virtual std::string ReplyFields(const HttpRequest& /*header*/) const { return ""; }
   // May refuse a request by its header, so that its body is never held.
   virtual std::optional<ApiError> Screen(const HttpRequest& /*header*/) { return std::nullopt; }
   virtual void Handle(HttpRequest request, const std::shared_ptr<Responder>& responder) = 0;

@@ -65,6 +65,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       } else if (error) {
         return self->Close();
       }
+      self->certificate_ = self->stream_.PeerCertificate();
       self->Read();
     });
   }
@@ -177,7 +178,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
     };
     header_ = reader_->header();
     header_.surplus = surplus_;
+    header_.certificate = certificate_;
     ReplyStyle style = reader_->style();
+    style.fields = server_.handler.ReplyFields(header_);
     style.request_id = header_.id = RequestIdFrom(header_.id);
     outbox_ = std::make_shared<Outbox>(std::move(style), limits(), server_.unsent_bytes, wake);
     if (server_.draining || surplus_) outbox_->EndKeepAlive();
@@ -238,6 +241,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Shared& server_;
   ByteStream stream_;
   const bool surplus_;
+  std::string certificate_;
   State state_ = State::kIdle;
   Clock::time_point deadline_;
   bool used_ = false;  // Whether it has had a request.

@@ -34,7 +34,8 @@ bool Outbox::Crowded(int64_t bytes) const {
 }
 
 std::string Outbox::Head(int status, std::string_view fields) const {
-  std::string head = Cat("HTTP/1.1 ", status, " ", ReasonPhrase(status), "\r\n", fields);
+  std::string head =
+      Cat("HTTP/1.1 ", status, " ", ReasonPhrase(status), "\r\n", fields, style_.fields);
   if (!style_.request_id.empty()) head += Cat("x-request-id: ", style_.request_id, "\r\n");
   if (!style_.keep_alive) head += "Connection: close\r\n";
   if (style_.keep_alive && style_.http10) head += "Connection: keep-alive\r\n";

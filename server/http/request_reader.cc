@@ -8,6 +8,7 @@
 #include <boost/beast/http/string_body.hpp>
 
 #include "kernels/base/status.h"
+#include "server/net/url.h"
 
 namespace sardine {
 namespace {
@@ -17,6 +18,13 @@ using boost::beast::iequals;
 
 // "0\r\n\r\n". Beast asserts that it is not given less of that a second time.
 constexpr size_t kShortestChunkedEnd = 5;
+
+// Null unless the target is in absolute form, as a client sends it to a proxy.
+std::optional<Url> AbsoluteTarget(std::string_view target) {
+  if (target.starts_with('/')) return std::nullopt;
+  std::optional<Url> url = Url::Parse(target);
+  return url && (url->scheme == "http" || url->scheme == "https") ? url : std::nullopt;
+}
 
 }  // namespace
 
@@ -79,6 +87,12 @@ std::optional<ApiError> RequestReader::ReadSome(std::string_view& input) {
 
 std::optional<ApiError> RequestReader::CheckHeader() {
   const auto& header = parser_->get();
+  // A proxy might judge by one of them, and we by the other.
+  for (const http::field field : {http::field::host, http::field::origin}) {
+    if (header.count(field) <= 1) continue;
+    return ApiError{400, "invalid_http",
+                    Cat(std::string(http::to_string(field)), " must be given only once")};
+  }
   // Beast would take the body of an unknown coding for the next request.
   for (const auto& [field, supported] : {std::pair(http::field::transfer_encoding, "chunked"),
                                          std::pair(http::field::content_encoding, "identity")}) {
@@ -107,12 +121,21 @@ HttpRequest RequestReader::header() const {
   const bool head = message.method() == http::verb::head;
   // Beast has no name for a method until it has read one.
   const bool has_method = !message.target().empty();
-  return {.method = head         ? "GET"
-                    : has_method ? std::string(message.method_string())
-                                 : "",
-          .target = std::string(message.target()),
-          .authorization = std::string(message[http::field::authorization]),
-          .id = std::string(message["x-request-id"])};
+  HttpRequest request = {
+      .method = head         ? "GET"
+                : has_method ? std::string(message.method_string())
+                             : "",
+      .target = std::string(message.target()),
+      .authorization = std::string(message[http::field::authorization]),
+      .id = std::string(message["x-request-id"]),
+      .host = std::string(message[http::field::host]),
+      .origin = std::string(message[http::field::origin]),
+      .wanted_fields = std::string(message[http::field::access_control_request_headers])};
+  if (const std::optional<Url> url = AbsoluteTarget(request.target)) {
+    request.host = url->Authority();
+    request.target = url->target;
+  }
+  return request;
 }
 
 std::string RequestReader::TakeBody() { return std::move(parser_->get().body()); }

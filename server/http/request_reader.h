@@ -20,6 +20,7 @@ struct ReplyStyle {
   bool keep_alive = false;
   bool wants_continue = false;
   std::string request_id;  // Fit to be a field's value, or empty. The reader leaves it so.
+  std::string fields;      // The handler's, as whole lines. The reader leaves it empty.
 };
 
 class RequestReader {

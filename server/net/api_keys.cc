@@ -76,7 +76,7 @@ size_t ApiKeys::size() const {
 
 absl::StatusOr<std::string> ApiKeys::Check(std::string_view authorization) const {
   const std::scoped_lock lock(mutex_);
-  if (hashes_.empty()) return "";
+  if (hashes_.empty()) return Sha256(authorization);
   constexpr absl::string_view kScheme = "Bearer ";
   absl::string_view token(authorization.data(), authorization.size());
   if (!absl::StartsWithIgnoreCase(token, kScheme)) {

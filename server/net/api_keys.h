@@ -32,8 +32,9 @@ class ApiKeys {
 
   size_t size() const;
 
-  // `authorization` is the header's value. Gives the key's hash, which is empty if the server has
-  // no keys. The time that it takes says nothing about them.
+  // `authorization` is the header's value. Gives the key's hash. A server with no keys gives that
+  // of whatever was sent, which a gateway may have checked. The time that it takes says nothing
+  // about the keys.
   absl::StatusOr<std::string> Check(std::string_view authorization) const;
 
  private:

@@ -146,6 +146,11 @@ absl::StatusOr<std::string> ReadFirstCertificate(const std::string& path) {
   return PemOf(chain[0]);
 }
 
+std::string PeerCertificateOf(const SSL& connection) {
+  const Certificate certificate(SSL_get1_peer_certificate(&connection), X509_free);
+  return certificate != nullptr ? PemOf(certificate) : "";
+}
+
 absl::Status Tls::Load(const TlsFiles& files) {
   absl::StatusOr<TlsIdentity> identity = TlsIdentity::Read(files);
   RETURN_IF_ERROR(Annotate(identity.status(), "TLS"));

@@ -32,6 +32,9 @@ struct TlsIdentity {
 // The file's first certificate, as PEM with nothing else in it.
 absl::StatusOr<std::string> ReadFirstCertificate(const std::string& path);
 
+// The certificate that the other side showed, in the same form. Empty for none.
+std::string PeerCertificateOf(const SSL& connection);
+
 // What both ports show to new connections. Thread-safe.
 class Tls {
  public:

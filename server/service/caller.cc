@@ -11,6 +11,15 @@
 #include "server/service/checks.h"
 
 namespace sardine {
+namespace {
+
+uint64_t HashOf63Bits(std::string_view bytes) {
+  uint64_t hash = 0;
+  std::memcpy(&hash, Sha256(bytes).data(), sizeof(hash));
+  return hash >> 1;
+}
+
+}  // namespace
 
 std::string RequestIdFrom(std::string_view given) {
   constexpr size_t kMaxIdBytes = 128;
@@ -26,10 +35,10 @@ std::string RequestIdFrom(std::string_view given) {
 absl::StatusOr<uint64_t> CacheScopeOf(const Caller& caller) {
   constexpr int64_t kMaxSaltBytes = 1024;
   RETURN_IF_ERROR(CheckCount("cache_salt", caller.cache_salt.size(), kMaxSaltBytes, "bytes"));
-  // Keys are all as long as each other, so no salt can make up for another key.
-  uint64_t scope = 0;
-  std::memcpy(&scope, Sha256(caller.key + caller.cache_salt).data(), sizeof(scope));
-  return scope >> 1;
+  // Tenants are all as long as each other, so no salt can make up for another tenant.
+  return HashOf63Bits(caller.tenant + caller.cache_salt);
 }
+
+uint64_t TenantIdOf(const Caller& caller) { return HashOf63Bits(caller.tenant); }
 
 }  // namespace sardine

@@ -11,7 +11,7 @@ namespace sardine {
 // Who sent a request. None of it changes an answer.
 struct Caller {
   std::string request_id;
-  std::string key;  // As ApiKeys::Check gives it.
+  std::string tenant;  // As Gate::TenantOf gives it.
   std::string cache_salt;
 };
 
@@ -21,5 +21,7 @@ std::string RequestIdFrom(std::string_view given);
 // The caller's part of the prefix cache. A hit shows in timings and in usage, so whoever shares a
 // part can test guesses at the others' prompts.
 absl::StatusOr<uint64_t> CacheScopeOf(const Caller& caller);
+// The same for all of a tenant's salts.
+uint64_t TenantIdOf(const Caller& caller);
 
 }  // namespace sardine

@@ -26,6 +26,16 @@ absl::StatusOr<Service*> Services::Choose(std::string_view name, std::string_vie
       Cat("model ", Quote(name), " does not exist; this server has ", names));
 }
 
+absl::StatusOr<std::string> Gate::TenantOf(std::string_view authorization,
+                                           std::string_view certificate) const {
+  ASSIGN_OR_RETURN(const std::string key, keys_.Check(authorization));
+  return Sha256(Cat(key, certificate));
+}
+
+bool Gate::HasOtherTenants(std::string_view certificate) const {
+  return !certificate.empty() || keys_.size() > 1;
+}
+
 void Gate::Report(const Outcome& outcome) const {
   if (on_outcome_) on_outcome_(outcome);
 }

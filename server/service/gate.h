@@ -42,7 +42,13 @@ class Gate {
   explicit Gate(const ApiKeys& keys, std::function<void(const Outcome&)> on_outcome = nullptr)
       : keys_(keys), on_outcome_(std::move(on_outcome)) {}
 
-  const ApiKeys& keys() const { return keys_; }
+  // What sets a caller apart from others, or the reason to refuse it: a hash of its key and of its
+  // certificate, which is empty if the server asks for none.
+  absl::StatusOr<std::string> TenantOf(std::string_view authorization,
+                                       std::string_view certificate) const;
+  // Whether the server can tell a caller with that certificate from any other that it lets in.
+  bool HasOtherTenants(std::string_view certificate) const;
+
   void Report(const Outcome& outcome) const;
 
   // Ends the loading. Call it once, with services that outlive the gate.

@@ -84,6 +84,7 @@ absl::StatusOr<RequestId> Service::Open(const std::shared_ptr<Call>& call, int64
 
 absl::Status Service::Submit(Call& call, EngineRequest request, int64_t held_bytes) {
   request.cache_scope = call.cache_scope;
+  request.tenant = call.tenant;
   if (options_.queue_timeout.count() > 0) request.start_by = call.arrived + options_.queue_timeout;
   // Under the lock, so that the engine never hears of the cancellation before the request.
   const std::scoped_lock lock(mutex_);
@@ -195,15 +196,17 @@ RequestId Service::Detokenize(std::vector<int64_t> ids, bool skip_special_tokens
   return RunOnce<std::string>(bytes, std::move(work), done);
 }
 
-RequestId Service::ClearCaches(const Callback<std::monostate>& done) {
+RequestId Service::ClearCaches(const Callback<std::monostate>& done,
+                               std::optional<uint64_t> tenant) {
   const auto call = std::make_shared<Call>();
-  const absl::StatusOr<RequestId> id = Open(call, 0, [this, done](const Call& opened) {
-    engine_.ClearPrefixCache([this, done, id = opened.id] {
-      model_.plans.Clear();
+  const absl::StatusOr<RequestId> id = Open(call, 0, [this, done, tenant](const Call& opened) {
+    const auto cleared = [this, done, tenant, id = opened.id] {
+      if (!tenant) model_.plans.Clear();
       delivery_.Post([this, done, id] {
         if (Close(id)) done(std::monostate());
       });
-    });
+    };
+    engine_.ClearPrefixCache(cleared, tenant);
     return absl::OkStatus();
   });
   if (!id.ok()) done(id.status());

@@ -14,6 +14,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <random>
 #include <string>
 #include <vector>
@@ -77,7 +78,8 @@ class Service {
                      const Callback<std::vector<int32_t>>& done);
   RequestId Detokenize(std::vector<int64_t> ids, bool skip_special_tokens,
                        const Callback<std::string>& done);
-  RequestId ClearCaches(const Callback<std::monostate>& done);
+  // Given a tenant, it drops only that one's pages, and keeps the masks, which all tenants share.
+  RequestId ClearCaches(const Callback<std::monostate>& done, std::optional<uint64_t> tenant = {});
 
   // Ends a call's work, if it has any left. A callback that has begun may still finish.
   void Cancel(RequestId id);

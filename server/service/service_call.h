@@ -10,10 +10,11 @@ struct Service::Call : std::enable_shared_from_this<Call> {
   Clock::time_point arrived = Clock::now();
   std::atomic<bool> cancelled = false;
 
-  // These three are set before it is opened, if it has work for the engine.
+  // These four are set before it is opened, if it has work for the engine.
   std::string_view job;
   std::string request_id;
   uint64_t cache_scope = 0;
+  uint64_t tenant = 0;
 
   // These three are guarded by the service's mutex.
   int32_t sequences = 0;   // The choices or inputs that have not ended.

@@ -39,6 +39,7 @@ RequestId Service::Generate(GenerateRequest request, Callback<GenerateDelta> on_
     lock.unlock();
     ASSIGN_OR_RETURN(EngineRequest resolved, ResolveSettings(request, model_.facts, seed));
     ASSIGN_OR_RETURN(call->cache_scope, CacheScopeOf(request.caller));
+    call->tenant = TenantIdOf(request.caller);
     call->job = "generate";
     call->request_id = request.caller.request_id;
     call->sequences = call->places = resolved.choices;

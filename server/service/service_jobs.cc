@@ -28,6 +28,7 @@ RequestId Service::RunJob(std::string_view name, Request request, const Callback
   const auto open = [&]() -> absl::StatusOr<RequestId> {
     ASSIGN_OR_RETURN(const JobSize size, Check(request, model_.facts));
     ASSIGN_OR_RETURN(call->cache_scope, CacheScopeOf(request.caller));
+    call->tenant = TenantIdOf(request.caller);
     call->job = name;
     call->request_id = request.caller.request_id;
     call->sequences = size.inputs;

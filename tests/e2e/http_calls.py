@@ -19,8 +19,8 @@ def wire(path, body=None, *fields, version="1.1"):
     method = "GET" if body is None else "POST"
     if not isinstance(body, bytes):
         body = b"" if body is None else json.dumps(body).encode()
-    lines = [f"{method} {path} HTTP/{version}", "Host: x", f"Content-Length: {len(body)}", *fields]
-    return "\r\n".join([*lines, "", ""]).encode() + body
+    lines = [f"{method} {path} HTTP/{version}", "Host: localhost", f"Content-Length: {len(body)}"]
+    return "\r\n".join([*lines, *fields, "", ""]).encode() + body
 
 
 def response(connection):

@@ -5,6 +5,7 @@ import re
 import signal
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 from safetensors.torch import load_file, save_file
@@ -48,6 +49,43 @@ def test_health_says_serving_or_names_the_address(tiny):
         closed.bind(("127.0.0.1", 0))
         port = closed.getsockname()[1]
         assert f"127.0.0.1:{port}" in only_line(run("health", "--grpc-port", port))
+
+
+def test_no_command_goes_through_a_proxy(model_copy):
+    (model_copy / "chat_template.jinja").write_text("{{ messages[-1].content }}")
+    with socket.create_server(("127.0.0.1", 0)) as proxy, Server(model_copy) as server:
+        url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        env = dict.fromkeys(["https_proxy", "http_proxy", "grpc_proxy", "all_proxy"], url)
+        env |= dict.fromkeys(["no_proxy", "NO_PROXY", "no_grpc_proxy"], "")
+        env["SARDINE_GRPC_PORT"] = str(server.port)
+        load = ["--vocab=300", "--requests=1", "--warmup=0", "--output-tokens=1"]
+        for command in [
+            ["info"],
+            ["generate", "a", *GREEDY],
+            ["chat", *GREEDY],
+            ["health"],
+            ["bench", server.url, f"grpc://{server.address}", *load],
+        ]:
+            done = run(*command, env=env, input="a\n")
+            assert done.returncode == 0, done.stderr
+        proxy.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            proxy.accept()
+
+
+@pytest.mark.parametrize("address", ["[::1]", "[::ffff:127.0.0.1]"])
+def test_an_ipv6_address_may_have_brackets(address):
+    with Server("--no-model", "--host", address) as server:
+        assert server.address == f"{address}:{server.port}"
+        assert "beyond this machine" not in server.log()
+        assert run("health", "--host", address, "--grpc-port", server.port).returncode == 0
+
+
+def test_output_that_cannot_be_written_is_a_failure(tiny):
+    with Path("/dev/full").open("w") as full:
+        command = [SARDINE, "info", f"--grpc-port={tiny.port}"]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, env=environment())
+    assert (done.returncode, done.stderr) == (1, b"sardine: cannot write to standard output\n")
 
 
 def test_usage():

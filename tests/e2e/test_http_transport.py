@@ -53,6 +53,16 @@ def test_requests_sent_ahead_are_answered_in_order(tiny):
     assert replies.index(b"text_completion") < replies.index(b'"ok"') < replies.index(b'"count":3')
 
 
+def test_a_target_in_absolute_form_is_its_path(tiny):
+    assert ok(tiny, f"{tiny.url}{TEXT}", SHORT)["choices"] == ok(tiny, TEXT, SHORT)["choices"]
+    assert ok(tiny, "HTTPS://[::1]/v1/models") == ok(tiny, "/v1/models")
+    assert call(tiny, f"{tiny.url}/tokenizer_info?model=no%20such")[1]["error"][
+        "message"
+    ].startswith('model "no such"')
+    for target in (tiny.url, f"{tiny.url}/x/../health", "ftp://localhost/health"):
+        assert call(tiny, target)[0] == 404
+
+
 def test_http_1_0_gets_a_stream_with_no_chunks(tiny):
     assert exchange(tiny, wire("/health", version="1.0")).endswith(b'\r\n\r\n{"status":"ok"}')
     request = wire(TEXT, SHORT | {"stream": True}, "Connection: keep-alive", version="1.0")

@@ -120,6 +120,91 @@ def test_the_prefix_cache_is_kept_apart_by_key_and_by_salt(locked):
     assert grpc_code(locked.stub.Generate, too_long, "alpha") == "INVALID_ARGUMENT"
 
 
+PROMPT = [7] * 200
+
+
+def cached(stub, key=None, salt=""):
+    message = request(PROMPT, 1, cache_salt=salt)
+    return stub.Generate(message, metadata=bearer(key), timeout=PATIENCE).usage.cached_tokens
+
+
+def clear(stub, key=None):
+    stub.ClearCaches(pb.ClearCachesRequest(), metadata=bearer(key), timeout=PATIENCE)
+
+
+def test_a_key_clears_its_own_pages_and_nothing_else(locked):
+    def load():
+        return locked.stub.GetLoad(pb.GetLoadRequest(), metadata=bearer("beta"), timeout=PATIENCE)
+
+    callers = [("alpha", ""), ("alpha", "x"), ("beta", ""), ("beta", "x")]
+    clear(locked.stub, "alpha")
+    assert [cached(locked.stub, *caller) for caller in callers] == [0] * 4
+    before = load()
+    clear(locked.stub, "alpha")
+    assert before.kv_cache.cached_pages - load().kv_cache.cached_pages == 2 * 12
+    assert load().mask_cache.entries == before.mask_cache.entries > 0
+    assert [cached(locked.stub, *caller) for caller in callers] == [0, 0, 192, 192]
+
+
+def test_keys_that_only_a_gateway_checks_set_clients_apart_too(tiny):
+    assert [cached(tiny.stub, key) for key in ("a", "b", None, "a")] == [0, 0, 0, 192]
+    clear(tiny.stub, "b")
+    assert (tiny.load().kv_cache.cached_pages, tiny.load().mask_cache.entries) == (0, 0)
+
+
+@pytest.mark.parametrize("key", [None, "shared"])
+def test_a_certificate_sets_a_client_apart_as_a_key_does(tiny_model, tmp_path, key):
+    authority = certificates.make(tmp_path, "authority")
+    own, a, b, c = (certificates.make(tmp_path, name, authority) for name in "sabc")
+    flags = [*own.flags(), "--tls-client-ca", authority.cert, *(["--api-key", key] if key else [])]
+    with Server(tiny_model, *flags) as server:
+
+        def over_grpc(client, call=cached):
+            credentials = certificates.for_grpc(authority, client)
+            options = [("grpc.enable_http_proxy", 0)]
+            with grpc.secure_channel(server.address, credentials, options) as channel:
+                return call(services.InferenceStub(channel), key)
+
+        def over_http(context, session=None):
+            options = {"server_hostname": "localhost", "session": session}
+            with context.wrap_socket(connect(server), **options) as connection:
+                fields = [f"{name}: {value}" for name, value in bearer(key)]
+                connection.sendall(wire("/v1/completions", {"prompt": PROMPT}, *fields))
+                with response(connection) as reply:
+                    usage = json.load(reply)["usage"]
+                assert connection.session_reused == (session is not None)
+                return usage["prompt_tokens_details"]["cached_tokens"], connection.session
+
+        assert [over_grpc(a), over_grpc(b), over_grpc(a)] == [0, 0, 192]
+        assert over_http(certificates.for_http(authority, a))[0] == 192
+        context = certificates.for_http(authority, c)
+        first, session = over_http(context)
+        assert (first, over_http(context, session)[0], over_grpc(c)) == (0, 192, 192)
+        over_grpc(a, clear)
+        assert [over_grpc(a), over_grpc(b)] == [0, 192]
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["API_KEY", "API_KEY_FILE", "TLS_CERT", "TLS_KEY", "TLS_CLIENT_CA", "TLS_CLIENT_CERT"],
+)
+def test_a_missing_secret_ends_start_up(setting, no_model):
+    busy = f"--grpc-port={no_model.port}"  # So that a server that took it would end too.
+    result = run("serve", "--no-model", busy, env={f"SARDINE_{setting}": ""})
+    assert result.returncode == 1
+    [line] = result.stderr.splitlines()
+    assert f"SARDINE_{setting} is set and empty" in line
+
+
+def test_an_empty_flag_opens_nothing_and_a_full_one_replaces_an_empty_variable(no_model):
+    for flag in ("--config", "--api-key", "--api-key-file", "--tls-client-ca"):
+        result = run("serve", "--no-model", f"--grpc-port={no_model.port}", flag, "")
+        assert result.returncode != 0 and flag in result.stderr
+    empty = {"SARDINE_API_KEY": "", "SARDINE_MAX_SEQS": ""}
+    with Server("--no-model", "--api-key=k", env=empty) as server:
+        assert http_status(server, "/metrics") == 401
+
+
 def test_sighup_reloads_keys_and_keeps_them_if_the_file_is_at_fault(tmp_path):
     keys = tmp_path / "keys"
     keys.write_text("old\n")

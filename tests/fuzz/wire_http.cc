@@ -3,8 +3,11 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "engine/text/utf8.h"
+#include "server/http/cross_origin.h"
 #include "server/http/request_reader.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/wire.h"
@@ -24,9 +27,24 @@ bool BreaksLine(std::string_view text) {
   return text.find_first_of(std::string_view("\r\n\0", 3)) != std::string_view::npos;
 }
 
+// What is echoed to a page stays within its field, and a page that was not named gets nothing.
+void CheckSites(const HttpRequest& header) {
+  SitePolicy sites;
+  SARDINE_CHECK(CorsFields(sites, header).empty());
+  for (const auto& error : {CheckHost(sites, header), CheckOrigin(sites, header)}) {
+    SARDINE_CHECK(!error || IsValidUtf8(error->message));
+  }
+  SARDINE_CHECK(sites.SetOrigins("*").ok());
+  for (const auto line : absl::StrSplit(CorsFields(sites, header), "\r\n", absl::SkipEmpty())) {
+    const bool ours = absl::StartsWith(line, "Access-Control-") || line == "Vary: Origin";
+    FUZZ_CHECK(ours && !BreaksLine(std::string(line)), line);
+  }
+}
+
 std::string Describe(RequestReader& reader) {
   const ReplyStyle style = reader.style();
   const HttpRequest header = reader.header();
+  CheckSites(header);
   // They go into logs, and the id into the reply's header.
   SARDINE_CHECK(!BreaksLine(header.method) && !BreaksLine(header.target) && !BreaksLine(header.id));
   return Cat(header.method, " ", header.target, " ", style.head, style.http10, style.keep_alive,

@@ -132,6 +132,13 @@ TEST(Host, MemoryIsTheLesserOfWhatIsFreeAndTheLimit) {
   EXPECT_EQ(UsableMemory(root.path()), 2048000);
   root.Write("sys/fs/cgroup/memory.max", "1000000\n");
   EXPECT_EQ(UsableMemory(root.path()), 1000000);
+  root.Write("sys/fs/cgroup/memory.high", "2000000\n");
+  EXPECT_EQ(UsableMemory(root.path()), 1000000);
+  root.Write("proc/self/cgroup", "0::/a/b\n");
+  root.Write("sys/fs/cgroup/a/b/memory.high", "900000\n");
+  EXPECT_EQ(UsableMemory(root.path()), 900000);
+  root.Write("sys/fs/cgroup/a/memory.high", "800000\n");
+  EXPECT_EQ(UsableMemory(root.path()), 800000);
 }
 
 }  // namespace

@@ -1,0 +1,21 @@
+// The site policy in HTTP's terms: refusals, and the fields of CORS.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "server/http/exchange.h"
+#include "server/net/site_policy.h"
+
+namespace sardine {
+
+std::optional<ApiError> CheckHost(const SitePolicy& sites, const HttpRequest& header);
+std::optional<ApiError> CheckOrigin(const SitePolicy& sites, const HttpRequest& header);
+
+// Whether a browser is asking for leave to send a request. It sends no key with that.
+bool IsPreflight(const HttpRequest& header);
+
+// For any reply to that request. Each line ends with CRLF.
+std::string CorsFields(const SitePolicy& sites, const HttpRequest& header);
+
+}  // namespace sardine
