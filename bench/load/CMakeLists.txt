@@ -1,7 +1,7 @@
 # The load harness. This part knows no socket, so that the sanitizers can run it.
 sardine_library(load
   SOURCES chart.cc driver.cc event_stream.cc openai.cc options.cc page.cc report.cc report_json.cc
-          report_text.cc request_file.cc sweep.cc workload.cc
+          report_text.cc request_file.cc sweep.cc target.cc workload.cc
   DEPS sardine::files
   PRIVATE_DEPS sardine::json_writer sardine::text absl::str_format)
 

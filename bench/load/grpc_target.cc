@@ -54,19 +54,20 @@ class GrpcTarget final : public Target {
   absl::Status Probe(const std::string& address) {
     // A process's first connection can fail for no lasting reason, so it gets time for more tries.
     channel_->WaitForConnected(After(0.5));
-    grpc::ClientContext context;
-    Prepare(context, kProbeSeconds);
-    v1::GetModelInfoResponse info;
-    const grpc::Status status = v1::Inference::NewStub(channel_)->GetModelInfo(&context, {}, &info);
-    if (!status.ok()) {
-      return absl::UnavailableError(
-          Cat("cannot ask grpc://", address, " for its model: ", OneLine(status.error_message())));
-    }
     std::string& model = options_.settings.model;
-    if (!model.empty() && model != info.name()) {
-      return Invalid("grpc://", address, " serves ", Quote(info.name()), ", not ", Quote(model));
+    ASSIGN_OR_RETURN(const v1::GetModelInfoResponse first, AskForModel(address, model));
+    if (model.empty()) {
+      std::vector<ListedModel> models;
+      for (const std::string& name : first.served_models()) {
+        ASSIGN_OR_RETURN(const v1::GetModelInfoResponse info, AskForModel(address, name));
+        models.push_back({name, {info.jobs().begin(), info.jobs().end()}});
+      }
+      model = ChooseModel(models, options_.embeds);
     }
-    model = info.name();
+    generate_.set_model(model);
+    embed_.set_model(model);
+    if (generate_.cache_salt().empty()) generate_.set_cache_salt(FreshCacheSalt());
+    if (embed_.cache_salt().empty()) embed_.set_cache_salt(FreshCacheSalt());
     return absl::OkStatus();
   }
 
@@ -151,6 +152,20 @@ class GrpcTarget final : public Target {
     context.set_deadline(After(timeout));
     if (!options_.api_key.empty())
       context.AddMetadata("authorization", "Bearer " + options_.api_key);
+  }
+
+  absl::StatusOr<v1::GetModelInfoResponse> AskForModel(const std::string& address,
+                                                       const std::string& name) const {
+    grpc::ClientContext context;
+    Prepare(context, kProbeSeconds);
+    v1::GetModelInfoRequest request;
+    request.set_model(name);
+    v1::GetModelInfoResponse info;
+    const grpc::Status status =
+        v1::Inference::NewStub(channel_)->GetModelInfo(&context, request, &info);
+    if (status.ok()) return info;
+    return absl::UnavailableError(
+        Cat("cannot ask grpc://", address, " for its model: ", OneLine(status.error_message())));
   }
 
   std::string EncodeGenerate(const Request& request) const {
@@ -257,7 +272,7 @@ class GrpcTarget final : public Target {
   }
 
   TargetOptions options_;
-  v1::GenerateRequest generate_;  // The extra fields, as is the next.
+  v1::GenerateRequest generate_;  // The fields that all requests share, as is the next.
   v1::EmbedRequest embed_;
   v1::GenerateResponse delta_;  // Kept for its memory.
   std::shared_ptr<grpc::Channel> channel_;

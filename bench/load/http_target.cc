@@ -42,6 +42,16 @@ std::string CurlFault(CURL* easy, CURLcode code) {
   return code == CURLE_COULDNT_CONNECT && error != 0 ? Cat(text, ": ", ErrnoText(error)) : text;
 }
 
+ListedModel ModelInList(const Json& entry) {
+  ListedModel model = {entry["id"].String().value_or("")};
+  const auto take = [&](const Json& job) {
+    model.jobs.push_back(job.String().value_or(""));
+    return absl::OkStatus();
+  };
+  entry["jobs"].ForEach(take).IgnoreError();
+  return model;
+}
+
 class HttpTarget final : public Target {
  public:
   HttpTarget(const std::string& url, TargetOptions options)
@@ -86,11 +96,16 @@ class HttpTarget final : public Target {
         Cat(url, " answered ", status, ": ", OneLine(Redact(ErrorMessage(body))));
     if (status == 401) return Invalid(answer, "; the key comes from --api-key or OPENAI_API_KEY");
     std::string& model = options_.settings.model;
-    const auto take_first = [&](const Json& entry) {
-      if (model.empty()) model = entry["id"].String().value_or("");
+    std::vector<ListedModel> models;
+    const auto take = [&](const Json& entry) {
+      if (entry["owned_by"].String().value_or("") == "sardine") {
+        options_.settings.cache_salt = FreshCacheSalt();
+      }
+      if (entry["id"].IsString()) models.push_back(ModelInList(entry));
       return absl::OkStatus();
     };
-    Json::Parse(body, url).value_or(Json())["data"].ForEach(take_first).IgnoreError();
+    Json::Parse(body, url).value_or(Json())["data"].ForEach(take).IgnoreError();
+    if (model.empty()) model = ChooseModel(models, options_.embeds);
     return model.empty() ? Invalid(answer, "; name the model with --model") : absl::OkStatus();
   }
 

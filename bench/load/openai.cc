@@ -86,6 +86,7 @@ std::string OpenAiBody(const Request& request, const RequestSettings& settings) 
   };
   json.BeginObject();
   if (field("model")) json.String(settings.model);
+  if (!settings.cache_salt.empty() && field("cache_salt")) json.String(settings.cache_salt);
   if (request.api == Api::kEmbeddings) {
     if (field("input")) {
       json.BeginArray();

@@ -140,6 +140,8 @@ absl::StatusOr<Experiment> PrepareExperiment(
   if (options.extra) {
     ASSIGN_OR_RETURN(target.settings.extra, Json::Parse(*options.extra, "--extra"));
     if (!target.settings.extra.IsObject()) return Invalid("--extra must be a JSON object");
+    // It is the one that answers, so the report must name it.
+    target.settings.model = target.settings.extra["model"].String().value_or(options.model);
   }
   RETURN_IF_ERROR(PrepareWorkload(options, experiment));
   return experiment;

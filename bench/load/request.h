@@ -42,7 +42,8 @@ struct RequestSettings {
   double temperature = 0;
   std::optional<double> top_p;
   bool stop_at_eos = false;
-  Json extra;  // Null, or an object of further fields.
+  Json extra;              // Null, or an object of further fields.
+  std::string cache_salt;  // Empty for none.
 };
 
 // A request as it goes over the wire.

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "bench/load/request.h"
 
@@ -33,7 +34,7 @@ class Target {
 };
 
 struct TargetOptions {
-  RequestSettings settings;  // With no model, the server's first is taken.
+  RequestSettings settings;  // With no model, ChooseModel's is taken.
   bool embeds = false;       // Whether its requests will be for embeddings.
   double timeout = 600;      // Seconds, for a whole request.
   std::string api_key;
@@ -41,6 +42,18 @@ struct TargetOptions {
 };
 
 inline constexpr double kProbeSeconds = 10;
+
+struct ListedModel {
+  std::string name;
+  std::vector<std::string> jobs;  // The one that it is made for comes first. Only Sardine says.
+};
+
+// As Sardine chooses for a request that names none: the first that is made for the job, or else the
+// first that can do it, or else the first. Empty if there is none.
+std::string ChooseModel(const std::vector<ListedModel>& models, bool embeds);
+
+// Keeps a Sardine server from answering out of what an earlier command, or its other port, cached.
+std::string FreshCacheSalt();
 
 // Both ask the server for its model, so one that cannot be reached is an error here.
 absl::StatusOr<std::unique_ptr<Target>> OpenHttpTarget(const std::string& url,

@@ -15,7 +15,7 @@ import pytest
 
 import checkpoints
 from paths import ROOT, SARDINE
-from server import PATIENCE, Server, eventually, run
+from server import PATIENCE, Server, eventually, pb, run
 
 sys.path.append(str(ROOT / "bench"))
 from scripted_server import Reply, ScriptedServer, event, tokens
@@ -63,6 +63,42 @@ def test_it_embeds(bench, address_of, tmp_path):
         flags = ["--api=embeddings", "--batch=4", "--vocab=300", "--prompt-tokens=9"]
         (result,) = bench(address_of(server), *flags, "--requests=3")
     assert (result["completed"], result["prompt_tokens"], result["output_tokens"]) == (3, 108, 0)
+
+
+def test_it_measures_the_model_that_it_names(bench, tiny_model, address_of, tmp_path):
+    encoder = checkpoints.save_encoder(checkpoints.random_encoder(), tmp_path / "m")
+    models = [f"chat={tiny_model}", f"embed={encoder}", f"other={tiny_model}"]
+    embed = ["--api=embeddings", "--vocab=300", "--prompt-tokens=9", "--warmup=0"]
+
+    def measured(server, *flags):
+        def steps():
+            load = server.stub.GetLoad
+            names = ("chat", "embed", "other")
+            return {
+                n: load(pb.GetLoadRequest(model=n), timeout=PATIENCE).packing.steps for n in names
+            }
+
+        before = steps()
+        (result,) = bench(address_of(server), *flags, "--requests=2")
+        assert [name for name, count in steps().items() if count > before[name]] == [
+            result["model"]
+        ]
+        return result["model"]
+
+    with Server(*models) as server:
+        assert measured(server, *embed) == "embed"
+        assert measured(server, *SMALL) == "chat"
+        assert measured(server, *SMALL, "--model=other") == "other"
+        assert measured(server, *SMALL, '--extra={"model": "other"}') == "other"
+    with Server(*models[1:], models[0]) as server:
+        assert measured(server, *SMALL) == "other"
+
+
+def test_no_run_is_served_from_the_cache_of_an_earlier_one(bench, tiny):
+    both = [tiny.url, f"grpc://{tiny.address}", *SMALL, "--requests=2", "--seed=1"]
+    assert [each["cached_tokens"] for each in bench(*both) + bench(*both)] == [0] * 4
+    warm = bench(*both, '--extra={"cache_salt": "warm"}')
+    assert [each["cached_tokens"] for each in warm] == [0, 2 * 16]
 
 
 def test_it_replays_sharegpt_through_the_chat_template(bench, smollm, address_of, tmp_path):
