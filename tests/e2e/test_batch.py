@@ -279,6 +279,17 @@ def test_a_changed_file_beside_the_weights_is_refused(batch, model_copy, name, t
     assert "another model" in batch.refusal()
 
 
+def test_a_vocabulary_in_the_older_files_is_part_of_the_identity(tmp_path):
+    folder = tmp_path / "m"
+    checkpoints.random_encoder().save_pretrained(folder)
+    specials = "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n"
+    (folder / "vocab.txt").write_text(specials + "a\nb\n")
+    batch = Batch(folder, tmp_path)
+    assert batch(jsonl([{"input": "a"}]))[0]["error"] is None
+    (folder / "vocab.txt").write_text(specials + "b\na\n")
+    assert "another model" in batch.refusal()
+
+
 def test_an_embedders_pooling_is_part_of_its_identity(tmp_path):
     folder = checkpoints.save_encoder(checkpoints.random_encoder(), tmp_path / "m")
     modules = [("", "Transformer"), ("1_Pooling", "Pooling")]
