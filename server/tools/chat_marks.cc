@@ -31,9 +31,15 @@ MarkedChat::MarkedChat(Chat chat) : chat_(std::move(chat)) {
   for (size_t i = 0; i < chat_.messages.size(); ++i) {
     ChatMessage& message = chat_.messages[i];
     if (message.content && (message.role == "tool" || !IsBlankText(*message.content))) {
-      // An assistant's text may hold thinking, even unfinished, which would take the mark with it.
-      if (message.role == "assistant") message.content->clear();
-      *message.content += MarkFor({Kind::kContent, i});
+      std::string& text = *message.content;
+      // An assistant's text may start with thinking, which would take a mark before it along. If a
+      // tag opens thinking that never ends, so would a mark after it.
+      if (message.role != "assistant") {
+        text.insert(0, MarkFor({Kind::kContent, i}));
+      } else if (text.find_first_of("<[") != std::string::npos) {
+        text.clear();
+      }
+      text += MarkFor({Kind::kContent, i});
     }
     for (size_t k = 0; k < message.tool_calls.size(); ++k) {
       ToolCall& call = message.tool_calls[k];

@@ -150,6 +150,8 @@ REFUSED = [
     ("last_only", [HELLO, HELLO], {}, "messages[0].content"),
     ("last_only", [HELLO, HELLO], {"continue_final_message": True}, "messages[0].content"),
     ("cutting", [say("user", "a" * 41)], {}, "messages[0].content"),
+    ("cutting", [say("assistant", "a" * 41)], {}, "messages[0].content"),
+    ("forgetful", [say("user", "What does </think> mean?")], {}, "messages[0].content"),
     ("wants_parts", [HELLO], {}, "messages[0].content"),
     ("first_call", [HELLO, calling("", "Oban", "Wick")], {}, "messages[1].tool_calls[1]"),
     ("old_calls_gone", [*CALLED, HELLO, HELLO], {}, "messages[1].tool_calls[0]"),
