@@ -183,11 +183,16 @@ class Backend {
   virtual void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) = 0;
   virtual absl::Status EndStep() = 0;
 
+  // After EndStep: the rows, in rising order, for which any RopeStore of the step cached a key or a
+  // value that is not finite as stored. The results of the rows that see one mean nothing, even if
+  // they are finite. A backend that attends in the cache's type checks the queries too.
+  virtual std::vector<int32_t> OverflowedRows() const = 0;
+
   // out[i] = or += scale * row Ids(by)[i] of the weights of `table`, which is not gated. `out` is
   // the residual.
   virtual void Embed(const Matrix& table, const EmbedArgs& args, Rows out) = 0;
 
-  // With a = positions[i] * frequencies, out[i] = scale * (cos a, then sin a).
+  // With a = positions[i] * frequencies[rope_sets[i]], out[i] = scale * (cos a, then sin a).
   virtual void RopeAngles(Rows frequencies, float scale, Rows out) = 0;
 
   // residual += delta, and then out = norm(residual). With `delta` empty nothing is added, and with

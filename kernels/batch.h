@@ -26,6 +26,7 @@ struct Batch {
   std::vector<Range> pooled;              // Runs of rows, each of which gives one vector.
   std::vector<int32_t> segments;          // [rows] token types, for a model that has them.
   std::vector<int32_t> position_ids;      // [rows] for a table of positions, or empty.
+  std::vector<int32_t> rope_sets;         // [rows], 1 for LongRoPE's long factors. Empty for all 0.
 
   const std::vector<int32_t>& Ids(Lookup by) const {
     if (by == Lookup::kToken) return tokens;

@@ -24,6 +24,7 @@ void HostBackend::BeginStep(const Batch& batch, std::span<const AttentionSpec> a
   batch_ = &batch;
   attentions_.assign(attentions.begin(), attentions.end());
   row_pages_ = batch.PagesOfRows();
+  overflowed_.assign(batch.rows(), 0);
 }
 
 absl::Status HostBackend::EndStep() {
@@ -31,12 +32,21 @@ absl::Status HostBackend::EndStep() {
   return absl::OkStatus();
 }
 
+std::vector<int32_t> HostBackend::OverflowedRows() const {
+  std::vector<int32_t> rows;
+  for (int row = 0; row < std::ssize(overflowed_); ++row) {
+    if (overflowed_[row] != 0) rows.push_back(row);
+  }
+  return rows;
+}
+
 void HostBackend::RopeAngles(Rows frequencies, float scale, Rows out) {
   const int half = frequencies.width;
   for (int row = 0; row < out.count; ++row) {
+    const float* own = frequencies[batch_->rope_sets.empty() ? 0 : batch_->rope_sets[row]];
     for (int j = 0; j < half; ++j) {
       // In f32, as transformers has it: a more exact angle would be a different answer.
-      const float angle = static_cast<float>(batch_->positions[row]) * frequencies[0][j];
+      const float angle = static_cast<float>(batch_->positions[row]) * own[j];
       out[row][j] = std::cos(angle) * scale;
       out[row][half + j] = std::sin(angle) * scale;
     }

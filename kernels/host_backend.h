@@ -15,6 +15,7 @@ class HostBackend : public Backend {
   std::vector<float> Read(Rows from) override;
   void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) override;
   absl::Status EndStep() override;
+  std::vector<int32_t> OverflowedRows() const override;
   void RopeAngles(Rows frequencies, float scale, Rows out) override;
   void GatherOutputs(Rows in, int first, Rows out) override;
   void Pool(Rows in, Pooling pooling, Rows out) override;
@@ -26,12 +27,15 @@ class HostBackend : public Backend {
 
   // The page that holds a row's key and value.
   int32_t PageOfRow(int row) const { return row_pages_[row]; }
+  // Threads may call it at once, each for its own rows.
+  void NoteOverflow(int row) { overflowed_[row] = 1; }
 
  private:
   Arena arena_;
   const Batch* batch_ = nullptr;
   std::vector<AttentionSpec> attentions_;
   std::vector<int32_t> row_pages_;
+  std::vector<uint8_t> overflowed_;  // By row.
 };
 
 }  // namespace sardine

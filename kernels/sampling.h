@@ -90,6 +90,7 @@ struct Sampled {
 struct StepOutput {
   std::vector<Sampled> sampled;             // One for each output row.
   std::vector<std::vector<float>> vectors;  // One for each pooled run of rows.
+  std::vector<int32_t> overflowed;          // As Backend::OverflowedRows.
 };
 
 // Whether step 2 changes anything.

@@ -86,13 +86,15 @@ void CpuBackend::MixExperts(Rows in, Rows scores, const Experts& experts, const 
 void CpuBackend::RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) {
   const auto& cache = static_cast<const PagedKv&>(*kv.cache);
   ForEachRow(qkv.count, [&](int row, int /*thread*/) {
-    kernels_.rope_store({.qkv = qkv[row],
-                         .heads = qkv.width / cache.shape.head_dim - 2 * cache.shape.kv_heads,
-                         .angles = rope.angles[row],
-                         .rope = &rope,
-                         .cache = &cache,
-                         .block = cache.Block(PageOfRow(row), kv.layer, 0),
-                         .slot = batch().positions[row] % kPageTokens});
+    const RopeStoreTask task = {
+        .qkv = qkv[row],
+        .heads = qkv.width / cache.shape.head_dim - 2 * cache.shape.kv_heads,
+        .angles = rope.angles[row],
+        .rope = &rope,
+        .cache = &cache,
+        .block = cache.Block(PageOfRow(row), kv.layer, 0),
+        .slot = batch().positions[row] % kPageTokens};
+    if (!kernels_.rope_store(task)) NoteOverflow(row);
   });
 }
 

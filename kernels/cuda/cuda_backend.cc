@@ -1,10 +1,12 @@
 // Operations only record their launches. EndStep sends the step's data and runs them all.
 #include "kernels/cuda/cuda_backend.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <deque>
 #include <numbers>
+#include <set>
 
 #include "kernels/base/status.h"
 #include "kernels/cuda/attention_schedule.h"
@@ -139,6 +141,8 @@ class CudaBackend final : public Backend {
   absl::Status EndStep() override {
     batch_ = nullptr;
     const std::vector<PendingDraws> pending = std::exchange(pending_, {});
+    const std::vector<OverflowFlags> flags = std::exchange(overflow_flags_, {});
+    overflowed_.clear();
     const absl::Status earlier = std::exchange(failure_, absl::OkStatus());
     const absl::StatusOr<const std::byte*> results = earlier.ok() ? step_.Run() : earlier;
     attentions_.clear();
@@ -152,7 +156,12 @@ class CudaBackend final : public Backend {
         group.results[i] = ReadResult(from[i], group.draws[i]);
       }
     }
+    for (const OverflowFlags& group : flags) ReadOverflows(group, *results);
     return absl::OkStatus();
+  }
+
+  std::vector<int32_t> OverflowedRows() const override {
+    return {overflowed_.begin(), overflowed_.end()};
   }
 
   void Embed(const Matrix& table, const EmbedArgs& args, Rows out) override {
@@ -166,7 +175,9 @@ class CudaBackend final : public Backend {
   }
 
   void RopeAngles(Rows frequencies, float scale, Rows out) override {
-    Record(gpu::RopeAngles, {frequencies[0], scale, positions_, Floats(out)}, out);
+    const Fixed<int32_t> sets =
+        batch_->rope_sets.empty() ? Fixed<int32_t>() : step_.StageFixed(batch_->rope_sets);
+    Record(gpu::RopeAngles, {Floats(frequencies), scale, positions_, sets, Floats(out)}, out);
   }
 
   void AddNorm(Rows residual, Rows delta, const Norm& norm, Rows out) override {
@@ -202,10 +213,18 @@ class CudaBackend final : public Backend {
   }
 
   void RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) override {
-    Record(gpu::RopeStore,
-           {Operands(qkv), Floats(rope.angles), rope.q_norm[0], rope.k_norm[0], rope.epsilon,
-            positions_, row_pages_, View(kv)},
-           qkv);
+    if (qkv.count == 0) return;
+    RopeStoreArgs args = {Operands(qkv), Floats(rope.angles), rope.q_norm[0], rope.k_norm[0],
+                          rope.epsilon,  positions_,          row_pages_,     View(kv)};
+    const int heads = HeadsOf(args);
+    args.first = overflow_flags_.empty() || overflow_flags_.back().rows != qkv.count ||
+                 overflow_flags_.back().heads != heads;
+    if (args.first) {
+      const int64_t bytes = int64_t{step_.Count(qkv.count).most} * heads;
+      overflow_flags_.push_back({step_.ReserveResults(bytes), qkv.count, heads});
+    }
+    args.overflows = overflow_flags_.back().offset;
+    Record(gpu::RopeStore, args, qkv);
   }
 
   void Attend(Rows qkv, int attention, KvLayer kv, Rows out) override {
@@ -258,6 +277,20 @@ class CudaBackend final : public Backend {
     int64_t offset = 0;
     std::span<Sampled> results;
   };
+
+  // In the step's results. Stores of one shape share them, as all of a model's layers do.
+  struct OverflowFlags {
+    int64_t offset = 0;
+    int rows = 0;
+    int heads = 0;
+  };
+
+  void ReadOverflows(const OverflowFlags& flags, const std::byte* results) {
+    const std::byte* next = results + flags.offset;
+    for (int row = 0; row < flags.rows; ++row, next += flags.heads) {
+      if (std::count(next, next + flags.heads, std::byte{1}) > 0) overflowed_.insert(row);
+    }
+  }
 
   DeviceRows Operands(Rows rows) const {
     SARDINE_CHECK(rows.dtype == operands_);
@@ -313,7 +346,8 @@ class CudaBackend final : public Backend {
   std::deque<DevicePool> pools_;
   float* totals_ = nullptr;
   float* slots_ = nullptr;
-  absl::Status failure_;  // For the next EndStep.
+  absl::Status failure_;          // For the next EndStep.
+  std::set<int32_t> overflowed_;  // In the last step.
 
   // The step in hand.
   const Batch* batch_ = nullptr;
@@ -322,6 +356,7 @@ class CudaBackend final : public Backend {
   Fixed<int32_t> output_rows_;
   std::vector<Attention> attentions_;
   std::vector<PendingDraws> pending_;
+  std::vector<OverflowFlags> overflow_flags_;
 };
 
 }  // namespace

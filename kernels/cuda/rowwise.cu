@@ -26,9 +26,10 @@ __global__ void __launch_bounds__(1024) CopyRowsKernel(CopyRowsArgs args, StepDa
 __global__ void __launch_bounds__(1024) RopeAnglesKernel(RopeAnglesArgs args, StepData step) {
   if (Row() >= CountOf(args.rows, step)) return;
   const auto position = static_cast<float>(Load(args.positions.In(step) + Row()));
+  const int set = args.sets.offset < 0 ? 0 : Load(args.sets.In(step) + Row());
   const int half = args.out.width / 2;
   for (int j = Thread(); j < half; j += Threads()) {
-    const float angle = position * Load(args.frequencies + j);
+    const float angle = position * Load(args.frequencies.Row<float>(set) + j);
     StoreOne(args.out, Row(), j, cosf(angle) * args.scale);
     StoreOne(args.out, Row(), half + j, sinf(angle) * args.scale);
   }
@@ -140,14 +141,23 @@ __device__ __forceinline__ void Rotate(const RopeStoreArgs& args, const uint16_t
   for (int d = 2 * half + Lane(); d < size; d += kWarpSize) use(d, normed(d));
 }
 
-// The same, adding `mark` to each element and writing it in 16 bits. `to` may be `from`.
-__device__ __forceinline__ void Rotate(const RopeStoreArgs& args, const uint16_t* from,
+// The same, adding `mark` to each element and writing it in 16 bits. `to` may be `from`. This and
+// the next two return whether one of the lane's elements overflows.
+__device__ __forceinline__ bool Rotate(const RopeStoreArgs& args, const uint16_t* from,
                                        const float* norm, float mark, DType to_type, uint16_t* to) {
-  Rotate(args, from, norm, [=](int d, float x) { Store(to + d, Narrow16(to_type, x + mark)); });
+  // Attention takes its queries and keys in f16, unless the cache is in bf16.
+  const float limit = args.kv.dtype == DType::kBf16 ? kInfinity : 65520.0F;
+  bool fits = true;
+  Rotate(args, from, norm, [&](int d, float x) {
+    const uint16_t bits = Narrow16(to_type, x + mark);
+    fits &= fabsf(Widen16(to_type, bits)) < limit;
+    Store(to + d, bits);
+  });
+  return !fits;
 }
 
 // As in 16 bits, a value that does not fit is stored as zero, and its key as NaN.
-__device__ __forceinline__ void StoreInt8(const RopeStoreArgs& args, const uint16_t* key,
+__device__ __forceinline__ bool StoreInt8(const RopeStoreArgs& args, const uint16_t* key,
                                           uint16_t* head_page, int slot) {
   const int size = args.kv.head_dim;
   const int dim = KernelDim(size);
@@ -159,27 +169,19 @@ __device__ __forceinline__ void StoreInt8(const RopeStoreArgs& args, const uint1
   uint8_t* bytes = As<uint8_t>(head_page + slot * dim);
   const float key_scale = int8_kv::StoreBytes(rotated, size, dim, bytes);
   const float value_scale = int8_kv::StoreBytes(as_given, size, dim, bytes + dim);
-  if (Lane() != 0) return;
-  float* scales = As<float>(head_page + kPageTokens * dim) + slot;
-  Store(scales, isnan(value_scale) ? value_scale : key_scale);
-  Store(scales + kPageTokens, isnan(value_scale) ? 0.0F : value_scale);
+  if (Lane() == 0) {
+    float* scales = As<float>(head_page + kPageTokens * dim) + slot;
+    Store(scales, isnan(value_scale) ? value_scale : key_scale);
+    Store(scales + kPageTokens, isnan(value_scale) ? 0.0F : value_scale);
+  }
+  return isnan(key_scale) || isnan(value_scale);
 }
 
-constexpr int QueryHeads(const RopeStoreArgs& args) {
-  return args.qkv.width / args.kv.head_dim - 2 * args.kv.kv_heads;
-}
-
-// Queries that are neither normed nor rotated stay as they are.
-constexpr int FirstHead(const RopeStoreArgs& args) {
-  return args.angles.width == 0 && args.q_norm == nullptr ? QueryHeads(args) : 0;
-}
-
-// A warp for each query head from FirstHead on, and for each KV head.
-__global__ void RopeStoreKernel(RopeStoreArgs args, StepData step) {
+// `head` counts the query heads, and then the KV heads.
+__device__ __forceinline__ bool StoreHead(const RopeStoreArgs& args, const StepData& step,
+                                          int head) {
   const DeviceKv& kv = args.kv;
-  const int heads = QueryHeads(args);
-  const int head = FirstHead(args) + static_cast<int>(blockIdx.y) * kHeadsPerBlock + Warp();
-  if (Row() >= CountOf(args.rows, step) || head >= heads + kv.kv_heads) return;
+  const int heads = HeadsOf(args) - kv.kv_heads;
   uint16_t* from = args.qkv.Row<uint16_t>(Row()) + head * kv.head_dim;
   if (head < heads) return Rotate(args, from, args.q_norm, 0, args.qkv.dtype, from);
 
@@ -206,7 +208,19 @@ __global__ void RopeStoreKernel(RopeStoreArgs args, StepData step) {
     Store(key + kPageTokens * dim + d, value);
   }
   constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-  Rotate(args, from, args.k_norm, __any_sync(kAllLanes, overflows) != 0 ? kNan : 0, kv.dtype, key);
+  const float mark = __any_sync(kAllLanes, overflows) != 0 ? kNan : 0;
+  return Rotate(args, from, args.k_norm, mark, kv.dtype, key);
+}
+
+// A warp for each head.
+__global__ void RopeStoreKernel(RopeStoreArgs args, StepData step) {
+  const int heads = HeadsOf(args);
+  const int head = static_cast<int>(blockIdx.y) * kHeadsPerBlock + Warp();
+  if (Row() >= CountOf(args.rows, step) || head >= heads) return;
+  const bool overflows = __any_sync(kAllLanes, StoreHead(args, step, head)) != 0;
+  if (Lane() != 0 || !(overflows || args.first)) return;
+  Store(As<uint8_t>(step.results + args.overflows) + int64_t{Row()} * heads + head,
+        static_cast<uint8_t>(overflows));
 }
 
 }  // namespace
@@ -224,10 +238,10 @@ LaunchPtr AddNorm(const AddNormArgs& args) {
 }
 
 LaunchPtr RopeStore(const RopeStoreArgs& args) {
-  const int warps = QueryHeads(args) + args.kv.kv_heads - FirstHead(args);
   return MakeLaunch(
       RopeStoreKernel,
-      {{args.rows.most, CeilDiv(warps, kHeadsPerBlock), 1}, kHeadsPerBlock * kWarpSize}, args);
+      {{args.rows.most, CeilDiv(HeadsOf(args), kHeadsPerBlock), 1}, kHeadsPerBlock * kWarpSize},
+      args);
 }
 
 LaunchPtr Pool(const PoolArgs& args) {

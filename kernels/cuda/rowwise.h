@@ -21,9 +21,10 @@ struct CopyRowsArgs {
 };
 
 struct RopeAnglesArgs {
-  const float* frequencies = nullptr;
+  DeviceRows frequencies;
   float scale = 1;
   Fixed<int32_t> positions;
+  Fixed<int32_t> sets;  // For each row, its row of `frequencies`. Unset for all 0.
   DeviceRows out;
   RowCount rows;
 
@@ -53,10 +54,19 @@ struct RopeStoreArgs {
   Fixed<int32_t> positions;
   Fixed<int32_t> pages;  // For each row, the one that takes its key and value.
   DeviceKv kv;
+  // Where the step's results have a byte for each row and each query or KV head, which is set to 1
+  // if that head overflows. The step's first store also sets the others to 0.
+  int64_t overflows = 0;
+  bool first = false;
   RowCount rows;
 
   bool operator==(const RopeStoreArgs&) const = default;
 };
+
+// The query heads and the KV heads.
+constexpr int HeadsOf(const RopeStoreArgs& args) {
+  return args.qkv.width / args.kv.head_dim - args.kv.kv_heads;
+}
 
 struct PoolArgs {
   DeviceRows in;

@@ -47,6 +47,10 @@ double Dot(const float* a, const float* b, int size) {
   return sum;
 }
 
+bool AllFinite(std::span<const float> values) {
+  return std::ranges::all_of(values, [](float x) { return std::isfinite(x); });
+}
+
 double Activate(double x, const PlainMatrix& matrix) {
   switch (matrix.activation) {
     case Activation::kSilu:
@@ -77,9 +81,9 @@ void Normalize(const float* in, const Norm& norm, float* out) {
 
 // The chosen experts, the best first, each with its weight.
 std::vector<std::pair<int, double>> Route(const float* scores, const Experts& experts) {
-  const bool finite =
-      std::all_of(scores, scores + experts.count, [](float x) { return std::isfinite(x); });
-  if (!finite) return {{0, std::numeric_limits<double>::quiet_NaN()}};
+  if (!AllFinite({scores, scores + experts.count})) {
+    return {{0, std::numeric_limits<double>::quiet_NaN()}};
+  }
   std::vector<int> order(experts.count);
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return scores[a] > scores[b]; });
@@ -113,8 +117,7 @@ void NormAndRotate(float* head, Rows norm, const RopeArgs& rope, int row) {
 void CopyRoundedToInt8(std::span<const float> in, float* out) {
   float largest = 0;
   for (const float x : in) largest = std::max(largest, std::abs(x));
-  const bool finite = std::ranges::all_of(in, [](float x) { return std::isfinite(x); });
-  const float scale = finite ? largest / 127 : NAN;
+  const float scale = AllFinite(in) ? largest / 127 : NAN;
   for (const float x : in) {
     *out++ = scale * (scale > 0 ? std::clamp(std::rint(x / scale), -127.0F, 127.0F) : 0);
   }
@@ -248,6 +251,7 @@ class ReferenceBackend final : public HostBackend {
         float* slot = cache.Key(PageOfRow(row), kv.layer, h, batch().positions[row]);
         CopyRounded(key, cache.shape, slot);
         CopyRounded(key + kv_heads * dim, cache.shape, slot + dim);
+        if (!AllFinite({slot, slot + 2 * dim})) NoteOverflow(row);
       }
     }
   }

@@ -163,6 +163,76 @@ TEST_P(BackendTest, AnInfiniteKeyOrValueSpoilsTheRowsThatSeeItAndNoOthers) {
   }
 }
 
+// The rows that a step of decodes or a prefill names, when one element of row 3 is `x` in the first
+// of two layers. A row is two query heads, two keys and two values, of 20 elements each.
+std::vector<int32_t> OverflowsWith(Backend& backend, DType dtype, int column, float x,
+                                   bool decodes) {
+  constexpr int kRows = 5;
+  constexpr int kWidth = 120;
+  Batch batch;
+  for (int32_t page = 0; page < (decodes ? kRows : 1); ++page) {
+    batch.Append(std::vector<int32_t>(decodes ? 1 : kRows), 0, {&page, 1});
+  }
+  const KvCache* cache = backend.AllocateKv({2, 2, 20, dtype}, kRows).value();
+  std::vector<float> values = RandomFloats(kRows * kWidth, 1);
+  const Rows plain = RowsOf(backend, values, kWidth, backend.OperandType());
+  values[3 * kWidth + column] = x;
+  const Rows changed = RowsOf(backend, values, kWidth, backend.OperandType());
+  const auto operations = [&] {
+    backend.RopeStore(changed, {}, {cache, 0});
+    backend.RopeStore(plain, {}, {cache, 1});
+  };
+  RunStep(backend, operations, batch);
+  return backend.OverflowedRows();
+}
+
+TEST_P(BackendTest, ARowThatOverflowsTheCacheIsNamed) {
+  const auto backend = Make();
+  const DType operands = backend->OperandType();
+  const bool on_gpu = operands != DType::kF32;
+  for (const DType dtype : GetParam().kv_types) {
+    const bool narrow =
+        dtype == DType::kF16 || operands == DType::kF16 || (on_gpu && dtype == DType::kInt8);
+    for (const int column : {39, 40, 79, 80, 119}) {
+      for (const float x : {INFINITY, 60000.0F, 70000.0F, -70000.0F, NAN, 1.0F}) {
+        const bool too_large = !std::isfinite(x) || (narrow && std::abs(x) > 65504);
+        const bool checked = column >= 40 || on_gpu;
+        EXPECT_EQ(OverflowsWith(*backend, dtype, column, x, /*decodes=*/column % 2 == 0),
+                  too_large && checked ? std::vector<int32_t>{3} : std::vector<int32_t>{})
+            << NameOf(dtype) << ", column " << column << ", " << x;
+      }
+    }
+  }
+}
+
+// Both elements fit, and rotating them by an eighth of a turn makes one that does not.
+TEST_P(BackendTest, AKeyThatOverflowsOnlyOnceItIsRotatedIsNamed) {
+  const auto backend = Make();
+  Batch batch;
+  batch.Append(std::vector<int32_t>(2), 0, std::vector<int32_t>{0});
+  const KvLayer kv = {backend->AllocateKv({1, 1, 2}, 1).value()};
+  const Rows qkv =
+      RowsOf(*backend, {0, 0, 6e4F, 6e4F, 0, 0, 0, 0, 6e4F, 6e4F, 0, 0}, 6, backend->OperandType());
+  const Rows angles = RowsOf(*backend, {1, 0, 0.7F, 0.7F}, 2);
+  RunStep(*backend, [&] { backend->RopeStore(qkv, {angles}, kv); }, batch);
+  EXPECT_EQ(backend->OverflowedRows(), std::vector<int32_t>{1});
+}
+
+TEST_P(BackendTest, EachRowHasTheFrequenciesOfItsRopeSet) {
+  const auto backend = Make();
+  Batch batch;
+  batch.Append(std::vector<int32_t>(3), 1, std::vector<int32_t>{0});
+  batch.rope_sets = {1, 0, 1};
+  const Rows frequencies = RowsOf(*backend, {0.5F, 0.25F}, 1);
+  const Rows angles = backend->Allocate(3, 2, DType::kF32).value();
+  RunStep(*backend, [&] { backend->RopeAngles(frequencies, 1, angles); }, batch);
+  std::vector<float> want;
+  for (const float angle : {0.25F, 1.0F, 0.75F}) {
+    want.insert(want.end(), {std::cos(angle), std::sin(angle)});
+  }
+  EXPECT_TRUE(AllNear(backend->Read(angles), want, 1e-6F));
+}
+
 TEST_P(BackendTest, AttentionMatchesTheReferenceOnRandomPacks) {
   std::mt19937 random(4);
   const auto pick = [&](std::initializer_list<int> values) {

@@ -21,8 +21,9 @@ std::string SelfCheckWith(const std::function<void(KernelSet&)>& damage,
 TEST(SelfCheck, NamesAKernelThatIsWrong) {
   EXPECT_THAT(SelfCheckWith([](KernelSet& k) { k.matmul = [](const MatmulTask&) {}; }),
               HasSubstr("linear in f32 gives 0 where"));
-  EXPECT_THAT(SelfCheckWith([](KernelSet& k) { k.rope_store = [](const RopeStoreTask&) {}; }),
-              HasSubstr("attention over f32"));
+  EXPECT_THAT(
+      SelfCheckWith([](KernelSet& k) { k.rope_store = [](const RopeStoreTask&) { return true; }; }),
+      HasSubstr("attention over f32"));
   EXPECT_THAT(SelfCheckWith([](KernelSet& k) {
                 k.add_norm = [](float*, const float*, const Norm&, float* out) { *out = NAN; };
               }),

@@ -129,7 +129,8 @@ struct KernelSet {
   void (*add_norm)(float* residual, const float* delta, const Norm& norm, float* out);
   // sum += scale * x
   void (*add_scaled)(const float* x, float scale, int size, float* sum);
-  void (*rope_store)(const RopeStoreTask& task);
+  // Whether the row's keys and values are all finite as stored.
+  bool (*rope_store)(const RopeStoreTask& task);
 
   // The largest element, and whether all are finite.
   float (*max)(std::span<const float> x);

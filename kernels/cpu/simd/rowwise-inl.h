@@ -103,7 +103,19 @@ void StoreHead(const float* key, const float* value, int head_dim, int slot, T* 
   }
 }
 
-inline void RopeStore(const RopeStoreTask& task) {
+// Whether all stay finite in a cache of this type. Each limit is halfway from the type's largest
+// number to the next power of two, where rounding first gives infinity.
+inline bool AllFit(const float* x, int size, DType dtype) {
+  const Vec limit =
+      Splat(dtype == DType::kF16 ? 0x1.ffep15F : (dtype == DType::kBf16 ? 0x1.ffp127F : kInfinity));
+  auto fit = hn::FirstN(Floats(), kLanes);
+  for (int i = 0; i < size; i += kLanes) {
+    fit = hn::And(fit, hn::Lt(hn::Abs(LoadUpTo(x + i, size - i)), limit));
+  }
+  return hn::AllTrue(Floats(), fit);
+}
+
+inline bool RopeStore(const RopeStoreTask& task) {
   const KvShape& shape = task.cache->shape;
   const int dim = shape.head_dim;
   for (int h = 0; h < task.heads; ++h) NormAndRotate(task.qkv + h * dim, task.rope->q_norm, task);
@@ -122,6 +134,7 @@ inline void RopeStore(const RopeStoreTask& task) {
       StoreHead(key, value, dim, task.slot, reinterpret_cast<float*>(block));
     }
   }
+  return AllFit(task.qkv + task.heads * dim, 2 * shape.kv_heads * dim, shape.dtype);
 }
 
 inline float MaxOf(std::span<const float> x) {
