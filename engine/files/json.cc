@@ -54,7 +54,9 @@ absl::StatusOr<Json> Json::Parse(std::string_view text, std::string name) {
 
 absl::StatusOr<Json> Json::Load(const std::filesystem::path& path) {
   ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxFileBytes));
-  ASSIGN_OR_RETURN(Json json, Parse(text, path.string()));
+  ASSIGN_OR_RETURN(std::shared_ptr<const JsonTree> tree,
+                   JsonTree::Parse(text, path.string(), JsonTree::Dialect::kPython));
+  Json json(std::move(tree), 0);
   if (!json.IsObject()) return json.MustBe("an object");
   return json;
 }

@@ -30,7 +30,8 @@ class Json {
   // are linear in the text. As in Python, a repeated key keeps its first place and its last value.
   static absl::StatusOr<Json> Parse(std::string_view text, std::string name);
 
-  // A file that holds one JSON object.
+  // One of a model's files, which holds one JSON object. Python wrote it, so it may have NaN,
+  // Infinity and -Infinity. Those are of no type: reading one is an error, and Brief names it.
   static absl::StatusOr<Json> Load(const std::filesystem::path& path);
 
   // As Load, but null if there is no such file.

@@ -1,6 +1,8 @@
 #include "engine/files/json_tree.h"
 
+#include <array>
 #include <bit>
+#include <span>
 #include <vector>
 
 #include <nlohmann/json.hpp>
@@ -41,6 +43,39 @@ std::optional<size_t> TooDeep(std::string_view text) {
   return std::nullopt;
 }
 
+constexpr std::array<std::string_view, 4> kWords = {"null", "NaN", "Infinity", "-Infinity"};
+
+// The parser knows only the first of kWords, so it gets a text with that in place of the others.
+struct Nulled {
+  std::string text;            // Empty if nothing had to change.
+  std::vector<uint8_t> words;  // What each of its nulls stands for.
+};
+
+Nulled WithNulls(std::string_view text) {
+  Nulled nulled;
+  size_t copied = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (in_string && text[i] == '\\') {
+      ++i;
+      continue;
+    }
+    if (text[i] == '"') in_string = !in_string;
+    for (size_t word = 0; !in_string && word < kWords.size(); ++word) {
+      if (text[i] != kWords[word][0] || !text.substr(i).starts_with(kWords[word])) continue;
+      nulled.words.push_back(static_cast<uint8_t>(word));
+      if (word > 0) {
+        nulled.text.append(text.substr(copied, i - copied)).append(kWords[0]);
+        copied = i + kWords[word].size();
+      }
+      i += kWords[word].size() - 1;
+      break;
+    }
+  }
+  if (copied > 0) nulled.text.append(text.substr(copied));
+  return nulled;
+}
+
 void DumpString(std::string_view text, size_t limit, std::string& out) {
   out += nlohmann::json(text.substr(0, limit + 4))
              .dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace);
@@ -51,11 +86,16 @@ void DumpString(std::string_view text, size_t limit, std::string& out) {
 // Takes the parser's events. It fixes their names.
 class JsonTree::Builder {
  public:
-  Builder(std::string_view text, JsonTree& tree) : text_(text), tree_(tree) {}
+  // `words` is as in Nulled, or empty.
+  Builder(std::string_view text, std::span<const uint8_t> words, JsonTree& tree)
+      : text_(text), words_(words), tree_(tree) {}
 
   const std::string& error() const { return error_; }
 
-  bool null() { return Add({.kind = Kind::kNull}); }
+  bool null() {
+    const uint8_t word = nulls_ < words_.size() ? words_[nulls_++] : 0;
+    return Add({.kind = word == 0 ? Kind::kNull : Kind::kNotFinite, .natural = word});
+  }
   bool boolean(bool value) { return Add({.kind = Kind::kBool, .natural = value}); }
   bool number_unsigned(uint64_t value) { return Add({.kind = Kind::kUnsigned, .natural = value}); }
   bool number_integer(int64_t value) {
@@ -158,6 +198,8 @@ class JsonTree::Builder {
   }
 
   std::string_view text_;
+  std::span<const uint8_t> words_;
+  size_t nulls_ = 0;
   JsonTree& tree_;
   std::vector<Node*> open_;
   std::vector<Member> members_;  // Of the objects that are open.
@@ -166,7 +208,7 @@ class JsonTree::Builder {
 };
 
 absl::StatusOr<std::shared_ptr<const JsonTree>> JsonTree::Parse(std::string_view text,
-                                                                std::string name) {
+                                                                std::string name, Dialect dialect) {
   if (text.size() > kMaxTextBytes) return Invalid(name, ": more than ", kMaxTextBytes, " bytes");
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     return Invalid(name, ": saved as UTF-16; save it as UTF-8");
@@ -178,8 +220,10 @@ absl::StatusOr<std::shared_ptr<const JsonTree>> JsonTree::Parse(std::string_view
   if (const size_t at = text.find('\0'); at != std::string_view::npos) {
     return Invalid(name, ": not valid JSON: a zero byte at byte ", at);
   }
+  const Nulled nulled = dialect == Dialect::kPython ? WithNulls(text) : Nulled();
+  if (!nulled.text.empty()) text = nulled.text;
   auto tree = std::make_shared<JsonTree>();
-  Builder builder(text, *tree);
+  Builder builder(text, nulled.words, *tree);
   if (!nlohmann::json::sax_parse(text, &builder)) {
     return Invalid(name, ": not valid JSON: ", builder.error());
   }
@@ -206,7 +250,7 @@ std::optional<uint32_t> JsonTree::Find(uint32_t object, std::string_view key) co
 
 void JsonTree::Dump(uint32_t node, size_t limit, std::string& out) const {
   const Node& value = nodes_[node];
-  if (value.kind == Kind::kNull) out += "null";
+  if (value.kind == Kind::kNull || value.kind == Kind::kNotFinite) out += kWords[value.natural];
   if (value.kind == Kind::kBool) out += value.natural != 0 ? "true" : "false";
   if (value.kind == Kind::kNegative) out += Cat(static_cast<int64_t>(value.natural));
   if (value.kind == Kind::kUnsigned) out += Cat(value.natural);

@@ -22,6 +22,7 @@ class JsonTree {
     kNegative,
     kUnsigned,
     kFloat,
+    kNotFinite,
     kString,
     kArray,
     kObject
@@ -36,14 +37,18 @@ class JsonTree {
     Kind kind;
     uint32_t size;  // Bytes, elements or members.
     union {
-      uint64_t natural;  // A bool, or an integer's bits.
+      uint64_t natural;  // A bool, an integer's bits, or which word is not finite.
       double real;
       Extent extent;
     };
   };
 
+  // Python's has NaN, Infinity and -Infinity too.
+  enum class Dialect : uint8_t { kStrict, kPython };
+
   static absl::StatusOr<std::shared_ptr<const JsonTree>> Parse(std::string_view text,
-                                                               std::string name);
+                                                               std::string name,
+                                                               Dialect dialect = Dialect::kStrict);
 
   const std::string& name() const { return name_; }
   const Node& operator[](uint32_t node) const { return nodes_[node]; }

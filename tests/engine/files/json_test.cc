@@ -17,6 +17,20 @@ TEST(Json, ErrorsNameTheDocumentAndThePath) {
             R"(f.json: a.b[1] must be a number, not "x")");
 }
 
+TEST(Json, OnlyAModelsFileMayHaveWhatIsNotFinite) {
+  const TempDir dir;
+  const auto load = [&](std::string_view text) { return Json::Load(dir.Write("f", text)); };
+  constexpr std::string_view kText =
+      R"({"a":[null,Infinity,"NaN \" null\\",-Infinity,null],"Infinity":NaN,"b":-1})";
+  ASSERT_OK_AND_ASSIGN(const Json json, load(kText));
+  EXPECT_EQ(json.Compact(), kText);
+  EXPECT_THAT(ErrorOf(json["Infinity"].NumberOr(1)), HasSubstr("must be a number, not NaN"));
+  EXPECT_THAT(ErrorOf(Json::Parse(kText, "body")), HasSubstr("not valid JSON"));
+  for (const char* word : {"-NaN", "+Infinity", "nan", "Infinityy", "1NaN", "NaN NaN", "Inf"}) {
+    EXPECT_THAT(ErrorOf(load(Cat(R"({"a": )", word, "}"))), HasSubstr("not valid JSON")) << word;
+  }
+}
+
 TEST(Json, IntegersDoNotWrap) {
   for (const char* text : {"4294967297", "18446744073709551615", "1e300", "1.5", "-1", "true"}) {
     ASSERT_OK_AND_ASSIGN(const Json json, Json::Parse(text, "f"));
