@@ -63,7 +63,7 @@ Step Scheduler::PackRunning(int32_t budget, const StepCost& cost) {
     decodes.push_back(sequence);
     drafts.push_back({.guesser = &sequence->guesser,
                       .position = sequence->computed,
-                      .most = guesses ? sequence->rows - sequence->known() : 0});
+                      .most = guesses ? sequence->stop - sequence->known() : 0});
   }
   const int32_t room = DraftRoom(drafts, budget, options_.target_gap, cost);
   const bool drafting =
@@ -164,6 +164,7 @@ void Scheduler::Pack(Sequence& sequence, int32_t count, Step& step) {
     batch.segments.resize(first_row + std::min(sequence.second_segment, count), 0);
     batch.segments.resize(batch.rows(), 1);
   }
+  if (options_.short_context > 0) batch.rope_sets.resize(batch.rows(), sequence.rope_set);
   step.sequences.push_back(sequence.id);
   step.drafted.push_back(0);
   sequence.computed = end;

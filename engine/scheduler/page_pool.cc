@@ -48,21 +48,21 @@ void PagePool::Release(std::span<const int32_t> pages) {
   }
 }
 
-PagePool::Key PagePool::KeyOf(PrefixId parent, Tokens tokens) {
-  Key key = {parent, {}};
-  std::copy(tokens.begin(), tokens.end(), key.second.begin());
+PagePool::Key PagePool::KeyOf(PrefixId parent, Content content) {
+  Key key = {parent, content.rope_set, {}};
+  std::ranges::copy(content.tokens, std::get<2>(key).begin());
   return key;
 }
 
-std::optional<int32_t> PagePool::Find(PrefixId parent, Tokens tokens) const {
-  const auto found = published_.find(KeyOf(parent, tokens));
+std::optional<int32_t> PagePool::Find(PrefixId parent, Content content) const {
+  const auto found = published_.find(KeyOf(parent, content));
   if (found == published_.end()) return std::nullopt;
   return found->second;
 }
 
-void PagePool::Publish(int32_t page, PrefixId parent, Tokens tokens, uint64_t tenant) {
+void PagePool::Publish(int32_t page, PrefixId parent, Content content, uint64_t tenant) {
   SARDINE_CHECK(pages_[page].references > 0 && pages_[page].prefix == kEmptyPrefix);
-  pages_[page].key = KeyOf(parent, tokens);
+  pages_[page].key = KeyOf(parent, content);
   pages_[page].tenant = tenant;
   pages_[page].prefix = ++last_prefix_;
   const bool is_new = published_.emplace(pages_[page].key, page).second;

@@ -5,7 +5,7 @@
 #include <list>
 #include <optional>
 #include <span>
-#include <utility>
+#include <tuple>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -27,7 +27,11 @@ constexpr PrefixId PrivateRoot(uint64_t owner) { return ~owner; }
 // all let go before it is complete, it is forgotten.
 class PagePool {
  public:
-  using Tokens = std::span<const int32_t, kPageTokens>;
+  // All that a page's keys and values follow from, besides the pages before it.
+  struct Content {
+    std::span<const int32_t, kPageTokens> tokens;
+    int32_t rope_set = 0;  // As in Batch.
+  };
 
   explicit PagePool(int32_t pages) : capacity_(pages) {}
 
@@ -44,9 +48,9 @@ class PagePool {
   // of no use without its start.
   void Release(std::span<const int32_t> pages);
 
-  std::optional<int32_t> Find(PrefixId parent, Tokens tokens) const;
-  // Lets Find give a held page. Find must not know these tokens yet.
-  void Publish(int32_t page, PrefixId parent, Tokens tokens, uint64_t tenant = 0);
+  std::optional<int32_t> Find(PrefixId parent, Content content) const;
+  // Lets Find give a held page. Find must not know this content yet.
+  void Publish(int32_t page, PrefixId parent, Content content, uint64_t tenant = 0);
   // The prefix that ends with a published page.
   PrefixId PrefixOf(int32_t page) const { return pages_[page].prefix; }
 
@@ -58,7 +62,7 @@ class PagePool {
   void ClearCache(std::optional<uint64_t> tenant = {});
 
  private:
-  using Key = std::pair<PrefixId, std::array<int32_t, kPageTokens>>;
+  using Key = std::tuple<PrefixId, int32_t, std::array<int32_t, kPageTokens>>;
 
   struct Page {
     int32_t references = 0;
@@ -69,7 +73,7 @@ class PagePool {
     std::list<int32_t>::iterator place;  // In `evictable_`, while it is there.
   };
 
-  static Key KeyOf(PrefixId parent, Tokens tokens);
+  static Key KeyOf(PrefixId parent, Content content);
   void Unpublish(Page& page);
 
   int32_t capacity_;

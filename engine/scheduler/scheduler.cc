@@ -28,8 +28,8 @@ int32_t Scheduler::Sequence::Frontier() const {
   return committed < shared_pages * kPageTokens ? pages[committed / kPageTokens] : -1;
 }
 
-PagePool::Tokens Scheduler::Sequence::NextPageTokens() const {
-  return std::span(tokens).subspan(shared_pages * kPageTokens).first<kPageTokens>();
+PagePool::Content Scheduler::Sequence::NextPage() const {
+  return {std::span(tokens).subspan(shared_pages * kPageTokens).first<kPageTokens>(), rope_set};
 }
 
 void Scheduler::Add(SequenceId id, SequenceSpec spec) {
@@ -59,7 +59,14 @@ void Scheduler::Add(SequenceId id, SequenceSpec spec) {
               .prefix = root,
               .guesser = Guesser(length, static_cast<int32_t>(max_length))};
   SARDINE_CHECK(sequence.wanted < sequence.rows);
+  ChooseRopeSet(sequence);
   waiting_[sequence.rank] = &sequence;
+}
+
+void Scheduler::ChooseRopeSet(Sequence& sequence) const {
+  const int32_t longest = options_.short_context > 0 ? options_.short_context : kNowhere;
+  sequence.rope_set = sequence.known() > longest ? 1 : 0;
+  sequence.stop = sequence.rope_set == 0 ? std::min(sequence.rows, longest) : sequence.rows;
 }
 
 void Scheduler::Cancel(SequenceId id) {
@@ -114,9 +121,7 @@ Scheduler::Growth Scheduler::GrowRunning() {
       // The step in flight holds its pages, so preempting now would free nothing.
       if (in_flight_ > 0) return Growth::kMustWait;
       Sequence& victim = *running_.rbegin()->second;
-      Unload(victim);
-      victim.preempted = true;
-      waiting_.insert(running_.extract(victim.rank));
+      Requeue(victim);
       ++totals_.preemptions;
       growth = Growth::kPreempted;
       if (&victim == &sequence) return growth;
@@ -160,7 +165,7 @@ void Scheduler::AdmitWhole(int32_t budget) {
 }
 
 void Scheduler::Start(Sequence& sequence) {
-  if (!sequence.preempted) totals_.prompt_tokens += sequence.known();
+  if (!sequence.requeued) totals_.prompt_tokens += sequence.known();
   running_.insert(waiting_.extract(sequence.rank));
 }
 
@@ -173,10 +178,17 @@ void Scheduler::Unload(Sequence& sequence) {
   sequence.prefix = sequence.root;
 }
 
+// It keeps its rank, and will be computed from its start.
+void Scheduler::Requeue(Sequence& sequence) {
+  Unload(sequence);
+  sequence.requeued = true;
+  waiting_.insert(running_.extract(sequence.rank));
+}
+
 // Takes the cache's copy of the sequence's first unshared page, if there is one. The sequence's own
 // page can go even if it is written already: the two hold the same bits.
 bool Scheduler::AdoptNextPage(Sequence& sequence, int32_t least_written) {
-  const std::optional<int32_t> page = pool_.Find(sequence.prefix, sequence.NextPageTokens());
+  const std::optional<int32_t> page = pool_.Find(sequence.prefix, sequence.NextPage());
   if (!page || pool_.Written(*page) < least_written) return false;
   pool_.Retain(*page);
   if (sequence.shared_pages < std::ssize(sequence.pages)) {
@@ -193,7 +205,7 @@ bool Scheduler::AdoptNextPage(Sequence& sequence, int32_t least_written) {
 
 void Scheduler::PublishNextPage(Sequence& sequence) {
   const int32_t page = sequence.pages[sequence.shared_pages];
-  pool_.Publish(page, sequence.prefix, sequence.NextPageTokens(), sequence.tenant);
+  pool_.Publish(page, sequence.prefix, sequence.NextPage(), sequence.tenant);
   sequence.prefix = pool_.PrefixOf(page);
   ++sequence.shared_pages;
 }
@@ -222,7 +234,7 @@ void Scheduler::Settle(Sequence& sequence, int32_t end) {
   while ((sequence.shared_pages + 1) * kPageTokens <= std::min(end, sequence.shareable)) {
     if (AdoptNextPage(sequence, /*least_written=*/kPageTokens)) continue;
     // Others may hold a copy that they have yet to complete. A later step tries again.
-    if (pool_.Find(sequence.prefix, sequence.NextPageTokens())) break;
+    if (pool_.Find(sequence.prefix, sequence.NextPage())) break;
     PublishNextPage(sequence);
   }
 }
@@ -261,6 +273,10 @@ void Scheduler::Commit(const Step& step, std::span<const int32_t> tokens) {
     if (IsPlaceholder(next)) next = tokens[OutputOf(next)];
     if (options_.speculation && sequence.rows > sequence.prompt_length) {
       sequence.guesser.Read(std::span(sequence.tokens).first(end + 1));
+    }
+    if (end == sequence.stop) {  // Nothing was planned past this, so none of it is in flight.
+      Requeue(sequence);
+      ChooseRopeSet(sequence);
     }
   }
   pool_.Release(step.batch.pages);

@@ -43,6 +43,9 @@ struct SchedulerOptions {
   bool speculation = false;
   // The seconds that a step should take while a sequence waits for its next token. 0 for no limit.
   double target_gap = 0;
+  // With LongRoPE, a sequence that knows more tokens than this has rope set 1 in all its rows, so
+  // one that grows past it is computed again. 0 for a model with one set.
+  int32_t short_context = 0;
 };
 
 // Beyond the end of any sequence.
@@ -154,6 +157,8 @@ class Scheduler {
     int32_t prompt_length = 0;
     int32_t max_length = 0;
     int32_t rows = 0;  // To compute in all.
+    int32_t rope_set = 0;
+    int32_t stop = 0;  // Where its rows end, or those that it may compute with this rope set.
     bool pooled = false;
     int32_t second_segment = kNowhere;
     std::vector<int32_t> tokens;
@@ -167,15 +172,15 @@ class Scheduler {
     PrefixId prefix = kEmptyPrefix;  // Theirs.
     int32_t cached = 0;
     int32_t reached = 0;  // Before a preemption. Finding its own pages again is not a hit.
-    bool preempted = false;
+    bool requeued = false;
     bool held = false;
     Guesser guesser;
 
     int32_t known() const { return static_cast<int32_t>(tokens.size()); }
-    int32_t Gap() const { return std::min(known(), rows) - computed; }
+    int32_t Gap() const { return std::min(known(), stop) - computed; }
     int32_t MissingPages() const;
     bool MaySkipNextPage() const;
-    PagePool::Tokens NextPageTokens() const;
+    PagePool::Content NextPage() const;
     // Its first page that is shared and not complete, or -1. Sequences that have any such page in
     // common have this one in common, so it stands for all the work that they could do twice.
     int32_t Frontier() const;
@@ -191,6 +196,8 @@ class Scheduler {
   void AdmitWhole(int32_t budget);
   void Start(Sequence& sequence);
   void Unload(Sequence& sequence);
+  void Requeue(Sequence& sequence);
+  void ChooseRopeSet(Sequence& sequence) const;
   bool AdoptNextPage(Sequence& sequence, int32_t least_written);
   void PublishNextPage(Sequence& sequence);
   void SkipWritten(Sequence& sequence);

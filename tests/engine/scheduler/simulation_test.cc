@@ -4,6 +4,7 @@
 // leaves rubbish in its pages.
 #include <gtest/gtest.h>
 
+#include <array>
 #include <deque>
 #include <map>
 #include <random>
@@ -37,19 +38,26 @@ int32_t TokenAfter(uint64_t state) {
   return static_cast<int32_t>(dice < 25 ? dice : (state & 0xFF) % 5 + 1);
 }
 
-// The states of the rows that a sequence wants, in order.
-std::deque<uint64_t> SoloOutputs(const SequenceSpec& spec) {
+// The states of the rows that a sequence wants, in order. Its rope set goes into every key.
+std::deque<uint64_t> SoloOutputs(const SequenceSpec& spec, int32_t short_context) {
   std::deque<uint64_t> outputs;
-  uint64_t state = 1;
-  for (int i = 0; i < std::ssize(spec.prompt); ++i) {
-    if (i >= spec.first_scored) outputs.push_back(state);
-    state = StateAfter(state, KeyOf(state, spec.prompt[i], i >= spec.second_segment ? 1 : 0));
+  std::array<uint64_t, 2> states = {1, 1};  // By rope set.
+  const auto add = [&](int32_t token, int32_t segment) {
+    for (const int set : {0, 1}) {
+      states[set] = StateAfter(states[set], KeyOf(states[set], token, segment + 2 * set));
+    }
+  };
+  int64_t length = std::ssize(spec.prompt);
+  const auto state = [&] { return states[short_context > 0 && length > short_context ? 1 : 0]; };
+  for (int i = 0; i < length; ++i) {
+    if (i >= spec.first_scored) outputs.push_back(state());
+    add(spec.prompt[i], i >= spec.second_segment ? 1 : 0);
   }
-  if (spec.pooled) outputs.push_back(state);
-  for (int i = 0; i < spec.max_new_tokens; ++i) {
-    outputs.push_back(state);
-    if (TokenAfter(state) == kEos) break;
-    state = StateAfter(state, KeyOf(state, TokenAfter(state), 0));
+  if (spec.pooled) outputs.push_back(state());
+  for (int i = 0; i < spec.max_new_tokens; ++i, ++length) {
+    outputs.push_back(state());
+    if (TokenAfter(state()) == kEos) break;
+    add(TokenAfter(state()), 0);
   }
   return outputs;
 }
@@ -64,8 +72,10 @@ class IntegerModel {
       uint64_t state = StateBefore(batch, i);
       for (int row = batch.cu_seqlens[i]; row < batch.cu_seqlens[i + 1]; ++row) {
         const int32_t token = batch.tokens[row];
+        const int32_t segment = batch.pages.empty() ? batch.segments.at(row) : 0;
+        const int32_t set = batch.rope_sets.empty() ? 0 : batch.rope_sets.at(row);
         const uint64_t key = KeyOf(state, IsPlaceholder(token) ? drawn_.at(OutputOf(token)) : token,
-                                   batch.pages.empty() ? batch.segments.at(row) : 0);
+                                   segment + 2 * set);
         state = StateAfter(state, Slot(batch, i, batch.positions[row]) = key + (fails ? 256 : 0));
       }
     }
@@ -123,6 +133,7 @@ struct Setting {
   bool prefix_cache = true;
   int pages = kPages;
   bool paced = false;  // With speculation and a target gap.
+  int32_t short_context = 0;
 };
 
 class Simulation : public testing::TestWithParam<Setting> {
@@ -155,10 +166,12 @@ class Simulation : public testing::TestWithParam<Setting> {
       const bool scores = kind <= 3 && prompt.size() > 1;
       if (scores) spec.first_scored = 1 + Below(prompt.size() - 1);
       if (!scores || kind == 3) spec.max_new_tokens = 1 + Below(64);
-      // Drafts end requests sooner, so it takes longer ones to run out of pages.
+      // Drafts end requests sooner, and a change of rope set frees pages, so it takes longer
+      // requests to run out of them.
       if (setting_.paced && kind > 5) spec.max_new_tokens = 64;
+      if (setting_.short_context > 0 && kind > 3) spec.max_new_tokens = 64;
     }
-    expected_[arrived_] = {SoloOutputs(spec), spec.max_new_tokens > 0};
+    expected_[arrived_] = {SoloOutputs(spec, setting_.short_context), spec.max_new_tokens > 0};
     scheduler_.Add(arrived_++, std::move(spec));
   }
 
@@ -206,7 +219,7 @@ class Simulation : public testing::TestWithParam<Setting> {
   const Setting& setting_ = GetParam();
   std::mt19937 random_{11};
   Scheduler scheduler_{{setting_.pages, kMaxSequences, setting_.prefix_cache, setting_.paced,
-                        setting_.paced ? 0.04 : 0}};
+                        setting_.paced ? 0.04 : 0, setting_.short_context}};
   IntegerModel model_;
   std::deque<Step> in_flight_;
   std::map<SequenceId, Expected> expected_;
@@ -254,13 +267,16 @@ TEST_P(Simulation, EveryRequestGetsItsSoloOutputAndNoPageIsLost) {
   EXPECT_EQ(scheduler_.Schedule(1000).batch.pages.size(), kPages);
 }
 
-INSTANTIATE_TEST_SUITE_P(Settings, Simulation,
-                         testing::Values(Setting{"Usual", 100000},
-                                         Setting{"StepByStep", 50000, /*plan_ahead=*/false},
-                                         Setting{"NoPrefixCache", 20000, true, false},
-                                         Setting{.name = "Paced", .requests = 40000, .paced = true},
-                                         Setting{.name = "NoPages", .requests = 20000, .pages = 0}),
-                         [](const auto& info) { return std::string(info.param.name); });
+INSTANTIATE_TEST_SUITE_P(
+    Settings, Simulation,
+    testing::Values(Setting{"Usual", 100000}, Setting{"StepByStep", 50000, /*plan_ahead=*/false},
+                    Setting{"NoPrefixCache", 20000, true, false},
+                    Setting{.name = "Paced", .requests = 40000, .paced = true},
+                    Setting{.name = "LongRope", .requests = 10000, .short_context = 48},
+                    Setting{"LongRopeNoPrefixCache", 10000, true, false, kPages, false, 41},
+                    Setting{"LongRopePaced", 10000, true, true, kPages, true, 55},
+                    Setting{.name = "NoPages", .requests = 20000, .pages = 0, .short_context = 30}),
+    [](const auto& info) { return std::string(info.param.name); });
 
 }  // namespace
 }  // namespace sardine
