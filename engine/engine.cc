@@ -34,6 +34,27 @@ absl::Status CheckScored(const Sampled& sampled) {
   return absl::InternalError(Cat("the model's logits are not finite ", kOverflowHint));
 }
 
+// Whether any of these rows cached a key or a value that is not finite.
+bool Overflows(const StepOutput& output, Range rows) {
+  const auto found = std::ranges::lower_bound(output.overflowed, rows.begin);
+  return found != output.overflowed.end() && *found < rows.end;
+}
+
+absl::Status CheckStored(const StepOutput& output, Range rows) {
+  if (!Overflows(output, rows)) return absl::OkStatus();
+  return absl::InternalError(Cat("the model's keys or values are not finite ", kOverflowHint));
+}
+
+// Each output's token. A row that overflowed draws none, so if it is a guess it is taken back.
+std::vector<int32_t> TokensDrawn(const Step& step, const Executor::Result& result) {
+  std::vector<int32_t> tokens(step.outputs.size(), kNoToken);
+  for (size_t i = 0; result.ok() && i < tokens.size(); ++i) {
+    const int32_t row = step.batch.output_rows[i];
+    if (!Overflows(*result, {row, row + 1})) tokens[i] = result->sampled[i].token;
+  }
+  return tokens;
+}
+
 absl::Status CheckVector(std::span<const float> vector, int32_t input) {
   if (std::ranges::all_of(vector, [](float x) { return std::isfinite(x); }))
     return absl::OkStatus();
@@ -302,8 +323,7 @@ void Engine::Retire() {
   in_flight_.pop_front();
   if (absl::IsUnavailable(result.status())) device_lost_ = true;
   if (result.ok() && !options_.cost) cost_.Learn(step.batch, seconds);
-  std::vector<int32_t> tokens(step.outputs.size(), kNoToken);
-  for (size_t i = 0; result.ok() && i < tokens.size(); ++i) tokens[i] = result->sampled[i].token;
+  const std::vector<int32_t> tokens = TokensDrawn(step, result);
   std::vector<News> news = NewsOf(step, std::move(result), tokens);
 
   // What failed goes before the commit, so that nothing of it reaches the prefix cache.
@@ -351,13 +371,16 @@ std::vector<Engine::News> Engine::NewsOf(const Step& step, Executor::Result resu
     event = {
         .request = RequestOf(sequence), .status = result.status(), .choice = ChoiceOf(sequence)};
     if (!result.ok()) continue;
+    const int32_t rejected = step.drafted[i] - step.Accepted(i, tokens);
+    event.status =
+        CheckStored(*result, {step.batch.cu_seqlens[i], step.batch.cu_seqlens[i + 1] - rejected});
     if (pooled < step.pooled.size() && step.pooled[pooled] == sequence) {
       event.vector = std::move(result->vectors[pooled++]);
       event.status.Update(CheckVector(event.vector, event.choice));
     }
     if (!scheduler_.Contains(sequence)) continue;
     const EngineRequest& request = requests_.at(event.request).request;
-    const int32_t end = step.cu_outputs[i + 1] - (step.drafted[i] - step.Accepted(i, tokens));
+    const int32_t end = step.cu_outputs[i + 1] - rejected;
     for (int32_t output = step.cu_outputs[i]; output < end; ++output) {
       Sampled& sampled = result->sampled[output];
       if (IsScored(request, step.batch.positions[step.batch.output_rows[output]] + 1)) {

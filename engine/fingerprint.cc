@@ -68,9 +68,13 @@ std::vector<std::string> FilesBesideWeights(const std::filesystem::path& folder)
                                     "config_sentence_transformers.json",
                                     "generation_config.json",
                                     "modules.json",
+                                    "sentence_albert_config.json",
                                     "sentence_bert_config.json",
+                                    "sentence_camembert_config.json",
+                                    "sentence_distilbert_config.json",
                                     "sentence_roberta_config.json",
                                     "sentence_xlm-roberta_config.json",
+                                    "sentence_xlnet_config.json",
                                     "special_tokens_map.json",
                                     "tokenizer_config.json"};
   if (Exists(folder / "tokenizer.json")) {
@@ -136,7 +140,6 @@ std::string Fingerprint(const std::filesystem::path& folder, const ModelFacts& f
   hash.Add(rest);
   hash.Add(Cat(facts.backend, "/", NameOf(facts.dtype), "/", NameOf(facts.quantization), "/",
                NameOf(facts.kv_dtype)));
-  for (const Rope& rope : facts.config.ropes) hash.Add(absl::StrJoin(rope.frequencies, "/"));
   AddFilesBesideWeights(folder, hash);
   return Cat("fp_", absl::Hex(hash.Finish(), absl::kZeroPad16));
 }

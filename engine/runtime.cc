@@ -10,10 +10,13 @@
 namespace sardine {
 namespace {
 
-absl::Status ReadConfigs(const std::filesystem::path& folder, std::optional<int32_t> context,
-                         ModelFacts& facts) {
+absl::Status ReadConfigs(const std::filesystem::path& folder, ModelFacts& facts) {
+  if (const std::filesystem::path adapter = folder / "adapter_config.json"; Exists(adapter)) {
+    return Unsupported(adapter.string(), ": an adapter is not supported; merge it into its base ",
+                       "model's weights, and save those in a folder of their own");
+  }
   ASSIGN_OR_RETURN(const Json model, Json::Load(folder / "config.json"));
-  ASSIGN_OR_RETURN(facts.config, ReadModelConfig(model, context));
+  ASSIGN_OR_RETURN(facts.config, ReadModelConfig(model));
   ASSIGN_OR_RETURN(facts.vectors, ReadVectorConfig(folder, model, facts.config));
   // Pooling over more than the last token needs a decoder's whole sequence in one step.
   if (facts.vectors.over != VectorConfig::Over::kLast && !facts.config.encoder) {
@@ -30,7 +33,7 @@ absl::Status ReadConfigs(const std::filesystem::path& folder, std::optional<int3
 
 absl::Status CheckModelSupported(const std::filesystem::path& folder) {
   ModelFacts facts;
-  RETURN_IF_ERROR(ReadConfigs(folder, {}, facts));
+  RETURN_IF_ERROR(ReadConfigs(folder, facts));
   return Tokenizer::Load(folder).status();
 }
 
@@ -82,7 +85,7 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Open(const std::filesystem::pa
                                                        const RuntimeOptions& options,
                                                        PlanCache& plans) {
   std::unique_ptr<Runtime> runtime(new Runtime(folder, options, plans));
-  RETURN_IF_ERROR(ReadConfigs(folder, options.context, runtime->facts_));
+  RETURN_IF_ERROR(ReadConfigs(folder, runtime->facts_));
   ASSIGN_OR_RETURN(runtime->tokenizer_, Tokenizer::Load(folder));
   ASSIGN_OR_RETURN(runtime->chat_, ChatTemplate::Load(folder, *runtime->tokenizer_, options.chat));
   std::vector<int32_t>& eos_ids = runtime->facts_.generation.eos_ids;
@@ -189,7 +192,8 @@ EngineOptions Runtime::engine_options() const {
                         .max_sequences = options_.max_sequences,
                         .prefix_cache = options_.prefix_cache,
                         .speculation = options_.speculation,
-                        .target_gap = options_.target_gap_ms / 1e3},
+                        .target_gap = options_.target_gap_ms / 1e3,
+                        .short_context = facts_.config.ShortContext()},
           .batch_tokens = batch_tokens_,
           .vocabulary = std::min(facts_.config.vocabulary, tokenizer_->size()),
           // The pause between two steps, about 0.1 ms, is lost in one this long.

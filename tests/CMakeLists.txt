@@ -46,7 +46,7 @@ sardine_test(scheduler_test
 
 sardine_test(engine_test
   SOURCES engine/files/json_test.cc engine/memory_plan_test.cc engine/slow_masks_test.cc
-          engine/model/checkpoint_test.cc engine/model/config_test.cc
+          engine/model/checkpoint_test.cc engine/model/config_test.cc engine/overflow_test.cc
   DEPS sardine::reference sardine::runtime)
 
 add_subdirectory(engine/grammar)

@@ -12,10 +12,11 @@
 namespace sardine {
 namespace {
 
+// As in transformers, the index only says which files to read. A tensor that it leaves out counts
+// too, and of two with one name, that of the later file.
 absl::StatusOr<TensorIndex> ReadShards(const std::filesystem::path& index_path) {
   ASSIGN_OR_RETURN(const Json index, Json::Load(index_path));
   std::map<std::string, TensorIndex> shards;
-  TensorIndex tensors;
   RETURN_IF_ERROR(index["weight_map"].ForEachMember([&](const std::string& name,
                                                         const Json& value) -> absl::Status {
     ASSIGN_OR_RETURN(const std::string shard, value.String());
@@ -24,13 +25,13 @@ absl::StatusOr<TensorIndex> ReadShards(const std::filesystem::path& index_path) 
     if (!shards.contains(shard)) {
       ASSIGN_OR_RETURN(shards[shard], ReadSafetensorsHeader(path));
     }
-    const auto found = shards[shard].find(name);
-    if (found == shards[shard].end()) {
+    if (!shards[shard].contains(name)) {
       return Invalid(path.string(), ": lacks tensor ", Quote(name), ", which the index puts here");
     }
-    tensors.insert(*found);
     return absl::OkStatus();
   }));
+  TensorIndex tensors;
+  for (auto shard = shards.rbegin(); shard != shards.rend(); ++shard) tensors.merge(shard->second);
   return tensors;
 }
 
@@ -154,6 +155,18 @@ absl::StatusOr<TensorSource> Checkpoint::Transposed(const Part& part, int64_t co
   return TensorSource{stored.dtype, part.rows, columns, read};
 }
 
+absl::StatusOr<TensorSource> Checkpoint::OneOf(const Part& part, int64_t columns, int index,
+                                               int count) {
+  ASSIGN_OR_RETURN(const StoredTensor* tensor, Take(part.name, {count, part.rows, columns}));
+  const Reader reader = {part.name, *tensor, tensor->dtype.value_or(DType::kF32), digest_};
+  const DType dtype = dtype_.value_or(reader.stored);
+  const auto read = [reader, dtype, columns, before = index * part.rows](int64_t first,
+                                                                         int64_t rows, void* out) {
+    return reader.Read((before + first) * columns, rows * columns, dtype, out);
+  };
+  return TensorSource{dtype, part.rows, columns, read};
+}
+
 absl::StatusOr<std::vector<float>> Checkpoint::Vector(const std::string& name, int64_t size) {
   ASSIGN_OR_RETURN(const StoredTensor* tensor, Take(name, {size}));
   std::vector<float> values(size);
@@ -191,10 +204,12 @@ absl::Status Checkpoint::RefuseUnused(const std::string& prefix) const {
 int64_t Checkpoint::Bytes(const std::function<Quantization(const std::string&)>& rule) const {
   int64_t bytes = 0;
   for (const auto& [name, tensor] : tensors_) {
-    const bool matrix = tensor.shape.size() == 2 && ElementsOf(tensor) > 0;
+    const size_t rank = tensor.shape.size();
+    const bool matrix = (rank == 2 || rank == 3) && ElementsOf(tensor) > 0;
     const Quantization quantization = rule && matrix ? rule(name) : Quantization::kNone;
     if (quantization != Quantization::kNone) {
-      bytes += tensor.shape[0] * QuantizedBytes(quantization, tensor.shape[1]);
+      const int64_t columns = tensor.shape.back();
+      bytes += ElementsOf(tensor) / columns * QuantizedBytes(quantization, columns);
     } else {
       bytes += dtype_ ? ElementsOf(tensor) * SizeOf(*dtype_) : tensor.bytes;
     }

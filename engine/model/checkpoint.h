@@ -29,6 +29,8 @@ class Checkpoint final : public Tensors {
   bool Has(const std::string& name) const override { return tensors_.contains(name); }
   absl::StatusOr<TensorSource> Stack(std::span<const Part> parts, int64_t columns) override;
   absl::StatusOr<TensorSource> Transposed(const Part& part, int64_t columns) override;
+  absl::StatusOr<TensorSource> OneOf(const Part& part, int64_t columns, int index,
+                                     int count) override;
   absl::StatusOr<std::vector<float>> Vector(const std::string& name, int64_t size) override;
   absl::StatusOr<bool> Equal(const std::string& a, const std::string& b) const override;
   absl::Status RefuseUnused(const std::string& prefix) const override;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "engine/model/families.h"
 #include "engine/model/unsupported_settings.h"
@@ -61,6 +62,10 @@ constexpr auto kUnsupported = std::to_array<UnsupportedSetting>({
     {"per_layer_config", ""},
     {"pruned_heads", ""},
     {"add_cross_attention", "false"},
+    {"is_encoder_decoder", "false"},
+    // These two send transformers to other files.
+    {"configuration_files", ""},
+    {"transformers_weights", "\"model.safetensors\""},
 });
 
 absl::StatusOr<const Family*> FindFamily(const Json& value) {
@@ -77,7 +82,9 @@ absl::Status ReadHead(const Json& json, const Family& family, ModelConfig& confi
   RETURN_IF_ERROR(json["architectures"].ForEach([&](const Json& name) {
     for (const auto& [suffix, encoder, head] : kArchitectures) {
       if (encoder != config.encoder) continue;
-      if (name.String().value_or("") != Cat(family.class_prefix, suffix)) continue;
+      // Trainers put words of their own in front, as in FSDPLlamaForCausalLM.
+      const std::string usual = Cat(family.class_prefix, suffix);
+      if (!absl::EndsWithIgnoreCase(name.String().value_or(""), usual)) continue;
       config.head = head;
       return absl::OkStatus();
     }
@@ -93,17 +100,28 @@ absl::Status ReadHead(const Json& json, const Family& family, ModelConfig& confi
                      " labels is not supported; a reranker has 1");
 }
 
-absl::Status ReadFamily(const Json& json, std::optional<int32_t> context, ModelConfig& config) {
+absl::Status ReadFamily(const Json& json, ModelConfig& config) {
+  RETURN_IF_ERROR(RefuseSettings(json, {{{"is_causal", config.encoder ? "false" : "true"}}}));
   if (config.naming == Naming::kGpt2) return ReadGpt2(json, config);
   if (config.naming == Naming::kModernBert) return ReadModernBert(json, config);
   if (config.encoder) return ReadBert(json, config);
+  if (config.family != "gemma3") return ReadLlamaLike(json, config);
   // Of a Gemma 3 that also sees images, we run the language model.
-  return ReadLlamaLike(config.family == "gemma3" ? json["text_config"] : json, context, config);
+  const Json text = json["text_config"];
+  RETURN_IF_ERROR(RefuseSettings(text, kUnsupported));
+  RETURN_IF_ERROR(RefuseSettings(text, {{{"is_causal", "true"}}}));
+  return ReadLlamaLike(text, config);
 }
 
 }  // namespace
 
-absl::StatusOr<ModelConfig> ReadModelConfig(const Json& json, std::optional<int32_t> context) {
+int32_t ModelConfig::ShortContext() const {
+  int32_t longest = 0;
+  for (const Rope& rope : ropes) longest = std::max(longest, rope.short_context);
+  return longest;
+}
+
+absl::StatusOr<ModelConfig> ReadModelConfig(const Json& json) {
   ASSIGN_OR_RETURN(const Family* family, FindFamily(json["model_type"]));
   const Naming naming = family->naming;
   ModelConfig config = {.family = std::string(family->type),
@@ -114,7 +132,12 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const Json& json, std::optional<int3
   RETURN_IF_ERROR(RefuseSettings(json, kUnsupported));
   // Phi-3's checkpoints still carry the code that transformers has since taken in.
   if (naming != Naming::kPhi3) RETURN_IF_ERROR(RefuseSettings(json, {{{"auto_map", ""}}}));
-  RETURN_IF_ERROR(ReadFamily(json, context, config));
+  RETURN_IF_ERROR(ReadFamily(json, config));
+  for (const Rope& rope : config.ropes) {
+    if (rope.short_context == 0 || rope.short_context == config.ShortContext()) continue;
+    return Unsupported(json.Where(), ": LongRoPE with another original_max_position_embeddings ",
+                       "for each layer type is not supported");
+  }
   return config;
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -76,12 +75,15 @@ struct ModelConfig {
   Activation classifier_activation = Activation::kTanh;
   bool classifier_bias = true;  // Of its hidden layer.
 
+  std::vector<std::string> warnings;  // For the log: the keys that have no effect.
+
   bool generates() const { return head == Head::kLanguage; }
+  // The longest sequence that has LongRoPE's short factors, or 0 for a model without it.
+  int32_t ShortContext() const;
 };
 
 // Reads a config.json as transformers would. A setting that would change the answer and that we do
-// not implement is refused by name. `context` is the longest sequence that will be run, if it is
-// known: LongRoPE's factors depend on it.
-absl::StatusOr<ModelConfig> ReadModelConfig(const Json& json, std::optional<int32_t> context = {});
+// not implement is refused by name.
+absl::StatusOr<ModelConfig> ReadModelConfig(const Json& json);
 
 }  // namespace sardine

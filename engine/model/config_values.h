@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -15,6 +17,11 @@ namespace sardine {
 inline constexpr int64_t kMaxWidth = 1 << 20;
 inline constexpr int64_t kMaxCount = 1 << 10;  // Of layers, heads, experts and a head's elements.
 inline constexpr int64_t kMaxPositions = 1 << 30;
+
+// The warning for a key that looks as if it mattered, and that transformers passes over.
+inline std::string NoEffect(const Json& value, std::string_view where) {
+  return Cat(value.Where(), " is ignored, as in transformers: it has no effect ", where);
+}
 
 inline absl::StatusOr<float> ReadEpsilon(const Json& value, double fallback) {
   ASSIGN_OR_RETURN(const double epsilon, value.NumberOr(fallback));

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <utility>
 
 #include "engine/model/config_values.h"
 #include "engine/model/families.h"
@@ -23,7 +24,8 @@ struct Defaults {
   Window window = Window::kBySwitch;
   int window_size = 4096;
   int first_sliding = 0;
-  int period = 0;  // The last of every so many layers does not slide.
+  int period = 0;             // The last of every so many layers does not slide.
+  bool layers_alike = false;  // Whether all slide or none, whatever `layer_types` says.
   bool qk_norm = false;
   bool tied = false;
 };
@@ -37,7 +39,7 @@ constexpr auto kDefaults = std::to_array<Defaults>({
      .window = Window::kUnlessNull},
     {.type = "qwen2", .kv_heads = 32, .bias = Bias::kQkvAlways, .first_sliding = 28},
     {.type = "qwen3", .kv_heads = 32, .head_dim = 128, .first_sliding = 28, .qk_norm = true},
-    {.type = "qwen3_moe", .kv_heads = 4, .qk_norm = true},
+    {.type = "qwen3_moe", .kv_heads = 4, .layers_alike = true, .qk_norm = true},
     {.type = "smollm3",
      .kv_heads = 4,
      .theta = 2e6,
@@ -49,7 +51,8 @@ constexpr auto kDefaults = std::to_array<Defaults>({
      .epsilon = 1e-5,
      .bias = Bias::kNever,
      .window = Window::kUnlessNull,
-     .window_size = 0},
+     .window_size = 0,
+     .layers_alike = true},
     {.type = "gemma2",
      .kv_heads = 4,
      .head_dim = 256,
@@ -70,7 +73,6 @@ constexpr auto kDefaults = std::to_array<Defaults>({
 
 constexpr auto kNotInADecoder = std::to_array<UnsupportedSetting>({
     {"rope_interleaved", "false"},
-    {"is_causal", "true"},
     {"use_bidirectional_attention", "false"},
     {"attention_chunk_size", ""},
     {"dual_chunk_attention_config", ""},
@@ -161,7 +163,9 @@ absl::Status ReadUnrotatedLayers(const Json& json, ModelConfig& config) {
 absl::StatusOr<int64_t> ReadWindow(const Json& json, const Defaults& family) {
   ASSIGN_OR_RETURN(const bool on,
                    json["use_sliding_window"].BoolOr(family.window != Window::kBySwitch));
-  if (!on && family.window != Window::kUnlessNull) return 0;
+  // SmolLM3's switch only picks the layers, where no list does.
+  const bool listed = family.type == "smollm3" && !json["layer_types"].IsNull();
+  if (!on && !listed && family.window != Window::kUnlessNull) return 0;
   if (family.window == Window::kNever) {
     RETURN_IF_ERROR(RefuseSettings(json, {{{"sliding_window", ""}}}));
     return 0;
@@ -171,11 +175,22 @@ absl::StatusOr<int64_t> ReadWindow(const Json& json, const Defaults& family) {
 }
 
 absl::StatusOr<std::vector<bool>> ReadSlidingLayers(const Json& json, const Defaults& family,
-                                                    const ModelConfig& config) {
+                                                    bool windowed, ModelConfig& config) {
   const size_t layers = config.layers.size();
-  if (!json["layer_types"].IsNull()) return ReadLayerTypes(json["layer_types"], layers);
-  ASSIGN_OR_RETURN(const int64_t period,
-                   json["sliding_window_pattern"].IntOr(family.period, 1, kMaxCount));
+  const std::string where = Cat("in a ", family.type, " model");
+  if (const Json types = json["layer_types"]; !types.IsNull()) {
+    ASSIGN_OR_RETURN(const std::vector<bool> listed, ReadLayerTypes(types, layers));
+    if (!family.layers_alike) return listed;
+    if (windowed && std::ranges::count(listed, false) > 0) {
+      config.warnings.push_back(NoEffect(types, where));
+    }
+  }
+  int64_t period = family.period;
+  if (const Json pattern = json["sliding_window_pattern"]; family.type == "gemma3_text") {
+    ASSIGN_OR_RETURN(period, pattern.IntOr(period, 1, kMaxCount));
+  } else if (windowed && !pattern.IsNull()) {
+    config.warnings.push_back(NoEffect(pattern, where));
+  }
   size_t first = 0;
   if (family.first_sliding > 0) {
     ASSIGN_OR_RETURN(first,
@@ -190,25 +205,25 @@ absl::StatusOr<std::vector<bool>> ReadSlidingLayers(const Json& json, const Defa
 }
 
 // Masks and rotations.
-absl::Status ReadPositions(const Json& json, const Defaults& family, std::optional<int32_t> context,
-                           ModelConfig& config) {
+absl::Status ReadPositions(const Json& json, const Defaults& family, ModelConfig& config) {
   ASSIGN_OR_RETURN(const int64_t max_positions,
                    json["max_position_embeddings"].IntOr(family.max_positions, 2, kMaxPositions));
   const bool two_ropes = family.type == "gemma3_text";
   RopeKeys keys = {.layer_type = two_ropes ? "full_attention" : "",
                    .default_theta = family.theta,
                    .phi3 = family.type == "phi3"};
-  const RopeSizes sizes = {config.head_dim, max_positions, context};
-  ASSIGN_OR_RETURN(config.ropes.emplace_back(), ReadRope(json, keys, sizes));
+  const RopeSizes sizes = {config.head_dim, max_positions};
+  ASSIGN_OR_RETURN(config.ropes.emplace_back(), ReadRope(json, keys, sizes, config.warnings));
   config.context = config.ropes[0].context;
   if (two_ropes) {
     keys = {.layer_type = "sliding_attention", .theta = "rope_local_base_freq", .scaled = false};
-    ASSIGN_OR_RETURN(config.ropes.emplace_back(), ReadRope(json, keys, sizes));
+    ASSIGN_OR_RETURN(config.ropes.emplace_back(), ReadRope(json, keys, sizes, config.warnings));
   }
   if (family.type == "smollm3") RETURN_IF_ERROR(ReadUnrotatedLayers(json, config));
 
   ASSIGN_OR_RETURN(const int64_t window, ReadWindow(json, family));
-  ASSIGN_OR_RETURN(const std::vector<bool> sliding, ReadSlidingLayers(json, family, config));
+  ASSIGN_OR_RETURN(const std::vector<bool> sliding,
+                   ReadSlidingLayers(json, family, window > 0, config));
   for (size_t i = 0; i < sliding.size(); ++i) {
     if (!sliding[i]) continue;
     if (window > 0) config.layers[i].mask = Band::SlidingWindow(static_cast<int32_t>(window));
@@ -229,6 +244,9 @@ absl::Status ReadGemma(const Json& json, ModelConfig& config) {
   };
   ASSIGN_OR_RETURN(config.attention_softcap, cap("attn_logit_softcapping", 50));
   ASSIGN_OR_RETURN(config.logit_softcap, cap("final_logit_softcapping", 30));
+  if (config.family == "gemma3" && std::exchange(config.logit_softcap, 0) != 0) {
+    config.warnings.push_back(NoEffect(json["final_logit_softcapping"], "in a gemma3 model"));
+  }
   return absl::OkStatus();
 }
 
@@ -259,7 +277,7 @@ float UsualScale(int head_dim) { return 1 / std::sqrt(static_cast<float>(head_di
 
 }  // namespace
 
-absl::Status ReadLlamaLike(const Json& json, std::optional<int32_t> context, ModelConfig& config) {
+absl::Status ReadLlamaLike(const Json& json, ModelConfig& config) {
   const std::string type = config.family == "gemma3" ? "gemma3_text" : config.family;
   const auto* family = std::ranges::find(kDefaults, type, &Defaults::type);
   SARDINE_CHECK(family != kDefaults.end());
@@ -270,7 +288,7 @@ absl::Status ReadLlamaLike(const Json& json, std::optional<int32_t> context, Mod
   config.qk_norm = family->qk_norm;
   RETURN_IF_ERROR(ReadSizes(json, *family, config));
   RETURN_IF_ERROR(ReadBiases(json, *family, config));
-  RETURN_IF_ERROR(ReadPositions(json, *family, context, config));
+  RETURN_IF_ERROR(ReadPositions(json, *family, config));
   ASSIGN_OR_RETURN(config.tied_head, json["tie_word_embeddings"].BoolOr(family->tied));
   ASSIGN_OR_RETURN(config.epsilon, ReadEpsilon(json["rms_norm_eps"], family->epsilon));
   if (config.naming == Naming::kGemma) return ReadGemma(json, config);
@@ -281,13 +299,18 @@ absl::Status ReadLlamaLike(const Json& json, std::optional<int32_t> context, Mod
 
 absl::Status ReadGpt2(const Json& json, ModelConfig& config) {
   RETURN_IF_ERROR(RefuseSettings(json, {{{"scale_attn_by_inverse_layer_idx", "false"}}}));
+  // The other families' name for a size wins over GPT-2's own.
+  const auto size = [&](std::string_view own, std::string_view usual) {
+    return json[json.Has(usual) ? usual : own];
+  };
   ASSIGN_OR_RETURN(config.vocabulary, json["vocab_size"].Int(1, kMaxWidth));
-  ASSIGN_OR_RETURN(config.hidden, json["n_embd"].Int(1, kMaxWidth));
+  ASSIGN_OR_RETURN(config.hidden, size("n_embd", "hidden_size").Int(1, kMaxWidth));
   ASSIGN_OR_RETURN(config.intermediate, json["n_inner"].IntOr(4 * config.hidden, 1, kMaxWidth));
-  ASSIGN_OR_RETURN(const int64_t layers, json["n_layer"].Int(1, kMaxCount));
+  ASSIGN_OR_RETURN(const int64_t layers, size("n_layer", "num_hidden_layers").Int(1, kMaxCount));
   config.layers.assign(layers, {.rope = -1});
-  RETURN_IF_ERROR(ReadPlainHeads(json["n_head"], config));
-  ASSIGN_OR_RETURN(config.positions, json["n_positions"].IntOr(1024, 2, kMaxWidth));
+  RETURN_IF_ERROR(ReadPlainHeads(size("n_head", "num_attention_heads"), config));
+  ASSIGN_OR_RETURN(config.positions,
+                   size("n_positions", "max_position_embeddings").IntOr(1024, 2, kMaxWidth));
   config.context = config.positions;
   ASSIGN_OR_RETURN(config.epsilon, ReadEpsilon(json["layer_norm_epsilon"], 1e-5));
   ASSIGN_OR_RETURN(config.activation, ReadActivation(json["activation_function"], "gelu_new"));

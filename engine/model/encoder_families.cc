@@ -7,14 +7,9 @@
 namespace sardine {
 namespace {
 
-constexpr auto kNotInAnEncoder = std::to_array<UnsupportedSetting>({
-    {"is_decoder", "false"},
-    {"is_causal", "false"},
-});
-
 // Every token sees every other, and none is rotated.
 absl::Status ReadEncoderSizes(const Json& json, ModelConfig& config) {
-  RETURN_IF_ERROR(RefuseSettings(json, kNotInAnEncoder));
+  RETURN_IF_ERROR(RefuseSettings(json, {{{"is_decoder", "false"}}}));
   ASSIGN_OR_RETURN(config.vocabulary, json["vocab_size"].Int(1, kMaxWidth));
   ASSIGN_OR_RETURN(config.hidden, json["hidden_size"].Int(1, kMaxWidth));
   ASSIGN_OR_RETURN(config.intermediate, json["intermediate_size"].Int(1, kMaxWidth));
@@ -31,8 +26,12 @@ absl::Status ReadLocalLayers(const Json& json, ModelConfig& config) {
   ASSIGN_OR_RETURN(config.context, json["max_position_embeddings"].IntOr(8192, 2, kMaxPositions));
   for (const RopeKeys& keys : {RopeKeys{"full_attention", "global_rope_theta", 160000},
                                RopeKeys{"sliding_attention", "local_rope_theta", 10000}}) {
+    // Null does not stand for the default here, and transformers cannot run it.
+    if (json.Has(keys.theta) && !json["rope_parameters"][keys.layer_type].Has("rope_theta")) {
+      RETURN_IF_ERROR(json[keys.theta].Number().status());
+    }
     ASSIGN_OR_RETURN(config.ropes.emplace_back(),
-                     ReadRope(json, keys, {config.head_dim, config.context}));
+                     ReadRope(json, keys, {config.head_dim, config.context}, config.warnings));
   }
   ASSIGN_OR_RETURN(const int64_t period, json["global_attn_every_n_layers"].IntOr(3, 1, kMaxCount));
   std::vector<bool> local(config.layers.size());
@@ -41,7 +40,7 @@ absl::Status ReadLocalLayers(const Json& json, ModelConfig& config) {
     ASSIGN_OR_RETURN(local, ReadLayerTypes(json["layer_types"], local.size()));
   }
   ASSIGN_OR_RETURN(const int64_t span, json["local_attention"].IntOr(128, 1, kMaxPositions));
-  const auto reach = static_cast<int32_t>(span / 2);
+  ASSIGN_OR_RETURN(const int32_t reach, json["sliding_window"].IntOr(span / 2, 0, kMaxPositions));
   for (size_t i = 0; i < local.size(); ++i) {
     config.layers[i].rope = local[i] ? 1 : 0;
     if (local[i]) config.layers[i].mask = {reach, reach};

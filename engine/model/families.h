@@ -5,8 +5,8 @@
 
 namespace sardine {
 
-// Llama and the decoders that descend from it. `context` is as for ReadModelConfig.
-absl::Status ReadLlamaLike(const Json& json, std::optional<int32_t> context, ModelConfig& config);
+// Llama and the decoders that descend from it.
+absl::Status ReadLlamaLike(const Json& json, ModelConfig& config);
 absl::Status ReadGpt2(const Json& json, ModelConfig& config);
 // BERT, RoBERTa and XLM-RoBERTa.
 absl::Status ReadBert(const Json& json, ModelConfig& config);

@@ -21,6 +21,13 @@ constexpr auto kOtherDecoding = std::to_array<UnsupportedSetting>({
     {"epsilon_cutoff", "0"},
     {"eta_cutoff", "0"},
     {"no_repeat_ngram_size", "0"},
+    // Without an encoder, these two act on the prompt.
+    {"encoder_no_repeat_ngram_size", "0"},
+    {"encoder_repetition_penalty", "1"},
+    {"num_return_sequences", "1"},
+    {"max_time", ""},
+    {"is_assistant", "false"},
+    {"constraints", ""},
     {"min_length", "0"},
     {"min_new_tokens", "0"},
     {"stop_strings", ""},
@@ -36,6 +43,16 @@ constexpr auto kOtherDecoding = std::to_array<UnsupportedSetting>({
     {"watermarking_config", ""},
 });
 
+// A key that the first object leaves unset is looked for in the second.
+struct GenerationKeys {
+  Json first;
+  Json second;
+
+  Json operator[](std::string_view key) const {
+    return first[key].IsNull() ? second[key] : first[key];
+  }
+};
+
 absl::Status ReadNumber(const Json& value, Bounds bounds, float& out) {
   if (value.IsNull()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const double number, value.Number());
@@ -49,10 +66,20 @@ absl::Status ReadNumber(const Json& value, Bounds bounds, float& out) {
 
 }  // namespace
 
+std::optional<int64_t> GenerationConfig::MaxTokensAfter(int64_t prompt_length) const {
+  if (max_length && *max_length > prompt_length) return *max_length - prompt_length;
+  return max_tokens;
+}
+
 absl::StatusOr<GenerationConfig> ReadGenerationConfig(const Json& generation, const Json& model) {
   // Older checkpoints keep these settings in config.json.
-  const Json& json = generation.IsNull() ? model : generation;
-  RETURN_IF_ERROR(RefuseSettings(json, kOtherDecoding));
+  const GenerationKeys in_model = {model, model["text_config"]};
+  const GenerationKeys json = generation.IsNull() ? in_model : GenerationKeys{generation};
+  RETURN_IF_ERROR(RefuseSettings(json.first, kOtherDecoding));
+  RETURN_IF_ERROR(RefuseSettings(json.second, kOtherDecoding));
+  if (const Json cache = json["cache_implementation"]; cache.String().value_or("") == "quantized") {
+    return Unsupported(cache.Where(), " = ", cache.Brief(), " is not supported; see --kv-dtype");
+  }
 
   GenerationConfig config;
   SamplingParams& sampling = config.sampling;
@@ -66,9 +93,11 @@ absl::StatusOr<GenerationConfig> ReadGenerationConfig(const Json& generation, co
   if (!samples) sampling.temperature = 0;
   if (!json["max_new_tokens"].IsNull()) {
     ASSIGN_OR_RETURN(config.max_tokens, json["max_new_tokens"].Int(1, kMaxInt));
+  } else if (!json["max_length"].IsNull()) {
+    ASSIGN_OR_RETURN(config.max_length, json["max_length"].Int(1, INT64_MAX));
   }
 
-  const Json eos = json["eos_token_id"].IsNull() ? model["eos_token_id"] : json["eos_token_id"];
+  const Json eos = json["eos_token_id"].IsNull() ? in_model["eos_token_id"] : json["eos_token_id"];
   const auto add_eos = [&](const Json& id) -> absl::Status {
     ASSIGN_OR_RETURN(config.eos_ids.emplace_back(), id.Int(0, kMaxInt));
     return absl::OkStatus();

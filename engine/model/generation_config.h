@@ -14,6 +14,10 @@ struct GenerationConfig {
   SamplingParams sampling;
   std::vector<int32_t> eos_ids;
   std::optional<int32_t> max_tokens;
+  std::optional<int64_t> max_length;  // With the prompt. At most one of the two is set.
+
+  // For a request that sets no limit. A prompt that fills `max_length` by itself gets none from it.
+  std::optional<int64_t> MaxTokensAfter(int64_t prompt_length) const;
 };
 
 // `generation` is generation_config.json, or null if there is none, and `model` is config.json.

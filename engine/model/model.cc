@@ -1,6 +1,7 @@
 #include "engine/model/model.h"
 
 #include <algorithm>
+#include <iterator>
 #include <numeric>
 
 #include "kernels/base/integers.h"
@@ -99,15 +100,15 @@ absl::StatusOr<StepOutput> Model::Forward(const Batch& batch, std::span<const Dr
   }
   StartLayer(last, a);
   if (draws.empty() && pooled == 0) {
-    RETURN_IF_ERROR(backend_.EndStep());
+    RETURN_IF_ERROR(EndStep(output));
     return output;
   }
-  if (drops) RETURN_IF_ERROR(DropUnwantedRows(a));
+  if (drops) RETURN_IF_ERROR(DropUnwantedRows(a, output));
   FinishLayer(last, a);
   backend_.AddNorm(a.residual, a.hidden, weights_.final_norm, a.hidden);
   Sample(a, draws, output.sampled);
   if (pooled > 0) Pool(a.hidden, pooled);
-  RETURN_IF_ERROR(backend_.EndStep());
+  RETURN_IF_ERROR(EndStep(output));
 
   if (pooled == 0) return output;
   const std::vector<float> all = backend_.Read(vectors_.back().First(pooled));
@@ -115,6 +116,13 @@ absl::StatusOr<StepOutput> Model::Forward(const Batch& batch, std::span<const Dr
     output.vectors.emplace_back(start, start + vectors_.back().width);
   }
   return output;
+}
+
+// A narrowed step stores nothing, so the rows that overflowed are always the whole batch's.
+absl::Status Model::EndStep(StepOutput& output) {
+  RETURN_IF_ERROR(backend_.EndStep());
+  std::ranges::copy(backend_.OverflowedRows(), std::back_inserter(output.overflowed));
+  return absl::OkStatus();
 }
 
 void Model::Embed(const Activations& a) {
@@ -141,11 +149,11 @@ void Model::StartLayer(int index, const Activations& a) {
 }
 
 // Gathers the step's output rows, and goes on with those alone, in a step over `narrowed_`.
-absl::Status Model::DropUnwantedRows(Activations& a) {
+absl::Status Model::DropUnwantedRows(Activations& a, StepOutput& output) {
   Activations kept = a.First(narrowed_.rows());
   backend_.GatherOutputs(a.residual, 0, kept.kept_residual);
   backend_.GatherOutputs(a.qkv, 0, kept.kept_qkv);
-  RETURN_IF_ERROR(backend_.EndStep());
+  RETURN_IF_ERROR(EndStep(output));
   backend_.BeginStep(narrowed_, attentions_);
   kept.residual = kept.kept_residual;
   kept.qkv = kept.kept_qkv;
@@ -229,7 +237,13 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Create(const ModelConfig& config,
 
 absl::Status Model::Allocate(const ModelLimits& limits) {
   for (const Rope& rope : config_.ropes) {
-    ASSIGN_OR_RETURN(frequencies_.emplace_back(), Upload(backend_, rope.frequencies));
+    const std::vector<float>& second =
+        rope.short_context > 0 ? rope.long_frequencies : rope.frequencies;
+    std::vector<float> sets = rope.frequencies;
+    sets.insert(sets.end(), second.begin(), second.end());
+    ASSIGN_OR_RETURN(frequencies_.emplace_back(),
+                     backend_.Allocate(2, static_cast<int>(second.size()), DType::kF32));
+    backend_.Write(sets, frequencies_.back());
   }
   const DType operands = backend_.OperandType();
   activations_ = ShapesOf(config_, limits, operands);

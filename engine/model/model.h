@@ -76,7 +76,8 @@ class Model {
   void Embed(const Activations& a);
   void StartLayer(int index, const Activations& a);
   void FinishLayer(int index, const Activations& a);
-  absl::Status DropUnwantedRows(Activations& a);
+  absl::Status DropUnwantedRows(Activations& a, StepOutput& output);
+  absl::Status EndStep(StepOutput& output);
   KvLayer KvOf(int index) const { return {cache_, config_.encoder ? 0 : index}; }
   void Sample(const Activations& a, std::span<const Draw> draws, std::span<Sampled> sampled);
   void Pool(Rows hidden, int count);
@@ -88,7 +89,7 @@ class Model {
   Pooling pooling_ = Pooling::kMean;
   std::vector<AttentionSpec> attentions_;  // The kinds in use: full, sliding or both.
   std::vector<int> attention_of_layer_;
-  std::vector<Rows> frequencies_;  // By rope.
+  std::vector<Rows> frequencies_;  // By rope, with a row for each of a batch's rope sets.
   const KvCache* cache_ = nullptr;
   Activations activations_;
   std::vector<Rows> vectors_;  // As they are pooled, and after each stage.

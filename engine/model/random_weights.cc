@@ -21,6 +21,11 @@ class RandomTensors final : public Tensors {
     return Stack({&part, 1}, columns);
   }
 
+  absl::StatusOr<TensorSource> OneOf(const Part& part, int64_t columns, int /*index*/,
+                                     int /*count*/) override {
+    return Stack({&part, 1}, columns);
+  }
+
   absl::StatusOr<std::vector<float>> Vector(const std::string& name, int64_t size) override {
     return RandomFloats(size, ++seed_, name.ends_with(".bias") ? 1 : 2);
   }

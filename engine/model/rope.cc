@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 #include <numbers>
-#include <optional>
 
 #include "engine/model/config_values.h"
 
@@ -14,17 +13,91 @@ namespace {
 constexpr double kTurn = 2 * std::numbers::pi;
 
 constexpr std::string_view kShare = "partial_rotary_factor";
+constexpr std::string_view kTrained = "original_max_position_embeddings";
 
-absl::Status CheckKeys(const Json& parameters, bool partial) {
-  constexpr auto kKnown = std::to_array<std::string_view>(
-      {"type", "rope_type", "rope_theta", "factor", "original_max_position_embeddings",
-       "low_freq_factor", "high_freq_factor", "attention_factor", "beta_fast", "beta_slow",
-       "mscale", "mscale_all_dim", "truncate", "finetuned", "short_factor", "long_factor"});
-  return parameters.ForEachMember([&](const std::string& key, const Json& value) {
-    const bool known = std::find(kKnown.begin(), kKnown.end(), key) != kKnown.end();
-    const bool share = key == kShare && (partial || value.Number().value_or(0) == 1);
-    if (known || share || value.IsNull()) return absl::OkStatus();
-    return Unsupported(value.Where(), " = ", value.Brief(), " is not supported");
+// One rotation's keys. Those of `over` hide those of `under`.
+struct Parameters {
+  Json over;
+  Json under;
+
+  bool Has(std::string_view key) const { return over.Has(key) || under.Has(key); }
+  Json operator[](std::string_view key) const {
+    return under.Has(key) && !over.Has(key) ? under[key] : over[key];
+  }
+};
+
+struct RopeType {
+  std::string_view name;
+  std::array<std::string_view, 8> keys;  // That it reads, besides those that all do.
+};
+
+constexpr auto kRopeTypes = std::to_array<RopeType>({
+    {"default", {}},
+    {"linear", {"factor"}},
+    {"llama3", {"factor", kTrained, "low_freq_factor", "high_freq_factor"}},
+    {"yarn",
+     {"factor", kTrained, "attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim",
+      "truncate"}},
+    {"longrope", {"factor", kTrained, "attention_factor", "short_factor", "long_factor"}},
+});
+
+// In a model with one rotation `rope_scaling` replaces `rope_parameters`. In one with a set for
+// each layer type, it adds to the set.
+absl::StatusOr<Parameters> FindParameters(const Json& config, const RopeKeys& keys,
+                                          std::vector<std::string>& warnings) {
+  const Json scaling = config["rope_scaling"];
+  const Json sets = config["rope_parameters"];
+  const bool scaled = keys.scaled && (scaling.IsObject() ? scaling.size() > 0 : !scaling.IsNull());
+  if (keys.layer_type.empty()) {
+    if (scaled && sets.size() > 0) warnings.push_back(NoEffect(sets, "beside rope_scaling"));
+    return Parameters{scaled ? scaling : sets};
+  }
+  RETURN_IF_ERROR(sets.ForEachMember([](const std::string& key, const Json& value) {
+    if (key == "full_attention" || key == "sliding_attention") return absl::OkStatus();
+    return Unsupported(value.Where(), " is not supported; this model has one set a layer type");
+  }));
+  return scaled ? Parameters{scaling, sets[keys.layer_type]} : Parameters{sets[keys.layer_type]};
+}
+
+absl::StatusOr<const RopeType*> FindType(const Json& config, const Parameters& parameters,
+                                         const RopeKeys& keys, std::vector<std::string>& warnings) {
+  const Json old_name = parameters["type"];
+  Json value = parameters.Has("rope_type") ? parameters["rope_type"] : old_name;
+  // The sets that transformers makes up for the layer types say "rope_type": "default".
+  if (!keys.layer_type.empty() && config["rope_parameters"].IsNull()) {
+    value = parameters["rope_type"];
+  }
+  const auto name_in = [&](const Json& json) -> absl::StatusOr<std::string> {
+    ASSIGN_OR_RETURN(const std::string name, json.StringOr("default"));
+    return keys.phi3 && (name == "su" || name == "yarn") ? "longrope" : name;
+  };
+  ASSIGN_OR_RETURN(const std::string name, name_in(value));
+  if (!old_name.IsNull() && name_in(old_name).value_or("") != name) {
+    warnings.push_back(NoEffect(old_name, Cat("where rope_type is ", Quote(name))));
+  }
+  const auto* type = std::ranges::find(kRopeTypes, name, &RopeType::name);
+  if (type != kRopeTypes.end()) return type;
+  return Unsupported(value.Where(), " = ", value.Brief(),
+                     " is not supported; the types are default, linear, llama3, yarn and longrope");
+}
+
+// Names the first few keys of `set` that the type does not read.
+absl::Status CheckKeys(const Json& set, const RopeType& type, const RopeKeys& keys,
+                       std::vector<std::string>& warnings) {
+  constexpr auto kCommon =
+      std::to_array<std::string_view>({"type", "rope_type", "rope_theta", kShare});
+  int unnamed = 8;
+  return set.ForEachMember([&](const std::string& key, const Json& value) {
+    if (value.IsObject()) {
+      return Unsupported(value.Where(),
+                         " is not supported; a set of RoPE keys cannot hold another");
+    }
+    const bool own = !key.empty() && std::ranges::count(type.keys, key) > 0 &&
+                     (key != "truncate" || keys.layer_type.empty());
+    if (!own && std::ranges::count(kCommon, key) == 0 && !value.IsNull() && unnamed-- > 0) {
+      warnings.push_back(NoEffect(value, Cat("on ", type.name, " RoPE in this model")));
+    }
+    return absl::OkStatus();
   });
 }
 
@@ -34,7 +107,7 @@ void Slow(float& frequency, double factor, double amount) {
   frequency = static_cast<float>(frequency * (1 - share + share / factor));
 }
 
-absl::Status ScaleLlama3(const Json& parameters, double trained_length, Rope& rope) {
+absl::Status ScaleLlama3(const Parameters& parameters, double trained_length, Rope& rope) {
   ASSIGN_OR_RETURN(const double factor, ReadPositive(parameters["factor"]));
   ASSIGN_OR_RETURN(const double low, ReadPositive(parameters["low_freq_factor"]));
   ASSIGN_OR_RETURN(const double high, ReadPositive(parameters["high_freq_factor"]));
@@ -48,12 +121,15 @@ absl::Status ScaleLlama3(const Json& parameters, double trained_length, Rope& ro
   return absl::OkStatus();
 }
 
-absl::Status ScaleYarn(const Json& parameters, double theta, double trained_length, Rope& rope) {
+absl::Status ScaleYarn(const Parameters& parameters, const RopeKeys& keys, double theta,
+                       double trained_length, Rope& rope) {
   ASSIGN_OR_RETURN(const double factor,
                    ReadPositive(parameters["factor"], rope.context / trained_length));
   ASSIGN_OR_RETURN(const double fast, ReadPositive(parameters["beta_fast"], 32));
   ASSIGN_OR_RETURN(const double slow, ReadPositive(parameters["beta_slow"], 1));
-  ASSIGN_OR_RETURN(const bool truncate, parameters["truncate"].BoolOr(true));
+  // Null counts as false, and transformers does not look for it in a layer type's set.
+  ASSIGN_OR_RETURN(bool truncate, parameters["truncate"].BoolOr(!parameters.Has("truncate")));
+  truncate = truncate || !keys.layer_type.empty();
   ASSIGN_OR_RETURN(const double mscale, parameters["mscale"].NumberOr(0));
   ASSIGN_OR_RETURN(const double mscale_all, parameters["mscale_all_dim"].NumberOr(0));
 
@@ -78,22 +154,23 @@ absl::Status ScaleYarn(const Json& parameters, double theta, double trained_leng
   return absl::OkStatus();
 }
 
-// transformers changes to the long factors when a batch outgrows the trained length, which would
-// let one sequence change another's answer. We choose once, by the longest sequence allowed.
-absl::Status ScaleLongRope(const Json& parameters, double trained_length, int64_t longest,
-                           Rope& rope) {
-  const bool is_long = longest > trained_length;
-  if (is_long) rope.short_context = std::llround(trained_length);
-  const Json factors = parameters[is_long ? "long_factor" : "short_factor"];
-  if (!factors.IsArray() || factors.size() != rope.frequencies.size()) {
-    return Invalid(factors.Where(), " must be a list of ", rope.frequencies.size(), " numbers");
+absl::Status SlowEach(const Json& factors, std::vector<float>& frequencies) {
+  if (!factors.IsArray() || factors.size() != frequencies.size()) {
+    return Invalid(factors.Where(), " must be a list of ", frequencies.size(), " numbers");
   }
-  auto frequency = rope.frequencies.begin();
-  RETURN_IF_ERROR(factors.ForEach([&](const Json& value) -> absl::Status {
+  auto frequency = frequencies.begin();
+  return factors.ForEach([&](const Json& value) -> absl::Status {
     ASSIGN_OR_RETURN(const double factor, ReadPositive(value));
     Slow(*frequency++, factor, 1);
     return absl::OkStatus();
-  }));
+  });
+}
+
+absl::Status ScaleLongRope(const Parameters& parameters, double trained_length, Rope& rope) {
+  rope.short_context = static_cast<int32_t>(std::clamp<double>(trained_length, 1, kMaxPositions));
+  rope.long_frequencies = rope.frequencies;
+  RETURN_IF_ERROR(SlowEach(parameters["short_factor"], rope.frequencies));
+  RETURN_IF_ERROR(SlowEach(parameters["long_factor"], rope.long_frequencies));
   ASSIGN_OR_RETURN(const double factor,
                    ReadPositive(parameters["factor"], rope.context / trained_length));
   const double usual =
@@ -103,8 +180,11 @@ absl::Status ScaleLongRope(const Json& parameters, double trained_length, int64_
 }
 
 // How many of a head's elements are rotated.
-absl::StatusOr<int> ReadRotated(const Json& share, int head_dim) {
+absl::StatusOr<int> ReadRotated(const Json& share, const RopeKeys& keys, int head_dim) {
   ASSIGN_OR_RETURN(const double value, ReadPositive(share, 1));
+  if (value != 1 && !keys.phi3) {
+    return Unsupported(share.Where(), " = ", share.Brief(), " is not supported");
+  }
   const auto rotated = static_cast<int>(head_dim * std::min(value, 1.0));
   if (value <= 1 && rotated > 0 && rotated % 2 == 0) return rotated;
   return Invalid(share.Where(), " = ", share.Brief(), " must leave an even part of a head of ",
@@ -113,55 +193,38 @@ absl::StatusOr<int> ReadRotated(const Json& share, int head_dim) {
 
 }  // namespace
 
-absl::StatusOr<Rope> ReadRope(const Json& config, const RopeKeys& keys, const RopeSizes& sizes) {
-  const Json old_name = config["rope_scaling"];
-  const bool has_old_name = old_name.IsObject() ? old_name.size() > 0 : !old_name.IsNull();
-  Json new_name = config["rope_parameters"];
-  if (!keys.layer_type.empty()) {
-    RETURN_IF_ERROR(new_name.ForEachMember([](const std::string& key, const Json& value) {
-      if (key == "full_attention" || key == "sliding_attention") return absl::OkStatus();
-      return Unsupported(value.Where(), " is not supported; this model has one set a layer type");
-    }));
-    new_name = new_name[keys.layer_type];
-  }
-  const Json parameters = has_old_name && keys.scaled ? old_name : new_name;
-  RETURN_IF_ERROR(CheckKeys(parameters, keys.phi3));
+absl::StatusOr<Rope> ReadRope(const Json& config, const RopeKeys& keys, const RopeSizes& sizes,
+                              std::vector<std::string>& warnings) {
+  ASSIGN_OR_RETURN(const Parameters parameters, FindParameters(config, keys, warnings));
+  ASSIGN_OR_RETURN(const RopeType* type, FindType(config, parameters, keys, warnings));
+  RETURN_IF_ERROR(CheckKeys(parameters.over, *type, keys, warnings));
+  RETURN_IF_ERROR(CheckKeys(parameters.under, *type, keys, warnings));
   ASSIGN_OR_RETURN(double theta, ReadPositive(config[keys.theta], keys.default_theta));
-  if (!keys.layer_type.empty()) {  // There `rope_scaling` adds to the set, and does not replace it.
-    ASSIGN_OR_RETURN(theta, ReadPositive(new_name["rope_theta"], theta));
-  }
   ASSIGN_OR_RETURN(theta, ReadPositive(parameters["rope_theta"], theta));
-  constexpr std::string_view kTrained = "original_max_position_embeddings";
   ASSIGN_OR_RETURN(double trained_length, ReadPositive(parameters[kTrained], sizes.max_positions));
-  ASSIGN_OR_RETURN(trained_length,
-                   ReadPositive(config[kTrained], keys.phi3 ? 4096 : trained_length));
+  if (keys.layer_type.empty()) {
+    ASSIGN_OR_RETURN(trained_length,
+                     ReadPositive(config[kTrained], keys.phi3 ? 4096 : trained_length));
+  }
   ASSIGN_OR_RETURN(const int rotated,
                    ReadRotated(parameters[kShare].IsNull() ? config[kShare] : parameters[kShare],
-                               sizes.head_dim));
+                               keys, sizes.head_dim));
 
-  Rope rope = {.context = sizes.max_positions};
+  Rope rope = {.type = std::string(type->name), .context = sizes.max_positions};
   for (int i = 0; i < rotated; i += 2) {
     // Rounded to f32 at each stage, as in transformers: at a far position one last bit shows.
     const float exponent = static_cast<float>(i) / static_cast<float>(rotated);
     rope.frequencies.push_back(1 / std::pow(static_cast<float>(theta), exponent));
   }
-  const Json type = parameters[parameters.Has("rope_type") ? "rope_type" : "type"];
-  ASSIGN_OR_RETURN(rope.type, type.StringOr("default"));
-  if (keys.phi3 && (rope.type == "su" || rope.type == "yarn")) rope.type = "longrope";
   if (rope.type == "linear") {
     ASSIGN_OR_RETURN(const double factor, ReadPositive(parameters["factor"]));
     for (float& frequency : rope.frequencies) Slow(frequency, factor, 1);
   } else if (rope.type == "llama3") {
     RETURN_IF_ERROR(ScaleLlama3(parameters, trained_length, rope));
   } else if (rope.type == "yarn") {
-    RETURN_IF_ERROR(ScaleYarn(parameters, theta, trained_length, rope));
+    RETURN_IF_ERROR(ScaleYarn(parameters, keys, theta, trained_length, rope));
   } else if (rope.type == "longrope") {
-    const int64_t longest = sizes.context.value_or(sizes.max_positions);
-    RETURN_IF_ERROR(ScaleLongRope(parameters, trained_length, longest, rope));
-  } else if (rope.type != "default") {
-    return Unsupported(
-        type.Where(), " = ", type.Brief(),
-        " is not supported; the types are default, linear, llama3, yarn and longrope");
+    RETURN_IF_ERROR(ScaleLongRope(parameters, trained_length, rope));
   }
   return rope;
 }

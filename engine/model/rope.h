@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,7 +15,9 @@ struct Rope {
   std::vector<float> frequencies;  // In radians a position, for each pair that is rotated.
   float scale = 1;                 // Of the cosines and sines.
   int64_t context = 0;             // The positions that it is made for.
-  int64_t short_context = 0;  // If LongRoPE has its long factors: up to where the short ones go.
+  // With LongRoPE, all of a sequence that is longer than `short_context` has these instead.
+  std::vector<float> long_frequencies;
+  int32_t short_context = 0;  // 0 for the other types.
 };
 
 // Where a config.json keeps one rotation's settings.
@@ -31,11 +32,11 @@ struct RopeKeys {
 struct RopeSizes {
   int head_dim = 0;
   int64_t max_positions = 0;
-  std::optional<int32_t> context;  // As the operator set it.
 };
 
-// The types are default, linear, llama3, yarn and longrope. Any other type, and any key that we do
-// not know, is refused.
-absl::StatusOr<Rope> ReadRope(const Json& config, const RopeKeys& keys, const RopeSizes& sizes);
+// The types are default, linear, llama3, yarn and longrope. Any other is refused. Keys that
+// transformers passes over get a line in `warnings`.
+absl::StatusOr<Rope> ReadRope(const Json& config, const RopeKeys& keys, const RopeSizes& sizes,
+                              std::vector<std::string>& warnings);
 
 }  // namespace sardine

@@ -10,7 +10,7 @@ namespace sardine {
 
 struct TensorNames {
   // What may come before all but the heads' names. A bare model has nothing there.
-  std::array<std::string_view, 3> bases;
+  std::array<std::string_view, 4> bases;
   std::string_view embedding;
   std::string_view positions;
   std::string_view segments;
@@ -31,15 +31,16 @@ struct TensorNames {
 };
 
 constexpr TensorNames NamesOf(Naming naming) {
-  TensorNames llama = {.bases = {"model.", "language_model.model.", "model.language_model."},
-                       .embedding = "embed_tokens",
-                       .layers = "layers.",
-                       .final_norm = "norm",
-                       .norms = {"input_layernorm", "post_attention_layernorm"},
-                       .qkv = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
-                       .output = "self_attn.o_proj",
-                       .up = {"mlp.gate_proj", "mlp.up_proj"},
-                       .down = "mlp.down_proj"};
+  TensorNames llama = {
+      .bases = {"model.", "language_model.model.", "model.language_model.", "language_model."},
+      .embedding = "embed_tokens",
+      .layers = "layers.",
+      .final_norm = "norm",
+      .norms = {"input_layernorm", "post_attention_layernorm"},
+      .qkv = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
+      .output = "self_attn.o_proj",
+      .up = {"mlp.gate_proj", "mlp.up_proj"},
+      .down = "mlp.down_proj"};
   TensorNames bert = {.bases = {"bert."},
                       .embedding = "embeddings.word_embeddings",
                       .positions = "embeddings.position_embeddings",

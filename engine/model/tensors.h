@@ -27,6 +27,10 @@ class Tensors {
   // A matrix that is stored as [columns, rows].
   virtual absl::StatusOr<TensorSource> Transposed(const Part& part, int64_t columns) = 0;
 
+  // One of the matrices of a tensor that is stored as [count, rows, columns].
+  virtual absl::StatusOr<TensorSource> OneOf(const Part& part, int64_t columns, int index,
+                                             int count) = 0;
+
   virtual absl::StatusOr<std::vector<float>> Vector(const std::string& name, int64_t size) = 0;
 
   // Whether two tensors that exist have the same type and bytes.

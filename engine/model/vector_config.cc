@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "engine/files/file.h"
 #include "engine/model/config_values.h"
@@ -124,11 +125,16 @@ absl::Status ReadModules(const fs::path& folder, VectorConfig& out) {
   ASSIGN_OR_RETURN(const Json modules, Json::Parse(text, path.string()));
   const bool reranks = out.use == VectorConfig::Use::kReranking;
   size_t count = 0;
+  std::set<std::string> names;
   RETURN_IF_ERROR(modules.ForEach([&](const Json& module) -> absl::Status {
     ASSIGN_OR_RETURN(const std::string kind, ClassOf(module["type"], "sentence_transformers"));
     ASSIGN_OR_RETURN(const std::string place, module["path"].StringOr(""));
     if (!place.empty() && !StaysInFolder(place)) {
       return Invalid(module["path"].Where(), " leads outside the folder");
+    }
+    // In sentence-transformers, the later of two with one name would replace the earlier.
+    if (!module["name"].IsNull() && !names.insert(module["name"].Compact()).second) {
+      return Invalid(module["name"].Where(), " = ", module["name"].Brief(), " is there twice");
     }
     if (++count == 1 && kind == "Transformer") {
       return place.empty() ? absl::OkStatus() : NotSupported(module["path"], "it must be empty");
@@ -152,33 +158,51 @@ absl::Status ReadModules(const fs::path& folder, VectorConfig& out) {
   return Invalid(path.string(), " must list a Transformer", reranks ? "" : " and a Pooling");
 }
 
-absl::Status ReadPrompts(const Json& settings, VectorConfig& out) {
+absl::Status ReadPrompts(const Json& settings, const Json& name, VectorConfig& out) {
   RETURN_IF_ERROR(RefuseSettings(settings, {{{"truncate_dim", ""}}}));
   RETURN_IF_ERROR(settings["prompts"].ForEachMember(
-      [&](const std::string& name, const Json& prompt) -> absl::Status {
-        ASSIGN_OR_RETURN(out.prompts[name], prompt.StringOr(""));
+      [&](const std::string& key, const Json& prompt) -> absl::Status {
+        ASSIGN_OR_RETURN(out.prompts[key], prompt.StringOr(""));
         return absl::OkStatus();
       }));
-  const Json name = settings["default_prompt_name"];
   ASSIGN_OR_RETURN(out.default_prompt, name.StringOr(""));
   if (name.IsNull() || out.prompts.contains(out.default_prompt)) return absl::OkStatus();
   return Invalid(name.Where(), " = ", name.Brief(), " is not one of the prompts");
 }
 
-absl::Status ReadInputRules(const fs::path& folder, const ModelConfig& config, VectorConfig& out) {
-  Json json;
-  for (const char* family : {"bert", "roberta", "xlm-roberta"}) {
-    if (!json.IsNull()) break;
-    ASSIGN_OR_RETURN(json, Json::LoadIfPresent(folder / Cat("sentence_", family, "_config.json")));
+// The settings of the Transformer module are in the first of these files that is not empty.
+absl::StatusOr<Json> LoadTransformerSettings(const fs::path& folder) {
+  for (const char* family :
+       {"bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet"}) {
+    ASSIGN_OR_RETURN(const Json json,
+                     Json::LoadIfPresent(folder / Cat("sentence_", family, "_config.json")));
+    if (json.size() > 0) return json;
   }
-  ASSIGN_OR_RETURN(const Json tokenizer, Json::LoadIfPresent(folder / "tokenizer_config.json"));
+  return Json();
+}
+
+// It must hand on the last layer's rows of a plain text, or a classifier's logit.
+absl::Status CheckTransformer(const Json& json, bool reranks) {
   RETURN_IF_ERROR(RefuseSettings(json, kPlainTransformer));
+  RETURN_IF_ERROR(RefuseSettings(
+      json,
+      {{{"transformer_task", reranks ? R"("sequence-classification")" : R"("feature-extraction")"},
+        {"module_output_name", reranks ? R"("scores")" : R"("token_embeddings")"}}}));
   RETURN_IF_ERROR(RefuseSettings(json["modality_config"], {{{"message", ""}}}));
-  ASSIGN_OR_RETURN(out.lowercase, json["do_lower_case"].BoolOr(false));
-  // A tokenizer with no limit of its own says 1e30.
+  return RefuseSettings(
+      json["modality_config"]["text"],
+      {{{"method", R"("forward")"},
+        {"method_output_name", reranks ? R"("logits")" : R"("last_hidden_state")"}}});
+}
+
+absl::Status ReadInputLimit(const fs::path& folder, const Json& json, const ModelConfig& config,
+                            VectorConfig& out) {
+  ASSIGN_OR_RETURN(const Json tokenizer, Json::LoadIfPresent(folder / "tokenizer_config.json"));
+  // A tokenizer with no limit of its own says 1e30, or Infinity.
   const Json limit =
       json["max_seq_length"].IsNull() ? tokenizer["model_max_length"] : json["max_seq_length"];
-  ASSIGN_OR_RETURN(const double tokens, limit.NumberOr(kMaxInputTokens));
+  ASSIGN_OR_RETURN(const double tokens,
+                   (limit.Brief() == "Infinity" ? Json() : limit).NumberOr(kMaxInputTokens));
   if (tokens < 1) return Invalid(limit.Where(), " must be at least 1, not ", limit.Brief());
   out.max_tokens =
       static_cast<int32_t>(std::min<double>(tokens, std::min(config.context, kMaxInputTokens)));
@@ -186,7 +210,7 @@ absl::Status ReadInputRules(const fs::path& folder, const ModelConfig& config, V
 }
 
 // The function of a reranker's score has been kept in three places, the newest first.
-absl::Status ReadReranker(const Json& settings, const Json& json, const ModelConfig& config,
+absl::Status ReadReranker(const Json& newest, const Json& json, const ModelConfig& config,
                           VectorConfig& out) {
   out.use = VectorConfig::Use::kReranking;
   out.dimensions = 1;
@@ -196,9 +220,8 @@ absl::Status ReadReranker(const Json& settings, const Json& json, const ModelCon
     RETURN_IF_ERROR(UseMode(json["classifier_pooling"], mode, out));
   }
   out.sigmoid = true;
-  for (const Json& function :
-       {settings["activation_fn"], json["sentence_transformers"]["activation_fn"],
-        json["sbert_ce_default_activation_function"]}) {
+  for (const Json& function : {newest, json["sentence_transformers"]["activation_fn"],
+                               json["sbert_ce_default_activation_function"]}) {
     if (function.IsNull()) continue;
     ASSIGN_OR_RETURN(const std::string name, ClassOf(function, "torch"));
     out.sigmoid = name == "Sigmoid";
@@ -212,10 +235,30 @@ absl::Status Read(const fs::path& folder, const Json& json, const ModelConfig& c
                   VectorConfig& out) {
   ASSIGN_OR_RETURN(const Json settings,
                    Json::LoadIfPresent(folder / "config_sentence_transformers.json"));
-  RETURN_IF_ERROR(ReadPrompts(settings, out));
-  RETURN_IF_ERROR(ReadInputRules(folder, config, out));
-  if (config.head == Head::kClassifier) RETURN_IF_ERROR(ReadReranker(settings, json, config, out));
-  return Exists(folder / "modules.json") ? ReadModules(folder, out) : absl::OkStatus();
+  ASSIGN_OR_RETURN(const Json transformer, LoadTransformerSettings(folder));
+  const bool reranks = config.head == Head::kClassifier;
+  const bool has_modules = Exists(folder / "modules.json");
+  const Json kind = settings["model_type"];
+  const std::string own_kind = reranks ? "CrossEncoder" : "SentenceTransformer";
+  ASSIGN_OR_RETURN(const std::string saved_as, kind.StringOr("SentenceTransformer"));
+  if (has_modules && !kind.IsNull() && saved_as != own_kind) {
+    return NotSupported(kind, Cat("with this config.json it must be ", own_kind));
+  }
+  // Only a model that sentence-transformers saved gets the settings that apply unasked.
+  const auto if_saved = [&](const Json& value) {
+    if (value.IsNull() || (has_modules && saved_as == own_kind)) return value;
+    out.warnings.push_back(Cat(value.Where(), " is ignored, as in sentence-transformers, without ",
+                               has_modules ? "a model_type of CrossEncoder" : "modules.json"));
+    return Json();
+  };
+  RETURN_IF_ERROR(CheckTransformer(transformer, reranks));
+  RETURN_IF_ERROR(ReadPrompts(settings, if_saved(settings["default_prompt_name"]), out));
+  RETURN_IF_ERROR(ReadInputLimit(folder, transformer, config, out));
+  ASSIGN_OR_RETURN(out.lowercase, if_saved(transformer["do_lower_case"]).BoolOr(false));
+  if (reranks) {
+    RETURN_IF_ERROR(ReadReranker(if_saved(settings["activation_fn"]), json, config, out));
+  }
+  return has_modules ? ReadModules(folder, out) : absl::OkStatus();
 }
 
 }  // namespace

@@ -39,6 +39,7 @@ struct VectorConfig {
   bool sigmoid = false;    // Whether a score is to go through the logistic function.
   std::map<std::string, std::string> prompts;  // By name: what goes before a text.
   std::string default_prompt;                  // The name of one of them, or empty.
+  std::vector<std::string> warnings;           // For the log: the keys that have no effect.
 };
 
 // Reads modules.json and the files that go with it, or takes the defaults for a folder with none.

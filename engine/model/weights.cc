@@ -100,6 +100,13 @@ class Loader {
     return source;
   }
 
+  // From the tensor that holds this matrix for all of a layer's experts.
+  absl::StatusOr<MatrixSource> ReadExpert(const Tensors::Part& tensor, int inputs, int expert) {
+    MatrixSource source = {.quantization = quantization_of_(tensor.name)};
+    ASSIGN_OR_RETURN(source.weights, tensors_.OneOf(tensor, inputs, expert, config_.experts));
+    return source;
+  }
+
   absl::StatusOr<const Matrix*> LoadTable(const std::string& name, int rows, float cap = 0) {
     ASSIGN_OR_RETURN(MatrixSource source, Read({{name, rows}}, config_.hidden));
     if (cap > 0) {
@@ -187,13 +194,19 @@ class Loader {
     ASSIGN_OR_RETURN(layer.router, LoadTable(prefix + "mlp.gate", c.experts));
     ExpertsSource source = {
         .chosen = c.chosen_experts, .renormalize = c.renormalize_experts, .max_rows = max_rows_};
+    const std::string all = prefix + "mlp.experts.";
+    const bool fused = tensors_.Has(all + "gate_up_proj");
     for (int i = 0; i < c.experts; ++i) {
-      const std::string expert = Cat(prefix, "mlp.experts.", i, ".");
-      const Parts up = {{expert + "gate_proj", width}, {expert + "up_proj", width}};
-      ASSIGN_OR_RETURN(source.gate_up.emplace_back(), Read(up, c.hidden));
+      const std::string own = Cat(all, i, ".");
+      ASSIGN_OR_RETURN(
+          source.gate_up.emplace_back(),
+          fused ? ReadExpert({all + "gate_up_proj", int64_t{2} * width}, c.hidden, i)
+                : Read({{own + "gate_proj", width}, {own + "up_proj", width}}, c.hidden));
       source.gate_up.back().gated = true;
       source.gate_up.back().activation = c.activation;
-      ASSIGN_OR_RETURN(source.down.emplace_back(), Read({{expert + "down_proj", c.hidden}}, width));
+      ASSIGN_OR_RETURN(source.down.emplace_back(),
+                       fused ? ReadExpert({all + "down_proj", c.hidden}, width, i)
+                             : Read({{own + "down_proj", c.hidden}}, width));
     }
     ASSIGN_OR_RETURN(layer.experts, backend_.LoadExperts(source));
     return absl::OkStatus();

@@ -53,13 +53,8 @@ void LogModel(const ModelSettings& settings, const Runtime& runtime, const Log& 
     log.Warning(Cat("the KV cache holds less than the model's context of ", facts.LongestSequence(),
                     " tokens; see --kv-cache-tokens"));
   }
-  for (const Rope& rope : facts.config.ropes) {
-    if (rope.short_context == 0 || settings.runtime.context) continue;
-    log.Warning(
-        Cat("every sequence gets LongRoPE's long factors; for the short ones, which "
-            "transformers uses on short sequences, set --max-model-len ",
-            rope.short_context));
-  }
+  for (const std::string& warning : facts.config.warnings) log.Warning(warning);
+  for (const std::string& warning : facts.vectors.warnings) log.Warning(warning);
   if (const ChatTemplate& chat = runtime.chat(); !chat.status().ok() && !chat.source().empty()) {
     log.Warning(Cat("chats will be refused: ", chat.status().message()));
   }

@@ -133,8 +133,8 @@ absl::StatusOr<Thinking> ResolveInput(const GenerateRequest& request, const Serv
   if (room < (request.max_tokens == 0 ? fewest : 1)) {
     return TooLong(FieldOf(request), Cat(length), context);
   }
-  const int64_t usual =
-      std::max<int64_t>(model.facts.generation.max_tokens.value_or(room), request.min_tokens);
+  const int64_t usual = std::max<int64_t>(
+      model.facts.generation.MaxTokensAfter(length).value_or(room), request.min_tokens);
   const int64_t max_tokens = request.max_tokens.value_or(std::min(room, usual));
   if (max_tokens < fewest || max_tokens > room) {
     // Clients know by these words that a shorter conversation would do.

@@ -193,27 +193,6 @@ def test_gemma3_with_the_older_keys_and_a_vision_tower(tmp_path):
     assert_matches(model, choices_from(tmp_path))
 
 
-def test_longrope_takes_its_factors_from_the_longest_sequence_allowed(tmp_path):
-    factors = {"short_factor": [1, 1.1, 1.2, 1.3, 1.5, 2], "long_factor": [1, 2, 3, 5, 8, 13]}
-    rope = {"rope_type": "longrope", "rope_theta": 10000} | factors
-    save(random_model("phi3", rope_parameters=rope, original_max_position_embeddings=100), tmp_path)
-    edit_json(tmp_path / "config.json", auto_map={"AutoConfig": "configuration_phi3.Phi3Config"})
-    errors = {}
-    fingerprints = set()
-    for limit, prompts in ((100, PROMPTS[2:3]), (256, PROMPTS[2:])):
-        with Server(tmp_path, "--kv-dtype", "f32", "--max-model-len", limit) as server:
-            for prompt in prompts:
-                reply = server.generate(prompt, 12, logprobs=20)
-                fingerprints.add(reply.system_fingerprint)
-                reference = checkpoints.load_reference(tmp_path)
-                errors[limit, len(prompt)] = compare(reference, prompt, reply.choices[0])[0]
-    assert errors[100, 70] < TOLERANCE > errors[256, 201]
-    assert errors[256, 70] > 10 * TOLERANCE
-    assert len(fingerprints) == 2
-    with Server(tmp_path) as server:
-        assert "set --max-model-len 100" in server.log()
-
-
 def test_gpt2_itself():
     name = "openai-community/gpt2"
     text = "The harbour was quiet that morning, and the boats lay close together. " * 70

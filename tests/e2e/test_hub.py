@@ -367,7 +367,8 @@ def test_we_use_pythons_single_files_and_markers(hub, client):
     for name in NEEDED:
         client.python_download(name)
     in_modules = [name for name in EMBEDDER if name.partition("/")[0] in MODULES]
-    older = ["sentence_roberta_config.json", "sentence_xlm-roberta_config.json", *BESIDE]
+    families = ["roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet"]
+    older = [*(f"sentence_{family}_config.json" for family in families), *BESIDE]
     for name in {"tokenizer_config.json", "chat_template.jinja", *EMBEDDER, *older} - {*in_modules}:
         with pytest.raises(huggingface_hub.errors.EntryNotFoundError):
             client.python_download(name)

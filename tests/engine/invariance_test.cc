@@ -24,10 +24,13 @@ struct Variant {
   int kv_type = 0;       // An index into the backend's, which wraps round.
   bool experts = false;  // With them go the other features of the later families.
   Quantization quantization = Quantization::kNone;
+  int32_t short_context = 0;  // For LongRoPE.
 };
 
 ModelConfig ConfigOf(const Variant& variant) {
   ModelConfig config = TinyConfig(variant.window);
+  config.ropes[0].short_context = variant.short_context;
+  config.ropes[0].long_frequencies = {0.9F, 0.2F, 0.05F, 0.01F, 0.002F, 0.0004F};
   if (!variant.experts) return config;
   config.naming = Naming::kGemma;
   config.norm_place = NormPlace::kAround;
@@ -79,6 +82,16 @@ std::vector<EngineRequest> Requests() {
   return requests;
 }
 
+// With three tokens to choose from there is always a guess, and it is often wrong.
+void KeepToThreeTokens(std::vector<EngineRequest>& requests) {
+  for (EngineRequest& request : requests) {
+    for (int32_t& token : request.prompt) token %= 3;
+    SamplingParams sampling = *request.sampling;
+    sampling.logit_bias = {{0, 50}, {1, 50}, {2, 50}};
+    request.sampling = std::make_shared<SamplingParams>(sampling);
+  }
+}
+
 struct Outcome {
   Logits logits;
   std::map<std::pair<RequestId, int32_t>, std::vector<int32_t>> tokens;
@@ -97,7 +110,8 @@ Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
   std::promise<void> all_sent;
   const std::shared_future<void> sent = all_sent.get_future();
   Engine engine(
-      {.scheduler = {c.pages, c.sequences, c.prefix_cache, c.paced, c.paced ? 1.0 : 0.0},
+      {.scheduler = {c.pages, c.sequences, c.prefix_cache, c.paced, c.paced ? 1.0 : 0.0,
+                     variant.short_context},
        .batch_tokens = c.chunk,
        .vocabulary = kTinyVocabulary,
        .plan_ahead = c.plan_ahead,
@@ -197,16 +211,10 @@ TEST_P(Invariance, WithDraftsAndATargetGap) {
   EXPECT_GT(stats.cached_tokens, 0);
 }
 
-// With three tokens to choose from there is always a guess, and it is often wrong.
 TEST_P(Invariance, WhenDraftsAreRejected) {
   std::vector<EngineRequest> requests = Requests();
   std::erase_if(requests, [](const EngineRequest& each) { return each.prompt.size() > 511; });
-  for (EngineRequest& request : requests) {
-    for (int32_t& token : request.prompt) token %= 3;
-    SamplingParams sampling = *request.sampling;
-    sampling.logit_bias = {{0, 50}, {1, 50}, {2, 50}};
-    request.sampling = std::make_shared<SamplingParams>(sampling);
-  }
+  KeepToThreeTokens(requests);
   const Outcome want = Serve(GetParam(), {}, 1, requests);
   const Outcome got = Serve(GetParam(), kPaced, 1, requests);
   EXPECT_EQ(got.tokens, want.tokens);
@@ -239,6 +247,35 @@ TEST(QuantizedInvariance, InACrowdWithAnyChunksAndThreads) {
     EXPECT_NE(alone, unrounded);
     EXPECT_TRUE(Serve(variant, {.threads = 2, .sequences = 32}, 1, requests).logits == alone);
     EXPECT_TRUE(Serve(variant, {3, 7, 400, 32, true, true}, 1, requests).logits == alone);
+  }
+}
+
+// Most outputs outgrow the short factors, with drafts that run up to the change, and the prompts of
+// 64 and 65 tokens end on either side of it.
+TEST(LongRopeInvariance, EachRowIsThatOfItsSequenceSoFarComputedAfresh) {
+  const Variant variant = {.short_context = 64};
+  std::vector<EngineRequest> requests = Requests();
+  requests.resize(10);
+  requests.erase(requests.begin() + 5, requests.begin() + 7);
+  for (int i = 1; i < 4; ++i) requests[i].max_tokens = 52;
+  KeepToThreeTokens(requests);
+  const Outcome alone = Serve(variant, {}, 1, requests);
+  const Outcome crowd = Serve(variant, {2, 48, 9, 32, true, true, /*paced=*/true}, 2, requests);
+  EXPECT_TRUE(crowd.tokens == alone.tokens);
+  for (const auto& [key, row] : alone.logits) ASSERT_TRUE(SameBits(row, crowd.logits.at(key)));
+  EXPECT_GT(crowd.stats.accepted_tokens, 0);
+  EXPECT_GT(crowd.stats.cached_tokens, 0);
+  EXPECT_GT(crowd.stats.preemptions, 0);
+
+  constexpr uint64_t kGrowing = 4;
+  std::vector<int32_t> all = requests[kGrowing].prompt;
+  std::ranges::copy(alone.tokens.at({kGrowing, 0}), std::back_inserter(all));
+  for (const int32_t length : {64, 65, 69}) {
+    const std::vector<EngineRequest> afresh = {
+        {.prompt = {all.begin(), all.begin() + length}, .sampling = requests[kGrowing].sampling}};
+    const std::vector<float>& row = alone.logits.at({kGrowing, 0, length});
+    EXPECT_TRUE(SameBits(Serve(variant, {}, 1, afresh).logits.begin()->second, row));
+    EXPECT_EQ(Serve({}, {}, 1, afresh).logits.begin()->second == row, length <= 64);
   }
 }
 

@@ -73,6 +73,14 @@ void CheckReads(Checkpoint& checkpoint, const TensorIndex& tensors, std::string_
   for (const auto& [name, tensor] : tensors) {
     if (!checkpoint.Has(name)) continue;
     FUZZ_CHECK(checkpoint.Equal(name, name).value(), name);
+    if (tensor.dtype && tensor.bytes > 0 && tensor.shape.size() == 3) {
+      const auto count = static_cast<int>(tensor.shape[0]);
+      const TensorSource last =
+          checkpoint.OneOf({name, tensor.shape[1]}, tensor.shape[2], count - 1, count).value();
+      std::string bytes(tensor.bytes / count, '\0');
+      FUZZ_CHECK(last.read(0, last.rows, bytes.data()).ok(), name);
+      FUZZ_CHECK(file.substr(tensor.offset, tensor.bytes).ends_with(bytes), name);
+    }
     if (!tensor.dtype || tensor.bytes == 0 || tensor.shape.size() != 2) {
       const int64_t size = tensor.shape.empty() ? 1 : tensor.shape[0];
       const absl::Status status = checkpoint.Vector(name, size).status();

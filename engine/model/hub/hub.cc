@@ -40,7 +40,11 @@ constexpr std::array kOptional = {"generation_config.json",
                                   kModules,
                                   "sentence_bert_config.json",
                                   "sentence_roberta_config.json",
+                                  "sentence_distilbert_config.json",
+                                  "sentence_camembert_config.json",
+                                  "sentence_albert_config.json",
                                   "sentence_xlm-roberta_config.json",
+                                  "sentence_xlnet_config.json",
                                   "config_sentence_transformers.json"};
 constexpr char kWeights[] = "model.safetensors";
 constexpr char kIndex[] = "model.safetensors.index.json";

@@ -63,10 +63,11 @@ TEST(ModelConfig, SlidingLayersComeFromAListAPatternOrTheFamily) {
   const auto sliding = [](std::string_view members) {
     return Windows("qwen3", Cat(R"("use_sliding_window": true, "sliding_window": 4, )", members));
   };
-  EXPECT_THAT(sliding(R"("sliding_window_pattern": 3)"), ElementsAre(4, 4, 0, 4, 4, 0));
-  EXPECT_EQ(sliding(R"("layer_types": ["sliding_attention", "sliding_attention", "full_attention",
+  EXPECT_THAT(Windows("gemma3_text", R"("sliding_window": 4, "sliding_window_pattern": 3)"),
+              ElementsAre(4, 4, 0, 4, 4, 0));
+  EXPECT_THAT(sliding(R"("layer_types": ["sliding_attention", "sliding_attention", "full_attention",
                                        "sliding_attention", "sliding_attention", "full_attention"])"),
-            sliding(R"("sliding_window_pattern": 3)"));
+              ElementsAre(4, 4, 0, 4, 4, 0));
   EXPECT_THAT(sliding(R"("max_window_layers": 4)"), ElementsAre(0, 0, 0, 0, 4, 4));
   EXPECT_THAT(Windows("gemma2", R"("sliding_window": 4)"), ElementsAre(4, 0, 4, 0, 4, 0));
   EXPECT_THAT(Windows("gemma3_text", R"("sliding_window": 4)"), ElementsAre(4, 4, 4, 4, 4, 0));
@@ -110,7 +111,7 @@ TEST(ModelConfig, WhatWeDoNotImplementIsRefusedByName) {
       {R"("attn_logit_softcapping": 50)", "attn_logit_softcapping"},
       {R"("sliding_window": 4)", "sliding_window"},
       {R"("rope_scaling": {"type": "dynamic", "factor": 2})", R"(rope_scaling.type = "dynamic")"},
-      {R"("rope_parameters": {"mrope_section": [1]})", "rope_parameters.mrope_section"},
+      {R"("rope_parameters": {"full_attention": {}})", "rope_parameters.full_attention"},
       {R"("rope_parameters": {"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
       {R"("rope_scaling": {"type": "linear"})", "rope_scaling.factor is missing"},
       {R"("rope_scaling": "linear")", "rope_scaling must be an object"},
@@ -128,6 +129,14 @@ TEST(ModelConfig, WhatWeDoNotImplementIsRefusedByName) {
                              "hidden_act": "silu", "torch_dtype": "bfloat16", "dtype": "float16")"));
 }
 
+TEST(ModelConfig, OnlyAFewOfManyUnknownRopeKeysAreNamed) {
+  std::string keys;
+  for (int i = 0; i < 1000; ++i) keys += Cat(i == 0 ? "" : ", ", R"("key\n)", i, R"(": 1)");
+  const ModelConfig config = Read("llama", Cat(R"("rope_scaling": {)", keys, "}")).value();
+  EXPECT_EQ(config.warnings.size(), 8);
+  EXPECT_THAT(config.warnings, Each(Not(HasSubstr("\n"))));
+}
+
 absl::StatusOr<GenerationConfig> ReadGeneration(std::string_view text) {
   return ReadGenerationConfig(Json::Parse(text, "generation_config.json").value(),
                               Json::Parse(R"({"eos_token_id": 5})", "config.json").value());
@@ -138,6 +147,12 @@ TEST(GenerationConfig, EosIsAListOrAnIntegerOrTheModels) {
   EXPECT_THAT(ReadGeneration(R"({"eos_token_id": 2})")->eos_ids, ElementsAre(2));
   EXPECT_THAT(ReadGeneration("{}")->eos_ids, ElementsAre(5));
   EXPECT_THAT(ReadGeneration("null")->eos_ids, ElementsAre(5));
+}
+
+TEST(GenerationConfig, MaxLengthCountsThePromptAndYieldsToMaxNewTokens) {
+  EXPECT_EQ(ReadGeneration(R"({"max_length": 9})")->MaxTokensAfter(8), 1);
+  EXPECT_EQ(ReadGeneration(R"({"max_length": 9})")->MaxTokensAfter(9), std::nullopt);
+  EXPECT_EQ(ReadGeneration(R"({"max_length": 9, "max_new_tokens": 5})")->MaxTokensAfter(8), 5);
 }
 
 TEST(GenerationConfig, GivesDefaultsAndRefusesOtherWaysOfDecoding) {
