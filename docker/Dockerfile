@@ -32,6 +32,7 @@ RUN --mount=type=cache,id=sardine-ccache,target=/ccache \
 
 FROM ${DEVICE}-base
 ARG DEVICE
+LABEL org.opencontainers.image.licenses=Apache-2.0
 # The user comes first, so that it has this number whatever the package does.
 RUN --mount=type=bind,from=build,source=/packages,target=/packages \
     groupadd --gid 10001 sardine && \
