@@ -1,49 +1,36 @@
-// Times the CUDA backend for gpu_check.py. For each line of standard input it prints the median
-// seconds of one operation or step, in bf16:
+// Times the CUDA backend in bf16, for gpu_check.py. For each line of standard input it prints a
+// JSON object of seconds. Operations are timed by CUDA events, and whole steps by the host's clock.
 //
 //   prefill REPEATS HEADS KV_HEADS HEAD_DIM LENGTH...   Causal attention from every token.
 //   decode REPEATS HEADS KV_HEADS HEAD_DIM LENGTH...    The same from each sequence's last token.
 //   product REPEATS ROWS INPUTS OUTPUTS COPIES BITS     Taking COPIES of the weights in turn.
 //   experts REPEATS ROWS EXPERTS CHOSEN HIDDEN INTERMEDIATE   With other routes each time.
-//   model LAYERS HIDDEN INTERMEDIATE HEADS KV_HEADS VOCABULARY PAGES   Loads one, for the next.
-//   step SEQUENCES CONTEXT TOKENS                       TOKENS more of each sequence, and a draw.
+//   tiles REPEATS ROWS INPUTS OUTPUTS COPIES            A product, with each candidate tile.
+//   model LAYERS HIDDEN INTERMEDIATE HEADS KV_HEADS VOCABULARY PAGES   Loads one, for the next two.
+//   step SEQUENCES CONTEXT TOKENS TOP_P                 TOKENS more of each sequence, and a draw.
+//                                                       TOP_P is in percent, and 0 is greedy.
+//   kernels SEQUENCES CONTEXT TOKENS TOP_P              The same step, by kernel.
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <iostream>
 #include <iterator>
 #include <numeric>
 #include <sstream>
 
-#include "engine/model/model.h"
-#include "engine/model/random_weights.h"
+#include "bench/gpu_steps.h"
+#include "bench/gpu_sweep.h"
 #include "kernels/base/integers.h"
 #include "kernels/base/status.h"
-#include "kernels/cuda/cuda_backend.h"
 #include "kernels/synthetic.h"
 
 namespace sardine {
 namespace {
 
 constexpr DType kType = DType::kBf16;
-constexpr int kBatchTokens = 2048;
 
-using Work = std::function<absl::Status()>;
-
-absl::StatusOr<double> SecondsOf(const Work& work) {
-  const auto start = std::chrono::steady_clock::now();
-  RETURN_IF_ERROR(work());
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
-absl::StatusOr<double> MedianSeconds(const Work& work, int repeats = 1) {
-  RETURN_IF_ERROR(work());
-  std::vector<double> seconds(5);
-  for (double& one : seconds) {
-    ASSIGN_OR_RETURN(one, SecondsOf(work));
-  }
-  std::sort(seconds.begin(), seconds.end());
-  return seconds[seconds.size() / 2] / repeats;
+absl::StatusOr<double> MedianSeconds(const GpuWork& work, int repeats) {
+  ASSIGN_OR_RETURN(const double seconds, SecondsOnGpu(work));
+  return seconds / repeats;
 }
 
 absl::StatusOr<Rows> Random(Backend& backend, int count, int width, DType dtype = kType) {
@@ -148,84 +135,39 @@ absl::StatusOr<double> Mixture(Backend& backend, std::span<const int> numbers) {
   return SecondsInAGraph(backend, repeats, mix);
 }
 
+absl::StatusOr<Timings> Total(const absl::StatusOr<double>& seconds) {
+  RETURN_IF_ERROR(seconds.status());
+  return Timings{{"total", *seconds}};
+}
+
 class Bench {
  public:
-  absl::StatusOr<double> Run(const std::string& command, std::span<const int> numbers) {
+  absl::StatusOr<Timings> Run(const std::string& command, std::span<const int> numbers) {
     if (std::any_of(numbers.begin(), numbers.end(), [](int n) { return n < 0; })) {
       return Invalid("a number is negative");
     }
-    if (command == "model" && numbers.size() == 7) return SecondsOf([&] { return Load(numbers); });
-    if (command == "step" && numbers.size() == 3 && decoder_) return Step(numbers);
+    if (command == "model" && numbers.size() == 7) {
+      decoder_.reset();
+      ASSIGN_OR_RETURN(decoder_, RandomDecoder::Load(numbers));
+      return Timings();
+    }
+    if ((command == "step" || command == "kernels") && numbers.size() == 4 && decoder_) {
+      ASSIGN_OR_RETURN(const GpuWork step, decoder_->Step(numbers));
+      return command == "step" ? Total(SecondsOnHost(step)) : SecondsByKernel(step);
+    }
+    if (command == "tiles" && numbers.size() == 5) return SweepTiles(numbers);
     ASSIGN_OR_RETURN(const OpenedGpu gpu, OpenCuda({kType}, plans_));
-    if (command == "product" && numbers.size() == 6) return Product(*gpu.backend, numbers);
-    if (command == "experts" && numbers.size() == 6) return Mixture(*gpu.backend, numbers);
+    if (command == "product" && numbers.size() == 6) return Total(Product(*gpu.backend, numbers));
+    if (command == "experts" && numbers.size() == 6) return Total(Mixture(*gpu.backend, numbers));
     if ((command == "prefill" || command == "decode") && numbers.size() > 4) {
-      return Attention(*gpu.backend, command == "decode", numbers);
+      return Total(Attention(*gpu.backend, command == "decode", numbers));
     }
     return Invalid("not a command, or a step with no model");
   }
 
  private:
-  absl::Status Load(std::span<const int> numbers) {
-    const int head_dim = numbers[1] / numbers[3];
-    const ModelConfig config = {.vocabulary = numbers[5],
-                                .hidden = numbers[1],
-                                .intermediate = numbers[2],
-                                .heads = numbers[3],
-                                .kv_heads = numbers[4],
-                                .head_dim = head_dim,
-                                .layers = std::vector<LayerConfig>(numbers[0]),
-                                .ropes = {{.frequencies = RandomFloats(head_dim / 2, 1)}},
-                                .epsilon = 1e-5F,
-                                .attention_scale = 1 / std::sqrt(static_cast<float>(head_dim))};
-    vocabulary_ = config.vocabulary;
-    pages_ = numbers[6];
-    decoder_.reset();
-    ASSIGN_OR_RETURN(gpu_, OpenCuda({kType}, plans_));
-    ASSIGN_OR_RETURN(ModelWeights weights,
-                     RandomWeights(config, kType, *gpu_.backend, kBatchTokens));
-    ASSIGN_OR_RETURN(decoder_, Model::Create(config, std::move(weights),
-                                             {kBatchTokens, pages_, kType, 256}, *gpu_.backend));
-    return absl::OkStatus();
-  }
-
-  absl::Status Forward(const Batch& batch) {
-    const Draw greedy = {
-        .params = std::make_shared<SamplingParams>(SamplingParams{.temperature = 0}),
-        .vocabulary = vocabulary_};
-    ASSIGN_OR_RETURN(const StepOutput output,
-                     decoder_->Forward(batch, std::vector(batch.output_rows.size(), greedy)));
-    for (const Sampled& one : output.sampled) {
-      if (one.token == kNoToken) return absl::InternalError("the logits are not finite");
-    }
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<double> Step(std::span<const int> numbers) {
-    const int sequences = numbers[0];
-    const int context = numbers[1];
-    const int tokens = numbers[2];
-    const int pages = CeilDiv(context + tokens, kPageTokens);
-    if (sequences * pages > pages_ || std::max(context, sequences * tokens) > kBatchTokens ||
-        sequences + context + tokens > vocabulary_) {
-      return Invalid("the step is too large for the model");
-    }
-    Batch batch;
-    for (int i = 0; i < sequences; ++i) {
-      Batch prompt;
-      prompt.Append(Counting(i, context), 0, Counting(i * pages, pages));
-      RETURN_IF_ERROR(Forward(prompt));
-      batch.Append(Counting(i + context, tokens), context, prompt.pages);
-      batch.output_rows.push_back(batch.rows() - 1);
-    }
-    return MedianSeconds([&] { return Forward(batch); });
-  }
-
   PlanCache plans_;
-  OpenedGpu gpu_;
-  std::unique_ptr<Model> decoder_;
-  int vocabulary_ = 0;
-  int pages_ = 0;
+  std::unique_ptr<RandomDecoder> decoder_;
 };
 
 }  // namespace
@@ -238,11 +180,16 @@ int main() {
     std::string command;
     words >> command;
     const std::vector<int> numbers(std::istream_iterator<int>(words), {});
-    const absl::StatusOr<double> seconds = bench.Run(command, numbers);
-    if (!seconds.ok()) {
-      std::cerr << command << ": " << seconds.status().message() << '\n';
+    const absl::StatusOr<sardine::Timings> timings = bench.Run(command, numbers);
+    if (!timings.ok()) {
+      std::cerr << command << ": " << timings.status().message() << '\n';
       return 1;
     }
-    std::cout << *seconds << '\n';
+    const char* comma = "";
+    std::cout << '{';
+    for (const auto& [name, seconds] : *timings) {
+      std::cout << std::exchange(comma, ", ") << '"' << name << "\": " << seconds;
+    }
+    std::cout << "}\n" << std::flush;
   }
 }

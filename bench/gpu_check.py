@@ -1,148 +1,149 @@
 """Checks the CUDA backend on this machine's GPU, times it beside PyTorch, and writes a report.
 
-The exit status is 1 if a check fails or cannot run. A speed target that is missed is only reported.
+The exit status is 1 if a check fails. A tool that is missing or refuses the device is reported as
+not run, and a speed target that is missed is only reported.
 """
 
 import argparse
+import contextlib
 import os
-import shutil
-import signal
-import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
 
-from gpu_timings import COLUMNS, SMALL, Sizes, Timings
+from gpu_report import Report
+from gpu_server import check_server
+from gpu_sizes import SMALL, Sizes
+from gpu_steps import Steps
+from gpu_tests import Tests, tool
+from gpu_timings import COLUMNS, Timings
 
-BUDGET = 460  # Seconds for everything. The checks may take 320 of them.
-SELF_CHECK = "*PassesTheSelfCheck/cuda_bf16"
-EXPERTS = "*ExpertsMatch*_bf16"
-# A sanitizer slows kernels down many times over, so each gets the tests that show it the most.
-SANITIZERS = {
-    "memcheck": f"{SELF_CHECK}:*EachHeadSize*_bf16:*RandomShapes*_bf16:*RandomSettings*_bf16"
-    f":*RandomMixes*/0:{EXPERTS}:*ReplayedGraph*_bf16",
-    "racecheck": f"{SELF_CHECK}:{EXPERTS}:GpuAttentionTest.Packing*",
-    "synccheck": f"{SELF_CHECK}:{EXPERTS}:GpuAttentionTest.Packing*",
+BUDGET = 540  # Seconds for everything, which leaves a minute of ten for starting.
+# In the order of their worth. The parts that are to run share the time that is left, by these.
+PARTS = {
+    "device": 10,
+    "tests": 90,
+    "steps": 60,
+    "kernels": 120,
+    "server": 60,
+    "sanitizers": 80,
+    "ncu": 40,
 }
+EMULATED_BYTES = 210_000  # So that the largest of the small steps does not fit.
 
 
-class Report:
-    """Each line is printed and saved at once, so a run that is cut short leaves what it had."""
+class Check:
+    def __init__(self, options: argparse.Namespace, report: Report) -> None:
+        self.report = report
+        self.emulated: bool = options.emulated
+        self.device = "cpu" if self.emulated else "cuda"
+        self.sizes = SMALL if self.emulated else Sizes()
+        prefix, suffix = ("emulated_", "_emulated") if self.emulated else ("", "")
+        self.sardine: Path = options.programs / f"sardine{suffix}"
+        bench = options.programs / f"{prefix}gpu_bench"
+        self.tests = Tests(options.programs / f"{prefix}gpu_test", report)
+        self.steps = Steps(bench, self.sizes, report)
+        self.timings = Timings(bench, self.device, self.sizes, report)
+        self.parts: dict[str, Callable[[], None]] = {
+            "device": self.describe_device,
+            "tests": lambda: self.tests.run_all(options.tests),
+            "steps": lambda: self.steps.time_all(self.free_bytes()),
+            "kernels": self.time_kernels,
+            "server": lambda: check_server(self.sardine, self.sizes, self.device, report),
+            "sanitizers": self.tests.run_sanitizers,
+            "ncu": self.steps.profile,
+        }
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.failures: list[str] = []
-        path.write_text("")
+    def free_bytes(self) -> int:
+        return EMULATED_BYTES if self.emulated else torch.cuda.mem_get_info()[0]
 
-    def line(self, text: str = "") -> None:
-        print(text, flush=True)
-        with self.path.open("a") as file:
-            print(text, file=file)
+    def describe_device(self) -> None:
+        self.report.table("What", "Value")
+        if not self.emulated and (smi := tool("nvidia-smi")):
+            query = "--query-gpu=name,compute_cap,memory.total,driver_version"
+            found = self.report.run("timings", [smi, query, "--format=csv,noheader"]).output
+            self.report.row("Card, capability, memory and driver", "; ".join(found.splitlines()))
+        self.report.row("PyTorch", torch.__version__)
+        self.tests.self_check()
+        self.report.row("A copy", f"{self.timings.copy_bandwidth() / 1e9:.4g} GB/s")
 
-    def row(self, *cells: str) -> None:
-        self.line(f"| {' | '.join(cells)} |")
-
-    def table(self, *columns: str) -> None:
-        self.line()
-        self.row(*columns)
-        self.row(*["---"] * len(columns))
-
-    def fail(self, what: str, details: str) -> None:
-        self.failures.append(f"\n## {what} failed\n\n```\n{details.strip()[-3000:]}\n```")
-
-
-def checks(programs: Path, emulated: bool) -> Iterator[tuple[str, list[str], int]]:
-    """A name, a command and the most seconds that it may take."""
-    if emulated:
-        suite = [str(programs / "emulated_gpu_test"), "--gtest_brief=1"]
-        for name, tests in (("self-check", SELF_CHECK), ("planted faults", "Planted.*")):
-            yield name, [*suite, f"--gtest_filter={tests}"], 200
-        return
-    suite = [str(programs / "gpu_test"), "--gtest_brief=1"]
-    yield "backend suite", [*suite, "--gtest_filter=*BackendTest*"], 80
-    yield "invariance", [*suite, "--gtest_filter=*Invariance*"], 40
-    yield "attention library", [*suite, "--gtest_filter=*GpuAttention*:*RandomMixes*"], 20
-    sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
-    for tool, tests in SANITIZERS.items():
-        flags = ["--tool", tool, "--error-exitcode", "1"]
-        yield tool, [sanitizer, *flags, *suite, f"--gtest_filter={tests}"], 60
+    def time_kernels(self) -> None:
+        self.report.line("\nRatios are of speed, so more is better. The targets are for an H100.")
+        self.report.table(*COLUMNS)
+        for group in self.timings.groups():
+            with attempt(group.__name__, self.report):
+                for row in group():
+                    self.report.row(*row)
 
 
-def run(command: list[str], patience: int) -> tuple[int, str]:
-    """In a group of its own, so that a sanitizer that is too slow takes its program with it."""
-    process = subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
-    )
+@contextlib.contextmanager
+def attempt(what: str, report: Report) -> Iterator[None]:
+    """Whatever goes wrong inside is a failure in the report, and the check goes on."""
     try:
-        output = process.communicate(timeout=patience)[0]
-    except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGKILL)
-        output = f"{process.communicate()[0]}\nstopped after {patience} s"
-    return process.returncode, output
+        yield
+    except Exception as error:  # PyTorch raises many kinds.
+        report.log("timings", traceback.format_exc())
+        report.fail(what, f"{type(error).__name__}: {error}".partition("\n")[0])
+
+
+def finish(report: Report) -> int:
+    if report.failures:
+        report.line("\n## Failures\n\n" + "\n".join(report.failures))
+    return 1 if report.failures else 0
 
 
 def stop_when_late(report: Report) -> None:
-    """For PyTorch's compiler, which cannot be given a deadline."""
+    """For PyTorch, which cannot be given a deadline."""
 
     def stop() -> None:
-        report.line("\n".join([f"\nStopped after {BUDGET} s.", *report.failures]))
-        os._exit(1)
+        report.fail("gpu-check", f"stopped after {BUDGET} s")
+        os._exit(finish(report))
 
     timer = threading.Timer(BUDGET + 5, stop)
     timer.daemon = True
     timer.start()
 
 
-def run_check(name: str, command: list[str], patience: int, report: Report) -> None:
-    start = time.monotonic()
-    try:
-        status, output = run(command, patience)
-        passed = status == 0 and "[  PASSED  ] 0 tests" not in output
-    except OSError as error:
-        output, passed = str(error), False
-    report.row(name, "passed" if passed else "FAILED", f"{time.monotonic() - start:.0f}")
-    if not passed:
-        report.fail(name, output)
+def parts_named(text: str) -> list[str]:
+    if unknown := set(text.split(",")) - PARTS.keys():
+        raise argparse.ArgumentTypeError(f"{min(unknown)!r} is not one of {', '.join(PARTS)}")
+    return [name for name in PARTS if name in text.split(",")]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=Path, required=True, help="where gpu_test is")
     parser.add_argument("--report", type=Path, default=Path("gpu-report.md"))
+    parser.add_argument("--only", type=parts_named, default=list(PARTS), help=",".join(PARTS))
+    parser.add_argument("--tests", default="*", help="a GoogleTest filter, for the part `tests`")
     parser.add_argument("--emulated", action="store_true", help="try this script with no GPU")
     options = parser.parse_args()
     if not options.emulated and not torch.cuda.is_available():
         raise SystemExit("gpu-check: PyTorch finds no GPU")
 
-    deadline = time.monotonic() + BUDGET
+    end = time.monotonic() + BUDGET
     report = Report(options.report)
     stop_when_late(report)
     if options.emulated:
         report.line("# The emulator, on the CPU: these times say nothing of a GPU")
-        timings = Timings(options.programs / "emulated_gpu_bench", "cpu", SMALL, deadline)
     else:
-        report.line(f"# {torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-        timings = Timings(options.programs / "gpu_bench", "cuda", Sizes(), deadline)
-
-    report.table("Check", "Result", "Seconds")
-    for name, command, patience in checks(options.programs, options.emulated):
-        run_check(name, command, patience, report)
-
-    report.table(*COLUMNS)
-    for group in timings.groups():
-        try:
-            for row in group():
-                report.row(*row)
-        except Exception as error:  # PyTorch's compiler raises many kinds.
-            report.fail(group.__name__, f"{type(error).__name__}: {error}")
-    report.line("\nRatios are of speed, so more is better. The targets are for an H100.")
-    for failure in report.failures:
-        report.line(failure)
-    return 1 if report.failures else 0
+        report.line(f"# {torch.cuda.get_device_name()}")
+    check = Check(options, report)
+    for i, name in enumerate(options.only):
+        start = time.monotonic()
+        share = PARTS[name] / sum(PARTS[later] for later in options.only[i:])
+        report.deadline = start + share * (end - start)
+        report.line(f"\n## {name}")
+        with attempt(name, report):
+            check.parts[name]()
+        torch.cuda.empty_cache()
+        report.line(f"\nThis part took {time.monotonic() - start:.0f} s.")
+    return finish(report)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,10 @@
-"""The CUDA backend's kernels and steps, timed in turn with PyTorch's."""
+"""The part of gpu_check.py that times the CUDA backend's kernels, in turn with PyTorch's."""
 
 import random
 import statistics
-import subprocess
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -14,67 +13,53 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.nn.functional import linear, scaled_dot_product_attention
 
+from gpu_report import Report
+from gpu_sizes import Sizes, seconds_of
+
 Row = tuple[str, str, str, str, str]
 COLUMNS: Row = ("Case", "Sardine", "Beside", "Ratio", "Target")
 
 
-@dataclass(frozen=True)
-class Sizes:
-    """Llama 8B's by default."""
-
-    layers: int = 32
-    hidden: int = 4096
-    intermediate: int = 14336
-    heads: int = 32
-    kv_heads: int = 8
-    vocabulary: int = 128256
-    tokens: int = 16384  # Of a prefill.
-    length: int = 4096  # Of its longest sequences, of decode's, and the rows of a large product.
-    streams: int = 64
-    context: int = 512  # Of whole steps.
-    cold_bytes: int = 1 << 29  # Far more than the L2 cache.
-    repeats: int = 20
-    rounds: int = 2
-    # Qwen3-30B-A3B's experts: their count, the chosen, the hidden size and the intermediate one.
-    experts: tuple[int, int, int, int] = (128, 8, 2048, 768)
-
-
-SMALL = Sizes(1, 64, 64, 2, 1, 256, 128, 64, 3, 16, 1 << 14, 1, 1, (4, 2, 32, 16))
-
-
 class Timings:
-    def __init__(self, program: Path, device: str, sizes: Sizes, deadline: float) -> None:
+    def __init__(self, program: Path, device: str, sizes: Sizes, report: Report) -> None:
         self.program = program
         self.device = device
         self.sizes = sizes
-        self.deadline = deadline
-        self.dim = sizes.hidden // sizes.heads
+        self.report = report
+        self.dim = sizes.head_dim
 
-    def ours(self, *commands: list[object]) -> list[float]:
-        """Seconds, for each of gpu_bench's commands."""
-        lines = "".join(" ".join(map(str, command)) + "\n" for command in commands)
-        patience = max(0, self.deadline - time.monotonic())
-        run = subprocess.run(
-            [self.program], input=lines, capture_output=True, text=True, timeout=patience
-        )
-        if run.returncode != 0:
-            raise RuntimeError(run.stderr.strip() or f"exit status {run.returncode}")
-        return [float(line) for line in run.stdout.splitlines()]
+    def ours(self, command: list[object]) -> float:
+        return seconds_of(self.program, self.report, command)[0]["total"]
+
+    def once(self, work: Callable[[], object]) -> float:
+        if self.device == "cpu":
+            began = time.perf_counter()
+            work()
+            return time.perf_counter() - began
+        start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
+        start.record()
+        work()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1e3
 
     def theirs(self, work: Callable[[], object]) -> float:
-        """Timed as gpu_bench does: by the host's clock, around many calls and one wait."""
-        seconds = []
-        for _ in range(6):
-            start = time.perf_counter()
+        """Timed as gpu_bench does: by two events around many calls."""
+
+        def many() -> None:
             for _ in range(self.sizes.repeats):
                 work()
-            if self.device == "cuda":
-                torch.cuda.synchronize()
-            seconds.append(time.perf_counter() - start)
-        return statistics.median(seconds[1:]) / self.sizes.repeats
+
+        return statistics.median([self.once(many) for _ in range(6)][1:]) / self.sizes.repeats
+
+    def copy_bandwidth(self) -> float:
+        """Counting the bytes that it reads and those that it writes."""
+        source = self.random(self.sizes.cold_bytes // 2)
+        copy = torch.empty_like(source)
+        return 2 * self.sizes.cold_bytes / self.theirs(lambda: copy.copy_(source))
 
     def in_turn(self, command: list[object], work: Callable[[], object]) -> tuple[float, float]:
-        pairs = [(self.ours(command)[0], self.theirs(work)) for _ in range(self.sizes.rounds)]
+        pairs = [(self.ours(command), self.theirs(work)) for _ in range(self.sizes.rounds)]
         return statistics.median(p[0] for p in pairs), statistics.median(p[1] for p in pairs)
 
     def random(self, *shape: int) -> Tensor:
@@ -94,11 +79,7 @@ class Timings:
         return case, ours, f"{theirs}, {peer}", f"{seconds[1] / seconds[0]:.2f}", target
 
     def bandwidth(self, case: str, size: int, command: list[object], target: str) -> Row:
-        """Beside a copy, counting the bytes that it reads and those that it writes."""
-        source = self.random(self.sizes.cold_bytes // 2)
-        copy = torch.empty_like(source)
-        seconds = self.in_turn(command, lambda: copy.copy_(source))
-        ours, theirs = size / seconds[0] / 1e9, 2 * self.sizes.cold_bytes / seconds[1] / 1e9
+        ours, theirs = size / self.ours(command) / 1e9, self.copy_bandwidth() / 1e9
         return (
             case,
             f"{ours:.4g} GB/s",
@@ -110,19 +91,22 @@ class Timings:
     def visible_flops(self, lengths: list[int]) -> float:
         return sum(2 * n * (n + 1) for n in lengths) * self.sizes.hidden
 
-    def equal_prefills(self) -> Iterator[Row]:
-        for length in (self.sizes.length // 8, self.sizes.length):
-            yield self.equal_prefill([length] * (self.sizes.tokens // length))
+    def flash_prefills(self) -> Iterator[Row]:
+        yield from self.equal_prefills(SDPBackend.FLASH_ATTENTION, "FlashAttention-2", "1.0")
 
-    def equal_prefill(self, lengths: list[int]) -> Row:
-        q, k, v = self.qkv(len(lengths), lengths[0])
-        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-            seconds = self.in_turn(
-                self.attention("prefill", lengths),
-                lambda: scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True),
-            )
-        case = f"prefill, {len(lengths)} x {lengths[0]}"
-        return self.arithmetic(case, self.visible_flops(lengths), seconds, "flash attention", "1.0")
+    def cudnn_prefills(self) -> Iterator[Row]:
+        backend = SDPBackend.CUDNN_ATTENTION if self.device == "cuda" else SDPBackend.MATH
+        yield from self.equal_prefills(backend, "cuDNN", "")
+
+    def equal_prefills(self, backend: SDPBackend, peer: str, target: str) -> Iterator[Row]:
+        for length in (self.sizes.length // 8, self.sizes.length):
+            lengths = [length] * (self.sizes.tokens // length)
+            operands = self.qkv(len(lengths), length)
+            work = partial(scaled_dot_product_attention, *operands, is_causal=True, enable_gqa=True)
+            with sdpa_kernel(backend):
+                seconds = self.in_turn(self.attention("prefill", lengths), work)
+            case = f"prefill, {len(lengths)} x {length}"
+            yield self.arithmetic(case, self.visible_flops(lengths), seconds, peer, target)
 
     def ragged_prefill(self) -> Iterator[Row]:
         rng = random.Random(0)
@@ -161,7 +145,7 @@ class Timings:
         command: list[object] = ["product", self.sizes.repeats, rows, inputs, outputs, 1, 16]
         seconds = self.in_turn(command, lambda: linear(x, weights))
         case = f"product, {rows} x {inputs} x {outputs}"
-        return self.arithmetic(case, 2 * rows * inputs * outputs, seconds, "torch's linear", "0.6")
+        return self.arithmetic(case, 2 * rows * inputs * outputs, seconds, "cuBLAS", "0.6")
 
     def thin_products(self) -> Iterator[Row]:
         s = self.sizes
@@ -187,24 +171,29 @@ class Timings:
         case = f"experts, {rows} rows {case}"
         yield self.arithmetic(case, 2 * rows * weights, seconds, "one dense product", "")
 
-    def steps(self) -> Iterator[Row]:
+    def tiles(self) -> Iterator[Row]:
+        """Each candidate tile, as outputs x tokens x depth, beside the one that ships."""
         s = self.sizes
-        pages = s.streams * (s.context // 16 + 1)
-        shape = [s.layers, s.hidden, s.intermediate, s.heads, s.kv_heads, s.vocabulary, pages]
-        cases = [(1, s.context, 1), (s.streams, s.context, 1), (1, 0, 2 * s.context)]
-        seconds = self.ours(["model", *shape], *(["step", *case] for case in cases))[1:]
-        for (streams, context, tokens), taken in zip(cases, seconds, strict=True):
-            target = "6.4 ms" if streams == tokens == 1 else ""
-            case = f"step, {streams} x {tokens} tokens after {context}"
-            yield case, f"{taken * 1e3:.3g} ms", "", "", target
+        copies = s.cold_bytes // (2 * s.intermediate * s.hidden) + 1
+        counts = (1, 64, s.length)
+        shape = [s.intermediate, s.hidden, copies]
+        commands = [["tiles", copies * s.repeats, rows, *shape] for rows in counts]
+        results = seconds_of(self.program, self.report, *commands)
+        for rows, seconds in zip(counts, results, strict=True):
+            shipped = seconds.pop("shipped")
+            for name, taken in seconds.items():
+                ours, theirs = f"{taken * 1e3:.3g} ms", f"{shipped * 1e3:.3g} ms, as shipped"
+                yield f"tile, {rows} rows, {name}", ours, theirs, f"{shipped / taken:.2f}", ""
 
     def groups(self) -> list[Callable[[], Iterator[Row]]]:
+        """Compiling flex attention may take all the time that is left, so it is last."""
         return [
-            self.equal_prefills,
+            self.flash_prefills,
             self.decode,
             self.large_products,
             self.thin_products,
+            self.tiles,
+            self.cudnn_prefills,
             self.experts,
-            self.steps,
             self.ragged_prefill,
         ]

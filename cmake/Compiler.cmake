@@ -12,12 +12,24 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
+# Most of the time for a source goes into the headers that all of them include, so each target's
+# sources are compiled as one file. Its #include lines have whole paths, which __FILE__ must not show.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=>)
+
 # A fused multiply-add rounds once and an unfused one twice. If the compiler chose between them,
 # a row's bits could depend on which loop computed it.
 set(flags -ffp-contract=off -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
 # GCC 12 reports overlapping copies inside std::string's operator+ that cannot happen.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   list(APPEND flags -Wno-restrict)
+endif()
+# GCC takes a source in a unity file for a header, and then objects to its private types.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  list(APPEND flags -Wno-subobject-linkage)
 endif()
 if(SARDINE_WERROR)
   list(APPEND flags -Werror)

@@ -15,11 +15,20 @@ if(NOT version MATCHES "release ([0-9]+)" OR CMAKE_MATCH_1 LESS 12)
   return()
 endif()
 
-# For this machine's GPUs, or else for sm_80 with PTX, which any later GPU can run.
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known)
+if(DEFINED CMAKE_CUDA_ARCHITECTURES OR DEFINED ENV{CUDAARCHS})
+  # The builder has chosen.
+elseif(SARDINE_EVERY_GPU)
+  # Any other GPU from sm_90 on compiles the PTX. Toolkits know Blackwell from 12.8 on.
+  set(architectures 80-real 86-real 89-real 90)
+  if(known MATCHES "sm_120\n")
+    list(APPEND architectures 100-real 120-real)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "The GPUs to compile for")
+else()
+  # For this machine's GPUs, or else for sm_80 with PTX, which any later GPU can run.
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
                   OUTPUT_VARIABLE gpus ERROR_QUIET)
-  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known)
   string(REGEX MATCHALL "[0-9]+\\.[0-9]" gpus "${gpus}")
   set(architectures "")
   foreach(gpu IN LISTS gpus)
@@ -45,6 +54,10 @@ set(CMAKE_CUDA_EXTENSIONS OFF)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # Debian 12's CMake does not know it.
 # --fmad=false is nvcc's -ffp-contract=off.
 set(flags --fmad=false --expt-relaxed-constexpr)
+# With it, the emulator, compute-sanitizer and ncu name source lines. It doubles the kernels' size.
+if(NOT SARDINE_EVERY_GPU)
+  list(APPEND flags -lineinfo)
+endif()
 if(SARDINE_WERROR)
   list(APPEND flags --Werror=all-warnings)
 endif()

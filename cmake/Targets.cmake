@@ -9,13 +9,35 @@ function(sardine_library name)
   target_link_libraries(sardine_${name} PUBLIC ${ARG_DEPS} PRIVATE ${ARG_PRIVATE_DEPS})
 endfunction()
 
-# sardine_test(name SOURCES ... DEPS ...)
-# One GoogleTest program. Tests are compiled at -O1: they spend their time in the libraries.
+# Tests are compiled at -O1: they spend their time in the libraries.
+function(sardine_test_code target)
+  target_compile_options(${target} PRIVATE -O1)
+endfunction()
+
+# sardine_test(name [THREADED] [SHARDS count] SOURCES ... DEPS ...)
+# One GoogleTest program, in which a skipped test is a failure. TSan runs those that are THREADED.
+# The shards of a long one run side by side, and first.
 function(sardine_test name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;DEPS" ${ARGN})
+  cmake_parse_arguments(ARG "THREADED" "SHARDS" "SOURCES;DEPS" ${ARGN})
   add_executable(${name} ${ARG_SOURCES})
-  target_compile_options(${name} PRIVATE -O1)
+  sardine_test_code(${name})
   target_link_libraries(${name} PRIVATE ${ARG_DEPS} sardine::test_support GTest::gmock_main)
-  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+  if(NOT ARG_SHARDS)
+    set(ARG_SHARDS 1)
+  endif()
+  foreach(shard RANGE 1 ${ARG_SHARDS})
+    set(test ${name})
+    if(ARG_SHARDS GREATER 1)
+      set(test ${name}_${shard})
+    endif()
+    math(EXPR index "${shard} - 1")
+    add_test(NAME ${test} COMMAND ${name} --gtest_brief=1)
+    set_tests_properties(${test} PROPERTIES
+      TIMEOUT 900 COST ${ARG_SHARDS} FAIL_REGULAR_EXPRESSION "\\[  SKIPPED \\]"
+      ENVIRONMENT "GTEST_TOTAL_SHARDS=${ARG_SHARDS};GTEST_SHARD_INDEX=${index}")
+    if(ARG_THREADED)
+      set_tests_properties(${test} PROPERTIES LABELS threaded)
+      add_dependencies(threaded_tests ${name})
+    endif()
+  endforeach()
 endfunction()

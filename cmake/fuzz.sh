@@ -1,7 +1,7 @@
 # ./run fuzz. It is sourced by ./run.
 # shellcheck shell=bash
 
-readonly FUZZ_FOLDER=$ROOT/build-fuzz
+readonly FUZZ_FOLDER=$ROOT/build-asan
 
 # Runs one target for some seconds of processor time, from its seeds and from what earlier runs have
 # grown. Call it in a subshell, since it sets a limit and becomes the program.
@@ -10,16 +10,9 @@ exec_fuzzer() {
   local corpus=$FUZZ_FOLDER/corpus/$name
   [[ -z ${CI:-} ]] || corpus=$TMPDIR/corpus # So that a check does not depend on earlier runs.
   mkdir -p "$corpus" "$FUZZ_FOLDER/findings"
-  # Older sanitizer runtimes cannot start where addresses are randomised as widely as on Linux 6.6.
-  local fixed_addresses=(setarch "$(uname -m)" -R)
-  "${fixed_addresses[@]}" true 2>/dev/null || fixed_addresses=()
-  # binutils can name a stack's frames, which spares installing all of LLVM.
-  local names_frames
-  names_frames=external_symbolizer_path=$(command -v addr2line)
-  export ASAN_OPTIONS=$names_frames:${ASAN_OPTIONS:-}
-  export UBSAN_OPTIONS=$names_frames:print_stacktrace=1:${UBSAN_OPTIONS:-}
+  export UBSAN_OPTIONS=print_stacktrace=1:${UBSAN_OPTIONS:-}
   ulimit -S -t "$seconds" || exit
-  exec "${fixed_addresses[@]}" "$FUZZ_FOLDER/${name}_fuzz" ${CI:+-seed=1} \
+  exec "${FIXED_ADDRESSES[@]}" "$FUZZ_FOLDER/${name}_fuzz" ${CI:+-seed=1} \
     -timeout=60 -max_len=4096 -print_funcs=0 -print_final_stats=1 \
     -dict="$ROOT/tests/fuzz/dictionaries/$name.dict" \
     -artifact_prefix="$FUZZ_FOLDER/findings/$name-" \
@@ -48,15 +41,18 @@ fuzz() {
   for name in "${names[@]}"; do
     [[ -e $ROOT/tests/fuzz/${name}_fuzz.cc ]] || fail "there is no target $name; see docs/fuzzing.md"
   done
-  install_test_packages
-  install_clang_tools
-  install_packages "clang-$CLANG" "libclang-rt-$CLANG-dev"
-  # Another compiler would make CMake drop the preset's settings.
-  grep -qs "^CMAKE_CXX_COMPILER:.*clang++-$CLANG\$" "$FUZZ_FOLDER/CMakeCache.txt" ||
-    rm -f "$FUZZ_FOLDER/CMakeCache.txt"
-  CC=clang-$CLANG CXX=clang++-$CLANG configure fuzz
-  cmake --build "$FUZZ_FOLDER" --target "${names[@]/%/_fuzz}" >&2
+  configure_sanitized asan
+  build "$FUZZ_FOLDER" --target "${names[@]/%/_fuzz}" >&2
+  # One for each core at a time. All run to their end, whatever another finds.
+  local running=0 status=0
   for name in "${names[@]}"; do
-    fuzz_target "$name" "$seconds"
+    if ((running == $(nproc))); then
+      wait -n || status=1
+      ((running--))
+    fi
+    fuzz_target "$name" "$seconds" &
+    ((++running))
   done
+  while ((running--)); do wait -n || status=1; done
+  return "$status"
 }

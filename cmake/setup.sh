@@ -13,10 +13,9 @@ readonly SERVER_PACKAGES=(
   libutf8proc-dev nlohmann-json3-dev prometheus-cpp-dev "libboost$BOOST-dev"
 )
 readonly TEST_PACKAGES=(
-  ccache curl libbenchmark-dev "libboost-context$BOOST-dev" libgmock-dev libgtest-dev python3-venv
-  util-linux
+  ccache curl libbenchmark-dev libgmock-dev libgtest-dev python3-venv util-linux
 )
-readonly END_TO_END_PACKAGES=(dpkg-dev file git lintian openssl)
+readonly END_TO_END_PACKAGES=(dpkg-dev file git lintian openssl systemd)
 # For running the integer kernels of other processors on x86.
 readonly EMULATION_PACKAGES=(g++-aarch64-linux-gnu libsimde-dev qemu-user)
 
@@ -96,7 +95,7 @@ unpack_daemons() {
   PATH=$folder/usr/sbin:$folder/usr/bin:$PATH
 }
 
-# Programs that Debian lacks. The tests that need one are skipped without it.
+# Programs that Debian lacks. The tests that need one are skipped without it, and in CI they fail.
 install_conda_programs() {
   local folder=$CACHE/conda names=(docker-compose etcd grpcurl kubernetes-client kubernetes-server)
   command -v micromamba >/dev/null || return 0
@@ -127,6 +126,16 @@ install_nvcc() {
   export CUDACXX=$folder/nvidia/cu13/bin/nvcc
 }
 
+# The emulator runs what nvcc has made, as cuobjdump prints it.
+install_cuda_tools() {
+  install_packages python3-venv
+  has_nvcc || install_nvcc
+  install_python tests/cuobjdump-requirements.txt
+  local packages
+  packages=$("$VENV/bin/python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
+  export CMAKE_PROGRAM_PATH=$packages/nvidia/cu13/bin${CMAKE_PROGRAM_PATH:+:$CMAKE_PROGRAM_PATH}
+}
+
 # Sets CLANG to the newest version on offer. From 21 on, clang-tidy skips system headers and is
 # several times faster.
 install_clang_tools() {
@@ -151,6 +160,6 @@ install_python() {
   make_venv
   [[ ! -e $stamp ]] || return 0
   say "installing with pip, in $VENV: $(grep -v '^#' "$ROOT/$1" | xargs)"
-  "$VENV/bin/python" -m pip install --quiet --requirement "$ROOT/$1" "${@:2}"
+  "$VENV/bin/python" -m pip install --quiet --no-compile --requirement "$ROOT/$1" "${@:2}"
   touch "$stamp"
 }

@@ -3,6 +3,10 @@ find_package(hwy CONFIG REQUIRED)
 # These end up in a shared library too.
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>)
+# No fuzzer's input steers a kernel, and tracing their comparisons would slow the tests down.
+if(SARDINE_SANITIZE MATCHES "fuzzer")
+  add_compile_options(-fno-sanitize=fuzzer-no-link)
+endif()
 
 sardine_library(base
   SOURCES base/arena.cc base/dtype.cc base/status.cc

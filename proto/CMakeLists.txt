@@ -12,6 +12,8 @@ function(generate_proto stem)
             --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN} ${root}/${stem}.proto
     DEPENDS ${root}/${stem}.proto
     VERBATIM)
+  # Each has private names that the others have too.
+  set_source_files_properties(${out}/${stem}.pb.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   set(sources ${sources} ${generated} PARENT_SCOPE)
 endfunction()
 

@@ -1,4 +1,5 @@
 find_package(GTest CONFIG REQUIRED)
+add_custom_target(threaded_tests)
 
 sardine_library(test_support
   SOURCES support/status_for_tsan.cc support/temp_dir.cc
@@ -9,11 +10,11 @@ add_library(backend_suite OBJECT
   engine/invariance_test.cc kernels/backend_fixture.cc kernels/operations_test.cc
   kernels/paged_attention_test.cc kernels/quantized_test.cc kernels/sampling_test.cc
   kernels/saved_work_test.cc)
-target_compile_options(backend_suite PRIVATE -O1)
+sardine_test_code(backend_suite)
 target_link_libraries(backend_suite PUBLIC
   sardine::engine sardine::model sardine::reference sardine::test_support)
 
-sardine_test(kernels_test
+sardine_test(kernels_test THREADED SHARDS 2
   SOURCES kernels/cpu_work_test.cc kernels/dtype_test.cc kernels/host_backends.cc
           kernels/quantize_test.cc kernels/self_check_test.cc kernels/thread_pool_test.cc
   DEPS backend_suite sardine::cpu)
@@ -25,17 +26,22 @@ add_test(NAME integer_check COMMAND integer_check)
 sardine_library(attention_calls
   SOURCES kernels/attention/calls.cc
   DEPS sardine::backend sardine::operator sardine::test_support)
-target_compile_options(sardine_attention_calls PRIVATE -O1)
+sardine_test_code(sardine_attention_calls)
 
-sardine_test(attention_test
+sardine_test(attention_test THREADED
   SOURCES kernels/attention/masks_test.cc kernels/attention/operator_test.cc
           kernels/attention/pack_test.cc kernels/attention/plan_test.cc
           kernels/attention/refusals_test.cc
   DEPS sardine::attention_calls sardine::cpu)
 
-# The sanitizers cannot follow the emulator's fibers, and it has checks of its own.
-if(NOT SARDINE_SANITIZE)
-  add_subdirectory(emulator)
+if(SARDINE_HAS_CUDA)
+  cmake_path(GET CMAKE_CUDA_COMPILER PARENT_PATH toolkit)
+  find_program(CUOBJDUMP_PROGRAM cuobjdump HINTS ${toolkit})
+  if(CUOBJDUMP_PROGRAM)
+    add_subdirectory(emulator)
+  else()
+    message(STATUS "No cuobjdump: building no GPU emulator")
+  endif()
   add_subdirectory(kernels/cuda)
 endif()
 
@@ -44,7 +50,7 @@ sardine_test(scheduler_test
           engine/scheduler/simulation_test.cc engine/scheduler/step_cost_test.cc
   DEPS sardine::scheduler)
 
-sardine_test(engine_test
+sardine_test(engine_test THREADED
   SOURCES engine/files/json_test.cc engine/memory_plan_test.cc engine/slow_masks_test.cc
           engine/model/checkpoint_test.cc engine/model/config_test.cc engine/overflow_test.cc
   DEPS sardine::reference sardine::runtime)
@@ -54,7 +60,7 @@ add_subdirectory(engine/hub)
 add_subdirectory(engine/text)
 add_subdirectory(engine/text/chat)
 
-sardine_test(service_test
+sardine_test(service_test THREADED SHARDS 2
   SOURCES server/attention_service_test.cc server/device_turns_test.cc server/jobs_test.cc
           server/reply_parser_test.cc server/service_test.cc server/settings_test.cc
           server/shaped_replies_test.cc server/soak_test.cc

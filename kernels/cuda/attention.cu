@@ -207,11 +207,9 @@ __device__ __forceinline__ Task TaskOf(const AttentionArgs& args, const StepData
           work.spread < 0 ? nullptr : lists.spread.In(step) + work.spread};
 }
 
-// At the larger head sizes, an H100's multiprocessor holds two prefill blocks or three of decode.
+// What the registers are divided for. At the larger head sizes, an H100's multiprocessor holds two
+// prefill blocks or three of decode. With many rows, or less shared memory, it holds fewer.
 constexpr int BlocksAtOnce(int dim, int bands) { return dim <= 128 && bands == 1 ? 3 : 2; }
-// Its shared memory, and what CUDA takes of that for each block. With many rows it holds fewer.
-constexpr int kSharedBytesOfAnH100 = 228 << 10;
-constexpr int kReservedBytes = 1 << 10;
 
 // The grid does not depend on the lengths, so a graph can replay it.
 template <DType Type, int Dim, int Bands>
@@ -264,12 +262,12 @@ LaunchPtr WithBands(const AttentionArgs& args, int rows, int multiprocessors) {
   using B = PlainBlock<Type, Dim, Bands>;
   constexpr int kAtOnce = BlocksAtOnce(Dim, Bands);
   static_assert(kAtOnce * kThreads * B::State::kParked * 4 <= kTotalsPerMultiprocessor);
-  const int with_room = kSharedBytesOfAnH100 / (B::SharedBytes(rows) + kReservedBytes);
   return MakeLaunch(AttendKernel<Type, Dim, Bands>,
-                    {{std::min(kAtOnce, with_room) * multiprocessors, 1, 1},
+                    {{multiprocessors, 1, 1},
                      kThreads,
                      B::SharedBytes(rows),
-                     B::SharedBytes(kWarps * B::kWarpRows)},
+                     B::SharedBytes(kWarps * B::kWarpRows),
+                     kAtOnce},
                     args);
 }
 

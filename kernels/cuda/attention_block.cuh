@@ -13,8 +13,9 @@ inline constexpr int kWarps = 4;
 inline constexpr int kThreads = kWarps * kWarpSize;
 
 // One work for one KV head. It waits in shared memory and is read afresh where it is needed, since
-// the main loop has no registers to spare.
-struct Task {
+// the main loop has no registers to spare. nvcc 13.0 copies one 16 bytes at a time even where it is
+// the second of an array, so its size must be a multiple of that.
+struct alignas(16) Task {
   AttentionWork work;
   Range seen;  // The keys that any of its rows sees.
   int32_t first_head;

@@ -8,11 +8,12 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
 namespace sardine::gpu {
 
-using Memory = std::unique_ptr<std::byte, cudaError_t (*)(void*)>;
+using Memory = std::unique_ptr<std::byte, void (*)(void*)>;
 
 enum class Place { kDevice, kPinnedHost };
 
@@ -27,9 +28,11 @@ class Context {
   int multiprocessors() const { return multiprocessors_; }
   cudaStream_t stream() const { return stream_; }
 
-  // Running out of memory is ResourceExhausted. Any other error is Unavailable, and so is every
-  // check after it, since CUDA does not recover from a fault within a process.
-  absl::Status Check(cudaError_t error, const char* doing);
+  // Makes CUDA calls with this device current, whichever the thread had chosen, and then gives the
+  // thread its own back. Running out of memory is ResourceExhausted. After any other error the
+  // stream is asked: if it still works, as after a refused launch, the error is Internal. If not,
+  // it is Unavailable, and so is every later call, since CUDA cannot recover within a process.
+  absl::Status Call(const char* doing, absl::FunctionRef<cudaError_t()> calls);
 
   absl::Status Wait();
 

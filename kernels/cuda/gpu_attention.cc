@@ -106,7 +106,8 @@ class Call {
 
   void Enqueue(const LaunchPtr& launch, const StepData& step = {}) {
     if (status_.ok())
-      status_ = context_.Check(launch->Enqueue(step, context_.stream()), "attending");
+      status_ =
+          context_.Call("attending", [&] { return launch->Enqueue(step, context_.stream()); });
   }
 
   void FillUnusedRows(std::byte* output, float* lse) {
@@ -114,9 +115,9 @@ class Call {
     const int64_t unused = int64_t{problem_.placement.query_rows} * problem_.heads - used;
     if (!status_.ok() || unused == 0) return;
     const int64_t bytes = problem_.value_dim * sizeof(uint16_t);
-    status_ =
-        context_.Check(cudaMemsetAsync(output + used * bytes, 0, unused * bytes, context_.stream()),
-                       "clearing memory");
+    status_ = context_.Call("clearing memory", [&] {
+      return cudaMemsetAsync(output + used * bytes, 0, unused * bytes, context_.stream());
+    });
     if (lse == nullptr) return;
     const std::vector<float> empty(unused, -INFINITY);
     status_.Update(transfer_.SendBytes(std::as_bytes(std::span(empty)),

@@ -2,6 +2,7 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <array>
 
 #include "kernels/cuda/launch.h"
@@ -16,6 +17,9 @@ struct LaunchShape {
   // That any launch of the kernel takes. What a kernel is allowed holds for the whole process, so
   // two threads must not set it differently.
   int most_shared_bytes = shared_bytes;
+  // For blocks that stay and share out the work. blocks[0] then counts multiprocessors, and each
+  // gets as many blocks as it can hold at once, up to this.
+  int most_resident = 1;
 
   bool operator==(const LaunchShape&) const = default;
 };
@@ -35,8 +39,15 @@ class KernelLaunch final : public Launch {
           kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize, shape_.most_shared_bytes);
       if (error != cudaSuccess) return error;
     }
+    int resident = 1;
+    if (shape_.most_resident > 1) {
+      const cudaError_t error = cudaOccupancyMaxActiveBlocksPerMultiprocessor(
+          &resident, kernel_, shape_.threads, shape_.shared_bytes);
+      if (error != cudaSuccess) return error;
+      resident = std::clamp(resident, 1, shape_.most_resident);
+    }
     cudaLaunchConfig_t config = {};
-    config.gridDim = dim3(shape_.blocks[0], shape_.blocks[1], shape_.blocks[2]);
+    config.gridDim = dim3(resident * shape_.blocks[0], shape_.blocks[1], shape_.blocks[2]);
     config.blockDim = dim3(shape_.threads);
     config.dynamicSmemBytes = shape_.shared_bytes;
     config.stream = stream;

@@ -1,9 +1,6 @@
-// The instructions that the kernels use, and their only way to memory. The emulator in tests/
-// replaces this file and no other, so it holds no logic.
+// The instructions that the kernels use. A new one must be taught to the interpreter in
+// tests/emulator.
 #pragma once
-
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -14,6 +11,7 @@
 #define SARDINE_UNROLL_8 _Pragma("unroll 8")
 #define SARDINE_KEEP_LOOP _Pragma("unroll 1")
 
+// NOLINTBEGIN(bugprone-branch-clone): it does not compare the text of assembly.
 namespace sardine::gpu {
 
 // The block's dynamic shared memory.
@@ -98,11 +96,9 @@ template <DType Type>
 __device__ __forceinline__ uint32_t Pack(float first, float second) {
   uint32_t bits;
   if constexpr (Type == DType::kBf16) {
-    const __nv_bfloat162 pair = __floats2bfloat162_rn(first, second);
-    memcpy(&bits, &pair, sizeof(bits));
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(second), "f"(first));
   } else {
-    const __half2 pair = __floats2half2_rn(first, second);
-    memcpy(&bits, &pair, sizeof(bits));
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(second), "f"(first));
   }
   return bits;
 }
@@ -127,7 +123,9 @@ __device__ __forceinline__ uint32_t MultiplyF16Pairs(uint32_t a, uint32_t b) {
 }
 
 __device__ __forceinline__ float WidenF16(uint16_t bits) {
-  return __half2float(__ushort_as_half(bits));
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));
+  return wide;
 }
 
 // 2^x to about 2^-22. It is exactly 1 at 0, and 0 at -inf.
@@ -138,3 +136,4 @@ __device__ __forceinline__ float Exp2(float x) {
 }
 
 }  // namespace sardine::gpu
+// NOLINTEND(bugprone-branch-clone)

@@ -62,11 +62,12 @@ void StepRunner::Add(LaunchPtr launch) {
 absl::StatusOr<const std::byte*> StepRunner::Run() {
   open_ = false;
   ASSIGN_OR_RETURN(const StepData step, Upload());
-  absl::Status status = recurs_ && !launches_.empty() ? Replay(step) : EnqueueAll(step);
+  absl::Status status = recurs_ && !launches_.empty() ? Replay(step) : LaunchAll(launches_, step);
   if (status.ok() && result_bytes_ > 0) {
-    status = context_.Check(cudaMemcpyAsync(downloaded_.data(), step.results, result_bytes_,
-                                            cudaMemcpyDeviceToHost, context_.stream()),
-                            "downloading results");
+    status = context_.Call("downloading results", [&] {
+      return cudaMemcpyAsync(downloaded_.data(), step.results, result_bytes_,
+                             cudaMemcpyDeviceToHost, context_.stream());
+    });
   }
   status.Update(context_.Wait());  // After a failure too: the next step reuses the buffers.
   RETURN_IF_ERROR(status);
@@ -83,19 +84,24 @@ absl::StatusOr<StepData> StepRunner::Upload() {
   if (bytes > 0) {
     std::copy(varying_.begin(), varying_.end(),
               std::copy(fixed_.begin(), fixed_.end(), staging_.data()));
-    RETURN_IF_ERROR(context_.Check(cudaMemcpyAsync(uploaded_.data(), staging_.data(), bytes,
-                                                   cudaMemcpyHostToDevice, context_.stream()),
-                                   "uploading a step"));
+    RETURN_IF_ERROR(context_.Call("uploading a step", [&] {
+      return cudaMemcpyAsync(uploaded_.data(), staging_.data(), bytes, cudaMemcpyHostToDevice,
+                             context_.stream());
+    }));
   }
   return StepData{uploaded_.data(), uploaded_.data() + fixed_.size(), results_.data(),
                   scratch_.data()};
 }
 
-absl::Status StepRunner::EnqueueAll(const StepData& step) {
-  for (const LaunchPtr& launch : launches_) {
-    RETURN_IF_ERROR(context_.Check(launch->Enqueue(step, context_.stream()), "launching a kernel"));
+cudaError_t StepRunner::EnqueueAll(const std::vector<LaunchPtr>& launches, const StepData& step) {
+  for (const LaunchPtr& launch : launches) {
+    if (const cudaError_t error = launch->Enqueue(step, context_.stream())) return error;
   }
-  return absl::OkStatus();
+  return cudaSuccess;
+}
+
+absl::Status StepRunner::LaunchAll(const std::vector<LaunchPtr>& launches, const StepData& step) {
+  return context_.Call("launching a kernel", [&] { return EnqueueAll(launches, step); });
 }
 
 // A graph is found by all that it was captured from, so a stale one can never be taken for this.
@@ -106,29 +112,34 @@ absl::Status StepRunner::Replay(const StepData& step) {
                       graph.launches.end(),
                       [](const LaunchPtr& a, const LaunchPtr& b) { return a->SameAs(*b); });
   });
+  // A graph only saves time. If one cannot be made or launched, its bucket does without from then
+  // on, and if the cause is a lost device, the plain launches say so.
   if (found == graphs_.end()) {
-    RETURN_IF_ERROR(Capture(step));
+    if (graphs_.size() == kMaxGraphs) graphs_.pop_back();
+    graphs_.push_front({std::exchange(launches_, {}), step, {nullptr, cudaGraphExecDestroy}});
+    context_.Call("capturing a graph", [&] { return Capture(graphs_.front()); }).IgnoreError();
   } else {
     graphs_.splice(graphs_.begin(), graphs_, found);
   }
-  return context_.Check(cudaGraphLaunch(graphs_.front().exec.get(), context_.stream()),
-                        "launching a graph");
+  Graph& graph = graphs_.front();
+  const auto launch = [&] { return cudaGraphLaunch(graph.exec.get(), context_.stream()); };
+  if (graph.exec && context_.Call("launching a graph", launch).ok()) return absl::OkStatus();
+  graph.exec.reset();
+  return LaunchAll(graph.launches, step);
 }
 
-absl::Status StepRunner::Capture(const StepData& step) {
-  constexpr const char* kDoing = "capturing a graph";
-  if (graphs_.size() == kMaxGraphs) graphs_.pop_back();
-  RETURN_IF_ERROR(context_.Check(
-      cudaStreamBeginCapture(context_.stream(), cudaStreamCaptureModeThreadLocal), kDoing));
-  absl::Status status = EnqueueAll(step);
-  cudaGraph_t graph = nullptr;
-  status.Update(context_.Check(cudaStreamEndCapture(context_.stream(), &graph), kDoing));
+cudaError_t StepRunner::Capture(Graph& graph) {
+  cudaError_t error = cudaStreamBeginCapture(context_.stream(), cudaStreamCaptureModeThreadLocal);
+  if (error != cudaSuccess) return error;
+  error = EnqueueAll(graph.launches, graph.step);
+  cudaGraph_t captured = nullptr;
+  const cudaError_t ending = cudaStreamEndCapture(context_.stream(), &captured);
+  if (error == cudaSuccess) error = ending;
   cudaGraphExec_t exec = nullptr;
-  if (status.ok()) status = context_.Check(cudaGraphInstantiate(&exec, graph, 0), kDoing);
-  if (graph != nullptr) cudaGraphDestroy(graph);
-  RETURN_IF_ERROR(status);
-  graphs_.push_front({std::exchange(launches_, {}), step, {exec, cudaGraphExecDestroy}});
-  return absl::OkStatus();
+  if (error == cudaSuccess) error = cudaGraphInstantiate(&exec, captured, 0);
+  if (error == cudaSuccess) graph.exec.reset(exec);
+  if (captured != nullptr) cudaGraphDestroy(captured);
+  return error;
 }
 
 }  // namespace sardine::gpu

@@ -47,6 +47,7 @@ class StepRunner {
   struct Graph {
     std::vector<LaunchPtr> launches;
     StepData step;
+    // Null if CUDA has refused it.
     std::unique_ptr<std::remove_pointer_t<cudaGraphExec_t>, cudaError_t (*)(cudaGraphExec_t)> exec;
   };
 
@@ -54,9 +55,10 @@ class StepRunner {
   static int64_t Append(std::span<const std::byte> values, int64_t room,
                         std::vector<std::byte>& to);
   absl::StatusOr<StepData> Upload();
-  absl::Status EnqueueAll(const StepData& step);
+  cudaError_t EnqueueAll(const std::vector<LaunchPtr>& launches, const StepData& step);
+  absl::Status LaunchAll(const std::vector<LaunchPtr>& launches, const StepData& step);
   absl::Status Replay(const StepData& step);
-  absl::Status Capture(const StepData& step);
+  cudaError_t Capture(Graph& graph);
 
   Context& context_;
   Buffer staging_{Place::kPinnedHost};

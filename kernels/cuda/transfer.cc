@@ -27,17 +27,17 @@ absl::Status Transfer::Send(const TensorSource& from, int64_t first, int64_t cou
     absl::Status status = ReadAs(from, first + row, rows, to.dtype, pinned);
     status.Update(context_.Wait());  // For the other piece, which is read into next.
     RETURN_IF_ERROR(status);
-    RETURN_IF_ERROR(
-        context_.Check(cudaMemcpy2DAsync(to.data + row * pitch, pitch, pinned, row_bytes, row_bytes,
-                                         rows, cudaMemcpyHostToDevice, context_.stream()),
-                       "uploading"));
+    RETURN_IF_ERROR(context_.Call("uploading", [&] {
+      return cudaMemcpy2DAsync(to.data + row * pitch, pitch, pinned, row_bytes, row_bytes, rows,
+                               cudaMemcpyHostToDevice, context_.stream());
+    }));
   }
   return context_.Wait();
 }
 
 absl::Status Transfer::Copy(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind) {
-  RETURN_IF_ERROR(
-      context_.Check(cudaMemcpyAsync(to, from, bytes, kind, context_.stream()), "copying"));
+  RETURN_IF_ERROR(context_.Call(
+      "copying", [&] { return cudaMemcpyAsync(to, from, bytes, kind, context_.stream()); }));
   return context_.Wait();
 }
 
@@ -78,10 +78,10 @@ absl::Status Transfer::Receive(const DeviceRows& from, std::span<float> to) {
   const int64_t rows = std::ssize(to) / from.width;
   Buffer& pinned = pinned_.front();
   RETURN_IF_ERROR(pinned.Reserve(context_, rows * row_bytes));
-  RETURN_IF_ERROR(
-      context_.Check(cudaMemcpy2DAsync(pinned.data(), row_bytes, from.data, PitchBytes(from),
-                                       row_bytes, rows, cudaMemcpyDeviceToHost, context_.stream()),
-                     "downloading"));
+  RETURN_IF_ERROR(context_.Call("downloading", [&] {
+    return cudaMemcpy2DAsync(pinned.data(), row_bytes, from.data, PitchBytes(from), row_bytes, rows,
+                             cudaMemcpyDeviceToHost, context_.stream());
+  }));
   RETURN_IF_ERROR(context_.Wait());
   Widen(from.dtype, pinned.data(), std::ssize(to), to.data());
   return absl::OkStatus();

@@ -12,7 +12,7 @@ namespace {
 using google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
 using google::protobuf::io::CodedInputStream;
-using Wire = google::protobuf::internal::WireFormatLite;
+using WireFormat = google::protobuf::internal::WireFormatLite;
 
 struct Tally {
   int64_t fields = 0;
@@ -24,17 +24,17 @@ struct Tally {
   // It goes no deeper than our messages nest. False when there is no point in going on.
   bool Add(CodedInputStream& in, const Descriptor& type) {
     for (uint32_t tag = in.ReadTag(); tag != 0; tag = in.ReadTag()) {
-      const FieldDescriptor* field = type.FindFieldByNumber(Wire::GetTagFieldNumber(tag));
-      const Wire::WireType kind = Wire::GetTagWireType(tag);
-      has_group = kind == Wire::WIRETYPE_START_GROUP;
+      const FieldDescriptor* field = type.FindFieldByNumber(WireFormat::GetTagFieldNumber(tag));
+      const WireFormat::WireType kind = WireFormat::GetTagWireType(tag);
+      has_group = kind == WireFormat::WIRETYPE_START_GROUP;
       if (has_group || !fits()) return false;
       const int start = in.CurrentPosition();
       if (field != nullptr && field->message_type() != nullptr &&
-          kind == Wire::WIRETYPE_LENGTH_DELIMITED) {
+          kind == WireFormat::WIRETYPE_LENGTH_DELIMITED) {
         const CodedInputStream::Limit outer = in.ReadLengthAndPushLimit();
         if (!Add(in, *field->message_type())) return false;
         in.PopLimit(outer);
-      } else if (!Wire::SkipField(&in, tag)) {
+      } else if (!WireFormat::SkipField(&in, tag)) {
         return false;
       }
       if (field != nullptr && field->is_packable()) {

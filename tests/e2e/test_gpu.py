@@ -5,8 +5,6 @@ import os
 import random
 import re
 import subprocess
-import sys
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -16,11 +14,13 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import checkpoints
 from checkpoints import VOCABULARY, random_model, save
+from outside import build_settings, succeed
 from paths import BUILD, ROOT, SARDINE
 from server import FREE_PORTS, Server, eventually, pb, run
 from test_families import CASES
 
 EMULATED = BUILD / "sardine_emulated"
+REAL_TOKENS = int(os.environ.get("REAL_TOKENS", 3))
 PROMPTS = [random.Random(n).choices(range(VOCABULARY), k=n) for n in (1, 12, 70, 201)]
 
 
@@ -75,12 +75,24 @@ def test_each_family_is_within_twice_the_error_of_transformers(name, kv_dtype, t
     assert_within_twice(*errors(tmp_path, dtype, PROMPTS, choices))
 
 
-def test_a_real_model_is_within_twice_the_error_of_transformers(smollm):
-    prompt = AutoTokenizer.from_pretrained(smollm).encode("The largest city in France is")
-    with on_gpu(smollm) as server:
-        choice = server.generate(prompt, 3, logprobs=20).choices[0]
-    assert "Paris" in choice.text
-    assert_within_twice(*errors(smollm, torch.bfloat16, [prompt], [choice]))
+def test_a_real_model_gives_the_cpus_tokens_and_the_same_bits_in_company(smollm):
+    encode = AutoTokenizer.from_pretrained(smollm).encode
+    prompt = encode("The largest city in France is")
+    with Server(smollm) as server:
+        on_cpu = server.generate(prompt, REAL_TOKENS).choices[0]
+    with on_gpu(smollm, "--no-prefix-cache") as server:
+        alone = server.generate(prompt, REAL_TOKENS, logprobs=20).choices[0]
+        before = server.load().packing
+        other = server.stream(encode("Sardines swim"), 1000)
+        next(other)
+        assert server.generate(prompt, REAL_TOKENS, logprobs=20).choices[0] == alone
+        other.cancel()
+        after = server.load().packing
+    assert after.sequences - before.sequences >= after.steps - before.steps + REAL_TOKENS
+    print(repr(alone.text))
+    assert "Paris" in alone.text
+    assert alone.token_ids == on_cpu.token_ids
+    assert_within_twice(*errors(smollm, torch.bfloat16, [prompt], [alone]))
 
 
 def test_packing_never_changes_an_answer(tiny_model):
@@ -104,6 +116,7 @@ def test_packing_never_changes_an_answer(tiny_model):
         ("absent", [], "info", "the NVIDIA driver shows no GPU"),
         ("wrong", [], "warning", r"self-check of cuda/emulator.* where the reference gives"),
         ("old", [], "warning", r"compute capability 7\.0, and the kernels need 8\.0"),
+        ("old-driver", [], "warning", r"driver is for CUDA 11\.8, .* needs driver 5\d\d or later"),
         ("good", ["--kv-dtype", "f32"], "warning", "kv-dtype is f32"),
         ("good", ["--dtype", "f32"], "warning", "dtype is f32"),
     ],
@@ -159,35 +172,47 @@ def test_a_lost_device_fails_the_running_requests_and_health(tiny_model, tmp_pat
             next(stream)
         assert server.serving()
         switch.touch()
-        for call in [*streams, server.stream([3])]:
+        for call in streams:
             with pytest.raises(grpc.RpcError) as error:
                 list(call)
             assert error.value.code() == grpc.StatusCode.UNAVAILABLE
             assert "the device has been lost" in error.value.details()
         eventually(lambda: not server.serving())
+        with pytest.raises(grpc.RpcError, match="UNAVAILABLE.*the GPU is lost"):
+            server.generate([3])
         eventually(server.idle)
         eventually(lambda: re.search("error.*the device has been lost", server.log()))
 
 
-def gpu_check(programs, report):
-    script = [sys.executable, ROOT / "bench/gpu_check.py", "--emulated"]
-    done = subprocess.run([*script, "--programs", programs, "--report", report], timeout=600)
-    return done.returncode, report.read_text()
+def refusal_with_ptx(ptx, model):
+    options = {"program": EMULATED, "env": {"EMULATED_GPU_PTX": str(ptx)}}
+    refused = run("info", model, "--device", "cuda", **options)
+    assert refused.returncode == 1
+    return refused.stderr
 
 
-def test_gpu_check_reports_each_case(tmp_path):
-    status, report = gpu_check(BUILD, tmp_path / "report.md")
-    assert status == 0, report
-    assert "say nothing of a GPU" in report
-    cases = re.findall(r"^\| (\w+), .* \| [\d.e+-]+ (?:TFLOP/s|GB/s|ms) \|", report, re.MULTILINE)
-    assert Counter(cases) == {"decode": 1, "experts": 2, "prefill": 3, "product": 7, "step": 3}
+def test_a_planted_misaligned_store_fails_the_run(tiny_model, tmp_path):
+    ptx = (BUILD / "sardine_emulated.ptx").read_text()
+    planted, count = re.subn(r"(st\.shared\.v4\.\w+\s+\[%r\d+)\]", r"\1+8]", ptx)
+    assert count > 0
+    (tmp_path / "planted.ptx").write_text(planted)
+    error = refusal_with_ptx(tmp_path / "planted.ptx", tiny_model)
+    assert re.search(r"not aligned to 16 bytes, by st\.shared\.v4\.\w+ at \w+\.cuh?:\d+", error)
 
 
-def test_gpu_check_fails_and_says_why_when_its_programs_do(tmp_path):
-    for name in ("emulated_gpu_test", "emulated_gpu_bench"):
-        (tmp_path / name).write_text("#!/bin/sh\necho out of order >&2\nexit 3\n")
-        os.chmod(tmp_path / name, 0o755)
-    status, report = gpu_check(tmp_path, tmp_path / "report.md")
-    assert status == 1
-    assert "| self-check | FAILED |" in report
-    assert report.count("out of order") == 9
+def test_attention_faults_when_its_task_loses_its_alignment(tiny_model, tmp_path):
+    """The C++ is valid either way. nvcc 13.0 stores a Task 16 bytes at a time, wherever it is."""
+    nvcc = build_settings("CMAKE_CUDA_COMPILER")[0].partition("=")[2]
+    if "release 13.0," not in succeed(nvcc, "--version"):
+        pytest.skip("only nvcc 13.0 is known to do this")
+    header = (ROOT / "kernels/cuda/attention_block.cuh").read_text()
+    assert "struct alignas(16) Task" in header
+    # The kernels for one head size are enough, and far quicker to compile.
+    header = re.sub(r"With<Type, \w+>\(args", "With<Type, 32>(args", header)
+    (tmp_path / "kernels/cuda").mkdir(parents=True)
+    (tmp_path / "kernels/cuda/attention_block.cuh").write_text(header.replace("alignas(16) ", ""))
+    flags = ["-std=c++20", "-O2", "-arch=sm_80", "--fmad=false", "--expt-relaxed-constexpr"]
+    flags += [f"-I{folder}" for folder in (tmp_path, ROOT, ROOT / "kernels/include")]
+    succeed(nvcc, *flags, "-ptx", ROOT / "kernels/cuda/attention.cu", "-o", tmp_path / "own.ptx")
+    error = refusal_with_ptx(tmp_path / "own.ptx", tiny_model)
+    assert re.search(r"not aligned to 16 bytes, by st\.shared\.v.* of AttendKernel", error)

@@ -1,18 +1,26 @@
-find_package(Boost CONFIG REQUIRED COMPONENTS context)
+# Objects and not an archive, since they take the place of CUDA's runtime whatever the link order.
+add_library(emulator OBJECT
+  arithmetic.cc global_memory.cc global_races.cc grid.cc memory_instructions.cc parser.cc
+  program.cc runtime.cc shared_memory.cc warp.cc warp_instructions.cc)
+target_link_libraries(emulator PUBLIC sardine::base)
+target_include_directories(emulator SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+# The loops over a warp's lanes are meant for the vectorizer.
+target_compile_options(emulator PRIVATE -O3)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  # With its default tuning GCC copies a row in pieces of 16 bytes, which stalls the next load.
+  target_compile_options(emulator PRIVATE -march=x86-64-v3 -mtune=skylake-avx512)
+endif()
 
-sardine_library(emulator
-  SOURCES block.cc global_memory.cc global_races.cc instructions.cc runtime.cc shared_memory.cc
-  DEPS sardine::base
-  PRIVATE_DEPS Boost::context)
-
-# The product's own CUDA sources. The stand-in headers come before the checkout's root.
-get_property(sources GLOBAL PROPERTY SARDINE_CUDA_SOURCES)
-set_source_files_properties(${sources} PROPERTIES LANGUAGE CXX)
-sardine_library(emulated_cuda SOURCES ${sources} DEPS sardine::emulator sardine::backend)
-target_include_directories(sardine_emulator PRIVATE include)
-target_include_directories(sardine_emulated_cuda BEFORE PUBLIC include)
+# Links a program's CUDA code over the emulator, and leaves its PTX where the emulator looks.
+function(sardine_emulate program)
+  target_link_libraries(${program} PRIVATE sardine::cuda emulator)
+  set_target_properties(${program} PROPERTIES CUDA_RUNTIME_LIBRARY None)
+  add_custom_command(TARGET ${program} POST_BUILD
+    COMMAND ${CUOBJDUMP_PROGRAM} -ptx $<TARGET_FILE:${program}> > $<TARGET_FILE:${program}>.ptx)
+endfunction()
 
 if(SARDINE_SERVER)
   add_executable(sardine_emulated from_environment.cc)
-  target_link_libraries(sardine_emulated PRIVATE sardine_cli sardine::emulated_cuda)
+  target_link_libraries(sardine_emulated PRIVATE sardine_cli)
+  sardine_emulate(sardine_emulated)
 endif()

@@ -1,23 +1,26 @@
-// A GPU for tests, on the CPU. The product's own .cu files, launches included, are compiled by the
-// host compiler against the headers in include/, and each thread of a block runs as a fiber.
+// A GPU for tests, on the CPU. It takes the place of CUDA's runtime library under the objects that
+// nvcc made, and interprets their PTX. Whatever CUDA leaves undefined is a fault here.
 //
-// It proves logic, and says nothing of speed or of the last bits of a real tensor core's sums.
-// There is one device, and one host thread at a time may use it.
+// It says nothing of ptxas, of speed, or of the last bits of a real tensor core's sums. One host
+// thread at a time may use it.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <set>
 #include <string>
+#include <string_view>
 
 namespace sardine::emulator {
 
 struct Settings {
-  bool present = true;
+  int devices = 1;  // Only the first can be used. Work for another is a fault.
   int capability = 8;
+  int driver = 99000;  // As cudaDriverGetVersion gives it.
   int multiprocessors = 4;
+  int shared_bytes_per_multiprocessor = 228 << 10;
   int64_t memory_bytes = int64_t{16} << 30;
-  uint32_t seed = 0;  // Of the order of blocks, warps and lanes.
+  uint32_t seed = 0;  // Of the order of blocks, of warps, and of lanes in an atomic instruction.
   // These take time. Races in shared memory are always found.
   bool find_global_races = false;
   bool count_bank_conflicts = false;
@@ -28,21 +31,24 @@ struct Settings {
   bool wrong_swizzle = false;     // ldmatrix's odd lanes read the neighbouring chunk.
   bool unguarded_copies = false;  // cp.async reads even where it is told not to.
   std::function<bool()> lost;     // Asked before each kernel.
+  std::string refused;            // A launch or graph function that fails, and harms nothing.
 };
 
 struct Counters {
   int64_t launches = 0;  // Of kernels by the host, outside graphs.
   int64_t captures = 0;
   int64_t graph_launches = 0;
+  int64_t refusals = 0;
   int64_t allocations = 0;
   int64_t uploads = 0;
   int64_t device_copies = 0;
   int64_t downloaded_bytes = 0;
+  int64_t blocks = 0;
   int64_t async_bytes = 0;  // What cp.async has read.
   int64_t mmas = 0;
   int64_t bank_conflicts = 0;              // Passes over shared memory beyond the fewest possible.
   std::set<std::string> synchronizations;  // As "barrier at FILE:LINE" or "wait at FILE:LINE".
-  std::set<const void*> kernels;           // That have been launched.
+  std::set<std::string> kernels;           // That have run.
 };
 
 Settings& settings();
@@ -51,10 +57,25 @@ Counters& counters();
 // Back to the default settings, with no counts and no fault.
 void Reset();
 
+// The names of all kernels that nvcc has put into this program.
+std::set<std::string> CompiledKernels();
+
+// A program's PTX is in the file of its own name plus ".ptx". Kernels in `ptx` take the place of
+// those with the same names.
+void ReplaceKernels(std::string ptx);
+
+// Gives what cudaLaunchKernelExC takes for the kernel of that name, which needs no host function.
+const void* FunctionOf(std::string_view kernel);
+
 // Ends the kernel or the call. As on a real device, every later call fails too, and
 // cudaGetErrorString then says why.
 struct Fault {
   std::string message;
 };
+
+// For the checks of every access, which are inlined only if they are short.
+[[noreturn, gnu::cold]] void Throw(const char* message);
+[[noreturn, gnu::cold]] void ThrowOutOfBounds(int64_t offset, size_t bytes, size_t size,
+                                              const char* space);
 
 }  // namespace sardine::emulator

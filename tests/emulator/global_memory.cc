@@ -18,15 +18,13 @@ constexpr size_t kAllocations = kDeviceBit >> kOffsetBits;
 constexpr int64_t kStart = (int64_t{1} << 32) + 256;
 
 // What belongs to no allocation is number 0.
-size_t NumberOf(const void* address) {
-  const size_t number = (reinterpret_cast<uintptr_t>(address) ^ kDeviceBit) >> kOffsetBits;
+size_t NumberOf(uintptr_t address) {
+  const size_t number = (address ^ kDeviceBit) >> kOffsetBits;
   return number < kAllocations ? number : 0;
 }
 
-int64_t OffsetOf(const void* address) {
-  return static_cast<int64_t>(reinterpret_cast<uintptr_t>(address) %
-                              (uintptr_t{1} << kOffsetBits)) -
-         kStart;
+int64_t OffsetOf(uintptr_t address) {
+  return static_cast<int64_t>(address % (uintptr_t{1} << kOffsetBits)) - kStart;
 }
 
 }  // namespace
@@ -53,16 +51,19 @@ GlobalMemory::Allocation GlobalMemory::MapPoison(size_t bytes) const {
   return {data, bytes};
 }
 
-// Numbers are taken in turn, so that an address stays wrong for long after it is freed.
 void* GlobalMemory::Allocate(size_t bytes) {
   if (static_cast<int64_t>(bytes) > settings().memory_bytes - used_) return nullptr;
+  used_ += static_cast<int64_t>(bytes);
+  return reinterpret_cast<void*>(AllocateForever(bytes));  // NOLINT(performance-no-int-to-ptr)
+}
+
+// Numbers are taken in turn, so that an address stays wrong for long after it is freed.
+uintptr_t GlobalMemory::AllocateForever(size_t bytes) {
   do {
     last_ = last_ % (kAllocations - 1) + 1;
   } while (allocations_[last_].data != nullptr);
   allocations_[last_] = MapPoison(bytes);
-  used_ += static_cast<int64_t>(bytes);
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  return reinterpret_cast<void*>(kDeviceBit + (last_ << kOffsetBits) + kStart);
+  return kDeviceBit + (last_ << kOffsetBits) + kStart;
 }
 
 void* GlobalMemory::AllocatePinned(size_t bytes) {
@@ -71,7 +72,8 @@ void* GlobalMemory::AllocatePinned(size_t bytes) {
   return allocation.data;
 }
 
-bool GlobalMemory::Free(void* address) {
+bool GlobalMemory::Free(void* pointer) {
+  const auto address = reinterpret_cast<uintptr_t>(pointer);
   Allocation& allocation = allocations_[NumberOf(address)];
   if (allocation.data == nullptr || OffsetOf(address) != 0) return false;
   munmap(allocation.data, allocation.bytes);
@@ -84,12 +86,12 @@ bool GlobalMemory::FreePinned(void* address) {
   return !entry.empty() && munmap(address, entry.mapped().bytes) == 0;
 }
 
-std::byte* GlobalMemory::Find(const void* address, size_t bytes) const {
+std::byte* GlobalMemory::Find(uintptr_t address, size_t bytes) const {
   const Allocation& allocation = allocations_[NumberOf(address)];
-  if (allocation.data == nullptr) throw Fault{"an address is not in the device's memory"};
+  if (allocation.data == nullptr) Throw("an address is not in the device's memory");
   const int64_t offset = OffsetOf(address);
   if (offset < 0 || offset + bytes > allocation.bytes) {
-    throw Fault{Cat("out of bounds: ", bytes, " bytes at ", offset, " of ", allocation.bytes)};
+    ThrowOutOfBounds(offset, bytes, allocation.bytes, "");
   }
   return allocation.data + offset;
 }

@@ -8,13 +8,9 @@
 namespace sardine::emulator {
 
 // A device address is this bit, which no process's address has on x86-64 or Arm, the number of an
-// allocation, and an offset. Number 0 is shared memory.
+// allocation, and an offset. So the host cannot dereference one.
 inline constexpr uintptr_t kDeviceBit = uintptr_t{1} << 55;
 inline constexpr int kOffsetBits = 38;
-
-inline bool IsShared(const void* address) {
-  return reinterpret_cast<uintptr_t>(address) >> kOffsetBits == kDeviceBit >> kOffsetBits;
-}
 
 // Device memory and pinned host memory. Both start as bytes of 0xFF, which is NaN in every type.
 class GlobalMemory {
@@ -24,14 +20,16 @@ class GlobalMemory {
   // Null if the device is full. Only the pages that are written take real memory.
   void* Allocate(size_t bytes);
   void* AllocatePinned(size_t bytes);
-  // False if `address` is not the start of an allocation of that kind.
-  bool Free(void* address);
+  // For a module's variables, which do not count as used.
+  uintptr_t AllocateForever(size_t bytes);
+  // False if it is not the start of an allocation of that kind.
+  bool Free(void* pointer);
   bool FreePinned(void* address);
 
   int64_t used() const { return used_; }
 
   // These throw a Fault unless all the bytes are within one live allocation of their kind.
-  std::byte* Find(const void* address, size_t bytes) const;
+  std::byte* Find(uintptr_t address, size_t bytes) const;
   std::byte* FindPinned(const void* address, size_t bytes) const;
 
  private:

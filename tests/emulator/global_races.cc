@@ -15,9 +15,9 @@ bool Unordered(const GlobalRaces::Toucher& earlier, const GlobalRaces::Toucher& 
 
 }  // namespace
 
-void GlobalRaces::Note(const void* address, size_t bytes, Kind kind, Toucher who) {
+void GlobalRaces::Note(uintptr_t address, size_t bytes, Kind kind, Toucher who) {
   for (size_t i = 0; i < bytes; i += 2) {
-    Cell& cell = cells_[reinterpret_cast<uintptr_t>(address) + i];
+    Cell& cell = cells_[address + i];
     const bool both_atomic = cell.atomic && kind == Kind::kAtomic;
     if ((!both_atomic && Unordered(cell.writer, who)) ||
         (kind != Kind::kRead && Unordered(cell.reader, who))) {

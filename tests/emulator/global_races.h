@@ -21,7 +21,7 @@ class GlobalRaces {
   void StartKernel() { cells_.clear(); }
 
   // Throws a Fault.
-  void Note(const void* address, size_t bytes, Kind kind, Toucher who);
+  void Note(uintptr_t address, size_t bytes, Kind kind, Toucher who);
 
  private:
   struct Cell {  // Two bytes, or one that is used by itself.

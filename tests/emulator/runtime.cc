@@ -1,27 +1,34 @@
 // The runtime's calls. Work in a stream runs only when the host waits for it, which is the latest
 // that CUDA allows, so a buffer that is reused or read too early gives a wrong answer.
-#include <cuda_runtime.h>
+#include <cuda_runtime_api.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 #include <map>
-#include <numeric>
 #include <optional>
 
 #include "kernels/base/status.h"
-#include "tests/emulator/block.h"
+#include "tests/emulator/emulator.h"
 #include "tests/emulator/global_memory.h"
+#include "tests/emulator/grid.h"
+#include "tests/emulator/program.h"
 
 using Work = std::function<void()>;
 
-struct EmulatedGraph {
+// NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name):
+// CUDA's names.
+struct CUgraph_st {
   std::vector<Work> work;
 };
-struct EmulatedGraphExec : EmulatedGraph {};
-struct EmulatedStream {
+struct CUgraphExec_st : CUgraph_st {};
+struct CUstream_st {
   std::vector<Work> queue;
-  std::optional<EmulatedGraph> capture;
+  std::optional<CUgraph_st> capture;
   bool capture_is_spoilt = false;
+};
+struct CUevent_st {
+  std::optional<std::chrono::steady_clock::time_point> reached;
 };
 
 namespace sardine::emulator {
@@ -30,6 +37,10 @@ namespace {
 // The least that any supported device allows: sm_86's.
 constexpr int kMaxSharedBytes = 99 << 10;
 constexpr int kSharedBytesWithoutAsking = 48 << 10;
+constexpr int kSharedBytesOfCuda = 1 << 10;  // That it takes for each block.
+constexpr int kThreadsPerMultiprocessor = 1536;
+
+thread_local int current_device = 0;
 
 struct Device {
   Settings settings;
@@ -45,7 +56,21 @@ Device& device() {
   return *device;
 }
 
-cudaError_t Sticky() { return device().fault.empty() ? cudaSuccess : cudaErrorLaunchFailure; }
+cudaError_t Sticky() {
+  if (current_device != 0 && device().fault.empty()) device().fault = "another device is current";
+  return device().fault.empty() ? cudaSuccess : cudaErrorLaunchFailure;
+}
+
+bool IsRefused(std::string_view call) {
+  counters().refusals += call == settings().refused ? 1 : 0;
+  return call == settings().refused;
+}
+
+size_t AllowedSharedBytes(const void* function) {
+  return device()
+      .allowed_shared_bytes.try_emplace(function, kSharedBytesWithoutAsking)
+      .first->second;
+}
 
 cudaError_t Guarded(const Work& work) {
   try {
@@ -74,21 +99,6 @@ cudaError_t Enqueue(cudaStream_t stream, Work work) {
   return Sticky();
 }
 
-void RunGrid(const cudaLaunchConfig_t& config, const Work& body) {
-  if (settings().lost && settings().lost()) throw Fault{"the device has been lost"};
-  Block::Get().StartKernel();
-  gridDim = config.gridDim;
-  blockDim = config.blockDim;
-  std::mt19937 random(settings().seed * 1000003 + device().kernels_run++);
-  std::vector<uint32_t> order(size_t{gridDim.x} * gridDim.y * gridDim.z);
-  std::iota(order.begin(), order.end(), 0);
-  std::shuffle(order.begin(), order.end(), random);
-  for (const uint32_t block : order) {
-    blockIdx = {block % gridDim.x, block / gridDim.x % gridDim.y, block / gridDim.x / gridDim.y};
-    Block::Get().Run(body, config.dynamicSmemBytes, random);
-  }
-}
-
 cudaError_t Allocate(void** pointer, size_t bytes, void* (GlobalMemory::*allocate)(size_t)) {
   if (const cudaError_t error = OutsideCapture()) return error;
   ++counters().allocations;
@@ -108,34 +118,15 @@ cudaError_t Free(void* pointer, bool (GlobalMemory::*free)(void*)) {
 Settings& settings() { return device().settings; }
 Counters& counters() { return device().counters; }
 
+void Throw(const char* message) { throw Fault{message}; }
+
+void ThrowOutOfBounds(int64_t offset, size_t bytes, size_t size, const char* space) {
+  throw Fault{Cat("out of bounds: ", bytes, " bytes at ", offset, " of ", size, space)};
+}
+
 void Reset() {
   SARDINE_CHECK(device().streams.empty());
   device() = {};
-}
-
-cudaError_t AllowSharedBytes(const void* kernel, int bytes) {
-  if (bytes > kMaxSharedBytes) return cudaErrorInvalidValue;
-  device().allowed_shared_bytes[kernel] = bytes;
-  return Sticky();
-}
-
-cudaError_t LaunchKernel(const void* kernel, const cudaLaunchConfig_t& config, Work body) {
-  const auto within = [](unsigned size, unsigned most) { return size >= 1 && size <= most; };
-  const dim3 grid = config.gridDim;
-  const dim3 block = config.blockDim;
-  if (!within(grid.x, INT32_MAX) || !within(grid.y, 65535) || !within(grid.z, 65535) ||
-      !within(block.x * block.y * block.z, kMaxThreads)) {
-    return cudaErrorInvalidConfiguration;
-  }
-  SARDINE_CHECK(block.x % kLanes == 0 && block.y == 1 && block.z == 1);
-  const size_t allowed =
-      device().allowed_shared_bytes.try_emplace(kernel, kSharedBytesWithoutAsking).first->second;
-  if (config.dynamicSmemBytes > allowed) return cudaErrorInvalidValue;
-  const cudaError_t error =
-      Enqueue(config.stream, [config, body = std::move(body)] { RunGrid(config, body); });
-  if (error == cudaSuccess && !config.stream->capture) ++counters().launches;
-  counters().kernels.insert(kernel);
-  return error;
 }
 
 }  // namespace sardine::emulator
@@ -148,19 +139,90 @@ const char* cudaGetErrorString(cudaError_t error) {
   return error == cudaErrorMemoryAllocation ? "out of memory" : "a call broke CUDA's rules";
 }
 
+// Errors are returned, and not kept for this.
+cudaError_t cudaGetLastError() { return Sticky(); }
+
 cudaError_t cudaDriverGetVersion(int* version) {
-  *version = 12000;
+  *version = settings().driver;
   return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  *count = settings().present ? 1 : 0;
-  return settings().present ? cudaSuccess : cudaErrorNoDevice;
+  if (settings().driver / 1000 < CUDART_VERSION / 1000) return cudaErrorInsufficientDriver;
+  *count = settings().devices;
+  return *count > 0 ? cudaSuccess : cudaErrorNoDevice;
+}
+
+cudaError_t cudaGetDevice(int* device) {
+  *device = current_device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  if (device < 0 || device >= settings().devices) return cudaErrorInvalidDevice;
+  current_device = device;
+  return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  *properties = {"emulator", settings().capability, 0, settings().multiprocessors};
-  return device == 0 ? cudaSuccess : cudaErrorInvalidValue;
+  *properties = {"emulator"};
+  properties->major = settings().capability;
+  properties->multiProcessorCount = settings().multiprocessors;
+  return device == 0 ? cudaSuccess : cudaErrorInvalidDevice;
+}
+
+cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute attribute, int bytes) {
+  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize || bytes > kMaxSharedBytes) {
+    return cudaErrorInvalidValue;
+  }
+  device().allowed_shared_bytes[function] = bytes;
+  return Sticky();
+}
+
+cudaError_t cudaFuncGetName(const char** name, const void* function) {
+  return Guarded([&] { *name = KernelOf(function).name.c_str(); });
+}
+
+// PTX does not say how many registers a kernel will get, so they are not counted.
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks,
+                                                                   const void* function,
+                                                                   int threads, size_t shared_bytes,
+                                                                   unsigned /*flags*/) {
+  const size_t fit =
+      settings().shared_bytes_per_multiprocessor / (shared_bytes + kSharedBytesOfCuda);
+  *blocks = shared_bytes > AllowedSharedBytes(function)
+                ? 0
+                : std::min<int>(fit, kThreadsPerMultiprocessor / threads);
+  return Sticky();
+}
+
+// The arguments are copied now, as CUDA does.
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* function,
+                                void** arguments) {
+  if (IsRefused("cudaLaunchKernelExC")) return cudaErrorLaunchOutOfResources;
+  const auto [x, y, z] = config->gridDim;
+  Grid grid = {.blocks = {x, y, z},
+               .threads = {config->blockDim.x, config->blockDim.y, config->blockDim.z},
+               .shared_bytes = config->dynamicSmemBytes};
+  if (const cudaError_t error = Guarded([&] { grid.kernel = &KernelOf(function); })) return error;
+  const auto within = [](int64_t size, int64_t most) { return size >= 1 && size <= most; };
+  const int64_t threads = int64_t{grid.threads[0]} * grid.threads[1] * grid.threads[2];
+  if (!within(x, INT32_MAX) || !within(y, 65535) || !within(z, 65535) ||
+      !within(threads, grid.kernel->max_threads)) {
+    return cudaErrorInvalidConfiguration;
+  }
+  if (grid.shared_bytes > AllowedSharedBytes(function)) return cudaErrorInvalidValue;
+  if (threads % kLanes != 0 || config->numAttrs != 0) return cudaErrorNotSupported;
+  grid.parameters.assign(grid.kernel->parameter_bytes, std::byte{0xFF});
+  for (const auto& [offset, bytes] : grid.kernel->parameters) {
+    std::memcpy(&grid.parameters[offset], *arguments++, bytes);
+  }
+  const cudaError_t error = Enqueue(config->stream, [grid = std::move(grid)] {
+    if (settings().lost && settings().lost()) throw Fault{"the device has been lost"};
+    RunGrid(grid, settings().seed * 1000003 + device().kernels_run++);
+  });
+  if (error == cudaSuccess && !config->stream->capture) ++counters().launches;
+  return error;
 }
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
@@ -181,7 +243,7 @@ cudaError_t cudaFree(void* pointer) { return Free(pointer, &GlobalMemory::Free);
 cudaError_t cudaFreeHost(void* pointer) { return Free(pointer, &GlobalMemory::FreePinned); }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
-  if (Sticky() == cudaSuccess) device().streams.insert(*stream = new EmulatedStream());
+  if (Sticky() == cudaSuccess) device().streams.insert(*stream = new CUstream_st());
   return Sticky();
 }
 
@@ -201,7 +263,9 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 }
 
 cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
-  return Enqueue(stream, [=] { std::memset(GlobalMemory::Get().Find(to, bytes), value, bytes); });
+  const auto address = reinterpret_cast<uintptr_t>(to);
+  return Enqueue(stream,
+                 [=] { std::memset(GlobalMemory::Get().Find(address, bytes), value, bytes); });
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
@@ -220,7 +284,8 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_
   const auto find = [=](const void* start, size_t offset, bool host) {
     const void* address = static_cast<const std::byte*>(start) + offset;
     const GlobalMemory& memory = GlobalMemory::Get();
-    return host ? memory.FindPinned(address, width) : memory.Find(address, width);
+    return host ? memory.FindPinned(address, width)
+                : memory.Find(reinterpret_cast<uintptr_t>(address), width);
   };
   return Enqueue(stream, [=] {
     for (size_t row = 0; row < height; ++row) {
@@ -232,7 +297,7 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
   if (!device().streams.contains(stream)) return cudaErrorInvalidResourceHandle;
-  if (stream->capture) return cudaErrorIllegalState;
+  if (stream->capture || IsRefused("cudaStreamBeginCapture")) return cudaErrorIllegalState;
   if (Sticky() == cudaSuccess) stream->capture.emplace();
   return Sticky();
 }
@@ -240,21 +305,33 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   *graph = nullptr;
   if (!device().streams.contains(stream)) return cudaErrorInvalidResourceHandle;
-  std::optional<EmulatedGraph> captured = std::exchange(stream->capture, std::nullopt);
+  std::optional<CUgraph_st> captured = std::exchange(stream->capture, std::nullopt);
   if (!captured) return cudaErrorIllegalState;
-  if (std::exchange(stream->capture_is_spoilt, false)) return cudaErrorStreamCaptureInvalidated;
+  if (std::exchange(stream->capture_is_spoilt, false) || IsRefused("cudaStreamEndCapture")) {
+    return cudaErrorStreamCaptureInvalidated;
+  }
   ++counters().captures;
-  *graph = new EmulatedGraph(*std::move(captured));
+  *graph = new CUgraph_st(*std::move(captured));
   return Sticky();
 }
 
-cudaError_t cudaGraphInstantiate(cudaGraphExec_t* exec, cudaGraph_t graph, size_t /*flags*/) {
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  if (!device().streams.contains(stream)) return cudaErrorInvalidResourceHandle;
+  *status = stream->capture ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
+
+// NOLINTNEXTLINE(google-runtime-int): CUDA's type.
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* exec, cudaGraph_t graph,
+                                 unsigned long long /*flags*/) {
+  if (IsRefused("cudaGraphInstantiate")) return cudaErrorMemoryAllocation;
   if (graph == nullptr) return cudaErrorInvalidValue;
-  *exec = new EmulatedGraphExec{*graph};
+  *exec = new CUgraphExec_st{*graph};
   return cudaSuccess;
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t exec, cudaStream_t stream) {
+  if (IsRefused("cudaGraphLaunch")) return cudaErrorInvalidValue;
   ++counters().graph_launches;
   return Enqueue(stream, [all = exec->work] {
     for (const Work& work : all) work();
@@ -270,3 +347,29 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t exec) {
   delete exec;
   return cudaSuccess;
 }
+
+// These only mark what a profiler should look at.
+extern "C" cudaError_t cudaProfilerStart() { return cudaSuccess; }
+extern "C" cudaError_t cudaProfilerStop() { return cudaSuccess; }
+
+cudaError_t cudaEventCreate(cudaEvent_t* event) {
+  *event = new CUevent_st();
+  return Sticky();
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  event->reached.reset();
+  return Enqueue(stream, [event] { event->reached = std::chrono::steady_clock::now(); });
+}
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  if (!start->reached || !end->reached) return cudaErrorNotReady;
+  *milliseconds = std::chrono::duration<float, std::milli>(*end->reached - *start->reached).count();
+  return Sticky();
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
+// NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)

@@ -16,21 +16,22 @@ class SharedMemory {
     uint32_t bytes = 0;
   };
 
-  // Nothing in it has been written.
-  void Start(size_t bytes);
+  // Its first byte has the address `base`, and nothing in it has been written.
+  void Start(uint64_t base, size_t bytes);
   void PassBarrier() { ++now_; }
   int64_t barriers() const { return now_; }
 
-  // Checks that the bytes are in shared memory, and are whole words.
-  Access Locate(const void* address, size_t bytes) const;
+  // Checks that the bytes are in shared memory.
+  Access Locate(uint64_t address, uint32_t bytes) const;
 
-  const std::byte* Read(Access access, int thread);
+  // `used` has a bit for each byte. The others may be in any state.
+  std::byte* Read(Access access, int thread, uint32_t used = ~0U);
   std::byte* Write(Access access, int thread);
   std::byte* Atomic(Access access);
 
-  // Nobody may touch the bytes from the start of a copy to its end. A null `from` gives zeros.
+  // Nobody may touch the bytes from the start of a copy to its end. Zeros follow `from`.
   void StartCopy(Access access, int thread);
-  void EndCopy(Access access, int thread, const std::byte* from);
+  void EndCopy(Access access, int thread, std::span<const std::byte> from);
 
   // The passes beyond one that these take, when lanes make them together.
   static int Conflicts(std::span<const Access> accesses);
@@ -41,22 +42,23 @@ class SharedMemory {
   static constexpr int16_t kCopy = -3;
 
   struct Word {
-    int64_t written_at = 0;
-    int64_t read_at = 0;
+    uint32_t written_at = 0;
+    uint32_t read_at = 0;
     int16_t writer = 0;
     int16_t reader = 0;
   };
 
   std::span<Word> WordsOf(Access access) {
-    return {&words_[access.offset / 4], access.bytes / size_t{4}};
+    return {&words_[access.offset / 4], (access.bytes + size_t{3}) / 4};
   }
   void CheckLastWrite(const Word& word, int thread, bool needs_value) const;
 
+  uint64_t base_ = 0;
   size_t bytes_ = 0;
   std::vector<std::byte> data_;
   std::vector<Word> words_;
-  int64_t now_ = 0;  // Counts barriers, over all blocks.
-  int64_t started_at_ = 0;
+  uint32_t now_ = 0;  // Counts barriers, over all blocks.
+  uint32_t started_at_ = 0;
 };
 
 }  // namespace sardine::emulator

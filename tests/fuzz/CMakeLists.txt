@@ -1,12 +1,10 @@
-# The targets are programs only in the fuzz preset. Elsewhere nothing here is built, but clang-tidy
+# The targets are programs only in the asan preset. Elsewhere nothing here is built, but clang-tidy
 # gets its commands.
 if(SARDINE_SANITIZE MATCHES "fuzzer")
-  include(Trim.cmake)
   add_link_options(-fsanitize=fuzzer)
 elseif(NOT SARDINE_SERVER)
   return()
 endif()
-add_custom_target(fuzzers)
 
 # libFuzzer finds its functions by their names, which would pull nothing from an archive.
 add_library(fuzz_support OBJECT fuzz.cc)
@@ -19,7 +17,6 @@ function(sardine_fuzzer name)
   cmake_parse_arguments(ARG "" "" "SOURCES;DEPS" ${ARGN})
   add_executable(${name}_fuzz ${name}_fuzz.cc ${ARG_SOURCES})
   target_link_libraries(${name}_fuzz PRIVATE ${ARG_DEPS} fuzz_support)
-  add_dependencies(fuzzers ${name}_fuzz)
 endfunction()
 
 sardine_fuzzer(checkpoint DEPS json_mutator sardine::model)

@@ -2,7 +2,7 @@ sardine_library(grammar_walks
   SOURCES walks.cc
   DEPS sardine::grammar)
 
-sardine_test(grammar_test
+sardine_test(grammar_test THREADED
   SOURCES compiler_test.cc forms_test.cc refusals_test.cc
   DEPS sardine::grammar_walks sardine::tiny_tokenizer)
 

@@ -1,226 +1,256 @@
-// The emulator itself: its instructions against the PTX ISA's tables, and each rule that it holds
-// kernels and hosts to.
+// The interpreter: its instructions against the PTX ISA, and each rule that it holds kernels to.
 #include <array>
+#include <bit>
 #include <cmath>
 #include <numeric>
 
-#include "kernels/cuda/context.h"
-#include "kernels/cuda/shared_tile.cuh"
+#include "tests/emulator/halves.h"
 #include "tests/kernels/cuda/emulated_fixture.h"
+#include "tests/kernels/cuda/ptx_rig.h"
 
 namespace sardine::gpu {
 namespace {
 
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-
-using Body = std::function<void(float* memory)>;
-
-void RunBody(const Body* body, float* memory) { (*body)(memory); }
-
-// A device with 256 floats.
-struct Rig {
-  static constexpr int kBytes = 256 * sizeof(float);
-
-  std::unique_ptr<Context> context = Context::Open().value();
-  cudaStream_t stream = context->stream();
-  Memory device = context->Allocate(Place::kDevice, kBytes).value();
-  Memory pinned = context->Allocate(Place::kPinnedHost, kBytes).value();
-
-  cudaError_t Launch(const Body& body, dim3 blocks, int threads, size_t shared = 1024) const {
-    const cudaLaunchConfig_t config = {blocks, dim3(threads), shared, stream};
-    return cudaLaunchKernelEx(&config, RunBody, &body, As<float>(device.get()));
-  }
-};
+using Words = std::vector<uint32_t>;
 
 // Runs a kernel on a fresh device, and gives the error or "OK".
-std::string Outcome(const Body& body, int threads = 64, int blocks = 1) {
+std::string Outcome(std::string_view body, int threads = 64, int blocks = 1) {
   const emulator::Settings settings = emulator::settings();
   emulator::Reset();
   emulator::settings() = settings;
-  const Rig rig;
-  EXPECT_EQ(rig.Launch(body, blocks, threads), cudaSuccess);
-  return ErrorOf(rig.context->Wait());
+  Words words;
+  return ErrorOf(Rig().Run(body, words, threads, blocks));
 }
 
-float* Shared() { return As<float>(SharedMemory()); }
+Words After(std::string_view body, Words words = {}, int threads = 32, int blocks = 1) {
+  EXPECT_OK(Rig().Run(body, words, threads, blocks)) << body;
+  return words;
+}
 
-using Cell = std::pair<int, int>;
+// Where a kernel's results would hide a mistake: at the edges of each instruction's range.
+TEST_F(Emulated, ArithmeticFollowsTheIsaAtItsEdges) {
+  const std::vector<std::pair<std::string, uint32_t>> cases = {
+      {"shl.b32 %r0, 1, 32;", 0},
+      {"shr.s32 %r0, -8, 40;", ~0U},
+      {"shr.u32 %r0, -8, 40;", 0},
+      {"div.s32 %r0, -7, 2;", -3U},
+      {"rem.s32 %r0, -7, 2;", -1U},
+      {"mul.hi.s32 %r0, -2, 3;", ~0U},
+      {"mul.hi.u32 %r0, -2, 3;", 2},
+      {"mul.wide.s32 %d0, -2, 3; mov.b64 {%r1, %r0}, %d0;", ~0U},
+      {"mov.b64 %d0, {5, 7}; shr.u64 %d0, %d0, 32; cvt.u32.u64 %r0, %d0;", 7},
+      {"cvt.s32.s8 %r0, 0x180;", -128U},
+      {"bfi.b32 %r0, 0xFFF, 0x11111111, 28, 8;", 0xF1111111},
+      {"prmt.b32 %r0, 0x03820100, 0x07060504, 0x7A20;", 0x07FF8200},
+      {"shf.l.wrap.b32 %r0, 0x80000000, 1, 33;", 3},
+      {"dp2a.lo.u32.u32 %r0, 0x00020003, 0x09090507, 100;", 131},
+      {"copysign.f32 %r0, 0fBF800000, 0f40000000;", 0xC0000000},
+      {"max.f32 %r0, 0f7FC00000, 0fBF800000;", 0xBF800000},
+      {"max.f32 %r0, 0f80000000, 0f00000000;", 0},
+      {"min.f32 %r0, 0f00000000, 0f80000000;", 0x80000000},
+      {"mul.rn.f32 %r0, 0f7F800000, 0f00000000;", 0x7FFFFFFF},
+      {"fma.rm.f32 %r0, 0f8D800000, 0f0D800000, 0f3F800000;", 0x3F7FFFFF},
+      {"ex2.approx.ftz.f32 %r0, 0fC2FE0000;", 0},
+      {"div.approx.f32 %r0, 0f7E000000, 0f7F000000;", 0},
+      {"cvt.sat.f32.f32 %r0, 0f7FC00000;", 0},
+      {"cvt.rzi.u32.f32 %r0, 0f7F800000;", ~0U},
+      {"cvt.rni.s32.f32 %r0, 0fC0200000;", -2U},
+      {"cvt.rn.f16x2.f32 %r0, 0f3F800000, 0f47800000;", 0x3C007C00},
+      {"setp.ne.f32 %p0, 0f7FC00000, 0f00000000; selp.b32 %r0, 1, 2, %p0;", 2},
+      {"setp.ltu.f32 %p0, 0f7FC00000, 0f00000000; selp.b32 %r0, 1, 2, %p0;", 1},
+      {"mov.u32 %r0, 1; mov.pred %p0, 0; not.pred %p1, %p0; @!%p1 mov.u32 %r0, 2;", 1},
+      {"ld.local.u32 %r0, [stack+28];", ~0U},
+      {"st.local.u8 [stack], 0x80; mov.u64 %d0, stack; cvta.local.u64 %d0, %d0; ld.s8 %r0, [%d0];",
+       -128U},
+  };
+  for (const auto& [body, want] : cases) {
+    EXPECT_EQ(After(body + "st.global.u32 [%own], %r0;")[5], want) << body;
+  }
+}
+
+TEST(Halves, EveryF16IsWidenedExactly) {
+  for (uint32_t bits = 0; bits < 1 << 16; ++bits) {
+    float want = 0;
+    Widen(DType::kF16, &bits, 1, &want);
+    const float got = emulator::HalfOf<DType::kF16>(bits << 16 | 0x1234, 1);
+    ASSERT_TRUE(std::isnan(want) ? std::isnan(got) : got == want) << bits;
+  }
+}
 
 // Where each lane's elements lie is found by multiplying with a matrix that moves one.
 TEST_F(Emulated, MmaHasTheLayoutOfTheIsa) {
   constexpr uint32_t kOne = 0x3F80;
+  constexpr std::string_view kBody = R"(
+    mad.wide.u32 %d0, %lane, 32, %words;
+    ld.global.v4.u32 {%r0, %r1, %r2, %r3}, [%d0]; ld.global.v4.u32 {%r4, %r5, %r6, %r7}, [%d0+16];
+    mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32
+        {%f0, %f1, %f2, %f3}, {%r0, %r1, %r2, %r3}, {%r4, %r5}, {%r6, %r6, %r6, %r6};
+    st.global.v4.f32 [%d0], {%f0, %f1, %f2, %f3}; st.global.v2.u32 [%d0+16], {0, 0};)";
   // Lane 5's A is at (1,2) (1,3) (9,2) (9,3) (1,10) (1,11) (9,10) (9,11), and its B at (2,1) (3,1)
   // (10,1) (11,1). Its C is at (1,2) (1,3) (9,2) (9,3), so column 1 is lane 4's second and fourth.
-  for (int a_element = 0; a_element < 8; ++a_element) {
-    for (int b_element = 0; b_element < 4; ++b_element) {
-      std::vector<Cell> nonzero;
-      const auto body = [&](float*) {
-        std::array<uint32_t, 4> a = {};
-        std::array<uint32_t, 2> b = {};
-        if (Lane() == 5) a[a_element / 2] = kOne << a_element % 2 * 16;
-        if (Lane() == 5) b[b_element / 2] = kOne << b_element % 2 * 16;
-        float c[4] = {};
-        Mma<DType::kBf16>({a[0], a[1], a[2], a[3]}, b[0], b[1], c);
-        for (int e = 0; e < 4; ++e) {
-          if (c[e] != 0) nonzero.emplace_back(Lane(), e);
-        }
-      };
-      ASSERT_EQ(Outcome(body, 32), "OK");
-      constexpr std::array kAColumns = {2, 3, 2, 3, 10, 11, 10, 11};
-      constexpr std::array kARows = {1, 1, 9, 9, 1, 1, 9, 9};
-      constexpr std::array kBRows = {2, 3, 10, 11};
-      std::vector<Cell> want;
-      if (kAColumns[a_element] == kBRows[b_element]) want = {{4, kARows[a_element] == 1 ? 1 : 3}};
-      EXPECT_EQ(nonzero, want) << a_element << " by " << b_element;
+  constexpr std::array kAColumns = {2, 3, 2, 3, 10, 11, 10, 11};
+  constexpr std::array kARows = {1, 1, 9, 9, 1, 1, 9, 9};
+  constexpr std::array kBRows = {2, 3, 10, 11};
+  for (int a = 0; a < 8; ++a) {
+    for (int b = 0; b < 4; ++b) {
+      Words given(Rig::kWords);
+      Words want(Rig::kWords);
+      given[5 * 8 + a / 2] = kOne << a % 2 * 16;
+      given[5 * 8 + 4 + b / 2] = kOne << b % 2 * 16;
+      if (kAColumns[a] == kBRows[b]) want[4 * 8 + (kARows[a] == 1 ? 1 : 3)] = kOne << 16;
+      EXPECT_EQ(After(kBody, given), want) << a << " by " << b;
     }
   }
 }
 
-// Element (row, column) of the tile holds 100 * row + column.
+// Element (row, column) of a tile of 16 by 16 holds 100 * row + column.
 TEST_F(Emulated, LdmatrixGivesLane30TheOperandsOfTheIsa) {
-  std::array<std::vector<uint16_t>, 2> got;
-  const auto body = [&](float*) {
-    uint32_t* words = As<uint32_t>(SharedMemory());
-    for (uint32_t i = Lane(); i < 128; i += 32) {
-      const uint32_t even = 100 * (i / 8) + i % 8 * 2;
-      Store(words + i, even | (even + 1) << 16);
-    }
-    __syncthreads();
-    const uint32_t* row = words + Lane() % 16 * 8 + Lane() / 16 * 4;
-    const std::array both = {LoadMatrices(row), LoadMatrices<true>(row)};
-    for (int i = 0; i < 2 && Lane() == 30; ++i) {
-      const auto halves = std::bit_cast<std::array<uint16_t, 8>>(both[i]);
-      got[i].assign(halves.begin(), halves.end());
-    }
+  Words tile(128);
+  for (uint32_t i = 0; i < 128; ++i) tile[i] = (100 * (i / 8) + i % 8 * 2) * 0x10001 + 0x10000;
+  const auto of_lane_30 = [&](std::string_view modifier) {
+    const Words words = After(Cat(R"(
+      mad.wide.u32 %d0, %lane, 16, %words; mad.lo.u32 %r4, %lane, 16, %shared;
+      cp.async.ca.shared.global [%r4], [%d0], 16, 16; cp.async.commit_group; cp.async.wait_group 0;
+      bar.sync 0;
+      rem.u32 %r5, %lane, 16; div.u32 %r6, %lane, 16;
+      mad.lo.u32 %r5, %r5, 32, %shared; mad.lo.u32 %r5, %r6, 16, %r5;
+      ldmatrix.sync.aligned.m8n8.x4)",
+                                  modifier, R"(.shared.b16 {%r0, %r1, %r2, %r3}, [%r5];
+      st.global.v4.u32 [%d0], {%r0, %r1, %r2, %r3};)"),
+                              tile);
+    return std::bit_cast<std::array<uint16_t, 8>>(
+        std::array{words[120], words[121], words[122], words[123]});
   };
-  ASSERT_EQ(Outcome(body, 32), "OK");
-  EXPECT_THAT(got[0], ElementsAre(704, 705, 1504, 1505, 712, 713, 1512, 1513));
-  EXPECT_THAT(got[1], ElementsAre(407, 507, 1207, 1307, 415, 515, 1215, 1315));
+  EXPECT_THAT(of_lane_30(""), ElementsAre(704, 705, 1504, 1505, 712, 713, 1512, 1513));
+  EXPECT_THAT(of_lane_30(".trans"), ElementsAre(407, 507, 1207, 1307, 415, 515, 1215, 1315));
+}
+
+// Each lane loops as often as its number, and the odd ones then detour past the kernel's end.
+TEST_F(Emulated, LanesThatPartMeetAgainAtTheNextShuffle) {
+  const Words words = After(R"(
+           mov.u32 %r0, 0;
+    again: setp.lt.u32 %p0, %r0, %lane; @%p0 add.u32 %r0, %r0, 1; @%p0 bra again;
+           and.b32 %r1, %lane, 1; setp.eq.u32 %p1, %r1, 1; @%p1 bra aside;
+    back:  shfl.sync.bfly.b32 %r2|%p2, %r0, 3, 31, -1; st.global.u32 [%own], %r2; ret;
+    aside: add.u32 %r0, %r0, 100; bra back;)");
+  for (uint32_t lane = 0; lane < 32; ++lane) {
+    EXPECT_EQ(words[lane], (lane ^ 3) + (lane ^ 3) % 2 * 100) << lane;
+  }
+}
+
+TEST_F(Emulated, ThreadsThatHaveExitedLeaveTheBarrier) {
+  EXPECT_EQ(Outcome("setp.gt.u32 %p0, %thread, 9; @%p0 ret; bar.sync 0;"), "OK");
 }
 
 TEST_F(Emulated, AWaitCoversOnlyItsOwnGroupsAndItsOwnThread) {
-  const auto reading = [](int group, int thread, bool barrier) {
-    return Outcome(
-        [=](float* memory) {
-          for (int i = 0; i < 2; ++i) {
-            CopyAsync(Shared() + (32 * i + Thread()) * 4, memory, i == 0);
-            CommitCopies();
-          }
-          WaitForCopies<1>();
-          if (barrier) __syncthreads();
-          if (Thread() == 1) {
-            EXPECT_TRUE(std::isnan(Load(Shared() + (32 * group + thread) * 4)));  // Fresh memory.
-          }
-        },
-        32);
+  const auto reading = [](int offset, std::string_view barrier) {
+    return Outcome(Cat(R"(
+      cp.async.ca.shared.global [%own_shared], [%own], 4, 4; cp.async.commit_group;
+      cp.async.ca.shared.global [%own_shared+128], [%own], 4, 0; cp.async.commit_group;
+      cp.async.wait_group 1;)",
+                       barrier, "setp.eq.u32 %p0, %lane, 1; @%p0 ld.shared.u32 %r0, [%own_shared+",
+                       offset, "];"),
+                   32);
   };
-  EXPECT_EQ(reading(0, 1, false), "OK");
-  EXPECT_EQ(reading(0, 2, true), "OK");
-  EXPECT_NE(reading(0, 2, false), "OK");
-  EXPECT_THAT(reading(1, 1, true), HasSubstr("before the wait"));
+  EXPECT_EQ(reading(0, ""), "OK");
+  EXPECT_EQ(reading(4, "bar.sync 0;"), "OK");
+  EXPECT_THAT(reading(4, ""), HasSubstr("a race"));
+  EXPECT_THAT(reading(128, "bar.sync 0;"), HasSubstr("before the wait"));
+}
+
+TEST_F(Emulated, ACopyIsPaddedWithZerosAndAnEmptyOneReadsNothing) {
+  const Words words = After(R"(
+    cp.async.ca.shared.global [%own_shared], [%own], 4, 3;
+    cp.async.ca.shared.global [%own_shared+128], [%own+4096], 4, 0;
+    cp.async.commit_group; cp.async.wait_group 0;
+    ld.shared.u32 %r0, [%own_shared]; ld.shared.u32 %r1, [%own_shared+128];
+    st.global.u32 [%own], %r0; st.global.u32 [%own+128], %r1;)",
+                            Words(Rig::kWords, 0x11223344));
+  EXPECT_EQ(words[7], 0x00223344);
+  EXPECT_EQ(words[32 + 7], 0);
 }
 
 TEST_F(Emulated, WhatCudaLeavesUndefinedIsAFault) {
   emulator::settings().find_global_races = true;
-  float host = 0;
-  const std::vector<std::pair<Body, std::string>> cases = {
-      {[](float* m) { Load(m + 256); }, "out of bounds: 4 bytes at 1024 of 1024"},
-      {[](float* m) { Store(m - 1, 0.0F); }, "out of bounds: 4 bytes at -4"},
-      {[](float* m) { CopyAsync(Shared() + 4 * Thread(), m + 256, true); }, "out of bounds"},
-      {[](float*) { Store(Shared() + 256, 0.0F); }, "of 1024 shared"},
-      {[](float* m) { Load(As<float4>(m + 2)); }, "not aligned to 16"},
-      {[&](float*) { Load(&host); }, "not in the device's memory"},
-      {[](float* m) { LoadMatrices(m); }, "not in shared memory"},
-      {[](float*) { Load(Shared()); }, "before it is written"},
-      {[](float*) { Store(Shared(), 0.0F); }, "a race"},
-      {[](float* m) { Store(m + Thread(), Load(m)); }, "a race"},
-      {[](float*) { Lane() < 5 ? __shfl_xor_sync(kAllLanes, 0, 1) : 0; }, "not all threads"},
-      {[](float*) {
-         if (Warp() == 0) __syncthreads();
-         if (Warp() == 1) __syncthreads();
-       },
-       "not all threads come to the barrier"},
+  const float host = 0;
+  const std::string half_leave = "setp.lt.u32 %p0, %lane, 16; @%p0 ret;";
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"ld.global.u32 %r0, [%words+1024];", "out of bounds: 4 bytes at 1024 of 1024"},
+      {"st.u32 [%own+-4], 0;", "out of bounds: 4 bytes at -4"},
+      {"cp.async.ca.shared.global [%own_shared], [%words+1024], 4, 4;", "out of bounds"},
+      {"st.shared.u32 [tile+1024], 0;", "of 1024 shared"},
+      {"st.shared.u32 [tile+-4], 0;", "at -4 of 1024 shared"},
+      {"st.local.u32 [stack+32], 0;", " local"},
+      {"ld.param.u32 %r0, [words+8];", " parameter"},
+      {"st.shared.v4.u32 [tile+88], {0, 0, 0, 0};", "not aligned to 16 bytes, by st.shared.v4.u32"},
+      {"ld.global.v2.u64 {%d0, %d1}, [%words+8];", "not aligned to 16"},
+      {"st.local.u64 [stack], 0;", "not aligned to 8"},
+      {"ld.param.v2.u64 {%d0, %d1}, [words];", "not aligned to 16"},
+      {"cp.async.ca.shared.global [tile+8], [%words], 16, 16;", "not aligned to 16"},
+      {"cp.async.ca.shared.global [tile], [%words+8], 16, 16;", "not aligned to 16"},
+      {"ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%r0, %r1, %r2, %r3}, [tile+8];", "aligned to 16"},
+      {Cat("ld.u32 %r0, [", reinterpret_cast<uintptr_t>(&host), "];"),
+       "not in the device's memory"},
+      {"ld.shared.u32 %r0, [tile];", "before it is written"},
+      {"st.shared.u32 [tile], 0;", "a race"},
+      {"ld.global.u32 %r0, [%words]; st.global.u32 [%own], %r0;", "a race"},
+      {half_leave + "shfl.sync.bfly.b32 %r0|%p1, 0, 1, 31, -1;",
+       "not all threads come to the shfl"},
+      {half_leave + "vote.sync.any.pred %p1, %p0, -1;", "not all threads come to the vote"},
+      {half_leave + "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%r0, %r1, %r2, %r3}, [tile];",
+       "not all threads come to the ldmatrix"},
+      {half_leave + "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%f0, %f1, %f2, %f3}, "
+                    "{0, 0, 0, 0}, {0, 0}, {0, 0, 0, 0};",
+       "not all threads come to the mma"},
+      {"setp.lt.u32 %p0, %lane, 5; @%p0 vote.sync.any.pred %p1, %p0, -1;", "not all threads take"},
+      {"setp.lt.u32 %p0, %thread, 32; @%p0 bra other; bar.sync 0; ret; other: bar.sync 0;",
+       "not all threads come to the bar.sync"},
+      {"setp.lt.u32 %p0, %lane, 5; @%p0 bra other; bar.sync 0; ret; other: bar.sync 0;",
+       "not all threads come to the bar.sync"},
+      {"wgmma.fence.sync.aligned;", R"(does not know "wgmma.fence.sync.aligned")"},
+      {"add.rz.f32 %f0, %f0, %f0;", R"(does not know "add.rz.f32")"},
+      {"bar.sync 1, 32;", "bar.sync with these operands"},
+      {"mov.u32 %r0, %clock;", R"(does not know "%clock")"},
   };
-  for (const auto& [body, message] : cases) EXPECT_THAT(Outcome(body), HasSubstr(message));
-  const Body own_slot = [](float* m) { Store(m + Thread(), 0.0F); };
-  EXPECT_EQ(Outcome(own_slot, 64, 1), "OK");
-  EXPECT_THAT(Outcome(own_slot, 64, 2), HasSubstr("a race"));
+  for (const auto& [body, message] : cases) EXPECT_THAT(Outcome(body), HasSubstr(message)) << body;
+  EXPECT_EQ(Outcome("st.global.u32 [%own], 0;", 64, 1), "OK");
+  EXPECT_THAT(Outcome("st.global.u32 [%own], 0;", 64, 2), HasSubstr("a race"));
 }
 
-TEST_F(Emulated, TheSeedChangesTheOrderOfThreadsAndBlocks) {
+TEST_F(Emulated, TheSeedChangesTheOrderOfLanesWarpsAndBlocks) {
   const auto order = [](uint32_t seed) {
+    emulator::Reset();
     emulator::settings().seed = seed;
-    std::vector<uint32_t> ids;
-    EXPECT_EQ(Outcome([&](float*) { ids.push_back(blockIdx.x * 128 + Thread()); }, 128, 4), "OK");
-    return ids;
+    return After(R"(
+      mov.u32 %r1, %ctaid.x; mad.lo.u32 %r1, %r1, 64, %thread;
+      atom.global.add.u32 %r0, [%words], 1;
+      mad.wide.u32 %d0, %r0, 4, %words; st.global.u32 [%d0+4], %r1;)",
+                 {}, 64, 3);
   };
+  EXPECT_EQ(order(1)[0], 192);
   EXPECT_EQ(order(1), order(1));
   EXPECT_NE(order(1), order(2));
 }
 
-TEST_F(Emulated, ATileThatIsNotSwizzledHasBankConflicts) {
+TEST_F(Emulated, BankConflictsAreCounted) {
   emulator::settings().count_bank_conflicts = true;
-  const SharedTile<8, 64> tile = {SharedMemory()};
-  const auto conflicts = [&](const Body& access) {
-    const auto body = [&](float* memory) {
-      for (int i = Thread(); i < 256; i += 32) Store(Shared() + i, 0.0F);
-      __syncthreads();
-      access(memory);
-    };
+  const auto conflicts = [&](int stride, std::string_view access) {
+    const std::string body = Cat(R"(
+      mad.lo.u32 %r0, %lane, 16, %shared;
+      st.shared.v4.u32 [%r0], {0, 0, 0, 0}; st.shared.v4.u32 [%r0+512], {0, 0, 0, 0}; bar.sync 0;
+      mad.lo.u32 %r4, %lane, )",
+                                 stride, ", %shared;", access);
     EXPECT_EQ(Outcome(body, 32), "OK");
     return emulator::counters().bank_conflicts;
   };
-  EXPECT_EQ(conflicts([&](float*) { tile.Strip(0, 0); }), 0);
-  EXPECT_EQ(conflicts([](float*) { LoadMatrices(Shared() + Lane() % 8 * 32 + Lane() / 8 * 4); }),
-            28);
-  EXPECT_EQ(conflicts([](float*) { Load(Shared() + 2 * Lane()); }), 1);
-}
-
-TEST_F(Emulated, LaunchesHaveCudasLimits) {
-  const Rig rig;
-  const Body nothing = [](float*) {};
-  EXPECT_EQ(rig.Launch(nothing, 0, 32), cudaErrorInvalidConfiguration);
-  EXPECT_EQ(rig.Launch(nothing, {1, 65536}, 32), cudaErrorInvalidConfiguration);
-  EXPECT_EQ(rig.Launch(nothing, 1, 1056), cudaErrorInvalidConfiguration);
-  EXPECT_EQ(rig.Launch(nothing, 1, 32, 49 << 10), cudaErrorInvalidValue);
-  const auto allow = [](int bytes) {
-    return cudaFuncSetAttribute(RunBody, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
-  };
-  EXPECT_EQ(allow(100 << 10), cudaErrorInvalidValue);
-  EXPECT_EQ(allow(99 << 10), cudaSuccess);
-  EXPECT_EQ(rig.Launch(nothing, 1, 1024, 99 << 10), cudaSuccess);
-  EXPECT_OK(rig.context->Wait());
-}
-
-TEST_F(Emulated, WorkHappensInOrderAndOnlyWhenTheHostWaits) {
-  const Rig rig;
-  float* host = As<float>(rig.pinned.get());
-  const Body twice = [](float* m) { Store(m + Thread(), 2 * Load(m + Thread())); };
-  host[0] = 1;
-  cudaMemcpyAsync(rig.device.get(), host, 4, cudaMemcpyHostToDevice, rig.stream);
-  rig.Launch(twice, 1, 32);
-  cudaMemcpyAsync(host + 1, rig.device.get(), 4, cudaMemcpyDeviceToHost, rig.stream);
-  EXPECT_TRUE(std::isnan(host[1]));
-  host[0] = 5;  // Too early.
-  EXPECT_OK(rig.context->Wait());
-  EXPECT_EQ(host[1], 10);
-
-  cudaMemcpyAsync(host, rig.device.get(), 4, cudaMemcpyHostToDevice, rig.stream);
-  EXPECT_THAT(ErrorOf(rig.context->Wait()), HasSubstr("an address is not in"));
-  EXPECT_EQ(rig.Launch(twice, 1, 32), cudaErrorLaunchFailure);
-}
-
-TEST_F(Emulated, WaitingOrAllocatingSpoilsACapture) {
-  const Rig rig;
-  void* memory = nullptr;
-  for (const bool waits : {true, false}) {
-    ASSERT_EQ(cudaStreamBeginCapture(rig.stream, cudaStreamCaptureModeThreadLocal), cudaSuccess);
-    EXPECT_EQ(waits ? cudaStreamSynchronize(rig.stream) : cudaMalloc(&memory, 8),
-              cudaErrorStreamCaptureUnsupported);
-    cudaGraph_t graph = nullptr;
-    EXPECT_EQ(cudaStreamEndCapture(rig.stream, &graph), cudaErrorStreamCaptureInvalidated);
-  }
+  constexpr auto kMatrices =
+      "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%r0, %r1, %r2, %r3}, [%r4];";
+  EXPECT_EQ(conflicts(16, kMatrices), 0);
+  EXPECT_EQ(conflicts(32, kMatrices), 4);
+  EXPECT_EQ(conflicts(0, "ld.shared.u32 %r0, [%r4];"), 0);
+  EXPECT_EQ(conflicts(8, "ld.shared.u32 %r0, [%r4];"), 1);
 }
 
 }  // namespace

@@ -62,8 +62,8 @@ TEST_F(Planted, EachBarrierAndEachWaitIsMissedWhenItIsDropped) {
   ASSERT_EQ(Outcome({.list_synchronizations = true}), "OK");
   const std::set<std::string> all = emulator::counters().synchronizations;
   for (const char* kind :
-       {"barrier at attention.cu", "wait at attention.cu", "barrier at matmul.cu",
-        "wait at matmul.cu", "barrier at sampler.cu", "barrier at experts.cu"}) {
+       {"barrier at attention.cu", "wait at attention.cu", "barrier at matmul_kernel.cuh",
+        "wait at matmul_kernel.cuh", "barrier at sampler.cu", "barrier at experts.cu"}) {
     EXPECT_THAT(all, Contains(StartsWith(kind)));
   }
   for (const std::string& one : all) {

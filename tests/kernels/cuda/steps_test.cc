@@ -220,7 +220,7 @@ TEST_F(Emulated, ExpertsAreSixLaunchesWithEachTileAndNoRaces) {
   const auto backend = Open();
   const Mixture mixture(*backend, {3, 2, 20, 9, 110});
   TakeCounters();
-  std::set<const void*> kernels;
+  std::set<std::string> kernels;
   for (const int rows : {110, 60, 30, 15, 1}) {
     mixture.Run(rows);
     emulator::Counters used = TakeCounters();

@@ -1,4 +1,4 @@
-sardine_test(chat_test
+sardine_test(chat_test THREADED
   SOURCES chat_template_test.cc
   DEPS sardine::chat sardine::tiny_tokenizer)
 

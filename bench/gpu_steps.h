@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "bench/gpu_clock.h"
+#include "engine/model/model.h"
+#include "kernels/cuda/cuda_backend.h"
+
+namespace sardine {
+
+// A decoder with random bf16 weights on the GPU, whose KV pages are all filled. `numbers` are as
+// for gpu_bench's commands `model` and `step`.
+class RandomDecoder {
+ public:
+  static absl::StatusOr<std::unique_ptr<RandomDecoder>> Load(std::span<const int> numbers);
+
+  // One whole step, which can be run again and again.
+  absl::StatusOr<GpuWork> Step(std::span<const int> numbers);
+
+ private:
+  RandomDecoder() = default;
+
+  absl::Status FillPages();
+
+  PlanCache plans_;
+  OpenedGpu gpu_;
+  std::unique_ptr<Model> model_;
+  int vocabulary_ = 0;
+  int pages_ = 0;
+};
+
+}  // namespace sardine

@@ -1,0 +1,272 @@
+// The matrix product. Weights are mma's first operand and tokens its second, so one token wastes
+// 7 columns and not 15 rows. Each output is one chain of mma steps in the order of k, whatever the
+// tile, which is why a row's bits do not depend on its company. With quantized weights it is a
+// chain of multiply-adds: for each group, its scale times what mma makes of its integers.
+#pragma once
+
+#include <algorithm>
+#include <numbers>
+#include <type_traits>
+
+#include "kernels/cuda/kernel_launch.cuh"
+#include "kernels/cuda/matmul.h"
+#include "kernels/cuda/quantized_tile.cuh"
+#include "kernels/cuda/shared_tile.cuh"
+
+namespace sardine::gpu::matmul {
+
+// A block's share of the product, the grid of warps that makes it, and the tiles of `Depth` inputs
+// that are in shared memory or on their way at once.
+template <bool Quantized, int Outputs, int Tokens, int Depth, int OutputWarps, int TokenWarps,
+          int Stages>
+struct Tiling {
+  static constexpr bool kQuantized = Quantized;
+  static constexpr int kOutputs = Outputs;
+  static constexpr int kTokens = Tokens;
+  static constexpr int kDepth = Depth;
+  static constexpr int kOutputWarps = OutputWarps;
+  static constexpr int kStages = Stages;
+  static constexpr int kThreads = OutputWarps * TokenWarps * kWarpSize;
+  static constexpr int kWarpOutputs = Outputs / OutputWarps;
+  static constexpr int kWarpTokens = Tokens / TokenWarps;
+  using Weights =
+      std::conditional_t<Quantized, QuantizedTile<Outputs, Depth>, SharedTile<Outputs, Depth>>;
+  using Inputs = SharedTile<Tokens, Depth>;
+  static constexpr int kStageBytes = Weights::kBytes + Inputs::kBytes;
+};
+
+// Blocks that run together share weights across this many tiles of tokens, which stay in L2.
+inline constexpr int kTokenTilesTogether = 16;
+
+inline constexpr float kInverseRootOfTwo = std::numbers::sqrt2_v<float> / 2;
+inline constexpr float kGeluLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+inline constexpr float kGeluCubic = kGeluLinear * 0.044715F;
+
+// Copies the columns from `k` of the rows from `first`. What lies beyond the matrix becomes zeros.
+// `Paired` puts rows 2g and 2g + 1 of each 16 at g and g + 8, where one lane gets both results.
+template <int BlockThreads, bool Paired, int Rows, int Depth>
+__device__ __forceinline__ void Fetch(const DeviceRows& from, int first, int end, int k,
+                                      SharedTile<Rows, Depth> tile) {
+  constexpr int kRowsAtOnce = BlockThreads / 8;
+  const int chunk = Thread() % 8;
+  const int column = k + chunk * kChunk;
+  SARDINE_UNROLL
+  for (int pass = 0; pass < Rows; pass += kRowsAtOnce) {
+    const int place = pass + Thread() / 8;
+    const int row = first + (Paired ? place / 16 * 16 + place % 8 * 2 + place / 8 % 2 : place);
+    const uint16_t* source = from.Row<uint16_t>(row) + column;
+    SARDINE_UNROLL
+    for (int span = 0; span < Depth; span += 64) {
+      CopyAsync(tile.At(pass / 8 * 8, span, pass % 8 + Thread() / 8, chunk), source + span,
+                row < end && column + span < from.width);
+    }
+  }
+}
+
+// The block's weights, from row `output` of one of the matrices.
+template <typename T>
+__device__ __forceinline__ void FetchWeights(const MatmulArgs& args, int matrix, int output, int k,
+                                             typename T::Weights tile) {
+  if constexpr (T::kQuantized) {
+    const int bands = CeilDiv(args.weight_rows, kBandRows);
+    tile.template Fetch<T::kThreads>(args.weights, QuantizedBlock::Of(args.quantization),
+                                     matrix * bands + output / kBandRows, (matrix + 1) * bands, k);
+  } else {
+    const int first = matrix * args.weight_rows;
+    Fetch<T::kThreads, true>(args.weights, first + output, first + args.weight_rows, k, tile);
+  }
+}
+
+// A warp's share of the product.
+template <DType Type, typename T>
+class Sums {
+ public:
+  __device__ __forceinline__ void Add(typename T::Weights weights, typename T::Inputs inputs) {
+    SARDINE_UNROLL
+    for (int k = 0; k < T::kDepth; k += 32) {
+      uint4 b[kStrips];
+      SARDINE_UNROLL
+      for (int j = 0; j < kStrips; ++j) b[j] = inputs.Strip(first_token_ + 8 * j, k);
+      SARDINE_UNROLL
+      for (int i = 0; i < kBands; ++i) {
+        const uint4 first = weights.Square(first_output_ + 16 * i, k);
+        const uint4 second = weights.Square(first_output_ + 16 * i, k + 16);
+        SARDINE_UNROLL
+        for (int j = 0; j < kStrips; ++j) Mma<Type>(first, b[j].x, b[j].y, sums_[i][j]);
+        SARDINE_UNROLL
+        for (int j = 0; j < kStrips; ++j) Mma<Type>(second, b[j].z, b[j].w, sums_[i][j]);
+      }
+    }
+  }
+
+  // The integers are exact in either type, and the scales stay in f32, so no weight is rounded and
+  // none leaves the range of f16.
+  template <int Bits>
+  __device__ __forceinline__ void AddQuantized(typename T::Weights weights,
+                                               typename T::Inputs inputs) {
+    // The largest tile has no registers for two groups at once.
+    constexpr int kAtOnce = kBands * kStrips > 8 ? kQuantizedGroup : T::kDepth;
+    SARDINE_KEEP_LOOP
+    for (int first = 0; first < T::kDepth; first += kAtOnce) {
+      SARDINE_UNROLL
+      for (int k = 0; k < kAtOnce; k += kQuantizedGroup) AddGroup<Bits>(weights, inputs, first + k);
+    }
+  }
+
+  __device__ __forceinline__ void Finish(const MatmulArgs& args, int block_output, Range tokens) {
+    const int own_output = block_output + first_output_ + Lane() / 4 * 2;
+    // A sum that has underflowed to -0 becomes +0 in a tile that is deeper than the inputs.
+    if constexpr (T::kQuantized) Apply(/*gates_only=*/false, [](float x) { return x + 0.0F; });
+    if (args.bias != nullptr) AddBias(args, own_output);
+    Activate(args);
+    SARDINE_UNROLL
+    for (int i = 0; i < kBands; ++i) {
+      const int output = own_output + 16 * i;
+      if (output >= args.weight_rows) continue;
+      SARDINE_UNROLL
+      for (int n = 0; n < 2 * kStrips; ++n) {
+        const int token = tokens.begin + first_token_ + n / 2 * 8 + Lane() % 4 * 2 + n % 2;
+        if (token >= tokens.end) continue;
+        const float2 y = {sums_[i][n / 2][n % 2], sums_[i][n / 2][2 + n % 2]};
+        if (args.gated) {
+          StoreOne(args.out, token, output / 2, y.x * y.y);
+        } else {
+          StorePair(args.out, token, output, y);
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr int kBands = T::kWarpOutputs / 16;
+  static constexpr int kStrips = T::kWarpTokens / 8;
+
+  template <int Bits>
+  __device__ __forceinline__ void AddGroup(typename T::Weights weights, typename T::Inputs inputs,
+                                           int k) {
+    uint4 b[kStrips];
+    SARDINE_UNROLL
+    for (int j = 0; j < kStrips; ++j) b[j] = inputs.Strip(first_token_ + 8 * j, k);
+    SARDINE_UNROLL
+    for (int i = 0; i < kBands; ++i) {
+      const WidenedBlock a = weights.template Widen<Type, Bits>(first_output_ / kBandRows + i, k);
+      float group[kStrips][4] = {};
+      SARDINE_UNROLL
+      for (int j = 0; j < kStrips; ++j) Mma<Type>(a.first, b[j].x, b[j].y, group[j]);
+      SARDINE_UNROLL
+      for (int j = 0; j < kStrips; ++j) Mma<Type>(a.second, b[j].z, b[j].w, group[j]);
+      SARDINE_UNROLL
+      for (int n = 0; n < 4 * kStrips; ++n) {
+        float& sum = sums_[i][n / 4][n % 4];
+        sum = fmaf(group[n / 4][n % 4], n % 4 < 2 ? a.scales.x : a.scales.y, sum);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void AddBias(const MatmulArgs& args, int own_output) {
+    SARDINE_UNROLL
+    for (int i = 0; i < kBands; ++i) {
+      const int output = own_output + 16 * i;
+      if (output >= args.weight_rows) continue;
+      const float2 bias = {Load(args.bias + output), Load(args.bias + output + 1)};
+      SARDINE_UNROLL
+      for (int n = 0; n < 4 * kStrips; ++n) sums_[i][n / 4][n % 4] += n % 4 < 2 ? bias.x : bias.y;
+    }
+  }
+
+  // The switch is outside the unrolled loops, so that the code that runs lies together.
+  __device__ __forceinline__ void Activate(const MatmulArgs& args) {
+    if (args.activation == Activation::kNone) return;
+    if (args.activation == Activation::kGelu) {
+      Apply(args.gated, [](float x) { return 0.5F * x * (1 + erff(x * kInverseRootOfTwo)); });
+    } else if (args.activation == Activation::kTanh) {
+      Apply(args.gated,
+            [cap = args.cap, inverse = 1 / args.cap](float x) { return cap * tanhf(x * inverse); });
+    } else {
+      // Since (1 + tanh u) / 2 = sigmoid(2u), both of the others are x * sigmoid(a x + b x^3).
+      const float a = args.activation == Activation::kSilu ? 1 : kGeluLinear;
+      const float b = args.activation == Activation::kSilu ? 0 : kGeluCubic;
+      Apply(args.gated, [=](float x) { return __fdividef(x, 1 + expf(-x * fmaf(b * x, x, a))); });
+    }
+  }
+
+  // Of a lane's four sums, the first two are an even row's, which is a gate's if there are gates.
+  template <typename Function>
+  __device__ __forceinline__ void Apply(bool gates_only, Function function) {
+    SARDINE_UNROLL
+    for (int odd = 0; odd < 2; ++odd) {
+      if (odd == 1 && gates_only) return;
+      SARDINE_UNROLL
+      for (int n = 0; n < 2 * kBands * kStrips; ++n) {
+        float& sum = sums_[n / 2 / kStrips][n / 2 % kStrips][2 * odd + n % 2];
+        sum = function(sum);
+      }
+    }
+  }
+
+  const int first_output_ = Warp() % T::kOutputWarps * T::kWarpOutputs;
+  const int first_token_ = Warp() / T::kOutputWarps * T::kWarpTokens;
+  float sums_[kBands][kStrips][4] = {};
+};
+
+template <typename T>
+__device__ __forceinline__ RowTile TileOf(const MatmulArgs& args, const StepData& step) {
+  const auto index = static_cast<int>(blockIdx.z * gridDim.x + blockIdx.x);
+  if (args.tiles.data == nullptr) return {0, {index * T::kTokens, CountOf(args.rows, step)}};
+  return index < args.tiles.size ? Load(args.tiles.data + index) : RowTile();
+}
+
+template <DType Type, typename T>
+__global__ void __launch_bounds__(T::kThreads) MatmulKernel(MatmulArgs args, StepData step) {
+  const RowTile tile = TileOf<T>(args, step);
+  if (tile.rows.empty()) return;
+  const int output = static_cast<int>(blockIdx.y) * T::kOutputs;
+
+  const int depths = CeilDiv(args.in.width, T::kDepth);
+  const auto weights = [](int depth) {
+    return typename T::Weights{SharedMemory() + depth % T::kStages * T::kStageBytes};
+  };
+  const auto inputs = [&](int depth) {
+    return typename T::Inputs{weights(depth).data + T::Weights::kBytes};
+  };
+  // It commits a group even past the end, so that a wait always counts the same groups.
+  const auto fetch = [&](int depth) {
+    if (depth < depths) {
+      const int k = depth * T::kDepth;
+      FetchWeights<T>(args, tile.matrix, output, k, weights(depth));
+      Fetch<T::kThreads, false>(args.in, tile.rows.begin, tile.rows.end, k, inputs(depth));
+    }
+    CommitCopies();
+  };
+
+  for (int depth = 0; depth < T::kStages - 1; ++depth) fetch(depth);
+  Sums<Type, T> sums;
+  for (int depth = 0; depth < depths; ++depth) {
+    WaitForCopies<T::kStages - 2>();
+    __syncthreads();  // This stage has arrived for all, and all are done with the one before.
+    fetch(depth + T::kStages - 1);
+    if constexpr (!T::kQuantized) {
+      sums.Add(weights(depth), inputs(depth));
+    } else if (args.quantization == Quantization::kInt4) {
+      sums.template AddQuantized<4>(weights(depth), inputs(depth));
+    } else {
+      sums.template AddQuantized<8>(weights(depth), inputs(depth));
+    }
+  }
+  sums.Finish(args, output, TileOf<T>(args, step).rows);  // Keeping it would spill on sm_90.
+}
+
+template <DType Type, typename T>
+LaunchPtr LaunchOf(const MatmulArgs& args) {
+  const int token_tiles =
+      args.tiles.data != nullptr ? args.tiles.size : CeilDiv(args.rows.most, T::kTokens);
+  const int together = std::min(token_tiles, kTokenTilesTogether);
+  return MakeLaunch(
+      MatmulKernel<Type, T>,
+      {{together, CeilDiv(args.weight_rows, T::kOutputs), CeilDiv(token_tiles, together)},
+       T::kThreads,
+       T::kStages * T::kStageBytes},
+      args);
+}
+
+}  // namespace sardine::gpu::matmul

@@ -1,0 +1,42 @@
+// A kernel that is compiled into the product and that this does not run fails the test.
+#include "kernels/self_check.h"
+#include "tests/kernels/attention/calls.h"
+#include "tests/kernels/cuda/emulated_fixture.h"
+
+namespace sardine {
+namespace {
+
+// So that a fault does not fail the tests that come after its own.
+class FreshDevice : public testing::EmptyTestEventListener {
+  void OnTestStart(const testing::TestInfo& /*test*/) override { emulator::Reset(); }
+};
+
+[[gnu::constructor]] void AddFreshDevice() {
+  testing::UnitTest::GetInstance()->listeners().Append(new FreshDevice());
+}
+
+TEST_F(Emulated, EveryKernelRunsAndMatchesTheReference) {
+  const auto attention = OpenAttention({.device = Device::kCuda, .open_gpu = OpenGpuAttention});
+  for (const DType dtype : {DType::kBf16, DType::kF16}) {
+    const auto check = [&](SelfCheckSizes sizes) {
+      sizes.kv_types = {dtype};
+      return SelfCheck(*OpenCuda({dtype, 1}, plans_).value().backend, sizes);
+    };
+    for (const Quantization quantization : {Quantization::kNone, Quantization::kInt4}) {
+      EXPECT_OK(check({.rows = {70, 40, 20, 11}, .head_dim = 16, .quantization = quantization}));
+    }
+    for (const int dim : {32, 64, 96, 128, 256}) {
+      EXPECT_OK(check({.queries = 40, .head_dim = dim})) << dim;
+      OwnedCall call;
+      call.Operands(dtype, {35, 1, dim}, {70, 1, dim});
+      call.in.mask = {.causal = Causal::kBottomRight, .window = 9, .sink_tokens = 2};
+      EXPECT_TRUE(MatchesReference(*attention, call.in)) << dim;
+    }
+  }
+  const std::set<std::string> compiled = emulator::CompiledKernels();
+  EXPECT_THAT(compiled, testing::Not(testing::IsEmpty()));
+  EXPECT_THAT(emulator::counters().kernels, testing::ContainerEq(compiled));
+}
+
+}  // namespace
+}  // namespace sardine
