@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -5,6 +6,16 @@ from huggingface_hub import snapshot_download
 
 import checkpoints
 from server import Server
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI, only missing hardware is a reason to skip a test."""
+    report = yield
+    if report.skipped and "CI" in os.environ and "no hardware:" not in str(report.longrepr):
+        report.outcome = "failed"
+        report.longrepr = f"this may not be skipped in CI: {report.longrepr}"
+    return report
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """What nvcc made of the kernels, read from the binary with NVIDIA's own tools."""
 
-import os
 import re
 import subprocess
 from importlib.metadata import files
@@ -10,7 +9,7 @@ import pytest
 from paths import BUILD, SARDINE
 
 pytestmark = pytest.mark.skipif(
-    not (BUILD / "kernels/cuda/libsardine_cuda.a").exists() and "CI" not in os.environ,
+    not (BUILD / "kernels/cuda/libsardine_cuda.a").exists(),
     reason="this build has no CUDA backend",
 )
 
