@@ -199,8 +199,8 @@ absl::Status ReadInputLimit(const fs::path& folder, const Json& json, const Mode
                             VectorConfig& out) {
   ASSIGN_OR_RETURN(const Json tokenizer, Json::LoadIfPresent(folder / "tokenizer_config.json"));
   // A tokenizer with no limit of its own says 1e30, or Infinity.
-  const Json limit =
-      json["max_seq_length"].IsNull() ? tokenizer["model_max_length"] : json["max_seq_length"];
+  const Json own = tokenizer[tokenizer.Has("model_max_length") ? "model_max_length" : "max_len"];
+  const Json limit = json["max_seq_length"].IsNull() ? own : json["max_seq_length"];
   ASSIGN_OR_RETURN(const double tokens,
                    (limit.Brief() == "Infinity" ? Json() : limit).NumberOr(kMaxInputTokens));
   if (tokens < 1) return Invalid(limit.Where(), " must be at least 1, not ", limit.Brief());

@@ -105,6 +105,18 @@ def test_a_reranker_gets_token_types_only_if_its_tokenizer_gives_them(tmp_path):
         assert largest_error(rerank(server, "When?", texts), want) < 1e-4
 
 
+def test_the_older_name_of_a_tokenizer_s_limit(tmp_path):
+    file = save_encoder(random_reranker(), tmp_path) / "tokenizer_config.json"
+    config = json.loads(file.read_text())
+    del config["model_max_length"]
+    file.write_text(json.dumps(config | {"max_len": 20}))
+    want = CrossEncoder(str(tmp_path), device="cpu").predict(
+        [("When?", LONG)], convert_to_tensor=True
+    )
+    with Server(tmp_path, "--kv-dtype", "f32") as server:
+        assert largest_error(rerank(server, "When?", [LONG], truncate=True), want) < 1e-4
+
+
 def test_the_manuals_example():
     page = (ROOT / "docs/models.md").read_text()
     command, output = re.findall(r"```(?:sh|json)\n(.*?)```", page, re.DOTALL)
