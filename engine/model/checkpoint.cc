@@ -31,7 +31,9 @@ absl::StatusOr<TensorIndex> ReadShards(const std::filesystem::path& index_path) 
     return absl::OkStatus();
   }));
   TensorIndex tensors;
-  for (auto shard = shards.rbegin(); shard != shards.rend(); ++shard) tensors.merge(shard->second);
+  for (auto& [file, shard] : shards) {
+    for (auto& [name, tensor] : shard) tensors[name] = std::move(tensor);
+  }
   return tensors;
 }
 

@@ -179,7 +179,7 @@ absl::StatusOr<std::vector<bool>> ReadSlidingLayers(const Json& json, const Defa
   const size_t layers = config.layers.size();
   const std::string where = Cat("in a ", family.type, " model");
   if (const Json types = json["layer_types"]; !types.IsNull()) {
-    ASSIGN_OR_RETURN(const std::vector<bool> listed, ReadLayerTypes(types, layers));
+    ASSIGN_OR_RETURN(std::vector<bool> listed, ReadLayerTypes(types, layers));
     if (!family.layers_alike) return listed;
     if (windowed && std::ranges::count(listed, false) > 0) {
       config.warnings.push_back(NoEffect(types, where));

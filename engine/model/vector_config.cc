@@ -174,7 +174,7 @@ absl::Status ReadPrompts(const Json& settings, const Json& name, VectorConfig& o
 absl::StatusOr<Json> LoadTransformerSettings(const fs::path& folder) {
   for (const char* family :
        {"bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet"}) {
-    ASSIGN_OR_RETURN(const Json json,
+    ASSIGN_OR_RETURN(Json json,
                      Json::LoadIfPresent(folder / Cat("sentence_", family, "_config.json")));
     if (json.size() > 0) return json;
   }
