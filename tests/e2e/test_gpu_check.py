@@ -36,7 +36,7 @@ def gpu_check(programs, folder, *flags):
 def test_every_part_reports_each_of_its_cases(tmp_path):
     script(tmp_path / "compute-sanitizer", "echo '========= Error: Device not supported.'; exit 1")
     script(tmp_path / "ncu", 'for last; do :; done; exec "$last"')
-    status, report = gpu_check(BUILD, tmp_path, "--tests", "*BackendTest.PassesTheSelf*:*OldDriver*")
+    status, report = gpu_check(BUILD, tmp_path, "--tests", "*BackendTest.PassesThe*:*OldDriver*")
     assert status == 0, report
     assert "say nothing of a GPU" in report
     parts = ["device", "tests", "steps", "kernels", "server", "sanitizers", "ncu"]
