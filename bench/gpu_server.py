@@ -47,7 +47,7 @@ def save_random_llama(s: Sizes, device: str, folder: Path) -> None:
         return (1 + noise / 10 if len(shape) == 1 else noise / shape[1] ** 0.5).cpu()
 
     torch.manual_seed(0)
-    files = {}
+    files: dict[str, str] = {}
     for index, shapes in enumerate(shapes_by_shard(s)):
         tensors = {f"{name}.weight": weights(shape) for name, shape in shapes.items()}
         save_file(tensors, folder / f"{index}.safetensors")

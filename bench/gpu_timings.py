@@ -101,8 +101,8 @@ class Timings:
     def equal_prefills(self, backend: SDPBackend, peer: str, target: str) -> Iterator[Row]:
         for length in (self.sizes.length // 8, self.sizes.length):
             lengths = [length] * (self.sizes.tokens // length)
-            operands = self.qkv(len(lengths), length)
-            work = partial(scaled_dot_product_attention, *operands, is_causal=True, enable_gqa=True)
+            q, k, v = self.qkv(len(lengths), length)
+            work = partial(scaled_dot_product_attention, q, k, v, is_causal=True, enable_gqa=True)
             with sdpa_kernel(backend):
                 seconds = self.in_turn(self.attention("prefill", lengths), work)
             case = f"prefill, {len(lengths)} x {length}"

@@ -236,7 +236,6 @@ TEST_P(Invariance, WhetherAPositionWasPrefilledOrDecoded) {
 }
 
 TEST(QuantizedInvariance, InACrowdWithAnyChunksAndThreads) {
-  if (!HoldsQuantizedWeights(*Maker().make(1))) GTEST_SKIP() << "the backend refuses them";
   std::vector<EngineRequest> requests = Requests();
   requests.resize(5);
   const Logits unrounded = Serve({8, 0, true}, {.sequences = 32}, 1, requests).logits;

@@ -51,12 +51,6 @@ std::vector<float> Mix(Backend& backend, const ExpertsSource& source, const std:
   return backend.Read(out);
 }
 
-bool HoldsQuantizedWeights(Backend& backend) {
-  MatrixSource source = RandomMatrix(1, 1, DType::kBf16, false, false, 1);
-  source.quantization = Quantization::kInt8;
-  return !absl::IsUnimplemented(backend.LoadMatrix(source).status());
-}
-
 testing::AssertionResult AllNear(const std::vector<float>& got, const std::vector<float>& want,
                                  float tolerance) {
   if (got.size() != want.size()) return testing::AssertionFailure() << "the sizes differ";

@@ -45,8 +45,6 @@ std::vector<float> Linear(Backend& backend, const MatrixSource& source,
 std::vector<float> Mix(Backend& backend, const ExpertsSource& source, const std::vector<float>& in,
                        const std::vector<float>& scores);
 
-bool HoldsQuantizedWeights(Backend& backend);
-
 // NaN is near nothing.
 testing::AssertionResult AllNear(const std::vector<float>& got, const std::vector<float>& want,
                                  float tolerance);

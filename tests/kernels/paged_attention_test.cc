@@ -135,7 +135,6 @@ TEST_P(BackendTest, AttentionOnKnownValues) {
 // A lone token's output is its value as stored. The third head is all zeros, and the scale of the
 // fourth is too small for f32.
 TEST_P(BackendTest, Int8RoundsEachHeadToTheNearestMultipleOfItsScale) {
-  if (std::ranges::count(GetParam().kv_types, DType::kInt8) == 0) GTEST_SKIP() << "it has no int8";
   const std::vector<float> steps = {-127, 0.375F, 0.5F, 1.5F, -2.5F, 2.625F};
   const std::vector<float> rounded = {-127, 0, 0, 2, -2, 3};
   Case c = {.spec = {4, 4, 6, 1}, .dtype = DType::kInt8, .rotate = false};

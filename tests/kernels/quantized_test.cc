@@ -15,10 +15,6 @@ constexpr std::array kQuantizations = {Quantization::kInt8, Quantization::kInt4}
 
 class QuantizedTest : public BackendTest {
  protected:
-  void SetUp() override {
-    if (!HoldsQuantizedWeights(*Make())) GTEST_SKIP() << "the backend refuses quantized weights";
-  }
-
   // A backend with f32 operands rounds a product's inputs to int8. The others only widen the
   // weights.
   static bool RoundsInputs() { return Make(1)->OperandType() == DType::kF32; }
