@@ -43,6 +43,11 @@ sardine_library(cpu
   PRIVATE_DEPS hwy::hwy)
 # It includes itself once for each instruction set.
 set_source_files_properties(cpu/simd/kernel_set.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Highway's portable target converts a NaN lane to an integer with a cast, as the instructions do.
+if(SARDINE_SANITIZE)
+  set_source_files_properties(cpu/simd/kernel_set.cc PROPERTIES
+    COMPILE_OPTIONS -fno-sanitize=float-cast-overflow)
+endif()
 
 add_subdirectory(cuda)
 

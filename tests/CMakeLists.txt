@@ -1,4 +1,12 @@
 find_package(GTest CONFIG REQUIRED)
+# Clang before 22 has no macros that say so.
+if(SARDINE_SANITIZE MATCHES "thread")
+  add_compile_definitions(SARDINE_TSAN)
+elseif(SARDINE_SANITIZE)
+  add_compile_definitions(SARDINE_ASAN)
+endif()
+# What the sanitizers build.
+add_custom_target(all_tests)
 add_custom_target(threaded_tests)
 
 sardine_library(test_support
@@ -22,6 +30,7 @@ sardine_test(kernels_test THREADED SHARDS 2
 add_executable(integer_check kernels/integer/integer_check.cc)
 target_link_libraries(integer_check PRIVATE sardine::integer)
 add_test(NAME integer_check COMMAND integer_check)
+add_dependencies(all_tests integer_check)
 
 sardine_library(attention_calls
   SOURCES kernels/attention/calls.cc
@@ -45,7 +54,7 @@ if(SARDINE_HAS_CUDA)
   add_subdirectory(kernels/cuda)
 endif()
 
-sardine_test(scheduler_test
+sardine_test(scheduler_test SHARDS 2
   SOURCES engine/scheduler/guesser_test.cc engine/scheduler/scheduler_test.cc
           engine/scheduler/simulation_test.cc engine/scheduler/step_cost_test.cc
   DEPS sardine::scheduler)

@@ -80,8 +80,10 @@ void DefineBits(Opcodes& opcodes) {
   define("setp.eq", [](T a, T b) -> uint32_t { return a == b; });
   define("setp.ne", [](T a, T b) -> uint32_t { return a != b; });
   define("bfi", [](T field, T into, uint32_t start, uint32_t length) -> T {
-    if ((start &= 0xFF) >= kBits<T>) return into;
-    const Wide ones = (length &= 0xFF) < kBits<T> ? (Wide{1} << length) - 1 : ~Wide{0};
+    start &= 0xFF;
+    length &= 0xFF;
+    if (start >= kBits<T>) return into;
+    const Wide ones = length < kBits<T> ? (Wide{1} << length) - 1 : ~Wide{0};
     return (into & ~(ones << start)) | (field & ones) << start;
   });
 }

@@ -112,7 +112,7 @@ void ReadGlobal(Lexer& lexer, Module& module) {
 }
 
 const Opcodes& AllOpcodes() {
-  static const Opcodes kAll = [] {
+  static const Opcodes table = [] {
     Opcodes all = {{"bra", {.flow = Flow::kBranch}},
                    {"bra.uni", {.flow = Flow::kBranch}},
                    {"ret", {.flow = Flow::kExit}},
@@ -122,7 +122,7 @@ const Opcodes& AllOpcodes() {
     AddWarpInstructions(all);
     return all;
   }();
-  return kAll;
+  return table;
 }
 
 class KernelParser {

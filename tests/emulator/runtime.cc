@@ -131,7 +131,7 @@ void Reset() {
 
 }  // namespace sardine::emulator
 
-// NOLINTNEXTLINE(google-build-using-namespace): CUDA's calls are global.
+// NOLINTNEXTLINE(google-*): CUDA's calls are global.
 using namespace sardine::emulator;
 
 const char* cudaGetErrorString(cudaError_t error) {
@@ -321,9 +321,8 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* 
   return cudaSuccess;
 }
 
-// NOLINTNEXTLINE(google-runtime-int): CUDA's type.
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* exec, cudaGraph_t graph,
-                                 unsigned long long /*flags*/) {
+                                 unsigned long long /*flags*/) {  // NOLINT(google-runtime-int)
   if (IsRefused("cudaGraphInstantiate")) return cudaErrorMemoryAllocation;
   if (graph == nullptr) return cudaErrorInvalidValue;
   *exec = new CUgraphExec_st{*graph};

@@ -15,7 +15,7 @@
 namespace sardine {
 namespace {
 
-#ifdef __SANITIZE_THREAD__
+#ifdef SARDINE_TSAN
 constexpr std::chrono::seconds kSoakTime(60);
 #else
 constexpr std::chrono::seconds kSoakTime(3);

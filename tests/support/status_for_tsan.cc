@@ -3,7 +3,7 @@
 // the library's function, in the versions that have it.
 #include "absl/status/status.h"
 
-#if defined(__SANITIZE_THREAD__) && ABSL_LTS_RELEASE_VERSION <= 20230802
+#if defined(SARDINE_TSAN) && ABSL_LTS_RELEASE_VERSION <= 20230802
 void absl::Status::UnrefNonInlined(uintptr_t rep) {
   auto* shared = RepToPointer(rep);
   if (shared->ref.fetch_sub(1, std::memory_order_acq_rel) == 1) delete shared;

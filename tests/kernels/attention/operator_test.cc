@@ -18,7 +18,7 @@ using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::FloatNear;
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if defined(SARDINE_ASAN) || defined(SARDINE_TSAN)
 constexpr int kMixes = 200;
 #else
 constexpr int kMixes = 2000;
