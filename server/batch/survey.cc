@@ -5,6 +5,10 @@
 
 namespace sardine {
 
+std::string PlainName(const std::string& model) {
+  return (std::filesystem::path(model) / "").lexically_normal().parent_path();
+}
+
 absl::StatusOr<Survey> Survey::Of(InputFile& input, const BatchModel& model,
                                   const std::filesystem::path& output) {
   Survey survey;
@@ -17,14 +21,14 @@ absl::StatusOr<Survey> Survey::Of(InputFile& input, const BatchModel& model,
     if (!more) break;
     const Task task = Task::Of(line, "");
     const bool names_one = !task.fault && !task.model.empty();
-    const bool ours = task.model == model.name || model.aliases.contains(task.model);
+    const bool ours = task.model == model.name || model.aliases.contains(PlainName(task.model));
     survey.foreign_.push_back(names_one && !ours);
     if (names_one) {
       const std::string& named = ours ? model.name : task.model;
       if (first_model.empty()) first_model = named;
       survey.several_models_ = survey.several_models_ || named != first_model;
     }
-    if (task.fault || task.custom_id == "null") continue;
+    if (task.custom_id == "null") continue;
     RETURN_IF_ERROR(custom_ids.Add(task.custom_id, survey.lines()));
   }
   ASSIGN_OR_RETURN(survey.repeated_, custom_ids.Repeats(survey.lines() + 1));

@@ -14,9 +14,12 @@
 
 namespace sardine {
 
+// The same for ./m and m/, which a shell's completion makes of one another.
+std::string PlainName(const std::string& model);
+
 struct BatchModel {
   std::string name;               // Results' ids depend on it.
-  std::set<std::string> aliases;  // Other ways in which a line may name it.
+  std::set<std::string> aliases;  // Other ways in which a line may name it, each a PlainName.
 };
 
 class Survey {

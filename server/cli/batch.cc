@@ -55,16 +55,16 @@ class BatchMeter {
   std::optional<Clock::time_point> shown_;
 };
 
-// The same for ./m and m/, which a shell's completion makes of one another.
 std::string NameInResults(const ModelSettings& model) {
-  if (model.served_model_name != model.model) return model.served_model_name;
-  return (std::filesystem::path(model.model) / "").lexically_normal().parent_path();
+  return model.served_model_name != model.model ? model.served_model_name : PlainName(model.model);
 }
 
 BatchModel NamesOf(const ModelSettings& model) {
   const std::string without_revision =
       Exists(model.model) ? model.model : model.model.substr(0, model.model.find('@'));
-  return {NameInResults(model), {model.served_model_name, model.model, without_revision}};
+  return {
+      NameInResults(model),
+      {PlainName(model.served_model_name), PlainName(model.model), PlainName(without_revision)}};
 }
 
 void ReportResumed(const std::string& output, const BatchProgress& progress) {

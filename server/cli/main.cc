@@ -1,9 +1,12 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cstdlib>
 #include <iostream>
 #include <iterator>
+#include <span>
+#include <utility>
 
 #include "bench/load/command.h"
 #include "kernels/base/status.h"
@@ -291,12 +294,29 @@ absl::Status Run(const std::string& command, CommandLine& line) {
   return command == "info" ? RunInfo(invocation) : RunHealth(invocation);
 }
 
+// In reverse, as CLI11 wants them. It would give `--flag=` the next argument for its value, so that
+// `--api-key=$UNSET --no-speculation` had a key that anybody can guess.
+std::vector<std::string> ArgumentsOf(int argc, char** argv) {
+  std::vector<std::string> arguments;
+  bool options = true;
+  for (std::string argument : std::span(argv, argc).subspan(1)) {
+    options = options && argument != "--";
+    if (options && argument.starts_with("--") && argument.find('=') == argument.size() - 1) {
+      argument.pop_back();
+      arguments.push_back(std::exchange(argument, ""));
+    }
+    arguments.push_back(argument);
+  }
+  std::ranges::reverse(arguments);
+  return arguments;
+}
+
 int Main(int argc, char** argv) {
   CLI::App app("Sardine: an inference server where packing never changes an answer", "sardine");
   CommandLine line;
   Declare(app, line);
   try {
-    app.parse(argc, argv);
+    app.parse(ArgumentsOf(argc, argv));
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     std::cerr << "sardine: " << error.what() << "; see --help\n";

@@ -142,11 +142,11 @@ Json ReadOtherMembers(const Json& message, Fields& fields) {
 
 ChatMessage ReadMessage(const Json& message, Fields& fields) {
   // A model that declined to answer said so in `refusal`.
-  const bool declined = message["content"].IsNull() && message["refusal"].IsString();
+  const bool declined = message["refusal"].IsString();
   ChatMessage read = {fields.String(fields.Required(message["role"])).value_or(""),
-                      ReadContent(message[declined ? "refusal" : "content"], fields),
-                      ReadOtherMembers(message, fields),
+                      ReadContent(message["content"], fields), ReadOtherMembers(message, fields),
                       ReadToolCalls(message["tool_calls"], fields)};
+  if (declined) read.content = read.content.value_or("") + *message["refusal"].String();
   const auto has_text = [&](const char* key) { return message[key].IsString(); };
   const bool needs_none =
       read.role == "assistant" &&

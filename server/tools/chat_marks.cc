@@ -25,25 +25,25 @@ std::string ChatPart::Name(const Chat& chat) const {
              ".tool_calls[", call, "]");
 }
 
-MarkedChat::MarkedChat(Chat chat) : chat_(std::move(chat)) {
+MarkedChat::MarkedChat(Chat chat, bool names) : chat_(std::move(chat)) {
   using Kind = ChatPart::Kind;
   if (std::exchange(chat_.continue_final_message, false)) chat_.add_generation_prompt = false;
   for (size_t i = 0; i < chat_.messages.size(); ++i) {
     ChatMessage& message = chat_.messages[i];
     if (message.content && (message.role == "tool" || !IsBlankText(*message.content))) {
       std::string& text = *message.content;
-      // An assistant's text may start with thinking, which would take a mark before it along. If a
-      // tag opens thinking that never ends, so would a mark after it.
+      // An assistant's text may hold thinking, which would take a mark along, so its tags are
+      // spoilt. It keeps its length, for a template that cuts it.
       if (message.role != "assistant") {
         text.insert(0, MarkFor({Kind::kContent, i}));
-      } else if (text.find_first_of("<[") != std::string::npos) {
-        text.clear();
+      } else {
+        std::ranges::replace_if(text, [](char c) { return c == '<' || c == '['; }, '(');
       }
       text += MarkFor({Kind::kContent, i});
     }
     for (size_t k = 0; k < message.tool_calls.size(); ++k) {
       ToolCall& call = message.tool_calls[k];
-      call.name += MarkFor({Kind::kCall, i, k});
+      if (names) call.name += MarkFor({Kind::kCall, i, k});
       // A template gets calls only if it is known to write arguments that are an object.
       if (!IsBlankText(call.arguments) &&
           !Json::Parse(call.arguments, "arguments").value_or(Json()).IsObject()) {
@@ -51,7 +51,9 @@ MarkedChat::MarkedChat(Chat chat) : chat_(std::move(chat)) {
       }
     }
   }
-  for (size_t i = 0; i < chat_.tools.size(); ++i) chat_.tools[i].name += MarkFor({Kind::kTool, i});
+  for (size_t i = 0; names && i < chat_.tools.size(); ++i) {
+    chat_.tools[i].name += MarkFor({Kind::kTool, i});
+  }
 }
 
 std::string MarkedChat::MarkFor(ChatPart part) {

@@ -29,7 +29,8 @@ bool IsBlankText(std::string_view text);
 class MarkedChat {
  public:
   // Blank text gets no mark, nor does thinking, which templates drop on purpose.
-  explicit MarkedChat(Chat chat);
+  // Without `names`, neither do calls and tools.
+  MarkedChat(Chat chat, bool names);
 
   const Chat& chat() const { return chat_; }
 

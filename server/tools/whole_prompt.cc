@@ -105,14 +105,23 @@ class WholeRenderer {
   }
 
   // Settles on an arrangement with which no part is lost. There are few, and each is tried once.
-  absl::Status Arrange(const Chat& chat) {
-    const MarkedChat marked(chat);
+  absl::Status Arrange(const Chat& chat, bool mark_names = true) {
+    const MarkedChat marked(chat, mark_names);
     std::optional<ChatPart> lost;
     do {
       const absl::StatusOr<Prompt> prompt = Render(marked.chat());
       if (absl::IsCancelled(prompt.status())) return prompt.status();
-      // If the template refuses the chat as it came, its own words are the better error.
-      if (prompt.ok()) lost = marked.FirstMissing(prompt->text);
+      if (prompt.ok()) {
+        lost = marked.FirstMissing(prompt->text);
+      } else if (!lost) {
+        // If the template refuses the chat as it came, its own words are the better error.
+        RETURN_IF_ERROR(Render(chat).status());
+        // It may insist that each call names one of the tools.
+        if (mark_names) return Arrange(chat, /*mark_names=*/false);
+        return Invalid(
+            "messages cannot be checked against the chat template, which refuses them "
+            "with a mark added to each");
+      }
       if (!lost) return absl::OkStatus();
     } while (arrangement_.Mend(chat, *lost));
     const bool content = lost->kind == ChatPart::Kind::kContent;

@@ -365,6 +365,7 @@ def test_a_line_for_another_model_gets_an_error_unless_the_file_names_no_other(b
 
     missing = "model_not_found"
     assert naming("other/model", str(model_copy), None) == [missing, None, None]
+    assert naming("other/model", f"{model_copy}/", f"{model_copy}/.") == [missing, None, None]
     assert naming("gpt-a", "gpt-b", None) == [missing, missing, None]
     assert naming(7) == ["invalid_request"]
     assert naming("gpt-a", None, "gpt-a") == [None] * 3
@@ -383,6 +384,8 @@ def test_a_custom_id_is_answered_once(batch):
     with batch.input.open("a") as file:
         file.write('{"custom_id": "\\u0062", "url": "/v1/embeddings", "body": {"input": "a"}}')
     assert codes(batch.resume())[-1] == twice
+    faulty_first = [SHORT | {"custom_id": "a", "stream": True}, SHORT | {"custom_id": "a"}]
+    assert codes(batch(jsonl(faulty_first))) == ["invalid_request", twice]
 
 
 def test_a_terminal_gets_a_bar(batch):

@@ -35,6 +35,10 @@ TEMPLATES = WITH_TOOLS | {
     "first_developer": each(f"{KNOWN} or m is sameas messages[0] and m.role == 'developer'"),
     "first_system": each("m.role in ['user', 'assistant'] or m is sameas messages[0]"),
     "no_system": each("m.role in ['user', 'assistant']"),
+    "knows_tools": "{% for m in messages %}{% for call in m.tool_calls or [] %}"
+    "{% if tools and call.function.name not in tools | map(attribute='function.name') %}"
+    "{{ raise_exception('No such tool.') }}{% endif %}{% endfor %}{% endfor %}"
+    + WITH_TOOLS["hermes"].replace("in messages", "in messages if turn.role != 'critic'"),
     "last_only": "{{ messages[-1].content }}",
     "cutting": each("true", "{{ m.content[:40] }}"),
     "wants_parts": each("true", "{% for part in m.content %}{{ part.text }}{% endfor %}"),
@@ -113,6 +117,8 @@ CARRIED = [
     ("no_system", [result("Noon.")], "<user><tool_response>\nNoon.\n</tool_response>"),
     ("any_role", [result("Noon.")], "<tool>Noon."),
     ("any_role", [{"role": "assistant", "content": None, "refusal": "No."}], "<assistant>No."),
+    ("any_role", [say("assistant", "", refusal="No.")], "<assistant>No."),
+    ("any_role", [say("assistant", "Hm. ", refusal="No.")], "<assistant>Hm. No."),
     ("shouting", [say("user", " é\n")], '"\\u00c9"'),
     ("forgetful", [say("assistant", "<think>Hm.</think>"), say("assistant", "<think>H")], ";;"),
     ("forgetful", [say("system", "/quick"), HELLO], ";Hello.;"),
@@ -151,6 +157,8 @@ REFUSED = [
     ("last_only", [HELLO, HELLO], {"continue_final_message": True}, "messages[0].content"),
     ("cutting", [say("user", "a" * 41)], {}, "messages[0].content"),
     ("cutting", [say("assistant", "a" * 41)], {}, "messages[0].content"),
+    ("cutting", [say("assistant", "See [1]. " * 5)], {}, "messages[0].content"),
+    ("knows_tools", [*CALLED, say("critic", "No.")], {"tools": TOOLS}, "messages[3].content"),
     ("forgetful", [say("user", "What does </think> mean?")], {}, "messages[0].content"),
     ("wants_parts", [HELLO], {}, "messages[0].content"),
     ("first_call", [HELLO, calling("", "Oban", "Wick")], {}, "messages[1].tool_calls[1]"),
@@ -174,6 +182,10 @@ def test_documents_that_are_rendered_pass(server):
     assert (
         outcome(server, "documents", [HELLO], chat_template_kwargs=arguments) == '["a"]<user>Hello.'
     )
+
+
+def test_a_template_that_checks_the_names_of_calls_gets_them_as_they_are(server):
+    assert "Noon." in outcome(server, "knows_tools", CALLED, tools=TOOLS)
 
 
 def test_a_broken_template_for_tools_is_not_passed_over(server):

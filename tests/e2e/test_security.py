@@ -198,8 +198,9 @@ def test_a_missing_secret_ends_start_up(setting, no_model):
 
 def test_an_empty_flag_opens_nothing_and_a_full_one_replaces_an_empty_variable(no_model):
     for flag in ("--config", "--api-key", "--api-key-file", "--tls-client-ca"):
-        result = run("serve", "--no-model", f"--grpc-port={no_model.port}", flag, "")
-        assert result.returncode != 0 and flag in result.stderr
+        for words in [flag, ""], [f"{flag}=", "--no-speculation"]:
+            result = run("serve", "--no-model", f"--grpc-port={no_model.port}", *words)
+            assert result.returncode != 0 and flag in result.stderr
     empty = {"SARDINE_API_KEY": "", "SARDINE_MAX_SEQS": ""}
     with Server("--no-model", "--api-key=k", env=empty) as server:
         assert http_status(server, "/metrics") == 401
