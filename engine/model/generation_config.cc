@@ -94,7 +94,10 @@ absl::StatusOr<GenerationConfig> ReadGenerationConfig(const Json& generation, co
   if (!json["max_new_tokens"].IsNull()) {
     ASSIGN_OR_RETURN(config.max_tokens, json["max_new_tokens"].Int(1, kMaxInt));
   } else if (!json["max_length"].IsNull()) {
-    ASSIGN_OR_RETURN(config.max_length, json["max_length"].Int(1, INT64_MAX));
+    // Older versions of transformers wrote out their own default, which nobody had asked for.
+    constexpr int64_t kOldDefault = 20;
+    ASSIGN_OR_RETURN(const int64_t length, json["max_length"].Int(1, INT64_MAX));
+    if (length != kOldDefault) config.max_length = length;
   }
 
   const Json eos = json["eos_token_id"].IsNull() ? in_model["eos_token_id"] : json["eos_token_id"];

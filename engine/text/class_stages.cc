@@ -89,9 +89,17 @@ absl::StatusOr<StageTexts> ByteLevelStages(const TokenizerConfig& config) {
   ASSIGN_OR_RETURN(const bool prefix, config.json["add_prefix_space"].BoolOr(false));
   const bool qwen = kind == StagesKind::kQwen2;
   const std::string bytes = ByteLevelText(prefix, /*regex=*/!qwen);
+  // transformers drops this step, but SmolLM2 was trained with it, and tokenizers applies it.
+  std::string words = qwen ? SplitText(kQwenWords) : "";
+  RETURN_IF_ERROR(ForEachStep(config.file["pre_tokenizer"], "pretokenizers",
+                              [&](const std::string& type, const Json& step) {
+                                if (type == "Digits" && kind == StagesKind::kGpt2)
+                                  words = step.Compact();
+                                return absl::OkStatus();
+                              }));
   return StageTexts{
       .normalizer = qwen || kind == StagesKind::kGptNeoX ? R"({"type": "NFC"})" : "null",
-      .pre_tokenizer = qwen ? SequenceText(SplitText(kQwenWords), bytes) : bytes,
+      .pre_tokenizer = words.empty() ? bytes : SequenceText(words, bytes),
       .decoder = bytes};
 }
 

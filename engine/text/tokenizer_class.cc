@@ -111,7 +111,10 @@ absl::StatusOr<TokenizerClass> TokenizerClass::Choose(const Json& model_config, 
     return Unsupported(code.Where(), " names a tokenizer in Python, which is not supported");
   }
   if (name.empty()) return TokenizerClass();
-  if (named == nullptr) return UnsupportedValue(field);
+  if (named == nullptr) {
+    return Unsupported(UnsupportedValue(field).message(),
+                       R"(; "TokenizersBackend" takes tokenizer.json as it is)");
+  }
   // Many models with the tokenizer of Llama 3 name the class of Llama 2.
   if (named->kind == Kind::kLlama &&
       (IsByteLevel(file) || HasByteLevelStep(file["post_processor"]))) {

@@ -61,7 +61,7 @@ def test_the_default_cache_is_close(server, reference, prompts):
 
 
 def test_tokens_match_tokenizers(server, tokenizer):
-    for text in WRITTEN:
+    for text in [*WRITTEN, "A list:\n\n1. x =  12"]:
         ids = server.stub.Tokenize(pb.TokenizeRequest(text=text)).token_ids
         assert ids == tokenizer.encode(text).ids
         for skip in (False, True):

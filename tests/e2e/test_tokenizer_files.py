@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 from huggingface_hub import hf_hub_download
+from tokenizers import Regex
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
 from transformers import AutoTokenizer
@@ -24,7 +25,7 @@ ENCODER = NAMES | {"cls_token": "<s>", "sep_token": "</s>", "pad_token": "<unk>"
 
 
 def with_digits():
-    return byte_level(pre.Digits(individual_digits=True), normalizer=norm.Lowercase())
+    return byte_level(pre.Split(Regex(r"\p{N}"), "isolated"), normalizer=norm.Lowercase())
 
 
 @functools.cache

@@ -52,7 +52,6 @@ def check_with_transformers(folder, texts):
         "sentence-transformers/all-MiniLM-L6-v2",
         "google-bert/bert-base-cased",
         "openai-community/gpt2",
-        "HuggingFaceTB/SmolLM2-135M-Instruct",
         "FacebookAI/roberta-base",
         "FacebookAI/xlm-roberta-base",
         MULTILINGUAL,

@@ -152,6 +152,7 @@ TEST(GenerationConfig, EosIsAListOrAnIntegerOrTheModels) {
 TEST(GenerationConfig, MaxLengthCountsThePromptAndYieldsToMaxNewTokens) {
   EXPECT_EQ(ReadGeneration(R"({"max_length": 9})")->MaxTokensAfter(8), 1);
   EXPECT_EQ(ReadGeneration(R"({"max_length": 9})")->MaxTokensAfter(9), std::nullopt);
+  EXPECT_EQ(ReadGeneration(R"({"max_length": 20})")->MaxTokensAfter(9), std::nullopt);
   EXPECT_EQ(ReadGeneration(R"({"max_length": 9, "max_new_tokens": 5})")->MaxTokensAfter(8), 5);
 }
 
