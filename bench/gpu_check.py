@@ -34,6 +34,7 @@ PARTS = {
     "sanitizers": 80,
     "ncu": 40,
 }
+LEAST_SECONDS = 30  # For a part. The first program on a cold machine is slow to start.
 EMULATED_BYTES = 210_000  # So that the largest of the small steps does not fit.
 
 
@@ -137,7 +138,7 @@ def main() -> int:
     for i, name in enumerate(options.only):
         start = time.monotonic()
         share = PARTS[name] / sum(PARTS[later] for later in options.only[i:])
-        report.deadline = start + share * (end - start)
+        report.deadline = min(end, start + max(LEAST_SECONDS, share * (end - start)))
         report.line(f"\n## {name}")
         with attempt(name, report):
             check.parts[name]()
