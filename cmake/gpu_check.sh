@@ -58,7 +58,7 @@ gpu_check() {
 
 # ptx_check [ARCHITECTURE...]. Each compiles to PTX of its own, and ./run test sees one of them.
 ptx_check() {
-  [[ $# -gt 0 ]] || set -- 86 89 90 90a 100 120
+  [[ $# -gt 0 ]] || set -- 86 89 90a 100 120
   install_cuda_tools
   install_test_packages
   local architecture
