@@ -11,8 +11,8 @@
 #include <random>
 #include <sstream>
 
-#include "kernels/attention/plan_cache.h"
-#include "kernels/attention/problem.h"
+#include "kernels/plan/plan_cache.h"
+#include "kernels/plan/problem.h"
 #include "sardine/attention.h"
 
 namespace sardine {
@@ -50,20 +50,21 @@ std::vector<float> RandomValues(int64_t count, int seed) {
 
 // From the arguments to the plan in hand, when the cache has it.
 double CachedPlanSeconds(const AttentionInputs& inputs) {
-  PlanCache plans;
+  kernels::plan::PlanCache plans;
   return MedianSeconds(101, [&] {
-    Problem problem = MakeProblem(inputs, Check::kAll).value();
+    kernels::plan::Problem problem =
+        kernels::plan::MakeProblem(inputs, kernels::plan::Check::kAll).value();
     problem.key.tile = {128, 64};
     plans.Get(problem.key);
   });
 }
 
 // Gives the dimensions before the heads.
-Shape Describe(const std::string& mask, int32_t size, const std::vector<int32_t>& lengths,
-               AttentionInputs& inputs) {
+kernels::plan::Shape Describe(const std::string& mask, int32_t size,
+                              const std::vector<int32_t>& lengths, AttentionInputs& inputs) {
   if (mask == "neighborhood") {
     inputs.mask.neighborhood = {{size}};
-    Shape grid = {1};
+    kernels::plan::Shape grid = {1};
     grid.insert(grid.end(), lengths.begin(), lengths.end());
     return grid;
   }
@@ -81,10 +82,11 @@ void Measure(Attention& attention, std::istream& problem) {
   int runs = 0;
   problem >> mask >> size >> heads >> runs;
   AttentionInputs inputs;
-  Shape shape = Describe(mask, size, {std::istream_iterator<int32_t>(problem), {}}, inputs);
+  kernels::plan::Shape shape =
+      Describe(mask, size, {std::istream_iterator<int32_t>(problem), {}}, inputs);
   shape.insert(shape.end(), {heads, kHeadSize});
   std::array<std::vector<float>, 4> values;
-  for (int i = 0; i < 4; ++i) values[i] = RandomValues(ElementsOf(shape), i + 1);
+  for (int i = 0; i < 4; ++i) values[i] = RandomValues(kernels::plan::ElementsOf(shape), i + 1);
   for (int i = 0; Tensor* tensor : {&inputs.q, &inputs.k, &inputs.v}) {
     *tensor = {DType::kF32, shape, std::as_bytes(std::span(values[i++]))};
   }

@@ -17,10 +17,10 @@
 #include <numeric>
 #include <sstream>
 
+#include "base/integers.h"
+#include "base/status.h"
 #include "bench/gpu_steps.h"
 #include "bench/gpu_sweep.h"
-#include "kernels/base/integers.h"
-#include "kernels/base/status.h"
 #include "kernels/synthetic.h"
 
 namespace sardine {
@@ -33,9 +33,10 @@ absl::StatusOr<double> MedianSeconds(const GpuWork& work, int repeats) {
   return seconds / repeats;
 }
 
-absl::StatusOr<Rows> Random(Backend& backend, int count, int width, DType dtype = kType) {
-  ASSIGN_OR_RETURN(const Rows rows, backend.Allocate(count, width, dtype));
-  backend.Write(RandomFloats(rows.size(), width, 2), rows);
+absl::StatusOr<kernels::Rows> Random(kernels::Backend& backend, int count, int width,
+                                     DType dtype = kType) {
+  ASSIGN_OR_RETURN(const kernels::Rows rows, backend.Allocate(count, width, dtype));
+  backend.Write(kernels::RandomFloats(rows.size(), width, 2), rows);
   return rows;
 }
 
@@ -45,26 +46,30 @@ std::vector<int32_t> Counting(int first, int count) {
   return numbers;
 }
 
-absl::StatusOr<double> Attention(Backend& backend, bool decode, std::span<const int> numbers) {
+absl::StatusOr<double> Attention(kernels::Backend& backend, bool decode,
+                                 std::span<const int> numbers) {
   const int repeats = numbers[0];
   const int dim = numbers[3];
-  const AttentionSpec spec = {numbers[1], numbers[2], dim, 1 / std::sqrt(static_cast<float>(dim))};
+  const kernels::AttentionSpec spec = {numbers[1], numbers[2], dim,
+                                       1 / std::sqrt(static_cast<float>(dim))};
   const std::span<const int> lengths = numbers.subspan(4);
-  Batch batch;
+  kernels::Batch batch;
   for (const int length : lengths) {
     const int queries = decode ? 1 : length;
     batch.Append(std::vector<int32_t>(queries), length - queries,
-                 Counting(std::ssize(batch.pages), CeilDiv(length, kPageTokens)));
+                 Counting(std::ssize(batch.pages), CeilDiv(length, kernels::kPageTokens)));
   }
   const int rows = std::max(batch.rows(), *std::max_element(lengths.begin(), lengths.end()));
-  ASSIGN_OR_RETURN(const KvCache* cache,
+  ASSIGN_OR_RETURN(const kernels::KvCache* cache,
                    backend.AllocateKv({1, spec.kv_heads, dim, kType}, std::ssize(batch.pages)));
-  ASSIGN_OR_RETURN(const Rows qkv, Random(backend, rows, (spec.heads + 2 * spec.kv_heads) * dim));
-  ASSIGN_OR_RETURN(const Rows frequencies, Random(backend, 1, dim / 2, DType::kF32));
-  ASSIGN_OR_RETURN(const Rows angles, backend.Allocate(rows, dim, DType::kF32));
-  ASSIGN_OR_RETURN(const Rows out, backend.Allocate(batch.rows(), spec.heads * dim, kType));
+  ASSIGN_OR_RETURN(const kernels::Rows qkv,
+                   Random(backend, rows, (spec.heads + 2 * spec.kv_heads) * dim));
+  ASSIGN_OR_RETURN(const kernels::Rows frequencies, Random(backend, 1, dim / 2, DType::kF32));
+  ASSIGN_OR_RETURN(const kernels::Rows angles, backend.Allocate(rows, dim, DType::kF32));
+  ASSIGN_OR_RETURN(const kernels::Rows out,
+                   backend.Allocate(batch.rows(), spec.heads * dim, kType));
   for (int i = 0; i < batch.sequences(); ++i) {
-    Batch one;
+    kernels::Batch one;
     one.Append(std::vector<int32_t>(lengths[i]), 0, batch.PageTable(i));
     backend.BeginStep(one, {});
     backend.RopeAngles(frequencies, 1, angles.First(one.rows()));
@@ -80,9 +85,9 @@ absl::StatusOr<double> Attention(Backend& backend, bool decode, std::span<const 
 }
 
 // The step is a decode, so that launching takes no time.
-absl::StatusOr<double> SecondsInAGraph(Backend& backend, int repeats,
+absl::StatusOr<double> SecondsInAGraph(kernels::Backend& backend, int repeats,
                                        const std::function<void(int)>& operation) {
-  Batch decode;
+  kernels::Batch decode;
   decode.Append(Counting(0, 1), 0, Counting(0, 1));
   const auto work = [&] {
     backend.BeginStep(decode, {});
@@ -92,23 +97,25 @@ absl::StatusOr<double> SecondsInAGraph(Backend& backend, int repeats,
   return MedianSeconds(work, repeats);
 }
 
-absl::StatusOr<double> Product(Backend& backend, std::span<const int> numbers) {
+absl::StatusOr<double> Product(kernels::Backend& backend, std::span<const int> numbers) {
   const int repeats = numbers[0];
-  MatrixSource source = RandomMatrix(numbers[3], numbers[2], kType, false, false, 1);
+  kernels::MatrixSource source =
+      kernels::RandomMatrix(numbers[3], numbers[2], kType, false, false, 1);
   if (numbers[5] < 16) {
-    source.quantization = numbers[5] == 8 ? Quantization::kInt8 : Quantization::kInt4;
+    source.quantization =
+        numbers[5] == 8 ? kernels::Quantization::kInt8 : kernels::Quantization::kInt4;
   }
-  std::vector<const Matrix*> matrices(numbers[4]);
-  for (const Matrix*& matrix : matrices) {
+  std::vector<const kernels::Matrix*> matrices(numbers[4]);
+  for (const kernels::Matrix*& matrix : matrices) {
     ASSIGN_OR_RETURN(matrix, backend.LoadMatrix(source));
   }
-  ASSIGN_OR_RETURN(const Rows in, Random(backend, numbers[1], numbers[2]));
-  ASSIGN_OR_RETURN(const Rows out, backend.Allocate(in.count, numbers[3], kType));
+  ASSIGN_OR_RETURN(const kernels::Rows in, Random(backend, numbers[1], numbers[2]));
+  ASSIGN_OR_RETURN(const kernels::Rows out, backend.Allocate(in.count, numbers[3], kType));
   return SecondsInAGraph(backend, repeats,
                          [&](int i) { backend.Linear(in, *matrices[i % matrices.size()], out); });
 }
 
-absl::StatusOr<double> Mixture(Backend& backend, std::span<const int> numbers) {
+absl::StatusOr<double> Mixture(kernels::Backend& backend, std::span<const int> numbers) {
   const int repeats = numbers[0];
   const int rows = numbers[1];
   const int count = numbers[2];
@@ -116,19 +123,19 @@ absl::StatusOr<double> Mixture(Backend& backend, std::span<const int> numbers) {
   const int hidden = numbers[4];
   if (chosen == 0 || chosen > count) return Invalid("the experts cannot be chosen");
   // Equal weights are quicker to make, and each expert still has its own copy.
-  ExpertsSource source = RandomExperts(1, hidden, numbers[5], kType, 1);
+  kernels::ExpertsSource source = kernels::RandomExperts(1, hidden, numbers[5], kType, 1);
   source.gate_up.resize(count, source.gate_up.front());
   source.down.resize(count, source.down.front());
   source.chosen = chosen;
   source.max_rows = rows;
-  ASSIGN_OR_RETURN(const Experts* experts, backend.LoadExperts(source));
-  ExpertRows work;
+  ASSIGN_OR_RETURN(const kernels::Experts* experts, backend.LoadExperts(source));
+  kernels::ExpertRows work;
   ASSIGN_OR_RETURN(work.inputs, backend.Allocate(rows * chosen, hidden, kType));
   ASSIGN_OR_RETURN(work.mlp, backend.Allocate(rows * chosen, numbers[5], kType));
   ASSIGN_OR_RETURN(work.outputs, backend.Allocate(rows * chosen, hidden, DType::kF32));
-  ASSIGN_OR_RETURN(const Rows in, Random(backend, rows, hidden));
-  ASSIGN_OR_RETURN(const Rows scores, Random(backend, repeats * rows, count, DType::kF32));
-  ASSIGN_OR_RETURN(const Rows out, backend.Allocate(rows, hidden, kType));
+  ASSIGN_OR_RETURN(const kernels::Rows in, Random(backend, rows, hidden));
+  ASSIGN_OR_RETURN(const kernels::Rows scores, Random(backend, repeats * rows, count, DType::kF32));
+  ASSIGN_OR_RETURN(const kernels::Rows out, backend.Allocate(rows, hidden, kType));
   const auto mix = [&](int i) {
     backend.MixExperts(in, scores.Slice(i * rows, rows), *experts, work, out);
   };
@@ -156,7 +163,7 @@ class Bench {
       return command == "step" ? Total(SecondsOnHost(step)) : SecondsByKernel(step);
     }
     if (command == "tiles" && numbers.size() == 5) return SweepTiles(numbers);
-    ASSIGN_OR_RETURN(const OpenedGpu gpu, OpenCuda({kType}, plans_));
+    ASSIGN_OR_RETURN(const kernels::gpu::OpenedGpu gpu, kernels::gpu::OpenCuda({kType}, plans_));
     if (command == "product" && numbers.size() == 6) return Total(Product(*gpu.backend, numbers));
     if (command == "experts" && numbers.size() == 6) return Total(Mixture(*gpu.backend, numbers));
     if ((command == "prefill" || command == "decode") && numbers.size() > 4) {
@@ -166,7 +173,7 @@ class Bench {
   }
 
  private:
-  PlanCache plans_;
+  kernels::plan::PlanCache plans_;
   std::unique_ptr<RandomDecoder> decoder_;
 };
 

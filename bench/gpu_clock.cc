@@ -8,7 +8,7 @@
 #include <chrono>
 #include <vector>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the linker's and CUDA's.
 extern "C" {

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/integers.h"
+#include "base/status.h"
 #include "engine/model/random_weights.h"
-#include "kernels/base/integers.h"
-#include "kernels/base/status.h"
 #include "kernels/synthetic.h"
 
 namespace sardine {
@@ -14,10 +14,10 @@ namespace {
 constexpr int kBatchTokens = 2048;
 
 // Adds a sequence with made-up tokens, in the pages from `first_page` on.
-void AppendSequence(Batch& batch, int start, int tokens, int first_page, int vocabulary) {
+void AppendSequence(kernels::Batch& batch, int start, int tokens, int first_page, int vocabulary) {
   std::vector<int32_t> ids(tokens);
   for (int i = 0; i < tokens; ++i) ids[i] = (first_page + 31 * i) % vocabulary;
-  std::vector<int32_t> pages(CeilDiv(start + tokens, kPageTokens));
+  std::vector<int32_t> pages(CeilDiv(start + tokens, kernels::kPageTokens));
   std::iota(pages.begin(), pages.end(), first_page);
   batch.Append(ids, start, pages);
 }
@@ -27,25 +27,27 @@ void AppendSequence(Batch& batch, int start, int tokens, int first_page, int voc
 absl::StatusOr<std::unique_ptr<RandomDecoder>> RandomDecoder::Load(std::span<const int> numbers) {
   constexpr DType kStored = DType::kBf16;
   const int head_dim = numbers[1] / numbers[3];
-  const ModelConfig config = {.vocabulary = numbers[5],
-                              .hidden = numbers[1],
-                              .intermediate = numbers[2],
-                              .heads = numbers[3],
-                              .kv_heads = numbers[4],
-                              .head_dim = head_dim,
-                              .layers = std::vector<LayerConfig>(numbers[0]),
-                              .ropes = {{.frequencies = RandomFloats(head_dim / 2, 1)}},
-                              .epsilon = 1e-5F,
-                              .attention_scale = 1 / std::sqrt(static_cast<float>(head_dim))};
+  const model::ModelConfig config = {
+      .vocabulary = numbers[5],
+      .hidden = numbers[1],
+      .intermediate = numbers[2],
+      .heads = numbers[3],
+      .kv_heads = numbers[4],
+      .head_dim = head_dim,
+      .layers = std::vector<model::LayerConfig>(numbers[0]),
+      .ropes = {{.frequencies = kernels::RandomFloats(head_dim / 2, 1)}},
+      .epsilon = 1e-5F,
+      .attention_scale = 1 / std::sqrt(static_cast<float>(head_dim))};
   std::unique_ptr<RandomDecoder> decoder(new RandomDecoder());
   decoder->vocabulary_ = config.vocabulary;
   decoder->pages_ = numbers[6];
-  ASSIGN_OR_RETURN(decoder->gpu_, OpenCuda({kStored}, decoder->plans_));
-  Backend& backend = *decoder->gpu_.backend;
-  ASSIGN_OR_RETURN(ModelWeights weights, RandomWeights(config, kStored, backend, kBatchTokens));
-  ASSIGN_OR_RETURN(
-      decoder->model_,
-      Model::Create(config, std::move(weights), {kBatchTokens, numbers[6], kStored, 256}, backend));
+  ASSIGN_OR_RETURN(decoder->gpu_, kernels::gpu::OpenCuda({kStored}, decoder->plans_));
+  kernels::Backend& backend = *decoder->gpu_.backend;
+  ASSIGN_OR_RETURN(model::ModelWeights weights,
+                   model::RandomWeights(config, kStored, backend, kBatchTokens));
+  ASSIGN_OR_RETURN(decoder->model_,
+                   model::Model::Create(config, std::move(weights),
+                                        {kBatchTokens, numbers[6], kStored, 256}, backend));
   RETURN_IF_ERROR(decoder->FillPages());
   return decoder;
 }
@@ -53,9 +55,9 @@ absl::StatusOr<std::unique_ptr<RandomDecoder>> RandomDecoder::Load(std::span<con
 // What a page holds changes no time, so each is filled as a sequence of its own, which is quickest.
 absl::Status RandomDecoder::FillPages() {
   for (int page = 0; page < pages_;) {
-    Batch batch;
+    kernels::Batch batch;
     for (; page < pages_ && batch.rows() < kBatchTokens; ++page) {
-      AppendSequence(batch, 0, kPageTokens, page, vocabulary_);
+      AppendSequence(batch, 0, kernels::kPageTokens, page, vocabulary_);
     }
     RETURN_IF_ERROR(model_->Forward(batch, {}).status());
   }
@@ -66,23 +68,25 @@ absl::StatusOr<GpuWork> RandomDecoder::Step(std::span<const int> numbers) {
   const int sequences = numbers[0];
   const int context = numbers[1];
   const int tokens = numbers[2];
-  const int pages = CeilDiv(context + tokens, kPageTokens);
+  const int pages = CeilDiv(context + tokens, kernels::kPageTokens);
   if (sequences * pages > pages_ || sequences * tokens > kBatchTokens) {
     return Invalid("the step is too large for the model");
   }
-  Batch batch;
+  kernels::Batch batch;
   for (int i = 0; i < sequences; ++i) {
     AppendSequence(batch, context, tokens, i * pages, vocabulary_);
     batch.output_rows.push_back(batch.rows() - 1);
   }
-  const SamplingParams params = numbers[3] == 0 ? SamplingParams{.temperature = 0}
-                                                : SamplingParams{.top_p = numbers[3] / 100.0F};
-  const std::vector<Draw> draws(
-      sequences, {.params = std::make_shared<SamplingParams>(params), .vocabulary = vocabulary_});
-  return [this, batch, draws]() -> absl::Status {
-    ASSIGN_OR_RETURN(const StepOutput output, model_->Forward(batch, draws));
-    for (const Sampled& one : output.sampled) {
-      if (one.token == kNoToken) return absl::InternalError("the logits are not finite");
+  const kernels::SamplingParams params =
+      numbers[3] == 0 ? kernels::SamplingParams{.temperature = 0}
+                      : kernels::SamplingParams{.top_p = numbers[3] / 100.0F};
+  const std::vector<kernels::SamplingRequest> requests(
+      sequences,
+      {.params = std::make_shared<kernels::SamplingParams>(params), .vocabulary = vocabulary_});
+  return [this, batch, requests]() -> absl::Status {
+    ASSIGN_OR_RETURN(const kernels::ModelOutput output, model_->Forward(batch, requests));
+    for (const kernels::SampledToken& one : output.sampled) {
+      if (one.token == kernels::kNoToken) return absl::InternalError("the logits are not finite");
     }
     return absl::OkStatus();
   };

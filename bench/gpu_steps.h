@@ -23,9 +23,9 @@ class RandomDecoder {
 
   absl::Status FillPages();
 
-  PlanCache plans_;
-  OpenedGpu gpu_;
-  std::unique_ptr<Model> model_;
+  kernels::plan::PlanCache plans_;
+  kernels::gpu::OpenedGpu gpu_;
+  std::unique_ptr<model::Model> model_;
   int vocabulary_ = 0;
   int pages_ = 0;
 };

@@ -37,7 +37,7 @@ class Step:
 def readable(kernel: str) -> str:
     if kernel.startswith("_Z") and shutil.which("c++filt"):
         kernel = subprocess.check_output(["c++filt", "--no-params", kernel], text=True).strip()
-    return re.sub(r"sardine::|gpu::|\(anonymous namespace\)::", "", kernel)
+    return re.sub(r"sardine::|kernels::|gpu::|\(anonymous namespace\)::", "", kernel)
 
 
 class Steps:

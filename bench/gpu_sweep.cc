@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "kernels/cuda/step_runner.h"
 #include "kernels/cuda/transfer.h"
 #include "kernels/synthetic.h"
@@ -12,7 +12,7 @@ namespace {
 
 class Sweep {
  public:
-  Sweep(gpu::Context& context, std::span<const int> numbers)
+  Sweep(kernels::gpu::Context& context, std::span<const int> numbers)
       : context_(context),
         repeats_(numbers[0]),
         rows_(numbers[1]),
@@ -22,14 +22,16 @@ class Sweep {
 
   absl::StatusOr<Timings> Run() {
     ASSIGN_OR_RETURN(in_, RandomRows(rows_, inputs_));
-    for (gpu::DeviceRows& copy : weights_) {
+    for (kernels::gpu::DeviceRows& copy : weights_) {
       ASSIGN_OR_RETURN(copy, RandomRows(outputs_, inputs_));
     }
     Timings timings;
-    ASSIGN_OR_RETURN(
-        const std::vector<float> want,
-        Time([&](const auto& args) { return Matmul(args, context_.multiprocessors()); },
-             timings["shipped"]));
+    ASSIGN_OR_RETURN(const std::vector<float> want, Time(
+                                                        [&](const auto& args) {
+                                                          return kernels::gpu::Matmul(
+                                                              args, context_.multiprocessors());
+                                                        },
+                                                        timings["shipped"]));
     for (const CandidateTile& tile : CandidateTiles()) {
       if (std::clamp(tile.tokens, 8, 128) != std::clamp(rows_, 8, 128)) continue;
       double seconds = 0;
@@ -43,22 +45,25 @@ class Sweep {
   }
 
  private:
-  absl::StatusOr<gpu::DeviceRows> Zeros(int64_t count, int width) {
-    ASSIGN_OR_RETURN(std::byte * data, context_.KeepZeros(count * gpu::PitchOf(width) * 2));
-    return gpu::DeviceRows{data, width, DType::kBf16};
+  absl::StatusOr<kernels::gpu::DeviceRows> Zeros(int64_t count, int width) {
+    ASSIGN_OR_RETURN(std::byte * data,
+                     context_.KeepZeros(count * kernels::gpu::PitchOf(width) * 2));
+    return kernels::gpu::DeviceRows{data, width, DType::kBf16};
   }
 
-  absl::StatusOr<gpu::DeviceRows> RandomRows(int count, int width) {
-    ASSIGN_OR_RETURN(const gpu::DeviceRows rows, Zeros(count, width));
-    const TensorSource source = RandomMatrix(count, width, rows.dtype, false, false, count).weights;
+  absl::StatusOr<kernels::gpu::DeviceRows> RandomRows(int count, int width) {
+    ASSIGN_OR_RETURN(const kernels::gpu::DeviceRows rows, Zeros(count, width));
+    const kernels::TensorSource source =
+        kernels::RandomMatrix(count, width, rows.dtype, false, false, count).weights;
     RETURN_IF_ERROR(transfer_.Send(source, 0, count, rows));
     return rows;
   }
 
   // Gives the product.
   absl::StatusOr<std::vector<float>> Time(
-      const std::function<gpu::LaunchPtr(const gpu::MatmulArgs&)>& launch, double& seconds) {
-    gpu::MatmulArgs args = {.in = in_, .weight_rows = outputs_, .rows = {rows_}};
+      const std::function<kernels::gpu::LaunchPtr(const kernels::gpu::MatmulArgs&)>& launch,
+      double& seconds) {
+    kernels::gpu::MatmulArgs args = {.in = in_, .weight_rows = outputs_, .rows = {rows_}};
     ASSIGN_OR_RETURN(args.out, Zeros(rows_, outputs_));
     const auto work = [&] {
       step_.Begin(/*recurs=*/true);
@@ -75,21 +80,21 @@ class Sweep {
     return product;
   }
 
-  gpu::Context& context_;
-  gpu::Transfer transfer_{context_};
-  gpu::StepRunner step_{context_};
+  kernels::gpu::Context& context_;
+  kernels::gpu::Transfer transfer_{context_};
+  kernels::gpu::StepRunner step_{context_};
   const int repeats_;
   const int rows_;
   const int inputs_;
   const int outputs_;
-  std::vector<gpu::DeviceRows> weights_;
-  gpu::DeviceRows in_;
+  std::vector<kernels::gpu::DeviceRows> weights_;
+  kernels::gpu::DeviceRows in_;
 };
 
 }  // namespace
 
 absl::StatusOr<Timings> SweepTiles(std::span<const int> numbers) {
-  ASSIGN_OR_RETURN(const auto context, gpu::Context::Open());
+  ASSIGN_OR_RETURN(const auto context, kernels::gpu::Context::Open());
   return Sweep(*context, numbers).Run();
 }
 

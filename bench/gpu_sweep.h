@@ -13,7 +13,7 @@ namespace sardine {
 struct CandidateTile {
   std::string name;
   int tokens = 0;
-  gpu::LaunchPtr (*launch)(const gpu::MatmulArgs&) = nullptr;
+  kernels::gpu::LaunchPtr (*launch)(const kernels::gpu::MatmulArgs&) = nullptr;
 };
 
 std::vector<CandidateTile> CandidateTiles();

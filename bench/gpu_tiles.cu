@@ -6,11 +6,12 @@ namespace {
 
 template <int Outputs, int Tokens, int Depth, int OutputWarps, int TokenWarps, int Stages>
 CandidateTile Candidate() {
-  using T = gpu::matmul::Tiling<false, Outputs, Tokens, Depth, OutputWarps, TokenWarps, Stages>;
+  using T =
+      kernels::gpu::matmul::Tiling<false, Outputs, Tokens, Depth, OutputWarps, TokenWarps, Stages>;
   using std::to_string;
   return {to_string(Outputs) + " x " + to_string(Tokens) + " x " + to_string(Depth) + ", " +
               to_string(OutputWarps * TokenWarps) + " warps, " + to_string(Stages) + " stages",
-          Tokens, gpu::matmul::LaunchOf<DType::kBf16, T>};
+          Tokens, kernels::gpu::matmul::LaunchOf<DType::kBf16, T>};
 }
 
 }  // namespace

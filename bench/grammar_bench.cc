@@ -1,6 +1,6 @@
 // grammar_bench FOLDER
 //
-// With the tokenizer in FOLDER, on one thread: the processor time to compile a form, to find each
+// With the tokenizer in FOLDER, on one thread: the processor time to compile a format, to find each
 // mask along an output, and to refuse what is past a limit. See docs/schemas.md.
 #include <algorithm>
 #include <cstdio>
@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/status.h"
 #include "engine/grammar/compiler.h"
-#include "kernels/base/status.h"
 
 namespace sardine {
 namespace {
@@ -20,12 +20,12 @@ constexpr int kRounds = 15;
 
 struct Case {
   const char* name;
-  Form form;
+  grammar::ResponseFormat format;
   std::string output;
 };
 
-Form Schema(std::string_view text) {
-  return Form::Schema(Json::Parse(text, "schema").value(), "schema");
+grammar::ResponseFormat Schema(std::string_view text) {
+  return grammar::ResponseFormat::Schema(Json::Parse(text, "schema").value(), "schema");
 }
 
 std::string Times(std::string_view text, int count) {
@@ -79,23 +79,28 @@ Case Wide() {
 
 std::vector<Case> Cases() {
   const Case order = Order();
-  const Form call = Form::Sequence({Form::Marker("<tool_call>"), Form::Space(), order.form});
+  const grammar::ResponseFormat call =
+      grammar::ResponseFormat::Sequence({grammar::ResponseFormat::Marker("<tool_call>"),
+                                         grammar::ResponseFormat::Space(), order.format});
   return {order,
           Contact(),
           Wide(),
-          {"any object", Form::AnyObject(), order.output},
-          {"text, then a call", Form::Sequence({Form::TextWithout("<tool_call>"), call}),
+          {"any object", grammar::ResponseFormat::AnyObject(), order.output},
+          {"text, then a call",
+           grammar::ResponseFormat::Sequence(
+               {grammar::ResponseFormat::TextWithout("<tool_call>"), call}),
            Cat("I will place that order for you now.\n<tool_call>\n", order.output)},
-          {"words by a pattern", Form::Regex("[A-Z][a-z]+( [a-z]+){3,15}\\.", "regex"),
+          {"words by a pattern",
+           grammar::ResponseFormat::Regex("[A-Z][a-z]+( [a-z]+){3,15}\\.", "regex"),
            "Sardines swim in large schools along the coast at night."}};
 }
 
 std::vector<Case> Excesses() {
   const std::string either = R"({"anyOf": [{"minimum": 1}, {"maximum": 0}]},)";
   return {{"a schema of 1 MB", Schema(Cat(R"({"enum": [)", Times("123456789,", 100'000), "0]}"))},
-          {"groups 4,000 deep", Form::Regex(Times("(", 4000), "regex")},
-          {"2^30 states", Form::Regex("[ab]*a[ab]{30}", "regex")},
-          {"10^9 repetitions", Form::Regex("((a{1000}){1000}){1000}", "regex")},
+          {"groups 4,000 deep", grammar::ResponseFormat::Regex(Times("(", 4000), "regex")},
+          {"2^30 states", grammar::ResponseFormat::Regex("[ab]*a[ab]{30}", "regex")},
+          {"10^9 repetitions", grammar::ResponseFormat::Regex("((a{1000}){1000}){1000}", "regex")},
           {"2^40 branches", Schema(Cat(R"({"allOf": [)", Times(either, 40), "{}]}"))}};
 }
 
@@ -120,11 +125,11 @@ struct Pass {
 };
 
 // As the engine does it.
-absl::StatusOr<Pass> Follow(Constraint::Ptr point, const std::vector<int32_t>& ids) {
+absl::StatusOr<Pass> Follow(engine::Constraint::Ptr point, const std::vector<int32_t>& ids) {
   Pass pass;
   for (const int32_t id : ids) {
     const double start = Microseconds();
-    Constraint::Ptr next = point->QuicklyAfter(id);
+    engine::Constraint::Ptr next = point->QuicklyAfter(id);
     if (next == nullptr) {
       ++pass.slow;
       ASSIGN_OR_RETURN(next, point->After(id));
@@ -137,16 +142,18 @@ absl::StatusOr<Pass> Follow(Constraint::Ptr point, const std::vector<int32_t>& i
   return pass;
 }
 
-// Each round puts a text of its own after the form, so that no cache knows it.
-absl::Status Measure(const Case& each, const Tokenizer& tokenizer, GrammarCompiler& compiler) {
+// Each round puts a text of its own after the format, so that no cache knows it.
+absl::Status Measure(const Case& each, const text::Tokenizer& tokenizer,
+                     grammar::GrammarCompiler& compiler) {
   ASSIGN_OR_RETURN(const std::vector<int32_t> ids,
                    tokenizer.Encode(each.output, {.add_special_tokens = false}));
   std::vector<double> compile, first, most, again;
   int slow = 0;
   for (int round = 0; round < kRounds; ++round) {
-    const Form form = Form::Sequence({each.form, Form::Text(Cat("#", round))});
+    const grammar::ResponseFormat format = grammar::ResponseFormat::Sequence(
+        {each.format, grammar::ResponseFormat::Text(Cat("#", round))});
     const double start = Microseconds();
-    ASSIGN_OR_RETURN(const Constraint::Ptr point, compiler.Start(form, true, nullptr));
+    ASSIGN_OR_RETURN(const engine::Constraint::Ptr point, compiler.Start(format, true, nullptr));
     compile.push_back(MicrosecondsSince(start) / 1000);
     ASSIGN_OR_RETURN(const Pass cold, Follow(point, ids));
     ASSIGN_OR_RETURN(const Pass warm, Follow(point, ids));
@@ -161,11 +168,11 @@ absl::Status Measure(const Case& each, const Tokenizer& tokenizer, GrammarCompil
 }
 
 absl::Status Run(const char* folder) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<Tokenizer> tokenizer, Tokenizer::Load(folder));
+  ASSIGN_OR_RETURN(const std::unique_ptr<text::Tokenizer> tokenizer, text::Tokenizer::Load(folder));
   if (!tokenizer->eos_id()) return Invalid(folder, " has no tokenizer_config.json with an EOS");
-  GrammarCompiler compiler(*tokenizer, tokenizer->size(), {*tokenizer->eos_id()});
+  grammar::GrammarCompiler compiler(*tokenizer, tokenizer->size(), {*tokenizer->eos_id()});
   const double start = Microseconds();
-  RETURN_IF_ERROR(compiler.Start(Form::Text(""), true, nullptr).status());
+  RETURN_IF_ERROR(compiler.Start(grammar::ResponseFormat::Text(""), true, nullptr).status());
   std::printf("%d tokens, indexed once in %.0f ms. Medians of %d rounds.\n\n", tokenizer->size(),
               MicrosecondsSince(start) / 1000, kRounds);
 
@@ -179,7 +186,7 @@ absl::Status Run(const char* folder) {
   std::puts("\n| Past a limit | Refused in, ms |\n|---|--:|");
   for (const Case& each : Excesses()) {
     const double asked = Microseconds();
-    if (compiler.Start(each.form, true, nullptr).ok()) return Invalid(each.name, " was accepted");
+    if (compiler.Start(each.format, true, nullptr).ok()) return Invalid(each.name, " was accepted");
     std::printf("| %s | %.2f |\n", each.name, MicrosecondsSince(asked) / 1000);
   }
   return absl::OkStatus();

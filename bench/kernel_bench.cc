@@ -8,7 +8,7 @@
 #include <chrono>
 #include <numeric>
 
-#include "kernels/base/integers.h"
+#include "base/integers.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/synthetic.h"
 
@@ -22,14 +22,14 @@ double Seconds(absl::FunctionRef<void()> work) {
 }
 
 struct Machine {
-  KernelSet kernels = SupportedKernelSets().front();
+  kernels::cpu::KernelSet kernels = kernels::cpu::SupportedKernelSets().front();
   ThreadPool pool{AllowedCores()};
-  PlanCache plans;
-  CpuBackend backend{kernels, pool, plans};
+  kernels::plan::PlanCache plans;
+  kernels::cpu::CpuBackend backend{kernels, pool, plans};
 
-  Rows Random(int count, int width) {
-    const Rows rows = backend.Allocate(count, width, DType::kF32).value();
-    backend.Write(RandomFloats(rows.size(), width), rows);
+  kernels::Rows Random(int count, int width) {
+    const kernels::Rows rows = backend.Allocate(count, width, DType::kF32).value();
+    backend.Write(kernels::RandomFloats(rows.size(), width), rows);
     return rows;
   }
 
@@ -62,25 +62,29 @@ struct Machine {
 };
 
 // Enough copies of the weights that, as in a model, none is still in cache when its turn comes.
-std::vector<const Matrix*> ColdMatrices(Machine& machine, const MatrixSource& source,
-                                        int64_t bytes) {
-  std::vector<const Matrix*> matrices(CeilDiv(int64_t{200} << 20, bytes));
-  for (const Matrix*& matrix : matrices) matrix = machine.backend.LoadMatrix(source).value();
+std::vector<const kernels::Matrix*> ColdMatrices(Machine& machine,
+                                                 const kernels::MatrixSource& source,
+                                                 int64_t bytes) {
+  std::vector<const kernels::Matrix*> matrices(CeilDiv(int64_t{200} << 20, bytes));
+  for (const kernels::Matrix*& matrix : matrices)
+    matrix = machine.backend.LoadMatrix(source).value();
   return matrices;
 }
 
-void Matmul(benchmark::State& state, DType dtype, Quantization quantization) {
+void Matmul(benchmark::State& state, DType dtype, kernels::Quantization quantization) {
   const auto rows = static_cast<int>(state.range(0));
   const auto inputs = static_cast<int>(state.range(1));
   const auto outputs = static_cast<int>(state.range(2));
-  const bool integer = quantization != Quantization::kNone;
-  const int64_t row_bytes = integer ? QuantizedBytes(quantization, inputs) : inputs * SizeOf(dtype);
+  const bool integer = quantization != kernels::Quantization::kNone;
+  const int64_t row_bytes =
+      integer ? kernels::QuantizedBytes(quantization, inputs) : inputs * SizeOf(dtype);
   Machine machine;
-  MatrixSource source = RandomMatrix(outputs, inputs, dtype, false, false, 1);
+  kernels::MatrixSource source = kernels::RandomMatrix(outputs, inputs, dtype, false, false, 1);
   source.quantization = quantization;
-  const std::vector<const Matrix*> matrices = ColdMatrices(machine, source, outputs * row_bytes);
-  const Rows in = machine.Random(rows, inputs);
-  const Rows out = machine.Random(rows, outputs);
+  const std::vector<const kernels::Matrix*> matrices =
+      ColdMatrices(machine, source, outputs * row_bytes);
+  const kernels::Rows in = machine.Random(rows, inputs);
+  const kernels::Rows out = machine.Random(rows, outputs);
   const double flops = 2.0 * rows * inputs * outputs;
   const int64_t repeats = CeilDiv(int64_t{1} << 31, static_cast<int64_t>(flops));
   size_t next = 0;
@@ -112,7 +116,7 @@ void ReadLimit(benchmark::State& state) {
   constexpr int kStreams = 4;
   constexpr int kLineFloats = 16;
   Machine machine;
-  const Rows memory = machine.Random(256, 1 << 18);
+  const kernels::Rows memory = machine.Random(256, 1 << 18);
   const int64_t stream = memory.width / kStreams;
   const auto read = [&](int row, int /*thread*/) {
     const volatile float* floats = memory[row];
@@ -135,23 +139,23 @@ void Attention(benchmark::State& state, int heads, int kv_heads, int head_dim) {
   const auto keys = static_cast<int>(state.range(1));
   const auto queries = static_cast<int>(state.range(2));
   Machine machine;
-  Backend& backend = machine.backend;
-  Batch stored;
-  Batch batch;
-  std::vector<int32_t> pages(CeilDiv(keys, kPageTokens));
+  kernels::Backend& backend = machine.backend;
+  kernels::Batch stored;
+  kernels::Batch batch;
+  std::vector<int32_t> pages(CeilDiv(keys, kernels::kPageTokens));
   for (int sequence = 0; sequence < sequences; ++sequence) {
     std::iota(pages.begin(), pages.end(), sequence * pages.size());
     stored.Append(std::vector<int32_t>(keys), 0, pages);
     batch.Append(std::vector<int32_t>(queries), keys - queries, pages);
   }
-  const KvLayer kv = {backend.AllocateKv({1, kv_heads, head_dim}, std::ssize(stored.pages)).value(),
-                      0};
-  const Rows qkv = machine.Random(stored.rows(), (heads + 2 * kv_heads) * head_dim);
-  const Rows out = machine.Random(batch.rows(), heads * head_dim);
+  const kernels::KvLayer kv = {
+      backend.AllocateKv({1, kv_heads, head_dim}, std::ssize(stored.pages)).value(), 0};
+  const kernels::Rows qkv = machine.Random(stored.rows(), (heads + 2 * kv_heads) * head_dim);
+  const kernels::Rows out = machine.Random(batch.rows(), heads * head_dim);
   backend.BeginStep(stored, {});
   backend.RopeStore(qkv, {.angles = machine.Random(stored.rows(), head_dim)}, kv);
 
-  const AttentionSpec spec = {heads, kv_heads, head_dim, 0.125F, Band::Causal()};
+  const kernels::AttentionSpec spec = {heads, kv_heads, head_dim, 0.125F, kernels::Band::Causal()};
   const double cells = 1.0 * sequences * queries * (keys - (queries - 1) / 2.0);
   machine.Measure(state, 4 * cells * heads * head_dim, [&] {
     backend.BeginStep(batch, {&spec, 1});
@@ -174,10 +178,10 @@ void AttentionShapes(benchmark::internal::Benchmark* cases) {
 BENCHMARK_CAPTURE(ArithmeticLimit, fma, false)->Name("Limit/fma")->Unit(benchmark::kMillisecond);
 BENCHMARK_CAPTURE(ArithmeticLimit, int8, true)->Name("Limit/int8")->Unit(benchmark::kMillisecond);
 BENCHMARK(ReadLimit)->Name("Limit/read")->Unit(benchmark::kMillisecond);
-BENCHMARK_CAPTURE(Matmul, bf16, DType::kBf16, Quantization::kNone)->Apply(MatmulShapes);
-BENCHMARK_CAPTURE(Matmul, f16, DType::kF16, Quantization::kNone)->Apply(MatmulShapes);
-BENCHMARK_CAPTURE(Matmul, int8, DType::kBf16, Quantization::kInt8)->Apply(MatmulShapes);
-BENCHMARK_CAPTURE(Matmul, int4, DType::kBf16, Quantization::kInt4)->Apply(MatmulShapes);
+BENCHMARK_CAPTURE(Matmul, bf16, DType::kBf16, kernels::Quantization::kNone)->Apply(MatmulShapes);
+BENCHMARK_CAPTURE(Matmul, f16, DType::kF16, kernels::Quantization::kNone)->Apply(MatmulShapes);
+BENCHMARK_CAPTURE(Matmul, int8, DType::kBf16, kernels::Quantization::kInt8)->Apply(MatmulShapes);
+BENCHMARK_CAPTURE(Matmul, int4, DType::kBf16, kernels::Quantization::kInt4)->Apply(MatmulShapes);
 BENCHMARK_CAPTURE(Attention, 9x64_over_3, 9, 3, 64)->Apply(AttentionShapes);
 BENCHMARK_CAPTURE(Attention, 8x64_over_8, 8, 8, 64)->Apply(AttentionShapes);
 BENCHMARK_CAPTURE(Attention, 16x128_over_4, 16, 4, 128)->Apply(AttentionShapes);

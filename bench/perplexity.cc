@@ -13,11 +13,11 @@
 #include <numeric>
 
 #include "absl/strings/numbers.h"
-#include "engine/files/json.h"
+#include "base/integers.h"
+#include "base/json.h"
+#include "base/status.h"
 #include "engine/model/checkpoint.h"
 #include "engine/model/model.h"
-#include "kernels/base/integers.h"
-#include "kernels/base/status.h"
 #include "kernels/cpu/cpu_backend.h"
 
 namespace sardine {
@@ -25,17 +25,19 @@ namespace {
 
 struct Subject {
   std::string setting;
-  std::unique_ptr<Backend> backend;
-  std::unique_ptr<Model> model;
+  std::unique_ptr<kernels::Backend> backend;
+  std::unique_ptr<model::Model> model;
   int64_t weight_bytes = 0;
   double surprise = 0;  // These two are sums over the scored tokens.
   double divergence = 0;
 };
 
-absl::StatusOr<std::pair<Quantization, DType>> ParseSetting(const std::string& setting) {
-  for (const auto weights : {Quantization::kNone, Quantization::kInt8, Quantization::kInt4}) {
+absl::StatusOr<std::pair<kernels::Quantization, DType>> ParseSetting(const std::string& setting) {
+  for (const auto weights :
+       {kernels::Quantization::kNone, kernels::Quantization::kInt8, kernels::Quantization::kInt4}) {
     for (const DType cache : {DType::kF16, DType::kInt8}) {
-      if (setting == Cat(NameOf(weights), "/", NameOf(cache))) return std::pair(weights, cache);
+      if (setting == Cat(kernels::NameOf(weights), "/", kernels::NameOf(cache)))
+        return std::pair(weights, cache);
     }
   }
   return Invalid(Quote(setting), " is no setting");
@@ -43,39 +45,42 @@ absl::StatusOr<std::pair<Quantization, DType>> ParseSetting(const std::string& s
 
 class Comparison {
  public:
-  Comparison(std::filesystem::path folder, ModelConfig config, int window)
+  Comparison(std::filesystem::path folder, model::ModelConfig config, int window)
       : folder_(std::move(folder)), config_(std::move(config)), window_(window) {}
 
   // The first is the one that the others are compared with.
   absl::Status Add(const std::string& setting) {
     ASSIGN_OR_RETURN(const auto types, ParseSetting(setting));
-    ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(folder_, {}));
+    ASSIGN_OR_RETURN(model::Checkpoint checkpoint, model::Checkpoint::Open(folder_, {}));
     Subject& subject = subjects_.emplace_back();
     subject.setting = setting;
-    subject.backend = std::make_unique<CpuBackend>(kernels_, pool_, plans_);
-    subject.weight_bytes = checkpoint.Bytes(RuleFor(types.first, config_, checkpoint));
-    ASSIGN_OR_RETURN(ModelWeights weights,
-                     LoadWeights(config_, window_, checkpoint, *subject.backend, types.first));
-    const ModelLimits limits = {.batch_tokens = window_,
-                                .kv_pages = CeilDiv(window_, kPageTokens),
-                                .kv_dtype = types.second,
-                                .logit_rows = window_ / 2};
+    subject.backend = std::make_unique<kernels::cpu::CpuBackend>(kernels_, pool_, plans_);
+    subject.weight_bytes = checkpoint.Bytes(model::RuleFor(types.first, config_, checkpoint));
+    ASSIGN_OR_RETURN(
+        model::ModelWeights weights,
+        model::LoadWeights(config_, window_, checkpoint, *subject.backend, types.first));
+    const model::ModelLimits limits = {.batch_tokens = window_,
+                                       .kv_pages = CeilDiv(window_, kernels::kPageTokens),
+                                       .kv_dtype = types.second,
+                                       .logit_rows = window_ / 2};
     ASSIGN_OR_RETURN(subject.model,
-                     Model::Create(config_, std::move(weights), limits, *subject.backend));
+                     model::Model::Create(config_, std::move(weights), limits, *subject.backend));
     return absl::OkStatus();
   }
 
   absl::Status Score(std::span<const int32_t> tokens) {
-    std::vector<int32_t> pages(CeilDiv(window_, kPageTokens));
+    std::vector<int32_t> pages(CeilDiv(window_, kernels::kPageTokens));
     std::iota(pages.begin(), pages.end(), 0);
-    Batch batch;
+    kernels::Batch batch;
     batch.Append(tokens.first(window_ - 1), 0, pages);
     for (int row = window_ / 2; row < batch.rows(); ++row) batch.output_rows.push_back(row);
     const int rows = static_cast<int>(batch.output_rows.size());
-    const auto greedy = std::make_shared<SamplingParams>(SamplingParams{.temperature = 0});
-    const std::vector<Draw> draws(rows, {.params = greedy, .vocabulary = config_.vocabulary});
+    const auto greedy =
+        std::make_shared<kernels::SamplingParams>(kernels::SamplingParams{.temperature = 0});
+    const std::vector<kernels::SamplingRequest> requests(
+        rows, {.params = greedy, .vocabulary = config_.vocabulary});
     for (Subject& subject : subjects_)
-      RETURN_IF_ERROR(subject.model->Forward(batch, draws).status());
+      RETURN_IF_ERROR(subject.model->Forward(batch, requests).status());
 
     std::vector<float> base_weights(config_.vocabulary);
     std::vector<float> weights(config_.vocabulary);
@@ -115,11 +120,11 @@ class Comparison {
   }
 
   const std::filesystem::path folder_;
-  const ModelConfig config_;
+  const model::ModelConfig config_;
   const int window_;
-  const KernelSet kernels_ = SupportedKernelSets().front();
+  const kernels::cpu::KernelSet kernels_ = kernels::cpu::SupportedKernelSets().front();
   ThreadPool pool_{AllowedCores()};
-  PlanCache plans_;
+  kernels::plan::PlanCache plans_;
   std::vector<Subject> subjects_;
   int scored_ = 0;
 };
@@ -131,7 +136,7 @@ absl::Status Run(const std::vector<std::string>& arguments) {
   }
   const std::filesystem::path folder = arguments[0];
   ASSIGN_OR_RETURN(const Json json, Json::Load(folder / "config.json"));
-  ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(json));
+  ASSIGN_OR_RETURN(const model::ModelConfig config, model::ReadModelConfig(json));
   if (!config.generates() || window > config.context) {
     return Invalid("the model cannot score a window of ", window, " tokens");
   }

@@ -8,6 +8,6 @@ set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME server)
 install(TARGETS sardine)
 install(DIRECTORY proto/sardine DESTINATION ${CMAKE_INSTALL_DATADIR}/sardine/proto)
 install(DIRECTORY configs DESTINATION ${CMAKE_INSTALL_DATADIR}/sardine)
-install(FILES cmake/sardine.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES packaging/sardine.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 # Not CMAKE_INSTALL_LIBDIR: systemd looks under lib whatever the architecture.
-install(FILES cmake/sardine.service DESTINATION lib/systemd/system)
+install(FILES packaging/sardine.service DESTINATION lib/systemd/system)

@@ -19,8 +19,8 @@ ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
 FROM ${DEVICE}-toolchain AS build
 WORKDIR /src
-COPY cmake/setup.sh cmake/
-RUN bash -ec 'ROOT=/src; . cmake/setup.sh; \
+COPY scripts/setup.sh scripts/
+RUN bash -ec 'ROOT=/src; . scripts/setup.sh; \
       install_packages "${SERVER_PACKAGES[@]}" ccache dpkg-dev file'
 COPY . .
 ARG CMAKE_FLAGS=

@@ -1,25 +1,19 @@
-sardine_library(files
-  SOURCES files/file.cc files/json.cc files/json_tree.cc
-  DEPS sardine::base absl::function_ref
-  PRIVATE_DEPS absl::hash nlohmann_json::nlohmann_json)
-
 add_subdirectory(grammar)
-add_subdirectory(model/hub)
+add_subdirectory(hub)
 add_subdirectory(text)
 add_subdirectory(text/chat)
 
 sardine_library(scheduler
-  SOURCES scheduler/guesser.cc scheduler/packing.cc scheduler/page_pool.cc scheduler/scheduler.cc
+  SOURCES cache/page_pool.cc scheduler/ngram_drafter.cc scheduler/packing.cc scheduler/scheduler.cc
           scheduler/step_cost.cc
-  DEPS sardine::base absl::flat_hash_map absl::node_hash_map
+  DEPS sardine::backend absl::flat_hash_map absl::node_hash_map
   PRIVATE_DEPS absl::flat_hash_set)
 
 sardine_library(model
   SOURCES model/checkpoint.cc model/config.cc model/decoder_families.cc model/encoder_families.cc
           model/generation_config.cc model/model.cc model/random_weights.cc model/rope.cc
           model/safetensors.cc model/vector_config.cc model/weights.cc
-  DEPS sardine::backend sardine::files
-  PRIVATE_DEPS sardine::hub)
+  DEPS sardine::backend sardine::files)
 
 sardine_library(engine
   SOURCES engine.cc executor.cc

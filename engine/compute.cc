@@ -1,49 +1,53 @@
 #include "engine/compute.h"
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "kernels/self_check.h"
+#include "kernels/reference/self_check.h"
 
-namespace sardine {
+namespace sardine::engine {
 namespace {
 
 // For what a GPU takes after start-up: graphs, kernels' code, plans and the sampler's scratch.
 constexpr int64_t kGpuReserveBytes = int64_t{512} << 20;
 
-absl::StatusOr<Compute> StartCpu(const ComputeOptions& options, PlanCache& plans) {
-  const KernelSet kernels = SupportedKernelSets().front();
-  PlanCache unused_plans;
-  RETURN_IF_ERROR(SelfCheck(*MakeCpuBackend(kernels, options.threads, unused_plans),
-                            {.quantization = options.quantization}));
-  return Compute{Device::kCpu, MakeCpuBackend(kernels, options.threads, plans), options.host_bytes};
+absl::StatusOr<Compute> StartCpu(const ComputeOptions& options, kernels::plan::PlanCache& plans) {
+  const kernels::cpu::KernelSet kernels = kernels::cpu::SupportedKernelSets().front();
+  kernels::plan::PlanCache unused_plans;
+  RETURN_IF_ERROR(kernels::reference::SelfCheck(
+      *kernels::cpu::MakeCpuBackend(kernels, options.threads, unused_plans),
+      {.quantization = options.quantization}));
+  return Compute{Device::kCpu, kernels::cpu::MakeCpuBackend(kernels, options.threads, plans),
+                 options.host_bytes};
 }
 
-absl::StatusOr<Compute> StartGpu(const ComputeOptions& options, const ModelConfig& config,
-                                 DType stored, PlanCache& plans) {
+absl::StatusOr<Compute> StartGpu(const ComputeOptions& options, const model::ModelConfig& config,
+                                 DType stored, kernels::plan::PlanCache& plans) {
   const DType operands = options.dtype.value_or(stored == DType::kF16 ? stored : DType::kBf16);
   {
     // Cut for one multiprocessor, even a small product goes through the large tiles.
-    PlanCache unused_plans;
-    ASSIGN_OR_RETURN(const OpenedGpu on_trial, options.open_gpu({operands, 1}, unused_plans));
+    kernels::plan::PlanCache unused_plans;
+    ASSIGN_OR_RETURN(const kernels::gpu::OpenedGpu on_trial,
+                     options.open_gpu({operands, 1}, unused_plans));
     const int group = config.heads / config.kv_heads;
-    RETURN_IF_ERROR(
-        SelfCheck(*on_trial.backend, {.rows = {70, 40, 20, 11},
-                                      .inputs = 1301,
-                                      .queries = 2 + 128 / group,  // More rows than a block has.
-                                      .group = group,
-                                      .head_dim = config.head_dim,
-                                      .kv_types = {options.kv_dtype},
-                                      .quantization = options.quantization}));
+    RETURN_IF_ERROR(kernels::reference::SelfCheck(
+        *on_trial.backend, {.rows = {70, 40, 20, 11},
+                            .inputs = 1301,
+                            .queries = 2 + 128 / group,  // More rows than a block has.
+                            .group = group,
+                            .head_dim = config.head_dim,
+                            .kv_types = {options.kv_dtype},
+                            .quantization = options.quantization}));
   }
-  ASSIGN_OR_RETURN(OpenedGpu gpu, options.open_gpu({operands}, plans));
+  ASSIGN_OR_RETURN(kernels::gpu::OpenedGpu gpu, options.open_gpu({operands}, plans));
   const auto share = static_cast<int64_t>(options.gpu_memory_share * gpu.free_bytes);
   return Compute{Device::kCuda, std::move(gpu.backend), share, kGpuReserveBytes};
 }
 
 }  // namespace
 
-absl::StatusOr<Compute> StartCompute(const ComputeOptions& options, const ModelConfig& config,
-                                     DType stored, PlanCache& plans) {
+absl::StatusOr<Compute> StartCompute(const ComputeOptions& options,
+                                     const model::ModelConfig& config, DType stored,
+                                     kernels::plan::PlanCache& plans) {
   if (options.device != Device::kCpu) {
     absl::StatusOr<Compute> gpu = StartGpu(options, config, stored, plans);
     if (gpu.ok()) return gpu;
@@ -53,4 +57,4 @@ absl::StatusOr<Compute> StartCompute(const ComputeOptions& options, const ModelC
   return StartCpu(options, plans);
 }
 
-}  // namespace sardine
+}  // namespace sardine::engine

@@ -6,7 +6,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/token_mask.h"
 
-namespace sardine {
+namespace sardine::engine {
 
 // One point in an output that must have a certain form. It is immutable and thread-safe, so choices
 // and guesses branch from it freely. What it allows follows from the tokens before it alone, and
@@ -18,7 +18,7 @@ class Constraint {
   virtual ~Constraint() = default;
 
   // The tokens that may come next: at least one, and EOS only if the output is complete.
-  virtual std::shared_ptr<const TokenMask> allowed() const = 0;
+  virtual std::shared_ptr<const kernels::TokenMask> allowed() const = 0;
 
   // The point after a token that is allowed and is not EOS. It may be slow, and fails only past a
   // limit on its work or memory.
@@ -27,4 +27,4 @@ class Constraint {
   virtual Ptr QuicklyAfter(int32_t token) const = 0;
 };
 
-}  // namespace sardine
+}  // namespace sardine::engine

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::engine {
 namespace {
 
 // Planning ahead saves the gap between two steps, and makes a new request wait for one step more.
@@ -17,37 +17,39 @@ constexpr int kShortStepTokens = 64;
 // behind.
 constexpr int64_t kWindowSteps = 4;
 
-SequenceId SequenceOf(RequestId id, int32_t choice) { return id * kMaxInputs + choice; }
-RequestId RequestOf(SequenceId sequence) { return sequence / kMaxInputs; }
-int32_t ChoiceOf(SequenceId sequence) { return static_cast<int32_t>(sequence % kMaxInputs); }
+scheduler::SequenceId SequenceOf(RequestId id, int32_t choice) { return id * kMaxInputs + choice; }
+RequestId RequestOf(scheduler::SequenceId sequence) { return sequence / kMaxInputs; }
+int32_t ChoiceOf(scheduler::SequenceId sequence) {
+  return static_cast<int32_t>(sequence % kMaxInputs);
+}
 
 constexpr char kOverflowHint[] = "(if its keys or values overflow f16, use --kv-dtype bf16)";
 
-absl::Status CheckDrawn(const Sampled& sampled) {
-  if (sampled.token != kNoToken) return absl::OkStatus();
+absl::Status CheckDrawn(const kernels::SampledToken& sampled) {
+  if (sampled.token != kernels::kNoToken) return absl::OkStatus();
   return absl::InternalError(Cat("no token can be drawn: the model's logits are not finite ",
                                  kOverflowHint, ", or the request rules out every token"));
 }
 
-absl::Status CheckScored(const Sampled& sampled) {
-  if (sampled.token != kNoToken) return absl::OkStatus();
+absl::Status CheckScored(const kernels::SampledToken& sampled) {
+  if (sampled.token != kernels::kNoToken) return absl::OkStatus();
   return absl::InternalError(Cat("the model's logits are not finite ", kOverflowHint));
 }
 
 // Whether any of these rows cached a key or a value that is not finite.
-bool Overflows(const StepOutput& output, Range rows) {
+bool Overflows(const kernels::ModelOutput& output, kernels::Range rows) {
   const auto found = std::ranges::lower_bound(output.overflowed, rows.begin);
   return found != output.overflowed.end() && *found < rows.end;
 }
 
-absl::Status CheckStored(const StepOutput& output, Range rows) {
+absl::Status CheckStored(const kernels::ModelOutput& output, kernels::Range rows) {
   if (!Overflows(output, rows)) return absl::OkStatus();
   return absl::InternalError(Cat("the model's keys or values are not finite ", kOverflowHint));
 }
 
 // Each output's token. A row that overflowed draws none, so if it is a guess it is taken back.
-std::vector<int32_t> TokensDrawn(const Step& step, const Executor::Result& result) {
-  std::vector<int32_t> tokens(step.outputs.size(), kNoToken);
+std::vector<int32_t> TokensDrawn(const scheduler::Step& step, const Executor::Result& result) {
+  std::vector<int32_t> tokens(step.outputs.size(), kernels::kNoToken);
   for (size_t i = 0; result.ok() && i < tokens.size(); ++i) {
     const int32_t row = step.batch.output_rows[i];
     if (!Overflows(*result, {row, row + 1})) tokens[i] = result->sampled[i].token;
@@ -61,15 +63,16 @@ absl::Status CheckVector(std::span<const float> vector, int32_t input) {
   return absl::InternalError(Cat("the model's output for input ", input, " is not finite"));
 }
 
-SequenceSpec SpecOf(RequestId id, const EngineRequest& request, int32_t choice) {
+scheduler::SequenceSpec SpecOf(RequestId id, const EngineRequest& request, int32_t choice) {
   const auto common = static_cast<int32_t>(request.prompt.size());
-  SequenceSpec spec = {.prompt = request.prompt,
-                       .max_new_tokens = request.max_tokens,
-                       .priority = request.priority,
-                       .first_scored = std::max(request.first_scored, choice == 0 ? 0 : common),
-                       .pooled = request.pooled,
-                       .scope = request.cache_scope,
-                       .tenant = request.tenant};
+  scheduler::SequenceSpec spec = {
+      .prompt = request.prompt,
+      .max_new_tokens = request.max_tokens,
+      .priority = request.priority,
+      .first_scored = std::max(request.first_scored, choice == 0 ? 0 : common),
+      .pooled = request.pooled,
+      .scope = request.cache_scope,
+      .tenant = request.tenant};
   if (request.inputs.empty()) return spec;
   const EngineInput& input = request.inputs[choice];
   spec.prompt.insert(spec.prompt.end(), input.tokens.begin(), input.tokens.end());
@@ -87,8 +90,8 @@ bool IsScored(const EngineRequest& request, int32_t position) {
   return request.max_tokens == 0 || position < std::ssize(request.prompt);
 }
 
-bool Stops(const EngineRequest& request, const Sampled& sampled) {
-  return sampled.token != kNoToken &&
+bool Stops(const EngineRequest& request, const kernels::SampledToken& sampled) {
+  return sampled.token != kernels::kNoToken &&
          std::ranges::count(request.sampling->stop_ids, sampled.token) > 0;
 }
 
@@ -98,7 +101,7 @@ Engine::Engine(const EngineOptions& options, Executor::Forward forward, Sink sin
     : options_(options),
       sink_(std::move(sink)),
       scheduler_(options.scheduler),
-      cost_(options.cost.value_or(StepCost())),
+      cost_(options.cost.value_or(scheduler::StepCost())),
       executor_(std::move(forward), options.await_turn),
       stats_(scheduler_.Stats()),
       thread_([this] { Run(); }) {}
@@ -118,10 +121,10 @@ void Engine::Submit(RequestId id, EngineRequest request) {
                 (std::ssize(request.inputs) == request.choices && request.max_tokens == 0));
   Post([this, id, request = std::move(request)]() mutable {
     Active& active = requests_[id];
-    active.prompt_ready = !request.inputs.empty() && request.prompt.size() <= kPageTokens;
-    if (request.first_scored != kNowhere) {
-      active.scoring = std::make_shared<SamplingParams>(
-          SamplingParams{.temperature = 0, .top_logprobs = request.sampling->top_logprobs});
+    active.prompt_ready = !request.inputs.empty() && request.prompt.size() <= kernels::kPageTokens;
+    if (request.first_scored != scheduler::kNowhere) {
+      active.scoring = std::make_shared<kernels::SamplingParams>(kernels::SamplingParams{
+          .temperature = 0, .top_logprobs = request.sampling->top_logprobs});
     }
     if (request.constraint != nullptr) active.points.assign(request.choices, request.constraint);
     first_due_ = std::min(first_due_, request.start_by);
@@ -148,7 +151,7 @@ void Engine::ClearPrefixCache(std::function<void()> done, std::optional<uint64_t
   });
 }
 
-SchedulerStats Engine::Stats() const {
+scheduler::SchedulerStats Engine::Stats() const {
   const std::scoped_lock lock(mutex_);
   return stats_;
 }
@@ -213,76 +216,79 @@ bool Engine::MayLaunch() const {
   if (!options_.plan_ahead || in_flight_.size() > 1 || last_step_restricted_) return false;
   // With no pages, the scheduler plans ahead only a pack that is full.
   if (options_.scheduler.pages == 0) return true;
-  const Batch& running = in_flight_.front().batch;
+  const kernels::Batch& running = in_flight_.front().batch;
   return running.rows() <= std::max(kShortStepTokens, running.sequences()) &&
          (options_.longest_overlapped == 0 || cost_.Of(running) <= options_.longest_overlapped);
 }
 
 bool Engine::Launch() {
-  Step step = scheduler_.Schedule(options_.batch_tokens, cost_);
+  scheduler::Step step = scheduler_.Schedule(options_.batch_tokens, cost_);
   if (step.empty()) return false;
   const Clock::time_point now = Clock::now();
-  std::vector<Draw> draws;
-  draws.reserve(step.outputs.size());
+  std::vector<kernels::SamplingRequest> sampling;
+  sampling.reserve(step.outputs.size());
   last_step_restricted_ = false;
-  for (const SequenceId sequence : step.sequences) {
+  for (const scheduler::SequenceId sequence : step.sequences) {
     Active& active = requests_.at(RequestOf(sequence));
     active.started = active.started.value_or(now);
     if (ChoiceOf(sequence) == 0) active.cached_tokens = scheduler_.CachedTokens(sequence);
-    const size_t first = draws.size();
-    while (draws.size() < step.outputs.size() && step.outputs[draws.size()] == sequence) {
-      const int32_t row = step.batch.output_rows[draws.size()];
-      draws.push_back(DrawFor(sequence, active, step.batch.positions[row] + 1));
+    const size_t first = sampling.size();
+    while (sampling.size() < step.outputs.size() && step.outputs[sampling.size()] == sequence) {
+      const int32_t row = step.batch.output_rows[sampling.size()];
+      sampling.push_back(SamplingRequestFor(sequence, active, step.batch.positions[row] + 1));
     }
-    if (active.points.empty() || draws.size() == first) continue;
-    Restrict(sequence, active, std::span(draws).subspan(first));
+    if (active.points.empty() || sampling.size() == first) continue;
+    Restrict(sequence, active, std::span(sampling).subspan(first));
     last_step_restricted_ = true;
   }
-  executor_.Submit(step.batch, std::move(draws));
+  executor_.Submit(step.batch, std::move(sampling));
   in_flight_.push_back(std::move(step));
   return true;
 }
 
-Draw Engine::DrawFor(SequenceId sequence, const Active& active, int32_t position) const {
+kernels::SamplingRequest Engine::SamplingRequestFor(scheduler::SequenceId sequence,
+                                                    const Active& active, int32_t position) const {
   const std::span<const int32_t> tokens = scheduler_.Tokens(sequence);
-  Draw draw = {.choice = static_cast<uint32_t>(ChoiceOf(sequence)),
-               .position = position,
-               .vocabulary = options_.vocabulary};
+  kernels::SamplingRequest sampling = {.choice = static_cast<uint32_t>(ChoiceOf(sequence)),
+                                       .position = position,
+                                       .vocabulary = options_.vocabulary};
   const EngineRequest& request = active.request;
   if (IsScored(request, position)) {
-    draw.params = active.scoring;
-    draw.given = tokens[position];
-    return draw;
+    sampling.params = active.scoring;
+    sampling.given = tokens[position];
+    return sampling;
   }
-  draw.params = request.sampling;
-  draw.prompt_length = static_cast<int32_t>(request.prompt.size());
-  draw.may_stop = position - draw.prompt_length >= request.min_tokens;
+  sampling.params = request.sampling;
+  sampling.prompt_length = static_cast<int32_t>(request.prompt.size());
+  sampling.may_stop = position - sampling.prompt_length >= request.min_tokens;
   if (request.sampling->NeedsHistory()) {
-    draw.history.assign(tokens.begin(), tokens.begin() + position);
+    sampling.history.assign(tokens.begin(), tokens.begin() + position);
   }
-  return draw;
+  return sampling;
 }
 
 // Each draw but the first comes after a guess. Where the constraint forbids that guess, or is slow
 // to say what may follow it, nothing is allowed, and the failed draw takes the guess back.
-void Engine::Restrict(SequenceId sequence, const Active& active, std::span<Draw> draws) const {
+void Engine::Restrict(scheduler::SequenceId sequence, const Active& active,
+                      std::span<kernels::SamplingRequest> sampling) const {
   Constraint::Ptr point = active.points[ChoiceOf(sequence)];
-  std::shared_ptr<const TokenMask> allowed;
-  for (Draw& draw : draws) {
-    if (draw.given != kNoToken) continue;
+  std::shared_ptr<const kernels::TokenMask> allowed;
+  for (kernels::SamplingRequest& sampling : sampling) {
+    if (sampling.given != kernels::kNoToken) continue;
     if (allowed != nullptr) {
-      const int32_t guess = scheduler_.Tokens(sequence)[draw.position - 1];
-      const bool goes_on = Allows(*allowed, guess) && !Stops(active.request, {.token = guess});
+      const int32_t guess = scheduler_.Tokens(sequence)[sampling.position - 1];
+      const bool goes_on =
+          kernels::Allows(*allowed, guess) && !Stops(active.request, {.token = guess});
       point = goes_on ? point->QuicklyAfter(guess) : nullptr;
     }
-    draw.allowed = allowed = point ? point->allowed() : std::make_shared<TokenMask>();
+    sampling.allowed = allowed = point ? point->allowed() : std::make_shared<kernels::TokenMask>();
   }
 }
 
 // Moves a choice's constraint past its new tokens. If that is slow, the choice sits steps out.
-void Engine::Follow(const News& news) {
-  const Event& event = news.event;
-  if (event.finish != Finish::kNotYet || event.sampled.token == kNoToken) return;
+void Engine::Follow(const StepOutput& outputs) {
+  const Event& event = outputs.event;
+  if (event.finish != Finish::kNotYet || event.sampled.token == kernels::kNoToken) return;
   Active& active = requests_.at(event.request);
   if (active.points.empty()) return;
   Constraint::Ptr& point = active.points[event.choice];
@@ -292,11 +298,11 @@ void Engine::Follow(const News& news) {
     if (next == nullptr) return left.push_back(token);
     point = std::move(next);
   };
-  for (const Sampled& guessed : news.guessed) pass(guessed.token);
+  for (const kernels::SampledToken& accepted : outputs.accepted) pass(accepted.token);
   pass(event.sampled.token);
   if (left.empty()) return;
 
-  const SequenceId sequence = SequenceOf(event.request, event.choice);
+  const scheduler::SequenceId sequence = SequenceOf(event.request, event.choice);
   scheduler_.Hold(sequence, true);
   active.request.offload([this, sequence, left, from = std::weak_ptr(point)] {
     absl::StatusOr<Constraint::Ptr> reached = from.lock();
@@ -306,7 +312,7 @@ void Engine::Follow(const News& news) {
   });
 }
 
-void Engine::Resume(SequenceId sequence, absl::StatusOr<Constraint::Ptr> point) {
+void Engine::Resume(scheduler::SequenceId sequence, absl::StatusOr<Constraint::Ptr> point) {
   if (!scheduler_.Contains(sequence)) return;
   const RequestId id = RequestOf(sequence);
   if (!point.ok()) {
@@ -319,38 +325,38 @@ void Engine::Resume(SequenceId sequence, absl::StatusOr<Constraint::Ptr> point) 
 
 void Engine::Retire() {
   auto [result, seconds] = executor_.Wait();
-  const Step step = std::move(in_flight_.front());
+  const scheduler::Step step = std::move(in_flight_.front());
   in_flight_.pop_front();
   if (absl::IsUnavailable(result.status())) device_lost_ = true;
   if (result.ok() && !options_.cost) cost_.Learn(step.batch, seconds);
   const std::vector<int32_t> tokens = TokensDrawn(step, result);
-  std::vector<News> news = NewsOf(step, std::move(result), tokens);
+  std::vector<StepOutput> outputs = OutputsOf(step, std::move(result), tokens);
 
   // What failed goes before the commit, so that nothing of it reaches the prefix cache.
   std::vector<Event> events;
-  for (size_t i = 0; i < news.size(); ++i) {
-    const Event& event = news[i].event;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Event& event = outputs[i].event;
     if (event.status.ok() || !scheduler_.Contains(step.sequences[i])) continue;
     Drop(event.request);
     events.push_back({.request = event.request, .status = event.status});
   }
   std::vector<size_t> wanted;
-  for (size_t i = 0; i < news.size(); ++i) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
     if (scheduler_.Contains(step.sequences[i])) wanted.push_back(i);
   }
   scheduler_.Commit(step, tokens);
   for (const size_t i : wanted) {
-    Event& event = news[i].event;
+    Event& event = outputs[i].event;
     Advance(event, step.batch.key_lengths[i]);
-    Follow(news[i]);
-    for (Sampled& sampled : news[i].guessed) {
+    Follow(outputs[i]);
+    for (kernels::SampledToken& sampled : outputs[i].accepted) {
       events.push_back({.request = event.request,
                         .choice = event.choice,
                         .sampled = std::move(sampled),
                         .cached_tokens = event.cached_tokens,
                         .started = event.started});
     }
-    if (event.sampled.token != kNoToken || !event.scored.empty() ||
+    if (event.sampled.token != kernels::kNoToken || !event.scored.empty() ||
         event.finish != Finish::kNotYet) {
       events.push_back(std::move(event));
     }
@@ -360,14 +366,15 @@ void Engine::Retire() {
 }
 
 // Deals the step's result out to its sequences, in their order.
-std::vector<Engine::News> Engine::NewsOf(const Step& step, Executor::Result result,
-                                         std::span<const int32_t> tokens) const {
+std::vector<Engine::StepOutput> Engine::OutputsOf(const scheduler::Step& step,
+                                                  Executor::Result result,
+                                                  std::span<const int32_t> tokens) const {
   SARDINE_CHECK(!result.ok() || result->vectors.size() == step.pooled.size());
-  std::vector<News> news(step.sequences.size());
+  std::vector<StepOutput> outputs(step.sequences.size());
   size_t pooled = 0;
   for (int i = 0; i < step.batch.sequences(); ++i) {
-    const SequenceId sequence = step.sequences[i];
-    Event& event = news[i].event;
+    const scheduler::SequenceId sequence = step.sequences[i];
+    Event& event = outputs[i].event;
     event = {
         .request = RequestOf(sequence), .status = result.status(), .choice = ChoiceOf(sequence)};
     if (!result.ok()) continue;
@@ -382,12 +389,12 @@ std::vector<Engine::News> Engine::NewsOf(const Step& step, Executor::Result resu
     const EngineRequest& request = requests_.at(event.request).request;
     const int32_t end = step.cu_outputs[i + 1] - rejected;
     for (int32_t output = step.cu_outputs[i]; output < end; ++output) {
-      Sampled& sampled = result->sampled[output];
+      kernels::SampledToken& sampled = result->sampled[output];
       if (IsScored(request, step.batch.positions[step.batch.output_rows[output]] + 1)) {
         event.status.Update(CheckScored(sampled));
         event.scored.push_back(std::move(sampled));
       } else if (output + 1 < end && !Stops(request, sampled)) {
-        news[i].guessed.push_back(std::move(sampled));
+        outputs[i].accepted.push_back(std::move(sampled));
       } else {
         event.status.Update(CheckDrawn(sampled));
         event.sampled = std::move(sampled);
@@ -395,13 +402,13 @@ std::vector<Engine::News> Engine::NewsOf(const Step& step, Executor::Result resu
       }
     }
   }
-  return news;
+  return outputs;
 }
 
 // Completes the event of a choice whose step has committed and ended at position `computed`, and
 // moves its request on.
 void Engine::Advance(Event& event, int32_t computed) {
-  const SequenceId sequence = SequenceOf(event.request, event.choice);
+  const scheduler::SequenceId sequence = SequenceOf(event.request, event.choice);
   Active& active = requests_.at(event.request);
   event.cached_tokens = active.cached_tokens;
   event.started = active.started.value_or(Clock::time_point());
@@ -429,7 +436,7 @@ void Engine::AddChoices(RequestId id, Active& active) {
   }
 }
 
-void Engine::EndChoice(SequenceId sequence) {
+void Engine::EndChoice(scheduler::SequenceId sequence) {
   scheduler_.Cancel(sequence);
   const RequestId id = RequestOf(sequence);
   Active& active = requests_.at(id);
@@ -456,4 +463,4 @@ void Engine::PublishState(bool waiting_for_step) {
   waiting_since_ = waiting_for_step ? std::optional(Clock::now()) : std::nullopt;
 }
 
-}  // namespace sardine
+}  // namespace sardine::engine

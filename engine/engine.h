@@ -22,7 +22,7 @@
 #include "engine/scheduler/scheduler.h"
 #include "kernels/sampling.h"
 
-namespace sardine {
+namespace sardine::engine {
 
 using RequestId = uint64_t;
 using Clock = std::chrono::steady_clock;
@@ -35,13 +35,13 @@ inline constexpr int64_t kMaxCopiedTokens = 1 << 20;
 
 struct EngineInput {
   std::vector<int32_t> tokens;
-  int32_t second_segment = kNowhere;
+  int32_t second_segment = scheduler::kNowhere;
 };
 
 // Already checked: the tokens are the model's, and each sequence is as SequenceSpec says.
 struct EngineRequest {
-  std::vector<int32_t> prompt;                     // What each choice starts with.
-  std::shared_ptr<const SamplingParams> sampling;  // May be null if `pooled`.
+  std::vector<int32_t> prompt;                              // What each choice starts with.
+  std::shared_ptr<const kernels::SamplingParams> sampling;  // May be null if `pooled`.
   int32_t choices = 1;
   int32_t max_tokens = 1;
   int32_t min_tokens = 0;  // No stop id is drawn before there are this many tokens.
@@ -50,7 +50,7 @@ struct EngineRequest {
   std::vector<EngineInput> inputs;
   // Tokens from this position on are scored, those of the prompt in choice 0 alone. `sampling` must
   // ask for logprobs.
-  int32_t first_scored = kNowhere;
+  int32_t first_scored = scheduler::kNowhere;
   bool pooled = false;       // Whether each choice gives a vector.
   uint64_t cache_scope = 0;  // As SequenceSpec's scope.
   uint64_t tenant = 0;       // As SequenceSpec's.
@@ -71,8 +71,8 @@ struct Event {
   RequestId request = 0;
   absl::Status status;
   int32_t choice = 0;
-  std::vector<Sampled> scored;  // The next of the tokens that were to be scored.
-  Sampled sampled;              // A new token, unless it is kNoToken.
+  std::vector<kernels::SampledToken> scored;  // The next of the tokens that were to be scored.
+  kernels::SampledToken sampled;              // A new token, unless it is kNoToken.
   std::vector<float> vector;
   Finish finish = Finish::kNotYet;
   int32_t cached_tokens = 0;  // Of the request's prompt.
@@ -80,14 +80,14 @@ struct Event {
 };
 
 struct EngineOptions {
-  SchedulerOptions scheduler;
+  scheduler::SchedulerOptions scheduler;
   int32_t batch_tokens = 0;
   int32_t vocabulary = 0;  // Ids from here on are never drawn.
   bool plan_ahead = true;
   // Behind a step that should take more seconds than this, the next is not planned. 0 for no limit.
   double longest_overlapped = 0;
-  std::optional<StepCost> cost;      // By default it is learned from the steps.
-  std::function<void()> await_turn;  // As Executor takes it.
+  std::optional<scheduler::StepCost> cost;  // By default it is learned from the steps.
+  std::function<void()> await_turn;         // As Executor takes it.
 };
 
 // All methods are thread-safe, and take effect in the order of the calls, between two steps.
@@ -111,7 +111,7 @@ class Engine {
   void ClearPrefixCache(std::function<void()> done, std::optional<uint64_t> tenant = {});
 
   // These never wait for a step.
-  SchedulerStats Stats() const;
+  scheduler::SchedulerStats Stats() const;
   // How long the engine has been waiting for the running step. Zero when it is idle.
   Clock::duration StepAge() const;
   // Whether a step has failed as Unavailable, after which none can succeed.
@@ -126,13 +126,13 @@ class Engine {
     bool prompt_ready = false;  // Whether the other choices have no reason to wait for the first.
     int32_t cached_tokens = 0;
     std::optional<Clock::time_point> started;
-    std::shared_ptr<const SamplingParams> scoring;
+    std::shared_ptr<const kernels::SamplingParams> scoring;
     std::vector<Constraint::Ptr> points;  // By choice, after its last token. None if it is free.
   };
 
-  struct News {
+  struct StepOutput {
     Event event;
-    std::vector<Sampled> guessed;  // New tokens that come before the event's.
+    std::vector<kernels::SampledToken> accepted;  // New tokens that come before the event's.
   };
 
   void Post(std::function<void()> command);
@@ -141,17 +141,19 @@ class Engine {
   void DropOverdue();
   bool MayLaunch() const;
   bool Launch();
-  Draw DrawFor(SequenceId sequence, const Active& active, int32_t position) const;
-  void Restrict(SequenceId sequence, const Active& active, std::span<Draw> draws) const;
-  void Follow(const News& news);
-  void Resume(SequenceId sequence, absl::StatusOr<Constraint::Ptr> point);
+  kernels::SamplingRequest SamplingRequestFor(scheduler::SequenceId sequence, const Active& active,
+                                              int32_t position) const;
+  void Restrict(scheduler::SequenceId sequence, const Active& active,
+                std::span<kernels::SamplingRequest> sampling) const;
+  void Follow(const StepOutput& outputs);
+  void Resume(scheduler::SequenceId sequence, absl::StatusOr<Constraint::Ptr> point);
   void Retire();
-  std::vector<News> NewsOf(const Step& step, Executor::Result result,
-                           std::span<const int32_t> tokens) const;
+  std::vector<StepOutput> OutputsOf(const scheduler::Step& step, Executor::Result result,
+                                    std::span<const int32_t> tokens) const;
   void Advance(Event& event, int32_t computed);
   bool MayAddChoice(const Active& active) const;
   void AddChoices(RequestId id, Active& active);
-  void EndChoice(SequenceId sequence);
+  void EndChoice(scheduler::SequenceId sequence);
   void Drop(RequestId id);
   void PublishState(bool waiting_for_step);
 
@@ -159,10 +161,10 @@ class Engine {
   const Sink sink_;
 
   // The engine thread's own.
-  Scheduler scheduler_;
-  StepCost cost_;
+  scheduler::Scheduler scheduler_;
+  scheduler::StepCost cost_;
   std::map<RequestId, Active> requests_;
-  std::deque<Step> in_flight_;
+  std::deque<scheduler::Step> in_flight_;
   bool last_step_restricted_ = false;
   Executor executor_;
   Clock::time_point first_due_ = Clock::time_point::max();  // No request is overdue before this.
@@ -173,9 +175,9 @@ class Engine {
   std::condition_variable wake_;
   std::vector<std::function<void()>> commands_;
   bool stopping_ = false;
-  SchedulerStats stats_;
+  scheduler::SchedulerStats stats_;
   std::optional<Clock::time_point> waiting_since_;
   std::thread thread_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::engine

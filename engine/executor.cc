@@ -5,7 +5,7 @@
 
 #include "engine/scheduler/scheduler.h"
 
-namespace sardine {
+namespace sardine::engine {
 
 Executor::Executor(Forward forward, std::function<void()> await_turn)
     : forward_(std::move(forward)),
@@ -21,10 +21,10 @@ Executor::~Executor() {
   thread_.join();
 }
 
-void Executor::Submit(Batch batch, std::vector<Draw> draws) {
+void Executor::Submit(kernels::Batch batch, std::vector<kernels::SamplingRequest> requests) {
   {
     const std::scoped_lock lock(mutex_);
-    work_.push_back({std::move(batch), std::move(draws)});
+    work_.push_back({std::move(batch), std::move(requests)});
   }
   work_ready_.notify_one();
 }
@@ -48,18 +48,18 @@ void Executor::Run() {
     lock.unlock();
 
     const auto fill = [&](int32_t& token) {
-      if (IsPlaceholder(token)) token = drawn[OutputOf(token)];
+      if (scheduler::IsPlaceholder(token)) token = drawn[scheduler::OutputOf(token)];
     };
     std::for_each(work.batch.tokens.begin(), work.batch.tokens.end(), fill);
-    for (Draw& draw : work.draws) {
-      if (!draw.history.empty()) fill(draw.history.back());
+    for (kernels::SamplingRequest& request : work.requests) {
+      if (!request.history.empty()) fill(request.history.back());
     }
     if (await_turn_) await_turn_();
     const auto start = std::chrono::steady_clock::now();
-    Result result = forward_(work.batch, work.draws);
+    Result result = forward_(work.batch, work.requests);
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
     // A sequence whose draw failed is about to be cancelled. Until then any token will do.
-    drawn.assign(work.draws.size(), 0);
+    drawn.assign(work.requests.size(), 0);
     for (size_t i = 0; result.ok() && i < drawn.size(); ++i) {
       drawn[i] = std::max(0, result->sampled[i].token);
     }
@@ -71,4 +71,4 @@ void Executor::Run() {
   }
 }
 
-}  // namespace sardine
+}  // namespace sardine::engine

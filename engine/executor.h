@@ -12,15 +12,16 @@
 #include "kernels/batch.h"
 #include "kernels/sampling.h"
 
-namespace sardine {
+namespace sardine::engine {
 
 // Runs steps in order on a thread of its own, so that the next can be planned while one runs. It
 // fills in the placeholders of a step from the tokens that the step before it drew.
 class Executor {
  public:
-  using Result = absl::StatusOr<StepOutput>;
+  using Result = absl::StatusOr<kernels::ModelOutput>;
   // The model. There is a draw for each output row.
-  using Forward = std::function<Result(const Batch&, std::span<const Draw>)>;
+  using Forward =
+      std::function<Result(const kernels::Batch&, std::span<const kernels::SamplingRequest>)>;
 
   struct Outcome {
     Result result;
@@ -32,15 +33,15 @@ class Executor {
   // Waits for the step that is running, and drops the rest.
   ~Executor();
 
-  void Submit(Batch batch, std::vector<Draw> draws);
+  void Submit(kernels::Batch batch, std::vector<kernels::SamplingRequest> requests);
 
   // For the oldest step that has been submitted and not yet waited for.
   Outcome Wait();
 
  private:
   struct Work {
-    Batch batch;
-    std::vector<Draw> draws;
+    kernels::Batch batch;
+    std::vector<kernels::SamplingRequest> requests;
   };
 
   void Run();
@@ -56,4 +57,4 @@ class Executor {
   std::thread thread_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::engine

@@ -9,13 +9,13 @@
 #include <openssl/evp.h>
 
 #include "absl/strings/str_join.h"
-#include "engine/files/file.h"
-#include "engine/files/json.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/status.h"
 #include "engine/model/checkpoint.h"
 #include "engine/runtime.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::engine {
 namespace {
 
 // The first 64 bits of the SHA-256 of a list of values.
@@ -105,7 +105,7 @@ void AddFilesBesideWeights(const std::filesystem::path& folder, StableHash& hash
   }
 }
 
-absl::Status AddTensors(const Checkpoint& checkpoint, StableHash& hash) {
+absl::Status AddTensors(const model::Checkpoint& checkpoint, StableHash& hash) {
   for (const auto& [name, tensor] : checkpoint.index()) {
     hash.Add(name);
     hash.Add(Cat(tensor.type_name, " ", absl::StrJoin(tensor.shape, ",")));
@@ -115,18 +115,18 @@ absl::Status AddTensors(const Checkpoint& checkpoint, StableHash& hash) {
 }
 
 // A checkpoint of mixed types is another model once all are made its main one.
-std::string MatrixTypes(const Checkpoint& checkpoint, std::optional<DType> converted_to) {
+std::string MatrixTypes(const model::Checkpoint& checkpoint, std::optional<DType> converted_to) {
   std::set<std::string> types;
   for (const auto& [name, tensor] : checkpoint.index()) {
     if (tensor.shape.size() < 2 || !tensor.dtype) continue;
-    types.emplace(NameOf(converted_to.value_or(*tensor.dtype)));
+    types.emplace(kernels::NameOf(converted_to.value_or(*tensor.dtype)));
   }
   return absl::StrJoin(types, ",");
 }
 
 // It decides which prompts are refused or cut, and where a reply ends. Free memory can lower it
 // too, but is left out, since it is never the same twice.
-int64_t ContextAskedFor(const RuntimeOptions& options, const ModelFacts& facts) {
+int64_t ContextAskedFor(const RuntimeOptions& options, const ModelInfo& facts) {
   const int64_t longest = options.context.value_or(facts.LongestSequence());
   if (!options.kv_tokens || facts.config.encoder) return longest;
   return std::min<int64_t>(longest, *options.kv_tokens);
@@ -134,24 +134,26 @@ int64_t ContextAskedFor(const RuntimeOptions& options, const ModelFacts& facts) 
 
 }  // namespace
 
-std::string Fingerprint(const std::filesystem::path& folder, const ModelFacts& facts,
+std::string Fingerprint(const std::filesystem::path& folder, const ModelInfo& facts,
                         const std::string& rest) {
   StableHash hash;
   hash.Add(rest);
-  hash.Add(Cat(facts.backend, "/", NameOf(facts.dtype), "/", NameOf(facts.quantization), "/",
-               NameOf(facts.kv_dtype)));
+  hash.Add(Cat(facts.backend, "/", kernels::NameOf(facts.dtype), "/",
+               kernels::NameOf(facts.quantization), "/", kernels::NameOf(facts.kv_dtype)));
   AddFilesBesideWeights(folder, hash);
   return Cat("fp_", absl::Hex(hash.Finish(), absl::kZeroPad16));
 }
 
 absl::StatusOr<ModelIdentity> Identify(const std::filesystem::path& folder,
-                                       const Checkpoint& checkpoint, const RuntimeOptions& options,
-                                       const ModelFacts& facts, const std::string& chat_source) {
+                                       const model::Checkpoint& checkpoint,
+                                       const RuntimeOptions& options, const ModelInfo& facts,
+                                       const std::string& chat_source) {
   StableHash files;
   AddFilesBesideWeights(folder, files);
   RETURN_IF_ERROR(AddTensors(checkpoint, files));
-  for (const VectorConfig::Dense& dense : facts.vectors.dense) {
-    ASSIGN_OR_RETURN(const Checkpoint own, Checkpoint::Open(folder / dense.folder, {}));
+  for (const model::VectorConfig::Dense& dense : facts.vectors.dense) {
+    ASSIGN_OR_RETURN(const model::Checkpoint own,
+                     model::Checkpoint::Open(folder / dense.folder, {}));
     RETURN_IF_ERROR(AddTensors(own, files));
   }
 
@@ -159,8 +161,8 @@ absl::StatusOr<ModelIdentity> Identify(const std::filesystem::path& folder,
   StableHash settings;
   settings.Add(on_gpu ? "cuda" : "cpu");
   settings.Add(MatrixTypes(checkpoint, on_gpu ? facts.dtype : options.compute.dtype));
-  settings.Add(NameOf(facts.quantization));
-  settings.Add(NameOf(facts.kv_dtype));
+  settings.Add(kernels::NameOf(facts.quantization));
+  settings.Add(kernels::NameOf(facts.kv_dtype));
   settings.Add(Cat(ContextAskedFor(options, facts)));
   if (facts.config.generates()) {
     settings.Add(options.chat.template_file.empty() ? "" : chat_source);
@@ -169,4 +171,4 @@ absl::StatusOr<ModelIdentity> Identify(const std::filesystem::path& folder,
   return ModelIdentity{files.Finish(), settings.Finish()};
 }
 
-}  // namespace sardine
+}  // namespace sardine::engine

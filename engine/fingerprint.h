@@ -7,14 +7,17 @@
 
 #include "absl/status/statusor.h"
 
-namespace sardine {
-
+namespace sardine::model {
 class Checkpoint;
-struct ModelFacts;
+}
+
+namespace sardine::engine {
+
+struct ModelInfo;
 struct RuntimeOptions;
 
-// ModelFacts::fingerprint. `rest` is whatever else may change a bit.
-std::string Fingerprint(const std::filesystem::path& folder, const ModelFacts& facts,
+// ModelInfo::fingerprint. `rest` is whatever else may change a bit.
+std::string Fingerprint(const std::filesystem::path& folder, const ModelInfo& facts,
                         const std::string& rest);
 
 // Which model answers, and under which settings. Unlike the fingerprint it leaves out the build and
@@ -28,7 +31,8 @@ struct ModelIdentity {
 
 // Reads every tensor once more. `chat_source` is the template in use.
 absl::StatusOr<ModelIdentity> Identify(const std::filesystem::path& folder,
-                                       const Checkpoint& checkpoint, const RuntimeOptions& options,
-                                       const ModelFacts& facts, const std::string& chat_source);
+                                       const model::Checkpoint& checkpoint,
+                                       const RuntimeOptions& options, const ModelInfo& facts,
+                                       const std::string& chat_source);
 
-}  // namespace sardine
+}  // namespace sardine::engine

@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-#include "kernels/base/integers.h"
-#include "kernels/base/status.h"
+#include "base/integers.h"
+#include "base/status.h"
 #include "kernels/batch.h"
 
-namespace sardine {
+namespace sardine::engine {
 namespace {
 
 constexpr int64_t kUsualKvBytes = int64_t{2} << 30;
-constexpr int64_t kMaxPages = (int64_t{1} << 30) / kPageTokens;
+constexpr int64_t kMaxPages = (int64_t{1} << 30) / kernels::kPageTokens;
 
 std::string MiB(int64_t bytes) { return Cat(CeilDiv(bytes, 1 << 20), " MiB"); }
 
@@ -29,15 +29,16 @@ absl::StatusOr<MemoryPlan> PlanWithoutCache(const MemoryNeeds& needs, int64_t co
 int64_t LeastBytes(const MemoryNeeds& needs) {
   const int64_t tokens = needs.kv_tokens.value_or(needs.context.value_or(1));
   return needs.weight_bytes + needs.activation_bytes +
-         CeilDiv(tokens, kPageTokens) * needs.page_bytes;
+         CeilDiv(tokens, kernels::kPageTokens) * needs.page_bytes;
 }
 
 }  // namespace
 
 std::string MemoryPlan::ToString() const {
-  const std::string cache = kv_pages == 0 ? "no KV cache"
-                                          : Cat("KV cache up to ", MiB(kv_bytes), " (",
-                                                int64_t{kv_pages} * kPageTokens, " tokens)");
+  const std::string cache = kv_pages == 0
+                                ? "no KV cache"
+                                : Cat("KV cache up to ", MiB(kv_bytes), " (",
+                                      int64_t{kv_pages} * kernels::kPageTokens, " tokens)");
   return Cat("weights ", MiB(weight_bytes), ", activations ", MiB(activation_bytes), ", ", cache,
              ", context ", context, " tokens");
 }
@@ -51,10 +52,10 @@ absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs) {
   if (needs.page_bytes == 0) return PlanWithoutCache(needs, context);
   const int64_t fixed = needs.weight_bytes + needs.activation_bytes;
   const int64_t room = needs.available_bytes - fixed;
-  const int64_t context_pages = CeilDiv(context, kPageTokens);
+  const int64_t context_pages = CeilDiv(context, kernels::kPageTokens);
   int64_t pages = 0;
   if (needs.kv_tokens) {
-    pages = CeilDiv<int64_t>(*needs.kv_tokens, kPageTokens);
+    pages = CeilDiv<int64_t>(*needs.kv_tokens, kernels::kPageTokens);
   } else {
     const int64_t usual = std::max(kUsualKvBytes, context_pages * needs.page_bytes);
     const int64_t bytes = needs.on_gpu ? room : std::min(usual, room / 5 * 4);
@@ -64,19 +65,21 @@ absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs) {
   if (pages > room / needs.page_bytes) {
     return absl::ResourceExhaustedError(
         Cat("not enough ", needs.on_gpu ? "GPU " : "", "memory: the model needs ", MiB(fixed),
-            " and a KV cache of ", pages * kPageTokens, " tokens ", MiB(pages * needs.page_bytes),
-            ", and ", MiB(std::max<int64_t>(0, needs.available_bytes)), " are available; see ",
+            " and a KV cache of ", pages * kernels::kPageTokens, " tokens ",
+            MiB(pages * needs.page_bytes), ", and ",
+            MiB(std::max<int64_t>(0, needs.available_bytes)), " are available; see ",
             needs.on_gpu ? "device, gpu-memory-share, " : "", "kv-cache-tokens and max-model-len"));
   }
   if (needs.context && context_pages > pages) {
     return Invalid("max-model-len is ", context, ", more than kv-cache-tokens, which is ",
-                   pages * kPageTokens);
+                   pages * kernels::kPageTokens);
   }
-  return MemoryPlan{.weight_bytes = needs.weight_bytes,
-                    .activation_bytes = needs.activation_bytes,
-                    .kv_bytes = pages * needs.page_bytes,
-                    .kv_pages = static_cast<int32_t>(pages),
-                    .context = static_cast<int32_t>(std::min(context, pages * kPageTokens))};
+  return MemoryPlan{
+      .weight_bytes = needs.weight_bytes,
+      .activation_bytes = needs.activation_bytes,
+      .kv_bytes = pages * needs.page_bytes,
+      .kv_pages = static_cast<int32_t>(pages),
+      .context = static_cast<int32_t>(std::min(context, pages * kernels::kPageTokens))};
 }
 
 absl::Status CheckFitTogether(std::span<const MemoryNeeds> models,
@@ -103,4 +106,4 @@ int64_t ShareOfFirst(std::span<const MemoryNeeds> models, int64_t available_byte
   return LeastBytes(models[0]) + spare;
 }
 
-}  // namespace sardine
+}  // namespace sardine::engine

@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace sardine {
+namespace sardine::engine {
 
 // What the model takes, what the machine has, and what the operator asked for.
 struct MemoryNeeds {
@@ -49,4 +49,4 @@ absl::Status CheckFitTogether(std::span<const MemoryNeeds> models,
 // given size share the rest equally.
 int64_t ShareOfFirst(std::span<const MemoryNeeds> models, int64_t available_bytes);
 
-}  // namespace sardine
+}  // namespace sardine::engine

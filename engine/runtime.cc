@@ -3,48 +3,49 @@
 #include <algorithm>
 #include <limits>
 
-#include "engine/files/file.h"
+#include "base/file.h"
+#include "base/status.h"
 #include "engine/model/checkpoint.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::engine {
 namespace {
 
-absl::Status ReadConfigs(const std::filesystem::path& folder, ModelFacts& facts) {
+absl::Status ReadConfigs(const std::filesystem::path& folder, ModelInfo& facts) {
   if (const std::filesystem::path adapter = folder / "adapter_config.json"; Exists(adapter)) {
     return Unsupported(adapter.string(), ": an adapter is not supported; merge it into its base ",
                        "model's weights, and save those in a folder of their own");
   }
   ASSIGN_OR_RETURN(const Json model, Json::Load(folder / "config.json"));
-  ASSIGN_OR_RETURN(facts.config, ReadModelConfig(model));
-  ASSIGN_OR_RETURN(facts.vectors, ReadVectorConfig(folder, model, facts.config));
+  ASSIGN_OR_RETURN(facts.config, model::ReadModelConfig(model));
+  ASSIGN_OR_RETURN(facts.vectors, model::ReadVectorConfig(folder, model, facts.config));
   // Pooling over more than the last token needs a decoder's whole sequence in one step.
-  if (facts.vectors.over != VectorConfig::Over::kLast && !facts.config.encoder) {
+  if (facts.vectors.over != model::VectorConfig::Over::kLast && !facts.config.encoder) {
     facts.config.encoder = true;
-    facts.config.head = Head::kNone;
+    facts.config.head = model::Head::kNone;
   }
   if (!facts.config.generates()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Json generation, Json::LoadIfPresent(folder / "generation_config.json"));
-  ASSIGN_OR_RETURN(facts.generation, ReadGenerationConfig(generation, model));
+  ASSIGN_OR_RETURN(facts.generation, model::ReadGenerationConfig(generation, model));
   return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::Status CheckModelSupported(const std::filesystem::path& folder) {
-  ModelFacts facts;
+  ModelInfo facts;
   RETURN_IF_ERROR(ReadConfigs(folder, facts));
-  return Tokenizer::Load(folder).status();
+  return text::Tokenizer::Load(folder).status();
 }
 
-Runtime::Runtime(std::filesystem::path folder, RuntimeOptions options, PlanCache& plans)
+Runtime::Runtime(std::filesystem::path folder, RuntimeOptions options,
+                 kernels::plan::PlanCache& plans)
     : folder_(std::move(folder)), options_(std::move(options)), plans_(plans) {}
 
 Runtime::~Runtime() = default;
 
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(const std::filesystem::path& folder,
                                                        const RuntimeOptions& options,
-                                                       PlanCache& plans) {
+                                                       kernels::plan::PlanCache& plans) {
   ASSIGN_OR_RETURN(std::unique_ptr<Runtime> runtime, Open(folder, options, plans));
   const Compute& compute = runtime->compute_;
   RETURN_IF_ERROR(runtime->LoadModel(compute.device_bytes - compute.reserve_bytes));
@@ -83,11 +84,12 @@ absl::Status Runtime::LoadTogether(std::span<Runtime* const> runtimes,
 
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Open(const std::filesystem::path& folder,
                                                        const RuntimeOptions& options,
-                                                       PlanCache& plans) {
+                                                       kernels::plan::PlanCache& plans) {
   std::unique_ptr<Runtime> runtime(new Runtime(folder, options, plans));
   RETURN_IF_ERROR(ReadConfigs(folder, runtime->facts_));
-  ASSIGN_OR_RETURN(runtime->tokenizer_, Tokenizer::Load(folder));
-  ASSIGN_OR_RETURN(runtime->chat_, ChatTemplate::Load(folder, *runtime->tokenizer_, options.chat));
+  ASSIGN_OR_RETURN(runtime->tokenizer_, text::Tokenizer::Load(folder));
+  ASSIGN_OR_RETURN(runtime->chat_,
+                   chat::ChatTemplate::Load(folder, *runtime->tokenizer_, options.chat));
   std::vector<int32_t>& eos_ids = runtime->facts_.generation.eos_ids;
   const std::optional<int32_t> eos = runtime->tokenizer_->eos_id();
   if (eos && std::find(eos_ids.begin(), eos_ids.end(), *eos) == eos_ids.end()) {
@@ -98,12 +100,13 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Open(const std::filesystem::pa
 }
 
 absl::Status Runtime::OpenModel() {
-  ModelConfig& config = facts_.config;
-  ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(folder_, options_.compute.dtype));
+  model::ModelConfig& config = facts_.config;
+  ASSIGN_OR_RETURN(model::Checkpoint checkpoint,
+                   model::Checkpoint::Open(folder_, options_.compute.dtype));
   // An embedding model may name a class that generates, and leave out its head.
-  if (!config.tied_head && !HasOwnHead(checkpoint) && Exists(folder_ / "modules.json")) {
+  if (!config.tied_head && !model::HasOwnHead(checkpoint) && Exists(folder_ / "modules.json")) {
     RETURN_IF_ERROR(facts_.vectors.status);
-    if (config.generates()) config.head = Head::kNone;
+    if (config.generates()) config.head = model::Head::kNone;
   }
   if (options_.context_is_cap && options_.context > facts_.LongestSequence()) {
     options_.context = static_cast<int32_t>(facts_.LongestSequence());
@@ -113,16 +116,16 @@ absl::Status Runtime::OpenModel() {
   if (on_gpu) checkpoint.ConvertTo(compute_.backend->OperandType());
   facts_.quantization = options_.compute.quantization;
   batch_tokens_ = options_.batch_tokens.value_or(on_gpu ? 2048 : 512);
-  checkpoint_ = std::make_unique<Checkpoint>(std::move(checkpoint));
+  checkpoint_ = std::make_unique<model::Checkpoint>(std::move(checkpoint));
   return absl::OkStatus();
 }
 
 // All but the KV pages.
-ModelLimits Runtime::Limits() const {
+model::ModelLimits Runtime::Limits() const {
   const bool on_gpu = device() == Device::kCuda;
-  ModelLimits limits = {.batch_tokens = batch_tokens_,
-                        .kv_dtype = options_.compute.kv_dtype,
-                        .sequences = options_.max_sequences};
+  model::ModelLimits limits = {.batch_tokens = batch_tokens_,
+                               .kv_dtype = options_.compute.kv_dtype,
+                               .sequences = options_.max_sequences};
   if (on_gpu) limits.logit_rows = 256;
   if (!facts_.config.encoder) return limits;
   const int64_t longest = facts_.LongestSequence();
@@ -136,42 +139,45 @@ ModelLimits Runtime::Limits() const {
 
 // All but the bytes that are available.
 MemoryNeeds Runtime::Needs() const {
-  const ModelConfig& config = facts_.config;
-  const Backend& backend = *compute_.backend;
-  const ModelLimits limits = Limits();
-  return {.weight_bytes = checkpoint_->Bytes(RuleFor(facts_.quantization, config, *checkpoint_)),
-          .activation_bytes = Model::ActivationBytes(config, limits, backend),
-          .page_bytes =
-              config.encoder ? 0 : backend.KvPageBytes(Model::KvShapeOf(config, limits.kv_dtype)),
-          .model_context = facts_.LongestSequence(),
-          .max_sequences = options_.max_sequences,
-          .context = options_.context,
-          .kv_tokens = options_.kv_tokens,
-          .on_gpu = device() == Device::kCuda};
+  const model::ModelConfig& config = facts_.config;
+  const kernels::Backend& backend = *compute_.backend;
+  const model::ModelLimits limits = Limits();
+  return {
+      .weight_bytes = checkpoint_->Bytes(model::RuleFor(facts_.quantization, config, *checkpoint_)),
+      .activation_bytes = model::Model::ActivationBytes(config, limits, backend),
+      .page_bytes = config.encoder
+                        ? 0
+                        : backend.KvPageBytes(model::Model::KvShapeOf(config, limits.kv_dtype)),
+      .model_context = facts_.LongestSequence(),
+      .max_sequences = options_.max_sequences,
+      .context = options_.context,
+      .kv_tokens = options_.kv_tokens,
+      .on_gpu = device() == Device::kCuda};
 }
 
 absl::Status Runtime::LoadModel(int64_t available_bytes) {
   MemoryNeeds needs = Needs();
   needs.available_bytes = available_bytes;
   ASSIGN_OR_RETURN(facts_.memory, PlanMemory(needs));
-  ModelLimits limits = Limits();
+  model::ModelLimits limits = Limits();
   limits.kv_pages = facts_.memory.kv_pages;
 
-  const std::unique_ptr<Checkpoint> checkpoint = std::move(checkpoint_);
-  Backend& backend = *compute_.backend;
+  const std::unique_ptr<model::Checkpoint> checkpoint = std::move(checkpoint_);
+  kernels::Backend& backend = *compute_.backend;
   const std::optional<DType> dtype = needs.on_gpu ? backend.OperandType() : options_.compute.dtype;
-  ASSIGN_OR_RETURN(ModelWeights weights, LoadWeights(facts_.config, limits.batch_tokens,
-                                                     *checkpoint, backend, facts_.quantization));
+  ASSIGN_OR_RETURN(model::ModelWeights weights,
+                   model::LoadWeights(facts_.config, limits.batch_tokens, *checkpoint, backend,
+                                      facts_.quantization));
   uint64_t digest = checkpoint->Digest();
   facts_.parameters = checkpoint->Parameters();
-  for (const VectorConfig::Dense& dense : facts_.vectors.dense) {
-    ASSIGN_OR_RETURN(Checkpoint own, Checkpoint::Open(folder_ / dense.folder, dtype));
-    RETURN_IF_ERROR(LoadDense(dense, own, backend, weights));
+  for (const model::VectorConfig::Dense& dense : facts_.vectors.dense) {
+    ASSIGN_OR_RETURN(model::Checkpoint own, model::Checkpoint::Open(folder_ / dense.folder, dtype));
+    RETURN_IF_ERROR(model::LoadDense(dense, own, backend, weights));
     digest = 31 * digest + own.Digest();
     facts_.parameters += own.Parameters();
   }
-  ASSIGN_OR_RETURN(
-      model_, Model::Create(facts_.config, std::move(weights), limits, backend, facts_.vectors));
+  ASSIGN_OR_RETURN(model_, model::Model::Create(facts_.config, std::move(weights), limits, backend,
+                                                facts_.vectors));
 
   facts_.backend = backend.Name();
   facts_.threads = needs.on_gpu ? 0 : options_.compute.threads;
@@ -200,6 +206,8 @@ EngineOptions Runtime::engine_options() const {
           .longest_overlapped = 0.025};
 }
 
-Executor::Forward Runtime::forward() { return std::bind_front(&Model::Forward, model_.get()); }
+Executor::Forward Runtime::forward() {
+  return std::bind_front(&model::Model::Forward, model_.get());
+}
 
-}  // namespace sardine
+}  // namespace sardine::engine

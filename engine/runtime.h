@@ -16,11 +16,13 @@
 #include "engine/model/vector_config.h"
 #include "engine/text/chat/chat_template.h"
 #include "engine/text/tokenizer.h"
-#include "kernels/attention/plan_cache.h"
+#include "kernels/plan/plan_cache.h"
 
-namespace sardine {
-
+namespace sardine::model {
 class Checkpoint;
+}
+
+namespace sardine::engine {
 
 struct RuntimeOptions {
   ComputeOptions compute;
@@ -32,19 +34,19 @@ struct RuntimeOptions {
   bool prefix_cache = true;
   bool speculation = true;
   int32_t target_gap_ms = 0;  // Between a stream's tokens, while prompts are computed. 0 for none.
-  ChatOptions chat;
+  chat::ChatOptions chat;
   std::string build_id;   // Changes whenever the program does.
-  bool identify = false;  // Whether to work out ModelFacts::identity.
+  bool identify = false;  // Whether to work out ModelInfo::identity.
 };
 
 // What a front end needs to know of a loaded model.
-struct ModelFacts {
-  ModelConfig config;
-  GenerationConfig generation;  // Its EOS ids include the tokenizer's.
-  VectorConfig vectors;
+struct ModelInfo {
+  model::ModelConfig config;
+  model::GenerationConfig generation;  // Its EOS ids include the tokenizer's.
+  model::VectorConfig vectors;
   int64_t parameters = 0;
   DType dtype = DType::kF32;
-  Quantization quantization = Quantization::kNone;
+  kernels::Quantization quantization = kernels::Quantization::kNone;
   DType kv_dtype = DType::kF16;
   std::string backend;
   int threads = 0;  // That compute on the CPU.
@@ -56,7 +58,8 @@ struct ModelFacts {
 
   // How most of the weights are held.
   std::string_view WeightType() const {
-    return quantization == Quantization::kNone ? NameOf(dtype) : NameOf(quantization);
+    return quantization == kernels::Quantization::kNone ? kernels::NameOf(dtype)
+                                                        : kernels::NameOf(quantization);
   }
 
   // That the model's files allow.
@@ -74,21 +77,21 @@ class Runtime {
   // `plans` must outlive it.
   static absl::StatusOr<std::unique_ptr<Runtime>> Load(const std::filesystem::path& folder,
                                                        const RuntimeOptions& options,
-                                                       PlanCache& plans);
+                                                       kernels::plan::PlanCache& plans);
 
   // The same in two parts, for models that share memory. Open reads no weight, and a runtime is of
   // no use before LoadTogether. `names`, one for each, are for its errors.
   static absl::StatusOr<std::unique_ptr<Runtime>> Open(const std::filesystem::path& folder,
                                                        const RuntimeOptions& options,
-                                                       PlanCache& plans);
+                                                       kernels::plan::PlanCache& plans);
   static absl::Status LoadTogether(std::span<Runtime* const> runtimes,
                                    std::span<const std::string> names);
 
   ~Runtime();
 
-  const ModelFacts& facts() const { return facts_; }
-  const Tokenizer& tokenizer() const { return *tokenizer_; }
-  const ChatTemplate& chat() const { return *chat_; }
+  const ModelInfo& facts() const { return facts_; }
+  const text::Tokenizer& tokenizer() const { return *tokenizer_; }
+  const chat::ChatTemplate& chat() const { return *chat_; }
   Device device() const { return compute_.device; }
 
   // For one Engine, which the runtime must outlive.
@@ -96,23 +99,23 @@ class Runtime {
   Executor::Forward forward();
 
  private:
-  Runtime(std::filesystem::path folder, RuntimeOptions options, PlanCache& plans);
+  Runtime(std::filesystem::path folder, RuntimeOptions options, kernels::plan::PlanCache& plans);
 
   absl::Status OpenModel();
-  ModelLimits Limits() const;
+  model::ModelLimits Limits() const;
   MemoryNeeds Needs() const;
   absl::Status LoadModel(int64_t available_bytes);
 
   const std::filesystem::path folder_;
   RuntimeOptions options_;
-  ModelFacts facts_;
-  std::unique_ptr<Tokenizer> tokenizer_;
-  std::unique_ptr<ChatTemplate> chat_;
-  PlanCache& plans_;
+  ModelInfo facts_;
+  std::unique_ptr<text::Tokenizer> tokenizer_;
+  std::unique_ptr<chat::ChatTemplate> chat_;
+  kernels::plan::PlanCache& plans_;
   Compute compute_;
   int32_t batch_tokens_ = 0;
-  std::unique_ptr<Checkpoint> checkpoint_;  // Until the weights are loaded.
-  std::unique_ptr<Model> model_;
+  std::unique_ptr<model::Checkpoint> checkpoint_;  // Until the weights are loaded.
+  std::unique_ptr<model::Model> model_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::engine

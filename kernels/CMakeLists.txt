@@ -8,27 +8,23 @@ if(SARDINE_SANITIZE MATCHES "fuzzer")
   add_compile_options(-fno-sanitize=fuzzer-no-link)
 endif()
 
-sardine_library(base
-  SOURCES base/arena.cc base/dtype.cc base/status.cc
-  DEPS absl::status absl::statusor absl::strings Threads::Threads)
-target_include_directories(sardine_base PUBLIC include)
+sardine_library(backend
+  SOURCES dtype.cc host_backend.cc quantize.cc sampling.cc synthetic.cc
+  DEPS sardine::base)
+target_include_directories(sardine_backend PUBLIC include)
 
 # From a call's arguments to a plan. It runs no kernel.
 sardine_library(plan
-  SOURCES attention/placement.cc attention/plan.cc attention/plan_band.cc attention/plan_cache.cc
-          attention/plan_neighborhood.cc attention/problem.cc attention/read_mask.cc
-          attention/read_tile_lists.cc attention/tensors.cc
-  DEPS sardine::base absl::node_hash_map)
-
-sardine_library(backend
-  SOURCES attention/shared_splits.cc host_backend.cc quantize.cc sampling.cc synthetic.cc
-  DEPS sardine::plan
+  SOURCES plan/placement.cc plan/plan.cc plan/plan_band.cc plan/plan_cache.cc
+          plan/plan_neighborhood.cc plan/problem.cc plan/read_mask.cc plan/read_tile_lists.cc
+          plan/shared_splits.cc plan/tensors.cc
+  DEPS sardine::backend absl::node_hash_map
   PRIVATE_DEPS absl::flat_hash_map)
 
 sardine_library(reference
   SOURCES reference/reference_attention.cc reference/reference_backend.cc
-          reference/reference_sampler.cc self_check.cc
-  DEPS sardine::backend)
+          reference/reference_sampler.cc reference/self_check.cc
+  DEPS sardine::plan)
 
 sardine_library(integer
   SOURCES cpu/integer/integer_kernels.cc cpu/integer/neon.cc cpu/integer/panel.cc
@@ -37,9 +33,8 @@ sardine_library(integer
 
 sardine_library(cpu
   SOURCES cpu/attention_runner.cc cpu/cpu_attention.cc cpu/cpu_backend.cc cpu/expert_mixer.cc
-          cpu/packed_matrix.cc cpu/products.cc cpu/sampler.cc cpu/simd/kernel_set.cc
-          cpu/thread_pool.cc
-  DEPS sardine::backend sardine::integer absl::function_ref
+          cpu/products.cc cpu/sampler.cc cpu/simd/kernel_set.cc cpu/simd/packed_matrix.cc
+  DEPS sardine::integer sardine::plan
   PRIVATE_DEPS hwy::hwy)
 # It includes itself once for each instruction set.
 set_source_files_properties(cpu/simd/kernel_set.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -13,13 +13,13 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/attention/band.h"
-#include "kernels/base/dtype.h"
+#include "kernels/band.h"
 #include "kernels/batch.h"
+#include "kernels/dtype.h"
 #include "kernels/quantize.h"
 #include "kernels/sampling.h"
 
-namespace sardine {
+namespace sardine::kernels {
 
 // A view of [count, width] activations in the backend's memory. Only the backend may read `data`.
 struct Rows {
@@ -224,7 +224,8 @@ class Backend {
   virtual void Pool(Rows in, Pooling pooling, Rows out) = 0;
 
   // One draw for each row of `logits`. The results are ready after EndStep.
-  virtual void Sample(Rows logits, std::span<const Draw> draws, std::span<Sampled> results) = 0;
+  virtual void Sample(Rows logits, std::span<const SamplingRequest> requests,
+                      std::span<SampledToken> results) = 0;
 };
 
 // Allocates one row and writes `values` to it.
@@ -234,4 +235,4 @@ inline absl::StatusOr<Rows> Upload(Backend& backend, std::span<const float> valu
   return row;
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels

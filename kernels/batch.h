@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
-#include "kernels/attention/band.h"
+#include "kernels/band.h"
 
-namespace sardine {
+namespace sardine::kernels {
 
 // The KV cache is handed out in pages of this many positions.
 inline constexpr int kPageTokens = 16;
@@ -65,4 +65,4 @@ struct Batch {
   }
 };
 
-}  // namespace sardine
+}  // namespace sardine::kernels

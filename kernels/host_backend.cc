@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::kernels {
 
 absl::StatusOr<Rows> HostBackend::Allocate(int count, int width, DType dtype) {
   SARDINE_CHECK(dtype == DType::kF32);
@@ -78,4 +78,4 @@ void HostBackend::Pool(Rows in, Pooling pooling, Rows out) {
   }
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels

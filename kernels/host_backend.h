@@ -1,9 +1,9 @@
 #pragma once
 
+#include "base/arena.h"
 #include "kernels/backend.h"
-#include "kernels/base/arena.h"
 
-namespace sardine {
+namespace sardine::kernels {
 
 // What the backends that work in host memory share: the operations that only move data, and those
 // that run once a step.
@@ -38,4 +38,4 @@ class HostBackend : public Backend {
   std::vector<uint8_t> overflowed_;  // By row.
 };
 
-}  // namespace sardine
+}  // namespace sardine::kernels

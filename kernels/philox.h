@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-namespace sardine {
+namespace sardine::kernels {
 
 // Philox4x32-10 (Salmon and others, 2011): random bits as a pure function of a key and a counter.
 constexpr std::array<uint32_t, 4> Philox(uint64_t key, std::array<uint32_t, 4> counter) {
@@ -20,4 +20,4 @@ constexpr std::array<uint32_t, 4> Philox(uint64_t key, std::array<uint32_t, 4> c
   return counter;
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels

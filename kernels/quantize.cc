@@ -8,9 +8,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "kernels/base/dtype.h"
+#include "kernels/dtype.h"
 
-namespace sardine {
+namespace sardine::kernels {
 namespace {
 
 using Float4 = float __attribute__((vector_size(16)));
@@ -112,4 +112,4 @@ void QuantizeRow(Quantization quantization, std::span<const float> row, int8_t* 
   }
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels

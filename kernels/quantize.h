@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-namespace sardine {
+namespace sardine::kernels {
 
 enum class Quantization : uint8_t {
   kNone,
@@ -30,4 +30,4 @@ constexpr int64_t QuantizedBytes(Quantization quantization, int64_t inputs) {
 void QuantizeRow(Quantization quantization, std::span<const float> row, int8_t* values,
                  float* scales);
 
-}  // namespace sardine
+}  // namespace sardine::kernels

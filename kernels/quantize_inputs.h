@@ -11,7 +11,7 @@
 
 #include "kernels/quantize.h"
 
-namespace sardine {
+namespace sardine::kernels {
 
 // A group's inputs form eight sets of four: 2i, 2i + 1, 2i + 16 and 2i + 17. The scale makes the
 // positive inputs of any set sum to at most 126, and the negative ones too, so once rounded they
@@ -57,4 +57,4 @@ inline QuantizedInputs QuantizeInputs(std::span<const float> row) {
   return out;
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels

@@ -7,7 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "kernels/philox.h"
 
-namespace sardine {
+namespace sardine::kernels {
 namespace {
 
 constexpr float kRuledOut = -std::numeric_limits<float>::infinity();
@@ -28,18 +28,18 @@ void KeepOnly(const TokenMask& allowed, std::span<float> logits) {
 
 }  // namespace
 
-bool AdjustsLogits(const Draw& draw) {
-  return draw.params->NeedsHistory() || !draw.params->logit_bias.empty() || !draw.may_stop ||
-         draw.allowed != nullptr;
+bool AdjustsLogits(const SamplingRequest& request) {
+  return request.params->NeedsHistory() || !request.params->logit_bias.empty() ||
+         !request.may_stop || request.allowed != nullptr;
 }
 
-void AdjustLogits(const Draw& draw, std::span<float> logits) {
-  const SamplingParams& params = *draw.params;
+void AdjustLogits(const SamplingRequest& request, std::span<float> logits) {
+  const SamplingParams& params = *request.params;
   const auto has_logit = [&](int32_t token) { return static_cast<size_t>(token) < logits.size(); };
 
   absl::flat_hash_map<int32_t, int32_t> times_in_output;
-  for (int32_t i = 0; i < std::ssize(draw.history); ++i) {
-    times_in_output[draw.history[i]] += i >= draw.prompt_length ? 1 : 0;
+  for (int32_t i = 0; i < std::ssize(request.history); ++i) {
+    times_in_output[request.history[i]] += i >= request.prompt_length ? 1 : 0;
   }
   for (const auto& [token, times] : times_in_output) {
     if (!has_logit(token)) continue;
@@ -50,17 +50,17 @@ void AdjustLogits(const Draw& draw, std::span<float> logits) {
   for (const auto& [token, bias] : params.logit_bias) {
     if (has_logit(token)) logits[token] += bias;
   }
-  if (draw.allowed != nullptr) KeepOnly(*draw.allowed, logits);
-  if (draw.may_stop) return;
+  if (request.allowed != nullptr) KeepOnly(*request.allowed, logits);
+  if (request.may_stop) return;
   for (const int32_t token : params.stop_ids) {
     if (has_logit(token)) logits[token] = kRuledOut;
   }
 }
 
-double UniformOf(const Draw& draw) {
+double UniformOf(const SamplingRequest& request) {
   const auto bits =
-      Philox(draw.params->seed, {static_cast<uint32_t>(draw.position), draw.choice, 0, 0});
+      Philox(request.params->seed, {static_cast<uint32_t>(request.position), request.choice, 0, 0});
   return static_cast<double>((uint64_t{bits[0]} << 32 | bits[1]) >> 11) * 0x1p-53;
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels

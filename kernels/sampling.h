@@ -17,7 +17,7 @@
 
 #include "kernels/token_mask.h"
 
-namespace sardine {
+namespace sardine::kernels {
 
 // The values that a parameter may take, both ends included. Within them no logit overflows.
 struct Bounds {
@@ -57,7 +57,7 @@ struct SamplingParams {
 inline constexpr int32_t kNoToken = -1;
 
 // One token to draw. It holds all that the result depends on, so sampling keeps no state.
-struct Draw {
+struct SamplingRequest {
   std::shared_ptr<const SamplingParams> params;
   uint32_t choice = 0;
   int32_t position = 0;    // Of the token to be drawn.
@@ -78,28 +78,28 @@ struct TokenLogprob {
   bool operator==(const TokenLogprob&) const = default;
 };
 
-struct Sampled {
+struct SampledToken {
   int32_t token = kNoToken;
   float logprob = 0;
   std::vector<TokenLogprob> top;  // The best first.
 
-  bool operator==(const Sampled&) const = default;
+  bool operator==(const SampledToken&) const = default;
 };
 
 // What a model gives for one step.
-struct StepOutput {
-  std::vector<Sampled> sampled;             // One for each output row.
+struct ModelOutput {
+  std::vector<SampledToken> sampled;        // One for each output row.
   std::vector<std::vector<float>> vectors;  // One for each pooled run of rows.
   std::vector<int32_t> overflowed;          // As Backend::OverflowedRows.
 };
 
 // Whether step 2 changes anything.
-bool AdjustsLogits(const Draw& draw);
+bool AdjustsLogits(const SamplingRequest& request);
 
 // Step 2, in place.
-void AdjustLogits(const Draw& draw, std::span<float> logits);
+void AdjustLogits(const SamplingRequest& request, std::span<float> logits);
 
 // The draw's number in [0, 1): a function of the seed, the choice and the position alone.
-double UniformOf(const Draw& draw);
+double UniformOf(const SamplingRequest& request);
 
-}  // namespace sardine
+}  // namespace sardine::kernels

@@ -5,12 +5,12 @@
 #include <cstring>
 #include <memory>
 
-#include "kernels/base/integers.h"
-#include "kernels/base/status.h"
+#include "base/integers.h"
+#include "base/status.h"
 #include "kernels/philox.h"
 #include "kernels/quantize_inputs.h"
 
-namespace sardine {
+namespace sardine::kernels {
 
 std::vector<float> RandomFloats(int64_t count, uint64_t seed, float scale) {
   std::vector<float> values(count);
@@ -108,4 +108,4 @@ ExpertsSource RandomExperts(int count, int width, int intermediate, DType dtype,
   return source;
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels

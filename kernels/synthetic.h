@@ -7,7 +7,7 @@
 
 #include "kernels/backend.h"
 
-namespace sardine {
+namespace sardine::kernels {
 
 // Uniform in (-scale, scale), and the same on every machine.
 std::vector<float> RandomFloats(int64_t count, uint64_t seed, float scale = 1);
@@ -49,4 +49,4 @@ MatrixSource RandomMatrix(int outputs, int inputs, DType dtype, bool biased, boo
 // Of such matrices. The caller fills in how they are chosen.
 ExpertsSource RandomExperts(int count, int width, int intermediate, DType dtype, uint64_t seed);
 
-}  // namespace sardine
+}  // namespace sardine::kernels

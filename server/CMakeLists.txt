@@ -17,7 +17,6 @@ sardine_library(service
           service/reply_builder.cc service/reply_plan.cc
           service/score_job.cc service/service.cc service/service_generate.cc
           service/service_jobs.cc service/types.cc service/validate.cc service/vector_jobs.cc
-          service/work_queue.cc
   DEPS sardine::net sardine::operator sardine::runtime sardine::tools)
 
 sardine_library(settings
@@ -25,6 +24,7 @@ sardine_library(settings
   DEPS sardine::net sardine::runtime)
 
 add_subdirectory(http)
+add_subdirectory(bench)
 
 sardine_library(batch
   SOURCES batch/batch_run.cc batch/input_file.cc batch/line_reader.cc batch/repeat_finder.cc
@@ -52,6 +52,6 @@ sardine_library(grpc
           grpc/credentials.cc grpc/endpoint.cc grpc/grpc_server.cc grpc/reflection.cc
           grpc/wire_limits.cc
   DEPS sardine::service
-  PRIVATE_DEPS sardine::json_writer sardine::proto)
+  PRIVATE_DEPS sardine::proto)
 
 add_subdirectory(cli)

@@ -11,7 +11,7 @@ add_custom_target(threaded_tests)
 
 sardine_library(test_support
   SOURCES support/status_for_tsan.cc support/temp_dir.cc
-  DEPS sardine::base GTest::gmock)
+  DEPS sardine::backend GTest::gmock)
 
 # What every backend must pass. A program adds its own AllBackends().
 add_library(backend_suite OBJECT
@@ -24,7 +24,7 @@ target_link_libraries(backend_suite PUBLIC
 
 sardine_test(kernels_test THREADED SHARDS 2
   SOURCES kernels/cpu_work_test.cc kernels/dtype_test.cc kernels/host_backends.cc
-          kernels/quantize_test.cc kernels/self_check_test.cc kernels/thread_pool_test.cc
+          kernels/quantize_test.cc kernels/self_check_test.cc base/thread_pool_test.cc
   DEPS backend_suite sardine::cpu)
 
 add_executable(integer_check kernels/integer/integer_check.cc)
@@ -55,12 +55,12 @@ if(SARDINE_HAS_CUDA)
 endif()
 
 sardine_test(scheduler_test SHARDS 2
-  SOURCES engine/scheduler/guesser_test.cc engine/scheduler/scheduler_test.cc
+  SOURCES engine/scheduler/ngram_drafter_test.cc engine/scheduler/scheduler_test.cc
           engine/scheduler/simulation_test.cc engine/scheduler/step_cost_test.cc
   DEPS sardine::scheduler)
 
 sardine_test(engine_test THREADED
-  SOURCES engine/files/json_test.cc engine/memory_plan_test.cc engine/slow_masks_test.cc
+  SOURCES base/json_test.cc engine/memory_plan_test.cc engine/slow_masks_test.cc
           engine/model/checkpoint_test.cc engine/model/config_test.cc engine/overflow_test.cc
   DEPS sardine::reference sardine::runtime)
 
@@ -69,19 +69,5 @@ add_subdirectory(engine/hub)
 add_subdirectory(engine/text)
 add_subdirectory(engine/text/chat)
 
-sardine_test(service_test THREADED SHARDS 2
-  SOURCES server/attention_service_test.cc server/device_turns_test.cc server/jobs_test.cc
-          server/reply_parser_test.cc server/service_test.cc server/settings_test.cc
-          server/shaped_replies_test.cc server/soak_test.cc
-  DEPS sardine::attention_calls sardine::reference sardine::service sardine::settings
-       sardine::tiny_tokenizer)
-
-add_subdirectory(server/http)
-add_subdirectory(bench)
+add_subdirectory(server)
 add_subdirectory(fuzz EXCLUDE_FROM_ALL)
-
-if(SARDINE_SERVER)
-  sardine_test(grpc_test
-    SOURCES server/grpc_test.cc
-    DEPS sardine::grpc sardine::proto sardine::reference sardine::tiny_tokenizer)
-endif()

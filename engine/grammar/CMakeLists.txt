@@ -5,9 +5,7 @@ sardine_library(grammar
     char_dfa.cc
     char_set.cc
     compiler.cc
-    form.cc
-    form_rules.cc
-    formats.cc
+    format_rules.cc
     grammar.cc
     lexeme.cc
     masks.cc
@@ -15,9 +13,11 @@ sardine_library(grammar
     parser.cc
     regex.cc
     regex_tree.cc
+    response_format.cc
     schema.cc
     schema_rules.cc
     shape.cc
+    string_formats.cc
     token_table.cc
-  DEPS sardine::text
+  DEPS sardine::backend sardine::text
   PRIVATE_DEPS absl::flat_hash_set PkgConfig::UTF8PROC)

@@ -1,18 +1,19 @@
-// What bounds the time and memory of a form. docs/schemas.md states them.
+// What bounds the time and memory of a format. docs/schemas.md states them.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 
 namespace sardine::grammar {
 
-inline constexpr int64_t kMaxFormBytes = 2 << 20;
+inline constexpr int64_t kMaxFormatBytes = 2 << 20;
 inline constexpr int64_t kMaxSchemaBytes = 256 << 10;
 inline constexpr int64_t kMaxPatternBytes = 8 << 10;
 inline constexpr int64_t kMaxPatternAtoms = 100'000;
-// Of forms within forms, groups within groups, and $ref, allOf, anyOf and oneOf within each other.
+// Of formats within formats, groups within groups, and $ref, allOf, anyOf and oneOf within each
+// other.
 inline constexpr int kMaxNesting = 64;
 
 // The work of one compilation. A step stands for some tens of nanoseconds, and at most about 16

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/utf8.h"
 #include "engine/grammar/bounds.h"
-#include "engine/text/utf8.h"
 
 namespace sardine::grammar {
 

@@ -5,12 +5,11 @@
 #include <string>
 #include <utility>
 
-#include "engine/grammar/form_rules.h"
+#include "engine/grammar/format_rules.h"
 #include "engine/grammar/lru_cache.h"
 #include "engine/grammar/masks.h"
 
-namespace sardine {
-namespace grammar {
+namespace sardine::grammar {
 namespace {
 
 // A parser's work for one token and the next mask: about 0.1 ms, and about 0.2 s.
@@ -21,30 +20,30 @@ constexpr int64_t kQuickShare = 32;
 // It grows with the nesting of the output, by two items or more a level.
 constexpr size_t kMaxPositionItems = 50'000;
 
-using MaskCache = LruCache<TokenMask>;
-using FormCache = LruCache<Constraint>;
+using MaskCache = LruCache<kernels::TokenMask>;
+using FormatCache = LruCache<engine::Constraint>;
 
-struct CompiledForm {
+struct CompiledFormat {
   Grammar grammar;
-  uint64_t serial;  // Tells its masks from those of other forms.
+  uint64_t serial;  // Tells its masks from those of other formats.
   std::shared_ptr<const TokenTable> tokens;
   std::shared_ptr<MaskCache> masks;
 };
 
 // Positions that no single token can tell apart have the same key.
-std::string MaskKey(const CompiledForm& form, Position position, Lead lead) {
+std::string MaskKey(const CompiledFormat& format, Position position, Lead lead) {
   for (Item& item : position) {
-    const GrammarNode& node = form.grammar.nodes[item.node];
+    const GrammarNode& node = format.grammar.nodes[item.node];
     if (node.kind != GrammarNode::kLexeme) continue;
-    item.at = form.grammar.lexemes[node.what].Blurred(item.at, form.tokens->longest());
+    item.at = format.grammar.lexemes[node.what].Blurred(item.at, format.tokens->longest());
   }
-  return Cat(form.serial, ":", lead, ":", BytesOf(position));
+  return Cat(format.serial, ":", lead, ":", BytesOf(position));
 }
 
-class GrammarConstraint final : public Constraint {
+class GrammarConstraint final : public engine::Constraint {
  public:
   // The constraint at `state`, with its mask.
-  static absl::StatusOr<Ptr> At(std::shared_ptr<const CompiledForm> form, Parser& parser,
+  static absl::StatusOr<Ptr> At(std::shared_ptr<const CompiledFormat> format, Parser& parser,
                                 Parser::State state, Lead lead, MaskCache::Wait wait) {
     const auto too_much = [] {
       return Invalid("the output has too many ways to go on, or nests too deep");
@@ -53,28 +52,28 @@ class GrammarConstraint final : public Constraint {
     if (state == Parser::kStuck) return Invalid("the output's form does not allow that token");
     Position position = parser.Save(state);
     if (position.size() > kMaxPositionItems) return too_much();
-    std::string key = MaskKey(*form, position, lead);
-    std::shared_ptr<const TokenMask> mask = form->masks->Find(key, wait);
+    std::string key = MaskKey(*format, position, lead);
+    std::shared_ptr<const kernels::TokenMask> mask = format->masks->Find(key, wait);
     if (mask == nullptr) {
-      mask = std::make_shared<TokenMask>(FindMask(parser, state, *form->tokens, lead));
+      mask = std::make_shared<kernels::TokenMask>(FindMask(parser, state, *format->tokens, lead));
       if (parser.exhausted()) return too_much();
       if (std::ranges::all_of(*mask, [](uint32_t word) { return word == 0; })) {
         return Unsupported("no token of this model can go on with the output's form");
       }
-      form->masks->Insert(std::move(key), mask, mask->size() * sizeof(uint32_t), wait);
+      format->masks->Insert(std::move(key), mask, mask->size() * sizeof(uint32_t), wait);
     }
-    return std::make_shared<GrammarConstraint>(std::move(form), std::move(position), lead,
+    return std::make_shared<GrammarConstraint>(std::move(format), std::move(position), lead,
                                                std::move(mask));
   }
 
-  GrammarConstraint(std::shared_ptr<const CompiledForm> form, Position position, Lead lead,
-                    std::shared_ptr<const TokenMask> mask)
-      : form_(std::move(form)),
+  GrammarConstraint(std::shared_ptr<const CompiledFormat> format, Position position, Lead lead,
+                    std::shared_ptr<const kernels::TokenMask> mask)
+      : format_(std::move(format)),
         position_(std::move(position)),
         lead_(lead),
         mask_(std::move(mask)) {}
 
-  std::shared_ptr<const TokenMask> allowed() const override { return mask_; }
+  std::shared_ptr<const kernels::TokenMask> allowed() const override { return mask_; }
 
   absl::StatusOr<Ptr> After(int32_t token) const override {
     return Advance(token, kMaxWork, MaskCache::Wait::kYes);
@@ -86,99 +85,100 @@ class GrammarConstraint final : public Constraint {
 
  private:
   absl::StatusOr<Ptr> Advance(int32_t token, int64_t work, MaskCache::Wait wait) const {
-    const TokenTable& tokens = *form_->tokens;
-    if (token < 0 || !Allows(*mask_, token) || std::ranges::count(tokens.eos_ids(), token) > 0) {
+    const TokenTable& tokens = *format_->tokens;
+    if (token < 0 || !kernels::Allows(*mask_, token) ||
+        std::ranges::count(tokens.eos_ids(), token) > 0) {
       return Invalid("the output cannot go on with token ", token);
     }
-    Parser parser(form_->grammar, work);
+    Parser parser(format_->grammar, work);
     Parser::State state = parser.Load(position_);
     if (tokens.IsSpecial(token)) {
-      return At(form_, parser, parser.NextBySpecial(state, token), kWithinText, wait);
+      return At(format_, parser, parser.NextBySpecial(state, token), kWithinText, wait);
     }
     const TokenTable::Piece piece = tokens.Read(token, lead_);
     for (const char byte : piece.bytes) state = parser.Next(state, byte);
-    return At(form_, parser, state, piece.next, wait);
+    return At(format_, parser, state, piece.next, wait);
   }
 
-  std::shared_ptr<const CompiledForm> form_;
+  std::shared_ptr<const CompiledFormat> format_;
   Position position_;
   Lead lead_;
-  std::shared_ptr<const TokenMask> mask_;
+  std::shared_ptr<const kernels::TokenMask> mask_;
 };
 
-absl::StatusOr<std::string> StartKey(const Form& form, bool starts_text) {
-  ASSIGN_OR_RETURN(std::string key, FormKey(form));
+absl::StatusOr<std::string> StartKey(const ResponseFormat& format, bool starts_text) {
+  ASSIGN_OR_RETURN(std::string key, FormatKey(format));
   key += starts_text ? '^' : '+';
   return key;
 }
 
 }  // namespace
-}  // namespace grammar
 
 struct GrammarCompiler::State {
-  State(const Tokenizer& tokenizer, int32_t vocabulary, std::vector<int32_t> eos_ids,
+  State(const text::Tokenizer& tokenizer, int32_t vocabulary, std::vector<int32_t> eos_ids,
         GrammarCacheSizes sizes)
       : tokenizer(tokenizer),
         vocabulary(vocabulary),
         eos_ids(std::move(eos_ids)),
-        starts(sizes.form_bytes),
-        masks(std::make_shared<grammar::LruCache<TokenMask>>(sizes.mask_bytes)) {}
+        starts(sizes.format_bytes),
+        masks(std::make_shared<LruCache<kernels::TokenMask>>(sizes.mask_bytes)) {}
 
-  const Tokenizer& tokenizer;
+  const text::Tokenizer& tokenizer;
   const int32_t vocabulary;
   const std::vector<int32_t> eos_ids;
 
   std::once_flag once;
-  absl::StatusOr<std::shared_ptr<const grammar::TokenTable>> tokens;  // Set once.
+  absl::StatusOr<std::shared_ptr<const TokenTable>> tokens;  // Set once.
 
   std::atomic<uint64_t> serial = 0;
-  grammar::LruCache<Constraint> starts;
-  const std::shared_ptr<grammar::LruCache<TokenMask>> masks;
+  LruCache<engine::Constraint> starts;
+  const std::shared_ptr<LruCache<kernels::TokenMask>> masks;
 };
 
-GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer, int32_t vocabulary,
+GrammarCompiler::GrammarCompiler(const text::Tokenizer& tokenizer, int32_t vocabulary,
                                  std::vector<int32_t> eos_ids, GrammarCacheSizes sizes)
     : state_(std::make_unique<State>(tokenizer, vocabulary, std::move(eos_ids), sizes)) {}
 
 GrammarCompiler::~GrammarCompiler() = default;
 
-absl::StatusOr<Constraint::Ptr> GrammarCompiler::Start(const Form& form, bool starts_text,
-                                                       const std::atomic<bool>* cancelled) {
-  return Compile(form, starts_text, /*quick=*/false, cancelled);
+absl::StatusOr<engine::Constraint::Ptr> GrammarCompiler::Start(const ResponseFormat& format,
+                                                               bool starts_text,
+                                                               const std::atomic<bool>* cancelled) {
+  return Compile(format, starts_text, /*quick=*/false, cancelled);
 }
 
-absl::StatusOr<Constraint::Ptr> GrammarCompiler::StartIfQuick(const Form& form, bool starts_text) {
-  return Compile(form, starts_text, /*quick=*/true, nullptr);
+absl::StatusOr<engine::Constraint::Ptr> GrammarCompiler::StartIfQuick(const ResponseFormat& format,
+                                                                      bool starts_text) {
+  return Compile(format, starts_text, /*quick=*/true, nullptr);
 }
 
-absl::StatusOr<Constraint::Ptr> GrammarCompiler::Compile(const Form& form, bool starts_text,
-                                                         bool quick,
-                                                         const std::atomic<bool>* cancelled) {
+absl::StatusOr<engine::Constraint::Ptr> GrammarCompiler::Compile(
+    const ResponseFormat& format, bool starts_text, bool quick,
+    const std::atomic<bool>* cancelled) {
   State& state = *state_;
-  ASSIGN_OR_RETURN(std::string key, grammar::StartKey(form, starts_text));
-  if (Constraint::Ptr start = state.starts.Find(key, grammar::FormCache::Wait::kYes)) return start;
+  ASSIGN_OR_RETURN(std::string key, StartKey(format, starts_text));
+  if (engine::Constraint::Ptr start = state.starts.Find(key, FormatCache::Wait::kYes)) return start;
 
   std::call_once(state.once, [&] {
-    state.tokens = grammar::TokenTable::Build(state.tokenizer, state.vocabulary, state.eos_ids);
+    state.tokens = TokenTable::Build(state.tokenizer, state.vocabulary, state.eos_ids);
   });
-  ASSIGN_OR_RETURN(const std::shared_ptr<const grammar::TokenTable> tokens, state.tokens);
-  const int64_t share = quick ? grammar::kQuickShare : 1;
-  grammar::Budget budget(cancelled, grammar::Budget::kSteps / share);
-  absl::StatusOr<grammar::Grammar> rules = grammar::CompileForm(form, *tokens, budget);
+  ASSIGN_OR_RETURN(const std::shared_ptr<const TokenTable> tokens, state.tokens);
+  const int64_t share = quick ? kQuickShare : 1;
+  Budget budget(cancelled, Budget::kSteps / share);
+  absl::StatusOr<Grammar> rules = CompileFormat(format, *tokens, budget);
   if (quick && !budget.status().ok()) return nullptr;
   RETURN_IF_ERROR(rules.status());
-  const auto compiled = std::make_shared<const grammar::CompiledForm>(
-      grammar::CompiledForm{*std::move(rules), state.serial++, tokens, state.masks});
+  const auto compiled = std::make_shared<const CompiledFormat>(
+      CompiledFormat{*std::move(rules), state.serial++, tokens, state.masks});
 
-  grammar::Parser parser(compiled->grammar, grammar::kMaxWork / share);
-  absl::StatusOr<Constraint::Ptr> start = grammar::GrammarConstraint::At(
-      compiled, parser, parser.Start(), tokens->FirstLead(starts_text),
-      grammar::MaskCache::Wait::kYes);
+  Parser parser(compiled->grammar, kMaxWork / share);
+  absl::StatusOr<engine::Constraint::Ptr> start = GrammarConstraint::At(
+      compiled, parser, parser.Start(), tokens->FirstLead(starts_text), MaskCache::Wait::kYes);
   if (quick && parser.exhausted()) return nullptr;
   RETURN_IF_ERROR(start.status());
   const int64_t bytes = compiled->grammar.Bytes() + (*start)->allowed()->size() * sizeof(uint32_t);
-  state.starts.Insert(std::move(key), *start, bytes, grammar::FormCache::Wait::kYes);
+  state.starts.Insert(std::move(key), *start, bytes, FormatCache::Wait::kYes);
   return start;
 }
 
-}  // namespace sardine
+}  // namespace sardine::grammar

@@ -1,4 +1,4 @@
-// From a form to a constraint. See docs/schemas.md.
+// From a format to a constraint. See docs/schemas.md.
 #pragma once
 
 #include <atomic>
@@ -8,13 +8,13 @@
 
 #include "absl/status/statusor.h"
 #include "engine/constraint.h"
-#include "engine/grammar/form.h"
+#include "engine/grammar/response_format.h"
 #include "engine/text/tokenizer.h"
 
-namespace sardine {
+namespace sardine::grammar {
 
 struct GrammarCacheSizes {
-  int64_t form_bytes = int64_t{64} << 20;
+  int64_t format_bytes = int64_t{64} << 20;
   int64_t mask_bytes = int64_t{64} << 20;
 };
 
@@ -23,29 +23,30 @@ class GrammarCompiler {
  public:
   // Ids from `vocabulary` on are never allowed. The tokenizer must outlive the compiler and its
   // constraints, which may outlive the compiler.
-  GrammarCompiler(const Tokenizer& tokenizer, int32_t vocabulary, std::vector<int32_t> eos_ids,
-                  GrammarCacheSizes sizes = {});
+  GrammarCompiler(const text::Tokenizer& tokenizer, int32_t vocabulary,
+                  std::vector<int32_t> eos_ids, GrammarCacheSizes sizes = {});
   ~GrammarCompiler();
 
   // The point before the first token. With `starts_text` the output is a text of its own, whose
-  // start the decoder may strip of a space. Either way the form holds for the text that a
+  // start the decoder may strip of a space. Either way the format holds for the text that a
   // Detokenizer gives if it does not skip special tokens. `cancelled` may be null.
   //
-  // InvalidArgument if the form is malformed, past a limit or impossible to meet, Unimplemented if
-  // it asks for what we do not enforce, and Cancelled when the flag is set.
-  absl::StatusOr<Constraint::Ptr> Start(const Form& form, bool starts_text,
-                                        const std::atomic<bool>* cancelled);
+  // InvalidArgument if the format is malformed, past a limit or impossible to meet, Unimplemented
+  // if it asks for what we do not enforce, and Cancelled when the flag is set.
+  absl::StatusOr<engine::Constraint::Ptr> Start(const ResponseFormat& format, bool starts_text,
+                                                const std::atomic<bool>* cancelled);
 
   // The same, or null if that would take more than about 10 ms.
-  absl::StatusOr<Constraint::Ptr> StartIfQuick(const Form& form, bool starts_text);
+  absl::StatusOr<engine::Constraint::Ptr> StartIfQuick(const ResponseFormat& format,
+                                                       bool starts_text);
 
  private:
   struct State;
 
-  absl::StatusOr<Constraint::Ptr> Compile(const Form& form, bool starts_text, bool quick,
-                                          const std::atomic<bool>* cancelled);
+  absl::StatusOr<engine::Constraint::Ptr> Compile(const ResponseFormat& format, bool starts_text,
+                                                  bool quick, const std::atomic<bool>* cancelled);
 
   std::unique_ptr<State> state_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::grammar

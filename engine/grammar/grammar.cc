@@ -22,8 +22,8 @@ NodeId GrammarBuilder::Add(GrammarNode node) {
   return grammar_.nodes.size() - 1;
 }
 
-int32_t GrammarBuilder::AddLexeme(CharDfa dfa, Spelling spelling, Bounds length) {
-  grammar_.lexemes.emplace_back(std::move(dfa), length, spelling, alphabet_, budget_);
+int32_t GrammarBuilder::AddLexeme(CharDfa dfa, LexemeEncoding encoding, Bounds length) {
+  grammar_.lexemes.emplace_back(std::move(dfa), length, encoding, alphabet_, budget_);
   return grammar_.lexemes.size() - 1;
 }
 

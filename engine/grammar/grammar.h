@@ -1,4 +1,4 @@
-// A compiled form: a graph whose paths spell the outputs that are allowed.
+// A compiled format: a graph whose paths spell the outputs that are allowed.
 #pragma once
 
 #include <cstdint>
@@ -48,7 +48,7 @@ class GrammarBuilder {
   GrammarBuilder(const Alphabet& alphabet, Budget& budget);
 
   // An id for Read. `dfa` is trimmed.
-  int32_t AddLexeme(CharDfa dfa, Spelling spelling, Bounds length = {});
+  int32_t AddLexeme(CharDfa dfa, LexemeEncoding encoding, Bounds length = {});
 
   NodeId Read(int32_t lexeme, NodeId next);
   NodeId ReadToken(int32_t token, NodeId next);

@@ -56,9 +56,9 @@ bool Covers(std::span<const CharDfa::Edge> edges, const CharSet& chars) {
 
 }  // namespace
 
-Lexeme::Lexeme(CharDfa dfa, Bounds length, Spelling spelling, const Alphabet& alphabet,
+Lexeme::Lexeme(CharDfa dfa, Bounds length, LexemeEncoding encoding, const Alphabet& alphabet,
                Budget& budget)
-    : dfa_(std::move(dfa)), length_(length), json_(spelling == Spelling::kJson) {
+    : dfa_(std::move(dfa)), length_(length), json_(encoding == LexemeEncoding::kJson) {
   // In JSON there is an escape for whatever the vocabulary lacks.
   if (!json_ && !std::ranges::all_of(dfa_.edges(), [&](const CharDfa::Edge& edge) {
         return alphabet.writable.Contains(edge.first, edge.last);

@@ -21,7 +21,7 @@ struct Alphabet {
   CharSet plain;  // Those that also need no escape in JSON, and break no line.
 };
 
-enum class Spelling {
+enum class LexemeEncoding {
   kUtf8,
   kJson  // Between the quotes of a string: as UTF-8 or as escapes.
 };
@@ -50,7 +50,8 @@ struct ByteRange {
 class Lexeme {
  public:
   // `dfa` is trimmed.
-  Lexeme(CharDfa dfa, Bounds length, Spelling spelling, const Alphabet& alphabet, Budget& budget);
+  Lexeme(CharDfa dfa, Bounds length, LexemeEncoding encoding, const Alphabet& alphabet,
+         Budget& budget);
 
   // Whether there are no such strings. Nothing else may then be asked.
   bool empty() const { return dfa_.size() == 0 || !CanEnd(0, 0); }

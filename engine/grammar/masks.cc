@@ -8,10 +8,13 @@
 namespace sardine::grammar {
 namespace {
 
-void Allow(int32_t token, TokenMask& mask) { mask[token / 32] |= uint32_t{1} << (token % 32); }
+void Allow(int32_t token, kernels::TokenMask& mask) {
+  mask[token / 32] |= uint32_t{1} << (token % 32);
+}
 
 // Allows the tokens of `trie` that the parser can read from `state`.
-void WalkTrie(const VocabularyTrie& trie, Parser& parser, Parser::State state, TokenMask& mask) {
+void WalkTrie(const VocabularyTrie& trie, Parser& parser, Parser::State state,
+              kernels::TokenMask& mask) {
   struct Siblings {
     int32_t begin;
     int32_t end;
@@ -63,7 +66,8 @@ std::optional<int32_t> WordChars(const WordStyle& style, Parser& parser, Parser:
   return kMaxPlainChars;
 }
 
-void AllowPlain(const TokenIndex& index, Parser& parser, Parser::State state, TokenMask& mask) {
+void AllowPlain(const TokenIndex& index, Parser& parser, Parser::State state,
+                kernels::TokenMask& mask) {
   if (state == Parser::kStuck) return;
   for (const WordSlice& slice : index.words) {
     const std::optional<int32_t> chars = WordChars(slice.style, parser, state);
@@ -78,7 +82,8 @@ void AllowPlain(const TokenIndex& index, Parser& parser, Parser::State state, To
 
 }  // namespace
 
-TokenMask FindMask(Parser& parser, Parser::State state, const TokenTable& tokens, Lead lead) {
+kernels::TokenMask FindMask(Parser& parser, Parser::State state, const TokenTable& tokens,
+                            Lead lead) {
   const Grammar& grammar = parser.grammar();
   // In a string that may hold anything, only a token with a quote, an escape or part of a character
   // needs a walk. The others are allowed up to a length, or never.
@@ -101,7 +106,7 @@ TokenMask FindMask(Parser& parser, Parser::State state, const TokenTable& tokens
   }
   const TokenIndex& index = tokens.index(lead);
   const int32_t plain_chars = all_plain ? kMaxPlainChars : std::min(room, kMaxPlainChars);
-  TokenMask mask = index.plain_up_to[plain_chars];
+  kernels::TokenMask mask = index.plain_up_to[plain_chars];
   for (const auto [chars, id] : index.long_tokens) {
     if (chars > room) break;
     Allow(id, mask);

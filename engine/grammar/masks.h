@@ -7,6 +7,7 @@
 namespace sardine::grammar {
 
 // The tokens that may follow `state`. It is meaningless if that exhausts the parser.
-TokenMask FindMask(Parser& parser, Parser::State state, const TokenTable& tokens, Lead lead);
+kernels::TokenMask FindMask(Parser& parser, Parser::State state, const TokenTable& tokens,
+                            Lead lead);
 
 }  // namespace sardine::grammar

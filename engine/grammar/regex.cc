@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/utf8.h"
 #include "engine/grammar/regex_tree.h"
-#include "engine/text/utf8.h"
 
 namespace sardine::grammar {
 namespace {

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "engine/text/utf8.h"
+#include "base/utf8.h"
 
 namespace sardine::grammar {
 namespace {

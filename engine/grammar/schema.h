@@ -9,11 +9,11 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "engine/files/json.h"
+#include "base/json.h"
 #include "engine/grammar/bounds.h"
 #include "engine/grammar/budget.h"
-#include "engine/grammar/formats.h"
 #include "engine/grammar/numbers.h"
+#include "engine/grammar/string_formats.h"
 
 namespace sardine::grammar {
 

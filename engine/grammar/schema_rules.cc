@@ -83,7 +83,7 @@ class RuleWriter {
   NodeId Shared(const std::string& description, absl::FunctionRef<CharDfa()> make, Bounds length,
                 NodeId next) {
     const auto [lexeme, added] = shared_.lexemes.try_emplace(description);
-    if (added) lexeme->second = builder_.AddLexeme(make(), Spelling::kUtf8, length);
+    if (added) lexeme->second = builder_.AddLexeme(make(), LexemeEncoding::kUtf8, length);
     return builder_.Read(lexeme->second, next);
   }
 
@@ -97,7 +97,7 @@ class RuleWriter {
 
   NodeId Characters(StringSet strings, NodeId next) {
     return builder_.Read(
-        builder_.AddLexeme(std::move(strings.dfa), Spelling::kJson, strings.length), next);
+        builder_.AddLexeme(std::move(strings.dfa), LexemeEncoding::kJson, strings.length), next);
   }
 
   NodeId Number(const Shape& shape) {
@@ -130,7 +130,7 @@ class RuleWriter {
       if (!whole || (types & kFractionType)) spellings.push_back(number->spelling);
     }
     CharDfa dfa = CharDfa::OfWords({spellings.begin(), spellings.end()}, budget_);
-    return builder_.Read(builder_.AddLexeme(std::move(dfa), Spelling::kUtf8), kRuleEnd);
+    return builder_.Read(builder_.AddLexeme(std::move(dfa), LexemeEncoding::kUtf8), kRuleEnd);
   }
 
   absl::StatusOr<const CharDfa*> Pattern(const std::string& pattern, Match match) {

@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "engine/text/utf8.h"
+#include "base/utf8.h"
 
 namespace sardine::grammar {
 namespace {
@@ -97,9 +97,8 @@ CharSet::Range CharsLedBy(uint32_t byte) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<const TokenTable>> TokenTable::Build(const Tokenizer& tokenizer,
-                                                                    int32_t vocabulary,
-                                                                    std::vector<int32_t> eos_ids) {
+absl::StatusOr<std::shared_ptr<const TokenTable>> TokenTable::Build(
+    const text::Tokenizer& tokenizer, int32_t vocabulary, std::vector<int32_t> eos_ids) {
   std::erase_if(eos_ids, [&](int32_t id) { return id < 0 || id >= vocabulary; });
   if (eos_ids.empty()) return Unsupported("output cannot be constrained: the model has no EOS");
   const auto [strip, stripped] = tokenizer.StrippedStart();
@@ -160,7 +159,7 @@ absl::Status TokenTable::FindAlphabet(const std::vector<int32_t>& ordinary) {
 TokenIndex TokenTable::MakeIndex(const std::vector<int32_t>& ordinary, int32_t vocabulary,
                                  Lead lead) {
   TokenIndex index;
-  index.plain_up_to.assign(kMaxPlainChars + 1, TokenMask((vocabulary + 31) / 32));
+  index.plain_up_to.assign(kMaxPlainChars + 1, kernels::TokenMask((vocabulary + 31) / 32));
   for (const WordStyle& style : kWordStyles) index.words.push_back({style, {}, index.plain_up_to});
   std::array<std::vector<SpelledToken>, kWordStyles.size() + 1> plain;
   std::vector<SpelledToken> long_or_broken;

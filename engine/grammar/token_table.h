@@ -26,7 +26,7 @@ struct VocabularyNode {
 using VocabularyTrie = std::vector<VocabularyNode>;
 
 // By a number of characters, 0 to kMaxPlainChars: those of some tokens that have no more.
-using MasksByLength = std::vector<TokenMask>;
+using MasksByLength = std::vector<kernels::TokenMask>;
 
 // ASCII words in one style of capitals, after a space or not.
 struct WordStyle {
@@ -81,7 +81,7 @@ class TokenTable {
 
   // Unimplemented for a vocabulary with which an output could get stuck. The tokenizer must outlive
   // the table.
-  static absl::StatusOr<std::shared_ptr<const TokenTable>> Build(const Tokenizer& tokenizer,
+  static absl::StatusOr<std::shared_ptr<const TokenTable>> Build(const text::Tokenizer& tokenizer,
                                                                  int32_t vocabulary,
                                                                  std::vector<int32_t> eos_ids);
 
@@ -99,12 +99,12 @@ class TokenTable {
   int32_t longest() const { return longest_; }
 
  private:
-  explicit TokenTable(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
+  explicit TokenTable(const text::Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
 
   absl::Status FindAlphabet(const std::vector<int32_t>& ordinary);
   TokenIndex MakeIndex(const std::vector<int32_t>& ordinary, int32_t vocabulary, Lead lead);
 
-  const Tokenizer& tokenizer_;
+  const text::Tokenizer& tokenizer_;
   std::vector<int32_t> eos_ids_;
   absl::flat_hash_map<std::string, int32_t> special_;
   Alphabet alphabet_;

@@ -5,11 +5,11 @@
 #include <cstring>
 
 #include "absl/strings/str_join.h"
-#include "engine/files/json.h"
-#include "engine/model/hub/file_name.h"
-#include "kernels/base/status.h"
+#include "base/file_name.h"
+#include "base/json.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::model {
 namespace {
 
 // As in transformers, the index only says which files to read. A tensor that it leaves out counts
@@ -49,12 +49,12 @@ struct Reader {
     std::vector<float> raw(count);
     std::vector<float> values(count);
     RETURN_IF_ERROR(ReadStored(first, count, raw.data()));
-    Widen(stored, raw.data(), count, values.data());
+    kernels::Widen(stored, raw.data(), count, values.data());
     const auto too_large = [](float value) { return std::abs(value) >= 65520; };
     if (dtype == DType::kF16 && std::any_of(values.begin(), values.end(), too_large)) {
       return Invalid(tensor.file->path().string(), ": tensor ", name, " does not fit in f16");
     }
-    Narrow(values.data(), count, dtype, out);
+    kernels::Narrow(values.data(), count, dtype, out);
     return absl::OkStatus();
   }
 
@@ -111,8 +111,9 @@ absl::StatusOr<const StoredTensor*> Checkpoint::Take(const std::string& name,
   return &tensor;
 }
 
-absl::StatusOr<TensorSource> Checkpoint::Stack(std::span<const Part> parts, int64_t columns) {
-  TensorSource source = {.columns = columns};
+absl::StatusOr<kernels::TensorSource> Checkpoint::Stack(std::span<const Part> parts,
+                                                        int64_t columns) {
+  kernels::TensorSource source = {.columns = columns};
   std::vector<Reader> readers;
   for (const Part& part : parts) {
     ASSIGN_OR_RETURN(const StoredTensor* tensor, Take(part.name, {part.rows, columns}));
@@ -138,9 +139,9 @@ absl::StatusOr<TensorSource> Checkpoint::Stack(std::span<const Part> parts, int6
   return source;
 }
 
-absl::StatusOr<TensorSource> Checkpoint::Transposed(const Part& part, int64_t columns) {
+absl::StatusOr<kernels::TensorSource> Checkpoint::Transposed(const Part& part, int64_t columns) {
   const Part as_stored = {part.name, columns};
-  ASSIGN_OR_RETURN(const TensorSource stored, Stack({&as_stored, 1}, part.rows));
+  ASSIGN_OR_RETURN(const kernels::TensorSource stored, Stack({&as_stored, 1}, part.rows));
   const int64_t size = SizeOf(stored.dtype);
   auto all = std::make_shared<std::vector<std::byte>>(part.rows * columns * size);
   RETURN_IF_ERROR(stored.read(0, columns, all->data()));
@@ -154,11 +155,11 @@ absl::StatusOr<TensorSource> Checkpoint::Transposed(const Part& part, int64_t co
     }
     return absl::OkStatus();
   };
-  return TensorSource{stored.dtype, part.rows, columns, read};
+  return kernels::TensorSource{stored.dtype, part.rows, columns, read};
 }
 
-absl::StatusOr<TensorSource> Checkpoint::OneOf(const Part& part, int64_t columns, int index,
-                                               int count) {
+absl::StatusOr<kernels::TensorSource> Checkpoint::OneOf(const Part& part, int64_t columns,
+                                                        int index, int count) {
   ASSIGN_OR_RETURN(const StoredTensor* tensor, Take(part.name, {count, part.rows, columns}));
   const Reader reader = {part.name, *tensor, tensor->dtype.value_or(DType::kF32), digest_};
   const DType dtype = dtype_.value_or(reader.stored);
@@ -166,7 +167,7 @@ absl::StatusOr<TensorSource> Checkpoint::OneOf(const Part& part, int64_t columns
                                                                          int64_t rows, void* out) {
     return reader.Read((before + first) * columns, rows * columns, dtype, out);
   };
-  return TensorSource{dtype, part.rows, columns, read};
+  return kernels::TensorSource{dtype, part.rows, columns, read};
 }
 
 absl::StatusOr<std::vector<float>> Checkpoint::Vector(const std::string& name, int64_t size) {
@@ -203,15 +204,17 @@ absl::Status Checkpoint::RefuseUnused(const std::string& prefix) const {
   return absl::OkStatus();
 }
 
-int64_t Checkpoint::Bytes(const std::function<Quantization(const std::string&)>& rule) const {
+int64_t Checkpoint::Bytes(
+    const std::function<kernels::Quantization(const std::string&)>& rule) const {
   int64_t bytes = 0;
   for (const auto& [name, tensor] : tensors_) {
     const size_t rank = tensor.shape.size();
     const bool matrix = (rank == 2 || rank == 3) && ElementsOf(tensor) > 0;
-    const Quantization quantization = rule && matrix ? rule(name) : Quantization::kNone;
-    if (quantization != Quantization::kNone) {
+    const kernels::Quantization quantization =
+        rule && matrix ? rule(name) : kernels::Quantization::kNone;
+    if (quantization != kernels::Quantization::kNone) {
       const int64_t columns = tensor.shape.back();
-      bytes += ElementsOf(tensor) / columns * QuantizedBytes(quantization, columns);
+      bytes += ElementsOf(tensor) / columns * kernels::QuantizedBytes(quantization, columns);
     } else {
       bytes += dtype_ ? ElementsOf(tensor) * SizeOf(*dtype_) : tensor.bytes;
     }
@@ -234,4 +237,4 @@ DType Checkpoint::MainType() const {
   return dtype_.value_or(std::max_element(elements.begin(), elements.end(), fewer)->first);
 }
 
-}  // namespace sardine
+}  // namespace sardine::model

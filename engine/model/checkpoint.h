@@ -13,7 +13,7 @@
 #include "engine/model/safetensors.h"
 #include "engine/model/tensors.h"
 
-namespace sardine {
+namespace sardine::model {
 
 // A folder's weights: model.safetensors, or else the shards that model.safetensors.index.json
 // names.
@@ -27,16 +27,18 @@ class Checkpoint final : public Tensors {
   void ConvertTo(DType dtype) { dtype_ = dtype; }
 
   bool Has(const std::string& name) const override { return tensors_.contains(name); }
-  absl::StatusOr<TensorSource> Stack(std::span<const Part> parts, int64_t columns) override;
-  absl::StatusOr<TensorSource> Transposed(const Part& part, int64_t columns) override;
-  absl::StatusOr<TensorSource> OneOf(const Part& part, int64_t columns, int index,
-                                     int count) override;
+  absl::StatusOr<kernels::TensorSource> Stack(std::span<const Part> parts,
+                                              int64_t columns) override;
+  absl::StatusOr<kernels::TensorSource> Transposed(const Part& part, int64_t columns) override;
+  absl::StatusOr<kernels::TensorSource> OneOf(const Part& part, int64_t columns, int index,
+                                              int count) override;
   absl::StatusOr<std::vector<float>> Vector(const std::string& name, int64_t size) override;
   absl::StatusOr<bool> Equal(const std::string& a, const std::string& b) const override;
   absl::Status RefuseUnused(const std::string& prefix) const override;
 
   // Of all the tensors, once they are loaded, with each matrix rounded as its name tells the rule.
-  int64_t Bytes(const std::function<Quantization(const std::string&)>& rule = nullptr) const;
+  int64_t Bytes(
+      const std::function<kernels::Quantization(const std::string&)>& rule = nullptr) const;
   // Of those that have been asked for.
   int64_t Parameters() const;
   // The type in which most of the weights are loaded.
@@ -58,4 +60,4 @@ class Checkpoint final : public Tensors {
   std::shared_ptr<std::atomic<uint64_t>> digest_ = std::make_shared<std::atomic<uint64_t>>(0);
 };
 
-}  // namespace sardine
+}  // namespace sardine::model

@@ -6,11 +6,11 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "base/status.h"
 #include "engine/model/families.h"
 #include "engine/model/unsupported_settings.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::model {
 namespace {
 
 struct Family {
@@ -141,4 +141,4 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const Json& json) {
   return config;
 }
 
-}  // namespace sardine
+}  // namespace sardine::model

@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "engine/files/json.h"
+#include "base/json.h"
 #include "engine/model/rope.h"
 #include "kernels/backend.h"
 
-namespace sardine {
+namespace sardine::model {
 
 // Where a layer's norms are.
 enum class NormPlace {
@@ -24,7 +24,7 @@ enum class Naming { kLlama, kGemma, kPhi3, kGpt2, kBert, kRoberta, kModernBert }
 enum class Head { kNone, kLanguage, kClassifier };
 
 struct LayerConfig {
-  Band mask;
+  kernels::Band mask;
   int rope = 0;  // An index into the model's ropes, or -1 for no rotation.
   bool experts = false;
 };
@@ -61,7 +61,7 @@ struct ModelConfig {
   float attention_scale = 1;
   float attention_softcap = 0;  // 0 for none.
 
-  Activation activation = Activation::kSilu;
+  kernels::Activation activation = kernels::Activation::kSilu;
   bool gated = true;
   bool mlp_bias = false;
 
@@ -72,7 +72,7 @@ struct ModelConfig {
 
   bool tied_head = false;
   float logit_softcap = 0;  // 0 for none.
-  Activation classifier_activation = Activation::kTanh;
+  kernels::Activation classifier_activation = kernels::Activation::kTanh;
   bool classifier_bias = true;  // Of its hidden layer.
 
   std::vector<std::string> warnings;  // For the log: the keys that have no effect.
@@ -86,4 +86,4 @@ struct ModelConfig {
 // not implement is refused by name.
 absl::StatusOr<ModelConfig> ReadModelConfig(const Json& json);
 
-}  // namespace sardine
+}  // namespace sardine::model

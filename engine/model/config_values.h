@@ -9,10 +9,10 @@
 #include <string_view>
 #include <vector>
 
+#include "base/status.h"
 #include "engine/model/config.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::model {
 
 inline constexpr int64_t kMaxWidth = 1 << 20;
 inline constexpr int64_t kMaxCount = 1 << 10;  // Of layers, heads, experts and a head's elements.
@@ -41,11 +41,12 @@ inline absl::StatusOr<double> ReadPositive(const Json& value, std::optional<doub
   return number;
 }
 
-inline absl::StatusOr<Activation> ReadActivation(const Json& value, std::string_view fallback) {
+inline absl::StatusOr<kernels::Activation> ReadActivation(const Json& value,
+                                                          std::string_view fallback) {
   ASSIGN_OR_RETURN(const std::string name, value.StringOr(fallback));
-  if (name == "silu" || name == "swish") return Activation::kSilu;
-  if (name == "gelu") return Activation::kGelu;
-  if (name == "gelu_new" || name == "gelu_pytorch_tanh") return Activation::kGeluTanh;
+  if (name == "silu" || name == "swish") return kernels::Activation::kSilu;
+  if (name == "gelu") return kernels::Activation::kGelu;
+  if (name == "gelu_new" || name == "gelu_pytorch_tanh") return kernels::Activation::kGeluTanh;
   return Unsupported(value.Where(), " = ", value.Brief(),
                      " is not supported; the activations are silu, gelu, gelu_new and "
                      "gelu_pytorch_tanh");
@@ -76,4 +77,4 @@ inline absl::StatusOr<std::vector<bool>> ReadLayerTypes(const Json& types, size_
   return Invalid(types.Where(), " has ", types.size(), " entries for ", layers, " layers");
 }
 
-}  // namespace sardine
+}  // namespace sardine::model

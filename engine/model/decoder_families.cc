@@ -5,7 +5,7 @@
 #include "engine/model/families.h"
 #include "engine/model/unsupported_settings.h"
 
-namespace sardine {
+namespace sardine::model {
 namespace {
 
 enum class Bias { kNever, kQkvAlways, kAttentionByConfig, kAllByConfig };
@@ -226,7 +226,8 @@ absl::Status ReadPositions(const Json& json, const Defaults& family, ModelConfig
                    ReadSlidingLayers(json, family, window > 0, config));
   for (size_t i = 0; i < sliding.size(); ++i) {
     if (!sliding[i]) continue;
-    if (window > 0) config.layers[i].mask = Band::SlidingWindow(static_cast<int32_t>(window));
+    if (window > 0)
+      config.layers[i].mask = kernels::Band::SlidingWindow(static_cast<int32_t>(window));
     if (two_ropes) config.layers[i].rope = 1;
   }
   return absl::OkStatus();
@@ -323,4 +324,4 @@ absl::Status ReadGpt2(const Json& json, ModelConfig& config) {
   return absl::OkStatus();
 }
 
-}  // namespace sardine
+}  // namespace sardine::model

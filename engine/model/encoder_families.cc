@@ -4,7 +4,7 @@
 #include "engine/model/families.h"
 #include "engine/model/unsupported_settings.h"
 
-namespace sardine {
+namespace sardine::model {
 namespace {
 
 // Every token sees every other, and none is rotated.
@@ -14,7 +14,8 @@ absl::Status ReadEncoderSizes(const Json& json, ModelConfig& config) {
   ASSIGN_OR_RETURN(config.hidden, json["hidden_size"].Int(1, kMaxWidth));
   ASSIGN_OR_RETURN(config.intermediate, json["intermediate_size"].Int(1, kMaxWidth));
   ASSIGN_OR_RETURN(const int64_t layers, json["num_hidden_layers"].Int(1, kMaxCount));
-  config.layers.assign(layers, {.mask = {Band::kUnbounded, Band::kUnbounded}, .rope = -1});
+  config.layers.assign(
+      layers, {.mask = {kernels::Band::kUnbounded, kernels::Band::kUnbounded}, .rope = -1});
   RETURN_IF_ERROR(ReadPlainHeads(json["num_attention_heads"], config));
   config.attention_scale = 1 / std::sqrt(static_cast<float>(config.head_dim));
   config.centered_norm = true;
@@ -85,4 +86,4 @@ absl::Status ReadModernBert(const Json& json, ModelConfig& config) {
   return absl::OkStatus();
 }
 
-}  // namespace sardine
+}  // namespace sardine::model

@@ -3,7 +3,7 @@
 
 #include "engine/model/config.h"
 
-namespace sardine {
+namespace sardine::model {
 
 // Llama and the decoders that descend from it.
 absl::Status ReadLlamaLike(const Json& json, ModelConfig& config);
@@ -12,4 +12,4 @@ absl::Status ReadGpt2(const Json& json, ModelConfig& config);
 absl::Status ReadBert(const Json& json, ModelConfig& config);
 absl::Status ReadModernBert(const Json& json, ModelConfig& config);
 
-}  // namespace sardine
+}  // namespace sardine::model

@@ -3,10 +3,10 @@
 #include <array>
 #include <limits>
 
+#include "base/status.h"
 #include "engine/model/unsupported_settings.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::model {
 namespace {
 
 constexpr int64_t kMaxInt = std::numeric_limits<int32_t>::max();
@@ -53,7 +53,7 @@ struct GenerationKeys {
   }
 };
 
-absl::Status ReadNumber(const Json& value, Bounds bounds, float& out) {
+absl::Status ReadNumber(const Json& value, kernels::Bounds bounds, float& out) {
   if (value.IsNull()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const double number, value.Number());
   if (number < bounds.min || number > bounds.max) {
@@ -82,12 +82,13 @@ absl::StatusOr<GenerationConfig> ReadGenerationConfig(const Json& generation, co
   }
 
   GenerationConfig config;
-  SamplingParams& sampling = config.sampling;
-  RETURN_IF_ERROR(ReadNumber(json["temperature"], kTemperatureBounds, sampling.temperature));
-  RETURN_IF_ERROR(ReadNumber(json["top_p"], kShareBounds, sampling.top_p));
-  RETURN_IF_ERROR(ReadNumber(json["min_p"], kShareBounds, sampling.min_p));
+  kernels::SamplingParams& sampling = config.sampling;
   RETURN_IF_ERROR(
-      ReadNumber(json["repetition_penalty"], kRepetitionBounds, sampling.repetition_penalty));
+      ReadNumber(json["temperature"], kernels::kTemperatureBounds, sampling.temperature));
+  RETURN_IF_ERROR(ReadNumber(json["top_p"], kernels::kShareBounds, sampling.top_p));
+  RETURN_IF_ERROR(ReadNumber(json["min_p"], kernels::kShareBounds, sampling.min_p));
+  RETURN_IF_ERROR(ReadNumber(json["repetition_penalty"], kernels::kRepetitionBounds,
+                             sampling.repetition_penalty));
   ASSIGN_OR_RETURN(sampling.top_k, json["top_k"].IntOr(0, -1, kMaxInt));
   ASSIGN_OR_RETURN(const bool samples, json["do_sample"].BoolOr(true));
   if (!samples) sampling.temperature = 0;
@@ -109,4 +110,4 @@ absl::StatusOr<GenerationConfig> ReadGenerationConfig(const Json& generation, co
   return config;
 }
 
-}  // namespace sardine
+}  // namespace sardine::model

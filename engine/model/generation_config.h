@@ -4,14 +4,14 @@
 #include <optional>
 #include <vector>
 
-#include "engine/files/json.h"
+#include "base/json.h"
 #include "kernels/sampling.h"
 
-namespace sardine {
+namespace sardine::model {
 
 // What a checkpoint says about generating with it: the values of fields that a request leaves out.
 struct GenerationConfig {
-  SamplingParams sampling;
+  kernels::SamplingParams sampling;
   std::vector<int32_t> eos_ids;
   std::optional<int32_t> max_tokens;
   std::optional<int64_t> max_length;  // With the prompt. At most one of the two is set.
@@ -24,4 +24,4 @@ struct GenerationConfig {
 // Ways of decoding that we lack, such as beam search, are refused by name.
 absl::StatusOr<GenerationConfig> ReadGenerationConfig(const Json& generation, const Json& model);
 
-}  // namespace sardine
+}  // namespace sardine::model

@@ -4,10 +4,10 @@
 #include <iterator>
 #include <numeric>
 
-#include "kernels/base/integers.h"
-#include "kernels/base/status.h"
+#include "base/integers.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::model {
 namespace {
 
 // Leaving out fewer rows saves less than a second step costs, which on a GPU is a wait.
@@ -15,20 +15,21 @@ constexpr int kFewestDroppedRows = 16;
 
 // Each sequence starts on a page of its own.
 int32_t ScratchPages(const ModelLimits& limits) {
-  return limits.batch_tokens / kPageTokens + std::min(limits.sequences, limits.batch_tokens);
+  return limits.batch_tokens / kernels::kPageTokens +
+         std::min(limits.sequences, limits.batch_tokens);
 }
 
 // An encoder's layers all put their keys and values in these pages, one after the other.
-void LayOutScratch(Batch& batch) {
+void LayOutScratch(kernels::Batch& batch) {
   for (int i = 0; i < batch.sequences(); ++i) {
     SARDINE_CHECK(batch.QueryLength(i) == batch.key_lengths[i]);
-    batch.cu_pages[i + 1] = batch.cu_pages[i] + CeilDiv(batch.key_lengths[i], kPageTokens);
+    batch.cu_pages[i + 1] = batch.cu_pages[i] + CeilDiv(batch.key_lengths[i], kernels::kPageTokens);
   }
   batch.pages.resize(batch.cu_pages.back());
   std::iota(batch.pages.begin(), batch.pages.end(), 0);
 }
 
-void NumberPastPadding(int32_t padding_id, Batch& batch) {
+void NumberPastPadding(int32_t padding_id, kernels::Batch& batch) {
   batch.position_ids.resize(batch.rows());
   for (int row = 0, last = 0; row < batch.rows(); ++row) {
     if (batch.positions[row] == 0) last = padding_id;
@@ -37,10 +38,10 @@ void NumberPastPadding(int32_t padding_id, Batch& batch) {
 }
 
 // Each sequence's rows from its first wanted one on, since a chunk ends where its keys do.
-std::vector<int32_t> KeptRows(const Batch& batch) {
+std::vector<int32_t> KeptRows(const kernels::Batch& batch) {
   std::vector<bool> wanted(batch.rows());
   for (const int32_t row : batch.output_rows) wanted[row] = true;
-  for (const Range rows : batch.pooled) wanted[rows.begin] = true;
+  for (const kernels::Range rows : batch.pooled) wanted[rows.begin] = true;
   std::vector<int32_t> kept;
   for (int i = 0; i < batch.sequences(); ++i) {
     int32_t row = batch.cu_seqlens[i];
@@ -51,11 +52,11 @@ std::vector<int32_t> KeptRows(const Batch& batch) {
 }
 
 // The same step, as if all but the `kept` rows had been in the cache already.
-Batch Narrowed(const Batch& batch, std::span<const int32_t> kept) {
+kernels::Batch Narrowed(const kernels::Batch& batch, std::span<const int32_t> kept) {
   const auto place = [&](int32_t row) {
     return static_cast<int32_t>(std::ranges::lower_bound(kept, row) - kept.begin());
   };
-  Batch narrowed;
+  kernels::Batch narrowed;
   for (int i = 0; i < batch.sequences(); ++i) {
     const int32_t end = batch.cu_seqlens[i + 1];
     const int32_t count = place(end) - narrowed.rows();
@@ -64,7 +65,7 @@ Batch Narrowed(const Batch& batch, std::span<const int32_t> kept) {
                     batch.key_lengths[i] - count, batch.PageTable(i));
   }
   for (const int32_t row : batch.output_rows) narrowed.output_rows.push_back(place(row));
-  for (const Range rows : batch.pooled) {
+  for (const kernels::Range rows : batch.pooled) {
     narrowed.pooled.push_back({place(rows.begin), place(rows.end)});
   }
   return narrowed;
@@ -72,14 +73,15 @@ Batch Narrowed(const Batch& batch, std::span<const int32_t> kept) {
 
 }  // namespace
 
-absl::StatusOr<StepOutput> Model::Forward(const Batch& batch, std::span<const Draw> draws) {
+absl::StatusOr<kernels::ModelOutput> Model::Forward(
+    const kernels::Batch& batch, std::span<const kernels::SamplingRequest> requests) {
   const int pooled = static_cast<int>(batch.pooled.size());
   SARDINE_CHECK(batch.rows() <= activations_.residual.count && pooled <= vectors_[0].count);
-  SARDINE_CHECK(draws.size() == batch.output_rows.size());
+  SARDINE_CHECK(requests.size() == batch.output_rows.size());
   Activations a = activations_.First(batch.rows());
-  StepOutput output = {.sampled = std::vector<Sampled>(draws.size())};
+  kernels::ModelOutput output = {.sampled = std::vector<kernels::SampledToken>(requests.size())};
 
-  const Batch* step = config_.encoder || pooled > 0 ? &Complete(batch) : &batch;
+  const kernels::Batch* step = config_.encoder || pooled > 0 ? &Complete(batch) : &batch;
   std::vector<int32_t> kept = KeptRows(*step);
   // Attention that looks to the right takes whole sequences.
   const bool drops = config_.layers.back().mask.right == 0 &&
@@ -99,14 +101,14 @@ absl::StatusOr<StepOutput> Model::Forward(const Batch& batch, std::span<const Dr
     FinishLayer(i, a);
   }
   StartLayer(last, a);
-  if (draws.empty() && pooled == 0) {
+  if (requests.empty() && pooled == 0) {
     RETURN_IF_ERROR(EndStep(output));
     return output;
   }
   if (drops) RETURN_IF_ERROR(DropUnwantedRows(a, output));
   FinishLayer(last, a);
   backend_.AddNorm(a.residual, a.hidden, weights_.final_norm, a.hidden);
-  Sample(a, draws, output.sampled);
+  Sample(a, requests, output.sampled);
   if (pooled > 0) Pool(a.hidden, pooled);
   RETURN_IF_ERROR(EndStep(output));
 
@@ -119,7 +121,7 @@ absl::StatusOr<StepOutput> Model::Forward(const Batch& batch, std::span<const Dr
 }
 
 // A narrowed step stores nothing, so the rows that overflowed are always the whole batch's.
-absl::Status Model::EndStep(StepOutput& output) {
+absl::Status Model::EndStep(kernels::ModelOutput& output) {
   RETURN_IF_ERROR(backend_.EndStep());
   std::ranges::copy(backend_.OverflowedRows(), std::back_inserter(output.overflowed));
   return absl::OkStatus();
@@ -128,10 +130,11 @@ absl::Status Model::EndStep(StepOutput& output) {
 void Model::Embed(const Activations& a) {
   backend_.Embed(*weights_.embedding, {.scale = config_.embedding_scale}, a.residual);
   if (weights_.segments != nullptr) {
-    backend_.Embed(*weights_.segments, {.by = Lookup::kSegment, .add = true}, a.residual);
+    backend_.Embed(*weights_.segments, {.by = kernels::Lookup::kSegment, .add = true}, a.residual);
   }
   if (weights_.positions != nullptr) {
-    backend_.Embed(*weights_.positions, {.by = Lookup::kPosition, .add = true}, a.residual);
+    backend_.Embed(*weights_.positions, {.by = kernels::Lookup::kPosition, .add = true},
+                   a.residual);
   }
   for (size_t i = 0; i < frequencies_.size(); ++i) {
     backend_.RopeAngles(frequencies_[i], config_.ropes[i].scale, a.angles[i]);
@@ -142,14 +145,15 @@ void Model::Embed(const Activations& a) {
 void Model::StartLayer(int index, const Activations& a) {
   const ModelWeights::Layer& layer = weights_.layers[index];
   const int rope = config_.layers[index].rope;
-  const Rows angles = rope < 0 ? Rows() : a.angles[rope];
-  backend_.AddNorm(a.residual, index == 0 ? Rows() : a.hidden, layer.attention_norm, a.hidden);
+  const kernels::Rows angles = rope < 0 ? kernels::Rows() : a.angles[rope];
+  backend_.AddNorm(a.residual, index == 0 ? kernels::Rows() : a.hidden, layer.attention_norm,
+                   a.hidden);
   backend_.Linear(a.hidden, *layer.qkv, a.qkv);
   backend_.RopeStore(a.qkv, {angles, layer.q_norm, layer.k_norm, config_.epsilon}, KvOf(index));
 }
 
 // Gathers the step's output rows, and goes on with those alone, in a step over `narrowed_`.
-absl::Status Model::DropUnwantedRows(Activations& a, StepOutput& output) {
+absl::Status Model::DropUnwantedRows(Activations& a, kernels::ModelOutput& output) {
   Activations kept = a.First(narrowed_.rows());
   backend_.GatherOutputs(a.residual, 0, kept.kept_residual);
   backend_.GatherOutputs(a.qkv, 0, kept.kept_qkv);
@@ -181,30 +185,31 @@ void Model::FinishLayer(int index, const Activations& a) {
   if (norms_results) backend_.AddNorm({}, a.hidden, layer.mlp_result_norm, a.hidden);
 }
 
-void Model::Sample(const Activations& a, std::span<const Draw> draws, std::span<Sampled> sampled) {
-  for (int first = 0; first < std::ssize(draws); first += a.logits.count) {
-    const int count = std::min<int>(a.logits.count, std::ssize(draws) - first);
+void Model::Sample(const Activations& a, std::span<const kernels::SamplingRequest> requests,
+                   std::span<kernels::SampledToken> sampled) {
+  for (int first = 0; first < std::ssize(requests); first += a.logits.count) {
+    const int count = std::min<int>(a.logits.count, std::ssize(requests) - first);
     backend_.GatherOutputs(a.hidden, first, a.outputs.First(count));
     backend_.Linear(a.outputs.First(count), *weights_.head, a.logits.First(count));
-    backend_.Sample(a.logits.First(count), draws.subspan(first, count),
+    backend_.Sample(a.logits.First(count), requests.subspan(first, count),
                     sampled.subspan(first, count));
   }
 }
 
-void Model::Pool(Rows hidden, int count) {
+void Model::Pool(kernels::Rows hidden, int count) {
   backend_.Pool(hidden, pooling_, vectors_[0].First(count));
   for (size_t i = 0; i < weights_.stages.size(); ++i) {
     const ModelWeights::Stage& stage = weights_.stages[i];
-    const Rows out = vectors_[i + 1].First(count);
+    const kernels::Rows out = vectors_[i + 1].First(count);
     backend_.Linear(vectors_[i].First(count), *stage.matrix, out);
     if (!stage.norm.weight.empty()) backend_.AddNorm({}, out, stage.norm, out);
   }
 }
 
 // Adds to a batch what follows from the model, and the scheduler does not know.
-const Batch& Model::Complete(const Batch& batch) {
+const kernels::Batch& Model::Complete(const kernels::Batch& batch) {
   completed_ = batch;
-  for (Range& rows : completed_.pooled) {
+  for (kernels::Range& rows : completed_.pooled) {
     if (over_ == VectorConfig::Over::kFirst) rows.end = rows.begin + 1;
     if (over_ == VectorConfig::Over::kLast) rows.begin = rows.end - 1;
   }
@@ -217,14 +222,16 @@ const Batch& Model::Complete(const Batch& batch) {
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Create(const ModelConfig& config,
                                                      ModelWeights weights,
-                                                     const ModelLimits& limits, Backend& backend,
+                                                     const ModelLimits& limits,
+                                                     kernels::Backend& backend,
                                                      const VectorConfig& vectors) {
   std::unique_ptr<Model> model(new Model(config, std::move(weights), backend));
   model->over_ = vectors.over;
   model->pooling_ = vectors.pooling;
-  std::vector<AttentionSpec>& kinds = model->attentions_;
+  std::vector<kernels::AttentionSpec>& kinds = model->attentions_;
   for (const LayerConfig& layer : config.layers) {
-    const auto index = std::ranges::find(kinds, layer.mask, &AttentionSpec::mask) - kinds.begin();
+    const auto index =
+        std::ranges::find(kinds, layer.mask, &kernels::AttentionSpec::mask) - kinds.begin();
     if (index == std::ssize(kinds)) {
       kinds.push_back({config.heads, config.kv_heads, config.head_dim, config.attention_scale,
                        layer.mask, config.attention_softcap});
@@ -247,15 +254,15 @@ absl::Status Model::Allocate(const ModelLimits& limits) {
   }
   const DType operands = backend_.OperandType();
   activations_ = ShapesOf(config_, limits, operands);
-  std::vector<Rows*> all = activations_.All();
+  std::vector<kernels::Rows*> all = activations_.All();
   const int pooled = std::min(limits.sequences, limits.batch_tokens);
   vectors_ = {{nullptr, pooled, config_.hidden, operands}};
   for (const ModelWeights::Stage& stage : weights_.stages) {
     vectors_.push_back({nullptr, pooled, stage.matrix->outputs, operands});
   }
   vectors_.back().dtype = DType::kF32;
-  for (Rows& rows : vectors_) all.push_back(&rows);
-  for (Rows* rows : all) {
+  for (kernels::Rows& rows : vectors_) all.push_back(&rows);
+  for (kernels::Rows* rows : all) {
     if (rows->count == 0 || rows->width == 0) continue;
     ASSIGN_OR_RETURN(*rows, backend_.Allocate(rows->count, rows->width, rows->dtype));
   }
@@ -265,12 +272,12 @@ absl::Status Model::Allocate(const ModelLimits& limits) {
   return absl::OkStatus();
 }
 
-KvShape Model::KvShapeOf(const ModelConfig& config, DType dtype) {
+kernels::KvShape Model::KvShapeOf(const ModelConfig& config, DType dtype) {
   const int layers = config.encoder ? 1 : static_cast<int>(config.layers.size());
   return {layers, config.kv_heads, config.head_dim, dtype};
 }
 
-std::vector<Rows*> Model::Activations::All() {
+std::vector<kernels::Rows*> Model::Activations::All() {
   return {&residual,        &hidden,  &angles.front(), &angles.back(),  &qkv,
           &attended,        &mlp,     &scores,         &experts.inputs, &experts.mlp,
           &experts.outputs, &outputs, &logits,         &kept_residual,  &kept_qkv};
@@ -278,7 +285,7 @@ std::vector<Rows*> Model::Activations::All() {
 
 Model::Activations Model::Activations::First(int rows) const {
   Activations first = *this;
-  for (Rows* each : first.All()) each->count = std::min(each->count, rows);
+  for (kernels::Rows* each : first.All()) each->count = std::min(each->count, rows);
   first.experts = experts;  // These have several rows for each of the batch's.
   return first;
 }
@@ -290,7 +297,7 @@ Model::Activations Model::ShapesOf(const ModelConfig& c, const ModelLimits& limi
   const int slice = c.generates() ? std::min(rows, limits.logit_rows) : 0;
   const int kept = c.layers.back().mask.right == 0 ? std::max(0, rows - kFewestDroppedRows) : 0;
   const int qkv = (c.heads + 2 * c.kv_heads) * c.head_dim;
-  const auto angles = [&](size_t rope) -> Rows {
+  const auto angles = [&](size_t rope) -> kernels::Rows {
     if (rope >= c.ropes.size()) return {};
     return {nullptr, rows, 2 * static_cast<int>(c.ropes[rope].frequencies.size())};
   };
@@ -311,12 +318,12 @@ Model::Activations Model::ShapesOf(const ModelConfig& c, const ModelLimits& limi
 }
 
 int64_t Model::ActivationBytes(const ModelConfig& config, const ModelLimits& limits,
-                               const Backend& backend) {
+                               const kernels::Backend& backend) {
   Activations shapes = ShapesOf(config, limits, backend.OperandType());
   int64_t bytes = 0;
-  for (const Rows* rows : shapes.All()) bytes += rows->size() * SizeOf(rows->dtype);
+  for (const kernels::Rows* rows : shapes.All()) bytes += rows->size() * SizeOf(rows->dtype);
   if (!config.encoder) return bytes;
   return bytes + ScratchPages(limits) * backend.KvPageBytes(KvShapeOf(config, limits.kv_dtype));
 }
 
-}  // namespace sardine
+}  // namespace sardine::model

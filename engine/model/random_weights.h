@@ -2,11 +2,11 @@
 
 #include "engine/model/weights.h"
 
-namespace sardine {
+namespace sardine::model {
 
 // Made-up weights of a config's shape, for tests and benchmarks. `max_rows` is as for LoadWeights.
-absl::StatusOr<ModelWeights> RandomWeights(const ModelConfig& config, DType dtype, Backend& backend,
-                                           int max_rows = 2048,
-                                           Quantization quantization = Quantization::kNone);
+absl::StatusOr<ModelWeights> RandomWeights(
+    const ModelConfig& config, DType dtype, kernels::Backend& backend, int max_rows = 2048,
+    kernels::Quantization quantization = kernels::Quantization::kNone);
 
-}  // namespace sardine
+}  // namespace sardine::model

@@ -7,7 +7,7 @@
 
 #include "engine/model/config_values.h"
 
-namespace sardine {
+namespace sardine::model {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
@@ -229,4 +229,4 @@ absl::StatusOr<Rope> ReadRope(const Json& config, const RopeKeys& keys, const Ro
   return rope;
 }
 
-}  // namespace sardine
+}  // namespace sardine::model

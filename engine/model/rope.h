@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/files/json.h"
+#include "base/json.h"
 
-namespace sardine {
+namespace sardine::model {
 
 // Rotary position embedding, with any scaling already applied.
 struct Rope {
@@ -39,4 +39,4 @@ struct RopeSizes {
 absl::StatusOr<Rope> ReadRope(const Json& config, const RopeKeys& keys, const RopeSizes& sizes,
                               std::vector<std::string>& warnings);
 
-}  // namespace sardine
+}  // namespace sardine::model

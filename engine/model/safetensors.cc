@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <bit>
 
-#include "engine/files/json.h"
-#include "kernels/base/status.h"
+#include "base/json.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::model {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "tensors are read as they are stored");
@@ -93,4 +93,4 @@ absl::StatusOr<TensorIndex> ReadSafetensorsHeader(const std::filesystem::path& p
   return tensors;
 }
 
-}  // namespace sardine
+}  // namespace sardine::model

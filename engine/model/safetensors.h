@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "engine/files/file.h"
-#include "kernels/base/dtype.h"
+#include "base/file.h"
+#include "kernels/dtype.h"
 
-namespace sardine {
+namespace sardine::model {
 
 struct StoredTensor {
   std::shared_ptr<const File> file;
@@ -26,4 +26,4 @@ using TensorIndex = std::map<std::string, StoredTensor>;
 // Reads a safetensors file's header, and checks that the tensors fill the rest of the file exactly.
 absl::StatusOr<TensorIndex> ReadSafetensorsHeader(const std::filesystem::path& path);
 
-}  // namespace sardine
+}  // namespace sardine::model

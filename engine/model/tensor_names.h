@@ -6,7 +6,7 @@
 
 #include "engine/model/config.h"
 
-namespace sardine {
+namespace sardine::model {
 
 struct TensorNames {
   // What may come before all but the heads' names. A bare model has nothing there.
@@ -101,4 +101,4 @@ constexpr TensorNames NamesOf(Naming naming) {
   return llama;
 }
 
-}  // namespace sardine
+}  // namespace sardine::model

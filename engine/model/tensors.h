@@ -7,7 +7,7 @@
 
 #include "kernels/backend.h"
 
-namespace sardine {
+namespace sardine::model {
 
 // Weights by name. Each is asked for with the shape that the config implies, and errors name it.
 class Tensors {
@@ -22,14 +22,15 @@ class Tensors {
   virtual bool Has(const std::string& name) const = 0;
 
   // The parts as one matrix, each below the one before.
-  virtual absl::StatusOr<TensorSource> Stack(std::span<const Part> parts, int64_t columns) = 0;
+  virtual absl::StatusOr<kernels::TensorSource> Stack(std::span<const Part> parts,
+                                                      int64_t columns) = 0;
 
   // A matrix that is stored as [columns, rows].
-  virtual absl::StatusOr<TensorSource> Transposed(const Part& part, int64_t columns) = 0;
+  virtual absl::StatusOr<kernels::TensorSource> Transposed(const Part& part, int64_t columns) = 0;
 
   // One of the matrices of a tensor that is stored as [count, rows, columns].
-  virtual absl::StatusOr<TensorSource> OneOf(const Part& part, int64_t columns, int index,
-                                             int count) = 0;
+  virtual absl::StatusOr<kernels::TensorSource> OneOf(const Part& part, int64_t columns, int index,
+                                                      int count) = 0;
 
   virtual absl::StatusOr<std::vector<float>> Vector(const std::string& name, int64_t size) = 0;
 
@@ -41,4 +42,4 @@ class Tensors {
   virtual absl::Status RefuseUnused(const std::string& prefix) const = 0;
 };
 
-}  // namespace sardine
+}  // namespace sardine::model

@@ -3,10 +3,10 @@
 #include <span>
 #include <string_view>
 
-#include "engine/files/json.h"
-#include "kernels/base/status.h"
+#include "base/json.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::model {
 
 // A key that we do not implement, with the one value, if any, at which it does nothing.
 struct UnsupportedSetting {
@@ -26,4 +26,4 @@ inline absl::Status RefuseSettings(const Json& object,
   return absl::OkStatus();
 }
 
-}  // namespace sardine
+}  // namespace sardine::model

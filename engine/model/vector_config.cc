@@ -4,12 +4,12 @@
 #include <array>
 #include <set>
 
-#include "engine/files/file.h"
+#include "base/file.h"
+#include "base/file_name.h"
 #include "engine/model/config_values.h"
-#include "engine/model/hub/file_name.h"
 #include "engine/model/unsupported_settings.h"
 
-namespace sardine {
+namespace sardine::model {
 namespace {
 
 namespace fs = std::filesystem;
@@ -24,13 +24,13 @@ struct PoolingMode {
   std::string_view old_key;  // Of the switch that older files have for it.
   bool supported;
   Over over = Over::kAll;
-  Pooling pooling = Pooling::kMean;
+  kernels::Pooling pooling = kernels::Pooling::kMean;
 };
 
 constexpr auto kModes = std::to_array<PoolingMode>({
     {"cls", "pooling_mode_cls_token", true, Over::kFirst},
     {"mean", "pooling_mode_mean_tokens", true},
-    {"max", "pooling_mode_max_tokens", true, Over::kAll, Pooling::kMax},
+    {"max", "pooling_mode_max_tokens", true, Over::kAll, kernels::Pooling::kMax},
     {"lasttoken", "pooling_mode_lasttoken", true, Over::kLast},
     {"mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens", false},
     {"weightedmean", "pooling_mode_weightedmean_tokens", false},
@@ -100,15 +100,15 @@ absl::Status ReadPooling(const Json& json, VectorConfig& out) {
 
 absl::Status ReadDense(const Json& json, const std::string& folder, VectorConfig& out) {
   RETURN_IF_ERROR(RefuseSettings(json, kPlainModule));
-  VectorConfig::Dense dense = {.folder = folder, .activation = Activation::kTanh};
+  VectorConfig::Dense dense = {.folder = folder, .activation = kernels::Activation::kTanh};
   ASSIGN_OR_RETURN(dense.outputs, json["out_features"].Int(1, kMaxWidth));
   ASSIGN_OR_RETURN(dense.biased, json["bias"].BoolOr(true));
   if (const Json function = json["activation_function"]; !function.IsNull()) {
     ASSIGN_OR_RETURN(const std::string name, ClassOf(function, "torch"));
     if (name == "Identity") {
-      dense.activation = Activation::kNone;
+      dense.activation = kernels::Activation::kNone;
     } else if (name == "GELU") {
-      dense.activation = Activation::kGelu;
+      dense.activation = kernels::Activation::kGelu;
     } else if (name != "Tanh") {
       return NotSupported(function, "it must be Identity, Tanh or GELU");
     }
@@ -273,4 +273,4 @@ absl::StatusOr<VectorConfig> ReadVectorConfig(const fs::path& folder, const Json
   return VectorConfig{.status = absl::FailedPreconditionError(status.message())};
 }
 
-}  // namespace sardine
+}  // namespace sardine::model

@@ -10,7 +10,7 @@
 #include "engine/model/config.h"
 #include "kernels/backend.h"
 
-namespace sardine {
+namespace sardine::model {
 
 struct VectorConfig {
   enum class Use { kEmbedding, kReranking };
@@ -21,12 +21,12 @@ struct VectorConfig {
     std::string folder;
     int outputs = 0;
     bool biased = false;
-    Activation activation = Activation::kNone;
+    kernels::Activation activation = kernels::Activation::kNone;
   };
 
   // What the model does.
   Over over = Over::kLast;  // The tokens that are pooled.
-  Pooling pooling = Pooling::kMean;
+  kernels::Pooling pooling = kernels::Pooling::kMean;
   std::vector<Dense> dense;
 
   // What its caller must know.
@@ -46,4 +46,4 @@ struct VectorConfig {
 absl::StatusOr<VectorConfig> ReadVectorConfig(const std::filesystem::path& folder, const Json& json,
                                               const ModelConfig& config);
 
-}  // namespace sardine
+}  // namespace sardine::model

@@ -1,9 +1,9 @@
 #include "engine/model/weights.h"
 
+#include "base/status.h"
 #include "engine/model/tensor_names.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::model {
 namespace {
 
 using Parts = std::vector<Tensors::Part>;
@@ -13,9 +13,9 @@ std::string HeadName(const Tensors& tensors) {
 }
 
 // Modules that share an input become one matrix.
-absl::StatusOr<MatrixSource> ReadLinear(Tensors& tensors, Parts modules, int inputs, bool biased,
-                                        bool transposed = false) {
-  MatrixSource source;
+absl::StatusOr<kernels::MatrixSource> ReadLinear(Tensors& tensors, Parts modules, int inputs,
+                                                 bool biased, bool transposed = false) {
+  kernels::MatrixSource source;
   for (Tensors::Part& module : modules) {
     if (biased) {
       ASSIGN_OR_RETURN(const std::vector<float> bias,
@@ -55,8 +55,8 @@ std::string FindBase(const TensorNames& names, const Tensors& tensors) {
 
 class Loader {
  public:
-  Loader(const ModelConfig& config, int max_rows, Tensors& tensors, Backend& backend,
-         Quantization quantization)
+  Loader(const ModelConfig& config, int max_rows, Tensors& tensors, kernels::Backend& backend,
+         kernels::Quantization quantization)
       : config_(config),
         max_rows_(max_rows),
         tensors_(tensors),
@@ -68,7 +68,7 @@ class Loader {
   absl::StatusOr<ModelWeights> Load() {
     ModelWeights weights;
     RETURN_IF_ERROR(LoadTables(weights));
-    Norm carried;  // From before the layer, if it has no first norm of its own.
+    kernels::Norm carried;  // From before the layer, if it has no first norm of its own.
     if (!names_.embedding_norm.empty()) {
       ASSIGN_OR_RETURN(carried, LoadNorm(Cat(base_, names_.embedding_norm), config_.hidden));
       carried.into_residual = true;
@@ -92,25 +92,27 @@ class Loader {
   }
 
  private:
-  absl::StatusOr<MatrixSource> Read(const Parts& modules, int inputs, bool biased = false,
-                                    bool transposed = false) {
-    ASSIGN_OR_RETURN(MatrixSource source,
+  absl::StatusOr<kernels::MatrixSource> Read(const Parts& modules, int inputs, bool biased = false,
+                                             bool transposed = false) {
+    ASSIGN_OR_RETURN(kernels::MatrixSource source,
                      ReadLinear(tensors_, modules, inputs, biased, transposed));
     source.quantization = quantization_of_(modules[0].name + ".weight");
     return source;
   }
 
   // From the tensor that holds this matrix for all of a layer's experts.
-  absl::StatusOr<MatrixSource> ReadExpert(const Tensors::Part& tensor, int inputs, int expert) {
-    MatrixSource source = {.quantization = quantization_of_(tensor.name)};
+  absl::StatusOr<kernels::MatrixSource> ReadExpert(const Tensors::Part& tensor, int inputs,
+                                                   int expert) {
+    kernels::MatrixSource source = {.quantization = quantization_of_(tensor.name)};
     ASSIGN_OR_RETURN(source.weights, tensors_.OneOf(tensor, inputs, expert, config_.experts));
     return source;
   }
 
-  absl::StatusOr<const Matrix*> LoadTable(const std::string& name, int rows, float cap = 0) {
-    ASSIGN_OR_RETURN(MatrixSource source, Read({{name, rows}}, config_.hidden));
+  absl::StatusOr<const kernels::Matrix*> LoadTable(const std::string& name, int rows,
+                                                   float cap = 0) {
+    ASSIGN_OR_RETURN(kernels::MatrixSource source, Read({{name, rows}}, config_.hidden));
     if (cap > 0) {
-      source.activation = Activation::kTanh;
+      source.activation = kernels::Activation::kTanh;
       source.cap = cap;
     }
     return backend_.LoadMatrix(source);
@@ -145,8 +147,9 @@ class Loader {
     return absl::OkStatus();
   }
 
-  absl::Status LoadNorms(const std::string& prefix, Norm& carried, ModelWeights::Layer& layer) {
-    std::vector<Norm*> order = {&layer.attention_norm, &layer.mlp_norm};
+  absl::Status LoadNorms(const std::string& prefix, kernels::Norm& carried,
+                         ModelWeights::Layer& layer) {
+    std::vector<kernels::Norm*> order = {&layer.attention_norm, &layer.mlp_norm};
     if (config_.norm_place == NormPlace::kAround) {
       order = {&layer.attention_norm, &layer.attention_result_norm, &layer.mlp_norm,
                &layer.mlp_result_norm};
@@ -169,8 +172,10 @@ class Loader {
     ASSIGN_OR_RETURN(layer.qkv, LoadLinear(PartsOf(prefix, names_.qkv, {queries, keys, keys}),
                                            c.hidden, c.qkv_bias));
     if (c.qk_norm) {
-      ASSIGN_OR_RETURN(const Norm q_norm, LoadNorm(prefix + "self_attn.q_norm", c.head_dim));
-      ASSIGN_OR_RETURN(const Norm k_norm, LoadNorm(prefix + "self_attn.k_norm", c.head_dim));
+      ASSIGN_OR_RETURN(const kernels::Norm q_norm,
+                       LoadNorm(prefix + "self_attn.q_norm", c.head_dim));
+      ASSIGN_OR_RETURN(const kernels::Norm k_norm,
+                       LoadNorm(prefix + "self_attn.k_norm", c.head_dim));
       layer.q_norm = q_norm.weight;
       layer.k_norm = k_norm.weight;
     }
@@ -192,7 +197,7 @@ class Loader {
     const ModelConfig& c = config_;
     const int width = c.expert_intermediate;
     ASSIGN_OR_RETURN(layer.router, LoadTable(prefix + "mlp.gate", c.experts));
-    ExpertsSource source = {
+    kernels::ExpertsSource source = {
         .chosen = c.chosen_experts, .renormalize = c.renormalize_experts, .max_rows = max_rows_};
     const std::string all = prefix + "mlp.experts.";
     const bool fused = tensors_.Has(all + "gate_up_proj");
@@ -221,32 +226,32 @@ class Loader {
     if (!names_.classifier_norm.empty()) {
       ASSIGN_OR_RETURN(hidden.norm, LoadNorm(Cat(names_.classifier_norm), c.hidden));
     }
-    ASSIGN_OR_RETURN(const Matrix* score,
+    ASSIGN_OR_RETURN(const kernels::Matrix* score,
                      LoadLinear({{Cat(names_.classifier), 1}}, c.hidden, /*biased=*/true));
     weights.stages = {hidden, {score}};
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Norm> LoadNorm(const std::string& module, int size) {
+  absl::StatusOr<kernels::Norm> LoadNorm(const std::string& module, int size) {
     // The oldest checkpoints have TensorFlow's names.
     const bool old = !tensors_.Has(module + ".weight") && tensors_.Has(module + ".gamma");
-    Norm norm = {.epsilon = config_.epsilon, .centered = config_.centered_norm};
+    kernels::Norm norm = {.epsilon = config_.epsilon, .centered = config_.centered_norm};
     ASSIGN_OR_RETURN(std::vector<float> values,
                      tensors_.Vector(module + (old ? ".gamma" : ".weight"), size));
     if (config_.naming == Naming::kGemma) {
       for (float& value : values) value += 1;  // Gemma stores the difference from 1.
     }
-    ASSIGN_OR_RETURN(norm.weight, Upload(backend_, values));
+    ASSIGN_OR_RETURN(norm.weight, kernels::Upload(backend_, values));
     if (!config_.norm_bias) return norm;
     ASSIGN_OR_RETURN(values, tensors_.Vector(module + (old ? ".beta" : ".bias"), size));
-    ASSIGN_OR_RETURN(norm.bias, Upload(backend_, values));
+    ASSIGN_OR_RETURN(norm.bias, kernels::Upload(backend_, values));
     return norm;
   }
 
-  absl::StatusOr<const Matrix*> LoadLinear(const Parts& modules, int inputs, bool biased,
-                                           Activation activation = Activation::kNone,
-                                           bool gated = false) {
-    ASSIGN_OR_RETURN(MatrixSource source,
+  absl::StatusOr<const kernels::Matrix*> LoadLinear(
+      const Parts& modules, int inputs, bool biased,
+      kernels::Activation activation = kernels::Activation::kNone, bool gated = false) {
+    ASSIGN_OR_RETURN(kernels::MatrixSource source,
                      Read(modules, inputs, biased, config_.naming == Naming::kGpt2));
     source.gated = gated;
     source.activation = activation;
@@ -256,7 +261,7 @@ class Loader {
   const ModelConfig& config_;
   const int max_rows_;
   Tensors& tensors_;
-  Backend& backend_;
+  kernels::Backend& backend_;
   const TensorNames names_;
   const std::string base_;
   const QuantizationRule quantization_of_;
@@ -264,28 +269,31 @@ class Loader {
 
 }  // namespace
 
-QuantizationRule RuleFor(Quantization asked, const ModelConfig& config, const Tensors& tensors) {
+QuantizationRule RuleFor(kernels::Quantization asked, const ModelConfig& config,
+                         const Tensors& tensors) {
   const TensorNames names = NamesOf(config.naming);
   const std::string base = FindBase(names, tensors);
   return
       [asked, layers = Cat(base, names.layers), embedding = Cat(base, names.embedding, ".weight"),
        head = HeadName(tensors) + ".weight"](const std::string& tensor) {
-        if (tensor == embedding || tensor == head) return std::min(asked, Quantization::kInt8);
+        if (tensor == embedding || tensor == head)
+          return std::min(asked, kernels::Quantization::kInt8);
         const bool router = tensor.ends_with(".mlp.gate.weight");
-        return tensor.starts_with(layers) && !router ? asked : Quantization::kNone;
+        return tensor.starts_with(layers) && !router ? asked : kernels::Quantization::kNone;
       };
 }
 
 absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config, int max_rows, Tensors& tensors,
-                                         Backend& backend, Quantization quantization) {
+                                         kernels::Backend& backend,
+                                         kernels::Quantization quantization) {
   return Loader(config, max_rows, tensors, backend, quantization).Load();
 }
 
-absl::Status LoadDense(const VectorConfig::Dense& dense, Tensors& tensors, Backend& backend,
-                       ModelWeights& weights) {
+absl::Status LoadDense(const VectorConfig::Dense& dense, Tensors& tensors,
+                       kernels::Backend& backend, ModelWeights& weights) {
   const int inputs =
       weights.stages.empty() ? weights.embedding->inputs : weights.stages.back().matrix->outputs;
-  ASSIGN_OR_RETURN(MatrixSource source,
+  ASSIGN_OR_RETURN(kernels::MatrixSource source,
                    ReadLinear(tensors, {{"linear", dense.outputs}}, inputs, dense.biased));
   source.activation = dense.activation;
   ASSIGN_OR_RETURN(weights.stages.emplace_back().matrix, backend.LoadMatrix(source));
@@ -294,4 +302,4 @@ absl::Status LoadDense(const VectorConfig::Dense& dense, Tensors& tensors, Backe
 
 bool HasOwnHead(const Tensors& tensors) { return tensors.Has(HeadName(tensors) + ".weight"); }
 
-}  // namespace sardine
+}  // namespace sardine::model

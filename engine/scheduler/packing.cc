@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "base/integers.h"
 #include "engine/scheduler/scheduler.h"
-#include "kernels/base/integers.h"
 
-namespace sardine {
+namespace sardine::scheduler {
 namespace {
 
 // What is left of a step for prompts.
@@ -58,10 +58,10 @@ Step Scheduler::PackRunning(int32_t budget, const StepCost& cost) {
     if (sequence->Gap() > 1) prefills.push_back(sequence);
     if (sequence->Gap() != 1 || std::ssize(decodes) == budget) continue;
     // While its last token is in flight, the guess before that shows whether one is to be expected.
-    const int32_t unread = sequence->known() - sequence->guesser.read();
+    const int32_t unread = sequence->known() - sequence->drafter.read();
     const bool guesses = unread == (IsPlaceholder(sequence->tokens.back()) ? 1 : 0);
     decodes.push_back(sequence);
-    drafts.push_back({.guesser = &sequence->guesser,
+    drafts.push_back({.drafter = &sequence->drafter,
                       .position = sequence->computed,
                       .most = guesses ? sequence->stop - sequence->known() : 0});
   }
@@ -94,13 +94,13 @@ bool Scheduler::AnyWaitsForPages(std::span<Sequence* const> prefills) const {
 void Scheduler::PackDecode(Sequence& sequence, int32_t draft, Step& step) {
   if (draft > 0) {
     const auto room = [&] {
-      return static_cast<int32_t>(sequence.pages.size()) * kPageTokens - sequence.known();
+      return static_cast<int32_t>(sequence.pages.size()) * kernels::kPageTokens - sequence.known();
     };
     while (room() < draft && pool_.available() > 0) sequence.pages.push_back(pool_.Allocate());
     draft = std::min(draft, room());
   }
   for (int32_t i = 0; i < draft; ++i) {
-    const int32_t guess = sequence.tokens[sequence.guesser.source() + i];
+    const int32_t guess = sequence.tokens[sequence.drafter.source() + i];
     sequence.tokens.push_back(guess);
   }
   Pack(sequence, 1 + draft, step);
@@ -153,11 +153,12 @@ void Scheduler::PackPrefills(std::vector<Sequence*> prefills, int32_t budget, co
 }
 
 void Scheduler::Pack(Sequence& sequence, int32_t count, Step& step) {
-  Batch& batch = step.batch;
+  kernels::Batch& batch = step.batch;
   const int32_t start = sequence.computed;
   const int32_t end = start + count;
   const int32_t first_row = batch.rows();
-  const auto pages = std::span(sequence.pages).first(paged() ? CeilDiv(end, kPageTokens) : 0);
+  const auto pages =
+      std::span(sequence.pages).first(paged() ? CeilDiv(end, kernels::kPageTokens) : 0);
   for (const int32_t page : pages) pool_.Retain(page);
   batch.Append(std::span(sequence.tokens).subspan(start, count), start, pages);
   if (!paged()) {
@@ -183,4 +184,4 @@ void Scheduler::Pack(Sequence& sequence, int32_t count, Step& step) {
   }
 }
 
-}  // namespace sardine
+}  // namespace sardine::scheduler

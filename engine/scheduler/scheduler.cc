@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "kernels/base/integers.h"
-#include "kernels/base/status.h"
+#include "base/integers.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::scheduler {
 
 int32_t Step::Accepted(int index, std::span<const int32_t> tokens) const {
   const auto guesses = std::span(batch.tokens).subspan(batch.cu_seqlens[index] + 1);
@@ -16,31 +16,35 @@ int32_t Step::Accepted(int index, std::span<const int32_t> tokens) const {
 }
 
 int32_t Scheduler::Sequence::MissingPages() const {
-  return Gap() == 0 ? 0
-                    : CeilDiv(computed + Gap(), kPageTokens) - static_cast<int32_t>(pages.size());
+  return Gap() == 0
+             ? 0
+             : CeilDiv(computed + Gap(), kernels::kPageTokens) - static_cast<int32_t>(pages.size());
 }
 
 bool Scheduler::Sequence::MaySkipNextPage() const {
-  return (shared_pages + 1) * kPageTokens <= std::min(wanted, shareable);
+  return (shared_pages + 1) * kernels::kPageTokens <= std::min(wanted, shareable);
 }
 
 int32_t Scheduler::Sequence::Frontier() const {
-  return committed < shared_pages * kPageTokens ? pages[committed / kPageTokens] : -1;
+  return committed < shared_pages * kernels::kPageTokens ? pages[committed / kernels::kPageTokens]
+                                                         : -1;
 }
 
-PagePool::Content Scheduler::Sequence::NextPage() const {
-  return {std::span(tokens).subspan(shared_pages * kPageTokens).first<kPageTokens>(), rope_set};
+cache::PagePool::Content Scheduler::Sequence::NextPage() const {
+  return {
+      std::span(tokens).subspan(shared_pages * kernels::kPageTokens).first<kernels::kPageTokens>(),
+      rope_set};
 }
 
 void Scheduler::Add(SequenceId id, SequenceSpec spec) {
   const auto length = static_cast<int32_t>(spec.prompt.size());
   const int64_t max_length = int64_t{length} + spec.max_new_tokens;
   SARDINE_CHECK(length > 0 && spec.first_scored > 0 && !Contains(id));
-  SARDINE_CHECK(paged() ? max_length <= int64_t{pool_.capacity()} * kPageTokens
+  SARDINE_CHECK(paged() ? max_length <= int64_t{pool_.capacity()} * kernels::kPageTokens
                         : spec.max_new_tokens == 0);
   // A row gives the token after it, so only a vector needs the last token's.
   const int64_t rows = spec.pooled ? max_length : std::max<int64_t>(1, max_length - 1);
-  const PrefixId root = PrivateRoot(options_.prefix_cache ? spec.scope : spec.group);
+  const cache::PrefixId root = cache::PrivateRoot(options_.prefix_cache ? spec.scope : spec.group);
   const int32_t shareable = options_.prefix_cache ? kNowhere : spec.common;
   Sequence& sequence = sequences_[id];
   sequence = {.id = id,
@@ -57,7 +61,7 @@ void Scheduler::Add(SequenceId id, SequenceSpec spec) {
               .root = root,
               .shareable = paged() ? shareable : 0,
               .prefix = root,
-              .guesser = Guesser(length, static_cast<int32_t>(max_length))};
+              .drafter = NgramDrafter(length, static_cast<int32_t>(max_length))};
   SARDINE_CHECK(sequence.wanted < sequence.rows);
   ChooseRopeSet(sequence);
   waiting_[sequence.rank] = &sequence;
@@ -213,9 +217,10 @@ void Scheduler::PublishNextPage(Sequence& sequence) {
 // Moves past what others have written to its shared pages.
 void Scheduler::SkipWritten(Sequence& sequence) {
   int32_t end = sequence.computed;
-  for (int32_t i = end / kPageTokens; i < sequence.shared_pages && end >= i * kPageTokens; ++i) {
+  for (int32_t i = end / kernels::kPageTokens;
+       i < sequence.shared_pages && end >= i * kernels::kPageTokens; ++i) {
     const int32_t written = pool_.Written(sequence.pages[i]);
-    end = std::max(end, i * kPageTokens + written);
+    end = std::max(end, i * kernels::kPageTokens + written);
   }
   if (end == sequence.computed) return;
   const int32_t hits = std::max(0, end - std::max(sequence.computed, sequence.reached));
@@ -227,12 +232,13 @@ void Scheduler::SkipWritten(Sequence& sequence) {
 // Lets others read the sequence's first `end` positions.
 void Scheduler::Settle(Sequence& sequence, int32_t end) {
   if (!paged()) return;
-  for (int32_t i = sequence.committed / kPageTokens; i * kPageTokens < end; ++i) {
-    pool_.SetWritten(sequence.pages[i], std::min(kPageTokens, end - i * kPageTokens));
+  for (int32_t i = sequence.committed / kernels::kPageTokens; i * kernels::kPageTokens < end; ++i) {
+    pool_.SetWritten(sequence.pages[i],
+                     std::min(kernels::kPageTokens, end - i * kernels::kPageTokens));
   }
   sequence.committed = end;
-  while ((sequence.shared_pages + 1) * kPageTokens <= std::min(end, sequence.shareable)) {
-    if (AdoptNextPage(sequence, /*least_written=*/kPageTokens)) continue;
+  while ((sequence.shared_pages + 1) * kernels::kPageTokens <= std::min(end, sequence.shareable)) {
+    if (AdoptNextPage(sequence, /*least_written=*/kernels::kPageTokens)) continue;
     // Others may hold a copy that they have yet to complete. A later step tries again.
     if (pool_.Find(sequence.prefix, sequence.NextPage())) break;
     PublishNextPage(sequence);
@@ -244,7 +250,7 @@ void Scheduler::TakeBack(Sequence& sequence, int32_t end, int32_t next_token) {
   sequence.tokens.resize(end);
   sequence.tokens.push_back(next_token);
   sequence.computed = sequence.wanted = end;
-  const int32_t pages = CeilDiv(end, kPageTokens);
+  const int32_t pages = CeilDiv(end, kernels::kPageTokens);
   pool_.Release(std::span(sequence.pages).subspan(pages));
   sequence.pages.resize(pages);
 }
@@ -272,7 +278,7 @@ void Scheduler::Commit(const Step& step, std::span<const int32_t> tokens) {
     int32_t& next = sequence.tokens[end];
     if (IsPlaceholder(next)) next = tokens[OutputOf(next)];
     if (options_.speculation && sequence.rows > sequence.prompt_length) {
-      sequence.guesser.Read(std::span(sequence.tokens).first(end + 1));
+      sequence.drafter.Read(std::span(sequence.tokens).first(end + 1));
     }
     if (end == sequence.stop) {  // Nothing was planned past this, so none of it is in flight.
       Requeue(sequence);
@@ -292,4 +298,4 @@ SchedulerStats Scheduler::Stats() const {
   return stats;
 }
 
-}  // namespace sardine
+}  // namespace sardine::scheduler

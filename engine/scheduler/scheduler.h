@@ -19,12 +19,12 @@
 #include <vector>
 
 #include "absl/container/node_hash_map.h"
-#include "engine/scheduler/guesser.h"
-#include "engine/scheduler/page_pool.h"
+#include "engine/cache/page_pool.h"
+#include "engine/scheduler/ngram_drafter.h"
 #include "engine/scheduler/step_cost.h"
 #include "kernels/batch.h"
 
-namespace sardine {
+namespace sardine::scheduler {
 
 using SequenceId = uint64_t;
 
@@ -68,7 +68,7 @@ struct SequenceSpec {
 };
 
 struct Step {
-  Batch batch;
+  kernels::Batch batch;
   std::vector<SequenceId> sequences;      // One for each sequence of the batch.
   std::vector<int32_t> drafted;           // Likewise: how many of its last tokens are guesses.
   std::vector<int32_t> cu_outputs = {0};  // [sequences + 1], offsets into the output rows.
@@ -163,24 +163,24 @@ class Scheduler {
     int32_t second_segment = kNowhere;
     std::vector<int32_t> tokens;
     int32_t committed = 0;
-    int32_t computed = 0;          // Steps in flight included.
-    int32_t wanted = 0;            // Likewise. Outputs are not cached, so no hit may skip this row.
-    PrefixId root = kEmptyPrefix;  // What its first page is published under.
-    int32_t shareable = 0;         // The tokens whose pages may be published.
+    int32_t computed = 0;  // Steps in flight included.
+    int32_t wanted = 0;    // Likewise. Outputs are not cached, so no hit may skip this row.
+    cache::PrefixId root = cache::kEmptyPrefix;  // What its first page is published under.
+    int32_t shareable = 0;                       // The tokens whose pages may be published.
     std::vector<int32_t> pages;
-    int32_t shared_pages = 0;        // The first pages, which went through the prefix cache.
-    PrefixId prefix = kEmptyPrefix;  // Theirs.
+    int32_t shared_pages = 0;  // The first pages, which went through the prefix cache.
+    cache::PrefixId prefix = cache::kEmptyPrefix;  // Theirs.
     int32_t cached = 0;
     int32_t reached = 0;  // Before a preemption. Finding its own pages again is not a hit.
     bool requeued = false;
     bool held = false;
-    Guesser guesser;
+    NgramDrafter drafter;
 
     int32_t known() const { return static_cast<int32_t>(tokens.size()); }
     int32_t Gap() const { return std::min(known(), stop) - computed; }
     int32_t MissingPages() const;
     bool MaySkipNextPage() const;
-    PagePool::Content NextPage() const;
+    cache::PagePool::Content NextPage() const;
     // Its first page that is shared and not complete, or -1. Sequences that have any such page in
     // common have this one in common, so it stands for all the work that they could do twice.
     int32_t Frontier() const;
@@ -214,7 +214,7 @@ class Scheduler {
   void Pack(Sequence& sequence, int32_t count, Step& step);
 
   SchedulerOptions options_;
-  PagePool pool_;
+  cache::PagePool pool_;
   absl::node_hash_map<SequenceId, Sequence> sequences_;
   std::map<Rank, Sequence*> waiting_;  // These hold no pages.
   std::map<Rank, Sequence*> running_;
@@ -224,4 +224,4 @@ class Scheduler {
   SchedulerStats totals_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::scheduler

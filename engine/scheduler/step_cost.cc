@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-namespace sardine {
+namespace sardine::scheduler {
 namespace {
 
 // Variances, of logarithms.
@@ -23,7 +23,7 @@ double PairsOf(double start, double rows) { return rows * (start + (rows + 1) / 
 
 }  // namespace
 
-StepCost::ByPrice StepCost::PartsOf(const Batch& batch) const {
+StepCost::ByPrice StepCost::PartsOf(const kernels::Batch& batch) const {
   double keys = 0;
   double pairs = 0;
   for (int i = 0; i < batch.sequences(); ++i) {
@@ -35,14 +35,14 @@ StepCost::ByPrice StepCost::PartsOf(const Batch& batch) const {
           prices_.key * keys, prices_.pair * pairs};
 }
 
-double StepCost::Of(const Batch& batch) const {
+double StepCost::Of(const kernels::Batch& batch) const {
   const ByPrice parts = PartsOf(batch);
   return std::accumulate(parts.begin(), parts.end(), 0.0);
 }
 
 // An extended Kalman filter on the logarithms. So prices stay positive, an error goes to those that
 // are least known, and a long run of decodes does not unlearn a prompt's.
-void StepCost::Learn(const Batch& batch, double seconds) {
+void StepCost::Learn(const kernels::Batch& batch, double seconds) {
   ++steps_;
   for (size_t i = 0; i < covariance_.size(); ++i) {
     ByPrice& row = covariance_[i];
@@ -87,4 +87,4 @@ int32_t StepCost::RowsWithin(double seconds, int32_t start, int32_t most, bool o
   return least;
 }
 
-}  // namespace sardine
+}  // namespace sardine::scheduler

@@ -5,7 +5,7 @@
 
 #include "kernels/batch.h"
 
-namespace sardine {
+namespace sardine::scheduler {
 
 // Predicts how many seconds a step takes, as a sum of five prices, which it learns from the steps
 // that it is told of. It is a plain value, and reads no clock.
@@ -23,9 +23,9 @@ class StepCost {
   StepCost() = default;
   explicit StepCost(const Prices& prices) : prices_(prices) {}
 
-  void Learn(const Batch& batch, double seconds);
+  void Learn(const kernels::Batch& batch, double seconds);
 
-  double Of(const Batch& batch) const;
+  double Of(const kernels::Batch& batch) const;
   double OfEmptyStep() const { return prices_.step; }
   // What a sequence's `rows` rows from position `start` on add to a step.
   double OfChunk(int32_t start, int32_t rows, bool outputs) const;
@@ -36,11 +36,11 @@ class StepCost {
   using ByPrice = std::array<double, 5>;  // In the order of their declaration.
 
   // What each adds to a batch.
-  ByPrice PartsOf(const Batch& batch) const;
+  ByPrice PartsOf(const kernels::Batch& batch) const;
 
   Prices prices_;
   std::array<ByPrice, 5> covariance_ = {};  // Of the errors in their logarithms.
   int64_t steps_ = 0;
 };
 
-}  // namespace sardine
+}  // namespace sardine::scheduler

@@ -29,7 +29,6 @@ sardine_library(text
     tokenizer_config.cc
     unicode.cc
     unigram.cc
-    utf8.cc
     vocabulary.cc
     vocabulary_files.cc
     word_piece.cc

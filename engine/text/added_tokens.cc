@@ -4,12 +4,12 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "base/status.h"
+#include "base/utf8.h"
 #include "engine/text/plain_ranges.h"
 #include "engine/text/unicode.h"
-#include "engine/text/utf8.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 // The first bounds the work of a search at each byte of text, the second the size of the tries.
@@ -175,4 +175,4 @@ absl::Status AddedTokenFinder::Split(Piece piece, std::span<const ByteRange> pla
   return done < text.size() ? on_text(piece.Part(text.substr(done))) : absl::OkStatus();
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

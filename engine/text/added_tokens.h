@@ -10,14 +10,14 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "engine/files/json.h"
+#include "base/json.h"
 #include "engine/text/byte_trie.h"
 #include "engine/text/encoding.h"
 #include "engine/text/normalizer.h"
 #include "engine/text/piece.h"
 #include "engine/text/vocabulary.h"
 
-namespace sardine {
+namespace sardine::text {
 
 struct AddedToken {
   // From a string, or an object with flags. It is special if either says so, and has no id or
@@ -85,4 +85,4 @@ class AddedTokenFinder {
   std::vector<int32_t> token_at_;  // For each node, an index into `tokens_` or -1.
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

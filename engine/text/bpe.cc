@@ -7,12 +7,12 @@
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
+#include "base/status.h"
+#include "base/utf8.h"
 #include "engine/text/merges.h"
 #include "engine/text/steps.h"
-#include "engine/text/utf8.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 constexpr int32_t kNoId = -1;
@@ -125,4 +125,4 @@ absl::StatusOr<std::unique_ptr<WordModel>> LoadBpe(const Json& model, const Json
   return std::make_unique<Bpe>(std::move(options), std::move(vocabulary), std::move(merges));
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -3,9 +3,9 @@
 #include <array>
 #include <cstdint>
 
-#include "engine/text/utf8.h"
+#include "base/utf8.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 // A byte that is visible in Latin-1 keeps its code. The other 68 are numbered from U+0100.
@@ -42,4 +42,4 @@ std::string FromByteLevel(std::string_view token) {
   return bytes;
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

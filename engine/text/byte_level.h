@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace sardine {
+namespace sardine::text {
 
 // Appends the character for each byte.
 void AppendByteLevel(std::string_view bytes, std::string& out);
@@ -14,4 +14,4 @@ void AppendByteLevel(std::string_view bytes, std::string& out);
 // token may have, stands for itself.
 std::string FromByteLevel(std::string_view token);
 
-}  // namespace sardine
+}  // namespace sardine::text

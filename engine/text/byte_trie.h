@@ -6,7 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // Nodes are numbered in order of creation, so callers keep what they know of them in a vector.
 class ByteTrie {
@@ -40,4 +40,4 @@ class ByteTrie {
   int32_t size_ = 1;
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -1,11 +1,11 @@
 #include "engine/text/char_map.h"
 
 #include "absl/strings/escaping.h"
+#include "base/status.h"
+#include "base/utf8.h"
 #include "engine/text/unicode.h"
-#include "engine/text/utf8.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 // A unit with this bit holds a value in the rest. Any other is a node.
@@ -75,4 +75,4 @@ void CharMap::Apply(std::string_view text, size_t max_bytes, std::string& out) c
   }
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/files/json.h"
+#include "base/json.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // Immutable and thread-safe.
 class CharMap {
@@ -30,4 +30,4 @@ class CharMap {
   std::string replacements_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

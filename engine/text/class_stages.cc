@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <string>
 
+#include "base/status.h"
 #include "engine/text/steps.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 using StagesKind = TokenizerClass::Kind;
@@ -214,4 +214,4 @@ absl::StatusOr<PostProcessor> PostProcessorOfClass(
   return PostProcessor::FromJson(config.file["post_processor"], size);
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

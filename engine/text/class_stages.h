@@ -7,11 +7,11 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "engine/files/json.h"
+#include "base/json.h"
 #include "engine/text/post_processor.h"
 #include "engine/text/tokenizer_config.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // In the format of tokenizer.json.
 struct ClassStages {
@@ -28,4 +28,4 @@ absl::StatusOr<PostProcessor> PostProcessorOfClass(
     const TokenizerConfig& config, int32_t size,
     absl::FunctionRef<std::optional<int32_t>(std::string_view name)> id_of);
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/text/utf8.h"
+#include "base/utf8.h"
 
-namespace sardine {
+namespace sardine::text {
 
 DecodeTable::DecodeTable(DecoderRules rules, const Vocabulary& vocabulary,
                          std::span<const AddedToken> added)
@@ -100,4 +100,4 @@ void DecodeStream::Emit(std::string_view text, std::string& out) {
   out += text;
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -11,7 +11,7 @@
 #include "engine/text/decoder_rules.h"
 #include "engine/text/vocabulary.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // The bytes of every token, worked out once. Immutable and thread-safe.
 class DecodeTable {
@@ -73,4 +73,4 @@ class DecodeStream {
   bool run_broken_ = false;  // The run has had an invalid byte.
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -4,11 +4,11 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "base/status.h"
 #include "engine/text/byte_level.h"
 #include "engine/text/steps.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 // What the steps so far have made of the tokens.
@@ -118,4 +118,4 @@ bool DecoderRules::IsFallbackByte(std::string_view token) const {
          absl::ascii_isxdigit(token[3]) && absl::ascii_isxdigit(token[4]);
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/files/json.h"
+#include "base/json.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // The steps must come in the order of these members: those that rewrite each token, then one that
 // turns tokens into bytes, then a strip at the start of the joined text.
@@ -37,4 +37,4 @@ struct DecoderRules {
   int64_t strip_count = 0;  // up to this many times.
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace sardine {
+namespace sardine::text {
 
 Detokenizer::Detokenizer(const Tokenizer& tokenizer, std::span<const int32_t> prompt,
                          std::shared_ptr<const StopStrings> stops, bool skip_special_tokens)
@@ -47,4 +47,4 @@ void Detokenizer::Scan(size_t from) {
   }
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -10,7 +10,7 @@
 #include "engine/text/stop_strings.h"
 #include "engine/text/tokenizer.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // One for each generated choice. Movable, and not thread-safe. The tokenizer must outlive it.
 class Detokenizer {
@@ -43,4 +43,4 @@ class Detokenizer {
   bool stopped_ = false;
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

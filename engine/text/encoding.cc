@@ -1,8 +1,8 @@
 #include "engine/text/encoding.h"
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 
 absl::Status Encoding::Check(size_t more) const {
   if (options.cancelled != nullptr && options.cancelled->load(std::memory_order_relaxed)) {
@@ -14,4 +14,4 @@ absl::Status Encoding::Check(size_t more) const {
   return absl::OkStatus();
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

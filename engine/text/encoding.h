@@ -9,7 +9,7 @@
 
 #include "absl/status/status.h"
 
-namespace sardine {
+namespace sardine::text {
 
 struct ByteRange {
   size_t begin = 0;
@@ -50,4 +50,4 @@ struct Encoding {
   const std::vector<bool>* barred = nullptr;  // By id.
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -6,10 +6,10 @@
 #include <string>
 
 #include "absl/container/inlined_vector.h"
-#include "engine/text/utf8.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
+#include "base/utf8.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 // Orders as the pair does.
@@ -125,4 +125,4 @@ absl::Status Merges::Apply(std::span<const int32_t> symbols, Encoding& encoding)
   return encoding.Check();
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -8,11 +8,11 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
-#include "engine/files/json.h"
+#include "base/json.h"
 #include "engine/text/encoding.h"
 #include "engine/text/vocabulary.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // Immutable and thread-safe.
 class Merges {
@@ -41,4 +41,4 @@ class Merges {
   absl::flat_hash_set<uint64_t> seams_;        // The pairs of characters that rules bring together.
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -2,14 +2,14 @@
 
 #include <utility>
 
+#include "base/status.h"
+#include "base/utf8.h"
 #include "engine/text/char_map.h"
 #include "engine/text/pattern.h"
 #include "engine/text/steps.h"
 #include "engine/text/unicode.h"
-#include "engine/text/utf8.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 using Step = Normalizer::Step;
@@ -184,4 +184,4 @@ absl::StatusOr<Piece> Normalizer::Apply(Piece piece, std::string& storage) const
   return piece;
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/files/json.h"
+#include "base/json.h"
 #include "engine/text/piece.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // Immutable and thread-safe.
 class Normalizer {
@@ -28,4 +28,4 @@ class Normalizer {
   std::vector<Step> steps_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

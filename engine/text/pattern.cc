@@ -7,11 +7,11 @@
 #include <cstdint>
 #include <memory>
 
+#include "base/status.h"
+#include "base/utf8.h"
 #include "engine/text/regex_syntax.h"
-#include "engine/text/utf8.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 template <typename T>
@@ -147,4 +147,4 @@ absl::Status Pattern::Partition(
   return done < text.size() ? visit(text.substr(done), false) : absl::OkStatus();
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -8,9 +8,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "engine/files/json.h"
+#include "base/json.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // Immutable, thread-safe and cheap to copy.
 class Pattern {
@@ -39,4 +39,4 @@ class Pattern {
   Finder find_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -5,7 +5,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // Valid UTF-8 on its way from the input to the model. Each stage hands its pieces to the next one
 // as it finds them, so an error from the last stage stops the work of all.
@@ -20,4 +20,4 @@ struct Piece {
 // The piece's text lasts only for the call.
 using PieceSink = absl::FunctionRef<absl::Status(Piece)>;
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <string>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 
 absl::StatusOr<std::vector<ByteRange>> CheckRanges(std::span<const ByteRange> ranges,
                                                    std::string_view text) {
@@ -72,4 +72,4 @@ absl::StatusOr<std::vector<ByteRange>> NormalizeRanges(std::span<const ByteRange
   return result;
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -9,7 +9,7 @@
 #include "engine/text/encoding.h"
 #include "engine/text/normalizer.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // The ranges that are not empty. They must be sorted, disjoint and between characters of `text`.
 absl::StatusOr<std::vector<ByteRange>> CheckRanges(std::span<const ByteRange> ranges,
@@ -27,4 +27,4 @@ absl::StatusOr<std::vector<ByteRange>> NormalizeRanges(std::span<const ByteRange
                                                        const Normalizer& normalizer,
                                                        size_t normalized_size);
 
-}  // namespace sardine
+}  // namespace sardine::text

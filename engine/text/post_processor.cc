@@ -4,10 +4,10 @@
 #include <string>
 #include <utility>
 
+#include "base/status.h"
 #include "engine/text/steps.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 using Template = PostProcessor::Template;
@@ -107,4 +107,4 @@ PostProcessor PostProcessor::Roberta(int32_t cls, int32_t sep) {
           .pair = {{cls, Template::kFirst, sep, sep, Template::kSecond, sep}}};
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

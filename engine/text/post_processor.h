@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/files/json.h"
+#include "base/json.h"
 
-namespace sardine {
+namespace sardine::text {
 
 struct PostProcessor {
   // Tokens, and the places of the texts among them.
@@ -31,4 +31,4 @@ struct PostProcessor {
   Template pair = {{Template::kFirst, Template::kSecond}, 1};
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -3,13 +3,13 @@
 #include <string>
 #include <utility>
 
+#include "base/status.h"
 #include "engine/text/byte_level.h"
 #include "engine/text/pattern.h"
 #include "engine/text/steps.h"
 #include "engine/text/unicode.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 // The rules that the format implies for ByteLevel and Whitespace, and does not store.
@@ -167,4 +167,4 @@ absl::Status PreTokenizer::SplitFrom(size_t step, Piece piece, PieceSink sink) c
   return steps_[step](piece, [&](Piece part) { return SplitFrom(step + 1, part, sink); });
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/files/json.h"
+#include "base/json.h"
 #include "engine/text/piece.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // Immutable and thread-safe.
 class PreTokenizer {
@@ -27,4 +27,4 @@ class PreTokenizer {
   std::vector<Step> steps_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

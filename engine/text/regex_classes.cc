@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 // The ranges are old characters that gained the property after Unicode 14.
@@ -128,4 +128,4 @@ std::string PcreProperty(std::string_view name) {
   return Cat(script ? "sc:" : "", name);
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace sardine {
+namespace sardine::text {
 
 // Members are what stands between the brackets of a class. These are spelled out because PCRE2's \s
 // takes U+180E too.
@@ -28,4 +28,4 @@ std::optional<NamedClass> FindPropertyClass(std::string_view name, bool in_brack
 // What PCRE2 calls any other property: a category, a binary property, or else a script.
 std::string PcreProperty(std::string_view name);
 
-}  // namespace sardine
+}  // namespace sardine::text

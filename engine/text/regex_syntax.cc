@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "base/status.h"
+#include "base/utf8.h"
 #include "engine/text/regex_classes.h"
-#include "engine/text/utf8.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 class Translator {
@@ -236,4 +236,4 @@ absl::StatusOr<std::string> TranslateRegex(std::string_view pattern) {
   return Translator(pattern).Run();
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

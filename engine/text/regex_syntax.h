@@ -6,10 +6,10 @@
 
 #include "absl/status/statusor.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // An expression that means to PCRE2 (in UTF, UCP and multi-line mode) what `pattern`, which is
 // valid UTF-8, means to Oniguruma. Syntax that is not known to carry over is refused.
 absl::StatusOr<std::string> TranslateRegex(std::string_view pattern);
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -1,9 +1,9 @@
 #include "engine/text/steps.h"
 
-#include "engine/text/utf8.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
+#include "base/utf8.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 // Pre-tokenizers call one another, so their number is a depth of stack.
@@ -84,4 +84,4 @@ std::string ReplaceAll(std::string_view text, std::string_view from, std::string
   return out;
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

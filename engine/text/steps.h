@@ -7,9 +7,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "engine/files/json.h"
+#include "base/json.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // Visits a stage's steps in order, with Sequences flattened. A Sequence holds its members under
 // `list_key`.
@@ -40,4 +40,4 @@ std::string JsonText(std::string_view text);
 // `text` with `to` in place of each `from`, which is not empty.
 std::string ReplaceAll(std::string_view text, std::string_view from, std::string_view to);
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -2,9 +2,9 @@
 
 #include <string_view>
 
-#include "engine/text/utf8.h"
+#include "base/utf8.h"
 
-namespace sardine {
+namespace sardine::text {
 
 StopStrings::StopStrings(std::span<const std::string> stops) : nodes_(1) {
   struct Cursor {
@@ -44,4 +44,4 @@ StopStrings::State StopStrings::Next(State state, char byte) const {
   }
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -8,7 +8,7 @@
 
 #include "engine/text/byte_trie.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // An Aho-Corasick automaton: building it is linear in the strings, and matching in the text.
 // Immutable and thread-safe; each reader keeps its own State.
@@ -42,4 +42,4 @@ class StopStrings {
   std::vector<Node> nodes_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -1,10 +1,10 @@
 #include "engine/text/template_files.h"
 
-#include "engine/files/file.h"
-#include "engine/files/json.h"
-#include "kernels/base/status.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 // One template, a list of named ones, or an object of them.
@@ -52,4 +52,4 @@ absl::StatusOr<TemplateSources> TemplateSources::Read(const std::filesystem::pat
   return sources;
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

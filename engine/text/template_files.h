@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // The longest templates in use are about 20 KB.
 inline constexpr int64_t kMaxTemplateBytes = 1 << 20;
@@ -20,4 +20,4 @@ struct TemplateSources {
   std::string for_tools;
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -3,11 +3,11 @@
 #include <string>
 #include <utility>
 
+#include "base/status.h"
+#include "base/utf8.h"
 #include "engine/text/plain_ranges.h"
-#include "engine/text/utf8.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 
 TextEncoder::TextEncoder(std::span<const AddedToken> added, Normalizer normalizer,
                          PreTokenizer pre_tokenizer, std::unique_ptr<WordModel> model)
@@ -52,4 +52,4 @@ absl::Status TextEncoder::EncodePiece(Piece piece, std::vector<ByteRange> plain,
       [&](Piece part) { return pre_tokenizer_.Split(part, on_word); });
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

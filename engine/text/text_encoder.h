@@ -14,7 +14,7 @@
 #include "engine/text/pre_tokenizer.h"
 #include "engine/text/word_model.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // Immutable and thread-safe.
 class TextEncoder {
@@ -40,4 +40,4 @@ class TextEncoder {
   bool has_normalized_control_ = false;
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -8,7 +8,7 @@
 #include "engine/text/byte_trie.h"
 #include "engine/text/vocabulary.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // Immutable and thread-safe.
 class TokenTrie {
@@ -44,4 +44,4 @@ class TokenTrie {
   std::vector<int32_t> id_at_;  // For each node, or -1.
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -4,7 +4,8 @@
 #include <set>
 #include <utility>
 
-#include "engine/files/json.h"
+#include "base/json.h"
+#include "base/status.h"
 #include "engine/text/added_tokens.h"
 #include "engine/text/bpe.h"
 #include "engine/text/class_stages.h"
@@ -19,9 +20,8 @@
 #include "engine/text/unicode.h"
 #include "engine/text/unigram.h"
 #include "engine/text/word_piece.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 
 struct Tokenizer::Stages {
   TextEncoder encoder;
@@ -291,4 +291,4 @@ bool Tokenizer::IsSpecial(int32_t id) const { return decode_table().IsSpecial(id
 
 const DecodeTable& Tokenizer::decode_table() const { return stages_->decode_table; }
 
-}  // namespace sardine
+}  // namespace sardine::text

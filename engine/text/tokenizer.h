@@ -14,7 +14,7 @@
 #include "absl/status/statusor.h"
 #include "engine/text/encoding.h"
 
-namespace sardine {
+namespace sardine::text {
 
 class DecodeTable;
 
@@ -80,4 +80,4 @@ class Tokenizer {
   std::unique_ptr<const Stages> stages_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "absl/strings/str_split.h"
+#include "base/status.h"
 #include "engine/text/steps.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 using ClassKind = TokenizerClass::Kind;
@@ -126,4 +126,4 @@ absl::StatusOr<TokenizerClass> TokenizerClass::Choose(const Json& model_config, 
                  R"(tokenizer.json; "TokenizersBackend" takes that file as it is)");
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -6,9 +6,9 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "engine/files/json.h"
+#include "base/json.h"
 
-namespace sardine {
+namespace sardine::text {
 
 inline constexpr std::array<std::string_view, 7> kStandardTokenNames = {
     "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"};
@@ -42,4 +42,4 @@ struct TokenizerClass {
 // The type of tokenizer.json's `model`.
 absl::StatusOr<std::string> WordModelType(const Json& model);
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -6,11 +6,11 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "base/status.h"
 #include "engine/text/steps.h"
 #include "engine/text/vocabulary_files.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 using ConfigKind = TokenizerClass::Kind;
@@ -238,4 +238,4 @@ std::optional<std::string_view> TokenizerConfig::Named(std::string_view name) co
   return found->second;
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

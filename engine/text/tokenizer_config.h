@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/files/json.h"
+#include "base/json.h"
 #include "engine/text/added_tokens.h"
 #include "engine/text/tokenizer_class.h"
 
-namespace sardine {
+namespace sardine::text {
 
 struct TokenizerConfig {
   using Names = std::vector<std::pair<std::string, std::string>>;
@@ -41,4 +41,4 @@ struct TokenizerConfig {
   bool fix_mistral_regex = false;
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
-#include "engine/text/utf8.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
+#include "base/utf8.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 bool InCategories(char32_t c, utf8proc_category_t first, utf8proc_category_t last) {
@@ -164,4 +164,4 @@ std::string ToNormalForm(std::string_view text, NormalForm form) {
   return out;
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace sardine {
+namespace sardine::text {
 
 bool IsSpace(char32_t c);        // The White_Space property.
 bool IsNumber(char32_t c);       // Category N.
@@ -27,4 +27,4 @@ enum class NormalForm { kNfc, kNfd, kNfkc, kNfkd };
 
 std::string ToNormalForm(std::string_view text, NormalForm form);
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "base/status.h"
+#include "base/utf8.h"
 #include "engine/text/token_trie.h"
-#include "engine/text/utf8.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 constexpr int32_t kNoPiece = -1;
@@ -191,4 +191,4 @@ absl::StatusOr<std::unique_ptr<WordModel>> LoadUnigram(const Json& model, const 
                                    byte_fallback);
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

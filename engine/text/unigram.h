@@ -4,10 +4,10 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "engine/files/json.h"
+#include "base/json.h"
 #include "engine/text/word_model.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // The `tokenizers` package reads some scores one bit off, and that bit settles ties such as that of
 // "00 0" with "0 00". We read them as it does, unless `exact_scores`. The tokens come from
@@ -15,4 +15,4 @@ namespace sardine {
 absl::StatusOr<std::unique_ptr<WordModel>> LoadUnigram(const Json& model, const Json& settings,
                                                        bool exact_scores);
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 
 absl::StatusOr<Vocabulary> Vocabulary::FromJson(const Json& json) {
   // Tables are indexed by id, so one wild id must not size them.
@@ -48,4 +48,4 @@ std::array<int32_t, 256> Vocabulary::FallbackBytes() const {
   return ids;
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

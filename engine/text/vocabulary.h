@@ -10,9 +10,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "engine/files/json.h"
+#include "base/json.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // Strings numbered from 0, in one block of memory. Views into it survive a move.
 class StringTable {
@@ -71,4 +71,4 @@ class Vocabulary {
   size_t longest_ = 0;
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

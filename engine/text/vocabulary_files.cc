@@ -3,13 +3,13 @@
 #include <string>
 #include <string_view>
 
-#include "engine/files/file.h"
+#include "base/file.h"
+#include "base/status.h"
+#include "base/utf8.h"
 #include "engine/text/steps.h"
 #include "engine/text/unicode.h"
-#include "engine/text/utf8.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 // Visits each line that is not blank, without the white space at its end. Lines count from 0.
@@ -70,4 +70,4 @@ absl::StatusOr<Json> ReadVocabularyFiles(const std::filesystem::path& folder,
   return Json::Load(folder / "tokenizer.json");  // For its error.
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

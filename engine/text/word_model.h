@@ -7,7 +7,7 @@
 #include "engine/text/encoding.h"
 #include "engine/text/vocabulary.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // Immutable and thread-safe.
 class WordModel {
@@ -21,4 +21,4 @@ class WordModel {
   virtual absl::Status Encode(std::string_view word, Encoding& encoding) const = 0;
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -4,10 +4,10 @@
 #include <string>
 #include <utility>
 
+#include "base/status.h"
 #include "engine/text/token_trie.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 class WordPiece final : public WordModel {
@@ -73,4 +73,4 @@ absl::StatusOr<std::unique_ptr<WordModel>> LoadWordPiece(const Json& model, cons
   return std::make_unique<WordPiece>(std::move(vocabulary), prefix, *unk, max_chars);
 }
 
-}  // namespace sardine
+}  // namespace sardine::text

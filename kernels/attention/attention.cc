@@ -1,8 +1,8 @@
 #include "sardine/attention.h"
 
+#include "base/status.h"
+#include "base/thread_pool.h"
 #include "kernels/attention/dispatcher.h"
-#include "kernels/base/status.h"
-#include "kernels/cpu/thread_pool.h"
 
 namespace sardine {
 
@@ -12,11 +12,12 @@ absl::StatusOr<std::unique_ptr<Attention>> Attention::Create(const AttentionOpti
     return Invalid("threads must be from 0 to ", kMaxThreads, ", not ", options.threads);
   }
   if (options.cached_plans < 0) return Invalid("cached_plans is negative");
-  return MakeDispatcher(
+  return kernels::attention::MakeDispatcher(
       {.device = options.device,
        .threads = options.threads > 0 ? options.threads : AllowedCores(),
-       .plans = std::make_shared<PlanCache>(PlanCacheLimits{.entries = options.cached_plans}),
-       .open_gpu = OpenGpuAttention});
+       .plans = std::make_shared<kernels::plan::PlanCache>(
+           kernels::plan::PlanCacheLimits{.entries = options.cached_plans}),
+       .open_gpu = kernels::gpu::OpenGpuAttention});
 }
 
 }  // namespace sardine

@@ -5,23 +5,23 @@
 #include <memory>
 #include <optional>
 
-#include "kernels/attention/limits.h"
-#include "kernels/attention/plan_cache.h"
 #include "kernels/cuda/gpu_attention.h"
+#include "kernels/plan/limits.h"
+#include "kernels/plan/plan_cache.h"
 #include "sardine/attention.h"
 
-namespace sardine {
+namespace sardine::kernels::attention {
 
 struct DispatcherOptions {
   std::optional<Device> device;
   int threads = 1;
-  AttentionLimits limits;
-  std::shared_ptr<PlanCache> plans = std::make_shared<PlanCache>();
-  std::function<decltype(OpenGpuAttention)> open_gpu;  // May be empty.
-  int kernel_set = 0;                                  // An index into SupportedKernelSets().
+  plan::AttentionLimits limits;
+  std::shared_ptr<plan::PlanCache> plans = std::make_shared<plan::PlanCache>();
+  std::function<decltype(gpu::OpenGpuAttention)> open_gpu;  // May be empty.
+  int kernel_set = 0;                                       // An index into SupportedKernelSets().
 };
 
 // It fails only if the device is a GPU, and there is none that works.
 absl::StatusOr<std::unique_ptr<Attention>> MakeDispatcher(const DispatcherOptions& options);
 
-}  // namespace sardine
+}  // namespace sardine::kernels::attention

@@ -3,19 +3,19 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "kernels/base/dtype.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "kernels/cuda/attention_shapes.h"
+#include "kernels/dtype.h"
 
-namespace sardine {
+namespace sardine::kernels::attention {
 namespace {
 
 using Reasons = std::vector<std::string>;
 
 // What the call has that `device`'s plain variant lacks.
-Reasons GeneralFeatures(const Problem& problem, Device device) {
-  const MaskPattern& pattern = problem.key.pattern;
-  const Terms& terms = problem.terms;
+Reasons GeneralFeatures(const plan::Problem& problem, Device device) {
+  const plan::MaskPattern& pattern = problem.key.pattern;
+  const plan::Terms& terms = problem.terms;
   const AttentionInputs& in = *problem.inputs;
   const bool gpu = device == Device::kCuda;
   const bool scaled = !in.q_scale.absent() || !in.k_scale.absent() || !in.v_scale.absent();
@@ -40,7 +40,7 @@ Reasons GeneralFeatures(const Problem& problem, Device device) {
   return features;
 }
 
-void RefuseGpu(const Problem& problem, const Circumstances& at, Reasons& reasons) {
+void RefuseGpu(const plan::Problem& problem, const CallConditions& at, Reasons& reasons) {
   if (at.gpu == 0) reasons.push_back(at.no_gpu);
   if (at.gpu != 0 && at.gpu < 80) reasons.push_back(Cat("sm_", at.gpu, " is below sm_80"));
   const auto is_16_bit = [](DType dtype) { return SizeOf(dtype) == 2; };
@@ -54,7 +54,7 @@ void RefuseGpu(const Problem& problem, const Circumstances& at, Reasons& reasons
   }
 }
 
-void RefuseCpu(const AttentionInputs& in, const Circumstances& at, Reasons& reasons) {
+void RefuseCpu(const AttentionInputs& in, const CallConditions& at, Reasons& reasons) {
   if (!at.no_cpu.empty()) reasons.push_back(at.no_cpu);
   bool on_gpu = at.results_on_gpu;
   for (const Tensor* tensor : {&in.q, &in.k, &in.v, &in.additional_k, &in.additional_v, &in.bias}) {
@@ -73,8 +73,8 @@ std::string NotAskedFor(const AttentionInputs& in, const Candidate& candidate) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<KernelVerdict>> Judge(const Problem& problem,
-                                                 const Circumstances& circumstances) {
+absl::StatusOr<std::vector<KernelVerdict>> Judge(const plan::Problem& problem,
+                                                 const CallConditions& conditions) {
   const AttentionInputs& in = *problem.inputs;
   std::vector<KernelVerdict> verdicts;
   std::vector<std::string> names;
@@ -85,9 +85,9 @@ absl::StatusOr<std::vector<KernelVerdict>> Judge(const Problem& problem,
     if (in.kernel == candidate.name && in.device.value_or(candidate.device) != candidate.device) {
       reasons.emplace_back("device names another");
     }
-    candidate.device == Device::kCuda ? RefuseGpu(problem, circumstances, reasons)
-                                      : RefuseCpu(in, circumstances, reasons);
-    if (candidate.variant == Variant::kPlain) {
+    candidate.device == Device::kCuda ? RefuseGpu(problem, conditions, reasons)
+                                      : RefuseCpu(in, conditions, reasons);
+    if (candidate.variant == plan::Variant::kPlain) {
       const Reasons features = GeneralFeatures(problem, candidate.device);
       if (!features.empty()) reasons.push_back(Cat("it cannot do ", absl::StrJoin(features, ", ")));
     }
@@ -108,4 +108,4 @@ absl::Status NoKernelError(const AttentionInputs& inputs,
   return Unsupported(text);
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::attention

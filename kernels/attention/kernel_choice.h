@@ -6,27 +6,27 @@
 #include <string>
 #include <vector>
 
-#include "kernels/attention/job.h"
+#include "kernels/plan/job.h"
 
-namespace sardine {
+namespace sardine::kernels::attention {
 
 struct Candidate {
   const char* name;
   Device device;
-  std::optional<Variant> variant;  // None for the reference.
+  std::optional<plan::Variant> variant;  // None for the reference.
 };
 
 // In order of preference.
 inline constexpr std::array<Candidate, 5> kCandidates = {{
-    {"cuda-plain", Device::kCuda, Variant::kPlain},
-    {"cuda-general", Device::kCuda, Variant::kGeneral},
-    {"cpu-plain", Device::kCpu, Variant::kPlain},
-    {"cpu-general", Device::kCpu, Variant::kGeneral},
+    {"cuda-plain", Device::kCuda, plan::Variant::kPlain},
+    {"cuda-general", Device::kCuda, plan::Variant::kGeneral},
+    {"cpu-plain", Device::kCpu, plan::Variant::kPlain},
+    {"cpu-general", Device::kCpu, plan::Variant::kGeneral},
     {"reference", Device::kCpu, std::nullopt},
 }};
 
 // What a choice depends on besides the problem.
-struct Circumstances {
+struct CallConditions {
   int gpu = 0;         // 10 * major + minor, or 0 if there is none that we can use.
   std::string no_gpu;  // Why not.
   std::string no_cpu;  // Why the CPU may not be used, if that is so.
@@ -34,11 +34,11 @@ struct Circumstances {
 };
 
 // One for each of kCandidates. It fails only if the inputs name a kernel that does not exist.
-absl::StatusOr<std::vector<KernelVerdict>> Judge(const Problem& problem,
-                                                 const Circumstances& circumstances);
+absl::StatusOr<std::vector<KernelVerdict>> Judge(const plan::Problem& problem,
+                                                 const CallConditions& conditions);
 
 // The error for when all have refused. It leaves out those that the inputs ruled out themselves.
 absl::Status NoKernelError(const AttentionInputs& inputs,
                            const std::vector<KernelVerdict>& verdicts);
 
-}  // namespace sardine
+}  // namespace sardine::kernels::attention

@@ -6,12 +6,12 @@
 #include <numeric>
 
 #include "absl/functional/function_ref.h"
-#include "kernels/attention/job.h"
-#include "kernels/base/dtype.h"
-#include "kernels/base/integers.h"
-#include "kernels/base/status.h"
+#include "base/integers.h"
+#include "base/status.h"
+#include "kernels/dtype.h"
+#include "kernels/plan/job.h"
 
-namespace sardine {
+namespace sardine::kernels::attention {
 namespace {
 
 // Reads the matrix out of a plan, as a kernel would.
@@ -20,26 +20,26 @@ class RowWalk {
   // `plane` counts [matrices, heads]. The columns of a row rise and do not overlap.
   using Visit = absl::FunctionRef<void(int64_t plane, int32_t row, Range columns)>;
 
-  RowWalk(const MaskMatrix& matrix, Problem problem)
+  RowWalk(const MaskMatrix& matrix, plan::Problem problem)
       : pack_(matrix.pack), limits_(matrix.limits.plan), problem_(std::move(problem)) {
     problem_.key.tile = {64, kKeys};
   }
 
-  Shape shape() const {
-    const MaskPattern& pattern = problem_.key.pattern;
+  plan::Shape shape() const {
+    const plan::MaskPattern& pattern = problem_.key.pattern;
     if (pack_ != nullptr) return {pack_->rows(), pattern.heads, pack_->width(), pack_->width()};
-    const Placement& placement = problem_.placement;
+    const plan::Placement& placement = problem_.placement;
     return {1, pattern.heads, placement.query_rows,
             placement.key_rows + placement.count() * pattern.additional_keys};
   }
 
   absl::Status Run(Visit visit) {
-    ASSIGN_OR_RETURN(plan_, MakePlan(problem_.key, limits_));
+    ASSIGN_OR_RETURN(plan_, plan::MakePlan(problem_.key, limits_));
     if (pack_ != nullptr) indices_ = pack_->Indices();
     const int32_t heads = problem_.key.pattern.heads;
-    const TaskGrid grid = GridOf(problem_, plan_, problem_.heads / heads);
+    const plan::TaskGrid grid = plan::GridOf(problem_, plan_, problem_.heads / heads);
     for (int64_t task = 0; task < grid.size(); ++task) {
-      const QueryTile& tile = plan_.tiles[grid.TileOf(task)];
+      const plan::QueryTile& tile = plan_.tiles[grid.TileOf(task)];
       sequence_ = grid.SequenceOf(task, tile);
       for (int32_t place = tile.queries.begin; place < tile.queries.end; ++place) {
         FindColumns(tile, place);
@@ -58,18 +58,18 @@ class RowWalk {
  private:
   static constexpr int32_t kKeys = 64;
 
-  const SequenceRows& rows() const { return problem_.placement.sequences[sequence_]; }
+  const plan::SequenceRows& rows() const { return problem_.placement.sequences[sequence_]; }
   int32_t Padded(int32_t row) const {
     return pack_ == nullptr ? row : indices_[row] % pack_->width();
   }
 
-  void FindColumns(const QueryTile& tile, int32_t place) {
+  void FindColumns(const plan::QueryTile& tile, int32_t place) {
     columns_.clear();
     if (problem_.key.pattern.empty()) {
       return AddPlaces(
           problem_.key.mask.Visible(problem_.OffsetOf(sequence_) + place, rows().keys));
     }
-    for (const KeyRun& run : plan_.RunsOf(tile)) {
+    for (const plan::KeyRun& run : plan_.RunsOf(tile)) {
       if (run.full) AddPlaces({run.tiles.begin * kKeys, run.tiles.end * kKeys});
       for (int32_t at = run.tiles.begin; !run.full && at < run.tiles.end; ++at, ++steps_) {
         const int64_t word = run.CellsOf(at, tile.queries.size()) + 1 + place - tile.queries.begin;
@@ -106,9 +106,9 @@ class RowWalk {
   }
 
   const Pack* const pack_;
-  const PlanLimits limits_;
-  Problem problem_;
-  Plan plan_;
+  const plan::PlanLimits limits_;
+  plan::Problem problem_;
+  plan::Plan plan_;
   std::vector<int32_t> indices_;
   std::vector<Range> columns_;
   int32_t sequence_ = 0;
@@ -127,7 +127,7 @@ void AddList(std::span<const int64_t> cells, Listed listed, std::vector<int32_t>
 }
 
 AttentionInputs InputsOf(const Pack& pack, const Mask& mask) {
-  const Shape& dense = mask.dense.shape;
+  const plan::Shape& dense = mask.dense.shape;
   const int64_t heads = std::max<int64_t>(dense.size() < 3 ? 1 : dense[dense.size() - 3],
                                           mask.tiles ? mask.tiles->shape[1] : 1);
   const Tensor shape_only = {.shape = {pack.tokens(), std::max<int64_t>(heads, 1), 1}};
@@ -135,7 +135,8 @@ AttentionInputs InputsOf(const Pack& pack, const Mask& mask) {
 }
 
 absl::StatusOr<RowWalk> WalkOf(const MaskMatrix& matrix) {
-  ASSIGN_OR_RETURN(Problem problem, MakeProblem(matrix.inputs, Check::kShapesAndMask));
+  ASSIGN_OR_RETURN(plan::Problem problem,
+                   plan::MakeProblem(matrix.inputs, plan::Check::kShapesAndMask));
   SARDINE_CHECK(matrix.pack == nullptr || problem.key.pattern.additional_keys == 0);
   return RowWalk(matrix, std::move(problem));
 }
@@ -143,12 +144,12 @@ absl::StatusOr<RowWalk> WalkOf(const MaskMatrix& matrix) {
 }  // namespace
 
 absl::StatusOr<HostTensor> ExportDense(const MaskMatrix& matrix, DType dtype) {
-  RETURN_IF_ERROR(CheckType("the dense mask", dtype,
-                            std::array{DType::kBool, DType::kF32, DType::kF16, DType::kBf16}));
+  RETURN_IF_ERROR(plan::CheckType(
+      "the dense mask", dtype, std::array{DType::kBool, DType::kF32, DType::kF16, DType::kBf16}));
   ASSIGN_OR_RETURN(RowWalk walk, WalkOf(matrix));
-  const Shape shape = walk.shape();
+  const plan::Shape shape = walk.shape();
   ASSIGN_OR_RETURN(HostTensor dense,
-                   Zeros("the dense mask", dtype, shape, matrix.limits.result_bytes));
+                   plan::Zeros("the dense mask", dtype, shape, matrix.limits.result_bytes));
   const int size = SizeOf(dtype);
   if (dtype != DType::kBool) {
     constexpr float kHidden = -INFINITY;
@@ -164,23 +165,23 @@ absl::StatusOr<HostTensor> ExportDense(const MaskMatrix& matrix, DType dtype) {
   return dense;
 }
 
-absl::StatusOr<TileLists> ExportTiles(const MaskMatrix& matrix, TileShape tile) {
+absl::StatusOr<TileLists> ExportTiles(const MaskMatrix& matrix, plan::TileShape tile) {
   if (tile.queries < 1 || tile.keys < 1) {
     return Invalid("tile_queries and tile_keys must be above 0, not ", tile.queries, " and ",
                    tile.keys);
   }
   ASSIGN_OR_RETURN(RowWalk walk, WalkOf(matrix));
-  Shape shape = walk.shape();
+  plan::Shape shape = walk.shape();
   shape[2] = CeilDiv<int64_t>(shape[2], tile.queries);
   shape[3] = CeilDiv<int64_t>(shape[3], tile.keys);
-  RETURN_IF_ERROR(CheckShape("the tile lists", shape));
+  RETURN_IF_ERROR(plan::CheckShape("the tile lists", shape));
   // A tile row holds the differences between its tiles' counts of cells, with two to spare.
   const int64_t pitch = shape[3] + 2;
-  const int64_t tile_rows = ElementsOf(std::span(shape).first(3));
+  const int64_t tile_rows = plan::ElementsOf(std::span(shape).first(3));
   const int64_t max_bytes = std::min(matrix.limits.result_bytes, matrix.limits.plan.bytes);
   if (tile_rows * pitch * 8 > max_bytes) {
-    return Exhausted("tile lists of shape ", ShapeText(shape), " are past the limit of ", max_bytes,
-                     " bytes; use larger tiles");
+    return Exhausted("tile lists of shape ", plan::ShapeText(shape), " are past the limit of ",
+                     max_bytes, " bytes; use larger tiles");
   }
   std::vector<int64_t> cells(tile_rows * pitch);
   RETURN_IF_ERROR(walk.Run([&](int64_t plane, int32_t row, Range columns) {
@@ -204,22 +205,29 @@ absl::StatusOr<TileLists> ExportTiles(const MaskMatrix& matrix, TileShape tile) 
   return lists;
 }
 
+}  // namespace sardine::kernels::attention
+
+namespace sardine {
+
 absl::StatusOr<HostTensor> ExportDense(const Pack& pack, const Mask& mask, DType dtype) {
-  return ExportDense(MaskMatrix{InputsOf(pack, mask), &pack}, dtype);
+  return ExportDense(
+      kernels::attention::MaskMatrix{kernels::attention::InputsOf(pack, mask), &pack}, dtype);
 }
 
 absl::StatusOr<HostTensor> ExportDense(const AttentionInputs& inputs, DType dtype) {
-  return ExportDense(MaskMatrix{inputs}, dtype);
+  return ExportDense(kernels::attention::MaskMatrix{inputs}, dtype);
 }
 
 absl::StatusOr<TileLists> ExportTiles(const Pack& pack, const Mask& mask, int32_t tile_queries,
                                       int32_t tile_keys) {
-  return ExportTiles(MaskMatrix{InputsOf(pack, mask), &pack}, {tile_queries, tile_keys});
+  return ExportTiles(
+      kernels::attention::MaskMatrix{kernels::attention::InputsOf(pack, mask), &pack},
+      {tile_queries, tile_keys});
 }
 
 absl::StatusOr<TileLists> ExportTiles(const AttentionInputs& inputs, int32_t tile_queries,
                                       int32_t tile_keys) {
-  return ExportTiles(MaskMatrix{inputs}, {tile_queries, tile_keys});
+  return ExportTiles(kernels::attention::MaskMatrix{inputs}, {tile_queries, tile_keys});
 }
 
 }  // namespace sardine

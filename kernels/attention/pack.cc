@@ -4,8 +4,8 @@
 #include <cstring>
 #include <numeric>
 
-#include "kernels/attention/tensors.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
+#include "kernels/plan/tensors.h"
 
 namespace sardine {
 namespace {
@@ -23,7 +23,7 @@ absl::StatusOr<std::vector<int32_t>> LengthsOf(PackForm form, std::span<const in
     if (negative != row.end()) return Invalid("lengths holds ", *negative, ", which is negative");
     lengths.assign(row.begin(), row.end());
   } else if (form == PackForm::kCuSeqlens) {
-    RETURN_IF_ERROR(CheckOffsets("cu_seqlens", row, kMaxLength));
+    RETURN_IF_ERROR(kernels::plan::CheckOffsets("cu_seqlens", row, kernels::plan::kMaxLength));
     for (size_t i = 1; i < row.size(); ++i) lengths.push_back(row[i] - row[i - 1]);
   } else {
     const int step = form == PackForm::kPositionIds ? 1 : 0;
@@ -41,8 +41,8 @@ absl::StatusOr<std::vector<int32_t>> LengthsOf(PackForm form, std::span<const in
 absl::Status CheckTokens(const Tensor& tensor) {
   constexpr std::array kTypes = {DType::kF32,    DType::kF16,    DType::kBf16,
                                  DType::kF8E4M3, DType::kF8E5M2, DType::kBool};
-  RETURN_IF_ERROR(CheckType("the tensor", tensor.dtype, kTypes));
-  return CheckHostTensor("the tensor", tensor);
+  RETURN_IF_ERROR(kernels::plan::CheckType("the tensor", tensor.dtype, kTypes));
+  return kernels::plan::CheckHostTensor("the tensor", tensor);
 }
 
 }  // namespace
@@ -52,9 +52,10 @@ absl::Status Pack::AddRow(PackForm form, std::span<const int32_t> row, std::vect
   ASSIGN_OR_RETURN(const std::vector<int32_t> lengths, LengthsOf(form, row));
   const int32_t before = tokens();
   for (const int32_t length : lengths) {
-    if (length > kMaxLength - tokens() || cu_seqlens_.size() > kMaxSequences) {
-      return Invalid(NameOf(form), " overflows the limit of ", kMaxLength, " tokens in ",
-                     kMaxSequences, " sequences");
+    if (length > kernels::plan::kMaxLength - tokens() ||
+        cu_seqlens_.size() > kernels::plan::kMaxSequences) {
+      return Invalid(NameOf(form), " overflows the limit of ", kernels::plan::kMaxLength,
+                     " tokens in ", kernels::plan::kMaxSequences, " sequences");
     }
     cu_seqlens_.push_back(tokens() + length);
     longest_ = std::max(longest_, length);
@@ -70,7 +71,8 @@ absl::Status Pack::AddRow(PackForm form, std::span<const int32_t> row, std::vect
   } else if (width > 0) {
     runs.push_back({0, width});
   }
-  if (width > kMaxLength) return Invalid(NameOf(form), " has a row that overflows ", kMaxLength);
+  if (width > kernels::plan::kMaxLength)
+    return Invalid(NameOf(form), " has a row that overflows ", kernels::plan::kMaxLength);
   width_ = std::max(width_, static_cast<int32_t>(width));
   return absl::OkStatus();
 }
@@ -87,9 +89,9 @@ absl::StatusOr<Pack> Pack::From(PackForm form, const std::vector<std::vector<int
     return Invalid("width is ", width, ", and ", NameOf(form), " has a row of ", pack.width_);
   }
   pack.width_ = std::max(pack.width_, width);
-  if (std::ssize(rows) * std::max(pack.width_, 1) > kMaxLength) {
+  if (std::ssize(rows) * std::max(pack.width_, 1) > kernels::plan::kMaxLength) {
     return Invalid(NameOf(form), " has ", rows.size(), " rows of width ", pack.width_,
-                   ", which overflows the limit of ", kMaxLength, " tokens");
+                   ", which overflows the limit of ", kernels::plan::kMaxLength, " tokens");
   }
   pack.rows_ = static_cast<int32_t>(rows.size());
   for (size_t row = 0, run = 0; row < rows.size(); ++row) {
@@ -145,13 +147,15 @@ absl::Status Pack::CheckContext(int32_t context) const {
 absl::StatusOr<HostTensor> Pack::Unpad(const Tensor& padded) const {
   RETURN_IF_ERROR(CheckTokens(padded));
   if (padded.shape.size() < 2 || padded.shape[0] != rows_ || padded.shape[1] != width_) {
-    return Invalid("the tensor has the shape ", ShapeText(padded.shape), ", and the pack is [",
-                   rows_, ", ", width_, ", ...]");
+    return Invalid("the tensor has the shape ", kernels::plan::ShapeText(padded.shape),
+                   ", and the pack is [", rows_, ", ", width_, ", ...]");
   }
-  Shape shape(padded.shape.begin() + 1, padded.shape.end());
+  kernels::plan::Shape shape(padded.shape.begin() + 1, padded.shape.end());
   shape[0] = tokens();
-  const int64_t bytes = ElementsOf(std::span(shape).subspan(1)) * SizeOf(padded.dtype);
-  ASSIGN_OR_RETURN(HostTensor packed, Zeros("the packed tensor", padded.dtype, shape));
+  const int64_t bytes =
+      kernels::plan::ElementsOf(std::span(shape).subspan(1)) * SizeOf(padded.dtype);
+  ASSIGN_OR_RETURN(HostTensor packed,
+                   kernels::plan::Zeros("the packed tensor", padded.dtype, shape));
   auto to = packed.data.begin();
   for (const Run& run : runs_) {
     to = std::copy_n(padded.data.begin() + run.index * bytes, run.size * bytes, to);
@@ -162,14 +166,16 @@ absl::StatusOr<HostTensor> Pack::Unpad(const Tensor& padded) const {
 absl::StatusOr<HostTensor> Pack::Pad(const Tensor& packed) const {
   RETURN_IF_ERROR(CheckTokens(packed));
   if (packed.shape.empty() || packed.shape[0] != tokens()) {
-    return Invalid("the tensor has the shape ", ShapeText(packed.shape), ", and the pack has ",
-                   tokens(), " tokens");
+    return Invalid("the tensor has the shape ", kernels::plan::ShapeText(packed.shape),
+                   ", and the pack has ", tokens(), " tokens");
   }
-  const int64_t bytes = ElementsOf(std::span(packed.shape).subspan(1)) * SizeOf(packed.dtype);
-  Shape shape = packed.shape;
+  const int64_t bytes =
+      kernels::plan::ElementsOf(std::span(packed.shape).subspan(1)) * SizeOf(packed.dtype);
+  kernels::plan::Shape shape = packed.shape;
   shape[0] = width_;
   shape.insert(shape.begin(), rows_);
-  ASSIGN_OR_RETURN(HostTensor padded, Zeros("the padded tensor", packed.dtype, shape));
+  ASSIGN_OR_RETURN(HostTensor padded,
+                   kernels::plan::Zeros("the padded tensor", packed.dtype, shape));
   auto from = packed.data.begin();
   for (const Run& run : runs_) {
     std::copy_n(from, run.size * bytes, padded.data.begin() + run.index * bytes);

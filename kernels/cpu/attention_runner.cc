@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-namespace sardine {
+namespace sardine::kernels::cpu {
 namespace {
 
 // Enough rows to pay for fetching a key tile, and few enough to leave tasks for every thread.
@@ -13,7 +13,9 @@ constexpr int kRowsPerQueryTile = 16 * kTileRows;
 // Fetching a key tile takes about as long as one more query.
 int64_t CostOf(int queries, int64_t key_tiles) { return (queries + 1) * key_tiles; }
 
-Range SplitsCovering(const KeyRun& run) { return TilesCovering(run.tiles, kTilesPerSplit); }
+Range SplitsCovering(const plan::KeyRun& run) {
+  return plan::TilesCovering(run.tiles, kTilesPerSplit);
+}
 
 }  // namespace
 
@@ -23,7 +25,8 @@ int64_t AttentionRunner::StateFloats(int queries) const {
   return int64_t{queries} * group() * StateSize(spec_.head_dim);
 }
 
-void AttentionRunner::Prepare(const Batch& batch, const AttentionSpec& spec, PlanCache& plans) {
+void AttentionRunner::Prepare(const Batch& batch, const AttentionSpec& spec,
+                              plan::PlanCache& plans) {
   batch_ = &batch;
   spec_ = spec;
   rows_.resize(batch.rows());
@@ -42,8 +45,8 @@ void AttentionRunner::Prepare(const Batch& batch, const AttentionSpec& spec, Pla
   scratch_.Resize(pool_.threads(), AttentionScratchSize(most_rows, spec.head_dim, spec.head_dim));
 }
 
-void AttentionRunner::AddPlanned(PlanCache& plans) {
-  PlanKey key = {.mask = spec_.mask, .tile = {TileQueries(), kKeyTile}};
+void AttentionRunner::AddPlanned(plan::PlanCache& plans) {
+  plan::PlanKey key = {.mask = spec_.mask, .tile = {TileQueries(), kKeyTile}};
   std::vector<int32_t> planned;
   for (int32_t sequence = 0; sequence < batch_->sequences(); ++sequence) {
     if (batch_->QueryLength(sequence) <= kShortChunk) continue;
@@ -53,7 +56,7 @@ void AttentionRunner::AddPlanned(PlanCache& plans) {
   }
   if (planned.empty()) return;
   plan_ = plans.Get(key);
-  for (const QueryTile& tile : plan_->tiles) {
+  for (const plan::QueryTile& tile : plan_->tiles) {
     const int32_t sequence = planned[tile.sequence];
     const int queries = tile.queries.size();
     attends_.items.push_back({.sequence = sequence,
@@ -71,18 +74,18 @@ void AttentionRunner::AddShortChunks() {
     const Range rows = {batch_->cu_seqlens[sequence], batch_->cu_seqlens[sequence + 1]};
     if (rows.empty() || rows.size() > kShortChunk) continue;
     const int32_t length = batch_->key_lengths[sequence];
-    const Range tiles = TilesCovering({spec_.mask.Visible(length - rows.size(), length).begin,
-                                       spec_.mask.Visible(length - 1, length).end},
-                                      kKeyTile);
+    const Range tiles = plan::TilesCovering({spec_.mask.Visible(length - rows.size(), length).begin,
+                                             spec_.mask.Visible(length - 1, length).end},
+                                            kKeyTile);
     chunks.push_back({sequence, rows, {}, {tiles}, CostOf(rows.size(), tiles.size())});
     total += chunks.back().cost;
   }
   const int64_t per_thread = total * spec_.kv_heads / pool_.threads();
 
-  const std::vector<SharedSplit> shared =
-      FindSharedSplits(*batch_, spec_.mask, kTilesPerSplit * kKeyTile, kShortChunk);
+  const std::vector<plan::SharedSplit> shared =
+      plan::FindSharedSplits(*batch_, spec_.mask, kTilesPerSplit * kKeyTile, kShortChunk);
   std::vector<bool> shares(batch_->sequences());
-  for (const SharedSplit& split : shared) {
+  for (const plan::SharedSplit& split : shared) {
     for (const int32_t sequence : split.sequences) shares[sequence] = true;
   }
   int64_t room = state_bytes_ / spec_.kv_heads / int64_t{sizeof(float)};
@@ -105,7 +108,8 @@ void AttentionRunner::AddShortChunks() {
 
   // A group that is more than a thread's share is cut up.
   const int64_t fair = std::max<int64_t>(2, per_thread / kTilesPerSplit);
-  for (const SharedSplit& split : shared) AddShared(split, std::min<int64_t>(fair, TileQueries()));
+  for (const plan::SharedSplit& split : shared)
+    AddShared(split, std::min<int64_t>(fair, TileQueries()));
   for (const Item& fold : folds_.items) {
     const Range splits = SplitsCovering(fold.direct);
     for (int32_t split = splits.begin; split < splits.end; ++split) {
@@ -115,7 +119,7 @@ void AttentionRunner::AddShortChunks() {
 }
 
 // The chunks' rows go together, as if they were queries of the first that all see the whole split.
-void AttentionRunner::AddShared(const SharedSplit& shared, int most_queries) {
+void AttentionRunner::AddShared(const plan::SharedSplit& shared, int most_queries) {
   Item item;
   for (const int32_t sequence : shared.sequences) {
     if (fold_of_[sequence] < 0) continue;
@@ -219,4 +223,4 @@ void AttentionRunner::Run(Rows queries, const PagedKv& cache, int layer, Rows ou
   });
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu

@@ -4,13 +4,13 @@
 #include <span>
 #include <vector>
 
-#include "kernels/attention/plan_cache.h"
-#include "kernels/attention/shared_splits.h"
+#include "base/thread_pool.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/simd/kernel_set.h"
-#include "kernels/cpu/thread_pool.h"
+#include "kernels/plan/plan_cache.h"
+#include "kernels/plan/shared_splits.h"
 
-namespace sardine {
+namespace sardine::kernels::cpu {
 
 // A chunk of up to so many rows is a token that is decoded, and perhaps some guessed after it. Its
 // key length changes every step, so it has no plan.
@@ -27,17 +27,17 @@ class AttentionRunner {
       : kernels_(kernels), pool_(pool), state_bytes_(state_bytes) {}
 
   // `batch` must outlast the calls to Run.
-  void Prepare(const Batch& batch, const AttentionSpec& spec, PlanCache& plans);
+  void Prepare(const Batch& batch, const AttentionSpec& spec, plan::PlanCache& plans);
 
   void Run(Rows queries, const PagedKv& cache, int layer, Rows out);
 
  private:
   // Work that is done once for each KV head.
   struct Item {
-    int32_t sequence = 0;          // Whose pages it reads.
-    Range rows;                    // Indices into `rows_`.
-    std::span<const KeyRun> runs;  // The plan's. Empty for short chunks, which have `direct`.
-    KeyRun direct;
+    int32_t sequence = 0;                // Whose pages it reads.
+    Range rows;                          // Indices into `rows_`.
+    std::span<const plan::KeyRun> runs;  // The plan's. Empty for short chunks, which have `direct`.
+    plan::KeyRun direct;
     int64_t cost = 0;
     int64_t states = -1;  // For one split of spread chunks: its offset in a part of `states_`.
     Range splits;         // For a fold: indices into `split_states_`.
@@ -53,9 +53,9 @@ class AttentionRunner {
   int TileQueries() const;
   int64_t StateFloats(int queries) const;
 
-  void AddPlanned(PlanCache& plans);
+  void AddPlanned(plan::PlanCache& plans);
   void AddShortChunks();
-  void AddShared(const SharedSplit& shared, int most_queries);
+  void AddShared(const plan::SharedSplit& shared, int most_queries);
   int64_t AddSplit(Item item, int32_t split);
   int64_t& StatesOf(const Item& fold, int32_t split);
   void CutIntoTasks(Loop& loop) const;
@@ -66,7 +66,7 @@ class AttentionRunner {
   const int64_t state_bytes_;
   const Batch* batch_ = nullptr;
   AttentionSpec spec_;
-  std::shared_ptr<const Plan> plan_;
+  std::shared_ptr<const plan::Plan> plan_;
   std::vector<int32_t> rows_;  // The step's in order, and then those of each shared item.
   Loop attends_;
   Loop folds_;
@@ -83,4 +83,4 @@ class AttentionRunner {
   int layer_ = 0;
 };
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu

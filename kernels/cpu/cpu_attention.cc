@@ -2,14 +2,16 @@
 
 #include <algorithm>
 
-namespace sardine {
+namespace sardine::kernels::cpu {
 
 // Twice a model's rows, since each task stages its key tiles afresh.
-Tiling CpuTiling(const Problem& problem) { return TilingOf(problem, 32 * kTileRows, kKeyTile); }
+plan::Tiling CpuTiling(const plan::Problem& problem) {
+  return plan::TilingOf(problem, 32 * kTileRows, kKeyTile);
+}
 
-TensorTask CpuAttention::TaskOf(const Job& job, int64_t index, int thread) {
-  const Problem& problem = job.problem;
-  const QueryTile& tile = job.plan.tiles[job.grid.TileOf(index)];
+TensorTask CpuAttention::TaskOf(const plan::Job& job, int64_t index, int thread) {
+  const plan::Problem& problem = job.problem;
+  const plan::QueryTile& tile = job.plan.tiles[job.grid.TileOf(index)];
   const int32_t sequence = job.grid.SequenceOf(index, tile);
   return {.attention = {.queries = tile.queries.size(),
                         .group = job.grid.group,
@@ -29,10 +31,10 @@ TensorTask CpuAttention::TaskOf(const Job& job, int64_t index, int thread) {
           .stopped = &stopped_};
 }
 
-absl::Status CpuAttention::Run(const Job& job) {
+absl::Status CpuAttention::Run(const plan::Job& job) {
   constexpr int64_t kStreaksAtOnce = 1 << 20;
-  const Problem& problem = job.problem;
-  FillUnusedRows(problem, job.output, job.lse);
+  const plan::Problem& problem = job.problem;
+  plan::FillUnusedRows(problem, job.output, job.lse);
   scratch_.Resize(pool_.threads(), AttentionScratchSize(problem.key.tile.queries * job.grid.group,
                                                         problem.head_dim, problem.value_dim));
   staging_.Resize(pool_.threads(), StagingSize(problem.head_dim, problem.value_dim));
@@ -55,4 +57,4 @@ absl::Status CpuAttention::Run(const Job& job) {
   return stopped_ ? absl::CancelledError() : absl::OkStatus();
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu

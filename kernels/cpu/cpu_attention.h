@@ -2,14 +2,14 @@
 
 #include <string_view>
 
-#include "kernels/attention/job.h"
+#include "base/thread_pool.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/simd/kernel_set.h"
-#include "kernels/cpu/thread_pool.h"
+#include "kernels/plan/job.h"
 
-namespace sardine {
+namespace sardine::kernels::cpu {
 
-Tiling CpuTiling(const Problem& problem);
+plan::Tiling CpuTiling(const plan::Problem& problem);
 
 // The attention library on the CPU. One caller at a time.
 class CpuAttention {
@@ -18,10 +18,10 @@ class CpuAttention {
 
   std::string_view architecture() const { return kernels_.name; }
 
-  absl::Status Run(const Job& job);
+  absl::Status Run(const plan::Job& job);
 
  private:
-  TensorTask TaskOf(const Job& job, int64_t index, int thread);
+  TensorTask TaskOf(const plan::Job& job, int64_t index, int thread);
 
   const KernelSet kernels_;
   ThreadPool pool_;
@@ -30,4 +30,4 @@ class CpuAttention {
   std::atomic<bool> stopped_ = false;
 };
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu

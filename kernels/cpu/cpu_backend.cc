@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "kernels/base/integers.h"
-#include "kernels/base/status.h"
+#include "base/integers.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::kernels::cpu {
 
-CpuBackend::CpuBackend(const KernelSet& kernels, ThreadPool& pool, PlanCache& plans)
+CpuBackend::CpuBackend(const KernelSet& kernels, ThreadPool& pool, plan::PlanCache& plans)
     : kernels_(kernels),
       pool_(pool),
       plans_(plans),
@@ -102,15 +102,17 @@ void CpuBackend::Attend(Rows qkv, int attention, KvLayer kv, Rows out) {
   runners_[attention].Run(qkv, static_cast<const PagedKv&>(*kv.cache), kv.layer, out);
 }
 
-void CpuBackend::Sample(Rows logits, std::span<const Draw> draws, std::span<Sampled> results) {
+void CpuBackend::Sample(Rows logits, std::span<const SamplingRequest> requests,
+                        std::span<SampledToken> results) {
   pool_.ParallelFor(logits.count, [&](int row, int thread) {
-    results[row] = samplers_[thread].Sample({logits[row], logits[row + 1]}, draws[row]);
+    results[row] = samplers_[thread].Sample({logits[row], logits[row + 1]}, requests[row]);
   });
 }
 
-std::shared_ptr<Backend> MakeCpuBackend(const KernelSet& kernels, int threads, PlanCache& plans) {
+std::shared_ptr<Backend> MakeCpuBackend(const KernelSet& kernels, int threads,
+                                        plan::PlanCache& plans) {
   struct Owner {
-    Owner(const KernelSet& kernels, int threads, PlanCache& plans)
+    Owner(const KernelSet& kernels, int threads, plan::PlanCache& plans)
         : pool(threads), backend(kernels, pool, plans) {}
     ThreadPool pool;
     CpuBackend backend;
@@ -119,4 +121,4 @@ std::shared_ptr<Backend> MakeCpuBackend(const KernelSet& kernels, int threads, P
   return {owner, &owner->backend};
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu

@@ -3,23 +3,23 @@
 #include <deque>
 #include <vector>
 
-#include "kernels/attention/plan_cache.h"
+#include "base/thread_pool.h"
 #include "kernels/cpu/attention_runner.h"
 #include "kernels/cpu/expert_mixer.h"
 #include "kernels/cpu/products.h"
 #include "kernels/cpu/sampler.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/simd/kernel_set.h"
-#include "kernels/cpu/thread_pool.h"
 #include "kernels/host_backend.h"
+#include "kernels/plan/plan_cache.h"
 
-namespace sardine {
+namespace sardine::kernels::cpu {
 
 // Cuts each operation into tasks for a set of SIMD kernels. The pool and the cache of plans must
 // outlive it.
 class CpuBackend : public HostBackend {
  public:
-  CpuBackend(const KernelSet& kernels, ThreadPool& pool, PlanCache& plans);
+  CpuBackend(const KernelSet& kernels, ThreadPool& pool, plan::PlanCache& plans);
 
   std::string Name() const override;
   absl::StatusOr<const Matrix*> LoadMatrix(const MatrixSource& source) override;
@@ -35,14 +35,15 @@ class CpuBackend : public HostBackend {
                   Rows out) override;
   void RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) override;
   void Attend(Rows qkv, int attention, KvLayer kv, Rows out) override;
-  void Sample(Rows logits, std::span<const Draw> draws, std::span<Sampled> results) override;
+  void Sample(Rows logits, std::span<const SamplingRequest> requests,
+              std::span<SampledToken> results) override;
 
  private:
   void ForEachRow(int rows, absl::FunctionRef<void(int row, int thread)> body);
 
   const KernelSet kernels_;
   ThreadPool& pool_;
-  PlanCache& plans_;
+  plan::PlanCache& plans_;
   std::deque<PackedMatrix> matrices_;
   std::deque<PackedExperts> experts_;
   std::deque<PagedKv> caches_;
@@ -54,6 +55,7 @@ class CpuBackend : public HostBackend {
 };
 
 // One that has a pool of its own.
-std::shared_ptr<Backend> MakeCpuBackend(const KernelSet& kernels, int threads, PlanCache& plans);
+std::shared_ptr<Backend> MakeCpuBackend(const KernelSet& kernels, int threads,
+                                        plan::PlanCache& plans);
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-namespace sardine {
+namespace sardine::kernels::cpu {
 
 void ExpertMixer::Run(Rows in, Rows scores, const PackedExperts& experts, const ExpertRows& work,
                       Rows out) {
@@ -82,4 +82,4 @@ void ExpertMixer::Multiply(Rows in, const std::vector<PackedMatrix>& matrices, R
   products_.Run(list_);
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu

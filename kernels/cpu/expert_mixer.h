@@ -5,7 +5,7 @@
 
 #include "kernels/cpu/products.h"
 
-namespace sardine {
+namespace sardine::kernels::cpu {
 
 struct PackedExperts : Experts {
   std::vector<PackedMatrix> gate_up;
@@ -40,4 +40,4 @@ class ExpertMixer {
   Scratch weights_;  // By thread.
 };
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "kernels/base/integers.h"
+#include "base/integers.h"
 
-namespace sardine {
+namespace sardine::kernels::cpu {
 namespace {
 
 static_assert(kMatmulTaskRows <= kMaxIntegerRows);
@@ -122,4 +122,4 @@ void ProductRunner::Multiply(const Task& task, float* sums) const {
   kernels_.finish_matmul(matmul);
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu

@@ -4,11 +4,11 @@
 #include <span>
 #include <vector>
 
+#include "base/thread_pool.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/simd/kernel_set.h"
-#include "kernels/cpu/thread_pool.h"
 
-namespace sardine {
+namespace sardine::kernels::cpu {
 
 struct Product {
   Rows in;
@@ -58,4 +58,4 @@ class ProductRunner {
   Scratch sums_;  // By thread.
 };
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu

@@ -5,7 +5,7 @@
 #include <limits>
 #include <numeric>
 
-namespace sardine {
+namespace sardine::kernels::cpu {
 namespace {
 
 // Tokens that a vector pass can rule out together.
@@ -21,24 +21,24 @@ std::span<const float> BlockAt(std::span<const float> values, size_t start) {
 
 }  // namespace
 
-Sampled Sampler::Sample(std::span<const float> logits, const Draw& draw) {
+SampledToken Sampler::Sample(std::span<const float> logits, const SamplingRequest& request) {
   if (!kernels_.all_finite(logits)) return {};
-  const std::span<const float> allowed = logits.first(draw.vocabulary);
+  const std::span<const float> allowed = logits.first(request.vocabulary);
   std::span<const float> adjusted = allowed;
-  const bool draws = draw.given == kNoToken;
-  if (draws && AdjustsLogits(draw)) {
+  const bool requests = request.given == kNoToken;
+  if (requests && AdjustsLogits(request)) {
     adjusted_.assign(allowed.begin(), allowed.end());
-    AdjustLogits(draw, adjusted_);
+    AdjustLogits(request, adjusted_);
     adjusted = adjusted_;
   }
-  Sampled sampled = {.token = draws ? Pick(adjusted, draw) : draw.given};
-  if (sampled.token == kNoToken || draw.params->top_logprobs < 0) return sampled;
+  SampledToken sampled = {.token = requests ? Pick(adjusted, request) : request.given};
+  if (sampled.token == kNoToken || request.params->top_logprobs < 0) return sampled;
 
   weights_.resize(logits.size());
   const float best = kernels_.max(logits);
   const double log_total = best + std::log(kernels_.exp_sum(logits, best, 1, weights_.data()));
   sampled.logprob = static_cast<float>(logits[sampled.token] - log_total);
-  FindBest(allowed, draw.params->top_logprobs);
+  FindBest(allowed, request.params->top_logprobs);
   std::sort(candidates_.begin(), candidates_.end());
   for (const Candidate& candidate : candidates_) {
     sampled.top.push_back({candidate.token, static_cast<float>(candidate.logit - log_total)});
@@ -46,12 +46,13 @@ Sampled Sampler::Sample(std::span<const float> logits, const Draw& draw) {
   return sampled;
 }
 
-int32_t Sampler::Pick(std::span<const float> logits, const Draw& draw) {
-  const SamplingParams& params = *draw.params;
+int32_t Sampler::Pick(std::span<const float> logits, const SamplingRequest& request) {
+  const SamplingParams& params = *request.params;
   const float best = kernels_.max(logits);
   if (!std::isfinite(best)) return kNoToken;
   if (params.greedy()) return FindBetween(logits, best, INFINITY).front();
-  if (params.top_k <= 0 || params.top_k >= std::ssize(logits)) return PickAmong(logits, best, draw);
+  if (params.top_k <= 0 || params.top_k >= std::ssize(logits))
+    return PickAmong(logits, best, request);
 
   FindBest(logits, params.top_k);
   std::ranges::sort(candidates_, {}, &Candidate::token);
@@ -61,16 +62,17 @@ int32_t Sampler::Pick(std::span<const float> logits, const Draw& draw) {
     top_logits_.push_back(candidate.logit);
     top_tokens_.push_back(candidate.token);
   }
-  return top_tokens_[PickAmong(top_logits_, best, draw)];
+  return top_tokens_[PickAmong(top_logits_, best, request)];
 }
 
-int32_t Sampler::PickAmong(std::span<const float> logits, float best, const Draw& draw) {
-  const SamplingParams& params = *draw.params;
+int32_t Sampler::PickAmong(std::span<const float> logits, float best,
+                           const SamplingRequest& request) {
+  const SamplingParams& params = *request.params;
   weights_.resize(logits.size());
   const double total = kernels_.exp_sum(logits, best, 1 / params.temperature, weights_.data());
   const float least = params.top_p < 1 ? KeepShare(logits, total, params.top_p) : 0;
   return Locate(std::max({least, params.min_p, std::numeric_limits<float>::min()}),
-                UniformOf(draw));
+                UniformOf(request));
 }
 
 // Bisects for the weight of the last token that is kept, and ranks only the few that are close.
@@ -171,4 +173,4 @@ double Sampler::WeightOf(std::span<const Candidate> candidates) const {
   return sum;
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu

@@ -6,7 +6,7 @@
 #include "kernels/cpu/simd/kernel_set.h"
 #include "kernels/sampling.h"
 
-namespace sardine {
+namespace sardine::kernels::cpu {
 
 // The steps of sampling.h in a few vector passes over the vocabulary, which is never sorted. An
 // object holds only working memory, for one thread.
@@ -14,7 +14,7 @@ class Sampler {
  public:
   explicit Sampler(const KernelSet& kernels) : kernels_(kernels) {}
 
-  Sampled Sample(std::span<const float> logits, const Draw& draw);
+  SampledToken Sample(std::span<const float> logits, const SamplingRequest& request);
 
  private:
   struct Candidate {
@@ -27,9 +27,9 @@ class Sampler {
     }
   };
 
-  int32_t Pick(std::span<const float> logits, const Draw& draw);
+  int32_t Pick(std::span<const float> logits, const SamplingRequest& request);
   // All that follows top-k. `best` is the largest of `logits`, into which it returns an index.
-  int32_t PickAmong(std::span<const float> logits, float best, const Draw& draw);
+  int32_t PickAmong(std::span<const float> logits, float best, const SamplingRequest& request);
   // Top-p. It keeps the tokens that weigh at least the result, once it has set some weights to 0.
   float KeepShare(std::span<const float> logits, double total, double share);
   // The token that `uniform` falls on, among those that weigh at least `least`.
@@ -49,4 +49,4 @@ class Sampler {
   std::vector<Candidate> candidates_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu

@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "kernels/base/integers.h"
+#include "base/integers.h"
 
-namespace sardine {
+namespace sardine::kernels::cpu {
 
 // Working memory in equal parts, such as one for each thread. Each part starts on a cache line.
 class Scratch {
@@ -28,4 +28,4 @@ class Scratch {
   int64_t lines_each_ = 0;
 };
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu

@@ -1,14 +1,13 @@
 if(SARDINE_HAS_CUDA)
   sardine_library(cuda
     SOURCES attention.cu attention_general.cu attention_schedule.cc context.cc cuda_backend.cc
-            device_plans.cc device_weights.cc draws.cc experts.cu gpu_attention.cc matmul.cu
-            rowwise.cu sampler.cu staging.cu step_runner.cc transfer.cc
-    DEPS sardine::backend
-    PRIVATE_DEPS absl::function_ref)
+            device_plans.cc device_weights.cc experts.cu gpu_attention.cc matmul.cu
+            rowwise.cu sampler.cu sampling_requests.cc staging.cu step_runner.cc transfer.cc
+    DEPS sardine::plan)
   target_include_directories(sardine_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 endif()
 
-sardine_library(no_cuda SOURCES no_cuda.cc DEPS sardine::backend)
+sardine_library(no_cuda SOURCES no_cuda.cc DEPS sardine::plan)
 if(NOT SARDINE_HAS_CUDA)
   add_library(sardine::cuda ALIAS sardine_no_cuda)
 endif()

@@ -7,7 +7,7 @@
 #include "kernels/cuda/int8_kv.cuh"
 #include "kernels/cuda/kernel_launch.cuh"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 namespace {
 
 using attention::kThreads;
@@ -174,10 +174,10 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type)> {
 // A band's runs are neighbours, and at most one of them is full.
 __device__ __forceinline__ AttentionWork WorkOf(const DevicePlan& plan, int index,
                                                 const AttentionWork* planned) {
-  const QueryTile tile = Load(plan.tiles + index);
+  const plan::QueryTile tile = Load(plan.tiles + index);
   AttentionWork work = Load(planned + tile.sequence).Part(tile.queries);
   for (int i = tile.runs.begin; i < tile.runs.end; ++i) {
-    const KeyRun run = Load(plan.runs + i);
+    const plan::KeyRun run = Load(plan.runs + i);
     if (i == tile.runs.begin) work.tiles.begin = run.tiles.begin;
     work.tiles.end = run.tiles.end;
     if (run.full) work.full = run.tiles;
@@ -291,4 +291,4 @@ LaunchPtr FoldSpreadRows(const AttentionArgs& args, int multiprocessors) {
   return MakeLaunch(FoldKernel, {{4 * multiprocessors, 1, 1}, kThreads}, args);
 }
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

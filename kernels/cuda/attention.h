@@ -1,10 +1,10 @@
 #pragma once
 
-#include "kernels/attention/plan.h"
 #include "kernels/cuda/device_rows.h"
 #include "kernels/cuda/launch.h"
+#include "kernels/plan/plan.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 // What a block does for each KV head.
 struct AttentionWork {
@@ -53,8 +53,8 @@ struct AttentionStep {
 };
 
 struct DevicePlan {
-  const QueryTile* tiles = nullptr;
-  const KeyRun* runs = nullptr;
+  const plan::QueryTile* tiles = nullptr;
+  const plan::KeyRun* runs = nullptr;
   int32_t size = 0;
 
   bool operator==(const DevicePlan&) const = default;
@@ -93,4 +93,4 @@ LaunchPtr Attend(const AttentionArgs& args, int multiprocessors);
 // Writes the output of the spread rows.
 LaunchPtr FoldSpreadRows(const AttentionArgs& args, int multiprocessors);
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

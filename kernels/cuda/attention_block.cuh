@@ -4,10 +4,10 @@
 
 #include <array>
 
-#include "kernels/attention/terms.h"
 #include "kernels/cuda/softmax_state.cuh"
+#include "kernels/plan/terms.h"
 
-namespace sardine::gpu::attention {
+namespace sardine::kernels::gpu::attention {
 
 inline constexpr int kWarps = 4;
 inline constexpr int kThreads = kWarps * kWarpSize;
@@ -160,7 +160,8 @@ class Block {
     }
   }
 
-  __device__ __forceinline__ void WriteLse(const RowTotal& total, int64_t row, int head) const {
+  __device__ __forceinline__ void WriteLse(const plan::RowTotal& total, int64_t row,
+                                           int head) const {
     if (args_.lse == nullptr || Lane() % 4 != 0) return;
     Store(args_.lse + row * (args_.out.width / args_.kv.head_dim) + head, total.Lse());
   }
@@ -189,4 +190,4 @@ LaunchPtr ForKernelOf(const DeviceKv& kv, const Args&... args) {
   }
 }
 
-}  // namespace sardine::gpu::attention
+}  // namespace sardine::kernels::gpu::attention

@@ -4,14 +4,14 @@
 #include "kernels/cuda/attention_block.cuh"
 #include "kernels/cuda/kernel_launch.cuh"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 namespace {
 
 using attention::kThreads;
 
 struct GeneralTask {
   attention::Task task;
-  QueryTile tile;
+  plan::QueryTile tile;
   int32_t sequence;
   int32_t first_row;  // Of the sequence.
   int32_t offset;     // Its first query's position.
@@ -20,7 +20,7 @@ struct GeneralTask {
 };
 static_assert(sizeof(GeneralTask) <= attention::kTasksBytes);
 
-__device__ __forceinline__ float ValueOf(const PerHead& term, float absent, int sequence,
+__device__ __forceinline__ float ValueOf(const plan::PerHead& term, float absent, int sequence,
                                          int head) {
   return term.data == nullptr ? absent : Load(term.At(sequence, head));
 }
@@ -63,7 +63,7 @@ class GeneralBlock : public attention::Block<Type, Dim, 1> {
   struct Cursor {
     bool valid;
     int index;  // Of the run.
-    KeyRun run;
+    plan::KeyRun run;
     int tile;
   };
 
@@ -76,7 +76,7 @@ class GeneralBlock : public attention::Block<Type, Dim, 1> {
 
   __device__ __forceinline__ Cursor StartOf(int index) const {
     if (index >= Load(&own_->tile.runs.end)) return {};
-    const KeyRun run = Load(general_.common.plan.runs + index);
+    const plan::KeyRun run = Load(general_.common.plan.runs + index);
     return {true, index, run, run.tiles.begin};
   }
 
@@ -117,7 +117,7 @@ class GeneralBlock : public attention::Block<Type, Dim, 1> {
 
   __device__ __forceinline__ void ChangeScores(const Cursor& at, const Row& row, int r,
                                                Scores& scores) const {
-    const Terms& terms = general_.terms;
+    const plan::Terms& terms = general_.terms;
     const int sequence = Load(&own_->sequence);
     const float scale = Load(&own_->scale);
     const float cap = terms.softcap * kLog2E;
@@ -136,7 +136,7 @@ class GeneralBlock : public attention::Block<Type, Dim, 1> {
       if (terms.bias.data == nullptr && terms.slopes.data == nullptr) continue;
       const int key = KeyOf(at, i);
       if (terms.bias.data != nullptr) {
-        score += ToBase2(LoadAs(terms.bias.dtype, biases + key * terms.bias.key_stride));
+        score += plan::ToBase2(LoadAs(terms.bias.dtype, biases + key * terms.bias.key_stride));
       }
       score = fmaf(-slope, fabsf(static_cast<float>(position - key)), score);
     }
@@ -150,15 +150,15 @@ class GeneralBlock : public attention::Block<Type, Dim, 1> {
   // The draws are made in a loop of their own, so that Philox is compiled once and not per score.
   __device__ __forceinline__ void Drop(const Cursor& at, const Row& row, int r,
                                        Scores& weights) const {
-    const DropoutDraws& draws = general_.terms.dropout;
+    const plan::DropoutDraws& draws = general_.terms.dropout;
     uint32_t kept = 0;
-    DropoutDraws::Block block = {};
+    plan::DropoutDraws::Block block = {};
     SARDINE_KEEP_LOOP
     for (int i = 0, drawn = -1; i < kKeys / 4; ++i) {
       if ((row.visible >> BitOf(i) & 1) == 0) continue;
       const int key = KeyOf(at, i);
-      if (key / DropoutDraws::kKeysPerBlock != drawn) {
-        drawn = key / DropoutDraws::kKeysPerBlock;
+      if (key / plan::DropoutDraws::kKeysPerBlock != drawn) {
+        drawn = key / plan::DropoutDraws::kKeysPerBlock;
         block = draws.BlockOf(Load(&own_->sequence), row.head, row.query, key);
       }
       kept |= (draws.Keeps(block, key) ? 1U : 0U) << i;
@@ -191,7 +191,7 @@ class GeneralBlock : public attention::Block<Type, Dim, 1> {
       if (place.query >= work.queries) continue;
       const float sink =
           ValueOf(general_.terms.sinks, -kInfinity, Load(&own_->sequence), place.head);
-      const RowTotal total(state.max[r], state.sum[r], sink);
+      const plan::RowTotal total(state.max[r], state.sum[r], sink);
       Base::WriteRow(state, r, work.row + place.query, place.head,
                      total.Scale() * Load(&own_->value_scale));
       Base::WriteLse(total, Load(&own_->first_row) + QueryOf(place.query), place.head);
@@ -204,13 +204,13 @@ class GeneralBlock : public attention::Block<Type, Dim, 1> {
 
 __device__ __forceinline__ GeneralTask TaskOf(const GeneralArgs& args, int dim) {
   const AttentionArgs& common = args.common;
-  const QueryTile tile = Load(common.plan.tiles + args.grid.TileOf(blockIdx.x));
+  const plan::QueryTile tile = Load(common.plan.tiles + args.grid.TileOf(blockIdx.x));
   const int32_t sequence = args.grid.SequenceOf(blockIdx.x, tile);
   const int32_t head = args.grid.FirstHeadOf(blockIdx.x, tile);
   const int32_t kv_head = head / (args.heads / common.kv.kv_heads);
   const AttentionWork whole = Load(args.sequences + sequence);
   const AttentionWork work = whole.Part(tile.queries);
-  const Terms& terms = args.terms;
+  const plan::Terms& terms = args.terms;
   const float scale = terms.scale * ValueOf(terms.q_scale, 1, sequence, kv_head) *
                       ValueOf(terms.k_scale, 1, sequence, kv_head);
   return {{work, work.Seen(common.mask), head, common.group, nullptr, args.pages + work.first_page,
@@ -248,4 +248,4 @@ LaunchPtr AttendGeneral(const GeneralArgs& args) {
   return attention::ForKernelOf<MakeGeneral>(args.common.kv, args);
 }
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

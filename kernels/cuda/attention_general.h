@@ -1,17 +1,17 @@
 #pragma once
 
-#include "kernels/attention/job.h"
 #include "kernels/cuda/attention.h"
+#include "kernels/plan/job.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 // All pointers are to device memory. Queries and outputs are in the plan's order, as are the keys
 // in their pages.
 struct GeneralArgs {
   AttentionArgs common;  // Its group is the grid's. Its scale, step and scratch are not used.
-  TaskGrid grid;
+  plan::TaskGrid grid;
   int32_t heads = 0;
-  Terms terms;
+  plan::Terms terms;
   const AttentionWork* sequences = nullptr;  // As AttentionStep::planned.
   const int32_t* pages = nullptr;
   const uint64_t* cells = nullptr;  // These three are the plan's, or null where it has none.
@@ -23,4 +23,4 @@ struct GeneralArgs {
 
 LaunchPtr AttendGeneral(const GeneralArgs& args);
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string_view>
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 namespace {
 
 void SortDearestFirst(std::vector<AttentionWork>& works) {
@@ -15,7 +15,7 @@ void SortDearestFirst(std::vector<AttentionWork>& works) {
 AttentionWork WithTiles(AttentionWork work, Band mask, int32_t tile_keys) {
   const Range by_all = {mask.Visible(work.position + work.queries - 1, work.key_length).begin,
                         mask.Visible(work.position, work.key_length).end};
-  work.tiles = TilesCovering(work.Seen(mask), tile_keys);
+  work.tiles = plan::TilesCovering(work.Seen(mask), tile_keys);
   work.full = {CeilDiv(by_all.begin, tile_keys), by_all.end / tile_keys};
   return work;
 }
@@ -33,7 +33,7 @@ class Spreader {
     SortDearestFirst(schedule_.decodes);
     std::vector<AttentionWork> spreading;
     for (const AttentionWork& whole : std::exchange(schedule_.decodes, {})) {
-      const int64_t splits = TilesCovering(whole.tiles, split_tiles_).size();
+      const int64_t splits = plan::TilesCovering(whole.tiles, split_tiles_).size();
       const bool spreads = splits > 1 && splits * whole.queries <= slots;
       if (spreads) slots -= splits * whole.queries;
       (spreads ? spreading : schedule_.decodes).push_back(whole);
@@ -53,7 +53,7 @@ class Spreader {
   }
 
   void Spread(AttentionWork whole) {
-    const Range splits = TilesCovering(whole.tiles, split_tiles_);
+    const Range splits = plan::TilesCovering(whole.tiles, split_tiles_);
     whole.spread = static_cast<int32_t>(schedule_.spread.size());
     for (int32_t query = 0; query < whole.queries; ++query, slot_ += splits.size()) {
       schedule_.spread.push_back({whole.row + query, splits.begin, {slot_, slot_ + splits.size()}});
@@ -130,4 +130,4 @@ AttentionSchedule ScheduleAttention(const Batch& batch, const AttentionSpec& spe
   return schedule;
 }
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

@@ -5,11 +5,11 @@
 #include "kernels/backend.h"
 #include "kernels/cuda/attention.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 // One kind of attention over one batch, cut into work for blocks. See AttentionStep.
 struct AttentionSchedule {
-  PlanKey key;  // Of the sequences that are planned.
+  plan::PlanKey key;  // Of the sequences that are planned.
   std::vector<AttentionWork> planned;
   std::vector<AttentionWork> decodes;
   std::vector<SpreadRow> spread;
@@ -24,4 +24,4 @@ bool IsPlanned(const Batch& batch, int sequence);
 // the same pages, go through it together, as many as a block has room for.
 AttentionSchedule ScheduleAttention(const Batch& batch, const AttentionSpec& spec, int64_t slots);
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

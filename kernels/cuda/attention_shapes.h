@@ -1,9 +1,9 @@
 // The sizes that the attention kernels are built for. This header needs no CUDA.
 #pragma once
 
-#include "kernels/base/integers.h"
+#include "base/integers.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 inline constexpr int kMaxHeadDim = 256;
 
@@ -25,4 +25,4 @@ inline constexpr int kGeneralRows = 64;
 // Up to so many new tokens after cached ones, such as a draft, are computed as decode rows are.
 inline constexpr int kShortChunk = 32;
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "kernels/base/integers.h"
-#include "kernels/base/status.h"
+#include "base/integers.h"
+#include "base/status.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 namespace {
 
@@ -132,4 +132,4 @@ absl::Status Buffer::Reserve(Context& context, int64_t bytes) {
   return absl::OkStatus();
 }
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

@@ -11,7 +11,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 using Memory = std::unique_ptr<std::byte, void (*)(void*)>;
 
@@ -70,4 +70,4 @@ class Buffer {
   int64_t bytes_ = 0;
 };
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

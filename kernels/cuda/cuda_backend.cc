@@ -8,17 +8,16 @@
 #include <numbers>
 #include <set>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "kernels/cuda/attention_schedule.h"
 #include "kernels/cuda/device_plans.h"
 #include "kernels/cuda/device_weights.h"
-#include "kernels/cuda/draws.h"
 #include "kernels/cuda/rowwise.h"
+#include "kernels/cuda/sampling_requests.h"
 #include "kernels/cuda/transfer.h"
 #include "kernels/synthetic.h"
 
-namespace sardine {
-namespace gpu {
+namespace sardine::kernels::gpu {
 namespace {
 
 // Floats for the splits of decode rows: on an H100, 8,000 splits of 32 heads of 128.
@@ -53,7 +52,7 @@ DeviceRows Floats(Rows rows) {
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(std::unique_ptr<Context> context, const CudaOptions& options, PlanCache& plans)
+  CudaBackend(std::unique_ptr<Context> context, const CudaOptions& options, plan::PlanCache& plans)
       : context_(std::move(context)),
         operands_(options.operands),
         multiprocessors_(options.multiprocessors > 0 ? options.multiprocessors
@@ -140,7 +139,7 @@ class CudaBackend final : public Backend {
 
   absl::Status EndStep() override {
     batch_ = nullptr;
-    const std::vector<PendingDraws> pending = std::exchange(pending_, {});
+    const std::vector<PendingSamples> pending = std::exchange(pending_, {});
     const std::vector<OverflowFlags> flags = std::exchange(overflow_flags_, {});
     overflowed_.clear();
     const absl::Status earlier = std::exchange(failure_, absl::OkStatus());
@@ -150,10 +149,10 @@ class CudaBackend final : public Backend {
       device_plans_.Forget();
       return results.status();
     }
-    for (const PendingDraws& group : pending) {
-      const auto* from = reinterpret_cast<const DrawResult*>(*results + group.offset);
-      for (size_t i = 0; i < group.draws.size(); ++i) {
-        group.results[i] = ReadResult(from[i], group.draws[i]);
+    for (const PendingSamples& group : pending) {
+      const auto* from = reinterpret_cast<const SampleResult*>(*results + group.offset);
+      for (size_t i = 0; i < group.requests.size(); ++i) {
+        group.results[i] = ReadResult(from[i], group.requests[i]);
       }
     }
     for (const OverflowFlags& group : flags) ReadOverflows(group, *results);
@@ -250,16 +249,18 @@ class CudaBackend final : public Backend {
     Record(gpu::Pool, {View(in), runs, pooling == Pooling::kMax, View(out)}, out);
   }
 
-  void Sample(Rows logits, std::span<const Draw> draws, std::span<Sampled> results) override {
+  void Sample(Rows logits, std::span<const SamplingRequest> requests,
+              std::span<SampledToken> results) override {
     if (logits.count == 0) return;
-    PendingDraws& pending = pending_.emplace_back(PendingDraws{.results = results});
-    for (const Draw& draw : draws) {
-      SARDINE_CHECK(draw.given >= kNoToken && draw.given < logits.width);
-      pending.draws.push_back(StageDraw(draw, step_));
+    PendingSamples& pending = pending_.emplace_back(PendingSamples{.results = results});
+    for (const SamplingRequest& request : requests) {
+      SARDINE_CHECK(request.given >= kNoToken && request.given < logits.width);
+      pending.requests.push_back(StageSamplingRequest(request, step_));
     }
     const RowCount rows = step_.Count(logits.count);
-    pending.offset = step_.ReserveResults(rows.most * int64_t{sizeof(DrawResult)});
-    const SampleArgs args = {Floats(logits), step_.StageFixed(pending.draws), pending.offset, rows};
+    pending.offset = step_.ReserveResults(rows.most * int64_t{sizeof(SampleResult)});
+    const SampleArgs args = {Floats(logits), step_.StageFixed(pending.requests), pending.offset,
+                             rows};
     step_.ReserveScratch(SampleScratchBytes(args, multiprocessors_));
     step_.Add(gpu::Sample(args, multiprocessors_));
   }
@@ -267,15 +268,15 @@ class CudaBackend final : public Backend {
  private:
   struct Attention {
     AttentionArgs args;  // Without the layer's own.
-    std::shared_ptr<const Plan> plan;
+    std::shared_ptr<const plan::Plan> plan;
     bool decodes = false;
     bool spreads = false;
   };
 
-  struct PendingDraws {
-    std::vector<DeviceDraw> draws;
+  struct PendingSamples {
+    std::vector<DeviceSamplingRequest> requests;
     int64_t offset = 0;
-    std::span<Sampled> results;
+    std::span<SampledToken> results;
   };
 
   // In the step's results. Stores of one shape share them, as all of a model's layers do.
@@ -338,7 +339,7 @@ class CudaBackend final : public Backend {
   const std::unique_ptr<Context> context_;
   const DType operands_;
   const int multiprocessors_;
-  PlanCache& plans_;
+  plan::PlanCache& plans_;
   Transfer transfer_;
   DeviceWeights weights_;
   StepRunner step_;
@@ -355,21 +356,20 @@ class CudaBackend final : public Backend {
   Fixed<int32_t> row_pages_;
   Fixed<int32_t> output_rows_;
   std::vector<Attention> attentions_;
-  std::vector<PendingDraws> pending_;
+  std::vector<PendingSamples> pending_;
   std::vector<OverflowFlags> overflow_flags_;
 };
 
 }  // namespace
-}  // namespace gpu
 
-absl::StatusOr<OpenedGpu> OpenCuda(const CudaOptions& options, PlanCache& plans) {
+absl::StatusOr<OpenedGpu> OpenCuda(const CudaOptions& options, plan::PlanCache& plans) {
   if (options.operands == DType::kF32) {
     return Unsupported("dtype is f32, and a GPU holds weights in bf16 or f16");
   }
-  ASSIGN_OR_RETURN(auto context, gpu::Context::Open());
-  auto backend = std::make_unique<gpu::CudaBackend>(std::move(context), options, plans);
+  ASSIGN_OR_RETURN(auto context, Context::Open());
+  auto backend = std::make_unique<CudaBackend>(std::move(context), options, plans);
   ASSIGN_OR_RETURN(const int64_t free_bytes, backend->AllocateScratch());
   return OpenedGpu{std::move(backend), free_bytes};
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::gpu

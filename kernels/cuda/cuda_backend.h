@@ -4,10 +4,10 @@
 
 #include <memory>
 
-#include "kernels/attention/plan_cache.h"
 #include "kernels/backend.h"
+#include "kernels/plan/plan_cache.h"
 
-namespace sardine {
+namespace sardine::kernels::gpu {
 
 struct CudaOptions {
   DType operands = DType::kBf16;  // Or f16. Weights of another type are converted to it.
@@ -21,6 +21,6 @@ struct OpenedGpu {
 
 // Opens the first visible device. The error is NotFound if there is none, or no driver, or no CUDA
 // in this build. `plans` must outlive the backend.
-absl::StatusOr<OpenedGpu> OpenCuda(const CudaOptions& options, PlanCache& plans);
+absl::StatusOr<OpenedGpu> OpenCuda(const CudaOptions& options, plan::PlanCache& plans);
 
-}  // namespace sardine
+}  // namespace sardine::kernels::gpu

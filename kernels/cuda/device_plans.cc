@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 namespace {
 
 // Copies an array out of the step's upload, to where it outlasts the step.
@@ -28,23 +28,24 @@ class KeepLaunch final : public Launch {
 
 }  // namespace
 
-absl::StatusOr<DevicePlan> DevicePlans::Get(const std::shared_ptr<const Plan>& plan,
+absl::StatusOr<DevicePlan> DevicePlans::Get(const std::shared_ptr<const plan::Plan>& plan,
                                             Context& context, StepRunner& step) {
-  const auto holding = [&](const std::shared_ptr<const Plan>& wanted) {
+  const auto holding = [&](const std::shared_ptr<const plan::Plan>& wanted) {
     return std::find_if(copies_.begin(), copies_.end(),
                         [&](const Copy& copy) { return copy.plan.lock() == wanted; });
   };
-  const size_t tile_bytes = plan->tiles.size() * sizeof(QueryTile);
+  const size_t tile_bytes = plan->tiles.size() * sizeof(plan::QueryTile);
   auto copy = holding(plan);
   const bool is_new = copy == copies_.end();
   if (is_new) {
     copy = holding(nullptr);
     if (copy == copies_.end()) copy = copies_.emplace(copy);
-    RETURN_IF_ERROR(copy->memory.Reserve(context, tile_bytes + plan->runs.size() * sizeof(KeyRun)));
+    RETURN_IF_ERROR(
+        copy->memory.Reserve(context, tile_bytes + plan->runs.size() * sizeof(plan::KeyRun)));
     copy->plan = plan;
   }
-  auto* tiles = reinterpret_cast<QueryTile*>(copy->memory.data());
-  auto* runs = reinterpret_cast<KeyRun*>(copy->memory.data() + tile_bytes);
+  auto* tiles = reinterpret_cast<plan::QueryTile*>(copy->memory.data());
+  auto* runs = reinterpret_cast<plan::KeyRun*>(copy->memory.data() + tile_bytes);
   if (is_new) {
     step.Add(std::make_unique<KeepLaunch>(step.StageVarying(plan->tiles), tiles));
     step.Add(std::make_unique<KeepLaunch>(step.StageVarying(plan->runs), runs));
@@ -56,4 +57,4 @@ void DevicePlans::Forget() {
   for (Copy& copy : copies_) copy.plan.reset();
 }
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

@@ -3,13 +3,13 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/base/dtype.h"
-#include "kernels/base/integers.h"
+#include "base/integers.h"
 #include "kernels/batch.h"
 #include "kernels/cuda/attention_shapes.h"
 #include "kernels/cuda/step.h"
+#include "kernels/dtype.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 // Rows start at multiples of 16 bytes, which is what cp.async copies. The elements between a row's
 // width and its pitch are always zero.
@@ -51,4 +51,4 @@ struct DeviceKv {
   bool operator==(const DeviceKv&) const = default;
 };
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

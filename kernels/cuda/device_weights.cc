@@ -4,11 +4,11 @@
 #include <future>
 #include <thread>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "kernels/cuda/quantized_blocks.h"
 #include "kernels/synthetic.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 namespace {
 
 // Quantized weights go to the device about so many bytes at a time.
@@ -174,4 +174,4 @@ absl::StatusOr<const Experts*> DeviceWeights::LoadExperts(const ExpertsSource& s
       DeviceExperts{{count, source.chosen, source.renormalize}, gate_up, down});
 }
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

@@ -6,7 +6,7 @@
 #include "kernels/cuda/experts.h"
 #include "kernels/cuda/transfer.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 // The products' arguments here lack their activations.
 
@@ -46,4 +46,4 @@ class DeviceWeights {
   RouteLists route_lists_;
 };
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

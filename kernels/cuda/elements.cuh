@@ -8,7 +8,7 @@
 #include "kernels/cuda/ptx.cuh"
 #include "kernels/cuda/step.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 inline constexpr int kWarpSize = 32;
 inline constexpr uint32_t kAllLanes = 0xFFFFFFFF;
@@ -113,4 +113,4 @@ __device__ __forceinline__ T ReduceBlock(T value, Combine combine = {}) {
   return ReduceLanes(value, combine);
 }
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

@@ -8,7 +8,7 @@
 #include "kernels/cuda/rank.cuh"
 #include "kernels/cuda/row_blocks.cuh"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 namespace {
 
 constexpr int kRowsPerBlock = 4;
@@ -171,4 +171,4 @@ std::vector<LaunchPtr> MixExperts(const ExpertsArgs& args, int multiprocessors) 
   return launches;
 }
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

@@ -5,7 +5,7 @@
 
 #include "kernels/cuda/matmul.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 // One block groups the rows, with a thread for each expert.
 inline constexpr int kMaxExperts = 1024;
@@ -41,4 +41,4 @@ struct ExpertsArgs {
 // Six launches, however many experts there are. No grid depends on the routes.
 std::vector<LaunchPtr> MixExperts(const ExpertsArgs& args, int multiprocessors);
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

@@ -5,13 +5,12 @@
 #include <deque>
 #include <numeric>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "kernels/cuda/attention_general.h"
 #include "kernels/cuda/staging.h"
 #include "kernels/cuda/transfer.h"
 
-namespace sardine {
-namespace gpu {
+namespace sardine::kernels::gpu {
 namespace {
 
 // Where each sequence's rows go.
@@ -21,12 +20,12 @@ struct Slots {
   std::vector<int32_t> key_rows;  // Each sequence starts a page.
 };
 
-Slots SlotsOf(const Job& job) {
-  const Problem& problem = job.problem;
+Slots SlotsOf(const plan::Job& job) {
+  const plan::Problem& problem = job.problem;
   const int64_t places = std::ssize(job.plan.key_order);
   Slots slots;
   for (int32_t b = 0; b < problem.placement.count(); ++b) {
-    const SequenceRows& rows = problem.placement.sequences[b];
+    const plan::SequenceRows& rows = problem.placement.sequences[b];
     const size_t first = slots.key_rows.size();
     slots.sequences.push_back({.row = rows.first_query,
                                .position = problem.OffsetOf(b),
@@ -49,7 +48,7 @@ Slots SlotsOf(const Job& job) {
 // One job. After a failure it does nothing more, and Run gives the first error.
 class Call {
  public:
-  Call(const Job& job, Context& context, Transfer& transfer, std::deque<Buffer>& buffers)
+  Call(const plan::Job& job, Context& context, Transfer& transfer, std::deque<Buffer>& buffers)
       : job_(job),
         problem_(job.problem),
         in_(*problem_.inputs),
@@ -188,7 +187,8 @@ class Call {
 
     std::vector<int32_t> pages(slots.key_rows.size() / kPageTokens);
     std::iota(pages.begin(), pages.end(), 0);
-    job_.variant == Variant::kPlain ? RunPlain(args, slots, pages) : RunGeneral(args, slots, pages);
+    job_.variant == plan::Variant::kPlain ? RunPlain(args, slots, pages)
+                                          : RunGeneral(args, slots, pages);
 
     staging.tensor = Halves(output);
     staging.size = problem_.value_dim;
@@ -215,7 +215,7 @@ class Call {
 
   void RunGeneral(const AttentionArgs& common, const Slots& slots,
                   const std::vector<int32_t>& pages) {
-    Terms terms = problem_.terms;
+    plan::Terms terms = problem_.terms;
     terms.bias.data = OnDevice(in_.bias);
     for (const auto& [term, tensor] :
          {std::pair(&terms.slopes, &in_.alibi_slopes), std::pair(&terms.sinks, &in_.sinks),
@@ -223,14 +223,14 @@ class Call {
           std::pair(&terms.v_scale, &in_.v_scale)}) {
       term->data = reinterpret_cast<const float*>(OnDevice(*tensor));
     }
-    const Plan& plan = job_.plan;
-    Enqueue(AttendGeneral({common, job_.grid, problem_.heads, terms, Upload(slots.sequences),
-                           Upload(pages), Upload(plan.cells), Upload(plan.query_order),
-                           Upload(plan.key_order)}));
+    const plan::Plan& plan = job_.plan;
+    Enqueue(gpu::AttendGeneral({common, job_.grid, problem_.heads, terms, Upload(slots.sequences),
+                                Upload(pages), Upload(plan.cells), Upload(plan.query_order),
+                                Upload(plan.key_order)}));
   }
 
-  const Job& job_;
-  const Problem& problem_;
+  const plan::Job& job_;
+  const plan::Problem& problem_;
   const AttentionInputs& in_;
   const int32_t dim_;
   Context& context_;
@@ -247,7 +247,7 @@ class CudaAttention final : public GpuAttention {
 
   int architecture() const override { return context_->architecture(); }
 
-  absl::Status Run(const Job& job) override {
+  absl::Status Run(const plan::Job& job) override {
     if (job.proceed && !job.proceed()) return absl::CancelledError();
     const absl::Status status = Call(job, *context_, transfer_, buffers_).Run();
     if (!status.ok()) buffers_.clear();  // Memory may be what is short.
@@ -261,11 +261,10 @@ class CudaAttention final : public GpuAttention {
 };
 
 }  // namespace
-}  // namespace gpu
 
 absl::StatusOr<std::unique_ptr<GpuAttention>> OpenGpuAttention() {
-  ASSIGN_OR_RETURN(auto context, gpu::Context::Open());
-  return std::make_unique<gpu::CudaAttention>(std::move(context));
+  ASSIGN_OR_RETURN(auto context, Context::Open());
+  return std::make_unique<CudaAttention>(std::move(context));
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::gpu

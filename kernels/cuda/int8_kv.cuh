@@ -3,7 +3,7 @@
 
 #include "kernels/cuda/shared_tile.cuh"
 
-namespace sardine::gpu::int8_kv {
+namespace sardine::kernels::gpu::int8_kv {
 
 // A byte is its integer plus this.
 inline constexpr int kOffset = 128;
@@ -68,4 +68,4 @@ struct Share {
   }
 };
 
-}  // namespace sardine::gpu::int8_kv
+}  // namespace sardine::kernels::gpu::int8_kv

@@ -7,7 +7,7 @@
 
 #include "kernels/cuda/launch.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 // Give its members in order: nvcc 12.0 mistranslates them by name.
 struct LaunchShape {
@@ -71,4 +71,4 @@ LaunchPtr MakeLaunch(void (*kernel)(Args, StepData), const LaunchShape& shape, c
   return std::make_unique<KernelLaunch<Args>>(kernel, shape, args);
 }
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

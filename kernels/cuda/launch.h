@@ -6,7 +6,7 @@
 
 #include "kernels/cuda/step.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 // Work for the device, held back until its step's data has been uploaded.
 class Launch {
@@ -21,4 +21,4 @@ class Launch {
 
 using LaunchPtr = std::unique_ptr<Launch>;
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

@@ -1,7 +1,7 @@
 // Which tile a product takes.
 #include "kernels/cuda/matmul_kernel.cuh"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 namespace {
 
 using matmul::Tiling;
@@ -55,4 +55,4 @@ LaunchPtr Matmul(const MatmulArgs& args, int multiprocessors) {
                                                   : WithOneOf<Tilings<true>>(args, multiprocessors);
 }
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

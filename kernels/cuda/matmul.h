@@ -4,7 +4,7 @@
 #include "kernels/cuda/device_rows.h"
 #include "kernels/cuda/launch.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 // Blocks of at least 16 weight rows go along the grid's y.
 inline constexpr int kMaxWeightRows = 16 * 65535;
@@ -47,4 +47,4 @@ struct MatmulArgs {
 
 LaunchPtr Matmul(const MatmulArgs& args, int multiprocessors);
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

@@ -13,7 +13,7 @@
 #include "kernels/cuda/quantized_tile.cuh"
 #include "kernels/cuda/shared_tile.cuh"
 
-namespace sardine::gpu::matmul {
+namespace sardine::kernels::gpu::matmul {
 
 // A block's share of the product, the grid of warps that makes it, and the tiles of `Depth` inputs
 // that are in shared memory or on their way at once.
@@ -269,4 +269,4 @@ LaunchPtr LaunchOf(const MatmulArgs& args) {
       args);
 }
 
-}  // namespace sardine::gpu::matmul
+}  // namespace sardine::kernels::gpu::matmul

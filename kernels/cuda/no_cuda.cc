@@ -1,7 +1,7 @@
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/cuda/gpu_attention.h"
 
-namespace sardine {
+namespace sardine::kernels::gpu {
 namespace {
 
 absl::Status NoCuda() {
@@ -11,10 +11,10 @@ absl::Status NoCuda() {
 
 }  // namespace
 
-absl::StatusOr<OpenedGpu> OpenCuda(const CudaOptions& /*options*/, PlanCache& /*plans*/) {
+absl::StatusOr<OpenedGpu> OpenCuda(const CudaOptions& /*options*/, plan::PlanCache& /*plans*/) {
   return NoCuda();
 }
 
 absl::StatusOr<std::unique_ptr<GpuAttention>> OpenGpuAttention() { return NoCuda(); }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::gpu

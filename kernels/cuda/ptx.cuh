@@ -5,14 +5,14 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/base/dtype.h"
+#include "kernels/dtype.h"
 
 #define SARDINE_UNROLL _Pragma("unroll")
 #define SARDINE_UNROLL_8 _Pragma("unroll 8")
 #define SARDINE_KEEP_LOOP _Pragma("unroll 1")
 
 // NOLINTBEGIN(bugprone-branch-clone): it does not compare the text of assembly.
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 // The block's dynamic shared memory.
 __device__ __forceinline__ std::byte* SharedMemory() {
@@ -135,5 +135,5 @@ __device__ __forceinline__ float Exp2(float x) {
   return power;
 }
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu
 // NOLINTEND(bugprone-branch-clone)

@@ -6,10 +6,10 @@
 // past the matrix are zeros.
 #pragma once
 
-#include "kernels/base/integers.h"
+#include "base/integers.h"
 #include "kernels/quantize.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 inline constexpr int kBandRows = 16;
 
@@ -46,4 +46,4 @@ struct QuantizedBlock {
   }
 };
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

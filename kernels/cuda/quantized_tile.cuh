@@ -6,7 +6,7 @@
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/quantized_blocks.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 // The integers in the low `Bits` of each half of `word`, exactly. Put into the mantissa of a number
 // whose last place is worth 1, an integer is added to it, and that number is then taken away.
@@ -94,4 +94,4 @@ __device__ __forceinline__ float2 LoadQuantizedPair(const DeviceRows& rows, Quan
   return {value(place.shift), value(place.shift + 16)};
 }
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

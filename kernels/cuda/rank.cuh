@@ -3,7 +3,7 @@
 
 #include "kernels/cuda/elements.cuh"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 // A logit and its index as one number, which is larger for the higher logit and then for the lower
 // index. No two indices tie, even with logits that are NaN, and 0 is below them all.
@@ -26,4 +26,4 @@ struct Better {
   __device__ Rank operator()(Rank a, Rank b) const { return a > b ? a : b; }
 };
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

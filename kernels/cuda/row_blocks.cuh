@@ -5,7 +5,7 @@
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/kernel_launch.cuh"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 // A block for each row. Its size fixes the order of a row's sums, and so depends on the width
 // alone.
@@ -15,4 +15,4 @@ inline LaunchShape RowBlocks(const RowCount& rows, int width) {
 
 __device__ __forceinline__ int Row() { return static_cast<int>(blockIdx.x); }
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

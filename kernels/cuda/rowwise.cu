@@ -3,7 +3,7 @@
 #include "kernels/cuda/row_blocks.cuh"
 #include "kernels/cuda/rowwise.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 namespace {
 
 constexpr int kHeadsPerBlock = 4;
@@ -250,4 +250,4 @@ LaunchPtr Pool(const PoolArgs& args) {
                     args);
 }
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

@@ -5,7 +5,7 @@
 #include "kernels/cuda/launch.h"
 #include "kernels/quantize.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 // out[i] = or += scale * from[indices[i]].
 struct CopyRowsArgs {
@@ -84,4 +84,4 @@ LaunchPtr AddNorm(const AddNormArgs& args);
 LaunchPtr RopeStore(const RopeStoreArgs& args);
 LaunchPtr Pool(const PoolArgs& args);
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

@@ -6,7 +6,7 @@
 #include "kernels/cuda/rank.cuh"
 #include "kernels/cuda/sampler.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 namespace {
 
 // In shared memory, after ReduceBlock's part: a list of ranks that threads append to in any order.
@@ -131,19 +131,19 @@ __device__ uint64_t ShareOf(uint64_t total, double share) {
   return part < 1 ? 1 : (part > total ? total : part);
 }
 
-__device__ int32_t Pick(const Logits& logits, Rank best, const DeviceDraw& draw) {
-  if (draw.given != kNoToken) return draw.given;
+__device__ int32_t Pick(const Logits& logits, Rank best, const DeviceSamplingRequest& request) {
+  if (request.given != kNoToken) return request.given;
   if (!isfinite(LogitOf(best))) return kNoToken;
-  if (draw.temperature == 0) return IndexOf(best);
-  Weigh weigh = {LogitOf(best), 1 / draw.temperature};
+  if (request.temperature == 0) return IndexOf(best);
+  Weigh weigh = {LogitOf(best), 1 / request.temperature};
   int begin = 0;
-  int end = draw.vocabulary;
-  if (draw.top_k > 0 && draw.top_k < end) weigh.worst = logits.KthBest(best, draw.top_k);
-  if (draw.top_p < 1) {
-    weigh.worst = logits.Reach(best, ShareOf(logits.Total(0, end, weigh), draw.top_p), weigh);
+  int end = request.vocabulary;
+  if (request.top_k > 0 && request.top_k < end) weigh.worst = logits.KthBest(best, request.top_k);
+  if (request.top_p < 1) {
+    weigh.worst = logits.Reach(best, ShareOf(logits.Total(0, end, weigh), request.top_p), weigh);
   }
-  weigh.least = draw.min_p;
-  for (uint64_t left = ShareOf(logits.Total(0, end, weigh), draw.uniform); end - begin > 1;) {
+  weigh.least = request.min_p;
+  for (uint64_t left = ShareOf(logits.Total(0, end, weigh), request.uniform); end - begin > 1;) {
     const int middle = (begin + end) / 2;
     const uint64_t first_half = logits.Total(begin, middle, weigh);
     if (first_half >= left) {
@@ -158,76 +158,76 @@ __device__ int32_t Pick(const Logits& logits, Rank best, const DeviceDraw& draw)
 
 // Each element of `out` first holds a mark: 1 for a token in the prompt, and 2 for each time that
 // it is in the output.
-__device__ void Adjust(const float* logits, const DeviceDraw& draw, const StepData& step,
-                       float* out) {
+__device__ void Adjust(const float* logits, const DeviceSamplingRequest& request,
+                       const StepData& step, float* out) {
   int* marks = As<int>(out);
-  const auto known = [&](int32_t token) { return token >= 0 && token < draw.vocabulary; };
-  for (int i = Thread(); i < draw.vocabulary; i += Threads()) Store(marks + i, 0);
+  const auto known = [&](int32_t token) { return token >= 0 && token < request.vocabulary; };
+  for (int i = Thread(); i < request.vocabulary; i += Threads()) Store(marks + i, 0);
   __syncthreads();
-  for (int i = Thread(); i < draw.history.size; i += Threads()) {
-    const int32_t token = Load(draw.history.In(step) + i);
+  for (int i = Thread(); i < request.history.size; i += Threads()) {
+    const int32_t token = Load(request.history.In(step) + i);
     if (!known(token)) continue;
-    if (i < draw.prompt_length) {
+    if (i < request.prompt_length) {
       atomicOr(marks + token, 1);
     } else {
       atomicAdd(marks + token, 2);
     }
   }
   __syncthreads();
-  for (int i = Thread(); i < draw.vocabulary; i += Threads()) {
+  for (int i = Thread(); i < request.vocabulary; i += Threads()) {
     float logit = Load(logits + i);
     const int mark = Load(marks + i);
     const int times = mark / 2;
     if (mark > 0)
-      logit = logit > 0 ? logit / draw.repetition_penalty : logit * draw.repetition_penalty;
-    if (times > 0) logit -= draw.frequency_penalty * times + draw.presence_penalty;
+      logit = logit > 0 ? logit / request.repetition_penalty : logit * request.repetition_penalty;
+    if (times > 0) logit -= request.frequency_penalty * times + request.presence_penalty;
     Store(out + i, logit);
   }
   __syncthreads();
-  for (int i = Thread(); i < draw.bias.size; i += Threads()) {
-    const TokenValue bias = Load(draw.bias.In(step) + i);
+  for (int i = Thread(); i < request.bias.size; i += Threads()) {
+    const TokenValue bias = Load(request.bias.In(step) + i);
     if (known(bias.token)) Store(out + bias.token, Load(out + bias.token) + bias.value);
   }
   __syncthreads();
-  for (int i = Thread(); i < draw.forbidden.size; i += Threads()) {
-    const int32_t token = Load(draw.forbidden.In(step) + i);
+  for (int i = Thread(); i < request.forbidden.size; i += Threads()) {
+    const int32_t token = Load(request.forbidden.In(step) + i);
     if (known(token)) Store(out + token, -kInfinity);
   }
   __syncthreads();
-  if (!draw.masked) return;
-  for (int token = Thread(); token < draw.vocabulary; token += Threads()) {
+  if (!request.masked) return;
+  for (int token = Thread(); token < request.vocabulary; token += Threads()) {
     const int word = token / 32;
-    const uint32_t bits = word < draw.allowed.size ? Load(draw.allowed.In(step) + word) : 0;
+    const uint32_t bits = word < request.allowed.size ? Load(request.allowed.In(step) + word) : 0;
     if ((bits >> (token % 32) & 1) == 0) Store(out + token, -kInfinity);
   }
   __syncthreads();
 }
 
-__device__ void DrawOne(const float* row, int width, const DeviceDraw& draw, const StepData& step,
-                        DrawResult* result) {
+__device__ void DrawOne(const float* row, int width, const DeviceSamplingRequest& request,
+                        const StepData& step, SampleResult* result) {
   const Logits all(row, width);
-  const Logits allowed(row, draw.vocabulary);
+  const Logits allowed(row, request.vocabulary);
   const Rank best_of_all = all.Best(/*finite=*/true);
   if (!isfinite(LogitOf(best_of_all))) {
     if (Thread() == 0) Store(&result->drawn, TokenValue());
     return;
   }
-  const Rank best = IndexOf(best_of_all) < draw.vocabulary ? best_of_all : allowed.Best();
+  const Rank best = IndexOf(best_of_all) < request.vocabulary ? best_of_all : allowed.Best();
 
   float* scratch = As<float>(step.scratch) + int64_t{blockIdx.x} * width;
-  if (draw.adjusts) Adjust(row, draw, step, scratch);
-  const Logits adjusted(draw.adjusts ? scratch : row, draw.vocabulary);
-  const int32_t token = Pick(adjusted, draw.adjusts ? adjusted.Best() : best, draw);
+  if (request.adjusts) Adjust(row, request, step, scratch);
+  const Logits adjusted(request.adjusts ? scratch : row, request.vocabulary);
+  const int32_t token = Pick(adjusted, request.adjusts ? adjusted.Best() : best, request);
   if (Thread() == 0) Store(&result->drawn, {token, token == kNoToken ? 0 : Load(row + token)});
-  if (draw.top_logprobs < 0) return;
+  if (request.top_logprobs < 0) return;
 
   const uint64_t total = all.Total(0, width, Weigh{LogitOf(best_of_all)});
   if (Thread() == 0) {
     Store(&result->best, LogitOf(best_of_all));
     Store(&result->total, total);
   }
-  if (draw.top_logprobs == 0) return;
-  if (Thread() < allowed.List(allowed.KthBest(best, draw.top_logprobs), best)) {
+  if (request.top_logprobs == 0) return;
+  if (Thread() < allowed.List(allowed.KthBest(best, request.top_logprobs), best)) {
     const Rank rank = Load(Shortlist::Ranks() + Thread());
     Store(&result->top[Thread()], {IndexOf(rank), LogitOf(rank)});
   }
@@ -236,8 +236,8 @@ __device__ void DrawOne(const float* row, int width, const DeviceDraw& draw, con
 __global__ void __launch_bounds__(1024) SampleKernel(SampleArgs args, StepData step) {
   const int rows = CountOf(args.rows, step);
   for (int row = static_cast<int>(blockIdx.x); row < rows; row += static_cast<int>(gridDim.x)) {
-    DrawOne(args.logits.Row<float>(row), args.logits.width, Load(args.draws.In(step) + row), step,
-            As<DrawResult>(step.results + args.results) + row);
+    DrawOne(args.logits.Row<float>(row), args.logits.width, Load(args.requests.In(step) + row),
+            step, As<SampleResult>(step.results + args.results) + row);
   }
 }
 
@@ -260,4 +260,4 @@ int64_t SampleScratchBytes(const SampleArgs& args, int multiprocessors) {
   return int64_t{BlocksOf(args, multiprocessors)} * args.logits.width * int64_t{sizeof(float)};
 }
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

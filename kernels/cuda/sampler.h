@@ -5,7 +5,7 @@
 #include "kernels/cuda/launch.h"
 #include "kernels/sampling.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 // Weights are summed as whole multiples of 1 / kWeightUnit, so that their order does not matter.
 inline constexpr float kWeightUnit = 0x1p40F;
@@ -15,7 +15,7 @@ struct TokenValue {
   float value = 0;
 };
 
-struct DeviceDraw {
+struct DeviceSamplingRequest {
   double uniform = 0;
   float temperature = 0;  // 0 is greedy.
   int32_t top_k = 0;
@@ -38,7 +38,7 @@ struct DeviceDraw {
 };
 
 // The values are logits as the model gave them. All but `drawn` is only for logprobs.
-struct DrawResult {
+struct SampleResult {
   TokenValue drawn;
   float best = 0;
   uint64_t total = 0;               // The sum of exp(logit - best), in units.
@@ -47,7 +47,7 @@ struct DrawResult {
 
 struct SampleArgs {
   DeviceRows logits;
-  Fixed<DeviceDraw> draws;
+  Fixed<DeviceSamplingRequest> requests;
   int64_t results = 0;  // An offset into the step's.
   RowCount rows;
 
@@ -59,4 +59,4 @@ LaunchPtr Sample(const SampleArgs& args, int multiprocessors);
 // What that takes of the step's scratch.
 int64_t SampleScratchBytes(const SampleArgs& args, int multiprocessors);
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

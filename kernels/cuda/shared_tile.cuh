@@ -2,7 +2,7 @@
 
 #include "kernels/cuda/elements.cuh"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 // What one thread copies, and one row of one of ldmatrix's matrices: 16 bytes.
 inline constexpr int kChunk = 8;
@@ -46,4 +46,4 @@ struct SharedTile {
   }
 };
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

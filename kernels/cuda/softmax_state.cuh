@@ -6,7 +6,7 @@
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/shared_tile.cuh"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 inline constexpr float kLog2E = std::numbers::log2e_v<float>;
 
@@ -208,4 +208,4 @@ struct SoftmaxState {
   }
 };
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

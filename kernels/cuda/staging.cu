@@ -5,7 +5,7 @@
 #include "kernels/cuda/kernel_launch.cuh"
 #include "kernels/cuda/shared_tile.cuh"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 namespace {
 
 constexpr int kThreads = 256;
@@ -54,4 +54,4 @@ LaunchPtr Unstage(const StagingArgs& args, int multiprocessors) {
   return MakeLaunch(StagingKernel<true>, ShapeOf(args, multiprocessors), args);
 }
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

@@ -4,7 +4,7 @@
 #include "kernels/cuda/device_rows.h"
 #include "kernels/cuda/launch.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 struct StagingArgs {
   uint16_t* tensor = nullptr;      // [tensor_rows][heads][size]
@@ -30,4 +30,4 @@ struct StagingArgs {
 LaunchPtr Stage(const StagingArgs& args, int multiprocessors);
 LaunchPtr Unstage(const StagingArgs& args, int multiprocessors);
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

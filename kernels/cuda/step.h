@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/base/host_device.h"
+#include "kernels/host_device.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 // The second argument of every kernel. All of it is device memory.
 struct StepData {
@@ -47,4 +47,4 @@ struct RowCount {
   bool operator==(const RowCount&) const = default;
 };
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

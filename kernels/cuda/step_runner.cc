@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <bit>
 
-#include "kernels/base/integers.h"
-#include "kernels/base/status.h"
+#include "base/integers.h"
+#include "base/status.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 namespace {
 
 constexpr int64_t kAlignment = 16;
@@ -142,4 +142,4 @@ cudaError_t StepRunner::Capture(Graph& graph) {
   return error;
 }
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

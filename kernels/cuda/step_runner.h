@@ -9,7 +9,7 @@
 #include "kernels/cuda/context.h"
 #include "kernels/cuda/launch.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 // Gathers a step's data and launches on the host, and then runs it: one upload, the launches or a
 // graph of them, and one download.
@@ -80,4 +80,4 @@ class StepRunner {
   RowCount last_count_;
 };
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 namespace {
 
 constexpr int64_t kPieceBytes = 8 << 20;
@@ -87,4 +87,4 @@ absl::Status Transfer::Receive(const DeviceRows& from, std::span<float> to) {
   return absl::OkStatus();
 }
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

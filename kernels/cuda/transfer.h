@@ -8,7 +8,7 @@
 #include "kernels/cuda/context.h"
 #include "kernels/cuda/device_rows.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 // Moves weights and activations between host and device outside steps, through pinned memory, and
 // converts their types on the host. Each call returns when its copies are done.
@@ -36,4 +36,4 @@ class Transfer {
   std::array<Buffer, 2> pinned_ = {Buffer(Place::kPinnedHost), Buffer(Place::kPinnedHost)};
 };
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

@@ -4,11 +4,11 @@
 #include <cmath>
 #include <numeric>
 
-#include "kernels/attention/job.h"
-#include "kernels/base/dtype.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
+#include "kernels/dtype.h"
+#include "kernels/plan/job.h"
 
-namespace sardine {
+namespace sardine::kernels::reference {
 namespace {
 
 struct Cell {
@@ -31,7 +31,7 @@ bool InWindow(const NeighborhoodAxis& axis, int32_t query, int32_t key) {
          key / axis.dilation <= high;
 }
 
-bool InNeighborhood(const Problem& problem, Cell cell) {
+bool InNeighborhood(const plan::Problem& problem, Cell cell) {
   if (cell.key >= problem.placement.sequences[cell.sequence].keys) return true;
   const std::vector<NeighborhoodAxis>& axes = problem.key.pattern.axes;
   for (size_t a = axes.size(); a-- > 0;) {
@@ -57,13 +57,13 @@ bool InDense(const Tensor& dense, Cell cell) {
 bool InList(const TileLists& lists, const std::vector<int32_t>& counts,
             const std::vector<int32_t>& indices, Cell cell) {
   if (counts.empty()) return false;
-  const int64_t row = BroadcastRow({lists.shape[0], lists.shape[1], lists.shape[2]}, cell.sequence,
-                                   cell.head, cell.query / lists.tile_queries);
+  const int64_t row = plan::BroadcastRow({lists.shape[0], lists.shape[1], lists.shape[2]},
+                                         cell.sequence, cell.head, cell.query / lists.tile_queries);
   const auto first = indices.begin() + row * lists.shape[3];
   return std::count(first, first + counts[row], cell.key / lists.tile_keys) > 0;
 }
 
-bool Sees(const Problem& problem, Cell cell) {
+bool Sees(const plan::Problem& problem, Cell cell) {
   if (problem.is_neighborhood()) return InNeighborhood(problem, cell);
   const Mask& mask = problem.inputs->mask;
   const int64_t p = problem.OffsetOf(cell.sequence) + cell.query;
@@ -82,7 +82,7 @@ bool Sees(const Problem& problem, Cell cell) {
 
 class RowAttention {
  public:
-  explicit RowAttention(const Problem& problem)
+  explicit RowAttention(const plan::Problem& problem)
       : problem_(problem), in_(*problem.inputs), terms_(problem.terms) {}
 
   void Start(Cell row) {
@@ -104,7 +104,7 @@ class RowAttention {
     double weight = std::exp(logit - largest);
     largest_ = largest;
     sum_ = sum_ * rescale + weight;
-    const DropoutDraws& draws = terms_.dropout;
+    const plan::DropoutDraws& draws = terms_.dropout;
     if (draws.threshold > 0 &&
         !draws.Keeps(draws.BlockOf(cell.sequence, cell.head, cell.query, cell.key), cell.key)) {
       weight = 0;
@@ -142,7 +142,7 @@ class RowAttention {
     z = z * terms_.scale * terms_.q_scale.Or(1, cell.sequence, kv_head_) *
         terms_.k_scale.Or(1, cell.sequence, kv_head_);
     if (terms_.softcap > 0) z = terms_.softcap * std::tanh(z / terms_.softcap);
-    if (const Bias& bias = terms_.bias; bias.data != nullptr) {
+    if (const plan::Bias& bias = terms_.bias; bias.data != nullptr) {
       float value = 0;
       Widen(bias.dtype, bias.Row(cell.sequence, cell.head, cell.query) + cell.key * bias.key_stride,
             1, &value);
@@ -152,9 +152,9 @@ class RowAttention {
     return z - terms_.slopes.Or(0, cell.sequence, cell.head) * std::abs(position - cell.key);
   }
 
-  const Problem& problem_;
+  const plan::Problem& problem_;
   const AttentionInputs& in_;
-  const Terms& terms_;
+  const plan::Terms& terms_;
   int32_t kv_head_ = 0;
   std::vector<float> query_;
   std::vector<float> row_;
@@ -165,12 +165,12 @@ class RowAttention {
 
 }  // namespace
 
-absl::Status ReferenceAttention(const Problem& problem, const MutableTensor& output,
+absl::Status ReferenceAttention(const plan::Problem& problem, const MutableTensor& output,
                                 const MutableTensor& lse, const Proceed& proceed) {
-  FillUnusedRows(problem, output, lse);
+  plan::FillUnusedRows(problem, output, lse);
   RowAttention row(problem);
   for (int32_t b = 0; b < problem.placement.count(); ++b) {
-    const SequenceRows& rows = problem.placement.sequences[b];
+    const plan::SequenceRows& rows = problem.placement.sequences[b];
     for (int64_t index = 0; index < int64_t{rows.queries} * problem.heads; ++index) {
       Cell cell = {b, static_cast<int32_t>(index % problem.heads),
                    static_cast<int32_t>(index / problem.heads), 0};
@@ -185,4 +185,4 @@ absl::Status ReferenceAttention(const Problem& problem, const MutableTensor& out
   return absl::OkStatus();
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::reference

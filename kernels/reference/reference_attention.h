@@ -1,12 +1,12 @@
 #pragma once
 
-#include "kernels/attention/problem.h"
+#include "kernels/plan/problem.h"
 
-namespace sardine {
+namespace sardine::kernels::reference {
 
 // The operator as its formulas say, a cell at a time in f64. It uses no plan, and reads the mask as
 // the caller wrote it.
-absl::Status ReferenceAttention(const Problem& problem, const MutableTensor& output,
+absl::Status ReferenceAttention(const plan::Problem& problem, const MutableTensor& output,
                                 const MutableTensor& lse, const Proceed& proceed);
 
-}  // namespace sardine
+}  // namespace sardine::kernels::reference

@@ -7,12 +7,12 @@
 #include <numbers>
 #include <numeric>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "kernels/host_backend.h"
 #include "kernels/reference/reference_sampler.h"
 #include "kernels/synthetic.h"
 
-namespace sardine {
+namespace sardine::kernels::reference {
 namespace {
 
 struct PlainMatrix : Matrix {
@@ -276,9 +276,10 @@ class ReferenceBackend final : public HostBackend {
     }
   }
 
-  void Sample(Rows logits, std::span<const Draw> draws, std::span<Sampled> results) override {
+  void Sample(Rows logits, std::span<const SamplingRequest> requests,
+              std::span<SampledToken> results) override {
     for (int row = 0; row < logits.count; ++row) {
-      results[row] = ReferenceSample({logits[row], logits[row + 1]}, draws[row]);
+      results[row] = ReferenceSample({logits[row], logits[row + 1]}, requests[row]);
     }
   }
 
@@ -292,4 +293,4 @@ class ReferenceBackend final : public HostBackend {
 
 std::unique_ptr<Backend> MakeReferenceBackend() { return std::make_unique<ReferenceBackend>(); }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::reference

@@ -4,9 +4,9 @@
 
 #include "kernels/backend.h"
 
-namespace sardine {
+namespace sardine::kernels::reference {
 
 // The specification of the operations: scalar loops that sum in double, on one thread.
 std::unique_ptr<Backend> MakeReferenceBackend();
 
-}  // namespace sardine
+}  // namespace sardine::kernels::reference

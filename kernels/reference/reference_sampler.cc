@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-namespace sardine {
+namespace sardine::kernels::reference {
 namespace {
 
 std::vector<int32_t> BestFirst(std::span<const float> logits) {
@@ -15,8 +15,8 @@ std::vector<int32_t> BestFirst(std::span<const float> logits) {
   return tokens;
 }
 
-int32_t Pick(std::span<const float> logits, const Draw& draw) {
-  const SamplingParams& params = *draw.params;
+int32_t Pick(std::span<const float> logits, const SamplingRequest& request) {
+  const SamplingParams& params = *request.params;
   std::vector<int32_t> kept = BestFirst(logits);
   const double best = logits[kept[0]];
   if (!std::isfinite(best)) return kNoToken;
@@ -42,20 +42,21 @@ int32_t Pick(std::span<const float> logits, const Draw& draw) {
   if (params.top_p < 1) kept.resize(count_to(params.top_p * total()));
   std::erase_if(kept, [&](int32_t t) { return weight(t) < params.min_p || weight(t) == 0; });
   std::sort(kept.begin(), kept.end());
-  return kept[count_to(UniformOf(draw) * total()) - 1];
+  return kept[count_to(UniformOf(request) * total()) - 1];
 }
 
 }  // namespace
 
-Sampled ReferenceSample(std::span<const float> logits, const Draw& draw) {
+SampledToken ReferenceSample(std::span<const float> logits, const SamplingRequest& request) {
   if (!std::all_of(logits.begin(), logits.end(), [](float x) { return std::isfinite(x); })) {
     return {};
   }
-  const std::span<const float> allowed = logits.first(draw.vocabulary);
+  const std::span<const float> allowed = logits.first(request.vocabulary);
   std::vector<float> adjusted(allowed.begin(), allowed.end());
-  AdjustLogits(draw, adjusted);
-  Sampled sampled = {.token = draw.given == kNoToken ? Pick(adjusted, draw) : draw.given};
-  if (sampled.token == kNoToken || draw.params->top_logprobs < 0) return sampled;
+  AdjustLogits(request, adjusted);
+  SampledToken sampled = {.token =
+                              request.given == kNoToken ? Pick(adjusted, request) : request.given};
+  if (sampled.token == kNoToken || request.params->top_logprobs < 0) return sampled;
 
   const double best = *std::max_element(logits.begin(), logits.end());
   double total = 0;
@@ -65,10 +66,10 @@ Sampled ReferenceSample(std::span<const float> logits, const Draw& draw) {
   };
   sampled.logprob = logprob(sampled.token);
   for (const int32_t token : BestFirst(allowed)) {
-    if (std::ssize(sampled.top) == draw.params->top_logprobs) break;
+    if (std::ssize(sampled.top) == request.params->top_logprobs) break;
     sampled.top.push_back({token, logprob(token)});
   }
   return sampled;
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::reference

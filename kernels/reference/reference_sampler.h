@@ -4,9 +4,9 @@
 
 #include "kernels/sampling.h"
 
-namespace sardine {
+namespace sardine::kernels::reference {
 
 // The steps of sampling.h, done by sorting the whole vocabulary.
-Sampled ReferenceSample(std::span<const float> logits, const Draw& draw);
+SampledToken ReferenceSample(std::span<const float> logits, const SamplingRequest& request);
 
-}  // namespace sardine
+}  // namespace sardine::kernels::reference

@@ -6,9 +6,9 @@
 #include <variant>
 #include <vector>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::batch {
 namespace {
 
 // So much is read ahead and put in order. The bytes bound the requests in hand too.
@@ -17,7 +17,7 @@ constexpr int64_t kWindowBytes = 32 << 20;
 
 struct Answered {
   Task task;
-  std::variant<std::string, ApiError> reply;
+  std::variant<std::string, http::ApiError> reply;
 };
 
 // From the API's threads to ours.
@@ -41,7 +41,7 @@ class Inbox {
   std::vector<Answered> answers_;
 };
 
-class TaskResponder : public Responder {
+class TaskResponder : public http::Responder {
  public:
   TaskResponder(Task task, std::shared_ptr<Inbox> inbox)
       : task_(std::move(task)), inbox_(std::move(inbox)) {}
@@ -50,7 +50,7 @@ class TaskResponder : public Responder {
     End(std::move(body));
   }
   void Stream(std::string_view /*events*/, bool /*last*/) override { SARDINE_CHECK(false); }
-  void Fail(const ApiError& error) override { End(error); }
+  void Fail(const http::ApiError& error) override { End(error); }
 
   bool Ended() const override {
     const std::scoped_lock lock(mutex_);
@@ -68,7 +68,7 @@ class TaskResponder : public Responder {
   void End(decltype(Answered::reply) reply) {
     std::unique_lock lock(mutex_);
     if (std::exchange(ended_, true)) return;
-    failed_ = std::holds_alternative<ApiError>(reply);
+    failed_ = std::holds_alternative<http::ApiError>(reply);
     const std::function<void()> cancel = std::exchange(cancel_, nullptr);
     lock.unlock();
     if (failed_ && cancel) cancel();
@@ -139,7 +139,7 @@ absl::Status BatchRun::OfOtherRequests() const {
                  Quote(model_), "; give the same input and model as before, or another file");
 }
 
-absl::Status BatchRun::UseModel(const ModelIdentity& identity) {
+absl::Status BatchRun::UseModel(const engine::ModelIdentity& identity) {
   if (identity_ && identity_->files != identity.files) {
     return Invalid(results_->path().string(), " holds results of another model: the weights of ",
                    Quote(model_), " or the files beside them have changed; ",
@@ -189,7 +189,7 @@ absl::Status BatchRun::ReadWindow() {
   return absl::OkStatus();
 }
 
-absl::Status BatchRun::Answer(HttpHandler& api, int64_t width,
+absl::Status BatchRun::Answer(http::HttpHandler& api, int64_t width,
                               const std::function<void()>& on_progress) {
   RETURN_IF_ERROR(results_->Mend());
   const auto inbox = std::make_shared<Inbox>();
@@ -203,7 +203,7 @@ absl::Status BatchRun::Answer(HttpHandler& api, int64_t width,
       Task& task = window_.front();
       ++in_hand;
       bytes += std::ssize(task.body);
-      HttpRequest request = {
+      http::HttpRequest request = {
           .method = "POST", .target = task.url, .body = task.body, .id = task.id};
       api.Handle(std::move(request), std::make_shared<TaskResponder>(std::move(task), inbox));
     }
@@ -212,7 +212,7 @@ absl::Status BatchRun::Answer(HttpHandler& api, int64_t width,
     for (auto& [task, reply] : inbox->Take()) {
       --in_hand;
       bytes -= std::ssize(task.body);
-      const auto* error = std::get_if<ApiError>(&reply);
+      const auto* error = std::get_if<http::ApiError>(&reply);
       if (error != nullptr && error->status == 503) return absl::UnavailableError(error->message);
       if (error != nullptr && error->status == 429 && !sent_alone) {
         room = std::max<int64_t>(1, in_hand);
@@ -227,4 +227,4 @@ absl::Status BatchRun::Answer(HttpHandler& api, int64_t width,
   return absl::OkStatus();
 }
 
-}  // namespace sardine
+}  // namespace sardine::batch

@@ -13,7 +13,7 @@
 #include "server/batch/task.h"
 #include "server/http/exchange.h"
 
-namespace sardine {
+namespace sardine::batch {
 
 struct BatchProgress {
   int64_t total = 0;
@@ -38,10 +38,11 @@ class BatchRun {
   // Whether there is anything to answer, or to check against the model. If so, UseModel must
   // follow, which fails if the output holds results of another.
   bool NeedsModel() const { return progress_.left() > 0 || identity_; }
-  absl::Status UseModel(const ModelIdentity& identity);
+  absl::Status UseModel(const engine::ModelIdentity& identity);
 
   // Answers what is left, with up to `width` requests in hand. After an error it can be resumed.
-  absl::Status Answer(HttpHandler& api, int64_t width, const std::function<void()>& on_progress);
+  absl::Status Answer(http::HttpHandler& api, int64_t width,
+                      const std::function<void()>& on_progress);
   // Succeeds only if the output then holds a result for each line that the input has now.
   absl::Status Finish();
 
@@ -58,7 +59,7 @@ class BatchRun {
   InputFile input_;
   LineReader reader_;
   const std::string model_;
-  std::optional<ModelIdentity> identity_;
+  std::optional<engine::ModelIdentity> identity_;
   std::unique_ptr<ResultsFile> results_;
   Survey survey_;
   BatchProgress progress_;
@@ -67,4 +68,4 @@ class BatchRun {
   std::deque<Task> window_;  // Read and not sent, in the order to send them in.
 };
 
-}  // namespace sardine
+}  // namespace sardine::batch

@@ -8,10 +8,10 @@
 #include <filesystem>
 #include <string_view>
 
-#include "engine/files/file.h"
-#include "kernels/base/status.h"
+#include "base/file.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::batch {
 
 // For a system call that has just failed. The cause may pass, as a full disk does.
 inline absl::Status FileFailure(const std::filesystem::path& path, const char* action) {
@@ -27,4 +27,4 @@ inline absl::Status WriteAll(int fd, std::string_view bytes, const std::filesyst
   return absl::OkStatus();
 }
 
-}  // namespace sardine
+}  // namespace sardine::batch

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::batch {
 
 LineReader InputFile::Lines(size_t max_bytes) {
   return {file_, max_bytes,
@@ -39,4 +39,4 @@ absl::Status InputFile::Changed() const {
                  "its old lines alone, and resumes with an input that starts with those");
 }
 
-}  // namespace sardine
+}  // namespace sardine::batch

@@ -8,7 +8,7 @@
 
 #include "server/batch/line_reader.h"
 
-namespace sardine {
+namespace sardine::batch {
 
 class InputFile {
  public:
@@ -31,4 +31,4 @@ class InputFile {
   std::vector<size_t> hashes_;  // Of each block that has been read.
 };
 
-}  // namespace sardine
+}  // namespace sardine::batch

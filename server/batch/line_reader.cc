@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::batch {
 
 absl::Status LineReader::ReadLine(Line& line) {
   line = {.number = ++lines_, .offset = offset_};
@@ -44,4 +44,4 @@ absl::StatusOr<bool> LineReader::Next(Line& line) {
   return false;
 }
 
-}  // namespace sardine
+}  // namespace sardine::batch

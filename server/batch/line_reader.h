@@ -5,9 +5,9 @@
 #include <string>
 #include <string_view>
 
-#include "engine/files/file.h"
+#include "base/file.h"
 
-namespace sardine {
+namespace sardine::batch {
 
 struct Line {
   std::string text;    // With no byte order mark and no whitespace around it.
@@ -45,4 +45,4 @@ class LineReader {
   int64_t lines_ = 0;
 };
 
-}  // namespace sardine
+}  // namespace sardine::batch

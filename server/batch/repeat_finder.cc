@@ -7,18 +7,18 @@
 #include <cstring>
 
 #include "absl/container/flat_hash_set.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/batch/file_writes.h"
 #include "server/net/api_keys.h"
 
-namespace sardine {
+namespace sardine::batch {
 
 RepeatFinder::~RepeatFinder() {
   if (fd_ >= 0) close(fd_);
 }
 
 absl::Status RepeatFinder::Add(std::string_view text, int64_t place) {
-  const std::string hash = Sha256(text);
+  const std::string hash = net::Sha256(text);
   Bucket& bucket = buckets_[static_cast<unsigned char>(hash.back())];
   Record& record = bucket.rest.emplace_back(Record{.place = place});
   std::memcpy(record.hash.data(), hash.data(), sizeof(record.hash));
@@ -63,4 +63,4 @@ absl::StatusOr<std::vector<bool>> RepeatFinder::Repeats(int64_t places) const {
   return repeats;
 }
 
-}  // namespace sardine
+}  // namespace sardine::batch

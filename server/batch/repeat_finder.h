@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/files/file.h"
+#include "base/file.h"
 
-namespace sardine {
+namespace sardine::batch {
 
 // Hashes are dealt into buckets, which are then searched one at a time.
 class RepeatFinder {
@@ -49,4 +49,4 @@ class RepeatFinder {
   int64_t stored_bytes_ = 0;
 };
 
-}  // namespace sardine
+}  // namespace sardine::batch

@@ -4,11 +4,11 @@
 #include <charconv>
 
 #include "absl/strings/ascii.h"
-#include "engine/files/json.h"
-#include "kernels/base/status.h"
+#include "base/json.h"
+#include "base/status.h"
 #include "server/net/api_keys.h"
 
-namespace sardine {
+namespace sardine::batch {
 namespace {
 
 constexpr std::string_view kLineStart = R"({"id":"batch_req_)";
@@ -28,7 +28,7 @@ std::optional<ResultId> IdOf(std::string_view line) {
     return true;
   };
   take(id.digest);
-  if (ModelIdentity model; take(model.files) && take(model.settings)) id.identity = model;
+  if (engine::ModelIdentity model; take(model.files) && take(model.settings)) id.identity = model;
   const bool exact = line.starts_with(Cat(R"({"id":")", id.ToString(), "\""));
   return exact && id.place > 0 ? std::optional(id) : std::nullopt;
 }
@@ -37,7 +37,7 @@ std::optional<ResultId> IdOf(std::string_view line) {
 
 ResultId ResultId::Of(int64_t place, std::string_view model, std::string_view text) {
   ResultId id = {place};
-  for (const char byte : Sha256(Cat(place, "\n", model, "\n", text)).substr(0, 8)) {
+  for (const char byte : net::Sha256(Cat(place, "\n", model, "\n", text)).substr(0, 8)) {
     id.digest = id.digest << 8 | static_cast<unsigned char>(byte);
   }
   return id;
@@ -94,4 +94,4 @@ absl::Status ResultReader::NoResult(int64_t number) const {
                  " is no result of sardine batch; remove that line, or name another file");
 }
 
-}  // namespace sardine
+}  // namespace sardine::batch

@@ -9,7 +9,7 @@
 #include "engine/fingerprint.h"
 #include "server/batch/line_reader.h"
 
-namespace sardine {
+namespace sardine::batch {
 
 // A result's id. It ties the result to its request and to the model that answered, and must mean
 // the same in every release.
@@ -17,7 +17,7 @@ struct ResultId {
   int64_t place = 0;    // Among the input's lines that are not blank, from 1.
   uint64_t digest = 0;  // Of that place, the model's name and the line's text.
   // The first release did not record it.
-  std::optional<ModelIdentity> identity;
+  std::optional<engine::ModelIdentity> identity;
 
   static ResultId Of(int64_t place, std::string_view model, std::string_view text);
   std::string ToString() const;
@@ -52,4 +52,4 @@ class ResultReader {
   int64_t doubtful_line_ = 0;  // One that is damage only if the file is an output at all.
 };
 
-}  // namespace sardine
+}  // namespace sardine::batch

@@ -5,10 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/batch/file_writes.h"
 
-namespace sardine {
+namespace sardine::batch {
 namespace {
 
 absl::Status OutputChanged(const std::filesystem::path& path) {
@@ -143,4 +143,4 @@ absl::Status ResultsFile::Sort(int64_t count, uint64_t digest_sum) {
   return status;
 }
 
-}  // namespace sardine
+}  // namespace sardine::batch

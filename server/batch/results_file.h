@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "server/batch/result_reader.h"
 
-namespace sardine {
+namespace sardine::batch {
 
 // Each result is appended when it is ready, as one line that starts with its id, so a process that
 // is killed leaves at most the start of a line.
@@ -46,4 +46,4 @@ class ResultsFile {
   int64_t whole_bytes_ = 0;          // Up to the end of its last result.
 };
 
-}  // namespace sardine
+}  // namespace sardine::batch

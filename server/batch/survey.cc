@@ -1,9 +1,9 @@
 #include "server/batch/survey.h"
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/batch/repeat_finder.h"
 
-namespace sardine {
+namespace sardine::batch {
 
 std::string PlainName(const std::string& model) {
   return (std::filesystem::path(model) / "").lexically_normal().parent_path();
@@ -35,14 +35,14 @@ absl::StatusOr<Survey> Survey::Of(InputFile& input, const BatchModel& model,
   return survey;
 }
 
-std::optional<ApiError> Survey::FaultOf(const Task& task, int64_t place) const {
+std::optional<http::ApiError> Survey::FaultOf(const Task& task, int64_t place) const {
   if (IsForAnotherModel(place)) {
-    return ApiError{404, "model_not_found",
-                    Cat("the input names several models, and this batch runs ", Quote(model_),
-                        ", not ", Quote(task.model))};
+    return http::ApiError{404, "model_not_found",
+                          Cat("the input names several models, and this batch runs ", Quote(model_),
+                              ", not ", Quote(task.model))};
   }
   if (!repeated_[place]) return std::nullopt;
-  return ApiError{400, "duplicate_custom_id", "an earlier line has the same custom_id"};
+  return http::ApiError{400, "duplicate_custom_id", "an earlier line has the same custom_id"};
 }
 
-}  // namespace sardine
+}  // namespace sardine::batch

@@ -12,7 +12,7 @@
 #include "server/batch/input_file.h"
 #include "server/batch/task.h"
 
-namespace sardine {
+namespace sardine::batch {
 
 // The same for ./m and m/, which a shell's completion makes of one another.
 std::string PlainName(const std::string& model);
@@ -34,7 +34,7 @@ class Survey {
   // several names, only ours is answered.
   bool IsForAnotherModel(int64_t place) const { return several_models_ && foreign_[place]; }
   // Why a request that is sound by itself is not answered.
-  std::optional<ApiError> FaultOf(const Task& task, int64_t place) const;
+  std::optional<http::ApiError> FaultOf(const Task& task, int64_t place) const;
 
  private:
   std::string model_;
@@ -43,4 +43,4 @@ class Survey {
   std::vector<bool> repeated_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::batch

@@ -4,11 +4,11 @@
 #include <bit>
 #include <tuple>
 
-#include "kernels/base/status.h"
+#include "base/json_writer.h"
+#include "base/status.h"
 #include "server/http/fields.h"
-#include "server/http/json_writer.h"
 
-namespace sardine {
+namespace sardine::batch {
 namespace {
 
 struct Kind {
@@ -23,7 +23,7 @@ constexpr Kind kKinds[] = {{"/v1/chat/completions", "messages"},
 
 // Gives the body.
 absl::StatusOr<Json> ReadEnvelope(const Json& line, std::string& url) {
-  Fields fields(line);
+  http::Fields fields(line);
   fields.Ignore({"custom_id"});
   fields.RefuseUnless({{"method", R"("POST")"}});
   const Json given = fields.Required(fields.Take("url"));
@@ -92,7 +92,7 @@ Task Task::Of(const Line& line, std::string id) {
     task.fault = {413, "body_too_large", Cat("it has more than ", kMaxTaskBytes, " bytes")};
     return task;
   }
-  const absl::StatusOr<Json> json = Json::Parse(line.text, std::string(Fields::kDocument));
+  const absl::StatusOr<Json> json = Json::Parse(line.text, std::string(http::Fields::kDocument));
   const absl::Status status = json.ok() ? ReadRequest(*json, task) : json.status();
   if (status.ok()) return task;
   task.fault = {400, json.ok() ? "invalid_request" : "invalid_json", std::string(status.message())};
@@ -105,7 +105,7 @@ std::string Task::Result(const std::string& reply) const {
   return json.Key("error").Null().EndObject().Take();
 }
 
-std::string Task::Result(const ApiError& error) const {
+std::string Task::Result(const http::ApiError& error) const {
   JsonWriter json = BeginResult(*this);
   if (fault) {
     json.Null();
@@ -121,4 +121,4 @@ bool Task::GoesBefore(const Task& other) const {
   return std::tie(other.length_class, body) < std::tie(length_class, other.body);
 }
 
-}  // namespace sardine
+}  // namespace sardine::batch

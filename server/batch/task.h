@@ -7,7 +7,7 @@
 #include "server/batch/line_reader.h"
 #include "server/http/errors.h"
 
-namespace sardine {
+namespace sardine::batch {
 
 inline constexpr size_t kMaxTaskBytes = 16 << 20;
 
@@ -17,18 +17,18 @@ struct Task {
   std::string custom_id = "null";  // As JSON.
   std::string model;               // Empty if it names none.
   std::string url;
-  std::string body;               // Its prompt comes first, so that bodies sort by their prompts.
-  int length_class = 0;           // The logarithm of the most tokens that it may generate.
-  std::optional<ApiError> fault;  // Why the line is no request.
+  std::string body;      // Its prompt comes first, so that bodies sort by their prompts.
+  int length_class = 0;  // The logarithm of the most tokens that it may generate.
+  std::optional<http::ApiError> fault;  // Why the line is no request.
 
   static Task Of(const Line& line, std::string id);
 
   std::string Result(const std::string& reply) const;
-  std::string Result(const ApiError& error) const;
+  std::string Result(const http::ApiError& error) const;
 
   // The long ones first, so that none runs alone at the end, and then by prompt, so that those
   // that start alike run together.
   bool GoesBefore(const Task& other) const;
 };
 
-}  // namespace sardine
+}  // namespace sardine::batch

@@ -3,8 +3,9 @@ add_library(sardine_cli OBJECT
   batch.cc client.cc connect.cc explain.cc hosted_models.cc local_server.cc log.cc main.cc
   mask_picture.cc request_log.cc serve.cc signals.cc)
 target_link_libraries(sardine_cli PUBLIC
-  sardine::batch sardine::cpu sardine::grpc sardine::http sardine::hub sardine::load_command sardine::metrics
-  sardine::proto sardine::settings absl::str_format CLI11::CLI11 spdlog::spdlog)
+  sardine::batch sardine::bench_command sardine::cpu sardine::grpc sardine::http sardine::hub
+  sardine::metrics sardine::proto sardine::settings
+  absl::str_format CLI11::CLI11 spdlog::spdlog)
 
 add_executable(sardine)
 target_link_libraries(sardine PRIVATE sardine_cli sardine::cuda)

@@ -4,31 +4,31 @@
 #include <filesystem>
 
 #include "absl/strings/str_format.h"
-#include "engine/files/file.h"
-#include "kernels/base/status.h"
+#include "base/file.h"
+#include "base/status.h"
 #include "server/batch/batch_run.h"
 #include "server/cli/commands.h"
 #include "server/cli/local_server.h"
 
-namespace sardine {
+namespace sardine::cli {
 namespace {
 
 // A bar on a terminal, and elsewhere a line now and then.
 class BatchMeter {
  public:
-  explicit BatchMeter(const BatchProgress& progress) : progress_(progress) {}
+  explicit BatchMeter(const batch::BatchProgress& progress) : progress_(progress) {}
 
   void Update() {
-    const Clock::duration pause = std::chrono::milliseconds(terminal_ ? 100 : 10'000);
-    if (shown_ && Clock::now() - *shown_ < pause) return;
-    shown_ = Clock::now();
+    const engine::Clock::duration pause = std::chrono::milliseconds(terminal_ ? 100 : 10'000);
+    if (shown_ && engine::Clock::now() - *shown_ < pause) return;
+    shown_ = engine::Clock::now();
     Show(terminal_ ? "" : "\n");
   }
 
   void Show(const char* end) const {
     constexpr int kWidth = 24;
     const int64_t have = progress_.total - progress_.left();
-    const double seconds = std::chrono::duration<double>(Clock::now() - start_).count();
+    const double seconds = std::chrono::duration<double>(engine::Clock::now() - start_).count();
     std::string line = Cat(have, " of ", progress_.total, " requests");
     if (progress_.failed > 0) line += Cat(", ", progress_.failed, " failed");
     if (progress_.left() == 0) {
@@ -49,25 +49,26 @@ class BatchMeter {
   }
 
  private:
-  const BatchProgress& progress_;
+  const batch::BatchProgress& progress_;
   const bool terminal_ = isatty(STDERR_FILENO) != 0;
-  const Clock::time_point start_ = Clock::now();
-  std::optional<Clock::time_point> shown_;
+  const engine::Clock::time_point start_ = engine::Clock::now();
+  std::optional<engine::Clock::time_point> shown_;
 };
 
 std::string NameInResults(const ModelSettings& model) {
-  return model.served_model_name != model.model ? model.served_model_name : PlainName(model.model);
+  return model.served_model_name != model.model ? model.served_model_name
+                                                : batch::PlainName(model.model);
 }
 
-BatchModel NamesOf(const ModelSettings& model) {
+batch::BatchModel NamesOf(const ModelSettings& model) {
   const std::string without_revision =
       Exists(model.model) ? model.model : model.model.substr(0, model.model.find('@'));
-  return {
-      NameInResults(model),
-      {PlainName(model.served_model_name), PlainName(model.model), PlainName(without_revision)}};
+  return {NameInResults(model),
+          {batch::PlainName(model.served_model_name), batch::PlainName(model.model),
+           batch::PlainName(without_revision)}};
 }
 
-void ReportResumed(const std::string& output, const BatchProgress& progress) {
+void ReportResumed(const std::string& output, const batch::BatchProgress& progress) {
   if (progress.resumed == 0) return;
   absl::FPrintF(stderr, "%s has %d of the results already\n", output, progress.resumed);
   if (progress.unidentified == 0) return;
@@ -90,10 +91,10 @@ absl::Status RunBatch(const Invocation& invocation, const std::string& input,
   settings.queue_timeout = 0;
   model.runtime.identify = true;
 
-  ASSIGN_OR_RETURN(const auto run, BatchRun::Open(input, output, NamesOf(model)));
-  const BatchProgress& progress = run->progress();
+  ASSIGN_OR_RETURN(const auto run, batch::BatchRun::Open(input, output, NamesOf(model)));
+  const batch::BatchProgress& progress = run->progress();
   const Log log(settings.log_level == "info" ? "warning" : settings.log_level, /*json=*/false);
-  const ApiKeys none;
+  const net::ApiKeys none;
   LocalServer server(settings, none, log);
   if (run->NeedsModel()) {
     RETURN_IF_ERROR(server.Load(invocation.environment));
@@ -115,4 +116,4 @@ absl::Status RunBatch(const Invocation& invocation, const std::string& input,
   return {status.code(), Cat(status.message(), "; the same command goes on from here")};
 }
 
-}  // namespace sardine
+}  // namespace sardine::cli

@@ -5,16 +5,16 @@
 
 #include <iostream>
 
+#include "base/status.h"
+#include "base/utf8.h"
 #include "engine/text/unicode.h"
-#include "engine/text/utf8.h"
 #include "grpc/health/v1/health.grpc.pb.h"
-#include "kernels/base/status.h"
 #include "sardine/v1/inference.grpc.pb.h"
 #include "server/cli/commands.h"
 #include "server/cli/connect.h"
 #include "server/cli/local_server.h"
 
-namespace sardine {
+namespace sardine::cli {
 namespace {
 
 constexpr std::chrono::seconds kQueryTimeout(5);
@@ -25,10 +25,10 @@ absl::Status WithChannel(const Invocation& invocation,
                          absl::FunctionRef<grpc::Status(const Channel&)> call, bool probe = false) {
   const Settings& settings = invocation.settings;
   const Log log(settings.log_level == "info" ? "warning" : settings.log_level, /*json=*/false);
-  const std::string address = JoinHostPort(settings.host, settings.grpc_port);
+  const std::string address = net::JoinHostPort(settings.host, settings.grpc_port);
   grpc::Status status;
   if (invocation.has_model) {
-    const ApiKeys none;
+    const net::ApiKeys none;
     LocalServer server(settings, none, log);
     ASSIGN_OR_RETURN(const Channel channel, server.ConnectInProcess());
     RETURN_IF_ERROR(server.Load(invocation.environment));
@@ -48,7 +48,7 @@ std::string ModelOf(const Invocation& invocation) {
 }
 
 // All but the input.
-v1::GenerateRequest ToProto(const Invocation& invocation, const GenerateRequest& request) {
+v1::GenerateRequest ToProto(const Invocation& invocation, const service::GenerateRequest& request) {
   v1::GenerateRequest out;
   out.set_model(ModelOf(invocation));
   v1::Sampling& sampling = *out.mutable_sampling();
@@ -96,7 +96,7 @@ std::optional<std::string> ReadTurn() {
     if (!std::getline(std::cin, line)) break;
     if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
     if (line.ends_with('\r')) line.pop_back();
-    if (!IsValidUtf8(line) || !StripLeadingSpace(line).empty()) return line;
+    if (!IsValidUtf8(line) || !text::StripLeadingSpace(line).empty()) return line;
   }
   if (terminal) std::cerr << '\n';
   return std::nullopt;
@@ -126,7 +126,7 @@ bool IsRefusal(const grpc::Status& status) {
 
 }  // namespace
 
-absl::Status RunGenerate(const Invocation& invocation, const GenerateRequest& request) {
+absl::Status RunGenerate(const Invocation& invocation, const service::GenerateRequest& request) {
   return WithChannel(invocation, [&](const Channel& channel) {
     v1::GenerateRequest proto = ToProto(invocation, request);
     proto.set_prompt(std::get<std::string>(request.input));
@@ -135,7 +135,7 @@ absl::Status RunGenerate(const Invocation& invocation, const GenerateRequest& re
   });
 }
 
-absl::Status RunChat(const Invocation& invocation, const GenerateRequest& request,
+absl::Status RunChat(const Invocation& invocation, const service::GenerateRequest& request,
                      const std::optional<std::string>& system) {
   v1::GenerateRequest proto = ToProto(invocation, request);
   if (system) {
@@ -194,4 +194,4 @@ absl::Status RunHealth(const Invocation& invocation) {
   return WithChannel(invocation, check, /*probe=*/true);
 }
 
-}  // namespace sardine
+}  // namespace sardine::cli

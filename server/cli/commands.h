@@ -8,7 +8,7 @@
 #include "server/cli/settings.h"
 #include "server/service/types.h"
 
-namespace sardine {
+namespace sardine::cli {
 
 struct Invocation {
   Settings settings;
@@ -23,12 +23,12 @@ struct Invocation {
 absl::Status RunServe(const Invocation& invocation);
 
 // Streams the text to standard output. `request` holds the prompt as text.
-absl::Status RunGenerate(const Invocation& invocation, const GenerateRequest& request);
+absl::Status RunGenerate(const Invocation& invocation, const service::GenerateRequest& request);
 
 // Takes each line of standard input as a turn, and streams the reply. A turn that is refused is
 // reported and left out of the conversation, and makes the command fail at its end. `request` holds
 // the settings for every turn.
-absl::Status RunChat(const Invocation& invocation, const GenerateRequest& request,
+absl::Status RunChat(const Invocation& invocation, const service::GenerateRequest& request,
                      const std::optional<std::string>& system);
 
 // Answers the requests of one JSONL file in another, from where an earlier run stopped.
@@ -41,4 +41,4 @@ absl::Status RunInfo(const Invocation& invocation);
 // Fails unless the server says SERVING.
 absl::Status RunHealth(const Invocation& invocation);
 
-}  // namespace sardine
+}  // namespace sardine::cli

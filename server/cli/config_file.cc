@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <span>
 
-#include "engine/files/file.h"
-#include "kernels/base/status.h"
+#include "base/file.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::cli {
 namespace {
 
 // Turns comments into spaces, so that an error still names the right line.
@@ -37,4 +37,4 @@ absl::StatusOr<Json> ReadConfigFile(const std::string& path) {
   return file;
 }
 
-}  // namespace sardine
+}  // namespace sardine::cli

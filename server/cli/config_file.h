@@ -2,11 +2,11 @@
 
 #include <string>
 
-#include "engine/files/json.h"
+#include "base/json.h"
 
-namespace sardine {
+namespace sardine::cli {
 
 // A JSON object, which may have //, # and /* */ comments.
 absl::StatusOr<Json> ReadConfigFile(const std::string& path);
 
-}  // namespace sardine
+}  // namespace sardine::cli

@@ -3,10 +3,10 @@
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/support/client_interceptor.h>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/net/listener.h"
 
-namespace sardine {
+namespace sardine::cli {
 namespace {
 
 namespace experimental = grpc::experimental;
@@ -53,17 +53,18 @@ class BearerToken : public experimental::Interceptor,
 
 absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsFor(const Settings& settings,
                                                                          bool probe) {
-  const TlsFiles& files = settings.tls;
-  const TlsFiles& client = settings.client_tls;
+  const net::TlsFiles& files = settings.tls;
+  const net::TlsFiles& client = settings.client_tls;
   if (client.certificate.empty() != client.key.empty()) {
     return Invalid("--tls-client-cert and --tls-client-key go together");
   }
   if (files.certificate.empty()) return grpc::InsecureChannelCredentials();
-  ASSIGN_OR_RETURN(const std::string certificate, ReadFirstCertificate(files.certificate));
+  ASSIGN_OR_RETURN(const std::string certificate, net::ReadFirstCertificate(files.certificate));
   experimental::TlsChannelCredentialsOptions options;
   std::vector<experimental::IdentityKeyCertPair> own;
-  if (const TlsFiles& shown = client.key.empty() ? files : client; !shown.key.empty()) {
-    ASSIGN_OR_RETURN(const TlsIdentity identity, TlsIdentity::Read({shown.certificate, shown.key}));
+  if (const net::TlsFiles& shown = client.key.empty() ? files : client; !shown.key.empty()) {
+    ASSIGN_OR_RETURN(const net::TlsIdentity identity,
+                     net::TlsIdentity::Read({shown.certificate, shown.key}));
     own.push_back({identity.key, identity.chain});
     options.watch_identity_key_cert_pairs();
   }
@@ -82,7 +83,7 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsFor(const S
 
 absl::StatusOr<std::shared_ptr<grpc::Channel>> Connect(const Settings& settings, bool probe) {
   ASSIGN_OR_RETURN(const auto credentials, CredentialsFor(settings, probe));
-  ASSIGN_OR_RETURN(const auto keys, ReadApiKeys(probe ? ApiKeyOptions() : settings.keys));
+  ASSIGN_OR_RETURN(const auto keys, net::ReadApiKeys(probe ? net::ApiKeyOptions() : settings.keys));
   std::vector<std::unique_ptr<experimental::ClientInterceptorFactoryInterface>> interceptors;
   if (!keys.empty()) interceptors.push_back(std::make_unique<BearerToken>(keys[0]));
   grpc::ChannelArguments arguments;
@@ -92,10 +93,10 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Connect(const Settings& settings,
   // or directory". So it gets time for a few tries. If they all fail, the call says why.
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   auto channel = experimental::CreateCustomChannelWithInterceptors(
-      "dns:///" + JoinHostPort(settings.host, settings.grpc_port), credentials, arguments,
+      "dns:///" + net::JoinHostPort(settings.host, settings.grpc_port), credentials, arguments,
       std::move(interceptors));
   channel->WaitForConnected(std::chrono::system_clock::now() + std::chrono::milliseconds(500));
   return channel;
 }
 
-}  // namespace sardine
+}  // namespace sardine::cli

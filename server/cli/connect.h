@@ -9,7 +9,7 @@ namespace grpc {
 class Channel;
 }
 
-namespace sardine {
+namespace sardine::cli {
 
 // A channel to the server that runs with these settings. With TLS that server must show the very
 // certificate that they name, and if it asks is shown the client's, or else that same one. Calls
@@ -19,4 +19,4 @@ namespace sardine {
 // does not fail while one is being replaced.
 absl::StatusOr<std::shared_ptr<grpc::Channel>> Connect(const Settings& settings, bool probe);
 
-}  // namespace sardine
+}  // namespace sardine::cli

@@ -7,14 +7,14 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "base/integers.h"
+#include "base/status.h"
 #include "kernels/attention/dispatcher.h"
 #include "kernels/attention/mask_matrix.h"
-#include "kernels/base/integers.h"
-#include "kernels/base/status.h"
 #include "server/cli/mask_picture.h"
 #include "server/service/attention_calls.h"
 
-namespace sardine {
+namespace sardine::cli {
 namespace {
 
 constexpr int64_t kMostDrawn = 64;  // Rows or columns.
@@ -109,9 +109,9 @@ absl::StatusOr<AttentionInputs> ReadInputs(const ExplainOptions& options) {
                                                      {"bf16", DType::kBf16},
                                                      {"e4m3", DType::kF8E4M3},
                                                      {"e5m2", DType::kF8E5M2}}));
-  Shape queries = {1};
+  kernels::plan::Shape queries = {1};
   queries.insert(queries.end(), options.grid.begin(), options.grid.end());
-  Shape keys = queries;
+  kernels::plan::Shape keys = queries;
   if (options.grid.empty()) {
     ASSIGN_OR_RETURN(keys[0], ReadLayout(options, inputs.layout));
     queries[0] = inputs.layout.cu_seqlens_q.back();
@@ -119,7 +119,7 @@ absl::StatusOr<AttentionInputs> ReadInputs(const ExplainOptions& options) {
              !options.page_table.empty() || options.key_rows) {
     return Invalid("--grid has a key for each query, so no flag can place its keys");
   }
-  const auto tensor = [&](Shape rows, int64_t heads) {
+  const auto tensor = [&](kernels::plan::Shape rows, int64_t heads) {
     rows.insert(rows.end(), {heads, options.head_size});
     return Tensor{dtype, rows};
   };
@@ -134,7 +134,7 @@ absl::StatusOr<AttentionInputs> ReadInputs(const ExplainOptions& options) {
 
 absl::StatusOr<std::string> Picture(const AttentionInputs& inputs, const ExplainOptions& options) {
   const auto rows = [](const Tensor& tensor) {
-    return ElementsOf(std::span(tensor.shape).first(tensor.shape.size() - 2));
+    return kernels::plan::ElementsOf(std::span(tensor.shape).first(tensor.shape.size() - 2));
   };
   const int64_t side = std::max(rows(inputs.q), rows(inputs.k) + options.additional_keys);
   const auto fitting = static_cast<int32_t>(std::bit_ceil<uint64_t>(CeilDiv(side, kMostDrawn)));
@@ -143,7 +143,8 @@ absl::StatusOr<std::string> Picture(const AttentionInputs& inputs, const Explain
     return Invalid("--tile must be at least ", std::max<int64_t>(1, CeilDiv(side, 16 * kMostDrawn)),
                    ", not ", tile);
   }
-  const MaskMatrix matrix = {.inputs = inputs, .limits = {.plan = {.steps = 1 << 28}}};
+  const kernels::attention::MaskMatrix matrix = {.inputs = inputs,
+                                                 .limits = {.plan = {.steps = 1 << 28}}};
   const absl::StatusOr<TileLists> tiles = ExportTiles(matrix, {tile, tile});
   if (absl::IsResourceExhausted(tiles.status())) return "the mask is too large to draw\n";
   RETURN_IF_ERROR(tiles.status());
@@ -177,16 +178,17 @@ void Print(const Explanation& e) {
 }  // namespace
 
 absl::Status RunExplain(const Settings& settings, const ExplainOptions& options) {
-  ExplainCall question = {.gpu = options.gpu};
+  service::ExplainCall question = {.gpu = options.gpu};
   ASSIGN_OR_RETURN(question.call.inputs, ReadInputs(options));
   // The device is the call's, so that asking for a GPU that is missing is explained too.
   const std::optional<Device> device = settings.runtime.compute.device;
   question.call.inputs.device = device;
-  ASSIGN_OR_RETURN(const auto attention,
-                   MakeDispatcher({.device = device == Device::kCpu ? device : std::nullopt,
-                                   .limits = {.plan = {.steps = 1 << 28, .bytes = 1 << 30}},
-                                   .open_gpu = OpenGpuAttention}));
-  ASSIGN_OR_RETURN(const ExplainResult result, Answer(*attention, question));
+  ASSIGN_OR_RETURN(
+      const auto attention,
+      kernels::attention::MakeDispatcher({.device = device == Device::kCpu ? device : std::nullopt,
+                                          .limits = {.plan = {.steps = 1 << 28, .bytes = 1 << 30}},
+                                          .open_gpu = kernels::gpu::OpenGpuAttention}));
+  ASSIGN_OR_RETURN(const service::ExplainResult result, service::Answer(*attention, question));
   ASSIGN_OR_RETURN(const std::string picture, Picture(question.call.inputs, options));
   std::cout << picture;
   Print(result.explanation);
@@ -194,4 +196,4 @@ absl::Status RunExplain(const Settings& settings, const ExplainOptions& options)
                                            : absl::OkStatus();
 }
 
-}  // namespace sardine
+}  // namespace sardine::cli

@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "server/cli/settings.h"
 
-namespace sardine {
+namespace sardine::cli {
 
 // A list for the axes of a grid may have one entry for all.
 struct ExplainOptions {
@@ -48,4 +48,4 @@ struct ExplainOptions {
 // Prints the mask, its tiles, the kernel and the work. It fails if no kernel can do the job.
 absl::Status RunExplain(const Settings& settings, const ExplainOptions& options);
 
-}  // namespace sardine
+}  // namespace sardine::cli

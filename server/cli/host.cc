@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "absl/strings/str_split.h"
-#include "engine/files/file.h"
-#include "kernels/base/status.h"
+#include "base/file.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::cli {
 namespace {
 
 using std::filesystem::path;
@@ -80,4 +80,4 @@ std::string BuildId() {
   return Cat(std::hash<std::string>()(program), "/", gnu_get_libc_version());
 }
 
-}  // namespace sardine
+}  // namespace sardine::cli

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <string>
 
-namespace sardine {
+namespace sardine::cli {
 
 // `cores`, or the whole cores that the cgroup's CPU quota pays for if those are fewer; at least 1.
 // Threads beyond the quota would be frozen in the middle of a step while the others spin.
@@ -18,4 +18,4 @@ int64_t UsableMemory(const std::filesystem::path& root);
 // A hash of this program, with the version of the C library whose sine and cosine it uses.
 std::string BuildId();
 
-}  // namespace sardine
+}  // namespace sardine::cli

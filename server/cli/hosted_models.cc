@@ -6,12 +6,12 @@
 #include <cstdio>
 
 #include "absl/strings/str_format.h"
-#include "engine/model/hub/hub.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
+#include "engine/hub/hub.h"
 #include "server/cli/host.h"
 #include "server/cli/request_log.h"
 
-namespace sardine {
+namespace sardine::cli {
 namespace {
 
 // A bar on a terminal, and elsewhere a line for each tenth of a file.
@@ -19,7 +19,7 @@ class ProgressPrinter {
  public:
   explicit ProgressPrinter(const Log& log) : log_(log) {}
 
-  void operator()(const DownloadProgress& progress) {
+  void operator()(const hub::DownloadProgress& progress) {
     constexpr int kWidth = 30;
     const bool complete = progress.done >= progress.total;
     const int64_t percent = complete ? 100 : 100 * progress.done / progress.total;
@@ -41,8 +41,8 @@ class ProgressPrinter {
   std::string last_mark_;
 };
 
-void LogModel(const ModelSettings& settings, const Runtime& runtime, const Log& log) {
-  const ModelFacts& facts = runtime.facts();
+void LogModel(const ModelSettings& settings, const engine::Runtime& runtime, const Log& log) {
+  const engine::ModelInfo& facts = runtime.facts();
   log.Info(absl::StrFormat("model %s: %s, %.1fM parameters in %s, on %s%s",
                            Quote(settings.served_model_name), facts.config.family,
                            static_cast<double>(facts.parameters) / 1e6,
@@ -55,15 +55,16 @@ void LogModel(const ModelSettings& settings, const Runtime& runtime, const Log& 
   }
   for (const std::string& warning : facts.config.warnings) log.Warning(warning);
   for (const std::string& warning : facts.vectors.warnings) log.Warning(warning);
-  if (const ChatTemplate& chat = runtime.chat(); !chat.status().ok() && !chat.source().empty()) {
+  if (const chat::ChatTemplate& chat = runtime.chat();
+      !chat.status().ok() && !chat.source().empty()) {
     log.Warning(Cat("chats will be refused: ", chat.status().message()));
   }
 }
 
 }  // namespace
 
-HostedModels::HostedModels(const Settings& settings, const Log& log, PlanCache& plans,
-                           CoreSharing& cores)
+HostedModels::HostedModels(const Settings& settings, const Log& log,
+                           kernels::plan::PlanCache& plans, service::CoreSharing& cores)
     : settings_(settings),
       log_(log),
       plans_(plans),
@@ -72,75 +73,76 @@ HostedModels::HostedModels(const Settings& settings, const Log& log, PlanCache& 
       gpu_(settings.models.size()) {}
 
 absl::Status HostedModels::Load(const Environment& environment, int threads) {
-  std::vector<Runtime*> runtimes;
+  std::vector<engine::Runtime*> runtimes;
   std::vector<std::string> names;
   for (const ModelSettings& model : settings_.models) {
     const std::string& name = names.emplace_back(model.served_model_name);
-    absl::StatusOr<std::unique_ptr<Runtime>> runtime = Open(model, environment, threads);
+    absl::StatusOr<std::unique_ptr<engine::Runtime>> runtime = Open(model, environment, threads);
     RETURN_IF_ERROR(settings_.models.size() == 1
                         ? runtime.status()
                         : Annotate(runtime.status(), Cat("model ", Quote(name))));
     runtimes.push_back(runtime->get());
     models_.push_back({*std::move(runtime), std::make_shared<LoggedMetrics>(name, log_)});
   }
-  RETURN_IF_ERROR(Runtime::LoadTogether(runtimes, names));
+  RETURN_IF_ERROR(engine::Runtime::LoadTogether(runtimes, names));
   malloc_trim(0);  // Gives back what parsing the tokenizers took.
   for (size_t i = 0; i < models_.size(); ++i) StartService(i);
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<Runtime>> HostedModels::Open(const ModelSettings& model,
-                                                            const Environment& environment,
-                                                            int threads) const {
-  HubOptions hub = HubOptionsFromEnvironment(environment);
+absl::StatusOr<std::unique_ptr<engine::Runtime>> HostedModels::Open(const ModelSettings& model,
+                                                                    const Environment& environment,
+                                                                    int threads) const {
+  hub::HubOptions hub = hub::HubOptionsFromEnvironment(environment);
   hub.progress = ProgressPrinter(log_);
   hub.notice = [&](const std::string& line) { log_.Warning(line); };
-  hub.check_before_weights = CheckModelSupported;
-  ASSIGN_OR_RETURN(const std::filesystem::path folder, ResolveModel(model.model, hub));
+  hub.check_before_weights = engine::CheckModelSupported;
+  ASSIGN_OR_RETURN(const std::filesystem::path folder, hub::ResolveModel(model.model, hub));
 
-  RuntimeOptions options = model.runtime;
+  engine::RuntimeOptions options = model.runtime;
   options.compute.threads = threads;
   options.compute.host_bytes = UsableMemory("/");
-  options.compute.open_gpu = OpenCuda;
+  options.compute.open_gpu = kernels::gpu::OpenCuda;
   options.compute.on_fallback = [&](const absl::Status& why) {
     const std::string line = Cat("using the CPU: ", why.message());
     absl::IsNotFound(why) ? log_.Info(line) : log_.Warning(line);
   };
   options.build_id = BuildId();
-  return Runtime::Open(folder, options, plans_);
+  return engine::Runtime::Open(folder, options, plans_);
 }
 
 void HostedModels::StartService(size_t index) {
   const ModelSettings& own = settings_.models[index];
   Hosted& model = models_[index];
-  Runtime& runtime = *model.runtime;
+  engine::Runtime& runtime = *model.runtime;
   const bool on_cpu = runtime.device() == Device::kCpu;
-  DeviceTurns& turns = on_cpu ? cpu_ : gpu_;
-  EngineOptions engine = runtime.engine_options();
+  service::DeviceTurns& turns = on_cpu ? cpu_ : gpu_;
+  engine::EngineOptions engine = runtime.engine_options();
   engine.await_turn = [&turns, index] { turns.Begin(index); };
   const auto step = [this, &turns, index, on_cpu, metrics = model.metrics,
-                     forward = runtime.forward()](const Batch& batch, std::span<const Draw> draws) {
+                     forward = runtime.forward()](const kernels::Batch& batch,
+                                                  std::span<const kernels::SamplingRequest> draws) {
     if (on_cpu) cores_.BeginStep();
-    const Clock::time_point start = Clock::now();
-    Executor::Result result = forward(batch, draws);
-    const Clock::duration took = Clock::now() - start;
+    const engine::Clock::time_point start = engine::Clock::now();
+    engine::Executor::Result result = forward(batch, draws);
+    const engine::Clock::duration took = engine::Clock::now() - start;
     if (on_cpu) cores_.EndStep();
     turns.End(index, took);
     metrics->OnStep(batch, std::chrono::duration<double>(took).count());
     if (!result.ok()) log_.Error(Cat("a step failed: ", result.status().message()));
     return result;
   };
-  model.service = std::make_unique<Service>(
-      ServedModel{own.served_model_name, runtime.facts(), runtime.tokenizer(), plans_, engine, step,
-                  &runtime.chat()},
-      ServiceOptions{.max_queue = own.max_queue,
-                     .queue_timeout = std::chrono::seconds(settings_.queue_timeout),
-                     .step_timeout = std::chrono::seconds(settings_.step_timeout),
-                     .observer = model.metrics});
+  model.service = std::make_unique<service::Service>(
+      service::ServedModel{own.served_model_name, runtime.facts(), runtime.tokenizer(), plans_,
+                           engine, step, &runtime.chat()},
+      service::ServiceOptions{.max_queue = own.max_queue,
+                              .queue_timeout = std::chrono::seconds(settings_.queue_timeout),
+                              .step_timeout = std::chrono::seconds(settings_.step_timeout),
+                              .observer = model.metrics});
 }
 
-std::vector<Service*> HostedModels::services() const {
-  std::vector<Service*> services;
+std::vector<service::Service*> HostedModels::services() const {
+  std::vector<service::Service*> services;
   services.reserve(models_.size());
   for (const Hosted& model : models_) services.push_back(model.service.get());
   return services;
@@ -153,8 +155,8 @@ void HostedModels::LogFacts() const {
   }
 }
 
-void HostedModels::WriteMetrics(MetricsPage& page) const {
+void HostedModels::WriteMetrics(metrics::MetricsPage& page) const {
   for (const Hosted& model : models_) model.metrics->Write(*model.service, page);
 }
 
-}  // namespace sardine
+}  // namespace sardine::cli

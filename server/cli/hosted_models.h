@@ -10,40 +10,42 @@
 #include "server/service/device_turns.h"
 #include "server/service/service.h"
 
-namespace sardine {
+namespace sardine::cli {
 
 // The models of one process, each with a service of its own. They share memory and devices.
 class HostedModels {
  public:
   // All four must outlive it.
-  HostedModels(const Settings& settings, const Log& log, PlanCache& plans, CoreSharing& cores);
+  HostedModels(const Settings& settings, const Log& log, kernels::plan::PlanCache& plans,
+               service::CoreSharing& cores);
 
   // Fetches what is missing, and loads them all or fails. The other methods come after it.
   absl::Status Load(const Environment& environment, int threads);
 
-  std::vector<Service*> services() const;
+  std::vector<service::Service*> services() const;
   // What was loaded, and what may surprise the operator.
   void LogFacts() const;
-  void WriteMetrics(MetricsPage& page) const;
+  void WriteMetrics(metrics::MetricsPage& page) const;
 
  private:
   struct Hosted {
-    std::unique_ptr<Runtime> runtime;
-    std::shared_ptr<ModelMetrics> metrics;
-    std::unique_ptr<Service> service;
+    std::unique_ptr<engine::Runtime> runtime;
+    std::shared_ptr<metrics::ModelMetrics> metrics;
+    std::unique_ptr<service::Service> service;
   };
 
-  absl::StatusOr<std::unique_ptr<Runtime>> Open(const ModelSettings& model,
-                                                const Environment& environment, int threads) const;
+  absl::StatusOr<std::unique_ptr<engine::Runtime>> Open(const ModelSettings& model,
+                                                        const Environment& environment,
+                                                        int threads) const;
   void StartService(size_t index);
 
   const Settings& settings_;
   const Log& log_;
-  PlanCache& plans_;
-  CoreSharing& cores_;
-  DeviceTurns cpu_;
-  DeviceTurns gpu_;
+  kernels::plan::PlanCache& plans_;
+  service::CoreSharing& cores_;
+  service::DeviceTurns cpu_;
+  service::DeviceTurns gpu_;
   std::vector<Hosted> models_;  // In the order of the settings.
 };
 
-}  // namespace sardine
+}  // namespace sardine::cli

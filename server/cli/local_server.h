@@ -12,45 +12,45 @@
 #include "server/service/attention_service.h"
 #include "server/service/gate.h"
 
-namespace sardine {
+namespace sardine::cli {
 
 // The whole stack, from the models' files to the ports. The ports come first, so that health is
 // answered while the models load.
 class LocalServer {
  public:
   // All three must outlive it.
-  LocalServer(const Settings& settings, const ApiKeys& keys, const Log& log);
+  LocalServer(const Settings& settings, const net::ApiKeys& keys, const Log& log);
 
   // At most one of these two comes first. `tls` must outlive the server, and is null for none.
-  absl::Status Listen(std::unique_ptr<Listener> grpc, std::unique_ptr<Listener> http,
-                      const Tls* tls);
+  absl::Status Listen(std::unique_ptr<net::Listener> grpc, std::unique_ptr<net::Listener> http,
+                      const net::Tls* tls);
   absl::StatusOr<std::shared_ptr<grpc::Channel>> ConnectInProcess();
 
   // Fetches the models if need be, loads them, and starts to serve.
   absl::Status Load(const Environment& environment);
   const HostedModels& models() const { return models_; }
-  HttpHandler& api() { return api_; }
+  http::HttpHandler& api() { return api_; }
 
   // Fails readiness, and goes on serving.
   void Withdraw();
   // Refuses new requests too, gives those in hand until `timeout` to be answered, and closes the
   // ports. Says whether they all were.
-  bool Drain(Clock::duration timeout);
+  bool Drain(engine::Clock::duration timeout);
 
  private:
   std::string Scrape() const;
 
   const Settings& settings_;
   const Log& log_;
-  const std::shared_ptr<PlanCache> plans_;
-  ServerMetrics server_metrics_;
-  CoreSharing cores_;
+  const std::shared_ptr<kernels::plan::PlanCache> plans_;
+  metrics::ServerMetrics server_metrics_;
+  service::CoreSharing cores_;
   HostedModels models_;
-  std::unique_ptr<AttentionService> attention_;
-  Gate gate_;
-  std::unique_ptr<GrpcServer> grpc_;
-  Api api_;
-  std::unique_ptr<HttpServer> http_;
+  std::unique_ptr<service::AttentionService> attention_;
+  service::Gate gate_;
+  std::unique_ptr<rpc::GrpcServer> grpc_;
+  http::Api api_;
+  std::unique_ptr<http::HttpServer> http_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::cli

@@ -11,9 +11,9 @@
 #include <thread>
 
 #include "absl/strings/escaping.h"
-#include "server/http/json_writer.h"
+#include "base/json_writer.h"
 
-namespace sardine {
+namespace sardine::cli {
 namespace {
 
 constexpr size_t kQueuedLines = 1024;
@@ -94,4 +94,4 @@ void Log::Warning(const std::string& line) const {
 
 void Log::Error(const std::string& line) const { Write(*state_->logger, spdlog::level::err, line); }
 
-}  // namespace sardine
+}  // namespace sardine::cli

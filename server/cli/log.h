@@ -7,7 +7,7 @@
 #include <string_view>
 #include <variant>
 
-namespace sardine {
+namespace sardine::cli {
 
 // Lines on standard error, through spdlog. Logging never waits: if nobody reads, the oldest lines
 // are dropped. While it lives it also takes the logs of gRPC and protobuf. One at a time.
@@ -36,4 +36,4 @@ class Log {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::cli

@@ -8,12 +8,12 @@
 #include <span>
 #include <utility>
 
-#include "bench/load/command.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
+#include "server/bench/command.h"
 #include "server/cli/commands.h"
 #include "server/cli/explain.h"
 
-namespace sardine {
+namespace sardine::cli {
 namespace {
 
 constexpr int kUsageError = 2;
@@ -23,12 +23,12 @@ struct CommandLine {
   std::optional<std::string> config;
   std::vector<std::string> models;
   std::vector<std::string> words;  // Of `generate`: a model if there are two, and the prompt.
-  GenerateRequest request;
+  service::GenerateRequest request;
   std::optional<std::string> system;
   std::string input;  // Of `batch`, as is the next.
   std::string output;
   ExplainOptions explain;
-  load::BenchOptions bench;
+  bench::BenchOptions bench;
 };
 
 // `only` lists the settings that the command takes, or is empty for all.
@@ -64,7 +64,7 @@ CLI::Option* AddModel(CLI::App& command, CommandLine& line, const std::string& h
       ->type_name("");
 }
 
-void AddSampling(CLI::App& command, GenerateRequest& request) {
+void AddSampling(CLI::App& command, service::GenerateRequest& request) {
   command.add_option("--max-tokens", request.max_tokens, "The most tokens to generate");
   command.add_option("--temperature", request.temperature, "0 always takes the best token");
   command.add_option("--top-p", request.top_p, "The share of the probability to draw from");
@@ -118,7 +118,7 @@ void DeclareExplain(CLI::App& command, ExplainOptions& options) {
   add("--tile", options.tile, "The side of the tiles that are drawn");
 }
 
-void DeclareBench(CLI::App& command, load::BenchOptions& options) {
+void DeclareBench(CLI::App& command, bench::BenchOptions& options) {
   command
       .add_option("SERVER", options.sources,
                   "http://, https:// or grpc://HOST:PORT, or a saved report")
@@ -265,7 +265,7 @@ std::string ReadStandardInput() {
 }
 
 absl::Status Run(const std::string& command, CommandLine& line) {
-  if (command == "bench") return load::RunBench(line.bench, ReadEnvironment());
+  if (command == "bench") return bench::RunBench(line.bench, ReadEnvironment());
   if (command == "generate") {
     if (line.words.empty() || line.words.size() > 2) {
       return Invalid("generate takes [MODEL] PROMPT; put a prompt of several words in quotes");
@@ -333,10 +333,10 @@ int Main(int argc, char** argv) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::cli
 
 int main(int argc, char** argv) {
-  const int status = sardine::Main(argc, argv);
+  const int status = sardine::cli::Main(argc, argv);
   std::cout.flush();
   // Static destructors would wait for the log's thread, which a full pipe can hold for ever.
   std::_Exit(status);

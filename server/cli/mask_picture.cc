@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::cli {
 namespace {
 
 using Lines = std::vector<std::string>;
@@ -57,4 +57,4 @@ std::string DrawMask(const HostTensor* dense, const TileLists& tiles) {
   return picture;
 }
 
-}  // namespace sardine
+}  // namespace sardine::cli

@@ -2,9 +2,9 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::cli {
 namespace {
 
 std::string Heading(std::string_view request_id) {
@@ -14,8 +14,8 @@ std::string Heading(std::string_view request_id) {
 }  // namespace
 
 void LoggedMetrics::OnComplete(std::string_view job, const std::string& request_id,
-                               const GenerateSummary& summary) {
-  ModelMetrics::OnComplete(job, request_id, summary);
+                               const service::GenerateSummary& summary) {
+  metrics::ModelMetrics::OnComplete(job, request_id, summary);
   const std::string output =
       summary.completion_tokens == 0
           ? ""
@@ -36,7 +36,7 @@ void LoggedMetrics::OnComplete(std::string_view job, const std::string& request_
              {"total_seconds", summary.total_seconds}});
 }
 
-void LogFailure(const Outcome& outcome, const Log& log) {
+void LogFailure(const service::Outcome& outcome, const Log& log) {
   constexpr size_t kMaxRouteBytes = 128;
   log.Info(Cat(Heading(outcome.request_id), Quote(outcome.route), " ended with ", outcome.code),
            {{"request_id", outcome.request_id},
@@ -45,4 +45,4 @@ void LogFailure(const Outcome& outcome, const Log& log) {
             {"code", outcome.code}});
 }
 
-}  // namespace sardine
+}  // namespace sardine::cli

@@ -6,22 +6,22 @@
 #include "server/metrics/model_metrics.h"
 #include "server/service/gate.h"
 
-namespace sardine {
+namespace sardine::cli {
 
 // A model's metrics, which also log each request that completes.
-class LoggedMetrics : public ModelMetrics {
+class LoggedMetrics : public metrics::ModelMetrics {
  public:
   // `log` must outlive it.
   LoggedMetrics(std::string model, const Log& log) : model_(std::move(model)), log_(log) {}
 
   void OnComplete(std::string_view job, const std::string& request_id,
-                  const GenerateSummary& summary) override;
+                  const service::GenerateSummary& summary) override;
 
  private:
   const std::string model_;
   const Log& log_;
 };
 
-void LogFailure(const Outcome& outcome, const Log& log);
+void LogFailure(const service::Outcome& outcome, const Log& log);
 
-}  // namespace sardine
+}  // namespace sardine::cli

@@ -3,12 +3,12 @@
 #include <thread>
 
 #include "absl/strings/str_format.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/cli/commands.h"
 #include "server/cli/local_server.h"
 #include "server/cli/signals.h"
 
-namespace sardine {
+namespace sardine::cli {
 namespace {
 
 // The usual soft limit, 1,024, is there for programs that use select.
@@ -20,7 +20,7 @@ void AllowAllDescriptors() {
 }
 
 // Each of the two stays as it was if its files are at fault.
-void Reload(const Settings& settings, ApiKeys& keys, Tls& tls, const Log& log) {
+void Reload(const Settings& settings, net::ApiKeys& keys, net::Tls& tls, const Log& log) {
   const auto report = [&](const absl::Status& status, const std::string& done) {
     status.ok() ? log.Info(done)
                 : log.Error(Cat("not reloaded, and as before: ", status.message()));
@@ -45,10 +45,10 @@ void WarnOfExposure(const Settings& settings, const Log& log) {
 }
 
 // Listens on both ports, and says where.
-absl::StatusOr<std::string> Listen(const Settings& settings, const Tls& tls, const Log& log,
+absl::StatusOr<std::string> Listen(const Settings& settings, const net::Tls& tls, const Log& log,
                                    LocalServer& server) {
-  ASSIGN_OR_RETURN(auto grpc, Listener::Bind(settings.host, settings.grpc_port));
-  ASSIGN_OR_RETURN(auto http, Listener::Bind(settings.host, settings.http_port));
+  ASSIGN_OR_RETURN(auto grpc, net::Listener::Bind(settings.host, settings.grpc_port));
+  ASSIGN_OR_RETURN(auto http, net::Listener::Bind(settings.host, settings.http_port));
   if (grpc->exposed()) WarnOfExposure(settings, log);
   // Until they listen, two sockets can hold one port.
   if (grpc->address() == http->address()) {
@@ -62,10 +62,10 @@ absl::StatusOr<std::string> Listen(const Settings& settings, const Tls& tls, con
 }
 
 absl::Status Serve(const Invocation& invocation, const Log& log) {
-  const Clock::time_point start = Clock::now();
+  const engine::Clock::time_point start = engine::Clock::now();
   const Settings& settings = invocation.settings;
-  ApiKeys keys;
-  Tls tls;
+  net::ApiKeys keys;
+  net::Tls tls;
   RETURN_IF_ERROR(keys.Load(settings.keys));
   if (settings.has_tls()) RETURN_IF_ERROR(tls.Load(settings.tls));
   SignalWatcher signals([&] { Reload(settings, keys, tls, log); });
@@ -76,7 +76,8 @@ absl::Status Serve(const Invocation& invocation, const Log& log) {
 
   server->models().LogFacts();
   log.Info(absl::StrFormat("ready in %.2f s: %s",
-                           std::chrono::duration<double>(Clock::now() - start).count(), where));
+                           std::chrono::duration<double>(engine::Clock::now() - start).count(),
+                           where));
 
   signals.AwaitStop();
   if (settings.drain_delay > 0) {
@@ -110,4 +111,4 @@ absl::Status RunServe(const Invocation& invocation) {
   return {status.code(), ""};
 }
 
-}  // namespace sardine
+}  // namespace sardine::cli

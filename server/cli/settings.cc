@@ -9,11 +9,11 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "engine/files/file.h"
-#include "kernels/base/status.h"
+#include "base/file.h"
+#include "base/status.h"
 #include "server/cli/config_file.h"
 
-namespace sardine {
+namespace sardine::cli {
 namespace {
 
 using Parser = decltype(SettingSpec::parse);
@@ -75,7 +75,7 @@ absl::Status ParseGpuMemoryShare(const std::string& text, Settings& settings) {
 absl::Status ParseApiKey(const std::string& text, Settings& settings) {
   // A secret that was made with echo ends with a newline.
   settings.keys.key = std::string(absl::StripAsciiWhitespace(text));
-  if (IsFitForApiKey(settings.keys.key)) return absl::OkStatus();
+  if (net::IsFitForApiKey(settings.keys.key)) return absl::OkStatus();
   return Invalid("must be 1 to 1024 ASCII characters, with no space");
 }
 
@@ -276,10 +276,10 @@ std::vector<SettingSpec> SettingSpecs() {
                                     {"f32", DType::kF32}},
                                    FIELD(runtime.compute.dtype))},
       {"quantize", "TYPE", "none", "Round the weights as they are loaded: none, int8 or int4",
-       OneOf<Quantization>({{"none", Quantization::kNone},
-                            {"int8", Quantization::kInt8},
-                            {"int4", Quantization::kInt4}},
-                           FIELD(runtime.compute.quantization))},
+       OneOf<kernels::Quantization>({{"none", kernels::Quantization::kNone},
+                                     {"int8", kernels::Quantization::kInt8},
+                                     {"int4", kernels::Quantization::kInt4}},
+                                    FIELD(runtime.compute.quantization))},
       {"kv-dtype", "TYPE", "f16", "How keys and values are held: f16, bf16, f32 or int8",
        OneOf<DType>({{"f16", DType::kF16},
                      {"bf16", DType::kBf16},
@@ -379,4 +379,4 @@ absl::Status RefuseEmptySecrets(const std::map<std::string, std::string>& flags,
   return absl::OkStatus();
 }
 
-}  // namespace sardine
+}  // namespace sardine::cli

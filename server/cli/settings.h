@@ -14,7 +14,7 @@
 #include "server/net/site_policy.h"
 #include "server/net/tls.h"
 
-namespace sardine {
+namespace sardine::cli {
 
 using Environment = std::map<std::string, std::string>;
 
@@ -22,7 +22,7 @@ using Environment = std::map<std::string, std::string>;
 struct ModelSettings {
   std::string model;
   std::string served_model_name;
-  RuntimeOptions runtime;
+  engine::RuntimeOptions runtime;
   int32_t max_queue = 0;
 };
 
@@ -33,10 +33,10 @@ struct Settings : ModelSettings {
   std::string host;
   int32_t grpc_port = 0;
   int32_t http_port = 0;
-  ApiKeyOptions keys;
-  SitePolicy sites;
-  TlsFiles tls;
-  TlsFiles client_tls;  // What commands show to a server that asks. By default, its own.
+  net::ApiKeyOptions keys;
+  net::SitePolicy sites;
+  net::TlsFiles tls;
+  net::TlsFiles client_tls;  // What commands show to a server that asks. By default, its own.
   std::optional<int32_t> threads;
   int32_t mask_cache_size = 0;
   int32_t max_connections = 0;
@@ -80,4 +80,4 @@ absl::StatusOr<Settings> ReadSettings(const std::map<std::string, std::string>& 
 absl::Status RefuseEmptySecrets(const std::map<std::string, std::string>& flags,
                                 const Environment& environment);
 
-}  // namespace sardine
+}  // namespace sardine::cli

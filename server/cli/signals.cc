@@ -5,7 +5,7 @@
 #include <csignal>
 #include <cstdlib>
 
-namespace sardine {
+namespace sardine::cli {
 namespace {
 
 sigset_t WatchedSignals() {
@@ -42,4 +42,4 @@ SignalWatcher::~SignalWatcher() {
   thread_.join();
 }
 
-}  // namespace sardine
+}  // namespace sardine::cli

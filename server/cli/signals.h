@@ -4,7 +4,7 @@
 #include <functional>
 #include <thread>
 
-namespace sardine {
+namespace sardine::cli {
 
 // Holds back the signals that a SignalWatcher takes. Call it before any thread is started.
 void BlockSignals();
@@ -28,4 +28,4 @@ class SignalWatcher {
   std::thread thread_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::cli

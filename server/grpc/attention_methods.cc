@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "kernels/attention/tensors.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
+#include "kernels/plan/tensors.h"
 #include "server/service/attention_calls.h"
 
-namespace sardine {
+namespace sardine::rpc {
 namespace {
 
 using Integers = google::protobuf::RepeatedField<int32_t>;
@@ -22,7 +22,7 @@ void Set(Integers* to, const std::vector<int32_t>& values) {
   to->Add(values.begin(), values.end());
 }
 
-TileShape FromProto(const v1::TileSize& size) {
+kernels::plan::TileShape FromProto(const v1::TileSize& size) {
   const TileLists fallback;
   return {size.has_queries() ? size.queries() : fallback.tile_queries,
           size.has_keys() ? size.keys() : fallback.tile_keys};
@@ -39,8 +39,8 @@ class Reader {
     return static_cast<DType>(dtype - 1);
   }
 
-  AttendCall Call(const v1::AttendRequest& request) {
-    AttendCall call = {.inputs = Inputs(request), .alibi = request.alibi()};
+  service::AttendCall Call(const v1::AttendRequest& request) {
+    service::AttendCall call = {.inputs = Inputs(request), .alibi = request.alibi()};
     if (request.has_pack()) status_.Update(ReadPack(request.pack(), call.pack));
     for (const v1::AttendResponse& part : request.merge_with()) {
       call.merge_with.push_back(
@@ -56,8 +56,8 @@ class Reader {
   static constexpr size_t kMaxParts = 1024;
 
   Tensor View(std::string_view name, const v1::Tensor& tensor) {
-    status_.Update(
-        CheckShape(name, {tensor.shape().data(), static_cast<size_t>(tensor.shape_size())}));
+    status_.Update(kernels::plan::CheckShape(
+        name, {tensor.shape().data(), static_cast<size_t>(tensor.shape_size())}));
     if (!status_.ok()) return {};
     const std::optional<DType> dtype = Type(Cat(name, ".dtype"), tensor.dtype());
     const Tensor view = {dtype.value_or(DType::kF32),
@@ -68,7 +68,7 @@ class Reader {
   }
 
   TileLists Lists(const v1::TileLists& lists) {
-    const TileShape tile = FromProto(lists.tile());
+    const kernels::plan::TileShape tile = FromProto(lists.tile());
     TileLists out = {tile.queries,
                      tile.keys,
                      {},
@@ -161,7 +161,7 @@ void Write(const HostTensor& tensor, v1::Tensor& out) {
   out.mutable_data()->append(reinterpret_cast<const char*>(tensor.data.data()), tensor.data.size());
 }
 
-void Write(TileShape tile, v1::TileSize& out) {
+void Write(kernels::plan::TileShape tile, v1::TileSize& out) {
   out.set_queries(tile.queries);
   out.set_keys(tile.keys);
 }
@@ -209,7 +209,7 @@ void Write(const Explanation& explanation, v1::ExplainResponse& out) {
 absl::StatusOr<v1::AttendResponse> Answer(Attention& attention, const v1::AttendRequest& request,
                                           const Proceed& proceed) {
   Reader reader;
-  const AttendCall call = reader.Call(request);
+  const service::AttendCall call = reader.Call(request);
   RETURN_IF_ERROR(reader.status());
   ASSIGN_OR_RETURN(const AttentionResult result, Answer(attention, call, proceed));
   v1::AttendResponse response;
@@ -221,12 +221,12 @@ absl::StatusOr<v1::AttendResponse> Answer(Attention& attention, const v1::Attend
 absl::StatusOr<v1::ExplainResponse> Answer(Attention& attention, const v1::ExplainRequest& request,
                                            const Proceed& /*proceed*/) {
   Reader reader;
-  ExplainCall question = {.call = reader.Call(request.call()),
-                          .dense = reader.Type("dense", request.dense())};
+  service::ExplainCall question = {.call = reader.Call(request.call()),
+                                   .dense = reader.Type("dense", request.dense())};
   RETURN_IF_ERROR(reader.status());
   if (request.has_gpu()) question.gpu = request.gpu();
   if (request.has_tiles()) question.tiles = FromProto(request.tiles());
-  ASSIGN_OR_RETURN(const ExplainResult result, Answer(attention, question));
+  ASSIGN_OR_RETURN(const service::ExplainResult result, Answer(attention, question));
   v1::ExplainResponse response;
   Write(result.explanation, response);
   const int32_t before = request.has_boundaries_before() ? request.boundaries_before() : INT32_MAX;
@@ -236,4 +236,4 @@ absl::StatusOr<v1::ExplainResponse> Answer(Attention& attention, const v1::Expla
   return response;
 }
 
-}  // namespace sardine
+}  // namespace sardine::rpc

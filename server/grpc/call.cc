@@ -3,13 +3,13 @@
 #include <grpc/grpc_security_constants.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/grpc/attention_methods.h"
 #include "server/grpc/convert.h"
 #include "server/grpc/wire_limits.h"
 #include "server/service/busy.h"
 
-namespace sardine {
+namespace sardine::rpc {
 namespace {
 
 using google::protobuf::MessageLite;
@@ -29,12 +29,13 @@ std::string CertificateOf(const grpc::ServerContextBase& context) {
 
 }  // namespace
 
-absl::StatusOr<std::string> CheckKey(const grpc::ServerContextBase& context, const Gate& gate) {
+absl::StatusOr<std::string> CheckKey(const grpc::ServerContextBase& context,
+                                     const service::Gate& gate) {
   return gate.TenantOf(MetadataOf(context, "authorization"), CertificateOf(context));
 }
 
 absl::Status GrpcCall::Admit() {
-  caller_.request_id = RequestIdFrom(MetadataOf(context_, "x-request-id"));
+  caller_.request_id = service::RequestIdFrom(MetadataOf(context_, "x-request-id"));
   ASSIGN_OR_RETURN(caller_.tenant, CheckKey(context_, gate_));
   ASSIGN_OR_RETURN(services_, gate_.services());
   return absl::OkStatus();
@@ -45,7 +46,7 @@ void GrpcCall::Start() {
   const absl::Status admitted = Admit();
   const std::scoped_lock lock(mutex_);
   if (!admitted.ok()) return FailLocked(admitted);
-  waiting_since_ = Clock::now();
+  waiting_since_ = engine::Clock::now();
   StartRead(&received_);
 }
 
@@ -63,7 +64,7 @@ void GrpcCall::OnReadDone(bool ok) {
 }
 
 template <typename Request>
-absl::Status GrpcCall::PostToAttention(AttentionService::Kind kind) {
+absl::Status GrpcCall::PostToAttention(service::AttentionService::Kind kind) {
   const auto work = [call = shared_from_this()](Attention& attention, const Proceed& proceed) {
     Request request;
     if (const absl::Status parsed = call->Parse(request); !parsed.ok()) return call->Fail(parsed);
@@ -75,19 +76,19 @@ absl::Status GrpcCall::PostToAttention(AttentionService::Kind kind) {
 }
 
 template <typename Message>
-absl::StatusOr<Service*> GrpcCall::Route(Message& request, std::string_view job) {
+absl::StatusOr<service::Service*> GrpcCall::Route(Message& request, std::string_view job) {
   RETURN_IF_ERROR(Parse(request));
-  ASSIGN_OR_RETURN(Service* const service, services_->Choose(request.model(), job));
+  ASSIGN_OR_RETURN(service::Service* const service, services_->Choose(request.model(), job));
   service_ = service;
   return service;
 }
 
 template <typename Message, typename Request, typename Result>
 absl::Status GrpcCall::RunJob(std::string_view name,
-                              RequestId (Service::*job)(Request,
-                                                        const Service::Callback<Result>&)) {
+                              engine::RequestId (service::Service::*job)(
+                                  Request, const service::Service::Callback<Result>&)) {
   Message message;
-  ASSIGN_OR_RETURN(Service* const service, Route(message, name));
+  ASSIGN_OR_RETURN(service::Service* const service, Route(message, name));
   caller_.cache_salt = message.cache_salt();
   ASSIGN_OR_RETURN(Request request, FromProto(std::move(message)));
   request.caller = caller_;
@@ -100,7 +101,7 @@ absl::Status GrpcCall::RunJob(std::string_view name,
 }
 
 absl::Status GrpcCall::Dispatch() {
-  using Kind = AttentionService::Kind;
+  using Kind = service::AttentionService::Kind;
   const std::string& path = context_.method();
   if (path == "/sardine.v1.Attention/Attend")
     return PostToAttention<v1::AttendRequest>(Kind::kAttend);
@@ -117,9 +118,9 @@ absl::Status GrpcCall::Dispatch() {
   if (method == "GetModelInfo") return GetModelInfo();
   if (method == "Generate") return Generate(/*streaming=*/false);
   if (method == "GenerateStream") return Generate(/*streaming=*/true);
-  if (method == "Score") return RunJob<v1::ScoreRequest>("score", &Service::Score);
-  if (method == "Embed") return RunJob<v1::EmbedRequest>("embed", &Service::Embed);
-  if (method == "Rerank") return RunJob<v1::RerankRequest>("rerank", &Service::Rerank);
+  if (method == "Score") return RunJob<v1::ScoreRequest>("score", &service::Service::Score);
+  if (method == "Embed") return RunJob<v1::EmbedRequest>("embed", &service::Service::Embed);
+  if (method == "Rerank") return RunJob<v1::RerankRequest>("rerank", &service::Service::Rerank);
   if (method == "Tokenize") return Tokenize();
   if (method == "Detokenize") return Detokenize();
   return Unsupported("there is no method ", Quote(path));
@@ -136,9 +137,9 @@ absl::Status GrpcCall::Parse(google::protobuf::Message& request) {
 
 absl::Status GrpcCall::Generate(bool streaming) {
   v1::GenerateRequest message;
-  ASSIGN_OR_RETURN(Service* const service, Route(message, "generate"));
+  ASSIGN_OR_RETURN(service::Service* const service, Route(message, "generate"));
   caller_.cache_salt = message.cache_salt();
-  ASSIGN_OR_RETURN(GenerateRequest request, FromProto(std::move(message)));
+  ASSIGN_OR_RETURN(service::GenerateRequest request, FromProto(std::move(message)));
   request.caller = caller_;
   streaming_ = streaming;
   id_ = service->Generate(std::move(request),
@@ -147,7 +148,7 @@ absl::Status GrpcCall::Generate(bool streaming) {
 }
 
 template <typename T, typename Convert>
-Service::Callback<T> GrpcCall::ReplyWith(Convert convert) {
+service::Service::Callback<T> GrpcCall::ReplyWith(Convert convert) {
   return [call = shared_from_this(), convert](const absl::StatusOr<T>& result) {
     result.ok() ? call->Reply(convert(*result)) : call->Fail(result.status());
   };
@@ -155,7 +156,7 @@ Service::Callback<T> GrpcCall::ReplyWith(Convert convert) {
 
 absl::Status GrpcCall::Tokenize() {
   v1::TokenizeRequest request;
-  ASSIGN_OR_RETURN(Service* const service, Route(request));
+  ASSIGN_OR_RETURN(service::Service* const service, Route(request));
   const auto done = ReplyWith<std::vector<int32_t>>([](const std::vector<int32_t>& ids) {
     v1::TokenizeResponse reply;
     reply.mutable_token_ids()->Add(ids.begin(), ids.end());
@@ -165,7 +166,7 @@ absl::Status GrpcCall::Tokenize() {
     if (request.add_special_tokens()) {
       return Invalid("add_special_tokens is for text: a chat has those that its template writes");
     }
-    ASSIGN_OR_RETURN(Chat chat, FromProto(std::move(*request.mutable_chat())));
+    ASSIGN_OR_RETURN(chat::Chat chat, FromProto(std::move(*request.mutable_chat())));
     id_ = service->TokenizeChat(std::move(chat), done);
     return absl::OkStatus();
   }
@@ -176,7 +177,7 @@ absl::Status GrpcCall::Tokenize() {
 
 absl::Status GrpcCall::Detokenize() {
   v1::DetokenizeRequest request;
-  ASSIGN_OR_RETURN(Service* const service, Route(request));
+  ASSIGN_OR_RETURN(service::Service* const service, Route(request));
   id_ = service->Detokenize({request.token_ids().begin(), request.token_ids().end()},
                             request.skip_special_tokens(),
                             ReplyWith<std::string>([](const std::string& text) {
@@ -195,34 +196,35 @@ absl::Status GrpcCall::ClearCaches() {
     return absl::OkStatus();
   }
   v1::ClearCachesRequest request;
-  ASSIGN_OR_RETURN(Service* const service, Route(request));
+  ASSIGN_OR_RETURN(service::Service* const service, Route(request));
   id_ = service->ClearCaches(
       ReplyWith<std::monostate>([](std::monostate) { return v1::ClearCachesResponse(); }),
-      shared ? std::optional(TenantIdOf(caller_)) : std::nullopt);
+      shared ? std::optional(service::TenantIdOf(caller_)) : std::nullopt);
   return absl::OkStatus();
 }
 
 absl::Status GrpcCall::GetModelInfo() {
   v1::GetModelInfoRequest request;
-  ASSIGN_OR_RETURN(const Service* const service, Route(request));
+  ASSIGN_OR_RETURN(const service::Service* const service, Route(request));
   v1::GetModelInfoResponse reply = ToProto(service->model());
-  for (const Service* served : services_->models) reply.add_served_models(served->model().name);
+  for (const service::Service* served : services_->models)
+    reply.add_served_models(served->model().name);
   Reply(reply);
   return absl::OkStatus();
 }
 
 absl::Status GrpcCall::GetLoad() {
   if (services_->models.empty()) {
-    Reply(ToProto(Load{.masks = services_->attention->attention().CacheStats()}));
+    Reply(ToProto(service::Load{.masks = services_->attention->attention().CacheStats()}));
     return absl::OkStatus();
   }
   v1::GetLoadRequest request;
-  ASSIGN_OR_RETURN(const Service* const service, Route(request));
+  ASSIGN_OR_RETURN(const service::Service* const service, Route(request));
   Reply(ToProto(service->GetLoad()));
   return absl::OkStatus();
 }
 
-void GrpcCall::OnDelta(absl::StatusOr<GenerateDelta> delta) {
+void GrpcCall::OnDelta(absl::StatusOr<service::GenerateDelta> delta) {
   const std::scoped_lock lock(mutex_);
   if (finished_ || !failure_.ok()) return;
   // For a schema's keyword, UNIMPLEMENTED would read as if the method were missing.
@@ -251,7 +253,7 @@ void GrpcCall::FlushLocked() {
     EndLocked(failure_);
     Finish(ToGrpc(failure_));
   } else if (unsent_.summary || (streaming_ && !unsent_.choices.empty())) {
-    const GenerateDelta delta = std::exchange(unsent_, {});
+    const service::GenerateDelta delta = std::exchange(unsent_, {});
     unsent_bytes_ = 0;
     SendLocked(ToProto(delta, service_.load()->model()), /*last=*/delta.summary.has_value());
   }
@@ -263,7 +265,8 @@ void GrpcCall::EndLocked(const absl::Status& status) {
   context_.AddTrailingMetadata("x-request-id", caller_.request_id);
   if (absl::IsResourceExhausted(status)) {
     // A negative time tells gRPC's clients not to try again.
-    const int64_t wait = IsBusy(status) ? std::chrono::milliseconds(kRetryAfter).count() : -1;
+    const int64_t wait =
+        service::IsBusy(status) ? std::chrono::milliseconds(service::kRetryAfter).count() : -1;
     context_.AddTrailingMetadata("grpc-retry-pushback-ms", Cat(wait));
   }
   gate_.Report({"grpc", context_.method(), caller_.request_id,
@@ -276,7 +279,7 @@ void GrpcCall::SendLocked(const MessageLite& message, bool last) {
   const grpc::Status status =
       grpc::SerializationTraits<MessageLite>::Serialize(message, &sending_, &owned);
   if (!status.ok()) return FailLocked(absl::InternalError("the reply is too large to send"));
-  waiting_since_ = Clock::now();
+  waiting_since_ = engine::Clock::now();
   if (last) {
     EndLocked(absl::OkStatus());
     StartWriteAndFinish(&sending_, grpc::WriteOptions(), grpc::Status::OK);
@@ -300,7 +303,7 @@ void GrpcCall::HoldAndReply(const MessageLite& reply) {
 
 void GrpcCall::CancelWork() {
   *cancelled_ = true;
-  if (Service* service = service_; service != nullptr) service->Cancel(id_);
+  if (service::Service* service = service_; service != nullptr) service->Cancel(id_);
 }
 
 void GrpcCall::Fail(const absl::Status& status) {
@@ -319,7 +322,8 @@ void GrpcCall::OnCancel() { Fail(absl::CancelledError()); }
 
 void GrpcCall::CheckTimeout() {
   const std::scoped_lock lock(mutex_);
-  if (done_ || !waiting_since_ || Clock::now() - *waiting_since_ < limits_.client_timeout) return;
+  if (done_ || !waiting_since_ || engine::Clock::now() - *waiting_since_ < limits_.client_timeout)
+    return;
   waiting_since_.reset();
   // A status cannot overtake a message that the client has not taken, so a stuck write is reset.
   if (writing_ || finished_) return context_.TryCancel();
@@ -332,4 +336,4 @@ void GrpcCall::OnDone() {
   done_ = true;
 }
 
-}  // namespace sardine
+}  // namespace sardine::rpc

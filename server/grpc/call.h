@@ -13,10 +13,11 @@
 #include "server/service/gate.h"
 #include "server/service/service.h"
 
-namespace sardine {
+namespace sardine::rpc {
 
 // The caller's tenant, or the reason to refuse it.
-absl::StatusOr<std::string> CheckKey(const grpc::ServerContextBase& context, const Gate& gate);
+absl::StatusOr<std::string> CheckKey(const grpc::ServerContextBase& context,
+                                     const service::Gate& gate);
 
 // One RPC that waits for the service, from the request's bytes to the last reply. It holds no
 // thread.
@@ -26,7 +27,8 @@ absl::StatusOr<std::string> CheckKey(const grpc::ServerContextBase& context, con
 class GrpcCall : public grpc::ServerGenericBidiReactor,
                  public std::enable_shared_from_this<GrpcCall> {
  public:
-  GrpcCall(grpc::GenericCallbackServerContext& context, const Gate& gate, CallLimits limits)
+  GrpcCall(grpc::GenericCallbackServerContext& context, const service::Gate& gate,
+           CallLimits limits)
       : context_(context), gate_(gate), limits_(limits) {}
 
   // From here until gRPC is done with it, the call keeps itself alive.
@@ -46,22 +48,23 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
   absl::Status Parse(google::protobuf::Message& request);
   // Parses a request, and finds its model.
   template <typename Message>
-  absl::StatusOr<Service*> Route(Message& request, std::string_view job = "");
+  absl::StatusOr<service::Service*> Route(Message& request, std::string_view job = "");
   absl::Status Generate(bool streaming);
   template <typename Message, typename Request, typename Result>
   absl::Status RunJob(std::string_view name,
-                      RequestId (Service::*job)(Request, const Service::Callback<Result>&));
+                      engine::RequestId (service::Service::*job)(
+                          Request, const service::Service::Callback<Result>&));
   absl::Status Tokenize();
   absl::Status Detokenize();
   absl::Status ClearCaches();
   absl::Status GetModelInfo();
   absl::Status GetLoad();
   template <typename Request>
-  absl::Status PostToAttention(AttentionService::Kind kind);
+  absl::Status PostToAttention(service::AttentionService::Kind kind);
   template <typename T, typename Convert>
-  Service::Callback<T> ReplyWith(Convert convert);
+  service::Service::Callback<T> ReplyWith(Convert convert);
 
-  void OnDelta(absl::StatusOr<GenerateDelta> delta);
+  void OnDelta(absl::StatusOr<service::GenerateDelta> delta);
   void Reply(const google::protobuf::MessageLite& reply);
   // For a reply that may be large: it counts among the unread ones until the call ends.
   void HoldAndReply(const google::protobuf::MessageLite& reply);
@@ -76,28 +79,29 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
   void FailLocked(const absl::Status& status);
 
   grpc::GenericCallbackServerContext& context_;  // Gone after OnDone.
-  const Gate& gate_;
+  const service::Gate& gate_;
   const CallLimits limits_;
   // These two are set by Start.
-  Caller caller_;
-  const Services* services_ = nullptr;
-  std::atomic<Service*> service_ = nullptr;  // The request's model, once that is known.
+  service::Caller caller_;
+  const service::Services* services_ = nullptr;
+  std::atomic<service::Service*> service_ = nullptr;  // The request's model, once that is known.
   std::shared_ptr<GrpcCall> self_;
   grpc::ByteBuffer received_;
-  std::atomic<RequestId> id_ = 0;
-  const AttentionService::Cancelled cancelled_ = std::make_shared<std::atomic<bool>>(false);
-  AttentionService::Held held_reply_;
+  std::atomic<engine::RequestId> id_ = 0;
+  const service::AttentionService::Cancelled cancelled_ =
+      std::make_shared<std::atomic<bool>>(false);
+  service::AttentionService::Held held_reply_;
   bool streaming_ = false;
 
   std::mutex mutex_;  // Guards the rest.
   grpc::ByteBuffer sending_;
-  GenerateDelta unsent_;  // Deltas merge here while a write is under way.
+  service::GenerateDelta unsent_;  // Deltas merge here while a write is under way.
   int64_t unsent_bytes_ = 0;
-  absl::Status failure_;                            // To end with, once the write is done.
-  std::optional<Clock::time_point> waiting_since_;  // For the client.
+  absl::Status failure_;                                    // To end with, once the write is done.
+  std::optional<engine::Clock::time_point> waiting_since_;  // For the client.
   bool writing_ = false;
   bool finished_ = false;
   bool done_ = false;
 };
 
-}  // namespace sardine
+}  // namespace sardine::rpc

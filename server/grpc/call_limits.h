@@ -3,7 +3,7 @@
 #include <chrono>
 #include <cstdint>
 
-namespace sardine {
+namespace sardine::rpc {
 
 inline constexpr int kMaxRequestBytes = 16 << 20;
 inline constexpr int kMaxAttentionRequestBytes = 64 << 20;
@@ -21,4 +21,4 @@ struct CallLimits {
   std::chrono::milliseconds idle_timeout = std::chrono::seconds(75);
 };
 
-}  // namespace sardine
+}  // namespace sardine::rpc

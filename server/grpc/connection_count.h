@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <map>
 
-namespace sardine {
+namespace sardine::rpc {
 
 // Bounds the connections that gRPC is given. It closes them with no word to us, so at the limit we
 // look which descriptors still stand for the same socket. For one thread.
@@ -39,4 +39,4 @@ class ConnectionCount {
   std::chrono::steady_clock::time_point next_look_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::rpc

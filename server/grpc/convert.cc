@@ -1,10 +1,10 @@
 #include "server/grpc/convert.h"
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/service/checks.h"
 #include "server/service/job.h"
 
-namespace sardine {
+namespace sardine::rpc {
 namespace {
 
 std::vector<int64_t> IdsOf(const v1::TokenIds& tokens) {
@@ -12,17 +12,18 @@ std::vector<int64_t> IdsOf(const v1::TokenIds& tokens) {
 }
 
 // None if neither kind is set.
-std::optional<Input> Take(v1::Input& input) {
+std::optional<service::Input> Take(v1::Input& input) {
   if (input.has_text()) return std::move(*input.mutable_text());
   if (input.has_tokens()) return IdsOf(input.tokens());
   return std::nullopt;
 }
 
-absl::StatusOr<std::vector<Input>> Take(google::protobuf::RepeatedPtrField<v1::Input>& inputs) {
-  RETURN_IF_ERROR(CheckCount("inputs", inputs.size(), kMaxInputs, "entries"));
-  std::vector<Input> taken;
+absl::StatusOr<std::vector<service::Input>> Take(
+    google::protobuf::RepeatedPtrField<v1::Input>& inputs) {
+  RETURN_IF_ERROR(service::CheckCount("inputs", inputs.size(), engine::kMaxInputs, "entries"));
+  std::vector<service::Input> taken;
   for (v1::Input& entry : inputs) {
-    std::optional<Input> input = Take(entry);
+    std::optional<service::Input> input = Take(entry);
     if (!input) return Invalid("inputs[", taken.size(), "] needs text or tokens");
     taken.push_back(*std::move(input));
   }
@@ -30,35 +31,37 @@ absl::StatusOr<std::vector<Input>> Take(google::protobuf::RepeatedPtrField<v1::I
 }
 
 template <typename Response>
-Response ResponseWithUsage(int64_t prompt_tokens, const ServedModel& model) {
+Response ResponseWithUsage(int64_t prompt_tokens, const service::ServedModel& model) {
   Response out;
   out.mutable_usage()->set_prompt_tokens(static_cast<int32_t>(prompt_tokens));
   out.set_system_fingerprint(model.facts.fingerprint);
   return out;
 }
 
-void SetLogprob(int32_t token, float logprob, const Tokenizer& tokenizer, v1::TokenLogprob& out) {
+void SetLogprob(int32_t token, float logprob, const text::Tokenizer& tokenizer,
+                v1::TokenLogprob& out) {
   out.set_token_id(token);
   out.set_logprob(logprob);
   out.set_token_bytes(std::string(tokenizer.TokenBytes(token)));
 }
 
-void SetLogprobs(const Sampled& sampled, const Tokenizer& tokenizer, v1::TokenLogprob& out) {
+void SetLogprobs(const kernels::SampledToken& sampled, const text::Tokenizer& tokenizer,
+                 v1::TokenLogprob& out) {
   SetLogprob(sampled.token, sampled.logprob, tokenizer, out);
-  for (const TokenLogprob& top : sampled.top) {
+  for (const kernels::TokenLogprob& top : sampled.top) {
     SetLogprob(top.token, top.logprob, tokenizer, *out.add_top());
   }
 }
 
-void SetChoice(const ChoiceDelta& choice, bool has_logprobs, const Tokenizer& tokenizer,
-               v1::Choice& out) {
+void SetChoice(const service::ChoiceDelta& choice, bool has_logprobs,
+               const text::Tokenizer& tokenizer, v1::Choice& out) {
   out.set_index(choice.index);
   SetParts(choice.parts, out);
-  if (choice.finish == Finish::kStop) {
+  if (choice.finish == engine::Finish::kStop) {
     out.set_finish_reason(choice.called ? v1::FINISH_REASON_TOOL_CALLS : v1::FINISH_REASON_STOP);
   }
-  if (choice.finish == Finish::kLength) out.set_finish_reason(v1::FINISH_REASON_LENGTH);
-  for (const Sampled& sampled : choice.tokens) {
+  if (choice.finish == engine::Finish::kLength) out.set_finish_reason(v1::FINISH_REASON_LENGTH);
+  for (const kernels::SampledToken& sampled : choice.tokens) {
     out.add_token_ids(sampled.token);
     if (has_logprobs) SetLogprobs(sampled, tokenizer, *out.add_logprobs());
   }
@@ -66,8 +69,8 @@ void SetChoice(const ChoiceDelta& choice, bool has_logprobs, const Tokenizer& to
 
 }  // namespace
 
-absl::StatusOr<GenerateRequest> FromProto(v1::GenerateRequest request) {
-  GenerateRequest out;
+absl::StatusOr<service::GenerateRequest> FromProto(v1::GenerateRequest request) {
+  service::GenerateRequest out;
   if (request.has_prompt()) out.input = std::move(*request.mutable_prompt());
   if (request.has_tokens()) out.input = IdsOf(request.tokens());
   if (request.has_chat()) {
@@ -92,7 +95,7 @@ absl::StatusOr<GenerateRequest> FromProto(v1::GenerateRequest request) {
   out.stop_token_ids.assign(stopping.stop_token_ids().begin(), stopping.stop_token_ids().end());
   out.ignore_eos = stopping.ignore_eos();
   if (request.has_constraint()) {
-    ASSIGN_OR_RETURN(out.form, FromProto(std::move(*request.mutable_constraint())));
+    ASSIGN_OR_RETURN(out.format, FromProto(std::move(*request.mutable_constraint())));
   }
   ASSIGN_OR_RETURN(out.tool_choice, FromProto(request.tool_choice()));
   if (request.output().has_logprobs()) out.logprobs = request.output().logprobs();
@@ -101,8 +104,9 @@ absl::StatusOr<GenerateRequest> FromProto(v1::GenerateRequest request) {
   return out;
 }
 
-absl::StatusOr<ScoreRequest> FromProto(v1::ScoreRequest request) {
-  ScoreRequest out = {.top_logprobs = request.top_logprobs(), .priority = request.priority()};
+absl::StatusOr<service::ScoreRequest> FromProto(v1::ScoreRequest request) {
+  service::ScoreRequest out = {.top_logprobs = request.top_logprobs(),
+                               .priority = request.priority()};
   ASSIGN_OR_RETURN(out.inputs, Take(*request.mutable_inputs()));
   if (request.has_context()) {
     out.context = Take(*request.mutable_context());
@@ -111,8 +115,8 @@ absl::StatusOr<ScoreRequest> FromProto(v1::ScoreRequest request) {
   return out;
 }
 
-absl::StatusOr<EmbedRequest> FromProto(v1::EmbedRequest request) {
-  EmbedRequest out = {.truncate = request.truncate(), .priority = request.priority()};
+absl::StatusOr<service::EmbedRequest> FromProto(v1::EmbedRequest request) {
+  service::EmbedRequest out = {.truncate = request.truncate(), .priority = request.priority()};
   ASSIGN_OR_RETURN(out.inputs, Take(*request.mutable_inputs()));
   if (request.has_prompt_name()) out.prompt_name = request.prompt_name();
   if (request.has_normalize()) out.normalize = request.normalize();
@@ -121,20 +125,22 @@ absl::StatusOr<EmbedRequest> FromProto(v1::EmbedRequest request) {
   return out;
 }
 
-absl::StatusOr<RerankRequest> FromProto(v1::RerankRequest request) {
-  RETURN_IF_ERROR(CheckCount("documents", request.documents_size(), kMaxInputs, "entries"));
-  RerankRequest out = {.query = std::move(*request.mutable_query()),
-                       .truncate = request.truncate(),
-                       .priority = request.priority()};
+absl::StatusOr<service::RerankRequest> FromProto(v1::RerankRequest request) {
+  RETURN_IF_ERROR(
+      service::CheckCount("documents", request.documents_size(), engine::kMaxInputs, "entries"));
+  service::RerankRequest out = {.query = std::move(*request.mutable_query()),
+                                .truncate = request.truncate(),
+                                .priority = request.priority()};
   for (std::string& text : *request.mutable_documents()) out.documents.push_back(std::move(text));
   if (request.has_truncate_prompt_tokens()) out.truncate_to = request.truncate_prompt_tokens();
   if (request.has_top_n()) out.top_n = request.top_n();
   return out;
 }
 
-v1::GenerateResponse ToProto(const GenerateDelta& delta, const ServedModel& model) {
+v1::GenerateResponse ToProto(const service::GenerateDelta& delta,
+                             const service::ServedModel& model) {
   v1::GenerateResponse out;
-  for (const ChoiceDelta& choice : delta.choices) {
+  for (const service::ChoiceDelta& choice : delta.choices) {
     SetChoice(choice, delta.has_logprobs, model.tokenizer, *out.add_choices());
   }
   out.set_seed(delta.seed);
@@ -152,21 +158,21 @@ v1::GenerateResponse ToProto(const GenerateDelta& delta, const ServedModel& mode
   return out;
 }
 
-v1::ScoreResponse ToProto(const ScoreReply& reply, const ServedModel& model) {
+v1::ScoreResponse ToProto(const service::ScoreReply& reply, const service::ServedModel& model) {
   auto out = ResponseWithUsage<v1::ScoreResponse>(reply.prompt_tokens, model);
   out.mutable_usage()->set_cached_tokens(static_cast<int32_t>(reply.cached_tokens));
-  for (const ScoreReply::Score& score : reply.scores) {
+  for (const service::ScoreReply::Score& score : reply.scores) {
     auto& entry = *out.add_scores();
     entry.set_logprob(score.logprob);
     entry.set_greedy(score.greedy);
-    for (const Sampled& token : score.tokens) {
+    for (const kernels::SampledToken& token : score.tokens) {
       SetLogprobs(token, model.tokenizer, *entry.add_logprobs());
     }
   }
   return out;
 }
 
-v1::EmbedResponse ToProto(const EmbedReply& reply, const ServedModel& model) {
+v1::EmbedResponse ToProto(const service::EmbedReply& reply, const service::ServedModel& model) {
   auto out = ResponseWithUsage<v1::EmbedResponse>(reply.prompt_tokens, model);
   for (const std::vector<float>& vector : reply.vectors) {
     out.add_embeddings()->mutable_values()->Add(vector.begin(), vector.end());
@@ -174,9 +180,9 @@ v1::EmbedResponse ToProto(const EmbedReply& reply, const ServedModel& model) {
   return out;
 }
 
-v1::RerankResponse ToProto(const RerankReply& reply, const ServedModel& model) {
+v1::RerankResponse ToProto(const service::RerankReply& reply, const service::ServedModel& model) {
   auto out = ResponseWithUsage<v1::RerankResponse>(reply.prompt_tokens, model);
-  for (const RerankReply::Result& result : reply.results) {
+  for (const service::RerankReply::Result& result : reply.results) {
     auto& entry = *out.add_results();
     entry.set_index(result.index);
     entry.set_score(result.score);
@@ -184,8 +190,8 @@ v1::RerankResponse ToProto(const RerankReply& reply, const ServedModel& model) {
   return out;
 }
 
-v1::GetModelInfoResponse ToProto(const ServedModel& model) {
-  const ModelFacts& facts = model.facts;
+v1::GetModelInfoResponse ToProto(const service::ServedModel& model) {
+  const engine::ModelInfo& facts = model.facts;
   v1::GetModelInfoResponse out;
   out.set_name(model.name);
   out.set_model_type(facts.config.family);
@@ -194,16 +200,16 @@ v1::GetModelInfoResponse ToProto(const ServedModel& model) {
   out.set_max_model_len(facts.memory.context);
   for (const int32_t id : facts.generation.eos_ids) out.add_eos_token_ids(id);
   out.set_dtype(std::string(facts.WeightType()));
-  out.set_kv_dtype(std::string(NameOf(facts.kv_dtype)));
+  out.set_kv_dtype(std::string(kernels::NameOf(facts.kv_dtype)));
   out.set_backend(facts.backend);
   out.set_system_fingerprint(facts.fingerprint);
   out.set_version(SARDINE_VERSION);
-  for (const std::string_view job : JobsOf(facts)) {
+  for (const std::string_view job : service::JobsOf(facts)) {
     out.add_jobs(std::string(job));
     if (job == "generate" && model.chat != nullptr && model.chat->status().ok()) {
       out.add_jobs("chat");
     }
-    if (job == "embed" || job == "rerank") out.set_max_input_tokens(InputLimit(facts));
+    if (job == "embed" || job == "rerank") out.set_max_input_tokens(service::InputLimit(facts));
     if (job != "embed") continue;
     out.set_dimensions(facts.vectors.dimensions);
     for (const auto& [name, prompt] : facts.vectors.prompts) out.add_prompt_names(name);
@@ -211,8 +217,8 @@ v1::GetModelInfoResponse ToProto(const ServedModel& model) {
   return out;
 }
 
-v1::GetLoadResponse ToProto(const Load& load) {
-  const SchedulerStats& stats = load.scheduler;
+v1::GetLoadResponse ToProto(const service::Load& load) {
+  const scheduler::SchedulerStats& stats = load.scheduler;
   v1::GetLoadResponse out;
   auto& queue = *out.mutable_queue();
   queue.set_waiting(load.waiting);
@@ -222,7 +228,7 @@ v1::GetLoadResponse ToProto(const Load& load) {
   out.mutable_speculation()->set_drafted_tokens(stats.drafted_tokens);
   out.mutable_speculation()->set_accepted_tokens(stats.accepted_tokens);
   auto& kv = *out.mutable_kv_cache();
-  kv.set_page_tokens(kPageTokens);
+  kv.set_page_tokens(kernels::kPageTokens);
   kv.set_total_pages(stats.pages);
   kv.set_used_pages(stats.pages_in_use);
   kv.set_cached_pages(stats.pages_evictable);
@@ -242,4 +248,4 @@ v1::GetLoadResponse ToProto(const Load& load) {
   return out;
 }
 
-}  // namespace sardine
+}  // namespace sardine::rpc

@@ -7,23 +7,24 @@
 #include "server/grpc/convert_chat.h"
 #include "server/service/service.h"
 
-namespace sardine {
+namespace sardine::rpc {
 
-absl::StatusOr<GenerateRequest> FromProto(v1::GenerateRequest request);
-absl::StatusOr<ScoreRequest> FromProto(v1::ScoreRequest request);
-absl::StatusOr<EmbedRequest> FromProto(v1::EmbedRequest request);
-absl::StatusOr<RerankRequest> FromProto(v1::RerankRequest request);
+absl::StatusOr<service::GenerateRequest> FromProto(v1::GenerateRequest request);
+absl::StatusOr<service::ScoreRequest> FromProto(v1::ScoreRequest request);
+absl::StatusOr<service::EmbedRequest> FromProto(v1::EmbedRequest request);
+absl::StatusOr<service::RerankRequest> FromProto(v1::RerankRequest request);
 
-v1::GenerateResponse ToProto(const GenerateDelta& delta, const ServedModel& model);
-v1::ScoreResponse ToProto(const ScoreReply& reply, const ServedModel& model);
-v1::EmbedResponse ToProto(const EmbedReply& reply, const ServedModel& model);
-v1::RerankResponse ToProto(const RerankReply& reply, const ServedModel& model);
-v1::GetModelInfoResponse ToProto(const ServedModel& model);
-v1::GetLoadResponse ToProto(const Load& load);
+v1::GenerateResponse ToProto(const service::GenerateDelta& delta,
+                             const service::ServedModel& model);
+v1::ScoreResponse ToProto(const service::ScoreReply& reply, const service::ServedModel& model);
+v1::EmbedResponse ToProto(const service::EmbedReply& reply, const service::ServedModel& model);
+v1::RerankResponse ToProto(const service::RerankReply& reply, const service::ServedModel& model);
+v1::GetModelInfoResponse ToProto(const service::ServedModel& model);
+v1::GetLoadResponse ToProto(const service::Load& load);
 
 // The two libraries number their codes alike.
 inline grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
 }
 
-}  // namespace sardine
+}  // namespace sardine::rpc

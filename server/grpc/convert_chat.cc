@@ -1,23 +1,24 @@
 #include "server/grpc/convert_chat.h"
 
-#include "kernels/base/status.h"
-#include "server/http/json_writer.h"
+#include "base/json_writer.h"
+#include "base/status.h"
 #include "server/service/checks.h"
 #include "server/tools/tool_prompt.h"
 
-namespace sardine {
+namespace sardine::rpc {
 namespace {
 
 // It is parsed on gRPC's threads, and takes many times its size once it is.
 constexpr int64_t kMaxJsonBytes = 1 << 20;
 
 absl::StatusOr<Json> ParseField(const std::string& text, const std::string& field) {
-  RETURN_IF_ERROR(CheckCount(field, text.size(), kMaxJsonBytes, "bytes"));
+  RETURN_IF_ERROR(service::CheckCount(field, text.size(), kMaxJsonBytes, "bytes"));
   return Json::Parse(text, field);
 }
 
-ChatMessage TakeMessage(v1::Chat::Message& message) {
-  ChatMessage out = {std::move(*message.mutable_role()), std::move(*message.mutable_content())};
+chat::ChatMessage TakeMessage(v1::Chat::Message& message) {
+  chat::ChatMessage out = {std::move(*message.mutable_role()),
+                           std::move(*message.mutable_content())};
   for (v1::ToolCall& call : *message.mutable_tool_calls()) {
     out.tool_calls.push_back({std::move(*call.mutable_id()), std::move(*call.mutable_name()),
                               std::move(*call.mutable_arguments())});
@@ -33,14 +34,15 @@ ChatMessage TakeMessage(v1::Chat::Message& message) {
   return out;
 }
 
-absl::StatusOr<std::vector<Tool>> ToolsOf(const v1::Chat& chat) {
-  RETURN_IF_ERROR(CheckCount("chat.tools", chat.tools_size(), kMaxTools, "entries"));
+absl::StatusOr<std::vector<chat::Tool>> ToolsOf(const v1::Chat& chat) {
+  RETURN_IF_ERROR(
+      service::CheckCount("chat.tools", chat.tools_size(), tools::kMaxTools, "entries"));
   size_t bytes = 0;
   for (const v1::Tool& tool : chat.tools()) bytes += tool.parameters().size();
-  RETURN_IF_ERROR(CheckCount("chat.tools", bytes, kMaxJsonBytes, "bytes of parameters"));
-  std::vector<Tool> tools;
+  RETURN_IF_ERROR(service::CheckCount("chat.tools", bytes, kMaxJsonBytes, "bytes of parameters"));
+  std::vector<chat::Tool> tools;
   for (const v1::Tool& tool : chat.tools()) {
-    Tool out = {tool.name(), {}, {}, tool.strict(), Cat("chat.tools[", tools.size(), "]")};
+    chat::Tool out = {tool.name(), {}, {}, tool.strict(), Cat("chat.tools[", tools.size(), "]")};
     if (!tool.description().empty()) out.description = tool.description();
     if (!tool.parameters().empty()) {
       ASSIGN_OR_RETURN(out.parameters, ParseField(tool.parameters(), out.field + ".parameters"));
@@ -52,8 +54,8 @@ absl::StatusOr<std::vector<Tool>> ToolsOf(const v1::Chat& chat) {
 
 }  // namespace
 
-absl::StatusOr<Chat> FromProto(v1::Chat chat) {
-  Chat out = {.continue_final_message = chat.continue_final_message()};
+absl::StatusOr<chat::Chat> FromProto(v1::Chat chat) {
+  chat::Chat out = {.continue_final_message = chat.continue_final_message()};
   if (chat.has_add_generation_prompt()) out.add_generation_prompt = chat.add_generation_prompt();
   for (v1::Chat::Message& message : *chat.mutable_messages()) {
     if (message.role() == "user" && !message.has_content()) {
@@ -69,40 +71,42 @@ absl::StatusOr<Chat> FromProto(v1::Chat chat) {
   return out;
 }
 
-absl::StatusOr<Form> FromProto(v1::Constraint constraint) {
+absl::StatusOr<grammar::ResponseFormat> FromProto(v1::Constraint constraint) {
   if (constraint.has_json_schema()) {
     constexpr char kField[] = "constraint.json_schema";
     ASSIGN_OR_RETURN(Json schema, ParseField(constraint.json_schema(), kField));
-    return Form::Schema(std::move(schema), kField);
+    return grammar::ResponseFormat::Schema(std::move(schema), kField);
   }
-  if (constraint.json_object()) return Form::AnyObject();
+  if (constraint.json_object()) return grammar::ResponseFormat::AnyObject();
   if (constraint.has_regex()) {
-    return Form::Regex(std::move(*constraint.mutable_regex()), "constraint.regex");
+    return grammar::ResponseFormat::Regex(std::move(*constraint.mutable_regex()),
+                                          "constraint.regex");
   }
   if (!constraint.has_choices()) {
     return Invalid("constraint needs json_schema, json_object, regex or choices");
   }
   auto& texts = *constraint.mutable_choices()->mutable_texts();
-  return ChoiceOfTexts("constraint.choices", {std::make_move_iterator(texts.begin()),
-                                              std::make_move_iterator(texts.end())});
+  return service::ChoiceOfTexts("constraint.choices", {std::make_move_iterator(texts.begin()),
+                                                       std::make_move_iterator(texts.end())});
 }
 
-absl::StatusOr<ToolChoice> FromProto(const v1::ToolChoice& choice) {
+absl::StatusOr<service::ToolChoice> FromProto(const v1::ToolChoice& choice) {
   if (!v1::ToolChoice::Mode_IsValid(choice.mode())) {
     return Invalid("tool_choice.mode is not a known mode: ", static_cast<int>(choice.mode()));
   }
-  ToolChoice out;
+  service::ToolChoice out;
   if (choice.has_parallel()) out.parallel = choice.parallel();
-  if (choice.mode() == v1::ToolChoice::MODE_NONE) out.mode = ToolChoice::Mode::kNone;
-  if (choice.mode() == v1::ToolChoice::MODE_REQUIRED) out.mode = ToolChoice::Mode::kRequired;
+  if (choice.mode() == v1::ToolChoice::MODE_NONE) out.mode = service::ToolChoice::Mode::kNone;
+  if (choice.mode() == v1::ToolChoice::MODE_REQUIRED)
+    out.mode = service::ToolChoice::Mode::kRequired;
   if (!choice.name().empty()) out.name = choice.name();
   return out;
 }
 
-void SetParts(const ReplyParts& parts, v1::Choice& out) {
+void SetParts(const tools::ReplyParts& parts, v1::Choice& out) {
   out.set_text(parts.text);
   if (!parts.reasoning.empty()) out.set_reasoning_content(parts.reasoning);
-  for (const CallDelta& call : parts.calls) {
+  for (const tools::CallDelta& call : parts.calls) {
     v1::ToolCall& entry = *out.add_tool_calls();
     entry.set_index(call.index);
     entry.set_id(call.id);
@@ -111,4 +115,4 @@ void SetParts(const ReplyParts& parts, v1::Choice& out) {
   }
 }
 
-}  // namespace sardine
+}  // namespace sardine::rpc

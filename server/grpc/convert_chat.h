@@ -4,12 +4,12 @@
 #include "sardine/v1/inference.pb.h"
 #include "server/service/types.h"
 
-namespace sardine {
+namespace sardine::rpc {
 
-absl::StatusOr<Chat> FromProto(v1::Chat chat);
-absl::StatusOr<Form> FromProto(v1::Constraint constraint);
-absl::StatusOr<ToolChoice> FromProto(const v1::ToolChoice& choice);
+absl::StatusOr<chat::Chat> FromProto(v1::Chat chat);
+absl::StatusOr<grammar::ResponseFormat> FromProto(v1::Constraint constraint);
+absl::StatusOr<service::ToolChoice> FromProto(const v1::ToolChoice& choice);
 
-void SetParts(const ReplyParts& parts, v1::Choice& out);
+void SetParts(const tools::ReplyParts& parts, v1::Choice& out);
 
-}  // namespace sardine
+}  // namespace sardine::rpc

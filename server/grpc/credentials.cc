@@ -5,14 +5,14 @@
 
 #include <mutex>
 
-namespace sardine {
+namespace sardine::rpc {
 namespace {
 
 // gRPC's C++ credentials are fixed, or else reread files on a timer and with no word of a fault.
 // Its C API can ask us.
 class FetchedCredentials : public grpc::ServerCredentials {
  public:
-  explicit FetchedCredentials(const Tls& tls) : tls_(tls) {}
+  explicit FetchedCredentials(const net::Tls& tls) : tls_(tls) {}
 
   void SetAuthMetadataProcessor(const std::shared_ptr<grpc::AuthMetadataProcessor>&) override {}
 
@@ -32,7 +32,7 @@ class FetchedCredentials : public grpc::ServerCredentials {
                                                          grpc_ssl_server_certificate_config** out) {
     auto& self = *static_cast<FetchedCredentials*>(context);
     const std::scoped_lock lock(self.mutex_);
-    const std::shared_ptr<const TlsIdentity> identity = self.tls_.identity();
+    const std::shared_ptr<const net::TlsIdentity> identity = self.tls_.identity();
     if (std::exchange(self.given_, identity) == identity) {
       return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
     }
@@ -43,16 +43,16 @@ class FetchedCredentials : public grpc::ServerCredentials {
     return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW;
   }
 
-  const Tls& tls_;
+  const net::Tls& tls_;
   std::mutex mutex_;
-  std::shared_ptr<const TlsIdentity> given_;
+  std::shared_ptr<const net::TlsIdentity> given_;
 };
 
 }  // namespace
 
-std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const Tls* tls) {
+std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const net::Tls* tls) {
   if (tls == nullptr) return grpc::InsecureServerCredentials();
   return std::make_shared<FetchedCredentials>(*tls);
 }
 
-}  // namespace sardine
+}  // namespace sardine::rpc

@@ -6,10 +6,10 @@
 
 #include "server/net/tls.h"
 
-namespace sardine {
+namespace sardine::rpc {
 
 // Each handshake uses the identity that `tls` has at the time. `tls` must outlive the server, and
 // is null for no TLS.
-std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const Tls* tls);
+std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const net::Tls* tls);
 
-}  // namespace sardine
+}  // namespace sardine::rpc

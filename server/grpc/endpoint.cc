@@ -6,7 +6,7 @@
 
 #include "server/grpc/call_limits.h"
 
-namespace sardine {
+namespace sardine::rpc {
 namespace {
 
 // For the last replies to get out.
@@ -68,4 +68,4 @@ void Endpoint::Retire() {
   shutdown_ = std::async(std::launch::async, [this] { server_->Shutdown(); });
 }
 
-}  // namespace sardine
+}  // namespace sardine::rpc

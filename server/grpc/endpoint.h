@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace sardine {
+namespace sardine::rpc {
 
 // One of gRPC's own servers, with our limits, for connections that we accept. It serves health
 // itself, and leaves every other method to `serve`.
@@ -46,4 +46,4 @@ class Endpoint : private grpc::CallbackGenericService {
   std::future<void> shutdown_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::rpc

@@ -6,14 +6,14 @@
 
 #include <condition_variable>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/grpc/call.h"
 #include "server/grpc/connection_count.h"
 #include "server/grpc/credentials.h"
 #include "server/grpc/endpoint.h"
 #include "server/grpc/reflection.h"
 
-namespace sardine {
+namespace sardine::rpc {
 namespace {
 
 constexpr std::chrono::milliseconds kTick(200);
@@ -22,8 +22,8 @@ constexpr std::chrono::milliseconds kTick(200);
 
 class GrpcServer::Impl {
  public:
-  Impl(const Gate& gate, std::unique_ptr<Listener> listener, const CallLimits& limits,
-       const Tls* tls)
+  Impl(const service::Gate& gate, std::unique_ptr<net::Listener> listener, const CallLimits& limits,
+       const net::Tls* tls)
       : gate_(gate),
         limits_(limits),
         listener_(std::move(listener)),
@@ -62,9 +62,9 @@ class GrpcServer::Impl {
     retired_->Retire();
   }
 
-  void Drain(Clock::duration timeout) {
-    const Clock::time_point deadline = Clock::now() + timeout;
-    while (HasCalls() && Clock::now() < deadline) std::this_thread::sleep_for(kTick / 20);
+  void Drain(engine::Clock::duration timeout) {
+    const engine::Clock::time_point deadline = engine::Clock::now() + timeout;
+    while (HasCalls() && engine::Clock::now() < deadline) std::this_thread::sleep_for(kTick / 20);
     Stop();
   }
 
@@ -131,9 +131,9 @@ class GrpcServer::Impl {
     retired_.reset();
   }
 
-  const Gate& gate_;
+  const service::Gate& gate_;
   const CallLimits limits_;
-  std::unique_ptr<Listener> listener_;
+  std::unique_ptr<net::Listener> listener_;
   ConnectionCount connections_;  // The listener's thread's.
   const std::shared_ptr<grpc::ServerCredentials> credentials_;
   std::unique_ptr<Endpoint> endpoint_;  // Either lock is enough to use it.
@@ -150,10 +150,9 @@ GrpcServer::GrpcServer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 GrpcServer::~GrpcServer() = default;
 
-absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Gate& gate,
-                                                              std::unique_ptr<Listener> listener,
-                                                              const CallLimits& limits,
-                                                              const Tls* tls) {
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(
+    const service::Gate& gate, std::unique_ptr<net::Listener> listener, const CallLimits& limits,
+    const net::Tls* tls) {
   auto impl = std::make_unique<Impl>(gate, std::move(listener), limits, tls);
   RETURN_IF_ERROR(impl->Start());
   return std::unique_ptr<GrpcServer>(new GrpcServer(std::move(impl)));
@@ -165,6 +164,6 @@ void GrpcServer::ReportHealth() { impl_->ReportHealth(); }
 
 void GrpcServer::BeginDrain() { impl_->BeginDrain(); }
 
-void GrpcServer::Drain(Clock::duration timeout) { impl_->Drain(timeout); }
+void GrpcServer::Drain(engine::Clock::duration timeout) { impl_->Drain(timeout); }
 
-}  // namespace sardine
+}  // namespace sardine::rpc

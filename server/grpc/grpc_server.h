@@ -13,17 +13,17 @@ namespace grpc {
 class Channel;
 }
 
-namespace sardine {
+namespace sardine::rpc {
 
 // The Inference and Attention services, health and reflection, over gRPC's callback API.
 class GrpcServer {
  public:
   // With no listener, only InProcessChannel reaches it. `gate` must outlive it, and so must `tls`,
   // which is null for none.
-  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const Gate& gate,
-                                                           std::unique_ptr<Listener> listener,
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const service::Gate& gate,
+                                                           std::unique_ptr<net::Listener> listener,
                                                            const CallLimits& limits = {},
-                                                           const Tls* tls = nullptr);
+                                                           const net::Tls* tls = nullptr);
 
   // Cancels the calls that are left.
   ~GrpcServer();
@@ -46,4 +46,4 @@ class GrpcServer {
   std::unique_ptr<Impl> impl_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::rpc

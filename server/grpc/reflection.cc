@@ -10,7 +10,7 @@
 #include "sardine/v1/attention.pb.h"
 #include "sardine/v1/inference.pb.h"
 
-namespace sardine {
+namespace sardine::rpc {
 namespace {
 
 using google::protobuf::FileDescriptor;
@@ -98,4 +98,4 @@ bool IsReflection(std::string_view method) {
 
 grpc::ServerGenericBidiReactor* ServeReflection() { return new ReflectionStream(); }
 
-}  // namespace sardine
+}  // namespace sardine::rpc

@@ -6,11 +6,11 @@
 
 #include <string_view>
 
-namespace sardine {
+namespace sardine::rpc {
 
 bool IsReflection(std::string_view method);
 
 // Answers one stream, and deletes itself when that ends.
 grpc::ServerGenericBidiReactor* ServeReflection();
 
-}  // namespace sardine
+}  // namespace sardine::rpc

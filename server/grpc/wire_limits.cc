@@ -4,9 +4,9 @@
 #include <google/protobuf/wire_format_lite.h>
 #include <grpcpp/support/proto_buffer_reader.h>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::rpc {
 namespace {
 
 using google::protobuf::Descriptor;
@@ -61,4 +61,4 @@ absl::Status CheckWireLimits(grpc::ByteBuffer& bytes, const Descriptor& type) {
                    kMaxIntegerBytes, " bytes in lists of integers");
 }
 
-}  // namespace sardine
+}  // namespace sardine::rpc

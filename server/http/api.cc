@@ -8,14 +8,14 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "kernels/base/status.h"
+#include "base/json_writer.h"
+#include "base/status.h"
 #include "server/http/cross_origin.h"
 #include "server/http/job.h"
-#include "server/http/json_writer.h"
 #include "server/net/url.h"
 #include "server/service/checks.h"
 
-namespace sardine {
+namespace sardine::http {
 
 struct Route {
   std::string_view path;         // If it ends with a slash, all that starts so.
@@ -58,7 +58,7 @@ std::string ModelInQuery(const HttpRequest& request) {
   const std::string query = request.target.substr(PathOf(request).size());
   for (absl::string_view part : absl::StrSplit(query, absl::ByAnyChar("?&"))) {
     if (!absl::ConsumePrefix(&part, "model=")) continue;
-    return PercentDecoded(absl::StrReplaceAll(part, {{"+", " "}}));
+    return net::PercentDecoded(absl::StrReplaceAll(part, {{"+", " "}}));
   }
   return "";
 }
@@ -67,16 +67,16 @@ ApiError ErrorOfModel(const absl::Status& status) {
   return Spelling{.fields = {"model"}}.Explain(status);
 }
 
-void WriteModel(const ServedModel& model, int64_t created, JsonWriter& json) {
+void WriteModel(const service::ServedModel& model, int64_t created, JsonWriter& json) {
   json.BeginObject().Key("id").String(model.name).Key("object").String("model");
   json.Key("created").Int(created).Key("owned_by").String("sardine");
   json.Key("root").String(model.name).Key("max_model_len").Int(model.facts.memory.context);
   json.Key("jobs").BeginArray();
-  for (const std::string_view job : JobsOf(model.facts)) json.String(job);
+  for (const std::string_view job : service::JobsOf(model.facts)) json.String(job);
   json.EndArray().EndObject();
 }
 
-void WriteTokenizerInfo(const ServedModel& model, JsonWriter& json) {
+void WriteTokenizerInfo(const service::ServedModel& model, JsonWriter& json) {
   const auto& named = model.tokenizer.named_tokens();
   json.BeginObject();
   for (const auto& [name, token] : named) json.Key(name).String(token);
@@ -97,7 +97,7 @@ uint64_t RandomId() {
 
 }  // namespace
 
-Api::Api(const Gate& gate, std::function<std::string()> metrics)
+Api::Api(const service::Gate& gate, std::function<std::string()> metrics)
     : gate_(gate),
       metrics_(std::move(metrics)),
       workers_(std::make_shared<JsonWorkers>()),
@@ -166,7 +166,7 @@ void Api::Handle(HttpRequest request, const std::shared_ptr<Responder>& responde
   if (path == kMetrics) {
     return responder->ReplyAs("text/plain; version=0.0.4; charset=utf-8", metrics_());
   }
-  const absl::StatusOr<const Services*> services = gate_.services();
+  const absl::StatusOr<const service::Services*> services = gate_.services();
   if (!services.ok()) return responder->Fail(ApiErrorOf(services.status()));
   if ((*services)->models.empty()) {
     return responder->Fail({404, "model_not_found", "the server was started with --no-model"});
@@ -178,49 +178,51 @@ void Api::Handle(HttpRequest request, const std::shared_ptr<Responder>& responde
   text.ok() ? responder->Reply(*std::move(text)) : responder->Fail(ErrorOfModel(text.status()));
 }
 
-absl::StatusOr<std::string> Api::Describe(const Services& services,
+absl::StatusOr<std::string> Api::Describe(const service::Services& services,
                                           const HttpRequest& request) const {
   const std::string_view path = PathOf(request);
   JsonWriter json;
   if (path == kTokenizerInfo) {
-    ASSIGN_OR_RETURN(const Service* service, services.Choose(ModelInQuery(request)));
+    ASSIGN_OR_RETURN(const service::Service* service, services.Choose(ModelInQuery(request)));
     WriteTokenizerInfo(service->model(), json);
   } else if (path == kModels || path == kOneModel) {
     json.BeginObject().Key("object").String("list").Key("data").BeginArray();
-    for (const Service* service : services.models) WriteModel(service->model(), created_, json);
+    for (const service::Service* service : services.models)
+      WriteModel(service->model(), created_, json);
     json.EndArray().EndObject();
   } else {
-    ASSIGN_OR_RETURN(const Service* service,
-                     services.Choose(PercentDecoded(path.substr(kOneModel.size()))));
+    ASSIGN_OR_RETURN(const service::Service* service,
+                     services.Choose(net::PercentDecoded(path.substr(kOneModel.size()))));
     WriteModel(service->model(), created_, json);
   }
   return json.Take();
 }
 
-void Api::Start(const Route& route, const Services& services, HttpRequest request,
+void Api::Start(const Route& route, const service::Services& services, HttpRequest request,
                 std::string tenant, const std::shared_ptr<Responder>& responder) {
   // The task does not own the body, so that the bodies of clients that have left cannot pile up.
   const auto text = std::make_shared<const std::string>(std::move(request.body));
   responder->OnAbandon([text] {});
-  workers_->Post(std::ssize(*text), [this, &route, &services, responder, weak = std::weak_ptr(text),
-                                     caller = Caller{std::move(request.id), std::move(tenant)}] {
-    const auto waiting = weak.lock();
-    if (waiting == nullptr) return;
-    const absl::StatusOr<Json> json = Json::Parse(*waiting, std::string(Fields::kDocument));
-    if (!json.ok()) {
-      return responder->Fail({400, "invalid_json", std::string(json.status().message())});
-    }
-    Fields fields(*json);
-    const absl::StatusOr<Service*> service =
-        services.Choose(fields.String(fields.Take("model")).value_or(""), route.job);
-    if (!service.ok()) return responder->Fail(ErrorOfModel(service.status()));
-    const auto job = std::make_shared<Job>(**service, workers_, responder,
-                                           Cat(absl::Hex(next_id_++, absl::kZeroPad16)));
-    fields.Ignore({"user", "request_id"});
-    job->caller = caller;
-    job->caller.cache_salt = fields.String(fields.Take("cache_salt")).value_or("");
-    route.serve(fields, *job);
-  });
+  workers_->Post(
+      std::ssize(*text), [this, &route, &services, responder, weak = std::weak_ptr(text),
+                          caller = service::Caller{std::move(request.id), std::move(tenant)}] {
+        const auto waiting = weak.lock();
+        if (waiting == nullptr) return;
+        const absl::StatusOr<Json> json = Json::Parse(*waiting, std::string(Fields::kDocument));
+        if (!json.ok()) {
+          return responder->Fail({400, "invalid_json", std::string(json.status().message())});
+        }
+        Fields fields(*json);
+        const absl::StatusOr<service::Service*> service =
+            services.Choose(fields.String(fields.Take("model")).value_or(""), route.job);
+        if (!service.ok()) return responder->Fail(ErrorOfModel(service.status()));
+        const auto job = std::make_shared<Job>(**service, workers_, responder,
+                                               Cat(absl::Hex(next_id_++, absl::kZeroPad16)));
+        fields.Ignore({"user", "request_id"});
+        job->caller = caller;
+        job->caller.cache_salt = fields.String(fields.Take("cache_salt")).value_or("");
+        route.serve(fields, *job);
+      });
 }
 
-}  // namespace sardine
+}  // namespace sardine::http

@@ -8,10 +8,10 @@
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/ssl/stream.hpp>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/net/tls.h"
 
-namespace sardine {
+namespace sardine::http {
 
 // Handlers are asio's, and must keep it alive. One read and one write may be under way at a time.
 class ByteStream {
@@ -21,7 +21,7 @@ class ByteStream {
   using Socket = boost::asio::basic_stream_socket<boost::asio::ip::tcp, Executor>;
 
   // `identity` is null for no TLS.
-  ByteStream(Socket socket, const TlsIdentity* identity) : socket_(std::move(socket)) {
+  ByteStream(Socket socket, const net::TlsIdentity* identity) : socket_(std::move(socket)) {
     if (identity == nullptr) return;
     SSL* ssl = SSL_new(identity->context.get());
     SARDINE_CHECK(ssl != nullptr);
@@ -38,7 +38,9 @@ class ByteStream {
   }
 
   // After the handshake. Empty if the client showed none.
-  std::string PeerCertificate() { return tls_ ? PeerCertificateOf(*tls_->native_handle()) : ""; }
+  std::string PeerCertificate() {
+    return tls_ ? net::PeerCertificateOf(*tls_->native_handle()) : "";
+  }
 
   static bool IsPlainHttp(ErrorCode handshake_error) {
     return handshake_error.category() == boost::asio::error::get_ssl_category() &&
@@ -79,4 +81,4 @@ class ByteStream {
   bool plain_ = false;
 };
 
-}  // namespace sardine
+}  // namespace sardine::http

@@ -4,11 +4,11 @@
 #include <array>
 
 #include "absl/strings/numbers.h"
-#include "kernels/base/status.h"
-#include "server/http/json_writer.h"
+#include "base/json_writer.h"
+#include "base/status.h"
 #include "server/http/output_fields.h"
 
-namespace sardine {
+namespace sardine::http {
 namespace {
 
 constexpr int64_t kDefaultCompletionTokens = 16;
@@ -47,7 +47,7 @@ std::vector<std::string> ReadStops(const Json& value, Fields& fields) {
   return stops;
 }
 
-void ReadSampling(Fields& fields, GenerateRequest& out) {
+void ReadSampling(Fields& fields, service::GenerateRequest& out) {
   out.temperature = fields.Float(fields.Take("temperature"));
   out.top_p = fields.Float(fields.Take("top_p"));
   out.top_k = fields.Int(fields.Take("top_k"));
@@ -64,7 +64,7 @@ void ReadSampling(Fields& fields, GenerateRequest& out) {
 // What the two routes have in common.
 CompletionRequest ReadCommon(Fields& fields) {
   CompletionRequest request;
-  GenerateRequest& settings = request.settings;
+  service::GenerateRequest& settings = request.settings;
   ReadSampling(fields, settings);
   settings.max_tokens = fields.Int(fields.Take("max_tokens"));
   if (const auto newer = fields.Int(fields.Take("max_completion_tokens"))) {
@@ -75,7 +75,7 @@ CompletionRequest ReadCommon(Fields& fields) {
   settings.stop = ReadStops(fields.Take("stop"), fields);
   settings.stop_token_ids = fields.Ids(fields.Take("stop_token_ids"));
   settings.ignore_eos = fields.Bool(fields.Take("ignore_eos")).value_or(false);
-  settings.form = ReadForm(fields);
+  settings.format = ReadFormat(fields);
 
   request.stream = fields.Bool(fields.Take("stream")).value_or(false);
   const Json options = fields.Take("stream_options");
@@ -140,12 +140,13 @@ Json ReadOtherMembers(const Json& message, Fields& fields) {
   return any ? Json::Parse(copy.EndObject().Take(), "message").value() : Json();
 }
 
-ChatMessage ReadMessage(const Json& message, Fields& fields) {
+chat::ChatMessage ReadMessage(const Json& message, Fields& fields) {
   // A model that declined to answer said so in `refusal`.
   const bool declined = message["refusal"].IsString();
-  ChatMessage read = {fields.String(fields.Required(message["role"])).value_or(""),
-                      ReadContent(message["content"], fields), ReadOtherMembers(message, fields),
-                      ReadToolCalls(message["tool_calls"], fields)};
+  chat::ChatMessage read = {fields.String(fields.Required(message["role"])).value_or(""),
+                            ReadContent(message["content"], fields),
+                            ReadOtherMembers(message, fields),
+                            ReadToolCalls(message["tool_calls"], fields)};
   if (declined) read.content = read.content.value_or("") + *message["refusal"].String();
   const auto has_text = [&](const char* key) { return message[key].IsString(); };
   const bool needs_none =
@@ -158,8 +159,8 @@ ChatMessage ReadMessage(const Json& message, Fields& fields) {
 
 }  // namespace
 
-Chat ReadChat(Fields& fields) {
-  Chat chat;
+chat::Chat ReadChat(Fields& fields) {
+  chat::Chat chat;
   const Json messages = fields.Required(fields.Take("messages"));
   if (messages.size() > kMaxMessages) {
     fields.Check(
@@ -183,7 +184,7 @@ Chat ReadChat(Fields& fields) {
 CompletionRequest ReadChatRequest(Fields& fields) {
   CompletionRequest request = ReadCommon(fields);
   request.chat = true;
-  Chat chat = ReadChat(fields);
+  chat::Chat chat = ReadChat(fields);
   request.has_tools = !chat.tools.empty();
   request.prompts.emplace_back(std::move(chat));
   const Json top = fields.Take("top_logprobs");
@@ -210,14 +211,14 @@ CompletionRequest ReadChatRequest(Fields& fields) {
 
 CompletionRequest ReadCompletionRequest(Fields& fields) {
   CompletionRequest request = ReadCommon(fields);
-  for (Input& prompt : fields.Inputs(fields.Required(fields.Take("prompt")))) {
+  for (service::Input& prompt : fields.Inputs(fields.Required(fields.Take("prompt")))) {
     std::visit([&](auto& input) { request.prompts.emplace_back(std::move(input)); }, prompt);
   }
-  GenerateRequest& settings = request.settings;
+  service::GenerateRequest& settings = request.settings;
   settings.logprobs = fields.Int(fields.Take("logprobs"));
   settings.echo = fields.Bool(fields.Take("echo")).value_or(false);
-  // Sixteen tokens would cut almost any form short.
-  request.default_max_tokens = !settings.max_tokens && !settings.form;
+  // Sixteen tokens would cut almost any format short.
+  request.default_max_tokens = !settings.max_tokens && !settings.format;
   if (request.default_max_tokens) {
     settings.max_tokens = std::max(kDefaultCompletionTokens, settings.min_tokens);
   }
@@ -226,4 +227,4 @@ CompletionRequest ReadCompletionRequest(Fields& fields) {
   return request;
 }
 
-}  // namespace sardine
+}  // namespace sardine::http

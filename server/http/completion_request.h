@@ -7,13 +7,13 @@
 #include "server/http/fields.h"
 #include "server/service/types.h"
 
-namespace sardine {
+namespace sardine::http {
 
 struct CompletionRequest {
   bool chat = false;
-  GenerateRequest settings;                               // With no input.
-  std::vector<decltype(GenerateRequest::input)> prompts;  // One, for a chat.
-  std::string_view max_tokens_field = "max_tokens";       // As the client spelled it.
+  service::GenerateRequest settings;                               // With no input.
+  std::vector<decltype(service::GenerateRequest::input)> prompts;  // One, for a chat.
+  std::string_view max_tokens_field = "max_tokens";                // As the client spelled it.
   // Whether max_tokens is OpenAI's default, which gives way where the context has less room.
   bool default_max_tokens = false;
   bool has_tools = false;
@@ -26,6 +26,6 @@ struct CompletionRequest {
 CompletionRequest ReadCompletionRequest(Fields& fields);
 CompletionRequest ReadChatRequest(Fields& fields);
 // The messages, and the fields that go to the template with them.
-Chat ReadChat(Fields& fields);
+chat::Chat ReadChat(Fields& fields);
 
-}  // namespace sardine
+}  // namespace sardine::http

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <ctime>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::http {
 namespace {
 
 std::string AsEvent(std::string_view data) { return Cat("data: ", data, "\n\n"); }
 
-void WriteCall(const CallDelta& call, bool stream, JsonWriter& json) {
+void WriteCall(const tools::CallDelta& call, bool stream, JsonWriter& json) {
   const bool first = !call.id.empty();
   json.BeginObject();
   if (stream) json.Key("index").Int(call.index);
@@ -21,7 +21,7 @@ void WriteCall(const CallDelta& call, bool stream, JsonWriter& json) {
 }
 
 // The members of a message, or of a delta.
-void WriteParts(const ReplyParts& parts, bool stream, bool has_tools, JsonWriter& json) {
+void WriteParts(const tools::ReplyParts& parts, bool stream, bool has_tools, JsonWriter& json) {
   json.Key("content");
   // Clients join the deltas, and one empty string among them would not join to null.
   const bool may_call = stream ? has_tools : !parts.calls.empty();
@@ -29,19 +29,19 @@ void WriteParts(const ReplyParts& parts, bool stream, bool has_tools, JsonWriter
   if (!parts.reasoning.empty()) json.Key("reasoning_content").String(parts.reasoning);
   if (parts.calls.empty()) return;
   json.Key("tool_calls").BeginArray();
-  for (const CallDelta& call : parts.calls) WriteCall(call, stream, json);
+  for (const tools::CallDelta& call : parts.calls) WriteCall(call, stream, json);
   json.EndArray();
 }
 
-const char* FinishReasonOf(const ChoiceDelta& choice) {
-  if (choice.finish != Finish::kStop) return "length";
+const char* FinishReasonOf(const service::ChoiceDelta& choice) {
+  if (choice.finish != engine::Finish::kStop) return "length";
   return choice.called ? "tool_calls" : "stop";
 }
 
 }  // namespace
 
-CompletionWriter::CompletionWriter(const CompletionRequest& request, const ServedModel& model,
-                                   const std::string& id)
+CompletionWriter::CompletionWriter(const CompletionRequest& request,
+                                   const service::ServedModel& model, const std::string& id)
     : request_(request),
       model_(model),
       id_((request.chat ? "chatcmpl-" : "cmpl-") + id),
@@ -57,11 +57,11 @@ void CompletionWriter::Begin(JsonWriter& json) const {
   json.Key("choices").BeginArray();
 }
 
-void CompletionWriter::WriteChoice(size_t prompt, const ChoiceDelta& choice,
-                                   const std::optional<Echo>& echo, JsonWriter& json) {
+void CompletionWriter::WriteChoice(size_t prompt, const service::ChoiceDelta& choice,
+                                   const std::optional<service::Echo>& echo, JsonWriter& json) {
   const int64_t index = static_cast<int64_t>(prompt) * request_.settings.n + choice.index;
   const auto [state, first] = open_.try_emplace(index);
-  const Echo* before = first && echo ? &*echo : nullptr;
+  const service::Echo* before = first && echo ? &*echo : nullptr;
   json.BeginObject().Key("index").Int(index);
   if (request_.chat) {
     json.Key(request_.stream ? "delta" : "message").BeginObject();
@@ -85,7 +85,7 @@ void CompletionWriter::WriteChoice(size_t prompt, const ChoiceDelta& choice,
   }
 
   json.Key("finish_reason");
-  if (choice.finish == Finish::kNotYet) {
+  if (choice.finish == engine::Finish::kNotYet) {
     json.Null();
   } else {
     json.String(FinishReasonOf(choice));
@@ -95,7 +95,7 @@ void CompletionWriter::WriteChoice(size_t prompt, const ChoiceDelta& choice,
   completion_tokens_ += std::ssize(choice.tokens);
 }
 
-void CompletionWriter::Count(const GenerateDelta& delta) {
+void CompletionWriter::Count(const service::GenerateDelta& delta) {
   if (!delta.summary) return;
   prompt_tokens_ += delta.summary->prompt_tokens;
   cached_tokens_ += delta.summary->cached_tokens;
@@ -114,23 +114,25 @@ void CompletionWriter::WriteUsage(JsonWriter& json) const {
   json.EndObject();
 }
 
-std::string CompletionWriter::Whole(std::span<const GenerateDelta> replies) {
+std::string CompletionWriter::Whole(std::span<const service::GenerateDelta> replies) {
   JsonWriter json;
   Begin(json);
   for (size_t prompt = 0; prompt < replies.size(); ++prompt) {
-    const GenerateDelta& reply = replies[prompt];
-    for (const ChoiceDelta& choice : reply.choices) WriteChoice(prompt, choice, reply.echo, json);
+    const service::GenerateDelta& reply = replies[prompt];
+    for (const service::ChoiceDelta& choice : reply.choices)
+      WriteChoice(prompt, choice, reply.echo, json);
     Count(reply);
   }
   WriteUsage(json.EndArray());
   return json.EndObject().Take();
 }
 
-void CompletionWriter::AppendEvents(size_t prompt, GenerateDelta delta, std::string& events) {
-  std::optional<Echo>& echo = echoes_[prompt];
+void CompletionWriter::AppendEvents(size_t prompt, service::GenerateDelta delta,
+                                    std::string& events) {
+  std::optional<service::Echo>& echo = echoes_[prompt];
   if (delta.echo) echo = std::move(delta.echo);
   Count(delta);
-  for (const ChoiceDelta& choice : delta.choices) {
+  for (const service::ChoiceDelta& choice : delta.choices) {
     JsonWriter json;
     Begin(json);
     WriteChoice(prompt, choice, echo, json);
@@ -153,4 +155,4 @@ std::string CompletionWriter::LastEvents() const {
   return AsEvent(json.EndObject().Take()) + AsEvent("[DONE]");
 }
 
-}  // namespace sardine
+}  // namespace sardine::http

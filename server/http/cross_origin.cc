@@ -3,18 +3,18 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::http {
 
-std::optional<ApiError> CheckHost(const SitePolicy& sites, const HttpRequest& header) {
+std::optional<ApiError> CheckHost(const net::SitePolicy& sites, const HttpRequest& header) {
   if (sites.AllowsHost(header.host)) return std::nullopt;
   return ApiError{403, "host_not_allowed",
                   Cat("this server is on loopback with no key, and ", Quote(header.host),
                       " is not its name; see --allowed-hosts")};
 }
 
-std::optional<ApiError> CheckOrigin(const SitePolicy& sites, const HttpRequest& header) {
+std::optional<ApiError> CheckOrigin(const net::SitePolicy& sites, const HttpRequest& header) {
   if (sites.AllowsOrigin(header.origin, header.host)) return std::nullopt;
   return ApiError{
       403, "origin_not_allowed",
@@ -25,7 +25,7 @@ bool IsPreflight(const HttpRequest& header) {
   return header.method == "OPTIONS" && !header.origin.empty();
 }
 
-std::string CorsFields(const SitePolicy& sites, const HttpRequest& header) {
+std::string CorsFields(const net::SitePolicy& sites, const HttpRequest& header) {
   if (!sites.SharesWith(header.origin)) return "";
   std::string fields = Cat("Access-Control-Allow-Origin: ", header.origin, "\r\nVary: Origin\r\n");
   if (!IsPreflight(header)) {
@@ -42,4 +42,4 @@ std::string CorsFields(const SitePolicy& sites, const HttpRequest& header) {
          "Access-Control-Max-Age: 600\r\n";
 }
 
-}  // namespace sardine
+}  // namespace sardine::http

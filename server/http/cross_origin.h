@@ -7,15 +7,15 @@
 #include "server/http/exchange.h"
 #include "server/net/site_policy.h"
 
-namespace sardine {
+namespace sardine::http {
 
-std::optional<ApiError> CheckHost(const SitePolicy& sites, const HttpRequest& header);
-std::optional<ApiError> CheckOrigin(const SitePolicy& sites, const HttpRequest& header);
+std::optional<ApiError> CheckHost(const net::SitePolicy& sites, const HttpRequest& header);
+std::optional<ApiError> CheckOrigin(const net::SitePolicy& sites, const HttpRequest& header);
 
 // Whether a browser is asking for leave to send a request. It sends no key with that.
 bool IsPreflight(const HttpRequest& header);
 
 // For any reply to that request. Each line ends with CRLF.
-std::string CorsFields(const SitePolicy& sites, const HttpRequest& header);
+std::string CorsFields(const net::SitePolicy& sites, const HttpRequest& header);
 
-}  // namespace sardine
+}  // namespace sardine::http

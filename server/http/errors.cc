@@ -4,10 +4,10 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
-#include "kernels/base/status.h"
-#include "server/http/json_writer.h"
+#include "base/json_writer.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::http {
 namespace {
 
 // The first word of `text` that is one of `fields`, or a path into one.
@@ -80,4 +80,4 @@ ApiError Spelling::Explain(const absl::Status& status) const {
   return error;
 }
 
-}  // namespace sardine
+}  // namespace sardine::http

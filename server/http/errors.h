@@ -8,7 +8,7 @@
 
 #include "absl/status/status.h"
 
-namespace sardine {
+namespace sardine::http {
 
 struct ApiError {
   int status = 0;  // HTTP's.
@@ -34,4 +34,4 @@ struct Spelling {
   ApiError Explain(const absl::Status& status) const;
 };
 
-}  // namespace sardine
+}  // namespace sardine::http

@@ -9,7 +9,7 @@
 
 #include "server/http/errors.h"
 
-namespace sardine {
+namespace sardine::http {
 
 struct HttpRequest {
   std::string method;  // HEAD arrives as GET.
@@ -63,4 +63,4 @@ class HttpHandler {
   virtual void OnEnd(const HttpRequest& /*header*/, int /*status*/) {}
 };
 
-}  // namespace sardine
+}  // namespace sardine::http

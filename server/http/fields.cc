@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cfloat>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::http {
 
 Fields::Fields(Json object) : object_(std::move(object)) {
   if (!object_.IsObject()) Check(Invalid("the body must be a JSON object, not ", object_.Brief()));
@@ -79,8 +79,8 @@ std::vector<int64_t> Fields::Ids(const Json& value) {
   return ids;
 }
 
-std::vector<Input> Fields::Inputs(const Json& value) {
-  std::vector<Input> inputs;
+std::vector<service::Input> Fields::Inputs(const Json& value) {
+  std::vector<service::Input> inputs;
   if (value.IsString()) {
     inputs.emplace_back(*value.String());
     return inputs;
@@ -148,4 +148,4 @@ absl::Status Fields::Finish() {
   return status_;
 }
 
-}  // namespace sardine
+}  // namespace sardine::http

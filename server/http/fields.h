@@ -7,10 +7,10 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/files/json.h"
+#include "base/json.h"
 #include "server/service/types.h"
 
-namespace sardine {
+namespace sardine::http {
 
 // A field that we lack, and the value with which it asks for nothing, as compact JSON.
 struct Neutral {
@@ -37,7 +37,7 @@ class Fields {
   std::optional<std::string> String(const Json& value);
   std::vector<int64_t> Ids(const Json& value);
   // A text, a list of ids, or a list of either.
-  std::vector<Input> Inputs(const Json& value);
+  std::vector<service::Input> Inputs(const Json& value);
 
   // Visits the elements of what must be an array, until there is an error.
   void ForEach(const Json& array, absl::FunctionRef<void(const Json&)> visit);
@@ -74,4 +74,4 @@ class Fields {
   std::string culprit_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::http

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/http/completion_writer.h"
 #include "server/http/job.h"
 
-namespace sardine {
+namespace sardine::http {
 namespace {
 
 // Of what is gathered and not yet written, as the service counts it.
@@ -16,10 +16,10 @@ constexpr int64_t kJsonGrowth = 10;
 // Each prompt looks for the stop strings by itself.
 constexpr int64_t kMaxStopBytesInAll = 1 << 20;
 
-int64_t EchoBytes(const Echo& echo) {
+int64_t EchoBytes(const service::Echo& echo) {
   size_t bytes = echo.text.size();
-  for (const Sampled& token : echo.tokens) {
-    bytes += sizeof(token) + token.top.size() * sizeof(TokenLogprob);
+  for (const kernels::SampledToken& token : echo.tokens) {
+    bytes += sizeof(token) + token.top.size() * sizeof(kernels::TokenLogprob);
   }
   return static_cast<int64_t>(bytes);
 }
@@ -49,11 +49,11 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
  private:
   void Submit(size_t prompt, bool may_shorten) {
-    GenerateRequest call = request_.settings;
+    service::GenerateRequest call = request_.settings;
     call.input = request_.prompts[prompt];
     if (request_.default_max_tokens && !may_shorten) call.max_tokens.reset();
     const auto on_delta = [self = shared_from_this(), prompt,
-                           may_shorten](absl::StatusOr<GenerateDelta> delta) {
+                           may_shorten](absl::StatusOr<service::GenerateDelta> delta) {
       if (delta.ok()) return self->Add(prompt, *std::move(delta));
       ApiError error = self->job_->spelling.Explain(delta.status());
       // With no limit, the service takes the room that there is.
@@ -77,14 +77,14 @@ class Generation : public std::enable_shared_from_this<Generation> {
     const auto& input = request_.prompts[prompt];
     if (const auto* text = std::get_if<std::string>(&input)) {
       Track(job_->service.Tokenize(*text, request_.settings.add_special_tokens, done));
-    } else if (const auto* chat = std::get_if<Chat>(&input)) {
+    } else if (const auto* chat = std::get_if<chat::Chat>(&input)) {
       Track(job_->service.TokenizeChat(*chat, done));
     } else {
       AddPromptTokens(std::get<std::vector<int64_t>>(input).size());
     }
   }
 
-  void Track(RequestId call) {
+  void Track(engine::RequestId call) {
     std::unique_lock lock(mutex_);
     calls_.push_back(call);
     const bool late = cancelled_;
@@ -95,9 +95,9 @@ class Generation : public std::enable_shared_from_this<Generation> {
   void Cancel() {
     std::unique_lock lock(mutex_);
     cancelled_ = true;
-    const std::vector<RequestId> calls = std::exchange(calls_, {});
+    const std::vector<engine::RequestId> calls = std::exchange(calls_, {});
     lock.unlock();
-    for (const RequestId call : calls) job_->service.Cancel(call);
+    for (const engine::RequestId call : calls) job_->service.Cancel(call);
   }
 
   void AddPromptTokens(size_t count) {
@@ -107,7 +107,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
     Advance(std::move(lock));
   }
 
-  void Add(size_t prompt, GenerateDelta delta) {
+  void Add(size_t prompt, service::GenerateDelta delta) {
     std::unique_lock lock(mutex_);
     if (!begun_[prompt]) --awaited_;
     begun_[prompt] = true;
@@ -170,13 +170,14 @@ class Generation : public std::enable_shared_from_this<Generation> {
   CompletionWriter writer_;  // Belongs to whoever set `writing_`.
 
   std::mutex mutex_;  // Guards the rest.
-  std::vector<RequestId> calls_;
+  std::vector<engine::RequestId> calls_;
   bool cancelled_ = false;
-  std::vector<bool> begun_;                                  // By prompt.
-  std::vector<GenerateDelta> replies_;                       // By prompt, if not streamed.
-  std::vector<std::pair<size_t, GenerateDelta>> unwritten_;  // With their prompts, if streamed.
-  size_t awaited_;                                           // First deltas, and counts of tokens.
-  size_t running_;                                           // Prompts.
+  std::vector<bool> begun_;                      // By prompt.
+  std::vector<service::GenerateDelta> replies_;  // By prompt, if not streamed.
+  std::vector<std::pair<size_t, service::GenerateDelta>>
+      unwritten_;   // With their prompts, if streamed.
+  size_t awaited_;  // First deltas, and counts of tokens.
+  size_t running_;  // Prompts.
   int64_t prompt_tokens_ = 0;
   int64_t bytes_ = 0;       // Of what is not yet written.
   int64_t echo_bytes_ = 0;  // Of the echoes that may have to be.
@@ -187,7 +188,7 @@ void Serve(CompletionRequest request, Fields& fields, Job& job) {
   // Such a request would find the queue full for ever. The service checks n itself.
   const int64_t capacity = job.service.GetLoad().capacity;
   const int64_t prompts = std::ssize(request.prompts);
-  const int64_t n = std::clamp<int64_t>(request.settings.n, 0, kMaxChoices);
+  const int64_t n = std::clamp<int64_t>(request.settings.n, 0, engine::kMaxChoices);
   if (prompts > 1 && prompts * n > capacity) {
     fields.Check(Invalid("prompt has ", prompts, " entries and n is ", request.settings.n,
                          ", but max-seqs plus max-queue allow ", capacity, " sequences"));
@@ -219,4 +220,4 @@ void ServeCompletions(Fields& fields, Job& job) {
   Serve(ReadCompletionRequest(fields), fields, job);
 }
 
-}  // namespace sardine
+}  // namespace sardine::http

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <cstdint>
 
-namespace sardine {
+namespace sardine::http {
 
 struct HttpLimits {
   // Of the request line and the fields together.
@@ -25,4 +25,4 @@ struct HttpLimits {
   std::chrono::milliseconds idle_timeout = std::chrono::seconds(75);
 };
 
-}  // namespace sardine
+}  // namespace sardine::http

@@ -16,13 +16,13 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/http/byte_stream.h"
 #include "server/http/outbox.h"
 #include "server/http/request_reader.h"
 #include "server/service/caller.h"
 
-namespace sardine {
+namespace sardine::http {
 namespace {
 
 namespace asio = boost::asio;
@@ -50,7 +50,7 @@ struct Shared {
 // It never stops reading, so that it learns at once when the client leaves.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Shared& server, Socket socket, const TlsIdentity* identity, bool surplus)
+  Connection(Shared& server, Socket socket, const net::TlsIdentity* identity, bool surplus)
       : server_(server), stream_(std::move(socket), identity), surplus_(surplus) {}
 
   void Start() {
@@ -181,7 +181,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     header_.certificate = certificate_;
     ReplyStyle style = reader_->style();
     style.fields = server_.handler.ReplyFields(header_);
-    style.request_id = header_.id = RequestIdFrom(header_.id);
+    style.request_id = header_.id = service::RequestIdFrom(header_.id);
     outbox_ = std::make_shared<Outbox>(std::move(style), limits(), server_.unsent_bytes, wake);
     if (server_.draining || surplus_) outbox_->EndKeepAlive();
   }
@@ -262,8 +262,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
 class HttpServer::Impl {
  public:
-  Impl(HttpHandler& handler, std::unique_ptr<Listener> listener, const HttpLimits& limits,
-       const Tls* tls)
+  Impl(HttpHandler& handler, std::unique_ptr<net::Listener> listener, const HttpLimits& limits,
+       const net::Tls* tls)
       : shared_{.handler = handler, .limits = limits},
         tls_(tls),
         timer_(shared_.io),
@@ -346,9 +346,9 @@ class HttpServer::Impl {
   }
 
   Shared shared_;
-  const Tls* const tls_;
+  const net::Tls* const tls_;
   asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, ByteStream::Executor> timer_;
-  std::unique_ptr<Listener> listener_;
+  std::unique_ptr<net::Listener> listener_;
   std::thread thread_;
 };
 
@@ -356,10 +356,9 @@ HttpServer::HttpServer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 HttpServer::~HttpServer() = default;
 
-absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(HttpHandler& handler,
-                                                              std::unique_ptr<Listener> listener,
-                                                              const HttpLimits& limits,
-                                                              const Tls* tls) {
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(
+    HttpHandler& handler, std::unique_ptr<net::Listener> listener, const HttpLimits& limits,
+    const net::Tls* tls) {
   auto impl = std::make_unique<Impl>(handler, std::move(listener), limits, tls);
   RETURN_IF_ERROR(impl->Start());
   return std::unique_ptr<HttpServer>(new HttpServer(std::move(impl)));
@@ -369,4 +368,4 @@ void HttpServer::BeginDrain() { impl_->BeginDrain(); }
 
 bool HttpServer::Drain(Clock::duration timeout) { return impl_->Drain(timeout); }
 
-}  // namespace sardine
+}  // namespace sardine::http

@@ -9,16 +9,16 @@
 #include "server/net/listener.h"
 #include "server/net/tls.h"
 
-namespace sardine {
+namespace sardine::http {
 
 // HTTP/1.1 and 1.0. One thread moves the bytes of all connections, and does nothing else.
 class HttpServer {
  public:
   // `handler` must outlive it, and so must `tls`, which is null for plain HTTP.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(HttpHandler& handler,
-                                                           std::unique_ptr<Listener> listener,
+                                                           std::unique_ptr<net::Listener> listener,
                                                            const HttpLimits& limits = {},
-                                                           const Tls* tls = nullptr);
+                                                           const net::Tls* tls = nullptr);
 
   // Closes every connection, and so abandons the requests that are left.
   ~HttpServer();
@@ -38,4 +38,4 @@ class HttpServer {
   std::unique_ptr<Impl> impl_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::http

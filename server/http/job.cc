@@ -1,6 +1,6 @@
 #include "server/http/job.h"
 
-namespace sardine {
+namespace sardine::http {
 
 void JsonWorkers::Post(int64_t bytes, std::function<void()> task) {
   constexpr int64_t kSmallBytes = 256 << 10;
@@ -25,8 +25,8 @@ bool Job::Accept(Fields& fields) {
   return false;
 }
 
-void Job::Await(RequestId call) const {
+void Job::Await(engine::RequestId call) const {
   responder->OnAbandon([&service = service, call] { service.Cancel(call); });
 }
 
-}  // namespace sardine
+}  // namespace sardine::http

@@ -8,12 +8,12 @@
 #include <string>
 #include <utility>
 
+#include "base/work_queue.h"
 #include "server/http/exchange.h"
 #include "server/http/fields.h"
 #include "server/service/service.h"
-#include "server/service/work_queue.h"
 
-namespace sardine {
+namespace sardine::http {
 
 // Threads that read and write JSON, so that neither the sockets nor the service wait for it. Large
 // texts have a thread of their own: they hold up no small one, and only one is in memory as a tree.
@@ -32,8 +32,8 @@ class JsonWorkers {
 
 // One request, from its parsed body to its reply. The service's callbacks keep it alive.
 struct Job : std::enable_shared_from_this<Job> {
-  Job(Service& service, std::shared_ptr<JsonWorkers> workers, std::shared_ptr<Responder> responder,
-      std::string id)
+  Job(service::Service& service, std::shared_ptr<JsonWorkers> workers,
+      std::shared_ptr<Responder> responder, std::string id)
       : service(service),
         workers(std::move(workers)),
         responder(std::move(responder)),
@@ -43,11 +43,11 @@ struct Job : std::enable_shared_from_this<Job> {
   bool Accept(Fields& fields);
   void Fail(const absl::Status& status) const { responder->Fail(spelling.Explain(status)); }
   // Cancels a call of the service if the client leaves.
-  void Await(RequestId call) const;
+  void Await(engine::RequestId call) const;
 
   // A callback that replies with `write(result)`, whose size is about `bytes(result)`.
   template <typename T, typename Bytes, typename Write>
-  Service::Callback<T> ReplyWith(const Bytes& bytes, const Write& write) {
+  service::Service::Callback<T> ReplyWith(const Bytes& bytes, const Write& write) {
     return [job = shared_from_this(), bytes, write](absl::StatusOr<T> result) {
       if (!result.ok()) return job->Fail(result.status());
       const auto size = static_cast<int64_t>(bytes(*result));
@@ -57,12 +57,12 @@ struct Job : std::enable_shared_from_this<Job> {
     };
   }
 
-  Service& service;
+  service::Service& service;
   const std::shared_ptr<JsonWorkers> workers;
   const std::shared_ptr<Responder> responder;
   const std::string id;
   // These two are set before the service is called, and constant from then on.
-  Caller caller;
+  service::Caller caller;
   Spelling spelling;
 };
 
@@ -74,4 +74,4 @@ void ServeRerank(Fields& fields, Job& job);
 void ServeTokenize(Fields& fields, Job& job);
 void ServeDetokenize(Fields& fields, Job& job);
 
-}  // namespace sardine
+}  // namespace sardine::http

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <string>
 
-#include "engine/text/utf8.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
+#include "base/utf8.h"
 
-namespace sardine {
+namespace sardine::http {
 namespace {
 
 // JSON has no infinity, and this is OpenAI's stand-in.
@@ -17,7 +17,8 @@ int64_t CountChars(std::string_view text) {
   return std::count_if(text.begin(), text.end(), [](char c) { return (c & 0xC0) != 0x80; });
 }
 
-void WriteChatEntry(int32_t token, float logprob, const Tokenizer& tokenizer, JsonWriter& json) {
+void WriteChatEntry(int32_t token, float logprob, const text::Tokenizer& tokenizer,
+                    JsonWriter& json) {
   const std::string_view bytes = tokenizer.TokenBytes(token);
   json.Key("token").String(bytes).Key("logprob").Number(Finite(logprob));
   json.Key("bytes").BeginArray();
@@ -26,7 +27,7 @@ void WriteChatEntry(int32_t token, float logprob, const Tokenizer& tokenizer, Js
 }
 
 // A part of a character is spelled as OpenAI spells it, since U+FFFD would make many keys alike.
-std::string LegacyName(int32_t token, const Tokenizer& tokenizer) {
+std::string LegacyName(int32_t token, const text::Tokenizer& tokenizer) {
   const std::string_view bytes = tokenizer.TokenBytes(token);
   if (IsValidUtf8(bytes)) return std::string(bytes);
   std::string name = "bytes:";
@@ -37,7 +38,8 @@ std::string LegacyName(int32_t token, const Tokenizer& tokenizer) {
 }
 
 // The best tokens, and the one that was drawn. Of two that are spelled alike, the likelier stays.
-void WriteLegacyTop(const Sampled& sampled, const Tokenizer& tokenizer, JsonWriter& json) {
+void WriteLegacyTop(const kernels::SampledToken& sampled, const text::Tokenizer& tokenizer,
+                    JsonWriter& json) {
   std::vector<std::string> names;
   const auto add = [&](int32_t token, float logprob) {
     std::string name = LegacyName(token, tokenizer);
@@ -46,13 +48,13 @@ void WriteLegacyTop(const Sampled& sampled, const Tokenizer& tokenizer, JsonWrit
     names.push_back(std::move(name));
   };
   json.BeginObject();
-  for (const TokenLogprob& top : sampled.top) add(top.token, top.logprob);
+  for (const kernels::TokenLogprob& top : sampled.top) add(top.token, top.logprob);
   add(sampled.token, sampled.logprob);
   json.EndObject();
 }
 
 // After any text, so that a leading space counts, as it does in the output.
-Detokenizer AfterText(const Tokenizer& tokenizer) {
+text::Detokenizer AfterText(const text::Tokenizer& tokenizer) {
   const std::vector<int32_t> text =
       tokenizer.Encode("a", {.add_special_tokens = false}).value_or(std::vector<int32_t>());
   return {tokenizer, text, nullptr, /*skip_special_tokens=*/true};
@@ -60,13 +62,13 @@ Detokenizer AfterText(const Tokenizer& tokenizer) {
 
 }  // namespace
 
-void WriteChatLogprobs(std::span<const Sampled> tokens, const Tokenizer& tokenizer,
-                       JsonWriter& json) {
+void WriteChatLogprobs(std::span<const kernels::SampledToken> tokens,
+                       const text::Tokenizer& tokenizer, JsonWriter& json) {
   json.BeginObject().Key("content").BeginArray();
-  for (const Sampled& sampled : tokens) {
+  for (const kernels::SampledToken& sampled : tokens) {
     WriteChatEntry(sampled.token, sampled.logprob, tokenizer, json.BeginObject());
     json.Key("top_logprobs").BeginArray();
-    for (const TokenLogprob& top : sampled.top) {
+    for (const kernels::TokenLogprob& top : sampled.top) {
       WriteChatEntry(top.token, top.logprob, tokenizer, json.BeginObject());
       json.EndObject();
     }
@@ -75,40 +77,44 @@ void WriteChatLogprobs(std::span<const Sampled> tokens, const Tokenizer& tokeniz
   json.EndArray().EndObject();
 }
 
-LegacyLogprobs::LegacyLogprobs(const Tokenizer& tokenizer)
+LegacyLogprobs::LegacyLogprobs(const text::Tokenizer& tokenizer)
     : tokenizer_(tokenizer), output_(AfterText(tokenizer)) {}
 
-void LegacyLogprobs::Write(const Echo* echo, std::span<const Sampled> tokens, JsonWriter& json) {
-  const auto prompt = echo != nullptr ? std::span(echo->tokens) : std::span<const Sampled>();
+void LegacyLogprobs::Write(const service::Echo* echo, std::span<const kernels::SampledToken> tokens,
+                           JsonWriter& json) {
+  const auto prompt =
+      echo != nullptr ? std::span(echo->tokens) : std::span<const kernels::SampledToken>();
   // The prompt's first token has no logprob.
   const auto write_array = [&](std::string_view key, bool first_is_null, auto write) {
     json.Key(key).BeginArray();
-    for (const Sampled& sampled : prompt) {
+    for (const kernels::SampledToken& sampled : prompt) {
       first_is_null && &sampled == prompt.data() ? void(json.Null()) : write(sampled);
     }
-    for (const Sampled& sampled : tokens) write(sampled);
+    for (const kernels::SampledToken& sampled : tokens) write(sampled);
     json.EndArray();
   };
   json.BeginObject();
-  write_array("tokens", false,
-              [&](const Sampled& sampled) { json.String(LegacyName(sampled.token, tokenizer_)); });
+  write_array("tokens", false, [&](const kernels::SampledToken& sampled) {
+    json.String(LegacyName(sampled.token, tokenizer_));
+  });
   write_array("token_logprobs", true,
-              [&](const Sampled& sampled) { json.Number(Finite(sampled.logprob)); });
-  write_array("top_logprobs", true,
-              [&](const Sampled& sampled) { WriteLegacyTop(sampled, tokenizer_, json); });
+              [&](const kernels::SampledToken& sampled) { json.Number(Finite(sampled.logprob)); });
+  write_array("top_logprobs", true, [&](const kernels::SampledToken& sampled) {
+    WriteLegacyTop(sampled, tokenizer_, json);
+  });
   json.Key("text_offset").BeginArray();
   if (echo != nullptr) WriteOffsets(*echo, json);
-  for (const Sampled& sampled : tokens) {
+  for (const kernels::SampledToken& sampled : tokens) {
     json.Int(offset_);
     offset_ += CountChars(output_.Push(sampled.token));
   }
   json.EndArray().EndObject();
 }
 
-void LegacyLogprobs::WriteOffsets(const Echo& echo, JsonWriter& json) {
-  Detokenizer prompt(tokenizer_, {}, nullptr, /*skip_special_tokens=*/false);
+void LegacyLogprobs::WriteOffsets(const service::Echo& echo, JsonWriter& json) {
+  text::Detokenizer prompt(tokenizer_, {}, nullptr, /*skip_special_tokens=*/false);
   const int64_t length = CountChars(echo.text);
-  for (const Sampled& sampled : echo.tokens) {
+  for (const kernels::SampledToken& sampled : echo.tokens) {
     json.Int(std::min(offset_, length));
     std::string piece = prompt.Push(sampled.token);
     // The tokenizer may have put BOS and a space before the text.
@@ -121,4 +127,4 @@ void LegacyLogprobs::WriteOffsets(const Echo& echo, JsonWriter& json) {
   offset_ = length;
 }
 
-}  // namespace sardine
+}  // namespace sardine::http

@@ -6,29 +6,30 @@
 #include <string_view>
 #include <vector>
 
+#include "base/json_writer.h"
 #include "engine/text/detokenizer.h"
-#include "server/http/json_writer.h"
 #include "server/service/types.h"
 
-namespace sardine {
+namespace sardine::http {
 
-void WriteChatLogprobs(std::span<const Sampled> tokens, const Tokenizer& tokenizer,
-                       JsonWriter& json);
+void WriteChatLogprobs(std::span<const kernels::SampledToken> tokens,
+                       const text::Tokenizer& tokenizer, JsonWriter& json);
 
 // The four arrays of /v1/completions, for one choice. The tokenizer must outlive it.
 class LegacyLogprobs {
  public:
-  explicit LegacyLogprobs(const Tokenizer& tokenizer);
+  explicit LegacyLogprobs(const text::Tokenizer& tokenizer);
 
   // Writes the choice's next tokens. `echo` goes before the first of them, and is else null.
-  void Write(const Echo* echo, std::span<const Sampled> tokens, JsonWriter& json);
+  void Write(const service::Echo* echo, std::span<const kernels::SampledToken> tokens,
+             JsonWriter& json);
 
  private:
-  void WriteOffsets(const Echo& echo, JsonWriter& json);
+  void WriteOffsets(const service::Echo& echo, JsonWriter& json);
 
-  const Tokenizer& tokenizer_;
-  Detokenizer output_;  // Decodes the output again, to learn where each token's text starts.
-  int64_t offset_ = 0;  // In characters.
+  const text::Tokenizer& tokenizer_;
+  text::Detokenizer output_;  // Decodes the output again, to learn where each token's text starts.
+  int64_t offset_ = 0;        // In characters.
 };
 
-}  // namespace sardine
+}  // namespace sardine::http

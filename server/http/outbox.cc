@@ -2,17 +2,17 @@
 
 #include <utility>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/service/busy.h"
 
-namespace sardine {
+namespace sardine::http {
 namespace {
 
 std::string FieldsOf(const ApiError& error) {
   if (error.status == 401) return "WWW-Authenticate: Bearer\r\n";
   if (error.status == 405) return Cat("Allow: ", error.allow, "\r\n");
   if (error.status != 429 && error.status != 503) return "";
-  return Cat("Retry-After: ", kRetryAfter.count(), "\r\n");
+  return Cat("Retry-After: ", service::kRetryAfter.count(), "\r\n");
 }
 
 }  // namespace
@@ -173,4 +173,4 @@ void Outbox::Close() {
   if (status_ == 0) End(std::move(lock), kClientLeft);
 }
 
-}  // namespace sardine
+}  // namespace sardine::http

@@ -11,7 +11,7 @@
 #include "server/http/exchange.h"
 #include "server/http/request_reader.h"
 
-namespace sardine {
+namespace sardine::http {
 
 // Frames one reply as HTTP/1.x, and holds its bytes until the connection takes them. Thread-safe.
 class Outbox : public Responder {
@@ -71,4 +71,4 @@ class Outbox : public Responder {
   std::function<void()> cancel_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::http

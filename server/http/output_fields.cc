@@ -1,18 +1,18 @@
 #include "server/http/output_fields.h"
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/service/checks.h"
 #include "server/tools/tool_prompt.h"
 
-namespace sardine {
+namespace sardine::http {
 namespace {
 
-// Gathers the ways in which a request can ask for a form, of which it may use one.
-class FormReader {
+// Gathers the ways in which a request can ask for a format, of which it may use one.
+class FormatReader {
  public:
-  explicit FormReader(Fields& fields) : fields_(fields) {}
+  explicit FormatReader(Fields& fields) : fields_(fields) {}
 
-  void ResponseFormat(const Json& format) {
+  void ReadResponseFormat(const Json& format) {
     if (format.IsNull()) return;
     fields_.RefuseOthers(format, {"type", "json_schema"});
     const std::string type = fields_.String(fields_.Required(format["type"])).value_or("text");
@@ -22,7 +22,7 @@ class FormReader {
       return Schema(fields_.Required(named["schema"]), "response_format.json_schema.schema");
     }
     if (type == "json_object") {
-      Set(format, Form::AnyObject());
+      Set(format, grammar::ResponseFormat::AnyObject());
     } else if (type != "text") {
       fields_.Expect(format["type"], R"("text", "json_object" or "json_schema")");
     }
@@ -35,39 +35,41 @@ class FormReader {
     const absl::StatusOr<Json> parsed =
         schema.IsString() ? Json::Parse(*schema.String(), field) : schema;
     fields_.Check(parsed.status());
-    if (parsed.ok()) Set(schema, Form::Schema(*parsed, field));
+    if (parsed.ok()) Set(schema, grammar::ResponseFormat::Schema(*parsed, field));
   }
 
   void AnyObject(const Json& wanted) {
-    if (fields_.Bool(wanted).value_or(false)) Set(wanted, Form::AnyObject());
+    if (fields_.Bool(wanted).value_or(false)) Set(wanted, grammar::ResponseFormat::AnyObject());
   }
 
   void Regex(const Json& pattern, const std::string& field) {
-    if (auto text = fields_.String(pattern)) Set(pattern, Form::Regex(*std::move(text), field));
+    if (auto text = fields_.String(pattern))
+      Set(pattern, grammar::ResponseFormat::Regex(*std::move(text), field));
   }
 
   void Choice(const Json& list, std::string_view field) {
     if (list.IsNull()) return;
-    fields_.Check(CheckCount(field, list.size(), kMaxChoiceTexts, "entries"));
+    fields_.Check(service::CheckCount(field, list.size(), service::kMaxChoiceTexts, "entries"));
     std::vector<std::string> texts;
     fields_.ForEach(list, [&](const Json& text) {
       texts.push_back(fields_.String(fields_.Required(text)).value_or(""));
     });
-    absl::StatusOr<Form> form = ChoiceOfTexts(field, std::move(texts));
-    fields_.Check(form.status());
-    if (form.ok()) Set(list, *std::move(form));
+    absl::StatusOr<grammar::ResponseFormat> format =
+        service::ChoiceOfTexts(field, std::move(texts));
+    fields_.Check(format.status());
+    if (format.ok()) Set(list, *std::move(format));
   }
 
-  std::optional<Form> Take() { return std::move(form_); }
+  std::optional<grammar::ResponseFormat> Take() { return std::move(format_); }
 
  private:
-  void Set(const Json& value, Form form) {
-    if (form_) fields_.Refuse(value, " together with another constraint");
-    form_ = std::move(form);
+  void Set(const Json& value, grammar::ResponseFormat format) {
+    if (format_) fields_.Refuse(value, " together with another constraint");
+    format_ = std::move(format);
   }
 
   Fields& fields_;
-  std::optional<Form> form_;
+  std::optional<grammar::ResponseFormat> format_;
 };
 
 // The `function` of a tool, a call or a choice, whose `type` may be left out.
@@ -85,9 +87,9 @@ std::string NameOf(const Json& function, Fields& fields) {
 
 }  // namespace
 
-std::optional<Form> ReadForm(Fields& fields) {
-  FormReader reader(fields);
-  reader.ResponseFormat(fields.Take("response_format"));
+std::optional<grammar::ResponseFormat> ReadFormat(Fields& fields) {
+  FormatReader reader(fields);
+  reader.ReadResponseFormat(fields.Take("response_format"));
   const Json structured = fields.Take("structured_outputs");
   fields.RefuseOthers(structured, {"json", "json_object", "regex", "choice"});
   reader.Schema(structured["json"], "structured_outputs.json");
@@ -100,11 +102,11 @@ std::optional<Form> ReadForm(Fields& fields) {
   return reader.Take();
 }
 
-std::vector<Tool> ReadTools(Fields& fields) {
-  std::vector<Tool> tools;
+std::vector<chat::Tool> ReadTools(Fields& fields) {
+  std::vector<chat::Tool> tools;
   const Json list = fields.Take("tools");
   if (list.IsNull()) return tools;
-  fields.Check(CheckCount("tools", list.size(), kMaxTools, "entries"));
+  fields.Check(service::CheckCount("tools", list.size(), tools::kMaxTools, "entries"));
   fields.ForEach(list, [&](const Json& entry) {
     const Json function = FunctionOf(entry, fields);
     fields.RefuseOthers(entry, {"type", "function", "cache_control"});
@@ -116,8 +118,8 @@ std::vector<Tool> ReadTools(Fields& fields) {
   return tools;
 }
 
-ToolChoice ReadToolChoice(Fields& fields) {
-  ToolChoice choice = {.parallel = fields.Bool(fields.Take("parallel_tool_calls"))};
+service::ToolChoice ReadToolChoice(Fields& fields) {
+  service::ToolChoice choice = {.parallel = fields.Bool(fields.Take("parallel_tool_calls"))};
   const Json value = fields.Take("tool_choice");
   const std::string mode = value.IsObject() ? "auto" : value.StringOr("auto").value_or("");
   if (value.IsObject()) {
@@ -126,17 +128,17 @@ ToolChoice ReadToolChoice(Fields& fields) {
     fields.RefuseOthers(function, {"name"});
     choice.name = NameOf(function, fields);
   } else if (mode == "none") {
-    choice.mode = ToolChoice::Mode::kNone;
+    choice.mode = service::ToolChoice::Mode::kNone;
   } else if (mode == "required") {
-    choice.mode = ToolChoice::Mode::kRequired;
+    choice.mode = service::ToolChoice::Mode::kRequired;
   } else if (mode != "auto") {
     fields.Expect(value, R"("auto", "none", "required" or an object that names a function)");
   }
   return choice;
 }
 
-std::vector<ToolCall> ReadToolCalls(const Json& calls, Fields& fields) {
-  std::vector<ToolCall> read;
+std::vector<chat::ToolCall> ReadToolCalls(const Json& calls, Fields& fields) {
+  std::vector<chat::ToolCall> read;
   if (calls.IsNull()) return read;
   fields.ForEach(calls, [&](const Json& entry) {
     const Json function = FunctionOf(entry, fields);
@@ -151,4 +153,4 @@ std::vector<ToolCall> ReadToolCalls(const Json& calls, Fields& fields) {
   return read;
 }
 
-}  // namespace sardine
+}  // namespace sardine::http

@@ -6,15 +6,15 @@
 
 #include "server/http/fields.h"
 
-namespace sardine {
+namespace sardine::http {
 
 // From OpenAI's response_format, or from vLLM's structured_outputs or guided_ fields.
-std::optional<Form> ReadForm(Fields& fields);
+std::optional<grammar::ResponseFormat> ReadFormat(Fields& fields);
 
-std::vector<Tool> ReadTools(Fields& fields);
+std::vector<chat::Tool> ReadTools(Fields& fields);
 // From tool_choice and parallel_tool_calls.
-ToolChoice ReadToolChoice(Fields& fields);
+service::ToolChoice ReadToolChoice(Fields& fields);
 // Those of an assistant's message.
-std::vector<ToolCall> ReadToolCalls(const Json& calls, Fields& fields);
+std::vector<chat::ToolCall> ReadToolCalls(const Json& calls, Fields& fields);
 
-}  // namespace sardine
+}  // namespace sardine::http

@@ -7,28 +7,28 @@
 #include <boost/beast/http/status.hpp>
 #include <boost/beast/http/string_body.hpp>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/net/url.h"
 
-namespace sardine {
+namespace sardine::http {
 namespace {
 
-namespace http = boost::beast::http;
+namespace beast = boost::beast;
 using boost::beast::iequals;
 
 // "0\r\n\r\n". Beast asserts that it is not given less of that a second time.
 constexpr size_t kShortestChunkedEnd = 5;
 
-// Null unless the target is in absolute form, as a client sends it to a proxy.
-std::optional<Url> AbsoluteTarget(std::string_view target) {
+// Null unless the target is in absolute format, as a client sends it to a proxy.
+std::optional<net::Url> AbsoluteTarget(std::string_view target) {
   if (target.starts_with('/')) return std::nullopt;
-  std::optional<Url> url = Url::Parse(target);
+  std::optional<net::Url> url = net::Url::Parse(target);
   return url && (url->scheme == "http" || url->scheme == "https") ? url : std::nullopt;
 }
 
 }  // namespace
 
-struct RequestReader::Parser : http::request_parser<http::string_body> {};
+struct RequestReader::Parser : beast::http::request_parser<beast::http::string_body> {};
 
 RequestReader::RequestReader(const HttpLimits& limits)
     : limits_(limits), parser_(std::make_unique<Parser>()) {
@@ -69,15 +69,15 @@ std::optional<ApiError> RequestReader::ReadSome(std::string_view& input) {
   input.remove_prefix(used);
 
   // Beast's own limit is on each call, and it has none for a chunk's header.
-  const bool stuck = error == http::error::need_more;
+  const bool stuck = error == beast::http::error::need_more;
   in_chunk_header_ = stuck && !in_header;
   if (in_header) header_bytes_ += used;
   const int64_t held = (in_header ? header_bytes_ : 0) + (stuck ? window - used + 1 : 0);
-  if (error == http::error::header_limit || held > limits_.header_bytes) {
+  if (error == beast::http::error::header_limit || held > limits_.header_bytes) {
     return ApiError{431, "header_too_large",
                     Cat("the header is larger than the limit of ", limits_.header_bytes, " bytes")};
   }
-  if (error == http::error::body_limit) {
+  if (error == beast::http::error::body_limit) {
     return ApiError{413, "body_too_large",
                     Cat("the body is larger than the limit of ", limits_.body_bytes, " bytes")};
   }
@@ -88,20 +88,21 @@ std::optional<ApiError> RequestReader::ReadSome(std::string_view& input) {
 std::optional<ApiError> RequestReader::CheckHeader() {
   const auto& header = parser_->get();
   // A proxy might judge by one of them, and we by the other.
-  for (const http::field field : {http::field::host, http::field::origin}) {
+  for (const beast::http::field field : {beast::http::field::host, beast::http::field::origin}) {
     if (header.count(field) <= 1) continue;
     return ApiError{400, "invalid_http",
-                    Cat(std::string(http::to_string(field)), " must be given only once")};
+                    Cat(std::string(beast::http::to_string(field)), " must be given only once")};
   }
   // Beast would take the body of an unknown coding for the next request.
-  for (const auto& [field, supported] : {std::pair(http::field::transfer_encoding, "chunked"),
-                                         std::pair(http::field::content_encoding, "identity")}) {
+  for (const auto& [field, supported] :
+       {std::pair(beast::http::field::transfer_encoding, "chunked"),
+        std::pair(beast::http::field::content_encoding, "identity")}) {
     const auto [first, last] = header.equal_range(field);
     for (auto found = first; found != last; ++found) {
       if (iequals(found->value(), supported)) continue;
-      return ApiError{field == http::field::content_encoding ? 415 : 400, "invalid_http",
-                      Cat(std::string(http::to_string(field)), " must be ", supported, ", not ",
-                          Quote(std::string(found->value())))};
+      return ApiError{field == beast::http::field::content_encoding ? 415 : 400, "invalid_http",
+                      Cat(std::string(beast::http::to_string(field)), " must be ", supported,
+                          ", not ", Quote(std::string(found->value())))};
     }
   }
   return std::nullopt;
@@ -109,16 +110,17 @@ std::optional<ApiError> RequestReader::CheckHeader() {
 
 ReplyStyle RequestReader::style() const {
   const auto& header = parser_->get();
-  ReplyStyle style = {.head = header.method() == http::verb::head,
+  ReplyStyle style = {.head = header.method() == beast::http::verb::head,
                       .http10 = header.version() == 10,
                       .keep_alive = has_header() && parser_->keep_alive()};
-  style.wants_continue = !style.http10 && iequals(header[http::field::expect], "100-continue");
+  style.wants_continue =
+      !style.http10 && iequals(header[beast::http::field::expect], "100-continue");
   return style;
 }
 
 HttpRequest RequestReader::header() const {
   const auto& message = parser_->get();
-  const bool head = message.method() == http::verb::head;
+  const bool head = message.method() == beast::http::verb::head;
   // Beast has no name for a method until it has read one.
   const bool has_method = !message.target().empty();
   HttpRequest request = {
@@ -126,12 +128,12 @@ HttpRequest RequestReader::header() const {
                 : has_method ? std::string(message.method_string())
                              : "",
       .target = std::string(message.target()),
-      .authorization = std::string(message[http::field::authorization]),
+      .authorization = std::string(message[beast::http::field::authorization]),
       .id = std::string(message["x-request-id"]),
-      .host = std::string(message[http::field::host]),
-      .origin = std::string(message[http::field::origin]),
-      .wanted_fields = std::string(message[http::field::access_control_request_headers])};
-  if (const std::optional<Url> url = AbsoluteTarget(request.target)) {
+      .host = std::string(message[beast::http::field::host]),
+      .origin = std::string(message[beast::http::field::origin]),
+      .wanted_fields = std::string(message[beast::http::field::access_control_request_headers])};
+  if (const std::optional<net::Url> url = AbsoluteTarget(request.target)) {
     request.host = url->Authority();
     request.target = url->target;
   }
@@ -141,7 +143,7 @@ HttpRequest RequestReader::header() const {
 std::string RequestReader::TakeBody() { return std::move(parser_->get().body()); }
 
 std::string ReasonPhrase(int status) {
-  return std::string(http::obsolete_reason(http::int_to_status(status)));
+  return std::string(beast::http::obsolete_reason(beast::http::int_to_status(status)));
 }
 
-}  // namespace sardine
+}  // namespace sardine::http

@@ -11,7 +11,7 @@
 #include "server/http/exchange.h"
 #include "server/http/http_limits.h"
 
-namespace sardine {
+namespace sardine::http {
 
 // What a request's header asks of its reply.
 struct ReplyStyle {
@@ -56,4 +56,4 @@ class RequestReader {
 // Such as "Not Found".
 std::string ReasonPhrase(int status);
 
-}  // namespace sardine
+}  // namespace sardine::http

@@ -1,10 +1,10 @@
 // /tokenize and /detokenize, as vLLM has them.
 
+#include "base/json_writer.h"
 #include "server/http/completion_request.h"
 #include "server/http/job.h"
-#include "server/http/json_writer.h"
 
-namespace sardine {
+namespace sardine::http {
 
 void ServeTokenize(Fields& fields, Job& job) {
   using Ids = std::vector<int32_t>;
@@ -20,7 +20,7 @@ void ServeTokenize(Fields& fields, Job& job) {
 
   if (const Json messages = fields.Take("messages"); !messages.IsNull()) {
     if (!fields.Take("prompt").IsNull()) fields.Refuse(messages, " together with prompt");
-    Chat chat = ReadChat(fields);
+    chat::Chat chat = ReadChat(fields);
     if (!job.Accept(fields)) return;
     job.spelling.renames = {{"chat has", "messages has"},
                             {"a template argument", "chat_template_kwargs"}};
@@ -45,4 +45,4 @@ void ServeDetokenize(Fields& fields, Job& job) {
   job.Await(job.service.Detokenize(std::move(ids), /*skip_special_tokens=*/false, done));
 }
 
-}  // namespace sardine
+}  // namespace sardine::http

@@ -3,11 +3,11 @@
 #include <bit>
 
 #include "absl/strings/escaping.h"
-#include "kernels/base/status.h"
+#include "base/json_writer.h"
+#include "base/status.h"
 #include "server/http/job.h"
-#include "server/http/json_writer.h"
 
-namespace sardine {
+namespace sardine::http {
 namespace {
 
 // TEI's switch, and vLLM's length.
@@ -22,7 +22,8 @@ void WriteUsage(int64_t tokens, JsonWriter& json) {
   json.Key("total_tokens").Int(tokens).EndObject();
 }
 
-std::string WriteEmbeddings(const EmbedReply& reply, const std::string& model, bool base64) {
+std::string WriteEmbeddings(const service::EmbedReply& reply, const std::string& model,
+                            bool base64) {
   static_assert(std::endian::native == std::endian::little);
   JsonWriter json;
   json.BeginObject().Key("object").String("list").Key("model").String(model);
@@ -61,12 +62,12 @@ std::vector<std::string> ReadDocuments(const Json& list, Fields& fields) {
 }
 
 // `documents` is empty if they are not to be given back.
-std::string WriteRanking(const RerankReply& reply, const Job& job,
+std::string WriteRanking(const service::RerankReply& reply, const Job& job,
                          const std::vector<std::string>& documents) {
   JsonWriter json;
   json.BeginObject().Key("id").String("rerank-" + job.id);
   json.Key("model").String(job.service.model().name).Key("results").BeginArray();
-  for (const RerankReply::Result& result : reply.results) {
+  for (const service::RerankReply::Result& result : reply.results) {
     json.BeginObject().Key("index").Int(result.index).Key("relevance_score").Number(result.score);
     if (!documents.empty()) {
       json.Key("document").BeginObject().Key("text").String(documents[result.index]).EndObject();
@@ -80,8 +81,8 @@ std::string WriteRanking(const RerankReply& reply, const Job& job,
 }  // namespace
 
 void ServeEmbeddings(Fields& fields, Job& job) {
-  const ServedModel& model = job.service.model();
-  EmbedRequest request = {.caller = job.caller};
+  const service::ServedModel& model = job.service.model();
+  service::EmbedRequest request = {.caller = job.caller};
   request.inputs = fields.Inputs(fields.Required(fields.Take("input")));
   request.prompt_name = fields.String(fields.Take("prompt_name"));
   ReadTruncation(fields, request);
@@ -97,19 +98,20 @@ void ServeEmbeddings(Fields& fields, Job& job) {
 
   job.spelling.renames = {
       {"inputs[", "input["}, {".tokens.ids", ""}, {"max_input_tokens", "the model's limit"}};
-  const auto bytes = [base64](const EmbedReply& reply) {
+  const auto bytes = [base64](const service::EmbedReply& reply) {
     const size_t values =
         reply.vectors.empty() ? 0 : reply.vectors.size() * reply.vectors[0].size();
     return values * (base64 ? 6 : 12);
   };
-  const auto write = [&model, base64](const EmbedReply& reply) {
+  const auto write = [&model, base64](const service::EmbedReply& reply) {
     return WriteEmbeddings(reply, model.name, base64);
   };
-  job.Await(job.service.Embed(std::move(request), job.ReplyWith<EmbedReply>(bytes, write)));
+  job.Await(
+      job.service.Embed(std::move(request), job.ReplyWith<service::EmbedReply>(bytes, write)));
 }
 
 void ServeRerank(Fields& fields, Job& job) {
-  RerankRequest request = {.caller = job.caller};
+  service::RerankRequest request = {.caller = job.caller};
   request.query = fields.String(fields.Required(fields.Take("query"))).value_or("");
   request.documents = ReadDocuments(fields.Required(fields.Take("documents")), fields);
   request.top_n = fields.Int(fields.Take("top_n"));
@@ -124,10 +126,12 @@ void ServeRerank(Fields& fields, Job& job) {
   if (return_documents) *documents = request.documents;
   size_t bytes = 0;
   for (const std::string& document : *documents) bytes += document.size();
-  const auto done = job.ReplyWith<RerankReply>(
-      [bytes](const RerankReply&) { return bytes; },
-      [&job, documents](const RerankReply& reply) { return WriteRanking(reply, job, *documents); });
+  const auto done =
+      job.ReplyWith<service::RerankReply>([bytes](const service::RerankReply&) { return bytes; },
+                                          [&job, documents](const service::RerankReply& reply) {
+                                            return WriteRanking(reply, job, *documents);
+                                          });
   job.Await(job.service.Rerank(std::move(request), done));
 }
 
-}  // namespace sardine
+}  // namespace sardine::http

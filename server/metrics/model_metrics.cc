@@ -1,8 +1,8 @@
 #include "server/metrics/model_metrics.h"
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::metrics {
 namespace {
 
 using Buckets = prometheus::Histogram::BucketBoundaries;
@@ -19,8 +19,8 @@ Buckets PowersOfTwo(int64_t last) {
   return buckets;
 }
 
-void WriteLoad(const Load& load, const MetricsPage::Labels& labels, MetricsPage& page) {
-  const SchedulerStats& stats = load.scheduler;
+void WriteLoad(const service::Load& load, const MetricsPage::Labels& labels, MetricsPage& page) {
+  const scheduler::SchedulerStats& stats = load.scheduler;
   const auto gauge = [&](const char* name, auto value, const char* help) {
     page.Gauge(name, help, labels, static_cast<double>(value));
   };
@@ -70,14 +70,14 @@ void ModelMetrics::OnToken(std::optional<double> gap_seconds) {
   if (gap_seconds) token_gap_.Observe(*gap_seconds);
 }
 
-void ModelMetrics::OnChoiceEnd(Finish finish, int32_t tokens, double seconds) {
-  ++(finish == Finish::kStop ? stopped_ : cut_off_);
+void ModelMetrics::OnChoiceEnd(engine::Finish finish, int32_t tokens, double seconds) {
+  ++(finish == engine::Finish::kStop ? stopped_ : cut_off_);
   output_length_.Observe(tokens);
   if (tokens > 1) per_token_.Observe(seconds / (tokens - 1));
 }
 
 void ModelMetrics::OnComplete(std::string_view /*job*/, const std::string& /*request_id*/,
-                              const GenerateSummary& summary) {
+                              const service::GenerateSummary& summary) {
   prompt_length_.Observe(summary.prompt_tokens);
   total_.Observe(summary.total_seconds);
   queue_.Observe(summary.queue_seconds);
@@ -87,24 +87,25 @@ void ModelMetrics::OnComplete(std::string_view /*job*/, const std::string& /*req
   decode_.Observe(summary.total_seconds - summary.first_token_seconds);
 }
 
-void ModelMetrics::OnStep(const Batch& batch, double seconds) {
+void ModelMetrics::OnStep(const kernels::Batch& batch, double seconds) {
   pack_tokens_.Observe(batch.rows());
   pack_sequences_.Observe(batch.sequences());
   step_.Observe(seconds);
 }
 
-void ModelMetrics::Write(const Service& service, MetricsPage& page) const {
-  const ServedModel& model = service.model();
+void ModelMetrics::Write(const service::Service& service, MetricsPage& page) const {
+  const service::ServedModel& model = service.model();
   const MetricsPage::Labels labels = {{"model_name", model.name}};
   const auto with = [&](MetricsPage::Labels more) {
     more.insert(more.begin(), labels[0]);
     return more;
   };
-  const Load load = service.GetLoad();
+  const service::Load load = service.GetLoad();
   WriteLoad(load, labels, page);
-  page.Gauge(
-      "vllm:cache_config_info", "The KV cache: the tokens in a page, and the pages.",
-      with({{"block_size", Cat(kPageTokens)}, {"num_gpu_blocks", Cat(load.scheduler.pages)}}), 1);
+  page.Gauge("vllm:cache_config_info", "The KV cache: the tokens in a page, and the pages.",
+             with({{"block_size", Cat(kernels::kPageTokens)},
+                   {"num_gpu_blocks", Cat(load.scheduler.pages)}}),
+             1);
   page.Gauge("sardine_build_info", "Replicas with one fingerprint give the same answers.",
              with({{"version", SARDINE_VERSION}, {"system_fingerprint", model.facts.fingerprint}}),
              1);
@@ -138,4 +139,4 @@ void ModelMetrics::WriteHistograms(const MetricsPage::Labels& labels, MetricsPag
   add("sardine_step_seconds", step_, "The time that a step takes.");
 }
 
-}  // namespace sardine
+}  // namespace sardine::metrics

@@ -9,23 +9,23 @@
 #include "server/service/observer.h"
 #include "server/service/service.h"
 
-namespace sardine {
+namespace sardine::metrics {
 
 // One model's series. Those that vLLM has too carry its names, which routers and dashboards look
 // for. Thread-safe.
-class ModelMetrics : public ServiceObserver {
+class ModelMetrics : public service::ServiceObserver {
  public:
   ModelMetrics();
 
   void OnPrompt(int64_t tokens, std::optional<double> first_token_seconds) override;
   void OnToken(std::optional<double> gap_seconds) override;
-  void OnChoiceEnd(Finish finish, int32_t tokens, double seconds) override;
+  void OnChoiceEnd(engine::Finish finish, int32_t tokens, double seconds) override;
   void OnComplete(std::string_view job, const std::string& request_id,
-                  const GenerateSummary& summary) override;
-  void OnStep(const Batch& batch, double seconds);
+                  const service::GenerateSummary& summary) override;
+  void OnStep(const kernels::Batch& batch, double seconds);
 
   // `service` is the one that this observes.
-  void Write(const Service& service, MetricsPage& page) const;
+  void Write(const service::Service& service, MetricsPage& page) const;
 
  private:
   void WriteHistograms(const MetricsPage::Labels& labels, MetricsPage& page) const;
@@ -40,4 +40,4 @@ class ModelMetrics : public ServiceObserver {
   prometheus::Histogram pack_tokens_, pack_sequences_, step_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::metrics

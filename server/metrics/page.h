@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-namespace sardine {
+namespace sardine::metrics {
 
 // One scrape's values. Most are counted elsewhere already, so they are read for each scrape and not
 // kept twice in a registry. A name may be added again with other labels.
@@ -42,4 +42,4 @@ class MetricsPage {
   std::vector<prometheus::MetricFamily> families_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::metrics

@@ -5,10 +5,10 @@
 #include <ctime>
 #include <fstream>
 
-#include "kernels/attention/plan_cache.h"
+#include "kernels/plan/plan_cache.h"
 #include "server/service/attention_service.h"
 
-namespace sardine {
+namespace sardine::metrics {
 namespace {
 
 void WriteProcess(MetricsPage& page) {
@@ -41,12 +41,12 @@ ServerMetrics::ServerMetrics() {
   }
 }
 
-void ServerMetrics::Count(const Outcome& outcome) {
+void ServerMetrics::Count(const service::Outcome& outcome) {
   const std::scoped_lock lock(mutex_);
   ++responses_[{std::string(outcome.protocol), outcome.code}];
 }
 
-void ServerMetrics::Write(const Gate& gate, MetricsPage& page) const {
+void ServerMetrics::Write(const service::Gate& gate, MetricsPage& page) const {
   page.Gauge("sardine_ready", "1 while the server wants requests.", {},
              gate.Readiness().ok() ? 1 : 0);
   WriteProcess(page);
@@ -60,4 +60,4 @@ void ServerMetrics::Write(const Gate& gate, MetricsPage& page) const {
   }
 }
 
-}  // namespace sardine
+}  // namespace sardine::metrics

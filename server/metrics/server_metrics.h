@@ -9,19 +9,19 @@
 #include "server/metrics/page.h"
 #include "server/service/gate.h"
 
-namespace sardine {
+namespace sardine::metrics {
 
 // The series that belong to no one model. Thread-safe.
 class ServerMetrics {
  public:
   ServerMetrics();
 
-  void Count(const Outcome& outcome);
-  void Write(const Gate& gate, MetricsPage& page) const;
+  void Count(const service::Outcome& outcome);
+  void Write(const service::Gate& gate, MetricsPage& page) const;
 
  private:
   mutable std::mutex mutex_;
   std::map<std::pair<std::string, std::string>, int64_t> responses_;  // By protocol and code.
 };
 
-}  // namespace sardine
+}  // namespace sardine::metrics

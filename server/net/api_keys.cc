@@ -9,10 +9,10 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "engine/files/file.h"
-#include "kernels/base/status.h"
+#include "base/file.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::net {
 namespace {
 
 // Each request is compared with every key.
@@ -94,4 +94,4 @@ absl::StatusOr<std::string> ApiKeys::Check(std::string_view authorization) const
   return hash;
 }
 
-}  // namespace sardine
+}  // namespace sardine::net

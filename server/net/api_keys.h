@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace sardine {
+namespace sardine::net {
 
 struct ApiKeyOptions {
   std::string key;   // Each is empty if it was not given.
@@ -42,4 +42,4 @@ class ApiKeys {
   std::vector<std::string> hashes_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::net

@@ -9,10 +9,10 @@
 #include <cerrno>
 #include <chrono>
 
-#include "engine/files/file.h"
-#include "kernels/base/status.h"
+#include "base/file.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::net {
 namespace {
 
 absl::Status CannotListen(const std::string& address, const std::string& cause) {
@@ -94,4 +94,4 @@ absl::Status Listener::Start(std::function<void(int fd)> on_connection) {
   return absl::OkStatus();
 }
 
-}  // namespace sardine
+}  // namespace sardine::net

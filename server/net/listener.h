@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace sardine {
+namespace sardine::net {
 
 // A TCP port that we accept on ourselves. gRPC's own listener does not say why it could not bind,
 // shares a busy port by default, and stops for good when the process runs out of descriptors.
@@ -41,4 +41,4 @@ class Listener {
 // host:port, with an IPv6 address in brackets.
 std::string JoinHostPort(const std::string& host, int port);
 
-}  // namespace sardine
+}  // namespace sardine::net

@@ -8,10 +8,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/net/url.h"
 
-namespace sardine {
+namespace sardine::net {
 namespace {
 
 // Null unless it is a host, with or without a port.
@@ -86,4 +86,4 @@ bool SitePolicy::SharesWith(std::string_view origin) const {
   return origins_.contains("*") || origins_.contains(OriginAlone(origin).value_or(""));
 }
 
-}  // namespace sardine
+}  // namespace sardine::net

@@ -8,7 +8,7 @@
 
 #include "absl/status/status.h"
 
-namespace sardine {
+namespace sardine::net {
 
 class SitePolicy {
  public:
@@ -38,4 +38,4 @@ class SitePolicy {
   bool guarded_ = false;
 };
 
-}  // namespace sardine
+}  // namespace sardine::net

@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <vector>
 
-#include "engine/files/file.h"
-#include "kernels/base/status.h"
+#include "base/file.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::net {
 namespace {
 
 constexpr int64_t kMaxPemBytes = 4 << 20;
@@ -164,4 +164,4 @@ std::shared_ptr<const TlsIdentity> Tls::identity() const {
   return identity_;
 }
 
-}  // namespace sardine
+}  // namespace sardine::net

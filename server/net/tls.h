@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace sardine {
+namespace sardine::net {
 
 // Paths of PEM files.
 struct TlsFiles {
@@ -49,4 +49,4 @@ class Tls {
   std::shared_ptr<const TlsIdentity> identity_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::net

@@ -7,9 +7,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::net {
 namespace {
 
 using CurlText = std::unique_ptr<char, decltype(&curl_free)>;
@@ -57,4 +57,4 @@ std::string PercentDecoded(std::string_view text) {
   return {decoded.get(), static_cast<size_t>(size)};
 }
 
-}  // namespace sardine
+}  // namespace sardine::net

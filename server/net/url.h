@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace sardine {
+namespace sardine::net {
 
 struct Url {
   // Takes only scheme://host[:port][/path][?query], in ASCII: no user and no fragment.
@@ -23,4 +23,4 @@ struct Url {
 
 std::string PercentDecoded(std::string_view text);
 
-}  // namespace sardine
+}  // namespace sardine::net

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/status.h"
 #include "kernels/attention/mask_matrix.h"
-#include "kernels/attention/problem.h"
-#include "kernels/base/status.h"
+#include "kernels/plan/problem.h"
 
-namespace sardine {
+namespace sardine::service {
 namespace {
 
 std::array<std::pair<const char*, Tensor*>, 3> OperandsOf(AttentionInputs& inputs) {
@@ -15,9 +15,10 @@ std::array<std::pair<const char*, Tensor*>, 3> OperandsOf(AttentionInputs& input
 }
 
 // The shape of a padded operand, with the rows that one row may leave out.
-absl::StatusOr<Shape> PaddedShape(const char* name, Shape shape, const Pack& pack) {
-  RETURN_IF_ERROR(CheckShape(name, shape));
-  const std::string given = ShapeText(shape);
+absl::StatusOr<kernels::plan::Shape> PaddedShape(const char* name, kernels::plan::Shape shape,
+                                                 const Pack& pack) {
+  RETURN_IF_ERROR(kernels::plan::CheckShape(name, shape));
+  const std::string given = kernels::plan::ShapeText(shape);
   if (shape.size() == 3) shape.insert(shape.begin(), 1);
   if (shape.size() == 4 && shape[0] == pack.rows() && shape[1] == pack.width()) return shape;
   return Invalid(name, " has the shape ", given, ", and pack needs [", pack.rows(), ", ",
@@ -32,19 +33,20 @@ class PackedInputs {
 
   const AttentionInputs& get() const { return inputs_; }
 
-  absl::Status Prepare(const AttendCall& call, Check check) {
+  absl::Status Prepare(const AttendCall& call, kernels::plan::Check check) {
     if (call.pack) RETURN_IF_ERROR(Unpad(*call.pack, check));
     if (!call.alibi) return absl::OkStatus();
     if (!inputs_.alibi_slopes.absent()) return Invalid("alibi and alibi_slopes cannot both be set");
-    const Shape& q = inputs_.q.shape;
-    const int64_t heads = q.size() < 2 ? 1 : std::clamp<int64_t>(q[q.size() - 2], 1, kMaxHeads);
+    const kernels::plan::Shape& q = inputs_.q.shape;
+    const int64_t heads =
+        q.size() < 2 ? 1 : std::clamp<int64_t>(q[q.size() - 2], 1, kernels::plan::kMaxHeads);
     slopes_ = AlibiSlopes(static_cast<int>(heads));
     inputs_.alibi_slopes = {DType::kF32, {heads}, std::as_bytes(std::span(slopes_))};
     return absl::OkStatus();
   }
 
  private:
-  absl::Status Unpad(const Pack& pack, Check check) {
+  absl::Status Unpad(const Pack& pack, kernels::plan::Check check) {
     if (inputs_.layout != Layout() || !inputs_.additional_k.absent() || inputs_.mask.tiles) {
       return Invalid(
           "pack goes with no cu_seqlens, key_lengths, key_starts, pages, additional_k or "
@@ -53,10 +55,10 @@ class PackedInputs {
     inputs_.layout.cu_seqlens_q = pack.cu_seqlens();
     for (const auto& [name, tensor] : OperandsOf(inputs_)) {
       if (tensor->absent()) return Invalid(name, " is missing");
-      if (check == Check::kAll || !tensor->data.empty())
-        RETURN_IF_ERROR(CheckTensor(name, *tensor));
+      if (check == kernels::plan::Check::kAll || !tensor->data.empty())
+        RETURN_IF_ERROR(kernels::plan::CheckTensor(name, *tensor));
       ASSIGN_OR_RETURN(tensor->shape, PaddedShape(name, tensor->shape, pack));
-      if (check == Check::kShapesAndMask) {
+      if (check == kernels::plan::Check::kShapesAndMask) {
         *tensor = {tensor->dtype, {pack.tokens(), tensor->shape[2], tensor->shape[3]}};
         continue;
       }
@@ -72,7 +74,7 @@ class PackedInputs {
 };
 
 // Padding sees nothing, so its lse is -inf.
-absl::Status PadBack(const Pack& pack, const Shape& q, AttentionResult& result) {
+absl::Status PadBack(const Pack& pack, const kernels::plan::Shape& q, AttentionResult& result) {
   const int64_t heads = result.output.shape[1];
   const int64_t head_bytes =
       std::max<int64_t>(result.output.shape[2] * SizeOf(result.output.dtype), sizeof(float));
@@ -89,27 +91,29 @@ absl::Status PadBack(const Pack& pack, const Shape& q, AttentionResult& result) 
     std::fill(lse + next * heads, lse + index * heads, -INFINITY);
     next = index + 1;
   }
-  std::fill(lse + next * heads, lse + ElementsOf(result.lse.shape), -INFINITY);
-  for (Shape* shape : {&result.output.shape, &result.lse.shape}) {
+  std::fill(lse + next * heads, lse + kernels::plan::ElementsOf(result.lse.shape), -INFINITY);
+  for (kernels::plan::Shape* shape : {&result.output.shape, &result.lse.shape}) {
     if (q.size() == 3) shape->erase(shape->begin());
   }
   return absl::OkStatus();
 }
 
 // The rows that the call speaks of, when its tensors do not say.
-std::pair<Shape, Shape> RowsOf(const AttendCall& call) {
+std::pair<kernels::plan::Shape, kernels::plan::Shape> RowsOf(const AttendCall& call) {
   if (call.pack) {
-    const Shape rows = {call.pack->rows(), call.pack->width()};
+    const kernels::plan::Shape rows = {call.pack->rows(), call.pack->width()};
     return {rows, rows};
   }
   const Layout& layout = call.inputs.layout;
-  Shape queries = {layout.cu_seqlens_q.empty() ? 1 : std::max(0, layout.cu_seqlens_q.back())};
+  kernels::plan::Shape queries = {
+      layout.cu_seqlens_q.empty() ? 1 : std::max(0, layout.cu_seqlens_q.back())};
   if (layout.cu_seqlens_q.empty()) {
     for (const NeighborhoodAxis& axis : call.inputs.mask.neighborhood)
       queries.push_back(axis.extent);
   }
-  return {queries,
-          layout.cu_seqlens_k.empty() ? queries : Shape{std::max(0, layout.cu_seqlens_k.back())}};
+  return {queries, layout.cu_seqlens_k.empty()
+                       ? queries
+                       : kernels::plan::Shape{std::max(0, layout.cu_seqlens_k.back())}};
 }
 
 absl::StatusOr<AttentionInputs> WithShapes(const AttendCall& call) {
@@ -132,9 +136,10 @@ absl::StatusOr<AttentionInputs> WithShapes(const AttendCall& call) {
   }
   if (inputs.v.absent()) inputs.v = {inputs.k.dtype, inputs.k.shape};
 
-  const Shape& q = inputs.q.shape;
-  RETURN_IF_ERROR(CheckShape("q", q));
-  const int64_t tokens = q.size() < 2 ? 0 : ElementsOf(std::span(q).first(q.size() - 2));
+  const kernels::plan::Shape& q = inputs.q.shape;
+  RETURN_IF_ERROR(kernels::plan::CheckShape("q", q));
+  const int64_t tokens =
+      q.size() < 2 ? 0 : kernels::plan::ElementsOf(std::span(q).first(q.size() - 2));
   if (tokens <= kMaxExplainedTokens) return inputs;
   return Exhausted("there are ", tokens, " queries to explain, and the limit is ",
                    kMaxExplainedTokens);
@@ -149,7 +154,7 @@ absl::StatusOr<AttentionResult> Answer(Attention& attention, const AttendCall& c
   AttentionResult own;
   if (parts.empty() || !given.q.absent() || !given.k.absent() || !given.v.absent()) {
     PackedInputs inputs(given);
-    RETURN_IF_ERROR(inputs.Prepare(call, Check::kAll));
+    RETURN_IF_ERROR(inputs.Prepare(call, kernels::plan::Check::kAll));
     ASSIGN_OR_RETURN(own, attention.Attend(inputs.get(), proceed));
     if (call.pack) RETURN_IF_ERROR(PadBack(*call.pack, given.q.shape, own));
     if (parts.empty()) return own;
@@ -166,11 +171,11 @@ absl::StatusOr<ExplainResult> Answer(Attention& attention, const ExplainCall& qu
   const AttendCall& call = question.call;
   ASSIGN_OR_RETURN(AttentionInputs shaped, WithShapes(call));
   PackedInputs inputs(std::move(shaped));
-  RETURN_IF_ERROR(inputs.Prepare(call, Check::kShapesAndMask));
+  RETURN_IF_ERROR(inputs.Prepare(call, kernels::plan::Check::kShapesAndMask));
   ExplainResult result;
   ASSIGN_OR_RETURN(result.explanation, attention.Explain(inputs.get(), question.gpu));
-  const MaskMatrix matrix = {inputs.get(), call.pack ? &*call.pack : nullptr,
-                             kServedAttentionLimits};
+  const kernels::attention::MaskMatrix matrix = {inputs.get(), call.pack ? &*call.pack : nullptr,
+                                                 kServedAttentionLimits};
   if (question.dense) {
     ASSIGN_OR_RETURN(result.dense, ExportDense(matrix, *question.dense));
   }
@@ -180,4 +185,4 @@ absl::StatusOr<ExplainResult> Answer(Attention& attention, const ExplainCall& qu
   return result;
 }
 
-}  // namespace sardine
+}  // namespace sardine::service

@@ -4,14 +4,14 @@
 #include <optional>
 #include <vector>
 
-#include "kernels/attention/limits.h"
+#include "kernels/plan/limits.h"
 #include "sardine/attention.h"
 #include "sardine/pack.h"
 
-namespace sardine {
+namespace sardine::service {
 
 // The work is about five seconds of two cores.
-inline constexpr AttentionLimits kServedAttentionLimits = {
+inline constexpr kernels::plan::AttentionLimits kServedAttentionLimits = {
     .plan = {.steps = 1 << 25, .bytes = 64 << 20},
     .work = int64_t{1} << 38,
     .result_bytes = 64 << 20,
@@ -29,7 +29,7 @@ struct ExplainCall {
   AttendCall call;  // Shapes that are missing are made up.
   std::optional<int> gpu;
   std::optional<DType> dense;
-  std::optional<TileShape> tiles;
+  std::optional<kernels::plan::TileShape> tiles;
 };
 
 struct ExplainResult {
@@ -42,4 +42,4 @@ absl::StatusOr<AttentionResult> Answer(Attention& attention, const AttendCall& c
                                        const Proceed& proceed);
 absl::StatusOr<ExplainResult> Answer(Attention& attention, const ExplainCall& question);
 
-}  // namespace sardine
+}  // namespace sardine::service

@@ -2,7 +2,7 @@
 
 #include "server/service/busy.h"
 
-namespace sardine {
+namespace sardine::service {
 
 AttentionService::~AttentionService() {
   const std::scoped_lock lock(mutex_);
@@ -50,4 +50,4 @@ bool AttentionService::Drain(std::chrono::steady_clock::duration timeout) {
   return idle_.wait_for(lock, timeout, [&] { return calls_.empty(); });
 }
 
-}  // namespace sardine
+}  // namespace sardine::service

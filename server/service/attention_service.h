@@ -9,11 +9,11 @@
 #include <memory>
 #include <mutex>
 
+#include "base/work_queue.h"
 #include "sardine/attention.h"
 #include "server/service/core_sharing.h"
-#include "server/service/work_queue.h"
 
-namespace sardine {
+namespace sardine::service {
 
 // Thread-safe, and only Drain waits.
 class AttentionService {
@@ -66,4 +66,4 @@ class AttentionService {
   WorkQueue explains_{1};
 };
 
-}  // namespace sardine
+}  // namespace sardine::service

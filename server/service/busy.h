@@ -4,9 +4,9 @@
 #include <chrono>
 
 #include "absl/strings/cord.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::service {
 
 // How long a client is told to wait.
 inline constexpr std::chrono::seconds kRetryAfter(1);
@@ -21,4 +21,4 @@ absl::Status Busy(const Pieces&... pieces) {
 
 inline bool IsBusy(const absl::Status& status) { return status.GetPayload(kBusyMark).has_value(); }
 
-}  // namespace sardine
+}  // namespace sardine::service

@@ -6,16 +6,16 @@
 #include <cstring>
 
 #include "absl/strings/ascii.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/net/api_keys.h"
 #include "server/service/checks.h"
 
-namespace sardine {
+namespace sardine::service {
 namespace {
 
 uint64_t HashOf63Bits(std::string_view bytes) {
   uint64_t hash = 0;
-  std::memcpy(&hash, Sha256(bytes).data(), sizeof(hash));
+  std::memcpy(&hash, net::Sha256(bytes).data(), sizeof(hash));
   return hash >> 1;
 }
 
@@ -41,4 +41,4 @@ absl::StatusOr<uint64_t> CacheScopeOf(const Caller& caller) {
 
 uint64_t TenantIdOf(const Caller& caller) { return HashOf63Bits(caller.tenant); }
 
-}  // namespace sardine
+}  // namespace sardine::service

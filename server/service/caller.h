@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace sardine {
+namespace sardine::service {
 
 // Who sent a request. None of it changes an answer.
 struct Caller {
@@ -24,4 +24,4 @@ absl::StatusOr<uint64_t> CacheScopeOf(const Caller& caller);
 // The same for all of a tenant's salts.
 uint64_t TenantIdOf(const Caller& caller);
 
-}  // namespace sardine
+}  // namespace sardine::service

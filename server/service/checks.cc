@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::service {
 namespace {
 
 constexpr int64_t kMaxPriority = 1000;
@@ -26,16 +26,17 @@ int64_t JsonBytes(const Json& json) {
 
 }  // namespace
 
-std::vector<std::string_view> JobsOf(const ModelFacts& model) {
+std::vector<std::string_view> JobsOf(const engine::ModelInfo& model) {
   std::vector<std::string_view> jobs;
   if (model.config.generates()) jobs = {"generate", "score"};
   if (model.vectors.status.ok()) {
-    jobs.emplace_back(model.vectors.use == VectorConfig::Use::kEmbedding ? "embed" : "rerank");
+    jobs.emplace_back(model.vectors.use == model::VectorConfig::Use::kEmbedding ? "embed"
+                                                                                : "rerank");
   }
   return jobs;
 }
 
-absl::Status CheckJob(const ModelFacts& model, std::string_view job) {
+absl::Status CheckJob(const engine::ModelInfo& model, std::string_view job) {
   const std::vector<std::string_view> jobs = JobsOf(model);
   if (std::ranges::count(jobs, job) > 0) return absl::OkStatus();
   std::string message = Cat("this model cannot ", job, "; it can ");
@@ -59,7 +60,7 @@ absl::Status SetInt(std::string_view field, std::optional<int64_t> value, int64_
   return absl::OkStatus();
 }
 
-absl::Status SetPriority(int64_t priority, EngineRequest& request) {
+absl::Status SetPriority(int64_t priority, engine::EngineRequest& request) {
   return SetInt("priority", priority, -kMaxPriority, kMaxPriority, request.priority);
 }
 
@@ -70,7 +71,7 @@ absl::Status CheckCount(std::string_view field, size_t count, int64_t limit, con
 
 absl::Status CheckInputCount(std::string_view field, size_t count) {
   if (count == 0) return Invalid(field, " is empty; it needs at least 1 entry");
-  return CheckCount(field, count, kMaxInputs, "entries");
+  return CheckCount(field, count, engine::kMaxInputs, "entries");
 }
 
 absl::StatusOr<std::vector<int32_t>> CheckTokenIds(std::string_view field,
@@ -86,7 +87,7 @@ absl::StatusOr<std::vector<int32_t>> CheckTokenIds(std::string_view field,
 }
 
 absl::Status CheckEmbedded(std::string_view field, std::span<const int32_t> tokens,
-                           const ModelFacts& model, const Tokenizer& tokenizer) {
+                           const engine::ModelInfo& model, const text::Tokenizer& tokenizer) {
   for (const int32_t token : tokens) {
     if (token < model.config.vocabulary) continue;
     return Invalid(field, " holds token ", token, ", ", Quote(tokenizer.TokenBytes(token)),
@@ -100,16 +101,17 @@ absl::StatusOr<int64_t> ScoredBytes(int64_t tokens, int32_t top_logprobs) {
     return Invalid("the reply would hold too many logprobs: ", 1 + top_logprobs, " for each of ",
                    tokens, " tokens, and the limit is ", kMaxScoredLogprobs, " in all");
   }
-  return tokens * (kNodeBytes + top_logprobs * int64_t{sizeof(TokenLogprob)});
+  return tokens * (kNodeBytes + top_logprobs * int64_t{sizeof(kernels::TokenLogprob)});
 }
 
-absl::StatusOr<Form> ChoiceOfTexts(std::string_view field, std::vector<std::string> texts) {
+absl::StatusOr<grammar::ResponseFormat> ChoiceOfTexts(std::string_view field,
+                                                      std::vector<std::string> texts) {
   if (texts.empty()) return Invalid(field, " is empty; it needs at least 1 entry");
   RETURN_IF_ERROR(CheckCount(field, texts.size(), kMaxChoiceTexts, "entries"));
-  std::vector<Form> forms;
-  forms.reserve(texts.size());
-  for (std::string& text : texts) forms.push_back(Form::Text(std::move(text)));
-  return Form::Choice(std::move(forms));
+  std::vector<grammar::ResponseFormat> formats;
+  formats.reserve(texts.size());
+  for (std::string& text : texts) formats.push_back(grammar::ResponseFormat::Text(std::move(text)));
+  return grammar::ResponseFormat::Choice(std::move(formats));
 }
 
 int64_t BytesOf(const Input& input) {
@@ -117,21 +119,21 @@ int64_t BytesOf(const Input& input) {
   return std::ssize(std::get<std::vector<int64_t>>(input)) * int64_t{sizeof(int64_t)};
 }
 
-int64_t BytesOf(const Chat& chat) {
+int64_t BytesOf(const chat::Chat& chat) {
   int64_t bytes = JsonBytes(chat.arguments);
-  for (const ChatMessage& message : chat.messages) {
+  for (const chat::ChatMessage& message : chat.messages) {
     bytes += int64_t{sizeof(message)} + std::ssize(message.role) + JsonBytes(message.fields);
     if (message.content) bytes += std::ssize(*message.content);
-    for (const ToolCall& call : message.tool_calls) {
+    for (const chat::ToolCall& call : message.tool_calls) {
       bytes += int64_t{sizeof(call)} + std::ssize(call.id) + std::ssize(call.name) +
                std::ssize(call.arguments);
     }
   }
-  for (const Tool& tool : chat.tools) {
+  for (const chat::Tool& tool : chat.tools) {
     bytes += int64_t{sizeof(tool)} + std::ssize(tool.name) +
              (tool.description ? std::ssize(*tool.description) : 0) + JsonBytes(tool.parameters);
   }
   return bytes;
 }
 
-}  // namespace sardine
+}  // namespace sardine::service

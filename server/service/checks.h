@@ -10,20 +10,20 @@
 #include "engine/runtime.h"
 #include "server/service/types.h"
 
-namespace sardine {
+namespace sardine::service {
 
 // Of one reply's scored tokens: each counts for 1, and for each of the likeliest given with it.
 inline constexpr int64_t kMaxScoredLogprobs = 1 << 19;
 
 // "generate", "score", "embed" and "rerank": those that the model can do, in that order.
-std::vector<std::string_view> JobsOf(const ModelFacts& model);
+std::vector<std::string_view> JobsOf(const engine::ModelInfo& model);
 // FailedPrecondition unless `job` is one of them.
-absl::Status CheckJob(const ModelFacts& model, std::string_view job);
+absl::Status CheckJob(const engine::ModelInfo& model, std::string_view job);
 
 // Leaves `out` alone if there is no value.
 absl::Status SetInt(std::string_view field, std::optional<int64_t> value, int64_t min, int64_t max,
                     int32_t& out);
-absl::Status SetPriority(int64_t priority, EngineRequest& request);
+absl::Status SetPriority(int64_t priority, engine::EngineRequest& request);
 absl::Status CheckCount(std::string_view field, size_t count, int64_t limit, const char* unit);
 // From 1 to kMaxInputs.
 absl::Status CheckInputCount(std::string_view field, size_t count);
@@ -33,11 +33,12 @@ absl::StatusOr<std::vector<int32_t>> CheckTokenIds(std::string_view field,
                                                    int32_t vocabulary);
 // A tokenizer may know tokens that the model does not.
 absl::Status CheckEmbedded(std::string_view field, std::span<const int32_t> tokens,
-                           const ModelFacts& model, const Tokenizer& tokenizer);
+                           const engine::ModelInfo& model, const text::Tokenizer& tokenizer);
 
-// The form that is one of `texts`, of which there must be 1 to kMaxChoiceTexts.
+// The format that is one of `texts`, of which there must be 1 to kMaxChoiceTexts.
 inline constexpr int64_t kMaxChoiceTexts = 4096;
-absl::StatusOr<Form> ChoiceOfTexts(std::string_view field, std::vector<std::string> texts);
+absl::StatusOr<grammar::ResponseFormat> ChoiceOfTexts(std::string_view field,
+                                                      std::vector<std::string> texts);
 
 // How far a text is tokenized. One that is only somewhat past its limit is counted in full, so that
 // the error can say by how much.
@@ -48,6 +49,6 @@ absl::StatusOr<int64_t> ScoredBytes(int64_t tokens, int32_t top_logprobs);
 
 // About the memory that an input takes as it arrived.
 int64_t BytesOf(const Input& input);
-int64_t BytesOf(const Chat& chat);
+int64_t BytesOf(const chat::Chat& chat);
 
-}  // namespace sardine
+}  // namespace sardine::service

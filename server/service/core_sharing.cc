@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace sardine {
+namespace sardine::service {
 
 void CoreSharing::BeginStep() {
   std::unique_lock lock(mutex_);
@@ -34,4 +34,4 @@ void CoreSharing::AwaitTurn(const std::atomic<bool>& give_up) {
   while (stepping_ && !give_up) changed_.wait_for(lock, kLongestPause);
 }
 
-}  // namespace sardine
+}  // namespace sardine::service

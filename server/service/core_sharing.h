@@ -5,7 +5,7 @@
 #include <condition_variable>
 #include <mutex>
 
-namespace sardine {
+namespace sardine::service {
 
 // Generation and Attend each have a thread for every core, and a step's threads wait for each other
 // hundreds of times, so left to the system both would crawl. They take turns instead. Attend stands
@@ -37,4 +37,4 @@ class CoreSharing {
   std::chrono::steady_clock::time_point step_start_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::service

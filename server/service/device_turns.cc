@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace sardine {
+namespace sardine::service {
 
 void DeviceTurns::Begin(size_t model) {
   std::unique_lock lock(mutex_);
@@ -33,4 +33,4 @@ void DeviceTurns::End(size_t model, Clock::duration took) {
   changed_.notify_all();
 }
 
-}  // namespace sardine
+}  // namespace sardine::service

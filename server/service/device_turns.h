@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-namespace sardine {
+namespace sardine::service {
 
 // The models on one device take turns, a step each, since each step uses all of it. The one that
 // has had the least time goes next, so short steps and long ones get equal shares. Thread-safe.
@@ -38,4 +38,4 @@ class DeviceTurns {
   Clock::duration level_ = {};  // The most that a model had used when it began a turn.
 };
 
-}  // namespace sardine
+}  // namespace sardine::service

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/service/checks.h"
 #include "server/service/service.h"
 
-namespace sardine {
+namespace sardine::service {
 
 absl::StatusOr<Service*> Services::Choose(std::string_view name, std::string_view job) const {
   if (models.empty())
@@ -29,7 +29,7 @@ absl::StatusOr<Service*> Services::Choose(std::string_view name, std::string_vie
 absl::StatusOr<std::string> Gate::TenantOf(std::string_view authorization,
                                            std::string_view certificate) const {
   ASSIGN_OR_RETURN(const std::string key, keys_.Check(authorization));
-  return Sha256(Cat(key, certificate));
+  return net::Sha256(Cat(key, certificate));
 }
 
 bool Gate::HasOtherTenants(std::string_view certificate) const {
@@ -67,4 +67,4 @@ absl::Status Gate::AttentionReadiness() const {
   return services().status();
 }
 
-}  // namespace sardine
+}  // namespace sardine::service

@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "server/net/api_keys.h"
 
-namespace sardine {
+namespace sardine::service {
 
 class AttentionService;
 class Service;
@@ -39,7 +39,7 @@ struct Outcome {
 class Gate {
  public:
   // `keys` must outlive it. `on_outcome` must not block.
-  explicit Gate(const ApiKeys& keys, std::function<void(const Outcome&)> on_outcome = nullptr)
+  explicit Gate(const net::ApiKeys& keys, std::function<void(const Outcome&)> on_outcome = nullptr)
       : keys_(keys), on_outcome_(std::move(on_outcome)) {}
 
   // What sets a caller apart from others, or the reason to refuse it: a hash of its key and of its
@@ -67,11 +67,11 @@ class Gate {
   absl::Status AttentionReadiness() const;
 
  private:
-  const ApiKeys& keys_;
+  const net::ApiKeys& keys_;
   const std::function<void(const Outcome&)> on_outcome_;
   Services services_;  // Constant once `open_` is set.
   std::atomic<bool> open_ = false;
   std::atomic<bool> withdrawn_ = false;
 };
 
-}  // namespace sardine
+}  // namespace sardine::service

@@ -10,7 +10,7 @@
 #include "engine/runtime.h"
 #include "server/service/types.h"
 
-namespace sardine {
+namespace sardine::service {
 
 // Of all inputs of one request together.
 inline constexpr int64_t kMaxJobTokens = 1 << 24;
@@ -25,27 +25,27 @@ struct JobSize {
 
 template <typename Reply>
 struct Job {
-  EngineRequest work;
+  engine::EngineRequest work;
   int64_t reply_bytes = 0;
   // Gets each input's events, merged into one. It leaves the reply's prompt_tokens to its caller.
-  std::function<Reply(std::vector<Event>)> finish;
+  std::function<Reply(std::vector<engine::Event>)> finish;
 };
 
 struct JobContext {
-  const ModelFacts& model;
-  const Tokenizer& tokenizer;
+  const engine::ModelInfo& model;
+  const text::Tokenizer& tokenizer;
   const std::atomic<bool>& cancelled;
 };
 
-absl::StatusOr<JobSize> Check(const ScoreRequest& request, const ModelFacts& model);
-absl::StatusOr<JobSize> Check(const EmbedRequest& request, const ModelFacts& model);
-absl::StatusOr<JobSize> Check(const RerankRequest& request, const ModelFacts& model);
+absl::StatusOr<JobSize> Check(const ScoreRequest& request, const engine::ModelInfo& model);
+absl::StatusOr<JobSize> Check(const EmbedRequest& request, const engine::ModelInfo& model);
+absl::StatusOr<JobSize> Check(const RerankRequest& request, const engine::ModelInfo& model);
 
 absl::StatusOr<Job<ScoreReply>> Prepare(const ScoreRequest& request, const JobContext& context);
 absl::StatusOr<Job<EmbedReply>> Prepare(const EmbedRequest& request, const JobContext& context);
 absl::StatusOr<Job<RerankReply>> Prepare(const RerankRequest& request, const JobContext& context);
 
 // The most tokens in an input of Embed or Rerank.
-int32_t InputLimit(const ModelFacts& model);
+int32_t InputLimit(const engine::ModelInfo& model);
 
-}  // namespace sardine
+}  // namespace sardine::service

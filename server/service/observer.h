@@ -7,7 +7,7 @@
 
 #include "server/service/types.h"
 
-namespace sardine {
+namespace sardine::service {
 
 // Hears how a service's requests go, on its delivery thread, and before their clients do. It must
 // not block. This one ignores it all.
@@ -20,10 +20,10 @@ class ServiceObserver {
   // A choice has a new token, so long after its last one if it had any.
   virtual void OnToken(std::optional<double> /*gap_seconds*/) {}
   // `seconds` run from its first token to its last.
-  virtual void OnChoiceEnd(Finish /*finish*/, int32_t /*tokens*/, double /*seconds*/) {}
+  virtual void OnChoiceEnd(engine::Finish /*finish*/, int32_t /*tokens*/, double /*seconds*/) {}
   // `job` is one of JobsOf's.
   virtual void OnComplete(std::string_view /*job*/, const std::string& /*request_id*/,
                           const GenerateSummary& /*summary*/) {}
 };
 
-}  // namespace sardine
+}  // namespace sardine::service

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <iterator>
 
-namespace sardine {
+namespace sardine::service {
 namespace {
 
 // It lacks the tokens that are to be scored.
-Echo EchoOf(const Tokenizer& tokenizer, const GenerateRequest& request,
-            const EngineRequest& resolved) {
+Echo EchoOf(const text::Tokenizer& tokenizer, const GenerateRequest& request,
+            const engine::EngineRequest& resolved) {
   const auto* text = std::get_if<std::string>(&request.input);
   Echo echo = {text != nullptr ? *text
                                : tokenizer.Decode(resolved.prompt, /*skip_special_tokens=*/false)};
@@ -22,12 +22,12 @@ Echo EchoOf(const Tokenizer& tokenizer, const GenerateRequest& request,
 
 }  // namespace
 
-ReplyBuilder::ReplyBuilder(const Tokenizer& tokenizer, const GenerateRequest& request,
-                           const EngineRequest& resolved, const ReplyPlan& plan,
-                           Clock::time_point arrived, ServiceObserver& observer)
+ReplyBuilder::ReplyBuilder(const text::Tokenizer& tokenizer, const GenerateRequest& request,
+                           const engine::EngineRequest& resolved, const ReplyPlan& plan,
+                           engine::Clock::time_point arrived, ServiceObserver& observer)
     : tokenizer_(tokenizer),
       rules_(plan.rules),
-      form_ends_(plan.form_ends),
+      format_ends_(plan.format_ends),
       sampling_(resolved.sampling),
       min_tokens_(resolved.min_tokens),
       arrived_(arrived),
@@ -37,7 +37,7 @@ ReplyBuilder::ReplyBuilder(const Tokenizer& tokenizer, const GenerateRequest& re
   if (request.echo) echo_ = EchoOf(tokenizer, request, resolved);
   // A reply that must be calls has no text to stop, and a stop string could only break them.
   const bool stops = !request.stop.empty() && (rules_ == nullptr || !rules_->calls_only);
-  const auto matcher = !stops ? nullptr : std::make_shared<const StopStrings>(request.stop);
+  const auto matcher = !stops ? nullptr : std::make_shared<const text::StopStrings>(request.stop);
   std::span<const int32_t> before = resolved.prompt;
   if (plan.starts_text) before = {};
   choices_.reserve(resolved.choices);
@@ -53,29 +53,32 @@ bool ReplyBuilder::IsHidden(int32_t token) const {
          !rules_->IsMarker(tokenizer_.TokenBytes(token));
 }
 
-// A stop that leaves a form or a call unfinished is told as a length, so that it cannot pass for
+// A stop that leaves a format or a call unfinished is told as a length, so that it cannot pass for
 // whole.
-Finish ReplyBuilder::FinishOf(const Choice& choice, const Event& event) const {
-  const bool in_form = !form_ends_.empty();
-  if (choice.parser && choice.parser->done()) return Finish::kStop;
+engine::Finish ReplyBuilder::FinishOf(const Choice& choice, const engine::Event& event) const {
+  const bool in_format = !format_ends_.empty();
+  if (choice.parser && choice.parser->done()) return engine::Finish::kStop;
   if (choice.detokenizer.stopped()) {
     const bool in_call = choice.parser && choice.parser->within_call();
-    return in_form || in_call ? Finish::kLength : Finish::kStop;
+    return in_format || in_call ? engine::Finish::kLength : engine::Finish::kStop;
   }
-  const bool ends_form = std::ranges::count(form_ends_, event.sampled.token) > 0;
-  return event.finish == Finish::kStop && in_form && !ends_form ? Finish::kLength : event.finish;
+  const bool ends_format = std::ranges::count(format_ends_, event.sampled.token) > 0;
+  return event.finish == engine::Finish::kStop && in_format && !ends_format
+             ? engine::Finish::kLength
+             : event.finish;
 }
 
-GenerateDelta ReplyBuilder::Add(Event event) {
+GenerateDelta ReplyBuilder::Add(engine::Event event) {
   GenerateDelta delta = {.seed = sampling_->seed, .has_logprobs = sampling_->top_logprobs >= 0};
   if (echo_) std::ranges::move(event.scored, std::back_inserter(echo_->tokens));
-  const bool has_token = event.sampled.token != kNoToken;
-  if (choices_[event.choice].ended || (!has_token && event.finish == Finish::kNotYet)) return delta;
+  const bool has_token = event.sampled.token != kernels::kNoToken;
+  if (choices_[event.choice].ended || (!has_token && event.finish == engine::Finish::kNotYet))
+    return delta;
 
-  const auto since_arrival = [&](Clock::time_point time) {
+  const auto since_arrival = [&](engine::Clock::time_point time) {
     return std::chrono::duration<double>(time - arrived_).count();
   };
-  summary_.total_seconds = since_arrival(Clock::now());
+  summary_.total_seconds = since_arrival(engine::Clock::now());
   if (summary_.completion_tokens == 0) {
     summary_.cached_tokens = event.cached_tokens;
     summary_.queue_seconds = since_arrival(event.started);
@@ -88,7 +91,7 @@ GenerateDelta ReplyBuilder::Add(Event event) {
     delta.choices.push_back(AddToken(std::move(event)));
   } else {
     for (int32_t i = 0; i < open_choices_; ++i) {
-      delta.choices.push_back({.index = i, .finish = Finish::kLength});
+      delta.choices.push_back({.index = i, .finish = engine::Finish::kLength});
     }
     open_choices_ = 0;
   }
@@ -96,7 +99,7 @@ GenerateDelta ReplyBuilder::Add(Event event) {
   return delta;
 }
 
-ChoiceDelta ReplyBuilder::AddToken(Event event) {
+ChoiceDelta ReplyBuilder::AddToken(engine::Event event) {
   Choice& choice = choices_[event.choice];
   ChoiceDelta news = {.index = event.choice};
   const double now = summary_.total_seconds;
@@ -105,18 +108,18 @@ ChoiceDelta ReplyBuilder::AddToken(Event event) {
   choice.last_seconds = now;
   ++summary_.completion_tokens;
   std::string text;
-  if (event.finish != Finish::kStop && !IsHidden(event.sampled.token)) {
+  if (event.finish != engine::Finish::kStop && !IsHidden(event.sampled.token)) {
     text = choice.detokenizer.Push(event.sampled.token, choice.tokens >= min_tokens_);
   }
-  if (event.finish != Finish::kNotYet) text += choice.detokenizer.Finish();
-  news.parts = choice.parser ? choice.parser->Push(text) : ReplyParts{std::move(text)};
+  if (event.finish != engine::Finish::kNotYet) text += choice.detokenizer.Finish();
+  news.parts = choice.parser ? choice.parser->Push(text) : tools::ReplyParts{std::move(text)};
   news.finish = FinishOf(choice, event);
   if (choice.parser) {
-    if (news.finish != Finish::kNotYet) news.parts.Append(choice.parser->Finish());
+    if (news.finish != engine::Finish::kNotYet) news.parts.Append(choice.parser->Finish());
     news.called = choice.parser->called();
   }
   news.tokens.push_back(std::move(event.sampled));
-  choice.ended = news.finish != Finish::kNotYet;
+  choice.ended = news.finish != engine::Finish::kNotYet;
   if (choice.ended) {
     --open_choices_;
     observer_.OnChoiceEnd(news.finish, choice.tokens, now - choice.first_seconds);
@@ -124,4 +127,4 @@ ChoiceDelta ReplyBuilder::AddToken(Event event) {
   return news;
 }
 
-}  // namespace sardine
+}  // namespace sardine::service

@@ -9,40 +9,40 @@
 #include "server/service/reply_plan.h"
 #include "server/service/types.h"
 
-namespace sardine {
+namespace sardine::service {
 
 // Turns one request's tokens into deltas: text, calls, stop strings, counts and timings.
 class ReplyBuilder {
  public:
-  ReplyBuilder(const Tokenizer& tokenizer, const GenerateRequest& request,
-               const EngineRequest& resolved, const ReplyPlan& plan, Clock::time_point arrived,
-               ServiceObserver& observer);
+  ReplyBuilder(const text::Tokenizer& tokenizer, const GenerateRequest& request,
+               const engine::EngineRequest& resolved, const ReplyPlan& plan,
+               engine::Clock::time_point arrived, ServiceObserver& observer);
 
   // The delta has no choices while the prompt is being scored, or if the token comes after a stop
   // string, as it can while the engine learns of the stop. It has a summary if the event ends the
   // last choice. An event that ends with no token ends them all.
-  GenerateDelta Add(Event event);
+  GenerateDelta Add(engine::Event event);
 
  private:
   struct Choice {
-    Detokenizer detokenizer;
-    std::optional<ReplyParser> parser;
+    text::Detokenizer detokenizer;
+    std::optional<tools::ReplyParser> parser;
     int32_t tokens = 0;
     bool ended = false;
     double first_seconds = 0;  // Of its first token, from the request's arrival.
     double last_seconds = 0;
   };
 
-  ChoiceDelta AddToken(Event event);
+  ChoiceDelta AddToken(engine::Event event);
   bool IsHidden(int32_t token) const;
-  Finish FinishOf(const Choice& choice, const Event& event) const;
+  engine::Finish FinishOf(const Choice& choice, const engine::Event& event) const;
 
-  const Tokenizer& tokenizer_;
-  std::shared_ptr<const ReplyRules> rules_;
-  std::vector<int32_t> form_ends_;
-  std::shared_ptr<const SamplingParams> sampling_;
+  const text::Tokenizer& tokenizer_;
+  std::shared_ptr<const tools::ReplyRules> rules_;
+  std::vector<int32_t> format_ends_;
+  std::shared_ptr<const kernels::SamplingParams> sampling_;
   int32_t min_tokens_;
-  Clock::time_point arrived_;
+  engine::Clock::time_point arrived_;
   ServiceObserver& observer_;
   std::vector<Choice> choices_;
   int32_t open_choices_;
@@ -50,4 +50,4 @@ class ReplyBuilder {
   std::optional<Echo> echo_;  // Until the first delta.
 };
 
-}  // namespace sardine
+}  // namespace sardine::service

@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/service/checks.h"
 #include "server/service/job.h"
 
-namespace sardine {
+namespace sardine::service {
 namespace {
 
 // `before` is the length of the context that it continues, or 0.
@@ -36,12 +36,12 @@ absl::StatusOr<std::vector<int32_t>> TokensOf(const std::string& field, const In
   return tokens;
 }
 
-ScoreReply Sum(std::vector<Event> results, int32_t top_logprobs) {
+ScoreReply Sum(std::vector<engine::Event> results, int32_t top_logprobs) {
   ScoreReply reply = {.cached_tokens = results.front().cached_tokens};
-  for (Event& result : results) {
+  for (engine::Event& result : results) {
     ScoreReply::Score& score = reply.scores.emplace_back();
     score.tokens = std::move(result.scored);
-    for (Sampled& token : score.tokens) {
+    for (kernels::SampledToken& token : score.tokens) {
       score.logprob += token.logprob;
       score.greedy = score.greedy && token.top.front().token == token.token;
       if (top_logprobs == 0) token.top.clear();
@@ -52,7 +52,7 @@ ScoreReply Sum(std::vector<Event> results, int32_t top_logprobs) {
 
 }  // namespace
 
-absl::StatusOr<JobSize> Check(const ScoreRequest& request, const ModelFacts& model) {
+absl::StatusOr<JobSize> Check(const ScoreRequest& request, const engine::ModelInfo& model) {
   RETURN_IF_ERROR(CheckJob(model, "score"));
   RETURN_IF_ERROR(CheckInputCount("inputs", request.inputs.size()));
   JobSize size = {static_cast<int32_t>(request.inputs.size()),
@@ -63,13 +63,13 @@ absl::StatusOr<JobSize> Check(const ScoreRequest& request, const ModelFacts& mod
 
 absl::StatusOr<Job<ScoreReply>> Prepare(const ScoreRequest& request, const JobContext& context) {
   Job<ScoreReply> job;
-  EngineRequest& work = job.work;
+  engine::EngineRequest& work = job.work;
   int32_t top = 0;
-  RETURN_IF_ERROR(SetInt("top_logprobs", request.top_logprobs, 0, kMaxTopLogprobs, top));
+  RETURN_IF_ERROR(SetInt("top_logprobs", request.top_logprobs, 0, kernels::kMaxTopLogprobs, top));
   RETURN_IF_ERROR(SetPriority(request.priority, work));
   // The likeliest token is always needed, to tell whether the scored one is that.
-  work.sampling =
-      std::make_shared<SamplingParams>(SamplingParams{.top_logprobs = std::max(1, top)});
+  work.sampling = std::make_shared<kernels::SamplingParams>(
+      kernels::SamplingParams{.top_logprobs = std::max(1, top)});
   if (request.context) {
     ASSIGN_OR_RETURN(work.prompt, TokensOf("context", *request.context, 0, context));
   }
@@ -85,8 +85,8 @@ absl::StatusOr<Job<ScoreReply>> Prepare(const ScoreRequest& request, const JobCo
     job.reply_bytes = *bytes;
     work.inputs.push_back({std::move(tokens)});
   }
-  job.finish = [top](std::vector<Event> results) { return Sum(std::move(results), top); };
+  job.finish = [top](std::vector<engine::Event> results) { return Sum(std::move(results), top); };
   return job;
 }
 
-}  // namespace sardine
+}  // namespace sardine::service

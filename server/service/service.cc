@@ -1,11 +1,11 @@
 #include "server/service/service.h"
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/service/busy.h"
 #include "server/service/service_call.h"
 #include "server/service/validate.h"
 
-namespace sardine {
+namespace sardine::service {
 namespace {
 
 // Two, so that one long text or slow mask does not hold up every other request.
@@ -24,16 +24,16 @@ std::mt19937_64 FreshGenerator() {
 Service::Service(ServedModel model, ServiceOptions options)
     : model_(std::move(model)),
       options_(std::move(options)),
-      syntax_(ChatSyntax::Of(model_.chat)),
+      syntax_(tools::ChatSyntax::Of(model_.chat)),
       grammars_(model_.tokenizer, model_.engine.vocabulary, model_.facts.generation.eos_ids),
       seeds_(FreshGenerator()),
       workers_(kWorkers),
       compilers_(1, [this] { return engine_.Stats().running > 0; }),
       maskers_(kWorkers),
       delivery_(1),
-      engine_(model_.engine, model_.forward, [this](std::vector<Event> events) {
+      engine_(model_.engine, model_.forward, [this](std::vector<engine::Event> events) {
         delivery_.Post([this, events = std::move(events)]() mutable {
-          for (Event& event : events) Deliver(std::move(event));
+          for (engine::Event& event : events) Deliver(std::move(event));
         });
       }) {}
 
@@ -54,8 +54,9 @@ absl::Status Service::CheckRoomLocked(int64_t bytes) const {
               " bytes");
 }
 
-absl::StatusOr<RequestId> Service::Open(const std::shared_ptr<Call>& call, int64_t input_bytes,
-                                        std::function<absl::Status(Call&)> start) {
+absl::StatusOr<engine::RequestId> Service::Open(const std::shared_ptr<Call>& call,
+                                                int64_t input_bytes,
+                                                std::function<absl::Status(Call&)> start) {
   RETURN_IF_ERROR(Progress());  // Nothing would start it, time it out or free it.
   const int64_t bytes = input_bytes + kCallBytes;
   const std::scoped_lock lock(mutex_);
@@ -82,7 +83,7 @@ absl::StatusOr<RequestId> Service::Open(const std::shared_ptr<Call>& call, int64
   return call->id;
 }
 
-absl::Status Service::Submit(Call& call, EngineRequest request, int64_t held_bytes) {
+absl::Status Service::Submit(Call& call, engine::EngineRequest request, int64_t held_bytes) {
   request.cache_scope = call.cache_scope;
   request.tenant = call.tenant;
   if (options_.queue_timeout.count() > 0) request.start_by = call.arrived + options_.queue_timeout;
@@ -96,7 +97,7 @@ absl::Status Service::Submit(Call& call, EngineRequest request, int64_t held_byt
   return absl::OkStatus();
 }
 
-void Service::Deliver(Event event) {
+void Service::Deliver(engine::Event event) {
   std::unique_lock lock(mutex_);
   const auto found = calls_.find(event.request);
   if (found == calls_.end()) return;
@@ -125,7 +126,7 @@ bool Service::EndSequence(Call& call) {
   return true;
 }
 
-bool Service::Close(RequestId id) {
+bool Service::Close(engine::RequestId id) {
   std::shared_ptr<Call> call;  // Its callbacks are destroyed after the lock is released.
   const std::scoped_lock lock(mutex_);
   const auto found = calls_.find(id);
@@ -141,12 +142,13 @@ bool Service::Close(RequestId id) {
   return true;
 }
 
-void Service::Cancel(RequestId id) { Close(id); }
+void Service::Cancel(engine::RequestId id) { Close(id); }
 
 template <typename T>
-RequestId Service::RunOnce(int64_t input_bytes, std::function<absl::StatusOr<T>(const Call&)> work,
-                           const Callback<T>& done) {
-  const absl::StatusOr<RequestId> id =
+engine::RequestId Service::RunOnce(int64_t input_bytes,
+                                   std::function<absl::StatusOr<T>(const Call&)> work,
+                                   const Callback<T>& done) {
+  const absl::StatusOr<engine::RequestId> id =
       Open(std::make_shared<Call>(), input_bytes, [this, work = std::move(work), done](Call& call) {
         absl::StatusOr<T> result = work(call);
         if (Close(call.id)) done(std::move(result));
@@ -156,7 +158,8 @@ RequestId Service::RunOnce(int64_t input_bytes, std::function<absl::StatusOr<T>(
   return id.value_or(0);
 }
 
-RequestId Service::TokenizeChat(Chat chat, const Callback<std::vector<int32_t>>& done) {
+engine::RequestId Service::TokenizeChat(chat::Chat chat,
+                                        const Callback<std::vector<int32_t>>& done) {
   const int64_t bytes = BytesOf(chat);
   auto work = [this,
                chat = std::move(chat)](const Call& call) -> absl::StatusOr<std::vector<int32_t>> {
@@ -168,8 +171,8 @@ RequestId Service::TokenizeChat(Chat chat, const Callback<std::vector<int32_t>>&
   return RunOnce<std::vector<int32_t>>(bytes, std::move(work), done);
 }
 
-RequestId Service::Tokenize(std::string text, bool add_special_tokens,
-                            const Callback<std::vector<int32_t>>& done) {
+engine::RequestId Service::Tokenize(std::string text, bool add_special_tokens,
+                                    const Callback<std::vector<int32_t>>& done) {
   const int64_t bytes = std::ssize(text);
   auto work = [=, this,
                text = std::move(text)](const Call& call) -> absl::StatusOr<std::vector<int32_t>> {
@@ -184,8 +187,8 @@ RequestId Service::Tokenize(std::string text, bool add_special_tokens,
   return RunOnce<std::vector<int32_t>>(bytes, std::move(work), done);
 }
 
-RequestId Service::Detokenize(std::vector<int64_t> ids, bool skip_special_tokens,
-                              const Callback<std::string>& done) {
+engine::RequestId Service::Detokenize(std::vector<int64_t> ids, bool skip_special_tokens,
+                                      const Callback<std::string>& done) {
   const int64_t bytes = std::ssize(ids) * int64_t{sizeof(int64_t)};
   auto work = [=, this, ids = std::move(ids)](const Call&) -> absl::StatusOr<std::string> {
     const int32_t vocabulary = std::max(model_.facts.config.vocabulary, model_.tokenizer.size());
@@ -196,19 +199,20 @@ RequestId Service::Detokenize(std::vector<int64_t> ids, bool skip_special_tokens
   return RunOnce<std::string>(bytes, std::move(work), done);
 }
 
-RequestId Service::ClearCaches(const Callback<std::monostate>& done,
-                               std::optional<uint64_t> tenant) {
+engine::RequestId Service::ClearCaches(const Callback<std::monostate>& done,
+                                       std::optional<uint64_t> tenant) {
   const auto call = std::make_shared<Call>();
-  const absl::StatusOr<RequestId> id = Open(call, 0, [this, done, tenant](const Call& opened) {
-    const auto cleared = [this, done, tenant, id = opened.id] {
-      if (!tenant) model_.plans.Clear();
-      delivery_.Post([this, done, id] {
-        if (Close(id)) done(std::monostate());
+  const absl::StatusOr<engine::RequestId> id =
+      Open(call, 0, [this, done, tenant](const Call& opened) {
+        const auto cleared = [this, done, tenant, id = opened.id] {
+          if (!tenant) model_.plans.Clear();
+          delivery_.Post([this, done, id] {
+            if (Close(id)) done(std::monostate());
+          });
+        };
+        engine_.ClearPrefixCache(cleared, tenant);
+        return absl::OkStatus();
       });
-    };
-    engine_.ClearPrefixCache(cleared, tenant);
-    return absl::OkStatus();
-  });
   if (!id.ok()) done(id.status());
   return id.value_or(0);
 }
@@ -231,9 +235,9 @@ void Service::StopAccepting() {
   accepting_ = false;
 }
 
-bool Service::Drain(Clock::duration timeout) {
+bool Service::Drain(engine::Clock::duration timeout) {
   std::unique_lock lock(mutex_);
   return idle_.wait_for(lock, timeout, [&] { return calls_.empty(); });
 }
 
-}  // namespace sardine
+}  // namespace sardine::service

@@ -3,8 +3,9 @@
 //   caller's thread       workers      engine thread     delivery thread
 //   check and admit  ->  tokenize  ->  steps         ->  detokenize, call back
 //
-// Workers also compile forms, but pass a slow one to a thread in the background, so that only slow
-// ones wait for it. Masks that are slow to find have threads of their own too, beside the engine's.
+// Workers also compile formats, but pass a slow one to a thread in the background, so that only
+// slow ones wait for it. Masks that are slow to find have threads of their own too, beside the
+// engine's.
 #pragma once
 
 #include <atomic>
@@ -19,24 +20,24 @@
 #include <string>
 #include <vector>
 
+#include "base/work_queue.h"
 #include "engine/engine.h"
 #include "engine/grammar/compiler.h"
 #include "engine/runtime.h"
 #include "server/service/observer.h"
 #include "server/service/types.h"
-#include "server/service/work_queue.h"
 
-namespace sardine {
+namespace sardine::service {
 
 // All that it refers to must outlive the service.
 struct ServedModel {
   std::string name;
-  const ModelFacts& facts;
-  const Tokenizer& tokenizer;
-  PlanCache& plans;
-  EngineOptions engine;
-  Executor::Forward forward;
-  const ChatTemplate* chat = nullptr;  // Null for none.
+  const engine::ModelInfo& facts;
+  const text::Tokenizer& tokenizer;
+  kernels::plan::PlanCache& plans;
+  engine::EngineOptions engine;
+  engine::Executor::Forward forward;
+  const chat::ChatTemplate* chat = nullptr;  // Null for none.
 };
 
 struct ServiceOptions {
@@ -47,9 +48,9 @@ struct ServiceOptions {
   // end.
   int64_t max_input_bytes = int64_t{256} << 20;
   // A request that has been in no step for so long is refused. Zero for no limit.
-  Clock::duration queue_timeout = Clock::duration::zero();
+  engine::Clock::duration queue_timeout = engine::Clock::duration::zero();
   // A step that takes longer makes the service unhealthy until it ends.
-  Clock::duration step_timeout = std::chrono::minutes(5);
+  engine::Clock::duration step_timeout = std::chrono::minutes(5);
   std::shared_ptr<ServiceObserver> observer = std::make_shared<ServiceObserver>();
 };
 
@@ -67,22 +68,23 @@ class Service {
   ~Service();
 
   // Calls back for each delta, and last with an error or with a delta that has a summary.
-  RequestId Generate(GenerateRequest request, Callback<GenerateDelta> on_delta);
+  engine::RequestId Generate(GenerateRequest request, Callback<GenerateDelta> on_delta);
 
   // These call back once. A job that the model cannot do is FailedPrecondition.
-  RequestId Score(ScoreRequest request, const Callback<ScoreReply>& done);
-  RequestId Embed(EmbedRequest request, const Callback<EmbedReply>& done);
-  RequestId Rerank(RerankRequest request, const Callback<RerankReply>& done);
-  RequestId TokenizeChat(Chat chat, const Callback<std::vector<int32_t>>& done);
-  RequestId Tokenize(std::string text, bool add_special_tokens,
-                     const Callback<std::vector<int32_t>>& done);
-  RequestId Detokenize(std::vector<int64_t> ids, bool skip_special_tokens,
-                       const Callback<std::string>& done);
+  engine::RequestId Score(ScoreRequest request, const Callback<ScoreReply>& done);
+  engine::RequestId Embed(EmbedRequest request, const Callback<EmbedReply>& done);
+  engine::RequestId Rerank(RerankRequest request, const Callback<RerankReply>& done);
+  engine::RequestId TokenizeChat(chat::Chat chat, const Callback<std::vector<int32_t>>& done);
+  engine::RequestId Tokenize(std::string text, bool add_special_tokens,
+                             const Callback<std::vector<int32_t>>& done);
+  engine::RequestId Detokenize(std::vector<int64_t> ids, bool skip_special_tokens,
+                               const Callback<std::string>& done);
   // Given a tenant, it drops only that one's pages, and keeps the masks, which all tenants share.
-  RequestId ClearCaches(const Callback<std::monostate>& done, std::optional<uint64_t> tenant = {});
+  engine::RequestId ClearCaches(const Callback<std::monostate>& done,
+                                std::optional<uint64_t> tenant = {});
 
   // Ends a call's work, if it has any left. A callback that has begun may still finish.
-  void Cancel(RequestId id);
+  void Cancel(engine::RequestId id);
 
   const ServedModel& model() const { return model_; }
   Load GetLoad() const;
@@ -93,47 +95,48 @@ class Service {
   // From now on new calls fail as Unavailable. Those in hand, queued or running, go on.
   void StopAccepting();
   // Whether the calls in hand ended within `timeout`.
-  bool Drain(Clock::duration timeout);
+  bool Drain(engine::Clock::duration timeout);
 
  private:
   struct Call;
 
   // Admits a call and has a worker start it, or says why not. An error of `start` ends the call.
-  absl::StatusOr<RequestId> Open(const std::shared_ptr<Call>& call, int64_t input_bytes,
-                                 std::function<absl::Status(Call&)> start);
+  absl::StatusOr<engine::RequestId> Open(const std::shared_ptr<Call>& call, int64_t input_bytes,
+                                         std::function<absl::Status(Call&)> start);
   // Hands an open call's work to the engine, if there is room for `held_bytes`.
-  absl::Status Submit(Call& call, EngineRequest request, int64_t held_bytes);
-  void Deliver(Event event);
+  absl::Status Submit(Call& call, engine::EngineRequest request, int64_t held_bytes);
+  void Deliver(engine::Event event);
   // Counts off one choice or input. False if the call has ended.
   bool EndSequence(Call& call);
   // Forgets a call. False if that had happened already.
-  bool Close(RequestId id);
+  bool Close(engine::RequestId id);
 
-  absl::Status StartGeneration(Call& call, const GenerateRequest& request, EngineRequest resolved,
+  absl::Status StartGeneration(Call& call, const GenerateRequest& request,
+                               engine::EngineRequest resolved,
                                const Callback<GenerateDelta>& on_delta);
-  // As Submit, once the form is compiled.
-  absl::Status SubmitInForm(Call& call, EngineRequest request, int64_t held_bytes, Form form,
-                            bool starts_text);
+  // As Submit, once the format is compiled.
+  absl::Status SubmitInFormat(Call& call, engine::EngineRequest request, int64_t held_bytes,
+                              grammar::ResponseFormat format, bool starts_text);
   template <typename Request, typename Reply>
-  RequestId RunJob(std::string_view name, Request request, const Callback<Reply>& done);
+  engine::RequestId RunJob(std::string_view name, Request request, const Callback<Reply>& done);
   template <typename Request, typename Reply>
   absl::Status StartJob(Call& call, const Request& request, const Callback<Reply>& done);
   template <typename T>
-  RequestId RunOnce(int64_t input_bytes, std::function<absl::StatusOr<T>(const Call&)> work,
-                    const Callback<T>& done);
+  engine::RequestId RunOnce(int64_t input_bytes, std::function<absl::StatusOr<T>(const Call&)> work,
+                            const Callback<T>& done);
 
   absl::Status CheckRoomLocked(int64_t bytes) const;
   int64_t Capacity() const;
 
   const ServedModel model_;
   const ServiceOptions options_;
-  const ChatSyntax syntax_;
-  GrammarCompiler grammars_;
+  const tools::ChatSyntax syntax_;
+  grammar::GrammarCompiler grammars_;
 
   mutable std::mutex mutex_;  // Guards the members down to the queues.
   std::condition_variable idle_;
-  std::map<RequestId, std::shared_ptr<Call>> calls_;
-  RequestId last_id_ = 0;
+  std::map<engine::RequestId, std::shared_ptr<Call>> calls_;
+  engine::RequestId last_id_ = 0;
   int64_t sequences_ = 0;
   int64_t places_ = 0;
   int64_t input_bytes_ = 0;
@@ -144,7 +147,7 @@ class Service {
   WorkQueue compilers_;
   WorkQueue maskers_;
   WorkQueue delivery_;
-  Engine engine_;
+  engine::Engine engine_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::service

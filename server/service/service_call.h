@@ -3,11 +3,11 @@
 
 #include "server/service/service.h"
 
-namespace sardine {
+namespace sardine::service {
 
 struct Service::Call : std::enable_shared_from_this<Call> {
-  RequestId id = 0;
-  Clock::time_point arrived = Clock::now();
+  engine::RequestId id = 0;
+  engine::Clock::time_point arrived = engine::Clock::now();
   std::atomic<bool> cancelled = false;
 
   // These four are set before it is opened, if it has work for the engine.
@@ -23,7 +23,7 @@ struct Service::Call : std::enable_shared_from_this<Call> {
 
   std::function<void(absl::Status)> on_error;
   // A worker sets it, and from then on only the delivery thread uses it.
-  std::function<void(Call&, Event)> on_event;
+  std::function<void(Call&, engine::Event)> on_event;
 };
 
-}  // namespace sardine
+}  // namespace sardine::service

@@ -1,17 +1,17 @@
 #include <algorithm>
 #include <iterator>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/service/job.h"
 #include "server/service/service_call.h"
 
-namespace sardine {
+namespace sardine::service {
 namespace {
 
 // What an input counts for beyond its tokens and its reply.
 constexpr int64_t kInputBytes = 256;
 
-void Merge(Event later, Event& merged) {
+void Merge(engine::Event later, engine::Event& merged) {
   if (!merged.scored.empty()) {
     std::ranges::move(later.scored, std::back_inserter(merged.scored));
     later.scored = std::move(merged.scored);
@@ -22,10 +22,11 @@ void Merge(Event later, Event& merged) {
 }  // namespace
 
 template <typename Request, typename Reply>
-RequestId Service::RunJob(std::string_view name, Request request, const Callback<Reply>& done) {
+engine::RequestId Service::RunJob(std::string_view name, Request request,
+                                  const Callback<Reply>& done) {
   const auto call = std::make_shared<Call>();
   call->on_error = done;
-  const auto open = [&]() -> absl::StatusOr<RequestId> {
+  const auto open = [&]() -> absl::StatusOr<engine::RequestId> {
     ASSIGN_OR_RETURN(const JobSize size, Check(request, model_.facts));
     ASSIGN_OR_RETURN(call->cache_scope, CacheScopeOf(request.caller));
     call->tenant = TenantIdOf(request.caller);
@@ -37,7 +38,7 @@ RequestId Service::RunJob(std::string_view name, Request request, const Callback
       return StartJob(opened, request, done);
     });
   };
-  const absl::StatusOr<RequestId> id = open();
+  const absl::StatusOr<engine::RequestId> id = open();
   if (!id.ok()) done(id.status());
   return id.value_or(0);
 }
@@ -46,25 +47,26 @@ template <typename Request, typename Reply>
 absl::Status Service::StartJob(Call& call, const Request& request, const Callback<Reply>& done) {
   ASSIGN_OR_RETURN(Job<Reply> job,
                    Prepare(request, {model_.facts, model_.tokenizer, call.cancelled}));
-  EngineRequest& work = job.work;
+  engine::EngineRequest& work = job.work;
   const auto inputs = static_cast<int32_t>(work.inputs.size());
   work.choices = inputs;
   work.max_tokens = 0;
   int64_t tokens = std::ssize(work.prompt);
-  const int64_t copies = std::min(inputs * tokens, kMaxCopiedTokens + tokens);
-  for (const EngineInput& input : work.inputs) tokens += std::ssize(input.tokens);
+  const int64_t copies = std::min(inputs * tokens, engine::kMaxCopiedTokens + tokens);
+  for (const engine::EngineInput& input : work.inputs) tokens += std::ssize(input.tokens);
 
   call.on_event = [this, done, tokens, finish = std::move(job.finish), left = inputs,
-                   results = std::vector<Event>(inputs)](Call& open, Event event) mutable {
-    Event& result = results[event.choice];
+                   results = std::vector<engine::Event>(inputs)](Call& open,
+                                                                 engine::Event event) mutable {
+    engine::Event& result = results[event.choice];
     Merge(std::move(event), result);
-    if (result.finish == Finish::kNotYet || !EndSequence(open) || --left > 0) return;
+    if (result.finish == engine::Finish::kNotYet || !EndSequence(open) || --left > 0) return;
     using Seconds = std::chrono::duration<double>;
     const GenerateSummary summary = {
         .prompt_tokens = static_cast<int32_t>(tokens),
         .cached_tokens = result.cached_tokens,
         .queue_seconds = Seconds(result.started - open.arrived).count(),
-        .total_seconds = Seconds(Clock::now() - open.arrived).count()};
+        .total_seconds = Seconds(engine::Clock::now() - open.arrived).count()};
     Reply reply = finish(std::move(results));
     reply.prompt_tokens = tokens;
     if (!Close(open.id)) return;
@@ -77,16 +79,16 @@ absl::Status Service::StartJob(Call& call, const Request& request, const Callbac
   return Submit(call, std::move(work), bytes);
 }
 
-RequestId Service::Score(ScoreRequest request, const Callback<ScoreReply>& done) {
+engine::RequestId Service::Score(ScoreRequest request, const Callback<ScoreReply>& done) {
   return RunJob("score", std::move(request), done);
 }
 
-RequestId Service::Embed(EmbedRequest request, const Callback<EmbedReply>& done) {
+engine::RequestId Service::Embed(EmbedRequest request, const Callback<EmbedReply>& done) {
   return RunJob("embed", std::move(request), done);
 }
 
-RequestId Service::Rerank(RerankRequest request, const Callback<RerankReply>& done) {
+engine::RequestId Service::Rerank(RerankRequest request, const Callback<RerankReply>& done) {
   return RunJob("rerank", std::move(request), done);
 }
 
-}  // namespace sardine
+}  // namespace sardine::service

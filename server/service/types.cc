@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
-namespace sardine {
+namespace sardine::service {
 
 void GenerateDelta::Append(GenerateDelta later) {
   for (ChoiceDelta& choice : later.choices) {
@@ -29,12 +29,13 @@ int64_t GenerateDelta::Bytes() const {
   size_t bytes = 0;
   for (const ChoiceDelta& choice : choices) {
     bytes += choice.parts.text.size() + choice.parts.reasoning.size();
-    for (const CallDelta& call : choice.parts.calls) bytes += sizeof(call) + call.arguments.size();
-    for (const Sampled& token : choice.tokens) {
-      bytes += sizeof(token) + token.top.size() * sizeof(TokenLogprob);
+    for (const tools::CallDelta& call : choice.parts.calls)
+      bytes += sizeof(call) + call.arguments.size();
+    for (const kernels::SampledToken& token : choice.tokens) {
+      bytes += sizeof(token) + token.top.size() * sizeof(kernels::TokenLogprob);
     }
   }
   return static_cast<int64_t>(bytes);
 }
 
-}  // namespace sardine
+}  // namespace sardine::service

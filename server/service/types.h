@@ -9,13 +9,13 @@
 #include <vector>
 
 #include "engine/engine.h"
-#include "engine/grammar/form.h"
+#include "engine/grammar/response_format.h"
 #include "engine/text/chat/chat.h"
-#include "kernels/attention/plan_cache.h"
+#include "kernels/plan/plan_cache.h"
 #include "server/service/caller.h"
 #include "server/tools/reply_parser.h"
 
-namespace sardine {
+namespace sardine::service {
 
 struct ToolChoice {
   enum class Mode { kAuto, kNone, kRequired };
@@ -27,7 +27,7 @@ struct ToolChoice {
 
 // As it arrived, not yet checked. Numbers are wide, so that none can wrap into range on the way.
 struct GenerateRequest {
-  std::variant<std::monostate, std::string, std::vector<int64_t>, Chat> input;
+  std::variant<std::monostate, std::string, std::vector<int64_t>, chat::Chat> input;
   bool add_special_tokens = true;  // Around an input that is text.
 
   std::optional<float> temperature;
@@ -46,7 +46,7 @@ struct GenerateRequest {
   std::vector<int64_t> stop_token_ids;
   bool ignore_eos = false;
 
-  std::optional<Form> form;  // That the text must fit.
+  std::optional<grammar::ResponseFormat> format;  // That the text must fit.
   ToolChoice tool_choice;
 
   std::optional<int64_t> logprobs;
@@ -61,14 +61,14 @@ struct GenerateRequest {
 // The first token has no logprob, and none has unless they were asked for.
 struct Echo {
   std::string text;  // As it was sent, or else decoded with its special tokens.
-  std::vector<Sampled> tokens;
+  std::vector<kernels::SampledToken> tokens;
 };
 
 struct ChoiceDelta {
   int32_t index = 0;
-  ReplyParts parts;
-  std::vector<Sampled> tokens;
-  Finish finish = Finish::kNotYet;
+  tools::ReplyParts parts;
+  std::vector<kernels::SampledToken> tokens;
+  engine::Finish finish = engine::Finish::kNotYet;
   bool called = false;  // Whether the choice has a call, in this delta or an earlier one.
 };
 
@@ -107,9 +107,9 @@ struct ScoreRequest {
 
 struct ScoreReply {
   struct Score {
-    std::vector<Sampled> tokens;  // Those that were scored: not a whole text's first.
-    double logprob = 0;           // Their sum.
-    bool greedy = true;           // Whether each was the likeliest.
+    std::vector<kernels::SampledToken> tokens;  // Those that were scored: not a whole text's first.
+    double logprob = 0;                         // Their sum.
+    bool greedy = true;                         // Whether each was the likeliest.
   };
 
   std::vector<Score> scores;  // By input.
@@ -157,8 +157,8 @@ struct RerankReply {
 struct Load {
   int64_t waiting = 0;
   int64_t capacity = 0;
-  SchedulerStats scheduler;
+  scheduler::SchedulerStats scheduler;
   PlanCacheStats masks;
 };
 
-}  // namespace sardine
+}  // namespace sardine::service

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/tools/whole_prompt.h"
 
-namespace sardine {
+namespace sardine::service {
 namespace {
 
 constexpr int64_t kMaxListedTokens = 1024;  // In logit_bias, and in stop_token_ids.
@@ -15,7 +15,7 @@ constexpr int64_t kMaxStops = 64;
 constexpr int64_t kMaxStopBytes = 1024;
 constexpr int64_t kMaxInt = std::numeric_limits<int32_t>::max();
 
-absl::Status SetFloat(std::string_view field, std::optional<float> value, Bounds bounds,
+absl::Status SetFloat(std::string_view field, std::optional<float> value, kernels::Bounds bounds,
                       float& out) {
   if (!value) return absl::OkStatus();
   if (std::isnan(*value) || *value < static_cast<float>(bounds.min) || *value > bounds.max) {
@@ -25,32 +25,34 @@ absl::Status SetFloat(std::string_view field, std::optional<float> value, Bounds
   return absl::OkStatus();
 }
 
-absl::Status ResolveSampling(const GenerateRequest& r, int32_t vocabulary, SamplingParams& p) {
+absl::Status ResolveSampling(const GenerateRequest& r, int32_t vocabulary,
+                             kernels::SamplingParams& p) {
   RETURN_IF_ERROR(
-      SetFloat("sampling.temperature", r.temperature, kTemperatureBounds, p.temperature));
-  RETURN_IF_ERROR(SetFloat("sampling.top_p", r.top_p, kShareBounds, p.top_p));
+      SetFloat("sampling.temperature", r.temperature, kernels::kTemperatureBounds, p.temperature));
+  RETURN_IF_ERROR(SetFloat("sampling.top_p", r.top_p, kernels::kShareBounds, p.top_p));
   RETURN_IF_ERROR(SetInt("sampling.top_k", r.top_k, -1, kMaxInt, p.top_k));
-  RETURN_IF_ERROR(SetFloat("sampling.min_p", r.min_p, kShareBounds, p.min_p));
-  RETURN_IF_ERROR(SetFloat("sampling.repetition_penalty", r.repetition_penalty, kRepetitionBounds,
-                           p.repetition_penalty));
-  RETURN_IF_ERROR(SetFloat("sampling.frequency_penalty", r.frequency_penalty, kPenaltyBounds,
-                           p.frequency_penalty));
-  RETURN_IF_ERROR(SetFloat("sampling.presence_penalty", r.presence_penalty, kPenaltyBounds,
+  RETURN_IF_ERROR(SetFloat("sampling.min_p", r.min_p, kernels::kShareBounds, p.min_p));
+  RETURN_IF_ERROR(SetFloat("sampling.repetition_penalty", r.repetition_penalty,
+                           kernels::kRepetitionBounds, p.repetition_penalty));
+  RETURN_IF_ERROR(SetFloat("sampling.frequency_penalty", r.frequency_penalty,
+                           kernels::kPenaltyBounds, p.frequency_penalty));
+  RETURN_IF_ERROR(SetFloat("sampling.presence_penalty", r.presence_penalty, kernels::kPenaltyBounds,
                            p.presence_penalty));
-  RETURN_IF_ERROR(SetInt("output.logprobs", r.logprobs, 0, kMaxTopLogprobs, p.top_logprobs));
+  RETURN_IF_ERROR(
+      SetInt("output.logprobs", r.logprobs, 0, kernels::kMaxTopLogprobs, p.top_logprobs));
   RETURN_IF_ERROR(
       CheckCount("sampling.logit_bias", r.logit_bias.size(), kMaxListedTokens, "entries"));
   for (const auto& [id, bias] : r.logit_bias) {
     auto& entry = p.logit_bias.emplace_back();
     RETURN_IF_ERROR(SetInt("a key of sampling.logit_bias", id, 0, vocabulary - 1, entry.first));
     RETURN_IF_ERROR(
-        SetFloat(Cat("sampling.logit_bias[", id, "]"), bias, kBiasBounds, entry.second));
+        SetFloat(Cat("sampling.logit_bias[", id, "]"), bias, kernels::kBiasBounds, entry.second));
   }
   return absl::OkStatus();
 }
 
-absl::Status ResolveStops(const GenerateRequest& request, const ModelFacts& model,
-                          SamplingParams& params) {
+absl::Status ResolveStops(const GenerateRequest& request, const engine::ModelInfo& model,
+                          kernels::SamplingParams& params) {
   RETURN_IF_ERROR(CheckCount("stopping.stop", request.stop.size(), kMaxStops, "strings"));
   for (size_t i = 0; i < request.stop.size(); ++i) {
     RETURN_IF_ERROR(
@@ -71,7 +73,7 @@ absl::Status TooLong(std::string_view field, std::string_view count, int32_t con
 }
 
 std::string_view FieldOf(const GenerateRequest& request) {
-  if (std::holds_alternative<Chat>(request.input)) return "chat";
+  if (std::holds_alternative<chat::Chat>(request.input)) return "chat";
   return std::holds_alternative<std::string>(request.input) ? "prompt" : "tokens.ids";
 }
 
@@ -81,7 +83,7 @@ absl::StatusOr<EncodedInput> Unthinking(absl::StatusOr<std::vector<int32_t>> ids
 }
 
 absl::StatusOr<EncodedInput> TokensOf(const GenerateRequest& request, const ServedModel& model,
-                                      const ChatSyntax& syntax,
+                                      const tools::ChatSyntax& syntax,
                                       const std::atomic<bool>& cancelled) {
   const std::string_view field = FieldOf(request);
   if (const auto* ids = std::get_if<std::vector<int64_t>>(&request.input)) {
@@ -91,9 +93,10 @@ absl::StatusOr<EncodedInput> TokensOf(const GenerateRequest& request, const Serv
   const int64_t limit = CountingLimit(context);
   const auto* text = std::get_if<std::string>(&request.input);
   absl::StatusOr<EncodedInput> tokens =
-      text != nullptr ? Unthinking(model.tokenizer.Encode(
-                            *text, {request.add_special_tokens, limit, &cancelled}))
-                      : EncodeChat(model, syntax, std::get<Chat>(request.input), limit, cancelled);
+      text != nullptr
+          ? Unthinking(
+                model.tokenizer.Encode(*text, {request.add_special_tokens, limit, &cancelled}))
+          : EncodeChat(model, syntax, std::get<chat::Chat>(request.input), limit, cancelled);
   if (absl::IsOutOfRange(tokens.status())) return TooLong(field, Cat("more than ", limit), context);
   RETURN_IF_ERROR(text != nullptr ? Annotate(tokens.status(), field) : tokens.status());
   RETURN_IF_ERROR(CheckEmbedded(field, tokens->ids, model.facts, model.tokenizer));
@@ -102,27 +105,31 @@ absl::StatusOr<EncodedInput> TokensOf(const GenerateRequest& request, const Serv
 
 }  // namespace
 
-absl::StatusOr<EngineRequest> ResolveSettings(const GenerateRequest& request,
-                                              const ModelFacts& model, uint64_t seed) {
+absl::StatusOr<engine::EngineRequest> ResolveSettings(const GenerateRequest& request,
+                                                      const engine::ModelInfo& model,
+                                                      uint64_t seed) {
   RETURN_IF_ERROR(CheckJob(model, "generate"));
   if (std::holds_alternative<std::monostate>(request.input)) {
     return Invalid("the request needs an input: prompt, tokens or chat");
   }
-  SamplingParams params = model.generation.sampling;
+  kernels::SamplingParams params = model.generation.sampling;
   params.seed = request.seed.value_or(seed);
   RETURN_IF_ERROR(ResolveSampling(request, model.config.vocabulary, params));
   RETURN_IF_ERROR(ResolveStops(request, model, params));
 
-  EngineRequest resolved = {.sampling = std::make_shared<SamplingParams>(std::move(params))};
-  RETURN_IF_ERROR(SetInt("n", request.n, 1, kMaxChoices, resolved.choices));
+  engine::EngineRequest resolved = {
+      .sampling = std::make_shared<kernels::SamplingParams>(std::move(params))};
+  RETURN_IF_ERROR(SetInt("n", request.n, 1, engine::kMaxChoices, resolved.choices));
   RETURN_IF_ERROR(SetPriority(request.priority, resolved));
   if (request.echo && request.logprobs) resolved.first_scored = 1;
   return resolved;
 }
 
-absl::StatusOr<Thinking> ResolveInput(const GenerateRequest& request, const ServedModel& model,
-                                      const ChatSyntax& syntax, const std::atomic<bool>& cancelled,
-                                      EngineRequest& resolved) {
+absl::StatusOr<tools::Thinking> ResolveInput(const GenerateRequest& request,
+                                             const ServedModel& model,
+                                             const tools::ChatSyntax& syntax,
+                                             const std::atomic<bool>& cancelled,
+                                             engine::EngineRequest& resolved) {
   ASSIGN_OR_RETURN(EncodedInput input, TokensOf(request, model, syntax, cancelled));
   resolved.prompt = std::move(input.ids);
   const int32_t context = model.facts.memory.context;
@@ -149,14 +156,15 @@ absl::StatusOr<Thinking> ResolveInput(const GenerateRequest& request, const Serv
   return input.thinking;
 }
 
-absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const ChatSyntax& syntax,
-                                        const Chat& chat, int64_t max_tokens,
+absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const tools::ChatSyntax& syntax,
+                                        const chat::Chat& chat, int64_t max_tokens,
                                         const std::atomic<bool>& cancelled) {
   if (chat.messages.empty()) return Invalid("messages is empty; it needs at least 1 entry");
   if (model.chat == nullptr) return absl::FailedPreconditionError("the model has no chat template");
-  ASSIGN_OR_RETURN(const Prompt prompt, RenderWholeChat(*model.chat, syntax, chat, &cancelled));
+  ASSIGN_OR_RETURN(const chat::Prompt prompt,
+                   tools::RenderWholeChat(*model.chat, syntax, chat, &cancelled));
   ASSIGN_OR_RETURN(std::vector<int32_t> ids, model.chat->Tokenize(prompt, max_tokens, &cancelled));
   return EncodedInput{std::move(ids), syntax.ThinkingAfter(chat, prompt.text)};
 }
 
-}  // namespace sardine
+}  // namespace sardine::service

@@ -9,27 +9,30 @@
 #include "server/service/checks.h"
 #include "server/service/service.h"
 
-namespace sardine {
+namespace sardine::service {
 
 // Checks all but the input, which is quick, and fills in the defaults. `seed` is used if the
 // request has none. The result lacks its prompt and max_tokens.
-absl::StatusOr<EngineRequest> ResolveSettings(const GenerateRequest& request,
-                                              const ModelFacts& model, uint64_t seed);
+absl::StatusOr<engine::EngineRequest> ResolveSettings(const GenerateRequest& request,
+                                                      const engine::ModelInfo& model,
+                                                      uint64_t seed);
 
 // Tokenizes the input, no further than the context could hold, and completes `resolved`. Gives
 // whether the reply starts with thinking.
-absl::StatusOr<Thinking> ResolveInput(const GenerateRequest& request, const ServedModel& model,
-                                      const ChatSyntax& syntax, const std::atomic<bool>& cancelled,
-                                      EngineRequest& resolved);
+absl::StatusOr<tools::Thinking> ResolveInput(const GenerateRequest& request,
+                                             const ServedModel& model,
+                                             const tools::ChatSyntax& syntax,
+                                             const std::atomic<bool>& cancelled,
+                                             engine::EngineRequest& resolved);
 
 struct EncodedInput {
   std::vector<int32_t> ids;
-  Thinking thinking = Thinking::kNever;
+  tools::Thinking thinking = tools::Thinking::kNever;
 };
 
 // As ChatTemplate::Encode, with the chat's tools, and for a model that may have no template.
-absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const ChatSyntax& syntax,
-                                        const Chat& chat, int64_t max_tokens,
+absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const tools::ChatSyntax& syntax,
+                                        const chat::Chat& chat, int64_t max_tokens,
                                         const std::atomic<bool>& cancelled);
 
-}  // namespace sardine
+}  // namespace sardine::service

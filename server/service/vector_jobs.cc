@@ -2,16 +2,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/status.h"
+#include "base/utf8.h"
 #include "engine/text/unicode.h"
-#include "engine/text/utf8.h"
-#include "kernels/base/status.h"
 #include "server/service/checks.h"
 #include "server/service/job.h"
 
-namespace sardine {
+namespace sardine::service {
 namespace {
 
-absl::StatusOr<std::string_view> PromptOf(const VectorConfig& config,
+absl::StatusOr<std::string_view> PromptOf(const model::VectorConfig& config,
                                           const std::optional<std::string>& name) {
   const auto found = config.prompts.find(name.value_or(config.default_prompt));
   if (found != config.prompts.end()) return std::string_view(found->second);
@@ -31,25 +31,26 @@ absl::Status CheckTextBytes(int64_t bytes) {
 }
 
 // Lowercasing is a step of the tokenizer's there, which special tokens in the text do not reach.
-std::string Lowercase(std::string_view text, const Tokenizer& tokenizer) {
+std::string Lowercase(std::string_view text, const text::Tokenizer& tokenizer) {
   std::string lower;
   size_t done = 0;
   for (size_t at = 0; at < text.size(); ++at) {
     for (const auto& [name, token] : tokenizer.named_tokens()) {
       if (token.empty() || !text.substr(at).starts_with(token)) continue;
-      lower += ToLowercase(text.substr(done, at - done));
+      lower += text::ToLowercase(text.substr(done, at - done));
       lower += token;
       done = at + token.size();
       at = done - 1;
       break;
     }
   }
-  return lower + ToLowercase(text.substr(done));
+  return lower + text::ToLowercase(text.substr(done));
 }
 
 // The length that inputs are cut to. None if they are not to be cut.
 template <typename Request>
-absl::StatusOr<std::optional<int32_t>> CutLength(const Request& request, const ModelFacts& model) {
+absl::StatusOr<std::optional<int32_t>> CutLength(const Request& request,
+                                                 const engine::ModelInfo& model) {
   const int32_t limit = InputLimit(model);
   if (!request.truncate_to) return request.truncate ? std::optional(limit) : std::nullopt;
   const int64_t length = *request.truncate_to == -1 ? limit : *request.truncate_to;
@@ -80,10 +81,10 @@ class Inputs {
   }
 
   absl::Status AddPair(std::string_view first, std::string_view second) {
-    absl::StatusOr<TokenPair> pair = job_.tokenizer.EncodePair(first, second, Options());
+    absl::StatusOr<text::TokenPair> pair = job_.tokenizer.EncodePair(first, second, Options());
     if (!pair.ok()) return NotEncoded(pair.status());
     const bool typed = job_.model.config.segments > 1 && job_.tokenizer.gives_token_types();
-    return Add({std::move(pair->ids), typed ? pair->second_segment : kNowhere});
+    return Add({std::move(pair->ids), typed ? pair->second_segment : scheduler::kNowhere});
   }
 
   absl::Status AddIds(std::span<const int64_t> ids) {
@@ -97,19 +98,19 @@ class Inputs {
     return Add({std::move(checked)});
   }
 
-  std::vector<EngineInput> Take() { return std::move(inputs_); }
+  std::vector<engine::EngineInput> Take() { return std::move(inputs_); }
 
  private:
   std::string Name() const { return Cat(field_, "[", inputs_.size(), "]"); }
 
-  EncodeOptions Options() const {
+  text::EncodeOptions Options() const {
     return {.max_tokens = truncate_ ? limit_ : CountingLimit(limit_),
             .cancelled = &job_.cancelled,
             .truncate = truncate_};
   }
 
   absl::Status TooLong(std::string_view count) const {
-    const bool pair = job_.model.vectors.use == VectorConfig::Use::kReranking;
+    const bool pair = job_.model.vectors.use == model::VectorConfig::Use::kReranking;
     return Invalid("input is too long: ", Name(), pair ? " with the query" : "", " has ", count,
                    " tokens, and max_input_tokens is ", limit_, "; set truncate to cut it");
   }
@@ -120,7 +121,7 @@ class Inputs {
     return TooLong(Cat("more than ", CountingLimit(limit_)));
   }
 
-  absl::Status Add(EngineInput input) {
+  absl::Status Add(engine::EngineInput input) {
     const int64_t length = std::ssize(input.tokens);
     if (length == 0) return Invalid(Name(), " has no tokens; it needs at least 1");
     if (length > limit_) return TooLong(Cat(length));
@@ -138,7 +139,7 @@ class Inputs {
   const char* field_;
   int32_t limit_;
   bool truncate_;
-  std::vector<EngineInput> inputs_;
+  std::vector<engine::EngineInput> inputs_;
   int64_t tokens_ = 0;
 };
 
@@ -150,9 +151,9 @@ void Normalize(std::span<float> vector) {
   for (float& x : vector) x = static_cast<float>(x / length);
 }
 
-RerankReply Rank(const std::vector<Event>& results, bool sigmoid, int32_t top_n) {
+RerankReply Rank(const std::vector<engine::Event>& results, bool sigmoid, int32_t top_n) {
   RerankReply reply;
-  for (const Event& result : results) {
+  for (const engine::Event& result : results) {
     const double logit = result.vector.front();
     reply.results.push_back(
         {result.choice, static_cast<float>(sigmoid ? 1 / (1 + std::exp(-logit)) : logit)});
@@ -164,11 +165,11 @@ RerankReply Rank(const std::vector<Event>& results, bool sigmoid, int32_t top_n)
 
 }  // namespace
 
-int32_t InputLimit(const ModelFacts& model) {
+int32_t InputLimit(const engine::ModelInfo& model) {
   return std::min(model.vectors.max_tokens, model.memory.context);
 }
 
-absl::StatusOr<JobSize> Check(const EmbedRequest& request, const ModelFacts& model) {
+absl::StatusOr<JobSize> Check(const EmbedRequest& request, const engine::ModelInfo& model) {
   RETURN_IF_ERROR(CheckJob(model, "embed"));
   RETURN_IF_ERROR(CheckInputCount("inputs", request.inputs.size()));
   ASSIGN_OR_RETURN(const std::string_view prompt, PromptOf(model.vectors, request.prompt_name));
@@ -188,7 +189,7 @@ absl::StatusOr<JobSize> Check(const EmbedRequest& request, const ModelFacts& mod
 }
 
 absl::StatusOr<Job<EmbedReply>> Prepare(const EmbedRequest& request, const JobContext& context) {
-  const VectorConfig& config = context.model.vectors;
+  const model::VectorConfig& config = context.model.vectors;
   Job<EmbedReply> job = {.work = {.pooled = true}};
   int32_t dimensions = config.dimensions;
   RETURN_IF_ERROR(SetInt("dimensions", request.dimensions, 1, config.dimensions, dimensions));
@@ -204,9 +205,9 @@ absl::StatusOr<Job<EmbedReply>> Prepare(const EmbedRequest& request, const JobCo
   job.work.inputs = inputs.Take();
   job.reply_bytes = std::ssize(request.inputs) * config.dimensions * int64_t{sizeof(float)};
   const bool normalize = request.normalize.value_or(config.normalize);
-  job.finish = [dimensions, normalize](std::vector<Event> results) {
+  job.finish = [dimensions, normalize](std::vector<engine::Event> results) {
     EmbedReply reply;
-    for (Event& result : results) {
+    for (engine::Event& result : results) {
       result.vector.resize(dimensions);
       if (normalize) Normalize(result.vector);
       reply.vectors.push_back(std::move(result.vector));
@@ -216,7 +217,7 @@ absl::StatusOr<Job<EmbedReply>> Prepare(const EmbedRequest& request, const JobCo
   return job;
 }
 
-absl::StatusOr<JobSize> Check(const RerankRequest& request, const ModelFacts& model) {
+absl::StatusOr<JobSize> Check(const RerankRequest& request, const engine::ModelInfo& model) {
   RETURN_IF_ERROR(CheckJob(model, "rerank"));
   RETURN_IF_ERROR(CheckInputCount("documents", request.documents.size()));
   ASSIGN_OR_RETURN(const std::string_view prompt, PromptOf(model.vectors, std::nullopt));
@@ -231,9 +232,9 @@ absl::StatusOr<JobSize> Check(const RerankRequest& request, const ModelFacts& mo
 }
 
 absl::StatusOr<Job<RerankReply>> Prepare(const RerankRequest& request, const JobContext& context) {
-  const VectorConfig& config = context.model.vectors;
+  const model::VectorConfig& config = context.model.vectors;
   Job<RerankReply> job = {.work = {.pooled = true}};
-  int32_t top_n = kMaxInputs;
+  int32_t top_n = engine::kMaxInputs;
   RETURN_IF_ERROR(SetInt("top_n", request.top_n, 1, INT32_MAX, top_n));
   RETURN_IF_ERROR(SetPriority(request.priority, job.work));
   if (!IsValidUtf8(request.query)) return Invalid("query is not valid UTF-8");
@@ -245,10 +246,10 @@ absl::StatusOr<Job<RerankReply>> Prepare(const RerankRequest& request, const Job
     RETURN_IF_ERROR(inputs.AddPair(query, inputs.TextOf("", document)));
   }
   job.work.inputs = inputs.Take();
-  job.finish = [sigmoid = config.sigmoid, top_n](const std::vector<Event>& results) {
+  job.finish = [sigmoid = config.sigmoid, top_n](const std::vector<engine::Event>& results) {
     return Rank(results, sigmoid, top_n);
   };
   return job;
 }
 
-}  // namespace sardine
+}  // namespace sardine::service

@@ -4,7 +4,7 @@
 
 #include "absl/strings/ascii.h"
 
-namespace sardine {
+namespace sardine::tools {
 
 constexpr size_t kIdDigits = 9;
 
@@ -32,4 +32,4 @@ std::string AcceptedCallId(CallFormat format, const std::string& id) {
   return format != CallFormat::kMistral || fits ? id : CallId(format, StableHash(0, id));
 }
 
-}  // namespace sardine
+}  // namespace sardine::tools

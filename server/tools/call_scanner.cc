@@ -2,7 +2,7 @@
 
 #include "absl/strings/ascii.h"
 
-namespace sardine {
+namespace sardine::tools {
 
 CallScanner::Step CallScanner::Push(char c) {
   if (place_ == Place::kValue) return InValue(c);
@@ -66,4 +66,4 @@ CallScanner::Step CallScanner::InValue(char c) {
   return Step::kGoesOn;
 }
 
-}  // namespace sardine
+}  // namespace sardine::tools

@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-namespace sardine {
+namespace sardine::tools {
 
 // Reads a call's JSON object a byte at a time, from after its first brace. It finds where the
 // arguments end, and does not check them.
@@ -45,4 +45,4 @@ class CallScanner {
   std::string arguments_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::tools

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::tools {
 namespace {
 
 // A mark is this, the part's number and a letter. No change of case and no escaping alters digits.
@@ -17,7 +17,7 @@ constexpr std::string_view kMarkStart = "830597146";
 
 bool IsBlankText(std::string_view text) { return std::ranges::all_of(text, absl::ascii_isspace); }
 
-std::string ChatPart::Name(const Chat& chat) const {
+std::string ChatPart::Name(const chat::Chat& chat) const {
   if (kind == Kind::kTool) return chat.tools[index].field;
   const std::string message = Cat("messages[", index, "]");
   if (kind == Kind::kContent) return Cat(message, ".content");
@@ -25,11 +25,11 @@ std::string ChatPart::Name(const Chat& chat) const {
              ".tool_calls[", call, "]");
 }
 
-MarkedChat::MarkedChat(Chat chat, bool names) : chat_(std::move(chat)) {
+MarkedChat::MarkedChat(chat::Chat chat, bool names) : chat_(std::move(chat)) {
   using Kind = ChatPart::Kind;
   if (std::exchange(chat_.continue_final_message, false)) chat_.add_generation_prompt = false;
   for (size_t i = 0; i < chat_.messages.size(); ++i) {
-    ChatMessage& message = chat_.messages[i];
+    chat::ChatMessage& message = chat_.messages[i];
     if (message.content && (message.role == "tool" || !IsBlankText(*message.content))) {
       std::string& text = *message.content;
       // An assistant's text may hold thinking, which would take a mark along, so its tags are
@@ -42,7 +42,7 @@ MarkedChat::MarkedChat(Chat chat, bool names) : chat_(std::move(chat)) {
       text += MarkFor({Kind::kContent, i});
     }
     for (size_t k = 0; k < message.tool_calls.size(); ++k) {
-      ToolCall& call = message.tool_calls[k];
+      chat::ToolCall& call = message.tool_calls[k];
       if (names) call.name += MarkFor({Kind::kCall, i, k});
       // A template gets calls only if it is known to write arguments that are an object.
       if (!IsBlankText(call.arguments) &&
@@ -76,4 +76,4 @@ std::optional<ChatPart> MarkedChat::FirstMissing(std::string_view prompt) const 
   return parts_[missing - seen.begin()];
 }
 
-}  // namespace sardine
+}  // namespace sardine::tools

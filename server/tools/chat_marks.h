@@ -10,13 +10,13 @@
 
 #include "engine/text/chat/chat.h"
 
-namespace sardine {
+namespace sardine::tools {
 
 struct ChatPart {
   enum class Kind { kContent, kCall, kArguments, kTool };
 
   // As the request has it, such as "messages[2].tool_calls[0]".
-  std::string Name(const Chat& chat) const;
+  std::string Name(const chat::Chat& chat) const;
 
   Kind kind;
   size_t index;     // Of the message, or of the tool.
@@ -30,9 +30,9 @@ class MarkedChat {
  public:
   // Blank text gets no mark, nor does thinking, which templates drop on purpose.
   // Without `names`, neither do calls and tools.
-  MarkedChat(Chat chat, bool names);
+  MarkedChat(chat::Chat chat, bool names);
 
-  const Chat& chat() const { return chat_; }
+  const chat::Chat& chat() const { return chat_; }
 
   // The first part whose mark `prompt` lacks. The time is linear in the prompt.
   std::optional<ChatPart> FirstMissing(std::string_view prompt) const;
@@ -40,8 +40,8 @@ class MarkedChat {
  private:
   std::string MarkFor(ChatPart part);
 
-  Chat chat_;
+  chat::Chat chat_;
   std::vector<ChatPart> parts_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::tools

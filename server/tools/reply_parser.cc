@@ -1,10 +1,10 @@
 #include "server/tools/reply_parser.h"
 
 #include "absl/strings/ascii.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/tools/call_id.h"
 
-namespace sardine {
+namespace sardine::tools {
 
 void ReplyParts::Append(ReplyParts later) {
   text += later.text;
@@ -198,4 +198,4 @@ void ReplyParser::ReadAgainIn(State state) {
   for (const char c : again) Read(c);
 }
 
-}  // namespace sardine
+}  // namespace sardine::tools

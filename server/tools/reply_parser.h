@@ -11,10 +11,10 @@
 #include "server/tools/call_scanner.h"
 #include "server/tools/syntax.h"
 
-namespace sardine {
+namespace sardine::tools {
 
 // A call, or more of its arguments. Only its first piece has the id and the name.
-struct CallDelta : ToolCall {
+struct CallDelta : chat::ToolCall {
   int32_t index = 0;
 };
 
@@ -102,4 +102,4 @@ class ReplyParser {
   ReplyParts out_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::tools

@@ -6,7 +6,7 @@
 #include "absl/strings/str_replace.h"
 #include "server/tools/tool_prompt.h"
 
-namespace sardine {
+namespace sardine::tools {
 namespace {
 
 bool Shows(std::string_view text, std::string_view part) {
@@ -14,12 +14,12 @@ bool Shows(std::string_view text, std::string_view part) {
 }
 
 // With no whitespace, in which templates differ. Empty if the template refuses.
-std::string Squeezed(const ChatTemplate& chat_template, const Chat& chat) {
+std::string Squeezed(const chat::ChatTemplate& chat_template, const chat::Chat& chat) {
   const ChatSyntax as_it_is = {.lists_tools = true,
                                .writes_calls = true,
                                .writes_calls_without_tools = true,
                                .takes_developer = true};
-  const absl::StatusOr<Prompt> prompt =
+  const absl::StatusOr<chat::Prompt> prompt =
       chat_template.Render(WithTools(chat, as_it_is).value(), nullptr);
   std::string text = prompt.ok() ? prompt->text : "";
   std::erase_if(text, [](char c) { return absl::ascii_isspace(c); });
@@ -27,9 +27,9 @@ std::string Squeezed(const ChatTemplate& chat_template, const Chat& chat) {
 }
 
 // A template that writes any role's name has no more use for this one than for a made-up one.
-bool KnowsDeveloper(const ChatTemplate& chat_template) {
+bool KnowsDeveloper(const chat::ChatTemplate& chat_template) {
   const auto as_role = [&](const std::string& role) {
-    const Chat chat = {.messages = {{role, "probe_system"}, {"user", "Hello."}}};
+    const chat::Chat chat = {.messages = {{role, "probe_system"}, {"user", "Hello."}}};
     return absl::AsciiStrToLower(Squeezed(chat_template, chat));
   };
   const std::string known = as_role("developer");
@@ -38,13 +38,14 @@ bool KnowsDeveloper(const ChatTemplate& chat_template) {
 }
 
 // A question, so many calls, and their results.
-Chat ProbeWithCalls(int calls) {
+chat::Chat ProbeWithCalls(int calls) {
   constexpr char kSchema[] = R"({"type": "object", "required": ["probe_key"],
       "properties": {"probe_key": {"type": "string", "description": "A key."}}})";
-  Chat chat = {.messages = {{"user", "Hello."}},
-               .tools = {{"probe_tool", "A tool.", Json::Parse(kSchema, "probe").value()}}};
+  chat::Chat chat = {.messages = {{"user", "Hello."}},
+                     .tools = {{"probe_tool", "A tool.", Json::Parse(kSchema, "probe").value()}}};
   if (calls == 0) return chat;
-  std::vector<ToolCall> made(calls, {"probe0001", "probe_tool", R"({"probe_key": "probe_value"})"});
+  std::vector<chat::ToolCall> made(calls,
+                                   {"probe0001", "probe_tool", R"({"probe_key": "probe_value"})"});
   if (calls > 1) made.back().arguments = R"({"probe_key": "probe_last"})";
   const Json answered = Json::Parse(R"({"tool_call_id": "probe0001"})", "probe").value();
   chat.messages.push_back({"assistant", "", {}, std::move(made)});
@@ -70,18 +71,18 @@ std::string_view CallMarker(CallFormat format) {
   return format == CallFormat::kLlama ? "<|python_tag|>" : "[TOOL_CALLS]";
 }
 
-ChatSyntax ChatSyntax::Of(const ChatTemplate* chat) {
+ChatSyntax ChatSyntax::Of(const chat::ChatTemplate* chat) {
   ChatSyntax syntax;
   if (chat == nullptr) return syntax;
   syntax.thinks = Shows(chat->source(), kThinkingStart) || Shows(chat->source(), kThinkingEnd);
-  const Chat with_system = {.messages = {{"system", "probe_system"}, {"user", "Hello."}}};
+  const chat::Chat with_system = {.messages = {{"system", "probe_system"}, {"user", "Hello."}}};
   syntax.takes_system = Shows(Squeezed(*chat, with_system), "probe_system");
   syntax.takes_developer = KnowsDeveloper(*chat);
 
   const std::string listing = Squeezed(*chat, ProbeWithCalls(0));
   const std::string calling = Squeezed(*chat, ProbeWithCalls(1));
   if (!Shows(listing, "probe_tool")) return syntax;
-  Chat bare = ProbeWithCalls(0);
+  chat::Chat bare = ProbeWithCalls(0);
   bare.tools = {{"probe_tool"}};
   syntax.needs_whole_tools = Squeezed(*chat, bare).empty();
   const std::optional<CallFormat> format = FormatIn(calling);
@@ -90,7 +91,7 @@ ChatSyntax ChatSyntax::Of(const ChatTemplate* chat) {
     syntax.lists_tools = syntax.writes_calls = true;
     const std::string two = Squeezed(*chat, ProbeWithCalls(2));
     syntax.one_call_a_turn = !Shows(two, "probe_value") || !Shows(two, "probe_last");
-    Chat past = ProbeWithCalls(1);
+    chat::Chat past = ProbeWithCalls(1);
     past.tools.clear();
     const std::string recalling = Squeezed(*chat, past);
     syntax.writes_calls_without_tools =
@@ -102,11 +103,11 @@ ChatSyntax ChatSyntax::Of(const ChatTemplate* chat) {
   return syntax;
 }
 
-Thinking ChatSyntax::ThinkingAfter(const Chat& chat, std::string_view prompt) const {
+Thinking ChatSyntax::ThinkingAfter(const chat::Chat& chat, std::string_view prompt) const {
   if (!thinks || chat.continue_final_message) return Thinking::kNever;
   while (!prompt.empty() && absl::ascii_isspace(prompt.back())) prompt.remove_suffix(1);
   if (prompt.ends_with(kThinkingStart)) return Thinking::kBegun;
   return prompt.ends_with(kThinkingEnd) ? Thinking::kNever : Thinking::kMaybe;
 }
 
-}  // namespace sardine
+}  // namespace sardine::tools

@@ -5,7 +5,7 @@
 
 #include "engine/text/chat/chat_template.h"
 
-namespace sardine {
+namespace sardine::tools {
 
 enum class CallFormat {
   kHermes,   // <tool_call>{"name": ..., "arguments": ...}</tool_call>
@@ -27,9 +27,9 @@ enum class Thinking { kNever, kMaybe, kBegun };
 
 struct ChatSyntax {
   // Renders a few conversations, and sees what became of them. `chat` may be null.
-  static ChatSyntax Of(const ChatTemplate* chat);
+  static ChatSyntax Of(const chat::ChatTemplate* chat);
 
-  Thinking ThinkingAfter(const Chat& chat, std::string_view prompt) const;
+  Thinking ThinkingAfter(const chat::Chat& chat, std::string_view prompt) const;
 
   CallFormat format = CallFormat::kHermes;
   // What the template leaves undone of these two, we write into the messages in Hermes's format.
@@ -43,4 +43,4 @@ struct ChatSyntax {
   bool thinks = false;
 };
 
-}  // namespace sardine
+}  // namespace sardine::tools

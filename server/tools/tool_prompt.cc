@@ -4,11 +4,11 @@
 #include <set>
 
 #include "absl/strings/ascii.h"
-#include "kernels/base/status.h"
-#include "server/http/json_writer.h"
+#include "base/json_writer.h"
+#include "base/status.h"
 #include "server/tools/call_id.h"
 
-namespace sardine {
+namespace sardine::tools {
 namespace {
 
 constexpr std::string_view kBeforeTools = "You can call these tools, one to a line:\n<tools>\n";
@@ -23,7 +23,7 @@ bool IsNameChar(char c) {
 }
 
 // With `whole`, what the tool lacks is written as empty.
-void WriteFunction(const Tool& tool, bool whole, JsonWriter& json) {
+void WriteFunction(const chat::Tool& tool, bool whole, JsonWriter& json) {
   json.BeginObject().Key("name").String(tool.name);
   if (tool.description || whole) json.Key("description").String(tool.description.value_or(""));
   if (!tool.parameters.IsNull()) {
@@ -35,10 +35,10 @@ void WriteFunction(const Tool& tool, bool whole, JsonWriter& json) {
   json.EndObject();
 }
 
-absl::Status ListInArguments(Chat& chat, bool whole) {
+absl::Status ListInArguments(chat::Chat& chat, bool whole) {
   JsonWriter json;
   json.BeginObject().MembersOf(chat.arguments).Key("tools").BeginArray();
-  for (const Tool& tool : chat.tools) {
+  for (const chat::Tool& tool : chat.tools) {
     WriteFunction(tool, whole, json.BeginObject().Key("type").String("function").Key("function"));
     json.EndObject();
   }
@@ -46,15 +46,15 @@ absl::Status ListInArguments(Chat& chat, bool whole) {
   return absl::OkStatus();
 }
 
-void ListInMessages(Chat& chat, bool takes_system) {
+void ListInMessages(chat::Chat& chat, bool takes_system) {
   std::string list(kBeforeTools);
-  for (const Tool& tool : chat.tools) {
+  for (const chat::Tool& tool : chat.tools) {
     JsonWriter json;
     WriteFunction(tool, /*whole=*/false, json);
     list += json.Take() + '\n';
   }
   list += kAfterTools;
-  ChatMessage& first = chat.messages.front();
+  chat::ChatMessage& first = chat.messages.front();
   if (first.role == "system" || first.role == "developer") {
     first.content = Cat(first.content.value_or(""), "\n\n", list);
   } else if (takes_system) {
@@ -65,13 +65,13 @@ void ListInMessages(Chat& chat, bool takes_system) {
 }
 
 // Templates want an object. What a model wrote that is none goes back to it as a string.
-void WriteArguments(const ToolCall& call, JsonWriter& json) {
+void WriteArguments(const chat::ToolCall& call, JsonWriter& json) {
   const absl::StatusOr<Json> parsed =
       Json::Parse(call.arguments.empty() ? "{}" : call.arguments, "arguments");
   parsed.ok() && parsed->IsObject() ? json.Value(*parsed) : json.String(call.arguments);
 }
 
-absl::Status PutCallsInFields(ChatMessage& message, CallFormat format) {
+absl::Status PutCallsInFields(chat::ChatMessage& message, CallFormat format) {
   const Json answered = message.fields["tool_call_id"];
   if (message.tool_calls.empty() && !answered.IsString()) return absl::OkStatus();
   JsonWriter json;
@@ -81,7 +81,7 @@ absl::Status PutCallsInFields(ChatMessage& message, CallFormat format) {
     json.Key("tool_call_id").String(AcceptedCallId(format, *answered.String()));
   if (!message.tool_calls.empty()) {
     json.Key("tool_calls").BeginArray();
-    for (const ToolCall& call : std::exchange(message.tool_calls, {})) {
+    for (const chat::ToolCall& call : std::exchange(message.tool_calls, {})) {
       json.BeginObject().Key("id").String(AcceptedCallId(format, call.id));
       json.Key("type").String("function").Key("function").BeginObject();
       WriteArguments(call, json.Key("name").String(call.name).Key("arguments"));
@@ -93,27 +93,27 @@ absl::Status PutCallsInFields(ChatMessage& message, CallFormat format) {
   return absl::OkStatus();
 }
 
-void AddLine(std::string_view line, ChatMessage& message) {
+void AddLine(std::string_view line, chat::ChatMessage& message) {
   std::string& content = message.content ? *message.content : message.content.emplace();
   if (!content.empty()) content += '\n';
   content += line;
 }
 
-bool HasCalls(const ChatMessage& message) { return !message.tool_calls.empty(); }
+bool HasCalls(const chat::ChatMessage& message) { return !message.tool_calls.empty(); }
 
 // OpenAI's newer name for the system. Many templates pass over a role that they do not know.
-bool IsUnknownDeveloper(const ChatMessage& message, const ChatSyntax& syntax) {
+bool IsUnknownDeveloper(const chat::ChatMessage& message, const ChatSyntax& syntax) {
   return message.role == "developer" && !syntax.takes_developer;
 }
 
 }  // namespace
 
-absl::Status CheckTools(const std::vector<Tool>& tools) {
+absl::Status CheckTools(const std::vector<chat::Tool>& tools) {
   if (tools.size() > kMaxTools) {
     return Invalid("tools has ", tools.size(), " entries; the limit is ", kMaxTools);
   }
   std::set<std::string_view> names;
-  for (const Tool& tool : tools) {
+  for (const chat::Tool& tool : tools) {
     if (tool.name.empty() || tool.name.size() > kMaxToolNameBytes ||
         !std::ranges::all_of(tool.name, IsNameChar)) {
       return Invalid(tool.field, ".name must have 1 to ", kMaxToolNameBytes,
@@ -132,10 +132,10 @@ absl::Status CheckTools(const std::vector<Tool>& tools) {
   return absl::OkStatus();
 }
 
-void PutCallsInContent(std::vector<ChatMessage>& messages) {
+void PutCallsInContent(std::vector<chat::ChatMessage>& messages) {
   bool after_result = false;
-  for (ChatMessage& message : std::exchange(messages, {})) {
-    for (const ToolCall& call : std::exchange(message.tool_calls, {})) {
+  for (chat::ChatMessage& message : std::exchange(messages, {})) {
+    for (const chat::ToolCall& call : std::exchange(message.tool_calls, {})) {
       AddLine(Cat(CallMarker(CallFormat::kHermes),
                   "\n{\"name\": ", JsonWriter().String(call.name).Take(), ", \"arguments\": ",
                   call.arguments.empty() ? "{}" : call.arguments, "}\n", kHermesCallEnd),
@@ -154,13 +154,13 @@ void PutCallsInContent(std::vector<ChatMessage>& messages) {
   }
 }
 
-absl::StatusOr<Chat> WithTools(Chat chat, const ChatSyntax& syntax) {
-  for (ChatMessage& message : chat.messages) {
+absl::StatusOr<chat::Chat> WithTools(chat::Chat chat, const ChatSyntax& syntax) {
+  for (chat::ChatMessage& message : chat.messages) {
     if (IsUnknownDeveloper(message, syntax)) message.role = "system";
   }
   if (chat.tools.empty() && std::ranges::none_of(chat.messages, HasCalls)) return chat;
   if (chat.tools.empty() ? syntax.writes_calls_without_tools : syntax.writes_calls) {
-    for (ChatMessage& message : chat.messages) {
+    for (chat::ChatMessage& message : chat.messages) {
       RETURN_IF_ERROR(PutCallsInFields(message, syntax.format));
     }
   } else {
@@ -178,4 +178,4 @@ absl::StatusOr<Chat> WithTools(Chat chat, const ChatSyntax& syntax) {
   return chat;
 }
 
-}  // namespace sardine
+}  // namespace sardine::tools

@@ -6,20 +6,20 @@
 
 #include "server/tools/syntax.h"
 
-namespace sardine {
+namespace sardine::tools {
 
 inline constexpr size_t kMaxTools = 512;
 inline constexpr size_t kMaxToolNameBytes = 128;
 
 // InvalidArgument if a tool is malformed.
-absl::Status CheckTools(const std::vector<Tool>& tools);
+absl::Status CheckTools(const std::vector<chat::Tool>& tools);
 
 // The chat as the template must get it: with its tools and calls in the template's variables, or
 // else in the text of its messages.
-absl::StatusOr<Chat> WithTools(Chat chat, const ChatSyntax& syntax);
+absl::StatusOr<chat::Chat> WithTools(chat::Chat chat, const ChatSyntax& syntax);
 
 // Writes calls and their results into the messages' text, in Hermes's format. Results become the
 // user's, and join the user's words after them, since roles may have to take turns.
-void PutCallsInContent(std::vector<ChatMessage>& messages);
+void PutCallsInContent(std::vector<chat::ChatMessage>& messages);
 
-}  // namespace sardine
+}  // namespace sardine::tools

@@ -5,20 +5,20 @@
 #include <span>
 #include <utility>
 
-#include "kernels/base/status.h"
-#include "server/http/json_writer.h"
+#include "base/json_writer.h"
+#include "base/status.h"
 #include "server/tools/chat_marks.h"
 #include "server/tools/tool_prompt.h"
 
-namespace sardine {
+namespace sardine::tools {
 namespace {
 
-bool IsInstruction(const ChatMessage& message) {
+bool IsInstruction(const chat::ChatMessage& message) {
   return message.role == "system" || message.role == "developer";
 }
 
 // How many system and developer messages the chat starts with.
-size_t CountInstructions(const std::vector<ChatMessage>& messages) {
+size_t CountInstructions(const std::vector<chat::ChatMessage>& messages) {
   return std::ranges::find_if_not(messages, IsInstruction) - messages.begin();
 }
 
@@ -29,9 +29,9 @@ class Arrangement {
   explicit Arrangement(const ChatSyntax& syntax) : syntax_(syntax) {}
 
   // Takes the next way that may bring `lost` back. False if there is none left.
-  bool Mend(const Chat& chat, const ChatPart& lost) {
+  bool Mend(const chat::Chat& chat, const ChatPart& lost) {
     if (lost.kind != ChatPart::Kind::kContent) return false;
-    const ChatMessage& message = chat.messages[lost.index];
+    const chat::ChatMessage& message = chat.messages[lost.index];
     if (!message.tool_calls.empty()) {
       if (calls_ == Calls::kAfterEmptyTurn) return false;
       calls_ = calls_ == Calls::kWithText ? Calls::kAfterText : Calls::kAfterEmptyTurn;
@@ -47,7 +47,7 @@ class Arrangement {
            chat.messages[instructions].role == "user" && !std::exchange(user_instructs_, true);
   }
 
-  absl::StatusOr<Chat> Apply(Chat chat) const {
+  absl::StatusOr<chat::Chat> Apply(chat::Chat chat) const {
     if (one_instruction_ || user_instructs_) {
       JoinFirst(CountInstructions(chat.messages) + (user_instructs_ ? 1 : 0), chat.messages);
     }
@@ -62,12 +62,12 @@ class Arrangement {
   enum class Calls { kWithText, kAfterText, kAfterEmptyTurn };
 
   // Makes one message of the first `count`. It is the user's if one of them is.
-  static void JoinFirst(size_t count, std::vector<ChatMessage>& messages) {
-    const std::span<ChatMessage> parts = std::span(messages).first(count);
-    const ChatMessage& model = parts.back().role == "user" ? parts.back() : parts.front();
-    ChatMessage joined = {model.role, "", model.fields};
+  static void JoinFirst(size_t count, std::vector<chat::ChatMessage>& messages) {
+    const std::span<chat::ChatMessage> parts = std::span(messages).first(count);
+    const chat::ChatMessage& model = parts.back().role == "user" ? parts.back() : parts.front();
+    chat::ChatMessage joined = {model.role, "", model.fields};
     std::string& text = *joined.content;
-    for (ChatMessage& part : parts) {
+    for (chat::ChatMessage& part : parts) {
       const std::string own = std::move(part.content).value_or("");
       text.append(text.empty() || own.empty() ? "" : "\n\n").append(own);
       std::ranges::move(part.tool_calls, std::back_inserter(joined.tool_calls));
@@ -76,8 +76,8 @@ class Arrangement {
     messages.front() = std::move(joined);
   }
 
-  void PutCallsApart(std::vector<ChatMessage>& messages) const {
-    for (ChatMessage& message : std::exchange(messages, {})) {
+  void PutCallsApart(std::vector<chat::ChatMessage>& messages) const {
+    for (chat::ChatMessage& message : std::exchange(messages, {})) {
       if (!message.tool_calls.empty() && message.content && !IsBlankText(*message.content)) {
         messages.push_back({message.role, std::exchange(*message.content, "")});
         if (calls_ == Calls::kAfterEmptyTurn) messages.push_back({"user", ""});
@@ -95,21 +95,21 @@ class Arrangement {
 
 class WholeRenderer {
  public:
-  WholeRenderer(const ChatTemplate& chat_template, const ChatSyntax& syntax,
+  WholeRenderer(const chat::ChatTemplate& chat_template, const ChatSyntax& syntax,
                 const std::atomic<bool>* cancelled)
       : template_(chat_template), arrangement_(syntax), cancelled_(cancelled) {}
 
-  absl::StatusOr<Prompt> Render(const Chat& chat) const {
-    ASSIGN_OR_RETURN(const Chat arranged, arrangement_.Apply(chat));
+  absl::StatusOr<chat::Prompt> Render(const chat::Chat& chat) const {
+    ASSIGN_OR_RETURN(const chat::Chat arranged, arrangement_.Apply(chat));
     return template_.Render(arranged, cancelled_);
   }
 
   // Settles on an arrangement with which no part is lost. There are few, and each is tried once.
-  absl::Status Arrange(const Chat& chat, bool mark_names = true) {
+  absl::Status Arrange(const chat::Chat& chat, bool mark_names = true) {
     const MarkedChat marked(chat, mark_names);
     std::optional<ChatPart> lost;
     do {
-      const absl::StatusOr<Prompt> prompt = Render(marked.chat());
+      const absl::StatusOr<chat::Prompt> prompt = Render(marked.chat());
       if (absl::IsCancelled(prompt.status())) return prompt.status();
       if (prompt.ok()) {
         lost = marked.FirstMissing(prompt->text);
@@ -130,14 +130,14 @@ class WholeRenderer {
   }
 
   // The two arguments that are part of a conversation, and no mere switch, must change the prompt.
-  absl::Status CheckLists(const Chat& chat, const Prompt& prompt) const {
+  absl::Status CheckLists(const chat::Chat& chat, const chat::Prompt& prompt) const {
     for (const char* name : {"tools", "documents"}) {
       if (chat.arguments[name].size() == 0) continue;
       JsonWriter json;
       json.BeginObject().MembersOf(chat.arguments).Key(name).Null();
-      Chat without = chat;
+      chat::Chat without = chat;
       ASSIGN_OR_RETURN(without.arguments, Json::Parse(json.EndObject().Take(), name));
-      if (const absl::StatusOr<Prompt> other = Render(without);
+      if (const absl::StatusOr<chat::Prompt> other = Render(without);
           other.ok() && other->text == prompt.text) {
         return Invalid("a template argument has ", name, ", which the chat template leaves out");
       }
@@ -146,22 +146,23 @@ class WholeRenderer {
   }
 
  private:
-  const ChatTemplate& template_;
+  const chat::ChatTemplate& template_;
   Arrangement arrangement_;
   const std::atomic<bool>* cancelled_;
 };
 
 }  // namespace
 
-absl::StatusOr<Prompt> RenderWholeChat(const ChatTemplate& chat_template, const ChatSyntax& syntax,
-                                       const Chat& chat, const std::atomic<bool>* cancelled) {
+absl::StatusOr<chat::Prompt> RenderWholeChat(const chat::ChatTemplate& chat_template,
+                                             const ChatSyntax& syntax, const chat::Chat& chat,
+                                             const std::atomic<bool>* cancelled) {
   RETURN_IF_ERROR(CheckTools(chat.tools));
   if (!chat.tools.empty()) RETURN_IF_ERROR(chat_template.tools_status());
   WholeRenderer renderer(chat_template, syntax, cancelled);
   RETURN_IF_ERROR(renderer.Arrange(chat));
-  ASSIGN_OR_RETURN(Prompt prompt, renderer.Render(chat));
+  ASSIGN_OR_RETURN(chat::Prompt prompt, renderer.Render(chat));
   RETURN_IF_ERROR(renderer.CheckLists(chat, prompt));
   return prompt;
 }
 
-}  // namespace sardine
+}  // namespace sardine::tools

@@ -5,11 +5,12 @@
 
 #include "server/tools/syntax.h"
 
-namespace sardine {
+namespace sardine::tools {
 
 // As ChatTemplate::Render, with the tools. Where the template would leave out a message, a call or
 // a tool, the chat is arranged so that it does not, or else InvalidArgument names that part.
-absl::StatusOr<Prompt> RenderWholeChat(const ChatTemplate& chat_template, const ChatSyntax& syntax,
-                                       const Chat& chat, const std::atomic<bool>* cancelled);
+absl::StatusOr<chat::Prompt> RenderWholeChat(const chat::ChatTemplate& chat_template,
+                                             const ChatSyntax& syntax, const chat::Chat& chat,
+                                             const std::atomic<bool>* cancelled);
 
-}  // namespace sardine
+}  // namespace sardine::tools

@@ -1,4 +1,4 @@
-"""`sardine bench`, against our server and a scripted one. Times are checked in tests/bench."""
+"""`sardine bench`, against our server and a scripted one. Times are checked in C++."""
 
 import json
 import os
@@ -258,6 +258,6 @@ def test_bad_input_is_named_before_anything_is_sent(flags, message, tmp_path):
 
 
 def test_a_report_of_version_1_opens():
-    done = run("bench", ROOT / "tests/bench/report_version_1.json")
+    done = run("bench", ROOT / "tests/server/bench/report_version_1.json")
     assert done.returncode == 0, done.stderr
     assert "saved, 2 clients: 4 of 4 requests" in done.stdout and "TTFT" in done.stdout

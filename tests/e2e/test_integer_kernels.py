@@ -13,7 +13,7 @@ from paths import ROOT
 SOURCES = [
     ROOT / "tests/kernels/integer/integer_check.cc",
     ROOT / "kernels/quantize.cc",
-    ROOT / "kernels/base/dtype.cc",
+    ROOT / "kernels/dtype.cc",
     *sorted((ROOT / "kernels/cpu/integer").glob("*.cc")),
 ]
 FLAGS = ["-std=c++20", "-O2", "-ffp-contract=off", f"-I{ROOT}", f"-I{ROOT}/kernels/include"]

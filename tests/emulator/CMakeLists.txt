@@ -2,7 +2,7 @@
 add_library(emulator OBJECT
   arithmetic.cc global_memory.cc global_races.cc grid.cc memory_instructions.cc parser.cc
   program.cc runtime.cc shared_memory.cc warp.cc warp_instructions.cc)
-target_link_libraries(emulator PUBLIC sardine::base)
+target_link_libraries(emulator PUBLIC sardine::backend)
 target_include_directories(emulator SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 # The loops over a warp's lanes are meant for the vectorizer.
 target_compile_options(emulator PRIVATE -O3)

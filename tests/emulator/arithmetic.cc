@@ -191,7 +191,7 @@ void DefineApproximations(Opcodes& opcodes) {
 
 template <DType Type>
 void DefinePairs(Opcodes& opcodes) {
-  const std::string type = "." + std::string(NameOf(Type)) + "x2";
+  const std::string type = "." + std::string(kernels::NameOf(Type)) + "x2";
   static constexpr auto kHalf = HalfOf<Type>;
   const Definer define(opcodes, {type});
   define("add.rn", [](uint32_t a, uint32_t b) {
@@ -206,8 +206,8 @@ void DefinePairs(Opcodes& opcodes) {
   });
   Definer(opcodes, {".f32"})("cvt.rn" + type,
                              [](float high, float low) { return PairOf<Type>(low, high); });
-  Definer(opcodes, {"." + std::string(NameOf(Type))})("cvt.f32",
-                                                      [](uint32_t a) { return kHalf(a, 0); });
+  Definer(opcodes, {"." + std::string(kernels::NameOf(Type))})(
+      "cvt.f32", [](uint32_t a) { return kHalf(a, 0); });
 }
 
 // A float that is out of range gives the nearest integer, and NaN gives 0.

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "tests/emulator/emulator.h"
 
 namespace sardine::emulator {

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <random>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "tests/emulator/emulator.h"
 #include "tests/emulator/warp.h"
 

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "kernels/base/dtype.h"
+#include "kernels/dtype.h"
 
 namespace sardine::emulator {
 
@@ -22,7 +22,7 @@ template <DType Type>
 uint32_t PairOf(float first, float second) {
   const float both[] = {first, second};
   uint32_t pair = 0;
-  Narrow(both, 2, Type, &pair);
+  kernels::Narrow(both, 2, Type, &pair);
   return pair;
 }
 

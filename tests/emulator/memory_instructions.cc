@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "tests/emulator/emulator.h"
 #include "tests/emulator/global_memory.h"
 #include "tests/emulator/warp.h"

@@ -4,7 +4,7 @@
 #include <cctype>
 #include <charconv>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "tests/emulator/emulator.h"
 #include "tests/emulator/global_memory.h"
 

@@ -11,7 +11,7 @@
 #include <sstream>
 
 #include "absl/strings/str_replace.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "tests/emulator/emulator.h"
 #include "tests/emulator/parser.h"
 
@@ -23,9 +23,11 @@ std::string ShortNameOf(const std::string& symbol) {
   const std::unique_ptr<char, decltype(&std::free)> whole(
       abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
   if (whole == nullptr) return symbol;
-  const std::string name = absl::StrReplaceAll(
-      whole.get(),
-      {{"void ", ""}, {"sardine::", ""}, {"gpu::", ""}, {"(anonymous namespace)::", ""}});
+  const std::string name = absl::StrReplaceAll(whole.get(), {{"void ", ""},
+                                                             {"sardine::", ""},
+                                                             {"kernels::", ""},
+                                                             {"gpu::", ""},
+                                                             {"(anonymous namespace)::", ""}});
   return name.substr(0, name.rfind('('));
 }
 

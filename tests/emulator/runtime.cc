@@ -8,7 +8,7 @@
 #include <map>
 #include <optional>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "tests/emulator/emulator.h"
 #include "tests/emulator/global_memory.h"
 #include "tests/emulator/grid.h"

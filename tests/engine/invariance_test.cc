@@ -11,7 +11,7 @@
 #include "tests/support/eventually.h"
 #include "tests/support/tiny_model.h"
 
-namespace sardine {
+namespace sardine::engine {
 namespace {
 
 constexpr int kNewTokens = 20;
@@ -23,18 +23,18 @@ struct Variant {
   int window = 0;
   int kv_type = 0;       // An index into the backend's, which wraps round.
   bool experts = false;  // With them go the other features of the later families.
-  Quantization quantization = Quantization::kNone;
+  kernels::Quantization quantization = kernels::Quantization::kNone;
   int32_t short_context = 0;  // For LongRoPE.
 };
 
-ModelConfig ConfigOf(const Variant& variant) {
-  ModelConfig config = TinyConfig(variant.window);
+model::ModelConfig ConfigOf(const Variant& variant) {
+  model::ModelConfig config = TinyConfig(variant.window);
   config.ropes[0].short_context = variant.short_context;
   config.ropes[0].long_frequencies = {0.9F, 0.2F, 0.05F, 0.01F, 0.002F, 0.0004F};
   if (!variant.experts) return config;
-  config.naming = Naming::kGemma;
-  config.norm_place = NormPlace::kAround;
-  config.activation = Activation::kGeluTanh;
+  config.naming = model::Naming::kGemma;
+  config.norm_place = model::NormPlace::kAround;
+  config.activation = kernels::Activation::kGeluTanh;
   config.attention_softcap = config.logit_softcap = 3;
   config.ropes.push_back({.frequencies = {0.5F, 0.05F}});
   config.layers[1] = {.rope = 1, .experts = true};
@@ -45,8 +45,8 @@ ModelConfig ConfigOf(const Variant& variant) {
 }
 
 // The first is what the server would choose.
-const BackendMaker& Maker() {
-  static const BackendMaker maker = AllBackends().front();
+const kernels::BackendMaker& Maker() {
+  static const kernels::BackendMaker maker = kernels::AllBackends().front();
   return maker;
 }
 
@@ -72,11 +72,11 @@ std::vector<EngineRequest> Requests() {
     for (int i = 0; i < length; ++i) {
       request.prompt.push_back((i < 20 || seed % 2 == 0 ? common() : own()) % kTinyVocabulary);
     }
-    request.sampling = std::make_shared<SamplingParams>(
-        SamplingParams{.temperature = seed % 4 == 0 ? 0.0F : 1.5F,
-                       .top_p = 0.9F,
-                       .frequency_penalty = seed % 3 == 0 ? 0.5F : 0,
-                       .seed = seed});
+    request.sampling = std::make_shared<kernels::SamplingParams>(
+        kernels::SamplingParams{.temperature = seed % 4 == 0 ? 0.0F : 1.5F,
+                                .top_p = 0.9F,
+                                .frequency_penalty = seed % 3 == 0 ? 0.5F : 0,
+                                .seed = seed});
     requests.push_back(request);
   }
   return requests;
@@ -86,22 +86,22 @@ std::vector<EngineRequest> Requests() {
 void KeepToThreeTokens(std::vector<EngineRequest>& requests) {
   for (EngineRequest& request : requests) {
     for (int32_t& token : request.prompt) token %= 3;
-    SamplingParams sampling = *request.sampling;
+    kernels::SamplingParams sampling = *request.sampling;
     sampling.logit_bias = {{0, 50}, {1, 50}, {2, 50}};
-    request.sampling = std::make_shared<SamplingParams>(sampling);
+    request.sampling = std::make_shared<kernels::SamplingParams>(sampling);
   }
 }
 
 struct Outcome {
   Logits logits;
   std::map<std::pair<RequestId, int32_t>, std::vector<int32_t>> tokens;
-  SchedulerStats stats;
+  scheduler::SchedulerStats stats;
 };
 
 // Every round sends all the requests at once. The outcome is the last round's.
 Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
               const std::vector<EngineRequest>& requests = Requests()) {
-  const std::shared_ptr<Backend> backend = Maker().make(c.threads);
+  const std::shared_ptr<kernels::Backend> backend = Maker().make(c.threads);
   const DType kv_dtype = Maker().kv_types[variant.kv_type % Maker().kv_types.size()];
   const auto model = TinyModel(ConfigOf(variant), {c.chunk, c.pages, kv_dtype}, *backend, {},
                                variant.quantization);
@@ -115,11 +115,11 @@ Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
        .batch_tokens = c.chunk,
        .vocabulary = kTinyVocabulary,
        .plan_ahead = c.plan_ahead,
-       .cost = StepCost({.step = 0.5, .row = 0.02})},
-      [&](const Batch& batch, std::span<const Draw> draws) {
+       .cost = scheduler::StepCost({.step = 0.5, .row = 0.02})},
+      [&](const kernels::Batch& batch, std::span<const kernels::SamplingRequest> draws) {
         Executor::Result result = model->Forward(batch, draws);
         for (int row = 0; row < std::ssize(draws); ++row) {
-          const Draw& draw = draws[row];
+          const kernels::SamplingRequest& draw = draws[row];
           outcome.logits[{draw.params->seed, draw.choice, draw.position}] =
               backend->Read(model->logits().Slice(row, 1));
         }
@@ -166,13 +166,13 @@ class Invariance : public testing::TestWithParam<Variant> {
  protected:
   const Outcome& alone_ = Alone(GetParam());
 
-  SchedulerStats ExpectAsAlone(const Conditions& conditions, int rounds = 1) {
+  scheduler::SchedulerStats ExpectAsAlone(const Conditions& conditions, int rounds = 1) {
     const Outcome got = Serve(GetParam(), conditions, rounds);
     EXPECT_EQ(got.tokens, alone_.tokens);
     EXPECT_EQ(got.logits.size(), 21 * kNewTokens);
     int differing = 0;
     for (const auto& [key, row] : got.logits)
-      differing += SameBits(row, alone_.logits.at(key)) ? 0 : 1;
+      differing += kernels::SameBits(row, alone_.logits.at(key)) ? 0 : 1;
     EXPECT_EQ(differing, 0) << "with chunks of " << conditions.chunk;
     return got.stats;
   }
@@ -181,7 +181,7 @@ class Invariance : public testing::TestWithParam<Variant> {
 TEST_P(Invariance, InACrowdWithAnyChunksAndThreads) {
   ExpectAsAlone({.threads = 2});
   for (const int chunk : {1, 7, 512}) {
-    const SchedulerStats stats = ExpectAsAlone(
+    const scheduler::SchedulerStats stats = ExpectAsAlone(
         {.threads = chunk == 7 ? 1 : 2, .chunk = chunk, .sequences = 32, .plan_ahead = true});
     EXPECT_EQ(stats.packed_sequences > stats.steps, chunk > 1);
   }
@@ -206,7 +206,7 @@ TEST_P(Invariance, AfterPreemption) {
 constexpr Conditions kPaced = {2, 48, 65, 32, true, true, /*paced=*/true};
 
 TEST_P(Invariance, WithDraftsAndATargetGap) {
-  const SchedulerStats stats = ExpectAsAlone(kPaced);
+  const scheduler::SchedulerStats stats = ExpectAsAlone(kPaced);
   EXPECT_GT(stats.accepted_tokens, 0);
   EXPECT_GT(stats.cached_tokens, 0);
 }
@@ -218,7 +218,8 @@ TEST_P(Invariance, WhenDraftsAreRejected) {
   const Outcome want = Serve(GetParam(), {}, 1, requests);
   const Outcome got = Serve(GetParam(), kPaced, 1, requests);
   EXPECT_EQ(got.tokens, want.tokens);
-  for (const auto& [key, row] : want.logits) ASSERT_TRUE(SameBits(row, got.logits.at(key)));
+  for (const auto& [key, row] : want.logits)
+    ASSERT_TRUE(kernels::SameBits(row, got.logits.at(key)));
   EXPECT_GT(got.stats.accepted_tokens, 0);
   EXPECT_GT(got.stats.drafted_tokens, got.stats.accepted_tokens);
 }
@@ -232,14 +233,16 @@ TEST_P(Invariance, WhetherAPositionWasPrefilledOrDecoded) {
   }
   const Outcome prefilled = Serve(GetParam(), {.sequences = 32}, 1, requests);
   ASSERT_EQ(prefilled.logits.size(), requests.size());
-  for (const auto& [key, row] : prefilled.logits) EXPECT_TRUE(SameBits(row, alone_.logits.at(key)));
+  for (const auto& [key, row] : prefilled.logits)
+    EXPECT_TRUE(kernels::SameBits(row, alone_.logits.at(key)));
 }
 
 TEST(QuantizedInvariance, InACrowdWithAnyChunksAndThreads) {
   std::vector<EngineRequest> requests = Requests();
   requests.resize(5);
   const Logits unrounded = Serve({8, 0, true}, {.sequences = 32}, 1, requests).logits;
-  for (const Quantization quantization : {Quantization::kInt8, Quantization::kInt4}) {
+  for (const kernels::Quantization quantization :
+       {kernels::Quantization::kInt8, kernels::Quantization::kInt4}) {
     const Variant variant = {8, 0, true, quantization};
     const Logits alone = Serve(variant, {}, 1, requests).logits;
     EXPECT_EQ(alone.size(), 7 * kNewTokens);
@@ -261,7 +264,8 @@ TEST(LongRopeInvariance, EachRowIsThatOfItsSequenceSoFarComputedAfresh) {
   const Outcome alone = Serve(variant, {}, 1, requests);
   const Outcome crowd = Serve(variant, {2, 48, 9, 32, true, true, /*paced=*/true}, 2, requests);
   EXPECT_TRUE(crowd.tokens == alone.tokens);
-  for (const auto& [key, row] : alone.logits) ASSERT_TRUE(SameBits(row, crowd.logits.at(key)));
+  for (const auto& [key, row] : alone.logits)
+    ASSERT_TRUE(kernels::SameBits(row, crowd.logits.at(key)));
   EXPECT_GT(crowd.stats.accepted_tokens, 0);
   EXPECT_GT(crowd.stats.cached_tokens, 0);
   EXPECT_GT(crowd.stats.preemptions, 0);
@@ -273,32 +277,32 @@ TEST(LongRopeInvariance, EachRowIsThatOfItsSequenceSoFarComputedAfresh) {
     const std::vector<EngineRequest> afresh = {
         {.prompt = {all.begin(), all.begin() + length}, .sampling = requests[kGrowing].sampling}};
     const std::vector<float>& row = alone.logits.at({kGrowing, 0, length});
-    EXPECT_TRUE(SameBits(Serve(variant, {}, 1, afresh).logits.begin()->second, row));
+    EXPECT_TRUE(kernels::SameBits(Serve(variant, {}, 1, afresh).logits.begin()->second, row));
     EXPECT_EQ(Serve({}, {}, 1, afresh).logits.begin()->second == row, length <= 64);
   }
 }
 
 // Both kinds of norm, of positions and of mask at once, under a classifier or under nothing.
 TEST(EncoderInvariance, AVectorHasTheSameBitsAloneAndInAnyPack) {
-  ModelConfig config = TinyConfig(0);
-  config.naming = Naming::kRoberta;
-  config.norm_place = NormPlace::kAfter;
+  model::ModelConfig config = TinyConfig(0);
+  config.naming = model::Naming::kRoberta;
+  config.norm_place = model::NormPlace::kAfter;
   config.encoder = config.centered_norm = config.norm_bias = true;
   config.gated = false;
   config.positions = 600;
   config.padding_id = 1;
   config.segments = 2;
-  config.layers = {{{5, 5}}, {{Band::kUnbounded, Band::kUnbounded}, -1}};
+  config.layers = {{{5, 5}}, {{kernels::Band::kUnbounded, kernels::Band::kUnbounded}, -1}};
   const std::vector<int> lengths = {1, 17, 2, 64, 1, 530, 65, 16};
-  for (const Head head : {Head::kNone, Head::kClassifier}) {
+  for (const model::Head head : {model::Head::kNone, model::Head::kClassifier}) {
     config.head = head;
     const auto vectors = [&](int threads, const std::vector<std::vector<int>>& packs) {
-      const std::shared_ptr<Backend> backend = Maker().make(threads);
+      const std::shared_ptr<kernels::Backend> backend = Maker().make(threads);
       const auto model = TinyModel(config, {700, 0, Maker().kv_types[0]}, *backend,
-                                   {.over = VectorConfig::Over::kAll});
+                                   {.over = model::VectorConfig::Over::kAll});
       std::map<int, std::vector<float>> by_input;
       for (const std::vector<int>& pack : packs) {
-        Batch batch;
+        kernels::Batch batch;
         for (const int input : pack) {
           std::mt19937 random(input);
           std::vector<int32_t> tokens(lengths[input]);
@@ -307,14 +311,14 @@ TEST(EncoderInvariance, AVectorHasTheSameBitsAloneAndInAnyPack) {
           batch.pooled.push_back({batch.rows(), batch.rows() + lengths[input]});
           batch.Append(tokens, 0, {});
         }
-        const StepOutput output = model->Forward(batch, {}).value();
+        const kernels::ModelOutput output = model->Forward(batch, {}).value();
         for (size_t i = 0; i < pack.size(); ++i) by_input[pack[i]] = output.vectors.at(i);
       }
       return by_input;
     };
     const auto alone = vectors(1, {{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}});
     EXPECT_NE(alone.at(0), alone.at(4));
-    EXPECT_EQ(alone.at(0).size(), head == Head::kNone ? config.hidden : 1);
+    EXPECT_EQ(alone.at(0).size(), head == model::Head::kNone ? config.hidden : 1);
     EXPECT_EQ(vectors(2, {{0, 1, 2, 3, 4, 5, 6, 7}}), alone);
     EXPECT_EQ(vectors(3, {{7, 5, 1}, {4, 0}, {6, 2, 3}}), alone);
   }
@@ -326,4 +330,4 @@ INSTANTIATE_TEST_SUITE_P(Windows, Invariance,
                          [](const auto& info) { return std::to_string(info.param.window); });
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::engine

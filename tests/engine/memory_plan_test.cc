@@ -4,7 +4,7 @@
 
 #include "tests/support/status_matchers.h"
 
-namespace sardine {
+namespace sardine::engine {
 namespace {
 
 using ::testing::HasSubstr;
@@ -76,4 +76,4 @@ TEST(MemoryPlan, WhatCannotBeHadIsRefusedWithItsNumbers) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::engine

@@ -10,7 +10,7 @@
 #include "tests/support/scripted_model.h"
 #include "tests/support/status_matchers.h"
 
-namespace sardine {
+namespace sardine::engine {
 namespace {
 
 // Serves requests whose rows overflow wherever an 'X' has one of some positions.
@@ -22,12 +22,12 @@ class OverflowingServer {
     int32_t cached_tokens = 0;
   };
 
-  OverflowingServer(Range positions, bool speculation, std::string_view script)
+  OverflowingServer(kernels::Range positions, bool speculation, std::string_view script)
       : positions_(positions),
         engine_({.scheduler = {.pages = 32, .max_sequences = 8, .speculation = speculation},
                  .batch_tokens = 16,
                  .vocabulary = 256,
-                 .cost = StepCost({.step = 1, .row = 0.001})},
+                 .cost = scheduler::StepCost({.step = 1, .row = 0.001})},
                 std::bind_front(&OverflowingServer::Forward, this),
                 std::bind_front(&OverflowingServer::Note, this)) {
     model_.SetScript({script.begin(), script.end()});
@@ -40,7 +40,7 @@ class OverflowingServer {
     model_.Allow(0);
     for (size_t i = 0; i < prompts.size(); ++i) {
       engine_.Submit(first_ + i, {.prompt = {prompts[i].begin(), prompts[i].end()},
-                                  .sampling = std::make_shared<SamplingParams>(),
+                                  .sampling = std::make_shared<kernels::SamplingParams>(),
                                   .max_tokens = max_tokens});
     }
     model_.Resume();
@@ -52,7 +52,8 @@ class OverflowingServer {
   int overflows() const { return overflows_; }
 
  private:
-  Executor::Result Forward(const Batch& batch, std::span<const Draw> draws) {
+  Executor::Result Forward(const kernels::Batch& batch,
+                           std::span<const kernels::SamplingRequest> draws) {
     Executor::Result result = model_.forward()(batch, draws);
     for (int32_t row = 0; row < batch.rows(); ++row) {
       const int32_t position = batch.positions[row];
@@ -68,14 +69,15 @@ class OverflowingServer {
   void Note(const std::vector<Event>& events) {
     for (const Event& event : events) {
       Reply& reply = replies_.at(event.request - first_);
-      if (event.sampled.token != kNoToken) reply.text += static_cast<char>(event.sampled.token);
+      if (event.sampled.token != kernels::kNoToken)
+        reply.text += static_cast<char>(event.sampled.token);
       reply.status = event.status;
       reply.cached_tokens = event.cached_tokens;
       if (!event.status.ok() || event.finish != Finish::kNotYet) --open_;
     }
   }
 
-  const Range positions_;
+  const kernels::Range positions_;
   ScriptedModel model_;
   std::vector<Reply> replies_;
   RequestId first_ = 0;
@@ -101,7 +103,7 @@ TEST(Overflow, FailsEachRequestThatHasTheRowAndLeavesNoPageBehind) {
 
 TEST(Overflow, AGuessFailsOnlyWhereTheSameTokenWouldWithNoGuesses) {
   const std::string prompt = "abcdefgXhi abcd";
-  const Range after_prompt = {static_cast<int32_t>(prompt.size()), 100};
+  const kernels::Range after_prompt = {static_cast<int32_t>(prompt.size()), 100};
   OverflowingServer wrong_guess(after_prompt, /*speculation=*/true, "efgzz");
   EXPECT_EQ(wrong_guess.Ask({prompt}, 8)[0].text, "efgzzzzz");
   EXPECT_GT(wrong_guess.overflows(), 0);
@@ -116,4 +118,4 @@ TEST(Overflow, AGuessFailsOnlyWhereTheSameTokenWouldWithNoGuesses) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::engine

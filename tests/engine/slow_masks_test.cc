@@ -8,7 +8,7 @@
 #include "tests/support/eventually.h"
 #include "tests/support/scripted_model.h"
 
-namespace sardine {
+namespace sardine::engine {
 namespace {
 
 // Allows one token, then the next id, and so on. It is never quick, and fails after 'z'.
@@ -16,8 +16,8 @@ class Alphabet : public Constraint {
  public:
   explicit Alphabet(int32_t next) : next_(next) {}
 
-  std::shared_ptr<const TokenMask> allowed() const override {
-    const auto mask = std::make_shared<TokenMask>(8);
+  std::shared_ptr<const kernels::TokenMask> allowed() const override {
+    const auto mask = std::make_shared<kernels::TokenMask>(8);
     (*mask)[next_ / 32] = 1U << (next_ % 32);
     return mask;
   }
@@ -44,7 +44,7 @@ class SlowMasksTest : public testing::Test {
   // With no first letter, it is free.
   void Submit(RequestId id, int32_t prompt_tokens, int32_t max_tokens, char first = 0) {
     EngineRequest request = {.prompt = std::vector(prompt_tokens, static_cast<int32_t>(id)),
-                             .sampling = std::make_shared<SamplingParams>(),
+                             .sampling = std::make_shared<kernels::SamplingParams>(),
                              .max_tokens = max_tokens};
     if (first != 0) request.constraint = std::make_shared<Alphabet>(first);
     request.offload = [this](std::function<void()> work) {
@@ -84,7 +84,8 @@ class SlowMasksTest : public testing::Test {
     const std::scoped_lock lock(mutex_);
     for (const Event& event : events) {
       Seen& seen = seen_[event.request];
-      if (event.sampled.token != kNoToken) seen.text += static_cast<char>(event.sampled.token);
+      if (event.sampled.token != kernels::kNoToken)
+        seen.text += static_cast<char>(event.sampled.token);
       seen.status = event.status;
       seen.ended = !event.status.ok() || event.finish != Finish::kNotYet;
     }
@@ -112,7 +113,7 @@ TEST_F(SlowMasksTest, OnlyItsOwnChoiceWaits) {
 
 TEST_F(SlowMasksTest, AChoiceThatIsPreemptedMeanwhileGoesOnFromWhereItWas) {
   model_.Allow(0);
-  Submit(1, 3, kPages * kPageTokens - 3);
+  Submit(1, 3, kPages * kernels::kPageTokens - 3);
   Submit(2, 3, 3, 'p');
   model_.Resume();
   const std::function<void()> work = NextWork();
@@ -144,4 +145,4 @@ TEST_F(SlowMasksTest, AMaskThatCannotBeFoundFailsItsRequest) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::engine

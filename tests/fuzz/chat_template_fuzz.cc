@@ -1,8 +1,8 @@
 // The input is a template, and then perhaps its arguments as JSON.
 #include <string>
 
+#include "base/utf8.h"
 #include "engine/text/chat/prompt.h"
-#include "engine/text/utf8.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace sardine {
@@ -14,7 +14,7 @@ constexpr int64_t kSteps = 20'000;
 constexpr size_t kMemory = 1 << 20;
 
 // `mark` is in each kind of text that a request can send.
-Chat ChatWith(const std::string& mark, const Json& arguments, bool continued) {
+chat::Chat ChatWith(const std::string& mark, const Json& arguments, bool continued) {
   const Json fields = Json::Parse(Cat(R"({"name": "Ana )", mark, R"(", "reasoning": "hm )", mark,
                                       R"(", "tool_calls": [{"function": {"name": "tide", )",
                                       R"("arguments": {")", mark, R"(": [1, 2.5, null]}}}]})"),
@@ -28,12 +28,12 @@ Chat ChatWith(const std::string& mark, const Json& arguments, bool continued) {
           .arguments = arguments};
 }
 
-absl::StatusOr<Prompt> Render(const jinja::Template& parsed, const Chat& chat) {
-  const NamedToken tokens[] = {{"bos_token", "<s>"}, {"eos_token", "</s>"}};
+absl::StatusOr<chat::Prompt> Render(const jinja::Template& parsed, const chat::Chat& chat) {
+  const chat::NamedToken tokens[] = {{"bos_token", "<s>"}, {"eos_token", "</s>"}};
   jinja::Heap heap;
   heap.Step(jinja::kMaxSteps - kSteps);
   heap.Use(jinja::kMaxMemory - kMemory);
-  return RenderPrompt(parsed, chat, tokens, heap);
+  return chat::RenderPrompt(parsed, chat, tokens, heap);
 }
 
 // A message may have several lines, since a template can raise its own.
@@ -43,7 +43,7 @@ void CheckError(const absl::Status& status) {
 }
 
 // Checks the ranges, and gives the text outside them.
-std::string OwnText(const Prompt& prompt) {
+std::string OwnText(const chat::Prompt& prompt) {
   const std::string_view text = prompt.text;
   std::string own;
   size_t done = 0;
@@ -69,14 +69,14 @@ void FuzzOne(std::string_view input) {
   // An ideograph, which no filter changes, and which the input cannot foresee.
   std::string mark;
   AppendChar(0x4E00 + random() % 0x5000, mark);
-  const absl::StatusOr<Prompt> prompt = Render(*parsed, ChatWith(mark, arguments, continued));
+  const absl::StatusOr<chat::Prompt> prompt = Render(*parsed, ChatWith(mark, arguments, continued));
   if (!prompt.ok()) return CheckError(prompt.status());
   FUZZ_CHECK(IsValidUtf8(prompt->text), Quote(prompt->text));
 
   // The request's text never passes for the template's. If the template writes the mark itself, it
   // does so for a request without it too.
   if (OwnText(*prompt).find(mark) == std::string::npos) return;
-  const absl::StatusOr<Prompt> other = Render(*parsed, ChatWith("㐀", arguments, continued));
+  const absl::StatusOr<chat::Prompt> other = Render(*parsed, ChatWith("㐀", arguments, continued));
   FUZZ_CHECK(!other.ok() || other->text.find(mark) != std::string::npos, prompt->text);
 }
 

@@ -33,7 +33,7 @@ struct Folders {
 };
 
 // Each byte after the header belongs to exactly one tensor, and shapes account for their bytes.
-void CheckLayout(const TensorIndex& tensors, std::string_view file) {
+void CheckLayout(const model::TensorIndex& tensors, std::string_view file) {
   uint64_t header_bytes = 0;
   file.copy(reinterpret_cast<char*>(&header_bytes), sizeof(header_bytes));
   const int64_t start = sizeof(header_bytes) + header_bytes;
@@ -50,9 +50,10 @@ void CheckLayout(const TensorIndex& tensors, std::string_view file) {
   SARDINE_CHECK(std::all_of(owners.begin() + start, owners.end(), [](int n) { return n == 1; }));
 }
 
-absl::StatusOr<TensorIndex> ReadHeader(const std::filesystem::path& path, std::string_view file) {
+absl::StatusOr<model::TensorIndex> ReadHeader(const std::filesystem::path& path,
+                                              std::string_view file) {
   PutFile(path, file);
-  absl::StatusOr<TensorIndex> tensors = ReadSafetensorsHeader(path);
+  absl::StatusOr<model::TensorIndex> tensors = model::ReadSafetensorsHeader(path);
   CheckRefusal(tensors.status());
   if (tensors.ok()) CheckLayout(*tensors, file);
   return tensors;
@@ -69,13 +70,14 @@ int64_t DescribedSize(const absl::Status& status) {
 }
 
 // A matrix comes back as the file's own bytes, and whatever has elements can be read.
-void CheckReads(Checkpoint& checkpoint, const TensorIndex& tensors, std::string_view file) {
+void CheckReads(model::Checkpoint& checkpoint, const model::TensorIndex& tensors,
+                std::string_view file) {
   for (const auto& [name, tensor] : tensors) {
     if (!checkpoint.Has(name)) continue;
     FUZZ_CHECK(checkpoint.Equal(name, name).value(), name);
     if (tensor.dtype && tensor.bytes > 0 && tensor.shape.size() == 3) {
       const auto count = static_cast<int>(tensor.shape[0]);
-      const TensorSource last =
+      const kernels::TensorSource last =
           checkpoint.OneOf({name, tensor.shape[1]}, tensor.shape[2], count - 1, count).value();
       std::string bytes(tensor.bytes / count, '\0');
       FUZZ_CHECK(last.read(0, last.rows, bytes.data()).ok(), name);
@@ -87,7 +89,7 @@ void CheckReads(Checkpoint& checkpoint, const TensorIndex& tensors, std::string_
       FUZZ_CHECK(status.ok() == (tensor.dtype && tensor.shape.size() == 1), name);
       continue;
     }
-    const TensorSource source =
+    const kernels::TensorSource source =
         checkpoint.Stack({{{name, tensor.shape[0]}}}, tensor.shape[1]).value();
     std::string bytes(tensor.bytes, '\0');
     FUZZ_CHECK(source.read(0, source.rows, bytes.data()).ok(), name);
@@ -108,7 +110,7 @@ void FuzzOne(std::string_view input) {
 
   std::minstd_rand random = RandomFrom(input);
   std::string file = WithLength(TakePart(input));
-  absl::StatusOr<TensorIndex> tensors = ReadHeader(shard, file);
+  absl::StatusOr<model::TensorIndex> tensors = ReadHeader(shard, file);
   // Few mutations would keep the data as long as the header says, so it is made to measure.
   if (const int64_t size = DescribedSize(tensors.status()); size > 0 && size <= kMaxFileBytes) {
     while (std::ssize(file) <= size) file += static_cast<char>(random());
@@ -120,7 +122,8 @@ void FuzzOne(std::string_view input) {
 
   PutFile(single, input.empty() ? file : "");
   PutFile(folders.model / "model.safetensors.index.json", input);
-  absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(folders.model, std::nullopt);
+  absl::StatusOr<model::Checkpoint> checkpoint =
+      model::Checkpoint::Open(folders.model, std::nullopt);
   CheckRefusal(checkpoint.status());
   SARDINE_CHECK(checkpoint.ok() || !input.empty());
   if (!checkpoint.ok()) return;

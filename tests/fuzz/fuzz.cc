@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <functional>
 
-#include "engine/text/utf8.h"
+#include "base/utf8.h"
 
 namespace sardine {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
 
 namespace sardine {
 

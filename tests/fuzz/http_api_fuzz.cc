@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "absl/strings/str_split.h"
-#include "engine/text/utf8.h"
+#include "base/utf8.h"
 #include "server/http/api.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/reply_properties.h"
@@ -26,7 +26,7 @@ Json ParseReply(std::string_view text) {
 }
 
 // Holds a reply to its rules as it is made.
-class CheckedResponder final : public Responder {
+class CheckedResponder final : public http::Responder {
  public:
   // The client leaves after `patience` parts of a stream.
   explicit CheckedResponder(int64_t patience) : patience_(patience) {}
@@ -52,7 +52,7 @@ class CheckedResponder final : public Responder {
     if (last || --patience_ == 0) End(std::move(lock), last ? State::kAnswered : State::kAbandoned);
   }
 
-  void Fail(const ApiError& error) override {
+  void Fail(const http::ApiError& error) override {
     // The script has no NaN but for one token, so all else is the request's fault.
     const bool poisoned = error.message.find("not finite") != std::string::npos;
     FUZZ_CHECK(error.status / 100 == 4 || poisoned, error.ToJson());
@@ -119,18 +119,20 @@ class Server {
         {"llama", 160, TemplateWith("", "parameters", "")},
         {"mistral", 160, TemplateWith("[TOOL_CALLS][", "arguments", "")},
         {"thinker", 480, TemplateWith("", "", "<think>")}};
-    Services services;
+    service::Services services;
     for (const auto& kind : kinds) services.models.push_back(&models_.emplace_back(kind).service());
     gate_.Open(std::move(services));
   }
 
   // Returns once the request has ended and nothing is left of it. Otherwise libFuzzer times out.
-  void Serve(HttpRequest request, std::string_view reply, int64_t patience) {
+  void Serve(http::HttpRequest request, std::string_view reply, int64_t patience) {
     for (ScriptedService& model : models_) model.SetReply(reply);
     CheckedResponder responder(patience);
     std::promise<void> promise;
     const std::future<void> released = promise.get_future();
-    auto release = [promise = std::move(promise)](Responder*) mutable { promise.set_value(); };
+    auto release = [promise = std::move(promise)](http::Responder*) mutable {
+      promise.set_value();
+    };
     api_.Handle(std::move(request), {&responder, std::move(release)});
     released.wait();
     for (const ScriptedService& model : models_) {
@@ -141,9 +143,9 @@ class Server {
 
  private:
   std::deque<ScriptedService> models_;
-  ApiKeys keys_;
-  Gate gate_{keys_};
-  Api api_{gate_, [] { return ""; }};
+  net::ApiKeys keys_;
+  service::Gate gate_{keys_};
+  http::Api api_{gate_, [] { return ""; }};
 };
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/text/utf8.h"
+#include "base/utf8.h"
 #include "tests/engine/text/tiny_tokenizer.h"
 
 namespace sardine {
@@ -14,29 +14,32 @@ ScriptedService::ScriptedService(const Options& options) {
   folder.Write("tokenizer_config.json", R"({"eos_token": "</s>"})");
   if (!reranks) folder.Write("chat_template.jinja", options.chat_template);
   // Ids below 256 are bytes, and the last word ends within a character.
-  TinyTokenizer tiny = TinyTokenizer::ByteLevel({"go S", "TO", "P now", "\xF0\x9F"});
+  text::TinyTokenizer tiny = text::TinyTokenizer::ByteLevel({"go S", "TO", "P now", "\xF0\x9F"});
   facts_.generation.eos_ids = {tiny.Add("</s>"), 7};
   for (const char* marker : {"<tool_call>", "[TOOL_CALLS]", "</think>"}) tiny.Add(marker);
   tokenizer_ = tiny.Load(folder).value();
-  chat_ = ChatTemplate::Load(folder.path(), *tokenizer_, {}).value();
+  chat_ = chat::ChatTemplate::Load(folder.path(), *tokenizer_, {}).value();
 
   facts_.config.vocabulary = 300;  // Padded, as a real one is.
   facts_.config.encoder = reranks;
-  if (reranks) facts_.config.head = Head::kClassifier;
-  facts_.vectors.use = reranks ? VectorConfig::Use::kReranking : VectorConfig::Use::kEmbedding;
+  if (reranks) facts_.config.head = model::Head::kClassifier;
+  facts_.vectors.use =
+      reranks ? model::VectorConfig::Use::kReranking : model::VectorConfig::Use::kEmbedding;
   facts_.vectors.normalize = !reranks;
   facts_.vectors.prompts = {{"query", "q: "}};
   facts_.vectors.dimensions = 3;
   facts_.vectors.max_tokens = facts_.memory.context = options.context;
   // With a prefix cache, an input's path would depend on those before it.
-  const EngineOptions engine = {{.pages = reranks ? 0 : 4 * options.context / kPageTokens,
-                                 .max_sequences = 4,
-                                 .prefix_cache = false},
-                                /*batch_tokens=*/options.context,
-                                tokenizer_->size()};
-  service_ = std::make_unique<Service>(
-      ServedModel{options.name, facts_, *tokenizer_, plans_, engine, model_.forward(), chat_.get()},
-      ServiceOptions{.max_queue = 4});
+  const engine::EngineOptions engine = {
+      {.pages = reranks ? 0 : 4 * options.context / kernels::kPageTokens,
+       .max_sequences = 4,
+       .prefix_cache = false},
+      /*batch_tokens=*/options.context,
+      tokenizer_->size()};
+  service_ = std::make_unique<service::Service>(
+      service::ServedModel{options.name, facts_, *tokenizer_, plans_, engine, model_.forward(),
+                           chat_.get()},
+      service::ServiceOptions{.max_queue = 4});
 }
 
 void ScriptedService::SetReply(std::string_view reply) {
@@ -49,7 +52,7 @@ void ScriptedService::SetReply(std::string_view reply) {
 }
 
 bool ScriptedService::Idle() const {
-  const Load load = service_->GetLoad();
+  const service::Load load = service_->GetLoad();
   return load.waiting + load.scheduler.running + load.scheduler.pages_in_use == 0;
 }
 

@@ -27,15 +27,15 @@ class ScriptedService {
   // Whether nothing is left of any request.
   bool Idle() const;
 
-  Service& service() { return *service_; }
+  service::Service& service() { return *service_; }
 
  private:
-  std::unique_ptr<Tokenizer> tokenizer_;
-  std::unique_ptr<ChatTemplate> chat_;
-  ModelFacts facts_;
-  PlanCache plans_;
+  std::unique_ptr<text::Tokenizer> tokenizer_;
+  std::unique_ptr<chat::ChatTemplate> chat_;
+  engine::ModelInfo facts_;
+  kernels::plan::PlanCache plans_;
   ScriptedModel model_;
-  std::unique_ptr<Service> service_;
+  std::unique_ptr<service::Service> service_;
 };
 
 }  // namespace sardine

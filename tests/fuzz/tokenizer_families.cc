@@ -8,23 +8,23 @@
 namespace sardine {
 namespace {
 
-void AddTokens(TinyTokenizer& tiny) {
+void AddTokens(text::TinyTokenizer& tiny) {
   tiny.Add("<s>");
   tiny.Add("</s>");
   tiny.Add("<mask>", R"("special": true, "lstrip": true, "rstrip": true, "normalized": true)");
   tiny.Add("fish", R"("special": false, "single_word": true, "normalized": false)");
 }
 
-TinyTokenizer Gpt2() {
-  TinyTokenizer tiny =
-      TinyTokenizer::ByteLevel({"th", "the", " the", "  ", "    ", "aa", "aaaa", "12", "é"});
+text::TinyTokenizer Gpt2() {
+  text::TinyTokenizer tiny =
+      text::TinyTokenizer::ByteLevel({"th", "the", " the", "  ", "    ", "aa", "aaaa", "12", "é"});
   tiny.merges = R"(["t h", "th e", "Ġ the", "Ġ Ġ", "ĠĠ ĠĠ", "a a", "aa aa", "1 2", "Ã ©"])";
   AddTokens(tiny);
   return tiny;
 }
 
-TinyTokenizer Llama3() {
-  TinyTokenizer tiny = Gpt2();
+text::TinyTokenizer Llama3() {
+  text::TinyTokenizer tiny = Gpt2();
   tiny.model_options += R"(, "ignore_merges": true)";
   tiny.pre_tokenizer = R"({"type": "Sequence", "pretokenizers": [
       {"type": "Digits", "individual_digits": false},
@@ -34,22 +34,22 @@ TinyTokenizer Llama3() {
   return tiny;
 }
 
-TinyTokenizer Qwen() {
-  TinyTokenizer tiny = Llama3();
+text::TinyTokenizer Qwen() {
+  text::TinyTokenizer tiny = Llama3();
   tiny.normalizer = R"({"type": "NFC"})";
   return tiny;
 }
 
-TinyTokenizer Llama2() {
-  TinyTokenizer tiny = TinyTokenizer::SentencePiece(
+text::TinyTokenizer Llama2() {
+  text::TinyTokenizer tiny = text::TinyTokenizer::SentencePiece(
       {"▁", "t", "h", "e", "a", "th", "the", "▁the", "▁▁", "aa", "魚"});
   tiny.merges = R"([["t", "h"], ["th", "e"], ["▁", "the"], ["▁", "▁"], ["a", "a"]])";
   AddTokens(tiny);
   return tiny;
 }
 
-TinyTokenizer Bert() {
-  TinyTokenizer tiny = {
+text::TinyTokenizer Bert() {
+  text::TinyTokenizer tiny = {
       .tokens = absl::StrSplit("[UNK] [CLS] [SEP] a t the ##a ##e ##h ##aaa . ' 魚 σ s", ' '),
       .model_options = R"("type": "WordPiece", "unk_token": "[UNK]",
           "continuing_subword_prefix": "##", "max_input_chars_per_word": 40)",
@@ -63,7 +63,7 @@ TinyTokenizer Bert() {
 }
 
 // Its map turns a tab into a space, and a vertical tab into e.
-std::unique_ptr<Tokenizer> XlmRoberta() {
+std::unique_ptr<text::Tokenizer> XlmRoberta() {
   const TempDir folder;
   folder.Write("tokenizer.json", R"({
       "added_tokens": [{"id": 0, "content": "<s>", "special": true},
@@ -78,7 +78,7 @@ std::unique_ptr<Tokenizer> XlmRoberta() {
       "model": {"type": "Unigram", "unk_id": 2, "vocab": [
           ["<s>", 0], ["</s>", 0], ["<unk>", 0], ["▁", -2], ["a", -3], ["aa", -4], ["aaa", -8],
           ["t", -3], ["h", -4], ["e", -3], ["he", -5], ["▁the", -6], ["魚", -9], ["<", -9]]}})");
-  return Tokenizer::Load(folder.path()).value();
+  return text::Tokenizer::Load(folder.path()).value();
 }
 
 }  // namespace
@@ -87,7 +87,8 @@ std::vector<TokenizerFamily> TokenizerFamilies() {
   std::vector<TokenizerFamily> families;
   families.push_back({Gpt2().Build(), true});
   families.push_back({Llama3().Build(), true});
-  for (const TinyTokenizer& tiny : {Qwen(), Llama2(), Bert()}) families.push_back({tiny.Build()});
+  for (const text::TinyTokenizer& tiny : {Qwen(), Llama2(), Bert()})
+    families.push_back({tiny.Build()});
   families.push_back({XlmRoberta()});
   return families;
 }

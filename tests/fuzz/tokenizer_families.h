@@ -9,7 +9,7 @@
 namespace sardine {
 
 struct TokenizerFamily {
-  std::unique_ptr<Tokenizer> tokenizer;
+  std::unique_ptr<text::Tokenizer> tokenizer;
   // Whether decoding gives back a text that was encoded as plain.
   bool lossless = false;
 };

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/text/utf8.h"
+#include "base/utf8.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/tokenizer_families.h"
 #include "tests/fuzz/tokenizer_properties.h"
@@ -23,9 +23,9 @@ void TryFiles(std::string_view input, std::minstd_rand& random) {
     PutFile(folder.path() / name, TakePart(input));
   }
 
-  const auto loaded = Tokenizer::Load(folder.path());
+  const auto loaded = text::Tokenizer::Load(folder.path());
   if (!loaded.ok()) return CheckRefusal(loaded.status());
-  const Tokenizer& tokenizer = **loaded;
+  const text::Tokenizer& tokenizer = **loaded;
   SARDINE_CHECK(tokenizer.eos_id().value_or(-1) < tokenizer.size());
   CheckEncoding(tokenizer, text, random);
   CheckDecoding(tokenizer, text, random);
@@ -33,7 +33,7 @@ void TryFiles(std::string_view input, std::minstd_rand& random) {
 
 // Plain text gives no special token.
 void CheckNothingIsForged(const TokenizerFamily& family, std::string_view text) {
-  const ByteRange all = {0, text.size()};
+  const text::ByteRange all = {0, text.size()};
   const std::vector<int32_t> ids =
       family.tokenizer->Encode(text, {.add_special_tokens = false, .plain = {&all, 1}}).value();
   const std::string decoded = family.tokenizer->Decode(ids, /*skip_special_tokens=*/true);

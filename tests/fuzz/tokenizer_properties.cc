@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/utf8.h"
 #include "engine/text/detokenizer.h"
-#include "engine/text/utf8.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace sardine {
@@ -19,14 +19,14 @@ size_t AnyBoundary(std::string_view text, std::minstd_rand& random) {
   return ValidUtf8Prefix(text.substr(0, random() % (text.size() + 1)));
 }
 
-void CheckInRange(const Tokenizer& tokenizer, const Ids& ids) {
+void CheckInRange(const text::Tokenizer& tokenizer, const Ids& ids) {
   for (const int32_t id : ids) FUZZ_CHECK(id >= 0 && id < tokenizer.size(), id);
 }
 
 // Stopping early at a limit changes neither the verdict nor the ids that are kept.
-void CheckLimits(const Tokenizer& tokenizer, std::string_view text, const Ids& ids,
+void CheckLimits(const text::Tokenizer& tokenizer, std::string_view text, const Ids& ids,
                  std::minstd_rand& random) {
-  EncodeOptions options = {.add_special_tokens = false, .max_tokens = std::ssize(ids)};
+  text::EncodeOptions options = {.add_special_tokens = false, .max_tokens = std::ssize(ids)};
   SARDINE_CHECK(tokenizer.Encode(text, options).value() == ids);
   if (ids.empty()) return;
   options.max_tokens = random() % ids.size();
@@ -38,33 +38,33 @@ void CheckLimits(const Tokenizer& tokenizer, std::string_view text, const Ids& i
              options.max_tokens);
 }
 
-void CheckPair(const Tokenizer& tokenizer, std::string_view text, std::minstd_rand& random) {
+void CheckPair(const text::Tokenizer& tokenizer, std::string_view text, std::minstd_rand& random) {
   const size_t cut = AnyBoundary(text, random);
-  const auto encode = [&](const EncodeOptions& options) {
+  const auto encode = [&](const text::EncodeOptions& options) {
     return tokenizer.EncodePair(text.substr(0, cut), text.substr(cut), options);
   };
-  const absl::StatusOr<TokenPair> whole = encode({});
+  const absl::StatusOr<text::TokenPair> whole = encode({});
   if (!whole.ok()) return CheckRefusal(whole.status());
   CheckInRange(tokenizer, whole->ids);
   const int64_t limit = random() % (whole->ids.size() + 1);
   FUZZ_CHECK(encode({.max_tokens = limit}).ok() == (limit == std::ssize(whole->ids)), limit);
-  const absl::StatusOr<TokenPair> kept = encode({.max_tokens = limit, .truncate = true});
+  const absl::StatusOr<text::TokenPair> kept = encode({.max_tokens = limit, .truncate = true});
   if (!kept.ok()) return FUZZ_CHECK(absl::IsOutOfRange(kept.status()), kept.status().message());
   FUZZ_CHECK(std::ssize(kept->ids) == limit && kept->second_segment <= limit, limit);
 }
 
-void CheckPlain(const Tokenizer& tokenizer, std::string_view text, std::minstd_rand& random) {
+void CheckPlain(const text::Tokenizer& tokenizer, std::string_view text, std::minstd_rand& random) {
   std::vector<size_t> cuts(4);
   for (size_t& cut : cuts) cut = AnyBoundary(text, random);
   std::ranges::sort(cuts);
-  const ByteRange plain[] = {{cuts[0], cuts[1]}, {cuts[2], cuts[3]}};
+  const text::ByteRange plain[] = {{cuts[0], cuts[1]}, {cuts[2], cuts[3]}};
   const absl::StatusOr<Ids> ids = tokenizer.Encode(text, {.plain = plain});
   ids.ok() ? CheckInRange(tokenizer, *ids) : CheckRefusal(ids.status());
 }
 
-std::string Streamed(const Tokenizer& tokenizer, const Ids& ids, bool skip_special_tokens,
-                     std::shared_ptr<const StopStrings> stops) {
-  Detokenizer stream(tokenizer, {}, std::move(stops), skip_special_tokens);
+std::string Streamed(const text::Tokenizer& tokenizer, const Ids& ids, bool skip_special_tokens,
+                     std::shared_ptr<const text::StopStrings> stops) {
+  text::Detokenizer stream(tokenizer, {}, std::move(stops), skip_special_tokens);
   std::string text;
   for (size_t i = 0; i <= ids.size(); ++i) {
     const std::string delta = i < ids.size() ? stream.Push(ids[i]) : stream.Finish();
@@ -74,7 +74,7 @@ std::string Streamed(const Tokenizer& tokenizer, const Ids& ids, bool skip_speci
   return text;
 }
 
-void CheckIds(const Tokenizer& tokenizer, const Ids& ids, std::minstd_rand& random) {
+void CheckIds(const text::Tokenizer& tokenizer, const Ids& ids, std::minstd_rand& random) {
   const bool skip = random() % 2 == 0;
   const std::string whole = tokenizer.Decode(ids, skip);
   FUZZ_CHECK(IsValidUtf8(whole), Quote(whole));
@@ -88,14 +88,15 @@ void CheckIds(const Tokenizer& tokenizer, const Ids& ids, std::minstd_rand& rand
   stop.resize(ValidUtf8Prefix(stop));
   if (random() % 2 == 0) stop += 'e';  // Most often a near miss.
   if (stop.empty()) return;
-  const auto stops = std::make_shared<StopStrings>(std::span(&stop, 1));
+  const auto stops = std::make_shared<text::StopStrings>(std::span(&stop, 1));
   FUZZ_CHECK(Streamed(tokenizer, ids, skip, stops) == streamed.substr(0, streamed.find(stop)),
              Quote(stop));
 }
 
 }  // namespace
 
-void CheckEncoding(const Tokenizer& tokenizer, std::string_view text, std::minstd_rand& random) {
+void CheckEncoding(const text::Tokenizer& tokenizer, std::string_view text,
+                   std::minstd_rand& random) {
   if (!IsValidUtf8(text)) {
     SARDINE_CHECK(absl::IsInvalidArgument(tokenizer.Encode(text).status()));
     text = text.substr(0, ValidUtf8Prefix(text));
@@ -109,7 +110,8 @@ void CheckEncoding(const Tokenizer& tokenizer, std::string_view text, std::minst
   CheckIds(tokenizer, *ids, random);
 }
 
-void CheckDecoding(const Tokenizer& tokenizer, std::string_view bytes, std::minstd_rand& random) {
+void CheckDecoding(const text::Tokenizer& tokenizer, std::string_view bytes,
+                   std::minstd_rand& random) {
   Ids ids;
   // An id is a byte, or one time in four any other, from one below the first to one past the last.
   for (const char byte : bytes.substr(0, 64)) {

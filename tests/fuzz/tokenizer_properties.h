@@ -9,9 +9,11 @@
 namespace sardine {
 
 // Encodes `text`, which may be any bytes, alone and as a pair, with limits and with plain ranges.
-void CheckEncoding(const Tokenizer& tokenizer, std::string_view text, std::minstd_rand& random);
+void CheckEncoding(const text::Tokenizer& tokenizer, std::string_view text,
+                   std::minstd_rand& random);
 
 // Decodes ids that `bytes` stand for, whole and as a stream with stop strings.
-void CheckDecoding(const Tokenizer& tokenizer, std::string_view bytes, std::minstd_rand& random);
+void CheckDecoding(const text::Tokenizer& tokenizer, std::string_view bytes,
+                   std::minstd_rand& random);
 
 }  // namespace sardine

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/files/file.h"
+#include "base/file.h"
 #include "server/grpc/wire_limits.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/wire.h"
@@ -50,7 +50,7 @@ class Requests {
 absl::Status Count(const std::string& bytes, size_t cut, const pb::Descriptor& type) {
   const grpc::Slice slices[] = {bytes.substr(0, cut), bytes.substr(cut)};
   grpc::ByteBuffer buffer(slices, 2);
-  return CheckWireLimits(buffer, type);
+  return rpc::CheckWireLimits(buffer, type);
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "engine/text/utf8.h"
+#include "base/utf8.h"
 #include "server/http/cross_origin.h"
 #include "server/http/request_reader.h"
 #include "tests/fuzz/fuzz.h"
@@ -16,11 +16,11 @@ namespace sardine {
 namespace {
 
 // Small, so that inputs pass them.
-constexpr HttpLimits kLimits = {.header_bytes = 300, .body_bytes = 200};
+constexpr http::HttpLimits kLimits = {.header_bytes = 300, .body_bytes = 200};
 
 struct Reading {
   std::vector<std::string> requests;  // All that is known of each.
-  std::optional<ApiError> error;
+  std::optional<http::ApiError> error;
 };
 
 bool BreaksLine(std::string_view text) {
@@ -28,22 +28,23 @@ bool BreaksLine(std::string_view text) {
 }
 
 // What is echoed to a page stays within its field, and a page that was not named gets nothing.
-void CheckSites(const HttpRequest& header) {
-  SitePolicy sites;
-  SARDINE_CHECK(CorsFields(sites, header).empty());
-  for (const auto& error : {CheckHost(sites, header), CheckOrigin(sites, header)}) {
+void CheckSites(const http::HttpRequest& header) {
+  net::SitePolicy sites;
+  SARDINE_CHECK(http::CorsFields(sites, header).empty());
+  for (const auto& error : {http::CheckHost(sites, header), http::CheckOrigin(sites, header)}) {
     SARDINE_CHECK(!error || IsValidUtf8(error->message));
   }
   SARDINE_CHECK(sites.SetOrigins("*").ok());
-  for (const auto line : absl::StrSplit(CorsFields(sites, header), "\r\n", absl::SkipEmpty())) {
+  for (const auto line :
+       absl::StrSplit(http::CorsFields(sites, header), "\r\n", absl::SkipEmpty())) {
     const bool ours = absl::StartsWith(line, "Access-Control-") || line == "Vary: Origin";
     FUZZ_CHECK(ours && !BreaksLine(std::string(line)), line);
   }
 }
 
-std::string Describe(RequestReader& reader) {
-  const ReplyStyle style = reader.style();
-  const HttpRequest header = reader.header();
+std::string Describe(http::RequestReader& reader) {
+  const http::ReplyStyle style = reader.style();
+  const http::HttpRequest header = reader.header();
   CheckSites(header);
   // They go into logs, and the id into the reply's header.
   SARDINE_CHECK(!BreaksLine(header.method) && !BreaksLine(header.target) && !BreaksLine(header.id));
@@ -56,7 +57,7 @@ std::string Describe(RequestReader& reader) {
 template <typename Piece>
 Reading ReadAll(std::string_view bytes, Piece piece) {
   Reading reading;
-  std::optional<RequestReader> reader(std::in_place, kLimits);
+  std::optional<http::RequestReader> reader(std::in_place, kLimits);
   std::string input;
   while (true) {
     reading.error = reader->Read(input);

@@ -5,7 +5,7 @@
 
 #include "tests/support/status_matchers.h"
 
-namespace sardine {
+namespace sardine::kernels {
 
 INSTANTIATE_TEST_SUITE_P(All, BackendTest, testing::ValuesIn(AllBackends()),
                          testing::PrintToStringParamName());
@@ -71,4 +71,4 @@ testing::AssertionResult SameBits(std::span<const float> got, std::span<const fl
   return testing::AssertionSuccess();
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels

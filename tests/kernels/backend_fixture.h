@@ -11,7 +11,7 @@
 #include "kernels/backend.h"
 #include "kernels/synthetic.h"
 
-namespace sardine {
+namespace sardine::kernels {
 
 struct BackendMaker {
   std::string name;
@@ -50,4 +50,4 @@ testing::AssertionResult AllNear(const std::vector<float>& got, const std::vecto
                                  float tolerance);
 testing::AssertionResult SameBits(std::span<const float> got, std::span<const float> want);
 
-}  // namespace sardine
+}  // namespace sardine::kernels

@@ -6,13 +6,13 @@
 #include <random>
 #include <utility>
 
-#include "kernels/attention/shared_splits.h"
-#include "kernels/base/integers.h"
+#include "base/integers.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/plan/shared_splits.h"
 #include "tests/kernels/backend_fixture.h"
 #include "tests/support/tiny_model.h"
 
-namespace sardine {
+namespace sardine::kernels {
 namespace {
 
 using ::testing::ElementsAre;
@@ -33,11 +33,11 @@ TEST(SharedSplits, AreWholeSeenByEveryRowAndMayNest) {
   AddChunk(batch, 70, 3, 64);
   AddChunk(batch, 70, 5, 64);
   AddChunk(batch, 70, 1, 16);
-  EXPECT_THAT(FindSharedSplits(batch, Band::Causal(), 32, 4),
-              ElementsAre(SharedSplit{0, {0, 1, 2}}, SharedSplit{1, {0, 2}}));
-  EXPECT_THAT(FindSharedSplits(batch, Band::SlidingWindow(38), 32, 4),
-              ElementsAre(SharedSplit{1, {0, 2}}));
-  EXPECT_THAT(FindSharedSplits(batch, Band::SlidingWindow(37), 32, 4), IsEmpty());
+  EXPECT_THAT(plan::FindSharedSplits(batch, Band::Causal(), 32, 4),
+              ElementsAre(plan::SharedSplit{0, {0, 1, 2}}, plan::SharedSplit{1, {0, 2}}));
+  EXPECT_THAT(plan::FindSharedSplits(batch, Band::SlidingWindow(38), 32, 4),
+              ElementsAre(plan::SharedSplit{1, {0, 2}}));
+  EXPECT_THAT(plan::FindSharedSplits(batch, Band::SlidingWindow(37), 32, 4), IsEmpty());
 }
 
 // Page tables of two different pages, so that chance makes groups of every shape.
@@ -69,7 +69,7 @@ TEST(SharedSplits, AreWhatCheckingEveryCellFinds) {
       if (sequences.size() > 1) want.emplace_back(key[0], sequences);
     }
     Groups got;
-    for (const SharedSplit& found : FindSharedSplits(batch, mask, 32, 4)) {
+    for (const plan::SharedSplit& found : plan::FindSharedSplits(batch, mask, 32, 4)) {
       got.emplace_back(found.split, found.sequences);
     }
     std::sort(want.begin(), want.end());
@@ -90,24 +90,24 @@ class CountedAttention : public testing::Test {
   };
 
   Outcome Attend(const Batch& batch, int threads, int64_t state_bytes = 1 << 20) {
-    static const KernelSet real = SupportedKernelSets().front();
+    static const cpu::KernelSet real = cpu::SupportedKernelSets().front();
     static std::atomic<int> passes;
     static std::atomic<int> key_tiles;
-    static constexpr auto kCount = [](const PagedTask& task) {
+    static constexpr auto kCount = [](const cpu::PagedTask& task) {
       ++passes;
-      for (const KeyRun& run : task.attention.runs) key_tiles += run.tiles.size();
+      for (const plan::KeyRun& run : task.attention.runs) key_tiles += run.tiles.size();
     };
-    KernelSet counting = real;
-    counting.attend = [](const PagedTask& task) {
+    cpu::KernelSet counting = real;
+    counting.attend = [](const cpu::PagedTask& task) {
       kCount(task);
       real.attend(task);
     };
-    counting.attend_split = [](const PagedTask& task, float* states) {
+    counting.attend_split = [](const cpu::PagedTask& task, float* states) {
       kCount(task);
       real.attend_split(task, states);
     };
     ThreadPool pool(threads);
-    CpuBackend backend(real, pool, plans_);
+    cpu::CpuBackend backend(real, pool, plans_);
     const auto pages = static_cast<int>(batch.pages.size());
     const KvCache* cache = backend.AllocateKv({1, 1, 4}, pages).value();
     Batch whole_pool;
@@ -116,13 +116,13 @@ class CountedAttention : public testing::Test {
     const Rows out = backend.Allocate(batch.rows(), 12, DType::kF32).value();
     RunStep(backend, [&] { backend.RopeStore(qkv, {}, {cache}); }, whole_pool);
 
-    AttentionRunner runner(counting, pool, state_bytes);
+    cpu::AttentionRunner runner(counting, pool, state_bytes);
     runner.Prepare(batch, {3, 1, 4}, plans_);
-    runner.Run(qkv.First(batch.rows()), static_cast<const PagedKv&>(*cache), 0, out);
+    runner.Run(qkv.First(batch.rows()), static_cast<const cpu::PagedKv&>(*cache), 0, out);
     return {backend.Read(out), passes.exchange(0), key_tiles.exchange(0)};
   }
 
-  PlanCache plans_;
+  plan::PlanCache plans_;
 };
 
 TEST_F(CountedAttention, AGroupReadsItsPrefixOnceWhileItsStatesHaveRoom) {
@@ -135,7 +135,7 @@ TEST_F(CountedAttention, AGroupReadsItsPrefixOnceWhileItsStatesHaveRoom) {
     EXPECT_EQ(together.key_tiles, (threads < 4 ? 16 : 32) + 8);  // Four need more than two tasks.
     EXPECT_TRUE(SameBits(together.out, apart.out));
   }
-  const Outcome five = Attend(batch, 1, 5 * 3 * 3 * StateSize(4) * sizeof(float));
+  const Outcome five = Attend(batch, 1, 5 * 3 * 3 * cpu::StateSize(4) * sizeof(float));
   EXPECT_EQ(five.key_tiles, 16 + 5 + 3 * 17);
   EXPECT_TRUE(SameBits(five.out, apart.out));
 }
@@ -149,7 +149,7 @@ TEST_F(CountedAttention, AGroupTooLargeForOneTileTakesSeveral) {
 }
 
 TEST_F(CountedAttention, AShortChunkHasNoPlanAndIsSpreadOverThreads) {
-  for (const int queries : {1, 5, kShortChunk}) {
+  for (const int queries : {1, 5, cpu::kShortChunk}) {
     Batch batch;
     AddChunk(batch, 2050, queries);
     const Outcome spread = Attend(batch, 2);
@@ -161,22 +161,22 @@ TEST_F(CountedAttention, AShortChunkHasNoPlanAndIsSpreadOverThreads) {
   }
   EXPECT_EQ(plans_.Stats().misses, 0);
   Batch longer;
-  AddChunk(longer, 100, kShortChunk + 1);
+  AddChunk(longer, 100, cpu::kShortChunk + 1);
   Attend(longer, 2);
   EXPECT_EQ(plans_.Stats().misses, 1);
 }
 
-class RowCountingBackend : public CpuBackend {
+class RowCountingBackend : public cpu::CpuBackend {
  public:
-  using CpuBackend::CpuBackend;
+  using cpu::CpuBackend::CpuBackend;
 
   void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) override {
     ++steps;
-    CpuBackend::BeginStep(batch, attentions);
+    cpu::CpuBackend::BeginStep(batch, attentions);
   }
   void Linear(Rows in, const Matrix& matrix, Rows out) override {
     products.push_back(in.count);
-    CpuBackend::Linear(in, matrix, out);
+    cpu::CpuBackend::Linear(in, matrix, out);
   }
 
   int steps = 0;
@@ -186,12 +186,13 @@ class RowCountingBackend : public CpuBackend {
 // A layer has four products, of which the first makes its keys and values. The head comes last.
 TEST(LastLayer, GoesPastItsKeysAndValuesForWantedRowsAlone) {
   ThreadPool pool(1);
-  PlanCache plans;
-  RowCountingBackend backend(SupportedKernelSets().front(), pool, plans);
+  plan::PlanCache plans;
+  RowCountingBackend backend(cpu::SupportedKernelSets().front(), pool, plans);
   const auto model = TinyModel(0, {64, 64}, backend);
   const auto run = [&](const Batch& batch, int steps) {
-    const Draw draw = {.params = std::make_shared<SamplingParams>(), .vocabulary = kTinyVocabulary};
-    EXPECT_TRUE(model->Forward(batch, std::vector(batch.output_rows.size(), draw)).ok());
+    const SamplingRequest request = {.params = std::make_shared<SamplingParams>(),
+                                     .vocabulary = kTinyVocabulary};
+    EXPECT_TRUE(model->Forward(batch, std::vector(batch.output_rows.size(), request)).ok());
     EXPECT_EQ(std::exchange(backend.steps, 0), steps);
     return std::exchange(backend.products, {});
   };
@@ -214,4 +215,4 @@ TEST(LastLayer, GoesPastItsKeysAndValuesForWantedRowsAlone) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels

@@ -1,10 +1,10 @@
-#include "kernels/base/dtype.h"
+#include "kernels/dtype.h"
 
 #include <gtest/gtest.h>
 
 #include <cmath>
 
-namespace sardine {
+namespace sardine::kernels {
 namespace {
 
 float Wide(DType dtype, uint16_t bits) {
@@ -45,4 +45,4 @@ TEST(DType, EveryValueRoundsToNearestWithTiesToEven) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels

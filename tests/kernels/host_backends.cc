@@ -2,17 +2,17 @@
 #include "kernels/reference/reference_backend.h"
 #include "tests/kernels/backend_fixture.h"
 
-namespace sardine {
+namespace sardine::kernels {
 
 std::vector<BackendMaker> AllBackends() {
   std::vector<BackendMaker> makers;
-  const auto plans = std::make_shared<PlanCache>();
-  for (const KernelSet& kernels : SupportedKernelSets()) {
+  const auto plans = std::make_shared<plan::PlanCache>();
+  for (const cpu::KernelSet& kernels : cpu::SupportedKernelSets()) {
     makers.push_back({std::string(kernels.name),
-                      [=](int threads) { return MakeCpuBackend(kernels, threads, *plans); }});
+                      [=](int threads) { return cpu::MakeCpuBackend(kernels, threads, *plans); }});
   }
-  makers.push_back({"reference", [](int) { return MakeReferenceBackend(); }});
+  makers.push_back({"reference", [](int) { return reference::MakeReferenceBackend(); }});
   return makers;
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels

@@ -5,11 +5,11 @@
 #include <random>
 
 #include "kernels/reference/reference_backend.h"
-#include "kernels/self_check.h"
+#include "kernels/reference/self_check.h"
 #include "tests/kernels/backend_fixture.h"
 #include "tests/support/status_matchers.h"
 
-namespace sardine {
+namespace sardine::kernels {
 namespace {
 
 constexpr std::array kTypes = {DType::kF32, DType::kF16, DType::kBf16};
@@ -52,7 +52,8 @@ TEST_P(BackendTest, LinearMatchesTheReferenceOnRandomShapes) {
     MatrixSource source = RandomMatrix(outputs, inputs, dtype, random() % 2, random() % 2, round);
     source.activation = static_cast<Activation>(round % 5);
     const std::vector<float> in = Rounded(RandomFloats(rows * inputs, 1000 + round), operands);
-    ASSERT_TRUE(AllNear(Linear(*backend, source, in), Linear(*MakeReferenceBackend(), source, in),
+    ASSERT_TRUE(AllNear(Linear(*backend, source, in),
+                        Linear(*reference::MakeReferenceBackend(), source, in),
                         ProductTolerance(operands)))
         << rows << " x " << inputs << " x " << outputs << ", round " << round;
   }
@@ -105,7 +106,7 @@ TEST_P(BackendTest, ExpertsMatchTheReferenceAndARowHasTheSameBitsAlone) {
     const std::vector<float> in = Rounded(RandomFloats(rows * kWidth, 1), operands);
     const std::vector<float> scores = RandomFloats(rows * count, 2, 2);
     const std::vector<float> got = Mix(*Make(3), source, in, scores);
-    EXPECT_TRUE(AllNear(got, Mix(*MakeReferenceBackend(), source, in, scores),
+    EXPECT_TRUE(AllNear(got, Mix(*reference::MakeReferenceBackend(), source, in, scores),
                         ProductTolerance(operands) + RoundingOf(operands)));
     EXPECT_TRUE(SameBits(
         Mix(*Make(1), source, {in.end() - kWidth, in.end()}, {scores.end() - count, scores.end()}),
@@ -209,7 +210,7 @@ TEST_P(BackendTest, AddNormOfWideRowsIntoOperands) {
     for (const bool centered : {false, true}) {
       const float long_sums = centered ? 2 : 1;  // Each adds its own error.
       EXPECT_TRUE(AllNear(run(*backend, width, centered),
-                          run(*MakeReferenceBackend(), width, centered),
+                          run(*reference::MakeReferenceBackend(), width, centered),
                           long_sums * 1e-6F + RoundingOf(backend->OperandType())));
     }
   }
@@ -217,14 +218,14 @@ TEST_P(BackendTest, AddNormOfWideRowsIntoOperands) {
 
 TEST_P(BackendTest, PassesTheSelfCheck) {
   const std::vector<DType>& kv_types = GetParam().kv_types;
-  EXPECT_OK(SelfCheck(*Make(), {.kv_types = kv_types}));
+  EXPECT_OK(reference::SelfCheck(*Make(), {.kv_types = kv_types}));
   for (const auto& [group, dim] :
        {std::pair(1, 32), {3, 64}, {1, 96}, {7, 128}, {16, 128}, {2, 256}}) {
-    EXPECT_OK(SelfCheck(
+    EXPECT_OK(reference::SelfCheck(
         *Make(1),
         {.queries = 2 + 128 / group, .group = group, .head_dim = dim, .kv_types = kv_types}));
   }
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels

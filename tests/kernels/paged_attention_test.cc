@@ -4,11 +4,11 @@
 #include <numeric>
 #include <random>
 
-#include "kernels/base/integers.h"
+#include "base/integers.h"
 #include "kernels/reference/reference_backend.h"
 #include "tests/kernels/backend_fixture.h"
 
-namespace sardine {
+namespace sardine::kernels {
 namespace {
 
 using Outputs = std::vector<std::vector<float>>;  // By sequence.
@@ -116,7 +116,7 @@ float Tolerance(const Backend& backend, const Case& c) {
 
 void ExpectAsTheReference(const std::shared_ptr<Backend>& backend, const Case& c) {
   const Outputs got = Attend(backend, c);
-  const Outputs want = Attend(MakeReferenceBackend(), c);
+  const Outputs want = Attend(reference::MakeReferenceBackend(), c);
   for (size_t i = 0; i < want.size(); ++i) {
     EXPECT_TRUE(AllNear(got[i], want[i], Tolerance(*backend, c))) << "sequence " << i;
   }
@@ -320,7 +320,7 @@ TEST_P(BackendTest, QueriesAreNormedAndRotatedInPlace) {
   for (const auto& [dim, rotated] :
        {std::pair(2, 2), {6, 6}, {80, 80}, {256, 256}, {128, 96}, {12, 2}, {64, 0}}) {
     EXPECT_TRUE(AllNear(queries(*backend, dim, rotated),
-                        queries(*MakeReferenceBackend(), dim, rotated),
+                        queries(*reference::MakeReferenceBackend(), dim, rotated),
                         1e-6F + RoundingOf(backend->OperandType())));
   }
 }
@@ -398,4 +398,4 @@ TEST_P(BackendTest, OffsetsIntoThePoolHave64Bits) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels

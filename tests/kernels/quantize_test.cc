@@ -10,7 +10,7 @@
 #include "kernels/quantize_inputs.h"
 #include "kernels/synthetic.h"
 
-namespace sardine {
+namespace sardine::kernels {
 namespace {
 
 // A bell curve with long tails, at any scale.
@@ -95,4 +95,4 @@ TEST(QuantizeInputs, IsWithinHalfAStepAndEachSetFitsIn16Bits) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels

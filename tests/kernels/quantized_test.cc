@@ -4,11 +4,11 @@
 #include <random>
 
 #include "kernels/reference/reference_backend.h"
-#include "kernels/self_check.h"
+#include "kernels/reference/self_check.h"
 #include "tests/kernels/backend_fixture.h"
 #include "tests/support/status_matchers.h"
 
-namespace sardine {
+namespace sardine::kernels {
 namespace {
 
 constexpr std::array kQuantizations = {Quantization::kInt8, Quantization::kInt4};
@@ -20,7 +20,8 @@ class QuantizedTest : public BackendTest {
   static bool RoundsInputs() { return Make(1)->OperandType() == DType::kF32; }
 
   static std::vector<float> Expected(const MatrixSource& source, const std::vector<float>& in) {
-    return Linear(*MakeReferenceBackend(), RoundsInputs() ? source : Widened(source), in);
+    return Linear(*reference::MakeReferenceBackend(), RoundsInputs() ? source : Widened(source),
+                  in);
   }
 };
 
@@ -175,11 +176,11 @@ TEST_P(QuantizedTest, AFailedReadFailsTheLoad) {
 }
 
 TEST_P(QuantizedTest, PassesTheSelfCheck) {
-  EXPECT_OK(SelfCheck(*Make(), {.kv_types = {}, .quantization = Quantization::kInt4}));
+  EXPECT_OK(reference::SelfCheck(*Make(), {.kv_types = {}, .quantization = Quantization::kInt4}));
 }
 
 INSTANTIATE_TEST_SUITE_P(All, QuantizedTest, testing::ValuesIn(AllBackends()),
                          testing::PrintToStringParamName());
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels

@@ -8,25 +8,26 @@
 #include "kernels/reference/reference_sampler.h"
 #include "tests/kernels/backend_fixture.h"
 
-namespace sardine {
+namespace sardine::kernels {
 namespace {
 
 using ::testing::ElementsAre;
 
-Draw DrawWith(const SamplingParams& params, int vocabulary, int position = 0) {
+SamplingRequest DrawWith(const SamplingParams& params, int vocabulary, int position = 0) {
   return {.params = std::make_shared<SamplingParams>(params),
           .position = position,
           .vocabulary = vocabulary};
 }
 
 // Each draw is from the same logits.
-std::vector<Sampled> Sample(Backend& backend, const std::vector<float>& logits,
-                            const std::vector<Draw>& draws) {
+std::vector<SampledToken> Sample(Backend& backend, const std::vector<float>& logits,
+                                 const std::vector<SamplingRequest>& requests) {
   std::vector<float> rows;
-  for (size_t i = 0; i < draws.size(); ++i) rows.insert(rows.end(), logits.begin(), logits.end());
-  std::vector<Sampled> results(draws.size());
+  for (size_t i = 0; i < requests.size(); ++i)
+    rows.insert(rows.end(), logits.begin(), logits.end());
+  std::vector<SampledToken> results(requests.size());
   const Rows all = RowsOf(backend, rows, static_cast<int>(logits.size()));
-  RunStep(backend, [&] { backend.Sample(all, draws, results); });
+  RunStep(backend, [&] { backend.Sample(all, requests, results); });
   return results;
 }
 
@@ -34,13 +35,14 @@ std::vector<Sampled> Sample(Backend& backend, const std::vector<float>& logits,
 // reference makes all the draws, and the backend must agree with it on the first of them.
 std::vector<float> Shares(Backend& backend, const SamplingParams& params) {
   constexpr int kDraws = 20000;
-  std::vector<Draw> draws(kDraws, DrawWith(params, 4));
-  for (int i = 0; i < kDraws; ++i) draws[i].position = i;
+  std::vector<SamplingRequest> requests(kDraws, DrawWith(params, 4));
+  for (int i = 0; i < kDraws; ++i) requests[i].position = i;
   const std::vector<float> logits = {0, std::log(4.0F), std::log(2.0F), std::log(3.0F)};
-  const std::vector<Sampled> first = Sample(backend, logits, {draws.begin(), draws.begin() + 300});
+  const std::vector<SampledToken> first =
+      Sample(backend, logits, {requests.begin(), requests.begin() + 300});
   std::vector<float> shares(4);
-  for (size_t i = 0; i < draws.size(); ++i) {
-    const int32_t token = ReferenceSample(logits, draws[i]).token;
+  for (size_t i = 0; i < requests.size(); ++i) {
+    const int32_t token = reference::ReferenceSample(logits, requests[i]).token;
     if (i < first.size()) {
       EXPECT_EQ(first[i].token, token);
     }
@@ -57,7 +59,7 @@ TEST(Philox, KnownAnswers) {
 }
 
 TEST(Sampling, TheSeedTheChoiceAndThePositionEachChangeTheNumber) {
-  Draw other_choice = DrawWith({}, 1);
+  SamplingRequest other_choice = DrawWith({}, 1);
   other_choice.choice = 1;
   const std::set<double> numbers = {UniformOf(DrawWith({}, 1)), UniformOf(DrawWith({.seed = 1}, 1)),
                                     UniformOf(DrawWith({.seed = uint64_t{1} << 40}, 1)),
@@ -66,13 +68,13 @@ TEST(Sampling, TheSeedTheChoiceAndThePositionEachChangeTheNumber) {
 }
 
 std::vector<float> Adjusted(const SamplingParams& params, bool may_stop = true) {
-  Draw draw = DrawWith(params, 5);
-  draw.history = {0, 0, 0, 1, 1, 2, 2, 3};
-  draw.prompt_length = 3;
-  draw.may_stop = may_stop;
+  SamplingRequest request = DrawWith(params, 5);
+  request.history = {0, 0, 0, 1, 1, 2, 2, 3};
+  request.prompt_length = 3;
+  request.may_stop = may_stop;
   std::vector<float> logits = {4, 4, -4, 4, 4};
-  EXPECT_TRUE(AdjustsLogits(draw));
-  AdjustLogits(draw, logits);
+  EXPECT_TRUE(AdjustsLogits(request));
+  AdjustLogits(request, logits);
   return logits;
 }
 
@@ -115,39 +117,39 @@ TEST_P(BackendTest, SamplingMatchesTheReferenceOnRandomSettings) {
     if (round % 3 == 0) {  // Many ties.
       for (float& logit : logits) logit = std::round(logit);
     }
-    std::vector<Draw> draws;
+    std::vector<SamplingRequest> requests;
     for (int i = 0; i < (round < 2 ? 8 : 20); ++i) {
-      Draw& draw =
-          draws.emplace_back(DrawWith({.temperature = pick({0, 0.3F, 1, 2}),
-                                       .top_k = static_cast<int32_t>(pick({0, 0, 1, 40})),
-                                       .top_p = pick({1, 1, 0.937F, 0.213F}),
-                                       .min_p = pick({0, 0, 0.05F}),
-                                       .repetition_penalty = pick({1, 1.3F}),
-                                       .frequency_penalty = pick({0, -1}),
-                                       .presence_penalty = pick({0, 0.5F}),
-                                       .logit_bias = {{5, pick({0, 6})}, {size - 1, pick({0, 9})}},
-                                       .stop_ids = {9, size - 1},
-                                       .seed = random(),
-                                       .top_logprobs = static_cast<int32_t>(pick({-1, 0, 20}))},
-                                      size - round % 2));
-      draw.history = {1, 7, 5, 5, 9, 1};
-      draw.prompt_length = 2;
-      draw.may_stop = i % 3 != 0;
+      SamplingRequest& request = requests.emplace_back(
+          DrawWith({.temperature = pick({0, 0.3F, 1, 2}),
+                    .top_k = static_cast<int32_t>(pick({0, 0, 1, 40})),
+                    .top_p = pick({1, 1, 0.937F, 0.213F}),
+                    .min_p = pick({0, 0, 0.05F}),
+                    .repetition_penalty = pick({1, 1.3F}),
+                    .frequency_penalty = pick({0, -1}),
+                    .presence_penalty = pick({0, 0.5F}),
+                    .logit_bias = {{5, pick({0, 6})}, {size - 1, pick({0, 9})}},
+                    .stop_ids = {9, size - 1},
+                    .seed = random(),
+                    .top_logprobs = static_cast<int32_t>(pick({-1, 0, 20}))},
+                   size - round % 2));
+      request.history = {1, 7, 5, 5, 9, 1};
+      request.prompt_length = 2;
+      request.may_stop = i % 3 != 0;
       if (i % 4 == 2) {  // From a handful of tokens to most, and shorter than the vocabulary.
         TokenMask mask(size / 32 + round % 2);
         for (uint32_t& word : mask)
           word = random() % (i == 2 ? mask.size() : 2) == 0 ? random() : 0;
         mask.at(0) = i == 6 ? ~0U : 3;
-        draw.allowed = std::make_shared<TokenMask>(std::move(mask));
+        request.allowed = std::make_shared<TokenMask>(std::move(mask));
       }
       if (i % 4 == 1) {  // As most requests are, with nothing to adjust.
-        const SamplingParams& p = *draw.params;
-        draw = DrawWith({p.temperature, p.top_k, p.top_p, p.min_p}, draw.vocabulary, i);
+        const SamplingParams& p = *request.params;
+        request = DrawWith({p.temperature, p.top_k, p.top_p, p.min_p}, request.vocabulary, i);
       }
     }
-    const std::vector<Sampled> got = Sample(*Make(), logits, draws);
-    for (size_t i = 0; i < draws.size(); ++i) {
-      const Sampled want = ReferenceSample(logits, draws[i]);
+    const std::vector<SampledToken> got = Sample(*Make(), logits, requests);
+    for (size_t i = 0; i < requests.size(); ++i) {
+      const SampledToken want = reference::ReferenceSample(logits, requests[i]);
       ASSERT_EQ(got[i].token, want.token) << "round " << round << ", draw " << i;
       ASSERT_NEAR(got[i].logprob, want.logprob, 1e-5);
       ASSERT_EQ(got[i].top.size(), want.top.size());
@@ -164,13 +166,14 @@ TEST_P(BackendTest, TopPSplitsATieByIdInALargeVocabulary) {
   for (const int tied : {3, 300, 3000}) {
     std::vector<float> logits(3001, -30);
     for (int i = 0; i < tied; ++i) logits[3000 - i * (3000 / tied)] = 0;
-    std::vector<Draw> draws;
+    std::vector<SamplingRequest> requests;
     for (const float top_p : {0.0F, 0.4001F, 0.9001F}) {
-      for (int i = 0; i < 4; ++i) draws.push_back(DrawWith({.top_p = top_p}, 3001, i));
+      for (int i = 0; i < 4; ++i) requests.push_back(DrawWith({.top_p = top_p}, 3001, i));
     }
-    const std::vector<Sampled> got = Sample(*Make(), logits, draws);
-    for (size_t i = 0; i < draws.size(); ++i) {
-      EXPECT_EQ(got[i].token, ReferenceSample(logits, draws[i]).token) << tied << " tied, " << i;
+    const std::vector<SampledToken> got = Sample(*Make(), logits, requests);
+    for (size_t i = 0; i < requests.size(); ++i) {
+      EXPECT_EQ(got[i].token, reference::ReferenceSample(logits, requests[i]).token)
+          << tied << " tied, " << i;
     }
   }
 }
@@ -179,7 +182,7 @@ TEST_P(BackendTest, ATokenWithoutTextIsNeverDrawnOrListed) {
   std::vector<float> logits(320);
   logits[310] = 9;
   logits[5] = 1;
-  const Sampled got =
+  const SampledToken got =
       Sample(*Make(), logits, {DrawWith({.temperature = 0, .top_logprobs = 1}, 300)})[0];
   EXPECT_EQ(got.token, 5);
   EXPECT_EQ(got.top.at(0).token, 5);
@@ -189,17 +192,17 @@ TEST_P(BackendTest, ATokenWithoutTextIsNeverDrawnOrListed) {
 TEST_P(BackendTest, OnlyAllowedTokensAreDrawnAndLogprobsAreThoseOfTheModel) {
   std::vector<float> logits(70);
   logits[5] = logits[69] = 9;
-  std::vector<Draw> draws;
+  std::vector<SamplingRequest> requests;
   for (int i = 0; i < 24; ++i) {
-    draws.push_back(DrawWith({.top_k = i % 2 * 40, .top_logprobs = 1}, 70, i));
-    draws.back().allowed = std::make_shared<TokenMask>(TokenMask{1U << 31, 1U << 2});
+    requests.push_back(DrawWith({.top_k = i % 2 * 40, .top_logprobs = 1}, 70, i));
+    requests.back().allowed = std::make_shared<TokenMask>(TokenMask{1U << 31, 1U << 2});
   }
-  draws.back().allowed = std::make_shared<TokenMask>();
-  std::vector<Sampled> got = Sample(*Make(), logits, draws);
+  requests.back().allowed = std::make_shared<TokenMask>();
+  std::vector<SampledToken> got = Sample(*Make(), logits, requests);
   EXPECT_EQ(got.back().token, kNoToken);
   got.pop_back();
   std::set<int32_t> tokens;
-  for (const Sampled& sampled : got) {
+  for (const SampledToken& sampled : got) {
     tokens.insert(sampled.token);
     EXPECT_NEAR(sampled.logprob, -std::log(68 + 2 * std::exp(9)), 1e-5);
     EXPECT_EQ(sampled.top.at(0).token, 5);
@@ -215,26 +218,26 @@ TEST_P(BackendTest, NothingIsDrawnFromBadLogitsOrWhenAllIsForbidden) {
       EXPECT_EQ(Sample(*Make(), logits, {DrawWith({}, 37)})[0].token, kNoToken);
     }
   }
-  Draw draw = DrawWith({.stop_ids = {0, 1}}, 2);
-  draw.may_stop = false;
-  EXPECT_EQ(Sample(*Make(), {1, 2}, {draw})[0].token, kNoToken);
+  SamplingRequest request = DrawWith({.stop_ids = {0, 1}}, 2);
+  request.may_stop = false;
+  EXPECT_EQ(Sample(*Make(), {1, 2}, {request})[0].token, kNoToken);
 }
 
 // Token 3 has a logit and no text. The settings would all turn a draw away from the others.
 TEST_P(BackendTest, AGivenTokenIsScoredWithTheBitsThatADrawWouldGiveIt) {
   const std::vector<float> logits = {0, std::log(4.0F), std::log(2.0F), std::log(3.0F)};
-  std::vector<Draw> draws(
+  std::vector<SamplingRequest> requests(
       4, DrawWith({.temperature = 0, .logit_bias = {{2, 50}}, .top_logprobs = 1}, 3));
-  draws[1].given = 2;
-  draws[2].given = 0;
-  draws[3].given = 3;
-  const std::vector<Sampled> got = Sample(*Make(), logits, draws);
+  requests[1].given = 2;
+  requests[2].given = 0;
+  requests[3].given = 3;
+  const std::vector<SampledToken> got = Sample(*Make(), logits, requests);
   EXPECT_EQ(got[1], got[0]);
   EXPECT_EQ(std::pair(got[2].token, got[3].token), std::pair(0, 3));
   EXPECT_TRUE(AllNear({got[2].logprob, got[3].logprob}, {std::log(0.1F), std::log(0.3F)}, 1e-6F));
   EXPECT_EQ(got[3].top, got[0].top);
-  EXPECT_EQ(Sample(*Make(), {0, NAN, 0, 0}, {draws[1]})[0].token, kNoToken);
+  EXPECT_EQ(Sample(*Make(), {0, NAN, 0, 0}, {requests[1]})[0].token, kNoToken);
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels

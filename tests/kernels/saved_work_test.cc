@@ -5,7 +5,7 @@
 #include "tests/kernels/backend_fixture.h"
 #include "tests/support/tiny_model.h"
 
-namespace sardine {
+namespace sardine::kernels {
 namespace {
 
 struct Text {
@@ -46,10 +46,11 @@ class Texts {
 
   // The logits of each output row, and then the pooled vectors.
   std::vector<std::vector<float>> Run(const Batch& batch) {
-    const Draw draw = {.params = std::make_shared<SamplingParams>(), .vocabulary = kTinyVocabulary};
-    const std::vector<Draw> draws(batch.output_rows.size(), draw);
-    std::vector<std::vector<float>> rows = model_->Forward(batch, draws).value().vectors;
-    for (int row = 0; row < std::ssize(draws); ++row) {
+    const SamplingRequest request = {.params = std::make_shared<SamplingParams>(),
+                                     .vocabulary = kTinyVocabulary};
+    const std::vector<SamplingRequest> requests(batch.output_rows.size(), request);
+    std::vector<std::vector<float>> rows = model_->Forward(batch, requests).value().vectors;
+    for (int row = 0; row < std::ssize(requests); ++row) {
       rows.insert(rows.begin() + row, backend_.Read(model_->logits().Slice(row, 1)));
     }
     return rows;
@@ -57,7 +58,7 @@ class Texts {
 
  private:
   Backend& backend_;
-  std::unique_ptr<Model> model_;
+  std::unique_ptr<model::Model> model_;
   std::mt19937 random_;
   int32_t next_page_ = 0;
 };
@@ -114,4 +115,4 @@ TEST_P(BackendTest, WantedRowsHaveTheSameBitsWhenTheOthersStopEarly) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels

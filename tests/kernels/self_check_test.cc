@@ -1,55 +1,57 @@
-#include "kernels/self_check.h"
+#include "kernels/reference/self_check.h"
 
 #include <cmath>
 
 #include "kernels/cpu/cpu_backend.h"
 #include "tests/support/status_matchers.h"
 
-namespace sardine {
+namespace sardine::kernels {
 namespace {
 
 using ::testing::HasSubstr;
 
-std::string SelfCheckWith(const std::function<void(KernelSet&)>& damage,
-                          const SelfCheckSizes& sizes = {}) {
-  KernelSet kernels = SupportedKernelSets().front();
+std::string SelfCheckWith(const std::function<void(cpu::KernelSet&)>& damage,
+                          const reference::SelfCheckSizes& sizes = {}) {
+  cpu::KernelSet kernels = cpu::SupportedKernelSets().front();
   damage(kernels);
-  PlanCache plans;
-  return ErrorOf(SelfCheck(*MakeCpuBackend(kernels, 1, plans), sizes));
+  plan::PlanCache plans;
+  return ErrorOf(reference::SelfCheck(*cpu::MakeCpuBackend(kernels, 1, plans), sizes));
 }
 
 TEST(SelfCheck, NamesAKernelThatIsWrong) {
-  EXPECT_THAT(SelfCheckWith([](KernelSet& k) { k.matmul = [](const MatmulTask&) {}; }),
+  EXPECT_THAT(SelfCheckWith([](cpu::KernelSet& k) { k.matmul = [](const cpu::MatmulTask&) {}; }),
               HasSubstr("linear in f32 gives 0 where"));
-  EXPECT_THAT(
-      SelfCheckWith([](KernelSet& k) { k.rope_store = [](const RopeStoreTask&) { return true; }; }),
-      HasSubstr("attention over f32"));
-  EXPECT_THAT(SelfCheckWith([](KernelSet& k) {
+  EXPECT_THAT(SelfCheckWith([](cpu::KernelSet& k) {
+                k.rope_store = [](const cpu::RopeStoreTask&) { return true; };
+              }),
+              HasSubstr("attention over f32"));
+  EXPECT_THAT(SelfCheckWith([](cpu::KernelSet& k) {
                 k.add_norm = [](float*, const float*, const Norm&, float* out) { *out = NAN; };
               }),
               HasSubstr("add and norm gives nan"));
 }
 
 TEST(SelfCheck, CoversTheQuantizedProductsThatAreInUse) {
-  const auto in_int4 = [](KernelSet& k) {
-    k.integer.multiply = [](const IntegerTask& task) {
-      SupportedKernelSets().front().integer.multiply(task);
+  const auto in_int4 = [](cpu::KernelSet& k) {
+    k.integer.multiply = [](const cpu::IntegerTask& task) {
+      cpu::SupportedKernelSets().front().integer.multiply(task);
       if (task.shape.quantization == Quantization::kInt4) *task.sums += 1;
     };
   };
   EXPECT_EQ(SelfCheckWith(in_int4, {.quantization = Quantization::kInt8}),
-            SelfCheckWith([](KernelSet&) {}));
+            SelfCheckWith([](cpu::KernelSet&) {}));
   EXPECT_THAT(SelfCheckWith(in_int4, {.quantization = Quantization::kInt4}),
               HasSubstr("linear in int4"));
-  EXPECT_THAT(SelfCheckWith([](KernelSet& k) { k.integer.multiply = [](const IntegerTask&) {}; },
-                            {.quantization = Quantization::kInt4}),
-              HasSubstr("linear in int8"));
+  EXPECT_THAT(
+      SelfCheckWith([](cpu::KernelSet& k) { k.integer.multiply = [](const cpu::IntegerTask&) {}; },
+                    {.quantization = Quantization::kInt4}),
+      HasSubstr("linear in int8"));
 }
 
 TEST(SelfCheck, NoticesOneBitThatDependsOnTheBatch) {
-  EXPECT_THAT(SelfCheckWith([](KernelSet& k) {
-                k.matmul = [](const MatmulTask& task) {
-                  SupportedKernelSets().front().matmul(task);
+  EXPECT_THAT(SelfCheckWith([](cpu::KernelSet& k) {
+                k.matmul = [](const cpu::MatmulTask& task) {
+                  cpu::SupportedKernelSets().front().matmul(task);
                   if (task.in.count == 1) *task.out[0] = std::nextafter(*task.out[0], 9.0F);
                 };
               }),
@@ -57,4 +59,4 @@ TEST(SelfCheck, NoticesOneBitThatDependsOnTheBatch) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels

@@ -38,33 +38,35 @@ class ScriptedModel {
     return started_;
   }
 
-  Executor::Forward forward() {
-    return [this](const Batch& batch, std::span<const Draw> draws) -> Executor::Result {
+  engine::Executor::Forward forward() {
+    return [this](const kernels::Batch& batch,
+                  std::span<const kernels::SamplingRequest> requests) -> engine::Executor::Result {
       std::unique_lock lock(mutex_);
       ++started_;
       changed_.wait(lock, [&] { return started_ <= allowed_; });
       if (!status_.ok()) return status_;
-      StepOutput output;
-      for (size_t i = 0; i < draws.size(); ++i) {
-        const int32_t token = Preferred(draws[i], batch.tokens[batch.output_rows[i]]);
-        std::vector<float> logits(draws[i].vocabulary, token == kNoToken ? NAN : 0);
-        if (token != kNoToken) logits[token] = 50;
-        output.sampled.push_back(ReferenceSample(logits, draws[i]));
+      kernels::ModelOutput output;
+      for (size_t i = 0; i < requests.size(); ++i) {
+        const int32_t token = Preferred(requests[i], batch.tokens[batch.output_rows[i]]);
+        std::vector<float> logits(requests[i].vocabulary, token == kernels::kNoToken ? NAN : 0);
+        if (token != kernels::kNoToken) logits[token] = 50;
+        output.sampled.push_back(kernels::reference::ReferenceSample(logits, requests[i]));
       }
-      for (const Range rows : batch.pooled) output.vectors.push_back(VectorOf(batch, rows));
+      for (const kernels::Range rows : batch.pooled)
+        output.vectors.push_back(VectorOf(batch, rows));
       return output;
     };
   }
 
  private:
-  int32_t Preferred(const Draw& draw, int32_t before) const {
-    if (draw.given != kNoToken)
-      return before == kPoison ? kNoToken : (before + 1) % draw.vocabulary;
-    const size_t index = draw.position - draw.prompt_length;
+  int32_t Preferred(const kernels::SamplingRequest& request, int32_t before) const {
+    if (request.given != kernels::kNoToken)
+      return before == kPoison ? kernels::kNoToken : (before + 1) % request.vocabulary;
+    const size_t index = request.position - request.prompt_length;
     return script_[std::min(index, script_.size() - 1)];
   }
 
-  static std::vector<float> VectorOf(const Batch& batch, Range rows) {
+  static std::vector<float> VectorOf(const kernels::Batch& batch, kernels::Range rows) {
     const int32_t last = batch.tokens[rows.end - 1];
     const auto types = batch.segments.begin();
     return {last == kPoison ? NAN : static_cast<float>(last),

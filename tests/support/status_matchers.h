@@ -6,7 +6,7 @@
 
 #include <string>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 
 namespace sardine {
 

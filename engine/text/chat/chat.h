@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "engine/files/json.h"
+#include "base/json.h"
 #include "engine/text/encoding.h"
 
-namespace sardine {
+namespace sardine::chat {
 
 // A function that the model may ask for.
 struct Tool {
@@ -46,7 +46,7 @@ struct Chat {
 // A conversation as text.
 struct Prompt {
   std::string text;
-  std::vector<ByteRange> typed;  // The bytes that came from the request. Sorted and disjoint.
+  std::vector<text::ByteRange> typed;  // The bytes that came from the request. Sorted and disjoint.
 };
 
-}  // namespace sardine
+}  // namespace sardine::chat

@@ -1,14 +1,14 @@
 #include "engine/text/chat/chat_template.h"
 
-#include "engine/files/file.h"
+#include "base/file.h"
+#include "base/status.h"
 #include "engine/text/chat/prompt.h"
 #include "engine/text/template_files.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::chat {
 
 struct ChatTemplate::State {
-  const Tokenizer& tokenizer;
+  const text::Tokenizer& tokenizer;
   bool allow_special_tokens;
   absl::StatusOr<jinja::Template> parsed;
   std::string source;
@@ -19,7 +19,8 @@ namespace {
 
 absl::StatusOr<jinja::Template> Parse(std::string_view source) {
   if (source.empty()) return Invalid("it is empty");
-  if (source.size() > kMaxTemplateBytes) return Invalid("it is over ", kMaxTemplateBytes, " bytes");
+  if (source.size() > text::kMaxTemplateBytes)
+    return Invalid("it is over ", text::kMaxTemplateBytes, " bytes");
   return jinja::Template::Parse(source);
 }
 
@@ -28,19 +29,20 @@ absl::Status Unusable(std::string_view which, const absl::Status& why) {
       Cat("the model's ", which, " cannot be used: ", why.message()));
 }
 
-absl::StatusOr<TemplateSources> OperatorsSource(const std::filesystem::path& file) {
-  ASSIGN_OR_RETURN(std::string source, ReadFile(file, kMaxTemplateBytes));
-  return TemplateSources{.usual = std::move(source)};
+absl::StatusOr<text::TemplateSources> OperatorsSource(const std::filesystem::path& file) {
+  ASSIGN_OR_RETURN(std::string source, ReadFile(file, text::kMaxTemplateBytes));
+  return text::TemplateSources{.usual = std::move(source)};
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(
-    const std::filesystem::path& folder, const Tokenizer& tokenizer, const ChatOptions& options) {
+    const std::filesystem::path& folder, const text::Tokenizer& tokenizer,
+    const ChatOptions& options) {
   const std::filesystem::path& file = options.template_file;
-  const absl::StatusOr<TemplateSources> read =
-      file.empty() ? TemplateSources::Read(folder) : OperatorsSource(file);
-  TemplateSources sources = read.value_or(TemplateSources());
+  const absl::StatusOr<text::TemplateSources> read =
+      file.empty() ? text::TemplateSources::Read(folder) : OperatorsSource(file);
+  text::TemplateSources sources = read.value_or(text::TemplateSources());
   absl::StatusOr<jinja::Template> parsed = read.ok() ? Parse(sources.usual) : read.status();
   if (!file.empty()) {
     RETURN_IF_ERROR(read.status());
@@ -80,7 +82,7 @@ absl::StatusOr<Prompt> ChatTemplate::Render(const Chat& chat,
 absl::StatusOr<std::vector<int32_t>> ChatTemplate::Tokenize(
     const Prompt& prompt, int64_t max_tokens, const std::atomic<bool>* cancelled) const {
   // The template writes BOS itself, if the model wants it.
-  EncodeOptions options = {
+  text::EncodeOptions options = {
       .add_special_tokens = false, .max_tokens = max_tokens, .cancelled = cancelled};
   if (!state_->allow_special_tokens) options.plain = prompt.typed;
   return state_->tokenizer.Encode(prompt.text, options);
@@ -92,4 +94,4 @@ absl::StatusOr<std::vector<int32_t>> ChatTemplate::Encode(
   return Tokenize(prompt, max_tokens, cancelled);
 }
 
-}  // namespace sardine
+}  // namespace sardine::chat

@@ -12,7 +12,7 @@
 #include "engine/text/chat/chat.h"
 #include "engine/text/tokenizer.h"
 
-namespace sardine {
+namespace sardine::chat {
 
 struct ChatOptions {
   std::filesystem::path template_file;  // In place of the model's. Empty for none.
@@ -25,7 +25,7 @@ class ChatTemplate {
   // A fault in `template_file` is an error. A model with no template, or with one that we cannot
   // read, loads: it can still complete text. The tokenizer must outlive the result.
   static absl::StatusOr<std::unique_ptr<ChatTemplate>> Load(const std::filesystem::path& folder,
-                                                            const Tokenizer& tokenizer,
+                                                            const text::Tokenizer& tokenizer,
                                                             const ChatOptions& options);
 
   ~ChatTemplate();
@@ -56,4 +56,4 @@ class ChatTemplate {
   std::unique_ptr<const State> state_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::chat

@@ -4,10 +4,10 @@
 #include <cstring>
 #include <map>
 
+#include "base/utf8.h"
 #include "engine/text/chat/jinja/strings.h"
-#include "engine/text/utf8.h"
 
-namespace sardine {
+namespace sardine::chat {
 namespace {
 
 using jinja::Dict;
@@ -64,7 +64,7 @@ absl::Status CheckChat(const Chat& chat, std::span<const NamedToken> named_token
 // Makes the template's values from a chat that has been checked.
 class Converter {
  public:
-  explicit Converter(Heap& heap) : heap_(heap) {}
+  explicit Converter(jinja::Heap& heap) : heap_(heap) {}
 
   Value Typed(std::string_view text) { return Value::String(heap_.NewText(text, true)); }
 
@@ -144,11 +144,11 @@ class Converter {
     return Value::None();
   }
 
-  Heap& heap_;
+  jinja::Heap& heap_;
   std::map<std::string_view, Value> own_;
 };
 
-void Define(const Chat& chat, std::span<const NamedToken> named_tokens, Heap& heap,
+void Define(const Chat& chat, std::span<const NamedToken> named_tokens, jinja::Heap& heap,
             Dict& variables) {
   Converter convert(heap);
   const auto set = [&](std::string_view name, const Value& value) {
@@ -184,7 +184,7 @@ absl::StatusOr<size_t> EndOfFinalMessage(std::string_view text, std::string_view
 }  // namespace
 
 absl::StatusOr<Prompt> RenderPrompt(const jinja::Template& chat_template, const Chat& chat,
-                                    std::span<const NamedToken> named_tokens, Heap& heap) {
+                                    std::span<const NamedToken> named_tokens, jinja::Heap& heap) {
   RETURN_IF_ERROR(CheckChat(chat, named_tokens));
   absl::StatusOr<Text> text = chat_template.Render(
       heap, [&](Dict& variables) { Define(chat, named_tokens, heap, variables); });
@@ -201,4 +201,4 @@ absl::StatusOr<Prompt> RenderPrompt(const jinja::Template& chat_template, const 
   return prompt;
 }
 
-}  // namespace sardine
+}  // namespace sardine::chat

@@ -9,7 +9,7 @@
 #include "engine/text/chat/chat.h"
 #include "engine/text/chat/jinja/template.h"
 
-namespace sardine {
+namespace sardine::chat {
 
 using NamedToken = std::pair<std::string, std::string>;
 
@@ -17,4 +17,4 @@ using NamedToken = std::pair<std::string, std::string>;
 absl::StatusOr<Prompt> RenderPrompt(const jinja::Template& chat_template, const Chat& chat,
                                     std::span<const NamedToken> named_tokens, jinja::Heap& heap);
 
-}  // namespace sardine
+}  // namespace sardine::chat

@@ -6,7 +6,7 @@
 
 #include "kernels/quantize_inputs.h"
 
-namespace sardine {
+namespace sardine::kernels::cpu {
 namespace {
 
 void MultiplyPortably(const IntegerTask& task) {
@@ -67,4 +67,4 @@ IntegerKernels IntegerKernelsFor(std::string_view kernel_set) {
   });
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu

@@ -13,7 +13,7 @@
 
 #include "kernels/cpu/integer/panel.h"
 
-namespace sardine {
+namespace sardine::kernels::cpu {
 
 inline constexpr int kMaxIntegerRows = 96;
 
@@ -66,4 +66,4 @@ std::vector<IntegerKernels> X86IntegerKernels();
 std::vector<IntegerKernels> NeonIntegerKernels();
 void RoundPortably(std::span<const float> in, Quantization quantization, RoundedRows out, int row);
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu

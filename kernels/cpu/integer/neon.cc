@@ -8,7 +8,7 @@
 #include "kernels/cpu/integer/unrolled.h"
 
 // NOLINTBEGIN(readability-duplicate-include): the product is compiled once for each target.
-namespace sardine {
+namespace sardine::kernels::cpu {
 namespace neon {
 
 constexpr int kLanes = 4;
@@ -76,11 +76,13 @@ std::vector<IntegerKernels> NeonIntegerKernels() {
   return all;
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu
 // NOLINTEND(readability-duplicate-include)
 
 #else
 
-std::vector<sardine::IntegerKernels> sardine::NeonIntegerKernels() { return {}; }
+std::vector<sardine::kernels::cpu::IntegerKernels> sardine::kernels::cpu::NeonIntegerKernels() {
+  return {};
+}
 
 #endif

@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstring>
 
-namespace sardine {
+namespace sardine::kernels::cpu {
 namespace {
 
 // Where a column's numbers lie, in bytes.
@@ -76,4 +76,4 @@ float UnpackGroup(const PanelShape& shape, const std::byte* panel, int column, i
   return std::bit_cast<float>(uint32_t{scale} << 16);
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu

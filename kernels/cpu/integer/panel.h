@@ -13,7 +13,7 @@
 
 #include "kernels/quantize.h"
 
-namespace sardine {
+namespace sardine::kernels::cpu {
 
 inline constexpr int kGroupSteps = kQuantizedGroup / 4;
 
@@ -46,4 +46,4 @@ void PackColumn(const PanelShape& shape, const int8_t* values, const float* scal
 float UnpackGroup(const PanelShape& shape, const std::byte* panel, int column, int group,
                   int8_t* values);
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu

@@ -7,7 +7,7 @@
 #include "kernels/quantize_inputs.h"
 
 // NOLINTBEGIN(readability-duplicate-include): the product is compiled once for each target.
-namespace sardine {
+namespace sardine::kernels::cpu {
 
 SARDINE_BEGIN_TARGET("avx2,fma")
 namespace ymm {
@@ -193,11 +193,13 @@ std::vector<IntegerKernels> X86IntegerKernels() {
   return all;
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu
 // NOLINTEND(readability-duplicate-include)
 
 #else
 
-std::vector<sardine::IntegerKernels> sardine::X86IntegerKernels() { return {}; }
+std::vector<sardine::kernels::cpu::IntegerKernels> sardine::kernels::cpu::X86IntegerKernels() {
+  return {};
+}
 
 #endif

@@ -10,7 +10,7 @@
 #include "kernels/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace sardine::HWY_NAMESPACE {
+namespace sardine::kernels::cpu::HWY_NAMESPACE {
 
 // x * sigmoid(z)
 HWY_INLINE Vec TimesSigmoid(Vec x, Vec z) {
@@ -51,7 +51,7 @@ HWY_INLINE Vec Activate(Vec x, float cap) {
   return x;
 }
 
-}  // namespace sardine::HWY_NAMESPACE
+}  // namespace sardine::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -11,11 +11,11 @@
 #include "kernels/cpu/simd/tensor_operands-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace sardine::HWY_NAMESPACE {
+namespace sardine::kernels::cpu::HWY_NAMESPACE {
 
 // A task in progress, with its scratch memory laid out. `Operands` reads its queries, keys and
 // values, and writes its output.
-template <typename Operands, Variant Kind = Variant::kPlain>
+template <typename Operands, plan::Variant Kind = plan::Variant::kPlain>
 class AttentionWork {
  public:
   explicit AttentionWork(const typename Operands::Task& task)
@@ -32,7 +32,7 @@ class AttentionWork {
     ClearStates(total_, rows_);
     States states = total_;  // Folding the first split into an empty total would only copy it.
     int32_t split = task_.runs.empty() ? 0 : task_.runs.front().tiles.begin / kTilesPerSplit;
-    ForEachTile([&](const KeyRun& run, int32_t tile, int32_t next) HWY_ATTR {
+    ForEachTile([&](const plan::KeyRun& run, int32_t tile, int32_t next) HWY_ATTR {
       if (std::exchange(split, tile / kTilesPerSplit) != tile / kTilesPerSplit) {
         if (states.data == split_.data) FoldStates(total_, split_, rows_);
         states = split_;
@@ -47,7 +47,7 @@ class AttentionWork {
   void AttendOneSplit(float* data) {
     const States states = {data, split_.dim};
     ClearStates(states, rows_);
-    ForEachTile([&](const KeyRun& run, int32_t tile, int32_t next)
+    ForEachTile([&](const plan::KeyRun& run, int32_t tile, int32_t next)
                     HWY_ATTR { AttendTile(run, tile, next, states); });
   }
 
@@ -65,7 +65,7 @@ class AttentionWork {
   // Each with the one that comes next, or -1.
   template <typename Visit>
   HWY_INLINE void ForEachTile(Visit visit) {
-    for (const KeyRun& run : task_.runs) {
+    for (const plan::KeyRun& run : task_.runs) {
       const int32_t after = &run == &task_.runs.back() ? -1 : (&run + 1)->tiles.begin;
       for (int32_t tile = run.tiles.begin; tile < run.tiles.end; ++tile) {
         if (!operands_.Proceed()) return;
@@ -79,13 +79,13 @@ class AttentionWork {
   }
 
   // A bit for each key of a partial tile that `query` sees.
-  uint64_t BitsOfQuery(const KeyRun& run, int32_t tile, int query) const {
+  uint64_t BitsOfQuery(const plan::KeyRun& run, int32_t tile, int query) const {
     if (task_.cells == nullptr) return BitsOf(VisibleTo(query).From(tile * kKeyTile));
     return task_.cells[run.CellsOf(tile, task_.queries) + 1 + query];
   }
 
   // That any row sees.
-  uint64_t BitsOfTask(const KeyRun& run, int32_t tile) const {
+  uint64_t BitsOfTask(const plan::KeyRun& run, int32_t tile) const {
     if (run.full) return ~uint64_t{0};
     if (task_.cells != nullptr) return task_.cells[run.CellsOf(tile, task_.queries)];
     return BitsOf(
@@ -102,7 +102,7 @@ class AttentionWork {
     std::array<uint64_t, kTileRows> visible;  // Unless it is full.
   };
 
-  HWY_INLINE void FindKeys(const KeyRun& run, int32_t tile, Group& group) const {
+  HWY_INLINE void FindKeys(const plan::KeyRun& run, int32_t tile, Group& group) const {
     group.full = run.full;
     group.keys = {0, kKeyTile};
     if (group.full) return;
@@ -121,7 +121,7 @@ class AttentionWork {
 
   // A tile's keys and values do not fit in the L1 cache together, so several groups are scored
   // before any takes its values.
-  void AttendTile(const KeyRun& run, int32_t tile, int32_t next, States states) {
+  void AttendTile(const plan::KeyRun& run, int32_t tile, int32_t next, States states) {
     const auto attend = [&]<typename T>(const KvTile<T>& first) HWY_ATTR {
       KvTile<T> rest = first;
       rest.asks_ahead = false;
@@ -159,9 +159,9 @@ class AttentionWork {
 
   HWY_INLINE void Weigh(const Group& group, States states) {
     if constexpr (kPaged) operands_.ChangeScores(group.count, group.keys, group.scores);
-    for (int r = 0; r < group.count && (Kind == Variant::kGeneral || !group.full); ++r) {
+    for (int r = 0; r < group.count && (Kind == plan::Variant::kGeneral || !group.full); ++r) {
       float* scores = group.scores + r * kKeyTile;
-      if constexpr (Kind == Variant::kGeneral) {
+      if constexpr (Kind == plan::Variant::kGeneral) {
         operands_.ChangeScores(group.row + r, group.keys, scores);
       }
       if (!group.full) HideScores(group.visible[r], group.keys, scores);
@@ -172,7 +172,7 @@ class AttentionWork {
       Soften<false>(group.scores, group.count, group.keys, states);
     }
     if constexpr (kPaged) operands_.ScaleWeights(group.count, group.keys, group.scores);
-    if constexpr (Kind == Variant::kGeneral) {
+    if constexpr (Kind == plan::Variant::kGeneral) {
       for (int r = 0; r < group.count; ++r) {
         operands_.Drop(group.row + r, group.full ? ~uint64_t{0} : group.visible[r],
                        group.scores + r * kKeyTile);
@@ -227,11 +227,12 @@ inline void FoldSplits(const PagedTask& task, const float* states,
 }
 
 inline void AttendTensors(const TensorTask& task) {
-  if (task.job->variant == Variant::kPlain) return AttentionWork<TensorOperands>(task).AttendAll();
-  AttentionWork<TensorOperands, Variant::kGeneral>(task).AttendAll();
+  if (task.job->variant == plan::Variant::kPlain)
+    return AttentionWork<TensorOperands>(task).AttendAll();
+  AttentionWork<TensorOperands, plan::Variant::kGeneral>(task).AttendAll();
 }
 
-}  // namespace sardine::HWY_NAMESPACE
+}  // namespace sardine::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -9,7 +9,7 @@
 #include "kernels/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace sardine::HWY_NAMESPACE {
+namespace sardine::kernels::cpu::HWY_NAMESPACE {
 
 inline double SumFrom(std::span<const float> x, float least) {
   // Four chains hide an addition's latency. Their short sums are added up in double.
@@ -58,7 +58,7 @@ inline int32_t FindBetween(std::span<const float> x, float low, float high, int3
   return count;
 }
 
-}  // namespace sardine::HWY_NAMESPACE
+}  // namespace sardine::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

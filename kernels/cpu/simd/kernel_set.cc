@@ -25,7 +25,7 @@
 #include "kernels/cpu/simd/rowwise-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace sardine::HWY_NAMESPACE {
+namespace sardine::kernels::cpu::HWY_NAMESPACE {
 
 double BurnFma(int64_t rounds) {
   Tile<kSums, 1> tile;
@@ -63,11 +63,11 @@ KernelSet MakeKernelSet() {
           .burn_fma = BurnFma};
 }
 
-}  // namespace sardine::HWY_NAMESPACE
+}  // namespace sardine::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace sardine {
+namespace sardine::kernels::cpu {
 
 std::vector<KernelSet> SupportedKernelSets() {
   const std::array<std::pair<int64_t, KernelSet (*)()>, 2> optional = {{
@@ -83,5 +83,5 @@ std::vector<KernelSet> SupportedKernelSets() {
   return sets;
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu
 #endif

@@ -9,13 +9,13 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/attention/job.h"
 #include "kernels/backend.h"
 #include "kernels/cpu/integer/integer_kernels.h"
-#include "kernels/cpu/packed_matrix.h"
-#include "kernels/cpu/paged_kv.h"
+#include "kernels/cpu/simd/packed_matrix.h"
+#include "kernels/cpu/simd/paged_kv.h"
+#include "kernels/plan/job.h"
 
-namespace sardine {
+namespace sardine::kernels::cpu {
 
 // Rows of a register tile. Six rows of two vectors are 12 sums, which with two vectors of weights
 // and a broadcast fill AVX2's 16 registers; targets with 32 registers take four vectors.
@@ -60,7 +60,7 @@ struct AttentionTask {
   Band mask;
   int32_t position = 0;  // Of the first query.
   int32_t key_length = 0;
-  std::span<const KeyRun> runs;
+  std::span<const plan::KeyRun> runs;
   const uint64_t* cells = nullptr;  // The plan's, in place of the band. For the general variant.
   float* scratch = nullptr;         // AttentionScratchSize floats.
 };
@@ -88,7 +88,7 @@ constexpr int64_t StagingSize(int head_dim, int value_dim) {
 // In the attention library.
 struct TensorTask {
   AttentionTask attention;
-  const Job* job = nullptr;
+  const plan::Job* job = nullptr;
   int32_t sequence = 0;
   int32_t first_head = 0;
   int32_t first_place = 0;         // Of its queries, in the plan's order.
@@ -149,4 +149,4 @@ struct KernelSet {
 // The sets that this processor can run, the fastest first. Never empty.
 std::vector<KernelSet> SupportedKernelSets();
 
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu

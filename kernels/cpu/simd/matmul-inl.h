@@ -9,7 +9,7 @@
 #include "kernels/cpu/simd/activation-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace sardine::HWY_NAMESPACE {
+namespace sardine::kernels::cpu::HWY_NAMESPACE {
 
 inline constexpr int kPanelWidth = 2 * kLanes;
 // Inputs per pass, so that a task's share of them stays in the L2 cache.
@@ -182,7 +182,7 @@ inline void Matmul(const MatmulTask& task) {
   FinishMatmul(task);
 }
 
-}  // namespace sardine::HWY_NAMESPACE
+}  // namespace sardine::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -9,7 +9,7 @@
 #include "kernels/cpu/simd/softmax-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace sardine::HWY_NAMESPACE {
+namespace sardine::kernels::cpu::HWY_NAMESPACE {
 
 class PagedOperands {
  public:
@@ -111,7 +111,7 @@ class PagedOperands {
   std::array<float, kKeyTile> value_scales_;
 };
 
-}  // namespace sardine::HWY_NAMESPACE
+}  // namespace sardine::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

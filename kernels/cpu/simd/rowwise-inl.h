@@ -9,7 +9,7 @@
 #include "kernels/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace sardine::HWY_NAMESPACE {
+namespace sardine::kernels::cpu::HWY_NAMESPACE {
 
 inline void AddScaled(const float* x, float scale, int size, float* sum) {
   for (int i = 0; i < size; i += kLanes) {
@@ -174,7 +174,7 @@ inline double ExpSum(std::span<const float> x, float shift, float scale, float* 
   return total;
 }
 
-}  // namespace sardine::HWY_NAMESPACE
+}  // namespace sardine::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

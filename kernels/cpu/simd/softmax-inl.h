@@ -9,7 +9,7 @@
 #include "kernels/cpu/simd/activation-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace sardine::HWY_NAMESPACE {
+namespace sardine::kernels::cpu::HWY_NAMESPACE {
 
 inline constexpr int kTilePages = kKeyTile / kPageTokens;
 inline constexpr int kTileVectors = kKeyTile / kLanes;
@@ -263,7 +263,7 @@ HWY_NOINLINE void Soften(float* scores, int rows, Range keys, States states) {
   }
 }
 
-}  // namespace sardine::HWY_NAMESPACE
+}  // namespace sardine::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -9,7 +9,7 @@
 #include "kernels/cpu/simd/softmax-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace sardine::HWY_NAMESPACE {
+namespace sardine::kernels::cpu::HWY_NAMESPACE {
 
 template <typename T>
 HWY_INLINE int WidenVectors(const std::byte* from, int size, float* to) {
@@ -81,7 +81,7 @@ HWY_INLINE void TransposeFour(const std::array<const float*, 4>& keys, int size,
   }
 }
 
-}  // namespace sardine::HWY_NAMESPACE
+}  // namespace sardine::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -10,7 +10,7 @@
 #include "kernels/cpu/simd/staging-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace sardine::HWY_NAMESPACE {
+namespace sardine::kernels::cpu::HWY_NAMESPACE {
 
 class TensorOperands {
  public:
@@ -100,11 +100,11 @@ class TensorOperands {
 
   // Likewise, on its weights.
   void Drop(int row, uint64_t visible, float* weights) const {
-    const DropoutDraws& draws = terms_.dropout;
+    const plan::DropoutDraws& draws = terms_.dropout;
     if (draws.threshold == 0) return;
     const int32_t query = QueryAt(row / group_);
     const int32_t head = task_.first_head + row % group_;
-    DropoutDraws::Block block = {};
+    plan::DropoutDraws::Block block = {};
     uint64_t kept = 0;
     for (int32_t drawn = -1; visible != 0; visible &= visible - 1) {
       const int slot = std::countr_zero(visible);
@@ -125,8 +125,9 @@ class TensorOperands {
     for (int token = 0, row = 0; token < task_.attention.queries; ++token) {
       for (int head = 0; head < group_; ++head, ++row) {
         const int64_t index = HeadIndex(token) + head;
-        const RowTotal end = {*total.Max(row), SumOf(LoadVec(total.Sum(row))),
-                              terms_.sinks.Or(-kInfinity, task_.sequence, task_.first_head + head)};
+        const plan::RowTotal end = {
+            *total.Max(row), SumOf(LoadVec(total.Sum(row))),
+            terms_.sinks.Or(-kInfinity, task_.sequence, task_.first_head + head)};
         std::byte* to = &job_.output.data[index * value_dim_ * SizeOf(dtype)];
         float* floats = dtype == DType::kF32 ? reinterpret_cast<float*>(to) : total.Values(row);
         Normalize(total.Values(row), value_dim_, end.Scale() * value_scale, floats);
@@ -202,7 +203,7 @@ class TensorOperands {
   }
 
   void AddBias(const std::byte* row, Range keys, float* scores) const {
-    const Bias& bias = terms_.bias;
+    const plan::Bias& bias = terms_.bias;
     std::array<float, kKeyTile> values = {};
     if (bias.key_stride == 0) {
       Widen(bias.dtype, row, 1, values.data());
@@ -227,10 +228,10 @@ class TensorOperands {
   }
 
   const TensorTask& task_;
-  const Job& job_;
-  const Problem& problem_;
+  const plan::Job& job_;
+  const plan::Problem& problem_;
   const AttentionInputs& in_;
-  const Terms& terms_;
+  const plan::Terms& terms_;
   const int head_dim_;
   const int value_dim_;
   const int group_;
@@ -243,7 +244,7 @@ class TensorOperands {
   bool finite_ = false;
 };
 
-}  // namespace sardine::HWY_NAMESPACE
+}  // namespace sardine::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -15,7 +15,7 @@
 #define SARDINE_UNROLL_8 _Pragma("GCC unroll 8")
 
 HWY_BEFORE_NAMESPACE();
-namespace sardine::HWY_NAMESPACE {
+namespace sardine::kernels::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
@@ -198,7 +198,7 @@ HWY_INLINE void WithRows(int rows, Args&&... args) {
   Op::template Run<R>(std::forward<Args>(args)...);
 }
 
-}  // namespace sardine::HWY_NAMESPACE
+}  // namespace sardine::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -4,12 +4,12 @@
 
 #include "tests/engine/grammar/grammar_fixture.h"
 
-namespace sardine {
+namespace sardine::grammar {
 namespace {
 
 using ::testing::HasSubstr;
 
-Form Records() {
+ResponseFormat Records() {
   return SchemaOf(R"({"type": "array", "maxItems": 4, "items": {"type": "object", "properties": {
       "name": {"type": "string", "maxLength": 40}, "more": {"$ref": "#"}}, "required": ["name"]}})");
 }
@@ -19,31 +19,33 @@ std::vector<std::vector<int32_t>> SeededWalks(TinyGrammars& tiny) {
   std::mt19937 random(3);
   std::vector<std::vector<int32_t>> walks;
   for (int round = 0; round < 30; ++round) {
-    const Form form = round % 3 == 0 ? RegexOf(Cat("[a-c]{0,", round, "}")) : Records();
-    walks.push_back(tiny.walker.Wander(tiny.Start(form).value(), 100, random).value().ids);
+    const ResponseFormat format = round % 3 == 0 ? RegexOf(Cat("[a-c]{0,", round, "}")) : Records();
+    walks.push_back(tiny.walker.Wander(tiny.Start(format).value(), 100, random).value().ids);
   }
   return walks;
 }
 
 TEST(GrammarCompiler, KeepsAFormByItsValue) {
   TinyGrammars tiny;
-  ASSERT_OK_AND_ASSIGN(const Constraint::Ptr start, tiny.Start(Records()));
+  ASSERT_OK_AND_ASSIGN(const engine::Constraint::Ptr start, tiny.Start(Records()));
   EXPECT_EQ(tiny.Start(Records()).value(), start);
   EXPECT_NE(tiny.compiler.Start(Records(), true, nullptr).value(), start);
 
-  const Constraint::Ptr either =
-      tiny.Start(Form::Choice({Form::Text("a"), Form::Text("b")})).value();
-  for (const Form& other : {Form::Sequence({Form::Text("a"), Form::Text("b")}),
-                            Form::Choice({Form::Text("ab"), Form::Text("")}),
-                            Form::Choice({Form::Text("a"), Form::Marker("b")})}) {
+  const engine::Constraint::Ptr either =
+      tiny.Start(ResponseFormat::Choice({ResponseFormat::Text("a"), ResponseFormat::Text("b")}))
+          .value();
+  for (const ResponseFormat& other :
+       {ResponseFormat::Sequence({ResponseFormat::Text("a"), ResponseFormat::Text("b")}),
+        ResponseFormat::Choice({ResponseFormat::Text("ab"), ResponseFormat::Text("")}),
+        ResponseFormat::Choice({ResponseFormat::Text("a"), ResponseFormat::Marker("b")})}) {
     EXPECT_NE(tiny.Start(other).value(), either);
   }
 }
 
 TEST(GrammarCompiler, ForgetsTheFormLeastRecentlyUsed) {
-  TinyGrammars tiny(TinyGrammars::Awkward(), {.form_bytes = 20'000});
-  const auto start = [&](int i) { return tiny.Start(Form::Text(Cat(i))).value(); };
-  std::vector<Constraint::Ptr> starts;
+  TinyGrammars tiny(TinyGrammars::Awkward(), {.format_bytes = 20'000});
+  const auto start = [&](int i) { return tiny.Start(ResponseFormat::Text(Cat(i))).value(); };
+  std::vector<engine::Constraint::Ptr> starts;
   for (int i = 0; i < 100; ++i) {
     starts.push_back(start(i));
     EXPECT_EQ(start(0), starts[0]);
@@ -54,29 +56,31 @@ TEST(GrammarCompiler, ForgetsTheFormLeastRecentlyUsed) {
 
 TEST(GrammarCompiler, AQuickStartLeavesOnlySlowWorkUndone) {
   TinyGrammars tiny;
-  const auto quickly = [&](const Form& form) { return tiny.compiler.StartIfQuick(form, false); };
+  const auto quickly = [&](const ResponseFormat& format) {
+    return tiny.compiler.StartIfQuick(format, false);
+  };
   EXPECT_NE(quickly(Records()).value(), nullptr);
   EXPECT_EQ(quickly(RegexOf("(")).status(), tiny.Start(RegexOf("(")).status());
   EXPECT_EQ(quickly(RegexOf("[ab]*a[ab]{30}")).value(), nullptr);
 
-  const Form slow = RegexOf("[ab]*a[ab]{12}");
+  const ResponseFormat slow = RegexOf("[ab]*a[ab]{12}");
   EXPECT_EQ(quickly(slow).value(), nullptr);
-  ASSERT_OK_AND_ASSIGN(const Constraint::Ptr start, tiny.Start(slow));
+  ASSERT_OK_AND_ASSIGN(const engine::Constraint::Ptr start, tiny.Start(slow));
   EXPECT_EQ(quickly(slow).value(), start);
 }
 
 TEST(GrammarCompiler, SharesTheMaskWithinAString) {
   TinyGrammars tiny;
-  const Form form = SchemaOf(R"({"type": "string", "maxLength": 1000})");
-  EXPECT_EQ(tiny.After(form, "\"a").value()->allowed(),
-            tiny.After(form, "\"é12").value()->allowed());
+  const ResponseFormat format = SchemaOf(R"({"type": "string", "maxLength": 1000})");
+  EXPECT_EQ(tiny.After(format, "\"a").value()->allowed(),
+            tiny.After(format, "\"é12").value()->allowed());
 }
 
 TEST(GrammarCompiler, NeitherCachesNorThreadsChangeAMask) {
-  TinyGrammars uncached(TinyGrammars::Awkward(), {.form_bytes = 0, .mask_bytes = 0});
+  TinyGrammars uncached(TinyGrammars::Awkward(), {.format_bytes = 0, .mask_bytes = 0});
   const std::vector<std::vector<int32_t>> expected = SeededWalks(uncached);
   for (const int64_t bytes : {10'000, 10'000'000}) {
-    TinyGrammars shared(TinyGrammars::Awkward(), {.form_bytes = bytes, .mask_bytes = bytes});
+    TinyGrammars shared(TinyGrammars::Awkward(), {.format_bytes = bytes, .mask_bytes = bytes});
     std::vector<std::jthread> threads(4);
     for (std::jthread& thread : threads) {
       thread = std::jthread([&] { EXPECT_EQ(SeededWalks(shared), expected); });
@@ -89,8 +93,8 @@ TEST(GrammarCompiler, AQuickStepAgreesWithASlowOne) {
   TinyGrammars slow;
   std::mt19937 random(4);
   for (int round = 0; round < 10; ++round) {
-    Constraint::Ptr a = quick.Start(Records()).value();
-    Constraint::Ptr b = slow.Start(Records()).value();
+    engine::Constraint::Ptr a = quick.Start(Records()).value();
+    engine::Constraint::Ptr b = slow.Start(Records()).value();
     ASSERT_OK_AND_ASSIGN(const Walker::Walk walk, slow.walker.Wander(b, 100, random));
     for (const int32_t token : walk.ids) {
       a = a->QuicklyAfter(token);
@@ -102,29 +106,30 @@ TEST(GrammarCompiler, AQuickStepAgreesWithASlowOne) {
 }
 
 TEST(GrammarCompiler, AQuickStepDeclinesMuchWork) {
-  std::vector<Form> ways;
+  std::vector<ResponseFormat> ways;
   ways.reserve(5000);
   for (int i = 0; i < 5000; ++i) ways.push_back(RegexOf(Cat("ab", i)));
   TinyGrammars tiny;
-  ASSERT_OK_AND_ASSIGN(const Constraint::Ptr start, tiny.Start(Form::Choice(ways)));
+  ASSERT_OK_AND_ASSIGN(const engine::Constraint::Ptr start,
+                       tiny.Start(ResponseFormat::Choice(ways)));
   EXPECT_EQ(start->QuicklyAfter('a'), nullptr);
-  ASSERT_OK_AND_ASSIGN(const Constraint::Ptr next, start->After('a'));
-  EXPECT_TRUE(Allows(*next->allowed(), 'b'));
+  ASSERT_OK_AND_ASSIGN(const engine::Constraint::Ptr next, start->After('a'));
+  EXPECT_TRUE(kernels::Allows(*next->allowed(), 'b'));
 }
 
 TEST(GrammarCompiler, AlternativesThatStartAlikeDoNotMultiply) {
-  const Form form = SchemaOf(R"({"anyOf": [
+  const ResponseFormat format = SchemaOf(R"({"anyOf": [
       {"type": "array", "prefixItems": [{"$ref": "#"}, {"const": 1}], "minItems": 2},
       {"type": "array", "prefixItems": [{"$ref": "#"}, {"const": 2}], "minItems": 2},
       {"type": "null"}]})");
   std::string text = "null";
   for (int depth = 0; depth < 100; ++depth) text = Cat("[", text, ",", 1 + depth % 2, "]");
-  TinyGrammars().Check(form, {text}, {text + "]"});
+  TinyGrammars().Check(format, {text}, {text + "]"});
 }
 
 TEST(GrammarCompiler, RefusesATokenThatIsNotAllowed) {
   TinyGrammars tiny;
-  ASSERT_OK_AND_ASSIGN(const Constraint::Ptr start, tiny.Start(RegexOf("a?")));
+  ASSERT_OK_AND_ASSIGN(const engine::Constraint::Ptr start, tiny.Start(RegexOf("a?")));
   for (const int32_t token : {int32_t{'b'}, tiny.eos, tiny.marker, -1, INT32_MAX}) {
     EXPECT_TRUE(absl::IsInvalidArgument(start->After(token).status())) << token;
     EXPECT_EQ(start->QuicklyAfter(token), nullptr);
@@ -132,24 +137,27 @@ TEST(GrammarCompiler, RefusesATokenThatIsNotAllowed) {
 }
 
 TEST(GrammarCompiler, KeepsToTheModelsVocabularyAndItsEos) {
-  const std::unique_ptr<Tokenizer> tokenizer = TinyTokenizer::ByteLevel({"a!", "ab", "ac"}).Build();
-  const Form form = RegexOf(".+");
+  const std::unique_ptr<text::Tokenizer> tokenizer =
+      text::TinyTokenizer::ByteLevel({"a!", "ab", "ac"}).Build();
+  const ResponseFormat format = RegexOf(".+");
   // The constraint outlives its compiler.
-  ASSERT_OK_AND_ASSIGN(Constraint::Ptr point,
-                       GrammarCompiler(*tokenizer, 258, {0, 256, 900}).Start(form, false, nullptr));
-  EXPECT_FALSE(Allows(*point->allowed(), 256));
-  EXPECT_TRUE(Allows(*point->allowed(), 257));
-  EXPECT_FALSE(Allows(*point->allowed(), 258));
+  ASSERT_OK_AND_ASSIGN(
+      engine::Constraint::Ptr point,
+      GrammarCompiler(*tokenizer, 258, {0, 256, 900}).Start(format, false, nullptr));
+  EXPECT_FALSE(kernels::Allows(*point->allowed(), 256));
+  EXPECT_TRUE(kernels::Allows(*point->allowed(), 257));
+  EXPECT_FALSE(kernels::Allows(*point->allowed(), 258));
   ASSERT_OK_AND_ASSIGN(point, point->After(257));
-  EXPECT_TRUE(Allows(*point->allowed(), 0));
-  EXPECT_TRUE(Allows(*point->allowed(), 256));
+  EXPECT_TRUE(kernels::Allows(*point->allowed(), 0));
+  EXPECT_TRUE(kernels::Allows(*point->allowed(), 256));
 
-  ASSERT_OK_AND_ASSIGN(point, GrammarCompiler(*tokenizer, 320, {300}).Start(form, false, nullptr));
-  EXPECT_TRUE(Allows(*point->allowed(), 258));
-  EXPECT_FALSE(Allows(*point->allowed(), 259));
-  EXPECT_THAT(ErrorOf(GrammarCompiler(*tokenizer, 259, {}).Start(form, false, nullptr)),
+  ASSERT_OK_AND_ASSIGN(point,
+                       GrammarCompiler(*tokenizer, 320, {300}).Start(format, false, nullptr));
+  EXPECT_TRUE(kernels::Allows(*point->allowed(), 258));
+  EXPECT_FALSE(kernels::Allows(*point->allowed(), 259));
+  EXPECT_THAT(ErrorOf(GrammarCompiler(*tokenizer, 259, {}).Start(format, false, nullptr)),
               HasSubstr("the model has no EOS"));
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::grammar

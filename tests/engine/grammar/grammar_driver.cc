@@ -18,14 +18,14 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "base/status.h"
 #include "engine/grammar/compiler.h"
-#include "kernels/base/status.h"
 #include "tests/engine/grammar/walks.h"
 
-namespace sardine {
+namespace sardine::grammar {
 namespace {
 
-absl::StatusOr<std::string> Verdicts(const Walker& walker, const Constraint::Ptr& start,
+absl::StatusOr<std::string> Verdicts(const Walker& walker, const engine::Constraint::Ptr& start,
                                      const Json& texts) {
   constexpr const char* kNames[] = {R"("never")", R"("sometimes")", R"("always")"};
   std::vector<std::string> verdicts;
@@ -38,7 +38,7 @@ absl::StatusOr<std::string> Verdicts(const Walker& walker, const Constraint::Ptr
   return absl::StrJoin(verdicts, ",");
 }
 
-absl::StatusOr<std::string> Walks(const Walker& walker, const Constraint::Ptr& start,
+absl::StatusOr<std::string> Walks(const Walker& walker, const engine::Constraint::Ptr& start,
                                   const Json& request) {
   ASSIGN_OR_RETURN(const int64_t count, request["walks"].IntOr(0, 0, INT32_MAX));
   ASSIGN_OR_RETURN(const int64_t seed, request["seed"].IntOr(0, 0, INT32_MAX));
@@ -56,10 +56,11 @@ absl::StatusOr<std::string> Answer(const std::string& line, GrammarCompiler& com
                                    const Walker& walker) {
   ASSIGN_OR_RETURN(const Json request, Json::Parse(line, "request"));
   ASSIGN_OR_RETURN(const std::string regex, request["regex"].StringOr(""));
-  const Form form = request.Has("regex") ? Form::Regex(regex, "regex")
-                                         : Form::Schema(request["schema"], "schema");
-  ASSIGN_OR_RETURN(const auto within, compiler.Start(form, /*starts_text=*/false, nullptr));
-  ASSIGN_OR_RETURN(const auto first, compiler.Start(form, /*starts_text=*/true, nullptr));
+  const ResponseFormat format = request.Has("regex")
+                                    ? ResponseFormat::Regex(regex, "regex")
+                                    : ResponseFormat::Schema(request["schema"], "schema");
+  ASSIGN_OR_RETURN(const auto within, compiler.Start(format, /*starts_text=*/false, nullptr));
+  ASSIGN_OR_RETURN(const auto first, compiler.Start(format, /*starts_text=*/true, nullptr));
   ASSIGN_OR_RETURN(const std::string verdicts, Verdicts(walker, within, request["texts"]));
   ASSIGN_OR_RETURN(const std::string walks, Walks(walker, first, request));
   return Cat(R"({"verdicts":[)", verdicts, R"(],"walks":[)", walks, "]}");
@@ -71,7 +72,7 @@ std::string Failure(const absl::Status& status) {
 }
 
 absl::Status Serve(const std::string& folder, int32_t eos) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<Tokenizer> tokenizer, Tokenizer::Load(folder));
+  ASSIGN_OR_RETURN(const std::unique_ptr<text::Tokenizer> tokenizer, text::Tokenizer::Load(folder));
   GrammarCompiler compiler(*tokenizer, tokenizer->size(), {eos});
   const Walker walker(*tokenizer, eos);
   for (std::string line; std::getline(std::cin, line);) {
@@ -82,12 +83,12 @@ absl::Status Serve(const std::string& folder, int32_t eos) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::grammar
 
 int main(int argc, char** argv) {
   int32_t eos = 0;
   const absl::Status status = argc == 3 && absl::SimpleAtoi(argv[2], &eos)
-                                  ? sardine::Serve(argv[1], eos)
+                                  ? sardine::grammar::Serve(argv[1], eos)
                                   : sardine::Invalid("usage: grammar_driver FOLDER EOS");
   if (!status.ok()) std::cerr << status.message() << '\n';
   return status.ok() ? 0 : 1;

@@ -3,7 +3,7 @@
 
 #include "tests/engine/grammar/grammar_fixture.h"
 
-namespace sardine {
+namespace sardine::grammar {
 namespace {
 
 using ::testing::HasSubstr;
@@ -68,7 +68,7 @@ TEST(Refusals, MalformedSchemas) {
 
 TEST(Refusals, APathStartsAtTheField) {
   const Json request = Json::Parse(R"({"a": [], "b": {"items": {"if": {}}}})", "request").value();
-  EXPECT_EQ(TinyGrammars().Refusal(Form::Schema(request["b"], "format.schema")),
+  EXPECT_EQ(TinyGrammars().Refusal(ResponseFormat::Schema(request["b"], "format.schema")),
             "UNIMPLEMENTED: format.schema.items.if is not supported");
 }
 
@@ -84,7 +84,7 @@ TEST(Refusals, SchemasThatNothingFits) {
               "INVALID_ARGUMENT: schema is met by no output: it contradicts itself, or the model "
               "cannot write it");
   }
-  EXPECT_THAT(tiny.Refusal(Form::Choice({})), HasSubstr("is met by no output"));
+  EXPECT_THAT(tiny.Refusal(ResponseFormat::Choice({})), HasSubstr("is met by no output"));
 }
 
 TEST(Refusals, MalformedPatterns) {
@@ -93,7 +93,7 @@ TEST(Refusals, MalformedPatterns) {
                               "\\x4", "\\u{110000}", "\\u{41", "\\p", "(?<a b>c)", "\xFF"}) {
     EXPECT_THAT(tiny.Refusal(RegexOf(pattern)), StartsWith("INVALID_ARGUMENT: regex ")) << pattern;
   }
-  EXPECT_THAT(tiny.Refusal(Form::Text("\xFF")), HasSubstr("is not valid UTF-8"));
+  EXPECT_THAT(tiny.Refusal(ResponseFormat::Text("\xFF")), HasSubstr("is not valid UTF-8"));
 }
 
 TEST(Refusals, PatternsThatAreNotSupported) {
@@ -125,36 +125,38 @@ TEST(Refusals, SizesAreLimited) {
   EXPECT_EQ(tiny.Refusal(SchemaOf(Cat(R"({"pattern": ")", std::string(8193, 'a'), R"("})"))),
             "INVALID_ARGUMENT: schema.pattern has 8193 bytes, and the limit is 8192");
   EXPECT_THAT(tiny.Refusal(RegexOf("((a{1000}){1000}){1000}")), HasSubstr("100000 atoms"));
-  EXPECT_THAT(tiny.Refusal(Form::Text(std::string(3 << 20, 'a'))), HasSubstr("2097152 bytes"));
+  EXPECT_THAT(tiny.Refusal(ResponseFormat::Text(std::string(3 << 20, 'a'))),
+              HasSubstr("2097152 bytes"));
 }
 
 TEST(Refusals, DepthsAreLimited) {
   TinyGrammars tiny;
   EXPECT_OK(tiny.Start(RegexOf(Times("(", 64) + Times(")", 64))));
   EXPECT_THAT(tiny.Refusal(RegexOf(Times("(", 4000))), HasSubstr("more than 64 deep"));
-  Form form = Form::Text("a");
+  ResponseFormat format = ResponseFormat::Text("a");
   std::string chain = R"({"$ref": "#/$defs/0", "$defs": {)";
   for (int i = 0; i < 100; ++i) {
-    form = Form::Optional(std::move(form));
+    format = ResponseFormat::Optional(std::move(format));
     chain += Cat("\"", i, R"(": {"$ref": "#/$defs/)", i + 1, "\"},");
   }
-  EXPECT_THAT(tiny.Refusal(form), HasSubstr("more than 64 deep"));
+  EXPECT_THAT(tiny.Refusal(format), HasSubstr("more than 64 deep"));
   EXPECT_THAT(tiny.Refusal(SchemaOf(chain + R"("100": {}}})")), HasSubstr("more than 64 deep"));
 }
 
 TEST(Refusals, WorkIsLimited) {
   TinyGrammars tiny;
   const std::string either = R"({"anyOf": [{"minimum": 1}, {"maximum": 0}]},)";
-  for (const Form& form : {RegexOf("[ab]*a[ab]{30}"), SchemaOf(R"({"minLength": 1e9})"),
-                           SchemaOf(Cat(R"({"allOf": [)", Times(either, 40), "{}]}"))}) {
-    EXPECT_THAT(tiny.Refusal(form),
-                StartsWith(Cat("INVALID_ARGUMENT: ", form.field, " is too complex")));
+  for (const ResponseFormat& format :
+       {RegexOf("[ab]*a[ab]{30}"), SchemaOf(R"({"minLength": 1e9})"),
+        SchemaOf(Cat(R"({"allOf": [)", Times(either, 40), "{}]}"))}) {
+    EXPECT_THAT(tiny.Refusal(format),
+                StartsWith(Cat("INVALID_ARGUMENT: ", format.field, " is too complex")));
   }
 }
 
 TEST(Refusals, AnOutputPastALimitIsTheFaultOfItsForm) {
-  TinyGrammars tiny(TinyTokenizer::ByteLevel({std::string(2000, '[')}));
-  absl::StatusOr<Constraint::Ptr> point = tiny.Start(SchemaOf("{}"));
+  TinyGrammars tiny(text::TinyTokenizer::ByteLevel({std::string(2000, '[')}));
+  absl::StatusOr<engine::Constraint::Ptr> point = tiny.Start(SchemaOf("{}"));
   int depth = 0;
   for (; point.ok() && depth < 100'000; depth += 2000) point = (*point)->After(256);
   EXPECT_GT(depth, 20'000);
@@ -164,11 +166,12 @@ TEST(Refusals, AnOutputPastALimitIsTheFaultOfItsForm) {
 TEST(Refusals, ACompilationCanBeCancelled) {
   TinyGrammars tiny;
   const std::atomic<bool> cancelled = true;
-  for (const Form& form : {Form::AnyObject(), RegexOf("a+"), Form::Text("a")}) {
-    EXPECT_TRUE(absl::IsCancelled(tiny.compiler.Start(form, false, &cancelled).status()));
-    EXPECT_OK(tiny.Start(form));
+  for (const ResponseFormat& format :
+       {ResponseFormat::AnyObject(), RegexOf("a+"), ResponseFormat::Text("a")}) {
+    EXPECT_TRUE(absl::IsCancelled(tiny.compiler.Start(format, false, &cancelled).status()));
+    EXPECT_OK(tiny.Start(format));
   }
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::grammar

@@ -5,13 +5,14 @@
 #include <optional>
 #include <utility>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 
-namespace sardine {
+namespace sardine::grammar {
 namespace {
 
 // One of the tokens in both sets, each as likely as another.
-std::optional<int32_t> DrawCommon(const TokenMask& a, const TokenMask& b, std::mt19937& random) {
+std::optional<int32_t> DrawCommon(const kernels::TokenMask& a, const kernels::TokenMask& b,
+                                  std::mt19937& random) {
   const size_t words = std::min(a.size(), b.size());
   int count = 0;
   for (size_t i = 0; i < words; ++i) {
@@ -28,7 +29,7 @@ std::optional<int32_t> DrawCommon(const TokenMask& a, const TokenMask& b, std::m
 
 }  // namespace
 
-Walker::Walker(const Tokenizer& tokenizer, int32_t eos)
+Walker::Walker(const text::Tokenizer& tokenizer, int32_t eos)
     : eos_(eos),
       single_bytes_((tokenizer.size() + 31) / 32),
       punctuated_(single_bytes_),
@@ -45,22 +46,23 @@ Walker::Walker(const Tokenizer& tokenizer, int32_t eos)
   }
 }
 
-int32_t Walker::Draw(const TokenMask& mask, double haste, std::mt19937& random) const {
+int32_t Walker::SamplingRequest(const kernels::TokenMask& mask, double haste,
+                                std::mt19937& random) const {
   if (random() < haste * std::mt19937::max()) {
-    if (Allows(mask, eos_)) return eos_;
+    if (kernels::Allows(mask, eos_)) return eos_;
     if (const std::optional<int32_t> closer = DrawCommon(mask, closers_, random)) return *closer;
   }
-  const std::array<const TokenMask*, 3> pools = {&single_bytes_, &punctuated_, &mask};
+  const std::array<const kernels::TokenMask*, 3> pools = {&single_bytes_, &punctuated_, &mask};
   if (const auto token = DrawCommon(mask, *pools[random() % 3], random)) return *token;
   return DrawCommon(mask, mask, random).value_or(-1);
 }
 
-absl::StatusOr<Walker::Walk> Walker::Wander(Constraint::Ptr start, int max_tokens,
+absl::StatusOr<Walker::Walk> Walker::Wander(engine::Constraint::Ptr start, int max_tokens,
                                             std::mt19937& random) const {
   Walk walk;
-  for (Constraint::Ptr point = std::move(start); std::ssize(walk.ids) < max_tokens;) {
+  for (engine::Constraint::Ptr point = std::move(start); std::ssize(walk.ids) < max_tokens;) {
     const double haste = std::min(1.0, 0.05 + 2.0 * walk.ids.size() / max_tokens);
-    const int32_t token = Draw(*point->allowed(), haste, random);
+    const int32_t token = SamplingRequest(*point->allowed(), haste, random);
     if (token < 0) return absl::InternalError("a mask is empty");
     walk.finished = token == eos_;
     if (walk.finished) break;
@@ -70,9 +72,9 @@ absl::StatusOr<Walker::Walk> Walker::Wander(Constraint::Ptr start, int max_token
   return walk;
 }
 
-absl::StatusOr<Walker::Verdict> Walker::Judge(const Constraint::Ptr& start,
+absl::StatusOr<Walker::Verdict> Walker::Judge(const engine::Constraint::Ptr& start,
                                               std::string_view text) const {
-  std::vector<Constraint::Ptr> points(text.size() + 1);  // By the bytes read.
+  std::vector<engine::Constraint::Ptr> points(text.size() + 1);  // By the bytes read.
   points[0] = start;
   bool blocked = false;
   for (size_t begin = 0; begin < text.size(); ++begin) {
@@ -81,11 +83,11 @@ absl::StatusOr<Walker::Verdict> Walker::Judge(const Constraint::Ptr& start,
       const auto found = by_bytes_.find(absl::string_view(&text[begin], end - begin));
       if (found == by_bytes_.end()) continue;
       for (const int32_t token : found->second) {
-        if (!Allows(*points[begin]->allowed(), token)) {
+        if (!kernels::Allows(*points[begin]->allowed(), token)) {
           blocked = true;
           continue;
         }
-        ASSIGN_OR_RETURN(Constraint::Ptr next, points[begin]->After(token));
+        ASSIGN_OR_RETURN(engine::Constraint::Ptr next, points[begin]->After(token));
         if (points[end] != nullptr && *points[end]->allowed() != *next->allowed()) {
           return absl::InternalError(Cat("the mask at byte ", end, " depends on the way there"));
         }
@@ -93,8 +95,9 @@ absl::StatusOr<Walker::Verdict> Walker::Judge(const Constraint::Ptr& start,
       }
     }
   }
-  if (points.back() == nullptr || !Allows(*points.back()->allowed(), eos_)) return Verdict::kNever;
+  if (points.back() == nullptr || !kernels::Allows(*points.back()->allowed(), eos_))
+    return Verdict::kNever;
   return blocked ? Verdict::kSometimes : Verdict::kAlways;
 }
 
-}  // namespace sardine
+}  // namespace sardine::grammar

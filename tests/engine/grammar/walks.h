@@ -13,7 +13,7 @@
 #include "engine/constraint.h"
 #include "engine/text/tokenizer.h"
 
-namespace sardine {
+namespace sardine::grammar {
 
 // It knows of the grammar library only what a constraint shows, and of the tokenizer what it
 // decodes. The tokenizer must outlive it.
@@ -27,25 +27,26 @@ class Walker {
   // In how many of the ways to write a text as ordinary tokens the constraint lets it through.
   enum class Verdict { kNever, kSometimes, kAlways };
 
-  Walker(const Tokenizer& tokenizer, int32_t eos);
+  Walker(const text::Tokenizer& tokenizer, int32_t eos);
 
   // Draws allowed tokens until EOS, or `max_tokens`. It leans more and more to those that close
   // something. An error if a mask is empty, or if an allowed token is then refused.
-  absl::StatusOr<Walk> Wander(Constraint::Ptr start, int max_tokens, std::mt19937& random) const;
+  absl::StatusOr<Walk> Wander(engine::Constraint::Ptr start, int max_tokens,
+                              std::mt19937& random) const;
 
   // Tries every token that fits at every byte of `text`, from within a text. At each byte, all the
   // ways to get there must have the same mask, or it is an error.
-  absl::StatusOr<Verdict> Judge(const Constraint::Ptr& start, std::string_view text) const;
+  absl::StatusOr<Verdict> Judge(const engine::Constraint::Ptr& start, std::string_view text) const;
 
  private:
-  int32_t Draw(const TokenMask& mask, double haste, std::mt19937& random) const;
+  int32_t SamplingRequest(const kernels::TokenMask& mask, double haste, std::mt19937& random) const;
 
   int32_t eos_;
   size_t longest_ = 0;
   absl::flat_hash_map<std::string, std::vector<int32_t>> by_bytes_;
-  TokenMask single_bytes_;
-  TokenMask punctuated_;  // Those with a byte that matters to JSON.
-  TokenMask closers_;
+  kernels::TokenMask single_bytes_;
+  kernels::TokenMask punctuated_;  // Those with a byte that matters to JSON.
+  kernels::TokenMask closers_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::grammar

@@ -1,11 +1,11 @@
 // What needs no server. Downloads are tested in tests/e2e/test_hub.py.
-#include "engine/model/hub/hub.h"
+#include "engine/hub/hub.h"
 
-#include "engine/model/hub/file_name.h"
+#include "base/file_name.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
 
-namespace sardine {
+namespace sardine::hub {
 namespace {
 
 using Environment = std::map<std::string, std::string>;
@@ -89,4 +89,4 @@ TEST(ResolveModel, TellsFoldersFromIds) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::hub

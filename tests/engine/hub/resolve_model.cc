@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "engine/model/hub/hub.h"
-#include "kernels/base/status.h"
+#include "base/status.h"
+#include "engine/hub/hub.h"
 
 int main(int argc, char** argv, char** variables) {
   if (argc < 2) return 2;
@@ -17,11 +17,11 @@ int main(int argc, char** argv, char** variables) {
     const size_t equals = entry.find('=');
     environment[entry.substr(0, equals)] = entry.substr(equals + 1);
   }
-  sardine::HubOptions options = sardine::HubOptionsFromEnvironment(environment);
+  sardine::hub::HubOptions options = sardine::hub::HubOptionsFromEnvironment(environment);
   options.retries = 3;
   options.first_backoff = std::chrono::milliseconds(5);
   options.notice = [](const std::string& line) { std::cerr << "notice: " << line << '\n'; };
-  options.progress = [](const sardine::DownloadProgress& now) {
+  options.progress = [](const sardine::hub::DownloadProgress& now) {
     std::cerr << "progress: " << now.file << ' ' << now.done << ' ' << now.total << '\n';
   };
   if (argc > 2 && std::string_view(argv[2]) == "--refuse") {
@@ -29,7 +29,7 @@ int main(int argc, char** argv, char** variables) {
       return sardine::Unsupported("refused ", folder.string());
     };
   }
-  const auto folder = sardine::ResolveModel(argv[1], options);
+  const auto folder = sardine::hub::ResolveModel(argv[1], options);
   if (!folder.ok()) {
     std::cerr << "error: " << folder.status().message() << '\n';
     return 1;

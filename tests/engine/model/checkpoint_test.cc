@@ -5,7 +5,7 @@
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
 
-namespace sardine {
+namespace sardine::model {
 namespace {
 
 using ::testing::ElementsAre;
@@ -26,11 +26,11 @@ std::string TwoTensors() {
 absl::StatusOr<std::vector<float>> ReadStack(const TempDir& dir, int first, int count,
                                              std::optional<DType> dtype = {}) {
   ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(dir.path(), dtype));
-  ASSIGN_OR_RETURN(const TensorSource source, checkpoint.Stack({{{"a", 2}, {"b", 1}}}, 2));
+  ASSIGN_OR_RETURN(const kernels::TensorSource source, checkpoint.Stack({{{"a", 2}, {"b", 1}}}, 2));
   std::vector<float> stored(2 * count);
   std::vector<float> values(2 * count);
   RETURN_IF_ERROR(source.read(first, count, stored.data()));
-  Widen(source.dtype, stored.data(), 2 * count, values.data());
+  kernels::Widen(source.dtype, stored.data(), 2 * count, values.data());
   return values;
 }
 
@@ -121,4 +121,4 @@ TEST(Checkpoint, AWeightTooLargeForF16IsRefused) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::model

@@ -4,7 +4,7 @@
 #include "engine/model/generation_config.h"
 #include "tests/support/status_matchers.h"
 
-namespace sardine {
+namespace sardine::model {
 namespace {
 
 using ::testing::Each;
@@ -47,7 +47,7 @@ std::vector<int> Windows(std::string_view type, std::string_view members = R"("a
   const ModelConfig config = Read(type, members).value();
   std::vector<int> windows(config.layers.size());
   std::ranges::transform(config.layers, windows.begin(), [](const LayerConfig& layer) {
-    return layer.mask.left == Band::kUnbounded ? 0 : layer.mask.left + 1;
+    return layer.mask.left == kernels::Band::kUnbounded ? 0 : layer.mask.left + 1;
   });
   return windows;
 }
@@ -157,7 +157,7 @@ TEST(GenerationConfig, MaxLengthCountsThePromptAndYieldsToMaxNewTokens) {
 }
 
 TEST(GenerationConfig, GivesDefaultsAndRefusesOtherWaysOfDecoding) {
-  const SamplingParams params =
+  const kernels::SamplingParams params =
       ReadGeneration(
           R"({"temperature": 0.5, "top_k": 20, "repetition_penalty": 1.5, "num_beams": 1})")
           ->sampling;
@@ -169,4 +169,4 @@ TEST(GenerationConfig, GivesDefaultsAndRefusesOtherWaysOfDecoding) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::model

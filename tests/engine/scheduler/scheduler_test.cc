@@ -7,7 +7,7 @@
 #include <random>
 #include <set>
 
-namespace sardine {
+namespace sardine::scheduler {
 namespace {
 
 using ::testing::ElementsAre;
@@ -162,7 +162,7 @@ TEST(Scheduler, ASharedStartGoesOnWithoutItsFirstWriterAndAtItsBestPriority) {
 
   // Pages that were left incomplete are not kept.
   for (const int id : {2, 3, 4}) scheduler.Cancel(id);
-  EXPECT_EQ(scheduler.Stats().pages_evictable, 60 / kPageTokens);
+  EXPECT_EQ(scheduler.Stats().pages_evictable, 60 / kernels::kPageTokens);
 }
 
 // Prompts are paths through a tree of pages, with a few tokens more.
@@ -177,7 +177,7 @@ TEST(Scheduler, WithRoomForAllEachDistinctPageIsComputedOnce) {
       for (; id < 20 && random() % 3 != 0; ++id) {
         std::vector<int32_t> prompt;
         for (auto pages = random() % 8; pages > 0; --pages) {
-          prompt = Joined(prompt, Prompt(kPageTokens, random() % 4 == 0 ? 1 : 0));
+          prompt = Joined(prompt, Prompt(kernels::kPageTokens, random() % 4 == 0 ? 1 : 0));
           starts.insert(prompt);
         }
         const int tail = 1 + static_cast<int>(random() % 15);
@@ -189,7 +189,7 @@ TEST(Scheduler, WithRoomForAllEachDistinctPageIsComputedOnce) {
       running = std::move(next);
     }
     const SchedulerStats stats = scheduler.Stats();
-    ASSERT_EQ(stats.packed_tokens, std::ssize(starts) * kPageTokens + tails);
+    ASSERT_EQ(stats.packed_tokens, std::ssize(starts) * kernels::kPageTokens + tails);
     ASSERT_EQ(stats.packed_tokens + stats.cached_tokens, stats.prompt_tokens);
   }
 }
@@ -392,4 +392,4 @@ TEST(Scheduler, TheSearchForASequenceThatFitsIsBounded) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::scheduler

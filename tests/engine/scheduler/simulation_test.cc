@@ -12,7 +12,7 @@
 
 #include "engine/scheduler/scheduler.h"
 
-namespace sardine {
+namespace sardine::scheduler {
 namespace {
 
 constexpr int kPages = 24;
@@ -66,7 +66,7 @@ class IntegerModel {
  public:
   // The state of each row. As a real backend does, it stores for every sequence before any reads
   // its whole context.
-  std::vector<uint64_t> Run(const Batch& batch, bool fails) {
+  std::vector<uint64_t> Run(const kernels::Batch& batch, bool fails) {
     unpaged_.assign(batch.rows(), 0);
     for (int i = 0; i < batch.sequences(); ++i) {
       uint64_t state = StateBefore(batch, i);
@@ -94,14 +94,15 @@ class IntegerModel {
   const std::vector<int32_t>& drawn() const { return drawn_; }
 
  private:
-  uint64_t& Slot(const Batch& batch, int sequence, int position) {
+  uint64_t& Slot(const kernels::Batch& batch, int sequence, int position) {
     if (batch.pages.empty()) return unpaged_.at(batch.cu_seqlens[sequence] + position);
-    return slots_.at(batch.pages[batch.cu_pages[sequence] + position / kPageTokens] * kPageTokens +
-                     position % kPageTokens);
+    return slots_.at(batch.pages[batch.cu_pages[sequence] + position / kernels::kPageTokens] *
+                         kernels::kPageTokens +
+                     position % kernels::kPageTokens);
   }
 
   // Before the sequence's first row in this step.
-  uint64_t StateBefore(const Batch& batch, int sequence) {
+  uint64_t StateBefore(const kernels::Batch& batch, int sequence) {
     uint64_t state = 1;
     for (int position = 0; position < batch.positions[batch.cu_seqlens[sequence]]; ++position) {
       state = StateAfter(state, Slot(batch, sequence, position));
@@ -109,17 +110,17 @@ class IntegerModel {
     return state;
   }
 
-  std::vector<uint64_t> slots_ = std::vector<uint64_t>(kPages * kPageTokens);
+  std::vector<uint64_t> slots_ = std::vector<uint64_t>(kPages * kernels::kPageTokens);
   std::vector<uint64_t> unpaged_;
   std::vector<int32_t> drawn_;
 };
 
 // Two rows that store to one place would race, even with the same bits.
-bool EachPageHasOneWriter(const Batch& batch) {
+bool EachPageHasOneWriter(const kernels::Batch& batch) {
   std::set<int32_t> pages;
   for (int i = 0; i < batch.sequences() && !batch.pages.empty(); ++i) {
     const int32_t start = batch.key_lengths[i] - batch.QueryLength(i);
-    for (const int32_t page : batch.PageTable(i).subspan(start / kPageTokens)) {
+    for (const int32_t page : batch.PageTable(i).subspan(start / kernels::kPageTokens)) {
       if (!pages.insert(page).second) return false;
     }
   }
@@ -263,7 +264,7 @@ TEST_P(Simulation, EveryRequestGetsItsSoloOutputAndNoPageIsLost) {
   EXPECT_GT(stats.cached_tokens, requests);
 
   // Every page can still be handed out.
-  scheduler_.Add(requests, {std::vector<int32_t>(kPages * kPageTokens - 1, 500), 1});
+  scheduler_.Add(requests, {std::vector<int32_t>(kPages * kernels::kPageTokens - 1, 500), 1});
   EXPECT_EQ(scheduler_.Schedule(1000).batch.pages.size(), kPages);
 }
 
@@ -279,4 +280,4 @@ INSTANTIATE_TEST_SUITE_P(
     [](const auto& info) { return std::string(info.param.name); });
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::scheduler

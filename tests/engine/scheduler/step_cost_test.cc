@@ -5,12 +5,12 @@
 #include <cmath>
 #include <random>
 
-namespace sardine {
+namespace sardine::scheduler {
 namespace {
 
 // Some decodes at position 200, and a chunk of a prompt.
-Batch Mixed(int decodes, int32_t start = 0, int32_t rows = 0) {
-  Batch batch;
+kernels::Batch Mixed(int decodes, int32_t start = 0, int32_t rows = 0) {
+  kernels::Batch batch;
   for (int i = 0; i < decodes; ++i) {
     batch.output_rows.push_back(batch.rows());
     batch.Append(std::vector<int32_t>(1), 200, {});
@@ -40,7 +40,7 @@ TEST(StepCost, ChunksKeepToATargetOnVeryDifferentDevices) {
     const StepCost truth(prices);
     StepCost cost;
     std::mt19937 random(3);
-    const auto run = [&](const Batch& batch) {
+    const auto run = [&](const kernels::Batch& batch) {
       cost.Learn(batch, truth.Of(batch) * std::uniform_real_distribution(0.8, 1.2)(random));
     };
     run(Mixed(0, 0, 30));
@@ -49,7 +49,7 @@ TEST(StepCost, ChunksKeepToATargetOnVeryDifferentDevices) {
       for (int i = 0; i < 20; ++i) run(Mixed(decodes));
       for (int32_t start = 0; start < 4000;) {
         const int32_t rows = cost.RowsWithin(target - cost.Of(Mixed(decodes)), start, 2048, false);
-        const Batch batch = Mixed(decodes, start, std::max(16, rows));
+        const kernels::Batch batch = Mixed(decodes, start, std::max(16, rows));
         ASSERT_LT(truth.Of(batch), 1.5 * target) << "prompt " << prompt;
         ASSERT_TRUE(prompt < 5 || truth.Of(batch) > 0.6 * target) << "prompt " << prompt;
         run(batch);
@@ -66,18 +66,18 @@ TEST(StepCost, DaysOfNoisyDecodesLeaveThePriceOfAPromptInReach) {
   StepCost cost;
   std::mt19937 random(4);
   for (int step = 0; step < 300000; ++step) {
-    const Batch& batch = decodes[step / 1000 % 2];
+    const kernels::Batch& batch = decodes[step / 1000 % 2];
     const double stall = random() % 100 == 0 ? 10 : 1;
     cost.Learn(batch, truth.Of(batch) * stall * std::uniform_real_distribution(0.8, 1.2)(random));
   }
-  for (const Batch& batch : {Mixed(1, 0, 200), Mixed(1, 4000, 200), Mixed(16)}) {
+  for (const kernels::Batch& batch : {Mixed(1, 0, 200), Mixed(1, 4000, 200), Mixed(16)}) {
     EXPECT_NEAR(std::log(cost.Of(batch) / truth.Of(batch)), 0, std::log(3));
   }
 }
 
 TEST(StepCost, AStallOrASlowFirstStepIsSoonForgotten) {
   const StepCost truth;
-  const Batch batch = Mixed(4, 0, 50);
+  const kernels::Batch batch = Mixed(4, 0, 50);
   StepCost cost;
   cost.Learn(batch, 1000 * truth.Of(batch));
   for (int i = 0; i < 15; ++i) cost.Learn(batch, truth.Of(batch));
@@ -87,4 +87,4 @@ TEST(StepCost, AStallOrASlowFirstStepIsSoonForgotten) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::scheduler

@@ -4,11 +4,11 @@
 #include <random>
 
 #include "absl/strings/str_join.h"
-#include "engine/text/utf8.h"
+#include "base/utf8.h"
 #include "tests/engine/text/tiny_tokenizer.h"
 #include "tests/support/status_matchers.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 using ::testing::ElementsAre;
@@ -159,4 +159,4 @@ TEST(DetokenizerTest, StopsAsATrivialModelDoes) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::text

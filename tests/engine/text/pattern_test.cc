@@ -4,7 +4,7 @@
 
 #include "tests/support/status_matchers.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 using ::testing::HasSubstr;
@@ -68,4 +68,4 @@ TEST(PatternTest, RunawayBacktrackingEnds) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::text

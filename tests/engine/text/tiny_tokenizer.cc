@@ -3,10 +3,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "base/status.h"
 #include "engine/text/byte_level.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 
 TinyTokenizer TinyTokenizer::ByteLevel(const std::vector<std::string>& words) {
   TinyTokenizer tiny;
@@ -63,4 +63,4 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> TinyTokenizer::Load(const TempDir& fo
 
 std::unique_ptr<Tokenizer> TinyTokenizer::Build() const { return Load().value(); }
 
-}  // namespace sardine
+}  // namespace sardine::text

@@ -11,7 +11,7 @@
 #include "engine/text/tokenizer.h"
 #include "tests/support/temp_dir.h"
 
-namespace sardine {
+namespace sardine::text {
 
 // The parts of a tokenizer.json. The strings other than tokens are JSON.
 struct TinyTokenizer {
@@ -38,4 +38,4 @@ struct TinyTokenizer {
   std::string decoder = "null";
 };
 
-}  // namespace sardine
+}  // namespace sardine::text

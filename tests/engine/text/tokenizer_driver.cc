@@ -13,12 +13,12 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
-#include "engine/files/json.h"
+#include "base/json.h"
+#include "base/status.h"
 #include "engine/text/detokenizer.h"
 #include "engine/text/tokenizer.h"
-#include "kernels/base/status.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 std::string JsonString(std::string_view text) {
@@ -94,18 +94,18 @@ absl::StatusOr<std::string> Answer(const std::string& line, std::unique_ptr<Toke
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::text
 
 int main() {
   std::ios::sync_with_stdio(false);
-  std::unique_ptr<sardine::Tokenizer> tokenizer;
+  std::unique_ptr<sardine::text::Tokenizer> tokenizer;
   for (std::string line; std::getline(std::cin, line);) {
-    const absl::StatusOr<std::string> answer = sardine::Answer(line, tokenizer);
+    const absl::StatusOr<std::string> answer = sardine::text::Answer(line, tokenizer);
     if (answer.ok()) {
       std::cout << *answer << '\n';
     } else {
       const std::string message(answer.status().message());
-      std::cout << R"({"error":)" << sardine::JsonString(message) << "}\n";
+      std::cout << R"({"error":)" << sardine::text::JsonString(message) << "}\n";
     }
   }
 }

@@ -4,12 +4,12 @@
 #include <random>
 
 #include "absl/strings/str_join.h"
+#include "base/utf8.h"
 #include "engine/text/steps.h"
-#include "engine/text/utf8.h"
 #include "tests/engine/text/tiny_tokenizer.h"
 #include "tests/support/status_matchers.h"
 
-namespace sardine {
+namespace sardine::text {
 namespace {
 
 using ::testing::AllOf;
@@ -299,4 +299,4 @@ TEST(TokenizerTest, ADamagedFileIsRefusedOrWorks) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::text

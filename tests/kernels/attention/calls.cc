@@ -5,11 +5,11 @@
 #include <numeric>
 #include <random>
 
-#include "kernels/base/dtype.h"
-#include "kernels/base/integers.h"
+#include "base/integers.h"
+#include "kernels/dtype.h"
 #include "kernels/synthetic.h"
 
-namespace sardine {
+namespace sardine::kernels::attention {
 namespace {
 
 class Generator {
@@ -40,7 +40,7 @@ class Generator {
     return choices.begin()[Below(static_cast<int>(choices.size()))];
   }
   int OneOr(int size) { return OneIn(2) ? 1 : size; }
-  Tensor Random(DType dtype, Shape shape) {
+  Tensor Random(DType dtype, plan::Shape shape) {
     return call_.Hold(OwnedCall::Random(dtype, std::move(shape), random_()));
   }
 
@@ -105,7 +105,7 @@ class Generator {
     in_.v = WithNanBesides(used, {rows, kv_heads_, value_size_});
   }
 
-  Tensor WithNanBesides(const std::vector<int>& rows, const Shape& shape) {
+  Tensor WithNanBesides(const std::vector<int>& rows, const plan::Shape& shape) {
     const HostTensor values = OwnedCall::Random(dtype_, shape, random_());
     HostTensor tensor = values;
     std::fill(tensor.data.begin(), tensor.data.end(), std::byte{0xFF});
@@ -132,14 +132,15 @@ class Generator {
     if (OneIn(4)) mask.sink_tokens = reach();
   }
 
-  Shape ScoreShape() {
-    Shape shape = {OneOr(count_), OneOr(heads_), OneIn(4) ? 1 : queries_, OneIn(8) ? 1 : keys_};
+  plan::Shape ScoreShape() {
+    plan::Shape shape = {OneOr(count_), OneOr(heads_), OneIn(4) ? 1 : queries_,
+                         OneIn(8) ? 1 : keys_};
     while (!shape.empty() && shape[0] == 1 && OneIn(2)) shape.erase(shape.begin());
     return shape;
   }
 
   void AddDense() {
-    HostTensor dense = Zeros("dense", DType::kBool, ScoreShape()).value();
+    HostTensor dense = plan::Zeros("dense", DType::kBool, ScoreShape()).value();
     const int rarity = Pick({2, 2, 200});
     const bool mostly = OneIn(2);
     for (std::byte& cell : dense.data)
@@ -169,7 +170,7 @@ class Generator {
   void AddNeighborhood() {
     count_ = 1 + Below(2);
     const int axes = 1 + Below(3);
-    Shape grid = {count_};
+    plan::Shape grid = {count_};
     queries_ = 1;
     for (int a = 0; a < axes; ++a) {
       const int extent = 1 + Below(std::array{140, 14, 7}[axes - 1]);
@@ -179,7 +180,7 @@ class Generator {
       grid.push_back(extent);
       queries_ *= extent;
     }
-    const auto tensor = [&](Shape shape, int heads, int size) {
+    const auto tensor = [&](plan::Shape shape, int heads, int size) {
       shape.insert(shape.end(), {heads, size});
       return Random(dtype_, shape);
     };
@@ -195,8 +196,9 @@ class Generator {
   }
 
   Tensor PerHead(int heads, float low, float high) {
-    const Shape shape = OneIn(2) ? Shape{OneOr(heads)} : Shape{OneOr(count_), OneOr(heads)};
-    std::vector<float> values = RandomFloats(ElementsOf(shape), random_());
+    const plan::Shape shape =
+        OneIn(2) ? plan::Shape{OneOr(heads)} : plan::Shape{OneOr(count_), OneOr(heads)};
+    std::vector<float> values = RandomFloats(plan::ElementsOf(shape), random_());
     for (float& value : values) value = low + (high - low) * std::abs(value);
     return call_.Hold(DType::kF32, shape, values);
   }
@@ -212,8 +214,8 @@ class Generator {
       if (OneIn(IsFp8(dtype_) ? 2 : 16)) *scale = PerHead(kv_heads_, 0.25F, 1);
     }
     if (!OneIn(6)) return;
-    const Shape shape = ScoreShape();
-    std::vector<float> values = RandomFloats(ElementsOf(shape), random_(), 3);
+    const plan::Shape shape = ScoreShape();
+    std::vector<float> values = RandomFloats(plan::ElementsOf(shape), random_(), 3);
     const int rarity = Pick({2, 1000});
     for (float& value : values) value = OneIn(rarity) ? -INFINITY : value;
     in_.bias = call_.Hold(Pick({DType::kF32, DType::kF16, DType::kBf16}), shape, values);
@@ -244,23 +246,24 @@ testing::AssertionResult Near(const char* name, const HostTensor& found, const H
     if (a[i] == b[i]) continue;
     if (std::isfinite(b[i]) && std::abs(a[i] - b[i]) <= tolerance * std::max(1.0F, std::abs(b[i])))
       continue;
-    return testing::AssertionFailure() << name << "[" << i << "] of " << ShapeText(found.shape)
-                                       << " is " << a[i] << ", and the reference gives " << b[i];
+    return testing::AssertionFailure()
+           << name << "[" << i << "] of " << plan::ShapeText(found.shape) << " is " << a[i]
+           << ", and the reference gives " << b[i];
   }
   return testing::AssertionSuccess();
 }
 
 }  // namespace
 
-Tensor OwnedCall::Hold(DType dtype, Shape shape, const std::vector<float>& values) {
-  HostTensor tensor = Zeros("a test's tensor", dtype, std::move(shape)).value();
+Tensor OwnedCall::Hold(DType dtype, plan::Shape shape, const std::vector<float>& values) {
+  HostTensor tensor = plan::Zeros("a test's tensor", dtype, std::move(shape)).value();
   if (!values.empty()) Narrow(values.data(), std::ssize(values), dtype, tensor.data.data());
   return Hold(std::move(tensor));
 }
 
-HostTensor OwnedCall::Random(DType dtype, Shape shape, uint64_t seed) {
-  HostTensor tensor = Zeros("a test's tensor", dtype, std::move(shape)).value();
-  const std::vector<float> values = RandomFloats(ElementsOf(tensor.shape), seed);
+HostTensor OwnedCall::Random(DType dtype, plan::Shape shape, uint64_t seed) {
+  HostTensor tensor = plan::Zeros("a test's tensor", dtype, std::move(shape)).value();
+  const std::vector<float> values = RandomFloats(plan::ElementsOf(tensor.shape), seed);
   if (!IsFp8(dtype) && !values.empty())
     Narrow(values.data(), std::ssize(values), dtype, tensor.data.data());
   for (size_t i = 0; IsFp8(dtype) && i < values.size(); ++i) {
@@ -271,7 +274,7 @@ HostTensor OwnedCall::Random(DType dtype, Shape shape, uint64_t seed) {
   return tensor;
 }
 
-OwnedCall& OwnedCall::Operands(DType dtype, const Shape& q, const Shape& k) {
+OwnedCall& OwnedCall::Operands(DType dtype, const plan::Shape& q, const plan::Shape& k) {
   in.q = Hold(Random(dtype, q, 1));
   in.k = Hold(Random(dtype, k, 2));
   in.v = Hold(Random(dtype, k, 3));
@@ -279,7 +282,7 @@ OwnedCall& OwnedCall::Operands(DType dtype, const Shape& q, const Shape& k) {
 }
 
 std::vector<float> Floats(const HostTensor& tensor) {
-  std::vector<float> values(ElementsOf(tensor.shape));
+  std::vector<float> values(plan::ElementsOf(tensor.shape));
   if (!values.empty()) Widen(tensor.dtype, tensor.data.data(), std::ssize(values), values.data());
   return values;
 }
@@ -304,4 +307,4 @@ testing::AssertionResult MatchesReference(Attention& attention, const AttentionI
   return output ? Near("lse", found->lse, wanted->lse, gpu ? 1e-4F : 1e-5F) : output;
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::attention

@@ -9,7 +9,7 @@
 
 #include "kernels/attention/dispatcher.h"
 
-namespace sardine {
+namespace sardine::kernels::attention {
 
 class OwnedCall {
  public:
@@ -20,13 +20,13 @@ class OwnedCall {
 
   // `values` are rounded to `dtype`, which is not fp8. Each tensor is an allocation of its exact
   // size, so that AddressSanitizer sees a read past its end.
-  Tensor Hold(DType dtype, Shape shape, const std::vector<float>& values);
+  Tensor Hold(DType dtype, plan::Shape shape, const std::vector<float>& values);
   Tensor Hold(HostTensor tensor) { return held_.emplace_back(std::move(tensor)).View(); }
   // In (-1, 1), or a little beyond for fp8.
-  static HostTensor Random(DType dtype, Shape shape, uint64_t seed);
+  static HostTensor Random(DType dtype, plan::Shape shape, uint64_t seed);
 
   // Sets q, k and v to random ones.
-  OwnedCall& Operands(DType dtype, const Shape& q, const Shape& k);
+  OwnedCall& Operands(DType dtype, const plan::Shape& q, const plan::Shape& k);
 
  private:
   std::deque<HostTensor> held_;
@@ -44,4 +44,4 @@ inline std::unique_ptr<Attention> OpenAttention(const DispatcherOptions& options
   return MakeDispatcher(options).value();
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::attention

@@ -2,12 +2,12 @@
 #include <cmath>
 #include <numeric>
 
-#include "kernels/base/integers.h"
+#include "base/integers.h"
 #include "sardine/export.h"
 #include "tests/kernels/attention/calls.h"
 #include "tests/support/status_matchers.h"
 
-namespace sardine {
+namespace sardine::kernels::attention {
 namespace {
 
 using ::testing::ElementsAre;
@@ -87,7 +87,7 @@ TEST(Masks, PaddedGappyAndPagedKeys) {
 TEST(Masks, ABatchOfPacksIsExportedWithItsPadding) {
   const Pack pack = Pack::From(PackForm::kIdMask, {{1, 0, 1}, {0, 4, 5}}).value();
   EXPECT_EQ(Picture(*ExportDense(pack, kTopLeft, DType::kBool)), "1.. ... 1.1 ... .1. ..1");
-  for (const DType dtype : kFloatTypes) {
+  for (const DType dtype : plan::kFloatTypes) {
     const HostTensor additive = ExportDense(PackOf({{2}, {1, 1}}), kTopLeft, dtype).value();
     EXPECT_THAT(additive.shape, ElementsAre(2, 1, 2, 2));
     EXPECT_THAT(Floats(additive), ElementsAre(0, -INFINITY, 0, 0, 0, -INFINITY, -INFINITY, 0));
@@ -128,7 +128,7 @@ TEST(Neighborhoods, OnOneAxis) {
   EXPECT_EQ(Line(3, -1, 1, 1, true), "1.. 11. 111");
 }
 
-AttentionInputs Grid(Shape extents, std::vector<NeighborhoodAxis> axes) {
+AttentionInputs Grid(plan::Shape extents, std::vector<NeighborhoodAxis> axes) {
   extents.insert(extents.begin(), 1);
   extents.insert(extents.end(), {1, 1});
   const Tensor tensor = {.shape = extents};
@@ -158,8 +158,8 @@ TEST(Neighborhoods, OnSeveralAxes) {
 // Boxes of 8 by 16 queries meet at most 3 by 4 boxes of 8 by 8 keys. Cut into rows, the same number
 // of queries would meet 7 rows of up to 4 tiles.
 TEST(Neighborhoods, AreTiledInBoxesSoThatWorkDoesNotGrowWithTheGrid) {
-  const auto cells_for_a_query = [](const Shape& extents, const NeighborhoodAxis& axis) {
-    return OpenAttention()->Explain(Grid(extents, {axis}))->tile_cells / ElementsOf(extents);
+  const auto cells_for_a_query = [](const plan::Shape& extents, const NeighborhoodAxis& axis) {
+    return OpenAttention()->Explain(Grid(extents, {axis}))->tile_cells / plan::ElementsOf(extents);
   };
   EXPECT_LE(cells_for_a_query({256, 256}, {7}), 12 * 64);
   EXPECT_LE(cells_for_a_query({256, 256}, {7, 1, 8}), 12 * 64);
@@ -173,14 +173,14 @@ std::vector<bool> SeenByReference(const AttentionInputs& given) {
   AttentionInputs& in =
       call.in = {.layout = given.layout, .mask = given.mask, .kernel = "reference"};
   const auto rows = [](const Tensor& t) {
-    return t.absent() ? 0 : ElementsOf(std::span(t.shape).first(t.shape.size() - 2));
+    return t.absent() ? 0 : plan::ElementsOf(std::span(t.shape).first(t.shape.size() - 2));
   };
   const int64_t columns = rows(given.k) + rows(given.additional_k);
   const auto one_hot = [&](const Tensor& like, int64_t heads, int64_t size, int64_t first) {
     if (like.absent()) return Tensor();
-    Shape shape(like.shape.begin(), like.shape.end() - 2);
+    plan::Shape shape(like.shape.begin(), like.shape.end() - 2);
     shape.insert(shape.end(), {heads, size});
-    std::vector<float> values(ElementsOf(shape));
+    std::vector<float> values(plan::ElementsOf(shape));
     for (int64_t row = 0; first >= 0 && row < rows(like); ++row)
       values[row * size + first + row] = 1;
     return call.Hold(DType::kF32, shape, values);
@@ -206,7 +206,7 @@ TEST(Masks, ExportsAndCountsAgreeWithTheReferenceOnRandomMixes) {
     ++compared;
     const std::vector<bool> seen = SeenByReference(call.in);
     const int64_t heads = std::ssize(seen) / rows / columns;
-    const TileShape tile = {1 + seed % 7, 1 + seed % 5};
+    const plan::TileShape tile = {1 + seed % 7, 1 + seed % 5};
     const TileLists tiles = ExportTiles(call.in, tile.queries, tile.keys).value();
     std::vector<int> cells(tiles.kv_indices.size());
     for (int64_t i = 0; i < planes * rows * columns; ++i) {
@@ -253,4 +253,4 @@ TEST(Masks, EveryKindSkipsItsEmptyTiles) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels::attention

@@ -5,13 +5,13 @@
 #include <set>
 #include <thread>
 
-#include "kernels/base/dtype.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/dtype.h"
 #include "kernels/synthetic.h"
 #include "tests/kernels/attention/calls.h"
 #include "tests/support/status_matchers.h"
 
-namespace sardine {
+namespace sardine::kernels::attention {
 namespace {
 
 using ::testing::Each;
@@ -111,7 +111,7 @@ TEST(Alibi, SlopesOfSixHeads) {
 
 TEST(CpuAttention, MatchesTheReferenceOnRandomMixes) {
   std::map<std::string, int> kernels;
-  for (int set = 0; set < std::ssize(SupportedKernelSets()); ++set) {
+  for (int set = 0; set < std::ssize(cpu::SupportedKernelSets()); ++set) {
     const auto attention = OpenAttention({.threads = 2, .kernel_set = set});
     for (int seed = 0; seed < (set == 0 ? kMixes : kMixes / 10); ++seed) {
       const OwnedCall call = RandomCall(seed, Device::kCpu);
@@ -132,7 +132,7 @@ TEST(CpuAttention, TakesMoreHeadsToAKvHeadThanATaskHasRows) {
 
 Tensor RowsOf(const Tensor& tensor, Range rows) {
   const int64_t bytes = std::ssize(tensor.data) / tensor.shape[0];
-  Shape shape = tensor.shape;
+  plan::Shape shape = tensor.shape;
   shape[0] = rows.size();
   return {tensor.dtype, shape, tensor.data.subspan(rows.begin * bytes, rows.size() * bytes)};
 }
@@ -181,8 +181,8 @@ TEST(CpuAttention, GivesTheBitsOfAModelsStep) {
             &qkv[(3 * row + part++) * kSize]);
     }
   }
-  PlanCache plans;
-  const auto backend = MakeCpuBackend(SupportedKernelSets().front(), 1, plans);
+  plan::PlanCache plans;
+  const auto backend = cpu::MakeCpuBackend(cpu::SupportedKernelSets().front(), 1, plans);
   std::vector<int32_t> pages(CeilDiv(kTokens, kPageTokens));
   std::iota(pages.begin(), pages.end(), 0);
   Batch batch;
@@ -295,4 +295,4 @@ TEST(PlanCaching, GoesByTheValuesOfLengthsAndMasks) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels::attention

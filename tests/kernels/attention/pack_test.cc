@@ -5,7 +5,7 @@
 #include "tests/kernels/attention/calls.h"
 #include "tests/support/status_matchers.h"
 
-namespace sardine {
+namespace sardine::kernels::attention {
 namespace {
 
 using ::testing::ElementsAre;
@@ -101,4 +101,4 @@ TEST(Pack, ErrorsNameTheForm) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels::attention

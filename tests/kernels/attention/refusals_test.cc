@@ -6,7 +6,7 @@
 #include "tests/kernels/attention/calls.h"
 #include "tests/support/status_matchers.h"
 
-namespace sardine {
+namespace sardine::kernels::attention {
 namespace {
 
 using ::testing::AllOf;
@@ -20,8 +20,8 @@ class Refusals : public testing::Test {
     call_.Operands(DType::kF32, {8, 4, 2}, {8, 2, 2}).in.layout.cu_seqlens_q = {0, 5, 8};
   }
 
-  Tensor Zero(const Shape& shape, DType dtype = DType::kF32) {
-    return call_.Hold(Zeros("", dtype, shape).value());
+  Tensor Zero(const plan::Shape& shape, DType dtype = DType::kF32) {
+    return call_.Hold(plan::Zeros("", dtype, shape).value());
   }
 
   // The inputs as they are now must be invalid. They are then put right again.
@@ -125,7 +125,7 @@ TEST_F(Refusals, Int8WhereverATypeIsGiven) {
   const auto refuses = [](const auto& result, const char* name) {
     EXPECT_THAT(ErrorOf(result), StartsWith(Cat(name, " is int8, and must be ")));
   };
-  HostTensor floats = Zeros("", DType::kF32, {8, 4, 2}).value();
+  HostTensor floats = plan::Zeros("", DType::kF32, {8, 4, 2}).value();
   const MutableTensor good = {DType::kF32, floats.shape, floats.data};
   const MutableTensor bad = {DType::kInt8, floats.shape, std::span(floats.data).first(64)};
   refuses(OpenAttention()->AttendInto(in_, bad), "output");
@@ -221,7 +221,7 @@ TEST_F(Refusals, ResultsMustFit) {
 }
 
 TEST_F(Refusals, PastALimit) {
-  const auto error = [&](AttentionLimits limits) {
+  const auto error = [&](plan::AttentionLimits limits) {
     const absl::Status status = OpenAttention({.limits = limits})->Attend(in_).status();
     return absl::IsResourceExhausted(status) ? ErrorOf(status) : "";
   };
@@ -271,25 +271,27 @@ void Damage(AttentionInputs& in, std::mt19937& random) {
   const auto pick = [&](const auto& choices) { return choices[random() % choices.size()]; };
   if (random() % 3 != 0) {
     int32_t& value = *pick(IntegersOf(in));
-    value = pick(std::array<int64_t, 10>{0, 1, -1, value - int64_t{1}, value + int64_t{1}, 70,
-                                         kMaxLength, -kMaxLength, INT32_MAX, INT32_MIN});
+    value =
+        pick(std::array<int64_t, 10>{0, 1, -1, value - int64_t{1}, value + int64_t{1}, 70,
+                                     plan::kMaxLength, -plan::kMaxLength, INT32_MAX, INT32_MIN});
     return;
   }
   Tensor& tensor = *pick(std::array{&in.q, &in.k, &in.v, &in.bias, &in.mask.dense, &in.sinks,
                                     &in.k_scale, &in.additional_k, &in.additional_v});
-  Shape& shape = tensor.shape;
+  plan::Shape& shape = tensor.shape;
   if (shape.empty() || random() % 4 == 0) {
     shape.insert(shape.begin(), 1);
   } else if (random() % 2 == 0) {
     std::swap(shape[random() % shape.size()], shape[random() % shape.size()]);
   } else {
-    shape[random() % shape.size()] = pick(std::array<int64_t, 5>{0, 1, -1, kMaxLength, INT64_MAX});
+    shape[random() % shape.size()] =
+        pick(std::array<int64_t, 5>{0, 1, -1, plan::kMaxLength, INT64_MAX});
   }
 }
 
 // Its point is made under the sanitizers.
 TEST(DamagedCalls, AreRefusedOrStayWithinTheirTensors) {
-  const AttentionLimits limits = {
+  const plan::AttentionLimits limits = {
       .plan = {1 << 20, 1 << 20}, .work = 1 << 28, .result_bytes = 1 << 20};
   const auto attention = OpenAttention({.limits = limits});
   std::mt19937 random(1);
@@ -378,4 +380,4 @@ TEST_F(Dispatch, CountsTheWork) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels::attention

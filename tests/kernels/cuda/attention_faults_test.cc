@@ -2,7 +2,7 @@
 #include "tests/kernels/attention/calls.h"
 #include "tests/kernels/cuda/emulated_fixture.h"
 
-namespace sardine {
+namespace sardine::kernels::gpu {
 namespace {
 
 using ::testing::HasSubstr;
@@ -13,7 +13,8 @@ class EmulatedAttention : public Emulated {
   static std::string Opening(const emulator::Settings& settings) {
     emulator::Reset();
     emulator::settings() = settings;
-    return ErrorOf(MakeDispatcher({.device = Device::kCuda, .open_gpu = OpenGpuAttention}));
+    return ErrorOf(
+        attention::MakeDispatcher({.device = Device::kCuda, .open_gpu = OpenGpuAttention}));
   }
 };
 
@@ -32,8 +33,8 @@ TEST_F(EmulatedAttention, AGpuThatIsTooOldOrGoesWrongIsRefused) {
   EXPECT_THAT(Opening({.capability = 7}),
               HasSubstr("compute capability 7.0, and the kernels need 8.0 (sm_80)"));
   EXPECT_THAT(Opening({.wrong_swizzle = true}), HasSubstr("failed its trial"));
-  OwnedCall call;
-  const Explanation explanation = OpenAttention({.open_gpu = OpenGpuAttention})
+  attention::OwnedCall call;
+  const Explanation explanation = attention::OpenAttention({.open_gpu = OpenGpuAttention})
                                       ->Explain(call.Operands(DType::kF16, {1, 1, 8}, {1, 1, 8}).in)
                                       .value();
   EXPECT_EQ(explanation.kernel, "cpu-plain");
@@ -41,8 +42,8 @@ TEST_F(EmulatedAttention, AGpuThatIsTooOldOrGoesWrongIsRefused) {
 }
 
 TEST_F(EmulatedAttention, ReadsNoTileThatThePlanSkips) {
-  const auto attention = OpenAttention({.open_gpu = OpenGpuAttention});
-  OwnedCall call;
+  const auto attention = attention::OpenAttention({.open_gpu = OpenGpuAttention});
+  attention::OwnedCall call;
   call.Operands(DType::kF16, {1, 1, 64}, {2000, 1, 64});
   call.in.mask = {.causal = Causal::kBottomRight, .window = 10, .sink_tokens = 4};
   TakeCounters();
@@ -52,21 +53,22 @@ TEST_F(EmulatedAttention, ReadsNoTileThatThePlanSkips) {
 
 TEST_F(EmulatedAttention, WhatItStagesIsBounded) {
   const auto attention =
-      OpenAttention({.limits = {.device_bytes = 1000}, .open_gpu = OpenGpuAttention});
-  EXPECT_THAT(
-      ErrorOf(attention->Attend(OwnedCall().Operands(DType::kF16, {1, 1, 1}, {9, 1, 1}).in)),
-      HasSubstr("the GPU would stage 2176 bytes"));
+      attention::OpenAttention({.limits = {.device_bytes = 1000}, .open_gpu = OpenGpuAttention});
+  EXPECT_THAT(ErrorOf(attention->Attend(
+                  attention::OwnedCall().Operands(DType::kF16, {1, 1, 1}, {9, 1, 1}).in)),
+              HasSubstr("the GPU would stage 2176 bytes"));
 }
 
 TEST_F(EmulatedAttention, RunningOutOfMemoryFailsOneCall) {
-  const auto attention = OpenAttention({.open_gpu = OpenGpuAttention});
+  const auto attention = attention::OpenAttention({.open_gpu = OpenGpuAttention});
   emulator::settings().memory_bytes = 4 << 20;
   const absl::Status status =
-      attention->Attend(OwnedCall().Operands(DType::kF16, {1, 1, 1}, {100000, 1, 1}).in).status();
+      attention->Attend(attention::OwnedCall().Operands(DType::kF16, {1, 1, 1}, {100000, 1, 1}).in)
+          .status();
   EXPECT_TRUE(absl::IsResourceExhausted(status)) << status;
-  EXPECT_TRUE(
-      MatchesReference(*attention, OwnedCall().Operands(DType::kF16, {1, 1, 1}, {9, 1, 1}).in));
+  EXPECT_TRUE(attention::MatchesReference(
+      *attention, attention::OwnedCall().Operands(DType::kF16, {1, 1, 1}, {9, 1, 1}).in));
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels::gpu

@@ -1,20 +1,20 @@
 // Which device the backend uses, and which of CUDA's errors it survives.
 #include "kernels/cuda/context.h"
 
-#include "kernels/self_check.h"
+#include "kernels/reference/self_check.h"
 #include "tests/kernels/attention/calls.h"
 #include "tests/kernels/cuda/emulated_fixture.h"
 #include "tests/kernels/cuda/scene.h"
 #include "tests/kernels/cuda/single_tokens.h"
 
-namespace sardine {
+namespace sardine::kernels::gpu {
 namespace {
 
 using ::testing::HasSubstr;
 
 TEST_F(Emulated, AnOldDriverIsRefusedWithTheVersionThatIsNeeded) {
   emulator::settings().driver = 11080;
-  const absl::Status status = gpu::Context::Open().status();
+  const absl::Status status = Context::Open().status();
   EXPECT_TRUE(absl::IsUnimplemented(status));
   EXPECT_THAT(status.message(), HasSubstr("driver is for CUDA 11.8"));
   EXPECT_THAT(status.message(), HasSubstr(CUDART_VERSION < 13000 ? "driver 525" : "driver 580"));
@@ -23,8 +23,8 @@ TEST_F(Emulated, AnOldDriverIsRefusedWithTheVersionThatIsNeeded) {
 TEST_F(Emulated, AThreadThatHasChosenAnotherDeviceIsServedAndKeepsItsChoice) {
   emulator::settings().devices = 2;
   ASSERT_EQ(cudaSetDevice(1), cudaSuccess);
-  EXPECT_OK(SelfCheck(*Open(), {.head_dim = 16, .kv_types = {DType::kF16}}));
-  EXPECT_OK(MakeDispatcher({.device = Device::kCuda, .open_gpu = OpenGpuAttention}));
+  EXPECT_OK(reference::SelfCheck(*Open(), {.head_dim = 16, .kv_types = {DType::kF16}}));
+  EXPECT_OK(attention::MakeDispatcher({.device = Device::kCuda, .open_gpu = OpenGpuAttention}));
   int device = 0;
   cudaGetDevice(&device);
   EXPECT_EQ(device, 1);
@@ -88,4 +88,4 @@ TEST_F(Emulated, AttentionHasAsManyBlocksAsTheDeviceHoldsAtOnce) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels::gpu

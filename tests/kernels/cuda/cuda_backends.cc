@@ -1,12 +1,12 @@
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "tests/kernels/backend_fixture.h"
 
-namespace sardine {
+namespace sardine::kernels::gpu {
 
 std::vector<BackendMaker> AllBackends() {
   std::vector<BackendMaker> makers;
-  const auto plans = std::make_shared<PlanCache>();
+  const auto plans = std::make_shared<plan::PlanCache>();
   for (const DType operands : {DType::kBf16, DType::kF16}) {
     const auto make = [=](int threads) {
       return OpenCuda({operands, threads}, *plans).value().backend;
@@ -17,4 +17,4 @@ std::vector<BackendMaker> AllBackends() {
   return makers;
 }
 
-}  // namespace sardine
+}  // namespace sardine::kernels::gpu

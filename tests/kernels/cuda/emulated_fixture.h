@@ -6,7 +6,7 @@
 #include "tests/emulator/emulator.h"
 #include "tests/support/status_matchers.h"
 
-namespace sardine {
+namespace sardine::kernels::gpu {
 
 // For tests that change the emulator's settings or read its counters.
 class Emulated : public testing::Test {
@@ -20,7 +20,7 @@ class Emulated : public testing::Test {
 
   static emulator::Counters TakeCounters() { return std::exchange(emulator::counters(), {}); }
 
-  PlanCache plans_;
+  plan::PlanCache plans_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::kernels::gpu

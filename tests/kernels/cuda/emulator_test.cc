@@ -8,7 +8,7 @@
 #include "tests/kernels/cuda/emulated_fixture.h"
 #include "tests/kernels/cuda/ptx_rig.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 namespace {
 
 using ::testing::ElementsAre;
@@ -254,4 +254,4 @@ TEST_F(Emulated, BankConflictsAreCounted) {
 }
 
 }  // namespace
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

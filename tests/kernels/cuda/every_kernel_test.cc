@@ -1,9 +1,9 @@
 // A kernel that is compiled into the product and that this does not run fails the test.
-#include "kernels/self_check.h"
+#include "kernels/reference/self_check.h"
 #include "tests/kernels/attention/calls.h"
 #include "tests/kernels/cuda/emulated_fixture.h"
 
-namespace sardine {
+namespace sardine::kernels::gpu {
 namespace {
 
 // So that a fault does not fail the tests that come after its own.
@@ -16,21 +16,22 @@ class FreshDevice : public testing::EmptyTestEventListener {
 }
 
 TEST_F(Emulated, EveryKernelRunsAndMatchesTheReference) {
-  const auto attention = OpenAttention({.device = Device::kCuda, .open_gpu = OpenGpuAttention});
+  const auto attention =
+      attention::OpenAttention({.device = Device::kCuda, .open_gpu = OpenGpuAttention});
   for (const DType dtype : {DType::kBf16, DType::kF16}) {
-    const auto check = [&](SelfCheckSizes sizes) {
+    const auto check = [&](reference::SelfCheckSizes sizes) {
       sizes.kv_types = {dtype};
-      return SelfCheck(*OpenCuda({dtype, 1}, plans_).value().backend, sizes);
+      return reference::SelfCheck(*OpenCuda({dtype, 1}, plans_).value().backend, sizes);
     };
     for (const Quantization quantization : {Quantization::kNone, Quantization::kInt4}) {
       EXPECT_OK(check({.rows = {70, 40, 20, 11}, .head_dim = 16, .quantization = quantization}));
     }
     for (const int dim : {32, 64, 96, 128, 256}) {
       EXPECT_OK(check({.queries = 40, .head_dim = dim})) << dim;
-      OwnedCall call;
+      attention::OwnedCall call;
       call.Operands(dtype, {35, 1, dim}, {70, 1, dim});
       call.in.mask = {.causal = Causal::kBottomRight, .window = 9, .sink_tokens = 2};
-      EXPECT_TRUE(MatchesReference(*attention, call.in)) << dim;
+      EXPECT_TRUE(attention::MatchesReference(*attention, call.in)) << dim;
     }
   }
   const std::set<std::string> compiled = emulator::CompiledKernels();
@@ -39,4 +40,4 @@ TEST_F(Emulated, EveryKernelRunsAndMatchesTheReference) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels::gpu

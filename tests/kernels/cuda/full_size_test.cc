@@ -5,7 +5,7 @@
 #include "tests/kernels/cuda/scene.h"
 #include "tests/kernels/cuda/single_tokens.h"
 
-namespace sardine {
+namespace sardine::kernels::gpu {
 namespace {
 
 // The emulator takes them smaller, and then shows only that the tests themselves work.
@@ -166,4 +166,4 @@ TEST_P(BackendTest, AReplayedGraphHasTheBitsOfPlainLaunches) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels::gpu

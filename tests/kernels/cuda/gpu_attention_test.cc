@@ -6,7 +6,7 @@
 #include "tests/kernels/attention/calls.h"
 #include "tests/support/status_matchers.h"
 
-namespace sardine {
+namespace sardine::kernels::gpu {
 namespace {
 
 using ::testing::HasSubstr;
@@ -14,7 +14,7 @@ using ::testing::HasSubstr;
 class GpuAttentionTest : public testing::Test {
  protected:
   const std::unique_ptr<Attention> attention_ =
-      OpenAttention({.device = Device::kCuda, .open_gpu = OpenGpuAttention});
+      attention::OpenAttention({.device = Device::kCuda, .open_gpu = OpenGpuAttention});
 };
 
 // In two tests, so that they can run side by side.
@@ -24,8 +24,8 @@ INSTANTIATE_TEST_SUITE_P(Gpu, RandomMixes, testing::Values(0, 1));
 TEST_P(RandomMixes, MatchTheReference) {
   std::map<std::string, int> kernels;
   for (int seed = GetParam(); seed < 200; seed += 2) {
-    const OwnedCall call = RandomCall(seed, Device::kCuda);
-    ASSERT_TRUE(MatchesReference(*attention_, call.in)) << "seed " << seed;
+    const attention::OwnedCall call = attention::RandomCall(seed, Device::kCuda);
+    ASSERT_TRUE(attention::MatchesReference(*attention_, call.in)) << "seed " << seed;
     ++kernels[attention_->Explain(call.in)->kernel];
   }
   EXPECT_GE(kernels["cuda-plain"], 8);
@@ -33,42 +33,43 @@ TEST_P(RandomMixes, MatchTheReference) {
 }
 
 TEST_F(GpuAttentionTest, EachHeadSizeAndManyHeadsMatchTheReference) {
-  for (const Shape& q : {Shape{35, 1, 32}, {35, 1, 96}, {35, 1, 128}, {35, 1, 256}, {2, 130, 8}}) {
-    OwnedCall call;
+  for (const plan::Shape& q :
+       {plan::Shape{35, 1, 32}, {35, 1, 96}, {35, 1, 128}, {35, 1, 256}, {2, 130, 8}}) {
+    attention::OwnedCall call;
     call.Operands(DType::kF16, q, {70, 1, q[2]});
     call.in.mask = {.causal = Causal::kBottomRight, .window = 9};
-    EXPECT_TRUE(MatchesReference(*attention_, call.in)) << q[2];
+    EXPECT_TRUE(attention::MatchesReference(*attention_, call.in)) << q[2];
     call.in.mask.sink_tokens = 2;
-    EXPECT_TRUE(MatchesReference(*attention_, call.in)) << q[2];
+    EXPECT_TRUE(attention::MatchesReference(*attention_, call.in)) << q[2];
   }
 }
 
 TEST_F(GpuAttentionTest, PackingChangesNoBit) {
-  OwnedCall call;
+  attention::OwnedCall call;
   AttentionInputs& in = call.Operands(DType::kBf16, {100, 2, 16}, {100, 1, 16}).in;
   in.mask.causal = Causal::kTopLeft;
   for (const float rate : {0.0F, 0.25F}) {
     in.layout = {.cu_seqlens_q = {0, 3, 30, 100}};
     in.dropout = {rate, 5, 0};
-    const std::vector<float> packed = Floats(attention_->Attend(in)->output);
+    const std::vector<float> packed = attention::Floats(attention_->Attend(in)->output);
     AttentionInputs alone = in;
     alone.q = {in.q.dtype, {70, 2, 16}, in.q.data.last(70 * 2 * 16 * 2)};
     alone.layout = {.key_starts = {30}, .key_lengths = {70}};
     alone.dropout.offset = 2;
-    EXPECT_EQ(Floats(attention_->Attend(alone)->output),
+    EXPECT_EQ(attention::Floats(attention_->Attend(alone)->output),
               std::vector(packed.begin() + 30 * 2 * 16, packed.end()));
   }
 }
 
 TEST_F(GpuAttentionTest, TensorsMayBeInItsMemory) {
-  OwnedCall call;
+  attention::OwnedCall call;
   AttentionInputs& in = call.Operands(DType::kF16, {20, 2, 8}, {20, 2, 8}).in;
   in.layout.cu_seqlens_q = {0, 5, 17};
-  in.bias = call.Hold(OwnedCall::Random(DType::kF32, {12, 12}, 1));
+  in.bias = call.Hold(attention::OwnedCall::Random(DType::kF32, {12, 12}, 1));
   AttentionResult wanted = attention_->Attend(in).value();
 
-  const auto context = gpu::Context::Open().value();
-  gpu::Transfer transfer(*context);
+  const auto context = Context::Open().value();
+  Transfer transfer(*context);
   // Two bytes in, where no chunk is aligned.
   const auto room = [&](DType dtype, size_t bytes) {
     return std::span(context->Keep(bytes + 4).value() + SizeOf(dtype), bytes);
@@ -93,10 +94,10 @@ TEST_F(GpuAttentionTest, TensorsMayBeInItsMemory) {
 }
 
 TEST_F(GpuAttentionTest, F32IsRefusedAndNotMovedToTheCpu) {
-  EXPECT_THAT(
-      ErrorOf(attention_->Attend(OwnedCall().Operands(DType::kF32, {1, 1, 8}, {1, 1, 8}).in)),
-      HasSubstr("the inputs are f32"));
+  EXPECT_THAT(ErrorOf(attention_->Attend(
+                  attention::OwnedCall().Operands(DType::kF32, {1, 1, 8}, {1, 1, 8}).in)),
+              HasSubstr("the inputs are f32"));
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels::gpu

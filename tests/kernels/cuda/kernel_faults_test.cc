@@ -1,9 +1,9 @@
 // Faults planted in the real kernels, each of which must be caught.
-#include "kernels/self_check.h"
+#include "kernels/reference/self_check.h"
 #include "tests/kernels/backend_fixture.h"
 #include "tests/kernels/cuda/emulated_fixture.h"
 
-namespace sardine {
+namespace sardine::kernels::gpu {
 namespace {
 
 using ::testing::Contains;
@@ -19,7 +19,8 @@ class Planted : public Emulated {
     emulator::settings() = settings;
     const auto backend = Open(1);
     absl::Status status = SampleAndAttend(*backend);
-    if (status.ok()) status = SelfCheck(*backend, {.head_dim = 16, .kv_types = {DType::kInt8}});
+    if (status.ok())
+      status = reference::SelfCheck(*backend, {.head_dim = 16, .kv_types = {DType::kInt8}});
     return ErrorOf(status);
   }
 
@@ -32,10 +33,10 @@ class Planted : public Emulated {
                                    .logit_bias = {{3, 1}, {40, 1}},
                                    .stop_ids = {40, 3},
                                    .top_logprobs = 2};
-    const Draw draw = {
+    const SamplingRequest request = {
         std::make_shared<SamplingParams>(params), 0, 0, 0, false, nullptr, 1, {50, 3, 3}};
-    std::vector<Draw> draws = {draw, draw};
-    std::vector<Sampled> results(2);
+    std::vector<SamplingRequest> requests = {request, request};
+    std::vector<SampledToken> results(2);
     const Rows narrow = RowsOf(backend, RandomFloats(2 * 90, 1), 90);
     const Rows wide = RowsOf(backend, RandomFloats(2 * 600, 1), 600);
     const KvLayer kv = {backend.AllocateKv({1, 3, 8}, 1).value(), 0};
@@ -48,8 +49,8 @@ class Planted : public Emulated {
 
     backend.BeginStep(batch, {&spec, 1});
     for (const Rows logits : {narrow, wide}) {
-      for (Draw& one : draws) one.vocabulary = logits.width;
-      backend.Sample(logits, draws, results);
+      for (SamplingRequest& one : requests) one.vocabulary = logits.width;
+      backend.Sample(logits, requests, results);
     }
     backend.RopeStore(qkv, {angles}, kv);
     backend.Attend(qkv, 0, kv, out);
@@ -80,4 +81,4 @@ TEST_F(Planted, AReadPastTheEndIsAFault) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels::gpu

@@ -2,7 +2,7 @@
 
 #include "tests/kernels/backend_fixture.h"
 
-namespace sardine {
+namespace sardine::kernels::gpu {
 
 // The weights that a quantized row stands for.
 inline std::vector<float> AsQuantized(Quantization quantization, std::vector<float> row) {
@@ -68,4 +68,4 @@ class Mixture {
   Rows out_;
 };
 
-}  // namespace sardine
+}  // namespace sardine::kernels::gpu

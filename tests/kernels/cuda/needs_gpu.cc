@@ -6,12 +6,12 @@
 
 #include "kernels/cuda/cuda_backend.h"
 
-namespace sardine {
+namespace sardine::kernels::gpu {
 namespace {
 
 class NeedsGpu : public testing::Environment {
   void SetUp() override {
-    PlanCache plans;
+    plan::PlanCache plans;
     const absl::Status status = OpenCuda({}, plans).status();
     if (status.ok()) return;
     std::cerr << "no test was run: " << status.message() << '\n';
@@ -23,4 +23,4 @@ class NeedsGpu : public testing::Environment {
 const testing::Environment* const kNeedsGpu = testing::AddGlobalTestEnvironment(new NeedsGpu());
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels::gpu

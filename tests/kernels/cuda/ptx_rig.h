@@ -4,12 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "kernels/cuda/context.h"
 #include "kernels/cuda/transfer.h"
 #include "tests/emulator/emulator.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 
 // A device with 256 words, for kernels that tests write in PTX.
 struct Rig {
@@ -58,4 +58,4 @@ struct Rig {
   }
 };
 
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

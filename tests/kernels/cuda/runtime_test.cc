@@ -4,7 +4,7 @@
 #include "tests/kernels/cuda/emulated_fixture.h"
 #include "tests/kernels/cuda/ptx_rig.h"
 
-namespace sardine::gpu {
+namespace sardine::kernels::gpu {
 namespace {
 
 using ::testing::HasSubstr;
@@ -59,4 +59,4 @@ TEST_F(Emulated, WaitingOrAllocatingSpoilsACapture) {
 }
 
 }  // namespace
-}  // namespace sardine::gpu
+}  // namespace sardine::kernels::gpu

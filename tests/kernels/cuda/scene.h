@@ -1,9 +1,9 @@
 #pragma once
 
-#include "kernels/base/integers.h"
+#include "base/integers.h"
 #include "tests/kernels/backend_fixture.h"
 
-namespace sardine {
+namespace sardine::kernels::gpu {
 
 // Sequences whose last `queries` tokens attend.
 struct Scene {
@@ -55,4 +55,4 @@ struct Scene {
   }
 };
 
-}  // namespace sardine
+}  // namespace sardine::kernels::gpu

@@ -4,7 +4,7 @@
 
 #include "tests/kernels/cuda/mixture.h"
 
-namespace sardine {
+namespace sardine::kernels::gpu {
 
 // Steps of one-token inputs. They look like decode steps, and so run as graphs, while their
 // segments, position ids, routes, pooled rows and given tokens change from each to the next.
@@ -53,15 +53,15 @@ class SingleTokens {
   std::vector<float> Run(const Batch& batch) const {
     const int rows = batch.rows();
     const auto count = static_cast<int>(batch.pooled.size());
-    std::vector<Draw> draws;
-    draws.reserve(count);
+    std::vector<SamplingRequest> requests;
+    requests.reserve(count);
     for (const Range run : batch.pooled) {
-      draws.push_back(
+      requests.push_back(
           {.params = std::make_shared<SamplingParams>(SamplingParams{.top_logprobs = 0}),
            .vocabulary = kVocabulary,
            .given = batch.tokens[run.begin]});
     }
-    std::vector<Sampled> sampled(count);
+    std::vector<SampledToken> sampled(count);
     const AttentionSpec spec = {1, 1, kWidth, 0.3F, {.right = Band::kUnbounded}, 2};
     const Rows residual = residual_.First(rows);
     const Rows hidden = hidden_.First(rows);
@@ -77,11 +77,11 @@ class SingleTokens {
       mixture_.Mix(hidden, scores_.First(rows), hidden);
       backend_.Pool(hidden, Pooling::kMean, pooled_.First(count));
       backend_.Linear(pooled_.First(count), *tables_[0], logits_.First(count));
-      backend_.Sample(logits_.First(count), draws, sampled);
+      backend_.Sample(logits_.First(count), requests, sampled);
     };
     RunStep(backend_, operations, batch, {&spec, 1});
     std::vector<float> numbers = backend_.Read(pooled_.First(count));
-    for (const Sampled& one : sampled) numbers.push_back(one.logprob);
+    for (const SampledToken& one : sampled) numbers.push_back(one.logprob);
     return numbers;
   }
 
@@ -112,4 +112,4 @@ class SingleTokens {
   Rows logits_ = Floats(kVocabulary);
 };
 
-}  // namespace sardine
+}  // namespace sardine::kernels::gpu

@@ -3,30 +3,31 @@
 
 #include <map>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "kernels/cuda/attention_schedule.h"
-#include "kernels/self_check.h"
+#include "kernels/reference/self_check.h"
 #include "tests/kernels/cuda/emulated_fixture.h"
 #include "tests/kernels/cuda/scene.h"
 #include "tests/kernels/cuda/single_tokens.h"
 #include "tests/support/tiny_model.h"
 
-namespace sardine {
+namespace sardine::kernels::gpu {
 namespace {
 
 using ::testing::HasSubstr;
 
 // One step of sequences that each have a page, with a greedy draw from each.
-absl::StatusOr<std::vector<Sampled>> Step(Model& decoder, int sequences, int start, int tokens) {
+absl::StatusOr<std::vector<SampledToken>> Step(model::Model& decoder, int sequences, int start,
+                                               int tokens) {
   Batch batch;
   for (int32_t i = 0; i < sequences; ++i) {
     batch.Append(std::vector<int32_t>(tokens, i + start), start, {&i, 1});
     batch.output_rows.push_back(batch.rows() - 1);
   }
   const SamplingParams params = {.temperature = 0, .top_logprobs = 3};
-  const Draw draw = {.params = std::make_shared<SamplingParams>(params),
-                     .vocabulary = kTinyVocabulary};
-  ASSIGN_OR_RETURN(StepOutput output, decoder.Forward(batch, std::vector(sequences, draw)));
+  const SamplingRequest request = {.params = std::make_shared<SamplingParams>(params),
+                                   .vocabulary = kTinyVocabulary};
+  ASSIGN_OR_RETURN(ModelOutput output, decoder.Forward(batch, std::vector(sequences, request)));
   return std::move(output.sampled);
 }
 
@@ -80,13 +81,13 @@ TEST_F(Emulated, OneGraphServesOneTokenInputsWhateverTheirIdsRoutesAndPooledRows
 }
 
 TEST_F(Emulated, APlanStaysOnTheDeviceForAsLongAsItIsCached) {
-  PlanCache plans({.entries = 2});
+  plan::PlanCache plans({.entries = 2});
   const auto backend = OpenCuda({}, plans).value().backend;
   const auto decoder = TinyModel(0, {64, 2}, *backend);
-  std::map<int, std::vector<Sampled>> first;
+  std::map<int, std::vector<SampledToken>> first;
   const auto sends_plan = [&](int tokens) {
     TakeCounters();
-    const std::vector<Sampled> sampled = Step(*decoder, 2, 0, tokens).value();
+    const std::vector<SampledToken> sampled = Step(*decoder, 2, 0, tokens).value();
     EXPECT_EQ(sampled, first.try_emplace(tokens, sampled).first->second);
     EXPECT_EQ(emulator::counters().uploads, 1);
     return emulator::counters().device_copies > 0;
@@ -153,7 +154,7 @@ TEST_F(Emulated, AShortChunkAfterCachedKeysHasNoPlanAndReplaysAGraph) {
 TEST(AttentionSchedule, AShortChunkHasABlockForEachSplit) {
   Batch batch;
   batch.Append(std::vector<int32_t>(16), 8000, std::vector<int32_t>(501));
-  const gpu::AttentionSchedule schedule = gpu::ScheduleAttention(batch, {32, 8, 128}, 16 * 16);
+  const AttentionSchedule schedule = ScheduleAttention(batch, {32, 8, 128}, 16 * 16);
   EXPECT_TRUE(schedule.planned.empty());
   EXPECT_EQ(schedule.decodes.size(), 16);
   EXPECT_EQ(schedule.decode_rows, 64);
@@ -314,9 +315,9 @@ TEST_F(Emulated, AStepThatFindsNoMemoryFailsAlone) {
 }
 
 TEST_F(Emulated, WhatTheKernelsCannotDoIsRefusedByName) {
-  const auto refusal = [&](SelfCheckSizes sizes) {
+  const auto refusal = [&](reference::SelfCheckSizes sizes) {
     sizes.kv_types.resize(1);
-    return ErrorOf(SelfCheck(*Open(), sizes));
+    return ErrorOf(reference::SelfCheck(*Open(), sizes));
   };
   EXPECT_THAT(refusal({.kv_types = {DType::kF32}}), HasSubstr("kv-dtype is f32"));
   EXPECT_THAT(refusal({.head_dim = 258, .kv_types = {DType::kF16}}), HasSubstr("head size is 258"));
@@ -354,4 +355,4 @@ TEST_F(Emulated, ALargeMatrixArrivesWhole) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels::gpu

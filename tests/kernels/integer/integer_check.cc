@@ -10,7 +10,7 @@
 #include "kernels/cpu/integer/integer_kernels.h"
 #include "kernels/quantize_inputs.h"
 
-namespace sardine {
+namespace sardine::kernels::cpu {
 namespace {
 
 using Row = std::vector<float>;
@@ -122,12 +122,13 @@ std::string CheckAll(const IntegerKernels& kernels) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::kernels::cpu
 
 int main() {
   int failures = 0;
-  for (const sardine::IntegerKernels& kernels : sardine::SupportedIntegerKernels()) {
-    const std::string error = sardine::CheckAll(kernels);
+  for (const sardine::kernels::cpu::IntegerKernels& kernels :
+       sardine::kernels::cpu::SupportedIntegerKernels()) {
+    const std::string error = sardine::kernels::cpu::CheckAll(kernels);
     std::printf("%s: %s\n", std::string(kernels.name).c_str(),
                 error.empty() ? "ok" : error.c_str());
     failures += error.empty() ? 0 : 1;

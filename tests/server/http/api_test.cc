@@ -6,14 +6,14 @@
 #include <random>
 
 #include "absl/strings/str_split.h"
-#include "engine/text/utf8.h"
-#include "server/http/json_writer.h"
+#include "base/json_writer.h"
+#include "base/utf8.h"
 #include "server/http/outbox.h"
-#include "tests/server/service_fixture.h"
+#include "tests/server/service/service_fixture.h"
 #include "tests/support/eventually.h"
 #include "tests/support/status_matchers.h"
 
-namespace sardine {
+namespace sardine::http {
 namespace {
 
 using ::testing::ElementsAre;
@@ -61,19 +61,19 @@ struct Answer {
   }
 };
 
-class ApiTest : public ServiceFixture {
+class ApiTest : public service::ServiceFixture {
  protected:
-  void Serve(ServiceOptions options = {}) {
+  void Serve(service::ServiceOptions options = {}) {
     const TempDir folder;
     folder.Write("chat_template.jinja", "{% for m in messages %}{{ m.content }}{% endfor %}");
-    chat_ = ChatTemplate::Load(folder.path(), *tokenizer_, {}).value();
+    chat_ = chat::ChatTemplate::Load(folder.path(), *tokenizer_, {}).value();
     Start(std::move(options));
     gate_.Open({{service_.get()}});
     api_ = std::make_unique<Api>(gate_, [] { return ""; });
   }
 
   void TearDown() override {
-    ServiceFixture::TearDown();
+    service::ServiceFixture::TearDown();
     api_.reset();
     service_.reset();
   }
@@ -164,7 +164,7 @@ TEST_F(ApiTest, InvalidUtf8BecomesTheReplacementCharacter) {
 }
 
 TEST_F(ApiTest, LeadingSpacesStayAndOffsetsPassOverWhatTheTokenizerAdded) {
-  TinyTokenizer tiny = TinyTokenizer::SentencePiece({"▁", "▁is", "▁hot"});
+  text::TinyTokenizer tiny = text::TinyTokenizer::SentencePiece({"▁", "▁is", "▁hot"});
   tiny.post_processor = Cat(R"({"type": "TemplateProcessing",
       "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}],
       "special_tokens": {"<s>": {"ids": [)",
@@ -209,7 +209,7 @@ TEST_F(ApiTest, TheDefaultLengthIsSixteenOrWhatTheContextLeaves) {
 
 TEST_F(ApiTest, AStreamThatFailsEndsWithAnErrorAndNoDone) {
   Serve();
-  model_.SetScript({'a', kNoToken});
+  model_.SetScript({'a', kernels::kNoToken});
   const std::vector<Answer> events = Complete(R"("prompt": "o", "stream": true)").events();
   ASSERT_EQ(events.size(), 2);
   EXPECT_THAT(events[1].error(), StartsWith("200 - internal_error"));
@@ -271,4 +271,4 @@ TEST_F(ApiTest, HealthFailsWhileAStepIsStuck) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::http

@@ -13,11 +13,11 @@
 #include <random>
 #include <vector>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 #include "server/http/request_reader.h"
 #include "tests/support/eventually.h"
 
-namespace sardine {
+namespace sardine::http {
 namespace {
 
 using std::chrono::milliseconds;
@@ -68,7 +68,7 @@ class Client {
 class HttpServerTest : public testing::Test, HttpHandler {
  protected:
   void Start(const HttpLimits& limits = {}) {
-    auto listener = Listener::Bind("127.0.0.1", 0).value();
+    auto listener = net::Listener::Bind("127.0.0.1", 0).value();
     port_ = std::stoi(listener->address().substr(listener->address().find(':') + 1));
     server_ = HttpServer::Start(*this, std::move(listener), limits).value();
   }
@@ -299,4 +299,4 @@ TEST_F(HttpServerTest, ADrainThatTimesOutFailsWhatIsLeftAndLaterRepliesDoNothing
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::http

@@ -5,10 +5,10 @@
 #include <chrono>
 #include <ctime>
 
+#include "base/utf8.h"
 #include "engine/text/chat/jinja/operators.h"
 #include "engine/text/chat/jinja/printing.h"
 #include "engine/text/chat/jinja/strings.h"
-#include "engine/text/utf8.h"
 
 namespace sardine::jinja {
 namespace {

@@ -4,12 +4,12 @@
 #include <cmath>
 
 #include "absl/strings/str_format.h"
+#include "base/utf8.h"
 #include "engine/text/chat/jinja/builtins.h"
 #include "engine/text/chat/jinja/operators.h"
 #include "engine/text/chat/jinja/printing.h"
 #include "engine/text/chat/jinja/strings.h"
 #include "engine/text/unicode.h"
-#include "engine/text/utf8.h"
 
 namespace sardine::jinja {
 namespace {
@@ -103,7 +103,7 @@ Value WordCount(const Call& call) {
   bool in_word = false;
   for (size_t at = 0; at < text.size();) {
     const char32_t c = NextChar(text, at);
-    const bool before = std::exchange(in_word, IsLetter(c) || IsNumber(c) || c == '_');
+    const bool before = std::exchange(in_word, IsLetter(c) || text::IsNumber(c) || c == '_');
     if (in_word && !before) ++count;
   }
   return Value::Int(count);

@@ -3,8 +3,8 @@
 
 #include <array>
 
+#include "base/utf8.h"
 #include "engine/text/chat/jinja/strings.h"
-#include "engine/text/utf8.h"
 
 namespace sardine::jinja {
 namespace {

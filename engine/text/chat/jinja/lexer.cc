@@ -4,8 +4,8 @@
 #include <charconv>
 
 #include "absl/strings/ascii.h"
+#include "base/utf8.h"
 #include "engine/text/chat/jinja/strings.h"
-#include "engine/text/utf8.h"
 
 namespace sardine::jinja {
 namespace {

@@ -1,12 +1,12 @@
 // The methods of strings, lists, dicts and loops. As in Jinja's sandbox, none changes its owner.
 #include <algorithm>
 
+#include "base/utf8.h"
 #include "engine/text/chat/jinja/builtins.h"
 #include "engine/text/chat/jinja/operators.h"
 #include "engine/text/chat/jinja/printing.h"
 #include "engine/text/chat/jinja/strings.h"
 #include "engine/text/unicode.h"
-#include "engine/text/utf8.h"
 
 namespace sardine::jinja {
 namespace {
@@ -112,7 +112,7 @@ Value ZeroFill(const Call& call) {
   return Value::String(call.heap.Concat(text.Between(0, sign), digits));
 }
 
-bool IsAlphanumeric(char32_t c) { return IsLetter(c) || IsNumber(c); }
+bool IsAlphanumeric(char32_t c) { return IsLetter(c) || text::IsNumber(c); }
 
 template <auto kPredicate>
 Value AllChars(const Call& call) {

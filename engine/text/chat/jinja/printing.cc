@@ -4,9 +4,9 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/utf8.h"
 #include "engine/text/chat/jinja/operators.h"
 #include "engine/text/chat/jinja/strings.h"
-#include "engine/text/utf8.h"
 
 namespace sardine::jinja {
 namespace {

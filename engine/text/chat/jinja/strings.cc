@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/utf8.h"
 #include "engine/text/unicode.h"
-#include "engine/text/utf8.h"
 
 namespace sardine::jinja {
 namespace {
@@ -31,7 +31,7 @@ bool IsLineEnd(char32_t c) {
 
 }  // namespace
 
-bool IsBlank(char32_t c) { return IsSpace(c) || (c >= 0x1C && c <= 0x1F); }
+bool IsBlank(char32_t c) { return text::IsSpace(c) || (c >= 0x1C && c <= 0x1F); }
 
 std::string_view SkipBlanks(std::string_view text) {
   while (!text.empty() && IsBlank(FirstChar(text))) text.remove_prefix(CharSize(FirstChar(text)));

@@ -1,8 +1,8 @@
 #include "engine/text/chat/jinja/template.h"
 
+#include "base/utf8.h"
 #include "engine/text/chat/jinja/evaluator.h"
 #include "engine/text/chat/jinja/parser.h"
-#include "engine/text/utf8.h"
 
 namespace sardine::jinja {
 namespace {

@@ -10,7 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "kernels/base/status.h"
+#include "base/status.h"
 
 namespace sardine::jinja {
 

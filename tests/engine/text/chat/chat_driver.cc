@@ -11,7 +11,7 @@
 #include "engine/text/chat/chat_template.h"
 #include "engine/text/chat/prompt.h"
 
-namespace sardine {
+namespace sardine::chat {
 namespace {
 
 std::string JsonString(std::string_view text) {
@@ -59,7 +59,7 @@ absl::StatusOr<std::string> Encode(const Json& request, const Chat& chat) {
   ASSIGN_OR_RETURN(const std::string folder, request["folder"].String());
   ChatOptions options;
   ASSIGN_OR_RETURN(options.allow_special_tokens, request["allow_special_tokens"].BoolOr(false));
-  ASSIGN_OR_RETURN(const auto tokenizer, Tokenizer::Load(folder));
+  ASSIGN_OR_RETURN(const auto tokenizer, text::Tokenizer::Load(folder));
   ASSIGN_OR_RETURN(const auto loaded, ChatTemplate::Load(folder, *tokenizer, options));
   ASSIGN_OR_RETURN(const auto ids, loaded->Encode(chat, INT64_MAX, nullptr));
   return Cat(R"({"ids":[)", absl::StrJoin(ids, ","), "]}");
@@ -72,17 +72,17 @@ absl::StatusOr<std::string> Answer(const std::string& line) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::chat
 
 int main() {
   std::ios::sync_with_stdio(false);
   for (std::string line; std::getline(std::cin, line);) {
-    const absl::StatusOr<std::string> answer = sardine::Answer(line);
+    const absl::StatusOr<std::string> answer = sardine::chat::Answer(line);
     if (answer.ok()) {
       std::cout << *answer << '\n';
     } else {
       const std::string message(answer.status().message());
-      std::cout << R"({"error":)" << sardine::JsonString(message) << "}\n";
+      std::cout << R"({"error":)" << sardine::chat::JsonString(message) << "}\n";
     }
   }
 }

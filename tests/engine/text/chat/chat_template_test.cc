@@ -4,12 +4,12 @@
 
 #include <thread>
 
-#include "engine/files/file.h"
-#include "kernels/base/status.h"
+#include "base/file.h"
+#include "base/status.h"
 #include "tests/engine/text/tiny_tokenizer.h"
 #include "tests/support/status_matchers.h"
 
-namespace sardine {
+namespace sardine::chat {
 namespace {
 
 using ::testing::HasSubstr;
@@ -27,7 +27,7 @@ class ChatTemplateTest : public ::testing::Test {
   }
 
   TempDir dir_;
-  std::unique_ptr<Tokenizer> tokenizer_ = TinyTokenizer::ByteLevel().Build();
+  std::unique_ptr<text::Tokenizer> tokenizer_ = text::TinyTokenizer::ByteLevel().Build();
   Chat chat_ = {.messages = {{.role = "user", .content = "Hé"}}};
 };
 
@@ -103,4 +103,4 @@ TEST_F(ChatTemplateTest, ThreadsShareATemplate) {
 }
 
 }  // namespace
-}  // namespace sardine
+}  // namespace sardine::chat

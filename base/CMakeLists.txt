@@ -1,0 +1,14 @@
+sardine_library(base
+  SOURCES arena.cc status.cc thread_pool.cc work_queue.cc
+  DEPS absl::function_ref absl::status absl::statusor absl::strings Threads::Threads)
+# It is part of the attention library, which is shared.
+set_target_properties(sardine_base PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_options(sardine_base PRIVATE -fno-semantic-interposition)
+
+if(SARDINE_ENGINE)
+  find_package(nlohmann_json CONFIG REQUIRED)
+  sardine_library(files
+    SOURCES file.cc file_name.cc json.cc json_tree.cc json_writer.cc utf8.cc
+    DEPS sardine::base
+    PRIVATE_DEPS absl::hash nlohmann_json::nlohmann_json)
+endif()

@@ -1,0 +1,65 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "base/status.h"
+
+namespace sardine {
+
+absl::StatusOr<File> File::Open(const std::filesystem::path& path) {
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (fd < 0) return absl::NotFoundError(Cat(path.string(), ": ", ErrnoText(errno)));
+  File file(path, fd);
+  struct stat info = {};
+  if (fstat(fd, &info) != 0 || !S_ISREG(info.st_mode)) {
+    return Invalid(path.string(), ": not a regular file");
+  }
+  file.size_ = info.st_size;
+  return file;
+}
+
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)), fd_(std::exchange(other.fd_, -1)), size_(other.size_) {}
+
+File::~File() {
+  if (fd_ >= 0) close(fd_);
+}
+
+absl::Status File::Read(int64_t offset, int64_t size, void* out) const {
+  for (int64_t done = 0; done < size;) {
+    const ssize_t count = pread(fd_, static_cast<char*>(out) + done, size - done, offset + done);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return absl::DataLossError(Cat(path_.string(), ": ", ErrnoText(errno)));
+    if (count == 0) {
+      return absl::DataLossError(Cat(path_.string(), ": cut short at byte ", offset + done));
+    }
+    done += count;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, int64_t max_bytes) {
+  ASSIGN_OR_RETURN(const File file, File::Open(path));
+  if (file.size() > max_bytes) {
+    return Invalid(path.string(), ": has ", file.size(), " bytes; the limit is ", max_bytes);
+  }
+  std::string text(file.size(), '\0');
+  RETURN_IF_ERROR(file.Read(0, file.size(), text.data()));
+  return text;
+}
+
+bool Exists(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+}
+
+std::string ErrnoText(int error) { return std::generic_category().message(error); }
+
+}  // namespace sardine

@@ -1,0 +1,161 @@
+#include "engine/grammar/format_rules.h"
+
+#include <utility>
+#include <vector>
+
+#include "base/utf8.h"
+#include "engine/grammar/regex.h"
+#include "engine/grammar/schema_rules.h"
+
+namespace sardine::grammar {
+namespace {
+
+constexpr char kUnmet[] =
+    " is met by no output: it contradicts itself, or the model cannot write it";
+
+absl::Status AppendKey(const ResponseFormat& format, int depth, std::string& key) {
+  if (depth > kMaxNesting)
+    return Invalid("the output's form nests more than ", kMaxNesting, " deep");
+  const bool is_schema = format.kind == ResponseFormat::Kind::kSchema;
+  const std::string schema = is_schema ? format.schema.Compact() : "";
+  const std::string& text = is_schema ? schema : format.text;
+  const int64_t limit = is_schema ? kMaxSchemaBytes : kMaxPatternBytes;
+  if ((is_schema || format.kind == ResponseFormat::Kind::kRegex) && std::ssize(text) > limit) {
+    return Invalid(format.field, " has ", text.size(), " bytes, and the limit is ", limit);
+  }
+  if (key.size() + text.size() > kMaxFormatBytes) {
+    return Invalid("the output's form has more than ", kMaxFormatBytes, " bytes");
+  }
+  key += static_cast<char>(format.kind);
+  absl::StrAppend(&key, text.size(), ":", text);
+  for (const ResponseFormat& part : format.parts) RETURN_IF_ERROR(AppendKey(part, depth + 1, key));
+  key += ';';
+  return absl::OkStatus();
+}
+
+class FormatWriter {
+ public:
+  FormatWriter(const TokenTable& tokens, Budget& budget)
+      : tokens_(tokens), budget_(budget), builder_(tokens.alphabet(), budget) {}
+
+  absl::StatusOr<Grammar> Write(const ResponseFormat& format) && {
+    ASSIGN_OR_RETURN(const NodeId start, Add(format, kRuleEnd));
+    RETURN_IF_ERROR(Named("the output's form", budget_.status()));
+    const std::vector<bool> live = builder_.FindLive();
+    if (live[start]) return std::move(builder_).Finish(start, live);
+    for (const auto& [field, entry, next] : fields_) {
+      if (live[next] && !live[entry]) return Invalid(field, kUnmet);
+    }
+    return Invalid("the output's form", kUnmet);
+  }
+
+ private:
+  struct Field {
+    std::string_view name;
+    NodeId entry;
+    NodeId next;
+  };
+
+  static absl::Status Named(std::string_view name, const absl::Status& status) {
+    return {status.code(), Cat(name, " ", status.message())};
+  }
+
+  static absl::Status CheckText(std::string_view text) {
+    return IsValidUtf8(text) ? absl::OkStatus() : Invalid(Quote(text), " is not valid UTF-8");
+  }
+
+  NodeId Read(CharDfa dfa, NodeId next) {
+    return builder_.Read(builder_.AddLexeme(std::move(dfa), LexemeEncoding::kUtf8), next);
+  }
+
+  absl::StatusOr<NodeId> Add(const ResponseFormat& format, NodeId next) {
+    if (!budget_.Spend(1)) return kDeadEnd;
+    switch (format.kind) {
+      case ResponseFormat::Kind::kText:
+      case ResponseFormat::Kind::kMarker:
+        return AddText(format, next);
+      case ResponseFormat::Kind::kRegex:
+      case ResponseFormat::Kind::kSchema:
+        return AddField(format, next);
+      case ResponseFormat::Kind::kTextWithout:
+        RETURN_IF_ERROR(CheckText(format.text));
+        return Read(Containing(format.text, budget_).Complement(budget_), next);
+      case ResponseFormat::Kind::kSequence:
+        return AddSequence(format.parts, next);
+      case ResponseFormat::Kind::kChoice:
+        return AddChoice(format.parts, next);
+      case ResponseFormat::Kind::kRepeat:
+        break;
+    }
+    const NodeId loop = builder_.Fork({next, kDeadEnd});
+    ASSIGN_OR_RETURN(const NodeId body, AddSequence(format.parts, loop));
+    builder_.Extend(loop, body);
+    return loop;
+  }
+
+  absl::StatusOr<NodeId> AddText(const ResponseFormat& format, NodeId next) {
+    RETURN_IF_ERROR(CheckText(format.text));
+    const NodeId spelled = Read(CharDfa::OfWords({format.text}, budget_), next);
+    const std::optional<int32_t> token = format.kind == ResponseFormat::Kind::kMarker
+                                             ? tokens_.FindSpecial(format.text)
+                                             : std::nullopt;
+    return token ? builder_.Fork({spelled, builder_.ReadToken(*token, next)}) : spelled;
+  }
+
+  absl::StatusOr<NodeId> AddField(const ResponseFormat& format, NodeId next) {
+    NodeId entry = kDeadEnd;
+    if (format.kind == ResponseFormat::Kind::kSchema) {
+      ASSIGN_OR_RETURN(entry, AddSchema(format.schema, format.field, next, builder_, shared_));
+    } else {
+      absl::StatusOr<CharDfa> dfa = CompileRegex(format.text, Match::kWhole, budget_);
+      if (!dfa.ok()) return Named(format.field, dfa.status());
+      entry = Read(*std::move(dfa), next);
+    }
+    fields_.push_back({format.field, entry, next});
+    return entry;
+  }
+
+  absl::StatusOr<NodeId> AddSequence(const std::vector<ResponseFormat>& parts, NodeId next) {
+    for (size_t i = parts.size(); i-- > 0;) {
+      ASSIGN_OR_RETURN(next, Add(parts[i], next));
+    }
+    return next;
+  }
+
+  // Its texts make one lexeme.
+  absl::StatusOr<NodeId> AddChoice(const std::vector<ResponseFormat>& parts, NodeId next) {
+    std::vector<NodeId> ways;
+    std::vector<std::string_view> words;
+    for (const ResponseFormat& part : parts) {
+      if (part.kind == ResponseFormat::Kind::kText) {
+        RETURN_IF_ERROR(CheckText(part.text));
+        words.push_back(part.text);
+      } else {
+        ASSIGN_OR_RETURN(ways.emplace_back(), Add(part, next));
+      }
+    }
+    if (!words.empty()) ways.push_back(Read(CharDfa::OfWords(std::move(words), budget_), next));
+    return builder_.Fork(std::move(ways));
+  }
+
+  const TokenTable& tokens_;
+  Budget& budget_;
+  GrammarBuilder builder_;
+  SharedParts shared_;
+  std::vector<Field> fields_;  // To say which of them is at fault.
+};
+
+}  // namespace
+
+absl::StatusOr<std::string> FormatKey(const ResponseFormat& format) {
+  std::string key;
+  RETURN_IF_ERROR(AppendKey(format, 0, key));
+  return key;
+}
+
+absl::StatusOr<Grammar> CompileFormat(const ResponseFormat& format, const TokenTable& tokens,
+                                      Budget& budget) {
+  return FormatWriter(tokens, budget).Write(format);
+}
+
+}  // namespace sardine::grammar

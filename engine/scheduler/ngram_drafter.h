@@ -1,0 +1,70 @@
+// Speculation from a sequence's own text. Where its last tokens have occurred before, what followed
+// them then is a draft: rows that are computed in the same step as the last token's, and kept for
+// as long as the tokens that are really drawn agree.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "engine/scheduler/step_cost.h"
+
+namespace sardine::scheduler {
+
+inline constexpr int32_t kLongestDraft = 15;
+
+// Follows one sequence. It takes constant time a token, and at most 256 KiB.
+class NgramDrafter {
+ public:
+  // The most that one call of Read takes in, so that no prompt holds up a step.
+  static constexpr int32_t kTokensPerRead = 4096;
+
+  NgramDrafter() = default;
+  NgramDrafter(int32_t prompt_length, int32_t max_length)
+      : prompt_length_(prompt_length), max_length_(max_length) {}
+
+  // `tokens` is the sequence so far. Each token of the output shows whether the guess before it was
+  // right, drafted or not, so the chances are learned at no cost.
+  void Read(std::span<const int32_t> tokens);
+  int32_t read() const { return read_; }
+
+  // The guess for what follows the tokens read is a copy of those from here on, which may run into
+  // itself.
+  int32_t source() const { return source_; }
+  // That its token `index` is right, if those before it are. 0 if there is no guess.
+  double Chance(int32_t index) const;
+
+ private:
+  // How often a guess was right, among those from matches of about one length.
+  struct Record {
+    float chance = 0;
+    int32_t tries = 0;
+  };
+
+  void Judge(bool right);
+  void Consider(std::span<const int32_t> tokens, int32_t source);
+
+  int32_t prompt_length_ = 0;
+  int32_t max_length_ = 0;
+  int32_t read_ = 0;
+  std::vector<int32_t> ends_;  // By hash of an n-gram, where it last ended. Or where another did.
+  int32_t source_ = 0;
+  int32_t matched_ = 0;  // Tokens before `source_` that equal the last ones read.
+  // For matches of 2, and up to 4, 8, 16 and more. They start at what is usual in prose.
+  std::array<Record, 5> records_ = {{{0.25F}, {0.45F}, {0.65F}, {0.8F}, {0.92F}}};
+};
+
+// A sequence that is about to compute its last token.
+struct Draft {
+  const NgramDrafter* drafter = nullptr;
+  int32_t position = 0;  // Of that token.
+  int32_t most = 0;
+  int32_t size = 0;
+};
+
+// Sets the sizes, at most `room` in all, that promise the most tokens a second. They all stay 0 if
+// that is too little to make up for not planning ahead. Returns their sum.
+int32_t SizeDrafts(std::span<Draft> drafts, int32_t room, const StepCost& cost);
+
+}  // namespace sardine::scheduler

@@ -1,0 +1,150 @@
+#include "kernels/cpu/simd/packed_matrix.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <vector>
+
+#include "base/integers.h"
+#include "base/status.h"
+
+namespace sardine::kernels::cpu {
+namespace {
+
+constexpr int64_t kBytesPerTask = 128 << 10;
+
+// Where a panel's column `column`, of 2 * lanes, lies among the elements for one input.
+int SlotOf(const PackedMatrix& matrix, int column) {
+  if (matrix.dtype != DType::kBf16) return column;
+  return 2 * (column % matrix.lanes) + column / matrix.lanes;
+}
+
+template <typename T>
+void Scatter(const std::byte* row, int count, int stride, std::byte* out) {
+  for (int64_t i = 0; i < count; ++i) {
+    std::memcpy(out + i * stride * sizeof(T), row + i * sizeof(T), sizeof(T));
+  }
+}
+
+template <typename T>
+void Gather(const std::byte* in, int count, int stride, std::byte* row) {
+  for (int64_t i = 0; i < count; ++i) {
+    std::memcpy(row + i * sizeof(T), in + i * stride * sizeof(T), sizeof(T));
+  }
+}
+
+// A thread's room for the rows that it has read, and for one on its way to being quantized.
+struct PackBuffers {
+  std::vector<std::byte> stored;
+  std::vector<float> row;
+  std::vector<int8_t> values;
+  std::vector<float> scales;
+};
+
+void PackQuantized(const std::byte* stored, const PackedMatrix& matrix, int column,
+                   PackBuffers& buffers, std::byte* panel) {
+  const PanelShape shape = matrix.QuantizedShape();
+  buffers.row.resize(matrix.inputs);
+  buffers.values.resize(int64_t{shape.groups} * kQuantizedGroup);
+  buffers.scales.resize(shape.groups);
+  Widen(matrix.dtype, stored, matrix.inputs, buffers.row.data());
+  QuantizeRow(matrix.quantization, buffers.row, buffers.values.data(), buffers.scales.data());
+  PackColumn(shape, buffers.values.data(), buffers.scales.data(), column, panel);
+}
+
+void UnpackQuantized(const PackedMatrix& matrix, const std::byte* panel, int column, float* out) {
+  const PanelShape shape = matrix.QuantizedShape();
+  std::array<int8_t, kQuantizedGroup> values;
+  for (int group = 0; group < shape.groups; ++group) {
+    const float scale = UnpackGroup(shape, panel, column, group, values.data());
+    const int count = std::min(kQuantizedGroup, matrix.inputs - group * kQuantizedGroup);
+    for (int i = 0; i < count; ++i) *out++ = static_cast<float>(values[i]) * scale;
+  }
+}
+
+// Packs the outputs of `panels`. `half` is 1 for the up projection of a gated matrix, else 0.
+absl::Status PackPanels(const MatrixSource& source, const PackedMatrix& matrix, Range panels,
+                        int half, PackBuffers& buffers, std::byte* data) {
+  const int per_panel = matrix.OutputsPerPanel();
+  const int first = panels.begin * per_panel;
+  const int count = std::min(matrix.outputs, panels.end * per_panel) - first;
+  const int size = SizeOf(matrix.dtype);
+  const int64_t row_bytes = int64_t{matrix.inputs} * size;
+  buffers.stored.resize(count * row_bytes);
+  RETURN_IF_ERROR(source.weights.read(half * matrix.outputs + first, count, buffers.stored.data()));
+  for (int i = 0; i < count; ++i) {
+    const std::byte* row = &buffers.stored[i * row_bytes];
+    const int column = half * matrix.lanes + i % per_panel;
+    std::byte* panel = data + (panels.begin + i / per_panel) * matrix.PanelBytes();
+    if (matrix.quantized()) {
+      PackQuantized(row, matrix, column, buffers, panel);
+    } else {
+      const auto scatter = size == 2 ? Scatter<uint16_t> : Scatter<float>;
+      scatter(row, matrix.inputs, 2 * matrix.lanes, panel + SlotOf(matrix, column) * size);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<const float*> PackBias(const MatrixSource& source, const PackedMatrix& matrix,
+                                      Arena& arena) {
+  if (source.bias.empty()) return nullptr;
+  ASSIGN_OR_RETURN(float* bias, arena.Allocate<float>(matrix.panels * 2 * matrix.lanes));
+  const int per_panel = matrix.OutputsPerPanel();
+  for (int row = 0; row < std::ssize(source.bias); ++row) {
+    const int output = row % matrix.outputs;
+    const int column = row / matrix.outputs * matrix.lanes + output % per_panel;
+    bias[output / per_panel * 2 * matrix.lanes + column] = source.bias[row];
+  }
+  return bias;
+}
+
+}  // namespace
+
+absl::StatusOr<PackedMatrix> PackMatrix(const MatrixSource& source, int lanes, Arena& arena,
+                                        ThreadPool& pool) {
+  PackedMatrix matrix;
+  matrix.inputs = static_cast<int>(source.weights.columns);
+  matrix.outputs = source.outputs();
+  matrix.dtype = source.weights.dtype;
+  matrix.quantization = source.quantization;
+  matrix.gated = source.gated;
+  matrix.activation = source.activation;
+  matrix.cap = source.cap;
+  matrix.lanes = lanes;
+  matrix.panels = CeilDiv(matrix.outputs, matrix.OutputsPerPanel());
+  ASSIGN_OR_RETURN(std::byte * data,
+                   arena.Allocate<std::byte>(matrix.panels * matrix.PanelBytes()));
+  matrix.data = data;
+  ASSIGN_OR_RETURN(matrix.bias, PackBias(source, matrix, arena));
+
+  const auto per_task = static_cast<int>(CeilDiv(kBytesPerTask, matrix.PanelBytes()));
+  std::vector<PackBuffers> buffers(pool.threads());
+  std::vector<absl::Status> statuses(pool.threads());
+  pool.ParallelFor(CeilDiv(matrix.panels, per_task), [&](int task, int thread) {
+    const Range panels = {task * per_task, std::min(matrix.panels, (task + 1) * per_task)};
+    for (int half = 0; half < (matrix.gated ? 2 : 1) && statuses[thread].ok(); ++half) {
+      statuses[thread] = PackPanels(source, matrix, panels, half, buffers[thread], data);
+    }
+  });
+  for (const absl::Status& status : statuses) RETURN_IF_ERROR(status);
+  return matrix;
+}
+
+void UnpackRow(const PackedMatrix& matrix, int row, float* out) {
+  const int width = 2 * matrix.lanes;
+  const int size = SizeOf(matrix.dtype);
+  const std::byte* panel = matrix.data + row / width * matrix.PanelBytes();
+  if (matrix.quantized()) return UnpackQuantized(matrix, panel, row % width, out);
+  const std::byte* in = panel + SlotOf(matrix, row % width) * size;
+  constexpr int kChunk = 256;
+  alignas(float) std::array<std::byte, kChunk * sizeof(float)> stored;
+  const auto gather = size == 2 ? Gather<uint16_t> : Gather<float>;
+  for (int i = 0; i < matrix.inputs; i += kChunk) {
+    const int count = std::min(kChunk, matrix.inputs - i);
+    gather(in + int64_t{i} * width * size, count, width, stored.data());
+    Widen(matrix.dtype, stored.data(), count, out + i);
+  }
+}
+
+}  // namespace sardine::kernels::cpu

@@ -1,0 +1,24 @@
+// Sends a run's requests, each at its time.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "server/bench/target.h"
+
+namespace sardine::bench {
+
+struct Schedule {
+  int32_t clients = 1;  // The most requests in flight.
+  // For an open loop, each request's time from the start. It is measured from then even if it goes
+  // out later. If this is empty the loop is closed: a request goes as soon as a client is free.
+  std::vector<double> arrivals;
+};
+
+// Gives an outcome for each body, in order. `go_on` is called about ten times a second with the
+// number that have ended; if it says no, the rest are abandoned.
+std::vector<Outcome> Drive(Target& target, std::span<const Body> bodies, const Schedule& schedule,
+                           absl::FunctionRef<bool(size_t ended)> go_on);
+
+}  // namespace sardine::bench

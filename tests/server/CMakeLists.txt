@@ -1,0 +1,20 @@
+sardine_test(service_test THREADED SHARDS 2
+  SOURCES cli/settings_test.cc service/attention_service_test.cc service/device_turns_test.cc
+          service/jobs_test.cc service/service_test.cc service/shaped_replies_test.cc
+          service/soak_test.cc tools/reply_parser_test.cc
+  DEPS sardine::attention_calls sardine::reference sardine::service sardine::settings
+       sardine::tiny_tokenizer)
+
+sardine_test(http_test THREADED
+  SOURCES batch/batch_test.cc http/api_test.cc http/http_server_test.cc net/site_policy_test.cc
+  DEPS sardine::batch sardine::http sardine::reference sardine::tiny_tokenizer)
+
+sardine_test(bench_test
+  SOURCES bench/replies_test.cc bench/requests_test.cc bench/runs_test.cc
+  DEPS sardine::bench)
+
+if(SARDINE_SERVER)
+  sardine_test(grpc_test
+    SOURCES grpc/grpc_test.cc
+    DEPS sardine::grpc sardine::proto sardine::reference sardine::tiny_tokenizer)
+endif()
