@@ -10,7 +10,8 @@ endif()
 
 sardine_library(backend
   SOURCES dtype.cc host_backend.cc quantize.cc sampling.cc synthetic.cc
-  DEPS sardine::base)
+  DEPS sardine::base
+  PRIVATE_DEPS absl::flat_hash_map)
 target_include_directories(sardine_backend PUBLIC include)
 
 # From a call's arguments to a plan. It runs no kernel.
