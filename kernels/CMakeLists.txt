@@ -49,8 +49,8 @@ add_subdirectory(cuda)
 
 # The attention library, less the choice of a real or an emulated GPU, which a program makes.
 sardine_library(operator
-  SOURCES attention/dispatcher.cc attention/gpu_trial.cc attention/kernel_choice.cc
-          attention/mask_matrix.cc attention/merge.cc attention/pack.cc
+  SOURCES attention/alibi.cc attention/dispatcher.cc attention/gpu_trial.cc
+          attention/kernel_choice.cc attention/mask_matrix.cc attention/merge.cc attention/pack.cc
   DEPS sardine::plan
   PRIVATE_DEPS sardine::cpu sardine::reference)
 

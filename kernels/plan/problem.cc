@@ -1,7 +1,6 @@
 #include "kernels/plan/problem.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "base/status.h"
@@ -167,17 +166,6 @@ absl::StatusOr<Problem> MakeProblem(const AttentionInputs& inputs, Check check) 
   RETURN_IF_ERROR(ReadAdditionalKeys(inputs, check, problem));
   RETURN_IF_ERROR(ReadTerms(inputs, check, problem));
   return problem;
-}
-
-std::vector<float> AlibiSlopes(int heads) {
-  const auto whole = static_cast<int>(std::bit_floor<unsigned>(std::max(heads, 1)));
-  std::vector<float> slopes;
-  slopes.reserve(std::max(heads, 0));
-  for (int h = 0; h < heads; ++h) {
-    const double steps = h < whole ? h + 1 : h - whole + 0.5;
-    slopes.push_back(static_cast<float>(std::exp2(-8 * steps / whole)));
-  }
-  return slopes;
 }
 
 }  // namespace sardine::kernels::plan

@@ -2,14 +2,14 @@
 #include "kernels/cuda/cuda_backend.h"
 #include "tests/kernels/backend_fixture.h"
 
-namespace sardine::kernels::gpu {
+namespace sardine::kernels {
 
 std::vector<BackendMaker> AllBackends() {
   std::vector<BackendMaker> makers;
   const auto plans = std::make_shared<plan::PlanCache>();
   for (const DType operands : {DType::kBf16, DType::kF16}) {
     const auto make = [=](int threads) {
-      return OpenCuda({operands, threads}, *plans).value().backend;
+      return gpu::OpenCuda({operands, threads}, *plans).value().backend;
     };
     makers.push_back(
         {Cat("cuda_", NameOf(operands)), make, {DType::kF16, DType::kBf16, DType::kInt8}});
@@ -17,4 +17,4 @@ std::vector<BackendMaker> AllBackends() {
   return makers;
 }
 
-}  // namespace sardine::kernels::gpu
+}  // namespace sardine::kernels
