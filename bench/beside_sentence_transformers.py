@@ -1,4 +1,9 @@
-"""Times Sardine's server and sentence-transformers in turn, on the same texts and threads."""
+"""Times Sardine's server and sentence-transformers in turn, on the same texts and threads.
+
+The input is 1,000 runs of 2 + lognormal(3.4, 0.9) words, cut to the model's limit. One client sends
+one request at a time, and the peer runs in process. Given all the texts at once, it sorts them by
+length to save padding. Each ratio is taken within a round.
+"""
 
 import argparse
 import base64
@@ -11,12 +16,13 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from pydoc_data.topics import topics
 from typing import Any
 
 import torch
 from sentence_transformers import SentenceTransformer
 
-from servers import ROOT, TIMEOUT, Sardine
+from servers import TIMEOUT, Sardine
 
 TEXTS = 1000
 REQUEST = 32
@@ -24,9 +30,9 @@ Embed = Callable[[list[str]], Any]
 
 
 def skewed_texts(seed: int) -> list[str]:
-    """Each is a run of words from the manual."""
-    manual = " ".join(page.read_text() for page in sorted((ROOT / "docs").glob("*.md")))
-    words = re.findall(r"(?<= )[A-Za-z]+[.,]?(?= )", manual)
+    """Each is a run of words from the language reference that comes with Python."""
+    reference = " ".join(text for _, text in sorted(topics.items()))
+    words = re.findall(r"(?<= )[A-Za-z]+[.,]?(?= )", reference)
     rng = random.Random(seed)
     lengths = [2 + int(rng.lognormvariate(3.4, 0.9)) for _ in range(TEXTS)]
     return [" ".join(words[rng.randrange(len(words) - n) :][:n]) for n in lengths]

@@ -3,6 +3,7 @@
 import random
 import re
 from concurrent.futures import ThreadPoolExecutor
+from pydoc_data.topics import topics
 
 import pytest
 import torch
@@ -12,7 +13,6 @@ from transformers.pytorch_utils import Conv1D
 
 import checkpoints
 from checkpoints import VOCABULARY, compare, random_model, save
-from paths import ROOT
 from server import Server, pb
 
 
@@ -70,7 +70,8 @@ def weight_mib(server):
 
 @pytest.fixture(scope="module")
 def prose(smollm):
-    text = (ROOT / "docs/architecture.md").read_text().split("## Scheduling")[1]
+    """From the language reference that comes with Python."""
+    text = " ".join(topics["objects"].replace("*", "").split())
     return Tokenizer.from_file(f"{smollm}/tokenizer.json").encode(text).ids[:160]
 
 
