@@ -1,4 +1,9 @@
-"""`sardine batch` beside the server, on the same requests."""
+"""`sardine batch` beside the server, on the same requests.
+
+Each completion has one of eight preambles of 128 tokens, 4 to 32 tokens more, and an answer of
+skewed length. The server gets them from 256 clients, so its steps are full too. Times include
+starting, and the answers must be equal.
+"""
 
 import argparse
 import http.client

@@ -1,6 +1,10 @@
 """Times the attention library beside each of PyTorch's ways to attend over a pack.
 
 Both use every core that the process may (see taskset), in f32, and take turns.
+
+A pack has 8,192 tokens, in lengths drawn from lognormal(5, 1.1). PyTorch's ways are a loop,
+compiled flex attention, padding and a dense mask. Its inputs and masks are made beforehand, and its
+loop's outputs are not joined. Its best way then takes turns with Sardine.
 """
 
 import argparse

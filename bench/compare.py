@@ -1,4 +1,19 @@
-"""Times Sardine and its peers in turn, on the same weights, threads and requests."""
+"""Times Sardine and its peers in turn, on the same weights, threads and requests.
+
+Each client sends when its last request ends. Prompts are random ids, new in each turn, and decoding
+is greedy and ignores EOS. A ratio is taken within a turn. The first run also builds and installs
+the peers, and converts the models for them.
+
+  Sardine    Over HTTP, with --no-speculation, and --quantize int8 at 8 bits.
+  llama.cpp  A native build of the llama-server in llama-cpp-python, over HTTP, in F16 or Q8_0, with
+             flash attention and a KV cache for each client.
+  OpenVINO   GenAI's continuous batching pipeline, in process, in fp16 or int8, with prefix caching.
+
+The report also gives Sardine's share of the machine's limit. That is the longer of two times: the
+workload's arithmetic at the machine's peak, and reading the weights once a step. Both rates are
+measured just before Sardine's turn. The limit is generous at 8 bits, where each group of 32
+products also needs scaling in f32, and attention stays in f32.
+"""
 
 import argparse
 import contextlib

@@ -1,4 +1,10 @@
-"""What a constraint costs its own request, and what a slow schema costs the others."""
+"""What a constraint costs its own request, and what a slow schema costs the others.
+
+The model writes 128 tokens at temperature 1 with no speculation: freely, in a schema that the
+server knows, or in a new one each time. The schema has nested objects with an enum, a pattern and
+ranges. The three kinds take turns, and time runs from sending, so compiling counts. Then eight
+other clients keep sending new schemas that are slow to compile.
+"""
 
 import argparse
 import itertools

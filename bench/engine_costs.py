@@ -1,4 +1,13 @@
-"""What speculation gains and costs, and what the server spends on anything but the model."""
+"""What speculation gains and costs, and what the server spends on anything but the model.
+
+speculation: two servers, with it on and off, take turns at copying a prompt and at writing 1 or 16
+essays, greedy or at temperature 1 and top-p 0.9. Time runs from the first token, and the answers
+must be equal. Where next to nothing is drafted, the ratio shows the host's noise.
+
+overhead: perf profiles 64 sampled streams over gRPC, with 100 and with 1,000 more waiting. Shares
+are of a step's time. Scheduling and streaming have threads of their own, and count as if the whole
+step waited for them.
+"""
 
 import argparse
 import os

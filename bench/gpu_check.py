@@ -2,6 +2,28 @@
 
 The exit status is 1 if a check fails. A tool that is missing or refuses the device is reported as
 not run, and a speed target that is missed is only reported.
+
+The report, and up to six files of whole logs beside it, are written as the run goes. Timings have
+the shapes of gpu_sizes.py, with random bf16 weights. A step that does not fit the card is left out.
+The parts run in this order, and --only picks some:
+
+  device      The card, the driver, the bandwidth of a copy, and the self-check.
+  tests       Every GPU test, each in its own process. The first three failures run again under
+              memcheck.
+  steps       Whole steps of 1 to 256 streams at 512 and 4,096 keys, and a prefill of 2,048.
+  kernels     Kernels beside PyTorch's, and the candidate tiles of gpu_tiles.cu, each of which must
+              give the same bits.
+  server      A random 8B model: answers alone and in company, and `sardine bench`.
+  sanitizers  compute-sanitizer's memcheck, racecheck and synccheck.
+  ncu         Profiles of the three kernels that take the largest shares of a step.
+
+The targets, on an H100:
+
+  Causal prefill, equal lengths  1.0 times PyTorch's FlashAttention-2
+  Causal prefill, ragged         1.2 times compiled flex attention
+  Decode attention, 64 x 4,096   0.75 of the bandwidth of a copy
+  Products of 4,096 rows         0.6 of cuBLAS
+  A whole step of one stream     6.4 ms
 """
 
 import argparse
@@ -117,7 +139,9 @@ def parts_named(text: str) -> list[str]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--programs", type=Path, required=True, help="where gpu_test is")
     parser.add_argument("--report", type=Path, default=Path("gpu-report.md"))
     parser.add_argument("--only", type=parts_named, default=list(PARTS), help=",".join(PARTS))

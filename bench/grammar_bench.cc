@@ -1,7 +1,7 @@
 // grammar_bench FOLDER
 //
 // With the tokenizer in FOLDER, on one thread: the processor time to compile a format, to find each
-// mask along an output, and to refuse what is past a limit. See docs/schemas.md.
+// mask along an output, and to refuse what is past a limit. Each figure is a median of 15 rounds.
 #include <algorithm>
 #include <cstdio>
 #include <ctime>

@@ -1,4 +1,9 @@
-"""Holds `sardine bench` to a scripted server's known delays, and to guidellm on our own server."""
+"""Holds `sardine bench` to a scripted server's known delays, and to guidellm on our own server.
+
+The scripted server sends a first token after 200 ms, and 20 more 20 ms apart. The errors include
+its own lateness. The two harnesses then take turns on one Sardine with no prefix cache, each with
+16 requests from 4 clients, of 200 words in and 32 tokens out.
+"""
 
 import argparse
 import json

@@ -1,4 +1,10 @@
-"""The server at ten times the load that it can serve, with 1,000 connections open."""
+"""The server at ten times the load that it can serve, with 1,000 connections open.
+
+The server has room for 32 running and 32 waiting requests, of 32 tokens in and 32 out. Its peak is
+measured with 64 clients that wait for their answers. Then requests arrive at random at ten times
+that rate, while one more client asks for health ten times a second. The clients share the server's
+cores.
+"""
 
 import abc
 import argparse

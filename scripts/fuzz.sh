@@ -26,7 +26,7 @@ fuzz_target() {
   rm -rf "$scratch"
   if [[ $status -ne 0 ]]; then
     grep -avE '^#[0-9]+\s+(NEW|REDUCE|pulse)' "$log" | tail -n 200 >&2
-    fail "$name has a finding; see docs/fuzzing.md"
+    fail "$name has a finding; see docs/development.md"
   fi
   grep -aq INITED "$log" || fail "$name needs more than $seconds s for its seeds and its corpus"
   say "$name: $(awk '$3 == "cov:" {edges = $4} $1 == "stat::number_of_executed_units:" {inputs = $2}
@@ -39,7 +39,7 @@ fuzz() {
   [[ $seconds =~ ^[1-9][0-9]{0,8}$ ]] || fail "fuzz takes the seconds for each target, not $seconds"
   [[ ${#names[@]} -gt 0 ]] || mapfile -t names < <(ls "$ROOT/tests/fuzz/seeds")
   for name in "${names[@]}"; do
-    [[ -e $ROOT/tests/fuzz/${name}_fuzz.cc ]] || fail "there is no target $name; see docs/fuzzing.md"
+    [[ -e $ROOT/tests/fuzz/${name}_fuzz.cc ]] || fail "there is no target $name; see docs/development.md"
   done
   configure_sanitized asan
   build "$FUZZ_FOLDER" --target "${names[@]/%/_fuzz}" >&2

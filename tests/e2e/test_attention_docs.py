@@ -1,4 +1,4 @@
-"""What docs/attention*.md show is what the programs do, the installed package included."""
+"""What docs/attention*.md and examples/masks.txt show is what the installed programs do."""
 
 import re
 import shlex
@@ -10,7 +10,8 @@ from paths import BUILD, ROOT
 from server import run
 
 DOCS = "".join(path.read_text() for path in sorted((ROOT / "docs").glob("attention*.md")))
-PICTURES = re.findall(r"^\$ sardine (explain .*)\n((?:[^$`\n].*\n)+)", DOCS, re.MULTILINE)
+GALLERY = (ROOT / "examples/masks.txt").read_text()
+PICTURES = re.findall(r"^\$ sardine (explain .*)\n((?:[^$`\n].*\n)+)", DOCS + GALLERY, re.MULTILINE)
 
 
 def block(language):

@@ -1,6 +1,28 @@
 // A GPU for tests, on the CPU. It takes the place of CUDA's runtime library under the objects that
 // nvcc made, and interprets their PTX. Whatever CUDA leaves undefined is a fault here.
 //
+// What it models, and fails on:
+//
+//   memory    It is fresh as NaN, and aligned no better than declared. Faults are an address that
+//             is no multiple of the whole vector's size, a byte out of bounds, a host pointer, and
+//             on request races.
+//   shared    The same, any access that no barrier or wait orders, and reading before writing. On
+//             request it counts bank conflicts.
+//   lanes     Each has its own place in the code, and the earliest runs first. Threads that have
+//             exited leave barriers. Faults are threads at different barriers, and shfl, vote,
+//             ldmatrix or mma with lanes missing.
+//   copies    The work of cp.async and of streams lands at the last moment that CUDA allows.
+//   launches  Faults are a grid or a block past its limits, shared memory past sm_86's 99 KB, and
+//             waiting or allocating while a graph is captured.
+//
+// Blocks and warps run in a seeded random order, and mma truncates its sums. A fault names the
+// instruction, its source line, the block and the kernel. The tests drop each barrier and wait of
+// the real kernels in turn, and plant bad addresses, to show that each is caught.
+//
+// An instruction that it does not know, with exactly those modifiers, is refused by name. To add
+// one, follow the PTX manual: give its function for one lane in arithmetic.cc, or for a warp in
+// memory_instructions.cc or warp_instructions.cc.
+//
 // It says nothing of ptxas, of speed, or of the last bits of a real tensor core's sums. One host
 // thread at a time may use it.
 #pragma once

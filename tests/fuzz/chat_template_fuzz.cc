@@ -1,4 +1,6 @@
 // The input is a template, and then perhaps its arguments as JSON.
+//
+// The prompt must be UTF-8, and a request's text must never pass for the template's.
 #include <string>
 
 #include "base/utf8.h"

@@ -1,5 +1,8 @@
 // The input is a safetensors header, and then perhaps a checkpoint's index. It is also tried as a
 // whole file.
+//
+// Each byte of data must belong to one tensor, and be read back as it is stored. No index may reach
+// a file beside the folder.
 #include <algorithm>
 #include <string>
 #include <vector>

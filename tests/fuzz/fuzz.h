@@ -1,4 +1,8 @@
-// What the fuzz targets share. See docs/fuzzing.md.
+// What the fuzz targets share. See docs/development.md.
+//
+// A line of `---` divides the parts of an input. Where it is JSON, most mutations keep it well
+// formed. A refusal of a checkpoint, a tokenizer or a schema must be one line of UTF-8 that blames
+// the input.
 #pragma once
 
 #include <filesystem>

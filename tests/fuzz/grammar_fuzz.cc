@@ -1,4 +1,7 @@
 // The input is a JSON schema if it starts with a brace, and otherwise a regular expression.
+//
+// A random walk must never get stuck. What it writes must be UTF-8, be JSON for a schema, and be
+// allowed however it is cut into tokens.
 #include <memory>
 #include <string>
 

@@ -1,5 +1,8 @@
 // The input is a request's target on a line, then its body, which makes it a POST, and then perhaps
 // what the model would like to reply.
+//
+// Each request must end once, in valid JSON, valid events or a 4xx, and give back its pages, also
+// when its client leaves. How a reply is cut must change none of its thinking, text and tool calls.
 #include <chrono>
 #include <deque>
 #include <future>

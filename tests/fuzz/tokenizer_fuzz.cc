@@ -1,6 +1,9 @@
 // An input that starts with a brace is a tokenizer.json, then a text, and then perhaps a
 // tokenizer_config.json and the other files that TryFiles lists. With `{}` there is no
 // tokenizer.json. Any other input is a byte that picks a family of tokenizers, and then a text.
+//
+// Ids must be in range, and a limit must change no id that it keeps. Streaming must equal decoding,
+// and end at the first stop string. Plain text must give no special token.
 #include <string>
 #include <vector>
 

@@ -1,4 +1,7 @@
 // The input is bytes from a client, and is tried in both protocols.
+//
+// How the bytes are cut must change no HTTP request. The count of a gRPC request's fields must miss
+// nothing that Protobuf parses.
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/wire.h"
 
