@@ -2,21 +2,37 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
+#include <memory>
 #include <vector>
 
 #include "absl/status/statusor.h"
 
 namespace sardine {
 
-// Host memory that lives as long as the arena. It comes zeroed and aligned to a cache line, on huge
-// pages where the system has them, and takes no room until it is written. Not thread-safe.
+// Packs blocks of host memory end to end, so that small ones share pages. A block comes zeroed and
+// aligned to a cache line, on huge pages where the system has them, and takes no room until it is
+// written. One thread at a time may use an arena and its leases.
 class Arena {
  public:
+  class Lease;
+
   Arena() = default;
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
-  ~Arena();
+
+ private:
+  class Mapping;
+
+  std::weak_ptr<Mapping> last_;  // A mapping lasts as long as one of its blocks does.
+};
+
+// Owns blocks of an arena. When it is destroyed, each of their pages on which no other block lies
+// goes back to the system.
+class Arena::Lease {
+ public:
+  explicit Lease(Arena& arena) : arena_(arena) {}
+  Lease(Lease&&) = default;
+  ~Lease();
 
   template <typename T>
   absl::StatusOr<T*> Allocate(int64_t count) {
@@ -26,11 +42,15 @@ class Arena {
   }
 
  private:
+  struct Block {
+    std::shared_ptr<Mapping> mapping;
+    std::byte* data = nullptr;
+  };
+
   absl::StatusOr<void*> AllocateBytes(size_t size);
 
-  std::vector<std::span<std::byte>> mappings_;
-  std::span<std::byte> unused_;   // The end of the last mapping.
-  std::vector<std::byte*> gaps_;  // After each allocation, for AddressSanitizer to watch.
+  Arena& arena_;
+  std::vector<Block> blocks_;
 };
 
 }  // namespace sardine

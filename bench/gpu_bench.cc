@@ -33,10 +33,10 @@ absl::StatusOr<double> MedianSeconds(const GpuWork& work, int repeats) {
   return seconds / repeats;
 }
 
-absl::StatusOr<kernels::Rows> Random(kernels::Backend& backend, int count, int width,
-                                     DType dtype = kType) {
-  ASSIGN_OR_RETURN(const kernels::Rows rows, backend.Allocate(count, width, dtype));
-  backend.Write(kernels::RandomFloats(rows.size(), width, 2), rows);
+absl::StatusOr<kernels::Owned<kernels::Rows>> Random(kernels::Backend& backend, int count,
+                                                     int width, DType dtype = kType) {
+  ASSIGN_OR_RETURN(kernels::Owned<kernels::Rows> rows, backend.Allocate(count, width, dtype));
+  backend.Write(kernels::RandomFloats(rows->size(), width, 2), rows);
   return rows;
 }
 
@@ -60,25 +60,27 @@ absl::StatusOr<double> Attention(kernels::Backend& backend, bool decode,
                  Counting(std::ssize(batch.pages), CeilDiv(length, kernels::kPageTokens)));
   }
   const int rows = std::max(batch.rows(), *std::max_element(lengths.begin(), lengths.end()));
-  ASSIGN_OR_RETURN(const kernels::KvCache* cache,
+  ASSIGN_OR_RETURN(const kernels::Owned<kernels::KvCache> cache,
                    backend.AllocateKv({1, spec.kv_heads, dim, kType}, std::ssize(batch.pages)));
-  ASSIGN_OR_RETURN(const kernels::Rows qkv,
+  ASSIGN_OR_RETURN(const kernels::Owned<kernels::Rows> qkv,
                    Random(backend, rows, (spec.heads + 2 * spec.kv_heads) * dim));
-  ASSIGN_OR_RETURN(const kernels::Rows frequencies, Random(backend, 1, dim / 2, DType::kF32));
-  ASSIGN_OR_RETURN(const kernels::Rows angles, backend.Allocate(rows, dim, DType::kF32));
-  ASSIGN_OR_RETURN(const kernels::Rows out,
+  ASSIGN_OR_RETURN(const kernels::Owned<kernels::Rows> frequencies,
+                   Random(backend, 1, dim / 2, DType::kF32));
+  ASSIGN_OR_RETURN(const kernels::Owned<kernels::Rows> angles,
+                   backend.Allocate(rows, dim, DType::kF32));
+  ASSIGN_OR_RETURN(const kernels::Owned<kernels::Rows> out,
                    backend.Allocate(batch.rows(), spec.heads * dim, kType));
   for (int i = 0; i < batch.sequences(); ++i) {
     kernels::Batch one;
     one.Append(std::vector<int32_t>(lengths[i]), 0, batch.PageTable(i));
     backend.BeginStep(one, {});
-    backend.RopeAngles(frequencies, 1, angles.First(one.rows()));
-    backend.RopeStore(qkv.First(one.rows()), {angles}, {cache});
+    backend.RopeAngles(frequencies, 1, angles->First(one.rows()));
+    backend.RopeStore(qkv->First(one.rows()), {angles}, {cache.get()});
     RETURN_IF_ERROR(backend.EndStep());
   }
   const auto work = [&] {
     backend.BeginStep(batch, {&spec, 1});
-    for (int i = 0; i < repeats; ++i) backend.Attend(qkv.First(out.count), 0, {cache}, out);
+    for (int i = 0; i < repeats; ++i) backend.Attend(qkv->First(out->count), 0, {cache.get()}, out);
     return backend.EndStep();
   };
   return MedianSeconds(work, repeats);
@@ -105,12 +107,13 @@ absl::StatusOr<double> Product(kernels::Backend& backend, std::span<const int> n
     source.quantization =
         numbers[5] == 8 ? kernels::Quantization::kInt8 : kernels::Quantization::kInt4;
   }
-  std::vector<const kernels::Matrix*> matrices(numbers[4]);
-  for (const kernels::Matrix*& matrix : matrices) {
+  std::vector<kernels::Owned<kernels::Matrix>> matrices(numbers[4]);
+  for (kernels::Owned<kernels::Matrix>& matrix : matrices) {
     ASSIGN_OR_RETURN(matrix, backend.LoadMatrix(source));
   }
-  ASSIGN_OR_RETURN(const kernels::Rows in, Random(backend, numbers[1], numbers[2]));
-  ASSIGN_OR_RETURN(const kernels::Rows out, backend.Allocate(in.count, numbers[3], kType));
+  ASSIGN_OR_RETURN(const kernels::Owned<kernels::Rows> in, Random(backend, numbers[1], numbers[2]));
+  ASSIGN_OR_RETURN(const kernels::Owned<kernels::Rows> out,
+                   backend.Allocate(in->count, numbers[3], kType));
   return SecondsInAGraph(backend, repeats,
                          [&](int i) { backend.Linear(in, *matrices[i % matrices.size()], out); });
 }
@@ -128,16 +131,20 @@ absl::StatusOr<double> Mixture(kernels::Backend& backend, std::span<const int> n
   source.down.resize(count, source.down.front());
   source.chosen = chosen;
   source.max_rows = rows;
-  ASSIGN_OR_RETURN(const kernels::Experts* experts, backend.LoadExperts(source));
-  kernels::ExpertRows work;
-  ASSIGN_OR_RETURN(work.inputs, backend.Allocate(rows * chosen, hidden, kType));
-  ASSIGN_OR_RETURN(work.mlp, backend.Allocate(rows * chosen, numbers[5], kType));
-  ASSIGN_OR_RETURN(work.outputs, backend.Allocate(rows * chosen, hidden, DType::kF32));
-  ASSIGN_OR_RETURN(const kernels::Rows in, Random(backend, rows, hidden));
-  ASSIGN_OR_RETURN(const kernels::Rows scores, Random(backend, repeats * rows, count, DType::kF32));
-  ASSIGN_OR_RETURN(const kernels::Rows out, backend.Allocate(rows, hidden, kType));
+  ASSIGN_OR_RETURN(const kernels::Owned<kernels::Experts> experts, backend.LoadExperts(source));
+  ASSIGN_OR_RETURN(const kernels::Owned<kernels::Rows> inputs,
+                   backend.Allocate(rows * chosen, hidden, kType));
+  ASSIGN_OR_RETURN(const kernels::Owned<kernels::Rows> mlp,
+                   backend.Allocate(rows * chosen, numbers[5], kType));
+  ASSIGN_OR_RETURN(const kernels::Owned<kernels::Rows> outputs,
+                   backend.Allocate(rows * chosen, hidden, DType::kF32));
+  const kernels::ExpertRows work = {inputs, mlp, outputs};
+  ASSIGN_OR_RETURN(const kernels::Owned<kernels::Rows> in, Random(backend, rows, hidden));
+  ASSIGN_OR_RETURN(const kernels::Owned<kernels::Rows> scores,
+                   Random(backend, repeats * rows, count, DType::kF32));
+  ASSIGN_OR_RETURN(const kernels::Owned<kernels::Rows> out, backend.Allocate(rows, hidden, kType));
   const auto mix = [&](int i) {
-    backend.MixExperts(in, scores.Slice(i * rows, rows), *experts, work, out);
+    backend.MixExperts(in, scores->Slice(i * rows, rows), *experts, work, out);
   };
   return SecondsInAGraph(backend, repeats, mix);
 }

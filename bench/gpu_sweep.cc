@@ -47,7 +47,7 @@ class Sweep {
  private:
   absl::StatusOr<kernels::gpu::DeviceRows> Zeros(int64_t count, int width) {
     ASSIGN_OR_RETURN(std::byte * data,
-                     context_.KeepZeros(count * kernels::gpu::PitchOf(width) * 2));
+                     memory_.AllocateZeros(count * kernels::gpu::PitchOf(width) * 2));
     return kernels::gpu::DeviceRows{data, width, DType::kBf16};
   }
 
@@ -81,6 +81,7 @@ class Sweep {
   }
 
   kernels::gpu::Context& context_;
+  kernels::gpu::Lease memory_{context_};
   kernels::gpu::Transfer transfer_{context_};
   kernels::gpu::StepRunner step_{context_};
   const int repeats_;

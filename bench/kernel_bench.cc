@@ -27,9 +27,9 @@ struct Machine {
   kernels::plan::PlanCache plans;
   kernels::cpu::CpuBackend backend{kernels, pool, plans};
 
-  kernels::Rows Random(int count, int width) {
-    const kernels::Rows rows = backend.Allocate(count, width, DType::kF32).value();
-    backend.Write(kernels::RandomFloats(rows.size(), width), rows);
+  kernels::Owned<kernels::Rows> Random(int count, int width) {
+    kernels::Owned<kernels::Rows> rows = backend.Allocate(count, width, DType::kF32).value();
+    backend.Write(kernels::RandomFloats(rows->size(), width), rows);
     return rows;
   }
 
@@ -62,11 +62,11 @@ struct Machine {
 };
 
 // Enough copies of the weights that, as in a model, none is still in cache when its turn comes.
-std::vector<const kernels::Matrix*> ColdMatrices(Machine& machine,
-                                                 const kernels::MatrixSource& source,
-                                                 int64_t bytes) {
-  std::vector<const kernels::Matrix*> matrices(CeilDiv(int64_t{200} << 20, bytes));
-  for (const kernels::Matrix*& matrix : matrices)
+std::vector<kernels::Owned<kernels::Matrix>> ColdMatrices(Machine& machine,
+                                                          const kernels::MatrixSource& source,
+                                                          int64_t bytes) {
+  std::vector<kernels::Owned<kernels::Matrix>> matrices(CeilDiv(int64_t{200} << 20, bytes));
+  for (kernels::Owned<kernels::Matrix>& matrix : matrices)
     matrix = machine.backend.LoadMatrix(source).value();
   return matrices;
 }
@@ -81,10 +81,10 @@ void Matmul(benchmark::State& state, DType dtype, kernels::Quantization quantiza
   Machine machine;
   kernels::MatrixSource source = kernels::RandomMatrix(outputs, inputs, dtype, false, false, 1);
   source.quantization = quantization;
-  const std::vector<const kernels::Matrix*> matrices =
+  const std::vector<kernels::Owned<kernels::Matrix>> matrices =
       ColdMatrices(machine, source, outputs * row_bytes);
-  const kernels::Rows in = machine.Random(rows, inputs);
-  const kernels::Rows out = machine.Random(rows, outputs);
+  const kernels::Owned<kernels::Rows> in = machine.Random(rows, inputs);
+  const kernels::Owned<kernels::Rows> out = machine.Random(rows, outputs);
   const double flops = 2.0 * rows * inputs * outputs;
   const int64_t repeats = CeilDiv(int64_t{1} << 31, static_cast<int64_t>(flops));
   size_t next = 0;
@@ -116,20 +116,20 @@ void ReadLimit(benchmark::State& state) {
   constexpr int kStreams = 4;
   constexpr int kLineFloats = 16;
   Machine machine;
-  const kernels::Rows memory = machine.Random(256, 1 << 18);
-  const int64_t stream = memory.width / kStreams;
+  const kernels::Owned<kernels::Rows> memory = machine.Random(256, 1 << 18);
+  const int64_t stream = memory->width / kStreams;
   const auto read = [&](int row, int /*thread*/) {
-    const volatile float* floats = memory[row];
+    const volatile float* floats = (*memory)[row];
     for (int64_t i = 0; i < stream; i += kLineFloats) {
       for (int j = 0; j < kStreams; ++j) {
-        __builtin_prefetch(memory[row] + j * stream + i + 16 * kLineFloats);
+        __builtin_prefetch((*memory)[row] + j * stream + i + 16 * kLineFloats);
         [[maybe_unused]] const float loaded = floats[j * stream + i];
       }
     }
   };
   ReportRate(state, [&] {
-    return sizeof(float) * memory.size() /
-           Seconds([&] { machine.pool.ParallelFor(memory.count, read); });
+    return sizeof(float) * memory->size() /
+           Seconds([&] { machine.pool.ParallelFor(memory->count, read); });
   });
 }
 
@@ -148,18 +148,21 @@ void Attention(benchmark::State& state, int heads, int kv_heads, int head_dim) {
     stored.Append(std::vector<int32_t>(keys), 0, pages);
     batch.Append(std::vector<int32_t>(queries), keys - queries, pages);
   }
-  const kernels::KvLayer kv = {
-      backend.AllocateKv({1, kv_heads, head_dim}, std::ssize(stored.pages)).value(), 0};
-  const kernels::Rows qkv = machine.Random(stored.rows(), (heads + 2 * kv_heads) * head_dim);
-  const kernels::Rows out = machine.Random(batch.rows(), heads * head_dim);
+  const kernels::Owned<kernels::KvCache> cache =
+      backend.AllocateKv({1, kv_heads, head_dim}, std::ssize(stored.pages)).value();
+  const kernels::KvLayer kv = {cache.get()};
+  const kernels::Owned<kernels::Rows> qkv =
+      machine.Random(stored.rows(), (heads + 2 * kv_heads) * head_dim);
+  const kernels::Owned<kernels::Rows> out = machine.Random(batch.rows(), heads * head_dim);
+  const kernels::Owned<kernels::Rows> angles = machine.Random(stored.rows(), head_dim);
   backend.BeginStep(stored, {});
-  backend.RopeStore(qkv, {.angles = machine.Random(stored.rows(), head_dim)}, kv);
+  backend.RopeStore(qkv, {angles}, kv);
 
   const kernels::AttentionSpec spec = {heads, kv_heads, head_dim, 0.125F, kernels::Band::Causal()};
   const double cells = 1.0 * sequences * queries * (keys - (queries - 1) / 2.0);
   machine.Measure(state, 4 * cells * heads * head_dim, [&] {
     backend.BeginStep(batch, {&spec, 1});
-    backend.Attend(qkv.First(batch.rows()), 0, kv, out);
+    backend.Attend(qkv->First(batch.rows()), 0, kv, out);
   });
 }
 

@@ -16,6 +16,7 @@
 #include "kernels/band.h"
 #include "kernels/batch.h"
 #include "kernels/dtype.h"
+#include "kernels/owned.h"
 #include "kernels/quantize.h"
 #include "kernels/sampling.h"
 
@@ -153,7 +154,10 @@ struct RopeArgs {
   float epsilon = 0;
 };
 
-// One thread at a time may call a backend. What it allocates lives as long as it does.
+// One thread at a time may call a backend, and destroying one of its handles counts as a call. A
+// backend must outlive its handles. A handle must outlive every use of its view, and may be
+// destroyed only between steps. Its memory then goes back to the system or the device at once, and
+// a call that fails keeps none.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -168,11 +172,11 @@ class Backend {
 
   // Setting up, and reading results, outside steps. If Write or Read fails, the next step does.
 
-  virtual absl::StatusOr<Rows> Allocate(int count, int width, DType dtype) = 0;
-  virtual absl::StatusOr<const Matrix*> LoadMatrix(const MatrixSource& source) = 0;
-  virtual absl::StatusOr<const Experts*> LoadExperts(const ExpertsSource& source) = 0;
+  virtual absl::StatusOr<Owned<Rows>> Allocate(int count, int width, DType dtype) = 0;
+  virtual absl::StatusOr<Owned<Matrix>> LoadMatrix(const MatrixSource& source) = 0;
+  virtual absl::StatusOr<Owned<Experts>> LoadExperts(const ExpertsSource& source) = 0;
   virtual int64_t KvPageBytes(const KvShape& shape) const = 0;
-  virtual absl::StatusOr<const KvCache*> AllocateKv(const KvShape& shape, int32_t pages) = 0;
+  virtual absl::StatusOr<Owned<KvCache>> AllocateKv(const KvShape& shape, int32_t pages) = 0;
   virtual void Write(std::span<const float> values, Rows to) = 0;
   virtual std::vector<float> Read(Rows from) = 0;
 
@@ -229,9 +233,10 @@ class Backend {
 };
 
 // Allocates one row and writes `values` to it.
-inline absl::StatusOr<Rows> Upload(Backend& backend, std::span<const float> values) {
-  absl::StatusOr<Rows> row = backend.Allocate(1, static_cast<int>(values.size()), DType::kF32);
-  if (row.ok()) backend.Write(values, *row);
+inline absl::StatusOr<Owned<Rows>> Upload(Backend& backend, std::span<const float> values) {
+  absl::StatusOr<Owned<Rows>> row =
+      backend.Allocate(1, static_cast<int>(values.size()), DType::kF32);
+  if (row.ok()) backend.Write(values, **row);
   return row;
 }
 

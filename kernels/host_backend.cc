@@ -7,10 +7,11 @@
 
 namespace sardine::kernels {
 
-absl::StatusOr<Rows> HostBackend::Allocate(int count, int width, DType dtype) {
+absl::StatusOr<Owned<Rows>> HostBackend::Allocate(int count, int width, DType dtype) {
   SARDINE_CHECK(dtype == DType::kF32);
-  ASSIGN_OR_RETURN(float* data, arena_.Allocate<float>(int64_t{count} * width));
-  return Rows{data, count, width};
+  Arena::Lease memory(arena_);
+  ASSIGN_OR_RETURN(float* data, memory.Allocate<float>(int64_t{count} * width));
+  return Owned<Rows>(Rows{data, count, width}, std::move(memory));
 }
 
 void HostBackend::Write(std::span<const float> values, Rows to) {

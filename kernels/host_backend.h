@@ -10,7 +10,7 @@ namespace sardine::kernels {
 class HostBackend : public Backend {
  public:
   DType OperandType() const override { return DType::kF32; }
-  absl::StatusOr<Rows> Allocate(int count, int width, DType dtype) override;
+  absl::StatusOr<Owned<Rows>> Allocate(int count, int width, DType dtype) override;
   void Write(std::span<const float> values, Rows to) override;
   std::vector<float> Read(Rows from) override;
   void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) override;

@@ -264,7 +264,9 @@ absl::Status Model::Allocate(const ModelLimits& limits) {
   for (kernels::Rows& rows : vectors_) all.push_back(&rows);
   for (kernels::Rows* rows : all) {
     if (rows->count == 0 || rows->width == 0) continue;
-    ASSIGN_OR_RETURN(*rows, backend_.Allocate(rows->count, rows->width, rows->dtype));
+    ASSIGN_OR_RETURN(buffers_.emplace_back(),
+                     backend_.Allocate(rows->count, rows->width, rows->dtype));
+    *rows = *buffers_.back();
   }
   ASSIGN_OR_RETURN(cache_,
                    backend_.AllocateKv(KvShapeOf(config_, limits.kv_dtype),

@@ -81,7 +81,7 @@ class Model {
   void FinishLayer(int index, const Activations& a);
   absl::Status DropUnwantedRows(Activations& a, kernels::ModelOutput& output);
   absl::Status EndStep(kernels::ModelOutput& output);
-  kernels::KvLayer KvOf(int index) const { return {cache_, config_.encoder ? 0 : index}; }
+  kernels::KvLayer KvOf(int index) const { return {cache_.get(), config_.encoder ? 0 : index}; }
   void Sample(const Activations& a, std::span<const kernels::SamplingRequest> requests,
               std::span<kernels::SampledToken> sampled);
   void Pool(kernels::Rows hidden, int count);
@@ -93,8 +93,10 @@ class Model {
   kernels::Pooling pooling_ = kernels::Pooling::kMean;
   std::vector<kernels::AttentionSpec> attentions_;  // The kinds in use: full, sliding or both.
   std::vector<int> attention_of_layer_;
-  std::vector<kernels::Rows> frequencies_;  // By rope, with a row for each of a batch's rope sets.
-  const kernels::KvCache* cache_ = nullptr;
+  std::vector<kernels::Owned<kernels::Rows>>
+      frequencies_;  // By rope, with a row for each of a batch's rope sets.
+  kernels::Owned<kernels::KvCache> cache_;
+  std::vector<kernels::Owned<kernels::Rows>> buffers_;  // For the two below.
   Activations activations_;
   std::vector<kernels::Rows> vectors_;  // As they are pooled, and after each stage.
   kernels::Batch completed_;

@@ -53,6 +53,13 @@ std::string FindBase(const TensorNames& names, const Tensors& tensors) {
   return holds_layers("") ? "" : std::string(names.bases[0]);
 }
 
+template <typename View>
+absl::StatusOr<const View*> Keep(absl::StatusOr<kernels::Owned<View>> handle,
+                                 std::vector<kernels::Owned<View>>& handles) {
+  RETURN_IF_ERROR(handle.status());
+  return handles.emplace_back(*std::move(handle)).get();
+}
+
 class Loader {
  public:
   Loader(const ModelConfig& config, int max_rows, Tensors& tensors, kernels::Backend& backend,
@@ -66,7 +73,7 @@ class Loader {
         quantization_of_(RuleFor(quantization, config, tensors)) {}
 
   absl::StatusOr<ModelWeights> Load() {
-    ModelWeights weights;
+    ModelWeights& weights = weights_;
     RETURN_IF_ERROR(LoadTables(weights));
     kernels::Norm carried;  // From before the layer, if it has no first norm of its own.
     if (!names_.embedding_norm.empty()) {
@@ -88,7 +95,7 @@ class Loader {
       RETURN_IF_ERROR(tensors_.RefuseUnused(Cat(base_, names_.final_norm, ".")));
     }
     if (config_.head == Head::kClassifier) RETURN_IF_ERROR(LoadClassifier(weights));
-    return weights;
+    return std::move(weights_);
   }
 
  private:
@@ -115,7 +122,7 @@ class Loader {
       source.activation = kernels::Activation::kTanh;
       source.cap = cap;
     }
-    return backend_.LoadMatrix(source);
+    return Keep(backend_.LoadMatrix(source), weights_.matrices);
   }
 
   // A tied checkpoint may hold the matrix under either name or both. If the two differ,
@@ -213,7 +220,7 @@ class Loader {
                        fused ? ReadExpert({all + "down_proj", c.hidden}, width, i)
                              : Read({{own + "down_proj", c.hidden}}, width));
     }
-    ASSIGN_OR_RETURN(layer.experts, backend_.LoadExperts(source));
+    ASSIGN_OR_RETURN(layer.experts, Keep(backend_.LoadExperts(source), weights_.experts));
     return absl::OkStatus();
   }
 
@@ -241,10 +248,10 @@ class Loader {
     if (config_.naming == Naming::kGemma) {
       for (float& value : values) value += 1;  // Gemma stores the difference from 1.
     }
-    ASSIGN_OR_RETURN(norm.weight, kernels::Upload(backend_, values));
+    ASSIGN_OR_RETURN(norm.weight, Upload(values));
     if (!config_.norm_bias) return norm;
     ASSIGN_OR_RETURN(values, tensors_.Vector(module + (old ? ".beta" : ".bias"), size));
-    ASSIGN_OR_RETURN(norm.bias, kernels::Upload(backend_, values));
+    ASSIGN_OR_RETURN(norm.bias, Upload(values));
     return norm;
   }
 
@@ -255,9 +262,16 @@ class Loader {
                      Read(modules, inputs, biased, config_.naming == Naming::kGpt2));
     source.gated = gated;
     source.activation = activation;
-    return backend_.LoadMatrix(source);
+    return Keep(backend_.LoadMatrix(source), weights_.matrices);
   }
 
+  absl::StatusOr<kernels::Rows> Upload(std::span<const float> values) {
+    ASSIGN_OR_RETURN(const kernels::Rows* row,
+                     Keep(kernels::Upload(backend_, values), weights_.vectors));
+    return *row;
+  }
+
+  ModelWeights weights_;
   const ModelConfig& config_;
   const int max_rows_;
   Tensors& tensors_;
@@ -296,7 +310,8 @@ absl::Status LoadDense(const VectorConfig::Dense& dense, Tensors& tensors,
   ASSIGN_OR_RETURN(kernels::MatrixSource source,
                    ReadLinear(tensors, {{"linear", dense.outputs}}, inputs, dense.biased));
   source.activation = dense.activation;
-  ASSIGN_OR_RETURN(weights.stages.emplace_back().matrix, backend.LoadMatrix(source));
+  ASSIGN_OR_RETURN(weights.stages.emplace_back().matrix,
+                   Keep(backend.LoadMatrix(source), weights.matrices));
   return tensors.RefuseUnused("");
 }
 

@@ -11,7 +11,7 @@
 
 namespace sardine::model {
 
-// A model's weights on a backend, which owns them. What a model lacks is null or empty.
+// A model's weights on a backend. What a model lacks is null or empty.
 struct ModelWeights {
   // A norm is named for what it feeds, so BERT's, which end a block, belong to the block after.
   struct Layer {
@@ -42,6 +42,11 @@ struct ModelWeights {
   kernels::Norm final_norm;
   const kernels::Matrix* head = nullptr;  // The same as `embedding` when they are tied.
   std::vector<Stage> stages;
+
+  // What the views above point into.
+  std::vector<kernels::Owned<kernels::Rows>> vectors;
+  std::vector<kernels::Owned<kernels::Matrix>> matrices;
+  std::vector<kernels::Owned<kernels::Experts>> experts;
 };
 
 // What each matrix is rounded to, by its tensor's name. The layers' products are as `asked`, and

@@ -17,29 +17,32 @@ CpuBackend::CpuBackend(const KernelSet& kernels, ThreadPool& pool, plan::PlanCac
 
 std::string CpuBackend::Name() const { return Cat("cpu/", kernels_.name); }
 
-absl::StatusOr<const Matrix*> CpuBackend::LoadMatrix(const MatrixSource& source) {
-  ASSIGN_OR_RETURN(const PackedMatrix matrix, PackMatrix(source, kernels_.lanes, arena(), pool_));
-  return &matrices_.emplace_back(matrix);
+absl::StatusOr<Owned<Matrix>> CpuBackend::LoadMatrix(const MatrixSource& source) {
+  Arena::Lease memory(arena());
+  ASSIGN_OR_RETURN(const PackedMatrix matrix, PackMatrix(source, kernels_.lanes, memory, pool_));
+  return Owned<Matrix>(matrix, std::move(memory));
 }
 
-absl::StatusOr<const Experts*> CpuBackend::LoadExperts(const ExpertsSource& source) {
+absl::StatusOr<Owned<Experts>> CpuBackend::LoadExperts(const ExpertsSource& source) {
   PackedExperts experts = {
       {static_cast<int>(source.down.size()), source.chosen, source.renormalize}};
+  Arena::Lease memory(arena());
   const auto pack = [&](const MatrixSource& matrix) {
-    return PackMatrix(matrix, kernels_.lanes, arena(), pool_);
+    return PackMatrix(matrix, kernels_.lanes, memory, pool_);
   };
   for (int i = 0; i < experts.count; ++i) {
     ASSIGN_OR_RETURN(experts.gate_up.emplace_back(), pack(source.gate_up[i]));
     ASSIGN_OR_RETURN(experts.down.emplace_back(), pack(source.down[i]));
   }
-  return &experts_.emplace_back(std::move(experts));
+  return Owned<Experts>(std::move(experts), std::move(memory));
 }
 
 int64_t CpuBackend::KvPageBytes(const KvShape& shape) const { return PagedKv{{shape}}.PageBytes(); }
 
-absl::StatusOr<const KvCache*> CpuBackend::AllocateKv(const KvShape& shape, int32_t pages) {
-  ASSIGN_OR_RETURN(std::byte * data, arena().Allocate<std::byte>(KvPageBytes(shape) * pages));
-  return &caches_.emplace_back(PagedKv{{shape}, data});
+absl::StatusOr<Owned<KvCache>> CpuBackend::AllocateKv(const KvShape& shape, int32_t pages) {
+  Arena::Lease memory(arena());
+  ASSIGN_OR_RETURN(std::byte * data, memory.Allocate<std::byte>(KvPageBytes(shape) * pages));
+  return Owned<KvCache>(PagedKv{{shape}, data}, std::move(memory));
 }
 
 void CpuBackend::BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) {

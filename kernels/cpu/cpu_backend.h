@@ -22,10 +22,10 @@ class CpuBackend : public HostBackend {
   CpuBackend(const KernelSet& kernels, ThreadPool& pool, plan::PlanCache& plans);
 
   std::string Name() const override;
-  absl::StatusOr<const Matrix*> LoadMatrix(const MatrixSource& source) override;
-  absl::StatusOr<const Experts*> LoadExperts(const ExpertsSource& source) override;
+  absl::StatusOr<Owned<Matrix>> LoadMatrix(const MatrixSource& source) override;
+  absl::StatusOr<Owned<Experts>> LoadExperts(const ExpertsSource& source) override;
   int64_t KvPageBytes(const KvShape& shape) const override;
-  absl::StatusOr<const KvCache*> AllocateKv(const KvShape& shape, int32_t pages) override;
+  absl::StatusOr<Owned<KvCache>> AllocateKv(const KvShape& shape, int32_t pages) override;
 
   void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) override;
   void Embed(const Matrix& table, const EmbedArgs& args, Rows out) override;
@@ -44,9 +44,6 @@ class CpuBackend : public HostBackend {
   const KernelSet kernels_;
   ThreadPool& pool_;
   plan::PlanCache& plans_;
-  std::deque<PackedMatrix> matrices_;
-  std::deque<PackedExperts> experts_;
-  std::deque<PagedKv> caches_;
   std::deque<AttentionRunner> runners_;  // By attention of the step.
   std::vector<Sampler> samplers_;        // By thread.
   ProductRunner products_;

@@ -110,15 +110,16 @@ absl::StatusOr<Memory> Context::Allocate(Place place, int64_t bytes) {
                 device ? FreeOnDevice<cudaFree> : FreeOnDevice<cudaFreeHost>);
 }
 
-absl::StatusOr<std::byte*> Context::Keep(int64_t bytes) {
-  ASSIGN_OR_RETURN(Memory memory, Allocate(Place::kDevice, bytes));
-  return kept_.emplace_back(std::move(memory)).get();
+absl::StatusOr<std::byte*> Lease::Allocate(int64_t bytes) {
+  ASSIGN_OR_RETURN(Memory memory, context_.Allocate(Place::kDevice, bytes));
+  return blocks_.emplace_back(std::move(memory)).get();
 }
 
-absl::StatusOr<std::byte*> Context::KeepZeros(int64_t bytes) {
-  ASSIGN_OR_RETURN(std::byte * data, Keep(bytes));
-  RETURN_IF_ERROR(
-      Call("clearing memory", [&] { return cudaMemsetAsync(data, 0, bytes, stream_); }));
+absl::StatusOr<std::byte*> Lease::AllocateZeros(int64_t bytes) {
+  ASSIGN_OR_RETURN(std::byte * data, Allocate(bytes));
+  RETURN_IF_ERROR(context_.Call(
+      "clearing memory", [&] { return cudaMemsetAsync(data, 0, bytes, context_.stream()); }));
+  RETURN_IF_ERROR(context_.Wait());
   return data;
 }
 

@@ -39,10 +39,6 @@ class Context {
   absl::StatusOr<int64_t> FreeBytes();
   absl::StatusOr<Memory> Allocate(Place place, int64_t bytes);
 
-  // Device memory that lives as long as the context.
-  absl::StatusOr<std::byte*> Keep(int64_t bytes);
-  absl::StatusOr<std::byte*> KeepZeros(int64_t bytes);
-
  private:
   Context() = default;
 
@@ -51,7 +47,20 @@ class Context {
   int multiprocessors_ = 0;
   cudaStream_t stream_ = nullptr;
   absl::Status lost_;
-  std::vector<Memory> kept_;
+};
+
+// Owns blocks of device memory, which the device must not be using when it is destroyed.
+class Lease {
+ public:
+  explicit Lease(Context& context) : context_(context) {}
+
+  absl::StatusOr<std::byte*> Allocate(int64_t bytes);
+  // Waits for the zeros, so that the block may be freed at any time.
+  absl::StatusOr<std::byte*> AllocateZeros(int64_t bytes);
+
+ private:
+  Context& context_;
+  std::vector<Memory> blocks_;
 };
 
 // Memory that only grows, by doubling, so that it soon stays where it is.

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <deque>
 #include <numbers>
 #include <set>
 
@@ -66,7 +65,8 @@ class CudaBackend final : public Backend {
   absl::StatusOr<int64_t> AllocateScratch() {
     for (const auto& [to, floats] : {std::pair(&totals_, kTotalsPerMultiprocessor),
                                      std::pair(&slots_, kSlotFloatsPerMultiprocessor)}) {
-      ASSIGN_OR_RETURN(std::byte * data, context_->Keep(floats * multiprocessors_ * sizeof(float)));
+      ASSIGN_OR_RETURN(std::byte * data,
+                       scratch_.Allocate(floats * multiprocessors_ * sizeof(float)));
       *to = reinterpret_cast<float*>(data);
     }
     return context_->FreeBytes();
@@ -75,17 +75,19 @@ class CudaBackend final : public Backend {
   std::string Name() const override { return Cat("cuda/", context_->name()); }
   DType OperandType() const override { return operands_; }
 
-  absl::StatusOr<Rows> Allocate(int count, int width, DType dtype) override {
+  absl::StatusOr<Owned<Rows>> Allocate(int count, int width, DType dtype) override {
     const int pitch = PitchOf(width);
-    ASSIGN_OR_RETURN(std::byte * data, context_->KeepZeros(int64_t{count} * pitch * SizeOf(dtype)));
-    return Rows{data, count, width, dtype, pitch};
+    Lease memory(*context_);
+    ASSIGN_OR_RETURN(std::byte * data,
+                     memory.AllocateZeros(int64_t{count} * pitch * SizeOf(dtype)));
+    return Owned<Rows>(Rows{data, count, width, dtype, pitch}, std::move(memory));
   }
 
-  absl::StatusOr<const Matrix*> LoadMatrix(const MatrixSource& source) override {
+  absl::StatusOr<Owned<Matrix>> LoadMatrix(const MatrixSource& source) override {
     return weights_.LoadMatrix(source);
   }
 
-  absl::StatusOr<const Experts*> LoadExperts(const ExpertsSource& source) override {
+  absl::StatusOr<Owned<Experts>> LoadExperts(const ExpertsSource& source) override {
     return weights_.LoadExperts(source);
   }
 
@@ -93,7 +95,7 @@ class CudaBackend final : public Backend {
     return shape.layers * LayerSize(shape) * int64_t{sizeof(uint16_t)};
   }
 
-  absl::StatusOr<const KvCache*> AllocateKv(const KvShape& shape, int32_t pages) override {
+  absl::StatusOr<Owned<KvCache>> AllocateKv(const KvShape& shape, int32_t pages) override {
     if (shape.dtype == DType::kF32) {
       return Unsupported("kv-dtype is f32, and a GPU holds keys and values in f16, bf16 or int8");
     }
@@ -106,8 +108,10 @@ class CudaBackend final : public Backend {
     }
     if (KvPageBytes(shape) > INT32_MAX)
       return Unsupported("a KV page is past a GPU's limit of 2 GiB");
-    ASSIGN_OR_RETURN(std::byte * data, context_->Keep(KvPageBytes(shape) * pages));
-    return &pools_.emplace_back(DevicePool{{shape}, reinterpret_cast<uint16_t*>(data)});
+    Lease memory(*context_);
+    ASSIGN_OR_RETURN(std::byte * data, memory.Allocate(KvPageBytes(shape) * pages));
+    return Owned<KvCache>(DevicePool{{shape}, reinterpret_cast<uint16_t*>(data)},
+                          std::move(memory));
   }
 
   void Write(std::span<const float> values, Rows to) override {
@@ -199,7 +203,7 @@ class CudaBackend final : public Backend {
                   Rows out) override {
     if (in.count == 0) return;
     const auto& loaded = static_cast<const DeviceExperts&>(experts);
-    const RouteLists& lists = weights_.route_lists();
+    const RouteLists& lists = *loaded.lists;
     SARDINE_CHECK(scores.width == experts.count &&
                   int64_t{in.count} * experts.chosen <= lists.size);
     ExpertsArgs args = {View(in),       Floats(scores),      View(out),      step_.Count(in.count),
@@ -344,7 +348,7 @@ class CudaBackend final : public Backend {
   DeviceWeights weights_;
   StepRunner step_;
   DevicePlans device_plans_;
-  std::deque<DevicePool> pools_;
+  Lease scratch_{*context_};  // For the two below.
   float* totals_ = nullptr;
   float* slots_ = nullptr;
   absl::Status failure_;          // For the next EndStep.

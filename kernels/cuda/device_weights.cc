@@ -77,21 +77,23 @@ absl::Status QuantizeOnThreads(const MatrixSource& source, Range bands, std::spa
   return status;
 }
 
-}  // namespace
-
-absl::StatusOr<DeviceRows> DeviceWeights::Allocate(int64_t count, int64_t width, DType dtype) {
+absl::StatusOr<DeviceRows> ZeroRows(int64_t count, int64_t width, DType dtype, Lease& memory) {
   const auto columns = static_cast<int32_t>(width);
-  ASSIGN_OR_RETURN(std::byte * data, context_.KeepZeros(count * PitchOf(columns) * SizeOf(dtype)));
+  ASSIGN_OR_RETURN(std::byte * data,
+                   memory.AllocateZeros(count * PitchOf(columns) * SizeOf(dtype)));
   return DeviceRows{data, columns, dtype};
 }
 
-absl::StatusOr<DeviceRows> DeviceWeights::LoadPlain(std::span<const MatrixSource> sources) {
+}  // namespace
+
+absl::StatusOr<DeviceRows> DeviceWeights::LoadPlain(std::span<const MatrixSource> sources,
+                                                    Lease& memory) {
   const MatrixSource& first = sources.front();
   const int64_t rows = first.weights.rows;
   const int64_t outputs = first.outputs();
   const int parts = first.gated ? 2 : 1;
   ASSIGN_OR_RETURN(const DeviceRows weights,
-                   Allocate(std::ssize(sources) * rows, first.weights.columns, dtype_));
+                   ZeroRows(std::ssize(sources) * rows, first.weights.columns, dtype_, memory));
   for (int64_t i = 0; i < std::ssize(sources); ++i) {
     for (int part = 0; part < parts; ++part) {
       DeviceRows to = weights;
@@ -102,13 +104,14 @@ absl::StatusOr<DeviceRows> DeviceWeights::LoadPlain(std::span<const MatrixSource
   return weights;
 }
 
-absl::StatusOr<DeviceRows> DeviceWeights::LoadQuantized(std::span<const MatrixSource> sources) {
+absl::StatusOr<DeviceRows> DeviceWeights::LoadQuantized(std::span<const MatrixSource> sources,
+                                                        Lease& memory) {
   const TensorSource& shape = sources.front().weights;
   const auto width = static_cast<int32_t>(shape.columns);
   const auto bands = static_cast<int32_t>(CeilDiv(shape.rows, kBandRows));
   const int64_t band_bytes = QuantizedBlock::Of(sources.front().quantization).Offset(1, 0, width);
   const auto at_once = static_cast<int32_t>(CeilDiv(kQuantizedPieceBytes, band_bytes));
-  ASSIGN_OR_RETURN(std::byte * data, context_.Keep(std::ssize(sources) * bands * band_bytes));
+  ASSIGN_OR_RETURN(std::byte * data, memory.Allocate(std::ssize(sources) * bands * band_bytes));
   std::vector<uint32_t> words;
   for (int64_t i = 0; i < std::ssize(sources); ++i) {
     for (int32_t first = 0; first < bands; first += at_once) {
@@ -122,7 +125,8 @@ absl::StatusOr<DeviceRows> DeviceWeights::LoadQuantized(std::span<const MatrixSo
   return DeviceRows{data, width, DType::kInt8};
 }
 
-absl::StatusOr<MatmulArgs> DeviceWeights::Load(std::span<const MatrixSource> sources) {
+absl::StatusOr<MatmulArgs> DeviceWeights::Load(std::span<const MatrixSource> sources,
+                                               Lease& memory) {
   const MatrixSource& first = sources.front();
   const int64_t rows = first.weights.rows;
   if (rows > kMaxWeightRows) {
@@ -133,7 +137,8 @@ absl::StatusOr<MatmulArgs> DeviceWeights::Load(std::span<const MatrixSource> sou
                   source.quantization == first.quantization);
   }
   const bool plain = first.quantization == Quantization::kNone;
-  ASSIGN_OR_RETURN(const DeviceRows weights, plain ? LoadPlain(sources) : LoadQuantized(sources));
+  ASSIGN_OR_RETURN(const DeviceRows weights,
+                   plain ? LoadPlain(sources, memory) : LoadQuantized(sources, memory));
   return MatmulArgs{.weights = weights,
                     .weight_rows = static_cast<int32_t>(rows),
                     .quantization = first.quantization,
@@ -142,36 +147,50 @@ absl::StatusOr<MatmulArgs> DeviceWeights::Load(std::span<const MatrixSource> sou
                     .cap = first.cap};
 }
 
-absl::StatusOr<const Matrix*> DeviceWeights::LoadMatrix(const MatrixSource& source) {
-  ASSIGN_OR_RETURN(MatmulArgs args, Load({&source, 1}));
+absl::StatusOr<Owned<Matrix>> DeviceWeights::LoadMatrix(const MatrixSource& source) {
+  Lease memory(context_);
+  ASSIGN_OR_RETURN(MatmulArgs args, Load({&source, 1}, memory));
   const int outputs = source.outputs();
   if (!source.bias.empty()) {
     const int rows = args.weight_rows;
     const int parts = rows / outputs;
     std::vector<float> values(rows);
     for (int i = 0; i < rows; ++i) values[i] = source.bias[i % parts * outputs + i / parts];
-    ASSIGN_OR_RETURN(const DeviceRows bias, Allocate(1, rows, DType::kF32));
+    ASSIGN_OR_RETURN(const DeviceRows bias, ZeroRows(1, rows, DType::kF32, memory));
     RETURN_IF_ERROR(transfer_.Send(TensorOf(values, rows, DType::kF32), 0, 1, bias));
     args.bias = bias.Row<float>(0);
   }
-  return &matrices_.emplace_back(DeviceMatrix{{args.weights.width, outputs}, args});
+  return Owned<Matrix>(DeviceMatrix{{args.weights.width, outputs}, args}, std::move(memory));
 }
 
-absl::StatusOr<const Experts*> DeviceWeights::LoadExperts(const ExpertsSource& source) {
+absl::StatusOr<Owned<Experts>> DeviceWeights::LoadExperts(const ExpertsSource& source) {
   const auto count = static_cast<int>(source.gate_up.size());
   SARDINE_CHECK(source.chosen > 0 && source.chosen <= count && std::ssize(source.down) == count);
   if (count > kMaxExperts) {
     return Unsupported("a layer has ", count, " experts, and the limit on a GPU is ", kMaxExperts);
   }
-  if (const int64_t size = int64_t{source.max_rows} * source.chosen; size > route_lists_.size) {
-    ASSIGN_OR_RETURN(std::byte * routes, context_.Keep(size * int64_t{sizeof(Route)}));
-    ASSIGN_OR_RETURN(std::byte * tiles, context_.Keep(size * int64_t{sizeof(RowTile)}));
-    route_lists_ = {reinterpret_cast<Route*>(routes), reinterpret_cast<RowTile*>(tiles), size};
-  }
-  ASSIGN_OR_RETURN(const MatmulArgs gate_up, Load(source.gate_up));
-  ASSIGN_OR_RETURN(const MatmulArgs down, Load(source.down));
-  return &experts_.emplace_back(
-      DeviceExperts{{count, source.chosen, source.renormalize}, gate_up, down});
+  Lease memory(context_);
+  DeviceExperts experts = {{count, source.chosen, source.renormalize}};
+  ASSIGN_OR_RETURN(experts.lists, ListsOf(int64_t{source.max_rows} * source.chosen));
+  ASSIGN_OR_RETURN(experts.gate_up, Load(source.gate_up, memory));
+  ASSIGN_OR_RETURN(experts.down, Load(source.down, memory));
+  return Owned<Experts>(std::move(experts), std::move(memory));
+}
+
+absl::StatusOr<std::shared_ptr<const RouteLists>> DeviceWeights::ListsOf(int64_t size) {
+  if (auto longest = longest_lists_.lock(); longest && longest->size >= size) return longest;
+  struct HeldLists : RouteLists {
+    Lease memory;
+  };
+  Lease memory(context_);
+  ASSIGN_OR_RETURN(std::byte * routes, memory.Allocate(size * int64_t{sizeof(Route)}));
+  ASSIGN_OR_RETURN(std::byte * tiles, memory.Allocate(size * int64_t{sizeof(RowTile)}));
+  const RouteLists view = {reinterpret_cast<Route*>(routes), reinterpret_cast<RowTile*>(tiles),
+                           size};
+  std::shared_ptr<const RouteLists> lists =
+      std::make_shared<HeldLists>(HeldLists{view, std::move(memory)});
+  longest_lists_ = lists;
+  return lists;
 }
 
 }  // namespace sardine::kernels::gpu

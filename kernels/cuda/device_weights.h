@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <memory>
 #include <span>
 
 #include "kernels/cuda/experts.h"
@@ -17,33 +17,29 @@ struct DeviceMatrix : Matrix {
 struct DeviceExperts : Experts {
   MatmulArgs gate_up;
   MatmulArgs down;
+  std::shared_ptr<const RouteLists> lists;  // Shared with other experts where they are long enough.
 };
 
-// Loads matrices and experts in the layout that the products take, and keeps them.
+// Loads matrices and experts in the layout that the products take.
 class DeviceWeights {
  public:
   DeviceWeights(Context& context, Transfer& transfer, DType dtype)
       : context_(context), transfer_(transfer), dtype_(dtype) {}
 
-  absl::StatusOr<const Matrix*> LoadMatrix(const MatrixSource& source);
-  absl::StatusOr<const Experts*> LoadExperts(const ExpertsSource& source);
-
-  // Large enough for any of the experts, which all share them.
-  const RouteLists& route_lists() const { return route_lists_; }
+  absl::StatusOr<Owned<Matrix>> LoadMatrix(const MatrixSource& source);
+  absl::StatusOr<Owned<Experts>> LoadExperts(const ExpertsSource& source);
 
  private:
-  absl::StatusOr<DeviceRows> Allocate(int64_t count, int64_t width, DType dtype);
+  absl::StatusOr<std::shared_ptr<const RouteLists>> ListsOf(int64_t size);
   // Matrices of one shape, end to end and without their biases.
-  absl::StatusOr<DeviceRows> LoadPlain(std::span<const MatrixSource> sources);
-  absl::StatusOr<DeviceRows> LoadQuantized(std::span<const MatrixSource> sources);
-  absl::StatusOr<MatmulArgs> Load(std::span<const MatrixSource> sources);
+  absl::StatusOr<DeviceRows> LoadPlain(std::span<const MatrixSource> sources, Lease& memory);
+  absl::StatusOr<DeviceRows> LoadQuantized(std::span<const MatrixSource> sources, Lease& memory);
+  absl::StatusOr<MatmulArgs> Load(std::span<const MatrixSource> sources, Lease& memory);
 
   Context& context_;
   Transfer& transfer_;
   const DType dtype_;
-  std::deque<DeviceMatrix> matrices_;
-  std::deque<DeviceExperts> experts_;
-  RouteLists route_lists_;
+  std::weak_ptr<const RouteLists> longest_lists_;
 };
 
 }  // namespace sardine::kernels::gpu

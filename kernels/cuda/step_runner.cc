@@ -105,6 +105,8 @@ absl::Status StepRunner::LaunchAll(const std::vector<LaunchPtr>& launches, const
 }
 
 // A graph is found by all that it was captured from, so a stale one can never be taken for this.
+// One whose memory has been freed matches again only if the same shapes come to lie at its
+// addresses.
 absl::Status StepRunner::Replay(const StepData& step) {
   const auto found = std::find_if(graphs_.begin(), graphs_.end(), [&](const Graph& graph) {
     return graph.step == step &&

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <deque>
 #include <limits>
 #include <numbers>
 #include <numeric>
@@ -16,7 +15,7 @@ namespace sardine::kernels::reference {
 namespace {
 
 struct PlainMatrix : Matrix {
-  std::vector<float> weights;
+  const float* weights = nullptr;
   std::vector<float> bias;
   bool quantized = false;
   bool gated = false;
@@ -27,8 +26,8 @@ struct PlainMatrix : Matrix {
 };
 
 struct PlainExperts : Experts {
-  std::vector<const Matrix*> gate_up;
-  std::vector<const Matrix*> down;
+  std::vector<PlainMatrix> gate_up;
+  std::vector<PlainMatrix> down;
 };
 
 // [page][layer][KV head][slot][key, value][head_dim], in f32 whatever the type that it rounds to.
@@ -150,48 +149,56 @@ void AttendOne(const float* query, const std::vector<const float*>& keys, const 
   for (int d = 0; d < spec.head_dim; ++d) out[d] = keys.empty() ? 0 : sum[d] / total;
 }
 
+absl::StatusOr<PlainMatrix> LoadPlain(const MatrixSource& source, Arena::Lease& memory) {
+  const TensorSource& tensor = source.weights;
+  ASSIGN_OR_RETURN(float* weights, memory.Allocate<float>(tensor.rows * tensor.columns));
+  PlainMatrix matrix = {{static_cast<int>(tensor.columns), source.outputs()}, weights, source.bias};
+  matrix.bias.resize(tensor.rows);
+  matrix.quantized = source.quantization != Quantization::kNone;
+  matrix.gated = source.gated;
+  matrix.activation = source.activation;
+  matrix.cap = source.cap;
+  std::vector<float> stored(tensor.columns);
+  std::vector<float> wide(tensor.columns);
+  for (int64_t row = 0; row < tensor.rows; ++row) {
+    RETURN_IF_ERROR(tensor.read(row, 1, stored.data()));
+    Widen(tensor.dtype, stored.data(), tensor.columns, wide.data());
+    wide = AsQuantizedWeights(std::move(wide), tensor.columns, source.quantization);
+    weights = std::copy(wide.begin(), wide.end(), weights);
+  }
+  return matrix;
+}
+
 class ReferenceBackend final : public HostBackend {
  public:
   std::string Name() const override { return "reference"; }
 
-  absl::StatusOr<const Matrix*> LoadMatrix(const MatrixSource& source) override {
-    const TensorSource& tensor = source.weights;
-    std::vector<float> stored(tensor.rows * tensor.columns);
-    RETURN_IF_ERROR(tensor.read(0, tensor.rows, stored.data()));
-    PlainMatrix& matrix = matrices_.emplace_back();
-    matrix.inputs = static_cast<int>(tensor.columns);
-    matrix.outputs = source.outputs();
-    matrix.weights.resize(stored.size());
-    Widen(tensor.dtype, stored.data(), std::ssize(stored), matrix.weights.data());
-    matrix.weights =
-        AsQuantizedWeights(std::move(matrix.weights), matrix.inputs, source.quantization);
-    matrix.quantized = source.quantization != Quantization::kNone;
-    matrix.bias = source.bias;
-    matrix.bias.resize(tensor.rows);
-    matrix.gated = source.gated;
-    matrix.activation = source.activation;
-    matrix.cap = source.cap;
-    return &matrix;
+  absl::StatusOr<Owned<Matrix>> LoadMatrix(const MatrixSource& source) override {
+    Arena::Lease memory(arena());
+    ASSIGN_OR_RETURN(PlainMatrix matrix, LoadPlain(source, memory));
+    return Owned<Matrix>(std::move(matrix), std::move(memory));
   }
 
-  absl::StatusOr<const Experts*> LoadExperts(const ExpertsSource& source) override {
+  absl::StatusOr<Owned<Experts>> LoadExperts(const ExpertsSource& source) override {
+    Arena::Lease memory(arena());
     PlainExperts experts = {
         {static_cast<int>(source.down.size()), source.chosen, source.renormalize}};
     for (int i = 0; i < experts.count; ++i) {
-      ASSIGN_OR_RETURN(experts.gate_up.emplace_back(), LoadMatrix(source.gate_up[i]));
-      ASSIGN_OR_RETURN(experts.down.emplace_back(), LoadMatrix(source.down[i]));
+      ASSIGN_OR_RETURN(experts.gate_up.emplace_back(), LoadPlain(source.gate_up[i], memory));
+      ASSIGN_OR_RETURN(experts.down.emplace_back(), LoadPlain(source.down[i], memory));
     }
-    return &experts_.emplace_back(std::move(experts));
+    return Owned<Experts>(std::move(experts), std::move(memory));
   }
 
   int64_t KvPageBytes(const KvShape& shape) const override {
     return sizeof(float) * shape.layers * shape.kv_heads * kPageTokens * 2 * shape.head_dim;
   }
 
-  absl::StatusOr<const KvCache*> AllocateKv(const KvShape& shape, int32_t pages) override {
+  absl::StatusOr<Owned<KvCache>> AllocateKv(const KvShape& shape, int32_t pages) override {
+    Arena::Lease memory(arena());
     ASSIGN_OR_RETURN(float* data,
-                     arena().Allocate<float>(KvPageBytes(shape) / sizeof(float) * pages));
-    return &caches_.emplace_back(PlainKv{{shape}, data});
+                     memory.Allocate<float>(KvPageBytes(shape) / sizeof(float) * pages));
+    return Owned<KvCache>(PlainKv{{shape}, data}, std::move(memory));
   }
 
   void Embed(const Matrix& table, const EmbedArgs& args, Rows out) override {
@@ -230,8 +237,8 @@ class ReferenceBackend final : public HostBackend {
     for (int row = 0; row < in.count; ++row) {
       std::vector<double> sum(out.width);
       for (const auto& [expert, weight] : Route(scores[row], experts)) {
-        Linear(in.Slice(row, 1), *plain.gate_up[expert], work.mlp.First(1));
-        Linear(work.mlp.First(1), *plain.down[expert], work.outputs.First(1));
+        Linear(in.Slice(row, 1), plain.gate_up[expert], work.mlp.First(1));
+        Linear(work.mlp.First(1), plain.down[expert], work.outputs.First(1));
         for (int i = 0; i < out.width; ++i) sum[i] += weight * work.outputs[0][i];
       }
       std::copy(sum.begin(), sum.end(), out[row]);
@@ -282,11 +289,6 @@ class ReferenceBackend final : public HostBackend {
       results[row] = ReferenceSample({logits[row], logits[row + 1]}, requests[row]);
     }
   }
-
- private:
-  std::deque<PlainMatrix> matrices_;
-  std::deque<PlainExperts> experts_;
-  std::deque<PlainKv> caches_;
 };
 
 }  // namespace

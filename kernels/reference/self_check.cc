@@ -49,9 +49,9 @@ class Probe {
   }
 
  private:
-  absl::StatusOr<Rows> Random(int count, int width, DType dtype, float scale = 1) {
-    ASSIGN_OR_RETURN(const Rows rows, backend_.Allocate(count, width, dtype));
-    backend_.Write(Rounded(RandomFloats(rows.size(), ++seed_, scale), operands_), rows);
+  absl::StatusOr<Owned<Rows>> Random(int count, int width, DType dtype, float scale = 1) {
+    ASSIGN_OR_RETURN(Owned<Rows> rows, backend_.Allocate(count, width, dtype));
+    backend_.Write(Rounded(RandomFloats(rows->size(), ++seed_, scale), operands_), rows);
     return rows;
   }
 
@@ -69,11 +69,11 @@ class Probe {
         quantization == Quantization::kNone ? NameOf(dtype) : NameOf(quantization);
     std::vector<int> counts = sizes_.rows;
     counts.push_back(1);
-    ASSIGN_OR_RETURN(const Rows in, Random(counts[0], sizes_.inputs, own_));
-    ASSIGN_OR_RETURN(const Rows out, backend_.Allocate(in.count, kOutputs, DType::kF32));
-    const Matrix* matrix = nullptr;
+    ASSIGN_OR_RETURN(const Owned<Rows> in, Random(counts[0], sizes_.inputs, own_));
+    ASSIGN_OR_RETURN(const Owned<Rows> out, backend_.Allocate(in->count, kOutputs, DType::kF32));
+    Owned<Matrix> matrix;
     for (const bool gated : {true, false}) {
-      MatrixSource source = RandomMatrix(kOutputs, in.width, dtype, gated, gated, ++seed_);
+      MatrixSource source = RandomMatrix(kOutputs, in->width, dtype, gated, gated, ++seed_);
       source.quantization = quantization;
       // The reference would round the inputs, which a backend with 16-bit operands does not.
       if (own_ != operands_ && quantization != Quantization::kNone)
@@ -83,19 +83,19 @@ class Probe {
           Cat(gated ? "gated " : "", "linear in ", type), {}, ProductTolerance(operands_)};
       for (const int rows : counts) {
         RETURN_IF_ERROR(
-            Step({}, [&] { backend_.Linear(Last(in, rows), *matrix, out.First(rows)); }));
-        result.Next() = backend_.Read(out.First(rows));
+            Step({}, [&] { backend_.Linear(Last(in, rows), *matrix, out->First(rows)); }));
+        result.Next() = backend_.Read(out->First(rows));
       }
       results_.push_back(std::move(result));
     }
-    ASSIGN_OR_RETURN(const Rows embedded, backend_.Allocate(3, in.width, DType::kF32));
-    ASSIGN_OR_RETURN(const Rows picked, backend_.Allocate(3, in.width, DType::kF32));
+    ASSIGN_OR_RETURN(const Owned<Rows> embedded, backend_.Allocate(3, in->width, DType::kF32));
+    ASSIGN_OR_RETURN(const Owned<Rows> picked, backend_.Allocate(3, in->width, DType::kF32));
     Batch batch = {.output_rows = {2, 0}, .pooled = {{1, 3}}};
     batch.Append(std::vector<int32_t>{0, 70, kOutputs - 1}, 0, std::vector<int32_t>{0});
     RETURN_IF_ERROR(Step(batch, [&] {
       backend_.Embed(*matrix, {}, embedded);
       backend_.Embed(*matrix, {Lookup::kPosition, 2, /*add=*/true}, embedded);
-      backend_.GatherOutputs(embedded, 0, picked.First(2));
+      backend_.GatherOutputs(embedded, 0, picked->First(2));
       backend_.Pool(embedded, Pooling::kMean, Last(picked, 1));
     }));
     results_.push_back({Cat("embed, gather and pool in ", type), backend_.Read(picked), 1e-6F});
@@ -110,13 +110,14 @@ class Probe {
                                 Band::SlidingWindow(150)};
     std::vector<int32_t> pages(CeilDiv(kKeys, kPageTokens));
     std::iota(pages.rbegin(), pages.rend(), 0);
-    ASSIGN_OR_RETURN(const KvCache* cache,
+    ASSIGN_OR_RETURN(const Owned<KvCache> cache,
                      backend_.AllocateKv({1, 1, dim, dtype}, std::ssize(pages)));
-    ASSIGN_OR_RETURN(const Rows qkv, Random(spec.mask.left + chunk, (spec.heads + 2) * dim, own_));
-    ASSIGN_OR_RETURN(const Rows frequencies, Random(1, dim / 2, DType::kF32));
-    ASSIGN_OR_RETURN(const Rows norm, Random(1, dim, DType::kF32));
-    ASSIGN_OR_RETURN(const Rows angles, backend_.Allocate(qkv.count, dim, DType::kF32));
-    ASSIGN_OR_RETURN(const Rows out, backend_.Allocate(chunk, spec.heads * dim, own_));
+    ASSIGN_OR_RETURN(const Owned<Rows> qkv,
+                     Random(spec.mask.left + chunk, (spec.heads + 2) * dim, own_));
+    ASSIGN_OR_RETURN(const Owned<Rows> frequencies, Random(1, dim / 2, DType::kF32));
+    ASSIGN_OR_RETURN(const Owned<Rows> norm, Random(1, dim, DType::kF32));
+    ASSIGN_OR_RETURN(const Owned<Rows> angles, backend_.Allocate(qkv->count, dim, DType::kF32));
+    ASSIGN_OR_RETURN(const Owned<Rows> out, backend_.Allocate(chunk, spec.heads * dim, own_));
 
     // A key that lies between two of the cache's values may round either way.
     const float rounding = operands_ == DType::kF32 ? RoundingOf(dtype)
@@ -128,19 +129,19 @@ class Probe {
       return batch;
     };
     const auto store = [&](int rows) {
-      backend_.RopeAngles(frequencies, 1.1F, angles.First(rows));
-      backend_.RopeStore(Last(qkv, rows), {angles, norm, norm, kEpsilon}, {cache, 0});
+      backend_.RopeAngles(frequencies, 1.1F, angles->First(rows));
+      backend_.RopeStore(Last(qkv, rows), {angles, norm, norm, kEpsilon}, {cache.get(), 0});
     };
     const std::vector<float> unrotated = backend_.Read(Last(qkv, 1));
-    RETURN_IF_ERROR(Step(last(qkv.count), [&] { store(qkv.count); }));
+    RETURN_IF_ERROR(Step(last(qkv->count), [&] { store(qkv->count); }));
     for (const int rows : {chunk, 1}) {
       if (rows == 1) backend_.Write(unrotated, Last(qkv, 1));
       const auto attend = [&] {
         if (rows == 1) store(1);
-        backend_.Attend(Last(qkv, rows), 0, {cache, 0}, out.First(rows));
+        backend_.Attend(Last(qkv, rows), 0, {cache.get(), 0}, out->First(rows));
       };
       RETURN_IF_ERROR(Step(last(rows), attend, {&spec, 1}));
-      result.Next() = backend_.Read(out.First(rows));
+      result.Next() = backend_.Read(out->First(rows));
     }
     results_.push_back(std::move(result));
     return absl::OkStatus();
@@ -148,10 +149,10 @@ class Probe {
 
   absl::Status NormAndSample() {
     const int width = std::max(kOutputs, sizes_.inputs);
-    ASSIGN_OR_RETURN(const Rows residual, Random(2, width, DType::kF32));
-    ASSIGN_OR_RETURN(const Rows delta, Random(2, width, own_));
-    ASSIGN_OR_RETURN(const Rows logits, backend_.Allocate(2, width, DType::kF32));
-    ASSIGN_OR_RETURN(const Rows weight, Random(1, width, DType::kF32, 3));
+    ASSIGN_OR_RETURN(const Owned<Rows> residual, Random(2, width, DType::kF32));
+    ASSIGN_OR_RETURN(const Owned<Rows> delta, Random(2, width, own_));
+    ASSIGN_OR_RETURN(const Owned<Rows> logits, backend_.Allocate(2, width, DType::kF32));
+    ASSIGN_OR_RETURN(const Owned<Rows> weight, Random(1, width, DType::kF32, 3));
     std::vector<SamplingRequest> requests;
     for (const float temperature : {0.0F, 0.8F}) {
       const SamplingParams params = {
@@ -169,10 +170,10 @@ class Probe {
       std::vector<SampledToken> sampled(rows);
       RETURN_IF_ERROR(Step({}, [&] {
         backend_.AddNorm(Last(residual, rows), Last(delta, rows), {weight, {}, kEpsilon},
-                         logits.First(rows));
-        backend_.Sample(logits.First(rows), std::span(requests).last(rows), sampled);
+                         logits->First(rows));
+        backend_.Sample(logits->First(rows), std::span(requests).last(rows), sampled);
       }));
-      normed.Next() = backend_.Read(logits.First(rows));
+      normed.Next() = backend_.Read(logits->First(rows));
       std::vector<float>& numbers = drawn.Next();
       for (const SampledToken& one : sampled) {
         const float second = one.top.size() == 2 ? one.top[1].logprob : NAN;
@@ -184,8 +185,8 @@ class Probe {
   }
 
   absl::Status ActivationsAndLayerNorm() {
-    ASSIGN_OR_RETURN(const Rows in, Random(2, kWidth, own_, 3));
-    ASSIGN_OR_RETURN(const Rows out, backend_.Allocate(2, kWidth, DType::kF32));
+    ASSIGN_OR_RETURN(const Owned<Rows> in, Random(2, kWidth, own_, 3));
+    ASSIGN_OR_RETURN(const Owned<Rows> out, backend_.Allocate(2, kWidth, DType::kF32));
     const auto check = [&](const char* name, const std::function<void()>& operation) {
       RETURN_IF_ERROR(Step({}, operation));
       results_.push_back({name, backend_.Read(out), ProductTolerance(operands_)});
@@ -195,11 +196,11 @@ class Probe {
     source.cap = 2;
     for (const Activation kind : {Activation::kGelu, Activation::kGeluTanh, Activation::kTanh}) {
       source.activation = kind;
-      ASSIGN_OR_RETURN(const Matrix* matrix, backend_.LoadMatrix(source));
+      ASSIGN_OR_RETURN(const Owned<Matrix> matrix, backend_.LoadMatrix(source));
       RETURN_IF_ERROR(check("an activation", [&] { backend_.Linear(in, *matrix, out); }));
     }
-    ASSIGN_OR_RETURN(const Rows weight, Random(1, kWidth, DType::kF32));
-    ASSIGN_OR_RETURN(const Rows bias, Random(1, kWidth, DType::kF32));
+    ASSIGN_OR_RETURN(const Owned<Rows> weight, Random(1, kWidth, DType::kF32));
+    ASSIGN_OR_RETURN(const Owned<Rows> bias, Random(1, kWidth, DType::kF32));
     const Norm norm = {weight, bias, kEpsilon, /*centered=*/true};
     return check("layer norm", [&] { backend_.AddNorm({}, in, norm, out); });
   }
@@ -209,21 +210,21 @@ class Probe {
     source.chosen = 2;
     source.max_rows = 5;
     const int slots = source.max_rows * source.chosen;
-    ASSIGN_OR_RETURN(const Experts* experts, backend_.LoadExperts(source));
-    ASSIGN_OR_RETURN(const Rows in, Random(source.max_rows, kWidth, own_));
-    ASSIGN_OR_RETURN(const Rows scores, Random(in.count, experts->count, DType::kF32));
-    ASSIGN_OR_RETURN(const Rows out, backend_.Allocate(in.count, kWidth, DType::kF32));
-    ExpertRows work;
-    ASSIGN_OR_RETURN(work.inputs, backend_.Allocate(slots, kWidth, own_));
-    ASSIGN_OR_RETURN(work.mlp, backend_.Allocate(slots, kWidth, own_));
-    ASSIGN_OR_RETURN(work.outputs, backend_.Allocate(slots, kWidth, DType::kF32));
+    ASSIGN_OR_RETURN(const Owned<Experts> experts, backend_.LoadExperts(source));
+    ASSIGN_OR_RETURN(const Owned<Rows> in, Random(source.max_rows, kWidth, own_));
+    ASSIGN_OR_RETURN(const Owned<Rows> scores, Random(in->count, experts->count, DType::kF32));
+    ASSIGN_OR_RETURN(const Owned<Rows> out, backend_.Allocate(in->count, kWidth, DType::kF32));
+    ASSIGN_OR_RETURN(const Owned<Rows> inputs, backend_.Allocate(slots, kWidth, own_));
+    ASSIGN_OR_RETURN(const Owned<Rows> mlp, backend_.Allocate(slots, kWidth, own_));
+    ASSIGN_OR_RETURN(const Owned<Rows> outputs, backend_.Allocate(slots, kWidth, DType::kF32));
+    const ExpertRows work = {inputs, mlp, outputs};
     // The reference does not round what goes from the first product to the second.
     Result result = {"experts", {}, ProductTolerance(operands_) + RoundingOf(operands_)};
-    for (const int rows : {in.count, 1}) {
+    for (const int rows : {in->count, 1}) {
       RETURN_IF_ERROR(Step({}, [&] {
-        backend_.MixExperts(Last(in, rows), Last(scores, rows), *experts, work, out.First(rows));
+        backend_.MixExperts(Last(in, rows), Last(scores, rows), *experts, work, out->First(rows));
       }));
-      result.Next() = backend_.Read(out.First(rows));
+      result.Next() = backend_.Read(out->First(rows));
     }
     results_.push_back(std::move(result));
     return absl::OkStatus();

@@ -10,8 +10,9 @@ namespace sardine::kernels {
 INSTANTIATE_TEST_SUITE_P(All, BackendTest, testing::ValuesIn(AllBackends()),
                          testing::PrintToStringParamName());
 
-Rows RowsOf(Backend& backend, const std::vector<float>& values, int width, DType dtype) {
-  const Rows rows = backend.Allocate(static_cast<int>(values.size() / width), width, dtype).value();
+Owned<Rows> RowsOf(Backend& backend, const std::vector<float>& values, int width, DType dtype) {
+  Owned<Rows> rows =
+      backend.Allocate(static_cast<int>(values.size() / width), width, dtype).value();
   backend.Write(values, rows);
   return rows;
 }
@@ -25,28 +26,30 @@ void RunStep(Backend& backend, const std::function<void()>& operations, const Ba
 
 std::vector<float> Linear(Backend& backend, const Matrix& matrix, const std::vector<float>& in,
                           DType out_type) {
-  const Rows rows = RowsOf(backend, in, matrix.inputs, backend.OperandType());
-  const Rows out = backend.Allocate(rows.count, matrix.outputs, out_type).value();
+  const Owned<Rows> rows = RowsOf(backend, in, matrix.inputs, backend.OperandType());
+  const Owned<Rows> out = backend.Allocate(rows->count, matrix.outputs, out_type).value();
   RunStep(backend, [&] { backend.Linear(rows, matrix, out); });
   return backend.Read(out);
 }
 
 std::vector<float> Linear(Backend& backend, const MatrixSource& source,
                           const std::vector<float>& in, DType out_type) {
-  return Linear(backend, *backend.LoadMatrix(source).value(), in, out_type);
+  const Owned<Matrix> matrix = backend.LoadMatrix(source).value();
+  return Linear(backend, *matrix, in, out_type);
 }
 
 std::vector<float> Mix(Backend& backend, const ExpertsSource& source, const std::vector<float>& in,
                        const std::vector<float>& scores) {
   const DType operands = backend.OperandType();
-  const Experts& experts = *backend.LoadExperts(source).value();
-  const Rows rows = RowsOf(backend, in, source.down[0].outputs(), operands);
-  const Rows scored = RowsOf(backend, scores, experts.count);
+  const Owned<Experts> experts = backend.LoadExperts(source).value();
+  const Owned<Rows> rows = RowsOf(backend, in, source.down[0].outputs(), operands);
+  const Owned<Rows> scored = RowsOf(backend, scores, experts->count);
   const int slots = source.max_rows * source.chosen;
-  const ExpertRows work = {backend.Allocate(slots, rows.width, operands).value(),
-                           backend.Allocate(slots, source.gate_up[0].outputs(), operands).value(),
-                           backend.Allocate(slots, rows.width, DType::kF32).value()};
-  const Rows out = backend.Allocate(rows.count, rows.width, DType::kF32).value();
+  const Owned<Rows> inputs = backend.Allocate(slots, rows->width, operands).value();
+  const Owned<Rows> mlp = backend.Allocate(slots, source.gate_up[0].outputs(), operands).value();
+  const Owned<Rows> outputs = backend.Allocate(slots, rows->width, DType::kF32).value();
+  const ExpertRows work = {inputs, mlp, outputs};
+  const Owned<Rows> out = backend.Allocate(rows->count, rows->width, DType::kF32).value();
   RunStep(backend, [&] { backend.MixExperts(rows, scored, experts, work, out); });
   return backend.Read(out);
 }

@@ -25,14 +25,16 @@ struct BackendMaker {
 };
 
 std::vector<BackendMaker> AllBackends();
+// What this process holds for them now, as seen from outside them, to within a megabyte for each.
+int64_t BytesHeldForBackends();
 
 class BackendTest : public testing::TestWithParam<BackendMaker> {
  protected:
   static std::shared_ptr<Backend> Make(int threads = 2) { return GetParam().make(threads); }
 };
 
-Rows RowsOf(Backend& backend, const std::vector<float>& values, int width,
-            DType dtype = DType::kF32);
+Owned<Rows> RowsOf(Backend& backend, const std::vector<float>& values, int width,
+                   DType dtype = DType::kF32);
 
 void RunStep(Backend& backend, const std::function<void()>& operations, const Batch& batch = {},
              std::span<const AttentionSpec> attentions = {});

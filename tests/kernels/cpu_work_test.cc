@@ -109,16 +109,16 @@ class CountedAttention : public testing::Test {
     ThreadPool pool(threads);
     cpu::CpuBackend backend(real, pool, plans_);
     const auto pages = static_cast<int>(batch.pages.size());
-    const KvCache* cache = backend.AllocateKv({1, 1, 4}, pages).value();
+    const Owned<KvCache> cache = backend.AllocateKv({1, 1, 4}, pages).value();
     Batch whole_pool;
     AddChunk(whole_pool, pages * kPageTokens, pages * kPageTokens);
-    const Rows qkv = RowsOf(backend, RandomFloats(whole_pool.rows() * 20, 1), 20);
-    const Rows out = backend.Allocate(batch.rows(), 12, DType::kF32).value();
-    RunStep(backend, [&] { backend.RopeStore(qkv, {}, {cache}); }, whole_pool);
+    const Owned<Rows> qkv = RowsOf(backend, RandomFloats(whole_pool.rows() * 20, 1), 20);
+    const Owned<Rows> out = backend.Allocate(batch.rows(), 12, DType::kF32).value();
+    RunStep(backend, [&] { backend.RopeStore(qkv, {}, {cache.get()}); }, whole_pool);
 
     cpu::AttentionRunner runner(counting, pool, state_bytes);
     runner.Prepare(batch, {3, 1, 4}, plans_);
-    runner.Run(qkv.First(batch.rows()), static_cast<const cpu::PagedKv&>(*cache), 0, out);
+    runner.Run(qkv->First(batch.rows()), static_cast<const cpu::PagedKv&>(*cache), 0, out);
     return {backend.Read(out), passes.exchange(0), key_tiles.exchange(0)};
   }
 

@@ -68,7 +68,7 @@ TEST_P(BackendTest, ARowOfAProductHasTheSameBitsInAnyBatchOnAnyThreads) {
         RandomMatrix(kOutputs, kInputs, dtype, true, dtype == DType::kF16, 2);
     const std::vector<float> whole = Linear(*Make(1), source, in);
     const auto backend = Make(3);
-    const Matrix& matrix = *backend->LoadMatrix(source).value();
+    const Owned<Matrix> matrix = backend->LoadMatrix(source).value();
     for (const int rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 17, 33, 65}) {
       const int first = rows;
       const std::vector<float> part(&in[first * kInputs], &in[(first + rows) * kInputs]);
@@ -128,9 +128,9 @@ TEST_P(BackendTest, EmbedGivesTheStoredRows) {
   Batch batch;
   batch.Append(std::vector<int32_t>{69, 0, 41}, 0, std::vector<int32_t>{0});
   const auto backend = Make();
-  const Rows out = backend->Allocate(3, 3, DType::kF32).value();
+  const Owned<Rows> out = backend->Allocate(3, 3, DType::kF32).value();
   for (const DType dtype : kTypes) {
-    const Matrix& matrix = *backend->LoadMatrix({TensorOf(table, 3, dtype)}).value();
+    const Owned<Matrix> matrix = backend->LoadMatrix({TensorOf(table, 3, dtype)}).value();
     RunStep(*backend, [&] { backend->Embed(matrix, {}, out); }, batch);
     EXPECT_TRUE(AllNear(backend->Read(out), {207, 208, 209, 0, 1, 2, 123, 124, 125}, 0));
   }
@@ -140,9 +140,9 @@ TEST_P(BackendTest, EmbedScalesAndAddsByPositionOrSegment) {
   Batch batch = {.segments = {1, 0}};
   batch.Append(std::vector<int32_t>{3, 0}, 1, std::vector<int32_t>{0});
   const auto backend = Make();
-  const Matrix& table =
-      *backend->LoadMatrix({TensorOf(std::vector<float>{1, 2, 3, 4}, 1, DType::kBf16)}).value();
-  const Rows out = backend->Allocate(2, 1, DType::kF32).value();
+  const Owned<Matrix> table =
+      backend->LoadMatrix({TensorOf(std::vector<float>{1, 2, 3, 4}, 1, DType::kBf16)}).value();
+  const Owned<Rows> out = backend->Allocate(2, 1, DType::kF32).value();
   const auto embed = [&] {
     backend->Embed(table, {.scale = 100}, out);
     backend->Embed(table, {Lookup::kPosition, 10, true}, out);
@@ -159,11 +159,11 @@ TEST_P(BackendTest, PoolOnKnownValues) {
   Batch batch = {.pooled = {{1, 4}, {0, 1}, {3, 6}}};
   batch.Append(std::vector<int32_t>(6), 0, std::vector<int32_t>{0});
   const auto backend = Make();
-  const Rows in = RowsOf(*backend, {7, -1, -2, -6, NAN, 0}, 1, backend->OperandType());
-  const Rows out = backend->Allocate(3, 1, DType::kF32).value();
+  const Owned<Rows> in = RowsOf(*backend, {7, -1, -2, -6, NAN, 0}, 1, backend->OperandType());
+  const Owned<Rows> out = backend->Allocate(3, 1, DType::kF32).value();
   for (const auto& [pooling, first] : {std::pair(Pooling::kMean, -3.0F), {Pooling::kMax, -1}}) {
     RunStep(*backend, [&] { backend->Pool(in, pooling, out); }, batch);
-    EXPECT_TRUE(AllNear(backend->Read(out.First(2)), {first, 7}, 1e-6F));
+    EXPECT_TRUE(AllNear(backend->Read(out->First(2)), {first, 7}, 1e-6F));
     EXPECT_TRUE(std::isnan(backend->Read(out)[2]));
   }
 }
@@ -171,9 +171,11 @@ TEST_P(BackendTest, PoolOnKnownValues) {
 // The second row's mean is far larger than its spread.
 TEST_P(BackendTest, LayerNormOnKnownValuesWithAndWithoutAResidual) {
   const auto backend = Make();
-  const Rows residual = RowsOf(*backend, {1, 2, 1e5F, 1e5F}, 2);
-  const Rows delta = RowsOf(*backend, {0, 3, 2, -2}, 2);
-  Norm norm = {RowsOf(*backend, {1, 2}, 2), RowsOf(*backend, {10, 20}, 2), 12, /*centered=*/true,
+  const Owned<Rows> residual = RowsOf(*backend, {1, 2, 1e5F, 1e5F}, 2);
+  const Owned<Rows> delta = RowsOf(*backend, {0, 3, 2, -2}, 2);
+  const Owned<Rows> weight = RowsOf(*backend, {1, 2}, 2);
+  const Owned<Rows> bias = RowsOf(*backend, {10, 20}, 2);
+  Norm norm = {weight, bias, 12, /*centered=*/true,
                /*into_residual=*/true};
   RunStep(*backend, [&] { backend->AddNorm(residual, delta, norm, delta); });
   EXPECT_TRUE(AllNear(backend->Read(delta), {9.5F, 21, 10.5F, 19}, 2e-6F));
@@ -187,9 +189,9 @@ TEST_P(BackendTest, LayerNormOnKnownValuesWithAndWithoutAResidual) {
 // 1e5 would be infinite in f16.
 TEST_P(BackendTest, AddNormOnKnownValuesAndALargeResidual) {
   const auto backend = Make();
-  const Rows residual = RowsOf(*backend, {1, 2, 3e5F, 0}, 2);
-  const Rows delta = RowsOf(*backend, {2, 2, 0, -4e5F}, 2);
-  const Rows weight = RowsOf(*backend, {1, 2}, 2);
+  const Owned<Rows> residual = RowsOf(*backend, {1, 2, 3e5F, 0}, 2);
+  const Owned<Rows> delta = RowsOf(*backend, {2, 2, 0, -4e5F}, 2);
+  const Owned<Rows> weight = RowsOf(*backend, {1, 2}, 2);
   RunStep(*backend, [&] { backend->AddNorm(residual, delta, {weight, {}, 3.5F}, delta); });
   EXPECT_TRUE(AllNear(backend->Read(residual), {3, 4, 3e5F, -4e5F}, 0));
   EXPECT_TRUE(AllNear(backend->Read(delta), {0.75F, 2, 0.8485281F, -2.2627417F}, 1e-6F));
@@ -197,10 +199,10 @@ TEST_P(BackendTest, AddNormOnKnownValuesAndALargeResidual) {
 
 TEST_P(BackendTest, AddNormOfWideRowsIntoOperands) {
   const auto run = [](Backend& backend, int width, bool centered) {
-    const Rows residual = RowsOf(backend, RandomFloats(2 * width, 1), width);
-    const Rows hidden =
+    const Owned<Rows> residual = RowsOf(backend, RandomFloats(2 * width, 1), width);
+    const Owned<Rows> hidden =
         RowsOf(backend, std::vector<float>(2 * width, 0.5F), width, backend.OperandType());
-    const Rows weight = RowsOf(backend, RandomFloats(width, 2, 0.4F), width);
+    const Owned<Rows> weight = RowsOf(backend, RandomFloats(width, 2, 0.4F), width);
     const Norm norm = {weight, {}, 1e-5F, centered};
     RunStep(backend, [&] { backend.AddNorm(residual, hidden, norm, hidden); });
     return backend.Read(hidden);

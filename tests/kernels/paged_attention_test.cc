@@ -44,9 +44,9 @@ class Layer {
     std::iota(pages_.begin(), pages_.end(), c.first_page);
     std::shuffle(pages_.begin(), pages_.end(), std::mt19937(c.chunk));
     const int dim = c.spec.head_dim;
-    kv_ = {backend.AllocateKv({2, c.spec.kv_heads, dim, c.dtype}, c.first_page + pages_.size())
-               .value(),
-           1};
+    cache_ = backend.AllocateKv({2, c.spec.kv_heads, dim, c.dtype}, c.first_page + pages_.size())
+                 .value();
+    kv_ = {cache_.get(), 1};
     qkv_ = backend.Allocate(rows, c.width(), backend.OperandType()).value();
     out_ = backend.Allocate(rows, c.spec.heads * dim, backend.OperandType()).value();
     angles_ = backend.Allocate(rows, dim, DType::kF32).value();
@@ -55,7 +55,7 @@ class Layer {
     if (c.poison) {
       Batch batch;
       batch.Append(std::vector<int32_t>(rows), 0, pages_);
-      Step(batch, std::vector<float>(qkv_.size(), NAN));
+      Step(batch, std::vector<float>(qkv_->size(), NAN));
     }
   }
 
@@ -78,8 +78,8 @@ class Layer {
       const std::vector<float> out = Step(batch, qkv);
       if (batch.rows() == 0) return outputs;
       for (size_t i = 0; i < outputs.size(); ++i) {
-        outputs[i].insert(outputs[i].end(), out.begin() + batch.cu_seqlens[i] * out_.width,
-                          out.begin() + batch.cu_seqlens[i + 1] * out_.width);
+        outputs[i].insert(outputs[i].end(), out.begin() + batch.cu_seqlens[i] * out_->width,
+                          out.begin() + batch.cu_seqlens[i + 1] * out_->width);
       }
     }
   }
@@ -87,21 +87,22 @@ class Layer {
  private:
   std::vector<float> Step(const Batch& batch, const std::vector<float>& qkv) {
     const int rows = batch.rows();
-    backend_.Write(qkv, qkv_.First(rows));
+    backend_.Write(qkv, qkv_->First(rows));
     const auto operations = [&] {
-      backend_.RopeAngles(frequencies_, 1, angles_.First(rows));
-      backend_.RopeStore(qkv_.First(rows), {angles_, norm_, norm_, 1e-6F}, kv_);
-      backend_.Attend(qkv_.First(rows), 0, kv_, out_.First(rows));
+      backend_.RopeAngles(frequencies_, 1, angles_->First(rows));
+      backend_.RopeStore(qkv_->First(rows), {angles_, norm_, norm_, 1e-6F}, kv_);
+      backend_.Attend(qkv_->First(rows), 0, kv_, out_->First(rows));
     };
     RunStep(backend_, operations, batch, {&case_.spec, 1});
-    return backend_.Read(out_.First(rows));
+    return backend_.Read(out_->First(rows));
   }
 
   Backend& backend_;
   const Case& case_;
   std::vector<int32_t> pages_;
+  Owned<KvCache> cache_;
   KvLayer kv_;
-  Rows qkv_, out_, angles_, frequencies_, norm_;
+  Owned<Rows> qkv_, out_, angles_, frequencies_, norm_;
 };
 
 Outputs Attend(const std::shared_ptr<Backend>& backend, const Case& c) {
@@ -172,14 +173,14 @@ std::vector<int32_t> OverflowsWith(Backend& backend, DType dtype, int column, fl
   for (int32_t page = 0; page < (decodes ? kRows : 1); ++page) {
     batch.Append(std::vector<int32_t>(decodes ? 1 : kRows), 0, {&page, 1});
   }
-  const KvCache* cache = backend.AllocateKv({2, 2, 20, dtype}, kRows).value();
+  const Owned<KvCache> cache = backend.AllocateKv({2, 2, 20, dtype}, kRows).value();
   std::vector<float> values = RandomFloats(kRows * kWidth, 1);
-  const Rows plain = RowsOf(backend, values, kWidth, backend.OperandType());
+  const Owned<Rows> plain = RowsOf(backend, values, kWidth, backend.OperandType());
   values[3 * kWidth + column] = x;
-  const Rows changed = RowsOf(backend, values, kWidth, backend.OperandType());
+  const Owned<Rows> changed = RowsOf(backend, values, kWidth, backend.OperandType());
   const auto operations = [&] {
-    backend.RopeStore(changed, {}, {cache, 0});
-    backend.RopeStore(plain, {}, {cache, 1});
+    backend.RopeStore(changed, {}, {cache.get(), 0});
+    backend.RopeStore(plain, {}, {cache.get(), 1});
   };
   RunStep(backend, operations, batch);
   return backend.OverflowedRows();
@@ -209,10 +210,11 @@ TEST_P(BackendTest, AKeyThatOverflowsOnlyOnceItIsRotatedIsNamed) {
   const auto backend = Make();
   Batch batch;
   batch.Append(std::vector<int32_t>(2), 0, std::vector<int32_t>{0});
-  const KvLayer kv = {backend->AllocateKv({1, 1, 2}, 1).value()};
-  const Rows qkv =
+  const Owned<KvCache> cache = backend->AllocateKv({1, 1, 2}, 1).value();
+  const KvLayer kv = {cache.get()};
+  const Owned<Rows> qkv =
       RowsOf(*backend, {0, 0, 6e4F, 6e4F, 0, 0, 0, 0, 6e4F, 6e4F, 0, 0}, 6, backend->OperandType());
-  const Rows angles = RowsOf(*backend, {1, 0, 0.7F, 0.7F}, 2);
+  const Owned<Rows> angles = RowsOf(*backend, {1, 0, 0.7F, 0.7F}, 2);
   RunStep(*backend, [&] { backend->RopeStore(qkv, {angles}, kv); }, batch);
   EXPECT_EQ(backend->OverflowedRows(), std::vector<int32_t>{1});
 }
@@ -222,8 +224,8 @@ TEST_P(BackendTest, EachRowHasTheFrequenciesOfItsRopeSet) {
   Batch batch;
   batch.Append(std::vector<int32_t>(3), 1, std::vector<int32_t>{0});
   batch.rope_sets = {1, 0, 1};
-  const Rows frequencies = RowsOf(*backend, {0.5F, 0.25F}, 1);
-  const Rows angles = backend->Allocate(3, 2, DType::kF32).value();
+  const Owned<Rows> frequencies = RowsOf(*backend, {0.5F, 0.25F}, 1);
+  const Owned<Rows> angles = backend->Allocate(3, 2, DType::kF32).value();
   RunStep(*backend, [&] { backend->RopeAngles(frequencies, 1, angles); }, batch);
   std::vector<float> want;
   for (const float angle : {0.25F, 1.0F, 0.75F}) {
@@ -297,12 +299,13 @@ TEST_P(BackendTest, QueriesAreNormedAndRotatedInPlace) {
   const auto queries = [](Backend& backend, int dim, int rotated) {
     Batch batch;
     batch.Append(std::vector<int32_t>(1), 100000, std::vector<int32_t>(6251));
-    const KvLayer kv = {backend.AllocateKv({1, 1, dim}, 1).value()};
+    const Owned<KvCache> cache = backend.AllocateKv({1, 1, dim}, 1).value();
+    const KvLayer kv = {cache.get()};
     const std::vector<float> values = Case{{5, 1, dim}}.WithLengths({1}).qkv[0];
-    const Rows qkv = RowsOf(backend, values, 7 * dim, backend.OperandType());
-    const Rows norm = RowsOf(backend, RandomFloats(dim, 2, 0.3F), dim);
-    Rows frequencies;
-    Rows angles;
+    const Owned<Rows> qkv = RowsOf(backend, values, 7 * dim, backend.OperandType());
+    const Owned<Rows> norm = RowsOf(backend, RandomFloats(dim, 2, 0.3F), dim);
+    Owned<Rows> frequencies;
+    Owned<Rows> angles;
     if (rotated > 0) {
       frequencies = RowsOf(backend, RandomFloats(rotated / 2, 1), rotated / 2);
       angles = backend.Allocate(1, rotated, DType::kF32).value();

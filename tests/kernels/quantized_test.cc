@@ -107,7 +107,7 @@ TEST_P(QuantizedTest, ARowHasTheSameBitsInAnyBatchOnAnyThreads) {
         Quantized(RandomMatrix(kOutputs, kInputs, DType::kBf16, true, gated, 2), quantization);
     const std::vector<float> whole = Linear(*Make(1), source, in);
     const auto backend = Make(3);
-    const Matrix& matrix = *backend->LoadMatrix(source).value();
+    const Owned<Matrix> matrix = backend->LoadMatrix(source).value();
     for (const int rows : {1, 2, 7, 8, 9, 17, 33, 65}) {
       const std::vector<float> part(&in[rows * kInputs], &in[2 * rows * kInputs]);
       ASSERT_TRUE(SameBits(Linear(*backend, matrix, part),
@@ -122,11 +122,11 @@ TEST_P(QuantizedTest, EmbedGivesTheRoundedRows) {
   Batch batch;
   batch.Append(std::vector<int32_t>{69, 0, 41, 14}, 0, std::vector<int32_t>{0});
   const auto backend = Make();
-  const Rows out = backend->Allocate(batch.rows(), kWidth, DType::kF32).value();
+  const Owned<Rows> out = backend->Allocate(batch.rows(), kWidth, DType::kF32).value();
   for (const Quantization quantization : kQuantizations) {
-    const Matrix& matrix =
-        *backend->LoadMatrix(Quantized({TensorOf(table, kWidth, DType::kBf16)}, quantization))
-             .value();
+    const Owned<Matrix> matrix =
+        backend->LoadMatrix(Quantized({TensorOf(table, kWidth, DType::kBf16)}, quantization))
+            .value();
     RunStep(*backend, [&] { backend->Embed(matrix, {}, out); }, batch);
     std::vector<float> rows;
     for (const int32_t id : batch.tokens)

@@ -26,7 +26,7 @@ std::vector<SampledToken> Sample(Backend& backend, const std::vector<float>& log
   for (size_t i = 0; i < requests.size(); ++i)
     rows.insert(rows.end(), logits.begin(), logits.end());
   std::vector<SampledToken> results(requests.size());
-  const Rows all = RowsOf(backend, rows, static_cast<int>(logits.size()));
+  const Owned<Rows> all = RowsOf(backend, rows, static_cast<int>(logits.size()));
   RunStep(backend, [&] { backend.Sample(all, requests, results); });
   return results;
 }

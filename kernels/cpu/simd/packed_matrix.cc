@@ -87,9 +87,9 @@ absl::Status PackPanels(const MatrixSource& source, const PackedMatrix& matrix, 
 }
 
 absl::StatusOr<const float*> PackBias(const MatrixSource& source, const PackedMatrix& matrix,
-                                      Arena& arena) {
+                                      Arena::Lease& memory) {
   if (source.bias.empty()) return nullptr;
-  ASSIGN_OR_RETURN(float* bias, arena.Allocate<float>(matrix.panels * 2 * matrix.lanes));
+  ASSIGN_OR_RETURN(float* bias, memory.Allocate<float>(matrix.panels * 2 * matrix.lanes));
   const int per_panel = matrix.OutputsPerPanel();
   for (int row = 0; row < std::ssize(source.bias); ++row) {
     const int output = row % matrix.outputs;
@@ -101,7 +101,7 @@ absl::StatusOr<const float*> PackBias(const MatrixSource& source, const PackedMa
 
 }  // namespace
 
-absl::StatusOr<PackedMatrix> PackMatrix(const MatrixSource& source, int lanes, Arena& arena,
+absl::StatusOr<PackedMatrix> PackMatrix(const MatrixSource& source, int lanes, Arena::Lease& memory,
                                         ThreadPool& pool) {
   PackedMatrix matrix;
   matrix.inputs = static_cast<int>(source.weights.columns);
@@ -114,9 +114,9 @@ absl::StatusOr<PackedMatrix> PackMatrix(const MatrixSource& source, int lanes, A
   matrix.lanes = lanes;
   matrix.panels = CeilDiv(matrix.outputs, matrix.OutputsPerPanel());
   ASSIGN_OR_RETURN(std::byte * data,
-                   arena.Allocate<std::byte>(matrix.panels * matrix.PanelBytes()));
+                   memory.Allocate<std::byte>(matrix.panels * matrix.PanelBytes()));
   matrix.data = data;
-  ASSIGN_OR_RETURN(matrix.bias, PackBias(source, matrix, arena));
+  ASSIGN_OR_RETURN(matrix.bias, PackBias(source, matrix, memory));
 
   const auto per_task = static_cast<int>(CeilDiv(kBytesPerTask, matrix.PanelBytes()));
   std::vector<PackBuffers> buffers(pool.threads());

@@ -41,7 +41,7 @@ struct PackedMatrix : Matrix {
 };
 
 // Reads and repacks a few panels at a time, so the weights are never in memory twice.
-absl::StatusOr<PackedMatrix> PackMatrix(const MatrixSource& source, int lanes, Arena& arena,
+absl::StatusOr<PackedMatrix> PackMatrix(const MatrixSource& source, int lanes, Arena::Lease& memory,
                                         ThreadPool& pool);
 
 // One row of the weights, as they are held. It lets a tied output head serve as the embedding

@@ -187,10 +187,11 @@ TEST(CpuAttention, GivesTheBitsOfAModelsStep) {
   std::iota(pages.begin(), pages.end(), 0);
   Batch batch;
   batch.Append(std::vector<int32_t>(kTokens), 0, pages);
-  const KvLayer kv = {backend->AllocateKv({1, 1, kSize, DType::kF32}, std::ssize(pages)).value(),
-                      0};
+  const Owned<KvCache> cache =
+      backend->AllocateKv({1, 1, kSize, DType::kF32}, std::ssize(pages)).value();
+  const KvLayer kv = {cache.get()};
   const Rows rows = {qkv.data(), kTokens, 3 * kSize};
-  const Rows out = backend->Allocate(kTokens, kSize, DType::kF32).value();
+  const Owned<Rows> out = backend->Allocate(kTokens, kSize, DType::kF32).value();
   const AttentionSpec spec = {1, 1, kSize, 0.5F, Band::SlidingWindow(550)};
   backend->BeginStep(batch, {&spec, 1});
   backend->RopeStore(rows, {.angles = {no_rotation.data(), kTokens, kSize}}, kv);

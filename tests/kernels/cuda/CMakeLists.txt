@@ -2,6 +2,7 @@
 add_library(gpu_suite OBJECT cuda_backends.cc full_size_test.cc gpu_attention_test.cc)
 target_link_libraries(gpu_suite PUBLIC backend_suite sardine::attention_calls)
 target_include_directories(gpu_suite SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+target_link_options(gpu_suite INTERFACE LINKER:--wrap=cudaMalloc,--wrap=cudaFree)
 sardine_test_code(gpu_suite)
 
 sardine_test(gpu_test SOURCES needs_gpu.cc DEPS backend_suite gpu_suite sardine::cuda)

@@ -34,9 +34,10 @@ TEST_F(Emulated, AThreadThatHasChosenAnotherDeviceIsServedAndKeepsItsChoice) {
 
 TEST_F(Emulated, ARefusedLaunchFailsItsStepAlone) {
   const auto backend = Open();
-  const Rows in = RowsOf(*backend, RandomFloats(8, 1), 8, DType::kBf16);
-  const Rows out = backend->Allocate(1, 8, DType::kF32).value();
-  const Matrix* matrix = backend->LoadMatrix(RandomMatrix(8, 8, in.dtype, false, false, 1)).value();
+  const Owned<Rows> in = RowsOf(*backend, RandomFloats(8, 1), 8, DType::kBf16);
+  const Owned<Rows> out = backend->Allocate(1, 8, DType::kF32).value();
+  const Owned<Matrix> matrix =
+      backend->LoadMatrix(RandomMatrix(8, 8, in->dtype, false, false, 1)).value();
   const auto step = [&](int tokens) {
     Batch batch;
     batch.Append(std::vector<int32_t>(tokens), 0, std::vector<int32_t>{0});

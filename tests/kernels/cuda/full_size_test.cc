@@ -64,12 +64,12 @@ TEST_P(BackendTest, EveryQuantizedWeightReachesTheProductExactly) {
   std::vector<float> identity(kInputs * kInputs);
   for (int i = 0; i < kInputs; ++i) identity[i * kInputs + i] = 1;
   const auto backend = Make();
-  const Rows in = RowsOf(*backend, identity, kInputs, backend->OperandType());
-  const Rows out = backend->Allocate(kInputs, kOutputs, DType::kF32).value();
+  const Owned<Rows> in = RowsOf(*backend, identity, kInputs, backend->OperandType());
+  const Owned<Rows> out = backend->Allocate(kInputs, kOutputs, DType::kF32).value();
   for (const Quantization quantization : {Quantization::kInt8, Quantization::kInt4}) {
     const MatrixSource source = {.weights = TensorOf(weights, kInputs, DType::kF32),
                                  .quantization = quantization};
-    const Matrix* matrix = backend->LoadMatrix(source).value();
+    const Owned<Matrix> matrix = backend->LoadMatrix(source).value();
     RunStep(*backend, [&] { backend->Linear(in, *matrix, out); });
     std::vector<float> want(weights.size());
     for (int output = 0; output < kOutputs; ++output) {
@@ -86,7 +86,8 @@ TEST_P(BackendTest, AnInt8CacheOnAGpuHasTheRangeOfF16) {
   constexpr int kDim = 64;
   const auto backend = Make();
   const DType operands = backend->OperandType();
-  const KvLayer kv = {backend->AllocateKv({1, 1, kDim, DType::kInt8}, 1).value()};
+  const Owned<KvCache> cache = backend->AllocateKv({1, 1, kDim, DType::kInt8}, 1).value();
+  const KvLayer kv = {cache.get()};
   const AttentionSpec spec = {1, 1, kDim};
   Batch batch;
   batch.Append(std::vector<int32_t>(1), 0, std::vector<int32_t>(1));
@@ -94,8 +95,8 @@ TEST_P(BackendTest, AnInt8CacheOnAGpuHasTheRangeOfF16) {
     const std::vector<float> value = Rounded(RandomFloats(kDim, 1, largest), operands);
     std::vector<float> row(2 * kDim);
     row.insert(row.end(), value.begin(), value.end());
-    const Rows qkv = RowsOf(*backend, row, 3 * kDim, operands);
-    const Rows out = backend->Allocate(1, kDim, operands).value();
+    const Owned<Rows> qkv = RowsOf(*backend, row, 3 * kDim, operands);
+    const Owned<Rows> out = backend->Allocate(1, kDim, operands).value();
     const auto operations = [&] {
       backend->RopeStore(qkv, {}, kv);
       backend->Attend(qkv, 0, kv, out);
@@ -118,14 +119,15 @@ TEST_P(BackendTest, AProductOnTheWholeDeviceHasTheBitsOfOneMultiprocessor) {
     const DType dtype = backend.OperandType();
     MatrixSource source = RandomMatrix(size, size, dtype, true, true, 1);
     source.quantization = quantization;
-    const Matrix* matrix = backend.LoadMatrix(source).value();
-    const Rows in = RowsOf(backend, RandomFloats(size / 2 * size, 2), size, dtype);
-    const Rows out = backend.Allocate(in.count, size, dtype).value();
+    const Owned<Matrix> matrix = backend.LoadMatrix(source).value();
+    const Owned<Rows> in = RowsOf(backend, RandomFloats(size / 2 * size, 2), size, dtype);
+    const Owned<Rows> out = backend.Allocate(in->count, size, dtype).value();
     std::vector<std::vector<float>> results;
     for (const int rows : counts) {
-      RunStep(backend,
-              [&] { backend.Linear(in.Slice(in.count - rows, rows), *matrix, out.First(rows)); });
-      results.push_back(backend.Read(out.First(rows)));
+      RunStep(backend, [&] {
+        backend.Linear(in->Slice(in->count - rows, rows), *matrix, out->First(rows));
+      });
+      results.push_back(backend.Read(out->First(rows)));
     }
     return results;
   };

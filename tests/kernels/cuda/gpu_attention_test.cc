@@ -70,9 +70,10 @@ TEST_F(GpuAttentionTest, TensorsMayBeInItsMemory) {
 
   const auto context = Context::Open().value();
   Transfer transfer(*context);
+  Lease memory(*context);
   // Two bytes in, where no chunk is aligned.
   const auto room = [&](DType dtype, size_t bytes) {
-    return std::span(context->Keep(bytes + 4).value() + SizeOf(dtype), bytes);
+    return std::span(memory.Allocate(bytes + 4).value() + SizeOf(dtype), bytes);
   };
   for (Tensor* tensor : {&in.q, &in.k, &in.v, &in.bias}) {
     const std::span<std::byte> copy = room(tensor->dtype, tensor->data.size());

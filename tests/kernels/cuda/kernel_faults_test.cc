@@ -37,18 +37,19 @@ class Planted : public Emulated {
         std::make_shared<SamplingParams>(params), 0, 0, 0, false, nullptr, 1, {50, 3, 3}};
     std::vector<SamplingRequest> requests = {request, request};
     std::vector<SampledToken> results(2);
-    const Rows narrow = RowsOf(backend, RandomFloats(2 * 90, 1), 90);
-    const Rows wide = RowsOf(backend, RandomFloats(2 * 600, 1), 600);
-    const KvLayer kv = {backend.AllocateKv({1, 3, 8}, 1).value(), 0};
-    const Rows qkv = RowsOf(backend, RandomFloats(2 * 72, 2), 72, DType::kBf16);
-    const Rows angles = RowsOf(backend, RandomFloats(2 * 8, 3), 8);
-    const Rows out = backend.Allocate(2, 24, DType::kBf16).value();
+    const Owned<Rows> narrow = RowsOf(backend, RandomFloats(2 * 90, 1), 90);
+    const Owned<Rows> wide = RowsOf(backend, RandomFloats(2 * 600, 1), 600);
+    const Owned<KvCache> cache = backend.AllocateKv({1, 3, 8}, 1).value();
+    const KvLayer kv = {cache.get()};
+    const Owned<Rows> qkv = RowsOf(backend, RandomFloats(2 * 72, 2), 72, DType::kBf16);
+    const Owned<Rows> angles = RowsOf(backend, RandomFloats(2 * 8, 3), 8);
+    const Owned<Rows> out = backend.Allocate(2, 24, DType::kBf16).value();
     const AttentionSpec spec = {3, 3, 8};
     Batch batch;
     batch.Append(std::vector<int32_t>(2), 0, std::vector<int32_t>{0});
 
     backend.BeginStep(batch, {&spec, 1});
-    for (const Rows logits : {narrow, wide}) {
+    for (const Rows logits : {*narrow, *wide}) {
       for (SamplingRequest& one : requests) one.vocabulary = logits.width;
       backend.Sample(logits, requests, results);
     }

@@ -31,26 +31,34 @@ struct Scene {
     // Each sequence takes its rows from one later than the last did.
     const int rows = std::max(batch.rows(), lengths.back() + batch.sequences());
     const DType dtype = backend.OperandType();
-    const KvLayer kv = {backend.AllocateKv({1, spec.kv_heads, dim, kv_dtype}, used).value()};
-    const Rows qkv = RowsOf(backend, RandomFloats(rows * width, 1), width, dtype);
-    const Rows angles = RowsOf(backend, RandomFloats(rows * dim, 2), dim);
-    const Rows out = backend.Allocate(batch.rows(), spec.heads * dim, dtype).value();
+    Owned<KvCache> cache = backend.AllocateKv({1, spec.kv_heads, dim, kv_dtype}, used).value();
+    const KvLayer kv = {cache.get()};
+    Owned<Rows> qkv = RowsOf(backend, RandomFloats(rows * width, 1), width, dtype);
+    const Owned<Rows> angles = RowsOf(backend, RandomFloats(rows * dim, 2), dim);
+    Owned<Rows> out = backend.Allocate(batch.rows(), spec.heads * dim, dtype).value();
     for (int i = 0; i < batch.sequences(); ++i) {
       const int first = spec.mask.Visible(lengths[i] - queries, lengths[i]).begin;
       const auto store = [&](Range keys, int row) {
         if (keys.empty()) return;
         Batch one;
         one.Append(std::vector<int32_t>(keys.size()), keys.begin, batch.PageTable(i));
-        const RopeArgs rope = {common.empty() ? angles : Rows()};
-        RunStep(backend, [&] { backend.RopeStore(qkv.Slice(row, one.rows()), rope, kv); }, one);
+        const RopeArgs rope = {common.empty() ? *angles : Rows()};
+        RunStep(backend, [&] { backend.RopeStore(qkv->Slice(row, one.rows()), rope, kv); }, one);
       };
       store({first, common_of(i)}, first);
       store({std::max(first, common_of(i)), lengths[i]}, i);
     }
-    return [=, spec = spec, &backend] {
-      RunStep(backend, [&] { backend.Attend(qkv.First(out.count), 0, kv, out); }, batch,
-              {&spec, 1});
-      return backend.Read(out);
+    struct Held {
+      Owned<KvCache> cache;
+      Owned<Rows> qkv;
+      Owned<Rows> out;
+    };
+    const auto held =
+        std::make_shared<Held>(Held{std::move(cache), std::move(qkv), std::move(out)});
+    return [held, kv, batch, spec = spec, &backend] {
+      const Rows queries = held->qkv->First(held->out->count);
+      RunStep(backend, [&] { backend.Attend(queries, 0, kv, held->out); }, batch, {&spec, 1});
+      return backend.Read(held->out);
     };
   }
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <random>
 
 #include "tests/kernels/cuda/mixture.h"
@@ -22,9 +23,11 @@ class SingleTokens {
     tables_ = {load(kVocabulary), load(kPositions), load(2)};
     to_qkv_ = load(3 * kWidth);
     router_ = load(kExperts);
-    kv_ = {backend.AllocateKv({1, 1, kWidth}, kRows).value(), 0};
-    norm_ = {RowsOf(backend, RandomFloats(kWidth, 1), kWidth),
-             RowsOf(backend, RandomFloats(kWidth, 2), kWidth), 1e-5F, true, true};
+    cache_ = backend.AllocateKv({1, 1, kWidth}, kRows).value();
+    kv_ = {cache_.get()};
+    weight_ = RowsOf(backend, RandomFloats(kWidth, 1), kWidth);
+    bias_ = RowsOf(backend, RandomFloats(kWidth, 2), kWidth);
+    norm_ = {weight_, bias_, 1e-5F, true, true};
   }
 
   static Batch RandomBatch(int sequences, int pooled, std::mt19937& random) {
@@ -63,24 +66,24 @@ class SingleTokens {
     }
     std::vector<SampledToken> sampled(count);
     const AttentionSpec spec = {1, 1, kWidth, 0.3F, {.right = Band::kUnbounded}, 2};
-    const Rows residual = residual_.First(rows);
-    const Rows hidden = hidden_.First(rows);
+    const Rows residual = residual_->First(rows);
+    const Rows hidden = hidden_->First(rows);
     const auto operations = [&] {
       backend_.Embed(*tables_[0], {.scale = 2}, residual);
       backend_.Embed(*tables_[1], {.by = Lookup::kPosition, .add = true}, residual);
       backend_.Embed(*tables_[2], {.by = Lookup::kSegment, .add = true}, residual);
       backend_.AddNorm(residual, {}, norm_, hidden);
-      backend_.Linear(hidden, *to_qkv_, qkv_.First(rows));
-      backend_.RopeStore(qkv_.First(rows), {}, kv_);
-      backend_.Attend(qkv_.First(rows), 0, kv_, hidden);
-      backend_.Linear(hidden, *router_, scores_.First(rows));
-      mixture_.Mix(hidden, scores_.First(rows), hidden);
-      backend_.Pool(hidden, Pooling::kMean, pooled_.First(count));
-      backend_.Linear(pooled_.First(count), *tables_[0], logits_.First(count));
-      backend_.Sample(logits_.First(count), requests, sampled);
+      backend_.Linear(hidden, *to_qkv_, qkv_->First(rows));
+      backend_.RopeStore(qkv_->First(rows), {}, kv_);
+      backend_.Attend(qkv_->First(rows), 0, kv_, hidden);
+      backend_.Linear(hidden, *router_, scores_->First(rows));
+      mixture_.Mix(hidden, scores_->First(rows), hidden);
+      backend_.Pool(hidden, Pooling::kMean, pooled_->First(count));
+      backend_.Linear(pooled_->First(count), *tables_[0], logits_->First(count));
+      backend_.Sample(logits_->First(count), requests, sampled);
     };
     RunStep(backend_, operations, batch, {&spec, 1});
-    std::vector<float> numbers = backend_.Read(pooled_.First(count));
+    std::vector<float> numbers = backend_.Read(pooled_->First(count));
     for (const SampledToken& one : sampled) numbers.push_back(one.logprob);
     return numbers;
   }
@@ -92,24 +95,29 @@ class SingleTokens {
   static constexpr int kPositions = 9;
   static constexpr int kExperts = 5;
 
-  Rows Floats(int width) const { return backend_.Allocate(kRows, width, DType::kF32).value(); }
-  Rows Operands(int width) const {
+  Owned<Rows> Floats(int width) const {
+    return backend_.Allocate(kRows, width, DType::kF32).value();
+  }
+  Owned<Rows> Operands(int width) const {
     return backend_.Allocate(kRows, width, backend_.OperandType()).value();
   }
 
   Backend& backend_;
   Mixture mixture_;
-  std::vector<const Matrix*> tables_;
-  const Matrix* to_qkv_ = nullptr;
-  const Matrix* router_ = nullptr;
+  std::array<Owned<Matrix>, 3> tables_;
+  Owned<Matrix> to_qkv_;
+  Owned<Matrix> router_;
+  Owned<KvCache> cache_;
+  Owned<Rows> weight_;
+  Owned<Rows> bias_;
   KvLayer kv_;
   Norm norm_;
-  Rows residual_ = Floats(kWidth);
-  Rows hidden_ = Operands(kWidth);
-  Rows qkv_ = Operands(3 * kWidth);
-  Rows scores_ = Floats(kExperts);
-  Rows pooled_ = Operands(kWidth);
-  Rows logits_ = Floats(kVocabulary);
+  Owned<Rows> residual_ = Floats(kWidth);
+  Owned<Rows> hidden_ = Operands(kWidth);
+  Owned<Rows> qkv_ = Operands(3 * kWidth);
+  Owned<Rows> scores_ = Floats(kExperts);
+  Owned<Rows> pooled_ = Operands(kWidth);
+  Owned<Rows> logits_ = Floats(kVocabulary);
 };
 
 }  // namespace sardine::kernels::gpu

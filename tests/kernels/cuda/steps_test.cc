@@ -181,13 +181,13 @@ TEST_F(Emulated, EachOfTheFiveTilesOfAProductHasNoBankConflictsAndNoRaces) {
   emulator::settings().find_global_races = true;
   const auto backend = Open(1);
   MatrixSource source = RandomMatrix(131, 400, DType::kBf16, true, false, 1);
-  const Rows in = RowsOf(*backend, RandomFloats(70 * 400, 2), 400, DType::kBf16);
-  const Rows out = backend->Allocate(70, 131, DType::kBf16).value();
+  const Owned<Rows> in = RowsOf(*backend, RandomFloats(70 * 400, 2), 400, DType::kBf16);
+  const Owned<Rows> out = backend->Allocate(70, 131, DType::kBf16).value();
   for (const auto quantization : {Quantization::kNone, Quantization::kInt8, Quantization::kInt4}) {
     source.quantization = quantization;
-    const Matrix* matrix = backend->LoadMatrix(source).value();
+    const Owned<Matrix> matrix = backend->LoadMatrix(source).value();
     for (const int rows : {70, 40, 20, 11, 1}) {
-      RunStep(*backend, [&] { backend->Linear(in.First(rows), *matrix, out.First(rows)); });
+      RunStep(*backend, [&] { backend->Linear(in->First(rows), *matrix, out->First(rows)); });
     }
     const emulator::Counters used = TakeCounters();
     EXPECT_EQ(used.kernels.size(), 5);
@@ -197,13 +197,13 @@ TEST_F(Emulated, EachOfTheFiveTilesOfAProductHasNoBankConflictsAndNoRaces) {
 
 TEST_F(Emulated, QuantizedWeightsAreHeldAndReadAsTheyAre) {
   const auto backend = Open();
-  const Rows in = RowsOf(*backend, RandomFloats(600, 2), 600, DType::kBf16);
-  const Rows out = backend->Allocate(1, 48, DType::kF32).value();
+  const Owned<Rows> in = RowsOf(*backend, RandomFloats(600, 2), 600, DType::kBf16);
+  const Owned<Rows> out = backend->Allocate(1, 48, DType::kF32).value();
   MatrixSource source = RandomMatrix(48, 600, DType::kBf16, false, false, 1);
   for (const Quantization quantization : {Quantization::kInt8, Quantization::kInt4}) {
     source.quantization = quantization;
     const int64_t free = FreeBytes();
-    const Matrix* matrix = backend->LoadMatrix(source).value();
+    const Owned<Matrix> matrix = backend->LoadMatrix(source).value();
     const int64_t bytes = 48 * QuantizedBytes(quantization, 600);
     EXPECT_EQ(free - FreeBytes(), bytes);
     TakeCounters();
@@ -338,16 +338,16 @@ TEST_F(Emulated, ALargeMatrixArrivesWhole) {
   const std::vector<int32_t> tokens = {0, 2096, 2097, 4193, 4194, 7839, 7840, kRows - 1};
   Batch batch;
   batch.Append(tokens, 0, std::vector<int32_t>{0});
-  const Rows out = backend->Allocate(batch.rows(), kColumns, DType::kF32).value();
+  const Owned<Rows> out = backend->Allocate(batch.rows(), kColumns, DType::kF32).value();
   for (const Quantization quantization : {Quantization::kNone, Quantization::kInt8}) {
     source.quantization = quantization;
-    const Matrix* matrix = backend->LoadMatrix(source).value();
+    const Owned<Matrix> matrix = backend->LoadMatrix(source).value();
     RunStep(*backend, [&] { backend->Embed(*matrix, {}, out); }, batch);
-    for (int i = 0; i < out.count; ++i) {
+    for (int i = 0; i < out->count; ++i) {
       std::vector<float> row(kColumns);
       ASSERT_OK(source.weights.read(tokens[i], 1, row.data()));
       const bool plain = quantization == Quantization::kNone;
-      EXPECT_TRUE(SameBits(backend->Read(out.Slice(i, 1)),
+      EXPECT_TRUE(SameBits(backend->Read(out->Slice(i, 1)),
                            plain ? Rounded(row, DType::kBf16) : AsQuantized(quantization, row)))
           << tokens[i];
     }
