@@ -1,7 +1,7 @@
 # Sets SARDINE_HAS_CUDA, and enables the language, if a toolkit that we can use is found.
 
-set(SARDINE_HAS_CUDA OFF)
-if(NOT SARDINE_CUDA)
+set(SARDINE_HAS_CUDA OFF CACHE INTERNAL "")
+if(NOT SARDINE_CUDA OR SARDINE_DEFER_CUDA)
   return()
 endif()
 
@@ -16,8 +16,11 @@ if(NOT version MATCHES "release ([0-9]+)" OR CMAKE_MATCH_1 LESS 12)
 endif()
 
 execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known)
-if(DEFINED CMAKE_CUDA_ARCHITECTURES OR DEFINED ENV{CUDAARCHS})
+if(DEFINED CMAKE_CUDA_ARCHITECTURES)
   # The builder has chosen.
+elseif(NOT "$ENV{CUDAARCHS}" STREQUAL "")
+  # CMake reads the variable only in the first configuration that has CUDA.
+  set(CMAKE_CUDA_ARCHITECTURES $ENV{CUDAARCHS} CACHE STRING "The GPUs to compile for")
 elseif(SARDINE_EVERY_GPU)
   # Any other GPU from sm_90 on compiles the PTX. Toolkits know Blackwell from 12.8 on.
   set(architectures 80-real 86-real 89-real 90)
@@ -26,7 +29,8 @@ elseif(SARDINE_EVERY_GPU)
   endif()
   set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "The GPUs to compile for")
 else()
-  # For this machine's GPUs, or else for sm_80 with PTX, which any later GPU can run.
+  # For this machine's GPUs, or else those that it had last, or else for sm_80 with PTX, which any
+  # later GPU can run. Each configuration looks again, since a card or its driver may have come.
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
                   OUTPUT_VARIABLE gpus ERROR_QUIET)
   string(REGEX MATCHALL "[0-9]+\\.[0-9]" gpus "${gpus}")
@@ -39,14 +43,16 @@ else()
     list(APPEND architectures ${gpu})
   endforeach()
   list(REMOVE_DUPLICATES architectures)
-  if(NOT architectures)
-    set(architectures 80)
+  if(architectures)
+    set(SARDINE_GPUS ${architectures} CACHE INTERNAL "")
+  elseif(NOT SARDINE_GPUS)
+    set(SARDINE_GPUS 80)
   endif()
-  set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "The GPUs to compile for")
+  set(CMAKE_CUDA_ARCHITECTURES ${SARDINE_GPUS})
 endif()
 
 enable_language(CUDA)
-set(SARDINE_HAS_CUDA ON)
+set(SARDINE_HAS_CUDA ON CACHE INTERNAL "")
 # The static runtime loads the driver only if there is one, so the binary starts anywhere.
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 set(CMAKE_CUDA_STANDARD 20)

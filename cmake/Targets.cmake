@@ -9,6 +9,12 @@ function(sardine_library name)
   target_link_libraries(sardine_${name} PUBLIC ${ARG_DEPS} PRIVATE ${ARG_PRIVATE_DEPS})
 endfunction()
 
+# For code that no step and no token waits for. -O1 takes a third less time to compile. It is not
+# -O0, since the linker may take this target's copy of a template for the whole program.
+function(sardine_cold_code target)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+endfunction()
+
 # Tests are compiled at -O1: they spend their time in the libraries.
 function(sardine_test_code target)
   target_compile_options(${target} PRIVATE -O1)

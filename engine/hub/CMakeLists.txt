@@ -5,3 +5,4 @@ sardine_library(hub
   SOURCES blob.cc cache.cc client.cc environment.cc http.cc hub.cc repo_id.cc
   DEPS sardine::base
   PRIVATE_DEPS sardine::files CURL::libcurl OpenSSL::Crypto)
+sardine_cold_code(sardine_hub)

@@ -6,7 +6,7 @@ namespace {
 
 absl::Status NoCuda() {
   return absl::NotFoundError(
-      "this build has no CUDA backend: it was made without the CUDA Toolkit");
+      "this build has no CUDA backend: ./run build adds it, if the CUDA Toolkit is installed");
 }
 
 }  // namespace

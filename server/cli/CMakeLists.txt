@@ -6,6 +6,7 @@ target_link_libraries(sardine_cli PUBLIC
   sardine::batch sardine::bench_command sardine::cpu sardine::grpc sardine::http sardine::hub
   sardine::metrics sardine::proto sardine::settings
   absl::str_format CLI11::CLI11 spdlog::spdlog)
+sardine_cold_code(sardine_cli)
 
 add_executable(sardine)
 target_link_libraries(sardine PRIVATE sardine_cli sardine::cuda)
