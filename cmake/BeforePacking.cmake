@@ -18,7 +18,7 @@ foreach(component IN LISTS CPACK_COMPONENTS_ALL)
        DESTINATION ${share}/doc/${package})
   file(WRITE ${share}/doc/${package}/changelog
        "sardine (${CPACK_PACKAGE_VERSION}) unstable; urgency=medium\n\n"
-       "  * Built from source. The repository's history lists the changes.\n\n"
+       "  * Built from source. CHANGELOG.md, in the package sardine, lists the changes.\n\n"
        " -- ${CPACK_PACKAGE_CONTACT}  ${date}\n")
   file(GLOB manuals ${share}/man/*/*)
   execute_process(COMMAND gzip -9n ${share}/doc/${package}/changelog ${manuals}

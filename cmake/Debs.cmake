@@ -43,7 +43,8 @@ list(TRANSFORM CPACK_DEBIAN_SERVER_PACKAGE_CONTROL_EXTRA PREPEND ${PROJECT_SOURC
 set(CPACK_DEBIAN_SERVER_DESCRIPTION [[
 inference server for Hugging Face models
 It chats, completes, scores, embeds and reranks, over gRPC and over OpenAI's
-HTTP API. This package holds the command, the .proto files, example settings
-and a systemd unit, which is not enabled.]])
+HTTP API. This package holds the command, the manual, the .proto files, example
+settings, files for HAProxy and Prometheus, and a systemd unit, which is not
+enabled.]])
 
 include(CPack)

@@ -1,6 +1,7 @@
 """The installed tree and the Debian packages hold all that they need, and work on their own."""
 
 import re
+from fnmatch import fnmatch
 
 import pytest
 
@@ -16,6 +17,10 @@ SERVER_FILES = {
     "lib/systemd/system/sardine.service",
     "share/sardine/proto/sardine/v1/attention.proto",
     "share/sardine/proto/sardine/v1/inference.proto",
+    "share/sardine/prometheus/alerts.yml",
+    *(f"share/doc/sardine/{name}" for name in ["README.md", "CHANGELOG.md", "LICENSE"]),
+    *(f"share/doc/sardine/docs/{name}" for name in files_under(ROOT / "docs")),
+    *(f"share/sardine/haproxy/{name}" for name in files_under(ROOT / "docker/haproxy")),
     *(f"share/sardine/configs/{name}" for name in files_under(ROOT / "configs")),
 }
 INSTALLED_FILES = SERVER_FILES | {"share/man/man1/sardine.1"}
@@ -63,6 +68,27 @@ def test_the_installed_server_works_wherever_it_is_moved(tiny, tiny_model, tmp_p
 
 def test_the_packaged_server_works(unpacked, tiny, tiny_model):
     assert_serves(unpacked["sardine"] / "usr", tiny_model, tiny)
+
+
+def test_the_packaged_manuals_links_lead_to_packaged_files(unpacked):
+    links = []
+    for page in (unpacked["sardine"] / "usr/share/doc/sardine").rglob("*.md"):
+        prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
+        links += [(page, link) for link in re.findall(r"\]\(([^:#)]+)[#)]", prose)]
+    assert links
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_images_build_is_given_every_file_that_the_server_installs():
+    given = re.findall("^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
+    script = (BUILD / "cmake_install.cmake").read_text()
+    sources = {ROOT / name for name in re.findall(rf'"{re.escape(str(ROOT))}/([^"]+)"', script)}
+    sources = {path for path in sources if not path.is_relative_to(BUILD)}
+    assert ROOT / "README.md" in sources
+    for source in sources:
+        for file in [source / name for name in files_under(source)] or [source]:
+            name = str(file.relative_to(ROOT))
+            assert any(fnmatch(name, rule) or name.startswith(f"{rule}/") for rule in given), name
 
 
 def test_the_packages_are_named_for_the_version(debs):
