@@ -1,4 +1,4 @@
-// What needs no server. Downloads are tested in tests/e2e/test_hub.py.
+// What needs no server. Downloads are tested in tests/e2e/test_hub_*.py.
 #include "engine/hub/hub.h"
 
 #include "base/file_name.h"
