@@ -5,7 +5,7 @@ readonly GPU_FOLDER=$ROOT/build-gpu-check
 
 # Of all that the folder is built from. It needs no git, since the checkout may have been copied.
 gpu_sources_digest() {
-  (cd "$ROOT" && find CMake* bench cmake engine kernels proto server tests -type f \
+  (cd "$ROOT" && find CMake* base bench cmake engine kernels proto server tests -type f \
     -not -name '*.py*' -print0 | LC_ALL=C sort -z | xargs -0 cat | sha256sum)
 }
 
