@@ -27,17 +27,15 @@ void AppendSequence(kernels::Batch& batch, int start, int tokens, int first_page
 absl::StatusOr<std::unique_ptr<RandomDecoder>> RandomDecoder::Load(std::span<const int> numbers) {
   constexpr DType kStored = DType::kBf16;
   const int head_dim = numbers[1] / numbers[3];
+  const model::LayerConfig layer = {
+      {numbers[3], numbers[4], head_dim, 1 / std::sqrt(static_cast<float>(head_dim))},
+      model::DenseConfig{numbers[2]}};
   const model::ModelConfig config = {
       .vocabulary = numbers[5],
       .hidden = numbers[1],
-      .intermediate = numbers[2],
-      .heads = numbers[3],
-      .kv_heads = numbers[4],
-      .head_dim = head_dim,
-      .layers = std::vector<model::LayerConfig>(numbers[0]),
+      .layers = std::vector(numbers[0], layer),
       .ropes = {{.frequencies = kernels::RandomFloats(head_dim / 2, 1)}},
-      .epsilon = 1e-5F,
-      .attention_scale = 1 / std::sqrt(static_cast<float>(head_dim))};
+      .norms = {.epsilon = 1e-5F}};
   std::unique_ptr<RandomDecoder> decoder(new RandomDecoder());
   decoder->vocabulary_ = config.vocabulary;
   decoder->pages_ = numbers[6];

@@ -16,7 +16,8 @@
 #include "base/integers.h"
 #include "base/json.h"
 #include "base/status.h"
-#include "engine/model/checkpoint.h"
+#include "engine/model/families/families.h"
+#include "engine/model/formats/checkpoint.h"
 #include "engine/model/model.h"
 #include "kernels/cpu/cpu_backend.h"
 

@@ -9,10 +9,14 @@ sardine_library(scheduler
   DEPS sardine::backend absl::flat_hash_map absl::node_hash_map
   PRIVATE_DEPS absl::flat_hash_set)
 
+# A new family is listed once, in families.h.
+file(GLOB families CONFIGURE_DEPENDS model/families/*.cc model/families/common/*.cc)
 sardine_library(model
-  SOURCES model/checkpoint.cc model/config.cc model/decoder_families.cc model/encoder_families.cc
-          model/generation_config.cc model/model.cc model/random_weights.cc model/rope.cc
-          model/safetensors.cc model/vector_config.cc model/weights.cc
+  SOURCES model/formats/checkpoint.cc model/formats/safetensors.cc model/generation_config.cc
+          model/layers/activations.cc model/layers/attention.cc model/layers/dense.cc
+          model/layers/experts.cc model/layers/layer.cc model/layers/weight_loader.cc
+          model/model.cc model/random_weights.cc model/rope_config.cc model/vector_config.cc
+          model/weights.cc ${families}
   DEPS sardine::backend sardine::files)
 
 sardine_library(engine

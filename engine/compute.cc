@@ -1,5 +1,7 @@
 #include "engine/compute.h"
 
+#include <set>
+
 #include "base/status.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/reference/self_check.h"
@@ -28,15 +30,20 @@ absl::StatusOr<Compute> StartGpu(const ComputeOptions& options, const model::Mod
     kernels::plan::PlanCache unused_plans;
     ASSIGN_OR_RETURN(const kernels::gpu::OpenedGpu on_trial,
                      options.open_gpu({operands, 1}, unused_plans));
-    const int group = config.heads / config.kv_heads;
-    RETURN_IF_ERROR(kernels::reference::SelfCheck(
-        *on_trial.backend, {.rows = {70, 40, 20, 11},
-                            .inputs = 1301,
-                            .queries = 2 + 128 / group,  // More rows than a block has.
-                            .group = group,
-                            .head_dim = config.head_dim,
-                            .kv_types = {options.kv_dtype},
-                            .quantization = options.quantization}));
+    std::set<std::pair<int, int>> shapes;
+    for (const auto& [attention, feed_forward] : config.layers) {
+      shapes.emplace(attention.heads / attention.kv_heads, attention.head_dim);
+    }
+    for (const auto& [group, head_dim] : shapes) {
+      RETURN_IF_ERROR(kernels::reference::SelfCheck(
+          *on_trial.backend, {.rows = {70, 40, 20, 11},
+                              .inputs = 1301,
+                              .queries = 2 + 128 / group,  // More rows than a block has.
+                              .group = group,
+                              .head_dim = head_dim,
+                              .kv_types = {options.kv_dtype},
+                              .quantization = options.quantization}));
+    }
   }
   ASSIGN_OR_RETURN(kernels::gpu::OpenedGpu gpu, options.open_gpu({operands}, plans));
   const auto share = static_cast<int64_t>(options.gpu_memory_share * gpu.free_bytes);

@@ -12,7 +12,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/status.h"
-#include "engine/model/checkpoint.h"
+#include "engine/model/formats/checkpoint.h"
 #include "engine/runtime.h"
 
 namespace sardine::engine {

@@ -5,7 +5,8 @@
 
 #include "base/file.h"
 #include "base/status.h"
-#include "engine/model/checkpoint.h"
+#include "engine/model/families/families.h"
+#include "engine/model/formats/checkpoint.h"
 
 namespace sardine::engine {
 namespace {
@@ -145,9 +146,7 @@ MemoryNeeds Runtime::Needs() const {
   return {
       .weight_bytes = checkpoint_->Bytes(model::RuleFor(facts_.quantization, config, *checkpoint_)),
       .activation_bytes = model::Model::ActivationBytes(config, limits, backend),
-      .page_bytes = config.encoder
-                        ? 0
-                        : backend.KvPageBytes(model::Model::KvShapeOf(config, limits.kv_dtype)),
+      .page_bytes = config.encoder ? 0 : model::Model::KvPageBytes(config, limits, backend),
       .model_context = facts_.LongestSequence(),
       .max_sequences = options_.max_sequences,
       .context = options_.context,

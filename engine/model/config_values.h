@@ -3,12 +3,14 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/json.h"
 #include "base/status.h"
 #include "engine/model/config.h"
 
@@ -52,16 +54,19 @@ inline absl::StatusOr<kernels::Activation> ReadActivation(const Json& value,
                      "gelu_pytorch_tanh");
 }
 
+inline float UsualScale(int head_dim) { return 1 / std::sqrt(static_cast<float>(head_dim)); }
+
 // For a model whose heads divide its width and each have their own keys.
-inline absl::Status ReadPlainHeads(const Json& heads, ModelConfig& config) {
-  ASSIGN_OR_RETURN(config.heads, heads.Int(1, kMaxCount));
-  config.kv_heads = config.heads;
-  config.head_dim = config.hidden / config.heads;
-  if (config.hidden % (2 * config.heads) == 0 && config.head_dim <= kMaxCount) {
-    return absl::OkStatus();
+inline absl::Status ReadPlainHeads(const Json& heads, int hidden, AttentionConfig& attention) {
+  ASSIGN_OR_RETURN(attention.heads, heads.Int(1, kMaxCount));
+  attention.kv_heads = attention.heads;
+  attention.head_dim = hidden / attention.heads;
+  if (hidden % (2 * attention.heads) != 0 || attention.head_dim > kMaxCount) {
+    return Invalid(heads.Where(), " (", attention.heads, ") must cut the width (", hidden,
+                   ") into heads of an even size up to ", kMaxCount);
   }
-  return Invalid(heads.Where(), " (", config.heads, ") must cut the width (", config.hidden,
-                 ") into heads of an even size up to ", kMaxCount);
+  attention.scale = UsualScale(attention.head_dim);
+  return absl::OkStatus();
 }
 
 // Whether each layer slides, from a `layer_types` that is not null.

@@ -13,6 +13,19 @@ namespace {
 // Leaving out fewer rows saves less than a second step costs, which on a GPU is a wait.
 constexpr int kFewestDroppedRows = 16;
 
+// Attention that looks to the right takes whole sequences.
+bool CanDropRows(const ModelConfig& config) {
+  return config.layers.back().attention.mask.right == 0;
+}
+
+// With no weights.
+std::vector<Layer> EmptyLayers(const ModelConfig& config) {
+  std::vector<Layer> layers;
+  layers.reserve(config.layers.size());
+  for (const LayerConfig& layer : config.layers) layers.emplace_back(layer, config.hidden);
+  return layers;
+}
+
 // Each sequence starts on a page of its own.
 int32_t ScratchPages(const ModelLimits& limits) {
   return limits.batch_tokens / kernels::kPageTokens +
@@ -76,46 +89,44 @@ kernels::Batch Narrowed(const kernels::Batch& batch, std::span<const int32_t> ke
 absl::StatusOr<kernels::ModelOutput> Model::Forward(
     const kernels::Batch& batch, std::span<const kernels::SamplingRequest> requests) {
   const int pooled = static_cast<int>(batch.pooled.size());
-  SARDINE_CHECK(batch.rows() <= activations_.residual.count && pooled <= vectors_[0].count);
+  SARDINE_CHECK(batch.rows() <= work_.residual->count && pooled <= vectors_[0]->count);
   SARDINE_CHECK(requests.size() == batch.output_rows.size());
-  Activations a = activations_.First(batch.rows());
   kernels::ModelOutput output = {.sampled = std::vector<kernels::SampledToken>(requests.size())};
 
-  const kernels::Batch* step = config_.encoder || pooled > 0 ? &Complete(batch) : &batch;
-  std::vector<int32_t> kept = KeptRows(*step);
-  // Attention that looks to the right takes whole sequences.
-  const bool drops = config_.layers.back().mask.right == 0 &&
-                     batch.rows() - std::ssize(kept) >= kFewestDroppedRows;
+  const kernels::Batch* whole = config_.encoder || pooled > 0 ? &Complete(batch) : &batch;
+  std::vector<int32_t> kept = KeptRows(*whole);
+  const bool drops = CanDropRows(config_) && batch.rows() - std::ssize(kept) >= kFewestDroppedRows;
   if (drops) {
-    narrowed_ = Narrowed(*step, kept);
-    if (step != &completed_) completed_ = batch;
+    narrowed_ = Narrowed(*whole, kept);
+    if (whole != &completed_) completed_ = batch;
     completed_.output_rows = std::move(kept);
-    step = &completed_;
+    whole = &completed_;
   }
 
-  backend_.BeginStep(*step, attentions_);
-  Embed(a);
-  const int last = static_cast<int>(weights_.layers.size()) - 1;
-  for (int i = 0; i < last; ++i) {
-    StartLayer(i, a);
-    FinishLayer(i, a);
+  backend_.BeginStep(*whole, work_.attention.kinds());
+  Step step = {backend_, work_.residual->First(batch.rows()), work_.hidden->First(batch.rows())};
+  Embed(step);
+  const std::vector<Layer>& layers = weights_.layers;
+  layers.front().Start(step, {});
+  for (size_t i = 1; i < layers.size(); ++i) {
+    layers[i - 1].Finish(step);
+    layers[i].Start(step, step.hidden);
   }
-  StartLayer(last, a);
   if (requests.empty() && pooled == 0) {
     RETURN_IF_ERROR(EndStep(output));
     return output;
   }
-  if (drops) RETURN_IF_ERROR(DropUnwantedRows(a, output));
-  FinishLayer(last, a);
-  backend_.AddNorm(a.residual, a.hidden, weights_.final_norm, a.hidden);
-  Sample(a, requests, output.sampled);
-  if (pooled > 0) Pool(a.hidden, pooled);
+  if (drops) RETURN_IF_ERROR(DropUnwantedRows(step, output));
+  layers.back().Finish(step);
+  weights_.final_norm.Run(backend_, step.residual, step.hidden, step.hidden);
+  Sample(step.hidden, requests, output.sampled);
+  if (pooled > 0) Pool(step.hidden, pooled);
   RETURN_IF_ERROR(EndStep(output));
 
   if (pooled == 0) return output;
-  const std::vector<float> all = backend_.Read(vectors_.back().First(pooled));
-  for (auto start = all.begin(); start != all.end(); start += vectors_.back().width) {
-    output.vectors.emplace_back(start, start + vectors_.back().width);
+  const std::vector<float> all = backend_.Read(vectors_.back()->First(pooled));
+  for (auto start = all.begin(); start != all.end(); start += vectors_.back()->width) {
+    output.vectors.emplace_back(start, start + vectors_.back()->width);
   }
   return output;
 }
@@ -127,82 +138,51 @@ absl::Status Model::EndStep(kernels::ModelOutput& output) {
   return absl::OkStatus();
 }
 
-void Model::Embed(const Activations& a) {
-  backend_.Embed(*weights_.embedding, {.scale = config_.embedding_scale}, a.residual);
-  if (weights_.segments != nullptr) {
-    backend_.Embed(*weights_.segments, {.by = kernels::Lookup::kSegment, .add = true}, a.residual);
+void Model::Embed(const Step& step) {
+  using kernels::Lookup;
+  backend_.Embed(*weights_.embedding, {.scale = config_.embedding_scale}, step.residual);
+  if (weights_.segments) {
+    backend_.Embed(*weights_.segments, {.by = Lookup::kSegment, .add = true}, step.residual);
   }
-  if (weights_.positions != nullptr) {
-    backend_.Embed(*weights_.positions, {.by = kernels::Lookup::kPosition, .add = true},
-                   a.residual);
+  if (weights_.positions) {
+    backend_.Embed(*weights_.positions, {.by = Lookup::kPosition, .add = true}, step.residual);
   }
-  for (size_t i = 0; i < frequencies_.size(); ++i) {
-    backend_.RopeAngles(frequencies_[i], config_.ropes[i].scale, a.angles[i]);
-  }
-}
-
-// As far as caching its keys and values.
-void Model::StartLayer(int index, const Activations& a) {
-  const ModelWeights::Layer& layer = weights_.layers[index];
-  const int rope = config_.layers[index].rope;
-  const kernels::Rows angles = rope < 0 ? kernels::Rows() : a.angles[rope];
-  backend_.AddNorm(a.residual, index == 0 ? kernels::Rows() : a.hidden, layer.attention_norm,
-                   a.hidden);
-  backend_.Linear(a.hidden, *layer.qkv, a.qkv);
-  backend_.RopeStore(a.qkv, {angles, layer.q_norm, layer.k_norm, config_.epsilon}, KvOf(index));
+  work_.attention.ComputeAngles(step);
 }
 
 // Gathers the step's output rows, and goes on with those alone, in a step over `narrowed_`.
-absl::Status Model::DropUnwantedRows(Activations& a, kernels::ModelOutput& output) {
-  Activations kept = a.First(narrowed_.rows());
-  backend_.GatherOutputs(a.residual, 0, kept.kept_residual);
-  backend_.GatherOutputs(a.qkv, 0, kept.kept_qkv);
+absl::Status Model::DropUnwantedRows(Step& step, kernels::ModelOutput& output) {
+  const kernels::Rows kept = work_.kept_residual->First(narrowed_.rows());
+  backend_.GatherOutputs(step.residual, 0, kept);
+  weights_.layers.back().KeepOutputRows(step, kept.count);
   RETURN_IF_ERROR(EndStep(output));
-  backend_.BeginStep(narrowed_, attentions_);
-  kept.residual = kept.kept_residual;
-  kept.qkv = kept.kept_qkv;
-  a = kept;
+  backend_.BeginStep(narrowed_, work_.attention.kinds());
+  step.residual = kept;
+  step.hidden = step.hidden.First(kept.count);
+  step.narrowed = true;
   return absl::OkStatus();
 }
 
-// Leaves in `hidden` what is still to be added to the residual.
-void Model::FinishLayer(int index, const Activations& a) {
-  const ModelWeights::Layer& layer = weights_.layers[index];
-  const bool norms_results = config_.norm_place == NormPlace::kAround;
-
-  backend_.Attend(a.qkv, attention_of_layer_[index], KvOf(index), a.attended);
-  backend_.Linear(a.attended, *layer.output, a.hidden);
-  if (norms_results) backend_.AddNorm({}, a.hidden, layer.attention_result_norm, a.hidden);
-
-  backend_.AddNorm(a.residual, a.hidden, layer.mlp_norm, a.hidden);
-  if (layer.experts != nullptr) {
-    backend_.Linear(a.hidden, *layer.router, a.scores);
-    backend_.MixExperts(a.hidden, a.scores, *layer.experts, a.experts, a.hidden);
-  } else {
-    backend_.Linear(a.hidden, *layer.up, a.mlp);
-    backend_.Linear(a.mlp, *layer.down, a.hidden);
-  }
-  if (norms_results) backend_.AddNorm({}, a.hidden, layer.mlp_result_norm, a.hidden);
-}
-
-void Model::Sample(const Activations& a, std::span<const kernels::SamplingRequest> requests,
+void Model::Sample(kernels::Rows hidden, std::span<const kernels::SamplingRequest> requests,
                    std::span<kernels::SampledToken> sampled) {
-  for (int first = 0; first < std::ssize(requests); first += a.logits.count) {
-    const int count = std::min<int>(a.logits.count, std::ssize(requests) - first);
-    backend_.GatherOutputs(a.hidden, first, a.outputs.First(count));
-    backend_.Linear(a.outputs.First(count), *weights_.head, a.logits.First(count));
-    backend_.Sample(a.logits.First(count), requests.subspan(first, count),
-                    sampled.subspan(first, count));
+  const int slice = std::min(work_.logits->count, hidden.count);
+  for (int first = 0; first < std::ssize(requests); first += slice) {
+    const int count = std::min<int>(slice, std::ssize(requests) - first);
+    const kernels::Rows outputs = work_.outputs->First(count);
+    const kernels::Rows logits = work_.logits->First(count);
+    backend_.GatherOutputs(hidden, first, outputs);
+    backend_.Linear(outputs, weights_.head(), logits);
+    backend_.Sample(logits, requests.subspan(first, count), sampled.subspan(first, count));
   }
 }
 
 void Model::Pool(kernels::Rows hidden, int count) {
-  backend_.Pool(hidden, pooling_, vectors_[0].First(count));
+  backend_.Pool(hidden, pooling_, vectors_[0]->First(count));
   for (size_t i = 0; i < weights_.stages.size(); ++i) {
     const ModelWeights::Stage& stage = weights_.stages[i];
-    const kernels::Rows out = vectors_[i + 1].First(count);
-    backend_.Linear(vectors_[i].First(count), *stage.matrix, out);
-    if (!stage.norm.weight.empty()) backend_.AddNorm({}, out, stage.norm, out);
+    const kernels::Rows out = vectors_[i + 1]->First(count);
+    backend_.Linear(vectors_[i]->First(count), *stage.matrix, out);
+    if (!stage.norm.empty()) stage.norm.Run(backend_, {}, out, out);
   }
 }
 
@@ -225,107 +205,62 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Create(const ModelConfig& config,
                                                      const ModelLimits& limits,
                                                      kernels::Backend& backend,
                                                      const VectorConfig& vectors) {
-  std::unique_ptr<Model> model(new Model(config, std::move(weights), backend));
-  model->over_ = vectors.over;
-  model->pooling_ = vectors.pooling;
-  std::vector<kernels::AttentionSpec>& kinds = model->attentions_;
-  for (const LayerConfig& layer : config.layers) {
-    const auto index =
-        std::ranges::find(kinds, layer.mask, &kernels::AttentionSpec::mask) - kinds.begin();
-    if (index == std::ssize(kinds)) {
-      kinds.push_back({config.heads, config.kv_heads, config.head_dim, config.attention_scale,
-                       layer.mask, config.attention_softcap});
-    }
-    model->attention_of_layer_.push_back(static_cast<int>(index));
-  }
+  std::unique_ptr<Model> model(new Model(config, std::move(weights), limits, backend, vectors));
   RETURN_IF_ERROR(model->Allocate(limits));
   return model;
 }
 
-absl::Status Model::Allocate(const ModelLimits& limits) {
-  for (const Rope& rope : config_.ropes) {
-    const std::vector<float>& second =
-        rope.short_context > 0 ? rope.long_frequencies : rope.frequencies;
-    std::vector<float> sets = rope.frequencies;
-    sets.insert(sets.end(), second.begin(), second.end());
-    ASSIGN_OR_RETURN(frequencies_.emplace_back(),
-                     backend_.Allocate(2, static_cast<int>(second.size()), DType::kF32));
-    backend_.Write(sets, frequencies_.back());
-  }
-  const DType operands = backend_.OperandType();
-  activations_ = ShapesOf(config_, limits, operands);
-  std::vector<kernels::Rows*> all = activations_.All();
-  const int pooled = std::min(limits.sequences, limits.batch_tokens);
-  vectors_ = {{nullptr, pooled, config_.hidden, operands}};
-  for (const ModelWeights::Stage& stage : weights_.stages) {
-    vectors_.push_back({nullptr, pooled, stage.matrix->outputs, operands});
-  }
-  vectors_.back().dtype = DType::kF32;
-  for (kernels::Rows& rows : vectors_) all.push_back(&rows);
-  for (kernels::Rows* rows : all) {
-    if (rows->count == 0 || rows->width == 0) continue;
-    ASSIGN_OR_RETURN(buffers_.emplace_back(),
-                     backend_.Allocate(rows->count, rows->width, rows->dtype));
-    *rows = *buffers_.back();
-  }
-  ASSIGN_OR_RETURN(cache_,
-                   backend_.AllocateKv(KvShapeOf(config_, limits.kv_dtype),
-                                       config_.encoder ? ScratchPages(limits) : limits.kv_pages));
-  return absl::OkStatus();
-}
+Model::Model(ModelConfig config, ModelWeights weights, const ModelLimits& limits,
+             kernels::Backend& backend, const VectorConfig& vectors)
+    : config_(std::move(config)),
+      weights_(std::move(weights)),
+      backend_(backend),
+      over_(vectors.over),
+      pooling_(vectors.pooling),
+      work_(config_, limits, backend.OperandType(), weights_.layers) {}
 
-kernels::KvShape Model::KvShapeOf(const ModelConfig& config, DType dtype) {
-  const int layers = config.encoder ? 1 : static_cast<int>(config.layers.size());
-  return {layers, config.kv_heads, config.head_dim, dtype};
-}
-
-std::vector<kernels::Rows*> Model::Activations::All() {
-  return {&residual,        &hidden,  &angles.front(), &angles.back(),  &qkv,
-          &attended,        &mlp,     &scores,         &experts.inputs, &experts.mlp,
-          &experts.outputs, &outputs, &logits,         &kept_residual,  &kept_qkv};
-}
-
-Model::Activations Model::Activations::First(int rows) const {
-  Activations first = *this;
-  for (kernels::Rows* each : first.All()) each->count = std::min(each->count, rows);
-  first.experts = experts;  // These have several rows for each of the batch's.
-  return first;
-}
-
-Model::Activations Model::ShapesOf(const ModelConfig& c, const ModelLimits& limits,
-                                   DType operands) {
+Model::Workspace::Workspace(const ModelConfig& config, const ModelLimits& limits, DType operands,
+                            std::span<Layer> layers)
+    : activations(limits.batch_tokens, operands),
+      attention(config.ropes, limits.kv_dtype, /*keeps_keys=*/!config.encoder, activations) {
   const int rows = limits.batch_tokens;
-  const int slots = rows * c.chosen_experts;
-  const int slice = c.generates() ? std::min(rows, limits.logit_rows) : 0;
-  const int kept = c.layers.back().mask.right == 0 ? std::max(0, rows - kFewestDroppedRows) : 0;
-  const int qkv = (c.heads + 2 * c.kv_heads) * c.head_dim;
-  const auto angles = [&](size_t rope) -> kernels::Rows {
-    if (rope >= c.ropes.size()) return {};
-    return {nullptr, rows, 2 * static_cast<int>(c.ropes[rope].frequencies.size())};
-  };
-  return {.residual = {nullptr, rows, c.hidden},
-          .hidden = {nullptr, rows, c.hidden, operands},
-          .angles = {angles(0), angles(1)},
-          .qkv = {nullptr, rows, qkv, operands},
-          .attended = {nullptr, rows, c.heads * c.head_dim, operands},
-          .mlp = {nullptr, rows, c.intermediate, operands},
-          .scores = {nullptr, rows, c.experts},
-          .experts = {.inputs = {nullptr, slots, c.hidden, operands},
-                      .mlp = {nullptr, slots, c.expert_intermediate, operands},
-                      .outputs = {nullptr, slots, c.hidden}},
-          .outputs = {nullptr, slice, c.hidden, operands},
-          .logits = {nullptr, slice, c.vocabulary},
-          .kept_residual = {nullptr, kept, c.hidden},
-          .kept_qkv = {nullptr, kept, qkv, operands}};
+  const int kept = CanDropRows(config) ? std::max(0, rows - kFewestDroppedRows) : 0;
+  const int slice = config.generates() ? std::min(rows, limits.logit_rows) : 0;
+  residual = activations.Reserve("residual", rows, config.hidden, DType::kF32);
+  hidden = activations.Reserve("hidden", rows, config.hidden, operands);
+  kept_residual = activations.Reserve("kept residual", kept, config.hidden, DType::kF32);
+  outputs = activations.Reserve("outputs", slice, config.hidden, operands);
+  logits = activations.Reserve("logits", slice, config.vocabulary, DType::kF32);
+  for (Layer& layer : layers) {
+    layer.Reserve(activations, attention, &layer == &layers.back() ? kept : 0);
+  }
+}
+
+absl::Status Model::Allocate(const ModelLimits& limits) {
+  RETURN_IF_ERROR(work_.activations.Allocate(backend_));
+  const int pooled = std::min(limits.sequences, limits.batch_tokens);
+  const size_t stages = weights_.stages.size();
+  for (size_t i = 0; i <= stages; ++i) {
+    const int width = i == 0 ? config_.hidden : weights_.stages[i - 1].matrix->outputs;
+    const DType dtype = i == stages ? DType::kF32 : backend_.OperandType();
+    ASSIGN_OR_RETURN(vectors_.emplace_back(), backend_.Allocate(pooled, width, dtype));
+  }
+  return work_.attention.Allocate(backend_,
+                                  config_.encoder ? ScratchPages(limits) : limits.kv_pages);
+}
+
+int64_t Model::KvPageBytes(const ModelConfig& config, const ModelLimits& limits,
+                           const kernels::Backend& backend) {
+  std::vector<Layer> layers = EmptyLayers(config);
+  return Workspace(config, limits, backend.OperandType(), layers).attention.PageBytes(backend);
 }
 
 int64_t Model::ActivationBytes(const ModelConfig& config, const ModelLimits& limits,
                                const kernels::Backend& backend) {
-  Activations shapes = ShapesOf(config, limits, backend.OperandType());
-  int64_t bytes = 0;
-  for (const kernels::Rows* rows : shapes.All()) bytes += rows->size() * SizeOf(rows->dtype);
-  if (!config.encoder) return bytes;
-  return bytes + ScratchPages(limits) * backend.KvPageBytes(KvShapeOf(config, limits.kv_dtype));
+  std::vector<Layer> layers = EmptyLayers(config);
+  const Workspace work(config, limits, backend.OperandType(), layers);
+  const int32_t pages = config.encoder ? ScratchPages(limits) : 0;
+  return work.activations.Bytes() + pages * work.attention.PageBytes(backend);
 }
 
 }  // namespace sardine::model

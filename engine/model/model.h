@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -24,7 +23,8 @@ struct ModelLimits {
 };
 
 // The one transformer: decoders and encoders of every family differ only in their config. It
-// allocates all that it needs when it is made. The backend must outlive it.
+// allocates all that it needs when it is made, and frees it when it is destroyed. The backend must
+// outlive it.
 class Model {
  public:
   static absl::StatusOr<std::unique_ptr<Model>> Create(const ModelConfig& config,
@@ -33,7 +33,9 @@ class Model {
                                                        kernels::Backend& backend,
                                                        const VectorConfig& vectors = {});
 
-  static kernels::KvShape KvShapeOf(const ModelConfig& config, DType dtype);
+  // Of one page for all the layers.
+  static int64_t KvPageBytes(const ModelConfig& config, const ModelLimits& limits,
+                             const kernels::Backend& backend);
   // With an encoder's room for one layer's keys and values.
   static int64_t ActivationBytes(const ModelConfig& config, const ModelLimits& limits,
                                  const kernels::Backend& backend);
@@ -45,60 +47,42 @@ class Model {
                                                std::span<const kernels::SamplingRequest> requests);
 
   // Starts with the logits of the last step, if its output rows were within `logit_rows`.
-  kernels::Rows logits() const { return activations_.logits; }
+  kernels::Rows logits() const { return *work_.logits; }
 
  private:
-  // What the model has no use for is 0 wide.
-  struct Activations {
-    kernels::Rows residual;
-    kernels::Rows hidden;
-    std::array<kernels::Rows, 2> angles;  // By rope.
-    kernels::Rows qkv;
-    kernels::Rows attended;
-    kernels::Rows mlp;
-    kernels::Rows scores;
-    kernels::ExpertRows experts;
-    kernels::Rows outputs;  // These two hold a slice of the output rows at a time.
-    kernels::Rows logits;
-    kernels::Rows
-        kept_residual;  // These two hold the rows that go through the rest of the last layer.
-    kernels::Rows kept_qkv;
+  // All that the model computes in, planned without weights or memory. `layers` then point into it.
+  struct Workspace {
+    Workspace(const ModelConfig& config, const ModelLimits& limits, DType operands,
+              std::span<Layer> layers);
 
-    std::vector<kernels::Rows*> All();
-    Activations First(int rows) const;
+    Activations activations;
+    SharedAttention attention;
+    const kernels::Rows* residual = nullptr;
+    const kernels::Rows* hidden = nullptr;
+    const kernels::Rows* kept_residual = nullptr;  // For the rest of the last layer.
+    const kernels::Rows* outputs = nullptr;  // These two hold a slice of the output rows at a time.
+    const kernels::Rows* logits = nullptr;
   };
 
-  Model(ModelConfig config, ModelWeights weights, kernels::Backend& backend)
-      : config_(std::move(config)), weights_(std::move(weights)), backend_(backend) {}
-
-  // With their shapes and no memory.
-  static Activations ShapesOf(const ModelConfig& config, const ModelLimits& limits, DType operands);
+  Model(ModelConfig config, ModelWeights weights, const ModelLimits& limits,
+        kernels::Backend& backend, const VectorConfig& vectors);
 
   absl::Status Allocate(const ModelLimits& limits);
   const kernels::Batch& Complete(const kernels::Batch& batch);
-  void Embed(const Activations& a);
-  void StartLayer(int index, const Activations& a);
-  void FinishLayer(int index, const Activations& a);
-  absl::Status DropUnwantedRows(Activations& a, kernels::ModelOutput& output);
+  void Embed(const Step& step);
+  absl::Status DropUnwantedRows(Step& step, kernels::ModelOutput& output);
   absl::Status EndStep(kernels::ModelOutput& output);
-  kernels::KvLayer KvOf(int index) const { return {cache_.get(), config_.encoder ? 0 : index}; }
-  void Sample(const Activations& a, std::span<const kernels::SamplingRequest> requests,
+  void Sample(kernels::Rows hidden, std::span<const kernels::SamplingRequest> requests,
               std::span<kernels::SampledToken> sampled);
   void Pool(kernels::Rows hidden, int count);
 
   ModelConfig config_;
   ModelWeights weights_;
   kernels::Backend& backend_;
-  VectorConfig::Over over_ = VectorConfig::Over::kLast;
-  kernels::Pooling pooling_ = kernels::Pooling::kMean;
-  std::vector<kernels::AttentionSpec> attentions_;  // The kinds in use: full, sliding or both.
-  std::vector<int> attention_of_layer_;
-  std::vector<kernels::Owned<kernels::Rows>>
-      frequencies_;  // By rope, with a row for each of a batch's rope sets.
-  kernels::Owned<kernels::KvCache> cache_;
-  std::vector<kernels::Owned<kernels::Rows>> buffers_;  // For the two below.
-  Activations activations_;
-  std::vector<kernels::Rows> vectors_;  // As they are pooled, and after each stage.
+  VectorConfig::Over over_;
+  kernels::Pooling pooling_;
+  Workspace work_;
+  std::vector<kernels::Owned<kernels::Rows>> vectors_;  // As they are pooled, and after each stage.
   kernels::Batch completed_;
   kernels::Batch narrowed_;  // For the rest of the last layer.
 };

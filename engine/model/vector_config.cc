@@ -215,9 +215,9 @@ absl::Status ReadReranker(const Json& newest, const Json& json, const ModelConfi
   out.use = VectorConfig::Use::kReranking;
   out.dimensions = 1;
   out.over = Over::kFirst;
-  if (config.naming == Naming::kModernBert) {
-    ASSIGN_OR_RETURN(const std::string mode, json["classifier_pooling"].StringOr("cls"));
-    RETURN_IF_ERROR(UseMode(json["classifier_pooling"], mode, out));
+  if (const std::string_view key = config.classifier.pooling_key; !key.empty()) {
+    ASSIGN_OR_RETURN(const std::string mode, json[key].StringOr("cls"));
+    RETURN_IF_ERROR(UseMode(json[key], mode, out));
   }
   out.sigmoid = true;
   for (const Json& function : {newest, json["sentence_transformers"]["activation_fn"],

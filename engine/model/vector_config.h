@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/json.h"
 #include "engine/model/config.h"
 #include "kernels/backend.h"
 

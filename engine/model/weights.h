@@ -1,57 +1,35 @@
 #pragma once
 
-#include <functional>
-#include <string>
 #include <vector>
 
 #include "engine/model/config.h"
-#include "engine/model/tensors.h"
+#include "engine/model/formats/tensors.h"
 #include "engine/model/vector_config.h"
 #include "kernels/backend.h"
 
 namespace sardine::model {
 
-// A model's weights on a backend. What a model lacks is null or empty.
+// A model's weights on a backend, which must outlive them. What a model lacks is empty.
 struct ModelWeights {
-  // A norm is named for what it feeds, so BERT's, which end a block, belong to the block after.
-  struct Layer {
-    kernels::Norm attention_norm;
-    const kernels::Matrix* qkv = nullptr;
-    kernels::Rows q_norm;
-    kernels::Rows k_norm;
-    const kernels::Matrix* output = nullptr;
-    kernels::Norm attention_result_norm;
-    kernels::Norm mlp_norm;
-    const kernels::Matrix* up = nullptr;  // With its gate, if it has one.
-    const kernels::Matrix* down = nullptr;
-    const kernels::Matrix* router = nullptr;  // These two in place of the last two.
-    const kernels::Experts* experts = nullptr;
-    kernels::Norm mlp_result_norm;
-  };
-
   // What a pooled vector goes through.
   struct Stage {
-    const kernels::Matrix* matrix = nullptr;
-    kernels::Norm norm;
+    kernels::Owned<kernels::Matrix> matrix;
+    Norm norm;
   };
 
-  const kernels::Matrix* embedding = nullptr;
-  const kernels::Matrix* positions = nullptr;
-  const kernels::Matrix* segments = nullptr;
+  kernels::Owned<kernels::Matrix> embedding;
+  kernels::Owned<kernels::Matrix> positions;
+  kernels::Owned<kernels::Matrix> segments;
   std::vector<Layer> layers;
-  kernels::Norm final_norm;
-  const kernels::Matrix* head = nullptr;  // The same as `embedding` when they are tied.
+  Norm final_norm;
+  kernels::Owned<kernels::Matrix> untied_head;
   std::vector<Stage> stages;
 
-  // What the views above point into.
-  std::vector<kernels::Owned<kernels::Rows>> vectors;
-  std::vector<kernels::Owned<kernels::Matrix>> matrices;
-  std::vector<kernels::Owned<kernels::Experts>> experts;
+  const kernels::Matrix& head() const { return untied_head ? *untied_head : *embedding; }
 };
 
-// What each matrix is rounded to, by its tensor's name. The layers' products are as `asked`, and
-// the token embedding and the head are then int8. Routers and all else stay as they are.
-using QuantizationRule = std::function<kernels::Quantization(const std::string& tensor)>;
+// The layers' products are as `asked`, and the token embedding and the head are then int8. Routers
+// and all else stay as they are.
 QuantizationRule RuleFor(kernels::Quantization asked, const ModelConfig& config,
                          const Tensors& tensors);
 

@@ -32,15 +32,17 @@ model::ModelConfig ConfigOf(const Variant& variant) {
   config.ropes[0].short_context = variant.short_context;
   config.ropes[0].long_frequencies = {0.9F, 0.2F, 0.05F, 0.01F, 0.002F, 0.0004F};
   if (!variant.experts) return config;
-  config.naming = model::Naming::kGemma;
-  config.norm_place = model::NormPlace::kAround;
-  config.activation = kernels::Activation::kGeluTanh;
-  config.attention_softcap = config.logit_softcap = 3;
+  constexpr kernels::Activation kGelu = kernels::Activation::kGeluTanh;
+  config.norms.place = model::NormPlace::kAround;
+  config.norms.adds_one = true;
+  config.logit_softcap = 3;
   config.ropes.push_back({.frequencies = {0.5F, 0.05F}});
-  config.layers[1] = {.rope = 1, .experts = true};
-  config.experts = 5;
-  config.chosen_experts = 3;
-  config.expert_intermediate = 11;
+  config.layers[0].attention.softcap = 3;
+  std::get<model::DenseConfig>(config.layers[0].feed_forward).activation = kGelu;
+  // Its heads have another shape than the first layer's, and so a pool of their own.
+  config.layers[1] = {
+      {.heads = 4, .kv_heads = 2, .head_dim = 8, .scale = 0.4F, .softcap = 3, .rope = 1},
+      model::ExpertsConfig{.count = 5, .chosen = 3, .intermediate = 11, .activation = kGelu}};
   return config;
 }
 
@@ -285,14 +287,19 @@ TEST(LongRopeInvariance, EachRowIsThatOfItsSequenceSoFarComputedAfresh) {
 // Both kinds of norm, of positions and of mask at once, under a classifier or under nothing.
 TEST(EncoderInvariance, AVectorHasTheSameBitsAloneAndInAnyPack) {
   model::ModelConfig config = TinyConfig(0);
-  config.naming = model::Naming::kRoberta;
-  config.norm_place = model::NormPlace::kAfter;
-  config.encoder = config.centered_norm = config.norm_bias = true;
-  config.gated = false;
+  config.names.embedding_norm = "embedding_norm";
+  config.names.final_norm = "";
+  config.encoder = config.norms.centered = config.norms.bias = true;
+  config.norms.place = model::NormPlace::kAfter;
+  for (model::LayerConfig& layer : config.layers) {
+    std::get<model::DenseConfig>(layer.feed_forward).gated = false;
+  }
   config.positions = 600;
   config.padding_id = 1;
   config.segments = 2;
-  config.layers = {{{5, 5}}, {{kernels::Band::kUnbounded, kernels::Band::kUnbounded}, -1}};
+  config.layers[0].attention.mask = {5, 5};
+  config.layers[1].attention.mask = {kernels::Band::kUnbounded, kernels::Band::kUnbounded};
+  config.layers[1].attention.rope = -1;
   const std::vector<int> lengths = {1, 17, 2, 64, 1, 530, 65, 16};
   for (const model::Head head : {model::Head::kNone, model::Head::kClassifier}) {
     config.head = head;

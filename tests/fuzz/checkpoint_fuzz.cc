@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/strings/numbers.h"
-#include "engine/model/checkpoint.h"
+#include "engine/model/formats/checkpoint.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/support/temp_dir.h"
 

@@ -12,19 +12,21 @@ inline constexpr int kTinyVocabulary = 97;
 // Two random layers of odd sizes, with most of a decoder's features. The first slides, unless
 // `window` is 0.
 inline model::ModelConfig TinyConfig(int window) {
-  model::ModelConfig config = {
-      .vocabulary = kTinyVocabulary,
-      .hidden = 20,
-      .intermediate = 27,
-      .heads = 3,
-      .kv_heads = 1,
-      .head_dim = 12,
-      .layers = {{window > 0 ? kernels::Band::SlidingWindow(window) : kernels::Band::Causal()}, {}},
-      .ropes = {{.frequencies = {1, 0.3F, 0.1F, 0.03F, 0.01F, 0.003F}}},
-      .epsilon = 1e-5F,
-      .attention_scale = 0.3F};
-  config.tied_head = config.qk_norm = true;
-  config.qkv_bias = config.output_bias = config.mlp_bias = true;
+  const model::LayerConfig layer = {{.heads = 3,
+                                     .kv_heads = 1,
+                                     .head_dim = 12,
+                                     .scale = 0.3F,
+                                     .qkv_bias = true,
+                                     .output_bias = true,
+                                     .qk_norm = true},
+                                    model::DenseConfig{.intermediate = 27, .bias = true}};
+  model::ModelConfig config = {.vocabulary = kTinyVocabulary,
+                               .hidden = 20,
+                               .layers = {layer, layer},
+                               .ropes = {{.frequencies = {1, 0.3F, 0.1F, 0.03F, 0.01F, 0.003F}}},
+                               .norms = {.epsilon = 1e-5F},
+                               .tied_head = true};
+  if (window > 0) config.layers[0].attention.mask = kernels::Band::SlidingWindow(window);
   return config;
 }
 

@@ -1,5 +1,5 @@
 // tests/e2e/test_families.py holds what these settings compute to transformers.
-#include "engine/model/config.h"
+#include "engine/model/families/families.h"
 
 #include "engine/model/generation_config.h"
 #include "tests/support/status_matchers.h"
@@ -36,10 +36,10 @@ TEST(ModelConfig, ThreeSpellingsOfRopeAgree) {
 }
 
 TEST(ModelConfig, HeadDimIsReadAndElseTheFamilys) {
-  EXPECT_EQ(Read("llama", R"("head_dim": 16)")->head_dim, 16);
-  EXPECT_EQ(Read("llama", R"("head_dim": null)")->head_dim, 12);
-  EXPECT_EQ(Read("llama")->head_dim, 12);
-  EXPECT_EQ(Read("qwen3")->head_dim, 128);
+  EXPECT_EQ(Read("llama", R"("head_dim": 16)")->layers[0].attention.head_dim, 16);
+  EXPECT_EQ(Read("llama", R"("head_dim": null)")->layers[0].attention.head_dim, 12);
+  EXPECT_EQ(Read("llama")->layers[0].attention.head_dim, 12);
+  EXPECT_EQ(Read("qwen3")->layers[0].attention.head_dim, 128);
 }
 
 // By layer, and 0 for none.
@@ -47,7 +47,8 @@ std::vector<int> Windows(std::string_view type, std::string_view members = R"("a
   const ModelConfig config = Read(type, members).value();
   std::vector<int> windows(config.layers.size());
   std::ranges::transform(config.layers, windows.begin(), [](const LayerConfig& layer) {
-    return layer.mask.left == kernels::Band::kUnbounded ? 0 : layer.mask.left + 1;
+    return layer.attention.mask.left == kernels::Band::kUnbounded ? 0
+                                                                  : layer.attention.mask.left + 1;
   });
   return windows;
 }

@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/model/safetensors.h"
-#include "engine/model/tensors.h"
+#include "engine/model/formats/safetensors.h"
+#include "engine/model/formats/tensors.h"
 
 namespace sardine::model {
 

@@ -1,4 +1,4 @@
-#include "engine/model/rope.h"
+#include "engine/model/rope_config.h"
 
 #include <algorithm>
 #include <array>
@@ -69,7 +69,7 @@ absl::StatusOr<const RopeType*> FindType(const Json& config, const Parameters& p
   }
   const auto name_in = [&](const Json& json) -> absl::StatusOr<std::string> {
     ASSIGN_OR_RETURN(const std::string name, json.StringOr("default"));
-    return keys.phi3 && (name == "su" || name == "yarn") ? "longrope" : name;
+    return keys.old_longrope_names && (name == "su" || name == "yarn") ? "longrope" : name;
   };
   ASSIGN_OR_RETURN(const std::string name, name_in(value));
   if (!old_name.IsNull() && name_in(old_name).value_or("") != name) {
@@ -182,7 +182,7 @@ absl::Status ScaleLongRope(const Parameters& parameters, double trained_length, 
 // How many of a head's elements are rotated.
 absl::StatusOr<int> ReadRotated(const Json& share, const RopeKeys& keys, int head_dim) {
   ASSIGN_OR_RETURN(const double value, ReadPositive(share, 1));
-  if (value != 1 && !keys.phi3) {
+  if (value != 1 && !keys.partial) {
     return Unsupported(share.Where(), " = ", share.Brief(), " is not supported");
   }
   const auto rotated = static_cast<int>(head_dim * std::min(value, 1.0));
@@ -203,8 +203,8 @@ absl::StatusOr<Rope> ReadRope(const Json& config, const RopeKeys& keys, const Ro
   ASSIGN_OR_RETURN(theta, ReadPositive(parameters["rope_theta"], theta));
   ASSIGN_OR_RETURN(double trained_length, ReadPositive(parameters[kTrained], sizes.max_positions));
   if (keys.layer_type.empty()) {
-    ASSIGN_OR_RETURN(trained_length,
-                     ReadPositive(config[kTrained], keys.phi3 ? 4096 : trained_length));
+    if (keys.default_trained_length > 0) trained_length = keys.default_trained_length;
+    ASSIGN_OR_RETURN(trained_length, ReadPositive(config[kTrained], trained_length));
   }
   ASSIGN_OR_RETURN(const int rotated,
                    ReadRotated(parameters[kShare].IsNull() ? config[kShare] : parameters[kShare],

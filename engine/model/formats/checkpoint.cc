@@ -1,4 +1,4 @@
-#include "engine/model/checkpoint.h"
+#include "engine/model/formats/checkpoint.h"
 
 #include <algorithm>
 #include <cmath>

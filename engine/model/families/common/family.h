@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/json.h"
+#include "base/status.h"
+#include "engine/model/config.h"
+
+namespace sardine::model {
+
+// The models of one model_type.
+struct Family {
+  std::string_view type;
+  std::string_view class_prefix;  // Of its architectures in transformers.
+  // Reads a config.json, and names the tensors. `config` comes with its family, its head, and
+  // whether it is an encoder.
+  absl::Status (*read)(const Json& json, ModelConfig& config) = nullptr;
+  bool encoder = false;
+  // Whether its checkpoints still carry the code that transformers has since taken in.
+  bool ignores_auto_map = false;
+};
+
+// Refuses the settings that no family implements.
+absl::Status RefuseForAll(const Json& json);
+
+// The `text_config` of a model that also sees images, of which we run the decoder.
+absl::StatusOr<Json> TextConfigOf(const Json& json);
+
+}  // namespace sardine::model

@@ -1,0 +1,36 @@
+// To add a family, write a file in this folder that defines its Family, and add a line to the list.
+// The build finds the file by itself.
+#pragma once
+
+#include "engine/model/families/common/family.h"
+
+// clang-format off
+#define SARDINE_FAMILIES(EACH) \
+  EACH(kLlama) \
+  EACH(kMistral) \
+  EACH(kQwen2) \
+  EACH(kQwen3) \
+  EACH(kQwen3Moe) \
+  EACH(kSmolLm3) \
+  EACH(kPhi3) \
+  EACH(kGemma2) \
+  EACH(kGemma3Text) \
+  EACH(kGemma3) \
+  EACH(kGpt2) \
+  EACH(kBert) \
+  EACH(kRoberta) \
+  EACH(kXlmRoberta) \
+  EACH(kModernBert)
+// clang-format on
+
+namespace sardine::model {
+
+#define SARDINE_DECLARE_FAMILY(name) extern const Family name;
+SARDINE_FAMILIES(SARDINE_DECLARE_FAMILY)
+#undef SARDINE_DECLARE_FAMILY
+
+// Reads a config.json as transformers would. A setting that would change the answer and that we do
+// not implement is refused by name.
+absl::StatusOr<ModelConfig> ReadModelConfig(const Json& json);
+
+}  // namespace sardine::model

@@ -1,0 +1,123 @@
+#include "engine/model/layers/attention.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+
+namespace sardine::model {
+
+SharedAttention::SharedAttention(std::span<const Rope> ropes, DType kv_dtype, bool keeps_keys,
+                                 Activations& activations)
+    : kv_dtype_(kv_dtype), keeps_keys_(keeps_keys) {
+  for (const Rope& rope : ropes) {
+    const int width = 2 * static_cast<int>(rope.frequencies.size());
+    rotations_.push_back({rope, activations.Reserve(Cat("angles ", rotations_.size()),
+                                                    activations.rows(), width, DType::kF32)});
+  }
+}
+
+SharedAttention::Slot SharedAttention::AddSlot(const AttentionConfig& layer) {
+  const auto fits = [&](const Pool& pool) {
+    return pool.shape.kv_heads == layer.kv_heads && pool.shape.head_dim == layer.head_dim;
+  };
+  const auto pool = static_cast<int>(std::ranges::find_if(pools_, fits) - pools_.begin());
+  if (pool == std::ssize(pools_))
+    pools_.push_back({{0, layer.kv_heads, layer.head_dim, kv_dtype_}});
+  int& layers = pools_[pool].shape.layers;
+  layers = keeps_keys_ ? layers + 1 : 1;
+  return {pool, layers - 1};
+}
+
+int SharedAttention::AddKind(const AttentionConfig& layer) {
+  const auto same = [&](const kernels::AttentionSpec& kind) {
+    return kind.heads == layer.heads && kind.kv_heads == layer.kv_heads &&
+           kind.head_dim == layer.head_dim && kind.scale == layer.scale &&
+           kind.mask == layer.mask && kind.softcap == layer.softcap;
+  };
+  const auto kind = static_cast<int>(std::ranges::find_if(kinds_, same) - kinds_.begin());
+  if (kind == std::ssize(kinds_)) {
+    kinds_.push_back(
+        {layer.heads, layer.kv_heads, layer.head_dim, layer.scale, layer.mask, layer.softcap});
+  }
+  return kind;
+}
+
+int64_t SharedAttention::PageBytes(const kernels::Backend& backend) const {
+  int64_t bytes = 0;
+  for (const Pool& pool : pools_) bytes += backend.KvPageBytes(pool.shape);
+  return bytes;
+}
+
+absl::Status SharedAttention::Allocate(kernels::Backend& backend, int32_t pages) {
+  for (auto& [rope, angles, frequencies] : rotations_) {
+    const std::vector<float>& second =
+        rope.short_context > 0 ? rope.long_frequencies : rope.frequencies;
+    std::vector<float> sets = rope.frequencies;
+    sets.insert(sets.end(), second.begin(), second.end());
+    ASSIGN_OR_RETURN(frequencies,
+                     backend.Allocate(2, static_cast<int>(second.size()), DType::kF32));
+    backend.Write(sets, *frequencies);
+  }
+  for (Pool& pool : pools_) {
+    ASSIGN_OR_RETURN(pool.cache, backend.AllocateKv(pool.shape, pages));
+  }
+  return absl::OkStatus();
+}
+
+void SharedAttention::ComputeAngles(const Step& step) const {
+  for (const auto& [rope, angles, frequencies] : rotations_) {
+    step.backend.RopeAngles(*frequencies, rope.scale, angles->First(step.rows()));
+  }
+}
+
+kernels::Rows SharedAttention::Angles(int rope, const Step& step) const {
+  return rope < 0 ? kernels::Rows() : rotations_[rope].angles->First(step.rows());
+}
+
+absl::Status Attention::Load(const WeightLoader& loader, const std::string& prefix) {
+  const TensorNames& names = loader.names;
+  const int queries = config_.heads * config_.head_dim;
+  const int keys = config_.kv_heads * config_.head_dim;
+  ASSIGN_OR_RETURN(to_qkv_, loader.LoadLinear(ModulesOf(prefix, names.qkv, {queries, keys, keys}),
+                                              hidden_, {.bias = config_.qkv_bias}));
+  if (config_.qk_norm) {
+    ASSIGN_OR_RETURN(q_norm_, loader.LoadNorm(Cat(prefix, names.q_norm), config_.head_dim));
+    ASSIGN_OR_RETURN(k_norm_, loader.LoadNorm(Cat(prefix, names.k_norm), config_.head_dim));
+  }
+  ASSIGN_OR_RETURN(output_, loader.LoadLinear({{Cat(prefix, names.output), hidden_}}, queries,
+                                              {.bias = config_.output_bias}));
+  return absl::OkStatus();
+}
+
+void Attention::Reserve(Activations& activations, SharedAttention& shared, int kept_rows) {
+  shared_ = &shared;
+  slot_ = shared.AddSlot(config_);
+  kind_ = shared.AddKind(config_);
+  const int rows = activations.rows();
+  const DType operands = activations.operands();
+  const int width = (config_.heads + 2 * config_.kv_heads) * config_.head_dim;
+  qkv_ = activations.Reserve("qkv", rows, width, operands);
+  kept_qkv_ = activations.Reserve("kept qkv", kept_rows, width, operands);
+  attended_ = activations.Reserve("attended", rows, config_.heads * config_.head_dim, operands);
+}
+
+void Attention::Start(const Step& step) const {
+  const kernels::Rows qkv = qkv_->First(step.rows());
+  const kernels::RopeArgs rope = {shared_->Angles(config_.rope, step), *q_norm_.weight,
+                                  *k_norm_.weight, q_norm_.epsilon};
+  step.backend.Linear(step.hidden, *to_qkv_, qkv);
+  step.backend.RopeStore(qkv, rope, shared_->Kv(slot_));
+}
+
+void Attention::KeepOutputRows(const Step& step, int count) const {
+  step.backend.GatherOutputs(qkv_->First(step.rows()), 0, kept_qkv_->First(count));
+}
+
+void Attention::Finish(const Step& step) const {
+  const kernels::Rows qkv = (step.narrowed ? kept_qkv_ : qkv_)->First(step.rows());
+  const kernels::Rows attended = attended_->First(step.rows());
+  step.backend.Attend(qkv, kind_, shared_->Kv(slot_), attended);
+  step.backend.Linear(attended, *output_, step.hidden);
+}
+
+}  // namespace sardine::model

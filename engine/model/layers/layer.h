@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+
+#include "engine/model/layers/attention.h"
+#include "engine/model/layers/dense.h"
+#include "engine/model/layers/experts.h"
+
+namespace sardine::model {
+
+struct LayerConfig {
+  AttentionConfig attention;
+  std::variant<DenseConfig, ExpertsConfig> feed_forward;
+};
+
+// A mixer, which lets a sequence's rows see each other, and then a feed-forward, each with its
+// norms. A norm is named for what it feeds, so BERT's, which end a block, belong to the block
+// after.
+class Layer {
+ public:
+  Layer(const LayerConfig& config, int hidden);
+
+  // `carried` comes with the norm that ends what is before the layer, if there is one, and is left
+  // with the one that ends this layer, likewise.
+  absl::Status Load(const WeightLoader& loader, const std::string& prefix, Norm& carried);
+  // As for Attention. It needs no weights.
+  void Reserve(Activations& activations, SharedAttention& shared, int kept_rows);
+
+  // Adds `delta`, unless it is empty, to the residual, and goes as far as later steps need of
+  // every row.
+  void Start(const Step& step, kernels::Rows delta) const;
+  void KeepOutputRows(const Step& step, int count) const { mixer_.KeepOutputRows(step, count); }
+  // Leaves in `step.hidden` what is still to be added to the residual.
+  void Finish(const Step& step) const;
+
+ private:
+  int hidden_;
+  Norm mixer_norm_;
+  Attention mixer_;
+  Norm mixer_result_norm_;
+  Norm feed_forward_norm_;
+  std::unique_ptr<FeedForward> feed_forward_;
+  Norm feed_forward_result_norm_;
+};
+
+}  // namespace sardine::model

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace sardine::model {
+
+// Rotary position embedding, with any scaling already applied.
+struct Rope {
+  std::string type = "default";
+  std::vector<float> frequencies;  // In radians a position, for each pair that is rotated.
+  float scale = 1;                 // Of the cosines and sines.
+  int64_t context = 0;             // The positions that it is made for.
+  // With LongRoPE, all of a sequence that is longer than `short_context` has these instead.
+  std::vector<float> long_frequencies;
+  int32_t short_context = 0;  // 0 for the other types.
+};
+
+}  // namespace sardine::model

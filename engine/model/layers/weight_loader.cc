@@ -1,0 +1,71 @@
+#include "engine/model/layers/weight_loader.h"
+
+#include "base/status.h"
+
+namespace sardine::model {
+
+Modules ModulesOf(const std::string& prefix, std::span<const std::string_view> names,
+                  std::initializer_list<int> sizes) {
+  Modules modules;
+  const auto* name = names.data();
+  for (const int size : sizes) {
+    if (!name->empty()) modules.push_back({Cat(prefix, *name), 0});
+    modules.back().rows += size;
+    ++name;
+  }
+  return modules;
+}
+
+absl::StatusOr<kernels::MatrixSource> WeightLoader::Read(Modules modules, int inputs,
+                                                         const LinearOptions& options) const {
+  kernels::MatrixSource source = {.gated = options.gated, .activation = options.activation};
+  for (Tensors::Part& module : modules) {
+    if (options.bias) {
+      ASSIGN_OR_RETURN(const std::vector<float> bias,
+                       tensors.Vector(module.name + ".bias", module.rows));
+      source.bias.insert(source.bias.end(), bias.begin(), bias.end());
+    }
+    module.name += ".weight";
+  }
+  ASSIGN_OR_RETURN(source.weights, names.transposed ? tensors.Transposed(modules[0], inputs)
+                                                    : tensors.Stack(modules, inputs));
+  source.quantization = quantization_of(modules[0].name);
+  return source;
+}
+
+absl::StatusOr<kernels::Owned<kernels::Matrix>> WeightLoader::LoadLinear(
+    Modules modules, int inputs, const LinearOptions& options) const {
+  ASSIGN_OR_RETURN(const kernels::MatrixSource source, Read(std::move(modules), inputs, options));
+  return backend.LoadMatrix(source);
+}
+
+absl::StatusOr<kernels::Owned<kernels::Matrix>> WeightLoader::LoadTable(const std::string& module,
+                                                                        int rows, int width,
+                                                                        float softcap) const {
+  const Tensors::Part table = {module + ".weight", rows};
+  kernels::MatrixSource source = {.quantization = quantization_of(table.name)};
+  ASSIGN_OR_RETURN(source.weights, tensors.Stack({&table, 1}, width));
+  if (softcap > 0) {
+    source.activation = kernels::Activation::kTanh;
+    source.cap = softcap;
+  }
+  return backend.LoadMatrix(source);
+}
+
+absl::StatusOr<Norm> WeightLoader::LoadNorm(const std::string& module, int size) const {
+  // The oldest checkpoints have TensorFlow's names.
+  const bool old = !tensors.Has(module + ".weight") && tensors.Has(module + ".gamma");
+  Norm norm = {.epsilon = norms.epsilon, .centered = norms.centered};
+  ASSIGN_OR_RETURN(std::vector<float> values,
+                   tensors.Vector(module + (old ? ".gamma" : ".weight"), size));
+  if (norms.adds_one) {
+    for (float& value : values) value += 1;
+  }
+  ASSIGN_OR_RETURN(norm.weight, kernels::Upload(backend, values));
+  if (!norms.bias) return norm;
+  ASSIGN_OR_RETURN(values, tensors.Vector(module + (old ? ".beta" : ".bias"), size));
+  ASSIGN_OR_RETURN(norm.bias, kernels::Upload(backend, values));
+  return norm;
+}
+
+}  // namespace sardine::model

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <initializer_list>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/model/formats/tensors.h"
+#include "engine/model/layers/norm.h"
+#include "engine/model/layers/tensor_names.h"
+#include "kernels/backend.h"
+
+namespace sardine::model {
+
+// What each matrix is rounded to, by its tensor's name.
+using QuantizationRule = std::function<kernels::Quantization(const std::string& tensor)>;
+
+// Modules that share an input, and become one matrix. Their names lack ".weight".
+using Modules = std::vector<Tensors::Part>;
+
+// A module for each of `names`. The size that goes with an empty name is added to the one before.
+Modules ModulesOf(const std::string& prefix, std::span<const std::string_view> names,
+                  std::initializer_list<int> sizes);
+
+struct LinearOptions {
+  bool bias = false;
+  kernels::Activation activation = kernels::Activation::kNone;
+  bool gated = false;
+};
+
+// Takes modules from a checkpoint to a backend, in the manner of one family.
+struct WeightLoader {
+  Tensors& tensors;
+  kernels::Backend& backend;
+  TensorNames names;
+  NormConfig norms;
+  QuantizationRule quantization_of;
+  int max_rows = 0;  // In a step.
+
+  absl::StatusOr<kernels::MatrixSource> Read(Modules modules, int inputs,
+                                             const LinearOptions& options = {}) const;
+  absl::StatusOr<kernels::Owned<kernels::Matrix>> LoadLinear(
+      Modules modules, int inputs, const LinearOptions& options = {}) const;
+  // [rows, width], and never transposed. Unless `softcap` is 0, it limits the table's products.
+  absl::StatusOr<kernels::Owned<kernels::Matrix>> LoadTable(const std::string& module, int rows,
+                                                            int width, float softcap = 0) const;
+  absl::StatusOr<Norm> LoadNorm(const std::string& module, int size) const;
+};
+
+}  // namespace sardine::model
