@@ -1,6 +1,6 @@
 sardine_library(base
-  SOURCES arena.cc status.cc thread_pool.cc work_queue.cc
-  DEPS absl::function_ref absl::status absl::statusor absl::strings Threads::Threads)
+  SOURCES arena.cc error_details.cc status.cc thread_pool.cc work_queue.cc
+  DEPS absl::cord absl::function_ref absl::status absl::statusor absl::strings Threads::Threads)
 # It is part of the attention library, which is shared.
 set_target_properties(sardine_base PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_options(sardine_base PRIVATE -fno-semantic-interposition)

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/error_details.h"
 #include "base/file.h"
 #include "base/json_tree.h"
 #include "base/status.h"
@@ -194,8 +195,8 @@ std::string Json::Where() const {
 }
 
 absl::Status Json::MustBe(std::string_view kind) const {
-  if (!missing_.empty()) return Invalid(Where(), " is missing");
-  return Invalid(Where(), " must be ", kind, ", not ", Brief());
+  if (!missing_.empty()) return InvalidField(Field::AsSent(Where()), " is missing");
+  return InvalidField(Field::AsSent(Where()), " must be ", kind, ", not ", Brief());
 }
 
 }  // namespace sardine

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "absl/strings/escaping.h"
+#include "base/error_details.h"
 
 namespace sardine {
 
@@ -14,7 +15,7 @@ void internal::CheckFailed(const char* condition, const char* file, int line) {
 
 absl::Status Annotate(const absl::Status& status, std::string_view context) {
   if (status.ok()) return status;
-  return {status.code(), Cat(context, ": ", status.message())};
+  return Prepend(ErrorDetails::Of(context, ": "), status);
 }
 
 std::string Quote(std::string_view text) {

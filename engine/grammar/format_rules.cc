@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/error_details.h"
 #include "base/utf8.h"
 #include "engine/grammar/regex.h"
 #include "engine/grammar/schema_rules.h"
@@ -21,7 +22,8 @@ absl::Status AppendKey(const ResponseFormat& format, int depth, std::string& key
   const std::string& text = is_schema ? schema : format.text;
   const int64_t limit = is_schema ? kMaxSchemaBytes : kMaxPatternBytes;
   if ((is_schema || format.kind == ResponseFormat::Kind::kRegex) && std::ssize(text) > limit) {
-    return Invalid(format.field, " has ", text.size(), " bytes, and the limit is ", limit);
+    return InvalidField(Field::AsSent(format.field), " has ", text.size(),
+                        " bytes, and the limit is ", limit);
   }
   if (key.size() + text.size() > kMaxFormatBytes) {
     return Invalid("the output's form has more than ", kMaxFormatBytes, " bytes");
@@ -40,25 +42,22 @@ class FormatWriter {
 
   absl::StatusOr<Grammar> Write(const ResponseFormat& format) && {
     ASSIGN_OR_RETURN(const NodeId start, Add(format, kRuleEnd));
-    RETURN_IF_ERROR(Named("the output's form", budget_.status()));
+    RETURN_IF_ERROR(Prepend(ErrorDetails::Of("the output's form "), budget_.status()));
     const std::vector<bool> live = builder_.FindLive();
     if (live[start]) return std::move(builder_).Finish(start, live);
     for (const auto& [field, entry, next] : fields_) {
-      if (live[next] && !live[entry]) return Invalid(field, kUnmet);
+      if (live[next] && !live[entry])
+        return InvalidField(Field::AsSent(std::string(field)), kUnmet);
     }
     return Invalid("the output's form", kUnmet);
   }
 
  private:
-  struct Field {
+  struct NamedPart {
     std::string_view name;
     NodeId entry;
     NodeId next;
   };
-
-  static absl::Status Named(std::string_view name, const absl::Status& status) {
-    return {status.code(), Cat(name, " ", status.message())};
-  }
 
   static absl::Status CheckText(std::string_view text) {
     return IsValidUtf8(text) ? absl::OkStatus() : Invalid(Quote(text), " is not valid UTF-8");
@@ -108,7 +107,8 @@ class FormatWriter {
       ASSIGN_OR_RETURN(entry, AddSchema(format.schema, format.field, next, builder_, shared_));
     } else {
       absl::StatusOr<CharDfa> dfa = CompileRegex(format.text, Match::kWhole, budget_);
-      if (!dfa.ok()) return Named(format.field, dfa.status());
+      if (!dfa.ok())
+        return Prepend(ErrorDetails::Of(Field::AsSent(format.field), " "), dfa.status());
       entry = Read(*std::move(dfa), next);
     }
     fields_.push_back({format.field, entry, next});
@@ -142,7 +142,7 @@ class FormatWriter {
   Budget& budget_;
   GrammarBuilder builder_;
   SharedParts shared_;
-  std::vector<Field> fields_;  // To say which of them is at fault.
+  std::vector<NamedPart> fields_;  // To say which of them is at fault.
 };
 
 }  // namespace

@@ -41,12 +41,12 @@ bool IsAnnotation(std::string_view keyword) {
 }
 
 absl::Status NotEnforced(const Json& value, std::string_view why = "") {
-  return Unsupported(value.Where(), " is not supported", why);
+  return UnsupportedField(FieldOf(value), " is not supported", why);
 }
 
 absl::Status CheckIsArray(const Json& value) {
   if (value.IsArray()) return absl::OkStatus();
-  return Invalid(value.Where(), " must be an array, not ", value.Brief());
+  return InvalidField(FieldOf(value), " must be an array, not ", value.Brief());
 }
 
 absl::StatusOr<Exact> ReadExact(const Json& value) {
@@ -59,7 +59,7 @@ absl::StatusOr<Exact> ReadExact(const Json& value) {
 absl::Status ReadCount(const Json& value, bool is_min, Bounds& bounds) {
   ASSIGN_OR_RETURN(const double count, value.Number());
   if (count < 0 || count != std::floor(count)) {
-    return Invalid(value.Where(), " must be a whole number, not ", value.Brief());
+    return InvalidField(FieldOf(value), " must be a whole number, not ", value.Brief());
   }
   (is_min ? bounds.min : bounds.max) = static_cast<int32_t>(std::min<double>(count, kUnbounded));
   return absl::OkStatus();
@@ -74,7 +74,7 @@ absl::StatusOr<TypeSet> ReadTypeName(const Json& value) {
   if (name == "string") return kStringType;
   if (name == "array") return kArrayType;
   if (name == "object") return kObjectType;
-  return Invalid(value.Where(), " is not a type: ", value.Brief());
+  return InvalidField(FieldOf(value), " is not a type: ", value.Brief());
 }
 
 absl::StatusOr<TypeSet> ReadTypes(const Json& value) {
@@ -102,7 +102,7 @@ absl::Status ReadLimit(const std::string& keyword, const Json& value, Subschema&
 
 absl::Status ReadMultiple(const Json& value, Subschema& schema) {
   ASSIGN_OR_RETURN(const double multiple, value.Number());
-  if (multiple <= 0) return Invalid(value.Where(), " must be above 0, not ", value.Brief());
+  if (multiple <= 0) return InvalidField(FieldOf(value), " must be above 0, not ", value.Brief());
   if (multiple > kMaxMultiple || multiple != std::floor(multiple)) {
     return NotEnforced(value, Cat(" unless it is a whole number up to ", kMaxMultiple));
   }
@@ -119,7 +119,7 @@ absl::Status ReadFormat(const Json& value, Subschema& schema) {
     return absl::OkStatus();
   }
   std::optional<StringFormat> format = StringFormat::Find(name, schema.source.Has("pattern"));
-  if (!format) return Unsupported(value.Where(), " ", value.Brief(), " is not supported");
+  if (!format) return UnsupportedField(FieldOf(value), " ", value.Brief(), " is not supported");
   schema.format = *std::move(format);
   return absl::OkStatus();
 }
@@ -191,7 +191,7 @@ class SchemaReader {
       return absl::OkStatus();
     }
     if (!source.IsObject()) {
-      return Invalid(source.Where(), " must be a schema, not ", source.Brief());
+      return InvalidField(FieldOf(source), " must be a schema, not ", source.Brief());
     }
     RETURN_IF_ERROR(CheckBase(source));
     return source.ForEachMember([&](const std::string& keyword, const Json& value) {
@@ -264,7 +264,7 @@ class SchemaReader {
     } else if (keyword == "propertyNames") {
       schema.names = Refer(value);
     } else if (keyword == "prefixItems" || (keyword == "items" && value.IsArray())) {
-      if (!schema.prefix.empty()) return Invalid(value.Where(), " gives a second tuple");
+      if (!schema.prefix.empty()) return InvalidField(FieldOf(value), " gives a second tuple");
       ASSIGN_OR_RETURN(schema.prefix, ReferEach(value));
     } else if (keyword == "items") {
       schema.items = Refer(value);
@@ -334,7 +334,7 @@ class SchemaReader {
         if (!budget_.Spend(target.size())) return budget_.status();
         target = Elements(target)[index];
       } else {
-        return Invalid(reference.Where(), " points to nothing: ", reference.Brief());
+        return InvalidField(FieldOf(reference), " points to nothing: ", reference.Brief());
       }
     }
     return target;

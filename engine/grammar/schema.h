@@ -9,6 +9,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "base/error_details.h"
 #include "base/json.h"
 #include "engine/grammar/bounds.h"
 #include "engine/grammar/budget.h"
@@ -74,7 +75,10 @@ struct Subschema {
 // By SchemaId.
 using Subschemas = std::deque<Subschema>;
 
-// Reads all that `root` refers to. Messages start with Json::Where.
+// A value of a schema, as an error names it. Json's own errors do the same.
+inline Field FieldOf(const Json& value) { return Field::AsSent(value.Where()); }
+
+// Reads all that `root` refers to. A message starts with the FieldOf the value at fault.
 absl::StatusOr<Subschemas> ReadSchema(const Json& root, Budget& budget);
 
 }  // namespace sardine::grammar

@@ -151,10 +151,8 @@ class RuleWriter {
       if (schema->pattern) {
         const absl::StatusOr<const CharDfa*> dfa =
             Pattern(*schema->pattern->String(), Match::kAnywhere);
-        if (!dfa.ok()) {
-          return absl::Status(dfa.status().code(),
-                              Cat(schema->pattern->Where(), " ", dfa.status().message()));
-        }
+        if (!dfa.ok())
+          return Prepend(ErrorDetails::Of(FieldOf(*schema->pattern), " "), dfa.status());
         strings.dfa = strings.dfa.Intersect(**dfa, budget_);
       }
       // Our formats are narrower than their definitions, so a listed string is taken on trust.
@@ -253,15 +251,19 @@ class RuleWriter {
   std::vector<std::pair<Branch, NodeId>> unwritten_;
 };
 
-// Puts `field` in the place of the schema's own path at the start of a message.
-absl::Status InField(const absl::Status& status, const Json& schema, std::string_view field) {
-  std::string message(status.message());
-  if (const std::string path = schema.Where(); message.starts_with(path)) {
-    message.erase(0, path.size());
-    if (message.starts_with(": ")) message.replace(0, 2, ".");
-    return {status.code(), Cat(field, message)};
+// An error about a value of the schema has its path in the schema's document. This gives it the
+// path in the request, where the schema is `field`. Any other error is about the whole schema.
+absl::Status InSchemaField(const absl::Status& status, const Json& schema, std::string_view field) {
+  ErrorDetails details = DetailsOf(status);
+  const std::string root = schema.Where();
+  if (!details.at_fault || !details.at_fault->Path().starts_with(root)) {
+    return Prepend(ErrorDetails::Of(Field::AsSent(std::string(field)), " "), status);
   }
-  return {status.code(), Cat(field, " ", message)};
+  std::string within = details.at_fault->Path().substr(root.size());
+  if (within.starts_with(": ")) within.replace(0, 2, ".");  // The schema is a whole document.
+  details.at_fault = Field::AsSent(Cat(field, within));
+  details.parts.front() = *details.at_fault;
+  return details.ToStatus(status.code());
 }
 
 }  // namespace
@@ -272,9 +274,9 @@ absl::StatusOr<NodeId> AddSchema(const Json& schema, std::string_view field, Nod
   absl::StatusOr<NodeId> entry =
       schemas.ok() ? RuleWriter(*schemas, builder, shared).Write(next) : schemas.status();
   if (const absl::Status spent = builder.budget().status(); !spent.ok()) {
-    return absl::Status(spent.code(), Cat(field, " ", spent.message()));
+    return InSchemaField(spent, schema, field);
   }
-  return entry.ok() ? entry : InField(entry.status(), schema, field);
+  return entry.ok() ? entry : InSchemaField(entry.status(), schema, field);
 }
 
 }  // namespace sardine::grammar

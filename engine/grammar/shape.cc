@@ -34,12 +34,13 @@ absl::Status Shapes::ExpandOne(SchemaId id, int depth) {
   const Subschema& schema = schemas_[id];
   Expansion& expansion = expansions_[id];
   if (depth + expansion.depth > kMaxNesting) {
-    return Invalid(schemas_[kRootSchema].source.Where(),
-                   " chains $ref, allOf, anyOf and oneOf more than ", kMaxNesting, " deep");
+    return InvalidField(FieldOf(schemas_[kRootSchema].source),
+                        " chains $ref, allOf, anyOf and oneOf more than ", kMaxNesting, " deep");
   }
   if (expansion.depth > 0) return absl::OkStatus();
   if (std::exchange(expansion.started, true)) {
-    return Invalid(schema.source.Where(), " refers to itself with no array or object between");
+    return InvalidField(FieldOf(schema.source),
+                        " refers to itself with no array or object between");
   }
   std::vector<Branch> branches(1);
   int below = 0;
@@ -188,9 +189,9 @@ absl::Status Shapes::CheckOneOfs() {
         ASSIGN_OR_RETURN(const std::vector<Branch> both, Expand({options[i], options[j]}));
         ASSIGN_OR_RETURN(const bool apart, ProvablyEmpty(Product({{id}}, both), kProofDepth));
         if (apart) continue;
-        return Unsupported(schemas_[id].source["oneOf"].Where(),
-                           " is not supported, since a value may fit both branch ", i,
-                           " and branch ", j, "; use anyOf");
+        return UnsupportedField(FieldOf(schemas_[id].source["oneOf"]),
+                                " is not supported, since a value may fit both branch ", i,
+                                " and branch ", j, "; use anyOf");
       }
     }
   }

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <map>
 
+#include "base/error_details.h"
 #include "base/utf8.h"
 #include "engine/text/chat/jinja/strings.h"
 
@@ -31,31 +32,36 @@ bool IsIn(std::span<const std::string_view> words, std::string_view word) {
 }
 
 absl::Status CheckMessage(const ChatMessage& message, size_t index) {
-  const auto fault = [&](const char* what) { return Invalid("messages[", index, "]", what); };
-  if (message.role.empty()) return fault(" has no role");
-  if (!IsValidUtf8(message.role)) return fault(".role is not valid UTF-8");
+  const auto field = [&] { return Field("messages")[static_cast<int64_t>(index)]; };
+  if (message.role.empty()) return InvalidField(field(), " has no role");
+  if (!IsValidUtf8(message.role))
+    return InvalidField(field().Member("role"), " is not valid UTF-8");
   if (message.content && !IsValidUtf8(*message.content)) {
-    return fault(".content is not valid UTF-8");
+    return InvalidField(field().Member("content"), " is not valid UTF-8");
   }
-  if (!message.fields.IsNull() && !message.fields.IsObject()) return fault(" must be an object");
+  if (!message.fields.IsNull() && !message.fields.IsObject()) {
+    return InvalidField(field(), " must be an object");
+  }
   return absl::OkStatus();
 }
 
 absl::Status CheckChat(const Chat& chat, std::span<const NamedToken> named_tokens) {
-  if (chat.messages.empty()) return Invalid("the chat has no messages");
+  if (chat.messages.empty()) return InvalidField("the chat has no ", Field("messages"));
   for (size_t i = 0; i < chat.messages.size(); ++i) {
     RETURN_IF_ERROR(CheckMessage(chat.messages[i], i));
   }
   if (chat.continue_final_message && chat.add_generation_prompt.value_or(false)) {
-    return Invalid("continue_final_message and add_generation_prompt cannot both be true");
+    return InvalidField(Field("continue_final_message"), " and ", Field("add_generation_prompt"),
+                        " cannot both be true");
   }
   if (chat.continue_final_message && !chat.messages.back().content) {
-    return Invalid("continue_final_message is set, but the final message has no content");
+    return InvalidField(Field("continue_final_message"),
+                        " is set, but the final message has no content");
   }
   return chat.arguments.ForEachMember([&](const std::string& name, const Json&) {
     if (IsIn(kReservedArguments, name) ||
         std::ranges::find(named_tokens, name, &NamedToken::first) != named_tokens.end()) {
-      return Invalid("a template argument cannot replace ", Quote(name));
+      return InvalidField(Field("template_arguments"), " cannot replace ", Quote(name));
     }
     return absl::OkStatus();
   });
@@ -174,7 +180,8 @@ absl::StatusOr<size_t> EndOfFinalMessage(std::string_view text, std::string_view
   content = jinja::DropLastBlanks(jinja::SkipBlanks(content));
   if (at == std::string_view::npos ||
       memmem(text.data(), text.size(), content.data(), content.size()) == nullptr) {
-    return Invalid("continue_final_message is set, but the template drops or changes that message");
+    return InvalidField(Field("continue_final_message"),
+                        " is set, but the template drops or changes that message");
   }
   // A template that trims the tag's space would have trimmed the message's.
   if (text.substr(at).starts_with(kContinueTag)) return at;

@@ -74,7 +74,9 @@ class TinyGrammars {
   }
 
   // As "INVALID_ARGUMENT: message".
-  std::string Refusal(const ResponseFormat& format) { return Start(format).status().ToString(); }
+  std::string Refusal(const ResponseFormat& format) {
+    return Start(format).status().ToString(absl::StatusToStringMode::kWithNoExtraData);
+  }
 
   const int32_t eos;
   const int32_t marker;
