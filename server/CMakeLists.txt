@@ -5,31 +5,35 @@ find_package(OpenSSL 3 REQUIRED)
 
 # These need no gRPC, so that the sanitizers can run them.
 sardine_library(net
-  SOURCES net/api_keys.cc net/listener.cc net/site_policy.cc net/tls.cc net/url.cc
+  SOURCES net/api_keys.cc net/listener.cc net/request_id.cc net/site_policy.cc net/tls.cc net/url.cc
   DEPS sardine::files OpenSSL::SSL
   PRIVATE_DEPS CURL::libcurl)
 
 add_subdirectory(tools)
 
 sardine_library(service
-  SOURCES service/attention_calls.cc service/attention_service.cc service/caller.cc
-          service/checks.cc service/core_sharing.cc service/device_turns.cc service/gate.cc
-          service/reply_builder.cc service/reply_plan.cc
-          service/score_job.cc service/service.cc service/service_generate.cc
-          service/service_jobs.cc service/types.cc service/validate.cc service/vector_jobs.cc
+  SOURCES service/attention_calls.cc service/attention_service.cc service/authenticator.cc
+          service/checks.cc service/clear_caches_job.cc service/client_info.cc
+          service/core_sharing.cc service/detokenize_job.cc service/embed_job.cc
+          service/generate_job.cc service/health.cc service/input_processor.cc
+          service/model_registry.cc service/multi_input.cc service/output_processor.cc
+          service/output_spec.cc service/pooling_inputs.cc service/rerank_job.cc
+          service/score_job.cc service/service.cc service/time_slicer.cc service/tokenize_job.cc
+          service/types.cc
   DEPS sardine::net sardine::operator sardine::runtime sardine::tools)
 
 sardine_library(settings
-  SOURCES cli/config_file.cc cli/host.cc cli/settings.cc
+  SOURCES cli/config_file.cc cli/host.cc cli/setting_specs.cc cli/settings.cc
   DEPS sardine::net sardine::runtime)
 
+add_subdirectory(api)
 add_subdirectory(http)
 add_subdirectory(bench)
 
 sardine_library(batch
-  SOURCES batch/batch_run.cc batch/input_file.cc batch/line_reader.cc batch/repeat_finder.cc
-          batch/result_reader.cc batch/results_file.cc batch/survey.cc batch/task.cc
-  DEPS sardine::openai
+  SOURCES batch/batch_run.cc batch/input_file.cc batch/input_scan.cc batch/line_reader.cc
+          batch/repeat_finder.cc batch/result_reader.cc batch/results_file.cc batch/task.cc
+  DEPS sardine::api
   PRIVATE_DEPS absl::flat_hash_set)
 
 if(SARDINE_SERVER OR SARDINE_TESTS)

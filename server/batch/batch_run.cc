@@ -17,7 +17,7 @@ constexpr int64_t kWindowBytes = 32 << 20;
 
 struct Answered {
   Task task;
-  std::variant<std::string, http::ApiError> reply;
+  std::variant<std::string, http::HttpError> reply;
 };
 
 // From the API's threads to ours.
@@ -50,7 +50,7 @@ class TaskResponder : public http::Responder {
     End(std::move(body));
   }
   void Stream(std::string_view /*events*/, bool /*last*/) override { SARDINE_CHECK(false); }
-  void Fail(const http::ApiError& error) override { End(error); }
+  void Fail(const http::HttpError& error) override { End(error); }
 
   bool Ended() const override {
     const std::scoped_lock lock(mutex_);
@@ -68,7 +68,7 @@ class TaskResponder : public http::Responder {
   void End(decltype(Answered::reply) reply) {
     std::unique_lock lock(mutex_);
     if (std::exchange(ended_, true)) return;
-    failed_ = std::holds_alternative<http::ApiError>(reply);
+    failed_ = std::holds_alternative<http::HttpError>(reply);
     const std::function<void()> cancel = std::exchange(cancel_, nullptr);
     lock.unlock();
     if (failed_ && cancel) cancel();
@@ -94,8 +94,8 @@ absl::StatusOr<std::unique_ptr<BatchRun>> BatchRun::Open(const std::filesystem::
   }
   std::unique_ptr<BatchRun> run(new BatchRun(std::move(file), model.name));
   ASSIGN_OR_RETURN(run->results_, ResultsFile::Open(output));
-  ASSIGN_OR_RETURN(run->survey_, Survey::Of(run->input_, model, output));
-  run->progress_.total = run->survey_.lines();
+  ASSIGN_OR_RETURN(run->scan_, InputScan::Of(run->input_, model, output));
+  run->progress_.total = run->scan_.lines();
   RETURN_IF_ERROR(
       run->results_->Scan([&](const StoredResult& result) { return run->TakeStored(result); }));
   if (run->progress_.resumed > 0) RETURN_IF_ERROR(run->MatchStored());
@@ -117,7 +117,7 @@ absl::Status BatchRun::TakeStored(const StoredResult& result) {
                    " is of another model, or of other settings, than the results before it");
   }
   identity_ = id.identity;
-  if (result.failed || !survey_.IsForAnotherModel(id.place)) return absl::OkStatus();
+  if (result.failed || !scan_.IsForAnotherModel(id.place)) return absl::OkStatus();
   return Invalid(results_->path().string(), " was written while the input named one model, and ",
                  "now it names several; put the lines for another model in a file of their own");
 }
@@ -177,7 +177,7 @@ absl::Status BatchRun::ReadWindow() {
     id.identity = identity_;
     digest_sum_ += id.digest;
     Task task = Task::Of(line, id.ToString());
-    if (!task.fault) task.fault = survey_.FaultOf(task, place_);
+    if (!task.fault) task.fault = scan_.FaultOf(task, place_);
     if (task.fault) {
       RETURN_IF_ERROR(Record(task.Result(*task.fault), /*failed=*/true));
       continue;
@@ -212,7 +212,7 @@ absl::Status BatchRun::Answer(http::HttpHandler& api, int64_t width,
     for (auto& [task, reply] : inbox->Take()) {
       --in_hand;
       bytes -= std::ssize(task.body);
-      const auto* error = std::get_if<http::ApiError>(&reply);
+      const auto* error = std::get_if<http::HttpError>(&reply);
       if (error != nullptr && error->status == 503) return absl::UnavailableError(error->message);
       if (error != nullptr && error->status == 429 && !sent_alone) {
         room = std::max<int64_t>(1, in_hand);
@@ -220,8 +220,11 @@ absl::Status BatchRun::Answer(http::HttpHandler& api, int64_t width,
         continue;
       }
       room = std::min(width, room + 1);
-      const auto result = [&own = task](const auto& value) { return own.Result(value); };
-      RETURN_IF_ERROR(Record(std::visit(result, reply), error != nullptr));
+      std::string result =
+          error != nullptr
+              ? task.Result(*error, api.ErrorFormatOf({.target = task.url}).body(*error))
+              : task.Result(std::get<std::string>(reply));
+      RETURN_IF_ERROR(Record(std::move(result), error != nullptr));
     }
   }
   return absl::OkStatus();

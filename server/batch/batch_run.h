@@ -8,8 +8,8 @@
 #include <string>
 
 #include "server/batch/input_file.h"
+#include "server/batch/input_scan.h"
 #include "server/batch/results_file.h"
-#include "server/batch/survey.h"
 #include "server/batch/task.h"
 #include "server/http/exchange.h"
 
@@ -61,7 +61,7 @@ class BatchRun {
   const std::string model_;
   std::optional<engine::ModelIdentity> identity_;
   std::unique_ptr<ResultsFile> results_;
-  Survey survey_;
+  InputScan scan_;
   BatchProgress progress_;
   uint64_t digest_sum_ = 0;  // Of the ids of the stored results and of the tasks so far.
   int64_t place_ = 0;        // Of the last line that `reader_` gave.

@@ -6,7 +6,7 @@
 
 #include "base/json_writer.h"
 #include "base/status.h"
-#include "server/http/fields.h"
+#include "server/api/field_reader.h"
 
 namespace sardine::batch {
 namespace {
@@ -23,7 +23,7 @@ constexpr Kind kKinds[] = {{"/v1/chat/completions", "messages"},
 
 // Gives the body.
 absl::StatusOr<Json> ReadEnvelope(const Json& line, std::string& url) {
-  http::Fields fields(line);
+  api::FieldReader fields(line);
   fields.Ignore({"custom_id"});
   fields.RefuseUnless({{"method", R"("POST")"}});
   const Json given = fields.Required(fields.Take("url"));
@@ -59,7 +59,7 @@ absl::Status ReadRequest(const Json& line, Task& task) {
   json.Key(kind->input).Value(body[kind->input]);
   RETURN_IF_ERROR(body.ForEachMember([&](const std::string& key, const Json& value) {
     const bool done = key == "tools" || key == kind->input || (plain && key == "custom_id");
-    // The survey decides by the model's name, which the service may not know.
+    // The scan decides by the model's name, which the service may not know.
     if (!done && key != "model") json.Key(key).Value(value);
     return absl::OkStatus();
   }));
@@ -92,7 +92,8 @@ Task Task::Of(const Line& line, std::string id) {
     task.fault = {413, "body_too_large", Cat("it has more than ", kMaxTaskBytes, " bytes")};
     return task;
   }
-  const absl::StatusOr<Json> json = Json::Parse(line.text, std::string(http::Fields::kDocument));
+  const absl::StatusOr<Json> json =
+      Json::Parse(line.text, std::string(api::FieldReader::kDocument));
   const absl::Status status = json.ok() ? ReadRequest(*json, task) : json.status();
   if (status.ok()) return task;
   task.fault = {400, json.ok() ? "invalid_request" : "invalid_json", std::string(status.message())};
@@ -105,12 +106,12 @@ std::string Task::Result(const std::string& reply) const {
   return json.Key("error").Null().EndObject().Take();
 }
 
-std::string Task::Result(const http::ApiError& error) const {
+std::string Task::Result(const http::HttpError& error, const std::string& body) const {
   JsonWriter json = BeginResult(*this);
   if (fault) {
     json.Null();
   } else {
-    WriteResponse(*this, error.status, error.ToJson(), json);
+    WriteResponse(*this, error.status, body, json);
   }
   json.Key("error").BeginObject().Key("code").String(error.code);
   json.Key("message").String(error.message).Key("line").Int(line);

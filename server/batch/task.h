@@ -5,7 +5,7 @@
 #include <string>
 
 #include "server/batch/line_reader.h"
-#include "server/http/errors.h"
+#include "server/http/http_error.h"
 
 namespace sardine::batch {
 
@@ -19,12 +19,13 @@ struct Task {
   std::string url;
   std::string body;      // Its prompt comes first, so that bodies sort by their prompts.
   int length_class = 0;  // The logarithm of the most tokens that it may generate.
-  std::optional<http::ApiError> fault;  // Why the line is no request.
+  std::optional<http::HttpError> fault;  // Why the line is no request.
 
   static Task Of(const Line& line, std::string id);
 
   std::string Result(const std::string& reply) const;
-  std::string Result(const http::ApiError& error) const;
+  // `body` is that of the route's reply. A line with a `fault` has none.
+  std::string Result(const http::HttpError& error, const std::string& body = "") const;
 
   // The long ones first, so that none runs alone at the end, and then by prompt, so that those
   // that start alike run together.

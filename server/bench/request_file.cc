@@ -6,7 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
+
 #include "base/status.h"
 
 namespace sardine::bench {
@@ -174,11 +174,8 @@ absl::StatusOr<RequestFile> ParseRequestFile(std::string_view text, const std::s
     text.remove_prefix(line.size());
     if (!text.empty()) text.remove_prefix(text.starts_with("\r\n") ? 2 : 1);
     if (line.find_first_not_of(kBlank) == std::string_view::npos) continue;
-    const absl::StatusOr<Json> json = Json::Parse(line, Cat(name, ":", number));
-    // The parser saw one line, and calls it the first.
-    if (!json.ok())
-      return Invalid(absl::StrReplaceAll(json.status().message(), {{"line 1, ", ""}}));
-    RETURN_IF_ERROR(collector.Add(*json));
+    ASSIGN_OR_RETURN(const Json json, Json::Parse(line, Cat(name, ":", number)));
+    RETURN_IF_ERROR(collector.Add(json));
   }
   return collector.Finish(name);
 }

@@ -98,7 +98,7 @@ absl::Status RunBatch(const Invocation& invocation, const std::string& input,
   LocalServer server(settings, none, log);
   if (run->NeedsModel()) {
     RETURN_IF_ERROR(server.Load(invocation.environment));
-    RETURN_IF_ERROR(run->UseModel(server.models().services().front()->model().facts.identity));
+    RETURN_IF_ERROR(run->UseModel(server.models().services().front()->model().info.identity));
   }
   ReportResumed(output, progress);
 

@@ -116,10 +116,10 @@ void HostedModels::StartService(size_t index) {
   Hosted& model = models_[index];
   engine::Runtime& runtime = *model.runtime;
   const bool on_cpu = runtime.device() == Device::kCpu;
-  service::DeviceTurns& turns = on_cpu ? cpu_ : gpu_;
+  service::TimeSlicer& slicer = on_cpu ? cpu_ : gpu_;
   engine::EngineOptions engine = runtime.engine_options();
-  engine.await_turn = [&turns, index] { turns.Begin(index); };
-  const auto step = [this, &turns, index, on_cpu, metrics = model.metrics,
+  engine.await_turn = [&slicer, index] { slicer.Begin(index); };
+  const auto step = [this, &slicer, index, on_cpu, metrics = model.metrics,
                      forward = runtime.forward()](const kernels::Batch& batch,
                                                   std::span<const kernels::SamplingRequest> draws) {
     if (on_cpu) cores_.BeginStep();
@@ -127,7 +127,7 @@ void HostedModels::StartService(size_t index) {
     engine::Executor::Result result = forward(batch, draws);
     const engine::Clock::duration took = engine::Clock::now() - start;
     if (on_cpu) cores_.EndStep();
-    turns.End(index, took);
+    slicer.End(index, took);
     metrics->OnStep(batch, std::chrono::duration<double>(took).count());
     if (!result.ok()) log_.Error(Cat("a step failed: ", result.status().message()));
     return result;

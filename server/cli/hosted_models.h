@@ -7,8 +7,8 @@
 #include "server/cli/settings.h"
 #include "server/metrics/model_metrics.h"
 #include "server/service/core_sharing.h"
-#include "server/service/device_turns.h"
 #include "server/service/service.h"
+#include "server/service/time_slicer.h"
 
 namespace sardine::cli {
 
@@ -43,8 +43,8 @@ class HostedModels {
   const Log& log_;
   kernels::plan::PlanCache& plans_;
   service::CoreSharing& cores_;
-  service::DeviceTurns cpu_;
-  service::DeviceTurns gpu_;
+  service::TimeSlicer cpu_;
+  service::TimeSlicer gpu_;
   std::vector<Hosted> models_;  // In the order of the settings.
 };
 

@@ -3,6 +3,7 @@
 #include "base/status.h"
 #include "base/thread_pool.h"
 #include "kernels/attention/dispatcher.h"
+#include "server/api/routes/routes.h"
 #include "server/cli/host.h"
 #include "server/cli/request_log.h"
 #include "server/service/attention_calls.h"
@@ -15,12 +16,13 @@ LocalServer::LocalServer(const Settings& settings, const net::ApiKeys& keys, con
       plans_(std::make_shared<kernels::plan::PlanCache>(
           kernels::plan::PlanCacheLimits{.entries = settings.mask_cache_size})),
       models_(settings, log, *plans_, cores_),
-      gate_(keys,
-            [this](const service::Outcome& outcome) {
-              server_metrics_.Count(outcome);
-              if (outcome.failed) LogFailure(outcome, log_);
-            }),
-      api_(gate_, [this] { return Scrape(); }) {}
+      state_{.auth = service::Authenticator(keys),
+             .on_outcome =
+                 [this](const service::Outcome& outcome) {
+                   server_metrics_.Count(outcome);
+                   if (outcome.failed) LogFailure(outcome, log_);
+                 }},
+      router_(api::AllRoutes(), state_, [this] { return Scrape(); }) {}
 
 absl::Status LocalServer::Listen(std::unique_ptr<net::Listener> grpc,
                                  std::unique_ptr<net::Listener> http, const net::Tls* tls) {
@@ -30,14 +32,14 @@ absl::Status LocalServer::Listen(std::unique_ptr<net::Listener> grpc,
   const http::HttpLimits http_limits = {.connections = connections, .idle_timeout = idle};
   net::SitePolicy sites = settings_.sites;
   sites.DescribeServer(settings_.host, /*loopback=*/!http->exposed(), settings_.guarded());
-  api_.SetSitePolicy(std::move(sites));
-  ASSIGN_OR_RETURN(grpc_, rpc::GrpcServer::Start(gate_, std::move(grpc), grpc_limits, tls));
-  ASSIGN_OR_RETURN(http_, http::HttpServer::Start(api_, std::move(http), http_limits, tls));
+  router_.SetSitePolicy(std::move(sites));
+  ASSIGN_OR_RETURN(grpc_, rpc::GrpcServer::Start(state_, std::move(grpc), grpc_limits, tls));
+  ASSIGN_OR_RETURN(http_, http::HttpServer::Start(router_, std::move(http), http_limits, tls));
   return absl::OkStatus();
 }
 
 absl::StatusOr<std::shared_ptr<grpc::Channel>> LocalServer::ConnectInProcess() {
-  ASSIGN_OR_RETURN(grpc_, rpc::GrpcServer::Start(gate_, nullptr));
+  ASSIGN_OR_RETURN(grpc_, rpc::GrpcServer::Start(state_, nullptr));
   return grpc_->InProcessChannel();
 }
 
@@ -51,20 +53,20 @@ absl::Status LocalServer::Load(const Environment& environment) {
                                         .plans = plans_,
                                         .open_gpu = kernels::gpu::OpenGpuAttention}));
   attention_ = std::make_unique<service::AttentionService>(std::move(attention), cores_);
-  gate_.Open({models_.services(), attention_.get()});
+  state_.models.Open(models_.services(), attention_.get());
   if (grpc_ != nullptr) grpc_->ReportHealth();
   return absl::OkStatus();
 }
 
 std::string LocalServer::Scrape() const {
   metrics::MetricsPage page;
-  server_metrics_.Write(gate_, page);
-  if (gate_.services().ok()) models_.WriteMetrics(page);
+  server_metrics_.Write(state_, page);
+  if (state_.models.Loaded().ok()) models_.WriteMetrics(page);
   return page.Text();
 }
 
 void LocalServer::Withdraw() {
-  gate_.Withdraw();
+  state_.health.Withdraw();
   grpc_->ReportHealth();
 }
 

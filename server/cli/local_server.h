@@ -2,15 +2,15 @@
 
 #include <memory>
 
+#include "server/api/router.h"
 #include "server/cli/hosted_models.h"
 #include "server/cli/log.h"
 #include "server/cli/settings.h"
 #include "server/grpc/grpc_server.h"
-#include "server/http/api.h"
 #include "server/http/http_server.h"
 #include "server/metrics/server_metrics.h"
 #include "server/service/attention_service.h"
-#include "server/service/gate.h"
+#include "server/service/server_state.h"
 
 namespace sardine::cli {
 
@@ -29,7 +29,7 @@ class LocalServer {
   // Fetches the models if need be, loads them, and starts to serve.
   absl::Status Load(const Environment& environment);
   const HostedModels& models() const { return models_; }
-  http::HttpHandler& api() { return api_; }
+  http::HttpHandler& api() { return router_; }
 
   // Fails readiness, and goes on serving.
   void Withdraw();
@@ -47,9 +47,9 @@ class LocalServer {
   service::CoreSharing cores_;
   HostedModels models_;
   std::unique_ptr<service::AttentionService> attention_;
-  service::Gate gate_;
+  service::ServerState state_;
   std::unique_ptr<rpc::GrpcServer> grpc_;
-  http::Api api_;
+  api::Router router_;
   std::unique_ptr<http::HttpServer> http_;
 };
 

@@ -4,7 +4,7 @@
 
 #include "server/cli/log.h"
 #include "server/metrics/model_metrics.h"
-#include "server/service/gate.h"
+#include "server/service/server_state.h"
 
 namespace sardine::cli {
 

@@ -7,7 +7,15 @@
 #include "server/grpc/attention_methods.h"
 #include "server/grpc/convert.h"
 #include "server/grpc/wire_limits.h"
+#include "server/net/request_id.h"
 #include "server/service/busy.h"
+#include "server/service/clear_caches_job.h"
+#include "server/service/detokenize_job.h"
+#include "server/service/embed_job.h"
+#include "server/service/generate_job.h"
+#include "server/service/rerank_job.h"
+#include "server/service/score_job.h"
+#include "server/service/tokenize_job.h"
 
 namespace sardine::rpc {
 namespace {
@@ -30,15 +38,14 @@ std::string CertificateOf(const grpc::ServerContextBase& context) {
 }  // namespace
 
 absl::StatusOr<std::string> CheckKey(const grpc::ServerContextBase& context,
-                                     const service::Gate& gate) {
-  return gate.TenantOf(MetadataOf(context, "authorization"), CertificateOf(context));
+                                     const service::ServerState& state) {
+  return state.auth.TenantOf(MetadataOf(context, "authorization"), CertificateOf(context));
 }
 
 absl::Status GrpcCall::Admit() {
-  caller_.request_id = service::RequestIdFrom(MetadataOf(context_, "x-request-id"));
-  ASSIGN_OR_RETURN(caller_.tenant, CheckKey(context_, gate_));
-  ASSIGN_OR_RETURN(services_, gate_.services());
-  return absl::OkStatus();
+  client_.request_id = net::RequestIdFrom(MetadataOf(context_, "x-request-id"));
+  ASSIGN_OR_RETURN(client_.tenant, CheckKey(context_, state_));
+  return state_.models.Loaded();
 }
 
 void GrpcCall::Start() {
@@ -71,32 +78,31 @@ absl::Status GrpcCall::PostToAttention(service::AttentionService::Kind kind) {
     const auto response = Answer(attention, request, proceed);
     response.ok() ? call->HoldAndReply(*response) : call->Fail(response.status());
   };
-  return services_->attention->Post(kind, static_cast<int64_t>(received_.Length()), cancelled_,
-                                    work);
+  return state_.models.attention().Post(kind, static_cast<int64_t>(received_.Length()), cancelled_,
+                                        work);
 }
 
 template <typename Message>
 absl::StatusOr<service::Service*> GrpcCall::Route(Message& request, std::string_view job) {
   RETURN_IF_ERROR(Parse(request));
-  ASSIGN_OR_RETURN(service::Service* const service, services_->Choose(request.model(), job));
+  ASSIGN_OR_RETURN(service::Service* const service, state_.models.Choose(request.model(), job));
   service_ = service;
   return service;
 }
 
-template <typename Message, typename Request, typename Result>
-absl::Status GrpcCall::RunJob(std::string_view name,
-                              engine::RequestId (service::Service::*job)(
-                                  Request, const service::Service::Callback<Result>&)) {
+template <typename Message, typename JobType>
+absl::Status GrpcCall::RunJob() {
   Message message;
-  ASSIGN_OR_RETURN(service::Service* const service, Route(message, name));
-  caller_.cache_salt = message.cache_salt();
-  ASSIGN_OR_RETURN(Request request, FromProto(std::move(message)));
-  request.caller = caller_;
-  const auto done = [call = shared_from_this(), service](const absl::StatusOr<Result>& result) {
+  ASSIGN_OR_RETURN(service::Service* const service, Route(message, JobType::kName));
+  client_.cache_salt = message.cache_salt();
+  ASSIGN_OR_RETURN(auto request, FromProto(std::move(message)));
+  request.client = client_;
+  const auto done = [call = shared_from_this(),
+                     service](const absl::StatusOr<typename JobType::Reply>& result) {
     if (!result.ok()) return call->Fail(result.status());
     call->HoldAndReply(ToProto(*result, service->model()));
   };
-  id_ = (service->*job)(std::move(request), done);
+  id_ = service->Run<JobType>(std::move(request), done);
   return absl::OkStatus();
 }
 
@@ -118,9 +124,9 @@ absl::Status GrpcCall::Dispatch() {
   if (method == "GetModelInfo") return GetModelInfo();
   if (method == "Generate") return Generate(/*streaming=*/false);
   if (method == "GenerateStream") return Generate(/*streaming=*/true);
-  if (method == "Score") return RunJob<v1::ScoreRequest>("score", &service::Service::Score);
-  if (method == "Embed") return RunJob<v1::EmbedRequest>("embed", &service::Service::Embed);
-  if (method == "Rerank") return RunJob<v1::RerankRequest>("rerank", &service::Service::Rerank);
+  if (method == "Score") return RunJob<v1::ScoreRequest, service::ScoreJob>();
+  if (method == "Embed") return RunJob<v1::EmbedRequest, service::EmbedJob>();
+  if (method == "Rerank") return RunJob<v1::RerankRequest, service::RerankJob>();
   if (method == "Tokenize") return Tokenize();
   if (method == "Detokenize") return Detokenize();
   return Unsupported("there is no method ", Quote(path));
@@ -137,18 +143,18 @@ absl::Status GrpcCall::Parse(google::protobuf::Message& request) {
 
 absl::Status GrpcCall::Generate(bool streaming) {
   v1::GenerateRequest message;
-  ASSIGN_OR_RETURN(service::Service* const service, Route(message, "generate"));
-  caller_.cache_salt = message.cache_salt();
+  ASSIGN_OR_RETURN(service::Service* const service, Route(message, service::GenerateJob::kName));
+  client_.cache_salt = message.cache_salt();
   ASSIGN_OR_RETURN(service::GenerateRequest request, FromProto(std::move(message)));
-  request.caller = caller_;
+  request.client = client_;
   streaming_ = streaming;
-  id_ = service->Generate(std::move(request),
-                          std::bind_front(&GrpcCall::OnDelta, shared_from_this()));
+  id_ = service->Run<service::GenerateJob>(std::move(request),
+                                           std::bind_front(&GrpcCall::OnDelta, shared_from_this()));
   return absl::OkStatus();
 }
 
 template <typename T, typename Convert>
-service::Service::Callback<T> GrpcCall::ReplyWith(Convert convert) {
+service::Callback<T> GrpcCall::ReplyWith(Convert convert) {
   return [call = shared_from_this(), convert](const absl::StatusOr<T>& result) {
     result.ok() ? call->Reply(convert(*result)) : call->Fail(result.status());
   };
@@ -167,39 +173,39 @@ absl::Status GrpcCall::Tokenize() {
       return Invalid("add_special_tokens is for text: a chat has those that its template writes");
     }
     ASSIGN_OR_RETURN(chat::Chat chat, FromProto(std::move(*request.mutable_chat())));
-    id_ = service->TokenizeChat(std::move(chat), done);
+    id_ = service->Run<service::TokenizeJob>({std::move(chat)}, done);
     return absl::OkStatus();
   }
   const bool add_special = !request.has_add_special_tokens() || request.add_special_tokens();
-  id_ = service->Tokenize(std::move(*request.mutable_text()), add_special, done);
+  id_ = service->Run<service::TokenizeJob>({std::move(*request.mutable_text()), add_special}, done);
   return absl::OkStatus();
 }
 
 absl::Status GrpcCall::Detokenize() {
   v1::DetokenizeRequest request;
   ASSIGN_OR_RETURN(service::Service* const service, Route(request));
-  id_ = service->Detokenize({request.token_ids().begin(), request.token_ids().end()},
-                            request.skip_special_tokens(),
-                            ReplyWith<std::string>([](const std::string& text) {
-                              v1::DetokenizeResponse reply;
-                              reply.set_text(text);
-                              return reply;
-                            }));
+  id_ = service->Run<service::DetokenizeJob>(
+      {{request.token_ids().begin(), request.token_ids().end()}, request.skip_special_tokens()},
+      ReplyWith<std::string>([](const std::string& text) {
+        v1::DetokenizeResponse reply;
+        reply.set_text(text);
+        return reply;
+      }));
   return absl::OkStatus();
 }
 
 absl::Status GrpcCall::ClearCaches() {
-  const bool shared = gate_.HasOtherTenants(CertificateOf(context_));
-  if (services_->models.empty()) {
-    if (!shared) services_->attention->attention().ClearCache();
+  const bool shared = state_.auth.HasOtherTenants(CertificateOf(context_));
+  if (state_.models.all().empty()) {
+    if (!shared) state_.models.attention().attention().ClearCache();
     Reply(v1::ClearCachesResponse());
     return absl::OkStatus();
   }
   v1::ClearCachesRequest request;
   ASSIGN_OR_RETURN(service::Service* const service, Route(request));
-  id_ = service->ClearCaches(
-      ReplyWith<std::monostate>([](std::monostate) { return v1::ClearCachesResponse(); }),
-      shared ? std::optional(service::TenantIdOf(caller_)) : std::nullopt);
+  id_ = service->Run<service::ClearCachesJob>(
+      {shared ? std::optional(service::TenantIdOf(client_)) : std::nullopt},
+      ReplyWith<std::monostate>([](std::monostate) { return v1::ClearCachesResponse(); }));
   return absl::OkStatus();
 }
 
@@ -207,15 +213,15 @@ absl::Status GrpcCall::GetModelInfo() {
   v1::GetModelInfoRequest request;
   ASSIGN_OR_RETURN(const service::Service* const service, Route(request));
   v1::GetModelInfoResponse reply = ToProto(service->model());
-  for (const service::Service* served : services_->models)
+  for (const service::Service* served : state_.models.all())
     reply.add_served_models(served->model().name);
   Reply(reply);
   return absl::OkStatus();
 }
 
 absl::Status GrpcCall::GetLoad() {
-  if (services_->models.empty()) {
-    Reply(ToProto(service::Load{.masks = services_->attention->attention().CacheStats()}));
+  if (state_.models.all().empty()) {
+    Reply(ToProto(service::Load{.masks = state_.models.attention().attention().CacheStats()}));
     return absl::OkStatus();
   }
   v1::GetLoadRequest request;
@@ -228,7 +234,9 @@ void GrpcCall::OnDelta(absl::StatusOr<service::GenerateDelta> delta) {
   const std::scoped_lock lock(mutex_);
   if (finished_ || !failure_.ok()) return;
   // For a schema's keyword, UNIMPLEMENTED would read as if the method were missing.
-  if (absl::IsUnimplemented(delta.status())) return FailLocked(Invalid(delta.status().message()));
+  if (absl::IsUnimplemented(delta.status())) {
+    return FailLocked(DetailsOf(delta.status()).ToStatus(absl::StatusCode::kInvalidArgument));
+  }
   if (!delta.ok()) return FailLocked(delta.status());
   unsent_bytes_ += delta->Bytes();
   if (unsent_bytes_ > limits_.max_unsent_bytes) {
@@ -262,15 +270,15 @@ void GrpcCall::FlushLocked() {
 void GrpcCall::EndLocked(const absl::Status& status) {
   finished_ = true;
   // As a header it would commit the client to this attempt, and its retry policy would not apply.
-  context_.AddTrailingMetadata("x-request-id", caller_.request_id);
+  context_.AddTrailingMetadata("x-request-id", client_.request_id);
   if (absl::IsResourceExhausted(status)) {
     // A negative time tells gRPC's clients not to try again.
     const int64_t wait =
         service::IsBusy(status) ? std::chrono::milliseconds(service::kRetryAfter).count() : -1;
     context_.AddTrailingMetadata("grpc-retry-pushback-ms", Cat(wait));
   }
-  gate_.Report({"grpc", context_.method(), caller_.request_id,
-                absl::StatusCodeToString(status.code()), /*failed=*/!status.ok()});
+  state_.on_outcome({"grpc", context_.method(), client_.request_id,
+                     absl::StatusCodeToString(status.code()), /*failed=*/!status.ok()});
 }
 
 void GrpcCall::SendLocked(const MessageLite& message, bool last) {
@@ -295,7 +303,7 @@ void GrpcCall::Reply(const MessageLite& reply) {
 }
 
 void GrpcCall::HoldAndReply(const MessageLite& reply) {
-  auto held = services_->attention->HoldReply(static_cast<int64_t>(reply.ByteSizeLong()));
+  auto held = state_.models.attention().HoldReply(static_cast<int64_t>(reply.ByteSizeLong()));
   if (!held.ok()) return Fail(held.status());
   held_reply_ = *std::move(held);
   Reply(reply);

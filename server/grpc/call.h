@@ -10,14 +10,14 @@
 
 #include "server/grpc/call_limits.h"
 #include "server/service/attention_service.h"
-#include "server/service/gate.h"
+#include "server/service/server_state.h"
 #include "server/service/service.h"
 
 namespace sardine::rpc {
 
 // The caller's tenant, or the reason to refuse it.
 absl::StatusOr<std::string> CheckKey(const grpc::ServerContextBase& context,
-                                     const service::Gate& gate);
+                                     const service::ServerState& state);
 
 // One RPC that waits for the service, from the request's bytes to the last reply. It holds no
 // thread.
@@ -27,9 +27,9 @@ absl::StatusOr<std::string> CheckKey(const grpc::ServerContextBase& context,
 class GrpcCall : public grpc::ServerGenericBidiReactor,
                  public std::enable_shared_from_this<GrpcCall> {
  public:
-  GrpcCall(grpc::GenericCallbackServerContext& context, const service::Gate& gate,
+  GrpcCall(grpc::GenericCallbackServerContext& context, const service::ServerState& state,
            CallLimits limits)
-      : context_(context), gate_(gate), limits_(limits) {}
+      : context_(context), state_(state), limits_(limits) {}
 
   // From here until gRPC is done with it, the call keeps itself alive.
   void Start();
@@ -50,10 +50,8 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
   template <typename Message>
   absl::StatusOr<service::Service*> Route(Message& request, std::string_view job = "");
   absl::Status Generate(bool streaming);
-  template <typename Message, typename Request, typename Result>
-  absl::Status RunJob(std::string_view name,
-                      engine::RequestId (service::Service::*job)(
-                          Request, const service::Service::Callback<Result>&));
+  template <typename Message, typename JobType>
+  absl::Status RunJob();
   absl::Status Tokenize();
   absl::Status Detokenize();
   absl::Status ClearCaches();
@@ -62,7 +60,7 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
   template <typename Request>
   absl::Status PostToAttention(service::AttentionService::Kind kind);
   template <typename T, typename Convert>
-  service::Service::Callback<T> ReplyWith(Convert convert);
+  service::Callback<T> ReplyWith(Convert convert);
 
   void OnDelta(absl::StatusOr<service::GenerateDelta> delta);
   void Reply(const google::protobuf::MessageLite& reply);
@@ -79,11 +77,9 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
   void FailLocked(const absl::Status& status);
 
   grpc::GenericCallbackServerContext& context_;  // Gone after OnDone.
-  const service::Gate& gate_;
+  const service::ServerState& state_;
   const CallLimits limits_;
-  // These two are set by Start.
-  service::Caller caller_;
-  const service::Services* services_ = nullptr;
+  service::ClientInfo client_;                        // Start sets it.
   std::atomic<service::Service*> service_ = nullptr;  // The request's model, once that is known.
   std::shared_ptr<GrpcCall> self_;
   grpc::ByteBuffer received_;

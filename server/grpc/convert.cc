@@ -2,7 +2,7 @@
 
 #include "base/status.h"
 #include "server/service/checks.h"
-#include "server/service/job.h"
+#include "server/service/pooling_inputs.h"
 
 namespace sardine::rpc {
 namespace {
@@ -20,7 +20,8 @@ std::optional<service::Input> Take(v1::Input& input) {
 
 absl::StatusOr<std::vector<service::Input>> Take(
     google::protobuf::RepeatedPtrField<v1::Input>& inputs) {
-  RETURN_IF_ERROR(service::CheckCount("inputs", inputs.size(), engine::kMaxInputs, "entries"));
+  RETURN_IF_ERROR(
+      service::CheckCount(Field::AsSent("inputs"), inputs.size(), engine::kMaxInputs, "entries"));
   std::vector<service::Input> taken;
   for (v1::Input& entry : inputs) {
     std::optional<service::Input> input = Take(entry);
@@ -34,7 +35,7 @@ template <typename Response>
 Response ResponseWithUsage(int64_t prompt_tokens, const service::ServedModel& model) {
   Response out;
   out.mutable_usage()->set_prompt_tokens(static_cast<int32_t>(prompt_tokens));
-  out.set_system_fingerprint(model.facts.fingerprint);
+  out.set_system_fingerprint(model.info.fingerprint);
   return out;
 }
 
@@ -120,19 +121,21 @@ absl::StatusOr<service::EmbedRequest> FromProto(v1::EmbedRequest request) {
   ASSIGN_OR_RETURN(out.inputs, Take(*request.mutable_inputs()));
   if (request.has_prompt_name()) out.prompt_name = request.prompt_name();
   if (request.has_normalize()) out.normalize = request.normalize();
-  if (request.has_truncate_prompt_tokens()) out.truncate_to = request.truncate_prompt_tokens();
+  if (request.has_truncate_prompt_tokens())
+    out.truncate_prompt_tokens = request.truncate_prompt_tokens();
   if (request.has_dimensions()) out.dimensions = request.dimensions();
   return out;
 }
 
 absl::StatusOr<service::RerankRequest> FromProto(v1::RerankRequest request) {
-  RETURN_IF_ERROR(
-      service::CheckCount("documents", request.documents_size(), engine::kMaxInputs, "entries"));
+  RETURN_IF_ERROR(service::CheckCount(Field::AsSent("documents"), request.documents_size(),
+                                      engine::kMaxInputs, "entries"));
   service::RerankRequest out = {.query = std::move(*request.mutable_query()),
                                 .truncate = request.truncate(),
                                 .priority = request.priority()};
   for (std::string& text : *request.mutable_documents()) out.documents.push_back(std::move(text));
-  if (request.has_truncate_prompt_tokens()) out.truncate_to = request.truncate_prompt_tokens();
+  if (request.has_truncate_prompt_tokens())
+    out.truncate_prompt_tokens = request.truncate_prompt_tokens();
   if (request.has_top_n()) out.top_n = request.top_n();
   return out;
 }
@@ -144,7 +147,7 @@ v1::GenerateResponse ToProto(const service::GenerateDelta& delta,
     SetChoice(choice, delta.has_logprobs, model.tokenizer, *out.add_choices());
   }
   out.set_seed(delta.seed);
-  out.set_system_fingerprint(model.facts.fingerprint);
+  out.set_system_fingerprint(model.info.fingerprint);
   if (delta.summary) {
     v1::Usage& usage = *out.mutable_usage();
     usage.set_prompt_tokens(delta.summary->prompt_tokens);
@@ -191,28 +194,28 @@ v1::RerankResponse ToProto(const service::RerankReply& reply, const service::Ser
 }
 
 v1::GetModelInfoResponse ToProto(const service::ServedModel& model) {
-  const engine::ModelInfo& facts = model.facts;
+  const engine::ModelInfo& info = model.info;
   v1::GetModelInfoResponse out;
   out.set_name(model.name);
-  out.set_model_type(facts.config.family);
-  out.set_parameters(facts.parameters);
-  out.set_vocab_size(facts.config.vocabulary);
-  out.set_max_model_len(facts.memory.context);
-  for (const int32_t id : facts.generation.eos_ids) out.add_eos_token_ids(id);
-  out.set_dtype(std::string(facts.WeightType()));
-  out.set_kv_dtype(std::string(kernels::NameOf(facts.kv_dtype)));
-  out.set_backend(facts.backend);
-  out.set_system_fingerprint(facts.fingerprint);
+  out.set_model_type(info.config.family);
+  out.set_parameters(info.parameters);
+  out.set_vocab_size(info.config.vocabulary);
+  out.set_max_model_len(info.memory.context);
+  for (const int32_t id : info.generation.eos_ids) out.add_eos_token_ids(id);
+  out.set_dtype(std::string(info.WeightType()));
+  out.set_kv_dtype(std::string(kernels::NameOf(info.kv_dtype)));
+  out.set_backend(info.backend);
+  out.set_system_fingerprint(info.fingerprint);
   out.set_version(SARDINE_VERSION);
-  for (const std::string_view job : service::JobsOf(facts)) {
+  for (const std::string_view job : service::JobsOf(info)) {
     out.add_jobs(std::string(job));
     if (job == "generate" && model.chat != nullptr && model.chat->status().ok()) {
       out.add_jobs("chat");
     }
-    if (job == "embed" || job == "rerank") out.set_max_input_tokens(service::InputLimit(facts));
+    if (job == "embed" || job == "rerank") out.set_max_input_tokens(service::InputLimit(info));
     if (job != "embed") continue;
-    out.set_dimensions(facts.vectors.dimensions);
-    for (const auto& [name, prompt] : facts.vectors.prompts) out.add_prompt_names(name);
+    out.set_dimensions(info.vectors.dimensions);
+    for (const auto& [name, prompt] : info.vectors.prompts) out.add_prompt_names(name);
   }
   return out;
 }
@@ -246,6 +249,32 @@ v1::GetLoadResponse ToProto(const service::Load& load) {
   out.mutable_prefix_cache()->set_queried_tokens(stats.prompt_tokens);
   out.mutable_prefix_cache()->set_hit_tokens(stats.cached_tokens);
   return out;
+}
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  const FieldNames names = {{"prompt_token_ids", "tokens.ids"},
+                            {".ids", ".tokens.ids"},
+                            {"messages", "chat.messages"},
+                            {"tools", "chat.tools"},
+                            {"template_arguments", "chat.template_arguments"},
+                            {"add_generation_prompt", "chat.add_generation_prompt"},
+                            {"continue_final_message", "chat.continue_final_message"},
+                            {"temperature", "sampling.temperature"},
+                            {"top_p", "sampling.top_p"},
+                            {"top_k", "sampling.top_k"},
+                            {"min_p", "sampling.min_p"},
+                            {"repetition_penalty", "sampling.repetition_penalty"},
+                            {"frequency_penalty", "sampling.frequency_penalty"},
+                            {"presence_penalty", "sampling.presence_penalty"},
+                            {"logit_bias", "sampling.logit_bias"},
+                            {"max_tokens", "stopping.max_tokens"},
+                            {"min_tokens", "stopping.min_tokens"},
+                            {"stop", "stopping.stop"},
+                            {"stop_token_ids", "stopping.stop_token_ids"},
+                            {"ignore_eos", "stopping.ignore_eos"},
+                            {"logprobs", "output.logprobs"}};
+  // The two libraries number their codes alike.
+  return {static_cast<grpc::StatusCode>(status.code()), DetailsOf(status).Message(names)};
 }
 
 }  // namespace sardine::rpc

@@ -5,7 +5,8 @@
 
 #include "sardine/v1/inference.pb.h"
 #include "server/grpc/convert_chat.h"
-#include "server/service/service.h"
+#include "server/service/served_model.h"
+#include "server/service/types.h"
 
 namespace sardine::rpc {
 
@@ -22,9 +23,7 @@ v1::RerankResponse ToProto(const service::RerankReply& reply, const service::Ser
 v1::GetModelInfoResponse ToProto(const service::ServedModel& model);
 v1::GetLoadResponse ToProto(const service::Load& load);
 
-// The two libraries number their codes alike.
-inline grpc::Status ToGrpc(const absl::Status& status) {
-  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
-}
+// Its message names fields as inference.proto does.
+grpc::Status ToGrpc(const absl::Status& status);
 
 }  // namespace sardine::rpc

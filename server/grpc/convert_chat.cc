@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kMaxJsonBytes = 1 << 20;
 
 absl::StatusOr<Json> ParseField(const std::string& text, const std::string& field) {
-  RETURN_IF_ERROR(service::CheckCount(field, text.size(), kMaxJsonBytes, "bytes"));
+  RETURN_IF_ERROR(service::CheckCount(Field::AsSent(field), text.size(), kMaxJsonBytes, "bytes"));
   return Json::Parse(text, field);
 }
 
@@ -35,11 +35,12 @@ chat::ChatMessage TakeMessage(v1::Chat::Message& message) {
 }
 
 absl::StatusOr<std::vector<chat::Tool>> ToolsOf(const v1::Chat& chat) {
-  RETURN_IF_ERROR(
-      service::CheckCount("chat.tools", chat.tools_size(), tools::kMaxTools, "entries"));
+  RETURN_IF_ERROR(service::CheckCount(Field::AsSent("chat.tools"), chat.tools_size(),
+                                      tools::kMaxTools, "entries"));
   size_t bytes = 0;
   for (const v1::Tool& tool : chat.tools()) bytes += tool.parameters().size();
-  RETURN_IF_ERROR(service::CheckCount("chat.tools", bytes, kMaxJsonBytes, "bytes of parameters"));
+  RETURN_IF_ERROR(service::CheckCount(Field::AsSent("chat.tools"), bytes, kMaxJsonBytes,
+                                      "bytes of parameters"));
   std::vector<chat::Tool> tools;
   for (const v1::Tool& tool : chat.tools()) {
     chat::Tool out = {tool.name(), {}, {}, tool.strict(), Cat("chat.tools[", tools.size(), "]")};
@@ -86,8 +87,9 @@ absl::StatusOr<grammar::ResponseFormat> FromProto(v1::Constraint constraint) {
     return Invalid("constraint needs json_schema, json_object, regex or choices");
   }
   auto& texts = *constraint.mutable_choices()->mutable_texts();
-  return service::ChoiceOfTexts("constraint.choices", {std::make_move_iterator(texts.begin()),
-                                                       std::make_move_iterator(texts.end())});
+  return service::ChoiceOfTexts(
+      Field::AsSent("constraint.choices"),
+      {std::make_move_iterator(texts.begin()), std::make_move_iterator(texts.end())});
 }
 
 absl::StatusOr<service::ToolChoice> FromProto(const v1::ToolChoice& choice) {

@@ -22,9 +22,9 @@ constexpr std::chrono::milliseconds kTick(200);
 
 class GrpcServer::Impl {
  public:
-  Impl(const service::Gate& gate, std::unique_ptr<net::Listener> listener, const CallLimits& limits,
-       const net::Tls* tls)
-      : gate_(gate),
+  Impl(const service::ServerState& state, std::unique_ptr<net::Listener> listener,
+       const CallLimits& limits, const net::Tls* tls)
+      : state_(state),
         limits_(limits),
         listener_(std::move(listener)),
         connections_(limits.connections),
@@ -42,12 +42,12 @@ class GrpcServer::Impl {
 
   void ReportHealth() {
     const std::scoped_lock lock(mutex_);
-    const bool ready = gate_.Readiness().ok();
+    const bool ready = state_.health.Readiness().ok();
     const std::map<std::string, bool> health = {
         {"", ready},
-        {"liveness", gate_.Liveness().ok()},
-        {"sardine.v1.Attention", gate_.AttentionReadiness().ok()},
-        {"sardine.v1.Inference", ready && !gate_.services().value()->models.empty()}};
+        {"liveness", state_.health.Liveness().ok()},
+        {"sardine.v1.Attention", state_.health.AttentionReadiness().ok()},
+        {"sardine.v1.Inference", ready && !state_.models.all().empty()}};
     if (std::exchange(health_, health) != health) PublishHealthLocked(*endpoint_);
   }
 
@@ -94,8 +94,9 @@ class GrpcServer::Impl {
   }
 
   grpc::ServerGenericBidiReactor* Serve(grpc::GenericCallbackServerContext* context) {
-    if (IsReflection(context->method()) && CheckKey(*context, gate_).ok()) return ServeReflection();
-    const auto call = std::make_shared<GrpcCall>(*context, gate_, limits_);
+    if (IsReflection(context->method()) && CheckKey(*context, state_).ok())
+      return ServeReflection();
+    const auto call = std::make_shared<GrpcCall>(*context, state_, limits_);
     call->Start();
     const std::scoped_lock lock(mutex_);
     calls_.push_back(call);
@@ -131,7 +132,7 @@ class GrpcServer::Impl {
     retired_.reset();
   }
 
-  const service::Gate& gate_;
+  const service::ServerState& state_;
   const CallLimits limits_;
   std::unique_ptr<net::Listener> listener_;
   ConnectionCount connections_;  // The listener's thread's.
@@ -151,9 +152,9 @@ GrpcServer::GrpcServer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 GrpcServer::~GrpcServer() = default;
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(
-    const service::Gate& gate, std::unique_ptr<net::Listener> listener, const CallLimits& limits,
-    const net::Tls* tls) {
-  auto impl = std::make_unique<Impl>(gate, std::move(listener), limits, tls);
+    const service::ServerState& state, std::unique_ptr<net::Listener> listener,
+    const CallLimits& limits, const net::Tls* tls) {
+  auto impl = std::make_unique<Impl>(state, std::move(listener), limits, tls);
   RETURN_IF_ERROR(impl->Start());
   return std::unique_ptr<GrpcServer>(new GrpcServer(std::move(impl)));
 }

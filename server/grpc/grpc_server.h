@@ -7,7 +7,7 @@
 #include "server/grpc/call_limits.h"
 #include "server/net/listener.h"
 #include "server/net/tls.h"
-#include "server/service/gate.h"
+#include "server/service/server_state.h"
 
 namespace grpc {
 class Channel;
@@ -18,9 +18,9 @@ namespace sardine::rpc {
 // The Inference and Attention services, health and reflection, over gRPC's callback API.
 class GrpcServer {
  public:
-  // With no listener, only InProcessChannel reaches it. `gate` must outlive it, and so must `tls`,
-  // which is null for none.
-  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const service::Gate& gate,
+  // With no listener, only InProcessChannel reaches it. `state` must outlive it, and so must
+  // `tls`, which is null for none.
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const service::ServerState& state,
                                                            std::unique_ptr<net::Listener> listener,
                                                            const CallLimits& limits = {},
                                                            const net::Tls* tls = nullptr);
@@ -30,7 +30,7 @@ class GrpcServer {
 
   std::shared_ptr<grpc::Channel> InProcessChannel();
 
-  // Has health follow the gate now, and not within a moment.
+  // Publishes the server's health now, and not within a moment.
   void ReportHealth();
 
   // Tells the open connections to take new calls elsewhere. Call it at most once.

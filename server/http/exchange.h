@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "server/http/errors.h"
+#include "server/http/http_error.h"
 
 namespace sardine::http {
 
@@ -35,7 +35,7 @@ class Responder {
   // Or a part of one, as whole server-sent events.
   virtual void Stream(std::string_view events, bool last) = 0;
   // Ends the reply. Once a stream has begun, the error is its last event.
-  virtual void Fail(const ApiError& error) = 0;
+  virtual void Fail(const HttpError& error) = 0;
 
   // Whether the reply has ended, or nobody waits for it any more.
   virtual bool Ended() const = 0;
@@ -52,11 +52,13 @@ class HttpHandler {
  public:
   virtual ~HttpHandler() = default;
 
+  // The shape of any error in reply to a request. Its target may be empty.
+  virtual ErrorFormat ErrorFormatOf(const HttpRequest& header) const = 0;
   // Further fields for any reply to a request, the transport's own refusals included. Each line
   // ends with CRLF.
   virtual std::string ReplyFields(const HttpRequest& /*header*/) const { return ""; }
   // May refuse a request by its header, so that its body is never held.
-  virtual std::optional<ApiError> Screen(const HttpRequest& /*header*/) { return std::nullopt; }
+  virtual std::optional<HttpError> Screen(const HttpRequest& /*header*/) { return std::nullopt; }
   virtual void Handle(HttpRequest request, const std::shared_ptr<Responder>& responder) = 0;
   // Hears once of each request that was handled or refused. A stream that failed has its error's
   // status.

@@ -18,9 +18,9 @@
 
 #include "base/status.h"
 #include "server/http/byte_stream.h"
-#include "server/http/outbox.h"
 #include "server/http/request_reader.h"
-#include "server/service/caller.h"
+#include "server/http/response_writer.h"
+#include "server/net/request_id.h"
 
 namespace sardine::http {
 namespace {
@@ -35,7 +35,7 @@ constexpr std::chrono::milliseconds kTick(200);
 
 class Connection;
 
-// All of it belongs to the I/O thread, but for what the outboxes count and read.
+// All of it belongs to the I/O thread, but for what the writers count and read.
 struct Shared {
   asio::io_context io{1};
   HttpHandler& handler;
@@ -74,13 +74,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool busy() const { return answering() || state_ == State::kReading; }
 
   void BeginDrain() {
-    if (outbox_ != nullptr) outbox_->EndKeepAlive();
+    if (writer_ != nullptr) writer_->EndKeepAlive();
     // A client that has only just connected is about to send its request.
     if (state_ == State::kIdle && used_) Close();
   }
 
-  void Fail(const ApiError& error) {
-    if (answering()) return outbox_->Fail(error);
+  void Fail(const HttpError& error) {
+    if (answering()) return writer_->Fail(error);
     if (state_ == State::kReading) Refuse(error);
   }
 
@@ -96,8 +96,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (before == State::kClosed) return;
     deadline_ = Clock::time_point::max();
     stream_.Close();
-    if (outbox_ != nullptr) outbox_->Close();
-    if (before == State::kAnswering) server_.handler.OnEnd(header_, outbox_->status());
+    if (writer_ != nullptr) writer_->Close();
+    if (before == State::kAnswering) server_.handler.OnEnd(header_, writer_->status());
     Charge(0);
     server_.surplus -= surplus_ ? 1 : 0;
     server_.connections.erase(shared_from_this());
@@ -126,8 +126,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (state_ == State::kLingering) return;
     if (answering()) {
       // A request that is sent ahead waits, unless it is large. Then the client must send it again.
-      if (std::ssize(input_) > limits().header_bytes) outbox_->EndKeepAlive();
-      if (outbox_->KeepAlive()) input_ += bytes;
+      if (std::ssize(input_) > limits().header_bytes) writer_->EndKeepAlive();
+      if (writer_->KeepAlive()) input_ += bytes;
       return;
     }
     input_ += bytes;
@@ -137,13 +137,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void AwaitRequest() {
     state_ = State::kIdle;
     deadline_ = Clock::now() + (surplus_ ? Patience() : limits().idle_timeout);
-    outbox_.reset();
+    writer_.reset();
     reader_ = std::make_unique<RequestReader>(limits());
     if (!input_.empty()) Parse();
   }
 
   void Parse() {
-    if (const std::optional<ApiError> error = reader_->Read(input_)) return Refuse(*error);
+    if (const std::optional<HttpError> error = reader_->Read(input_)) return Refuse(*error);
     if (state_ == State::kIdle && reader_->started()) {
       state_ = State::kReading;
       deadline_ = Clock::now() + Patience();
@@ -155,22 +155,22 @@ class Connection : public std::enable_shared_from_this<Connection> {
                      Cat("the queue is full: the bodies in hand are limited to ",
                          limits().bytes_in_flight, " bytes; try again later")});
     }
-    if (reader_->has_header() && outbox_ == nullptr) {
-      OpenOutbox();
+    if (reader_->has_header() && writer_ == nullptr) {
+      OpenWriter();
       // A request that is here in full is left to the handler, and so keeps its connection.
       if (!reader_->done()) {
         if (const auto error = server_.handler.Screen(header_)) return Refuse(*error);
       }
-      if (reader_->style().wants_continue && !reader_->done()) outbox_->Continue();
+      if (reader_->style().wants_continue && !reader_->done()) writer_->Continue();
     }
     if (!reader_->done()) return;
     HttpRequest request = header_;
     request.body = reader_->TakeBody();
     BeginAnswer();
-    server_.handler.Handle(std::move(request), outbox_);
+    server_.handler.Handle(std::move(request), writer_);
   }
 
-  void OpenOutbox() {
+  void OpenWriter() {
     const auto wake = [executor = stream_.executor(), weak = weak_from_this()] {
       asio::post(executor, [weak] {
         if (const auto self = weak.lock()) self->Write();
@@ -181,9 +181,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
     header_.certificate = certificate_;
     ReplyStyle style = reader_->style();
     style.fields = server_.handler.ReplyFields(header_);
-    style.request_id = header_.id = service::RequestIdFrom(header_.id);
-    outbox_ = std::make_shared<Outbox>(std::move(style), limits(), server_.unsent_bytes, wake);
-    if (server_.draining || surplus_) outbox_->EndKeepAlive();
+    style.request_id = header_.id = net::RequestIdFrom(header_.id);
+    writer_ =
+        std::make_shared<ResponseWriter>(std::move(style), server_.handler.ErrorFormatOf(header_),
+                                         limits(), server_.unsent_bytes, wake);
+    if (server_.draining || surplus_) writer_->EndKeepAlive();
   }
 
   void BeginAnswer() {
@@ -194,25 +196,25 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   // Answers a request that cannot be read to its end.
-  void Refuse(const ApiError& error) {
-    if (outbox_ == nullptr) OpenOutbox();
+  void Refuse(const HttpError& error) {
+    if (writer_ == nullptr) OpenWriter();
     refused_ = true;
     BeginAnswer();
     Charge(0);
-    outbox_->EndKeepAlive();
-    outbox_->Fail(error);
+    writer_->EndKeepAlive();
+    writer_->Fail(error);
   }
 
   void Charge(int64_t bytes) { server_.bytes_in_flight += bytes - std::exchange(charged_, bytes); }
 
   void Write() {
-    if (!sending_.empty() || outbox_ == nullptr || state_ == State::kClosed) return;
-    sending_ = outbox_->Take();
+    if (!sending_.empty() || writer_ == nullptr || state_ == State::kClosed) return;
+    sending_ = writer_->Take();
     sent_ = 0;
     if (!sending_.empty()) return WriteSome();
     if (!answering()) return;
     deadline_ = Clock::time_point::max();
-    if (outbox_->Done()) EndAnswer();
+    if (writer_->Done()) EndAnswer();
   }
 
   void WriteSome() {
@@ -228,13 +230,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void EndAnswer() {
-    server_.handler.OnEnd(header_, outbox_->status());
+    server_.handler.OnEnd(header_, writer_->status());
     Charge(0);
-    if (outbox_->KeepAlive()) return AwaitRequest();
+    if (writer_->KeepAlive()) return AwaitRequest();
     // To close with bytes unread would reset the connection, and the client might lose the reply.
     state_ = State::kLingering;
     deadline_ = Clock::now() + Patience();
-    outbox_.reset();
+    writer_.reset();
     stream_.EndWriting(shared_from_this(), /*still_sending=*/refused_);
   }
 
@@ -252,8 +254,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::unique_ptr<RequestReader> reader_;  // While idle or reading.
   int64_t charged_ = 0;                    // Our part of the bytes in flight.
 
-  std::shared_ptr<Outbox> outbox_;  // From a request's header to the end of its reply.
-  HttpRequest header_;              // Likewise.
+  std::shared_ptr<ResponseWriter> writer_;  // From a request's header to the end of its reply.
+  HttpRequest header_;                      // Likewise.
   std::string sending_;
   size_t sent_ = 0;
 };
@@ -291,7 +293,9 @@ class HttpServer::Impl {
   bool Drain(Clock::duration timeout) {
     BeginDrain();
     if (AwaitAnswers(timeout)) return true;
-    ForEachConnection([](Connection& connection) { connection.Fail(ShuttingDown()); });
+    ForEachConnection([](Connection& connection) {
+      connection.Fail({503, "unavailable", "the server is shutting down"});
+    });
     AwaitAnswers(kTick);
     return false;
   }

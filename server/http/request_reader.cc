@@ -19,7 +19,7 @@ using boost::beast::iequals;
 // "0\r\n\r\n". Beast asserts that it is not given less of that a second time.
 constexpr size_t kShortestChunkedEnd = 5;
 
-// Null unless the target is in absolute format, as a client sends it to a proxy.
+// Null unless the target is in absolute form, as a client sends it to a proxy.
 std::optional<net::Url> AbsoluteTarget(std::string_view target) {
   if (target.starts_with('/')) return std::nullopt;
   std::optional<net::Url> url = net::Url::Parse(target);
@@ -43,11 +43,11 @@ bool RequestReader::has_header() const { return parser_->is_header_done(); }
 bool RequestReader::done() const { return parser_->is_done(); }
 int64_t RequestReader::body_bytes() const { return std::ssize(parser_->get().body()); }
 
-std::optional<ApiError> RequestReader::Read(std::string& input) {
+std::optional<HttpError> RequestReader::Read(std::string& input) {
   std::string_view rest = input;
   // Some clients follow a body with an empty line.
   if (!started()) rest.remove_prefix(std::min(rest.find_first_not_of("\r\n"), rest.size()));
-  std::optional<ApiError> error;
+  std::optional<HttpError> error;
   for (size_t before = 0; !error && !done() && !rest.empty() && rest.size() != before;) {
     before = rest.size();
     error = ReadSome(rest);
@@ -56,7 +56,7 @@ std::optional<ApiError> RequestReader::Read(std::string& input) {
   return error;
 }
 
-std::optional<ApiError> RequestReader::ReadSome(std::string_view& input) {
+std::optional<HttpError> RequestReader::ReadSome(std::string_view& input) {
   const bool in_header = !has_header();
   if (in_chunk_header_ && input.starts_with('0') && input.size() < kShortestChunkedEnd) {
     return std::nullopt;
@@ -74,24 +74,25 @@ std::optional<ApiError> RequestReader::ReadSome(std::string_view& input) {
   if (in_header) header_bytes_ += used;
   const int64_t held = (in_header ? header_bytes_ : 0) + (stuck ? window - used + 1 : 0);
   if (error == beast::http::error::header_limit || held > limits_.header_bytes) {
-    return ApiError{431, "header_too_large",
-                    Cat("the header is larger than the limit of ", limits_.header_bytes, " bytes")};
+    return HttpError{
+        431, "header_too_large",
+        Cat("the header is larger than the limit of ", limits_.header_bytes, " bytes")};
   }
   if (error == beast::http::error::body_limit) {
-    return ApiError{413, "body_too_large",
-                    Cat("the body is larger than the limit of ", limits_.body_bytes, " bytes")};
+    return HttpError{413, "body_too_large",
+                     Cat("the body is larger than the limit of ", limits_.body_bytes, " bytes")};
   }
-  if (error && !stuck) return ApiError{400, "invalid_http", "not valid HTTP: " + error.message()};
+  if (error && !stuck) return HttpError{400, "invalid_http", "not valid HTTP: " + error.message()};
   return in_header && has_header() ? CheckHeader() : std::nullopt;
 }
 
-std::optional<ApiError> RequestReader::CheckHeader() {
+std::optional<HttpError> RequestReader::CheckHeader() {
   const auto& header = parser_->get();
   // A proxy might judge by one of them, and we by the other.
   for (const beast::http::field field : {beast::http::field::host, beast::http::field::origin}) {
     if (header.count(field) <= 1) continue;
-    return ApiError{400, "invalid_http",
-                    Cat(std::string(beast::http::to_string(field)), " must be given only once")};
+    return HttpError{400, "invalid_http",
+                     Cat(std::string(beast::http::to_string(field)), " must be given only once")};
   }
   // Beast would take the body of an unknown coding for the next request.
   for (const auto& [field, supported] :
@@ -100,9 +101,9 @@ std::optional<ApiError> RequestReader::CheckHeader() {
     const auto [first, last] = header.equal_range(field);
     for (auto found = first; found != last; ++found) {
       if (iequals(found->value(), supported)) continue;
-      return ApiError{field == beast::http::field::content_encoding ? 415 : 400, "invalid_http",
-                      Cat(std::string(beast::http::to_string(field)), " must be ", supported,
-                          ", not ", Quote(std::string(found->value())))};
+      return HttpError{field == beast::http::field::content_encoding ? 415 : 400, "invalid_http",
+                       Cat(std::string(beast::http::to_string(field)), " must be ", supported,
+                           ", not ", Quote(std::string(found->value())))};
     }
   }
   return std::nullopt;

@@ -31,7 +31,7 @@ class RequestReader {
 
   // Takes what it can of the request from the front of `input`. The rest must be given again, with
   // what follows it. After an error, nothing more can be read from the connection.
-  std::optional<ApiError> Read(std::string& input);
+  std::optional<HttpError> Read(std::string& input);
 
   bool started() const;
   bool has_header() const;
@@ -44,8 +44,8 @@ class RequestReader {
  private:
   struct Parser;
 
-  std::optional<ApiError> ReadSome(std::string_view& input);
-  std::optional<ApiError> CheckHeader();
+  std::optional<HttpError> ReadSome(std::string_view& input);
+  std::optional<HttpError> CheckHeader();
 
   const HttpLimits& limits_;
   std::unique_ptr<Parser> parser_;

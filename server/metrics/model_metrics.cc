@@ -107,7 +107,7 @@ void ModelMetrics::Write(const service::Service& service, MetricsPage& page) con
                    {"num_gpu_blocks", Cat(load.scheduler.pages)}}),
              1);
   page.Gauge("sardine_build_info", "Replicas with one fingerprint give the same answers.",
-             with({{"version", SARDINE_VERSION}, {"system_fingerprint", model.facts.fingerprint}}),
+             with({{"version", SARDINE_VERSION}, {"system_fingerprint", model.info.fingerprint}}),
              1);
   page.Counter("vllm:prompt_tokens_total", "Tokens of prompts and inputs, cached ones included.",
                labels, static_cast<double>(prompt_tokens_));

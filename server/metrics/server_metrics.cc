@@ -46,12 +46,12 @@ void ServerMetrics::Count(const service::Outcome& outcome) {
   ++responses_[{std::string(outcome.protocol), outcome.code}];
 }
 
-void ServerMetrics::Write(const service::Gate& gate, MetricsPage& page) const {
+void ServerMetrics::Write(const service::ServerState& state, MetricsPage& page) const {
   page.Gauge("sardine_ready", "1 while the server wants requests.", {},
-             gate.Readiness().ok() ? 1 : 0);
+             state.health.Readiness().ok() ? 1 : 0);
   WriteProcess(page);
-  if (const auto services = gate.services(); services.ok()) {
-    WriteMasks((*services)->attention->attention().CacheStats(), page);
+  if (state.models.Loaded().ok()) {
+    WriteMasks(state.models.attention().attention().CacheStats(), page);
   }
   const std::scoped_lock lock(mutex_);
   for (const auto& [kind, count] : responses_) {

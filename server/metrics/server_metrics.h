@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "server/metrics/page.h"
-#include "server/service/gate.h"
+#include "server/service/server_state.h"
 
 namespace sardine::metrics {
 
@@ -17,7 +17,7 @@ class ServerMetrics {
   ServerMetrics();
 
   void Count(const service::Outcome& outcome);
-  void Write(const service::Gate& gate, MetricsPage& page) const;
+  void Write(const service::ServerState& state, MetricsPage& page) const;
 
  private:
   mutable std::mutex mutex_;

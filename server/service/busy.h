@@ -3,22 +3,20 @@
 
 #include <chrono>
 
-#include "absl/strings/cord.h"
-#include "base/status.h"
+#include "base/error_details.h"
 
 namespace sardine::service {
 
 // How long a client is told to wait.
 inline constexpr std::chrono::seconds kRetryAfter(1);
-inline constexpr char kBusyMark[] = "sardine/busy";
 
 template <typename... Pieces>
 absl::Status Busy(const Pieces&... pieces) {
-  absl::Status status = Exhausted(pieces..., "; try again later");
-  status.SetPayload(kBusyMark, absl::Cord());
-  return status;
+  return WithKind(ErrorKind::kBusy, Exhausted(pieces..., "; try again later"));
 }
 
-inline bool IsBusy(const absl::Status& status) { return status.GetPayload(kBusyMark).has_value(); }
+inline bool IsBusy(const absl::Status& status) {
+  return DetailsOf(status).kind == ErrorKind::kBusy;
+}
 
 }  // namespace sardine::service

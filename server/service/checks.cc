@@ -26,6 +26,10 @@ int64_t JsonBytes(const Json& json) {
 
 }  // namespace
 
+absl::Status NoTokens(const Field& field) {
+  return InvalidField(field, " has no tokens; it needs at least 1");
+}
+
 std::vector<std::string_view> JobsOf(const engine::ModelInfo& model) {
   std::vector<std::string_view> jobs;
   if (model.config.generates()) jobs = {"generate", "score"};
@@ -50,48 +54,50 @@ absl::Status CheckJob(const engine::ModelInfo& model, std::string_view job) {
   return absl::FailedPreconditionError(message);
 }
 
-absl::Status SetInt(std::string_view field, std::optional<int64_t> value, int64_t min, int64_t max,
+absl::Status SetInt(const Field& field, std::optional<int64_t> value, int64_t min, int64_t max,
                     int32_t& out) {
   if (!value) return absl::OkStatus();
   if (*value < min || *value > max) {
-    return Invalid(field, " must be from ", min, " to ", max, ", not ", *value);
+    return InvalidField(field, " must be from ", min, " to ", max, ", not ", *value);
   }
   out = static_cast<int32_t>(*value);
   return absl::OkStatus();
 }
 
 absl::Status SetPriority(int64_t priority, engine::EngineRequest& request) {
-  return SetInt("priority", priority, -kMaxPriority, kMaxPriority, request.priority);
+  return SetInt(Field("priority"), priority, -kMaxPriority, kMaxPriority, request.priority);
 }
 
-absl::Status CheckCount(std::string_view field, size_t count, int64_t limit, const char* unit) {
+absl::Status CheckCount(const Field& field, size_t count, int64_t limit, const char* unit) {
   if (static_cast<int64_t>(count) <= limit) return absl::OkStatus();
-  return Invalid(field, " has ", count, " ", unit, "; the limit is ", limit);
+  return InvalidField(field, " has ", count, " ", unit, "; the limit is ", limit);
 }
 
-absl::Status CheckInputCount(std::string_view field, size_t count) {
-  if (count == 0) return Invalid(field, " is empty; it needs at least 1 entry");
+absl::Status CheckInputCount(const Field& field, size_t count) {
+  if (count == 0) return InvalidField(field, " is empty; it needs at least 1 entry");
   return CheckCount(field, count, engine::kMaxInputs, "entries");
 }
 
-absl::StatusOr<std::vector<int32_t>> CheckTokenIds(std::string_view field,
-                                                   std::span<const int64_t> ids, int64_t max_count,
-                                                   int32_t vocabulary) {
+absl::StatusOr<std::vector<int32_t>> CheckTokenIds(const Field& field, std::span<const int64_t> ids,
+                                                   int64_t max_count, int32_t vocabulary) {
   RETURN_IF_ERROR(CheckCount(field, ids.size(), max_count, "entries"));
   for (size_t i = 0; i < ids.size(); ++i) {
     if (ids[i] < 0 || ids[i] >= vocabulary) {
-      return Invalid(field, "[", i, "] must be from 0 to ", vocabulary - 1, ", not ", ids[i]);
+      return InvalidField(field[static_cast<int64_t>(i)], " must be from 0 to ", vocabulary - 1,
+                          ", not ", ids[i]);
     }
   }
   return std::vector<int32_t>(ids.begin(), ids.end());
 }
 
-absl::Status CheckEmbedded(std::string_view field, std::span<const int32_t> tokens,
-                           const engine::ModelInfo& model, const text::Tokenizer& tokenizer) {
+absl::Status CheckEmbedded(const Field& field, std::span<const int32_t> tokens,
+                           const ServedModel& model) {
   for (const int32_t token : tokens) {
-    if (token < model.config.vocabulary) continue;
-    return Invalid(field, " holds token ", token, ", ", Quote(tokenizer.TokenBytes(token)),
-                   ", and the model has only ", model.config.vocabulary, " embeddings");
+    const int32_t vocabulary = model.info.config.vocabulary;
+    if (token < vocabulary) continue;
+    return InvalidField(field, " holds token ", token, ", ",
+                        Quote(model.tokenizer.TokenBytes(token)), ", and the model has only ",
+                        vocabulary, " embeddings");
   }
   return absl::OkStatus();
 }
@@ -104,9 +110,9 @@ absl::StatusOr<int64_t> ScoredBytes(int64_t tokens, int32_t top_logprobs) {
   return tokens * (kNodeBytes + top_logprobs * int64_t{sizeof(kernels::TokenLogprob)});
 }
 
-absl::StatusOr<grammar::ResponseFormat> ChoiceOfTexts(std::string_view field,
+absl::StatusOr<grammar::ResponseFormat> ChoiceOfTexts(const Field& field,
                                                       std::vector<std::string> texts) {
-  if (texts.empty()) return Invalid(field, " is empty; it needs at least 1 entry");
+  if (texts.empty()) return InvalidField(field, " is empty; it needs at least 1 entry");
   RETURN_IF_ERROR(CheckCount(field, texts.size(), kMaxChoiceTexts, "entries"));
   std::vector<grammar::ResponseFormat> formats;
   formats.reserve(texts.size());

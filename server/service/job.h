@@ -1,51 +1,113 @@
-// A job is a call with many inputs and one reply: Score, Embed or Rerank. Each has an overload of
-// Check, which is quick, and of Prepare, which tokenizes a request that has passed.
+// The seam between the service and the kinds of work that it runs. A Job knows what one kind of
+// request means. A Call is one admitted job's lifetime, and the job's only way to the engine and to
+// other threads, so that all waiting stays in the service.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 #include <functional>
-#include <vector>
+#include <memory>
+#include <string_view>
+#include <utility>
 
-#include "engine/runtime.h"
+#include "engine/grammar/compiler.h"
+#include "server/service/observer.h"
+#include "server/service/served_model.h"
 #include "server/service/types.h"
+#include "server/tools/syntax.h"
 
 namespace sardine::service {
 
-// Of all inputs of one request together.
-inline constexpr int64_t kMaxJobTokens = 1 << 24;
-// Likewise, of text, with a query or a prompt counted for each input that it goes with.
-inline constexpr int64_t kMaxJobTextBytes = 1 << 26;
+// It may run on any thread, the caller's included, and must not block.
+template <typename T>
+using Callback = std::function<void(absl::StatusOr<T>)>;
 
-// What a request takes while it waits to be tokenized.
-struct JobSize {
-  int32_t inputs = 0;
-  int64_t bytes = 0;
-};
-
-template <typename Reply>
-struct Job {
-  engine::EngineRequest work;
-  int64_t reply_bytes = 0;
-  // Gets each input's events, merged into one. It leaves the reply's prompt_tokens to its caller.
-  std::function<Reply(std::vector<engine::Event>)> finish;
-};
-
+// What the jobs of one model share. Thread-safe.
 struct JobContext {
-  const engine::ModelInfo& model;
-  const text::Tokenizer& tokenizer;
-  const std::atomic<bool>& cancelled;
+  const ServedModel& model;
+  const tools::ChatSyntax& syntax;
+  grammar::GrammarCompiler& grammars;
+  ServiceObserver& observer;
 };
 
-absl::StatusOr<JobSize> Check(const ScoreRequest& request, const engine::ModelInfo& model);
-absl::StatusOr<JobSize> Check(const EmbedRequest& request, const engine::ModelInfo& model);
-absl::StatusOr<JobSize> Check(const RerankRequest& request, const engine::ModelInfo& model);
+// What a job asks admission for.
+struct Demand {
+  int64_t input_bytes = 0;  // That it holds until a worker has started it.
+  // The rest is for a job that has work for the engine.
+  std::string_view job;  // One of JobsOf's.
+  ClientInfo client;
+  int32_t sequences = 0;  // Its choices or inputs.
+  int32_t places = 0;     // That it takes in the queue.
+};
 
-absl::StatusOr<Job<ScoreReply>> Prepare(const ScoreRequest& request, const JobContext& context);
-absl::StatusOr<Job<EmbedReply>> Prepare(const EmbedRequest& request, const JobContext& context);
-absl::StatusOr<Job<RerankReply>> Prepare(const RerankRequest& request, const JobContext& context);
+// Thread-safe.
+class Call : public std::enable_shared_from_this<Call> {
+ public:
+  virtual ~Call() = default;
 
-// The most tokens in an input of Embed or Rerank.
-int32_t InputLimit(const engine::ModelInfo& model);
+  virtual const JobContext& context() const = 0;
+  virtual engine::Clock::time_point arrived() const = 0;
+  // Set once the call has ended, for whatever reason.
+  virtual const std::atomic<bool>& ended() const = 0;
+
+  // Hands the work to the engine, if there is room for `held_bytes` until the call ends. The job
+  // gets its events. Call it at most once.
+  virtual absl::Status Submit(engine::EngineRequest request, int64_t held_bytes) = 0;
+  // Runs slow work in the background, where only other slow work waits for it, if there is room
+  // for `bytes` until then. An error of `work` ends the call.
+  virtual absl::Status RunInBackground(int64_t bytes, std::function<absl::Status()> work) = 0;
+  // Gives the job an event of its own making.
+  virtual void Post(engine::Event event) = 0;
+  // As Engine's methods.
+  virtual void CancelChoice(int32_t choice) = 0;
+  virtual void ClearPrefixCache(std::function<void()> done, std::optional<uint64_t> tenant) = 0;
+
+  // These three are false if the call had ended already. The job must then give no more replies.
+  //
+  // Counts off one choice or input.
+  virtual bool EndSequence() = 0;
+  // Ends the call, just before its last reply.
+  virtual bool End() = 0;
+  // The same for a job that had work for the engine, which the observer hears of.
+  virtual bool Complete(const GenerateSummary& summary) = 0;
+};
+
+// One request, from its checks to its reply. The first three methods come in their order here, and
+// never at the same time. An error of either of the first two ends the job.
+class Job {
+ public:
+  virtual ~Job() = default;
+
+  // On the caller's thread, so it must be quick.
+  virtual absl::StatusOr<Demand> Check(const engine::ModelInfo& model) = 0;
+  // On a worker. The input is no longer counted afterwards, so the job must let go of it.
+  virtual absl::Status Start(Call& call) = 0;
+  // On the delivery thread, for each event but a failure.
+  virtual void OnEvent(Call& /*call*/, engine::Event /*event*/) {}
+  // At most once, on any thread, unless the call was cancelled.
+  virtual void Fail(const absl::Status& status) = 0;
+};
+
+// What every job has: a request, and a callback that gets its replies or its error.
+template <typename RequestType, typename ReplyType>
+class TypedJob : public Job {
+ public:
+  using Request = RequestType;
+  using Reply = ReplyType;
+
+  TypedJob(Request request, Callback<Reply> callback)
+      : request_(std::move(request)), callback_(std::move(callback)) {}
+
+  void Fail(const absl::Status& status) final { callback_(status); }
+
+ protected:
+  const Request& request() const { return request_; }
+  Request TakeRequest() { return std::exchange(request_, {}); }
+  void Send(Reply reply) const { callback_(std::move(reply)); }
+
+ private:
+  Request request_;
+  const Callback<Reply> callback_;
+};
 
 }  // namespace sardine::service

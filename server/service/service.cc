@@ -1,9 +1,7 @@
 #include "server/service/service.h"
 
-#include "base/status.h"
+#include "base/error_details.h"
 #include "server/service/busy.h"
-#include "server/service/service_call.h"
-#include "server/service/validate.h"
 
 namespace sardine::service {
 namespace {
@@ -13,22 +11,81 @@ constexpr int kWorkers = 2;
 // What a call counts for beyond its input, so that the limit on bytes bounds their number too.
 constexpr int64_t kCallBytes = 16 << 10;
 
-std::mt19937_64 FreshGenerator() {
-  std::random_device device;
-  std::seed_seq seed = {device(), device(), device(), device()};
-  return std::mt19937_64(seed);
-}
-
 }  // namespace
+
+class Service::OpenCall final : public Call {
+ public:
+  OpenCall(Service& service, std::unique_ptr<Job> job) : service_(service), job_(std::move(job)) {}
+
+  const JobContext& context() const override { return service_.context_; }
+  engine::Clock::time_point arrived() const override { return arrived_; }
+  const std::atomic<bool>& ended() const override { return ended_; }
+
+  absl::Status Submit(engine::EngineRequest request, int64_t held_bytes) override {
+    return service_.Submit(*this, std::move(request), held_bytes);
+  }
+
+  absl::Status RunInBackground(int64_t bytes, std::function<absl::Status()> work) override {
+    const auto self = std::static_pointer_cast<OpenCall>(shared_from_this());
+    const std::scoped_lock lock(service_.mutex_);
+    RETURN_IF_ERROR(service_.CheckRoomLocked(bytes));
+    service_.EnqueueLocked(service_.background_, self, bytes, std::move(work));
+    return absl::OkStatus();
+  }
+
+  void Post(engine::Event event) override {
+    event.request = id_;
+    service_.delivery_.Post([&service = service_, event = std::move(event)]() mutable {
+      service.Deliver(std::move(event));
+    });
+  }
+
+  void CancelChoice(int32_t choice) override { service_.engine_.CancelChoice(id_, choice); }
+
+  void ClearPrefixCache(std::function<void()> done, std::optional<uint64_t> tenant) override {
+    service_.engine_.ClearPrefixCache(std::move(done), tenant);
+  }
+
+  bool EndSequence() override { return service_.EndSequence(*this); }
+  bool End() override { return service_.Close(id_); }
+
+  bool Complete(const GenerateSummary& summary) override {
+    if (!End()) return false;
+    context().observer.OnComplete(demand_.job, demand_.client.request_id, summary);
+    return true;
+  }
+
+ private:
+  friend class Service;
+
+  void Fail(const absl::Status& status) {
+    if (End()) job_->Fail(status);
+  }
+
+  Service& service_;
+  const std::unique_ptr<Job> job_;
+  const engine::Clock::time_point arrived_ = engine::Clock::now();
+  std::atomic<bool> ended_ = false;
+
+  // These three are constant once it is admitted.
+  engine::RequestId id_ = 0;
+  Demand demand_;
+  uint64_t cache_scope_ = 0;
+
+  // These three are guarded by the service's mutex.
+  int32_t sequences_ = 0;   // The choices or inputs that have not ended.
+  int32_t places_ = 0;      // That it still takes in the queue.
+  int64_t held_bytes_ = 0;  // That it counts for from Submit until it ends.
+};
 
 Service::Service(ServedModel model, ServiceOptions options)
     : model_(std::move(model)),
       options_(std::move(options)),
       syntax_(tools::ChatSyntax::Of(model_.chat)),
-      grammars_(model_.tokenizer, model_.engine.vocabulary, model_.facts.generation.eos_ids),
-      seeds_(FreshGenerator()),
+      grammars_(model_.tokenizer, model_.engine.vocabulary, model_.info.generation.eos_ids),
+      context_{model_, syntax_, grammars_, *options_.observer},
       workers_(kWorkers),
-      compilers_(1, [this] { return engine_.Stats().running > 0; }),
+      background_(1, [this] { return engine_.Stats().running > 0; }),
       maskers_(kWorkers),
       delivery_(1),
       engine_(model_.engine, model_.forward, [this](std::vector<engine::Event> events) {
@@ -39,7 +96,7 @@ Service::Service(ServedModel model, ServiceOptions options)
 
 Service::~Service() {
   workers_.Stop();
-  compilers_.Stop();
+  background_.Stop();
   maskers_.Stop();
   delivery_.Stop();
 }
@@ -54,46 +111,62 @@ absl::Status Service::CheckRoomLocked(int64_t bytes) const {
               " bytes");
 }
 
-absl::StatusOr<engine::RequestId> Service::Open(const std::shared_ptr<Call>& call,
-                                                int64_t input_bytes,
-                                                std::function<absl::Status(Call&)> start) {
-  RETURN_IF_ERROR(Progress());  // Nothing would start it, time it out or free it.
-  const int64_t bytes = input_bytes + kCallBytes;
-  const std::scoped_lock lock(mutex_);
-  if (!accepting_) return absl::UnavailableError("the server is shutting down");
-  if (call->places > Capacity()) {
-    return Invalid("n must be at most ", Capacity(), ", which is max-seqs plus max-queue, not ",
-                   call->places);
-  }
-  if (places_ + call->places > Capacity()) {
-    return Busy("the queue is full: max-seqs plus max-queue allow ", Capacity(), " sequences");
-  }
-  RETURN_IF_ERROR(CheckRoomLocked(bytes));
-  sequences_ += call->sequences;
-  places_ += call->places;
-  input_bytes_ += bytes;
-  call->id = ++last_id_;
-  calls_[call->id] = call;
-  workers_.Post([this, call, bytes, start = std::move(start)] {
-    const absl::Status status = call->cancelled ? absl::OkStatus() : start(*call);
-    if (!status.ok() && Close(call->id)) call->on_error(status);
-    const std::scoped_lock done(mutex_);
-    input_bytes_ -= bytes;
-  });
-  return call->id;
+engine::RequestId Service::Open(std::unique_ptr<Job> job) {
+  const auto call = std::make_shared<OpenCall>(*this, std::move(job));
+  if (const absl::Status admitted = Admit(call); !admitted.ok()) call->job_->Fail(admitted);
+  return call->id_;
 }
 
-absl::Status Service::Submit(Call& call, engine::EngineRequest request, int64_t held_bytes) {
-  request.cache_scope = call.cache_scope;
-  request.tenant = call.tenant;
-  if (options_.queue_timeout.count() > 0) request.start_by = call.arrived + options_.queue_timeout;
+absl::Status Service::Admit(const std::shared_ptr<OpenCall>& call) {
+  ASSIGN_OR_RETURN(call->demand_, call->job_->Check(model_.info));
+  const Demand& demand = call->demand_;
+  ASSIGN_OR_RETURN(call->cache_scope_, CacheScopeOf(demand.client));
+  RETURN_IF_ERROR(Progress());  // Nothing would start it, time it out or free it.
+
+  const std::scoped_lock lock(mutex_);
+  if (!accepting_) return absl::UnavailableError("the server is shutting down");
+  if (demand.places > Capacity()) {
+    return InvalidField(Field("n"), " must be at most ", Capacity(),
+                        ", which is max-seqs plus max-queue, not ", demand.places);
+  }
+  if (places_ + demand.places > Capacity()) {
+    return Busy("the queue is full: max-seqs plus max-queue allow ", Capacity(), " sequences");
+  }
+  const int64_t bytes = demand.input_bytes + kCallBytes;
+  RETURN_IF_ERROR(CheckRoomLocked(bytes));
+  sequences_ += call->sequences_ = demand.sequences;
+  places_ += call->places_ = demand.places;
+  call->id_ = ++last_id_;
+  calls_[call->id_] = call;
+  EnqueueLocked(workers_, call, bytes, [&open = *call] { return open.job_->Start(open); });
+  return absl::OkStatus();
+}
+
+void Service::EnqueueLocked(WorkQueue& queue, std::shared_ptr<OpenCall> call, int64_t bytes,
+                            std::function<absl::Status()> work) {
+  input_bytes_ += bytes;
+  queue.Post([this, call = std::move(call), bytes, work = std::move(work)] {
+    const absl::Status status = call->ended_ ? absl::OkStatus() : work();
+    if (!status.ok()) call->Fail(status);
+    const std::scoped_lock lock(mutex_);
+    input_bytes_ -= bytes;
+  });
+}
+
+absl::Status Service::Submit(OpenCall& call, engine::EngineRequest request, int64_t held_bytes) {
+  request.cache_scope = call.cache_scope_;
+  request.tenant = TenantIdOf(call.demand_.client);
+  if (options_.queue_timeout.count() > 0) request.start_by = call.arrived_ + options_.queue_timeout;
+  if (request.constraint != nullptr) {
+    request.offload = [this](std::function<void()> work) { maskers_.Post(std::move(work)); };
+  }
   // Under the lock, so that the engine never hears of the cancellation before the request.
   const std::scoped_lock lock(mutex_);
-  if (call.cancelled) return absl::OkStatus();
+  if (call.ended_) return absl::OkStatus();
   RETURN_IF_ERROR(CheckRoomLocked(held_bytes));
-  call.held_bytes = held_bytes;
+  call.held_bytes_ = held_bytes;
   input_bytes_ += held_bytes;
-  engine_.Submit(call.id, std::move(request));
+  engine_.Submit(call.id_, std::move(request));
   return absl::OkStatus();
 }
 
@@ -101,121 +174,45 @@ void Service::Deliver(engine::Event event) {
   std::unique_lock lock(mutex_);
   const auto found = calls_.find(event.request);
   if (found == calls_.end()) return;
-  const std::shared_ptr<Call> call = found->second;
+  const std::shared_ptr<OpenCall> call = found->second;
   lock.unlock();
   if (absl::IsDeadlineExceeded(event.status)) {
     event.status = Busy("the request waited in the queue for longer than queue-timeout, ",
                         std::chrono::duration<double>(options_.queue_timeout).count(), " s");
   }
-  if (event.status.ok()) {
-    call->on_event(*call, std::move(event));
-  } else if (Close(call->id)) {
-    call->on_error(event.status);
-  }
+  if (!event.status.ok()) return call->Fail(event.status);
+  call->job_->OnEvent(*call, std::move(event));
 }
 
-bool Service::EndSequence(Call& call) {
+bool Service::EndSequence(OpenCall& call) {
   const std::scoped_lock lock(mutex_);
-  if (call.cancelled) return false;
-  --call.sequences;
+  if (call.ended_) return false;
+  --call.sequences_;
   --sequences_;
-  if (call.places > call.sequences) {
-    --call.places;
+  if (call.places_ > call.sequences_) {
+    --call.places_;
     --places_;
   }
   return true;
 }
 
 bool Service::Close(engine::RequestId id) {
-  std::shared_ptr<Call> call;  // Its callbacks are destroyed after the lock is released.
+  std::shared_ptr<OpenCall> call;  // Its job is destroyed after the lock is released.
   const std::scoped_lock lock(mutex_);
   const auto found = calls_.find(id);
   if (found == calls_.end()) return false;
   call = std::move(found->second);
   calls_.erase(found);
-  call->cancelled = true;
-  if (call->sequences > 0) engine_.Cancel(id);
-  sequences_ -= call->sequences;
-  places_ -= call->places;
-  input_bytes_ -= call->held_bytes;
+  call->ended_ = true;
+  if (call->sequences_ > 0) engine_.Cancel(id);
+  sequences_ -= call->sequences_;
+  places_ -= call->places_;
+  input_bytes_ -= call->held_bytes_;
   if (calls_.empty()) idle_.notify_all();
   return true;
 }
 
 void Service::Cancel(engine::RequestId id) { Close(id); }
-
-template <typename T>
-engine::RequestId Service::RunOnce(int64_t input_bytes,
-                                   std::function<absl::StatusOr<T>(const Call&)> work,
-                                   const Callback<T>& done) {
-  const absl::StatusOr<engine::RequestId> id =
-      Open(std::make_shared<Call>(), input_bytes, [this, work = std::move(work), done](Call& call) {
-        absl::StatusOr<T> result = work(call);
-        if (Close(call.id)) done(std::move(result));
-        return absl::OkStatus();
-      });
-  if (!id.ok()) done(id.status());
-  return id.value_or(0);
-}
-
-engine::RequestId Service::TokenizeChat(chat::Chat chat,
-                                        const Callback<std::vector<int32_t>>& done) {
-  const int64_t bytes = BytesOf(chat);
-  auto work = [this,
-               chat = std::move(chat)](const Call& call) -> absl::StatusOr<std::vector<int32_t>> {
-    auto encoded = EncodeChat(model_, syntax_, chat, kMaxTokenizeTokens, call.cancelled);
-    if (encoded.ok()) return std::move(encoded->ids);
-    if (!absl::IsOutOfRange(encoded.status())) return encoded.status();
-    return Invalid("chat has more tokens than the limit of ", kMaxTokenizeTokens);
-  };
-  return RunOnce<std::vector<int32_t>>(bytes, std::move(work), done);
-}
-
-engine::RequestId Service::Tokenize(std::string text, bool add_special_tokens,
-                                    const Callback<std::vector<int32_t>>& done) {
-  const int64_t bytes = std::ssize(text);
-  auto work = [=, this,
-               text = std::move(text)](const Call& call) -> absl::StatusOr<std::vector<int32_t>> {
-    auto ids =
-        model_.tokenizer.Encode(text, {add_special_tokens, kMaxTokenizeTokens, &call.cancelled});
-    if (absl::IsOutOfRange(ids.status())) {
-      return Invalid("text has more tokens than the limit of ", kMaxTokenizeTokens);
-    }
-    RETURN_IF_ERROR(Annotate(ids.status(), "text"));
-    return ids;
-  };
-  return RunOnce<std::vector<int32_t>>(bytes, std::move(work), done);
-}
-
-engine::RequestId Service::Detokenize(std::vector<int64_t> ids, bool skip_special_tokens,
-                                      const Callback<std::string>& done) {
-  const int64_t bytes = std::ssize(ids) * int64_t{sizeof(int64_t)};
-  auto work = [=, this, ids = std::move(ids)](const Call&) -> absl::StatusOr<std::string> {
-    const int32_t vocabulary = std::max(model_.facts.config.vocabulary, model_.tokenizer.size());
-    ASSIGN_OR_RETURN(const std::vector<int32_t> checked,
-                     CheckTokenIds("token_ids", ids, kMaxTokenizeTokens, vocabulary));
-    return model_.tokenizer.Decode(checked, skip_special_tokens);
-  };
-  return RunOnce<std::string>(bytes, std::move(work), done);
-}
-
-engine::RequestId Service::ClearCaches(const Callback<std::monostate>& done,
-                                       std::optional<uint64_t> tenant) {
-  const auto call = std::make_shared<Call>();
-  const absl::StatusOr<engine::RequestId> id =
-      Open(call, 0, [this, done, tenant](const Call& opened) {
-        const auto cleared = [this, done, tenant, id = opened.id] {
-          if (!tenant) model_.plans.Clear();
-          delivery_.Post([this, done, id] {
-            if (Close(id)) done(std::monostate());
-          });
-        };
-        engine_.ClearPrefixCache(cleared, tenant);
-        return absl::OkStatus();
-      });
-  if (!id.ok()) done(id.status());
-  return id.value_or(0);
-}
 
 Load Service::GetLoad() const {
   Load load = {.capacity = Capacity(), .scheduler = engine_.Stats(), .masks = model_.plans.Stats()};

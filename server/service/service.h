@@ -1,44 +1,26 @@
-// What the server does, in no particular protocol. A protocol only translates to and from this.
+// One model's admission, and the lifetimes of its calls, in no particular protocol. What a request
+// means is its Job's business (job.h).
 //
 //   caller's thread       workers      engine thread     delivery thread
 //   check and admit  ->  tokenize  ->  steps         ->  detokenize, call back
 //
-// Workers also compile formats, but pass a slow one to a thread in the background, so that only
-// slow ones wait for it. Masks that are slow to find have threads of their own too, beside the
-// engine's.
+// Admitted work waits in four places: for a worker, for the background thread that compiles slow
+// response formats, in the engine's scheduler, and for a thread that finds a slow token mask. It
+// gets to the first two through EnqueueLocked, and to the others through Submit.
 #pragma once
 
-#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
-#include <random>
-#include <string>
-#include <vector>
+#include <utility>
 
 #include "base/work_queue.h"
-#include "engine/engine.h"
-#include "engine/grammar/compiler.h"
-#include "engine/runtime.h"
-#include "server/service/observer.h"
-#include "server/service/types.h"
+#include "server/service/job.h"
 
 namespace sardine::service {
-
-// All that it refers to must outlive the service.
-struct ServedModel {
-  std::string name;
-  const engine::ModelInfo& facts;
-  const text::Tokenizer& tokenizer;
-  kernels::plan::PlanCache& plans;
-  engine::EngineOptions engine;
-  engine::Executor::Forward forward;
-  const chat::ChatTemplate* chat = nullptr;  // Null for none.
-};
 
 struct ServiceOptions {
   // Sequences that may be in hand beyond those that can run at once. Score, Embed and Rerank count
@@ -54,34 +36,20 @@ struct ServiceOptions {
   std::shared_ptr<ServiceObserver> observer = std::make_shared<ServiceObserver>();
 };
 
-// Thread-safe, and no method but Drain waits for the model. A callback may run on any thread, the
-// caller's included, and must not block.
+// Thread-safe, and no method but Drain waits for the model.
 class Service {
  public:
-  template <typename T>
-  using Callback = std::function<void(absl::StatusOr<T>)>;
-
-  static constexpr int64_t kMaxTokenizeTokens = 1 << 20;
-
   Service(ServedModel model, ServiceOptions options);
   // Calls that are still open get no more callbacks.
   ~Service();
 
-  // Calls back for each delta, and last with an error or with a delta that has a summary.
-  engine::RequestId Generate(GenerateRequest request, Callback<GenerateDelta> on_delta);
-
-  // These call back once. A job that the model cannot do is FailedPrecondition.
-  engine::RequestId Score(ScoreRequest request, const Callback<ScoreReply>& done);
-  engine::RequestId Embed(EmbedRequest request, const Callback<EmbedReply>& done);
-  engine::RequestId Rerank(RerankRequest request, const Callback<RerankReply>& done);
-  engine::RequestId TokenizeChat(chat::Chat chat, const Callback<std::vector<int32_t>>& done);
-  engine::RequestId Tokenize(std::string text, bool add_special_tokens,
-                             const Callback<std::vector<int32_t>>& done);
-  engine::RequestId Detokenize(std::vector<int64_t> ids, bool skip_special_tokens,
-                               const Callback<std::string>& done);
-  // Given a tenant, it drops only that one's pages, and keeps the masks, which all tenants share.
-  engine::RequestId ClearCaches(const Callback<std::monostate>& done,
-                                std::optional<uint64_t> tenant = {});
+  // Starts a job, as in Run<ScoreJob>(request, callback). One that is refused gets its error at
+  // once, and the id 0. A job that the model cannot do is FailedPrecondition.
+  template <typename JobType>
+  engine::RequestId Run(typename JobType::Request request,
+                        Callback<typename JobType::Reply> callback) {
+    return Open(std::make_unique<JobType>(std::move(request), std::move(callback)));
+  }
 
   // Ends a call's work, if it has any left. A callback that has begun may still finish.
   void Cancel(engine::RequestId id);
@@ -98,32 +66,20 @@ class Service {
   bool Drain(engine::Clock::duration timeout);
 
  private:
-  struct Call;
+  class OpenCall;
 
-  // Admits a call and has a worker start it, or says why not. An error of `start` ends the call.
-  absl::StatusOr<engine::RequestId> Open(const std::shared_ptr<Call>& call, int64_t input_bytes,
-                                         std::function<absl::Status(Call&)> start);
-  // Hands an open call's work to the engine, if there is room for `held_bytes`.
-  absl::Status Submit(Call& call, engine::EngineRequest request, int64_t held_bytes);
+  engine::RequestId Open(std::unique_ptr<Job> job);
+  // Gives a call its id and its places and has a worker start it, or says why not.
+  absl::Status Admit(const std::shared_ptr<OpenCall>& call);
+  // Has `queue` run a call's `work`, unless the call ends first. `bytes` count until then,
+  // even if it has ended.
+  void EnqueueLocked(WorkQueue& queue, std::shared_ptr<OpenCall> call, int64_t bytes,
+                     std::function<absl::Status()> work);
+  absl::Status Submit(OpenCall& call, engine::EngineRequest request, int64_t held_bytes);
   void Deliver(engine::Event event);
-  // Counts off one choice or input. False if the call has ended.
-  bool EndSequence(Call& call);
+  bool EndSequence(OpenCall& call);
   // Forgets a call. False if that had happened already.
   bool Close(engine::RequestId id);
-
-  absl::Status StartGeneration(Call& call, const GenerateRequest& request,
-                               engine::EngineRequest resolved,
-                               const Callback<GenerateDelta>& on_delta);
-  // As Submit, once the format is compiled.
-  absl::Status SubmitInFormat(Call& call, engine::EngineRequest request, int64_t held_bytes,
-                              grammar::ResponseFormat format, bool starts_text);
-  template <typename Request, typename Reply>
-  engine::RequestId RunJob(std::string_view name, Request request, const Callback<Reply>& done);
-  template <typename Request, typename Reply>
-  absl::Status StartJob(Call& call, const Request& request, const Callback<Reply>& done);
-  template <typename T>
-  engine::RequestId RunOnce(int64_t input_bytes, std::function<absl::StatusOr<T>(const Call&)> work,
-                            const Callback<T>& done);
 
   absl::Status CheckRoomLocked(int64_t bytes) const;
   int64_t Capacity() const;
@@ -132,19 +88,19 @@ class Service {
   const ServiceOptions options_;
   const tools::ChatSyntax syntax_;
   grammar::GrammarCompiler grammars_;
+  const JobContext context_;
 
   mutable std::mutex mutex_;  // Guards the members down to the queues.
   std::condition_variable idle_;
-  std::map<engine::RequestId, std::shared_ptr<Call>> calls_;
+  std::map<engine::RequestId, std::shared_ptr<OpenCall>> calls_;
   engine::RequestId last_id_ = 0;
   int64_t sequences_ = 0;
   int64_t places_ = 0;
   int64_t input_bytes_ = 0;
   bool accepting_ = true;
-  std::mt19937_64 seeds_;
 
   WorkQueue workers_;
-  WorkQueue compilers_;
+  WorkQueue background_;
   WorkQueue maskers_;
   WorkQueue delivery_;
   engine::Engine engine_;

@@ -1,4 +1,8 @@
 // Requests and replies in no particular protocol. inference.proto describes each field.
+//
+// An error names a field as the structs here do, and each protocol has a table of those that it
+// spells otherwise. An input is `prompt`, `prompt_token_ids`, `text` or `chat` by its type, and
+// the ids of one of many inputs are `inputs[2].ids`. A chat's `arguments` are `template_arguments`.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +16,7 @@
 #include "engine/grammar/response_format.h"
 #include "engine/text/chat/chat.h"
 #include "kernels/plan/plan_cache.h"
-#include "server/service/caller.h"
+#include "server/service/client_info.h"
 #include "server/tools/reply_parser.h"
 
 namespace sardine::service {
@@ -27,7 +31,9 @@ struct ToolChoice {
 
 // As it arrived, not yet checked. Numbers are wide, so that none can wrap into range on the way.
 struct GenerateRequest {
-  std::variant<std::monostate, std::string, std::vector<int64_t>, chat::Chat> input;
+  using Input = std::variant<std::monostate, std::string, std::vector<int64_t>, chat::Chat>;
+
+  Input input;
   bool add_special_tokens = true;  // Around an input that is text.
 
   std::optional<float> temperature;
@@ -41,12 +47,14 @@ struct GenerateRequest {
   std::vector<std::pair<int64_t, float>> logit_bias;
 
   std::optional<int64_t> max_tokens;
+  // A protocol's own default for it, which gives way where the context has less room.
+  std::optional<int64_t> default_max_tokens;
   int64_t min_tokens = 0;
   std::vector<std::string> stop;
   std::vector<int64_t> stop_token_ids;
   bool ignore_eos = false;
 
-  std::optional<grammar::ResponseFormat> format;  // That the text must fit.
+  std::optional<grammar::ResponseFormat> format;  // What the text must fit.
   ToolChoice tool_choice;
 
   std::optional<int64_t> logprobs;
@@ -55,7 +63,7 @@ struct GenerateRequest {
   bool echo = false;
   int64_t n = 1;
   int64_t priority = 0;
-  Caller caller;
+  ClientInfo client;
 };
 
 // The first token has no logprob, and none has unless they were asked for.
@@ -102,7 +110,7 @@ struct ScoreRequest {
   std::vector<Input> inputs;
   int64_t top_logprobs = 0;
   int64_t priority = 0;
-  Caller caller;
+  ClientInfo client;
 };
 
 struct ScoreReply {
@@ -121,12 +129,12 @@ struct EmbedRequest {
   std::vector<Input> inputs;
   std::optional<std::string> prompt_name;
   bool truncate = false;
-  std::optional<int64_t>
-      truncate_to;                // A length, or -1 for the model's limit. It implies `truncate`.
+  // A length, or -1 for the model's limit. It implies `truncate`.
+  std::optional<int64_t> truncate_prompt_tokens;
   std::optional<bool> normalize;  // By default as the model's files say.
   std::optional<int64_t> dimensions;
   int64_t priority = 0;
-  Caller caller;
+  ClientInfo client;
 };
 
 struct EmbedReply {
@@ -139,9 +147,9 @@ struct RerankRequest {
   std::vector<std::string> documents;
   std::optional<int64_t> top_n;
   bool truncate = false;
-  std::optional<int64_t> truncate_to;  // As in EmbedRequest.
+  std::optional<int64_t> truncate_prompt_tokens;  // As in EmbedRequest.
   int64_t priority = 0;
-  Caller caller;
+  ClientInfo client;
 };
 
 struct RerankReply {
@@ -152,6 +160,21 @@ struct RerankReply {
 
   std::vector<Result> results;  // The best first, and the lower index first in a tie.
   int64_t prompt_tokens = 0;
+};
+
+struct TokenizeRequest {
+  std::variant<std::string, chat::Chat> input;
+  bool add_special_tokens = true;  // Around an input that is text.
+};
+
+struct DetokenizeRequest {
+  std::vector<int64_t> token_ids;
+  bool skip_special_tokens = false;
+};
+
+struct ClearCachesRequest {
+  // With one, only that tenant's pages are dropped, and the masks, which all share, are kept.
+  std::optional<uint64_t> tenant;
 };
 
 struct Load {

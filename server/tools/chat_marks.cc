@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "base/status.h"
+#include "server/tools/tool_prompt.h"
 
 namespace sardine::tools {
 namespace {
@@ -17,12 +18,11 @@ constexpr std::string_view kMarkStart = "830597146";
 
 bool IsBlankText(std::string_view text) { return std::ranges::all_of(text, absl::ascii_isspace); }
 
-std::string ChatPart::Name(const chat::Chat& chat) const {
-  if (kind == Kind::kTool) return chat.tools[index].field;
-  const std::string message = Cat("messages[", index, "]");
-  if (kind == Kind::kContent) return Cat(message, ".content");
-  return Cat(kind == Kind::kArguments ? "the text of the arguments in " : "", message,
-             ".tool_calls[", call, "]");
+Field ChatPart::FieldIn(const chat::Chat& chat) const {
+  if (kind == Kind::kTool) return FieldOf(chat.tools[index]);
+  const Field message = Field("messages")[static_cast<int64_t>(index)];
+  if (kind == Kind::kContent) return message.Member("content");
+  return message.Member("tool_calls")[static_cast<int64_t>(call)];
 }
 
 MarkedChat::MarkedChat(chat::Chat chat, bool names) : chat_(std::move(chat)) {

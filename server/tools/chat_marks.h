@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/error_details.h"
 #include "engine/text/chat/chat.h"
 
 namespace sardine::tools {
@@ -15,8 +16,8 @@ namespace sardine::tools {
 struct ChatPart {
   enum class Kind { kContent, kCall, kArguments, kTool };
 
-  // As the request has it, such as "messages[2].tool_calls[0]".
-  std::string Name(const chat::Chat& chat) const;
+  // Its place in the request, such as messages[2].tool_calls[0].
+  Field FieldIn(const chat::Chat& chat) const;
 
   Kind kind;
   size_t index;     // Of the message, or of the tool.

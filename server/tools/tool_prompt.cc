@@ -110,23 +110,25 @@ bool IsUnknownDeveloper(const chat::ChatMessage& message, const ChatSyntax& synt
 
 absl::Status CheckTools(const std::vector<chat::Tool>& tools) {
   if (tools.size() > kMaxTools) {
-    return Invalid("tools has ", tools.size(), " entries; the limit is ", kMaxTools);
+    return InvalidField(Field("tools"), " has ", tools.size(), " entries; the limit is ",
+                        kMaxTools);
   }
   std::set<std::string_view> names;
   for (const chat::Tool& tool : tools) {
     if (tool.name.empty() || tool.name.size() > kMaxToolNameBytes ||
         !std::ranges::all_of(tool.name, IsNameChar)) {
-      return Invalid(tool.field, ".name must have 1 to ", kMaxToolNameBytes,
-                     " of the characters A-Z a-z 0-9 _ - . : /, not ", Quote(tool.name));
+      return InvalidField(FieldOf(tool).Member("name"), " must have 1 to ", kMaxToolNameBytes,
+                          " of the characters A-Z a-z 0-9 _ - . : /, not ", Quote(tool.name));
     }
     if (!names.insert(tool.name).second) {
-      return Invalid(tool.field, ".name is that of an earlier tool, ", Quote(tool.name));
+      return InvalidField(FieldOf(tool).Member("name"), " is that of an earlier tool, ",
+                          Quote(tool.name));
     }
     const Json& schema = tool.parameters;
     if (!schema.IsNull() &&
         (!schema.IsObject() || schema["type"].StringOr("object").value_or("") != "object")) {
-      return Invalid(tool.field, ".parameters must be the schema of an object, not ",
-                     schema.Brief());
+      return InvalidField(FieldOf(tool).Member("parameters"),
+                          " must be the schema of an object, not ", schema.Brief());
     }
   }
   return absl::OkStatus();
@@ -167,10 +169,11 @@ absl::StatusOr<chat::Chat> WithTools(chat::Chat chat, const ChatSyntax& syntax) 
     PutCallsInContent(chat.messages);
   }
   if (chat.tools.empty() || chat.messages.empty()) return chat;
-  if (!chat.arguments["tools"].IsNull())
-    return Invalid("a template argument cannot replace \"tools\"");
+  if (!chat.arguments["tools"].IsNull()) {
+    return InvalidField(Field("template_arguments"), " cannot replace \"tools\"");
+  }
   if (syntax.lists_tools) {
-    RETURN_IF_ERROR(ListInArguments(chat, syntax.needs_whole_tools));
+    RETURN_IF_ERROR(Blame(Field("tools"), ListInArguments(chat, syntax.needs_whole_tools)));
   } else {
     ListInMessages(chat, syntax.takes_system);
   }

@@ -4,12 +4,15 @@
 #include <cstddef>
 #include <vector>
 
+#include "base/error_details.h"
 #include "server/tools/syntax.h"
 
 namespace sardine::tools {
 
 inline constexpr size_t kMaxTools = 512;
 inline constexpr size_t kMaxToolNameBytes = 128;
+
+inline Field FieldOf(const chat::Tool& tool) { return Field::AsSent(tool.field); }
 
 // InvalidArgument if a tool is malformed.
 absl::Status CheckTools(const std::vector<chat::Tool>& tools);

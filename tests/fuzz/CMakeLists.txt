@@ -27,7 +27,7 @@ sardine_fuzzer(tokenizer
 sardine_fuzzer(grammar DEPS json_mutator sardine::grammar_walks sardine::tiny_tokenizer)
 sardine_fuzzer(http_api
   SOURCES reply_properties.cc scripted_service.cc
-  DEPS json_mutator sardine::openai sardine::reference sardine::tiny_tokenizer)
+  DEPS json_mutator sardine::api sardine::reference sardine::tiny_tokenizer)
 
 # gRPC's messages come from their descriptors, which spares compiling what protoc generates.
 find_package(Protobuf REQUIRED)
@@ -43,7 +43,7 @@ add_custom_command(
   VERBATIM)
 sardine_fuzzer(wire
   SOURCES wire_grpc.cc wire_http.cc ${descriptors}
-  DEPS sardine::http gRPC::grpc++ protobuf::libprotobuf)
+  DEPS sardine::api sardine::http gRPC::grpc++ protobuf::libprotobuf)
 if(NOT SARDINE_SERVER)
   target_sources(wire_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/server/grpc/wire_limits.cc)
 endif()

@@ -14,7 +14,8 @@
 
 #include "absl/strings/str_split.h"
 #include "base/utf8.h"
-#include "server/http/api.h"
+#include "server/api/router.h"
+#include "server/api/routes/routes.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/reply_properties.h"
 #include "tests/fuzz/scripted_service.h"
@@ -55,11 +56,12 @@ class CheckedResponder final : public http::Responder {
     if (last || --patience_ == 0) End(std::move(lock), last ? State::kAnswered : State::kAbandoned);
   }
 
-  void Fail(const http::ApiError& error) override {
+  void Fail(const http::HttpError& error) override {
     // The script has no NaN but for one token, so all else is the request's fault.
+    const std::string json = api::DefaultErrorFormat().body(error);
     const bool poisoned = error.message.find("not finite") != std::string::npos;
-    FUZZ_CHECK(error.status / 100 == 4 || poisoned, error.ToJson());
-    FUZZ_CHECK(!ParseReply(error.ToJson())["error"]["message"].String()->empty(), error.ToJson());
+    FUZZ_CHECK(error.status / 100 == 4 || poisoned, json);
+    FUZZ_CHECK(!ParseReply(json)["error"]["message"].String()->empty(), json);
     End(std::unique_lock(mutex_), State::kAbandoned);
   }
 
@@ -122,9 +124,9 @@ class Server {
         {"llama", 160, TemplateWith("", "parameters", "")},
         {"mistral", 160, TemplateWith("[TOOL_CALLS][", "arguments", "")},
         {"thinker", 480, TemplateWith("", "", "<think>")}};
-    service::Services services;
-    for (const auto& kind : kinds) services.models.push_back(&models_.emplace_back(kind).service());
-    gate_.Open(std::move(services));
+    std::vector<service::Service*> services;
+    for (const auto& kind : kinds) services.push_back(&models_.emplace_back(kind).service());
+    state_.models.Open(std::move(services), /*attention=*/nullptr);
   }
 
   // Returns once the request has ended and nothing is left of it. Otherwise libFuzzer times out.
@@ -136,7 +138,7 @@ class Server {
     auto release = [promise = std::move(promise)](http::Responder*) mutable {
       promise.set_value();
     };
-    api_.Handle(std::move(request), {&responder, std::move(release)});
+    router_.Handle(std::move(request), {&responder, std::move(release)});
     released.wait();
     for (const ScriptedService& model : models_) {
       while (!model.Idle()) std::this_thread::sleep_for(std::chrono::microseconds(50));
@@ -147,8 +149,8 @@ class Server {
  private:
   std::deque<ScriptedService> models_;
   net::ApiKeys keys_;
-  service::Gate gate_{keys_};
-  http::Api api_{gate_, [] { return ""; }};
+  service::ServerState state_{service::Authenticator(keys_)};
+  api::Router router_{api::AllRoutes(), state_, [] { return ""; }};
 };
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/utf8.h"
-#include "server/http/cross_origin.h"
+#include "server/api/cross_origin.h"
 #include "server/http/request_reader.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/wire.h"
@@ -20,7 +20,7 @@ constexpr http::HttpLimits kLimits = {.header_bytes = 300, .body_bytes = 200};
 
 struct Reading {
   std::vector<std::string> requests;  // All that is known of each.
-  std::optional<http::ApiError> error;
+  std::optional<http::HttpError> error;
 };
 
 bool BreaksLine(std::string_view text) {
@@ -30,13 +30,13 @@ bool BreaksLine(std::string_view text) {
 // What is echoed to a page stays within its field, and a page that was not named gets nothing.
 void CheckSites(const http::HttpRequest& header) {
   net::SitePolicy sites;
-  SARDINE_CHECK(http::CorsFields(sites, header).empty());
-  for (const auto& error : {http::CheckHost(sites, header), http::CheckOrigin(sites, header)}) {
+  SARDINE_CHECK(api::CorsFields(sites, header).empty());
+  for (const auto& error : {api::CheckHost(sites, header), api::CheckOrigin(sites, header)}) {
     SARDINE_CHECK(!error || IsValidUtf8(error->message));
   }
   SARDINE_CHECK(sites.SetOrigins("*").ok());
   for (const auto line :
-       absl::StrSplit(http::CorsFields(sites, header), "\r\n", absl::SkipEmpty())) {
+       absl::StrSplit(api::CorsFields(sites, header), "\r\n", absl::SkipEmpty())) {
     const bool ours = absl::StartsWith(line, "Access-Control-") || line == "Vary: Origin";
     FUZZ_CHECK(ours && !BreaksLine(std::string(line)), line);
   }

@@ -1,12 +1,13 @@
 sardine_test(service_test THREADED SHARDS 2
-  SOURCES cli/settings_test.cc service/attention_service_test.cc service/device_turns_test.cc
+  SOURCES cli/settings_test.cc service/attention_service_test.cc service/time_slicer_test.cc
           service/jobs_test.cc service/service_test.cc service/shaped_replies_test.cc
           service/soak_test.cc tools/reply_parser_test.cc
   DEPS sardine::attention_calls sardine::reference sardine::service sardine::settings
        sardine::tiny_tokenizer)
 
 sardine_test(http_test THREADED
-  SOURCES batch/batch_test.cc http/api_test.cc http/http_server_test.cc net/site_policy_test.cc
+  SOURCES api/api_test.cc api/errors_test.cc batch/batch_test.cc http/http_server_test.cc
+          net/site_policy_test.cc
   DEPS sardine::batch sardine::http sardine::reference sardine::tiny_tokenizer)
 
 sardine_test(bench_test

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/status.h"
+#include "server/api/errors.h"
 #include "server/batch/batch_run.h"
 #include "server/batch/repeat_finder.h"
 #include "tests/support/status_matchers.h"
@@ -23,6 +24,10 @@ class BatchFiles : public testing::Test, http::HttpHandler {
       text += Cat(R"({"prompt": ")", std::string(40, letter), i, "\"}\n");
     }
     return text;
+  }
+
+  http::ErrorFormat ErrorFormatOf(const http::HttpRequest& /*header*/) const override {
+    return api::DefaultErrorFormat();
   }
 
   void Handle(http::HttpRequest request,

@@ -29,8 +29,8 @@ class GrpcTest : public service::ServiceFixture {
     channel_ = grpc::CreateCustomChannel(listener->address(), grpc::InsecureChannelCredentials(),
                                          arguments);
     stub_ = v1::Inference::NewStub(channel_);
-    gate_.Open({{service_.get()}, &attention_});
-    server_ = GrpcServer::Start(gate_, std::move(listener), limits).value();
+    state_.models.Open({service_.get()}, &attention_);
+    server_ = GrpcServer::Start(state_, std::move(listener), limits).value();
     ASSERT_TRUE(
         channel_->WaitForConnected(std::chrono::system_clock::now() + std::chrono::minutes(1)));
   }

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "base/status.h"
+#include "server/api/errors.h"
 #include "server/http/request_reader.h"
 #include "tests/support/eventually.h"
 
@@ -75,8 +76,12 @@ class HttpServerTest : public testing::Test, HttpHandler {
 
   void TearDown() override { server_.reset(); }
 
-  std::optional<ApiError> Screen(const HttpRequest& header) override {
-    return header.target == "/locked" ? std::optional(ApiError{401}) : std::nullopt;
+  ErrorFormat ErrorFormatOf(const HttpRequest& /*header*/) const override {
+    return api::DefaultErrorFormat();
+  }
+
+  std::optional<HttpError> Screen(const HttpRequest& header) override {
+    return header.target == "/locked" ? std::optional(HttpError{401}) : std::nullopt;
   }
 
   void Handle(HttpRequest request, const std::shared_ptr<Responder>& responder) override {
@@ -124,7 +129,7 @@ TEST(RequestReader, GivesTheSameRequestHoweverItsBytesAreCut) {
       input += piece;
       sent += piece.size();
       const auto error = reader.Read(input);
-      ASSERT_FALSE(error) << round << ": " << error.value_or(ApiError()).message;
+      ASSERT_FALSE(error) << round << ": " << error.value_or(HttpError()).message;
     }
     ASSERT_TRUE(reader.done()) << round;
     const HttpRequest header = reader.header();
@@ -161,11 +166,11 @@ TEST(RequestReader, HoldsToItsLimitsHoweverTheBytesAreCut) {
     for (const size_t step : {1, 7, 100'000}) {
       RequestReader reader(limits);
       std::string input;
-      std::optional<ApiError> error;
+      std::optional<HttpError> error;
       for (size_t sent = 0; !error && sent < wire.size(); sent += step) {
         error = reader.Read(input += wire.substr(sent, step));
       }
-      EXPECT_EQ(error.value_or(ApiError()).status, status) << wire.substr(0, 100) << step;
+      EXPECT_EQ(error.value_or(HttpError()).status, status) << wire.substr(0, 100) << step;
       EXPECT_TRUE(status != 0 || reader.done());
     }
   }

@@ -24,8 +24,8 @@ class ServiceTest : public ServiceFixture {
   Pending Send(GenerateRequest request) {
     const auto state = std::make_shared<std::pair<std::promise<Generated>, Generated>>();
     Pending pending = {.reply = state->first.get_future()};
-    pending.id =
-        service_->Generate(std::move(request), [state](absl::StatusOr<GenerateDelta> delta) {
+    pending.id = service_->Run<GenerateJob>(
+        std::move(request), [state](absl::StatusOr<GenerateDelta> delta) {
           Generated& reply = state->second;
           reply.status = delta.status();
           if (delta.ok()) {

@@ -28,26 +28,24 @@ struct PendingJob {
 
 class JobsTest : public ServiceFixture {
  protected:
-  template <typename Request, typename Reply>
-  PendingJob<Reply> Send(engine::RequestId (Service::*job)(Request,
-                                                           const Service::Callback<Reply>&),
-                         Request request) {
+  template <typename JobType, typename Reply = typename JobType::Reply>
+  PendingJob<Reply> Send(typename JobType::Request request) {
     const auto promise = std::make_shared<std::promise<absl::StatusOr<Reply>>>();
     PendingJob<Reply> pending = {.reply = promise->get_future()};
-    pending.id = (*service_.*job)(std::move(request), [promise](absl::StatusOr<Reply> reply) {
+    pending.id = service_->Run<JobType>(std::move(request), [promise](absl::StatusOr<Reply> reply) {
       promise->set_value(std::move(reply));
     });
     return pending;
   }
 
   absl::StatusOr<ScoreReply> Score(ScoreRequest request) {
-    return Send(&Service::Score, std::move(request)).reply.get();
+    return Send<ScoreJob>(std::move(request)).reply.get();
   }
   absl::StatusOr<EmbedReply> Embed(EmbedRequest request) {
-    return Send(&Service::Embed, std::move(request)).reply.get();
+    return Send<EmbedJob>(std::move(request)).reply.get();
   }
   absl::StatusOr<RerankReply> Rerank(RerankRequest request) {
-    return Send(&Service::Rerank, std::move(request)).reply.get();
+    return Send<RerankJob>(std::move(request)).reply.get();
   }
   Vectors VectorsOf(EmbedRequest request) {
     absl::StatusOr<EmbedReply> reply = Embed(std::move(request));
@@ -214,7 +212,7 @@ TEST_F(JobsTest, TheWrongJobIsRefusedWithTheRightOnes) {
   BeAnEncoder();
   EXPECT_EQ(ErrorOf(Score({.inputs = {"a"}})), "this model cannot score; it can embed");
   absl::Status status;
-  service_->Generate({"a"}, [&](const auto& delta) { status = delta.status(); });
+  service_->Run<GenerateJob>({"a"}, [&](const auto& delta) { status = delta.status(); });
   EXPECT_EQ(ErrorOf(status), "this model cannot generate; it can embed");
 }
 
@@ -222,10 +220,10 @@ TEST_F(JobsTest, WhatIsNotFiniteFailsItsOwnRequestOnly) {
   Start();
   model_.Allow(0);
   const Ids poisoned = {1, ScriptedModel::kPoison};
-  auto first = Send(&Service::Embed, EmbedRequest{{"a"}});
-  auto vector = Send(&Service::Embed, EmbedRequest{{"a", poisoned}});
-  auto score = Send(&Service::Score, ScoreRequest{poisoned, {"a"}});
-  auto fine = Send(&Service::Score, ScoreRequest{.inputs = {poisoned}});
+  auto first = Send<EmbedJob>(EmbedRequest{{"a"}});
+  auto vector = Send<EmbedJob>(EmbedRequest{{"a", poisoned}});
+  auto score = Send<ScoreJob>(ScoreRequest{poisoned, {"a"}});
+  auto fine = Send<ScoreJob>(ScoreRequest{.inputs = {poisoned}});
   model_.Resume();
   EXPECT_EQ(ErrorOf(vector.reply.get()), "the model's output for input 1 is not finite");
   EXPECT_THAT(ErrorOf(score.reply.get()), HasSubstr("logits are not finite"));
@@ -239,11 +237,11 @@ TEST_F(JobsTest, ASmallRequestOvertakesALargeOneWhosePacksAreFull) {
     if (encoder) BeAnEncoder();
     Start();
     model_.Allow(model_.started());
-    auto large = Send(&Service::Embed, EmbedRequest{std::vector<Input>(engine::kMaxInputs, "abc")});
+    auto large = Send<EmbedJob>(EmbedRequest{std::vector<Input>(engine::kMaxInputs, "abc")});
     // For an encoder, the second step is planned while the first is held.
     ASSERT_TRUE(Eventually([&] { return Stats().steps == (encoder ? 2 : 1); }));
     EXPECT_EQ(service_->GetLoad().waiting + Stats().running, engine::kMaxInputs);
-    auto small = Send(&Service::Embed, EmbedRequest{{"abc"}});
+    auto small = Send<EmbedJob>(EmbedRequest{{"abc"}});
     // One step at a time, so that tokenizing the small one is not in a race with the model.
     for (int steps = 0;
          small.reply.wait_for(std::chrono::milliseconds(10)) != std::future_status::ready;) {
@@ -260,14 +258,14 @@ TEST_F(JobsTest, InputsOfConcurrentRequestsShareAPack) {
   BeAnEncoder();
   Start();
   model_.Allow(0);
-  auto first = Send(&Service::Embed, EmbedRequest{{"a"}});
+  auto first = Send<EmbedJob>(EmbedRequest{{"a"}});
   ASSERT_TRUE(Eventually([&] { return model_.started() == 1; }));
   std::vector<PendingJob<EmbedReply>> others(4);
-  for (auto& other : others) other = Send(&Service::Embed, EmbedRequest{{"abc"}});
+  for (auto& other : others) other = Send<EmbedJob>(EmbedRequest{{"abc"}});
   // Each worker has submitted all before it once both are inside a later call.
   std::latch both(3);
   for (int i = 0; i < 2; ++i)
-    service_->Tokenize("", false, [&](const auto&) { both.arrive_and_wait(); });
+    service_->Run<TokenizeJob>({}, [&](const auto&) { both.arrive_and_wait(); });
   both.arrive_and_wait();
   model_.Resume();
   for (auto& other : others) EXPECT_OK(other.reply.get());
@@ -279,13 +277,13 @@ TEST_F(JobsTest, ACallTakesOnePlaceAndItsBytesUntilItEnds) {
   Start({.max_queue = 0, .max_input_bytes = 1 << 20});
   model_.Allow(0);
   const EmbedRequest large = {std::vector<Input>(engine::kMaxInputs, "abc")};
-  const auto first = Send(&Service::Embed, large);
+  const auto first = Send<EmbedJob>(large);
   ASSERT_TRUE(Eventually([&] { return model_.started() == 1; }));
   EXPECT_THAT(ErrorOf(Embed(large)), HasSubstr("limited to 1048576 bytes"));
   service_->Cancel(first.id);
   std::vector<PendingJob<EmbedReply>> calls(4);
-  calls[0] = Send(&Service::Embed, large);
-  for (int i = 1; i < 4; ++i) calls[i] = Send(&Service::Embed, EmbedRequest{{"a", "b"}});
+  calls[0] = Send<EmbedJob>(large);
+  for (int i = 1; i < 4; ++i) calls[i] = Send<EmbedJob>(EmbedRequest{{"a", "b"}});
   EXPECT_THAT(ErrorOf(Embed({{"a"}})), HasSubstr("allow 4 sequences"));
   model_.Resume();
   for (auto& call : calls) EXPECT_OK(call.reply.get());
@@ -309,12 +307,12 @@ TEST_F(JobsTest, ManyClientsWithRandomCancelsGetTheirOwnAnswersAndLeaveNothingBe
         input = Rising(static_cast<int>(length), before);
         expected.push_back({static_cast<float>(before) + length - 1, length, 0});
       }
-      auto embed = Send(&Service::Embed, EmbedRequest{inputs});
+      auto embed = Send<EmbedJob>(EmbedRequest{inputs});
       if (!cancels(embed.id)) {
         ASSERT_EQ(embed.reply.get().value().vectors, expected);
       }
       if (facts_.config.encoder) continue;
-      auto score = Send(&Service::Score, ScoreRequest{Rising(before), inputs});
+      auto score = Send<ScoreJob>(ScoreRequest{Rising(before), inputs});
       if (cancels(score.id)) continue;
       const ScoreReply reply = score.reply.get().value();
       for (size_t j = 0; j < inputs.size(); ++j) {

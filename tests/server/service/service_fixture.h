@@ -4,8 +4,14 @@
 
 #include <memory>
 
-#include "server/service/gate.h"
+#include "server/service/clear_caches_job.h"
+#include "server/service/embed_job.h"
+#include "server/service/generate_job.h"
+#include "server/service/rerank_job.h"
+#include "server/service/score_job.h"
+#include "server/service/server_state.h"
 #include "server/service/service.h"
+#include "server/service/tokenize_job.h"
 #include "tests/engine/text/tiny_tokenizer.h"
 #include "tests/support/scripted_model.h"
 
@@ -52,7 +58,7 @@ class ServiceFixture : public testing::Test {
   ScriptedModel model_;
   std::unique_ptr<Service> service_;
   net::ApiKeys keys_;
-  Gate gate_{keys_};  // For a protocol's tests to open.
+  ServerState state_{Authenticator(keys_)};  // For a protocol's tests to open.
 };
 
 }  // namespace sardine::service

@@ -287,7 +287,8 @@ TEST_F(ServiceTest, ManyClientsWithRandomCancelsLeaveNothingBehind) {
         request.n = 1 + random() % 3;
         request.stop = {"STOP"};
         Pending pending = Send(request);
-        if (random() % 20 == 0) service_->ClearCaches([](const auto& done) { EXPECT_OK(done); });
+        if (random() % 20 == 0)
+          service_->Run<ClearCachesJob>({}, [](const auto& done) { EXPECT_OK(done); });
         if (random() % 2 == 0) {
           std::this_thread::sleep_for(std::chrono::microseconds(random() % 400));
           service_->Cancel(pending.id);

@@ -35,7 +35,7 @@ struct Ending {
 };
 
 template <typename T, typename Spell>
-Service::Callback<T> EndWith(const std::shared_ptr<Ending>& ending, Spell spell) {
+Callback<T> EndWith(const std::shared_ptr<Ending>& ending, Spell spell) {
   return [=](absl::StatusOr<T> reply) {
     reply.ok() ? ending->End(spell(*reply)) : ending->End(reply.status());
   };
@@ -71,7 +71,7 @@ class SoakTest : public ServiceFixture {
       request.input = chat::Chat{.messages = {{"user", text}}, .tools = {{"tide"}}};
       request.tool_choice.name = "tide";
     }
-    return service_->Generate(
+    return service_->Run<GenerateJob>(
         request, [ending, whole = GenerateDelta()](absl::StatusOr<GenerateDelta> delta) mutable {
           if (!delta.ok()) return ending->End(delta.status());
           EXPECT_FALSE(ending->ended);
@@ -88,20 +88,22 @@ class SoakTest : public ServiceFixture {
     switch (number % 10) {
       case 0:
       case 1:
-        return service_->Score({text, {other, "ab"}},
-                               EndWith<ScoreReply>(ending, [](const auto& r) {
-                                 return Cat(r.scores[0].logprob, " ", r.scores[1].logprob);
-                               }));
+        return service_->Run<ScoreJob>({text, {other, "ab"}},
+                                       EndWith<ScoreReply>(ending, [](const auto& r) {
+                                         return Cat(r.scores[0].logprob, " ", r.scores[1].logprob);
+                                       }));
       case 2:
-        return service_->Embed({{text, other}}, EndWith<EmbedReply>(ending, [](const auto& r) {
-                                 return absl::StrJoin(r.vectors[0], " ");
-                               }));
+        return service_->Run<EmbedJob>({{text, other}},
+                                       EndWith<EmbedReply>(ending, [](const auto& r) {
+                                         return absl::StrJoin(r.vectors[0], " ");
+                                       }));
       case 3:
-        return service_->Tokenize(text, true,
-                                  EndWith<std::vector<int32_t>>(
-                                      ending, [](const auto& r) { return absl::StrJoin(r, " "); }));
+        return service_->Run<TokenizeJob>(
+            {text}, EndWith<std::vector<int32_t>>(
+                        ending, [](const auto& r) { return absl::StrJoin(r, " "); }));
       case 4:
-        return service_->ClearCaches(EndWith<std::monostate>(ending, [](auto) { return ""; }));
+        return service_->Run<ClearCachesJob>(
+            {}, EndWith<std::monostate>(ending, [](auto) { return ""; }));
       default:
         return StartGenerating(number, text, ending);
     }

@@ -1,0 +1,9 @@
+# The router, and a folder for each dialect. None of it knows a socket.
+sardine_library(api
+  SOURCES cross_origin.cc errors.cc field_reader.cc generation.cc json_workers.cc request_context.cc
+          router.cc routes/routes.cc
+          jina/rerank.cc
+          openai/chat_completions.cc openai/choices_writer.cc openai/completion_logprobs.cc
+          openai/completions.cc openai/embeddings.cc openai/generation_fields.cc openai/messages.cc
+          openai/models.cc openai/response_format.cc openai/tokenize.cc openai/tool_fields.cc
+  DEPS sardine::service)

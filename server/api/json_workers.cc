@@ -1,0 +1,18 @@
+#include "server/api/json_workers.h"
+
+namespace sardine::api {
+
+void JsonWorkers::Post(int64_t bytes, std::function<void()> task) {
+  constexpr int64_t kSmallBytes = 256 << 10;
+  const std::scoped_lock lock(mutex_);
+  if (small_ != nullptr) (bytes <= kSmallBytes ? small_ : large_)->Post(std::move(task));
+}
+
+void JsonWorkers::Stop() {
+  std::unique_lock lock(mutex_);
+  const std::unique_ptr<WorkQueue> small = std::move(small_);
+  const std::unique_ptr<WorkQueue> large = std::move(large_);
+  lock.unlock();  // A running task may post another.
+}
+
+}  // namespace sardine::api

@@ -1,0 +1,96 @@
+#include "server/api/openai/generation_fields.h"
+
+#include "absl/strings/numbers.h"
+#include "server/api/openai/response_format.h"
+
+namespace sardine::api::openai {
+namespace {
+
+std::optional<uint64_t> ReadSeed(const Json& value, FieldReader& fields) {
+  if (const absl::StatusOr<uint64_t> seed = value.Uint64(); seed.ok()) return *seed;
+  const std::optional<int64_t> seed = fields.Int(value);
+  // To vLLM and llama.cpp, -1 is no seed.
+  return seed.value_or(-1) == -1 ? std::nullopt : std::optional<uint64_t>(seed);
+}
+
+std::vector<std::pair<int64_t, float>> ReadLogitBias(const Json& object, FieldReader& fields) {
+  std::vector<std::pair<int64_t, float>> biases;
+  if (!object.IsNull() && !object.IsObject()) fields.Expect(object, "an object");
+  fields.Check(object.ForEachMember([&](const std::string& key, const Json& value) {
+    // One spelling of each id, so that none can come twice.
+    int64_t id = 0;
+    if (!absl::SimpleAtoi(key, &id) || Cat(id) != key) {
+      return InvalidField("a key of ", Field::AsSent("logit_bias"), " must be a token id, not ",
+                          Quote(key));
+    }
+    if (const auto bias = fields.Float(value)) biases.emplace_back(id, *bias);
+    return absl::OkStatus();
+  }));
+  return biases;
+}
+
+std::vector<std::string> ReadStops(const Json& value, FieldReader& fields) {
+  if (value.IsNull()) return {};
+  if (value.IsString()) return {*value.String()};
+  if (!value.IsArray()) fields.Expect(value, "a string or an array of strings");
+  std::vector<std::string> stops;
+  fields.ForEach(value, [&](const Json& stop) {
+    if (auto text = fields.String(stop)) stops.push_back(*std::move(text));
+  });
+  return stops;
+}
+
+void ReadSampling(FieldReader& fields, service::GenerateRequest& out) {
+  out.temperature = fields.Float(fields.Take("temperature"));
+  out.top_p = fields.Float(fields.Take("top_p"));
+  out.top_k = fields.Int(fields.Take("top_k"));
+  out.min_p = fields.Float(fields.Take("min_p"));
+  out.seed = ReadSeed(fields.Take("seed"), fields);
+  out.repetition_penalty = fields.Float(fields.Take("repetition_penalty"));
+  out.frequency_penalty = fields.Float(fields.Take("frequency_penalty"));
+  out.presence_penalty = fields.Float(fields.Take("presence_penalty"));
+  out.logit_bias = ReadLogitBias(fields.Take("logit_bias"), fields);
+  out.n = fields.Int(fields.Take("n")).value_or(1);
+  out.priority = fields.Int(fields.Take("priority")).value_or(0);
+}
+
+}  // namespace
+
+CommonFields ReadCommonFields(FieldReader& fields, FieldNames& names) {
+  CommonFields common;
+  Generation& generation = common.generation;
+  service::GenerateRequest& settings = generation.settings;
+  ReadSampling(fields, settings);
+  settings.max_tokens = fields.Int(fields.Take("max_tokens"));
+  if (const auto newer = fields.Int(fields.Take("max_completion_tokens"))) {
+    settings.max_tokens = newer;
+    names["max_tokens"] = "max_completion_tokens";
+  }
+  settings.min_tokens = fields.Int(fields.Take("min_tokens")).value_or(0);
+  settings.stop = ReadStops(fields.Take("stop"), fields);
+  settings.stop_token_ids = fields.Ids(fields.Take("stop_token_ids"));
+  settings.ignore_eos = fields.Bool(fields.Take("ignore_eos")).value_or(false);
+  settings.format = ReadResponseFormat(fields);
+
+  generation.stream = fields.Bool(fields.Take("stream")).value_or(false);
+  const Json options = fields.Take("stream_options");
+  fields.RefuseOthers(options, {"include_usage", "continuous_usage_stats", "include_obfuscation"});
+  common.include_usage = fields.Bool(options["include_usage"]).value_or(false);
+  generation.count_prompts_first = common.continuous_usage =
+      fields.Bool(options["continuous_usage_stats"]).value_or(false) && generation.stream;
+
+  fields.Ignore({"metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key",
+                 "prompt_cache_options", "prompt_cache_retention", "cache_prompt"});
+  fields.RefuseUnless({{"best_of", "1"},
+                       {"use_beam_search", "false"},
+                       {"length_penalty", "1"},
+                       {"bad_words", "[]"},
+                       {"include_stop_str_in_output", "false"},
+                       {"skip_special_tokens", "true"},
+                       {"spaces_between_special_tokens", "true"},
+                       {"return_token_ids", "false"},
+                       {"return_tokens_as_token_ids", "false"}});
+  return common;
+}
+
+}  // namespace sardine::api::openai

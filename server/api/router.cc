@@ -1,0 +1,180 @@
+#include "server/api/router.h"
+
+#include <algorithm>
+#include <ctime>
+
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "server/api/cross_origin.h"
+#include "server/net/request_id.h"
+#include "server/net/url.h"
+
+namespace sardine::api {
+
+using http::HttpError;
+using http::HttpRequest;
+using http::Responder;
+
+namespace {
+
+constexpr std::string_view kHealth = "/health";
+constexpr std::string_view kLiveness = "/health/live";
+constexpr std::string_view kMetrics = "/metrics";
+
+std::string_view PathOf(const HttpRequest& request) {
+  return std::string_view(request.target).substr(0, request.target.find('?'));
+}
+
+bool IsHealth(std::string_view path) { return path == kHealth || path == kLiveness; }
+
+// Empty if there is none.
+std::string ModelInQuery(const HttpRequest& request) {
+  const std::string query = request.target.substr(PathOf(request).size());
+  for (absl::string_view part : absl::StrSplit(query, absl::ByAnyChar("?&"))) {
+    if (!absl::ConsumePrefix(&part, "model=")) continue;
+    return net::PercentDecoded(absl::StrReplaceAll(part, {{"+", " "}}));
+  }
+  return "";
+}
+
+std::optional<HttpError> CheckMethod(const HttpRequest& request, bool post) {
+  const char* method = post ? "POST" : "GET";
+  if (request.method == method) return std::nullopt;
+  return HttpError{
+      .status = 405,
+      .code = "method_not_allowed",
+      .message = Cat(Quote(PathOf(request)), " takes ", method, ", not ", Quote(request.method)),
+      .allow = post ? "POST" : "GET, HEAD"};
+}
+
+}  // namespace
+
+Router::Router(std::vector<Route> routes, const service::ServerState& state,
+               std::function<std::string()> metrics)
+    : routes_(std::move(routes)),
+      state_(state),
+      metrics_(std::move(metrics)),
+      workers_(std::make_shared<JsonWorkers>()),
+      started_(std::time(nullptr)),
+      next_id_(net::RandomBits()) {}
+
+Router::~Router() { workers_->Stop(); }
+
+const Route* Router::Find(std::string_view path) const {
+  const auto found = std::ranges::find_if(routes_, [&](const Route& route) {
+    return route.path.ends_with('/') ? path.starts_with(route.path) : path == route.path;
+  });
+  return found == routes_.end() ? nullptr : &*found;
+}
+
+http::ErrorFormat Router::ErrorFormatOf(const HttpRequest& header) const {
+  const Route* route = Find(PathOf(header));
+  return route != nullptr ? route->errors : DefaultErrorFormat();
+}
+
+std::string Router::ReplyFields(const HttpRequest& header) const {
+  return CorsFields(sites_, header);
+}
+
+std::optional<HttpError> Router::CheckSite(const HttpRequest& header) const {
+  // Health is open to all, and a balancer's probe may give any name.
+  std::optional<HttpError> error =
+      IsHealth(PathOf(header)) ? std::nullopt : CheckHost(sites_, header);
+  return error ? error : CheckOrigin(sites_, header);
+}
+
+absl::StatusOr<std::string> Router::Admit(const HttpRequest& header) const {
+  const std::string_view path = PathOf(header);
+  if (IsHealth(path)) return "";
+  if (header.surplus && path != kMetrics) {
+    return absl::UnavailableError(
+        "the server has all the connections that max-connections allows; try again later");
+  }
+  return state_.auth.TenantOf(header.authorization, header.certificate);
+}
+
+std::optional<HttpError> Router::Screen(const HttpRequest& header) {
+  if (std::optional<HttpError> error = CheckSite(header)) return error;
+  if (IsHealth(PathOf(header))) return HttpError{400, "invalid_http", "health takes no body"};
+  const absl::Status status = Admit(header).status();
+  return status.ok() ? std::nullopt : std::optional(ToHttpError(status));
+}
+
+void Router::OnEnd(const HttpRequest& header, int status) {
+  const std::string_view path = PathOf(header);
+  if (IsHealth(path) || (path == kMetrics && status == 200)) return;
+  state_.on_outcome({"http", path, header.id, Cat(status), /*failed=*/status != 200});
+}
+
+void Router::Handle(HttpRequest request, const std::shared_ptr<Responder>& responder) {
+  if (const std::optional<HttpError> error = CheckSite(request)) return responder->Fail(*error);
+  if (IsPreflight(request)) return responder->ReplyAs("text/plain", "");
+  absl::StatusOr<std::string> tenant = Admit(request);
+  if (!tenant.ok()) return responder->Fail(ToHttpError(tenant.status()));
+
+  const std::string_view path = PathOf(request);
+  const Route* route = Find(path);
+  if (route == nullptr && !IsHealth(path) && path != kMetrics) {
+    return responder->Fail({404, "unknown_route", Cat("there is no route ", Quote(path))});
+  }
+  const bool post = route != nullptr && std::holds_alternative<PostHandler>(route->handler);
+  if (const std::optional<HttpError> error = CheckMethod(request, post))
+    return responder->Fail(*error);
+  if (route == nullptr) return Monitor(path, *responder);
+
+  if (const absl::Status loaded = state_.models.Loaded(); !loaded.ok()) {
+    return responder->Fail(ToHttpError(loaded));
+  }
+  if (state_.models.all().empty()) {
+    return responder->Fail({404, "model_not_found", "the server was started with --no-model"});
+  }
+  if (!post) return Get(*route, request, *responder);
+  Post(*route, std::move(request), *std::move(tenant), responder);
+}
+
+void Router::Monitor(std::string_view path, Responder& responder) const {
+  if (path == kMetrics)
+    return responder.ReplyAs("text/plain; version=0.0.4; charset=utf-8", metrics_());
+  const absl::Status health =
+      path == kHealth ? state_.health.Readiness() : state_.health.Liveness();
+  health.ok() ? responder.Reply(R"({"status":"ok"})") : responder.Fail(ToHttpError(health));
+}
+
+void Router::Get(const Route& route, const HttpRequest& request, Responder& responder) const {
+  absl::StatusOr<std::string> json = std::get<GetHandler>(route.handler)(
+      {.models = state_.models,
+       .rest = net::PercentDecoded(PathOf(request).substr(route.path.size())),
+       .model = ModelInQuery(request),
+       .started = started_});
+  json.ok() ? responder.Reply(*std::move(json)) : responder.Fail(ToHttpError(json.status()));
+}
+
+void Router::Post(const Route& route, HttpRequest request, std::string tenant,
+                  const std::shared_ptr<Responder>& responder) {
+  // The task does not own the body, so that the bodies of clients that have left cannot pile up.
+  const auto text = std::make_shared<const std::string>(std::move(request.body));
+  responder->OnAbandon([text] {});
+  auto task = [this, &route, responder, weak = std::weak_ptr(text),
+               client = service::ClientInfo{std::move(request.id), std::move(tenant)}] {
+    const auto waiting = weak.lock();
+    if (waiting == nullptr) return;
+    const absl::StatusOr<Json> json = Json::Parse(*waiting, std::string(FieldReader::kDocument));
+    if (!json.ok()) {
+      return responder->Fail({400, "invalid_json", std::string(json.status().message())});
+    }
+    FieldReader fields(*json);
+    const absl::StatusOr<service::Service*> service =
+        state_.models.Choose(fields.String(fields.Take("model")).value_or(""), route.job);
+    if (!service.ok()) return responder->Fail(ToHttpError(service.status()));
+    const auto context = std::make_shared<RequestContext>(
+        **service, workers_, responder, Cat(absl::Hex(next_id_++, absl::kZeroPad16)));
+    fields.Ignore({"user", "request_id"});
+    context->client = client;
+    context->client.cache_salt = fields.String(fields.Take("cache_salt")).value_or("");
+    std::get<PostHandler>(route.handler)(fields, *context);
+  };
+  workers_->Post(std::ssize(*text), std::move(task));
+}
+
+}  // namespace sardine::api

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "server/api/route.h"
+#include "server/net/site_policy.h"
+#include "server/service/server_state.h"
+
+namespace sardine::api {
+
+// What every HTTP request goes through: the checks of its site and key, health and metrics, and the
+// choice of its route and model. It knows no socket and no dialect. Thread-safe.
+class Router : public http::HttpHandler {
+ public:
+  // `state` must outlive this, and its services every responder's callback. `metrics` gives the
+  // text of /metrics without waiting.
+  Router(std::vector<Route> routes, const service::ServerState& state,
+         std::function<std::string()> metrics);
+  // Requests that are still open may get no reply.
+  ~Router() override;
+
+  // Before the first request.
+  void SetSitePolicy(net::SitePolicy sites) { sites_ = std::move(sites); }
+
+  http::ErrorFormat ErrorFormatOf(const http::HttpRequest& header) const override;
+  std::string ReplyFields(const http::HttpRequest& header) const override;
+  std::optional<http::HttpError> Screen(const http::HttpRequest& header) override;
+  // Returns at once, however large the body is.
+  void Handle(http::HttpRequest request,
+              const std::shared_ptr<http::Responder>& responder) override;
+  void OnEnd(const http::HttpRequest& header, int status) override;
+
+ private:
+  // Null if there is none.
+  const Route* Find(std::string_view path) const;
+  std::optional<http::HttpError> CheckSite(const http::HttpRequest& header) const;
+  // Gives the caller's tenant, or the reason to refuse it.
+  absl::StatusOr<std::string> Admit(const http::HttpRequest& header) const;
+  // Answers health or metrics.
+  void Monitor(std::string_view path, http::Responder& responder) const;
+  void Get(const Route& route, const http::HttpRequest& request, http::Responder& responder) const;
+  void Post(const Route& route, http::HttpRequest request, std::string tenant,
+            const std::shared_ptr<http::Responder>& responder);
+
+  const std::vector<Route> routes_;
+  const service::ServerState& state_;
+  net::SitePolicy sites_;
+  const std::function<std::string()> metrics_;
+  const std::shared_ptr<JsonWorkers> workers_;
+  const int64_t started_;  // In Unix time.
+  std::atomic<uint64_t> next_id_;
+};
+
+}  // namespace sardine::api

@@ -1,0 +1,46 @@
+// What can be known of a batch's lines only from all of them: which name another model than the
+// rest, and which repeat a custom_id. It keeps two bits a line.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/batch/input_file.h"
+#include "server/batch/task.h"
+
+namespace sardine::batch {
+
+// The same for ./m and m/, which a shell's completion makes of one another.
+std::string PlainName(const std::string& model);
+
+struct BatchModel {
+  std::string name;               // Results' ids depend on it.
+  std::set<std::string> aliases;  // Other ways in which a line may name it, each a PlainName.
+};
+
+class InputScan {
+ public:
+  // It may need a temporary file beside `output`.
+  static absl::StatusOr<InputScan> Of(InputFile& input, const BatchModel& model,
+                                      const std::filesystem::path& output);
+
+  int64_t lines() const { return std::ssize(foreign_) - 1; }
+
+  // A file that names just one model was written for another server, and runs on ours. Among
+  // several names, only ours is answered.
+  bool IsForAnotherModel(int64_t place) const { return several_models_ && foreign_[place]; }
+  // Why a request that is sound by itself is not answered.
+  std::optional<http::HttpError> FaultOf(const Task& task, int64_t place) const;
+
+ private:
+  std::string model_;
+  bool several_models_ = false;
+  std::vector<bool> foreign_ = {false};  // By place, as is the next.
+  std::vector<bool> repeated_;
+};
+
+}  // namespace sardine::batch

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "server/http/exchange.h"
+#include "server/http/request_reader.h"
+
+namespace sardine::http {
+
+// Frames one reply as HTTP/1.x, and holds its bytes until the connection takes them. Thread-safe.
+class ResponseWriter : public Responder {
+ public:
+  // `wake` says that there are bytes to take. It is called under a lock, and never after Close.
+  // `all_unsent_bytes` is shared by a server's writers. Both references must last until Close, or
+  // until it is Done.
+  ResponseWriter(ReplyStyle style, ErrorFormat errors, const HttpLimits& limits,
+                 std::atomic<int64_t>& all_unsent_bytes, std::function<void()> wake);
+
+  void ReplyAs(std::string_view content_type, std::string body) override;
+  void Stream(std::string_view events, bool last) override;
+  void Fail(const HttpError& error) override;
+  bool Ended() const override;
+  void OnAbandon(std::function<void()> cancel) override;
+
+  // Tells the client to send its body.
+  void Continue();
+  // The next bytes to send, or none for now. They count as unsent until the next call.
+  std::string Take();
+  // Whether the reply has ended, and all of it was sent.
+  bool Done() const;
+
+  // That the reply ended with.
+  int status() const;
+
+  // Whether another request may follow this one.
+  bool KeepAlive() const;
+  void EndKeepAlive();
+  // The connection is gone.
+  void Close();
+
+ private:
+  // These need the lock.
+  std::string Head(int status, std::string_view fields) const;
+  void Count(int64_t bytes);
+  // Whether unread replies leave no room for one of this size.
+  bool Crowded(int64_t bytes) const;
+  void Push(std::string bytes);
+  void PushWhole(int status, std::string_view fields, std::string_view content_type,
+                 std::string body);
+  void PushEvents(std::string_view events, bool last);
+  // This releases it.
+  void End(std::unique_lock<std::mutex> lock, int status);
+
+  const ErrorFormat errors_;
+  const HttpLimits& limits_;
+  std::atomic<int64_t>& all_unsent_bytes_;
+  const std::function<void()> wake_;
+
+  mutable std::mutex mutex_;  // Guards the rest.
+  ReplyStyle style_;
+  std::deque<std::string> pieces_;
+  int64_t unsent_bytes_ = 0;
+  int64_t taken_bytes_ = 0;  // Those of them that are being sent.
+  bool streaming_ = false;
+  int status_ = 0;  // Until the reply ends. With any but 200 it was abandoned.
+  std::function<void()> cancel_;
+};
+
+}  // namespace sardine::http

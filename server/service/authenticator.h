@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "server/net/api_keys.h"
+
+namespace sardine::service {
+
+// Who may call, and which callers share a prefix cache. Thread-safe.
+class Authenticator {
+ public:
+  // `keys` must outlive it.
+  explicit Authenticator(const net::ApiKeys& keys) : keys_(keys) {}
+
+  // What sets a caller apart from others, or the reason to refuse it: a hash of its key and of its
+  // certificate, which is empty if the server asks for none.
+  absl::StatusOr<std::string> TenantOf(std::string_view authorization,
+                                       std::string_view certificate) const;
+  // Whether the server can tell a caller with that certificate from any other that it lets in.
+  bool HasOtherTenants(std::string_view certificate) const;
+
+ private:
+  const net::ApiKeys& keys_;
+};
+
+}  // namespace sardine::service

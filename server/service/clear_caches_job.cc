@@ -1,0 +1,23 @@
+#include "server/service/clear_caches_job.h"
+
+namespace sardine::service {
+
+absl::StatusOr<Demand> ClearCachesJob::Check(const engine::ModelInfo& /*model*/) {
+  return Demand();
+}
+
+absl::Status ClearCachesJob::Start(Call& call) {
+  const std::optional<uint64_t> tenant = request().tenant;
+  const auto cleared = [open = call.shared_from_this(), tenant] {
+    if (!tenant) open->context().model.plans.Clear();
+    open->Post({});  // The reply must not be sent from the engine's thread.
+  };
+  call.ClearPrefixCache(cleared, tenant);
+  return absl::OkStatus();
+}
+
+void ClearCachesJob::OnEvent(Call& call, engine::Event /*event*/) {
+  if (call.End()) Send({});
+}
+
+}  // namespace sardine::service

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "server/service/job.h"
+#include "server/service/output_processor.h"
+
+namespace sardine::service {
+
+// Calls back for each delta, and last with an error or with a delta that has a summary.
+class GenerateJob final : public TypedJob<GenerateRequest, GenerateDelta> {
+ public:
+  static constexpr std::string_view kName = "generate";
+
+  using TypedJob::TypedJob;
+
+  absl::StatusOr<Demand> Check(const engine::ModelInfo& model) override;
+  absl::Status Start(Call& call) override;
+  void OnEvent(Call& call, engine::Event event) override;
+
+ private:
+  engine::EngineRequest settings_;  // From Check to Start.
+  std::unique_ptr<OutputProcessor> output_;
+};
+
+}  // namespace sardine::service

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <atomic>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace sardine::service {
+
+class AttentionService;
+class Service;
+
+// What there is to call: each model's service, and attention. It is there before they are, so that
+// the ports can answer while the models load. Thread-safe.
+class ModelRegistry {
+ public:
+  // Ends the loading. Call it once, with services that outlive the registry.
+  void Open(std::vector<Service*> models, AttentionService* attention);
+  // Unavailable until then. The methods below are for afterwards.
+  absl::Status Loaded() const;
+
+  std::span<Service* const> all() const { return models_; }
+  AttentionService& attention() const { return *attention_; }
+
+  // The model with that name. With no name, the first that is made for `job`, which is one of
+  // JobsOf's, or else the first that can do it, or else the first. FailedPrecondition if there is
+  // none at all.
+  absl::StatusOr<Service*> Choose(std::string_view name, std::string_view job = "") const;
+
+ private:
+  // These two are constant once `open_` is set.
+  std::vector<Service*> models_;
+  AttentionService* attention_ = nullptr;
+  std::atomic<bool> open_ = false;
+};
+
+}  // namespace sardine::service

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "engine/runtime.h"
+#include "server/service/types.h"
+
+namespace sardine::service {
+
+// What a reply must look like, and how it is read.
+struct OutputSpec {
+  std::optional<grammar::ResponseFormat> format;
+  std::shared_ptr<const tools::ReplyRules> rules;  // Null if it is all text.
+  // A new message is a text of its own, which does not start with the space of its first word.
+  bool starts_text = false;
+  // If the whole reply must fit `format`, the tokens that end it. Any other stop cuts it short.
+  std::vector<int32_t> format_ends;
+};
+
+// `resolved` is complete, and `thinking` is as its prompt leaves it.
+absl::StatusOr<OutputSpec> ResolveOutput(const GenerateRequest& request,
+                                         const engine::EngineRequest& resolved,
+                                         const engine::ModelInfo& model,
+                                         const tools::ChatSyntax& syntax, tools::Thinking thinking);
+
+}  // namespace sardine::service

@@ -1,0 +1,139 @@
+#include "server/service/pooling_inputs.h"
+
+#include <algorithm>
+
+#include "base/utf8.h"
+#include "engine/text/unicode.h"
+#include "server/service/checks.h"
+
+namespace sardine::service {
+namespace {
+
+// Of all inputs of one request together.
+constexpr int64_t kMaxPooledTokens = 1 << 24;
+constexpr int64_t kMaxPooledTextBytes = 1 << 26;
+
+// Lowercasing is a step of the tokenizer's there, which special tokens in the text do not reach.
+std::string Lowercase(std::string_view text, const text::Tokenizer& tokenizer) {
+  std::string lower;
+  size_t done = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    for (const auto& [name, token] : tokenizer.named_tokens()) {
+      if (token.empty() || !text.substr(at).starts_with(token)) continue;
+      lower += text::ToLowercase(text.substr(done, at - done));
+      lower += token;
+      done = at + token.size();
+      at = done - 1;
+      break;
+    }
+  }
+  return lower + text::ToLowercase(text.substr(done));
+}
+
+}  // namespace
+
+int32_t InputLimit(const engine::ModelInfo& model) {
+  return std::min(model.vectors.max_tokens, model.memory.context);
+}
+
+absl::StatusOr<std::string_view> PromptOf(const model::VectorConfig& config,
+                                          const std::optional<std::string>& name) {
+  const auto found = config.prompts.find(name.value_or(config.default_prompt));
+  if (found != config.prompts.end()) return std::string_view(found->second);
+  if (!name) return std::string_view();
+  std::string known;
+  for (const auto& [other, prompt] : config.prompts) {
+    known += Cat(known.empty() ? "" : ", ", Quote(other));
+  }
+  return InvalidField(Field("prompt_name"), " is ", Quote(*name), ", and the model has ",
+                      known.empty() ? "no prompts" : Cat("only ", known));
+}
+
+absl::Status CheckTextBytes(const Field& at_fault, int64_t bytes) {
+  if (bytes <= kMaxPooledTextBytes) return absl::OkStatus();
+  return Blame(at_fault, Invalid("the request has ", bytes,
+                                 " bytes of text, with a query or a prompt counted for ",
+                                 "each input; the limit is ", kMaxPooledTextBytes));
+}
+
+absl::StatusOr<std::optional<int32_t>> CutLength(bool truncate,
+                                                 std::optional<int64_t> truncate_prompt_tokens,
+                                                 const engine::ModelInfo& model) {
+  const int32_t limit = InputLimit(model);
+  if (!truncate_prompt_tokens) return truncate ? std::optional(limit) : std::nullopt;
+  const int64_t length = *truncate_prompt_tokens == -1 ? limit : *truncate_prompt_tokens;
+  if (length >= 1 && length <= limit) return static_cast<int32_t>(length);
+  return InvalidField(Field("truncate_prompt_tokens"),
+                      " must be -1, or from 1 to the model's limit of ", limit, ", not ", length);
+}
+
+PoolingInputs::PoolingInputs(const Call& call, Field field, std::optional<int32_t> cut)
+    : model_(call.context().model),
+      cancelled_(call.ended()),
+      field_(std::move(field)),
+      limit_(cut.value_or(InputLimit(model_.info))),
+      truncate_(cut.has_value()) {}
+
+std::string PoolingInputs::TextOf(std::string_view prompt, std::string_view text) const {
+  std::string whole = Cat(prompt, text);
+  // What is not UTF-8 is for the tokenizer to refuse.
+  const bool lower = model_.info.vectors.lowercase && IsValidUtf8(whole);
+  return lower ? Lowercase(whole, model_.tokenizer) : whole;
+}
+
+absl::Status PoolingInputs::AddText(std::string_view text) {
+  absl::StatusOr<std::vector<int32_t>> ids = model_.tokenizer.Encode(text, Options());
+  return ids.ok() ? Add({*std::move(ids)}) : NotEncoded(ids.status());
+}
+
+absl::Status PoolingInputs::AddPair(std::string_view first, std::string_view second) {
+  absl::StatusOr<text::TokenPair> pair = model_.tokenizer.EncodePair(first, second, Options());
+  if (!pair.ok()) return NotEncoded(pair.status());
+  const bool typed = model_.info.config.segments > 1 && model_.tokenizer.gives_token_types();
+  return Add({std::move(pair->ids), typed ? pair->second_segment : scheduler::kNowhere});
+}
+
+absl::Status PoolingInputs::AddIds(std::span<const int64_t> ids) {
+  if (std::ssize(ids) > limit_) {
+    if (!truncate_) return PastLimit(Cat(ids.size()));
+    ids = ids.first(limit_);
+  }
+  ASSIGN_OR_RETURN(std::vector<int32_t> checked, CheckTokenIds(Current().Member("ids"), ids, limit_,
+                                                               model_.info.config.vocabulary));
+  return Add({std::move(checked)});
+}
+
+text::EncodeOptions PoolingInputs::Options() const {
+  return {.max_tokens = truncate_ ? limit_ : CountingLimit(limit_),
+          .cancelled = &cancelled_,
+          .truncate = truncate_};
+}
+
+absl::Status PoolingInputs::PastLimit(std::string_view count) const {
+  const bool pair = model_.info.vectors.use == model::VectorConfig::Use::kReranking;
+  return TooLong("input is too long: ", Current(), pair ? " with the query" : "", " has ", count,
+                 " tokens, and ", Field("max_input_tokens"), " is ", limit_, "; set ",
+                 Field("truncate"), " to cut it");
+}
+
+absl::Status PoolingInputs::NotEncoded(const absl::Status& why) const {
+  if (!absl::IsOutOfRange(why)) return InField(Current(), why);
+  if (truncate_) return InvalidField(Current(), " cannot be cut to ", limit_, " tokens");
+  return PastLimit(Cat("more than ", CountingLimit(limit_)));
+}
+
+absl::Status PoolingInputs::Add(engine::EngineInput input) {
+  const int64_t length = std::ssize(input.tokens);
+  if (length == 0) return NoTokens(Current());
+  if (length > limit_) return PastLimit(Cat(length));
+  RETURN_IF_ERROR(CheckEmbedded(Current(), input.tokens, model_));
+  tokens_ += length;
+  if (tokens_ > kMaxPooledTokens) {
+    return InvalidField("with ", Current(), " the request has more tokens than the limit of ",
+                        kMaxPooledTokens);
+  }
+  inputs_.push_back(std::move(input));
+  return absl::OkStatus();
+}
+
+}  // namespace sardine::service

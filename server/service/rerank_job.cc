@@ -1,0 +1,63 @@
+#include "server/service/rerank_job.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/utf8.h"
+#include "server/service/checks.h"
+#include "server/service/pooling_inputs.h"
+
+namespace sardine::service {
+
+absl::StatusOr<Demand> RerankJob::Check(const engine::ModelInfo& model) {
+  RETURN_IF_ERROR(CheckJob(model, kName));
+  const std::vector<std::string>& documents = request().documents;
+  RETURN_IF_ERROR(CheckInputCount(Field("documents"), documents.size()));
+  ASSIGN_OR_RETURN(const std::string_view prompt, PromptOf(model.vectors, std::nullopt));
+  const int64_t query_bytes = std::ssize(request().query);
+  int64_t bytes = query_bytes;
+  int64_t text_bytes = 0;
+  for (const std::string& document : documents) {
+    bytes += int64_t{sizeof(std::string)} + std::ssize(document);
+    text_bytes += std::ssize(prompt) + query_bytes + std::ssize(document);
+  }
+  RETURN_IF_ERROR(CheckTextBytes(Field("query"), text_bytes));
+  return Demand{bytes, kName, request().client, static_cast<int32_t>(documents.size()),
+                /*places=*/1};
+}
+
+absl::Status RerankJob::Start(Call& call) {
+  const RerankRequest request = TakeRequest();
+  const engine::ModelInfo& model = call.context().model.info;
+  engine::EngineRequest work = {.pooled = true};
+  RETURN_IF_ERROR(SetInt(Field("top_n"), request.top_n, 1, INT32_MAX, top_n_));
+  RETURN_IF_ERROR(SetPriority(request.priority, work));
+  if (!IsValidUtf8(request.query)) return InvalidField(Field("query"), " is not valid UTF-8");
+  ASSIGN_OR_RETURN(const std::string_view prompt, PromptOf(model.vectors, std::nullopt));
+  ASSIGN_OR_RETURN(const std::optional<int32_t> cut,
+                   CutLength(request.truncate, request.truncate_prompt_tokens, model));
+  PoolingInputs inputs(call, Field("documents"), cut);
+  const std::string query = inputs.TextOf(prompt, request.query);
+  for (const std::string& document : request.documents) {
+    RETURN_IF_ERROR(inputs.AddPair(query, inputs.TextOf("", document)));
+  }
+  work.inputs = inputs.Take();
+  return inputs_.Submit(call, std::move(work), /*reply_bytes=*/0);
+}
+
+void RerankJob::OnEvent(Call& call, engine::Event event) {
+  const std::optional<std::vector<engine::Event>> results = inputs_.Add(call, std::move(event));
+  if (!results) return;
+  const bool sigmoid = call.context().model.info.vectors.sigmoid;
+  RerankReply reply = {.prompt_tokens = inputs_.tokens()};
+  for (const engine::Event& result : *results) {
+    const double logit = result.vector.front();
+    reply.results.push_back(
+        {result.choice, static_cast<float>(sigmoid ? 1 / (1 + std::exp(-logit)) : logit)});
+  }
+  std::ranges::stable_sort(reply.results, std::greater(), &RerankReply::Result::score);
+  reply.results.resize(std::min<size_t>(top_n_, results->size()));
+  Send(std::move(reply));
+}
+
+}  // namespace sardine::service

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <vector>
+
+namespace sardine::service {
+
+// The models on one device take turns, a step each, since each step uses all of it. The one that
+// has had the least time goes next, so short steps and long ones get equal shares. Thread-safe.
+class TimeSlicer {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  // A busy model is away for a moment between two steps. One that is behind is awaited this long,
+  // or it would get just one short step for each long step of another's.
+  static constexpr Clock::duration kPatience = std::chrono::milliseconds(2);
+
+  explicit TimeSlicer(size_t models, Clock::duration patience = kPatience)
+      : patience_(patience), users_(models) {}
+
+  // Around each step. Begin waits for the turn.
+  void Begin(size_t model);
+  void End(size_t model, Clock::duration took);
+
+ private:
+  struct User {
+    Clock::duration used = {};
+    Clock::time_point expected_until;  // Far off while it waits.
+  };
+
+  const Clock::duration patience_;
+  std::mutex mutex_;  // Guards the rest.
+  std::condition_variable changed_;
+  std::vector<User> users_;
+  bool taken_ = false;
+  Clock::duration level_ = {};  // The most that a model had used when it began a turn.
+};
+
+}  // namespace sardine::service

@@ -1,0 +1,16 @@
+// From a chat to a prompt that leaves none of it out. See docs/chat.md.
+#pragma once
+
+#include <atomic>
+
+#include "server/tools/syntax.h"
+
+namespace sardine::tools {
+
+// As ChatTemplate::Render, with the tools. Where the template would leave out a message, a call or
+// a tool, the chat is arranged so that it does not, or else InvalidArgument names that part.
+absl::StatusOr<chat::Prompt> RenderChat(const chat::ChatTemplate& chat_template,
+                                        const ChatSyntax& syntax, const chat::Chat& chat,
+                                        const std::atomic<bool>* cancelled);
+
+}  // namespace sardine::tools

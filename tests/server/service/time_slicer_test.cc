@@ -1,0 +1,60 @@
+#include "server/service/time_slicer.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include <array>
+#include <atomic>
+#include <thread>
+
+namespace sardine::service {
+namespace {
+
+using std::chrono::seconds;
+
+// The steps' times are made up, and the patience outlasts the test, so no clock decides anything.
+TEST(TimeSlicer, ShortStepsAndLongOnesGetEqualTimeAndNeverOverlap) {
+  constexpr std::array<int, 3> kStepSeconds = {1, 7, 50};
+  constexpr int kEach = 700;
+  TimeSlicer turns(kStepSeconds.size(), std::chrono::hours(1));
+  std::array<int, 3> used = {};  // Guarded by the turns alone.
+  for (size_t model = 0; model < used.size(); ++model) {
+    turns.Begin(model);
+    turns.End(model, {});
+  }
+  std::vector<std::jthread> models;
+  models.reserve(used.size());
+  for (size_t model = 0; model < used.size(); ++model) {
+    models.emplace_back([&, model] {
+      while (used[model] < kEach) {
+        turns.Begin(model);
+        EXPECT_EQ(used[model], std::ranges::min(used));
+        used[model] += kStepSeconds[model];
+        turns.End(model, seconds(kStepSeconds[model]));
+      }
+    });
+  }
+}
+
+TEST(TimeSlicer, AModelThatIsIdleHoldsUpNobodyAndEarnsNothing) {
+  TimeSlicer turns(2);
+  for (int step = 0; step < 100; ++step) {
+    turns.Begin(0);
+    turns.End(0, seconds(1));
+  }
+  turns.Begin(1);
+  std::atomic<bool> had_turn = false;
+  const std::jthread first([&] {
+    turns.Begin(0);
+    had_turn = true;
+    turns.End(0, {});
+  });
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  EXPECT_FALSE(had_turn);
+  // Had the second earned those 100 s, it would go on for ever with what it spends here.
+  for (turns.End(1, seconds(2)); !had_turn; turns.End(1, {})) turns.Begin(1);
+}
+
+}  // namespace
+}  // namespace sardine::service
