@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "base/error_details.h"
 #include "base/file.h"
 #include "base/status.h"
 #include "tests/engine/text/tiny_tokenizer.h"
@@ -59,7 +60,7 @@ TEST_F(ChatTemplateTest, EachFailureHasItsCode) {
   EXPECT_TRUE(absl::IsOutOfRange(loaded->Encode(chat_, 2, nullptr).status()));
   chat_.messages[0].content = "\xC3";
   EXPECT_EQ(loaded->Encode(chat_, 3, nullptr).status(),
-            Invalid("messages[0].content is not valid UTF-8"));
+            InvalidField(Field("messages")[0].Member("content"), " is not valid UTF-8"));
 }
 
 TEST_F(ChatTemplateTest, CancellingStopsTheRendering) {
