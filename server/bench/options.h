@@ -1,4 +1,4 @@
-// The command line of `sardine bench`, and what it comes to. docs/bench.md describes each flag.
+// The command line of `sardine bench`, and what it comes to. See docs/bench.md.
 #pragma once
 
 #include <cstdint>
