@@ -56,12 +56,14 @@ absl::StatusOr<double> Attention(kernels::Backend& backend, bool decode,
   kernels::Batch batch;
   for (const int length : lengths) {
     const int queries = decode ? 1 : length;
-    batch.Append(std::vector<int32_t>(queries), length - queries,
-                 Counting(std::ssize(batch.pages), CeilDiv(length, kernels::kPageTokens)));
+    batch.Append(
+        std::vector<int32_t>(queries), length - queries,
+        Counting(std::ssize(batch.tables[0].pages), CeilDiv(length, kernels::kPageTokens)));
   }
   const int rows = std::max(batch.rows(), *std::max_element(lengths.begin(), lengths.end()));
-  ASSIGN_OR_RETURN(const kernels::Owned<kernels::KvCache> cache,
-                   backend.AllocateKv({1, spec.kv_heads, dim, kType}, std::ssize(batch.pages)));
+  ASSIGN_OR_RETURN(
+      const kernels::Owned<kernels::KvCache> cache,
+      backend.AllocateKv({1, spec.kv_heads, dim, kType}, std::ssize(batch.tables[0].pages)));
   ASSIGN_OR_RETURN(const kernels::Owned<kernels::Rows> qkv,
                    Random(backend, rows, (spec.heads + 2 * spec.kv_heads) * dim));
   ASSIGN_OR_RETURN(const kernels::Owned<kernels::Rows> frequencies,

@@ -149,7 +149,7 @@ void Attention(benchmark::State& state, int heads, int kv_heads, int head_dim) {
     batch.Append(std::vector<int32_t>(queries), keys - queries, pages);
   }
   const kernels::Owned<kernels::KvCache> cache =
-      backend.AllocateKv({1, kv_heads, head_dim}, std::ssize(stored.pages)).value();
+      backend.AllocateKv({1, kv_heads, head_dim}, std::ssize(stored.tables[0].pages)).value();
   const kernels::KvLayer kv = {cache.get()};
   const kernels::Owned<kernels::Rows> qkv =
       machine.Random(stored.rows(), (heads + 2 * kv_heads) * head_dim);

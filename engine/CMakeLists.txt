@@ -3,10 +3,14 @@ add_subdirectory(hub)
 add_subdirectory(text)
 add_subdirectory(text/chat)
 
+sardine_library(cache
+  SOURCES cache/cache_layout.cc cache/page_pool.cc cache/sequence_cache.cc
+  DEPS sardine::backend absl::flat_hash_map absl::inlined_vector)
+
 sardine_library(scheduler
-  SOURCES cache/page_pool.cc scheduler/ngram_drafter.cc scheduler/packing.cc scheduler/scheduler.cc
+  SOURCES scheduler/ngram_drafter.cc scheduler/packing.cc scheduler/scheduler.cc
           scheduler/step_cost.cc
-  DEPS sardine::backend absl::flat_hash_map absl::node_hash_map
+  DEPS sardine::cache absl::node_hash_map
   PRIVATE_DEPS absl::flat_hash_set)
 
 # A new family is listed once, in families.h.
@@ -17,7 +21,7 @@ sardine_library(model
           model/layers/experts.cc model/layers/layer.cc model/layers/weight_loader.cc
           model/model.cc model/random_weights.cc model/rope_config.cc model/vector_config.cc
           model/weights.cc ${families}
-  DEPS sardine::backend sardine::files)
+  DEPS sardine::cache sardine::files)
 
 sardine_library(engine
   SOURCES engine.cc executor.cc

@@ -47,7 +47,7 @@ absl::Status CheckStored(const kernels::ModelOutput& output, kernels::Range rows
   return absl::InternalError(Cat("the model's keys or values are not finite ", kOverflowHint));
 }
 
-// Each output's token. A row that overflowed draws none, so if it is a guess it is taken back.
+// Each output's token. A row that overflowed draws none, so if it is drafted it is taken back.
 std::vector<int32_t> TokensDrawn(const scheduler::Step& step, const Executor::Result& result) {
   std::vector<int32_t> tokens(step.outputs.size(), kernels::kNoToken);
   for (size_t i = 0; result.ok() && i < tokens.size(); ++i) {
@@ -267,27 +267,27 @@ kernels::SamplingRequest Engine::SamplingRequestFor(scheduler::SequenceId sequen
   return sampling;
 }
 
-// Each draw but the first comes after a guess. Where the constraint forbids that guess, or is slow
-// to say what may follow it, nothing is allowed, and the failed draw takes the guess back.
+// Each row but the first is a drafted token's. Where the constraint forbids that token, or is slow
+// to say what may follow it, nothing is allowed, and the failed draw takes the token back.
 void Engine::Restrict(scheduler::SequenceId sequence, const Active& active,
-                      std::span<kernels::SamplingRequest> sampling) const {
+                      std::span<kernels::SamplingRequest> rows) const {
   Constraint::Ptr point = active.points[ChoiceOf(sequence)];
   std::shared_ptr<const kernels::TokenMask> allowed;
-  for (kernels::SamplingRequest& sampling : sampling) {
+  for (kernels::SamplingRequest& sampling : rows) {
     if (sampling.given != kernels::kNoToken) continue;
     if (allowed != nullptr) {
-      const int32_t guess = scheduler_.Tokens(sequence)[sampling.position - 1];
+      const int32_t drafted = scheduler_.Tokens(sequence)[sampling.position - 1];
       const bool goes_on =
-          kernels::Allows(*allowed, guess) && !Stops(active.request, {.token = guess});
-      point = goes_on ? point->QuicklyAfter(guess) : nullptr;
+          kernels::Allows(*allowed, drafted) && !Stops(active.request, {.token = drafted});
+      point = goes_on ? point->QuicklyAfter(drafted) : nullptr;
     }
     sampling.allowed = allowed = point ? point->allowed() : std::make_shared<kernels::TokenMask>();
   }
 }
 
 // Moves a choice's constraint past its new tokens. If that is slow, the choice sits steps out.
-void Engine::Follow(const StepOutput& outputs) {
-  const Event& event = outputs.event;
+void Engine::Follow(const StepOutput& output) {
+  const Event& event = output.event;
   if (event.finish != Finish::kNotYet || event.sampled.token == kernels::kNoToken) return;
   Active& active = requests_.at(event.request);
   if (active.points.empty()) return;
@@ -298,7 +298,7 @@ void Engine::Follow(const StepOutput& outputs) {
     if (next == nullptr) return left.push_back(token);
     point = std::move(next);
   };
-  for (const kernels::SampledToken& accepted : outputs.accepted) pass(accepted.token);
+  for (const kernels::SampledToken& accepted : output.accepted) pass(accepted.token);
   pass(event.sampled.token);
   if (left.empty()) return;
 

@@ -144,8 +144,8 @@ class Engine {
   kernels::SamplingRequest SamplingRequestFor(scheduler::SequenceId sequence, const Active& active,
                                               int32_t position) const;
   void Restrict(scheduler::SequenceId sequence, const Active& active,
-                std::span<kernels::SamplingRequest> sampling) const;
-  void Follow(const StepOutput& outputs);
+                std::span<kernels::SamplingRequest> rows) const;
+  void Follow(const StepOutput& output);
   void Resume(scheduler::SequenceId sequence, absl::StatusOr<Constraint::Ptr> point);
   void Retire();
   std::vector<StepOutput> OutputsOf(const scheduler::Step& step, Executor::Result result,

@@ -11,6 +11,9 @@ namespace {
 
 constexpr int64_t kUsualKvBytes = int64_t{2} << 30;
 constexpr int64_t kMaxPages = (int64_t{1} << 30) / kernels::kPageTokens;
+// A window is given room for a chunk of this many tokens. It is not max-batch-tokens, since that
+// setting must not move the context. A larger chunk is cut to the room that there is.
+constexpr int32_t kPlannedChunk = 512;
 
 std::string MiB(int64_t bytes) { return Cat(CeilDiv(bytes, 1 << 20), " MiB"); }
 
@@ -26,10 +29,29 @@ absl::StatusOr<MemoryPlan> PlanWithoutCache(const MemoryNeeds& needs, int64_t co
                     .context = static_cast<int32_t>(context)};
 }
 
+// The pool that one sequence needs.
+int64_t PagesFor(const MemoryNeeds& needs, int64_t tokens) {
+  return CeilDiv(needs.layout.BlocksFor(tokens, kPlannedChunk), needs.layout.BlocksPerPage());
+}
+
+// The longest sequence, up to `most` tokens, that fits a pool.
+int64_t TokensWithin(const MemoryNeeds& needs, int64_t pages, int64_t most) {
+  int64_t least = 0;
+  while (least < most) {
+    const int64_t middle = most - (most - least) / 2;
+    if (PagesFor(needs, middle) <= pages) {
+      least = middle;
+    } else {
+      most = middle - 1;
+    }
+  }
+  return least;
+}
+
 int64_t LeastBytes(const MemoryNeeds& needs) {
-  const int64_t tokens = needs.kv_tokens.value_or(needs.context.value_or(1));
-  return needs.weight_bytes + needs.activation_bytes +
-         CeilDiv(tokens, kernels::kPageTokens) * needs.page_bytes;
+  const int64_t pages = needs.kv_tokens ? CeilDiv(*needs.kv_tokens, kernels::kPageTokens)
+                                        : PagesFor(needs, needs.context.value_or(1));
+  return needs.weight_bytes + needs.activation_bytes + pages * needs.page_bytes;
 }
 
 }  // namespace
@@ -52,14 +74,15 @@ absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs) {
   if (needs.page_bytes == 0) return PlanWithoutCache(needs, context);
   const int64_t fixed = needs.weight_bytes + needs.activation_bytes;
   const int64_t room = needs.available_bytes - fixed;
-  const int64_t context_pages = CeilDiv(context, kernels::kPageTokens);
+  const int64_t context_pages = PagesFor(needs, context);
   int64_t pages = 0;
   if (needs.kv_tokens) {
     pages = CeilDiv<int64_t>(*needs.kv_tokens, kernels::kPageTokens);
   } else {
     const int64_t usual = std::max(kUsualKvBytes, context_pages * needs.page_bytes);
     const int64_t bytes = needs.on_gpu ? room : std::min(usual, room / 5 * 4);
-    pages = std::min({bytes / needs.page_bytes, context_pages * needs.max_sequences, kMaxPages});
+    const int64_t fillable = CeilDiv(context, kernels::kPageTokens) * needs.max_sequences;
+    pages = std::min({bytes / needs.page_bytes, fillable, kMaxPages});
     pages = std::max(pages, needs.context ? context_pages : 1);
   }
   if (pages > room / needs.page_bytes) {
@@ -71,15 +94,16 @@ absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs) {
             needs.on_gpu ? "device, gpu-memory-share, " : "", "kv-cache-tokens and max-model-len"));
   }
   if (needs.context && context_pages > pages) {
-    return Invalid("max-model-len is ", context, ", more than kv-cache-tokens, which is ",
-                   pages * kernels::kPageTokens);
+    const int64_t needed = context_pages * kernels::kPageTokens;
+    return Invalid("max-model-len is ", context,
+                   needed < context ? Cat(", which needs a KV cache of ", needed, " tokens") : "",
+                   ", more than kv-cache-tokens, which is ", pages * kernels::kPageTokens);
   }
-  return MemoryPlan{
-      .weight_bytes = needs.weight_bytes,
-      .activation_bytes = needs.activation_bytes,
-      .kv_bytes = pages * needs.page_bytes,
-      .kv_pages = static_cast<int32_t>(pages),
-      .context = static_cast<int32_t>(std::min(context, pages * kernels::kPageTokens))};
+  return MemoryPlan{.weight_bytes = needs.weight_bytes,
+                    .activation_bytes = needs.activation_bytes,
+                    .kv_bytes = pages * needs.page_bytes,
+                    .kv_pages = static_cast<int32_t>(pages),
+                    .context = static_cast<int32_t>(TokensWithin(needs, pages, context))};
 }
 
 absl::Status CheckFitTogether(std::span<const MemoryNeeds> models,

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "engine/cache/cache_layout.h"
 
 namespace sardine::engine {
 
@@ -13,13 +14,14 @@ namespace sardine::engine {
 struct MemoryNeeds {
   int64_t weight_bytes = 0;
   int64_t activation_bytes = 0;
-  int64_t page_bytes = 0;  // 0 for a model with no KV cache.
+  int64_t page_bytes = 0;  // For a page of every group. 0 for a model with no KV cache.
   int64_t model_context = 0;
   int64_t available_bytes = 0;
   int32_t max_sequences = 0;
   std::optional<int32_t> context;
   std::optional<int32_t> kv_tokens;
   bool on_gpu = false;
+  cache::CacheLayout layout;
 };
 
 // Nothing on the model's path is allocated beyond this once the server is up.
@@ -34,10 +36,10 @@ struct MemoryPlan {
   std::string ToString() const;
 };
 
-// Unless told otherwise, the KV pool is 2 GiB, or one whole context if that is more, and never more
-// than the sequences can fill or than 80% of the memory that is left. On a GPU it is all that is
-// left, if the sequences can fill that. The context is the model's, cut to the pool. What the
-// operator asked for and cannot have is an error.
+// Unless told otherwise, the KV pool is 2 GiB, or what one whole context needs if that is more, and
+// never more than the sequences can fill or than 80% of the memory that is left. On a GPU it is all
+// that is left, if the sequences can fill that. The context is the model's, cut to the pool. What
+// the operator asked for and cannot have is an error.
 absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs);
 
 // Fails with what each needs, unless there is room for the least of them all.

@@ -44,17 +44,7 @@ Runtime::Runtime(std::filesystem::path folder, RuntimeOptions options,
 
 Runtime::~Runtime() = default;
 
-absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(const std::filesystem::path& folder,
-                                                       const RuntimeOptions& options,
-                                                       kernels::plan::PlanCache& plans) {
-  ASSIGN_OR_RETURN(std::unique_ptr<Runtime> runtime, Open(folder, options, plans));
-  const Compute& compute = runtime->compute_;
-  RETURN_IF_ERROR(runtime->LoadModel(compute.device_bytes - compute.reserve_bytes));
-  return runtime;
-}
-
-absl::Status Runtime::LoadTogether(std::span<Runtime* const> runtimes,
-                                   std::span<const std::string> names) {
+absl::Status Runtime::Load(std::span<Runtime* const> runtimes, std::span<const std::string> names) {
   for (const Device device : {Device::kCpu, Device::kCuda}) {
     std::vector<MemoryNeeds> needs;
     int64_t left = std::numeric_limits<int64_t>::max();
@@ -128,11 +118,11 @@ model::ModelLimits Runtime::Limits() const {
                                .kv_dtype = options_.compute.kv_dtype,
                                .sequences = options_.max_sequences};
   if (on_gpu) limits.logit_rows = 256;
-  if (!facts_.config.encoder) return limits;
   const int64_t longest = facts_.LongestSequence();
-  const auto context =
-      static_cast<int>(std::min<int64_t>(options_.context.value_or(longest), longest));
-  limits.batch_tokens = std::max(limits.batch_tokens, context);
+  const int64_t context = std::min<int64_t>(options_.context.value_or(longest), longest);
+  limits.layout = model::CacheLayoutOf(facts_.config, context);
+  if (!facts_.config.encoder) return limits;
+  limits.batch_tokens = std::max(limits.batch_tokens, static_cast<int>(context));
   // Nothing is kept, so rounding keys and values would save nothing.
   if (!on_gpu) limits.kv_dtype = DType::kF32;
   return limits;
@@ -151,7 +141,8 @@ MemoryNeeds Runtime::Needs() const {
       .max_sequences = options_.max_sequences,
       .context = options_.context,
       .kv_tokens = options_.kv_tokens,
-      .on_gpu = device() == Device::kCuda};
+      .on_gpu = device() == Device::kCuda,
+      .layout = limits.layout};
 }
 
 absl::Status Runtime::LoadModel(int64_t available_bytes) {
@@ -198,7 +189,8 @@ EngineOptions Runtime::engine_options() const {
                         .prefix_cache = options_.prefix_cache,
                         .speculation = options_.speculation,
                         .target_gap = options_.target_gap_ms / 1e3,
-                        .short_context = facts_.config.ShortContext()},
+                        .short_context = facts_.config.ShortContext(),
+                        .layout = Limits().layout},
           .batch_tokens = batch_tokens_,
           .vocabulary = std::min(facts_.config.vocabulary, tokenizer_->size()),
           // The pause between two steps, about 0.1 ms, is lost in one this long.

@@ -74,18 +74,12 @@ absl::Status CheckModelSupported(const std::filesystem::path& folder);
 // A model, loaded onto a backend that has passed its self-check, with its tokenizer.
 class Runtime {
  public:
-  // `plans` must outlive it.
-  static absl::StatusOr<std::unique_ptr<Runtime>> Load(const std::filesystem::path& folder,
-                                                       const RuntimeOptions& options,
-                                                       kernels::plan::PlanCache& plans);
-
-  // The same in two parts, for models that share memory. Open reads no weight, and a runtime is of
-  // no use before LoadTogether. `names`, one for each, are for its errors.
+  // Open reads no weight, and a runtime is of no use before Load, which shares the memory out among
+  // all the models. `plans` must outlive it. `names`, one for each, are for errors.
   static absl::StatusOr<std::unique_ptr<Runtime>> Open(const std::filesystem::path& folder,
                                                        const RuntimeOptions& options,
                                                        kernels::plan::PlanCache& plans);
-  static absl::Status LoadTogether(std::span<Runtime* const> runtimes,
-                                   std::span<const std::string> names);
+  static absl::Status Load(std::span<Runtime* const> runtimes, std::span<const std::string> names);
 
   ~Runtime();
 

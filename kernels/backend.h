@@ -133,7 +133,8 @@ struct KvCache {
 
 struct KvLayer {
   const KvCache* cache = nullptr;
-  int layer = 0;
+  int layer = 0;  // Within a page.
+  int table = 0;  // Which of the batch's page tables lists its pages.
 };
 
 // Query head h reads KV head h / (heads / kv_heads). If the mask looks to the right, each sequence
@@ -145,6 +146,9 @@ struct AttentionSpec {
   float scale = 1;
   Band mask;
   float softcap = 0;  // Unless it is 0, a scaled score s becomes softcap * tanh(s / softcap).
+  // A page table that stands for those of all the layers with this attention. They must have its
+  // origins, and two sequences that have a page in common there must have it in all.
+  int table = 0;
 };
 
 struct RopeArgs {

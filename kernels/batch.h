@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "base/integers.h"
 #include "kernels/band.h"
 
 namespace sardine::kernels {
@@ -14,14 +15,27 @@ inline constexpr int kPageTokens = 16;
 // Which of a row's ids picks its entry in a table.
 enum class Lookup : uint8_t { kToken, kPosition, kSegment };
 
+// A page table for each sequence of a batch. Entry i of one holds the positions from
+// i * kPageTokens.
+struct PageTables {
+  std::vector<int32_t> origins;  // [sequences], where each table starts in `pages`.
+  std::vector<int32_t> pages;
+
+  // Starts the next sequence's table. The entries to be added to `pages` are those from `first` on.
+  // The ones before overlap other tables, so they name pages that exist and may hold anything.
+  void Begin(int32_t first) {
+    if (std::ssize(pages) < first) pages.resize(first);
+    origins.push_back(static_cast<int32_t>(pages.size()) - first);
+  }
+};
+
 // The tokens of one step, packed end to end with no padding. A token is a row of the activations.
 struct Batch {
   std::vector<int32_t> tokens;            // [rows]
   std::vector<int32_t> positions;         // [rows], each within its own sequence
   std::vector<int32_t> cu_seqlens = {0};  // [sequences + 1], offsets into the rows
   std::vector<int32_t> key_lengths;       // [sequences], counting this step's tokens
-  std::vector<int32_t> cu_pages = {0};    // [sequences + 1], offsets into `pages`
-  std::vector<int32_t> pages;             // The page tables, end to end.
+  std::vector<PageTables> tables = {{}};  // Layers that keep different pages have different ones.
   std::vector<int32_t> output_rows;       // The rows whose logits are wanted.
   std::vector<Range> pooled;              // Runs of rows, each of which gives one vector.
   std::vector<int32_t> segments;          // [rows] token types, for a model that has them.
@@ -38,30 +52,35 @@ struct Batch {
   int sequences() const { return static_cast<int>(key_lengths.size()); }
   int QueryLength(int sequence) const { return cu_seqlens[sequence + 1] - cu_seqlens[sequence]; }
 
-  // Entry i holds the positions from i * kPageTokens.
-  std::span<const int32_t> PageTable(int sequence) const {
-    return {pages.begin() + cu_pages[sequence], pages.begin() + cu_pages[sequence + 1]};
+  std::span<const int32_t> PageTable(int sequence, int table = 0) const {
+    return std::span(tables[table].pages)
+        .subspan(tables[table].origins[sequence], CeilDiv(key_lengths[sequence], kPageTokens));
   }
 
   // For each row, the page that takes its key and value.
-  std::vector<int32_t> PagesOfRows() const {
+  std::vector<int32_t> PagesOfRows(int table) const {
     std::vector<int32_t> found(rows());
     for (int sequence = 0; sequence < sequences(); ++sequence) {
       for (int row = cu_seqlens[sequence]; row < cu_seqlens[sequence + 1]; ++row) {
-        found[row] = PageTable(sequence)[positions[row] / kPageTokens];
+        found[row] = PageTable(sequence, table)[positions[row] / kPageTokens];
       }
     }
     return found;
   }
 
-  // Adds a sequence whose first `start` positions are in the cache already.
-  void Append(std::span<const int32_t> chunk, int32_t start, std::span<const int32_t> page_table) {
+  // Adds a sequence whose first `start` positions are in the cache already, but not its pages.
+  void AppendRows(std::span<const int32_t> chunk, int32_t start) {
     tokens.insert(tokens.end(), chunk.begin(), chunk.end());
     for (int32_t i = 0; i < std::ssize(chunk); ++i) positions.push_back(start + i);
     cu_seqlens.push_back(rows());
     key_lengths.push_back(start + static_cast<int32_t>(chunk.size()));
-    pages.insert(pages.end(), page_table.begin(), page_table.end());
-    cu_pages.push_back(static_cast<int32_t>(pages.size()));
+  }
+
+  // The same with its pages, in a batch that has one table for all layers.
+  void Append(std::span<const int32_t> chunk, int32_t start, std::span<const int32_t> page_table) {
+    AppendRows(chunk, start);
+    tables[0].Begin(0);
+    tables[0].pages.insert(tables[0].pages.end(), page_table.begin(), page_table.end());
   }
 };
 

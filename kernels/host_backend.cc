@@ -24,7 +24,10 @@ std::vector<float> HostBackend::Read(Rows from) { return {from[0], from[from.cou
 void HostBackend::BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) {
   batch_ = &batch;
   attentions_.assign(attentions.begin(), attentions.end());
-  row_pages_ = batch.PagesOfRows();
+  row_pages_.clear();
+  for (int table = 0; table < std::ssize(batch.tables); ++table) {
+    row_pages_.push_back(batch.PagesOfRows(table));
+  }
   overflowed_.assign(batch.rows(), 0);
 }
 

@@ -26,7 +26,7 @@ class HostBackend : public Backend {
   const AttentionSpec& spec(int attention) const { return attentions_[attention]; }
 
   // The page that holds a row's key and value.
-  int32_t PageOfRow(int row) const { return row_pages_[row]; }
+  int32_t PageOfRow(int row, KvLayer kv) const { return row_pages_[kv.table][row]; }
   // Threads may call it at once, each for its own rows.
   void NoteOverflow(int row) { overflowed_[row] = 1; }
 
@@ -34,8 +34,8 @@ class HostBackend : public Backend {
   Arena arena_;
   const Batch* batch_ = nullptr;
   std::vector<AttentionSpec> attentions_;
-  std::vector<int32_t> row_pages_;
-  std::vector<uint8_t> overflowed_;  // By row.
+  std::vector<std::vector<int32_t>> row_pages_;  // By table.
+  std::vector<uint8_t> overflowed_;              // By row.
 };
 
 }  // namespace sardine::kernels

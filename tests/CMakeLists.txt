@@ -55,7 +55,8 @@ if(SARDINE_HAS_CUDA)
 endif()
 
 sardine_test(scheduler_test SHARDS 2
-  SOURCES engine/scheduler/ngram_drafter_test.cc engine/scheduler/scheduler_test.cc
+  SOURCES engine/cache/cache_layout_test.cc engine/scheduler/window_test.cc
+          engine/scheduler/ngram_drafter_test.cc engine/scheduler/scheduler_test.cc
           engine/scheduler/simulation_test.cc engine/scheduler/step_cost_test.cc
   DEPS sardine::scheduler)
 

@@ -1,51 +1,111 @@
 #include "engine/cache/page_pool.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/status.h"
 
 namespace sardine::cache {
 
-int32_t PagePool::Allocate() {
-  int32_t page = 0;
-  if (!free_.empty()) {
-    page = free_.back();
-    free_.pop_back();
-  } else if (std::ssize(pages_) < capacity_) {
-    page = static_cast<int32_t>(pages_.size());
-    pages_.emplace_back();
-  } else {
-    SARDINE_CHECK(!evictable_.empty());
-    page = evictable_.front();
-    evictable_.pop_front();
-    Unpublish(pages_[page]);
+int32_t PagePool::NewPage(int group) {
+  const int32_t blocks = groups_[group].blocks;
+  if (blocks > available()) return kNoPage;
+  Page page = {.references = 1, .group = group};
+  for (int32_t i = 0; i < blocks; ++i) page.blocks.push_back(TakeBlock());
+  if (group == 0) page.windows.assign(groups_.size() - 1, kNoPage);
+  in_use_ += blocks;
+  if (free_pages_.empty()) {
+    pages_.push_back(std::move(page));
+    return static_cast<int32_t>(pages_.size()) - 1;
   }
-  pages_[page].references = 1;
-  pages_[page].written = 0;
-  ++in_use_;
-  return page;
+  const int32_t id = free_pages_.back();
+  free_pages_.pop_back();
+  pages_[id] = std::move(page);
+  return id;
+}
+
+// Blocks that were used before go first, so that the rest need never be backed by memory.
+int32_t PagePool::TakeBlock() {
+  if (free_blocks_.empty() && touched_blocks_ < capacity_) return touched_blocks_++;
+  while (free_blocks_.empty()) {
+    SARDINE_CHECK(!evictable_.empty());
+    Evict(evictable_.front());
+  }
+  const int32_t block = free_blocks_.back();
+  free_blocks_.pop_back();
+  return block;
 }
 
 void PagePool::Retain(int32_t page) {
   if (pages_[page].references++ > 0) return;
-  SARDINE_CHECK(pages_[page].prefix != kEmptyPrefix);
+  SARDINE_CHECK(IsWorthKeeping(page));
   evictable_.erase(pages_[page].place);
-  ++in_use_;
+  const int32_t blocks = groups_[pages_[page].group].blocks;
+  evictable_blocks_ -= blocks;
+  in_use_ += blocks;
+}
+
+void PagePool::Release(int32_t page) {
+  SARDINE_CHECK(pages_[page].references > 0);
+  if (--pages_[page].references > 0) return;
+  const int32_t blocks = groups_[pages_[page].group].blocks;
+  in_use_ -= blocks;
+  if (!IsWorthKeeping(page)) return Free(page);
+  evictable_blocks_ += blocks;
+  pages_[page].place = evictable_.insert(evictable_.end(), page);
 }
 
 void PagePool::Release(std::span<const int32_t> pages) {
-  for (size_t i = pages.size(); i-- > 0;) {
-    Page& page = pages_[pages[i]];
-    SARDINE_CHECK(page.references > 0);
-    if (--page.references > 0) continue;
-    --in_use_;
-    if (page.prefix != kEmptyPrefix && page.written < kernels::kPageTokens) Unpublish(page);
-    if (page.prefix == kEmptyPrefix) {
-      free_.push_back(pages[i]);
-    } else {
-      page.place = evictable_.insert(evictable_.end(), pages[i]);
-    }
+  for (size_t i = pages.size(); i-- > 0;) Release(pages[i]);
+}
+
+bool PagePool::IsWorthKeeping(int32_t page) const {
+  const int32_t full = pages_[page].group == 0 ? page : pages_[page].owner;
+  return full != kNoPage && pages_[full].prefix != kEmptyPrefix &&
+         pages_[full].written == kernels::kPageTokens;
+}
+
+void PagePool::Evict(int32_t page) {
+  evictable_.erase(pages_[page].place);
+  evictable_blocks_ -= groups_[pages_[page].group].blocks;
+  Free(page);
+}
+
+// Nothing can find its window pages afterwards, so they go too, at once or when they are released.
+void PagePool::Free(int32_t page) {
+  Page& freed = pages_[page];
+  if (freed.prefix != kEmptyPrefix) Unpublish(freed);
+  if (freed.owner != kNoPage) pages_[freed.owner].windows[freed.group - 1] = kNoPage;
+  for (const int32_t window : freed.windows) {
+    if (window == kNoPage) continue;
+    pages_[window].owner = kNoPage;
+    if (pages_[window].references == 0) Evict(window);
   }
+  free_blocks_.insert(free_blocks_.end(), freed.blocks.begin(), freed.blocks.end());
+  free_pages_.push_back(page);
+}
+
+bool PagePool::HoldWindow(int32_t page, int group) {
+  if (const int32_t window = WindowOf(page, group); window != kNoPage) {
+    Retain(window);
+    return true;
+  }
+  SARDINE_CHECK(Written(page) == 0);
+  const int32_t window = NewPage(group);
+  if (window == kNoPage) return false;
+  pages_[window].owner = page;
+  pages_[page].windows[group - 1] = window;
+  return true;
+}
+
+void PagePool::MoveWindow(int32_t from, int32_t to, int group) {
+  const int32_t own = WindowOf(from, group);
+  if (const int32_t other = WindowOf(to, group); other != kNoPage) {
+    Retain(other);
+    return Release(own);
+  }
+  pages_[own].owner = to;
+  std::swap(pages_[from].windows[group - 1], pages_[to].windows[group - 1]);
 }
 
 PagePool::Key PagePool::KeyOf(PrefixId parent, Content content) {
@@ -79,11 +139,13 @@ void PagePool::ClearCache(std::optional<uint64_t> tenant) {
     Page& page = pages_[entry++->second];
     if (!tenant || page.tenant == *tenant) Unpublish(page);
   }
-  evictable_.remove_if([&](int32_t page) {
-    if (pages_[page].prefix != kEmptyPrefix) return false;
-    free_.push_back(page);
-    return true;
-  });
+  // A `full` page takes its window pages out of the list with it, so those go first.
+  for (const bool windows : {true, false}) {
+    for (auto entry = evictable_.begin(); entry != evictable_.end();) {
+      const int32_t page = *entry++;
+      if ((pages_[page].group > 0) == windows && !IsWorthKeeping(page)) Evict(page);
+    }
+  }
 }
 
 }  // namespace sardine::cache

@@ -34,12 +34,14 @@ int32_t ScratchPages(const ModelLimits& limits) {
 
 // An encoder's layers all put their keys and values in these pages, one after the other.
 void LayOutScratch(kernels::Batch& batch) {
+  kernels::PageTables table;
   for (int i = 0; i < batch.sequences(); ++i) {
     SARDINE_CHECK(batch.QueryLength(i) == batch.key_lengths[i]);
-    batch.cu_pages[i + 1] = batch.cu_pages[i] + CeilDiv(batch.key_lengths[i], kernels::kPageTokens);
+    table.Begin(0);
+    table.pages.resize(table.pages.size() + CeilDiv(batch.key_lengths[i], kernels::kPageTokens));
   }
-  batch.pages.resize(batch.cu_pages.back());
-  std::iota(batch.pages.begin(), batch.pages.end(), 0);
+  std::iota(table.pages.begin(), table.pages.end(), 0);
+  batch.tables = {std::move(table)};
 }
 
 void NumberPastPadding(int32_t padding_id, kernels::Batch& batch) {
@@ -69,13 +71,17 @@ kernels::Batch Narrowed(const kernels::Batch& batch, std::span<const int32_t> ke
   const auto place = [&](int32_t row) {
     return static_cast<int32_t>(std::ranges::lower_bound(kept, row) - kept.begin());
   };
-  kernels::Batch narrowed;
+  kernels::Batch narrowed = {.tables = batch.tables};
+  for (kernels::PageTables& table : narrowed.tables) table.origins.clear();
   for (int i = 0; i < batch.sequences(); ++i) {
     const int32_t end = batch.cu_seqlens[i + 1];
     const int32_t count = place(end) - narrowed.rows();
     if (count == 0) continue;
-    narrowed.Append(std::span(batch.tokens).subspan(end - count, count),
-                    batch.key_lengths[i] - count, batch.PageTable(i));
+    narrowed.AppendRows(std::span(batch.tokens).subspan(end - count, count),
+                        batch.key_lengths[i] - count);
+    for (size_t table = 0; table < batch.tables.size(); ++table) {
+      narrowed.tables[table].origins.push_back(batch.tables[table].origins[i]);
+    }
   }
   for (const int32_t row : batch.output_rows) narrowed.output_rows.push_back(place(row));
   for (const kernels::Range rows : batch.pooled) {
@@ -85,6 +91,14 @@ kernels::Batch Narrowed(const kernels::Batch& batch, std::span<const int32_t> ke
 }
 
 }  // namespace
+
+cache::CacheLayout CacheLayoutOf(const ModelConfig& config, int64_t context) {
+  if (config.encoder) return {};
+  std::vector<kernels::Band> masks;
+  masks.reserve(config.layers.size());
+  for (const LayerConfig& layer : config.layers) masks.push_back(layer.attention.mask);
+  return cache::LayOutCache(masks, context);
+}
 
 absl::StatusOr<kernels::ModelOutput> Model::Forward(
     const kernels::Batch& batch, std::span<const kernels::SamplingRequest> requests) {
@@ -222,7 +236,8 @@ Model::Model(ModelConfig config, ModelWeights weights, const ModelLimits& limits
 Model::Workspace::Workspace(const ModelConfig& config, const ModelLimits& limits, DType operands,
                             std::span<Layer> layers)
     : activations(limits.batch_tokens, operands),
-      attention(config.ropes, limits.kv_dtype, /*keeps_keys=*/!config.encoder, activations) {
+      attention(config.ropes, limits.kv_dtype, /*keeps_keys=*/!config.encoder, limits.layout,
+                activations) {
   const int rows = limits.batch_tokens;
   const int kept = CanDropRows(config) ? std::max(0, rows - kFewestDroppedRows) : 0;
   const int slice = config.generates() ? std::min(rows, limits.logit_rows) : 0;

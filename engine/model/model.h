@@ -19,8 +19,12 @@ struct ModelLimits {
   // The most rows of logits at once: enough that the head's product is bound by arithmetic, and not
   // by reading its weights again.
   int logit_rows = 48;
-  int sequences = 64;  // The most that an encoder gets in a step, or that are pooled in one.
+  int sequences = 64;         // The most that an encoder gets in a step, or that are pooled in one.
+  cache::CacheLayout layout;  // The scheduler's. By default every layer keeps every key.
 };
+
+// For sequences of up to `context` tokens.
+cache::CacheLayout CacheLayoutOf(const ModelConfig& config, int64_t context);
 
 // The one transformer: decoders and encoders of every family differ only in their config. It
 // allocates all that it needs when it is made, and frees it when it is destroyed. The backend must

@@ -57,13 +57,14 @@ Step Scheduler::PackRunning(int32_t budget, const StepCost& cost) {
     if (sequence->held) continue;
     if (sequence->Gap() > 1) prefills.push_back(sequence);
     if (sequence->Gap() != 1 || std::ssize(decodes) == budget) continue;
-    // While its last token is in flight, the guess before that shows whether one is to be expected.
+    // While its last token is in flight, the prediction before that shows whether one is to be
+    // expected.
     const int32_t unread = sequence->known() - sequence->drafter.read();
-    const bool guesses = unread == (IsPlaceholder(sequence->tokens.back()) ? 1 : 0);
+    const bool predicts = unread == (IsPlaceholder(sequence->tokens.back()) ? 1 : 0);
     decodes.push_back(sequence);
     drafts.push_back({.drafter = &sequence->drafter,
                       .position = sequence->computed,
-                      .most = guesses ? sequence->stop - sequence->known() : 0});
+                      .most = predicts ? sequence->stop - sequence->known() : 0});
   }
   const int32_t room = DraftRoom(drafts, budget, options_.target_gap, cost);
   const bool drafting =
@@ -71,6 +72,7 @@ Step Scheduler::PackRunning(int32_t budget, const StepCost& cost) {
   if (in_flight_ > 0 && (drafting || AnyWaitsForPages(prefills))) return {};
 
   Step step;
+  step.batch.tables.resize(options_.layout.BlocksPerPage());
   for (size_t i = 0; i < decodes.size(); ++i) PackDecode(*decodes[i], drafts[i].size, step);
   PackPrefills(std::move(prefills), budget - step.batch.rows(), cost, step);
   return step;
@@ -80,28 +82,22 @@ Step Scheduler::PackRunning(int32_t budget, const StepCost& cost) {
 bool Scheduler::AnyWaitsForPages(std::span<Sequence* const> prefills) const {
   absl::flat_hash_set<int32_t> needed;
   for (const Sequence* sequence : prefills) {
-    if (sequence->committed == sequence->computed) needed.insert(sequence->Frontier());
+    if (!sequence->InFlight()) needed.insert(sequence->cache.Frontier());
   }
-  needed.erase(-1);
+  needed.erase(cache::kNoPage);
   return !needed.empty() && std::ranges::any_of(running_, [&](const auto& entry) {
     const Sequence& sequence = *entry.second;
-    return sequence.committed < sequence.computed && needed.contains(sequence.Frontier());
+    return sequence.InFlight() && needed.contains(sequence.cache.Frontier());
   });
 }
 
 // A draft takes only pages that nobody holds, and is cut short if there are none. Those that it
 // does not keep are back before the next step is planned, so it never causes a preemption.
 void Scheduler::PackDecode(Sequence& sequence, int32_t draft, Step& step) {
-  if (draft > 0) {
-    const auto room = [&] {
-      return static_cast<int32_t>(sequence.pages.size()) * kernels::kPageTokens - sequence.known();
-    };
-    while (room() < draft && pool_.available() > 0) sequence.pages.push_back(pool_.Allocate());
-    draft = std::min(draft, room());
-  }
+  if (draft > 0) draft = sequence.cache.Extend(sequence.known() + draft) - sequence.known();
   for (int32_t i = 0; i < draft; ++i) {
-    const int32_t guess = sequence.tokens[sequence.drafter.source() + i];
-    sequence.tokens.push_back(guess);
+    const int32_t token = sequence.tokens[sequence.drafter.source() + i];
+    sequence.tokens.push_back(token);
   }
   Pack(sequence, 1 + draft, step);
   step.drafted.back() = draft;
@@ -120,7 +116,7 @@ double Scheduler::SecondsForPrompts(const Step& step, const StepCost& cost) cons
 
 // The first in rank is sure of half, so it cannot starve. The rest goes to the shortest first, so
 // that a long prompt does not hold up a short one. Of those that need the same page next, the first
-// to have its turn computes it for all.
+// to have its turn computes it for all. A chunk is cut short where window pages run out.
 void Scheduler::PackPrefills(std::vector<Sequence*> prefills, int32_t budget, const StepCost& cost,
                              Step& step) {
   if (prefills.empty()) return;
@@ -141,12 +137,14 @@ void Scheduler::PackPrefills(std::vector<Sequence*> prefills, int32_t budget, co
   });
   absl::flat_hash_set<int32_t> taken;
   for (Sequence* sequence : prefills) {
-    const int32_t frontier = sequence->Frontier();
-    if (sequence == first || (frontier >= 0 && frontier == first->Frontier())) {
+    const int32_t frontier = sequence->cache.Frontier();
+    const bool shares = frontier != cache::kNoPage;
+    if (sequence == first || (shares && frontier == first->cache.Frontier())) {
       left.Spend(-std::exchange(promised, 0), -std::exchange(promised_time, 0));
     }
-    const int32_t count = fit(*sequence, left);
-    if (count == 0 || (frontier >= 0 && !taken.insert(frontier).second)) continue;
+    int32_t count = fit(*sequence, left);
+    if (count == 0 || (shares && !taken.insert(frontier).second)) continue;
+    if (paged()) count = sequence->cache.Extend(sequence->computed + count) - sequence->computed;
     left.Spend(count, cost.OfChunk(sequence->computed, count, scores(*sequence)));
     Pack(*sequence, count, step);
   }
@@ -157,11 +155,10 @@ void Scheduler::Pack(Sequence& sequence, int32_t count, Step& step) {
   const int32_t start = sequence.computed;
   const int32_t end = start + count;
   const int32_t first_row = batch.rows();
-  const auto pages =
-      std::span(sequence.pages).first(paged() ? CeilDiv(end, kernels::kPageTokens) : 0);
-  for (const int32_t page : pages) pool_.Retain(page);
-  batch.Append(std::span(sequence.tokens).subspan(start, count), start, pages);
-  if (!paged()) {
+  batch.AppendRows(std::span(sequence.tokens).subspan(start, count), start);
+  if (paged()) {
+    sequence.cache.AddToStep(start, end, batch, step.held_pages);
+  } else {
     batch.segments.resize(first_row + std::min(sequence.second_segment, count), 0);
     batch.segments.resize(batch.rows(), 1);
   }

@@ -1,6 +1,7 @@
 #include "engine/scheduler/scheduler.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/integers.h"
 #include "base/status.h"
@@ -8,60 +9,41 @@
 namespace sardine::scheduler {
 
 int32_t Step::Accepted(int index, std::span<const int32_t> tokens) const {
-  const auto guesses = std::span(batch.tokens).subspan(batch.cu_seqlens[index] + 1);
+  const auto draft = std::span(batch.tokens).subspan(batch.cu_seqlens[index] + 1);
   const auto drawn = tokens.subspan(cu_outputs[index]);
   int32_t count = 0;
-  while (count < drafted[index] && drawn[count] == guesses[count] && drawn[count + 1] >= 0) ++count;
+  while (count < drafted[index] && drawn[count] == draft[count] && drawn[count + 1] >= 0) ++count;
   return count;
 }
 
-int32_t Scheduler::Sequence::MissingPages() const {
-  return Gap() == 0
-             ? 0
-             : CeilDiv(computed + Gap(), kernels::kPageTokens) - static_cast<int32_t>(pages.size());
-}
-
-bool Scheduler::Sequence::MaySkipNextPage() const {
-  return (shared_pages + 1) * kernels::kPageTokens <= std::min(wanted, shareable);
-}
-
-int32_t Scheduler::Sequence::Frontier() const {
-  return committed < shared_pages * kernels::kPageTokens ? pages[committed / kernels::kPageTokens]
-                                                         : -1;
-}
-
-cache::PagePool::Content Scheduler::Sequence::NextPage() const {
-  return {
-      std::span(tokens).subspan(shared_pages * kernels::kPageTokens).first<kernels::kPageTokens>(),
-      rope_set};
-}
+Scheduler::Scheduler(SchedulerOptions options)
+    : options_(std::move(options)),
+      pool_(options_.layout.groups, options_.pages * options_.layout.BlocksPerPage()) {}
 
 void Scheduler::Add(SequenceId id, SequenceSpec spec) {
   const auto length = static_cast<int32_t>(spec.prompt.size());
   const int64_t max_length = int64_t{length} + spec.max_new_tokens;
   SARDINE_CHECK(length > 0 && spec.first_scored > 0 && !Contains(id));
-  SARDINE_CHECK(paged() ? max_length <= int64_t{pool_.capacity()} * kernels::kPageTokens
+  SARDINE_CHECK(paged() ? options_.layout.BlocksFor(max_length, /*rows=*/1) <= pool_.capacity()
                         : spec.max_new_tokens == 0);
   // A row gives the token after it, so only a vector needs the last token's.
   const int64_t rows = spec.pooled ? max_length : std::max<int64_t>(1, max_length - 1);
-  const cache::PrefixId root = cache::PrivateRoot(options_.prefix_cache ? spec.scope : spec.group);
-  const int32_t shareable = options_.prefix_cache ? kNowhere : spec.common;
-  Sequence& sequence = sequences_[id];
-  sequence = {.id = id,
-              .rank = {totals_.steps + spec.priority * kStepsPerPriority, arrivals_++},
-              .tenant = spec.tenant,
-              .priority = spec.priority,
-              .prompt_length = length,
-              .max_length = static_cast<int32_t>(max_length),
-              .rows = static_cast<int32_t>(rows),
-              .pooled = spec.pooled,
-              .second_segment = spec.second_segment,
-              .tokens = std::move(spec.prompt),
-              .wanted = std::min(spec.first_scored, length) - 1,
-              .root = root,
-              .shareable = paged() ? shareable : 0,
-              .prefix = root,
-              .drafter = NgramDrafter(length, static_cast<int32_t>(max_length))};
+  const cache::SequenceCache::Sharing sharing = {
+      .root = cache::PrivateRoot(options_.prefix_cache ? spec.scope : spec.group),
+      .tokens = options_.prefix_cache ? kNowhere : spec.common,
+      .tenant = spec.tenant};
+  Sequence& sequence = sequences_.try_emplace(id, pool_, sharing).first->second;
+  sequence.id = id;
+  sequence.rank = {totals_.steps + spec.priority * kStepsPerPriority, arrivals_++};
+  sequence.priority = spec.priority;
+  sequence.prompt_length = length;
+  sequence.max_length = static_cast<int32_t>(max_length);
+  sequence.rows = static_cast<int32_t>(rows);
+  sequence.pooled = spec.pooled;
+  sequence.second_segment = spec.second_segment;
+  sequence.tokens = std::move(spec.prompt);
+  sequence.wanted = std::min(spec.first_scored, length) - 1;
+  sequence.drafter = NgramDrafter(length, sequence.max_length);
   SARDINE_CHECK(sequence.wanted < sequence.rows);
   ChooseRopeSet(sequence);
   waiting_[sequence.rank] = &sequence;
@@ -76,7 +58,6 @@ void Scheduler::ChooseRopeSet(Sequence& sequence) const {
 void Scheduler::Cancel(SequenceId id) {
   const auto found = sequences_.find(id);
   if (found == sequences_.end()) return;
-  pool_.Release(found->second.pages);
   waiting_.erase(found->second.rank);
   running_.erase(found->second.rank);
   sequences_.erase(found);
@@ -91,11 +72,9 @@ Step Scheduler::Schedule(int32_t budget, const StepCost& cost) {
     if (!waiting_.empty()) budget = std::max(budget, waiting_.begin()->second->rows);
     AdmitWhole(budget);
   } else if (growth == Growth::kDone) {
-    // With no more sequences than tokens, decodes always leave something for a prefill.
-    Admit(std::min(options_.max_sequences, budget));
+    Admit(budget);
   }
 
-  for (const auto& [rank, sequence] : running_) SkipWritten(*sequence);
   Step step = PackRunning(budget, cost);
   if (step.empty()) return step;
 
@@ -111,17 +90,16 @@ Step Scheduler::Schedule(int32_t budget, const StepCost& cost) {
   return step;
 }
 
-// Gives each running sequence pages for all that it knows, at the cost of the last in rank. The
-// first in rank is never preempted, since it fits in the pool alone, so work always gets done.
+// Gives each running sequence `full` pages for all that it knows, and window pages for its next
+// row, at the cost of the last in rank. The first in rank is never preempted, since it fits in the
+// pool alone, so work always gets done.
 Scheduler::Growth Scheduler::GrowRunning() {
   Growth growth = Growth::kDone;
-  for (auto entry = running_.begin(); entry != running_.end(); ++entry) {
+  for (auto entry = running_.begin(); paged() && entry != running_.end(); ++entry) {
     Sequence& sequence = *entry->second;
-    while (sequence.MissingPages() > 0) {
-      if (pool_.available() > 0) {
-        sequence.pages.push_back(pool_.Allocate());
-        continue;
-      }
+    const int32_t next = sequence.computed + 1;
+    while (sequence.Gap() > 0 &&
+           !(sequence.cache.Reserve(sequence.End()) && sequence.cache.Extend(next) == next)) {
       // The step in flight holds its pages, so preempting now would free nothing.
       if (in_flight_ > 0) return Growth::kMustWait;
       Sequence& victim = *running_.rbegin()->second;
@@ -134,16 +112,29 @@ Scheduler::Growth Scheduler::GrowRunning() {
   return growth;
 }
 
-// Strictly by rank, so that small sequences cannot keep a large one out. A sequence gets pages for
-// its whole prompt at once, and only if that leaves each running one a page to grow into.
-void Scheduler::Admit(int32_t max_running) {
+// Strictly by rank, so that small sequences cannot keep a large one out. A sequence gets `full`
+// pages for its whole prompt at once. Beside others, it comes only if there is room for its window
+// with a whole step's chunk, and for each of them to fill its own window and grow by a page.
+void Scheduler::Admit(int32_t budget) {
+  // With no more sequences than tokens, decodes always leave something for a prefill.
+  const int32_t max_running = std::min(options_.max_sequences, budget);
+  if (waiting_.empty()) return;
+  const auto claim = [&](const Sequence& sequence) {
+    return sequence.cache.BlocksWanted(sequence.End(), 1) + options_.layout.BlocksPerPage();
+  };
+  int64_t claimed = 0;
+  for (const auto& [rank, sequence] : running_) claimed += claim(*sequence);
   while (!waiting_.empty() && std::ssize(running_) < max_running) {
     Sequence& sequence = *waiting_.begin()->second;
-    while (sequence.MaySkipNextPage() && AdoptNextPage(sequence, /*least_written=*/0)) {
-    }
-    if (sequence.MissingPages() + std::ssize(running_) > pool_.available()) return Unload(sequence);
-    while (sequence.MissingPages() > 0) sequence.pages.push_back(pool_.Allocate());
-    while (sequence.MaySkipNextPage()) PublishNextPage(sequence);
+    cache::SequenceCache& cache = sequence.cache;
+    cache.Reuse(sequence.text(), sequence.wanted);
+    const int64_t wanted = cache.BlocksWanted(sequence.End(), running_.empty() ? 1 : budget);
+    if (wanted + claimed > pool_.available()) return cache.Clear();
+    SkipCached(sequence);
+    SARDINE_CHECK(cache.Reserve(sequence.End()));
+    cache.PublishAhead(sequence.text(), sequence.wanted);
+    SARDINE_CHECK(cache.Extend(sequence.computed + 1) > sequence.computed);
+    claimed += claim(sequence);
     Start(sequence);
   }
 }
@@ -173,86 +164,38 @@ void Scheduler::Start(Sequence& sequence) {
   running_.insert(waiting_.extract(sequence.rank));
 }
 
-void Scheduler::Unload(Sequence& sequence) {
-  pool_.Release(sequence.pages);
-  sequence.pages.clear();
-  sequence.reached = std::max(sequence.reached, sequence.computed);
-  sequence.committed = sequence.computed = 0;
-  sequence.shared_pages = 0;
-  sequence.prefix = sequence.root;
-}
-
 // It keeps its rank, and will be computed from its start.
 void Scheduler::Requeue(Sequence& sequence) {
-  Unload(sequence);
+  sequence.cache.Clear();
+  sequence.reached = std::max(sequence.reached, std::exchange(sequence.computed, 0));
   sequence.requeued = true;
   waiting_.insert(running_.extract(sequence.rank));
 }
 
-// Takes the cache's copy of the sequence's first unshared page, if there is one. The sequence's own
-// page can go even if it is written already: the two hold the same bits.
-bool Scheduler::AdoptNextPage(Sequence& sequence, int32_t least_written) {
-  const std::optional<int32_t> page = pool_.Find(sequence.prefix, sequence.NextPage());
-  if (!page || pool_.Written(*page) < least_written) return false;
-  pool_.Retain(*page);
-  if (sequence.shared_pages < std::ssize(sequence.pages)) {
-    int32_t& own = sequence.pages[sequence.shared_pages];
-    pool_.Release({&own, 1});
-    own = *page;
-  } else {
-    sequence.pages.push_back(*page);
-  }
-  sequence.prefix = pool_.PrefixOf(*page);
-  ++sequence.shared_pages;
-  return true;
+// Moves past what a step has computed for others: in pages that the sequence shares with them, or
+// in windows that it had found missing from the prefix cache.
+void Scheduler::CatchUp(Sequence& sequence, int32_t step_rows) {
+  if (sequence.InFlight()) return;
+  sequence.cache.SkipWritten();
+  const int32_t reach = sequence.computed + step_rows + kernels::kPageTokens;
+  sequence.cache.Reuse(sequence.text(), std::min(sequence.wanted, reach));
+  SkipCached(sequence);
 }
 
-void Scheduler::PublishNextPage(Sequence& sequence) {
-  const int32_t page = sequence.pages[sequence.shared_pages];
-  pool_.Publish(page, sequence.prefix, sequence.NextPage(), sequence.tenant);
-  sequence.prefix = pool_.PrefixOf(page);
-  ++sequence.shared_pages;
-}
-
-// Moves past what others have written to its shared pages.
-void Scheduler::SkipWritten(Sequence& sequence) {
-  int32_t end = sequence.computed;
-  for (int32_t i = end / kernels::kPageTokens;
-       i < sequence.shared_pages && end >= i * kernels::kPageTokens; ++i) {
-    const int32_t written = pool_.Written(sequence.pages[i]);
-    end = std::max(end, i * kernels::kPageTokens + written);
-  }
-  if (end == sequence.computed) return;
+void Scheduler::SkipCached(Sequence& sequence) {
+  const int32_t end = sequence.cache.committed();
   const int32_t hits = std::max(0, end - std::max(sequence.computed, sequence.reached));
   sequence.cached += hits;
   totals_.cached_tokens += hits;
-  sequence.committed = sequence.computed = end;
+  sequence.computed = end;
 }
 
-// Lets others read the sequence's first `end` positions.
-void Scheduler::Settle(Sequence& sequence, int32_t end) {
-  if (!paged()) return;
-  for (int32_t i = sequence.committed / kernels::kPageTokens; i * kernels::kPageTokens < end; ++i) {
-    pool_.SetWritten(sequence.pages[i],
-                     std::min(kernels::kPageTokens, end - i * kernels::kPageTokens));
-  }
-  sequence.committed = end;
-  while ((sequence.shared_pages + 1) * kernels::kPageTokens <= std::min(end, sequence.shareable)) {
-    if (AdoptNextPage(sequence, /*least_written=*/kernels::kPageTokens)) continue;
-    // Others may hold a copy that they have yet to complete. A later step tries again.
-    if (pool_.Find(sequence.prefix, sequence.NextPage())) break;
-    PublishNextPage(sequence);
-  }
-}
-
-// Forgets the rows from `end` on. What they left in the last page is overwritten before it is read.
+// Forgets the rows from `end` on.
 void Scheduler::TakeBack(Sequence& sequence, int32_t end, int32_t next_token) {
   sequence.tokens.resize(end);
   sequence.tokens.push_back(next_token);
   sequence.computed = sequence.wanted = end;
-  const int32_t pages = CeilDiv(end, kernels::kPageTokens);
-  pool_.Release(std::span(sequence.pages).subspan(pages));
-  sequence.pages.resize(pages);
+  sequence.cache.RollBack(end);
 }
 
 void Scheduler::Commit(const Step& step, std::span<const int32_t> tokens) {
@@ -270,7 +213,7 @@ void Scheduler::Commit(const Step& step, std::span<const int32_t> tokens) {
     totals_.drafted_tokens += step.drafted[i];
     totals_.accepted_tokens += accepted;
     if (accepted < step.drafted[i]) TakeBack(sequence, end, tokens[step.cu_outputs[i] + accepted]);
-    Settle(sequence, end);
+    if (paged()) sequence.cache.Commit(sequence.text(), end);
     if (end == sequence.rows) {
       Cancel(step.sequences[i]);
       continue;
@@ -285,16 +228,18 @@ void Scheduler::Commit(const Step& step, std::span<const int32_t> tokens) {
       ChooseRopeSet(sequence);
     }
   }
-  pool_.Release(step.batch.pages);
+  for (const auto& [rank, sequence] : running_) CatchUp(*sequence, step.batch.rows());
+  pool_.Release(step.held_pages);
 }
 
 SchedulerStats Scheduler::Stats() const {
   SchedulerStats stats = totals_;
   stats.waiting = std::ssize(waiting_);
   stats.running = std::ssize(running_);
-  stats.pages = pool_.capacity();
-  stats.pages_in_use = pool_.in_use();
-  stats.pages_evictable = pool_.evictable();
+  const int32_t blocks = options_.layout.BlocksPerPage();
+  stats.pages = options_.pages;
+  stats.pages_in_use = CeilDiv(pool_.in_use(), blocks);
+  stats.pages_evictable = pool_.evictable() / blocks;
   return stats;
 }
 

@@ -5,10 +5,6 @@
 // closing the gaps. Prefill, chunked prefill, decode, a prefix hit and resuming after preemption
 // are all that one case. A third counter marks the first row whose output is still wanted: the last
 // known token's when generating or pooling, and an earlier one when scoring.
-//
-// A prompt's pages enter the prefix cache when it is admitted, still empty, so prompts that start
-// alike hold the same pages. Those have no owner: in each step one of their holders computes on
-// from where they end, and the others skip that once it has committed.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +15,7 @@
 #include <vector>
 
 #include "absl/container/node_hash_map.h"
-#include "engine/cache/page_pool.h"
+#include "engine/cache/sequence_cache.h"
 #include "engine/scheduler/ngram_drafter.h"
 #include "engine/scheduler/step_cost.h"
 #include "kernels/batch.h"
@@ -35,8 +31,9 @@ constexpr bool IsPlaceholder(int32_t token) { return token < 0; }
 constexpr int OutputOf(int32_t placeholder) { return ~placeholder; }
 
 struct SchedulerOptions {
-  // 0 for a model that keeps nothing between steps. Each sequence is then computed whole, so it
-  // cannot have new tokens, and one that is over the budget is a step by itself.
+  // The pool has room for this many pages of every group. It is 0 for a model that keeps nothing
+  // between steps. Each sequence is then computed whole, so it cannot have new tokens, and one that
+  // is over the budget is a step by itself.
   int32_t pages = 0;
   int32_t max_sequences = 0;
   bool prefix_cache = true;
@@ -46,6 +43,7 @@ struct SchedulerOptions {
   // With LongRoPE, a sequence that knows more tokens than this has rope set 1 in all its rows, so
   // one that grows past it is computed again. 0 for a model with one set.
   int32_t short_context = 0;
+  cache::CacheLayout layout;
 };
 
 // Beyond the end of any sequence.
@@ -70,22 +68,24 @@ struct SequenceSpec {
 struct Step {
   kernels::Batch batch;
   std::vector<SequenceId> sequences;      // One for each sequence of the batch.
-  std::vector<int32_t> drafted;           // Likewise: how many of its last tokens are guesses.
+  std::vector<int32_t> drafted;           // Likewise: how many of its last tokens are drafted.
   std::vector<int32_t> cu_outputs = {0};  // [sequences + 1], offsets into the output rows.
   // One for each output row. It scores the next token of the sequence's prompt, or draws one.
   std::vector<SequenceId> outputs;
-  std::vector<SequenceId> pooled;  // One for each of the batch's pooled runs.
+  std::vector<int32_t> held_pages;  // Until it commits, so that a sequence can go at any moment.
+  std::vector<SequenceId> pooled;   // One for each of the batch's pooled runs.
 
   bool empty() const { return sequences.empty(); }
-  // How many guesses of the batch's sequence `index` stand, given each output's token. A failed
-  // draw after a guess rejects it, so that a request fails only where it would with no guesses.
+  // How many drafted tokens of the batch's sequence `index` stand, given each output's token. A
+  // failed draw after a drafted token rejects it, so that a request fails only where it would with
+  // no draft.
   int32_t Accepted(int index, std::span<const int32_t> tokens) const;
 };
 
 struct SchedulerStats {
   int64_t waiting = 0;
   int64_t running = 0;
-  int64_t pages = 0;
+  int64_t pages = 0;  // Of every group. What is in use is rounded up to such pages.
   int64_t pages_in_use = 0;
   int64_t pages_evictable = 0;
   // Totals since the start.
@@ -110,7 +110,7 @@ class Scheduler {
   // Whatever the target gap, prompts get this many tokens of a step, and a third of its time.
   static constexpr int32_t kLeastPromptTokens = 16;
 
-  explicit Scheduler(SchedulerOptions options) : options_(options), pool_(options.pages) {}
+  explicit Scheduler(SchedulerOptions options);
 
   // The sequence leaves by itself, when the step that gives the last of what it wants commits.
   void Add(SequenceId id, SequenceSpec spec);
@@ -126,8 +126,8 @@ class Scheduler {
   // `cost` sizes drafts, and the chunks that keep to the target gap.
   Step Schedule(int32_t budget, const StepCost& cost = {});
 
-  // Ends the oldest step in flight, and takes back the guesses that it rejects. `tokens` has one
-  // entry for each of its outputs, which is negative if the draw failed.
+  // Ends the oldest step in flight, and takes back the drafted tokens that it rejects. `tokens` has
+  // one entry for each of its outputs, which is negative if the draw failed.
   void Commit(const Step& step, std::span<const int32_t> tokens);
 
   void ClearPrefixCache(std::optional<uint64_t> tenant = {}) { pool_.ClearCache(tenant); }
@@ -150,9 +150,11 @@ class Scheduler {
   };
 
   struct Sequence {
+    Sequence(cache::PagePool& pool, cache::SequenceCache::Sharing sharing) : cache(pool, sharing) {}
+
+    cache::SequenceCache cache;
     SequenceId id = 0;
     Rank rank;
-    uint64_t tenant = 0;
     int32_t priority = 0;
     int32_t prompt_length = 0;
     int32_t max_length = 0;
@@ -162,14 +164,8 @@ class Scheduler {
     bool pooled = false;
     int32_t second_segment = kNowhere;
     std::vector<int32_t> tokens;
-    int32_t committed = 0;
     int32_t computed = 0;  // Steps in flight included.
     int32_t wanted = 0;    // Likewise. Outputs are not cached, so no hit may skip this row.
-    cache::PrefixId root = cache::kEmptyPrefix;  // What its first page is published under.
-    int32_t shareable = 0;                       // The tokens whose pages may be published.
-    std::vector<int32_t> pages;
-    int32_t shared_pages = 0;  // The first pages, which went through the prefix cache.
-    cache::PrefixId prefix = cache::kEmptyPrefix;  // Theirs.
     int32_t cached = 0;
     int32_t reached = 0;  // Before a preemption. Finding its own pages again is not a hit.
     bool requeued = false;
@@ -177,13 +173,10 @@ class Scheduler {
     NgramDrafter drafter;
 
     int32_t known() const { return static_cast<int32_t>(tokens.size()); }
-    int32_t Gap() const { return std::min(known(), stop) - computed; }
-    int32_t MissingPages() const;
-    bool MaySkipNextPage() const;
-    cache::PagePool::Content NextPage() const;
-    // Its first page that is shared and not complete, or -1. Sequences that have any such page in
-    // common have this one in common, so it stands for all the work that they could do twice.
-    int32_t Frontier() const;
+    int32_t End() const { return std::min(known(), stop); }
+    int32_t Gap() const { return End() - computed; }
+    bool InFlight() const { return cache.committed() < computed; }
+    cache::SequenceCache::Text text() const { return {tokens, rope_set}; }
   };
 
   enum class Growth { kDone, kPreempted, kMustWait };
@@ -192,16 +185,13 @@ class Scheduler {
 
   // Who runs, and with which pages.
   Growth GrowRunning();
-  void Admit(int32_t max_running);
+  void Admit(int32_t budget);
   void AdmitWhole(int32_t budget);
   void Start(Sequence& sequence);
-  void Unload(Sequence& sequence);
   void Requeue(Sequence& sequence);
   void ChooseRopeSet(Sequence& sequence) const;
-  bool AdoptNextPage(Sequence& sequence, int32_t least_written);
-  void PublishNextPage(Sequence& sequence);
-  void SkipWritten(Sequence& sequence);
-  void Settle(Sequence& sequence, int32_t end);
+  void CatchUp(Sequence& sequence, int32_t step_rows);
+  void SkipCached(Sequence& sequence);
   void TakeBack(Sequence& sequence, int32_t end, int32_t next_token);
 
   // What they compute. These are in packing.cc.

@@ -83,7 +83,7 @@ void AttentionRunner::AddShortChunks() {
   const int64_t per_thread = total * spec_.kv_heads / pool_.threads();
 
   const std::vector<plan::SharedSplit> shared =
-      plan::FindSharedSplits(*batch_, spec_.mask, kTilesPerSplit * kKeyTile, kShortChunk);
+      plan::FindSharedSplits(*batch_, spec_, kTilesPerSplit * kKeyTile, kShortChunk);
   std::vector<bool> shares(batch_->sequences());
   for (const plan::SharedSplit& split : shared) {
     for (const int32_t sequence : split.sequences) shares[sequence] = true;
@@ -173,6 +173,7 @@ void AttentionRunner::CutIntoTasks(Loop& loop) const {
 PagedTask AttentionRunner::TaskOf(const Loop& loop, int index, int thread) {
   const Item& item = loop.items[index / spec_.kv_heads];
   const int kv_head = index % spec_.kv_heads;
+  const auto& cache = static_cast<const PagedKv&>(*kv_.cache);
   const int column = kv_head * group() * spec_.head_dim;
   return {.attention = {.queries = item.rows.size(),
                         .group = group(),
@@ -188,17 +189,16 @@ PagedTask AttentionRunner::TaskOf(const Loop& loop, int index, int thread) {
           .queries = {queries_[0] + column, queries_.count, queries_.width},
           .out = {out_[0] + column, out_.count, out_.width},
           .rows = &rows_[item.rows.begin],
-          .page_table = batch_->PageTable(item.sequence).data(),
-          .blocks = cache_->Block(0, layer_, kv_head),
-          .page_bytes = cache_->PageBytes(),
-          .dtype = cache_->shape.dtype};
+          .page_table = batch_->PageTable(item.sequence, kv_.table).data(),
+          .blocks = cache.Block(0, kv_.layer, kv_head),
+          .page_bytes = cache.PageBytes(),
+          .dtype = cache.shape.dtype};
 }
 
-void AttentionRunner::Run(Rows queries, const PagedKv& cache, int layer, Rows out) {
+void AttentionRunner::Run(Rows queries, KvLayer kv, Rows out) {
   queries_ = queries;
   out_ = out;
-  cache_ = &cache;
-  layer_ = layer;
+  kv_ = kv;
   const int kv_heads = spec_.kv_heads;
   pool_.ParallelFor(static_cast<int>(attends_.starts.size()) - 1, [&](int part, int thread) {
     const int end = attends_.starts[part + 1];

@@ -29,7 +29,8 @@ class AttentionRunner {
   // `batch` must outlast the calls to Run.
   void Prepare(const Batch& batch, const AttentionSpec& spec, plan::PlanCache& plans);
 
-  void Run(Rows queries, const PagedKv& cache, int layer, Rows out);
+  // The cache is a PagedKv.
+  void Run(Rows queries, KvLayer kv, Rows out);
 
  private:
   // Work that is done once for each KV head.
@@ -79,8 +80,7 @@ class AttentionRunner {
   // The arguments of Run.
   Rows queries_;
   Rows out_;
-  const PagedKv* cache_ = nullptr;
-  int layer_ = 0;
+  KvLayer kv_;
 };
 
 }  // namespace sardine::kernels::cpu

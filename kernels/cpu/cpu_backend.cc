@@ -95,14 +95,14 @@ void CpuBackend::RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) {
         .angles = rope.angles[row],
         .rope = &rope,
         .cache = &cache,
-        .block = cache.Block(PageOfRow(row), kv.layer, 0),
+        .block = cache.Block(PageOfRow(row, kv), kv.layer, 0),
         .slot = batch().positions[row] % kPageTokens};
     if (!kernels_.rope_store(task)) NoteOverflow(row);
   });
 }
 
 void CpuBackend::Attend(Rows qkv, int attention, KvLayer kv, Rows out) {
-  runners_[attention].Run(qkv, static_cast<const PagedKv&>(*kv.cache), kv.layer, out);
+  runners_[attention].Run(qkv, kv, out);
 }
 
 void CpuBackend::Sample(Rows logits, std::span<const SamplingRequest> requests,

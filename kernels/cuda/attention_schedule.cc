@@ -23,8 +23,9 @@ AttentionWork WithTiles(AttentionWork work, Band mask, int32_t tile_keys) {
 // Cuts decode works into their splits, and joins those that read the same pages.
 class Spreader {
  public:
-  Spreader(const Batch& batch, int32_t tile_keys, int32_t most_queries, AttentionSchedule& schedule)
-      : batch_(batch),
+  Spreader(std::span<const int32_t> pages, int32_t tile_keys, int32_t most_queries,
+           AttentionSchedule& schedule)
+      : pages_(pages),
         split_tiles_(kSplitKeys / tile_keys),
         most_queries_(most_queries),
         schedule_(schedule) {}
@@ -40,16 +41,24 @@ class Spreader {
     }
     // In this order, those that share any prefix are neighbours.
     std::sort(spreading.begin(), spreading.end(),
-              [this](const auto& a, const auto& b) { return PageTable(a) < PageTable(b); });
+              [this](const auto& a, const auto& b) { return Joinable(a) < Joinable(b); });
     for (const AttentionWork& whole : spreading) Spread(whole);
     SortDearestFirst(schedule_.decodes);
   }
 
  private:
+  static constexpr size_t kBytes = kSplitKeys / kPageTokens * sizeof(int32_t);  // Of a split.
+
   // As bytes, which compare quickly.
   std::string_view PageTable(const AttentionWork& work) const {
-    return {reinterpret_cast<const char*>(&batch_.pages[work.first_page]),
+    return {reinterpret_cast<const char*>(&pages_[work.first_page]),
             CeilDiv(work.key_length, kPageTokens) * sizeof(int32_t)};
+  }
+
+  // From the first split that it sees whole. The entries before a window mean nothing.
+  std::string_view Joinable(const AttentionWork& work) const {
+    const std::string_view table = PageTable(work);
+    return table.substr(std::min(table.size(), CeilDiv(work.full.begin, split_tiles_) * kBytes));
   }
 
   void Spread(AttentionWork whole) {
@@ -73,7 +82,6 @@ class Spreader {
 
   // Rows that see all of a split need no mask there, and so no positions of their own.
   bool CanJoin(const AttentionWork& first, const AttentionWork& next, int32_t split) const {
-    constexpr size_t kBytes = kSplitKeys / kPageTokens * sizeof(int32_t);
     const auto sees_all = [this](const AttentionWork& work) {
       return work.tiles.Intersect(work.full).size() == split_tiles_;
     };
@@ -83,7 +91,7 @@ class Spreader {
                PageTable(next).substr(split * kBytes, kBytes);
   }
 
-  const Batch& batch_;
+  const std::span<const int32_t> pages_;
   const int32_t split_tiles_;
   const int32_t most_queries_;
   AttentionSchedule& schedule_;
@@ -111,7 +119,7 @@ AttentionSchedule ScheduleAttention(const Batch& batch, const AttentionSpec& spe
         .position = batch.key_lengths[sequence] - batch.QueryLength(sequence),
         .queries = batch.QueryLength(sequence),
         .key_length = batch.key_lengths[sequence],
-        .first_page = batch.cu_pages[sequence]};
+        .first_page = batch.tables[spec.table].origins[sequence]};
     if (IsPlanned(batch, sequence)) {
       schedule.planned.push_back(work);
       schedule.key.query_lengths.push_back(work.queries);
@@ -123,7 +131,7 @@ AttentionSchedule ScheduleAttention(const Batch& batch, const AttentionSpec& spe
       schedule.decodes.push_back(WithTiles(work.Part(own), spec.mask, tile_keys));
     }
   }
-  Spreader(batch, tile_keys, decode_queries, schedule).Run(slots);
+  Spreader(batch.tables[spec.table].pages, tile_keys, decode_queries, schedule).Run(slots);
   for (const AttentionWork& work : schedule.decodes) {
     schedule.decode_rows = std::max(schedule.decode_rows, RoundUp(work.queries * group, 16));
   }

@@ -132,12 +132,16 @@ class CudaBackend final : public Backend {
     for (int i = 0; i < batch.sequences(); ++i) decodes_only &= !IsPlanned(batch, i);
     step_.Begin(decodes_only);
     positions_ = step_.StageFixed(batch.positions);
-    row_pages_ = step_.StageFixed(batch.PagesOfRows());
     output_rows_ = step_.StageFixed(batch.output_rows);
-    const Varying<int32_t> pages = step_.StageVarying(batch.pages);
+    row_pages_.clear();
+    std::vector<Varying<int32_t>> tables;
+    for (int table = 0; table < std::ssize(batch.tables); ++table) {
+      row_pages_.push_back(step_.StageFixed(batch.PagesOfRows(table)));
+      tables.push_back(step_.StageVarying(batch.tables[table].pages));
+    }
     attentions_.assign(attentions.size(), {});
     for (size_t i = 0; i < attentions.size(); ++i) {
-      failure_.Update(Prepare(attentions[i], pages, attentions_[i]));
+      failure_.Update(Prepare(attentions[i], tables, attentions_[i]));
     }
   }
 
@@ -217,8 +221,8 @@ class CudaBackend final : public Backend {
 
   void RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) override {
     if (qkv.count == 0) return;
-    RopeStoreArgs args = {Operands(qkv), Floats(rope.angles), rope.q_norm[0], rope.k_norm[0],
-                          rope.epsilon,  positions_,          row_pages_,     View(kv)};
+    RopeStoreArgs args = {Operands(qkv), Floats(rope.angles), rope.q_norm[0],       rope.k_norm[0],
+                          rope.epsilon,  positions_,          row_pages_[kv.table], View(kv)};
     const int heads = HeadsOf(args);
     args.first = overflow_flags_.empty() || overflow_flags_.back().rows != qkv.count ||
                  overflow_flags_.back().heads != heads;
@@ -236,6 +240,7 @@ class CudaBackend final : public Backend {
     args.queries = Operands(qkv);
     args.out = Operands(out);
     args.kv = View(kv);
+    args.step.offset += kv.table * int64_t{sizeof(AttentionStep)};
     if (args.plan.size > 0) step_.Add(gpu::Attend(args, multiprocessors_));
     args.plan = {};
     if (prepared.decodes) step_.Add(gpu::Attend(args, multiprocessors_));
@@ -271,7 +276,7 @@ class CudaBackend final : public Backend {
 
  private:
   struct Attention {
-    AttentionArgs args;  // Without the layer's own.
+    AttentionArgs args;  // Without the layer's own. Its `step` is the first of one for each table.
     std::shared_ptr<const plan::Plan> plan;
     bool decodes = false;
     bool spreads = false;
@@ -309,7 +314,8 @@ class CudaBackend final : public Backend {
     step_.Add(operation(args));
   }
 
-  absl::Status Prepare(const AttentionSpec& spec, Varying<int32_t> pages, Attention& attention) {
+  absl::Status Prepare(const AttentionSpec& spec, std::span<const Varying<int32_t>> tables,
+                       Attention& attention) {
     SARDINE_CHECK(spec.scale > 0 && spec.softcap >= 0);
     const int group = spec.heads / spec.kv_heads;
     if (group > kDecodeRows) {
@@ -319,16 +325,19 @@ class CudaBackend final : public Backend {
     const int64_t slots =
         kSlotFloatsPerMultiprocessor * multiprocessors_ / SlotSize(spec.heads, spec.head_dim);
     const AttentionSchedule schedule = ScheduleAttention(*batch_, spec, slots);
-    const AttentionStep lists = {pages, step_.StageVarying(schedule.decodes),
-                                 step_.StageVarying(schedule.spread),
-                                 step_.StageVarying(schedule.planned)};
+    const AttentionStep common = {{},
+                                  step_.StageVarying(schedule.decodes),
+                                  step_.StageVarying(schedule.spread),
+                                  step_.StageVarying(schedule.planned)};
+    std::vector<AttentionStep> lists(tables.size(), common);
+    for (size_t i = 0; i < tables.size(); ++i) lists[i].pages = tables[i];
     const bool capped = spec.softcap != 0;
     attention = {
         .args = {.group = group,
                  .scale = (capped ? spec.softcap : spec.scale) * std::numbers::log2e_v<float>,
                  .tanh_scale = capped ? spec.scale / spec.softcap : 0,
                  .mask = spec.mask,
-                 .step = step_.StageFixed(std::vector{lists}),
+                 .step = step_.StageFixed(lists),
                  .decode_rows = schedule.decode_rows,
                  .totals = totals_,
                  .slots = slots_},
@@ -357,7 +366,7 @@ class CudaBackend final : public Backend {
   // The step in hand.
   const Batch* batch_ = nullptr;
   Fixed<int32_t> positions_;
-  Fixed<int32_t> row_pages_;
+  std::vector<Fixed<int32_t>> row_pages_;  // By table.
   Fixed<int32_t> output_rows_;
   std::vector<Attention> attentions_;
   std::vector<PendingSamples> pending_;

@@ -8,8 +8,8 @@
 
 namespace sardine::kernels::plan {
 
-std::vector<SharedSplit> FindSharedSplits(const Batch& batch, Band mask, int32_t split_keys,
-                                          int32_t most_queries) {
+std::vector<SharedSplit> FindSharedSplits(const Batch& batch, const AttentionSpec& spec,
+                                          int32_t split_keys, int32_t most_queries) {
   std::vector<SharedSplit> found;
   if (batch.sequences() < 2) return found;
   const int32_t split_pages = split_keys / kPageTokens;
@@ -22,12 +22,12 @@ std::vector<SharedSplit> FindSharedSplits(const Batch& batch, Band mask, int32_t
     const int32_t queries = batch.QueryLength(sequence);
     if (queries < 1 || queries > most_queries) continue;
     const int32_t length = batch.key_lengths[sequence];
-    const Range seen_by_all =
-        mask.Visible(length - queries, length).Intersect(mask.Visible(length - 1, length));
+    const Range seen_by_all = spec.mask.Visible(length - queries, length)
+                                  .Intersect(spec.mask.Visible(length - 1, length));
     for (int32_t split = CeilDiv(seen_by_all.begin, split_keys);
          split < seen_by_all.end / split_keys; ++split) {
-      const absl::Span<const int32_t> pages(&batch.PageTable(sequence)[split * split_pages],
-                                            split_pages);
+      const absl::Span<const int32_t> pages(
+          &batch.PageTable(sequence, spec.table)[split * split_pages], split_pages);
       Holders& holders = by_pages.try_emplace({split, pages}, Holders{sequence}).first->second;
       if (holders.first == sequence) continue;
       if (holders.index < 0) {

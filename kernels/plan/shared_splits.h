@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "kernels/batch.h"
+#include "kernels/backend.h"
 
 namespace sardine::kernels::plan {
 
@@ -20,7 +20,7 @@ struct SharedSplit {
 // split in the same pages, and whose every row sees all of it. So it needs no mask, and any one's
 // page table serves for all. Each split is grouped by itself, so prefixes may nest. `split_keys` is
 // a whole number of pages. The time is linear in the size of the page tables.
-std::vector<SharedSplit> FindSharedSplits(const Batch& batch, Band mask, int32_t split_keys,
-                                          int32_t most_queries);
+std::vector<SharedSplit> FindSharedSplits(const Batch& batch, const AttentionSpec& spec,
+                                          int32_t split_keys, int32_t most_queries);
 
 }  // namespace sardine::kernels::plan

@@ -255,7 +255,7 @@ class ReferenceBackend final : public HostBackend {
       for (int h = 0; h < kv_heads; ++h) {
         float* key = qkv[row] + (heads + h) * dim;
         NormAndRotate(key, rope.k_norm, rope, row);
-        float* slot = cache.Key(PageOfRow(row), kv.layer, h, batch().positions[row]);
+        float* slot = cache.Key(PageOfRow(row, kv), kv.layer, h, batch().positions[row]);
         CopyRounded(key, cache.shape, slot);
         CopyRounded(key + kv_heads * dim, cache.shape, slot + dim);
         if (!AllFinite({slot, slot + 2 * dim})) NoteOverflow(row);
@@ -267,7 +267,7 @@ class ReferenceBackend final : public HostBackend {
     const auto& cache = static_cast<const PlainKv&>(*kv.cache);
     const AttentionSpec& kind = spec(attention);
     for (int sequence = 0; sequence < batch().sequences(); ++sequence) {
-      const std::span<const int32_t> pages = batch().PageTable(sequence);
+      const std::span<const int32_t> pages = batch().PageTable(sequence, kv.table);
       for (int row = batch().cu_seqlens[sequence]; row < batch().cu_seqlens[sequence + 1]; ++row) {
         const int64_t position = batch().positions[row];
         for (int h = 0; h < kind.heads; ++h) {

@@ -84,7 +84,7 @@ absl::Status HostedModels::Load(const Environment& environment, int threads) {
     runtimes.push_back(runtime->get());
     models_.push_back({*std::move(runtime), std::make_shared<LoggedMetrics>(name, log_)});
   }
-  RETURN_IF_ERROR(engine::Runtime::LoadTogether(runtimes, names));
+  RETURN_IF_ERROR(engine::Runtime::Load(runtimes, names));
   malloc_trim(0);  // Gives back what parsing the tokenizers took.
   for (size_t i = 0; i < models_.size(); ++i) StartService(i);
   return absl::OkStatus();

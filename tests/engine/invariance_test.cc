@@ -59,7 +59,8 @@ struct Conditions {
   int sequences = 1;
   bool prefix_cache = false;
   bool plan_ahead = false;
-  bool paced = false;  // With drafts wherever there is a match, and a target gap.
+  bool paced = false;   // With drafts wherever there is a match, and a target gap.
+  bool windows = true;  // Whether a sliding layer lets go of the pages that it cannot see.
 };
 
 // Prompts end on both sides of a page, a tile and a split, and outputs cross them. All start alike,
@@ -84,7 +85,7 @@ std::vector<EngineRequest> Requests() {
   return requests;
 }
 
-// With three tokens to choose from there is always a guess, and it is often wrong.
+// With three tokens to choose from there is always a draft, and it is often wrong.
 void KeepToThreeTokens(std::vector<EngineRequest>& requests) {
   for (EngineRequest& request : requests) {
     for (int32_t& token : request.prompt) token %= 3;
@@ -105,15 +106,19 @@ Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
               const std::vector<EngineRequest>& requests = Requests()) {
   const std::shared_ptr<kernels::Backend> backend = Maker().make(c.threads);
   const DType kv_dtype = Maker().kv_types[variant.kv_type % Maker().kv_types.size()];
-  const auto model = TinyModel(ConfigOf(variant), {c.chunk, c.pages, kv_dtype}, *backend, {},
-                               variant.quantization);
+  const model::ModelConfig config = ConfigOf(variant);
+  const cache::CacheLayout layout = c.windows ? CacheLayoutOf(config, 2048) : cache::CacheLayout();
+  const auto model = TinyModel(
+      config,
+      {.batch_tokens = c.chunk, .kv_pages = c.pages, .kv_dtype = kv_dtype, .layout = layout},
+      *backend, {}, variant.quantization);
   Outcome outcome;
   std::atomic<int> open = 0;
   std::promise<void> all_sent;
   const std::shared_future<void> sent = all_sent.get_future();
   Engine engine(
       {.scheduler = {c.pages, c.sequences, c.prefix_cache, c.paced, c.paced ? 1.0 : 0.0,
-                     variant.short_context},
+                     variant.short_context, layout},
        .batch_tokens = c.chunk,
        .vocabulary = kTinyVocabulary,
        .plan_ahead = c.plan_ahead,
@@ -156,11 +161,11 @@ Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
   return outcome;
 }
 
-// Each sequence by itself, in one piece, on one thread, with no cache.
+// Each sequence by itself, in one piece, on one thread, with no prefix cache and every key kept.
 const Outcome& Alone(const Variant& variant) {
   static std::map<int, Outcome> by_window;
   Outcome& outcome = by_window[variant.window];
-  if (outcome.logits.empty()) outcome = Serve(variant, {});
+  if (outcome.logits.empty()) outcome = Serve(variant, {.windows = false});
   return outcome;
 }
 
@@ -199,9 +204,30 @@ TEST_P(Invariance, WithAColdOrAWarmPrefixCache) {
 
 TEST_P(Invariance, AfterPreemption) {
   for (const bool prefix_cache : {false, true}) {
-    const Conditions conditions = {2, 512, prefix_cache ? 65 : 66, 32, prefix_cache, true};
+    Conditions conditions = {2, 512, prefix_cache ? 65 : 66, 32, prefix_cache, true};
+    conditions.windows = false;
     EXPECT_GT(ExpectAsAlone(conditions).preemptions, 0);
   }
+}
+
+// With windows a sequence grows slowly, so it takes long outputs to run out of pages.
+TEST_P(Invariance, AfterPreemptionWithWindows) {
+  std::vector<EngineRequest> requests = Requests();
+  requests.resize(4);
+  for (EngineRequest& request : requests) request.max_tokens = 90;
+  const Logits alone = Serve(GetParam(), {.windows = false}, 1, requests).logits;
+  for (const bool prefix_cache : {false, true}) {
+    const Outcome got = Serve(GetParam(), {2, 48, 10, 32, prefix_cache, true}, 1, requests);
+    EXPECT_TRUE(got.logits == alone);
+    EXPECT_GT(got.stats.preemptions, 0);
+  }
+}
+
+TEST_P(Invariance, InAPoolThatHoldsOnlyTheWindows) {
+  const cache::CacheLayout layout = CacheLayoutOf(ConfigOf(GetParam()), 2048);
+  const auto pages = static_cast<int>(CeilDiv(layout.BlocksFor(1040, 1), layout.BlocksPerPage()));
+  EXPECT_EQ(pages < 1040 / kernels::kPageTokens, GetParam().window > 0);
+  EXPECT_GT(ExpectAsAlone({2, 48, pages, 32, true, true, /*paced=*/true}).cached_tokens, 0);
 }
 
 // The logits of all of a step's rows can be read only if they are one slice, of 48.

@@ -60,6 +60,23 @@ TEST(MemoryPlan, TheUsualPoolFollowsTheContextTheSequencesAndTheMachine) {
   EXPECT_EQ(PlanMemory(needs)->context, 6400);
 }
 
+TEST(MemoryPlan, SlidingLayersCountOnlyTheirWindows) {
+  MemoryNeeds needs = Needs();
+  needs.layout = {{{}, {.lookback = 511, .blocks = 5}}};
+  needs.kv_tokens = 2448;  // 30% of the context.
+  EXPECT_EQ(PlanMemory(needs)->context, 8192);
+  needs.kv_tokens = 1600;  // 600 blocks, of which five windows with a chunk take 325.
+  EXPECT_EQ(PlanMemory(needs)->context, 275 * 16);
+  needs.kv_tokens = 320;  // Too few for a window to move.
+  EXPECT_EQ(PlanMemory(needs)->context, 320);
+  needs.context = 8192;
+  EXPECT_EQ(ErrorOf(PlanMemory(needs)),
+            "max-model-len is 8192, which needs a KV cache of 2240 tokens, more than "
+            "kv-cache-tokens, which is 320");
+  needs.kv_tokens = 2240;
+  EXPECT_EQ(PlanMemory(needs)->context, 8192);
+}
+
 TEST(MemoryPlan, WhatCannotBeHadIsRefusedWithItsNumbers) {
   MemoryNeeds needs = Needs();
   needs.context = 9000;

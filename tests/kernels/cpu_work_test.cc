@@ -21,7 +21,7 @@ using ::testing::IsEmpty;
 // The last `queries` of `length` tokens. The first `common` are in the pages from 0 on.
 void AddChunk(Batch& batch, int length, int queries, int common = 0) {
   std::vector<int32_t> pages(CeilDiv(length, kPageTokens));
-  std::iota(pages.begin(), pages.end(), batch.pages.size());
+  std::iota(pages.begin(), pages.end(), batch.tables[0].pages.size());
   std::iota(pages.begin(), pages.begin() + common / kPageTokens, 0);
   batch.Append(std::vector<int32_t>(queries), length - queries, pages);
 }
@@ -33,11 +33,11 @@ TEST(SharedSplits, AreWholeSeenByEveryRowAndMayNest) {
   AddChunk(batch, 70, 3, 64);
   AddChunk(batch, 70, 5, 64);
   AddChunk(batch, 70, 1, 16);
-  EXPECT_THAT(plan::FindSharedSplits(batch, Band::Causal(), 32, 4),
+  EXPECT_THAT(plan::FindSharedSplits(batch, {.mask = Band::Causal()}, 32, 4),
               ElementsAre(plan::SharedSplit{0, {0, 1, 2}}, plan::SharedSplit{1, {0, 2}}));
-  EXPECT_THAT(plan::FindSharedSplits(batch, Band::SlidingWindow(38), 32, 4),
+  EXPECT_THAT(plan::FindSharedSplits(batch, {.mask = Band::SlidingWindow(38)}, 32, 4),
               ElementsAre(plan::SharedSplit{1, {0, 2}}));
-  EXPECT_THAT(plan::FindSharedSplits(batch, Band::SlidingWindow(37), 32, 4), IsEmpty());
+  EXPECT_THAT(plan::FindSharedSplits(batch, {.mask = Band::SlidingWindow(37)}, 32, 4), IsEmpty());
 }
 
 // Page tables of two different pages, so that chance makes groups of every shape.
@@ -69,7 +69,7 @@ TEST(SharedSplits, AreWhatCheckingEveryCellFinds) {
       if (sequences.size() > 1) want.emplace_back(key[0], sequences);
     }
     Groups got;
-    for (const plan::SharedSplit& found : plan::FindSharedSplits(batch, mask, 32, 4)) {
+    for (const plan::SharedSplit& found : plan::FindSharedSplits(batch, {.mask = mask}, 32, 4)) {
       got.emplace_back(found.split, found.sequences);
     }
     std::sort(want.begin(), want.end());
@@ -108,7 +108,7 @@ class CountedAttention : public testing::Test {
     };
     ThreadPool pool(threads);
     cpu::CpuBackend backend(real, pool, plans_);
-    const auto pages = static_cast<int>(batch.pages.size());
+    const auto pages = static_cast<int>(batch.tables[0].pages.size());
     const Owned<KvCache> cache = backend.AllocateKv({1, 1, 4}, pages).value();
     Batch whole_pool;
     AddChunk(whole_pool, pages * kPageTokens, pages * kPageTokens);
@@ -118,7 +118,7 @@ class CountedAttention : public testing::Test {
 
     cpu::AttentionRunner runner(counting, pool, state_bytes);
     runner.Prepare(batch, {3, 1, 4}, plans_);
-    runner.Run(qkv->First(batch.rows()), static_cast<const cpu::PagedKv&>(*cache), 0, out);
+    runner.Run(qkv->First(batch.rows()), {cache.get()}, out);
     return {backend.Read(out), passes.exchange(0), key_tiles.exchange(0)};
   }
 

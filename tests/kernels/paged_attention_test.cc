@@ -22,6 +22,8 @@ struct Case {
   int chunk = 1 << 20;  // Of each sequence, in each step.
   int32_t first_page = 0;
   bool poison = false;  // Fills the pages with NaN first.
+  // The layer has the last of three tables, and each entry that it need not read is a spare page.
+  bool forget = false;
 
   int width() const { return (spec.heads + 2 * spec.kv_heads) * spec.head_dim; }
   int Length(size_t sequence) const { return static_cast<int>(qkv[sequence].size()) / width(); }
@@ -38,7 +40,7 @@ struct Case {
 class Layer {
  public:
   Layer(Backend& backend, const Case& c) : backend_(backend), case_(c) {
-    int rows = 0;
+    int rows = c.forget ? kPageTokens : 0;
     for (size_t i = 0; i < c.qkv.size(); ++i) rows += RoundUp(c.Length(i), kPageTokens);
     pages_.resize(rows / kPageTokens);
     std::iota(pages_.begin(), pages_.end(), c.first_page);
@@ -75,6 +77,7 @@ class Layer {
         const auto rows = case_.qkv[i].begin() + first * case_.width();
         qkv.insert(qkv.end(), rows, rows + count * case_.width());
       }
+      if (case_.forget) Forget(batch);
       const std::vector<float> out = Step(batch, qkv);
       if (batch.rows() == 0) return outputs;
       for (size_t i = 0; i < outputs.size(); ++i) {
@@ -85,7 +88,22 @@ class Layer {
   }
 
  private:
+  void Forget(Batch& batch) const {
+    PageTables own = batch.tables[0];
+    for (int i = 0; i < batch.sequences(); ++i) {
+      const int32_t start = batch.key_lengths[i] - batch.QueryLength(i);
+      const int32_t unseen = std::max(0, start - case_.spec.mask.left) / kPageTokens;
+      std::fill_n(own.pages.begin() + own.origins[i], unseen, pages_.back());
+    }
+    std::ranges::fill(batch.tables[0].pages, pages_.back());
+    batch.tables.insert(batch.tables.end(), 2, own);
+    for (int32_t& page : batch.tables[1].pages) page = (page + 1) % std::ssize(pages_);
+  }
+
   std::vector<float> Step(const Batch& batch, const std::vector<float>& qkv) {
+    AttentionSpec spec = case_.spec;
+    kv_.table = static_cast<int>(batch.tables.size()) - 1;
+    spec.table = kv_.table / 2;
     const int rows = batch.rows();
     backend_.Write(qkv, qkv_->First(rows));
     const auto operations = [&] {
@@ -93,7 +111,7 @@ class Layer {
       backend_.RopeStore(qkv_->First(rows), {angles_, norm_, norm_, 1e-6F}, kv_);
       backend_.Attend(qkv_->First(rows), 0, kv_, out_->First(rows));
     };
-    RunStep(backend_, operations, batch, {&case_.spec, 1});
+    RunStep(backend_, operations, batch, {&spec, 1});
     return backend_.Read(out_->First(rows));
   }
 
@@ -386,6 +404,17 @@ TEST_P(BackendTest, NanInUnusedSlotsChangesNothing) {
       const Outputs clean = Attend(Make(), c.WithLengths({5, 70}));
       c.poison = true;
       EXPECT_EQ(Attend(Make(), c), clean);
+    }
+  }
+}
+
+TEST_P(BackendTest, ALayerReadsItsOwnTableAndNothingBeforeItsWindow) {
+  for (const DType dtype : GetParam().kv_types) {
+    for (const int chunk : {1, 7, 40}) {
+      Case c = {.spec = {2, 1, 12, 1, Band::SlidingWindow(20)}, .dtype = dtype, .chunk = chunk};
+      const Outputs whole = Attend(Make(), c.WithLengths({5, 110}));
+      c.poison = c.forget = true;
+      EXPECT_EQ(Attend(Make(), c), whole);
     }
   }
 }

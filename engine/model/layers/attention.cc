@@ -1,14 +1,15 @@
 #include "engine/model/layers/attention.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/status.h"
 
 namespace sardine::model {
 
 SharedAttention::SharedAttention(std::span<const Rope> ropes, DType kv_dtype, bool keeps_keys,
-                                 Activations& activations)
-    : kv_dtype_(kv_dtype), keeps_keys_(keeps_keys) {
+                                 cache::CacheLayout layout, Activations& activations)
+    : kv_dtype_(kv_dtype), keeps_keys_(keeps_keys), layout_(std::move(layout)) {
   for (const Rope& rope : ropes) {
     const int width = 2 * static_cast<int>(rope.frequencies.size());
     rotations_.push_back({rope, activations.Reserve(Cat("angles ", rotations_.size()),
@@ -23,21 +24,27 @@ SharedAttention::Slot SharedAttention::AddSlot(const AttentionConfig& layer) {
   const auto pool = static_cast<int>(std::ranges::find_if(pools_, fits) - pools_.begin());
   if (pool == std::ssize(pools_))
     pools_.push_back({{0, layer.kv_heads, layer.head_dim, kv_dtype_}});
+  Slot slot = {.pool = pool};
+  if (!layout_.layers.empty()) slot.table = layout_.layers[slots_.size()];
+  for (const Slot& earlier : slots_) {
+    if (keeps_keys_ && earlier.pool == pool && earlier.table == slot.table) ++slot.layer;
+  }
   int& layers = pools_[pool].shape.layers;
-  layers = keeps_keys_ ? layers + 1 : 1;
-  return {pool, layers - 1};
+  layers = std::max(layers, slot.layer + 1);
+  return slots_.emplace_back(slot);
 }
 
-int SharedAttention::AddKind(const AttentionConfig& layer) {
+int SharedAttention::AddKind(const AttentionConfig& layer, Slot slot) {
   const auto same = [&](const kernels::AttentionSpec& kind) {
     return kind.heads == layer.heads && kind.kv_heads == layer.kv_heads &&
            kind.head_dim == layer.head_dim && kind.scale == layer.scale &&
-           kind.mask == layer.mask && kind.softcap == layer.softcap;
+           kind.mask == layer.mask && kind.softcap == layer.softcap &&
+           kind.table == slot.table.first_of_group;
   };
   const auto kind = static_cast<int>(std::ranges::find_if(kinds_, same) - kinds_.begin());
   if (kind == std::ssize(kinds_)) {
-    kinds_.push_back(
-        {layer.heads, layer.kv_heads, layer.head_dim, layer.scale, layer.mask, layer.softcap});
+    kinds_.push_back({layer.heads, layer.kv_heads, layer.head_dim, layer.scale, layer.mask,
+                      layer.softcap, slot.table.first_of_group});
   }
   return kind;
 }
@@ -45,7 +52,7 @@ int SharedAttention::AddKind(const AttentionConfig& layer) {
 int64_t SharedAttention::PageBytes(const kernels::Backend& backend) const {
   int64_t bytes = 0;
   for (const Pool& pool : pools_) bytes += backend.KvPageBytes(pool.shape);
-  return bytes;
+  return bytes * layout_.BlocksPerPage();
 }
 
 absl::Status SharedAttention::Allocate(kernels::Backend& backend, int32_t pages) {
@@ -59,7 +66,7 @@ absl::Status SharedAttention::Allocate(kernels::Backend& backend, int32_t pages)
     backend.Write(sets, *frequencies);
   }
   for (Pool& pool : pools_) {
-    ASSIGN_OR_RETURN(pool.cache, backend.AllocateKv(pool.shape, pages));
+    ASSIGN_OR_RETURN(pool.cache, backend.AllocateKv(pool.shape, pages * layout_.BlocksPerPage()));
   }
   return absl::OkStatus();
 }
@@ -92,7 +99,7 @@ absl::Status Attention::Load(const WeightLoader& loader, const std::string& pref
 void Attention::Reserve(Activations& activations, SharedAttention& shared, int kept_rows) {
   shared_ = &shared;
   slot_ = shared.AddSlot(config_);
-  kind_ = shared.AddKind(config_);
+  kind_ = shared.AddKind(config_, slot_);
   const int rows = activations.rows();
   const DType operands = activations.operands();
   const int width = (config_.heads + 2 * config_.kv_heads) * config_.head_dim;

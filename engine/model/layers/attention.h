@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/cache/cache_layout.h"
 #include "engine/model/layers/activations.h"
 #include "engine/model/layers/rope.h"
 #include "engine/model/layers/weight_loader.h"
@@ -29,26 +30,29 @@ struct AttentionConfig {
 // announces, and the angles of each rotation.
 class SharedAttention {
  public:
-  // Layers whose keys have one shape share a pool. A page's number means the same in every pool.
+  // Layers whose keys have one shape share a pool. A block's number means the same in every pool.
   struct Slot {
     int pool = 0;
-    int layer = 0;  // Within the pool.
+    int layer = 0;  // Within a block of the pool.
+    cache::LayerTable table;
   };
 
   // Unless the model `keeps_keys` from step to step, a pool's layers all have one slot, in turn.
   SharedAttention(std::span<const Rope> ropes, DType kv_dtype, bool keeps_keys,
-                  Activations& activations);
+                  cache::CacheLayout layout, Activations& activations);
 
   // For each layer, in order.
   Slot AddSlot(const AttentionConfig& layer);
-  int AddKind(const AttentionConfig& layer);
+  int AddKind(const AttentionConfig& layer, Slot slot);
 
-  // Of one page in all the pools.
+  // Of one page of every group, in all the pools.
   int64_t PageBytes(const kernels::Backend& backend) const;
   absl::Status Allocate(kernels::Backend& backend, int32_t pages);
 
   std::span<const kernels::AttentionSpec> kinds() const { return kinds_; }
-  kernels::KvLayer Kv(Slot slot) const { return {pools_[slot.pool].cache.get(), slot.layer}; }
+  kernels::KvLayer Kv(Slot slot) const {
+    return {pools_[slot.pool].cache.get(), slot.layer, slot.table.table};
+  }
 
   // Once a step, before its layers.
   void ComputeAngles(const Step& step) const;
@@ -69,6 +73,8 @@ class SharedAttention {
 
   DType kv_dtype_;
   bool keeps_keys_;
+  cache::CacheLayout layout_;
+  std::vector<Slot> slots_;  // By layer.
   std::vector<Pool> pools_;
   std::vector<kernels::AttentionSpec> kinds_;
   std::vector<Rotation> rotations_;

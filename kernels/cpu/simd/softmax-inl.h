@@ -12,7 +12,6 @@ HWY_BEFORE_NAMESPACE();
 namespace sardine::kernels::cpu::HWY_NAMESPACE {
 
 inline constexpr int kTilePages = kKeyTile / kPageTokens;
-inline constexpr int kTileVectors = kKeyTile / kLanes;
 
 constexpr int VectorsFor(int rows) { return rows * 4 <= kSums ? 4 : 2; }
 

@@ -3,44 +3,15 @@
 #include <gmock/gmock.h>
 
 #include <map>
-#include <numeric>
 #include <random>
 #include <set>
+
+#include "tests/engine/scheduler/steps.h"
 
 namespace sardine::scheduler {
 namespace {
 
 using ::testing::ElementsAre;
-using Shares = std::map<SequenceId, int>;
-
-std::vector<int32_t> Prompt(int length, int32_t first = 0) {
-  std::vector<int32_t> tokens(length);
-  std::iota(tokens.begin(), tokens.end(), first);
-  return tokens;
-}
-
-Shares SharesOf(const Step& step) {
-  Shares shares;
-  for (int i = 0; i < step.batch.sequences(); ++i) {
-    shares[step.sequences[i]] = step.batch.QueryLength(i);
-  }
-  return shares;
-}
-
-void Commit(Scheduler& scheduler, const Step& step) {
-  scheduler.Commit(step, std::vector<int32_t>(step.outputs.size(), 9999));
-}
-
-Shares RunStep(Scheduler& scheduler, int budget, const StepCost& cost = {}) {
-  const Step step = scheduler.Schedule(budget, cost);
-  if (!step.empty()) Commit(scheduler, step);
-  return SharesOf(step);
-}
-
-std::vector<int32_t> Joined(std::vector<int32_t> start, const std::vector<int32_t>& end) {
-  start.insert(start.end(), end.begin(), end.end());
-  return start;
-}
 
 TEST(Scheduler, PacksWithoutPaddingAndRestartsPositions) {
   Scheduler scheduler({.pages = 8, .max_sequences = 4});
@@ -361,7 +332,7 @@ TEST(Scheduler, WithNoPagesALaterSequenceFillsAGapAndOnlyAFullPackIsPlannedAhead
   }
   const Step first = scheduler.Schedule(32);
   EXPECT_EQ(SharesOf(first), (Shares{{1, 20}, {3, 3}, {5, 9}}));
-  EXPECT_TRUE(first.batch.pages.empty() && first.batch.output_rows.empty());
+  EXPECT_TRUE(first.held_pages.empty() && first.batch.output_rows.empty());
   EXPECT_THAT(std::span(first.batch.segments).first(6), ElementsAre(0, 0, 1, 0, 0, 1));
   const Step second = scheduler.Schedule(32);
   EXPECT_EQ(SharesOf(second), (Shares{{2, 30}}));

@@ -1,7 +1,8 @@
 // The scheduler against a model made of integers. The model keeps a hash of each prefix in the KV
 // pages and reads all of them back, so a page that is lost, stale, shared by mistake or read before
 // it is written changes an output, as does an output that is skipped or repeated. A failed step
-// leaves rubbish in its pages.
+// leaves rubbish in its pages. A sliding layer reads just its window, so a page that it has let go
+// too soon, or skipped to without its content, changes an output too.
 #include <gtest/gtest.h>
 
 #include <array>
@@ -9,6 +10,7 @@
 #include <map>
 #include <random>
 #include <set>
+#include <utility>
 
 #include "engine/scheduler/scheduler.h"
 
@@ -32,7 +34,7 @@ uint64_t KeyOf(uint64_t state, int32_t token, int32_t segment) {
 
 uint64_t StateAfter(uint64_t state, uint64_t key) { return Mix(state, key) << 8 | (key & 0xFF); }
 
-// Mostly it counts round from 1 to 5, so that guesses are often right.
+// Mostly it counts round from 1 to 5, so that drafts are often right.
 int32_t TokenAfter(uint64_t state) {
   const uint64_t dice = (state >> 20) % 200;
   return static_cast<int32_t>(dice < 25 ? dice : (state & 0xFF) % 5 + 1);
@@ -64,26 +66,36 @@ std::deque<uint64_t> SoloOutputs(const SequenceSpec& spec, int32_t short_context
 
 class IntegerModel {
  public:
-  // The state of each row. As a real backend does, it stores for every sequence before any reads
-  // its whole context.
+  IntegerModel(const cache::CacheLayout& layout, int pages)
+      : slots_(pages * layout.BlocksPerPage() * kernels::kPageTokens) {
+    for (const cache::CacheGroup& group : layout.groups) {
+      lookbacks_.insert(lookbacks_.end(), group.blocks, group.lookback);
+    }
+  }
+
+  // The state of each row. As a real backend does, it stores for every sequence before any reads.
   std::vector<uint64_t> Run(const kernels::Batch& batch, bool fails) {
-    unpaged_.assign(batch.rows(), 0);
+    unpaged_.assign(batch.rows(), {});
     for (int i = 0; i < batch.sequences(); ++i) {
-      uint64_t state = StateBefore(batch, i);
+      const int32_t start = batch.positions[batch.cu_seqlens[i]];
+      uint64_t state = start == 0 ? 1 : SlotOf(batch, i, 0, start - 1).after;
       for (int row = batch.cu_seqlens[i]; row < batch.cu_seqlens[i + 1]; ++row) {
         const int32_t token = batch.tokens[row];
-        const int32_t segment = batch.pages.empty() ? batch.segments.at(row) : 0;
+        const int32_t segment = slots_.empty() ? batch.segments.at(row) : 0;
         const int32_t set = batch.rope_sets.empty() ? 0 : batch.rope_sets.at(row);
         const uint64_t key = KeyOf(state, IsPlaceholder(token) ? drawn_.at(OutputOf(token)) : token,
                                    segment + 2 * set);
-        state = StateAfter(state, Slot(batch, i, batch.positions[row]) = key + (fails ? 256 : 0));
+        const uint64_t before = std::exchange(state, StateAfter(state, key + (fails ? 256 : 0)));
+        for (int table = 0; table < std::ssize(lookbacks_); ++table) {
+          SlotOf(batch, i, table, batch.positions[row]) = {table, before, state};
+        }
       }
     }
     std::vector<uint64_t> states;
     for (int i = 0; i < batch.sequences(); ++i) {
-      uint64_t state = StateBefore(batch, i);
+      const uint64_t fault = ReadsRight(batch, i) ? 0 : 256;
       for (int row = batch.cu_seqlens[i]; row < batch.cu_seqlens[i + 1]; ++row) {
-        states.push_back(state = StateAfter(state, Slot(batch, i, batch.positions[row])));
+        states.push_back(SlotOf(batch, i, 0, batch.positions[row]).after + fault);
       }
     }
     drawn_.clear();
@@ -94,34 +106,49 @@ class IntegerModel {
   const std::vector<int32_t>& drawn() const { return drawn_; }
 
  private:
-  uint64_t& Slot(const kernels::Batch& batch, int sequence, int position) {
-    if (batch.pages.empty()) return unpaged_.at(batch.cu_seqlens[sequence] + position);
-    return slots_.at(batch.pages[batch.cu_pages[sequence] + position / kernels::kPageTokens] *
-                         kernels::kPageTokens +
-                     position % kernels::kPageTokens);
+  // The states on both sides of a position.
+  struct Slot {
+    int table = -1;
+    uint64_t before = 0;
+    uint64_t after = 0;
+  };
+
+  Slot& SlotOf(const kernels::Batch& batch, int sequence, int table, int position) {
+    if (slots_.empty()) return unpaged_.at(batch.cu_seqlens[sequence] + position);
+    const int32_t page = batch.PageTable(sequence, table)[position / kernels::kPageTokens];
+    return slots_.at(page * kernels::kPageTokens + position % kernels::kPageTokens);
   }
 
-  // Before the sequence's first row in this step.
-  uint64_t StateBefore(const kernels::Batch& batch, int sequence) {
-    uint64_t state = 1;
-    for (int position = 0; position < batch.positions[batch.cu_seqlens[sequence]]; ++position) {
-      state = StateAfter(state, Slot(batch, sequence, position));
+  // Whether, in every table, all that the sequence's rows see is one chain that ends in its state.
+  bool ReadsRight(const kernels::Batch& batch, int sequence) {
+    const int32_t start = batch.positions[batch.cu_seqlens[sequence]];
+    const int32_t last = batch.key_lengths[sequence] - 1;
+    for (int table = 0; table < std::ssize(lookbacks_); ++table) {
+      uint64_t state = SlotOf(batch, sequence, 0, last).after;
+      for (int32_t at = last; at >= std::max(0, start - lookbacks_[table]); --at) {
+        const Slot& slot = SlotOf(batch, sequence, table, at);
+        if (slot.table != table || slot.after != state) return false;
+        state = slot.before;
+      }
     }
-    return state;
+    return true;
   }
 
-  std::vector<uint64_t> slots_ = std::vector<uint64_t>(kPages * kernels::kPageTokens);
-  std::vector<uint64_t> unpaged_;
+  std::vector<int32_t> lookbacks_;  // By table.
+  std::vector<Slot> slots_;
+  std::vector<Slot> unpaged_;
   std::vector<int32_t> drawn_;
 };
 
 // Two rows that store to one place would race, even with the same bits.
 bool EachPageHasOneWriter(const kernels::Batch& batch) {
   std::set<int32_t> pages;
-  for (int i = 0; i < batch.sequences() && !batch.pages.empty(); ++i) {
-    const int32_t start = batch.key_lengths[i] - batch.QueryLength(i);
-    for (const int32_t page : batch.PageTable(i).subspan(start / kernels::kPageTokens)) {
-      if (!pages.insert(page).second) return false;
+  for (int table = 0; table < std::ssize(batch.tables); ++table) {
+    for (int i = 0; i < std::ssize(batch.tables[table].origins); ++i) {
+      const int32_t start = batch.key_lengths[i] - batch.QueryLength(i);
+      for (const int32_t page : batch.PageTable(i, table).subspan(start / kernels::kPageTokens)) {
+        if (!pages.insert(page).second) return false;
+      }
     }
   }
   return true;
@@ -135,6 +162,7 @@ struct Setting {
   int pages = kPages;
   bool paced = false;  // With speculation and a target gap.
   int32_t short_context = 0;
+  cache::CacheLayout layout;
 };
 
 class Simulation : public testing::TestWithParam<Setting> {
@@ -171,6 +199,8 @@ class Simulation : public testing::TestWithParam<Setting> {
       // requests to run out of them.
       if (setting_.paced && kind > 5) spec.max_new_tokens = 64;
       if (setting_.short_context > 0 && kind > 3) spec.max_new_tokens = 64;
+      // So it does with windows, in which a sequence soon stops growing.
+      if (setting_.layout.groups.size() > 1 && kind > 3) spec.max_new_tokens = 160;
     }
     expected_[arrived_] = {SoloOutputs(spec, setting_.short_context), spec.max_new_tokens > 0};
     scheduler_.Add(arrived_++, std::move(spec));
@@ -220,8 +250,8 @@ class Simulation : public testing::TestWithParam<Setting> {
   const Setting& setting_ = GetParam();
   std::mt19937 random_{11};
   Scheduler scheduler_{{setting_.pages, kMaxSequences, setting_.prefix_cache, setting_.paced,
-                        setting_.paced ? 0.04 : 0, setting_.short_context}};
-  IntegerModel model_;
+                        setting_.paced ? 0.04 : 0, setting_.short_context, setting_.layout}};
+  IntegerModel model_{setting_.layout, setting_.pages};
   std::deque<Step> in_flight_;
   std::map<SequenceId, Expected> expected_;
   SequenceId arrived_ = 0;
@@ -264,9 +294,29 @@ TEST_P(Simulation, EveryRequestGetsItsSoloOutputAndNoPageIsLost) {
   EXPECT_GT(stats.cached_tokens, requests);
 
   // Every page can still be handed out.
-  scheduler_.Add(requests, {std::vector<int32_t>(kPages * kernels::kPageTokens - 1, 500), 1});
-  EXPECT_EQ(scheduler_.Schedule(1000).batch.pages.size(), kPages);
+  const int length = setting_.pages * kernels::kPageTokens - 1;
+  scheduler_.Add(requests, {std::vector<int32_t>(length, 500), 1});
+  EXPECT_EQ(scheduler_.Schedule(1000).batch.rows(), length);
+  EXPECT_EQ(scheduler_.Stats().pages_in_use, setting_.pages);
 }
+
+// In pools that are too small to hold the longest sequences whole.
+std::vector<Setting> WithWindows() {
+  const cache::CacheLayout mixed = {{{}, {.lookback = 20, .blocks = 3}}};
+  const cache::CacheLayout aligned = {{{.blocks = 2}, {.lookback = 32, .blocks = 5}}};
+  const cache::CacheLayout all_slide = {{{.blocks = 0}, {.lookback = 127}}};
+  const cache::CacheLayout two = {{{}, {.lookback = 63, .blocks = 2}, {.lookback = 1}}};
+  return {
+      {.name = "Usual", .requests = 15000, .pages = 12, .layout = mixed},
+      {.name = "StepByStep", .requests = 9000, .plan_ahead = false, .pages = 14, .layout = two},
+      {.name = "NoCache", .requests = 9000, .prefix_cache = false, .pages = 17, .layout = mixed},
+      {.name = "Paced", .requests = 15000, .pages = 14, .paced = true, .layout = aligned},
+      {.name = "AllSlide", .requests = 9000, .pages = 20, .layout = all_slide},
+      {.name = "LongRope", .requests = 9000, .pages = 14, .short_context = 48, .layout = two}};
+}
+
+INSTANTIATE_TEST_SUITE_P(Windows, Simulation, testing::ValuesIn(WithWindows()),
+                         [](const auto& info) { return std::string(info.param.name); });
 
 INSTANTIATE_TEST_SUITE_P(
     Settings, Simulation,
