@@ -7,8 +7,15 @@ target_compile_options(sardine_base PRIVATE -fno-semantic-interposition)
 
 if(SARDINE_ENGINE)
   find_package(nlohmann_json CONFIG REQUIRED)
+  pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
   sardine_library(files
     SOURCES file.cc file_name.cc json.cc json_tree.cc json_writer.cc utf8.cc
     DEPS sardine::base
-    PRIVATE_DEPS absl::hash nlohmann_json::nlohmann_json)
+    PRIVATE_DEPS absl::hash nlohmann_json::nlohmann_json PkgConfig::UTF8PROC)
+
+  find_package(CURL 7.87 REQUIRED)
+  sardine_library(url
+    SOURCES url.cc
+    DEPS sardine::base
+    PRIVATE_DEPS CURL::libcurl)
 endif()

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "base/json.h"
 #include "base/utf8.h"
 
@@ -34,8 +35,7 @@ void AppendEscaped(char32_t c, std::string& out) {
     out += c == '\n' ? 'n' : static_cast<char>(c);
     return;
   }
-  out += "\\u";
-  for (int shift = 12; shift >= 0; shift -= 4) out += "0123456789abcdef"[c >> shift & 0xF];
+  absl::StrAppend(&out, "\\u", absl::Hex(c, absl::kZeroPad4));
 }
 
 // JSON allows the last three, but some readers of event streams end a line at them.

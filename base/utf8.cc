@@ -1,5 +1,9 @@
 #include "base/utf8.h"
 
+#include <utf8proc.h>
+
+#include <array>
+
 namespace sardine {
 
 char32_t FirstChar(std::string_view text) {
@@ -9,16 +13,15 @@ char32_t FirstChar(std::string_view text) {
 
 char32_t LastChar(std::string_view text) {
   size_t pos = text.size() - 1;
-  while ((text[pos] & 0xC0) == 0x80) --pos;
+  while (!StartsChar(text[pos])) --pos;
   return NextChar(text, pos);
 }
 
 void AppendChar(char32_t c, std::string& out) {
   if (c < 0x80) return out.push_back(static_cast<char>(c));
-  constexpr unsigned char kLeads[] = {0x00, 0xC0, 0xE0, 0xF0};
-  size_t trailing = CharSize(c) - 1;
-  out += static_cast<char>(kLeads[trailing] | c >> (6 * trailing));
-  while (trailing-- > 0) out += static_cast<char>(0x80 | (c >> (6 * trailing) & 0x3F));
+  std::array<utf8proc_uint8_t, 4> bytes;
+  const size_t size = utf8proc_encode_char(static_cast<int32_t>(c), bytes.data());
+  out.append(reinterpret_cast<const char*>(bytes.data()), size);
 }
 
 Utf8Unit FirstUnit(std::string_view bytes) {

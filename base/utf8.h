@@ -1,7 +1,9 @@
 // UTF-8 as bytes: reading, writing, checking and repairing.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -25,6 +27,13 @@ char32_t LastChar(std::string_view text);
 
 // The number of bytes that `c` takes.
 inline size_t CharSize(char32_t c) { return c < 0x80 ? 1 : c < 0x800 ? 2 : c < 0x10000 ? 3 : 4; }
+
+// Whether it is the first byte of a character, in valid UTF-8.
+inline bool StartsChar(char byte) { return (byte & 0xC0) != 0x80; }
+
+inline int64_t CountChars(std::string_view text) {
+  return std::count_if(text.begin(), text.end(), StartsChar);
+}
 
 void AppendChar(char32_t c, std::string& out);
 

@@ -1,13 +1,11 @@
 add_compile_definitions(SARDINE_VERSION="${PROJECT_VERSION}")
 
-find_package(CURL 7.87 REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 
 # These need no gRPC, so that the sanitizers can run them.
 sardine_library(net
-  SOURCES net/api_keys.cc net/listener.cc net/request_id.cc net/site_policy.cc net/tls.cc net/url.cc
-  DEPS sardine::files OpenSSL::SSL
-  PRIVATE_DEPS CURL::libcurl)
+  SOURCES net/api_keys.cc net/listener.cc net/request_id.cc net/site_policy.cc net/tls.cc
+  DEPS sardine::files sardine::url OpenSSL::SSL)
 
 add_subdirectory(tools)
 
@@ -25,6 +23,7 @@ sardine_library(service
 sardine_library(settings
   SOURCES cli/config_file.cc cli/host.cc cli/setting_specs.cc cli/settings.cc
   DEPS sardine::net sardine::runtime)
+sardine_cold_code(sardine_settings)
 
 add_subdirectory(api)
 add_subdirectory(http)

@@ -60,6 +60,10 @@ sardine_test(scheduler_test SHARDS 2
           engine/scheduler/simulation_test.cc engine/scheduler/step_cost_test.cc
   DEPS sardine::scheduler)
 
+sardine_test(base_test
+  SOURCES base/url_test.cc base/utf8_test.cc
+  DEPS sardine::files sardine::url)
+
 sardine_test(engine_test THREADED
   SOURCES base/error_details_test.cc base/json_test.cc base/json_writer_test.cc
            engine/memory_plan_test.cc engine/slow_masks_test.cc

@@ -1,4 +1,4 @@
-// What bounds the time and memory of a format. docs/schemas.md states them.
+// The limits on the time and memory for compiling a response format. docs/schemas.md states them.
 #pragma once
 
 #include <atomic>

@@ -49,7 +49,7 @@ class GrammarConstraint final : public engine::Constraint {
       return Invalid("the output has too many ways to go on, or nests too deep");
     };
     if (parser.exhausted()) return too_much();
-    if (state == Parser::kStuck) return Invalid("the output's form does not allow that token");
+    if (state == Parser::kStuck) return Invalid("the output's format does not allow that token");
     Position position = parser.Save(state);
     if (position.size() > kMaxPositionItems) return too_much();
     std::string key = MaskKey(*format, position, lead);
@@ -58,7 +58,7 @@ class GrammarConstraint final : public engine::Constraint {
       mask = std::make_shared<kernels::TokenMask>(FindMask(parser, state, *format->tokens, lead));
       if (parser.exhausted()) return too_much();
       if (std::ranges::all_of(*mask, [](uint32_t word) { return word == 0; })) {
-        return Unsupported("no token of this model can go on with the output's form");
+        return Unsupported("no token of this model can go on with the output's format");
       }
       format->masks->Insert(std::move(key), mask, mask->size() * sizeof(uint32_t), wait);
     }

@@ -1,4 +1,4 @@
-// From a format to a constraint. See docs/schemas.md.
+// From a response format to a constraint. See docs/schemas.md.
 #pragma once
 
 #include <atomic>

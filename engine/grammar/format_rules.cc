@@ -16,7 +16,7 @@ constexpr char kUnmet[] =
 
 absl::Status AppendKey(const ResponseFormat& format, int depth, std::string& key) {
   if (depth > kMaxNesting)
-    return Invalid("the output's form nests more than ", kMaxNesting, " deep");
+    return Invalid("the output's format nests more than ", kMaxNesting, " deep");
   const bool is_schema = format.kind == ResponseFormat::Kind::kSchema;
   const std::string schema = is_schema ? format.schema.Compact() : "";
   const std::string& text = is_schema ? schema : format.text;
@@ -26,7 +26,7 @@ absl::Status AppendKey(const ResponseFormat& format, int depth, std::string& key
                         " bytes, and the limit is ", limit);
   }
   if (key.size() + text.size() > kMaxFormatBytes) {
-    return Invalid("the output's form has more than ", kMaxFormatBytes, " bytes");
+    return Invalid("the output's format has more than ", kMaxFormatBytes, " bytes");
   }
   key += static_cast<char>(format.kind);
   absl::StrAppend(&key, text.size(), ":", text);
@@ -42,14 +42,14 @@ class FormatWriter {
 
   absl::StatusOr<Grammar> Write(const ResponseFormat& format) && {
     ASSIGN_OR_RETURN(const NodeId start, Add(format, kRuleEnd));
-    RETURN_IF_ERROR(Prepend(ErrorDetails::Of("the output's form "), budget_.status()));
+    RETURN_IF_ERROR(Prepend(ErrorDetails::Of("the output's format "), budget_.status()));
     const std::vector<bool> live = builder_.FindLive();
     if (live[start]) return std::move(builder_).Finish(start, live);
     for (const auto& [field, entry, next] : fields_) {
       if (live[next] && !live[entry])
         return InvalidField(Field::AsSent(std::string(field)), kUnmet);
     }
-    return Invalid("the output's form", kUnmet);
+    return Invalid("the output's format", kUnmet);
   }
 
  private:

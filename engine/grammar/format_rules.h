@@ -1,4 +1,4 @@
-// From a format to a grammar.
+// From a response format to a grammar.
 #pragma once
 
 #include <string>
@@ -15,7 +15,7 @@ namespace sardine::grammar {
 // limit on its size or depth.
 absl::StatusOr<std::string> FormatKey(const ResponseFormat& format);
 
-// `format` has a key.
+// FormatKey must have accepted `format`.
 absl::StatusOr<Grammar> CompileFormat(const ResponseFormat& format, const TokenTable& tokens,
                                       Budget& budget);
 

@@ -1,4 +1,4 @@
-// A compiled format: a graph whose paths spell the outputs that are allowed.
+// A compiled response format: a graph whose paths spell the outputs that are allowed.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,5 @@
-// What an output must look like. See docs/schemas.md.
+// What a structured output must look like: a schema, a regex, or a tool call built from them.
+// See docs/schemas.md.
 #pragma once
 
 #include <cstdint>

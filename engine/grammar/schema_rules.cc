@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/utf8.h"
 #include "engine/grammar/regex.h"
 #include "engine/grammar/shape.h"
 

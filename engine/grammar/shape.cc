@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <utility>
+#include "base/utf8.h"
 
 namespace sardine::grammar {
 namespace {
@@ -15,10 +16,6 @@ void Conjoin(Conjunction& conjunction, SchemaId id) {
 }
 
 }  // namespace
-
-int64_t CountChars(std::string_view text) {
-  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
-}
 
 absl::StatusOr<std::vector<Branch>> Shapes::Expand(const Conjunction& conjunction) {
   std::vector<Branch> branches(1);

@@ -81,7 +81,4 @@ class Shapes {
   std::vector<Expansion> expansions_;
 };
 
-// The number of code points in valid UTF-8.
-int64_t CountChars(std::string_view text);
-
 }  // namespace sardine::grammar

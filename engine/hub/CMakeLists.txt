@@ -4,5 +4,5 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 sardine_library(hub
   SOURCES blob.cc cache.cc client.cc environment.cc http.cc hub.cc repo_id.cc
   DEPS sardine::base
-  PRIVATE_DEPS sardine::files CURL::libcurl OpenSSL::Crypto)
+  PRIVATE_DEPS sardine::files sardine::url CURL::libcurl OpenSSL::Crypto)
 sardine_cold_code(sardine_hub)

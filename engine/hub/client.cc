@@ -5,8 +5,10 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
 #include "base/json.h"
 #include "base/status.h"
+#include "base/url.h"
 #include "engine/hub/repo_id.h"
 
 namespace sardine::hub {
@@ -61,16 +63,17 @@ absl::StatusOr<Listing> Client::ListQuickly(const std::string& revision) {
 absl::StatusOr<Listing> Client::ListOnce(const std::string& revision,
                                          std::chrono::milliseconds timeout) {
   constexpr size_t kMaxBytes = 32 << 20;
+  ASSIGN_OR_RETURN(const std::string encoded, PercentEncoded(revision));
   std::string body;
   const HttpRequest request = {
-      .url = Cat(endpoint_, "/api/models/", repo_, "/revision/", EscapeForUrl(revision)),
+      .url = Cat(endpoint_, "/api/models/", repo_, "/revision/", encoded),
       .timeout = timeout,
       .on_body = [&](const HttpResponse&, std::string_view piece) {
         body += piece;
         return body.size() > kMaxBytes ? Invalid("the hub's listing is too long") : absl::Status();
       }};
   ASSIGN_OR_RETURN(const HttpResponse response, http_.Send(request));
-  if (response.Header("x-error-code") == "RevisionNotFound") {
+  if (response.headers.error_code == "RevisionNotFound") {
     return absl::NotFoundError(Cat("the model has no revision ", Quote(revision)));
   }
   RETURN_IF_ERROR(Check(response, Cat("no such folder, and the hub has no such model",
@@ -93,26 +96,27 @@ absl::StatusOr<BlobInfo> Client::Describe(const std::string& commit, const std::
 
 absl::StatusOr<BlobInfo> Client::DescribeOnce(const std::string& commit, const std::string& file) {
   // The hub describes a file in LFS on the redirect to it. The CDN's own ETag is not the hash.
-  std::map<std::string, std::string> seen;
+  HubHeaders first;
   const auto follow = [&](const HttpResponse& redirect) {
-    for (const auto& [name, value] : redirect.headers) {
-      if (name.starts_with("x-")) seen.emplace(name, value);
+    for (const auto header :
+         {&HubHeaders::linked_etag, &HubHeaders::linked_size, &HubHeaders::repo_commit}) {
+      if ((first.*header).empty()) first.*header = redirect.headers.*header;
     }
-    return !seen.contains("x-linked-etag") || !seen.contains("x-linked-size");
+    return first.linked_etag.empty() || first.linked_size.empty();
   };
-  ASSIGN_OR_RETURN(
-      const HttpResponse response,
-      http_.Send({.url = FileUrl(commit, file), .timeout = options_.timeout, .follow = follow}));
+  ASSIGN_OR_RETURN(const std::string url, FileUrl(commit, file));
+  ASSIGN_OR_RETURN(const HttpResponse response,
+                   http_.Send({.url = url, .timeout = options_.timeout, .follow = follow}));
   if (follow(response) || response.status >= 400) RETURN_IF_ERROR(Check(response, kNoSuchFile));
-  const auto first = [&](const char* name, const std::string& fallback) {
-    return seen.contains(name) ? seen[name] : fallback;
-  };
 
-  if (first("x-repo-commit", commit) != commit)
+  if (!first.repo_commit.empty() && first.repo_commit != commit) {
     return Invalid("the hub answers for another commit");
-  BlobInfo info = {.hash = BareEtag(first("x-linked-etag", response.Header("etag")))};
+  }
+  BlobInfo info = {
+      .hash = BareEtag(first.linked_etag.empty() ? response.headers.etag : first.linked_etag)};
   if (!IsSha1(info.hash) && !IsSha256(info.hash)) return Invalid("the hub's ETag is not a hash");
-  const std::string size = first("x-linked-size", response.Header("content-length"));
+  const std::string& size =
+      first.linked_size.empty() ? response.headers.content_length : first.linked_size;
   if (!absl::SimpleAtoi(size, &info.size) || info.size < 0) {
     return Invalid("the hub does not give the file's size");
   }
@@ -122,6 +126,7 @@ absl::StatusOr<BlobInfo> Client::DescribeOnce(const std::string& commit, const s
 absl::Status Client::Download(const std::string& commit, const std::string& file,
                               const BlobInfo& info, const std::filesystem::path& path) {
   constexpr std::chrono::milliseconds kReportEvery(200);
+  ASSIGN_OR_RETURN(const std::string url, FileUrl(commit, file));
   PartialBlob blob(path, info);
   RETURN_IF_ERROR(blob.Open());
   Clock::time_point reported;
@@ -133,7 +138,7 @@ absl::Status Client::Download(const std::string& commit, const std::string& file
     if (blob.done() < blob.total() && Clock::now() - reported >= kReportEvery) report();
   };
   // Each try starts at the hub again, since the CDN's signed address expires.
-  const auto attempt = [&] { return DownloadOnce(FileUrl(commit, file), blob, on_bytes); };
+  const auto attempt = [&] { return DownloadOnce(url, blob, on_bytes); };
 
   report();
   const bool inherited = blob.done() > 0;
@@ -158,7 +163,7 @@ absl::Status Client::DownloadOnce(const std::string& url, PartialBlob& blob,
     if (!std::exchange(started, true)) {
       if (response.status != 206) {
         RETURN_IF_ERROR(blob.Clear());  // Range was ignored, and this is the whole file.
-      } else if (!response.Header("content-range").starts_with(Cat("bytes ", blob.done(), "-"))) {
+      } else if (!response.headers.content_range.starts_with(Cat("bytes ", blob.done(), "-"))) {
         return cannot_resume();
       }
     }
@@ -214,8 +219,11 @@ absl::Status Client::Retry(const std::string& subject, absl::FunctionRef<absl::S
   }
 }
 
-std::string Client::FileUrl(const std::string& commit, const std::string& file) const {
-  return Cat(endpoint_, "/", repo_, "/resolve/", commit, "/", EscapeForUrl(file, "/"));
+absl::StatusOr<std::string> Client::FileUrl(const std::string& commit,
+                                            const std::string& file) const {
+  ASSIGN_OR_RETURN(const std::string encoded, PercentEncoded(file));
+  return Cat(endpoint_, "/", repo_, "/resolve/", commit, "/",
+             absl::StrReplaceAll(encoded, {{"%2F", "/"}}));
 }
 
 absl::Status Client::Check(const HttpResponse& response, const std::string& missing) {
@@ -225,7 +233,7 @@ absl::Status Client::Check(const HttpResponse& response, const std::string& miss
   const std::string source = Cat("HTTP ", status, " from ", response.origin);
   const std::string advice =
       options_.token.empty() ? "set HF_TOKEN" : "check that HF_TOKEN is valid and has access";
-  if (response.Header("x-error-code") == "GatedRepo") {
+  if (response.headers.error_code == "GatedRepo") {
     return absl::PermissionDeniedError(
         Cat("the model is gated (", source, "): accept its terms on its page, and ", advice));
   }

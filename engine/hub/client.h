@@ -47,7 +47,7 @@ class Client {
   absl::Status Retry(const std::string& subject, absl::FunctionRef<absl::Status()> attempt,
                      const PartialBlob* blob = nullptr);
 
-  std::string FileUrl(const std::string& commit, const std::string& file) const;
+  absl::StatusOr<std::string> FileUrl(const std::string& commit, const std::string& file) const;
   // OK for a 2xx response. `missing` says what a plain 404 means.
   absl::Status Check(const HttpResponse& response, const std::string& missing);
 

@@ -3,6 +3,7 @@
 #include <curl/curl.h>
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -10,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
+#include "base/url.h"
 
 namespace sardine::hub {
 namespace {
@@ -19,30 +21,44 @@ using CurlLong = long;  // NOLINT(google-runtime-int): the type of libcurl's var
 
 // What libcurl's callbacks share during one request.
 struct Transfer {
+  CURL* curl;
   const HttpRequest& request;
   HttpResponse response;
   absl::Status error;
   Clock::time_point last_byte = Clock::now();
 };
 
-size_t OnHeader(char* data, size_t /*one*/, size_t size, void* context) {
-  Transfer& transfer = *static_cast<Transfer*>(context);
-  HttpResponse& response = transfer.response;
-  transfer.last_byte = Clock::now();
-  const std::string line(data, size);
-  if (line.starts_with("HTTP/")) {
-    // What came before was an interim response, or a proxy's.
-    response.headers.clear();
-    if (!absl::SimpleAtoi(line.substr(line.find(' ') + 1, 3), &response.status)) return 0;
-  } else if (const size_t colon = line.find(':'); colon != std::string::npos) {
-    response.headers[absl::AsciiStrToLower(line.substr(0, colon))] =
-        std::string(absl::StripAsciiWhitespace(line.substr(colon + 1)));
-  }
+// Of the final response, and not of an interim one or a proxy's. If it comes twice, the last
+// counts.
+std::string LastHeader(CURL* curl, const char* name) {
+  curl_header* header = nullptr;
+  const auto find = [&](size_t index) {
+    return curl_easy_header(curl, name, index, CURLH_HEADER, -1, &header) == CURLHE_OK;
+  };
+  return find(0) && find(header->amount - 1) ? header->value : "";
+}
+
+void ReadStatusAndHeaders(CURL* curl, HttpResponse& response) {
+  CurlLong status = 0;
+  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+  response.status = static_cast<int>(status);
+  response.headers = {.etag = LastHeader(curl, "etag"),
+                      .content_length = LastHeader(curl, "content-length"),
+                      .content_range = LastHeader(curl, "content-range"),
+                      .error_code = LastHeader(curl, "x-error-code"),
+                      .linked_etag = LastHeader(curl, "x-linked-etag"),
+                      .linked_size = LastHeader(curl, "x-linked-size"),
+                      .repo_commit = LastHeader(curl, "x-repo-commit")};
+}
+
+size_t OnHeader(char* /*data*/, size_t /*one*/, size_t size, void* context) {
+  static_cast<Transfer*>(context)->last_byte = Clock::now();
   return size;
 }
 
 size_t OnBody(char* data, size_t /*one*/, size_t size, void* context) {
   Transfer& transfer = *static_cast<Transfer*>(context);
+  if (transfer.response.status == 0) ReadStatusAndHeaders(transfer.curl, transfer.response);
   // An error page is dropped. It does not count as life, so an endless one times out.
   if (!transfer.response.ok()) return size;
   transfer.error = transfer.request.on_body(transfer.response, {data, size});
@@ -57,20 +73,10 @@ int OnTick(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
   return Clock::now() - transfer.last_byte > transfer.request.timeout ? 1 : 0;
 }
 
-// scheme://host:port, or nothing if `url` is not an HTTP or HTTPS one.
-std::string Origin(const std::string& url) {
-  const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
-  if (curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return "";
-  const auto get = [&](CURLUPart part) {
-    char* text = nullptr;
-    curl_url_get(parsed.get(), part, &text, CURLU_DEFAULT_PORT);
-    std::string copy = text == nullptr ? "" : absl::AsciiStrToLower(text);
-    curl_free(text);
-    return copy;
-  };
-  const std::string scheme = get(CURLUPART_SCHEME);
-  if (scheme != "http" && scheme != "https") return "";
-  return Cat(scheme, "://", get(CURLUPART_HOST), ":", get(CURLUPART_PORT));
+// Empty if `text` is not an HTTP or HTTPS URL.
+std::string Origin(const std::string& text) {
+  const std::optional<Url> url = Url::ParseLeniently(text);
+  return url && url->IsHttp() ? url->Origin() : "";
 }
 
 absl::Status CurlError(CURLcode code, const std::string& origin) {
@@ -109,11 +115,6 @@ bool RefusesAccess(const HttpResponse& response) {
 }
 
 }  // namespace
-
-std::string HttpResponse::Header(const std::string& name) const {
-  const auto found = headers.find(name);
-  return found == headers.end() ? "" : found->second;
-}
 
 Http::Http(const HubOptions& options)
     : options_(options), curl_(curl_easy_init(), curl_easy_cleanup) {}
@@ -157,8 +158,8 @@ absl::StatusOr<HttpResponse> Http::SendWithBestToken(const HttpRequest& request,
 absl::StatusOr<HttpResponse> Http::SendOnce(const HttpRequest& request, const std::string& url,
                                             bool with_token) {
   const std::string origin = Origin(url);
-  Transfer transfer = {.request = request, .response = {.origin = origin}};
   CURL* curl = curl_.get();
+  Transfer transfer = {.curl = curl, .request = request, .response = {.origin = origin}};
   curl_easy_reset(curl);
   SetConnectionOptions(origin, request.timeout);
   if (with_token) {
@@ -180,10 +181,11 @@ absl::StatusOr<HttpResponse> Http::SendOnce(const HttpRequest& request, const st
   curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 1L);
   RETURN_IF_ERROR(transfer.error);
   if (code != CURLE_OK) return CurlError(code, origin);
+  ReadStatusAndHeaders(curl, transfer.response);
   curl_off_t retry_after = 0;
   curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_after);
   transfer.response.wait = std::chrono::seconds(
-      std::max<int64_t>(retry_after, SecondsToReset(transfer.response.Header("ratelimit"))));
+      std::max<int64_t>(retry_after, SecondsToReset(LastHeader(curl, "ratelimit"))));
   return std::move(transfer.response);
 }
 
@@ -204,19 +206,6 @@ void Http::SetConnectionOptions(const std::string& origin, std::chrono::millisec
   if (!options_.ca_folder.empty()) {
     curl_easy_setopt(curl, CURLOPT_CAPATH, options_.ca_folder.c_str());
   }
-}
-
-std::string EscapeForUrl(std::string_view text, std::string_view keep) {
-  const std::string plain = Cat("-._~", keep);
-  std::string escaped;
-  for (const char c : text) {
-    if (absl::ascii_isalnum(c) || plain.find(c) != std::string::npos) {
-      escaped += c;
-    } else {
-      escaped += absl::AsciiStrToUpper(Cat("%", absl::Hex(c, absl::kZeroPad2)));
-    }
-  }
-  return escaped;
 }
 
 }  // namespace sardine::hub

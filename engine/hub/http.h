@@ -3,7 +3,6 @@
 
 #include <chrono>
 #include <functional>
-#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -13,15 +12,24 @@
 
 namespace sardine::hub {
 
+// The headers that the client reads. One that is missing is empty.
+struct HubHeaders {
+  std::string etag;
+  std::string content_length;
+  std::string content_range;
+  std::string error_code;  // X-Error-Code, and so on.
+  std::string linked_etag;
+  std::string linked_size;
+  std::string repo_commit;
+};
+
 struct HttpResponse {
   int status = 0;
-  std::string origin;                          // scheme://host:port of the server that answered.
-  std::map<std::string, std::string> headers;  // Names are in lower case.
+  std::string origin;  // Of the server that answered.
+  HubHeaders headers;
   std::chrono::seconds wait{0};  // How long it asks us to stay away, by Retry-After or RateLimit.
 
   bool ok() const { return status / 100 == 2; }
-  // Empty if there is no such header.
-  std::string Header(const std::string& name) const;
 };
 
 struct HttpRequest {
@@ -57,8 +65,5 @@ class Http {
   std::unique_ptr<void, void (*)(void*)> curl_;
   bool token_refused_ = false;
 };
-
-// Percent-encodes `text` for a URL's path, but for the characters in `keep`.
-std::string EscapeForUrl(std::string_view text, std::string_view keep = "");
 
 }  // namespace sardine::hub

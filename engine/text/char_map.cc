@@ -50,7 +50,7 @@ std::optional<std::string_view> CharMap::Find(std::string_view text) const {
     if (!EndsKey(node)) continue;
     if (at >= units_.size()) break;
     const size_t begin = units_[at] & ~kIsValue;
-    if (begin >= replacements_.size() || (replacements_[begin] & 0xC0) == 0x80) break;
+    if (begin >= replacements_.size() || !StartsChar(replacements_[begin])) break;
     return replacements_.c_str() + begin;
   }
   return std::nullopt;

@@ -4,12 +4,13 @@
 #include <string>
 
 #include "base/status.h"
+#include "base/utf8.h"
 
 namespace sardine::text {
 
 absl::StatusOr<std::vector<ByteRange>> CheckRanges(std::span<const ByteRange> ranges,
                                                    std::string_view text) {
-  const auto splits_char = [&](size_t at) { return at < text.size() && (text[at] & 0xC0) == 0x80; };
+  const auto splits_char = [&](size_t at) { return at < text.size() && !StartsChar(text[at]); };
   std::vector<ByteRange> kept;
   size_t done = 0;
   for (const ByteRange& range : ranges) {

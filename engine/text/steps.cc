@@ -1,5 +1,6 @@
 #include "engine/text/steps.h"
 
+#include "base/json_writer.h"
 #include "base/status.h"
 #include "base/utf8.h"
 
@@ -62,17 +63,7 @@ absl::StatusOr<Metaspace> Metaspace::FromJson(const Json& step) {
   return metaspace;
 }
 
-std::string JsonText(std::string_view text) {
-  std::string out = "\"";
-  for (const char c : text) {
-    if (static_cast<unsigned char>(c) < ' ' || c == '"' || c == '\\') {
-      out += Cat("\\u", absl::Hex(c, absl::kZeroPad4));
-    } else {
-      out += c;
-    }
-  }
-  return out + '"';
-}
+std::string JsonText(std::string_view text) { return JsonWriter().String(text).Take(); }
 
 std::string ReplaceAll(std::string_view text, std::string_view from, std::string_view to) {
   std::string out;

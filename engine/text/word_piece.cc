@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "base/utf8.h"
 #include "engine/text/token_trie.h"
 
 namespace sardine::text {
@@ -22,8 +23,7 @@ class WordPiece final : public WordModel {
   const Vocabulary& vocabulary() const override { return vocabulary_; }
 
   absl::Status Encode(std::string_view word, Encoding& encoding) const override {
-    const auto starts_char = [](char byte) { return (byte & 0xC0) != 0x80; };
-    if (std::ssize(word) > max_chars_ && std::ranges::count_if(word, starts_char) > max_chars_) {
+    if (std::ssize(word) > max_chars_ && CountChars(word) > max_chars_) {
       return encoding.Add(unk_);
     }
     // One part that fits no token makes the whole word unknown, so no id is sure before its end.

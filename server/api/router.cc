@@ -3,12 +3,9 @@
 #include <algorithm>
 #include <ctime>
 
-#include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
+#include "base/url.h"
 #include "server/api/cross_origin.h"
 #include "server/net/request_id.h"
-#include "server/net/url.h"
 
 namespace sardine::api {
 
@@ -27,16 +24,6 @@ std::string_view PathOf(const HttpRequest& request) {
 }
 
 bool IsHealth(std::string_view path) { return path == kHealth || path == kLiveness; }
-
-// Empty if there is none.
-std::string ModelInQuery(const HttpRequest& request) {
-  const std::string query = request.target.substr(PathOf(request).size());
-  for (absl::string_view part : absl::StrSplit(query, absl::ByAnyChar("?&"))) {
-    if (!absl::ConsumePrefix(&part, "model=")) continue;
-    return net::PercentDecoded(absl::StrReplaceAll(part, {{"+", " "}}));
-  }
-  return "";
-}
 
 std::optional<HttpError> CheckMethod(const HttpRequest& request, bool post) {
   const char* method = post ? "POST" : "GET";
@@ -144,8 +131,8 @@ void Router::Monitor(std::string_view path, Responder& responder) const {
 void Router::Get(const Route& route, const HttpRequest& request, Responder& responder) const {
   absl::StatusOr<std::string> json = std::get<GetHandler>(route.handler)(
       {.models = state_.models,
-       .rest = net::PercentDecoded(PathOf(request).substr(route.path.size())),
-       .model = ModelInQuery(request),
+       .rest = PercentDecoded(PathOf(request).substr(route.path.size())),
+       .model = QueryValue(request.target, "model"),
        .started = started_});
   json.ok() ? responder.Reply(*std::move(json)) : responder.Fail(ToHttpError(json.status()));
 }

@@ -2,7 +2,7 @@
 sardine_library(bench
   SOURCES chart.cc driver.cc event_stream.cc openai.cc options.cc page.cc report.cc report_json.cc
           report_text.cc request_file.cc sweep.cc target.cc workload.cc
-  DEPS sardine::backend sardine::files
+  DEPS sardine::backend sardine::files sardine::url
   PRIVATE_DEPS absl::str_format)
 
 if(SARDINE_SERVER)

@@ -185,24 +185,21 @@ struct Source {
 
 absl::StatusOr<Source> OpenSource(const std::string& name, const TargetOptions& options) {
   Source source = {.name = name};
-  const size_t scheme_end = name.find("://");
-  if (scheme_end == std::string::npos && Exists(name)) {
+  if (Exists(name)) {
     ASSIGN_OR_RETURN(const std::string text, ReadFile(name, kMaxReportBytes));
     ASSIGN_OR_RETURN(source.runs, ParseReport(text, name));
     return source;
   }
-  const std::string scheme = scheme_end == std::string::npos ? "" : name.substr(0, scheme_end);
-  if (scheme != "http" && scheme != "https" && scheme != "grpc") {
-    return Invalid(Quote(name), " is no saved report, and no http://, https:// or grpc:// address");
-  }
-  std::string address = name.substr(scheme_end + 3);
-  if (address.find('@') < address.find('/')) {
+  const std::optional<Url> url = Url::ParseLeniently(name);
+  if (url && url->has_user) {
     return Invalid(
         "a server's address goes into reports, so it may hold no password; use --api-key");
   }
-  if (address.ends_with('/')) address.pop_back();
-  ASSIGN_OR_RETURN(source.target, scheme == "grpc" ? OpenGrpcTarget(address, options)
-                                                   : OpenHttpTarget(name, options));
+  if (!url || !(url->IsHttp() || (url->scheme == "grpc" && url->target == "/"))) {
+    return Invalid(Quote(name), " is no saved report, and no http://, https:// or grpc:// address");
+  }
+  ASSIGN_OR_RETURN(source.target, url->IsHttp() ? OpenHttpTarget(*url, options)
+                                                : OpenGrpcTarget(url->Authority(), options));
   return source;
 }
 

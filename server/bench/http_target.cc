@@ -54,7 +54,7 @@ ListedModel ModelInList(const Json& entry) {
 
 class HttpTarget final : public Target {
  public:
-  HttpTarget(const std::string& url, TargetOptions options)
+  HttpTarget(const Url& url, TargetOptions options)
       : base_(OpenAiBase(url)), options_(std::move(options)) {
     // Without the second, libcurl would wait for leave to send a large body.
     for (const char* header : {"Content-Type: application/json", "Expect:"}) {
@@ -294,7 +294,7 @@ class HttpTarget final : public Target {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Target>> OpenHttpTarget(const std::string& url,
+absl::StatusOr<std::unique_ptr<Target>> OpenHttpTarget(const Url& url,
                                                        const TargetOptions& options) {
   auto target = std::make_unique<HttpTarget>(url, options);
   RETURN_IF_ERROR(target->Probe());

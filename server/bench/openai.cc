@@ -62,14 +62,14 @@ std::optional<int64_t> CountIn(const Json& json) {
 
 }  // namespace
 
-std::string OpenAiBase(std::string url) {
-  while (url.ends_with('/') && !url.ends_with("://")) url.pop_back();
+std::string OpenAiBase(const Url& url) {
+  std::string_view path = url.target;
+  while (path.ends_with('/')) path.remove_suffix(1);
   for (const Api api : {Api::kChat, Api::kCompletions, Api::kEmbeddings}) {
     const std::string_view route = OpenAiRoute(api);
-    const bool is_host = url.ends_with(Cat(":/", route));
-    if (url.ends_with(route) && !is_host) return url.substr(0, url.size() - route.size());
+    if (path.ends_with(route)) return Cat(url.Origin(), path.substr(0, path.size() - route.size()));
   }
-  return std::ranges::count(url, '/') == 2 ? url + "/v1" : url;
+  return Cat(url.Origin(), path.empty() ? "/v1" : path);
 }
 
 std::string_view OpenAiRoute(Api api) {

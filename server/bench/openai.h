@@ -5,13 +5,14 @@
 #include <string>
 #include <string_view>
 
+#include "base/url.h"
 #include "server/bench/event_stream.h"
 #include "server/bench/request.h"
 
 namespace sardine::bench {
 
 // What comes before "/models" and the like: `url`, or with no path its "/v1".
-std::string OpenAiBase(std::string url);
+std::string OpenAiBase(const Url& url);
 std::string_view OpenAiRoute(Api api);
 
 // An extra field replaces ours of the same name, and a null one takes it out.

@@ -43,7 +43,7 @@ struct BenchOptions {
   std::optional<int32_t> requests;
   int32_t warmup = 3;
 
-  Limits limits;
+  GoodputLimits limits;
   bool sweep = false;
   std::optional<double> good_share;
 

@@ -214,8 +214,9 @@ std::string LoadSection(std::span<const Run> runs, const std::vector<Series>& al
     charts.push_back({metric.title, x_label, "ms", {}, SharedLimit(runs, metric), true});
     for (const int percent : {50, 99}) {
       add_lines(charts.back(), Cat("p", percent), percent == 99, [&](const Run& run) {
-        const Spread& spread = run.*metric.spread;
-        return spread.count > 0 ? std::optional(spread.percentiles[percent]) : std::nullopt;
+        const Distribution& distribution = run.*metric.distribution;
+        return distribution.count > 0 ? std::optional(distribution.percentiles[percent])
+                                      : std::nullopt;
       });
     }
   }
@@ -225,16 +226,16 @@ std::string LoadSection(std::span<const Run> runs, const std::vector<Series>& al
       charts);
 }
 
-std::string SpreadSection(std::span<const Run> runs) {
+std::string DistributionSection(std::span<const Run> runs) {
   const auto line_of = [&](size_t i) { return Line{RunTitle(runs[i]), Cat("run r", i)}; };
   std::vector<Chart> charts;
   for (const Metric& metric : kMetrics) {
     charts.push_back({metric.title, "percentile", "ms", {}, SharedLimit(runs, metric), true});
     for (size_t i = 0; i < runs.size(); ++i) {
-      const Spread& spread = runs[i].*metric.spread;
+      const Distribution& distribution = runs[i].*metric.distribution;
       Line& line = charts.back().lines.emplace_back(line_of(i));
-      for (int percent = 0; percent <= 100 && spread.count > 0; ++percent) {
-        line.points.push_back({1.0 * percent, spread.percentiles[percent]});
+      for (int percent = 0; percent <= 100 && distribution.count > 0; ++percent) {
+        line.points.push_back({1.0 * percent, distribution.percentiles[percent]});
       }
     }
   }
@@ -255,7 +256,7 @@ std::string ReportPage(std::span<const Run> runs) {
   const std::vector<Series> all = SeriesOf(runs);
   return Cat(kHead, ColourRules(all), "</style></head><body>\n<h1>sardine bench</h1>\n",
              SettingsHtml(runs, all), TableHtml(runs, all), LoadSection(runs, all, false),
-             LoadSection(runs, all, true), SpreadSection(runs), "</body></html>\n");
+             LoadSection(runs, all, true), DistributionSection(runs), "</body></html>\n");
 }
 
 }  // namespace sardine::bench

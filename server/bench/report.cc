@@ -21,7 +21,7 @@ int64_t OutputTokens(const Outcome& outcome) {
 }
 
 // Says whether the request met the limits. If it has no token, its end stands in for the first.
-bool AddTimes(const Outcome& outcome, double ended, const Limits& limits, Samples& samples) {
+bool AddTimes(const Outcome& outcome, double ended, const GoodputLimits& limits, Samples& samples) {
   bool good = true;
   const auto add = [&](double seconds, const std::optional<double>& limit, auto& values) {
     values.push_back(seconds * kMilli);
@@ -67,18 +67,18 @@ std::vector<double> Timeline(std::span<const Outcome> outcomes, double start, do
 
 }  // namespace
 
-Spread Spread::Of(std::vector<double> values) {
-  Spread spread = {.count = std::ssize(values)};
-  if (values.empty()) return spread;
+Distribution Distribution::Of(std::vector<double> values) {
+  Distribution distribution = {.count = std::ssize(values)};
+  if (values.empty()) return distribution;
   std::ranges::sort(values);
-  spread.mean = std::accumulate(values.begin(), values.end(), 0.0) / values.size();
+  distribution.mean = std::accumulate(values.begin(), values.end(), 0.0) / values.size();
   for (size_t percent = 0; percent <= 100; ++percent) {
     const size_t hundredths = percent * (values.size() - 1);
     const double below = values[hundredths / 100];
     const double above = values[(hundredths + 99) / 100];
-    spread.percentiles[percent] = below + (above - below) * (hundredths % 100) / 100;
+    distribution.percentiles[percent] = below + (above - below) * (hundredths % 100) / 100;
   }
-  return spread;
+  return distribution;
 }
 
 int64_t Run::failed() const {
@@ -110,11 +110,11 @@ void Summarize(std::span<const Body> bodies, std::span<const Outcome> outcomes, 
       errors.first_message = OneLine(outcome.message);
     }
   }
-  run.ttft = Spread::Of(std::move(samples.ttft));
-  run.tpot = Spread::Of(std::move(samples.tpot));
-  run.itl = Spread::Of(std::move(samples.itl));
-  run.latency = Spread::Of(std::move(samples.latency));
-  run.send_lag = Spread::Of(std::move(lags));
+  run.ttft = Distribution::Of(std::move(samples.ttft));
+  run.tpot = Distribution::Of(std::move(samples.tpot));
+  run.itl = Distribution::Of(std::move(samples.itl));
+  run.latency = Distribution::Of(std::move(samples.latency));
+  run.send_lag = Distribution::Of(std::move(lags));
   if (run.output_tokens > 0 && run.seconds > 0)
     run.timeline = Timeline(outcomes, start, run.seconds);
 }

@@ -16,8 +16,8 @@
 namespace sardine::bench {
 
 // Of some times in milliseconds.
-struct Spread {
-  static Spread Of(std::vector<double> values);
+struct Distribution {
+  static Distribution Of(std::vector<double> values);
 
   int64_t count = 0;
   double mean = 0;
@@ -25,7 +25,7 @@ struct Spread {
 };
 
 // What a good request stays within, in milliseconds.
-struct Limits {
+struct GoodputLimits {
   std::optional<double> ttft;
   std::optional<double> tpot;
   std::optional<double> latency;
@@ -47,7 +47,7 @@ struct Run {
   uint32_t seed = 0;
   std::optional<int64_t> clients;  // An open loop need have no limit.
   std::optional<double> rate;      // Set for an open loop.
-  Limits limits;
+  GoodputLimits limits;
   int64_t requests = 0;
 
   // What came of it. Tokens and times are those of completed requests.
@@ -60,11 +60,11 @@ struct Run {
   int64_t prompt_tokens = 0;
   int64_t output_tokens = 0;
   std::optional<int64_t> cached_tokens;  // Unset if the server never said.
-  Spread ttft;
-  Spread tpot;
-  Spread itl;
-  Spread latency;
-  Spread send_lag;
+  Distribution ttft;
+  Distribution tpot;
+  Distribution itl;
+  Distribution latency;
+  Distribution send_lag;
   std::vector<double> timeline;  // Output tokens a second, in equal parts of the run.
   double harness_cpu_seconds = 0;
   bool best = false;  // The highest rate of a sweep that met the limits.
@@ -79,15 +79,15 @@ struct Metric {
   const char* name;
   const char* key;
   const char* title;
-  Spread Run::* spread;
-  std::optional<double> Limits::* limit;  // Null if it can have none.
+  Distribution Run::* distribution;
+  std::optional<double> GoodputLimits::* limit;  // Null if it can have none.
 };
 
 inline constexpr std::array<Metric, 4> kMetrics = {{
-    {"TTFT", "ttft_ms", "Time to first token", &Run::ttft, &Limits::ttft},
-    {"TPOT", "tpot_ms", "Time per output token", &Run::tpot, &Limits::tpot},
+    {"TTFT", "ttft_ms", "Time to first token", &Run::ttft, &GoodputLimits::ttft},
+    {"TPOT", "tpot_ms", "Time per output token", &Run::tpot, &GoodputLimits::tpot},
     {"ITL", "itl_ms", "Gap between tokens", &Run::itl, nullptr},
-    {"Latency", "latency_ms", "Latency of a whole request", &Run::latency, &Limits::latency},
+    {"Latency", "latency_ms", "Latency of a whole request", &Run::latency, &GoodputLimits::latency},
 }};
 
 // Fills in what came of `run`, which has its limits. There is an outcome for each body.

@@ -45,17 +45,18 @@ void WriteList(std::span<const double> values, JsonWriter& json) {
   json.EndArray();
 }
 
-void WriteSpread(const Spread& spread, JsonWriter& json) {
+void WriteDistribution(const Distribution& distribution, JsonWriter& json) {
   const auto write = [&](const char* key, double value) {
-    WriteRounded(spread.count > 0 ? value : NAN, json.Key(key));
+    WriteRounded(distribution.count > 0 ? value : NAN, json.Key(key));
   };
-  json.BeginObject().Key("count").Int(spread.count);
-  write("mean", spread.mean);
-  write("p50", spread.percentiles[50]);
-  write("p90", spread.percentiles[90]);
-  write("p99", spread.percentiles[99]);
-  write("max", spread.percentiles[100]);
-  WriteList({spread.percentiles.data(), spread.count > 0 ? spread.percentiles.size() : 0},
+  json.BeginObject().Key("count").Int(distribution.count);
+  write("mean", distribution.mean);
+  write("p50", distribution.percentiles[50]);
+  write("p90", distribution.percentiles[90]);
+  write("p99", distribution.percentiles[99]);
+  write("max", distribution.percentiles[100]);
+  WriteList({distribution.percentiles.data(),
+             distribution.count > 0 ? distribution.percentiles.size() : 0},
             json.Key("percentiles"));
   json.EndObject();
 }
@@ -85,8 +86,9 @@ std::string RunJson(const Run& run) {
   for (const auto& [kind, errors] : run.errors) json.Key(kind).String(errors.first_message);
   json.EndObject();
   WriteRounded(run.harness_cpu_seconds, json.Key("harness_cpu_seconds"));
-  for (const Metric& metric : kMetrics) WriteSpread(run.*metric.spread, json.Key(metric.key));
-  WriteSpread(run.send_lag, json.Key("send_lag_ms"));
+  for (const Metric& metric : kMetrics)
+    WriteDistribution(run.*metric.distribution, json.Key(metric.key));
+  WriteDistribution(run.send_lag, json.Key("send_lag_ms"));
   WriteList(run.timeline, json.Key("timeline"));
   return json.EndObject().Take();
 }
@@ -111,18 +113,18 @@ absl::Status ReadList(const Json& json, std::vector<double>& values) {
   });
 }
 
-absl::StatusOr<Spread> ReadSpread(const Json& json) {
-  Spread spread;
-  ASSIGN_OR_RETURN(spread.count, json["count"].Int(0, kMaxCount));
-  if (spread.count == 0) return spread;
-  ASSIGN_OR_RETURN(spread.mean, ReadAmount(json["mean"]));
+absl::StatusOr<Distribution> ReadDistribution(const Json& json) {
+  Distribution distribution;
+  ASSIGN_OR_RETURN(distribution.count, json["count"].Int(0, kMaxCount));
+  if (distribution.count == 0) return distribution;
+  ASSIGN_OR_RETURN(distribution.mean, ReadAmount(json["mean"]));
   std::vector<double> values;
   RETURN_IF_ERROR(ReadList(json["percentiles"], values));
-  if (values.size() != spread.percentiles.size()) {
+  if (values.size() != distribution.percentiles.size()) {
     return Invalid(json["percentiles"].Where(), " must have 101 numbers");
   }
-  std::copy(values.begin(), values.end(), spread.percentiles.begin());
-  return spread;
+  std::copy(values.begin(), values.end(), distribution.percentiles.begin());
+  return distribution;
 }
 
 absl::Status ReadRun(const Json& json, Run& run) {
@@ -144,11 +146,11 @@ absl::Status ReadRun(const Json& json, Run& run) {
   ASSIGN_OR_RETURN(run.seconds, ReadAmount(json["seconds"]));
   ASSIGN_OR_RETURN(run.harness_cpu_seconds, ReadAmount(json["harness_cpu_seconds"]));
   for (const Metric& metric : kMetrics) {
-    ASSIGN_OR_RETURN(run.*metric.spread, ReadSpread(json[metric.key]));
+    ASSIGN_OR_RETURN(run.*metric.distribution, ReadDistribution(json[metric.key]));
     if (metric.limit == nullptr) continue;
     RETURN_IF_ERROR(ReadOptionalAmount(json["limits"][metric.key], run.limits.*metric.limit));
   }
-  ASSIGN_OR_RETURN(run.send_lag, ReadSpread(json["send_lag_ms"]));
+  ASSIGN_OR_RETURN(run.send_lag, ReadDistribution(json["send_lag_ms"]));
   RETURN_IF_ERROR(ReadList(json["timeline"], run.timeline));
   return json["errors"].ForEachMember(
       [&](const std::string& kind, const Json& count) -> absl::Status {

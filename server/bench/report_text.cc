@@ -15,20 +15,17 @@ constexpr const char* kNothing = "-";
 
 std::string Percent(double share) { return absl::StrFormat("%.1f%%", 100 * share); }
 
-size_t Characters(std::string_view text) {
-  return std::ranges::count_if(text, [](char c) { return (c & 0xC0) != 0x80; });
-}
-
 // The first column to the left, and the others to the right.
 std::string Aligned(const Cells& cells, std::string_view indent) {
   std::vector<size_t> widths(cells.front().size());
   for (const auto& row : cells) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Characters(row[i]));
+    for (size_t i = 0; i < row.size(); ++i)
+      widths[i] = std::max<size_t>(widths[i], CountChars(row[i]));
   }
   std::string text;
   for (const auto& row : cells) {
     for (size_t i = 0; i < row.size(); ++i) {
-      const std::string padding(widths[i] - Characters(row[i]), ' ');
+      const std::string padding(widths[i] - CountChars(row[i]), ' ');
       text += i == 0 ? Cat(indent, row[i], padding) : Cat("  ", padding, row[i]);
     }
     text += '\n';
@@ -36,8 +33,8 @@ std::string Aligned(const Cells& cells, std::string_view indent) {
   return text;
 }
 
-std::string PercentileCell(const Spread& spread, int percent) {
-  return spread.count > 0 ? Figure(spread.percentiles[percent]) : kNothing;
+std::string PercentileCell(const Distribution& distribution, int percent) {
+  return distribution.count > 0 ? Figure(distribution.percentiles[percent]) : kNothing;
 }
 
 }  // namespace
@@ -111,11 +108,11 @@ std::string RunText(const Run& run) {
   }
   Cells cells = {{"ms", "mean", "p50", "p90", "p99", "max"}};
   for (const Metric& metric : kMetrics) {
-    const Spread& spread = run.*metric.spread;
-    if (spread.count == 0) continue;
-    cells.push_back({metric.name, Figure(spread.mean)});
+    const Distribution& distribution = run.*metric.distribution;
+    if (distribution.count == 0) continue;
+    cells.push_back({metric.name, Figure(distribution.mean)});
     for (const int percent : {50, 90, 99, 100})
-      cells.back().push_back(PercentileCell(spread, percent));
+      cells.back().push_back(PercentileCell(distribution, percent));
   }
   if (cells.size() > 1) text += Aligned(cells, "  ");
   for (const std::string& caveat : Caveats(run)) text += Cat("  ! ", caveat, "\n");
@@ -151,7 +148,7 @@ Cells ComparisonCells(std::span<const Run> runs) {
   for (const Metric& metric : kMetrics) {
     for (const int percent : {50, 99}) {
       add(Cat(metric.name, " p", percent),
-          [&](const Run& run) { return PercentileCell(run.*metric.spread, percent); });
+          [&](const Run& run) { return PercentileCell(run.*metric.distribution, percent); });
     }
   }
   add("Errors", [](const Run& run) { return Cat(run.failed()); });

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/url.h"
 #include "server/bench/request.h"
 
 namespace sardine::bench {
@@ -56,7 +57,7 @@ std::string ChooseModel(const std::vector<ListedModel>& models, bool embeds);
 std::string FreshCacheSalt();
 
 // Both ask the server for its model, so one that cannot be reached is an error here.
-absl::StatusOr<std::unique_ptr<Target>> OpenHttpTarget(const std::string& url,
+absl::StatusOr<std::unique_ptr<Target>> OpenHttpTarget(const Url& url,
                                                        const TargetOptions& options);
 absl::StatusOr<std::unique_ptr<Target>> OpenGrpcTarget(const std::string& address,
                                                        const TargetOptions& options);

@@ -8,7 +8,7 @@
 #include <boost/beast/http/string_body.hpp>
 
 #include "base/status.h"
-#include "server/net/url.h"
+#include "base/url.h"
 
 namespace sardine::http {
 namespace {
@@ -20,10 +20,10 @@ using boost::beast::iequals;
 constexpr size_t kShortestChunkedEnd = 5;
 
 // Null unless the target is in absolute form, as a client sends it to a proxy.
-std::optional<net::Url> AbsoluteTarget(std::string_view target) {
+std::optional<Url> AbsoluteTarget(std::string_view target) {
   if (target.starts_with('/')) return std::nullopt;
-  std::optional<net::Url> url = net::Url::Parse(target);
-  return url && (url->scheme == "http" || url->scheme == "https") ? url : std::nullopt;
+  std::optional<Url> url = Url::Parse(target);
+  return url && url->IsHttp() ? url : std::nullopt;
 }
 
 }  // namespace
@@ -134,7 +134,7 @@ HttpRequest RequestReader::header() const {
       .host = std::string(message[beast::http::field::host]),
       .origin = std::string(message[beast::http::field::origin]),
       .wanted_fields = std::string(message[beast::http::field::access_control_request_headers])};
-  if (const std::optional<net::Url> url = AbsoluteTarget(request.target)) {
+  if (const std::optional<Url> url = AbsoluteTarget(request.target)) {
     request.host = url->Authority();
     request.target = url->target;
   }

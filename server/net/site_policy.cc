@@ -9,7 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
-#include "server/net/url.h"
+#include "base/url.h"
 
 namespace sardine::net {
 namespace {

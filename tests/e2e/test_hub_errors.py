@@ -109,6 +109,12 @@ def test_bad_answers(hub, client, tmp_path, fault, words):
     assert list(tmp_path.rglob("x*")) == [] and not client.blob.exists()
 
 
+def test_a_name_too_long_for_a_url_is_an_error(hub, client):
+    name = " " * (9 * MIB) + ".safetensors"
+    hub.publish(REPO, SMALL | index_of(name) | {name: b"1"})
+    assert "too long" in client.error()
+
+
 def test_names_in_the_listing_make_no_path(hub, client, tmp_path):
     names = ["../x", "../../../../x/config.json", f"{tmp_path}/x.safetensors"]
     hub.publish(REPO, NEEDED | dict.fromkeys(names, b"1"))

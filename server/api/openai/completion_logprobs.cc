@@ -11,10 +11,6 @@
 namespace sardine::api::openai {
 namespace {
 
-int64_t CountChars(std::string_view text) {
-  return std::count_if(text.begin(), text.end(), [](char c) { return (c & 0xC0) != 0x80; });
-}
-
 // A part of a character is spelled as OpenAI spells it, since U+FFFD would make many keys alike.
 std::string TokenName(int32_t token, const text::Tokenizer& tokenizer) {
   const std::string_view bytes = tokenizer.TokenBytes(token);

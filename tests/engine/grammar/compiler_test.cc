@@ -25,7 +25,7 @@ std::vector<std::vector<int32_t>> SeededWalks(TinyGrammars& tiny) {
   return walks;
 }
 
-TEST(GrammarCompiler, KeepsAFormByItsValue) {
+TEST(GrammarCompiler, CachesAFormatByItsValue) {
   TinyGrammars tiny;
   ASSERT_OK_AND_ASSIGN(const engine::Constraint::Ptr start, tiny.Start(Records()));
   EXPECT_EQ(tiny.Start(Records()).value(), start);
@@ -42,7 +42,7 @@ TEST(GrammarCompiler, KeepsAFormByItsValue) {
   }
 }
 
-TEST(GrammarCompiler, ForgetsTheFormLeastRecentlyUsed) {
+TEST(GrammarCompiler, EvictsTheFormatLeastRecentlyUsed) {
   TinyGrammars tiny(TinyGrammars::Awkward(), {.format_bytes = 20'000});
   const auto start = [&](int i) { return tiny.Start(ResponseFormat::Text(Cat(i))).value(); };
   std::vector<engine::Constraint::Ptr> starts;

@@ -154,7 +154,7 @@ TEST(Refusals, WorkIsLimited) {
   }
 }
 
-TEST(Refusals, AnOutputPastALimitIsTheFaultOfItsForm) {
+TEST(Refusals, AnOutputPastALimitIsTheFaultOfItsFormat) {
   TinyGrammars tiny(text::TinyTokenizer::ByteLevel({std::string(2000, '[')}));
   absl::StatusOr<engine::Constraint::Ptr> point = tiny.Start(SchemaOf("{}"));
   int depth = 0;

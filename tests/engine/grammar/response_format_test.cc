@@ -1,4 +1,5 @@
-// What each kind of format allows. tests/e2e holds schemas and patterns to outside references.
+// What each kind of response format allows. tests/e2e holds schemas and patterns to outside
+// references.
 #include <random>
 
 #include "engine/text/detokenizer.h"

@@ -83,12 +83,13 @@ TEST(ReplyReader, NamesEachKindOfFailure) {
 }
 
 TEST(OpenAiBase, IsFoundFromAnyUsualAddress) {
+  const auto base = [](const char* url) { return OpenAiBase(Url::Parse(url).value_or(Url())); };
   for (const char* url : {"http://h:1", "http://h:1/", "http://h:1/v1", "http://h:1/v1/",
                           "http://h:1/v1/completions", "http://h:1/v1/chat/completions"}) {
-    EXPECT_EQ(OpenAiBase(url), "http://h:1/v1") << url;
+    EXPECT_EQ(base(url), "http://h:1/v1") << url;
   }
-  EXPECT_EQ(OpenAiBase("http://h/team/v2"), "http://h/team/v2");
-  EXPECT_EQ(OpenAiBase("http://embeddings"), "http://embeddings/v1");
+  EXPECT_EQ(base("http://h/team/v2"), "http://h/team/v2");
+  EXPECT_EQ(base("http://embeddings"), "http://embeddings/v1");
 }
 
 TEST(OpenAiBody, LetsExtraFieldsAddReplaceAndRemove) {

@@ -95,12 +95,12 @@ TEST(Goodput, AReplyWithNoTokenIsHeldToTheLimitOnTheFirst) {
 }
 
 // As numpy.percentile gives them.
-TEST(Spread, InterpolatesBetweenRanks) {
-  const Spread spread = Spread::Of({40, 10, 20, 110});
-  EXPECT_EQ(spread.mean, 45);
-  EXPECT_DOUBLE_EQ(spread.percentiles[50], 30);
-  EXPECT_DOUBLE_EQ(spread.percentiles[90], 89);
-  EXPECT_DOUBLE_EQ(spread.percentiles[99], 107.9);
+TEST(Distribution, InterpolatesBetweenRanks) {
+  const Distribution distribution = Distribution::Of({40, 10, 20, 110});
+  EXPECT_EQ(distribution.mean, 45);
+  EXPECT_DOUBLE_EQ(distribution.percentiles[50], 30);
+  EXPECT_DOUBLE_EQ(distribution.percentiles[90], 89);
+  EXPECT_DOUBLE_EQ(distribution.percentiles[99], 107.9);
 }
 
 // With even arrivals, a queue forms at just above 5 requests a second for each slot.

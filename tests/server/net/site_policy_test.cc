@@ -1,21 +1,9 @@
 #include "server/net/site_policy.h"
 
-#include "server/net/url.h"
 #include "tests/support/status_matchers.h"
 
 namespace sardine::net {
 namespace {
-
-TEST(Url, KeepsThePathAsItWasWrittenAndTakesNoOddSpelling) {
-  const Url url = Url::Parse("HTTP://Example.COM:80/a/../%2e?b=%20").value_or(Url());
-  EXPECT_EQ(url.Origin(), "http://example.com");
-  EXPECT_EQ(url.target, "/a/../%2e?b=%20");
-  EXPECT_EQ(Url::Parse("https://[::1]:8000?x").value_or(Url()).Origin(), "https://[::1]:8000");
-  for (const char* odd : {"", "h/p", "http:/h/p", "http:///h/p", "http://u@h/", "http://@h/",
-                          "http://h/p#", "http://h:x/", "http://h /", "file:///p", "null"}) {
-    EXPECT_FALSE(Url::Parse(odd)) << odd;
-  }
-}
 
 TEST(SitePolicy, OnLoopbackWithNoKeyOnlyNamesThatNoStrangerControlsPass) {
   SitePolicy sites;

@@ -9,8 +9,6 @@
 namespace sardine::jinja {
 namespace {
 
-bool StartsChar(char byte) { return (byte & 0xC0) != 0x80; }
-
 bool Strippable(Heap& heap, char32_t c, const Value& chars) {
   heap.Step();
   if (chars.Is(Kind::kNone)) return IsBlank(c);
@@ -53,7 +51,7 @@ Text TakeChar(Text& text) {
 
 int64_t CountChars(Heap& heap, std::string_view text) {
   heap.Scan(text.size());
-  return std::ranges::count_if(text, StartsChar);
+  return sardine::CountChars(text);
 }
 
 std::optional<size_t> CharOffset(Heap& heap, std::string_view text, int64_t index) {
