@@ -33,12 +33,18 @@ struct ModelConfig {
   std::vector<Rope> ropes;
   NormConfig norms;
 
+  // Of what each half of a layer adds to the residual. Instead, the residual is held divided by it,
+  // which only the embeddings and the epsilon of its norms need to know. It must be 1 if a norm's
+  // result becomes the residual.
+  float residual_multiplier = 1;
+
   float embedding_scale = 1;
   int positions = 0;    // Rows of the table of positions, or 0 if there is none.
   int padding_id = -1;  // In RoBERTa, positions are counted on from this token's id, and skip it.
   int segments = 0;     // Rows of the table of token types, likewise.
 
   bool tied_head = false;
+  float logit_divisor = 1;  // It comes before the cap, and leaves pooled vectors alone.
   float logit_softcap = 0;  // 0 for none.
   ClassifierConfig classifier;
 

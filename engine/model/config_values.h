@@ -43,6 +43,15 @@ inline absl::StatusOr<double> ReadPositive(const Json& value, std::optional<doub
   return number;
 }
 
+// 1 where the config is silent. The bounds keep its square, and its inverse's, well within f32.
+inline absl::StatusOr<float> ReadMultiplier(const Json& value) {
+  ASSIGN_OR_RETURN(const double number, value.NumberOr(1));
+  if (number < 1e-6 || number > 1e6) {
+    return Invalid(value.Where(), " must be from 1e-6 to 1e6, not ", value.Brief());
+  }
+  return static_cast<float>(number);
+}
+
 inline absl::StatusOr<kernels::Activation> ReadActivation(const Json& value,
                                                           std::string_view fallback) {
   ASSIGN_OR_RETURN(const std::string name, value.StringOr(fallback));

@@ -132,9 +132,14 @@ absl::StatusOr<kernels::ModelOutput> Model::Forward(
   }
   if (drops) RETURN_IF_ERROR(DropUnwantedRows(step, output));
   layers.back().Finish(step);
-  weights_.final_norm.Run(backend_, step.residual, step.hidden, step.hidden);
+  const bool divides = !weights_.logits_norm.empty();
+  (divides ? weights_.logits_norm : weights_.final_norm)
+      .Run(backend_, step.residual, step.hidden, step.hidden);
   Sample(step.hidden, requests, output.sampled);
-  if (pooled > 0) Pool(step.hidden, pooled);
+  if (pooled > 0) {
+    if (divides) weights_.final_norm.Run(backend_, step.residual, {}, step.hidden);
+    Pool(step.hidden, pooled);
+  }
   RETURN_IF_ERROR(EndStep(output));
 
   if (pooled == 0) return output;
@@ -154,12 +159,13 @@ absl::Status Model::EndStep(kernels::ModelOutput& output) {
 
 void Model::Embed(const Step& step) {
   using kernels::Lookup;
-  backend_.Embed(*weights_.embedding, {.scale = config_.embedding_scale}, step.residual);
+  const float unit = 1 / config_.residual_multiplier;
+  backend_.Embed(*weights_.embedding, {.scale = config_.embedding_scale * unit}, step.residual);
   if (weights_.segments) {
-    backend_.Embed(*weights_.segments, {.by = Lookup::kSegment, .add = true}, step.residual);
+    backend_.Embed(*weights_.segments, {Lookup::kSegment, unit, /*add=*/true}, step.residual);
   }
   if (weights_.positions) {
-    backend_.Embed(*weights_.positions, {.by = Lookup::kPosition, .add = true}, step.residual);
+    backend_.Embed(*weights_.positions, {Lookup::kPosition, unit, /*add=*/true}, step.residual);
   }
   work_.attention.ComputeAngles(step);
 }

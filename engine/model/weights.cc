@@ -58,6 +58,9 @@ absl::Status LoadTables(const ModelConfig& config, const WeightLoader& loader,
 absl::Status LoadLayers(const ModelConfig& config, const WeightLoader& loader,
                         const std::string& base, ModelWeights& weights) {
   const TensorNames& names = config.names;
+  SARDINE_CHECK(config.residual_multiplier == 1 ||
+                (names.embedding_norm.empty() && config.norms.place != NormPlace::kAfter));
+  SARDINE_CHECK(config.logit_divisor == 1 || !names.final_norm.empty());
   Norm carried;
   if (!names.embedding_norm.empty()) {
     ASSIGN_OR_RETURN(carried, loader.LoadNorm(Cat(base, names.embedding_norm), config.hidden));
@@ -70,7 +73,11 @@ absl::Status LoadLayers(const ModelConfig& config, const WeightLoader& loader,
   weights.final_norm = std::move(carried);
   if (names.final_norm.empty()) return absl::OkStatus();
   const std::string module = Cat(base, names.final_norm);
-  ASSIGN_OR_RETURN(weights.final_norm, loader.LoadNorm(module, config.hidden));
+  ASSIGN_OR_RETURN(weights.final_norm, loader.LoadResidualNorm(module, config.hidden));
+  if (config.generates() && config.logit_divisor != 1) {
+    ASSIGN_OR_RETURN(weights.logits_norm,
+                     loader.LoadResidualNorm(module, config.hidden, config.logit_divisor));
+  }
   return loader.tensors.RefuseUnused(module + ".");
 }
 
@@ -115,6 +122,7 @@ absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config, int max_rows
                                .names = config.names,
                                .norms = config.norms,
                                .quantization_of = RuleFor(quantization, config, tensors),
+                               .residual_multiplier = config.residual_multiplier,
                                .max_rows = max_rows};
   const std::string base = FindBase(config.names, tensors);
   ModelWeights weights;

@@ -22,6 +22,7 @@ struct ModelWeights {
   kernels::Owned<kernels::Matrix> segments;
   std::vector<Layer> layers;
   Norm final_norm;
+  Norm logits_norm;  // If logits have a divisor, the final norm with that, for the head alone.
   kernels::Owned<kernels::Matrix> untied_head;
   std::vector<Stage> stages;
 

@@ -36,6 +36,8 @@ model::ModelConfig ConfigOf(const Variant& variant) {
   config.norms.place = model::NormPlace::kAround;
   config.norms.adds_one = true;
   config.logit_softcap = 3;
+  config.logit_divisor = 1.5F;
+  config.residual_multiplier = 0.7F;
   config.ropes.push_back({.frequencies = {0.5F, 0.05F}});
   config.layers[0].attention.softcap = 3;
   std::get<model::DenseConfig>(config.layers[0].feed_forward).activation = kGelu;

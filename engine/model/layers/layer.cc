@@ -24,7 +24,11 @@ absl::Status Layer::Load(const WeightLoader& loader, const std::string& prefix, 
   mixer_norm_ = std::exchange(carried, {});
   for (size_t i = 0; i < order.size(); ++i) {
     if (!order[i]->empty()) continue;
-    ASSIGN_OR_RETURN(*order[i], loader.LoadNorm(Cat(prefix, loader.names.norms[i]), hidden_));
+    const std::string module = Cat(prefix, loader.names.norms[i]);
+    const bool of_result =
+        order[i] == &mixer_result_norm_ || order[i] == &feed_forward_result_norm_;
+    ASSIGN_OR_RETURN(*order[i], of_result ? loader.LoadNorm(module, hidden_)
+                                          : loader.LoadResidualNorm(module, hidden_));
     order[i]->into_residual = place == NormPlace::kAfter;
   }
   RETURN_IF_ERROR(mixer_.Load(loader, prefix));

@@ -52,19 +52,27 @@ absl::StatusOr<kernels::Owned<kernels::Matrix>> WeightLoader::LoadTable(const st
   return backend.LoadMatrix(source);
 }
 
-absl::StatusOr<Norm> WeightLoader::LoadNorm(const std::string& module, int size) const {
+absl::StatusOr<Norm> WeightLoader::LoadNorm(const std::string& module, int size,
+                                            float divisor) const {
   // The oldest checkpoints have TensorFlow's names.
   const bool old = !tensors.Has(module + ".weight") && tensors.Has(module + ".gamma");
   Norm norm = {.epsilon = norms.epsilon, .centered = norms.centered};
   ASSIGN_OR_RETURN(std::vector<float> values,
                    tensors.Vector(module + (old ? ".gamma" : ".weight"), size));
-  if (norms.adds_one) {
-    for (float& value : values) value += 1;
-  }
+  for (float& value : values) value = (norms.adds_one ? value + 1 : value) / divisor;
   ASSIGN_OR_RETURN(norm.weight, kernels::Upload(backend, values));
   if (!norms.bias) return norm;
   ASSIGN_OR_RETURN(values, tensors.Vector(module + (old ? ".beta" : ".bias"), size));
+  for (float& value : values) value /= divisor;
   ASSIGN_OR_RETURN(norm.bias, kernels::Upload(backend, values));
+  return norm;
+}
+
+// x / sqrt(mean(x^2) + e) stays the same when x is divided by m and e by m^2.
+absl::StatusOr<Norm> WeightLoader::LoadResidualNorm(const std::string& module, int size,
+                                                    float divisor) const {
+  ASSIGN_OR_RETURN(Norm norm, LoadNorm(module, size, divisor));
+  norm.epsilon /= residual_multiplier * residual_multiplier;
   return norm;
 }
 

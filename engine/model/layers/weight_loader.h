@@ -37,6 +37,7 @@ struct WeightLoader {
   TensorNames names;
   NormConfig norms;
   QuantizationRule quantization_of;
+  float residual_multiplier = 1;
   int max_rows = 0;  // In a step.
 
   absl::StatusOr<kernels::MatrixSource> Read(Modules modules, int inputs,
@@ -46,7 +47,11 @@ struct WeightLoader {
   // [rows, width], and never transposed. Unless `softcap` is 0, it limits the table's products.
   absl::StatusOr<kernels::Owned<kernels::Matrix>> LoadTable(const std::string& module, int rows,
                                                             int width, float softcap = 0) const;
-  absl::StatusOr<Norm> LoadNorm(const std::string& module, int size) const;
+  // Its result is divided by `divisor`.
+  absl::StatusOr<Norm> LoadNorm(const std::string& module, int size, float divisor = 1) const;
+  // The same, for a norm that reads the residual.
+  absl::StatusOr<Norm> LoadResidualNorm(const std::string& module, int size,
+                                        float divisor = 1) const;
 };
 
 }  // namespace sardine::model
