@@ -19,7 +19,7 @@ from vectors import embed, largest_error
 
 ENCODERS = ["bert", "roberta", "xlm-roberta", "modernbert"]
 DECODERS = ["llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "smollm3", "phi3", "gemma2"]
-DECODERS += ["gemma3_text", "gpt2"]
+DECODERS += ["gemma3_text", "granite", "gpt2"]
 PROMPT = PROMPTS[2]
 GEMMA3 = {"sliding_window": 9, "layer_types": MIXED}
 OLD_YARN = {key: value for key, value in YARN.items() if key != "rope_type"} | {"type": "yarn"}
@@ -35,7 +35,8 @@ VARIED_ELSEWHERE = """
     local_attention moe_intermediate_size num_experts num_experts_per_tok norm_topk_prob
     mlp_only_layers no_rope_layers query_pre_attn_scalar attn_logit_softcapping
     final_logit_softcapping n_positions n_embd n_layer n_head n_inner activation_function
-    scale_attn_weights type_vocab_size dtype id2label
+    scale_attn_weights type_vocab_size dtype id2label embedding_multiplier attention_multiplier
+    residual_multiplier logits_scaling
 """
 RATES = """
     initializer_range initializer_cutoff_factor attention_dropout resid_pdrop embd_pdrop attn_pdrop
@@ -113,6 +114,8 @@ REFUSED = [
     ("llama", {"sliding_window": 9}),
     ("qwen3", {"rope_parameters": {"full_attention": YARN}}),
     ("gemma2", {"use_bidirectional_attention": True}),
+    ("granite", {"residual_multiplier": 0}),
+    ("granite", {"logits_scaling": -2}),
     ("gpt2", {"is_causal": False}),
     ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
     ("gpt2", {"add_cross_attention": True}),

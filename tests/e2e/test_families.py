@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from transformers import AutoTokenizer
 
 import checkpoints
 from checkpoints import VOCABULARY, build_model, compare, edit_json, is_norm, random_model, save
-from server import Server, pb
+from server import PATIENCE, Server, pb
 
 TOLERANCE = 1e-3
 PROMPTS = [random.Random(n).choices(range(VOCABULARY), k=n) for n in (1, 12, 70, 201)]
@@ -25,6 +26,8 @@ TWO_ROPES = {
     "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 50000},
     "sliding_attention": {"rope_type": "default", "rope_theta": 300},
 }
+MULTIPLIERS = {"embedding_multiplier": 3.0, "attention_multiplier": 0.55}
+MULTIPLIERS |= {"residual_multiplier": 0.3, "logits_scaling": 0.7}
 
 # A family, its settings, and the type in which it is stored.
 CASES = {
@@ -78,6 +81,12 @@ CASES = {
     ),
     "phi3": ("phi3", {"sliding_window": 9, "partial_rotary_factor": 0.5}, torch.float16),
     "smollm3": ("smollm3", {"no_rope_layers": [1, 0, 1]}, torch.bfloat16),
+    "granite": ("granite", MULTIPLIERS | {"tie_word_embeddings": True}, torch.bfloat16),
+    "granite-biases": (
+        "granite",
+        {"residual_multiplier": 2.5, "logits_scaling": 3, "attention_bias": True, "mlp_bias": True},
+        torch.float32,
+    ),
     "gpt2": ("gpt2", {"activation_function": "gelu_new"}, torch.float32),
     "gpt2-untied": (
         "gpt2",
@@ -98,7 +107,7 @@ OTHER_VALUES = {
     "activation_function": lambda _: "silu",
     "rms_norm_eps": lambda _: 1e-6,
     "layer_norm_epsilon": lambda _: 1e-6,
-}
+} | dict.fromkeys(MULTIPLIERS, lambda _: 1.0)
 
 
 def choices_from(folder, *flags):
@@ -191,6 +200,37 @@ def test_gemma3_with_the_older_keys_and_a_vision_tower(tmp_path):
     tensors = {f"language_model.{name}": tensor for name, tensor in tensors.items()}
     save_file(tensors | {"vision_tower.weight": torch.ones(3)}, tmp_path / "model.safetensors")
     assert_matches(model, choices_from(tmp_path))
+
+
+def test_granite_divides_logits_and_not_embeddings_alone_and_in_a_crowd(tmp_path):
+    model = random_model("granite", **MULTIPLIERS)
+    save(model, tmp_path)
+
+    def ask(server, job):
+        kind, prompt = job
+        inputs = [{"tokens": {"ids": prompt}}]
+        if kind == "embed":
+            reply = server.stub.Embed(pb.EmbedRequest(inputs=inputs), timeout=PATIENCE)
+            return list(reply.embeddings[0].values)
+        if kind == "score":
+            reply = server.stub.Score(pb.ScoreRequest(inputs=inputs), timeout=PATIENCE)
+            return [entry.logprob for entry in reply.scores[0].logprobs]
+        return server.generate(prompt, 40, logprobs=3, sampling={"seed": len(prompt)}).choices[0]
+
+    jobs = [(kind, prompt) for prompt in PROMPTS[1:] for kind in ("generate", "embed", "score")]
+    plain = ["--max-seqs", 1, "--no-prefix-cache", "--no-speculation", "--threads", 1]
+    with Server(tmp_path, "--kv-dtype", "f32", *plain) as server:
+        alone = [ask(server, job) for job in jobs]
+    cramped = ["--max-batch-tokens", 23, "--kv-cache-tokens", 400, "--threads", 2]
+    with Server(tmp_path, "--kv-dtype", "f32", *cramped) as server, ThreadPoolExecutor(18) as pool:
+        assert list(pool.map(lambda job: ask(server, job), jobs * 2)) == alone * 2
+
+    tokens = torch.tensor([PROMPTS[-1]])
+    with torch.no_grad():
+        vector = model.model(tokens).last_hidden_state[0, -1]
+        scores = model(tokens).logits[0, :-1].log_softmax(-1).gather(1, tokens[0, 1:, None])
+    assert alone[-2] == pytest.approx(vector.tolist(), abs=TOLERANCE)
+    assert alone[-1] == pytest.approx(scores.flatten().tolist(), abs=TOLERANCE)
 
 
 def test_gpt2_itself():

@@ -16,6 +16,7 @@
   EACH(kGemma2) \
   EACH(kGemma3Text) \
   EACH(kGemma3) \
+  EACH(kGranite) \
   EACH(kGpt2) \
   EACH(kBert) \
   EACH(kRoberta) \
