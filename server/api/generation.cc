@@ -174,8 +174,8 @@ class GenerationRun : public std::enable_shared_from_this<GenerationRun> {
   bool cancelled_ = false;
   std::vector<bool> begun_;                      // By prompt.
   std::vector<service::GenerateDelta> replies_;  // By prompt, if not streamed.
-  std::vector<std::pair<size_t, service::GenerateDelta>>
-      unwritten_;   // With their prompts, if streamed.
+                                                 // With their prompts, if streamed.
+  std::vector<std::pair<size_t, service::GenerateDelta>> unwritten_;
   size_t awaited_;  // First deltas, and counts of tokens.
   size_t running_;  // Prompts.
   int64_t prompt_tokens_ = 0;
@@ -188,9 +188,9 @@ class GenerationRun : public std::enable_shared_from_this<GenerationRun> {
 
 void Generate(Generation generation, std::unique_ptr<ReplyWriter> writer, RequestContext& context) {
   generation.settings.client = context.client;
-  std::make_shared<GenerationRun>(context.shared_from_this(), std::move(generation),
-                                  std::move(writer))
-      ->Start();
+  const auto run = std::make_shared<GenerationRun>(context.shared_from_this(),
+                                                   std::move(generation), std::move(writer));
+  run->Start();
 }
 
 }  // namespace sardine::api

@@ -119,19 +119,19 @@ void HostedModels::StartService(size_t index) {
   service::TimeSlicer& slicer = on_cpu ? cpu_ : gpu_;
   engine::EngineOptions engine = runtime.engine_options();
   engine.await_turn = [&slicer, index] { slicer.Begin(index); };
-  const auto step = [this, &slicer, index, on_cpu, metrics = model.metrics,
-                     forward = runtime.forward()](const kernels::Batch& batch,
-                                                  std::span<const kernels::SamplingRequest> draws) {
-    if (on_cpu) cores_.BeginStep();
-    const engine::Clock::time_point start = engine::Clock::now();
-    engine::Executor::Result result = forward(batch, draws);
-    const engine::Clock::duration took = engine::Clock::now() - start;
-    if (on_cpu) cores_.EndStep();
-    slicer.End(index, took);
-    metrics->OnStep(batch, std::chrono::duration<double>(took).count());
-    if (!result.ok()) log_.Error(Cat("a step failed: ", result.status().message()));
-    return result;
-  };
+  const auto step =
+      [this, &slicer, index, on_cpu, metrics = model.metrics, forward = runtime.forward()](
+          const kernels::Batch& batch, std::span<const kernels::SamplingRequest> sampling) {
+        if (on_cpu) cores_.BeginStep();
+        const engine::Clock::time_point start = engine::Clock::now();
+        engine::Executor::Result result = forward(batch, sampling);
+        const engine::Clock::duration took = engine::Clock::now() - start;
+        if (on_cpu) cores_.EndStep();
+        slicer.End(index, took);
+        metrics->OnStep(batch, std::chrono::duration<double>(took).count());
+        if (!result.ok()) log_.Error(Cat("a step failed: ", result.status().message()));
+        return result;
+      };
   model.service = std::make_unique<service::Service>(
       service::ServedModel{own.served_model_name, runtime.facts(), runtime.tokenizer(), plans_,
                            engine, step, &runtime.chat()},

@@ -94,8 +94,9 @@ class GrpcServer::Impl {
   }
 
   grpc::ServerGenericBidiReactor* Serve(grpc::GenericCallbackServerContext* context) {
-    if (IsReflection(context->method()) && CheckKey(*context, state_).ok())
+    if (IsReflection(context->method()) && CheckKey(*context, state_).ok()) {
       return ServeReflection();
+    }
     const auto call = std::make_shared<GrpcCall>(*context, state_, limits_);
     call->Start();
     const std::scoped_lock lock(mutex_);

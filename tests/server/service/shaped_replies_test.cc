@@ -79,7 +79,7 @@ TEST_F(ShapedRepliesTest, AStrictToolLeavesTheTextFreeAndHoldsTheArguments) {
   EXPECT_EQ(Json::Parse(parts.calls.at(0).arguments, "").value().Compact(), "{\"n\":1}");
 }
 
-TEST_F(ShapedRepliesTest, AFormHoldsForTheAnswerAndNotForTheThinking) {
+TEST_F(ShapedRepliesTest, AResponseFormatHoldsForTheAnswerAndNotForTheThinking) {
   Start({}, 1024);
   GenerateRequest request = Asking();
   request.format = grammar::ResponseFormat::Regex(" [xy]", "regex");
@@ -127,7 +127,7 @@ TEST_F(ShapedRepliesTest, ACallThatIsRequiredHasNoTextWhereverItEnds) {
   }
 }
 
-// The script copies the prompt, so drafts run into what the format forbids.
+// The script copies the prompt, so drafts run into what the response format forbids.
 TEST_F(ShapedRepliesTest, DraftsChangeNoConstrainedReply) {
   const std::string text = "abcdefghijklmnopqrstuvwxyz";
   const auto tokens = [&](bool speculation) {
@@ -146,7 +146,7 @@ TEST_F(ShapedRepliesTest, DraftsChangeNoConstrainedReply) {
   EXPECT_EQ(tokens(true), tokens(false));
 }
 
-TEST_F(ShapedRepliesTest, AFormThatCannotBeUsedIsRefusedAndLeavesNothingBehind) {
+TEST_F(ShapedRepliesTest, AResponseFormatThatCannotBeUsedIsRefusedAndLeavesNothingBehind) {
   Start();
   GenerateRequest request = Request(5);
   request.format = grammar::ResponseFormat::Regex("(", "regex");
