@@ -54,7 +54,7 @@ class DetailsCodec {
 
   static void Put(Tag tag, std::string_view text, std::string& bytes) {
     const size_t size = text.size();
-    bytes += tag;
+    bytes += static_cast<char>(tag);
     bytes.append(reinterpret_cast<const char*>(&size), sizeof(size)).append(text);
   }
 

@@ -121,9 +121,9 @@ absl::StatusOr<int32_t> MaxTokensOf(const GenerateRequest& request, const engine
   const int64_t max_tokens = *request.max_tokens;
   const int64_t fewest = request.echo ? 0 : 1;
   if (max_tokens >= fewest && max_tokens <= room) return static_cast<int32_t>(max_tokens);
-  const absl::Status status = InvalidField(Field("max_tokens"), " must be from ", fewest, " to ",
-                                           room, ", not ", max_tokens, ": max_model_len is ",
-                                           context, ", and the prompt has ", length, " tokens");
+  absl::Status status = InvalidField(Field("max_tokens"), " must be from ", fewest, " to ", room,
+                                     ", not ", max_tokens, ": max_model_len is ", context,
+                                     ", and the prompt has ", length, " tokens");
   if (max_tokens < fewest || max_tokens >= context) return status;
   // A shorter conversation would do. Some clients know that only by these words.
   return WithKind(ErrorKind::kContextLength, Annotate(status, "prompt is too long"));

@@ -83,6 +83,7 @@ class Job {
   // On a worker. The input is no longer counted afterwards, so the job must let go of it.
   virtual absl::Status Start(Call& call) = 0;
   // On the delivery thread, for each event but a failure.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): those that override it take from it.
   virtual void OnEvent(Call& /*call*/, engine::Event /*event*/) {}
   // At most once, on any thread, unless the call was cancelled.
   virtual void Fail(const absl::Status& status) = 0;
