@@ -40,18 +40,21 @@ configure_for_device() {
 readonly CUDA_NEEDS="the CUDA Toolkit, 12 or later (on the path, in /usr/local/cuda or named by \
 CUDACXX), and SARDINE_CUDA left on"
 
+counted() { if (($1 == 1)); then echo "1 $2"; else echo "$1 $2s"; fi; }
+
 # Says how long the work that is left will take. The seconds are averages for a file, on one core of
-# an AMD EPYC. No build is shorter than its longest file.
+# an AMD EPYC (Zen 5).
 announce_compiling() {
   local steps cxx cuda cores seconds
-  steps=$(ninja -C "$ROOT/build" -n sardine)
+  # Given its usual name, a dry run would stop at the step that checks whether CMake must run again.
+  steps=$(ninja -C "$ROOT/build" -f "$ROOT/build/build.ninja" -n sardine)
   cxx=$(grep -c 'Building CXX' <<<"$steps") || true
   cuda=$(grep -c 'Building CUDA' <<<"$steps") || true
   ((cxx + cuda > 0)) || return 0
   cores=$(nproc)
-  seconds=$(((cxx * 11 + cuda * 16) / cores))
-  say "compiling $((cxx + cuda)) file(s) on $cores core(s), which takes about" \
-    "$((seconds / 60 + 1)) minute(s). Later runs compile only what has changed."
+  seconds=$(((cxx * 8 + cuda * 14) / cores))
+  say "compiling $(counted $((cxx + cuda)) file) on $(counted "$cores" core), which takes about" \
+    "$(counted $((seconds / 60 + 1)) minute). Later runs compile only what has changed."
 }
 
 compile_server() {
