@@ -15,7 +15,8 @@ sardine_library(test_support
 
 # What every backend must pass. A program adds its own AllBackends().
 add_library(backend_suite OBJECT
-  engine/invariance_test.cc kernels/backend_fixture.cc kernels/operations_test.cc
+  engine/invariance_test.cc kernels/backend_fixture.cc kernels/handles_test.cc
+  kernels/operations_test.cc
   kernels/paged_attention_test.cc kernels/quantized_test.cc kernels/sampling_test.cc
   kernels/saved_work_test.cc)
 sardine_test_code(backend_suite)
@@ -24,7 +25,8 @@ target_link_libraries(backend_suite PUBLIC
 
 sardine_test(kernels_test THREADED SHARDS 2
   SOURCES kernels/cpu_work_test.cc kernels/dtype_test.cc kernels/host_backends.cc
-          kernels/quantize_test.cc kernels/self_check_test.cc base/thread_pool_test.cc
+          kernels/quantize_test.cc kernels/self_check_test.cc base/arena_test.cc
+          base/thread_pool_test.cc
   DEPS backend_suite sardine::cpu)
 
 add_executable(integer_check kernels/integer/integer_check.cc)
