@@ -17,7 +17,7 @@ int64_t Activations::Bytes() const {
 
 absl::Status Activations::Allocate(kernels::Backend& backend) {
   for (auto& [key, rows] : reserved_) {
-    if (rows.size() == 0) continue;
+    if (rows.count == 0 || rows.width == 0) continue;
     ASSIGN_OR_RETURN(memory_.emplace_back(), backend.Allocate(rows.count, rows.width, rows.dtype));
     rows = *memory_.back();
   }

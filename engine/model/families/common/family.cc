@@ -22,7 +22,7 @@ absl::Status RefuseForAll(const Json& json) {
 }
 
 absl::StatusOr<Json> TextConfigOf(const Json& json) {
-  const Json text = json["text_config"];
+  Json text = json["text_config"];
   RETURN_IF_ERROR(RefuseForAll(text));
   RETURN_IF_ERROR(RefuseSettings(text, {{{"is_causal", "true"}}}));
   return text;
