@@ -109,5 +109,5 @@ def test_the_tool_example_calls_and_answers(server, folder):
     key = (folder / "keys.txt").read_text().strip()
     code = code.replace(URL, server.url).replace("unused", key)
     output = succeed(sys.executable, "-c", code, env=environment(no_proxy="127.0.0.1"))
-    call = re.match(r"tide (\{.*?\})\n\S", output, re.DOTALL)
+    call = re.fullmatch(r"tide (.+)\nAt 14:05\n", output, re.DOTALL)
     assert call and json.loads(call[1])["port"] in ("Faro", "Porto"), output
