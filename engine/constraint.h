@@ -8,9 +8,9 @@
 
 namespace sardine::engine {
 
-// One point in an output that must have a certain form. It is immutable and thread-safe, so choices
-// and guesses branch from it freely. What it allows follows from the tokens before it alone, and
-// never from what a cache holds.
+// One point in an output that must have a certain format. It is immutable and thread-safe, so
+// choices and drafts branch from it freely. What it allows follows from the tokens before it alone,
+// and never from what a cache holds.
 class Constraint {
  public:
   using Ptr = std::shared_ptr<const Constraint>;

@@ -288,7 +288,7 @@ void Engine::Restrict(scheduler::SequenceId sequence, const Active& active,
 // Moves a choice's constraint past its new tokens. If that is slow, the choice sits steps out.
 void Engine::Follow(const StepOutput& output) {
   const Event& event = output.event;
-  if (event.finish != Finish::kNotYet || event.sampled.token == kernels::kNoToken) return;
+  if (event.finish != FinishReason::kNotYet || event.sampled.token == kernels::kNoToken) return;
   Active& active = requests_.at(event.request);
   if (active.points.empty()) return;
   Constraint::Ptr& point = active.points[event.choice];
@@ -357,7 +357,7 @@ void Engine::Retire() {
                         .started = event.started});
     }
     if (event.sampled.token != kernels::kNoToken || !event.scored.empty() ||
-        event.finish != Finish::kNotYet) {
+        event.finish != FinishReason::kNotYet) {
       events.push_back(std::move(event));
     }
   }
@@ -412,10 +412,10 @@ void Engine::Advance(Event& event, int32_t computed) {
   Active& active = requests_.at(event.request);
   event.cached_tokens = active.cached_tokens;
   event.started = active.started.value_or(Clock::time_point());
-  if (!scheduler_.Contains(sequence)) event.finish = Finish::kLength;
-  if (Stops(active.request, event.sampled)) event.finish = Finish::kStop;
+  if (!scheduler_.Contains(sequence)) event.finish = FinishReason::kLength;
+  if (Stops(active.request, event.sampled)) event.finish = FinishReason::kStop;
   if (computed >= std::ssize(active.request.prompt)) active.prompt_ready = true;
-  event.finish == Finish::kNotYet ? AddChoices(event.request, active) : EndChoice(sequence);
+  event.finish == FinishReason::kNotYet ? AddChoices(event.request, active) : EndChoice(sequence);
 }
 
 // The first choice goes alone until the prompt's pages are there for the others to find.

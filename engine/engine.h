@@ -63,7 +63,7 @@ struct EngineRequest {
   std::function<void(std::function<void()>)> offload;
 };
 
-enum class Finish { kNotYet, kStop, kLength };
+enum class FinishReason { kNotYet, kStop, kLength };
 
 // What one step did for one choice, or the failure of a whole request. A step that gives a choice
 // several new tokens has an event for each.
@@ -74,7 +74,7 @@ struct Event {
   std::vector<kernels::SampledToken> scored;  // The next of the tokens that were to be scored.
   kernels::SampledToken sampled;              // A new token, unless it is kNoToken.
   std::vector<float> vector;
-  Finish finish = Finish::kNotYet;
+  FinishReason finish = FinishReason::kNotYet;
   int32_t cached_tokens = 0;  // Of the request's prompt.
   Clock::time_point started;  // When the request was first in a step.
 };

@@ -126,45 +126,45 @@ std::string MatrixTypes(const model::Checkpoint& checkpoint, std::optional<DType
 
 // It decides which prompts are refused or cut, and where a reply ends. Free memory can lower it
 // too, but is left out, since it is never the same twice.
-int64_t ContextAskedFor(const RuntimeOptions& options, const ModelInfo& facts) {
-  const int64_t longest = options.context.value_or(facts.LongestSequence());
-  if (!options.kv_tokens || facts.config.encoder) return longest;
+int64_t ContextAskedFor(const RuntimeOptions& options, const ModelInfo& info) {
+  const int64_t longest = options.context.value_or(info.LongestSequence());
+  if (!options.kv_tokens || info.config.encoder) return longest;
   return std::min<int64_t>(longest, *options.kv_tokens);
 }
 
 }  // namespace
 
-std::string Fingerprint(const std::filesystem::path& folder, const ModelInfo& facts,
+std::string Fingerprint(const std::filesystem::path& folder, const ModelInfo& info,
                         const std::string& rest) {
   StableHash hash;
   hash.Add(rest);
-  hash.Add(Cat(facts.backend, "/", kernels::NameOf(facts.dtype), "/",
-               kernels::NameOf(facts.quantization), "/", kernels::NameOf(facts.kv_dtype)));
+  hash.Add(Cat(info.backend, "/", kernels::NameOf(info.dtype), "/",
+               kernels::NameOf(info.quantization), "/", kernels::NameOf(info.kv_dtype)));
   AddFilesBesideWeights(folder, hash);
   return Cat("fp_", absl::Hex(hash.Finish(), absl::kZeroPad16));
 }
 
 absl::StatusOr<ModelIdentity> Identify(const std::filesystem::path& folder,
                                        const model::Checkpoint& checkpoint,
-                                       const RuntimeOptions& options, const ModelInfo& facts,
+                                       const RuntimeOptions& options, const ModelInfo& info,
                                        const std::string& chat_source) {
   StableHash files;
   AddFilesBesideWeights(folder, files);
   RETURN_IF_ERROR(AddTensors(checkpoint, files));
-  for (const model::VectorConfig::Dense& dense : facts.vectors.dense) {
+  for (const model::VectorConfig::Dense& dense : info.vectors.dense) {
     ASSIGN_OR_RETURN(const model::Checkpoint own,
                      model::Checkpoint::Open(folder / dense.folder, {}));
     RETURN_IF_ERROR(AddTensors(own, files));
   }
 
-  const bool on_gpu = facts.threads == 0;
+  const bool on_gpu = info.threads == 0;
   StableHash settings;
   settings.Add(on_gpu ? "cuda" : "cpu");
-  settings.Add(MatrixTypes(checkpoint, on_gpu ? facts.dtype : options.compute.dtype));
-  settings.Add(kernels::NameOf(facts.quantization));
-  settings.Add(kernels::NameOf(facts.kv_dtype));
-  settings.Add(Cat(ContextAskedFor(options, facts)));
-  if (facts.config.generates()) {
+  settings.Add(MatrixTypes(checkpoint, on_gpu ? info.dtype : options.compute.dtype));
+  settings.Add(kernels::NameOf(info.quantization));
+  settings.Add(kernels::NameOf(info.kv_dtype));
+  settings.Add(Cat(ContextAskedFor(options, info)));
+  if (info.config.generates()) {
     settings.Add(options.chat.template_file.empty() ? "" : chat_source);
     settings.Add(options.chat.allow_special_tokens ? "special tokens" : "");
   }

@@ -17,7 +17,7 @@ struct ModelInfo;
 struct RuntimeOptions;
 
 // ModelInfo::fingerprint. `rest` is whatever else may change a bit.
-std::string Fingerprint(const std::filesystem::path& folder, const ModelInfo& facts,
+std::string Fingerprint(const std::filesystem::path& folder, const ModelInfo& info,
                         const std::string& rest);
 
 // Which model answers, and under which settings. Unlike the fingerprint it leaves out the build and
@@ -32,7 +32,7 @@ struct ModelIdentity {
 // Reads every tensor once more. `chat_source` is the template in use.
 absl::StatusOr<ModelIdentity> Identify(const std::filesystem::path& folder,
                                        const model::Checkpoint& checkpoint,
-                                       const RuntimeOptions& options, const ModelInfo& facts,
+                                       const RuntimeOptions& options, const ModelInfo& info,
                                        const std::string& chat_source);
 
 }  // namespace sardine::engine

@@ -11,30 +11,30 @@
 namespace sardine::engine {
 namespace {
 
-absl::Status ReadConfigs(const std::filesystem::path& folder, ModelInfo& facts) {
+absl::Status ReadConfigs(const std::filesystem::path& folder, ModelInfo& info) {
   if (const std::filesystem::path adapter = folder / "adapter_config.json"; Exists(adapter)) {
     return Unsupported(adapter.string(), ": an adapter is not supported; merge it into its base ",
                        "model's weights, and save those in a folder of their own");
   }
   ASSIGN_OR_RETURN(const Json model, Json::Load(folder / "config.json"));
-  ASSIGN_OR_RETURN(facts.config, model::ReadModelConfig(model));
-  ASSIGN_OR_RETURN(facts.vectors, model::ReadVectorConfig(folder, model, facts.config));
+  ASSIGN_OR_RETURN(info.config, model::ReadModelConfig(model));
+  ASSIGN_OR_RETURN(info.vectors, model::ReadVectorConfig(folder, model, info.config));
   // Pooling over more than the last token needs a decoder's whole sequence in one step.
-  if (facts.vectors.over != model::VectorConfig::Over::kLast && !facts.config.encoder) {
-    facts.config.encoder = true;
-    facts.config.head = model::Head::kNone;
+  if (info.vectors.over != model::VectorConfig::Over::kLast && !info.config.encoder) {
+    info.config.encoder = true;
+    info.config.head = model::Head::kNone;
   }
-  if (!facts.config.generates()) return absl::OkStatus();
+  if (!info.config.generates()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Json generation, Json::LoadIfPresent(folder / "generation_config.json"));
-  ASSIGN_OR_RETURN(facts.generation, model::ReadGenerationConfig(generation, model));
+  ASSIGN_OR_RETURN(info.generation, model::ReadGenerationConfig(generation, model));
   return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::Status CheckModelSupported(const std::filesystem::path& folder) {
-  ModelInfo facts;
-  RETURN_IF_ERROR(ReadConfigs(folder, facts));
+  ModelInfo info;
+  RETURN_IF_ERROR(ReadConfigs(folder, info));
   return text::Tokenizer::Load(folder).status();
 }
 
@@ -66,7 +66,7 @@ absl::Status Runtime::Load(std::span<Runtime* const> runtimes, std::span<const s
       RETURN_IF_ERROR(runtimes.size() == 1 ? status
                                            : Annotate(status, Cat("model ", Quote(names[i]),
                                                                   ", beside the others")));
-      left -= runtimes[i]->facts_.memory.Bytes();
+      left -= runtimes[i]->info_.memory.Bytes();
       needs.erase(needs.begin());
     }
   }
@@ -77,11 +77,11 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Open(const std::filesystem::pa
                                                        const RuntimeOptions& options,
                                                        kernels::plan::PlanCache& plans) {
   std::unique_ptr<Runtime> runtime(new Runtime(folder, options, plans));
-  RETURN_IF_ERROR(ReadConfigs(folder, runtime->facts_));
+  RETURN_IF_ERROR(ReadConfigs(folder, runtime->info_));
   ASSIGN_OR_RETURN(runtime->tokenizer_, text::Tokenizer::Load(folder));
   ASSIGN_OR_RETURN(runtime->chat_,
                    chat::ChatTemplate::Load(folder, *runtime->tokenizer_, options.chat));
-  std::vector<int32_t>& eos_ids = runtime->facts_.generation.eos_ids;
+  std::vector<int32_t>& eos_ids = runtime->info_.generation.eos_ids;
   const std::optional<int32_t> eos = runtime->tokenizer_->eos_id();
   if (eos && std::find(eos_ids.begin(), eos_ids.end(), *eos) == eos_ids.end()) {
     eos_ids.push_back(*eos);
@@ -91,21 +91,21 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Open(const std::filesystem::pa
 }
 
 absl::Status Runtime::OpenModel() {
-  model::ModelConfig& config = facts_.config;
+  model::ModelConfig& config = info_.config;
   ASSIGN_OR_RETURN(model::Checkpoint checkpoint,
                    model::Checkpoint::Open(folder_, options_.compute.dtype));
   // An embedding model may name a class that generates, and leave out its head.
   if (!config.tied_head && !model::HasOwnHead(checkpoint) && Exists(folder_ / "modules.json")) {
-    RETURN_IF_ERROR(facts_.vectors.status);
+    RETURN_IF_ERROR(info_.vectors.status);
     if (config.generates()) config.head = model::Head::kNone;
   }
-  if (options_.context_is_cap && options_.context > facts_.LongestSequence()) {
-    options_.context = static_cast<int32_t>(facts_.LongestSequence());
+  if (options_.context_is_cap && options_.context > info_.LongestSequence()) {
+    options_.context = static_cast<int32_t>(info_.LongestSequence());
   }
   ASSIGN_OR_RETURN(compute_, StartCompute(options_.compute, config, checkpoint.MainType(), plans_));
   const bool on_gpu = device() == Device::kCuda;
   if (on_gpu) checkpoint.ConvertTo(compute_.backend->OperandType());
-  facts_.quantization = options_.compute.quantization;
+  info_.quantization = options_.compute.quantization;
   batch_tokens_ = options_.batch_tokens.value_or(on_gpu ? 2048 : 512);
   checkpoint_ = std::make_unique<model::Checkpoint>(std::move(checkpoint));
   return absl::OkStatus();
@@ -118,10 +118,10 @@ model::ModelLimits Runtime::Limits() const {
                                .kv_dtype = options_.compute.kv_dtype,
                                .sequences = options_.max_sequences};
   if (on_gpu) limits.logit_rows = 256;
-  const int64_t longest = facts_.LongestSequence();
+  const int64_t longest = info_.LongestSequence();
   const int64_t context = std::min<int64_t>(options_.context.value_or(longest), longest);
-  limits.layout = model::CacheLayoutOf(facts_.config, context);
-  if (!facts_.config.encoder) return limits;
+  limits.layout = model::CacheLayoutOf(info_.config, context);
+  if (!info_.config.encoder) return limits;
   limits.batch_tokens = std::max(limits.batch_tokens, static_cast<int>(context));
   // Nothing is kept, so rounding keys and values would save nothing.
   if (!on_gpu) limits.kv_dtype = DType::kF32;
@@ -130,14 +130,14 @@ model::ModelLimits Runtime::Limits() const {
 
 // All but the bytes that are available.
 MemoryNeeds Runtime::Needs() const {
-  const model::ModelConfig& config = facts_.config;
+  const model::ModelConfig& config = info_.config;
   const kernels::Backend& backend = *compute_.backend;
   const model::ModelLimits limits = Limits();
   return {
-      .weight_bytes = checkpoint_->Bytes(model::RuleFor(facts_.quantization, config, *checkpoint_)),
+      .weight_bytes = checkpoint_->Bytes(model::RuleFor(info_.quantization, config, *checkpoint_)),
       .activation_bytes = model::Model::ActivationBytes(config, limits, backend),
       .page_bytes = config.encoder ? 0 : model::Model::KvPageBytes(config, limits, backend),
-      .model_context = facts_.LongestSequence(),
+      .model_context = info_.LongestSequence(),
       .max_sequences = options_.max_sequences,
       .context = options_.context,
       .kv_tokens = options_.kv_tokens,
@@ -148,51 +148,51 @@ MemoryNeeds Runtime::Needs() const {
 absl::Status Runtime::LoadModel(int64_t available_bytes) {
   MemoryNeeds needs = Needs();
   needs.available_bytes = available_bytes;
-  ASSIGN_OR_RETURN(facts_.memory, PlanMemory(needs));
+  ASSIGN_OR_RETURN(info_.memory, PlanMemory(needs));
   model::ModelLimits limits = Limits();
-  limits.kv_pages = facts_.memory.kv_pages;
+  limits.kv_pages = info_.memory.kv_pages;
 
   const std::unique_ptr<model::Checkpoint> checkpoint = std::move(checkpoint_);
   kernels::Backend& backend = *compute_.backend;
   const std::optional<DType> dtype = needs.on_gpu ? backend.OperandType() : options_.compute.dtype;
   ASSIGN_OR_RETURN(model::ModelWeights weights,
-                   model::LoadWeights(facts_.config, limits.batch_tokens, *checkpoint, backend,
-                                      facts_.quantization));
+                   model::LoadWeights(info_.config, limits.batch_tokens, *checkpoint, backend,
+                                      info_.quantization));
   uint64_t digest = checkpoint->Digest();
-  facts_.parameters = checkpoint->Parameters();
-  for (const model::VectorConfig::Dense& dense : facts_.vectors.dense) {
+  info_.parameters = checkpoint->Parameters();
+  for (const model::VectorConfig::Dense& dense : info_.vectors.dense) {
     ASSIGN_OR_RETURN(model::Checkpoint own, model::Checkpoint::Open(folder_ / dense.folder, dtype));
     RETURN_IF_ERROR(model::LoadDense(dense, own, backend, weights));
     digest = 31 * digest + own.Digest();
-    facts_.parameters += own.Parameters();
+    info_.parameters += own.Parameters();
   }
-  ASSIGN_OR_RETURN(model_, model::Model::Create(facts_.config, std::move(weights), limits, backend,
-                                                facts_.vectors));
+  ASSIGN_OR_RETURN(model_, model::Model::Create(info_.config, std::move(weights), limits, backend,
+                                                info_.vectors));
 
-  facts_.backend = backend.Name();
-  facts_.threads = needs.on_gpu ? 0 : options_.compute.threads;
-  facts_.dtype = checkpoint->MainType();
-  facts_.kv_dtype = limits.kv_dtype;
-  facts_.fingerprint = Fingerprint(folder_, facts_,
-                                   Cat(options_.build_id, "/", digest, "/", chat_->source(), "/",
-                                       options_.chat.allow_special_tokens ? 1 : 0));
+  info_.backend = backend.Name();
+  info_.threads = needs.on_gpu ? 0 : options_.compute.threads;
+  info_.dtype = checkpoint->MainType();
+  info_.kv_dtype = limits.kv_dtype;
+  info_.fingerprint = Fingerprint(folder_, info_,
+                                  Cat(options_.build_id, "/", digest, "/", chat_->source(), "/",
+                                      options_.chat.allow_special_tokens ? 1 : 0));
   if (options_.identify) {
-    ASSIGN_OR_RETURN(facts_.identity,
-                     Identify(folder_, *checkpoint, options_, facts_, chat_->source()));
+    ASSIGN_OR_RETURN(info_.identity,
+                     Identify(folder_, *checkpoint, options_, info_, chat_->source()));
   }
   return absl::OkStatus();
 }
 
 EngineOptions Runtime::engine_options() const {
-  return {.scheduler = {.pages = facts_.memory.kv_pages,
+  return {.scheduler = {.pages = info_.memory.kv_pages,
                         .max_sequences = options_.max_sequences,
                         .prefix_cache = options_.prefix_cache,
                         .speculation = options_.speculation,
                         .target_gap = options_.target_gap_ms / 1e3,
-                        .short_context = facts_.config.ShortContext(),
+                        .short_context = info_.config.ShortContext(),
                         .layout = Limits().layout},
           .batch_tokens = batch_tokens_,
-          .vocabulary = std::min(facts_.config.vocabulary, tokenizer_->size()),
+          .vocabulary = std::min(info_.config.vocabulary, tokenizer_->size()),
           // The pause between two steps, about 0.1 ms, is lost in one this long.
           .longest_overlapped = 0.025};
 }

@@ -83,7 +83,7 @@ class Runtime {
 
   ~Runtime();
 
-  const ModelInfo& facts() const { return facts_; }
+  const ModelInfo& info() const { return info_; }
   const text::Tokenizer& tokenizer() const { return *tokenizer_; }
   const chat::ChatTemplate& chat() const { return *chat_; }
   Device device() const { return compute_.device; }
@@ -102,7 +102,7 @@ class Runtime {
 
   const std::filesystem::path folder_;
   RuntimeOptions options_;
-  ModelInfo facts_;
+  ModelInfo info_;
   std::unique_ptr<text::Tokenizer> tokenizer_;
   std::unique_ptr<chat::ChatTemplate> chat_;
   kernels::plan::PlanCache& plans_;

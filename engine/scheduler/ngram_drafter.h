@@ -24,19 +24,19 @@ class NgramDrafter {
   NgramDrafter(int32_t prompt_length, int32_t max_length)
       : prompt_length_(prompt_length), max_length_(max_length) {}
 
-  // `tokens` is the sequence so far. Each token of the output shows whether the guess before it was
-  // right, drafted or not, so the chances are learned at no cost.
+  // `tokens` is the sequence so far. Each token of the output shows whether the prediction before
+  // it was right, drafted or not, so the chances are learned at no cost.
   void Read(std::span<const int32_t> tokens);
   int32_t read() const { return read_; }
 
-  // The guess for what follows the tokens read is a copy of those from here on, which may run into
-  // itself.
+  // The prediction for what follows the tokens read is a copy of those from here on, which may run
+  // into itself.
   int32_t source() const { return source_; }
-  // That its token `index` is right, if those before it are. 0 if there is no guess.
+  // That its token `index` is right, if those before it are. 0 if there is no prediction.
   double Chance(int32_t index) const;
 
  private:
-  // How often a guess was right, among those from matches of about one length.
+  // How often a prediction was right, among those from matches of about one length.
   struct Record {
     float chance = 0;
     int32_t tries = 0;

@@ -12,7 +12,7 @@
 
 namespace sardine::kernels::cpu {
 
-// A chunk of up to so many rows is a token that is decoded, and perhaps some guessed after it. Its
+// A chunk of up to so many rows is a token that is decoded, and perhaps some drafted after it. Its
 // key length changes every step, so it has no plan.
 inline constexpr int kShortChunk = 17;
 

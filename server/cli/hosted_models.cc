@@ -42,19 +42,19 @@ class ProgressPrinter {
 };
 
 void LogModel(const ModelSettings& settings, const engine::Runtime& runtime, const Log& log) {
-  const engine::ModelInfo& facts = runtime.facts();
+  const engine::ModelInfo& info = runtime.info();
   log.Info(absl::StrFormat("model %s: %s, %.1fM parameters in %s, on %s%s",
-                           Quote(settings.served_model_name), facts.config.family,
-                           static_cast<double>(facts.parameters) / 1e6,
-                           std::string(facts.WeightType()), facts.backend,
-                           facts.threads > 0 ? Cat(" with ", facts.threads, " threads") : ""));
-  log.Info(Cat("memory: ", facts.memory.ToString()));
-  if (!settings.runtime.context && facts.memory.context < facts.LongestSequence()) {
-    log.Warning(Cat("the KV cache holds less than the model's context of ", facts.LongestSequence(),
+                           Quote(settings.served_model_name), info.config.family,
+                           static_cast<double>(info.parameters) / 1e6,
+                           std::string(info.WeightType()), info.backend,
+                           info.threads > 0 ? Cat(" with ", info.threads, " threads") : ""));
+  log.Info(Cat("memory: ", info.memory.ToString()));
+  if (!settings.runtime.context && info.memory.context < info.LongestSequence()) {
+    log.Warning(Cat("the KV cache holds less than the model's context of ", info.LongestSequence(),
                     " tokens; see --kv-cache-tokens"));
   }
-  for (const std::string& warning : facts.config.warnings) log.Warning(warning);
-  for (const std::string& warning : facts.vectors.warnings) log.Warning(warning);
+  for (const std::string& warning : info.config.warnings) log.Warning(warning);
+  for (const std::string& warning : info.vectors.warnings) log.Warning(warning);
   if (const chat::ChatTemplate& chat = runtime.chat();
       !chat.status().ok() && !chat.source().empty()) {
     log.Warning(Cat("chats will be refused: ", chat.status().message()));
@@ -133,7 +133,7 @@ void HostedModels::StartService(size_t index) {
         return result;
       };
   model.service = std::make_unique<service::Service>(
-      service::ServedModel{own.served_model_name, runtime.facts(), runtime.tokenizer(), plans_,
+      service::ServedModel{own.served_model_name, runtime.info(), runtime.tokenizer(), plans_,
                            engine, step, &runtime.chat()},
       service::ServiceOptions{.max_queue = own.max_queue,
                               .queue_timeout = std::chrono::seconds(settings_.queue_timeout),

@@ -172,7 +172,7 @@ std::vector<SettingSpec> SettingSpecs() {
        Integer(0, 1 << 16, FIELD(mask_cache_size))},
       {"no-prefix-cache", "", "", "Compute every prompt in full",
        Switch(false, FIELD(runtime.prefix_cache))},
-      {"no-speculation", "", "", "Never guess tokens ahead from a sequence's own text",
+      {"no-speculation", "", "", "Never draft tokens from a sequence's own text",
        Switch(false, FIELD(runtime.speculation))},
       {"drain-delay", "SECONDS", "0", "How long after SIGTERM new requests are still taken",
        Integer(0, kDay, FIELD(drain_delay))},

@@ -58,10 +58,11 @@ void SetChoice(const service::ChoiceDelta& choice, bool has_logprobs,
                const text::Tokenizer& tokenizer, v1::Choice& out) {
   out.set_index(choice.index);
   SetParts(choice.parts, out);
-  if (choice.finish == engine::Finish::kStop) {
+  if (choice.finish == engine::FinishReason::kStop) {
     out.set_finish_reason(choice.called ? v1::FINISH_REASON_TOOL_CALLS : v1::FINISH_REASON_STOP);
   }
-  if (choice.finish == engine::Finish::kLength) out.set_finish_reason(v1::FINISH_REASON_LENGTH);
+  if (choice.finish == engine::FinishReason::kLength)
+    out.set_finish_reason(v1::FINISH_REASON_LENGTH);
   for (const kernels::SampledToken& sampled : choice.tokens) {
     out.add_token_ids(sampled.token);
     if (has_logprobs) SetLogprobs(sampled, tokenizer, *out.add_logprobs());

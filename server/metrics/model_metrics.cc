@@ -37,8 +37,9 @@ void WriteLoad(const service::Load& load, const MetricsPage::Labels& labels, Met
   counter("vllm:num_preemptions_total", stats.preemptions, "Times that a sequence lost its pages.");
   counter("vllm:prefix_cache_queries_total", stats.prompt_tokens, "Prompt tokens looked up.");
   counter("vllm:prefix_cache_hits_total", stats.cached_tokens, "Prompt tokens found.");
-  counter("vllm:spec_decode_num_draft_tokens_total", stats.drafted_tokens, "Tokens guessed ahead.");
-  counter("vllm:spec_decode_num_accepted_tokens_total", stats.accepted_tokens, "Right guesses.");
+  counter("vllm:spec_decode_num_draft_tokens_total", stats.drafted_tokens, "Tokens drafted.");
+  counter("vllm:spec_decode_num_accepted_tokens_total", stats.accepted_tokens,
+          "Drafted tokens accepted.");
   counter("sardine_padding_avoided_tokens_total", stats.padding_avoided,
           "Tokens that padding each step to its longest sequence would have added.");
 }
@@ -70,8 +71,8 @@ void ModelMetrics::OnToken(std::optional<double> gap_seconds) {
   if (gap_seconds) token_gap_.Observe(*gap_seconds);
 }
 
-void ModelMetrics::OnChoiceEnd(engine::Finish finish, int32_t tokens, double seconds) {
-  ++(finish == engine::Finish::kStop ? stopped_ : cut_off_);
+void ModelMetrics::OnChoiceEnd(engine::FinishReason finish, int32_t tokens, double seconds) {
+  ++(finish == engine::FinishReason::kStop ? stopped_ : cut_off_);
   output_length_.Observe(tokens);
   if (tokens > 1) per_token_.Observe(seconds / (tokens - 1));
 }

@@ -19,7 +19,7 @@ class ModelMetrics : public service::ServiceObserver {
 
   void OnPrompt(int64_t tokens, std::optional<double> first_token_seconds) override;
   void OnToken(std::optional<double> gap_seconds) override;
-  void OnChoiceEnd(engine::Finish finish, int32_t tokens, double seconds) override;
+  void OnChoiceEnd(engine::FinishReason finish, int32_t tokens, double seconds) override;
   void OnComplete(std::string_view job, const std::string& request_id,
                   const service::GenerateSummary& summary) override;
   void OnStep(const kernels::Batch& batch, double seconds);

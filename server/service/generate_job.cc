@@ -81,7 +81,7 @@ absl::Status GenerateJob::Start(Call& call) {
   if (work.max_tokens == 0) {
     work.choices = 1;                                // They are all the same.
     if (work.first_scored == scheduler::kNowhere) {  // The model has nothing to add.
-      call.Post({.finish = engine::Finish::kLength, .started = engine::Clock::now()});
+      call.Post({.finish = engine::FinishReason::kLength, .started = engine::Clock::now()});
       return absl::OkStatus();
     }
   }
@@ -91,10 +91,10 @@ absl::Status GenerateJob::Start(Call& call) {
 }
 
 void GenerateJob::OnEvent(Call& call, engine::Event event) {
-  const bool engine_goes_on = event.finish == engine::Finish::kNotYet;
+  const bool engine_goes_on = event.finish == engine::FinishReason::kNotYet;
   GenerateDelta delta = output_->Add(std::move(event));
   if (delta.choices.empty()) return;
-  if (delta.choices[0].finish != engine::Finish::kNotYet) {
+  if (delta.choices[0].finish != engine::FinishReason::kNotYet) {
     if (engine_goes_on) call.CancelChoice(delta.choices[0].index);
     if (!call.EndSequence()) return;
   }

@@ -35,7 +35,7 @@ absl::Status MultiInput::Submit(Call& call, engine::EngineRequest work, int64_t 
 std::optional<std::vector<engine::Event>> MultiInput::Add(Call& call, engine::Event event) {
   engine::Event& result = results_[event.choice];
   Merge(std::move(event), result);
-  if (result.finish == engine::Finish::kNotYet || !call.EndSequence() || --left_ > 0) {
+  if (result.finish == engine::FinishReason::kNotYet || !call.EndSequence() || --left_ > 0) {
     return std::nullopt;
   }
   using Seconds = std::chrono::duration<double>;

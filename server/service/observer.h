@@ -20,7 +20,8 @@ class ServiceObserver {
   // A choice has a new token, so long after its last one if it had any.
   virtual void OnToken(std::optional<double> /*gap_seconds*/) {}
   // `seconds` run from its first token to its last.
-  virtual void OnChoiceEnd(engine::Finish /*finish*/, int32_t /*tokens*/, double /*seconds*/) {}
+  virtual void OnChoiceEnd(engine::FinishReason /*finish*/, int32_t /*tokens*/,
+                           double /*seconds*/) {}
   // `job` is one of JobsOf's.
   virtual void OnComplete(std::string_view /*job*/, const std::string& /*request_id*/,
                           const GenerateSummary& /*summary*/) {}

@@ -55,16 +55,17 @@ bool OutputProcessor::IsHidden(int32_t token) const {
 
 // A stop that leaves a response format or a call unfinished is reported as `length`, so that the
 // reply cannot pass for whole.
-engine::Finish OutputProcessor::FinishOf(const Choice& choice, const engine::Event& event) const {
+engine::FinishReason OutputProcessor::FinishOf(const Choice& choice,
+                                               const engine::Event& event) const {
   const bool in_format = !format_ends_.empty();
-  if (choice.parser && choice.parser->done()) return engine::Finish::kStop;
+  if (choice.parser && choice.parser->done()) return engine::FinishReason::kStop;
   if (choice.detokenizer.stopped()) {
     const bool in_call = choice.parser && choice.parser->within_call();
-    return in_format || in_call ? engine::Finish::kLength : engine::Finish::kStop;
+    return in_format || in_call ? engine::FinishReason::kLength : engine::FinishReason::kStop;
   }
   const bool ends_format = std::ranges::count(format_ends_, event.sampled.token) > 0;
-  return event.finish == engine::Finish::kStop && in_format && !ends_format
-             ? engine::Finish::kLength
+  return event.finish == engine::FinishReason::kStop && in_format && !ends_format
+             ? engine::FinishReason::kLength
              : event.finish;
 }
 
@@ -72,7 +73,7 @@ GenerateDelta OutputProcessor::Add(engine::Event event) {
   GenerateDelta delta = {.seed = sampling_->seed, .has_logprobs = sampling_->top_logprobs >= 0};
   if (echo_) std::ranges::move(event.scored, std::back_inserter(echo_->tokens));
   const bool has_token = event.sampled.token != kernels::kNoToken;
-  if (choices_[event.choice].ended || (!has_token && event.finish == engine::Finish::kNotYet))
+  if (choices_[event.choice].ended || (!has_token && event.finish == engine::FinishReason::kNotYet))
     return delta;
 
   const auto since_arrival = [&](engine::Clock::time_point time) {
@@ -91,7 +92,7 @@ GenerateDelta OutputProcessor::Add(engine::Event event) {
     delta.choices.push_back(AddToken(std::move(event)));
   } else {
     for (int32_t i = 0; i < open_choices_; ++i) {
-      delta.choices.push_back({.index = i, .finish = engine::Finish::kLength});
+      delta.choices.push_back({.index = i, .finish = engine::FinishReason::kLength});
     }
     open_choices_ = 0;
   }
@@ -108,18 +109,18 @@ ChoiceDelta OutputProcessor::AddToken(engine::Event event) {
   choice.last_seconds = now;
   ++summary_.completion_tokens;
   std::string text;
-  if (event.finish != engine::Finish::kStop && !IsHidden(event.sampled.token)) {
+  if (event.finish != engine::FinishReason::kStop && !IsHidden(event.sampled.token)) {
     text = choice.detokenizer.Push(event.sampled.token, choice.tokens >= min_tokens_);
   }
-  if (event.finish != engine::Finish::kNotYet) text += choice.detokenizer.Finish();
+  if (event.finish != engine::FinishReason::kNotYet) text += choice.detokenizer.Finish();
   delta.parts = choice.parser ? choice.parser->Push(text) : tools::ReplyParts{std::move(text)};
   delta.finish = FinishOf(choice, event);
   if (choice.parser) {
-    if (delta.finish != engine::Finish::kNotYet) delta.parts.Append(choice.parser->Finish());
+    if (delta.finish != engine::FinishReason::kNotYet) delta.parts.Append(choice.parser->Finish());
     delta.called = choice.parser->called();
   }
   delta.tokens.push_back(std::move(event.sampled));
-  choice.ended = delta.finish != engine::Finish::kNotYet;
+  choice.ended = delta.finish != engine::FinishReason::kNotYet;
   if (choice.ended) {
     --open_choices_;
     observer_.OnChoiceEnd(delta.finish, choice.tokens, now - choice.first_seconds);

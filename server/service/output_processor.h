@@ -35,7 +35,7 @@ class OutputProcessor {
 
   ChoiceDelta AddToken(engine::Event event);
   bool IsHidden(int32_t token) const;
-  engine::Finish FinishOf(const Choice& choice, const engine::Event& event) const;
+  engine::FinishReason FinishOf(const Choice& choice, const engine::Event& event) const;
 
   const text::Tokenizer& tokenizer_;
   std::shared_ptr<const tools::ReplyRules> rules_;

@@ -76,7 +76,7 @@ struct ChoiceDelta {
   int32_t index = 0;
   tools::ReplyParts parts;
   std::vector<kernels::SampledToken> tokens;
-  engine::Finish finish = engine::Finish::kNotYet;
+  engine::FinishReason finish = engine::FinishReason::kNotYet;
   bool called = false;  // Whether the choice has a call, in this delta or an earlier one.
 };
 

@@ -138,7 +138,7 @@ Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
         for (const Event& event : events) {
           EXPECT_TRUE(event.status.ok()) << event.status;
           outcome.tokens[{event.request % 100, event.choice}].push_back(event.sampled.token);
-          open -= event.finish != Finish::kNotYet || !event.status.ok() ? 1 : 0;
+          open -= event.finish != FinishReason::kNotYet || !event.status.ok() ? 1 : 0;
         }
       });
   // Holds the engine's thread, so that the first steps do not depend on how fast requests come.

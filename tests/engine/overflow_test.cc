@@ -73,7 +73,7 @@ class OverflowingServer {
         reply.text += static_cast<char>(event.sampled.token);
       reply.status = event.status;
       reply.cached_tokens = event.cached_tokens;
-      if (!event.status.ok() || event.finish != Finish::kNotYet) --open_;
+      if (!event.status.ok() || event.finish != FinishReason::kNotYet) --open_;
     }
   }
 
@@ -101,12 +101,12 @@ TEST(Overflow, FailsEachRequestThatHasTheRowAndLeavesNoPageBehind) {
   EXPECT_EQ(server.Ask({start}, 1)[0].cached_tokens, 16);
 }
 
-TEST(Overflow, AGuessFailsOnlyWhereTheSameTokenWouldWithNoGuesses) {
+TEST(Overflow, ADraftedTokenFailsOnlyWhereTheSameTokenWouldWithNoDraft) {
   const std::string prompt = "abcdefgXhi abcd";
   const kernels::Range after_prompt = {static_cast<int32_t>(prompt.size()), 100};
-  OverflowingServer wrong_guess(after_prompt, /*speculation=*/true, "efgzz");
-  EXPECT_EQ(wrong_guess.Ask({prompt}, 8)[0].text, "efgzzzzz");
-  EXPECT_GT(wrong_guess.overflows(), 0);
+  OverflowingServer wrong_draft(after_prompt, /*speculation=*/true, "efgzz");
+  EXPECT_EQ(wrong_draft.Ask({prompt}, 8)[0].text, "efgzzzzz");
+  EXPECT_GT(wrong_draft.overflows(), 0);
 
   for (const bool speculation : {false, true}) {
     OverflowingServer server(after_prompt, speculation, "efgXhi");

@@ -87,7 +87,7 @@ class SlowMasksTest : public testing::Test {
       if (event.sampled.token != kernels::kNoToken)
         seen.text += static_cast<char>(event.sampled.token);
       seen.status = event.status;
-      seen.ended = !event.status.ok() || event.finish != Finish::kNotYet;
+      seen.ended = !event.status.ok() || event.finish != FinishReason::kNotYet;
     }
   }
 

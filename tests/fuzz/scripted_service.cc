@@ -15,20 +15,20 @@ ScriptedService::ScriptedService(const Options& options) {
   if (!reranks) folder.Write("chat_template.jinja", options.chat_template);
   // Ids below 256 are bytes, and the last word ends within a character.
   text::TinyTokenizer tiny = text::TinyTokenizer::ByteLevel({"go S", "TO", "P now", "\xF0\x9F"});
-  facts_.generation.eos_ids = {tiny.Add("</s>"), 7};
+  info_.generation.eos_ids = {tiny.Add("</s>"), 7};
   for (const char* marker : {"<tool_call>", "[TOOL_CALLS]", "</think>"}) tiny.Add(marker);
   tokenizer_ = tiny.Load(folder).value();
   chat_ = chat::ChatTemplate::Load(folder.path(), *tokenizer_, {}).value();
 
-  facts_.config.vocabulary = 300;  // Padded, as a real one is.
-  facts_.config.encoder = reranks;
-  if (reranks) facts_.config.head = model::Head::kClassifier;
-  facts_.vectors.use =
+  info_.config.vocabulary = 300;  // Padded, as a real one is.
+  info_.config.encoder = reranks;
+  if (reranks) info_.config.head = model::Head::kClassifier;
+  info_.vectors.use =
       reranks ? model::VectorConfig::Use::kReranking : model::VectorConfig::Use::kEmbedding;
-  facts_.vectors.normalize = !reranks;
-  facts_.vectors.prompts = {{"query", "q: "}};
-  facts_.vectors.dimensions = 3;
-  facts_.vectors.max_tokens = facts_.memory.context = options.context;
+  info_.vectors.normalize = !reranks;
+  info_.vectors.prompts = {{"query", "q: "}};
+  info_.vectors.dimensions = 3;
+  info_.vectors.max_tokens = info_.memory.context = options.context;
   // With a prefix cache, an input's path would depend on those before it.
   const engine::EngineOptions engine = {
       {.pages = reranks ? 0 : 4 * options.context / kernels::kPageTokens,
@@ -37,7 +37,7 @@ ScriptedService::ScriptedService(const Options& options) {
       /*batch_tokens=*/options.context,
       tokenizer_->size()};
   service_ = std::make_unique<service::Service>(
-      service::ServedModel{options.name, facts_, *tokenizer_, plans_, engine, model_.forward(),
+      service::ServedModel{options.name, info_, *tokenizer_, plans_, engine, model_.forward(),
                            chat_.get()},
       service::ServiceOptions{.max_queue = 4});
 }
@@ -47,7 +47,7 @@ void ScriptedService::SetReply(std::string_view reply) {
   std::vector<int32_t> script =
       tokenizer_->Encode(reply.substr(0, valid), {.add_special_tokens = false}).value();
   for (const char byte : reply.substr(valid)) script.push_back(static_cast<uint8_t>(byte));
-  script.push_back(facts_.generation.eos_ids[0]);
+  script.push_back(info_.generation.eos_ids[0]);
   model_.SetScript(std::move(script));
 }
 

@@ -32,7 +32,7 @@ class ScriptedService {
  private:
   std::unique_ptr<text::Tokenizer> tokenizer_;
   std::unique_ptr<chat::ChatTemplate> chat_;
-  engine::ModelInfo facts_;
+  engine::ModelInfo info_;
   kernels::plan::PlanCache plans_;
   ScriptedModel model_;
   std::unique_ptr<service::Service> service_;

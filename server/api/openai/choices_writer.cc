@@ -9,7 +9,7 @@ namespace sardine::api::openai {
 namespace {
 
 const char* FinishReasonOf(const service::ChoiceDelta& choice) {
-  if (choice.finish != engine::Finish::kStop) return "length";
+  if (choice.finish != engine::FinishReason::kStop) return "length";
   return choice.called ? "tool_calls" : "stop";
 }
 
@@ -41,7 +41,7 @@ void ChoicesWriter::WriteChoice(size_t prompt, const service::ChoiceDelta& choic
   json.BeginObject().Key("index").Int(index);
   WriteContent({index, first, first && echo ? &*echo : nullptr, choice}, json);
   json.Key("finish_reason");
-  if (choice.finish == engine::Finish::kNotYet) {
+  if (choice.finish == engine::FinishReason::kNotYet) {
     json.Null();
   } else {
     json.String(FinishReasonOf(choice));

@@ -29,7 +29,7 @@ class CompletionWriter final : public ChoicesWriter {
     }
     const auto choice = logprobs_.try_emplace(piece.index, tokenizer()).first;
     choice->second.Write(piece.echo, piece.delta.tokens, json);
-    if (piece.delta.finish != engine::Finish::kNotYet) logprobs_.erase(choice);
+    if (piece.delta.finish != engine::FinishReason::kNotYet) logprobs_.erase(choice);
   }
 
   std::map<int64_t, CompletionLogprobs> logprobs_;  // By index, of the choices that have not ended.

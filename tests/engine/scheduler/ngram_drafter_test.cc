@@ -8,8 +8,8 @@
 namespace sardine::scheduler {
 namespace {
 
-// The token that it guesses after a prompt, or -1.
-int32_t GuessAfter(const std::vector<int32_t>& prompt) {
+// The token that it predicts after a prompt, or -1.
+int32_t PredictionAfter(const std::vector<int32_t>& prompt) {
   NgramDrafter drafter(static_cast<int32_t>(prompt.size()), 1000);
   drafter.Read(prompt);
   return drafter.Chance(0) > 0 ? prompt[drafter.source()] : -1;
@@ -26,10 +26,10 @@ NgramDrafter Copying(int32_t copied) {
 }
 
 TEST(NgramDrafter, TheLongerMatchWinsAndThenTheLater) {
-  EXPECT_EQ(GuessAfter({1, 2, 3, 4, 2}), -1);
-  EXPECT_EQ(GuessAfter({1, 2, 3, 1, 2, 4, 1, 2}), 4);
-  EXPECT_EQ(GuessAfter({8, 9, 1, 2, 3, 1, 2, 4, 8, 9, 1, 2}), 3);
-  EXPECT_EQ(GuessAfter({5, 5, 5}), 5);
+  EXPECT_EQ(PredictionAfter({1, 2, 3, 4, 2}), -1);
+  EXPECT_EQ(PredictionAfter({1, 2, 3, 1, 2, 4, 1, 2}), 4);
+  EXPECT_EQ(PredictionAfter({8, 9, 1, 2, 3, 1, 2, 4, 8, 9, 1, 2}), 3);
+  EXPECT_EQ(PredictionAfter({5, 5, 5}), 5);
 }
 
 TEST(NgramDrafter, ALongPromptIsReadInPiecesAndItsStartIsStillFound) {
@@ -47,7 +47,7 @@ TEST(NgramDrafter, ALongPromptIsReadInPiecesAndItsStartIsStillFound) {
 TEST(NgramDrafter, ChancesFollowTheTruth) {
   EXPECT_LT(Copying(2).Chance(0), Copying(2).Chance(3));
   EXPECT_GT(Copying(90).Chance(0), 0.98);
-  // Matches are common among 20 tokens, and a guess is right once in 20.
+  // Matches are common among 20 tokens, and a prediction is right once in 20.
   std::mt19937 random(1);
   std::vector<int32_t> noise;
   NgramDrafter drafter(1, 3000);

@@ -198,7 +198,7 @@ class Speculation : public testing::Test {
   const StepCost cost_{{.step = 1000}};
 };
 
-TEST_F(Speculation, RightGuessesStandAndTheRestLeaveNoTrace) {
+TEST_F(Speculation, AcceptedTokensStandAndTheRestLeaveNoTrace) {
   Scheduler scheduler = Started(8, 40);
   const Step step = scheduler.Schedule(9, cost_);
   EXPECT_EQ(step.batch.tokens, Prompt(9, 8));
@@ -224,7 +224,7 @@ TEST_F(Speculation, ADraftEndsWithTheSequenceOrWithTheFreePages) {
   brief.Commit(step, Prompt(3, 9));
   EXPECT_FALSE(brief.Contains(1));
 
-  // Both guess, and there is one page to spare.
+  // Both draft, and there is one page to spare.
   Scheduler tight = Started(4, 30);
   tight.Add(2, {Joined(Prompt(9, 100), Prompt(4, 100)), 30});
   tight.Commit(tight.Schedule(14, StepCost({.output_row = 1000})), std::vector<int32_t>{9, 104});
@@ -244,7 +244,7 @@ TEST_F(Speculation, DraftsKeepToTheTargetGapIfAnotherStreamWaits) {
   }
 }
 
-TEST_F(Speculation, StepsArePlannedAheadUntilAGuessIsInSight) {
+TEST_F(Speculation, StepsArePlannedAheadUntilADraftIsInSight) {
   Scheduler scheduler({.pages = 8, .max_sequences = 4, .speculation = true});
   scheduler.Add(1, {Prompt(20), 40});
   Step running = scheduler.Schedule(64, cost_);

@@ -54,9 +54,9 @@ class JobsTest : public ServiceFixture {
   }
 
   void BeAnEncoder() {
-    facts_.config.encoder = true;
-    facts_.config.head = model::Head::kNone;
-    facts_.config.segments = 2;
+    info_.config.encoder = true;
+    info_.config.head = model::Head::kNone;
+    info_.config.segments = 2;
   }
 
   // Bytes between <C> and <S>.
@@ -137,7 +137,7 @@ TEST_F(JobsTest, VectorsComeInInputOrderHoweverTheInputsAreChunked) {
 }
 
 TEST_F(JobsTest, AVectorIsCutAndThenScaled) {
-  facts_.vectors.normalize = true;
+  info_.vectors.normalize = true;
   Start();
   const std::vector<Input> inputs = {Rising(4)};
   EXPECT_EQ(VectorsOf({inputs}), (Vectors{{0.6F, 0.8F, 0}}));
@@ -147,9 +147,9 @@ TEST_F(JobsTest, AVectorIsCutAndThenScaled) {
 }
 
 TEST_F(JobsTest, TextsGetTheirPromptAndAreLowercased) {
-  facts_.vectors.prompts = {{"query", "Q: "}, {"document", "D"}};
-  facts_.vectors.default_prompt = "document";
-  facts_.vectors.lowercase = true;
+  info_.vectors.prompts = {{"query", "Q: "}, {"document", "D"}};
+  info_.vectors.default_prompt = "document";
+  info_.vectors.lowercase = true;
   Start();
   EXPECT_EQ(VectorsOf({{"", " A", Ids{'A'}}}), (Vectors{{'d', 1, 0}, {'a', 3, 0}, {'A', 1, 0}}));
   EXPECT_EQ(VectorsOf({.inputs = {"a "}, .prompt_name = "query"}), (Vectors{{' ', 5, 0}}));
@@ -162,9 +162,9 @@ TEST_F(JobsTest, TextsGetTheirPromptAndAreLowercased) {
 TEST_F(JobsTest, AnOverlongInputIsRefusedUnlessItMayBeCut) {
   BeAnEncoder();
   UseBertTokenizer();
-  facts_.vectors.lowercase = true;
+  info_.vectors.lowercase = true;
   Start();
-  facts_.vectors.max_tokens = 10;
+  info_.vectors.max_tokens = 10;
   EXPECT_EQ(VectorsOf({{"", "12345678", "A<S>"}}),
             (Vectors{{kSep, 2, 0}, {kSep, 10, 0}, {kSep, 4, 0}}));
   EXPECT_THAT(ErrorOf(Embed({{"a", "123456789"}})),
@@ -177,7 +177,7 @@ TEST_F(JobsTest, AnOverlongInputIsRefusedUnlessItMayBeCut) {
 
 TEST_F(JobsTest, DocumentsAreRankedByScoreAndThenByIndex) {
   BeAnEncoder();
-  facts_.vectors.use = model::VectorConfig::Use::kReranking;
+  info_.vectors.use = model::VectorConfig::Use::kReranking;
   Start();
   const auto ranked = [&](const RerankRequest& request) {
     const absl::StatusOr<RerankReply> reply = Rerank(request);
@@ -197,7 +197,7 @@ TEST_F(JobsTest, DocumentsAreRankedByScoreAndThenByIndex) {
   EXPECT_EQ(ranked(overlong), "66 tokens: 1=120 0=97");
   EXPECT_THAT(ranked({std::string(1 << 16, 'q'), std::vector<std::string>(1025)}),
               HasSubstr("the limit is 67108864"));
-  facts_.vectors.sigmoid = true;
+  info_.vectors.sigmoid = true;
   EXPECT_EQ(ranked({"q", {"\x01"}}), "2 tokens: 0=0.731059");
 }
 
@@ -206,9 +206,9 @@ TEST_F(JobsTest, TheWrongJobIsRefusedWithTheRightOnes) {
   EXPECT_EQ(
       Rerank({"q", {"a"}}).status(),
       absl::FailedPreconditionError("this model cannot rerank; it can generate, score and embed"));
-  facts_.vectors.status = absl::FailedPreconditionError("why");
+  info_.vectors.status = absl::FailedPreconditionError("why");
   EXPECT_EQ(ErrorOf(Embed({{"a"}})), "this model cannot embed; it can generate and score (why)");
-  facts_.vectors.status = absl::OkStatus();
+  info_.vectors.status = absl::OkStatus();
   BeAnEncoder();
   EXPECT_EQ(ErrorOf(Score({.inputs = {"a"}})), "this model cannot score; it can embed");
   absl::Status status;
@@ -311,7 +311,7 @@ TEST_F(JobsTest, ManyClientsWithRandomCancelsGetTheirOwnAnswersAndLeaveNothingBe
       if (!cancels(embed.id)) {
         ASSERT_EQ(embed.reply.get().value().vectors, expected);
       }
-      if (facts_.config.encoder) continue;
+      if (info_.config.encoder) continue;
       auto score = Send<ScoreJob>(ScoreRequest{Rising(before), inputs});
       if (cancels(score.id)) continue;
       const ScoreReply reply = score.reply.get().value();

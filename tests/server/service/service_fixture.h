@@ -25,12 +25,12 @@ class ServiceFixture : public testing::Test {
   void TearDown() override { model_.Resume(); }
 
   void Start(ServiceOptions options = {}, int32_t context = 64) {
-    facts_.config.vocabulary = kVocabulary;
-    facts_.vectors.dimensions = 3;
-    facts_.vectors.max_tokens = context;
-    facts_.generation.eos_ids = {2, 7};
-    facts_.memory.context = context;
-    const bool encoder = facts_.config.encoder;
+    info_.config.vocabulary = kVocabulary;
+    info_.vectors.dimensions = 3;
+    info_.vectors.max_tokens = context;
+    info_.generation.eos_ids = {2, 7};
+    info_.memory.context = context;
+    const bool encoder = info_.config.encoder;
     engine::EngineOptions engine = {{.pages = encoder ? 0 : 4 * context / kernels::kPageTokens,
                                      .max_sequences = 4,
                                      .prefix_cache = prefix_cache_,
@@ -39,7 +39,7 @@ class ServiceFixture : public testing::Test {
                                     tokenizer_->size()};
     engine.cost = scheduler::StepCost({.step = 1});  // Drafts always pay.
     service_ = std::make_unique<Service>(
-        ServedModel{"script", facts_, *tokenizer_, plans_, engine, model_.forward(), chat_.get()},
+        ServedModel{"script", info_, *tokenizer_, plans_, engine, model_.forward(), chat_.get()},
         std::move(options));
   }
 
@@ -51,7 +51,7 @@ class ServiceFixture : public testing::Test {
   std::unique_ptr<text::Tokenizer> tokenizer_ =
       text::TinyTokenizer::ByteLevel({"go S", "TO", "P now", "\xF0\x9F"}).Build();  // 256 to 259.
   std::unique_ptr<chat::ChatTemplate> chat_;
-  engine::ModelInfo facts_;
+  engine::ModelInfo info_;
   bool prefix_cache_ = true;
   bool speculation_ = false;
   kernels::plan::PlanCache plans_;

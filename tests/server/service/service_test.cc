@@ -28,7 +28,7 @@ TEST_F(ServiceTest, AStopStringNeverLeaksAndEndsTheWork) {
   request.stop = {"", "STOP"};
   const Generated reply = Call(request);
   EXPECT_THAT(reply.texts, ElementsAre("go ", "", ""));
-  EXPECT_EQ(reply.choice().finish, engine::Finish::kStop);
+  EXPECT_EQ(reply.choice().finish, engine::FinishReason::kStop);
   EXPECT_EQ(reply.whole.summary.value_or(GenerateSummary()).completion_tokens, 3);
   EXPECT_TRUE(Eventually([&] { return Idle(); }));
 
@@ -46,14 +46,14 @@ TEST_F(ServiceTest, EosAndStopTokensAreKeptApart) {
     const Generated reply = Call(Request(6));
     EXPECT_EQ(reply.choice().parts.text, "ab");
     EXPECT_EQ(reply.choice().tokens.size(), 3);
-    EXPECT_EQ(reply.choice().finish, engine::Finish::kStop);
+    EXPECT_EQ(reply.choice().finish, engine::FinishReason::kStop);
   }
   GenerateRequest request = Request(6);
   request.min_tokens = 5;
   EXPECT_EQ(Call(request).choice().tokens.size(), 6);
   request.min_tokens = 0;
   request.ignore_eos = true;
-  EXPECT_EQ(Call(request).choice().finish, engine::Finish::kLength);
+  EXPECT_EQ(Call(request).choice().finish, engine::FinishReason::kLength);
   request.stop_token_ids = {'b'};
   EXPECT_EQ(Call(request).choice().parts.text, "a");
 }
@@ -62,7 +62,7 @@ TEST_F(ServiceTest, TheDefaultLengthIsTheRoomThatIsLeft) {
   Start();
   const Generated reply = Call(Request(std::nullopt, std::string(63, 'x')));
   EXPECT_EQ(reply.choice().parts.text, "a");
-  EXPECT_EQ(reply.choice().finish, engine::Finish::kLength);
+  EXPECT_EQ(reply.choice().finish, engine::FinishReason::kLength);
   EXPECT_THAT(ErrorOf(Call(Request(std::nullopt, std::string(64, 'x'))).status),
               HasSubstr("prompt is too long: prompt has 64 tokens, and max_model_len is 64"));
 }
@@ -118,7 +118,7 @@ TEST_F(ServiceTest, EchoNeedsNoNewToken) {
       EXPECT_EQ(echo.text, std::string(length, 'x'));
       ASSERT_EQ(echo.tokens.size(), length);
       EXPECT_EQ(echo.tokens.back().logprob, logprobs && length > 1 ? -50 : 0);
-      EXPECT_EQ(reply.whole.choices.at(1).finish, engine::Finish::kLength);
+      EXPECT_EQ(reply.whole.choices.at(1).finish, engine::FinishReason::kLength);
       EXPECT_TRUE(reply.choice().tokens.empty());
     }
   }
@@ -178,8 +178,8 @@ TEST_F(ServiceTest, DraftsChangeNoDelta) {
     std::vector<int32_t> script(text.begin(), text.end());
     if (poisoned) script[9] = kernels::kNoToken;
     model_.SetScript(script);
-    std::vector<
-        std::tuple<absl::Status, std::string, std::vector<kernels::SampledToken>, engine::Finish>>
+    std::vector<std::tuple<absl::Status, std::string, std::vector<kernels::SampledToken>,
+                           engine::FinishReason>>
         all;
     for (const GenerateRequest& request : requests) {
       if (poisoned && request.n > 1)

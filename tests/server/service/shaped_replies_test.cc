@@ -62,7 +62,7 @@ TEST_F(ShapedRepliesTest, MarkersAreReadEvenIfTheyAreSpecialTokensAndOthersStayH
   const Generated one = Call(request);
   ASSERT_EQ(one.choice().parts.calls.size(), 1);
   EXPECT_EQ(one.choice().parts.calls[0].id, parts.calls[0].id);
-  EXPECT_TRUE(one.choice().called && one.choice().finish == engine::Finish::kStop);
+  EXPECT_TRUE(one.choice().called && one.choice().finish == engine::FinishReason::kStop);
   request.tool_choice.mode = ToolChoice::Mode::kNone;
   EXPECT_THAT(Call(request).choice().parts.text, HasSubstr("\"name\": \"tide\""));
 }
@@ -97,19 +97,19 @@ TEST_F(ShapedRepliesTest, WhatAStopLeavesUnfinishedDoesNotPassForWhole) {
   Say("abc");
   GenerateRequest request = Request(9);
   request.format = grammar::ResponseFormat::Text("abc");
-  EXPECT_EQ(Call(request).choice().finish, engine::Finish::kStop);
+  EXPECT_EQ(Call(request).choice().finish, engine::FinishReason::kStop);
   request.stop = {"b"};
-  EXPECT_EQ(Call(request).choice().finish, engine::Finish::kLength);
+  EXPECT_EQ(Call(request).choice().finish, engine::FinishReason::kLength);
   request.stop = {};
   request.stop_token_ids = {'b'};
-  EXPECT_EQ(Call(request).choice().finish, engine::Finish::kLength);
+  EXPECT_EQ(Call(request).choice().finish, engine::FinishReason::kLength);
 
   Say("So.<tool_call>\n{\"name\": \"tide\", \"arguments\": {\"n\":1}}\n</tool_call>");
   request = Asking();
   request.stop = {"."};
-  EXPECT_EQ(Call(request).choice().finish, engine::Finish::kStop);
+  EXPECT_EQ(Call(request).choice().finish, engine::FinishReason::kStop);
   request.stop = {"1"};
-  EXPECT_EQ(Call(request).choice().finish, engine::Finish::kLength);
+  EXPECT_EQ(Call(request).choice().finish, engine::FinishReason::kLength);
 }
 
 TEST_F(ShapedRepliesTest, ACallThatIsRequiredHasNoTextWhereverItEnds) {
@@ -120,7 +120,7 @@ TEST_F(ShapedRepliesTest, ACallThatIsRequiredHasNoTextWhereverItEnds) {
   request.stop = {"\n", "1"};
   const Generated whole = Call(request);
   EXPECT_EQ(whole.choice().parts.calls.at(0).arguments, "{\"n\":1}");
-  EXPECT_EQ(whole.choice().finish, engine::Finish::kStop);
+  EXPECT_EQ(whole.choice().finish, engine::FinishReason::kStop);
   for (int64_t tokens = 1; tokens < std::ssize(whole.choice().tokens); ++tokens) {
     request.max_tokens = tokens;
     EXPECT_EQ(Call(request).choice().parts.text, "") << tokens;
@@ -155,7 +155,7 @@ TEST_F(ShapedRepliesTest, AResponseFormatThatCannotBeUsedIsRefusedAndLeavesNothi
   request.min_tokens = 2;
   EXPECT_THAT(ErrorOf(Call(request).status), HasSubstr("min_tokens cannot be set"));
   request.min_tokens = 0;
-  facts_.generation.eos_ids.clear();
+  info_.generation.eos_ids.clear();
   EXPECT_THAT(ErrorOf(Call(request).status), HasSubstr("no EOS token"));
   EXPECT_TRUE(Eventually([&] { return Idle(); }));
 }
