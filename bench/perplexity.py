@@ -1,4 +1,8 @@
-"""What rounding the weights and the cache costs in perplexity, beside llama.cpp's formats."""
+"""What rounding the weights and the cache costs in perplexity, beside llama.cpp's formats.
+
+The text is cut into windows of 512 tokens, and the second half of each is scored. Each change in
+perplexity, and the KL divergence, is measured against the same program's 16-bit run.
+"""
 
 import argparse
 import json

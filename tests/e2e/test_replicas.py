@@ -1,4 +1,8 @@
-"""Replicas behind a real HAProxy, scraped by a real Prometheus, with the shipped settings."""
+"""Replicas behind a real HAProxy, scraped by a real Prometheus, with the shipped settings.
+
+The clients use gRPC and HTTP, streamed and not, and never retry. Each replica has a different
+--max-batch-tokens, so equal bits show that packing changes no answer.
+"""
 
 import contextlib
 import json

@@ -1,4 +1,8 @@
-"""Everything at once, for a minute, or for as long as `./run soak` says."""
+"""Everything at once, for a minute, or for as long as `./run soak` says.
+
+Clients call small random models in one process, with cancellations, deadlines, dropped connections
+and bad requests. The KV cache and the queue are so small that the server preempts and refuses.
+"""
 
 import json
 import os
