@@ -191,7 +191,8 @@ absl::StatusOr<Source> OpenSource(const std::string& name, const TargetOptions& 
     return source;
   }
   const std::optional<Url> url = Url::ParseLeniently(name);
-  if (url && url->has_user) {
+  // What cannot be parsed may hold a password too, which the next error would show.
+  if (url ? url->has_user : name.find('@', name.find("://")) != std::string::npos) {
     return Invalid(
         "a server's address goes into reports, so it may hold no password; use --api-key");
   }

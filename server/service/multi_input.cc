@@ -44,8 +44,8 @@ std::optional<std::vector<engine::Event>> MultiInput::Add(Call& call, engine::Ev
       .cached_tokens = result.cached_tokens,
       .queue_seconds = Seconds(result.started - call.arrived()).count(),
       .total_seconds = Seconds(engine::Clock::now() - call.arrived()).count()};
-  call.context().observer.OnPrompt(tokens_, std::nullopt);
   if (!call.Complete(summary)) return std::nullopt;
+  call.context().observer.OnPrompt(tokens_, std::nullopt);
   return std::move(results_);
 }
 

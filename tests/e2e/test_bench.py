@@ -130,8 +130,8 @@ def test_an_unreachable_server_is_named():
 def test_an_address_that_cannot_be_used_is_refused_before_any_request():
     with ScriptedServer(tokens) as server:
         address = server.url.removeprefix("http://")
-        for scheme in ("http", "grpc"):
-            message = refusal(f"{scheme}://me:hunter2@{address}")
+        for start in ("http://me:hunter2", "grpc://me:hunter2", "http://me:hunter2#x"):
+            message = refusal(f"{start}@{address}")
             assert "may hold no password" in message and "hunter2" not in message
         for odd in (address, f"ftp://{address}", f"grpc://{address}/v1", "http://"):
             assert "is no saved report, and no http://" in refusal(odd)
