@@ -123,7 +123,8 @@ std::string ErrorDetails::Message(const FieldNames& names) const {
 absl::Status ErrorDetails::ToStatus(absl::StatusCode code) const {
   absl::Status status(code, Message());
   if (kind != ErrorKind::kOther || at_fault) {
-    status.SetPayload(kPayloadName, absl::Cord(DetailsCodec::Encode(*this)));
+    // Clang cannot link the constructor from a string, which it names otherwise than GCC does.
+    status.SetPayload(kPayloadName, absl::Cord(absl::string_view(DetailsCodec::Encode(*this))));
   }
   return status;
 }
