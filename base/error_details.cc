@@ -21,12 +21,13 @@ absl::Status WithDetails(const absl::Status& status, const ErrorDetails& details
 
 }  // namespace
 
-// A payload is the kind, and then records that are each a tag, a length and so many bytes. It never
-// leaves the process.
+// A payload is the kind, the time to wait, and then records that are each a tag, a length and so
+// many bytes. It never leaves the process.
 class DetailsCodec {
  public:
   static std::string Encode(const ErrorDetails& details) {
-    std::string bytes(1, static_cast<char>(details.kind));
+    std::string bytes = {static_cast<char>(details.kind),
+                         static_cast<char>(details.retry_after.count())};
     if (details.at_fault) PutField(kAtFault, *details.at_fault, bytes);
     for (const ErrorDetails::Part& part : details.parts) {
       const auto* text = std::get_if<std::string>(&part);
@@ -38,7 +39,8 @@ class DetailsCodec {
   static ErrorDetails Decode(std::string_view bytes) {
     ErrorDetails details;
     details.kind = static_cast<ErrorKind>(bytes.front());
-    bytes.remove_prefix(1);
+    details.retry_after = std::chrono::seconds(bytes[1]);
+    bytes.remove_prefix(2);
     while (!bytes.empty()) {
       auto [tag, text] = Take(bytes);
       if (tag == kText) details.parts.emplace_back(std::string(text));

@@ -6,6 +6,7 @@
 //   DetailsOf(status).Message({{"stop", "stop_sequences"}})  // "stop_sequences[2] has 9 bytes"
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -73,6 +74,7 @@ struct ErrorDetails {
   absl::Status ToStatus(absl::StatusCode code) const;
 
   ErrorKind kind = ErrorKind::kOther;
+  std::chrono::seconds retry_after{1};  // How long to wait before it is sent again. At most 127 s.
   std::optional<Field> at_fault;
   std::vector<Part> parts;  // Of the message.
 

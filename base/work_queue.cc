@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace sardine {
@@ -12,15 +13,19 @@ constexpr int kBackgroundNiceness = 10;
 constexpr int kRestPerWork = 7;
 constexpr std::chrono::milliseconds kRestTick(5);
 
-WorkQueue::WorkQueue(int threads, std::function<bool()> others_busy)
-    : others_busy_(std::move(others_busy)) {
-  for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { Work(); });
+WorkQueue::WorkQueue(WorkQueueOptions options) : options_(std::move(options)) {
+  for (int i = 0; i < options_.threads; ++i) threads_.emplace_back([this] { Work(); });
 }
 
-void WorkQueue::Post(std::function<void()> task) {
+void WorkQueue::Post(std::function<void()> task, TaskOwner owner) {
   {
     const std::scoped_lock lock(mutex_);
-    tasks_.push_back(std::move(task));
+    Tenant& tenant = tenants_[owner.tenant];
+    if (tenant.tasks.empty()) tenant.used = std::max(tenant.used, share_);
+    const auto [line, is_new] = tenant.tasks.try_emplace(owner.request);
+    line->second.push_back(std::move(task));
+    if (!is_new) return;
+    tenant.turns.push_back(owner.request);
   }
   wake_.notify_one();
 }
@@ -31,33 +36,67 @@ void WorkQueue::Stop() {
     stopping_ = true;
   }
   wake_.notify_all();
+  stopped_.notify_all();
   for (std::thread& thread : threads_) thread.join();
   threads_.clear();
 }
 
-void WorkQueue::Rest(std::chrono::steady_clock::duration worked) {
-  const auto until = std::chrono::steady_clock::now() + kRestPerWork * worked;
-  while (std::chrono::steady_clock::now() < until && others_busy_()) {
+void WorkQueue::Rest(Clock::duration worked) {
+  const auto until = Clock::now() + kRestPerWork * worked;
+  while (Clock::now() < until && options_.others_busy()) {
     std::unique_lock lock(mutex_);
-    if (wake_.wait_for(lock, kRestTick, [&] { return stopping_; })) return;
+    if (stopped_.wait_for(lock, kRestTick, [&] { return stopping_; })) return;
   }
 }
 
+WorkQueue::Tenant* WorkQueue::NextLocked() {
+  Tenant* next = nullptr;
+  for (auto& [id, tenant] : tenants_) {
+    if (tenant.turns.empty() || tenant.running == options_.threads_per_tenant) continue;
+    if (next == nullptr || tenant.used < next->used) next = &tenant;
+  }
+  return next;
+}
+
+void WorkQueue::ChargeLocked(Tenant& tenant, uint64_t request, Clock::duration took) {
+  const auto busy = [](const auto& entry) { return !entry.second.tasks.empty(); };
+  share_ += took / std::ranges::count_if(tenants_, busy);
+  tenant.used += took;
+  --tenant.running;
+  if (tenant.tasks[request].empty()) {
+    tenant.tasks.erase(request);
+  } else {
+    tenant.turns.push_back(request);
+  }
+  if (std::ranges::none_of(tenants_, busy)) return tenants_.clear();
+  std::erase_if(tenants_, [&](const auto& one) { return !busy(one) && one.second.used <= share_; });
+}
+
 void WorkQueue::Work() {
-  if (others_busy_) {  // Linux keeps a niceness for each thread.
+  if (options_.others_busy) {  // Linux keeps a niceness for each thread.
     const auto thread = static_cast<id_t>(gettid());
     setpriority(PRIO_PROCESS, thread, getpriority(PRIO_PROCESS, thread) + kBackgroundNiceness);
   }
+  std::unique_lock lock(mutex_);
   while (true) {
-    std::unique_lock lock(mutex_);
-    wake_.wait(lock, [&] { return stopping_ || !tasks_.empty(); });
+    Tenant* tenant = nullptr;
+    wake_.wait(lock, [&] {
+      tenant = NextLocked();
+      return stopping_ || tenant != nullptr;
+    });
     if (stopping_) return;
-    std::function<void()> task = std::move(tasks_.front());
-    tasks_.pop_front();
+    const uint64_t request = tenant->turns.front();
+    tenant->turns.pop_front();
+    ++tenant->running;
+    std::function<void()> task = std::move(tenant->tasks[request].front());
+    tenant->tasks[request].pop_front();
+    if (NextLocked() != nullptr) wake_.notify_one();
     lock.unlock();
-    const auto start = std::chrono::steady_clock::now();
+    const auto start = Clock::now();
     std::exchange(task, nullptr)();
-    if (others_busy_) Rest(std::chrono::steady_clock::now() - start);
+    if (options_.others_busy) Rest(Clock::now() - start);
+    lock.lock();
+    ChargeLocked(*tenant, request, Clock::now() - start);
   }
 }
 

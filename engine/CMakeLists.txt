@@ -8,10 +8,14 @@ sardine_library(cache
   DEPS sardine::backend absl::flat_hash_map absl::inlined_vector)
 
 sardine_library(scheduler
-  SOURCES scheduler/ngram_drafter.cc scheduler/packing.cc scheduler/scheduler.cc
-          scheduler/step_cost.cc
-  DEPS sardine::cache absl::node_hash_map
-  PRIVATE_DEPS absl::flat_hash_set)
+  SOURCES scheduler/ngram_drafter.cc scheduler/packing.cc scheduler/placing.cc
+          scheduler/scheduler.cc scheduler/step_cost.cc
+  DEPS sardine::cache absl::flat_hash_set absl::node_hash_map)
+
+sardine_library(admission
+  SOURCES admission/admission.cc admission/forecast.cc admission/patience.cc admission/workload.cc
+  DEPS sardine::scheduler
+  PRIVATE_DEPS absl::str_format)
 
 # A new family is listed once, in families.h.
 file(GLOB families CONFIGURE_DEPENDS model/families/*.cc model/families/common/*.cc)
@@ -24,8 +28,8 @@ sardine_library(model
   DEPS sardine::cache sardine::files)
 
 sardine_library(engine
-  SOURCES engine.cc executor.cc
-  DEPS sardine::backend sardine::scheduler)
+  SOURCES active_request.cc engine.cc executor.cc
+  DEPS sardine::admission sardine::backend sardine::scheduler)
 
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 

@@ -12,15 +12,9 @@ namespace {
 // That pays behind a decode step or a short one, and not behind a long prefill.
 constexpr int kShortStepTokens = 64;
 
-// A request's inputs join the scheduler as earlier ones leave, about this many steps' worth at a
-// time: two to be in flight, and the rest to fill gaps from. That is all that a later request waits
-// behind.
-constexpr int64_t kWindowSteps = 4;
-
-scheduler::SequenceId SequenceOf(RequestId id, int32_t choice) { return id * kMaxInputs + choice; }
-RequestId RequestOf(scheduler::SequenceId sequence) { return sequence / kMaxInputs; }
-int32_t ChoiceOf(scheduler::SequenceId sequence) {
-  return static_cast<int32_t>(sequence % kMaxInputs);
+double SecondsOf(Clock::time_point time) {
+  if (time == Clock::time_point::max()) return INFINITY;
+  return std::chrono::duration<double>(time.time_since_epoch()).count();
 }
 
 constexpr char kOverflowHint[] = "(if its keys or values overflow f16, use --kv-dtype bf16)";
@@ -63,29 +57,6 @@ absl::Status CheckVector(std::span<const float> vector, int32_t input) {
   return absl::InternalError(Cat("the model's output for input ", input, " is not finite"));
 }
 
-scheduler::SequenceSpec SpecOf(RequestId id, const EngineRequest& request, int32_t choice) {
-  const auto common = static_cast<int32_t>(request.prompt.size());
-  scheduler::SequenceSpec spec = {
-      .prompt = request.prompt,
-      .max_new_tokens = request.max_tokens,
-      .priority = request.priority,
-      .first_scored = std::max(request.first_scored, choice == 0 ? 0 : common),
-      .pooled = request.pooled,
-      .scope = request.cache_scope,
-      .tenant = request.tenant};
-  if (request.inputs.empty()) return spec;
-  const EngineInput& input = request.inputs[choice];
-  spec.prompt.insert(spec.prompt.end(), input.tokens.begin(), input.tokens.end());
-  spec.second_segment = input.second_segment;
-  spec.group = id;
-  spec.common = common;
-  return spec;
-}
-
-int64_t InputTokens(const EngineRequest& request, int32_t choice) {
-  return request.inputs.empty() ? 0 : std::ssize(request.inputs[choice].tokens);
-}
-
 bool IsScored(const EngineRequest& request, int32_t position) {
   return request.max_tokens == 0 || position < std::ssize(request.prompt);
 }
@@ -102,8 +73,21 @@ Engine::Engine(const EngineOptions& options, Executor::Forward forward, Sink sin
       sink_(std::move(sink)),
       scheduler_(options.scheduler),
       cost_(options.cost.value_or(scheduler::StepCost())),
-      executor_(std::move(forward), options.await_turn),
+      admission_({.sequences = std::min(options.scheduler.max_sequences, options.batch_tokens),
+                  .positions = int64_t{options.scheduler.pages} * kernels::kPageTokens,
+                  .batch_tokens = options.batch_tokens,
+                  .target_gap = options.scheduler.target_gap}),
       stats_(scheduler_.Stats()),
+      executor_(
+          std::move(forward),
+          [this](Executor::Outcome outcome) {
+            {
+              const std::scoped_lock lock(mutex_);
+              outcomes_.push_back(std::move(outcome));
+            }
+            wake_.notify_one();
+          },
+          options.await_turn),
       thread_([this] { Run(); }) {}
 
 Engine::~Engine() {
@@ -115,38 +99,28 @@ Engine::~Engine() {
   thread_.join();
 }
 
-void Engine::Submit(RequestId id, EngineRequest request) {
-  SARDINE_CHECK(request.choices >= 1 && request.choices <= kMaxInputs);
-  SARDINE_CHECK(request.inputs.empty() ||
-                (std::ssize(request.inputs) == request.choices && request.max_tokens == 0));
-  Post([this, id, request = std::move(request)]() mutable {
-    Active& active = requests_[id];
-    active.prompt_ready = !request.inputs.empty() && request.prompt.size() <= kernels::kPageTokens;
-    if (request.first_scored != scheduler::kNowhere) {
-      active.scoring = std::make_shared<kernels::SamplingParams>(kernels::SamplingParams{
-          .temperature = 0, .top_logprobs = request.sampling->top_logprobs});
-    }
-    if (request.constraint != nullptr) active.points.assign(request.choices, request.constraint);
-    first_due_ = std::min(first_due_, request.start_by);
-    active.request = std::move(request);
-    AddChoices(id, active);
+void Engine::Submit(RequestId id, std::vector<EngineRequest> parts, Sender sender) {
+  Post([this, id, parts = std::move(parts), sender = std::move(sender)]() mutable {
+    Accept(id, std::move(parts), std::move(sender));
   });
 }
 
-void Engine::Cancel(RequestId id) {
-  Post([this, id] { Drop(id); });
+void Engine::Cancel(RequestId id, admission::Ending why) {
+  Post([this, id, why] { Drop(id, why); });
 }
 
-void Engine::CancelChoice(RequestId id, int32_t choice) {
-  Post([this, sequence = SequenceOf(id, choice)] {
-    if (scheduler_.Contains(sequence)) EndChoice(sequence);
+void Engine::CancelChoice(ChoiceId id) {
+  Post([this, id] {
+    if (!scheduler_.Contains(id.sequence())) return;
+    const size_t known = scheduler_.Tokens(id.sequence()).size();
+    EndChoice(id, static_cast<int32_t>(known - PartOf(id.sequence()).request.prompt.size()));
   });
 }
 
 void Engine::ClearPrefixCache(std::function<void()> done, std::optional<uint64_t> tenant) {
   Post([this, tenant, done = std::move(done)] {
     scheduler_.ClearPrefixCache(tenant);
-    PublishState(/*waiting_for_step=*/false);
+    PublishState(/*step_begins=*/false);
     done();
   });
 }
@@ -170,27 +144,69 @@ void Engine::Post(std::function<void()> command) {
 }
 
 void Engine::Run() {
-  for (bool idle = true; RunCommands(/*may_sleep=*/idle);) {
+  for (std::optional<Executor::Outcome> outcome; Await(outcome);) {
+    if (outcome) {
+      Retire(*std::exchange(outcome, std::nullopt));
+    } else if (!in_flight_.empty()) {
+      PublishState(/*step_begins=*/false);
+      continue;
+    }
     DropOverdue();
+    for (const auto& [id, aside] : admission_.Review(SecondsOf(Clock::now()))) {
+      scheduler_.SetAside(id, aside);
+    }
     while (MayLaunch() && Launch()) {
     }
-    idle = in_flight_.empty();
-    PublishState(/*waiting_for_step=*/!idle);
-    if (!idle) Retire();
+    PublishState(/*step_begins=*/true);
   }
 }
 
-// False when it is time to stop.
-bool Engine::RunCommands(bool may_sleep) {
+// Waits for commands or for the end of a step, and runs the commands. It does so during a step too,
+// so that a refusal never waits for one. False when it is time to stop.
+bool Engine::Await(std::optional<Executor::Outcome>& outcome) {
   std::vector<std::function<void()>> commands;
   {
     std::unique_lock lock(mutex_);
-    wake_.wait(lock, [&] { return stopping_ || !commands_.empty() || !may_sleep; });
+    const auto woken = [&] { return stopping_ || !commands_.empty() || !outcomes_.empty(); };
+    if (in_flight_.empty() && admission_.AnySetAside()) {
+      wake_.wait_for(lock, std::chrono::duration<double>(admission::Admission::kPlanSeconds),
+                     woken);
+    } else {
+      wake_.wait(lock, woken);
+    }
     if (stopping_) return false;
     commands.swap(commands_);
+    if (!outcomes_.empty()) {
+      outcome = std::move(outcomes_.front());
+      outcomes_.pop_front();
+    }
   }
   for (const auto& command : commands) command();
   return true;
+}
+
+void Engine::Accept(RequestId id, std::vector<EngineRequest> parts, Sender sender) {
+  const ActiveRequest* earlier = requests_.empty() ? nullptr : &requests_.rbegin()->second;
+  const int64_t due = scheduler_.DueOf(parts.at(0).priority);
+  ActiveRequest& active = requests_
+                              .try_emplace(id, id, std::move(parts), std::move(sender), scheduler_,
+                                           options_.batch_tokens)
+                              .first->second;
+  const Sender& from = active.sender();
+  const absl::Status accepted = admission_.Accept(id,
+                                                  {.tenant = from.tenant,
+                                                   .due = due,
+                                                   .arrived = SecondsOf(from.arrived),
+                                                   .deadline = SecondsOf(from.deadline),
+                                                   .streams = from.streams,
+                                                   .load = active.Measure(earlier)},
+                                                  SecondsOf(Clock::now()));
+  if (!accepted.ok()) {
+    requests_.erase(id);
+    return sink_({{.request = id, .status = accepted}});
+  }
+  first_due_ = std::min(first_due_, from.start_by);
+  active.Begin();
 }
 
 void Engine::DropOverdue() {
@@ -199,11 +215,13 @@ void Engine::DropOverdue() {
   first_due_ = Clock::time_point::max();
   std::vector<Event> events;
   for (const auto& [id, active] : requests_) {
-    if (active.started) continue;
-    if (active.request.start_by > now) {
-      first_due_ = std::min(first_due_, active.request.start_by);
+    if (active.started()) continue;
+    if (active.sender().start_by > now) {
+      first_due_ = std::min(first_due_, active.sender().start_by);
     } else {
-      events.push_back({.request = id, .status = absl::DeadlineExceededError("it did not start")});
+      events.push_back({.request = id,
+                        .status = absl::DeadlineExceededError("it did not start"),
+                        .overdue = true});
     }
   }
   for (const Event& event : events) Drop(event.request);
@@ -216,45 +234,51 @@ bool Engine::MayLaunch() const {
   if (!options_.plan_ahead || in_flight_.size() > 1 || last_step_restricted_) return false;
   // With no pages, the scheduler plans ahead only a pack that is full.
   if (options_.scheduler.pages == 0) return true;
-  const kernels::Batch& running = in_flight_.front().batch;
+  const kernels::Batch& running = in_flight_.front().step.batch;
   return running.rows() <= std::max(kShortStepTokens, running.sequences()) &&
          (options_.longest_overlapped == 0 || cost_.Of(running) <= options_.longest_overlapped);
 }
 
 bool Engine::Launch() {
-  scheduler::Step step = scheduler_.Schedule(options_.batch_tokens, cost_);
+  const double shared_gap =
+      options_.share_gap ? options_.share_gap(scheduler_.CurrentActivity()) : INFINITY;
+  scheduler::Step step = scheduler_.Schedule(options_.batch_tokens, cost_, shared_gap);
   if (step.empty()) return false;
   const Clock::time_point now = Clock::now();
   std::vector<kernels::SamplingRequest> sampling;
   sampling.reserve(step.outputs.size());
   last_step_restricted_ = false;
   for (const scheduler::SequenceId sequence : step.sequences) {
-    Active& active = requests_.at(RequestOf(sequence));
-    active.started = active.started.value_or(now);
-    if (ChoiceOf(sequence) == 0) active.cached_tokens = scheduler_.CachedTokens(sequence);
+    const ChoiceId id = ChoiceId::Of(sequence);
+    ActiveRequest& active = requests_.at(id.request);
+    active.NoteStep(now);
+    ActiveRequest::Part& part = active.part(id.part);
+    if (id.choice == 0) part.cached_tokens = scheduler_.CachedTokens(sequence);
     const size_t first = sampling.size();
     while (sampling.size() < step.outputs.size() && step.outputs[sampling.size()] == sequence) {
       const int32_t row = step.batch.output_rows[sampling.size()];
-      sampling.push_back(SamplingRequestFor(sequence, active, step.batch.positions[row] + 1));
+      sampling.push_back(SamplingRequestFor(sequence, step.batch.positions[row] + 1));
     }
-    if (active.points.empty() || sampling.size() == first) continue;
-    Restrict(sequence, active, std::span(sampling).subspan(first));
+    if (part.points.empty() || sampling.size() == first) continue;
+    Restrict(sequence, std::span(sampling).subspan(first));
     last_step_restricted_ = true;
   }
   executor_.Submit(step.batch, std::move(sampling));
-  in_flight_.push_back(std::move(step));
+  in_flight_.push_back({std::move(step), now});
   return true;
 }
 
 kernels::SamplingRequest Engine::SamplingRequestFor(scheduler::SequenceId sequence,
-                                                    const Active& active, int32_t position) const {
+                                                    int32_t position) const {
   const std::span<const int32_t> tokens = scheduler_.Tokens(sequence);
-  kernels::SamplingRequest sampling = {.choice = static_cast<uint32_t>(ChoiceOf(sequence)),
-                                       .position = position,
-                                       .vocabulary = options_.vocabulary};
-  const EngineRequest& request = active.request;
+  kernels::SamplingRequest sampling = {
+      .choice = static_cast<uint32_t>(ChoiceId::Of(sequence).choice),
+      .position = position,
+      .vocabulary = options_.vocabulary};
+  const ActiveRequest::Part& part = PartOf(sequence);
+  const EngineRequest& request = part.request;
   if (IsScored(request, position)) {
-    sampling.params = active.scoring;
+    sampling.params = part.scoring;
     sampling.given = tokens[position];
     return sampling;
   }
@@ -269,16 +293,17 @@ kernels::SamplingRequest Engine::SamplingRequestFor(scheduler::SequenceId sequen
 
 // Each row but the first is a drafted token's. Where the constraint forbids that token, or is slow
 // to say what may follow it, nothing is allowed, and the failed draw takes the token back.
-void Engine::Restrict(scheduler::SequenceId sequence, const Active& active,
+void Engine::Restrict(scheduler::SequenceId sequence,
                       std::span<kernels::SamplingRequest> rows) const {
-  Constraint::Ptr point = active.points[ChoiceOf(sequence)];
+  const ActiveRequest::Part& part = PartOf(sequence);
+  Constraint::Ptr point = part.points[ChoiceId::Of(sequence).choice];
   std::shared_ptr<const kernels::TokenMask> allowed;
   for (kernels::SamplingRequest& sampling : rows) {
     if (sampling.given != kernels::kNoToken) continue;
     if (allowed != nullptr) {
       const int32_t drafted = scheduler_.Tokens(sequence)[sampling.position - 1];
       const bool goes_on =
-          kernels::Allows(*allowed, drafted) && !Stops(active.request, {.token = drafted});
+          kernels::Allows(*allowed, drafted) && !Stops(part.request, {.token = drafted});
       point = goes_on ? point->QuicklyAfter(drafted) : nullptr;
     }
     sampling.allowed = allowed = point ? point->allowed() : std::make_shared<kernels::TokenMask>();
@@ -289,9 +314,9 @@ void Engine::Restrict(scheduler::SequenceId sequence, const Active& active,
 void Engine::Follow(const StepOutput& output) {
   const Event& event = output.event;
   if (event.finish != FinishReason::kNotYet || event.sampled.token == kernels::kNoToken) return;
-  Active& active = requests_.at(event.request);
-  if (active.points.empty()) return;
-  Constraint::Ptr& point = active.points[event.choice];
+  ActiveRequest& active = requests_.at(event.request);
+  if (active.part(event.part).points.empty()) return;
+  Constraint::Ptr& point = active.part(event.part).points[event.choice];
   std::vector<int32_t> left;
   const auto pass = [&](int32_t token) {
     Constraint::Ptr next = left.empty() ? point->QuicklyAfter(token) : nullptr;
@@ -302,9 +327,9 @@ void Engine::Follow(const StepOutput& output) {
   pass(event.sampled.token);
   if (left.empty()) return;
 
-  const scheduler::SequenceId sequence = SequenceOf(event.request, event.choice);
+  const scheduler::SequenceId sequence = ChoiceId::Of(event).sequence();
   scheduler_.Hold(sequence, true);
-  active.request.offload([this, sequence, left, from = std::weak_ptr(point)] {
+  active.sender().offload([this, sequence, left, from = std::weak_ptr(point)] {
     absl::StatusOr<Constraint::Ptr> reached = from.lock();
     if (*reached == nullptr) return;  // Its request has ended.
     for (size_t i = 0; i < left.size() && reached.ok(); ++i) reached = (*reached)->After(left[i]);
@@ -314,21 +339,30 @@ void Engine::Follow(const StepOutput& output) {
 
 void Engine::Resume(scheduler::SequenceId sequence, absl::StatusOr<Constraint::Ptr> point) {
   if (!scheduler_.Contains(sequence)) return;
-  const RequestId id = RequestOf(sequence);
+  const ChoiceId id = ChoiceId::Of(sequence);
   if (!point.ok()) {
-    Drop(id);
-    return sink_({{.request = id, .status = point.status()}});
+    Drop(id.request);
+    return sink_({{.request = id.request, .status = point.status()}});
   }
-  requests_.at(id).points[ChoiceOf(sequence)] = *std::move(point);
+  requests_.at(id.request).part(id.part).points[id.choice] = *std::move(point);
   scheduler_.Hold(sequence, false);
 }
 
-void Engine::Retire() {
-  auto [result, seconds] = executor_.Wait();
-  const scheduler::Step step = std::move(in_flight_.front());
-  in_flight_.pop_front();
+void Engine::Learn(const InFlight& retired, double seconds) {
+  const kernels::Batch& batch = retired.step.batch;
+  const double predicted = cost_.Of(batch);
+  if (!options_.cost) cost_.Learn(batch, seconds);
+  const Clock::time_point now = Clock::now();
+  const Clock::time_point since = std::max(retired.launched, std::exchange(last_retired_, now));
+  admission_.NoteStep(batch.rows(), predicted, SecondsOf(now) - SecondsOf(since), cost_);
+}
+
+void Engine::Retire(Executor::Outcome outcome) {
+  Executor::Result& result = outcome.result;
   if (absl::IsUnavailable(result.status())) device_lost_ = true;
-  if (result.ok() && !options_.cost) cost_.Learn(step.batch, seconds);
+  if (result.ok()) Learn(in_flight_.front(), outcome.seconds);
+  const scheduler::Step step = std::move(in_flight_.front().step);
+  in_flight_.pop_front();
   const std::vector<int32_t> tokens = TokensDrawn(step, result);
   std::vector<StepOutput> outputs = OutputsOf(step, std::move(result), tokens);
 
@@ -347,10 +381,11 @@ void Engine::Retire() {
   scheduler_.Commit(step, tokens);
   for (const size_t i : wanted) {
     Event& event = outputs[i].event;
-    Advance(event, step.batch.key_lengths[i]);
+    Advance(outputs[i], step.batch, static_cast<int>(i));
     Follow(outputs[i]);
     for (kernels::SampledToken& sampled : outputs[i].accepted) {
       events.push_back({.request = event.request,
+                        .part = event.part,
                         .choice = event.choice,
                         .sampled = std::move(sampled),
                         .cached_tokens = event.cached_tokens,
@@ -361,7 +396,7 @@ void Engine::Retire() {
       events.push_back(std::move(event));
     }
   }
-  PublishState(/*waiting_for_step=*/false);
+  PublishState(/*step_begins=*/true);
   if (!events.empty()) sink_(std::move(events));
 }
 
@@ -375,8 +410,9 @@ std::vector<Engine::StepOutput> Engine::OutputsOf(const scheduler::Step& step,
   for (int i = 0; i < step.batch.sequences(); ++i) {
     const scheduler::SequenceId sequence = step.sequences[i];
     Event& event = outputs[i].event;
+    const ChoiceId id = ChoiceId::Of(sequence);
     event = {
-        .request = RequestOf(sequence), .status = result.status(), .choice = ChoiceOf(sequence)};
+        .request = id.request, .status = result.status(), .part = id.part, .choice = id.choice};
     if (!result.ok()) continue;
     const int32_t rejected = step.drafted[i] - step.Accepted(i, tokens);
     event.status =
@@ -386,7 +422,7 @@ std::vector<Engine::StepOutput> Engine::OutputsOf(const scheduler::Step& step,
       event.status.Update(CheckVector(event.vector, event.choice));
     }
     if (!scheduler_.Contains(sequence)) continue;
-    const EngineRequest& request = requests_.at(event.request).request;
+    const EngineRequest& request = PartOf(sequence).request;
     const int32_t end = step.cu_outputs[i + 1] - rejected;
     for (int32_t output = step.cu_outputs[i]; output < end; ++output) {
       kernels::SampledToken& sampled = result->sampled[output];
@@ -405,62 +441,58 @@ std::vector<Engine::StepOutput> Engine::OutputsOf(const scheduler::Step& step,
   return outputs;
 }
 
-// Completes the event of a choice whose step has committed and ended at position `computed`, and
-// moves its request on.
-void Engine::Advance(Event& event, int32_t computed) {
-  const scheduler::SequenceId sequence = SequenceOf(event.request, event.choice);
-  Active& active = requests_.at(event.request);
-  event.cached_tokens = active.cached_tokens;
-  event.started = active.started.value_or(Clock::time_point());
-  if (!scheduler_.Contains(sequence)) event.finish = FinishReason::kLength;
-  if (Stops(active.request, event.sampled)) event.finish = FinishReason::kStop;
-  if (computed >= std::ssize(active.request.prompt)) active.prompt_ready = true;
-  event.finish == FinishReason::kNotYet ? AddChoices(event.request, active) : EndChoice(sequence);
+// Completes the event of the batch's sequence `index`, whose step has committed, and moves its
+// request on.
+void Engine::Advance(StepOutput& output, const kernels::Batch& batch, int index) {
+  Event& event = output.event;
+  const ChoiceId id = ChoiceId::Of(event);
+  ActiveRequest& active = requests_.at(id.request);
+  const EngineRequest& request = active.part(id.part).request;
+  event.cached_tokens = active.part(id.part).cached_tokens;
+  event.started = active.started().value_or(Clock::time_point());
+  if (!scheduler_.Contains(id.sequence())) event.finish = FinishReason::kLength;
+  if (Stops(request, event.sampled)) event.finish = FinishReason::kStop;
+  const int32_t end = batch.key_lengths[index];
+  event.prompt_tokens = active.NoteComputed(id, end);
+
+  const int32_t start = end - batch.QueryLength(index);
+  const int32_t prompt = request.max_tokens > 0 ? static_cast<int32_t>(request.prompt.size()) : end;
+  const auto made = static_cast<int32_t>(output.accepted.size()) +
+                    (event.sampled.token != kernels::kNoToken ? 1 : 0);
+  admission_.NoteProgress(id.request,
+                          {.prompt_rows = std::max(0, std::min(end, prompt) - start),
+                           .prompt_tokens = event.prompt_tokens,
+                           .tokens = made},
+                          SecondsOf(last_retired_));
+  if (event.finish == FinishReason::kNotYet) return;
+  EndChoice(id, std::max(start + 1, prompt) - prompt + made);
 }
 
-// The first choice goes alone until the prompt's pages are there for the others to find.
-bool Engine::MayAddChoice(const Active& active) const {
-  const EngineRequest& request = active.request;
-  if (active.added == request.choices) return false;
-  if (active.live == 0) return true;
-  if (!active.prompt_ready) return false;
-  return request.inputs.empty() || (active.live < kWindowSteps * options_.scheduler.max_sequences &&
-                                    active.live_tokens < kWindowSteps * options_.batch_tokens &&
-                                    active.live * std::ssize(request.prompt) < kMaxCopiedTokens);
+void Engine::EndChoice(ChoiceId id, int32_t length) {
+  admission_.NoteChoiceEnd(id.request, length);
+  ActiveRequest& active = requests_.at(id.request);
+  active.EndChoice(id);
+  if (active.done()) Drop(id.request, admission::Ending::kAnswered);
 }
 
-void Engine::AddChoices(RequestId id, Active& active) {
-  for (; MayAddChoice(active); ++active.added, ++active.live) {
-    scheduler_.Add(SequenceOf(id, active.added), SpecOf(id, active.request, active.added));
-    active.live_tokens += InputTokens(active.request, active.added);
-  }
-}
-
-void Engine::EndChoice(scheduler::SequenceId sequence) {
-  scheduler_.Cancel(sequence);
-  const RequestId id = RequestOf(sequence);
-  Active& active = requests_.at(id);
-  --active.live;
-  active.live_tokens -= InputTokens(active.request, ChoiceOf(sequence));
-  AddChoices(id, active);
-  if (active.live == 0) Drop(id);
-}
-
-void Engine::Drop(RequestId id) {
-  const auto found = requests_.find(id);
-  if (found == requests_.end()) return;
-  for (int32_t choice = 0; choice < found->second.added; ++choice) {
-    scheduler_.Cancel(SequenceOf(id, choice));
-  }
-  requests_.erase(found);
+void Engine::Drop(RequestId id, admission::Ending why) {
+  if (requests_.erase(id) == 0) return;
+  admission_.Remove(id, why, SecondsOf(Clock::now()));
   // What a request shared within itself is of no use to any other.
   if (!options_.scheduler.prefix_cache && requests_.empty()) scheduler_.ClearPrefixCache();
 }
 
-void Engine::PublishState(bool waiting_for_step) {
+const ActiveRequest::Part& Engine::PartOf(scheduler::SequenceId sequence) const {
+  const ChoiceId id = ChoiceId::Of(sequence);
+  return requests_.at(id.request).part(id.part);
+}
+
+// `step_begins` is whether the wait for the oldest step in flight, if any, starts now.
+void Engine::PublishState(bool step_begins) {
   const std::scoped_lock lock(mutex_);
   stats_ = scheduler_.Stats();
-  waiting_since_ = waiting_for_step ? std::optional(Clock::now()) : std::nullopt;
+  if (!step_begins) return;
+  waiting_since_ = in_flight_.empty() ? std::nullopt : std::optional(Clock::now());
 }
 
 }  // namespace sardine::engine

@@ -7,8 +7,10 @@
 
 namespace sardine::engine {
 
-Executor::Executor(Forward forward, std::function<void()> await_turn)
+Executor::Executor(Forward forward, std::function<void(Outcome)> on_done,
+                   std::function<void()> await_turn)
     : forward_(std::move(forward)),
+      on_done_(std::move(on_done)),
       await_turn_(std::move(await_turn)),
       thread_([this] { Run(); }) {}
 
@@ -27,14 +29,6 @@ void Executor::Submit(kernels::Batch batch, std::vector<kernels::SamplingRequest
     work_.push_back({std::move(batch), std::move(requests)});
   }
   work_ready_.notify_one();
-}
-
-Executor::Outcome Executor::Wait() {
-  std::unique_lock lock(mutex_);
-  result_ready_.wait(lock, [&] { return !results_.empty(); });
-  Outcome outcome = std::move(results_.front());
-  results_.pop_front();
-  return outcome;
 }
 
 void Executor::Run() {
@@ -63,11 +57,7 @@ void Executor::Run() {
     for (size_t i = 0; result.ok() && i < drawn.size(); ++i) {
       drawn[i] = std::max(0, result->sampled[i].token);
     }
-
-    lock.lock();
-    results_.push_back({std::move(result), took.count()});
-    lock.unlock();
-    result_ready_.notify_one();
+    on_done_({std::move(result), took.count()});
   }
 }
 

@@ -28,15 +28,13 @@ class Executor {
     double seconds = 0;  // That the model took.
   };
 
-  // `await_turn` may be null. It is called before each step, and its time is not the step's.
-  explicit Executor(Forward forward, std::function<void()> await_turn = nullptr);
+  // `on_done` gets each step's outcome, on the executor's thread. `await_turn` may be null. It is
+  // called before each step, and its time is not the step's.
+  Executor(Forward forward, std::function<void(Outcome)> on_done, std::function<void()> await_turn);
   // Waits for the step that is running, and drops the rest.
   ~Executor();
 
   void Submit(kernels::Batch batch, std::vector<kernels::SamplingRequest> requests);
-
-  // For the oldest step that has been submitted and not yet waited for.
-  Outcome Wait();
 
  private:
   struct Work {
@@ -47,12 +45,11 @@ class Executor {
   void Run();
 
   const Forward forward_;
+  const std::function<void(Outcome)> on_done_;
   const std::function<void()> await_turn_;
-  std::mutex mutex_;  // Guards the three members after the condition variables.
+  std::mutex mutex_;  // Guards the work and the flag.
   std::condition_variable work_ready_;
-  std::condition_variable result_ready_;
   std::deque<Work> work_;
-  std::deque<Outcome> results_;
   bool stopping_ = false;
   std::thread thread_;
 };

@@ -1,18 +1,16 @@
 // The part of the scheduler that shares a step out among the running sequences.
 #include <algorithm>
 #include <cmath>
-#include <tuple>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
+#include "absl/container/flat_hash_map.h"
 #include "base/integers.h"
 #include "engine/scheduler/scheduler.h"
 
 namespace sardine::scheduler {
-namespace {
 
 // What is left of a step for prompts.
-struct Allowance {
+struct Scheduler::Allowance {
   int32_t tokens = 0;
   double seconds = 0;
   int32_t least = 0;  // Tokens that need no time.
@@ -25,6 +23,8 @@ struct Allowance {
   }
 };
 
+namespace {
+
 // What a step may add to its decodes. If the target is out of reach, that is a third of the step.
 double SpareSeconds(double target_gap, double decodes) {
   return std::max(target_gap - decodes, decodes / 2);
@@ -33,59 +33,123 @@ double SpareSeconds(double target_gap, double decodes) {
 // In rows. One stream's drafts hold up the others' tokens, so among several they keep to the
 // target.
 int32_t DraftRoom(std::span<const Draft> drafts, int32_t budget, double target_gap,
-                  const StepCost& cost) {
+                  double shared_gap, const StepCost& cost) {
   const int32_t room = budget - static_cast<int32_t>(drafts.size());
-  if (target_gap == 0 || drafts.size() < 2) return room;
+  const double gap =
+      std::min(target_gap > 0 && drafts.size() > 1 ? target_gap : INFINITY, shared_gap);
+  if (gap == INFINITY) return room;
   double decodes = cost.OfEmptyStep();
   int32_t deepest = 0;
   for (const Draft& draft : drafts) {
     decodes += cost.OfChunk(draft.position, 1, /*outputs=*/true);
     deepest = std::max(deepest, draft.position);
   }
-  return cost.RowsWithin(SpareSeconds(target_gap, decodes), deepest, room, /*outputs=*/true);
+  return cost.RowsWithin(SpareSeconds(gap, decodes), deepest, room, /*outputs=*/true);
 }
 
 }  // namespace
 
+// What each tenant could compute, with the one that has had the least work first. A newcomer goes
+// before its equals.
+std::vector<Scheduler::Portion> Scheduler::Portions(int32_t budget) const {
+  std::vector<Portion> portions;
+  absl::flat_hash_map<const Tenant*, size_t> indices;
+  for (const auto& [rank, sequence] : residents_) {
+    if (sequence->state != State::kRunning || sequence->held || sequence->Gap() <= 0) continue;
+    const auto [index, is_new] = indices.try_emplace(&sequence->tenant(), portions.size());
+    if (is_new) portions.push_back({.tenant = &sequence->tenant(), .rows = budget});
+    Portion& portion = portions[index->second];
+    (sequence->Gap() == 1 ? portion.decodes : portion.prefills).push_back(sequence);
+  }
+  std::ranges::sort(portions, {}, [](const Portion& portion) {
+    return std::pair(portion.tenant->work, -portion.tenant->arrival);
+  });
+  return portions;
+}
+
+// A tenant may get a step's budget ahead of the first, and then goes at its pace, which makes steps
+// shorter. It still has a row in each step, and fills a step that would be too small to be
+// efficient. If its decodes are cut, they take turns, and leave a third for its prompts.
+void Scheduler::Ration(std::span<Portion> portions, int32_t budget, const StepCost& cost) {
+  const int32_t efficient =
+      std::max(kLeastPromptTokens,
+               cost.RowsWithin(kEfficientStep * cost.OfEmptyStep(), 0, budget, /*outputs=*/true));
+  int64_t given = 0;
+  for (Portion& portion : portions) {
+    const int64_t lead = portion.tenant->work - portions[0].tenant->work;
+    portion.rows = static_cast<int32_t>(std::max({budget - lead, efficient - given, int64_t{1}}));
+    int64_t prompt_rows = 0;
+    for (const Sequence* sequence : portion.prefills) prompt_rows += sequence->Gap();
+    const int64_t wanted = std::ssize(portion.decodes) + prompt_rows;
+    given += std::min<int64_t>(wanted, portion.rows);
+    portion.cut = lead > 0 && wanted > portion.rows;
+    const int64_t decodes = portion.rows - std::min<int64_t>(prompt_rows, portion.rows / 3);
+    if (!portion.cut || std::ssize(portion.decodes) <= decodes) continue;
+    std::ranges::stable_sort(portion.decodes, {}, &Sequence::last_step);
+    portion.decodes.resize(decodes);
+  }
+}
+
+// A tenant that asks for little would fall behind without end, and could later keep the others out
+// for as long.
+void Scheduler::LimitLags(int32_t budget) {
+  int64_t most = INT64_MIN;
+  for (const auto& [id, tenant] : tenants_) {
+    if (tenant.holds.places > 0) most = std::max(most, tenant.work);
+  }
+  level_ = most;
+  for (auto& [id, tenant] : tenants_) {
+    if (tenant.line.empty()) tenant.work = std::max(tenant.work, most - 2 * int64_t{budget});
+    if (tenant.holds.places > 0) level_ = std::min(level_, tenant.work);
+  }
+}
+
 // Decodes go first, then their drafts, and then prompts. Where the step in flight is about to allow
 // a better step, this one is left empty.
-Step Scheduler::PackRunning(int32_t budget, const StepCost& cost) {
+Step Scheduler::PackRunning(int32_t budget, const StepCost& cost, double shared_gap) {
+  std::vector<Portion> portions = Portions(budget);
+  if (paged() && portions.size() > 1) Ration(portions, budget, cost);
   std::vector<Sequence*> decodes;
-  std::vector<Sequence*> prefills;
   std::vector<Draft> drafts;
-  for (const auto& [rank, sequence] : running_) {
-    if (sequence->held) continue;
-    if (sequence->Gap() > 1) prefills.push_back(sequence);
-    if (sequence->Gap() != 1 || std::ssize(decodes) == budget) continue;
-    // While its last token is in flight, the prediction before that shows whether one is to be
-    // expected.
-    const int32_t unread = sequence->known() - sequence->drafter.read();
-    const bool predicts = unread == (IsPlaceholder(sequence->tokens.back()) ? 1 : 0);
-    decodes.push_back(sequence);
-    drafts.push_back({.drafter = &sequence->drafter,
-                      .position = sequence->computed,
-                      .most = predicts ? sequence->stop - sequence->known() : 0});
+  bool has_prompts = false;
+  for (const Portion& portion : portions) {
+    has_prompts |= !portion.prefills.empty();
+    for (Sequence* sequence : portion.decodes) {
+      if (std::ssize(decodes) == budget) break;
+      // While its last token is in flight, the prediction before that shows whether one is to be
+      // expected.
+      const int32_t unread = sequence->known() - sequence->drafter.read();
+      const bool predicts = unread == (IsPlaceholder(sequence->tokens.back()) ? 1 : 0);
+      decodes.push_back(sequence);
+      drafts.push_back({.drafter = &sequence->drafter,
+                        .position = sequence->computed,
+                        .most = predicts && !portion.cut ? sequence->stop - sequence->known() : 0});
+    }
   }
-  const int32_t room = DraftRoom(drafts, budget, options_.target_gap, cost);
+  const int32_t room = DraftRoom(drafts, budget, options_.target_gap, shared_gap, cost);
   const bool drafting =
-      options_.speculation && SizeDrafts(drafts, prefills.empty() ? room : room / 2, cost) > 0;
-  if (in_flight_ > 0 && (drafting || AnyWaitsForPages(prefills))) return {};
+      options_.speculation && SizeDrafts(drafts, has_prompts ? room / 2 : room, cost) > 0;
+  if (in_flight_ > 0 && (drafting || AnyWaitsForPages(portions))) return {};
 
   Step step;
   step.batch.tables.resize(options_.layout.BlocksPerPage());
   for (size_t i = 0; i < decodes.size(); ++i) PackDecode(*decodes[i], drafts[i].size, step);
-  PackPrefills(std::move(prefills), budget - step.batch.rows(), cost, step);
+  if (!has_prompts) return step;
+  const double seconds = SecondsForPrompts(step, cost, shared_gap);
+  PackPrompts(portions, {budget - step.batch.rows(), seconds, kLeastPromptTokens}, cost, step);
   return step;
 }
 
-// Whether the step in flight writes, for another sequence, what one of these needs next.
-bool Scheduler::AnyWaitsForPages(std::span<Sequence* const> prefills) const {
+// Whether the step in flight writes, for another sequence, what one of these prompts needs next.
+bool Scheduler::AnyWaitsForPages(std::span<const Portion> portions) const {
   absl::flat_hash_set<int32_t> needed;
-  for (const Sequence* sequence : prefills) {
-    if (!sequence->InFlight()) needed.insert(sequence->cache.Frontier());
+  for (const Portion& portion : portions) {
+    for (const Sequence* sequence : portion.prefills) {
+      if (!sequence->InFlight()) needed.insert(sequence->cache.Frontier());
+    }
   }
   needed.erase(cache::kNoPage);
-  return !needed.empty() && std::ranges::any_of(running_, [&](const auto& entry) {
+  return !needed.empty() && std::ranges::any_of(residents_, [&](const auto& entry) {
     const Sequence& sequence = *entry.second;
     return sequence.InFlight() && needed.contains(sequence.cache.Frontier());
   });
@@ -104,38 +168,61 @@ void Scheduler::PackDecode(Sequence& sequence, int32_t draft, Step& step) {
   if (draft > 0) drafts_in_flight_ = true;
 }
 
-// Given the step's decodes. There is no limit unless one of them waits for a token after its first.
-double Scheduler::SecondsForPrompts(const Step& step, const StepCost& cost) const {
+// Given the step's decodes. There is no limit unless one of them, or of another model's, waits for
+// a token after its first.
+double Scheduler::SecondsForPrompts(const Step& step, const StepCost& cost,
+                                    double shared_gap) const {
   const auto streams = [&](SequenceId id) {
     const Sequence& sequence = sequences_.at(id);
     return sequence.computed > sequence.prompt_length;
   };
-  if (options_.target_gap == 0 || std::ranges::none_of(step.sequences, streams)) return INFINITY;
-  return SpareSeconds(options_.target_gap, cost.Of(step.batch));
+  double gap = shared_gap;
+  if (options_.target_gap > 0 && std::ranges::any_of(step.sequences, streams)) {
+    gap = std::min(gap, options_.target_gap);
+  }
+  return SpareSeconds(gap, cost.Of(step.batch));
+}
+
+// Each tenant in turn takes what is left, but for a row for each later one that has none yet.
+void Scheduler::PackPrompts(std::span<Portion> portions, Allowance left, const StepCost& cost,
+                            Step& step) {
+  const auto lacks_row = [](const Portion& portion) { return portion.decodes.empty(); };
+  auto reserved = static_cast<int32_t>(std::ranges::count_if(portions, lacks_row));
+  absl::flat_hash_set<int32_t> taken;
+  for (Portion& portion : portions) {
+    const int32_t own_row = lacks_row(portion) ? 1 : 0;
+    reserved -= own_row;
+    if (portion.prefills.empty()) continue;
+    const int32_t most = std::min(portion.rows - static_cast<int32_t>(portion.decodes.size()),
+                                  std::max(left.tokens - reserved, std::min(left.tokens, own_row)));
+    Allowance own = {std::max(0, most), left.seconds, std::max(left.least, own_row)};
+    const int32_t before = step.batch.rows();
+    PackPrefills(std::move(portion.prefills), own, cost, taken, step);
+    left.Spend(step.batch.rows() - before, 0);
+    left.seconds = own.seconds;
+  }
 }
 
 // The first in rank is sure of half, so it cannot starve. The rest goes to the shortest first, so
-// that a long prompt does not hold up a short one. Of those that need the same page next, the first
-// to have its turn computes it for all. A chunk is cut short where window pages run out.
-void Scheduler::PackPrefills(std::vector<Sequence*> prefills, int32_t budget, const StepCost& cost,
-                             Step& step) {
-  if (prefills.empty()) return;
+// that a long prompt does not hold up a short one. A request's prompts count as one long one. Of
+// those that need the same page next, the first to have its turn computes it for all. A chunk is
+// cut short where window pages run out.
+void Scheduler::PackPrefills(std::vector<Sequence*> prefills, Allowance& left, const StepCost& cost,
+                             absl::flat_hash_set<int32_t>& taken, Step& step) {
   const auto scores = [](const Sequence& s) { return s.wanted <= s.computed; };
   const auto fit = [&](const Sequence& s, const Allowance& allowance) {
     const int32_t most = std::min(s.Gap(), allowance.tokens);
     const int32_t in_time = cost.RowsWithin(allowance.seconds, s.computed, most, scores(s));
     return std::min(most, std::max(in_time, allowance.least));
   };
-  Allowance left = {budget, SecondsForPrompts(step, cost), kLeastPromptTokens};
   const Sequence* first = prefills.front();
   int32_t promised = fit(*first, left.Half());
   double promised_time = cost.OfChunk(first->computed, promised, scores(*first));
   left.Spend(promised, promised_time);
 
-  std::stable_sort(prefills.begin(), prefills.end(), [](const Sequence* a, const Sequence* b) {
-    return std::tuple(a->priority, a->Gap()) < std::tuple(b->priority, b->Gap());
+  std::ranges::stable_sort(prefills, {}, [](const Sequence* sequence) {
+    return std::pair(sequence->request->priority, sequence->earlier_rows + sequence->Gap());
   });
-  absl::flat_hash_set<int32_t> taken;
   for (Sequence* sequence : prefills) {
     const int32_t frontier = sequence->cache.Frontier();
     const bool shares = frontier != cache::kNoPage;
@@ -166,6 +253,8 @@ void Scheduler::Pack(Sequence& sequence, int32_t count, Step& step) {
   step.sequences.push_back(sequence.id);
   step.drafted.push_back(0);
   sequence.computed = end;
+  sequence.last_step = totals_.steps;
+  sequence.tenant().work += count;
 
   for (; sequence.wanted < std::min(end, sequence.max_length - 1); ++sequence.wanted) {
     if (sequence.wanted + 1 == sequence.known()) {

@@ -34,8 +34,9 @@ void Scheduler::Add(SequenceId id, SequenceSpec spec) {
       .tenant = spec.tenant};
   Sequence& sequence = sequences_.try_emplace(id, pool_, sharing).first->second;
   sequence.id = id;
-  sequence.rank = {totals_.steps + spec.priority * kStepsPerPriority, arrivals_++};
-  sequence.priority = spec.priority;
+  sequence.request = &RequestFor(id, spec);
+  ++sequence.request->sequences;
+  sequence.rank = {DueOf(spec.priority), arrivals_++};
   sequence.prompt_length = length;
   sequence.max_length = static_cast<int32_t>(max_length);
   sequence.rows = static_cast<int32_t>(rows);
@@ -46,7 +47,25 @@ void Scheduler::Add(SequenceId id, SequenceSpec spec) {
   sequence.drafter = NgramDrafter(length, sequence.max_length);
   SARDINE_CHECK(sequence.wanted < sequence.rows);
   ChooseRopeSet(sequence);
-  waiting_[sequence.rank] = &sequence;
+  Move(sequence, State::kWaiting);
+}
+
+// A tenant earns nothing while it is away.
+Scheduler::Request& Scheduler::RequestFor(SequenceId id, const SequenceSpec& spec) {
+  const auto [found, is_new] = requests_.try_emplace(spec.request.value_or(~id));
+  Request& request = found->second;
+  if (!is_new) return request;
+  Tenant& tenant = tenants_[spec.tenant];
+  if (tenant.requests++ == 0) {
+    tenant.arrival = arrivals_;
+    tenant.work = level_;
+  }
+  request.id = found->first;
+  request.tenant_id = spec.tenant;
+  request.tenant = &tenant;
+  request.rank = {DueOf(spec.priority), arrivals_++};
+  request.priority = spec.priority;
+  return request;
 }
 
 void Scheduler::ChooseRopeSet(Sequence& sequence) const {
@@ -58,26 +77,28 @@ void Scheduler::ChooseRopeSet(Sequence& sequence) const {
 void Scheduler::Cancel(SequenceId id) {
   const auto found = sequences_.find(id);
   if (found == sequences_.end()) return;
-  waiting_.erase(found->second.rank);
-  running_.erase(found->second.rank);
+  Sequence& sequence = found->second;
+  Request& request = *sequence.request;
+  Count(sequence, -1);
+  residents_.erase(sequence.rank);
+  request.waiting.erase(sequence.rank);
+  Relist(request);
   sequences_.erase(found);
+  if (--request.sequences > 0) return;
+  if (--request.tenant->requests == 0) tenants_.erase(request.tenant_id);
+  requests_.erase(uint64_t{request.id});
 }
 
-Step Scheduler::Schedule(int32_t budget, const StepCost& cost) {
+Step Scheduler::Schedule(int32_t budget, const StepCost& cost, double shared_gap) {
   SARDINE_CHECK(budget > 0 && in_flight_ <= 1);
   if (drafts_in_flight_) return {};  // Where their sequences go on is not known yet.
-  const Growth growth = GrowRunning();
-  if (growth == Growth::kMustWait) return {};
-  if (!paged()) {
-    if (!waiting_.empty()) budget = std::max(budget, waiting_.begin()->second->rows);
-    AdmitWhole(budget);
-  } else if (growth == Growth::kDone) {
-    Admit(budget);
-  }
-
-  Step step = PackRunning(budget, cost);
+  Tally();
+  if (paged() && !(Grow() && Admit(budget))) return {};
+  Step step = paged() ? PackRunning(budget, cost, shared_gap)
+                      : PackRunning(AdmitWhole(budget, shared_gap, cost), cost, INFINITY);
   if (step.empty()) return step;
 
+  LimitLags(budget);
   ++in_flight_;
   int64_t longest = 0;
   for (int i = 0; i < step.batch.sequences(); ++i) {
@@ -90,86 +111,12 @@ Step Scheduler::Schedule(int32_t budget, const StepCost& cost) {
   return step;
 }
 
-// Gives each running sequence `full` pages for all that it knows, and window pages for its next
-// row, at the cost of the last in rank. The first in rank is never preempted, since it fits in the
-// pool alone, so work always gets done.
-Scheduler::Growth Scheduler::GrowRunning() {
-  Growth growth = Growth::kDone;
-  for (auto entry = running_.begin(); paged() && entry != running_.end(); ++entry) {
-    Sequence& sequence = *entry->second;
-    const int32_t next = sequence.computed + 1;
-    while (sequence.Gap() > 0 &&
-           !(sequence.cache.Reserve(sequence.End()) && sequence.cache.Extend(next) == next)) {
-      // The step in flight holds its pages, so preempting now would free nothing.
-      if (in_flight_ > 0) return Growth::kMustWait;
-      Sequence& victim = *running_.rbegin()->second;
-      Requeue(victim);
-      ++totals_.preemptions;
-      growth = Growth::kPreempted;
-      if (&victim == &sequence) return growth;
-    }
-  }
-  return growth;
-}
-
-// Strictly by rank, so that small sequences cannot keep a large one out. A sequence gets `full`
-// pages for its whole prompt at once. Beside others, it comes only if there is room for its window
-// with a whole step's chunk, and for each of them to fill its own window and grow by a page.
-void Scheduler::Admit(int32_t budget) {
-  // With no more sequences than tokens, decodes always leave something for a prefill.
-  const int32_t max_running = std::min(options_.max_sequences, budget);
-  if (waiting_.empty()) return;
-  const auto claim = [&](const Sequence& sequence) {
-    return sequence.cache.BlocksWanted(sequence.End(), 1) + options_.layout.BlocksPerPage();
-  };
-  int64_t claimed = 0;
-  for (const auto& [rank, sequence] : running_) claimed += claim(*sequence);
-  while (!waiting_.empty() && std::ssize(running_) < max_running) {
-    Sequence& sequence = *waiting_.begin()->second;
-    cache::SequenceCache& cache = sequence.cache;
-    cache.Reuse(sequence.text(), sequence.wanted);
-    const int64_t wanted = cache.BlocksWanted(sequence.End(), running_.empty() ? 1 : budget);
-    if (wanted + claimed > pool_.available()) return cache.Clear();
-    SkipCached(sequence);
-    SARDINE_CHECK(cache.Reserve(sequence.End()));
-    cache.PublishAhead(sequence.text(), sequence.wanted);
-    SARDINE_CHECK(cache.Extend(sequence.computed + 1) > sequence.computed);
-    claimed += claim(sequence);
-    Start(sequence);
-  }
-}
-
-// Admits just what this step can compute whole. The first in rank always fits, so none starves.
-void Scheduler::AdmitWhole(int32_t budget) {
-  std::vector<Sequence*> chosen;
-  int passed = 0;
-  const auto full = [&] { return budget == 0 || std::ssize(chosen) == options_.max_sequences; };
-  for (const auto& [rank, sequence] : waiting_) {
-    if (full()) break;
-    if (sequence->rows <= budget) {
-      chosen.push_back(sequence);
-      budget -= sequence->rows;
-    } else if (++passed > kLookAhead) {
-      break;
-    }
-    SARDINE_CHECK(!chosen.empty());
-  }
-  // While a step runs, a pack with room to spare stays open for those that come meanwhile.
-  if (in_flight_ > 0 && passed == 0 && !full()) return;
-  for (Sequence* sequence : chosen) Start(*sequence);
-}
-
-void Scheduler::Start(Sequence& sequence) {
-  if (!sequence.requeued) totals_.prompt_tokens += sequence.known();
-  running_.insert(waiting_.extract(sequence.rank));
-}
-
 // It keeps its rank, and will be computed from its start.
 void Scheduler::Requeue(Sequence& sequence) {
   sequence.cache.Clear();
   sequence.reached = std::max(sequence.reached, std::exchange(sequence.computed, 0));
   sequence.requeued = true;
-  waiting_.insert(running_.extract(sequence.rank));
+  Move(sequence, State::kWaiting);
 }
 
 // Moves past what a step has computed for others: in pages that the sequence shares with them, or
@@ -228,14 +175,40 @@ void Scheduler::Commit(const Step& step, std::span<const int32_t> tokens) {
       ChooseRopeSet(sequence);
     }
   }
-  for (const auto& [rank, sequence] : running_) CatchUp(*sequence, step.batch.rows());
+  for (const auto& [rank, sequence] : residents_) CatchUp(*sequence, step.batch.rows());
   pool_.Release(step.held_pages);
+}
+
+int32_t Scheduler::CachedPrefix(uint64_t scope, std::span<const int32_t> prompt) const {
+  const bool is_long = options_.short_context > 0 && std::ssize(prompt) > options_.short_context;
+  cache::PrefixId prefix = cache::PrivateRoot(scope);
+  int32_t end = 0;
+  for (; end + kernels::kPageTokens <= std::ssize(prompt); end += kernels::kPageTokens) {
+    const std::optional<int32_t> page =
+        pool_.Find(prefix, {prompt.subspan(end).first<kernels::kPageTokens>(), is_long ? 1 : 0});
+    if (!page) break;
+    prefix = pool_.PrefixOf(*page);
+  }
+  return end;
+}
+
+Activity Scheduler::CurrentActivity() const {
+  Activity activity = {.has_prompts = std::ssize(sequences_) > holds_.residents || !paged()};
+  if (sequences_.empty()) return {};
+  for (const auto& [rank, sequence] : residents_) {
+    if (sequence->state != State::kRunning) continue;
+    activity.has_prompts |= sequence->Gap() > 1;
+    if (options_.target_gap > 0 && sequence->known() > sequence->prompt_length) {
+      activity.target_gap = options_.target_gap;
+    }
+  }
+  return activity;
 }
 
 SchedulerStats Scheduler::Stats() const {
   SchedulerStats stats = totals_;
-  stats.waiting = std::ssize(waiting_);
-  stats.running = std::ssize(running_);
+  stats.waiting = std::ssize(sequences_) - holds_.places;
+  stats.running = holds_.places;
   const int32_t blocks = options_.layout.BlocksPerPage();
   stats.pages = options_.pages;
   stats.pages_in_use = CeilDiv(pool_.in_use(), blocks);

@@ -5,15 +5,21 @@
 // closing the gaps. Prefill, chunked prefill, decode, a prefix hit and resuming after preemption
 // are all that one case. A third counter marks the first row whose output is still wanted: the last
 // known token's when generating or pooling, and an earlier one when scoring.
+//
+// Sequences belong to requests, and requests to tenants. Tenants get equal work, counted in rows.
+// A tenant's requests go in the order of arrival and priority, and a large one goes in turns.
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <compare>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/container/node_hash_map.h"
 #include "engine/cache/sequence_cache.h"
 #include "engine/scheduler/ngram_drafter.h"
@@ -60,9 +66,10 @@ struct SequenceSpec {
   // Even with no prefix cache, the sequences of one group share their first `common` tokens.
   uint64_t group = 0;
   int32_t common = 0;
-  uint64_t scope = 0;  // In the prefix cache, it finds only pages of its own scope. Below 2^63.
-  // Whose pages they are, for clearing them. A scope has one tenant.
-  uint64_t tenant = 0;
+  uint64_t scope = 0;   // In the prefix cache, it finds only pages of its own scope. Below 2^63.
+  uint64_t tenant = 0;  // Whose work and pages they are. A scope has one tenant.
+  // Below 2^63. Its sequences have one tenant and one priority. By default it has no other.
+  std::optional<uint64_t> request;
 };
 
 struct Step {
@@ -100,17 +107,30 @@ struct SchedulerStats {
   int64_t accepted_tokens = 0;
 };
 
+// What other models on the device need to know.
+struct Activity {
+  double target_gap = INFINITY;  // If a sequence waits for a token after its first.
+  bool has_prompts = false;
+};
+
 class Scheduler {
  public:
-  // One level of priority is a head start of this many steps. Whatever its priority, a sequence
-  // that has waited long enough is therefore ahead of all that come later.
+  // One level of priority is a head start of this many steps. Whatever its priority, a request
+  // that has waited long enough is therefore ahead of all that its tenant sends later.
   static constexpr int64_t kStepsPerPriority = 256;
   // In filling a step with whole sequences, this many that do not fit are passed over.
   static constexpr int kLookAhead = 64;
   // Whatever the target gap, prompts get this many tokens of a step, and a third of its time.
   static constexpr int32_t kLeastPromptTokens = 16;
+  // A request's turn is one part in this many of the places or pages. It gives up what it holds
+  // beyond that to its tenant's other requests.
+  static constexpr int32_t kTurns = 8;
+  // A tenant that is ahead still fills a step until its rows cost this many times an empty step.
+  static constexpr double kEfficientStep = 8;
 
   explicit Scheduler(SchedulerOptions options);
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
 
   // The sequence leaves by itself, when the step that gives the last of what it wants commits.
   void Add(SequenceId id, SequenceSpec spec);
@@ -121,10 +141,15 @@ class Scheduler {
   // A sequence that is held keeps its rank and its pages, and is in no new step.
   void Hold(SequenceId id, bool held) { sequences_.at(id).held = held; }
 
+  // A request that is set aside gives up its places, and its pages to whoever needs them. It keeps
+  // its rank. This holds while it has sequences here.
+  void SetAside(uint64_t id, bool aside);
+
   // The next step, of at most `budget` tokens. At most one step may be in flight. An empty step is
-  // not to be committed, and means that nothing is to run before the next Add, Hold or Commit.
-  // `cost` sizes drafts, and the chunks that keep to the target gap.
-  Step Schedule(int32_t budget, const StepCost& cost = {});
+  // not to be committed, and means that nothing is to run before the next change or Commit. `cost`
+  // sizes drafts, and the chunks that keep to the target gap. `shared_gap` is a target for the sake
+  // of another model's streams.
+  Step Schedule(int32_t budget, const StepCost& cost = {}, double shared_gap = INFINITY);
 
   // Ends the oldest step in flight, and takes back the drafted tokens that it rejects. `tokens` has
   // one entry for each of its outputs, which is negative if the draw failed.
@@ -138,15 +163,66 @@ class Scheduler {
   // How much of the prompt other sequences have computed for it.
   int32_t CachedTokens(SequenceId id) const { return sequences_.at(id).cached; }
 
+  // How much of a prompt the prefix cache has, or will have.
+  int32_t CachedPrefix(uint64_t scope, std::span<const int32_t> prompt) const;
+  // Where a request that came now would stand in its tenant's line. The lower goes first.
+  int64_t DueOf(int32_t priority) const { return totals_.steps + priority * kStepsPerPriority; }
+
+  const SchedulerOptions& options() const { return options_; }
+  Activity CurrentActivity() const;
   SchedulerStats Stats() const;
 
  private:
-  // The lower is admitted and served first, and preempted last.
+  // Within a tenant, the lower is admitted and served first, and preempted last.
   struct Rank {
     int64_t due = 0;
     int64_t arrival = 0;
 
     auto operator<=>(const Rank&) const = default;
+  };
+  template <typename T>
+  using Line = std::map<Rank, T*>;
+
+  // A sequence that waits has no pages. One that is paused has pages, and no place in the steps.
+  enum class State { kWaiting, kRunning, kPaused };
+  enum class Resource { kPlaces, kPages };
+
+  struct Holdings {
+    int32_t places = 0;
+    int32_t residents = 0;  // Sequences with pages.
+    int64_t positions = 0;  // Theirs. A shared page counts for each that holds it.
+
+    int64_t Of(Resource resource) const {
+      return resource == Resource::kPlaces ? places : positions;
+    }
+  };
+
+  struct Request;
+  struct Sequence;
+
+  struct Tenant {
+    int64_t arrival = 0;
+    int32_t requests = 0;
+    int64_t work = 0;  // Only the differences among tenants count.
+    Holdings holds;
+    Line<Request> line;  // Its requests that want a place.
+    // These two are for one Schedule.
+    int64_t promised = 0;  // Rows that its running sequences are known to need.
+    bool passed = false;
+  };
+
+  struct Request {
+    uint64_t id = 0;
+    uint64_t tenant_id = 0;
+    Tenant* tenant = nullptr;
+    Rank rank;
+    int32_t priority = 0;
+    int32_t sequences = 0;
+    Holdings holds;
+    Line<Sequence> waiting;   // The paused too.
+    int64_t prompt_rows = 0;  // Of those that have started.
+    int32_t turn_rows = 0;    // That its turn has used.
+    bool aside = false;
   };
 
   struct Sequence {
@@ -154,8 +230,13 @@ class Scheduler {
 
     cache::SequenceCache cache;
     SequenceId id = 0;
+    Request* request = nullptr;
     Rank rank;
-    int32_t priority = 0;
+    State state = State::kWaiting;
+    int32_t counted = 0;       // Its positions in the holdings.
+    int64_t earlier_rows = 0;  // Its request's prompt_rows when it started.
+    int64_t last_step = 0;
+    int32_t spared_until = 0;
     int32_t prompt_length = 0;
     int32_t max_length = 0;
     int32_t rows = 0;  // To compute in all.
@@ -172,6 +253,10 @@ class Scheduler {
     bool held = false;
     NgramDrafter drafter;
 
+    Tenant& tenant() const { return *request->tenant; }
+    bool Holds(Resource resource) const {
+      return resource == Resource::kPlaces ? state == State::kRunning : state != State::kWaiting;
+    }
     int32_t known() const { return static_cast<int32_t>(tokens.size()); }
     int32_t End() const { return std::min(known(), stop); }
     int32_t Gap() const { return End() - computed; }
@@ -179,35 +264,69 @@ class Scheduler {
     cache::SequenceCache::Text text() const { return {tokens, rope_set}; }
   };
 
-  enum class Growth { kDone, kPreempted, kMustWait };
+  // One tenant's part of a step.
+  struct Portion {
+    Tenant* tenant = nullptr;
+    std::vector<Sequence*> decodes;
+    std::vector<Sequence*> prefills;
+    int32_t rows = 0;  // The most that it may have.
+    bool cut = false;  // Whether that is less than it could use.
+  };
+  struct Allowance;
+  enum class Found { kPages, kNone, kAfterStep };
 
   bool paged() const { return options_.pages > 0; }
 
-  // Who runs, and with which pages.
-  Growth GrowRunning();
-  void Admit(int32_t budget);
-  void AdmitWhole(int32_t budget);
-  void Start(Sequence& sequence);
+  // A sequence's life.
+  Request& RequestFor(SequenceId id, const SequenceSpec& spec);
   void Requeue(Sequence& sequence);
   void ChooseRopeSet(Sequence& sequence) const;
   void CatchUp(Sequence& sequence, int32_t step_rows);
   void SkipCached(Sequence& sequence);
   void TakeBack(Sequence& sequence, int32_t end, int32_t next_token);
 
+  // Who runs, and with which pages. These are in placing.cc.
+  int32_t TurnPlaces() const;
+  void Count(const Sequence& sequence, int sign);
+  static void Relist(Request& request);
+  void Move(Sequence& sequence, State state);
+  void Tally();
+  static int64_t StandingOf(const Tenant& tenant);
+  Tenant* Neediest();
+  bool MayPass(const Request& request, const Request& other) const;
+  Sequence& NextOf(const Tenant& tenant) const;
+  Sequence* HogBeside(const Request& other, int64_t need, Resource resource) const;
+  Sequence* Loser(Resource resource) const;
+  Sequence* DisplacedBy(const Sequence& sequence, Resource resource, int32_t budget) const;
+  bool Grow();
+  void Preempt(Sequence& sequence);
+  int64_t BlocksClaimedBy(const Sequence& sequence) const;
+  Found FindPages(Sequence& sequence, int32_t budget, std::optional<int64_t>& claimed);
+  bool Admit(int32_t budget);
+  int32_t AdmitWhole(int32_t budget, double seconds, const StepCost& cost);
+  void Start(Sequence& sequence, int32_t budget);
+
   // What they compute. These are in packing.cc.
-  Step PackRunning(int32_t budget, const StepCost& cost);
-  bool AnyWaitsForPages(std::span<Sequence* const> prefills) const;
+  Step PackRunning(int32_t budget, const StepCost& cost, double shared_gap);
+  std::vector<Portion> Portions(int32_t budget) const;
+  static void Ration(std::span<Portion> portions, int32_t budget, const StepCost& cost);
+  void LimitLags(int32_t budget);
+  bool AnyWaitsForPages(std::span<const Portion> portions) const;
   void PackDecode(Sequence& sequence, int32_t draft, Step& step);
-  double SecondsForPrompts(const Step& step, const StepCost& cost) const;
-  void PackPrefills(std::vector<Sequence*> prefills, int32_t budget, const StepCost& cost,
-                    Step& step);
+  double SecondsForPrompts(const Step& step, const StepCost& cost, double shared_gap) const;
+  void PackPrompts(std::span<Portion> portions, Allowance left, const StepCost& cost, Step& step);
+  void PackPrefills(std::vector<Sequence*> prefills, Allowance& left, const StepCost& cost,
+                    absl::flat_hash_set<int32_t>& taken, Step& step);
   void Pack(Sequence& sequence, int32_t count, Step& step);
 
   SchedulerOptions options_;
   cache::PagePool pool_;
   absl::node_hash_map<SequenceId, Sequence> sequences_;
-  std::map<Rank, Sequence*> waiting_;  // These hold no pages.
-  std::map<Rank, Sequence*> running_;
+  absl::node_hash_map<uint64_t, Request> requests_;
+  std::map<uint64_t, Tenant> tenants_;  // Those that have sequences here.
+  Line<Sequence> residents_;
+  Holdings holds_;
+  int64_t level_ = 0;  // The work that a new tenant starts with: the least of those that run.
   int64_t arrivals_ = 0;
   int in_flight_ = 0;
   bool drafts_in_flight_ = false;

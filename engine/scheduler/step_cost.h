@@ -25,6 +25,12 @@ class StepCost {
 
   void Learn(const kernels::Batch& batch, double seconds);
 
+  // Its predictions on a machine that is `factor` times as slow.
+  StepCost Times(double factor) const {
+    return StepCost({prices_.step * factor, prices_.row * factor, prices_.output_row * factor,
+                     prices_.key * factor, prices_.pair * factor});
+  }
+
   double Of(const kernels::Batch& batch) const;
   double OfEmptyStep() const { return prices_.step; }
   // What a sequence's `rows` rows from position `start` on add to a step.

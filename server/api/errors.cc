@@ -1,7 +1,6 @@
 #include "server/api/errors.h"
 
 #include "base/json_writer.h"
-#include "server/service/busy.h"
 
 namespace sardine::api {
 namespace {
@@ -48,7 +47,7 @@ http::HttpError ToHttpError(const absl::Status& status, const FieldNames& names)
   http::HttpError error = Classify(status.code(), details.kind);
   error.message = details.Message(names);
   if (details.at_fault) error.param = details.at_fault->Path(names);
-  error.retry_after = service::kRetryAfter;
+  error.retry_after = details.retry_after;
   return error;
 }
 

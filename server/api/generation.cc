@@ -54,7 +54,7 @@ class GenerationRun : public std::enable_shared_from_this<GenerationRun> {
                            prompt](absl::StatusOr<service::GenerateDelta> delta) {
       delta.ok() ? self->Add(prompt, *std::move(delta)) : self->Fail(prompt, delta.status());
     };
-    Track(context_->service.Run<service::GenerateJob>(std::move(call), on_delta));
+    Track(context_->service.Run<service::GenerateJob>(std::move(call), on_delta, context_->client));
   }
 
   void Fail(size_t prompt, const absl::Status& status) const {
@@ -76,9 +76,9 @@ class GenerationRun : public std::enable_shared_from_this<GenerationRun> {
     const auto& input = request_.prompts[prompt];
     if (const auto* text = std::get_if<std::string>(&input)) {
       Track(context_->service.Run<service::TokenizeJob>(
-          {*text, request_.settings.add_special_tokens}, done));
+          {*text, request_.settings.add_special_tokens}, done, context_->client));
     } else if (const auto* chat = std::get_if<chat::Chat>(&input)) {
-      Track(context_->service.Run<service::TokenizeJob>({*chat}, done));
+      Track(context_->service.Run<service::TokenizeJob>({*chat}, done, context_->client));
     } else {
       AddPromptTokens(std::get<std::vector<int64_t>>(input).size());
     }
@@ -140,7 +140,8 @@ class GenerationRun : public std::enable_shared_from_this<GenerationRun> {
     const int64_t bytes = (request_.stream ? bytes_ + echo_bytes_ : bytes_) * kJsonGrowth;
     lock.unlock();
     if (brief) return Write();
-    context_->workers->Post(bytes, [self = shared_from_this()] { self->Write(); });
+    context_->workers->Post(context_->client, bytes,
+                            [self = shared_from_this()] { self->Write(); });
   }
 
   void Write() {
@@ -187,7 +188,7 @@ class GenerationRun : public std::enable_shared_from_this<GenerationRun> {
 }  // namespace
 
 void Generate(Generation generation, std::unique_ptr<ReplyWriter> writer, RequestContext& context) {
-  generation.settings.client = context.client;
+  context.client.streams = generation.stream;
   const auto run = std::make_shared<GenerationRun>(context.shared_from_this(),
                                                    std::move(generation), std::move(writer));
   run->Start();

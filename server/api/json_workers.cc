@@ -2,10 +2,12 @@
 
 namespace sardine::api {
 
-void JsonWorkers::Post(int64_t bytes, std::function<void()> task) {
+void JsonWorkers::Post(const service::ClientInfo& client, int64_t bytes,
+                       std::function<void()> task) {
   constexpr int64_t kSmallBytes = 256 << 10;
+  const TaskOwner owner = {service::TenantIdOf(client)};
   const std::scoped_lock lock(mutex_);
-  if (small_ != nullptr) (bytes <= kSmallBytes ? small_ : large_)->Post(std::move(task));
+  if (small_ != nullptr) (bytes <= kSmallBytes ? small_ : large_)->Post(std::move(task), owner);
 }
 
 void JsonWorkers::Stop() {

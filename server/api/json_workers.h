@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/work_queue.h"
+#include "server/service/client_info.h"
 
 namespace sardine::api {
 
@@ -13,15 +14,15 @@ namespace sardine::api {
 // texts have a thread of their own: they hold up no small one, and only one is in memory as a tree.
 class JsonWorkers {
  public:
-  // `bytes` is about the size of the text.
-  void Post(int64_t bytes, std::function<void()> task);
+  // `bytes` is about the size of the text. Each thread is shared equally among tenants.
+  void Post(const service::ClientInfo& client, int64_t bytes, std::function<void()> task);
   // Waits for the tasks that are running, and drops all others, now and later.
   void Stop();
 
  private:
   std::mutex mutex_;
-  std::unique_ptr<WorkQueue> small_ = std::make_unique<WorkQueue>(1);
-  std::unique_ptr<WorkQueue> large_ = std::make_unique<WorkQueue>(1);
+  std::unique_ptr<WorkQueue> small_ = std::make_unique<WorkQueue>();
+  std::unique_ptr<WorkQueue> large_ = std::make_unique<WorkQueue>();
 };
 
 }  // namespace sardine::api

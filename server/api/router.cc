@@ -71,14 +71,14 @@ std::optional<HttpError> Router::CheckSite(const HttpRequest& header) const {
   return error ? error : CheckOrigin(sites_, header);
 }
 
-absl::StatusOr<std::string> Router::Admit(const HttpRequest& header) const {
+absl::StatusOr<service::ClientInfo> Router::Admit(const HttpRequest& header) const {
   const std::string_view path = PathOf(header);
-  if (IsHealth(path)) return "";
+  if (IsHealth(path)) return service::ClientInfo();
   if (header.surplus && path != kMetrics) {
     return absl::UnavailableError(
         "the server has all the connections that max-connections allows; try again later");
   }
-  return state_.auth.TenantOf(header.authorization, header.certificate);
+  return state_.auth.Identify(header.authorization, header.certificate);
 }
 
 std::optional<HttpError> Router::Screen(const HttpRequest& header) {
@@ -97,8 +97,8 @@ void Router::OnEnd(const HttpRequest& header, int status) {
 void Router::Handle(HttpRequest request, const std::shared_ptr<Responder>& responder) {
   if (const std::optional<HttpError> error = CheckSite(request)) return responder->Fail(*error);
   if (IsPreflight(request)) return responder->ReplyAs("text/plain", "");
-  absl::StatusOr<std::string> tenant = Admit(request);
-  if (!tenant.ok()) return responder->Fail(ToHttpError(tenant.status()));
+  absl::StatusOr<service::ClientInfo> client = Admit(request);
+  if (!client.ok()) return responder->Fail(ToHttpError(client.status()));
 
   const std::string_view path = PathOf(request);
   const Route* route = Find(path);
@@ -117,7 +117,7 @@ void Router::Handle(HttpRequest request, const std::shared_ptr<Responder>& respo
     return responder->Fail({404, "model_not_found", "the server was started with --no-model"});
   }
   if (!post) return Get(*route, request, *responder);
-  Post(*route, std::move(request), *std::move(tenant), responder);
+  Post(*route, std::move(request), *std::move(client), responder);
 }
 
 void Router::Monitor(std::string_view path, Responder& responder) const {
@@ -137,13 +137,13 @@ void Router::Get(const Route& route, const HttpRequest& request, Responder& resp
   json.ok() ? responder.Reply(*std::move(json)) : responder.Fail(ToHttpError(json.status()));
 }
 
-void Router::Post(const Route& route, HttpRequest request, std::string tenant,
+void Router::Post(const Route& route, HttpRequest request, service::ClientInfo client,
                   const std::shared_ptr<Responder>& responder) {
   // The task does not own the body, so that the bodies of clients that have left cannot pile up.
   const auto text = std::make_shared<const std::string>(std::move(request.body));
   responder->OnAbandon([text] {});
-  auto task = [this, &route, responder, weak = std::weak_ptr(text),
-               client = service::ClientInfo{std::move(request.id), std::move(tenant)}] {
+  client.request_id = std::move(request.id);
+  auto task = [this, &route, responder, weak = std::weak_ptr(text), client] {
     const auto waiting = weak.lock();
     if (waiting == nullptr) return;
     const absl::StatusOr<Json> json = Json::Parse(*waiting, std::string(FieldReader::kDocument));
@@ -161,7 +161,7 @@ void Router::Post(const Route& route, HttpRequest request, std::string tenant,
     context->client.cache_salt = fields.String(fields.Take("cache_salt")).value_or("");
     std::get<PostHandler>(route.handler)(fields, *context);
   };
-  workers_->Post(std::ssize(*text), std::move(task));
+  workers_->Post(client, std::ssize(*text), std::move(task));
 }
 
 }  // namespace sardine::api

@@ -40,12 +40,12 @@ class Router : public http::HttpHandler {
   // Null if there is none.
   const Route* Find(std::string_view path) const;
   std::optional<http::HttpError> CheckSite(const http::HttpRequest& header) const;
-  // Gives the caller's tenant, or the reason to refuse it.
-  absl::StatusOr<std::string> Admit(const http::HttpRequest& header) const;
+  // Says who the caller is, or why it is refused.
+  absl::StatusOr<service::ClientInfo> Admit(const http::HttpRequest& header) const;
   // Answers health or metrics.
   void Monitor(std::string_view path, http::Responder& responder) const;
   void Get(const Route& route, const http::HttpRequest& request, http::Responder& responder) const;
-  void Post(const Route& route, http::HttpRequest request, std::string tenant,
+  void Post(const Route& route, http::HttpRequest request, service::ClientInfo client,
             const std::shared_ptr<http::Responder>& responder);
 
   const std::vector<Route> routes_;

@@ -4,8 +4,10 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <functional>
 
 #include "absl/strings/str_format.h"
+#include "base/out_of_memory.h"
 #include "base/status.h"
 #include "engine/hub/hub.h"
 #include "server/cli/host.h"
@@ -119,12 +121,16 @@ void HostedModels::StartService(size_t index) {
   service::TimeSlicer& slicer = on_cpu ? cpu_ : gpu_;
   engine::EngineOptions engine = runtime.engine_options();
   engine.await_turn = [&slicer, index] { slicer.Begin(index); };
+  if (models_.size() > 1) {
+    engine.share_gap = std::bind_front(&service::TimeSlicer::ShareGap, &slicer, index);
+  }
   const auto step =
       [this, &slicer, index, on_cpu, metrics = model.metrics, forward = runtime.forward()](
           const kernels::Batch& batch, std::span<const kernels::SamplingRequest> sampling) {
         if (on_cpu) cores_.BeginStep();
         const engine::Clock::time_point start = engine::Clock::now();
-        engine::Executor::Result result = forward(batch, sampling);
+        engine::Executor::Result result =
+            CatchOutOfMemory([&] { return forward(batch, sampling); });
         const engine::Clock::duration took = engine::Clock::now() - start;
         if (on_cpu) cores_.EndStep();
         slicer.End(index, took);

@@ -3,12 +3,12 @@
 #include <grpc/grpc_security_constants.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
 
+#include "base/busy.h"
 #include "base/status.h"
 #include "server/grpc/attention_methods.h"
 #include "server/grpc/convert.h"
 #include "server/grpc/wire_limits.h"
 #include "server/net/request_id.h"
-#include "server/service/busy.h"
 #include "server/service/clear_caches_job.h"
 #include "server/service/detokenize_job.h"
 #include "server/service/embed_job.h"
@@ -21,6 +21,8 @@ namespace sardine::rpc {
 namespace {
 
 using google::protobuf::MessageLite;
+
+constexpr std::chrono::years kLongestDeadline(1);
 
 std::string_view MetadataOf(const grpc::ServerContextBase& context, const char* key) {
   const auto [first, last] = context.client_metadata().equal_range(key);
@@ -37,14 +39,19 @@ std::string CertificateOf(const grpc::ServerContextBase& context) {
 
 }  // namespace
 
-absl::StatusOr<std::string> CheckKey(const grpc::ServerContextBase& context,
-                                     const service::ServerState& state) {
-  return state.auth.TenantOf(MetadataOf(context, "authorization"), CertificateOf(context));
+absl::StatusOr<service::ClientInfo> CheckKey(const grpc::ServerContextBase& context,
+                                             const service::ServerState& state) {
+  return state.auth.Identify(MetadataOf(context, "authorization"), CertificateOf(context));
 }
 
 absl::Status GrpcCall::Admit() {
+  const absl::StatusOr<service::ClientInfo> client = CheckKey(context_, state_);
+  if (client.ok()) client_ = *client;
   client_.request_id = net::RequestIdFrom(MetadataOf(context_, "x-request-id"));
-  ASSIGN_OR_RETURN(client_.tenant, CheckKey(context_, state_));
+  RETURN_IF_ERROR(client.status());
+  // A call with no deadline has the end of time for one.
+  const auto left = context_.deadline() - std::chrono::system_clock::now();
+  if (left < kLongestDeadline) client_.deadline = client_.arrived + left;
   return state_.models.Loaded();
 }
 
@@ -67,7 +74,7 @@ void GrpcCall::OnReadDone(bool ok) {
   if (!status.ok()) Fail(status);
   // The call may have failed or been cancelled before it had an id to cancel.
   const std::scoped_lock lock(mutex_);
-  if (!failure_.ok()) CancelWork();
+  if (!failure_.ok()) CancelWorkLocked();
 }
 
 template <typename Request>
@@ -79,7 +86,7 @@ absl::Status GrpcCall::PostToAttention(service::AttentionService::Kind kind) {
     response.ok() ? call->HoldAndReply(*response) : call->Fail(response.status());
   };
   return state_.models.attention().Post(kind, static_cast<int64_t>(received_.Length()), cancelled_,
-                                        work);
+                                        work, service::TenantIdOf(client_));
 }
 
 template <typename Message>
@@ -96,13 +103,12 @@ absl::Status GrpcCall::RunJob() {
   ASSIGN_OR_RETURN(service::Service* const service, Route(message, JobType::kName));
   client_.cache_salt = message.cache_salt();
   ASSIGN_OR_RETURN(auto request, FromProto(std::move(message)));
-  request.client = client_;
   const auto done = [call = shared_from_this(),
                      service](const absl::StatusOr<typename JobType::Reply>& result) {
     if (!result.ok()) return call->Fail(result.status());
     call->HoldAndReply(ToProto(*result, service->model()));
   };
-  id_ = service->Run<JobType>(std::move(request), done);
+  id_ = service->Run<JobType>(std::move(request), done, client_);
   return absl::OkStatus();
 }
 
@@ -146,10 +152,9 @@ absl::Status GrpcCall::Generate(bool streaming) {
   ASSIGN_OR_RETURN(service::Service* const service, Route(message, service::GenerateJob::kName));
   client_.cache_salt = message.cache_salt();
   ASSIGN_OR_RETURN(service::GenerateRequest request, FromProto(std::move(message)));
-  request.client = client_;
-  streaming_ = streaming;
-  id_ = service->Run<service::GenerateJob>(std::move(request),
-                                           std::bind_front(&GrpcCall::OnDelta, shared_from_this()));
+  client_.streams = streaming;
+  id_ = service->Run<service::GenerateJob>(
+      std::move(request), std::bind_front(&GrpcCall::OnDelta, shared_from_this()), client_);
   return absl::OkStatus();
 }
 
@@ -173,11 +178,12 @@ absl::Status GrpcCall::Tokenize() {
       return Invalid("add_special_tokens is for text: a chat has those that its template writes");
     }
     ASSIGN_OR_RETURN(chat::Chat chat, FromProto(std::move(*request.mutable_chat())));
-    id_ = service->Run<service::TokenizeJob>({std::move(chat)}, done);
+    id_ = service->Run<service::TokenizeJob>({std::move(chat)}, done, client_);
     return absl::OkStatus();
   }
   const bool add_special = !request.has_add_special_tokens() || request.add_special_tokens();
-  id_ = service->Run<service::TokenizeJob>({std::move(*request.mutable_text()), add_special}, done);
+  id_ = service->Run<service::TokenizeJob>({std::move(*request.mutable_text()), add_special}, done,
+                                           client_);
   return absl::OkStatus();
 }
 
@@ -190,7 +196,8 @@ absl::Status GrpcCall::Detokenize() {
         v1::DetokenizeResponse reply;
         reply.set_text(text);
         return reply;
-      }));
+      }),
+      client_);
   return absl::OkStatus();
 }
 
@@ -205,7 +212,7 @@ absl::Status GrpcCall::ClearCaches() {
   ASSIGN_OR_RETURN(service::Service* const service, Route(request));
   id_ = service->Run<service::ClearCachesJob>(
       {shared ? std::optional(service::TenantIdOf(client_)) : std::nullopt},
-      ReplyWith<std::monostate>([](std::monostate) { return v1::ClearCachesResponse(); }));
+      ReplyWith<std::monostate>([](std::monostate) { return v1::ClearCachesResponse(); }), client_);
   return absl::OkStatus();
 }
 
@@ -242,7 +249,7 @@ void GrpcCall::OnDelta(absl::StatusOr<service::GenerateDelta> delta) {
   if (unsent_bytes_ > limits_.max_unsent_bytes) {
     return FailLocked(absl::ResourceExhaustedError(
         Cat("the reply holds more than ", limits_.max_unsent_bytes, " bytes that are not sent; ",
-            streaming_ ? "read the stream faster" : "use GenerateStream")));
+            client_.streams ? "read the stream faster" : "use GenerateStream")));
   }
   unsent_.Append(*std::move(delta));
   FlushLocked();
@@ -252,7 +259,7 @@ void GrpcCall::OnWriteDone(bool ok) {
   const std::scoped_lock lock(mutex_);
   writing_ = false;
   waiting_since_.reset();
-  ok ? FlushLocked() : FailLocked(absl::CancelledError());
+  ok ? FlushLocked() : FailLocked(WhyClientLeft());
 }
 
 void GrpcCall::FlushLocked() {
@@ -260,7 +267,7 @@ void GrpcCall::FlushLocked() {
   if (!failure_.ok()) {
     EndLocked(failure_);
     Finish(ToGrpc(failure_));
-  } else if (unsent_.summary || (streaming_ && !unsent_.choices.empty())) {
+  } else if (unsent_.summary || (client_.streams && !unsent_.choices.empty())) {
     const service::GenerateDelta delta = std::exchange(unsent_, {});
     unsent_bytes_ = 0;
     SendLocked(ToProto(delta, service_.load()->model()), /*last=*/delta.summary.has_value());
@@ -274,7 +281,7 @@ void GrpcCall::EndLocked(const absl::Status& status) {
   if (absl::IsResourceExhausted(status)) {
     // A negative time tells gRPC's clients not to try again.
     const int64_t wait =
-        service::IsBusy(status) ? std::chrono::milliseconds(service::kRetryAfter).count() : -1;
+        IsBusy(status) ? std::chrono::milliseconds(DetailsOf(status).retry_after).count() : -1;
     context_.AddTrailingMetadata("grpc-retry-pushback-ms", Cat(wait));
   }
   state_.on_outcome({"grpc", context_.method(), client_.request_id,
@@ -303,15 +310,19 @@ void GrpcCall::Reply(const MessageLite& reply) {
 }
 
 void GrpcCall::HoldAndReply(const MessageLite& reply) {
-  auto held = state_.models.attention().HoldReply(static_cast<int64_t>(reply.ByteSizeLong()));
+  auto held = state_.models.attention().HoldReply(static_cast<int64_t>(reply.ByteSizeLong()),
+                                                  service::TenantIdOf(client_));
   if (!held.ok()) return Fail(held.status());
   held_reply_ = *std::move(held);
   Reply(reply);
 }
 
-void GrpcCall::CancelWork() {
+void GrpcCall::CancelWorkLocked() {
   *cancelled_ = true;
-  if (service::Service* service = service_; service != nullptr) service->Cancel(id_);
+  const bool left = absl::IsCancelled(failure_) || absl::IsDeadlineExceeded(failure_);
+  if (service::Service* service = service_; service != nullptr) {
+    service->Cancel(id_, left ? service::Ending::kAbandoned : service::Ending::kFailed);
+  }
 }
 
 void GrpcCall::Fail(const absl::Status& status) {
@@ -322,11 +333,15 @@ void GrpcCall::Fail(const absl::Status& status) {
 void GrpcCall::FailLocked(const absl::Status& status) {
   failure_.Update(status);
   unsent_ = {};
-  CancelWork();
+  CancelWorkLocked();
   FlushLocked();
 }
 
-void GrpcCall::OnCancel() { Fail(absl::CancelledError()); }
+absl::Status GrpcCall::WhyClientLeft() const {
+  return client_.HasExpired() ? absl::DeadlineExceededError("") : absl::CancelledError();
+}
+
+void GrpcCall::OnCancel() { Fail(WhyClientLeft()); }
 
 void GrpcCall::CheckTimeout() {
   const std::scoped_lock lock(mutex_);

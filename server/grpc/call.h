@@ -15,9 +15,9 @@
 
 namespace sardine::rpc {
 
-// The caller's tenant, or the reason to refuse it.
-absl::StatusOr<std::string> CheckKey(const grpc::ServerContextBase& context,
-                                     const service::ServerState& state);
+// Who the caller is, or why it is refused.
+absl::StatusOr<service::ClientInfo> CheckKey(const grpc::ServerContextBase& context,
+                                             const service::ServerState& state);
 
 // One RPC that waits for the service, from the request's bytes to the last reply. It holds no
 // thread.
@@ -66,10 +66,11 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
   void Reply(const google::protobuf::MessageLite& reply);
   // For a reply that may be large: it counts among the unread ones until the call ends.
   void HoldAndReply(const google::protobuf::MessageLite& reply);
-  void CancelWork();
+  absl::Status WhyClientLeft() const;
   void Fail(const absl::Status& status);
 
   // These need the lock.
+  void CancelWorkLocked();
   void FlushLocked();
   // Just before gRPC is told to finish.
   void EndLocked(const absl::Status& status);
@@ -87,7 +88,6 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
   const service::AttentionService::Cancelled cancelled_ =
       std::make_shared<std::atomic<bool>>(false);
   service::AttentionService::Held held_reply_;
-  bool streaming_ = false;
 
   std::mutex mutex_;  // Guards the rest.
   grpc::ByteBuffer sending_;

@@ -1,6 +1,6 @@
 #include "server/service/attention_service.h"
 
-#include "server/service/busy.h"
+#include "base/busy.h"
 
 namespace sardine::service {
 
@@ -9,31 +9,40 @@ AttentionService::~AttentionService() {
   for (const Cancelled& cancelled : calls_) *cancelled = true;
 }
 
-absl::Status AttentionService::Post(Kind kind, int64_t bytes, const Cancelled& cancelled,
-                                    Work work) {
+absl::Status AttentionService::Post(Kind kind, int64_t bytes, const Cancelled& cancelled, Work work,
+                                    uint64_t tenant) {
   const std::scoped_lock lock(mutex_);
   if (!accepting_) return absl::UnavailableError("the server is shutting down");
-  if (std::ssize(calls_) == kMaxCalls || bytes > kMaxBytes - bytes_) {
+  if (!places_.Allows(tenant, 1) || !bytes_.Allows(tenant, bytes)) {
     return Busy("the attention queue is full: it holds ", kMaxCalls, " calls or ", kMaxBytes,
                 " bytes");
   }
-  bytes_ += bytes;
+  places_.Add(tenant, 1);
+  bytes_.Add(tenant, bytes);
   const auto call = calls_.insert(calls_.end(), cancelled);
   WorkQueue& queue = kind == Kind::kAttend ? attends_ : explains_;
-  queue.Post([this, kind, bytes, call, work = std::move(work)] {
+  auto task = [this, kind, bytes, tenant, call, work = std::move(work)] {
     if (!**call) Run(kind, work, **call);
     const std::scoped_lock done(mutex_);
-    bytes_ -= bytes;
+    places_.Add(tenant, -1);
+    bytes_.Add(tenant, -bytes);
     calls_.erase(call);
     idle_.notify_all();
-  });
+  };
+  queue.Post(std::move(task), {tenant});
   return absl::OkStatus();
 }
 
-absl::StatusOr<AttentionService::Held> AttentionService::HoldReply(int64_t bytes) {
-  Held held(nullptr, [total = reply_bytes_, bytes](void*) { *total -= bytes; });
-  if (reply_bytes_->fetch_add(bytes) + bytes <= kMaxBytes) return held;
-  return Busy("replies that clients have not read are at their limit of ", kMaxBytes, " bytes");
+absl::StatusOr<AttentionService::Held> AttentionService::HoldReply(int64_t bytes, uint64_t tenant) {
+  const std::scoped_lock lock(replies_->mutex);
+  if (!replies_->bytes.Allows(tenant, bytes)) {
+    return Busy("replies that clients have not read are at their limit of ", kMaxBytes, " bytes");
+  }
+  replies_->bytes.Add(tenant, bytes);
+  return Held(nullptr, [replies = replies_, bytes, tenant](void*) {
+    const std::scoped_lock released(replies->mutex);
+    replies->bytes.Add(tenant, -bytes);
+  });
 }
 
 void AttentionService::Run(Kind kind, const Work& work, const std::atomic<bool>& cancelled) {

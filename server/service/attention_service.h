@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 
+#include "base/shared_limit.h"
 #include "base/work_queue.h"
 #include "sardine/attention.h"
 #include "server/service/core_sharing.h"
@@ -26,6 +27,7 @@ class AttentionService {
 
   using Held = std::shared_ptr<void>;
 
+  // They are shared as SharedLimit says.
   static constexpr int64_t kMaxCalls = 256;
   static constexpr int64_t kMaxBytes = int64_t{256} << 20;
 
@@ -36,10 +38,11 @@ class AttentionService {
   ~AttentionService();
 
   // `bytes` is the size of the request that `work` holds on to.
-  absl::Status Post(Kind kind, int64_t bytes, const Cancelled& cancelled, Work work);
+  absl::Status Post(Kind kind, int64_t bytes, const Cancelled& cancelled, Work work,
+                    uint64_t tenant = 0);
 
   // Counts a reply against kMaxBytes of its own, for as long as the result lives.
-  absl::StatusOr<Held> HoldReply(int64_t bytes);
+  absl::StatusOr<Held> HoldReply(int64_t bytes, uint64_t tenant = 0);
 
   Attention& attention() const { return *attention_; }
 
@@ -49,21 +52,27 @@ class AttentionService {
   bool Drain(std::chrono::steady_clock::duration timeout);
 
  private:
+  // A reply may outlive the service.
+  struct Replies {
+    std::mutex mutex;
+    SharedLimit bytes{kMaxBytes};
+  };
+
   void Run(Kind kind, const Work& work, const std::atomic<bool>& cancelled);
 
   const std::unique_ptr<Attention> attention_;
   CoreSharing& cores_;
   std::atomic<bool> accepting_ = true;
-  const std::shared_ptr<std::atomic<int64_t>> reply_bytes_ =
-      std::make_shared<std::atomic<int64_t>>();
+  const std::shared_ptr<Replies> replies_ = std::make_shared<Replies>();
 
   std::mutex mutex_;  // Guards the members down to the queues.
   std::condition_variable idle_;
   std::list<Cancelled> calls_;
-  int64_t bytes_ = 0;
+  SharedLimit places_{kMaxCalls};
+  SharedLimit bytes_{kMaxBytes};
 
-  WorkQueue attends_{1};
-  WorkQueue explains_{1};
+  WorkQueue attends_;
+  WorkQueue explains_;
 };
 
 }  // namespace sardine::service

@@ -4,10 +4,10 @@
 
 namespace sardine::service {
 
-absl::StatusOr<std::string> Authenticator::TenantOf(std::string_view authorization,
-                                                    std::string_view certificate) const {
+absl::StatusOr<ClientInfo> Authenticator::Identify(std::string_view authorization,
+                                                   std::string_view certificate) const {
   ASSIGN_OR_RETURN(const std::string key, keys_.Check(authorization));
-  return net::Sha256(Cat(key, certificate));
+  return ClientInfo{.tenant = net::Sha256(Cat(key, certificate))};
 }
 
 bool Authenticator::HasOtherTenants(std::string_view certificate) const {

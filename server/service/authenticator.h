@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/net/api_keys.h"
+#include "server/service/client_info.h"
 
 namespace sardine::service {
 
@@ -14,10 +15,10 @@ class Authenticator {
   // `keys` must outlive it.
   explicit Authenticator(const net::ApiKeys& keys) : keys_(keys) {}
 
-  // What sets a caller apart from others, or the reason to refuse it: a hash of its key and of its
-  // certificate, which is empty if the server asks for none.
-  absl::StatusOr<std::string> TenantOf(std::string_view authorization,
-                                       std::string_view certificate) const;
+  // A caller's `tenant` and `key_name`, or the reason to refuse it. The tenant is a hash of its key
+  // and of its certificate, which is empty if the server asks for none.
+  absl::StatusOr<ClientInfo> Identify(std::string_view authorization,
+                                      std::string_view certificate) const;
   // Whether the server can tell a caller with that certificate from any other that it lets in.
   bool HasOtherTenants(std::string_view certificate) const;
 

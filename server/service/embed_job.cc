@@ -24,7 +24,7 @@ absl::StatusOr<Demand> EmbedJob::Check(const engine::ModelInfo& model) {
   const Field field("inputs");
   RETURN_IF_ERROR(CheckInputCount(field, request().inputs.size()));
   ASSIGN_OR_RETURN(const std::string_view prompt, PromptOf(model.vectors, request().prompt_name));
-  Demand demand = {.job = kName, .client = request().client, .places = 1};
+  Demand demand = {.job = kName, .places = 1};
   int64_t text_bytes = 0;
   for (const Input& input : request().inputs) {
     if (std::holds_alternative<std::string>(input)) {

@@ -41,13 +41,13 @@ absl::Status SubmitConstrained(Call& call, engine::EngineRequest work, int64_t h
                                grammar::ResponseFormat format, bool starts_text) {
   grammar::GrammarCompiler& grammars = call.context().grammars;
   ASSIGN_OR_RETURN(work.constraint, grammars.StartIfQuick(format, starts_text));
-  if (work.constraint != nullptr) return call.Submit(std::move(work), held_bytes);
+  if (work.constraint != nullptr) return call.Submit({std::move(work)}, held_bytes);
 
   const int64_t bytes = format.Bytes() + std::ssize(work.prompt) * int64_t{sizeof(int32_t)};
   auto compile = [&call, &grammars, work = std::move(work), held_bytes, format = std::move(format),
                   starts_text]() mutable -> absl::Status {
     ASSIGN_OR_RETURN(work.constraint, grammars.Start(format, starts_text, &call.ended()));
-    return call.Submit(std::move(work), held_bytes);
+    return call.Submit({std::move(work)}, held_bytes);
   };
   return call.RunInBackground(bytes, std::move(compile));
 }
@@ -60,7 +60,6 @@ absl::StatusOr<Demand> GenerateJob::Check(const engine::ModelInfo& model) {
   ASSIGN_OR_RETURN(settings_, ResolveSettings(request(), model, seed));
   return Demand{.input_bytes = InputBytes(request()),
                 .job = kName,
-                .client = request().client,
                 .sequences = settings_.choices,
                 .places = settings_.choices};
 }
@@ -86,7 +85,7 @@ absl::Status GenerateJob::Start(Call& call) {
     }
   }
   const int64_t bytes = echo_bytes + StopBytes(request) * kStopNodeBytes;
-  if (!spec.format) return call.Submit(std::move(work), bytes);
+  if (!spec.format) return call.Submit({std::move(work)}, bytes);
   return SubmitConstrained(call, std::move(work), bytes, *std::move(spec.format), spec.starts_text);
 }
 
@@ -95,7 +94,7 @@ void GenerateJob::OnEvent(Call& call, engine::Event event) {
   GenerateDelta delta = output_->Add(std::move(event));
   if (delta.choices.empty()) return;
   if (delta.choices[0].finish != engine::FinishReason::kNotYet) {
-    if (engine_goes_on) call.CancelChoice(delta.choices[0].index);
+    if (engine_goes_on) call.CancelChoice(/*part=*/0, delta.choices[0].index);
     if (!call.EndSequence()) return;
   }
   if (delta.summary && !call.Complete(*delta.summary)) return;

@@ -9,6 +9,7 @@
 #include <memory>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "engine/grammar/compiler.h"
 #include "server/service/observer.h"
@@ -34,10 +35,9 @@ struct JobContext {
 struct Demand {
   int64_t input_bytes = 0;  // That it holds until a worker has started it.
   // The rest is for a job that has work for the engine.
-  std::string_view job;  // One of JobsOf's.
-  ClientInfo client;
+  std::string_view job;   // One of JobsOf's.
   int32_t sequences = 0;  // Its choices or inputs.
-  int32_t places = 0;     // That it takes in the queue.
+  int32_t places = 0;     // That it takes in the queue, until it has fewer sequences left.
 };
 
 // Thread-safe.
@@ -52,14 +52,14 @@ class Call : public std::enable_shared_from_this<Call> {
 
   // Hands the work to the engine, if there is room for `held_bytes` until the call ends. The job
   // gets its events. Call it at most once.
-  virtual absl::Status Submit(engine::EngineRequest request, int64_t held_bytes) = 0;
-  // Runs slow work in the background, where only other slow work waits for it, if there is room
-  // for `bytes` until then. An error of `work` ends the call.
+  virtual absl::Status Submit(std::vector<engine::EngineRequest> parts, int64_t held_bytes) = 0;
+  // Runs slow work in the background, where only its tenant's slow work waits for it, if there is
+  // room for `bytes` until then. An error of `work` ends the call.
   virtual absl::Status RunInBackground(int64_t bytes, std::function<absl::Status()> work) = 0;
   // Gives the job an event of its own making.
   virtual void Post(engine::Event event) = 0;
   // As Engine's methods.
-  virtual void CancelChoice(int32_t choice) = 0;
+  virtual void CancelChoice(int32_t part, int32_t choice) = 0;
   virtual void ClearPrefixCache(std::function<void()> done, std::optional<uint64_t> tenant) = 0;
 
   // These three are false if the call had ended already. The job must then give no more replies.

@@ -29,7 +29,9 @@ absl::Status MultiInput::Submit(Call& call, engine::EngineRequest work, int64_t 
   for (const engine::EngineInput& input : work.inputs) tokens_ += std::ssize(input.tokens);
   const int64_t bytes =
       (tokens_ + copies) * int64_t{sizeof(int32_t)} + inputs * kInputBytes + reply_bytes;
-  return call.Submit(std::move(work), bytes);
+  std::vector<engine::EngineRequest> parts;
+  parts.push_back(std::move(work));
+  return call.Submit(std::move(parts), bytes);
 }
 
 std::optional<std::vector<engine::Event>> MultiInput::Add(Call& call, engine::Event event) {

@@ -9,11 +9,29 @@
 
 namespace sardine::service {
 
-// Hears how a service's requests go, on its delivery thread, and before their clients do. It must
-// not block. This one ignores it all.
+enum class Ending {
+  kCompleted,
+  kRefused,    // For want of room or time.
+  kExpired,    // Its deadline passed.
+  kAbandoned,  // Its client left, or stopped reading.
+  kFailed,     // For any other reason, such as a bad input.
+};
+
+// Hears how a service's requests go, on any thread, and before their clients do. It must not block.
+// This one ignores it all.
 class ServiceObserver {
  public:
   virtual ~ServiceObserver() = default;
+
+  // These four are for each request that has work for the model, by its client's key_name. It
+  // waits from OnArrive until OnWaitOver, which comes when it is first in a step, or else just
+  // before OnEnd. Each comes once, even for a request that is refused.
+  virtual void OnArrive(const std::string& /*key*/) {}
+  // `refused` is for one that was turned away as it came, and so never was in the queue.
+  virtual void OnWaitOver(const std::string& /*key*/, double /*seconds*/, bool /*refused*/) {}
+  virtual void OnWork(const std::string& /*key*/, int64_t /*prompt_tokens*/,
+                      int64_t /*new_tokens*/) {}
+  virtual void OnEnd(const std::string& /*key*/, Ending /*ending*/) {}
 
   // A request's inputs have been computed. Only a generation has a first token.
   virtual void OnPrompt(int64_t /*tokens*/, std::optional<double> /*first_token_seconds*/) {}

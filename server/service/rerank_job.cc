@@ -22,7 +22,7 @@ absl::StatusOr<Demand> RerankJob::Check(const engine::ModelInfo& model) {
     text_bytes += std::ssize(prompt) + query_bytes + std::ssize(document);
   }
   RETURN_IF_ERROR(CheckTextBytes(Field("query"), text_bytes));
-  return Demand{bytes, kName, request().client, static_cast<int32_t>(documents.size()),
+  return Demand{bytes, kName, static_cast<int32_t>(documents.size()),
                 /*places=*/1};
 }
 

@@ -47,7 +47,7 @@ absl::StatusOr<Demand> ScoreJob::Check(const engine::ModelInfo& model) {
   const std::optional<Input>& context = request().context;
   int64_t bytes = context ? BytesOf(*context) : 0;
   for (const Input& input : inputs) bytes += int64_t{sizeof(input)} + BytesOf(input);
-  return Demand{bytes, kName, request().client, static_cast<int32_t>(inputs.size()), /*places=*/1};
+  return Demand{bytes, kName, static_cast<int32_t>(inputs.size()), /*places=*/1};
 }
 
 absl::Status ScoreJob::Start(Call& call) {

@@ -1,34 +1,50 @@
 #include "server/service/service.h"
 
+#include <algorithm>
+
+#include "base/busy.h"
 #include "base/error_details.h"
-#include "server/service/busy.h"
+#include "base/out_of_memory.h"
 
 namespace sardine::service {
 namespace {
 
-// Two, so that one long text or slow mask does not hold up every other request.
-constexpr int kWorkers = 2;
+// So that one long text or slow mask does not hold up its tenant's other requests, nor one tenant
+// the others.
+constexpr int kWorkers = 4;
+constexpr int kWorkersPerTenant = 2;
+// A tenant's inputs of more than this are tokenized one at a time.
+constexpr int64_t kLargeInputBytes = 64 << 10;
 // What a call counts for beyond its input, so that the limit on bytes bounds their number too.
 constexpr int64_t kCallBytes = 16 << 10;
+
+Ending EndingOf(const absl::Status& status) {
+  if (IsBusy(status)) return Ending::kRefused;
+  return absl::IsDeadlineExceeded(status) ? Ending::kExpired : Ending::kFailed;
+}
 
 }  // namespace
 
 class Service::OpenCall final : public Call {
  public:
-  OpenCall(Service& service, std::unique_ptr<Job> job) : service_(service), job_(std::move(job)) {}
+  OpenCall(Service& service, std::unique_ptr<Job> job, ClientInfo client)
+      : service_(service),
+        job_(std::move(job)),
+        client_(std::move(client)),
+        tenant_(TenantIdOf(client_)) {}
 
   const JobContext& context() const override { return service_.context_; }
-  engine::Clock::time_point arrived() const override { return arrived_; }
+  engine::Clock::time_point arrived() const override { return client_.arrived; }
   const std::atomic<bool>& ended() const override { return ended_; }
 
-  absl::Status Submit(engine::EngineRequest request, int64_t held_bytes) override {
-    return service_.Submit(*this, std::move(request), held_bytes);
+  absl::Status Submit(std::vector<engine::EngineRequest> parts, int64_t held_bytes) override {
+    return service_.Submit(*this, std::move(parts), held_bytes);
   }
 
   absl::Status RunInBackground(int64_t bytes, std::function<absl::Status()> work) override {
     const auto self = std::static_pointer_cast<OpenCall>(shared_from_this());
     const std::scoped_lock lock(service_.mutex_);
-    RETURN_IF_ERROR(service_.CheckRoomLocked(bytes));
+    RETURN_IF_ERROR(service_.CheckRoomLocked(*this, bytes));
     service_.EnqueueLocked(service_.background_, self, bytes, std::move(work));
     return absl::OkStatus();
   }
@@ -40,42 +56,68 @@ class Service::OpenCall final : public Call {
     });
   }
 
-  void CancelChoice(int32_t choice) override { service_.engine_.CancelChoice(id_, choice); }
+  void CancelChoice(int32_t part, int32_t choice) override {
+    service_.engine_.CancelChoice({id_, part, choice});
+  }
 
   void ClearPrefixCache(std::function<void()> done, std::optional<uint64_t> tenant) override {
     service_.engine_.ClearPrefixCache(std::move(done), tenant);
   }
 
   bool EndSequence() override { return service_.EndSequence(*this); }
-  bool End() override { return service_.Close(id_); }
+  bool End() override { return service_.Close(id_, Ending::kCompleted); }
 
   bool Complete(const GenerateSummary& summary) override {
     if (!End()) return false;
-    context().observer.OnComplete(demand_.job, demand_.client.request_id, summary);
+    context().observer.OnComplete(demand_.job, client_.request_id, summary);
     return true;
   }
 
  private:
   friend class Service;
 
+  // A job that has ended its call may still run out of memory for the reply.
   void Fail(const absl::Status& status) {
-    if (End()) job_->Fail(status);
+    if (service_.Close(id_, EndingOf(status)) || completed_.exchange(false)) job_->Fail(status);
+  }
+
+  // The observer hears only of calls that have work for the model.
+  void ReportArrival() {
+    waiting_ = !demand_.job.empty();
+    if (waiting_) context().observer.OnArrive(client_.key_name);
+  }
+
+  void ReportWaitOver(bool refused) {
+    if (!waiting_.exchange(false)) return;
+    const std::chrono::duration<double> waited = engine::Clock::now() - client_.arrived;
+    context().observer.OnWaitOver(client_.key_name, waited.count(), refused);
+  }
+
+  void ReportEnd(Ending ending) {
+    if (demand_.job.empty()) return;
+    ReportWaitOver(/*refused=*/ending == Ending::kRefused && !timed_out_);
+    context().observer.OnEnd(client_.key_name, ending);
   }
 
   Service& service_;
   const std::unique_ptr<Job> job_;
-  const engine::Clock::time_point arrived_ = engine::Clock::now();
+  const ClientInfo client_;
+  const uint64_t tenant_;
   std::atomic<bool> ended_ = false;
+  std::atomic<bool> completed_ = false;
+  std::atomic<bool> waiting_ = false;
+  std::atomic<bool> timed_out_ = false;  // In the queue.
 
   // These three are constant once it is admitted.
   engine::RequestId id_ = 0;
   Demand demand_;
   uint64_t cache_scope_ = 0;
 
-  // These three are guarded by the service's mutex.
+  // These four are guarded by the service's mutex.
   int32_t sequences_ = 0;   // The choices or inputs that have not ended.
   int32_t places_ = 0;      // That it still takes in the queue.
-  int64_t held_bytes_ = 0;  // That it counts for from Submit until it ends.
+  int64_t bytes_ = 0;       // All that it counts for.
+  int64_t held_bytes_ = 0;  // The part that it counts for from Submit until it ends.
 };
 
 Service::Service(ServedModel model, ServiceOptions options)
@@ -84,10 +126,11 @@ Service::Service(ServedModel model, ServiceOptions options)
       syntax_(tools::ChatSyntax::Of(model_.chat)),
       grammars_(model_.tokenizer, model_.engine.vocabulary, model_.info.generation.eos_ids),
       context_{model_, syntax_, grammars_, *options_.observer},
-      workers_(kWorkers),
-      background_(1, [this] { return engine_.Stats().running > 0; }),
-      maskers_(kWorkers),
-      delivery_(1),
+      places_(model_.engine.scheduler.max_sequences + options_.max_queue),
+      input_bytes_(options_.max_input_bytes),
+      workers_({kWorkers, kWorkersPerTenant}),
+      background_({.threads = 2, .others_busy = [this] { return engine_.Stats().running > 0; }}),
+      maskers_({kWorkers, kWorkersPerTenant}),
       engine_(model_.engine, model_.forward, [this](std::vector<engine::Event> events) {
         delivery_.Post([this, events = std::move(events)]() mutable {
           for (engine::Event& event : events) Deliver(std::move(event));
@@ -101,41 +144,49 @@ Service::~Service() {
   delivery_.Stop();
 }
 
-int64_t Service::Capacity() const {
-  return model_.engine.scheduler.max_sequences + options_.max_queue;
-}
-
-absl::Status Service::CheckRoomLocked(int64_t bytes) const {
-  if (input_bytes_ + bytes <= options_.max_input_bytes) return absl::OkStatus();
-  return Busy("the queue is full: the work that waits is limited to ", options_.max_input_bytes,
+// What an idle server would refuse too is not worth sending again.
+absl::Status Service::CheckRoomLocked(const OpenCall& call, int64_t bytes) const {
+  if (call.bytes_ + bytes > input_bytes_.limit()) {
+    return Exhausted("the request would take ", call.bytes_ + bytes,
+                     " bytes of memory, and the limit is ", input_bytes_.limit(), " bytes");
+  }
+  if (input_bytes_.Allows(call.tenant_, bytes)) return absl::OkStatus();
+  return Busy("the queue is full: the work that waits is limited to ", input_bytes_.limit(),
               " bytes");
 }
 
-engine::RequestId Service::Open(std::unique_ptr<Job> job) {
-  const auto call = std::make_shared<OpenCall>(*this, std::move(job));
-  if (const absl::Status admitted = Admit(call); !admitted.ok()) call->job_->Fail(admitted);
+void Service::HoldLocked(OpenCall& call, int64_t bytes) {
+  call.bytes_ += bytes;
+  input_bytes_.Add(call.tenant_, bytes);
+}
+
+engine::RequestId Service::Open(std::unique_ptr<Job> job, ClientInfo client) {
+  const auto call = std::make_shared<OpenCall>(*this, std::move(job), std::move(client));
+  if (const absl::Status admitted = Admit(call); !admitted.ok()) {
+    call->ReportEnd(EndingOf(admitted));
+    call->job_->Fail(admitted);
+  }
   return call->id_;
 }
 
 absl::Status Service::Admit(const std::shared_ptr<OpenCall>& call) {
-  ASSIGN_OR_RETURN(call->demand_, call->job_->Check(model_.info));
+  ASSIGN_OR_RETURN(call->demand_, CatchOutOfMemory([&] { return call->job_->Check(model_.info); }));
   const Demand& demand = call->demand_;
-  ASSIGN_OR_RETURN(call->cache_scope_, CacheScopeOf(demand.client));
+  call->ReportArrival();
+  ASSIGN_OR_RETURN(call->cache_scope_, CacheScopeOf(call->client_));
   RETURN_IF_ERROR(Progress());  // Nothing would start it, time it out or free it.
 
   const std::scoped_lock lock(mutex_);
   if (!accepting_) return absl::UnavailableError("the server is shutting down");
-  if (demand.places > Capacity()) {
-    return InvalidField(Field("n"), " must be at most ", Capacity(),
-                        ", which is max-seqs plus max-queue, not ", demand.places);
-  }
-  if (places_ + demand.places > Capacity()) {
-    return Busy("the queue is full: max-seqs plus max-queue allow ", Capacity(), " sequences");
-  }
+  // No more of its sequences than this run at once.
+  const int32_t places = std::min(demand.places, model_.engine.scheduler.max_sequences);
   const int64_t bytes = demand.input_bytes + kCallBytes;
-  RETURN_IF_ERROR(CheckRoomLocked(bytes));
+  RETURN_IF_ERROR(CheckRoomLocked(*call, bytes));
+  if (places > 0 && !places_.Allows(call->tenant_, places)) {
+    return Busy("the queue is full: max-seqs plus max-queue allow ", places_.limit(), " sequences");
+  }
   sequences_ += call->sequences_ = demand.sequences;
-  places_ += call->places_ = demand.places;
+  places_.Add(call->tenant_, call->places_ = places);
   call->id_ = ++last_id_;
   calls_[call->id_] = call;
   EnqueueLocked(workers_, call, bytes, [&open = *call] { return open.job_->Start(open); });
@@ -144,29 +195,41 @@ absl::Status Service::Admit(const std::shared_ptr<OpenCall>& call) {
 
 void Service::EnqueueLocked(WorkQueue& queue, std::shared_ptr<OpenCall> call, int64_t bytes,
                             std::function<absl::Status()> work) {
-  input_bytes_ += bytes;
-  queue.Post([this, call = std::move(call), bytes, work = std::move(work)] {
-    const absl::Status status = call->ended_ ? absl::OkStatus() : work();
+  HoldLocked(*call, bytes);
+  const TaskOwner owner = {call->tenant_, bytes > kLargeInputBytes ? 0 : call->id_};
+  auto task = [this, call = std::move(call), bytes, work = std::move(work)] {
+    const absl::Status status = call->ended_ ? absl::OkStatus() : CatchOutOfMemory(work);
     if (!status.ok()) call->Fail(status);
     const std::scoped_lock lock(mutex_);
-    input_bytes_ -= bytes;
-  });
+    HoldLocked(*call, -bytes);
+  };
+  queue.Post(std::move(task), owner);
 }
 
-absl::Status Service::Submit(OpenCall& call, engine::EngineRequest request, int64_t held_bytes) {
-  request.cache_scope = call.cache_scope_;
-  request.tenant = TenantIdOf(call.demand_.client);
-  if (options_.queue_timeout.count() > 0) request.start_by = call.arrived_ + options_.queue_timeout;
-  if (request.constraint != nullptr) {
-    request.offload = [this](std::function<void()> work) { maskers_.Post(std::move(work)); };
-  }
+absl::Status Service::Submit(OpenCall& call, std::vector<engine::EngineRequest> parts,
+                             int64_t held_bytes) {
+  const ClientInfo& client = call.client_;
+  const auto on_start = [weak = call.weak_from_this()] {
+    if (const auto open = std::static_pointer_cast<OpenCall>(weak.lock())) {
+      open->ReportWaitOver(/*refused=*/false);
+    }
+  };
+  const auto offload = [this, owner = TaskOwner{call.tenant_, call.id_}](
+                           std::function<void()> work) { maskers_.Post(std::move(work), owner); };
+  engine::Sender sender = {.tenant = call.tenant_,
+                           .cache_scope = call.cache_scope_,
+                           .arrived = client.arrived,
+                           .deadline = client.deadline,
+                           .streams = client.streams,
+                           .on_start = on_start,
+                           .offload = offload};
+  if (options_.queue_timeout.count() > 0) sender.start_by = client.arrived + options_.queue_timeout;
   // Under the lock, so that the engine never hears of the cancellation before the request.
   const std::scoped_lock lock(mutex_);
   if (call.ended_) return absl::OkStatus();
-  RETURN_IF_ERROR(CheckRoomLocked(held_bytes));
-  call.held_bytes_ = held_bytes;
-  input_bytes_ += held_bytes;
-  engine_.Submit(call.id_, std::move(request));
+  RETURN_IF_ERROR(CheckRoomLocked(call, held_bytes));
+  HoldLocked(call, call.held_bytes_ = held_bytes);
+  engine_.Submit(call.id_, std::move(parts), std::move(sender));
   return absl::OkStatus();
 }
 
@@ -176,12 +239,21 @@ void Service::Deliver(engine::Event event) {
   if (found == calls_.end()) return;
   const std::shared_ptr<OpenCall> call = found->second;
   lock.unlock();
-  if (absl::IsDeadlineExceeded(event.status)) {
+  if (event.overdue) {
+    call->timed_out_ = true;
     event.status = Busy("the request waited in the queue for longer than queue-timeout, ",
                         std::chrono::duration<double>(options_.queue_timeout).count(), " s");
   }
   if (!event.status.ok()) return call->Fail(event.status);
-  call->job_->OnEvent(*call, std::move(event));
+  const int64_t new_tokens = event.sampled.token != kernels::kNoToken ? 1 : 0;
+  if (event.prompt_tokens + new_tokens > 0) {
+    options_.observer->OnWork(call->client_.key_name, event.prompt_tokens, new_tokens);
+  }
+  const absl::Status taken = CatchOutOfMemory([&] {
+    call->job_->OnEvent(*call, std::move(event));
+    return absl::OkStatus();
+  });
+  if (!taken.ok()) call->Fail(taken);
 }
 
 bool Service::EndSequence(OpenCall& call) {
@@ -191,12 +263,12 @@ bool Service::EndSequence(OpenCall& call) {
   --sequences_;
   if (call.places_ > call.sequences_) {
     --call.places_;
-    --places_;
+    places_.Add(call.tenant_, -1);
   }
   return true;
 }
 
-bool Service::Close(engine::RequestId id) {
+bool Service::Close(engine::RequestId id, Ending ending) {
   std::shared_ptr<OpenCall> call;  // Its job is destroyed after the lock is released.
   const std::scoped_lock lock(mutex_);
   const auto found = calls_.find(id);
@@ -204,18 +276,23 @@ bool Service::Close(engine::RequestId id) {
   call = std::move(found->second);
   calls_.erase(found);
   call->ended_ = true;
-  if (call->sequences_ > 0) engine_.Cancel(id);
+  call->completed_ = ending == Ending::kCompleted;
+  if (ending == Ending::kAbandoned && call->client_.HasExpired()) ending = Ending::kExpired;
+  if (call->sequences_ > 0) {
+    engine_.Cancel(id, ending == Ending::kAbandoned ? admission::Ending::kClientLeft
+                                                    : admission::Ending::kFailed);
+  }
+  call->ReportEnd(ending);
   sequences_ -= call->sequences_;
-  places_ -= call->places_;
-  input_bytes_ -= call->held_bytes_;
+  places_.Add(call->tenant_, -call->places_);
+  HoldLocked(*call, -call->held_bytes_);
   if (calls_.empty()) idle_.notify_all();
   return true;
 }
 
-void Service::Cancel(engine::RequestId id) { Close(id); }
-
 Load Service::GetLoad() const {
-  Load load = {.capacity = Capacity(), .scheduler = engine_.Stats(), .masks = model_.plans.Stats()};
+  Load load = {
+      .capacity = places_.limit(), .scheduler = engine_.Stats(), .masks = model_.plans.Stats()};
   const std::scoped_lock lock(mutex_);
   load.waiting = std::max<int64_t>(0, sequences_ - load.scheduler.running);
   return load;

@@ -4,9 +4,9 @@
 //   caller's thread       workers      engine thread     delivery thread
 //   check and admit  ->  tokenize  ->  steps         ->  detokenize, call back
 //
-// Admitted work waits in four places: for a worker, for the background thread that compiles slow
-// response formats, in the engine's scheduler, and for a thread that finds a slow token mask. It
-// gets to the first two through EnqueueLocked, and to the others through Submit.
+// Admitted work waits in four places: for a worker, for a background thread that compiles slow
+// response formats, in the engine's scheduler, and for a thread that finds a slow token mask. Each
+// is shared equally among tenants, and no tenant can fill the queue for the others.
 #pragma once
 
 #include <condition_variable>
@@ -16,15 +16,17 @@
 #include <memory>
 #include <mutex>
 #include <utility>
+#include <vector>
 
+#include "base/shared_limit.h"
 #include "base/work_queue.h"
 #include "server/service/job.h"
 
 namespace sardine::service {
 
 struct ServiceOptions {
-  // Sequences that may be in hand beyond those that can run at once. Score, Embed and Rerank count
-  // as one, whatever their inputs.
+  // Sequences that may be in hand beyond those that can run at once, as jobs count their places.
+  // This and the next are shared as SharedLimit says.
   int64_t max_queue = 1024;
   // Of all inputs that wait for a worker, and of the tokens and replies of those three until they
   // end.
@@ -47,12 +49,14 @@ class Service {
   // once, and the id 0. A job that the model cannot do is FailedPrecondition.
   template <typename JobType>
   engine::RequestId Run(typename JobType::Request request,
-                        Callback<typename JobType::Reply> callback) {
-    return Open(std::make_unique<JobType>(std::move(request), std::move(callback)));
+                        Callback<typename JobType::Reply> callback, ClientInfo client = {}) {
+    return Open(std::make_unique<JobType>(std::move(request), std::move(callback)),
+                std::move(client));
   }
 
-  // Ends a call's work, if it has any left. A callback that has begun may still finish.
-  void Cancel(engine::RequestId id);
+  // Ends a call's work, if it has any left. A callback that has begun may still finish. A call that
+  // is abandoned at its deadline counts as expired.
+  void Cancel(engine::RequestId id, Ending ending = Ending::kAbandoned) { Close(id, ending); }
 
   const ServedModel& model() const { return model_; }
   Load GetLoad() const;
@@ -68,21 +72,21 @@ class Service {
  private:
   class OpenCall;
 
-  engine::RequestId Open(std::unique_ptr<Job> job);
+  engine::RequestId Open(std::unique_ptr<Job> job, ClientInfo client);
   // Gives a call its id and its places and has a worker start it, or says why not.
   absl::Status Admit(const std::shared_ptr<OpenCall>& call);
   // Has `queue` run a call's `work`, unless the call ends first. `bytes` count until then,
   // even if it has ended.
   void EnqueueLocked(WorkQueue& queue, std::shared_ptr<OpenCall> call, int64_t bytes,
                      std::function<absl::Status()> work);
-  absl::Status Submit(OpenCall& call, engine::EngineRequest request, int64_t held_bytes);
+  absl::Status Submit(OpenCall& call, std::vector<engine::EngineRequest> parts, int64_t held_bytes);
   void Deliver(engine::Event event);
   bool EndSequence(OpenCall& call);
   // Forgets a call. False if that had happened already.
-  bool Close(engine::RequestId id);
+  bool Close(engine::RequestId id, Ending ending);
 
-  absl::Status CheckRoomLocked(int64_t bytes) const;
-  int64_t Capacity() const;
+  absl::Status CheckRoomLocked(const OpenCall& call, int64_t bytes) const;
+  void HoldLocked(OpenCall& call, int64_t bytes);
 
   const ServedModel model_;
   const ServiceOptions options_;
@@ -95,8 +99,8 @@ class Service {
   std::map<engine::RequestId, std::shared_ptr<OpenCall>> calls_;
   engine::RequestId last_id_ = 0;
   int64_t sequences_ = 0;
-  int64_t places_ = 0;
-  int64_t input_bytes_ = 0;
+  SharedLimit places_;
+  SharedLimit input_bytes_;
   bool accepting_ = true;
 
   WorkQueue workers_;

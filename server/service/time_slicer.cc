@@ -25,6 +25,20 @@ void TimeSlicer::Begin(size_t model) {
   level_ = std::max(level_, user.used);
 }
 
+double TimeSlicer::ShareGap(size_t model, scheduler::Activity activity) {
+  const std::scoped_lock lock(mutex_);
+  users_[model].activity = activity;
+  double gap = INFINITY;
+  int others_with_prompts = 0;
+  for (const User& other : users_) {
+    if (&other == &users_[model]) continue;
+    gap = std::min(gap, other.activity.target_gap);
+    others_with_prompts += other.activity.has_prompts ? 1 : 0;
+  }
+  if (others_with_prompts > 0) gap = std::min(gap, activity.target_gap);
+  return gap / (1 + others_with_prompts);
+}
+
 void TimeSlicer::End(size_t model, Clock::duration took) {
   const std::scoped_lock lock(mutex_);
   users_[model].used += took;

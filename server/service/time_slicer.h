@@ -5,6 +5,8 @@
 #include <mutex>
 #include <vector>
 
+#include "engine/scheduler/scheduler.h"
+
 namespace sardine::service {
 
 // The models on one device take turns, a step each, since each step uses all of it. The one that
@@ -24,8 +26,13 @@ class TimeSlicer {
   void Begin(size_t model);
   void End(size_t model, Clock::duration took);
 
+  // As EngineOptions' share_gap. A stream waits for a step of each model that has prompts, so they
+  // divide the least target among them.
+  double ShareGap(size_t model, scheduler::Activity activity);
+
  private:
   struct User {
+    scheduler::Activity activity;
     Clock::duration used = {};
     Clock::time_point expected_until;  // Far off while it waits.
   };

@@ -63,7 +63,6 @@ struct GenerateRequest {
   bool echo = false;
   int64_t n = 1;
   int64_t priority = 0;
-  ClientInfo client;
 };
 
 // The first token has no logprob, and none has unless they were asked for.
@@ -110,7 +109,6 @@ struct ScoreRequest {
   std::vector<Input> inputs;
   int64_t top_logprobs = 0;
   int64_t priority = 0;
-  ClientInfo client;
 };
 
 struct ScoreReply {
@@ -134,7 +132,6 @@ struct EmbedRequest {
   std::optional<bool> normalize;  // By default as the model's files say.
   std::optional<int64_t> dimensions;
   int64_t priority = 0;
-  ClientInfo client;
 };
 
 struct EmbedReply {
@@ -149,7 +146,6 @@ struct RerankRequest {
   bool truncate = false;
   std::optional<int64_t> truncate_prompt_tokens;  // As in EmbedRequest.
   int64_t priority = 0;
-  ClientInfo client;
 };
 
 struct RerankReply {

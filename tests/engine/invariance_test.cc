@@ -153,7 +153,7 @@ Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
     outcome.logits.clear();
     for (size_t i = 0; i < requests.size(); ++i) {
       open += requests[i].choices;
-      engine.Submit(100 * round + i, requests[i]);
+      engine.Submit(100 * round + i, {requests[i]});
     }
     if (round == 0) all_sent.set_value();
     EXPECT_TRUE(Eventually([&] { return open == 0; }, 600));

@@ -39,9 +39,9 @@ class OverflowingServer {
     open_ = std::ssize(prompts);
     model_.Allow(0);
     for (size_t i = 0; i < prompts.size(); ++i) {
-      engine_.Submit(first_ + i, {.prompt = {prompts[i].begin(), prompts[i].end()},
-                                  .sampling = std::make_shared<kernels::SamplingParams>(),
-                                  .max_tokens = max_tokens});
+      engine_.Submit(first_ + i, {{.prompt = {prompts[i].begin(), prompts[i].end()},
+                                   .sampling = std::make_shared<kernels::SamplingParams>(),
+                                   .max_tokens = max_tokens}});
     }
     model_.Resume();
     EXPECT_TRUE(Eventually([&] { return open_ == 0 && engine_.Stats().pages_in_use == 0; }));

@@ -47,11 +47,11 @@ class SlowMasksTest : public testing::Test {
                              .sampling = std::make_shared<kernels::SamplingParams>(),
                              .max_tokens = max_tokens};
     if (first != 0) request.constraint = std::make_shared<Alphabet>(first);
-    request.offload = [this](std::function<void()> work) {
+    const auto offload = [this](std::function<void()> work) {
       const std::scoped_lock lock(mutex_);
       offloaded_.push_back(std::move(work));
     };
-    engine_.Submit(id, std::move(request));
+    engine_.Submit(id, {request}, {.offload = offload});
   }
 
   std::function<void()> NextWork() {

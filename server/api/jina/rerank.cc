@@ -40,7 +40,7 @@ std::string WriteRanking(const service::RerankReply& reply, const RequestContext
 }  // namespace
 
 void Rerank(FieldReader& fields, RequestContext& context) {
-  service::RerankRequest request = {.client = context.client};
+  service::RerankRequest request;
   request.query = fields.String(fields.Required(fields.Take("query"))).value_or("");
   request.documents = ReadDocuments(fields.Required(fields.Take("documents")), fields);
   request.top_n = fields.Int(fields.Take("top_n"));

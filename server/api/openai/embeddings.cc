@@ -35,7 +35,7 @@ std::string WriteEmbeddings(const service::EmbedReply& reply, const std::string&
 
 void Embeddings(FieldReader& fields, RequestContext& context) {
   const service::ServedModel& model = context.service.model();
-  service::EmbedRequest request = {.client = context.client};
+  service::EmbedRequest request;
   request.inputs = fields.Inputs(fields.Required(fields.Take("input")));
   request.prompt_name = fields.String(fields.Take("prompt_name"));
   ReadTruncation(fields, request);

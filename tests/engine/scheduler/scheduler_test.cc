@@ -188,18 +188,20 @@ TEST(Scheduler, StepsShrinkToTheTargetGapOnlyWhileAStreamWaits) {
 class Speculation : public testing::Test {
  protected:
   // Up to the first new token, which is 8.
-  static Scheduler Started(int32_t pages, int32_t new_tokens) {
-    Scheduler scheduler({.pages = pages, .max_sequences = 4, .speculation = true});
+  Scheduler& Started(int32_t pages, int32_t new_tokens) {
+    Scheduler& scheduler = scheduler_.emplace(
+        SchedulerOptions{.pages = pages, .max_sequences = 4, .speculation = true});
     scheduler.Add(1, {Joined(Prompt(20), Prompt(8)), new_tokens});
     scheduler.Commit(scheduler.Schedule(64), Prompt(1, 8));
     return scheduler;
   }
 
   const StepCost cost_{{.step = 1000}};
+  std::optional<Scheduler> scheduler_;
 };
 
 TEST_F(Speculation, AcceptedTokensStandAndTheRestLeaveNoTrace) {
-  Scheduler scheduler = Started(8, 40);
+  Scheduler& scheduler = Started(8, 40);
   const Step step = scheduler.Schedule(9, cost_);
   EXPECT_EQ(step.batch.tokens, Prompt(9, 8));
   EXPECT_EQ(step.outputs.size(), 9);
@@ -218,14 +220,14 @@ TEST_F(Speculation, AcceptedTokensStandAndTheRestLeaveNoTrace) {
 }
 
 TEST_F(Speculation, ADraftEndsWithTheSequenceOrWithTheFreePages) {
-  Scheduler brief = Started(8, 4);
+  Scheduler& brief = Started(8, 4);
   const Step step = brief.Schedule(64, cost_);
   EXPECT_EQ(step.batch.tokens, Prompt(3, 8));
   brief.Commit(step, Prompt(3, 9));
   EXPECT_FALSE(brief.Contains(1));
 
   // Both draft, and there is one page to spare.
-  Scheduler tight = Started(4, 30);
+  Scheduler& tight = Started(4, 30);
   tight.Add(2, {Joined(Prompt(9, 100), Prompt(4, 100)), 30});
   tight.Commit(tight.Schedule(14, StepCost({.output_row = 1000})), std::vector<int32_t>{9, 104});
   EXPECT_EQ(RunStep(tight, 64, cost_), (Shares{{1, 1 + kLongestDraft}, {2, 3}}));

@@ -1,7 +1,7 @@
 // The service and the engine under it, on a scripted model.
 #include <random>
 
-#include "server/service/busy.h"
+#include "base/busy.h"
 #include "tests/server/service/generate_fixture.h"
 #include "tests/support/eventually.h"
 #include "tests/support/status_matchers.h"

@@ -7,8 +7,8 @@
 #include <thread>
 
 #include "absl/strings/str_join.h"
+#include "base/busy.h"
 #include "base/status.h"
-#include "server/service/busy.h"
 #include "tests/server/service/service_fixture.h"
 #include "tests/support/eventually.h"
 
