@@ -60,10 +60,15 @@ sardine_test(scheduler_test SHARDS 2
   SOURCES engine/cache/cache_layout_test.cc engine/scheduler/window_test.cc
           engine/scheduler/ngram_drafter_test.cc engine/scheduler/scheduler_test.cc
           engine/scheduler/simulation_test.cc engine/scheduler/step_cost_test.cc
+          engine/scheduler/fairness_test.cc
   DEPS sardine::scheduler)
 
-sardine_test(base_test
-  SOURCES base/url_test.cc base/utf8_test.cc
+sardine_test(admission_test
+  SOURCES engine/admission/overload_test.cc
+  DEPS sardine::admission)
+
+sardine_test(base_test THREADED
+  SOURCES base/shared_limit_test.cc base/url_test.cc base/utf8_test.cc base/work_queue_test.cc
   DEPS sardine::files sardine::url)
 
 sardine_test(engine_test THREADED

@@ -63,6 +63,8 @@ struct Conditions {
   bool plan_ahead = false;
   bool paced = false;   // With drafts wherever there is a match, and a target gap.
   bool windows = true;  // Whether a sliding layer lets go of the pages that it cannot see.
+  int tenants = 1;
+  int parts = 1;  // So many requests are sent as one.
 };
 
 // Prompts end on both sides of a page, a tile and a split, and outputs cross them. All start alike,
@@ -137,7 +139,8 @@ Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
       [&](const std::vector<Event>& events) {
         for (const Event& event : events) {
           EXPECT_TRUE(event.status.ok()) << event.status;
-          outcome.tokens[{event.request % 100, event.choice}].push_back(event.sampled.token);
+          const RequestId index = event.request % 100 + event.part;
+          outcome.tokens[{index, event.choice}].push_back(event.sampled.token);
           open -= event.finish != FinishReason::kNotYet || !event.status.ok() ? 1 : 0;
         }
       });
@@ -151,9 +154,11 @@ Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
   for (int round = 0; round < rounds; ++round) {
     outcome.tokens.clear();
     outcome.logits.clear();
-    for (size_t i = 0; i < requests.size(); ++i) {
-      open += requests[i].choices;
-      engine.Submit(100 * round + i, {requests[i]});
+    for (int i = 0; i < std::ssize(requests); i += c.parts) {
+      const auto parts = std::span(requests).subspan(i, c.parts);
+      for (const EngineRequest& part : parts) open += part.choices;
+      const uint64_t tenant = i / c.parts % c.tenants;
+      engine.Submit(100 * round + i, {parts.begin(), parts.end()}, {tenant, tenant});
     }
     if (round == 0) all_sent.set_value();
     EXPECT_TRUE(Eventually([&] { return open == 0; }, 600));
@@ -210,6 +215,17 @@ TEST_P(Invariance, AfterPreemption) {
     conditions.windows = false;
     EXPECT_GT(ExpectAsAlone(conditions).preemptions, 0);
   }
+}
+
+// With so few places and pages, sequences are paused for others, and preempted.
+TEST_P(Invariance, AmongTenantsWhoseRequestsHaveSeveralPrompts) {
+  ExpectAsAlone({.chunk = 64,
+                 .pages = 70,
+                 .sequences = 4,
+                 .prefix_cache = true,
+                 .plan_ahead = true,
+                 .tenants = 3,
+                 .parts = 3});
 }
 
 // With windows a sequence grows slowly, so it takes long outputs to run out of pages.

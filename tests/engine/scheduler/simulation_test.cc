@@ -163,6 +163,8 @@ struct Setting {
   bool paced = false;  // With speculation and a target gap.
   int32_t short_context = 0;
   cache::CacheLayout layout;
+  // Sequences then come in requests of several, which are now and then set aside.
+  int tenants = 0;
 };
 
 class Simulation : public testing::TestWithParam<Setting> {
@@ -202,8 +204,31 @@ class Simulation : public testing::TestWithParam<Setting> {
       // So it does with windows, in which a sequence soon stops growing.
       if (setting_.layout.groups.size() > 1 && kind > 3) spec.max_new_tokens = 160;
     }
+    if (setting_.tenants > 0) JoinRequest(spec);
     expected_[arrived_] = {SoloOutputs(spec, setting_.short_context), spec.max_new_tokens > 0};
     scheduler_.Add(arrived_++, std::move(spec));
+  }
+
+  void JoinRequest(SequenceSpec& spec) {
+    if (Below(4) == 0) {
+      last_ = {.priority = spec.priority, .request = arrived_};
+      last_.tenant = Below(1 + Below(setting_.tenants));
+    }
+    spec.priority = last_.priority;
+    spec.request = last_.request;
+    spec.scope = spec.tenant = last_.tenant;
+    if (spec.group > 0) spec.group += 8 * spec.tenant;
+  }
+
+  void TakeBackAllThatIsAside() {
+    for (const uint64_t id : std::exchange(aside_, {})) scheduler_.SetAside(id, false);
+  }
+
+  void SetAsideAtRandom() {
+    if (Below(30) == 0) TakeBackAllThatIsAside();
+    if (expected_.empty() || Below(10) > 0) return;
+    aside_.push_back(std::next(expected_.begin(), Below(expected_.size()))->first);
+    scheduler_.SetAside(aside_.back(), true);
   }
 
   void CancelOne() {
@@ -255,6 +280,8 @@ class Simulation : public testing::TestWithParam<Setting> {
   std::deque<Step> in_flight_;
   std::map<SequenceId, Expected> expected_;
   SequenceId arrived_ = 0;
+  SequenceSpec last_ = {.request = 0};
+  std::vector<uint64_t> aside_;
   int finished_ = 0;
   int cancelled_ = 0;
 };
@@ -269,13 +296,15 @@ TEST_P(Simulation, EveryRequestGetsItsSoloOutputAndNoPageIsLost) {
     while (arrived_ < requests && expected_.size() < 20 && Below(20) < arrivals) Arrive();
     if (!expected_.empty() && Below(paged ? 20 : 2) == 0) CancelOne();
     if (Below(5000) == 0) scheduler_.ClearPrefixCache();
+    if (setting_.tenants > 0) SetAsideAtRandom();
     const int budget = (paged ? 1 : kLongestPrompt) + Below(64);
     Step step = scheduler_.Schedule(budget, StepCost({.step = 1e-3 * Below(40)}));
     ASSERT_TRUE(EachPageHasOneWriter(step.batch));
     ASSERT_LE(step.batch.rows(), budget);
     ASSERT_LE(step.batch.sequences(), kMaxSequences);
     const bool stalled = step.empty();
-    ASSERT_FALSE(stalled && in_flight_.empty() && !expected_.empty());
+    ASSERT_FALSE(stalled && in_flight_.empty() && !expected_.empty() && aside_.empty());
+    if (stalled && in_flight_.empty()) TakeBackAllThatIsAside();
     if (!stalled) in_flight_.push_back(std::move(step));
     planned_ahead += in_flight_.size() == 2 ? 1 : 0;
     if (in_flight_.size() == depth || (stalled && !in_flight_.empty())) Retire();
@@ -314,6 +343,19 @@ std::vector<Setting> WithWindows() {
       {.name = "AllSlide", .requests = 9000, .pages = 20, .layout = all_slide},
       {.name = "LongRope", .requests = 9000, .pages = 14, .short_context = 48, .layout = two}};
 }
+
+std::vector<Setting> WithTenants() {
+  const cache::CacheLayout mixed = {{{}, {.lookback = 20, .blocks = 3}}};
+  return {{.name = "Usual", .requests = 20000, .tenants = 3},
+          {.name = "Many", .requests = 9000, .plan_ahead = false, .tenants = 40},
+          {.name = "NoCache", .requests = 9000, .prefix_cache = false, .tenants = 3},
+          {.name = "Paced", .requests = 15000, .paced = true, .short_context = 55, .tenants = 4},
+          {.name = "Windows", .requests = 9000, .pages = 12, .layout = mixed, .tenants = 3},
+          {.name = "NoPages", .requests = 9000, .pages = 0, .tenants = 3}};
+}
+
+INSTANTIATE_TEST_SUITE_P(Tenants, Simulation, testing::ValuesIn(WithTenants()),
+                         [](const auto& info) { return std::string(info.param.name); });
 
 INSTANTIATE_TEST_SUITE_P(Windows, Simulation, testing::ValuesIn(WithWindows()),
                          [](const auto& info) { return std::string(info.param.name); });

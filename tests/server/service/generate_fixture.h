@@ -21,11 +21,12 @@ struct Pending {
 
 class ServiceTest : public ServiceFixture {
  protected:
-  Pending Send(GenerateRequest request) {
+  Pending Send(GenerateRequest request, ClientInfo client = {}) {
     const auto state = std::make_shared<std::pair<std::promise<Generated>, Generated>>();
     Pending pending = {.reply = state->first.get_future()};
     pending.id = service_->Run<GenerateJob>(
-        std::move(request), [state](absl::StatusOr<GenerateDelta> delta) {
+        std::move(request),
+        [state](absl::StatusOr<GenerateDelta> delta) {
           Generated& reply = state->second;
           reply.status = delta.status();
           if (delta.ok()) {
@@ -33,7 +34,8 @@ class ServiceTest : public ServiceFixture {
             reply.whole.Append(*std::move(delta));
           }
           if (!reply.status.ok() || reply.whole.summary) state->first.set_value(reply);
-        });
+        },
+        std::move(client));
     return pending;
   }
 

@@ -219,17 +219,36 @@ TEST_F(ServiceTest, AFullQueueRefusesAndRecovers) {
   GenerateRequest five = Request(3);
   five.n = 5;
   const Pending first = Send(five);
-  Pending second = Send(Request(3));
-  EXPECT_TRUE(absl::IsResourceExhausted(Call(Request(3)).status));
+  GenerateRequest two = Request(3);
+  two.n = 2;
+  Pending second = Send(two);
+  EXPECT_TRUE(IsBusy(Call(Request(3)).status));
+  Pending other = Send(Request(3), {.tenant = "other"});
   service_->Cancel(first.id);
-  EXPECT_THAT(ErrorOf(Call(Request(3, std::string(1 << 20, 'x'))).status),
-              HasSubstr("1048576 bytes"));
-  Pending third = Send(five);
+  const absl::Status large = Call(Request(3, std::string(1 << 20, 'x'))).status;
+  EXPECT_THAT(ErrorOf(large), HasSubstr("1048576 bytes"));
+  EXPECT_FALSE(IsBusy(large));
+  Pending third = Send(two);
   model_.Resume();
-  EXPECT_OK(second.reply.get().status);
-  EXPECT_OK(third.reply.get().status);
-  five.n = 7;
-  EXPECT_THAT(ErrorOf(Call(five).status), HasSubstr("n must be at most 6"));
+  for (Pending* each : {&second, &third, &other}) EXPECT_OK(each->reply.get().status);
+  five.n = 7;  // More than the whole queue.
+  EXPECT_EQ(Call(five).whole.choices.size(), 7);
+}
+
+TEST_F(ServiceTest, AnotherTenantStartsWithinThreeStepsOfOneThatHasEveryPlace) {
+  Start();
+  model_.Allow(5);
+  GenerateRequest heavy = Request(12);
+  heavy.n = 40;
+  Pending first = Send(heavy);
+  ASSERT_TRUE(Eventually([&] { return service_->GetLoad().scheduler.steps == 7; }));
+  Pending light = Send(Request(4), {.tenant = "other"});
+  ASSERT_TRUE(Eventually([&] { return service_->GetLoad().scheduler.waiting == 40 - 4 + 1; }));
+  model_.Allow(7 + 4);
+  ASSERT_EQ(light.reply.wait_for(std::chrono::minutes(1)), std::future_status::ready);
+  EXPECT_EQ(light.reply.get().choice().parts.text, "aaaa");
+  model_.Resume();
+  EXPECT_EQ(first.reply.get().whole.choices.at(39).parts.text, std::string(12, 'a'));
 }
 
 TEST_F(ServiceTest, ARequestThatDoesNotStartInTimeIsRefusedButOneThatHasStartedGoesOn) {

@@ -56,5 +56,16 @@ TEST(TimeSlicer, AModelThatIsIdleHoldsUpNobodyAndEarnsNothing) {
   for (turns.End(1, seconds(2)); !had_turn; turns.End(1, {})) turns.Begin(1);
 }
 
+TEST(TimeSlicer, ModelsWithPromptsDivideTheGapOfAStream) {
+  TimeSlicer turns(3);
+  const scheduler::Activity prompts = {.has_prompts = true};
+  EXPECT_EQ(turns.ShareGap(1, prompts), INFINITY);
+  turns.ShareGap(0, {.target_gap = 0.2});
+  EXPECT_EQ(turns.ShareGap(1, prompts), 0.2);
+  EXPECT_EQ(turns.ShareGap(2, prompts), 0.1);
+  turns.ShareGap(0, {});
+  EXPECT_EQ(turns.ShareGap(2, prompts), INFINITY);
+}
+
 }  // namespace
 }  // namespace sardine::service
