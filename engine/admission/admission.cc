@@ -10,8 +10,14 @@ namespace {
 
 // Requests are planned to end within this share of their time, since a forecast is not exact.
 constexpr double kTarget = 0.85;
-// A request is given up on only if it is expected to take this many times what it has left.
+// These three are shares of a request's whole time too. It is to end at least this long before.
+constexpr double kMargin = 0.05;
+constexpr double kMostInACrowd = 0.7;
+constexpr double kMostForLength = 0.5;
+// A request is given up on only if it is expected to take this many times what it has left. One
+// that is under way and a little late keeps others from starting instead, and so catches up.
 constexpr double kLate = 1.1;
+constexpr double kLateUnderWay = 2;
 // A client that stays this many times as long as expected has no deadline.
 constexpr double kOutstayed = 1.25;
 // Even an idle server refuses what takes this many times its deadline, unless its prices are old.
@@ -21,6 +27,7 @@ constexpr double kLongestRetry = 60;
 constexpr int64_t kLeastSteps = 4;
 constexpr int64_t kLeastRows = 256;
 constexpr double kSpeedMemorySeconds = 2;
+constexpr double kNegligibleShare = 0.01;
 
 std::string Seconds(double seconds) { return absl::StrFormat("%.3g s", seconds); }
 
@@ -35,6 +42,7 @@ void Admission::NoteStep(int32_t rows, double predicted, double took,
     const double kept = std::exp(-took / kSpeedMemorySeconds);
     predicted_ = kept * predicted_ + predicted;
     took_ = kept * took_ + took;
+    for (auto& [id, tenant] : tenants_) tenant.served *= kept;
   }
   cost_ = cost.Times(predicted_ > 0 ? took_ / predicted_ : 1);
   pace_ = PaceOf(capacity_, cost_);
@@ -55,7 +63,7 @@ std::optional<Admission::Goal> Admission::GoalOf(const Tenant& tenant, const Ent
   const double to_start = who.streams ? tenant.for_reply.Limit(now) : INFINITY;
   if (std::min({own, to_end, to_start}) == INFINITY) return std::nullopt;
 
-  const Work whole = WorkLeft(who.load, {}, entry.length, capacity_, cost_);
+  const Work whole = WorkLeft(who.load, {}, entry.length.mean, capacity_, cost_);
   const auto holds = [&](double learned, const Work& work) {
     return pace_.Alone(work) <= learned && age <= kOutstayed * learned ? learned : INFINITY;
   };
@@ -69,15 +77,31 @@ std::optional<Admission::Goal> Admission::GoalOf(const Tenant& tenant, const Ent
     work = work.UpToFirstToken();
   }
   if (allowed == INFINITY) return std::nullopt;
-  return Goal{work, allowed, allowed - age, /*learned=*/allowed < own};
+  // Planning for a long answer must leave each step time to be efficient.
+  Work longest = work;
+  if (work.steps > 0 && entry.length.high > entry.length.mean) {
+    const double most = kMostForLength * allowed / pace_.full_step - (whole.steps - work.steps);
+    longest.steps = std::max(work.steps, std::min(most, WorkOf(entry, entry.length.high).steps));
+  }
+  return Goal{work, longest, allowed, allowed - age, /*learned=*/allowed < own};
 }
 
-std::vector<Backlog> Admission::RivalsOf(const Tenant& tenant) const {
-  std::vector<Backlog> rivals;
+Rivals Admission::RivalsOf(const Tenant& tenant) const {
+  Rivals rivals = {.pace = pace_};
   for (const auto& [id, other] : tenants_) {
-    if (&other != &tenant && !other.entries.empty()) rivals.push_back(other.backlog);
+    if (&other == &tenant) continue;
+    Backlog& backlog =
+        rivals.backlogs.emplace_back(other.entries.empty() ? Backlog() : other.backlog);
+    backlog.share = other.served / std::max(took_, kSpeedMemorySeconds / 2);
   }
   return rivals;
+}
+
+// What a request should have left when it starts. With less, few others could share its steps.
+double Admission::TimeInACrowd(const Goal& goal, const Rivals& rivals) const {
+  const double in_full_steps = goal.work.prompts + (goal.longest.steps + 1) * pace_.full_step;
+  return std::max(pace_.Alone(goal.work), std::min(rivals.Stretch(goal.longest, in_full_steps),
+                                                   kMostInACrowd * goal.allowed));
 }
 
 // Drafts can save most steps, so only the rows count.
@@ -90,16 +114,21 @@ absl::Status Admission::CheckPossible(const Entry& entry, double now) const {
                                          " even alone, and its deadline is in ", Seconds(allowed)));
 }
 
-// Other tenants count twice, for what they will send meanwhile. So does the time of a request that
-// is delayed: a longer line would leave each request no time to share steps with others.
+// A tenant with nothing in hand is refused only what would miss even at its shortest.
 absl::Status Admission::CheckInTime(const Tenant& tenant, const Entry& entry,
                                     const Forecast& forecast, double now) const {
-  const std::optional<Goal> goal = GoalOf(tenant, entry, now);
+  std::optional<Goal> goal = GoalOf(tenant, entry, now);
   if (!goal) return absl::OkStatus();
-  const double own = forecast.Of(goal->work);
-  const Rivalry rivalry = Rivalry::Of(goal->work, own, RivalsOf(tenant), pace_);
-  const double expected = own * (forecast.Endangers(entry.work) ? 2 * kTarget : 1) +
-                          2 * rivalry.matched + rivalry.filling;
+  if (tenant.entries.empty()) {
+    const double least = WorkOf(entry, entry.applicant.load.least_tokens).steps;
+    goal->work.steps = std::min(goal->work.steps, least);
+  }
+  const Rivals rivals = RivalsOf(tenant);
+  double expected = rivals.Stretch(goal->work, forecast.Of(goal->work));
+  if (forecast.Endangers(entry.work)) {
+    expected =
+        std::max(expected, rivals.Stretch({}, forecast.total()) + TimeInACrowd(*goal, rivals));
+  }
   const double excess = expected - (goal->left - (1 - kTarget) * goal->allowed);
   constexpr double kNoDelay = 1.05;
   if (excess <= 0 || expected <= kNoDelay * pace_.Alone(goal->work)) return absl::OkStatus();
@@ -117,7 +146,7 @@ absl::Status Admission::Accept(uint64_t id, const Applicant& applicant, double n
   const bool timed = applicant.deadline < INFINITY;
   if (Informed() &&
       (timed || deadlines_ > 0 || !tenant.for_reply.empty() || !tenant.for_stream_end.empty())) {
-    entry.work = WorkOf(entry, entry.length);
+    entry.work = WorkOf(entry, entry.length.mean);
     if (timed) RETURN_IF_ERROR(CheckPossible(entry, now));
     if (now - planned_at_ >= kPlanSeconds) Plan(now);
     const bool last = tenant.entries.empty() || tenant.entries.rbegin()->first < rank;
@@ -130,6 +159,7 @@ absl::Status Admission::Accept(uint64_t id, const Applicant& applicant, double n
     }
     if (!last) tenant.forecast.reset();
     if (!in_time.ok()) {
+      tenant.last_refusal = now;
       tenant.for_reply.NoteRefused(now);
       tenant.for_stream_end.NoteRefused(now);
       return in_time;
@@ -149,6 +179,9 @@ void Admission::NoteProgress(uint64_t id, const Progress& more, double now) {
   entry->done.tokens += more.tokens;
   last_progress_ = now;
   const Applicant& who = entry->applicant;
+  const auto context = static_cast<int32_t>(who.load.positions / who.load.prompts);
+  tenant->served += static_cast<double>(more.prompt_rows) * cost_.OfChunk(0, 1, who.load.scored) +
+                    static_cast<double>(more.tokens) * cost_.OfChunk(context, 1, /*outputs=*/true);
   // A stream of several prompts begins with its first token too.
   if (who.streams && more.tokens > 0 && !std::exchange(entry->flowing, true)) {
     tenant->for_reply.NoteServed(now, now - who.arrived);
@@ -175,7 +208,9 @@ void Admission::Remove(uint64_t id, Ending ending, double now) {
   set_aside_ -= entry->aside ? 1 : 0;
   tenant->entries.erase({who.due, id});
   if (set_aside_ > 0 || tenant->entries.empty()) planned_at_ = -INFINITY;
-  if (entries_.empty()) predicted_ = took_ = 0;
+  if (!entries_.empty()) return;
+  predicted_ = took_ = 0;
+  for (auto& [other_id, other] : tenants_) other.served = 0;
 }
 
 void Admission::Forget(double now) {
@@ -183,9 +218,10 @@ void Admission::Forget(double now) {
     tenant.for_reply.ForgetIfOver(now, entries_.empty());
     tenant.for_stream_end.ForgetIfOver(now, entries_.empty());
   }
-  std::erase_if(tenants_, [](const auto& each) {
+  std::erase_if(tenants_, [&](const auto& each) {
     const Tenant& tenant = each.second;
-    return tenant.entries.empty() && tenant.for_reply.empty() && tenant.for_stream_end.empty();
+    return tenant.entries.empty() && tenant.served <= kNegligibleShare * took_ &&
+           tenant.for_reply.empty() && tenant.for_stream_end.empty();
   });
 }
 
@@ -208,49 +244,54 @@ void Admission::Plan(double now) {
     LearnPatience(tenant, now);
     tenant.backlog = {};
     for (auto& [rank, entry] : tenant.entries) {
-      entry.work = WorkOf(entry, entry.length);
+      entry.work = WorkOf(entry, entry.length.mean);
       if (entry.verdict != Verdict::kLate) tenant.backlog.Add(entry.work);
     }
   }
   for (auto& [id, tenant] : tenants_) tenant.forecast = Judge(tenant, {INT64_MAX, 0}, now);
 }
 
-// Of the entries before `end`.
+// Of the entries that are under way, and then of the others before `end`.
 Forecast Admission::Judge(Tenant& tenant, Rank end, double now) const {
   Forecast forecast(pace_);
   if (tenant.entries.empty()) return forecast;
-  const std::vector<Backlog> rivals = RivalsOf(tenant);
+  const Rivals rivals = RivalsOf(tenant);
+  std::vector<Entry*> others;
   for (auto& [rank, entry] : tenant.entries) {
-    if (rank >= end) break;
-    JudgeOne(tenant, entry, rivals, forecast, now);
+    if (entry.UnderWay()) {
+      JudgeOne(tenant, entry, rivals, forecast, now);
+    } else if (rank < end) {
+      others.push_back(&entry);
+    }
   }
+  for (Entry* entry : others) JudgeOne(tenant, *entry, rivals, forecast, now);
   return forecast;
 }
 
 // A stream that has begun is never set aside, since its client would see it stall.
-void Admission::JudgeOne(const Tenant& tenant, Entry& entry, std::span<const Backlog> rivals,
+void Admission::JudgeOne(const Tenant& tenant, Entry& entry, const Rivals& rivals,
                          Forecast& forecast, double now) const {
   const std::optional<Goal> goal = GoalOf(tenant, entry, now);
+  const bool under_way = entry.UnderWay();
   double target = INFINITY;
   bool late = false;
   if (goal) {
-    const double own = forecast.Of(goal->work);
-    const Rivalry rivalry = Rivalry::Of(goal->work, own, rivals, pace_);
-    const double stretch = (own + rivalry.matched + rivalry.filling) / own;
-    // One that has begun to generate, and may stop at any token, gets the benefit of the doubt.
-    const Workload& load = entry.applicant.load;
-    const bool may_stop = entry.done.tokens > 0 && load.least_tokens < load.most_tokens;
-    late = own * stretch > (may_stop ? 2 : kLate) * goal->left;
-    if (!late) target = (goal->left - (1 - kTarget) * goal->allowed) / stretch;
+    late = rivals.Stretch(goal->work, forecast.Of(goal->work)) >
+           (under_way ? kLateUnderWay : kLate) * goal->left;
+    if (!under_way && now - tenant.last_refusal < goal->allowed) {
+      late |= goal->left < std::min(goal->allowed * kTarget, TimeInACrowd(*goal, rivals));
+    }
+    const double limit = kTarget * goal->left - kMargin * goal->allowed;
+    if (!late) target = rivals.Allow(goal->longest, forecast.Of(goal->longest), limit);
   }
   entry.verdict = Verdict::kRuns;
   if (late && !entry.flowing) {
     entry.verdict = Verdict::kLate;
-  } else if (entry.done.prompt_rows == 0 && forecast.Endangers(entry.work)) {
+  } else if (!under_way && forecast.Endangers(entry.work)) {
     entry.verdict = Verdict::kDelayed;
     forecast.AddDelayed(entry.work);
   } else {
-    forecast.Add(entry.work, goal ? goal->work : entry.work, target);
+    forecast.Add(entry.work, goal ? goal->longest : entry.work, target);
   }
 }
 

@@ -4,7 +4,8 @@
 // rules follow from a forecast, and none applies to a tenant without deadlines:
 //
 // 1. A new request that would miss its deadline is refused.
-// 2. A request that would make an earlier one of its tenant miss is set aside until it would not.
+// 2. A request does not start while it would make another of its tenant miss that is under way, or
+//    that is ahead of it.
 // 3. A request that has become late is set aside while there is other work. If its client stays
 //    all the same, it is served as one without a deadline.
 //
@@ -66,12 +67,16 @@ class Admission {
 
   struct Entry {
     Applicant applicant;
-    int32_t length = 0;  // That each choice is expected to have.
+    Lengths length;  // That each choice is expected to have.
     Progress done;
     bool flowing = false;  // Whether its client has had a token.
     Work work;             // As of the last plan.
     Verdict verdict = Verdict::kRuns;
     bool aside = false;  // As Review last gave it.
+
+    bool UnderWay() const {
+      return verdict == Verdict::kRuns && done.prompt_rows + done.tokens > 0;
+    }
   };
 
   struct Tenant {
@@ -79,12 +84,15 @@ class Admission {
     Patience for_reply;  // Or for a stream's first token.
     Patience for_stream_end{/*timeouts_only=*/true};
     Backlog backlog;
+    double served = 0;  // The time of its rows, as a part of `took_`.
+    double last_refusal = -INFINITY;
     std::optional<Forecast> forecast;  // Of all entries, if the last plan needed it.
   };
 
   // What a request must get done, and by when.
   struct Goal {
     Work work;
+    Work longest;        // If its choices turn out long.
     double allowed = 0;  // From its arrival.
     double left = 0;     // From now.
     bool learned = false;
@@ -94,7 +102,8 @@ class Admission {
   bool Informed() const;
   Work WorkOf(const Entry& entry, int32_t length) const;
   std::optional<Goal> GoalOf(const Tenant& tenant, const Entry& entry, double now) const;
-  std::vector<Backlog> RivalsOf(const Tenant& tenant) const;
+  Rivals RivalsOf(const Tenant& tenant) const;
+  double TimeInACrowd(const Goal& goal, const Rivals& rivals) const;
   absl::Status CheckPossible(const Entry& entry, double now) const;
   absl::Status CheckInTime(const Tenant& tenant, const Entry& entry, const Forecast& forecast,
                            double now) const;
@@ -102,8 +111,8 @@ class Admission {
   void Forget(double now);
   static void LearnPatience(Tenant& tenant, double now);
   Forecast Judge(Tenant& tenant, Rank end, double now) const;
-  void JudgeOne(const Tenant& tenant, Entry& entry, std::span<const Backlog> rivals,
-                Forecast& forecast, double now) const;
+  void JudgeOne(const Tenant& tenant, Entry& entry, const Rivals& rivals, Forecast& forecast,
+                double now) const;
 
   const Capacity capacity_;
   scheduler::StepCost cost_;  // With the time between steps and other models' turns in its prices.

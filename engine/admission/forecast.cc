@@ -12,19 +12,36 @@ void Backlog::Add(const Work& work) {
   each_step += work.each_step;
 }
 
-Rivalry Rivalry::Of(const Work& work, double alone, std::span<const Backlog> others,
-                    const Pace& pace) {
+double Rivals::Stretch(const Work& work, double alone) const {
+  constexpr double kLeastShare = 0.05;
+  double own_share = 1;
+  for (const Backlog& other : backlogs) own_share -= other.share;
+  const double at_their_rates = alone / std::max(own_share, kLeastShare);
   const double own_rows = std::max(0.0, alone - work.steps * pace.step);
   double matched = 0;
   double all = 0;
-  for (const Backlog& other : others) {
-    const double meanwhile =
+  for (const Backlog& other : backlogs) {
+    const double in_hand =
         other.prompts + std::min(other.generation, (work.steps + 1) * other.each_step);
+    const double meanwhile = std::max(in_hand, at_their_rates * other.share);
     matched += std::min(own_rows, meanwhile);
     all += meanwhile;
   }
-  const double efficient = (work.steps + 1) * scheduler::Scheduler::kEfficientStep * pace.step;
-  return {matched, std::max(0.0, std::min(all, efficient - own_rows) - matched)};
+  // Beside a tenant that is behind, steps are no larger than is efficient.
+  const double more_steps = std::min(all, own_rows / scheduler::Scheduler::kEfficientStep);
+  return std::max(alone + matched + more_steps,
+                  std::min(alone + all, (work.steps + 1) * pace.full_step));
+}
+
+double Rivals::Allow(const Work& work, double alone, double limit) const {
+  if (backlogs.empty()) return limit;
+  if (Stretch(work, alone) > limit) return 0;
+  double most = limit;
+  for (int halvings = 0; halvings < 8; ++halvings) {
+    const double middle = (alone + most) / 2;
+    (Stretch(work, middle) <= limit ? alone : most) = middle;
+  }
+  return alone;
 }
 
 // The shortest prompts go first, and equal ones in the order of their rank.
@@ -69,10 +86,10 @@ double Forecast::Of(const Work& work) const {
 }
 
 bool Forecast::Endangers(const Work& work) const {
-  return HasRoom(work) && std::ranges::any_of(running_, [&](const Member& member) {
-           return member.target < INFINITY &&
-                  TimeOf(member.With(work, /*earlier=*/false)) > member.target;
-         });
+  if (!tight_ && !HasRoom(work)) return false;
+  return !HasRoom(work) || std::ranges::any_of(running_, [&](const Member& member) {
+    return member.target < INFINITY && TimeOf(member.With(work, /*earlier=*/false)) > member.target;
+  });
 }
 
 void Forecast::Add(const Work& work, const Work& goal, double target) {
@@ -87,6 +104,8 @@ void Forecast::Add(const Work& work, const Work& goal, double target) {
   }
   Member added = Join(work, target < INFINITY ? goal : work);
   added.target = target;
+  const double slowest = pace_.prompts + std::max(pace_.prompts, pace_.full_step);
+  tight_ |= TimeOf(added) + (goal.steps + 1) * slowest > target;
   for (Member& member : running_) member = member.With(work, /*earlier=*/false);
   running_.push_back(added);
   places_ += work.places;
@@ -94,8 +113,9 @@ void Forecast::Add(const Work& work, const Work& goal, double target) {
 }
 
 void Forecast::AddDelayed(const Work& work) {
-  total_ += work.Total();
-  queued_ += work.Total();
+  const double time = work.Total() + work.steps * work.places * pace_.step;
+  total_ += time;
+  queued_ += time;
 }
 
 }  // namespace sardine::admission

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cmath>
-#include <span>
 #include <vector>
 
 namespace sardine::admission {
@@ -21,8 +20,9 @@ struct Work {
 };
 
 struct Pace {
-  double step = 0;     // What one takes with no rows.
-  double prompts = 0;  // The most that prompts add to a step that generates.
+  double step = 0;       // What one takes with no rows.
+  double full_step = 0;  // With enough rows to be efficient, or all that it can have.
+  double prompts = 0;    // The most that prompts add to a step that generates.
 
   double Alone(const Work& work) const { return work.Total() + (work.steps + 1) * step; }
 };
@@ -32,27 +32,35 @@ struct Backlog {
   double prompts = 0;
   double generation = 0;
   double each_step = 0;
+  double share = 0;  // Of the time, lately. It stands for what the tenant will send next.
 
   void Add(const Work& work);
 };
 
-// What other tenants add to a request that would take `alone` seconds without them.
-struct Rivalry {
-  double matched = 0;  // Each does as much work as the request's tenant, if it has that much.
-  double filling = 0;  // They also fill up the steps that would be too small to be efficient.
+// What other tenants add to a request's time. Each does as much work as the request's own, if it
+// has that much, and they fill up steps that are too small to be efficient.
+struct Rivals {
+  std::vector<Backlog> backlogs;
+  Pace pace;
 
-  static Rivalry Of(const Work& work, double alone, std::span<const Backlog> others,
-                    const Pace& pace);
+  // For work that would take `alone` without them.
+  double Stretch(const Work& work, double alone) const;
+  // The most that `alone` can grow to, if the stretched time is to stay within `limit`.
+  double Allow(const Work& work, double alone, double limit) const;
 };
 
-// One tenant's requests, as if it were the only one. They are added in the order of their rank.
+// One tenant's requests, as if it were the only one. They are added in the order in which they
+// start.
 class Forecast {
  public:
   explicit Forecast(const Pace& pace) : pace_(pace) {}
 
   // How long `work` would take if it came next, and nothing came after it.
   double Of(const Work& work) const;
-  // Whether to start `work` now would make a request miss its target.
+  // Until all is done.
+  double total() const { return total_; }
+  bool HasRoom(const Work& work) const;
+  // Whether to start `work` as soon as there is room could make a request miss its target.
   bool Endangers(const Work& work) const;
 
   // `goal` is the part of the work that should be done within `target`.
@@ -73,7 +81,6 @@ class Forecast {
     Member With(const Work& other, bool earlier) const;
   };
 
-  bool HasRoom(const Work& work) const;
   Member Join(const Work& work, const Work& goal) const;
   double TimeOf(const Member& member) const;
 
@@ -82,8 +89,9 @@ class Forecast {
   double places_ = 0;            // Theirs.
   double room_ = 0;
   bool full_ = false;
-  double queued_ = 0;  // How long the others make a later request wait.
-  double total_ = 0;   // Until all is done.
+  bool tight_ = false;  // Whether a stream of later requests could make one miss its target.
+  double queued_ = 0;   // How long the others make a later request wait.
+  double total_ = 0;
 };
 
 }  // namespace sardine::admission

@@ -1,6 +1,7 @@
 #include "engine/admission/workload.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "base/integers.h"
 #include "engine/scheduler/scheduler.h"
@@ -57,7 +58,9 @@ Work WorkLeft(const Workload& load, const Progress& done, int32_t length, const 
 
 Pace PaceOf(const Capacity& capacity, const scheduler::StepCost& cost) {
   const double full = cost.OfChunk(0, capacity.batch_tokens, /*outputs=*/false);
-  return {.step = cost.OfEmptyStep(),
+  const double step = cost.OfEmptyStep();
+  return {.step = step,
+          .full_step = step + std::min(full, scheduler::Scheduler::kEfficientStep * step),
           .prompts = capacity.target_gap > 0 ? std::min(full, capacity.target_gap) : full};
 }
 
@@ -68,16 +71,21 @@ void LengthHistory::Add(const Workload& load, int32_t length) {
 }
 
 // A choice that was cut says something only of those with about as low a limit.
-int32_t LengthHistory::Expect(const Workload& load) const {
-  int64_t sum = 0;
-  int64_t count = 0;
+Lengths LengthHistory::Expect(const Workload& load) const {
+  std::vector<int32_t> lengths;
   for (const Sample& sample : samples_) {
     if (sample.cut && load.most_tokens / 2 > sample.length) continue;
-    sum += sample.cut ? load.most_tokens : std::min(sample.length, load.most_tokens);
-    ++count;
+    lengths.push_back(sample.cut ? load.most_tokens : sample.length);
   }
-  const auto mean = static_cast<int32_t>(count > 0 ? CeilDiv(sum, count) : kFirstGuess);
-  return std::clamp(mean, load.least_tokens, load.most_tokens);
+  if (lengths.empty()) lengths.push_back(kFirstGuess);
+  int64_t sum = 0;
+  for (int32_t& length : lengths) {
+    sum += length = std::clamp(length, load.least_tokens, load.most_tokens);
+  }
+  const auto high = lengths.begin() + std::ssize(lengths) * 9 / 10;
+  std::ranges::nth_element(lengths, high);
+  const auto mean = static_cast<int32_t>(CeilDiv(sum, std::ssize(lengths)));
+  return {mean, std::max(mean, *high)};
 }
 
 }  // namespace sardine::admission

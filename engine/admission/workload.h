@@ -44,11 +44,16 @@ Work WorkLeft(const Workload& load, const Progress& done, int32_t length, const 
 
 Pace PaceOf(const Capacity& capacity, const scheduler::StepCost& cost);
 
+struct Lengths {
+  int32_t mean = 0;
+  int32_t high = 0;  // Nine in ten are no longer.
+};
+
 // Expects of new choices the lengths that recent ones had.
 class LengthHistory {
  public:
   void Add(const Workload& load, int32_t length);
-  int32_t Expect(const Workload& load) const;
+  Lengths Expect(const Workload& load) const;
 
  private:
   struct Sample {

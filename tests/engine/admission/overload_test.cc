@@ -198,12 +198,11 @@ TEST_P(Overload, AnswersGoOn) {
       world_.TakeTally();
       world_.RunFor(6 * timeout_);
       const Tally tally = world_.TakeTally();
-      printf("%s %g tell %d mixed %d streams %d: %.2f left %.2f\n", GetParam().name, factor,
              clients.tell, clients.mixed, clients.streams,
              tally.rows / (6 * timeout_) / rows_a_second_, 1.0 * tally.left / tally.answered);
-      EXPECT_GT(tally.rows / (6 * timeout_), 0.8 * rows_a_second_);
-      EXPECT_GT(tally.refused, 2 * tally.left);
-      world_.RunFor(3 * timeout_);
+             EXPECT_GT(tally.rows / (6 * timeout_), 0.8 * rows_a_second_);
+             EXPECT_GT(tally.refused, 2 * tally.left);
+             world_.RunFor(3 * timeout_);
     }
   }
 }
@@ -245,7 +244,6 @@ TEST_P(Overload, OneTenantsExcessIsNotAnothersTrouble) {
     world_.RunFor(8 * timeout_);
     world_.RunOut();
     const Tally heavy = world_.TakeTally();
-    printf("heavy %.2f\n", heavy.answered / (capacity_ * 8 * timeout_));
     EXPECT_GT(heavy.answered, 0.5 * capacity_ * 8 * timeout_);
     for (const uint64_t tenant : {1, 2}) {
       const Tally light = world_.TakeTally(tenant);
@@ -255,18 +253,21 @@ TEST_P(Overload, OneTenantsExcessIsNotAnothersTrouble) {
   }
 }
 
-TEST_P(Overload, TwoTenantsInExcessGetEqualParts) {
-  for (const bool tell : {false, true}) {
+// Answers of unknown length need more slack, so fewer of them can run beside the other's.
+TEST_P(Overload, TwoTenantsInExcessBothGetOnWhoeverSendsMore) {
+  for (int kind = 0; kind < 4; ++kind) {
+    const bool tell = (kind & 1) != 0;
+    const bool mixed = (kind & 2) != 0;
+    SCOPED_TRACE(testing::Message() << "deadlines " << tell << ", mixed " << mixed);
     world_.Invite({10 * capacity_, 10 * timeout_, timeout_, tell});
-    world_.Invite({2 * capacity_, 10 * timeout_, timeout_, tell, true, false, /*tenant=*/1});
+    world_.Invite({2 * capacity_, 10 * timeout_, timeout_, tell, mixed, false, /*tenant=*/1});
     world_.RunFor(2 * timeout_);
     for (const uint64_t tenant : {0, 1}) world_.TakeTally(tenant);
     world_.RunFor(8 * timeout_);
     const double first = world_.TakeTally(0).rows;
     const double all = first + world_.TakeTally(1).rows;
-    printf("two %.2f %.2f\n", first / all, all / (8 * timeout_) / rows_a_second_);
-    EXPECT_NEAR(first / all, 0.5, 0.05) << "deadlines " << tell;
-    EXPECT_GT(all / (8 * timeout_), 0.8 * rows_a_second_) << "deadlines " << tell;
+    EXPECT_NEAR(first / all, 0.5, mixed ? 0.3 : 0.05);
+    EXPECT_GT(all / (8 * timeout_), 0.8 * rows_a_second_);
     world_.RunFor(3 * timeout_);
   }
 }

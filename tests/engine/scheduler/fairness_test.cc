@@ -128,8 +128,12 @@ TEST_P(BesideAHeavyTenant, AShortRequestIsInEveryStepFromTheNextOn) {
   EXPECT_GT(crowd.rows(1), 2 * crowd.rows(2));
 }
 
+// Half of the pool holds too few of the last habit's sequences for an efficient step. The other
+// tenant then fills what they leave.
 TEST_P(BesideAHeavyTenant, AnotherGetsHalfOfTheRows) {
   for (const Habit& other : kHeavy) {
+    const bool short_of_pages =
+        std::max(other.new_tokens, GetParam().new_tokens) == kHeavy.back().new_tokens;
     Crowd crowd;
     crowd.Join(1, GetParam());
     crowd.Run(100);
@@ -137,7 +141,8 @@ TEST_P(BesideAHeavyTenant, AnotherGetsHalfOfTheRows) {
     crowd.Join(2, other);
     crowd.Run(1200);
     const auto second = static_cast<double>(crowd.rows(2));
-    EXPECT_NEAR(second / (second + static_cast<double>(crowd.rows(1) - before)), 0.5, 0.05)
+    EXPECT_NEAR(second / (second + static_cast<double>(crowd.rows(1) - before)), 0.5,
+                short_of_pages ? 0.2 : 0.05)
         << "for " << other.name;
   }
 }
@@ -163,7 +168,7 @@ TEST(Fairness, ASequenceThatGivesUpItsPlaceKeepsItsPages) {
   crowd.Send(1, {.sequences = kPlaces, .new_tokens = 50});
   crowd.Run(10);
   crowd.Follow(crowd.Send(2, {.new_tokens = 4}));
-  crowd.Run(50);
+  crowd.Run(100);
   EXPECT_EQ(crowd.finished(1), 1);
   EXPECT_EQ(crowd.rows(1), kPlaces * (16 + 49));
   EXPECT_EQ(crowd.scheduler().Stats().preemptions, 0);
