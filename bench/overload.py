@@ -1,214 +1,187 @@
-"""The server at ten times the load that it can serve, with 1,000 connections open.
+"""A server with default settings, at several times its capacity, from clients that give up.
 
-The server has room for 32 running and 32 waiting requests, of 32 tokens in and 32 out. Its peak is
-measured with 64 clients that wait for their answers. Then requests arrive at random at ten times
-that rate, while one more client asks for health ten times a second. The clients share the server's
-cores.
+Capacity is the rate at which it answers one burst from patient clients. Then, on a new server for
+each run, requests arrive at random at a multiple of that rate, whatever becomes of the others. A
+gRPC client gives up by its deadline, and an HTTP client by closing its connection. Answers count if
+they come while requests are arriving. The last server then gets the patient burst again, and must
+serve all of it. The clients share the server's cores.
 """
 
-import abc
 import argparse
 import asyncio
-import json
+import contextlib
+import itertools
 import os
 import random
-import re
 import resource
 import time
-from collections import deque
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from statistics import quantiles
 from typing import Any
 
-import grpc
+from callers import Call, Caller, Ending, Grpc, Http, Request
+from figures import table
+from servers import PROGRAM, Sardine
 
-from figures import spread, table
-from servers import TIMEOUT, Sardine
-
-CONNECTIONS = 1000
-SEQUENCES, QUEUE = 32, 32
-PROMPT_TOKENS, OUTPUT_TOKENS = 32, 32
-SETTLING = 5  # Seconds, before each measurement.
-
-
-def prompt() -> list[int]:
-    return random.choices(range(100, 20_000), k=PROMPT_TOKENS)
-
-
-class Connection(abc.ABC):
-    @abc.abstractmethod
-    async def generate(self) -> bool:
-        """False if the server has no room."""
-
-    @abc.abstractmethod
-    async def check_health(self) -> None: ...
-
-    @abc.abstractmethod
-    async def close(self) -> None: ...
-
-
-class Http(Connection):
-    def __init__(self, server: Sardine) -> None:
-        self.port = server.http_port
-        self.streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
-
-    async def call(self, path: str, body: Any = None) -> tuple[int, str]:
-        self.streams = self.streams or await asyncio.open_connection("127.0.0.1", self.port)
-        reader, writer = self.streams
-        method, data = ("GET", "") if body is None else ("POST", json.dumps(body))
-        fields = f"Host: localhost\r\nContent-Length: {len(data)}"
-        head = f"{method} {path} HTTP/1.1\r\n{fields}\r\n\r\n"
-        writer.write((head + data).encode())
-        head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
-        length = int(head.split("content-length:")[1].split()[0])
-        return int(head.split()[1]), (await reader.readexactly(length)).decode()
-
-    async def generate(self) -> bool:
-        body = {"prompt": prompt(), "max_tokens": OUTPUT_TOKENS, "ignore_eos": True}
-        status, text = await self.call("/v1/completions", body)
-        assert status in (200, 429), text
-        return status == 200
-
-    async def check_health(self) -> None:
-        assert (await self.call("/health"))[0] == 200
-
-    async def close(self) -> None:
-        if self.streams:
-            self.streams[1].close()
-
-    async def tokens_done(self) -> float:
-        page = (await self.call("/metrics"))[1]
-        series = r"^vllm:(?:prompt|generation)_tokens_total\S* (\S+)"
-        return sum(map(float, re.findall(series, page, re.MULTILINE)))
-
-
-class Grpc(Connection):
-    def __init__(self, server: Sardine) -> None:
-        options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
-        self.channel = grpc.aio.insecure_channel(f"127.0.0.1:{server.port}", options)
-        self.pb = server.pb
-
-    def call(self, name: str, message: bytes) -> Any:
-        method: Any = self.channel.unary_unary(f"/{name}")
-        return method(message, timeout=TIMEOUT)
-
-    async def generate(self) -> bool:
-        stopping = {"max_tokens": OUTPUT_TOKENS, "ignore_eos": True}
-        asked = self.pb.GenerateRequest(tokens={"ids": prompt()}, stopping=stopping)
-        code = await self.call("sardine.v1.Inference/Generate", asked.SerializeToString()).code()
-        assert code in (grpc.StatusCode.OK, grpc.StatusCode.RESOURCE_EXHAUSTED), code
-        return bool(code == grpc.StatusCode.OK)
-
-    async def check_health(self) -> None:
-        reply = await self.call("grpc.health.v1.Health/Check", b"")
-        assert reply == b"\x08\x01"  # SERVING
-
-    async def close(self) -> None:
-        await self.channel.close()
+# The caller, and whether it streams.
+PROTOCOLS: dict[str, tuple[type[Grpc | Http], bool]] = {
+    "grpc": (Grpc, False),
+    "grpc-stream": (Grpc, True),
+    "http": (Http, False),
+    "http-stream": (Http, True),
+}
+WARM_UP = 8  # Requests.
+HEAD = [
+    *("Protocol", "Load", "Answers, % of capacity", "After two timeouts", "Their tokens"),
+    *("Answered / refused / expired", "Refusal, ms: median / p99 / most", "Sent late by, ms"),
+]
 
 
 @dataclass
-class Figures:
-    peak: list[float] = field(default_factory=list)  # Requests a second, as is the next.
-    overloaded: list[float] = field(default_factory=list)
-    refusals: list[float] = field(default_factory=list)  # Seconds, as is the next.
-    health: list[float] = field(default_factory=list)
+class Sizes:
+    """The tokens of a prompt and of an answer."""
+
+    prompt: int
+    output: int
+    mixed: bool
+
+    def draw(self, rng: random.Random, **more: Any) -> Request:
+        def length(mean: int) -> int:
+            spread = mean * 3 // 4 if self.mixed else 0
+            return rng.randint(mean - spread, mean + spread)
+
+        return Request.random(rng, length(self.prompt), length(self.output), **more)
 
 
-async def rate_of(server: Sardine, seconds: float) -> float:
-    """Requests a second, by the server's count of tokens."""
-    await asyncio.sleep(SETTLING)
-    scraper = Http(server)
-    before, start = await scraper.tokens_done(), time.perf_counter()
-    await asyncio.sleep(seconds)
-    tokens = await scraper.tokens_done() - before
-    await scraper.close()
-    return tokens / (PROMPT_TOKENS + OUTPUT_TOKENS) / (time.perf_counter() - start)
+async def burst(caller: Caller, requests: list[Request]) -> tuple[int, float]:
+    """How many were answered, and in how many seconds."""
+    start = time.perf_counter()
+    calls = await asyncio.gather(*map(caller.send, requests))
+    return sum(call.ending == Ending.ANSWERED for call in calls), time.perf_counter() - start
 
 
-async def peak(server: Sardine, kind: type[Http | Grpc], seconds: float) -> float:
-    """With as many clients as there is room for, each of which waits for its answer."""
-
-    async def client(connection: Connection) -> None:
-        while not rate.done():
-            await connection.generate()
-        await connection.close()
-
-    rate = asyncio.create_task(rate_of(server, seconds))
-    await asyncio.gather(*(client(kind(server)) for _ in range(SEQUENCES + QUEUE)))
-    return await rate
-
-
-async def overload(server: Sardine, kind: type[Http | Grpc], seconds: float, out: Figures) -> None:
-    prober, *others = everyone = [kind(server) for _ in range(CONNECTIONS + 1)]
-    for connection in everyone:
-        await connection.check_health()
-    idle = deque(others)
-
-    async def send(connection: Http | Grpc) -> None:
-        start = time.perf_counter()
-        if not await connection.generate():
-            out.refusals.append(time.perf_counter() - start)
-        idle.append(connection)
-
-    async def probe() -> None:
-        while not rate.done():
-            start = time.perf_counter()
-            await prober.check_health()
-            out.health.append(time.perf_counter() - start)
-            await asyncio.sleep(0.1)
-
-    async with asyncio.TaskGroup() as tasks:
-        rate = tasks.create_task(rate_of(server, seconds))
-        tasks.create_task(probe())
-        due = time.perf_counter()
-        while not rate.done():
-            due += random.expovariate(10 * out.peak[-1])
-            await asyncio.sleep(due - time.perf_counter())
-            tasks.create_task(send(idle.popleft()))
-    out.overloaded.append(rate.result())
-    for connection in everyone:
-        await connection.close()
+async def offer(caller: Caller, arrivals: list[tuple[float, Request]]) -> tuple[list[Call], float]:
+    """Sends each request at its time. Gives the calls, timed from the start, and the worst lag."""
+    start = time.perf_counter()
+    async with asyncio.TaskGroup() as group:
+        tasks = []
+        for due, request in arrivals:
+            await asyncio.sleep(start + due - time.perf_counter())
+            tasks.append(group.create_task(caller.send(request)))
+    calls = [task.result() for task in tasks]
+    for call in calls:
+        call.sent -= start
+        call.ended -= start
+    lags = (call.sent - due for call, (due, _) in zip(calls, arrivals, strict=True))
+    return calls, max(lags, default=0)
 
 
 def milliseconds(seconds: list[float]) -> str:
-    cuts = quantiles(seconds, n=100, method="inclusive")
-    return f"{cuts[49] * 1000:.1f} / {cuts[98] * 1000:.1f} / {max(seconds) * 1000:.1f}"
+    if not seconds:
+        return ""
+    cuts = quantiles(seconds * 2, n=100, method="inclusive")  # It takes at least two.
+    return " / ".join(f"{1000 * value:.1f}" for value in (cuts[49], cuts[98], max(seconds)))
 
 
-async def measure(server: Sardine, rounds: int, seconds: float) -> None:
-    rows = []
-    kinds: dict[str, type[Http | Grpc]] = {"HTTP": Http, "gRPC": Grpc}
-    for name, kind in kinds.items():
-        out = Figures()
-        for _ in range(rounds):
-            out.peak.append(await peak(server, kind, seconds))
-            await overload(server, kind, seconds, out)
-        kept = [100 * under / best for under, best in zip(out.overloaded, out.peak, strict=True)]
-        rows.append(
-            [
-                name,
-                spread(out.peak, 1),
-                spread(kept),
-                *map(milliseconds, (out.refusals, out.health)),
-            ]
-        )
-    times = "ms: median / p99 / most"
-    print(table(["", "Peak, requests/s", "% kept", f"Refusal, {times}", f"Health, {times}"], rows))
+class Experiment:
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args = args
+        self.sizes = Sizes(args.prompt_tokens, args.output_tokens, args.mixed)
+        self.capacity: float = args.capacity  # Answers a second.
+
+    def server(self) -> Sardine:
+        args = self.args
+        return Sardine(args.model, args.threads, *args.flags, program=args.program)
+
+    async def patient_burst(self, caller: Caller, count: int, purpose: str) -> tuple[int, float]:
+        rng = random.Random(f"{self.args.seed} {purpose}")
+        return await burst(caller, [self.sizes.draw(rng) for _ in range(count)])
+
+    async def report_burst(self, caller: Caller, title: str) -> float:
+        count = self.args.burst
+        answered, seconds = await self.patient_burst(caller, count, title)
+        rate = answered / seconds
+        print(f"{title}: {answered} of {count} patient clients answered, {rate:.2f} a second.")
+        return rate
+
+    def arrivals(self, factor: float, stream: bool) -> list[tuple[float, Request]]:
+        rng = random.Random(self.args.seed)
+        gaps = (rng.expovariate(factor * self.capacity) for _ in itertools.count())
+        times = itertools.takewhile(lambda due: due < self.args.seconds, itertools.accumulate(gaps))
+        patience = self.args.give_up
+        return [(due, self.sizes.draw(rng, stream=stream, patience=patience)) for due in times]
+
+    def share(self, calls: Sequence[Call], since: float, by_tokens: bool = False) -> str:
+        """Of capacity. By tokens, it shows whether only the small requests were answered."""
+        until = self.args.seconds
+        if since >= until:
+            return ""
+        answered = [
+            call.request
+            for call in calls
+            if call.ending == Ending.ANSWERED and since <= call.ended < until
+        ]
+        tokens = sum(len(request.prompts[0]) + request.max_tokens for request in answered)
+        count = tokens / (self.sizes.prompt + self.sizes.output) if by_tokens else len(answered)
+        return f"{100 * count / (until - since) / self.capacity:.0f}"
+
+    async def overload(self, caller: Caller, protocol: str, factor: float) -> list[str]:
+        calls, lag = await offer(caller, self.arrivals(factor, stream=PROTOCOLS[protocol][1]))
+        endings = Counter(call.ending for call in calls)
+        settled = 2 * self.args.give_up
+        return [
+            *(protocol, f"{factor:g}×", self.share(calls, 0), self.share(calls, settled)),
+            self.share(calls, settled, by_tokens=True),
+            " / ".join(str(endings[ending]) for ending in Ending),
+            milliseconds([call.seconds for call in calls if call.ending == Ending.REFUSED]),
+            f"{1000 * lag:.0f}",
+        ]
+
+    async def run(self) -> None:
+        if not self.capacity:
+            with self.server() as server:
+                async with contextlib.aclosing(Http(server)) as caller:
+                    await self.patient_burst(caller, WARM_UP, "warm-up")
+                    self.capacity = await self.report_burst(caller, "Capacity")
+        print(f"\n{table(HEAD, [])}", flush=True)
+        runs = list(itertools.product(self.args.protocol, self.args.factor))
+        for number, (protocol, factor) in enumerate(runs, 1):
+            with self.server() as server:
+                async with contextlib.aclosing(PROTOCOLS[protocol][0](server)) as each:
+                    await self.patient_burst(each, WARM_UP, "warm-up")
+                    row = await self.overload(each, protocol, factor)
+                    print(f"| {' | '.join(row)} |", flush=True)
+                    if number == len(runs) and self.args.burst > 0:
+                        print()
+                        await self.report_burst(each, "After the overload")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=20, help="of each measurement")
+    add = parser.add_argument
+    add("--program", type=Path, default=PROGRAM, help="the server's binary")
+    add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    add("--threads", type=int, default=max(1, len(os.sched_getaffinity(0)) - 1))
+    add("--protocol", nargs="+", choices=PROTOCOLS, default=["grpc", "http"])
+    add("--factor", nargs="+", type=float, default=[3, 10], help="multiples of capacity")
+    add("--seconds", type=float, default=60, help="for which requests arrive, in each run")
+    add("--give-up", type=float, default=8, help="the seconds that a client waits")
+    add("--prompt-tokens", type=int, default=32)
+    add("--output-tokens", type=int, default=32)
+    add("--mixed", action="store_true", help="each size is from 1/4 to 7/4 of those")
+    add("--burst", type=int, default=128, help="patient clients; may be 0 with --capacity")
+    add("--capacity", type=float, default=0, help="answers a second, if it is known")
+    add("--seed", type=int, default=0)
+    add("flags", nargs="*", help="for the server, after --")
     args = parser.parse_args()
+    if args.burst <= 0 and args.capacity <= 0:
+        parser.error("without a burst, give --capacity")
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    flags = [f"--max-seqs={SEQUENCES}", f"--max-queue={QUEUE}", "--no-speculation"]
-    with Sardine(args.model, args.threads, *flags) as server:
-        asyncio.run(measure(server, args.rounds, args.seconds))
+    asyncio.run(Experiment(args).run())
 
 
 if __name__ == "__main__":

@@ -16,13 +16,14 @@ import grpc
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("TEST_BUILD_DIR", ROOT / "build"))
+PROGRAM = BUILD / "sardine"
 TIMEOUT = 600  # Seconds, for starting and for each request.
 
 
 def bench(url: str, *flags: str) -> dict[str, Any]:
     """One run of `sardine bench`, in which every request must succeed."""
     with tempfile.NamedTemporaryFile() as report:
-        command = [str(BUILD / "sardine"), "bench", url, *flags, f"--json={report.name}"]
+        command = [str(PROGRAM), "bench", url, *flags, f"--json={report.name}"]
         done = subprocess.run(command, capture_output=True, text=True)
         run = json.loads(Path(report.name).read_text())["runs"][0] if done.returncode == 0 else {}
     if not run or run["completed"] != run["requests"]:
@@ -72,22 +73,30 @@ class Server(abc.ABC):
 
 
 class Sardine(Server):
-    def __init__(self, model: str, threads: int, *flags: str) -> None:
+    def __init__(
+        self, model: str, threads: int, *flags: str, program: Path = PROGRAM, key: str = ""
+    ) -> None:
+        """`key` is one that the flags let in, if they ask for any."""
         super().__init__()
+        self.program = program
+        self.metadata = [("authorization", f"Bearer {key}")] if key else []
         ports = [f"--grpc-port={self.port}", f"--http-port={self.http_port}"]
         self.arguments = [model, f"--threads={threads}", *ports, *flags]
         sys.path.append(str(ROOT / "proto"))
         self.pb, services = grpc.protos_and_services("sardine/v1/inference.proto")
         channel = grpc.insecure_channel(f"127.0.0.1:{self.port}", [("grpc.enable_http_proxy", 0)])
-        self.stub = services.InferenceStub(channel)
+        self.stub_class = services.InferenceStub
+        self.stub = self.stub_class(channel)
 
     def command(self) -> list[str]:
-        return [str(BUILD / "sardine"), "serve", *self.arguments]
+        return [str(self.program), "serve", *self.arguments]
 
     def answers(self) -> bool:
         # A plain connection first: after a refusal, a gRPC channel would wait a second to retry.
         socket.create_connection(("127.0.0.1", self.port)).close()
-        asked = self.stub.GetModelInfo.future(self.pb.GetModelInfoRequest(), timeout=TIMEOUT)
+        asked = self.stub.GetModelInfo.future(
+            self.pb.GetModelInfoRequest(), timeout=TIMEOUT, metadata=self.metadata
+        )
         return asked.code() != grpc.StatusCode.UNAVAILABLE and bool(asked.result().name)
 
 
