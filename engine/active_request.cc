@@ -102,7 +102,7 @@ admission::Workload ActiveRequest::Measure(const ActiveRequest* earlier) const {
 void ActiveRequest::NoteStep(Clock::time_point now) {
   if (started_) return;
   started_ = now;
-  if (sender_.on_start) sender_.on_start();
+  if (sender_.on_start) sender_.on_start(now);
 }
 
 int32_t ActiveRequest::NoteComputed(ChoiceId id, int32_t position) {

@@ -61,7 +61,7 @@ struct Sender {
   Clock::time_point start_by = Clock::time_point::max();
   bool streams = false;  // Whether the client gets each token as it comes.
   // Called on the engine's thread, when the request is first in a step. It may be null.
-  std::function<void()> on_start;
+  std::function<void(Clock::time_point)> on_start;
   // Runs a constraint's slow work on another thread, and none once the engine is being destroyed.
   // Only the choice that needs it waits.
   std::function<void(std::function<void()>)> offload;

@@ -11,11 +11,13 @@ namespace sardine::service {
 
 enum class Ending {
   kCompleted,
-  kRefused,    // For want of room or time.
-  kExpired,    // Its deadline passed.
-  kAbandoned,  // Its client left, or stopped reading.
-  kFailed,     // For any other reason, such as a bad input.
+  kRefused,      // For want of room or time.
+  kExpired,      // Its deadline passed.
+  kAbandoned,    // Its client left with nothing.
+  kInterrupted,  // Its client left a stream that had begun, or stopped reading it.
+  kFailed,       // For any other reason, such as a bad input.
 };
+inline constexpr size_t kEndings = static_cast<size_t>(Ending::kFailed) + 1;
 
 // Hears how a service's requests go, on any thread, and before their clients do. It must not block.
 // This one ignores it all.
@@ -27,8 +29,8 @@ class ServiceObserver {
   // waits from OnArrive until OnWaitOver, which comes when it is first in a step, or else just
   // before OnEnd. Each comes once, even for a request that is refused.
   virtual void OnArrive(const std::string& /*key*/) {}
-  // `refused` is for one that was turned away as it came, and so never was in the queue.
-  virtual void OnWaitOver(const std::string& /*key*/, double /*seconds*/, bool /*refused*/) {}
+  // It was not `queued` if it was turned away as it came, or failed before any step.
+  virtual void OnWaitOver(const std::string& /*key*/, double /*seconds*/, bool /*queued*/) {}
   virtual void OnWork(const std::string& /*key*/, int64_t /*prompt_tokens*/,
                       int64_t /*new_tokens*/) {}
   virtual void OnEnd(const std::string& /*key*/, Ending /*ending*/) {}

@@ -87,15 +87,17 @@ class Service::OpenCall final : public Call {
     if (waiting_) context().observer.OnArrive(client_.key_name);
   }
 
-  void ReportWaitOver(bool refused) {
+  void ReportWaitOver(engine::Clock::time_point now, bool queued) {
     if (!waiting_.exchange(false)) return;
-    const std::chrono::duration<double> waited = engine::Clock::now() - client_.arrived;
-    context().observer.OnWaitOver(client_.key_name, waited.count(), refused);
+    const std::chrono::duration<double> waited = now - client_.arrived;
+    context().observer.OnWaitOver(client_.key_name, waited.count(), queued);
   }
 
   void ReportEnd(Ending ending) {
     if (demand_.job.empty()) return;
-    ReportWaitOver(/*refused=*/ending == Ending::kRefused && !timed_out_);
+    const bool turned_away = ending == Ending::kRefused || ending == Ending::kFailed;
+    ReportWaitOver(engine::Clock::now(), /*queued=*/timed_out_ || !turned_away);
+    if (ending == Ending::kAbandoned && flowing_) ending = Ending::kInterrupted;
     context().observer.OnEnd(client_.key_name, ending);
   }
 
@@ -107,6 +109,7 @@ class Service::OpenCall final : public Call {
   std::atomic<bool> completed_ = false;
   std::atomic<bool> waiting_ = false;
   std::atomic<bool> timed_out_ = false;  // In the queue.
+  std::atomic<bool> flowing_ = false;    // Whether its client has been streamed a token.
 
   // These three are constant once it is admitted.
   engine::RequestId id_ = 0;
@@ -209,9 +212,9 @@ void Service::EnqueueLocked(WorkQueue& queue, std::shared_ptr<OpenCall> call, in
 absl::Status Service::Submit(OpenCall& call, std::vector<engine::EngineRequest> parts,
                              int64_t held_bytes) {
   const ClientInfo& client = call.client_;
-  const auto on_start = [weak = call.weak_from_this()] {
+  const auto on_start = [weak = call.weak_from_this()](engine::Clock::time_point now) {
     if (const auto open = std::static_pointer_cast<OpenCall>(weak.lock())) {
-      open->ReportWaitOver(/*refused=*/false);
+      open->ReportWaitOver(now, /*queued=*/true);
     }
   };
   const auto offload = [this, owner = TaskOwner{call.tenant_, call.id_}](
@@ -246,6 +249,7 @@ void Service::Deliver(engine::Event event) {
   }
   if (!event.status.ok()) return call->Fail(event.status);
   const int64_t new_tokens = event.sampled.token != kernels::kNoToken ? 1 : 0;
+  if (new_tokens > 0 && call->client_.streams) call->flowing_ = true;
   if (event.prompt_tokens + new_tokens > 0) {
     options_.observer->OnWork(call->client_.key_name, event.prompt_tokens, new_tokens);
   }
