@@ -4,7 +4,8 @@ find_package(OpenSSL 3 REQUIRED)
 
 # These need no gRPC, so that the sanitizers can run them.
 sardine_library(net
-  SOURCES net/api_keys.cc net/listener.cc net/request_id.cc net/site_policy.cc net/tls.cc
+  SOURCES net/api_keys.cc net/key_file.cc net/listener.cc net/request_id.cc net/site_policy.cc
+          net/tls.cc
   DEPS sardine::files sardine::url OpenSSL::SSL)
 
 add_subdirectory(tools)
@@ -39,7 +40,7 @@ if(SARDINE_SERVER OR SARDINE_TESTS)
   # Its CMake package would want the libraries of a web server too, which we do not use.
   pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
   sardine_library(metrics
-    SOURCES metrics/model_metrics.cc metrics/server_metrics.cc
+    SOURCES metrics/key_metrics.cc metrics/model_metrics.cc metrics/server_metrics.cc
     DEPS sardine::service PkgConfig::prometheus)
 endif()
 

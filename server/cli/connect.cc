@@ -85,7 +85,7 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Connect(const Settings& settings,
   ASSIGN_OR_RETURN(const auto credentials, CredentialsFor(settings, probe));
   ASSIGN_OR_RETURN(const auto keys, net::ReadApiKeys(probe ? net::ApiKeyOptions() : settings.keys));
   std::vector<std::unique_ptr<experimental::ClientInterceptorFactoryInterface>> interceptors;
-  if (!keys.empty()) interceptors.push_back(std::make_unique<BearerToken>(keys[0]));
+  if (!keys.empty()) interceptors.push_back(std::make_unique<BearerToken>(keys[0].secret));
   grpc::ChannelArguments arguments;
   // A proxy is for the hub. It could not reach a local server, and would be shown the key.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);

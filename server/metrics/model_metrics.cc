@@ -61,6 +61,11 @@ ModelMetrics::ModelMetrics()
       pack_sequences_(PowersOfTwo(1 << 10)),
       step_(Seconds()) {}
 
+void ModelMetrics::OnWaitOver(const std::string& key, double seconds, bool queued) {
+  if (queued) queue_.Observe(seconds);
+  keys_.OnWaitOver(key, seconds, queued);
+}
+
 void ModelMetrics::OnPrompt(int64_t tokens, std::optional<double> first_token_seconds) {
   prompt_tokens_ += tokens;
   if (first_token_seconds) first_token_.Observe(*first_token_seconds);
@@ -81,7 +86,6 @@ void ModelMetrics::OnComplete(std::string_view /*job*/, const std::string& /*req
                               const service::GenerateSummary& summary) {
   prompt_length_.Observe(summary.prompt_tokens);
   total_.Observe(summary.total_seconds);
-  queue_.Observe(summary.queue_seconds);
   inference_.Observe(summary.total_seconds - summary.queue_seconds);
   if (summary.completion_tokens == 0) return;
   prefill_.Observe(summary.first_token_seconds - summary.queue_seconds);
@@ -119,6 +123,7 @@ void ModelMetrics::Write(const service::Service& service, MetricsPage& page) con
                  with({{"finished_reason", reason}}), static_cast<double>(*count));
   }
   WriteHistograms(labels, page);
+  keys_.Write(labels, page);
 }
 
 void ModelMetrics::WriteHistograms(const MetricsPage::Labels& labels, MetricsPage& page) const {
@@ -129,7 +134,8 @@ void ModelMetrics::WriteHistograms(const MetricsPage::Labels& labels, MetricsPag
   add("vllm:inter_token_latency_seconds", token_gap_, "Between two tokens of a choice.");
   add("vllm:request_time_per_output_token_seconds", per_token_, "A choice's mean of those gaps.");
   add("vllm:e2e_request_latency_seconds", total_, "From arrival to the end.");
-  add("vllm:request_queue_time_seconds", queue_, "From arrival to the first step.");
+  add("vllm:request_queue_time_seconds", queue_,
+      "From arrival to the first step, or to the end of a request that gave up first.");
   add("vllm:request_prefill_time_seconds", prefill_, "From the first step to the first token.");
   add("vllm:request_decode_time_seconds", decode_, "From the first token to the last.");
   add("vllm:request_inference_time_seconds", inference_, "From the first step to the end.");

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <string>
 
+#include "server/metrics/key_metrics.h"
 #include "server/metrics/page.h"
 #include "server/service/observer.h"
 #include "server/service/service.h"
@@ -17,6 +18,12 @@ class ModelMetrics : public service::ServiceObserver {
  public:
   ModelMetrics();
 
+  void OnArrive(const std::string& key) override { keys_.OnArrive(key); }
+  void OnWaitOver(const std::string& key, double seconds, bool queued) override;
+  void OnWork(const std::string& key, int64_t prompt_tokens, int64_t new_tokens) override {
+    keys_.OnWork(key, prompt_tokens, new_tokens);
+  }
+  void OnEnd(const std::string& key, service::Ending ending) override { keys_.OnEnd(key, ending); }
   void OnPrompt(int64_t tokens, std::optional<double> first_token_seconds) override;
   void OnToken(std::optional<double> gap_seconds) override;
   void OnChoiceEnd(engine::FinishReason finish, int32_t tokens, double seconds) override;
@@ -30,6 +37,7 @@ class ModelMetrics : public service::ServiceObserver {
  private:
   void WriteHistograms(const MetricsPage::Labels& labels, MetricsPage& page) const;
 
+  KeyMetrics keys_;
   std::atomic<int64_t> prompt_tokens_ = 0;
   std::atomic<int64_t> generated_tokens_ = 0;
   std::atomic<int64_t> stopped_ = 0;  // Choices, as is the next.

@@ -5,6 +5,7 @@
 #include <prometheus/text_serializer.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,12 @@ class MetricsPage {
   }
   void Counter(const char* name, const char* help, const Labels& labels, double value) {
     Add(name, help, prometheus::MetricType::Counter, {.label = labels, .counter = {value}});
+  }
+  void Summary(const char* name, const char* help, const Labels& labels, int64_t count,
+               double sum) {
+    Add(name, help, prometheus::MetricType::Summary,
+        {.label = labels,
+         .summary = {.sample_count = static_cast<uint64_t>(count), .sample_sum = sum}});
   }
   void Histogram(const char* name, const char* help, const Labels& labels,
                  const prometheus::Histogram& values) {

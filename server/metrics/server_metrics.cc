@@ -34,9 +34,10 @@ void WriteMasks(const PlanCacheStats& masks, MetricsPage& page) {
 
 // Prometheus sees no rise in a series that first appears above zero.
 ServerMetrics::ServerMetrics() {
-  for (const char* code : {"200", "401", "429", "500", "503"}) responses_[{"http", code}] = 0;
-  for (const char* code :
-       {"OK", "UNAUTHENTICATED", "RESOURCE_EXHAUSTED", "INTERNAL", "UNAVAILABLE"}) {
+  for (const char* code : {"200", "401", "429", "499", "500", "503"})
+    responses_[{"http", code}] = 0;
+  for (const char* code : {"OK", "UNAUTHENTICATED", "RESOURCE_EXHAUSTED", "CANCELLED",
+                           "DEADLINE_EXCEEDED", "INTERNAL", "UNAVAILABLE"}) {
     responses_[{"grpc", code}] = 0;
   }
 }

@@ -6,20 +6,17 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/net/key_file.h"
 
 namespace sardine::net {
 
 struct ApiKeyOptions {
-  std::string key;   // Each is empty if it was not given.
-  std::string file;  // A key on each line, but for blank ones and those that start with #.
+  std::string key;  // Each is empty if it was not given.
+  std::string file;
 };
 
-// The keys that the options name. A file with none is an error, so that a fault cannot open the
-// server to all. No error shows a key.
-absl::StatusOr<std::vector<std::string>> ReadApiKeys(const ApiKeyOptions& options);
-
-// Whether it can be a bearer token: ASCII, with no space or control character.
-bool IsFitForApiKey(std::string_view text);
+// The keys that the options name, the single one first. No error shows a key.
+absl::StatusOr<std::vector<ApiKey>> ReadApiKeys(const ApiKeyOptions& options);
 
 // 32 bytes.
 std::string Sha256(std::string_view bytes);
@@ -32,14 +29,14 @@ class ApiKeys {
 
   size_t size() const;
 
-  // `authorization` is the header's value. Gives the key's hash. A server with no keys gives that
-  // of whatever was sent, which a gateway may have checked. The time that it takes says nothing
-  // about the keys.
-  absl::StatusOr<std::string> Check(std::string_view authorization) const;
+  // `authorization` is the header's value. Gives its key, with a hash in place of the secret. A
+  // server with no keys gives the hash of whatever was sent, which a gateway may have checked. The
+  // time that it takes says nothing about the other keys.
+  absl::StatusOr<ApiKey> Check(std::string_view authorization) const;
 
  private:
   mutable std::mutex mutex_;
-  std::vector<std::string> hashes_;
+  std::vector<ApiKey> hashed_;
 };
 
 }  // namespace sardine::net

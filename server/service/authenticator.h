@@ -23,6 +23,8 @@ class Authenticator {
   bool HasOtherTenants(std::string_view certificate) const;
 
  private:
+  std::string NameOf(const net::ApiKey& key, std::string_view certificate) const;
+
   const net::ApiKeys& keys_;
 };
 

@@ -6,8 +6,9 @@ from http_calls import response, sent
 
 
 class Scrape:
-    def __init__(self, server):
-        with sent(server, "/metrics") as connection, response(connection) as reply:
+    def __init__(self, server, key=None):
+        fields = [f"Authorization: Bearer {key}"] if key else []
+        with sent(server, "/metrics", None, *fields) as connection, response(connection) as reply:
             assert reply.status == 200
             self.text = reply.read().decode()
         families = text_string_to_metric_families(self.text)
