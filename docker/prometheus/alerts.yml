@@ -38,7 +38,28 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Over 1% of requests find no room. Add replicas.
+          summary: Over 1% of requests are refused for want of room or time. Add replicas.
+
+      # A client that closes a stream after its first token is "interrupted", which is no fault.
+      - alert: SardineTimingOut
+        expr: |
+          (sum by (model_name) (
+            increase(sardine_key_requests_total{job="sardine", outcome=~"expired|abandoned"}[5m])) > 5)
+            / sum by (model_name) (increase(sardine_key_requests_total{job="sardine"}[5m])) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 5% of the clients of {{ $labels.model_name }} give up on their answer."
+
+      # It has no delay, since its count already rules out a few unlucky requests.
+      - alert: SardineOverloaded
+        expr: |
+          (sum by (model_name) (
+            increase(sardine_key_requests_total{job="sardine", outcome=~"refused|expired|abandoned"}[5m])) > 50)
+            / sum by (model_name) (increase(sardine_key_requests_total{job="sardine"}[5m])) > 0.25
+        labels: {severity: critical}
+        annotations:
+          summary: "Over a quarter of the requests for {{ $labels.model_name }} are refused or given up. Add replicas."
 
       - alert: SardineQueueing
         expr: |

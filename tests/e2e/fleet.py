@@ -70,25 +70,31 @@ class Fleet(contextlib.ExitStack):
         return self.enter_context(Balancer(hosts, folder, **variables))
 
     def add_prometheus(self):
-        """The shipped files, with our replicas' addresses and a quicker pace."""
-        folder = shutil.copytree(DOCKER / "prometheus", self._folder / "prometheus")
-        config = yaml.safe_load((folder / "prometheus.yml").read_text())
-        config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
-        (job,) = config["scrape_configs"]
-        del job["dns_sd_configs"]
-        job["static_configs"] = [{"targets": [f"127.0.0.1:{p['http']}" for p in self._ports]}]
-        job["authorization"]["credentials_file"] = str(folder / "key")
-        (folder / "key").write_text(f"{PROMETHEUS_KEY}\n")
-        (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
-        port = next(SPARE_PORTS)
-        command = [
-            program("prometheus"),
-            f"--config.file={folder}/prometheus.yml",
-            f"--storage.tsdb.path={folder}/data",
-            f"--web.listen-address=127.0.0.1:{port}",
-        ]
-        self.enter_context(daemon(command, folder, lambda: get(port, "/-/ready")[0] == 200))
-        return Prometheus(port)
+        ports = [own["http"] for own in self._ports]
+        return self.enter_context(prometheus(self._folder, ports))
+
+
+@contextlib.contextmanager
+def prometheus(parent, ports):
+    """The shipped files, with those HTTP ports and a quicker pace."""
+    folder = shutil.copytree(DOCKER / "prometheus", parent / "prometheus")
+    config = yaml.safe_load((folder / "prometheus.yml").read_text())
+    config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+    (job,) = config["scrape_configs"]
+    del job["dns_sd_configs"]
+    job["static_configs"] = [{"targets": [f"127.0.0.1:{port}" for port in ports]}]
+    job["authorization"]["credentials_file"] = str(folder / "key")
+    (folder / "key").write_text(f"{PROMETHEUS_KEY}\n")
+    (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
+    port = next(SPARE_PORTS)
+    command = [
+        program("prometheus"),
+        f"--config.file={folder}/prometheus.yml",
+        f"--storage.tsdb.path={folder}/data",
+        f"--web.listen-address=127.0.0.1:{port}",
+    ]
+    with daemon(command, folder, lambda: get(port, "/-/ready")[0] == 200):
+        yield Prometheus(port)
 
 
 class Balancer(contextlib.ExitStack):
