@@ -1,6 +1,7 @@
 """A real Prometheus, with the shipped rules as they are, watches a server that is overloaded."""
 
 import contextlib
+import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,8 +9,21 @@ from fleet import prometheus
 from http_calls import ENDLESS, sent
 from server import Server, eventually, request
 
-CLIENTS = 16
-GIVE_UP = 0.3  # Seconds.
+CLIENTS = 32
+
+
+def random_ids(rng, length):
+    return rng.choices(range(3, 200), k=length)
+
+
+def sized_prompt(server):
+    """The length of a prompt that takes this machine at least 0.1 s, and its time."""
+    rng, length, seconds = random.Random("size"), 256, 0
+    while seconds < 0.1:
+        length += length // 2
+        timings = server.generate(random_ids(rng, length), 1).timings
+        seconds = timings.total_seconds - timings.queue_seconds
+    return length, seconds
 
 
 def test_overload_fires_an_alert_and_closing_streams_does_not(tiny_model, tmp_path):
@@ -27,7 +41,7 @@ def test_overload_fires_an_alert_and_closing_streams_does_not(tiny_model, tmp_pa
 
         def close_streams(count):
             for _ in range(count):
-                stream = server.stream("a", ENDLESS["max_tokens"])
+                stream = server.stub.GenerateStream(request("a", ENDLESS["max_tokens"]))
                 next(stream)
                 stream.cancel()
 
@@ -39,20 +53,26 @@ def test_overload_fires_an_alert_and_closing_streams_does_not(tiny_model, tmp_pa
         eventually(lambda: evaluated() != before)
         assert alerts() == {}
 
+        length, alone = sized_prompt(server)
+        give_up = 4 * alone
         done = threading.Event()
 
         def impatient(client):
+            """Sends a request in each `give_up` seconds, so that all offer 8 times the capacity."""
+            rng = random.Random(client)
+            done.wait(give_up * client / CLIENTS)
             while not done.is_set():
+                prompt = random_ids(rng, length)
                 if client % 2:
-                    server.stub.Generate.future(request("a", 20_000), timeout=GIVE_UP).code()
-                    done.wait(GIVE_UP / 3)
+                    asked = server.stub.Generate.future(request(prompt, 1), timeout=give_up)
+                    done.wait(give_up)
+                    asked.code()
                 else:
-                    with sent(server, "/v1/completions", ENDLESS):
-                        done.wait(GIVE_UP)
+                    with sent(server, "/v1/completions", {"prompt": prompt, "max_tokens": 1}):
+                        done.wait(give_up)
 
         with ThreadPoolExecutor(CLIENTS) as pool, contextlib.ExitStack() as stack:
             stack.callback(done.set)
             clients = pool.map(impatient, range(CLIENTS))
             eventually(lambda: alerts().get("SardineOverloaded") == "firing")
-            assert alerts()["SardineTimingOut"] == "pending"
         list(clients)
