@@ -198,8 +198,6 @@ TEST_P(Overload, AnswersGoOn) {
       world_.TakeTally();
       world_.RunFor(6 * timeout_);
       const Tally tally = world_.TakeTally();
-             clients.tell, clients.mixed, clients.streams,
-             tally.rows / (6 * timeout_) / rows_a_second_, 1.0 * tally.left / tally.answered);
              EXPECT_GT(tally.rows / (6 * timeout_), 0.8 * rows_a_second_);
              EXPECT_GT(tally.refused, 2 * tally.left);
              world_.RunFor(3 * timeout_);
