@@ -25,6 +25,7 @@ enum class ErrorKind : char {
   kOther,
   kContextLength,  // An input has too many tokens for the model.
   kBusy,           // There is no room now, so the same request is worth sending again.
+  kReplyTooLarge,  // As against a request that is.
 };
 
 // From our name for a field to a protocol's, where they differ. A member's name starts with a dot.

@@ -13,11 +13,11 @@ sardine_library(service
   SOURCES service/attention_calls.cc service/attention_service.cc service/authenticator.cc
           service/checks.cc service/clear_caches_job.cc service/client_info.cc
           service/core_sharing.cc service/detokenize_job.cc service/embed_job.cc
-          service/generate_job.cc service/health.cc service/input_processor.cc
-          service/model_registry.cc service/multi_input.cc service/output_processor.cc
-          service/output_spec.cc service/pooling_inputs.cc service/rerank_job.cc
-          service/score_job.cc service/service.cc service/time_slicer.cc service/tokenize_job.cc
-          service/types.cc
+          service/generate_job.cc service/generation_size.cc service/health.cc
+          service/input_processor.cc service/model_registry.cc service/multi_input.cc
+          service/output_processor.cc service/output_spec.cc service/pooling_inputs.cc
+          service/rerank_job.cc service/score_job.cc service/service.cc service/time_slicer.cc
+          service/tokenize_job.cc service/types.cc
   DEPS sardine::net sardine::operator sardine::runtime sardine::tools)
 
 sardine_library(settings

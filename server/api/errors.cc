@@ -19,7 +19,8 @@ http::HttpError Classify(absl::StatusCode code, ErrorKind kind) {
     case absl::StatusCode::kNotFound:
       return {404, "model_not_found"};
     case absl::StatusCode::kResourceExhausted:
-      return {429, "queue_full"};
+      if (kind == ErrorKind::kBusy) return {429, "queue_full"};
+      return {400, kind == ErrorKind::kReplyTooLarge ? "reply_too_large" : "request_too_large"};
     case absl::StatusCode::kUnavailable:
       return {503, "unavailable"};
     default:

@@ -2,9 +2,7 @@
 // gives a ReplyWriter that turns the service's deltas (text, thinking and calls) into its own JSON.
 #pragma once
 
-#include <cstdint>
 #include <memory>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -14,30 +12,26 @@ namespace sardine::api {
 
 struct Generation {
   service::GenerateRequest settings;                     // With no input.
-  std::vector<service::GenerateRequest::Input> prompts;  // At least one. Each is a call of its own.
+  std::vector<service::GenerateRequest::Input> prompts;  // One chat, or 1 to kMaxInputs others.
   bool stream = false;
-  // Whether a stream's first event needs the number of prompt tokens.
-  bool count_prompts_first = false;
 };
 
-// It gets either Whole or the other three, and never two calls at the same time.
+// It gets either Whole or the other two, and never two calls at the same time.
 class ReplyWriter {
  public:
   virtual ~ReplyWriter() = default;
 
-  // The reply's JSON. `replies` holds all that came for each prompt.
-  virtual std::string Whole(std::span<const service::GenerateDelta> replies) = 0;
+  // The reply's JSON, from all of its deltas appended.
+  virtual std::string Whole(const service::GenerateDelta& reply) = 0;
 
-  // Of all prompts. With `count_prompts_first` it comes before any delta.
-  virtual void SetPromptTokens(int64_t count) = 0;
   // Appends whole server-sent events.
-  virtual void AppendEvents(size_t prompt, service::GenerateDelta delta, std::string& events) = 0;
+  virtual void AppendEvents(const service::GenerateDelta& delta, std::string& events) = 0;
   // Those that end a stream that is complete. There must be one.
   virtual std::string LastEvents() = 0;
 };
 
-// Runs it, and replies. Nothing is sent until every prompt has its first token, so that a fault in
-// any of them still gets its own status. If one fails, all are cancelled.
+// Runs it as one call of the service, and replies. Nothing is sent before the first token, so that
+// a refusal, or a fault in any prompt, still gets its own status.
 void Generate(Generation generation, std::unique_ptr<ReplyWriter> writer, RequestContext& context);
 
 }  // namespace sardine::api

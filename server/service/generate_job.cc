@@ -1,53 +1,69 @@
 #include "server/service/generate_job.h"
 
 #include "server/net/request_id.h"
+#include "server/service/generation_size.h"
 #include "server/service/input_processor.h"
 
 namespace sardine::service {
 namespace {
 
-// The automaton that finds stop strings has a node for each of their bytes.
-constexpr int64_t kStopNodeBytes = 32;
+using Parts = std::vector<engine::EngineRequest>;
 
-int64_t StopBytes(const GenerateRequest& request) {
-  int64_t bytes = 0;
-  for (const std::string& stop : request.stop) bytes += std::ssize(stop);
-  return bytes;
+// 53 bits, which a JSON number holds exactly.
+uint64_t RandomSeed() { return net::RandomBits() >> 11; }
+
+// Says which prompt is at fault, if one of several is.
+absl::Status InPrompt(const GenerateRequest& request, size_t index, const absl::Status& status) {
+  ErrorDetails details = DetailsOf(status);
+  const std::optional<Field>& field = details.at_fault;
+  const bool in_prompt = field && (field->IsIn("prompt") || field->IsIn("prompt_token_ids"));
+  if (!in_prompt || request.prompts() == 1) return status;
+  details.parts.emplace_back(Cat(" (in prompt ", index, ")"));
+  return details.ToStatus(status.code());
 }
 
-int64_t InputBytes(const GenerateRequest& request) {
-  int64_t bytes = 0;
-  if (const auto* text = std::get_if<std::string>(&request.input)) bytes = std::ssize(*text);
-  if (const auto* ids = std::get_if<std::vector<int64_t>>(&request.input)) {
-    bytes = std::ssize(*ids) * int64_t{sizeof(int64_t)};
+// Adds a part for each prompt. Gives whether the reply starts with thinking, as only a chat's can.
+absl::StatusOr<tools::Thinking> ResolvePrompts(const Call& call, const GenerateRequest& request,
+                                               const engine::EngineRequest& settings,
+                                               Parts& parts) {
+  const JobContext& context = call.context();
+  absl::StatusOr<tools::Thinking> thinking;
+  parts.reserve(request.prompts());
+  for (size_t i = 0; i < request.prompts(); ++i) {
+    if (call.ended()) return absl::CancelledError();
+    engine::EngineRequest& part = parts.emplace_back(settings);
+    if (i > 0 && !request.seed) {
+      auto sampling = std::make_shared<kernels::SamplingParams>(*settings.sampling);
+      sampling->seed = RandomSeed();
+      part.sampling = std::move(sampling);
+    }
+    thinking =
+        ResolveInput(request, request.prompt(i), context.model, context.syntax, call.ended(), part);
+    if (!thinking.ok()) return InPrompt(request, i, thinking.status());
   }
-  if (const auto* chat = std::get_if<chat::Chat>(&request.input)) bytes = BytesOf(*chat);
-  return bytes + StopBytes(request) + (request.format ? request.format->Bytes() : 0);
+  return thinking;
 }
 
-// About the memory of the prompt that is given back, if any is.
-absl::StatusOr<int64_t> EchoBytes(const GenerateRequest& request,
-                                  const engine::EngineRequest& work) {
-  const int64_t tokens = std::ssize(work.prompt);
-  if (work.first_scored == scheduler::kNowhere) {
-    return request.echo ? tokens * int64_t{sizeof(kernels::SampledToken)} : 0;
-  }
-  const absl::StatusOr<int64_t> bytes = ScoredBytes(tokens, work.sampling->top_logprobs);
-  return bytes.ok() ? bytes : Blame(Field("logprobs"), bytes.status());
+absl::Status SubmitWith(const engine::Constraint::Ptr& constraint, Call& call, Parts parts,
+                        int64_t held_bytes) {
+  for (engine::EngineRequest& part : parts) part.constraint = constraint;
+  return call.Submit(std::move(parts), held_bytes);
 }
 
 // Compiles the response format first: at once if that is quick, and else in the background.
-absl::Status SubmitConstrained(Call& call, engine::EngineRequest work, int64_t held_bytes,
+absl::Status SubmitConstrained(Call& call, Parts parts, const GenerationSize& size,
                                grammar::ResponseFormat format, bool starts_text) {
   grammar::GrammarCompiler& grammars = call.context().grammars;
-  ASSIGN_OR_RETURN(work.constraint, grammars.StartIfQuick(format, starts_text));
-  if (work.constraint != nullptr) return call.Submit({std::move(work)}, held_bytes);
+  const int64_t held_bytes = size.HeldBytes();
+  ASSIGN_OR_RETURN(const engine::Constraint::Ptr quick, grammars.StartIfQuick(format, starts_text));
+  if (quick != nullptr) return SubmitWith(quick, call, std::move(parts), held_bytes);
 
-  const int64_t bytes = format.Bytes() + std::ssize(work.prompt) * int64_t{sizeof(int32_t)};
-  auto compile = [&call, &grammars, work = std::move(work), held_bytes, format = std::move(format),
-                  starts_text]() mutable -> absl::Status {
-    ASSIGN_OR_RETURN(work.constraint, grammars.Start(format, starts_text, &call.ended()));
-    return call.Submit({std::move(work)}, held_bytes);
+  const int64_t bytes = format.Bytes() + size.WaitingBytes();
+  auto compile = [&call, &grammars, parts = std::move(parts), held_bytes,
+                  format = std::move(format), starts_text]() mutable -> absl::Status {
+    ASSIGN_OR_RETURN(const engine::Constraint::Ptr slow,
+                     grammars.Start(format, starts_text, &call.ended()));
+    return SubmitWith(slow, call, std::move(parts), held_bytes);
   };
   return call.RunInBackground(bytes, std::move(compile));
 }
@@ -56,45 +72,51 @@ absl::Status SubmitConstrained(Call& call, engine::EngineRequest work, int64_t h
 
 absl::StatusOr<Demand> GenerateJob::Check(const engine::ModelInfo& model) {
   RETURN_IF_ERROR(CheckJob(model, kName));
-  const uint64_t seed = net::RandomBits() >> 11;  // 53 bits, which a JSON number holds exactly.
-  ASSIGN_OR_RETURN(settings_, ResolveSettings(request(), model, seed));
-  return Demand{.input_bytes = InputBytes(request()),
-                .job = kName,
-                .sequences = settings_.choices,
-                .places = settings_.choices};
+  RETURN_IF_ERROR(CheckInputCount(Field("prompt"), request().prompts()));
+  ASSIGN_OR_RETURN(settings_, ResolveSettings(request(), model, RandomSeed()));
+  const int32_t choices = static_cast<int32_t>(request().prompts()) * settings_.choices;
+  return Demand{
+      .input_bytes = InputBytes(request()), .job = kName, .sequences = choices, .places = choices};
 }
 
 absl::Status GenerateJob::Start(Call& call) {
   const JobContext& context = call.context();
   const ServedModel& model = context.model;
   const GenerateRequest request = TakeRequest();
-  engine::EngineRequest work = std::move(settings_);
+  Parts parts;
   ASSIGN_OR_RETURN(const tools::Thinking thinking,
-                   ResolveInput(request, model, context.syntax, call.ended(), work));
+                   ResolvePrompts(call, request, std::exchange(settings_, {}), parts));
   ASSIGN_OR_RETURN(OutputSpec spec,
-                   ResolveOutput(request, work, model.info, context.syntax, thinking));
-  ASSIGN_OR_RETURN(const int64_t echo_bytes, EchoBytes(request, work));
-  output_ = std::make_unique<OutputProcessor>(model.tokenizer, request, work, spec, call.arrived(),
+                   ResolveOutput(request, parts[0], model.info, context.syntax, thinking));
+  output_ = std::make_unique<OutputProcessor>(model.tokenizer, request, spec, call.arrived(),
                                               context.observer);
-
-  if (work.max_tokens == 0) {
-    work.choices = 1;                                // They are all the same.
-    if (work.first_scored == scheduler::kNowhere) {  // The model has nothing to add.
-      call.Post({.finish = engine::FinishReason::kLength, .started = engine::Clock::now()});
-      return absl::OkStatus();
-    }
+  GenerationSize size(request, model.engine, *output_);
+  for (size_t i = 0; i < parts.size(); ++i) {
+    engine::EngineRequest& part = parts[i];
+    part.may_be_cut = output_->cuts_at_stops() || output_->cuts_at_calls() || spec.format;
+    RETURN_IF_ERROR(size.Add(part, output_->AddPrompt(request.prompt(i), part)));
+    if (part.max_tokens == 0) part.choices = 1;  // They are all the same.
   }
-  const int64_t bytes = echo_bytes + StopBytes(request) * kStopNodeBytes;
-  if (!spec.format) return call.Submit({std::move(work)}, bytes);
-  return SubmitConstrained(call, std::move(work), bytes, *std::move(spec.format), spec.starts_text);
+
+  if (request.max_tokens == 0 && !request.logprobs) {  // The model has nothing to add.
+    const engine::Clock::time_point now = engine::Clock::now();
+    for (int32_t part = 0; part < std::ssize(parts); ++part) {
+      call.Post({.part = part, .finish = engine::FinishReason::kLength, .started = now});
+    }
+    return absl::OkStatus();
+  }
+  if (!spec.format) return call.Submit(std::move(parts), size.HeldBytes());
+  return SubmitConstrained(call, std::move(parts), size, *std::move(spec.format), spec.starts_text);
 }
 
 void GenerateJob::OnEvent(Call& call, engine::Event event) {
+  const engine::ChoiceId id = engine::ChoiceId::Of(event);
   const bool engine_goes_on = event.finish == engine::FinishReason::kNotYet;
   GenerateDelta delta = output_->Add(std::move(event));
   if (delta.choices.empty()) return;
-  if (delta.choices[0].finish != engine::FinishReason::kNotYet) {
-    if (engine_goes_on) call.CancelChoice(/*part=*/0, delta.choices[0].index);
+  for (const ChoiceDelta& choice : delta.choices) {
+    if (choice.finish == engine::FinishReason::kNotYet) continue;
+    if (engine_goes_on) call.CancelChoice(id.part, id.choice);
     if (!call.EndSequence()) return;
   }
   if (delta.summary && !call.Complete(*delta.summary)) return;

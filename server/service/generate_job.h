@@ -5,7 +5,9 @@
 
 namespace sardine::service {
 
-// Calls back for each delta, and last with an error or with a delta that has a summary.
+// Continues all of a request's prompts, as the parts of one request to the engine. Calls back for
+// each delta, and last with an error or with a delta that has a summary. A fault in any prompt
+// comes before the first delta.
 class GenerateJob final : public TypedJob<GenerateRequest, GenerateDelta> {
  public:
   static constexpr std::string_view kName = "generate";

@@ -74,9 +74,9 @@ absl::Status PromptTooLong(const Field& field, std::string_view count, int32_t c
                  context, ", the output included");
 }
 
-Field InputField(const GenerateRequest& request) {
-  if (std::holds_alternative<chat::Chat>(request.input)) return Field("chat");
-  return Field(std::holds_alternative<std::string>(request.input) ? "prompt" : "prompt_token_ids");
+Field InputField(const GenerateRequest::Input& input) {
+  if (std::holds_alternative<chat::Chat>(input)) return Field("chat");
+  return Field(std::holds_alternative<std::string>(input) ? "prompt" : "prompt_token_ids");
 }
 
 absl::StatusOr<EncodedInput> Unthinking(absl::StatusOr<std::vector<int32_t>> ids) {
@@ -84,21 +84,20 @@ absl::StatusOr<EncodedInput> Unthinking(absl::StatusOr<std::vector<int32_t>> ids
   return EncodedInput{*std::move(ids)};
 }
 
-absl::StatusOr<EncodedInput> TokensOf(const GenerateRequest& request, const ServedModel& model,
-                                      const tools::ChatSyntax& syntax,
+absl::StatusOr<EncodedInput> TokensOf(const GenerateRequest::Input& input, bool add_special_tokens,
+                                      const ServedModel& model, const tools::ChatSyntax& syntax,
                                       const std::atomic<bool>& cancelled) {
-  const Field field = InputField(request);
-  if (const auto* ids = std::get_if<std::vector<int64_t>>(&request.input)) {
+  const Field field = InputField(input);
+  if (const auto* ids = std::get_if<std::vector<int64_t>>(&input)) {
     return Unthinking(CheckTokenIds(field, *ids, kMaxInt, model.info.config.vocabulary));
   }
   const int32_t context = model.info.memory.context;
   const int64_t limit = CountingLimit(context);
-  const auto* text = std::get_if<std::string>(&request.input);
+  const auto* text = std::get_if<std::string>(&input);
   absl::StatusOr<EncodedInput> tokens =
       text != nullptr
-          ? Unthinking(
-                model.tokenizer.Encode(*text, {request.add_special_tokens, limit, &cancelled}))
-          : EncodeChat(model, syntax, std::get<chat::Chat>(request.input), limit, cancelled);
+          ? Unthinking(model.tokenizer.Encode(*text, {add_special_tokens, limit, &cancelled}))
+          : EncodeChat(model, syntax, std::get<chat::Chat>(input), limit, cancelled);
   if (absl::IsOutOfRange(tokens.status())) {
     return PromptTooLong(field, Cat("more than ", limit), context);
   }
@@ -151,23 +150,25 @@ absl::StatusOr<engine::EngineRequest> ResolveSettings(const GenerateRequest& req
 }
 
 absl::StatusOr<tools::Thinking> ResolveInput(const GenerateRequest& request,
+                                             const GenerateRequest::Input& input,
                                              const ServedModel& model,
                                              const tools::ChatSyntax& syntax,
                                              const std::atomic<bool>& cancelled,
                                              engine::EngineRequest& resolved) {
-  ASSIGN_OR_RETURN(EncodedInput input, TokensOf(request, model, syntax, cancelled));
-  resolved.prompt = std::move(input.ids);
+  ASSIGN_OR_RETURN(EncodedInput encoded,
+                   TokensOf(input, request.add_special_tokens, model, syntax, cancelled));
+  resolved.prompt = std::move(encoded.ids);
   const int32_t context = model.info.memory.context;
   const int64_t length = std::ssize(resolved.prompt);
 
-  if (length == 0) return NoTokens(InputField(request));
+  if (length == 0) return NoTokens(InputField(input));
   if (length + (request.echo && request.max_tokens == 0 ? 0 : 1) > context) {
-    return PromptTooLong(InputField(request), Cat(length), context);
+    return PromptTooLong(InputField(input), Cat(length), context);
   }
   ASSIGN_OR_RETURN(resolved.max_tokens, MaxTokensOf(request, model.info, length));
   RETURN_IF_ERROR(
       SetInt(Field("min_tokens"), request.min_tokens, 0, resolved.max_tokens, resolved.min_tokens));
-  return input.thinking;
+  return encoded.thinking;
 }
 
 absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const tools::ChatSyntax& syntax,

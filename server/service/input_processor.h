@@ -17,9 +17,10 @@ absl::StatusOr<engine::EngineRequest> ResolveSettings(const GenerateRequest& req
                                                       const engine::ModelInfo& model,
                                                       uint64_t seed);
 
-// Tokenizes the input, no further than the context could hold, and completes `resolved`. Gives
-// whether the reply starts with thinking.
+// Tokenizes one of the request's inputs, no further than the context could hold, and completes
+// `resolved`. Gives whether the reply starts with thinking.
 absl::StatusOr<tools::Thinking> ResolveInput(const GenerateRequest& request,
+                                             const GenerateRequest::Input& input,
                                              const ServedModel& model,
                                              const tools::ChatSyntax& syntax,
                                              const std::atomic<bool>& cancelled,

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 #include <iterator>
+#include <utility>
 
 namespace sardine::service {
 namespace {
 
-// It lacks the tokens that are to be scored.
-Echo EchoOf(const text::Tokenizer& tokenizer, const GenerateRequest& request,
+Echo EchoOf(const text::Tokenizer& tokenizer, const GenerateRequest::Input& input,
             const engine::EngineRequest& resolved) {
-  const auto* text = std::get_if<std::string>(&request.input);
+  const auto* text = std::get_if<std::string>(&input);
   Echo echo = {text != nullptr ? *text
                                : tokenizer.Decode(resolved.prompt, /*skip_special_tokens=*/false)};
   echo.tokens.reserve(resolved.prompt.size());
@@ -23,28 +23,39 @@ Echo EchoOf(const text::Tokenizer& tokenizer, const GenerateRequest& request,
 }  // namespace
 
 OutputProcessor::OutputProcessor(const text::Tokenizer& tokenizer, const GenerateRequest& request,
-                                 const engine::EngineRequest& resolved, const OutputSpec& spec,
-                                 engine::Clock::time_point arrived, ServiceObserver& observer)
+                                 const OutputSpec& spec, engine::Clock::time_point arrived,
+                                 ServiceObserver& observer)
     : tokenizer_(tokenizer),
       rules_(spec.rules),
       format_ends_(spec.format_ends),
-      sampling_(resolved.sampling),
-      min_tokens_(resolved.min_tokens),
+      starts_text_(spec.starts_text),
+      echoes_(request.echo),
+      has_logprobs_(request.logprobs.has_value()),
+      choices_(static_cast<int32_t>(request.n)),
+      min_tokens_(request.min_tokens),
       arrived_(arrived),
-      observer_(observer),
-      open_choices_(resolved.choices),
-      summary_{.prompt_tokens = static_cast<int32_t>(resolved.prompt.size())} {
-  if (request.echo) echo_ = EchoOf(tokenizer, request, resolved);
+      observer_(observer) {
   // A reply that must be calls has no text to stop, and a stop string could only break them.
-  const bool stops = !request.stop.empty() && (rules_ == nullptr || !rules_->calls_only);
-  const auto matcher = !stops ? nullptr : std::make_shared<const text::StopStrings>(request.stop);
-  std::span<const int32_t> before = resolved.prompt;
-  if (spec.starts_text) before = {};
-  choices_.reserve(resolved.choices);
-  for (int32_t i = 0; i < resolved.choices; ++i) {
-    choices_.push_back({{tokenizer, before, matcher, /*skip_special_tokens=*/rules_ == nullptr}});
-    if (rules_ != nullptr) choices_.back().parser.emplace(rules_, i);
+  if (!request.stop.empty() && (rules_ == nullptr || !rules_->calls_only)) {
+    stops_ = std::make_shared<const text::StopStrings>(request.stop);
   }
+  prompts_.reserve(request.prompts());
+}
+
+const Echo* OutputProcessor::AddPrompt(const GenerateRequest::Input& input,
+                                       const engine::EngineRequest& resolved) {
+  if (prompts_.empty()) seed_ = resolved.sampling->seed;
+  std::span<const int32_t> before = resolved.prompt;
+  if (starts_text_) before = {};
+  prompts_.push_back(
+      {.detokenizer = {tokenizer_, before, stops_, /*skip_special_tokens=*/rules_ == nullptr},
+       .tokens = static_cast<int32_t>(resolved.prompt.size()),
+       .open_choices = choices_});
+  Prompt& prompt = prompts_.back();
+  if (echoes_) prompt.echo = std::make_shared<Echo>(EchoOf(tokenizer_, input, resolved));
+  ++open_prompts_;
+  summary_.prompt_tokens += prompt.tokens;
+  return prompt.echo.get();
 }
 
 // Of the special tokens, a parser gets its markers and no others.
@@ -69,40 +80,62 @@ engine::FinishReason OutputProcessor::FinishOf(const Choice& choice,
              : event.finish;
 }
 
-GenerateDelta OutputProcessor::Add(engine::Event event) {
-  GenerateDelta delta = {.seed = sampling_->seed, .has_logprobs = sampling_->top_logprobs >= 0};
-  if (echo_) std::ranges::move(event.scored, std::back_inserter(echo_->tokens));
-  const bool has_token = event.sampled.token != kernels::kNoToken;
-  if (choices_[event.choice].ended || (!has_token && event.finish == engine::FinishReason::kNotYet))
-    return delta;
+double OutputProcessor::SecondsUntil(engine::Clock::time_point time) const {
+  return std::chrono::duration<double>(time - arrived_).count();
+}
 
-  const auto since_arrival = [&](engine::Clock::time_point time) {
-    return std::chrono::duration<double>(time - arrived_).count();
-  };
-  summary_.total_seconds = since_arrival(engine::Clock::now());
-  if (summary_.completion_tokens == 0) {
-    summary_.cached_tokens = event.cached_tokens;
-    summary_.queue_seconds = since_arrival(event.started);
-    summary_.first_token_seconds = summary_.total_seconds;
-    delta.echo = std::exchange(echo_, std::nullopt);
-    observer_.OnPrompt(summary_.prompt_tokens,
-                       has_token ? std::optional(summary_.first_token_seconds) : std::nullopt);
-  }
+GenerateDelta OutputProcessor::Add(engine::Event event) {
+  GenerateDelta delta = {
+      .seed = seed_, .prompt_tokens = summary_.prompt_tokens, .has_logprobs = has_logprobs_};
+  Prompt& prompt = prompts_[event.part];
+  if (prompt.echo) std::ranges::move(event.scored, std::back_inserter(prompt.echo->tokens));
+  const bool has_token = event.sampled.token != kernels::kNoToken;
+  if (!has_token && event.finish == engine::FinishReason::kNotYet) return delta;
+  const bool begun = !prompt.choices.empty();
+  if (prompt.open_choices == 0 || (begun && prompt.choices[event.choice].ended)) return delta;
+
+  summary_.total_seconds = SecondsUntil(engine::Clock::now());
+  if (!begun) Begin(prompt, event);
   if (has_token) {
-    delta.choices.push_back(AddToken(std::move(event)));
+    delta.choices.push_back(AddToken(prompt, std::move(event)));
   } else {
-    for (int32_t i = 0; i < open_choices_; ++i) {
-      delta.choices.push_back({.index = i, .finish = engine::FinishReason::kLength});
+    for (int32_t i = 0; i < choices_; ++i) {
+      delta.choices.push_back({.index = event.part * choices_ + i,
+                               .echo = prompt.echo,
+                               .finish = engine::FinishReason::kLength});
     }
-    open_choices_ = 0;
+    prompt.open_choices = 0;
   }
-  if (open_choices_ == 0) delta.summary = summary_;
+  if (prompt.open_choices > 0) return delta;
+  prompt.echo = nullptr;
+  prompt.choices = std::vector<Choice>();
+  if (--open_prompts_ == 0) delta.summary = summary_;
   return delta;
 }
 
-ChoiceDelta OutputProcessor::AddToken(engine::Event event) {
-  Choice& choice = choices_[event.choice];
-  ChoiceDelta delta = {.index = event.choice};
+// With a prompt's first token, or with its end if it gets none.
+void OutputProcessor::Begin(Prompt& prompt, const engine::Event& event) {
+  const bool has_token = event.sampled.token != kernels::kNoToken;
+  const bool first = !std::exchange(begun_, true);
+  if (first) {
+    summary_.queue_seconds = SecondsUntil(event.started);
+    summary_.first_token_seconds = summary_.total_seconds;
+  }
+  summary_.cached_tokens += event.cached_tokens;
+  observer_.OnPrompt(prompt.tokens,
+                     first && has_token ? std::optional(summary_.total_seconds) : std::nullopt);
+  if (!has_token) return;
+  prompt.choices.reserve(choices_);
+  for (int32_t i = 0; i < choices_; ++i) {
+    prompt.choices.push_back({prompt.detokenizer});
+    if (rules_ != nullptr) prompt.choices.back().parser.emplace(rules_, i);
+  }
+}
+
+ChoiceDelta OutputProcessor::AddToken(Prompt& prompt, engine::Event event) {
+  Choice& choice = prompt.choices[event.choice];
+  ChoiceDelta delta = {.index = event.part * choices_ + event.choice,
+                       .echo = choice.tokens == 0 ? prompt.echo : nullptr};
   const double now = summary_.total_seconds;
   observer_.OnToken(choice.tokens > 0 ? std::optional(now - choice.last_seconds) : std::nullopt);
   if (choice.tokens++ == 0) choice.first_seconds = now;
@@ -122,7 +155,7 @@ ChoiceDelta OutputProcessor::AddToken(engine::Event event) {
   delta.tokens.push_back(std::move(event.sampled));
   choice.ended = delta.finish != engine::FinishReason::kNotYet;
   if (choice.ended) {
-    --open_choices_;
+    --prompt.open_choices;
     observer_.OnChoiceEnd(delta.finish, choice.tokens, now - choice.first_seconds);
   }
   return delta;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -15,12 +16,24 @@ namespace sardine::service {
 class OutputProcessor {
  public:
   OutputProcessor(const text::Tokenizer& tokenizer, const GenerateRequest& request,
-                  const engine::EngineRequest& resolved, const OutputSpec& spec,
-                  engine::Clock::time_point arrived, ServiceObserver& observer);
+                  const OutputSpec& spec, engine::Clock::time_point arrived,
+                  ServiceObserver& observer);
 
-  // The delta has no choices while the prompt is being scored, or if the token comes after a stop
+  // Each prompt comes here before any event does, in the order of the parts. Gives its echo, which
+  // lacks the tokens that are to be scored, or null.
+  const Echo* AddPrompt(const GenerateRequest::Input& input, const engine::EngineRequest& resolved);
+
+  // Whether a choice can end before the engine ends it: at a stop string, or after its one call.
+  bool cuts_at_stops() const { return stops_ != nullptr; }
+  bool cuts_at_calls() const { return rules_ != nullptr && !rules_->tools.empty(); }
+
+  // About the memory that it needs for a prompt and for a choice that has begun, but for echoes.
+  static int64_t PromptBytes() { return sizeof(Prompt); }
+  static int64_t ChoiceBytes() { return sizeof(Choice); }
+
+  // The delta has no choices while a prompt is being scored, or if the token comes after a stop
   // string, as it can while the engine learns of the stop. It has a summary if the event ends the
-  // last choice. An event that ends with no token ends them all.
+  // last choice. An event that ends with no token ends all choices of its prompt.
   GenerateDelta Add(engine::Event event);
 
  private:
@@ -33,21 +46,37 @@ class OutputProcessor {
     double last_seconds = 0;
   };
 
-  ChoiceDelta AddToken(engine::Event event);
+  struct Prompt {
+    text::Detokenizer detokenizer;  // As each choice starts with it.
+    int32_t tokens = 0;
+    int32_t open_choices = 0;
+    // Both go when its last choice ends, and there are no choices until its first token.
+    std::shared_ptr<Echo> echo;
+    std::vector<Choice> choices;
+  };
+
+  void Begin(Prompt& prompt, const engine::Event& event);
+  ChoiceDelta AddToken(Prompt& prompt, engine::Event event);
   bool IsHidden(int32_t token) const;
   engine::FinishReason FinishOf(const Choice& choice, const engine::Event& event) const;
+  double SecondsUntil(engine::Clock::time_point time) const;
 
   const text::Tokenizer& tokenizer_;
   std::shared_ptr<const tools::ReplyRules> rules_;
+  std::shared_ptr<const text::StopStrings> stops_;  // May be null.
   std::vector<int32_t> format_ends_;
-  std::shared_ptr<const kernels::SamplingParams> sampling_;
-  int32_t min_tokens_;
+  bool starts_text_;
+  bool echoes_;
+  bool has_logprobs_;
+  int32_t choices_;  // Of each prompt.
+  int64_t min_tokens_;
   engine::Clock::time_point arrived_;
   ServiceObserver& observer_;
-  std::vector<Choice> choices_;
-  int32_t open_choices_;
+  uint64_t seed_ = 0;
+  std::vector<Prompt> prompts_;
+  int32_t open_prompts_ = 0;
+  bool begun_ = false;
   GenerateSummary summary_;
-  std::optional<Echo> echo_;  // Until the first delta.
 };
 
 }  // namespace sardine::service

@@ -4,6 +4,17 @@
 #include <iterator>
 
 namespace sardine::service {
+namespace {
+
+int64_t BytesOf(const std::vector<kernels::SampledToken>& tokens) {
+  int64_t bytes = 0;
+  for (const kernels::SampledToken& token : tokens) bytes += TokenBytes(std::ssize(token.top));
+  return bytes;
+}
+
+}  // namespace
+
+int64_t Echo::Bytes() const { return std::ssize(text) + BytesOf(tokens); }
 
 void GenerateDelta::Append(GenerateDelta later) {
   for (ChoiceDelta& choice : later.choices) {
@@ -19,23 +30,22 @@ void GenerateDelta::Append(GenerateDelta later) {
     place->finish = choice.finish;
     place->called = choice.called;
   }
-  if (later.echo) echo = std::move(later.echo);
   seed = later.seed;
+  prompt_tokens = later.prompt_tokens;
   has_logprobs = later.has_logprobs;
   summary = later.summary;
 }
 
 int64_t GenerateDelta::Bytes() const {
-  size_t bytes = 0;
+  int64_t bytes = 0;
   for (const ChoiceDelta& choice : choices) {
-    bytes += choice.parts.text.size() + choice.parts.reasoning.size();
-    for (const tools::CallDelta& call : choice.parts.calls)
-      bytes += sizeof(call) + call.arguments.size();
-    for (const kernels::SampledToken& token : choice.tokens) {
-      bytes += sizeof(token) + token.top.size() * sizeof(kernels::TokenLogprob);
+    bytes += std::ssize(choice.parts.text) + std::ssize(choice.parts.reasoning);
+    for (const tools::CallDelta& call : choice.parts.calls) {
+      bytes += int64_t{sizeof(call)} + std::ssize(call.arguments);
     }
+    bytes += BytesOf(choice.tokens) + (choice.echo != nullptr ? choice.echo->Bytes() : 0);
   }
-  return static_cast<int64_t>(bytes);
+  return bytes;
 }
 
 }  // namespace sardine::service

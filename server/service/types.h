@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -29,11 +30,24 @@ struct ToolChoice {
   std::optional<bool> parallel;     // Whether a reply may have more than one call.
 };
 
+// What a protocol can hold of a reply, as GenerateDelta counts bytes. A request whose reply is
+// certain to be larger is refused before the model runs.
+struct ReplyLimit {
+  int64_t bytes = INT64_MAX;
+  // Whether nothing is sent until the end. Otherwise only echoes count, as they may come at once.
+  bool gathered = false;
+};
+
 // As it arrived, not yet checked. Numbers are wide, so that none can wrap into range on the way.
 struct GenerateRequest {
   using Input = std::variant<std::monostate, std::string, std::vector<int64_t>, chat::Chat>;
 
+  size_t prompts() const { return 1 + more_inputs.size(); }
+  const Input& prompt(size_t index) const { return index == 0 ? input : more_inputs[index - 1]; }
+
   Input input;
+  // Each gets the choices that it would get as `input`. If there are any, no input is a chat.
+  std::vector<Input> more_inputs;
   bool add_special_tokens = true;  // Around an input that is text.
 
   std::optional<float> temperature;
@@ -63,22 +77,33 @@ struct GenerateRequest {
   bool echo = false;
   int64_t n = 1;
   int64_t priority = 0;
+  ReplyLimit reply_limit;
 };
+
+// What a token of a reply counts for, without its text.
+constexpr int64_t TokenBytes(int64_t top_logprobs) {
+  return int64_t{sizeof(kernels::SampledToken)} +
+         top_logprobs * int64_t{sizeof(kernels::TokenLogprob)};
+}
 
 // The first token has no logprob, and none has unless they were asked for.
 struct Echo {
   std::string text;  // As it was sent, or else decoded with its special tokens.
   std::vector<kernels::SampledToken> tokens;
+
+  int64_t Bytes() const;
 };
 
 struct ChoiceDelta {
-  int32_t index = 0;
+  int32_t index = 0;                 // Choice c of prompt p has p * n + c.
+  std::shared_ptr<const Echo> echo;  // In the choice's first delta, whole.
   tools::ReplyParts parts;
   std::vector<kernels::SampledToken> tokens;
   engine::FinishReason finish = engine::FinishReason::kNotYet;
   bool called = false;  // Whether the choice has a call, in this delta or an earlier one.
 };
 
+// Of all of a request's prompts together.
 struct GenerateSummary {
   int32_t prompt_tokens = 0;
   int32_t cached_tokens = 0;
@@ -90,14 +115,14 @@ struct GenerateSummary {
 
 // What is new since the last delta. All of a request's deltas, appended, are its whole reply.
 struct GenerateDelta {
-  std::optional<Echo> echo;          // In the first delta, whole.
   std::vector<ChoiceDelta> choices;  // By rising index.
-  uint64_t seed = 0;
+  uint64_t seed = 0;                 // The first prompt's.
+  int32_t prompt_tokens = 0;         // Of all prompts.
   bool has_logprobs = false;
   std::optional<GenerateSummary> summary;  // In the last delta.
 
   void Append(GenerateDelta later);
-  // About the memory that the choices take.
+  // About the size of the choices, each with its echo.
   int64_t Bytes() const;
 };
 

@@ -397,3 +397,13 @@ def test_a_terminal_gets_a_bar(batch):
     os.close(screen)
     os.close(terminal)
     assert b"\r[" + b"#" * 24 + b"] 5 of 5 requests" in shown
+
+
+def test_a_line_may_have_many_prompts_and_one_that_never_fits_fails_as_too_large(batch):
+    many = {"prompt": ["a", "bc"] * 1024, "max_tokens": 2, "seed": 1, "logprobs": 0}
+    scored = {"prompt": [[5] * 3000] * 600, "echo": True, "max_tokens": 0, "logprobs": 20}
+    lines = batch(jsonl([many | {"prompt": "a"}, many | {"prompt": "bc"}, many, scored]))
+    a, bc, together = (line["response"]["body"]["choices"] for line in lines[:3])
+    assert together == [choice | {"index": i} for i, choice in enumerate((a + bc) * 1024)]
+    assert lines[3]["response"]["status_code"] == 400
+    assert lines[3]["error"]["code"] == "reply_too_large"

@@ -205,7 +205,6 @@ REFUSALS = [
     (TEXT, {"max_tokens": 2**32 + 1}, "max_tokens", "max_model_len is 64"),
     (TEXT, {"max_tokens": 60}, "max_tokens", "prompt is too long"),
     (TEXT, {"": 1}, '""', "is not supported"),
-    (TEXT, {"prompt": ["a"] * 17, "stop": ["b" * 1024] * 64}, "stop", "the limit in all"),
     (TEXT, {"max_tokens": 0}, "max_tokens", "must be from 1"),
     (TEXT, {"max_tokens": "4"}, "max_tokens", 'must be an integer, not "4"'),
     (TEXT, {"min_tokens": 5}, "min_tokens", "must be from 0 to 4"),

@@ -117,8 +117,8 @@ def test_a_request_id_comes_back_if_it_is_plain(tiny):
 @pytest.mark.parametrize("streamed", [False, True])
 def test_work_ends_when_the_client_leaves(tiny, streamed):
     before = tiny.load().packing.tokens
-    with sent(tiny, TEXT, ENDLESS | {"prompt": ["a", "b"], "n": 3, "stream": streamed}):
-        eventually(lambda: tiny.load().queue.running == 6)
+    with sent(tiny, TEXT, ENDLESS | {"prompt": ["a", "b", "c"], "stream": streamed}):
+        eventually(lambda: tiny.load().queue.running == 3)
     assert eventually(tiny.idle)
     assert tiny.load().packing.tokens - before < ENDLESS["max_tokens"]
 

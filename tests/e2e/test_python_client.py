@@ -23,6 +23,7 @@ import vectors
 from attention_calls import attend, pack
 from outside import pip, succeed
 from paths import ROOT
+from scrape import Scrape
 from server import PATIENCE, Server, attention_pb, eventually, pb, run
 
 Code = grpc.StatusCode
@@ -400,6 +401,12 @@ def test_a_busy_server_is_tried_again(connect, tiny_model, refusal):
             eventually(lambda: re.search('"patient".*RESOURCE_EXHAUSTED', server.log()))
             blocker.cancel()
         assert reply.result().choices[0].token_ids == server.generate("b").choices[0].token_ids
+
+
+def test_a_request_that_can_never_succeed_is_sent_once(connect, tiny_model, refusal):
+    with Server(tiny_model) as server, connect(server.address, retries=4) as client:
+        assert refusal(client.generate, "a", n=128, **ENDLESS).code == Code.RESOURCE_EXHAUSTED
+        assert Scrape(server)("sardine_responses_total", code="RESOURCE_EXHAUSTED") == 1
 
 
 def test_tls_and_keys(sardine, connect, tiny_model, tmp_path, refusal):

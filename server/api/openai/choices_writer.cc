@@ -1,6 +1,5 @@
 #include "server/api/openai/choices_writer.h"
 
-#include <algorithm>
 #include <ctime>
 
 #include "server/api/errors.h"
@@ -21,7 +20,6 @@ ChoicesWriter::ChoicesWriter(std::string id, std::string object, const service::
       object_(std::move(object)),
       model_(model),
       created_(std::time(nullptr)),
-      n_(request.generation.settings.n),
       logprobs_(request.generation.settings.logprobs.has_value()),
       include_usage_(request.include_usage),
       continuous_usage_(request.continuous_usage) {}
@@ -34,12 +32,10 @@ void ChoicesWriter::Begin(JsonWriter& json) const {
   json.Key("choices").BeginArray();
 }
 
-void ChoicesWriter::WriteChoice(size_t prompt, const service::ChoiceDelta& choice,
-                                const std::optional<service::Echo>& echo, JsonWriter& json) {
-  const int64_t index = static_cast<int64_t>(prompt) * n_ + choice.index;
-  const auto [state, first] = open_.insert(index);
-  json.BeginObject().Key("index").Int(index);
-  WriteContent({index, first, first && echo ? &*echo : nullptr, choice}, json);
+void ChoicesWriter::WriteChoice(const service::ChoiceDelta& choice, JsonWriter& json) {
+  const auto [state, first] = open_.insert(choice.index);
+  json.BeginObject().Key("index").Int(choice.index);
+  WriteContent({first, choice}, json);
   json.Key("finish_reason");
   if (choice.finish == engine::FinishReason::kNotYet) {
     json.Null();
@@ -52,45 +48,36 @@ void ChoicesWriter::WriteChoice(size_t prompt, const service::ChoiceDelta& choic
 }
 
 void ChoicesWriter::Count(const service::GenerateDelta& delta) {
-  if (!delta.summary) return;
-  prompt_tokens_ += delta.summary->prompt_tokens;
-  cached_tokens_ += delta.summary->cached_tokens;
+  prompt_tokens_ = delta.prompt_tokens;
+  if (delta.summary) cached_tokens_ = delta.summary->cached_tokens;
 }
 
 void ChoicesWriter::WriteUsage(JsonWriter& json) const {
-  const int64_t prompt_tokens = std::max(prompt_tokens_, expected_prompt_tokens_);
-  json.Key("usage").BeginObject().Key("prompt_tokens").Int(prompt_tokens);
+  json.Key("usage").BeginObject().Key("prompt_tokens").Int(prompt_tokens_);
   json.Key("completion_tokens").Int(completion_tokens_);
-  json.Key("total_tokens").Int(prompt_tokens + completion_tokens_);
-  // Until every prompt has ended, this is not known.
-  if (prompt_tokens_ == prompt_tokens) {
+  json.Key("total_tokens").Int(prompt_tokens_ + completion_tokens_);
+  if (cached_tokens_) {
     json.Key("prompt_tokens_details").BeginObject();
-    json.Key("cached_tokens").Int(cached_tokens_).EndObject();
+    json.Key("cached_tokens").Int(*cached_tokens_).EndObject();
   }
   json.EndObject();
 }
 
-std::string ChoicesWriter::Whole(std::span<const service::GenerateDelta> replies) {
+std::string ChoicesWriter::Whole(const service::GenerateDelta& reply) {
+  Count(reply);
   JsonWriter json;
   Begin(json);
-  for (size_t prompt = 0; prompt < replies.size(); ++prompt) {
-    const service::GenerateDelta& reply = replies[prompt];
-    for (const service::ChoiceDelta& choice : reply.choices)
-      WriteChoice(prompt, choice, reply.echo, json);
-    Count(reply);
-  }
+  for (const service::ChoiceDelta& choice : reply.choices) WriteChoice(choice, json);
   WriteUsage(json.EndArray());
   return json.EndObject().Take();
 }
 
-void ChoicesWriter::AppendEvents(size_t prompt, service::GenerateDelta delta, std::string& events) {
-  std::optional<service::Echo>& echo = echoes_[prompt];
-  if (delta.echo) echo = std::move(delta.echo);
+void ChoicesWriter::AppendEvents(const service::GenerateDelta& delta, std::string& events) {
   Count(delta);
   for (const service::ChoiceDelta& choice : delta.choices) {
     JsonWriter json;
     Begin(json);
-    WriteChoice(prompt, choice, echo, json);
+    WriteChoice(choice, json);
     json.EndArray();
     if (continuous_usage_) {
       WriteUsage(json);
@@ -99,7 +86,6 @@ void ChoicesWriter::AppendEvents(size_t prompt, service::GenerateDelta delta, st
     }
     events += DataEvent(json.EndObject().Take());
   }
-  if (delta.summary) echoes_.erase(prompt);
 }
 
 std::string ChoicesWriter::LastEvents() {

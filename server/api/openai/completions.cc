@@ -10,8 +10,6 @@ namespace sardine::api::openai {
 namespace {
 
 constexpr int64_t kDefaultMaxTokens = 16;
-// Each prompt looks for the stop strings by itself.
-constexpr int64_t kMaxStopBytesInAll = 1 << 20;
 
 class CompletionWriter final : public ChoicesWriter {
  public:
@@ -21,36 +19,20 @@ class CompletionWriter final : public ChoicesWriter {
  private:
   void WriteContent(const Piece& piece, JsonWriter& json) override {
     const std::string& text = piece.delta.parts.text;
-    json.Key("text").String(piece.echo != nullptr ? piece.echo->text + text : text);
+    const service::Echo* echo = piece.delta.echo.get();
+    json.Key("text").String(echo != nullptr ? echo->text + text : text);
     json.Key("logprobs");
     if (!wants_logprobs()) {
       json.Null();
       return;
     }
-    const auto choice = logprobs_.try_emplace(piece.index, tokenizer()).first;
-    choice->second.Write(piece.echo, piece.delta.tokens, json);
+    const auto choice = logprobs_.try_emplace(piece.delta.index, tokenizer()).first;
+    choice->second.Write(echo, piece.delta.tokens, json);
     if (piece.delta.finish != engine::FinishReason::kNotYet) logprobs_.erase(choice);
   }
 
   std::map<int64_t, CompletionLogprobs> logprobs_;  // By index, of the choices that have not ended.
 };
-
-// The limits on several prompts together. The service knows only those on each.
-absl::Status CheckPrompts(const Generation& generation, int64_t capacity) {
-  const service::GenerateRequest& settings = generation.settings;
-  const int64_t prompts = std::ssize(generation.prompts);
-  if (prompts <= 1) return absl::OkStatus();
-  // Such a request would find the queue full for ever.
-  if (prompts * std::clamp<int64_t>(settings.n, 0, engine::kMaxChoices) > capacity) {
-    return InvalidField(Field::AsSent("prompt"), " has ", prompts, " entries and n is ", settings.n,
-                        ", but max-seqs plus max-queue allow ", capacity, " sequences");
-  }
-  int64_t stop_bytes = 0;
-  for (const std::string& stop : settings.stop) stop_bytes += std::ssize(stop);
-  if (prompts * stop_bytes <= kMaxStopBytesInAll) return absl::OkStatus();
-  return InvalidField(Field::AsSent("stop"), " has ", stop_bytes, " bytes for each of ", prompts,
-                      " prompts; the limit in all is ", kMaxStopBytesInAll);
-}
 
 }  // namespace
 
@@ -69,7 +51,6 @@ void Completions(FieldReader& fields, RequestContext& context) {
     settings.default_max_tokens = std::max(kDefaultMaxTokens, settings.min_tokens);
   settings.add_special_tokens = fields.Bool(fields.Take("add_special_tokens")).value_or(true);
   fields.RefuseUnless({{"suffix", R"("")"}});
-  fields.Check(CheckPrompts(generation, context.service.GetLoad().capacity));
   if (!context.Accept(fields)) return;
 
   auto writer = std::make_unique<CompletionWriter>(context, request);

@@ -76,7 +76,7 @@ CommonFields ReadCommonFields(FieldReader& fields, FieldNames& names) {
   const Json options = fields.Take("stream_options");
   fields.RefuseOthers(options, {"include_usage", "continuous_usage_stats", "include_obfuscation"});
   common.include_usage = fields.Bool(options["include_usage"]).value_or(false);
-  generation.count_prompts_first = common.continuous_usage =
+  common.continuous_usage =
       fields.Bool(options["continuous_usage_stats"]).value_or(false) && generation.stream;
 
   fields.Ignore({"metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key",

@@ -2,11 +2,14 @@
 
 #include <random>
 
+#include "absl/strings/str_join.h"
+#include "base/busy.h"
 #include "tests/server/api/api_fixture.h"
 
 namespace sardine::api {
 namespace {
 
+using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
@@ -93,17 +96,59 @@ TEST_F(ApiTest, AStreamThatFailsEndsWithAnErrorAndNoDone) {
 
 TEST_F(ApiTest, SeveralPromptsAreAllAdmittedOrNoneIs) {
   Serve({.max_queue = 0});
-  EXPECT_THAT(Complete(R"("prompt": ["a", "b"], "n": 3)").error(), HasSubstr("allow 4 sequences"));
+  EXPECT_EQ(Complete(R"("prompt": ["a", "b"], "n": 3)").json()["choices"].size(), 6);
   model_.Allow(0);
   EXPECT_THAT(Complete(R"("prompt": ["fine", ""], "stream": true)").error(),
               HasSubstr("has no tokens; it needs at least 1 (in prompt 1)"));
   const auto holder = Begin(R"("prompt": ["a", "b"])");
-  EXPECT_THAT(Complete(R"("prompt": ["c", "d", "e"])").error(), StartsWith("429 - queue_full"));
+  EXPECT_THAT(Complete(R"("prompt": ["c", "d", "e"], "stream": true)").error(),
+              StartsWith("429 - queue_full"));
   const auto filler = Begin(R"("prompt": ["c", "d"])");
   model_.Resume();
   EXPECT_EQ(Await(holder).status, 200);
   EXPECT_EQ(Await(filler).status, 200);
   EXPECT_TRUE(Eventually([&] { return Idle(); }));
+}
+
+TEST_F(ApiTest, TheEnginesRefusalOfAStreamIsAStatusWithItsTimeToRetry) {
+  Serve();
+  model_.FailSteps(BusyFor(std::chrono::seconds(7), "overloaded"));
+  const auto writer = Begin(R"("prompt": ["a", "b"], "stream": true)");
+  ASSERT_TRUE(Eventually([&] { return writer->Ended(); }));
+  EXPECT_THAT(writer->Take(), StartsWith("HTTP/1.1 429 Too Many Requests\r\nRetry-After: 7\r\n"));
+  model_.FailSteps(Exhausted("the device has no memory"));
+  EXPECT_EQ(Complete(Prompt(1)).status, 429);
+}
+
+TEST_F(ApiTest, WhatARequestHoldsCountsAndWhatNeverFitsIsNotToldToRetry) {
+  Serve({.max_input_bytes = 1 << 20});
+  const auto prompts = [](size_t count) {
+    const std::vector<std::string> all(count, R"("a")");
+    return Cat(R"("max_tokens": 60, "prompt": [)", absl::StrJoin(all, ","), "]");
+  };
+  EXPECT_THAT(Complete(prompts(400)).error(),
+              AllOf(StartsWith("400 - request_too_large"), HasSubstr("limit is 1048576 bytes")));
+  EXPECT_EQ(model_.started(), 0);
+  model_.Allow(0);
+  const auto holder = Begin(prompts(200));
+  ASSERT_TRUE(Eventually([&] { return model_.started() == 1; }));
+  EXPECT_THAT(Complete(prompts(200)).error(), StartsWith("429 - queue_full"));
+  holder->Close();
+}
+
+TEST_F(ApiTest, AReplyThatOutgrowsTheLimitFailsAndIsNotAbandoned) {
+  struct Observer : service::ServiceObserver {
+    void OnEnd(const std::string& /*key*/, service::Ending how) override { ending = how; }
+    std::atomic<service::Ending> ending = service::Ending::kCompleted;
+  };
+  const auto observer = std::make_shared<Observer>();
+  tokenizer_ = text::TinyTokenizer::ByteLevel({std::string(50'000, 'x')}).Build();
+  Serve({.observer = observer});
+  model_.SetScript({256});
+  EXPECT_THAT(Complete(R"("prompt": "o", "n": 16, "max_tokens": 60)").error(),
+              StartsWith("400 - reply_too_large"));
+  EXPECT_TRUE(Eventually([&] { return Idle(); }));
+  EXPECT_EQ(observer->ending, service::Ending::kFailed);
 }
 
 TEST_F(ApiTest, AClientMayLeaveAtAnyMoment) {

@@ -68,11 +68,10 @@ TEST_F(ApiTest, AnErrorNamesTheFieldAsTheClientSpelledIt) {
 
 // A dialect of a few lines, with its own names, events and errors.
 class PlainWriter final : public ReplyWriter {
-  std::string Whole(std::span<const service::GenerateDelta> replies) override {
-    return JsonWriter().String(replies[0].choices[0].parts.text).Take();
+  std::string Whole(const service::GenerateDelta& reply) override {
+    return JsonWriter().String(reply.choices[0].parts.text).Take();
   }
-  void SetPromptTokens(int64_t /*count*/) override {}
-  void AppendEvents(size_t /*prompt*/, service::GenerateDelta delta, std::string& events) override {
+  void AppendEvents(const service::GenerateDelta& delta, std::string& events) override {
     events += DataEvent(delta.choices[0].parts.text);
   }
   std::string LastEvents() override { return "event: end\n\n"; }
