@@ -93,7 +93,7 @@ TEST_F(ServiceTest, EchoScoresThePromptOnceInTheSameSequence) {
   request.n = 3;
   for (int round = 1; round <= 2; ++round) {  // The second finds the prompt in the cache.
     const Generated reply = Call(request);
-    const Echo echo = reply.whole.echo.value_or(Echo());
+    const Echo& echo = *reply.choice().echo;
     EXPECT_EQ(echo.text, prompt);
     ASSERT_EQ(echo.tokens.size(), 40);
     EXPECT_EQ(echo.tokens[0], kernels::SampledToken{'a'});
@@ -114,7 +114,7 @@ TEST_F(ServiceTest, EchoNeedsNoNewToken) {
       request.n = 2;
       if (logprobs) request.logprobs = 0;
       const Generated reply = Call(request);
-      const Echo echo = reply.whole.echo.value_or(Echo());
+      const Echo& echo = *reply.choice().echo;
       EXPECT_EQ(echo.text, std::string(length, 'x'));
       ASSERT_EQ(echo.tokens.size(), length);
       EXPECT_EQ(echo.tokens.back().logprob, logprobs && length > 1 ? -50 : 0);
