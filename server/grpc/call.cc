@@ -153,6 +153,7 @@ absl::Status GrpcCall::Generate(bool streaming) {
   client_.cache_salt = message.cache_salt();
   ASSIGN_OR_RETURN(service::GenerateRequest request, FromProto(std::move(message)));
   client_.streams = streaming;
+  request.reply_limit = {limits_.max_unsent_bytes, /*gathered=*/!streaming};
   id_ = service->Run<service::GenerateJob>(
       std::move(request), std::bind_front(&GrpcCall::OnDelta, shared_from_this()), client_);
   return absl::OkStatus();

@@ -2,6 +2,7 @@
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/grpcpp.h>
 
+#include "base/busy.h"
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "kernels/attention/dispatcher.h"
 #include "sardine/v1/inference.grpc.pb.h"
@@ -86,6 +87,16 @@ TEST_F(GrpcTest, WhatIsNotSentIsBounded) {
   Serve({.max_unsent_bytes = 100000});
   EXPECT_THAT(NeglectAStream().error_message(), HasSubstr("more than 100000 bytes"));
   EXPECT_THAT(Generate(5000).error_message(), HasSubstr("use GenerateStream"));
+}
+
+TEST_F(GrpcTest, ARefusalSaysHowLongToWait) {
+  Serve({});
+  model_.FailSteps(BusyFor(std::chrono::seconds(7), "overloaded"));
+  grpc::ClientContext context;
+  EXPECT_EQ(stub_->GenerateStream(&context, Request(1))->Finish().error_code(),
+            grpc::RESOURCE_EXHAUSTED);
+  EXPECT_THAT(context.GetServerTrailingMetadata(),
+              testing::Contains(testing::Pair("grpc-retry-pushback-ms", "7000")));
 }
 
 TEST_F(GrpcTest, ARequestThatNeverArrivesTimesOut) {
