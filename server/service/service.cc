@@ -244,6 +244,10 @@ void Service::Deliver(engine::Event event) {
     event.status = Busy("the request waited in the queue for longer than queue-timeout, ",
                         std::chrono::duration<double>(options_.queue_timeout).count(), " s");
   }
+  // A step that finds no memory says nothing of the size of any one request.
+  if (absl::IsResourceExhausted(event.status)) {
+    event.status = WithKind(ErrorKind::kBusy, event.status);
+  }
   if (!event.status.ok()) return call->Fail(event.status);
   const int64_t new_tokens = event.sampled.token != kernels::kNoToken ? 1 : 0;
   if (event.prompt_tokens + new_tokens > 0) {
