@@ -62,6 +62,7 @@ HEAVY_CLIENTS = {
     "model": Load(4, 3000, 1, model="b"),
 }
 RIVALS = {
+    "256 clients and 32": (Load(256, 16, 32), Load(32, 16, 32)),
     "64 clients and 8": (Load(64, 16, 32), Load(8, 16, 32)),
     "long prompts and long answers": (Load(8, 256, 4), Load(32, 8, 128)),
     "n of 128 and single requests": (Load(1, 8, 64, n=128), Load(16, 32, 32)),

@@ -168,8 +168,8 @@ void Scheduler::PackDecode(Sequence& sequence, int32_t draft, Step& step) {
   if (draft > 0) drafts_in_flight_ = true;
 }
 
-// Given the step's decodes. There is no limit unless one of them, or of another model's, waits for
-// a token after its first.
+// Given the step's decodes. There is no limit but `shared_gap` unless one of them waits for a
+// token after its first.
 double Scheduler::SecondsForPrompts(const Step& step, const StepCost& cost,
                                     double shared_gap) const {
   const auto streams = [&](SequenceId id) {

@@ -93,6 +93,8 @@ Step Scheduler::Schedule(int32_t budget, const StepCost& cost, double shared_gap
   SARDINE_CHECK(budget > 0 && in_flight_ <= 1);
   if (drafts_in_flight_) return {};  // Where their sequences go on is not known yet.
   Tally();
+  if (tenants_.size() > 1) shared_until_ = totals_.steps + kSharedSteps;
+  shared_gap = std::min(shared_gap, GapForNewcomers(cost));
   if (paged() && !(Grow() && Admit(budget))) return {};
   Step step = paged() ? PackRunning(budget, cost, shared_gap)
                       : PackRunning(AdmitWhole(budget, shared_gap, cost), cost, INFINITY);
@@ -109,6 +111,13 @@ Step Scheduler::Schedule(int32_t budget, const StepCost& cost, double shared_gap
   totals_.packed_sequences += step.batch.sequences();
   totals_.padding_avoided += longest * step.batch.sequences() - step.batch.rows();
   return step;
+}
+
+// A request waits for the step that is running when it comes. Unlike a stream, it is not worth
+// making steps inefficient.
+double Scheduler::GapForNewcomers(const StepCost& cost) const {
+  if (totals_.steps >= shared_until_ || options_.target_gap == 0) return INFINITY;
+  return std::max(options_.target_gap, (1 + kEfficientStep) * cost.OfEmptyStep());
 }
 
 // It keeps its rank, and will be computed from its start.

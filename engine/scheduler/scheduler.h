@@ -127,6 +127,8 @@ class Scheduler {
   static constexpr int32_t kTurns = 8;
   // A tenant that is ahead still fills a step until its rows cost this many times an empty step.
   static constexpr double kEfficientStep = 8;
+  // For so many steps after two tenants have met, steps are kept short for the next that comes.
+  static constexpr int64_t kSharedSteps = 512;
 
   explicit Scheduler(SchedulerOptions options);
   Scheduler(const Scheduler&) = delete;
@@ -313,6 +315,7 @@ class Scheduler {
   void LimitLags(int32_t budget);
   bool AnyWaitsForPages(std::span<const Portion> portions) const;
   void PackDecode(Sequence& sequence, int32_t draft, Step& step);
+  double GapForNewcomers(const StepCost& cost) const;
   double SecondsForPrompts(const Step& step, const StepCost& cost, double shared_gap) const;
   void PackPrompts(std::span<Portion> portions, Allowance left, const StepCost& cost, Step& step);
   void PackPrefills(std::vector<Sequence*> prefills, Allowance& left, const StepCost& cost,
@@ -328,6 +331,7 @@ class Scheduler {
   Holdings holds_;
   int64_t level_ = 0;  // The work that a new tenant starts with: the least of those that run.
   int64_t arrivals_ = 0;
+  int64_t shared_until_ = 0;  // A step.
   int in_flight_ = 0;
   bool drafts_in_flight_ = false;
   SchedulerStats totals_;

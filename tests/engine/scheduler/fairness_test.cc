@@ -185,12 +185,26 @@ TEST(Fairness, ATenantEarnsNothingWhileItAsksForLittle) {
   EXPECT_GT(crowd.rows(1) - before, crowd.rows(2) / 2);
 }
 
+TEST(Fairness, StepsAreShortForAWhileOnceASecondTenantHasCome) {
+  Crowd crowd;
+  crowd.Join(1, {.open = 2, .prompt = 4000});
+  const auto rows_of_a_step = [&] {
+    const int64_t before = crowd.rows(1);
+    crowd.Step();
+    return crowd.rows(1) - before;
+  };
+  EXPECT_EQ(rows_of_a_step(), kBudget);
+  crowd.Send(2, {});
+  for (int i = 0; i < Scheduler::kSharedSteps; ++i) ASSERT_LT(rows_of_a_step(), 200);
+  EXPECT_EQ(rows_of_a_step(), kBudget);
+}
+
 TEST(Fairness, AnEncoderSharesItsPacks) {
   Crowd crowd(/*pages=*/0);
   crowd.Join(1, {.open = 2, .sequences = 500, .prompt = 100});
   crowd.Run(20);
-  EXPECT_LE(crowd.Follow(crowd.Send(2, {})).first, 1);
   EXPECT_LE(crowd.Follow(crowd.Send(1, {})).first, 3);
+  EXPECT_LE(crowd.Follow(crowd.Send(2, {})).first, 1);
   const int64_t before = crowd.rows(1);
   crowd.Join(2, {.open = 300, .prompt = 7});
   crowd.Run(300);

@@ -325,7 +325,7 @@ TEST_P(Simulation, EveryRequestGetsItsSoloOutputAndNoPageIsLost) {
   // Every page can still be handed out.
   const int length = setting_.pages * kernels::kPageTokens - 1;
   scheduler_.Add(requests, {std::vector<int32_t>(length, 500), 1});
-  EXPECT_EQ(scheduler_.Schedule(1000).batch.rows(), length);
+  EXPECT_EQ(scheduler_.Schedule(1000, StepCost({.step = 1})).batch.rows(), length);
   EXPECT_EQ(scheduler_.Stats().pages_in_use, setting_.pages);
 }
 
