@@ -5,7 +5,9 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+import weakref
 from pathlib import Path
 
 import grpc
@@ -46,6 +48,16 @@ def eventually(condition):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.01)
     return result
+
+
+def watched(call):
+    """Cancels a gRPC call that outlasts our patience. Dropping the call still cancels it too."""
+    weak = weakref.ref(call)
+    timer = threading.Timer(PATIENCE, lambda: (alive := weak()) and alive.cancel())
+    timer.daemon = True
+    if call.add_callback(timer.cancel):
+        timer.start()
+    return call
 
 
 def request(prompt, max_tokens=8, *, logprobs=None, stopping=None, sampling=None, **fields):
@@ -111,7 +123,8 @@ class Server:
         return self.stub.Generate(request(*args, **fields), timeout=PATIENCE)
 
     def stream(self, *args, **fields):
-        return self.stub.GenerateStream(request(*args, **fields), timeout=PATIENCE)
+        """With no deadline, for which the server would refuse a stream behind an endless one."""
+        return watched(self.stub.GenerateStream(request(*args, **fields)))
 
     def load(self):
         return self.stub.GetLoad(pb.GetLoadRequest(), timeout=PATIENCE)
