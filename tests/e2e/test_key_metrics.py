@@ -127,7 +127,6 @@ def test_requests_that_get_no_answer_are_counted_and_logged(tiny_model):
     with Server(tiny_model, "--max-seqs=1", "--max-queue=1", "--log-format=json") as server:
         expected = dict.fromkeys(OUTCOMES, 0)
         codes = []
-        endless = request("a", ENDLESS["max_tokens"])
 
         def waiting():
             return Scrape(server)("sardine_key_requests_waiting", key_name="(none)")
@@ -162,18 +161,18 @@ def test_requests_that_get_no_answer_are_counted_and_logged(tiny_model):
                 ends("refused", "http", "429", waits=1)
             ends("abandoned", "http", "499", waits=2)
 
-            stream = server.stub.GenerateStream(endless)  # With a deadline it would be refused.
+            stream = server.stream("a", ENDLESS["max_tokens"])
             eventually(waiting)
             stream.cancel()
             ends("abandoned", "grpc", "CANCELLED", waits=3)
         ends("interrupted", "http", "499", waits=3)
 
-        stream = server.stub.GenerateStream(endless)
+        stream = server.stream("a", ENDLESS["max_tokens"])
         next(stream)
         stream.cancel()
         ends("interrupted", "grpc", "CANCELLED", waits=4)
 
         with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED"):
-            list(server.stub.GenerateStream(endless, timeout=2))
+            list(server.stub.GenerateStream(request("a", ENDLESS["max_tokens"]), timeout=2))
         ends("expired", "grpc", "DEADLINE_EXCEEDED", waits=5)
         assert waiting() == 0

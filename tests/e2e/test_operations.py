@@ -17,6 +17,12 @@ from server import FREE_PORTS, PATIENCE, Server, environment, eventually, reques
 ENDLESS = 150_000  # Tokens: minutes of work.
 
 
+def unforeseen(**fields):
+    """Endless, but with a stop token, so the server cannot know that it will miss a deadline."""
+    sampling = {"temperature": 0, "logit_bias": {"5": -100}}
+    return request("a", ENDLESS, stopping={"stop_token_ids": [5]}, sampling=sampling, **fields)
+
+
 def cpu_ticks(process):
     fields = Path(f"/proc/{process.pid}/stat").read_text().rsplit(")", 1)[1].split()
     return int(fields[11]) + int(fields[12])
@@ -38,7 +44,7 @@ def test_work_ends_when_the_client_leaves(tiny, how, n):
     with tiny.connect() as channel:
         generate = services.InferenceStub(channel).Generate
         timeout = 0.5 if how == "deadline" else PATIENCE
-        call = generate.future(request("a", ENDLESS, n=n), timeout=timeout)
+        call = generate.future(unforeseen(n=n), timeout=timeout)
         eventually(lambda: tiny.load().packing.tokens > before)
         if how == "cancel":
             call.cancel()
@@ -80,8 +86,9 @@ def test_pings_do_not_end_a_silent_call(tiny):
     # By gRPC's defaults the third ping would be the last.
     pings = [("grpc.keepalive_time_ms", 300), ("grpc.http2.max_pings_without_data", 0)]
     with tiny.connect(*pings) as channel, pytest.raises(grpc.RpcError) as caught:
-        services.InferenceStub(channel).Generate(request("a", ENDLESS), timeout=4)
+        services.InferenceStub(channel).Generate(unforeseen(), timeout=4)
     assert caught.value.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+    assert "even alone" not in caught.value.details()  # As it would be if it had not run.
 
 
 def test_sigterm_drains(tiny_model):

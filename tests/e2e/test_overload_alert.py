@@ -41,7 +41,7 @@ def test_overload_fires_an_alert_and_closing_streams_does_not(tiny_model, tmp_pa
 
         def close_streams(count):
             for _ in range(count):
-                stream = server.stub.GenerateStream(request("a", ENDLESS["max_tokens"]))
+                stream = server.stream("a", ENDLESS["max_tokens"])
                 next(stream)
                 stream.cancel()
 
