@@ -25,7 +25,8 @@ class SharedLimit {
   // A negative amount gives back.
   void Add(uint64_t tenant, int64_t amount) {
     total_ += amount;
-    if ((held_[tenant] += amount) == 0) held_.erase(tenant);
+    held_[tenant] += amount;
+    if (held_[tenant] == 0) held_.erase(tenant);
   }
 
  private:

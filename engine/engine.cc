@@ -354,7 +354,7 @@ void Engine::Learn(const InFlight& retired, double seconds) {
   if (!options_.cost) cost_.Learn(batch, seconds);
   const Clock::time_point now = Clock::now();
   const Clock::time_point since = std::max(retired.launched, std::exchange(last_retired_, now));
-  admission_.NoteStep(batch.rows(), predicted, SecondsOf(now) - SecondsOf(since), cost_);
+  admission_.NoteStep(batch, predicted, SecondsOf(now) - SecondsOf(since), cost_);
 }
 
 void Engine::Retire(Executor::Outcome outcome) {

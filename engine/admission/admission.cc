@@ -35,9 +35,10 @@ std::string Seconds(double seconds) { return absl::StrFormat("%.3g s", seconds);
 
 bool Admission::Informed() const { return steps_ >= kLeastSteps && rows_ >= kLeastRows; }
 
-void Admission::NoteStep(int32_t rows, double predicted, double took,
+void Admission::NoteStep(const kernels::Batch& batch, double predicted, double took,
                          const scheduler::StepCost& cost) {
-  rows_ += rows;
+  rows_ += batch.rows();
+  deepest_ = std::max(deepest_, std::ranges::max(batch.key_lengths));
   if (++steps_ >= kLeastSteps) {  // The first predictions are guesses.
     const double kept = std::exp(-took / kSpeedMemorySeconds);
     predicted_ = kept * predicted_ + predicted;
@@ -48,8 +49,12 @@ void Admission::NoteStep(int32_t rows, double predicted, double took,
   pace_ = PaceOf(capacity_, cost_);
 }
 
-Work Admission::WorkOf(const Entry& entry, int32_t length) const {
-  return WorkLeft(entry.applicant.load, entry.done, length, capacity_, cost_);
+// The price of attention is a guess for contexts far longer than any so far. If it were too high,
+// they would be refused and it would never be learned.
+Work Admission::WorkOf(const Workload& load, const Progress& done, int32_t length) const {
+  const int64_t context = load.positions / load.prompts + length;
+  const double known = std::min(1.0, 2.0 * deepest_ / static_cast<double>(context));
+  return WorkLeft(load, done, length, capacity_, cost_.Times(1, known));
 }
 
 // A deadline that the request could not meet even alone says little. It may end early, its client
@@ -63,7 +68,7 @@ std::optional<Admission::Goal> Admission::GoalOf(const Tenant& tenant, const Ent
   const double to_start = who.streams ? tenant.for_reply.Limit(now) : INFINITY;
   if (std::min({own, to_end, to_start}) == INFINITY) return std::nullopt;
 
-  const Work whole = WorkLeft(who.load, {}, entry.length.mean, capacity_, cost_);
+  const Work whole = WorkOf(who.load, {}, entry.length.mean);
   const auto holds = [&](double learned, const Work& work) {
     return pace_.Alone(work) <= learned && age <= kOutstayed * learned ? learned : INFINITY;
   };

@@ -53,8 +53,9 @@ class Admission {
   void NoteProgress(uint64_t id, const Progress& more, double now);
   void NoteChoiceEnd(uint64_t id, int32_t length);
   void Remove(uint64_t id, Ending ending, double now);
-  // A step of `rows` that `cost` had priced at `predicted` kept the engine for `took`.
-  void NoteStep(int32_t rows, double predicted, double took, const scheduler::StepCost& cost);
+  // A step that `cost` had priced at `predicted` kept the engine for `took`.
+  void NoteStep(const kernels::Batch& batch, double predicted, double took,
+                const scheduler::StepCost& cost);
 
   // Each request that is set aside, and each that no longer is. Call it before planning a step.
   std::vector<std::pair<uint64_t, bool>> Review(double now);
@@ -100,7 +101,10 @@ class Admission {
 
   // Whether enough steps have been timed for a forecast.
   bool Informed() const;
-  Work WorkOf(const Entry& entry, int32_t length) const;
+  Work WorkOf(const Workload& load, const Progress& done, int32_t length) const;
+  Work WorkOf(const Entry& entry, int32_t length) const {
+    return WorkOf(entry.applicant.load, entry.done, length);
+  }
   std::optional<Goal> GoalOf(const Tenant& tenant, const Entry& entry, double now) const;
   Rivals RivalsOf(const Tenant& tenant) const;
   double TimeInACrowd(const Goal& goal, const Rivals& rivals) const;
@@ -122,6 +126,7 @@ class Admission {
   absl::flat_hash_map<uint64_t, std::pair<Tenant*, Entry*>> entries_;
   int64_t steps_ = 0;
   int64_t rows_ = 0;
+  int32_t deepest_ = 0;  // The longest context of any step.
   double last_progress_ = -INFINITY;
   // Sums over the last few seconds.
   double predicted_ = 0;

@@ -25,10 +25,10 @@ class StepCost {
 
   void Learn(const kernels::Batch& batch, double seconds);
 
-  // Its predictions on a machine that is `factor` times as slow.
-  StepCost Times(double factor) const {
+  // With all its prices times `factor`, and those of attention times `attention` too.
+  StepCost Times(double factor, double attention = 1) const {
     return StepCost({prices_.step * factor, prices_.row * factor, prices_.output_row * factor,
-                     prices_.key * factor, prices_.pair * factor});
+                     prices_.key * factor * attention, prices_.pair * factor * attention});
   }
 
   double Of(const kernels::Batch& batch) const;

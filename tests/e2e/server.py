@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import threading
 import time
 import weakref
 from pathlib import Path
@@ -119,12 +120,17 @@ class Server:
     def log(self):
         return self._log.read_text()
 
+    # These two send no deadline, for which the server could refuse them.
     def generate(self, *args, **fields):
-        return self.stub.Generate(request(*args, **fields), timeout=PATIENCE)
+        return self.stub.Generate.future(request(*args, **fields)).result(PATIENCE)
 
     def stream(self, *args, **fields):
-        """With no deadline, for which the server would refuse a stream behind an endless one."""
-        return watched(self.stub.GenerateStream(request(*args, **fields)))
+        call = self.stub.GenerateStream(request(*args, **fields))
+        watchdog = threading.Timer(PATIENCE, call.cancel)
+        watchdog.daemon = True
+        watchdog.start()
+        call.add_callback(watchdog.cancel)
+        return call
 
     def load(self):
         return self.stub.GetLoad(pb.GetLoadRequest(), timeout=PATIENCE)

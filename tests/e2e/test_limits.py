@@ -90,7 +90,7 @@ def test_connections_beyond_the_limit_are_refused_but_for_health(tiny_model):
 
 def test_idle_connections_are_closed_and_busy_ones_are_not(tiny_model):
     with Server(tiny_model, "--idle-timeout", 1) as server:
-        busy = server.stub.Generate.future(request("a", ENDLESS), timeout=PATIENCE)
+        busy = server.stub.Generate.future(request("a", ENDLESS))
         preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
         with contextlib.ExitStack() as held:
             idle = [held.enter_context(connect(server))]

@@ -132,7 +132,7 @@ class World {
     Pass(took);
     const double predicted = cost_.Of(batch);
     cost_.Learn(batch, took);
-    admission_.NoteStep(batch.rows(), predicted, took, cost_);
+    admission_.NoteStep(batch, predicted, took, cost_);
     scheduler::Commit(scheduler_, step);
     for (int i = 0; i < batch.sequences(); ++i) {
       const auto found = open_.find(step.sequences[i]);
@@ -198,9 +198,9 @@ TEST_P(Overload, AnswersGoOn) {
       world_.TakeTally();
       world_.RunFor(6 * timeout_);
       const Tally tally = world_.TakeTally();
-             EXPECT_GT(tally.rows / (6 * timeout_), 0.8 * rows_a_second_);
-             EXPECT_GT(tally.refused, 2 * tally.left);
-             world_.RunFor(3 * timeout_);
+      EXPECT_GT(tally.rows / (6 * timeout_), 0.8 * rows_a_second_);
+      EXPECT_GT(tally.refused, 2 * tally.left);
+      world_.RunFor(3 * timeout_);
     }
   }
 }
@@ -280,11 +280,14 @@ TEST(Deadline, WhatCouldNotBeDoneEvenAloneIsNotToldToRetry) {
     return admission.Accept(id, {.deadline = deadline, .load = {1, tokens, tokens, tokens}}, 0);
   };
   ASSERT_TRUE(apply(1, 8000, 1).ok());  // No step has been timed yet.
-  for (int i = 0; i < 4; ++i) admission.NoteStep(kBudget, 1, 1, cost);
+  kernels::Batch batch;
+  batch.AppendRows(scheduler::Prompt(kBudget), 0);
+  for (int i = 0; i < 4; ++i) admission.NoteStep(batch, 1, 1, cost);
   admission.NoteProgress(1, {.prompt_rows = 4 * kBudget}, 0);
   admission.Remove(1, Ending::kFailed, 0);
   EXPECT_TRUE(absl::IsDeadlineExceeded(apply(2, 8000, 1)));
-  EXPECT_TRUE(apply(3, 8000, 100).ok());
+  // At these prices it takes 24 s, but no step has shown that attention costs two thirds of that.
+  EXPECT_TRUE(apply(3, 8000, 6).ok());
 }
 
 }  // namespace
