@@ -11,6 +11,7 @@ namespace {
 
 constexpr size_t kLengthSamples = 64;
 constexpr int32_t kFirstGuess = 128;
+constexpr int32_t kGrowth = 128;
 
 double PromptSeconds(const Workload& load, const Progress& done, const Capacity& capacity,
                      const scheduler::StepCost& cost) {
@@ -49,7 +50,9 @@ Work WorkLeft(const Workload& load, const Progress& done, int32_t length, const 
   const double turn = std::max(1.0 / scheduler::Scheduler::kTurns, 1.0 / capacity.sequences);
   work.room = std::min(work.places, turn);
   if (capacity.positions > 0) {
-    const int64_t positions = load.prompt_rows / load.prompts + length;
+    // The scheduler gives pages for what a sequence has, and not for what it will grow to.
+    const int64_t positions =
+        load.prompt_rows / load.prompts + std::min<int64_t>(length, done.tokens / places + kGrowth);
     work.room = std::max(work.room,
                          static_cast<double>(positions) / static_cast<double>(capacity.positions));
   }

@@ -47,9 +47,9 @@ class Grpc(contextlib.AbstractContextManager):
         """The parts of a reply that takes minutes, and a function that abandons it."""
         message = request(ENDLESS["prompt"], ENDLESS["max_tokens"])
         if streamed:
-            call = self._stub.GenerateStream(message, **self._options)
+            call = self._stub.GenerateStream(message, metadata=METADATA)
             return call, call.cancel
-        call = self._stub.Generate.future(message, **self._options)
+        call = self._stub.Generate.future(message, metadata=METADATA)
         return iter(call.result, None), call.cancel
 
 

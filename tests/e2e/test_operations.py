@@ -76,7 +76,7 @@ def test_streams_that_nobody_reads_hold_up_neither_requests_nor_health(tiny_mode
         streams = [server.stream("a", ENDLESS, logprobs=20) for _ in range(200)]
         eventually(lambda: server.load().queue.running == 200)
         assert server.serving()
-        assert server.generate("b", 20).choices == alone
+        assert server.stub.Generate(request("b", 20), timeout=PATIENCE).choices == alone
         for stream in streams:
             stream.cancel()
         assert eventually(server.idle)
