@@ -39,7 +39,7 @@ std::string PathTo(const JsonTree& tree, uint32_t target) {
   return path;
 }
 
-std::shared_ptr<const JsonTree> NullDocument() {
+const std::shared_ptr<const JsonTree>& NullDocument() {
   static const auto* const document = new std::shared_ptr(JsonTree::Parse("null", "").value());
   return *document;
 }
@@ -187,6 +187,10 @@ std::string Json::Brief() const {
   document_->Dump(value_, kMaxBytes, text);
   return text.size() <= kMaxBytes ? text : text.substr(0, kMaxBytes) + "...";
 }
+
+Json Json::Detached() const { return IsNull() ? Json() : Json(document_->Copy(value_), 0); }
+
+int64_t Json::DocumentBytes() const { return document_ == NullDocument() ? 0 : document_->Bytes(); }
 
 std::string Json::Where() const {
   std::string path = PathTo(*document_, value_) + missing_;

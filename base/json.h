@@ -76,6 +76,11 @@ class Json {
   // The same, cut to a length that fits in a message.
   std::string Brief() const;
 
+  // A copy in a document of its own, for a value that is to outlive the rest of this one.
+  Json Detached() const;
+  // About the memory of the whole document that it keeps alive.
+  int64_t DocumentBytes() const;
+
   // Differs between any two values that exist in one document.
   uint32_t place() const { return value_; }
 

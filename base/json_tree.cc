@@ -105,7 +105,7 @@ class JsonTree::Builder {
   bool number_float(double value, const std::string&) {
     return Add({.kind = Kind::kFloat, .real = value});
   }
-  bool string(const std::string& value) {
+  bool string(std::string_view value) {
     const auto start = static_cast<uint32_t>(tree_.bytes_.size());
     tree_.bytes_ += value;
     return Add(
@@ -125,6 +125,7 @@ class JsonTree::Builder {
     members_.push_back(
         {static_cast<uint32_t>(tree_.keys_.size()), static_cast<uint32_t>(tree_.nodes_.size())});
     tree_.keys_.push_back(key);
+    tree_.key_bytes_ += key.size();
     return true;
   }
   bool end_object() {
@@ -154,6 +155,29 @@ class JsonTree::Builder {
       error_ += " (invalid UTF-8, or a character that belongs in quotes)";
     }
     return false;
+  }
+
+  // Takes the events that parsing a value of another tree would give.
+  void Copy(const JsonTree& from, uint32_t node) {
+    const Node& value = from[node];
+    if (value.kind == Kind::kString) {
+      string(from.String(node));
+    } else if (value.kind == Kind::kArray) {
+      Open(Kind::kArray);
+      for (uint32_t child = node + 1; child < from.End(node); child = from.End(child)) {
+        Copy(from, child);
+      }
+      end_array();
+    } else if (value.kind == Kind::kObject) {
+      Open(Kind::kObject);
+      for (size_t i = 0; i < value.size; ++i) {
+        key(from.MemberKey(node, i));
+        Copy(from, from.MemberValue(node, i));
+      }
+      end_object();
+    } else {
+      Add(value);
+    }
   }
 
  private:
@@ -229,6 +253,21 @@ absl::StatusOr<std::shared_ptr<const JsonTree>> JsonTree::Parse(std::string_view
   }
   tree->name_ = std::move(name);
   return tree;
+}
+
+std::shared_ptr<const JsonTree> JsonTree::Copy(uint32_t node) const {
+  auto tree = std::make_shared<JsonTree>();
+  Builder(/*text=*/{}, /*words=*/{}, *tree).Copy(*this, node);
+  tree->name_ = name_;
+  return tree;
+}
+
+int64_t JsonTree::Bytes() const {
+  // Even an empty deque has a block, and a table of its blocks.
+  constexpr size_t kDequeBytes = 512 + 64;
+  return static_cast<int64_t>(sizeof(JsonTree) + 3 * kDequeBytes + nodes_.size() * sizeof(Node) +
+                              bytes_.capacity() + keys_.size() * sizeof(std::string) + key_bytes_ +
+                              links_.size() * sizeof(uint32_t));
 }
 
 std::optional<uint32_t> JsonTree::Find(uint32_t object, std::string_view key) const {

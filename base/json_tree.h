@@ -50,6 +50,11 @@ class JsonTree {
                                                                std::string name,
                                                                Dialect dialect = Dialect::kStrict);
 
+  // A tree whose root is a copy of `node`.
+  std::shared_ptr<const JsonTree> Copy(uint32_t node) const;
+  // About the memory that it takes.
+  int64_t Bytes() const;
+
   const std::string& name() const { return name_; }
   const Node& operator[](uint32_t node) const { return nodes_[node]; }
 
@@ -80,6 +85,7 @@ class JsonTree {
   std::deque<Node> nodes_;
   std::string bytes_;
   std::deque<std::string> keys_;
+  size_t key_bytes_ = 0;
   // For each object, its members as (key, node), then for a large one a hash table of their places.
   std::deque<uint32_t> links_;
 };

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/counted_heap.h"
+
 namespace sardine {
 
 constexpr int kBackgroundNiceness = 10;
@@ -18,6 +20,7 @@ WorkQueue::WorkQueue(WorkQueueOptions options) : options_(std::move(options)) {
 }
 
 void WorkQueue::Post(std::function<void()> task, TaskOwner owner) {
+  const MustAllocate must_allocate;
   {
     const std::scoped_lock lock(mutex_);
     Tenant& tenant = tenants_[owner.tenant];
@@ -94,6 +97,7 @@ void WorkQueue::Work() {
     lock.unlock();
     const auto start = Clock::now();
     std::exchange(task, nullptr)();
+    TrimHeap();
     if (options_.others_busy) Rest(Clock::now() - start);
     lock.lock();
     ChargeLocked(*tenant, request, Clock::now() - start);

@@ -34,6 +34,7 @@ class WorkQueue {
   explicit WorkQueue(WorkQueueOptions options = {});
   ~WorkQueue() { Stop(); }
 
+  // A task that may need much memory must use CatchOutOfMemory, and fail its own request.
   void Post(std::function<void()> task, TaskOwner owner = {});
 
   // Waits for the tasks that are running. No other will run, be it posted before or after.

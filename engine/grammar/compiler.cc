@@ -16,6 +16,7 @@
 #include <string>
 #include <utility>
 
+#include "base/counted_heap.h"
 #include "engine/grammar/format_rules.h"
 #include "engine/grammar/lru_cache.h"
 #include "engine/grammar/masks.h"
@@ -28,6 +29,8 @@ constexpr int64_t kQuickWork = 25'000;
 constexpr int64_t kMaxWork = 50'000'000;
 // A quick start has this fraction of the steps to compile, and of the work for the first mask.
 constexpr int64_t kQuickShare = 32;
+// The room that there must be for a compilation to begin. Budget bounds what it then takes.
+constexpr int64_t kCompileBytes = 8 << 20;
 // It grows with the nesting of the output, by two items or more a level.
 constexpr size_t kMaxPositionItems = 50'000;
 
@@ -170,11 +173,12 @@ absl::StatusOr<engine::Constraint::Ptr> GrammarCompiler::Compile(
   ASSIGN_OR_RETURN(std::string key, StartKey(format, starts_text));
   if (engine::Constraint::Ptr start = state.starts.Find(key, FormatCache::Wait::kYes)) return start;
 
+  const int64_t share = quick ? kQuickShare : 1;
+  const Reservation reservation(kCompileBytes / share);
   std::call_once(state.once, [&] {
     state.tokens = TokenTable::Build(state.tokenizer, state.vocabulary, state.eos_ids);
   });
   ASSIGN_OR_RETURN(const std::shared_ptr<const TokenTable> tokens, state.tokens);
-  const int64_t share = quick ? kQuickShare : 1;
   Budget budget(cancelled, Budget::kSteps / share);
   absl::StatusOr<Grammar> rules = CompileFormat(format, *tokens, budget);
   if (quick && !budget.status().ok()) return nullptr;

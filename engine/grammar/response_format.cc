@@ -51,8 +51,7 @@ ResponseFormat ResponseFormat::Repeat(ResponseFormat part) {
 }
 
 int64_t ResponseFormat::Bytes() const {
-  int64_t bytes = sizeof(ResponseFormat) + text.size() + field.size();
-  if (kind == Kind::kSchema) bytes += std::ssize(schema.Compact());
+  int64_t bytes = sizeof(ResponseFormat) + text.size() + field.size() + schema.DocumentBytes();
   for (const ResponseFormat& part : parts) bytes += part.Bytes();
   return bytes;
 }

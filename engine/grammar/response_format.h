@@ -44,7 +44,7 @@ struct ResponseFormat {
   // Zero or more times.
   static ResponseFormat Repeat(ResponseFormat part);
 
-  // About its size.
+  // About the memory that it keeps alive.
   int64_t Bytes() const;
 
   Kind kind = Kind::kText;

@@ -2,11 +2,13 @@
 
 #include <string_view>
 
+#include "base/counted_heap.h"
 #include "base/utf8.h"
 
 namespace sardine::text {
 
 StopStrings::StopStrings(std::span<const std::string> stops) : nodes_(1) {
+  const MustAllocate must_allocate;  // The trie is a hash table, which an exception would break.
   struct Cursor {
     std::string_view rest;
     State node = kStart;

@@ -25,10 +25,10 @@ void FieldReader::Fail(const Json& value, absl::StatusCode code, std::string_vie
   status_ = ErrorDetails::Of(Field::AsSent(std::move(path)), " ", error).ToStatus(code);
 }
 
-void FieldReader::Limit(const Json& list, size_t limit) {
+void FieldReader::Limit(const Json& list, size_t limit, std::string_view unit) {
   if (list.size() <= limit) return;
   Fail(list, absl::StatusCode::kInvalidArgument,
-       Cat("has ", list.size(), " entries; the limit is ", limit));
+       Cat("has ", list.size(), " ", unit, "; the limit is ", limit));
 }
 
 void FieldReader::Expect(const Json& value, std::string_view kind) {
@@ -73,10 +73,12 @@ std::optional<std::string> FieldReader::String(const Json& value) {
   return std::nullopt;
 }
 
-std::vector<int64_t> FieldReader::Ids(const Json& value) {
+std::vector<int64_t> FieldReader::Ids(const Json& value, size_t limit) {
   std::vector<int64_t> ids;
   if (!value.IsNull() && !value.IsArray()) Expect(value, "an array of token ids");
+  Limit(value, limit);
   if (!ok()) return ids;
+  ids.reserve(value.size());
   Check(value.ForEach([&](const Json& id) {
     if (id.IsNull()) Expect(id, "an integer");
     ids.push_back(Int(id).value_or(0));
@@ -115,7 +117,8 @@ std::vector<service::Input> FieldReader::Inputs(const Json& value) {
 }
 
 void FieldReader::ForEach(const Json& array, absl::FunctionRef<void(const Json&)> visit) {
-  if (!array.IsArray()) return Expect(array, "an array");
+  if (!array.IsArray()) Expect(array, "an array");
+  if (!ok()) return;
   Check(array.ForEach([&](const Json& element) {
     visit(element);
     return status_;

@@ -19,23 +19,24 @@ struct UnsupportedOption {
 };
 
 // Reads a request's JSON object, and keeps track of the fields that were asked for, so that none is
-// ever ignored by accident. Null counts as absent. Only types are checked here: ranges are the
-// service's. The first error sticks, and later reads give empty values. Errors name a value by its
-// path in the body.
+// ever ignored by accident. Null counts as absent. Only types and the lengths of lists are checked
+// here: ranges are the service's. The first error sticks, and later reads give empty values. Errors
+// name a value by its path in the body.
 class FieldReader {
  public:
   static constexpr std::string_view kDocument = "body";  // What to name the parsed document.
 
   explicit FieldReader(Json object);
 
-  // `name` must outlive this, as must the names given below.
+  // `name` must outlive this, as must the names given below. The value keeps the whole body in
+  // memory, so what goes into a request must be Detached.
   Json Take(std::string_view name);
 
   std::optional<bool> Bool(const Json& value);
   std::optional<int64_t> Int(const Json& value);
   std::optional<float> Float(const Json& value);
   std::optional<std::string> String(const Json& value);
-  std::vector<int64_t> Ids(const Json& value);
+  std::vector<int64_t> Ids(const Json& value, size_t limit = SIZE_MAX);
   // A text, a list of ids, or a list of either.
   std::vector<service::Input> Inputs(const Json& value);
 
@@ -45,8 +46,8 @@ class FieldReader {
   // Gives `value` back, after an error if it is null.
   Json Required(Json value);
   void Check(const absl::Status& status);
-  // Fails unless `list` has at most `limit` entries.
-  void Limit(const Json& list, size_t limit);
+  // Fails unless `list` has at most `limit` entries. It comes before the list is read.
+  void Limit(const Json& list, size_t limit, std::string_view unit = "entries");
   // Fails with "PATH must be KIND, not VALUE".
   void Expect(const Json& value, std::string_view kind);
   void Refuse(const Json& value, std::string_view why = "");

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/counted_heap.h"
 #include "server/service/generate_job.h"
 
 namespace sardine::api {
@@ -31,6 +32,7 @@ class GenerationRun : public std::enable_shared_from_this<GenerationRun> {
                                shared_from_this()](absl::StatusOr<service::GenerateDelta> delta) {
       delta.ok() ? self->Add(*std::move(delta)) : self->context_->Fail(delta.status());
     };
+    const MustAllocate must_allocate;  // A call that has begun must hear when its client leaves.
     const engine::RequestId call =
         context_->service.Run<service::GenerateJob>(std::move(request), on_delta, context_->client);
     context_->responder->OnAbandon([weak = weak_from_this(), call] {
@@ -57,7 +59,7 @@ class GenerationRun : public std::enable_shared_from_this<GenerationRun> {
     const int64_t bytes = bytes_;
     lock.unlock();
     if (stream_ && bytes <= kBriefBytes) return Write();
-    context_->workers->Post(context_->client, bytes * kJsonGrowth,
+    context_->workers->Post(context_->client, context_->responder, bytes * kJsonGrowth,
                             [self = shared_from_this()] { self->Write(); });
   }
 

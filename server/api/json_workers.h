@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/work_queue.h"
+#include "server/http/exchange.h"
 #include "server/service/client_info.h"
 
 namespace sardine::api {
@@ -14,8 +15,10 @@ namespace sardine::api {
 // texts have a thread of their own: they hold up no small one, and only one is in memory as a tree.
 class JsonWorkers {
  public:
-  // `bytes` is about the size of the text. Each thread is shared equally among tenants.
-  void Post(const service::ClientInfo& client, int64_t bytes, std::function<void()> task);
+  // `bytes` is about the size of the text. Each thread is shared equally among tenants. A task that
+  // runs out of memory fails `responder`.
+  void Post(const service::ClientInfo& client, std::shared_ptr<http::Responder> responder,
+            int64_t bytes, std::function<void()> task);
   // Waits for the tasks that are running, and drops all others, now and later.
   void Stop();
 

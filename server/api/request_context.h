@@ -35,9 +35,10 @@ struct RequestContext : std::enable_shared_from_this<RequestContext> {
                        write](absl::StatusOr<typename JobType::Reply> reply) {
       if (!reply.ok()) return self->Fail(reply.status());
       const auto size = static_cast<int64_t>(bytes(*reply));
-      self->workers->Post(self->client, size, [self, write, value = *std::move(reply)] {
-        if (!self->responder->Ended()) self->responder->Reply(write(value));
-      });
+      self->workers->Post(self->client, self->responder, size,
+                          [self, write, value = *std::move(reply)] {
+                            if (!self->responder->Ended()) self->responder->Reply(write(value));
+                          });
     };
     const engine::RequestId call = service.Run<JobType>(std::move(request), done, client);
     responder->OnAbandon([&service = service, call] { service.Cancel(call); });

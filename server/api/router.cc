@@ -81,6 +81,10 @@ absl::StatusOr<service::ClientInfo> Router::Admit(const HttpRequest& header) con
   return state_.auth.Identify(header.authorization, header.certificate);
 }
 
+uint64_t Router::TenantOf(const HttpRequest& header) const {
+  return service::TenantIdOf(Admit(header).value_or(service::ClientInfo()));
+}
+
 std::optional<HttpError> Router::Screen(const HttpRequest& header) {
   if (std::optional<HttpError> error = CheckSite(header)) return error;
   if (IsHealth(PathOf(header))) return HttpError{400, "invalid_http", "health takes no body"};
@@ -161,7 +165,7 @@ void Router::Post(const Route& route, HttpRequest request, service::ClientInfo c
     context->client.cache_salt = fields.String(fields.Take("cache_salt")).value_or("");
     std::get<PostHandler>(route.handler)(fields, *context);
   };
-  workers_->Post(client, std::ssize(*text), std::move(task));
+  workers_->Post(client, responder, std::ssize(*text), std::move(task));
 }
 
 }  // namespace sardine::api

@@ -30,6 +30,7 @@ class Router : public http::HttpHandler {
 
   http::ErrorFormat ErrorFormatOf(const http::HttpRequest& header) const override;
   std::string ReplyFields(const http::HttpRequest& header) const override;
+  uint64_t TenantOf(const http::HttpRequest& header) const override;
   std::optional<http::HttpError> Screen(const http::HttpRequest& header) override;
   // Returns at once, however large the body is.
   void Handle(http::HttpRequest request,

@@ -1,7 +1,7 @@
 # The tests link these objects a second time, with an emulated GPU.
 add_library(sardine_cli OBJECT
   batch.cc client.cc command_line.cc connect.cc explain.cc hosted_models.cc local_server.cc log.cc
-  main.cc mask_picture.cc request_log.cc serve.cc signals.cc)
+  main.cc mask_picture.cc operator_new.cc request_log.cc serve.cc signals.cc)
 target_link_libraries(sardine_cli PUBLIC
   sardine::batch sardine::bench_command sardine::cpu sardine::grpc sardine::http sardine::hub
   sardine::metrics sardine::proto sardine::settings

@@ -1,6 +1,8 @@
 #include "server/cli/host.h"
 
 #include <gnu/libc-version.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
@@ -73,6 +75,14 @@ int64_t UsableMemory(const path& root) {
     }
   }
   return usable;
+}
+
+std::optional<int64_t> SpareAddressSpace() {
+  rlimit limit = {};
+  if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur >= kNoLimit) return std::nullopt;
+  const std::vector<int64_t> pages = Numbers("/proc/self/statm");
+  const int64_t used = pages.empty() ? 0 : pages[0] * sysconf(_SC_PAGESIZE);
+  return static_cast<int64_t>(limit.rlim_cur) - used;
 }
 
 std::string BuildId() {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 
 namespace sardine::cli {
@@ -14,6 +15,9 @@ int UsableCores(const std::filesystem::path& root, int cores);
 // The memory that the system has available, or the lowest limit of the cgroup and its ancestors if
 // that is less. memory.high counts too, since past it the kernel throttles the process.
 int64_t UsableMemory(const std::filesystem::path& root);
+
+// What is left of the limit on the address space, if there is one.
+std::optional<int64_t> SpareAddressSpace();
 
 // A hash of this program, with the version of the C library whose sine and cosine it uses.
 std::string BuildId();

@@ -129,8 +129,10 @@ void HostedModels::StartService(size_t index) {
           const kernels::Batch& batch, std::span<const kernels::SamplingRequest> sampling) {
         if (on_cpu) cores_.BeginStep();
         const engine::Clock::time_point start = engine::Clock::now();
-        engine::Executor::Result result =
-            CatchOutOfMemory([&] { return forward(batch, sampling); });
+        engine::Executor::Result result = CatchOutOfMemory([&] {
+          const MustAllocate must_allocate;  // A step is no one request's.
+          return forward(batch, sampling);
+        });
         const engine::Clock::duration took = engine::Clock::now() - start;
         if (on_cpu) cores_.EndStep();
         slicer.End(index, took);
@@ -152,6 +154,14 @@ std::vector<service::Service*> HostedModels::services() const {
   services.reserve(models_.size());
   for (const Hosted& model : models_) services.push_back(model.service.get());
   return services;
+}
+
+int64_t HostedModels::HostBytes() const {
+  int64_t bytes = 0;
+  for (const Hosted& model : models_) {
+    if (model.runtime->device() == Device::kCpu) bytes += model.runtime->info().memory.Bytes();
+  }
+  return bytes;
 }
 
 void HostedModels::LogFacts() const {

@@ -23,6 +23,8 @@ class HostedModels {
   absl::Status Load(const Environment& environment, int threads);
 
   std::vector<service::Service*> services() const;
+  // Of the host's memory, what their weights, activations and full KV caches take.
+  int64_t HostBytes() const;
   // What was loaded, and what may surprise the operator.
   void LogFacts() const;
   void WriteMetrics(metrics::MetricsPage& page) const;

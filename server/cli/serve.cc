@@ -1,10 +1,14 @@
+#include <malloc.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <thread>
 
 #include "absl/strings/str_format.h"
+#include "base/counted_heap.h"
 #include "base/status.h"
 #include "server/cli/commands.h"
+#include "server/cli/host.h"
 #include "server/cli/local_server.h"
 #include "server/cli/signals.h"
 
@@ -17,6 +21,22 @@ void AllowAllDescriptors() {
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Each of malloc's further arenas takes 64 MiB of address space, used or not. Before any thread.
+void SaveAddressSpace() {
+  if (SpareAddressSpace()) mallopt(M_ARENA_MAX, 1);  // NOLINT(concurrency-mt-unsafe)
+}
+
+// Requests get half of what the models leave. The rest is for what cannot be refused, for the
+// messages that gRPC is receiving, and for malloc's waste.
+void LimitRequestMemory(int64_t spare_bytes, size_t models, const Log& log) {
+  // A model's caches of schemas and masks count too, and must never leave requests with nothing.
+  const int64_t least = std::max<int64_t>(1, models) * (256 << 20);
+  spare_bytes = std::min(spare_bytes - HeapBytes(), SpareAddressSpace().value_or(spare_bytes));
+  const int64_t bytes = std::max(spare_bytes / 2, least);
+  LimitHeap(HeapBytes() + bytes);
+  log.Info(Cat("requests may hold ", bytes >> 20, " MiB"));
 }
 
 // Each of the two stays as it was if its files are at fault.
@@ -71,10 +91,12 @@ absl::Status Serve(const Invocation& invocation, const Log& log) {
   SignalWatcher signals([&] { Reload(settings, keys, tls, log); });
   auto server = std::make_unique<LocalServer>(settings, keys, log);
   ASSIGN_OR_RETURN(const std::string where, Listen(settings, tls, log, *server));
+  const int64_t usable_bytes = UsableMemory("/");
   RETURN_IF_ERROR(server->Load(invocation.environment));
   signals.Serving();
 
   server->models().LogFacts();
+  LimitRequestMemory(usable_bytes - server->models().HostBytes(), settings.models.size(), log);
   log.Info(absl::StrFormat("ready in %.2f s: %s",
                            std::chrono::duration<double>(engine::Clock::now() - start).count(),
                            where));
@@ -99,6 +121,7 @@ absl::Status Serve(const Invocation& invocation, const Log& log) {
 absl::Status RunServe(const Invocation& invocation) {
   BlockSignals();
   AllowAllDescriptors();
+  SaveAddressSpace();
   const Settings& settings = invocation.settings;
   if (settings.tls.certificate.empty() != settings.tls.key.empty() ||
       (!settings.tls.client_ca.empty() && !settings.has_tls())) {

@@ -4,6 +4,7 @@
 #include <grpcpp/impl/codegen/proto_utils.h>
 
 #include "base/busy.h"
+#include "base/out_of_memory.h"
 #include "base/status.h"
 #include "server/grpc/attention_methods.h"
 #include "server/grpc/convert.h"
@@ -23,6 +24,8 @@ namespace {
 using google::protobuf::MessageLite;
 
 constexpr std::chrono::years kLongestDeadline(1);
+// A message of this size is not counted among the unread, so that large ones cannot keep it out.
+constexpr int64_t kFreeReplyBytes = 32 << 10;
 
 std::string_view MetadataOf(const grpc::ServerContextBase& context, const char* key) {
   const auto [first, last] = context.client_metadata().equal_range(key);
@@ -55,6 +58,13 @@ absl::Status GrpcCall::Admit() {
   return state_.models.Loaded();
 }
 
+// A request's work may drop the last reference.
+GrpcCall::~GrpcCall() {
+  const MustAllocate must_allocate;
+  received_.Clear();
+  sending_.Clear();
+}
+
 void GrpcCall::Start() {
   self_ = shared_from_this();
   const absl::Status admitted = Admit();
@@ -70,7 +80,8 @@ void GrpcCall::OnReadDone(bool ok) {
     waiting_since_.reset();
     if (finished_) return;
   }
-  const absl::Status status = ok ? Dispatch() : Invalid("the call ended without a request");
+  const absl::Status status = ok ? CatchOutOfMemory([&] { return Dispatch(); })
+                                 : Invalid("the call ended without a request");
   if (!status.ok()) Fail(status);
   // The call may have failed or been cancelled before it had an id to cancel.
   const std::scoped_lock lock(mutex_);
@@ -80,10 +91,15 @@ void GrpcCall::OnReadDone(bool ok) {
 template <typename Request>
 absl::Status GrpcCall::PostToAttention(service::AttentionService::Kind kind) {
   const auto work = [call = shared_from_this()](Attention& attention, const Proceed& proceed) {
-    Request request;
-    if (const absl::Status parsed = call->Parse(request); !parsed.ok()) return call->Fail(parsed);
-    const auto response = Answer(attention, request, proceed);
-    response.ok() ? call->HoldAndReply(*response) : call->Fail(response.status());
+    const absl::Status status = CatchOutOfMemory([&]() -> absl::Status {
+      Request request;
+      RETURN_IF_ERROR(call->Parse(request));
+      const MustAllocate must_allocate;  // The kernels' threads cannot be left in mid-loop.
+      ASSIGN_OR_RETURN(const auto response, Answer(attention, request, proceed));
+      call->Reply(response);
+      return absl::OkStatus();
+    });
+    if (!status.ok()) call->Fail(status);
   };
   return state_.models.attention().Post(kind, static_cast<int64_t>(received_.Length()), cancelled_,
                                         work, service::TenantIdOf(client_));
@@ -106,7 +122,7 @@ absl::Status GrpcCall::RunJob() {
   const auto done = [call = shared_from_this(),
                      service](const absl::StatusOr<typename JobType::Reply>& result) {
     if (!result.ok()) return call->Fail(result.status());
-    call->HoldAndReply(ToProto(*result, service->model()));
+    call->Reply(ToProto(*result, service->model()));
   };
   id_ = service->Run<JobType>(std::move(request), done, client_);
   return absl::OkStatus();
@@ -139,7 +155,12 @@ absl::Status GrpcCall::Dispatch() {
 }
 
 absl::Status GrpcCall::Parse(google::protobuf::Message& request) {
-  RETURN_IF_ERROR(CheckWireLimits(received_, *request.GetDescriptor()));
+  const auto check = [&] {
+    const MustAllocate must_allocate;
+    return CheckWireLimits(received_, *request.GetDescriptor());
+  };
+  ASSIGN_OR_RETURN(const int64_t bytes, check());
+  const Reservation reservation(bytes);
   if (grpc::SerializationTraits<MessageLite>::Deserialize(&received_, &request).ok()) {
     return absl::OkStatus();
   }
@@ -260,6 +281,8 @@ void GrpcCall::OnWriteDone(bool ok) {
   const std::scoped_lock lock(mutex_);
   writing_ = false;
   waiting_since_.reset();
+  sending_.Clear();
+  held_reply_.reset();
   ok ? FlushLocked() : FailLocked(WhyClientLeft());
 }
 
@@ -271,7 +294,10 @@ void GrpcCall::FlushLocked() {
   } else if (unsent_.summary || (client_.streams && !unsent_.choices.empty())) {
     const service::GenerateDelta delta = std::exchange(unsent_, {});
     unsent_bytes_ = 0;
-    SendLocked(ToProto(delta, service_.load()->model()), /*last=*/delta.summary.has_value());
+    const absl::Status status = CatchOutOfMemory([&] {
+      return SendLocked(ToProto(delta, service_.load()->model()), delta.summary.has_value());
+    });
+    if (!status.ok()) FailLocked(status);
   }
 }
 
@@ -289,12 +315,19 @@ void GrpcCall::EndLocked(const absl::Status& status) {
                      absl::StatusCodeToString(status.code()), /*failed=*/!status.ok()});
 }
 
-void GrpcCall::SendLocked(const MessageLite& message, bool last) {
-  bool owned = false;
-  sending_.Clear();
-  const grpc::Status status =
-      grpc::SerializationTraits<MessageLite>::Serialize(message, &sending_, &owned);
-  if (!status.ok()) return FailLocked(absl::InternalError("the reply is too large to send"));
+absl::Status GrpcCall::SendLocked(const MessageLite& message, bool last) {
+  const auto size = static_cast<int64_t>(message.ByteSizeLong());
+  if (size > kFreeReplyBytes) {
+    ASSIGN_OR_RETURN(held_reply_,
+                     state_.models.attention().HoldReply(size, service::TenantIdOf(client_)));
+  }
+  // The bytes are ours and not gRPC's, so that they are counted and can be refused.
+  auto bytes = std::make_unique<std::string>(message.SerializeAsString());
+  const MustAllocate must_allocate;
+  char* const data = bytes->data();
+  const auto destroy = [](void* owner) { delete static_cast<std::string*>(owner); };
+  const grpc::Slice slice(data, size, destroy, bytes.release());
+  sending_ = grpc::ByteBuffer(&slice, 1);
   waiting_since_ = engine::Clock::now();
   if (last) {
     EndLocked(absl::OkStatus());
@@ -303,19 +336,14 @@ void GrpcCall::SendLocked(const MessageLite& message, bool last) {
     writing_ = true;
     StartWrite(&sending_);
   }
+  return absl::OkStatus();
 }
 
 void GrpcCall::Reply(const MessageLite& reply) {
   const std::scoped_lock lock(mutex_);
-  if (!finished_) SendLocked(reply, /*last=*/true);
-}
-
-void GrpcCall::HoldAndReply(const MessageLite& reply) {
-  auto held = state_.models.attention().HoldReply(static_cast<int64_t>(reply.ByteSizeLong()),
-                                                  service::TenantIdOf(client_));
-  if (!held.ok()) return Fail(held.status());
-  held_reply_ = *std::move(held);
-  Reply(reply);
+  if (finished_) return;
+  const absl::Status status = CatchOutOfMemory([&] { return SendLocked(reply, /*last=*/true); });
+  if (!status.ok()) FailLocked(status);
 }
 
 void GrpcCall::CancelWorkLocked() {
@@ -332,6 +360,7 @@ void GrpcCall::Fail(const absl::Status& status) {
 }
 
 void GrpcCall::FailLocked(const absl::Status& status) {
+  const MustAllocate must_allocate;
   failure_.Update(status);
   unsent_ = {};
   CancelWorkLocked();

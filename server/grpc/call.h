@@ -31,6 +31,8 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
            CallLimits limits)
       : context_(context), state_(state), limits_(limits) {}
 
+  ~GrpcCall() override;
+
   // From here until gRPC is done with it, the call keeps itself alive.
   void Start();
 
@@ -64,8 +66,6 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
 
   void OnDelta(absl::StatusOr<service::GenerateDelta> delta);
   void Reply(const google::protobuf::MessageLite& reply);
-  // For a reply that may be large: it counts among the unread ones until the call ends.
-  void HoldAndReply(const google::protobuf::MessageLite& reply);
   absl::Status WhyClientLeft() const;
   void Fail(const absl::Status& status);
 
@@ -74,7 +74,8 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
   void FlushLocked();
   // Just before gRPC is told to finish.
   void EndLocked(const absl::Status& status);
-  void SendLocked(const google::protobuf::MessageLite& message, bool last);
+  // An error leaves it to the caller to fail the call.
+  absl::Status SendLocked(const google::protobuf::MessageLite& message, bool last);
   void FailLocked(const absl::Status& status);
 
   grpc::GenericCallbackServerContext& context_;  // Gone after OnDone.
@@ -87,11 +88,11 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
   std::atomic<engine::RequestId> id_ = 0;
   const service::AttentionService::Cancelled cancelled_ =
       std::make_shared<std::atomic<bool>>(false);
-  service::AttentionService::Held held_reply_;
 
   std::mutex mutex_;  // Guards the rest.
   grpc::ByteBuffer sending_;
-  service::GenerateDelta unsent_;  // Deltas merge here while a write is under way.
+  service::AttentionService::Held held_reply_;  // Its place among the unread replies.
+  service::GenerateDelta unsent_;               // Deltas merge here while a write is under way.
   int64_t unsent_bytes_ = 0;
   absl::Status failure_;                                    // To end with, once the write is done.
   std::optional<engine::Clock::time_point> waiting_since_;  // For the client.

@@ -20,8 +20,6 @@ std::optional<service::Input> Take(v1::Input& input) {
 
 absl::StatusOr<std::vector<service::Input>> Take(
     google::protobuf::RepeatedPtrField<v1::Input>& inputs) {
-  RETURN_IF_ERROR(
-      service::CheckCount(Field::AsSent("inputs"), inputs.size(), engine::kMaxInputs, "entries"));
   std::vector<service::Input> taken;
   for (v1::Input& entry : inputs) {
     std::optional<service::Input> input = Take(entry);
@@ -129,8 +127,6 @@ absl::StatusOr<service::EmbedRequest> FromProto(v1::EmbedRequest request) {
 }
 
 absl::StatusOr<service::RerankRequest> FromProto(v1::RerankRequest request) {
-  RETURN_IF_ERROR(service::CheckCount(Field::AsSent("documents"), request.documents_size(),
-                                      engine::kMaxInputs, "entries"));
   service::RerankRequest out = {.query = std::move(*request.mutable_query()),
                                 .truncate = request.truncate(),
                                 .priority = request.priority()};

@@ -3,7 +3,6 @@
 #include "base/json_writer.h"
 #include "base/status.h"
 #include "server/service/checks.h"
-#include "server/tools/tool_prompt.h"
 
 namespace sardine::rpc {
 namespace {
@@ -35,8 +34,6 @@ chat::ChatMessage TakeMessage(v1::Chat::Message& message) {
 }
 
 absl::StatusOr<std::vector<chat::Tool>> ToolsOf(const v1::Chat& chat) {
-  RETURN_IF_ERROR(service::CheckCount(Field::AsSent("chat.tools"), chat.tools_size(),
-                                      tools::kMaxTools, "entries"));
   size_t bytes = 0;
   for (const v1::Tool& tool : chat.tools()) bytes += tool.parameters().size();
   RETURN_IF_ERROR(service::CheckCount(Field::AsSent("chat.tools"), bytes, kMaxJsonBytes,

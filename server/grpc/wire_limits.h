@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 
 namespace sardine::rpc {
 
@@ -13,7 +13,9 @@ namespace sardine::rpc {
 inline constexpr int64_t kMaxRequestFields = 1 << 20;  // Set ones, but for integers in lists.
 inline constexpr int64_t kMaxIntegerBytes = 16 << 20;  // Of those, on the wire.
 
-// Counts without parsing. What is malformed is left for the parser to refuse.
-absl::Status CheckWireLimits(grpc::ByteBuffer& bytes, const google::protobuf::Descriptor& type);
+// Counts without parsing, and gives about the memory that parsing will take. It checks the lists
+// that have a limit of their own too. What is malformed is left for the parser to refuse.
+absl::StatusOr<int64_t> CheckWireLimits(grpc::ByteBuffer& bytes,
+                                        const google::protobuf::Descriptor& type);
 
 }  // namespace sardine::rpc

@@ -1,6 +1,7 @@
 // One request and its reply: all that a transport and the API know of each other.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -57,6 +58,8 @@ class HttpHandler {
   // Further fields for any reply to a request, the transport's own refusals included. Each line
   // ends with CRLF.
   virtual std::string ReplyFields(const HttpRequest& /*header*/) const { return ""; }
+  // Whose share of the limits on bodies and replies a request takes.
+  virtual uint64_t TenantOf(const HttpRequest& /*header*/) const { return 0; }
   // May refuse a request by its header, so that its body is never held.
   virtual std::optional<HttpError> Screen(const HttpRequest& /*header*/) { return std::nullopt; }
   virtual void Handle(HttpRequest request, const std::shared_ptr<Responder>& responder) = 0;

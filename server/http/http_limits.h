@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 
@@ -12,6 +13,7 @@ struct HttpLimits {
   // Of a stream, which the client has not read.
   int64_t unsent_bytes = int64_t{16} << 20;
   // Of the bodies of all requests in hand, and again of all replies that have not been read.
+  // Tenants share each as SharedLimit says.
   int64_t bytes_in_flight = int64_t{256} << 20;
   // A body or a reply of this size is exempt from that, so that large ones cannot keep it out.
   int64_t free_bytes = 32 << 10;
@@ -23,6 +25,12 @@ struct HttpLimits {
   std::chrono::milliseconds client_timeout = std::chrono::seconds(60);
   // Between requests. It is longer than load balancers' usual 60 s, so that they close first.
   std::chrono::milliseconds idle_timeout = std::chrono::seconds(75);
+
+  // What a body or a reply counts for among the bytes in flight. It is never more than an idle
+  // server has room for, so that a client that is told to try again can succeed.
+  int64_t ChargeFor(int64_t bytes) const {
+    return std::clamp<int64_t>(bytes - free_bytes, 0, bytes_in_flight);
+  }
 };
 
 }  // namespace sardine::http

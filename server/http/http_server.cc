@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <future>
 #include <optional>
 #include <set>
@@ -16,6 +15,7 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 
+#include "base/shared_limit.h"
 #include "base/status.h"
 #include "server/http/byte_stream.h"
 #include "server/http/request_reader.h"
@@ -42,8 +42,8 @@ struct Shared {
   HttpLimits limits;
   std::set<std::shared_ptr<Connection>> connections;
   int64_t surplus = 0;  // Of those, the ones beyond the limit.
-  int64_t bytes_in_flight = 0;
-  std::atomic<int64_t> unsent_bytes = 0;
+  SharedLimit body_bytes{limits.bytes_in_flight};
+  UnsentBytes unsent_bytes{limits.bytes_in_flight};
   bool draining = false;
 };
 
@@ -148,13 +148,6 @@ class Connection : public std::enable_shared_from_this<Connection> {
       state_ = State::kReading;
       deadline_ = Clock::now() + Patience();
     }
-    // Bytes count as they arrive: to announce a body must not be enough to keep others out.
-    Charge(std::max<int64_t>(0, reader_->body_bytes() - limits().free_bytes));
-    if (charged_ > 0 && server_.bytes_in_flight > limits().bytes_in_flight) {
-      return Refuse({429, "queue_full",
-                     Cat("the queue is full: the bodies in hand are limited to ",
-                         limits().bytes_in_flight, " bytes; try again later")});
-    }
     if (reader_->has_header() && writer_ == nullptr) {
       OpenWriter();
       // A request that is here in full is left to the handler, and so keeps its connection.
@@ -163,6 +156,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
       }
       if (reader_->style().wants_continue && !reader_->done()) writer_->Continue();
     }
+    // Bytes count as they arrive: to announce a body must not be enough to keep others out.
+    const int64_t charge = limits().ChargeFor(reader_->body_bytes());
+    if (charge > charged_ && !server_.body_bytes.Allows(tenant_, charge - charged_)) {
+      return Refuse({429, "queue_full",
+                     Cat("the queue is full: the bodies in hand are limited to ",
+                         limits().bytes_in_flight, " bytes; try again later")});
+    }
+    Charge(charge);
     if (!reader_->done()) return;
     HttpRequest request = header_;
     request.body = reader_->TakeBody();
@@ -179,12 +180,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
     header_ = reader_->header();
     header_.surplus = surplus_;
     header_.certificate = certificate_;
+    tenant_ = server_.handler.TenantOf(header_);
     ReplyStyle style = reader_->style();
     style.fields = server_.handler.ReplyFields(header_);
     style.request_id = header_.id = net::RequestIdFrom(header_.id);
     writer_ =
         std::make_shared<ResponseWriter>(std::move(style), server_.handler.ErrorFormatOf(header_),
-                                         limits(), server_.unsent_bytes, wake);
+                                         limits(), server_.unsent_bytes, tenant_, wake);
     if (server_.draining || surplus_) writer_->EndKeepAlive();
   }
 
@@ -205,7 +207,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
     writer_->Fail(error);
   }
 
-  void Charge(int64_t bytes) { server_.bytes_in_flight += bytes - std::exchange(charged_, bytes); }
+  void Charge(int64_t bytes) {
+    if (bytes != charged_) server_.body_bytes.Add(tenant_, bytes - std::exchange(charged_, bytes));
+  }
 
   void Write() {
     if (!sending_.empty() || writer_ == nullptr || state_ == State::kClosed) return;
@@ -256,6 +260,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   std::shared_ptr<ResponseWriter> writer_;  // From a request's header to the end of its reply.
   HttpRequest header_;                      // Likewise.
+  uint64_t tenant_ = 0;                     // Likewise.
   std::string sending_;
   size_t sent_ = 0;
 };

@@ -7,6 +7,7 @@
 #include <boost/beast/http/status.hpp>
 #include <boost/beast/http/string_body.hpp>
 
+#include "base/out_of_memory.h"
 #include "base/status.h"
 #include "base/url.h"
 
@@ -26,9 +27,29 @@ std::optional<Url> AbsoluteTarget(std::string_view target) {
   return url && url->IsHttp() ? url : std::nullopt;
 }
 
+// It grows as its bytes come, where Beast's own takes at once all that the header announces.
+struct GrowingBody : beast::http::string_body {
+  using Base = beast::http::string_body::reader;
+
+  struct reader : Base {  // NOLINT(readability-identifier-naming): Beast's name.
+    using Base::Base;
+
+    void init(const boost::optional<uint64_t>& /*length*/, beast::error_code& error) { error = {}; }
+
+    template <typename Buffers>
+    size_t put(const Buffers& buffers, beast::error_code& error) {
+      size_t used = 0;
+      if (!CatchOutOfMemory([&] { used = Base::put(buffers, error); }).ok()) {
+        error = beast::http::error::bad_alloc;
+      }
+      return used;
+    }
+  };
+};
+
 }  // namespace
 
-struct RequestReader::Parser : beast::http::request_parser<beast::http::string_body> {};
+struct RequestReader::Parser : beast::http::request_parser<GrowingBody> {};
 
 RequestReader::RequestReader(const HttpLimits& limits)
     : limits_(limits), parser_(std::make_unique<Parser>()) {
@@ -81,6 +102,9 @@ std::optional<HttpError> RequestReader::ReadSome(std::string_view& input) {
   if (error == beast::http::error::body_limit) {
     return HttpError{413, "body_too_large",
                      Cat("the body is larger than the limit of ", limits_.body_bytes, " bytes")};
+  }
+  if (error == beast::http::error::bad_alloc) {
+    return HttpError{429, "queue_full", "the server is out of memory; try again later"};
   }
   if (error && !stuck) return HttpError{400, "invalid_http", "not valid HTTP: " + error.message()};
   return in_header && has_header() ? CheckHeader() : std::nullopt;

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/counted_heap.h"
 #include "base/status.h"
 
 namespace sardine::http {
@@ -14,23 +15,36 @@ std::string FieldsOf(const HttpError& error) {
   return Cat("Retry-After: ", error.retry_after.count(), "\r\n");
 }
 
+HttpError NoRoomForReply(const HttpLimits& limits) {
+  return {429, "queue_full",
+          Cat("the replies that clients have not read are limited to ", limits.bytes_in_flight,
+              " bytes; try again later")};
+}
+
 }  // namespace
 
 ResponseWriter::ResponseWriter(ReplyStyle style, ErrorFormat errors, const HttpLimits& limits,
-                               std::atomic<int64_t>& all_unsent_bytes, std::function<void()> wake)
+                               UnsentBytes& all_unsent_bytes, uint64_t tenant,
+                               std::function<void()> wake)
     : errors_(errors),
       limits_(limits),
       all_unsent_bytes_(all_unsent_bytes),
+      tenant_(tenant),
       wake_(std::move(wake)),
       style_(std::move(style)) {}
 
+int64_t ResponseWriter::ChargeForMore(int64_t bytes) const {
+  return limits_.ChargeFor(unsent_bytes_ + bytes) - limits_.ChargeFor(unsent_bytes_);
+}
+
 void ResponseWriter::Count(int64_t bytes) {
+  if (const int64_t charge = ChargeForMore(bytes)) all_unsent_bytes_.Add(tenant_, charge);
   unsent_bytes_ += bytes;
-  all_unsent_bytes_ += bytes;
 }
 
 bool ResponseWriter::Crowded(int64_t bytes) const {
-  return bytes > limits_.free_bytes && all_unsent_bytes_ > limits_.bytes_in_flight;
+  const int64_t charge = ChargeForMore(bytes);
+  return charge > 0 && !all_unsent_bytes_.Allows(tenant_, charge);
 }
 
 std::string ResponseWriter::Head(int status, std::string_view fields) const {
@@ -83,13 +97,12 @@ void ResponseWriter::End(std::unique_lock<std::mutex> lock, int status) {
 }
 
 void ResponseWriter::ReplyAs(std::string_view content_type, std::string body) {
+  const MustAllocate must_allocate;
   std::unique_lock lock(mutex_);
   if (status_ != 0) return;
   if (Crowded(std::ssize(body))) {
     lock.unlock();
-    return Fail({429, "queue_full",
-                 Cat("the replies that clients have not read are limited to ",
-                     limits_.bytes_in_flight, " bytes; try again later")});
+    return Fail(NoRoomForReply(limits_));
   }
   PushWhole(200, "", content_type, std::move(body));
   End(std::move(lock), 200);
@@ -97,12 +110,16 @@ void ResponseWriter::ReplyAs(std::string_view content_type, std::string body) {
 
 void ResponseWriter::Stream(std::string_view events, bool last) {
   SARDINE_CHECK(!last || !events.empty());
+  const MustAllocate must_allocate;
   std::unique_lock lock(mutex_);
   if (status_ != 0) return;
   // What is being sent is left out, since one event may be larger than the limit.
   const int64_t waiting = unsent_bytes_ - taken_bytes_;
-  if (waiting > limits_.unsent_bytes || Crowded(waiting)) {
+  const bool too_slow = waiting > limits_.unsent_bytes;
+  const bool large = waiting + std::ssize(events) > limits_.free_bytes;
+  if (too_slow || (large && Crowded(std::ssize(events)))) {
     lock.unlock();
+    if (!too_slow && waiting <= limits_.free_bytes) return Fail(NoRoomForReply(limits_));
     return Fail({400, "slow_reader", Cat(waiting, " bytes of the stream were not read")});
   }
   PushEvents(events, last);
@@ -110,6 +127,7 @@ void ResponseWriter::Stream(std::string_view events, bool last) {
 }
 
 void ResponseWriter::Fail(const HttpError& error) {
+  const MustAllocate must_allocate;
   std::unique_lock lock(mutex_);
   if (status_ != 0) return;
   if (streaming_) {

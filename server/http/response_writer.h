@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -10,6 +9,7 @@
 
 #include "server/http/exchange.h"
 #include "server/http/request_reader.h"
+#include "server/http/unsent_bytes.h"
 
 namespace sardine::http {
 
@@ -20,7 +20,7 @@ class ResponseWriter : public Responder {
   // `all_unsent_bytes` is shared by a server's writers. Both references must last until Close, or
   // until it is Done.
   ResponseWriter(ReplyStyle style, ErrorFormat errors, const HttpLimits& limits,
-                 std::atomic<int64_t>& all_unsent_bytes, std::function<void()> wake);
+                 UnsentBytes& all_unsent_bytes, uint64_t tenant, std::function<void()> wake);
 
   void ReplyAs(std::string_view content_type, std::string body) override;
   void Stream(std::string_view events, bool last) override;
@@ -47,8 +47,9 @@ class ResponseWriter : public Responder {
  private:
   // These need the lock.
   std::string Head(int status, std::string_view fields) const;
+  int64_t ChargeForMore(int64_t bytes) const;
   void Count(int64_t bytes);
-  // Whether unread replies leave no room for one of this size.
+  // Whether unread replies leave the tenant no room for so many bytes more.
   bool Crowded(int64_t bytes) const;
   void Push(std::string bytes);
   void PushWhole(int status, std::string_view fields, std::string_view content_type,
@@ -59,7 +60,8 @@ class ResponseWriter : public Responder {
 
   const ErrorFormat errors_;
   const HttpLimits& limits_;
-  std::atomic<int64_t>& all_unsent_bytes_;
+  UnsentBytes& all_unsent_bytes_;
+  const uint64_t tenant_;
   const std::function<void()> wake_;
 
   mutable std::mutex mutex_;  // Guards the rest.

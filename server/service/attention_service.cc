@@ -1,6 +1,7 @@
 #include "server/service/attention_service.h"
 
 #include "base/busy.h"
+#include "base/counted_heap.h"
 
 namespace sardine::service {
 
@@ -11,6 +12,7 @@ AttentionService::~AttentionService() {
 
 absl::Status AttentionService::Post(Kind kind, int64_t bytes, const Cancelled& cancelled, Work work,
                                     uint64_t tenant) {
+  const MustAllocate must_allocate;
   const std::scoped_lock lock(mutex_);
   if (!accepting_) return absl::UnavailableError("the server is shutting down");
   if (!places_.Allows(tenant, 1) || !bytes_.Allows(tenant, bytes)) {
@@ -34,6 +36,10 @@ absl::Status AttentionService::Post(Kind kind, int64_t bytes, const Cancelled& c
 }
 
 absl::StatusOr<AttentionService::Held> AttentionService::HoldReply(int64_t bytes, uint64_t tenant) {
+  if (bytes > kMaxBytes) {
+    return Exhausted("the reply has ", bytes, " bytes, and the limit is ", kMaxBytes);
+  }
+  const MustAllocate must_allocate;
   const std::scoped_lock lock(replies_->mutex);
   if (!replies_->bytes.Allows(tenant, bytes)) {
     return Busy("replies that clients have not read are at their limit of ", kMaxBytes, " bytes");

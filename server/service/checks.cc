@@ -8,21 +8,8 @@ namespace sardine::service {
 namespace {
 
 constexpr int64_t kMaxPriority = 1000;
-// What a value or a message counts for beyond its text.
+// What a scored token counts for beyond its alternatives.
 constexpr int64_t kNodeBytes = 64;
-
-int64_t JsonBytes(const Json& json) {
-  if (json.IsNull()) return 0;
-  int64_t bytes = 0;
-  const auto add = [&](const std::string& key, const Json& value) {
-    bytes += kNodeBytes + std::ssize(key) + JsonBytes(value);
-    return absl::OkStatus();
-  };
-  if (json.IsString()) bytes = std::ssize(json.String().value_or(""));
-  if (json.IsObject()) json.ForEachMember(add).IgnoreError();
-  if (json.IsArray()) json.ForEach([&](const Json& value) { return add("", value); }).IgnoreError();
-  return bytes;
-}
 
 }  // namespace
 
@@ -126,9 +113,9 @@ int64_t BytesOf(const Input& input) {
 }
 
 int64_t BytesOf(const chat::Chat& chat) {
-  int64_t bytes = JsonBytes(chat.arguments);
+  int64_t bytes = chat.arguments.DocumentBytes();
   for (const chat::ChatMessage& message : chat.messages) {
-    bytes += int64_t{sizeof(message)} + std::ssize(message.role) + JsonBytes(message.fields);
+    bytes += int64_t{sizeof(message)} + std::ssize(message.role) + message.fields.DocumentBytes();
     if (message.content) bytes += std::ssize(*message.content);
     for (const chat::ToolCall& call : message.tool_calls) {
       bytes += int64_t{sizeof(call)} + std::ssize(call.id) + std::ssize(call.name) +
@@ -137,7 +124,8 @@ int64_t BytesOf(const chat::Chat& chat) {
   }
   for (const chat::Tool& tool : chat.tools) {
     bytes += int64_t{sizeof(tool)} + std::ssize(tool.name) +
-             (tool.description ? std::ssize(*tool.description) : 0) + JsonBytes(tool.parameters);
+             (tool.description ? std::ssize(*tool.description) : 0) +
+             tool.parameters.DocumentBytes();
   }
   return bytes;
 }

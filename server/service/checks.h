@@ -16,6 +16,10 @@ namespace sardine::service {
 // Of one reply's scored tokens: each counts for 1, and for each of the likeliest given with it.
 inline constexpr int64_t kMaxScoredLogprobs = 1 << 19;
 
+inline constexpr int64_t kMaxListedTokens = 1024;  // In logit_bias, and in stop_token_ids.
+inline constexpr int64_t kMaxStops = 64;
+inline constexpr int64_t kMaxMessages = 1 << 16;
+
 // Of Tokenize and Detokenize.
 inline constexpr int64_t kMaxTokenizeTokens = 1 << 20;
 

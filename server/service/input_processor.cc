@@ -10,8 +10,6 @@
 namespace sardine::service {
 namespace {
 
-constexpr int64_t kMaxListedTokens = 1024;  // In logit_bias, and in stop_token_ids.
-constexpr int64_t kMaxStops = 64;
 constexpr int64_t kMaxStopBytes = 1024;
 constexpr int64_t kMaxInt = std::numeric_limits<int32_t>::max();
 
@@ -88,10 +86,11 @@ absl::StatusOr<EncodedInput> TokensOf(const GenerateRequest::Input& input, bool 
                                       const ServedModel& model, const tools::ChatSyntax& syntax,
                                       const std::atomic<bool>& cancelled) {
   const Field field = InputField(input);
+  const int32_t context = model.info.memory.context;
   if (const auto* ids = std::get_if<std::vector<int64_t>>(&input)) {
+    if (std::ssize(*ids) > context) return PromptTooLong(field, Cat(ids->size()), context);
     return Unthinking(CheckTokenIds(field, *ids, kMaxInt, model.info.config.vocabulary));
   }
-  const int32_t context = model.info.memory.context;
   const int64_t limit = CountingLimit(context);
   const auto* text = std::get_if<std::string>(&input);
   absl::StatusOr<EncodedInput> tokens =

@@ -75,6 +75,20 @@ TEST(Json, KeepsTheOrderOfKeysAndTheLastValueOfARepeatedOne) {
   }
 }
 
+TEST(Json, ADetachedValueIsTheSameAndKeepsNothingElse) {
+  std::string text = R"({"kept": {"z": 0, "a": [[], {}, -1.5, "é", null, true], "z": {"y": -3})";
+  for (int i = 0; i < 20; ++i) text += Cat(", \"", i, "\": ", i);
+  text += Cat(R"(}, "other": ")", std::string(100'000, 'a'), "\"}");
+  ASSERT_OK_AND_ASSIGN(const Json whole, Json::Parse(text, "f"));
+  const Json kept = whole["kept"].Detached();
+  EXPECT_EQ(kept.Compact(), whole["kept"].Compact());
+  EXPECT_EQ(kept["17"].Int(0, 99).value(), 17);
+  EXPECT_EQ(kept["z"]["y"].Where(), "f: z.y");
+  EXPECT_LT(kept.DocumentBytes(), 10'000);
+  EXPECT_GT(whole["missing"].DocumentBytes(), 100'000);
+  EXPECT_EQ(whole["missing"].Detached().DocumentBytes(), 0);
+}
+
 TEST(Json, SaysWhatIsWrongWithTheTextAndWhere) {
   const auto error = [](std::string_view text) { return ErrorOf(Json::Parse(text, "body")); };
   EXPECT_THAT(error("[\n\"a\xC3(\"]"), AllOf(HasSubstr("UTF-8"), HasSubstr("line 2, column 4")));

@@ -50,7 +50,7 @@ class Requests {
 absl::Status Count(const std::string& bytes, size_t cut, const pb::Descriptor& type) {
   const grpc::Slice slices[] = {bytes.substr(0, cut), bytes.substr(cut)};
   grpc::ByteBuffer buffer(slices, 2);
-  return rpc::CheckWireLimits(buffer, type);
+  return rpc::CheckWireLimits(buffer, type).status();
 }
 
 }  // namespace

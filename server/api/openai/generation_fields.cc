@@ -2,6 +2,7 @@
 
 #include "absl/strings/numbers.h"
 #include "server/api/openai/response_format.h"
+#include "server/service/checks.h"
 
 namespace sardine::api::openai {
 namespace {
@@ -16,6 +17,8 @@ std::optional<uint64_t> ReadSeed(const Json& value, FieldReader& fields) {
 std::vector<std::pair<int64_t, float>> ReadLogitBias(const Json& object, FieldReader& fields) {
   std::vector<std::pair<int64_t, float>> biases;
   if (!object.IsNull() && !object.IsObject()) fields.Expect(object, "an object");
+  fields.Limit(object, service::kMaxListedTokens);
+  if (!fields.ok()) return biases;
   fields.Check(object.ForEachMember([&](const std::string& key, const Json& value) {
     // One spelling of each id, so that none can come twice.
     int64_t id = 0;
@@ -33,6 +36,7 @@ std::vector<std::string> ReadStops(const Json& value, FieldReader& fields) {
   if (value.IsNull()) return {};
   if (value.IsString()) return {*value.String()};
   if (!value.IsArray()) fields.Expect(value, "a string or an array of strings");
+  fields.Limit(value, service::kMaxStops, "strings");
   std::vector<std::string> stops;
   fields.ForEach(value, [&](const Json& stop) {
     if (auto text = fields.String(stop)) stops.push_back(*std::move(text));
@@ -68,7 +72,7 @@ CommonFields ReadCommonFields(FieldReader& fields, FieldNames& names) {
   }
   settings.min_tokens = fields.Int(fields.Take("min_tokens")).value_or(0);
   settings.stop = ReadStops(fields.Take("stop"), fields);
-  settings.stop_token_ids = fields.Ids(fields.Take("stop_token_ids"));
+  settings.stop_token_ids = fields.Ids(fields.Take("stop_token_ids"), service::kMaxListedTokens);
   settings.ignore_eos = fields.Bool(fields.Take("ignore_eos")).value_or(false);
   settings.format = ReadResponseFormat(fields);
 

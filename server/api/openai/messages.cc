@@ -6,11 +6,10 @@
 
 #include "base/json_writer.h"
 #include "server/api/openai/tool_fields.h"
+#include "server/service/checks.h"
 
 namespace sardine::api::openai {
 namespace {
-
-constexpr size_t kMaxMessages = 1 << 16;
 
 // Null, which a reply may have had, is empty: most templates fail on anything but a string.
 std::string ReadContent(const Json& content, FieldReader& fields) {
@@ -77,7 +76,7 @@ chat::Chat ReadChat(FieldReader& fields, FieldNames& names) {
   names.insert({{"chat", "messages"}, {"template_arguments", "chat_template_kwargs"}});
   chat::Chat chat;
   const Json messages = fields.Required(fields.Take("messages"));
-  fields.Limit(messages, kMaxMessages);
+  fields.Limit(messages, service::kMaxMessages);
   fields.ForEach(messages, [&](const Json& message) {
     if (!message.IsObject()) return fields.Expect(message, "an object");
     chat.messages.push_back(ReadMessage(message, fields));
@@ -86,7 +85,7 @@ chat::Chat ReadChat(FieldReader& fields, FieldNames& names) {
   chat.continue_final_message = fields.Bool(fields.Take("continue_final_message")).value_or(false);
   if (const Json arguments = fields.Take("chat_template_kwargs"); !arguments.IsNull()) {
     if (!arguments.IsObject()) fields.Expect(arguments, "an object");
-    chat.arguments = arguments;
+    chat.arguments = arguments.Detached();
   }
   chat.tools = ReadTools(fields);
   fields.RefuseUnless({{"add_special_tokens", "false"}});

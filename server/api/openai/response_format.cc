@@ -31,7 +31,7 @@ class FormatReader {
   void Schema(const Json& schema, const std::string& field) {
     if (schema.IsNull()) return;
     const absl::StatusOr<Json> parsed =
-        schema.IsString() ? Json::Parse(*schema.String(), field) : schema;
+        schema.IsString() ? Json::Parse(*schema.String(), field) : schema.Detached();
     if (!parsed.ok()) return fields_.Check(Blame(Field::AsSent(field), parsed.status()));
     Set(schema, grammar::ResponseFormat::Schema(*parsed, field));
   }

@@ -4,6 +4,7 @@
 
 #include "base/json_writer.h"
 #include "server/api/openai/messages.h"
+#include "server/service/checks.h"
 #include "server/service/detokenize_job.h"
 #include "server/service/tokenize_job.h"
 
@@ -36,7 +37,8 @@ void Tokenize(FieldReader& fields, RequestContext& context) {
 
 void Detokenize(FieldReader& fields, RequestContext& context) {
   context.field_names = {{"token_ids", "tokens"}};
-  service::DetokenizeRequest request = {fields.Ids(fields.Required(fields.Take("tokens")))};
+  service::DetokenizeRequest request = {
+      fields.Ids(fields.Required(fields.Take("tokens")), service::kMaxTokenizeTokens)};
   if (!context.Accept(fields)) return;
   context.Run<service::DetokenizeJob>(
       std::move(request), [](const std::string& text) { return text.size(); },

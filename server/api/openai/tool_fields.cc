@@ -31,7 +31,8 @@ std::vector<chat::Tool> ReadTools(FieldReader& fields) {
     fields.RefuseOthers(entry, {"type", "function", "cache_control"});
     fields.RefuseOthers(function, {"name", "description", "parameters", "strict"});
     tools.push_back({NameOf(function, fields), fields.String(function["description"]),
-                     function["parameters"], fields.Bool(function["strict"]).value_or(false),
+                     function["parameters"].Detached(),
+                     fields.Bool(function["strict"]).value_or(false),
                      Cat("tools[", tools.size(), "].function")});
   });
   return tools;

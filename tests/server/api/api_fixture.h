@@ -71,7 +71,7 @@ class ApiTest : public service::ServiceFixture {
   std::shared_ptr<http::ResponseWriter> Send(http::HttpRequest request) {
     auto writer = std::make_shared<http::ResponseWriter>(http::ReplyStyle{.http10 = true},
                                                          router_->ErrorFormatOf(request), limits_,
-                                                         unsent_bytes_, [] {});
+                                                         unsent_bytes_, /*tenant=*/0, [] {});
     router_->Handle(std::move(request), writer);
     return writer;
   }
@@ -97,7 +97,7 @@ class ApiTest : public service::ServiceFixture {
   std::string template_ = "{% for m in messages %}{{ m.content }}{% endfor %}";
   std::vector<Route> routes_ = AllRoutes();
   const http::HttpLimits limits_;
-  std::atomic<int64_t> unsent_bytes_ = 0;
+  http::UnsentBytes unsent_bytes_{limits_.bytes_in_flight};
   std::unique_ptr<Router> router_;
 };
 

@@ -27,8 +27,8 @@ using ::testing::EndsWith;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
 
-std::string Post(size_t length) {
-  return Cat("POST /x HTTP/1.1\r\nContent-Length: ", length, "\r\n\r\n");
+std::string Post(size_t length, std::string_view target = "/x") {
+  return Cat("POST ", target, " HTTP/1.1\r\nContent-Length: ", length, "\r\n\r\n");
 }
 
 class Client {
@@ -79,6 +79,8 @@ class HttpServerTest : public testing::Test, HttpHandler {
   ErrorFormat ErrorFormatOf(const HttpRequest& /*header*/) const override {
     return api::DefaultErrorFormat();
   }
+
+  uint64_t TenantOf(const HttpRequest& header) const override { return header.target == "/other"; }
 
   std::optional<HttpError> Screen(const HttpRequest& header) override {
     return header.target == "/locked" ? std::optional(HttpError{401}) : std::nullopt;
@@ -257,6 +259,39 @@ TEST_F(HttpServerTest, UnreadRepliesAreBoundedTogetherAndSmallOnesStillPass) {
     EXPECT_EQ(status_of("1234567890"), "200");
   }
   EXPECT_TRUE(Eventually([&] { return status_of("12345678901") == "200"; }));
+}
+
+TEST_F(HttpServerTest, OneTenantsBodiesLeaveRoomForAnothers) {
+  Start({.bytes_in_flight = 100, .free_bytes = 10});
+  const Client greedy(port_, Post(110) + std::string(110, 'a'));
+  Await(0);
+  EXPECT_THAT(Client(port_, Post(60) + std::string(60, 'a')).Read(), StartsWith("HTTP/1.1 429 "));
+  const Client other(port_, Post(60, "/other") + std::string(60, 'a'));
+  Await(1).Reply("[1]");
+  EXPECT_THAT(other.Read("[1]"), StartsWith("HTTP/1.1 200 "));
+}
+
+TEST_F(HttpServerTest, OneTenantsUnreadRepliesLeaveRoomForAnothersStreamedOrNot) {
+  Start({.bytes_in_flight = 1000, .free_bytes = 10});
+  const Client hoarder(port_, Post(0));
+  Await(0).Reply(std::string(32 << 20, '1'));  // More than the sockets hold.
+  size_t requests = 1;
+  for (const bool stream : {false, true}) {
+    for (const auto& [target, status] : {std::pair("/x", "429"), std::pair("/other", "200")}) {
+      const Client client(port_, Cat("GET ", target, " HTTP/1.0\r\n\r\n"));
+      Responder& responder = Await(requests++);
+      const std::string reply(500, '1');
+      stream ? responder.Stream(reply, /*last=*/true) : responder.Reply(reply);
+      EXPECT_EQ(client.Read().substr(9, 3), status) << stream << target;
+    }
+  }
+}
+
+TEST_F(HttpServerTest, AnIdleServerIsNeverTooBusyForABodyOrAReply) {
+  Start({.bytes_in_flight = 100, .free_bytes = 10});
+  const Client client(port_, Post(500) + std::string(500, 'a'));
+  Await(0).Reply(std::string(500, '1') + "]");
+  EXPECT_THAT(client.Read("]"), StartsWith("HTTP/1.1 200 "));
 }
 
 TEST_F(HttpServerTest, AStreamThatIsNotReadIsBoundedAndEndsWithAnError) {

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <thread>
 
+#include "base/busy.h"
 #include "server/service/attention_calls.h"
 #include "tests/kernels/attention/calls.h"
 #include "tests/support/eventually.h"
@@ -48,6 +49,15 @@ TEST_F(AttentionServiceTest, TheQueueIsBoundedInBytesAndCalls) {
   EXPECT_OK(PostEndless(Flag(), AttentionService::kMaxBytes));
   service_.StopAccepting();
   EXPECT_TRUE(absl::IsUnavailable(PostEndless(Flag())));
+}
+
+TEST_F(AttentionServiceTest, OnlyAReplyThatAnIdleServerWouldHoldIsWorthAskingForAgain) {
+  const absl::Status never = service_.HoldReply(AttentionService::kMaxBytes + 1).status();
+  EXPECT_TRUE(absl::IsResourceExhausted(never) && !IsBusy(never));
+  const auto held = service_.HoldReply(AttentionService::kMaxBytes, /*tenant=*/1);
+  ASSERT_OK(held.status());
+  EXPECT_TRUE(IsBusy(service_.HoldReply(1, /*tenant=*/1).status()));
+  EXPECT_OK(service_.HoldReply(1, /*tenant=*/2).status());
 }
 
 TEST_F(AttentionServiceTest, AQuestionDoesNotWaitForAComputation) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/counted_heap.h"
 #include "engine/text/chat/jinja/builtins.h"
 #include "engine/text/chat/jinja/printing.h"
 
@@ -59,6 +60,7 @@ class Evaluator {
     }
     Frame(const Frame&) = delete;
     ~Frame() {
+      const MustAllocate must_allocate;  // A destructor cannot throw.
       Scope* scope = std::exchange(evaluator_.scope_, before_);
       if (!scope->kept) evaluator_.spare_scopes_.push_back(scope);
     }
