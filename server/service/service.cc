@@ -43,6 +43,7 @@ class Service::OpenCall final : public Call {
 
   absl::Status RunInBackground(int64_t bytes, std::function<absl::Status()> work) override {
     const auto self = std::static_pointer_cast<OpenCall>(shared_from_this());
+    const MustAllocate must_allocate;
     const std::scoped_lock lock(service_.mutex_);
     RETURN_IF_ERROR(service_.CheckRoomLocked(*this, bytes));
     service_.EnqueueLocked(service_.background_, self, bytes, std::move(work));
@@ -164,6 +165,7 @@ void Service::HoldLocked(OpenCall& call, int64_t bytes) {
 }
 
 engine::RequestId Service::Open(std::unique_ptr<Job> job, ClientInfo client) {
+  const MustAllocate must_allocate;
   const auto call = std::make_shared<OpenCall>(*this, std::move(job), std::move(client));
   if (const absl::Status admitted = Admit(call); !admitted.ok()) {
     call->ReportEnd(EndingOf(admitted));
@@ -227,6 +229,7 @@ absl::Status Service::Submit(OpenCall& call, std::vector<engine::EngineRequest> 
                            .on_start = on_start,
                            .offload = offload};
   if (options_.queue_timeout.count() > 0) sender.start_by = client.arrived + options_.queue_timeout;
+  const MustAllocate must_allocate;
   // Under the lock, so that the engine never hears of the cancellation before the request.
   const std::scoped_lock lock(mutex_);
   if (call.ended_) return absl::OkStatus();
@@ -265,6 +268,7 @@ void Service::Deliver(engine::Event event) {
 }
 
 bool Service::EndSequence(OpenCall& call) {
+  const MustAllocate must_allocate;
   const std::scoped_lock lock(mutex_);
   if (call.ended_) return false;
   --call.sequences_;
@@ -277,6 +281,7 @@ bool Service::EndSequence(OpenCall& call) {
 }
 
 bool Service::Close(engine::RequestId id, Ending ending) {
+  const MustAllocate must_allocate;
   std::shared_ptr<OpenCall> call;  // Its job is destroyed after the lock is released.
   const std::scoped_lock lock(mutex_);
   const auto found = calls_.find(id);
