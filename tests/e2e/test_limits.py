@@ -2,16 +2,14 @@
 
 import contextlib
 import json
-import re
 import socket
-import struct
-from pathlib import Path
 
 import grpc
 import openai
 import pytest
 
 from http_calls import call, connect, read_all, response, sent, wire
+from process_memory import CHECK, peak_bytes, send_half_a_message
 from scrape import Scrape
 from server import PATIENCE, Server, eventually, pb, request, services
 
@@ -31,12 +29,13 @@ def refusals(server, protocol, code):
 
 def test_a_full_queue_gives_a_hint_that_real_clients_follow(tiny_model):
     with Server(tiny_model, "--max-seqs", 1, "--max-queue", 0) as server:
-        blocker = server.stream("a", ENDLESS)
+        key = [("authorization", "Bearer k")]  # Another key would find room.
+        blocker = server.stub.GenerateStream(request("a", ENDLESS), PATIENCE, key)
         next(blocker)
-        with sent(server, "/v1/completions", {"prompt": "b"}) as connection:
+        with sent(server, "/v1/completions", {"prompt": "b"}, ": ".join(key[0])) as connection:
             reply = response(connection)
             assert (reply.status, reply.headers["Retry-After"]) == (429, "1")
-        with openai.OpenAI(base_url=f"{server.url}/v1", api_key="-", max_retries=1) as client:
+        with openai.OpenAI(base_url=f"{server.url}/v1", api_key="k", max_retries=1) as client:
             with pytest.raises(openai.RateLimitError):
                 client.completions.create(model=str(tiny_model), prompt="b")
             eventually(lambda: refusals(server, "http", "429") == 3)
@@ -44,7 +43,7 @@ def test_a_full_queue_gives_a_hint_that_real_clients_follow(tiny_model):
         config = {"methodConfig": [{"name": [{}], "retryPolicy": RETRY_POLICY}]}
         with server.connect(("grpc.service_config", json.dumps(config))) as channel:
             generate = services.InferenceStub(channel).Generate
-            retried = generate.future(request("b"), timeout=PATIENCE)
+            retried = generate.future(request("b"), PATIENCE, key)
             eventually(lambda: refusals(server, "grpc", "RESOURCE_EXHAUSTED") > 0)
             blocker.cancel()
             assert retried.result().choices
@@ -105,14 +104,6 @@ def test_idle_connections_are_closed_and_busy_ones_are_not(tiny_model):
         busy.cancel()
 
 
-CHECK = "/grpc.health.v1.Health/Check"
-
-
-def peak_bytes(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) << 10
-
-
 @pytest.mark.parametrize("how", [grpc.Compression.Gzip, grpc.Compression.Deflate])
 def test_a_compressed_message_is_refused_without_being_inflated(how):
     with Server("--no-model") as server:
@@ -121,33 +112,6 @@ def test_a_compressed_message_is_refused_without_being_inflated(how):
             server.channel.unary_unary(CHECK)(bytes(60 << 20), compression=how, timeout=PATIENCE)
         assert server.serving()
         assert peak_bytes(server) - before < 20 << 20
-
-
-def frame(kind, flags, stream, payload):
-    return struct.pack(">I", len(payload))[1:] + struct.pack(">BBI", kind, flags, stream) + payload
-
-
-def send_half_a_message(connection, size):
-    """Over HTTP/2 by hand. It ends when the server resets the call, or else with an OSError."""
-    fields = {":method": "POST", ":scheme": "http", ":path": CHECK, ":authority": "x"}
-    fields |= {"content-type": "application/grpc", "te": "trailers"}
-    literals = "".join(f"\0{chr(len(k))}{k}{chr(len(v))}{v}" for k, v in fields.items()).encode()
-    connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(4, 0, 0, b""))
-    connection.sendall(frame(1, 4, 1, literals) + frame(0, 0, 1, struct.pack(">BI", 0, 2 * size)))
-    windows, piece = [65535 - 5] * 2, 1 << 14  # The connection's, and the call's.
-    connection.settimeout(1)
-    with connection.makefile("rb") as replies:
-        while size > 0:
-            if min(windows) >= piece:
-                connection.sendall(frame(0, 0, 1, bytes(piece)))
-                size, windows = size - piece, [window - piece for window in windows]
-                continue
-            head = replies.read(9)
-            payload = replies.read(int.from_bytes(head[:3]))
-            if not head or head[3] in (3, 7):  # RST_STREAM, GOAWAY
-                return
-            if head[3] == 8:  # WINDOW_UPDATE
-                windows[head[8]] += int.from_bytes(payload)
 
 
 def test_messages_that_are_on_their_way_are_bounded_together():

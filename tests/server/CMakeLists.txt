@@ -18,4 +18,12 @@ if(SARDINE_SERVER)
   sardine_test(grpc_test
     SOURCES grpc/grpc_test.cc
     DEPS sardine::grpc sardine::proto sardine::reference sardine::tiny_tokenizer)
+
+  # It replaces operator new, as the sanitizers do.
+  if(NOT SARDINE_SANITIZE)
+    sardine_test(memory_test
+      SOURCES memory/counted_heap_test.cc memory/failing_new.cc memory/refused_allocation_test.cc
+      DEPS sardine::api sardine::grpc sardine::http sardine::proto sardine::reference
+           sardine::tiny_tokenizer)
+  endif()
 endif()
