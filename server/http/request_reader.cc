@@ -34,6 +34,7 @@ struct GrowingBody : beast::http::string_body {
   struct reader : Base {  // NOLINT(readability-identifier-naming): Beast's name.
     using Base::Base;
 
+    // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): Beast calls it by its name.
     void init(const boost::optional<uint64_t>& /*length*/, beast::error_code& error) { error = {}; }
 
     template <typename Buffers>

@@ -14,6 +14,7 @@ namespace sardine {
 namespace {
 
 constexpr int64_t kMiB = 1 << 20;
+constexpr double kSlack = 256 << 10;
 
 class CountedHeapTest : public testing::Test {
  protected:
@@ -35,7 +36,7 @@ TEST_F(CountedHeapTest, WorkIsRefusedAtTheLimitAndGivesBackWhatItTook) {
   const int64_t before = HeapBytes();
   LimitHeap(before + 8 * kMiB);
   EXPECT_TRUE(IsBusy(TryToTake(9 * kMiB)));
-  EXPECT_NEAR(HeapBytes(), before, kMiB / 4);
+  EXPECT_NEAR(HeapBytes(), before, kSlack);
   EXPECT_TRUE(TryToTake(6 * kMiB).ok());
   EXPECT_TRUE(IsBusy(TryToTake(3 * kMiB)));
   held_.clear();
@@ -48,7 +49,7 @@ TEST_F(CountedHeapTest, LittleWorkPassesWhereLargeWorkDoesNotButHasALimitToo) {
   LimitHeap(limit);
   EXPECT_TRUE(IsBusy(TryToTake(kMiB)));
   for (int i = 0; i < 1000 && TryToTake(kMiB / 16).ok();) ++i;
-  EXPECT_NEAR(HeapBytes(), 1.25 * limit, kMiB / 4);
+  EXPECT_NEAR(HeapBytes(), 1.25 * limit, kSlack);
 }
 
 TEST_F(CountedHeapTest, OnlyARequestsOwnWorkIsRefused) {
@@ -81,7 +82,7 @@ TEST_F(CountedHeapTest, ThreadsThatEndLeaveTheCountRight) {
   for (int i = 0; i < 200; ++i) std::thread([&] { Take(32 << 10); }).join();
   EXPECT_GT(HeapBytes(), before + 6 * kMiB);
   held_.clear();
-  EXPECT_NEAR(HeapBytes(), before, kMiB / 4);
+  EXPECT_NEAR(HeapBytes(), before, kSlack);
 }
 
 TEST_F(CountedHeapTest, AJsonDocumentKnowsItsSize) {
