@@ -25,7 +25,9 @@ class SharedLimit {
   // A negative amount gives back.
   void Add(uint64_t tenant, int64_t amount) {
     total_ += amount;
-    if ((held_[tenant] += amount) == 0) held_.erase(tenant);
+    int64_t& held = held_[tenant];
+    held += amount;
+    if (held == 0) held_.erase(tenant);
   }
 
  private:
