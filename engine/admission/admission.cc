@@ -131,8 +131,10 @@ absl::Status Admission::CheckInTime(const Tenant& tenant, const Entry& entry,
   const Rivals rivals = RivalsOf(tenant);
   double expected = rivals.Stretch(goal->work, forecast.Of(goal->work));
   if (forecast.Endangers(entry.work)) {
-    expected =
-        std::max(expected, rivals.Stretch({}, forecast.total()) + TimeInACrowd(*goal, rivals));
+    // The last of a burst has the steps to itself.
+    const bool lasting = now - tenant.last_refusal < goal->allowed;
+    const double own = lasting ? TimeInACrowd(*goal, rivals) : pace_.Alone(goal->work);
+    expected = std::max(expected, rivals.Stretch({}, forecast.total()) + own);
   }
   const double excess = expected - (goal->left - (1 - kTarget) * goal->allowed);
   constexpr double kNoDelay = 1.05;

@@ -86,8 +86,9 @@ double Forecast::Of(const Work& work) const {
 }
 
 bool Forecast::Endangers(const Work& work) const {
-  if (!tight_ && !HasRoom(work)) return false;
-  return !HasRoom(work) || std::ranges::any_of(running_, [&](const Member& member) {
+  if (any_delayed_) return true;
+  if (!HasRoom(work)) return tight_;
+  return std::ranges::any_of(running_, [&](const Member& member) {
     return member.target < INFINITY && TimeOf(member.With(work, /*earlier=*/false)) > member.target;
   });
 }
@@ -116,6 +117,7 @@ void Forecast::AddDelayed(const Work& work) {
   const double time = work.Total() + work.steps * work.places * pace_.step;
   total_ += time;
   queued_ += time;
+  any_delayed_ = true;
 }
 
 }  // namespace sardine::admission

@@ -65,7 +65,7 @@ class Forecast {
 
   // `goal` is the part of the work that should be done within `target`.
   void Add(const Work& work, const Work& goal = {}, double target = INFINITY);
-  // For work that does not start until it endangers nobody.
+  // For work that does not start until it endangers nobody. No later work may pass it.
   void AddDelayed(const Work& work);
 
  private:
@@ -89,6 +89,7 @@ class Forecast {
   double places_ = 0;            // Theirs.
   double room_ = 0;
   bool full_ = false;
+  bool any_delayed_ = false;
   bool tight_ = false;  // Whether a stream of later requests could make one miss its target.
   double queued_ = 0;   // How long the others make a later request wait.
   double total_ = 0;

@@ -33,6 +33,7 @@ struct Clients {
   bool mixed = false;
   bool streams = false;
   uint64_t tenant = 0;
+  int prompt = 128;
 };
 
 struct Tally {
@@ -51,13 +52,19 @@ class World {
   double now() const { return now_; }
   Tally TakeTally(uint64_t tenant = 0) { return std::exchange(tallies_[tenant], {}); }
 
+  // How many clients wait that will never leave.
+  int64_t Patient() const {
+    return std::ranges::count_if(
+        open_, [](const auto& each) { return each.second.clients.timeout == INFINITY; });
+  }
+
   void Invite(const Clients& clients) {
     std::exponential_distribution<double> gap(clients.rate);
     for (double at = now_; (at += gap(random_)) < now_ + clients.seconds;) {
       const auto size = [&](int mean) {
         return clients.mixed ? mean / 8 + static_cast<int>(random_() % (mean * 7 / 4)) : mean;
       };
-      coming_.emplace(at, Request{clients, at, size(128), size(32)});
+      coming_.emplace(at, Request{clients, at, size(clients.prompt), size(32)});
     }
   }
 
@@ -212,6 +219,27 @@ TEST_P(Overload, NobodyIsRefusedWellBelowCapacity) {
     const Tally tally = world_.TakeTally();
     EXPECT_EQ(tally.answered, tally.sent);
   }
+}
+
+// Prices that are learned from a single burst can be too high by half.
+TEST_P(Overload, ABurstThatTakesHalfOfItsDeadlineIsAllServed) {
+  for (const double timeout : {timeout_, 4 * timeout_}) {
+    world_.Invite({0.5 * capacity_ * 100, timeout / 100, timeout, /*tell=*/true});
+    world_.RunOut();
+    const Tally burst = world_.TakeTally();
+    EXPECT_EQ(burst.answered, burst.sent);
+  }
+}
+
+TEST_P(Overload, ALargeRequestWithNoDeadlineIsNotKeptOutByThoseWithOne) {
+  world_.Invite({3 * capacity_, 10 * timeout_, timeout_, /*tell=*/true});
+  world_.RunFor(2 * timeout_);
+  const auto prompt = static_cast<int>(rows_a_second_ * timeout_ / 4);
+  world_.Invite({.rate = 20, .seconds = 0.1, .prompt = prompt});
+  world_.RunFor(0.1);
+  ASSERT_GT(world_.Patient(), 0);
+  world_.RunFor(6 * timeout_);
+  EXPECT_EQ(world_.Patient(), 0);
 }
 
 TEST_P(Overload, APatientBurstIsAllServedOnceTheOverloadIsOver) {
