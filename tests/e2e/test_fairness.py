@@ -55,13 +55,13 @@ def refusal(server, message, timeout, **options):
 def test_what_cannot_meet_its_deadline_is_refused_and_only_for_its_own_key(tiny_model):
     key = [("authorization", "Bearer heavy")]
     with Server(tiny_model, "--max-seqs=2") as server, contextlib.ExitStack() as calls:
-        server.generate(random_ids(0, 1000), 50)  # The server learns what steps cost.
-        hopeless = refusal(server, request("a", 190_000, n=128), timeout=3)
+        server.generate(random_ids(0, 8000), 50)  # The server learns what steps cost.
+        hopeless = refusal(server, request(random_ids(1, 20_000), 3000, n=128), timeout=2)
         assert hopeless.code() == grpc.StatusCode.DEADLINE_EXCEEDED
         assert "even alone" in hopeless.details()
 
         for _ in range(4):
-            call = server.stub.Generate.future(request("a", 190_000, n=64), metadata=key)
+            call = server.stub.GenerateStream(request("a", 190_000, n=64), metadata=key)
             calls.callback(call.cancel)
         eventually(lambda: server.load().queue.waiting == 4 * 64 - 2)
         late = refusal(server, request("b", 4), timeout=10, metadata=key)

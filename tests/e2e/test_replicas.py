@@ -217,10 +217,10 @@ def test_a_grpc_call_fails_with_its_replica(fleet, occupy):
 
 
 def test_a_refusal_reaches_the_client_and_is_not_tried_again(fleet, connect, occupy):
-    for _ in REPLICAS:
-        occupy(Http)
+    for _ in range(2 * len(REPLICAS)):
+        occupy(Http, n=3)
     retries = fleet.balancer.retries()
-    status, body = connect(Http).post(prompt="a", n=8)  # All that a replica holds.
+    status, body = connect(Http).post(prompt="a", n=3)  # A replica holds eight.
     assert status == 429, body
     assert fleet.balancer.retries() == retries
 
