@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import threading
 import time
 import weakref
 from pathlib import Path
