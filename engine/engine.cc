@@ -101,7 +101,7 @@ Engine::~Engine() {
 
 void Engine::Submit(RequestId id, std::vector<EngineRequest> parts, Sender sender) {
   Post([this, id, parts = std::move(parts), sender = std::move(sender)]() mutable {
-    Accept(id, std::move(parts), std::move(sender));
+    Accept(id, std::move(parts), sender);
   });
 }
 
@@ -146,7 +146,8 @@ void Engine::Post(std::function<void()> command) {
 void Engine::Run() {
   for (std::optional<Executor::Outcome> outcome; Await(outcome);) {
     if (outcome) {
-      Retire(*std::exchange(outcome, std::nullopt));
+      Retire(*std::move(outcome));
+      outcome.reset();
     } else if (!in_flight_.empty()) {
       PublishState(/*step_begins=*/false);
       continue;
@@ -185,13 +186,12 @@ bool Engine::Await(std::optional<Executor::Outcome>& outcome) {
   return true;
 }
 
-void Engine::Accept(RequestId id, std::vector<EngineRequest> parts, Sender sender) {
+void Engine::Accept(RequestId id, std::vector<EngineRequest> parts, const Sender& sender) {
   const ActiveRequest* earlier = requests_.empty() ? nullptr : &requests_.rbegin()->second;
   const int64_t due = scheduler_.DueOf(parts.at(0).priority);
-  ActiveRequest& active = requests_
-                              .try_emplace(id, id, std::move(parts), std::move(sender), scheduler_,
-                                           options_.batch_tokens)
-                              .first->second;
+  ActiveRequest& active =
+      requests_.try_emplace(id, id, std::move(parts), sender, scheduler_, options_.batch_tokens)
+          .first->second;
   const Sender& from = active.sender();
   const absl::Status accepted = admission_.Accept(id,
                                                   {.tenant = from.tenant,

@@ -77,7 +77,7 @@ class Engine {
   void Post(std::function<void()> command);
   void Run();
   bool Await(std::optional<Executor::Outcome>& outcome);
-  void Accept(RequestId id, std::vector<EngineRequest> parts, Sender sender);
+  void Accept(RequestId id, std::vector<EngineRequest> parts, const Sender& sender);
   void DropOverdue();
   bool MayLaunch() const;
   bool Launch();

@@ -1,6 +1,7 @@
 // The part of the scheduler that shares places and pages out, among tenants and then among each
 // tenant's requests.
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "base/integers.h"
@@ -115,13 +116,13 @@ Scheduler::Sequence* Scheduler::HogBeside(const Request& other, int64_t need,
                            : int64_t{options_.pages} * kernels::kPageTokens / kTurns;
   int64_t most = std::max(turn, other.holds.Of(resource) + need);
   Sequence* hog = nullptr;
-  for (auto entry = residents_.rbegin(); entry != residents_.rend(); ++entry) {
-    const Request& request = *entry->second->request;
-    if (request.tenant != other.tenant || !entry->second->Holds(resource)) continue;
+  for (const auto& [rank, resident] : std::views::reverse(residents_)) {
+    const Request& request = *resident->request;
+    if (request.tenant != other.tenant || !resident->Holds(resource)) continue;
     if (request.holds.residents < 2 || request.holds.Of(resource) <= most) continue;
     if (!MayPass(other, request)) continue;
     most = request.holds.Of(resource);
-    hog = entry->second;
+    hog = resident;
   }
   return hog;
 }
@@ -131,8 +132,8 @@ Scheduler::Sequence* Scheduler::HogBeside(const Request& other, int64_t need,
 // gets on. Null if all are spared.
 Scheduler::Sequence* Scheduler::Loser(Resource resource) const {
   Sequence* last = nullptr;
-  for (auto entry = residents_.rbegin(); entry != residents_.rend(); ++entry) {
-    Sequence& sequence = *entry->second;
+  for (const auto& [rank, resident] : std::views::reverse(residents_)) {
+    Sequence& sequence = *resident;
     if (!sequence.Holds(resource)) continue;
     if (sequence.request->aside) return &sequence;
     const Holdings& holds = sequence.tenant().holds;
