@@ -124,12 +124,7 @@ class Server:
         return self.stub.Generate.future(request(*args, **fields)).result(PATIENCE)
 
     def stream(self, *args, **fields):
-        call = self.stub.GenerateStream(request(*args, **fields))
-        watchdog = threading.Timer(PATIENCE, call.cancel)
-        watchdog.daemon = True
-        watchdog.start()
-        call.add_callback(watchdog.cancel)
-        return call
+        return watched(self.stub.GenerateStream(request(*args, **fields)))
 
     def load(self):
         return self.stub.GetLoad(pb.GetLoadRequest(), timeout=PATIENCE)
