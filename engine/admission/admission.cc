@@ -192,6 +192,8 @@ void Admission::NoteProgress(uint64_t id, const Progress& more, double now) {
   // A stream of several prompts begins with its first token too.
   if (who.streams && more.tokens > 0 && !std::exchange(entry->flowing, true)) {
     tenant->for_reply.NoteServed(now, now - who.arrived);
+    // It may have been set aside during this step.
+    changed_ |= std::exchange(entry->verdict, Verdict::kRuns) != Verdict::kRuns;
   }
 }
 
@@ -275,24 +277,27 @@ Forecast Admission::Judge(Tenant& tenant, Rank end, double now) const {
   return forecast;
 }
 
-// A stream that has begun is never set aside, since its client would see it stall.
+// A stream that has begun is never set aside, since its client would see it stall. Nor is any other
+// request that has begun, unless its tenant is overloaded: it may end sooner than is expected.
 void Admission::JudgeOne(const Tenant& tenant, Entry& entry, const Rivals& rivals,
                          Forecast& forecast, double now) const {
   const std::optional<Goal> goal = GoalOf(tenant, entry, now);
   const bool under_way = entry.UnderWay();
   double target = INFINITY;
   bool late = false;
+  const bool learned = goal && goal->learned;
+  const bool overloaded = goal && now - tenant.last_refusal < goal->allowed;
   if (goal) {
     late = rivals.Stretch(goal->work, forecast.Of(goal->work)) >
            (under_way ? kLateUnderWay : kLate) * goal->left;
-    if (!under_way && now - tenant.last_refusal < goal->allowed) {
+    if (!under_way && overloaded) {
       late |= goal->left < std::min(goal->allowed * kTarget, TimeInACrowd(*goal, rivals));
     }
     const double limit = kTarget * goal->left - kMargin * goal->allowed;
     if (!late) target = rivals.Allow(goal->longest, forecast.Of(goal->longest), limit);
   }
   entry.verdict = Verdict::kRuns;
-  if (late && !entry.flowing) {
+  if (late && !entry.flowing && (!under_way || overloaded || learned)) {
     entry.verdict = Verdict::kLate;
   } else if (!under_way && forecast.Endangers(entry.work)) {
     entry.verdict = Verdict::kDelayed;

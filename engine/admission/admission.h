@@ -76,7 +76,7 @@ class Admission {
     bool aside = false;  // As Review last gave it.
 
     bool UnderWay() const {
-      return verdict == Verdict::kRuns && done.prompt_rows + done.tokens > 0;
+      return flowing || (verdict == Verdict::kRuns && done.prompt_rows + done.tokens > 0);
     }
   };
 

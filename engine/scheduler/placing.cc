@@ -146,9 +146,10 @@ Scheduler::Sequence* Scheduler::Loser(Resource resource) const {
 }
 
 // Who must give way to a sequence that finds no place or no pages, if anyone. That leaves the loser
-// with no less than the winner, so it cannot claim them back.
+// with no less than the winner, so it cannot claim them back. Nobody gives way in vain, when
+// all that other tenants could give is less than the `lack`.
 Scheduler::Sequence* Scheduler::DisplacedBy(const Sequence& sequence, Resource resource,
-                                            int32_t budget) const {
+                                            int64_t lack, int32_t budget) const {
   const bool pages = resource == Resource::kPages;
   const int64_t need = pages ? sequence.End() : 1;
   Sequence* loser = Loser(resource);
@@ -162,7 +163,14 @@ Scheduler::Sequence* Scheduler::DisplacedBy(const Sequence& sequence, Resource r
     const Tenant& other = loser->tenant();
     const bool behind = own.holds.places == 0 ? own.work <= other.work + budget
                                               : StandingOf(own) + kPlaceRows < StandingOf(other);
-    if (behind && other.holds.Of(resource) > own.holds.Of(resource) + need) return loser;
+    const int64_t level = own.holds.Of(resource) + need;
+    if (behind && other.holds.Of(resource) > level) {
+      lack -= pages ? loser->counted : 1;
+      for (auto each = tenants_.begin(); lack > 0 && each != tenants_.end(); ++each) {
+        lack -= std::max<int64_t>(0, each->second.holds.Of(resource) - level - 1);
+      }
+      if (lack <= 0) return loser;
+    }
   }
   return fits(sequence.request->holds) ? HogBeside(*sequence.request, need, resource) : nullptr;
 }
@@ -210,9 +218,12 @@ Scheduler::Found Scheduler::FindPages(Sequence& sequence, int32_t budget,
     }
     cache.Reuse(sequence.text(), sequence.wanted);
     const int64_t wanted = cache.BlocksWanted(sequence.End(), residents_.empty() ? 1 : budget);
-    if (wanted + *claimed <= pool_.available()) break;
+    const int64_t lack = wanted + *claimed - pool_.available();
+    if (lack <= 0) break;
     cache.Clear();
-    Sequence* loser = DisplacedBy(sequence, Resource::kPages, budget);
+    Sequence* loser =
+        DisplacedBy(sequence, Resource::kPages,
+                    lack / options_.layout.BlocksPerPage() * kernels::kPageTokens, budget);
     if (loser == nullptr) return Found::kNone;
     if (in_flight_ > 0) return Found::kAfterStep;
     Preempt(*loser);
@@ -226,17 +237,40 @@ Scheduler::Found Scheduler::FindPages(Sequence& sequence, int32_t budget,
   return Found::kPages;
 }
 
-// Nobody passes the next in a tenant's line, nor the neediest tenant while it holds nothing, so
-// small sequences cannot keep a large one out. False if the step in flight must end first.
+// No fewer than it holds and claims.
+int64_t Scheduler::BlocksOf(const Sequence& sequence, int32_t budget) const {
+  return options_.layout.BlocksFor(sequence.End(), budget) + options_.layout.BlocksPerPage();
+}
+
+// What others can still take, if a sequence is to fit once those that came before it have ended.
+int64_t Scheduler::BlocksLeftBy(const Sequence& waiting, int32_t budget) const {
+  int64_t left = pool_.capacity() - BlocksOf(waiting, budget);
+  for (const auto& [rank, resident] : residents_) {
+    if (rank.arrival > waiting.rank.arrival) left -= BlocksOf(*resident, budget);
+  }
+  return left;
+}
+
+// Small sequences cannot keep a large one out. Nobody passes the next in a tenant's line. The
+// neediest tenant, while it holds nothing, is passed only by others that hold nothing, and with
+// pages that it will not need. False if the step in flight must end first.
 bool Scheduler::Admit(int32_t budget) {
   // With no more sequences than tokens, decodes always leave something for a prefill.
   const int32_t places = std::min(options_.max_sequences, budget);
   std::optional<int64_t> claimed;
+  const Sequence* blocked = nullptr;
   while (Tenant* tenant = Neediest()) {
     Sequence& sequence = NextOf(*tenant);
+    if (blocked != nullptr) {
+      const int64_t left = BlocksLeftBy(*blocked, budget);
+      if (left <= 0) break;
+      tenant->passed = tenant->holds.residents > 0 || BlocksOf(sequence, budget) > left ||
+                       sequence.rank.arrival < blocked->rank.arrival;
+      if (tenant->passed) continue;
+    }
     Sequence* displaced = nullptr;
     if (holds_.places >= places) {
-      displaced = DisplacedBy(sequence, Resource::kPlaces, budget);
+      displaced = DisplacedBy(sequence, Resource::kPlaces, /*lack=*/1, budget);
       // If one that has no place cannot take any, no other tenant can take one from another.
       if (displaced == nullptr && std::ssize(tenants_) > 2 * int64_t{places} &&
           tenant->holds.places == 0) {
@@ -249,7 +283,7 @@ bool Scheduler::Admit(int32_t budget) {
         sequence.state == State::kPaused ? Found::kPages : FindPages(sequence, budget, claimed);
     if (found == Found::kAfterStep) return false;
     if (found == Found::kNone) {
-      if (tenant->holds.residents == 0) break;
+      if (tenant->holds.residents == 0 && blocked == nullptr) blocked = &sequence;
       tenant->passed = true;
       continue;
     }
@@ -259,12 +293,16 @@ bool Scheduler::Admit(int32_t budget) {
     }
     Start(sequence, budget);
   }
-  // Those that wait may need the pages of the paused, which must therefore get to their end.
+  ResumePaused(places, budget);
+  return true;
+}
+
+// Those that wait may need the pages of the paused, which must therefore get to their end.
+void Scheduler::ResumePaused(int32_t places, int32_t budget) {
   for (const auto& [rank, sequence] : residents_) {
     if (holds_.places >= places || holds_.places == holds_.residents) break;
     if (sequence->state == State::kPaused && !sequence->request->aside) Start(*sequence, budget);
   }
-  return true;
 }
 
 // Admits just what this step can compute whole, and gives the number of rows. The first always

@@ -299,12 +299,16 @@ class Scheduler {
   Sequence& NextOf(const Tenant& tenant) const;
   Sequence* HogBeside(const Request& other, int64_t need, Resource resource) const;
   Sequence* Loser(Resource resource) const;
-  Sequence* DisplacedBy(const Sequence& sequence, Resource resource, int32_t budget) const;
+  Sequence* DisplacedBy(const Sequence& sequence, Resource resource, int64_t lack,
+                        int32_t budget) const;
   bool Grow();
   void Preempt(Sequence& sequence);
   int64_t BlocksClaimedBy(const Sequence& sequence) const;
   Found FindPages(Sequence& sequence, int32_t budget, std::optional<int64_t>& claimed);
+  int64_t BlocksOf(const Sequence& sequence, int32_t budget) const;
+  int64_t BlocksLeftBy(const Sequence& waiting, int32_t budget) const;
   bool Admit(int32_t budget);
+  void ResumePaused(int32_t places, int32_t budget);
   int32_t AdmitWhole(int32_t budget, double seconds, const StepCost& cost);
   void Start(Sequence& sequence, int32_t budget);
 

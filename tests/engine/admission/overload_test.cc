@@ -301,21 +301,47 @@ TEST_P(Overload, TwoTenantsInExcessBothGetOnWhoeverSendsMore) {
 INSTANTIATE_TEST_SUITE_P(Machines, Overload, testing::Values(kCpu, kGpu),
                          [](const auto& info) { return std::string(info.param.name); });
 
-TEST(Deadline, WhatCouldNotBeDoneEvenAloneIsNotToldToRetry) {
-  const scheduler::StepCost cost;
-  Admission admission({kPlaces, 1 << 20, kBudget, kTargetGap});
+// An admission that has timed its steps, with a request of another tenant that runs.
+class Deadline : public testing::Test {
+ protected:
+  void SetUp() override {
+    kernels::Batch batch;
+    batch.AppendRows(scheduler::Prompt(kBudget), 0);
+    for (int i = 0; i < 4; ++i) admission_.NoteStep(batch, 1, 1, scheduler::StepCost());
+    ASSERT_TRUE(admission_.Accept(1, {.tenant = 9, .load = {1, 2, 2, 2}}, 0).ok());
+    admission_.NoteProgress(1, {.prompt_rows = 1}, 0);
+  }
+
+  static Workload Generation(int32_t least, int32_t most) {
+    return {1, 8, 8, 8, false, 1, least, most};
+  }
+
+  Admission admission_{{kPlaces, 1 << 20, kBudget, kTargetGap}};
+};
+
+TEST_F(Deadline, ARequestThatMayEndAtAnyTokenGoesOnUntilItsDeadline) {
+  ASSERT_TRUE(admission_.Accept(2, {.deadline = 10, .load = Generation(1, 5000)}, 0).ok());
+  admission_.NoteProgress(2, {.prompt_rows = 8, .prompt_tokens = 8, .tokens = 900}, 9);
+  EXPECT_TRUE(admission_.Review(9).empty());
+}
+
+TEST_F(Deadline, AStreamThatIsSetAsideDuringItsFirstStepGoesOn) {
+  ASSERT_TRUE(
+      admission_.Accept(2, {.deadline = 10, .streams = true, .load = Generation(500, 500)}, 0)
+          .ok());
+  using Changes = std::vector<std::pair<uint64_t, bool>>;
+  EXPECT_EQ(admission_.Review(9), (Changes{{2, true}}));
+  admission_.NoteProgress(2, {.prompt_rows = 8, .prompt_tokens = 8, .tokens = 1}, 9);
+  EXPECT_EQ(admission_.Review(9), (Changes{{2, false}}));
+}
+
+TEST_F(Deadline, WhatCouldNotBeDoneEvenAloneIsNotToldToRetry) {
   const auto apply = [&](uint64_t id, int64_t tokens, double deadline) {
-    return admission.Accept(id, {.deadline = deadline, .load = {1, tokens, tokens, tokens}}, 0);
+    return admission_.Accept(id, {.deadline = deadline, .load = {1, tokens, tokens, tokens}}, 0);
   };
-  ASSERT_TRUE(apply(1, 8000, 1).ok());  // No step has been timed yet.
-  kernels::Batch batch;
-  batch.AppendRows(scheduler::Prompt(kBudget), 0);
-  for (int i = 0; i < 4; ++i) admission.NoteStep(batch, 1, 1, cost);
-  admission.NoteProgress(1, {.prompt_rows = 4 * kBudget}, 0);
-  admission.Remove(1, Ending::kFailed, 0);
   EXPECT_TRUE(absl::IsDeadlineExceeded(apply(2, 8000, 1)));
   // At these prices it takes 24 s, but no step has shown that attention costs two thirds of that.
-  EXPECT_TRUE(apply(3, 8000, 6).ok());
+  EXPECT_TRUE(apply(3, 8000, 12).ok());
 }
 
 }  // namespace

@@ -174,6 +174,31 @@ TEST(Fairness, ASequenceThatGivesUpItsPlaceKeepsItsPages) {
   EXPECT_EQ(crowd.scheduler().Stats().preemptions, 0);
 }
 
+TEST(Fairness, APromptThatWaitsForPagesDoesNotKeepOutSmallOnes) {
+  Crowd crowd(/*pages=*/100);
+  crowd.Send(1, {.prompt = 700, .new_tokens = 100});
+  crowd.Run(10);
+  crowd.Send(2, {.prompt = 1000});
+  crowd.Run(10);
+  EXPECT_EQ(crowd.Follow(crowd.Send(3, {.new_tokens = 4})), std::pair(0, 0));
+  EXPECT_EQ(crowd.rows(2), 0);
+  for (const int tenant : {3, 4, 5}) crowd.Join(tenant, {.new_tokens = 5 + tenant});
+  crowd.Run(120);
+  EXPECT_EQ(crowd.finished(2), 1);
+}
+
+TEST(Fairness, NobodyIsPreemptedInVain) {
+  Crowd crowd(/*pages=*/200);
+  for (int i = 0; i < 12; ++i) crowd.Send(2, {.prompt = 100, .new_tokens = 60});
+  crowd.Send(3, {.prompt = 900, .new_tokens = 60});
+  crowd.Run(14);
+  crowd.Send(1, {.prompt = 500, .new_tokens = 60});
+  crowd.Send(1, {.prompt = 800});
+  crowd.Run(30);
+  EXPECT_EQ(crowd.finished(1), 0);
+  EXPECT_EQ(crowd.scheduler().Stats().preemptions, 0);
+}
+
 TEST(Fairness, ATenantEarnsNothingWhileItAsksForLittle) {
   Crowd crowd;
   crowd.Join(1, kHeavy[2]);
