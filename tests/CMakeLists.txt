@@ -63,7 +63,7 @@ sardine_test(scheduler_test SHARDS 2
           engine/scheduler/fairness_test.cc
   DEPS sardine::scheduler)
 
-sardine_test(admission_test
+sardine_test(admission_test SHARDS 2
   SOURCES engine/admission/overload_test.cc
   DEPS sardine::admission)
 
