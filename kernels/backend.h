@@ -118,7 +118,8 @@ struct Norm {
 enum class Pooling : uint8_t { kMean, kMax };
 
 // In int8, each key and each value of a head has an f32 scale, its largest magnitude / 127, and its
-// elements are rounded to the nearest multiple of that.
+// elements are rounded to the nearest multiple of that. In scaled16 each has a scale too, so that
+// every finite number fits. A backend rounds those in its own way, with no more error than f16.
 struct KvShape {
   int layers = 0;
   int kv_heads = 0;

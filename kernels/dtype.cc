@@ -61,7 +61,8 @@ uint16_t ToF16(float value) {
 }  // namespace
 
 std::string_view NameOf(DType dtype) {
-  constexpr std::array kNames = {"f32", "f16", "bf16", "fp8 e4m3", "fp8 e5m2", "bool", "int8"};
+  constexpr std::array kNames = {"f32",      "f16",  "bf16", "fp8 e4m3",
+                                 "fp8 e5m2", "bool", "int8", "scaled16"};
   return kNames[static_cast<int>(dtype)];
 }
 

@@ -93,7 +93,7 @@ float QuantizeGroup(bool int4, const WeightGroup& group, int8_t* values) {
 }  // namespace
 
 std::string_view NameOf(Quantization quantization) {
-  constexpr std::array kNames = {"none", "int8", "int4"};
+  constexpr std::array kNames = {"none", "int16", "int8", "int4"};
   return kNames[static_cast<int>(quantization)];
 }
 

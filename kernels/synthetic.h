@@ -19,7 +19,7 @@ std::vector<float> Rounded(std::vector<float> values, DType dtype);
 // relative to the largest that shares its scale.
 constexpr float RoundingOf(DType dtype) {
   if (dtype == DType::kInt8) return 0.5F / 127;
-  return dtype == DType::kF32 ? 0x1p-24F : (dtype == DType::kF16 ? 0x1p-11F : 0x1p-8F);
+  return dtype == DType::kF32 ? 0x1p-24F : (dtype == DType::kBf16 ? 0x1p-8F : 0x1p-11F);
 }
 
 // How far a product of a RandomMatrix may be from the reference, with inputs that `operands` holds

@@ -124,9 +124,11 @@ void CopyRoundedToInt8(std::span<const float> in, float* out) {
 
 void CopyRounded(const float* in, const KvShape& shape, float* out) {
   if (shape.dtype == DType::kInt8) return CopyRoundedToInt8({in, in + shape.head_dim}, out);
+  // Each backend rounds scaled16 in its own way, so they are all held to the numbers as given.
+  const DType dtype = shape.dtype == DType::kScaled16 ? DType::kF32 : shape.dtype;
   std::vector<float> stored(shape.head_dim);
-  Narrow(in, shape.head_dim, shape.dtype, stored.data());
-  Widen(shape.dtype, stored.data(), shape.head_dim, out);
+  Narrow(in, shape.head_dim, dtype, stored.data());
+  Widen(dtype, stored.data(), shape.head_dim, out);
 }
 
 // Each of `keys` is followed by its value.

@@ -22,19 +22,19 @@ HWY_INLINE Vec TimesSigmoid(Vec x, Vec z) {
 // 6, past which the second term is below 1e-8.
 HWY_INLINE Vec Gelu(Vec x) {
   const Vec a = hn::Min(hn::Abs(x), Splat(6));
-  Vec p = hn::MulAdd(Splat(2.79811699e-05F), a, Splat(-0.000722887161F));
-  p = hn::MulAdd(p, a, Splat(0.00792235966F));
-  p = hn::MulAdd(p, a, Splat(-0.0531561379F));
-  p = hn::MulAdd(p, a, Splat(-0.458971019F));
-  p = hn::MulAdd(p, a, Splat(-1.1511338F));
-  p = hn::MulAdd(p, a, Splat(-1));
-  return hn::NegMulAdd(a, Exp2(p), hn::IfThenZeroElse(x < Splat(0), x));
+  Vec p = Fma(Splat(2.79811699e-05F), a, Splat(-0.000722887161F));
+  p = Fma(p, a, Splat(0.00792235966F));
+  p = Fma(p, a, Splat(-0.0531561379F));
+  p = Fma(p, a, Splat(-0.458971019F));
+  p = Fma(p, a, Splat(-1.1511338F));
+  p = Fma(p, a, Splat(-1));
+  return NegFma(a, Exp2(p), hn::IfThenZeroElse(x < Splat(0), x));
 }
 
 // (1 + tanh(y)) / 2 is sigmoid(2 y).
 HWY_INLINE Vec GeluTanh(Vec x) {
   constexpr float kSlope = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
-  return TimesSigmoid(x, x * hn::MulAdd(x * x, Splat(kSlope * 0.044715F), Splat(kSlope)));
+  return TimesSigmoid(x, x * Fma(x * x, Splat(kSlope * 0.044715F), Splat(kSlope)));
 }
 
 // cap * tanh(x / cap)

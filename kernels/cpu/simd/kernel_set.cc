@@ -22,6 +22,7 @@
 #include "kernels/cpu/simd/attention-inl.h"
 #include "kernels/cpu/simd/filter-inl.h"
 #include "kernels/cpu/simd/matmul-inl.h"
+#include "kernels/cpu/simd/rope_store-inl.h"
 #include "kernels/cpu/simd/rowwise-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -33,7 +34,7 @@ double BurnFma(int64_t rounds) {
   const Vec half = Splat(0.5F);
   for (int64_t round = 0; round < rounds; ++round) {
     SARDINE_UNROLL
-    for (auto& row : tile.sums) row[0] = hn::MulAdd(row[0], half, half);
+    for (auto& row : tile.sums) row[0] = Fma(row[0], half, half);
   }
   Vec total = Splat(0);
   SARDINE_UNROLL

@@ -54,7 +54,7 @@ inline void FoldStates(States total, States split, int rows) {
     float* to = total.Values(row);
     for (int i = 0; i <= total.dim; i += kLanes) {  // The values, and after them the sum.
       const Vec added = LoadVec(split.Values(row) + i);
-      StoreVec(hn::MulAdd(added, split_scale, LoadVec(to + i) * total_scale), to + i);
+      StoreVec(Fma(added, split_scale, LoadVec(to + i) * total_scale), to + i);
     }
   }
 }
@@ -68,7 +68,7 @@ HWY_INLINE void ScaleQuery(const float* from, int size, float scale, float* to) 
 // Adding zero turns -0, whose sign an empty split would flip, into +0.
 HWY_INLINE void Normalize(const float* values, int size, float scale, float* to) {
   for (int d = 0; d < size; d += kLanes) {
-    StoreUpTo(hn::MulAdd(LoadVec(values + d), Splat(scale), Splat(0)), to + d, size - d);
+    StoreUpTo(Fma(LoadVec(values + d), Splat(scale), Splat(0)), to + d, size - d);
   }
 }
 
@@ -255,7 +255,7 @@ HWY_NOINLINE void Soften(float* scores, int rows, Range keys, States states) {
       StoreVec(weight, scores + i);
       sum = sum + weight;
     }
-    StoreVec(hn::MulAdd(LoadVec(states.Sum(row)), rescale, sum), states.Sum(row));
+    StoreVec(Fma(LoadVec(states.Sum(row)), rescale, sum), states.Sum(row));
     float* values = states.Values(row);
     for (int d = 0; d < states.dim; d += kLanes)
       StoreVec(LoadVec(values + d) * rescale, values + d);

@@ -53,7 +53,7 @@ HWY_INLINE void CopyValues(const float* from, int size, float* to, Vec& flaws) {
     StoreVec(x, to + d);
     sum = sum + x;
   }
-  flaws = hn::MulAdd(sum, Splat(0), flaws);
+  flaws = Fma(sum, Splat(0), flaws);
 }
 
 // to[d * kPageTokens + i] = keys[i][d].

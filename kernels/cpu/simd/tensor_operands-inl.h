@@ -93,7 +93,7 @@ class TensorOperands {
       for (int i = begin; i < keys.end; i += kLanes) {
         const Vec distance =
             hn::Abs(hn::ConvertTo(Floats(), position - hn::LoadU(ints, &keys_[i])));
-        StoreVec(hn::NegMulAdd(slope, distance, LoadVec(scores + i)), scores + i);
+        StoreVec(NegFma(slope, distance, LoadVec(scores + i)), scores + i);
       }
     }
   }

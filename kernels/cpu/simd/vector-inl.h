@@ -67,6 +67,21 @@ HWY_INLINE Vec LoadVec(const int8_t* from) {
 }
 HWY_INLINE void StoreVec(Vec v, float* to) { hn::StoreU(v, Floats(), to); }
 
+// a * b + c and c - a * b, rounded once. Highway's portable targets would round twice.
+HWY_INLINE Vec Fma(Vec a, Vec b, Vec c) {
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+  std::array<std::array<float, kLanes>, 3> lanes;
+  StoreVec(a, lanes[0].data());
+  StoreVec(b, lanes[1].data());
+  StoreVec(c, lanes[2].data());
+  for (int i = 0; i < kLanes; ++i) lanes[2][i] = std::fma(lanes[0][i], lanes[1][i], lanes[2][i]);
+  return LoadVec(lanes[2].data());
+#else
+  return hn::MulAdd(a, b, c);
+#endif
+}
+HWY_INLINE Vec NegFma(Vec a, Vec b, Vec c) { return Fma(hn::Neg(a), b, c); }
+
 // From -127 to 127. Adding the rounder and taking it away again rounds ties to even on any target.
 HWY_INLINE void StoreVec(Vec v, int8_t* to) {
   const Vec rounder = Splat(0x1.8p23F);
@@ -114,7 +129,42 @@ HWY_INLINE void StoreUpTo(Vec v, float* to, int64_t count) {
   std::copy_n(lanes.data(), count, to);
 }
 
-HWY_INLINE float SumOf(Vec v) { return hn::GetLane(hn::SumOfLanes(Floats(), v)); }
+// Adds the upper half to the lower, again and again. Highway's own order differs between targets.
+template <typename D = Floats>
+HWY_INLINE float SumOf(hn::Vec<D> v) {
+  if constexpr (hn::MaxLanes(D()) == 1) {
+    return hn::GetLane(v);
+  } else {
+    const hn::Half<D> half;
+    return SumOf<hn::Half<D>>(LowerHalf(half, v) + UpperHalf(half, v));
+  }
+}
+
+// A sum across a row, in the same order on every target: element i goes to partial sum i % 16, and
+// the 16 are then added as in SumOf. So a loop takes kMaxLanes elements at a time, in kParts
+// vectors.
+inline constexpr int kParts = kMaxLanes / kLanes;
+struct RowSum {
+  Vec parts[kParts];
+
+  HWY_INLINE RowSum() {
+    SARDINE_UNROLL
+    for (Vec& part : parts) part = Splat(0);
+  }
+
+  // The first steps of Total, which leave one vector.
+  HWY_INLINE Vec Folded() const {
+    RowSum sum = *this;
+    SARDINE_UNROLL
+    for (int count = kParts / 2; count > 0; count /= 2) {
+      SARDINE_UNROLL
+      for (int i = 0; i < count; ++i) sum.parts[i] = sum.parts[i] + sum.parts[i + count];
+    }
+    return sum.parts[0];
+  }
+
+  HWY_INLINE float Total() const { return SumOf(Folded()); }
+};
 
 // 2^x for x <= 0, to about 2e-7. Exactly 1 at 0, and NaN for NaN. It is 0 below -100, which keeps
 // subnormal numbers, slow on some processors, out of the products that follow.
@@ -124,11 +174,11 @@ HWY_INLINE Vec Exp2(Vec x) {
   const Vec rounded = x + rounder;
   const Vec f = x - (rounded - rounder);
   // A minimax fit of 2^f on [-1/2, 1/2].
-  Vec p = hn::MulAdd(Splat(0.00132647272F), f, Splat(0.00967151281F));
-  p = hn::MulAdd(p, f, Splat(0.0555073374F));
-  p = hn::MulAdd(p, f, Splat(0.240222421F));
-  p = hn::MulAdd(p, f, Splat(0.693146978F));
-  p = hn::MulAdd(p, f, Splat(1));
+  Vec p = Fma(Splat(0.00132647272F), f, Splat(0.00967151281F));
+  p = Fma(p, f, Splat(0.0555073374F));
+  p = Fma(p, f, Splat(0.240222421F));
+  p = Fma(p, f, Splat(0.693146978F));
+  p = Fma(p, f, Splat(1));
   const Vec power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Words(), rounded)));
   return hn::IfThenZeroElse(x < Splat(-100), p * power);
 }
@@ -173,7 +223,7 @@ struct Tile {
       for (int r = 0; r < R; ++r) {
         const Vec x = Splat(a[r * stride + k]);
         SARDINE_UNROLL
-        for (int c = 0; c < C; ++c) sums[r][c] = hn::MulAdd(x, held[c], sums[r][c]);
+        for (int c = 0; c < C; ++c) sums[r][c] = Fma(x, held[c], sums[r][c]);
       }
     } else {
       Vec held[R];
@@ -183,7 +233,7 @@ struct Tile {
       for (int c = 0; c < C; ++c) {
         const Vec y = b(k, c);
         SARDINE_UNROLL
-        for (int r = 0; r < R; ++r) sums[r][c] = hn::MulAdd(held[r], y, sums[r][c]);
+        for (int r = 0; r < R; ++r) sums[r][c] = Fma(held[r], y, sums[r][c]);
       }
     }
   }

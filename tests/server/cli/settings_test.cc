@@ -44,7 +44,7 @@ TEST(Settings, ErrorsNameWhereTheValueCameFrom) {
   EXPECT_THAT(ErrorOf(ReadSettings({{"grpc-port", "4294967297"}}, {}, "")),
               HasSubstr("--grpc-port must be"));
   EXPECT_EQ(ErrorOf(ReadSettings({}, {{"SARDINE_KV_DTYPE", "fp8"}}, "")),
-            R"(SARDINE_KV_DTYPE must be one of f16, bf16, f32, int8, not "fp8")");
+            R"(SARDINE_KV_DTYPE must be one of scaled16, f16, bf16, f32, int8, not "fp8")");
 }
 
 TEST(Settings, AFileReadsAlikeWithCommentsAByteOrderMarkAndCrlf) {

@@ -1,0 +1,102 @@
+// Rotates a row's queries and keys, and stores its keys and values in the KV cache.
+#if defined(SARDINE_SIMD_ROPE_STORE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SARDINE_SIMD_ROPE_STORE_INL_H_
+#undef SARDINE_SIMD_ROPE_STORE_INL_H_
+#else
+#define SARDINE_SIMD_ROPE_STORE_INL_H_
+#endif
+
+#include "kernels/cpu/simd/rowwise-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sardine::kernels::cpu::HWY_NAMESPACE {
+
+inline void NormAndRotate(float* head, Rows norm, const RopeStoreTask& task) {
+  if (!norm.empty()) AddNorm(head, nullptr, {.weight = norm, .epsilon = task.rope->epsilon}, head);
+  const int half = task.rope->angles.width / 2;
+  for (int j = 0; j < half; j += kLanes) {
+    const Vec cos = LoadUpTo(task.angles + j, half - j);
+    const Vec sin = LoadUpTo(task.angles + half + j, half - j);
+    const Vec x = LoadUpTo(head + j, half - j);
+    const Vec y = LoadUpTo(head + half + j, half - j);
+    StoreUpTo(NegFma(y, sin, x * cos), head + j, half - j);
+    StoreUpTo(Fma(x, sin, y * cos), head + half + j, half - j);
+  }
+}
+
+// Of a key or a value in int8: see KvShape.
+inline float ScaleOf(const float* x, int size) {
+  Vec largest = Splat(0);
+  Vec flaws = Splat(0);
+  for (int d = 0; d < size; d += kLanes) {
+    const Vec some = LoadUpTo(x + d, size - d);
+    largest = hn::Max(largest, hn::Abs(some));
+    flaws = Fma(some, Splat(0), flaws);
+  }
+  return hn::GetLane(hn::MaxOfLanes(Floats(), largest)) / 127 + SumOf(flaws);
+}
+
+template <typename T>
+void StoreHead(const float* key, const float* value, int head_dim, int slot, T* block) {
+  constexpr bool kScaled = std::is_same_v<T, int8_t>;
+  const float key_scale = kScaled ? ScaleOf(key, head_dim) : 1;
+  const float value_scale = kScaled ? ScaleOf(value, head_dim) : 1;
+  if constexpr (kScaled) {
+    auto* scales = reinterpret_cast<float*>(block + BlockElements(head_dim));
+    scales[slot] = key_scale;
+    scales[kPageTokens + slot] = value_scale;
+  }
+  const auto load = [&](const float* x, float scale, int d) HWY_ATTR {
+    const Vec some = LoadUpTo(x + d, head_dim - d);
+    if (!kScaled) return some;
+    return scale > 0 ? some / Splat(scale) : Splat(0);
+  };
+  T* values = block + head_dim * kPageTokens + slot * PaddedDim(head_dim);
+  for (int d = 0; d < head_dim; d += kLanes) {
+    StoreVec(load(value, value_scale, d), values + d);
+    std::array<T, kLanes> lanes;
+    StoreVec(load(key, key_scale, d), lanes.data());
+    for (int i = 0; i < std::min(kLanes, head_dim - d); ++i) {
+      block[(d + i) * kPageTokens + slot] = lanes[i];
+    }
+  }
+}
+
+// Whether all stay finite in a cache of this type. Each limit is halfway from the type's largest
+// number to the next power of two, where rounding first gives infinity.
+inline bool AllFit(const float* x, int size, DType dtype) {
+  const Vec limit =
+      Splat(dtype == DType::kF16 ? 0x1.ffep15F : (dtype == DType::kBf16 ? 0x1.ffp127F : kInfinity));
+  auto fit = hn::FirstN(Floats(), kLanes);
+  for (int i = 0; i < size; i += kLanes) {
+    fit = hn::And(fit, hn::Lt(hn::Abs(LoadUpTo(x + i, size - i)), limit));
+  }
+  return hn::AllTrue(Floats(), fit);
+}
+
+inline bool RopeStore(const RopeStoreTask& task) {
+  const KvShape& shape = task.cache->shape;
+  const int dim = shape.head_dim;
+  for (int h = 0; h < task.heads; ++h) NormAndRotate(task.qkv + h * dim, task.rope->q_norm, task);
+  for (int h = 0; h < shape.kv_heads; ++h) {
+    float* key = task.qkv + (task.heads + h) * dim;
+    NormAndRotate(key, task.rope->k_norm, task);
+    const float* value = key + shape.kv_heads * dim;
+    std::byte* block = task.block + h * task.cache->BlockBytes();
+    if (shape.dtype == DType::kF16) {
+      StoreHead(key, value, dim, task.slot, reinterpret_cast<F16*>(block));
+    } else if (shape.dtype == DType::kBf16) {
+      StoreHead(key, value, dim, task.slot, reinterpret_cast<Bf16*>(block));
+    } else if (shape.dtype == DType::kInt8) {
+      StoreHead(key, value, dim, task.slot, reinterpret_cast<int8_t*>(block));
+    } else {
+      StoreHead(key, value, dim, task.slot, reinterpret_cast<float*>(block));
+    }
+  }
+  return AllFit(task.qkv + task.heads * dim, 2 * shape.kv_heads * dim, shape.dtype);
+}
+
+}  // namespace sardine::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
