@@ -20,7 +20,8 @@ sardine_library(admission
 # A new family is listed once, in families.h.
 file(GLOB families CONFIGURE_DEPENDS model/families/*.cc model/families/common/*.cc)
 sardine_library(model
-  SOURCES model/formats/checkpoint.cc model/formats/safetensors.cc model/generation_config.cc
+  SOURCES model/formats/checkpoint.cc model/formats/safetensors.cc model/formats/tensor_digest.cc
+          model/generation_config.cc
           model/layers/activations.cc model/layers/attention.cc model/layers/dense.cc
           model/layers/experts.cc model/layers/layer.cc model/layers/weight_loader.cc
           model/model.cc model/random_weights.cc model/rope_config.cc model/vector_config.cc

@@ -22,6 +22,7 @@ scheduler::SequenceSpec SpecOf(ChoiceId id, const EngineRequest& request, const 
       .scope = sender.cache_scope,
       .tenant = sender.tenant,
       .request = id.request};
+  if (id.choice < std::ssize(request.expected)) spec.expected = request.expected[id.choice];
   if (request.inputs.empty()) return spec;
   const EngineInput& input = request.inputs[id.choice];
   spec.prompt.insert(spec.prompt.end(), input.tokens.begin(), input.tokens.end());

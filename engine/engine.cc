@@ -292,7 +292,9 @@ kernels::SamplingRequest Engine::SamplingRequestFor(scheduler::SequenceId sequen
 }
 
 // Each row but the first is a drafted token's. Where the constraint forbids that token, or is slow
-// to say what may follow it, nothing is allowed, and the failed draw takes the token back.
+// to say what may follow it, nothing is allowed, and the failed draw takes the token back. A
+// request with expected tokens waits instead, or each slow mask would waste the rest of a long
+// draft.
 void Engine::Restrict(scheduler::SequenceId sequence,
                       std::span<kernels::SamplingRequest> rows) const {
   const ActiveRequest::Part& part = PartOf(sequence);
@@ -304,7 +306,9 @@ void Engine::Restrict(scheduler::SequenceId sequence,
       const int32_t drafted = scheduler_.Tokens(sequence)[sampling.position - 1];
       const bool goes_on =
           kernels::Allows(*allowed, drafted) && !Stops(part.request, {.token = drafted});
-      point = goes_on ? point->QuicklyAfter(drafted) : nullptr;
+      point = !goes_on                        ? nullptr
+              : part.request.expected.empty() ? point->QuicklyAfter(drafted)
+                                              : point->After(drafted).value_or(nullptr);
     }
     sampling.allowed = allowed = point ? point->allowed() : std::make_shared<kernels::TokenMask>();
   }

@@ -14,6 +14,7 @@
 #include "base/status.h"
 #include "engine/model/formats/checkpoint.h"
 #include "engine/runtime.h"
+#include "kernels/arithmetic.h"
 
 namespace sardine::engine {
 namespace {
@@ -132,42 +133,44 @@ int64_t ContextAskedFor(const RuntimeOptions& options, const ModelInfo& info) {
   return std::min<int64_t>(longest, *options.kv_tokens);
 }
 
+// Whatever can change a bit of an answer, but for the files. Every CPU computes alike, and a GPU's
+// bits are those of its kind and of the build.
+void AddSettings(const LoadedModel& model, StableHash& hash) {
+  const ModelInfo& info = model.info;
+  const RuntimeOptions& options = model.options;
+  const bool on_gpu = info.threads == 0;
+  hash.Add(on_gpu ? Cat(info.backend, "/", options.build_id()) : "cpu");
+  hash.Add(Cat(kernels::kArithmeticVersion));
+  hash.Add(MatrixTypes(model.checkpoint, on_gpu ? info.dtype : options.compute.dtype));
+  hash.Add(kernels::NameOf(info.quantization));
+  hash.Add(kernels::NameOf(info.kv_dtype));
+  if (!info.config.generates()) return;
+  hash.Add(options.chat.template_file.empty() ? "" : model.chat_source);
+  hash.Add(options.chat.allow_special_tokens ? "special tokens" : "");
+}
+
 }  // namespace
 
-std::string Fingerprint(const std::filesystem::path& folder, const ModelInfo& info,
-                        const std::string& rest) {
+std::string Fingerprint(const LoadedModel& model, const std::string& weights) {
   StableHash hash;
-  hash.Add(rest);
-  hash.Add(Cat(info.backend, "/", kernels::NameOf(info.dtype), "/",
-               kernels::NameOf(info.quantization), "/", kernels::NameOf(info.kv_dtype)));
-  AddFilesBesideWeights(folder, hash);
+  hash.Add(weights);
+  AddSettings(model, hash);
+  AddFilesBesideWeights(model.folder, hash);
   return Cat("fp_", absl::Hex(hash.Finish(), absl::kZeroPad16));
 }
 
-absl::StatusOr<ModelIdentity> Identify(const std::filesystem::path& folder,
-                                       const model::Checkpoint& checkpoint,
-                                       const RuntimeOptions& options, const ModelInfo& info,
-                                       const std::string& chat_source) {
+absl::StatusOr<ModelIdentity> Identify(const LoadedModel& model) {
   StableHash files;
-  AddFilesBesideWeights(folder, files);
-  RETURN_IF_ERROR(AddTensors(checkpoint, files));
-  for (const model::VectorConfig::Dense& dense : info.vectors.dense) {
+  AddFilesBesideWeights(model.folder, files);
+  RETURN_IF_ERROR(AddTensors(model.checkpoint, files));
+  for (const model::VectorConfig::Dense& dense : model.info.vectors.dense) {
     ASSIGN_OR_RETURN(const model::Checkpoint own,
-                     model::Checkpoint::Open(folder / dense.folder, {}));
+                     model::Checkpoint::Open(model.folder / dense.folder, {}));
     RETURN_IF_ERROR(AddTensors(own, files));
   }
-
-  const bool on_gpu = info.threads == 0;
   StableHash settings;
-  settings.Add(on_gpu ? "cuda" : "cpu");
-  settings.Add(MatrixTypes(checkpoint, on_gpu ? info.dtype : options.compute.dtype));
-  settings.Add(kernels::NameOf(info.quantization));
-  settings.Add(kernels::NameOf(info.kv_dtype));
-  settings.Add(Cat(ContextAskedFor(options, info)));
-  if (info.config.generates()) {
-    settings.Add(options.chat.template_file.empty() ? "" : chat_source);
-    settings.Add(options.chat.allow_special_tokens ? "special tokens" : "");
-  }
+  AddSettings(model, settings);
+  settings.Add(Cat(ContextAskedFor(model.options, model.info)));
   return ModelIdentity{files.Finish(), settings.Finish()};
 }
 

@@ -16,12 +16,20 @@ namespace sardine::engine {
 struct ModelInfo;
 struct RuntimeOptions;
 
-// ModelInfo::fingerprint. `rest` is whatever else may change a bit.
-std::string Fingerprint(const std::filesystem::path& folder, const ModelInfo& info,
-                        const std::string& rest);
+// What both hashes are made from.
+struct LoadedModel {
+  const std::filesystem::path& folder;
+  const model::Checkpoint& checkpoint;
+  const RuntimeOptions& options;
+  const ModelInfo& info;
+  const std::string& chat_source;  // The template in use.
+};
 
-// Which model answers, and under which settings. Unlike the fingerprint it leaves out the build and
-// the kind of processor. Batch outputs store it, so it must mean the same in every release.
+// ModelInfo::fingerprint. `weights` is the Digest of each of the model's checkpoints.
+std::string Fingerprint(const LoadedModel& model, const std::string& weights);
+
+// Which model answers, and under which settings. It names all that the fingerprint does, and the
+// context length too. Batch outputs store it, so it must mean the same in every release.
 struct ModelIdentity {
   uint64_t files = 0;     // The tensors, however they are sharded, and the files beside them.
   uint64_t settings = 0;  // Those that change answers, by their effect and not their spelling.
@@ -29,10 +37,7 @@ struct ModelIdentity {
   bool operator==(const ModelIdentity&) const = default;
 };
 
-// Reads every tensor once more. `chat_source` is the template in use.
-absl::StatusOr<ModelIdentity> Identify(const std::filesystem::path& folder,
-                                       const model::Checkpoint& checkpoint,
-                                       const RuntimeOptions& options, const ModelInfo& info,
-                                       const std::string& chat_source);
+// Reads every tensor once more.
+absl::StatusOr<ModelIdentity> Identify(const LoadedModel& model);
 
 }  // namespace sardine::engine

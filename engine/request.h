@@ -48,6 +48,9 @@ struct EngineRequest {
   Constraint::Ptr constraint;
   // Whether its sender may end a choice early, as it does at a stop string.
   bool may_be_cut = false;
+  // None, or for each choice the tokens that it is expected to start with. Those that are right
+  // cost as little as a prompt's, and like any draft they cannot change the answer.
+  std::vector<std::vector<int32_t>> expected;
 };
 
 // Who waits for a request, and for how long.

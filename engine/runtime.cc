@@ -158,12 +158,13 @@ absl::Status Runtime::LoadModel(int64_t available_bytes) {
   ASSIGN_OR_RETURN(model::ModelWeights weights,
                    model::LoadWeights(info_.config, limits.batch_tokens, *checkpoint, backend,
                                       info_.quantization));
-  uint64_t digest = checkpoint->Digest();
+  ASSIGN_OR_RETURN(std::string digest, checkpoint->Digest());
   info_.parameters = checkpoint->Parameters();
   for (const model::VectorConfig::Dense& dense : info_.vectors.dense) {
     ASSIGN_OR_RETURN(model::Checkpoint own, model::Checkpoint::Open(folder_ / dense.folder, dtype));
     RETURN_IF_ERROR(model::LoadDense(dense, own, backend, weights));
-    digest = 31 * digest + own.Digest();
+    ASSIGN_OR_RETURN(const std::string own_digest, own.Digest());
+    digest += own_digest;
     info_.parameters += own.Parameters();
   }
   ASSIGN_OR_RETURN(model_, model::Model::Create(info_.config, std::move(weights), limits, backend,
@@ -173,12 +174,10 @@ absl::Status Runtime::LoadModel(int64_t available_bytes) {
   info_.threads = needs.on_gpu ? 0 : options_.compute.threads;
   info_.dtype = checkpoint->MainType();
   info_.kv_dtype = limits.kv_dtype;
-  info_.fingerprint = Fingerprint(folder_, info_,
-                                  Cat(options_.build_id, "/", digest, "/", chat_->source(), "/",
-                                      options_.chat.allow_special_tokens ? 1 : 0));
+  const LoadedModel loaded = {folder_, *checkpoint, options_, info_, chat_->source()};
+  info_.fingerprint = Fingerprint(loaded, digest);
   if (options_.identify) {
-    ASSIGN_OR_RETURN(info_.identity,
-                     Identify(folder_, *checkpoint, options_, info_, chat_->source()));
+    ASSIGN_OR_RETURN(info_.identity, Identify(loaded));
   }
   return absl::OkStatus();
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -35,7 +36,8 @@ struct RuntimeOptions {
   bool speculation = true;
   int32_t target_gap_ms = 0;  // Between a stream's tokens, while prompts are computed. 0 for none.
   chat::ChatOptions chat;
-  std::string build_id;   // Changes whenever the program does.
+  // Gives what changes whenever the program does. Only a GPU's fingerprint needs it.
+  std::function<std::string()> build_id = [] { return ""; };
   bool identify = false;  // Whether to work out ModelInfo::identity.
 };
 
@@ -51,8 +53,9 @@ struct ModelInfo {
   std::string backend;
   int threads = 0;  // That compute on the CPU.
   MemoryPlan memory;
-  // Changes whenever an answer's bits may: with the build, the model's files, the types and the
-  // kind of processor. Batching, cache sizes and threads are not in it, since they change no bit.
+  // Changes whenever an answer's bits may: with the model's files, the settings and the version of
+  // the arithmetic, and on a GPU with the device and the build. The kind of CPU, batching, cache
+  // sizes and threads are not in it, since they change no bit.
   std::string fingerprint;
   ModelIdentity identity;  // If the options ask for it.
 

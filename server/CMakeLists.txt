@@ -17,8 +17,8 @@ sardine_library(service
           service/generate_job.cc service/generation_size.cc service/health.cc
           service/input_processor.cc service/model_registry.cc service/multi_input.cc
           service/output_processor.cc service/output_spec.cc service/pooling_inputs.cc
-          service/rerank_job.cc service/score_job.cc service/service.cc service/time_slicer.cc
-          service/tokenize_job.cc service/types.cc
+          service/recorder.cc service/rerank_job.cc service/score_job.cc service/service.cc
+          service/time_slicer.cc service/tokenize_job.cc service/types.cc
   DEPS sardine::net sardine::operator sardine::runtime sardine::tools)
 
 sardine_library(settings
@@ -31,10 +31,16 @@ add_subdirectory(http)
 add_subdirectory(bench)
 
 sardine_library(batch
-  SOURCES batch/batch_run.cc batch/input_file.cc batch/input_scan.cc batch/line_reader.cc
-          batch/repeat_finder.cc batch/result_reader.cc batch/results_file.cc batch/task.cc
+  SOURCES batch/batch_run.cc batch/dispatch.cc batch/input_file.cc batch/input_scan.cc
+          batch/line_reader.cc batch/repeat_finder.cc batch/result_reader.cc batch/results_file.cc
+          batch/task.cc batch/transcript_json.cc
   DEPS sardine::api
   PRIVATE_DEPS absl::flat_hash_set)
+
+sardine_library(verify
+  SOURCES verify/claim.cc verify/json_difference.cc verify/judge.cc verify/result_index.cc
+          verify/verify_run.cc
+  DEPS sardine::batch)
 
 if(SARDINE_SERVER OR SARDINE_TESTS)
   # Its CMake package would want the libraries of a web server too, which we do not use.

@@ -119,16 +119,19 @@ Step Scheduler::PackRunning(int32_t budget, const StepCost& cost, double shared_
       // While its last token is in flight, the prediction before that shows whether one is to be
       // expected.
       const int32_t unread = sequence->known() - sequence->drafter.read();
-      const bool predicts = unread == (IsPlaceholder(sequence->tokens.back()) ? 1 : 0);
+      const bool predicts =
+          !sequence->expected.empty() || unread == (IsPlaceholder(sequence->tokens.back()) ? 1 : 0);
       decodes.push_back(sequence);
       drafts.push_back({.drafter = &sequence->drafter,
                         .position = sequence->computed,
                         .most = predicts && !portion.cut ? sequence->stop - sequence->known() : 0});
     }
   }
-  const int32_t room = DraftRoom(drafts, budget, options_.target_gap, shared_gap, cost);
-  const bool drafting =
-      options_.speculation && SizeDrafts(drafts, has_prompts ? room / 2 : room, cost) > 0;
+  const int32_t room =
+      DraftRoom(drafts, budget, options_.target_gap, shared_gap, cost) / (has_prompts ? 2 : 1);
+  // A step with expected tokens is as large as it needs to be, and has no use for guesses.
+  const bool drafting = SizeExpected(decodes, drafts, room) > 0 ||
+                        (options_.speculation && SizeDrafts(drafts, room, cost) > 0);
   if (in_flight_ > 0 && (drafting || AnyWaitsForPages(portions))) return {};
 
   Step step;
@@ -155,12 +158,31 @@ bool Scheduler::AnyWaitsForPages(std::span<const Portion> portions) const {
   });
 }
 
+// Drafts what is left of each decode's expected tokens, the first in line first, and gives the
+// rows.
+int32_t Scheduler::SizeExpected(std::span<Sequence* const> decodes, std::span<Draft> drafts,
+                                int32_t room) {
+  int32_t total = 0;
+  for (size_t i = 0; i < decodes.size(); ++i) {
+    const Sequence& sequence = *decodes[i];
+    if (sequence.expected.empty()) continue;
+    const int32_t left =
+        static_cast<int32_t>(sequence.expected.size()) + sequence.prompt_length - sequence.known();
+    const int32_t most = std::exchange(drafts[i].most, 0);  // The drafter has no say.
+    drafts[i].size = std::max(0, std::min({left, most, room - total}));
+    total += drafts[i].size;
+  }
+  return total;
+}
+
 // A draft takes only pages that nobody holds, and is cut short if there are none. Those that it
 // does not keep are back before the next step is planned, so it never causes a preemption.
 void Scheduler::PackDecode(Sequence& sequence, int32_t draft, Step& step) {
   if (draft > 0) draft = sequence.cache.Extend(sequence.known() + draft) - sequence.known();
   for (int32_t i = 0; i < draft; ++i) {
-    const int32_t token = sequence.tokens[sequence.drafter.source() + i];
+    const int32_t token = sequence.expected.empty()
+                              ? sequence.tokens[sequence.drafter.source() + i]
+                              : sequence.expected[sequence.known() - sequence.prompt_length];
     sequence.tokens.push_back(token);
   }
   Pack(sequence, 1 + draft, step);

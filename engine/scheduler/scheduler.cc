@@ -43,6 +43,7 @@ void Scheduler::Add(SequenceId id, SequenceSpec spec) {
   sequence.pooled = spec.pooled;
   sequence.second_segment = spec.second_segment;
   sequence.tokens = std::move(spec.prompt);
+  sequence.expected = std::move(spec.expected);
   sequence.wanted = std::min(spec.first_scored, length) - 1;
   sequence.drafter = NgramDrafter(length, sequence.max_length);
   SARDINE_CHECK(sequence.wanted < sequence.rows);
@@ -154,6 +155,15 @@ void Scheduler::TakeBack(Sequence& sequence, int32_t end, int32_t next_token) {
   sequence.cache.RollBack(end);
 }
 
+// Forgets what was expected, unless the token at `position` is as expected and more is to come.
+void Scheduler::CheckExpected(Sequence& sequence, int32_t position) {
+  const int32_t index = position - sequence.prompt_length;
+  if (index < 0) return;
+  const bool goes_on = index + 1 < std::ssize(sequence.expected) &&
+                       sequence.expected[index] == sequence.tokens[position];
+  if (!goes_on) sequence.expected = std::vector<int32_t>();
+}
+
 void Scheduler::Commit(const Step& step, std::span<const int32_t> tokens) {
   SARDINE_CHECK(in_flight_ > 0 && tokens.size() == step.outputs.size());
   --in_flight_;
@@ -176,6 +186,7 @@ void Scheduler::Commit(const Step& step, std::span<const int32_t> tokens) {
     }
     int32_t& next = sequence.tokens[end];
     if (IsPlaceholder(next)) next = tokens[OutputOf(next)];
+    CheckExpected(sequence, end);
     if (options_.speculation && sequence.rows > sequence.prompt_length) {
       sequence.drafter.Read(std::span(sequence.tokens).first(end + 1));
     }

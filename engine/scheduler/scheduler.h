@@ -70,6 +70,9 @@ struct SequenceSpec {
   uint64_t tenant = 0;  // Whose work and pages they are. A scope has one tenant.
   // Below 2^63. Its sequences have one tenant and one priority. By default it has no other.
   std::optional<uint64_t> request;
+  // What the output is expected to start with, of any length. It is computed as a draft, in chunks
+  // as large as a prompt's, until a token differs.
+  std::vector<int32_t> expected;
 };
 
 struct Step {
@@ -254,6 +257,7 @@ class Scheduler {
     bool requeued = false;
     bool held = false;
     NgramDrafter drafter;
+    std::vector<int32_t> expected;  // As its spec's, until the output has left that or passed it.
 
     Tenant& tenant() const { return *request->tenant; }
     bool Holds(Resource resource) const {
@@ -286,6 +290,7 @@ class Scheduler {
   void CatchUp(Sequence& sequence, int32_t step_rows);
   void SkipCached(Sequence& sequence);
   void TakeBack(Sequence& sequence, int32_t end, int32_t next_token);
+  static void CheckExpected(Sequence& sequence, int32_t position);
 
   // Who runs, and with which pages. These are in placing.cc.
   int32_t TurnPlaces() const;
@@ -318,6 +323,8 @@ class Scheduler {
   static void Ration(std::span<Portion> portions, int32_t budget, const StepCost& cost);
   void LimitLags(int32_t budget);
   bool AnyWaitsForPages(std::span<const Portion> portions) const;
+  static int32_t SizeExpected(std::span<Sequence* const> decodes, std::span<Draft> drafts,
+                              int32_t room);
   void PackDecode(Sequence& sequence, int32_t draft, Step& step);
   double GapForNewcomers(const StepCost& cost) const;
   double SecondsForPrompts(const Step& step, const StepCost& cost, double shared_gap) const;

@@ -107,6 +107,7 @@ class GenerationRun : public std::enable_shared_from_this<GenerationRun> {
 void Generate(Generation generation, std::unique_ptr<ReplyWriter> writer, RequestContext& context) {
   context.client.streams = generation.stream;
   service::GenerateRequest& request = generation.settings;
+  request.recorder = context.recorder;
   request.input = std::move(generation.prompts.at(0));
   request.more_inputs.assign(std::make_move_iterator(generation.prompts.begin() + 1),
                              std::make_move_iterator(generation.prompts.end()));

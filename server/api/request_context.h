@@ -48,9 +48,10 @@ struct RequestContext : std::enable_shared_from_this<RequestContext> {
   const std::shared_ptr<JsonWorkers> workers;
   const std::shared_ptr<http::Responder> responder;
   const std::string id;  // For the reply. No other has the same.
-  // These two are set before the service is called, and constant from then on.
+  // These three are set before the service is called, and constant from then on.
   service::ClientInfo client;
-  FieldNames field_names;  // The route's, for the service's errors.
+  FieldNames field_names;                       // The route's, for the service's errors.
+  std::shared_ptr<service::Recorder> recorder;  // Null for a request from the network.
 };
 
 }  // namespace sardine::api

@@ -98,7 +98,8 @@ void Router::OnEnd(const HttpRequest& header, int status) {
   state_.on_outcome({"http", path, header.id, Cat(status), /*failed=*/status != 200});
 }
 
-void Router::Handle(HttpRequest request, const std::shared_ptr<Responder>& responder) {
+void Router::HandleRecorded(HttpRequest request, const std::shared_ptr<Responder>& responder,
+                            std::shared_ptr<service::Recorder> recorder) {
   if (const std::optional<HttpError> error = CheckSite(request)) return responder->Fail(*error);
   if (IsPreflight(request)) return responder->ReplyAs("text/plain", "");
   absl::StatusOr<service::ClientInfo> client = Admit(request);
@@ -121,7 +122,7 @@ void Router::Handle(HttpRequest request, const std::shared_ptr<Responder>& respo
     return responder->Fail({404, "model_not_found", "the server was started with --no-model"});
   }
   if (!post) return Get(*route, request, *responder);
-  Post(*route, std::move(request), *std::move(client), responder);
+  Post(*route, std::move(request), *std::move(client), responder, std::move(recorder));
 }
 
 void Router::Monitor(std::string_view path, Responder& responder) const {
@@ -142,12 +143,14 @@ void Router::Get(const Route& route, const HttpRequest& request, Responder& resp
 }
 
 void Router::Post(const Route& route, HttpRequest request, service::ClientInfo client,
-                  const std::shared_ptr<Responder>& responder) {
+                  const std::shared_ptr<Responder>& responder,
+                  std::shared_ptr<service::Recorder> recorder) {
   // The task does not own the body, so that the bodies of clients that have left cannot pile up.
   const auto text = std::make_shared<const std::string>(std::move(request.body));
   responder->OnAbandon([text] {});
   client.request_id = std::move(request.id);
-  auto task = [this, &route, responder, weak = std::weak_ptr(text), client] {
+  auto task = [this, &route, responder, weak = std::weak_ptr(text), client,
+               recorder = std::move(recorder)] {
     const auto waiting = weak.lock();
     if (waiting == nullptr) return;
     const absl::StatusOr<Json> json = Json::Parse(*waiting, std::string(FieldReader::kDocument));
@@ -162,6 +165,7 @@ void Router::Post(const Route& route, HttpRequest request, service::ClientInfo c
         **service, workers_, responder, Cat(absl::Hex(next_id_++, absl::kZeroPad16)));
     fields.Ignore({"user", "request_id"});
     context->client = client;
+    context->recorder = recorder;
     context->client.cache_salt = fields.String(fields.Take("cache_salt")).value_or("");
     std::get<PostHandler>(route.handler)(fields, *context);
   };

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "server/api/local_api.h"
 #include "server/api/route.h"
 #include "server/net/site_policy.h"
 #include "server/service/server_state.h"
@@ -16,7 +17,7 @@ namespace sardine::api {
 
 // What every HTTP request goes through: the checks of its site and key, health and metrics, and the
 // choice of its route and model. It knows no socket and no dialect. Thread-safe.
-class Router : public http::HttpHandler {
+class Router : public LocalApi {
  public:
   // `state` must outlive this, and its services every responder's callback. `metrics` gives the
   // text of /metrics without waiting.
@@ -33,8 +34,8 @@ class Router : public http::HttpHandler {
   uint64_t TenantOf(const http::HttpRequest& header) const override;
   std::optional<http::HttpError> Screen(const http::HttpRequest& header) override;
   // Returns at once, however large the body is.
-  void Handle(http::HttpRequest request,
-              const std::shared_ptr<http::Responder>& responder) override;
+  void HandleRecorded(http::HttpRequest request, const std::shared_ptr<http::Responder>& responder,
+                      std::shared_ptr<service::Recorder> recorder) override;
   void OnEnd(const http::HttpRequest& header, int status) override;
 
  private:
@@ -47,7 +48,8 @@ class Router : public http::HttpHandler {
   void Monitor(std::string_view path, http::Responder& responder) const;
   void Get(const Route& route, const http::HttpRequest& request, http::Responder& responder) const;
   void Post(const Route& route, http::HttpRequest request, service::ClientInfo client,
-            const std::shared_ptr<http::Responder>& responder);
+            const std::shared_ptr<http::Responder>& responder,
+            std::shared_ptr<service::Recorder> recorder);
 
   const std::vector<Route> routes_;
   const service::ServerState& state_;

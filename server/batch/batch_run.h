@@ -1,17 +1,15 @@
 // Answers a file of requests through the HTTP API's routes, with no socket. See docs/batch.md.
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
+#include "server/batch/dispatch.h"
 #include "server/batch/input_file.h"
 #include "server/batch/input_scan.h"
 #include "server/batch/results_file.h"
-#include "server/batch/task.h"
-#include "server/http/exchange.h"
 
 namespace sardine::batch {
 
@@ -26,7 +24,7 @@ struct BatchProgress {
 };
 
 // The methods are called in their order here. The output is not changed before Answer.
-class BatchRun {
+class BatchRun final : private TaskSource {
  public:
   // Fails if `output` holds anything but results of this input and of a model of this name.
   static absl::StatusOr<std::unique_ptr<BatchRun>> Open(const std::filesystem::path& input,
@@ -41,20 +39,25 @@ class BatchRun {
   absl::Status UseModel(const engine::ModelIdentity& identity);
 
   // Answers what is left, with up to `width` requests in hand. After an error it can be resumed.
-  absl::Status Answer(http::HttpHandler& api, int64_t width,
-                      const std::function<void()>& on_progress);
+  absl::Status Answer(api::LocalApi& api, int64_t width, const std::function<void()>& on_progress);
   // Succeeds only if the output then holds a result for each line that the input has now.
   absl::Status Finish();
 
  private:
+  static constexpr std::string_view kChangedInput =
+      "was changed during the batch; the output holds results of its old lines alone, and resumes "
+      "with an input that starts with those";
+
   BatchRun(File input, std::string model)
-      : input_(std::move(input)), reader_(input_.Lines(kMaxTaskBytes)), model_(std::move(model)) {}
+      : input_(std::move(input), kChangedInput),
+        reader_(input_.Lines(kMaxTaskBytes)),
+        model_(std::move(model)) {}
 
   absl::Status TakeStored(const StoredResult& result);
   absl::Status MatchStored();
   absl::Status OfOtherRequests() const;
-  absl::Status ReadWindow();
-  absl::Status Record(std::string result, bool failed);
+  absl::StatusOr<std::optional<Task>> Next() override;
+  absl::Status Take(const Task& task, Outcome outcome) override;
 
   InputFile input_;
   LineReader reader_;
@@ -65,7 +68,6 @@ class BatchRun {
   BatchProgress progress_;
   uint64_t digest_sum_ = 0;  // Of the ids of the stored results and of the tasks so far.
   int64_t place_ = 0;        // Of the last line that `reader_` gave.
-  std::deque<Task> window_;  // Read and not sent, in the order to send them in.
 };
 
 }  // namespace sardine::batch

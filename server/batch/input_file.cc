@@ -13,8 +13,7 @@ LineReader InputFile::Lines(size_t max_bytes) {
 
 absl::Status InputFile::ReadBlock(const File& file, int64_t offset, std::string& block) {
   const absl::Status status = file.Read(offset, std::ssize(block), block.data());
-  if (!status.ok())
-    return Annotate(status, "the input was changed during the batch, or is damaged");
+  if (!status.ok()) return Annotate(status, Cat(Changed().message(), ", or it is damaged"));
   const size_t index = offset / LineReader::kBlockBytes;
   const size_t hash = std::hash<std::string>()(block);
   if (index == hashes_.size()) hashes_.push_back(hash);
@@ -34,9 +33,6 @@ absl::Status InputFile::CheckUnchanged() {
   return absl::OkStatus();
 }
 
-absl::Status InputFile::Changed() const {
-  return Invalid(path().string(), " was changed during the batch; the output holds results of ",
-                 "its old lines alone, and resumes with an input that starts with those");
-}
+absl::Status InputFile::Changed() const { return Invalid(path().string(), " ", changed_); }
 
 }  // namespace sardine::batch

@@ -12,8 +12,10 @@ namespace sardine::batch {
 
 class InputFile {
  public:
-  explicit InputFile(File file) : file_(std::move(file)) {}
+  // `changed` follows the file's name in the error if it is not. It must outlive this.
+  InputFile(File file, std::string_view changed) : file_(std::move(file)), changed_(changed) {}
 
+  const File& file() const { return file_; }
   const std::filesystem::path& path() const { return file_.path(); }
 
   // From the start. It fails sooner than give a byte that an earlier one did not. This must outlive
@@ -28,6 +30,7 @@ class InputFile {
   absl::Status Changed() const;
 
   const File file_;
+  const std::string_view changed_;
   std::vector<size_t> hashes_;  // Of each block that has been read.
 };
 

@@ -35,13 +35,20 @@ absl::StatusOr<InputScan> InputScan::Of(InputFile& input, const BatchModel& mode
   return scan;
 }
 
-std::optional<http::HttpError> InputScan::FaultOf(const Task& task, int64_t place) const {
-  if (IsForAnotherModel(place)) {
+Task InputScan::TaskOf(const Line& line, const ResultId& id) const {
+  Task task = Task::Of(line, id.ToString());
+  task.place = id.place;
+  if (!task.fault) task.fault = FaultOf(task);
+  return task;
+}
+
+std::optional<http::HttpError> InputScan::FaultOf(const Task& task) const {
+  if (IsForAnotherModel(task.place)) {
     return http::HttpError{404, "model_not_found",
                            Cat("the input names several models, and this batch runs ",
                                Quote(model_), ", not ", Quote(task.model))};
   }
-  if (!repeated_[place]) return std::nullopt;
+  if (!repeated_[task.place]) return std::nullopt;
   return http::HttpError{400, "duplicate_custom_id", "an earlier line has the same custom_id"};
 }
 

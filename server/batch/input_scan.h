@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "server/batch/input_file.h"
+#include "server/batch/result_reader.h"
 #include "server/batch/task.h"
 
 namespace sardine::batch {
@@ -33,10 +34,12 @@ class InputScan {
   // A file that names just one model was written for another server, and runs on ours. Among
   // several names, only ours is answered.
   bool IsForAnotherModel(int64_t place) const { return several_models_ && foreign_[place]; }
-  // Why a request that is sound by itself is not answered.
-  std::optional<http::HttpError> FaultOf(const Task& task, int64_t place) const;
+  // The line's task, with a fault too if it is sound only by itself.
+  Task TaskOf(const Line& line, const ResultId& id) const;
 
  private:
+  std::optional<http::HttpError> FaultOf(const Task& task) const;
+
   std::string model_;
   bool several_models_ = false;
   std::vector<bool> foreign_ = {false};  // By place, as is the next.

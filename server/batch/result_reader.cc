@@ -15,13 +15,15 @@ constexpr std::string_view kLineStart = R"({"id":"batch_req_)";
 constexpr std::string_view kEndOfSuccess = R"(,"error":null})";
 // Longer lines are successes, which are known by their end.
 constexpr size_t kMaxParsedBytes = 64 << 20;
-constexpr size_t kEnoughForId = 128;
 
-std::optional<ResultId> IdOf(std::string_view line) {
-  if (!line.starts_with(kLineStart)) return std::nullopt;
+}  // namespace
+
+std::optional<ResultId> ResultId::Parse(std::string_view text) {
+  constexpr std::string_view kStart = "batch_req_";
+  if (!text.starts_with(kStart)) return std::nullopt;
   ResultId id;
-  const char* end = line.data() + line.size();
-  const char* next = std::from_chars(&line[kLineStart.size() - 1] + 1, end, id.place).ptr;
+  const char* end = text.data() + text.size();
+  const char* next = std::from_chars(text.data() + kStart.size(), end, id.place).ptr;
   const auto take = [&](uint64_t& part) {
     if (next == end || *next != '_') return false;
     next = std::from_chars(next + 1, end, part, 16).ptr;
@@ -29,11 +31,15 @@ std::optional<ResultId> IdOf(std::string_view line) {
   };
   take(id.digest);
   if (engine::ModelIdentity model; take(model.files) && take(model.settings)) id.identity = model;
-  const bool exact = line.starts_with(Cat(R"({"id":")", id.ToString(), "\""));
-  return exact && id.place > 0 ? std::optional(id) : std::nullopt;
+  return id.place > 0 && id.ToString() == text ? std::optional(id) : std::nullopt;
 }
 
-}  // namespace
+std::optional<ResultId> ResultId::AtStartOf(std::string_view line) {
+  if (!line.starts_with(kLineStart)) return std::nullopt;
+  line.remove_prefix(kLineStart.rfind('"') + 1);
+  const size_t end = line.find('"');
+  return end == std::string_view::npos ? std::nullopt : Parse(line.substr(0, end));
+}
 
 ResultId ResultId::Of(int64_t place, std::string_view model, std::string_view text) {
   ResultId id = {place};
@@ -49,7 +55,7 @@ std::string ResultId::ToString() const {
              identity ? part(identity->files) + part(identity->settings) : "");
 }
 
-ResultReader::ResultReader(const File& file) : file_(file), lines_(file, kEnoughForId) {}
+ResultReader::ResultReader(const File& file) : file_(file), lines_(file, ResultId::kEnoughOfLine) {}
 
 absl::StatusOr<bool> ResultReader::Next(StoredResult& result) {
   for (Line line;;) {
@@ -66,7 +72,7 @@ absl::StatusOr<bool> ResultReader::Next(StoredResult& result) {
     if (line.zeros > 0 || !line.ended) continue;
     ASSIGN_OR_RETURN(const std::optional<bool> failed, Failed(line));
     if (!failed) continue;
-    const std::optional<ResultId> id = IdOf(line.text);
+    const std::optional<ResultId> id = ResultId::AtStartOf(line.text);
     if (!id) return NoResult(line.number);
     result = {*id, *failed, line.number, line.offset, line.size};
     any_result_ = true;

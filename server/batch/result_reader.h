@@ -14,12 +14,18 @@ namespace sardine::batch {
 // A result's id. It ties the result to its request and to the model that answered, and must mean
 // the same in every release.
 struct ResultId {
+  static constexpr size_t kEnoughOfLine = 128;  // For AtStartOf.
+
   int64_t place = 0;    // Among the input's lines that are not blank, from 1.
   uint64_t digest = 0;  // Of that place, the model's name and the line's text.
   // The first release did not record it.
   std::optional<engine::ModelIdentity> identity;
 
   static ResultId Of(int64_t place, std::string_view model, std::string_view text);
+  // Null unless ToString would give `text`.
+  static std::optional<ResultId> Parse(std::string_view text);
+  // Of a line that starts with one, as those that we write do.
+  static std::optional<ResultId> AtStartOf(std::string_view line);
   std::string ToString() const;
 };
 

@@ -4,9 +4,11 @@
 #include <bit>
 #include <tuple>
 
+#include "base/integers.h"
 #include "base/json_writer.h"
 #include "base/status.h"
 #include "server/api/field_reader.h"
+#include "server/batch/transcript_json.h"
 
 namespace sardine::batch {
 namespace {
@@ -100,19 +102,29 @@ Task Task::Of(const Line& line, std::string id) {
   return task;
 }
 
-std::string Task::Result(const std::string& reply) const {
+int64_t Task::Bytes() const {
+  int64_t bytes = std::ssize(body) + std::ssize(custom_id);
+  bytes += BytesIn(earlier.seeds) + BytesIn(earlier.tokens);
+  for (const std::vector<int32_t>& choice : earlier.tokens) bytes += BytesIn(choice);
+  return bytes;
+}
+
+std::string Task::Result(const std::string& reply, const service::Transcript& transcript) const {
   JsonWriter json = BeginResult(*this);
   WriteResponse(*this, 200, reply, json);
+  WriteTranscript(transcript, json);
   return json.Key("error").Null().EndObject().Take();
 }
 
-std::string Task::Result(const http::HttpError& error, const std::string& body) const {
+std::string Task::Result(const http::HttpError& error, const std::string& body,
+                         const service::Transcript& transcript) const {
   JsonWriter json = BeginResult(*this);
   if (fault) {
     json.Null();
   } else {
     WriteResponse(*this, error.status, body, json);
   }
+  WriteTranscript(transcript, json);
   json.Key("error").BeginObject().Key("code").String(error.code);
   json.Key("message").String(error.message).Key("line").Int(line);
   return json.EndObject().EndObject().Take();

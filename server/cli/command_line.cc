@@ -157,15 +157,15 @@ void DeclareBench(CLI::App& command, bench::BenchOptions& options) {
   add("--html", "FILE", options.html, "Plot them on one page");
 }
 
-void DeclareBatch(CLI::App& command, CommandLine& line) {
+struct FileArgument {
+  const char* name;
+  const char* help;
+};
+
+void DeclareBatch(CLI::App& command, CommandLine& line, FileArgument input, FileArgument output) {
   AddModel(command, line, SettingSpecs().front().help)->required();
-  command
-      .add_option("INPUT", line.input, "A request on each line, plain or in OpenAI's batch format")
-      ->type_name("")
-      ->required();
-  command.add_option("OUTPUT", line.output, "For the results; those that it has already are kept")
-      ->type_name("")
-      ->required();
+  command.add_option(input.name, line.input, input.help)->type_name("")->required();
+  command.add_option(output.name, line.output, output.help)->type_name("")->required();
   AddSettings(
       command, line,
       {"served-model-name", "chat-template", "allow-special-tokens", "device", "gpu-memory-share",
@@ -212,7 +212,17 @@ void Declare(CLI::App& app, CommandLine& line) {
   for_chat.insert({"chat-template", "allow-special-tokens"});
   AddSettings(chat, line, for_chat);
 
-  DeclareBatch(*app.add_subcommand("batch", "Answer a file of requests, with no server"), line);
+  DeclareBatch(*app.add_subcommand("batch", "Answer a file of requests, with no server"), line,
+               {"INPUT", "A request on each line, plain or in OpenAI's batch format"},
+               {"OUTPUT", "For the results; those that it has already are kept"});
+
+  CLI::App& verify =
+      *app.add_subcommand("verify", "Check that a batch's results are exactly what MODEL gives");
+  verify.footer(
+      "Give the settings that the batch had. Each line that differs, is missing or cannot be "
+      "checked\nis printed, and makes the exit status 1.");
+  DeclareBatch(verify, line, {"REQUESTS", "The input of sardine batch"},
+               {"RESULTS", "Its output, which is only read"});
 
   CLI::App& info =
       *app.add_subcommand("info", "Describe MODEL, or else the running server's model");

@@ -21,7 +21,7 @@ struct CommandLine {
   std::vector<std::string> words;  // Of `generate`: a model if there are two, and the prompt.
   service::GenerateRequest request;
   std::optional<std::string> system;
-  std::string input;  // Of `batch`, as is the next.
+  std::string input;  // Of `batch` and `verify`, as is the next.
   std::string output;
   ExplainOptions explain;
   bench::BenchOptions bench;

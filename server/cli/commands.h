@@ -35,6 +35,10 @@ absl::Status RunChat(const Invocation& invocation, const service::GenerateReques
 absl::Status RunBatch(const Invocation& invocation, const std::string& input,
                       const std::string& output);
 
+// Fails unless `results` is what RunBatch gives for `requests`. Prints each line that is not.
+absl::Status RunVerify(const Invocation& invocation, const std::string& requests,
+                       const std::string& results);
+
 // Prints GetModelInfo as JSON.
 absl::Status RunInfo(const Invocation& invocation);
 

@@ -109,7 +109,7 @@ absl::StatusOr<std::unique_ptr<engine::Runtime>> HostedModels::Open(const ModelS
     const std::string line = Cat("using the CPU: ", why.message());
     absl::IsNotFound(why) ? log_.Info(line) : log_.Warning(line);
   };
-  options.build_id = BuildId();
+  options.build_id = BuildId;
   return engine::Runtime::Open(folder, options, plans_);
 }
 

@@ -29,7 +29,7 @@ class LocalServer {
   // Fetches the models if need be, loads them, and starts to serve.
   absl::Status Load(const Environment& environment);
   const HostedModels& models() const { return models_; }
-  http::HttpHandler& api() { return router_; }
+  api::LocalApi& api() { return router_; }
 
   // Fails readiness, and goes on serving.
   void Withdraw();

@@ -47,6 +47,7 @@ absl::Status Run(CommandLine& line) {
                                                      line.config.value_or(""), line.models));
   if (command == "serve") return RunServe(invocation);
   if (command == "batch") return RunBatch(invocation, line.input, line.output);
+  if (command == "verify") return RunVerify(invocation, line.input, line.output);
   if (command == "explain") return RunExplain(invocation.settings, line.explain);
   if (command == "generate") return RunGenerate(invocation, line.request);
   if (command == "chat") {

@@ -3,6 +3,7 @@
 #include "server/net/request_id.h"
 #include "server/service/generation_size.h"
 #include "server/service/input_processor.h"
+#include "server/service/recorder.h"
 
 namespace sardine::service {
 namespace {
@@ -32,9 +33,12 @@ absl::StatusOr<tools::Thinking> ResolvePrompts(const Call& call, const GenerateR
   for (size_t i = 0; i < request.prompts(); ++i) {
     if (call.ended()) return absl::CancelledError();
     engine::EngineRequest& part = parts.emplace_back(settings);
-    if (i > 0 && !request.seed) {
+    uint64_t seed = i > 0 && !request.seed ? RandomSeed() : settings.sampling->seed;
+    if (request.recorder != nullptr)
+      seed = request.recorder->NextSeed(seed, request.seed.has_value());
+    if (seed != settings.sampling->seed) {
       auto sampling = std::make_shared<kernels::SamplingParams>(*settings.sampling);
-      sampling->seed = RandomSeed();
+      sampling->seed = seed;
       part.sampling = std::move(sampling);
     }
     thinking =
@@ -82,7 +86,12 @@ absl::StatusOr<Demand> GenerateJob::Check(const engine::ModelInfo& model) {
 absl::Status GenerateJob::Start(Call& call) {
   const JobContext& context = call.context();
   const ServedModel& model = context.model;
-  const GenerateRequest request = TakeRequest();
+  GenerateRequest request = TakeRequest();
+  recorder_ = request.recorder;
+  if (auto* chat = std::get_if<chat::Chat>(&request.input);
+      chat != nullptr && recorder_ != nullptr) {
+    chat->clock = recorder_->clock();
+  }
   Parts parts;
   ASSIGN_OR_RETURN(const tools::Thinking thinking,
                    ResolvePrompts(call, request, std::exchange(settings_, {}), parts));
@@ -96,6 +105,9 @@ absl::Status GenerateJob::Start(Call& call) {
     part.may_be_cut = output_->cuts_at_stops() || output_->cuts_at_calls() || spec.format;
     RETURN_IF_ERROR(size.Add(part, output_->AddPrompt(request.prompt(i), part)));
     if (part.max_tokens == 0) part.choices = 1;  // They are all the same.
+  }
+  if (recorder_ != nullptr) {
+    RETURN_IF_ERROR(recorder_->Prepare(parts, request.n, model.engine.vocabulary));
   }
 
   if (request.max_tokens == 0 && !request.logprobs) {  // The model has nothing to add.
@@ -115,6 +127,7 @@ void GenerateJob::OnEvent(Call& call, engine::Event event) {
   GenerateDelta delta = output_->Add(std::move(event));
   if (delta.choices.empty()) return;
   for (const ChoiceDelta& choice : delta.choices) {
+    if (recorder_ != nullptr) recorder_->Add(choice.index, choice.tokens);
     if (choice.finish == engine::FinishReason::kNotYet) continue;
     if (engine_goes_on) call.CancelChoice(id.part, id.choice);
     if (!call.EndSequence()) return;

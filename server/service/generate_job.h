@@ -21,6 +21,7 @@ class GenerateJob final : public TypedJob<GenerateRequest, GenerateDelta> {
  private:
   engine::EngineRequest settings_;  // From Check to Start.
   std::unique_ptr<OutputProcessor> output_;
+  std::shared_ptr<Recorder> recorder_;  // The request's.
 };
 
 }  // namespace sardine::service

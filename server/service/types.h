@@ -22,6 +22,8 @@
 
 namespace sardine::service {
 
+class Recorder;
+
 struct ToolChoice {
   enum class Mode { kAuto, kNone, kRequired };
 
@@ -78,6 +80,7 @@ struct GenerateRequest {
   int64_t n = 1;
   int64_t priority = 0;
   ReplyLimit reply_limit;
+  std::shared_ptr<Recorder> recorder;  // Null, but for a caller within this process.
 };
 
 // What a token of a reply counts for, without its text.

@@ -1,7 +1,9 @@
 """The RPCs, and what they do with bad input."""
 
+import json
 import math
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -13,7 +15,8 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from safetensors.torch import load_file, save_file
 
 import checkpoints
-from server import PATIENCE, Server, eventually, pb, request
+from paths import SARDINE
+from server import PATIENCE, Server, eventually, pb, request, run
 
 CONTEXT = 64
 SAMPLED = {"temperature": 1.5, "seed": 7}
@@ -179,6 +182,21 @@ def test_the_fingerprint_follows_what_can_change_the_bits(model_copy):
     seen.append(fingerprint())
     checkpoints.edit_json(model_copy / "config.json", rms_norm_eps=0.01)
     assert len({*seen, fingerprint()}) == 5
+
+
+def test_the_fingerprint_is_the_same_for_another_build_folder_and_sharding(tiny_model, tmp_path):
+    def fingerprint(model, **options):
+        done = run("info", model, **options)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)["system_fingerprint"]
+
+    model = checkpoints.random_model(max_position_embeddings=200_000)
+    sharded = checkpoints.save(model, tmp_path / "sharded", max_shard_size="100KB")
+    assert not (sharded / "model.safetensors").exists()
+    other_build = shutil.copy(SARDINE, tmp_path)
+    with open(other_build, "ab") as file:
+        file.write(b"\0")
+    assert fingerprint(sharded, program=other_build) == fingerprint(tiny_model)
 
 
 def test_every_eos_id_ends_a_choice(model_copy):

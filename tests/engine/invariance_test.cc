@@ -270,6 +270,36 @@ TEST_P(Invariance, WhenDraftsAreRejected) {
   EXPECT_GT(got.stats.drafted_tokens, got.stats.accepted_tokens);
 }
 
+// Gives each request what it gave alone, as `sardine verify` does.
+std::vector<EngineRequest> Expecting(const Outcome& alone, std::vector<EngineRequest> requests) {
+  for (const auto& [choice, tokens] : alone.tokens)
+    requests[choice.first].expected.push_back(tokens);
+  return requests;
+}
+
+TEST_P(Invariance, WhenTheOutputIsExpected) {
+  const Outcome got =
+      Serve(GetParam(), {2, 48, 400, 2, true, true}, 1, Expecting(alone_, Requests()));
+  EXPECT_EQ(got.tokens, alone_.tokens);
+  EXPECT_TRUE(got.logits == alone_.logits);
+  EXPECT_EQ(got.stats.accepted_tokens, got.stats.drafted_tokens);
+  EXPECT_GT(got.stats.accepted_tokens, 21 * kNewTokens * 3 / 4);
+}
+
+TEST_P(Invariance, WhenAnotherOutputIsExpected) {
+  std::vector<EngineRequest> requests = Expecting(alone_, Requests());
+  for (size_t i = 0; i < requests.size(); ++i) {
+    std::vector<int32_t>& expected = requests[i].expected.back();
+    if (i % 3 == 0) expected[i] = (expected[i] + 1) % kTinyVocabulary;
+    if (i % 3 == 1) expected.resize(i * 2, 1);
+    if (i % 3 == 2) expected.erase(expected.begin() + static_cast<int>(i));
+  }
+  const Outcome got = Serve(GetParam(), kPaced, 1, requests);
+  EXPECT_EQ(got.tokens, alone_.tokens);
+  EXPECT_TRUE(got.logits == alone_.logits);
+  EXPECT_GT(got.stats.drafted_tokens, got.stats.accepted_tokens);
+}
+
 TEST_P(Invariance, WhetherAPositionWasPrefilledOrDecoded) {
   std::vector<EngineRequest> requests = Requests();
   for (size_t i = 0; i < requests.size(); ++i) {
@@ -315,6 +345,10 @@ TEST(LongRopeInvariance, EachRowIsThatOfItsSequenceSoFarComputedAfresh) {
   EXPECT_GT(crowd.stats.accepted_tokens, 0);
   EXPECT_GT(crowd.stats.cached_tokens, 0);
   EXPECT_GT(crowd.stats.preemptions, 0);
+
+  const Outcome checked = Serve(variant, {2, 48, 9, 32, true, true}, 1, Expecting(alone, requests));
+  EXPECT_TRUE(checked.tokens == alone.tokens && checked.logits == alone.logits);
+  EXPECT_GT(checked.stats.accepted_tokens, 0);
 
   constexpr uint64_t kGrowing = 4;
   std::vector<int32_t> all = requests[kGrowing].prompt;

@@ -42,11 +42,13 @@ class SlowMasksTest : public testing::Test {
   };
 
   // With no first letter, it is free.
-  void Submit(RequestId id, int32_t prompt_tokens, int32_t max_tokens, char first = 0) {
+  void Submit(RequestId id, int32_t prompt_tokens, int32_t max_tokens, char first = 0,
+              std::string_view expected = "") {
     EngineRequest request = {.prompt = std::vector(prompt_tokens, static_cast<int32_t>(id)),
                              .sampling = std::make_shared<kernels::SamplingParams>(),
                              .max_tokens = max_tokens};
     if (first != 0) request.constraint = std::make_shared<Alphabet>(first);
+    if (!expected.empty()) request.expected.emplace_back(expected.begin(), expected.end());
     const auto offload = [this](std::function<void()> work) {
       const std::scoped_lock lock(mutex_);
       offloaded_.push_back(std::move(work));
@@ -135,6 +137,13 @@ TEST_F(SlowMasksTest, WorkForARequestThatWasCancelledChangesNothing) {
   Submit(3, 3, 2);
   EXPECT_EQ(AtEnd(3).text, "aa");
   EXPECT_EQ(SoFar(1).text, "p");
+}
+
+TEST_F(SlowMasksTest, AnExpectedOutputIsNotCutAtEachSlowMask) {
+  Submit(1, 3, 6, 'p', "pqrst");
+  NextWork()();
+  EXPECT_EQ(AtEnd(1).text, "pqrstu");
+  EXPECT_EQ(engine_.Stats().steps, 2);
 }
 
 TEST_F(SlowMasksTest, AMaskThatCannotBeFoundFailsItsRequest) {

@@ -22,6 +22,7 @@ endfunction()
 sardine_fuzzer(checkpoint DEPS json_mutator sardine::model)
 sardine_fuzzer(chat_template DEPS sardine::chat)
 sardine_fuzzer(key_file DEPS sardine::net)
+sardine_fuzzer(results DEPS json_mutator sardine::verify)
 sardine_fuzzer(tokenizer
   SOURCES tokenizer_families.cc tokenizer_properties.cc
   DEPS json_mutator sardine::tiny_tokenizer)

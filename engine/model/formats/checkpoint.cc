@@ -42,7 +42,7 @@ struct Reader {
   std::string name;
   StoredTensor tensor;
   DType stored;
-  std::shared_ptr<std::atomic<uint64_t>> digest;
+  std::shared_ptr<TensorDigest> digest;
 
   absl::Status Read(int64_t first, int64_t count, DType dtype, void* out) const {
     if (dtype == stored) return ReadStored(first, count, out);
@@ -61,9 +61,8 @@ struct Reader {
   absl::Status ReadStored(int64_t first, int64_t count, void* out) const {
     const int64_t bytes = count * SizeOf(stored);
     RETURN_IF_ERROR(tensor.file->Read(tensor.offset + first * SizeOf(stored), bytes, out));
-    const std::hash<std::string_view> hash;
-    const std::string_view read(static_cast<char*>(out), bytes);
-    *digest += hash(Cat(name, ":", first, ":", hash(read)));
+    digest->Add(first * SizeOf(stored),
+                {static_cast<const char*>(out), static_cast<size_t>(bytes)});
     return absl::OkStatus();
   }
 };
@@ -107,7 +106,7 @@ absl::StatusOr<const StoredTensor*> Checkpoint::Take(const std::string& name,
     return Invalid(where, " has shape [", absl::StrJoin(tensor.shape, ", ").substr(0, 80),
                    "], and config.json implies [", absl::StrJoin(shape, ", "), "]");
   }
-  taken_.insert(name);
+  if (!taken_.contains(name)) taken_[name] = std::make_shared<TensorDigest>(tensor);
   return &tensor;
 }
 
@@ -120,7 +119,7 @@ absl::StatusOr<kernels::TensorSource> Checkpoint::Stack(std::span<const Part> pa
     const DType stored = tensor->dtype.value_or(DType::kF32);
     source.dtype = readers.empty() || stored == source.dtype ? stored : DType::kF32;
     source.rows += part.rows;
-    readers.push_back({part.name, *tensor, stored, digest_});
+    readers.push_back({part.name, *tensor, stored, taken_.at(part.name)});
   }
   source.dtype = dtype_.value_or(source.dtype);
   source.read = [readers, columns, dtype = source.dtype](int64_t first, int64_t count, void* out) {
@@ -161,7 +160,8 @@ absl::StatusOr<kernels::TensorSource> Checkpoint::Transposed(const Part& part, i
 absl::StatusOr<kernels::TensorSource> Checkpoint::OneOf(const Part& part, int64_t columns,
                                                         int index, int count) {
   ASSIGN_OR_RETURN(const StoredTensor* tensor, Take(part.name, {count, part.rows, columns}));
-  const Reader reader = {part.name, *tensor, tensor->dtype.value_or(DType::kF32), digest_};
+  const Reader reader = {part.name, *tensor, tensor->dtype.value_or(DType::kF32),
+                         taken_.at(part.name)};
   const DType dtype = dtype_.value_or(reader.stored);
   const auto read = [reader, dtype, columns, before = index * part.rows](int64_t first,
                                                                          int64_t rows, void* out) {
@@ -173,7 +173,7 @@ absl::StatusOr<kernels::TensorSource> Checkpoint::OneOf(const Part& part, int64_
 absl::StatusOr<std::vector<float>> Checkpoint::Vector(const std::string& name, int64_t size) {
   ASSIGN_OR_RETURN(const StoredTensor* tensor, Take(name, {size}));
   std::vector<float> values(size);
-  const Reader reader = {name, *tensor, tensor->dtype.value_or(DType::kF32), digest_};
+  const Reader reader = {name, *tensor, tensor->dtype.value_or(DType::kF32), taken_.at(name)};
   RETURN_IF_ERROR(reader.Read(0, size, DType::kF32, values.data()));
   return values;
 }
@@ -224,8 +224,18 @@ int64_t Checkpoint::Bytes(
 
 int64_t Checkpoint::Parameters() const {
   int64_t parameters = 0;
-  for (const std::string& name : taken_) parameters += ElementsOf(tensors_.at(name));
+  for (const auto& [name, digest] : taken_) parameters += ElementsOf(tensors_.at(name));
   return parameters;
+}
+
+absl::StatusOr<std::string> Checkpoint::Digest() const {
+  std::string all;
+  for (const auto& [name, digest] : taken_) {
+    const StoredTensor& tensor = tensors_.at(name);
+    ASSIGN_OR_RETURN(const uint64_t hash, digest->Finish());
+    all += Cat(name, " ", tensor.type_name, " ", absl::StrJoin(tensor.shape, ","), " ", hash, "\n");
+  }
+  return all;
 }
 
 DType Checkpoint::MainType() const {

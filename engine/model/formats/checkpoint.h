@@ -1,16 +1,16 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
-#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "engine/model/formats/safetensors.h"
+#include "engine/model/formats/tensor_digest.h"
 #include "engine/model/formats/tensors.h"
 
 namespace sardine::model {
@@ -46,8 +46,9 @@ class Checkpoint final : public Tensors {
 
   const TensorIndex& index() const { return tensors_; }
 
-  // A hash of all that has been read. It does not depend on the order of the reads.
-  uint64_t Digest() const { return *digest_; }
+  // The name, type, shape and hash of each tensor that has been asked for, as stored. It is the
+  // same on every machine, however the tensors are sharded and were read.
+  absl::StatusOr<std::string> Digest() const;
 
  private:
   absl::StatusOr<const StoredTensor*> Take(const std::string& name,
@@ -56,8 +57,7 @@ class Checkpoint final : public Tensors {
   std::filesystem::path listing_;  // The file that says which tensors there are.
   std::optional<DType> dtype_;
   TensorIndex tensors_;
-  std::set<std::string> taken_;
-  std::shared_ptr<std::atomic<uint64_t>> digest_ = std::make_shared<std::atomic<uint64_t>>(0);
+  std::map<std::string, std::shared_ptr<TensorDigest>> taken_;
 };
 
 }  // namespace sardine::model

@@ -19,6 +19,7 @@ sardine_library(chat
     jinja/predicates.cc
     jinja/printing.cc
     jinja/sequence_filters.cc
+    jinja/stopped_clock.cc
     jinja/strings.cc
     jinja/template.cc
     jinja/value.cc

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/json.h"
+#include "engine/text/chat/jinja/stopped_clock.h"
 #include "engine/text/encoding.h"
 
 namespace sardine::chat {
@@ -41,6 +43,7 @@ struct Chat {
   bool continue_final_message = false;
   Json arguments;  // Null, or an object whose members become variables of the template.
   std::vector<Tool> tools;
+  std::shared_ptr<jinja::StoppedClock> clock;  // For a template that writes the date. May be null.
 };
 
 // A conversation as text.

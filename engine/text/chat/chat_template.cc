@@ -74,7 +74,7 @@ absl::StatusOr<Prompt> ChatTemplate::Render(const Chat& chat,
                                             const std::atomic<bool>* cancelled) const {
   const bool for_tools = !chat.arguments["tools"].IsNull();
   RETURN_IF_ERROR(for_tools ? tools_status() : status());
-  jinja::Heap heap(cancelled);
+  jinja::Heap heap(cancelled, chat.clock.get());
   return RenderPrompt(for_tools ? *state_->for_tools : *state_->parsed, chat,
                       state_->tokenizer.named_tokens(), heap);
 }

@@ -1,6 +1,8 @@
 #include "engine/model/formats/checkpoint.h"
 
+#include <numeric>
 #include <random>
+#include <set>
 
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
@@ -110,6 +112,57 @@ TEST(Checkpoint, AnyCutIsRefusedAndAnyDamageIsOneLine) {
     dir.Write("model.safetensors", damaged);
     ASSERT_THAT(ErrorOf(ReadStack(dir, 0, 3)), Not(HasSubstr("\n")));
   }
+}
+
+// A matrix of 5 rows of 38 bytes, which is a block of the hash and a part of one.
+constexpr int kDigestBytes = 5 * 38;
+
+// After it is read in these ranges of rows.
+std::string DigestOf(std::string_view bytes, const std::vector<kernels::Range>& reads,
+                     std::optional<DType> dtype = {}) {
+  const TempDir dir;
+  dir.Write("model.safetensors",
+            Safetensors(R"({"a": {"dtype": "BF16", "shape": [5, 19], "data_offsets": [0, 190]}})",
+                        bytes));
+  Checkpoint checkpoint = Checkpoint::Open(dir.path(), dtype).value();
+  const kernels::TensorSource source = checkpoint.Stack({{{"a", 5}}}, 19).value();
+  std::vector<float> room(kDigestBytes);
+  for (const kernels::Range rows : reads)
+    EXPECT_OK(source.read(rows.begin, rows.size(), room.data()));
+  return checkpoint.Digest().value();
+}
+
+std::string CountingBytes() {
+  std::string bytes(kDigestBytes, '\0');
+  std::iota(bytes.begin(), bytes.end(), '\0');
+  return bytes;
+}
+
+// The number comes from a separate program. Another would change every fingerprint.
+TEST(Checkpoint, TheDigestIsTheSameEverywhereHoweverTheWeightsAreRead) {
+  const std::string bytes = CountingBytes();
+  const std::string digest = "a BF16 5,19 1047214775810739827\n";
+  EXPECT_EQ(DigestOf(bytes, {{0, 5}}), digest);
+  EXPECT_EQ(DigestOf(bytes, {{3, 5}, {0, 1}, {1, 3}}), digest);
+  EXPECT_EQ(DigestOf(bytes, {{0, 5}, {2, 4}}), digest);
+  EXPECT_EQ(DigestOf(bytes, {{1, 2}}, DType::kF32), digest);
+  EXPECT_EQ(DigestOf(bytes, {}), digest);
+}
+
+TEST(Checkpoint, TheDigestChangesWithEachByteAndWithTheOrderOfRowsAndWords) {
+  const std::string bytes = CountingBytes();
+  std::set<std::string> digests = {DigestOf(bytes, {{0, 5}})};
+  for (int i = 0; i < kDigestBytes; ++i) {
+    std::string changed = bytes;
+    changed[i] = static_cast<char>(changed[i] ^ (1 << (i % 8)));
+    digests.insert(DigestOf(changed, {{0, 3}}));
+  }
+  for (const int size : {8, 38}) {
+    std::string swapped = bytes;
+    std::swap_ranges(swapped.begin(), swapped.begin() + size, swapped.begin() + size);
+    digests.insert(DigestOf(swapped, {{0, 5}}));
+  }
+  EXPECT_EQ(digests.size(), 1 + kDigestBytes + 2);
 }
 
 TEST(Checkpoint, AWeightTooLargeForF16IsRefused) {

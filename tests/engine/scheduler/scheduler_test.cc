@@ -35,6 +35,16 @@ TEST(Scheduler, DecodesGoFirstAndALongPromptDoesNotHoldUpAShortOne) {
   EXPECT_EQ(RunStep(scheduler, 32), (Shares{{1, 1}, {2, 21}, {3, 10}}));
 }
 
+TEST(Scheduler, AnExpectedOutputFillsStepsUntilATokenIsWrong) {
+  Scheduler scheduler({.pages = 100, .max_sequences = 4});
+  std::vector<int32_t> expected(100, 9999);
+  expected[70] = 1;
+  scheduler.Add(1, {.prompt = Prompt(3), .max_new_tokens = 200, .expected = expected});
+  for (const int rows : {3, 32, 32, 32, 1, 1})
+    EXPECT_EQ(RunStep(scheduler, 32), (Shares{{1, rows}}));
+  EXPECT_EQ(scheduler.Tokens(1).size(), 3 + 71 + 2);
+}
+
 TEST(Scheduler, ShortPromptsDoNotStarveALongOne) {
   Scheduler scheduler({.pages = 100, .max_sequences = 64});
   scheduler.Add(0, {Prompt(160), 1});

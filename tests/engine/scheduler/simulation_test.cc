@@ -165,6 +165,7 @@ struct Setting {
   cache::CacheLayout layout;
   // Sequences then come in requests of several, which are now and then set aside.
   int tenants = 0;
+  bool expects = false;  // Whether most sequences come with an output, which may be wrong.
 };
 
 class Simulation : public testing::TestWithParam<Setting> {
@@ -199,14 +200,24 @@ class Simulation : public testing::TestWithParam<Setting> {
       if (!scores || kind == 3) spec.max_new_tokens = 1 + Below(64);
       // Drafts end requests sooner, and a change of rope set frees pages, so it takes longer
       // requests to run out of them.
-      if (setting_.paced && kind > 5) spec.max_new_tokens = 64;
+      if ((setting_.paced || setting_.expects) && kind > 5) spec.max_new_tokens = 64;
       if (setting_.short_context > 0 && kind > 3) spec.max_new_tokens = 64;
       // So it does with windows, in which a sequence soon stops growing.
       if (setting_.layout.groups.size() > 1 && kind > 3) spec.max_new_tokens = 160;
     }
     if (setting_.tenants > 0) JoinRequest(spec);
     expected_[arrived_] = {SoloOutputs(spec, setting_.short_context), spec.max_new_tokens > 0};
+    if (setting_.expects && spec.max_new_tokens > 0 && Below(4) > 0) Expect(spec);
     scheduler_.Add(arrived_++, std::move(spec));
+  }
+
+  void Expect(SequenceSpec& spec) {
+    const std::deque<uint64_t>& outputs = expected_[arrived_].outputs;
+    const int64_t scored = std::max<int64_t>(0, std::ssize(spec.prompt) - spec.first_scored);
+    std::transform(outputs.begin() + scored, outputs.end(), std::back_inserter(spec.expected),
+                   TokenAfter);
+    if (Below(3) == 0) ++spec.expected[Below(spec.expected.size())];
+    if (Below(3) == 0) spec.expected.resize(Below(2 * spec.expected.size()), 1);
   }
 
   void JoinRequest(SequenceSpec& spec) {
@@ -315,9 +326,10 @@ TEST_P(Simulation, EveryRequestGetsItsSoloOutputAndNoPageIsLost) {
   EXPECT_EQ(stats.pages_in_use + stats.waiting + stats.running, 0);
   // The run is only worth something if it met the hard cases.
   EXPECT_GT(cancelled_, requests / 20);
-  EXPECT_EQ(planned_ahead > stats.steps / (setting_.paced ? 20 : 2), setting_.plan_ahead);
-  EXPECT_EQ(stats.accepted_tokens > requests, setting_.paced);
-  EXPECT_EQ(stats.drafted_tokens - stats.accepted_tokens > requests, setting_.paced);
+  const bool drafts = setting_.paced || setting_.expects;
+  EXPECT_EQ(planned_ahead > stats.steps / (drafts ? 20 : 2), setting_.plan_ahead);
+  EXPECT_EQ(stats.accepted_tokens > requests, drafts);
+  EXPECT_EQ(stats.drafted_tokens - stats.accepted_tokens > requests, drafts);
   if (!paged) return;
   EXPECT_GT(stats.preemptions, requests / 100);
   EXPECT_GT(stats.cached_tokens, requests);
@@ -353,6 +365,17 @@ std::vector<Setting> WithTenants() {
           {.name = "Windows", .requests = 9000, .pages = 12, .layout = mixed, .tenants = 3},
           {.name = "NoPages", .requests = 9000, .pages = 0, .tenants = 3}};
 }
+
+std::vector<Setting> WithExpectedOutputs() {
+  const cache::CacheLayout mixed = {{{}, {.lookback = 20, .blocks = 3}}};
+  return {
+      {.name = "Usual", .requests = 9000, .expects = true},
+      {.name = "LongRope", .requests = 9000, .paced = true, .short_context = 55, .expects = true},
+      {.name = "Windows", .requests = 9000, .pages = 12, .layout = mixed, .expects = true}};
+}
+
+INSTANTIATE_TEST_SUITE_P(Expected, Simulation, testing::ValuesIn(WithExpectedOutputs()),
+                         [](const auto& info) { return std::string(info.param.name); });
 
 INSTANTIATE_TEST_SUITE_P(Tenants, Simulation, testing::ValuesIn(WithTenants()),
                          [](const auto& info) { return std::string(info.param.name); });

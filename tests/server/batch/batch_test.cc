@@ -16,7 +16,7 @@ namespace {
 
 using ::testing::HasSubstr;
 
-class BatchFiles : public testing::Test, http::HttpHandler {
+class BatchFiles : public testing::Test, api::LocalApi {
  protected:
   static std::string Lines(int count, char letter) {
     std::string text;
@@ -30,8 +30,8 @@ class BatchFiles : public testing::Test, http::HttpHandler {
     return api::DefaultErrorFormat();
   }
 
-  void Handle(http::HttpRequest request,
-              const std::shared_ptr<http::Responder>& responder) override {
+  void HandleRecorded(http::HttpRequest request, const std::shared_ptr<http::Responder>& responder,
+                      std::shared_ptr<service::Recorder> /*recorder*/) override {
     if (++asked_ == 1 && at_first_request_) at_first_request_();
     responder->Reply(std::move(request.body));
   }

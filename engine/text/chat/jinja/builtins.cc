@@ -2,7 +2,6 @@
 #include "engine/text/chat/jinja/builtins.h"
 
 #include <algorithm>
-#include <chrono>
 #include <ctime>
 
 #include "base/utf8.h"
@@ -74,21 +73,23 @@ Value StrftimeNow(const Call& call) {
   constexpr size_t kMaxFormatBytes = 1024;
   const Text given = call[0].AsText();
   if (given.size > kMaxFormatBytes) Fail("a time's format is longer than ", kMaxFormatBytes);
-  const auto now = std::chrono::system_clock::now();
-  const int64_t micros = now.time_since_epoch() / std::chrono::microseconds(1) % 1000000;
+  const LocalTime now = call.heap.Now();
+  const int64_t seconds = now.microseconds / 1000000;
   std::string format = " ";  // So that an empty result means failure.
   for (std::string_view rest = given.view(); !rest.empty();) {
     const std::string_view piece = rest.substr(0, rest[0] == '%' ? 2 : 1);
     if (piece == "%f") {
-      format += Cat(absl::Dec(micros, absl::kZeroPad6));
+      format += Cat(absl::Dec(now.microseconds % 1000000, absl::kZeroPad6));
+    } else if (piece == "%s") {  // The C library would go by this process's zone.
+      format += Cat(seconds);
     } else if (piece != "%z" && piece != "%Z") {
       format += piece;
     }
     rest.remove_prefix(piece.size());
   }
-  const std::time_t seconds = std::chrono::system_clock::to_time_t(now);
+  const std::time_t shifted = seconds + now.utc_offset;
   std::tm local = {};
-  localtime_r(&seconds, &local);
+  gmtime_r(&shifted, &local);
   std::string text(16 * kMaxFormatBytes, '\0');
   call.heap.Scan(text.size());
   text.resize(std::strftime(text.data(), text.size(), format.c_str(), &local));

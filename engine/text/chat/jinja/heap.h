@@ -5,6 +5,7 @@
 #include <deque>
 #include <initializer_list>
 
+#include "engine/text/chat/jinja/stopped_clock.h"
 #include "engine/text/chat/jinja/value.h"
 
 namespace sardine::jinja {
@@ -32,8 +33,12 @@ class Heap {
     Heap& heap_;
   };
 
-  explicit Heap(const std::atomic<bool>* cancelled = nullptr) : cancelled_(cancelled) {}
+  // With no `clock`, it has the system's.
+  explicit Heap(const std::atomic<bool>* cancelled = nullptr, StoppedClock* clock = nullptr)
+      : cancelled_(cancelled), clock_(clock) {}
   Heap(const Heap&) = delete;
+
+  LocalTime Now() const { return clock_ != nullptr ? clock_->Read() : LocalTime::Now(); }
 
   // These fail past a limit. Call them before the work that they count.
   void Step(size_t count = 1) {
@@ -65,6 +70,7 @@ class Heap {
   void MarkTyped(Range range, TextBuffer& buffer);
 
   const std::atomic<bool>* cancelled_;
+  StoppedClock* clock_;
   int64_t steps_ = 0;
   int64_t next_check_ = 0;
   int depth_ = 0;
