@@ -1,5 +1,6 @@
-// Times the CUDA backend in bf16, for gpu_check.py. For each line of standard input it prints a
-// JSON object of seconds. Operations are timed by CUDA events, and whole steps by the host's clock.
+// Times the CUDA backend in bf16 with a scaled16 cache, for gpu_check.py. For each line of standard
+// input it prints a JSON object of seconds. Operations are timed by CUDA events, and whole steps by
+// the host's clock.
 //
 //   prefill REPEATS HEADS KV_HEADS HEAD_DIM LENGTH...   Causal attention from every token.
 //   decode REPEATS HEADS KV_HEADS HEAD_DIM LENGTH...    The same from each sequence's last token.
@@ -61,9 +62,9 @@ absl::StatusOr<double> Attention(kernels::Backend& backend, bool decode,
         Counting(std::ssize(batch.tables[0].pages), CeilDiv(length, kernels::kPageTokens)));
   }
   const int rows = std::max(batch.rows(), *std::max_element(lengths.begin(), lengths.end()));
-  ASSIGN_OR_RETURN(
-      const kernels::Owned<kernels::KvCache> cache,
-      backend.AllocateKv({1, spec.kv_heads, dim, kType}, std::ssize(batch.tables[0].pages)));
+  ASSIGN_OR_RETURN(const kernels::Owned<kernels::KvCache> cache,
+                   backend.AllocateKv({1, spec.kv_heads, dim, DType::kScaled16},
+                                      std::ssize(batch.tables[0].pages)));
   ASSIGN_OR_RETURN(const kernels::Owned<kernels::Rows> qkv,
                    Random(backend, rows, (spec.heads + 2 * spec.kv_heads) * dim));
   ASSIGN_OR_RETURN(const kernels::Owned<kernels::Rows> frequencies,

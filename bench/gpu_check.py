@@ -4,7 +4,8 @@ The exit status is 1 if a check fails. A tool that is missing or refuses the dev
 not run, and a speed target that is missed is only reported.
 
 The report, and up to six files of whole logs beside it, are written as the run goes. Timings have
-the shapes of gpu_sizes.py, with random bf16 weights. A step that does not fit the card is left out.
+the shapes of gpu_sizes.py, with random bf16 weights and a scaled16 cache. A step that does not fit
+the card is left out.
 The parts run in this order, and --only picks some:
 
   device      The card, the driver, the bandwidth of a copy, and the self-check.

@@ -43,9 +43,10 @@ absl::StatusOr<std::unique_ptr<RandomDecoder>> RandomDecoder::Load(std::span<con
   kernels::Backend& backend = *decoder->gpu_.backend;
   ASSIGN_OR_RETURN(model::ModelWeights weights,
                    model::RandomWeights(config, kStored, backend, kBatchTokens));
-  ASSIGN_OR_RETURN(decoder->model_,
-                   model::Model::Create(config, std::move(weights),
-                                        {kBatchTokens, numbers[6], kStored, 256}, backend));
+  ASSIGN_OR_RETURN(
+      decoder->model_,
+      model::Model::Create(config, std::move(weights),
+                           {kBatchTokens, numbers[6], DType::kScaled16, 256}, backend));
   RETURN_IF_ERROR(decoder->FillPages());
   return decoder;
 }

@@ -3,6 +3,11 @@
 //
 // Tiles of int8 arrive in the two halves of the second stage in turn, and the block widens each
 // into the first. From there on it is a tile of f16, so int8 costs the main loop no registers.
+//
+// Over scaled16 and int8, queries, keys and values have exponents. Those of a query and a key scale
+// their score. A value's is added to its score in base 2, before the largest is taken, so its
+// weight has the scale in it and still fits f16. The sum of the weights, in f32, takes it out
+// again.
 #include "kernels/cuda/attention_block.cuh"
 #include "kernels/cuda/int8_kv.cuh"
 #include "kernels/cuda/kernel_launch.cuh"
@@ -27,12 +32,19 @@ struct Tasks {
 
 static_assert(sizeof(Tasks) <= attention::kTasksBytes);
 
-// For int8, each thread has the scale of its share of two tiles.
-constexpr int ScaleBytes(DType type) { return type == DType::kF16 ? 2 * kThreads * 4 : 0; }
+// Each thread has the scale of its share of two tiles, the keys' before the values'. Then come the
+// exponents of the rows' queries.
+constexpr int ScaleBytes(DType type, int bands) {
+  return type == DType::kF16 ? (2 * kThreads + 16 * kWarps * bands) * 4 : 0;
+}
+
+// Where values have scales, weights go up to 2^15. A huge value needs its weight's precision even
+// when that is tiny, and from 2^-14 down f16 loses it.
+constexpr float kHeadroom = 15;
 
 template <DType Type, int Dim, int Bands>
-class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type)> {
-  using Base = attention::Block<Type, Dim, Bands, ScaleBytes(Type)>;
+class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type, Bands)> {
+  using Base = attention::Block<Type, Dim, Bands, ScaleBytes(Type, Bands)>;
   using Base::args_;
   using Base::kKeys;
   using Base::task_;
@@ -44,7 +56,9 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type)> {
   __device__ __forceinline__ void Run() {
     const bool has_rows = Base::HasRows();
     if (Tiles().begin < Tiles().end) Fetch(Tiles().begin, PagesOf(Tiles().begin));
-    if (has_rows) Base::StageQueries(Spread());
+    if (has_rows) {
+      Base::StageQueries(Spread(), [this](int r, float largest) { return ScaleQuery(r, largest); });
+    }
     State state;
     state.Clear();
     for (int tile = Tiles().begin; tile < Tiles().end; ++tile) {
@@ -53,7 +67,8 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type)> {
       __syncthreads();  // This tile has arrived for all, and all are done with the one before.
       if (tile + 1 < Tiles().end) Fetch(tile + 1, next);
       if (IsInt8()) {
-        Share::Widen(Bytes(tile), Load(Scale(tile)), Base::Keys(0));
+        int32_t* own = Scales(tile) + Thread();
+        Store(own, Share::Widen(Bytes(tile), __int_as_float(Load(own)), Base::Keys(0)));
         __syncthreads();
       }
       if (!has_rows) continue;
@@ -86,8 +101,31 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type)> {
   static __device__ __forceinline__ typename Base::Tile Bytes(int tile) {
     return {Base::Keys(1).data + (tile & 1) * Base::Tile::kBytes};
   }
-  static __device__ __forceinline__ float* Scale(int tile) {
-    return As<float>(SharedMemory() + attention::kTasksBytes) + (tile & 1) * kThreads + Thread();
+  __device__ __forceinline__ bool IsScaled() const {
+    return Type == DType::kF16 && HasScales(args_.kv.dtype);
+  }
+  // They are exponents, once a tile of int8 has been widened.
+  static __device__ __forceinline__ int32_t* Scales(int tile) {
+    return As<int32_t>(SharedMemory() + attention::kTasksBytes) + (tile & 1) * kThreads;
+  }
+  static __device__ __forceinline__ int32_t* QueryExponents() {
+    return Scales(0) + 2 * kThreads + Warp() * Base::kWarpRows;
+  }
+
+  // Gives the factor that brings own row r within f16, and keeps its exponent.
+  __device__ __forceinline__ float ScaleQuery(int r, float largest) const {
+    if (!IsScaled()) return 1;
+    const int exponent = ExponentOf(ReduceLanes<4>(largest, Larger()));
+    if (Lane() % 4 == 0) Store(QueryExponents() + 8 * r + Lane() / 4, exponent);
+    return PowerOfTwo(-exponent);
+  }
+
+  // An exponent of 0 changes no bit, so it does not matter which rows share the answer.
+  __device__ __forceinline__ bool HasExponents(int tile) const {
+    if (!IsScaled()) return false;
+    const int4 four = Load(As<int4>(Scales(tile)) + Lane());
+    const int32_t query = Load(QueryExponents() + Lane() % Base::kWarpRows);
+    return __any_sync(kAllLanes, four.x | four.y | four.z | four.w | query) != 0;
   }
 
   __device__ __forceinline__ float4* Totals() const {
@@ -106,18 +144,23 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type)> {
     const int own = tile * kKeys + Share::Key();
     const int32_t* table = Load(&task_->pages);
     return {Base::PagesOf(tile, is_seen),
-            IsInt8() && is_seen(own) ? Load(table + own / kPageTokens) : -1};
+            IsScaled() && is_seen(own) ? Load(table + own / kPageTokens) : -1};
   }
 
   __device__ __forceinline__ void Fetch(int tile, const Pages& pages) const {
-    if (!IsInt8()) return Base::Fetch(tile, pages.keys);
-    Base::template StartCopies<false>(Bytes(tile), pages.keys);
-    const bool valid = pages.scale >= 0;
-    const auto* scales = reinterpret_cast<const float*>(
-        Load(&task_->keys) + int64_t{valid ? pages.scale : 0} * args_.kv.page_size +
-        kPageTokens * Dim);
-    const int own = (Share::IsValue() ? kPageTokens : 0) + Share::Key() % kPageTokens;
-    CopyWordAsync(Scale(tile), scales + own, valid);
+    if (IsInt8()) {
+      Base::template StartCopies<false>(Bytes(tile), pages.keys);
+    } else {
+      Base::template StartCopies<true>(Base::Keys(tile), pages.keys);
+    }
+    if (IsScaled()) {
+      const bool valid = pages.scale >= 0;
+      const auto* scales = reinterpret_cast<const int32_t*>(
+          Load(&task_->keys) + int64_t{valid ? pages.scale : 0} * args_.kv.page_size +
+          ElementsSize(args_.kv.dtype, Dim));
+      const int own = (Share::IsValue() ? kPageTokens : 0) + Share::Key() % kPageTokens;
+      CopyWordAsync(Scales(tile) + Thread(), scales + own, valid);
+    }
     CommitCopies();
   }
 
@@ -125,7 +168,23 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type)> {
     typename State::Scores scores = {};
     const int stage = IsInt8() ? 0 : tile;
     State::Score(Base::Queries(), Base::Keys(stage), scores);
+    const bool has_exponents = HasExponents(tile);
+    const int32_t* of_values = Scales(tile) + kThreads / 2;
+    if (has_exponents) {
+      State::WithExponents(Scales(tile), scores, [](int /*r*/, float& score, int exponent) {
+        score *= PowerOfTwo(exponent);
+      });
+      SARDINE_UNROLL
+      for (int r = 0; r < State::kOwnRows; ++r) {
+        State::Multiply(r, PowerOfTwo(Load(QueryExponents() + 8 * r + Lane() / 4)), scores);
+      }
+    }
     if (args_.tanh_scale != 0) State::Cap(args_.tanh_scale, scores);
+    if (has_exponents) {
+      State::WithExponents(of_values, scores, [this](int /*r*/, float& score, int exponent) {
+        score = fmaf(score, args_.scale, static_cast<float>(exponent));
+      });
+    }
     if (const Range full = Load(&task_->work.full); tile < full.begin || tile >= full.end) {
       const AttentionWork work = Load(&task_->work);
       SARDINE_UNROLL
@@ -135,7 +194,12 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type)> {
         State::Hide(r, {visible.begin - tile * kKeys, visible.end - tile * kKeys}, scores);
       }
     }
-    state.Soften(args_.scale, scores);
+    state.Soften(has_exponents ? 1 : args_.scale, IsScaled() ? kHeadroom : 0, scores);
+    if (has_exponents) {
+      state.AddToSums(scores, of_values);
+    } else {
+      state.AddToSums(scores);
+    }
     state.Accumulate(scores, Base::Values(stage));
   }
 

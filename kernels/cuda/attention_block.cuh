@@ -114,29 +114,38 @@ class Block {
     CommitCopies();
   }
 
-  // Each lane keeps its own part of the first operands, so no barrier is needed.
-  __device__ __forceinline__ void StageQueries(const SpreadRow* spread = nullptr) const {
+  // Each lane keeps its own part of the first operands, so no barrier is needed. Own row r is
+  // multiplied by factor_of(r, the largest magnitude in the lane's part of it).
+  template <typename FactorOf>
+  __device__ __forceinline__ void StageQueries(const SpreadRow* spread, FactorOf factor_of) const {
     const AttentionWork work = Load(&task_->work);
     const int head_dim = args_.kv.head_dim;
     SARDINE_UNROLL
     for (int b = 0; b < Bands; ++b) {
       uint32_t pairs[2][Dim / 8];
+      float factors[2];
       SARDINE_UNROLL
       for (int half = 0; half < 2; ++half) {
         const Place place = PlaceOf(2 * b + half);
         const bool listed = spread != nullptr && place.query < work.queries;
         const int row = listed ? Load(&spread[place.query].row) : work.row + place.query;
         uint16_t* from = args_.queries.Row<uint16_t>(row);
+        // One bound for the row and its columns, or a register would go to keeping predicates.
+        const int left = place.query < work.queries ? head_dim - Lane() % 4 * 2 : 0;
+        uint32_t largest = 0;  // In either type, magnitudes are in the order of their bits.
         SARDINE_UNROLL
         for (int strip = 0; strip < Dim / 8; ++strip) {
           const int d = strip * 8 + Lane() % 4 * 2;
-          const bool valid = place.query < work.queries && d < head_dim;
-          pairs[half][strip] = valid ? Load(As<uint32_t>(from + place.head * head_dim + d)) : 0;
+          pairs[half][strip] =
+              strip * 8 < left ? Load(As<uint32_t>(from + place.head * head_dim + d)) : 0;
+          const uint32_t magnitudes = pairs[half][strip] & 0x7FFF7FFF;
+          largest = max(largest, max(magnitudes, magnitudes << 16));
         }
+        factors[half] = factor_of(2 * b + half, Widen16(args_.queries.dtype, largest >> 16));
       }
       const auto convert = [&](int half, int strip) {
         const float2 pair = Unpack(args_.queries.dtype, pairs[half][strip]);
-        return Pack<Type>(pair.x, pair.y);
+        return Pack<Type>(pair.x * factors[half], pair.y * factors[half]);
       };
       SARDINE_UNROLL
       for (int s = 0; s < Dim / 8; s += 2) {
@@ -170,7 +179,8 @@ class Block {
   const Task* task_;
 };
 
-// Calls Make::With<Type, Dim>(args...) for the kernel that serves `kv`. That for f16 serves int8.
+// Calls Make::With<Type, Dim>(args...) for the kernel that serves `kv`. That for f16 serves
+// scaled16 and int8 too.
 template <typename Make, DType Type = DType::kBf16, typename... Args>
 LaunchPtr ForKernelOf(const DeviceKv& kv, const Args&... args) {
   if constexpr (Type == DType::kBf16) {

@@ -44,7 +44,7 @@ class GeneralBlock : public attention::Block<Type, Dim, 1> {
     const bool has_rows = Base::HasRows();
     Cursor at = StartOf(Load(&own_->tile.runs.begin));
     if (at.valid) Base::Fetch(0, PagesOf(at));
-    if (has_rows) Base::StageQueries();
+    if (has_rows) Base::StageQueries(nullptr, [](int /*r*/, float /*largest*/) { return 1.0F; });
     State state;
     state.Clear();
     for (int stage = 0; at.valid; ++stage) {
@@ -174,7 +174,8 @@ class GeneralBlock : public attention::Block<Type, Dim, 1> {
     State::Score(Base::Queries(), Base::Keys(stage), scores);
     SARDINE_UNROLL
     for (int r = 0; r < State::kOwnRows; ++r) ChangeScores(at, RowOf(at, r), r, scores);
-    state.Soften(1, scores);
+    state.Soften(1, 0, scores);
+    state.AddToSums(scores);
     if (general_.terms.dropout.threshold != 0) {
       SARDINE_UNROLL
       for (int r = 0; r < State::kOwnRows; ++r) Drop(at, RowOf(at, r), r, scores);

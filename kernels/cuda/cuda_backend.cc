@@ -97,7 +97,8 @@ class CudaBackend final : public Backend {
 
   absl::StatusOr<Owned<KvCache>> AllocateKv(const KvShape& shape, int32_t pages) override {
     if (shape.dtype == DType::kF32) {
-      return Unsupported("kv-dtype is f32, and a GPU holds keys and values in f16, bf16 or int8");
+      return Unsupported(
+          "kv-dtype is f32, and a GPU holds keys and values in scaled16, f16, bf16 or int8");
     }
     if (shape.head_dim > kMaxHeadDim) {
       return Unsupported("the head size is ", shape.head_dim, ", and the limit on a GPU is ",

@@ -29,11 +29,18 @@ struct DeviceRows {
   bool operator==(const DeviceRows&) const = default;
 };
 
-// What one KV head has of a page, in units of 16 bits. That is [keys, values][slot][dim] in f16 or
-// bf16. In int8 it is [slot][key, value][dim], which is copied just as the keys are in 16 bits, and
-// then the f32 scales as [keys, values][slot].
+constexpr bool HasScales(DType dtype) { return dtype == DType::kInt8 || dtype == DType::kScaled16; }
+
+// What one KV head has of a page, in units of 16 bits, starts with the elements. They are [keys,
+// values][slot][dim], or in int8 [slot][key, value][dim], which is copied just as the keys are in
+// 16 bits.
+constexpr int ElementsSize(DType dtype, int dim) {
+  return kPageTokens * dim * (dtype == DType::kInt8 ? 1 : 2);
+}
+
+// Any scales follow, as [keys, values][slot]: f32 for int8, and int32 exponents for scaled16.
 constexpr int HeadPageSize(DType dtype, int dim) {
-  return kPageTokens * (dtype == DType::kInt8 ? dim + 4 : 2 * dim);
+  return ElementsSize(dtype, dim) + (HasScales(dtype) ? 4 * kPageTokens : 0);
 }
 
 // One layer of the KV pool, which is [page][layer][KV head].
@@ -44,7 +51,7 @@ struct DeviceKv {
   int32_t head_dim = 0;
   DType dtype = DType::kF16;
 
-  // The values, or the scales, start at slot kPageTokens.
+  // In 16 bits, the values start at slot kPageTokens.
   constexpr uint16_t* Key(int64_t page, int head, int slot, int dim) const {
     return data + page * page_size + (head * HeadPageSize(dtype, dim) + slot * dim);
   }

@@ -1,6 +1,7 @@
 // Keys and values in int8: how a warp stores them, and how a block widens a tile of them to f16.
 #pragma once
 
+#include "kernels/cuda/exponents.cuh"
 #include "kernels/cuda/shared_tile.cuh"
 
 namespace sardine::kernels::gpu::int8_kv {
@@ -8,21 +9,13 @@ namespace sardine::kernels::gpu::int8_kv {
 // A byte is its integer plus this.
 inline constexpr int kOffset = 128;
 
-// Widening multiplies integer / 128 by 128 * scale, which is close to the largest magnitude. So its
-// range is that of f16, where the scale alone would be subnormal from 0.008 down.
-__device__ __forceinline__ uint32_t FactorOf(float scale) {
-  return Pack<DType::kF16>(kOffset * scale, kOffset * scale);
-}
-
 // Has a warp store one key or value of `size` elements, padded to `dim`. `for_each(use)` calls
-// use(d, element) for the lane's own. The scale is NaN, and the integers are 0, for one that f16
-// cannot hold.
+// use(d, element) for the lane's own. The scale is NaN, and the integers are 0, for one that is not
+// finite.
 template <typename ForEach>
 __device__ __forceinline__ float StoreBytes(ForEach for_each, int size, int dim, uint8_t* to) {
-  float largest = 0;
-  for_each([&](int /*d*/, float x) { largest = isnan(x) ? kInfinity : fmaxf(largest, fabsf(x)); });
-  const float scale = ReduceLanes(largest, Larger()) / 127;
-  const bool fits = isfinite(WidenF16(FactorOf(scale) & 0xFFFF));
+  const float scale = LargestOf(for_each) / 127;
+  const bool fits = isfinite(scale);
   for_each([&](int d, float x) {
     const float integer = fits && scale > 0 ? fminf(fmaxf(rintf(x / scale), -127), 127) : 0;
     Store(to + d, static_cast<uint8_t>(integer + kOffset));
@@ -52,9 +45,14 @@ struct Share {
   static __device__ __forceinline__ int Key() { return static_cast<int>(threadIdx.x % Keys); }
   static __device__ __forceinline__ bool IsValue() { return Thread() >= BlockThreads / 2; }
 
-  // A row of `bytes` is a key and its value. The values' tile follows that of the `keys`.
-  static __device__ __forceinline__ void Widen(Tile bytes, float scale, Tile keys) {
-    const uint32_t factor = FactorOf(scale);
+  // A row of `bytes` is a key and its value. The values' tile follows that of the `keys`. Gives the
+  // exponent of what this thread has widened.
+  static __device__ __forceinline__ int Widen(Tile bytes, float scale, Tile keys) {
+    // It multiplies integer / 128 by 128 * scale, which is close to the largest magnitude. The
+    // scale alone would be subnormal in f16 from 0.008 down.
+    const int exponent = ExponentOf(kOffset * scale, IsValue());
+    const float rest = scale * PowerOfTwo(-exponent) * kOffset;
+    const uint32_t factor = Pack<DType::kF16>(rest, rest);
     const Tile to = {keys.data + (IsValue() ? Tile::kBytes : 0)};
     const auto first = static_cast<int>(threadIdx.x / Keys * (Dim / kParts));
     // Unrolled, its addresses would be kept from tile to tile, and heads of 128 would spill.
@@ -65,6 +63,7 @@ struct Share {
       Store(As<uint4>(to.At(0, column, Key(), 0)), WidenChunk(sixteen.x, sixteen.y, factor));
       Store(As<uint4>(to.At(0, column, Key(), 1)), WidenChunk(sixteen.z, sixteen.w, factor));
     }
+    return exponent;
   }
 };
 

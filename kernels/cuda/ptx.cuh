@@ -135,5 +135,12 @@ __device__ __forceinline__ float Exp2(float x) {
   return power;
 }
 
+// 1 / x to about 2^-23, and 0 at infinity. A division needs more registers, for subnormal numbers.
+__device__ __forceinline__ float Reciprocal(float x) {
+  float reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(x));
+  return reciprocal;
+}
+
 }  // namespace sardine::kernels::gpu
 // NOLINTEND(bugprone-branch-clone)

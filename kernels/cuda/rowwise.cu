@@ -141,40 +141,93 @@ __device__ __forceinline__ void Rotate(const RopeStoreArgs& args, const uint16_t
   for (int d = 2 * half + Lane(); d < size; d += kWarpSize) use(d, normed(d));
 }
 
-// The same, adding `mark` to each element and writing it in 16 bits. `to` may be `from`. This and
-// the next two return whether one of the lane's elements overflows.
+// The same, writing each element times `factor` plus `mark` in 16 bits. `to` may be `from`. This
+// and the stores below return whether one of the lane's elements overflows.
 __device__ __forceinline__ bool Rotate(const RopeStoreArgs& args, const uint16_t* from,
-                                       const float* norm, float mark, DType to_type, uint16_t* to) {
-  // Attention takes its queries and keys in f16, unless the cache is in bf16.
-  const float limit = args.kv.dtype == DType::kBf16 ? kInfinity : 65520.0F;
+                                       const float* norm, float factor, float mark, DType to_type,
+                                       uint16_t* to) {
+  // Over a cache in plain f16, attention takes its queries in that too.
+  const float limit = args.kv.dtype == DType::kF16 ? 65520.0F : kInfinity;
   bool fits = true;
   Rotate(args, from, norm, [&](int d, float x) {
-    const uint16_t bits = Narrow16(to_type, x + mark);
+    const uint16_t bits = Narrow16(to_type, fmaf(x, factor, mark));
     fits &= fabsf(Widen16(to_type, bits)) < limit;
     Store(to + d, bits);
   });
   return !fits;
 }
 
-// As in 16 bits, a value that does not fit is stored as zero, and its key as NaN.
-__device__ __forceinline__ bool StoreInt8(const RopeStoreArgs& args, const uint16_t* key,
-                                          uint16_t* head_page, int slot) {
-  const int size = args.kv.head_dim;
-  const int dim = KernelDim(size);
-  const uint16_t* value = key + args.kv.kv_heads * size;
-  const auto rotated = [&](auto use) { Rotate(args, key, args.k_norm, use); };
-  const auto as_given = [&](auto use) {
-    for (int d = Lane(); d < size; d += kWarpSize) use(d, Widen16(args.qkv.dtype, Load(value + d)));
-  };
-  uint8_t* bytes = As<uint8_t>(head_page + slot * dim);
-  const float key_scale = int8_kv::StoreBytes(rotated, size, dim, bytes);
-  const float value_scale = int8_kv::StoreBytes(as_given, size, dim, bytes + dim);
-  if (Lane() == 0) {
-    float* scales = As<float>(head_page + kPageTokens * dim) + slot;
-    Store(scales, isnan(value_scale) ? value_scale : key_scale);
-    Store(scales + kPageTokens, isnan(value_scale) ? 0.0F : value_scale);
+// A key and its value, on their way to a slot of the cache.
+struct KvHead {
+  const RopeStoreArgs& args;
+  const uint16_t* key;
+  uint16_t* head_page;
+  int slot;
+
+  __device__ __forceinline__ int Dim() const { return KernelDim(args.kv.head_dim); }
+  __device__ __forceinline__ uint16_t* Slot() const { return head_page + slot * Dim(); }
+
+  // Each of these two gives a function that calls use(d, element) for the lane's own.
+  __device__ __forceinline__ auto Key() const {
+    return [this](auto use) { Rotate(args, key, args.k_norm, use); };
   }
-  return isnan(key_scale) || isnan(value_scale);
+  __device__ __forceinline__ auto Value() const {
+    return [this](auto use) {
+      const uint16_t* value = key + args.kv.kv_heads * args.kv.head_dim;
+      for (int d = Lane(); d < args.kv.head_dim; d += kWarpSize) {
+        use(d, Widen16(args.qkv.dtype, Load(value + d)));
+      }
+    };
+  }
+
+  template <typename T>
+  __device__ __forceinline__ void StoreScales(T of_key, T of_value) const {
+    if (Lane() != 0) return;
+    T* scales = As<T>(head_page + ElementsSize(args.kv.dtype, Dim())) + slot;
+    Store(scales, of_key);
+    Store(scales + kPageTokens, of_value);
+  }
+};
+
+// A value that is not finite would reach the rows that do not see it too, as 0 times NaN. So it is
+// stored as zero, and its key as NaN, which the mask does hide.
+__device__ __forceinline__ bool Store16(const KvHead& head) {
+  const DeviceKv& kv = head.args.kv;
+  int key_exponent = 0;
+  int value_exponent = 0;
+  if (kv.dtype == DType::kScaled16) {
+    key_exponent = ExponentOf(LargestOf(head.Key()));
+    value_exponent = ExponentOf(LargestOf(head.Value()), /*is_value=*/true);
+    head.StoreScales(key_exponent, value_exponent);
+  }
+  const DType type = kv.dtype == DType::kBf16 ? DType::kBf16 : DType::kF16;
+  uint16_t* key = head.Slot();
+  uint16_t* value = key + kPageTokens * head.Dim();
+  for (int d = kv.head_dim + Lane(); d < head.Dim(); d += kWarpSize) {
+    Store(key + d, uint16_t{0});
+    Store(value + d, uint16_t{0});
+  }
+  bool overflows = false;
+  head.Value()([&](int d, float x) {
+    const uint16_t bits = Narrow16(type, x * PowerOfTwo(-value_exponent));
+    const bool fits = isfinite(Widen16(type, bits));
+    overflows |= !fits;
+    Store(value + d, fits ? bits : uint16_t{0});
+  });
+  constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+  const float mark = __any_sync(kAllLanes, overflows) != 0 ? kNan : 0;
+  return Rotate(head.args, head.key, head.args.k_norm, PowerOfTwo(-key_exponent), mark, type, key);
+}
+
+// Here too, a value that is not finite is stored as zero, and its key as NaN.
+__device__ __forceinline__ bool StoreInt8(const KvHead& head) {
+  const int size = head.args.kv.head_dim;
+  uint8_t* bytes = As<uint8_t>(head.Slot());
+  const float key_scale = int8_kv::StoreBytes(head.Key(), size, head.Dim(), bytes);
+  const float value_scale = int8_kv::StoreBytes(head.Value(), size, head.Dim(), bytes + head.Dim());
+  const bool spoiled = isnan(value_scale);
+  head.StoreScales(spoiled ? value_scale : key_scale, spoiled ? 0.0F : value_scale);
+  return isnan(key_scale) || spoiled;
 }
 
 // `head` counts the query heads, and then the KV heads.
@@ -183,33 +236,12 @@ __device__ __forceinline__ bool StoreHead(const RopeStoreArgs& args, const StepD
   const DeviceKv& kv = args.kv;
   const int heads = HeadsOf(args) - kv.kv_heads;
   uint16_t* from = args.qkv.Row<uint16_t>(Row()) + head * kv.head_dim;
-  if (head < heads) return Rotate(args, from, args.q_norm, 0, args.qkv.dtype, from);
+  if (head < heads) return Rotate(args, from, args.q_norm, 1, 0, args.qkv.dtype, from);
 
-  const int dim = KernelDim(kv.head_dim);
-  const int slot = Load(args.positions.In(step) + Row()) % kPageTokens;
-  uint16_t* head_page = kv.Key(Load(args.pages.In(step) + Row()), head - heads, 0, dim);
-  if (kv.dtype == DType::kInt8) return StoreInt8(args, from, head_page, slot);
-  uint16_t* key = head_page + slot * dim;
-  // A value that is not finite would reach the rows that do not see it too, as 0 times NaN. So it
-  // is stored as zero, and its key as NaN, which the mask does hide.
-  bool overflows = false;
-  for (int d = Lane(); d < dim; d += kWarpSize) {
-    uint16_t value = 0;
-    if (d < kv.head_dim) {
-      const uint16_t given = Load(from + kv.kv_heads * kv.head_dim + d);
-      value = Narrow16(kv.dtype, Widen16(args.qkv.dtype, given));
-    } else {
-      Store(key + d, value);
-    }
-    if (!isfinite(Widen16(kv.dtype, value))) {
-      overflows = true;
-      value = 0;
-    }
-    Store(key + kPageTokens * dim + d, value);
-  }
-  constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-  const float mark = __any_sync(kAllLanes, overflows) != 0 ? kNan : 0;
-  return Rotate(args, from, args.k_norm, mark, kv.dtype, key);
+  const int32_t page = Load(args.pages.In(step) + Row());
+  const KvHead own = {args, from, kv.Key(page, head - heads, 0, KernelDim(kv.head_dim)),
+                      Load(args.positions.In(step) + Row()) % kPageTokens};
+  return kv.dtype == DType::kInt8 ? StoreInt8(own) : Store16(own);
 }
 
 // A warp for each head.

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/exponents.cuh"
 #include "kernels/cuda/shared_tile.cuh"
 
 namespace sardine::kernels::gpu {
@@ -93,6 +94,27 @@ struct SoftmaxState {
     }
   }
 
+  static __device__ __forceinline__ void Multiply(int r, float factor, Scores& scores) {
+    SARDINE_UNROLL
+    for (int i = 0; i < kKeys / 4; ++i) At(scores, r, i / 2, i % 2) *= factor;
+  }
+
+  // Calls use(r, score, exponent) for each of the lane's scores, in each row's order. `exponents`
+  // has one for each of the tile's keys.
+  template <typename Use>
+  static __device__ __forceinline__ void WithExponents(const int32_t* exponents, Scores& scores,
+                                                       Use use) {
+    SARDINE_UNROLL
+    for (int strip = 0; strip < kKeys / 8; ++strip) {
+      const int2 pair = Load(reinterpret_cast<const int2*>(exponents) + 4 * strip + Lane() % 4);
+      SARDINE_UNROLL
+      for (int r = 0; r < kOwnRows; ++r) {
+        use(r, At(scores, r, strip, 0), pair.x);
+        use(r, At(scores, r, strip, 1), pair.y);
+      }
+    }
+  }
+
   // Each score s becomes tanh(s * scale), to about 2^-22. tanhf would need registers that the
   // kernel for heads of 128 lacks.
   static __device__ __forceinline__ void Cap(float scale, Scores& scores) {
@@ -100,7 +122,7 @@ struct SoftmaxState {
     SARDINE_UNROLL
     for (int i = 0; i < kOwnRows * kKeys / 4; ++i) {
       float& score = scores[i / (kKeys / 2)][i / 4 % (kKeys / 8)][i % 4];
-      score = 1 - __fdividef(2, 1 + Exp2(score * to_exponent));
+      score = fmaf(-2, Reciprocal(1 + Exp2(score * to_exponent)), 1);
     }
   }
 
@@ -116,26 +138,42 @@ struct SoftmaxState {
     }
   }
 
-  // Turns scores into weights, and rescales the state to the new largest score.
-  __device__ __forceinline__ void Soften(float scale, Scores& scores) {
+  // Turns scores into weights of up to 2^headroom, and rescales the state to the new largest score.
+  // `max` is that less the headroom, rounded up, so that the bound holds for huge scores too.
+  __device__ __forceinline__ void Soften(float scale, float headroom, Scores& scores) {
     SARDINE_UNROLL
     for (int r = 0; r < kOwnRows; ++r) {
       float largest = -kInfinity;
       SARDINE_UNROLL
       for (int i = 0; i < kKeys / 4; ++i) largest = fmaxf(largest, At(scores, r, i / 2, i % 2));
-      largest = fmaxf(max[r], ReduceLanes<4>(largest, Larger()) * scale);
+      largest = fmaxf(max[r], __fadd_ru(ReduceLanes<4>(largest, Larger()) * scale, -headroom));
       const float rescale = Exp2(max[r] - largest);
       max[r] = largest;
       sum[r] *= rescale;
       SARDINE_UNROLL
       for (int i = 0; i < kKeys / 4; ++i) {
         float& score = At(scores, r, i / 2, i % 2);
-        score = Exp2(fmaf(score, scale, -largest));
-        sum[r] += score;
+        // Fused, this would keep the rounding error of `largest`, which grows with the score.
+        score = Exp2(score * scale - largest);
       }
       SARDINE_UNROLL
       for (int i = 0; i < Dim / 4; ++i) At(values, r, i / 2, i % 2) *= rescale;
     }
+  }
+
+  __device__ __forceinline__ void AddToSums(Scores& weights) {
+    SARDINE_UNROLL
+    for (int r = 0; r < kOwnRows; ++r) {
+      SARDINE_UNROLL
+      for (int i = 0; i < kKeys / 4; ++i) sum[r] += At(weights, r, i / 2, i % 2);
+    }
+  }
+
+  // For weights that have their values' scales in them. Exponents of 0 give the bits of the above.
+  __device__ __forceinline__ void AddToSums(Scores& weights, const int32_t* exponents) {
+    WithExponents(exponents, weights, [this](int r, float weight, int exponent) {
+      sum[r] = fmaf(weight, PowerOfTwo(-exponent), sum[r]);
+    });
   }
 
   // Two strips of weights are already laid out as one first operand.

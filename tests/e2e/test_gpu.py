@@ -63,7 +63,12 @@ def assert_within_twice(ours, theirs):
 
 @pytest.mark.parametrize(
     ("name", "kv_dtype"),
-    [("llama", "bf16"), ("llama-biases", "f16"), ("qwen2", "bf16"), ("qwen3-mixed", "f16")],
+    [
+        ("llama", "scaled16"),
+        ("llama-biases", "f16"),
+        ("qwen2", "bf16"),
+        ("qwen3-mixed", "scaled16"),
+    ],
 )
 def test_each_family_is_within_twice_the_error_of_transformers(name, kv_dtype, tmp_path):
     family, settings, stored = CASES[name]

@@ -9,7 +9,7 @@ import torch
 import checkpoints
 from http_calls import call
 from server import Server
-from test_gpu import on_gpu
+from test_gpu import assert_within_twice, errors, on_gpu
 from test_scoring import embed, ids, score
 
 HINT = "overflow f16, use --kv-dtype bf16"
@@ -69,12 +69,18 @@ def test_on_the_cpu(projection, tmp_path):
     assert checkpoints.compare(checkpoints.load_reference(tmp_path), BAD, choice)[0] < 1e-3
 
 
-@pytest.mark.parametrize(
-    ("projection", "kv_dtype"), [("k_proj", "f16"), ("k_proj", "int8"), ("q_proj", "f16")]
-)
-def test_on_a_gpu(projection, kv_dtype, tmp_path):
-    with on_gpu(overflowing(tmp_path, projection), "--kv-dtype", kv_dtype) as server:
+@pytest.mark.parametrize("projection", ["k_proj", "q_proj"])
+def test_on_a_gpu(projection, tmp_path):
+    with on_gpu(overflowing(tmp_path, projection), "--kv-dtype", "f16") as server:
         assert_only_the_bad_fail(server)
+
+
+@pytest.mark.parametrize("projection", ["q_proj", "k_proj", "v_proj"])
+def test_a_gpu_serves_them_from_a_scaled_cache(projection, tmp_path):
+    with on_gpu(overflowing(tmp_path, projection), "--kv-dtype", "scaled16") as server:
+        prompts = [BAD, BAD[:21], GOOD]
+        choices = [server.generate(prompt, 4, logprobs=20).choices[0] for prompt in prompts]
+    assert_within_twice(*errors(tmp_path, torch.bfloat16, prompts, choices))
 
 
 def test_the_hint_works(tmp_path):

@@ -186,6 +186,8 @@ void DefineApproximations(Opcodes& opcodes) {
   define("rcp.approx.ftz", [](float a) { return Result(Flushed(1 / Flushed(a))); });
   define("div.approx", [](float a, float b) { return Result(a * Flushed(1 / b)); });
   define("fma.rm", [](float a, float b, float c) { return Result(FmaRoundedDown(a, b, c)); });
+  define("add.rp",
+         [](float a, float b) { return Result(a + b == 0 ? a + b : -FmaRoundedDown(a, -1, -b)); });
   define("cvt.sat.f32", [](float a) { return a > 0 ? std::min(a, 1.0F) : 0.0F; });
 }
 

@@ -209,8 +209,7 @@ TEST_P(BackendTest, ARowThatOverflowsTheCacheIsNamed) {
   const DType operands = backend->OperandType();
   const bool on_gpu = operands != DType::kF32;
   for (const DType dtype : GetParam().kv_types) {
-    const bool narrow =
-        dtype == DType::kF16 || operands == DType::kF16 || (on_gpu && dtype == DType::kInt8);
+    const bool narrow = dtype == DType::kF16 || operands == DType::kF16;
     for (const int column : {39, 40, 79, 80, 119}) {
       for (const float x : {INFINITY, 60000.0F, 70000.0F, -70000.0F, NAN, 1.0F}) {
         const bool too_large = !std::isfinite(x) || (narrow && std::abs(x) > 65504);

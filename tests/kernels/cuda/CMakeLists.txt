@@ -1,5 +1,6 @@
 # The same tests run on a GPU and on the emulator.
-add_library(gpu_suite OBJECT cuda_backends.cc full_size_test.cc gpu_attention_test.cc)
+add_library(gpu_suite OBJECT
+  cuda_backends.cc full_size_test.cc gpu_attention_test.cc scaled_kv_test.cc)
 target_link_libraries(gpu_suite PUBLIC backend_suite sardine::attention_calls)
 target_include_directories(gpu_suite SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 target_link_options(gpu_suite INTERFACE LINKER:--wrap=cudaMalloc,--wrap=cudaFree)

@@ -58,8 +58,9 @@ std::vector<BackendMaker> AllBackends() {
     const auto make = [=](int threads) {
       return gpu::OpenCuda({operands, threads}, *plans).value().backend;
     };
-    makers.push_back(
-        {Cat("cuda_", NameOf(operands)), make, {DType::kF16, DType::kBf16, DType::kInt8}});
+    makers.push_back({Cat("cuda_", NameOf(operands)),
+                      make,
+                      {DType::kScaled16, DType::kF16, DType::kBf16, DType::kInt8}});
   }
   return makers;
 }

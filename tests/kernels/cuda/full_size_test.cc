@@ -16,8 +16,8 @@ int ShrinkOf(const Backend& backend) {
 TEST_P(BackendTest, AttentionOnTheWholeDeviceHasTheBitsOfOneMultiprocessor) {
   const int shrink = ShrinkOf(*Make());
   const int kv_heads = std::max(1, 8 / shrink);
-  for (const auto& [sequences, queries, dtype] : {std::tuple(2, 1024, DType::kF16),
-                                                  {16, 1, DType::kF16},
+  for (const auto& [sequences, queries, dtype] : {std::tuple(2, 1024, DType::kScaled16),
+                                                  {16, 1, DType::kScaled16},
                                                   {1, 1024, DType::kInt8},
                                                   {4, 16, DType::kInt8}}) {
     Scene scene = {{4 * kv_heads, kv_heads, 128, 0.3F}, {}, CeilDiv(queries, shrink), dtype};
@@ -38,7 +38,7 @@ TEST_P(BackendTest, RowsThatSharePagesHaveTheBitsOfRowsWithTheirOwn) {
   const auto pick = [&](std::initializer_list<int> values) {
     return values.begin()[random() % values.size()];
   };
-  for (int round = 0; round < (small ? 3 : 12); ++round) {
+  for (int round = 0; round < (small ? 4 : 12); ++round) {
     const int kv_heads = small ? 1 : 2;
     Scene scene = {.spec = {kv_heads * pick({1, 3, 7}), kv_heads, small ? 32 : pick({64, 128, 256}),
                             0.3F, round % 3 == 2 ? Band::SlidingWindow(600) : Band::Causal()},
@@ -82,7 +82,7 @@ TEST_P(BackendTest, EveryQuantizedWeightReachesTheProductExactly) {
 }
 
 // A row that sees one key gives its value.
-TEST_P(BackendTest, AnInt8CacheOnAGpuHasTheRangeOfF16) {
+TEST_P(BackendTest, AnInt8CacheOnAGpuHasTheRangeOfItsOperands) {
   constexpr int kDim = 64;
   const auto backend = Make();
   const DType operands = backend->OperandType();
@@ -104,7 +104,7 @@ TEST_P(BackendTest, AnInt8CacheOnAGpuHasTheRangeOfF16) {
     RunStep(*backend, operations, batch, {&spec, 1});
     const float error = 0.5F / 127 + 2 * RoundingOf(DType::kF16) + RoundingOf(operands);
     const std::vector<float> got = backend->Read(out);
-    if (largest > 65504) {
+    if (largest > 65504 && operands == DType::kF16) {
       EXPECT_TRUE(std::isnan(got[0]));
     } else {
       EXPECT_TRUE(AllNear(got, value, largest * error)) << largest;

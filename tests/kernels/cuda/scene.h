@@ -13,6 +13,7 @@ struct Scene {
   DType kv_dtype = DType::kF16;
   std::vector<int> common;  // Empty, or for each how many of its first keys are those of one text.
   bool shares = true;       // Whether the whole pages of that text are held once.
+  float largest = 1;        // Of the queries, keys and values.
 
   // Caches the keys that they see, and gives a function that attends.
   std::function<std::vector<float>()> Store(Backend& backend) const {
@@ -33,7 +34,7 @@ struct Scene {
     const DType dtype = backend.OperandType();
     Owned<KvCache> cache = backend.AllocateKv({1, spec.kv_heads, dim, kv_dtype}, used).value();
     const KvLayer kv = {cache.get()};
-    Owned<Rows> qkv = RowsOf(backend, RandomFloats(rows * width, 1), width, dtype);
+    Owned<Rows> qkv = RowsOf(backend, RandomFloats(rows * width, 1, largest), width, dtype);
     const Owned<Rows> angles = RowsOf(backend, RandomFloats(rows * dim, 2), dim);
     Owned<Rows> out = backend.Allocate(batch.rows(), spec.heads * dim, dtype).value();
     for (int i = 0; i < batch.sequences(); ++i) {

@@ -110,10 +110,13 @@ TEST_F(Emulated, DecodeReadsEachByteOfItsKeysAndValuesOnce) {
     scene.spec.mask = Band::SlidingWindow(50);
     Attend(scene, *Open());
     EXPECT_EQ(emulator::counters().async_bytes, (1 + 50 + 50) * 2 * 2 * dim * 2);
-    scene.kv_dtype = DType::kInt8;
-    Attend(scene, *Open());
-    const int scale_bytes = dim == 256 ? 8 : 4;  // There two threads widen a key.
-    EXPECT_EQ(emulator::counters().async_bytes, (1 + 50 + 50) * 2 * 2 * (dim + scale_bytes));
+    for (const DType dtype : {DType::kScaled16, DType::kInt8}) {
+      scene.kv_dtype = dtype;
+      Attend(scene, *Open());
+      const int scale_bytes = dim == 256 ? 8 : 4;  // There two threads share a key.
+      EXPECT_EQ(emulator::counters().async_bytes,
+                (1 + 50 + 50) * 2 * 2 * (dim * SizeOf(dtype) + scale_bytes));
+    }
   }
 }
 
@@ -164,7 +167,7 @@ TEST_F(Emulated, AttentionHasNoBankConflictsAndNoRaces) {
   emulator::settings().count_bank_conflicts = true;
   emulator::settings().find_global_races = true;
   for (const int dim : {32, 64, 96, 128, 256}) {
-    for (const DType dtype : {DType::kF16, DType::kInt8}) {
+    for (const DType dtype : {DType::kScaled16, DType::kInt8}) {
       for (const int queries : {1, 7, 40}) {
         Attend({{4, 1, dim, 1, Band::SlidingWindow(30)}, {530}, queries, dtype}, *Open());
         EXPECT_GT(emulator::counters().mmas, 0);
@@ -173,6 +176,9 @@ TEST_F(Emulated, AttentionHasNoBankConflictsAndNoRaces) {
     }
     Attend({{2, 2, dim, 1, {20, 20}, 3}, {70}, 70}, *Open());
     EXPECT_EQ(emulator::counters().bank_conflicts, 0) << dim << ", both ways";
+    Attend({.spec = {2, 1, dim}, .lengths = {70}, .kv_dtype = DType::kScaled16, .largest = 1e9F},
+           *Open());
+    EXPECT_EQ(emulator::counters().bank_conflicts, 0) << dim << ", with exponents";
   }
 }
 
