@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <chrono>
 
 namespace sardine {
@@ -9,6 +10,8 @@ namespace {
 
 // Long enough to bridge the gap between two steps.
 constexpr std::chrono::microseconds kSpinTime(500);
+// Each visit costs a cache miss.
+constexpr int kSharesVisited = 8;
 
 // Lets a sibling hardware thread run, and now and then any thread that is waiting for this core.
 void Relax(int64_t spins) {
@@ -28,7 +31,7 @@ int AllowedCores() {
   return static_cast<int>(std::thread::hardware_concurrency());
 }
 
-ThreadPool::ThreadPool(int threads) {
+ThreadPool::ThreadPool(int threads) : shares_(std::max(threads, 1)) {
   for (int thread = 1; thread < threads; ++thread) {
     workers_.emplace_back([this, thread] { Work(thread); });
   }
@@ -59,6 +62,24 @@ void ThreadPool::ParallelFor(int tasks, Body body) {
   }
   RunTasks(0);
   for (int64_t spins = 1; finished_.load(std::memory_order_acquire) < tasks; ++spins) Relax(spins);
+}
+
+void ThreadPool::ParallelForInShares(int tasks, Body body) {
+  const int count = threads();
+  if (tasks <= count) return ParallelFor(tasks, body);
+  for (int64_t i = 0; i < count; ++i) {
+    shares_[i].next.store(static_cast<int>(i * tasks / count), std::memory_order_relaxed);
+    shares_[i].end = static_cast<int>((i + 1) * tasks / count);
+  }
+  ParallelFor(count, [&](int own, int thread) {
+    for (int i = 0; i < std::min(count, kSharesVisited); ++i) {
+      Share& share = shares_[(own + i) % count];
+      while (share.next.load(std::memory_order_relaxed) < share.end) {
+        const int task = share.next.fetch_add(1, std::memory_order_relaxed);
+        if (task < share.end) body(task, thread);
+      }
+    }
+  });
 }
 
 void ThreadPool::RunTasks(int thread) {

@@ -34,9 +34,18 @@ class ThreadPool {
   // Runs the tasks, started in order, and returns when all are done. One caller at a time.
   void ParallelFor(int tasks, Body body);
 
+  // The same, but a thread goes through a share of neighbouring tasks in order, and then helps with
+  // a few other shares. So it tends to keep its data from task to task, and from loop to loop.
+  void ParallelForInShares(int tasks, Body body);
+
   int SleepingWorkers() const { return sleepers_.load(); }
 
  private:
+  struct alignas(64) Share {
+    std::atomic<int> next = 0;
+    int end = 0;
+  };
+
   void Work(int thread);
   void RunTasks(int thread);
   bool SpinForTasks() const;
@@ -52,6 +61,7 @@ class ThreadPool {
   std::mutex mutex_;
   std::condition_variable wake_;
   bool stopping_ = false;  // Guarded by `mutex_`.
+  std::vector<Share> shares_;
   std::vector<std::thread> workers_;
 };
 

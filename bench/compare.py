@@ -12,7 +12,7 @@ the peers, and converts the models for them.
 The report also gives Sardine's share of the machine's limit. That is the longer of two times: the
 workload's arithmetic at the machine's peak, and reading the weights once a step. Both rates are
 measured just before Sardine's turn. The limit is generous at 8 bits, where each group of 32
-products also needs scaling in f32, and attention stays in f32.
+products also needs scaling in f32.
 """
 
 import argparse
@@ -27,7 +27,7 @@ from pathlib import Path
 
 import compare_report
 from compare_report import Turn
-from contenders import PEERS, Contender, SardineContender
+from contenders import PEERS, BaselineContender, Contender, SardineContender
 from servers import BUILD
 from workloads import WARM_UP, WORKLOADS, Limits, Shape, Workload
 
@@ -52,7 +52,7 @@ def take_turn(
     figures = {}
     for i in range(len(contenders)):
         contender = contenders[(number + i) % len(contenders)]
-        if isinstance(contender, SardineContender):
+        if contender is contenders[0]:
             limits = measure_limits()
         figures[contender.name] = contender.time(workload.clients, warm_up, requests)
         if (made := figures[contender.name]["output_tokens"]) != wanted:
@@ -76,6 +76,8 @@ def take_turns(options: argparse.Namespace, model: str, bits: int) -> Iterator[T
             stack.enter_context(contextlib.closing(kind(model, bits, options.threads)))
             for kind in kinds
         ]
+        if options.baseline:
+            contenders.append(BaselineContender(model, bits, options.threads, options.baseline))
         for round_ in range(options.rounds):
             for workload in (WORKLOADS[name] for name in options.workloads):
                 for repeat in range(workload.repeats):
@@ -99,6 +101,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--bits", nargs="+", type=int, choices=[16, 8], default=[16, 8])
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--baseline", type=Path, help="another build's sardine, as one more peer")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--save", type=Path, help="a new file, to take each turn as it ends")
     parser.add_argument("--load", nargs="+", type=Path, help="report on saved files; run nothing")

@@ -86,7 +86,7 @@ def _speed_table(model: str, turns: list[Turn]) -> str:
     return table([f"{model}, tokens/s", *names, "To the better peer", "Of the limit"], rows)
 
 
-def _chat_table(turns: list[Turn]) -> str:
+def _chat_table(turns: list[Turn], peer: str) -> str:
     """What only a server has."""
     measures = {
         "gap_ms": ("99th-percentile gap, ms", 0),
@@ -96,11 +96,11 @@ def _chat_table(turns: list[Turn]) -> str:
     rows = []
     for key, (label, digits) in measures.items():
         for (model, bits, _), cell in _cells(turns).items():
-            ours, theirs = ([t.figures[name][key] for t in cell] for name in (OURS, "llama.cpp"))
+            ours, theirs = ([t.figures[name][key] for t in cell] for name in (OURS, peer))
             ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
             figures = [spread(ours, digits), spread(theirs, digits), spread(ratios, 2)]
             rows.append([label, f"{model}, {bits} bits", *figures])
-    return table(["In chat", "Model", OURS, "llama.cpp", "Ratio"], rows)
+    return table(["In chat", "Model", OURS, peer, "Ratio"], rows)
 
 
 def tables(turns: list[Turn]) -> str:
@@ -108,15 +108,16 @@ def tables(turns: list[Turn]) -> str:
     parts = []
     for model in dict.fromkeys(turn.model for turn in turns):
         parts.append(_speed_table(model, [turn for turn in turns if turn.model == model]))
-    if chats := [t for t in turns if t.workload == "chat" and "llama.cpp" in t.figures]:
-        parts.append(_chat_table(chats))
-    fma, int8, read = (
-        [turn.limits[key] / 1e9 for turn in turns] for key in ("fma", "int8", "read")
-    )
-    parts.append(
-        f"The machine's limits: {spread(fma)} GFLOP/s in f32, {spread(int8)} GOP/s in int8, "
-        f"and {spread(read)} GB/s read."
-    )
+    for peer in ("llama.cpp", "Baseline"):
+        if chats := [t for t in turns if t.workload == "chat" and peer in t.figures]:
+            parts.append(_chat_table(chats, peer))
+    units = {"fma": "GFLOP/s in f32", "int16": "GOP/s in int16", "int8": "GOP/s in int8"}
+    limits = [
+        f"{spread(rates)} {unit}"
+        for key, unit in (units | {"read": "GB/s read"}).items()
+        if (rates := [turn.limits[key] / 1e9 for turn in turns if key in turn.limits])
+    ]
+    parts.append(f"The machine's limits: {', '.join(limits)}.")
     return "\n\n".join(parts)
 
 

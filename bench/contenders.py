@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import peers
-from servers import TIMEOUT, LlamaCpp, Sardine, Server, bench
+from servers import PROGRAM, TIMEOUT, LlamaCpp, Sardine, Server, bench
 from workloads import Request
 
 # Always "seconds" and "output_tokens". A server adds "gap_ms", "ready_seconds" and "peak_mib".
@@ -50,14 +50,21 @@ def _serve(
 class SardineContender(Contender):
     name = "Sardine"
 
-    def __init__(self, model: str, bits: int, threads: int) -> None:
-        self.folder, self.threads = str(peers.model_folder(model)), threads
+    def __init__(self, model: str, bits: int, threads: int, program: Path = PROGRAM) -> None:
+        self.folder, self.threads, self.program = str(peers.model_folder(model)), threads, program
         # On random ids a model repeats itself, which speculation would gain from.
         self.flags = ["--device=cpu", "--no-speculation"]
         self.flags += ["--quantize=int8"] if bits == 8 else []
 
     def time(self, clients: int, warm_up: list[Request], requests: list[Request]) -> Figures:
-        return _serve(Sardine(self.folder, self.threads, *self.flags), clients, warm_up, requests)
+        server = Sardine(self.folder, self.threads, *self.flags, program=self.program)
+        return _serve(server, clients, warm_up, requests)
+
+
+class BaselineContender(SardineContender):
+    """Another build of Sardine."""
+
+    name = "Baseline"
 
 
 class LlamaCppContender(Contender):

@@ -5,6 +5,7 @@
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <numeric>
 
@@ -21,6 +22,8 @@ double Seconds(absl::FunctionRef<void()> work) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
+enum class Arithmetic : uint8_t { kFma, kInt16, kInt8 };
+
 struct Machine {
   kernels::cpu::KernelSet kernels = kernels::cpu::SupportedKernelSets().front();
   ThreadPool pool{AllowedCores()};
@@ -34,17 +37,18 @@ struct Machine {
   }
 
   // The operations a second of all threads, over a few milliseconds.
-  double Peak(bool integer) {
+  double Peak(Arithmetic arithmetic) {
     constexpr int64_t kRounds = 100000;
-    const auto burn = integer ? kernels.integer.burn : kernels.burn_fma;
+    const auto burn = std::array{kernels.burn_fma, kernels.burn_int16,
+                                 kernels.integer.burn}[static_cast<int>(arithmetic)];
     const int tasks = 16 * pool.threads();
     const double operations = tasks * burn(kRounds);
     return operations / Seconds([&] { pool.ParallelFor(tasks, [&](int, int) { burn(kRounds); }); });
   }
 
-  // Reports `flops` an iteration, and their rate as a share of the FMA peak or the int8 one.
+  // Reports `flops` an iteration, and their rate as a share of that arithmetic's peak.
   void Measure(benchmark::State& state, double flops, absl::FunctionRef<void()> work,
-               bool integer = false) {
+               Arithmetic arithmetic) {
     double seconds = 0;
     double seconds_at_peak = 0;
     work();
@@ -52,7 +56,7 @@ struct Machine {
       const double taken = Seconds(work);
       state.SetIterationTime(taken);
       seconds += taken;
-      seconds_at_peak += flops / Peak(integer);
+      seconds_at_peak += flops / Peak(arithmetic);
     }
     const auto iterations = static_cast<double>(state.iterations());
     state.counters["GFLOP/s"] = flops * iterations / seconds / 1e9;
@@ -93,7 +97,10 @@ void Matmul(benchmark::State& state, DType dtype, kernels::Quantization quantiza
       machine.backend.Linear(in, *matrices[next++ % matrices.size()], out);
     }
   };
-  machine.Measure(state, flops * repeats, multiply, integer);
+  machine.Measure(state, flops * repeats, multiply,
+                  !integer ? Arithmetic::kFma
+                           : (quantization == kernels::Quantization::kInt16 ? Arithmetic::kInt16
+                                                                            : Arithmetic::kInt8));
   state.counters["weights GB/s"] = state.counters["GFLOP/s"] * row_bytes / (2.0 * rows * inputs);
 }
 
@@ -106,9 +113,9 @@ void ReportRate(benchmark::State& state, absl::FunctionRef<double()> measure) {
 }
 
 // In operations a second, of which a multiply-add is two.
-void ArithmeticLimit(benchmark::State& state, bool integer) {
+void ArithmeticLimit(benchmark::State& state, Arithmetic arithmetic) {
   Machine machine;
-  ReportRate(state, [&] { return machine.Peak(integer); });
+  ReportRate(state, [&] { return machine.Peak(arithmetic); });
 }
 
 // In bytes a second. It bounds a product of one row.
@@ -134,7 +141,8 @@ void ReadLimit(benchmark::State& state) {
 }
 
 // Causal attention from the last `queries` tokens of each sequence. Only visible cells count.
-void Attention(benchmark::State& state, int heads, int kv_heads, int head_dim) {
+void Attention(benchmark::State& state, int heads, int kv_heads, int head_dim,
+               DType dtype = DType::kScaled16) {
   const auto sequences = static_cast<int>(state.range(0));
   const auto keys = static_cast<int>(state.range(1));
   const auto queries = static_cast<int>(state.range(2));
@@ -149,7 +157,8 @@ void Attention(benchmark::State& state, int heads, int kv_heads, int head_dim) {
     batch.Append(std::vector<int32_t>(queries), keys - queries, pages);
   }
   const kernels::Owned<kernels::KvCache> cache =
-      backend.AllocateKv({1, kv_heads, head_dim}, std::ssize(stored.tables[0].pages)).value();
+      backend.AllocateKv({1, kv_heads, head_dim, dtype}, std::ssize(stored.tables[0].pages))
+          .value();
   const kernels::KvLayer kv = {cache.get()};
   const kernels::Owned<kernels::Rows> qkv =
       machine.Random(stored.rows(), (heads + 2 * kv_heads) * head_dim);
@@ -160,10 +169,13 @@ void Attention(benchmark::State& state, int heads, int kv_heads, int head_dim) {
 
   const kernels::AttentionSpec spec = {heads, kv_heads, head_dim, 0.125F, kernels::Band::Causal()};
   const double cells = 1.0 * sequences * queries * (keys - (queries - 1) / 2.0);
-  machine.Measure(state, 4 * cells * heads * head_dim, [&] {
-    backend.BeginStep(batch, {&spec, 1});
-    backend.Attend(qkv->First(batch.rows()), 0, kv, out);
-  });
+  machine.Measure(
+      state, 4 * cells * heads * head_dim,
+      [&] {
+        backend.BeginStep(batch, {&spec, 1});
+        backend.Attend(qkv->First(batch.rows()), 0, kv, out);
+      },
+      dtype == DType::kScaled16 ? Arithmetic::kInt16 : Arithmetic::kFma);
 }
 
 void MatmulShapes(benchmark::internal::Benchmark* cases) {
@@ -178,9 +190,17 @@ void AttentionShapes(benchmark::internal::Benchmark* cases) {
 }
 
 // NOLINTBEGIN(bugprone-throwing-static-initialization): this is how the library registers cases.
-BENCHMARK_CAPTURE(ArithmeticLimit, fma, false)->Name("Limit/fma")->Unit(benchmark::kMillisecond);
-BENCHMARK_CAPTURE(ArithmeticLimit, int8, true)->Name("Limit/int8")->Unit(benchmark::kMillisecond);
+BENCHMARK_CAPTURE(ArithmeticLimit, fma, Arithmetic::kFma)
+    ->Name("Limit/fma")
+    ->Unit(benchmark::kMillisecond);
+BENCHMARK_CAPTURE(ArithmeticLimit, int16, Arithmetic::kInt16)
+    ->Name("Limit/int16")
+    ->Unit(benchmark::kMillisecond);
+BENCHMARK_CAPTURE(ArithmeticLimit, int8, Arithmetic::kInt8)
+    ->Name("Limit/int8")
+    ->Unit(benchmark::kMillisecond);
 BENCHMARK(ReadLimit)->Name("Limit/read")->Unit(benchmark::kMillisecond);
+BENCHMARK_CAPTURE(Matmul, int16, DType::kBf16, kernels::Quantization::kInt16)->Apply(MatmulShapes);
 BENCHMARK_CAPTURE(Matmul, bf16, DType::kBf16, kernels::Quantization::kNone)->Apply(MatmulShapes);
 BENCHMARK_CAPTURE(Matmul, f16, DType::kF16, kernels::Quantization::kNone)->Apply(MatmulShapes);
 BENCHMARK_CAPTURE(Matmul, int8, DType::kBf16, kernels::Quantization::kInt8)->Apply(MatmulShapes);
@@ -188,6 +208,7 @@ BENCHMARK_CAPTURE(Matmul, int4, DType::kBf16, kernels::Quantization::kInt4)->App
 BENCHMARK_CAPTURE(Attention, 9x64_over_3, 9, 3, 64)->Apply(AttentionShapes);
 BENCHMARK_CAPTURE(Attention, 8x64_over_8, 8, 8, 64)->Apply(AttentionShapes);
 BENCHMARK_CAPTURE(Attention, 16x128_over_4, 16, 4, 128)->Apply(AttentionShapes);
+BENCHMARK_CAPTURE(Attention, 9x64_over_3_f16, 9, 3, 64, DType::kF16)->Apply(AttentionShapes);
 // NOLINTEND(bugprone-throwing-static-initialization)
 
 }  // namespace

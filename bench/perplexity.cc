@@ -4,7 +4,7 @@
 // Usage: perplexity FOLDER WINDOW WEIGHTS/CACHE... < token ids
 //
 // The ids are cut into windows. The tokens after each window's middle are scored, as llama.cpp's
-// llama-perplexity has it. A line of JSON is printed for each setting, such as int8/f16.
+// llama-perplexity has it. A line of JSON is printed for each setting, such as int8/int8.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -34,9 +34,9 @@ struct Subject {
 };
 
 absl::StatusOr<std::pair<kernels::Quantization, DType>> ParseSetting(const std::string& setting) {
-  for (const auto weights :
-       {kernels::Quantization::kNone, kernels::Quantization::kInt8, kernels::Quantization::kInt4}) {
-    for (const DType cache : {DType::kF16, DType::kInt8}) {
+  for (const auto weights : {kernels::Quantization::kInt16, kernels::Quantization::kInt8,
+                             kernels::Quantization::kInt4}) {
+    for (const DType cache : {DType::kScaled16, DType::kInt8}) {
       if (setting == Cat(kernels::NameOf(weights), "/", kernels::NameOf(cache)))
         return std::pair(weights, cache);
     }
@@ -147,7 +147,7 @@ absl::Status Run(const std::vector<std::string>& arguments) {
     return Invalid("the input must be at least ", window, " ids below ", config.vocabulary);
   }
   Comparison comparison(folder, config, window);
-  RETURN_IF_ERROR(comparison.Add("none/f16"));
+  RETURN_IF_ERROR(comparison.Add("int16/scaled16"));
   for (size_t i = 2; i < arguments.size(); ++i) RETURN_IF_ERROR(comparison.Add(arguments[i]));
   for (size_t first = 0; first + window <= tokens.size(); first += window) {
     RETURN_IF_ERROR(comparison.Score(std::span(tokens).subspan(first, window)));

@@ -19,7 +19,7 @@ from figures import table
 from servers import BUILD
 
 WINDOW = 512
-SETTINGS = ["none/int8", "int8/f16", "int8/int8", "int4/f16"]
+SETTINGS = ["int16/int8", "int8/scaled16", "int8/int8", "int4/scaled16"]
 
 
 def tutorial() -> str:
@@ -40,7 +40,7 @@ def ours(model: str, ids: list[int]) -> list[list[str]]:
     results = [json.loads(line) for line in lines.splitlines()]
     rows = []
     for result in results:
-        weights, cache = result["setting"].replace("none", "as stored").split("/")
+        weights, cache = result["setting"].split("/")
         figures = row(result["bytes"], result["perplexity"], results[0]["perplexity"])
         rows.append([f"{weights}, {cache} cache", *figures, f"{result['kl']:.4f}"])
     return rows

@@ -63,9 +63,10 @@ WORKLOADS = {
 
 @dataclass(frozen=True)
 class Limits:
-    """Operations a second in f32 and int8, and bytes read a second."""
+    """Operations a second in f32, int16 and int8, and bytes read a second."""
 
     fma: float
+    int16: float
     int8: float
     read: float
 
@@ -109,8 +110,8 @@ class Shape:
         products = rows * ((self.layers - 1) * self.layer + self.kv)
         products += outputs * (self.layer - self.kv + self.head)
         attention = 2 * self.queries * ((self.layers - 1) * cells + output_cells)
-        peak = limits.fma if bits == 16 else max(limits.fma, limits.int8)
-        arithmetic = 2 * products / peak + 2 * attention / limits.fma
+        peak = limits.int16 if bits == 16 else limits.int8
+        arithmetic = 2 * products / peak + 2 * attention / limits.int16
         steps = max(outputs / workload.clients, *(request["max_tokens"] for request in requests))
         reading = steps * (self.layers * self.layer + self.head) * bits / 8 / limits.read
         return max(arithmetic, reading)

@@ -23,6 +23,10 @@ add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fmacro-prefix-map=${PROJECT_SOURC
 # A fused multiply-add rounds once and an unfused one twice. If the compiler chose between them,
 # a row's bits could depend on which loop computed it.
 set(flags -ffp-contract=off -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
+# A char has a sign on x86, where most tests run, and text must be read alike everywhere.
+if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  list(APPEND flags -fsigned-char)
+endif()
 # GCC 12 reports overlapping copies inside std::string's operator+ that cannot happen.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   list(APPEND flags -Wno-restrict)

@@ -14,7 +14,7 @@ struct ComputeOptions {
   std::optional<Device> device;  // By default a GPU, if one has kernels for the model.
   std::optional<DType> dtype;    // Of the weights. By default as stored, but bf16 for f32 on a GPU.
   kernels::Quantization quantization = kernels::Quantization::kNone;
-  DType kv_dtype = DType::kF16;
+  DType kv_dtype = DType::kScaled16;
   int threads = 1;
   int64_t host_bytes = 0;
   double gpu_memory_share = 1;

@@ -17,7 +17,8 @@ double SecondsOf(Clock::time_point time) {
   return std::chrono::duration<double>(time.time_since_epoch()).count();
 }
 
-constexpr char kOverflowHint[] = "(if its keys or values overflow f16, use --kv-dtype bf16)";
+constexpr char kOverflowHint[] =
+    "(if the model overflows f16, use --kv-dtype scaled16, and on a GPU --dtype bf16)";
 
 absl::Status CheckDrawn(const kernels::SampledToken& sampled) {
   if (sampled.token != kernels::kNoToken) return absl::OkStatus();

@@ -142,7 +142,7 @@ void AddSettings(const LoadedModel& model, StableHash& hash) {
   hash.Add(on_gpu ? Cat(info.backend, "/", options.build_id()) : "cpu");
   hash.Add(Cat(kernels::kArithmeticVersion));
   hash.Add(MatrixTypes(model.checkpoint, on_gpu ? info.dtype : options.compute.dtype));
-  hash.Add(kernels::NameOf(info.quantization));
+  hash.Add(kernels::NameOf(info.held));
   hash.Add(kernels::NameOf(info.kv_dtype));
   if (!info.config.generates()) return;
   hash.Add(options.chat.template_file.empty() ? "" : model.chat_source);

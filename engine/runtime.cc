@@ -30,6 +30,13 @@ absl::Status ReadConfigs(const std::filesystem::path& folder, ModelInfo& info) {
   return absl::OkStatus();
 }
 
+// Whether a CPU multiplies unquantized weights in int16. A reranker's scores would move by more
+// than the 0.001 that they are held to.
+bool TakesInt16(const ComputeOptions& options, const model::ModelConfig& config) {
+  return options.kv_dtype != DType::kF32 && options.dtype != DType::kF32 &&
+         config.head != model::Head::kClassifier;
+}
+
 }  // namespace
 
 absl::Status CheckModelSupported(const std::filesystem::path& folder) {
@@ -106,6 +113,9 @@ absl::Status Runtime::OpenModel() {
   const bool on_gpu = device() == Device::kCuda;
   if (on_gpu) checkpoint.ConvertTo(compute_.backend->OperandType());
   info_.quantization = options_.compute.quantization;
+  const bool rounds = !on_gpu && TakesInt16(options_.compute, info_.config);
+  info_.held =
+      rounds ? std::max(info_.quantization, kernels::Quantization::kInt16) : info_.quantization;
   batch_tokens_ = options_.batch_tokens.value_or(on_gpu ? 2048 : 512);
   checkpoint_ = std::make_unique<model::Checkpoint>(std::move(checkpoint));
   return absl::OkStatus();
@@ -123,8 +133,10 @@ model::ModelLimits Runtime::Limits() const {
   limits.layout = model::CacheLayoutOf(info_.config, context);
   if (!info_.config.encoder) return limits;
   limits.batch_tokens = std::max(limits.batch_tokens, static_cast<int>(context));
-  // Nothing is kept, so rounding keys and values would save nothing.
-  if (!on_gpu) limits.kv_dtype = DType::kF32;
+  // Nothing is kept, so only speed is a reason to round keys and values.
+  const bool faster =
+      limits.kv_dtype == DType::kScaled16 && info_.held != kernels::Quantization::kNone;
+  if (!on_gpu && !faster) limits.kv_dtype = DType::kF32;
   return limits;
 }
 
@@ -133,16 +145,15 @@ MemoryNeeds Runtime::Needs() const {
   const model::ModelConfig& config = info_.config;
   const kernels::Backend& backend = *compute_.backend;
   const model::ModelLimits limits = Limits();
-  return {
-      .weight_bytes = checkpoint_->Bytes(model::RuleFor(info_.quantization, config, *checkpoint_)),
-      .activation_bytes = model::Model::ActivationBytes(config, limits, backend),
-      .page_bytes = config.encoder ? 0 : model::Model::KvPageBytes(config, limits, backend),
-      .model_context = info_.LongestSequence(),
-      .max_sequences = options_.max_sequences,
-      .context = options_.context,
-      .kv_tokens = options_.kv_tokens,
-      .on_gpu = device() == Device::kCuda,
-      .layout = limits.layout};
+  return {.weight_bytes = checkpoint_->Bytes(model::RuleFor(info_.held, config, *checkpoint_)),
+          .activation_bytes = model::Model::ActivationBytes(config, limits, backend),
+          .page_bytes = config.encoder ? 0 : model::Model::KvPageBytes(config, limits, backend),
+          .model_context = info_.LongestSequence(),
+          .max_sequences = options_.max_sequences,
+          .context = options_.context,
+          .kv_tokens = options_.kv_tokens,
+          .on_gpu = device() == Device::kCuda,
+          .layout = limits.layout};
 }
 
 absl::Status Runtime::LoadModel(int64_t available_bytes) {
@@ -155,9 +166,9 @@ absl::Status Runtime::LoadModel(int64_t available_bytes) {
   const std::unique_ptr<model::Checkpoint> checkpoint = std::move(checkpoint_);
   kernels::Backend& backend = *compute_.backend;
   const std::optional<DType> dtype = needs.on_gpu ? backend.OperandType() : options_.compute.dtype;
-  ASSIGN_OR_RETURN(model::ModelWeights weights,
-                   model::LoadWeights(info_.config, limits.batch_tokens, *checkpoint, backend,
-                                      info_.quantization));
+  ASSIGN_OR_RETURN(
+      model::ModelWeights weights,
+      model::LoadWeights(info_.config, limits.batch_tokens, *checkpoint, backend, info_.held));
   ASSIGN_OR_RETURN(std::string digest, checkpoint->Digest());
   info_.parameters = checkpoint->Parameters();
   for (const model::VectorConfig::Dense& dense : info_.vectors.dense) {

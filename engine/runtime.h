@@ -49,7 +49,8 @@ struct ModelInfo {
   int64_t parameters = 0;
   DType dtype = DType::kF32;
   kernels::Quantization quantization = kernels::Quantization::kNone;
-  DType kv_dtype = DType::kF16;
+  kernels::Quantization held = kernels::Quantization::kNone;  // That, or a CPU's int16 for none.
+  DType kv_dtype = DType::kScaled16;
   std::string backend;
   int threads = 0;  // That compute on the CPU.
   MemoryPlan memory;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/portable_math.h"
 #include "base/status.h"
 
 namespace sardine::kernels {
@@ -48,12 +49,12 @@ void HostBackend::RopeAngles(Rows frequencies, float scale, Rows out) {
   const int half = frequencies.width;
   for (int row = 0; row < out.count; ++row) {
     const float* own = frequencies[batch_->rope_sets.empty() ? 0 : batch_->rope_sets[row]];
-    for (int j = 0; j < half; ++j) {
-      // In f32, as transformers has it: a more exact angle would be a different answer.
-      const float angle = static_cast<float>(batch_->positions[row]) * own[j];
-      out[row][j] = std::cos(angle) * scale;
-      out[row][half + j] = std::sin(angle) * scale;
-    }
+    // In f32, as transformers has it: a more exact angle would be a different answer.
+    const auto position = static_cast<float>(batch_->positions[row]);
+    float* cosines = out[row];
+    for (int j = 0; j < half; ++j) cosines[j] = position * own[j];
+    PortableSinCos({cosines, cosines + half}, cosines + half, cosines);
+    for (int j = 0; scale != 1 && j < 2 * half; ++j) cosines[j] *= scale;
   }
 }
 

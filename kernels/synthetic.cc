@@ -7,6 +7,7 @@
 
 #include "base/integers.h"
 #include "base/status.h"
+#include "kernels/int16.h"
 #include "kernels/philox.h"
 #include "kernels/quantize_inputs.h"
 
@@ -30,12 +31,16 @@ std::vector<float> Rounded(std::vector<float> values, DType dtype) {
 }
 
 std::vector<float> AsQuantizedWeights(std::vector<float> values, int64_t columns,
-                                      Quantization quantization) {
+                                      Quantization quantization, DType stored) {
   if (quantization == Quantization::kNone) return values;
   std::vector<int8_t> integers(RoundUp(columns, kQuantizedGroup));
   std::vector<float> scales(CeilDiv(columns, kQuantizedGroup));
   for (size_t first = 0; first < values.size(); first += columns) {
     const std::span<float> row = std::span(values).subspan(first, columns);
+    if (quantization == Quantization::kInt16) {
+      RoundWeightsToInt16(row, stored);
+      continue;
+    }
     QuantizeRow(quantization, row, integers.data(), scales.data());
     for (int64_t i = 0; i < columns; ++i) {
       row[i] = static_cast<float>(integers[i]) * scales[i / kQuantizedGroup];
@@ -44,8 +49,10 @@ std::vector<float> AsQuantizedWeights(std::vector<float> values, int64_t columns
   return values;
 }
 
-std::vector<float> AsQuantizedInputs(std::span<const float> row) {
+std::vector<float> AsQuantizedInputs(std::span<const float> row, Quantization weights) {
   std::vector<float> values;
+  if (weights <= Quantization::kInt16) values.assign(row.begin(), row.end());
+  if (weights == Quantization::kInt16) RoundInputsToInt16(values);
   while (values.size() < row.size()) {
     const QuantizedInputs group = QuantizeInputs(row.subspan(values.size()));
     for (const int8_t value : group.values)
@@ -61,7 +68,7 @@ MatrixSource Widened(MatrixSource source) {
   std::vector<float> values(stored.size());
   SARDINE_CHECK(tensor.read(0, tensor.rows, stored.data()).ok());
   Widen(tensor.dtype, stored.data(), std::ssize(stored), values.data());
-  values = AsQuantizedWeights(std::move(values), tensor.columns, source.quantization);
+  values = AsQuantizedWeights(std::move(values), tensor.columns, source.quantization, tensor.dtype);
   source.weights = TensorOf(values, tensor.columns, DType::kF32);
   source.quantization = Quantization::kNone;
   return source;

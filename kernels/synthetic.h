@@ -27,12 +27,13 @@ constexpr float RoundingOf(DType dtype) {
 // of a sum near 4 in the same direction, and a gate multiplies that by another such sum.
 constexpr float ProductTolerance(DType operands) { return operands == DType::kF32 ? 2e-5F : 2e-4F; }
 
-// What the rows of `values`, so many columns wide, stand for once QuantizeRow has rounded them.
+// What the rows of `values`, so many columns wide, stand for once they are rounded.
 std::vector<float> AsQuantizedWeights(std::vector<float> values, int64_t columns,
-                                      Quantization quantization);
+                                      Quantization quantization, DType stored = DType::kF32);
 
-// Likewise for one row and QuantizeInputs.
-std::vector<float> AsQuantizedInputs(std::span<const float> row);
+// Likewise for one row of inputs on a CPU, on its way to such weights.
+std::vector<float> AsQuantizedInputs(std::span<const float> row,
+                                     Quantization weights = Quantization::kInt8);
 
 // The same weights as a quantized source's, in f32 and not quantized: a backend that only widens
 // them gives the products that the reference gives with these.

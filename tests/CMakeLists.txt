@@ -25,7 +25,7 @@ target_link_libraries(backend_suite PUBLIC
 
 sardine_test(kernels_test THREADED SHARDS 2
   SOURCES kernels/cpu_work_test.cc kernels/dtype_test.cc kernels/host_backends.cc
-          kernels/quantize_test.cc kernels/self_check_test.cc base/arena_test.cc
+          kernels/int16_test.cc kernels/quantize_test.cc kernels/self_check_test.cc base/arena_test.cc
           base/thread_pool_test.cc
   DEPS backend_suite sardine::cpu)
 
@@ -68,7 +68,8 @@ sardine_test(admission_test SHARDS 2
   DEPS sardine::admission)
 
 sardine_test(base_test THREADED
-  SOURCES base/shared_limit_test.cc base/url_test.cc base/utf8_test.cc base/work_queue_test.cc
+  SOURCES base/portable_math_test.cc base/shared_limit_test.cc base/url_test.cc base/utf8_test.cc
+          base/work_queue_test.cc
   DEPS sardine::files sardine::url)
 
 sardine_test(engine_test THREADED
@@ -77,6 +78,7 @@ sardine_test(engine_test THREADED
           engine/model/checkpoint_test.cc engine/model/config_test.cc engine/overflow_test.cc
   DEPS sardine::reference sardine::runtime)
 
+add_subdirectory(arithmetic)
 add_subdirectory(engine/grammar)
 add_subdirectory(engine/hub)
 add_subdirectory(engine/text)

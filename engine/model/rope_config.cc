@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/portable_math.h"
 #include "engine/model/config_values.h"
 
 namespace sardine::model {
@@ -134,7 +135,7 @@ absl::Status ScaleYarn(const Parameters& parameters, const RopeKeys& keys, doubl
   ASSIGN_OR_RETURN(const double mscale_all, parameters["mscale_all_dim"].NumberOr(0));
 
   const auto gain = [&](double weight) {
-    return 1 + 0.1 * weight * std::log(std::max(factor, 1.0));
+    return 1 + 0.1 * weight * PortableLog(std::max(factor, 1.0));
   };
   const double usual = mscale != 0 && mscale_all != 0 ? gain(mscale) / gain(mscale_all) : gain(1);
   ASSIGN_OR_RETURN(rope.scale, ReadPositive(parameters["attention_factor"], usual));
@@ -142,7 +143,7 @@ absl::Status ScaleYarn(const Parameters& parameters, const RopeKeys& keys, doubl
   // The index of the frequency that makes so many turns within the trained length.
   const auto half = static_cast<double>(rope.frequencies.size());
   const auto index_of = [&](double turns) {
-    return half * std::log(trained_length / (turns * kTurn)) / std::log(theta);
+    return half * PortableLog(trained_length / (turns * kTurn)) / PortableLog(theta);
   };
   const double first = std::max(truncate ? std::floor(index_of(fast)) : index_of(fast), 0.0);
   const double last = std::min(truncate ? std::ceil(index_of(slow)) : index_of(slow), 2 * half - 1);
@@ -173,8 +174,8 @@ absl::Status ScaleLongRope(const Parameters& parameters, double trained_length, 
   RETURN_IF_ERROR(SlowEach(parameters["long_factor"], rope.long_frequencies));
   ASSIGN_OR_RETURN(const double factor,
                    ReadPositive(parameters["factor"], rope.context / trained_length));
-  const double usual =
-      std::sqrt(1 + std::log(std::max(factor, 1.0)) / std::log(std::max(trained_length, 2.0)));
+  const double usual = std::sqrt(1 + PortableLog(std::max(factor, 1.0)) /
+                                         PortableLog(std::max(trained_length, 2.0)));
   ASSIGN_OR_RETURN(rope.scale, ReadPositive(parameters["attention_factor"], usual));
   return absl::OkStatus();
 }
@@ -214,7 +215,8 @@ absl::StatusOr<Rope> ReadRope(const Json& config, const RopeKeys& keys, const Ro
   for (int i = 0; i < rotated; i += 2) {
     // Rounded to f32 at each stage, as in transformers: at a far position one last bit shows.
     const float exponent = static_cast<float>(i) / static_cast<float>(rotated);
-    rope.frequencies.push_back(1 / std::pow(static_cast<float>(theta), exponent));
+    const auto period = static_cast<float>(PortablePow(static_cast<float>(theta), exponent));
+    rope.frequencies.push_back(1 / period);
   }
   if (rope.type == "linear") {
     ASSIGN_OR_RETURN(const double factor, ReadPositive(parameters["factor"]));

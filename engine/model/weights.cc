@@ -107,8 +107,13 @@ QuantizationRule RuleFor(kernels::Quantization asked, const ModelConfig& config,
   const std::string base = FindBase(names, tensors);
   return [asked, layers = Cat(base, names.layers), router = Cat(".", names.router, ".weight"),
           embedding = Cat(base, names.embedding, ".weight"),
-          head = HeadName(tensors) + ".weight"](const std::string& tensor) {
-    if (tensor == embedding || tensor == head) return std::min(asked, kernels::Quantization::kInt8);
+          head = HeadName(tensors) + ".weight"](const std::string& tensor, DType dtype) {
+    if (tensor == embedding || tensor == head) {
+      // Last hidden states may have huge elements, as GPT-2's do, which would show any rounding of
+      // the head. Of the types, only bf16 is nearly exact in int16.
+      const bool stays = asked == kernels::Quantization::kInt16 && dtype != DType::kBf16;
+      return stays ? kernels::Quantization::kNone : std::min(asked, kernels::Quantization::kInt8);
+    }
     const bool product = tensor.starts_with(layers) && !tensor.ends_with(router);
     return product ? asked : kernels::Quantization::kNone;
   };
@@ -138,7 +143,9 @@ absl::Status LoadDense(const VectorConfig::Dense& dense, Tensors& tensors,
                        kernels::Backend& backend, ModelWeights& weights) {
   const int inputs =
       weights.stages.empty() ? weights.embedding->inputs : weights.stages.back().matrix->outputs;
-  const auto never = [](const std::string& /*tensor*/) { return kernels::Quantization::kNone; };
+  const auto never = [](const std::string& /*tensor*/, DType /*dtype*/) {
+    return kernels::Quantization::kNone;
+  };
   const WeightLoader loader = {.tensors = tensors, .backend = backend, .quantization_of = never};
   ASSIGN_OR_RETURN(
       weights.stages.emplace_back().matrix,

@@ -29,8 +29,8 @@ struct ModelWeights {
   const kernels::Matrix& head() const { return untied_head ? *untied_head : *embedding; }
 };
 
-// The layers' products are as `asked`, and the token embedding and the head are then int8. Routers
-// and all else stay as they are.
+// The layers' products are as `asked`, and the token embedding and the head have at least 8 bits.
+// Routers and all else stay as they are.
 QuantizationRule RuleFor(kernels::Quantization asked, const ModelConfig& config,
                          const Tensors& tensors);
 

@@ -19,7 +19,8 @@ std::string CpuBackend::Name() const { return Cat("cpu/", kernels_.name); }
 
 absl::StatusOr<Owned<Matrix>> CpuBackend::LoadMatrix(const MatrixSource& source) {
   Arena::Lease memory(arena());
-  ASSIGN_OR_RETURN(const PackedMatrix matrix, PackMatrix(source, kernels_.lanes, memory, pool_));
+  ASSIGN_OR_RETURN(const PackedMatrix matrix,
+                   PackMatrix(source, kernels_.lanes, kernels_.round_int16_weights, memory, pool_));
   return Owned<Matrix>(matrix, std::move(memory));
 }
 
@@ -28,7 +29,7 @@ absl::StatusOr<Owned<Experts>> CpuBackend::LoadExperts(const ExpertsSource& sour
       {static_cast<int>(source.down.size()), source.chosen, source.renormalize}};
   Arena::Lease memory(arena());
   const auto pack = [&](const MatrixSource& matrix) {
-    return PackMatrix(matrix, kernels_.lanes, memory, pool_);
+    return PackMatrix(matrix, kernels_.lanes, kernels_.round_int16_weights, memory, pool_);
   };
   for (int i = 0; i < experts.count; ++i) {
     ASSIGN_OR_RETURN(experts.gate_up.emplace_back(), pack(source.gate_up[i]));
@@ -51,9 +52,10 @@ void CpuBackend::BeginStep(const Batch& batch, std::span<const AttentionSpec> at
   for (size_t i = 0; i < attentions.size(); ++i) runners_[i].Prepare(batch, attentions[i], plans_);
 }
 
-// A page's worth of rows a task, so that threads seldom write keys into the same cache line.
+// A page's worth of rows a task, so that threads seldom write keys into the same cache line. In
+// shares they seldom wait for the same fresh huge page, and find a product's rows in their caches.
 void CpuBackend::ForEachRow(int rows, absl::FunctionRef<void(int row, int thread)> body) {
-  pool_.ParallelFor(CeilDiv(rows, kPageTokens), [&](int task, int thread) {
+  pool_.ParallelForInShares(CeilDiv(rows, kPageTokens), [&](int task, int thread) {
     const int end = std::min(rows, (task + 1) * kPageTokens);
     for (int row = task * kPageTokens; row < end; ++row) body(row, thread);
   });

@@ -9,69 +9,55 @@ namespace {
 
 static_assert(kMatmulTaskRows <= kMaxIntegerRows);
 
-// Their factors fill a cache line.
-constexpr int kRoundingRows = 8;
-// Each visit costs a cache miss.
-constexpr int kSharesVisited = 8;
-
-int64_t RoundedGroups(const Product& product) {
-  const PackedMatrix& matrix = *product.matrix;
-  return matrix.quantized() ? int64_t{product.in.count} * matrix.QuantizedShape().groups : 0;
-}
+// Their scales fill a cache line.
+constexpr int kRoundingRows = 16;
 
 }  // namespace
 
+void ProductRunner::Room::Add(const PackedMatrix& matrix, int64_t count) {
+  if (matrix.in_groups()) groups += count * CeilDiv(matrix.inputs, kQuantizedGroup);
+  if (!matrix.in_int16()) return;
+  blocks += count * CeilDiv(matrix.inputs, kInt16Block);
+  rows += count;
+}
+
 ProductRunner::ProductRunner(const KernelSet& kernels, ThreadPool& pool)
-    : kernels_(kernels), pool_(pool), shares_(pool.threads()) {
+    : kernels_(kernels), pool_(pool) {
   sums_.Resize(pool.threads(), kMatmulTaskRows * kMatmulTaskColumns);
 }
 
 void ProductRunner::Run(std::span<const Product> products) {
-  int64_t groups = 0;
-  for (const Product& product : products) groups += RoundedGroups(product);
-  if (groups > std::ssize(groups_)) {
-    groups_.resize(groups);
-    factors_.resize(groups);
+  Room room;
+  for (const Product& product : products) room.Add(*product.matrix, product.in.count);
+  if (room.groups > std::ssize(groups_)) {
+    groups_.resize(room.groups);
+    factors_.resize(room.groups);
   }
+  if (room.blocks > std::ssize(blocks_)) {
+    blocks_.resize(room.blocks);
+    scales_.resize(room.blocks);
+  }
+  if (room.rows > std::ssize(outliers_)) outliers_.resize(room.rows);
   tasks_.clear();
   roundings_.clear();
-  int64_t first_group = 0;
+  Room at;
   for (const Product& product : products) {
-    if (product.in.count > 0) AddTasks(product, first_group);
-    first_group += RoundedGroups(product);
+    if (product.in.count > 0) AddTasks(product, at);
   }
-  pool_.ParallelFor(static_cast<int>(roundings_.size()),
-                    [&](int index, int /*thread*/) { Round(roundings_[index]); });
-  MultiplyAll();
+  pool_.ParallelForInShares(static_cast<int>(roundings_.size()),
+                            [&](int index, int /*thread*/) { Round(roundings_[index]); });
+  // In shares, what one task asks memory for is what the same thread's next one needs.
+  pool_.ParallelForInShares(static_cast<int>(tasks_.size()),
+                            [&](int index, int thread) { Multiply(tasks_[index], sums_[thread]); });
 }
 
-// A thread goes through a share in order, so that what one task asks memory for is what its next
-// one needs. Then it helps with a few other shares.
-void ProductRunner::MultiplyAll() {
-  const auto tasks = static_cast<int64_t>(tasks_.size());
-  const auto count = static_cast<int>(std::min(tasks, std::ssize(shares_)));
-  for (int i = 0; i < count; ++i) {
-    shares_[i].next.store(static_cast<int>(i * tasks / count), std::memory_order_relaxed);
-    shares_[i].end = static_cast<int>((i + 1) * tasks / count);
-  }
-  pool_.ParallelFor(count, [&](int own, int thread) {
-    for (int i = 0; i < std::min(count, kSharesVisited); ++i) {
-      Share& share = shares_[(own + i) % count];
-      while (share.next.load(std::memory_order_relaxed) < share.end) {
-        const int task = share.next.fetch_add(1, std::memory_order_relaxed);
-        if (task < share.end) Multiply(tasks_[task], sums_[thread]);
-      }
-    }
-  });
-}
-
-void ProductRunner::AddTasks(const Product& product, int64_t first_group) {
+void ProductRunner::AddTasks(const Product& product, Room& at) {
   const auto& [in, matrix, out] = product;
   const int row_blocks = CeilDiv(in.count, kMatmulTaskRows);
   const int block_rows = RoundUp(CeilDiv(in.count, row_blocks), kTileRows);
   // Tasks are whole bundles of panels, spread evenly, in a number that the threads divide. The
-  // floating-point kernels like pairs of panels, but with few tasks equal shares matter more.
-  const int bundle = matrix->quantized() || row_blocks == 1 ? 1 : 2;
+  // other kernels than int8's like pairs of panels, but with few tasks equal shares matter more.
+  const int bundle = matrix->in_groups() || row_blocks == 1 ? 1 : 2;
   const int panels = matrix->panels;
   const int bundles = CeilDiv(panels, bundle);
   const int fewest = CeilDiv(bundles, kMatmulTaskColumns / (2 * matrix->lanes * bundle));
@@ -82,9 +68,12 @@ void ProductRunner::AddTasks(const Product& product, int64_t first_group) {
   for (int row = 0; row < in.count; row += block_rows) {
     const int rows = std::min(block_rows, in.count - row);
     RoundedRows rounded;
-    if (matrix->quantized()) {
-      const int64_t at = first_group + int64_t{row} * matrix->QuantizedShape().groups;
-      rounded = {&groups_[at], &factors_[at], rows};
+    Int16Rows int16;
+    if (matrix->in_groups()) rounded = {&groups_[at.groups], &factors_[at.groups], rows};
+    if (matrix->in_int16())
+      int16 = {&blocks_[at.blocks], &scales_[at.blocks], &outliers_[at.rows], rows};
+    at.Add(*matrix, rows);
+    if (matrix->quantization != Quantization::kNone) {
       for (int first = 0; first < rows; first += kRoundingRows) {
         roundings_.push_back(
             {static_cast<int>(tasks_.size()), {first, std::min(rows, first + kRoundingRows)}});
@@ -95,16 +84,21 @@ void ProductRunner::AddTasks(const Product& product, int64_t first_group) {
                          .matrix = matrix,
                          .panels = {first_panel(block), first_panel(block + 1)},
                          .out = out.Slice(row, rows)},
-                        rounded});
+                        rounded,
+                        int16});
     }
   }
 }
 
 void ProductRunner::Round(const Rounding& rounding) const {
-  const auto& [task, rounded] = tasks_[rounding.task];
+  const auto& [task, rounded, int16] = tasks_[rounding.task];
   for (int row = rounding.rows.begin; row < rounding.rows.end; ++row) {
-    kernels_.integer.round(std::span(task.in[row], task.matrix->inputs), task.matrix->quantization,
-                           rounded, row);
+    const std::span<const float> in(task.in[row], task.matrix->inputs);
+    if (task.matrix->in_int16()) {
+      kernels_.round_int16_inputs(in, int16, row);
+    } else {
+      kernels_.integer.round(in, task.matrix->quantization, rounded, row);
+    }
   }
 }
 
@@ -112,7 +106,8 @@ void ProductRunner::Multiply(const Task& task, float* sums) const {
   MatmulTask matmul = task.matmul;
   matmul.sums = sums;
   const PackedMatrix& matrix = *matmul.matrix;
-  if (!matrix.quantized()) return kernels_.matmul(matmul);
+  if (matrix.in_int16()) return kernels_.multiply_int16(matmul, task.int16);
+  if (!matrix.in_groups()) return kernels_.matmul(matmul);
   kernels_.integer.multiply({.in = task.rounded,
                              .shape = matrix.QuantizedShape(),
                              .weights = matrix.data + matmul.panels.begin * matrix.PanelBytes(),

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <span>
 #include <vector>
 
@@ -27,7 +26,8 @@ class ProductRunner {
  private:
   struct Task {
     MatmulTask matmul;
-    RoundedRows rounded;  // Its inputs, if the weights are quantized.
+    RoundedRows rounded;  // Its inputs, if the weights are int8 or int4.
+    Int16Rows int16;      // Or if they are int16.
   };
 
   // Some of the rows of one of those tasks. The tasks of other columns share the result.
@@ -36,25 +36,29 @@ class ProductRunner {
     Range rows;
   };
 
-  // Neighbouring tasks, whose weights follow each other in memory.
-  struct alignas(64) Share {
-    std::atomic<int> next = 0;
-    int end = 0;
+  // An amount of rounded inputs, or a place among them.
+  struct Room {
+    int64_t groups = 0;
+    int64_t blocks = 0;
+    int64_t rows = 0;  // Of those blocks.
+
+    void Add(const PackedMatrix& matrix, int64_t count);
   };
 
-  // `first_group` is where its rounded inputs go.
-  void AddTasks(const Product& product, int64_t first_group);
+  // Its rounded inputs go at `at`, which moves past them.
+  void AddTasks(const Product& product, Room& at);
   void Round(const Rounding& rounding) const;
-  void MultiplyAll();
   void Multiply(const Task& task, float* sums) const;
 
   const KernelSet& kernels_;
   ThreadPool& pool_;
   std::vector<Task> tasks_;
-  std::vector<Share> shares_;  // One for each thread.
   std::vector<Rounding> roundings_;
   std::vector<InputGroup> groups_;
   std::vector<InputFactors> factors_;
+  std::vector<Int16Block> blocks_;
+  std::vector<float> scales_;
+  std::vector<Outliers> outliers_;
   Scratch sums_;  // By thread.
 };
 

@@ -5,6 +5,8 @@
 #include <limits>
 #include <numeric>
 
+#include "base/portable_math.h"
+
 namespace sardine::kernels::cpu {
 namespace {
 
@@ -36,7 +38,7 @@ SampledToken Sampler::Sample(std::span<const float> logits, const SamplingReques
 
   weights_.resize(logits.size());
   const float best = kernels_.max(logits);
-  const double log_total = best + std::log(kernels_.exp_sum(logits, best, 1, weights_.data()));
+  const double log_total = best + PortableLog(kernels_.exp_sum(logits, best, 1, weights_.data()));
   sampled.logprob = static_cast<float>(logits[sampled.token] - log_total);
   FindBest(allowed, request.params->top_logprobs);
   std::sort(candidates_.begin(), candidates_.end());
@@ -77,7 +79,7 @@ int32_t Sampler::PickAmong(std::span<const float> logits, float best,
 
 // Bisects for the weight of the last token that is kept, and ranks only the few that are close.
 float Sampler::KeepShare(std::span<const float> logits, double total, double share) {
-  double mass = share * total;
+  const double mass = share * total;
   // Tokens this light cannot together hold the share that is dropped, so none of them is kept.
   auto low = static_cast<float>((total - mass) / (2.0 * std::ssize(logits)));
   float high = INFINITY;
@@ -99,17 +101,19 @@ float Sampler::KeepShare(std::span<const float> logits, double total, double sha
   for (const int32_t token : FindBetween(weights_, low, high)) {
     candidates_.push_back({logits[token], token});
   }
-  mass -= from_high;
+  // The order that nth_element leaves is the library's own, so weights are summed as integers.
+  const double scale = 0x1p62 / total;
+  auto missing = static_cast<int64_t>(std::ceil((mass - from_high) * scale));
   auto first = candidates_.begin();
   auto end = candidates_.end();
   while (end - first > 1) {
     const auto middle = first + (end - first) / 2;
     std::nth_element(first, middle, end);
-    const double better = WeightOf({first, middle});
-    if (better >= mass) {
+    const int64_t better = WeightOf({first, middle}, scale);
+    if (better >= missing) {
       end = middle;
     } else {
-      mass -= better;
+      missing -= better;
       first = middle;
     }
   }
@@ -167,9 +171,11 @@ std::span<const int32_t> Sampler::FindBetween(std::span<const float> values, flo
   return std::span(found_).first(kernels_.find_between(values, low, high, found_.data()));
 }
 
-double Sampler::WeightOf(std::span<const Candidate> candidates) const {
-  double sum = 0;
-  for (const Candidate& candidate : candidates) sum += weights_[candidate.token];
+int64_t Sampler::WeightOf(std::span<const Candidate> candidates, double scale) const {
+  int64_t sum = 0;
+  for (const Candidate& candidate : candidates) {
+    sum += static_cast<int64_t>(weights_[candidate.token] * scale);
+  }
   return sum;
 }
 

@@ -37,7 +37,8 @@ class Sampler {
   // Leaves its result in `candidates_`.
   void FindBest(std::span<const float> logits, int count);
   std::span<const int32_t> FindBetween(std::span<const float> values, float low, float high);
-  double WeightOf(std::span<const Candidate> candidates) const;
+  // Each weight is multiplied by `scale`, and rounded down.
+  int64_t WeightOf(std::span<const Candidate> candidates, double scale) const;
 
   const KernelSet& kernels_;
   std::vector<float> adjusted_;

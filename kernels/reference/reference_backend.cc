@@ -17,7 +17,7 @@ namespace {
 struct PlainMatrix : Matrix {
   const float* weights = nullptr;
   std::vector<float> bias;
-  bool quantized = false;
+  Quantization quantization = Quantization::kNone;
   bool gated = false;
   Activation activation = Activation::kNone;
   float cap = 1;
@@ -156,7 +156,7 @@ absl::StatusOr<PlainMatrix> LoadPlain(const MatrixSource& source, Arena::Lease& 
   ASSIGN_OR_RETURN(float* weights, memory.Allocate<float>(tensor.rows * tensor.columns));
   PlainMatrix matrix = {{static_cast<int>(tensor.columns), source.outputs()}, weights, source.bias};
   matrix.bias.resize(tensor.rows);
-  matrix.quantized = source.quantization != Quantization::kNone;
+  matrix.quantization = source.quantization;
   matrix.gated = source.gated;
   matrix.activation = source.activation;
   matrix.cap = source.cap;
@@ -165,7 +165,7 @@ absl::StatusOr<PlainMatrix> LoadPlain(const MatrixSource& source, Arena::Lease& 
   for (int64_t row = 0; row < tensor.rows; ++row) {
     RETURN_IF_ERROR(tensor.read(row, 1, stored.data()));
     Widen(tensor.dtype, stored.data(), tensor.columns, wide.data());
-    wide = AsQuantizedWeights(std::move(wide), tensor.columns, source.quantization);
+    wide = AsQuantizedWeights(std::move(wide), tensor.columns, source.quantization, tensor.dtype);
     weights = std::copy(wide.begin(), wide.end(), weights);
   }
   return matrix;
@@ -222,8 +222,8 @@ class ReferenceBackend final : public HostBackend {
   void Linear(Rows in, const Matrix& matrix, Rows out) override {
     const auto& plain = static_cast<const PlainMatrix&>(matrix);
     for (int row = 0; row < in.count; ++row) {
-      std::vector<float> inputs(in[row], in[row] + plain.inputs);
-      if (plain.quantized) inputs = AsQuantizedInputs(inputs);
+      const std::vector<float> inputs =
+          AsQuantizedInputs({in[row], in[row] + plain.inputs}, plain.quantization);
       const auto affine = [&](int n) {
         return Dot(inputs.data(), plain.Row(n), plain.inputs) + plain.bias[n];
       };

@@ -38,6 +38,8 @@ class Probe {
       if (operands_ == DType::kF32 || dtype == operands_)
         RETURN_IF_ERROR(Products(dtype, Quantization::kNone));
     }
+    // Only a CPU has int16 products, and only a CPU has f32 operands.
+    if (operands_ == DType::kF32) RETURN_IF_ERROR(Products(DType::kBf16, Quantization::kInt16));
     for (const Quantization kind : {Quantization::kInt8, Quantization::kInt4}) {
       if (kind <= sizes_.quantization) RETURN_IF_ERROR(Products(operands_, kind));
     }

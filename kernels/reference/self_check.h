@@ -13,7 +13,8 @@ struct SelfCheckSizes {
   int queries = 4;  // Of a prefill.
   int group = 2;    // Query heads to a KV head.
   int head_dim = 72;
-  std::vector<DType> kv_types = {DType::kF32, DType::kF16, DType::kBf16, DType::kInt8};
+  std::vector<DType> kv_types = {DType::kF32, DType::kF16, DType::kBf16, DType::kScaled16,
+                                 DType::kInt8};
   Quantization quantization = Quantization::kNone;  // With int4 goes int8, as in a model.
 };
 

@@ -1,8 +1,8 @@
 #include "server/service/rerank_job.h"
 
 #include <algorithm>
-#include <cmath>
 
+#include "base/portable_math.h"
 #include "base/utf8.h"
 #include "server/service/checks.h"
 #include "server/service/pooling_inputs.h"
@@ -53,7 +53,7 @@ void RerankJob::OnEvent(Call& call, engine::Event event) {
   for (const engine::Event& result : *results) {
     const double logit = result.vector.front();
     reply.results.push_back(
-        {result.choice, static_cast<float>(sigmoid ? 1 / (1 + std::exp(-logit)) : logit)});
+        {result.choice, static_cast<float>(sigmoid ? 1 / (1 + PortableExp(-logit)) : logit)});
   }
   std::ranges::stable_sort(reply.results, std::greater(), &RerankReply::Result::score);
   reply.results.resize(std::min<size_t>(top_n_, results->size()));

@@ -15,7 +15,8 @@ TEST(ThreadPool, RunsEachTaskOnceAndNoTwoOnOneThreadIndex) {
   int total = 0;
   for (int loop = 0; loop < 5000; ++loop) {
     std::vector<int> runs(loop % 13);
-    pool.ParallelFor(loop % 13, [&](int task, int thread) {
+    const auto run = loop % 2 == 0 ? &ThreadPool::ParallelFor : &ThreadPool::ParallelForInShares;
+    (pool.*run)(loop % 13, [&](int task, int thread) {
       ++runs[task];
       ++by_thread[thread];
     });

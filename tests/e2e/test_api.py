@@ -123,7 +123,7 @@ def test_the_caches_count_and_clear(tiny_model):
 def test_model_info_health_and_reflection(small):
     info = small.stub.GetModelInfo(pb.GetModelInfoRequest())
     assert (info.name, info.model_type, info.max_model_len) == ("small", "llama", CONTEXT)
-    assert (info.dtype, info.kv_dtype, info.eos_token_ids) == ("f32", "f16", [2])
+    assert (info.dtype, info.kv_dtype, info.eos_token_ids) == ("f32", "scaled16", [2])
     assert info.jobs == ["generate", "score", "embed"]
     assert (info.dimensions, info.max_input_tokens) == (48, CONTEXT)
     assert info.system_fingerprint == small.generate("a").system_fingerprint

@@ -235,7 +235,7 @@ def test_the_identity_in_an_id_is_a_format(batch, model_copy):
         values += [name, (model_copy / name).read_bytes()]
     for name, tensor in sorted(load_file(model_copy / "model.safetensors").items()):
         values += [name, "F32 " + ",".join(map(str, tensor.shape)), tensor.tobytes()]
-    settings = digest("cpu", "1", "f32", "none", "f16", "", "", "200000")
+    settings = digest("cpu", "1", "f32", "int16", "scaled16", "", "", "200000")
     assert batch(jsonl([SHORT]))[0]["id"].endswith(f"_{digest(*values)}_{settings}")
 
 
@@ -310,6 +310,7 @@ def test_only_settings_that_change_answers_must_stay(batch, tmp_path):
     for flag in [
         "--quantize=int4",
         "--dtype=bf16",
+        "--dtype=f32",
         "--kv-dtype=f32",
         "--max-model-len=64",
         "--kv-cache-tokens=64",
@@ -318,7 +319,7 @@ def test_only_settings_that_change_answers_must_stay(batch, tmp_path):
     ]:
         assert "other settings" in batch.refusal(flag), flag
     harmless = ["--threads=1", "--max-seqs=2", "--max-batch-tokens=7", "--no-prefix-cache"]
-    harmless += ["--no-speculation", "--dtype=f32", "--max-model-len=200000"]
+    harmless += ["--no-speculation", "--kv-dtype=scaled16", "--max-model-len=200000"]
     assert len(batch.resume(*harmless)) == 4
 
 

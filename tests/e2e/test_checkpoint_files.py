@@ -130,13 +130,13 @@ def write(folder, files):
     ids="+".join,
 )
 def test_an_embedder_follows(files, embedder):
-    with Server(write(embedder, files)) as server:
+    with Server(write(embedder, files), "--kv-dtype=f32") as server:
         assert largest_error(embed(server, TEXTS), reference(embedder)) < TOLERANCE
 
 
 def test_a_tokenizer_may_give_infinity_as_its_limit(embedder):
     edit_json(embedder / "tokenizer_config.json", model_max_length=math.inf)
-    with Server(embedder) as server:
+    with Server(embedder, "--kv-dtype=f32") as server:
         assert largest_error(embed(server, TEXTS), reference(embedder)) < TOLERANCE
 
 

@@ -10,7 +10,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import checkpoints
-from paths import ROOT
+from paths import ROOT, SARDINE
 
 sys.path.append(str(ROOT / "bench"))
 from workloads import WORKLOADS, Limits, Shape, Workload
@@ -46,9 +46,11 @@ def test_the_limit_counts_the_products_that_pytorch_counts():
     one = Workload("one", 1, 1, lambda _: (1, 1))
     shape, requests = Shape(model.config.to_dict()), one.draw("a", 300)
     free = 1e30
-    assert shape.least_seconds(one, requests, 8, Limits(1, free, 1)) == products / 2
+    assert shape.least_seconds(one, requests, 8, Limits(1, free, free, 1)) == products / 2
     attention = 4 * shape.queries * shape.layers
-    assert shape.least_seconds(one, requests, 16, Limits(1, free, free)) == products + attention
+    assert (
+        shape.least_seconds(one, requests, 16, Limits(free, 1, free, free)) == products + attention
+    )
 
 
 def test_the_limit_counts_a_shared_prefix_once():
@@ -56,7 +58,7 @@ def test_the_limit_counts_a_shared_prefix_once():
 
     def least(requests, prefix):
         workload = Workload("w", 1, requests, lambda _: (110 - prefix, 3), prefix=prefix)
-        return shape.least_seconds(workload, workload.draw("a", 300), 16, Limits(1, 1, 1e30))
+        return shape.least_seconds(workload, workload.draw("a", 300), 16, Limits(1, 1, 1, 1e30))
 
     assert least(1, 100) == least(1, 0)
     assert least(4, 0) == 4 * least(1, 0)
@@ -66,9 +68,10 @@ def test_the_limit_counts_a_shared_prefix_once():
 def test_it_runs_saves_and_reports_again(tiny_model, tmp_path):
     saved, plot = tmp_path / "turns.jsonl", tmp_path / "plot.svg"
     flags = ["--models", tiny_model, "--peers", "--workloads", "chat", "--rounds", 1]
-    first = compare(*flags, "--save", saved)
+    first = compare(*flags, "--save", saved, "--baseline", SARDINE)
     assert first.returncode == 0, first.stderr
     assert "| chat, 16 bits |" in first.stdout and "| chat, 8 bits |" in first.stdout
+    assert "| In chat | Model | Sardine | Baseline | Ratio |" in first.stdout
     assert compare("--load", saved, "--plot", plot).stdout == first.stdout
     assert "8 bits" in "".join(ElementTree.parse(plot).getroot().itertext())
     assert "exists already" in compare(*flags, "--save", saved).stderr

@@ -16,6 +16,8 @@ from server import Server, pb, run
 from vectors import embed, largest_error, rerank
 
 TOLERANCE = 1e-4
+# In int16 these random models' elements, of up to 3, are about as close as in f16.
+ARITHMETICS = [("--kv-dtype=f32", TOLERANCE), ("--kv-dtype=scaled16", 5e-3)]
 # A byte is a token. RoBERTa gives <pad> no position of its own.
 TEXTS = ["".join(random.Random(n).choices("abc dEF.", k=n)) + "x" for n in (0, 13, 14, 62, 200)]
 TEXTS += ["", "one <pad> two", " Spaces "]
@@ -53,12 +55,14 @@ def reference(folder, texts=TEXTS, **options):
 )
 def test_embeddings_match_and_have_the_same_bits_alone(make, family, settings, pooling, tmp_path):
     pipeline(save_encoder(make(family, **settings), tmp_path), pooling)
-    with Server(tmp_path, "--kv-dtype", "f32", "--max-batch-tokens", 16) as server:
-        packed = embed(server, TEXTS)
-        assert largest_error(packed, reference(tmp_path)) < TOLERANCE
-        assert torch.equal(torch.cat([embed(server, [text]) for text in TEXTS]), packed)
-        keeps_keys = family in ("qwen3", "llama")
-        assert (server.load().kv_cache.total_pages > 0) == keeps_keys
+    want = reference(tmp_path)
+    for flag, tolerance in ARITHMETICS:
+        with Server(tmp_path, flag, "--max-batch-tokens", 16) as server:
+            packed = embed(server, TEXTS)
+            assert largest_error(packed, want) < tolerance
+            assert torch.equal(torch.cat([embed(server, [text]) for text in TEXTS]), packed)
+            keeps_keys = family in ("qwen3", "llama")
+            assert (server.load().kv_cache.total_pages > 0) == keeps_keys
 
 
 @pytest.mark.parametrize(
@@ -107,7 +111,7 @@ def test_dense_layers_prompts_lowercasing_and_the_limit_come_from_the_files(tmp_
     )
     edit_json(tmp_path / "sentence_bert_config.json", max_seq_length=40, do_lower_case=True)
     (tmp_path / "sentence_bert_config.json").rename(tmp_path / "sentence_roberta_config.json")
-    with Server(tmp_path) as server:
+    with Server(tmp_path, "--kv-dtype=f32") as server:
         assert largest_error(embed(server, TEXTS, truncate=True), reference(tmp_path)) < TOLERANCE
         got = embed(server, TEXTS, truncate=True, prompt_name="query")
         assert largest_error(got, reference(tmp_path, prompt_name="query")) < TOLERANCE
@@ -125,7 +129,7 @@ def test_an_old_checkpoint_for_masked_words_is_pooled_by_the_mean(tmp_path):
         for name, tensor in load_file(tmp_path / "model.safetensors").items()
     }
     save_file(old, tmp_path / "model.safetensors")
-    with Server(tmp_path) as server:
+    with Server(tmp_path, "--kv-dtype=f32") as server:
         assert largest_error(embed(server, TEXTS), want) < TOLERANCE
         with pytest.raises(grpc.RpcError) as error:
             server.generate("hello")

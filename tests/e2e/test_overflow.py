@@ -1,4 +1,4 @@
-"""A key or a value that the cache cannot hold fails its own request, and no other."""
+"""The default cache holds any key or value. One that f16 cannot hold fails only its own request."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +12,7 @@ from server import Server
 from test_gpu import assert_within_twice, errors, on_gpu
 from test_scoring import embed, ids, score
 
-HINT = "overflow f16, use --kv-dtype bf16"
+HINT = "overflows f16, use --kv-dtype scaled16"
 LARGE = 299  # The one token that overflows.
 GOOD = [token % LARGE for token in ids(50)]
 BAD = [*GOOD[:20], LARGE, *GOOD[21:]]
@@ -60,13 +60,11 @@ def assert_only_the_bad_fail(server):
 
 @pytest.mark.parametrize("projection", ["k_proj", "v_proj"])
 def test_on_the_cpu(projection, tmp_path):
-    with Server(overflowing(tmp_path, projection), "--max-batch-tokens", 16) as server:
+    flags = ["--kv-dtype=f16", "--max-batch-tokens=16"]
+    with Server(overflowing(tmp_path, projection), *flags) as server:
         assert_only_the_bad_fail(server)
         status, reply = call(server, "/v1/completions", {"prompt": BAD, "max_tokens": 1})
         assert status == 500 and HINT in reply["error"]["message"]
-    with Server(tmp_path, "--kv-dtype", "f32") as server:
-        choice = server.generate(BAD, 2, logprobs=5).choices[0]
-    assert checkpoints.compare(checkpoints.load_reference(tmp_path), BAD, choice)[0] < 1e-3
 
 
 @pytest.mark.parametrize("projection", ["k_proj", "q_proj"])
@@ -76,14 +74,34 @@ def test_on_a_gpu(projection, tmp_path):
 
 
 @pytest.mark.parametrize("projection", ["q_proj", "k_proj", "v_proj"])
-def test_a_gpu_serves_them_from_a_scaled_cache(projection, tmp_path):
-    with on_gpu(overflowing(tmp_path, projection), "--kv-dtype", "scaled16") as server:
+def test_a_gpu_serves_them_by_default(projection, tmp_path):
+    with on_gpu(overflowing(tmp_path, projection)) as server:
         prompts = [BAD, BAD[:21], GOOD]
         choices = [server.generate(prompt, 4, logprobs=20).choices[0] for prompt in prompts]
     assert_within_twice(*errors(tmp_path, torch.bfloat16, prompts, choices))
 
 
-def test_the_hint_works(tmp_path):
-    with Server(overflowing(tmp_path, "k_proj"), "--kv-dtype", "bf16") as server:
+@pytest.mark.parametrize("projection", ["q_proj", "k_proj", "v_proj"])
+@pytest.mark.parametrize(
+    ("flags", "limit"), [([], 0.05), (["--kv-dtype=f32"], 1e-3), (["--kv-dtype=bf16"], 0.1)]
+)
+def test_the_other_caches_serve_them(projection, flags, limit, tmp_path):
+    with Server(overflowing(tmp_path, projection), *flags) as server:
         choice = server.generate(BAD, 2, logprobs=5).choices[0]
-    assert checkpoints.compare(checkpoints.load_reference(tmp_path), BAD, choice)[0] < 0.1
+    assert checkpoints.compare(checkpoints.load_reference(tmp_path), BAD, choice)[0] < limit
+
+
+def test_the_default_has_the_same_bits_however_large_keys_and_values_are(tmp_path):
+    """Powers of two move between the projections, which changes nothing in f32 either."""
+
+    def answer(factor):
+        model = checkpoints.random_model()
+        with torch.no_grad():
+            for attention in (layer.self_attn for layer in model.model.layers):
+                for raised, lowered in [("k_proj", "q_proj"), ("v_proj", "o_proj")]:
+                    getattr(attention, raised).weight *= factor
+                    getattr(attention, lowered).weight /= factor
+        with Server(checkpoints.save(model, tmp_path / str(factor))) as server:
+            return server.generate(GOOD, 8, logprobs=5).choices[0]
+
+    assert answer(2.0**24) == answer(1) == answer(2.0**-24)

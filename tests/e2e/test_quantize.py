@@ -84,7 +84,7 @@ def exact_logprobs(smollm, prose):
 
 @pytest.mark.parametrize(
     ("weights", "cache", "mib", "mean_error"),
-    [("none", "int8", 257, 0.1), ("int8", "f16", 137, 0.15), ("int4", "int8", 86, 0.8)],
+    [("none", "int8", 259, 0.1), ("int8", "scaled16", 137, 0.15), ("int4", "int8", 86, 0.8)],
 )
 def test_a_real_model(smollm, prose, exact_logprobs, weights, cache, mib, mean_error):
     flags = [smollm, f"--quantize={weights}", f"--kv-dtype={cache}"]

@@ -54,9 +54,9 @@ def test_an_f32_cache_matches_transformers(smollm, reference, prompts):
     assert all(same_tokens)
 
 
-def test_the_default_cache_is_close(server, reference, prompts):
+def test_the_default_is_close(server, reference, prompts):
     errors = [error for error, _ in errors_against(reference, server, prompts)]
-    print(f"largest error with an f16 cache: {max(errors):.2g}")
+    print(f"largest error by default: {max(errors):.2g}")
     assert all(error < 0.05 for error in errors)
 
 

@@ -357,7 +357,7 @@ def test_an_output_of_the_first_release_is_generated_again(tiny_model, tmp_path)
     assert done.returncode == bool(changed) and len(changed) <= 3
     assert "5 of the results had no token ids" in files.log
     shutil.copy(SAMPLES / "half_done.jsonl", files.results)
-    assert sum("has no result" in why for why in files.findings().values()) == 3
+    assert sum("has no result" in why for why in files.findings().values()) == 2
 
 
 def test_a_template_that_writes_the_date_gets_that_of_the_batch(files, tmp_path):

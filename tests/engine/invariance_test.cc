@@ -21,7 +21,7 @@ using Logits = std::map<std::tuple<uint64_t, uint32_t, int32_t>, std::vector<flo
 
 struct Variant {
   int window = 0;
-  int kv_type = 0;       // An index into the backend's, which wraps round.
+  DType kv_dtype = DType::kScaled16;
   bool experts = false;  // With them go the other features of the later families.
   kernels::Quantization quantization = kernels::Quantization::kNone;
   int32_t short_context = 0;  // For LongRoPE.
@@ -52,6 +52,13 @@ model::ModelConfig ConfigOf(const Variant& variant) {
 const kernels::BackendMaker& Maker() {
   static const kernels::BackendMaker maker = kernels::AllBackends().front();
   return maker;
+}
+
+// As the server holds weights.
+kernels::Quantization HeldOn(const kernels::Backend& backend, const Variant& variant) {
+  const bool plain = backend.OperandType() != DType::kF32 || variant.kv_dtype == DType::kF32;
+  return std::max(variant.quantization,
+                  plain ? kernels::Quantization::kNone : kernels::Quantization::kInt16);
 }
 
 struct Conditions {
@@ -109,13 +116,14 @@ struct Outcome {
 Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
               const std::vector<EngineRequest>& requests = Requests()) {
   const std::shared_ptr<kernels::Backend> backend = Maker().make(c.threads);
-  const DType kv_dtype = Maker().kv_types[variant.kv_type % Maker().kv_types.size()];
   const model::ModelConfig config = ConfigOf(variant);
   const cache::CacheLayout layout = c.windows ? CacheLayoutOf(config, 2048) : cache::CacheLayout();
-  const auto model = TinyModel(
-      config,
-      {.batch_tokens = c.chunk, .kv_pages = c.pages, .kv_dtype = kv_dtype, .layout = layout},
-      *backend, {}, variant.quantization);
+  const auto model = TinyModel(config,
+                               {.batch_tokens = c.chunk,
+                                .kv_pages = c.pages,
+                                .kv_dtype = variant.kv_dtype,
+                                .layout = layout},
+                               *backend, {}, HeldOn(*backend, variant));
   Outcome outcome;
   std::atomic<int> open = 0;
   std::promise<void> all_sent;
@@ -316,10 +324,11 @@ TEST_P(Invariance, WhetherAPositionWasPrefilledOrDecoded) {
 TEST(QuantizedInvariance, InACrowdWithAnyChunksAndThreads) {
   std::vector<EngineRequest> requests = Requests();
   requests.resize(5);
-  const Logits unrounded = Serve({8, 0, true}, {.sequences = 32}, 1, requests).logits;
+  const Logits unrounded =
+      Serve({8, DType::kScaled16, true}, {.sequences = 32}, 1, requests).logits;
   for (const kernels::Quantization quantization :
        {kernels::Quantization::kInt8, kernels::Quantization::kInt4}) {
-    const Variant variant = {8, 0, true, quantization};
+    const Variant variant = {8, DType::kScaled16, true, quantization};
     const Logits alone = Serve(variant, {}, 1, requests).logits;
     EXPECT_EQ(alone.size(), 7 * kNewTokens);
     EXPECT_NE(alone, unrounded);
@@ -383,8 +392,8 @@ TEST(EncoderInvariance, AVectorHasTheSameBitsAloneAndInAnyPack) {
     config.head = head;
     const auto vectors = [&](int threads, const std::vector<std::vector<int>>& packs) {
       const std::shared_ptr<kernels::Backend> backend = Maker().make(threads);
-      const auto model = TinyModel(config, {700, 0, Maker().kv_types[0]}, *backend,
-                                   {.over = model::VectorConfig::Over::kAll});
+      const auto model = TinyModel(config, {700, 0, DType::kScaled16}, *backend,
+                                   {.over = model::VectorConfig::Over::kAll}, HeldOn(*backend, {}));
       std::map<int, std::vector<float>> by_input;
       for (const std::vector<int>& pack : packs) {
         kernels::Batch batch;
@@ -409,9 +418,17 @@ TEST(EncoderInvariance, AVectorHasTheSameBitsAloneAndInAnyPack) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Windows, Invariance,
-                         testing::Values(Variant{0, 4}, Variant{8, 3}, Variant{70, 1, true},
-                                         Variant{520, 2}),
+// Each has another window. A CPU, which has f32 too, has time for more than the emulator.
+std::vector<Variant> Variants() {
+  std::vector<Variant> variants = {
+      {0}, {8, DType::kInt8}, {70, DType::kScaled16, true}, {520, DType::kBf16}};
+  if (std::ranges::count(Maker().kv_types, DType::kF32) > 0) {
+    variants.insert(variants.end(), {{516}, {66, DType::kF32, true}});
+  }
+  return variants;
+}
+
+INSTANTIATE_TEST_SUITE_P(Windows, Invariance, testing::ValuesIn(Variants()),
                          [](const auto& info) { return std::to_string(info.param.window); });
 
 }  // namespace

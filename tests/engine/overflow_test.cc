@@ -94,7 +94,7 @@ TEST(Overflow, FailsEachRequestThatHasTheRowAndLeavesNoPageBehind) {
     const auto replies = server.Ask({bad, start + std::string(41, 'b'), bad + "c"}, 2);
     for (const int i : {0, 2}) {
       EXPECT_TRUE(absl::IsInternal(replies[i].status));
-      EXPECT_THAT(ErrorOf(replies[i].status), testing::HasSubstr("use --kv-dtype bf16"));
+      EXPECT_THAT(ErrorOf(replies[i].status), testing::HasSubstr("use --kv-dtype scaled16"));
     }
     EXPECT_EQ(replies[1].text, "ok");
   }

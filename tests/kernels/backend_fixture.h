@@ -17,7 +17,8 @@ struct BackendMaker {
   std::string name;
   // A GPU cuts its work for as many multiprocessors as it is given threads, or with 0 for all.
   std::function<std::shared_ptr<Backend>(int threads)> make;
-  std::vector<DType> kv_types = {DType::kF32, DType::kF16, DType::kBf16, DType::kInt8};
+  std::vector<DType> kv_types = {DType::kF32, DType::kF16, DType::kBf16, DType::kScaled16,
+                                 DType::kInt8};
 
   friend std::ostream& operator<<(std::ostream& out, const BackendMaker& maker) {
     return out << maker.name;

@@ -127,10 +127,12 @@ Outputs Attend(const std::shared_ptr<Backend>& backend, const Case& c) {
   return Layer(*backend, c).Run();
 }
 
-// For values up to 2. On tensor cores the weights and the output are rounded too.
+// For values up to 2. On tensor cores the weights and the output are rounded too. The reference
+// does not round for scaled16, which may be as far off as f16 is on tensor cores.
 float Tolerance(const Backend& backend, const Case& c) {
   const DType operands = backend.OperandType();
-  return operands == DType::kF32 ? 2e-5F : 2 * (RoundingOf(operands) + RoundingOf(c.dtype));
+  if (operands != DType::kF32) return 2 * (RoundingOf(operands) + RoundingOf(c.dtype));
+  return c.dtype == DType::kScaled16 ? 4 * RoundingOf(DType::kF16) : 2e-5F;
 }
 
 void ExpectAsTheReference(const std::shared_ptr<Backend>& backend, const Case& c) {
@@ -276,8 +278,12 @@ TEST_P(BackendTest, AttentionMatchesTheReferenceOnRandomPacks) {
 }
 
 TEST_P(BackendTest, AttentionInBothDirectionsOverWholeSequences) {
-  for (const int32_t reach : {Band::kUnbounded, 3, 64}) {
-    Case c = {.spec = {2, 2, 32, 0.2F, {reach, reach}}, .rotate = false, .poison = true};
+  for (const auto& [reach, dtype] : {std::pair(Band::kUnbounded, DType::kScaled16),
+                                     {3, DType::kScaled16},
+                                     {3, DType::kF16},
+                                     {64, DType::kF16}}) {
+    Case c = {{2, 2, 32, 0.2F, {reach, reach}}, dtype, {}, /*rotate=*/false};
+    c.poison = true;
     ExpectAsTheReference(Make(), c.WithLengths({1, reach == 3 ? 20 : 530, 2, 65}));
     const std::vector<float> packed = Attend(Make(3), c)[3];
     c.qkv = {c.qkv[3]};
@@ -286,9 +292,10 @@ TEST_P(BackendTest, AttentionInBothDirectionsOverWholeSequences) {
 }
 
 TEST_P(BackendTest, ASoftCapOnScoresIsTheSameInPrefillAndDecode) {
-  for (const int dim : {16, 128, 256}) {
+  for (const auto& [dim, dtype] :
+       {std::pair(16, DType::kInt8), {128, DType::kScaled16}, {256, DType::kF16}}) {
     Case c = {.spec = {2, 1, dim, 0.5F, Band::SlidingWindow(66), /*softcap=*/1.5F},
-              .dtype = dim == 16 ? GetParam().kv_types.back() : DType::kF16,
+              .dtype = dtype,
               .rotate = false};
     ExpectAsTheReference(Make(), c.WithLengths({70}));
     const Outputs whole = Attend(Make(), c);
@@ -347,14 +354,19 @@ TEST_P(BackendTest, QueriesAreNormedAndRotatedInPlace) {
 
 // More rows than one warp of a GPU takes.
 TEST_P(BackendTest, AttentionWithALargeGroup) {
-  Case c = {.spec = {64, 1, 256, 0.1F, Band::SlidingWindow(5)}, .rotate = false, .chunk = 2};
-  ExpectAsTheReference(Make(1), c.WithLengths({3, 7}));
+  for (const DType dtype : {DType::kScaled16, DType::kF16}) {
+    Case c = {{64, 1, 256, 0.1F, Band::SlidingWindow(5)}, dtype, {}, /*rotate=*/false, 2};
+    ExpectAsTheReference(Make(1), c.WithLengths({3, 7}));
+  }
 }
 
 // With three threads and one sequence left, the decodes past 512 keys are spread over threads.
 TEST_P(BackendTest, AttentionHasTheSameBitsHoweverItIsChunkedPagedOrThreaded) {
-  for (const Band mask : {Band::Causal(), Band::SlidingWindow(9), Band::SlidingWindow(530)}) {
-    Case c = {.spec = {3, 1, 8, 0.5F, mask}, .dtype = DType::kF16};
+  for (const auto& [mask, dtype] : {std::pair(Band::Causal(), DType::kScaled16),
+                                    {Band::SlidingWindow(9), DType::kScaled16},
+                                    {Band::SlidingWindow(9), DType::kF16},
+                                    {Band::SlidingWindow(530), DType::kF16}}) {
+    Case c = {.spec = {3, 1, 8, 0.5F, mask}, .dtype = dtype};
     const Outputs want = Attend(Make(1), c.WithLengths({65, 1030, 15}));
     for (const int chunk : {1, 7, 512}) {
       c.chunk = chunk;
@@ -369,7 +381,9 @@ TEST_P(BackendTest, AWindowOfThreeSeesThreeTokens) {
   for (const int length : {2, 3, 4, 7, 70}) {
     for (const int chunk : {1, 2, 100}) {
       for (int marked = 0; marked < length; marked += 1 + length / 9) {
-        Case c = {.spec = {2, 1, 4, 1, Band::SlidingWindow(3)}, .chunk = chunk};
+        Case c = {.spec = {2, 1, 4, 1, Band::SlidingWindow(3)},
+                  .dtype = (marked + chunk) % 4 < 2 ? DType::kScaled16 : DType::kF16,
+                  .chunk = chunk};
         c.WithLengths({length});
         const int skipped = marked % 2 * 4;  // Every other time, the value alone.
         std::fill_n(&c.qkv[0][marked * c.width() + 8 + skipped], 8 - skipped, NAN);

@@ -11,13 +11,16 @@
 namespace sardine::kernels {
 namespace {
 
-constexpr std::array kQuantizations = {Quantization::kInt8, Quantization::kInt4};
-
 class QuantizedTest : public BackendTest {
  protected:
-  // A backend with f32 operands rounds a product's inputs to int8. The others only widen the
-  // weights.
+  // A backend with f32 operands rounds a product's inputs. The others only widen the weights, and
+  // have no int16.
   static bool RoundsInputs() { return Make(1)->OperandType() == DType::kF32; }
+
+  static std::vector<Quantization> Quantizations() {
+    if (!RoundsInputs()) return {Quantization::kInt8, Quantization::kInt4};
+    return {Quantization::kInt16, Quantization::kInt8, Quantization::kInt4};
+  }
 
   static std::vector<float> Expected(const MatrixSource& source, const std::vector<float>& in) {
     return Linear(*reference::MakeReferenceBackend(), RoundsInputs() ? source : Widened(source),
@@ -52,14 +55,16 @@ TEST_P(QuantizedTest, LinearMatchesTheReferenceOnRandomShapes) {
   std::mt19937 random(5);
   const auto backend = Make(3);
   const DType operands = backend->OperandType();
-  for (int round = 0; round < 24; ++round) {
-    const int rows = round < 10 ? round + 1 : 1 + random() % 210;
-    const int inputs = 1 + random() % (round % 3 == 0 ? 1400 : 100);
-    const int outputs = 1 + random() % (round % 3 == 1 ? 600 : 70);
+  const std::vector<Quantization> quantizations = Quantizations();
+  for (int round = 0; round < 12 * std::ssize(quantizations); ++round) {
+    const int turn = round / static_cast<int>(quantizations.size());
+    const int rows = turn < 5 ? round + 1 : 1 + random() % 210;
+    const int inputs = 1 + random() % (turn % 3 == 0 ? 1400 : 100);
+    const int outputs = 1 + random() % (turn % 3 == 1 ? 600 : 70);
     const auto dtype = operands == DType::kF32 ? static_cast<DType>(random() % 3) : operands;
     MatrixSource source = RandomMatrix(outputs, inputs, dtype, random() % 2, random() % 2, round);
     source.activation = static_cast<Activation>(round % 5);
-    source.quantization = kQuantizations[round % 2];
+    source.quantization = quantizations[round % quantizations.size()];
     const std::vector<float> in = Rounded(RandomFloats(rows * inputs, 1000 + round), operands);
     ASSERT_TRUE(
         AllNear(Linear(*backend, source, in), Expected(source, in), ProductTolerance(operands)))
@@ -74,7 +79,7 @@ TEST_P(QuantizedTest, TheLargestSumsDoNotSaturate) {
   std::vector<float> weights = signs;
   weights[0] = weights[32] =
       1 + 0x1p-7F;  // So that the others are at the far end from the extreme.
-  for (const Quantization quantization : kQuantizations) {
+  for (const Quantization quantization : Quantizations()) {
     const MatrixSource source = Quantized({TensorOf(weights, 64, DType::kBf16)}, quantization);
     EXPECT_TRUE(AllNear(Linear(*Make(), source, signs), Expected(source, signs), 2e-5F));
   }
@@ -88,7 +93,7 @@ TEST_P(QuantizedTest, WhatIsNotFiniteSpoilsItsOwnRowOrOutputAlone) {
   in[3] = NAN;
   in[2 * kSize + 20] = -INFINITY;
   std::fill_n(&in[3 * kSize], kSize, 0);
-  for (const Quantization quantization : kQuantizations) {
+  for (const Quantization quantization : Quantizations()) {
     const MatrixSource source = Quantized({TensorOf(weights, kSize, DType::kBf16)}, quantization);
     const std::vector<float> got = Linear(*Make(), source, in);
     for (int i = 0; i < 4 * 3; ++i)
@@ -101,7 +106,7 @@ TEST_P(QuantizedTest, ARowHasTheSameBitsInAnyBatchOnAnyThreads) {
   constexpr int kInputs = 150;
   constexpr int kOutputs = 75;
   const std::vector<float> in = RandomFloats(141 * kInputs, 1);
-  for (const Quantization quantization : kQuantizations) {
+  for (const Quantization quantization : Quantizations()) {
     const bool gated = quantization == Quantization::kInt4;
     const MatrixSource source =
         Quantized(RandomMatrix(kOutputs, kInputs, DType::kBf16, true, gated, 2), quantization);
@@ -123,7 +128,7 @@ TEST_P(QuantizedTest, EmbedGivesTheRoundedRows) {
   batch.Append(std::vector<int32_t>{69, 0, 41, 14}, 0, std::vector<int32_t>{0});
   const auto backend = Make();
   const Owned<Rows> out = backend->Allocate(batch.rows(), kWidth, DType::kF32).value();
-  for (const Quantization quantization : kQuantizations) {
+  for (const Quantization quantization : Quantizations()) {
     const Owned<Matrix> matrix =
         backend->LoadMatrix(Quantized({TensorOf(table, kWidth, DType::kBf16)}, quantization))
             .value();
@@ -131,7 +136,8 @@ TEST_P(QuantizedTest, EmbedGivesTheRoundedRows) {
     std::vector<float> rows;
     for (const int32_t id : batch.tokens)
       rows.insert(rows.end(), table.begin() + id * kWidth, table.begin() + (id + 1) * kWidth);
-    EXPECT_TRUE(AllNear(backend->Read(out), AsQuantizedWeights(rows, kWidth, quantization), 0));
+    EXPECT_TRUE(AllNear(backend->Read(out),
+                        AsQuantizedWeights(rows, kWidth, quantization, DType::kBf16), 0));
   }
 }
 
@@ -145,7 +151,7 @@ TEST_P(QuantizedTest, ExpertsAreTheirProductsAndARowHasTheSameBitsAlone) {
   // Each row leaves out one of the first three experts, and none takes the fourth.
   std::vector<float> scores(kRows * 4);
   for (int i = 0; i < kRows * 4; ++i) scores[i] = i % 4 == 3 || i % 4 == i / 4 % 3 ? 0 : 1;
-  for (const Quantization quantization : kQuantizations) {
+  for (const Quantization quantization : Quantizations()) {
     ExpertsSource source = RandomExperts(4, kWidth, 70, DType::kBf16, 1);
     source.chosen = 2;
     source.renormalize = true;

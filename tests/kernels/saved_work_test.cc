@@ -65,8 +65,7 @@ class Texts {
 
 // Two families, one of them nested. Chunks cross a split, and the window's edge crosses another.
 TEST_P(BackendTest, SequencesThatShareAPrefixHaveTheBitsOfEachAlone) {
-  for (const auto& [window, dtype] :
-       {std::pair(0, DType::kF16), std::pair(1029, GetParam().kv_types.back())}) {
+  for (const auto& [window, dtype] : {std::pair(0, DType::kScaled16), {1029, DType::kInt8}}) {
     const auto backend = Make(window == 0 ? 1 : 3);
     Texts texts(*backend, window, dtype);
     const Text first = texts.Add(1029, 1);
@@ -94,7 +93,7 @@ TEST_P(BackendTest, SequencesThatShareAPrefixHaveTheBitsOfEachAlone) {
 
 TEST_P(BackendTest, WantedRowsHaveTheSameBitsWhenTheOthersStopEarly) {
   const auto backend = Make();
-  Texts texts(*backend, 9, DType::kF16);
+  Texts texts(*backend, 9, DType::kScaled16);
   Batch batch = Texts::BatchOf(
       {texts.Add(70, 1), texts.Add(50, 40), texts.Add(20, 20), texts.Add(35, 30), texts.Add(3, 2)});
   batch.pooled = {{41, 61}};

@@ -22,6 +22,10 @@ TEST(SelfCheck, NamesAKernelThatIsWrong) {
   EXPECT_THAT(SelfCheckWith([](cpu::KernelSet& k) { k.matmul = [](const cpu::MatmulTask&) {}; }),
               HasSubstr("linear in f32 gives 0 where"));
   EXPECT_THAT(SelfCheckWith([](cpu::KernelSet& k) {
+                k.multiply_int16 = [](const cpu::MatmulTask&, cpu::Int16Rows) {};
+              }),
+              HasSubstr("linear in int16"));
+  EXPECT_THAT(SelfCheckWith([](cpu::KernelSet& k) {
                 k.rope_store = [](const cpu::RopeStoreTask&) { return true; };
               }),
               HasSubstr("attention over f32"));

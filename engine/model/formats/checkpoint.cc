@@ -205,13 +205,14 @@ absl::Status Checkpoint::RefuseUnused(const std::string& prefix) const {
 }
 
 int64_t Checkpoint::Bytes(
-    const std::function<kernels::Quantization(const std::string&)>& rule) const {
+    const std::function<kernels::Quantization(const std::string&, DType)>& rule) const {
   int64_t bytes = 0;
   for (const auto& [name, tensor] : tensors_) {
     const size_t rank = tensor.shape.size();
     const bool matrix = (rank == 2 || rank == 3) && ElementsOf(tensor) > 0;
     const kernels::Quantization quantization =
-        rule && matrix ? rule(name) : kernels::Quantization::kNone;
+        rule && matrix ? rule(name, dtype_.value_or(tensor.dtype.value_or(DType::kF32)))
+                       : kernels::Quantization::kNone;
     if (quantization != kernels::Quantization::kNone) {
       const int64_t columns = tensor.shape.back();
       bytes += ElementsOf(tensor) / columns * kernels::QuantizedBytes(quantization, columns);

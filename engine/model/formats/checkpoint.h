@@ -36,9 +36,9 @@ class Checkpoint final : public Tensors {
   absl::StatusOr<bool> Equal(const std::string& a, const std::string& b) const override;
   absl::Status RefuseUnused(const std::string& prefix) const override;
 
-  // Of all the tensors, once they are loaded, with each matrix rounded as its name tells the rule.
+  // Of all the tensors, once they are loaded, with each matrix rounded as the rule says.
   int64_t Bytes(
-      const std::function<kernels::Quantization(const std::string&)>& rule = nullptr) const;
+      const std::function<kernels::Quantization(const std::string&, DType)>& rule = nullptr) const;
   // Of those that have been asked for.
   int64_t Parameters() const;
   // The type in which most of the weights are loaded.

@@ -54,8 +54,9 @@ class MixtureOfExperts final : public FeedForward {
   absl::StatusOr<kernels::MatrixSource> FromStack(const WeightLoader& loader,
                                                   const Tensors::Part& stack, int inputs,
                                                   int expert) const {
-    kernels::MatrixSource source = {.quantization = loader.quantization_of(stack.name)};
+    kernels::MatrixSource source;
     ASSIGN_OR_RETURN(source.weights, loader.tensors.OneOf(stack, inputs, expert, config_.count));
+    source.quantization = loader.quantization_of(stack.name, source.weights.dtype);
     return source;
   }
 

@@ -29,7 +29,7 @@ absl::StatusOr<kernels::MatrixSource> WeightLoader::Read(Modules modules, int in
   }
   ASSIGN_OR_RETURN(source.weights, names.transposed ? tensors.Transposed(modules[0], inputs)
                                                     : tensors.Stack(modules, inputs));
-  source.quantization = quantization_of(modules[0].name);
+  source.quantization = quantization_of(modules[0].name, source.weights.dtype);
   return source;
 }
 
@@ -43,8 +43,9 @@ absl::StatusOr<kernels::Owned<kernels::Matrix>> WeightLoader::LoadTable(const st
                                                                         int rows, int width,
                                                                         float softcap) const {
   const Tensors::Part table = {module + ".weight", rows};
-  kernels::MatrixSource source = {.quantization = quantization_of(table.name)};
+  kernels::MatrixSource source;
   ASSIGN_OR_RETURN(source.weights, tensors.Stack({&table, 1}, width));
+  source.quantization = quantization_of(table.name, source.weights.dtype);
   if (softcap > 0) {
     source.activation = kernels::Activation::kTanh;
     source.cap = softcap;

@@ -14,8 +14,9 @@
 
 namespace sardine::model {
 
-// What each matrix is rounded to, by its tensor's name.
-using QuantizationRule = std::function<kernels::Quantization(const std::string& tensor)>;
+// What each matrix is rounded to, by its tensor's name and the type that it is read in.
+using QuantizationRule =
+    std::function<kernels::Quantization(const std::string& tensor, DType dtype)>;
 
 // Modules that share an input, and become one matrix. Their names lack ".weight".
 using Modules = std::vector<Tensors::Part>;

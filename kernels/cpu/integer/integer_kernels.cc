@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "base/portable_math.h"
 #include "kernels/quantize_inputs.h"
 
 namespace sardine::kernels::cpu {
@@ -23,7 +24,8 @@ void MultiplyPortably(const IntegerTask& task) {
         const int64_t at = int64_t{group} * task.in.count + row;
         int32_t sum = 0;
         for (int i = 0; i < kQuantizedGroup; ++i) sum += weights[i] * task.in.groups[at].values[i];
-        sums[row * task.pitch] += static_cast<float>(sum) * (task.in.factors[at].scale * scale);
+        float& total = sums[row * task.pitch];
+        total = PortableFma(static_cast<float>(sum), task.in.factors[at].scale * scale, total);
       }
     }
   }
@@ -58,13 +60,6 @@ std::vector<IntegerKernels> SupportedIntegerKernels() {
   for (const IntegerKernels& kernels : NeonIntegerKernels()) all.push_back(kernels);
   all.push_back({"portable", 0, RoundPortably, MultiplyPortably, BurnPortably});
   return all;
-}
-
-IntegerKernels IntegerKernelsFor(std::string_view kernel_set) {
-  const std::vector<IntegerKernels> all = SupportedIntegerKernels();
-  return *std::find_if(all.begin(), all.end() - 1, [&](const IntegerKernels& kernels) {
-    return kernels.name.starts_with(kernel_set);
-  });
 }
 
 }  // namespace sardine::kernels::cpu

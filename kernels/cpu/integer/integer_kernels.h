@@ -1,7 +1,7 @@
 // Products of quantized weights and rounded inputs. This folder needs only the standard library, so
 // that a test can build it for another processor.
 //
-// A group's 32 products are summed exactly, as integers. An output is then one chain of
+// A group's 32 products are summed exactly, as integers. An output is then one chain of fused
 // sum += integer * (the input's scale * the weight's), over the groups in order.
 #pragma once
 
@@ -57,9 +57,6 @@ struct IntegerKernels {
 
 // Those that this processor can run, the fastest first. The last is portable.
 std::vector<IntegerKernels> SupportedIntegerKernels();
-
-// The fastest for the KernelSet of that name.
-IntegerKernels IntegerKernelsFor(std::string_view kernel_set);
 
 // The parts of SupportedIntegerKernels. Each list is empty on other processors.
 std::vector<IntegerKernels> X86IntegerKernels();

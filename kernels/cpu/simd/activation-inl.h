@@ -6,7 +6,6 @@
 #define SARDINE_SIMD_ACTIVATION_INL_H_
 #endif
 
-#include "hwy/contrib/math/math-inl.h"
 #include "kernels/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -37,9 +36,24 @@ HWY_INLINE Vec GeluTanh(Vec x) {
   return TimesSigmoid(x, x * Fma(x * x, Splat(kSlope * 0.044715F), Splat(kSlope)));
 }
 
-// cap * tanh(x / cap)
+// cap * tanh(x / cap), to about 3e-7 of it. tanh|y| is -m / (2 + m) for m = e^(-2|y|) - 1, which is
+// found as 2^n (2^f - 1) + (2^n - 1), so that a small y loses no digits. See Exp2.
 HWY_INLINE Vec SoftCap(Vec x, float cap) {
-  return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(Floats(), x * Splat(1 / cap)) * Splat(cap));
+  const Vec unbounded = hn::Abs(x) * Splat(-2 * kLog2E / cap);
+  const Vec t = hn::IfThenElse(unbounded < Splat(-30), Splat(-30), unbounded);
+  const Vec rounder = Splat(0x1.8p23F + 127);
+  const Vec rounded = t + rounder;
+  const Vec f = t - (rounded - rounder);
+  // The Taylor series of (2^f - 1) / f.
+  Vec p = Fma(Splat(1.52527338e-05F), f, Splat(0.000154035304F));
+  p = Fma(p, f, Splat(0.00133335581F));
+  p = Fma(p, f, Splat(0.00961812911F));
+  p = Fma(p, f, Splat(0.0555041087F));
+  p = Fma(p, f, Splat(0.240226507F));
+  p = Fma(p, f, Splat(0.693147181F));
+  const Vec power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Words(), rounded)));
+  const Vec m = Fma(power, p * f, power - Splat(1));
+  return hn::CopySign(m / (Splat(2) + m) * Splat(cap), x);
 }
 
 template <Activation Kind>

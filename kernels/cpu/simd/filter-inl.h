@@ -14,30 +14,36 @@ namespace sardine::kernels::cpu::HWY_NAMESPACE {
 inline double SumFrom(std::span<const float> x, float least) {
   // Four chains hide an addition's latency. Their short sums are added up in double.
   constexpr int kChains = 4;
-  constexpr int64_t kBlock = 16 * kChains * kLanes;
+  constexpr int64_t kStep = kChains * kMaxLanes;
+  constexpr int64_t kBlock = 16 * kStep;
   const Vec bound = Splat(least);
-  const int64_t size = std::ssize(x);
+  const int64_t whole = std::ssize(x) / kStep * kStep;
   double total = 0;
-  int64_t i = 0;
-  for (; i + kBlock <= size; i += kBlock) {
-    Tile<1, kChains> tile;
-    tile.Clear();
-    auto& sums = tile.sums[0];
-    for (const float* from = &x[i]; from < &x[i] + kBlock; from += kChains * kLanes) {
+  for (int64_t block = 0; block < whole; block += kBlock) {
+    RowSum sums[kChains];
+    for (int64_t i = block; i < std::min(whole, block + kBlock); i += kStep) {
       SARDINE_UNROLL
-      for (int c = 0; c < kChains; ++c) {
-        const Vec v = LoadVec(from + c * kLanes);
-        sums[c] = sums[c] + hn::IfThenZeroElse(v < bound, v);
+      for (int c = 0; c < kChains * kParts; ++c) {
+        const Vec v = LoadVec(&x[i] + c * kLanes);
+        Vec& sum = sums[c / kParts].parts[c % kParts];
+        sum = sum + hn::IfThenZeroElse(v < bound, v);
       }
     }
-    total += SumOf((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    SARDINE_UNROLL
+    for (int p = 0; p < kParts; ++p) {
+      sums[0].parts[p] =
+          (sums[0].parts[p] + sums[1].parts[p]) + (sums[2].parts[p] + sums[3].parts[p]);
+    }
+    total += sums[0].Total();
   }
-  Vec sum = Splat(0);
-  for (; i < size; i += kLanes) {
-    const Vec v = LoadUpTo(&x[i], size - i);
-    sum = sum + hn::IfThenZeroElse(v < bound, v);
-  }
-  return total + SumOf(sum);
+  const std::span<const float> tail = x.subspan(whole);
+  if (tail.empty()) return total;
+  RowSum sum;
+  ForEachPart(std::ssize(tail), [&](int64_t i, int part) HWY_ATTR {
+    const Vec v = LoadUpTo(&tail[i], std::ssize(tail) - i);
+    sum.parts[part] = sum.parts[part] + hn::IfThenZeroElse(v < bound, v);
+  });
+  return total + sum.Total();
 }
 
 inline int32_t FindBetween(std::span<const float> x, float low, float high, int32_t* indices) {

@@ -21,6 +21,7 @@
 
 #include "kernels/cpu/simd/attention-inl.h"
 #include "kernels/cpu/simd/filter-inl.h"
+#include "kernels/cpu/simd/int16_matmul-inl.h"
 #include "kernels/cpu/simd/matmul-inl.h"
 #include "kernels/cpu/simd/rope_store-inl.h"
 #include "kernels/cpu/simd/rowwise-inl.h"
@@ -43,14 +44,18 @@ double BurnFma(int64_t rounds) {
   return hn::GetLane(total) > 0 ? 2.0 * static_cast<double>(rounds) * kSums * kLanes : 0;
 }
 
-KernelSet MakeKernelSet() {
+template <bool Vnni>
+KernelSet KernelSetWith(const IntegerKernels& integer) {
   return {.name = kTargetName,
           .lanes = kLanes,
           .matmul = Matmul,
-          .integer = IntegerKernelsFor(kTargetName),
+          .round_int16_inputs = RoundInt16Inputs,
+          .round_int16_weights = RoundInt16Weights,
+          .multiply_int16 = MultiplyInt16<Vnni>,
+          .integer = integer,
           .finish_matmul = FinishMatmul,
-          .attend = Attend,
-          .attend_split = AttendSplit,
+          .attend = Attend<Vnni>,
+          .attend_split = AttendSplit<Vnni>,
           .fold_splits = FoldSplits,
           .attend_tensors = AttendTensors,
           .add_norm = AddNorm,
@@ -61,7 +66,19 @@ KernelSet MakeKernelSet() {
           .exp_sum = ExpSum,
           .sum_from = SumFrom,
           .find_between = FindBetween,
-          .burn_fma = BurnFma};
+          .burn_fma = BurnFma,
+          .burn_int16 = BurnInt16<Vnni>};
+}
+
+// The fastest first.
+std::vector<KernelSet> MakeKernelSets() {
+  std::vector<KernelSet> sets;
+  for (const IntegerKernels& integer : SupportedIntegerKernels()) {
+    if (!integer.name.starts_with(kTargetName)) continue;
+    sets.push_back(integer.name.ends_with("_vnni") ? KernelSetWith<kMayHaveVnni>(integer)
+                                                   : KernelSetWith<false>(integer));
+  }
+  return sets;
 }
 
 }  // namespace sardine::kernels::cpu::HWY_NAMESPACE
@@ -70,17 +87,25 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace sardine::kernels::cpu {
 
-std::vector<KernelSet> SupportedKernelSets() {
-  const std::array<std::pair<int64_t, KernelSet (*)()>, 2> optional = {{
-      {HWY_AVX3, HWY_CHOOSE_AVX3(MakeKernelSet)},
-      {HWY_AVX2, HWY_CHOOSE_AVX2(MakeKernelSet)},
+std::vector<KernelSet> EveryKernelSet() {
+  const std::array<std::pair<int64_t, std::vector<KernelSet> (*)()>, 2> optional = {{
+      {HWY_AVX3, HWY_CHOOSE_AVX3(MakeKernelSets)},
+      {HWY_AVX2, HWY_CHOOSE_AVX2(MakeKernelSets)},
   }};
   std::vector<KernelSet> sets;
   for (const auto& [target, make] : optional) {
-    if (make != nullptr && (hwy::SupportedTargets() & target) != 0) sets.push_back(make());
+    if (make == nullptr || (hwy::SupportedTargets() & target) == 0) continue;
+    std::ranges::copy(make(), std::back_inserter(sets));
   }
   // What the compiler may assume: NEON on Arm, and plain C++ on x86.
-  sets.push_back(HWY_STATIC_DISPATCH(MakeKernelSet)());
+  std::ranges::copy(HWY_STATIC_DISPATCH(MakeKernelSets)(), std::back_inserter(sets));
+  return sets;
+}
+
+std::vector<KernelSet> SupportedKernelSets() {
+  std::vector<KernelSet> sets = EveryKernelSet();
+  const auto same_name = [](const KernelSet& a, const KernelSet& b) { return a.name == b.name; };
+  sets.erase(std::unique(sets.begin(), sets.end(), same_name), sets.end());
   return sets;
 }
 

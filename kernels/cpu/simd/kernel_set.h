@@ -13,6 +13,7 @@
 #include "kernels/cpu/integer/integer_kernels.h"
 #include "kernels/cpu/simd/packed_matrix.h"
 #include "kernels/cpu/simd/paged_kv.h"
+#include "kernels/int16.h"
 #include "kernels/plan/job.h"
 
 namespace sardine::kernels::cpu {
@@ -31,6 +32,18 @@ struct MatmulTask {
   Range panels;
   Rows out;               // As many rows as `in`, at their full width.
   float* sums = nullptr;  // Scratch: [kMatmulTaskRows][kMatmulTaskColumns].
+};
+
+struct alignas(64) Int16Block {
+  int16_t values[kInt16Block];
+};
+
+// A task's inputs, rounded for int16 weights. Blocks and scales are [block][row].
+struct Int16Rows {
+  Int16Block* blocks = nullptr;
+  float* scales = nullptr;
+  Outliers* outliers = nullptr;
+  int count = 0;
 };
 
 // The softmax is updated a key tile at a time, and starts afresh at each split. Both sit at fixed
@@ -112,7 +125,11 @@ struct KernelSet {
   int lanes;
 
   void (*matmul)(const MatmulTask& task);
-  // For quantized weights: one fills the task's sums, and the other takes them to its output.
+  // For int16 weights. The first fills in row `row` of `out`.
+  void (*round_int16_inputs)(std::span<const float> in, Int16Rows out, int row);
+  RoundInt16Row round_int16_weights;
+  void (*multiply_int16)(const MatmulTask& task, Int16Rows in);
+  // For int8 and int4: one fills the task's sums, and the other takes them to its output.
   IntegerKernels integer;
   void (*finish_matmul)(const MatmulTask& task);
 
@@ -142,11 +159,16 @@ struct KernelSet {
   // Lists the indices at which low <= x < high, and returns their number.
   int32_t (*find_between)(std::span<const float> x, float low, float high, int32_t* indices);
 
-  // For benchmarks: runs `rounds` of independent multiply-adds, and returns the FLOPs done.
+  // For benchmarks: each runs `rounds` of independent multiply-adds, and returns the operations
+  // done.
   double (*burn_fma)(int64_t rounds);
+  double (*burn_int16)(int64_t rounds);
 };
 
 // The sets that this processor can run, the fastest first. Never empty.
 std::vector<KernelSet> SupportedKernelSets();
+
+// Those, each with every one of its IntegerKernels that this processor can run.
+std::vector<KernelSet> EveryKernelSet();
 
 }  // namespace sardine::kernels::cpu

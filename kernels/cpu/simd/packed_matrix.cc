@@ -38,8 +38,51 @@ struct PackBuffers {
   std::vector<std::byte> stored;
   std::vector<float> row;
   std::vector<int8_t> values;
+  std::vector<int16_t> int16_values;
   std::vector<float> scales;
 };
+
+// One block of one column of a panel in int16.
+struct Int16Place {
+  Int16Place(const PackedMatrix& matrix, int column, int block)
+      : count(std::min(kInt16Block, matrix.inputs - block * kInt16Block)),
+        pairs(CeilDiv(count, 2)),
+        values(block * Int16BlockBytes(matrix.lanes) + 4 * column),
+        scale(block * Int16BlockBytes(matrix.lanes) + pairs * 8 * matrix.lanes +
+              column % matrix.lanes * 4 + column / matrix.lanes * 2) {}
+
+  int count;
+  int pairs;
+  int64_t values;  // These two are in bytes, from the start of the panel.
+  int64_t scale;
+};
+
+void PackInt16(const std::byte* stored, const PackedMatrix& matrix, int column, RoundInt16Row round,
+               PackBuffers& buffers, std::byte* panel) {
+  const int blocks = CeilDiv(matrix.inputs, kInt16Block);
+  buffers.int16_values.resize(int64_t{blocks} * kInt16Block);
+  buffers.scales.resize(blocks);
+  round(matrix.dtype, stored, matrix.inputs, buffers.int16_values.data(), buffers.scales.data());
+  for (int block = 0; block < blocks; ++block) {
+    const Int16Place place(matrix, column, block);
+    const int16_t* values = &buffers.int16_values[int64_t{block} * kInt16Block];
+    Scatter<uint32_t>(reinterpret_cast<const std::byte*>(values), place.pairs, 2 * matrix.lanes,
+                      panel + place.values);
+    Narrow(&buffers.scales[block], 1, DType::kBf16, panel + place.scale);
+  }
+}
+
+void UnpackInt16(const PackedMatrix& matrix, const std::byte* panel, int column, float* out) {
+  std::array<int16_t, kInt16Block> values;
+  for (int block = 0; block < CeilDiv(matrix.inputs, kInt16Block); ++block) {
+    const Int16Place place(matrix, column, block);
+    Gather<uint32_t>(panel + place.values, place.pairs, 2 * matrix.lanes,
+                     reinterpret_cast<std::byte*>(values.data()));
+    float scale = 0;
+    Widen(DType::kBf16, panel + place.scale, 1, &scale);
+    for (int i = 0; i < place.count; ++i) *out++ = static_cast<float>(values[i]) * scale;
+  }
+}
 
 void PackQuantized(const std::byte* stored, const PackedMatrix& matrix, int column,
                    PackBuffers& buffers, std::byte* panel) {
@@ -64,7 +107,7 @@ void UnpackQuantized(const PackedMatrix& matrix, const std::byte* panel, int col
 
 // Packs the outputs of `panels`. `half` is 1 for the up projection of a gated matrix, else 0.
 absl::Status PackPanels(const MatrixSource& source, const PackedMatrix& matrix, Range panels,
-                        int half, PackBuffers& buffers, std::byte* data) {
+                        int half, RoundInt16Row round, PackBuffers& buffers, std::byte* data) {
   const int per_panel = matrix.OutputsPerPanel();
   const int first = panels.begin * per_panel;
   const int count = std::min(matrix.outputs, panels.end * per_panel) - first;
@@ -76,7 +119,9 @@ absl::Status PackPanels(const MatrixSource& source, const PackedMatrix& matrix, 
     const std::byte* row = &buffers.stored[i * row_bytes];
     const int column = half * matrix.lanes + i % per_panel;
     std::byte* panel = data + (panels.begin + i / per_panel) * matrix.PanelBytes();
-    if (matrix.quantized()) {
+    if (matrix.in_int16()) {
+      PackInt16(row, matrix, column, round, buffers, panel);
+    } else if (matrix.in_groups()) {
       PackQuantized(row, matrix, column, buffers, panel);
     } else {
       const auto scatter = size == 2 ? Scatter<uint16_t> : Scatter<float>;
@@ -101,8 +146,8 @@ absl::StatusOr<const float*> PackBias(const MatrixSource& source, const PackedMa
 
 }  // namespace
 
-absl::StatusOr<PackedMatrix> PackMatrix(const MatrixSource& source, int lanes, Arena::Lease& memory,
-                                        ThreadPool& pool) {
+absl::StatusOr<PackedMatrix> PackMatrix(const MatrixSource& source, int lanes, RoundInt16Row round,
+                                        Arena::Lease& memory, ThreadPool& pool) {
   PackedMatrix matrix;
   matrix.inputs = static_cast<int>(source.weights.columns);
   matrix.outputs = source.outputs();
@@ -124,7 +169,7 @@ absl::StatusOr<PackedMatrix> PackMatrix(const MatrixSource& source, int lanes, A
   pool.ParallelFor(CeilDiv(matrix.panels, per_task), [&](int task, int thread) {
     const Range panels = {task * per_task, std::min(matrix.panels, (task + 1) * per_task)};
     for (int half = 0; half < (matrix.gated ? 2 : 1) && statuses[thread].ok(); ++half) {
-      statuses[thread] = PackPanels(source, matrix, panels, half, buffers[thread], data);
+      statuses[thread] = PackPanels(source, matrix, panels, half, round, buffers[thread], data);
     }
   });
   for (const absl::Status& status : statuses) RETURN_IF_ERROR(status);
@@ -135,7 +180,8 @@ void UnpackRow(const PackedMatrix& matrix, int row, float* out) {
   const int width = 2 * matrix.lanes;
   const int size = SizeOf(matrix.dtype);
   const std::byte* panel = matrix.data + row / width * matrix.PanelBytes();
-  if (matrix.quantized()) return UnpackQuantized(matrix, panel, row % width, out);
+  if (matrix.in_int16()) return UnpackInt16(matrix, panel, row % width, out);
+  if (matrix.in_groups()) return UnpackQuantized(matrix, panel, row % width, out);
   const std::byte* in = panel + SlotOf(matrix, row % width) * size;
   constexpr int kChunk = 256;
   alignas(float) std::array<std::byte, kChunk * sizeof(float)> stored;

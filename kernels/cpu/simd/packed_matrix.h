@@ -11,6 +11,15 @@
 
 namespace sardine::kernels::cpu {
 
+// Rounds a row of weights as kernels/int16.h says. `values` has room for whole blocks.
+using RoundInt16Row = void (*)(DType dtype, const std::byte* row, int size, int16_t* values,
+                               float* scales);
+
+// Of a whole block of a panel, with its scales.
+constexpr int64_t Int16BlockBytes(int lanes) {
+  return 2 * lanes * QuantizedBytes(Quantization::kInt16, kInt16Block);
+}
+
 // Weights in panels, in their stored type: [panel][input][2 * lanes]. A panel is two vectors wide,
 // and a lane is one output, so a product reads each panel once from start to end and never sums
 // across lanes. In a gated matrix the first vector is the gate and the second its up projection.
@@ -18,7 +27,10 @@ namespace sardine::kernels::cpu {
 // In bf16 the two vectors are interleaved, so that a 32-bit word holds one element of each, and
 // widening takes one shift or one mask. Outputs past the last are zero.
 //
-// Quantized weights have the same panels, laid out within as integer/panel.h says.
+// In int16 a panel is [block][pair of inputs][2 * lanes][2]. Each block, of which the last may be
+// short, is followed by its scales, laid out as one input is in bf16.
+//
+// Int8 and int4 have the same panels, laid out within as integer/panel.h says.
 struct PackedMatrix : Matrix {
   DType dtype = DType::kF32;
   Quantization quantization = Quantization::kNone;
@@ -31,18 +43,20 @@ struct PackedMatrix : Matrix {
   const float* bias = nullptr;  // [panel][2 * lanes], never interleaved. Null for none.
 
   int OutputsPerPanel() const { return gated ? lanes : 2 * lanes; }
-  bool quantized() const { return quantization != Quantization::kNone; }
+  bool in_int16() const { return quantization == Quantization::kInt16; }
+  bool in_groups() const { return quantization > Quantization::kInt16; }
   PanelShape QuantizedShape() const {
     return {quantization, lanes, CeilDiv(inputs, kQuantizedGroup)};
   }
   int64_t PanelBytes() const {
-    return quantized() ? QuantizedShape().Bytes() : int64_t{inputs} * 2 * lanes * SizeOf(dtype);
+    if (quantization == Quantization::kNone) return int64_t{inputs} * 2 * lanes * SizeOf(dtype);
+    return 2 * lanes * QuantizedBytes(quantization, inputs);
   }
 };
 
 // Reads and repacks a few panels at a time, so the weights are never in memory twice.
-absl::StatusOr<PackedMatrix> PackMatrix(const MatrixSource& source, int lanes, Arena::Lease& memory,
-                                        ThreadPool& pool);
+absl::StatusOr<PackedMatrix> PackMatrix(const MatrixSource& source, int lanes, RoundInt16Row round,
+                                        Arena::Lease& memory, ThreadPool& pool);
 
 // One row of the weights, as they are held. It lets a tied output head serve as the embedding
 // table.

@@ -21,13 +21,15 @@ constexpr int64_t BlockElements(int head_dim) {
 
 // [page][layer][KV head] blocks, so that the memory in use grows a page at a time. A block is its
 // keys, transposed to [head_dim][kPageTokens] so that lanes go across keys, and then its values as
-// [kPageTokens][PaddedDim], where lanes go across the head. In int8 the keys' scales follow, and
-// then the values'.
+// [kPageTokens][PaddedDim], where lanes go across the head. In int8 and scaled16 the keys' scales
+// follow, and then the values'. In scaled16 a lane is two terms of one sum, so the keys are
+// [head_dim / 2][kPageTokens][2] and the values [kPageTokens / 2][PaddedDim][2].
 struct PagedKv : KvCache {
   std::byte* data = nullptr;
 
   int64_t BlockBytes() const {
-    const int scales = shape.dtype == DType::kInt8 ? 2 * kPageTokens * sizeof(float) : 0;
+    const bool scaled = shape.dtype == DType::kInt8 || shape.dtype == DType::kScaled16;
+    const int scales = scaled ? 2 * kPageTokens * sizeof(float) : 0;
     return BlockElements(shape.head_dim) * SizeOf(shape.dtype) + scales;
   }
   int64_t PageBytes() const { return BlockBytes() * shape.kv_heads * shape.layers; }

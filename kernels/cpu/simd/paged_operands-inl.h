@@ -23,16 +23,34 @@ class PagedOperands {
   static bool ValuesAreFinite() { return false; }
 
   // A task's tokens lie a whole row apart, which is too far for the processor's own prefetcher.
-  void ReadQuery(int token, float* to) const {
+  const float* FetchQuery(int token) const {
     const int64_t bytes = int64_t{group_} * head_dim_ * sizeof(float);
     if (token + kTileRows < task_.attention.queries) Prefetch(QueryOf(token + kTileRows), bytes);
     Prefetch(OutOf(token), bytes);
+    return QueryOf(token);
+  }
+
+  void ReadQuery(int token, float* to) const {
+    const float* query = FetchQuery(token);
     for (int head = 0; head < group_; ++head, to += PaddedDim(head_dim_)) {
-      ScaleQuery(QueryOf(token) + head * head_dim_, head_dim_, task_.scale, to);
+      ScaleQuery(query + head * head_dim_, head_dim_, task_.scale, to);
     }
   }
 
   // `next` is the tile after, or -1.
+  template <typename T>
+  KvTile<T> TileOf(int32_t tile, int32_t next) const {
+    KvTile<T> kv = {BlocksOf<T>(task_, tile), head_dim_, head_dim_, /*asks_ahead=*/true};
+    if (next >= 0) {
+      kv.next = BlocksOf<T>(task_, next);
+    } else if (task_.next != nullptr) {
+      kv.next = BlocksOf<T>(*task_.next, task_.next->attention.runs.front().tiles.begin);
+    } else {
+      kv.next = kv.blocks;
+    }
+    return kv;
+  }
+
   template <typename Visit>
   HWY_INLINE void WithTile(int32_t tile, int32_t next, Visit visit) {
     if (task_.dtype == DType::kF16) return visit(TileOf<F16>(tile, next));
@@ -58,7 +76,7 @@ class PagedOperands {
   void Write(States total) const {
     for (int token = 0, row = 0; token < task_.attention.queries; ++token) {
       for (int head = 0; head < group_; ++head, ++row) {
-        const float sum = SumOf(LoadVec(total.Sum(row)));
+        const float sum = TotalOf(total.Sum(row));
         Normalize(total.Values(row), head_dim_, sum == 0 ? 0 : 1 / sum,
                   OutOf(token) + head * head_dim_);
       }
@@ -79,19 +97,6 @@ class PagedOperands {
       blocks[i] = reinterpret_cast<const T*>(task.blocks + page * task.page_bytes);
     }
     return blocks;
-  }
-
-  template <typename T>
-  KvTile<T> TileOf(int32_t tile, int32_t next) const {
-    KvTile<T> kv = {BlocksOf<T>(task_, tile), head_dim_, head_dim_, /*asks_ahead=*/true};
-    if (next >= 0) {
-      kv.next = BlocksOf<T>(task_, next);
-    } else if (task_.next != nullptr) {
-      kv.next = BlocksOf<T>(*task_.next, task_.next->attention.runs.front().tiles.begin);
-    } else {
-      kv.next = kv.blocks;
-    }
-    return kv;
   }
 
   void ReadScales(const KvTile<int8_t>& kv) {

@@ -6,6 +6,7 @@
 #define SARDINE_SIMD_ROPE_STORE_INL_H_
 #endif
 
+#include "kernels/cpu/simd/int16-inl.h"
 #include "kernels/cpu/simd/rowwise-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -62,6 +63,31 @@ void StoreHead(const float* key, const float* value, int head_dim, int slot, T* 
   }
 }
 
+// Another thread may be storing the other value of a pair, so each half is written by itself.
+inline void StoreScaled16(const float* key, const float* value, int head_dim, int slot,
+                          int16_t* block) {
+  const float key_scale = ScaleOfBlock(key, head_dim);
+  const float value_scale = ScaleOfBlock(value, head_dim, kLargestInt16Value, kInfinity);
+  auto* scales = reinterpret_cast<float*>(block + BlockElements(head_dim));
+  scales[slot] = key_scale;
+  scales[kPageTokens + slot] = value_scale;
+  int16_t* keys = block + 2 * slot;
+  int16_t* values = block + head_dim * kPageTokens + slot / 2 * 2 * PaddedDim(head_dim) + slot % 2;
+  constexpr int kChunk = 128;
+  std::array<int16_t, kChunk> rounded_key;
+  std::array<int16_t, kChunk> rounded_value;
+  for (int first = 0; first < head_dim; first += kChunk) {
+    const int count = std::min(kChunk, head_dim - first);
+    RoundBlock(key + first, count, key_scale, rounded_key.data());
+    RoundBlock(value + first, count, value_scale, rounded_value.data());
+    for (int d = 0; d < count; d += 2, keys += 2 * kPageTokens, values += 4) {
+      std::memcpy(keys, &rounded_key[d], 2 * sizeof(int16_t));
+      values[0] = rounded_value[d];
+      values[2] = rounded_value[d + 1];
+    }
+  }
+}
+
 // Whether all stay finite in a cache of this type. Each limit is halfway from the type's largest
 // number to the next power of two, where rounding first gives infinity.
 inline bool AllFit(const float* x, int size, DType dtype) {
@@ -83,7 +109,9 @@ inline bool RopeStore(const RopeStoreTask& task) {
     NormAndRotate(key, task.rope->k_norm, task);
     const float* value = key + shape.kv_heads * dim;
     std::byte* block = task.block + h * task.cache->BlockBytes();
-    if (shape.dtype == DType::kF16) {
+    if (shape.dtype == DType::kScaled16) {
+      StoreScaled16(key, value, dim, task.slot, reinterpret_cast<int16_t*>(block));
+    } else if (shape.dtype == DType::kF16) {
       StoreHead(key, value, dim, task.slot, reinterpret_cast<F16*>(block));
     } else if (shape.dtype == DType::kBf16) {
       StoreHead(key, value, dim, task.slot, reinterpret_cast<Bf16*>(block));

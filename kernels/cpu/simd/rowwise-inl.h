@@ -22,27 +22,27 @@ inline void AddNorm(float* residual, const float* delta, const Norm& norm, float
   const int size = norm.weight.width;
   const float* weight = norm.weight[0];
   const float* bias = norm.bias.empty() ? nullptr : norm.bias[0];
-  Vec sum = Splat(0);
-  Vec squares = Splat(0);
-  for (int i = 0; i < size; i += kLanes) {
+  RowSum sum;
+  RowSum squares;
+  ForEachPart(size, [&](int64_t i, int part) HWY_ATTR {
     Vec x = LoadUpTo(residual + i, size - i);
     if (delta != nullptr) {
       x = x + LoadUpTo(delta + i, size - i);
       StoreUpTo(x, residual + i, size - i);
     }
-    sum = sum + x;
-    squares = Fma(x, x, squares);
-  }
+    sum.parts[part] = sum.parts[part] + x;
+    squares.parts[part] = Fma(x, x, squares.parts[part]);
+  });
   // The variance takes a pass of its own: from the sums above it would be lost under a large mean.
-  const float mean = norm.centered ? SumOf(sum) / static_cast<float>(size) : 0;
+  const float mean = norm.centered ? sum.Total() / static_cast<float>(size) : 0;
   if (norm.centered) {
-    squares = Splat(0);
-    for (int i = 0; i < size; i += kLanes) {
+    squares = RowSum();
+    ForEachPart(size, [&](int64_t i, int part) HWY_ATTR {
       const Vec x = LoadUpTo(residual + i, size - i, mean) - Splat(mean);
-      squares = Fma(x, x, squares);
-    }
+      squares.parts[part] = Fma(x, x, squares.parts[part]);
+    });
   }
-  const Vec scale = Splat(1 / std::sqrt(SumOf(squares) / static_cast<float>(size) + norm.epsilon));
+  const Vec scale = Splat(1 / std::sqrt(squares.Total() / static_cast<float>(size) + norm.epsilon));
   for (int i = 0; i < size; i += kLanes) {
     const Vec normed = (LoadUpTo(residual + i, size - i) - Splat(mean)) * scale;
     Vec y = normed * LoadUpTo(weight + i, size - i);
@@ -73,18 +73,18 @@ inline bool AllFinite(std::span<const float> x) {
 
 inline double ExpSum(std::span<const float> x, float shift, float scale, float* out) {
   // Short sums in f32 are added up in double, so that a long tail of small weights is not lost.
-  constexpr int64_t kBlock = 32 * kLanes;
-  const int64_t size = std::ssize(x);
+  constexpr int64_t kBlock = 32 * kMaxLanes;
   double total = 0;
-  for (int64_t block = 0; block < size; block += kBlock) {
-    Vec sum = Splat(0);
-    for (int64_t i = block; i < std::min(size, block + kBlock); i += kLanes) {
-      const Vec below = LoadUpTo(&x[i], size - i, -kInfinity) - Splat(shift);
+  for (int64_t block = 0; block < std::ssize(x); block += kBlock) {
+    const int64_t size = std::min(kBlock, std::ssize(x) - block);
+    RowSum sum;
+    ForEachPart(size, [&](int64_t i, int part) HWY_ATTR {
+      const Vec below = LoadUpTo(&x[block + i], size - i, -kInfinity) - Splat(shift);
       const Vec weight = Exp2(below * Splat(scale * kLog2E));
-      StoreUpTo(weight, out + i, size - i);
-      sum = sum + weight;
-    }
-    total += SumOf(sum);
+      StoreUpTo(weight, out + block + i, size - i);
+      sum.parts[part] = sum.parts[part] + weight;
+    });
+    total += sum.Total();
   }
   return total;
 }

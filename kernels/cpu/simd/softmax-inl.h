@@ -42,6 +42,21 @@ inline void ClearStates(States states, int rows) {
   }
 }
 
+// A row's sum of weights is kept as the 16 parts of a RowSum. This is sum = sum * rescale + added.
+HWY_INLINE void AddToSum(const RowSum& added, Vec rescale, float* sum) {
+  SARDINE_UNROLL
+  for (int part = 0; part < kParts; ++part, sum += kLanes) {
+    StoreVec(Fma(LoadVec(sum), rescale, added.parts[part]), sum);
+  }
+}
+
+HWY_INLINE float TotalOf(const float* sum) {
+  RowSum all;
+  SARDINE_UNROLL
+  for (int part = 0; part < kParts; ++part) all.parts[part] = LoadVec(sum + part * kLanes);
+  return all.Total();
+}
+
 // Adds a split to the total of those before it. An empty split changes nothing.
 inline void FoldStates(States total, States split, int rows) {
   for (int row = 0; row < rows; ++row) {
@@ -52,7 +67,8 @@ inline void FoldStates(States total, States split, int rows) {
     const Vec split_scale = Exp2(split_max - max);
     StoreVec(max, total.Max(row));
     float* to = total.Values(row);
-    for (int i = 0; i <= total.dim; i += kLanes) {  // The values, and after them the sum.
+    for (int i = 0; i < total.dim + kMaxLanes;
+         i += kLanes) {  // The values, and after them the sum.
       const Vec added = LoadVec(split.Values(row) + i);
       StoreVec(Fma(added, split_scale, LoadVec(to + i) * total_scale), to + i);
     }
@@ -248,14 +264,19 @@ HWY_NOINLINE void Soften(float* scores, int rows, Range keys, States states) {
     const Vec max = maxima[row];
     const Vec rescale = Exp2(LoadVec(states.Max(row)) - max);
     StoreVec(max, states.Max(row));
-    Vec sum = Splat(0);
+    RowSum sum;
     SARDINE_UNROLL_8
-    for (int i = begin; i < keys.end; i += kLanes) {
-      const Vec weight = Exp2(LoadVec(scores + i) - max);
-      StoreVec(weight, scores + i);
-      sum = sum + weight;
+    for (int first = begin / kMaxLanes * kMaxLanes; first < keys.end; first += kMaxLanes) {
+      SARDINE_UNROLL
+      for (int part = 0; part < kParts; ++part) {
+        const int i = first + part * kLanes;
+        if (i < begin || i >= keys.end) continue;
+        const Vec weight = Exp2(LoadVec(scores + i) - max);
+        StoreVec(weight, scores + i);
+        sum.parts[part] = sum.parts[part] + weight;
+      }
     }
-    StoreVec(Fma(LoadVec(states.Sum(row)), rescale, sum), states.Sum(row));
+    AddToSum(sum, rescale, states.Sum(row));
     float* values = states.Values(row);
     for (int d = 0; d < states.dim; d += kLanes)
       StoreVec(LoadVec(values + d) * rescale, values + d);

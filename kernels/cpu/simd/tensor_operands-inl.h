@@ -126,7 +126,7 @@ class TensorOperands {
       for (int head = 0; head < group_; ++head, ++row) {
         const int64_t index = HeadIndex(token) + head;
         const plan::RowTotal end = {
-            *total.Max(row), SumOf(LoadVec(total.Sum(row))),
+            *total.Max(row), TotalOf(total.Sum(row)),
             terms_.sinks.Or(-kInfinity, task_.sequence, task_.first_head + head)};
         std::byte* to = &job_.output.data[index * value_dim_ * SizeOf(dtype)];
         float* floats = dtype == DType::kF32 ? reinterpret_cast<float*>(to) : total.Values(row);

@@ -7,6 +7,7 @@
 #define SARDINE_SIMD_VECTOR_INL_H_
 #endif
 
+#include "base/portable_math.h"
 #include "hwy/highway.h"
 #include "kernels/cpu/simd/kernel_set.h"
 
@@ -74,7 +75,7 @@ HWY_INLINE Vec Fma(Vec a, Vec b, Vec c) {
   StoreVec(a, lanes[0].data());
   StoreVec(b, lanes[1].data());
   StoreVec(c, lanes[2].data());
-  for (int i = 0; i < kLanes; ++i) lanes[2][i] = std::fma(lanes[0][i], lanes[1][i], lanes[2][i]);
+  for (int i = 0; i < kLanes; ++i) lanes[2][i] = PortableFma(lanes[0][i], lanes[1][i], lanes[2][i]);
   return LoadVec(lanes[2].data());
 #else
   return hn::MulAdd(a, b, c);
@@ -165,6 +166,17 @@ struct RowSum {
 
   HWY_INLINE float Total() const { return SumOf(Folded()); }
 };
+
+// Calls visit(i, part) for each vector of a row, with the part of a RowSum that it belongs to.
+template <typename Visit>
+HWY_INLINE void ForEachPart(int64_t size, Visit visit) {
+  for (int64_t first = 0; first < size; first += kMaxLanes) {
+    SARDINE_UNROLL
+    for (int part = 0; part < kParts; ++part) {
+      if (first + part * kLanes < size) visit(first + part * kLanes, part);
+    }
+  }
+}
 
 // 2^x for x <= 0, to about 2e-7. Exactly 1 at 0, and NaN for NaN. It is 0 below -100, which keeps
 // subnormal numbers, slow on some processors, out of the products that follow.

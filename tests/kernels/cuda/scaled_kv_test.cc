@@ -173,10 +173,8 @@ TEST_F(ScaledKvTest, HasNoMoreErrorThanF16) {
     return std::accumulate(errors.begin(), errors.end(), 0.0) / static_cast<double>(errors.size());
   };
   const auto ratio = [&](const Sequence& sequence, DType operands) {
-    const double a = mean_error(sequence, DType::kScaled16, operands),
-                 b = mean_error(sequence, DType::kF16, operands);
-    printf("ERR %g %g\n", a, b);
-    return a / b;
+    return mean_error(sequence, DType::kScaled16, operands) /
+           mean_error(sequence, DType::kF16, operands);
   };
   // Ordinary numbers are stored alike, and only a few weights round the other way.
   for (const float scale : {0.1F, 1.0F}) {

@@ -53,7 +53,7 @@ Column MakeColumn(const PanelShape& shape, int size, std::mt19937& random) {
   return column;
 }
 
-float Expected(const Row& row, const Column& column, bool fused) {
+float Expected(const Row& row, const Column& column) {
   float total = 0;
   for (size_t first = 0; first < row.size(); first += kQuantizedGroup) {
     const QuantizedInputs inputs = QuantizeInputs(std::span(row).subspan(first));
@@ -61,7 +61,7 @@ float Expected(const Row& row, const Column& column, bool fused) {
     for (int i = 0; i < kQuantizedGroup; ++i) exact += inputs.values[i] * column.values[first + i];
     const auto sum = static_cast<float>(exact);
     const float scale = inputs.scale * column.scales[first / kQuantizedGroup];
-    total = fused ? std::fma(sum, scale, total) : total + sum * scale;
+    total = std::fma(sum, scale, total);
   }
   return total;
 }
@@ -99,9 +99,8 @@ std::string Check(const IntegerKernels& kernels, Quantization quantization, int 
   kernels.multiply({rounded, shape, weights.data(), panels, sums.data(), pitch});
 
   for (int i = 0; i < rows * pitch; ++i) {
-    const float want = i % pitch == pitch - 1 ? kUntouched
-                                              : Expected(in[i / pitch], columns[i % pitch],
-                                                         kernels.name != "portable");
+    const float want =
+        i % pitch == pitch - 1 ? kUntouched : Expected(in[i / pitch], columns[i % pitch]);
     if (Same(sums[i], want)) continue;
     return std::string(NameOf(quantization)) + " with " + std::to_string(rows) + " rows of " +
            std::to_string(size) + " gives " + std::to_string(sums[i]) + ", not " +

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "absl/strings/str_format.h"
+#include "base/portable_math.h"
 #include "base/utf8.h"
 #include "engine/text/chat/jinja/builtins.h"
 #include "engine/text/chat/jinja/operators.h"
@@ -187,7 +188,7 @@ Value Round(const Call& call) {
   if (places < 0 || places > 15) Fail("round's precision must be from 0 to 15");
   const std::string_view method = call.bound[1] ? call[1].AsText().view() : "common";
   if (method == "ceil" || method == "floor") {
-    const double scale = std::pow(10.0, static_cast<double>(places));
+    const double scale = PortablePow(10, static_cast<double>(places));
     const double whole = method == "ceil" ? std::ceil(number * scale) : std::floor(number * scale);
     return Value::Float(whole == 0 ? 0 : whole / scale);
   }

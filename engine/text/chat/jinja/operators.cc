@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/portable_math.h"
 #include "engine/text/chat/jinja/printing.h"
 #include "engine/text/chat/jinja/strings.h"
 
@@ -53,7 +54,7 @@ double FloatArithmetic(Operator op, double a, double b) {
   if (op == kMultiply) return a * b;
   if (op == kDivide) return a / b;
   if (op == kPower) {
-    const double power = std::pow(a, b);
+    const double power = PortablePow(a, b);
     if (!std::isfinite(power)) Fail("a power is out of range");
     return power;
   }

@@ -1,0 +1,6 @@
+add_executable(golden_bits
+  function_cases.cc golden_bits.cc made_up.cc model_cases.cc sampler_cases.cc)
+sardine_test_code(golden_bits)
+target_link_libraries(golden_bits PRIVATE sardine::cpu sardine::model)
+add_test(NAME golden_bits COMMAND golden_bits ${CMAKE_CURRENT_SOURCE_DIR}/golden.txt)
+add_dependencies(all_tests golden_bits)
