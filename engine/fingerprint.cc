@@ -133,15 +133,17 @@ int64_t ContextAskedFor(const RuntimeOptions& options, const ModelInfo& info) {
   return std::min<int64_t>(longest, *options.kv_tokens);
 }
 
-// Whatever can change a bit of an answer, but for the files. Every CPU computes alike, and a GPU's
-// bits are those of its kind and of the build.
+bool OnGpu(const ModelInfo& info) { return info.threads == 0; }
+
+// Those that can change a bit of an answer.
 void AddSettings(const LoadedModel& model, StableHash& hash) {
   const ModelInfo& info = model.info;
   const RuntimeOptions& options = model.options;
-  const bool on_gpu = info.threads == 0;
-  hash.Add(on_gpu ? Cat(info.backend, "/", options.build_id()) : "cpu");
-  hash.Add(Cat(kernels::kArithmeticVersion));
-  hash.Add(MatrixTypes(model.checkpoint, on_gpu ? info.dtype : options.compute.dtype));
+  hash.Add(OnGpu(info) ? "cuda" : "cpu");
+  // Widening to f32 is exact, so it counts only by how the weights are then held.
+  std::optional<DType> rounded_to = OnGpu(info) ? info.dtype : options.compute.dtype;
+  if (rounded_to == DType::kF32) rounded_to.reset();
+  hash.Add(MatrixTypes(model.checkpoint, rounded_to));
   hash.Add(kernels::NameOf(info.held));
   hash.Add(kernels::NameOf(info.kv_dtype));
   if (!info.config.generates()) return;
@@ -154,6 +156,9 @@ void AddSettings(const LoadedModel& model, StableHash& hash) {
 std::string Fingerprint(const LoadedModel& model, const std::string& weights) {
   StableHash hash;
   hash.Add(weights);
+  hash.Add(Cat(kernels::kArithmeticVersion));
+  // Every CPU computes alike. A GPU's bits are those of its kind and of the build.
+  if (OnGpu(model.info)) hash.Add(Cat(model.info.backend, "/", model.options.build_id()));
   AddSettings(model, hash);
   AddFilesBesideWeights(model.folder, hash);
   return Cat("fp_", absl::Hex(hash.Finish(), absl::kZeroPad16));

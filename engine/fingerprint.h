@@ -28,8 +28,9 @@ struct LoadedModel {
 // ModelInfo::fingerprint. `weights` is the Digest of each of the model's checkpoints.
 std::string Fingerprint(const LoadedModel& model, const std::string& weights);
 
-// Which model answers, and under which settings. It names all that the fingerprint does, and the
-// context length too. Batch outputs store it, so it must mean the same in every release.
+// Which model answers, and under which settings. Unlike the fingerprint it has the context length,
+// and not the version of the arithmetic or the kind of GPU. Batch outputs store it, and resume in
+// later releases, so it must mean the same in each.
 struct ModelIdentity {
   uint64_t files = 0;     // The tensors, however they are sharded, and the files beside them.
   uint64_t settings = 0;  // Those that change answers, by their effect and not their spelling.

@@ -68,8 +68,7 @@ absl::Status BatchRun::UseModel(const engine::ModelIdentity& identity) {
     return Invalid(results_->path().string(), " holds results of other settings; give the same ",
                    "--device, --dtype, --quantize, --kv-dtype, --max-model-len, ",
                    "--kv-cache-tokens, --chat-template and --allow-special-tokens as before, ",
-                   "or another file; the version of the arithmetic counts too, and so do a ",
-                   "GPU's kind and its build");
+                   "or another file");
   }
   identity_ = identity;
   return absl::OkStatus();

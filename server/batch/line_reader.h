@@ -30,13 +30,6 @@ class LineReader {
   LineReader(const File& file, size_t max_bytes, BlockReader read = nullptr)
       : file_(file), max_bytes_(max_bytes), read_(std::move(read)) {}
 
-  // Goes on from a line that it or another has given.
-  void Seek(int64_t offset, int64_t number) {
-    unread_ = {};
-    offset_ = offset;
-    lines_ = number - 1;
-  }
-
   // False at the end of the file.
   absl::StatusOr<bool> Next(Line& line);
 

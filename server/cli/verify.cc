@@ -20,7 +20,8 @@ std::filesystem::path ScratchFolder(const Environment& environment) {
 }
 
 verify::ModelFacts FactsOf(const service::ServedModel& model) {
-  return {model.info.identity, [&tokenizer = model.tokenizer](int32_t token) {
+  return {model.info.identity, model.info.fingerprint,
+          [&tokenizer = model.tokenizer](int32_t token) {
             return token < tokenizer.size() ? tokenizer.TokenBytes(token) : std::string_view();
           }};
 }
@@ -31,8 +32,9 @@ void ReportOrigins(const verify::Tally& tally) {
   };
   note(tally.without_tokens, "had no token ids, and had to be generated again");
   note(tally.of_other_files, "name other weights, or other files beside them");
-  note(tally.of_other_settings,
-       "name other settings, another version of the arithmetic or another GPU");
+  note(tally.of_other_settings, "name other settings");
+  note(tally.of_other_arithmetic,
+       "name another version of the arithmetic, or another GPU or build");
 }
 
 absl::Status Conclude(const std::string& results, int64_t total, const verify::Tally& tally) {

@@ -45,8 +45,7 @@ absl::Status ResultIndex::RefuseOtherFile() const {
 
 absl::Status ResultIndex::Build(int64_t requests, const Stray& stray) {
   RETURN_IF_ERROR(RefuseOtherFile());
-  stretches_.resize(requests / kGroupPlaces + 1);
-  std::vector<bool> seen(requests + 1);
+  locations_.resize(requests + 1);
   int64_t count = 0;
   int64_t first_early = 0;  // A line's number.
   batch::LineReader reader = file_.Lines(kLineStartBytes);
@@ -59,14 +58,11 @@ absl::Status ResultIndex::Build(int64_t requests, const Stray& stray) {
       stray(line.number, Cat("no result: ", id.status().message()));
     } else if (id->place > requests) {
       stray(line.number, Cat("a result for request ", id->place, ", and there are ", requests));
-    } else if (seen[id->place]) {
+    } else if (locations_[id->place]) {
       stray(line.number, Cat("a second result for request ", id->place));
     } else {
-      seen[id->place] = true;
+      locations_[id->place] = {line.number, line.offset, line.size};
       if (id->place != ++count && first_early == 0) first_early = line.number;
-      Stretch& stretch = stretches_[id->place / kGroupPlaces];
-      if (stretch.end == 0) stretch.first = {line.number, line.offset, line.size};
-      stretch.end = line.offset + line.size;
     }
   }
   // Whoever pairs the two files' lines would be misled. An unfinished output is never in order.
@@ -74,28 +70,6 @@ absl::Status ResultIndex::Build(int64_t requests, const Stray& stray) {
     stray(first_early, "from here on the results are not in the order of the requests");
   }
   return absl::OkStatus();
-}
-
-absl::Status ResultIndex::LoadGroup(int64_t group) {
-  locations_.assign(kGroupPlaces, std::nullopt);
-  const Stretch& stretch = stretches_[group];
-  batch::LineReader reader(file_.file(), kLineStartBytes);
-  reader.Seek(stretch.first.offset, stretch.first.number);
-  for (batch::Line line; line.offset + line.size < stretch.end;) {
-    ASSIGN_OR_RETURN(const bool more, reader.Next(line));
-    if (!more) break;
-    const absl::StatusOr<batch::ResultId> id = IdOf(line);
-    if (!id.ok() || id->place / kGroupPlaces != group) continue;
-    std::optional<Location>& location = locations_[id->place % kGroupPlaces];
-    if (!location) location = {line.number, line.offset, line.size};
-  }
-  group_ = group;
-  return absl::OkStatus();
-}
-
-absl::StatusOr<std::optional<Location>> ResultIndex::Find(int64_t place) {
-  if (place / kGroupPlaces != group_) RETURN_IF_ERROR(LoadGroup(place / kGroupPlaces));
-  return locations_[place % kGroupPlaces];
 }
 
 }  // namespace sardine::verify

@@ -19,8 +19,6 @@ struct Location {
   int64_t size = 0;
 };
 
-// It keeps where the results of one group of places are, and for each other group only the stretch
-// of the file that has them. That costs one more read of a file that is about in order.
 class ResultIndex {
  public:
   using Stray = std::function<void(int64_t number, const std::string& why)>;
@@ -32,27 +30,17 @@ class ResultIndex {
   // requests, and of a complete file that is not in order. Fails if no line is a result.
   absl::Status Build(int64_t requests, const Stray& stray);
 
-  // Null if there is none. It is quick for rising places.
-  absl::StatusOr<std::optional<Location>> Find(int64_t place);
+  // Null if there is none.
+  const std::optional<Location>& Find(int64_t place) const { return locations_[place]; }
   absl::StatusOr<std::string> Read(const Location& line) const;
 
  private:
-  static constexpr int64_t kGroupPlaces = 8192;
-
-  struct Stretch {
-    Location first;
-    int64_t end = 0;  // An offset.
-  };
-
   absl::Status RefuseOtherFile() const;
   // InvalidArgument for a line that is no result.
   absl::StatusOr<batch::ResultId> IdOf(const batch::Line& line) const;
-  absl::Status LoadGroup(int64_t group);
 
   batch::InputFile& file_;
-  std::vector<Stretch> stretches_;  // By group.
-  int64_t group_ = -1;
-  std::vector<std::optional<Location>> locations_;  // Of that group, by place.
+  std::vector<std::optional<Location>> locations_;  // By place.
 };
 
 }  // namespace sardine::verify

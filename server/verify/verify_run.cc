@@ -60,7 +60,7 @@ absl::Status VerifyRun::ChooseName() {
   batch::Line line;
   for (int64_t place = 1; place <= progress_.total; ++place) {
     RETURN_IF_ERROR(reader.Next(line).status());
-    ASSIGN_OR_RETURN(const std::optional<Location> result, index_.Find(place));
+    const std::optional<Location>& result = index_.Find(place);
     if (!result) continue;
     ASSIGN_OR_RETURN(const std::string text, index_.Read(*result));
     const absl::StatusOr<Claim> claim = Claim::Parse(text);
@@ -91,7 +91,7 @@ absl::StatusOr<std::optional<batch::Task>> VerifyRun::Next() {
     RETURN_IF_ERROR(reader_.Next(line).status());
     batch::ResultId id = batch::ResultId::Of(++place_, model_name(), line.text);
     batch::Task task = scan_.TaskOf(line, id);
-    ASSIGN_OR_RETURN(const std::optional<Location> result, index_.Find(place_));
+    const std::optional<Location>& result = index_.Find(place_);
     if (!result) {
       ++tally_.missing;
       Close(place_,
@@ -120,6 +120,9 @@ void VerifyRun::NoteOrigin(const Claim& claim) {
   const engine::ModelIdentity& ours = model_.identity;
   tally_.of_other_files += claim.id.identity->files != ours.files ? 1 : 0;
   tally_.of_other_settings += claim.id.identity->settings != ours.settings ? 1 : 0;
+  const std::string named =
+      claim.body()["system_fingerprint"].String().value_or(model_.fingerprint);
+  tally_.of_other_arithmetic += *claim.id.identity == ours && named != model_.fingerprint ? 1 : 0;
 }
 
 // The line is read again, since a window's worth of results may be far larger than its requests.

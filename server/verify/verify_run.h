@@ -29,6 +29,7 @@ struct VerifyOptions {
 // What is needed of the model, besides its API.
 struct ModelFacts {
   engine::ModelIdentity identity;
+  std::string fingerprint;
   TokenText text_of;
 };
 
@@ -39,10 +40,11 @@ struct Tally {
   int64_t unchecked = 0;
   int64_t missing = 0;
   int64_t stray = 0;  // Lines of the output that should not be where they are.
-  // These three are no faults by themselves.
+  // These four are no faults by themselves.
   int64_t without_tokens = 0;
   int64_t of_other_files = 0;  // By the identity in their ids, as is the next.
   int64_t of_other_settings = 0;
+  int64_t of_other_arithmetic = 0;  // With our identity, and not our fingerprint.
 };
 
 // It writes to neither file.

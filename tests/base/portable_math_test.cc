@@ -56,8 +56,9 @@ TEST_F(PortableMathTest, ExpLogAndPowGiveTheNearestDouble) {
 TEST_F(PortableMathTest, PowersThatADoubleHoldsAreExact) {
   for (int base = -40; base <= 40; ++base) {
     double power = 1;
-    for (int n = 0; n < 60 && std::abs(power) < 0x1p53; ++n, power *= base) {
+    for (int n = 0; n < 60 && std::abs(power) < 0x1p53; ++n) {
       ASSERT_EQ(PortablePow(base, n), power) << base << " " << n;
+      power *= base;
     }
     EXPECT_EQ(PortablePow(base * base, 0.5), std::abs(base));
   }

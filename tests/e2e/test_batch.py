@@ -235,7 +235,7 @@ def test_the_identity_in_an_id_is_a_format(batch, model_copy):
         values += [name, (model_copy / name).read_bytes()]
     for name, tensor in sorted(load_file(model_copy / "model.safetensors").items()):
         values += [name, "F32 " + ",".join(map(str, tensor.shape)), tensor.tobytes()]
-    settings = digest("cpu", "1", "f32", "int16", "scaled16", "", "", "200000")
+    settings = digest("cpu", "f32", "int16", "scaled16", "", "", "200000")
     assert batch(jsonl([SHORT]))[0]["id"].endswith(f"_{digest(*values)}_{settings}")
 
 

@@ -260,6 +260,20 @@ def test_a_quantized_copys_answers_are_caught_under_the_honest_fingerprint(files
     assert "other settings" not in files.log
 
 
+def test_a_result_of_another_arithmetic_is_named_as_such(files):
+    results = files.answer([TEXT] * 2)
+    body(results[1])["system_fingerprint"] = "fp_0"
+    assert list(files.findings(results)) == [2]
+    assert "1 of the results name another version of the arithmetic" in files.log
+
+
+def test_a_setting_that_changes_no_bit_may_differ(files, model, tmp_path):
+    files.model = shutil.copytree(model, tmp_path / "halved")
+    checkpoints.load_reference(model).bfloat16().save_pretrained(files.model)
+    files.answer(KINDS[:2], "--kv-dtype=f32")
+    assert files.passes(None, "--kv-dtype=f32", "--dtype=f32")
+
+
 def test_an_answer_that_is_cut_or_extended_throughout_is_caught(files):
     seeded = TEXT | {"seed": 1}
     short, long = files.answer([seeded | {"max_tokens": 20}, seeded | {"max_tokens": 30}])

@@ -74,7 +74,7 @@ void FuzzOne(std::string_view input) {
 
   std::optional<verify::Claim> first;
   for (int64_t place = 1; place <= kRequests; ++place) {
-    const std::optional<verify::Location> line = index.Find(place).value();
+    const std::optional<verify::Location>& line = index.Find(place);
     if (!line) continue;
     accounted.insert(line->number);
     const absl::StatusOr<verify::Claim> claim = verify::Claim::Parse(index.Read(*line).value());

@@ -75,8 +75,8 @@ std::vector<KernelSet> MakeKernelSets() {
   std::vector<KernelSet> sets;
   for (const IntegerKernels& integer : SupportedIntegerKernels()) {
     if (!integer.name.starts_with(kTargetName)) continue;
-    sets.push_back(integer.name.ends_with("_vnni") ? KernelSetWith<kMayHaveVnni>(integer)
-                                                   : KernelSetWith<false>(integer));
+    sets.push_back(KernelSetWith<false>(integer));
+    if (integer.name.ends_with("_vnni")) sets.back() = KernelSetWith<kMayHaveVnni>(integer);
   }
   return sets;
 }

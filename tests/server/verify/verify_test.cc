@@ -92,7 +92,7 @@ class VerifyFiles : public testing::Test, api::LocalApi {
 };
 
 TEST_F(VerifyFiles, ResultsAreFoundInAnyOrderAndFindingsComeInThatOfTheRequests) {
-  constexpr int kLines = 17'000;  // More than two of the index's groups.
+  constexpr int kLines = 17'000;  // More than twice what is read ahead.
   std::vector<std::string> results = Answer(kLines);
   for (const int place : {8191, 8192, 8193, kLines}) {
     std::string& line = results[place - 1];
