@@ -15,11 +15,7 @@ using Kind = JsonTree::Kind;
 // The largest tokenizer.json files in use are about 35 MB.
 constexpr int64_t kMaxFileBytes = int64_t{256} << 20;
 
-std::string KeyStep(std::string_view key) {
-  const std::string quoted = Quote(key);
-  const bool plain = !key.empty() && quoted.size() == key.size() + 2;
-  return plain ? Cat(".", key) : Cat(".", quoted);
-}
+std::string KeyStep(std::string_view key) { return Cat(".", QuoteIfOdd(key)); }
 
 // The way from the root to `target`.
 std::string PathTo(const JsonTree& tree, uint32_t target) {

@@ -24,4 +24,9 @@ std::string Quote(std::string_view text) {
   return Cat("\"", absl::CHexEscape(shown), text.size() > kMaxBytes ? "...\"" : "\"");
 }
 
+std::string QuoteIfOdd(std::string_view name) {
+  const std::string quoted = Quote(name);
+  return !name.empty() && quoted == Cat("\"", name, "\"") ? std::string(name) : quoted;
+}
+
 }  // namespace sardine

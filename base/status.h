@@ -59,6 +59,9 @@ absl::Status Annotate(const absl::Status& status, std::string_view context);
 // with control characters and bytes outside ASCII escaped.
 std::string Quote(std::string_view text);
 
+// The same for a name, which needs no quotes unless it is empty, or has been cut or escaped.
+std::string QuoteIfOdd(std::string_view name);
+
 }  // namespace sardine
 
 #define SARDINE_CHECK(condition) \
