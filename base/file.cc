@@ -25,21 +25,33 @@ absl::StatusOr<File> File::Open(const std::filesystem::path& path) {
   return file;
 }
 
+File File::Remote(std::filesystem::path path, int64_t size, Fetch fetch) {
+  File file(std::move(path), -1);
+  file.size_ = size;
+  file.fetch_ = std::move(fetch);
+  return file;
+}
+
 File::File(File&& other) noexcept
-    : path_(std::move(other.path_)), fd_(std::exchange(other.fd_, -1)), size_(other.size_) {}
+    : path_(std::move(other.path_)),
+      fd_(std::exchange(other.fd_, -1)),
+      size_(other.size_),
+      fetch_(std::move(other.fetch_)) {}
 
 File::~File() {
   if (fd_ >= 0) close(fd_);
 }
 
 absl::Status File::Read(int64_t offset, int64_t size, void* out) const {
+  const auto cut_at = [this](int64_t end) {
+    return absl::DataLossError(Cat(path_.string(), ": cut short at byte ", end));
+  };
+  if (remote()) return offset + size <= size_ ? fetch_(offset, size, out) : cut_at(size_);
   for (int64_t done = 0; done < size;) {
     const ssize_t count = pread(fd_, static_cast<char*>(out) + done, size - done, offset + done);
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) return absl::DataLossError(Cat(path_.string(), ": ", ErrnoText(errno)));
-    if (count == 0) {
-      return absl::DataLossError(Cat(path_.string(), ": cut short at byte ", offset + done));
-    }
+    if (count == 0) return cut_at(offset + done);
     done += count;
   }
   return absl::OkStatus();

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -15,12 +16,18 @@ class File {
  public:
   static absl::StatusOr<File> Open(const std::filesystem::path& path);
 
+  // One that is not on this machine yet, of which only the header is worth fetching. It is as
+  // thread-safe as `fetch`, which is asked only for bytes within the size.
+  using Fetch = std::function<absl::Status(int64_t offset, int64_t size, void* out)>;
+  static File Remote(std::filesystem::path path, int64_t size, Fetch fetch);
+
   File(File&& other) noexcept;
   File& operator=(File&&) = delete;
   ~File();
 
   const std::filesystem::path& path() const { return path_; }
   int64_t size() const { return size_; }
+  bool remote() const { return fetch_ != nullptr; }
 
   // Reads exactly `size` bytes, or fails.
   absl::Status Read(int64_t offset, int64_t size, void* out) const;
@@ -31,7 +38,11 @@ class File {
   std::filesystem::path path_;
   int fd_;
   int64_t size_ = 0;
+  Fetch fetch_;
 };
+
+// File::Open, or what stands in for it.
+using FileOpener = std::function<absl::StatusOr<File>(const std::filesystem::path& path)>;
 
 // The whole file. One of more than `max_bytes` is refused unread.
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, int64_t max_bytes);

@@ -4,7 +4,7 @@ add_executable(kernel_bench kernel_bench.cc)
 target_link_libraries(kernel_bench PRIVATE sardine::cpu benchmark::benchmark)
 
 add_executable(perplexity perplexity.cc)
-target_link_libraries(perplexity PRIVATE sardine::cpu sardine::model)
+target_link_libraries(perplexity PRIVATE sardine::cpu sardine::runtime)
 
 add_executable(attention_bench attention_bench.cc)
 target_link_libraries(attention_bench PRIVATE sardine::attention sardine::plan)

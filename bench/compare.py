@@ -9,6 +9,9 @@ the peers, and converts the models for them.
              flash attention and a KV cache for each client.
   OpenVINO   GenAI's continuous batching pipeline, in process, in fp16 or int8, with prefix caching.
 
+Given a GGUF file, or --gguf, Sardine and llama.cpp both serve that file, and OpenVINO is left out.
+With --gguf, Sardine's own --quantize at the nearest bits is timed too.
+
 The report also gives Sardine's share of the machine's limit. That is the longer of two times: the
 workload's arithmetic at the machine's peak, and reading the weights once a step. Both rates are
 measured just before Sardine's turn. The limit is generous at 8 bits, where each group of 32
@@ -26,10 +29,12 @@ from dataclasses import asdict
 from pathlib import Path
 
 import compare_report
+import peers
 from compare_report import Turn
-from contenders import PEERS, BaselineContender, Contender, SardineContender
+from contenders import PEERS, BaselineContender, Contender, QuantizeContender, SardineContender
 from servers import BUILD
-from workloads import WARM_UP, WORKLOADS, Limits, Shape, Workload
+from subjects import Subject
+from workloads import WARM_UP, WORKLOADS, Limits, Workload
 
 MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M")]
 
@@ -42,10 +47,10 @@ def measure_limits() -> Limits:
 
 
 def take_turn(
-    model: str, bits: int, workload: Workload, number: int, contenders: list[Contender]
+    subject: Subject, workload: Workload, number: int, contenders: list[Contender]
 ) -> Turn:
     """Gives the same new requests to each contender. Who goes first rotates."""
-    shape = Shape.of(model)
+    shape, bits = subject.sizes()
     warm_up = WARM_UP.draw(f"before {workload.name} {number}", shape.vocabulary)
     requests = workload.draw(f"{workload.name} {number}", shape.vocabulary)
     wanted = sum(request["max_tokens"] for request in requests)
@@ -58,8 +63,9 @@ def take_turn(
         if (made := figures[contender.name]["output_tokens"]) != wanted:
             raise SystemExit(f"{contender.name} made {made} tokens of {wanted} in {workload.name}")
     return Turn(
-        model=Path(model).name,
-        bits=bits,
+        model=subject.name,
+        bits=subject.bits,
+        file=subject.label,
         workload=workload.name,
         tokens=workload.tokens(requests),
         least_seconds=shape.least_seconds(workload, requests, bits, limits),
@@ -68,21 +74,32 @@ def take_turn(
     )
 
 
-def take_turns(options: argparse.Namespace, model: str, bits: int) -> Iterator[Turn]:
+def take_turns(options: argparse.Namespace, subject: Subject) -> Iterator[Turn]:
     kinds: list[type[Contender]] = [SardineContender]
-    kinds += (PEERS[name] for name in options.peers)
+    kinds += (PEERS[name] for name in options.peers if not subject.file or name == "llama.cpp")
+    kinds += [QuantizeContender] if subject.file and subject.model else []
+    workloads = [WORKLOADS[name] for name in options.workloads]
     with contextlib.ExitStack() as stack:
         contenders = [
-            stack.enter_context(contextlib.closing(kind(model, bits, options.threads)))
+            stack.enter_context(contextlib.closing(kind(subject, options.threads)))
             for kind in kinds
         ]
         if options.baseline:
-            contenders.append(BaselineContender(model, bits, options.threads, options.baseline))
+            contenders.append(BaselineContender(subject, options.threads, options.baseline))
         for round_ in range(options.rounds):
-            for workload in (WORKLOADS[name] for name in options.workloads):
+            for workload in (each.shortened() if options.short else each for each in workloads):
                 for repeat in range(workload.repeats):
                     number = round_ * workload.repeats + repeat
-                    yield take_turn(model, bits, workload, number, contenders)
+                    yield take_turn(subject, workload, number, contenders)
+
+
+def subjects_of(options: argparse.Namespace, model: str) -> Iterator[Subject]:
+    if Path(model).is_file() or model.endswith(".gguf"):
+        yield Subject.of_file(Path(model))
+    elif options.gguf:
+        yield from (Subject.of_file(peers.gguf(model, kind), model) for kind in options.gguf)
+    else:
+        yield from (Subject(model, bits) for bits in options.bits)
 
 
 def keep_one_thread_a_core() -> int:
@@ -97,8 +114,20 @@ def keep_one_thread_a_core() -> int:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("./run compare", description=__doc__)
-    parser.add_argument("--models", nargs="+", default=MODELS, help="folders or hub ids")
+    parser.add_argument(
+        "--models", nargs="+", default=MODELS, help="folders, hub ids or GGUF files"
+    )
     parser.add_argument("--bits", nargs="+", type=int, choices=[16, 8], default=[16, 8])
+    parser.add_argument(
+        "--gguf",
+        nargs="+",
+        type=str.lower,
+        metavar="TYPE",
+        help="in place of --bits: llama-quantize's types, such as Q4_K_M",
+    )
+    parser.add_argument(
+        "--short", action="store_true", help="a third of the requests, and half of long"
+    )
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--baseline", type=Path, help="another build's sardine, as one more peer")
@@ -121,8 +150,8 @@ def parse_options() -> argparse.Namespace:
 def run(options: argparse.Namespace) -> list[Turn]:
     turns = []
     for model in options.models:
-        for bits in options.bits:
-            for turn in take_turns(options, model, bits):
+        for subject in subjects_of(options, model):
+            for turn in take_turns(options, subject):
                 turns.append(turn)
                 print(turn.summary(), file=sys.stderr)
                 if options.save:

@@ -9,6 +9,7 @@ from statistics import median
 from figures import spread, table
 
 OURS = "Sardine"
+OWN_ROUNDING = "--quantize"  # Timed beside a GGUF file, and no peer.
 COLORS = {OURS: "#0072b2", "llama.cpp": "#e69f00", "OpenVINO": "#009e73"}
 
 
@@ -23,13 +24,18 @@ class Turn:
     least_seconds: float
     limits: dict[str, float]
     figures: dict[str, dict[str, float]]  # By contender.
+    file: str = ""  # The type of the GGUF file that was served, if one was.
+
+    @property
+    def weights(self) -> str:
+        return self.file or f"{self.bits} bits"
 
     def rate(self, name: str) -> float:
         return self.tokens / self.figures[name]["seconds"]
 
     def summary(self) -> str:
         rates = ", ".join(f"{name} {self.rate(name):.1f}" for name in self.figures)
-        return f"{self.model}, {self.bits} bits, {self.workload}: {rates} tokens/s"
+        return f"{self.model}, {self.weights}, {self.workload}: {rates} tokens/s"
 
 
 def append(turn: Turn, path: Path) -> None:
@@ -54,10 +60,10 @@ def load(paths: Iterable[Path]) -> list[Turn]:
     return turns
 
 
-def _cells(turns: Iterable[Turn]) -> dict[tuple[str, int, str], list[Turn]]:
-    cells: dict[tuple[str, int, str], list[Turn]] = {}
+def _cells(turns: Iterable[Turn]) -> dict[tuple[str, str, str], list[Turn]]:
+    cells: dict[tuple[str, str, str], list[Turn]] = {}
     for turn in turns:
-        cells.setdefault((turn.model, turn.bits, turn.workload), []).append(turn)
+        cells.setdefault((turn.model, turn.weights, turn.workload), []).append(turn)
     return cells
 
 
@@ -71,19 +77,28 @@ def _rates(cell: list[Turn], name: str) -> list[float]:
 
 def _ratios(cell: list[Turn]) -> list[float]:
     """To the peer with the better median, each within its own turn."""
-    peers = [name for name in _names(cell) if name != OURS]
+    peers = [name for name in _names(cell) if name not in (OURS, OWN_ROUNDING)]
     best = max(peers, key=lambda name: median(_rates(cell, name)), default="")
-    return [turn.rate(OURS) / turn.rate(best) for turn in cell if best in turn.figures]
+    return _ratios_to(cell, best)
+
+
+def _ratios_to(cell: list[Turn], name: str) -> list[float]:
+    return [turn.rate(OURS) / turn.rate(name) for turn in cell if name in turn.figures]
 
 
 def _speed_table(model: str, turns: list[Turn]) -> str:
     names = _names(turns)
+    own = [OWN_ROUNDING] if OWN_ROUNDING in names else []
     rows = []
-    for (_, bits, workload), cell in _cells(turns).items():
+    for (_, weights, workload), cell in _cells(turns).items():
         share = median(turn.least_seconds / turn.figures[OURS]["seconds"] for turn in cell)
         rates = [spread(_rates(cell, name)) for name in names]
-        rows.append([f"{workload}, {bits} bits", *rates, spread(_ratios(cell), 2), f"{share:.0%}"])
-    return table([f"{model}, tokens/s", *names, "To the better peer", "Of the limit"], rows)
+        ratios = [
+            spread(each, 2) for each in (_ratios(cell), *(_ratios_to(cell, name) for name in own))
+        ]
+        rows.append([f"{workload}, {weights}", *rates, *ratios, f"{share:.0%}"])
+    to = ["To the better peer", *(f"To {name}" for name in own)]
+    return table([f"{model}, tokens/s", *names, *to, "Of the limit"], rows)
 
 
 def _chat_table(turns: list[Turn], peer: str) -> str:
@@ -95,11 +110,11 @@ def _chat_table(turns: list[Turn], peer: str) -> str:
     }
     rows = []
     for key, (label, digits) in measures.items():
-        for (model, bits, _), cell in _cells(turns).items():
+        for (model, weights, _), cell in _cells(turns).items():
             ours, theirs = ([t.figures[name][key] for t in cell] for name in (OURS, peer))
             ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
             figures = [spread(ours, digits), spread(theirs, digits), spread(ratios, 2)]
-            rows.append([label, f"{model}, {bits} bits", *figures])
+            rows.append([label, f"{model}, {weights}", *figures])
     return table(["In chat", "Model", OURS, peer, "Ratio"], rows)
 
 
@@ -131,16 +146,16 @@ def plot(turns: list[Turn], path: Path) -> None:
     figure = Figure((2.6 * len(workloads), 2.5 * len(models) + 0.4), layout="constrained")
     panels = figure.subplots(len(models), len(workloads), squeeze=False)
     bars = {}
-    for (model, bits, workload), cell in cells.items():
+    for (model, weights, workload), cell in cells.items():
         panel = panels[models.index(model)][workloads.index(workload)]
         for name in _names(cell):
             rates = _rates(cell, name)
-            x = widths.index(bits) + 0.27 * (names.index(name) - (len(names) - 1) / 2)
+            x = widths.index(weights) + 0.27 * (names.index(name) - (len(names) - 1) / 2)
             whisker = [[median(rates) - min(rates)], [max(rates) - median(rates)]]
             bars[name] = panel.bar(
                 x, median(rates), 0.25, yerr=whisker, color=COLORS.get(name), ecolor="#444"
             )
-        panel.set_xticks(range(len(widths)), [f"{width} bits" for width in widths])
+        panel.set_xticks(range(len(widths)), widths)
         panel.set_title(workload, fontsize=11)
         panel.spines[["top", "right"]].set_visible(False)
     for model, row in zip(models, panels, strict=True):

@@ -6,8 +6,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import compare_report
 import peers
 from servers import PROGRAM, TIMEOUT, LlamaCpp, Sardine, Server, bench
+from subjects import Subject
 from workloads import Request
 
 # Always "seconds" and "output_tokens". A server adds "gap_ms", "ready_seconds" and "peak_mib".
@@ -20,7 +22,7 @@ class Contender(abc.ABC):
     name: str
 
     @abc.abstractmethod
-    def __init__(self, model: str, bits: int, threads: int) -> None: ...
+    def __init__(self, subject: Subject, threads: int) -> None: ...
 
     @abc.abstractmethod
     def time(self, clients: int, warm_up: list[Request], requests: list[Request]) -> Figures: ...
@@ -50,14 +52,17 @@ def _serve(
 class SardineContender(Contender):
     name = "Sardine"
 
-    def __init__(self, model: str, bits: int, threads: int, program: Path = PROGRAM) -> None:
-        self.folder, self.threads, self.program = str(peers.model_folder(model)), threads, program
+    def __init__(self, subject: Subject, threads: int, program: Path = PROGRAM) -> None:
+        self.model = str(subject.file or peers.model_folder(subject.model))
+        self.threads, self.program = threads, program
         # On random ids a model repeats itself, which speculation would gain from.
         self.flags = ["--device=cpu", "--no-speculation"]
-        self.flags += ["--quantize=int8"] if bits == 8 else []
+        self.flags += (
+            [] if subject.file or subject.bits == 16 else [f"--quantize=int{subject.bits}"]
+        )
 
     def time(self, clients: int, warm_up: list[Request], requests: list[Request]) -> Figures:
-        server = Sardine(self.folder, self.threads, *self.flags, program=self.program)
+        server = Sardine(self.model, self.threads, *self.flags, program=self.program)
         return _serve(server, clients, warm_up, requests)
 
 
@@ -67,12 +72,21 @@ class BaselineContender(SardineContender):
     name = "Baseline"
 
 
+class QuantizeContender(SardineContender):
+    """Sardine on the model that a GGUF file was made from, which it rounds itself."""
+
+    name = compare_report.OWN_ROUNDING
+
+    def __init__(self, subject: Subject, threads: int) -> None:
+        super().__init__(Subject(subject.model, subject.bits), threads)
+
+
 class LlamaCppContender(Contender):
     name = "llama.cpp"
 
-    def __init__(self, model: str, bits: int, threads: int) -> None:
+    def __init__(self, subject: Subject, threads: int) -> None:
         self.programs, self.threads = peers.llama_cpp(), threads
-        self.gguf = peers.gguf(model, "q8_0" if bits == 8 else "f16")
+        self.gguf = subject.for_llama_cpp()
 
     def time(self, clients: int, warm_up: list[Request], requests: list[Request]) -> Figures:
         """It is at its best with a slot for each client, no longer than the requests need."""
@@ -86,8 +100,8 @@ class OpenVinoContender(Contender):
 
     name = "OpenVINO"
 
-    def __init__(self, model: str, bits: int, threads: int) -> None:
-        folder = peers.openvino(model, "int8" if bits == 8 else "fp16")
+    def __init__(self, subject: Subject, threads: int) -> None:
+        folder = peers.openvino(subject.model, "int8" if subject.bits == 8 else "fp16")
         driver = Path(__file__).with_name("openvino_driver.py")
         self.command = [str(word) for word in (peers.python(), driver, folder, threads)]
         pipe = subprocess.PIPE

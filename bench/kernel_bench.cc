@@ -11,6 +11,8 @@
 
 #include "base/integers.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/pieces.h"
+#include "kernels/random_codes.h"
 #include "kernels/synthetic.h"
 
 namespace sardine {
@@ -75,16 +77,22 @@ std::vector<kernels::Owned<kernels::Matrix>> ColdMatrices(Machine& machine,
   return matrices;
 }
 
-void Matmul(benchmark::State& state, DType dtype, kernels::Quantization quantization) {
+// The weights are in the sample coding of that name, if there is one.
+void Matmul(benchmark::State& state, DType dtype, kernels::Quantization quantization,
+            std::string_view coding = "") {
   const auto rows = static_cast<int>(state.range(0));
   const auto inputs = static_cast<int>(state.range(1));
   const auto outputs = static_cast<int>(state.range(2));
-  const bool integer = quantization != kernels::Quantization::kNone;
-  const int64_t row_bytes =
-      integer ? kernels::QuantizedBytes(quantization, inputs) : inputs * SizeOf(dtype);
   Machine machine;
   kernels::MatrixSource source = kernels::RandomMatrix(outputs, inputs, dtype, false, false, 1);
   source.quantization = quantization;
+  for (const kernels::NamedCoding& named : kernels::SampleCodings()) {
+    if (named.name == coding)
+      source.weights = kernels::RandomCodes(named.coding, outputs, inputs, 1);
+  }
+  const bool integer =
+      quantization != kernels::Quantization::kNone || (!coding.empty() && coding != "fp8");
+  const int64_t row_bytes = kernels::PiecesOf(source).front().HeldBytes() / outputs;
   const std::vector<kernels::Owned<kernels::Matrix>> matrices =
       ColdMatrices(machine, source, outputs * row_bytes);
   const kernels::Owned<kernels::Rows> in = machine.Random(rows, inputs);
@@ -120,18 +128,15 @@ void ArithmeticLimit(benchmark::State& state, Arithmetic arithmetic) {
 
 // In bytes a second. It bounds a product of one row.
 void ReadLimit(benchmark::State& state) {
-  constexpr int kStreams = 4;
   constexpr int kLineFloats = 16;
+  constexpr int kAheadFloats = 2048;  // With less, the products outrun it.
   Machine machine;
   const kernels::Owned<kernels::Rows> memory = machine.Random(256, 1 << 18);
-  const int64_t stream = memory->width / kStreams;
   const auto read = [&](int row, int /*thread*/) {
     const volatile float* floats = (*memory)[row];
-    for (int64_t i = 0; i < stream; i += kLineFloats) {
-      for (int j = 0; j < kStreams; ++j) {
-        __builtin_prefetch((*memory)[row] + j * stream + i + 16 * kLineFloats);
-        [[maybe_unused]] const float loaded = floats[j * stream + i];
-      }
+    for (int64_t i = 0; i < memory->width; i += kLineFloats) {
+      __builtin_prefetch((*memory)[row] + i + kAheadFloats);
+      [[maybe_unused]] const float loaded = floats[i];
     }
   };
   ReportRate(state, [&] {
@@ -205,6 +210,11 @@ BENCHMARK_CAPTURE(Matmul, bf16, DType::kBf16, kernels::Quantization::kNone)->App
 BENCHMARK_CAPTURE(Matmul, f16, DType::kF16, kernels::Quantization::kNone)->Apply(MatmulShapes);
 BENCHMARK_CAPTURE(Matmul, int8, DType::kBf16, kernels::Quantization::kInt8)->Apply(MatmulShapes);
 BENCHMARK_CAPTURE(Matmul, int4, DType::kBf16, kernels::Quantization::kInt4)->Apply(MatmulShapes);
+BENCHMARK_CAPTURE(Matmul, q4_k, DType::kF16, {}, "q4_k")->Apply(MatmulShapes);
+BENCHMARK_CAPTURE(Matmul, q6_k, DType::kF16, {}, "q6_k")->Apply(MatmulShapes);
+BENCHMARK_CAPTURE(Matmul, awq, DType::kF16, {}, "awq")->Apply(MatmulShapes);
+BENCHMARK_CAPTURE(Matmul, nvfp4, DType::kF16, {}, "nvfp4")->Apply(MatmulShapes);
+BENCHMARK_CAPTURE(Matmul, fp8, DType::kF16, {}, "fp8")->Apply(MatmulShapes);
 BENCHMARK_CAPTURE(Attention, 9x64_over_3, 9, 3, 64)->Apply(AttentionShapes);
 BENCHMARK_CAPTURE(Attention, 8x64_over_8, 8, 8, 64)->Apply(AttentionShapes);
 BENCHMARK_CAPTURE(Attention, 16x128_over_4, 16, 4, 128)->Apply(AttentionShapes);

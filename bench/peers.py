@@ -79,7 +79,7 @@ def _fetch_llama_cpp(to: Path) -> None:
         archive.extractall(to.parent, filter="data")
 
 
-def _llama_cpp_source() -> Path:
+def llama_cpp_source() -> Path:
     _once(LLAMA_CPP.parents[1], _fetch_llama_cpp)
     return LLAMA_CPP
 
@@ -88,7 +88,7 @@ def llama_cpp() -> Path:
     """The folder of its programs, built for this very processor."""
     features = re.findall(r"^(?:flags|Features).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     build = (
-        _llama_cpp_source() / f"build-{hashlib.sha256(str(features[:1]).encode()).hexdigest()[:8]}"
+        llama_cpp_source() / f"build-{hashlib.sha256(str(features[:1]).encode()).hexdigest()[:8]}"
     )
     if not all((build / "bin" / program).exists() for program in LLAMA_CPP_PROGRAMS):
         print(f"building {LLAMA_CPP}, which takes 25 minutes of one core", file=sys.stderr)
@@ -105,23 +105,12 @@ def gguf(model: str, kind: str) -> Path:
 
     def make(to: Path) -> None:
         if kind == "f16":
-            converter = _llama_cpp_source() / "convert_hf_to_gguf.py"
+            converter = llama_cpp_source() / "convert_hf_to_gguf.py"
             run(python(), converter, model_folder(model), "--outtype", kind, "--outfile", to)
         else:
             run(llama_cpp() / "llama-quantize", gguf(model, "f16"), to, kind)
 
     return _once(_converted(model, f"{kind}.gguf"), make)
-
-
-def tensor_bytes(path: Path) -> int:
-    """Of a GGUF file, less its tokenizer and other metadata."""
-    script = """
-import sys
-sys.path.insert(0, sys.argv[1])
-import gguf
-print(sum(tensor.n_bytes for tensor in gguf.GGUFReader(sys.argv[2]).tensors))
-"""
-    return int(run(python(), "-c", script, LLAMA_CPP / "gguf-py", path).split()[-1])
 
 
 def openvino(model: str, kind: str) -> Path:

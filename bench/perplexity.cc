@@ -1,10 +1,11 @@
 // The perplexity of a model under each way of rounding it, and the mean KL divergence from the
 // model as stored, over the whole vocabulary. perplexity.py runs it.
 //
-// Usage: perplexity FOLDER WINDOW WEIGHTS/CACHE... < token ids
+// Usage: perplexity MODEL WINDOW [WEIGHTS/CACHE | COPY]... < token ids
 //
 // The ids are cut into windows. The tokens after each window's middle are scored, as llama.cpp's
-// llama-perplexity has it. A line of JSON is printed for each setting, such as int8/int8.
+// llama-perplexity has it. A line of JSON is printed for each setting, such as int8/int8,
+// and for each quantized copy of the model, such as a GGUF file.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -14,11 +15,11 @@
 
 #include "absl/strings/numbers.h"
 #include "base/integers.h"
-#include "base/json.h"
+#include "base/json_writer.h"
 #include "base/status.h"
-#include "engine/model/families/families.h"
-#include "engine/model/formats/checkpoint.h"
 #include "engine/model/model.h"
+#include "engine/model/weight_survey.h"
+#include "engine/model_source.h"
 #include "kernels/cpu/cpu_backend.h"
 
 namespace sardine {
@@ -46,26 +47,33 @@ absl::StatusOr<std::pair<kernels::Quantization, DType>> ParseSetting(const std::
 
 class Comparison {
  public:
-  Comparison(std::filesystem::path folder, model::ModelConfig config, int window)
-      : folder_(std::move(folder)), config_(std::move(config)), window_(window) {}
+  Comparison(std::filesystem::path base, model::ModelConfig config, int window)
+      : base_(std::move(base)), config_(std::move(config)), window_(window) {}
 
-  // The first is the one that the others are compared with.
+  // A setting of the base model, or the path of a quantized copy of it. The first is the one that
+  // the others are compared with.
   absl::Status Add(const std::string& setting) {
-    ASSIGN_OR_RETURN(const auto types, ParseSetting(setting));
-    ASSIGN_OR_RETURN(model::Checkpoint checkpoint, model::Checkpoint::Open(folder_, {}));
+    const bool is_copy = Exists(setting);
+    ASSIGN_OR_RETURN(const auto types, ParseSetting(is_copy ? "int16/scaled16" : setting));
+    ASSIGN_OR_RETURN(const std::unique_ptr<engine::ModelSource> source,
+                     engine::ModelSource::Open(is_copy ? std::filesystem::path(setting) : base_));
+    if (source->config.vocabulary != config_.vocabulary) {
+      return Invalid(setting, " has another vocabulary");
+    }
     Subject& subject = subjects_.emplace_back();
     subject.setting = setting;
     subject.backend = std::make_unique<kernels::cpu::CpuBackend>(kernels_, pool_, plans_);
-    subject.weight_bytes = checkpoint.Bytes(model::RuleFor(types.first, config_, checkpoint));
+    model::CountingStore store(subject.backend.get());
     ASSIGN_OR_RETURN(
         model::ModelWeights weights,
-        model::LoadWeights(config_, window_, checkpoint, *subject.backend, types.first));
+        model::LoadWeights(source->config, window_, *source->checkpoint, store, types.first));
+    subject.weight_bytes = store.bytes();
     const model::ModelLimits limits = {.batch_tokens = window_,
                                        .kv_pages = CeilDiv(window_, kernels::kPageTokens),
                                        .kv_dtype = types.second,
                                        .logit_rows = window_ / 2};
-    ASSIGN_OR_RETURN(subject.model,
-                     model::Model::Create(config_, std::move(weights), limits, *subject.backend));
+    ASSIGN_OR_RETURN(subject.model, model::Model::Create(source->config, std::move(weights), limits,
+                                                         *subject.backend));
     return absl::OkStatus();
   }
 
@@ -104,9 +112,9 @@ class Comparison {
 
   void Print() const {
     for (const Subject& subject : subjects_) {
-      std::puts(Cat(R"({"setting": ")", subject.setting, R"(", "bytes": )", subject.weight_bytes,
-                    R"(, "tokens": )", scored_, R"(, "perplexity": )",
-                    std::exp(subject.surprise / scored_), R"(, "kl": )",
+      std::puts(Cat(R"({"setting": )", JsonWriter().String(subject.setting).Take(),
+                    R"(, "bytes": )", subject.weight_bytes, R"(, "tokens": )", scored_,
+                    R"(, "perplexity": )", std::exp(subject.surprise / scored_), R"(, "kl": )",
                     subject.divergence / scored_, "}")
                     .c_str());
     }
@@ -120,7 +128,7 @@ class Comparison {
     return {shift, kernels_.exp_sum(row, shift, 1, out.data())};
   }
 
-  const std::filesystem::path folder_;
+  const std::filesystem::path base_;
   const model::ModelConfig config_;
   const int window_;
   const kernels::cpu::KernelSet kernels_ = kernels::cpu::SupportedKernelSets().front();
@@ -133,11 +141,11 @@ class Comparison {
 absl::Status Run(const std::vector<std::string>& arguments) {
   int window = 0;
   if (arguments.size() < 3 || !absl::SimpleAtoi(arguments[1], &window) || window < 4) {
-    return Invalid("usage: perplexity FOLDER WINDOW WEIGHTS/CACHE... < token ids");
+    return Invalid("usage: perplexity MODEL WINDOW [WEIGHTS/CACHE | COPY]... < token ids");
   }
-  const std::filesystem::path folder = arguments[0];
-  ASSIGN_OR_RETURN(const Json json, Json::Load(folder / "config.json"));
-  ASSIGN_OR_RETURN(const model::ModelConfig config, model::ReadModelConfig(json));
+  ASSIGN_OR_RETURN(const std::unique_ptr<engine::ModelSource> base,
+                   engine::ModelSource::Open(arguments[0]));
+  const model::ModelConfig& config = base->config;
   if (!config.generates() || window > config.context) {
     return Invalid("the model cannot score a window of ", window, " tokens");
   }
@@ -146,7 +154,7 @@ absl::Status Run(const std::vector<std::string>& arguments) {
   if (!std::cin.eof() || std::ssize(tokens) < window || !std::ranges::all_of(tokens, known)) {
     return Invalid("the input must be at least ", window, " ids below ", config.vocabulary);
   }
-  Comparison comparison(folder, config, window);
+  Comparison comparison(arguments[0], config, window);
   RETURN_IF_ERROR(comparison.Add("int16/scaled16"));
   for (size_t i = 2; i < arguments.size(); ++i) RETURN_IF_ERROR(comparison.Add(arguments[i]));
   for (size_t first = 0; first + window <= tokens.size(); first += window) {

@@ -3,7 +3,7 @@
 import json
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -38,6 +38,12 @@ class Workload:
         prefix = ids(self.prefix)
         lengths = [self.lengths(rng) for _ in range(self.requests)]
         return [Request(prompt=prefix + ids(own), max_tokens=output) for own, output in lengths]
+
+    def shortened(self) -> "Workload":
+        """For a large model: a third of the requests, and half of a prompt that stands alone."""
+        if self.counts == "prompt":
+            return replace(self, lengths=lambda rng: (self.lengths(rng)[0] // 2, 1))
+        return replace(self, requests=-(-self.requests // 3))
 
     def tokens(self, requests: list[Request]) -> int:
         if self.counts == "prompt":
@@ -93,7 +99,7 @@ class Shape:
             raise SystemExit(f"{path} is not a Llama-like model's config: {error!r}") from error
 
     def least_seconds(
-        self, workload: Workload, requests: list[Request], bits: int, limits: Limits
+        self, workload: Workload, requests: list[Request], bits: float, limits: Limits
     ) -> float:
         """The longer of its arithmetic at the peak, and of reading the weights once a step.
 
@@ -110,7 +116,7 @@ class Shape:
         products = rows * ((self.layers - 1) * self.layer + self.kv)
         products += outputs * (self.layer - self.kv + self.head)
         attention = 2 * self.queries * ((self.layers - 1) * cells + output_cells)
-        peak = limits.int16 if bits == 16 else limits.int8
+        peak = limits.int16 if bits > 12 else limits.int8
         arithmetic = 2 * products / peak + 2 * attention / limits.int16
         steps = max(outputs / workload.clients, *(request["max_tokens"] for request in requests))
         reading = steps * (self.layers * self.layer + self.head) * bits / 8 / limits.read

@@ -17,16 +17,23 @@ sardine_library(admission
   DEPS sardine::scheduler
   PRIVATE_DEPS absl::str_format)
 
+sardine_library(formats
+  SOURCES model/formats/checkpoint.cc model/formats/coded_matrix.cc model/formats/float_codes.cc
+          model/formats/gguf_blocks.cc model/formats/gguf_file.cc model/formats/integer_codes.cc
+          model/formats/packed_codes.cc model/formats/quantization_config.cc
+          model/formats/quantized_modules.cc model/formats/safetensors.cc
+          model/formats/scale_grid.cc model/formats/tensor_digest.cc model/formats/tensor_table.cc
+  DEPS sardine::backend sardine::files)
+
 # A new family is listed once, in families.h.
 file(GLOB families CONFIGURE_DEPENDS model/families/*.cc model/families/common/*.cc)
 sardine_library(model
-  SOURCES model/formats/checkpoint.cc model/formats/safetensors.cc model/formats/tensor_digest.cc
-          model/generation_config.cc
+  SOURCES model/generation_config.cc
           model/layers/activations.cc model/layers/attention.cc model/layers/dense.cc
           model/layers/experts.cc model/layers/layer.cc model/layers/weight_loader.cc
           model/model.cc model/random_weights.cc model/rope_config.cc model/vector_config.cc
-          model/weights.cc ${families}
-  DEPS sardine::cache sardine::files)
+          model/weight_survey.cc model/weights.cc ${families}
+  DEPS sardine::cache sardine::formats)
 
 sardine_library(engine
   SOURCES active_request.cc engine.cc executor.cc
@@ -35,6 +42,6 @@ sardine_library(engine
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
 sardine_library(runtime
-  SOURCES compute.cc fingerprint.cc memory_plan.cc runtime.cc
+  SOURCES compute.cc fingerprint.cc memory_plan.cc model_source.cc runtime.cc
   DEPS sardine::chat sardine::engine sardine::model sardine::text
   PRIVATE_DEPS sardine::cpu sardine::reference OpenSSL::Crypto)

@@ -12,18 +12,20 @@ namespace {
 // For what a GPU takes after start-up: graphs, kernels' code, plans and the sampler's scratch.
 constexpr int64_t kGpuReserveBytes = int64_t{512} << 20;
 
-absl::StatusOr<Compute> StartCpu(const ComputeOptions& options, kernels::plan::PlanCache& plans) {
+absl::StatusOr<Compute> StartCpu(const ComputeOptions& options,
+                                 const std::vector<kernels::Coding>& codings,
+                                 kernels::plan::PlanCache& plans) {
   const kernels::cpu::KernelSet kernels = kernels::cpu::SupportedKernelSets().front();
   kernels::plan::PlanCache unused_plans;
   RETURN_IF_ERROR(kernels::reference::SelfCheck(
-      *kernels::cpu::MakeCpuBackend(kernels, options.threads, unused_plans),
-      {.quantization = options.quantization}));
+      *kernels::cpu::MakeCpuBackend(kernels, options.threads, unused_plans), {.codings = codings}));
   return Compute{Device::kCpu, kernels::cpu::MakeCpuBackend(kernels, options.threads, plans),
                  options.host_bytes};
 }
 
 absl::StatusOr<Compute> StartGpu(const ComputeOptions& options, const model::ModelConfig& config,
-                                 DType stored, kernels::plan::PlanCache& plans) {
+                                 DType stored, const std::vector<kernels::Coding>& codings,
+                                 kernels::plan::PlanCache& plans) {
   const DType operands = options.dtype.value_or(stored == DType::kF16 ? stored : DType::kBf16);
   {
     // Cut for one multiprocessor, even a small product goes through the large tiles.
@@ -42,7 +44,7 @@ absl::StatusOr<Compute> StartGpu(const ComputeOptions& options, const model::Mod
                               .group = group,
                               .head_dim = head_dim,
                               .kv_types = {options.kv_dtype},
-                              .quantization = options.quantization}));
+                              .codings = codings}));
     }
   }
   ASSIGN_OR_RETURN(kernels::gpu::OpenedGpu gpu, options.open_gpu({operands}, plans));
@@ -54,14 +56,15 @@ absl::StatusOr<Compute> StartGpu(const ComputeOptions& options, const model::Mod
 
 absl::StatusOr<Compute> StartCompute(const ComputeOptions& options,
                                      const model::ModelConfig& config, DType stored,
+                                     const std::vector<kernels::Coding>& codings,
                                      kernels::plan::PlanCache& plans) {
   if (options.device != Device::kCpu) {
-    absl::StatusOr<Compute> gpu = StartGpu(options, config, stored, plans);
+    absl::StatusOr<Compute> gpu = StartGpu(options, config, stored, codings, plans);
     if (gpu.ok()) return gpu;
     if (options.device) return Annotate(gpu.status(), "device is cuda");
     options.on_fallback(gpu.status());
   }
-  return StartCpu(options, plans);
+  return StartCpu(options, codings, plans);
 }
 
 }  // namespace sardine::engine

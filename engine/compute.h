@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "engine/model/config.h"
 #include "kernels/cuda/cuda_backend.h"
@@ -12,7 +13,7 @@ namespace sardine::engine {
 
 struct ComputeOptions {
   std::optional<Device> device;  // By default a GPU, if one has kernels for the model.
-  std::optional<DType> dtype;    // Of the weights. By default as stored, but bf16 for f32 on a GPU.
+  std::optional<DType> dtype;  // Of plain weights. By default as stored, but bf16 for f32 on a GPU.
   kernels::Quantization quantization = kernels::Quantization::kNone;
   DType kv_dtype = DType::kScaled16;
   int threads = 1;
@@ -30,9 +31,11 @@ struct Compute {
   int64_t reserve_bytes = 0;  // Of those, what the backend takes besides what a model plans.
 };
 
-// `stored` is the type of most of the weights. `plans` must outlive the backend.
+// `stored` is the type of most of the plain weights, and `codings` are those of the others. `plans`
+// must outlive the backend.
 absl::StatusOr<Compute> StartCompute(const ComputeOptions& options,
                                      const model::ModelConfig& config, DType stored,
+                                     const std::vector<kernels::Coding>& codings,
                                      kernels::plan::PlanCache& plans);
 
 }  // namespace sardine::engine

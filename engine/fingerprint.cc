@@ -12,7 +12,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/status.h"
-#include "engine/model/formats/checkpoint.h"
+#include "engine/model_source.h"
 #include "engine/runtime.h"
 #include "kernels/arithmetic.h"
 
@@ -68,6 +68,7 @@ std::vector<std::string> FilesBesideWeights(const std::filesystem::path& folder)
                                     "config.json",
                                     "config_sentence_transformers.json",
                                     "generation_config.json",
+                                    "hf_quant_config.json",
                                     "modules.json",
                                     "sentence_albert_config.json",
                                     "sentence_bert_config.json",
@@ -96,7 +97,18 @@ std::vector<std::string> FilesBesideWeights(const std::filesystem::path& folder)
   return names;
 }
 
-void AddFilesBesideWeights(const std::filesystem::path& folder, StableHash& hash) {
+// For a GGUF file that is its metadata, less how it is split and padded.
+void AddFilesBesideWeights(const ModelSource& source, StableHash& hash) {
+  source.metadata
+      .ForEachMember([&](const std::string& key, const Json& value) {
+        if (key.starts_with("split.") || key == "general.alignment") return absl::OkStatus();
+        hash.Add(key);
+        hash.Add(value.Compact());
+        return absl::OkStatus();
+      })
+      .IgnoreError();
+  const std::filesystem::path& folder = source.folder;
+  if (folder.empty()) return;
   for (const std::string& name : FilesBesideWeights(folder)) {
     // One that cannot be read has had no part in the model.
     const absl::StatusOr<File> file = File::Open(folder / name);
@@ -107,7 +119,7 @@ void AddFilesBesideWeights(const std::filesystem::path& folder, StableHash& hash
 }
 
 absl::Status AddTensors(const model::Checkpoint& checkpoint, StableHash& hash) {
-  for (const auto& [name, tensor] : checkpoint.index()) {
+  for (const auto& [name, tensor] : checkpoint.table().index()) {
     hash.Add(name);
     hash.Add(Cat(tensor.type_name, " ", absl::StrJoin(tensor.shape, ",")));
     RETURN_IF_ERROR(hash.Add(*tensor.file, tensor.offset, tensor.bytes));
@@ -118,7 +130,7 @@ absl::Status AddTensors(const model::Checkpoint& checkpoint, StableHash& hash) {
 // A checkpoint of mixed types is another model once all are made its main one.
 std::string MatrixTypes(const model::Checkpoint& checkpoint, std::optional<DType> converted_to) {
   std::set<std::string> types;
-  for (const auto& [name, tensor] : checkpoint.index()) {
+  for (const auto& [name, tensor] : checkpoint.table().index()) {
     if (tensor.shape.size() < 2 || !tensor.dtype) continue;
     types.emplace(kernels::NameOf(converted_to.value_or(*tensor.dtype)));
   }
@@ -143,7 +155,7 @@ void AddSettings(const LoadedModel& model, StableHash& hash) {
   // Widening to f32 is exact, so it counts only by how the weights are then held.
   std::optional<DType> rounded_to = OnGpu(info) ? info.dtype : options.compute.dtype;
   if (rounded_to == DType::kF32) rounded_to.reset();
-  hash.Add(MatrixTypes(model.checkpoint, rounded_to));
+  hash.Add(MatrixTypes(*model.source.checkpoint, rounded_to));
   hash.Add(kernels::NameOf(info.held));
   hash.Add(kernels::NameOf(info.kv_dtype));
   if (!info.config.generates()) return;
@@ -160,17 +172,17 @@ std::string Fingerprint(const LoadedModel& model, const std::string& weights) {
   // Every CPU computes alike. A GPU's bits are those of its kind and of the build.
   if (OnGpu(model.info)) hash.Add(Cat(model.info.backend, "/", model.options.build_id()));
   AddSettings(model, hash);
-  AddFilesBesideWeights(model.folder, hash);
+  AddFilesBesideWeights(model.source, hash);
   return Cat("fp_", absl::Hex(hash.Finish(), absl::kZeroPad16));
 }
 
 absl::StatusOr<ModelIdentity> Identify(const LoadedModel& model) {
   StableHash files;
-  AddFilesBesideWeights(model.folder, files);
-  RETURN_IF_ERROR(AddTensors(model.checkpoint, files));
+  AddFilesBesideWeights(model.source, files);
+  RETURN_IF_ERROR(AddTensors(*model.source.checkpoint, files));
   for (const model::VectorConfig::Dense& dense : model.info.vectors.dense) {
     ASSIGN_OR_RETURN(const model::Checkpoint own,
-                     model::Checkpoint::Open(model.folder / dense.folder, {}));
+                     model::Checkpoint::Open(model.source.folder / dense.folder));
     RETURN_IF_ERROR(AddTensors(own, files));
   }
   StableHash settings;

@@ -2,24 +2,19 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <string>
 
 #include "absl/status/statusor.h"
 
-namespace sardine::model {
-class Checkpoint;
-}
-
 namespace sardine::engine {
 
 struct ModelInfo;
+struct ModelSource;
 struct RuntimeOptions;
 
 // What both hashes are made from.
 struct LoadedModel {
-  const std::filesystem::path& folder;
-  const model::Checkpoint& checkpoint;
+  const ModelSource& source;
   const RuntimeOptions& options;
   const ModelInfo& info;
   const std::string& chat_source;  // The template in use.

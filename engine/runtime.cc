@@ -5,30 +5,11 @@
 
 #include "base/file.h"
 #include "base/status.h"
-#include "engine/model/families/families.h"
-#include "engine/model/formats/checkpoint.h"
+#include "engine/model/weight_survey.h"
+#include "engine/model_source.h"
 
 namespace sardine::engine {
 namespace {
-
-absl::Status ReadConfigs(const std::filesystem::path& folder, ModelInfo& info) {
-  if (const std::filesystem::path adapter = folder / "adapter_config.json"; Exists(adapter)) {
-    return Unsupported(adapter.string(), ": an adapter is not supported; merge it into its base ",
-                       "model's weights, and save those in a folder of their own");
-  }
-  ASSIGN_OR_RETURN(const Json model, Json::Load(folder / "config.json"));
-  ASSIGN_OR_RETURN(info.config, model::ReadModelConfig(model));
-  ASSIGN_OR_RETURN(info.vectors, model::ReadVectorConfig(folder, model, info.config));
-  // Pooling over more than the last token needs a decoder's whole sequence in one step.
-  if (info.vectors.over != model::VectorConfig::Over::kLast && !info.config.encoder) {
-    info.config.encoder = true;
-    info.config.head = model::Head::kNone;
-  }
-  if (!info.config.generates()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Json generation, Json::LoadIfPresent(folder / "generation_config.json"));
-  ASSIGN_OR_RETURN(info.generation, model::ReadGenerationConfig(generation, model));
-  return absl::OkStatus();
-}
 
 // Whether a CPU multiplies unquantized weights in int16. A reranker's scores would move by more
 // than the 0.001 that they are held to.
@@ -39,15 +20,8 @@ bool TakesInt16(const ComputeOptions& options, const model::ModelConfig& config)
 
 }  // namespace
 
-absl::Status CheckModelSupported(const std::filesystem::path& folder) {
-  ModelInfo info;
-  RETURN_IF_ERROR(ReadConfigs(folder, info));
-  return text::Tokenizer::Load(folder).status();
-}
-
-Runtime::Runtime(std::filesystem::path folder, RuntimeOptions options,
-                 kernels::plan::PlanCache& plans)
-    : folder_(std::move(folder)), options_(std::move(options)), plans_(plans) {}
+Runtime::Runtime(RuntimeOptions options, kernels::plan::PlanCache& plans)
+    : options_(std::move(options)), plans_(plans) {}
 
 Runtime::~Runtime() = default;
 
@@ -80,44 +54,59 @@ absl::Status Runtime::Load(std::span<Runtime* const> runtimes, std::span<const s
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Open(const std::filesystem::path& folder,
+absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Open(const std::filesystem::path& path,
                                                        const RuntimeOptions& options,
-                                                       kernels::plan::PlanCache& plans) {
-  std::unique_ptr<Runtime> runtime(new Runtime(folder, options, plans));
-  RETURN_IF_ERROR(ReadConfigs(folder, runtime->info_));
-  ASSIGN_OR_RETURN(runtime->tokenizer_, text::Tokenizer::Load(folder));
+                                                       kernels::plan::PlanCache& plans,
+                                                       const FileOpener& open) {
+  std::unique_ptr<Runtime> runtime(new Runtime(options, plans));
+  ASSIGN_OR_RETURN(runtime->source_, ModelSource::Open(path, open));
+  ModelSource& source = *runtime->source_;
+  runtime->info_ = {source.config, source.generation, source.vectors};
+  runtime->tokenizer_ = std::move(source.tokenizer);
   ASSIGN_OR_RETURN(runtime->chat_,
-                   chat::ChatTemplate::Load(folder, *runtime->tokenizer_, options.chat));
-  std::vector<int32_t>& eos_ids = runtime->info_.generation.eos_ids;
-  const std::optional<int32_t> eos = runtime->tokenizer_->eos_id();
-  if (eos && std::find(eos_ids.begin(), eos_ids.end(), *eos) == eos_ids.end()) {
-    eos_ids.push_back(*eos);
-  }
+                   chat::ChatTemplate::Load(source.templates, *runtime->tokenizer_, options.chat));
   RETURN_IF_ERROR(runtime->OpenModel());
   return runtime;
 }
 
+absl::Status Runtime::Check(const std::filesystem::path& path, RuntimeOptions options,
+                            const FileOpener& open) {
+  options.compute.on_fallback = [](const absl::Status& /*why*/) {};  // Open will say it again.
+  kernels::plan::PlanCache plans;
+  ASSIGN_OR_RETURN(const std::unique_ptr<Runtime> runtime, Open(path, options, plans, open));
+  MemoryNeeds needs = runtime->Needs();
+  needs.available_bytes = runtime->compute_.device_bytes - runtime->compute_.reserve_bytes;
+  return PlanMemory(needs).status();
+}
+
 absl::Status Runtime::OpenModel() {
-  model::ModelConfig& config = info_.config;
-  ASSIGN_OR_RETURN(model::Checkpoint checkpoint,
-                   model::Checkpoint::Open(folder_, options_.compute.dtype));
-  // An embedding model may name a class that generates, and leave out its head.
-  if (!config.tied_head && !model::HasOwnHead(checkpoint) && Exists(folder_ / "modules.json")) {
-    RETURN_IF_ERROR(info_.vectors.status);
-    if (config.generates()) config.head = model::Head::kNone;
-  }
+  const model::ModelConfig& config = info_.config;
+  model::Checkpoint& checkpoint = *source_->checkpoint;
   if (options_.context_is_cap && options_.context > info_.LongestSequence()) {
     options_.context = static_cast<int32_t>(info_.LongestSequence());
   }
-  ASSIGN_OR_RETURN(compute_, StartCompute(options_.compute, config, checkpoint.MainType(), plans_));
+  info_.quantization = options_.compute.quantization;
+  checkpoint.ConvertTo(options_.compute.dtype);
+  ASSIGN_OR_RETURN(const model::CountingStore as_asked,
+                   model::SurveyWeights(config, checkpoint, info_.quantization));
+  info_.format = checkpoint.MainFormat();
+  if (!info_.format.empty() && info_.quantization != kernels::Quantization::kNone) {
+    return Invalid("quantize is ", kernels::NameOf(info_.quantization), ", and the model is in ",
+                   info_.format, " already; rounding it again would make it another model");
+  }
+  ASSIGN_OR_RETURN(compute_, StartCompute(options_.compute, config, checkpoint.MainType(),
+                                          as_asked.codings(), plans_));
   const bool on_gpu = device() == Device::kCuda;
   if (on_gpu) checkpoint.ConvertTo(compute_.backend->OperandType());
-  info_.quantization = options_.compute.quantization;
-  const bool rounds = !on_gpu && TakesInt16(options_.compute, info_.config);
+  const bool rounds = !on_gpu && TakesInt16(options_.compute, config);
   info_.held =
       rounds ? std::max(info_.quantization, kernels::Quantization::kInt16) : info_.quantization;
   batch_tokens_ = options_.batch_tokens.value_or(on_gpu ? 2048 : 512);
-  checkpoint_ = std::make_unique<model::Checkpoint>(std::move(checkpoint));
+  ASSIGN_OR_RETURN(const model::CountingStore as_held,
+                   model::SurveyWeights(config, checkpoint, info_.held));
+  weight_bytes_ = as_held.bytes();
+  // A GPU gathers them, in 16 bits, in scratch that grows by doubling.
+  if (on_gpu) compute_.reserve_bytes += as_held.reordered_inputs() * Limits().batch_tokens * 2 * 2;
   return absl::OkStatus();
 }
 
@@ -145,7 +134,7 @@ MemoryNeeds Runtime::Needs() const {
   const model::ModelConfig& config = info_.config;
   const kernels::Backend& backend = *compute_.backend;
   const model::ModelLimits limits = Limits();
-  return {.weight_bytes = checkpoint_->Bytes(model::RuleFor(info_.held, config, *checkpoint_)),
+  return {.weight_bytes = weight_bytes_,
           .activation_bytes = model::Model::ActivationBytes(config, limits, backend),
           .page_bytes = config.encoder ? 0 : model::Model::KvPageBytes(config, limits, backend),
           .model_context = info_.LongestSequence(),
@@ -163,18 +152,24 @@ absl::Status Runtime::LoadModel(int64_t available_bytes) {
   model::ModelLimits limits = Limits();
   limits.kv_pages = info_.memory.kv_pages;
 
-  const std::unique_ptr<model::Checkpoint> checkpoint = std::move(checkpoint_);
+  const std::unique_ptr<ModelSource> source = std::move(source_);
+  model::Checkpoint& checkpoint = *source->checkpoint;
   kernels::Backend& backend = *compute_.backend;
+  model::CountingStore store(&backend, [&](int64_t done) {
+    if (done < weight_bytes_) options_.on_progress(done, weight_bytes_);
+  });
   const std::optional<DType> dtype = needs.on_gpu ? backend.OperandType() : options_.compute.dtype;
   ASSIGN_OR_RETURN(
       model::ModelWeights weights,
-      model::LoadWeights(info_.config, limits.batch_tokens, *checkpoint, backend, info_.held));
-  ASSIGN_OR_RETURN(std::string digest, checkpoint->Digest());
-  info_.parameters = checkpoint->Parameters();
+      model::LoadWeights(info_.config, limits.batch_tokens, checkpoint, store, info_.held));
+  options_.on_progress(weight_bytes_, weight_bytes_);
+  ASSIGN_OR_RETURN(std::string digest, checkpoint.table().Digest());
+  info_.parameters = checkpoint.Parameters();
   for (const model::VectorConfig::Dense& dense : info_.vectors.dense) {
-    ASSIGN_OR_RETURN(model::Checkpoint own, model::Checkpoint::Open(folder_ / dense.folder, dtype));
+    ASSIGN_OR_RETURN(model::Checkpoint own, model::Checkpoint::Open(source->folder / dense.folder));
+    own.ConvertTo(dtype);
     RETURN_IF_ERROR(model::LoadDense(dense, own, backend, weights));
-    ASSIGN_OR_RETURN(const std::string own_digest, own.Digest());
+    ASSIGN_OR_RETURN(const std::string own_digest, own.table().Digest());
     digest += own_digest;
     info_.parameters += own.Parameters();
   }
@@ -183,9 +178,9 @@ absl::Status Runtime::LoadModel(int64_t available_bytes) {
 
   info_.backend = backend.Name();
   info_.threads = needs.on_gpu ? 0 : options_.compute.threads;
-  info_.dtype = checkpoint->MainType();
+  info_.dtype = checkpoint.MainType();
   info_.kv_dtype = limits.kv_dtype;
-  const LoadedModel loaded = {folder_, *checkpoint, options_, info_, chat_->source()};
+  const LoadedModel loaded = {*source, options_, info_, chat_->source()};
   info_.fingerprint = Fingerprint(loaded, digest);
   if (options_.identify) {
     ASSIGN_OR_RETURN(info_.identity, Identify(loaded));

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 
+#include "base/file.h"
 #include "engine/compute.h"
 #include "engine/engine.h"
 #include "engine/fingerprint.h"
@@ -19,11 +20,9 @@
 #include "engine/text/tokenizer.h"
 #include "kernels/plan/plan_cache.h"
 
-namespace sardine::model {
-class Checkpoint;
-}
-
 namespace sardine::engine {
+
+struct ModelSource;
 
 struct RuntimeOptions {
   ComputeOptions compute;
@@ -39,6 +38,8 @@ struct RuntimeOptions {
   // Gives what changes whenever the program does. Only a GPU's fingerprint needs it.
   std::function<std::string()> build_id = [] { return ""; };
   bool identify = false;  // Whether to work out ModelInfo::identity.
+  // Told how many bytes of the weights are loaded, a few times in each layer.
+  std::function<void(int64_t done, int64_t total)> on_progress = [](int64_t, int64_t) {};
 };
 
 // What a front end needs to know of a loaded model.
@@ -47,7 +48,9 @@ struct ModelInfo {
   model::GenerationConfig generation;  // Its EOS ids include the tokenizer's.
   model::VectorConfig vectors;
   int64_t parameters = 0;
-  DType dtype = DType::kF32;
+  DType dtype = DType::kF32;  // Of most of the plain weights.
+  std::string
+      format;  // Of most of those that are stored quantized, such as "q4_k". Empty for none.
   kernels::Quantization quantization = kernels::Quantization::kNone;
   kernels::Quantization held = kernels::Quantization::kNone;  // That, or a CPU's int16 for none.
   DType kv_dtype = DType::kScaled16;
@@ -62,6 +65,7 @@ struct ModelInfo {
 
   // How most of the weights are held.
   std::string_view WeightType() const {
+    if (!format.empty()) return format;
     return quantization == kernels::Quantization::kNone ? kernels::NameOf(dtype)
                                                         : kernels::NameOf(quantization);
   }
@@ -72,18 +76,20 @@ struct ModelInfo {
   }
 };
 
-// Refuses a model that we do not support, from its small files alone.
-absl::Status CheckModelSupported(const std::filesystem::path& folder);
-
 // A model, loaded onto a backend that has passed its self-check, with its tokenizer.
 class Runtime {
  public:
   // Open reads no weight, and a runtime is of no use before Load, which shares the memory out among
   // all the models. `plans` must outlive it. `names`, one for each, are for errors.
-  static absl::StatusOr<std::unique_ptr<Runtime>> Open(const std::filesystem::path& folder,
+  static absl::StatusOr<std::unique_ptr<Runtime>> Open(const std::filesystem::path& path,
                                                        const RuntimeOptions& options,
-                                                       kernels::plan::PlanCache& plans);
+                                                       kernels::plan::PlanCache& plans,
+                                                       const FileOpener& open = File::Open);
   static absl::Status Load(std::span<Runtime* const> runtimes, std::span<const std::string> names);
+
+  // Refuses a model that could not load, or not fit by itself. `open` may give remote files.
+  static absl::Status Check(const std::filesystem::path& path, RuntimeOptions options,
+                            const FileOpener& open);
 
   ~Runtime();
 
@@ -97,14 +103,13 @@ class Runtime {
   Executor::Forward forward();
 
  private:
-  Runtime(std::filesystem::path folder, RuntimeOptions options, kernels::plan::PlanCache& plans);
+  Runtime(RuntimeOptions options, kernels::plan::PlanCache& plans);
 
   absl::Status OpenModel();
   model::ModelLimits Limits() const;
   MemoryNeeds Needs() const;
   absl::Status LoadModel(int64_t available_bytes);
 
-  const std::filesystem::path folder_;
   RuntimeOptions options_;
   ModelInfo info_;
   std::unique_ptr<text::Tokenizer> tokenizer_;
@@ -112,7 +117,8 @@ class Runtime {
   kernels::plan::PlanCache& plans_;
   Compute compute_;
   int32_t batch_tokens_ = 0;
-  std::unique_ptr<model::Checkpoint> checkpoint_;  // Until the weights are loaded.
+  int64_t weight_bytes_ = 0;
+  std::unique_ptr<ModelSource> source_;  // Until the weights are loaded.
   std::unique_ptr<model::Model> model_;
 };
 

@@ -9,7 +9,8 @@ if(SARDINE_SANITIZE MATCHES "fuzzer")
 endif()
 
 sardine_library(backend
-  SOURCES dtype.cc host_backend.cc int16.cc quantize.cc sampling.cc synthetic.cc
+  SOURCES coding.cc dtype.cc host_backend.cc int16.cc pieces.cc quantize.cc random_codes.cc
+          sampling.cc synthetic.cc
   DEPS sardine::base
   PRIVATE_DEPS absl::flat_hash_map)
 target_include_directories(sardine_backend PUBLIC include)

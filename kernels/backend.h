@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -41,13 +42,25 @@ struct Rows {
   Rows First(int rows) const { return Slice(0, rows); }
 };
 
-// Weights on their way in: [rows, columns] of `dtype`, in rows.
+// Weights that are stored quantized.
+struct CodedSource {
+  Coding coding;
+  // Fills a row for each of `out`, from `first` on. It may be called from several threads at once.
+  std::function<absl::Status(int64_t first, std::span<const CodedRow> out)> read;
+  // The input that each of a row's codes belongs to, where groups are not of neighbouring inputs.
+  std::vector<int32_t> order;
+};
+
+// Weights on their way in: [rows, columns]. One of `read`, `coded` and `parts` is set.
 struct TensorSource {
   DType dtype = DType::kF32;
   int64_t rows = 0;
   int64_t columns = 0;
-  // Copies `count` rows to `out`. It may be called from several threads at once.
+  // Copies `count` rows of `dtype` to `out`. It may be called from several threads at once.
   std::function<absl::Status(int64_t first, int64_t count, void* out)> read;
+  std::optional<CodedSource> coded;
+  // Each below the one before, where rows differ in form. None has both gates' rows and others.
+  std::vector<TensorSource> parts;
 };
 
 enum class Activation : uint8_t {
@@ -66,7 +79,7 @@ struct MatrixSource {
   bool gated = false;
   Activation activation = Activation::kNone;
   float cap = 1;
-  Quantization quantization = Quantization::kNone;  // Of the weights, as they are loaded.
+  Quantization quantization = Quantization::kNone;  // What plain weights are rounded to.
 
   int outputs() const { return static_cast<int>(gated ? weights.rows / 2 : weights.rows); }
 };
@@ -77,7 +90,7 @@ struct Matrix {
   int outputs = 0;
 };
 
-// A layer's feed-forward networks, all of one shape and type. They have no bias.
+// A layer's feed-forward networks, all of one shape. They have no bias.
 struct ExpertsSource {
   std::vector<MatrixSource> gate_up;  // By expert.
   std::vector<MatrixSource> down;
@@ -159,14 +172,23 @@ struct RopeArgs {
   float epsilon = 0;
 };
 
+// The part of a backend that takes a model's weights. It is called outside steps.
+class WeightStore {
+ public:
+  virtual ~WeightStore() = default;
+
+  virtual absl::StatusOr<Owned<Rows>> Allocate(int count, int width, DType dtype) = 0;
+  virtual absl::StatusOr<Owned<Matrix>> LoadMatrix(const MatrixSource& source) = 0;
+  virtual absl::StatusOr<Owned<Experts>> LoadExperts(const ExpertsSource& source) = 0;
+  virtual void Write(std::span<const float> values, Rows to) = 0;
+};
+
 // One thread at a time may call a backend, and destroying one of its handles counts as a call. A
 // backend must outlive its handles. A handle must outlive every use of its view, and may be
 // destroyed only between steps. Its memory then goes back to the system or the device at once, and
 // a call that fails keeps none.
-class Backend {
+class Backend : public WeightStore {
  public:
-  virtual ~Backend() = default;
-
   // Names the kernels in use. Backends with different names may give different bits.
   virtual std::string Name() const = 0;
 
@@ -177,12 +199,8 @@ class Backend {
 
   // Setting up, and reading results, outside steps. If Write or Read fails, the next step does.
 
-  virtual absl::StatusOr<Owned<Rows>> Allocate(int count, int width, DType dtype) = 0;
-  virtual absl::StatusOr<Owned<Matrix>> LoadMatrix(const MatrixSource& source) = 0;
-  virtual absl::StatusOr<Owned<Experts>> LoadExperts(const ExpertsSource& source) = 0;
   virtual int64_t KvPageBytes(const KvShape& shape) const = 0;
   virtual absl::StatusOr<Owned<KvCache>> AllocateKv(const KvShape& shape, int32_t pages) = 0;
-  virtual void Write(std::span<const float> values, Rows to) = 0;
   virtual std::vector<float> Read(Rows from) = 0;
 
   // A step. `batch` must last until EndStep, and `attentions` lists the kinds that the step will
@@ -197,8 +215,8 @@ class Backend {
   // they are finite. A backend that attends in the cache's type checks the queries too.
   virtual std::vector<int32_t> OverflowedRows() const = 0;
 
-  // out[i] = or += scale * row Ids(by)[i] of the weights of `table`, which is not gated. `out` is
-  // the residual.
+  // out[i] = or += scale * row Ids(by)[i] of the weights of `table`, which is not gated and
+  // had no parts. `out` is the residual.
   virtual void Embed(const Matrix& table, const EmbedArgs& args, Rows out) = 0;
 
   // With a = positions[i] * frequencies[rope_sets[i]], out[i] = scale * (cos a, then sin a).
@@ -238,10 +256,9 @@ class Backend {
 };
 
 // Allocates one row and writes `values` to it.
-inline absl::StatusOr<Owned<Rows>> Upload(Backend& backend, std::span<const float> values) {
-  absl::StatusOr<Owned<Rows>> row =
-      backend.Allocate(1, static_cast<int>(values.size()), DType::kF32);
-  if (row.ok()) backend.Write(values, **row);
+inline absl::StatusOr<Owned<Rows>> Upload(WeightStore& store, std::span<const float> values) {
+  absl::StatusOr<Owned<Rows>> row = store.Allocate(1, static_cast<int>(values.size()), DType::kF32);
+  if (row.ok()) store.Write(values, **row);
   return row;
 }
 

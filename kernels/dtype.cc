@@ -6,6 +6,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "kernels/coding.h"
+
 namespace sardine::kernels {
 namespace {
 
@@ -19,24 +21,21 @@ float FromF16(uint16_t bits) {
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
 }
 
-// The two are f16 with fewer bits: e5m2 is its high byte, and e4m3 has an exponent bias 8 lower.
-float FromE5M2(uint8_t bits) { return FromF16(bits << 8); }
+// It is the high byte of an f16.
+float WidenE5M2(uint8_t bits) { return FromF16(bits << 8); }
 
-float FromE4M3(uint8_t bits) {
-  if ((bits & 0x7F) == 0x7F) return NAN;
-  return FromF16((bits & 0x80) << 8 | (bits & 0x7F) << 7) * 0x1p8F;
-}
+float WidenE4M3(uint8_t bits) { return (bits & 0x7F) == 0x7F ? NAN : FromE4M3(bits); }
 
 using ByteTable = std::array<float, 256>;
 
-ByteTable TableOf(float (*widen)(uint8_t)) {
+ByteTable ByteTableOf(float (*widen)(uint8_t)) {
   ByteTable table;
   for (size_t bits = 0; bits < table.size(); ++bits) table[bits] = widen(bits);
   return table;
 }
 
 void WidenFp8(DType dtype, const uint8_t* in, int64_t count, float* out) {
-  static const std::array<ByteTable, 2> tables = {TableOf(FromE4M3), TableOf(FromE5M2)};
+  static const std::array<ByteTable, 2> tables = {ByteTableOf(WidenE4M3), ByteTableOf(WidenE5M2)};
   const ByteTable& table = tables[dtype == DType::kF8E4M3 ? 0 : 1];
   std::transform(in, in + count, out, [&](uint8_t bits) { return table[bits]; });
 }

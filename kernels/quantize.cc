@@ -72,10 +72,11 @@ float NearestBf16(float x) {
 }
 
 // Returns the scale.
-float QuantizeGroup(bool int4, const WeightGroup& group, int8_t* values) {
+float QuantizeGroup(bool int4, const WeightGroup& group, uint8_t* codes) {
+  const uint8_t zero = int4 ? 8 : 128;
   const float extreme = Extreme(group);
   if (std::isnan(extreme) || std::abs(extreme) < kLeastWeight) {
-    std::fill_n(values, kQuantizedGroup, 0);
+    std::fill_n(codes, kQuantizedGroup, zero);
     return std::isnan(extreme) ? NAN : 0;
   }
   const float scale = NearestBf16(int4 ? SearchInt4Scale(group, extreme) : extreme / -127);
@@ -86,7 +87,7 @@ float QuantizeGroup(bool int4, const WeightGroup& group, int8_t* values) {
     rounded[i] = Clamp(group[i] * (1 / scale), lowest, highest) + kRounder;
   }
   const auto bits = std::bit_cast<std::array<uint32_t, kQuantizedGroup>>(rounded);
-  for (int i = 0; i < kQuantizedGroup; ++i) values[i] = static_cast<int8_t>(bits[i]);
+  for (int i = 0; i < kQuantizedGroup; ++i) codes[i] = static_cast<uint8_t>(bits[i] + zero);
   return scale;
 }
 
@@ -97,8 +98,7 @@ std::string_view NameOf(Quantization quantization) {
   return kNames[static_cast<int>(quantization)];
 }
 
-void QuantizeRow(Quantization quantization, std::span<const float> row, int8_t* values,
-                 float* scales) {
+void QuantizeRow(Quantization quantization, std::span<const float> row, const CodedRow& out) {
   for (size_t first = 0; first < row.size(); first += kQuantizedGroup) {
     WeightGroup group;
     if (row.size() - first >= kQuantizedGroup) {
@@ -107,8 +107,9 @@ void QuantizeRow(Quantization quantization, std::span<const float> row, int8_t* 
       group = {};
       std::memcpy(group.data(), &row[first], row.subspan(first).size_bytes());
     }
-    scales[first / kQuantizedGroup] =
-        QuantizeGroup(quantization == Quantization::kInt4, group, values + first);
+    const float scale =
+        QuantizeGroup(quantization == Quantization::kInt4, group, out.codes + first);
+    Narrow(&scale, 1, DType::kBf16, out.scales + first / kQuantizedGroup * SizeOf(DType::kBf16));
   }
 }
 

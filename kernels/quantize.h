@@ -1,9 +1,11 @@
-// Weights as small integers. Every backend holds the same ones, in a layout of its own.
+// Rounding weights as they are loaded.
 #pragma once
 
 #include <cstdint>
 #include <span>
 #include <string_view>
+
+#include "kernels/coding.h"
 
 namespace sardine::kernels {
 
@@ -17,23 +19,22 @@ enum class Quantization : uint8_t {
 // "none", "int16", "int8" or "int4".
 std::string_view NameOf(Quantization quantization);
 
-// So many neighbouring inputs of one output share a scale, in int8 and int4, and in int16.
-inline constexpr int kQuantizedGroup = 32;
+// So many neighbouring inputs of one output share a scale in int16.
 inline constexpr int kInt16Block = 128;
 
-// Of a row, with its last group or pair filled up. A scale takes two bytes.
-constexpr int64_t QuantizedBytes(Quantization quantization, int64_t inputs) {
-  if (quantization == Quantization::kInt16) {
-    return (inputs + 1) / 2 * 4 + (inputs + kInt16Block - 1) / kInt16Block * 2;
-  }
-  const int values = quantization == Quantization::kInt4 ? kQuantizedGroup / 2 : kQuantizedGroup;
-  return (inputs + kQuantizedGroup - 1) / kQuantizedGroup * (values + 2);
+// Of a row in int16, with its last pair filled up. A scale takes two bytes.
+constexpr int64_t Int16Bytes(int64_t inputs) {
+  return CeilDiv(inputs, 2) * 4 + CeilDiv(inputs, kInt16Block) * 2;
 }
 
-// For int8 and int4. Makes values[i] * scales[i / kQuantizedGroup] close to row[i]. `values` has
-// whole groups, and is 0 past the row. A scale is exact in bf16, may be negative, and is NaN if its
-// group is not finite.
-void QuantizeRow(Quantization quantization, std::span<const float> row, int8_t* values,
-                 float* scales);
+// For int8 and int4.
+constexpr Coding CodingOf(Quantization quantization) {
+  const int bits = quantization == Quantization::kInt4 ? 4 : 8;
+  return {.bits = bits, .zero = 1 << (bits - 1), .scale_type = DType::kBf16};
+}
+
+// Makes `out`, in that coding, stand for something close to `row`. A scale may be negative, and is
+// NaN if its group is not finite.
+void QuantizeRow(Quantization quantization, std::span<const float> row, const CodedRow& out);
 
 }  // namespace sardine::kernels

@@ -9,7 +9,9 @@
 #include "base/status.h"
 #include "kernels/int16.h"
 #include "kernels/philox.h"
+#include "kernels/pieces.h"
 #include "kernels/quantize_inputs.h"
+#include "kernels/random_codes.h"
 
 namespace sardine::kernels {
 
@@ -33,18 +35,15 @@ std::vector<float> Rounded(std::vector<float> values, DType dtype) {
 std::vector<float> AsQuantizedWeights(std::vector<float> values, int64_t columns,
                                       Quantization quantization, DType stored) {
   if (quantization == Quantization::kNone) return values;
-  std::vector<int8_t> integers(RoundUp(columns, kQuantizedGroup));
-  std::vector<float> scales(CeilDiv(columns, kQuantizedGroup));
+  const CodedRows coded(CodingOf(quantization), static_cast<int>(columns), 1);
   for (size_t first = 0; first < values.size(); first += columns) {
     const std::span<float> row = std::span(values).subspan(first, columns);
     if (quantization == Quantization::kInt16) {
       RoundWeightsToInt16(row, stored);
       continue;
     }
-    QuantizeRow(quantization, row, integers.data(), scales.data());
-    for (int64_t i = 0; i < columns; ++i) {
-      row[i] = static_cast<float>(integers[i]) * scales[i / kQuantizedGroup];
-    }
+    QuantizeRow(quantization, row, coded[0]);
+    DecodeRow(CodingOf(quantization), coded[0], {}, row);
   }
   return values;
 }
@@ -63,13 +62,18 @@ std::vector<float> AsQuantizedInputs(std::span<const float> row, Quantization we
 }
 
 MatrixSource Widened(MatrixSource source) {
-  const TensorSource& tensor = source.weights;
-  std::vector<float> stored(tensor.rows * tensor.columns);
-  std::vector<float> values(stored.size());
-  SARDINE_CHECK(tensor.read(0, tensor.rows, stored.data()).ok());
-  Widen(tensor.dtype, stored.data(), std::ssize(stored), values.data());
-  values = AsQuantizedWeights(std::move(values), tensor.columns, source.quantization, tensor.dtype);
-  source.weights = TensorOf(values, tensor.columns, DType::kF32);
+  const int64_t columns = source.weights.columns;
+  std::vector<float> values;
+  for (const Piece& piece : PiecesOf(source)) {
+    const TensorSource& part = piece.source.weights;
+    for (int64_t i = 0; i < part.rows; ++i) {
+      values.resize(values.size() + columns);
+      const std::span<float> row = std::span(values).last(columns);
+      SARDINE_CHECK(ReadWidened(part, i, row).ok());
+      if (piece.source.quantization == Quantization::kInt16) RoundWeightsToInt16(row, part.dtype);
+    }
+  }
+  source.weights = TensorOf(values, columns, DType::kF32);
   source.quantization = Quantization::kNone;
   return source;
 }
@@ -103,6 +107,21 @@ MatrixSource RandomMatrix(int outputs, int inputs, DType dtype, bool biased, boo
           .bias = RandomFloats(biased ? rows : 0, ~seed),
           .gated = gated,
           .activation = gated ? Activation::kSilu : Activation::kNone};
+}
+
+TensorSource RandomCodes(const Coding& coding, int64_t rows, int inputs, uint64_t seed,
+                         bool shuffled) {
+  CodedSource source = {coding, [=](int64_t first, std::span<const CodedRow> out) {
+                          for (const CodedRow& row : out) {
+                            FillRandomly(coding, inputs, seed << 20 ^ first++, row);
+                          }
+                          return absl::OkStatus();
+                        }};
+  for (int i = 0; shuffled && i < inputs; ++i) {
+    source.order.push_back(i);
+    std::swap(source.order[i], source.order[Philox(seed, {static_cast<uint32_t>(i)})[0] % (i + 1)]);
+  }
+  return {.rows = rows, .columns = inputs, .coded = std::move(source)};
 }
 
 ExpertsSource RandomExperts(int count, int width, int intermediate, DType dtype, uint64_t seed) {

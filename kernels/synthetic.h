@@ -47,7 +47,11 @@ TensorSource TensorOf(std::span<const float> values, int64_t columns, DType dtyp
 MatrixSource RandomMatrix(int outputs, int inputs, DType dtype, bool biased, bool gated,
                           uint64_t seed);
 
-// Of such matrices. The caller fills in how they are chosen.
+// Weights of about that size in a coding. If `shuffled`, its inputs have an order.
+TensorSource RandomCodes(const Coding& coding, int64_t rows, int inputs, uint64_t seed,
+                         bool shuffled = false);
+
+// Of such matrices as RandomMatrix gives. The caller fills in how they are chosen.
 ExpertsSource RandomExperts(int count, int width, int intermediate, DType dtype, uint64_t seed);
 
 }  // namespace sardine::kernels

@@ -97,16 +97,17 @@ unpack_daemons() {
 
 # Programs that Debian lacks. The tests that need one are skipped without it, and in CI they fail.
 install_conda_programs() {
-  local folder=$CACHE/conda names=(docker-compose etcd grpcurl kubernetes-client kubernetes-server)
+  local folder=$CACHE/conda
+  local names=(docker-compose etcd grpcurl kubernetes-client kubernetes-server 'llama.cpp=*=cpu*')
   command -v micromamba >/dev/null || return 0
-  if [[ ! -e $folder/whole ]]; then
+  if ! grep -qsxF "${names[*]}" "$folder/whole"; then
     say "installing with micromamba, in $folder: ${names[*]}"
     rm -rf "$folder"
     if ! micromamba create -y -q -p "$folder" -c conda-forge "${names[@]}" >&2; then
       say "conda-forge does not offer all of them here"
       return 0
     fi
-    touch "$folder/whole"
+    echo "${names[*]}" >"$folder/whole"
   fi
   PATH=$PATH:$folder/bin
 }

@@ -15,8 +15,8 @@ sardine_library(test_support
 
 # What every backend must pass. A program adds its own AllBackends().
 add_library(backend_suite OBJECT
-  engine/invariance_test.cc kernels/backend_fixture.cc kernels/handles_test.cc
-  kernels/operations_test.cc
+  engine/invariance_test.cc kernels/backend_fixture.cc kernels/coded_test.cc
+  kernels/handles_test.cc  kernels/operations_test.cc
   kernels/paged_attention_test.cc kernels/quantized_test.cc kernels/sampling_test.cc
   kernels/saved_work_test.cc)
 sardine_test_code(backend_suite)
@@ -77,6 +77,9 @@ sardine_test(engine_test THREADED
            engine/memory_plan_test.cc engine/slow_masks_test.cc
           engine/model/checkpoint_test.cc engine/model/config_test.cc engine/overflow_test.cc
   DEPS sardine::reference sardine::runtime)
+
+add_executable(weights_driver engine/model/weights_driver.cc)
+target_link_libraries(weights_driver PRIVATE sardine::cpu sardine::formats)
 
 add_subdirectory(arithmetic)
 add_subdirectory(engine/grammar)

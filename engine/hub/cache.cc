@@ -14,6 +14,7 @@
 #include "absl/strings/str_replace.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/json_writer.h"
 #include "base/status.h"
 
 namespace sardine::hub {
@@ -79,6 +80,16 @@ bool RepoCache::Has(const std::string& commit, const std::string& file) const {
   return IsFile(Snapshot(commit) / file);
 }
 
+std::set<std::string> RepoCache::Files(const std::string& commit) const {
+  std::set<std::string> files;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(Snapshot(commit), error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (IsFile(*entry)) files.insert(entry->path().lexically_relative(Snapshot(commit)).string());
+  }
+  return files;
+}
+
 bool RepoCache::KnownAbsent(const std::string& commit, const std::string& file) const {
   if (IsFile(folder_ / ".no_exist" / commit / file)) return true;
   const Json files = ListedFiles(folder_, commit);
@@ -91,6 +102,28 @@ bool RepoCache::KnownPresent(const std::string& commit, const std::string& file)
 
 absl::Status RepoCache::MarkAbsent(const std::string& commit, const std::string& file) const {
   return WriteAtomically(folder_ / ".no_exist" / commit / file, "");
+}
+
+std::optional<std::set<std::string>> RepoCache::Listed(const std::string& commit) const {
+  Json listed = Json::Load(folder_ / ".listed" / Cat(commit, ".json")).value_or(Json());
+  if (!listed.IsObject()) listed = ListedFiles(folder_, commit);
+  if (!listed.IsObject()) return std::nullopt;
+  std::set<std::string> files;
+  listed
+      .ForEachMember([&](const std::string& name, const Json& /*details*/) {
+        files.insert(name);
+        return absl::OkStatus();
+      })
+      .IgnoreError();
+  return files;
+}
+
+absl::Status RepoCache::KeepListed(const std::string& commit,
+                                   const std::set<std::string>& files) const {
+  JsonWriter json;
+  json.BeginObject();
+  for (const std::string& file : files) json.Key(file).Raw("{}");
+  return WriteAtomically(folder_ / ".listed" / Cat(commit, ".json"), json.EndObject().Take());
 }
 
 absl::Status RepoCache::WithLock(const std::string& hash, absl::FunctionRef<void()> on_wait,

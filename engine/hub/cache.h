@@ -5,10 +5,13 @@
 //                     refs/REVISION           the commit that a branch or tag stood at
 //                     .no_exist/COMMIT/FILE   empty; the commit has no such file
 //                     trees/COMMIT.json       all of the commit's files; we only read it
+//                     .listed/COMMIT.json     ours alone: the same names, for choosing a GGUF file
 //   .locks/models--org--name/HASH.lock        under flock while the blob is written or linked
 #pragma once
 
 #include <filesystem>
+#include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -33,11 +36,18 @@ class RepoCache {
   // Whether the snapshot has the file. A link whose blob is gone does not count.
   bool Has(const std::string& commit, const std::string& file) const;
 
+  // All that it has.
+  std::set<std::string> Files(const std::string& commit) const;
+
   // Whether the commit is known to have no such file. If neither this nor Has, only the hub knows.
   bool KnownAbsent(const std::string& commit, const std::string& file) const;
   // Whether the commit is known to have the file, be it in the snapshot or not.
   bool KnownPresent(const std::string& commit, const std::string& file) const;
   absl::Status MarkAbsent(const std::string& commit, const std::string& file) const;
+
+  // The names of all the commit's files, if they are known.
+  std::optional<std::set<std::string>> Listed(const std::string& commit) const;
+  absl::Status KeepListed(const std::string& commit, const std::set<std::string>& files) const;
 
   // Runs `work` under the blob's lock, which the kernel releases if we die. If another process has
   // it, calls `on_wait` and waits.

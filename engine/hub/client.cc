@@ -181,6 +181,34 @@ absl::Status Client::DownloadOnce(const std::string& url, PartialBlob& blob,
   return blob.Finish();
 }
 
+absl::Status Client::ReadStart(const std::string& commit, const std::string& file, int64_t size,
+                               std::string& start) {
+  ASSIGN_OR_RETURN(const std::string url, FileUrl(commit, file));
+  return Retry(file, [&]() -> absl::Status {
+    bool started = false;
+    const auto on_body = [&](const HttpResponse& response, std::string_view piece) {
+      if (!std::exchange(started, true)) {
+        const bool goes_on =
+            response.headers.content_range.starts_with(Cat("bytes ", start.size(), "-"));
+        if (!goes_on) start.clear();
+        if (!goes_on && response.status == 206)
+          return absl::UnavailableError("the server sends other bytes than those asked for");
+      }
+      start += piece;
+      // A server that ignores the range is not listened to any further.
+      return std::ssize(start) > size ? absl::CancelledError() : absl::OkStatus();
+    };
+    const absl::StatusOr<HttpResponse> response = http_.Send({.url = url,
+                                                              .timeout = options_.timeout,
+                                                              .offset = std::ssize(start),
+                                                              .end = size,
+                                                              .on_body = on_body});
+    if (std::ssize(start) >= size) return absl::OkStatus();
+    RETURN_IF_ERROR(response.ok() ? Check(*response, kNoSuchFile) : response.status());
+    return absl::UnavailableError("the download ended early");
+  });
+}
+
 absl::Status Client::Retry(const std::string& subject, absl::FunctionRef<absl::Status()> attempt,
                            const PartialBlob* blob) {
   // A long download may break many times and still get there. Asking for this much beyond its

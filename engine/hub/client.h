@@ -37,6 +37,10 @@ class Client {
   absl::Status Download(const std::string& commit, const std::string& file, const BlobInfo& info,
                         const std::filesystem::path& path);
 
+  // Makes `start`, which holds the file's first bytes, `size` long. Nothing checks them.
+  absl::Status ReadStart(const std::string& commit, const std::string& file, int64_t size,
+                         std::string& start);
+
  private:
   absl::StatusOr<Listing> ListOnce(const std::string& revision, std::chrono::milliseconds timeout);
   absl::StatusOr<BlobInfo> DescribeOnce(const std::string& commit, const std::string& file);

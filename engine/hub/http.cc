@@ -168,7 +168,10 @@ absl::StatusOr<HttpResponse> Http::SendOnce(const HttpRequest& request, const st
   }
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
   curl_easy_setopt(curl, CURLOPT_NOBODY, CurlLong{!request.on_body});
-  if (request.offset > 0) curl_easy_setopt(curl, CURLOPT_RANGE, Cat(request.offset, "-").c_str());
+  if (request.offset > 0 || request.end > 0) {
+    const std::string last = request.end > 0 ? Cat(request.end - 1) : "";
+    curl_easy_setopt(curl, CURLOPT_RANGE, Cat(request.offset, "-", last).c_str());
+  }
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, OnHeader);
   curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, OnBody);

@@ -36,6 +36,7 @@ struct HttpRequest {
   std::string url;
   std::chrono::milliseconds timeout;  // The longest time without a byte.
   int64_t offset = 0;                 // If not 0, asks for the bytes from there on.
+  int64_t end = 0;                    // If not 0, asks for those before it alone.
   // Receives the body of a 2xx response piece by piece; an error ends the request. Without it, the
   // request is a HEAD.
   std::function<absl::Status(const HttpResponse&, std::string_view piece)> on_body;

@@ -1,7 +1,9 @@
 // ResolveModel: which files serving needs, and when to ask the hub for them.
 #include "engine/hub/hub.h"
 
+#include <algorithm>
 #include <array>
+#include <map>
 #include <set>
 #include <vector>
 
@@ -9,10 +11,12 @@
 #include "absl/strings/str_join.h"
 #include "base/file.h"
 #include "base/file_name.h"
+#include "base/gguf_names.h"
 #include "base/json.h"
 #include "base/status.h"
 #include "engine/hub/cache.h"
 #include "engine/hub/client.h"
+#include "engine/hub/gguf_choice.h"
 #include "engine/hub/repo_id.h"
 
 namespace sardine::hub {
@@ -35,6 +39,7 @@ constexpr std::array kOptional = {"generation_config.json",
                                   "chat_template.json",
                                   "additional_chat_templates/tool_use.jinja",
                                   "additional_chat_templates/default.jinja",
+                                  "hf_quant_config.json",
                                   kAdapter,
                                   kModules,
                                   "sentence_bert_config.json",
@@ -65,7 +70,8 @@ absl::Status RefuseLoneAdapter(HasFile has) {
 absl::Status CheckFileNames(HasFile has) {
   RETURN_IF_ERROR(RefuseLoneAdapter(has));
   if (!has(kWeights) && !has(kIndex)) {
-    return Unsupported("the model has no safetensors weights (", kWeights, " or ", kIndex, ")");
+    return Unsupported("the model has no safetensors weights (", kWeights, " or ", kIndex,
+                       "), and no GGUF file");
   }
   if (!has(kConfig)) return Unsupported("the model has no ", kConfig);
   if (has(kTokenizer) || HasVocabulary(has)) return absl::OkStatus();
@@ -128,8 +134,14 @@ class Resolver {
 
   absl::StatusOr<fs::path> Resolve() {
     const std::string commit = cache_.ReadRef();
-    const absl::StatusOr<FileSet> doubts = Inspect(commit);
+    const absl::StatusOr<FileSet> doubts =
+        id_.tag.empty() ? Inspect(commit)
+                        : absl::NotFoundError(
+                              Cat("no GGUF file with that tag is in the cache at ", CachePath()));
     if (!doubts.ok()) {
+      if (absl::StatusOr<fs::path> gguf = GgufAt(commit); !absl::IsNotFound(gguf.status())) {
+        return gguf;
+      }
       if (options_.offline) return Annotate(doubts.status(), "offline (HF_HUB_OFFLINE)");
       ASSIGN_OR_RETURN(const Listing listing, client_.List(id_.revision));
       return FetchSnapshot(listing);
@@ -154,6 +166,37 @@ class Resolver {
   }
 
  private:
+  bool WantsGguf(const FileSet& files) const {
+    if (!id_.tag.empty()) return true;
+    return !files.contains(kWeights) && !files.contains(kIndex) && HasGgufModel(files);
+  }
+
+  // From the commit that the cache stands at, so that one tag never hides another. The choice is
+  // among all the commit's files, since a cached one may be only the second best.
+  absl::StatusOr<fs::path> GgufAt(const std::string& commit) {
+    if (commit.empty()) return absl::NotFoundError("");
+    const FileSet cached = cache_.Files(commit);
+    if (!WantsGguf(cached)) return absl::NotFoundError("");
+    absl::StatusOr<Listing> listing = absl::UnavailableError("HF_HUB_OFFLINE is set");
+    if (const std::optional<FileSet> known = cache_.Listed(commit)) {
+      listing = Listing{commit, *known};
+    } else if (!options_.offline) {
+      listing = client_.ListQuickly(commit);
+      if (listing.ok()) cache_.KeepListed(commit, listing->files).IgnoreError();
+    }
+    const FileSet& all = listing.ok() ? listing->files : cached;
+    if (!WantsGguf(all)) return absl::NotFoundError("");
+    ASSIGN_OR_RETURN(const std::vector<std::string> files, ChooseGguf(all, id_.tag));
+    if (!std::ranges::includes(cached, files)) {
+      return options_.offline ? absl::NotFoundError("") : FetchGguf(*listing);
+    }
+    if (!listing.ok()) {
+      Notice(Cat(id_.name, ": using the cached ", Quote(files.front()),
+                 ", though the model may have a closer match (", listing.status().message(), ")"));
+    }
+    return cache_.Snapshot(commit) / files.front();
+  }
+
   // Fails unless the cached snapshot can be served. Gives the files that it lacks, and that we
   // would use if the commit had them, as it may.
   absl::StatusOr<FileSet> Inspect(const std::string& commit) const {
@@ -194,6 +237,7 @@ class Resolver {
   // The weights come after the small files, and the ref last, so that whenever we are killed, a
   // snapshot that we began cannot pass for one that can be served.
   absl::StatusOr<fs::path> FetchSnapshot(const Listing& listing) {
+    if (WantsGguf(listing.files)) return FetchGguf(listing);
     RETURN_IF_ERROR(CheckFileNames([&](const char* file) { return listing.files.contains(file); }));
     const bool sharded = !listing.files.contains(kWeights);
     for (const char* file : {kConfig, kTokenizer}) RETURN_IF_ERROR(FetchIfListed(listing, file));
@@ -214,12 +258,64 @@ class Resolver {
       if (listing.files.contains(shard)) continue;
       return Invalid(kIndex, " names ", Quote(shard), ", which the model does not have");
     }
-    if (options_.check_before_weights) RETURN_IF_ERROR(options_.check_before_weights(snapshot));
+    RETURN_IF_ERROR(
+        CheckBeforeWeights(listing.commit, snapshot, sharded ? shards : FileSet{kWeights}));
     for (const std::string& file : modules.weights) RETURN_IF_ERROR(FetchIfListed(listing, file));
     RETURN_IF_ERROR(FetchIfListed(listing, kWeights));
     for (const std::string& shard : shards) RETURN_IF_ERROR(FetchIfListed(listing, shard));
     RETURN_IF_ERROR(cache_.WriteRef(listing.commit));
     return snapshot;
+  }
+
+  absl::StatusOr<fs::path> FetchGguf(const Listing& listing) {
+    ASSIGN_OR_RETURN(const std::vector<std::string> files, ChooseGguf(listing.files, id_.tag));
+    fs::path first = cache_.Snapshot(listing.commit) / files.front();
+    RETURN_IF_ERROR(CheckBeforeWeights(listing.commit, first, {files.begin(), files.end()}));
+    for (const std::string& file : files) RETURN_IF_ERROR(FetchIfListed(listing, file));
+    // The list only saves a request next time.
+    cache_.KeepListed(listing.commit, listing.files).IgnoreError();
+    RETURN_IF_ERROR(cache_.WriteRef(listing.commit));
+    return first;
+  }
+
+  absl::Status CheckBeforeWeights(const std::string& commit, const fs::path& model,
+                                  const FileSet& weights) {
+    std::map<fs::path, std::string> missing;
+    for (const std::string& file : weights) {
+      if (!cache_.Has(commit, file)) missing[cache_.Snapshot(commit) / file] = file;
+    }
+    if (!options_.check_before_weights || missing.empty()) return absl::OkStatus();
+    return options_.check_before_weights(model, [&](const fs::path& path) {
+      return missing.contains(path) ? OpenRemote(commit, missing.at(path)) : File::Open(path);
+    });
+  }
+
+  // Only headers are read, so it keeps the start of the file, and doubles that as need be.
+  absl::StatusOr<File> OpenRemote(const std::string& commit, const std::string& file) {
+    constexpr int64_t kLeastBytes = 64 << 10;
+    const absl::StatusOr<BlobInfo> info = Describe(commit, file);
+    RETURN_IF_ERROR(Annotate(info.status(), file));
+    if (IsFile(cache_.Blob(info->hash))) {
+      RETURN_IF_ERROR(Annotate(Fetch(commit, file), file));
+      return File::Open(cache_.Snapshot(commit) / file);
+    }
+    const auto fetch = [=, this, all = info->size, start = std::make_shared<std::string>()](
+                           int64_t offset, int64_t size, void* out) -> absl::Status {
+      if (offset + size > std::ssize(*start)) {
+        const int64_t wanted = std::max({offset + size, 2 * std::ssize(*start), kLeastBytes});
+        RETURN_IF_ERROR(
+            Annotate(client_.ReadStart(commit, file, std::min(wanted, all), *start), file));
+      }
+      start->copy(static_cast<char*>(out), size, offset);
+      return absl::OkStatus();
+    };
+    return File::Remote(cache_.Snapshot(commit) / file, info->size, fetch);
+  }
+
+  absl::StatusOr<BlobInfo> Describe(const std::string& commit, const std::string& file) {
+    if (const auto known = described_.find(file); known != described_.end()) return known->second;
+    ASSIGN_OR_RETURN(const BlobInfo info, client_.Describe(commit, file));
+    return described_[file] = info;
   }
 
   absl::Status FetchIfListed(const Listing& listing, const std::string& file) {
@@ -231,7 +327,7 @@ class Resolver {
 
   absl::Status Fetch(const std::string& commit, const std::string& file) {
     if (cache_.Has(commit, file)) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const BlobInfo info, client_.Describe(commit, file));
+    ASSIGN_OR_RETURN(const BlobInfo info, Describe(commit, file));
     const auto on_wait = [&] { Notice(Cat(file, ": waiting for another process to download it")); };
     return cache_.WithLock(info.hash, on_wait, [&]() -> absl::Status {
       const fs::path blob = cache_.Blob(info.hash);
@@ -250,13 +346,25 @@ class Resolver {
   const HubOptions& options_;
   const RepoCache cache_;
   Client client_;
+  std::map<std::string, BlobInfo> described_;  // Of the one commit that it fetches from.
 };
+
+// Some tools store one under its hash.
+bool IsGguf(const fs::path& path) {
+  std::string magic(kGgufMagic.size(), '\0');
+  const absl::StatusOr<File> file = File::Open(path);
+  return HasGgufName(path.string()) ||
+         (file.ok() && file->Read(0, std::ssize(magic), magic.data()).ok() && magic == kGgufMagic);
+}
 
 absl::StatusOr<fs::path> Resolve(std::string_view model, const HubOptions& options) {
   std::error_code error;
   const fs::file_status local = fs::status(model, error);
   if (fs::is_directory(local)) return fs::path(model);
-  if (fs::exists(local)) return Invalid("not a folder; name the folder that holds config.json");
+  if (fs::exists(local)) {
+    if (IsGguf(model)) return fs::path(model);
+    return Invalid("not a folder or a GGUF file; name the folder that holds config.json");
+  }
   const absl::StatusOr<RepoId> id = ParseRepoId(model);
   if (!id.ok()) {
     if (error == std::errc::permission_denied) return absl::PermissionDeniedError(error.message());

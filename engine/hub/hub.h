@@ -1,5 +1,5 @@
-// From the MODEL of a command line to a local folder, by way of the Hugging Face hub if need be.
-// Downloads go to the cache that huggingface_hub uses. See docs/hub.md.
+// From the MODEL of a command line to a local folder or file, by way of the Hugging Face hub if
+// need be. Downloads go to the cache that huggingface_hub uses. See docs/hub.md.
 #pragma once
 
 #include <chrono>
@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "base/file.h"
 
 namespace sardine::hub {
 
@@ -47,19 +48,22 @@ struct HubOptions {
   std::function<void(const DownloadProgress&)> progress;
   // One-line news: a retry, a wait for another process, a start with files that may be missing.
   std::function<void(const std::string&)> notice;
-  // Called once the small files are in `folder` and before any weights are fetched. An error ends
-  // the download. Not called for a local folder, or when the hub's answer is not used.
-  std::function<absl::Status(const std::filesystem::path& folder)> check_before_weights;
+  // Called once the small files are there and before any weights are fetched, with what
+  // ResolveModel will give. `open` gives the files of the weights, as remote ones where they are
+  // still missing. An error ends the download. Not called unless there are weights to fetch.
+  std::function<absl::Status(const std::filesystem::path& model, const FileOpener& open)>
+      check_before_weights;
 };
 
 // The options that the HF_*, certificate and proxy variables in `environment` ask for. It reads the
 // token file if no variable holds a token. An empty variable counts as unset.
 HubOptions HubOptionsFromEnvironment(const std::map<std::string, std::string>& environment);
 
-// `model` is a folder, which is returned as it is, or a hub id with an optional `@revision`,
-// which gives a snapshot in the cache with the files that serving needs, all from one commit. A
-// complete snapshot costs no request and no write. Errors are one line and start with the model.
-// Safe to call from many threads and processes at once.
+// `model` is a folder or a GGUF file, which is returned as it is, or a hub id with an optional
+// `:tag` and `@revision`. That gives a snapshot in the cache with the files that serving needs, all
+// from one commit, or the GGUF file in it. A complete snapshot costs no request and no write.
+// Errors are one line and start with the model. Safe to call from many threads and processes at
+// once.
 absl::StatusOr<std::filesystem::path> ResolveModel(std::string_view model,
                                                    const HubOptions& options);
 

@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "base/file_name.h"
+#include "base/gguf_names.h"
 #include "base/status.h"
 
 namespace sardine::hub {
@@ -27,7 +28,10 @@ bool IsNamePart(std::string_view part) {
 
 absl::StatusOr<RepoId> ParseRepoId(std::string_view model) {
   const size_t at = model.find('@');
-  const std::string_view name = model.substr(0, at);
+  const size_t colon = model.substr(0, at).find(':');
+  const std::string_view name = model.substr(0, std::min(at, colon));
+  if (colon == std::string_view::npos && HasGgufName(model))
+    return absl::NotFoundError("no such file");
   if (name.empty() || std::ranges::count(name, '/') > 1 || name.find_first_of("/.~") == 0 ||
       name.ends_with('/')) {
     return absl::NotFoundError("no such folder (a hub id has the form org/name)");
@@ -41,7 +45,14 @@ absl::StatusOr<RepoId> ParseRepoId(std::string_view model) {
   }
   const std::string_view revision = at == std::string_view::npos ? "main" : model.substr(at + 1);
   if (!StaysInFolder(revision)) return Invalid("not a valid revision: ", Quote(revision));
-  return RepoId{.name = std::string(name), .revision = std::string(revision)};
+  const std::string_view tag =
+      colon == std::string_view::npos ? "" : model.substr(0, at).substr(colon + 1);
+  if (colon != std::string_view::npos && tag.empty())
+    return Invalid("there is no tag after the colon");
+  if (revision.find(':') != std::string_view::npos) {
+    return Invalid("a tag goes before the revision, as in org/name:Q4_K_M@main");
+  }
+  return RepoId{std::string(name), std::string(revision), std::string(tag)};
 }
 
 bool IsSha1(std::string_view text) { return text.size() == 40 && IsHex(text); }

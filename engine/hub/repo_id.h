@@ -8,14 +8,15 @@
 
 namespace sardine::hub {
 
-// Both parts are safe to use in a path.
+// The first two parts are safe to use in a path.
 struct RepoId {
   std::string name;      // org/name, or a name alone as the oldest models have.
   std::string revision;  // A branch, a tag, a commit or refs/pr/N.
+  std::string tag;       // Of a GGUF file, such as Q4_K_M. It may be empty, and is for no path.
 };
 
-// Reads `[org/]name[@revision]`, for a MODEL that is known not to be a folder. Text that has the
-// shape of a path is NotFound.
+// Reads `[org/]name[:tag][@revision]`, for a MODEL that is known not to be on disk. Text that has
+// the shape of a path is NotFound.
 absl::StatusOr<RepoId> ParseRepoId(std::string_view model);
 
 // Whether `text` is such a hash in lower-case hexadecimal. A commit is a SHA-1.

@@ -110,4 +110,23 @@ absl::StatusOr<GenerationConfig> ReadGenerationConfig(const Json& generation, co
   return config;
 }
 
+absl::StatusOr<GenerationConfig> ReadGgufGeneration(const Json& metadata) {
+  RETURN_IF_ERROR(RefuseSettings(metadata, {{{"general.sampling.sequence", ""},
+                                             {"general.sampling.xtc_probability", "0"},
+                                             {"general.sampling.mirostat", "0"}}}));
+  const auto key = [&](std::string_view name) { return metadata[Cat("general.sampling.", name)]; };
+  GenerationConfig config;
+  kernels::SamplingParams& sampling = config.sampling;
+  RETURN_IF_ERROR(ReadNumber(key("temp"), kernels::kTemperatureBounds, sampling.temperature));
+  RETURN_IF_ERROR(ReadNumber(key("top_p"), kernels::kShareBounds, sampling.top_p));
+  RETURN_IF_ERROR(ReadNumber(key("min_p"), kernels::kShareBounds, sampling.min_p));
+  RETURN_IF_ERROR(
+      ReadNumber(key("penalty_repeat"), kernels::kRepetitionBounds, sampling.repetition_penalty));
+  ASSIGN_OR_RETURN(sampling.top_k, key("top_k").IntOr(0, -1, kMaxInt));
+  if (sampling.repetition_penalty == 1) return config;
+  // Our penalty looks at the whole sequence.
+  RETURN_IF_ERROR(RefuseSettings(metadata, {{{"general.sampling.penalty_last_n", "-1"}}}));
+  return config;
+}
+
 }  // namespace sardine::model

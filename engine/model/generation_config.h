@@ -24,4 +24,7 @@ struct GenerationConfig {
 // Ways of decoding that we lack, such as beam search, are refused by name.
 absl::StatusOr<GenerationConfig> ReadGenerationConfig(const Json& generation, const Json& model);
 
+// From a GGUF file's general.sampling keys, likewise. It has no EOS ids.
+absl::StatusOr<GenerationConfig> ReadGgufGeneration(const Json& metadata);
+
 }  // namespace sardine::model

@@ -1,5 +1,6 @@
 #include "engine/model/random_weights.h"
 
+#include "kernels/pieces.h"
 #include "kernels/synthetic.h"
 
 namespace sardine::model {
@@ -7,12 +8,14 @@ namespace {
 
 class RandomTensors final : public Tensors {
  public:
-  explicit RandomTensors(DType dtype) : dtype_(dtype) {}
+  RandomTensors(DType dtype, std::span<const kernels::Coding> codings)
+      : dtype_(dtype), codings_(codings) {}
 
   bool Has(const std::string& /*name*/) const override { return true; }
 
   absl::StatusOr<kernels::TensorSource> Stack(std::span<const Part> parts,
                                               int64_t columns) override {
+    if (!codings_.empty()) return Coded(parts, static_cast<int>(columns));
     int rows = 0;
     for (const Part& part : parts) rows += static_cast<int>(part.rows);
     return kernels::RandomMatrix(rows, static_cast<int>(columns), dtype_, false, false, ++seed_)
@@ -23,25 +26,30 @@ class RandomTensors final : public Tensors {
     return Stack({&part, 1}, columns);
   }
 
-  absl::StatusOr<kernels::TensorSource> OneOf(const Part& part, int64_t columns, int /*index*/,
-                                              int /*count*/) override {
-    return Stack({&part, 1}, columns);
-  }
-
   absl::StatusOr<std::vector<float>> Vector(const std::string& name, int64_t size) override {
     return kernels::RandomFloats(size, ++seed_, name.ends_with(".bias") ? 1 : 2);
   }
 
-  absl::StatusOr<bool> Equal(const std::string& /*a*/, const std::string& /*b*/) const override {
+  absl::StatusOr<bool> Equal(const std::string& /*a*/, const std::string& /*b*/) override {
     return true;
   }
 
-  absl::Status RefuseUnused(const std::string& /*prefix*/) const override {
-    return absl::OkStatus();
-  }
+  absl::Status RefuseUnused(const std::string& /*prefix*/) override { return absl::OkStatus(); }
 
  private:
+  kernels::TensorSource Coded(std::span<const Part> parts, int columns) {
+    std::vector<kernels::TensorSource> sources;
+    for (const Part& part : parts) {
+      const kernels::Coding& coding = codings_[matrices_++ % codings_.size()];
+      const bool ordered = matrices_ % 3 == 0 && coding.levels != kernels::Levels::kE4M3;
+      sources.push_back(kernels::RandomCodes(coding, part.rows, columns, ++seed_, ordered));
+    }
+    return kernels::Stacked(sources);
+  }
+
   DType dtype_;
+  std::span<const kernels::Coding> codings_;
+  size_t matrices_ = 0;
   uint64_t seed_ = 0;
 };
 
@@ -49,8 +57,9 @@ class RandomTensors final : public Tensors {
 
 absl::StatusOr<ModelWeights> RandomWeights(const ModelConfig& config, DType dtype,
                                            kernels::Backend& backend, int max_rows,
-                                           kernels::Quantization quantization) {
-  RandomTensors tensors(dtype);
+                                           kernels::Quantization quantization,
+                                           std::span<const kernels::Coding> codings) {
+  RandomTensors tensors(dtype, codings);
   return LoadWeights(config, max_rows, tensors, backend, quantization);
 }
 

@@ -5,8 +5,9 @@
 namespace sardine::model {
 namespace {
 
-std::string HeadName(const Tensors& tensors) {
-  return tensors.Has("language_model.lm_head.weight") ? "language_model.lm_head" : "lm_head";
+std::string HeadName(const TensorNames& names, const Tensors& tensors) {
+  const std::string wrapped = Cat("language_model.", names.head);
+  return tensors.Has(wrapped + ".weight") ? wrapped : std::string(names.head);
 }
 
 // Where nothing is found, errors name the usual place.
@@ -24,11 +25,11 @@ std::string FindBase(const TensorNames& names, const Tensors& tensors) {
 // leaves them untied, and so do we.
 absl::Status LoadTables(const ModelConfig& config, const WeightLoader& loader,
                         const std::string& base, ModelWeights& weights) {
-  const Tensors& tensors = loader.tensors;
+  Tensors& tensors = loader.tensors;
   const std::string embedding = Cat(base, config.names.embedding);
-  const std::string head = HeadName(tensors);
+  const std::string head = HeadName(config.names, tensors);
   const bool has_embedding = tensors.Has(embedding + ".weight");
-  const bool has_head = HasOwnHead(tensors);
+  const bool has_head = HasOwnHead(config, tensors);
   bool tied = config.tied_head;
   if (tied && has_embedding && has_head) {
     ASSIGN_OR_RETURN(tied, tensors.Equal(embedding + ".weight", head + ".weight"));
@@ -99,15 +100,15 @@ absl::Status LoadClassifier(const ModelConfig& config, const WeightLoader& loade
   return absl::OkStatus();
 }
 
-}  // namespace
-
+// The layers' products are as `asked`, and the token embedding and the head have at least 8 bits.
+// Routers and all else stay as they are.
 QuantizationRule RuleFor(kernels::Quantization asked, const ModelConfig& config,
                          const Tensors& tensors) {
   const TensorNames& names = config.names;
   const std::string base = FindBase(names, tensors);
   return [asked, layers = Cat(base, names.layers), router = Cat(".", names.router, ".weight"),
           embedding = Cat(base, names.embedding, ".weight"),
-          head = HeadName(tensors) + ".weight"](const std::string& tensor, DType dtype) {
+          head = HeadName(names, tensors) + ".weight"](const std::string& tensor, DType dtype) {
     if (tensor == embedding || tensor == head) {
       // Last hidden states may have huge elements, as GPT-2's do, which would show any rounding of
       // the head. Of the types, only bf16 is nearly exact in int16.
@@ -119,11 +120,13 @@ QuantizationRule RuleFor(kernels::Quantization asked, const ModelConfig& config,
   };
 }
 
+}  // namespace
+
 absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config, int max_rows, Tensors& tensors,
-                                         kernels::Backend& backend,
+                                         kernels::WeightStore& store,
                                          kernels::Quantization quantization) {
   const WeightLoader loader = {.tensors = tensors,
-                               .backend = backend,
+                               .store = store,
                                .names = config.names,
                                .norms = config.norms,
                                .quantization_of = RuleFor(quantization, config, tensors),
@@ -140,19 +143,21 @@ absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config, int max_rows
 }
 
 absl::Status LoadDense(const VectorConfig::Dense& dense, Tensors& tensors,
-                       kernels::Backend& backend, ModelWeights& weights) {
+                       kernels::WeightStore& store, ModelWeights& weights) {
   const int inputs =
       weights.stages.empty() ? weights.embedding->inputs : weights.stages.back().matrix->outputs;
   const auto never = [](const std::string& /*tensor*/, DType /*dtype*/) {
     return kernels::Quantization::kNone;
   };
-  const WeightLoader loader = {.tensors = tensors, .backend = backend, .quantization_of = never};
+  const WeightLoader loader = {.tensors = tensors, .store = store, .quantization_of = never};
   ASSIGN_OR_RETURN(
       weights.stages.emplace_back().matrix,
       loader.LoadLinear({{"linear", dense.outputs}}, inputs, {dense.biased, dense.activation}));
   return tensors.RefuseUnused("");
 }
 
-bool HasOwnHead(const Tensors& tensors) { return tensors.Has(HeadName(tensors) + ".weight"); }
+bool HasOwnHead(const ModelConfig& config, const Tensors& tensors) {
+  return tensors.Has(HeadName(config.names, tensors) + ".weight");
+}
 
 }  // namespace sardine::model

@@ -29,21 +29,18 @@ struct ModelWeights {
   const kernels::Matrix& head() const { return untied_head ? *untied_head : *embedding; }
 };
 
-// The layers' products are as `asked`, and the token embedding and the head have at least 8 bits.
-// Routers and all else stay as they are.
-QuantizationRule RuleFor(kernels::Quantization asked, const ModelConfig& config,
-                         const Tensors& tensors);
-
 // Copies all that the model needs, for steps of up to `max_rows`. The files are not read again.
+// Plain products are rounded as `quantization` says, and the embedding and the head to at least 8
+// bits.
 absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config, int max_rows, Tensors& tensors,
-                                         kernels::Backend& backend,
+                                         kernels::WeightStore& store,
                                          kernels::Quantization quantization);
 
 // Adds a stage, from the tensors of its own folder.
 absl::Status LoadDense(const VectorConfig::Dense& dense, Tensors& tensors,
-                       kernels::Backend& backend, ModelWeights& weights);
+                       kernels::WeightStore& store, ModelWeights& weights);
 
 // Whether there is an output matrix besides the embedding.
-bool HasOwnHead(const Tensors& tensors);
+bool HasOwnHead(const ModelConfig& config, const Tensors& tensors);
 
 }  // namespace sardine::model

@@ -12,6 +12,8 @@ sardine_library(text
     decoder_rules.cc
     detokenizer.cc
     encoding.cc
+    gguf_splits.cc
+    gguf_tokenizer.cc
     merges.cc
     normalizer.cc
     pattern.cc
@@ -20,6 +22,7 @@ sardine_library(text
     pre_tokenizer.cc
     regex_classes.cc
     regex_syntax.cc
+    stage_texts.cc
     steps.cc
     stop_strings.cc
     template_files.cc

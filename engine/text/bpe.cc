@@ -118,10 +118,12 @@ class Bpe final : public WordModel {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<WordModel>> LoadBpe(const Json& model, const Json& settings) {
+absl::StatusOr<std::unique_ptr<WordModel>> LoadBpe(const Json& model, const Json& settings,
+                                                   std::span<const std::optional<float>> scores) {
   ASSIGN_OR_RETURN(BpeOptions options, ReadOptions(settings));
   ASSIGN_OR_RETURN(Vocabulary vocabulary, Vocabulary::FromJson(model["vocab"]));
-  ASSIGN_OR_RETURN(Merges merges, Merges::FromJson(model["merges"], vocabulary));
+  ASSIGN_OR_RETURN(Merges merges, scores.empty() ? Merges::FromJson(model["merges"], vocabulary)
+                                                 : Merges::FromScores(scores, vocabulary));
   return std::make_unique<Bpe>(std::move(options), std::move(vocabulary), std::move(merges));
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/status.h"
+#include "engine/text/stage_texts.h"
 #include "engine/text/steps.h"
 
 namespace sardine::text {
@@ -11,61 +12,16 @@ namespace {
 
 using StagesKind = TokenizerClass::Kind;
 
-constexpr std::string_view kQwenWords =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
-    R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
-constexpr std::string_view kTekkenWords =
-    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
-    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
-    R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-
-// The members of ClassStages, as text.
-struct StageTexts {
-  std::string model = "{}";
-  std::string normalizer = "null";
-  std::string pre_tokenizer;
-  std::string decoder;
-};
-
-const char* JsonBool(bool value) { return value ? "true" : "false"; }
-
-std::string SplitText(std::string_view regex) {
-  return Cat(R"({"type": "Split", "behavior": "Isolated", "pattern": {"Regex": )", JsonText(regex),
-             "}}");
-}
-
-std::string ByteLevelText(bool prefix, bool regex) {
-  return Cat(R"({"type": "ByteLevel", "add_prefix_space": )", JsonBool(prefix),
-             R"(, "use_regex": )", JsonBool(regex), "}");
-}
-
-std::string MetaspaceText(std::string_view scheme, bool split) {
-  return Cat(R"({"type": "Metaspace", "replacement": "\u2581", "prepend_scheme": ")", scheme,
-             R"(", "split": )", JsonBool(split), "}");
-}
-
-std::string SequenceText(std::string_view first, std::string_view rest) {
-  return Cat(R"({"type": "Sequence", "pretokenizers": [)", first, rest.empty() ? "" : ", ", rest,
-             "]}");
-}
-
 std::string UnknownText(const TokenizerConfig& config) {
   const std::optional<std::string_view> unknown = config.Named("unk_token");
-  return Cat(R"("unk_token": )", unknown ? JsonText(*unknown) : "null");
+  return unknown ? JsonText(*unknown) : "null";
 }
 
 absl::StatusOr<StageTexts> BertStages(const TokenizerConfig& config) {
   ASSIGN_OR_RETURN(const bool lowercase, config.json["do_lower_case"].BoolOr(true));
   ASSIGN_OR_RETURN(const bool accents, config.json["strip_accents"].BoolOr(lowercase));
   ASSIGN_OR_RETURN(const bool chinese, config.json["tokenize_chinese_chars"].BoolOr(true));
-  return StageTexts{
-      .model = Cat(R"({"continuing_subword_prefix": "##", "max_input_chars_per_word": 100, )",
-                   UnknownText(config), "}"),
-      .normalizer = Cat(R"({"type": "BertNormalizer", "clean_text": true, "lowercase": )",
-                        JsonBool(lowercase), R"(, "strip_accents": )", JsonBool(accents),
-                        R"(, "handle_chinese_chars": )", JsonBool(chinese), "}"),
-      .pre_tokenizer = R"({"type": "BertPreTokenizer"})",
-      .decoder = R"({"type": "WordPiece", "prefix": "##", "cleanup": true})"};
+  return WordPieceTexts(UnknownText(config), lowercase, accents, chinese);
 }
 
 absl::StatusOr<StageTexts> XlmRobertaStages(const TokenizerConfig& config) {
@@ -106,12 +62,12 @@ absl::StatusOr<StageTexts> ByteLevelStages(const TokenizerConfig& config) {
 absl::StatusOr<StageTexts> SentencePieceStages(const TokenizerConfig& config) {
   const StagesKind kind = config.chosen.kind;
   StageTexts texts;
-  texts.model = Cat(R"({"fuse_unk": true, "byte_fallback": true)",
-                    kind == StagesKind::kLlama ? "" : Cat(", ", UnknownText(config)), "}");
+  texts.model =
+      Cat(R"({"fuse_unk": true, "byte_fallback": true)",
+          kind == StagesKind::kLlama ? "" : Cat(R"(, "unk_token": )", UnknownText(config)), "}");
   bool strip = false;
   if (kind == StagesKind::kGemma) {
-    texts.normalizer = R"({"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"})";
-    texts.pre_tokenizer = "null";  // The class splits at spaces, of which none is left.
+    texts.normalizer = kMarkSpaces;  // The class then splits at spaces, of which none is left.
   } else {
     ASSIGN_OR_RETURN(const bool prefix, config.json["add_prefix_space"].BoolOr(true));
     ASSIGN_OR_RETURN(const bool legacy, config.json["legacy"].BoolOr(false));
@@ -119,11 +75,7 @@ absl::StatusOr<StageTexts> SentencePieceStages(const TokenizerConfig& config) {
     texts.pre_tokenizer = MetaspaceText(prefix ? where : "never", /*split=*/false);
     strip = prefix || kind == StagesKind::kCodeLlama;
   }
-  texts.decoder =
-      Cat(R"({"type": "Sequence", "decoders": [)",
-          R"({"type": "Replace", "pattern": {"String": "\u2581"}, "content": " "}, )",
-          R"({"type": "ByteFallback"}, {"type": "Fuse"})",
-          strip ? R"(, {"type": "Strip", "content": " ", "start": 1, "stop": 0})" : "", "]}");
+  texts.decoder = SentencePieceDecoderText(strip);
   return texts;
 }
 

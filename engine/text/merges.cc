@@ -59,6 +59,40 @@ absl::StatusOr<Merges> Merges::FromJson(const Json& json, const Vocabulary& voca
   return merges;
 }
 
+absl::StatusOr<Merges> Merges::FromScores(std::span<const std::optional<float>> scores,
+                                          const Vocabulary& vocabulary) {
+  constexpr size_t kLongestToken = 256;   // Each of a token's cuts is looked up.
+  constexpr size_t kMostRules = 2 << 20;  // Gemma's vocabulary gives about 600,000.
+  std::vector<float> ranked;
+  for (const std::optional<float>& score : scores) {
+    if (score) ranked.push_back(*score);
+  }
+  std::ranges::sort(ranked, std::greater());
+  Merges merges;
+  for (int32_t id = 0; id < std::ssize(scores); ++id) {
+    const std::optional<float> score = scores[id];
+    if (!score) continue;
+    const std::string_view token = vocabulary.Token(id);
+    if (token.size() > kLongestToken) {
+      return Invalid("the token ", Quote(token), " has more than ", kLongestToken, " bytes");
+    }
+    // Equal scores have one rank, so that the leftmost of those pairs joins first.
+    const auto rank = static_cast<int32_t>(
+        std::ranges::lower_bound(ranked, *score, std::greater()) - ranked.begin());
+    for (size_t cut = 1; cut < token.size(); ++cut) {
+      const std::optional<int32_t> left = vocabulary.Find(token.substr(0, cut));
+      const std::optional<int32_t> right = left ? vocabulary.Find(token.substr(cut)) : std::nullopt;
+      if (!left || !right) continue;
+      merges.rules_[Pack(*left, *right)] = {rank, id};
+      merges.seams_.insert(Pack(LastChar(token.substr(0, cut)), FirstChar(token.substr(cut))));
+    }
+    if (merges.rules_.size() > kMostRules) {
+      return Exhausted("the tokens can be joined in more than ", kMostRules, " ways");
+    }
+  }
+  return merges;
+}
+
 absl::Status Merges::Add(const Json& json, int32_t rank, const Vocabulary& vocabulary) {
   ASSIGN_OR_RETURN(const auto pair, ReadPair(json));
   const std::string joined = pair[0] + pair[1];

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -19,6 +20,11 @@ class Merges {
  public:
   // From an array, best rule first, of "left right" or of ["left", "right"].
   static absl::StatusOr<Merges> FromJson(const Json& json, const Vocabulary& vocabulary);
+
+  // As in SentencePiece: any two tokens join if together they spell one that has a score, and the
+  // highest score is best. `scores` are by id.
+  static absl::StatusOr<Merges> FromScores(std::span<const std::optional<float>> scores,
+                                           const Vocabulary& vocabulary);
 
   // Whether any rule joins a token that ends as `left` does to one that starts as `right` does. If
   // none does, the two sides can be merged apart with the same result.

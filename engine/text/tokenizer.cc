@@ -41,7 +41,7 @@ absl::StatusOr<std::unique_ptr<WordModel>> LoadWordModel(const TokenizerConfig& 
                                                          const Json& settings) {
   const Json model = config.file["model"];
   ASSIGN_OR_RETURN(const std::string type, WordModelType(model));
-  if (type == "BPE") return LoadBpe(model, settings);
+  if (type == "BPE") return LoadBpe(model, settings, config.merge_scores);
   if (type == "WordPiece") return LoadWordPiece(model, settings);
   if (type != "Unigram") return UnsupportedValue(model["type"]);
   // A class reads the scores with Python's parser.
@@ -85,7 +85,7 @@ absl::StatusOr<std::vector<AddedToken>> GatherAddedTokens(const TokenizerConfig&
 
 // Control tokens are the special ones. A model may ask for more: those that it lists, or else those
 // that its chat templates write.
-absl::Status MarkControlTokens(const std::filesystem::path& folder, const Json& config,
+absl::Status MarkControlTokens(absl::FunctionRef<TemplateSources()> templates, const Json& config,
                                std::vector<AddedToken>& added) {
   for (AddedToken& token : added) token.control = token.special;
   ASSIGN_OR_RETURN(const bool more, config["sanitize_control_tokens"].BoolOr(false));
@@ -104,7 +104,7 @@ absl::Status MarkControlTokens(const std::filesystem::path& folder, const Json& 
     by_index.push_back({.id = static_cast<int32_t>(i), .spelling = added[i].content});
   }
   if (!listed.IsNull()) return absl::OkStatus();
-  const TemplateSources sources = TemplateSources::Read(folder).value_or(TemplateSources());
+  const TemplateSources sources = templates();
   const auto mark = [&](int32_t index) {
     added[index].control = true;
     return absl::OkStatus();
@@ -172,6 +172,11 @@ TokenPair Fill(const PostProcessor::Template& layout, const Ids& first, const Id
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem::path& folder) {
   ASSIGN_OR_RETURN(const TokenizerConfig config, TokenizerConfig::Load(folder));
+  return Build(config, [&] { return TemplateSources::Read(folder).value_or(TemplateSources()); });
+}
+
+absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Build(
+    const TokenizerConfig& config, absl::FunctionRef<TemplateSources()> templates) {
   ASSIGN_OR_RETURN(const ClassStages stages, ClassStages::Of(config));
   ASSIGN_OR_RETURN(std::unique_ptr<WordModel> model, LoadWordModel(config, stages.model));
   const Vocabulary& vocabulary = model->vocabulary();
@@ -179,7 +184,7 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem
   ASSIGN_OR_RETURN(PreTokenizer pre_tokenizer, PreTokenizer::FromJson(stages.pre_tokenizer));
   ASSIGN_OR_RETURN(std::vector<AddedToken> added,
                    GatherAddedTokens(config, vocabulary, normalizer));
-  RETURN_IF_ERROR(MarkControlTokens(folder, config.json, added));
+  RETURN_IF_ERROR(MarkControlTokens(templates, config.json, added));
   const auto id_of = [&](std::string_view name) {
     const std::optional<std::string_view> content = config.Named(name);
     return content ? FindToken(*content, vocabulary, added) : std::nullopt;

@@ -11,12 +11,15 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "engine/text/encoding.h"
 
 namespace sardine::text {
 
 class DecodeTable;
+struct TemplateSources;
+struct TokenizerConfig;
 
 struct TokenPair {
   std::vector<int32_t> ids;
@@ -29,6 +32,11 @@ class Tokenizer {
   // Reads the folder's tokenizer files as AutoTokenizer does. A step or a setting that we do not
   // implement is an error.
   static absl::StatusOr<std::unique_ptr<Tokenizer>> Load(const std::filesystem::path& folder);
+
+  // The same, from what has been read. `templates` gives the model's chat templates, if the config
+  // needs them.
+  static absl::StatusOr<std::unique_ptr<Tokenizer>> Build(
+      const TokenizerConfig& config, absl::FunctionRef<TemplateSources()> templates);
 
   ~Tokenizer();
 

@@ -39,6 +39,9 @@ struct TokenizerConfig {
   bool token_types = false;
   bool clean_up_spaces = false;
   bool fix_mistral_regex = false;
+
+  // For a BPE that has no merges, as Merges::FromScores takes them.
+  std::vector<std::optional<float>> merge_scores;
 };
 
 }  // namespace sardine::text

@@ -19,9 +19,9 @@ std::string CpuBackend::Name() const { return Cat("cpu/", kernels_.name); }
 
 absl::StatusOr<Owned<Matrix>> CpuBackend::LoadMatrix(const MatrixSource& source) {
   Arena::Lease memory(arena());
-  ASSIGN_OR_RETURN(const PackedMatrix matrix,
+  ASSIGN_OR_RETURN(PackedPieces matrix,
                    PackMatrix(source, kernels_.lanes, kernels_.round_int16_weights, memory, pool_));
-  return Owned<Matrix>(matrix, std::move(memory));
+  return Owned<Matrix>(std::move(matrix), std::move(memory));
 }
 
 absl::StatusOr<Owned<Experts>> CpuBackend::LoadExperts(const ExpertsSource& source) {
@@ -65,7 +65,8 @@ void CpuBackend::Embed(const Matrix& table, const EmbedArgs& args, Rows out) {
   const std::vector<int32_t>& ids = batch().Ids(args.by);
   table_rows_.Resize(pool_.threads(), out.width);
   ForEachRow(out.count, [&](int row, int thread) {
-    UnpackRow(static_cast<const PackedMatrix&>(table), ids[row], table_rows_[thread]);
+    UnpackRow(static_cast<const PackedPieces&>(table).pieces.front(), ids[row],
+              table_rows_[thread]);
     if (!args.add) std::fill_n(out[row], out.width, 0.0F);
     kernels_.add_scaled(table_rows_[thread], args.scale, out.width, out[row]);
   });
@@ -79,7 +80,7 @@ void CpuBackend::AddNorm(Rows residual, Rows delta, const Norm& norm, Rows out) 
 }
 
 void CpuBackend::Linear(Rows in, const Matrix& matrix, Rows out) {
-  const Product product = {in, &static_cast<const PackedMatrix&>(matrix), out};
+  const Product product = {in, &static_cast<const PackedPieces&>(matrix), out};
   products_.Run({&product, 1});
 }
 

@@ -72,7 +72,7 @@ void ExpertMixer::Group(int experts) {
   for (Choice& choice : choices_) choice.slot = slots_[choice.expert].end++;
 }
 
-void ExpertMixer::Multiply(Rows in, const std::vector<PackedMatrix>& matrices, Rows out) {
+void ExpertMixer::Multiply(Rows in, const std::vector<PackedPieces>& matrices, Rows out) {
   list_.clear();
   for (size_t expert = 0; expert < matrices.size(); ++expert) {
     const Range slots = slots_[expert];

@@ -8,8 +8,8 @@
 namespace sardine::kernels::cpu {
 
 struct PackedExperts : Experts {
-  std::vector<PackedMatrix> gate_up;
-  std::vector<PackedMatrix> down;
+  std::vector<PackedPieces> gate_up;
+  std::vector<PackedPieces> down;
 };
 
 // Backend::MixExperts on the CPU. All that it is given must outlive it.
@@ -29,7 +29,7 @@ class ExpertMixer {
 
   void Route(const float* scores, const Experts& experts, float* weights, Choice* choices) const;
   void Group(int experts);
-  void Multiply(Rows in, const std::vector<PackedMatrix>& matrices, Rows out);
+  void Multiply(Rows in, const std::vector<PackedPieces>& matrices, Rows out);
 
   const KernelSet& kernels_;
   ThreadPool& pool_;

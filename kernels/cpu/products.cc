@@ -27,8 +27,25 @@ ProductRunner::ProductRunner(const KernelSet& kernels, ThreadPool& pool)
 }
 
 void ProductRunner::Run(std::span<const Product> products) {
+  RunPieces(products, /*multiplying=*/false);
+  RunPieces(products, /*multiplying=*/true);
+}
+
+void ProductRunner::RunPieces(std::span<const Product> products, bool multiplying) {
+  const auto for_each_piece = [&](auto visit) {
+    for (const Product& product : products) {
+      for (const PackedMatrix& piece : product.matrix->pieces) {
+        if (piece.multiplies == multiplying && product.in.count > 0) visit(product, piece);
+      }
+    }
+  };
   Room room;
-  for (const Product& product : products) room.Add(*product.matrix, product.in.count);
+  int64_t longest_order = 0;
+  for_each_piece([&](const Product& product, const PackedMatrix& piece) {
+    room.Add(piece, product.in.count);
+    longest_order = std::max(longest_order, std::ssize(piece.order));
+  });
+  reordered_.Resize(pool_.threads(), longest_order);
   if (room.groups > std::ssize(groups_)) {
     groups_.resize(room.groups);
     factors_.resize(room.groups);
@@ -41,22 +58,23 @@ void ProductRunner::Run(std::span<const Product> products) {
   tasks_.clear();
   roundings_.clear();
   Room at;
-  for (const Product& product : products) {
-    if (product.in.count > 0) AddTasks(product, at);
-  }
-  pool_.ParallelForInShares(static_cast<int>(roundings_.size()),
-                            [&](int index, int /*thread*/) { Round(roundings_[index]); });
+  for_each_piece([&](const Product& product, const PackedMatrix& piece) {
+    AddTasks(product.in, &piece, product.out, at);
+  });
+  pool_.ParallelForInShares(static_cast<int>(roundings_.size()), [&](int index, int thread) {
+    Round(roundings_[index], reordered_[thread]);
+  });
   // In shares, what one task asks memory for is what the same thread's next one needs.
   pool_.ParallelForInShares(static_cast<int>(tasks_.size()),
                             [&](int index, int thread) { Multiply(tasks_[index], sums_[thread]); });
 }
 
-void ProductRunner::AddTasks(const Product& product, Room& at) {
-  const auto& [in, matrix, out] = product;
+void ProductRunner::AddTasks(Rows in, const PackedMatrix* matrix, Rows out, Room& at) {
   const int row_blocks = CeilDiv(in.count, kMatmulTaskRows);
   const int block_rows = RoundUp(CeilDiv(in.count, row_blocks), kTileRows);
   // Tasks are whole bundles of panels, spread evenly, in a number that the threads divide. The
-  // other kernels than int8's like pairs of panels, but with few tasks equal shares matter more.
+  // other kernels than the integer ones like pairs of panels, but with few tasks equal shares
+  // matter more.
   const int bundle = matrix->in_groups() || row_blocks == 1 ? 1 : 2;
   const int panels = matrix->panels;
   const int bundles = CeilDiv(panels, bundle);
@@ -73,7 +91,7 @@ void ProductRunner::AddTasks(const Product& product, Room& at) {
     if (matrix->in_int16())
       int16 = {&blocks_[at.blocks], &scales_[at.blocks], &outliers_[at.rows], rows};
     at.Add(*matrix, rows);
-    if (matrix->quantization != Quantization::kNone) {
+    if (matrix->in_groups() || matrix->in_int16()) {
       for (int first = 0; first < rows; first += kRoundingRows) {
         roundings_.push_back(
             {static_cast<int>(tasks_.size()), {first, std::min(rows, first + kRoundingRows)}});
@@ -90,14 +108,18 @@ void ProductRunner::AddTasks(const Product& product, Room& at) {
   }
 }
 
-void ProductRunner::Round(const Rounding& rounding) const {
+void ProductRunner::Round(const Rounding& rounding, float* reordered) const {
   const auto& [task, rounded, int16] = tasks_[rounding.task];
   for (int row = rounding.rows.begin; row < rounding.rows.end; ++row) {
-    const std::span<const float> in(task.in[row], task.matrix->inputs);
+    std::span<const float> in(task.in[row], task.matrix->inputs);
+    if (!task.matrix->order.empty()) {
+      std::ranges::transform(task.matrix->order, reordered, [in](int32_t i) { return in[i]; });
+      in = {reordered, in.size()};
+    }
     if (task.matrix->in_int16()) {
       kernels_.round_int16_inputs(in, int16, row);
     } else {
-      kernels_.integer.round(in, task.matrix->quantization, rounded, row);
+      kernels_.integer.round(in, task.matrix->coding, rounded, row);
     }
   }
 }
@@ -109,7 +131,7 @@ void ProductRunner::Multiply(const Task& task, float* sums) const {
   if (matrix.in_int16()) return kernels_.multiply_int16(matmul, task.int16);
   if (!matrix.in_groups()) return kernels_.matmul(matmul);
   kernels_.integer.multiply({.in = task.rounded,
-                             .shape = matrix.QuantizedShape(),
+                             .shape = matrix.CodedShape(),
                              .weights = matrix.data + matmul.panels.begin * matrix.PanelBytes(),
                              .panels = matmul.panels.size(),
                              .sums = sums,

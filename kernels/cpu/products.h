@@ -11,7 +11,7 @@ namespace sardine::kernels::cpu {
 
 struct Product {
   Rows in;
-  const PackedMatrix* matrix = nullptr;
+  const PackedPieces* matrix = nullptr;
   Rows out;
 };
 
@@ -26,7 +26,7 @@ class ProductRunner {
  private:
   struct Task {
     MatmulTask matmul;
-    RoundedRows rounded;  // Its inputs, if the weights are int8 or int4.
+    RoundedRows rounded;  // Its inputs, if the weights are integer codes.
     Int16Rows int16;      // Or if they are int16.
   };
 
@@ -45,9 +45,11 @@ class ProductRunner {
     void Add(const PackedMatrix& matrix, int64_t count);
   };
 
+  // The pieces that multiply their outputs, or the others.
+  void RunPieces(std::span<const Product> products, bool multiplying);
   // Its rounded inputs go at `at`, which moves past them.
-  void AddTasks(const Product& product, Room& at);
-  void Round(const Rounding& rounding) const;
+  void AddTasks(Rows in, const PackedMatrix* matrix, Rows out, Room& at);
+  void Round(const Rounding& rounding, float* reordered) const;
   void Multiply(const Task& task, float* sums) const;
 
   const KernelSet& kernels_;
@@ -59,7 +61,8 @@ class ProductRunner {
   std::vector<Int16Block> blocks_;
   std::vector<float> scales_;
   std::vector<Outliers> outliers_;
-  Scratch sums_;  // By thread.
+  Scratch sums_;       // By thread.
+  Scratch reordered_;  // Likewise: a row of inputs, in the order of the weights' codes.
 };
 
 }  // namespace sardine::kernels::cpu

@@ -16,7 +16,9 @@ class Scratch {
     if (std::ssize(lines_) < parts * lines_each_) lines_.resize(parts * lines_each_);
   }
 
-  float* operator[](int part) { return reinterpret_cast<float*>(&lines_[part * lines_each_]); }
+  float* operator[](int part) {
+    return reinterpret_cast<float*>(lines_.data() + part * lines_each_);
+  }
 
  private:
   static constexpr int kLineFloats = 16;

@@ -175,11 +175,11 @@ class CudaBackend final : public Backend {
   void Embed(const Matrix& table, const EmbedArgs& args, Rows out) override {
     const std::vector<int32_t>& ids = batch_->Ids(args.by);
     SARDINE_CHECK(out.count <= std::ssize(ids));
-    const MatmulArgs& from = static_cast<const DeviceMatrix&>(table).args;
-    Record(
-        CopyRows,
-        {from.weights, step_.StageFixed(ids), View(out), args.scale, args.add, from.quantization},
-        out);
+    const MatmulArgs& from = static_cast<const DeviceMatrix&>(table).pieces.front();
+    Record(CopyRows,
+           {from.weights, step_.StageFixed(ids), Floats(out), args.scale, args.add, from.bands,
+            from.order},
+           out);
   }
 
   void RopeAngles(Rows frequencies, float scale, Rows out) override {
@@ -197,11 +197,14 @@ class CudaBackend final : public Backend {
 
   void Linear(Rows in, const Matrix& matrix, Rows out) override {
     if (in.count == 0) return;
-    MatmulArgs args = static_cast<const DeviceMatrix&>(matrix).args;
-    args.in = Operands(in);
-    args.out = View(out);
-    args.rows = step_.Count(in.count);
-    step_.Add(Matmul(args, multiprocessors_));
+    for (MatmulArgs args : static_cast<const DeviceMatrix&>(matrix).pieces) {
+      args.in = Operands(in);
+      args.out = View(out);
+      args.rows = step_.Count(in.count);
+      step_.ReserveScratch(MatmulScratchBytes(args, args.rows.most));
+      if (args.order != nullptr) step_.Add(Reorder(args));
+      step_.Add(Matmul(args, multiprocessors_));
+    }
   }
 
   void MixExperts(Rows in, Rows scores, const Experts& experts, const ExpertRows& work,
@@ -211,12 +214,18 @@ class CudaBackend final : public Backend {
     const RouteLists& lists = *loaded.lists;
     SARDINE_CHECK(scores.width == experts.count &&
                   int64_t{in.count} * experts.chosen <= lists.size);
-    ExpertsArgs args = {View(in),       Floats(scores),      View(out),      step_.Count(in.count),
-                        experts.chosen, experts.renormalize, loaded.gate_up, loaded.down,
-                        lists};
-    args.gate_up.in = Operands(work.inputs);
-    args.gate_up.out = args.down.in = Operands(work.mlp);
-    args.down.out = Floats(work.outputs);
+    ExpertsArgs args = {View(in),       Floats(scores),      View(out), step_.Count(in.count),
+                        experts.chosen, experts.renormalize, {},        lists};
+    const auto add = [&](std::span<const MatmulArgs> products, Rows from, DeviceRows to) {
+      for (MatmulArgs product : products) {
+        product.in = Operands(from);
+        product.out = to;
+        step_.ReserveScratch(MatmulScratchBytes(product, int64_t{args.rows.most} * args.chosen));
+        args.products.push_back(product);
+      }
+    };
+    add(loaded.gate_up, work.inputs, Operands(work.mlp));
+    add(loaded.down, work.mlp, Floats(work.outputs));
     for (LaunchPtr& launch : gpu::MixExperts(args, multiprocessors_)) step_.Add(std::move(launch));
   }
 

@@ -5,18 +5,19 @@
 
 #include "kernels/cuda/experts.h"
 #include "kernels/cuda/transfer.h"
+#include "kernels/pieces.h"
 
 namespace sardine::kernels::gpu {
 
 // The products' arguments here lack their activations.
 
 struct DeviceMatrix : Matrix {
-  MatmulArgs args;
+  std::vector<MatmulArgs> pieces;
 };
 
 struct DeviceExperts : Experts {
-  MatmulArgs gate_up;
-  MatmulArgs down;
+  std::vector<MatmulArgs> gate_up;  // The pieces of each run of experts that are in one form.
+  std::vector<MatmulArgs> down;
   std::shared_ptr<const RouteLists> lists;  // Shared with other experts where they are long enough.
 };
 
@@ -31,10 +32,16 @@ class DeviceWeights {
 
  private:
   absl::StatusOr<std::shared_ptr<const RouteLists>> ListsOf(int64_t size);
-  // Matrices of one shape, end to end and without their biases.
-  absl::StatusOr<DeviceRows> LoadPlain(std::span<const MatrixSource> sources, Lease& memory);
-  absl::StatusOr<DeviceRows> LoadQuantized(std::span<const MatrixSource> sources, Lease& memory);
-  absl::StatusOr<MatmulArgs> Load(std::span<const MatrixSource> sources, Lease& memory);
+  // These four take pieces of one shape and form, and put them end to end.
+  absl::StatusOr<DeviceRows> LoadPlain(std::span<const Piece> pieces, Lease& memory);
+  absl::StatusOr<DeviceRows> LoadCoded(std::span<const Piece> pieces, const BandShape& shape,
+                                       Lease& memory);
+  absl::StatusOr<const int32_t*> LoadOrders(std::span<const Piece> pieces, Lease& memory);
+  absl::StatusOr<MatmulArgs> LoadPieces(std::span<const Piece> pieces, Lease& memory);
+
+  absl::StatusOr<const float*> LoadBias(const MatrixSource& source, Lease& memory);
+  absl::StatusOr<std::vector<MatmulArgs>> Load(std::span<const MatrixSource> sources,
+                                               Lease& memory);
 
   Context& context_;
   Transfer& transfer_;

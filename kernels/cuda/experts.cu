@@ -161,13 +161,14 @@ std::vector<LaunchPtr> MixExperts(const ExpertsArgs& args, int multiprocessors) 
       routing));
   launches.push_back(MakeLaunch(GroupKernel, {{1, 1, 1}, group_threads, group_bytes}, routing));
   launches.push_back(MakeLaunch(SpreadKernel, RowBlocks(args.rows, args.in.width),
-                                MoveArgs{routing, args.in, args.gate_up.in}));
-  for (MatmulArgs product : {args.gate_up, args.down}) {
+                                MoveArgs{routing, args.in, args.products.front().in}));
+  for (MatmulArgs product : args.products) {
     product.tiles = tiles;
+    if (product.order != nullptr) launches.push_back(Reorder(product));
     launches.push_back(Matmul(product, multiprocessors));
   }
   launches.push_back(MakeLaunch(CombineKernel, RowBlocks(args.rows, args.out.width),
-                                MoveArgs{routing, args.down.out, args.out}));
+                                MoveArgs{routing, args.products.back().out, args.out}));
   return launches;
 }
 

@@ -32,13 +32,13 @@ struct ExpertsArgs {
   RowCount rows;
   int32_t chosen = 1;
   bool renormalize = false;
-  // With their activations, which are the grouped rows: gate_up's output is down's input.
-  MatmulArgs gate_up;
-  MatmulArgs down;
+  std::vector<MatmulArgs>
+      products;  // In order, with their activations, which are the grouped rows.
   RouteLists lists;
 };
 
-// Six launches, however many experts there are. No grid depends on the routes.
+// Six launches, however many experts there are, if all are in one form and have no order. No grid
+// depends on the routes.
 std::vector<LaunchPtr> MixExperts(const ExpertsArgs& args, int multiprocessors);
 
 }  // namespace sardine::kernels::gpu

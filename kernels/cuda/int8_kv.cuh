@@ -30,7 +30,7 @@ __device__ __forceinline__ uint4 WidenChunk(uint32_t low, uint32_t high, uint32_
   constexpr uint32_t kMinusNines = 0xC880C880;
   const auto pair = [=](uint32_t bytes, uint32_t selector) {
     const uint32_t raised = __byte_perm(bytes, kEights, selector);
-    return MultiplyF16Pairs(AddPairs<DType::kF16>(raised, kMinusNines), factor);
+    return MultiplyPairs<DType::kF16>(AddPairs<DType::kF16>(raised, kMinusNines), factor);
   };
   return {pair(low, 0x4140), pair(low, 0x4342), pair(high, 0x4140), pair(high, 0x4342)};
 }

@@ -48,11 +48,38 @@ LaunchPtr WithOneOf(const MatmulArgs& args, int multiprocessors) {
   return rows > Few::kTokens ? With<Sixteen>(args) : With<Few>(args);
 }
 
+// A block for each row of each tile. The elements past a row's width become zeros.
+__global__ void __launch_bounds__(1024) ReorderKernel(MatmulArgs args, StepData step) {
+  const auto index = static_cast<int>(blockIdx.x);
+  const RowTile tile = args.tiles.data == nullptr ? RowTile{0, {index, CountOf(args.rows, step)}}
+                                                  : matmul::ListedTile(args, index);
+  const int row = tile.rows.begin + static_cast<int>(blockIdx.y);
+  if (row >= tile.rows.end) return;
+  const int width = args.in.width;
+  const int32_t* order = args.order + int64_t{tile.matrix} * width;
+  const DeviceRows to = {step.scratch, width};
+  for (int i = Thread(); i < PitchOf(width); i += Threads()) {
+    const uint16_t x = i < width ? Load(args.in.Row<uint16_t>(row) + Load(order + i)) : 0;
+    Store(to.Row<uint16_t>(row) + i, x);
+  }
+}
+
 }  // namespace
 
-LaunchPtr Matmul(const MatmulArgs& args, int multiprocessors) {
-  return args.quantization == Quantization::kNone ? WithOneOf<Tilings<false>>(args, multiprocessors)
-                                                  : WithOneOf<Tilings<true>>(args, multiprocessors);
+LaunchPtr Reorder(const MatmulArgs& args) {
+  const bool listed = args.tiles.data != nullptr;
+  const int threads = std::min(1024, RoundUp(CeilDiv(args.in.width, 4), kWarpSize));
+  return MakeLaunch(
+      ReorderKernel,
+      {{listed ? args.tiles.size : args.rows.most, listed ? args.tiles.rows : 1, 1}, threads},
+      args);
+}
+
+LaunchPtr Matmul(MatmulArgs args, int multiprocessors) {
+  // The largest tile has no register to spare for it.
+  args.out.data += int64_t{args.first_output} * SizeOf(args.out.dtype);
+  return args.quantized() ? WithOneOf<Tilings<true>>(args, multiprocessors)
+                          : WithOneOf<Tilings<false>>(args, multiprocessors);
 }
 
 }  // namespace sardine::kernels::gpu

@@ -3,6 +3,7 @@
 #include "kernels/backend.h"
 #include "kernels/cuda/device_rows.h"
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/quantized_blocks.h"
 
 namespace sardine::kernels::gpu {
 
@@ -28,12 +29,18 @@ struct RowTiles {
   bool operator==(const RowTiles&) const = default;
 };
 
+// One Piece of a matrix, or of each of several experts.
 struct MatmulArgs {
   DeviceRows in;
   DeviceRows weights;       // If `gated`, each gate's row is followed by its up row.
   int32_t weight_rows = 0;  // Of one matrix.
-  // If there is one, the weights are QuantizedBlocks, and each matrix starts a band.
-  Quantization quantization = Quantization::kNone;
+  BandShape bands;          // If the weights are quantized. Each matrix starts a band.
+  StagedBand staged;        // Matmul sets it, for the tile that it chooses.
+  // Null, or each matrix's order of inputs. The product then reads its inputs from the step's
+  // scratch, where Reorder has put them in that order.
+  const int32_t* order = nullptr;
+  int32_t first_output = 0;  // Unless it is 0, it and the rows are even.
+  bool multiplies = false;
   const float* bias = nullptr;  // Null, or in the order of the weights and padded to a pair.
   bool gated = false;
   Activation activation = Activation::kNone;
@@ -41,10 +48,22 @@ struct MatmulArgs {
   DeviceRows out;
   RowCount rows;
   RowTiles tiles;  // If there are any, they take the place of `rows`, and there is no bias.
+  // Those of the tiles' matrices that `weights` has. The other tiles are left alone.
+  int32_t first_matrix = 0;
+  int32_t matrices = 1;
 
+  constexpr bool quantized() const { return bands.groups > 0; }
   bool operator==(const MatmulArgs&) const = default;
 };
 
-LaunchPtr Matmul(const MatmulArgs& args, int multiprocessors);
+LaunchPtr Matmul(MatmulArgs args, int multiprocessors);
+
+// What must run before a product that has an order.
+LaunchPtr Reorder(const MatmulArgs& args);
+
+// What it takes of the step's scratch, for so many rows.
+constexpr int64_t MatmulScratchBytes(const MatmulArgs& args, int64_t rows) {
+  return args.order == nullptr ? 0 : rows * PitchOf(args.weights.width) * 2;
+}
 
 }  // namespace sardine::kernels::gpu

@@ -1,7 +1,8 @@
 // The matrix product. Weights are mma's first operand and tokens its second, so one token wastes
 // 7 columns and not 15 rows. Each output is one chain of mma steps in the order of k, whatever the
 // tile, which is why a row's bits do not depend on its company. With quantized weights it is a
-// chain of multiply-adds: for each group, its scale times what mma makes of its integers.
+// chain of multiply-adds: for each group, or half of one, its scale times what mma makes of its
+// levels, and any minimum times the sum of its inputs.
 #pragma once
 
 #include <algorithm>
@@ -32,7 +33,15 @@ struct Tiling {
   using Weights =
       std::conditional_t<Quantized, QuantizedTile<Outputs, Depth>, SharedTile<Outputs, Depth>>;
   using Inputs = SharedTile<Tokens, Depth>;
-  static constexpr int kStageBytes = Weights::kBytes + Inputs::kBytes;
+  static constexpr int kMostStageBytes = Weights::kBytes + Inputs::kBytes;
+
+  // Narrow codes take less room, so that more blocks fit on a multiprocessor.
+  static constexpr int WeightBytes(const MatmulArgs& args) {
+    return Quantized ? Outputs / kBandRows * args.staged.Bytes() : Weights::kBytes;
+  }
+  static constexpr int StageBytes(const MatmulArgs& args) {
+    return WeightBytes(args) + Inputs::kBytes;
+  }
 };
 
 // Blocks that run together share weights across this many tiles of tokens, which stay in L2.
@@ -69,8 +78,8 @@ __device__ __forceinline__ void FetchWeights(const MatmulArgs& args, int matrix,
                                              typename T::Weights tile) {
   if constexpr (T::kQuantized) {
     const int bands = CeilDiv(args.weight_rows, kBandRows);
-    tile.template Fetch<T::kThreads>(args.weights, QuantizedBlock::Of(args.quantization),
-                                     matrix * bands + output / kBandRows, (matrix + 1) * bands, k);
+    tile.template Fetch<T::kThreads>(args, matrix * bands + output / kBandRows,
+                                     (matrix + 1) * bands, k);
   } else {
     const int first = matrix * args.weight_rows;
     Fetch<T::kThreads, true>(args.weights, first + output, first + args.weight_rows, k, tile);
@@ -99,33 +108,46 @@ class Sums {
     }
   }
 
-  // The integers are exact in either type, and the scales stay in f32, so no weight is rounded and
-  // none leaves the range of f16.
-  template <int Bits>
-  __device__ __forceinline__ void AddQuantized(typename T::Weights weights,
+  // The levels are exact in either type, and the scales stay in f32, so no weight is rounded and
+  // none leaves the range of f16. `first` is the group that the tile starts with.
+  // Groups past the matrix's end add zeros.
+  __device__ __forceinline__ void AddQuantized(const MatmulArgs& args, int first,
+                                               typename T::Weights weights,
                                                typename T::Inputs inputs) {
-    // The largest tile has no registers for two groups at once.
-    constexpr int kAtOnce = kBands * kStrips > 8 ? kQuantizedGroup : T::kDepth;
+    const Coding& coding = args.bands.coding;
+    const int band = first_output_ / kBandRows;
+    const int groups = std::min(args.bands.groups - first, int{T::Weights::kGroups});
+    int span = 0;
+    int left = coding.SpanGroups() - first % coding.SpanGroups();  // Of the span's groups.
     SARDINE_KEEP_LOOP
-    for (int first = 0; first < T::kDepth; first += kAtOnce) {
+    for (int start = 0; start < groups; start += kGroupsAtOnce) {
+      Groups own;
+      own.k = start * kQuantizedGroup;
       SARDINE_UNROLL
-      for (int k = 0; k < kAtOnce; k += kQuantizedGroup) AddGroup<Bits>(weights, inputs, first + k);
+      for (int i = 0; i < kGroupsAtOnce * kBands; ++i) {
+        own.codes[i] = weights.Group(args, band + i % kBands, start + i / kBands);
+        own.spans[i] = weights.Span(args, band + i % kBands, span);
+        if (i % kBands != kBands - 1) continue;
+        span += left == 1 ? 1 : 0;
+        left = left == 1 ? coding.SpanGroups() : left - 1;
+      }
+      WidenGroups<Type>(coding, [&](int i) { return own.codes[i]; }, own.levels);
+      AddGroups(args.bands, own, inputs);
     }
   }
 
   __device__ __forceinline__ void Finish(const MatmulArgs& args, int block_output, Range tokens) {
     const int own_output = block_output + first_output_ + Lane() / 4 * 2;
-    // A sum that has underflowed to -0 becomes +0 in a tile that is deeper than the inputs.
-    if constexpr (T::kQuantized) Apply(/*gates_only=*/false, [](float x) { return x + 0.0F; });
     if (args.bias != nullptr) AddBias(args, own_output);
     Activate(args);
+    if (args.multiplies) MultiplyByGates(args, own_output, tokens);
     SARDINE_UNROLL
     for (int i = 0; i < kBands; ++i) {
       const int output = own_output + 16 * i;
       if (output >= args.weight_rows) continue;
       SARDINE_UNROLL
       for (int n = 0; n < 2 * kStrips; ++n) {
-        const int token = tokens.begin + first_token_ + n / 2 * 8 + Lane() % 4 * 2 + n % 2;
+        const int token = TokenOf(tokens, n);
         if (token >= tokens.end) continue;
         const float2 y = {sums_[i][n / 2][n % 2], sums_[i][n / 2][2 + n % 2]};
         if (args.gated) {
@@ -140,25 +162,90 @@ class Sums {
  private:
   static constexpr int kBands = T::kWarpOutputs / 16;
   static constexpr int kStrips = T::kWarpTokens / 8;
+  // The largest tile has no registers for two.
+  static constexpr int kGroupsAtOnce = kBands * kStrips > 8
+                                           ? 1
+                                           : std::min(4, T::kDepth / kQuantizedGroup);
 
-  template <int Bits>
-  __device__ __forceinline__ void AddGroup(typename T::Weights weights, typename T::Inputs inputs,
-                                           int k) {
-    uint4 b[kStrips];
+  // Neighbouring groups, each for all the bands.
+  struct Groups {
+    int k;  // Their first input, within the tile.
+    std::byte* codes[kGroupsAtOnce * kBands];
+    std::byte* spans[kGroupsAtOnce * kBands];
+    LanePairs levels[kGroupsAtOnce * kBands];
+  };
+
+  // What shares its factors.
+  enum class Part : uint8_t { kPlainGroup, kGroup, kHalf };
+
+  // Of a lane's four sums, the first two are its first row's.
+  static __device__ __forceinline__ void AddScaled(const float (&terms)[4], float first,
+                                                   float second, float (&sums)[4]) {
     SARDINE_UNROLL
-    for (int j = 0; j < kStrips; ++j) b[j] = inputs.Strip(first_token_ + 8 * j, k);
+    for (int n = 0; n < 4; ++n) sums[n] = fmaf(terms[n], n < 2 ? first : second, sums[n]);
+  }
+
+  // The coding is looked at once for all the groups, so that their loads and products overlap.
+  __device__ __forceinline__ void AddGroups(const BandShape& shape, Groups& groups,
+                                            typename T::Inputs inputs) {
+    const Coding& coding = shape.coding;
+    if (coding.offsets == Offsets::kZeroPoint) {
+      SARDINE_UNROLL
+      for (int i = 0; i < kGroupsAtOnce * kBands; ++i) {
+        SubtractZeroPoints<Type>(shape, groups.spans[i], groups.levels[i]);
+      }
+    }
+    const auto each = [&](auto add) {
+      SARDINE_UNROLL
+      for (int g = 0; g < kGroupsAtOnce; ++g) add(g);
+    };
+    if (coding.by_halves()) {
+      each([&](int g) {
+        SARDINE_KEEP_LOOP
+        for (int half = 0; half < 2; ++half) AddPart<Part::kHalf>(shape, groups, g, half, inputs);
+      });
+    } else if (coding.has_subscales() || coding.offsets == Offsets::kMinimum) {
+      each([&](int g) { AddPart<Part::kGroup>(shape, groups, g, 0, inputs); });
+    } else {
+      each([&](int g) { AddPart<Part::kPlainGroup>(shape, groups, g, 0, inputs); });
+    }
+  }
+
+  // Of group `g`, for all the bands. A product with minus ones gives the sums that minimums
+  // multiply.
+  template <Part Kind>
+  __device__ __forceinline__ void AddPart(const BandShape& shape, const Groups& groups, int g,
+                                          int half, typename T::Inputs inputs) {
+    constexpr uint32_t kMinusOnes = (Type == DType::kBf16 ? 0xBF80 : 0xBC00) * kBothHalves;
+    LaneFactors factors[kBands];
+    uint4 firsts[kBands];
     SARDINE_UNROLL
     for (int i = 0; i < kBands; ++i) {
-      const WidenedBlock a = weights.template Widen<Type, Bits>(first_output_ / kBandRows + i, k);
-      float group[kStrips][4] = {};
+      const int at = g * kBands + i;
+      factors[i].template Read<Kind == Part::kPlainGroup>(shape, groups.spans[at], groups.codes[at],
+                                                          half);
+      firsts[i] = half == 0 ? groups.levels[at].Half(0) : groups.levels[at].Half(1);
+    }
+    SARDINE_UNROLL
+    for (int j = 0; j < kStrips; ++j) {
+      const uint4 b = inputs.Strip(first_token_ + 8 * j, groups.k + g * kQuantizedGroup);
+      const auto multiply = [&](uint4 first, uint4 second, float (&terms)[4]) {
+        Mma<Type>(first, half == 0 ? b.x : b.z, half == 0 ? b.y : b.w, terms);
+        if (Kind != Part::kHalf) Mma<Type>(second, b.z, b.w, terms);
+      };
       SARDINE_UNROLL
-      for (int j = 0; j < kStrips; ++j) Mma<Type>(a.first, b[j].x, b[j].y, group[j]);
+      for (int i = 0; i < kBands; ++i) {
+        float terms[4] = {};
+        multiply(firsts[i], groups.levels[g * kBands + i].Half(1), terms);
+        AddScaled(terms, factors[i].rows[0].scale, factors[i].rows[1].scale, sums_[i][j]);
+      }
+      if (Kind == Part::kPlainGroup || shape.coding.offsets != Offsets::kMinimum) continue;
+      const uint4 minus_ones = {kMinusOnes, kMinusOnes, kMinusOnes, kMinusOnes};
+      float totals[4] = {};
+      multiply(minus_ones, minus_ones, totals);
       SARDINE_UNROLL
-      for (int j = 0; j < kStrips; ++j) Mma<Type>(a.second, b[j].z, b[j].w, group[j]);
-      SARDINE_UNROLL
-      for (int n = 0; n < 4 * kStrips; ++n) {
-        float& sum = sums_[i][n / 4][n % 4];
-        sum = fmaf(group[n / 4][n % 4], n % 4 < 2 ? a.scales.x : a.scales.y, sum);
+      for (int i = 0; i < kBands; ++i) {
+        AddScaled(totals, factors[i].rows[0].minimum, factors[i].rows[1].minimum, sums_[i][j]);
       }
     }
   }
@@ -172,6 +259,27 @@ class Sums {
       SARDINE_UNROLL
       for (int n = 0; n < 4 * kStrips; ++n) sums_[i][n / 4][n % 4] += n % 4 < 2 ? bias.x : bias.y;
     }
+  }
+
+  __device__ __forceinline__ void MultiplyByGates(const MatmulArgs& args, int own_output,
+                                                  Range tokens) {
+    SARDINE_UNROLL
+    for (int n = 0; n < 2 * kStrips; ++n) {
+      const int token = TokenOf(tokens, n);
+      if (token >= tokens.end) continue;
+      SARDINE_UNROLL
+      for (int i = 0; i < kBands; ++i) {
+        if (own_output + 16 * i >= args.weight_rows) continue;
+        const float2 gates = LoadPair(args.out, token, own_output + 16 * i);
+        sums_[i][n / 2][n % 2] *= gates.x;
+        sums_[i][n / 2][2 + n % 2] *= gates.y;
+      }
+    }
+  }
+
+  // The lane has two tokens in each strip.
+  __device__ __forceinline__ int TokenOf(Range tokens, int n) const {
+    return tokens.begin + first_token_ + n / 2 * 8 + Lane() % 4 * 2 + n % 2;
   }
 
   // The switch is outside the unrolled loops, so that the code that runs lies together.
@@ -209,32 +317,43 @@ class Sums {
   float sums_[kBands][kStrips][4] = {};
 };
 
+// Its matrix counts from the first that the weights have. It is empty if they lack that.
+__device__ __forceinline__ RowTile ListedTile(const MatmulArgs& args, int index) {
+  RowTile tile = Load(args.tiles.data + index);
+  tile.matrix -= args.first_matrix;
+  return tile.matrix >= 0 && tile.matrix < args.matrices ? tile : RowTile();
+}
+
 template <typename T>
 __device__ __forceinline__ RowTile TileOf(const MatmulArgs& args, const StepData& step) {
   const auto index = static_cast<int>(blockIdx.z * gridDim.x + blockIdx.x);
   if (args.tiles.data == nullptr) return {0, {index * T::kTokens, CountOf(args.rows, step)}};
-  return index < args.tiles.size ? Load(args.tiles.data + index) : RowTile();
+  return index < args.tiles.size ? ListedTile(args, index) : RowTile();
 }
 
+// Unless it is told that one block is enough, ptxas spills a quantized product to fit in more.
 template <DType Type, typename T>
-__global__ void __launch_bounds__(T::kThreads) MatmulKernel(MatmulArgs args, StepData step) {
+__global__ void __launch_bounds__(T::kThreads, T::kQuantized ? 1 : 0)
+    MatmulKernel(MatmulArgs args, StepData step) {
   const RowTile tile = TileOf<T>(args, step);
   if (tile.rows.empty()) return;
   const int output = static_cast<int>(blockIdx.y) * T::kOutputs;
 
   const int depths = CeilDiv(args.in.width, T::kDepth);
-  const auto weights = [](int depth) {
-    return typename T::Weights{SharedMemory() + depth % T::kStages * T::kStageBytes};
+  const auto weights = [&](int depth) {
+    return typename T::Weights{SharedMemory() + depth % T::kStages * T::StageBytes(args)};
   };
   const auto inputs = [&](int depth) {
-    return typename T::Inputs{weights(depth).data + T::Weights::kBytes};
+    return typename T::Inputs{weights(depth).data + T::WeightBytes(args)};
   };
   // It commits a group even past the end, so that a wait always counts the same groups.
   const auto fetch = [&](int depth) {
     if (depth < depths) {
       const int k = depth * T::kDepth;
       FetchWeights<T>(args, tile.matrix, output, k, weights(depth));
-      Fetch<T::kThreads, false>(args.in, tile.rows.begin, tile.rows.end, k, inputs(depth));
+      DeviceRows in = args.in;
+      if (T::kQuantized && args.order != nullptr) in.data = step.scratch;
+      Fetch<T::kThreads, false>(in, tile.rows.begin, tile.rows.end, k, inputs(depth));
     }
     CommitCopies();
   };
@@ -245,19 +364,19 @@ __global__ void __launch_bounds__(T::kThreads) MatmulKernel(MatmulArgs args, Ste
     WaitForCopies<T::kStages - 2>();
     __syncthreads();  // This stage has arrived for all, and all are done with the one before.
     fetch(depth + T::kStages - 1);
-    if constexpr (!T::kQuantized) {
-      sums.Add(weights(depth), inputs(depth));
-    } else if (args.quantization == Quantization::kInt4) {
-      sums.template AddQuantized<4>(weights(depth), inputs(depth));
+    if constexpr (T::kQuantized) {
+      sums.AddQuantized(args, depth * T::Weights::kGroups, weights(depth), inputs(depth));
     } else {
-      sums.template AddQuantized<8>(weights(depth), inputs(depth));
+      sums.Add(weights(depth), inputs(depth));
     }
   }
   sums.Finish(args, output, TileOf<T>(args, step).rows);  // Keeping it would spill on sm_90.
 }
 
 template <DType Type, typename T>
-LaunchPtr LaunchOf(const MatmulArgs& args) {
+LaunchPtr LaunchOf(const MatmulArgs& given) {
+  MatmulArgs args = given;
+  if (T::kQuantized) args.staged = StagedBand::Of(args.bands, T::kDepth / kQuantizedGroup);
   const int token_tiles =
       args.tiles.data != nullptr ? args.tiles.size : CeilDiv(args.rows.most, T::kTokens);
   const int together = std::min(token_tiles, kTokenTilesTogether);
@@ -265,7 +384,8 @@ LaunchPtr LaunchOf(const MatmulArgs& args) {
       MatmulKernel<Type, T>,
       {{together, CeilDiv(args.weight_rows, T::kOutputs), CeilDiv(token_tiles, together)},
        T::kThreads,
-       T::kStages * T::kStageBytes},
+       T::kStages * T::StageBytes(args),
+       T::kStages * T::kMostStageBytes},
       args);
 }
 

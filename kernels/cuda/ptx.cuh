@@ -116,9 +116,15 @@ __device__ __forceinline__ uint32_t AddPairs(uint32_t a, uint32_t b) {
   return sum;
 }
 
-__device__ __forceinline__ uint32_t MultiplyF16Pairs(uint32_t a, uint32_t b) {
+template <DType Type>
+__device__ __forceinline__ uint32_t MultiplyPairs(uint32_t a, uint32_t b) {
   uint32_t product;
-  asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
+  if constexpr (Type == DType::kBf16) {
+    // a * b - 0, likewise.
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(product) : "r"(a), "r"(b), "r"(0x80008000));
+  } else {
+    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
+  }
   return product;
 }
 

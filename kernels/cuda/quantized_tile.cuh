@@ -3,95 +3,139 @@
 
 #include <algorithm>
 
-#include "kernels/cuda/elements.cuh"
-#include "kernels/cuda/quantized_blocks.h"
+#include "kernels/cuda/matmul.h"
+#include "kernels/cuda/widen_codes.cuh"
 
 namespace sardine::kernels::gpu {
 
-// The integers in the low `Bits` of each half of `word`, exactly. Put into the mantissa of a number
-// whose last place is worth 1, an integer is added to it, and that number is then taken away.
-template <DType Type, int Bits>
-__device__ __forceinline__ uint32_t WidenIntegers(uint32_t word) {
-  constexpr uint32_t kBoth = 0x10001;
-  constexpr uint32_t kBase = (Type == DType::kBf16 ? 0x4300 : 0x6400) * kBoth;  // 128 or 1024.
-  constexpr uint32_t kMinus = 0x8000 * kBoth;
-  constexpr uint32_t kSign = kBoth << (Bits - 1);
-  constexpr uint32_t kRest = kSign - kBoth;
-  if constexpr (Type == DType::kBf16 && Bits == 8) {
-    // The mantissa has only seven bits. The sign, which is worth -128, turns -128 into -256.
-    return AddPairs<Type>((word & kRest) | kBase, (word & kSign) | (kMinus | kBase));
-  } else {
-    return AddPairs<Type>((word & (kSign | kRest)) ^ (kBase | kSign), kMinus | kBase | kSign);
-  }
+// Of two neighbouring rows.
+__device__ __forceinline__ float2 LoadFactorPair(DType dtype, std::byte* at) {
+  return dtype == DType::kF32 ? Load(As<float2>(at)) : Unpack(dtype, Load(As<uint32_t>(at)));
 }
 
-// A lane's share of a block: the first operands of two mma steps, and the scales of its two rows.
-struct WidenedBlock {
-  uint4 first;
-  uint4 second;
-  float2 scales;
-};
-
-// The blocks of [Rows][Depth] weights in shared memory. There is room for 8 bits a value.
+// The groups and spans of [Rows][Depth] weights in shared memory.
 template <int Rows, int Depth>
 struct QuantizedTile {
   static constexpr int kBands = Rows / kBandRows;
   static constexpr int kGroups = Depth / kQuantizedGroup;
-  static constexpr int kBandBytes = RoundUp(QuantizedBlock{8}.Bytes() * kGroups, 128);
-  static constexpr int kBytes = kBands * kBandBytes;
+  static constexpr BandShape kWidest = {
+      {.block = kHalfGroup, .scale_type = DType::kF32, .offsets = Offsets::kZeroPoint}};
+  // The most that any coding takes.
+  static constexpr int kBytes = kBands * StagedBand::Of(kWidest, kGroups).Bytes();
 
   std::byte* data;
 
   // Copies the inputs from `k` of the bands from `first`. What lies beyond becomes zeros.
   template <int BlockThreads>
-  __device__ __forceinline__ void Fetch(const DeviceRows& from, QuantizedBlock layout, int first,
-                                        int end, int k) const {
+  __device__ __forceinline__ void Fetch(const MatmulArgs& args, int first, int end, int k) const {
     constexpr int kThreadsToABand = BlockThreads / kBands;
+    const BandShape& shape = args.bands;
+    const StagedBand& staged = args.staged;
     const auto band = static_cast<int>(threadIdx.x / kThreadsToABand);
     const auto own = static_cast<int>(threadIdx.x % kThreadsToABand * 16);
-    const std::byte* source = from.data + layout.Offset(first + band, k, from.width) + own;
-    const int groups = std::min(CeilDiv(from.width - k, kQuantizedGroup), int{kGroups});
-    const int read = first + band < end ? groups * layout.Bytes() : 0;
-    const int written = RoundUp(kGroups * layout.Bytes(), 128);
-    SARDINE_UNROLL
-    for (int at = 0; at < kBandBytes; at += kThreadsToABand * 16) {
-      if (at + own >= written) continue;
-      CopyAsync(data + band * kBandBytes + own + at, source + at, at + own < read);
-    }
+    const std::byte* source = args.weights.data + (first + band) * shape.Bytes() + own;
+    const auto copy = [&](int to, int64_t from, int left, int room) {
+      if (first + band >= end) left = 0;
+      SARDINE_KEEP_LOOP
+      for (int at = 0; at + own < room; at += kThreadsToABand * 16) {
+        CopyAsync(data + band * staged.Bytes() + to + own + at, source + from + at,
+                  at + own < left);
+      }
+    };
+    const int group = k / kQuantizedGroup;
+    const int groups = std::min(shape.groups - group, int{kGroups});
+    copy(0, shape.GroupAt(group), groups * shape.GroupBytes(), staged.groups_bytes);
+    const int span = group / shape.coding.SpanGroups();
+    copy(staged.groups_bytes, shape.SpanAt(span), (staged.all_spans - span) * shape.SpanBytes(),
+         staged.spans_bytes);
   }
 
-  template <DType Type, int Bits>
-  __device__ __forceinline__ WidenedBlock Widen(int band, int k) const {
-    constexpr QuantizedBlock kBlock = {Bits};
-    struct alignas(2 * Bits) Share {
-      uint32_t words[Bits / 2];
-    };
-    std::byte* block = data + band * kBandBytes + k / kQuantizedGroup * kBlock.Bytes();
-    const Share share = Load(As<Share>(block) + Lane());
-    const uint32_t scales = Load(As<uint32_t>(block + kBlock.ValueBytes()) + Lane() / 4);
-    uint32_t a[8];
-    SARDINE_UNROLL
-    for (int pair = 0; pair < 8; ++pair) {
-      const QuantizedBlock::Place place = kBlock.PlaceOfPair(pair);
-      a[pair] = WidenIntegers<Type, Bits>(share.words[place.word] >> place.shift);
-    }
-    return {{a[0], a[1], a[2], a[3]}, {a[4], a[5], a[6], a[7]}, Unpack(DType::kBf16, scales)};
+  // `group` and `span` count from the tile's first.
+  __device__ __forceinline__ std::byte* Group(const MatmulArgs& args, int band, int group) const {
+    return data + band * args.staged.Bytes() + group * args.bands.GroupBytes();
+  }
+  __device__ __forceinline__ std::byte* Span(const MatmulArgs& args, int band, int span) const {
+    return data + band * args.staged.Bytes() + args.staged.groups_bytes +
+           span * args.bands.SpanBytes();
   }
 };
 
-// As LoadPair, from quantized weights in global memory.
-__device__ __forceinline__ float2 LoadQuantizedPair(const DeviceRows& rows, QuantizedBlock layout,
-                                                    int row, int column) {
-  std::byte* block = rows.data + layout.Offset(row / kBandRows, column, rows.width);
-  const QuantizedBlock::Place place = layout.PlaceOf(row % kBandRows, column % kQuantizedGroup);
-  const uint32_t word = Load(As<uint32_t>(block) + place.word);
-  const float scale =
-      Widen16(DType::kBf16, Load(As<uint16_t>(block + layout.ValueBytes()) + row % kBandRows));
-  const auto value = [&](int shift) {
-    const auto highest = static_cast<int32_t>(word << (32 - layout.bits - shift));
-    return static_cast<float>(highest >> (32 - layout.bits)) * scale;
+// Of the lane's two rows, in one half of a group.
+struct LaneFactors {
+  Factors rows[2];
+
+  // `Plain` says that the coding has neither subscales nor minimums.
+  template <bool Plain>
+  __device__ __forceinline__ void Read(const BandShape& shape, std::byte* span, std::byte* group,
+                                       int half) {
+    const Coding& coding = shape.coding;
+    const int row = Lane() / 4 * 2;
+    const float2 scales = LoadFactorPair(coding.scale_type, span + shape.ScaleAt(row, half));
+    rows[0].scale = scales.x;
+    rows[1].scale = scales.y;
+    if (Plain) return;
+    float2 offsets = {};
+    if (coding.offsets == Offsets::kMinimum) {
+      offsets = LoadFactorPair(coding.scale_type, span + shape.OffsetAt(row, half));
+    }
+    const uint32_t subscales =
+        coding.has_subscales() ? Load(As<uint32_t>(group + shape.SubscalesAt(row))) : 0;
+    rows[0] = FactorsOf(coding, scales.x, offsets.x, subscales & 0xFFFF, half);
+    rows[1] = FactorsOf(coding, scales.y, offsets.y, subscales >> 16, half);
+  }
+};
+
+// The difference is an integer of at most 255, and so exact.
+template <DType Type>
+__device__ __forceinline__ void SubtractZeroPoints(const BandShape& shape, std::byte* span,
+                                                   LanePairs& levels) {
+  SARDINE_UNROLL
+  for (int half = 0; half < 2; ++half) {
+    const float2 zeros =
+        LoadFactorPair(shape.coding.scale_type, span + shape.OffsetAt(Lane() / 4 * 2, half));
+    const uint32_t minus[2] = {Pack<Type>(-zeros.x, -zeros.x), Pack<Type>(-zeros.y, -zeros.y)};
+    SARDINE_UNROLL
+    for (int i = 4 * half; i < 4 * half + 4; ++i) {
+      levels.pairs[i] = AddPairs<Type>(levels.pairs[i], minus[i % 2]);
+    }
+  }
+}
+
+// One weight, from global memory, as DecodeRow gives it.
+__device__ __forceinline__ float LoadQuantized(std::byte* weights, const BandShape& shape, int row,
+                                               int input) {
+  const Coding& coding = shape.coding;
+  std::byte* band = weights + row / kBandRows * shape.Bytes();
+  std::byte* group = band + shape.GroupAt(input / kQuantizedGroup);
+  std::byte* span = band + shape.SpanAt(input / kQuantizedGroup / coding.SpanGroups());
+  row %= kBandRows;
+  input %= kQuantizedGroup;
+  uint32_t code = 0;
+  SARDINE_UNROLL
+  for (int width = 8; width > 0; width /= 2) {
+    if ((coding.bits & width) == 0) continue;
+    const CodePlace place = PlaceOf(width, coding.is_table(), row, input);
+    const uint32_t bits = Load(As<uint16_t>(group + PlaneAt(coding.bits, width)) + place.half_word);
+    code |= (bits >> place.shift & ((1 << width) - 1)) << BitsBelowPlane(coding.bits, width);
+  }
+  auto level = static_cast<float>(static_cast<int>(code) - coding.zero);
+  if (coding.levels == Levels::kE4M3) level = FromE4M3(code);
+  if (coding.is_table())
+    level = static_cast<float>(LookUp(WordsOf(coding.levels), code) & 0xFF) - 128;
+
+  const int half = input / kHalfGroup;
+  const auto factor = [&](int at) {
+    return coding.scale_type == DType::kF32
+               ? Load(As<float>(span + at))
+               : Widen16(coding.scale_type, Load(As<uint16_t>(span + at)));
   };
-  return {value(place.shift), value(place.shift + 16)};
+  const float offset = coding.has_offsets() ? factor(shape.OffsetAt(row, half)) : 0;
+  const uint32_t subscales =
+      coding.has_subscales() ? Load(As<uint16_t>(group + shape.SubscalesAt(row))) : 0;
+  const Factors factors =
+      FactorsOf(coding, factor(shape.ScaleAt(row, half)), offset, subscales, half);
+  if (coding.offsets == Offsets::kZeroPoint) level -= offset;
+  return level * factors.scale - factors.minimum;
 }
 
 }  // namespace sardine::kernels::gpu

@@ -14,10 +14,16 @@ __device__ __forceinline__ float2 Added(float2 a, float2 b) { return {a.x + b.x,
 __global__ void __launch_bounds__(1024) CopyRowsKernel(CopyRowsArgs args, StepData step) {
   if (Row() >= CountOf(args.rows, step)) return;
   const int32_t source = Load(args.indices.In(step) + Row());
+  if (args.bands.groups > 0) {
+    for (int i = Thread(); i < args.out.width; i += Threads()) {
+      const float x = LoadQuantized(args.from.data, args.bands, source, i) * args.scale;
+      float* out = args.out.Row<float>(Row()) + (args.order != nullptr ? Load(args.order + i) : i);
+      Store(out, args.add ? Load(out) + x : x);
+    }
+    return;
+  }
   for (int i = 2 * Thread(); i < args.out.width; i += 2 * Threads()) {
-    float2 x = args.quantization == Quantization::kNone
-                   ? LoadPair(args.from, source, i)
-                   : LoadQuantizedPair(args.from, QuantizedBlock::Of(args.quantization), source, i);
+    float2 x = LoadPair(args.from, source, i);
     x = {x.x * args.scale, x.y * args.scale};
     StorePair(args.out, Row(), i, args.add ? Added(LoadPair(args.out, Row(), i), x) : x);
   }

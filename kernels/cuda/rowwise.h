@@ -3,7 +3,7 @@
 
 #include "kernels/cuda/device_rows.h"
 #include "kernels/cuda/launch.h"
-#include "kernels/quantize.h"
+#include "kernels/cuda/quantized_blocks.h"
 
 namespace sardine::kernels::gpu {
 
@@ -14,7 +14,8 @@ struct CopyRowsArgs {
   DeviceRows out;
   float scale = 1;
   bool add = false;
-  Quantization quantization = Quantization::kNone;  // Of `from`.
+  BandShape bands;  // These two are of `from`, as in MatmulArgs.
+  const int32_t* order = nullptr;
   RowCount rows;
 
   bool operator==(const CopyRowsArgs&) const = default;

@@ -8,16 +8,34 @@
 
 #include "base/status.h"
 #include "kernels/host_backend.h"
+#include "kernels/int16.h"
+#include "kernels/pieces.h"
 #include "kernels/reference/reference_sampler.h"
 #include "kernels/synthetic.h"
 
 namespace sardine::kernels::reference {
 namespace {
 
+// Some of a matrix's rows, and what a CPU makes of the inputs on their way to those.
+struct PlainPiece {
+  int rows = 0;
+  Quantization inputs = Quantization::kNone;
+  std::vector<int32_t> order;
+
+  std::vector<float> RoundedInputs(std::span<const float> in) const {
+    if (order.empty()) return AsQuantizedInputs(in, inputs);
+    std::vector<float> ordered(in.size());
+    for (size_t i = 0; i < in.size(); ++i) ordered[i] = in[order[i]];
+    const std::vector<float> rounded = AsQuantizedInputs(ordered, inputs);
+    for (size_t i = 0; i < in.size(); ++i) ordered[order[i]] = rounded[i];
+    return ordered;
+  }
+};
+
 struct PlainMatrix : Matrix {
   const float* weights = nullptr;
   std::vector<float> bias;
-  Quantization quantization = Quantization::kNone;
+  std::vector<PlainPiece> pieces;
   bool gated = false;
   Activation activation = Activation::kNone;
   float cap = 1;
@@ -156,17 +174,21 @@ absl::StatusOr<PlainMatrix> LoadPlain(const MatrixSource& source, Arena::Lease& 
   ASSIGN_OR_RETURN(float* weights, memory.Allocate<float>(tensor.rows * tensor.columns));
   PlainMatrix matrix = {{static_cast<int>(tensor.columns), source.outputs()}, weights, source.bias};
   matrix.bias.resize(tensor.rows);
-  matrix.quantization = source.quantization;
   matrix.gated = source.gated;
   matrix.activation = source.activation;
   matrix.cap = source.cap;
-  std::vector<float> stored(tensor.columns);
-  std::vector<float> wide(tensor.columns);
-  for (int64_t row = 0; row < tensor.rows; ++row) {
-    RETURN_IF_ERROR(tensor.read(row, 1, stored.data()));
-    Widen(tensor.dtype, stored.data(), tensor.columns, wide.data());
-    wide = AsQuantizedWeights(std::move(wide), tensor.columns, source.quantization, tensor.dtype);
-    weights = std::copy(wide.begin(), wide.end(), weights);
+  for (const Piece& piece : PiecesOf(source)) {
+    const TensorSource& part = piece.source.weights;
+    PlainPiece& own = matrix.pieces.emplace_back();
+    own = {static_cast<int>(part.rows), piece.source.quantization};
+    if (part.coded && part.coded->coding.levels != Levels::kE4M3) {
+      own = {own.rows, Quantization::kInt8, part.coded->order};
+    }
+    for (int64_t row = 0; row < part.rows; ++row, weights += part.columns) {
+      const std::span<float> wide(weights, part.columns);
+      RETURN_IF_ERROR(ReadWidened(part, row, wide));
+      if (own.inputs == Quantization::kInt16) RoundWeightsToInt16(wide, part.dtype);
+    }
   }
   return matrix;
 }
@@ -222,13 +244,16 @@ class ReferenceBackend final : public HostBackend {
   void Linear(Rows in, const Matrix& matrix, Rows out) override {
     const auto& plain = static_cast<const PlainMatrix&>(matrix);
     for (int row = 0; row < in.count; ++row) {
-      const std::vector<float> inputs =
-          AsQuantizedInputs({in[row], in[row] + plain.inputs}, plain.quantization);
-      const auto affine = [&](int n) {
-        return Dot(inputs.data(), plain.Row(n), plain.inputs) + plain.bias[n];
-      };
+      std::vector<double> affine;
+      for (const PlainPiece& piece : plain.pieces) {
+        const std::vector<float> inputs = piece.RoundedInputs({in[row], in[row] + plain.inputs});
+        for (int i = 0; i < piece.rows; ++i) {
+          const int64_t n = std::ssize(affine);
+          affine.push_back(Dot(inputs.data(), plain.Row(n), plain.inputs) + plain.bias[n]);
+        }
+      }
       for (int n = 0; n < plain.outputs; ++n) {
-        out[row][n] = Activate(affine(n), plain) * (plain.gated ? affine(plain.outputs + n) : 1);
+        out[row][n] = Activate(affine[n], plain) * (plain.gated ? affine[plain.outputs + n] : 1);
       }
     }
   }

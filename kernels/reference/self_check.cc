@@ -36,12 +36,13 @@ class Probe {
   absl::StatusOr<std::vector<Result>> Run() {
     for (const DType dtype : {DType::kF32, DType::kF16, DType::kBf16}) {
       if (operands_ == DType::kF32 || dtype == operands_)
-        RETURN_IF_ERROR(Products(dtype, Quantization::kNone));
+        RETURN_IF_ERROR(Products(NameOf(dtype), dtype));
     }
     // Only a CPU has int16 products, and only a CPU has f32 operands.
-    if (operands_ == DType::kF32) RETURN_IF_ERROR(Products(DType::kBf16, Quantization::kInt16));
-    for (const Quantization kind : {Quantization::kInt8, Quantization::kInt4}) {
-      if (kind <= sizes_.quantization) RETURN_IF_ERROR(Products(operands_, kind));
+    if (operands_ == DType::kF32)
+      RETURN_IF_ERROR(Products("int16", DType::kBf16, Quantization::kInt16));
+    for (const Coding& coding : sizes_.codings) {
+      RETURN_IF_ERROR(Products(Cat("codes of ", coding.bits, " bits"), operands_, {}, &coding));
     }
     for (const DType dtype : sizes_.kv_types) RETURN_IF_ERROR(Attention(dtype));
     RETURN_IF_ERROR(NormAndSample());
@@ -66,9 +67,9 @@ class Probe {
     return backend_.EndStep();
   }
 
-  absl::Status Products(DType dtype, Quantization quantization) {
-    const std::string_view type =
-        quantization == Quantization::kNone ? NameOf(dtype) : NameOf(quantization);
+  // Given a coding, the weights are in that, and the gated ones have an order where they may.
+  absl::Status Products(std::string_view type, DType dtype, Quantization quantization = {},
+                        const Coding* coding = nullptr) {
     std::vector<int> counts = sizes_.rows;
     counts.push_back(1);
     ASSIGN_OR_RETURN(const Owned<Rows> in, Random(counts[0], sizes_.inputs, own_));
@@ -77,9 +78,12 @@ class Probe {
     for (const bool gated : {true, false}) {
       MatrixSource source = RandomMatrix(kOutputs, in->width, dtype, gated, gated, ++seed_);
       source.quantization = quantization;
-      // The reference would round the inputs, which a backend with 16-bit operands does not.
-      if (own_ != operands_ && quantization != Quantization::kNone)
-        source = Widened(std::move(source));
+      if (coding != nullptr) {
+        source.weights = RandomCodes(*coding, source.weights.rows, in->width, seed_,
+                                     gated && coding->levels != Levels::kE4M3);
+        // The reference would round the inputs, which a backend with 16-bit operands does not.
+        if (own_ != operands_) source = Widened(std::move(source));
+      }
       ASSIGN_OR_RETURN(matrix, backend_.LoadMatrix(source));
       Result result = {
           Cat(gated ? "gated " : "", "linear in ", type), {}, ProductTolerance(operands_)};

@@ -15,7 +15,7 @@ struct SelfCheckSizes {
   int head_dim = 72;
   std::vector<DType> kv_types = {DType::kF32, DType::kF16, DType::kBf16, DType::kScaled16,
                                  DType::kInt8};
-  Quantization quantization = Quantization::kNone;  // With int4 goes int8, as in a model.
+  std::vector<Coding> codings;  // Those of the model's weights.
 };
 
 // Holds a backend to the reference on a small case of each operation, and holds a row computed

@@ -16,22 +16,23 @@
 namespace sardine::cli {
 namespace {
 
-// A bar on a terminal, and elsewhere a line for each tenth of a file.
+constexpr int64_t kLeastBytesForProgress = 64 << 20;
+
+// A bar on a terminal, and elsewhere a line for each tenth of a task.
 class ProgressPrinter {
  public:
   explicit ProgressPrinter(const Log& log) : log_(log) {}
 
-  void operator()(const hub::DownloadProgress& progress) {
+  void Show(const std::string& task, int64_t done, int64_t total) {
     constexpr int kWidth = 30;
-    const bool complete = progress.done >= progress.total;
-    const int64_t percent = complete ? 100 : 100 * progress.done / progress.total;
+    const bool complete = done >= total;
+    const int64_t percent = complete ? 100 : 100 * done / total;
     const std::string line =
-        absl::StrFormat("downloading %s: %3d%% of %.1f MB", Quote(progress.file), percent,
-                        static_cast<double>(progress.total) / 1e6);
+        absl::StrFormat("%s: %3d%% of %.1f MB", task, percent, static_cast<double>(total) / 1e6);
     if (!log_.json() && isatty(STDERR_FILENO) != 0) {
       const std::string bar(percent * kWidth / 100, '#');
       absl::FPrintF(stderr, "\r%s [%-*s]%s", line, kWidth, bar, complete ? "\n" : "");
-    } else if (const std::string mark = Cat(progress.file, percent / 10); mark != last_mark_) {
+    } else if (const std::string mark = Cat(task, percent / 10); mark != last_mark_) {
       last_mark_ = mark;
       if (log_.json()) return log_.Info(line);
       absl::FPrintF(stderr, "%s\n", line);
@@ -95,12 +96,6 @@ absl::Status HostedModels::Load(const Environment& environment, int threads) {
 absl::StatusOr<std::unique_ptr<engine::Runtime>> HostedModels::Open(const ModelSettings& model,
                                                                     const Environment& environment,
                                                                     int threads) const {
-  hub::HubOptions hub = hub::HubOptionsFromEnvironment(environment);
-  hub.progress = ProgressPrinter(log_);
-  hub.notice = [&](const std::string& line) { log_.Warning(line); };
-  hub.check_before_weights = engine::CheckModelSupported;
-  ASSIGN_OR_RETURN(const std::filesystem::path folder, hub::ResolveModel(model.model, hub));
-
   engine::RuntimeOptions options = model.runtime;
   options.compute.threads = threads;
   options.compute.host_bytes = UsableMemory("/");
@@ -110,7 +105,23 @@ absl::StatusOr<std::unique_ptr<engine::Runtime>> HostedModels::Open(const ModelS
     absl::IsNotFound(why) ? log_.Info(line) : log_.Warning(line);
   };
   options.build_id = BuildId;
-  return engine::Runtime::Open(folder, options, plans_);
+  // A small model loads too quickly for a bar to be of use.
+  options.on_progress = [printer = ProgressPrinter(log_),
+                         task = Cat("loading ", Quote(model.served_model_name))](
+                            int64_t done, int64_t total) mutable {
+    if (total >= kLeastBytesForProgress) printer.Show(task, done, total);
+  };
+
+  hub::HubOptions hub = hub::HubOptionsFromEnvironment(environment);
+  hub.progress = [printer = ProgressPrinter(log_)](const hub::DownloadProgress& now) mutable {
+    printer.Show(Cat("downloading ", Quote(now.file)), now.done, now.total);
+  };
+  hub.notice = [&](const std::string& line) { log_.Warning(line); };
+  hub.check_before_weights = [&](const std::filesystem::path& path, const FileOpener& open) {
+    return engine::Runtime::Check(path, options, open);
+  };
+  ASSIGN_OR_RETURN(const std::filesystem::path path, hub::ResolveModel(model.model, hub));
+  return engine::Runtime::Open(path, options, plans_);
 }
 
 void HostedModels::StartService(size_t index) {

@@ -91,7 +91,8 @@ std::vector<SettingSpec> SettingSpecs() {
   constexpr int32_t kDay = 86400;
   return {
       {"model", "MODEL", "HuggingFaceTB/SmolLM2-360M-Instruct",
-       "A folder, or org/name[@revision] on the Hugging Face hub", Text(FIELD(model))},
+       "A folder, a GGUF file, or org/name[:GGUF tag][@revision] on the Hugging Face hub",
+       Text(FIELD(model))},
       {"no-model", "", "", "Serve attention alone", Switch(true, FIELD(no_model))},
       {"host", "HOST", "127.0.0.1", "The address to listen on", ParseHost},
       {"grpc-port", "PORT", "50051", "The gRPC port; 0 picks a free one",
@@ -136,7 +137,7 @@ std::vector<SettingSpec> SettingSpecs() {
                                     {"f16", DType::kF16},
                                     {"f32", DType::kF32}},
                                    FIELD(runtime.compute.dtype))},
-      {"quantize", "TYPE", "none", "Round the weights as they are loaded: none, int8 or int4",
+      {"quantize", "TYPE", "none", "Round 16-bit weights as they are loaded: none, int8 or int4",
        OneOf<kernels::Quantization>({{"none", kernels::Quantization::kNone},
                                      {"int8", kernels::Quantization::kInt8},
                                      {"int4", kernels::Quantization::kInt4}},

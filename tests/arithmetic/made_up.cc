@@ -41,7 +41,8 @@ absl::StatusOr<kernels::TensorSource> MadeUpTensors::Stack(std::span<const Part>
   std::vector<float> values;
   for (const Part& part : parts) {
     const float scale = gain_ / std::sqrt(static_cast<float>(columns));
-    const std::vector<float> own = Numbers(seed_ + part.name).Floats(part.rows * columns, scale);
+    const std::string name = part.count > 0 ? Cat(part.name, part.index) : part.name;
+    const std::vector<float> own = Numbers(seed_ + name).Floats(part.rows * columns, scale);
     values.insert(values.end(), own.begin(), own.end());
   }
   const int64_t rows = std::ssize(values) / columns;
@@ -56,11 +57,6 @@ absl::StatusOr<kernels::TensorSource> MadeUpTensors::Stack(std::span<const Part>
 
 absl::StatusOr<kernels::TensorSource> MadeUpTensors::Transposed(const Part& part, int64_t columns) {
   return Stack({&part, 1}, columns);
-}
-
-absl::StatusOr<kernels::TensorSource> MadeUpTensors::OneOf(const Part& part, int64_t columns,
-                                                           int index, int /*count*/) {
-  return Transposed({Cat(part.name, index), part.rows}, columns);
 }
 
 absl::StatusOr<std::vector<float>> MadeUpTensors::Vector(const std::string& name, int64_t size) {

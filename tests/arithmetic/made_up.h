@@ -36,15 +36,11 @@ class MadeUpTensors final : public model::Tensors {
   absl::StatusOr<kernels::TensorSource> Stack(std::span<const Part> parts,
                                               int64_t columns) override;
   absl::StatusOr<kernels::TensorSource> Transposed(const Part& part, int64_t columns) override;
-  absl::StatusOr<kernels::TensorSource> OneOf(const Part& part, int64_t columns, int index,
-                                              int count) override;
   absl::StatusOr<std::vector<float>> Vector(const std::string& name, int64_t size) override;
-  absl::StatusOr<bool> Equal(const std::string& /*a*/, const std::string& /*b*/) const override {
+  absl::StatusOr<bool> Equal(const std::string& /*a*/, const std::string& /*b*/) override {
     return true;
   }
-  absl::Status RefuseUnused(const std::string& /*prefix*/) const override {
-    return absl::OkStatus();
-  }
+  absl::Status RefuseUnused(const std::string& /*prefix*/) override { return absl::OkStatus(); }
 
  private:
   std::string seed_;

@@ -5,6 +5,8 @@
 
 #include "engine/model/families/families.h"
 #include "engine/model/model.h"
+#include "engine/model/random_weights.h"
+#include "kernels/random_codes.h"
 #include "tests/arithmetic/case.h"
 #include "tests/arithmetic/made_up.h"
 
@@ -32,6 +34,7 @@ struct Form {
   DType weights = DType::kF32;
   Quantization quantization = Quantization::kNone;
   DType kv = DType::kF32;
+  std::vector<kernels::Coding> codings;  // If there are any, the weights are stored in them.
 };
 
 struct Recipe {
@@ -106,8 +109,11 @@ absl::Status RunModel(const std::string& name, const Recipe& recipe, const Form&
                                                 name));
   ASSIGN_OR_RETURN(const model::ModelConfig config, model::ReadModelConfig(json));
   MadeUpTensors tensors(name, form.weights, recipe.gain);
-  ASSIGN_OR_RETURN(model::ModelWeights weights,
-                   model::LoadWeights(config, kStepRows, tensors, backend, form.quantization));
+  ASSIGN_OR_RETURN(
+      model::ModelWeights weights,
+      form.codings.empty()
+          ? model::LoadWeights(config, kStepRows, tensors, backend, form.quantization)
+          : model::RandomWeights(config, form.weights, backend, kStepRows, {}, form.codings));
   for (const model::VectorConfig::Dense& dense : recipe.vectors.dense) {
     RETURN_IF_ERROR(model::LoadDense(dense, tensors, backend, weights));
   }
@@ -198,6 +204,17 @@ void AddWeightForms(const Form& form, std::vector<Case>& cases) {
   if (form.weights != DType::kF16) cases.push_back(ModelCase("subnormal", fainter, form));
 }
 
+// Each coding by itself, in rows of more than one block, and then all of them in one model.
+void AddCodings(std::vector<Case>& cases) {
+  const Recipe wide = {"llama", R"("intermediate_size": 299, "num_hidden_layers": 1)", 8};
+  Form mixed = {.name = "mixed-codings", .kv = DType::kScaled16};
+  for (const auto& [name, coding] : kernels::SampleCodings()) {
+    cases.push_back(ModelCase("coded", wide, {.name = std::string(name), .codings = {coding}}));
+    mixed.codings.push_back(coding);
+  }
+  cases.push_back(ModelCase("experts", {"qwen3_moe", kExperts, 19}, mixed));
+}
+
 // Past a split of 512 keys, and with a window that lies across one.
 void AddKvTypes(const Form& form, std::vector<Case>& cases) {
   constexpr std::string_view kNarrow = R"("hidden_size": 20, "intermediate_size": 9,)";
@@ -231,6 +248,7 @@ std::vector<Case> ModelCases() {
   for (const DType kv : {DType::kF32, DType::kF16, DType::kBf16, DType::kScaled16, DType::kInt8}) {
     AddKvTypes({.name = Cat("kv-", kernels::NameOf(kv)), .kv = kv}, cases);
   }
+  AddCodings(cases);
   const Recipe long_text = {.family = "bert",
                             .keys = R"("hidden_size": 18, "intermediate_size": 9,
                                        "num_hidden_layers": 1, "num_attention_heads": 1)",

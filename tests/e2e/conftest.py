@@ -2,9 +2,11 @@ import os
 import shutil
 
 import pytest
+from filelock import FileLock
 from huggingface_hub import snapshot_download
 
 import checkpoints
+import gguf_models
 from server import Server
 
 
@@ -40,6 +42,18 @@ def tiny(tiny_model):
 def smollm():
     patterns = ["*config.json", "tokenizer.json", "special_tokens_map.json", "model.safetensors"]
     return snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns)
+
+
+@pytest.fixture(scope="session")
+def converted(tmp_path_factory):
+    """A folder with NAME/ and NAME.gguf for each model in gguf_models, shared by the workers."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "converted"
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "whole").exists():
+            gguf_models.make_all(folder)
+            (folder / "whole").touch()
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -46,6 +46,7 @@ EMBEDDER = {
 }
 BESIDE = {
     "added_tokens.json": b'{"<berth>": 257}',
+    "hf_quant_config.json": b"{}",
     "adapter_config.json": b'{"peft_type": "LORA"}',
     "additional_chat_templates/default.jinja": b"{{ messages }}",
 }

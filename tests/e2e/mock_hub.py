@@ -49,7 +49,7 @@ def git_hash(data: bytes) -> str:
 
 
 def in_lfs(name: str) -> bool:
-    return name.endswith((".safetensors", ".bin"))
+    return name.endswith((".safetensors", ".bin", ".gguf"))
 
 
 def etag(name: str, data: bytes) -> str:
@@ -186,10 +186,11 @@ class _Handler(BaseHTTPRequestHandler):
         )
         if fault.body is not None:
             body = fault.body
-        wanted = re.fullmatch(r"bytes=(\d+)-", received.get("range", ""))
+        wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", received.get("range", ""))
         if wanted and status == 200 and not fault.ignore_range:
-            headers["Content-Range"] = f"bytes {wanted[1]}-{len(body) - 1}/{len(body)}"
-            status, body = 206, body[int(wanted[1]) :]
+            last = min(int(wanted[2] or len(body)), len(body) - 1)
+            headers["Content-Range"] = f"bytes {wanted[1]}-{last}/{len(body)}"
+            status, body = 206, body[int(wanted[1]) : last + 1]
 
         self.send_response(status)
         for name, value in ({"Content-Length": str(len(body))} | headers | fault.headers).items():

@@ -22,7 +22,7 @@ from paths import BUILD, ROOT
 GOLDEN = ROOT / "tests/arithmetic/golden.txt"
 KEEPER = ROOT / "tests/arithmetic/golden.py"
 ARM_LIBRARIES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sardine/arm"
-LIBRARIES = ["backend", "base", "cache", "cpu", "files", "integer", "model", "plan"]
+LIBRARIES = ["backend", "base", "cache", "cpu", "files", "formats", "integer", "model", "plan"]
 TARGETS = ["golden_bits", *(f"sardine_{name}" for name in LIBRARIES)]
 
 keeper = runpy.run_path(str(KEEPER))

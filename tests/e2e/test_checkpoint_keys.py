@@ -109,7 +109,7 @@ REFUSED = [
     ("llama", {"is_encoder_decoder": True}),
     ("llama", {"is_causal": False}),
     ("llama", {"per_layer_config": {"0": {"intermediate_size": 8}}}),
-    ("llama", {"quantization_config": {"quant_method": "fp8"}}),
+    ("llama", {"quantization_config": {"quant_method": "bitsandbytes"}}),
     ("llama", {"auto_map": {"AutoModel": "model.Own"}}),
     ("llama", {"sliding_window": 9}),
     ("qwen3", {"rope_parameters": {"full_attention": YARN}}),

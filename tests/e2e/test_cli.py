@@ -166,7 +166,7 @@ def test_a_damaged_file_is_named(model_copy, name, damage):
         ("config.json", {"model_type": "mamba"}, 'model_type = "mamba" is not supported'),
         ("config.json", {"hidden_act": "relu"}, 'hidden_act = "relu" is not supported'),
         ("config.json", {"rope_parameters": {"rope_type": "dynamic"}}, '"dynamic" is not'),
-        ("config.json", {"hidden_size": 64}, "has shape [300, 48], and config.json implies"),
+        ("config.json", {"hidden_size": 64}, "has shape [300, 48], and the model's config implies"),
         ("config.json", {"num_hidden_layers": 4}, "model.layers.3.input_layernorm.weight is"),
         ("generation_config.json", {"num_beams": 3}, "num_beams = 3 is not supported"),
         ("tokenizer.json", {"normalizer": {"type": "Novel"}}, '"Novel" is not supported'),

@@ -10,6 +10,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import checkpoints
+import llama_cpp_tools
 from paths import ROOT, SARDINE
 
 sys.path.append(str(ROOT / "bench"))
@@ -75,6 +76,14 @@ def test_it_runs_saves_and_reports_again(tiny_model, tmp_path):
     assert compare("--load", saved, "--plot", plot).stdout == first.stdout
     assert "8 bits" in "".join(ElementTree.parse(plot).getroot().itertext())
     assert "exists already" in compare(*flags, "--save", saved).stderr
+
+
+def test_it_takes_a_gguf_file(converted, tmp_path):
+    file = llama_cpp_tools.quantize(converted / "llama-wide.gguf", tmp_path / "m.gguf", "Q4_K_M")
+    done = compare("--models", file, "--peers", "--workloads", "single", "--rounds", 1)
+    assert "| single, GGUF |" in done.stdout, done.stderr
+    (tmp_path / "cut.gguf").write_bytes(file.read_bytes()[:20])
+    assert "cut.gguf is not a Llama-like model" in compare("--models", tmp_path / "cut.gguf").stderr
 
 
 def test_ratios_are_to_the_better_peer_and_within_a_turn(tmp_path):

@@ -12,7 +12,8 @@ from paths import ROOT
 
 SOURCES = [
     ROOT / "tests/kernels/integer/integer_check.cc",
-    ROOT / "kernels/quantize.cc",
+    ROOT / "kernels/coding.cc",
+    ROOT / "kernels/random_codes.cc",
     ROOT / "kernels/dtype.cc",
     *sorted((ROOT / "kernels/cpu/integer").glob("*.cc")),
 ]
@@ -68,6 +69,6 @@ def test_avx512_and_vnni_as_simde_emulates_them(tmp_path):
     # SIMDe fuses a multiply-add only where the processor does.
     if not {"avx2", "fma"} <= set(Path("/proc/cpuinfo").read_text().split()):
         pytest.skip("no hardware: the processor lacks AVX2 or FMA")
-    flags = [f"-I{ROOT}/tests/kernels/integer/simde", "-mavx2", "-mfma", "-Wno-psabi"]
+    flags = [f"-I{ROOT}/tests/kernels/integer/simde", "-mavx2", "-mfma", "-mf16c", "-Wno-psabi"]
     kernels = ["avx512_vnni", "avx512", "avx2_vnni", "avx2", "portable"]
     assert verdicts(build("g++", flags, tmp_path)) == [f"{k}: ok" for k in kernels]

@@ -34,7 +34,17 @@ def test_attention_spills_no_registers_at_head_sizes_up_to_128(kernel):
 def test_products_norms_pooling_and_experts_spill_no_registers():
     pattern = r"Function (\S+):\s+REG:\d+ STACK:(\d+) .*LOCAL:(\d+)"
     kernels = re.findall(pattern, cuobjdump("-res-usage"))
-    for kernel in ("Matmul", "AddNorm", "RopeStore", "Pool", "Route", "Group", "Spread", "Combine"):
+    for kernel in [
+        "Matmul",
+        "Reorder",
+        "AddNorm",
+        "RopeStore",
+        "Pool",
+        "Route",
+        "Group",
+        "Spread",
+        "Combine",
+    ]:
         used = {(stack, local) for name, stack, local in kernels if f"{kernel}Kernel" in name}
         assert used == {("0", "0")}, kernel
 

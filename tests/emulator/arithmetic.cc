@@ -294,7 +294,7 @@ void AddArithmetic(Opcodes& opcodes) {
   DefineConversions<uint32_t, uint16_t, uint64_t, float>(opcodes);
   DefineConversions<int64_t, int32_t>(opcodes);
   DefineConversions<uint64_t, uint16_t, uint32_t, float, double>(opcodes);
-  DefineConversions<float, int32_t, uint32_t, double>(opcodes);
+  DefineConversions<float, int16_t, int32_t, uint32_t, double>(opcodes);
   DefineConversions<double, int64_t, uint64_t, float>(opcodes);
 
   const Definer define(opcodes, {""});

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "engine/engine.h"
+#include "kernels/random_codes.h"
 #include "tests/kernels/backend_fixture.h"
 #include "tests/support/eventually.h"
 #include "tests/support/tiny_model.h"
@@ -24,7 +25,8 @@ struct Variant {
   DType kv_dtype = DType::kScaled16;
   bool experts = false;  // With them go the other features of the later families.
   kernels::Quantization quantization = kernels::Quantization::kNone;
-  int32_t short_context = 0;  // For LongRoPE.
+  int32_t short_context = 0;             // For LongRoPE.
+  std::vector<kernels::Coding> codings;  // Of weights that are stored quantized.
 };
 
 model::ModelConfig ConfigOf(const Variant& variant) {
@@ -123,7 +125,7 @@ Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
                                 .kv_pages = c.pages,
                                 .kv_dtype = variant.kv_dtype,
                                 .layout = layout},
-                               *backend, {}, HeldOn(*backend, variant));
+                               *backend, {}, HeldOn(*backend, variant), variant.codings);
   Outcome outcome;
   std::atomic<int> open = 0;
   std::promise<void> all_sent;
@@ -326,9 +328,12 @@ TEST(QuantizedInvariance, InACrowdWithAnyChunksAndThreads) {
   requests.resize(5);
   const Logits unrounded =
       Serve({8, DType::kScaled16, true}, {.sequences = 32}, 1, requests).logits;
-  for (const kernels::Quantization quantization :
-       {kernels::Quantization::kInt8, kernels::Quantization::kInt4}) {
-    const Variant variant = {8, DType::kScaled16, true, quantization};
+  Variant coded = {8, DType::kScaled16, true};
+  for (const kernels::NamedCoding& named : kernels::SampleCodings())
+    coded.codings.push_back(named.coding);
+  for (const Variant& variant :
+       {Variant{8, DType::kScaled16, true, kernels::Quantization::kInt8},
+        Variant{8, DType::kScaled16, true, kernels::Quantization::kInt4}, coded}) {
     const Logits alone = Serve(variant, {}, 1, requests).logits;
     EXPECT_EQ(alone.size(), 7 * kNewTokens);
     EXPECT_NE(alone, unrounded);

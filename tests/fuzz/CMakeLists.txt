@@ -20,6 +20,12 @@ function(sardine_fuzzer name)
 endfunction()
 
 sardine_fuzzer(checkpoint DEPS json_mutator sardine::model)
+sardine_fuzzer(quantized
+  SOURCES weight_properties.cc
+  DEPS json_mutator sardine::cpu sardine::formats sardine::reference)
+sardine_fuzzer(gguf
+  SOURCES tokenizer_properties.cc weight_properties.cc
+  DEPS sardine::cpu sardine::reference sardine::runtime)
 sardine_fuzzer(chat_template DEPS sardine::chat)
 sardine_fuzzer(key_file DEPS sardine::net)
 sardine_fuzzer(results DEPS json_mutator sardine::verify)

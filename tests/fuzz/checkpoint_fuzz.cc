@@ -9,6 +9,7 @@
 
 #include "absl/strings/numbers.h"
 #include "engine/model/formats/checkpoint.h"
+#include "engine/model/formats/safetensors.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/support/temp_dir.h"
 
@@ -77,19 +78,21 @@ void CheckReads(model::Checkpoint& checkpoint, const model::TensorIndex& tensors
                 std::string_view file) {
   for (const auto& [name, tensor] : tensors) {
     if (!checkpoint.Has(name)) continue;
-    FUZZ_CHECK(checkpoint.Equal(name, name).value(), name);
+    FUZZ_CHECK(checkpoint.Equal(name, name).value() == tensor.dtype.has_value(), name);
     if (tensor.dtype && tensor.bytes > 0 && tensor.shape.size() == 3) {
       const auto count = static_cast<int>(tensor.shape[0]);
       const kernels::TensorSource last =
-          checkpoint.OneOf({name, tensor.shape[1]}, tensor.shape[2], count - 1, count).value();
+          checkpoint.Stack({{{name, tensor.shape[1], count - 1, count}}}, tensor.shape[2]).value();
       std::string bytes(tensor.bytes / count, '\0');
       FUZZ_CHECK(last.read(0, last.rows, bytes.data()).ok(), name);
       FUZZ_CHECK(file.substr(tensor.offset, tensor.bytes).ends_with(bytes), name);
     }
     if (!tensor.dtype || tensor.bytes == 0 || tensor.shape.size() != 2) {
-      const int64_t size = tensor.shape.empty() ? 1 : tensor.shape[0];
+      const int64_t size = tensor.shape.empty() ? 1 : tensor.shape.back();
+      const bool is_vector =
+          std::ranges::count(tensor.shape, 1) + (size == 1 ? 0 : 1) == std::ssize(tensor.shape);
       const absl::Status status = checkpoint.Vector(name, size).status();
-      FUZZ_CHECK(status.ok() == (tensor.dtype && tensor.shape.size() == 1), name);
+      FUZZ_CHECK(status.ok() == (tensor.dtype && is_vector), name);
       continue;
     }
     const kernels::TensorSource source =
@@ -98,8 +101,7 @@ void CheckReads(model::Checkpoint& checkpoint, const model::TensorIndex& tensors
     FUZZ_CHECK(source.read(0, source.rows, bytes.data()).ok(), name);
     FUZZ_CHECK(bytes == file.substr(tensor.offset, tensor.bytes), name);
   }
-  SARDINE_CHECK(checkpoint.Parameters() * 2 <= checkpoint.Bytes());
-  SARDINE_CHECK(checkpoint.Bytes() <= std::ssize(file));
+  SARDINE_CHECK(checkpoint.Parameters() * 2 <= std::ssize(file));
   CheckRefusal(checkpoint.RefuseUnused(""));
 }
 
@@ -125,8 +127,7 @@ void FuzzOne(std::string_view input) {
 
   PutFile(single, input.empty() ? file : "");
   PutFile(folders.model / "model.safetensors.index.json", input);
-  absl::StatusOr<model::Checkpoint> checkpoint =
-      model::Checkpoint::Open(folders.model, std::nullopt);
+  absl::StatusOr<model::Checkpoint> checkpoint = model::Checkpoint::Open(folders.model);
   CheckRefusal(checkpoint.status());
   SARDINE_CHECK(checkpoint.ok() || !input.empty());
   if (!checkpoint.ok()) return;

@@ -18,7 +18,8 @@ ScriptedService::ScriptedService(const Options& options) {
   info_.generation.eos_ids = {tiny.Add("</s>"), 7};
   for (const char* marker : {"<tool_call>", "[TOOL_CALLS]", "</think>"}) tiny.Add(marker);
   tokenizer_ = tiny.Load(folder).value();
-  chat_ = chat::ChatTemplate::Load(folder.path(), *tokenizer_, {}).value();
+  chat_ =
+      chat::ChatTemplate::Load(text::TemplateSources::Read(folder.path()), *tokenizer_, {}).value();
 
   info_.config.vocabulary = 300;  // Padded, as a real one is.
   info_.config.encoder = reranks;

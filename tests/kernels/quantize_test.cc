@@ -26,15 +26,26 @@ float ExtremeOf(const std::vector<float>& group) {
   return *std::ranges::max_element(group, {}, [](float x) { return std::abs(x); });
 }
 
-TEST(QuantizeRow, Int8IsWithinHalfAStepAndItsScaleFitsBf16) {
+struct RoundedGroup {
+  std::vector<int> values;
+  float scale = 0;
+};
+
+RoundedGroup RoundGroup(Quantization quantization, const std::vector<float>& row) {
+  const Coding coding = CodingOf(quantization);
+  const CodedRows coded(coding, kQuantizedGroup, 1);
+  QuantizeRow(quantization, row, coded[0]);
+  RoundedGroup group = {.scale = FactorAt(coding, coded[0].scales, 0)};
+  for (int i = 0; i < kQuantizedGroup; ++i) group.values.push_back(coded[0].codes[i] - coding.zero);
+  return group;
+}
+
+TEST(QuantizeRow, Int8IsWithinHalfAStep) {
   std::mt19937 random(1);
   for (int round = 0; round < 1000; ++round) {
     std::vector<float> row = RandomGroup(random);
     row.resize(1 + round % kQuantizedGroup);
-    std::vector<int8_t> values(kQuantizedGroup, 1);
-    float scale = 0;
-    QuantizeRow(Quantization::kInt8, row, values.data(), &scale);
-    ASSERT_EQ(Rounded({scale}, DType::kBf16)[0], scale);
+    const auto [values, scale] = RoundGroup(Quantization::kInt8, row);
     ASSERT_NEAR(ExtremeOf(row) / scale, -127, 0.5);
     row.resize(kQuantizedGroup);
     for (int i = 0; i < kQuantizedGroup; ++i) ASSERT_NEAR(values[i], row[i] / scale, 0.5001);
@@ -49,9 +60,7 @@ TEST(QuantizeRow, Int4LeavesLessErrorThanThePlainRule) {
   double plain = 0;
   for (int round = 0; round < 2000; ++round) {
     const std::vector<float> row = RandomGroup(random);
-    std::vector<int8_t> values(kQuantizedGroup);
-    float scale = 0;
-    QuantizeRow(Quantization::kInt4, row, values.data(), &scale);
+    const auto [values, scale] = RoundGroup(Quantization::kInt4, row);
     const double step = ExtremeOf(row) / -8;
     for (int i = 0; i < kQuantizedGroup; ++i) {
       ASSERT_TRUE(values[i] >= -8 && values[i] <= 7);

@@ -4,7 +4,6 @@
 #include <random>
 
 #include "kernels/reference/reference_backend.h"
-#include "kernels/reference/self_check.h"
 #include "tests/kernels/backend_fixture.h"
 #include "tests/support/status_matchers.h"
 
@@ -179,10 +178,6 @@ TEST_P(QuantizedTest, AFailedReadFailsTheLoad) {
     return first + count == 4000 ? absl::DataLossError("cut") : read(first, count, out);
   };
   EXPECT_EQ(ErrorOf(Make()->LoadMatrix(source)), "cut");
-}
-
-TEST_P(QuantizedTest, PassesTheSelfCheck) {
-  EXPECT_OK(reference::SelfCheck(*Make(), {.kv_types = {}, .quantization = Quantization::kInt4}));
 }
 
 INSTANTIATE_TEST_SUITE_P(All, QuantizedTest, testing::ValuesIn(AllBackends()),

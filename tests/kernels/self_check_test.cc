@@ -39,17 +39,13 @@ TEST(SelfCheck, CoversTheQuantizedProductsThatAreInUse) {
   const auto in_int4 = [](cpu::KernelSet& k) {
     k.integer.multiply = [](const cpu::IntegerTask& task) {
       cpu::SupportedKernelSets().front().integer.multiply(task);
-      if (task.shape.quantization == Quantization::kInt4) *task.sums += 1;
+      if (task.shape.coding.bits == 4) *task.sums += 1;
     };
   };
-  EXPECT_EQ(SelfCheckWith(in_int4, {.quantization = Quantization::kInt8}),
-            SelfCheckWith([](cpu::KernelSet&) {}));
-  EXPECT_THAT(SelfCheckWith(in_int4, {.quantization = Quantization::kInt4}),
-              HasSubstr("linear in int4"));
-  EXPECT_THAT(
-      SelfCheckWith([](cpu::KernelSet& k) { k.integer.multiply = [](const cpu::IntegerTask&) {}; },
-                    {.quantization = Quantization::kInt4}),
-      HasSubstr("linear in int8"));
+  const Coding int8 = CodingOf(Quantization::kInt8);
+  EXPECT_EQ(SelfCheckWith(in_int4, {.codings = {int8}}), SelfCheckWith([](cpu::KernelSet&) {}));
+  EXPECT_THAT(SelfCheckWith(in_int4, {.codings = {int8, CodingOf(Quantization::kInt4)}}),
+              HasSubstr("linear in codes of 4 bits"));
 }
 
 TEST(SelfCheck, NoticesOneBitThatDependsOnTheBatch) {

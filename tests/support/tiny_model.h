@@ -33,9 +33,10 @@ inline model::ModelConfig TinyConfig(int window) {
 inline std::unique_ptr<model::Model> TinyModel(
     const model::ModelConfig& config, const model::ModelLimits& limits, kernels::Backend& backend,
     const model::VectorConfig& vectors = {},
-    kernels::Quantization quantization = kernels::Quantization::kNone) {
-  auto weights =
-      model::RandomWeights(config, DType::kBf16, backend, limits.batch_tokens, quantization);
+    kernels::Quantization quantization = kernels::Quantization::kNone,
+    std::span<const kernels::Coding> codings = {}) {
+  auto weights = model::RandomWeights(config, DType::kBf16, backend, limits.batch_tokens,
+                                      quantization, codings);
   return model::Model::Create(config, std::move(weights).value(), limits, backend, vectors).value();
 }
 

@@ -1,3 +1,4 @@
+#include "engine/model/config_values.h"
 #include "engine/model/families/common/bert_like.h"
 #include "engine/model/families/families.h"
 
@@ -12,8 +13,32 @@ absl::Status ReadBert(const Json& json, ModelConfig& config) {
   return absl::OkStatus();
 }
 
+// RoBERTa's files have this architecture too, with the positions that it skips cut off.
+absl::Status ReadBertGguf(GgufModel& gguf) {
+  RETURN_IF_ERROR(ReadGgufLike({.layer_norm = true,
+                                .learned_positions = true,
+                                .gated = false,
+                                .activation = kernels::Activation::kGelu},
+                               gguf));
+  ModelConfig& config = gguf.config;
+  config.names.embedding_norm = "token_embd_norm";
+  config.names.final_norm = "";
+  config.names.norms = {"attn_output_norm", "layer_output_norm"};
+  config.norms.place = NormPlace::kAfter;
+  if (!gguf.tensors.Has("token_types.weight")) return absl::OkStatus();
+  config.names.segments = "token_types";
+  ASSIGN_OR_RETURN(config.segments,
+                   gguf.keys.metadata()["tokenizer.ggml.token_type_count"].Int(1, kMaxWidth));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-const Family kBert = {"bert", "Bert", ReadBert, /*encoder=*/true};
+const Family kBert = {.type = "bert",
+                      .class_prefix = "Bert",
+                      .read = ReadBert,
+                      .encoder = true,
+                      .gguf_architecture = "bert",
+                      .read_gguf = ReadBertGguf};
 
 }  // namespace sardine::model

@@ -82,4 +82,23 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const Json& json) {
   return config;
 }
 
+absl::StatusOr<GgufModel> ReadGgufModel(const Json& metadata, Tensors& tensors) {
+  RETURN_IF_ERROR(RefuseSettings(metadata, {{{"general.type", R"("model")"}}}));
+  const Json value = metadata["general.architecture"];
+  ASSIGN_OR_RETURN(const std::string architecture, value.String());
+  std::vector<std::string> known;
+  for (const Family* family : kFamilies) {
+    if (family->read_gguf == nullptr) continue;
+    if (known.emplace_back(family->gguf_architecture) != architecture) continue;
+    GgufModel gguf = {.keys = {metadata, architecture},
+                      .tensors = tensors,
+                      .config = {.family = std::string(family->type), .encoder = family->encoder}};
+    RETURN_IF_ERROR(family->read_gguf(gguf));
+    RETURN_IF_ERROR(gguf.keys.RefuseUnread());
+    return gguf;
+  }
+  return Unsupported(value.Where(), " = ", value.Brief(),
+                     " is not supported; the architectures are ", absl::StrJoin(known, ", "));
+}
+
 }  // namespace sardine::model

@@ -34,4 +34,7 @@ SARDINE_FAMILIES(SARDINE_DECLARE_FAMILY)
 // not implement is refused by name.
 absl::StatusOr<ModelConfig> ReadModelConfig(const Json& json);
 
+// The same for a GGUF file's metadata, and the tensors that it has.
+absl::StatusOr<GgufModel> ReadGgufModel(const Json& metadata, Tensors& tensors);
+
 }  // namespace sardine::model

@@ -21,8 +21,21 @@ absl::Status ReadGemma2(const Json& json, ModelConfig& config) {
   return ReadWindows(json, windows, config);
 }
 
+absl::Status ReadGemma2Gguf(GgufModel& gguf) {
+  RETURN_IF_ERROR(ReadGemmaLikeGguf(/*qk_norm=*/false, /*layers_of_27b=*/46, gguf));
+  ASSIGN_OR_RETURN(const float softcap, ReadPositive(gguf.keys["attn_logit_softcapping"], 50));
+  for (LayerConfig& layer : gguf.config.layers) layer.attention.softcap = softcap;
+  ASSIGN_OR_RETURN(gguf.config.logit_softcap,
+                   ReadPositive(gguf.keys["final_logit_softcapping"], 30));
+  return ReadGgufWindows({.period = 2, .size = 4096}, gguf);
+}
+
 }  // namespace
 
-const Family kGemma2 = {"gemma2", "Gemma2", ReadGemma2};
+const Family kGemma2 = {.type = "gemma2",
+                        .class_prefix = "Gemma2",
+                        .read = ReadGemma2,
+                        .gguf_architecture = "gemma2",
+                        .read_gguf = ReadGemma2Gguf};
 
 }  // namespace sardine::model

@@ -46,9 +46,21 @@ absl::Status ReadGemma3(const Json& json, ModelConfig& config) {
   return absl::OkStatus();
 }
 
+absl::Status ReadGemma3Gguf(GgufModel& gguf) {
+  RETURN_IF_ERROR(ReadGemmaLikeGguf(/*qk_norm=*/true, /*layers_of_27b=*/62, gguf));
+  ASSIGN_OR_RETURN(gguf.config.logit_softcap,
+                   ReadPositive(gguf.keys["final_logit_softcapping"], 0));
+  for (const char* unused : {"vision.", "mm."}) gguf.keys.Skip(unused);
+  return ReadGgufWindows({.period = 6, .own_rope = true}, gguf);
+}
+
 }  // namespace
 
-const Family kGemma3Text = {"gemma3_text", "Gemma3", ReadGemma3Text};
+const Family kGemma3Text = {.type = "gemma3_text",
+                            .class_prefix = "Gemma3",
+                            .read = ReadGemma3Text,
+                            .gguf_architecture = "gemma3",
+                            .read_gguf = ReadGemma3Gguf};
 const Family kGemma3 = {"gemma3", "Gemma3", ReadGemma3};
 
 }  // namespace sardine::model

@@ -42,8 +42,20 @@ absl::Status ReadGpt2(const Json& json, ModelConfig& config) {
   return absl::OkStatus();
 }
 
+absl::Status ReadGpt2Gguf(GgufModel& gguf) {
+  return ReadGgufLike({.layer_norm = true,
+                       .learned_positions = true,
+                       .gated = false,
+                       .activation = kernels::Activation::kGeluTanh},
+                      gguf);
+}
+
 }  // namespace
 
-const Family kGpt2 = {"gpt2", "GPT2", ReadGpt2};
+const Family kGpt2 = {.type = "gpt2",
+                      .class_prefix = "GPT2",
+                      .read = ReadGpt2,
+                      .gguf_architecture = "gpt2",
+                      .read_gguf = ReadGpt2Gguf};
 
 }  // namespace sardine::model

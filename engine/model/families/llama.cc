@@ -10,8 +10,18 @@ absl::Status ReadLlama(const Json& json, ModelConfig& config) {
   return ReadWindows(json, {.when = WindowRule::When::kNever}, config);
 }
 
+// Mistral's files have this architecture too.
+absl::Status ReadLlamaGguf(GgufModel& gguf) {
+  RETURN_IF_ERROR(ReadGgufLike({.paired_rope = true}, gguf));
+  return ReadGgufWindows({}, gguf);
+}
+
 }  // namespace
 
-const Family kLlama = {"llama", "Llama", ReadLlama};
+const Family kLlama = {.type = "llama",
+                       .class_prefix = "Llama",
+                       .read = ReadLlama,
+                       .gguf_architecture = "llama",
+                       .read_gguf = ReadLlamaGguf};
 
 }  // namespace sardine::model

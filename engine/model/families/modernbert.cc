@@ -66,8 +66,26 @@ absl::Status ReadModernBert(const Json& json, ModelConfig& config) {
   return absl::OkStatus();
 }
 
+absl::Status ReadModernBertGguf(GgufModel& gguf) {
+  ASSIGN_OR_RETURN(const kernels::Activation activation,
+                   ReadActivation(gguf.keys["hidden_activation"], "gelu"));
+  RETURN_IF_ERROR(
+      ReadGgufLike({.layer_norm = true, .activation = activation, .classifies_mean = true}, gguf));
+  ModelConfig& config = gguf.config;
+  config.names.embedding_norm = "token_embd_norm";
+  config.names.classifier_norm = "cls.norm";
+  ASSIGN_OR_RETURN(config.classifier.activation,
+                   ReadActivation(gguf.keys["classifier.activation"], "gelu"));
+  return ReadGgufWindows({.period = 3, .full_first = true, .own_rope = true}, gguf);
+}
+
 }  // namespace
 
-const Family kModernBert = {"modernbert", "ModernBert", ReadModernBert, /*encoder=*/true};
+const Family kModernBert = {.type = "modernbert",
+                            .class_prefix = "ModernBert",
+                            .read = ReadModernBert,
+                            .encoder = true,
+                            .gguf_architecture = "modern-bert",
+                            .read_gguf = ReadModernBertGguf};
 
 }  // namespace sardine::model

@@ -20,9 +20,19 @@ absl::Status ReadPhi3(const Json& json, ModelConfig& config) {
   return ReadWindows(json, windows, config);
 }
 
+absl::Status ReadPhi3Gguf(GgufModel& gguf) {
+  gguf.tokens_strip_right = true;
+  RETURN_IF_ERROR(ReadGgufLike({}, gguf));
+  return ReadGgufWindows({}, gguf);
+}
+
 }  // namespace
 
-const Family kPhi3 = {
-    .type = "phi3", .class_prefix = "Phi3", .read = ReadPhi3, .ignores_auto_map = true};
+const Family kPhi3 = {.type = "phi3",
+                      .class_prefix = "Phi3",
+                      .read = ReadPhi3,
+                      .ignores_auto_map = true,
+                      .gguf_architecture = "phi3",
+                      .read_gguf = ReadPhi3Gguf};
 
 }  // namespace sardine::model

@@ -10,8 +10,14 @@ absl::Status ReadQwen2(const Json& json, ModelConfig& config) {
   return ReadLaterLayersWindows(json, config);
 }
 
+absl::Status ReadQwen2Gguf(GgufModel& gguf) { return ReadGgufLike({}, gguf); }
+
 }  // namespace
 
-const Family kQwen2 = {"qwen2", "Qwen2", ReadQwen2};
+const Family kQwen2 = {.type = "qwen2",
+                       .class_prefix = "Qwen2",
+                       .read = ReadQwen2,
+                       .gguf_architecture = "qwen2",
+                       .read_gguf = ReadQwen2Gguf};
 
 }  // namespace sardine::model

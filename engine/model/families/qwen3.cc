@@ -10,8 +10,14 @@ absl::Status ReadQwen3(const Json& json, ModelConfig& config) {
   return ReadLaterLayersWindows(json, config);
 }
 
+absl::Status ReadQwen3Gguf(GgufModel& gguf) { return ReadGgufLike({.qk_norm = true}, gguf); }
+
 }  // namespace
 
-const Family kQwen3 = {"qwen3", "Qwen3", ReadQwen3};
+const Family kQwen3 = {.type = "qwen3",
+                       .class_prefix = "Qwen3",
+                       .read = ReadQwen3,
+                       .gguf_architecture = "qwen3",
+                       .read_gguf = ReadQwen3Gguf};
 
 }  // namespace sardine::model

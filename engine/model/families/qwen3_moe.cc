@@ -40,8 +40,28 @@ absl::Status ReadQwen3Moe(const Json& json, ModelConfig& config) {
   return ReadQwen3Experts(json, config);
 }
 
+// The format has no key for norm_topk_prob, which every published model of the family sets.
+absl::Status ReadQwen3MoeGguf(GgufModel& gguf) {
+  RETURN_IF_ERROR(ReadGgufLike({.qk_norm = true}, gguf));
+  ExpertsConfig experts = {.activation = kernels::Activation::kSilu};
+  ASSIGN_OR_RETURN(experts.count, gguf.keys["expert_count"].Int(1, kMaxCount));
+  ASSIGN_OR_RETURN(experts.chosen, gguf.keys["expert_used_count"].Int(1, experts.count));
+  ASSIGN_OR_RETURN(experts.intermediate, gguf.keys["expert_feed_forward_length"].Int(1, kMaxWidth));
+  ASSIGN_OR_RETURN(experts.renormalize, gguf.keys["expert_weights_norm"].BoolOr(true));
+  gguf.config.names.up = {"ffn_gate", "ffn_up"};
+  for (size_t i = 0; i < gguf.config.layers.size(); ++i) {
+    if (gguf.tensors.Has(Cat("blk.", i, ".ffn_down.weight"))) continue;
+    gguf.config.layers[i].feed_forward = experts;
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-const Family kQwen3Moe = {"qwen3_moe", "Qwen3Moe", ReadQwen3Moe};
+const Family kQwen3Moe = {.type = "qwen3_moe",
+                          .class_prefix = "Qwen3Moe",
+                          .read = ReadQwen3Moe,
+                          .gguf_architecture = "qwen3moe",
+                          .read_gguf = ReadQwen3MoeGguf};
 
 }  // namespace sardine::model

@@ -43,8 +43,17 @@ absl::Status ReadSmolLm3(const Json& json, ModelConfig& config) {
   return ReadWindows(json, windows, config);
 }
 
+absl::Status ReadSmolLm3Gguf(GgufModel& gguf) {
+  RETURN_IF_ERROR(ReadGgufLike({.paired_rope = true}, gguf));
+  return ReadGgufUnrotatedLayers(4, gguf);
+}
+
 }  // namespace
 
-const Family kSmolLm3 = {"smollm3", "SmolLM3", ReadSmolLm3};
+const Family kSmolLm3 = {.type = "smollm3",
+                         .class_prefix = "SmolLM3",
+                         .read = ReadSmolLm3,
+                         .gguf_architecture = "smollm3",
+                         .read_gguf = ReadSmolLm3Gguf};
 
 }  // namespace sardine::model

@@ -3,61 +3,68 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "engine/model/formats/safetensors.h"
-#include "engine/model/formats/tensor_digest.h"
+#include "engine/model/formats/quantization_config.h"
+#include "engine/model/formats/tensor_table.h"
 #include "engine/model/formats/tensors.h"
 
 namespace sardine::model {
 
-// A folder's weights: model.safetensors, or else the shards that model.safetensors.index.json
-// names.
+// A model's weights, in whatever format they are stored. Where its files are remote, it checks all
+// that their headers tell, and gives ones for vectors.
 class Checkpoint final : public Tensors {
  public:
-  // Matrices are converted to `dtype` if it is given, and otherwise keep their stored type.
+  // A folder's model.safetensors, or else the shards that model.safetensors.index.json names.
   static absl::StatusOr<Checkpoint> Open(const std::filesystem::path& folder,
-                                         std::optional<DType> dtype);
+                                         QuantizationConfig quantization = {},
+                                         const FileOpener& open = File::Open);
 
-  // The same, for matrices that are asked for from now on.
-  void ConvertTo(DType dtype) { dtype_ = dtype; }
+  explicit Checkpoint(TensorTable table, QuantizationConfig quantization = {})
+      : table_(std::move(table)), quantization_(std::move(quantization)) {}
 
-  bool Has(const std::string& name) const override { return tensors_.contains(name); }
+  // Plain matrices that are asked for from now on are converted to `dtype`. Without one they keep
+  // their stored type.
+  void ConvertTo(std::optional<DType> dtype) { dtype_ = dtype; }
+
+  bool Has(const std::string& name) const override;
   absl::StatusOr<kernels::TensorSource> Stack(std::span<const Part> parts,
                                               int64_t columns) override;
   absl::StatusOr<kernels::TensorSource> Transposed(const Part& part, int64_t columns) override;
-  absl::StatusOr<kernels::TensorSource> OneOf(const Part& part, int64_t columns, int index,
-                                              int count) override;
   absl::StatusOr<std::vector<float>> Vector(const std::string& name, int64_t size) override;
-  absl::StatusOr<bool> Equal(const std::string& a, const std::string& b) const override;
-  absl::Status RefuseUnused(const std::string& prefix) const override;
+  absl::StatusOr<bool> Equal(const std::string& a, const std::string& b) override;
+  absl::Status RefuseUnused(const std::string& prefix) override;
 
-  // Of all the tensors, once they are loaded, with each matrix rounded as the rule says.
-  int64_t Bytes(
-      const std::function<kernels::Quantization(const std::string&, DType)>& rule = nullptr) const;
-  // Of those that have been asked for.
+  // These two are of the tensors that have been asked for.
   int64_t Parameters() const;
-  // The type in which most of the weights are loaded.
+  // That of most of the quantized weights, such as "q4_k" or "awq". Empty if there are none.
+  std::string MainFormat() const;
+
+  // The type in which most of the plain weights are loaded.
   DType MainType() const;
 
-  const TensorIndex& index() const { return tensors_; }
-
-  // The name, type, shape and hash of each tensor that has been asked for, as stored. It is the
-  // same on every machine, however the tensors are sharded and were read.
-  absl::StatusOr<std::string> Digest() const;
+  const TensorTable& table() const { return table_; }
 
  private:
-  absl::StatusOr<const StoredTensor*> Take(const std::string& name,
-                                           const std::vector<int64_t>& shape);
+  struct Counted {
+    int64_t weights = 0;
+    std::string format;  // Empty for plain ones.
+  };
 
-  std::filesystem::path listing_;  // The file that says which tensors there are.
+  // A plain part has `dtype`.
+  absl::StatusOr<kernels::TensorSource> ReadPart(const Part& part, int64_t columns, DType dtype);
+  absl::StatusOr<TensorReader> TakePlain(const std::string& name, StackPlace place = {});
+  std::optional<DType> PlainTypeOf(const std::string& name) const;
+  absl::StatusOr<bool> IsUnusedZeroBias(const std::string& name);
+
+  TensorTable table_;
+  QuantizationConfig quantization_;
   std::optional<DType> dtype_;
-  TensorIndex tensors_;
-  std::map<std::string, std::shared_ptr<TensorDigest>> taken_;
+  std::map<std::string, Counted> counted_;                     // By name.
+  std::map<std::pair<std::string, std::string>, bool> equal_;  // What Equal has found.
 };
 
 }  // namespace sardine::model

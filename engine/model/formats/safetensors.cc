@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/file_name.h"
 #include "base/json.h"
 #include "base/status.h"
 
@@ -24,6 +25,12 @@ absl::StatusOr<std::vector<int64_t>> ReadIntegers(const Json& array) {
   return integers;
 }
 
+// Of the other types that we read, and otherwise 0.
+int CodeSizeOf(std::string_view type) {
+  if (type == "I32") return 4;
+  return type == "I8" || type == "U8" || type == "F8_E4M3" || type == "F8_E8M0" ? 1 : 0;
+}
+
 absl::StatusOr<StoredTensor> ReadEntry(const Json& entry, int64_t data_start) {
   StoredTensor tensor;
   ASSIGN_OR_RETURN(tensor.type_name, entry["dtype"].String());
@@ -37,9 +44,9 @@ absl::StatusOr<StoredTensor> ReadEntry(const Json& entry, int64_t data_start) {
   if (tensor.type_name == "F32") tensor.dtype = DType::kF32;
   if (tensor.type_name == "F16") tensor.dtype = DType::kF16;
   if (tensor.type_name == "BF16") tensor.dtype = DType::kBf16;
-  if (!tensor.dtype) return tensor;
+  int64_t bytes = tensor.dtype ? SizeOf(*tensor.dtype) : CodeSizeOf(tensor.type_name);
+  if (bytes == 0) return tensor;
 
-  int64_t bytes = SizeOf(*tensor.dtype);
   bool overflow = false;
   for (const int64_t size : tensor.shape) overflow |= __builtin_mul_overflow(bytes, size, &bytes);
   if (overflow || bytes != tensor.bytes) {
@@ -66,8 +73,9 @@ absl::Status CheckLayout(const TensorIndex& tensors, const File& file, int64_t d
 
 }  // namespace
 
-absl::StatusOr<TensorIndex> ReadSafetensorsHeader(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(File opened, File::Open(path));
+absl::StatusOr<TensorIndex> ReadSafetensorsHeader(const std::filesystem::path& path,
+                                                  const FileOpener& open) {
+  ASSIGN_OR_RETURN(File opened, open(path));
   const auto file = std::make_shared<const File>(std::move(opened));
   uint64_t header_bytes = 0;
   RETURN_IF_ERROR(file->Read(0, sizeof(header_bytes), &header_bytes));
@@ -90,6 +98,32 @@ absl::StatusOr<TensorIndex> ReadSafetensorsHeader(const std::filesystem::path& p
         return absl::OkStatus();
       }));
   RETURN_IF_ERROR(CheckLayout(tensors, *file, data_start));
+  return tensors;
+}
+
+// As in transformers, the index only says which files to read. A tensor that it leaves out counts
+// too, and of two with one name, that of the later file.
+absl::StatusOr<TensorIndex> ReadSafetensorsShards(const std::filesystem::path& index_path,
+                                                  const FileOpener& open) {
+  ASSIGN_OR_RETURN(const Json index, Json::Load(index_path));
+  std::map<std::string, TensorIndex> shards;
+  RETURN_IF_ERROR(index["weight_map"].ForEachMember([&](const std::string& name,
+                                                        const Json& value) -> absl::Status {
+    ASSIGN_OR_RETURN(const std::string shard, value.String());
+    if (!StaysInFolder(shard)) return Invalid(value.Where(), " leads outside the folder");
+    const std::filesystem::path path = index_path.parent_path() / shard;
+    if (!shards.contains(shard)) {
+      ASSIGN_OR_RETURN(shards[shard], ReadSafetensorsHeader(path, open));
+    }
+    if (!shards[shard].contains(name)) {
+      return Invalid(path.string(), ": lacks tensor ", Quote(name), ", which the index puts here");
+    }
+    return absl::OkStatus();
+  }));
+  TensorIndex tensors;
+  for (auto& [file, shard] : shards) {
+    for (auto& [name, tensor] : shard) tensors[name] = std::move(tensor);
+  }
   return tensors;
 }
 

@@ -39,10 +39,14 @@ uint64_t HashOfRow(int64_t index, std::string_view row) {
   return hash;
 }
 
+// A row is the last dimension, or the last two of four, as in MXFP4's stacks of blocks.
 int64_t RowBytesOf(const StoredTensor& tensor) {
-  const bool has_rows = tensor.dtype && !tensor.shape.empty();
-  return std::max<int64_t>(1,
-                           has_rows ? tensor.shape.back() * SizeOf(*tensor.dtype) : tensor.bytes);
+  const int64_t rank = std::ssize(tensor.shape);
+  int64_t bytes = tensor.bytes;
+  for (int64_t i = 0; i < std::min<int64_t>(rank - 1, 2); ++i)
+    bytes /= std::max<int64_t>(1, tensor.shape[i]);
+  const bool exact = bytes > 0 && tensor.bytes % bytes == 0;
+  return exact ? bytes : std::max<int64_t>(1, tensor.bytes);
 }
 
 }  // namespace

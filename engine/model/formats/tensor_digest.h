@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/model/formats/safetensors.h"
+#include "engine/model/formats/stored_tensor.h"
 
 namespace sardine::model {
 

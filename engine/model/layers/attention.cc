@@ -85,8 +85,14 @@ absl::Status Attention::Load(const WeightLoader& loader, const std::string& pref
   const TensorNames& names = loader.names;
   const int queries = config_.heads * config_.head_dim;
   const int keys = config_.kv_heads * config_.head_dim;
-  ASSIGN_OR_RETURN(to_qkv_, loader.LoadLinear(ModulesOf(prefix, names.qkv, {queries, keys, keys}),
-                                              hidden_, {.bias = config_.qkv_bias}));
+  Modules modules = ModulesOf(prefix, names.qkv, {queries, keys, keys});
+  int64_t paired = names.paired_rope ? queries + keys : 0;
+  for (Tensors::Part& module : modules) {
+    module.pairing = {std::min(paired, module.rows), config_.head_dim};
+    paired -= module.pairing.rows;
+  }
+  ASSIGN_OR_RETURN(to_qkv_,
+                   loader.LoadLinear(std::move(modules), hidden_, {.bias = config_.qkv_bias}));
   if (config_.qk_norm) {
     ASSIGN_OR_RETURN(q_norm_, loader.LoadNorm(Cat(prefix, names.q_norm), config_.head_dim));
     ASSIGN_OR_RETURN(k_norm_, loader.LoadNorm(Cat(prefix, names.k_norm), config_.head_dim));

@@ -15,21 +15,21 @@ class MixtureOfExperts final : public FeedForward {
     kernels::ExpertsSource source = {
         .chosen = config_.chosen, .renormalize = config_.renormalize, .max_rows = loader.max_rows};
     const int width = config_.intermediate;
-    const std::string all = Cat(prefix, loader.names.experts);
-    const bool stacked = loader.tensors.Has(all + "gate_up_proj");
+    const std::span<const std::string_view> stacks = loader.names.expert_stacks;
+    const bool stacked = loader.tensors.Has(Cat(prefix, stacks[0]));
     for (int i = 0; i < config_.count; ++i) {
-      const std::string own = Cat(all, i, ".");
+      const std::string own = Cat(prefix, loader.names.experts, i, ".");
       ASSIGN_OR_RETURN(
           source.gate_up.emplace_back(),
-          stacked ? FromStack(loader, {all + "gate_up_proj", int64_t{2} * width}, hidden_, i)
+          stacked ? FromStacks(loader, ModulesOf(prefix, stacks, {width, width}), hidden_, i)
                   : loader.Read({{own + "gate_proj", width}, {own + "up_proj", width}}, hidden_));
       source.gate_up.back().gated = true;
       source.gate_up.back().activation = config_.activation;
       ASSIGN_OR_RETURN(source.down.emplace_back(),
-                       stacked ? FromStack(loader, {all + "down_proj", hidden_}, width, i)
+                       stacked ? FromStacks(loader, {{Cat(prefix, stacks[2]), hidden_}}, width, i)
                                : loader.Read({{own + "down_proj", hidden_}}, width));
     }
-    ASSIGN_OR_RETURN(experts_, loader.backend.LoadExperts(source));
+    ASSIGN_OR_RETURN(experts_, loader.store.LoadExperts(source));
     return absl::OkStatus();
   }
 
@@ -50,13 +50,16 @@ class MixtureOfExperts final : public FeedForward {
   }
 
  private:
-  // From the tensor that holds this matrix for all of a layer's experts.
-  absl::StatusOr<kernels::MatrixSource> FromStack(const WeightLoader& loader,
-                                                  const Tensors::Part& stack, int inputs,
-                                                  int expert) const {
+  // From the tensors that hold these parts for all of a layer's experts.
+  absl::StatusOr<kernels::MatrixSource> FromStacks(const WeightLoader& loader, Modules stacks,
+                                                   int inputs, int expert) const {
+    for (Tensors::Part& stack : stacks) {
+      stack.index = expert;
+      stack.count = config_.count;
+    }
     kernels::MatrixSource source;
-    ASSIGN_OR_RETURN(source.weights, loader.tensors.OneOf(stack, inputs, expert, config_.count));
-    source.quantization = loader.quantization_of(stack.name, source.weights.dtype);
+    ASSIGN_OR_RETURN(source.weights, loader.tensors.Stack(stacks, inputs));
+    source.quantization = loader.quantization_of(stacks[0].name, source.weights.dtype);
     return source;
   }
 

@@ -23,7 +23,9 @@ absl::StatusOr<kernels::MatrixSource> WeightLoader::Read(Modules modules, int in
     if (options.bias) {
       ASSIGN_OR_RETURN(const std::vector<float> bias,
                        tensors.Vector(module.name + ".bias", module.rows));
-      source.bias.insert(source.bias.end(), bias.begin(), bias.end());
+      for (int64_t row = 0; row < module.rows; ++row) {
+        source.bias.push_back(bias[module.pairing.StoredRow(row)]);
+      }
     }
     module.name += ".weight";
   }
@@ -36,7 +38,7 @@ absl::StatusOr<kernels::MatrixSource> WeightLoader::Read(Modules modules, int in
 absl::StatusOr<kernels::Owned<kernels::Matrix>> WeightLoader::LoadLinear(
     Modules modules, int inputs, const LinearOptions& options) const {
   ASSIGN_OR_RETURN(const kernels::MatrixSource source, Read(std::move(modules), inputs, options));
-  return backend.LoadMatrix(source);
+  return store.LoadMatrix(source);
 }
 
 absl::StatusOr<kernels::Owned<kernels::Matrix>> WeightLoader::LoadTable(const std::string& module,
@@ -50,7 +52,7 @@ absl::StatusOr<kernels::Owned<kernels::Matrix>> WeightLoader::LoadTable(const st
     source.activation = kernels::Activation::kTanh;
     source.cap = softcap;
   }
-  return backend.LoadMatrix(source);
+  return store.LoadMatrix(source);
 }
 
 absl::StatusOr<Norm> WeightLoader::LoadNorm(const std::string& module, int size,
@@ -61,11 +63,11 @@ absl::StatusOr<Norm> WeightLoader::LoadNorm(const std::string& module, int size,
   ASSIGN_OR_RETURN(std::vector<float> values,
                    tensors.Vector(module + (old ? ".gamma" : ".weight"), size));
   for (float& value : values) value = (norms.adds_one ? value + 1 : value) / divisor;
-  ASSIGN_OR_RETURN(norm.weight, kernels::Upload(backend, values));
+  ASSIGN_OR_RETURN(norm.weight, kernels::Upload(store, values));
   if (!norms.bias) return norm;
   ASSIGN_OR_RETURN(values, tensors.Vector(module + (old ? ".beta" : ".bias"), size));
   for (float& value : values) value /= divisor;
-  ASSIGN_OR_RETURN(norm.bias, kernels::Upload(backend, values));
+  ASSIGN_OR_RETURN(norm.bias, kernels::Upload(store, values));
   return norm;
 }
 

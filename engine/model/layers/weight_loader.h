@@ -34,7 +34,7 @@ struct LinearOptions {
 // Takes modules from a checkpoint to a backend, in the manner of one family.
 struct WeightLoader {
   Tensors& tensors;
-  kernels::Backend& backend;
+  kernels::WeightStore& store;
   TensorNames names;
   NormConfig norms;
   QuantizationRule quantization_of;

@@ -37,11 +37,10 @@ absl::StatusOr<text::TemplateSources> OperatorsSource(const std::filesystem::pat
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(
-    const std::filesystem::path& folder, const text::Tokenizer& tokenizer,
+    const absl::StatusOr<text::TemplateSources>& own, const text::Tokenizer& tokenizer,
     const ChatOptions& options) {
   const std::filesystem::path& file = options.template_file;
-  const absl::StatusOr<text::TemplateSources> read =
-      file.empty() ? text::TemplateSources::Read(folder) : OperatorsSource(file);
+  const absl::StatusOr<text::TemplateSources> read = file.empty() ? own : OperatorsSource(file);
   text::TemplateSources sources = read.value_or(text::TemplateSources());
   absl::StatusOr<jinja::Template> parsed = read.ok() ? Parse(sources.usual) : read.status();
   if (!file.empty()) {

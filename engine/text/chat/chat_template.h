@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/text/chat/chat.h"
+#include "engine/text/template_files.h"
 #include "engine/text/tokenizer.h"
 
 namespace sardine::chat {
@@ -22,11 +23,12 @@ struct ChatOptions {
 // Immutable and thread-safe.
 class ChatTemplate {
  public:
-  // A fault in `template_file` is an error. A model with no template, or with one that we cannot
-  // read, loads: it can still complete text. The tokenizer must outlive the result.
-  static absl::StatusOr<std::unique_ptr<ChatTemplate>> Load(const std::filesystem::path& folder,
-                                                            const text::Tokenizer& tokenizer,
-                                                            const ChatOptions& options);
+  // `own` are the model's templates. A fault in `template_file` is an error. A model with no
+  // template, or with one that we cannot read, loads: it can still complete text. The tokenizer
+  // must outlive the result.
+  static absl::StatusOr<std::unique_ptr<ChatTemplate>> Load(
+      const absl::StatusOr<text::TemplateSources>& own, const text::Tokenizer& tokenizer,
+      const ChatOptions& options);
 
   ~ChatTemplate();
 

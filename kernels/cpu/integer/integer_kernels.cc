@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <numeric>
 
 #include "base/portable_math.h"
 #include "kernels/quantize_inputs.h"
@@ -10,22 +11,67 @@
 namespace sardine::kernels::cpu {
 namespace {
 
+// One group of one column.
+struct PortableGroup {
+  PortableGroup(const Coding& coding, const CodedRow& row, int group) {
+    const std::array<int8_t, 16> table = TableOf(coding.levels);
+    for (int i = 0; i < kQuantizedGroup; ++i) {
+      const uint8_t code = row.codes[group * kQuantizedGroup + i];
+      levels[i] = coding.is_table() ? table[code] : code - coding.zero;
+    }
+    for (int half = 0; half < 2; ++half) {
+      const int block = (group * kQuantizedGroup + half * kHalfGroup) / coding.block;
+      const float offset = FactorAt(coding, row.offsets, block);
+      Factors& own = factors[half];
+      own = FactorsOf(coding, FactorAt(coding, row.scales, block), offset, row.subscales[group],
+                      half);
+      if (coding.offsets == Offsets::kZeroPoint) own.minimum = offset * own.scale;
+    }
+  }
+
+  std::array<int32_t, kQuantizedGroup> levels;
+  std::array<Factors, 2> factors;  // By half.
+};
+
+float AddGroupPortably(float total, const Coding& coding, const PortableGroup& weights,
+                       const InputGroup& inputs, const InputFactors& factors) {
+  // In either arrangement of the inputs, they start with the first half and end with the second.
+  int32_t first = 0;
+  int32_t second = 0;
+  for (int i = 0; i < kHalfGroup; ++i) {
+    first += weights.levels[i] * inputs.values[i];
+    second += weights.levels[kHalfGroup + i] * inputs.values[3 * kHalfGroup + i];
+  }
+  const std::array<Factors, 2>& own = weights.factors;
+  if (coding.by_halves()) {
+    const float both = PortableFma(static_cast<float>(second), own[1].scale,
+                                   static_cast<float>(first) * own[0].scale);
+    total = PortableFma(both, factors.scale, total);
+  } else {
+    total = PortableFma(static_cast<float>(first + second), own[0].scale * factors.scale, total);
+  }
+  if (!coding.has_offsets()) return total;
+  for (int half = 0; half < (coding.by_halves() ? 2 : 1); ++half) {
+    total = PortableFma(own[half].minimum, factors.parts[half].negated_sum, total);
+  }
+  return total;
+}
+
 void MultiplyPortably(const IntegerTask& task) {
   const PanelShape& shape = task.shape;
   const int width = 2 * shape.lanes;
+  const CodedRows unpacked(shape.coding, shape.groups * kQuantizedGroup, 1);
   for (int column = 0; column < task.panels * width; ++column) {
-    const std::byte* panel = task.weights + column / width * shape.Bytes();
+    UnpackColumn(shape, task.weights + column / width * shape.Bytes(), column % width, unpacked[0]);
     float* sums = task.sums + column;
     for (int row = 0; row < task.in.count; ++row) sums[row * task.pitch] = 0;
     for (int group = 0; group < shape.groups; ++group) {
-      std::array<int8_t, kQuantizedGroup> weights;
-      const float scale = UnpackGroup(shape, panel, column % width, group, weights.data());
+      const PortableGroup weights(shape.coding, unpacked[0], group);
       for (int row = 0; row < task.in.count; ++row) {
         const int64_t at = int64_t{group} * task.in.count + row;
-        int32_t sum = 0;
-        for (int i = 0; i < kQuantizedGroup; ++i) sum += weights[i] * task.in.groups[at].values[i];
         float& total = sums[row * task.pitch];
-        total = PortableFma(static_cast<float>(sum), task.in.factors[at].scale * scale, total);
+        total =
+            AddGroupPortably(total, shape.coding, weights, task.in.groups[at], task.in.factors[at]);
       }
     }
   }
@@ -43,15 +89,19 @@ double BurnPortably(int64_t rounds) {
 
 }  // namespace
 
-void RoundPortably(std::span<const float> in, Quantization quantization, RoundedRows out, int row) {
+void RoundPortably(std::span<const float> in, const Coding& coding, RoundedRows out, int row) {
   int64_t at = row;
   for (size_t first = 0; first < in.size(); first += kQuantizedGroup, at += out.count) {
     const QuantizedInputs rounded = QuantizeInputs(in.subspan(first));
-    int32_t sum = 0;
-    for (const int8_t value : rounded.values) sum += value;
-    std::memcpy(out.groups[at].values, rounded.values.data(), kQuantizedGroup);
-    std::memcpy(out.groups[at].values + kQuantizedGroup, rounded.values.data(), kQuantizedGroup);
-    out.factors[at] = {rounded.scale, -ZeroOf(quantization) * sum};
+    const int8_t* middle = rounded.values.data() + kHalfGroup;
+    for (int i = 0; i < 4; ++i) {
+      const int half = coding.by_halves() ? i / 2 : i % 2;
+      std::memcpy(out.groups[at].values + i * kHalfGroup, &rounded.values[half * kHalfGroup],
+                  kHalfGroup);
+    }
+    out.factors[at] = InputFactors::Of(
+        rounded.scale, std::accumulate(middle - kHalfGroup, middle, 0),
+        std::accumulate(middle, middle + kHalfGroup, 0), BiasOf(coding), coding.by_halves());
   }
 }
 

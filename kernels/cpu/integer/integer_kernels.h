@@ -1,8 +1,8 @@
 // Products of quantized weights and rounded inputs. This folder needs only the standard library, so
 // that a test can build it for another processor.
 //
-// A group's 32 products are summed exactly, as integers. An output is then one chain of fused
-// sum += integer * (the input's scale * the weight's), over the groups in order.
+// A group's 32 products, or each half's 16, are summed exactly, as integers. An output is then one
+// chain of fused multiply-adds over the groups in order, which AddGroupPortably spells out.
 #pragma once
 
 #include <cstddef>
@@ -12,19 +12,36 @@
 #include <vector>
 
 #include "kernels/cpu/integer/panel.h"
+#include "kernels/cpu/integer/unrolled.h"
 
 namespace sardine::kernels::cpu {
 
 inline constexpr int kMaxIntegerRows = 96;
 
-// A group of one row's inputs, twice over, so that any rotation of it is one load.
+// A group of one row's inputs, twice over, so that any rotation of it is one load. For a coding
+// that goes by halves, it is the first half twice and then the second.
 struct alignas(64) InputGroup {
   int8_t values[2 * kQuantizedGroup];
 };
 
 struct InputFactors {
+  // Of the whole group, or of a half.
+  struct Part {
+    int32_t unbias;     // Added to a sum of products, it takes the weights' bias out again.
+    float negated_sum;  // Of the inputs, as they were rounded.
+  };
+
+  // From the sums of the halves' integers.
+  static SARDINE_INLINE InputFactors Of(float scale, int32_t first, int32_t second, int bias,
+                                        bool by_halves) {
+    if (!by_halves) first += second;
+    return {scale,
+            {{-bias * first, static_cast<float>(-first) * scale},
+             {-bias * second, static_cast<float>(-second) * scale}}};
+  }
+
   float scale;
-  int32_t offset;  // Added to a sum, it takes the weights' zero out again.
+  Part parts[2];
 };
 
 // Up to kMaxIntegerRows rows, as QuantizeInputs has them. Both arrays are [group][row].
@@ -47,8 +64,8 @@ struct IntegerKernels {
   std::string_view name;  // Starts with that of the KernelSet whose panels it reads.
   int lanes;              // 0 for any.
 
-  // Fills in row `row` of `out`, for weights of that quantization.
-  void (*round)(std::span<const float> in, Quantization quantization, RoundedRows out, int row);
+  // Fills in row `row` of `out`, for weights in that coding.
+  void (*round)(std::span<const float> in, const Coding& coding, RoundedRows out, int row);
   void (*multiply)(const IntegerTask& task);
   // For benchmarks: runs `rounds` of independent dot products of bytes into 32-bit sums, and
   // returns the operations done.
@@ -61,6 +78,6 @@ std::vector<IntegerKernels> SupportedIntegerKernels();
 // The parts of SupportedIntegerKernels. Each list is empty on other processors.
 std::vector<IntegerKernels> X86IntegerKernels();
 std::vector<IntegerKernels> NeonIntegerKernels();
-void RoundPortably(std::span<const float> in, Quantization quantization, RoundedRows out, int row);
+void RoundPortably(std::span<const float> in, const Coding& coding, RoundedRows out, int row);
 
 }  // namespace sardine::kernels::cpu

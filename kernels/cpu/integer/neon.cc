@@ -6,6 +6,7 @@
 #include <sys/auxv.h>
 
 #include "kernels/cpu/integer/unrolled.h"
+#include "kernels/quantize.h"
 
 // NOLINTBEGIN(readability-duplicate-include): the product is compiled once for each target.
 namespace sardine::kernels::cpu {
@@ -19,6 +20,22 @@ using Ints = int32x4_t;
 using Floats = float32x4_t;
 
 SARDINE_INLINE Words LoadInputs(const int8_t* from) { return vreinterpretq_u32_s8(vld1q_s8(from)); }
+
+SARDINE_INLINE Words LoadRepeated(const int8_t* from) { return LoadInputs(from); }
+
+SARDINE_INLINE Words LoadShorts(const std::byte* from) {
+  return vmovl_u16(vld1_u16(reinterpret_cast<const uint16_t*>(from)));
+}
+
+SARDINE_INLINE Floats LoadF16(const std::byte* from) {
+  return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(reinterpret_cast<const uint16_t*>(from))));
+}
+
+SARDINE_INLINE Words LookUp(Words table, Words codes) {
+  return vreinterpretq_u32_u8(vqtbl1q_u8(vreinterpretq_u8_u32(table), vreinterpretq_u8_u32(codes)));
+}
+
+#include "kernels/cpu/integer/unpack-inl.h"
 
 SARDINE_INLINE Floats MulAdd(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 

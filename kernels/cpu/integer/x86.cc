@@ -4,12 +4,13 @@
 
 #include "kernels/cpu/integer/unrolled.h"
 #include "kernels/cpu/integer/x86_targets.h"
+#include "kernels/quantize.h"
 #include "kernels/quantize_inputs.h"
 
 // NOLINTBEGIN(readability-duplicate-include): the product is compiled once for each target.
 namespace sardine::kernels::cpu {
 
-SARDINE_BEGIN_TARGET("avx2,fma")
+SARDINE_BEGIN_TARGET("avx2,fma,f16c")
 namespace ymm {
 
 constexpr int kLanes = 8;
@@ -29,12 +30,33 @@ SARDINE_INLINE Words LoadInputs(const int8_t* from) {
   return reinterpret_cast<Words>(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
 }
 
+SARDINE_INLINE __m128i Load16Bytes(const void* from) {
+  return _mm_loadu_si128(static_cast<const __m128i*>(from));
+}
+
+SARDINE_INLINE Words LoadRepeated(const int8_t* from) {
+  return reinterpret_cast<Words>(_mm256_broadcastsi128_si256(Load16Bytes(from)));
+}
+
+SARDINE_INLINE Words LoadShorts(const std::byte* from) {
+  return reinterpret_cast<Words>(_mm256_cvtepu16_epi32(Load16Bytes(from)));
+}
+
+SARDINE_INLINE Floats LoadF16(const std::byte* from) { return _mm256_cvtph_ps(Load16Bytes(from)); }
+
+SARDINE_INLINE Words LookUp(Words table, Words codes) {
+  return reinterpret_cast<Words>(_mm256_shuffle_epi8(Raw(table), Raw(codes)));
+}
+
+#include "kernels/cpu/integer/unpack-inl.h"
+
 SARDINE_INLINE Floats MulAdd(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 
 SARDINE_INLINE Floats Abs(Floats x) { return _mm256_andnot_ps(_mm256_set1_ps(-0.0F), x); }
 
 // QuantizeInputs, to the bit.
-SARDINE_INLINE void RoundGroup(const float* in, int zero, InputGroup& out, InputFactors& factors) {
+SARDINE_INLINE void RoundGroup(const float* in, int bias, bool by_halves, InputGroup& out,
+                               InputFactors& factors) {
   Floats x[4];
   SARDINE_EVERY_STEP
   for (int i = 0; i < 4; ++i) x[i] = _mm256_loadu_ps(in + i * kLanes);
@@ -48,7 +70,7 @@ SARDINE_INLINE void RoundGroup(const float* in, int zero, InputGroup& out, Input
   const InputScale scale(_mm_cvtss_f32(_mm_castsi128_ps(reach)));
   if (scale.inverse == 0) [[unlikely]] {
     out = {};
-    factors = {scale.scale, 0};
+    factors = InputFactors::Of(scale.scale, 0, 0, bias, by_halves);
     return;
   }
 
@@ -59,26 +81,29 @@ SARDINE_INLINE void RoundGroup(const float* in, int zero, InputGroup& out, Input
   const __m256i bytes = _mm256_permutevar8x32_epi32(
       _mm256_packs_epi16(_mm256_packs_epi32(q[0], q[1]), _mm256_packs_epi32(q[2], q[3])),
       _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
-  _mm256_store_si256(reinterpret_cast<__m256i*>(out.values), bytes);
-  _mm256_store_si256(reinterpret_cast<__m256i*>(out.values + kQuantizedGroup), bytes);
+  auto* to = reinterpret_cast<__m256i*>(out.values);
+  _mm256_store_si256(to, by_halves ? _mm256_permute4x64_epi64(bytes, 0x44) : bytes);
+  _mm256_store_si256(to + 1, by_halves ? _mm256_permute4x64_epi64(bytes, 0xEE) : bytes);
 
   // Four sums of eight bytes, each byte 128 too large.
   const __m256i parts =
       _mm256_sad_epu8(_mm256_xor_si256(bytes, _mm256_set1_epi8(-128)), _mm256_setzero_si256());
-  const __m128i two =
-      _mm_add_epi32(_mm256_castsi256_si128(parts), _mm256_extracti128_si256(parts, 1));
-  const int32_t total = _mm_cvtsi128_si32(_mm_add_epi32(two, _mm_shuffle_epi32(two, 0x4E)));
-  factors = {scale.scale, zero * (128 * kQuantizedGroup - total)};
+  const auto halves =
+      reinterpret_cast<Ints>(_mm256_add_epi32(parts, _mm256_shuffle_epi32(parts, 0x4E))) -
+      128 * kHalfGroup;
+  factors = InputFactors::Of(scale.scale, halves[0], halves[4], bias, by_halves);
 }
 
-void RoundRow(std::span<const float> in, Quantization quantization, RoundedRows out, int row) {
+void RoundRow(std::span<const float> in, const Coding& coding, RoundedRows out, int row) {
+  const int bias = BiasOf(coding);
+  const bool by_halves = coding.by_halves();
   size_t first = 0;
   for (; first + kQuantizedGroup <= in.size(); first += kQuantizedGroup) {
-    RoundGroup(&in[first], ZeroOf(quantization), out.groups[row], out.factors[row]);
+    RoundGroup(&in[first], bias, by_halves, out.groups[row], out.factors[row]);
     out.groups += out.count;
     out.factors += out.count;
   }
-  if (first < in.size()) RoundPortably(in.subspan(first), quantization, out, row);
+  if (first < in.size()) RoundPortably(in.subspan(first), coding, out, row);
 }
 
 namespace plain {
@@ -99,7 +124,7 @@ SARDINE_INLINE Ints Dot(Ints sums, const Words* weights, const Words* inputs) {
 }  // namespace ymm
 SARDINE_END_TARGET
 
-SARDINE_BEGIN_TARGET("avx2,fma,avxvnni")
+SARDINE_BEGIN_TARGET("avx2,fma,f16c,avxvnni")
 namespace ymm::vnni {
 
 template <int N>
@@ -117,7 +142,7 @@ SARDINE_INLINE Ints Dot(Ints sums, const Words* weights, const Words* inputs) {
 }  // namespace ymm::vnni
 SARDINE_END_TARGET
 
-SARDINE_BEGIN_TARGET("avx2,fma,avx512f,avx512bw")
+SARDINE_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw")
 namespace zmm {
 
 constexpr int kLanes = 16;
@@ -133,11 +158,30 @@ SARDINE_INLINE __m512i Raw(T vector) {
   return reinterpret_cast<__m512i>(vector);
 }
 
-// The form with no mask draws a false warning from GCC 12.
+// The forms with no mask draw a false warning from GCC 12.
 SARDINE_INLINE Words LoadInputs(const int8_t* from) {
   return reinterpret_cast<Words>(
       _mm512_maskz_broadcast_i64x4(0xFF, ymm::Raw(ymm::LoadInputs(from))));
 }
+
+SARDINE_INLINE Words LoadRepeated(const int8_t* from) {
+  return reinterpret_cast<Words>(_mm512_maskz_broadcast_i32x4(0xFFFF, ymm::Load16Bytes(from)));
+}
+
+SARDINE_INLINE Words LoadShorts(const std::byte* from) {
+  return reinterpret_cast<Words>(
+      _mm512_maskz_cvtepu16_epi32(0xFFFF, ymm::Raw(ymm::LoadAs<ymm::Words>(from))));
+}
+
+SARDINE_INLINE Floats LoadF16(const std::byte* from) {
+  return _mm512_maskz_cvtph_ps(0xFFFF, ymm::Raw(ymm::LoadAs<ymm::Words>(from)));
+}
+
+SARDINE_INLINE Words LookUp(Words table, Words codes) {
+  return reinterpret_cast<Words>(_mm512_shuffle_epi8(Raw(table), Raw(codes)));
+}
+
+#include "kernels/cpu/integer/unpack-inl.h"
 
 SARDINE_INLINE Floats MulAdd(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 
@@ -159,7 +203,7 @@ SARDINE_INLINE Ints Dot(Ints sums, const Words* weights, const Words* inputs) {
 }  // namespace zmm
 SARDINE_END_TARGET
 
-SARDINE_BEGIN_TARGET("avx2,fma,avx512f,avx512bw,avx512vnni")
+SARDINE_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512vnni")
 namespace zmm::vnni {
 
 template <int N>
@@ -178,6 +222,7 @@ SARDINE_END_TARGET
 
 std::vector<IntegerKernels> X86IntegerKernels() {
   std::vector<IntegerKernels> all;
+  // Every processor with AVX2 has F16C, which Clang cannot ask for before release 19.
   if (!SARDINE_CPU_HAS("avx2") || !SARDINE_CPU_HAS("fma")) return all;
   if (SARDINE_CPU_HAS("avx512bw")) {
     if (SARDINE_CPU_HAS("avx512vnni")) {

@@ -127,6 +127,137 @@ void SumPanels(const MatmulTask& task) {
   }
 }
 
+// As PanelReader, for half of a group of FP8 codes.
+template <int Panels>
+struct Fp8Reader {
+  const int8_t* codes;
+  int64_t stride;
+  Vec scales[2 * Panels];
+
+  // Halves count from the start of the row.
+  HWY_INLINE Fp8Reader(const PanelShape& shape, const std::byte* panel, int half)
+      : codes(reinterpret_cast<const int8_t*>(panel + shape.GroupAt(half / 2)) +
+              half % 2 * kHalfGroup * kPanelWidth),
+        stride(shape.Bytes()) {
+    const std::byte* span = panel + shape.SpanAt(half / 2) + shape.ScaleAt(0, half % 2);
+    SARDINE_UNROLL
+    for (int c = 0; c < 2 * Panels; ++c) {
+      const auto load = [&]<typename T>(T /*type*/) HWY_ATTR {
+        return LoadVec(reinterpret_cast<const T*>(span + c / 2 * stride) + c % 2 * kLanes);
+      };
+      const DType type = shape.coding.scale_type;
+      scales[c] = Splat(256) * (type == DType::kF32   ? load(0.0F)
+                                : type == DType::kF16 ? load(F16())
+                                                      : load(Bf16()));
+    }
+  }
+
+  HWY_INLINE void AskAhead(int64_t k) const {
+    constexpr int kAheadBytes = 8192;
+    SARDINE_UNROLL
+    for (int p = 0; p < Panels; ++p) {
+      __builtin_prefetch(codes + p * stride + k * kPanelWidth + kAheadBytes / Panels);
+    }
+  }
+
+  // With its sign moved up a place, a code is the f16 of a 256th of its value.
+  HWY_INLINE Vec operator()(int64_t k, int c) const {
+    const hn::Rebind<int16_t, Floats> shorts;
+    const int8_t* own = codes + c / 2 * stride + k * kPanelWidth + c % 2 * kLanes;
+    const auto wide = hn::PromoteTo(shorts, hn::LoadU(hn::Rebind<int8_t, Floats>(), own));
+    const auto bits = hn::And(hn::ShiftLeft<7>(wide), hn::Set(shorts, ~0x4000));
+    return hn::PromoteTo(Floats(), hn::BitCast(hn::Rebind<F16, Floats>(), bits)) * scales[c];
+  }
+};
+
+// For rows that are one tile, so that each weight is used as soon as it is widened.
+struct Fp8Tile {
+  template <int R, int Panels>
+  static HWY_NOINLINE void Sum(const MatmulTask& task, int panel) {
+    const PackedMatrix& matrix = *task.matrix;
+    const PanelShape shape = matrix.CodedShape();
+    Tile<R, 2 * Panels> tile;
+    tile.Clear();
+    for (int first = 0; first < matrix.inputs; first += kHalfGroup) {
+      const Fp8Reader<Panels> reader(shape, matrix.data + panel * shape.Bytes(),
+                                     first / kHalfGroup);
+      const int64_t depth = std::min(kHalfGroup, matrix.inputs - first);
+      for (int64_t k = 0; k < depth; ++k) {
+        reader.AskAhead(k);
+        tile.Step(task.in[0] + first, task.in.pitch, reader, k);
+      }
+    }
+    tile.Store(task.sums + (panel - task.panels.begin) * kPanelWidth, kMatmulTaskColumns);
+  }
+
+  template <int R>
+  static void Run(const MatmulTask& task) {
+    constexpr int kPanels = R < 3 ? 2 : 1;
+    int panel = task.panels.begin;
+    for (; panel + kPanels <= task.panels.end; panel += kPanels) Sum<R, kPanels>(task, panel);
+    for (; panel < task.panels.end; ++panel) Sum<R, 1>(task, panel);
+  }
+};
+
+// Writes one group of one panel as f32, [input][2 * kLanes].
+HWY_INLINE void WidenFp8Group(const PanelShape& shape, const std::byte* panel, int group,
+                              float* out) {
+  for (int half = 2 * group; half < 2 * group + 2; ++half) {
+    const Fp8Reader<1> reader(shape, panel, half);
+    SARDINE_UNROLL
+    for (int k = 0; k < kHalfGroup; ++k, out += kPanelWidth) {
+      reader.AskAhead(k);
+      StoreVec(reader(k, 0), out);
+      StoreVec(reader(k, 1), out + kLanes);
+    }
+  }
+}
+
+// As SumPanels. No integer of 16 bits holds every FP8 number, so a few groups at a time become the
+// f32 weights that they stand for, which stay in the L1 cache while the rows pass by.
+inline void SumFp8Panels(const MatmulTask& task) {
+  constexpr int kGroupFloats = kQuantizedGroup * kPanelWidth;
+  constexpr int kRoomGroups = 6;
+  const PackedMatrix& matrix = *task.matrix;
+  const PanelShape shape = matrix.CodedShape();
+  const int rows = task.in.count;
+  const int tiles = CeilDiv(rows, kTileRows);
+  if (tiles == 1) return WithRows<Fp8Tile>(rows, task);
+  const int together = PanelsFor(kTileRows);
+  const int depth = kRoomGroups / together;  // In groups.
+  HWY_ALIGN float widened[kRoomGroups * kGroupFloats];
+  Pass pass = {.in_stride = task.in.pitch,
+               .weights = reinterpret_cast<const std::byte*>(widened),
+               .panel_bytes = depth * kGroupFloats * int64_t{sizeof(float)}};
+  for (int panel = task.panels.begin; panel < task.panels.end; panel += together) {
+    const int panels = std::min(together, task.panels.end - panel);
+    for (int first = 0; first < shape.groups; first += depth) {
+      for (int p = 0; p < panels; ++p) {
+        for (int g = 0; g < std::min(depth, shape.groups - first); ++g) {
+          WidenFp8Group(shape, matrix.data + (panel + p) * shape.Bytes(), first + g,
+                        widened + (p * depth + g) * kGroupFloats);
+        }
+      }
+      const int k = first * kQuantizedGroup;
+      pass.depth = std::min(depth * kQuantizedGroup, matrix.inputs - k);
+      pass.resume = k > 0;
+      for (int tile = 0, row = 0; tile < tiles; ++tile) {
+        const int count = CeilDiv(rows - row, tiles - tile);
+        pass.in = task.in[row] + k;
+        pass.sums =
+            task.sums + row * kMatmulTaskColumns + (panel - task.panels.begin) * kPanelWidth;
+        WithRows<PassOverPanels<float>>(count, pass, panels);
+        row += count;
+      }
+    }
+  }
+}
+
+// `left` is how many outputs the matrix has from `out` on.
+HWY_INLINE void StoreOutputs(Vec y, bool multiplies, float* out, int left) {
+  StoreUpTo(multiplies ? LoadUpTo(out, left) * y : y, out, left);
+}
+
 // From task.sums to task.out, by way of the bias, the activation and the gate. The matrix is a copy
 // so that the compiler knows that the stores leave it alone.
 template <Activation Kind>
@@ -142,15 +273,16 @@ HWY_NOINLINE void FinishPanels(const MatmulTask& task) {
         second = second + LoadVec(matrix.bias + panel * kPanelWidth + kLanes);
       }
       const int column = panel * matrix.OutputsPerPanel();
-      float* out = task.out[row] + column;
+      float* out = task.out[row] + matrix.first_output + column;
       const int left = matrix.outputs - column;
       first = Activate<Kind>(first, matrix.cap);
       if (matrix.gated) {
         StoreUpTo(first * second, out, left);
       } else {
-        StoreUpTo(first, out, left);
+        StoreOutputs(first, matrix.multiplies, out, left);
         if (left <= kLanes) continue;
-        StoreUpTo(Activate<Kind>(second, matrix.cap), out + kLanes, left - kLanes);
+        StoreOutputs(Activate<Kind>(second, matrix.cap), matrix.multiplies, out + kLanes,
+                     left - kLanes);
       }
     }
   }
@@ -172,7 +304,9 @@ inline void FinishMatmul(const MatmulTask& task) {
 }
 
 inline void Matmul(const MatmulTask& task) {
-  if (task.matrix->dtype == DType::kF16) {
+  if (task.matrix->coded()) {
+    SumFp8Panels(task);
+  } else if (task.matrix->dtype == DType::kF16) {
     SumPanels<F16>(task);
   } else if (task.matrix->dtype == DType::kBf16) {
     SumPanels<Bf16>(task);

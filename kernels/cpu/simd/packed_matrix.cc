@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <optional>
 #include <vector>
 
 #include "base/integers.h"
 #include "base/status.h"
+#include "kernels/pieces.h"
 
 namespace sardine::kernels::cpu {
 namespace {
@@ -33,11 +35,10 @@ void Gather(const std::byte* in, int count, int stride, std::byte* row) {
   }
 }
 
-// A thread's room for the rows that it has read, and for one on its way to being quantized.
+// A thread's room for the rows that it has read, and for one on its way to int16.
 struct PackBuffers {
   std::vector<std::byte> stored;
-  std::vector<float> row;
-  std::vector<int8_t> values;
+  std::optional<CodedRows> coded;
   std::vector<int16_t> int16_values;
   std::vector<float> scales;
 };
@@ -84,30 +85,35 @@ void UnpackInt16(const PackedMatrix& matrix, const std::byte* panel, int column,
   }
 }
 
-void PackQuantized(const std::byte* stored, const PackedMatrix& matrix, int column,
-                   PackBuffers& buffers, std::byte* panel) {
-  const PanelShape shape = matrix.QuantizedShape();
-  buffers.row.resize(matrix.inputs);
-  buffers.values.resize(int64_t{shape.groups} * kQuantizedGroup);
-  buffers.scales.resize(shape.groups);
-  Widen(matrix.dtype, stored, matrix.inputs, buffers.row.data());
-  QuantizeRow(matrix.quantization, buffers.row, buffers.values.data(), buffers.scales.data());
-  PackColumn(shape, buffers.values.data(), buffers.scales.data(), column, panel);
+// A panel at a time, which stays in the cache until it is whole.
+absl::Status PackCodedPanels(const CodedSource& source, const PackedMatrix& matrix, Range panels,
+                             int half, PackBuffers& buffers, std::byte* data) {
+  const int per_panel = matrix.OutputsPerPanel();
+  if (!buffers.coded) buffers.coded.emplace(matrix.coding, matrix.inputs, per_panel);
+  const CodedRows& rows = *buffers.coded;
+  for (int panel = panels.begin; panel < panels.end; ++panel) {
+    const int count = std::min(per_panel, matrix.outputs - panel * per_panel);
+    RETURN_IF_ERROR(source.read(half * matrix.outputs + panel * per_panel, rows.First(count)));
+    for (int i = 0; i < count; ++i) {
+      PackColumn(matrix.CodedShape(), rows[i], half * matrix.lanes + i,
+                 data + panel * matrix.PanelBytes());
+    }
+  }
+  return absl::OkStatus();
 }
 
-void UnpackQuantized(const PackedMatrix& matrix, const std::byte* panel, int column, float* out) {
-  const PanelShape shape = matrix.QuantizedShape();
-  std::array<int8_t, kQuantizedGroup> values;
-  for (int group = 0; group < shape.groups; ++group) {
-    const float scale = UnpackGroup(shape, panel, column, group, values.data());
-    const int count = std::min(kQuantizedGroup, matrix.inputs - group * kQuantizedGroup);
-    for (int i = 0; i < count; ++i) *out++ = static_cast<float>(values[i]) * scale;
-  }
+void UnpackCoded(const PackedMatrix& matrix, const std::byte* panel, int column, float* out) {
+  const CodedRows rows(matrix.coding, matrix.inputs, 1);
+  UnpackColumn(matrix.CodedShape(), panel, column, rows[0]);
+  DecodeRow(matrix.coding, rows[0], matrix.order, std::span(out, matrix.inputs));
 }
 
 // Packs the outputs of `panels`. `half` is 1 for the up projection of a gated matrix, else 0.
 absl::Status PackPanels(const MatrixSource& source, const PackedMatrix& matrix, Range panels,
                         int half, RoundInt16Row round, PackBuffers& buffers, std::byte* data) {
+  if (const std::optional<CodedSource>& coded = source.weights.coded) {
+    return PackCodedPanels(*coded, matrix, panels, half, buffers, data);
+  }
   const int per_panel = matrix.OutputsPerPanel();
   const int first = panels.begin * per_panel;
   const int count = std::min(matrix.outputs, panels.end * per_panel) - first;
@@ -121,8 +127,6 @@ absl::Status PackPanels(const MatrixSource& source, const PackedMatrix& matrix, 
     std::byte* panel = data + (panels.begin + i / per_panel) * matrix.PanelBytes();
     if (matrix.in_int16()) {
       PackInt16(row, matrix, column, round, buffers, panel);
-    } else if (matrix.in_groups()) {
-      PackQuantized(row, matrix, column, buffers, panel);
     } else {
       const auto scatter = size == 2 ? Scatter<uint16_t> : Scatter<float>;
       scatter(row, matrix.inputs, 2 * matrix.lanes, panel + SlotOf(matrix, column) * size);
@@ -144,15 +148,25 @@ absl::StatusOr<const float*> PackBias(const MatrixSource& source, const PackedMa
   return bias;
 }
 
-}  // namespace
-
-absl::StatusOr<PackedMatrix> PackMatrix(const MatrixSource& source, int lanes, RoundInt16Row round,
-                                        Arena::Lease& memory, ThreadPool& pool) {
+absl::StatusOr<PackedMatrix> PackPiece(const Piece& piece, int lanes, RoundInt16Row round,
+                                       Arena::Lease& memory, ThreadPool& pool) {
+  using Form = PackedMatrix::Form;
+  const MatrixSource& source = piece.source;
   PackedMatrix matrix;
   matrix.inputs = static_cast<int>(source.weights.columns);
   matrix.outputs = source.outputs();
   matrix.dtype = source.weights.dtype;
-  matrix.quantization = source.quantization;
+  if (source.quantization == Quantization::kInt16) matrix.form = Form::kInt16;
+  if (const std::optional<CodedSource>& coded = source.weights.coded) {
+    matrix.form = coded->coding.levels == Levels::kE4M3 ? Form::kFp8Codes : Form::kIntegerCodes;
+    matrix.coding = coded->coding;
+    if (!coded->order.empty()) {
+      ASSIGN_OR_RETURN(int32_t* order, memory.Allocate<int32_t>(matrix.inputs));
+      matrix.order = {order, std::ranges::copy(coded->order, order).out};
+    }
+  }
+  matrix.first_output = piece.first_output;
+  matrix.multiplies = piece.multiplies;
   matrix.gated = source.gated;
   matrix.activation = source.activation;
   matrix.cap = source.cap;
@@ -176,12 +190,23 @@ absl::StatusOr<PackedMatrix> PackMatrix(const MatrixSource& source, int lanes, R
   return matrix;
 }
 
+}  // namespace
+
+absl::StatusOr<PackedPieces> PackMatrix(const MatrixSource& source, int lanes, RoundInt16Row round,
+                                        Arena::Lease& memory, ThreadPool& pool) {
+  PackedPieces matrix = {{static_cast<int>(source.weights.columns), source.outputs()}};
+  for (const Piece& piece : PiecesOf(source)) {
+    ASSIGN_OR_RETURN(matrix.pieces.emplace_back(), PackPiece(piece, lanes, round, memory, pool));
+  }
+  return matrix;
+}
+
 void UnpackRow(const PackedMatrix& matrix, int row, float* out) {
   const int width = 2 * matrix.lanes;
   const int size = SizeOf(matrix.dtype);
   const std::byte* panel = matrix.data + row / width * matrix.PanelBytes();
   if (matrix.in_int16()) return UnpackInt16(matrix, panel, row % width, out);
-  if (matrix.in_groups()) return UnpackQuantized(matrix, panel, row % width, out);
+  if (matrix.coded()) return UnpackCoded(matrix, panel, row % width, out);
   const std::byte* in = panel + SlotOf(matrix, row % width) * size;
   constexpr int kChunk = 256;
   alignas(float) std::array<std::byte, kChunk * sizeof(float)> stored;

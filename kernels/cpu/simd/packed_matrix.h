@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
+#include <vector>
 
 #include "base/arena.h"
 #include "base/integers.h"
@@ -16,9 +18,7 @@ using RoundInt16Row = void (*)(DType dtype, const std::byte* row, int size, int1
                                float* scales);
 
 // Of a whole block of a panel, with its scales.
-constexpr int64_t Int16BlockBytes(int lanes) {
-  return 2 * lanes * QuantizedBytes(Quantization::kInt16, kInt16Block);
-}
+constexpr int64_t Int16BlockBytes(int lanes) { return 2 * lanes * Int16Bytes(kInt16Block); }
 
 // Weights in panels, in their stored type: [panel][input][2 * lanes]. A panel is two vectors wide,
 // and a lane is one output, so a product reads each panel once from start to end and never sums
@@ -30,32 +30,42 @@ constexpr int64_t Int16BlockBytes(int lanes) {
 // In int16 a panel is [block][pair of inputs][2 * lanes][2]. Each block, of which the last may be
 // short, is followed by its scales, laid out as one input is in bf16.
 //
-// Int8 and int4 have the same panels, laid out within as integer/panel.h says.
+// Coded weights have the same panels, laid out within as integer/panel.h says.
 struct PackedMatrix : Matrix {
-  DType dtype = DType::kF32;
-  Quantization quantization = Quantization::kNone;
+  enum class Form : uint8_t { kPlain, kInt16, kIntegerCodes, kFp8Codes };
+
+  Form form = Form::kPlain;
+  DType dtype = DType::kF32;  // As plain weights were given.
+  Coding coding;
+  std::span<const int32_t> order;
   bool gated = false;
   Activation activation = Activation::kNone;
   float cap = 1;
+  int first_output = 0;  // These two are as in a Piece.
+  bool multiplies = false;
   int lanes = 0;
   int panels = 0;
   const std::byte* data = nullptr;
   const float* bias = nullptr;  // [panel][2 * lanes], never interleaved. Null for none.
 
   int OutputsPerPanel() const { return gated ? lanes : 2 * lanes; }
-  bool in_int16() const { return quantization == Quantization::kInt16; }
-  bool in_groups() const { return quantization > Quantization::kInt16; }
-  PanelShape QuantizedShape() const {
-    return {quantization, lanes, CeilDiv(inputs, kQuantizedGroup)};
-  }
+  bool in_int16() const { return form == Form::kInt16; }
+  bool in_groups() const { return form == Form::kIntegerCodes; }
+  bool coded() const { return form >= Form::kIntegerCodes; }
+  PanelShape CodedShape() const { return {coding, lanes, CeilDiv(inputs, kQuantizedGroup)}; }
   int64_t PanelBytes() const {
-    if (quantization == Quantization::kNone) return int64_t{inputs} * 2 * lanes * SizeOf(dtype);
-    return 2 * lanes * QuantizedBytes(quantization, inputs);
+    if (coded()) return CodedShape().Bytes();
+    return 2 * lanes * (in_int16() ? Int16Bytes(inputs) : int64_t{inputs} * SizeOf(dtype));
   }
 };
 
+// What LoadMatrix gives.
+struct PackedPieces : Matrix {
+  std::vector<PackedMatrix> pieces;
+};
+
 // Reads and repacks a few panels at a time, so the weights are never in memory twice.
-absl::StatusOr<PackedMatrix> PackMatrix(const MatrixSource& source, int lanes, RoundInt16Row round,
+absl::StatusOr<PackedPieces> PackMatrix(const MatrixSource& source, int lanes, RoundInt16Row round,
                                         Arena::Lease& memory, ThreadPool& pool);
 
 // One row of the weights, as they are held. It lets a tied output head serve as the embedding

@@ -25,7 +25,8 @@ int main(int argc, char** argv, char** variables) {
     std::cerr << "progress: " << now.file << ' ' << now.done << ' ' << now.total << '\n';
   };
   if (argc > 2 && std::string_view(argv[2]) == "--refuse") {
-    options.check_before_weights = [](const std::filesystem::path& folder) {
+    options.check_before_weights = [](const std::filesystem::path& folder,
+                                      const sardine::FileOpener& /*open*/) {
       return sardine::Unsupported("refused ", folder.string());
     };
   }

@@ -27,7 +27,8 @@ std::string TwoTensors() {
 
 absl::StatusOr<std::vector<float>> ReadStack(const TempDir& dir, int first, int count,
                                              std::optional<DType> dtype = {}) {
-  ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(dir.path(), dtype));
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(dir.path()));
+  checkpoint.ConvertTo(dtype);
   ASSIGN_OR_RETURN(const kernels::TensorSource source, checkpoint.Stack({{{"a", 2}, {"b", 1}}}, 2));
   std::vector<float> stored(2 * count);
   std::vector<float> values(2 * count);
@@ -69,7 +70,7 @@ TEST(Checkpoint, FollowsTheLinksOfTheHubsCache) {
       dir.Write("snapshots/commit/model.safetensors.index.json", R"({"weight_map": {"a": "one"}})")
           .parent_path();
   std::filesystem::create_symlink("../../blobs/hash", snapshot / "one");
-  EXPECT_TRUE(Checkpoint::Open(snapshot, std::nullopt).value().Has("a"));
+  EXPECT_TRUE(Checkpoint::Open(snapshot).value().Has("a"));
 }
 
 TEST(Checkpoint, ErrorsNameTheFileAndTheFault) {
@@ -89,7 +90,7 @@ TEST(Checkpoint, ErrorsNameTheFileAndTheFault) {
       {with_a(R"("dtype": "F16", "shape": [4294967296, 4294967296], "data_offsets": [0, 0])", 0),
        "fit its shape"},
       {with_a(R"("dtype": "F16", "shape": [1, 4], "data_offsets": [0, 8])", 8),
-       "has shape [1, 4], and config.json implies [2, 2]"},
+       "has shape [1, 4], and the model's config implies [2, 2]"},
       {with_a(R"("dtype": "I8", "shape": [2, 2], "data_offsets": [0, 4])", 4), R"(has type "I8")"},
   };
   for (const auto& [content, message] : cases) {
@@ -124,12 +125,13 @@ std::string DigestOf(std::string_view bytes, const std::vector<kernels::Range>& 
   dir.Write("model.safetensors",
             Safetensors(R"({"a": {"dtype": "BF16", "shape": [5, 19], "data_offsets": [0, 190]}})",
                         bytes));
-  Checkpoint checkpoint = Checkpoint::Open(dir.path(), dtype).value();
+  Checkpoint checkpoint = Checkpoint::Open(dir.path()).value();
+  checkpoint.ConvertTo(dtype);
   const kernels::TensorSource source = checkpoint.Stack({{{"a", 5}}}, 19).value();
   std::vector<float> room(kDigestBytes);
   for (const kernels::Range rows : reads)
     EXPECT_OK(source.read(rows.begin, rows.size(), room.data()));
-  return checkpoint.Digest().value();
+  return checkpoint.table().Digest().value();
 }
 
 std::string CountingBytes() {

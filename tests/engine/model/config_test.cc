@@ -106,7 +106,6 @@ TEST(ModelConfig, WhatWeDoNotImplementIsRefusedByName) {
       {R"("model_type": "mamba")", R"(model_type = "mamba" is not supported)"},
       {R"("architectures": ["LlamaForSequenceClassification"])", "architectures[0]"},
       {R"("hidden_act": "relu2")", R"(hidden_act = "relu2" is not supported)"},
-      {R"("quantization_config": {"bits": 4})", "quantization_config"},
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
       {R"("rope_interleaved": true)", "rope_interleaved"},
       {R"("attn_logit_softcapping": 50)", "attn_logit_softcapping"},
@@ -126,7 +125,7 @@ TEST(ModelConfig, WhatWeDoNotImplementIsRefusedByName) {
   for (const auto& [members, message] : cases) {
     EXPECT_THAT(ErrorOf(Read("llama", members)), HasSubstr(message));
   }
-  EXPECT_OK(Read("llama", R"("partial_rotary_factor": 1.0, "quantization_config": null,
+  EXPECT_OK(Read("llama", R"("partial_rotary_factor": 1.0, "per_layer_config": null,
                              "hidden_act": "silu", "torch_dtype": "bfloat16", "dtype": "float16")"));
 }
 

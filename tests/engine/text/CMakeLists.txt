@@ -8,4 +8,4 @@ sardine_test(text_test
 
 # Lets tests/e2e/test_tokenizer.py call the library.
 add_executable(tokenizer_driver tokenizer_driver.cc)
-target_link_libraries(tokenizer_driver PRIVATE sardine::text)
+target_link_libraries(tokenizer_driver PRIVATE sardine::formats sardine::text)

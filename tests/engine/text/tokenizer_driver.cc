@@ -15,7 +15,9 @@
 #include "absl/strings/str_join.h"
 #include "base/json.h"
 #include "base/status.h"
+#include "engine/model/formats/gguf_file.h"
 #include "engine/text/detokenizer.h"
+#include "engine/text/gguf_tokenizer.h"
 #include "engine/text/tokenizer.h"
 
 namespace sardine::text {
@@ -81,12 +83,18 @@ absl::StatusOr<std::string> Decode(const Tokenizer& tokenizer, const Json& reque
              JsonString(streamed), "}");
 }
 
+absl::StatusOr<std::unique_ptr<Tokenizer>> FromGguf(const std::string& path) {
+  ASSIGN_OR_RETURN(const model::GgufFile file, model::GgufFile::Open(path));
+  ASSIGN_OR_RETURN(GgufTokenizer read, GgufTokenizer::Read(file.metadata, /*strip_right=*/false));
+  return std::move(read.tokenizer);
+}
+
 absl::StatusOr<std::string> Answer(const std::string& line, std::unique_ptr<Tokenizer>& tokenizer) {
   ASSIGN_OR_RETURN(const Json request, Json::Parse(line, "request"));
   if (request.Has("load")) {
     tokenizer.reset();
-    ASSIGN_OR_RETURN(const std::string folder, request["load"].String());
-    ASSIGN_OR_RETURN(tokenizer, Tokenizer::Load(folder));
+    ASSIGN_OR_RETURN(const std::string path, request["load"].String());
+    ASSIGN_OR_RETURN(tokenizer, path.ends_with(".gguf") ? FromGguf(path) : Tokenizer::Load(path));
     return Describe(*tokenizer);
   }
   if (tokenizer == nullptr) return Invalid("no tokenizer is loaded");

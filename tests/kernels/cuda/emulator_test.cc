@@ -42,6 +42,7 @@ TEST_F(Emulated, ArithmeticFollowsTheIsaAtItsEdges) {
       {"mul.wide.s32 %d0, -2, 3; mov.b64 {%r1, %r0}, %d0;", ~0U},
       {"mov.b64 %d0, {5, 7}; shr.u64 %d0, %d0, 32; cvt.u32.u64 %r0, %d0;", 7},
       {"cvt.s32.s8 %r0, 0x180;", -128U},
+      {"cvt.rn.f32.s16 %r0, 0x1FFFE;", 0xC0000000},
       {"bfi.b32 %r0, 0xFFF, 0x11111111, 28, 8;", 0xF1111111},
       {"prmt.b32 %r0, 0x03820100, 0x07060504, 0x7A20;", 0x07FF8200},
       {"shf.l.wrap.b32 %r0, 0x80000000, 1, 33;", 3},

@@ -23,9 +23,8 @@ TEST_F(Emulated, EveryKernelRunsAndMatchesTheReference) {
       sizes.kv_types = {dtype};
       return reference::SelfCheck(*OpenCuda({dtype, 1}, plans_).value().backend, sizes);
     };
-    for (const Quantization quantization : {Quantization::kNone, Quantization::kInt4}) {
-      EXPECT_OK(check({.rows = {70, 40, 20, 11}, .head_dim = 16, .quantization = quantization}));
-    }
+    EXPECT_OK(check(
+        {.rows = {70, 40, 20, 11}, .head_dim = 16, .codings = {CodingOf(Quantization::kInt4)}}));
     for (const int dim : {32, 64, 96, 128, 256}) {
       EXPECT_OK(check({.queries = 40, .head_dim = dim})) << dim;
       attention::OwnedCall call;

@@ -74,7 +74,8 @@ TEST_P(BackendTest, EveryQuantizedWeightReachesTheProductExactly) {
     std::vector<float> want(weights.size());
     for (int output = 0; output < kOutputs; ++output) {
       const float* given = &weights[output * kInputs];
-      const std::vector<float> row = AsQuantized(quantization, {given, given + kInputs});
+      const std::vector<float> row =
+          AsQuantizedWeights({given, given + kInputs}, kInputs, quantization);
       for (int i = 0; i < kInputs; ++i) want[i * kOutputs + output] = row[i];
     }
     EXPECT_TRUE(AllNear(backend->Read(out), want, 0)) << NameOf(quantization);

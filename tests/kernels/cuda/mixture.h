@@ -4,15 +4,6 @@
 
 namespace sardine::kernels::gpu {
 
-// The weights that a quantized row stands for.
-inline std::vector<float> AsQuantized(Quantization quantization, std::vector<float> row) {
-  std::vector<int8_t> values(row.size() + kQuantizedGroup);
-  std::vector<float> scales(values.size() / kQuantizedGroup);
-  QuantizeRow(quantization, row, values.data(), scales.data());
-  for (size_t i = 0; i < row.size(); ++i) row[i] = values[i] * scales[i / kQuantizedGroup];
-  return row;
-}
-
 // Random experts, with the rows that they work in.
 class Mixture {
  public:

@@ -210,7 +210,7 @@ TEST_F(Emulated, QuantizedWeightsAreHeldAndReadAsTheyAre) {
     source.quantization = quantization;
     const int64_t free = FreeBytes();
     const Owned<Matrix> matrix = backend->LoadMatrix(source).value();
-    const int64_t bytes = 48 * QuantizedBytes(quantization, 600);
+    const int64_t bytes = 48 * CodingOf(quantization).RowBytes(600);
     EXPECT_EQ(free - FreeBytes(), bytes);
     TakeCounters();
     RunStep(*backend, [&] { backend->Linear(in, *matrix, out); });
@@ -353,8 +353,9 @@ TEST_F(Emulated, ALargeMatrixArrivesWhole) {
       std::vector<float> row(kColumns);
       ASSERT_OK(source.weights.read(tokens[i], 1, row.data()));
       const bool plain = quantization == Quantization::kNone;
-      EXPECT_TRUE(SameBits(backend->Read(out->Slice(i, 1)),
-                           plain ? Rounded(row, DType::kBf16) : AsQuantized(quantization, row)))
+      EXPECT_TRUE(SameBits(
+          backend->Read(out->Slice(i, 1)),
+          plain ? Rounded(row, DType::kBf16) : AsQuantizedWeights(row, kColumns, quantization)))
           << tokens[i];
     }
   }

@@ -9,6 +9,7 @@
 
 #include "kernels/cpu/integer/integer_kernels.h"
 #include "kernels/quantize_inputs.h"
+#include "kernels/random_codes.h"
 
 namespace sardine::kernels::cpu {
 namespace {
@@ -37,31 +38,45 @@ Row MakeRow(int size, std::mt19937& random) {
   return row;
 }
 
-struct Column {
-  std::vector<int8_t> values;
-  std::vector<float> scales;
-};
-
-// Integers at the ends of their range, of either sign, are more common than in QuantizeRow's.
-Column MakeColumn(const PanelShape& shape, int size, std::mt19937& random) {
-  Column column = {std::vector<int8_t>(shape.groups * kQuantizedGroup), Row(shape.groups)};
-  QuantizeRow(shape.quantization, MakeRow(size, random), column.values.data(),
-              column.scales.data());
-  if (random() % 2 == 0) return column;
-  const int highest = ZeroOf(shape.quantization) - 1;
-  for (int8_t& value : column.values) value = static_cast<int8_t>(std::min(-value, highest));
-  return column;
+// Half of the columns have every code at one end of the range or the other.
+void MakeColumn(const Coding& coding, int size, std::mt19937& random, const CodedRow& column) {
+  FillRandomly(coding, size, random(), column);
+  const auto kind = random() % 6;
+  for (int i = 0; kind < 3 && i < size; ++i) {
+    const bool high = kind == 2 ? random() % 2 == 0 : kind == 1;
+    column.codes[i] = high ? (1 << coding.bits) - 1 : 0;
+  }
 }
 
-float Expected(const Row& row, const Column& column) {
+float Expected(const Row& row, const Coding& coding, const CodedRow& column) {
+  const int parts = coding.by_halves() ? 2 : 1;
   float total = 0;
-  for (size_t first = 0; first < row.size(); first += kQuantizedGroup) {
+  for (int first = 0; first < std::ssize(row); first += kQuantizedGroup) {
     const QuantizedInputs inputs = QuantizeInputs(std::span(row).subspan(first));
-    int32_t exact = 0;
-    for (int i = 0; i < kQuantizedGroup; ++i) exact += inputs.values[i] * column.values[first + i];
-    const auto sum = static_cast<float>(exact);
-    const float scale = inputs.scale * column.scales[first / kQuantizedGroup];
-    total = std::fma(sum, scale, total);
+    int32_t exact[2] = {};
+    int32_t sums[2] = {};
+    for (int i = 0; i < kQuantizedGroup; ++i) {
+      const int code = column.codes[first + i];
+      const int level = coding.is_table() ? TableOf(coding.levels)[code] : code - coding.zero;
+      exact[i / kHalfGroup % parts] += inputs.values[i] * level;
+      sums[i / kHalfGroup % parts] += inputs.values[i];
+    }
+    Factors own[2];
+    for (int part = 0; part < parts; ++part) {
+      const int block = (first + part * kHalfGroup) / coding.block;
+      const float offset = FactorAt(coding, column.offsets, block);
+      own[part] = FactorsOf(coding, FactorAt(coding, column.scales, block), offset,
+                            column.subscales[first / kQuantizedGroup], part);
+      if (coding.offsets == Offsets::kZeroPoint) own[part].minimum = offset * own[part].scale;
+    }
+    const auto low = static_cast<float>(exact[0]);
+    const auto high = static_cast<float>(exact[1]);
+    total = parts == 1
+                ? std::fma(low, own[0].scale * inputs.scale, total)
+                : std::fma(std::fma(high, own[1].scale, low * own[0].scale), inputs.scale, total);
+    for (int part = 0; coding.has_offsets() && part < parts; ++part) {
+      total = std::fma(own[part].minimum, static_cast<float>(-sums[part]) * inputs.scale, total);
+    }
   }
   return total;
 }
@@ -72,26 +87,26 @@ bool Same(float a, float b) {
 }
 
 // Returns what is wrong, if anything.
-std::string Check(const IntegerKernels& kernels, Quantization quantization, int rows,
+std::string Check(const IntegerKernels& kernels, const NamedCoding& named, int rows,
                   std::mt19937& random) {
-  const int size = 1 + static_cast<int>(random() % 200);
+  const Coding& coding = named.coding;
+  const int size = 1 + static_cast<int>(random() % (rows < 4 ? 600 : 150));
   const int panels = 1 + static_cast<int>(random() % 3);
-  const PanelShape shape = {quantization, kernels.lanes > 0 ? kernels.lanes : 1 << rows % 5,
+  const PanelShape shape = {coding, kernels.lanes > 0 ? kernels.lanes : 1 << rows % 5,
                             (size + kQuantizedGroup - 1) / kQuantizedGroup};
   const int width = 2 * shape.lanes;
   std::vector<std::byte> weights(panels * shape.Bytes());
-  std::vector<Column> columns;
+  const CodedRows columns(coding, size, panels * width);
   for (int i = 0; i < panels * width; ++i) {
-    const Column& column = columns.emplace_back(MakeColumn(shape, size, random));
-    PackColumn(shape, column.values.data(), column.scales.data(), i % width,
-               &weights[i / width * shape.Bytes()]);
+    MakeColumn(coding, size, random, columns[i]);
+    PackColumn(shape, columns[i], i % width, &weights[i / width * shape.Bytes()]);
   }
   std::vector<InputGroup> groups(rows * shape.groups);
   std::vector<InputFactors> factors(groups.size());
   const RoundedRows rounded = {groups.data(), factors.data(), rows};
   std::vector<Row> in;
   for (int row = 0; row < rows; ++row) {
-    kernels.round(in.emplace_back(MakeRow(size, random)), quantization, rounded, row);
+    kernels.round(in.emplace_back(MakeRow(size, random)), coding, rounded, row);
   }
   constexpr float kUntouched = 7;
   const int pitch = panels * width + 1;
@@ -100,9 +115,9 @@ std::string Check(const IntegerKernels& kernels, Quantization quantization, int 
 
   for (int i = 0; i < rows * pitch; ++i) {
     const float want =
-        i % pitch == pitch - 1 ? kUntouched : Expected(in[i / pitch], columns[i % pitch]);
+        i % pitch == pitch - 1 ? kUntouched : Expected(in[i / pitch], coding, columns[i % pitch]);
     if (Same(sums[i], want)) continue;
-    return std::string(NameOf(quantization)) + " with " + std::to_string(rows) + " rows of " +
+    return std::string(named.name) + " with " + std::to_string(rows) + " rows of " +
            std::to_string(size) + " gives " + std::to_string(sums[i]) + ", not " +
            std::to_string(want);
   }
@@ -112,10 +127,11 @@ std::string Check(const IntegerKernels& kernels, Quantization quantization, int 
 std::string CheckAll(const IntegerKernels& kernels) {
   std::mt19937 random(1);
   std::string error = kernels.burn(10) > 0 ? "" : "burns nothing";
-  for (int round = 0; round < 64 && error.empty(); ++round) {
-    const int rows = round < 4 ? kMaxIntegerRows : round / 2 - 1;
-    error =
-        Check(kernels, round % 2 == 0 ? Quantization::kInt8 : Quantization::kInt4, rows, random);
+  for (const NamedCoding& named : SampleCodings()) {
+    if (named.coding.levels == Levels::kE4M3) continue;
+    for (const int rows : {1, 1, 2, 3, 4, 7, 13, kMaxIntegerRows}) {
+      if (error.empty()) error = Check(kernels, named, rows, random);
+    }
   }
   return error;
 }

@@ -55,7 +55,8 @@ class ApiTest : public service::ServiceFixture {
   void Serve(service::ServiceOptions options = {}) {
     const TempDir folder;
     folder.Write("chat_template.jinja", template_);
-    chat_ = chat::ChatTemplate::Load(folder.path(), *tokenizer_, {}).value();
+    chat_ = chat::ChatTemplate::Load(text::TemplateSources::Read(folder.path()), *tokenizer_, {})
+                .value();
     Start(std::move(options));
     state_.models.Open({service_.get()}, /*attention=*/nullptr);
     router_ = std::make_unique<Router>(routes_, state_, [] { return ""; });

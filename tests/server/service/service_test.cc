@@ -130,7 +130,8 @@ TEST_F(ServiceTest, ANewMessageIsDecodedAloneAndAContinuedOneIsNot) {
   tokenizer_ = text::TinyTokenizer::SentencePiece({"▁is", "▁"}).Build();
   const TempDir folder;
   folder.Write("chat_template.jinja", "{% for m in messages %}{{ m.content }}{% endfor %}");
-  ASSERT_OK_AND_ASSIGN(chat_, chat::ChatTemplate::Load(folder.path(), *tokenizer_, {}));
+  ASSERT_OK_AND_ASSIGN(
+      chat_, chat::ChatTemplate::Load(text::TemplateSources::Read(folder.path()), *tokenizer_, {}));
   Start();
   model_.SetScript({256});
   const auto text = [&](chat::Chat chat) {

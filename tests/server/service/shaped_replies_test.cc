@@ -20,7 +20,8 @@ class ShapedRepliesTest : public ServiceTest {
     tokenizer_ = tiny.Build();
     folder_.Write("chat_template.jinja",
                   "{% for m in messages %}{{ m.content }}{% endfor %}{{ '<think>' if begun }}");
-    chat_ = chat::ChatTemplate::Load(folder_.path(), *tokenizer_, {}).value();
+    chat_ = chat::ChatTemplate::Load(text::TemplateSources::Read(folder_.path()), *tokenizer_, {})
+                .value();
   }
 
   void Say(std::string_view reply) {

@@ -136,7 +136,8 @@ class SoakTest : public ServiceFixture {
 TEST_F(SoakTest, EachCallEndsOnceAsItDoesAloneAndEveryPageComesBack) {
   const TempDir folder;
   folder.Write("chat_template.jinja", "{% for m in messages %}{{ m.content }}{% endfor %}");
-  chat_ = chat::ChatTemplate::Load(folder.path(), *tokenizer_, {}).value();
+  chat_ =
+      chat::ChatTemplate::Load(text::TemplateSources::Read(folder.path()), *tokenizer_, {}).value();
   speculation_ = true;
   model_.SetScript({'x', 'x', 'x', 'a', 256, 257, 258, 'x'});
   Start({}, 512);

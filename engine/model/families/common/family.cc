@@ -8,8 +8,6 @@ namespace sardine::model {
 
 absl::Status RefuseForAll(const Json& json) {
   static constexpr auto kSettings = std::to_array<UnsupportedSetting>({
-      {"quantization_config", ""},
-      {"compression_config", ""},
       {"per_layer_config", ""},
       {"pruned_heads", ""},
       {"add_cross_attention", "false"},

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/status.h"
 #include "engine/model/config.h"
+#include "engine/model/families/common/gguf_like.h"
 
 namespace sardine::model {
 
@@ -18,6 +19,11 @@ struct Family {
   bool encoder = false;
   // Whether its checkpoints still carry the code that transformers has since taken in.
   bool ignores_auto_map = false;
+
+  // Its general.architecture in a GGUF file, which `read_gguf` reads. Families that have become one
+  // in that format leave this to the first of them.
+  std::string_view gguf_architecture;
+  absl::Status (*read_gguf)(GgufModel& gguf) = nullptr;
 };
 
 // Refuses the settings that no family implements.

@@ -27,4 +27,21 @@ absl::Status ReadGemmaLike(const Json& json, LlamaLike family, ModelConfig& conf
   return absl::OkStatus();
 }
 
+// Its norms have had their 1 added.
+absl::Status ReadGemmaLikeGguf(bool qk_norm, int layers_of_27b, GgufModel& gguf) {
+  RETURN_IF_ERROR(
+      ReadGgufLike({.qk_norm = qk_norm, .activation = kernels::Activation::kGeluTanh}, gguf));
+  ModelConfig& config = gguf.config;
+  config.names.norms = {"attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm"};
+  config.norms.place = NormPlace::kAround;
+  config.embedding_scale = static_cast<float>(std::sqrt(config.hidden));
+  const AttentionConfig& first = config.layers[0].attention;
+  const bool largest = std::ssize(config.layers) == layers_of_27b;
+  const int scalar = largest ? std::max(1, config.hidden / first.heads) : first.head_dim;
+  ASSIGN_OR_RETURN(const float scale,
+                   ReadPositive(gguf.keys["attention.scale"], 1 / std::sqrt(scalar)));
+  for (LayerConfig& layer : config.layers) layer.attention.scale = scale;
+  return absl::OkStatus();
+}
+
 }  // namespace sardine::model

@@ -60,7 +60,8 @@ absl::StatusOr<std::string> Encode(const Json& request, const Chat& chat) {
   ChatOptions options;
   ASSIGN_OR_RETURN(options.allow_special_tokens, request["allow_special_tokens"].BoolOr(false));
   ASSIGN_OR_RETURN(const auto tokenizer, text::Tokenizer::Load(folder));
-  ASSIGN_OR_RETURN(const auto loaded, ChatTemplate::Load(folder, *tokenizer, options));
+  ASSIGN_OR_RETURN(const auto loaded,
+                   ChatTemplate::Load(text::TemplateSources::Read(folder), *tokenizer, options));
   ASSIGN_OR_RETURN(const auto ids, loaded->Encode(chat, INT64_MAX, nullptr));
   return Cat(R"({"ids":[)", absl::StrJoin(ids, ","), "]}");
 }

@@ -18,7 +18,8 @@ using ::testing::HasSubstr;
 class ChatTemplateTest : public ::testing::Test {
  protected:
   absl::StatusOr<std::unique_ptr<ChatTemplate>> Load(std::string_view source) {
-    return ChatTemplate::Load(dir_.path(), *tokenizer_, {dir_.Write("mine.jinja", source)});
+    return ChatTemplate::Load(text::TemplateSources::Read(dir_.path()), *tokenizer_,
+                              {dir_.Write("mine.jinja", source)});
   }
 
   // The prompt, or the error.
@@ -34,7 +35,9 @@ class ChatTemplateTest : public ::testing::Test {
 
 TEST_F(ChatTemplateTest, AModelLoadsWithoutATemplateThatWorks) {
   for (const char* cause : {"has no chat template", "line 2"}) {
-    ASSERT_OK_AND_ASSIGN(const auto loaded, ChatTemplate::Load(dir_.path(), *tokenizer_, {}));
+    ASSERT_OK_AND_ASSIGN(
+        const auto loaded,
+        ChatTemplate::Load(text::TemplateSources::Read(dir_.path()), *tokenizer_, {}));
     EXPECT_TRUE(absl::IsFailedPrecondition(loaded->status()));
     EXPECT_THAT(Render(*loaded), HasSubstr(cause));
     EXPECT_EQ(loaded->source().empty(), !Exists(dir_.path() / "chat_template.jinja"));

@@ -1,0 +1,80 @@
+// A model as a GGUF file describes it. Keys and tensors have the same names in every family, so a
+// family says only what its architecture implies.
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "base/json.h"
+#include "engine/model/config.h"
+#include "engine/model/formats/tensors.h"
+#include "engine/model/vector_config.h"
+
+namespace sardine::model {
+
+// The keys under the architecture's name. It remembers which have been asked for.
+class GgufKeys {
+ public:
+  GgufKeys(Json metadata, std::string_view architecture);
+
+  // As "block_count" for "llama.block_count".
+  Json operator[](std::string_view key);
+  const Json& metadata() const { return metadata_; }
+
+  // Counts all that start so as asked for.
+  void Skip(std::string_view start);
+
+  // Refuses any other that has a value besides 0 or false.
+  absl::Status RefuseUnread() const;
+
+ private:
+  Json metadata_;
+  std::string prefix_;
+  std::set<std::string> read_;
+};
+
+// What a family reads from, and fills in.
+struct GgufModel {
+  GgufKeys keys;
+  Tensors& tensors;
+  ModelConfig config;
+  VectorConfig vectors;
+  // Whether the family's special tokens take in the white space after them, which no key says.
+  bool tokens_strip_right = false;
+};
+
+struct GgufLike {
+  bool layer_norm = false;         // And not an RMS norm.
+  bool learned_positions = false;  // And not RoPE.
+  bool paired_rope = false;        // As TensorNames::paired_rope.
+  bool qk_norm = false;
+  bool gated = true;
+  kernels::Activation activation = kernels::Activation::kSilu;
+  bool classifies_mean = false;  // Unless the file says, a reranker takes that, or the first token.
+};
+
+// All but windows, and what is particular to a family. `config` comes with its family, and whether
+// it is an encoder.
+absl::Status ReadGgufLike(const GgufLike& family, GgufModel& gguf);
+
+// Which layers slide.
+struct GgufWindows {
+  // Unless the file has a pattern, one layer in so many is full: the last of them, or the first.
+  // With 0 all slide.
+  int period = 0;
+  int size = 0;  // Unless the file gives one. 0 is none.
+  bool full_first = false;
+  bool own_rope = false;  // Whether sliding layers have a rotation of their own, never scaled.
+};
+
+absl::Status ReadGgufWindows(const GgufWindows& rule, GgufModel& gguf);
+
+// Unless the file has a pattern, the last layer of each `period` does not rotate. With 0 all do.
+absl::Status ReadGgufUnrotatedLayers(int period, GgufModel& gguf);
+
+// Refuses a tensor that belongs to no part of the model. Each layer sees to its own.
+absl::Status RefuseStrayTensors(const ModelConfig& config, const std::string& file,
+                                const std::set<std::string>& tensors);
+
+}  // namespace sardine::model

@@ -1,0 +1,90 @@
+#include "engine/model/formats/tensor_table.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "base/status.h"
+
+namespace sardine::model {
+namespace {
+
+std::span<const int64_t> WithoutLeadingOnes(std::span<const int64_t> shape) {
+  while (!shape.empty() && shape.front() == 1) shape = shape.subspan(1);
+  return shape;
+}
+
+}  // namespace
+
+std::string ShapeText(std::span<const int64_t> shape) {
+  return Cat("[", absl::StrJoin(shape, ", ").substr(0, 80), "]");
+}
+
+absl::Status TensorReader::Read(int64_t offset, int64_t size, void* out) const {
+  SARDINE_CHECK(offset + size <= bytes);
+  RETURN_IF_ERROR(tensor.file->Read(tensor.offset + start + offset, size, out));
+  digest->Add(start + offset, {static_cast<const char*>(out), static_cast<size_t>(size)});
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<std::byte>> TensorReader::ReadAll() const {
+  std::vector<std::byte> all(bytes);
+  RETURN_IF_ERROR(Read(0, bytes, all.data()));
+  return all;
+}
+
+std::string TensorReader::Where() const {
+  return Cat(tensor.file->path().string(), ": tensor ", QuoteIfOdd(name));
+}
+
+bool TensorReader::HasShape(std::span<const int64_t> wanted) const {
+  return std::ranges::equal(WithoutLeadingOnes(shape), WithoutLeadingOnes(wanted));
+}
+
+absl::Status TensorReader::ExpectShape(std::initializer_list<int64_t> wanted) const {
+  if (HasShape(wanted)) return absl::OkStatus();
+  std::vector<int64_t> whole(tensor.shape.begin(), tensor.shape.end() - std::ssize(shape));
+  whole.insert(whole.end(), wanted);
+  return Invalid(Where(), " has shape ", ShapeText(tensor.shape),
+                 ", and the model's config implies ", ShapeText(whole));
+}
+
+absl::Status TensorReader::ExpectType(std::string_view allowed) const {
+  const std::string& type = tensor.type_name;
+  if (type.find(' ') == std::string::npos &&
+      Cat(" ", allowed, " ").find(Cat(" ", type, " ")) != std::string::npos) {
+    return absl::OkStatus();
+  }
+  return Unsupported(Where(), " has type ", Quote(type), ", and must be ",
+                     absl::StrReplaceAll(std::string(allowed), {{" ", " or "}}));
+}
+
+absl::StatusOr<TensorReader> TensorTable::Take(const std::string& name, StackPlace place) {
+  const auto found = tensors_.find(name);
+  if (found == tensors_.end()) return Invalid(listing_.string(), ": tensor ", name, " is missing");
+  const StoredTensor& tensor = found->second;
+  std::shared_ptr<TensorDigest>& digest = taken_[name];
+  if (digest == nullptr) digest = std::make_shared<TensorDigest>(tensor);
+  TensorReader reader = {name, tensor, digest, tensor.shape, 0, tensor.bytes};
+  if (place.count == 0) return reader;
+  if (tensor.shape.empty() || tensor.shape.front() != place.count) {
+    return Invalid(reader.Where(), " has shape ", ShapeText(tensor.shape),
+                   ", and the model's config implies a stack of ", place.count);
+  }
+  reader.shape.erase(reader.shape.begin());
+  reader.bytes /= place.count;
+  reader.start = place.index * reader.bytes;
+  return reader;
+}
+
+absl::StatusOr<std::string> TensorTable::Digest() const {
+  std::string all;
+  for (const auto& [name, digest] : taken_) {
+    const StoredTensor& tensor = tensors_.at(name);
+    ASSIGN_OR_RETURN(const uint64_t hash, digest->Finish());
+    all += Cat(name, " ", tensor.type_name, " ", absl::StrJoin(tensor.shape, ","), " ", hash, "\n");
+  }
+  return all;
+}
+
+}  // namespace sardine::model
