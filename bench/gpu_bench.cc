@@ -132,7 +132,7 @@ absl::StatusOr<double> Mixture(kernels::Backend& backend, std::span<const int> n
   kernels::ExpertsSource source = kernels::RandomExperts(1, hidden, numbers[5], kType, 1);
   source.gate_up.resize(count, source.gate_up.front());
   source.down.resize(count, source.down.front());
-  source.chosen = chosen;
+  source.routing.chosen = chosen;
   source.max_rows = rows;
   ASSIGN_OR_RETURN(const kernels::Owned<kernels::Experts> experts, backend.LoadExperts(source));
   ASSIGN_OR_RETURN(const kernels::Owned<kernels::Rows> inputs,

@@ -5,6 +5,7 @@ add_subdirectory(text/chat)
 
 sardine_library(cache
   SOURCES cache/cache_layout.cc cache/page_pool.cc cache/sequence_cache.cc
+          cache/sequence_state.cc cache/snapshots.cc
   DEPS sardine::backend absl::flat_hash_map absl::inlined_vector)
 
 sardine_library(scheduler
@@ -29,8 +30,10 @@ sardine_library(formats
 file(GLOB families CONFIGURE_DEPENDS model/families/*.cc model/families/common/*.cc)
 sardine_library(model
   SOURCES model/generation_config.cc
-          model/layers/activations.cc model/layers/attention.cc model/layers/dense.cc
-          model/layers/experts.cc model/layers/layer.cc model/layers/weight_loader.cc
+          model/layers/activations.cc model/layers/attention.cc model/layers/convolution.cc
+          model/layers/dense.cc model/layers/experts.cc model/layers/layer.cc model/layers/scan.cc
+          model/layers/short_convolution.cc model/layers/state_layout.cc
+          model/layers/weight_loader.cc
           model/model.cc model/random_weights.cc model/rope_config.cc model/vector_config.cc
           model/weight_survey.cc model/weights.cc ${families}
   DEPS sardine::cache sardine::formats)

@@ -1,5 +1,6 @@
 #include "engine/compute.h"
 
+#include <algorithm>
 #include <set>
 
 #include "base/status.h"
@@ -12,13 +13,28 @@ namespace {
 // For what a GPU takes after start-up: graphs, kernels' code, plans and the sampler's scratch.
 constexpr int64_t kGpuReserveBytes = int64_t{512} << 20;
 
-absl::StatusOr<Compute> StartCpu(const ComputeOptions& options,
+// A small case for each rule and size of key that the model's layers have.
+std::vector<kernels::ScanShape> ScansOf(const model::ModelConfig& config) {
+  std::vector<kernels::ScanShape> scans;
+  for (const model::LayerConfig& layer : config.layers) {
+    if (!layer.recurrent()) continue;
+    kernels::ScanShape small = {.heads = 2, .key_heads = 1, .key_dim = 11, .value_dim = 19};
+    if (const auto* scan = std::get_if<model::ScanConfig>(&layer.mixer)) {
+      small.rule = scan->shape.rule;
+      small.key_dim = scan->shape.key_dim;
+    }
+    if (std::ranges::count(scans, small) == 0) scans.push_back(small);
+  }
+  return scans;
+}
+
+absl::StatusOr<Compute> StartCpu(const ComputeOptions& options, const model::ModelConfig& config,
                                  const std::vector<kernels::Coding>& codings,
                                  kernels::plan::PlanCache& plans) {
   const kernels::cpu::KernelSet kernels = kernels::cpu::SupportedKernelSets().front();
   kernels::plan::PlanCache unused_plans;
   RETURN_IF_ERROR(kernels::reference::SelfCheck(
-      *kernels::cpu::MakeCpuBackend(kernels, options.threads, unused_plans), {.codings = codings}));
+      *kernels::cpu::MakeCpuBackend(kernels, options.threads, unused_plans), {.codings = codings, .scans = ScansOf(config)}));
   return Compute{Device::kCpu, kernels::cpu::MakeCpuBackend(kernels, options.threads, plans),
                  options.host_bytes};
 }
@@ -33,7 +49,9 @@ absl::StatusOr<Compute> StartGpu(const ComputeOptions& options, const model::Mod
     ASSIGN_OR_RETURN(const kernels::gpu::OpenedGpu on_trial,
                      options.open_gpu({operands, 1}, unused_plans));
     std::set<std::pair<int, int>> shapes;
-    for (const auto& [attention, feed_forward] : config.layers) {
+    for (const model::LayerConfig& layer : config.layers) {
+      if (!layer.attends()) continue;
+      const model::AttentionConfig& attention = layer.attention();
       shapes.emplace(attention.heads / attention.kv_heads, attention.head_dim);
     }
     for (const auto& [group, head_dim] : shapes) {
@@ -44,7 +62,8 @@ absl::StatusOr<Compute> StartGpu(const ComputeOptions& options, const model::Mod
                               .group = group,
                               .head_dim = head_dim,
                               .kv_types = {options.kv_dtype},
-                              .codings = codings}));
+                              .codings = codings,
+                              .scans = ScansOf(config)}));
     }
   }
   ASSIGN_OR_RETURN(kernels::gpu::OpenedGpu gpu, options.open_gpu({operands}, plans));
@@ -64,7 +83,7 @@ absl::StatusOr<Compute> StartCompute(const ComputeOptions& options,
     if (options.device) return Annotate(gpu.status(), "device is cuda");
     options.on_fallback(gpu.status());
   }
-  return StartCpu(options, codings, plans);
+  return StartCpu(options, config, codings, plans);
 }
 
 }  // namespace sardine::engine

@@ -29,9 +29,29 @@ absl::StatusOr<MemoryPlan> PlanWithoutCache(const MemoryNeeds& needs, int64_t co
                     .context = static_cast<int32_t>(context)};
 }
 
-// The pool that one sequence needs.
+// The pool that one sequence needs, besides its states.
 int64_t PagesFor(const MemoryNeeds& needs, int64_t tokens) {
-  return CeilDiv(needs.layout.BlocksFor(tokens, kPlannedChunk), needs.layout.BlocksPerPage());
+  const cache::CacheLayout& layout = needs.layout;
+  const int64_t states = int64_t{cache::kStatesOfSequence} * layout.state_blocks;
+  return CeilDiv(layout.BlocksFor(tokens, kPlannedChunk) - states, layout.BlocksPerPage());
+}
+
+int64_t PagesOfState(const MemoryNeeds& needs) {
+  return CeilDiv(needs.layout.state_blocks, needs.layout.BlocksPerPage());
+}
+
+// What it needs however short its sequences are.
+int64_t FixedBytes(const MemoryNeeds& needs) {
+  return needs.weight_bytes + needs.activation_bytes +
+         cache::kStatesOfSequence * PagesOfState(needs) * needs.page_bytes;
+}
+
+// `spare_pages` is what is left for those beyond the first sequence's.
+int64_t StatesWithin(const MemoryNeeds& needs, int64_t spare_pages) {
+  if (needs.layout.state_blocks == 0) return 0;
+  const int64_t more = std::clamp<int64_t>(spare_pages, 0, kMaxPages) / PagesOfState(needs);
+  return std::min(cache::kStatesOfSequence + more,
+                  int64_t{cache::kStatesOfSequence} * needs.max_sequences);
 }
 
 // The longest sequence, up to `most` tokens, that fits a pool.
@@ -51,7 +71,7 @@ int64_t TokensWithin(const MemoryNeeds& needs, int64_t pages, int64_t most) {
 int64_t LeastBytes(const MemoryNeeds& needs) {
   const int64_t pages = needs.kv_tokens ? CeilDiv(*needs.kv_tokens, kernels::kPageTokens)
                                         : PagesFor(needs, needs.context.value_or(1));
-  return needs.weight_bytes + needs.activation_bytes + pages * needs.page_bytes;
+  return FixedBytes(needs) + pages * needs.page_bytes;
 }
 
 }  // namespace
@@ -60,7 +80,8 @@ std::string MemoryPlan::ToString() const {
   const std::string cache = kv_pages == 0
                                 ? "no KV cache"
                                 : Cat("KV cache up to ", MiB(kv_bytes), " (",
-                                      int64_t{kv_pages} * kernels::kPageTokens, " tokens)");
+                                      int64_t{kv_pages - state_pages} * kernels::kPageTokens, " tokens",
+                                      states > 0 ? Cat(" and ", states, " recurrent states") : "", ")");
   return Cat("weights ", MiB(weight_bytes), ", activations ", MiB(activation_bytes), ", ", cache,
              ", context ", context, " tokens");
 }
@@ -72,7 +93,7 @@ absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs) {
                    needs.model_context);
   }
   if (needs.page_bytes == 0) return PlanWithoutCache(needs, context);
-  const int64_t fixed = needs.weight_bytes + needs.activation_bytes;
+  const int64_t fixed = FixedBytes(needs);
   const int64_t room = needs.available_bytes - fixed;
   const int64_t context_pages = PagesFor(needs, context);
   int64_t pages = 0;
@@ -99,10 +120,15 @@ absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs) {
                    needed < context ? Cat(", which needs a KV cache of ", needed, " tokens") : "",
                    ", more than kv-cache-tokens, which is ", pages * kernels::kPageTokens);
   }
+  const int64_t states =
+      StatesWithin(needs, (needs.on_gpu ? room : room / 5 * 4) / needs.page_bytes - pages);
+  const int64_t state_pages = states * PagesOfState(needs);
   return MemoryPlan{.weight_bytes = needs.weight_bytes,
                     .activation_bytes = needs.activation_bytes,
-                    .kv_bytes = pages * needs.page_bytes,
-                    .kv_pages = static_cast<int32_t>(pages),
+                    .kv_bytes = (pages + state_pages) * needs.page_bytes,
+                    .kv_pages = static_cast<int32_t>(pages + state_pages),
+                    .states = static_cast<int32_t>(states),
+                    .state_pages = static_cast<int32_t>(state_pages),
                     .context = static_cast<int32_t>(TokensWithin(needs, pages, context))};
 }
 
@@ -122,7 +148,7 @@ absl::Status CheckFitTogether(std::span<const MemoryNeeds> models,
 
 int64_t ShareOfFirst(std::span<const MemoryNeeds> models, int64_t available_bytes) {
   const auto grows = [](const MemoryNeeds& needs) {
-    return needs.page_bytes > 0 && !needs.kv_tokens;
+    return needs.page_bytes > 0 && (!needs.kv_tokens || needs.layout.state_blocks > 0);
   };
   int64_t spare = available_bytes;
   for (const MemoryNeeds& needs : models) spare -= LeastBytes(needs);

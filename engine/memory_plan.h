@@ -30,6 +30,8 @@ struct MemoryPlan {
   int64_t activation_bytes = 0;
   int64_t kv_bytes = 0;
   int32_t kv_pages = 0;
+  int32_t states = 0;       // Of recurrent layers. Either may take the other's room in the pool.
+  int32_t state_pages = 0;  // Their part of `kv_pages`.
   int32_t context = 0;  // The most tokens in a sequence. One of them always fits in the pool.
 
   int64_t Bytes() const { return weight_bytes + activation_bytes + kv_bytes; }
@@ -38,8 +40,9 @@ struct MemoryPlan {
 
 // Unless told otherwise, the KV pool is 2 GiB, or what one whole context needs if that is more, and
 // never more than the sequences can fill or than 80% of the memory that is left. On a GPU it is all
-// that is left, if the sequences can fill that. The context is the model's, cut to the pool. What
-// the operator asked for and cannot have is an error.
+// that is left, if the sequences can fill that. The context is the model's, cut to the pool.
+// Recurrent layers then add a state and a snapshot for each sequence, or as many as fit. What the
+// operator asked for and cannot have is an error.
 absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs);
 
 // Fails with what each needs, unless there is room for the least of them all.

@@ -120,6 +120,7 @@ model::ModelLimits Runtime::Limits() const {
   const int64_t longest = info_.LongestSequence();
   const int64_t context = std::min<int64_t>(options_.context.value_or(longest), longest);
   limits.layout = model::CacheLayoutOf(info_.config, context);
+  limits.layout.state_blocks = model::Model::StateBlocks(info_.config, limits, *compute_.backend);
   if (!info_.config.encoder) return limits;
   limits.batch_tokens = std::max(limits.batch_tokens, static_cast<int>(context));
   // Nothing is kept, so only speed is a reason to round keys and values.

@@ -25,7 +25,7 @@ sardine_library(plan
 
 sardine_library(reference
   SOURCES reference/reference_attention.cc reference/reference_backend.cc
-          reference/reference_sampler.cc reference/self_check.cc
+          reference/reference_recurrence.cc reference/reference_sampler.cc reference/self_check.cc
   DEPS sardine::plan)
 
 sardine_library(integer
@@ -35,7 +35,8 @@ sardine_library(integer
 
 sardine_library(cpu
   SOURCES cpu/attention_runner.cc cpu/cpu_attention.cc cpu/cpu_backend.cc cpu/expert_mixer.cc
-          cpu/products.cc cpu/sampler.cc cpu/simd/kernel_set.cc cpu/simd/packed_matrix.cc
+          cpu/products.cc cpu/recurrence_runner.cc cpu/sampler.cc cpu/simd/kernel_set.cc
+          cpu/simd/packed_matrix.cc
   DEPS sardine::integer sardine::plan
   PRIVATE_DEPS hwy::hwy)
 # It includes itself once for each instruction set.

@@ -1,8 +1,8 @@
 // The seam between a model and a device. A model is straight-line code over these operations.
 //
 // The contract of every backend: a row's result, to the bit, is a function of that row's inputs and
-// of its own sequence's cached keys and values. It does not depend on the other rows, on their
-// number, on which pages hold the cache, or on the number of threads.
+// of its own sequence's cached keys, values and state. It does not depend on the other rows, on
+// their number, on which pages hold the cache, or on the number of threads.
 #pragma once
 
 #include <cstddef>
@@ -19,6 +19,8 @@
 #include "kernels/dtype.h"
 #include "kernels/owned.h"
 #include "kernels/quantize.h"
+#include "kernels/recurrence.h"
+#include "kernels/routing.h"
 #include "kernels/sampling.h"
 
 namespace sardine::kernels {
@@ -69,6 +71,7 @@ enum class Activation : uint8_t {
   kGelu,      // x * Phi(x), by the error function.
   kGeluTanh,  // Its approximation by tanh.
   kTanh,      // cap * tanh(x / cap)
+  kReluSquared,
 };
 
 // y = activation(W x + bias), with W as [outputs, inputs]. If `gated`, W and the bias are the
@@ -92,18 +95,18 @@ struct Matrix {
 
 // A layer's feed-forward networks, all of one shape. They have no bias.
 struct ExpertsSource {
-  std::vector<MatrixSource> gate_up;  // By expert.
+  std::vector<MatrixSource> gate_up;  // By expert. They need not be gated.
   std::vector<MatrixSource> down;
-  int chosen = 1;            // How many of them a row goes through.
-  bool renormalize = false;  // Whether the weights of those are scaled to sum to 1.
-  int max_rows = 0;          // The most rows that MixExperts will be given.
+  Routing routing;
+  Rows bias;         // [1, experts] or empty: see Routing. It must outlive the experts.
+  int max_rows = 0;  // The most rows that MixExperts will be given.
 };
 
 // Loaded experts, in a layout that is the backend's own.
 struct Experts {
   int count = 0;
-  int chosen = 1;
-  bool renormalize = false;
+  Routing routing;
+  Rows bias;
 };
 
 // Where MixExperts works. Each has a row for each row and chosen expert.
@@ -172,6 +175,38 @@ struct RopeArgs {
   float epsilon = 0;
 };
 
+// An operation's part of each sequence's state. A block is a page of `cache`.
+struct StateLayer {
+  const KvCache* cache = nullptr;
+  StateTiles tiles;
+};
+
+// Each channel by itself: out = bias + the sum of weights[tap] * (the input taps - 1 - tap before).
+struct ConvolutionArgs {
+  Rows weights;  // [taps, channels], with 2 to kMaxTaps taps.
+  Rows bias;     // [1, channels], or empty for none.
+  bool silu = false;
+};
+
+struct ScanArgs {
+  ScanShape shape;
+  Rows rate;  // These are [1, heads]. No rate is above 0.
+  Rows bias;
+  Rows skip;  // For Mamba-2.
+};
+
+// What multiplies, for a gate g: g, sigmoid(g), or g * sigmoid(g).
+enum class GateKind : uint8_t { kPlain, kSigmoid, kSilu };
+
+struct GateArgs {
+  GateKind kind = GateKind::kPlain;
+  bool add = false;  // Whether the result is added to the output. There is then no norm.
+  Rows norm;         // [1, width] weights of an RMS norm over each group, or empty for none.
+  int group = 0;     // It divides the width.
+  float epsilon = 0;
+  bool norm_first = false;  // Or else it follows the gate.
+};
+
 // The part of a backend that takes a model's weights. It is called outside steps.
 class WeightStore {
  public:
@@ -193,8 +228,8 @@ class Backend : public WeightStore {
   virtual std::string Name() const = 0;
 
   // The type of what its products take: Linear's `in`, and `qkv` and Attend's `out`, must have it.
-  // The residual, norms' weights, frequencies, angles, logits and experts' scores must be f32.
-  // Others may be either.
+  // The residual, norms' weights, frequencies, angles, logits, experts' scores and all of
+  // Convolve's and Scan's rows must be f32. Others may be either.
   virtual DType OperandType() const = 0;
 
   // Setting up, and reading results, outside steps. If Write or Read fails, the next step does.
@@ -228,10 +263,9 @@ class Backend : public WeightStore {
 
   virtual void Linear(Rows in, const Matrix& matrix, Rows out) = 0;
 
-  // A row's weights are the softmax of its `scores`, [rows, experts]. It goes through the experts
-  // with the highest scores, the lower index winning a tie, and out = the weighted sum of their
-  // results, added from the best on. Each expert gets its rows together, with no padding. Scores
-  // that are not finite pick valid experts, and give NaN. `out` may be `in`.
+  // A row's `scores`, [rows, experts], choose and weigh its experts, and out = the weighted sum of
+  // their results, added from the best on. Each expert gets its rows together, with no padding.
+  // Scores that are not finite pick valid experts, and give NaN. `out` may be `in`.
   virtual void MixExperts(Rows in, Rows scores, const Experts& experts, const ExpertRows& work,
                           Rows out) = 0;
 
@@ -243,6 +277,17 @@ class Backend : public WeightStore {
   // Attention of the queries that start each row of `qkv` over their sequence's cached keys, by
   // BeginStep's attentions[attention]. A row that sees no key gives zeros.
   virtual void Attend(Rows qkv, int attention, KvLayer kv, Rows out) = 0;
+
+  // These two go through each sequence's rows in order, from the state that the batch names, and
+  // save the states that it asks for. Tiles have taps - 1 lines, and shape.TileLines().
+  virtual void Convolve(Rows in, const ConvolutionArgs& args, const StateLayer& state,
+                        Rows out) = 0;
+  virtual void Scan(Rows in, Rows gates, const ScanArgs& args, const StateLayer& state,
+                    Rows out) = 0;
+
+  // out = in * the gates, of which a row has one for each column, one for all, or none. `out` may
+  // be `in`.
+  virtual void Gate(Rows in, Rows gates, const GateArgs& args, Rows out) = 0;
 
   // out[i] = in[output_rows[first + i]].
   virtual void GatherOutputs(Rows in, int first, Rows out) = 0;

@@ -29,6 +29,46 @@ struct PageTables {
   }
 };
 
+inline constexpr int32_t kZeroState = -1;
+
+// The recurrent state that each sequence of a batch starts from, and those that it leaves. A state
+// is named by where its blocks start in `blocks`. With no entries, all start from zero and leave
+// nothing.
+struct StateTables {
+  struct Save {
+    int32_t end = 0;  // The state is that after the row before this one.
+    int32_t state = 0;
+  };
+
+  std::vector<int32_t> sources;         // [sequences]. Several may read one, if none writes it.
+  std::vector<int32_t> cu_saves = {0};  // [sequences + 1]
+  std::vector<Save> saves;              // A sequence's are in order, and may replace its source.
+  std::vector<int32_t> blocks;
+
+  int32_t SourceOf(int sequence) const { return sources.empty() ? kZeroState : sources[sequence]; }
+  std::span<const Save> SavesOf(int sequence) const {
+    if (sources.empty()) return {};
+    return std::span(saves).first(cu_saves[sequence + 1]).subspan(cu_saves[sequence]);
+  }
+
+  // Starts the next sequence, from zero if there are no blocks.
+  void Begin(std::span<const int32_t> source) {
+    sources.push_back(source.empty() ? kZeroState : List(source));
+    cu_saves.push_back(cu_saves.back());
+  }
+  void AddSave(int32_t end, std::span<const int32_t> state) {
+    saves.push_back({end, List(state)});
+    ++cu_saves.back();
+  }
+  int32_t List(std::span<const int32_t> state) {
+    blocks.insert(blocks.end(), state.begin(), state.end());
+    return static_cast<int32_t>(blocks.size() - state.size());
+  }
+};
+
+// In place of a page, for a row whose key and value are in the cache already.
+inline constexpr int32_t kStoredAlready = -1;
+
 // The tokens of one step, packed end to end with no padding. A token is a row of the activations.
 struct Batch {
   std::vector<int32_t> tokens;            // [rows]
@@ -41,6 +81,10 @@ struct Batch {
   std::vector<int32_t> segments;          // [rows] token types, for a model that has them.
   std::vector<int32_t> position_ids;      // [rows] for a table of positions, or empty.
   std::vector<int32_t> rope_sets;         // [rows], 1 for LongRoPE's long factors. Empty for all 0.
+  StateTables states;
+  // [sequences], or empty for none. The cache has the keys and values of the positions before
+  // these. Their rows are computed again for the state alone, and store nothing.
+  std::vector<int32_t> stored;
 
   const std::vector<int32_t>& Ids(Lookup by) const {
     if (by == Lookup::kToken) return tokens;
@@ -62,7 +106,9 @@ struct Batch {
     std::vector<int32_t> found(rows());
     for (int sequence = 0; sequence < sequences(); ++sequence) {
       for (int row = cu_seqlens[sequence]; row < cu_seqlens[sequence + 1]; ++row) {
-        found[row] = PageTable(sequence, table)[positions[row] / kPageTokens];
+        const bool stores = stored.empty() || positions[row] >= stored[sequence];
+        found[row] =
+            stores ? PageTable(sequence, table)[positions[row] / kPageTokens] : kStoredAlready;
       }
     }
     return found;

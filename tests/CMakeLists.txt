@@ -18,7 +18,7 @@ add_library(backend_suite OBJECT
   engine/invariance_test.cc kernels/backend_fixture.cc kernels/coded_test.cc
   kernels/handles_test.cc  kernels/operations_test.cc
   kernels/paged_attention_test.cc kernels/quantized_test.cc kernels/sampling_test.cc
-  kernels/saved_work_test.cc)
+  kernels/recurrence_test.cc kernels/saved_work_test.cc)
 sardine_test_code(backend_suite)
 target_link_libraries(backend_suite PUBLIC
   sardine::engine sardine::model sardine::reference sardine::test_support)
@@ -60,7 +60,7 @@ sardine_test(scheduler_test SHARDS 2
   SOURCES engine/cache/cache_layout_test.cc engine/scheduler/window_test.cc
           engine/scheduler/ngram_drafter_test.cc engine/scheduler/scheduler_test.cc
           engine/scheduler/simulation_test.cc engine/scheduler/step_cost_test.cc
-          engine/scheduler/fairness_test.cc
+          engine/scheduler/fairness_test.cc engine/scheduler/snapshot_test.cc
   DEPS sardine::scheduler)
 
 sardine_test(admission_test SHARDS 2

@@ -55,7 +55,7 @@ int32_t CacheLayout::BlocksPerPage() const {
 }
 
 int64_t CacheLayout::BlocksFor(int64_t tokens, int32_t rows) const {
-  int64_t blocks = 0;
+  int64_t blocks = int64_t{kStatesOfSequence} * state_blocks;
   for (const CacheGroup& group : groups) {
     blocks += group.blocks * std::min(CeilDiv(tokens, kernels::kPageTokens), group.MostPages(rows));
   }

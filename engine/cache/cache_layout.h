@@ -4,7 +4,8 @@
 // those that its layers can still see. All groups draw on one pool of equal blocks, so memory moves
 // between them on demand. A block holds kPageTokens positions of a fixed number of layers, and a
 // group's page is as many blocks as its layers fill. Each of those is listed in a page table of its
-// own. In a model with no sliding layer a page is one block.
+// own. In a model with no sliding layer a page is one block. Recurrent layers are the `state` group,
+// which takes a fixed number of blocks for each sequence, and for each snapshot.
 #pragma once
 
 #include <cstdint>
@@ -35,11 +36,15 @@ struct LayerTable {
   bool operator==(const LayerTable&) const = default;
 };
 
+// Its own, and the snapshot that it starts from.
+inline constexpr int kStatesOfSequence = 2;
+
 struct CacheLayout {
   // The first is `full`, whose pages have no blocks if every layer slides. The page tables are in
   // this order too.
   std::vector<CacheGroup> groups = {{}};
   std::vector<LayerTable> layers;  // If it is empty, all have table 0.
+  int32_t state_blocks = 0;
 
   // For a page of every group. It is also the number of page tables.
   int32_t BlocksPerPage() const;
@@ -47,7 +52,7 @@ struct CacheLayout {
   int64_t BlocksFor(int64_t tokens, int32_t rows) const;
 };
 
-// `masks` has each layer's. A window that hides nothing within `context` tokens counts as none.
+// `masks` has each attention layer's. A window that hides nothing within `context` tokens counts as none.
 CacheLayout LayOutCache(std::span<const kernels::Band> masks, int64_t context);
 
 }  // namespace sardine::cache

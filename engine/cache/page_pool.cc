@@ -8,11 +8,11 @@
 namespace sardine::cache {
 
 int32_t PagePool::NewPage(int group) {
-  const int32_t blocks = groups_[group].blocks;
+  const int32_t blocks = group == std::ssize(groups_) ? state_blocks_ : groups_[group].blocks;
   if (blocks > available()) return kNoPage;
   Page page = {.references = 1, .group = group};
   for (int32_t i = 0; i < blocks; ++i) page.blocks.push_back(TakeBlock());
-  if (group == 0) page.windows.assign(groups_.size() - 1, kNoPage);
+  if (group == 0) page.windows.assign(groups_.size(), kNoPage);
   in_use_ += blocks;
   if (free_pages_.empty()) {
     pages_.push_back(std::move(page));
@@ -40,7 +40,7 @@ void PagePool::Retain(int32_t page) {
   if (pages_[page].references++ > 0) return;
   SARDINE_CHECK(IsWorthKeeping(page));
   evictable_.erase(pages_[page].place);
-  const int32_t blocks = groups_[pages_[page].group].blocks;
+  const auto blocks = static_cast<int32_t>(BlocksOf(page).size());
   evictable_blocks_ -= blocks;
   in_use_ += blocks;
 }
@@ -48,7 +48,7 @@ void PagePool::Retain(int32_t page) {
 void PagePool::Release(int32_t page) {
   SARDINE_CHECK(pages_[page].references > 0);
   if (--pages_[page].references > 0) return;
-  const int32_t blocks = groups_[pages_[page].group].blocks;
+  const auto blocks = static_cast<int32_t>(BlocksOf(page).size());
   in_use_ -= blocks;
   if (!IsWorthKeeping(page)) return Free(page);
   evictable_blocks_ += blocks;
@@ -67,7 +67,7 @@ bool PagePool::IsWorthKeeping(int32_t page) const {
 
 void PagePool::Evict(int32_t page) {
   evictable_.erase(pages_[page].place);
-  evictable_blocks_ -= groups_[pages_[page].group].blocks;
+  evictable_blocks_ -= static_cast<int32_t>(BlocksOf(page).size());
   Free(page);
 }
 
@@ -76,14 +76,25 @@ void PagePool::Free(int32_t page) {
   Page& freed = pages_[page];
   if (freed.prefix != kEmptyPrefix) Unpublish(freed);
   if (freed.owner != kNoPage) pages_[freed.owner].windows[freed.group - 1] = kNoPage;
-  for (const int32_t window : freed.windows) {
-    if (window == kNoPage) continue;
-    pages_[window].owner = kNoPage;
-    if (pages_[window].references == 0) Evict(window);
-  }
+  for (int32_t& window : freed.windows) Disown(window);
   free_blocks_.insert(free_blocks_.end(), freed.blocks.begin(), freed.blocks.end());
   free_pages_.push_back(page);
 }
+
+void PagePool::Disown(int32_t& page) {
+  const int32_t lost = std::exchange(page, kNoPage);
+  if (lost == kNoPage) return;
+  pages_[lost].owner = kNoPage;
+  if (pages_[lost].references == 0) Evict(lost);
+}
+
+void PagePool::SetSnapshot(int32_t page, int32_t state) {
+  SARDINE_CHECK(SnapshotOf(page) == kNoPage && pages_[state].references > 0);
+  pages_[state].owner = page;
+  pages_[page].windows.back() = state;
+}
+
+void PagePool::DropSnapshot(int32_t page) { Disown(pages_[page].windows.back()); }
 
 bool PagePool::HoldWindow(int32_t page, int group) {
   if (const int32_t window = WindowOf(page, group); window != kNoPage) {

@@ -29,7 +29,8 @@ inline constexpr int32_t kNoPage = -1;
 // least recently used first.
 //
 // Only pages of the `full` group are published. A window group's page belongs to the `full` page of
-// the same positions and is found through it, but is held and evicted by itself.
+// the same positions and is found through it, but is held and evicted by itself. A recurrent
+// state counts as a page too, and as a snapshot it belongs to the `full` page that it follows.
 //
 // A page may be published before it is written, so that all who need it hold the same one. If they
 // all let go before it is complete, it is forgotten.
@@ -41,19 +42,21 @@ class PagePool {
     int32_t rope_set = 0;  // As in Batch.
   };
 
-  PagePool(std::vector<CacheGroup> groups, int32_t blocks)
-      : groups_(std::move(groups)), capacity_(blocks) {}
+  PagePool(std::vector<CacheGroup> groups, int32_t blocks, int32_t state_blocks)
+      : groups_(std::move(groups)), capacity_(blocks), state_blocks_(state_blocks) {}
 
   const std::vector<CacheGroup>& groups() const { return groups_; }
 
   // In blocks.
   int32_t capacity() const { return capacity_; }
+  int32_t state_blocks() const { return state_blocks_; }
   int32_t in_use() const { return in_use_; }
   int32_t evictable() const { return evictable_blocks_; }
   int32_t available() const { return capacity_ - in_use_; }
 
   // A `full` page with one reference, or kNoPage if too few blocks are available.
   int32_t Allocate() { return NewPage(0); }
+  int32_t AllocateState() { return NewPage(static_cast<int>(groups_.size())); }
   void Retain(int32_t page);
   void Release(int32_t page);
   // The last page becomes the first to be evicted, since a prefix is of no use without its start.
@@ -69,6 +72,16 @@ class PagePool {
   // Makes a reference to the window page of `from` into one to that of `to`, which has the same
   // content. If `to` has none, it gets that of `from`.
   void MoveWindow(int32_t from, int32_t to, int group);
+
+  // The state after a `full` page's last position, or kNoPage.
+  int32_t SnapshotOf(int32_t page) const { return pages_[page].windows.back(); }
+  // The page must have none, and the state must be held and never be written again.
+  void SetSnapshot(int32_t page, int32_t state);
+  void DropSnapshot(int32_t page);
+
+  // How many sequences have got a `full` page from the prefix cache or put it there, and hold it.
+  int32_t Sharers(int32_t page) const { return pages_[page].sharers; }
+  void AddSharers(int32_t page, int32_t count) { pages_[page].sharers += count; }
 
   std::optional<int32_t> Find(PrefixId parent, Content content) const;
   // Lets Find give a held page. Find must not know this content yet.
@@ -91,10 +104,11 @@ class PagePool {
     int32_t group = 0;
     absl::InlinedVector<int32_t, 4> blocks;
     std::list<int32_t>::iterator place;  // In `evictable_`, while it is there.
-    int32_t owner = kNoPage;             // Of a window page, unless that is gone.
+    int32_t owner = kNoPage;             // Of a window page or a snapshot, unless that is gone.
     // The rest is for a `full` page.
     int32_t written = 0;
-    absl::InlinedVector<int32_t, 4> windows;
+    int32_t sharers = 0;
+    absl::InlinedVector<int32_t, 4> windows;  // And then the snapshot.
     PrefixId prefix = kEmptyPrefix;  // Unless it is published.
     uint64_t tenant = 0;
     Key key;
@@ -106,10 +120,12 @@ class PagePool {
   bool IsWorthKeeping(int32_t page) const;
   void Evict(int32_t page);
   void Free(int32_t page);
+  void Disown(int32_t& page);
   void Unpublish(Page& page);
 
   const std::vector<CacheGroup> groups_;
   const int32_t capacity_;
+  const int32_t state_blocks_;
   int32_t in_use_ = 0;
   int32_t evictable_blocks_ = 0;
   int32_t touched_blocks_ = 0;  // Those from here on have never been handed out.

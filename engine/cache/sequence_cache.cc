@@ -12,14 +12,10 @@ using kernels::kPageTokens;
 
 int32_t PagesFor(int32_t positions) { return CeilDiv(positions, kPageTokens); }
 
-PagePool::Content ContentOf(SequenceCache::Text text, int32_t index) {
-  return {text.tokens.subspan(index * kPageTokens).first<kPageTokens>(), text.rope_set};
-}
-
 }  // namespace
 
 SequenceCache::SequenceCache(PagePool& pool, Sharing sharing)
-    : pool_(pool), sharing_(sharing), held_(pool.groups().size()), prefix_(sharing.root) {}
+    : pool_(pool), sharing_(sharing), held_(pool.groups().size()), prefix_(sharing.root), state_(pool) {}
 
 int32_t SequenceCache::PageAt(int32_t index, int group) const {
   return group == 0 ? pages_[index] : pool_.WindowOf(pages_[index], group);
@@ -30,7 +26,7 @@ bool SequenceCache::MayShare(int32_t index, int32_t end) const {
 }
 
 int64_t SequenceCache::BlocksWanted(int32_t end, int32_t rows) const {
-  int64_t blocks = 0;
+  int64_t blocks = state_.reserved() ? 0 : pool_.state_blocks();
   for (int group = 0; group < groups(); ++group) {
     const CacheGroup& kind = pool_.groups()[group];
     const int64_t held = group == 0 ? std::ssize(pages_) : held_[group].size();
@@ -42,6 +38,7 @@ int64_t SequenceCache::BlocksWanted(int32_t end, int32_t rows) const {
 }
 
 bool SequenceCache::Reserve(int32_t end) {
+  if (recurrent() && !state_.Reserve()) return false;
   while (std::ssize(pages_) < PagesFor(end)) {
     const int32_t page = pool_.Allocate();
     if (page == kNoPage) return false;
@@ -66,6 +63,7 @@ int32_t SequenceCache::Extend(int32_t end) {
 }
 
 void SequenceCache::Reuse(Text text, int32_t end) {
+  if (recurrent()) return ReuseSnapshots(text, end);
   if (shared_ != committed_ / kPageTokens || !MayShare(shared_, end)) return;
   std::vector<int32_t> found;
   size_t usable = 0;
@@ -74,7 +72,7 @@ void SequenceCache::Reuse(Text text, int32_t end) {
   std::vector<kernels::Range> unbroken = held_;  // Where the last run of window pages begins.
   for (int32_t index = shared_; MayShare(index, end); ++index) {
     const PrefixId parent = found.empty() ? prefix_ : pool_.PrefixOf(found.back());
-    const std::optional<int32_t> page = pool_.Find(parent, ContentOf(text, index));
+    const std::optional<int32_t> page = pool_.Find(parent, text.PageAt(index));
     if (!page) break;
     found.push_back(*page);
     if (written == index * kPageTokens) written += pool_.Written(*page);
@@ -99,17 +97,19 @@ void SequenceCache::Reuse(Text text, int32_t end) {
   MoveWindowsTo(position, pages);
   pool_.Release(std::span(pages_).subspan(shared_, std::min(usable, pages_.size() - shared_)));
   pages_ = std::move(pages);
-  shared_ += static_cast<int32_t>(usable);
-  prefix_ = pool_.PrefixOf(found[usable - 1]);
+  for (size_t i = 0; i < usable; ++i) ShareNext();
   committed_ = position;
 }
 
 void SequenceCache::PublishAhead(Text text, int32_t end) {
-  if (!MayShare(shared_, end) || pool_.Find(prefix_, ContentOf(text, shared_))) return;
+  if (recurrent()) end -= kSnapshotMargin;
+  if (!MayShare(shared_, end) || pool_.Find(prefix_, text.PageAt(shared_))) return;
   while (MayShare(shared_, end)) PublishNext(text);
+  published_ = shared_ * kPageTokens;
 }
 
 void SequenceCache::SkipWritten() {
+  if (recurrent()) return;
   int32_t end = committed_;
   for (int32_t i = end / kPageTokens; i < shared_ && end >= i * kPageTokens; ++i) {
     end = std::max(end, i * kPageTokens + pool_.Written(pages_[i]));
@@ -120,11 +120,13 @@ void SequenceCache::SkipWritten() {
 }
 
 int32_t SequenceCache::Frontier() const {
-  return committed_ < shared_ * kPageTokens ? pages_[committed_ / kPageTokens] : kNoPage;
+  if (recurrent() || committed_ >= shared_ * kPageTokens) return kNoPage;
+  return pages_[committed_ / kPageTokens];
 }
 
-void SequenceCache::AddToStep(int32_t start, int32_t end, kernels::Batch& batch,
+void SequenceCache::AddToStep(int32_t start, int32_t end, int32_t drafted, kernels::Batch& batch,
                               std::vector<int32_t>& held) {
+  if (recurrent()) AddStateToStep({start, end}, drafted, batch, held);
   int first_table = 0;
   for (int group = 0; group < groups(); ++group) {
     const CacheGroup& kind = pool_.groups()[group];
@@ -143,11 +145,12 @@ void SequenceCache::AddToStep(int32_t start, int32_t end, kernels::Batch& batch,
 
 void SequenceCache::Commit(Text text, int32_t end) {
   for (int32_t i = committed_ / kPageTokens; i * kPageTokens < end; ++i) {
-    pool_.SetWritten(pages_[i], std::min(kPageTokens, end - i * kPageTokens));
+    const int32_t written = std::min(kPageTokens, end - i * kPageTokens);
+    pool_.SetWritten(pages_[i], std::max(written, pool_.Written(pages_[i])));
   }
   committed_ = end;
   while (MayShare(shared_, end)) {
-    const std::optional<int32_t> copy = pool_.Find(prefix_, ContentOf(text, shared_));
+    const std::optional<int32_t> copy = pool_.Find(prefix_, text.PageAt(shared_));
     // Others may hold a copy that they have yet to complete. A later step tries again.
     if (copy && pool_.Written(*copy) < kPageTokens) break;
     copy ? AdoptNext(*copy) : PublishNext(text);
@@ -156,24 +159,31 @@ void SequenceCache::Commit(Text text, int32_t end) {
     const int32_t first = pool_.groups()[group].FirstPage(end);
     ReleaseWindows(group, {std::exchange(held_[group].begin, first), first});
   }
+  if (recurrent()) CommitState(end);
 }
 
-void SequenceCache::RollBack(int32_t end) {
+int32_t SequenceCache::RollBack(int32_t end) {
   const int32_t kept = PagesFor(end);
   for (int group = 1; group < groups(); ++group) {
     ReleaseWindows(group, {kept, std::exchange(held_[group].end, kept)});
   }
   pool_.Release(std::span(pages_).subspan(kept));
   pages_.resize(kept);
+  if (!recurrent()) return end;
+  state_.RejectDraft(committed_ + 1);
+  return committed_ + 1;
 }
 
 void SequenceCache::Clear() {
   for (int group = 1; group < groups(); ++group) {
     ReleaseWindows(group, std::exchange(held_[group], {}));
   }
+  state_.Clear();
+  for (const int32_t page : std::span(pages_).first(shared_)) pool_.AddSharers(page, -1);
   pool_.Release(pages_);
   pages_.clear();
-  committed_ = shared_ = 0;
+  committed_ = shared_ = diverges_ = published_ = 0;
+  last_in_reply_ = -1;
   prefix_ = sharing_.root;
 }
 
@@ -190,19 +200,28 @@ void SequenceCache::MoveWindowsTo(int32_t position, std::span<const int32_t> pag
   }
 }
 
-// Takes the cache's complete copy of its first unshared page, which it has written too.
+// Takes the cache's copy of its first unshared page, which has all that it has written there.
 void SequenceCache::AdoptNext(int32_t page) {
   pool_.Retain(page);
   for (int group = 1; group < groups(); ++group) {
     if (shared_ >= held_[group].begin) pool_.MoveWindow(pages_[shared_], page, group);
   }
-  pool_.Release(std::exchange(pages_[shared_++], page));
-  prefix_ = pool_.PrefixOf(page);
+  if (shared_ == std::ssize(pages_)) {
+    pages_.push_back(page);
+  } else {
+    pool_.Release(std::exchange(pages_[shared_], page));
+  }
+  ShareNext();
 }
 
 void SequenceCache::PublishNext(Text text) {
-  const int32_t page = pages_[shared_];
-  pool_.Publish(page, prefix_, ContentOf(text, shared_++), sharing_.tenant);
+  pool_.Publish(pages_[shared_], prefix_, text.PageAt(shared_), sharing_.tenant);
+  ShareNext();
+}
+
+void SequenceCache::ShareNext() {
+  const int32_t page = pages_[shared_++];
+  pool_.AddSharers(page, 1);
   prefix_ = pool_.PrefixOf(page);
 }
 

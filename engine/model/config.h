@@ -30,6 +30,7 @@ struct ModelConfig {
   int hidden = 0;
   int64_t context = 0;  // The most tokens in a sequence.
   std::vector<LayerConfig> layers;
+  int draft_layers = 0;  // That a GGUF file numbers on from those. They are not loaded.
   std::vector<Rope> ropes;
   NormConfig norms;
 

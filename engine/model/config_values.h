@@ -25,6 +25,11 @@ inline std::string NoEffect(const Json& value, std::string_view where) {
   return Cat(value.Where(), " is ignored, as in transformers: it has no effect ", where);
 }
 
+// Of a setting's two spellings, the first wins if it is there.
+inline Json Either(const Json& json, std::string_view first, std::string_view second) {
+  return json[json.Has(first) ? first : second];
+}
+
 inline absl::StatusOr<float> ReadEpsilon(const Json& value, double fallback) {
   ASSIGN_OR_RETURN(const double epsilon, value.NumberOr(fallback));
   if (epsilon < 0 || epsilon > 1) {
@@ -58,9 +63,10 @@ inline absl::StatusOr<kernels::Activation> ReadActivation(const Json& value,
   if (name == "silu" || name == "swish") return kernels::Activation::kSilu;
   if (name == "gelu") return kernels::Activation::kGelu;
   if (name == "gelu_new" || name == "gelu_pytorch_tanh") return kernels::Activation::kGeluTanh;
+  if (name == "relu2") return kernels::Activation::kReluSquared;
   return Unsupported(value.Where(), " = ", value.Brief(),
-                     " is not supported; the activations are silu, gelu, gelu_new and "
-                     "gelu_pytorch_tanh");
+                     " is not supported; the activations are silu, gelu, gelu_new, "
+                     "gelu_pytorch_tanh and relu2");
 }
 
 inline float UsualScale(int head_dim) { return 1 / std::sqrt(static_cast<float>(head_dim)); }

@@ -15,7 +15,8 @@ constexpr int kFewestDroppedRows = 16;
 
 // Attention that looks to the right takes whole sequences.
 bool CanDropRows(const ModelConfig& config) {
-  return config.layers.back().attention.mask.right == 0;
+  const LayerConfig& last = config.layers.back();
+  return !last.attends() || last.attention().mask.right == 0;
 }
 
 // With no weights.
@@ -96,7 +97,9 @@ cache::CacheLayout CacheLayoutOf(const ModelConfig& config, int64_t context) {
   if (config.encoder) return {};
   std::vector<kernels::Band> masks;
   masks.reserve(config.layers.size());
-  for (const LayerConfig& layer : config.layers) masks.push_back(layer.attention.mask);
+  for (const LayerConfig& layer : config.layers) {
+    if (layer.attends()) masks.push_back(layer.attention().mask);
+  }
   return cache::LayOutCache(masks, context);
 }
 
@@ -237,14 +240,15 @@ Model::Model(ModelConfig config, ModelWeights weights, const ModelLimits& limits
       backend_(backend),
       over_(vectors.over),
       pooling_(vectors.pooling),
-      work_(config_, limits, backend.OperandType(), weights_.layers) {}
+      work_(config_, limits, backend, weights_.layers) {}
 
-Model::Workspace::Workspace(const ModelConfig& config, const ModelLimits& limits, DType operands,
+Model::Workspace::Workspace(const ModelConfig& config, const ModelLimits& limits, const kernels::Backend& backend,
                             std::span<Layer> layers)
-    : activations(limits.batch_tokens, operands),
+    : activations(limits.batch_tokens, backend.OperandType()),
       attention(config.ropes, limits.kv_dtype, /*keeps_keys=*/!config.encoder, limits.layout,
                 activations) {
   const int rows = limits.batch_tokens;
+  const DType operands = backend.OperandType();
   const int kept = CanDropRows(config) ? std::max(0, rows - kFewestDroppedRows) : 0;
   const int slice = config.generates() ? std::min(rows, limits.logit_rows) : 0;
   residual = activations.Reserve("residual", rows, config.hidden, DType::kF32);
@@ -253,8 +257,9 @@ Model::Workspace::Workspace(const ModelConfig& config, const ModelLimits& limits
   outputs = activations.Reserve("outputs", slice, config.hidden, operands);
   logits = activations.Reserve("logits", slice, config.vocabulary, DType::kF32);
   for (Layer& layer : layers) {
-    layer.Reserve(activations, attention, &layer == &layers.back() ? kept : 0);
+    layer.Reserve({activations, attention, state}, &layer == &layers.back() ? kept : 0);
   }
+  state.FitTo(attention.FitStates(backend, state.LargestTileBytes()));
 }
 
 absl::Status Model::Allocate(const ModelLimits& limits) {
@@ -266,20 +271,28 @@ absl::Status Model::Allocate(const ModelLimits& limits) {
     const DType dtype = i == stages ? DType::kF32 : backend_.OperandType();
     ASSIGN_OR_RETURN(vectors_.emplace_back(), backend_.Allocate(pooled, width, dtype));
   }
-  return work_.attention.Allocate(backend_,
-                                  config_.encoder ? ScratchPages(limits) : limits.kv_pages);
+  RETURN_IF_ERROR(work_.attention.Allocate(backend_, config_.encoder ? ScratchPages(limits) : limits.kv_pages));
+  work_.state.SetCache(work_.attention.state_cache());
+  return absl::OkStatus();
 }
 
 int64_t Model::KvPageBytes(const ModelConfig& config, const ModelLimits& limits,
                            const kernels::Backend& backend) {
   std::vector<Layer> layers = EmptyLayers(config);
-  return Workspace(config, limits, backend.OperandType(), layers).attention.PageBytes(backend);
+  return Workspace(config, limits, backend, layers).attention.PageBytes(backend);
+}
+
+int32_t Model::StateBlocks(const ModelConfig& config, const ModelLimits& limits,
+                           const kernels::Backend& backend) {
+  if (config.encoder) return 0;
+  std::vector<Layer> layers = EmptyLayers(config);
+  return Workspace(config, limits, backend, layers).state.blocks();
 }
 
 int64_t Model::ActivationBytes(const ModelConfig& config, const ModelLimits& limits,
                                const kernels::Backend& backend) {
   std::vector<Layer> layers = EmptyLayers(config);
-  const Workspace work(config, limits, backend.OperandType(), layers);
+  const Workspace work(config, limits, backend, layers);
   const int32_t pages = config.encoder ? ScratchPages(limits) : 0;
   return work.activations.Bytes() + pages * work.attention.PageBytes(backend);
 }

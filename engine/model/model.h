@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/model/config.h"
+#include "engine/model/layers/state_layout.h"
 #include "engine/model/vector_config.h"
 #include "engine/model/weights.h"
 #include "kernels/backend.h"
@@ -23,7 +24,7 @@ struct ModelLimits {
   cache::CacheLayout layout;  // The scheduler's. By default every layer keeps every key.
 };
 
-// For sequences of up to `context` tokens.
+// For sequences of up to `context` tokens. Its `state_blocks` are left to Model::StateBlocks.
 cache::CacheLayout CacheLayoutOf(const ModelConfig& config, int64_t context);
 
 // The one transformer: decoders and encoders of every family differ only in their config. It
@@ -39,6 +40,9 @@ class Model {
 
   // Of one page for all the layers.
   static int64_t KvPageBytes(const ModelConfig& config, const ModelLimits& limits,
+                             const kernels::Backend& backend);
+  // How many blocks a sequence's recurrent state takes.
+  static int32_t StateBlocks(const ModelConfig& config, const ModelLimits& limits,
                              const kernels::Backend& backend);
   // With an encoder's room for one layer's keys and values.
   static int64_t ActivationBytes(const ModelConfig& config, const ModelLimits& limits,
@@ -56,11 +60,12 @@ class Model {
  private:
   // All that the model computes in, planned without weights or memory. `layers` then point into it.
   struct Workspace {
-    Workspace(const ModelConfig& config, const ModelLimits& limits, DType operands,
+    Workspace(const ModelConfig& config, const ModelLimits& limits, const kernels::Backend& backend,
               std::span<Layer> layers);
 
     Activations activations;
     SharedAttention attention;
+    StateLayout state;
     const kernels::Rows* residual = nullptr;
     const kernels::Rows* hidden = nullptr;
     const kernels::Rows* kept_residual = nullptr;  // For the rest of the last layer.

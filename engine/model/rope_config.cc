@@ -70,6 +70,7 @@ absl::StatusOr<const RopeType*> FindType(const Json& config, const Parameters& p
   }
   const auto name_in = [&](const Json& json) -> absl::StatusOr<std::string> {
     ASSIGN_OR_RETURN(const std::string name, json.StringOr("default"));
+    if (keys.multimodal && name == "mrope") return "default";
     return keys.old_longrope_names && (name == "su" || name == "yarn") ? "longrope" : name;
   };
   ASSIGN_OR_RETURN(const std::string name, name_in(value));
@@ -93,6 +94,7 @@ absl::Status CheckKeys(const Json& set, const RopeType& type, const RopeKeys& ke
       return Unsupported(value.Where(),
                          " is not supported; a set of RoPE keys cannot hold another");
     }
+    if (keys.multimodal && key.starts_with("mrope_")) return absl::OkStatus();
     const bool own = !key.empty() && std::ranges::count(type.keys, key) > 0 &&
                      (key != "truncate" || keys.layer_type.empty());
     if (!own && std::ranges::count(kCommon, key) == 0 && !value.IsNull() && unnamed-- > 0) {
@@ -182,7 +184,7 @@ absl::Status ScaleLongRope(const Parameters& parameters, double trained_length, 
 
 // How many of a head's elements are rotated.
 absl::StatusOr<int> ReadRotated(const Json& share, const RopeKeys& keys, int head_dim) {
-  ASSIGN_OR_RETURN(const double value, ReadPositive(share, 1));
+  ASSIGN_OR_RETURN(const double value, ReadPositive(share, keys.default_share));
   if (value != 1 && !keys.partial) {
     return Unsupported(share.Where(), " = ", share.Brief(), " is not supported");
   }

@@ -17,6 +17,9 @@ struct RopeKeys {
   double default_theta = 10000;
   bool scaled = true;               // Whether `rope_scaling` applies.
   bool partial = false;             // Whether part of a head may be left unrotated.
+  double default_share = 1;
+  // Whether an image's tokens have three positions. Text has one, so the keys for that do nothing.
+  bool multimodal = false;
   bool old_longrope_names = false;  // Whether "su" and "yarn" mean longrope.
   // Of original_max_position_embeddings. Unless it is 0, only the key beside the sets counts.
   int default_trained_length = 0;

@@ -48,8 +48,8 @@ absl::StatusOr<kernels::Owned<kernels::Experts>> CountingStore::LoadExperts(
   if (store_ != nullptr) {
     ASSIGN_OR_RETURN(experts, store_->LoadExperts(source));
   }
-  Count(source.gate_up, source.chosen);
-  Count(source.down, source.chosen);
+  Count(source.gate_up, source.routing.chosen);
+  Count(source.down, source.routing.chosen);
   return experts;
 }
 

@@ -13,7 +13,9 @@ std::string HeadName(const TensorNames& names, const Tensors& tensors) {
 // Where nothing is found, errors name the usual place.
 std::string FindBase(const TensorNames& names, const Tensors& tensors) {
   const auto holds_layers = [&](std::string_view base) {
-    return tensors.Has(Cat(base, names.layers, "0.", names.output, ".weight"));
+    const std::string first = Cat(base, names.layers, "0.");
+    return tensors.Has(Cat(first, names.output, ".weight")) ||
+           tensors.Has(Cat(first, names.norms[0], ".weight"));
   };
   for (const std::string_view base : names.bases) {
     if (holds_layers(base)) return std::string(base);
@@ -101,12 +103,12 @@ absl::Status LoadClassifier(const ModelConfig& config, const WeightLoader& loade
 }
 
 // The layers' products are as `asked`, and the token embedding and the head have at least 8 bits.
-// Routers and all else stay as they are.
+// All else stays as it is.
 QuantizationRule RuleFor(kernels::Quantization asked, const ModelConfig& config,
                          const Tensors& tensors) {
   const TensorNames& names = config.names;
   const std::string base = FindBase(names, tensors);
-  return [asked, layers = Cat(base, names.layers), router = Cat(".", names.router, ".weight"),
+  return [asked, layers = Cat(base, names.layers),
           embedding = Cat(base, names.embedding, ".weight"),
           head = HeadName(names, tensors) + ".weight"](const std::string& tensor, DType dtype) {
     if (tensor == embedding || tensor == head) {
@@ -115,8 +117,7 @@ QuantizationRule RuleFor(kernels::Quantization asked, const ModelConfig& config,
       const bool stays = asked == kernels::Quantization::kInt16 && dtype != DType::kBf16;
       return stays ? kernels::Quantization::kNone : std::min(asked, kernels::Quantization::kInt8);
     }
-    const bool product = tensor.starts_with(layers) && !tensor.ends_with(router);
-    return product ? asked : kernels::Quantization::kNone;
+    return tensor.starts_with(layers) ? asked : kernels::Quantization::kNone;
   };
 }
 

@@ -143,11 +143,12 @@ Step Scheduler::PackRunning(int32_t budget, const StepCost& cost, double shared_
   return step;
 }
 
-// Whether the step in flight writes, for another sequence, what one of these prompts needs next.
+// Whether the step in flight may write, for another sequence, what one of these prompts needs next.
 bool Scheduler::AnyWaitsForPages(std::span<const Portion> portions) const {
   absl::flat_hash_set<int32_t> needed;
   for (const Portion& portion : portions) {
     for (const Sequence* sequence : portion.prefills) {
+      if (sequence->cache.NextFork(sequence->computed) != cache::kNoPage) return true;
       if (!sequence->InFlight()) needed.insert(sequence->cache.Frontier());
     }
   }
@@ -178,6 +179,7 @@ int32_t Scheduler::SizeExpected(std::span<Sequence* const> decodes, std::span<Dr
 // A draft takes only pages that nobody holds, and is cut short if there are none. Those that it
 // does not keep are back before the next step is planned, so it never causes a preemption.
 void Scheduler::PackDecode(Sequence& sequence, int32_t draft, Step& step) {
+  if (draft > 0 && !sequence.cache.PrepareDraft()) draft = 0;
   if (draft > 0) draft = sequence.cache.Extend(sequence.known() + draft) - sequence.known();
   for (int32_t i = 0; i < draft; ++i) {
     const int32_t token = sequence.expected.empty()
@@ -185,8 +187,7 @@ void Scheduler::PackDecode(Sequence& sequence, int32_t draft, Step& step) {
                               : sequence.expected[sequence.known() - sequence.prompt_length];
     sequence.tokens.push_back(token);
   }
-  Pack(sequence, 1 + draft, step);
-  step.drafted.back() = draft;
+  Pack(sequence, 1 + draft, draft, step);
   if (draft > 0) drafts_in_flight_ = true;
 }
 
@@ -238,13 +239,14 @@ void Scheduler::PackPrefills(std::vector<Sequence*> prefills, Allowance& left, c
     return std::min(most, std::max(in_time, allowance.least));
   };
   const Sequence* first = prefills.front();
+  std::ranges::stable_sort(prefills, {}, [](const Sequence* sequence) {
+    return std::pair(sequence->request->priority, sequence->earlier_rows + sequence->Gap());
+  });
+  if (recurrent()) FollowLeaders(prefills, first);
   int32_t promised = fit(*first, left.Half());
   double promised_time = cost.OfChunk(first->computed, promised, scores(*first));
   left.Spend(promised, promised_time);
 
-  std::ranges::stable_sort(prefills, {}, [](const Sequence* sequence) {
-    return std::pair(sequence->request->priority, sequence->earlier_rows + sequence->Gap());
-  });
   for (Sequence* sequence : prefills) {
     const int32_t frontier = sequence->cache.Frontier();
     const bool shares = frontier != cache::kNoPage;
@@ -253,27 +255,47 @@ void Scheduler::PackPrefills(std::vector<Sequence*> prefills, Allowance& left, c
     }
     int32_t count = fit(*sequence, left);
     if (count == 0 || (shares && !taken.insert(frontier).second)) continue;
-    if (paged()) count = sequence->cache.Extend(sequence->computed + count) - sequence->computed;
+    const int32_t end = sequence->cache.ChunkEnd(sequence->computed, sequence->computed + count);
+    if (paged()) count = sequence->cache.Extend(end) - sequence->computed;
     left.Spend(count, cost.OfChunk(sequence->computed, count, scores(*sequence)));
-    Pack(*sequence, count, step);
+    Pack(*sequence, count, /*drafted=*/0, step);
   }
 }
 
-void Scheduler::Pack(Sequence& sequence, int32_t count, Step& step) {
+// Of the prompts that are on their way to one fork, that which is furthest takes the turn of the
+// first. The others wait for its snapshot there.
+void Scheduler::FollowLeaders(std::vector<Sequence*>& prefills, const Sequence*& first) {
+  absl::flat_hash_map<int32_t, size_t> places;  // By fork.
+  std::vector<Sequence*> leaders;
+  size_t place_of_first = 0;
+  for (Sequence* sequence : prefills) {
+    const int32_t fork = sequence->cache.NextFork(sequence->computed);
+    const size_t place = fork == cache::kNoPage
+                             ? leaders.size()
+                             : places.try_emplace(fork, leaders.size()).first->second;
+    if (place == leaders.size()) leaders.push_back(sequence);
+    if (sequence->computed > leaders[place]->computed) leaders[place] = sequence;
+    if (sequence == first) place_of_first = place;
+  }
+  first = leaders[place_of_first];
+  prefills = std::move(leaders);
+}
+
+void Scheduler::Pack(Sequence& sequence, int32_t count, int32_t drafted, Step& step) {
   kernels::Batch& batch = step.batch;
   const int32_t start = sequence.computed;
   const int32_t end = start + count;
   const int32_t first_row = batch.rows();
   batch.AppendRows(std::span(sequence.tokens).subspan(start, count), start);
   if (paged()) {
-    sequence.cache.AddToStep(start, end, batch, step.held_pages);
+    sequence.cache.AddToStep(start, end, drafted, batch, step.held_pages);
   } else {
     batch.segments.resize(first_row + std::min(sequence.second_segment, count), 0);
     batch.segments.resize(batch.rows(), 1);
   }
   if (options_.short_context > 0) batch.rope_sets.resize(batch.rows(), sequence.rope_set);
   step.sequences.push_back(sequence.id);
-  step.drafted.push_back(0);
+  step.drafted.push_back(drafted);
   sequence.computed = end;
   sequence.last_step = totals_.steps;
   sequence.tenant().work += count;

@@ -18,7 +18,10 @@ int32_t Step::Accepted(int index, std::span<const int32_t> tokens) const {
 
 Scheduler::Scheduler(SchedulerOptions options)
     : options_(std::move(options)),
-      pool_(options_.layout.groups, options_.pages * options_.layout.BlocksPerPage()) {}
+      pool_(options_.layout.groups, options_.pages * options_.layout.BlocksPerPage(),
+            options_.layout.state_blocks) {
+  SARDINE_CHECK(!recurrent() || options_.layout.groups.size() == 1);
+}
 
 void Scheduler::Add(SequenceId id, SequenceSpec spec) {
   const auto length = static_cast<int32_t>(spec.prompt.size());
@@ -31,7 +34,8 @@ void Scheduler::Add(SequenceId id, SequenceSpec spec) {
   const cache::SequenceCache::Sharing sharing = {
       .root = cache::PrivateRoot(options_.prefix_cache ? spec.scope : spec.group),
       .tokens = options_.prefix_cache ? kNowhere : spec.common,
-      .tenant = spec.tenant};
+      .tenant = spec.tenant,
+      .prompt = length};
   Sequence& sequence = sequences_.try_emplace(id, pool_, sharing).first->second;
   sequence.id = id;
   sequence.request = &RequestFor(id, spec);
@@ -147,12 +151,15 @@ void Scheduler::SkipCached(Sequence& sequence) {
   sequence.computed = end;
 }
 
-// Forgets the rows from `end` on.
-void Scheduler::TakeBack(Sequence& sequence, int32_t end, int32_t next_token) {
+// Forgets the rows from `end` on, and gives how many stay computed. With recurrent layers, the
+// drafted tokens that stand are computed again.
+int32_t Scheduler::TakeBack(Sequence& sequence, int32_t end, int32_t next_token) {
   sequence.tokens.resize(end);
   sequence.tokens.push_back(next_token);
-  sequence.computed = sequence.wanted = end;
-  sequence.cache.RollBack(end);
+  sequence.wanted = end;
+  sequence.computed = sequence.cache.RollBack(end);
+  if (sequence.computed < end) sequence.reached = std::max(sequence.reached, end);
+  return sequence.computed;
 }
 
 // Forgets what was expected, unless the token at `position` is as expected and more is to come.
@@ -178,8 +185,10 @@ void Scheduler::Commit(const Step& step, std::span<const int32_t> tokens) {
     const int32_t end = step.batch.key_lengths[i] - (step.drafted[i] - accepted);
     totals_.drafted_tokens += step.drafted[i];
     totals_.accepted_tokens += accepted;
-    if (accepted < step.drafted[i]) TakeBack(sequence, end, tokens[step.cu_outputs[i] + accepted]);
-    if (paged()) sequence.cache.Commit(sequence.text(), end);
+    const int32_t kept = accepted < step.drafted[i]
+                             ? TakeBack(sequence, end, tokens[step.cu_outputs[i] + accepted])
+                             : end;
+    if (paged()) sequence.cache.Commit(sequence.text(), kept);
     if (end == sequence.rows) {
       Cancel(step.sequences[i]);
       continue;
@@ -202,14 +211,18 @@ void Scheduler::Commit(const Step& step, std::span<const int32_t> tokens) {
 int32_t Scheduler::CachedPrefix(uint64_t scope, std::span<const int32_t> prompt) const {
   const bool is_long = options_.short_context > 0 && std::ssize(prompt) > options_.short_context;
   cache::PrefixId prefix = cache::PrivateRoot(scope);
-  int32_t end = 0;
-  for (; end + kernels::kPageTokens <= std::ssize(prompt); end += kernels::kPageTokens) {
+  int32_t usable = 0;
+  for (int32_t end = 0; end + kernels::kPageTokens <= std::ssize(prompt); end += kernels::kPageTokens) {
     const std::optional<int32_t> page =
         pool_.Find(prefix, {prompt.subspan(end).first<kernels::kPageTokens>(), is_long ? 1 : 0});
     if (!page) break;
     prefix = pool_.PrefixOf(*page);
+    const bool coming = pool_.Written(*page) < kernels::kPageTokens;
+    if (!recurrent() || coming || pool_.SnapshotOf(*page) != cache::kNoPage) {
+      usable = end + kernels::kPageTokens;
+    }
   }
-  return end;
+  return usable;
 }
 
 Activity Scheduler::CurrentActivity() const {

@@ -282,6 +282,7 @@ class Scheduler {
   enum class Found { kPages, kNone, kAfterStep };
 
   bool paged() const { return options_.pages > 0; }
+  bool recurrent() const { return options_.layout.state_blocks > 0; }
 
   // A sequence's life.
   Request& RequestFor(SequenceId id, const SequenceSpec& spec);
@@ -289,7 +290,7 @@ class Scheduler {
   void ChooseRopeSet(Sequence& sequence) const;
   void CatchUp(Sequence& sequence, int32_t step_rows);
   void SkipCached(Sequence& sequence);
-  void TakeBack(Sequence& sequence, int32_t end, int32_t next_token);
+  static int32_t TakeBack(Sequence& sequence, int32_t end, int32_t next_token);
   static void CheckExpected(Sequence& sequence, int32_t position);
 
   // Who runs, and with which pages. These are in placing.cc.
@@ -331,7 +332,8 @@ class Scheduler {
   void PackPrompts(std::span<Portion> portions, Allowance left, const StepCost& cost, Step& step);
   void PackPrefills(std::vector<Sequence*> prefills, Allowance& left, const StepCost& cost,
                     absl::flat_hash_set<int32_t>& taken, Step& step);
-  void Pack(Sequence& sequence, int32_t count, Step& step);
+  static void FollowLeaders(std::vector<Sequence*>& prefills, const Sequence*& first);
+  void Pack(Sequence& sequence, int32_t count, int32_t drafted, Step& step);
 
   SchedulerOptions options_;
   cache::PagePool pool_;

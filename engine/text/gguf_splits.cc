@@ -38,7 +38,7 @@ constexpr auto kKnownSplits = std::to_array<KnownSplit>({
     {.names = "smollm starcoder refact command-r codeshell exaone minerva-7b",
      .patterns = {R"(\p{N})"},
      .then_gpt2 = true},
-    {"llama-bpe llama3 llama-v3 falcon3", {kLlama3Words}, false, true, true},
+    {"llama-bpe llama3 llama-v3 falcon3 lfm2", {kLlama3Words}, false, true, true},
     {"smaug-bpe dbrx", {kLlama3Words}},
     {"qwen2 deepseek-r1-qwen stablelm2", {kQwenWords}},
     {"qwen35", {kQwen35Words}},

@@ -13,7 +13,8 @@ CpuBackend::CpuBackend(const KernelSet& kernels, ThreadPool& pool, plan::PlanCac
       plans_(plans),
       samplers_(pool.threads(), Sampler(kernels_)),
       products_(kernels_, pool),
-      mixer_(kernels_, pool, products_) {}
+      mixer_(kernels_, pool, products_),
+      recurrence_(kernels_, pool) {}
 
 std::string CpuBackend::Name() const { return Cat("cpu/", kernels_.name); }
 
@@ -26,7 +27,7 @@ absl::StatusOr<Owned<Matrix>> CpuBackend::LoadMatrix(const MatrixSource& source)
 
 absl::StatusOr<Owned<Experts>> CpuBackend::LoadExperts(const ExpertsSource& source) {
   PackedExperts experts = {
-      {static_cast<int>(source.down.size()), source.chosen, source.renormalize}};
+      {static_cast<int>(source.down.size()), source.routing, source.bias}};
   Arena::Lease memory(arena());
   const auto pack = [&](const MatrixSource& matrix) {
     return PackMatrix(matrix, kernels_.lanes, kernels_.round_int16_weights, memory, pool_);
@@ -92,13 +93,14 @@ void CpuBackend::MixExperts(Rows in, Rows scores, const Experts& experts, const 
 void CpuBackend::RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) {
   const auto& cache = static_cast<const PagedKv&>(*kv.cache);
   ForEachRow(qkv.count, [&](int row, int /*thread*/) {
+    const int32_t page = PageOfRow(row, kv);
     const RopeStoreTask task = {
         .qkv = qkv[row],
         .heads = qkv.width / cache.shape.head_dim - 2 * cache.shape.kv_heads,
         .angles = rope.angles[row],
         .rope = &rope,
         .cache = &cache,
-        .block = cache.Block(PageOfRow(row, kv), kv.layer, 0),
+        .block = page == kStoredAlready ? nullptr : cache.Block(page, kv.layer, 0),
         .slot = batch().positions[row] % kPageTokens};
     if (!kernels_.rope_store(task)) NoteOverflow(row);
   });
@@ -106,6 +108,22 @@ void CpuBackend::RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) {
 
 void CpuBackend::Attend(Rows qkv, int attention, KvLayer kv, Rows out) {
   runners_[attention].Run(qkv, kv, out);
+}
+
+void CpuBackend::Convolve(Rows in, const ConvolutionArgs& args, const StateLayer& state, Rows out) {
+  recurrence_.Convolve(batch(), in, args, state, out);
+}
+
+void CpuBackend::Scan(Rows in, Rows gates, const ScanArgs& args, const StateLayer& state,
+                      Rows out) {
+  recurrence_.Scan(batch(), in, gates, args, state, out);
+}
+
+void CpuBackend::Gate(Rows in, Rows gates, const GateArgs& args, Rows out) {
+  ForEachRow(in.count, [&](int row, int /*thread*/) {
+    kernels_.gate({in[row], in[row] + in.width}, {gates[row], gates[row] + gates.width}, args,
+                  out[row]);
+  });
 }
 
 void CpuBackend::Sample(Rows logits, std::span<const SamplingRequest> requests,

@@ -7,6 +7,7 @@
 #include "kernels/cpu/attention_runner.h"
 #include "kernels/cpu/expert_mixer.h"
 #include "kernels/cpu/products.h"
+#include "kernels/cpu/recurrence_runner.h"
 #include "kernels/cpu/sampler.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/simd/kernel_set.h"
@@ -35,6 +36,9 @@ class CpuBackend : public HostBackend {
                   Rows out) override;
   void RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) override;
   void Attend(Rows qkv, int attention, KvLayer kv, Rows out) override;
+  void Convolve(Rows in, const ConvolutionArgs& args, const StateLayer& state, Rows out) override;
+  void Scan(Rows in, Rows gates, const ScanArgs& args, const StateLayer& state, Rows out) override;
+  void Gate(Rows in, Rows gates, const GateArgs& args, Rows out) override;
   void Sample(Rows logits, std::span<const SamplingRequest> requests,
               std::span<SampledToken> results) override;
 
@@ -48,6 +52,7 @@ class CpuBackend : public HostBackend {
   std::vector<Sampler> samplers_;        // By thread.
   ProductRunner products_;
   ExpertMixer mixer_;
+  RecurrenceRunner recurrence_;
   Scratch table_rows_;  // By thread.
 };
 

@@ -1,20 +1,47 @@
 #include "kernels/cpu/expert_mixer.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 namespace sardine::kernels::cpu {
+namespace {
+
+// The experts of the other groups rank below all.
+void KeepBestGroups(std::span<float> keys, const Routing& routing) {
+  constexpr float kLowest = -std::numeric_limits<float>::infinity();
+  const size_t size = keys.size() / routing.groups;
+  std::array<float, kMaxExpertGroups> sums = {};
+  for (int group = 0; group < routing.groups; ++group) {
+    float best = kLowest;
+    float second = kLowest;
+    for (const float key : keys.subspan(group * size, size)) {
+      second = std::max(second, std::min(best, key));
+      best = std::max(best, key);
+    }
+    sums[group] = best + second;
+  }
+  for (int group = 0; group < routing.groups; ++group) {
+    int ahead = 0;
+    for (int other = 0; other < routing.groups; ++other) {
+      ahead += sums[other] > sums[group] || (sums[other] == sums[group] && other < group) ? 1 : 0;
+    }
+    if (ahead >= routing.chosen_groups) std::ranges::fill(keys.subspan(group * size, size), kLowest);
+  }
+}
+
+}  // namespace
 
 void ExpertMixer::Run(Rows in, Rows scores, const PackedExperts& experts, const ExpertRows& work,
                       Rows out) {
-  const int chosen = experts.chosen;
+  const int chosen = experts.routing.chosen;
   choices_.resize(int64_t{in.count} * chosen);
-  weights_.Resize(pool_.threads(), experts.count);
+  weights_.Resize(pool_.threads(), 2 * experts.count);
   const auto choices_of = [&](int row) {
     return std::span(choices_).subspan(row * chosen, chosen);
   };
   pool_.ParallelFor(in.count, [&](int row, int thread) {
-    Route(scores[row], experts, weights_[thread], choices_of(row).data());
+    Route({scores[row], scores[row] + experts.count}, experts, weights_[thread], choices_of(row));
   });
   Group(experts.count);
   pool_.ParallelFor(in.count, [&](int row, int /*thread*/) {
@@ -32,31 +59,49 @@ void ExpertMixer::Run(Rows in, Rows scores, const PackedExperts& experts, const 
   });
 }
 
-void ExpertMixer::Route(const float* scores, const Experts& experts, float* weights,
-                        Choice* choices) const {
-  const std::span<const float> all(scores, experts.count);
-  if (!kernels_.all_finite(all)) {
-    for (int i = 0; i < experts.chosen; ++i) {
+// An insertion sort of the best so far, which most experts leave alone after one comparison.
+void ExpertMixer::ChooseBest(std::span<const float> keys, std::span<Choice> choices) {
+  const auto chosen = static_cast<int>(choices.size());
+  for (int expert = 0; expert < std::ssize(keys); ++expert) {
+    int place = std::min(expert, chosen);
+    for (; place > 0 && keys[expert] > keys[choices[place - 1].expert]; --place) {
+      if (place < chosen) choices[place] = choices[place - 1];
+    }
+    if (place < chosen) choices[place].expert = expert;
+  }
+}
+
+void ExpertMixer::Route(std::span<const float> scores, const Experts& experts, float* scratch,
+                        std::span<Choice> choices) const {
+  if (!kernels_.all_finite(scores)) {
+    for (int i = 0; i < std::ssize(choices); ++i) {
       choices[i] = {i, std::numeric_limits<float>::quiet_NaN()};
     }
     return;
   }
-  // An insertion sort of the best so far, which most experts leave alone after one comparison.
-  for (int expert = 0; expert < experts.count; ++expert) {
-    int place = std::min(expert, experts.chosen);
-    for (; place > 0 && scores[expert] > scores[choices[place - 1].expert]; --place) {
-      if (place < experts.chosen) choices[place] = choices[place - 1];
-    }
-    if (place < experts.chosen) choices[place].expert = expert;
-  }
-  double total = kernels_.exp_sum(all, scores[choices[0].expert], 1, weights);
-  if (experts.renormalize) {
+  if (experts.routing.sigmoid) return RouteBySigmoid(scores, experts, scratch, choices);
+  ChooseBest(scores, choices);
+  double total = kernels_.exp_sum(scores, scores[choices[0].expert], 1, scratch);
+  if (experts.routing.renormalize) {
     total = 0;
-    for (int i = 0; i < experts.chosen; ++i) total += weights[choices[i].expert];
+    for (const Choice& choice : choices) total += scratch[choice.expert];
   }
-  for (int i = 0; i < experts.chosen; ++i) {
-    choices[i].weight = static_cast<float>(weights[choices[i].expert] / total);
-  }
+  for (Choice& choice : choices) choice.weight = static_cast<float>(scratch[choice.expert] / total);
+}
+
+void ExpertMixer::RouteBySigmoid(std::span<const float> scores, const Experts& experts,
+                                 float* scratch, std::span<Choice> choices) const {
+  const Routing& routing = experts.routing;
+  kernels_.sigmoid(scores, scratch);
+  const std::span<float> keys(scratch + experts.count, experts.count);
+  std::copy_n(scratch, experts.count, keys.begin());
+  if (!experts.bias.empty()) kernels_.add_scaled(experts.bias[0], 1, experts.count, keys.data());
+  if (routing.groups > 1) KeepBestGroups(keys, routing);
+  ChooseBest(keys, choices);
+  double total = routing.epsilon;
+  for (const Choice& choice : choices) total += scratch[choice.expert];
+  const double scale = routing.renormalize ? routing.scale / total : routing.scale;
+  for (Choice& choice : choices) choice.weight = static_cast<float>(scratch[choice.expert] * scale);
 }
 
 // A counting sort of the choices by expert.

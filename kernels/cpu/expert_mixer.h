@@ -27,7 +27,12 @@ class ExpertMixer {
     int32_t slot = 0;  // Its row of the work.
   };
 
-  void Route(const float* scores, const Experts& experts, float* weights, Choice* choices) const;
+  // `scratch` has two floats for each expert.
+  void Route(std::span<const float> scores, const Experts& experts, float* scratch,
+             std::span<Choice> choices) const;
+  void RouteBySigmoid(std::span<const float> scores, const Experts& experts, float* scratch,
+                      std::span<Choice> choices) const;
+  static void ChooseBest(std::span<const float> keys, std::span<Choice> choices);
   void Group(int experts);
   void Multiply(Rows in, const std::vector<PackedPieces>& matrices, Rows out);
 

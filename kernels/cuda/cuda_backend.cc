@@ -11,6 +11,7 @@
 #include "kernels/cuda/attention_schedule.h"
 #include "kernels/cuda/device_plans.h"
 #include "kernels/cuda/device_weights.h"
+#include "kernels/cuda/recurrence.h"
 #include "kernels/cuda/rowwise.h"
 #include "kernels/cuda/sampling_requests.h"
 #include "kernels/cuda/transfer.h"
@@ -47,6 +48,22 @@ DeviceRows View(Rows rows) {
 DeviceRows Floats(Rows rows) {
   SARDINE_CHECK(rows.dtype == DType::kF32);
   return View(rows);
+}
+
+DeviceStates StageStates(const Batch& batch, StepRunner& step) {
+  std::vector<StateSequence> sequences;
+  std::vector<int32_t> sequence_of_row;
+  Range saves;
+  for (int i = 0; i < batch.sequences(); ++i) {
+    saves = {saves.end, saves.end + static_cast<int32_t>(batch.states.SavesOf(i).size())};
+    sequences.push_back(
+        {{batch.cu_seqlens[i], batch.cu_seqlens[i + 1]}, batch.states.SourceOf(i), saves});
+    sequence_of_row.resize(batch.cu_seqlens[i + 1], i);
+  }
+  const std::vector<StateLists> lists = {
+      {step.StageVarying(batch.states.saves), step.StageVarying(batch.states.blocks)}};
+  return {step.StageFixed(sequences), step.StageFixed(sequence_of_row), step.StageFixed(lists),
+          step.Count(batch.sequences())};
 }
 
 class CudaBackend final : public Backend {
@@ -135,6 +152,7 @@ class CudaBackend final : public Backend {
     positions_ = step_.StageFixed(batch.positions);
     output_rows_ = step_.StageFixed(batch.output_rows);
     row_pages_.clear();
+    states_.reset();
     std::vector<Varying<int32_t>> tables;
     for (int table = 0; table < std::ssize(batch.tables); ++table) {
       row_pages_.push_back(step_.StageFixed(batch.PagesOfRows(table)));
@@ -212,15 +230,15 @@ class CudaBackend final : public Backend {
     if (in.count == 0) return;
     const auto& loaded = static_cast<const DeviceExperts&>(experts);
     const RouteLists& lists = *loaded.lists;
-    SARDINE_CHECK(scores.width == experts.count &&
-                  int64_t{in.count} * experts.chosen <= lists.size);
+    const int64_t chosen = experts.routing.chosen;
+    SARDINE_CHECK(scores.width == experts.count && in.count * chosen <= lists.size);
     ExpertsArgs args = {View(in),       Floats(scores),      View(out), step_.Count(in.count),
-                        experts.chosen, experts.renormalize, {},        lists};
+                        experts.routing, experts.bias[0], {},        lists};
     const auto add = [&](std::span<const MatmulArgs> products, Rows from, DeviceRows to) {
       for (MatmulArgs product : products) {
         product.in = Operands(from);
         product.out = to;
-        step_.ReserveScratch(MatmulScratchBytes(product, int64_t{args.rows.most} * args.chosen));
+        step_.ReserveScratch(MatmulScratchBytes(product, args.rows.most * chosen));
         args.products.push_back(product);
       }
     };
@@ -255,6 +273,29 @@ class CudaBackend final : public Backend {
     args.plan = {};
     if (prepared.decodes) step_.Add(gpu::Attend(args, multiprocessors_));
     if (prepared.spreads) step_.Add(FoldSpreadRows(args, multiprocessors_));
+  }
+
+  void Convolve(Rows in, const ConvolutionArgs& args, const StateLayer& state, Rows out) override {
+    if (in.count == 0) return;
+    const ConvolveArgs all = {Floats(in), Floats(args.weights), args.weights.count, args.bias[0],
+                              args.silu,  StatesOf(state), Floats(out), step_.Count(in.count)};
+    step_.Add(gpu::Convolve(all));
+    step_.Add(SaveLastInputs(all));
+  }
+
+  void Scan(Rows in, Rows gates, const ScanArgs& args, const StateLayer& state, Rows out) override {
+    if (in.count == 0) return;
+    SARDINE_CHECK(args.shape.key_dim <= kMaxScanKeyDim);
+    step_.Add(gpu::Scan({Floats(in), Floats(gates), args.shape, args.rate[0], args.bias[0],
+                         args.skip[0], StatesOf(state), Floats(out)}));
+  }
+
+  void Gate(Rows in, Rows gates, const GateArgs& args, Rows out) override {
+    Record(gpu::Gate,
+           {View(in), View(gates), args.kind, args.norm[0],
+            args.norm.empty() ? in.width : args.group, args.epsilon, args.norm_first, args.add,
+            View(out)},
+           out);
   }
 
   void GatherOutputs(Rows in, int first, Rows out) override {
@@ -310,6 +351,17 @@ class CudaBackend final : public Backend {
     for (int row = 0; row < flags.rows; ++row, next += flags.heads) {
       if (std::count(next, next + flags.heads, std::byte{1}) > 0) overflowed_.insert(row);
     }
+  }
+
+  // The batch's tables are staged for the first operation that needs them.
+  DeviceStates StatesOf(const StateLayer& layer) {
+    if (!states_) states_ = StageStates(*batch_, step_);
+    const auto& pool = static_cast<const DevicePool&>(*layer.cache);
+    DeviceStates states = *states_;
+    states.pool = reinterpret_cast<std::byte*>(pool.data);
+    states.block_bytes = static_cast<int32_t>(KvPageBytes(pool.shape));
+    states.tiles = layer.tiles;
+    return states;
   }
 
   DeviceRows Operands(Rows rows) const {
@@ -378,6 +430,7 @@ class CudaBackend final : public Backend {
   Fixed<int32_t> positions_;
   std::vector<Fixed<int32_t>> row_pages_;  // By table.
   Fixed<int32_t> output_rows_;
+  std::optional<DeviceStates> states_;
   std::vector<Attention> attentions_;
   std::vector<PendingSamples> pending_;
   std::vector<OverflowFlags> overflow_flags_;

@@ -147,13 +147,14 @@ absl::StatusOr<Owned<Matrix>> DeviceWeights::LoadMatrix(const MatrixSource& sour
 
 absl::StatusOr<Owned<Experts>> DeviceWeights::LoadExperts(const ExpertsSource& source) {
   const auto count = static_cast<int>(source.gate_up.size());
-  SARDINE_CHECK(source.chosen > 0 && source.chosen <= count && std::ssize(source.down) == count);
+  const int chosen = source.routing.chosen;
+  SARDINE_CHECK(chosen > 0 && chosen <= count && std::ssize(source.down) == count);
   if (count > kMaxExperts) {
     return Unsupported("a layer has ", count, " experts, and the limit on a GPU is ", kMaxExperts);
   }
   Lease memory(context_);
-  DeviceExperts experts = {{count, source.chosen, source.renormalize}};
-  ASSIGN_OR_RETURN(experts.lists, ListsOf(int64_t{source.max_rows} * source.chosen));
+  DeviceExperts experts = {{count, source.routing, source.bias}};
+  ASSIGN_OR_RETURN(experts.lists, ListsOf(int64_t{source.max_rows} * chosen));
   ASSIGN_OR_RETURN(experts.gate_up, Load(source.gate_up, memory));
   ASSIGN_OR_RETURN(experts.down, Load(source.down, memory));
   return Owned<Experts>(std::move(experts), std::move(memory));

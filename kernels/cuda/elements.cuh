@@ -43,6 +43,11 @@ __device__ __forceinline__ uint32_t PackAs(DType dtype, float first, float secon
                                : Pack<DType::kF16>(first, second);
 }
 
+__device__ __forceinline__ float LoadOne(const DeviceRows& rows, int row, int column) {
+  if (rows.dtype == DType::kF32) return Load(rows.Row<float>(row) + column);
+  return Widen16(rows.dtype, Load(rows.Row<uint16_t>(row) + column));
+}
+
 __device__ __forceinline__ void StoreOne(const DeviceRows& rows, int row, int column, float x) {
   if (rows.dtype == DType::kF32) {
     Store(rows.Row<float>(row) + column, x);
@@ -66,6 +71,8 @@ __device__ __forceinline__ void StorePair(const DeviceRows& rows, int row, int c
     Store(As<uint32_t>(rows.Row<uint16_t>(row) + column), PackAs(rows.dtype, x.x, x.y));
   }
 }
+
+__device__ __forceinline__ float Sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
 struct Plus {
   template <typename T>

@@ -15,13 +15,15 @@ constexpr int kRowsPerBlock = 4;
 
 struct RoutesArgs {
   Route* routes = nullptr;
-  int32_t chosen = 1;
+  Routing rule;
+  const float* bias = nullptr;
   RowCount rows;
   DeviceRows scores;
-  bool renormalize = false;
   RowTiles tiles;
 
-  __device__ __forceinline__ Route* Of(int row) const { return routes + int64_t{row} * chosen; }
+  __device__ __forceinline__ Route* Of(int row) const {
+    return routes + int64_t{row} * rule.chosen;
+  }
   bool operator==(const RoutesArgs&) const = default;
 };
 
@@ -34,27 +36,68 @@ struct MoveArgs {
   bool operator==(const MoveArgs&) const = default;
 };
 
+// What an expert is ranked by.
+__device__ __forceinline__ float KeyOf(const RoutesArgs& args, const float* scores, int expert) {
+  const float score = Load(scores + expert);
+  if (!args.rule.sigmoid) return score;
+  return Sigmoid(score) + (args.bias == nullptr ? 0 : Load(args.bias + expert));
+}
+
+// A bit for each group that may be chosen from. A lane sums the best two of one group.
+__device__ __forceinline__ uint32_t BestGroups(const RoutesArgs& args, const float* scores) {
+  static_assert(kMaxExpertGroups == kWarpSize);
+  if (args.rule.groups == 1) return 1;
+  const int size = args.scores.width / args.rule.groups;
+  Rank own = 0;
+  if (Lane() < args.rule.groups) {
+    float best = -kInfinity;
+    float second = -kInfinity;
+    for (int i = 0; i < size; ++i) {
+      const float key = KeyOf(args, scores, Lane() * size + i);
+      second = fmaxf(second, fminf(best, key));
+      best = fmaxf(best, key);
+    }
+    own = RankOf(best + second, Lane());
+  }
+  uint32_t groups = 0;
+  for (int i = 0; i < args.rule.chosen_groups; ++i) {
+    const int group = IndexOf(ReduceLanes(own, Better()));
+    groups |= 1U << group;
+    if (group == Lane()) own = 0;
+  }
+  return groups;
+}
+
 // A warp for each row.
 __global__ void __launch_bounds__(kRowsPerBlock* kWarpSize)
     RouteKernel(RoutesArgs args, StepData step) {
   const int row = static_cast<int>(blockIdx.x) * kRowsPerBlock + Warp();
   if (row >= CountOf(args.rows, step)) return;
+  const Routing& rule = args.rule;
   const float* scores = args.scores.Row<float>(row);
   const int experts = args.scores.width;
+  const uint32_t groups = BestGroups(args, scores);
   Route* routes = args.Of(row);
 
+  // A lane ranks its experts once, and keeps the ranks in shared memory.
+  Rank* ranks = As<Rank>(SharedMemory()) + Warp() * experts;
+  for (int expert = Lane(); expert < experts; expert += kWarpSize) {
+    const bool allowed = (groups >> (expert / (experts / rule.groups)) & 1) != 0;
+    Store(ranks + expert, allowed ? RankOf(KeyOf(args, scores, expert), expert) : Rank{0});
+  }
   Rank last = ~Rank{0};
   float best = 0;
-  float chosen_total = 0;
-  for (int i = 0; i < args.chosen; ++i) {
+  float chosen_total = rule.epsilon;
+  for (int i = 0; i < rule.chosen; ++i) {
     Rank next = 0;
     for (int expert = Lane(); expert < experts; expert += kWarpSize) {
-      const Rank rank = RankOf(Load(scores + expert), expert);
+      const Rank rank = Load(ranks + expert);
       if (i == 0 || rank < last) next = Better()(next, rank);
     }
     last = ReduceLanes(next, Better());
     if (i == 0) best = LogitOf(last);
-    const float weight = expf(LogitOf(last) - best);
+    const float weight =
+        rule.sigmoid ? Sigmoid(Load(scores + IndexOf(last))) : expf(LogitOf(last) - best);
     chosen_total += weight;
     if (i % kWarpSize == Lane()) Store(routes + i, {IndexOf(last), weight, 0});
   }
@@ -66,16 +109,18 @@ __global__ void __launch_bounds__(kRowsPerBlock* kWarpSize)
     total += isfinite(score) ? expf(score - best) : kNan;
   }
   total = ReduceLanes(total, Plus());
-  if (args.renormalize && !isnan(total)) total = chosen_total;
-  for (int i = Lane(); i < args.chosen; i += kWarpSize) {
-    Store(&routes[i].weight, Load(&routes[i].weight) / total);
+  if (!isnan(total) && (rule.renormalize || rule.sigmoid)) {
+    total = rule.renormalize ? chosen_total : 1;
+  }
+  for (int i = Lane(); i < rule.chosen; i += kWarpSize) {
+    Store(&routes[i].weight, Load(&routes[i].weight) / total * rule.scale);
   }
 }
 
 // One block gives each route its place, and cuts each expert's rows into tiles.
 __global__ void __launch_bounds__(kMaxExperts) GroupKernel(RoutesArgs args, StepData step) {
   const int experts = args.scores.width;
-  const int routes = CountOf(args.rows, step) * args.chosen;
+  const int routes = CountOf(args.rows, step) * args.rule.chosen;
   int* counts = As<int>(SharedMemory());
   int* starts = counts + experts;
   if (Thread() < experts) Store(counts + Thread(), 0);
@@ -111,7 +156,7 @@ __global__ void __launch_bounds__(1024) SpreadKernel(MoveArgs args, StepData ste
   const Route* routes = args.routing.Of(Row());
   for (int column = 2 * Thread(); column < args.to.width; column += 2 * Threads()) {
     const float2 x = LoadPair(args.from, Row(), column);
-    for (int i = 0; i < args.routing.chosen; ++i) {
+    for (int i = 0; i < args.routing.rule.chosen; ++i) {
       StorePair(args.to, Load(&routes[i].place), column, x);
     }
   }
@@ -122,7 +167,7 @@ __global__ void __launch_bounds__(1024) CombineKernel(MoveArgs args, StepData st
   const Route* routes = args.routing.Of(Row());
   for (int column = 2 * Thread(); column < args.to.width; column += 2 * Threads()) {
     float2 sum = {0, 0};
-    for (int i = 0; i < args.routing.chosen; ++i) {
+    for (int i = 0; i < args.routing.rule.chosen; ++i) {
       const Route route = Load(routes + i);
       const float2 x = LoadPair(args.from, route.place, column);
       sum = {fmaf(route.weight, x.x, sum.x), fmaf(route.weight, x.y, sum.y)};
@@ -147,17 +192,17 @@ std::vector<LaunchPtr> MixExperts(const ExpertsArgs& args, int multiprocessors) 
   const int experts = args.scores.width;
   // A bucket may be larger than any step.
   const auto routes =
-      static_cast<int>(std::min(int64_t{args.rows.most} * args.chosen, args.lists.size));
+      static_cast<int>(std::min(int64_t{args.rows.most} * args.routing.chosen, args.lists.size));
   const RowTiles tiles = TilesFor(routes, experts, args.lists.tiles);
-  const RoutesArgs routing = {args.lists.routes, args.chosen,      args.rows,
-                              args.scores,       args.renormalize, tiles};
+  const RoutesArgs routing = {args.lists.routes, args.routing, args.bias,
+                              args.rows,         args.scores,  tiles};
   const int group_threads =
       std::min(kMaxExperts, RoundUp(std::max(experts, routes / 4), kWarpSize));
   const int group_bytes = 2 * experts * int{sizeof(int)};
 
   std::vector<LaunchPtr> launches;
   launches.push_back(MakeLaunch(
-      RouteKernel, {{CeilDiv(args.rows.most, kRowsPerBlock), 1, 1}, kRowsPerBlock * kWarpSize},
+      RouteKernel, {{CeilDiv(args.rows.most, kRowsPerBlock), 1, 1}, kRowsPerBlock * kWarpSize, kRowsPerBlock * experts * int{sizeof(Rank)}},
       routing));
   launches.push_back(MakeLaunch(GroupKernel, {{1, 1, 1}, group_threads, group_bytes}, routing));
   launches.push_back(MakeLaunch(SpreadKernel, RowBlocks(args.rows, args.in.width),

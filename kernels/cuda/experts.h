@@ -30,8 +30,8 @@ struct ExpertsArgs {
   DeviceRows scores;
   DeviceRows out;
   RowCount rows;
-  int32_t chosen = 1;
-  bool renormalize = false;
+  Routing routing;
+  const float* bias = nullptr;
   std::vector<MatmulArgs>
       products;  // In order, with their activations, which are the grouped rows.
   RouteLists lists;

@@ -290,6 +290,8 @@ class Sums {
     } else if (args.activation == Activation::kTanh) {
       Apply(args.gated,
             [cap = args.cap, inverse = 1 / args.cap](float x) { return cap * tanhf(x * inverse); });
+    } else if (args.activation == Activation::kReluSquared) {
+      Apply(args.gated, [](float x) { return x < 0 ? 0 : x * x; });
     } else {
       // Since (1 + tanh u) / 2 = sigmoid(2u), both of the others are x * sigmoid(a x + b x^3).
       const float a = args.activation == Activation::kSilu ? 1 : kGeluLinear;

@@ -245,6 +245,7 @@ __device__ __forceinline__ bool StoreHead(const RopeStoreArgs& args, const StepD
   if (head < heads) return Rotate(args, from, args.q_norm, 1, 0, args.qkv.dtype, from);
 
   const int32_t page = Load(args.pages.In(step) + Row());
+  if (page == kStoredAlready) return false;
   const KvHead own = {args, from, kv.Key(page, head - heads, 0, KernelDim(kv.head_dim)),
                       Load(args.positions.In(step) + Row()) % kPageTokens};
   return kv.dtype == DType::kInt8 ? StoreInt8(own) : Store16(own);

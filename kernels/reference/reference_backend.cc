@@ -10,6 +10,7 @@
 #include "kernels/host_backend.h"
 #include "kernels/int16.h"
 #include "kernels/pieces.h"
+#include "kernels/reference/reference_recurrence.h"
 #include "kernels/reference/reference_sampler.h"
 #include "kernels/synthetic.h"
 
@@ -78,6 +79,8 @@ double Activate(double x, const PlainMatrix& matrix) {
       return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
     case Activation::kTanh:
       return matrix.cap * std::tanh(x / matrix.cap);
+    case Activation::kReluSquared:
+      return x < 0 ? 0 : x * x;
     case Activation::kNone:
       break;
   }
@@ -96,23 +99,50 @@ void Normalize(const float* in, const Norm& norm, float* out) {
   }
 }
 
+// The indices, that of the highest first.
+std::vector<int> Ranked(std::span<const double> keys) {
+  std::vector<int> order(keys.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, [&](int a, int b) { return keys[a] > keys[b]; });
+  return order;
+}
+
+void KeepBestGroups(std::span<double> keys, const Routing& routing) {
+  const size_t size = keys.size() / routing.groups;
+  std::vector<double> sums;
+  for (int group = 0; group < routing.groups; ++group) {
+    const std::span<const double> own = keys.subspan(group * size, size);
+    const std::vector<int> order = Ranked(own);
+    sums.push_back(own[order[0]] + own[order[1]]);
+  }
+  const std::vector<int> order = Ranked(sums);
+  for (const int group : std::span(order).subspan(routing.chosen_groups)) {
+    std::ranges::fill(keys.subspan(group * size, size), -INFINITY);
+  }
+}
+
 // The chosen experts, the best first, each with its weight.
 std::vector<std::pair<int, double>> Route(const float* scores, const Experts& experts) {
   if (!AllFinite({scores, scores + experts.count})) {
     return {{0, std::numeric_limits<double>::quiet_NaN()}};
   }
-  std::vector<int> order(experts.count);
-  std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return scores[a] > scores[b]; });
-  const auto weight = [&](int rank) {
-    return std::exp(static_cast<double>(scores[order[rank]]) - scores[order[0]]);
-  };
-  const int sharing = experts.renormalize ? experts.chosen : experts.count;
-  double total = 0;
-  for (int rank = 0; rank < sharing; ++rank) total += weight(rank);
-  std::vector<std::pair<int, double>> chosen(experts.chosen);
-  for (int rank = 0; rank < experts.chosen; ++rank) {
-    chosen[rank] = {order[rank], weight(rank) / total};
+  const Routing& routing = experts.routing;
+  std::vector<double> keys(scores, scores + experts.count);
+  const double best = std::ranges::max(keys);
+  std::vector<double> weights;
+  for (int i = 0; i < experts.count; ++i) {
+    weights.push_back(routing.sigmoid ? Sigmoid(keys[i]) : std::exp(keys[i] - best));
+    if (routing.sigmoid) keys[i] = weights[i] + (experts.bias.empty() ? 0 : experts.bias[0][i]);
+  }
+  if (routing.groups > 1) KeepBestGroups(keys, routing);
+  const std::vector<int> order = Ranked(keys);
+  const int sharing = routing.renormalize ? routing.chosen : experts.count;
+  double total = routing.epsilon;
+  for (int rank = 0; rank < sharing; ++rank) total += weights[order[rank]];
+  if (routing.sigmoid && !routing.renormalize) total = 1;
+  std::vector<std::pair<int, double>> chosen(routing.chosen);
+  for (int rank = 0; rank < routing.chosen; ++rank) {
+    chosen[rank] = {order[rank], weights[order[rank]] / total * routing.scale};
   }
   return chosen;
 }
@@ -206,7 +236,7 @@ class ReferenceBackend final : public HostBackend {
   absl::StatusOr<Owned<Experts>> LoadExperts(const ExpertsSource& source) override {
     Arena::Lease memory(arena());
     PlainExperts experts = {
-        {static_cast<int>(source.down.size()), source.chosen, source.renormalize}};
+        {static_cast<int>(source.down.size()), source.routing, source.bias}};
     for (int i = 0; i < experts.count; ++i) {
       ASSIGN_OR_RETURN(experts.gate_up.emplace_back(), LoadPlain(source.gate_up[i], memory));
       ASSIGN_OR_RETURN(experts.down.emplace_back(), LoadPlain(source.down[i], memory));
@@ -279,6 +309,7 @@ class ReferenceBackend final : public HostBackend {
     const int heads = qkv.width / dim - 2 * kv_heads;
     for (int row = 0; row < qkv.count; ++row) {
       for (int h = 0; h < heads; ++h) NormAndRotate(qkv[row] + h * dim, rope.q_norm, rope, row);
+      if (PageOfRow(row, kv) == kStoredAlready) continue;
       for (int h = 0; h < kv_heads; ++h) {
         float* key = qkv[row] + (heads + h) * dim;
         NormAndRotate(key, rope.k_norm, rope, row);
@@ -310,11 +341,32 @@ class ReferenceBackend final : public HostBackend {
     }
   }
 
+  void Convolve(Rows in, const ConvolutionArgs& args, const StateLayer& state, Rows out) override {
+    reference::Convolve(batch(), in, args, TilesOf(state), out);
+  }
+
+  void Scan(Rows in, Rows gates, const ScanArgs& args, const StateLayer& state, Rows out) override {
+    reference::Scan(batch(), in, gates, args, TilesOf(state), out);
+  }
+
+  void Gate(Rows in, Rows gates, const GateArgs& args, Rows out) override {
+    reference::Gate(in, gates, args, out);
+  }
+
   void Sample(Rows logits, std::span<const SamplingRequest> requests,
               std::span<SampledToken> results) override {
     for (int row = 0; row < logits.count; ++row) {
       results[row] = ReferenceSample({logits[row], logits[row + 1]}, requests[row]);
     }
+  }
+
+ private:
+  FindTile TilesOf(const StateLayer& layer) const {
+    return [this, layer](int32_t state, int tile) {
+      const int32_t block = batch().states.blocks[state + layer.tiles.BlockOf(tile)];
+      return static_cast<const PlainKv&>(*layer.cache).Key(block, 0, 0, 0) +
+             layer.tiles.OffsetOf(tile);
+    };
   }
 };
 

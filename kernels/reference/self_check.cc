@@ -47,7 +47,10 @@ class Probe {
     for (const DType dtype : sizes_.kv_types) RETURN_IF_ERROR(Attention(dtype));
     RETURN_IF_ERROR(NormAndSample());
     RETURN_IF_ERROR(ActivationsAndLayerNorm());
-    RETURN_IF_ERROR(MixtureOfExperts());
+    RETURN_IF_ERROR(MixtureOfExperts({.chosen = 2}));
+    if (!sizes_.scans.empty()) RETURN_IF_ERROR(Gates());
+    for (const ScanShape& shape : sizes_.scans) RETURN_IF_ERROR(Recurrence(shape));
+    RETURN_IF_ERROR(MixtureOfExperts({.chosen = 2, .sigmoid = true, .groups = 2}));
     return std::move(results_);
   }
 
@@ -211,11 +214,11 @@ class Probe {
     return check("layer norm", [&] { backend_.AddNorm({}, in, norm, out); });
   }
 
-  absl::Status MixtureOfExperts() {
+  absl::Status MixtureOfExperts(const Routing& routing) {
     ExpertsSource source = RandomExperts(4, kWidth, kWidth, operands_, ++seed_);
-    source.chosen = 2;
+    source.routing = routing;
     source.max_rows = 5;
-    const int slots = source.max_rows * source.chosen;
+    const int slots = source.max_rows * routing.chosen;
     ASSIGN_OR_RETURN(const Owned<Experts> experts, backend_.LoadExperts(source));
     ASSIGN_OR_RETURN(const Owned<Rows> in, Random(source.max_rows, kWidth, own_));
     ASSIGN_OR_RETURN(const Owned<Rows> scores, Random(in->count, experts->count, DType::kF32));
@@ -229,6 +232,54 @@ class Probe {
     for (const int rows : {in->count, 1}) {
       RETURN_IF_ERROR(Step({}, [&] {
         backend_.MixExperts(Last(in, rows), Last(scores, rows), *experts, work, out->First(rows));
+      }));
+      result.Next() = backend_.Read(out->First(rows));
+    }
+    results_.push_back(std::move(result));
+    return absl::OkStatus();
+  }
+
+  absl::Status Gates() {
+    ASSIGN_OR_RETURN(const Owned<Rows> in, Random(2, kWidth, own_));
+    ASSIGN_OR_RETURN(const Owned<Rows> gates, Random(2, kWidth, own_, 3));
+    ASSIGN_OR_RETURN(const Owned<Rows> norm, Random(1, kWidth, DType::kF32));
+    ASSIGN_OR_RETURN(const Owned<Rows> out, backend_.Allocate(2, kWidth, DType::kF32));
+    RETURN_IF_ERROR(Step({}, [&] {
+      backend_.Gate(in, gates, {GateKind::kSilu, false, norm, kWidth / 3, kEpsilon}, out);
+      backend_.Gate(in, gates, {GateKind::kSigmoid, /*add=*/true}, out);
+    }));
+    results_.push_back({"a gate", backend_.Read(out), 2e-5F});
+    return absl::OkStatus();
+  }
+
+  // A chunk from zero, and then its last row again, from the state that was saved before that.
+  absl::Status Recurrence(const ScanShape& shape) {
+    constexpr int kRows = 4;
+    constexpr int kTaps = 3;
+    // Each holds one tile, of any size.
+    const KvShape page = {1, 1, kMaxScanKeyDim, DType::kBf16};
+    const int first_of_scan = ConvolutionTiles(shape.inputs());
+    std::vector<int32_t> blocks(first_of_scan + shape.Tiles());
+    std::iota(blocks.rbegin(), blocks.rend(), 0);
+    ASSIGN_OR_RETURN(const Owned<KvCache> cache, backend_.AllocateKv(page, std::ssize(blocks)));
+    ASSIGN_OR_RETURN(const Owned<Rows> in, Random(kRows, shape.inputs(), DType::kF32));
+    ASSIGN_OR_RETURN(const Owned<Rows> gates, Random(kRows, shape.gates(), DType::kF32));
+    ASSIGN_OR_RETURN(const Owned<Rows> taps, Random(kTaps, shape.inputs(), DType::kF32));
+    ASSIGN_OR_RETURN(const Owned<Rows> by_head, Random(1, shape.heads, DType::kF32));
+    ASSIGN_OR_RETURN(const Owned<Rows> rate, Upload(backend_, std::vector(shape.heads, -0.2F)));
+    ASSIGN_OR_RETURN(const Owned<Rows> mixed, backend_.Allocate(kRows, in->width, DType::kF32));
+    ASSIGN_OR_RETURN(const Owned<Rows> out, backend_.Allocate(kRows, shape.values(), DType::kF32));
+    Result result = {"a recurrent layer", {}, 1e-4F};
+    for (const int rows : {kRows, 1}) {
+      Batch batch = {.tables = {}};
+      batch.AppendRows(std::vector<int32_t>(rows), kRows - rows);
+      batch.states.Begin(std::span(blocks).first(rows == 1 ? blocks.size() : 0));
+      batch.states.AddSave(std::max(1, rows - 1), blocks);
+      RETURN_IF_ERROR(Step(batch, [&] {
+        backend_.Convolve(Last(in, rows), {taps, {}, /*silu=*/true}, {cache.get(), {kTaps - 1}},
+                          mixed->First(rows));
+        backend_.Scan(mixed->First(rows), Last(gates, rows), {shape, rate, by_head, by_head},
+                      {cache.get(), {shape.TileLines(), first_of_scan}}, out->First(rows));
       }));
       result.Next() = backend_.Read(out->First(rows));
     }

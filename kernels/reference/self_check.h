@@ -16,6 +16,7 @@ struct SelfCheckSizes {
   std::vector<DType> kv_types = {DType::kF32, DType::kF16, DType::kBf16, DType::kScaled16,
                                  DType::kInt8};
   std::vector<Coding> codings;  // Those of the model's weights.
+  std::vector<ScanShape> scans;  // A small case for each kind of recurrent layer that it has.
 };
 
 // Holds a backend to the reference on a small case of each operation, and holds a row computed

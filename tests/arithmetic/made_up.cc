@@ -41,7 +41,8 @@ absl::StatusOr<kernels::TensorSource> MadeUpTensors::Stack(std::span<const Part>
   std::vector<float> values;
   for (const Part& part : parts) {
     const float scale = gain_ / std::sqrt(static_cast<float>(columns));
-    const std::string name = part.count > 0 ? Cat(part.name, part.index) : part.name;
+    std::string name = part.count > 0 ? Cat(part.name, part.index) : part.name;
+    if (part.selection.first > 0) name += Cat(part.selection.first);
     const std::vector<float> own = Numbers(seed_ + name).Floats(part.rows * columns, scale);
     values.insert(values.end(), own.begin(), own.end());
   }
@@ -62,6 +63,10 @@ absl::StatusOr<kernels::TensorSource> MadeUpTensors::Transposed(const Part& part
 absl::StatusOr<std::vector<float>> MadeUpTensors::Vector(const std::string& name, int64_t size) {
   std::vector<float> values = Numbers(seed_ + name).Floats(size, 0.25F);
   if (name.ends_with(".bias")) return values;
+  if (name.ends_with("A_log")) {
+    for (float& value : values) value -= 3;  // So that old tokens still count.
+    return values;
+  }
   for (float& value : values) value += 1;
   // A wide norm makes outliers, two of them in one block.
   for (int64_t i = 130; size > 300 && i < size; i += 81) values[i] *= 60;

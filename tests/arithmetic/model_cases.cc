@@ -45,18 +45,21 @@ struct Recipe {
   model::VectorConfig vectors;  // For an encoder.
 };
 
-// The second sequence has the first page, and the first has the rest.
-void Append(kernels::Batch& batch, std::span<const int32_t> tokens, int start, bool second) {
+// The second sequence has the first page, and the first has the rest. Only the first keeps a state.
+void Append(kernels::Batch& batch, std::span<const int32_t> tokens, int start, bool second,
+            std::span<const int32_t> state) {
   std::vector<int32_t> pages(
       CeilDiv(start + static_cast<int>(tokens.size()), kernels::kPageTokens));
   std::iota(pages.begin(), pages.end(), second ? 0 : 1);
   batch.Append(tokens, start, pages);
   batch.rope_sets.resize(batch.rows(), second ? 0 : 1);
+  batch.states.Begin(state.first(start > 0 ? state.size() : 0));
+  if (!state.empty()) batch.states.AddSave(batch.rows(), state);
 }
 
 // Scores a prompt in chunks, pools its last row, and then draws some tokens.
 absl::Status Generate(model::Model& model, bool long_rope, std::span<const int32_t> prompt,
-                      kernels::Backend& backend, Bits& bits) {
+                      std::span<const int32_t> state, kernels::Backend& backend, Bits& bits) {
   const auto params = std::make_shared<kernels::SamplingParams>(
       kernels::SamplingParams{.temperature = 0.9F, .top_p = 0.95F, .seed = 7, .top_logprobs = 3});
   const auto length = static_cast<int>(prompt.size());
@@ -64,8 +67,8 @@ absl::Status Generate(model::Model& model, bool long_rope, std::span<const int32
   for (int start = 0; start < length + kDecodes;) {
     const int end = std::min<int>(start + kChunk, std::ssize(tokens));
     kernels::Batch batch;
-    if (start == 0) Append(batch, prompt.last(kSecondLength), 0, /*second=*/true);
-    Append(batch, std::span(tokens).subspan(start, end - start), start, /*second=*/false);
+    if (start == 0) Append(batch, prompt.last(kSecondLength), 0, /*second=*/true, {});
+    Append(batch, std::span(tokens).subspan(start, end - start), start, /*second=*/false, state);
     if (!long_rope) batch.rope_sets.clear();
     if (end == length) batch.pooled = {{batch.rows() - 1, batch.rows()}};
     std::vector<kernels::SamplingRequest> requests;
@@ -117,15 +120,17 @@ absl::Status RunModel(const std::string& name, const Recipe& recipe, const Form&
   for (const model::VectorConfig::Dense& dense : recipe.vectors.dense) {
     RETURN_IF_ERROR(model::LoadDense(dense, tensors, backend, weights));
   }
-  const model::ModelLimits limits = {.batch_tokens = kStepRows,
+  model::ModelLimits limits = {.batch_tokens = kStepRows,
                                      .kv_pages = recipe.length / kernels::kPageTokens + 3,
                                      .kv_dtype = form.kv};
+  std::vector<int32_t> state(model::Model::StateBlocks(config, limits, backend));
+  for (int32_t& block : state) block = limits.kv_pages++;
   ASSIGN_OR_RETURN(
       const std::unique_ptr<model::Model> model,
       model::Model::Create(config, std::move(weights), limits, backend, recipe.vectors));
   const std::vector<int32_t> tokens = Numbers(name).Tokens(recipe.length, kVocabulary);
   return config.encoder ? Encode(*model, tokens, bits)
-                        : Generate(*model, config.ShortContext() > 0, tokens, backend, bits);
+                        : Generate(*model, config.ShortContext() > 0, tokens, state, backend, bits);
 }
 
 Case ModelCase(std::string_view subject, const Recipe& recipe, const Form& form) {
@@ -136,6 +141,12 @@ Case ModelCase(std::string_view subject, const Recipe& recipe, const Form& form)
 constexpr char kExperts[] =
     R"("num_experts": 19, "num_experts_per_tok": 3, "moe_intermediate_size": 21)";
 
+constexpr char kDeltaNet[] = R"(
+    "head_dim": 24, "full_attention_interval": 2, "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4, "linear_key_head_dim": 19, "linear_value_head_dim": 21,
+    "shared_expert_intermediate_size": 13)";
+constexpr char kConvolution[] = R"("layer_types": ["full_attention", "conv"], "conv_bias": true)";
+
 // What brings out each family's own features. A family that is not here runs with the sizes alone.
 Recipe RecipeOf(std::string_view family) {
   const Recipe recipes[] = {
@@ -145,6 +156,21 @@ Recipe RecipeOf(std::string_view family) {
                    "rope_scaling": {"rope_type": "yarn", "factor": 4})"},
       {"qwen3", R"("num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 10)"},
       {"qwen3_moe", Cat(kExperts, R"(, "norm_topk_prob": true)")},
+      {"mixtral", R"("num_local_experts": 5)"},
+      {"qwen3_vl_moe", kExperts},
+      {"qwen3_next", Cat(kDeltaNet, ",", kExperts)},
+      {"qwen3_5", kDeltaNet, 110},
+      {"qwen3_5_text", kDeltaNet},
+      {"qwen3_5_moe", Cat(kDeltaNet, ",", kExperts)},
+      {"qwen3_5_moe_text", Cat(kDeltaNet, ",", kExperts)},
+      {"granitemoehybrid", R"("layer_types": ["mamba", "attention"], "mamba_n_heads": 4,
+                              "mamba_d_state": 19, "shared_intermediate_size": 13)"},
+      {"lfm2", Cat(kConvolution, R"(, "block_multiple_of": 7)")},
+      {"lfm2_moe", Cat(kConvolution, R"(, "num_dense_layers": 1, )", kExperts)},
+      {"nemotron_h", R"("hybrid_override_pattern": "M*E-", "mamba_num_heads": 18, "n_groups": 2,
+                        "mamba_head_dim": 5, "ssm_state_size": 19, "n_routed_experts": 21,
+                        "n_group": 3, "topk_group": 2, "moe_intermediate_size": 21,
+                        "moe_shared_expert_intermediate_size": 13, "routed_scaling_factor": 2.5)"},
       {"smollm3", R"("no_rope_layer_interval": 2)"},
       {"phi3", R"("head_dim": 12, "partial_rotary_factor": 0.5,
                   "original_max_position_embeddings": 32,

@@ -4,11 +4,13 @@ import json
 import re
 
 import torch
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import (
     AutoConfig,
     AutoModel,
     AutoModelForCausalLM,
+    AutoModelForImageTextToText,
     AutoModelForSequenceClassification,
     PreTrainedTokenizerFast,
 )
@@ -33,12 +35,35 @@ NO_PADDING = {"pad_token_id": 0}
 PLAIN = {"num_key_value_heads": None, "rms_norm_eps": None}
 BERT = PLAIN | {"layer_norm_eps": 0.05, "bos_token_id": 0}
 GEMMA = NO_PADDING | {"head_dim": 16, "query_pre_attn_scalar": 7}
+EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 20}
+LOCAL_EXPERTS = {"num_local_experts": 5, "num_experts_per_tok": 2, "intermediate_size": 24}
+SHARED = EXPERTS | {"shared_expert_intermediate_size": 26}
+DELTA_NET = {"layer_types": ["linear_attention", "full_attention", "linear_attention"]}
+DELTA_NET |= {"linear_num_key_heads": 2, "linear_num_value_heads": 6, "head_dim": 16}
+DELTA_NET |= {"linear_key_head_dim": 12, "linear_value_head_dim": 20}
+DELTA_NETS = ["qwen3_next", "qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text"]
+LFM2 = {"layer_types": ["conv", "full_attention", "conv"], "rms_norm_eps": None, "norm_eps": 0.05}
+NEMOTRON = {"num_hidden_layers": None, "rms_norm_eps": None, "layer_norm_epsilon": 0.05}
+NEMOTRON |= {"hybrid_override_pattern": "M-*ME", "head_dim": 16, "ssm_state_size": 12}
+NEMOTRON |= {"mamba_num_heads": 6, "mamba_head_dim": 10, "n_groups": 2, "chunk_size": 16}
+NEMOTRON |= {"n_routed_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 20}
+NEMOTRON |= {"moe_shared_expert_intermediate_size": 26}
 OWN_SIZES = {
+    "mixtral": LOCAL_EXPERTS,
+    "qwen3_5_text": DELTA_NET,
+    "qwen3_5_moe_text": DELTA_NET | SHARED | {"intermediate_size": None},
+    "qwen3_next": DELTA_NET | SHARED,
+    "lfm2": LFM2 | {"block_multiple_of": 7},
+    "lfm2_moe": LFM2 | EXPERTS | {"num_dense_layers": 1},
+    "nemotron_h": NEMOTRON,
+    "granitemoehybrid": {"layer_types": ["mamba", "attention", "mamba"], "mamba_chunk_size": 16}
+    | {"mamba_n_heads": 6, "mamba_d_state": 12, "shared_intermediate_size": 26}
+    | {"attention_multiplier": 0.4} | LOCAL_EXPERTS,
     "phi3": NO_PADDING,
     "smollm3": NO_PADDING,
     "gemma2": GEMMA,
     "gemma3_text": GEMMA,
-    "qwen3_moe": {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 20},
+    "qwen3_moe": EXPERTS,
     "gpt2": PLAIN | {"intermediate_size": None, "layer_norm_epsilon": 0.05},
     "bert": BERT,
     "roberta": BERT | {"type_vocab_size": 1},
@@ -49,10 +74,32 @@ OWN_SIZES = {
 }
 
 
-def build_model(family, kind=AutoModelForCausalLM, **settings):
+MROPE = {"rope_type": "default", "rope_theta": 5000, "mrope_section": [4, 2, 2]}
+QWEN3_VL = {"head_dim": 16, "rope_parameters": MROPE | {"mrope_interleaved": True}}
+QWEN3_5 = {"rope_parameters": MROPE | {"mrope_section": [1, 1, 0], "mrope_interleaved": True}}
+TOWER = {"depth": 1, "hidden_size": 16, "intermediate_size": 8, "num_heads": 2}
+TOWER |= {"out_hidden_size": 48}
+SIGLIP = {"num_hidden_layers": 1, "hidden_size": 16, "intermediate_size": 8}
+SIGLIP |= {"num_attention_heads": 2, "image_size": 32, "patch_size": 16}
+# By family that sees images: its decoder's, that one's settings, and its tower's.
+VISION = {
+    "qwen3_5": ("qwen3_5_text", QWEN3_5, TOWER),
+    "qwen3_5_moe": ("qwen3_5_moe_text", QWEN3_5, TOWER),
+    "qwen3_vl": ("qwen3", QWEN3_VL, TOWER | {"deepstack_visual_indexes": [0]}),
+    "qwen3_vl_moe": ("qwen3_moe", QWEN3_VL, TOWER | {"deepstack_visual_indexes": [0]}),
+    "qwen2_5_vl": ("qwen2", {"rope_parameters": MROPE | {"mrope_section": [2, 2, 2]}}, TOWER),
+    "idefics3": ("llama", {}, SIGLIP),
+}
+
+
+def sizes_of(family, settings):
     own = OWN_SIZES.get(family, {})
     sizes = {key: value for key, value in (SIZES | own).items() if own.get(key, 0) is not None}
-    config = AutoConfig.for_model(family, **json.loads(json.dumps(sizes | settings)))
+    return json.loads(json.dumps(sizes | settings))
+
+
+def build_model(family, kind=AutoModelForCausalLM, **settings):
+    config = AutoConfig.for_model(family, **sizes_of(family, settings))
     return kind.from_config(config, attn_implementation="eager").eval()
 
 
@@ -67,14 +114,37 @@ def randomize(model, seed=0):
         for name, parameter in model.named_parameters():
             noise = torch.randn(parameter.shape, generator=generator)
             if is_norm(name):
-                parameter.copy_(1 + 0.3 * noise)
+                adds_one = "linear_attn" not in name and model.config.model_type in DELTA_NETS
+                parameter.copy_((0 if adds_one else 1) + 0.3 * noise)
+            elif name.endswith("A_log"):
+                parameter.copy_(noise - 3)  # So that old tokens still count.
             else:
                 parameter.copy_(noise * (0.5 if "bias" in name else 1.3 / noise.shape[-1] ** 0.5))
+        for name, buffer in model.named_buffers():
+            if name.endswith(("expert_bias", "e_score_correction_bias")):
+                buffer.copy_(0.2 * torch.randn(buffer.shape, generator=generator))
     return model
 
 
 def random_model(family="llama", seed=0, **settings):
     return randomize(build_model(family, **settings), seed)
+
+
+def random_vision_model(family, seed=0, tied=False):
+    decoder, settings, tower = VISION[family]
+    parts = {"text_config": sizes_of(decoder, settings), "vision_config": dict(tower)}
+    config = AutoConfig.for_model(family, tie_word_embeddings=tied, **parts)
+    config.text_config.tie_word_embeddings = tied
+    return randomize(AutoModelForImageTextToText.from_config(config).eval(), seed)
+
+
+def transpose_experts(folder):
+    """As Qwen3-VL is published."""
+    tensors = load_file(folder / "model.safetensors")
+    stacks = [name for name in tensors if ".mlp.experts." in name]
+    assert stacks and all(tensors[name].dim() == 3 for name in stacks)
+    tensors |= {name: tensors[name].transpose(1, 2).contiguous() for name in stacks}
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
 
 def random_encoder(family="bert", seed=0, **settings):
@@ -128,11 +198,15 @@ def save_encoder(model, folder):
     return folder
 
 
-def load_reference(folder):
-    options = {"dtype": torch.float32}
-    if AutoConfig.from_pretrained(folder).model_type == "gemma2":
+def load_reference(folder, dtype=torch.float32):
+    options = {"dtype": dtype}
+    family = AutoConfig.from_pretrained(folder).model_type
+    if family == "gemma2":
         options["attn_implementation"] = "eager"  # The others leave out the cap on scores.
-    return AutoModelForCausalLM.from_pretrained(folder, **options).eval()
+    if dtype != torch.float32:
+        options["experts_implementation"] = "eager"  # The default needs rows of whole 16 bytes.
+    kind = AutoModelForImageTextToText if family in VISION else AutoModelForCausalLM
+    return kind.from_pretrained(folder, **options).eval()
 
 
 def edit_json(path, **changes):

@@ -6,11 +6,13 @@ from pydoc_data.topics import topics
 
 import gguf
 import sentencepiece
+import torch
+from safetensors.torch import load_file, save_file
 from transformers import PreTrainedTokenizerFast
 
 import checkpoints
 import llama_cpp_tools
-from checkpoints import VOCABULARY, edit_json, random_encoder, random_model, random_reranker
+from checkpoints import VISION, VOCABULARY, edit_json, random_encoder, random_model, random_reranker, random_vision_model
 
 TEMPLATE = "{% for m in messages %}<s>{{ m.role }}: {{ m.content }}</s>{% endfor %}"
 LLAMA3 = {"rope_type": "llama3", "factor": 4, "low_freq_factor": 1, "high_freq_factor": 4}
@@ -25,6 +27,13 @@ GEMMA3_ROPE = {
 # Rows of whole K blocks.
 WIDE = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 2}
 EXPERTS = {"norm_topk_prob": True, "num_experts": 4}
+WIDE_DELTA_NET = {"layer_types": ["linear_attention", "full_attention"], "head_dim": 64}
+WIDE_DELTA_NET |= {"linear_num_value_heads": 8, "linear_value_head_dim": 32}
+# Their converters pad the vocabulary to a multiple of 8. Nemotron's wants a width that 64 divides.
+NEMOTRON = {"vocab_size": 304, "mamba_num_heads": 8, "mamba_head_dim": 8}
+GRANITE_4 = {"vocab_size": 304, "embedding_multiplier": 3.0, "residual_multiplier": 0.4}
+NO_EXPERTS = {"num_local_experts": 0, "num_experts_per_tok": 0}
+ATTENDING = {"layer_types": ["attention"] * 3, "position_embedding_type": "rope"}
 
 # By name: the family, its settings, and the converter's flags.
 GENERATORS = {
@@ -53,6 +62,28 @@ GENERATORS = {
         | {"attention_multiplier": 0.2, "logits_scaling": 2.0},
     ),
     "gpt2": ("gpt2", {"n_ctx": 256}),
+    "mixtral": ("mixtral", {}),
+    "qwen3_next": ("qwen3_next", {}, "--no-mtp"),
+    "qwen3_5": ("qwen3_5", {}),
+    "qwen3_5_moe": ("qwen3_5_moe", {}, "--no-mtp"),
+    "qwen3_5_moe-fused": ("qwen3_5_moe", {}, "--no-mtp", "--fuse-gate-up-exps"),
+    "qwen3_5-wide": ("qwen3_5_text", WIDE | WIDE_DELTA_NET, "--no-mtp"),
+    "qwen3_vl": ("qwen3_vl", {}),
+    "qwen3_vl_moe": ("qwen3_vl_moe", {}),
+    "qwen2_5_vl": ("qwen2_5_vl", {}),
+    "idefics3": ("idefics3", {}),
+    "lfm2": ("lfm2", {}),
+    "lfm2_moe": ("lfm2_moe", {}),
+    "granite-hybrid": ("granitemoehybrid", GRANITE_4 | {"mamba_n_groups": 2}),
+    "granite-hybrid-dense": ("granitemoehybrid", GRANITE_4 | NO_EXPERTS),
+    "granite-4": ("granitemoehybrid", GRANITE_4 | NO_EXPERTS | ATTENDING),
+    "granite-4-experts": ("granitemoehybrid", GRANITE_4 | ATTENDING),
+    "nemotron": ("nemotron_h", NEMOTRON | {"hybrid_override_pattern": "M-*M"}),
+    "nemotron-moe": (
+        "nemotron_h",
+        NEMOTRON | {"hybrid_override_pattern": "ME*E", "routed_scaling_factor": 2.5}
+        | {"moe_latent_size": 12, "n_group": 3, "topk_group": 2},
+    ),
 }
 MODERN = {"global_attn_every_n_layers": 3, "num_hidden_layers": 4}
 # By name: the family, its settings, and its pooling.
@@ -128,6 +159,40 @@ def save_pooling(folder, mode):
     edit_json(folder / "1_Pooling/config.json", pooling_mode=mode)
 
 
+def respell_as_published(name, folder):
+    """The converter reads the published spellings, which are not all those that transformers saves."""
+    config = json.loads((folder / "config.json").read_text())
+    if config["model_type"] == "granitemoehybrid":
+        old = {"linear_attention": "mamba", "full_attention": "attention"}
+        config["layer_types"] = [old.get(kind, kind) for kind in config["layer_types"]]
+    if config["model_type"] == "idefics3":
+        config["text_config"]["architectures"] = ["VLlama3ForCausalLM"]
+    if config["model_type"] == "nemotron_h":
+        del config["layers_block_type"]
+        pattern = GENERATORS[name][1]["hybrid_override_pattern"]
+        config |= {"hybrid_override_pattern": pattern, "num_hidden_layers": len(pattern)}
+        if "E" not in pattern:
+            del config["num_experts_per_tok"]
+    (folder / "config.json").write_text(json.dumps(config))
+    if name == "qwen3_vl_moe":
+        checkpoints.transpose_experts(folder)
+    if name == "qwen3_5":
+        add_draft_head(folder)
+
+
+def add_draft_head(folder):
+    """The converter makes it one more layer."""
+    tensors = load_file(folder / "model.safetensors")
+    layer = "model.language_model.layers.1."
+    head = {
+        name.replace(layer, "mtp.layers.0."): tensor.clone()
+        for name, tensor in tensors.items()
+        if name.startswith(layer)
+    }
+    head["mtp.fc.weight"] = torch.ones(48, 96)
+    save_file(tensors | head, folder / "model.safetensors", {"format": "pt"})
+
+
 def make_all(folder):
     jobs = []
 
@@ -141,7 +206,9 @@ def make_all(folder):
             if family in ("phi3", "gemma2", "gemma3_text")
             else save_generator
         )
-        save(random_model(family, **settings), folder / name)
+        model = random_vision_model(family) if family in VISION else random_model(family, **settings)
+        save(model, folder / name)
+        respell_as_published(name, folder / name)
         add(name, family, *flags)
     for name, (family, settings, pooling) in EMBEDDERS.items():
         save_encoder(random_encoder(family, **settings), folder / name)

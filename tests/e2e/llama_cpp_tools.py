@@ -17,13 +17,19 @@ from server import PATIENCE, eventually
 sys.path.append(str(ROOT / "bench"))
 import peers
 
-# It knows a byte-level tokenizer by a hash of its output, which a made-up one cannot match.
+# It knows a byte-level tokenizer by a hash of its output, which a made-up one cannot match. Through
+# transformers it would read default keys for experts into a Nemotron that has none.
 CONVERT = """
-import json, logging, sys
+import json, logging, pathlib, sys
 logging.disable(logging.WARNING)
 sys.path[:0] = [sys.argv[1], sys.argv[1] + "/gguf-py"]
 import conversion.base, convert_hf_to_gguf
 recognise = conversion.base.TextModel.get_vocab_base_pre
+load = conversion.base.ModelBase.load_hparams
+def load_hparams(folder, *args, **options):
+    config = json.loads(pathlib.Path(folder, "config.json").read_text())
+    return config if config["model_type"] == "nemotron_h" else load(folder, *args, **options)
+conversion.base.ModelBase.load_hparams = staticmethod(load_hparams)
 for folder, file, split, flags in json.loads(sys.argv[2]):
     conversion.base.TextModel.get_vocab_base_pre = (lambda *_: split) if split else recognise
     sys.argv = ["convert", folder, "--outfile", file, *flags]

@@ -21,6 +21,9 @@ import llama_cpp_tools
 
 SIZES = {"hidden_size": 128, "intermediate_size": 192, "num_hidden_layers": 2, "head_dim": 32}
 EXPERTS = {"num_experts": 3, "moe_intermediate_size": 64}
+NEXT = {"layer_types": ["linear_attention", "full_attention"], "linear_value_head_dim": 32}
+NEXT |= {"shared_expert_intermediate_size": 64, "num_experts_per_tok": 3}
+OWN_SIZES = {"qwen3_moe": EXPERTS, "qwen3_next": EXPERTS | NEXT}
 
 
 def in_blocks(weight, rows, columns):
@@ -239,12 +242,13 @@ def write(folder, packer_of, config, family="qwen3", stacks=None):
     unless `stacks` packs them whole. Gives the model with the weights that those stand for, and a
     view of each packed module's, by the name that it has in the file."""
     torch.manual_seed(0)
-    model = checkpoints.random_model(family, **SIZES, **(EXPERTS if "moe" in family else {}))
+    model = checkpoints.random_model(family, **SIZES, **OWN_SIZES.get(family, {}))
     gguf_models.save_generator(model, folder)
     tensors, views = {}, {}
     for name, weight in model.state_dict().items():
         modules = {name: weight}
-        if weight.dim() == 3 and not stacks:
+        is_stack = ".experts." in name
+        if is_stack and not stacks:
             prefix, _, own = name.rpartition(".")
             parts = ["gate_proj", "up_proj"] if own == "gate_up_proj" else [own]
             modules = {
@@ -253,8 +257,8 @@ def write(folder, packer_of, config, family="qwen3", stacks=None):
                 for part, view in zip(parts, expert.chunk(len(parts)), strict=True)
             }
         for module, view in modules.items():
-            is_product = module.endswith(("_proj.weight", "lm_head.weight"))
-            packer = stacks if view.dim() == 3 else is_product and packer_of(module)
+            is_product = module.endswith(("_proj.weight", "_qkvz.weight", "lm_head.weight"))
+            packer = stacks if is_stack and stacks else is_product and packer_of(module)
             if not packer:
                 tensors[module] = view.copy_(view.bfloat16()).bfloat16()
                 continue

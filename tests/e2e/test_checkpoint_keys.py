@@ -19,7 +19,8 @@ from vectors import embed, largest_error
 
 ENCODERS = ["bert", "roberta", "xlm-roberta", "modernbert"]
 DECODERS = ["llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "smollm3", "phi3", "gemma2"]
-DECODERS += ["gemma3_text", "granite", "gpt2"]
+DECODERS += ["gemma3_text", "granite", "gpt2", "mixtral", "qwen3_next", "qwen3_5_text"]
+DECODERS += ["qwen3_5_moe_text", "lfm2", "lfm2_moe", "granitemoehybrid", "nemotron_h"]
 PROMPT = PROMPTS[2]
 GEMMA3 = {"sliding_window": 9, "layer_types": MIXED}
 OLD_YARN = {key: value for key, value in YARN.items() if key != "rope_type"} | {"type": "yarn"}
@@ -36,12 +37,19 @@ VARIED_ELSEWHERE = """
     mlp_only_layers no_rope_layers query_pre_attn_scalar attn_logit_softcapping
     final_logit_softcapping n_positions n_embd n_layer n_head n_inner activation_function
     scale_attn_weights type_vocab_size dtype id2label embedding_multiplier attention_multiplier
-    residual_multiplier logits_scaling
+    residual_multiplier logits_scaling num_local_experts linear_conv_kernel_dim linear_key_head_dim
+    linear_value_head_dim linear_num_key_heads linear_num_value_heads conv_bias conv_L_cache
+    shared_expert_intermediate_size block_multiple_of block_ffn_dim_multiplier num_dense_layers
+    block_auto_adjust_ff_dim use_expert_bias routed_scaling_factor shared_intermediate_size
+    position_embedding_type mamba_n_heads mamba_n_groups mamba_d_state mamba_d_conv mamba_expand
+    mamba_conv_bias mamba_proj_bias ssm_state_size mamba_num_heads mamba_head_dim n_groups use_bias
+    n_routed_experts moe_shared_expert_intermediate_size moe_latent_size n_group topk_group
 """
 RATES = """
     initializer_range initializer_cutoff_factor attention_dropout resid_pdrop embd_pdrop attn_pdrop
     hidden_dropout_prob attention_probs_dropout_prob classifier_dropout embedding_dropout
-    mlp_dropout summary_first_dropout router_aux_loss_coef
+    mlp_dropout summary_first_dropout router_aux_loss_coef router_jitter_noise hidden_dropout
+    time_step_min time_step_max time_step_floor
 """
 # Values other than the default, for the keys that only training or another head reads.
 INERT = dict.fromkeys(RATES.split(), 0.5)
@@ -52,6 +60,10 @@ INERT |= {"summary_type": "mean", "summary_activation": "tanh", "problem_type": 
 INERT |= {"pretraining_tp": 2, "sparse_pred_ignore_index": 3, "chunk_size_feed_forward": 1}
 INERT |= {"bos_token_id": 5, "cls_token_id": 5, "sep_token_id": 5, "label2id": {"a": 0}}
 INERT |= {"output_hidden_states": True, "return_dict": True, "transformers_version": "4.1.0"}
+INERT |= {"chunk_size": 8, "mamba_chunk_size": 8, "use_mamba_kernels": False, "expand": 5}
+INERT |= {"num_logits_to_keep": 2, "mamba_ssm_cache_dtype": "float16", "residual_in_fp32": True}
+INERT |= {"rescale_prenorm_residual": False, "moe_shared_expert_overlap": False}
+INERT |= {"n_shared_experts": 2, "num_nextn_predict_layers": 1, "mtp_layers_block_type": ["moe"]}
 
 # A family, what goes into its config.json, and the key that a warning must name. None removes a
 # key, and NULL sets it to null.
@@ -92,6 +104,17 @@ FOLLOWED = [
     ("gemma3_text", GEMMA3 | {"rope_scaling": YARN, "original_max_position_embeddings": 8}, None),
     ("gemma3_text", GEMMA3 | {"rope_scaling": LONG}, None),
     ("gpt2", {"num_attention_heads": 2, "num_hidden_layers": 2}, None),
+    ("qwen3_5_text", {"layer_types": None, "full_attention_interval": 2}, None),
+    ("qwen3_5_text", {"output_gate_type": "swish", "attn_output_gate": True}, None),
+    ("qwen3_next", {"rope_parameters": None, "partial_rotary_factor": None}, None),
+    ("lfm2", {"layer_types": None, "full_attn_idxs": [1], "tie_embedding": True}, None),
+    ("lfm2", {"intermediate_size": 9, "block_ff_dim": 70}, None),
+    ("granitemoehybrid", {"mamba_d_head": "auto", "time_step_limit": [0.0, math.inf]}, None),
+    ("granitemoehybrid", {"layer_types": ["mamba", "attention", "mamba"]}, None),
+    ("nemotron_h", {"layers_block_type": None, "hybrid_override_pattern": "M-*ME"}, None),
+    ("nemotron_h", {"mlp_hidden_act": "gelu", "conv_kernel": 9, "mamba_d_conv": 4}, None),
+    ("nemotron_h", {"use_conv_bias": False, "mamba_conv_bias": True}, None),
+    ("nemotron_h", {"auto_map": {"AutoModel": "model.Own"}}, None),
     ("roberta", {"pad_token_id": 2}, None),
     ("modernbert", {"sliding_window": 2, "hidden_activation": "silu"}, None),
     ("modernbert", {"layer_types": None, "global_attn_every_n_layers": 3}, None),
@@ -116,6 +139,19 @@ REFUSED = [
     ("gemma2", {"use_bidirectional_attention": True}),
     ("granite", {"residual_multiplier": 0}),
     ("granite", {"logits_scaling": -2}),
+    ("qwen3_5_text", {"attn_output_gate": False}),
+    ("qwen3_5_text", {"output_gate_type": "sigmoid"}),
+    ("qwen3_5_text", {"layer_types": MIXED}),
+    ("qwen3_5_text", {"linear_key_head_dim": 257}),
+    ("qwen3_5_text", {"linear_num_key_heads": 4}),
+    ("qwen3_5_moe_text", {"norm_topk_prob": False}),
+    ("lfm2", {"conv_L_cache": 9}),
+    ("granitemoehybrid", {"time_step_limit": [0.0, 0.5]}),
+    ("granitemoehybrid", {"mamba_d_head": 8}),
+    ("nemotron_h", {"mamba_hidden_act": "gelu"}),
+    ("nemotron_h", {"sliding_window": 9}),
+    ("nemotron_h", {"n_group": 4}),
+    ("nemotron_h", {"hybrid_override_pattern": "M?", "layers_block_type": None}),
     ("gpt2", {"is_causal": False}),
     ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
     ("gpt2", {"add_cross_attention": True}),

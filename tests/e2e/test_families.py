@@ -87,6 +87,51 @@ CASES = {
         {"residual_multiplier": 2.5, "logits_scaling": 3, "attention_bias": True, "mlp_bias": True},
         torch.float32,
     ),
+    "mixtral": ("mixtral", {"sliding_window": 9}, torch.bfloat16),
+    "qwen3.5": ("qwen3_5_text", {"tie_word_embeddings": True}, torch.bfloat16),
+    "qwen3.5-biases": (
+        "qwen3_5_text",
+        {"attention_bias": True, "linear_conv_kernel_dim": 2, "partial_rotary_factor": 0.5},
+        torch.float32,
+    ),
+    "qwen3.5-moe": ("qwen3_5_moe_text", {}, torch.bfloat16),
+    "qwen3-next": ("qwen3_next", {"norm_topk_prob": True}, torch.bfloat16),
+    "qwen3-next-sparse": (
+        "qwen3_next",
+        {"norm_topk_prob": False, "mlp_only_layers": [1], "rope_parameters": YARN},
+        torch.float32,
+    ),
+    "lfm2": ("lfm2", {"block_ffn_dim_multiplier": 1.3}, torch.bfloat16),
+    "lfm2-biases": (
+        "lfm2",
+        {"conv_bias": True, "conv_L_cache": 5, "block_auto_adjust_ff_dim": False},
+        torch.float16,
+    ),
+    "lfm2-moe": ("lfm2_moe", {"norm_topk_prob": True, "routed_scaling_factor": 1.7}, torch.bfloat16),
+    "lfm2-moe-plain": (
+        "lfm2_moe",
+        {"norm_topk_prob": False, "use_expert_bias": False},
+        torch.float32,
+    ),
+    "granite-hybrid": ("granitemoehybrid", MULTIPLIERS, torch.bfloat16),
+    "granite-hybrid-dense": (
+        "granitemoehybrid",
+        {"num_local_experts": 0, "num_experts_per_tok": None, "position_embedding_type": "rope"}
+        | {"mamba_n_groups": 3, "mamba_proj_bias": True, "mamba_conv_bias": False}
+        | {"mamba_expand": 3, "mamba_d_conv": 3, "attention_bias": True},
+        torch.float32,
+    ),
+    "nemotron": (
+        "nemotron_h",
+        {"routed_scaling_factor": 2.5, "norm_topk_prob": True},
+        torch.bfloat16,
+    ),
+    "nemotron-latent": (
+        "nemotron_h",
+        {"moe_latent_size": 12, "n_group": 3, "topk_group": 2, "num_experts_per_tok": 3}
+        | {"use_bias": True, "mlp_bias": True, "hybrid_override_pattern": "M*E-M"},
+        torch.float32,
+    ),
     "gpt2": ("gpt2", {"activation_function": "gelu_new"}, torch.float32),
     "gpt2-untied": (
         "gpt2",
@@ -105,6 +150,10 @@ OTHER_VALUES = {
     "query_pre_attn_scalar": lambda _: 16,
     "no_rope_layers": lambda value: [1] * len(value),
     "activation_function": lambda _: "silu",
+    "routed_scaling_factor": lambda _: 1.0,
+    "topk_group": lambda value: value + 1,
+    "position_embedding_type": lambda _: None,
+    "norm_eps": lambda _: 1e-6,
     "rms_norm_eps": lambda _: 1e-6,
     "layer_norm_epsilon": lambda _: 1e-6,
 } | dict.fromkeys(MULTIPLIERS, lambda _: 1.0)
@@ -128,7 +177,7 @@ def without_one_feature(family, settings, model):
     kinds = {name.split(".", 3)[-1] for name in state if is_norm(name) or "bias" in name}
     for kind in sorted(kinds):
         changed = copy.deepcopy(model)
-        for name, parameter in changed.named_parameters():
+        for name, parameter in changed.state_dict().items():
             if name.split(".", 3)[-1] == kind:
                 parameter.data.fill_(0 if "bias" in kind or "gemma" in family else 1)
         yield kind, changed

@@ -145,6 +145,13 @@ def dequantized(file, folder):
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_quantized_hybrid_is_served(device, converted, tmp_path):
+    file = llama_cpp_tools.quantize(converted / "qwen3_5-wide.gguf", tmp_path / "m.gguf", "Q8_0")
+    reference = checkpoints.load_reference(converted / "qwen3_5-wide")
+    assert check_serving(file, reference, device) == "q8_0"
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_a_gate_and_its_up_projection_may_differ_in_type(device, converted, tmp_path):
     types = {"ffn_gate": "iq4_xs", "ffn_up": "q5_k", "attn_q": "f16", "attn_k": "q3_k"}
     flags = [word for item in types.items() for word in ("--tensor-type", "=".join(item))]

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoTokenizer
 
 import checkpoints
 from checkpoints import VOCABULARY, random_model, save
@@ -35,7 +35,7 @@ def device_of(server):
 def errors(folder, dtype, prompts, choices):
     """Ours and those of transformers in `dtype`, against it in f32, on the listed logprobs."""
     exact = checkpoints.load_reference(folder)
-    rounded = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).eval()
+    rounded = checkpoints.load_reference(folder, dtype)
     ours, theirs = [], []
     for prompt, choice in zip(prompts, choices, strict=True):
         tokens = torch.tensor([prompt + list(choice.token_ids[:-1])])
@@ -68,10 +68,16 @@ def assert_within_twice(ours, theirs):
         ("llama-biases", "f16"),
         ("qwen2", "bf16"),
         ("qwen3-mixed", "scaled16"),
+        *((name, "scaled16") for name in ("mixtral", "qwen3.5", "qwen3.5-moe", "qwen3-next")),
+        *((name, "scaled16") for name in ("lfm2", "lfm2-moe", "granite-hybrid", "nemotron")),
     ],
 )
 def test_each_family_is_within_twice_the_error_of_transformers(name, kv_dtype, tmp_path):
     family, settings, stored = CASES[name]
+    # In 16 bits either side would now and then choose another expert, so every token takes all.
+    sizes = checkpoints.sizes_of(family, settings)
+    for key in sizes.keys() & {"num_experts", "num_local_experts", "n_routed_experts"}:
+        settings = settings | {"num_experts_per_tok": sizes[key]}
     save(random_model(family, **settings).to(stored), tmp_path)
     with on_gpu(tmp_path, "--kv-dtype", kv_dtype, "--max-batch-tokens", 150) as server:
         assert device_of(server).startswith("cuda/emulator")

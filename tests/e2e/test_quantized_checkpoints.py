@@ -116,6 +116,13 @@ def test_experts(name, tmp_path):
         check_serving(tmp_path, model, device)
 
 
+@pytest.mark.parametrize("name", ["fp8-block", "awq", "packed4-act-order", "nvfp4"])
+def test_modules_whose_rows_are_interleaved_by_head(name, tmp_path):
+    model, views = write_format(name, tmp_path, "qwen3_next")
+    assert any("in_proj_qkvz" in module for module in views)
+    assert check_serving(tmp_path, model, "cpu") == FORMATS[name][1]
+
+
 @pytest.mark.parametrize("family", ["qwen2", "qwen3_moe", "phi3"])
 def test_one_file_may_mix_formats_within_a_layer(family, tmp_path):
     packers = [

@@ -27,12 +27,38 @@ struct Variant {
   kernels::Quantization quantization = kernels::Quantization::kNone;
   int32_t short_context = 0;             // For LongRoPE.
   std::vector<kernels::Coding> codings;  // Of weights that are stored quantized.
+  bool recurrent = false;
 };
+
+// Each kind of recurrent layer, gated attention, layers with one half, and Nemotron's experts.
+void MakeRecurrent(model::ModelConfig& config) {
+  using kernels::ScanRule;
+  const auto mlp = config.layers[0].feed_forward;
+  model::AttentionConfig attention = config.layers[0].attention();
+  attention.gated = true;
+  const model::ExpertsConfig experts = {
+      .count = 6,
+      .intermediate = 11,
+      .routing = {.chosen = 2, .renormalize = true, .sigmoid = true, .groups = 2},
+      .routing_bias = true,
+      .activation = kernels::Activation::kReluSquared,
+      .gated = false,
+      .shared = 9,
+      .shared_gate = true,
+      .latent = 7};
+  config.names.experts.latent = {"to_latent", "from_latent"};
+  config.layers = {{model::ScanConfig{{ScanRule::kGatedDelta, 2, 1, 6, 9}}, mlp},
+                   {attention, std::monostate()},
+                   {std::monostate(), experts},
+                   {model::ShortConvolutionConfig{.bias = true}, std::monostate()},
+                   {model::ScanConfig{{ScanRule::kMamba2, 2, 1, 5, 4}, {.bias = true}}, mlp}};
+}
 
 model::ModelConfig ConfigOf(const Variant& variant) {
   model::ModelConfig config = TinyConfig(variant.window);
   config.ropes[0].short_context = variant.short_context;
   config.ropes[0].long_frequencies = {0.9F, 0.2F, 0.05F, 0.01F, 0.002F, 0.0004F};
+  if (variant.recurrent) MakeRecurrent(config);
   if (!variant.experts) return config;
   constexpr kernels::Activation kGelu = kernels::Activation::kGeluTanh;
   config.norms.place = model::NormPlace::kAround;
@@ -41,12 +67,12 @@ model::ModelConfig ConfigOf(const Variant& variant) {
   config.logit_divisor = 1.5F;
   config.residual_multiplier = 0.7F;
   config.ropes.push_back({.frequencies = {0.5F, 0.05F}});
-  config.layers[0].attention.softcap = 3;
+  config.layers[0].attention().softcap = 3;
   std::get<model::DenseConfig>(config.layers[0].feed_forward).activation = kGelu;
   // Its heads have another shape than the first layer's, and so a pool of their own.
   config.layers[1] = {
-      {.heads = 4, .kv_heads = 2, .head_dim = 8, .scale = 0.4F, .softcap = 3, .rope = 1},
-      model::ExpertsConfig{.count = 5, .chosen = 3, .intermediate = 11, .activation = kGelu}};
+      model::AttentionConfig{.heads = 4, .kv_heads = 2, .head_dim = 8, .scale = 0.4F, .softcap = 3, .rope = 1},
+      model::ExpertsConfig{.count = 5, .intermediate = 11, .routing = {.chosen = 3}, .activation = kGelu}};
   return config;
 }
 
@@ -74,6 +100,7 @@ struct Conditions {
   bool windows = true;  // Whether a sliding layer lets go of the pages that it cannot see.
   int tenants = 1;
   int parts = 1;  // So many requests are sent as one.
+  int states = 64;  // The pool has room for these besides its pages.
 };
 
 // Prompts end on both sides of a page, a tile and a split, and outputs cross them. All start alike,
@@ -119,10 +146,12 @@ Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
               const std::vector<EngineRequest>& requests = Requests()) {
   const std::shared_ptr<kernels::Backend> backend = Maker().make(c.threads);
   const model::ModelConfig config = ConfigOf(variant);
-  const cache::CacheLayout layout = c.windows ? CacheLayoutOf(config, 2048) : cache::CacheLayout();
+  cache::CacheLayout layout = c.windows ? CacheLayoutOf(config, 2048) : cache::CacheLayout();
+  layout.state_blocks = model::Model::StateBlocks(config, {.kv_dtype = variant.kv_dtype}, *backend);
+  const int pages = c.pages + c.states * layout.state_blocks;
   const auto model = TinyModel(config,
                                {.batch_tokens = c.chunk,
-                                .kv_pages = c.pages,
+                                .kv_pages = pages,
                                 .kv_dtype = variant.kv_dtype,
                                 .layout = layout},
                                *backend, {}, HeldOn(*backend, variant), variant.codings);
@@ -131,7 +160,7 @@ Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
   std::promise<void> all_sent;
   const std::shared_future<void> sent = all_sent.get_future();
   Engine engine(
-      {.scheduler = {c.pages, c.sequences, c.prefix_cache, c.paced, c.paced ? 1.0 : 0.0,
+      {.scheduler = {pages, c.sequences, c.prefix_cache, c.paced, c.paced ? 1.0 : 0.0,
                      variant.short_context, layout},
        .batch_tokens = c.chunk,
        .vocabulary = kTinyVocabulary,
@@ -342,6 +371,53 @@ TEST(QuantizedInvariance, InACrowdWithAnyChunksAndThreads) {
   }
 }
 
+class RecurrentInvariance : public testing::Test {
+ protected:
+  RecurrentInvariance() {
+    requests_.resize(9);
+    KeepToThreeTokens(requests_);
+    alone_ = Serve(variant_, {}, 1, requests_);
+  }
+
+  scheduler::SchedulerStats ExpectAsAlone(const Conditions& conditions, int rounds = 1) {
+    const Outcome got = Serve(variant_, conditions, rounds, requests_);
+    EXPECT_EQ(got.tokens, alone_.tokens);
+    for (const auto& [key, row] : alone_.logits) {
+      EXPECT_TRUE(kernels::SameBits(row, got.logits.at(key)));
+    }
+    return got.stats;
+  }
+
+  const Variant variant_ = {.recurrent = true};
+  std::vector<EngineRequest> requests_ = Requests();
+  Outcome alone_;
+};
+
+TEST_F(RecurrentInvariance, InACrowdWithAnyChunksAndWithSnapshots) {
+  EXPECT_EQ(alone_.logits.size(), 15 * kNewTokens);
+  ExpectAsAlone({.threads = 2, .chunk = 512, .sequences = 32, .plan_ahead = true});
+  EXPECT_GT(ExpectAsAlone({1, 7, 400, 32, true, true}, /*rounds=*/2).cached_tokens, 600);
+}
+
+TEST_F(RecurrentInvariance, AfterPreemptionAndRejectedDrafts) {
+  const scheduler::SchedulerStats stats = ExpectAsAlone(
+      {.chunk = 48, .pages = 9, .sequences = 32, .prefix_cache = true, .paced = true, .states = 3});
+  EXPECT_GT(stats.accepted_tokens, 0);
+  EXPECT_GT(stats.drafted_tokens, stats.accepted_tokens);
+  for (EngineRequest& request : requests_) request.max_tokens = 150;
+  requests_.resize(3);
+  alone_ = Serve(variant_, {}, 1, requests_);
+  EXPECT_GT(ExpectAsAlone({.pages = 11, .sequences = 32, .prefix_cache = true, .states = 2}).preemptions, 0);
+}
+
+TEST_F(RecurrentInvariance, WhenAnOutputIsExpectedRightlyOrNot) {
+  requests_ = Expecting(alone_, requests_);
+  for (size_t i = 0; i < requests_.size(); i += 2) ++requests_[i].expected.back()[2 * i];
+  const scheduler::SchedulerStats stats = ExpectAsAlone({2, 48, 400, 2, true, true});
+  EXPECT_GT(stats.accepted_tokens, 15 * kNewTokens / 2);
+  EXPECT_GT(stats.drafted_tokens, stats.accepted_tokens);
+}
+
 // Most outputs outgrow the short factors, with drafts that run up to the change, and the prompts of
 // 64 and 65 tokens end on either side of it.
 TEST(LongRopeInvariance, EachRowIsThatOfItsSequenceSoFarComputedAfresh) {
@@ -389,9 +465,9 @@ TEST(EncoderInvariance, AVectorHasTheSameBitsAloneAndInAnyPack) {
   config.positions = 600;
   config.padding_id = 1;
   config.segments = 2;
-  config.layers[0].attention.mask = {5, 5};
-  config.layers[1].attention.mask = {kernels::Band::kUnbounded, kernels::Band::kUnbounded};
-  config.layers[1].attention.rope = -1;
+  config.layers[0].attention().mask = {5, 5};
+  config.layers[1].attention().mask = {kernels::Band::kUnbounded, kernels::Band::kUnbounded};
+  config.layers[1].attention().rope = -1;
   const std::vector<int> lengths = {1, 17, 2, 64, 1, 530, 65, 16};
   for (const model::Head head : {model::Head::kNone, model::Head::kClassifier}) {
     config.head = head;

@@ -77,6 +77,20 @@ TEST(MemoryPlan, SlidingLayersCountOnlyTheirWindows) {
   EXPECT_EQ(PlanMemory(needs)->context, 8192);
 }
 
+TEST(MemoryPlan, RecurrentStatesComeOnTopOfTheTokensAsFarAsTheyFit) {
+  MemoryNeeds needs = Needs();
+  needs.layout.state_blocks = 150;
+  needs.kv_tokens = 1600;
+  EXPECT_EQ(PlanMemory(needs)->kv_pages, 100 + 128 * 150);
+  EXPECT_EQ(PlanMemory(needs)->context, 1600);
+  needs.available_bytes = 2300 * kMiB;  // 80% of what two states leave is room for four more.
+  EXPECT_EQ(PlanMemory(needs)->states, 6);
+  needs.available_bytes = 1400 * kMiB;
+  EXPECT_EQ(PlanMemory(needs)->Bytes(), needs.available_bytes);
+  --needs.available_bytes;
+  EXPECT_THAT(ErrorOf(PlanMemory(needs)), HasSubstr("the model needs 1300 MiB"));
+}
+
 TEST(MemoryPlan, WhatCannotBeHadIsRefusedWithItsNumbers) {
   MemoryNeeds needs = Needs();
   needs.context = 9000;

@@ -44,7 +44,7 @@ std::vector<float> Mix(Backend& backend, const ExpertsSource& source, const std:
   const Owned<Experts> experts = backend.LoadExperts(source).value();
   const Owned<Rows> rows = RowsOf(backend, in, source.down[0].outputs(), operands);
   const Owned<Rows> scored = RowsOf(backend, scores, experts->count);
-  const int slots = source.max_rows * source.chosen;
+  const int slots = source.max_rows * source.routing.chosen;
   const Owned<Rows> inputs = backend.Allocate(slots, rows->width, operands).value();
   const Owned<Rows> mlp = backend.Allocate(slots, source.gate_up[0].outputs(), operands).value();
   const Owned<Rows> outputs = backend.Allocate(slots, rows->width, DType::kF32).value();

@@ -164,8 +164,8 @@ TEST_P(CodedTest, ExpertsMayEachHaveTheirOwnFormsAndOrders) {
   }
   for (int round = 0; round < 4; ++round) {
     ExpertsSource source = RandomExperts(kExperts, kWidth, kInner, operands, round);
-    source.chosen = 2;
-    source.renormalize = true;
+    source.routing.chosen = 2;
+    source.routing.renormalize = true;
     source.max_rows = kRows;
     std::vector<float> want(in.size());
     for (int expert = 0; expert < kExperts; ++expert) {

@@ -23,7 +23,7 @@ MatrixSource LargeMatrix(int64_t readable = kLargeSide, int64_t columns = kLarge
 }
 
 ExpertsSource LargeExperts(int64_t readable = kLargeSide) {
-  ExpertsSource source = {{LargeMatrix()}, {LargeMatrix(readable, kLargeSide / 2)}, 1, false, 4};
+  ExpertsSource source = {{LargeMatrix()}, {LargeMatrix(readable, kLargeSide / 2)}, {}, {}, 4};
   source.gate_up[0].gated = true;
   return source;
 }

@@ -80,14 +80,14 @@ TEST_P(BackendTest, ARowOfAProductHasTheSameBitsInAnyBatchOnAnyThreads) {
 
 // Expert i gives 10^i. The rows have a tie for second place, a tie of all, and a fault.
 TEST_P(BackendTest, ExpertsOnKnownValues) {
-  ExpertsSource source = {.chosen = 2, .max_rows = 3};
+  ExpertsSource source = {.routing = {.chosen = 2}, .max_rows = 3};
   for (const float gain : {1.0F, 10.0F, 100.0F}) {
     source.gate_up.push_back({TensorOf(std::vector<float>{1, 1}, 1, DType::kBf16), {}, true});
     source.down.push_back({TensorOf(std::vector<float>{gain}, 1, DType::kBf16)});
   }
   const std::vector<float> scores = {0, 0, std::log(2.0F), 5, 5, 5, 0, NAN, 0};
   for (const bool renormalize : {false, true}) {
-    source.renormalize = renormalize;
+    source.routing.renormalize = renormalize;
     std::vector<float> got = Mix(*Make(), source, {1, 1, 1}, scores);
     EXPECT_TRUE(std::isnan(got.back()));
     got.pop_back();
@@ -101,7 +101,7 @@ TEST_P(BackendTest, ExpertsMatchTheReferenceAndARowHasTheSameBitsAlone) {
     constexpr int kWidth = 35;
     ExpertsSource source = RandomExperts(count, kWidth, 19, DType::kBf16, rows);
     if (operands == DType::kF16) source = RandomExperts(count, kWidth, 19, operands, rows);
-    source.chosen = chosen;
+    source.routing.chosen = chosen;
     source.max_rows = rows;
     const std::vector<float> in = Rounded(RandomFloats(rows * kWidth, 1), operands);
     const std::vector<float> scores = RandomFloats(rows * count, 2, 2);

@@ -152,8 +152,8 @@ TEST_P(QuantizedTest, ExpertsAreTheirProductsAndARowHasTheSameBitsAlone) {
   for (int i = 0; i < kRows * 4; ++i) scores[i] = i % 4 == 3 || i % 4 == i / 4 % 3 ? 0 : 1;
   for (const Quantization quantization : Quantizations()) {
     ExpertsSource source = RandomExperts(4, kWidth, 70, DType::kBf16, 1);
-    source.chosen = 2;
-    source.renormalize = true;
+    source.routing.chosen = 2;
+    source.routing.renormalize = true;
     source.max_rows = kRows;
     std::vector<float> want(in.size());
     for (int expert = 0; expert < 4; ++expert) {

@@ -12,7 +12,7 @@ inline constexpr int kTinyVocabulary = 97;
 // Two random layers of odd sizes, with most of a decoder's features. The first slides, unless
 // `window` is 0.
 inline model::ModelConfig TinyConfig(int window) {
-  const model::LayerConfig layer = {{.heads = 3,
+  const model::LayerConfig layer = {model::AttentionConfig{.heads = 3,
                                      .kv_heads = 1,
                                      .head_dim = 12,
                                      .scale = 0.3F,
@@ -26,7 +26,7 @@ inline model::ModelConfig TinyConfig(int window) {
                                .ropes = {{.frequencies = {1, 0.3F, 0.1F, 0.03F, 0.01F, 0.003F}}},
                                .norms = {.epsilon = 1e-5F},
                                .tied_head = true};
-  if (window > 0) config.layers[0].attention.mask = kernels::Band::SlidingWindow(window);
+  if (window > 0) config.layers[0].attention().mask = kernels::Band::SlidingWindow(window);
   return config;
 }
 

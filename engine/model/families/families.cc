@@ -4,6 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "engine/model/unsupported_settings.h"
 
 namespace sardine::model {
@@ -64,6 +65,12 @@ absl::Status ReadHead(const Json& json, const Family& family, ModelConfig& confi
                      " labels is not supported; a reranker has 1");
 }
 
+// States are kept in the blocks of the KV cache, whose size attention sets.
+absl::Status CheckAttends(const Json& where, const ModelConfig& config) {
+  if (std::ranges::any_of(config.layers, &LayerConfig::attends)) return absl::OkStatus();
+  return Unsupported(where.Where(), ": a model with no attention layer is not supported");
+}
+
 }  // namespace
 
 absl::StatusOr<ModelConfig> ReadModelConfig(const Json& json) {
@@ -74,6 +81,7 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const Json& json) {
   if (!family->ignores_auto_map) RETURN_IF_ERROR(RefuseSettings(json, {{{"auto_map", ""}}}));
   RETURN_IF_ERROR(RefuseSettings(json, {{{"is_causal", config.encoder ? "false" : "true"}}}));
   RETURN_IF_ERROR(family->read(json, config));
+  RETURN_IF_ERROR(CheckAttends(json, config));
   for (const Rope& rope : config.ropes) {
     if (rope.short_context == 0 || rope.short_context == config.ShortContext()) continue;
     return Unsupported(json.Where(), ": LongRoPE with another original_max_position_embeddings ",
@@ -89,12 +97,15 @@ absl::StatusOr<GgufModel> ReadGgufModel(const Json& metadata, Tensors& tensors) 
   std::vector<std::string> known;
   for (const Family* family : kFamilies) {
     if (family->read_gguf == nullptr) continue;
-    if (known.emplace_back(family->gguf_architecture) != architecture) continue;
+    const std::vector<std::string> own = absl::StrSplit(std::string(family->gguf_architecture), ' ');
+    known.insert(known.end(), own.begin(), own.end());
+    if (std::ranges::count(own, architecture) == 0) continue;
     GgufModel gguf = {.keys = {metadata, architecture},
                       .tensors = tensors,
                       .config = {.family = std::string(family->type), .encoder = family->encoder}};
     RETURN_IF_ERROR(family->read_gguf(gguf));
     RETURN_IF_ERROR(gguf.keys.RefuseUnread());
+    RETURN_IF_ERROR(CheckAttends(metadata, gguf.config));
     return gguf;
   }
   return Unsupported(value.Where(), " = ", value.Brief(),

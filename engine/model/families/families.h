@@ -8,15 +8,29 @@
 #define SARDINE_FAMILIES(EACH) \
   EACH(kLlama) \
   EACH(kMistral) \
+  EACH(kMixtral) \
+  EACH(kIdefics3) \
   EACH(kQwen2) \
+  EACH(kQwen25Vl) \
   EACH(kQwen3) \
   EACH(kQwen3Moe) \
+  EACH(kQwen3Vl) \
+  EACH(kQwen3VlMoe) \
+  EACH(kQwen3Next) \
+  EACH(kQwen35) \
+  EACH(kQwen35Text) \
+  EACH(kQwen35Moe) \
+  EACH(kQwen35MoeText) \
   EACH(kSmolLm3) \
   EACH(kPhi3) \
   EACH(kGemma2) \
   EACH(kGemma3Text) \
   EACH(kGemma3) \
   EACH(kGranite) \
+  EACH(kGraniteHybrid) \
+  EACH(kLfm2) \
+  EACH(kLfm2Moe) \
+  EACH(kNemotronH) \
   EACH(kGpt2) \
   EACH(kBert) \
   EACH(kRoberta) \

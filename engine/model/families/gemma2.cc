@@ -14,7 +14,7 @@ absl::Status ReadGemma2(const Json& json, ModelConfig& config) {
     return ReadPositive(json[key], json.Has(key) ? 0 : usual);
   };
   ASSIGN_OR_RETURN(const float softcap, cap("attn_logit_softcapping", 50));
-  for (LayerConfig& layer : config.layers) layer.attention.softcap = softcap;
+  for (LayerConfig& layer : config.layers) layer.attention().softcap = softcap;
   ASSIGN_OR_RETURN(config.logit_softcap, cap("final_logit_softcapping", 30));
   const WindowRule windows = {.when = WindowRule::When::kUnlessNull,
                               .slides = [](int layer) { return layer % 2 == 0; }};
@@ -24,7 +24,7 @@ absl::Status ReadGemma2(const Json& json, ModelConfig& config) {
 absl::Status ReadGemma2Gguf(GgufModel& gguf) {
   RETURN_IF_ERROR(ReadGemmaLikeGguf(/*qk_norm=*/false, /*layers_of_27b=*/46, gguf));
   ASSIGN_OR_RETURN(const float softcap, ReadPositive(gguf.keys["attn_logit_softcapping"], 50));
-  for (LayerConfig& layer : gguf.config.layers) layer.attention.softcap = softcap;
+  for (LayerConfig& layer : gguf.config.layers) layer.attention().softcap = softcap;
   ASSIGN_OR_RETURN(gguf.config.logit_softcap,
                    ReadPositive(gguf.keys["final_logit_softcapping"], 30));
   return ReadGgufWindows({.period = 2, .size = 4096}, gguf);

@@ -20,7 +20,7 @@ absl::Status ReadGpt2(const Json& json, ModelConfig& config) {
   RETURN_IF_ERROR(RefuseSettings(json, {{{"scale_attn_by_inverse_layer_idx", "false"}}}));
   // The other families' name for a size wins over GPT-2's own.
   const auto size = [&](std::string_view own, std::string_view usual) {
-    return json[json.Has(usual) ? usual : own];
+    return Either(json, usual, own);
   };
   AttentionConfig attention = {.rope = -1, .qkv_bias = true, .output_bias = true};
   DenseConfig mlp = {.gated = false, .bias = true};

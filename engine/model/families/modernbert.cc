@@ -9,7 +9,7 @@ namespace {
 // Layers are global or local, and each kind has a rotation of its own.
 absl::Status ReadLocalLayers(const Json& json, ModelConfig& config) {
   ASSIGN_OR_RETURN(config.context, json["max_position_embeddings"].IntOr(8192, 2, kMaxPositions));
-  const RopeSizes sizes = {config.layers[0].attention.head_dim, config.context};
+  const RopeSizes sizes = {config.layers[0].attention().head_dim, config.context};
   for (const RopeKeys& keys : {RopeKeys{"full_attention", "global_rope_theta", 160000},
                                RopeKeys{"sliding_attention", "local_rope_theta", 10000}}) {
     // Null does not stand for the default here, and transformers cannot run it.
@@ -27,8 +27,8 @@ absl::Status ReadLocalLayers(const Json& json, ModelConfig& config) {
   ASSIGN_OR_RETURN(const int64_t span, json["local_attention"].IntOr(128, 1, kMaxPositions));
   ASSIGN_OR_RETURN(const int32_t reach, json["sliding_window"].IntOr(span / 2, 0, kMaxPositions));
   for (size_t i = 0; i < local.size(); ++i) {
-    config.layers[i].attention.rope = local[i] ? 1 : 0;
-    if (local[i]) config.layers[i].attention.mask = {reach, reach};
+    config.layers[i].attention().rope = local[i] ? 1 : 0;
+    if (local[i]) config.layers[i].attention().mask = {reach, reach};
   }
   return absl::OkStatus();
 }
@@ -55,7 +55,7 @@ absl::Status ReadModernBert(const Json& json, ModelConfig& config) {
   ASSIGN_OR_RETURN(const bool attention_bias, json["attention_bias"].BoolOr(false));
   ASSIGN_OR_RETURN(mlp.bias, json["mlp_bias"].BoolOr(false));
   for (LayerConfig& layer : config.layers) {
-    layer.attention.qkv_bias = layer.attention.output_bias = attention_bias;
+    layer.attention().qkv_bias = layer.attention().output_bias = attention_bias;
     layer.feed_forward = mlp;
   }
   if (config.head != Head::kClassifier) return absl::OkStatus();

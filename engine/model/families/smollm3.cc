@@ -21,7 +21,7 @@ absl::Status ReadUnrotatedLayers(const Json& json, ModelConfig& config) {
   }
   for (size_t i = 0; i < config.layers.size(); ++i) {
     const bool unrotated = list.IsNull() ? (i + 1) % period == 0 : rotates[i] == 0;
-    if (unrotated) config.layers[i].attention.rope = -1;
+    if (unrotated) config.layers[i].attention().rope = -1;
   }
   return absl::OkStatus();
 }
@@ -39,7 +39,7 @@ absl::Status ReadSmolLm3(const Json& json, ModelConfig& config) {
   const WindowRule windows = {
       .when = listed ? WindowRule::When::kUnlessNull : WindowRule::When::kBySwitch,
       .size = 0,
-      .slides = [&config](int layer) { return config.layers[layer].attention.rope < 0; }};
+      .slides = [&config](int layer) { return config.layers[layer].attention().rope < 0; }};
   return ReadWindows(json, windows, config);
 }
 

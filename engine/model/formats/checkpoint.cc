@@ -32,25 +32,34 @@ absl::Status ReadAs(const TensorReader& reader, int64_t first, int64_t count, DT
   return absl::OkStatus();
 }
 
-// The same tensor, with the rows that a Pairing has moved put back.
-kernels::TensorSource Unpaired(kernels::TensorSource source, Pairing pairing) {
+// Calls read(stored row, rows before these, rows) for each run of rows that are stored in order.
+template <typename Read>
+absl::Status ForEachRun(const Tensors::Part& part, int64_t first, int64_t count, Read read) {
+  for (int64_t done = 0, run = 0; done < count; done += run) {
+    const int64_t stored = part.StoredRow(first + done);
+    for (run = 1; done + run < count && part.StoredRow(first + done + run) == stored + run;) ++run;
+    RETURN_IF_ERROR(read(stored, done, run));
+  }
+  return absl::OkStatus();
+}
+
+// The part's own rows of a tensor, in its own order.
+kernels::TensorSource RowsOf(kernels::TensorSource source, const Tensors::Part& part) {
+  source.rows = part.rows;
   if (source.coded) {
-    source.coded->read = [read = source.coded->read, pairing](
-                             int64_t first, std::span<const kernels::CodedRow> out) {
-      for (int64_t i = 0; i < std::ssize(out); ++i) {
-        RETURN_IF_ERROR(read(pairing.StoredRow(first + i), out.subspan(i, 1)));
-      }
-      return absl::OkStatus();
+    source.coded->read = [read = source.coded->read, part](int64_t first,
+                                                           std::span<const kernels::CodedRow> out) {
+      return ForEachRun(part, first, std::ssize(out), [&](int64_t stored, int64_t at, int64_t n) {
+        return read(stored, out.subspan(at, n));
+      });
     };
     return source;
   }
-  source.read = [read = source.read, pairing, size = source.columns * SizeOf(source.dtype)](
+  source.read = [read = source.read, part, size = source.columns * SizeOf(source.dtype)](
                     int64_t first, int64_t count, void* out) {
-    for (int64_t i = 0; i < count; ++i) {
-      RETURN_IF_ERROR(
-          read(pairing.StoredRow(first + i), 1, static_cast<std::byte*>(out) + i * size));
-    }
-    return absl::OkStatus();
+    return ForEachRun(part, first, count, [&](int64_t stored, int64_t at, int64_t n) {
+      return read(stored, n, static_cast<std::byte*>(out) + at * size);
+    });
   };
   return source;
 }
@@ -94,6 +103,10 @@ bool Checkpoint::Has(const std::string& name) const {
   return table_.Has(name) || HasPackedWeights(table_, name);
 }
 
+bool Checkpoint::HasShape(const std::string& name, std::span<const int64_t> shape) const {
+  return table_.Has(name) && std::ranges::equal(table_.index().at(name).shape, shape);
+}
+
 std::optional<DType> Checkpoint::PlainTypeOf(const std::string& name) const {
   const auto found = table_.index().find(name);
   return found == table_.index().end() ? std::nullopt : found->second.dtype;
@@ -108,23 +121,25 @@ absl::StatusOr<TensorReader> Checkpoint::TakePlain(const std::string& name, Stac
 absl::StatusOr<kernels::TensorSource> Checkpoint::ReadPart(const Part& part, int64_t columns,
                                                            DType dtype) {
   const StackPlace place = {part.index, part.count};
+  const int64_t rows = part.StoredRows();
   CodedMatrix matrix;
   if (PlainTypeOf(part.name) || !Has(part.name)) {
     ASSIGN_OR_RETURN(const TensorReader reader, TakePlain(part.name, place));
-    RETURN_IF_ERROR(reader.ExpectShape({part.rows, columns}));
-    matrix.source = {dtype, part.rows, columns, [=](int64_t first, int64_t count, void* out) {
+    RETURN_IF_ERROR(reader.ExpectShape({rows, columns}));
+    matrix.source = {dtype, rows, columns, [=](int64_t first, int64_t count, void* out) {
                        return ReadAs(reader, first * columns, count * columns, dtype, out);
                      }};
   } else if (table_.Has(part.name) && table_.index().at(part.name).blocks != nullptr) {
     ASSIGN_OR_RETURN(const TensorReader reader, table_.Take(part.name, place));
-    RETURN_IF_ERROR(reader.ExpectShape({part.rows, columns}));
-    matrix = ReadGgufBlocks(reader, part.rows, columns);
+    RETURN_IF_ERROR(reader.ExpectShape({rows, columns}));
+    matrix = ReadGgufBlocks(reader, rows, columns);
   } else {
     ASSIGN_OR_RETURN(
-        matrix, ReadQuantizedModule({table_, quantization_, part.name, part.rows, columns, place}));
+        matrix, ReadQuantizedModule({table_, quantization_, part.name, rows, columns, place}));
   }
-  counted_[part.name] = {std::max(1, part.count) * part.rows * columns, matrix.format};
-  return part.pairing.rows > 0 ? Unpaired(matrix.source, part.pairing) : matrix.source;
+  counted_[part.name] = {std::max(1, part.count) * rows * columns, matrix.format};
+  const bool as_stored = part.pairing.rows == 0 && part.selection.period == 0;
+  return as_stored ? matrix.source : RowsOf(matrix.source, part);
 }
 
 absl::StatusOr<kernels::TensorSource> Checkpoint::Stack(std::span<const Part> parts,
@@ -145,7 +160,7 @@ absl::StatusOr<kernels::TensorSource> Checkpoint::Stack(std::span<const Part> pa
 absl::StatusOr<kernels::TensorSource> Checkpoint::Transposed(const Part& part, int64_t columns) {
   if (HasQweight(table_, part.name)) return Stack({&part, 1}, columns);
   RETURN_IF_ERROR(TakePlain(part.name).status());
-  const Part as_stored = {part.name, columns};
+  const Part as_stored = {part.name, columns, part.index, part.count};
   ASSIGN_OR_RETURN(const kernels::TensorSource stored, Stack({&as_stored, 1}, part.rows));
   const int64_t size = SizeOf(stored.dtype);
   const auto held = std::make_shared<HeldWhileRead<std::vector<std::byte>>>(
@@ -171,7 +186,21 @@ absl::StatusOr<kernels::TensorSource> Checkpoint::Transposed(const Part& part, i
 absl::StatusOr<std::vector<float>> Checkpoint::Vector(const std::string& name, int64_t size) {
   ASSIGN_OR_RETURN(const TensorReader reader, TakePlain(name));
   RETURN_IF_ERROR(reader.ExpectShape({size}));
-  counted_[name] = {size};
+  return ReadFloats(reader, size);
+}
+
+absl::StatusOr<std::vector<float>> Checkpoint::Array(const std::string& name, int64_t rows, int64_t columns) {
+  ASSIGN_OR_RETURN(const TensorReader reader, TakePlain(name));
+  std::vector<int64_t> stored = reader.shape;
+  std::erase(stored, 1);
+  const bool fits = stored == std::vector{rows, columns} || stored == std::vector{rows * columns} ||
+                    (stored.empty() && rows * columns == 1);
+  if (!fits) RETURN_IF_ERROR(columns == 1 ? reader.ExpectShape({rows}) : reader.ExpectShape({rows, columns}));
+  return ReadFloats(reader, rows * columns);
+}
+
+absl::StatusOr<std::vector<float>> Checkpoint::ReadFloats(const TensorReader& reader, int64_t size) {
+  counted_[reader.name] = {size};
   std::vector<float> values(size, 1);
   if (reader.tensor.file->remote()) return values;
   RETURN_IF_ERROR(ReadAs(reader, 0, size, DType::kF32, values.data()));

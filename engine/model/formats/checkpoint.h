@@ -31,10 +31,12 @@ class Checkpoint final : public Tensors {
   void ConvertTo(std::optional<DType> dtype) { dtype_ = dtype; }
 
   bool Has(const std::string& name) const override;
+  bool HasShape(const std::string& name, std::span<const int64_t> shape) const override;
   absl::StatusOr<kernels::TensorSource> Stack(std::span<const Part> parts,
                                               int64_t columns) override;
   absl::StatusOr<kernels::TensorSource> Transposed(const Part& part, int64_t columns) override;
   absl::StatusOr<std::vector<float>> Vector(const std::string& name, int64_t size) override;
+  absl::StatusOr<std::vector<float>> Array(const std::string& name, int64_t rows, int64_t columns) override;
   absl::StatusOr<bool> Equal(const std::string& a, const std::string& b) override;
   absl::Status RefuseUnused(const std::string& prefix) override;
 
@@ -57,6 +59,7 @@ class Checkpoint final : public Tensors {
   // A plain part has `dtype`.
   absl::StatusOr<kernels::TensorSource> ReadPart(const Part& part, int64_t columns, DType dtype);
   absl::StatusOr<TensorReader> TakePlain(const std::string& name, StackPlace place = {});
+  absl::StatusOr<std::vector<float>> ReadFloats(const TensorReader& reader, int64_t size);
   std::optional<DType> PlainTypeOf(const std::string& name) const;
   absl::StatusOr<bool> IsUnusedZeroBias(const std::string& name);
 

@@ -22,6 +22,13 @@ struct Pairing {
   }
 };
 
+// Some rows of a tensor that fuses several matrices: of each `period`, `run` rows from `first` on.
+struct Selection {
+  int64_t period = 0;  // 0 for all the rows.
+  int64_t first = 0;
+  int64_t run = 0;
+};
+
 // Weights by name. Each is asked for with the shape that the config implies, and errors name it.
 // A quantized module goes by the name that its plain weights would have.
 class Tensors {
@@ -32,12 +39,24 @@ class Tensors {
     // Unless `count` is 0, the tensor is [count, rows, columns], and this is one of its matrices.
     int index = 0;
     int count = 0;
-    Pairing pairing = {};
+    Pairing pairing = {};  // At most one of these two is set.
+    Selection selection = {};
+
+    int64_t StoredRows() const {
+      return selection.period == 0 ? rows : rows / selection.run * selection.period;
+    }
+    int64_t StoredRow(int64_t row) const {
+      if (selection.period == 0) return pairing.StoredRow(row);
+      return row / selection.run * selection.period + selection.first + row % selection.run;
+    }
   };
 
   virtual ~Tensors() = default;
 
   virtual bool Has(const std::string& name) const = 0;
+  virtual bool HasShape(const std::string& /*name*/, std::span<const int64_t> /*shape*/) const {
+    return false;
+  }
 
   // The parts as one matrix, each below the one before.
   virtual absl::StatusOr<kernels::TensorSource> Stack(std::span<const Part> parts,
@@ -47,6 +66,10 @@ class Tensors {
   virtual absl::StatusOr<kernels::TensorSource> Transposed(const Part& part, int64_t columns) = 0;
 
   virtual absl::StatusOr<std::vector<float>> Vector(const std::string& name, int64_t size) = 0;
+  // A small [rows, columns] tensor, which may be stored flat, or with more dimensions of 1.
+  virtual absl::StatusOr<std::vector<float>> Array(const std::string& name, int64_t rows, int64_t columns) {
+    return Vector(name, rows * columns);
+  }
 
   // Whether two tensors that exist are plain, and have the same type and bytes.
   virtual absl::StatusOr<bool> Equal(const std::string& a, const std::string& b) = 0;

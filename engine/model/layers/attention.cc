@@ -49,6 +49,12 @@ int SharedAttention::AddKind(const AttentionConfig& layer, Slot slot) {
   return kind;
 }
 
+int64_t SharedAttention::FitStates(const kernels::Backend& backend, int64_t least_bytes) {
+  kernels::KvShape& shape = pools_.front().shape;
+  while (backend.KvPageBytes(shape) < least_bytes) ++shape.layers;
+  return backend.KvPageBytes(shape);
+}
+
 int64_t SharedAttention::PageBytes(const kernels::Backend& backend) const {
   int64_t bytes = 0;
   for (const Pool& pool : pools_) bytes += backend.KvPageBytes(pool.shape);
@@ -81,56 +87,94 @@ kernels::Rows SharedAttention::Angles(int rope, const Step& step) const {
   return rope < 0 ? kernels::Rows() : rotations_[rope].angles->First(step.rows());
 }
 
-absl::Status Attention::Load(const WeightLoader& loader, const std::string& prefix) {
-  const TensorNames& names = loader.names;
-  const int queries = config_.heads * config_.head_dim;
-  const int keys = config_.kv_heads * config_.head_dim;
-  Modules modules = ModulesOf(prefix, names.qkv, {queries, keys, keys});
-  int64_t paired = names.paired_rope ? queries + keys : 0;
-  for (Tensors::Part& module : modules) {
-    module.pairing = {std::min(paired, module.rows), config_.head_dim};
-    paired -= module.pairing.rows;
+namespace {
+
+class Attention final : public Mixer {
+ public:
+  Attention(const AttentionConfig& config, int hidden) : config_(config), hidden_(hidden) {}
+
+  absl::Status Load(const WeightLoader& loader, const std::string& prefix) override {
+    const TensorNames& names = loader.names;
+    const int keys = config_.kv_heads * config_.head_dim;
+    Modules modules = ModulesOf(prefix, names.qkv, {queries(), keys, keys});
+    int64_t paired = names.paired_rope ? queries() + keys : 0;
+    for (Tensors::Part& module : modules) {
+      module.pairing = {std::min(paired, module.rows), config_.head_dim};
+      paired -= module.pairing.rows;
+    }
+    const LinearOptions options = {.bias = config_.qkv_bias};
+    if (config_.gated) {
+      const Modules halves = Split(modules[0].name, {queries(), queries()}, config_.heads);
+      modules[0] = halves[0];
+      ASSIGN_OR_RETURN(to_gates_, loader.LoadLinear({halves[1]}, hidden_, options));
+    }
+    ASSIGN_OR_RETURN(to_qkv_, loader.LoadLinear(std::move(modules), hidden_, options));
+    if (config_.qk_norm) {
+      ASSIGN_OR_RETURN(q_norm_, loader.LoadNorm(Cat(prefix, names.q_norm), config_.head_dim));
+      ASSIGN_OR_RETURN(k_norm_, loader.LoadNorm(Cat(prefix, names.k_norm), config_.head_dim));
+    }
+    ASSIGN_OR_RETURN(output_, loader.LoadLinear({{Cat(prefix, names.output), hidden_}}, queries(),
+                                                {.bias = config_.output_bias}));
+    return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(to_qkv_,
-                   loader.LoadLinear(std::move(modules), hidden_, {.bias = config_.qkv_bias}));
-  if (config_.qk_norm) {
-    ASSIGN_OR_RETURN(q_norm_, loader.LoadNorm(Cat(prefix, names.q_norm), config_.head_dim));
-    ASSIGN_OR_RETURN(k_norm_, loader.LoadNorm(Cat(prefix, names.k_norm), config_.head_dim));
+
+  void Reserve(const LayerMemory& memory, int kept_rows) override {
+    shared_ = &memory.attention;
+    slot_ = memory.attention.AddSlot(config_);
+    kind_ = memory.attention.AddKind(config_, slot_);
+    Activations& activations = memory.activations;
+    const int rows = activations.rows();
+    const DType operands = activations.operands();
+    const int width = (config_.heads + 2 * config_.kv_heads) * config_.head_dim;
+    qkv_.Reserve(activations, "qkv", kept_rows, width, operands);
+    attended_ = activations.Reserve("mixed", rows, queries(), operands);
+    if (config_.gated) gates_ = activations.Reserve("gates", rows, queries(), DType::kF32);
   }
-  ASSIGN_OR_RETURN(output_, loader.LoadLinear({{Cat(prefix, names.output), hidden_}}, queries,
-                                              {.bias = config_.output_bias}));
-  return absl::OkStatus();
-}
 
-void Attention::Reserve(Activations& activations, SharedAttention& shared, int kept_rows) {
-  shared_ = &shared;
-  slot_ = shared.AddSlot(config_);
-  kind_ = shared.AddKind(config_, slot_);
-  const int rows = activations.rows();
-  const DType operands = activations.operands();
-  const int width = (config_.heads + 2 * config_.kv_heads) * config_.head_dim;
-  qkv_ = activations.Reserve("qkv", rows, width, operands);
-  kept_qkv_ = activations.Reserve("kept qkv", kept_rows, width, operands);
-  attended_ = activations.Reserve("attended", rows, config_.heads * config_.head_dim, operands);
-}
+  void Start(const Step& step) const override {
+    const kernels::RopeArgs rope = {shared_->Angles(config_.rope, step), *q_norm_.weight,
+                                    *k_norm_.weight, q_norm_.epsilon};
+    step.backend.Linear(step.hidden, *to_qkv_, qkv_.Of(step));
+    step.backend.RopeStore(qkv_.Of(step), rope, shared_->Kv(slot_));
+  }
 
-void Attention::Start(const Step& step) const {
-  const kernels::Rows qkv = qkv_->First(step.rows());
-  const kernels::RopeArgs rope = {shared_->Angles(config_.rope, step), *q_norm_.weight,
-                                  *k_norm_.weight, q_norm_.epsilon};
-  step.backend.Linear(step.hidden, *to_qkv_, qkv);
-  step.backend.RopeStore(qkv, rope, shared_->Kv(slot_));
-}
+  void KeepOutputRows(const Step& step, int count) const override { qkv_.Keep(step, count); }
 
-void Attention::KeepOutputRows(const Step& step, int count) const {
-  step.backend.GatherOutputs(qkv_->First(step.rows()), 0, kept_qkv_->First(count));
-}
+  void Finish(const Step& step) const override {
+    const kernels::Rows attended = attended_->First(step.rows());
+    step.backend.Attend(qkv_.Of(step), kind_, shared_->Kv(slot_), attended);
+    if (config_.gated) {
+      const kernels::Rows gates = gates_->First(step.rows());
+      step.backend.Linear(step.hidden, *to_gates_, gates);
+      step.backend.Gate(attended, gates, {kernels::GateKind::kSigmoid}, attended);
+    }
+    step.backend.Linear(attended, *output_, step.hidden);
+  }
 
-void Attention::Finish(const Step& step) const {
-  const kernels::Rows qkv = (step.narrowed ? kept_qkv_ : qkv_)->First(step.rows());
-  const kernels::Rows attended = attended_->First(step.rows());
-  step.backend.Attend(qkv, kind_, shared_->Kv(slot_), attended);
-  step.backend.Linear(attended, *output_, step.hidden);
+ private:
+  int queries() const { return config_.heads * config_.head_dim; }
+
+  const AttentionConfig config_;
+  const int hidden_;
+
+  kernels::Owned<kernels::Matrix> to_qkv_;
+  kernels::Owned<kernels::Matrix> to_gates_;
+  Norm q_norm_;
+  Norm k_norm_;
+  kernels::Owned<kernels::Matrix> output_;
+
+  const SharedAttention* shared_ = nullptr;
+  SharedAttention::Slot slot_;
+  int kind_ = 0;
+  CarriedRows qkv_;
+  const kernels::Rows* attended_ = nullptr;
+  const kernels::Rows* gates_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Mixer> MakeMixer(const AttentionConfig& config, int hidden) {
+  return std::make_unique<Attention>(config, hidden);
 }
 
 }  // namespace sardine::model

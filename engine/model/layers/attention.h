@@ -2,14 +2,13 @@
 // cache, to its output projection.
 #pragma once
 
+#include <memory>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "engine/cache/cache_layout.h"
-#include "engine/model/layers/activations.h"
+#include "engine/model/layers/mixer.h"
 #include "engine/model/layers/rope.h"
-#include "engine/model/layers/weight_loader.h"
 
 namespace sardine::model {
 
@@ -24,6 +23,8 @@ struct AttentionConfig {
   bool qkv_bias = false;
   bool output_bias = false;
   bool qk_norm = false;
+  // Whether each head's queries are followed by as many gates, whose sigmoids weigh its output.
+  bool gated = false;
 };
 
 // What a model's attention layers share: the KV cache, the kinds of attention that a step
@@ -41,9 +42,13 @@ class SharedAttention {
   SharedAttention(std::span<const Rope> ropes, DType kv_dtype, bool keeps_keys,
                   cache::CacheLayout layout, Activations& activations);
 
-  // For each layer, in order.
+  // For each attention layer, in order.
   Slot AddSlot(const AttentionConfig& layer);
   int AddKind(const AttentionConfig& layer, Slot slot);
+
+  // States lie in the first pool. This pads its blocks to at least so many bytes, and gives their size.
+  int64_t FitStates(const kernels::Backend& backend, int64_t least_bytes);
+  const kernels::KvCache* state_cache() const { return pools_.front().cache.get(); }
 
   // Of one page of every group, in all the pools.
   int64_t PageBytes(const kernels::Backend& backend) const;
@@ -80,35 +85,6 @@ class SharedAttention {
   std::vector<Rotation> rotations_;
 };
 
-class Attention {
- public:
-  Attention(const AttentionConfig& config, int hidden) : config_(config), hidden_(hidden) {}
-
-  absl::Status Load(const WeightLoader& loader, const std::string& prefix);
-  // `kept_rows` is the most that KeepOutputRows will keep. Both must outlive it.
-  void Reserve(Activations& activations, SharedAttention& shared, int kept_rows);
-
-  // As far as caching the step's keys and values.
-  void Start(const Step& step) const;
-  // Sets aside the queries of the step's `count` output rows, for Finish in a narrowed step.
-  void KeepOutputRows(const Step& step, int count) const;
-  void Finish(const Step& step) const;
-
- private:
-  AttentionConfig config_;
-  int hidden_;
-
-  kernels::Owned<kernels::Matrix> to_qkv_;
-  Norm q_norm_;
-  Norm k_norm_;
-  kernels::Owned<kernels::Matrix> output_;
-
-  const SharedAttention* shared_ = nullptr;
-  SharedAttention::Slot slot_;
-  int kind_ = 0;
-  const kernels::Rows* qkv_ = nullptr;
-  const kernels::Rows* kept_qkv_ = nullptr;
-  const kernels::Rows* attended_ = nullptr;
-};
+std::unique_ptr<Mixer> MakeMixer(const AttentionConfig& config, int hidden);
 
 }  // namespace sardine::model

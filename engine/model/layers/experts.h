@@ -6,13 +6,18 @@
 
 namespace sardine::model {
 
-// A mixture of experts: a router chooses some of many gated MLPs for each row.
+// A mixture of experts: a router chooses some of many MLPs for each row.
 struct ExpertsConfig {
   int count = 0;
-  int chosen = 0;
   int intermediate = 0;
-  bool renormalize = false;  // Whether the weights of the chosen ones are scaled to sum to 1.
+  kernels::Routing routing;
+  bool routing_bias = false;
   kernels::Activation activation = kernels::Activation::kSilu;
+  bool gated = true;
+  int shared = 0;            // The intermediate size of an expert that takes every row, or 0.
+  bool shared_gate = false;  // Whether its result is weighed by the sigmoid of one more score.
+  int latent = 0;            // Unless it is 0, the routed experts work on a projection this wide.
+  bool bias = false;         // Of the shared expert and of those projections.
 };
 
 std::unique_ptr<FeedForward> MakeFeedForward(const ExpertsConfig& config, int hidden);

@@ -6,22 +6,32 @@
 #include "base/status.h"
 
 namespace sardine::model {
+namespace {
+
+std::unique_ptr<Mixer> MakeMixer(std::monostate /*none*/, int /*hidden*/) { return nullptr; }
+std::unique_ptr<FeedForward> MakeFeedForward(std::monostate /*none*/, int /*hidden*/) {
+  return nullptr;
+}
+
+}  // namespace
 
 Layer::Layer(const LayerConfig& config, int hidden)
     : hidden_(hidden),
-      mixer_(config.attention, hidden),
+      mixer_(std::visit([hidden](const auto& kind) { return MakeMixer(kind, hidden); }, config.mixer)),
       feed_forward_(std::visit([hidden](const auto& kind) { return MakeFeedForward(kind, hidden); },
                                config.feed_forward)) {}
 
 absl::Status Layer::Load(const WeightLoader& loader, const std::string& prefix, Norm& carried) {
   const NormPlace place = loader.norms.place;
-  std::vector<Norm*> order = {&mixer_norm_, &feed_forward_norm_};
+  std::vector<Norm*> order = {&input_norm_, &feed_forward_norm_};
   if (place == NormPlace::kAround) {
-    order = {&mixer_norm_, &mixer_result_norm_, &feed_forward_norm_, &feed_forward_result_norm_};
+    order = {&input_norm_, &mixer_result_norm_, &feed_forward_norm_, &feed_forward_result_norm_};
   } else if (place == NormPlace::kAfter) {
     order = {&feed_forward_norm_, &carried};
+  } else if (!mixer_ || !feed_forward_) {
+    order = {&input_norm_};
   }
-  mixer_norm_ = std::exchange(carried, {});
+  input_norm_ = std::exchange(carried, {});
   for (size_t i = 0; i < order.size(); ++i) {
     if (!order[i]->empty()) continue;
     const std::string module = Cat(prefix, loader.names.norms[i]);
@@ -31,28 +41,37 @@ absl::Status Layer::Load(const WeightLoader& loader, const std::string& prefix, 
                                           : loader.LoadResidualNorm(module, hidden_));
     order[i]->into_residual = place == NormPlace::kAfter;
   }
-  RETURN_IF_ERROR(mixer_.Load(loader, prefix));
-  RETURN_IF_ERROR(feed_forward_->Load(loader, prefix));
+  if (mixer_) RETURN_IF_ERROR(mixer_->Load(loader, prefix));
+  if (feed_forward_) RETURN_IF_ERROR(feed_forward_->Load(loader, prefix));
   return loader.tensors.RefuseUnused(prefix);
 }
 
-void Layer::Reserve(Activations& activations, SharedAttention& shared, int kept_rows) {
-  mixer_.Reserve(activations, shared, kept_rows);
-  feed_forward_->Reserve(activations);
+void Layer::Reserve(const LayerMemory& memory, int kept_rows) {
+  if (mixer_) mixer_->Reserve(memory, kept_rows);
+  if (feed_forward_) feed_forward_->Reserve(memory.activations);
 }
 
 void Layer::Start(const Step& step, kernels::Rows delta) const {
-  mixer_norm_.Run(step.backend, step.residual, delta, step.hidden);
-  mixer_.Start(step);
+  input_norm_.Run(step.backend, step.residual, delta, step.hidden);
+  if (mixer_) mixer_->Start(step);
+}
+
+void Layer::KeepOutputRows(const Step& step, int count) const {
+  if (mixer_) mixer_->KeepOutputRows(step, count);
 }
 
 void Layer::Finish(const Step& step) const {
   const auto norm_result = [&step](const Norm& norm) {
     if (!norm.empty()) norm.Run(step.backend, {}, step.hidden, step.hidden);
   };
-  mixer_.Finish(step);
+  // Only the residual has been kept, and gives the same input again.
+  if (step.narrowed && !input_norm_.into_residual) {
+    input_norm_.Run(step.backend, step.residual, {}, step.hidden);
+  }
+  if (mixer_) mixer_->Finish(step);
   norm_result(mixer_result_norm_);
-  feed_forward_norm_.Run(step.backend, step.residual, step.hidden, step.hidden);
+  if (!feed_forward_) return;
+  if (mixer_) feed_forward_norm_.Run(step.backend, step.residual, step.hidden, step.hidden);
   feed_forward_->Run(step);
   norm_result(feed_forward_result_norm_);
 }

@@ -7,12 +7,21 @@
 #include "engine/model/layers/attention.h"
 #include "engine/model/layers/dense.h"
 #include "engine/model/layers/experts.h"
+#include "engine/model/layers/scan.h"
+#include "engine/model/layers/short_convolution.h"
 
 namespace sardine::model {
 
+// It may lack one of its halves, if norms come before them.
 struct LayerConfig {
-  AttentionConfig attention;
-  std::variant<DenseConfig, ExpertsConfig> feed_forward;
+  std::variant<AttentionConfig, ScanConfig, ShortConvolutionConfig, std::monostate> mixer;
+  std::variant<DenseConfig, ExpertsConfig, std::monostate> feed_forward;
+
+  bool attends() const { return std::holds_alternative<AttentionConfig>(mixer); }
+  bool recurrent() const { return !attends() && !std::holds_alternative<std::monostate>(mixer); }
+  // Of a layer that attends.
+  AttentionConfig& attention() { return std::get<AttentionConfig>(mixer); }
+  const AttentionConfig& attention() const { return std::get<AttentionConfig>(mixer); }
 };
 
 // A mixer, which lets a sequence's rows see each other, and then a feed-forward, each with its
@@ -25,22 +34,22 @@ class Layer {
   // `carried` comes with the norm that ends what is before the layer, if there is one, and is left
   // with the one that ends this layer, likewise.
   absl::Status Load(const WeightLoader& loader, const std::string& prefix, Norm& carried);
-  // As for Attention. It needs no weights.
-  void Reserve(Activations& activations, SharedAttention& shared, int kept_rows);
+  // As for a Mixer. It needs no weights.
+  void Reserve(const LayerMemory& memory, int kept_rows);
 
   // Adds `delta`, unless it is empty, to the residual, and goes as far as later steps need of
   // every row.
   void Start(const Step& step, kernels::Rows delta) const;
-  void KeepOutputRows(const Step& step, int count) const { mixer_.KeepOutputRows(step, count); }
+  void KeepOutputRows(const Step& step, int count) const;
   // Leaves in `step.hidden` what is still to be added to the residual.
   void Finish(const Step& step) const;
 
  private:
   int hidden_;
-  Norm mixer_norm_;
-  Attention mixer_;
+  Norm input_norm_;
+  std::unique_ptr<Mixer> mixer_;
   Norm mixer_result_norm_;
-  Norm feed_forward_norm_;
+  Norm feed_forward_norm_;  // If it has both halves.
   std::unique_ptr<FeedForward> feed_forward_;
   Norm feed_forward_result_norm_;
 };

@@ -5,6 +5,39 @@
 
 namespace sardine::model {
 
+// Within a layer, by default as Qwen's. In each array of names the gate's is first. If the second
+// is empty, the first module has both, or there is no gate.
+struct ExpertNames {
+  std::string_view router = "mlp.gate";
+  std::string_view routing_bias = "mlp.gate.e_score_correction_bias";  // A tensor.
+  std::string_view each = "mlp.experts.";  // Before an expert's number, and then one of its parts.
+  std::array<std::string_view, 3> parts = {"gate_proj", "up_proj", "down_proj"};
+  // The tensors that hold those for all of a layer's experts, if it has such.
+  std::array<std::string_view, 3> stacks = {"mlp.experts.gate_up_proj", "", "mlp.experts.down_proj"};
+  bool may_be_transposed = false;  // As [experts, inputs, outputs]. Only their shape tells.
+  std::array<std::string_view, 2> shared_up = {"mlp.shared_expert.gate_proj", "mlp.shared_expert.up_proj"};
+  std::string_view shared_down = "mlp.shared_expert.down_proj";
+  std::string_view shared_gate = "mlp.shared_expert_gate";
+  std::array<std::string_view, 2> latent;  // To it and back.
+};
+
+// Within a layer, by default as Qwen3.5's.
+struct RecurrentNames {
+  // The convolution's inputs and the output's gates, and then the scan's b and a. If the second of
+  // a pair is empty, the first module has both. Mamba-2 and the short convolution have one in all.
+  std::array<std::string_view, 2> inputs = {"linear_attn.in_proj_qkv", "linear_attn.in_proj_z"};
+  std::array<std::string_view, 2> steps = {"linear_attn.in_proj_b", "linear_attn.in_proj_a"};
+  bool fused_by_key_head = false;  // Whether such a module goes a key head at a time.
+  std::string_view convolution = "linear_attn.conv1d";
+  std::string_view norm = "linear_attn.norm";
+  std::string_view output = "linear_attn.out_proj";
+  // These three are tensors.
+  std::string_view rate = "linear_attn.A_log";
+  std::string_view step_bias = "linear_attn.dt_bias";
+  std::string_view skip;
+  bool rate_is_log = true;  // Whether it is stored as log(-rate).
+};
+
 // What a family's checkpoints call their modules, by default as Llama's do. An empty name means
 // that there is none.
 struct TensorNames {
@@ -30,12 +63,8 @@ struct TensorNames {
   // The gate first, or likewise one name.
   std::array<std::string_view, 2> up = {"mlp.gate_proj", "mlp.up_proj"};
   std::string_view down = "mlp.down_proj";
-  std::string_view router = "mlp.gate";
-  std::string_view experts = "mlp.experts.";  // Before an expert's number.
-  // The tensors that hold all of a layer's experts, if it has those: gate, up and down. Where the
-  // second name is empty, the first tensor has both.
-  std::array<std::string_view, 3> expert_stacks = {"mlp.experts.gate_up_proj", "",
-                                                   "mlp.experts.down_proj"};
+  ExpertNames experts;
+  RecurrentNames recurrent;
 
   std::string_view classifier_hidden;
   std::string_view classifier_norm;

@@ -1,5 +1,7 @@
 #include "engine/model/layers/weight_loader.h"
 
+#include <numeric>
+
 #include "base/status.h"
 
 namespace sardine::model {
@@ -16,22 +18,33 @@ Modules ModulesOf(const std::string& prefix, std::span<const std::string_view> n
   return modules;
 }
 
+Modules Split(const std::string& module, std::initializer_list<int> sizes, int runs) {
+  Modules parts;
+  Selection selection = {.period = std::accumulate(sizes.begin(), sizes.end(), int64_t{0}) / runs};
+  for (const int size : sizes) {
+    selection.run = size / runs;
+    parts.push_back({.name = module, .rows = size, .selection = selection});
+    selection.first += selection.run;
+  }
+  return parts;
+}
+
 absl::StatusOr<kernels::MatrixSource> WeightLoader::Read(Modules modules, int inputs,
                                                          const LinearOptions& options) const {
   kernels::MatrixSource source = {.gated = options.gated, .activation = options.activation};
   for (Tensors::Part& module : modules) {
     if (options.bias) {
       ASSIGN_OR_RETURN(const std::vector<float> bias,
-                       tensors.Vector(module.name + ".bias", module.rows));
+                       tensors.Vector(module.name + ".bias", module.StoredRows()));
       for (int64_t row = 0; row < module.rows; ++row) {
-        source.bias.push_back(bias[module.pairing.StoredRow(row)]);
+        source.bias.push_back(bias[module.StoredRow(row)]);
       }
     }
     module.name += ".weight";
   }
   ASSIGN_OR_RETURN(source.weights, names.transposed ? tensors.Transposed(modules[0], inputs)
                                                     : tensors.Stack(modules, inputs));
-  source.quantization = quantization_of(modules[0].name, source.weights.dtype);
+  if (!options.exact) source.quantization = quantization_of(modules[0].name, source.weights.dtype);
   return source;
 }
 
@@ -53,6 +66,11 @@ absl::StatusOr<kernels::Owned<kernels::Matrix>> WeightLoader::LoadTable(const st
     source.cap = softcap;
   }
   return store.LoadMatrix(source);
+}
+
+absl::StatusOr<kernels::Owned<kernels::Rows>> WeightLoader::LoadRow(const std::string& tensor, int size) const {
+  ASSIGN_OR_RETURN(const std::vector<float> values, tensors.Array(tensor, size, 1));
+  return kernels::Upload(store, values);
 }
 
 absl::StatusOr<Norm> WeightLoader::LoadNorm(const std::string& module, int size,

@@ -25,10 +25,15 @@ using Modules = std::vector<Tensors::Part>;
 Modules ModulesOf(const std::string& prefix, std::span<const std::string_view> names,
                   std::initializer_list<int> sizes);
 
+// The parts of one module that has so many rows of each. With several `runs`, each run has a share
+// of every part.
+Modules Split(const std::string& module, std::initializer_list<int> sizes, int runs = 1);
+
 struct LinearOptions {
   bool bias = false;
   kernels::Activation activation = kernels::Activation::kNone;
   bool gated = false;
+  bool exact = false;  // Whether it is never rounded, being small and deciding much.
 };
 
 // Takes modules from a checkpoint to a backend, in the manner of one family.
@@ -48,6 +53,7 @@ struct WeightLoader {
   // [rows, width], and never transposed. Unless `softcap` is 0, it limits the table's products.
   absl::StatusOr<kernels::Owned<kernels::Matrix>> LoadTable(const std::string& module, int rows,
                                                             int width, float softcap = 0) const;
+  absl::StatusOr<kernels::Owned<kernels::Rows>> LoadRow(const std::string& tensor, int size) const;
   // Its result is divided by `divisor`.
   absl::StatusOr<Norm> LoadNorm(const std::string& module, int size, float divisor = 1) const;
   // The same, for a norm that reads the residual.

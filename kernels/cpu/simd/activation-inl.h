@@ -1,4 +1,4 @@
-// What a product's outputs go through. Each function keeps NaN, and overflows for no finite input.
+// What a product's outputs go through. Each keeps NaN, and only a square can overflow.
 #if defined(SARDINE_SIMD_ACTIVATION_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SARDINE_SIMD_ACTIVATION_INL_H_
 #undef SARDINE_SIMD_ACTIVATION_INL_H_
@@ -62,6 +62,7 @@ HWY_INLINE Vec Activate(Vec x, float cap) {
   if constexpr (Kind == Activation::kGelu) return Gelu(x);
   if constexpr (Kind == Activation::kGeluTanh) return GeluTanh(x);
   if constexpr (Kind == Activation::kTanh) return SoftCap(x, cap);
+  if constexpr (Kind == Activation::kReluSquared) return hn::IfThenZeroElse(x < Splat(0), x * x);
   return x;
 }
 

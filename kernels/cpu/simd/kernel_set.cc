@@ -23,6 +23,7 @@
 #include "kernels/cpu/simd/filter-inl.h"
 #include "kernels/cpu/simd/int16_matmul-inl.h"
 #include "kernels/cpu/simd/matmul-inl.h"
+#include "kernels/cpu/simd/recurrence-inl.h"
 #include "kernels/cpu/simd/rope_store-inl.h"
 #include "kernels/cpu/simd/rowwise-inl.h"
 
@@ -61,6 +62,11 @@ KernelSet KernelSetWith(const IntegerKernels& integer) {
           .add_norm = AddNorm,
           .add_scaled = AddScaled,
           .rope_store = RopeStore,
+          .convolve = Convolve,
+          .find_scan_factors = FindScanFactors,
+          .gate = Gate,
+          .scan_tile = ScanTile,
+          .sigmoid = Sigmoid,
           .max = MaxOf,
           .all_finite = AllFinite,
           .exp_sum = ExpSum,

@@ -116,8 +116,35 @@ struct RopeStoreTask {
   const float* angles = nullptr;
   const RopeArgs* rope = nullptr;
   const PagedKv* cache = nullptr;
-  std::byte* block = nullptr;  // Of KV head 0.
+  std::byte* block = nullptr;  // Of KV head 0, or null if only the queries are wanted.
   int slot = 0;
+};
+
+// What a scan needs of one row besides its inputs. The first two are by head, the others by key head.
+struct ScanFactors {
+  ScanFactors(float* floats, const ScanShape& shape)
+      : decay(floats),
+        strength(decay + shape.heads),
+        key_scale(strength + shape.heads),
+        query_scale(key_scale + shape.key_heads) {}
+  static int Size(const ScanShape& shape) { return 2 * (shape.heads + shape.key_heads); }
+
+  float* decay;
+  float* strength;
+  float* key_scale;
+  float* query_scale;
+};
+
+// Some rows of one sequence, through one tile, which is [line][column].
+struct ScanTask {
+  const ScanArgs* args = nullptr;
+  Rows in;
+  Rows factors;
+  Rows out;
+  int head = 0;
+  int tile = 0;  // Within the head.
+  const float* from = nullptr;
+  float* to = nullptr;  // It may be `from`.
 };
 
 struct KernelSet {
@@ -148,6 +175,17 @@ struct KernelSet {
   void (*add_scaled)(const float* x, float scale, int size, float* sum);
   // Whether the row's keys and values are all finite as stored.
   bool (*rope_store)(const RopeStoreTask& task);
+
+  // Each of these takes one row. `inputs` has a row for each tap. They and `out` start at the first
+  // of the channels.
+  void (*convolve)(const float* const* inputs, const ConvolutionArgs& args, Range channels,
+                   float* out);
+  void (*find_scan_factors)(const float* row, const float* gates, const ScanArgs& args,
+                            ScanFactors out);
+  void (*gate)(std::span<const float> row, std::span<const float> gates, const GateArgs& args,
+               float* out);
+  void (*scan_tile)(const ScanTask& task);
+  void (*sigmoid)(std::span<const float> x, float* out);
 
   // The largest element, and whether all are finite.
   float (*max)(std::span<const float> x);

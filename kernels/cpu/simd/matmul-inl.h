@@ -300,6 +300,8 @@ inline void FinishMatmul(const MatmulTask& task) {
       return FinishPanels<Activation::kGeluTanh>(task);
     case Activation::kTanh:
       return FinishPanels<Activation::kTanh>(task);
+    case Activation::kReluSquared:
+      return FinishPanels<Activation::kReluSquared>(task);
   }
 }
 

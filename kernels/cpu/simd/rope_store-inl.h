@@ -104,6 +104,7 @@ inline bool RopeStore(const RopeStoreTask& task) {
   const KvShape& shape = task.cache->shape;
   const int dim = shape.head_dim;
   for (int h = 0; h < task.heads; ++h) NormAndRotate(task.qkv + h * dim, task.rope->q_norm, task);
+  if (task.block == nullptr) return true;
   for (int h = 0; h < shape.kv_heads; ++h) {
     float* key = task.qkv + (task.heads + h) * dim;
     NormAndRotate(key, task.rope->k_norm, task);

@@ -36,10 +36,10 @@ TEST(ModelConfig, ThreeSpellingsOfRopeAgree) {
 }
 
 TEST(ModelConfig, HeadDimIsReadAndElseTheFamilys) {
-  EXPECT_EQ(Read("llama", R"("head_dim": 16)")->layers[0].attention.head_dim, 16);
-  EXPECT_EQ(Read("llama", R"("head_dim": null)")->layers[0].attention.head_dim, 12);
-  EXPECT_EQ(Read("llama")->layers[0].attention.head_dim, 12);
-  EXPECT_EQ(Read("qwen3")->layers[0].attention.head_dim, 128);
+  EXPECT_EQ(Read("llama", R"("head_dim": 16)")->layers[0].attention().head_dim, 16);
+  EXPECT_EQ(Read("llama", R"("head_dim": null)")->layers[0].attention().head_dim, 12);
+  EXPECT_EQ(Read("llama")->layers[0].attention().head_dim, 12);
+  EXPECT_EQ(Read("qwen3")->layers[0].attention().head_dim, 128);
 }
 
 // By layer, and 0 for none.
@@ -47,8 +47,8 @@ std::vector<int> Windows(std::string_view type, std::string_view members = R"("a
   const ModelConfig config = Read(type, members).value();
   std::vector<int> windows(config.layers.size());
   std::ranges::transform(config.layers, windows.begin(), [](const LayerConfig& layer) {
-    return layer.attention.mask.left == kernels::Band::kUnbounded ? 0
-                                                                  : layer.attention.mask.left + 1;
+    return layer.attention().mask.left == kernels::Band::kUnbounded ? 0
+                                                                  : layer.attention().mask.left + 1;
   });
   return windows;
 }
@@ -105,7 +105,7 @@ TEST(ModelConfig, WhatWeDoNotImplementIsRefusedByName) {
   const std::vector<std::pair<const char*, const char*>> cases = {
       {R"("model_type": "mamba")", R"(model_type = "mamba" is not supported)"},
       {R"("architectures": ["LlamaForSequenceClassification"])", "architectures[0]"},
-      {R"("hidden_act": "relu2")", R"(hidden_act = "relu2" is not supported)"},
+      {R"("hidden_act": "mish")", R"(hidden_act = "mish" is not supported)"},
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
       {R"("rope_interleaved": true)", "rope_interleaved"},
       {R"("attn_logit_softcapping": 50)", "attn_logit_softcapping"},

@@ -2,7 +2,8 @@
 // pages and reads all of them back, so a page that is lost, stale, shared by mistake or read before
 // it is written changes an output, as does an output that is skipped or repeated. A failed step
 // leaves rubbish in its pages. A sliding layer reads just its window, so a page that it has let go
-// too soon, or skipped to without its content, changes an output too.
+// too soon, or skipped to without its content, changes an output too. So does a recurrent state
+// that is of another position, or that shares a block with anything.
 #include <gtest/gtest.h>
 
 #include <array>
@@ -67,7 +68,8 @@ std::deque<uint64_t> SoloOutputs(const SequenceSpec& spec, int32_t short_context
 class IntegerModel {
  public:
   IntegerModel(const cache::CacheLayout& layout, int pages)
-      : slots_(pages * layout.BlocksPerPage() * kernels::kPageTokens) {
+      : slots_(pages * layout.BlocksPerPage() * kernels::kPageTokens),
+ state_blocks_(layout.state_blocks) {
     for (const cache::CacheGroup& group : layout.groups) {
       lookbacks_.insert(lookbacks_.end(), group.blocks, group.lookback);
     }
@@ -79,6 +81,7 @@ class IntegerModel {
     for (int i = 0; i < batch.sequences(); ++i) {
       const int32_t start = batch.positions[batch.cu_seqlens[i]];
       uint64_t state = start == 0 ? 1 : SlotOf(batch, i, 0, start - 1).after;
+      if (state_blocks_ > 0) state = ReadState(batch, batch.states.SourceOf(i));
       for (int row = batch.cu_seqlens[i]; row < batch.cu_seqlens[i + 1]; ++row) {
         const int32_t token = batch.tokens[row];
         const int32_t segment = slots_.empty() ? batch.segments.at(row) : 0;
@@ -86,6 +89,10 @@ class IntegerModel {
         const uint64_t key = KeyOf(state, IsPlaceholder(token) ? drawn_.at(OutputOf(token)) : token,
                                    segment + 2 * set);
         const uint64_t before = std::exchange(state, StateAfter(state, key + (fails ? 256 : 0)));
+        for (const auto& [end, to] : batch.states.SavesOf(i)) {
+          if (end == row + 1) WriteState(batch, to, state);
+        }
+        if (!batch.stored.empty() && batch.positions[row] < batch.stored[i]) continue;
         for (int table = 0; table < std::ssize(lookbacks_); ++table) {
           SlotOf(batch, i, table, batch.positions[row]) = {table, before, state};
         }
@@ -119,6 +126,29 @@ class IntegerModel {
     return slots_.at(page * kernels::kPageTokens + position % kernels::kPageTokens);
   }
 
+  // A state fills every slot of its blocks, each of which knows its place.
+  std::span<Slot> BlockOf(const kernels::Batch& batch, int32_t state, int index) {
+    return std::span(&slots_.at(batch.states.blocks.at(state + index) * kernels::kPageTokens),
+                     kernels::kPageTokens);
+  }
+
+  void WriteState(const kernels::Batch& batch, int32_t state, uint64_t value) {
+    for (int i = 0; i < state_blocks_; ++i) {
+      std::ranges::fill(BlockOf(batch, state, i), Slot{-2 - i, 0, value});
+    }
+  }
+
+  uint64_t ReadState(const kernels::Batch& batch, int32_t state) {
+    if (state == kernels::kZeroState) return 1;
+    const uint64_t value = BlockOf(batch, state, 0)[0].after;
+    for (int i = 0; i < state_blocks_; ++i) {
+      for (const Slot& slot : BlockOf(batch, state, i)) {
+        if (slot.table != -2 - i || slot.after != value) return 0;
+      }
+    }
+    return value;
+  }
+
   // Whether, in every table, all that the sequence's rows see is one chain that ends in its state.
   bool ReadsRight(const kernels::Batch& batch, int sequence) {
     const int32_t start = batch.positions[batch.cu_seqlens[sequence]];
@@ -136,6 +166,7 @@ class IntegerModel {
 
   std::vector<int32_t> lookbacks_;  // By table.
   std::vector<Slot> slots_;
+  int state_blocks_;
   std::vector<Slot> unpaged_;
   std::vector<int32_t> drawn_;
 };
@@ -145,7 +176,9 @@ bool EachPageHasOneWriter(const kernels::Batch& batch) {
   std::set<int32_t> pages;
   for (int table = 0; table < std::ssize(batch.tables); ++table) {
     for (int i = 0; i < std::ssize(batch.tables[table].origins); ++i) {
-      const int32_t start = batch.key_lengths[i] - batch.QueryLength(i);
+      int32_t start = batch.key_lengths[i] - batch.QueryLength(i);
+      if (!batch.stored.empty()) start = batch.stored[i];
+      if (start >= batch.key_lengths[i]) continue;
       for (const int32_t page : batch.PageTable(i, table).subspan(start / kernels::kPageTokens)) {
         if (!pages.insert(page).second) return false;
       }
@@ -204,6 +237,7 @@ class Simulation : public testing::TestWithParam<Setting> {
       if (setting_.short_context > 0 && kind > 3) spec.max_new_tokens = 64;
       // So it does with windows, in which a sequence soon stops growing.
       if (setting_.layout.groups.size() > 1 && kind > 3) spec.max_new_tokens = 160;
+      if (setting_.layout.state_blocks > 0 && kind > 3) spec.max_new_tokens = 120;
     }
     if (setting_.tenants > 0) JoinRequest(spec);
     expected_[arrived_] = {SoloOutputs(spec, setting_.short_context), spec.max_new_tokens > 0};
@@ -335,10 +369,11 @@ TEST_P(Simulation, EveryRequestGetsItsSoloOutputAndNoPageIsLost) {
   EXPECT_GT(stats.cached_tokens, requests);
 
   // Every page can still be handed out.
-  const int length = setting_.pages * kernels::kPageTokens - 1;
+  const int spare = setting_.layout.state_blocks;  // For a snapshot.
+  const int length = (setting_.pages - 2 * spare) * kernels::kPageTokens - 1;
   scheduler_.Add(requests, {std::vector<int32_t>(length, 500), 1});
   EXPECT_EQ(scheduler_.Schedule(1000, StepCost({.step = 1})).batch.rows(), length);
-  EXPECT_EQ(scheduler_.Stats().pages_in_use, setting_.pages);
+  EXPECT_EQ(scheduler_.Stats().pages_in_use, setting_.pages - (setting_.prefix_cache ? 0 : spare));
 }
 
 // In pools that are too small to hold the longest sequences whole.
@@ -373,6 +408,22 @@ std::vector<Setting> WithExpectedOutputs() {
       {.name = "LongRope", .requests = 9000, .paced = true, .short_context = 55, .expects = true},
       {.name = "Windows", .requests = 9000, .pages = 12, .layout = mixed, .expects = true}};
 }
+
+std::vector<Setting> WithStates() {
+  const cache::CacheLayout small = {.state_blocks = 1};
+  const cache::CacheLayout large = {.state_blocks = 3};
+  return {
+      {.name = "Usual", .requests = 20000, .pages = 30, .layout = small},
+      {.name = "StepByStep", .requests = 9000, .plan_ahead = false, .pages = 36, .layout = large},
+      {.name = "NoCache", .requests = 9000, .prefix_cache = false, .pages = 36, .layout = small},
+      {.name = "Paced", .requests = 15000, .pages = 30, .paced = true, .layout = small},
+      {.name = "LongRope", .requests = 9000, .pages = 30, .short_context = 48, .layout = small},
+      {.name = "Tenants", .requests = 9000, .pages = 48, .layout = large, .tenants = 3},
+      {.name = "Expected", .requests = 9000, .pages = 40, .layout = small, .expects = true}};
+}
+
+INSTANTIATE_TEST_SUITE_P(States, Simulation, testing::ValuesIn(WithStates()),
+                         [](const auto& info) { return std::string(info.param.name); });
 
 INSTANTIATE_TEST_SUITE_P(Expected, Simulation, testing::ValuesIn(WithExpectedOutputs()),
                          [](const auto& info) { return std::string(info.param.name); });

@@ -18,7 +18,7 @@ class Mixture {
   Mixture(Backend& backend, const Shape& shape) : backend_(backend), shape_(shape) {
     const DType dtype = backend.OperandType();
     ExpertsSource source = RandomExperts(shape.experts, shape.width, shape.intermediate, dtype, 1);
-    source.chosen = shape.chosen;
+    source.routing.chosen = shape.chosen;
     source.max_rows = shape.rows;
     experts_ = backend.LoadExperts(source).value();
     const int routes = shape.rows * shape.chosen;

@@ -46,7 +46,7 @@ absl::Status ReadBertLike(const Json& json, ModelConfig& config) {
   ASSIGN_OR_RETURN(const kernels::Activation activation,
                    ReadActivation(json["hidden_act"], "gelu"));
   for (LayerConfig& layer : config.layers) {
-    layer.attention.qkv_bias = layer.attention.output_bias = true;
+    layer.attention().qkv_bias = layer.attention().output_bias = true;
     auto& mlp = std::get<DenseConfig>(layer.feed_forward);
     mlp = {mlp.intermediate, activation, /*gated=*/false, /*bias=*/true};
   }

@@ -20,8 +20,8 @@ struct Family {
   // Whether its checkpoints still carry the code that transformers has since taken in.
   bool ignores_auto_map = false;
 
-  // Its general.architecture in a GGUF file, which `read_gguf` reads. Families that have become one
-  // in that format leave this to the first of them.
+  // Its general.architecture in a GGUF file, or several with spaces between, which `read_gguf`
+  // reads. Families that have become one in that format leave this to the first of them.
   std::string_view gguf_architecture;
   absl::Status (*read_gguf)(GgufModel& gguf) = nullptr;
 };
@@ -31,5 +31,15 @@ absl::Status RefuseForAll(const Json& json);
 
 // The `text_config` of a model that also sees images, of which we run the decoder.
 absl::StatusOr<Json> TextConfigOf(const Json& json);
+
+// Reads that with `Read`. The head may be tied at either level.
+template <absl::Status (*Read)(const Json&, ModelConfig&)>
+absl::Status ReadWrapped(const Json& json, ModelConfig& config) {
+  ASSIGN_OR_RETURN(const Json text, TextConfigOf(json));
+  RETURN_IF_ERROR(Read(text, config));
+  ASSIGN_OR_RETURN(const bool tied, json["tie_word_embeddings"].BoolOr(false));
+  config.tied_head |= tied;
+  return absl::OkStatus();
+}
 
 }  // namespace sardine::model

@@ -22,7 +22,7 @@ absl::Status ReadGemmaLike(const Json& json, LlamaLike family, ModelConfig& conf
   config.embedding_scale = static_cast<float>(std::sqrt(config.hidden));
   ASSIGN_OR_RETURN(const double scalar, ReadPositive(json["query_pre_attn_scalar"], 256));
   for (LayerConfig& layer : config.layers) {
-    layer.attention.scale = static_cast<float>(1 / std::sqrt(scalar));
+    layer.attention().scale = static_cast<float>(1 / std::sqrt(scalar));
   }
   return absl::OkStatus();
 }
@@ -35,12 +35,12 @@ absl::Status ReadGemmaLikeGguf(bool qk_norm, int layers_of_27b, GgufModel& gguf)
   config.names.norms = {"attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm"};
   config.norms.place = NormPlace::kAround;
   config.embedding_scale = static_cast<float>(std::sqrt(config.hidden));
-  const AttentionConfig& first = config.layers[0].attention;
+  const AttentionConfig& first = config.layers[0].attention();
   const bool largest = std::ssize(config.layers) == layers_of_27b;
   const int scalar = largest ? std::max(1, config.hidden / first.heads) : first.head_dim;
   ASSIGN_OR_RETURN(const float scale,
                    ReadPositive(gguf.keys["attention.scale"], 1 / std::sqrt(scalar)));
-  for (LayerConfig& layer : config.layers) layer.attention.scale = scale;
+  for (LayerConfig& layer : config.layers) layer.attention().scale = scale;
   return absl::OkStatus();
 }
 

@@ -19,7 +19,26 @@ absl::Status RefuseUnless(const Json& value, std::string_view neutral) {
   return Unsupported(value.Where(), " = ", value.Brief(), " is not supported");
 }
 
-TensorNames GgufNames(const GgufLike& family, const Tensors& tensors) {
+// Where layers differ in kind, a size is listed for each, with 0 for those that lack it. Gives the
+// one that the others have.
+absl::StatusOr<Json> SizeOfSomeLayers(const Json& value) {
+  if (!value.IsArray()) return value;
+  Json size = value;
+  RETURN_IF_ERROR(value.ForEach([&](const Json& entry) {
+    if (entry.Brief() == "0") return absl::OkStatus();
+    if (size.IsArray()) size = entry;
+    if (size.Brief() == entry.Brief()) return absl::OkStatus();
+    return Unsupported(value.Where(), " = ", value.Brief(), " is not supported: layers differ");
+  }));
+  return size;
+}
+
+// A recurrent layer may have an attn_qkv too.
+bool HasFusedQkv(const GgufModel& gguf) {
+  return gguf.AnyLayerHas("attn_qkv.weight") && !gguf.AnyLayerHas("attn_q.weight");
+}
+
+TensorNames GgufNames(const GgufLike& family, const GgufModel& gguf) {
   TensorNames names = {
       .bases = {},
       .embedding = "token_embd",
@@ -33,23 +52,28 @@ TensorNames GgufNames(const GgufLike& family, const Tensors& tensors) {
       .output = "attn_output",
       .up = {"ffn_up"},
       .down = "ffn_down",
-      .router = "ffn_gate_inp",
-      .expert_stacks = {"ffn_gate_exps.weight", "ffn_up_exps.weight", "ffn_down_exps.weight"},
+      .experts = {.router = "ffn_gate_inp",
+                  .routing_bias = "exp_probs_b.bias",
+                  .stacks = {"ffn_gate_exps.weight", "ffn_up_exps.weight", "ffn_down_exps.weight"},
+                  .shared_up = {"ffn_gate_shexp", "ffn_up_shexp"},
+                  .shared_down = "ffn_down_shexp",
+                  .shared_gate = "ffn_gate_inp_shexp",
+                  .latent = {"ffn_latent_down", "ffn_latent_up"}},
       .classifier_hidden = "cls",
       .classifier = "cls.output",
       .paired_rope = family.paired_rope};
   if (family.learned_positions) names.positions = "position_embd";
-  if (tensors.Has("blk.0.attn_qkv.weight")) names.qkv = {"attn_qkv"};
-  if (family.gated && tensors.Has("blk.0.ffn_gate.weight")) names.up = {"ffn_gate", "ffn_up"};
+  if (HasFusedQkv(gguf)) names.qkv = {"attn_qkv"};
+  if (family.gated && gguf.AnyLayerHas("ffn_gate.weight")) names.up = {"ffn_gate", "ffn_up"};
   return names;
 }
 
 absl::StatusOr<AttentionConfig> ReadGgufHeads(const GgufLike& family, GgufModel& gguf) {
   GgufKeys& keys = gguf.keys;
-  AttentionConfig attention = {.rope = family.learned_positions ? -1 : 0,
+  AttentionConfig attention = {.rope = family.learned_positions || !family.rotates ? -1 : 0,
                                .qk_norm = family.qk_norm};
   ASSIGN_OR_RETURN(attention.heads, keys["attention.head_count"].Int(1, kMaxCount));
-  const Json kv_heads = keys["attention.head_count_kv"];
+  ASSIGN_OR_RETURN(const Json kv_heads, SizeOfSomeLayers(keys["attention.head_count_kv"]));
   ASSIGN_OR_RETURN(attention.kv_heads, kv_heads.IntOr(attention.heads, 1, kMaxCount));
   if (attention.heads % attention.kv_heads != 0) {
     return Invalid(kv_heads.Where(), " (", attention.kv_heads, ") must divide the ",
@@ -66,8 +90,8 @@ absl::StatusOr<AttentionConfig> ReadGgufHeads(const GgufLike& family, GgufModel&
   attention.scale = UsualScale(attention.head_dim);
   RETURN_IF_ERROR(RefuseUnless(keys["attention.causal"], gguf.config.encoder ? "false" : "true"));
   if (gguf.config.encoder) attention.mask = {kernels::Band::kUnbounded, kernels::Band::kUnbounded};
-  attention.qkv_bias = gguf.tensors.Has(Cat("blk.0.", gguf.config.names.qkv[0], ".bias"));
-  attention.output_bias = gguf.tensors.Has("blk.0.attn_output.bias");
+  attention.qkv_bias = gguf.AnyLayerHas(Cat(gguf.config.names.qkv[0], ".bias"));
+  attention.output_bias = gguf.AnyLayerHas("attn_output.bias");
   return attention;
 }
 
@@ -233,10 +257,25 @@ absl::Status GgufKeys::RefuseUnread() const {
   });
 }
 
+bool GgufModel::LayerHas(size_t layer, std::string_view tensor) const {
+  return tensors.Has(Cat("blk.", layer, ".", tensor));
+}
+
+bool GgufModel::AnyLayerHas(std::string_view tensor) const {
+  for (size_t layer = 0; layer < config.layers.size(); ++layer) {
+    if (LayerHas(layer, tensor)) return true;
+  }
+  return false;
+}
+
 absl::Status ReadGgufLike(const GgufLike& family, GgufModel& gguf) {
   GgufKeys& keys = gguf.keys;
   ModelConfig& config = gguf.config;
-  config.names = GgufNames(family, gguf.tensors);
+  ASSIGN_OR_RETURN(int64_t layers, keys["block_count"].Int(1, kMaxCount));
+  ASSIGN_OR_RETURN(config.draft_layers, keys["nextn_predict_layers"].IntOr(0, 0, layers - 1));
+  layers -= config.draft_layers;
+  config.layers.resize(layers);
+  config.names = GgufNames(family, gguf);
   config.head = config.encoder ? Head::kNone : Head::kLanguage;
   config.tied_head = !gguf.tensors.Has("output.weight");
   const Json tokens = keys.metadata()["tokenizer.ggml.tokens"];
@@ -245,20 +284,23 @@ absl::Status ReadGgufLike(const GgufLike& family, GgufModel& gguf) {
   }
   ASSIGN_OR_RETURN(config.vocabulary, keys["vocab_size"].IntOr(std::ssize(tokens), 1, kMaxWidth));
   ASSIGN_OR_RETURN(config.hidden, keys["embedding_length"].Int(1, kMaxWidth));
-  ASSIGN_OR_RETURN(const int64_t layers, keys["block_count"].Int(1, kMaxCount));
   ASSIGN_OR_RETURN(config.context, keys["context_length"].Int(
                                        2, family.learned_positions ? kMaxWidth : kMaxPositions));
   DenseConfig mlp = {.activation = family.activation,
                      .gated = family.gated,
-                     .bias = gguf.tensors.Has("blk.0.ffn_down.bias")};
-  ASSIGN_OR_RETURN(mlp.intermediate, keys["feed_forward_length"].Int(1, kMaxWidth));
+                     .bias = gguf.AnyLayerHas("ffn_down.bias")};
+  ASSIGN_OR_RETURN(const Json width, SizeOfSomeLayers(keys["feed_forward_length"]));
+  const bool all_experts = width.IsNull() && gguf.AnyLayerHas("ffn_gate_inp.weight");
+  ASSIGN_OR_RETURN(mlp.intermediate,
+                   (all_experts ? keys["expert_feed_forward_length"] : width).Int(1, kMaxWidth));
   ASSIGN_OR_RETURN(const AttentionConfig attention, ReadGgufHeads(family, gguf));
   config.layers.assign(layers, {attention, mlp});
 
   // A converter writes whichever it finds a value for, and so may write both.
   const Json for_layer_norm = keys["attention.layer_norm_epsilon"];
   const Json for_rms = keys["attention.layer_norm_rms_epsilon"];
-  const bool takes_rms = !family.layer_norm || (for_layer_norm.IsNull() && !for_rms.IsNull());
+  const bool takes_rms = family.layer_norm ? for_layer_norm.IsNull() && !for_rms.IsNull()
+ : for_layer_norm.IsNull() || !for_rms.IsNull();
   RETURN_IF_ERROR((takes_rms ? for_rms : for_layer_norm).Number().status());
   ASSIGN_OR_RETURN(config.norms.epsilon, ReadEpsilon(takes_rms ? for_rms : for_layer_norm, 0));
   config.norms.centered = family.layer_norm;
@@ -266,7 +308,10 @@ absl::Status ReadGgufLike(const GgufLike& family, GgufModel& gguf) {
                                             gguf.tensors.Has("token_embd_norm.bias"));
   if (family.learned_positions) {
     config.positions = static_cast<int>(config.context);
+  } else if (!family.rotates) {
+    keys.Skip("rope.");
   } else {
+    if (family.multimodal) keys.Skip("rope.dimension_sections");
     ASSIGN_OR_RETURN(config.ropes.emplace_back(), ReadGgufRope(family, attention.head_dim, gguf));
     config.context = config.ropes[0].context;
   }
@@ -296,7 +341,7 @@ absl::Status ReadGgufWindows(const GgufWindows& rule, GgufModel& gguf) {
   }
   for (size_t i = 0; window > 0 && i < sliding.size(); ++i) {
     if (!sliding[i]) continue;
-    AttentionConfig& attention = config.layers[i].attention;
+    AttentionConfig& attention = config.layers[i].attention();
     attention.mask = config.encoder ? kernels::Band{window / 2, window / 2}
                                     : kernels::Band::SlidingWindow(window);
     if (rule.own_rope) attention.rope = 1;
@@ -313,7 +358,7 @@ absl::Status ReadGgufUnrotatedLayers(int period, GgufModel& gguf) {
     ASSIGN_OR_RETURN(rotates, ReadLayerSwitches(pattern, layers.size()));
   }
   for (size_t i = 0; i < layers.size(); ++i) {
-    if (!rotates[i]) layers[i].attention.rope = -1;
+    if (!rotates[i]) layers[i].attention().rope = -1;
   }
   return absl::OkStatus();
 }
@@ -338,7 +383,7 @@ absl::Status RefuseStrayTensors(const ModelConfig& config, const std::string& fi
     add(names.classifier_norm, config.norms.bias);
     add(names.classifier, true);
   }
-  for (size_t i = 0; i < config.layers.size(); ++i) known.insert(Cat(names.layers, i, "."));
+  for (size_t i = 0; i < config.layers.size() + config.draft_layers; ++i) known.insert(Cat(names.layers, i, "."));
   for (const std::string& name : tensors) {
     const bool in_layer = name.starts_with(names.layers);
     if (known.contains(in_layer ? name.substr(0, name.find('.', names.layers.size()) + 1) : name))

@@ -42,11 +42,17 @@ struct GgufModel {
   VectorConfig vectors;
   // Whether the family's special tokens take in the white space after them, which no key says.
   bool tokens_strip_right = false;
+
+  // By a tensor's name within a layer. The second looks at the layers that `config` has so far.
+  bool LayerHas(size_t layer, std::string_view tensor) const;
+  bool AnyLayerHas(std::string_view tensor) const;
 };
 
 struct GgufLike {
   bool layer_norm = false;         // And not an RMS norm.
   bool learned_positions = false;  // And not RoPE.
+  bool rotates = true;  // If it has no learned positions.
+  bool multimodal = false;  // As in RopeKeys.
   bool paired_rope = false;        // As TensorNames::paired_rope.
   bool qk_norm = false;
   bool gated = true;
@@ -54,7 +60,7 @@ struct GgufLike {
   bool classifies_mean = false;  // Unless the file says, a reranker takes that, or the first token.
 };
 
-// All but windows, and what is particular to a family. `config` comes with its family, and whether
+// Gives layers that all attend and have an MLP. It reads all but windows, and what is particular to a family. `config` comes with its family, and whether
 // it is an encoder.
 absl::Status ReadGgufLike(const GgufLike& family, GgufModel& gguf);
 

@@ -82,15 +82,20 @@ absl::Status ReadLlamaLike(const Json& json, const LlamaLike& family, ModelConfi
   RETURN_IF_ERROR(AddRope(json, family, family.rope, config));
   config.context = config.ropes[0].context;
   ASSIGN_OR_RETURN(config.tied_head, json["tie_word_embeddings"].BoolOr(family.tied));
-  ASSIGN_OR_RETURN(config.norms.epsilon, ReadEpsilon(json["rms_norm_eps"], family.epsilon));
+  ASSIGN_OR_RETURN(config.norms.epsilon, ReadEpsilon(json[family.epsilon_key], family.epsilon));
   return absl::OkStatus();
+}
+
+void RemoveRope(ModelConfig& config) {
+  config.ropes.clear();
+  for (LayerConfig& layer : config.layers) layer.attention().rope = -1;
 }
 
 absl::Status AddRope(const Json& json, const LlamaLike& family, const RopeKeys& keys,
                      ModelConfig& config) {
   ASSIGN_OR_RETURN(const int64_t max_positions,
                    json["max_position_embeddings"].IntOr(family.max_positions, 2, kMaxPositions));
-  const RopeSizes sizes = {config.layers[0].attention.head_dim, max_positions};
+  const RopeSizes sizes = {config.layers[0].attention().head_dim, max_positions};
   ASSIGN_OR_RETURN(config.ropes.emplace_back(), ReadRope(json, keys, sizes, config.warnings));
   return absl::OkStatus();
 }

@@ -30,6 +30,7 @@ struct LlamaLike {
   int max_positions = 32768;
   RopeKeys rope;
   double epsilon = 1e-6;
+  std::string_view epsilon_key = "rms_norm_eps";
   Bias bias = Bias::kAttentionByConfig;
   bool qk_norm = false;
   std::string_view activation_key = "hidden_act";
@@ -39,6 +40,9 @@ struct LlamaLike {
 
 // Gives layers that are all alike: full attention with ropes[0], and a gated MLP.
 absl::Status ReadLlamaLike(const Json& json, const LlamaLike& family, ModelConfig& config);
+
+// For a model in which no layer rotates. All must still attend.
+void RemoveRope(ModelConfig& config);
 
 // Adds another rotation to those of a config that ReadLlamaLike has read.
 absl::Status AddRope(const Json& json, const LlamaLike& family, const RopeKeys& keys,

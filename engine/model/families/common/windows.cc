@@ -48,7 +48,7 @@ absl::Status ReadWindows(const Json& json, const WindowRule& rule, ModelConfig& 
                    ReadSlidingLayers(json, rule, window > 0, config));
   for (size_t i = 0; i < sliding.size(); ++i) {
     if (!sliding[i]) continue;
-    AttentionConfig& attention = config.layers[i].attention;
+    AttentionConfig& attention = config.layers[i].attention();
     if (window > 0) attention.mask = kernels::Band::SlidingWindow(static_cast<int32_t>(window));
     if (rule.rope >= 0) attention.rope = rule.rope;
   }
