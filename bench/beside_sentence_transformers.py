@@ -76,6 +76,7 @@ def main() -> None:
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--texts", type=int, default=TEXTS, help="at most so many in each round")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     model = SentenceTransformer(options.model, device="cpu")
@@ -92,7 +93,7 @@ def main() -> None:
         }
         rates: dict[str, list[float]] = {name: [] for name in ways}
         for seed in range(options.rounds):
-            texts = skewed_texts(seed)
+            texts = skewed_texts(seed)[: options.texts]
             tokens = sum(map(len, model.tokenizer(texts, truncation=True)["input_ids"]))
             print(f"round {seed + 1} of {options.rounds}: {tokens} tokens", file=sys.stderr)
             first = None

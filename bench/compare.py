@@ -30,6 +30,7 @@ from pathlib import Path
 
 import compare_report
 import peers
+import random_gguf
 from compare_report import Turn
 from contenders import PEERS, BaselineContender, Contender, QuantizeContender, SardineContender
 from servers import BUILD
@@ -94,7 +95,9 @@ def take_turns(options: argparse.Namespace, subject: Subject) -> Iterator[Turn]:
 
 
 def subjects_of(options: argparse.Namespace, model: str) -> Iterator[Subject]:
-    if Path(model).is_file() or model.endswith(".gguf"):
+    if model in random_gguf.SHAPES:
+        yield Subject.of_file(peers.random_model(model))
+    elif Path(model).is_file() or model.endswith(".gguf"):
         yield Subject.of_file(Path(model))
     elif options.gguf:
         yield from (Subject.of_file(peers.gguf(model, kind), model) for kind in options.gguf)
@@ -115,7 +118,10 @@ def keep_one_thread_a_core() -> int:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("./run compare", description=__doc__)
     parser.add_argument(
-        "--models", nargs="+", default=MODELS, help="folders, hub ids or GGUF files"
+        "--models",
+        nargs="+",
+        default=MODELS,
+        help=f"folders, hub ids, GGUF files, or random weights: {', '.join(random_gguf.SHAPES)}",
     )
     parser.add_argument("--bits", nargs="+", type=int, choices=[16, 8], default=[16, 8])
     parser.add_argument(

@@ -1,8 +1,9 @@
 """What speculation gains and costs, and what the server spends on anything but the model.
 
 speculation: two servers, with it on and off, take turns at copying a prompt and at writing 1 or 16
-essays, greedy or at temperature 1 and top-p 0.9. Time runs from the first token, and the answers
-must be equal. Where next to nothing is drafted, the ratio shows the host's noise.
+essays, greedy or at temperature 1 and top-p 0.9, and at writing code. With --draft-model, the first
+server has that too. Time runs from the first token, and the answers must be equal.
+Where next to nothing is drafted, the ratio shows the host's noise.
 
 overhead: perf profiles 64 sampled streams over gRPC, with 100 and with 1,000 more waiting. Shares
 are of a step's time. Scheduling and streaming have threads of their own, and count as if the whole
@@ -42,6 +43,7 @@ TOPICS = [
     *("tides", "bread", "glaciers", "chess", "violins", "bees", "bridges", "coffee"),
     *("comets", "maps", "silk", "volcanoes", "clocks", "olives", "railways", "whales"),
 ]
+TASKS = ["merges overlapping intervals", "parses a CSV line", "finds the shortest path in a graph"]
 SAMPLED = {"temperature": 1, "top_p": 0.9}
 STREAMS = 64
 
@@ -57,6 +59,11 @@ Request = dict[str, Any]
 
 def essay(topic: str) -> Request:
     content = f"Write a long essay about {topic}."
+    return {"chat": {"messages": [{"role": "user", "content": content}]}}
+
+
+def program(turn: int) -> Request:
+    content = f"Write a Python function that {TASKS[turn % len(TASKS)]}, with tests."
     return {"chat": {"messages": [{"role": "user", "content": content}]}}
 
 
@@ -87,7 +94,7 @@ def decode(server: Sardine, requests: list[Request], tokens: int) -> tuple[float
     return len(requests) * (tokens - 1) / (time.perf_counter() - min(firsts)), list(outputs)
 
 
-def speculation(start: Callable[..., Sardine], rounds: int) -> None:
+def speculation(start: Callable[..., Sardine], rounds: int, draft_model: str | None) -> None:
     def essays(streams: int, sampling: Request) -> Callable[[int], list[Request]]:
         return lambda turn: [
             essay(TOPICS[(turn + i) % len(TOPICS)]) | {"sampling": sampling | {"seed": turn}}
@@ -98,13 +105,15 @@ def speculation(start: Callable[..., Sardine], rounds: int) -> None:
     workloads: dict[str, tuple[Callable[[int], list[Request]], int]] = {
         "a copy of the prompt": (lambda _: [{"prompt": COPY, "sampling": greedy}], 128),
         "an essay, greedy": (essays(1, greedy), 128),
+        "code, greedy": (lambda turn: [program(turn) | {"sampling": greedy}], 128),
         "an essay, sampled": (essays(1, SAMPLED), 128),
         "16 essays, greedy": (essays(16, greedy), 64),
         "16 essays, sampled": (essays(16, SAMPLED), 64),
     }
     print("| Median (range) | On, tokens/s | Off | Ratio | Accepted of drafted | Of all tokens |")
     print("|---|---|---|---|---|---|")
-    with start() as on, start("--no-speculation") as off:
+    drafting = ["--draft-model", draft_model] if draft_model else []
+    with start(*drafting) as on, start("--no-speculation") as off:
         for server in (on, off):
             decode(server, essays(1, greedy)(0), 16)
         for name, (make, tokens) in workloads.items():
@@ -237,6 +246,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to the server.")
     parser.add_argument("what", choices=["speculation", "overhead"])
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--draft-model")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=5)
     options, flags = parser.parse_known_args()
@@ -247,7 +257,7 @@ def main() -> None:
         return Sardine(options.model, options.threads, *flags, *more)
 
     if options.what == "speculation":
-        speculation(start, options.rounds)
+        speculation(start, options.rounds, options.draft_model)
     else:
         overhead(start, options.rounds, options.threads)
 

@@ -28,7 +28,8 @@ absl::StatusOr<std::unique_ptr<RandomDecoder>> RandomDecoder::Load(std::span<con
   constexpr DType kStored = DType::kBf16;
   const int head_dim = numbers[1] / numbers[3];
   const model::LayerConfig layer = {
-      model::AttentionConfig{numbers[3], numbers[4], head_dim, 1 / std::sqrt(static_cast<float>(head_dim))},
+      model::AttentionConfig{numbers[3], numbers[4], head_dim,
+                             1 / std::sqrt(static_cast<float>(head_dim))},
       model::DenseConfig{numbers[2]}};
   const model::ModelConfig config = {
       .vocabulary = numbers[5],

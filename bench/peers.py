@@ -13,6 +13,8 @@ from pathlib import Path
 
 import huggingface_hub
 
+import random_gguf
+
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "sardine" / "peers"
 # Its source package holds all of llama.cpp, with the converter.
 LLAMA_CPP_PYTHON = "0.3.38"
@@ -111,6 +113,13 @@ def gguf(model: str, kind: str) -> Path:
             run(llama_cpp() / "llama-quantize", gguf(model, "f16"), to, kind)
 
     return _once(_converted(model, f"{kind}.gguf"), make)
+
+
+def random_model(name: str) -> Path:
+    """`name` is one of random_gguf.SHAPES."""
+    return _once(
+        CACHE / f"{name}.gguf", functools.partial(random_gguf.write, random_gguf.SHAPES[name])
+    )
 
 
 def openvino(model: str, kind: str) -> Path:

@@ -40,26 +40,46 @@ class Subject:
         return self.file or peers.gguf(self.model, "q8_0" if self.bits == 8 else "f16")
 
 
+def _shape_of(reader: gguf.GGUFReader) -> Shape:
+    """By its tensors, so that it holds for experts and recurrent layers too."""
+    prefix = reader.fields["general.architecture"].contents()
+
+    def size(key: str, default: int = 1) -> int:
+        field = reader.fields.get(f"{prefix}.{key}")
+        return default if field is None else int(field.contents())
+
+    weights = {tensor.name: int(tensor.n_elements) for tensor in reader.tensors}
+    hidden, layers = size("embedding_length"), size("block_count") - size("nextn_predict_layers", 0)
+    own = [
+        tensor
+        for tensor in reader.tensors
+        if tensor.name.startswith("blk.") and len(tensor.shape) > 1
+    ]
+    active = sum(
+        weights[tensor.name] * size("expert_used_count") // size("expert_count")
+        if "_exps" in tensor.name
+        else weights[tensor.name]
+        for tensor in own
+        if int(tensor.name.split(".")[1]) < layers
+    )
+    attending = [i for i in range(layers) if f"blk.{i}.attn_output.weight" in weights]
+    last = f"blk.{max(attending)}"
+    return Shape(
+        vocabulary=len(reader.fields["tokenizer.ggml.tokens"].data),
+        layers=layers,
+        attending=len(attending),
+        queries=weights[f"{last}.attn_output.weight"] // hidden,
+        kv=2 * weights.get(f"{last}.attn_k.weight", 0),
+        layer=active // layers,
+        head=weights["token_embd.weight"],
+    )
+
+
 @functools.cache
 def _read_file(path: Path) -> tuple[Shape, float]:
     try:
         reader = gguf.GGUFReader(path)
-        fields = {key: field.contents for key, field in reader.fields.items()}
-        prefix = fields["general.architecture"]()
-        names = {
-            "hidden_size": "embedding_length",
-            "intermediate_size": "feed_forward_length",
-            "num_hidden_layers": "block_count",
-            "num_attention_heads": "attention.head_count",
-            "num_key_value_heads": "attention.head_count_kv",
-            "head_dim": "attention.key_length",
-        }
-        config = {
-            name: fields[f"{prefix}.{key}"]()
-            for name, key in names.items()
-            if f"{prefix}.{key}" in fields
-        }
-        shape = Shape(config | {"vocab_size": len(reader.fields["tokenizer.ggml.tokens"].data)})
+        shape = _shape_of(reader)
     except (OSError, ValueError, KeyError) as error:
         raise SystemExit(f"{path} is not a Llama-like model in GGUF: {error!r}") from error
     weights = sum(int(tensor.n_elements) for tensor in reader.tensors)

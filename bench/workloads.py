@@ -77,24 +77,36 @@ class Limits:
     read: float
 
 
+@dataclass(frozen=True)
 class Shape:
-    """The sizes of a Llama-like decoder, in weights."""
+    """The sizes of a decoder, in weights."""
 
-    def __init__(self, config: dict[str, Any]) -> None:
+    vocabulary: int
+    layers: int
+    attending: int  # Of those layers. The last is one.
+    queries: int
+    kv: int
+    layer: int  # What a token goes through, on average.
+    head: int
+
+    @classmethod
+    def of_llama(cls, config: dict[str, Any]) -> "Shape":
         hidden, heads = config["hidden_size"], config["num_attention_heads"]
         head_dim = config.get("head_dim") or hidden // heads
-        self.vocabulary: int = config["vocab_size"]
-        self.layers: int = config["num_hidden_layers"]
-        self.queries: int = heads * head_dim
-        self.kv: int = 2 * hidden * config.get("num_key_value_heads", heads) * head_dim
-        self.layer: int = self.kv + hidden * (2 * self.queries + 3 * config["intermediate_size"])
-        self.head: int = hidden * self.vocabulary
+        layers, vocabulary, queries = (
+            config["num_hidden_layers"],
+            config["vocab_size"],
+            heads * head_dim,
+        )
+        kv = 2 * hidden * config.get("num_key_value_heads", heads) * head_dim
+        layer = kv + hidden * (2 * queries + 3 * config["intermediate_size"])
+        return cls(vocabulary, layers, layers, queries, kv, layer, hidden * vocabulary)
 
     @classmethod
     def of(cls, model: str) -> "Shape":
         path: Path = model_folder(model) / "config.json"
         try:
-            return cls(json.loads(path.read_text(encoding="utf-8-sig")))
+            return cls.of_llama(json.loads(path.read_text(encoding="utf-8-sig")))
         except (OSError, ValueError, KeyError) as error:
             raise SystemExit(f"{path} is not a Llama-like model's config: {error!r}") from error
 
@@ -115,7 +127,7 @@ class Shape:
             output_cells += sum(range(prompt, prompt + output))
         products = rows * ((self.layers - 1) * self.layer + self.kv)
         products += outputs * (self.layer - self.kv + self.head)
-        attention = 2 * self.queries * ((self.layers - 1) * cells + output_cells)
+        attention = 2 * self.queries * ((self.attending - 1) * cells + output_cells)
         peak = limits.int16 if bits > 12 else limits.int8
         arithmetic = 2 * products / peak + 2 * attention / limits.int16
         steps = max(outputs / workload.clients, *(request["max_tokens"] for request in requests))

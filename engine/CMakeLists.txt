@@ -9,8 +9,8 @@ sardine_library(cache
   DEPS sardine::backend absl::flat_hash_map absl::inlined_vector)
 
 sardine_library(scheduler
-  SOURCES scheduler/ngram_drafter.cc scheduler/packing.cc scheduler/placing.cc
-          scheduler/scheduler.cc scheduler/step_cost.cc
+  SOURCES scheduler/drafts.cc scheduler/ngram_drafter.cc scheduler/packing.cc
+          scheduler/placing.cc scheduler/scheduler.cc scheduler/step_cost.cc
   DEPS sardine::cache absl::flat_hash_set absl::node_hash_map)
 
 sardine_library(admission
@@ -31,7 +31,9 @@ file(GLOB families CONFIGURE_DEPENDS model/families/*.cc model/families/common/*
 sardine_library(model
   SOURCES model/generation_config.cc
           model/layers/activations.cc model/layers/attention.cc model/layers/convolution.cc
-          model/layers/dense.cc model/layers/experts.cc model/layers/layer.cc model/layers/scan.cc
+          model/layers/dense.cc model/layers/experts.cc model/layers/latent_attention.cc
+          model/layers/layer.cc model/layers/layer_inputs.cc model/layers/scan.cc
+          model/layers/shared_attention.cc
           model/layers/short_convolution.cc model/layers/state_layout.cc
           model/layers/weight_loader.cc
           model/model.cc model/random_weights.cc model/rope_config.cc model/vector_config.cc
@@ -44,7 +46,13 @@ sardine_library(engine
 
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
+sardine_library(drafters
+  SOURCES drafters/drafter.cc drafters/head_drafter.cc drafters/model_drafter.cc
+  DEPS sardine::model
+  PRIVATE_DEPS absl::flat_hash_set)
+
 sardine_library(runtime
-  SOURCES compute.cc fingerprint.cc memory_plan.cc model_source.cc runtime.cc
-  DEPS sardine::chat sardine::engine sardine::model sardine::text
+  SOURCES compute.cc drafter_source.cc fingerprint.cc memory_plan.cc model_source.cc
+          runtime.cc
+  DEPS sardine::chat sardine::drafters sardine::engine sardine::model sardine::text
   PRIVATE_DEPS sardine::cpu sardine::reference OpenSSL::Crypto)

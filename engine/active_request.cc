@@ -21,7 +21,8 @@ scheduler::SequenceSpec SpecOf(ChoiceId id, const EngineRequest& request, const 
       .pooled = request.pooled,
       .scope = sender.cache_scope,
       .tenant = sender.tenant,
-      .request = id.request};
+      .request = id.request,
+      .takes_proposals = request.constraint == nullptr};
   if (id.choice < std::ssize(request.expected)) spec.expected = request.expected[id.choice];
   if (request.inputs.empty()) return spec;
   const EngineInput& input = request.inputs[id.choice];

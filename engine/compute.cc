@@ -1,10 +1,12 @@
 #include "engine/compute.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "base/status.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/cuda/attention_shapes.h"
 #include "kernels/reference/self_check.h"
 
 namespace sardine::engine {
@@ -34,7 +36,8 @@ absl::StatusOr<Compute> StartCpu(const ComputeOptions& options, const model::Mod
   const kernels::cpu::KernelSet kernels = kernels::cpu::SupportedKernelSets().front();
   kernels::plan::PlanCache unused_plans;
   RETURN_IF_ERROR(kernels::reference::SelfCheck(
-      *kernels::cpu::MakeCpuBackend(kernels, options.threads, unused_plans), {.codings = codings, .scans = ScansOf(config)}));
+      *kernels::cpu::MakeCpuBackend(kernels, options.threads, unused_plans),
+      {.codings = codings, .scans = ScansOf(config)}));
   return Compute{Device::kCpu, kernels::cpu::MakeCpuBackend(kernels, options.threads, plans),
                  options.host_bytes};
 }
@@ -48,19 +51,26 @@ absl::StatusOr<Compute> StartGpu(const ComputeOptions& options, const model::Mod
     kernels::plan::PlanCache unused_plans;
     ASSIGN_OR_RETURN(const kernels::gpu::OpenedGpu on_trial,
                      options.open_gpu({operands, 1}, unused_plans));
-    std::set<std::pair<int, int>> shapes;
+    std::set<std::array<int, 3>> shapes;
     for (const model::LayerConfig& layer : config.layers) {
       if (!layer.attends()) continue;
       const model::AttentionConfig& attention = layer.attention();
-      shapes.emplace(attention.heads / attention.kv_heads, attention.head_dim);
+      if (attention.buckets > 0 && attention.head_dim > kernels::gpu::kMaxBiasedDim) {
+        return Unsupported("the head size is ", attention.head_dim,
+                           ", and with a bias by distance ", "the limit on a GPU is ",
+                           kernels::gpu::kMaxBiasedDim);
+      }
+      shapes.insert(
+          {attention.heads / attention.kv_heads, attention.head_dim, attention.latent.rank});
     }
-    for (const auto& [group, head_dim] : shapes) {
+    for (const auto& [group, head_dim, latent] : shapes) {
       RETURN_IF_ERROR(kernels::reference::SelfCheck(
           *on_trial.backend, {.rows = {70, 40, 20, 11},
                               .inputs = 1301,
                               .queries = 2 + 128 / group,  // More rows than a block has.
                               .group = group,
                               .head_dim = head_dim,
+                              .latent = latent,
                               .kv_types = {options.kv_dtype},
                               .codings = codings,
                               .scans = ScansOf(config)}));

@@ -77,7 +77,8 @@ Engine::Engine(const EngineOptions& options, Executor::Forward forward, Sink sin
       admission_({.sequences = std::min(options.scheduler.max_sequences, options.batch_tokens),
                   .positions = int64_t{options.scheduler.pages} * kernels::kPageTokens,
                   .batch_tokens = options.batch_tokens,
-                  .target_gap = options.scheduler.target_gap}),
+                  .target_gap = options.scheduler.target_gap,
+                  .state_positions = options.scheduler.layout.PositionsOfState()}),
       stats_(scheduler_.Stats()),
       executor_(
           std::move(forward),
@@ -353,10 +354,13 @@ void Engine::Resume(scheduler::SequenceId sequence, absl::StatusOr<Constraint::P
   scheduler_.Hold(sequence, false);
 }
 
-void Engine::Learn(const InFlight& retired, double seconds) {
+void Engine::Learn(const InFlight& retired, double seconds, const kernels::Proposals& proposals) {
   const kernels::Batch& batch = retired.step.batch;
   const double predicted = cost_.Of(batch);
-  if (!options_.cost) cost_.Learn(batch, seconds);
+  if (!options_.cost) {
+    cost_.Learn(batch, seconds - proposals.seconds);
+    cost_.LearnDrafter(proposals.steps, proposals.rows, proposals.seconds);
+  }
   const Clock::time_point now = Clock::now();
   const Clock::time_point since = std::max(retired.launched, std::exchange(last_retired_, now));
   admission_.NoteStep(batch, predicted, SecondsOf(now) - SecondsOf(since), cost_);
@@ -365,9 +369,12 @@ void Engine::Learn(const InFlight& retired, double seconds) {
 void Engine::Retire(Executor::Outcome outcome) {
   Executor::Result& result = outcome.result;
   if (absl::IsUnavailable(result.status())) device_lost_ = true;
-  if (result.ok()) Learn(in_flight_.front(), outcome.seconds);
-  const scheduler::Step step = std::move(in_flight_.front().step);
+  if (result.ok()) Learn(in_flight_.front(), outcome.seconds, result->proposals);
+  scheduler::Step step = std::move(in_flight_.front().step);
   in_flight_.pop_front();
+  if (result.ok() && !step.batch.proposed.empty()) {
+    step.batch.tokens = std::move(result->proposals.tokens);
+  }
   const std::vector<int32_t> tokens = TokensDrawn(step, result);
   std::vector<StepOutput> outputs = OutputsOf(step, std::move(result), tokens);
 

@@ -87,7 +87,7 @@ class Engine {
   void Follow(const StepOutput& output);
   void Resume(scheduler::SequenceId sequence, absl::StatusOr<Constraint::Ptr> point);
   void Retire(Executor::Outcome outcome);
-  void Learn(const InFlight& retired, double seconds);
+  void Learn(const InFlight& retired, double seconds, const kernels::Proposals& proposals);
   std::vector<StepOutput> OutputsOf(const scheduler::Step& step, Executor::Result result,
                                     std::span<const int32_t> tokens) const;
   void Advance(StepOutput& output, const kernels::Batch& batch, int index);

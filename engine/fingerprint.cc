@@ -181,6 +181,7 @@ absl::StatusOr<ModelIdentity> Identify(const LoadedModel& model) {
   AddFilesBesideWeights(model.source, files);
   RETURN_IF_ERROR(AddTensors(*model.source.checkpoint, files));
   for (const model::VectorConfig::Dense& dense : model.info.vectors.dense) {
+    if (dense.folder.empty()) continue;
     ASSIGN_OR_RETURN(const model::Checkpoint own,
                      model::Checkpoint::Open(model.source.folder / dense.folder));
     RETURN_IF_ERROR(AddTensors(own, files));

@@ -77,11 +77,11 @@ int64_t LeastBytes(const MemoryNeeds& needs) {
 }  // namespace
 
 std::string MemoryPlan::ToString() const {
-  const std::string cache = kv_pages == 0
-                                ? "no KV cache"
-                                : Cat("KV cache up to ", MiB(kv_bytes), " (",
-                                      int64_t{kv_pages - state_pages} * kernels::kPageTokens, " tokens",
-                                      states > 0 ? Cat(" and ", states, " recurrent states") : "", ")");
+  const std::string cache =
+      kv_pages == 0 ? "no KV cache"
+                    : Cat("KV cache up to ", MiB(kv_bytes), " (",
+                          int64_t{kv_pages - state_pages} * kernels::kPageTokens, " tokens",
+                          states > 0 ? Cat(" and ", states, " recurrent states") : "", ")");
   return Cat("weights ", MiB(weight_bytes), ", activations ", MiB(activation_bytes), ", ", cache,
              ", context ", context, " tokens");
 }

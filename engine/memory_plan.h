@@ -32,7 +32,7 @@ struct MemoryPlan {
   int32_t kv_pages = 0;
   int32_t states = 0;       // Of recurrent layers. Either may take the other's room in the pool.
   int32_t state_pages = 0;  // Their part of `kv_pages`.
-  int32_t context = 0;  // The most tokens in a sequence. One of them always fits in the pool.
+  int32_t context = 0;      // The most tokens in a sequence. One of them always fits in the pool.
 
   int64_t Bytes() const { return weight_bytes + activation_bytes + kv_bytes; }
   std::string ToString() const;

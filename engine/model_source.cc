@@ -59,8 +59,9 @@ absl::Status ReadFolder(const std::filesystem::path& folder, const FileOpener& o
 
   ASSIGN_OR_RETURN(model::Checkpoint checkpoint,
                    model::Checkpoint::Open(folder, std::move(quantization), open));
-  // An embedding model may name a class that generates, and leave out its head.
   model::ModelConfig& config = source.config;
+  model::ChooseLayerNames(checkpoint, config.names);
+  // An embedding model may name a class that generates, and leave out its head.
   if (!config.tied_head && !model::HasOwnHead(config, checkpoint) &&
       Exists(folder / "modules.json")) {
     RETURN_IF_ERROR(source.vectors.status);
@@ -80,7 +81,7 @@ absl::Status ReadGguf(const std::filesystem::path& path, const FileOpener& open,
       std::make_unique<model::Checkpoint>(model::TensorTable(path, std::move(file.tensors)));
   ASSIGN_OR_RETURN(model::GgufModel gguf,
                    model::ReadGgufModel(source.metadata, *source.checkpoint));
-  RETURN_IF_ERROR(model::RefuseStrayTensors(gguf.config, path.string(), names));
+  RETURN_IF_ERROR(model::RefuseStrayTensors(gguf, path.string(), names));
   source.config = std::move(gguf.config);
   source.vectors = std::move(gguf.vectors);
   SuitPooling(source);

@@ -5,17 +5,20 @@
 
 #include "base/file.h"
 #include "base/status.h"
+#include "engine/drafter_source.h"
 #include "engine/model/weight_survey.h"
 #include "engine/model_source.h"
 
 namespace sardine::engine {
 namespace {
 
+constexpr std::string_view kDraftHead = "draft head";
+
 // Whether a CPU multiplies unquantized weights in int16. A reranker's scores would move by more
 // than the 0.001 that they are held to.
-bool TakesInt16(const ComputeOptions& options, const model::ModelConfig& config) {
+bool TakesInt16(const ComputeOptions& options, const model::VectorConfig& vectors) {
   return options.kv_dtype != DType::kF32 && options.dtype != DType::kF32 &&
-         config.head != model::Head::kClassifier;
+         vectors.use != model::VectorConfig::Use::kReranking;
 }
 
 }  // namespace
@@ -62,10 +65,14 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Open(const std::filesystem::pa
   ASSIGN_OR_RETURN(runtime->source_, ModelSource::Open(path, open));
   ModelSource& source = *runtime->source_;
   runtime->info_ = {source.config, source.generation, source.vectors};
-  runtime->tokenizer_ = std::move(source.tokenizer);
   ASSIGN_OR_RETURN(runtime->chat_,
-                   chat::ChatTemplate::Load(source.templates, *runtime->tokenizer_, options.chat));
+                   chat::ChatTemplate::Load(source.templates, *source.tokenizer, options.chat));
+  if (source.vectors.pairs_by_template) {
+    RETURN_IF_ERROR(Annotate(runtime->chat_->status(), "the reranker's pairs are chats"));
+  }
   RETURN_IF_ERROR(runtime->OpenModel());
+  RETURN_IF_ERROR(runtime->OpenDrafter());
+  runtime->tokenizer_ = std::move(source.tokenizer);
   return runtime;
 }
 
@@ -74,9 +81,7 @@ absl::Status Runtime::Check(const std::filesystem::path& path, RuntimeOptions op
   options.compute.on_fallback = [](const absl::Status& /*why*/) {};  // Open will say it again.
   kernels::plan::PlanCache plans;
   ASSIGN_OR_RETURN(const std::unique_ptr<Runtime> runtime, Open(path, options, plans, open));
-  MemoryNeeds needs = runtime->Needs();
-  needs.available_bytes = runtime->compute_.device_bytes - runtime->compute_.reserve_bytes;
-  return PlanMemory(needs).status();
+  return runtime->Plan(runtime->compute_.device_bytes - runtime->compute_.reserve_bytes).status();
 }
 
 absl::Status Runtime::OpenModel() {
@@ -98,15 +103,50 @@ absl::Status Runtime::OpenModel() {
                                           as_asked.codings(), plans_));
   const bool on_gpu = device() == Device::kCuda;
   if (on_gpu) checkpoint.ConvertTo(compute_.backend->OperandType());
-  const bool rounds = !on_gpu && TakesInt16(options_.compute, config);
+  const bool rounds = !on_gpu && TakesInt16(options_.compute, info_.vectors);
   info_.held =
       rounds ? std::max(info_.quantization, kernels::Quantization::kInt16) : info_.quantization;
   batch_tokens_ = options_.batch_tokens.value_or(on_gpu ? 2048 : 512);
   ASSIGN_OR_RETURN(const model::CountingStore as_held,
                    model::SurveyWeights(config, checkpoint, info_.held));
   weight_bytes_ = as_held.bytes();
-  // A GPU gathers them, in 16 bits, in scratch that grows by doubling.
-  if (on_gpu) compute_.reserve_bytes += as_held.reordered_inputs() * Limits().batch_tokens * 2 * 2;
+  ReserveForReordering(as_held.reordered_inputs());
+  return absl::OkStatus();
+}
+
+// A GPU gathers such inputs, in 16 bits, in scratch that grows by doubling.
+void Runtime::ReserveForReordering(int64_t inputs) {
+  if (device() == Device::kCuda) compute_.reserve_bytes += inputs * Limits().batch_tokens * 2 * 2;
+}
+
+// A draft head that cannot be used does not stop its model from loading, unless it was asked for.
+absl::Status Runtime::OpenDrafter() {
+  const bool on_gpu = device() == Device::kCuda;
+  const DrafterSource::Form form = {
+      on_gpu ? compute_.backend->OperandType() : options_.compute.dtype, info_.held};
+  if (!options_.draft_model.empty()) {
+    if (!options_.speculation) return Invalid("draft-model cannot go with no-speculation");
+    auto source = DrafterSource::OfModel(options_.draft_model, *source_, form);
+    RETURN_IF_ERROR(Annotate(source.status(), "draft-model"));
+    drafter_source_ = *std::move(source);
+  } else if (options_.speculation) {
+    auto source = DrafterSource::OfHead(*source_, form);
+    if (source.ok()) {
+      drafter_source_ = *std::move(source);
+    } else if (options_.draft_tokens > 0) {
+      return Annotate(source.status(), "draft-tokens");
+    } else {
+      info_.config.warnings.push_back(
+          Cat("the draft head is not used: ", source.status().message()));
+    }
+  }
+  if (drafter_source_ == nullptr) {
+    if (options_.draft_tokens == 0) return absl::OkStatus();
+    return Invalid("draft-tokens needs speculation, with a draft-model or a draft head");
+  }
+  info_.drafter = drafter_source_->is_head() ? kDraftHead : "draft model";
+  drafter_context_ = static_cast<int32_t>(drafter_source_->context());
+  ReserveForReordering(drafter_source_->reordered_inputs());
   return absl::OkStatus();
 }
 
@@ -115,7 +155,8 @@ model::ModelLimits Runtime::Limits() const {
   const bool on_gpu = device() == Device::kCuda;
   model::ModelLimits limits = {.batch_tokens = batch_tokens_,
                                .kv_dtype = options_.compute.kv_dtype,
-                               .sequences = options_.max_sequences};
+                               .sequences = options_.max_sequences,
+                               .keeps_hidden = info_.drafter == kDraftHead};
   if (on_gpu) limits.logit_rows = 256;
   const int64_t longest = info_.LongestSequence();
   const int64_t context = std::min<int64_t>(options_.context.value_or(longest), longest);
@@ -135,21 +176,66 @@ MemoryNeeds Runtime::Needs() const {
   const model::ModelConfig& config = info_.config;
   const kernels::Backend& backend = *compute_.backend;
   const model::ModelLimits limits = Limits();
-  return {.weight_bytes = weight_bytes_,
-          .activation_bytes = model::Model::ActivationBytes(config, limits, backend),
-          .page_bytes = config.encoder ? 0 : model::Model::KvPageBytes(config, limits, backend),
-          .model_context = info_.LongestSequence(),
-          .max_sequences = options_.max_sequences,
-          .context = options_.context,
-          .kv_tokens = options_.kv_tokens,
-          .on_gpu = device() == Device::kCuda,
-          .layout = limits.layout};
+  MemoryNeeds needs = {
+      .weight_bytes = weight_bytes_,
+      .activation_bytes = model::Model::ActivationBytes(config, limits, backend),
+      .page_bytes = config.encoder ? 0 : model::Model::KvPageBytes(config, limits, backend),
+      .model_context = info_.LongestSequence(),
+      .max_sequences = options_.max_sequences,
+      .context = options_.context,
+      .kv_tokens = options_.kv_tokens,
+      .on_gpu = device() == Device::kCuda,
+      .layout = limits.layout};
+  if (drafter_source_ != nullptr) drafter_source_->AddNeeds(limits, backend, needs);
+  return needs;
+}
+
+// A draft head gives way where it would not fit, or would shorten the context.
+absl::StatusOr<MemoryPlan> Runtime::Plan(int64_t available_bytes) {
+  const auto plan = [&] {
+    MemoryNeeds needs = Needs();
+    needs.available_bytes = available_bytes;
+    return PlanMemory(needs);
+  };
+  absl::StatusOr<MemoryPlan> with_drafter = plan();
+  if (info_.drafter != kDraftHead || options_.draft_tokens > 0) return with_drafter;
+  std::unique_ptr<DrafterSource> head = std::move(drafter_source_);
+  absl::StatusOr<MemoryPlan> alone = plan();
+  if (with_drafter.ok() && alone.ok() && with_drafter->context == alone->context) {
+    drafter_source_ = std::move(head);
+    return with_drafter;
+  }
+  info_.drafter = "";
+  drafter_context_ = 0;
+  info_.config.warnings.emplace_back("the draft head is not used: there is not enough memory");
+  return alone;
+}
+
+// What follows the pooling. Gives the digests of any other checkpoints that it is in.
+absl::StatusOr<std::string> Runtime::LoadStages(ModelSource& source, model::ModelWeights& weights) {
+  kernels::Backend& backend = *compute_.backend;
+  if (!info_.vectors.logits_of.empty()) {
+    RETURN_IF_ERROR(model::LoadLogitsOf(info_.vectors.logits_of, info_.config, *source.checkpoint,
+                                        backend, weights));
+  }
+  std::string digests;
+  for (const model::VectorConfig::Dense& dense : info_.vectors.dense) {
+    if (dense.folder.empty()) {
+      RETURN_IF_ERROR(model::LoadDense(dense, *source.checkpoint, backend, weights));
+      continue;
+    }
+    ASSIGN_OR_RETURN(model::Checkpoint own, model::Checkpoint::Open(source.folder / dense.folder));
+    own.ConvertTo(device() == Device::kCuda ? backend.OperandType() : options_.compute.dtype);
+    RETURN_IF_ERROR(model::LoadDense(dense, own, backend, weights));
+    ASSIGN_OR_RETURN(const std::string digest, own.table().Digest());
+    digests += digest;
+    info_.parameters += own.Parameters();
+  }
+  return digests;
 }
 
 absl::Status Runtime::LoadModel(int64_t available_bytes) {
-  MemoryNeeds needs = Needs();
-  needs.available_bytes = available_bytes;
-  ASSIGN_OR_RETURN(info_.memory, PlanMemory(needs));
+  ASSIGN_OR_RETURN(info_.memory, Plan(available_bytes));
   model::ModelLimits limits = Limits();
   limits.kv_pages = info_.memory.kv_pages;
 
@@ -159,30 +245,25 @@ absl::Status Runtime::LoadModel(int64_t available_bytes) {
   model::CountingStore store(&backend, [&](int64_t done) {
     if (done < weight_bytes_) options_.on_progress(done, weight_bytes_);
   });
-  const std::optional<DType> dtype = needs.on_gpu ? backend.OperandType() : options_.compute.dtype;
   ASSIGN_OR_RETURN(
       model::ModelWeights weights,
       model::LoadWeights(info_.config, limits.batch_tokens, checkpoint, store, info_.held));
   options_.on_progress(weight_bytes_, weight_bytes_);
-  ASSIGN_OR_RETURN(std::string digest, checkpoint.table().Digest());
-  info_.parameters = checkpoint.Parameters();
-  for (const model::VectorConfig::Dense& dense : info_.vectors.dense) {
-    ASSIGN_OR_RETURN(model::Checkpoint own, model::Checkpoint::Open(source->folder / dense.folder));
-    own.ConvertTo(dtype);
-    RETURN_IF_ERROR(model::LoadDense(dense, own, backend, weights));
-    ASSIGN_OR_RETURN(const std::string own_digest, own.table().Digest());
-    digest += own_digest;
-    info_.parameters += own.Parameters();
-  }
+  ASSIGN_OR_RETURN(const std::string other_digests, LoadStages(*source, weights));
+  ASSIGN_OR_RETURN(const std::string digest, checkpoint.table().Digest());
+  info_.parameters += checkpoint.Parameters();
   ASSIGN_OR_RETURN(model_, model::Model::Create(info_.config, std::move(weights), limits, backend,
                                                 info_.vectors));
+  if (const std::unique_ptr<DrafterSource> own = std::move(drafter_source_)) {
+    ASSIGN_OR_RETURN(drafter_, own->Load(*model_, limits, backend));
+  }
 
   info_.backend = backend.Name();
-  info_.threads = needs.on_gpu ? 0 : options_.compute.threads;
+  info_.threads = device() == Device::kCuda ? 0 : options_.compute.threads;
   info_.dtype = checkpoint.MainType();
   info_.kv_dtype = limits.kv_dtype;
   const LoadedModel loaded = {*source, options_, info_, chat_->source()};
-  info_.fingerprint = Fingerprint(loaded, digest);
+  info_.fingerprint = Fingerprint(loaded, digest + other_digests);
   if (options_.identify) {
     ASSIGN_OR_RETURN(info_.identity, Identify(loaded));
   }
@@ -196,7 +277,10 @@ EngineOptions Runtime::engine_options() const {
                         .speculation = options_.speculation,
                         .target_gap = options_.target_gap_ms / 1e3,
                         .short_context = info_.config.ShortContext(),
-                        .layout = Limits().layout},
+                        .layout = Limits().layout,
+                        .proposer_context = drafter_context_,
+                        .proposer_lags = info_.drafter != kDraftHead,
+                        .proposal_size = options_.draft_tokens},
           .batch_tokens = batch_tokens_,
           .vocabulary = std::min(info_.config.vocabulary, tokenizer_->size()),
           // The pause between two steps, about 0.1 ms, is lost in one this long.
@@ -204,6 +288,8 @@ EngineOptions Runtime::engine_options() const {
 }
 
 Executor::Forward Runtime::forward() {
+  if (drafter_ != nullptr)
+    return std::bind_front(&drafters::Drafter::Forward, drafter_.get(), std::ref(*model_));
   return std::bind_front(&model::Model::Forward, model_.get());
 }
 

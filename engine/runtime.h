@@ -20,8 +20,13 @@
 #include "engine/text/tokenizer.h"
 #include "kernels/plan/plan_cache.h"
 
+namespace sardine::drafters {
+class Drafter;
+}  // namespace sardine::drafters
+
 namespace sardine::engine {
 
+class DrafterSource;
 struct ModelSource;
 
 struct RuntimeOptions {
@@ -33,6 +38,8 @@ struct RuntimeOptions {
   std::optional<int32_t> kv_tokens;
   bool prefix_cache = true;
   bool speculation = true;
+  std::filesystem::path draft_model;  // In place of any draft head. Empty for none.
+  int32_t draft_tokens = 0;           // That either proposes at each step. 0 for as many as pay.
   int32_t target_gap_ms = 0;  // Between a stream's tokens, while prompts are computed. 0 for none.
   chat::ChatOptions chat;
   // Gives what changes whenever the program does. Only a GPU's fingerprint needs it.
@@ -57,6 +64,7 @@ struct ModelInfo {
   std::string backend;
   int threads = 0;  // That compute on the CPU.
   MemoryPlan memory;
+  std::string_view drafter;  // "draft head", "draft model", or empty.
   // Changes whenever an answer's bits may: with the model's files, the settings and the version of
   // the arithmetic, and on a GPU with the device and the build. The kind of CPU, batching, cache
   // sizes and threads are not in it, since they change no bit.
@@ -106,8 +114,12 @@ class Runtime {
   Runtime(RuntimeOptions options, kernels::plan::PlanCache& plans);
 
   absl::Status OpenModel();
+  absl::Status OpenDrafter();
+  void ReserveForReordering(int64_t inputs);
   model::ModelLimits Limits() const;
   MemoryNeeds Needs() const;
+  absl::StatusOr<MemoryPlan> Plan(int64_t available_bytes);
+  absl::StatusOr<std::string> LoadStages(ModelSource& source, model::ModelWeights& weights);
   absl::Status LoadModel(int64_t available_bytes);
 
   RuntimeOptions options_;
@@ -118,8 +130,11 @@ class Runtime {
   Compute compute_;
   int32_t batch_tokens_ = 0;
   int64_t weight_bytes_ = 0;
-  std::unique_ptr<ModelSource> source_;  // Until the weights are loaded.
+  std::unique_ptr<ModelSource> source_;            // Until the weights are loaded.
+  std::unique_ptr<DrafterSource> drafter_source_;  // Likewise, if there is a drafter.
+  int32_t drafter_context_ = 0;
   std::unique_ptr<model::Model> model_;
+  std::unique_ptr<drafters::Drafter> drafter_;
 };
 
 }  // namespace sardine::engine

@@ -72,10 +72,21 @@ enum class Activation : uint8_t {
   kGeluTanh,  // Its approximation by tanh.
   kTanh,      // cap * tanh(x / cap)
   kReluSquared,
+  kClampedSwish,    // g * sigmoid(1.702 g), for g = min(x, cap).
+  kClampedPlusOne,  // clamp(x, -cap, cap) + 1
+  kRelu,
 };
 
+inline constexpr float kSwishSlope = 1.702F;
+
+// What the up projection goes through, beside a gate with this activation.
+constexpr Activation OfUpProjection(Activation gate) {
+  return gate == Activation::kClampedSwish ? Activation::kClampedPlusOne : Activation::kNone;
+}
+
 // y = activation(W x + bias), with W as [outputs, inputs]. If `gated`, W and the bias are the
-// gate's rows and then as many of the up projection's, and y = activation(gate) * up.
+// gate's rows and then as many of the up projection's, and y = activation(gate) * up, after
+// OfUpProjection.
 struct MatrixSource {
   TensorSource weights;
   std::vector<float> bias;  // Empty, or one for each row of the weights.
@@ -93,13 +104,14 @@ struct Matrix {
   int outputs = 0;
 };
 
-// A layer's feed-forward networks, all of one shape. They have no bias.
+// A layer's feed-forward networks, all of one shape.
 struct ExpertsSource {
   std::vector<MatrixSource> gate_up;  // By expert. They need not be gated.
   std::vector<MatrixSource> down;
   Routing routing;
   Rows bias;         // [1, experts] or empty: see Routing. It must outlive the experts.
   int max_rows = 0;  // The most rows that MixExperts will be given.
+  Rows scales;       // Like `bias`. Each multiplies its expert's weight.
 };
 
 // Loaded experts, in a layout that is the backend's own.
@@ -107,6 +119,20 @@ struct Experts {
   int count = 0;
   Routing routing;
   Rows bias;
+  Rows scales;
+};
+
+// A loaded matrix for each head, all of one shape, in a layout that is the backend's own.
+struct HeadMatrices {
+  int heads = 0;
+  int inputs = 0;
+  int outputs = 0;
+};
+
+// Where LinearByHead may work. Each has a row of the operand type for each row and head.
+struct HeadRows {
+  Rows inputs;
+  Rows outputs;
 };
 
 // Where MixExperts works. Each has a row for each row and chosen expert.
@@ -141,17 +167,36 @@ struct KvShape {
   int kv_heads = 0;
   int head_dim = 0;
   DType dtype = DType::kF16;
+  int latent = 0;  // Unless it is 0, a key's last so many elements are its value too.
+
+  int value_dim() const { return latent > 0 ? latent : head_dim; }
+  bool operator==(const KvShape&) const = default;
 };
 
-// The pool of KV pages, in a layout that is the backend's own.
+// A pool of KV pages, each in a layout that is the backend's own.
 struct KvCache {
   KvShape shape;
+  std::byte* data = nullptr;
+  int64_t page_bytes = 0;
+
+  // The same pages from `offset` on, for layers that fit there. The offset is a sum of KvPageBytes.
+  KvCache Part(const KvShape& own, int64_t offset) const {
+    return {own, data + offset, page_bytes};
+  }
 };
+
+inline constexpr int kFlatDistances = 64;
 
 struct KvLayer {
   const KvCache* cache = nullptr;
   int layer = 0;  // Within a page.
   int table = 0;  // Which of the batch's page tables lists its pages.
+  // [1, heads], or empty. For each head, the scaled score of one more key, whose value is zero.
+  Rows sinks;
+  // [heads, 2 * reach + 1], or empty. Entry reach + d is added to the scaled score of the key that
+  // is d positions after the query. At each end kFlatDistances entries are equal, and stand for all
+  // beyond. The step's sequences may then have no page in common.
+  Rows distance_bias;
 };
 
 // Query head h reads KV head h / (heads / kv_heads). If the mask looks to the right, each sequence
@@ -166,6 +211,10 @@ struct AttentionSpec {
   // A page table that stands for those of all the layers with this attention. They must have its
   // origins, and two sequences that have a page in common there must have it in all.
   int table = 0;
+  int latent = 0;  // As in KvShape.
+
+  int value_dim() const { return latent > 0 ? latent : head_dim; }
+  bool operator==(const AttentionSpec&) const = default;
 };
 
 struct RopeArgs {
@@ -173,6 +222,14 @@ struct RopeArgs {
   Rows q_norm;  // [1, head_dim] weights of an RMS norm over each head, or empty for none.
   Rows k_norm;
   float epsilon = 0;
+  Rows query_gains;  // One row, or empty. A query is multiplied by entry position / gain_period.
+  int32_t gain_period = 1;
+  bool only_queries = false;  // Whether a row has nothing else, so that nothing is cached.
+
+  int QueryHeads(Rows qkv, const KvShape& shape) const {
+    const int stored = only_queries ? 0 : shape.kv_heads * (shape.latent > 0 ? 1 : 2);
+    return qkv.width / shape.head_dim - stored;
+  }
 };
 
 // An operation's part of each sequence's state. A block is a page of `cache`.
@@ -205,6 +262,11 @@ struct GateArgs {
   int group = 0;     // It divides the width.
   float epsilon = 0;
   bool norm_first = false;  // Or else it follows the gate.
+  Range columns;            // If it is not empty, the only columns of `in` that count.
+  int shift = 0;            // How much further on they are in `out`.
+  float scale = 1;          // Of `in`. There is then no norm.
+
+  Range ColumnsOf(Rows rows) const { return columns.empty() ? Range{0, rows.width} : columns; }
 };
 
 // The part of a backend that takes a model's weights. It is called outside steps.
@@ -215,6 +277,9 @@ class WeightStore {
   virtual absl::StatusOr<Owned<Rows>> Allocate(int count, int width, DType dtype) = 0;
   virtual absl::StatusOr<Owned<Matrix>> LoadMatrix(const MatrixSource& source) = 0;
   virtual absl::StatusOr<Owned<Experts>> LoadExperts(const ExpertsSource& source) = 0;
+  // A matrix for each head, with no gate, for steps of up to `max_rows`.
+  virtual absl::StatusOr<Owned<HeadMatrices>> LoadByHead(std::span<const MatrixSource> sources,
+                                                         int max_rows) = 0;
   virtual void Write(std::span<const float> values, Rows to) = 0;
 };
 
@@ -247,7 +312,8 @@ class Backend : public WeightStore {
 
   // After EndStep: the rows, in rising order, for which any RopeStore of the step cached a key or a
   // value that is not finite as stored. The results of the rows that see one mean nothing, even if
-  // they are finite. A backend that attends in the cache's type checks the queries too.
+  // they are finite. A backend that attends in the cache's type checks the queries too,
+  // but where there are `only_queries`, it makes one that overflows NaN instead.
   virtual std::vector<int32_t> OverflowedRows() const = 0;
 
   // out[i] = or += scale * row Ids(by)[i] of the weights of `table`, which is not gated and
@@ -263,13 +329,18 @@ class Backend : public WeightStore {
 
   virtual void Linear(Rows in, const Matrix& matrix, Rows out) = 0;
 
+  // Each head of `in` is `passed` elements, which are copied, and then its matrix's inputs. Both
+  // `in` and `out` have the operand type.
+  virtual void LinearByHead(Rows in, const HeadMatrices& matrices, int passed, const HeadRows& work,
+                            Rows out) = 0;
+
   // A row's `scores`, [rows, experts], choose and weigh its experts, and out = the weighted sum of
   // their results, added from the best on. Each expert gets its rows together, with no padding.
   // Scores that are not finite pick valid experts, and give NaN. `out` may be `in`.
   virtual void MixExperts(Rows in, Rows scores, const Experts& experts, const ExpertRows& work,
                           Rows out) = 0;
 
-  // A row of `qkv` is its query heads, its key heads and its value heads. Norms the queries and
+  // A row of `qkv` is its query heads, its key heads and any value heads. Norms the queries and
   // keys, and rotates their first angles.width elements (j with j + angles.width / 2). The queries
   // stay in place, and the keys and values are cached.
   virtual void RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) = 0;
@@ -299,6 +370,11 @@ class Backend : public WeightStore {
   virtual void Sample(Rows logits, std::span<const SamplingRequest> requests,
                       std::span<SampledToken> results) = 0;
 };
+
+inline HeadMatrices ShapeOfHeads(std::span<const MatrixSource> sources) {
+  return {static_cast<int>(sources.size()), static_cast<int>(sources.front().weights.columns),
+          sources.front().outputs()};
+}
 
 // Allocates one row and writes `values` to it.
 inline absl::StatusOr<Owned<Rows>> Upload(WeightStore& store, std::span<const float> values) {

@@ -85,6 +85,12 @@ struct Batch {
   // [sequences], or empty for none. The cache has the keys and values of the positions before
   // these. Their rows are computed again for the state alone, and store nothing.
   std::vector<int32_t> stored;
+  // For the first sequences, how many of their last tokens are yet to be proposed by a drafter.
+  std::vector<int32_t> proposed;
+
+  int32_t ProposedOf(int sequence) const {
+    return sequence < std::ssize(proposed) ? proposed[sequence] : 0;
+  }
 
   const std::vector<int32_t>& Ids(Lookup by) const {
     if (by == Lookup::kToken) return tokens;

@@ -15,6 +15,12 @@ absl::StatusOr<Owned<Rows>> HostBackend::Allocate(int count, int width, DType dt
   return Owned<Rows>(Rows{data, count, width}, std::move(memory));
 }
 
+absl::StatusOr<Owned<KvCache>> HostBackend::AllocateKv(const KvShape& shape, int32_t pages) {
+  Arena::Lease memory(arena_);
+  ASSIGN_OR_RETURN(std::byte * data, memory.Allocate<std::byte>(KvPageBytes(shape) * pages));
+  return Owned<KvCache>(KvCache{shape, data, KvPageBytes(shape)}, std::move(memory));
+}
+
 void HostBackend::Write(std::span<const float> values, Rows to) {
   SARDINE_CHECK(std::ssize(values) == to.size());
   std::copy(values.begin(), values.end(), to[0]);

@@ -11,6 +11,7 @@ class HostBackend : public Backend {
  public:
   DType OperandType() const override { return DType::kF32; }
   absl::StatusOr<Owned<Rows>> Allocate(int count, int width, DType dtype) override;
+  absl::StatusOr<Owned<KvCache>> AllocateKv(const KvShape& shape, int32_t pages) override;
   void Write(std::span<const float> values, Rows to) override;
   std::vector<float> Read(Rows from) override;
   void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) override;
@@ -27,6 +28,11 @@ class HostBackend : public Backend {
 
   // The page that holds a row's key and value.
   int32_t PageOfRow(int row, KvLayer kv) const { return row_pages_[kv.table][row]; }
+  float QueryGain(const RopeArgs& rope, int row) const {
+    return rope.query_gains.empty()
+               ? 1
+               : rope.query_gains[0][batch_->positions[row] / rope.gain_period];
+  }
   // Threads may call it at once, each for its own rows.
   void NoteOverflow(int row) { overflowed_[row] = 1; }
 

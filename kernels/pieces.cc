@@ -79,10 +79,11 @@ std::vector<Piece> PiecesOf(const MatrixSource& source) {
     piece.first_output = static_cast<int>(first % source.outputs());
     SARDINE_CHECK(whole || piece.first_output + part.rows <= source.outputs());
     const bool rounds = !part.coded && source.quantization > Quantization::kInt16;
-    piece.source = {.weights = rounds ? RoundedAsRead(part, source.quantization) : part,
-                    .gated = whole && source.gated,
-                    .activation = piece.multiplies ? Activation::kNone : source.activation,
-                    .cap = source.cap};
+    piece.source = {
+        .weights = rounds ? RoundedAsRead(part, source.quantization) : part,
+        .gated = whole && source.gated,
+        .activation = piece.multiplies ? OfUpProjection(source.activation) : source.activation,
+        .cap = source.cap};
     if (!piece.source.weights.coded) piece.source.quantization = source.quantization;
     if (!source.bias.empty()) {
       piece.source.bias.assign(source.bias.begin() + first,
@@ -103,6 +104,21 @@ TensorSource Stacked(std::span<const TensorSource> tensors) {
     first = end;
   }
   return all.parts.size() == 1 ? all.parts.front() : all;
+}
+
+TensorSource Sliced(TensorSource tensor, int64_t first, int64_t rows) {
+  tensor.rows = rows;
+  if (tensor.coded) {
+    tensor.coded->read = [read = tensor.coded->read, first](int64_t own,
+                                                            std::span<const CodedRow> out) {
+      return read(first + own, out);
+    };
+  } else {
+    tensor.read = [read = tensor.read, first](int64_t own, int64_t count, void* out) {
+      return read(first + own, count, out);
+    };
+  }
+  return tensor;
 }
 
 int64_t Piece::HeldBytes() const {

@@ -25,6 +25,9 @@ std::vector<Piece> PiecesOf(const MatrixSource& source);
 // Tensors of one width, each below the one before. Plain ones must all have one type.
 TensorSource Stacked(std::span<const TensorSource> tensors);
 
+// Some rows of a tensor without parts.
+TensorSource Sliced(TensorSource tensor, int64_t first, int64_t rows);
+
 // Row `row` of a tensor without parts, in f32.
 absl::Status ReadWidened(const TensorSource& tensor, int64_t row, std::span<float> out);
 

@@ -15,7 +15,8 @@ inline constexpr int kStateColumns = 16;
 inline constexpr int kMaxTaps = 8;
 inline constexpr int kMaxScanKeyDim = 256;
 
-// One operation's tiles. They are part of a list of equal tiles that fills some of a state's blocks.
+// One operation's tiles. They are part of a list of equal tiles that fills some of a state's
+// blocks.
 struct StateTiles {
   int32_t lines = 0;  // In a tile.
   int32_t first_block = 0;

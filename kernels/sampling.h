@@ -86,11 +86,20 @@ struct SampledToken {
   bool operator==(const SampledToken&) const = default;
 };
 
+// What a drafter has done before a step.
+struct Proposals {
+  std::vector<int32_t> tokens;  // All the batch's, with the proposed ones filled in.
+  int32_t steps = 0;            // The drafter's own, and their rows and time.
+  int32_t rows = 0;
+  double seconds = 0;
+};
+
 // What a model gives for one step.
 struct ModelOutput {
   std::vector<SampledToken> sampled;        // One for each output row.
   std::vector<std::vector<float>> vectors;  // One for each pooled run of rows.
   std::vector<int32_t> overflowed;          // As Backend::OverflowedRows.
+  Proposals proposals;
 };
 
 // Whether step 2 changes anything.

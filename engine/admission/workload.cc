@@ -51,8 +51,8 @@ Work WorkLeft(const Workload& load, const Progress& done, int32_t length, const 
   work.room = std::min(work.places, turn);
   if (capacity.positions > 0) {
     // The scheduler gives pages for what a sequence has, and not for what it will grow to.
-    const int64_t positions =
-        load.prompt_rows / load.prompts + std::min<int64_t>(length, done.tokens / places + kGrowth);
+    const int64_t positions = capacity.state_positions + load.prompt_rows / load.prompts +
+                              std::min<int64_t>(length, done.tokens / places + kGrowth);
     work.room = std::max(work.room,
                          static_cast<double>(positions) / static_cast<double>(capacity.positions));
   }

@@ -36,6 +36,7 @@ struct Capacity {
   int64_t positions = 0;  // In the KV cache. 0 if there is none.
   int32_t batch_tokens = 0;
   double target_gap = 0;
+  int64_t state_positions = 0;  // What a sequence's recurrent state takes of those positions.
 };
 
 // What is left of a request whose choices are expected to have `length` tokens each.

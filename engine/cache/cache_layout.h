@@ -2,10 +2,10 @@
 //
 // Layers that keep the same positions are a group: `full` keeps them all, and a `window` group only
 // those that its layers can still see. All groups draw on one pool of equal blocks, so memory moves
-// between them on demand. A block holds kPageTokens positions of a fixed number of layers, and a
+// between them on demand. A block holds kPageTokens positions of as many layers as fit, and a
 // group's page is as many blocks as its layers fill. Each of those is listed in a page table of its
-// own. In a model with no sliding layer a page is one block. Recurrent layers are the `state` group,
-// which takes a fixed number of blocks for each sequence, and for each snapshot.
+// own. In a model with no sliding layer a page is one block. Recurrent layers are the `state`
+// group, which takes a fixed number of blocks for each sequence, and for each snapshot.
 #pragma once
 
 #include <cstdint>
@@ -48,11 +48,16 @@ struct CacheLayout {
 
   // For a page of every group. It is also the number of page tables.
   int32_t BlocksPerPage() const;
+  // How many positions take as much room as a state.
+  int64_t PositionsOfState() const;
   // The most that one sequence of `tokens` holds, if it is computed `rows` at a time.
   int64_t BlocksFor(int64_t tokens, int32_t rows) const;
 };
 
-// `masks` has each attention layer's. A window that hides nothing within `context` tokens counts as none.
-CacheLayout LayOutCache(std::span<const kernels::Band> masks, int64_t context);
+// `masks` has those of the layers that keep keys. A window that hides nothing within `context`
+// tokens counts as none. Unless the layers are alike, `sizes` has the room that each takes, in any
+// unit.
+CacheLayout LayOutCache(std::span<const kernels::Band> masks, int64_t context,
+                        std::vector<int64_t> sizes = {});
 
 }  // namespace sardine::cache

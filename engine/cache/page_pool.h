@@ -109,7 +109,7 @@ class PagePool {
     int32_t written = 0;
     int32_t sharers = 0;
     absl::InlinedVector<int32_t, 4> windows;  // And then the snapshot.
-    PrefixId prefix = kEmptyPrefix;  // Unless it is published.
+    PrefixId prefix = kEmptyPrefix;           // Unless it is published.
     uint64_t tenant = 0;
     Key key;
   };

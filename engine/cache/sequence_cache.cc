@@ -15,7 +15,11 @@ int32_t PagesFor(int32_t positions) { return CeilDiv(positions, kPageTokens); }
 }  // namespace
 
 SequenceCache::SequenceCache(PagePool& pool, Sharing sharing)
-    : pool_(pool), sharing_(sharing), held_(pool.groups().size()), prefix_(sharing.root), state_(pool) {}
+    : pool_(pool),
+      sharing_(sharing),
+      held_(pool.groups().size()),
+      prefix_(sharing.root),
+      state_(pool) {}
 
 int32_t SequenceCache::PageAt(int32_t index, int group) const {
   return group == 0 ? pages_[index] : pool_.WindowOf(pages_[index], group);

@@ -82,7 +82,7 @@ class SequenceCache {
   int32_t NextFork(int32_t position) const;
   int32_t ChunkEnd(int32_t start, int32_t end) const;
   // Takes room for the state after a draft, or gives false.
-  bool PrepareDraft() { return !recurrent() || state_.ReserveForDraft(); }
+  bool PrepareDraft();
 
   // Adds its page tables for the rows from `start` to `end` to a batch. The step gets a reference
   // to each page that they read or write, listed in `held`. The last `drafted` rows are a draft.
@@ -90,8 +90,9 @@ class SequenceCache {
                  std::vector<int32_t>& held);
   // The positions up to `end` are written. Others may now read them, and the window moves on.
   void Commit(Text text, int32_t end);
-  // A draft stands only up to `end`. Gives back the pages past that. What is left in the last one is
-  // overwritten before it is read. Gives how far to commit: a state goes back to before the draft.
+  // A draft stands only up to `end`. Gives back the pages past that. What is left in the last one
+  // is overwritten before it is read. Gives how far to commit: a state goes back to before the
+  // draft.
   int32_t RollBack(int32_t end);
   // Gives back every page.
   void Clear();
@@ -110,6 +111,7 @@ class SequenceCache {
   bool recurrent() const { return pool_.state_blocks() > 0; }
   void ReuseSnapshots(Text text, int32_t end);
   int32_t ForkPosition(int32_t position) const;
+  int32_t RoomForOwnUse() const;
   void AddStateToStep(kernels::Range positions, int32_t drafted, kernels::Batch& batch,
                       std::vector<int32_t>& held);
   void CommitState(int32_t end);

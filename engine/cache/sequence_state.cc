@@ -23,15 +23,15 @@ void SequenceState::StartFrom(int32_t snapshot) {
 }
 
 void SequenceState::AddToStep(kernels::Range positions, int32_t drafted,
-                              std::span<const int32_t> snapshots, kernels::Batch& batch,
+                              std::span<const Wanted> snapshots, kernels::Batch& batch,
                               std::vector<int32_t>& held) {
   SARDINE_CHECK(reserved() && (drafted == 0 || after_draft_ != kNoPage));
   if (drafted == 0) Drop(after_draft_);
   std::vector<Snapshot> saves = {{positions.end - drafted, own_}};
   if (drafted > 0) saves.push_back({positions.end, after_draft_});
   for (const Snapshot& save : saves) pool_.Retain(save.state);
-  for (const int32_t position : snapshots) {
-    const int32_t state = pool_.AllocateState();
+  for (const auto& [position, room] : snapshots) {
+    const int32_t state = pool_.available() >= room ? pool_.AllocateState() : kNoPage;
     if (state != kNoPage) saves.push_back(pending_.emplace_back(Snapshot{position, state}));
   }
   std::ranges::stable_sort(saves, {}, &Snapshot::position);

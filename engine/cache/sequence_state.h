@@ -18,6 +18,11 @@ class SequenceState {
     int32_t state = kNoPage;
   };
 
+  struct Wanted {
+    int32_t position = 0;
+    int32_t room = 0;  // It is taken only if so many blocks are available.
+  };
+
   // `pool` must outlive it.
   explicit SequenceState(PagePool& pool) : pool_(pool) {}
   SequenceState(const SequenceState&) = delete;
@@ -32,9 +37,9 @@ class SequenceState {
   void StartFrom(int32_t snapshot);
 
   // The batch's last sequence has these positions, of which the last `drafted` may be rejected.
-  // Snapshots are taken at the given positions, which rise, as far as there is room. The step gets
-  // a reference to each state that it reads or writes, listed in `held`.
-  void AddToStep(kernels::Range positions, int32_t drafted, std::span<const int32_t> snapshots,
+  // The snapshots' positions must rise. The step gets a reference to each state that it reads or
+  // writes, listed in `held`.
+  void AddToStep(kernels::Range positions, int32_t drafted, std::span<const Wanted> snapshots,
                  kernels::Batch& batch, std::vector<int32_t>& held);
 
   // Goes back to the state before the draft, which is at `position`.

@@ -47,6 +47,16 @@ int32_t SequenceCache::ChunkEnd(int32_t start, int32_t end) const {
   return fork == 0 ? end : std::min(end, fork);
 }
 
+// What must be available for it to take one more state that only it gains from. Where it shares its
+// start, that leaves room for the snapshot that all the sharers need.
+int32_t SequenceCache::RoomForOwnUse() const {
+  return (shared_ > 0 && pool_.Sharers(pages_[0]) > 1 ? 2 : 1) * pool_.state_blocks();
+}
+
+bool SequenceCache::PrepareDraft() {
+  return !recurrent() || (pool_.available() >= RoomForOwnUse() && state_.ReserveForDraft());
+}
+
 void SequenceCache::AddStateToStep(kernels::Range positions, int32_t drafted, kernels::Batch& batch,
                                    std::vector<int32_t>& held) {
   int32_t stored = positions.begin;
@@ -57,13 +67,17 @@ void SequenceCache::AddStateToStep(kernels::Range positions, int32_t drafted, ke
 
   const int32_t last = positions.end / kPageTokens * kPageTokens;
   const int32_t in_reply = last > sharing_.prompt && last <= sharing_.tokens ? last : 0;
-  std::vector<int32_t> wanted = {ForkPosition(positions.begin), diverges_, published_, in_reply};
-  std::erase_if(wanted, [&](int32_t position) {
-    return position <= positions.begin || position > positions.end ||
-           pool_.SnapshotOf(pages_[position / kPageTokens - 1]) != kNoPage;
+  std::vector<SequenceState::Wanted> wanted = {{ForkPosition(positions.begin)},
+                                               {diverges_},
+                                               {published_, RoomForOwnUse()},
+                                               {in_reply, RoomForOwnUse()}};
+  std::erase_if(wanted, [&](const SequenceState::Wanted& each) {
+    return each.position <= positions.begin || each.position > positions.end ||
+           pool_.SnapshotOf(pages_[each.position / kPageTokens - 1]) != kNoPage;
   });
-  std::ranges::sort(wanted);
-  wanted.erase(std::ranges::unique(wanted).begin(), wanted.end());
+  constexpr auto kPosition = &SequenceState::Wanted::position;
+  std::ranges::stable_sort(wanted, {}, kPosition);
+  wanted.erase(std::ranges::unique(wanted, {}, kPosition).begin(), wanted.end());
   state_.AddToStep(positions, drafted, wanted, batch, held);
 }
 

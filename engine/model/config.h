@@ -7,17 +7,20 @@
 #include <vector>
 
 #include "engine/model/layers/layer.h"
+#include "engine/model/layers/rope.h"
 
 namespace sardine::model {
 
 // What the checkpoint has on top of its layers.
-enum class Head { kNone, kLanguage, kClassifier };
+enum class Head { kNone, kLanguage, kClassifier, kTokenClassifier };
 
-// A hidden layer over a pooled vector, and then one score.
+// A hidden layer, if the names have one, and then a score for each label.
 struct ClassifierConfig {
   kernels::Activation activation = kernels::Activation::kTanh;
   bool bias = true;              // Of the hidden layer.
   std::string_view pooling_key;  // In config.json. With none, the first token is taken.
+  bool output_bias = true;
+  std::vector<std::string> labels = {"LABEL_0"};
 };
 
 // All that tells one supported model from another. A family reads it from a config.json.
@@ -30,7 +33,9 @@ struct ModelConfig {
   int hidden = 0;
   int64_t context = 0;  // The most tokens in a sequence.
   std::vector<LayerConfig> layers;
-  int draft_layers = 0;  // That a GGUF file numbers on from those. They are not loaded.
+  int draft_layers = 0;  // That a GGUF file numbers on from those.
+  // Whether it is another model's draft head, whose input joins a token with a hidden state.
+  bool joins_hidden = false;
   std::vector<Rope> ropes;
   NormConfig norms;
 
@@ -52,6 +57,7 @@ struct ModelConfig {
   std::vector<std::string> warnings;  // For the log: the keys that have no effect.
 
   bool generates() const { return head == Head::kLanguage; }
+  bool classifies() const { return head == Head::kClassifier || head == Head::kTokenClassifier; }
 
   // The longest sequence that has LongRoPE's short factors, or 0 for a model without it.
   int32_t ShortContext() const {

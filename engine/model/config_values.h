@@ -63,10 +63,11 @@ inline absl::StatusOr<kernels::Activation> ReadActivation(const Json& value,
   if (name == "silu" || name == "swish") return kernels::Activation::kSilu;
   if (name == "gelu") return kernels::Activation::kGelu;
   if (name == "gelu_new" || name == "gelu_pytorch_tanh") return kernels::Activation::kGeluTanh;
+  if (name == "relu") return kernels::Activation::kRelu;
   if (name == "relu2") return kernels::Activation::kReluSquared;
   return Unsupported(value.Where(), " = ", value.Brief(),
                      " is not supported; the activations are silu, gelu, gelu_new, "
-                     "gelu_pytorch_tanh and relu2");
+                     "gelu_pytorch_tanh, relu and relu2");
 }
 
 inline float UsualScale(int head_dim) { return 1 / std::sqrt(static_cast<float>(head_dim)); }

@@ -13,6 +13,13 @@ namespace {
 // Leaving out fewer rows saves less than a second step costs, which on a GPU is a wait.
 constexpr int kFewestDroppedRows = 16;
 
+// The last layer that later steps need anything of.
+size_t LastKeeper(const ModelConfig& config) {
+  size_t last = config.layers.size() - 1;
+  while (config.layers[last].borrows_keys()) --last;
+  return last;
+}
+
 // Attention that looks to the right takes whole sequences.
 bool CanDropRows(const ModelConfig& config) {
   const LayerConfig& last = config.layers.back();
@@ -84,6 +91,9 @@ kernels::Batch Narrowed(const kernels::Batch& batch, std::span<const int32_t> ke
       narrowed.tables[table].origins.push_back(batch.tables[table].origins[i]);
     }
   }
+  for (size_t i = 0; !batch.rope_sets.empty() && i < kept.size(); ++i) {
+    narrowed.rope_sets.push_back(batch.rope_sets[kept[i]]);
+  }
   for (const int32_t row : batch.output_rows) narrowed.output_rows.push_back(place(row));
   for (const kernels::Range rows : batch.pooled) {
     narrowed.pooled.push_back({place(rows.begin), place(rows.end)});
@@ -96,11 +106,13 @@ kernels::Batch Narrowed(const kernels::Batch& batch, std::span<const int32_t> ke
 cache::CacheLayout CacheLayoutOf(const ModelConfig& config, int64_t context) {
   if (config.encoder) return {};
   std::vector<kernels::Band> masks;
-  masks.reserve(config.layers.size());
+  std::vector<int64_t> sizes;
   for (const LayerConfig& layer : config.layers) {
-    if (layer.attends()) masks.push_back(layer.attention().mask);
+    if (!layer.attends() || layer.borrows_keys()) continue;
+    masks.push_back(layer.attention().mask);
+    sizes.push_back(int64_t{layer.attention().kv_heads} * layer.attention().head_dim);
   }
-  return cache::LayOutCache(masks, context);
+  return cache::LayOutCache(masks, context, std::move(sizes));
 }
 
 absl::StatusOr<kernels::ModelOutput> Model::Forward(
@@ -112,7 +124,8 @@ absl::StatusOr<kernels::ModelOutput> Model::Forward(
 
   const kernels::Batch* whole = config_.encoder || pooled > 0 ? &Complete(batch) : &batch;
   std::vector<int32_t> kept = KeptRows(*whole);
-  const bool drops = CanDropRows(config_) && batch.rows() - std::ssize(kept) >= kFewestDroppedRows;
+  const bool drops = CanDropRows(config_) && !keeps_hidden_ &&
+                     batch.rows() - std::ssize(kept) >= kFewestDroppedRows;
   if (drops) {
     narrowed_ = Narrowed(*whole, kept);
     if (whole != &completed_) completed_ = batch;
@@ -122,19 +135,20 @@ absl::StatusOr<kernels::ModelOutput> Model::Forward(
 
   backend_.BeginStep(*whole, work_.attention.kinds());
   Step step = {backend_, work_.residual->First(batch.rows()), work_.hidden->First(batch.rows())};
+  Prepare(step);
   Embed(step);
   const std::vector<Layer>& layers = weights_.layers;
-  layers.front().Start(step, {});
-  for (size_t i = 1; i < layers.size(); ++i) {
-    layers[i - 1].Finish(step);
-    layers[i].Start(step, step.hidden);
+  const size_t keeper = LastKeeper(config_);
+  for (size_t i = 0; i < layers.size(); ++i) {
+    layers[i].Start(step, i == 0 ? kernels::Rows() : step.hidden);
+    if (i == keeper && requests.empty() && pooled == 0 && !keeps_hidden_) {
+      RETURN_IF_ERROR(EndStep(output));
+      return output;
+    }
+    if (i == keeper && drops) RETURN_IF_ERROR(DropUnwantedRows(step, output));
+    layers[i].Finish(step);
+    step.narrowed = false;
   }
-  if (requests.empty() && pooled == 0) {
-    RETURN_IF_ERROR(EndStep(output));
-    return output;
-  }
-  if (drops) RETURN_IF_ERROR(DropUnwantedRows(step, output));
-  layers.back().Finish(step);
   const bool divides = !weights_.logits_norm.empty();
   (divides ? weights_.logits_norm : weights_.final_norm)
       .Run(backend_, step.residual, step.hidden, step.hidden);
@@ -144,12 +158,7 @@ absl::StatusOr<kernels::ModelOutput> Model::Forward(
     Pool(step.hidden, pooled);
   }
   RETURN_IF_ERROR(EndStep(output));
-
-  if (pooled == 0) return output;
-  const std::vector<float> all = backend_.Read(vectors_.back()->First(pooled));
-  for (auto start = all.begin(); start != all.end(); start += vectors_.back()->width) {
-    output.vectors.emplace_back(start, start + vectors_.back()->width);
-  }
+  if (pooled > 0) output.vectors = ReadVectors(drops ? narrowed_ : *whole);
   return output;
 }
 
@@ -160,29 +169,44 @@ absl::Status Model::EndStep(kernels::ModelOutput& output) {
   return absl::OkStatus();
 }
 
+// What the layers need of each row besides the residual.
+void Model::Prepare(Step& step) {
+  work_.attention.ComputeAngles(step);
+  if (weights_.layer_inputs.empty()) return;
+  step.layer_inputs = work_.layer_inputs->First(step.rows());
+  weights_.layer_inputs.Run(step, weights_.tokens(), work_.embedded->First(step.rows()));
+}
+
 void Model::Embed(const Step& step) {
   using kernels::Lookup;
   const float unit = 1 / config_.residual_multiplier;
-  backend_.Embed(*weights_.embedding, {.scale = config_.embedding_scale * unit}, step.residual);
+  backend_.Embed(weights_.tokens(), {.scale = config_.embedding_scale * unit}, step.residual);
   if (weights_.segments) {
     backend_.Embed(*weights_.segments, {Lookup::kSegment, unit, /*add=*/true}, step.residual);
   }
   if (weights_.positions) {
     backend_.Embed(*weights_.positions, {Lookup::kPosition, unit, /*add=*/true}, step.residual);
   }
-  work_.attention.ComputeAngles(step);
+  if (!weights_.join) return;
+  const kernels::Rows joined = work_.joined->First(step.rows());
+  weights_.token_norm.Run(backend_, step.residual, {}, step.hidden);
+  backend_.Gate(step.hidden, {}, {}, joined);
+  weights_.hidden_norm.Run(backend_, {}, given_hidden().First(step.rows()), step.hidden);
+  backend_.Gate(step.hidden, {}, {.shift = config_.hidden}, joined);
+  backend_.Linear(joined, *weights_.join, step.residual);
 }
 
 // Gathers the step's output rows, and goes on with those alone, in a step over `narrowed_`.
 absl::Status Model::DropUnwantedRows(Step& step, kernels::ModelOutput& output) {
   const kernels::Rows kept = work_.kept_residual->First(narrowed_.rows());
   backend_.GatherOutputs(step.residual, 0, kept);
-  weights_.layers.back().KeepOutputRows(step, kept.count);
+  weights_.layers[LastKeeper(config_)].KeepOutputRows(step, kept.count);
   RETURN_IF_ERROR(EndStep(output));
   backend_.BeginStep(narrowed_, work_.attention.kinds());
   step.residual = kept;
   step.hidden = step.hidden.First(kept.count);
   step.narrowed = true;
+  Prepare(step);
   return absl::OkStatus();
 }
 
@@ -200,13 +224,33 @@ void Model::Sample(kernels::Rows hidden, std::span<const kernels::SamplingReques
 }
 
 void Model::Pool(kernels::Rows hidden, int count) {
-  backend_.Pool(hidden, pooling_, vectors_[0]->First(count));
+  kernels::Rows in = hidden;
+  if (over_ != VectorConfig::Over::kEach) {
+    in = vectors_[0]->First(count);
+    backend_.Pool(hidden, pooling_, in);
+  }
   for (size_t i = 0; i < weights_.stages.size(); ++i) {
     const ModelWeights::Stage& stage = weights_.stages[i];
-    const kernels::Rows out = vectors_[i + 1]->First(count);
-    backend_.Linear(vectors_[i]->First(count), *stage.matrix, out);
+    const kernels::Rows out = vectors_[i + 1]->First(in.count);
+    backend_.Linear(in, *stage.matrix, out);
     if (!stage.norm.empty()) stage.norm.Run(backend_, {}, out, out);
+    in = out;
   }
+}
+
+std::vector<std::vector<float>> Model::ReadVectors(const kernels::Batch& batch) {
+  const bool each = over_ == VectorConfig::Over::kEach;
+  const auto pooled = static_cast<int>(batch.pooled.size());
+  const std::vector<float> all =
+      backend_.Read(vectors_.back()->First(each ? batch.rows() : pooled));
+  const int64_t width = vectors_.back()->width;
+  std::vector<std::vector<float>> vectors;
+  vectors.reserve(pooled);
+  for (int i = 0; i < pooled; ++i) {
+    const kernels::Range rows = each ? batch.pooled[i] : kernels::Range{i, i + 1};
+    vectors.emplace_back(all.begin() + rows.begin * width, all.begin() + rows.end * width);
+  }
+  return vectors;
 }
 
 // Adds to a batch what follows from the model, and the scheduler does not know.
@@ -240,13 +284,15 @@ Model::Model(ModelConfig config, ModelWeights weights, const ModelLimits& limits
       backend_(backend),
       over_(vectors.over),
       pooling_(vectors.pooling),
+      keeps_hidden_(limits.keeps_hidden),
       work_(config_, limits, backend, weights_.layers) {}
 
-Model::Workspace::Workspace(const ModelConfig& config, const ModelLimits& limits, const kernels::Backend& backend,
-                            std::span<Layer> layers)
+Model::Workspace::Workspace(const ModelConfig& config, const ModelLimits& limits,
+                            const kernels::Backend& backend, std::span<Layer> layers)
     : activations(limits.batch_tokens, backend.OperandType()),
-      attention(config.ropes, limits.kv_dtype, /*keeps_keys=*/!config.encoder, limits.layout,
-                activations) {
+      attention(config.ropes, limits.kv_dtype,
+                /*keeps_keys=*/!config.encoder || config.layers.back().borrows_keys(),
+                limits.layout, backend, activations) {
   const int rows = limits.batch_tokens;
   const DType operands = backend.OperandType();
   const int kept = CanDropRows(config) ? std::max(0, rows - kFewestDroppedRows) : 0;
@@ -256,10 +302,17 @@ Model::Workspace::Workspace(const ModelConfig& config, const ModelLimits& limits
   kept_residual = activations.Reserve("kept residual", kept, config.hidden, DType::kF32);
   outputs = activations.Reserve("outputs", slice, config.hidden, operands);
   logits = activations.Reserve("logits", slice, config.vocabulary, DType::kF32);
-  for (Layer& layer : layers) {
-    layer.Reserve({activations, attention, state}, &layer == &layers.back() ? kept : 0);
+  const int inputs = config.layers[0].input.width * static_cast<int>(layers.size());
+  layer_inputs = activations.Reserve("layers' inputs", rows, inputs, DType::kF32);
+  embedded = activations.Reserve("embedded", inputs > 0 ? rows : 0, config.hidden, DType::kF32);
+  const int joins = config.joins_hidden ? rows : 0;
+  given_hidden = activations.Reserve("given hidden", joins, config.hidden, operands);
+  joined = activations.Reserve("joined", joins, 2 * config.hidden, operands);
+  const size_t keeper = LastKeeper(config);
+  for (size_t i = 0; i < layers.size(); ++i) {
+    layers[i].Reserve({activations, attention, state}, i == keeper ? kept : 0);
   }
-  state.FitTo(attention.FitStates(backend, state.LargestTileBytes()));
+  state.FitTo(attention.FitStates(state.LargestTileBytes()));
 }
 
 absl::Status Model::Allocate(const ModelLimits& limits) {
@@ -269,9 +322,13 @@ absl::Status Model::Allocate(const ModelLimits& limits) {
   for (size_t i = 0; i <= stages; ++i) {
     const int width = i == 0 ? config_.hidden : weights_.stages[i - 1].matrix->outputs;
     const DType dtype = i == stages ? DType::kF32 : backend_.OperandType();
-    ASSIGN_OR_RETURN(vectors_.emplace_back(), backend_.Allocate(pooled, width, dtype));
+    ASSIGN_OR_RETURN(vectors_.emplace_back(),
+                     backend_.Allocate(
+                         over_ == VectorConfig::Over::kEach && i > 0 ? limits.batch_tokens : pooled,
+                         width, dtype));
   }
-  RETURN_IF_ERROR(work_.attention.Allocate(backend_, config_.encoder ? ScratchPages(limits) : limits.kv_pages));
+  RETURN_IF_ERROR(
+      work_.attention.Allocate(backend_, config_.encoder ? ScratchPages(limits) : limits.kv_pages));
   work_.state.SetCache(work_.attention.state_cache());
   return absl::OkStatus();
 }
@@ -279,7 +336,7 @@ absl::Status Model::Allocate(const ModelLimits& limits) {
 int64_t Model::KvPageBytes(const ModelConfig& config, const ModelLimits& limits,
                            const kernels::Backend& backend) {
   std::vector<Layer> layers = EmptyLayers(config);
-  return Workspace(config, limits, backend, layers).attention.PageBytes(backend);
+  return Workspace(config, limits, backend, layers).attention.PageBytes();
 }
 
 int32_t Model::StateBlocks(const ModelConfig& config, const ModelLimits& limits,
@@ -294,7 +351,11 @@ int64_t Model::ActivationBytes(const ModelConfig& config, const ModelLimits& lim
   std::vector<Layer> layers = EmptyLayers(config);
   const Workspace work(config, limits, backend, layers);
   const int32_t pages = config.encoder ? ScratchPages(limits) : 0;
-  return work.activations.Bytes() + pages * work.attention.PageBytes(backend);
+  const int64_t scores = config.head == Head::kTokenClassifier
+                             ? config.hidden + std::ssize(config.classifier.labels)
+                             : 0;
+  return work.activations.Bytes() + scores * limits.batch_tokens * SizeOf(DType::kF32) +
+         pages * work.attention.PageBytes();
 }
 
 }  // namespace sardine::model

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/model/config.h"
+#include "engine/model/layers/shared_attention.h"
 #include "engine/model/layers/state_layout.h"
 #include "engine/model/vector_config.h"
 #include "engine/model/weights.h"
@@ -22,6 +23,7 @@ struct ModelLimits {
   int logit_rows = 48;
   int sequences = 64;         // The most that an encoder gets in a step, or that are pooled in one.
   cache::CacheLayout layout;  // The scheduler's. By default every layer keeps every key.
+  bool keeps_hidden = false;  // Whether every row is finished, for a draft head to read.
 };
 
 // For sequences of up to `context` tokens. Its `state_blocks` are left to Model::StateBlocks.
@@ -49,13 +51,18 @@ class Model {
                                  const kernels::Backend& backend);
 
   // Runs one step, with a draw for each of the batch's output rows. An encoder's sequences are
-  // whole, and have no pages. A row that no wanted output depends on stops at the last layer's keys
-  // and values.
+  // whole, and have no pages. A row that no wanted output depends on stops at the last keys and
+  // values that are stored.
   absl::StatusOr<kernels::ModelOutput> Forward(const kernels::Batch& batch,
                                                std::span<const kernels::SamplingRequest> requests);
 
   // Starts with the logits of the last step, if its output rows were within `logit_rows`.
   kernels::Rows logits() const { return *work_.logits; }
+  // Starts with the last step's final hidden states, if it wanted all its rows, or keeps them.
+  kernels::Rows hidden() const { return *work_.hidden; }
+  // For a draft head: where the next step finds the hidden state that goes with each token.
+  kernels::Rows given_hidden() const { return *work_.given_hidden; }
+  const ModelWeights& weights() const { return weights_; }
 
  private:
   // All that the model computes in, planned without weights or memory. `layers` then point into it.
@@ -68,7 +75,11 @@ class Model {
     StateLayout state;
     const kernels::Rows* residual = nullptr;
     const kernels::Rows* hidden = nullptr;
-    const kernels::Rows* kept_residual = nullptr;  // For the rest of the last layer.
+    const kernels::Rows* kept_residual = nullptr;  // For the rest of a narrowed step.
+    const kernels::Rows* layer_inputs = nullptr;
+    const kernels::Rows* embedded = nullptr;      // What those are made from.
+    const kernels::Rows* given_hidden = nullptr;  // These two are a draft head's.
+    const kernels::Rows* joined = nullptr;
     const kernels::Rows* outputs = nullptr;  // These two hold a slice of the output rows at a time.
     const kernels::Rows* logits = nullptr;
   };
@@ -79,21 +90,24 @@ class Model {
   absl::Status Allocate(const ModelLimits& limits);
   const kernels::Batch& Complete(const kernels::Batch& batch);
   void Embed(const Step& step);
+  void Prepare(Step& step);
   absl::Status DropUnwantedRows(Step& step, kernels::ModelOutput& output);
   absl::Status EndStep(kernels::ModelOutput& output);
   void Sample(kernels::Rows hidden, std::span<const kernels::SamplingRequest> requests,
               std::span<kernels::SampledToken> sampled);
   void Pool(kernels::Rows hidden, int count);
+  std::vector<std::vector<float>> ReadVectors(const kernels::Batch& batch);
 
   ModelConfig config_;
   ModelWeights weights_;
   kernels::Backend& backend_;
   VectorConfig::Over over_;
   kernels::Pooling pooling_;
+  bool keeps_hidden_;
   Workspace work_;
   std::vector<kernels::Owned<kernels::Rows>> vectors_;  // As they are pooled, and after each stage.
   kernels::Batch completed_;
-  kernels::Batch narrowed_;  // For the rest of the last layer.
+  kernels::Batch narrowed_;
 };
 
 }  // namespace sardine::model

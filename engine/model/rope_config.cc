@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <numbers>
+#include <span>
 
 #include "base/portable_math.h"
 #include "engine/model/config_values.h"
@@ -14,6 +15,7 @@ namespace {
 constexpr double kTurn = 2 * std::numbers::pi;
 
 constexpr std::string_view kShare = "partial_rotary_factor";
+constexpr std::string_view kQueryBeta = "llama_4_scaling_beta";
 constexpr std::string_view kTrained = "original_max_position_embeddings";
 
 // One rotation's keys. Those of `over` hide those of `under`.
@@ -39,6 +41,7 @@ constexpr auto kRopeTypes = std::to_array<RopeType>({
     {"yarn",
      {"factor", kTrained, "attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim",
       "truncate"}},
+    {"proportional", {"factor"}},
     {"longrope", {"factor", kTrained, "attention_factor", "short_factor", "long_factor"}},
 });
 
@@ -79,8 +82,9 @@ absl::StatusOr<const RopeType*> FindType(const Json& config, const Parameters& p
   }
   const auto* type = std::ranges::find(kRopeTypes, name, &RopeType::name);
   if (type != kRopeTypes.end()) return type;
-  return Unsupported(value.Where(), " = ", value.Brief(),
-                     " is not supported; the types are default, linear, llama3, yarn and longrope");
+  return Unsupported(
+      value.Where(), " = ", value.Brief(),
+      " is not supported; the types are default, linear, llama3, yarn, longrope and proportional");
 }
 
 // Names the first few keys of `set` that the type does not read.
@@ -95,6 +99,9 @@ absl::Status CheckKeys(const Json& set, const RopeType& type, const RopeKeys& ke
                          " is not supported; a set of RoPE keys cannot hold another");
     }
     if (keys.multimodal && key.starts_with("mrope_")) return absl::OkStatus();
+    if (keys.scales_queries && (key == kQueryBeta || key == "max_position_embeddings")) {
+      return absl::OkStatus();
+    }
     const bool own = !key.empty() && std::ranges::count(type.keys, key) > 0 &&
                      (key != "truncate" || keys.layer_type.empty());
     if (!own && std::ranges::count(kCommon, key) == 0 && !value.IsNull() && unnamed-- > 0) {
@@ -140,6 +147,7 @@ absl::Status ScaleYarn(const Parameters& parameters, const RopeKeys& keys, doubl
     return 1 + 0.1 * weight * PortableLog(std::max(factor, 1.0));
   };
   const double usual = mscale != 0 && mscale_all != 0 ? gain(mscale) / gain(mscale_all) : gain(1);
+  rope.latent_gain = static_cast<float>(gain(mscale_all) * gain(mscale_all));
   ASSIGN_OR_RETURN(rope.scale, ReadPositive(parameters["attention_factor"], usual));
 
   // The index of the frequency that makes so many turns within the trained length.
@@ -182,6 +190,17 @@ absl::Status ScaleLongRope(const Parameters& parameters, double trained_length, 
   return absl::OkStatus();
 }
 
+// All of a head is paired, and only the first pairs turn.
+absl::Status KeepFastest(const Parameters& parameters, const Json& share, Rope& rope) {
+  ASSIGN_OR_RETURN(const double factor, ReadPositive(parameters["factor"], 1));
+  ASSIGN_OR_RETURN(const double part, ReadPositive(share, 1));
+  if (part > 1) return Invalid(share.Where(), " must be at most 1, not ", share.Brief());
+  const auto turning = static_cast<size_t>(part * static_cast<double>(rope.frequencies.size()));
+  for (float& frequency : rope.frequencies) Slow(frequency, factor, 1);
+  std::ranges::fill(std::span(rope.frequencies).subspan(turning), 0);
+  return absl::OkStatus();
+}
+
 // How many of a head's elements are rotated.
 absl::StatusOr<int> ReadRotated(const Json& share, const RopeKeys& keys, int head_dim) {
   ASSIGN_OR_RETURN(const double value, ReadPositive(share, keys.default_share));
@@ -209,9 +228,10 @@ absl::StatusOr<Rope> ReadRope(const Json& config, const RopeKeys& keys, const Ro
     if (keys.default_trained_length > 0) trained_length = keys.default_trained_length;
     ASSIGN_OR_RETURN(trained_length, ReadPositive(config[kTrained], trained_length));
   }
+  const Json share = parameters[kShare].IsNull() ? config[kShare] : parameters[kShare];
+  const bool proportional = type->name == "proportional";
   ASSIGN_OR_RETURN(const int rotated,
-                   ReadRotated(parameters[kShare].IsNull() ? config[kShare] : parameters[kShare],
-                               keys, sizes.head_dim));
+                   ReadRotated(proportional ? Json() : share, keys, sizes.head_dim));
 
   Rope rope = {.type = std::string(type->name), .context = sizes.max_positions};
   for (int i = 0; i < rotated; i += 2) {
@@ -223,6 +243,8 @@ absl::StatusOr<Rope> ReadRope(const Json& config, const RopeKeys& keys, const Ro
   if (rope.type == "linear") {
     ASSIGN_OR_RETURN(const double factor, ReadPositive(parameters["factor"]));
     for (float& frequency : rope.frequencies) Slow(frequency, factor, 1);
+  } else if (proportional) {
+    RETURN_IF_ERROR(KeepFastest(parameters, share, rope));
   } else if (rope.type == "llama3") {
     RETURN_IF_ERROR(ScaleLlama3(parameters, trained_length, rope));
   } else if (rope.type == "yarn") {
@@ -230,7 +252,28 @@ absl::StatusOr<Rope> ReadRope(const Json& config, const RopeKeys& keys, const Ro
   } else if (rope.type == "longrope") {
     RETURN_IF_ERROR(ScaleLongRope(parameters, trained_length, rope));
   }
+  if (keys.scales_queries) {
+    ASSIGN_OR_RETURN(const int32_t period, parameters[kTrained].Int(1, kMaxPositions));
+    RETURN_IF_ERROR(ReadQueryGains(parameters[kQueryBeta], period, rope));
+  }
   return rope;
+}
+
+absl::Status ReadQueryGains(const Json& beta, int32_t period, Rope& rope) {
+  constexpr int64_t kMostPeriods = 1 << 16;
+  ASSIGN_OR_RETURN(const double weight, beta.Number());
+  if (weight < 0 || weight > 1e3) {
+    return Invalid(beta.Where(), " must be from 0 to 1000, not ", beta.Brief());
+  }
+  if (rope.context / period >= kMostPeriods) {
+    return Unsupported(beta.Where(), " is not supported for a context of ", kMostPeriods,
+                       " times the original one");
+  }
+  rope.gain_period = period;
+  for (int64_t i = 0; i <= rope.context / period; ++i) {
+    rope.query_gains.push_back(static_cast<float>(1 + weight * PortableLog(1 + i)));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace sardine::model

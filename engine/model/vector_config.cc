@@ -118,12 +118,28 @@ absl::Status ReadDense(const Json& json, const std::string& folder, VectorConfig
   return absl::OkStatus();
 }
 
-// The order is Transformer, Pooling, any Dense, and perhaps Normalize. A reranker has the first.
-absl::Status ReadModules(const fs::path& folder, VectorConfig& out) {
+absl::Status ReadLogitScore(const Json& json, const ModelConfig& config, VectorConfig& out) {
+  RETURN_IF_ERROR(RefuseSettings(json, {{{"module_input_name", R"("causal_logits")"}}}));
+  if (config.logit_softcap != 0 || config.logit_divisor != 1) {
+    return Unsupported(json.Where(),
+                       ": LogitScore is not supported for logits that are capped or scaled");
+  }
+  const int64_t last = config.vocabulary - 1;
+  ASSIGN_OR_RETURN(out.logits_of.emplace_back(), json["true_token_id"].Int(0, last));
+  if (const Json other = json["false_token_id"]; !other.IsNull()) {
+    ASSIGN_OR_RETURN(out.logits_of.emplace_back(), other.Int(0, last));
+  }
+  return absl::OkStatus();
+}
+
+// The order is Transformer, Pooling, any Dense, and perhaps Normalize. A classifier has the first,
+// and a language model that reranks has LogitScore after that.
+absl::Status ReadModules(const fs::path& folder, const ModelConfig& config, VectorConfig& out) {
   const fs::path path = folder / "modules.json";
   ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxModulesBytes));
   ASSIGN_OR_RETURN(const Json modules, Json::Parse(text, path.string()));
-  const bool reranks = out.use == VectorConfig::Use::kReranking;
+  const bool reranks = out.use != VectorConfig::Use::kEmbedding;
+  const bool by_logits = reranks && !config.classifies();
   size_t count = 0;
   std::set<std::string> names;
   RETURN_IF_ERROR(modules.ForEach([&](const Json& module) -> absl::Status {
@@ -141,6 +157,10 @@ absl::Status ReadModules(const fs::path& folder, VectorConfig& out) {
     }
     const bool goes_on = !reranks && !out.normalize && count <= kMaxModules;
     const fs::path settings = folder / place / "config.json";
+    if (by_logits && count == 2 && kind == "LogitScore") {
+      ASSIGN_OR_RETURN(const Json json, Json::Load(settings));
+      return ReadLogitScore(json, config, out);
+    }
     if (goes_on && count > 2 && kind == "Normalize") {
       out.normalize = true;
       ASSIGN_OR_RETURN(const Json json, Json::LoadIfPresent(settings));
@@ -151,11 +171,14 @@ absl::Status ReadModules(const fs::path& folder, VectorConfig& out) {
       return count == 2 ? ReadPooling(json, out) : ReadDense(json, place, out);
     }
     return NotSupported(module["type"],
-                        reranks ? "a reranker has only its Transformer"
+                        reranks ? "a reranker has only its Transformer, and perhaps LogitScore"
                                 : "the modules are Transformer, Pooling, any Dense, and Normalize");
   }));
-  if (count >= (reranks ? 1 : 2)) return absl::OkStatus();
-  return Invalid(path.string(), " must list a Transformer", reranks ? "" : " and a Pooling");
+  if (count >= (config.classifies() ? 1 : 2)) return absl::OkStatus();
+  return Invalid(path.string(), " must list a Transformer",
+                 by_logits ? " and a LogitScore"
+                 : reranks ? ""
+                           : " and a Pooling");
 }
 
 absl::Status ReadPrompts(const Json& settings, const Json& name, VectorConfig& out) {
@@ -181,18 +204,34 @@ absl::StatusOr<Json> LoadTransformerSettings(const fs::path& folder) {
   return Json();
 }
 
-// It must hand on the last layer's rows of a plain text, or a classifier's logit.
-absl::Status CheckTransformer(const Json& json, bool reranks) {
+// What a Transformer module hands on.
+struct TransformerTask {
+  std::string_view name;
+  std::string_view method_output;
+  std::string_view module_output;
+};
+
+constexpr TransformerTask kRowsTask = {R"("feature-extraction")", R"("last_hidden_state")",
+                                       R"("token_embeddings")"};
+constexpr TransformerTask kScoresTask = {R"("sequence-classification")", R"("logits")",
+                                         R"("scores")"};
+constexpr TransformerTask kLogitsTask = {R"("text-generation")", R"("logits")",
+                                         R"("causal_logits")"};
+
+// Only a reranker's pairs may go through the chat template.
+absl::Status ReadTransformer(const Json& json, const TransformerTask& task, VectorConfig& out) {
   RETURN_IF_ERROR(RefuseSettings(json, kPlainTransformer));
   RETURN_IF_ERROR(RefuseSettings(
-      json,
-      {{{"transformer_task", reranks ? R"("sequence-classification")" : R"("feature-extraction")"},
-        {"module_output_name", reranks ? R"("scores")" : R"("token_embeddings")"}}}));
-  RETURN_IF_ERROR(RefuseSettings(json["modality_config"], {{{"message", ""}}}));
-  return RefuseSettings(
-      json["modality_config"]["text"],
-      {{{"method", R"("forward")"},
-        {"method_output_name", reranks ? R"("logits")" : R"("last_hidden_state")"}}});
+      json, {{{"transformer_task", task.name}, {"module_output_name", task.module_output}}}));
+  const Json modalities = json["modality_config"];
+  if (out.use != VectorConfig::Use::kReranking) {
+    RETURN_IF_ERROR(RefuseSettings(modalities, {{{"message", ""}}}));
+  }
+  out.pairs_by_template = modalities["message"].size() > 0;
+  return RefuseSettings(modalities[out.pairs_by_template ? "message" : "text"],
+                        {{{"method", R"("forward")"},
+                          {"method_output_name", task.method_output},
+                          {"format", R"("flat")"}}});
 }
 
 absl::Status ReadInputLimit(const fs::path& folder, const Json& json, const ModelConfig& config,
@@ -209,16 +248,34 @@ absl::Status ReadInputLimit(const fs::path& folder, const Json& json, const Mode
   return absl::OkStatus();
 }
 
-// The function of a reranker's score has been kept in three places, the newest first.
-absl::Status ReadReranker(const Json& newest, const Json& json, const ModelConfig& config,
-                          VectorConfig& out) {
-  out.use = VectorConfig::Use::kReranking;
-  out.dimensions = 1;
-  out.over = Over::kFirst;
-  if (const std::string_view key = config.classifier.pooling_key; !key.empty()) {
-    ASSIGN_OR_RETURN(const std::string mode, json[key].StringOr("cls"));
-    RETURN_IF_ERROR(UseMode(json[key], mode, out));
+absl::Status ReadClassifier(const Json& json, const ModelConfig& config, VectorConfig& out) {
+  using Scores = VectorConfig::Scores;
+  out.dimensions = static_cast<int>(config.classifier.labels.size());
+  const Json problem = json["problem_type"];
+  ASSIGN_OR_RETURN(const std::string kind, problem.StringOr("single_label_classification"));
+  if (kind == "multi_label_classification" || kind == "single_label_classification") {
+    out.scores = kind[0] == 'm' || out.dimensions == 1 ? Scores::kSigmoid : Scores::kSoftmax;
+  } else if (kind != "regression") {
+    return NotSupported(problem, "it must be regression, or single_ or multi_label_classification");
   }
+  if (config.head == Head::kTokenClassifier) {
+    out.use = VectorConfig::Use::kClassifyingTokens;
+    out.over = Over::kEach;
+    return absl::OkStatus();
+  }
+  out.use = out.dimensions == 1 ? VectorConfig::Use::kReranking : VectorConfig::Use::kClassifying;
+  if (!config.encoder) {
+    const Json text = json.Has("text_config") ? json["text_config"] : json;
+    ASSIGN_OR_RETURN(out.padding_id, text["pad_token_id"].IntOr(-1, -1, kMaxWidth));
+    return absl::OkStatus();
+  }
+  const std::string_view key = config.classifier.pooling_key;
+  ASSIGN_OR_RETURN(const std::string mode, (key.empty() ? Json() : json[key]).StringOr("cls"));
+  return UseMode(json[key], mode, out);
+}
+
+// The function of a reranker's score has been kept in three places, the newest first.
+absl::Status ReadScoreFunction(const Json& newest, const Json& json, VectorConfig& out) {
   out.sigmoid = true;
   for (const Json& function : {newest, json["sentence_transformers"]["activation_fn"],
                                json["sbert_ce_default_activation_function"]}) {
@@ -236,8 +293,15 @@ absl::Status Read(const fs::path& folder, const Json& json, const ModelConfig& c
   ASSIGN_OR_RETURN(const Json settings,
                    Json::LoadIfPresent(folder / "config_sentence_transformers.json"));
   ASSIGN_OR_RETURN(const Json transformer, LoadTransformerSettings(folder));
-  const bool reranks = config.head == Head::kClassifier;
   const bool has_modules = Exists(folder / "modules.json");
+  const bool by_logits = has_modules && config.generates() &&
+                         transformer["transformer_task"].Brief() == kLogitsTask.name;
+  const bool reranks = config.classifies() || by_logits;
+  if (config.classifies()) RETURN_IF_ERROR(ReadClassifier(json, config, out));
+  if (by_logits) {
+    out.use = VectorConfig::Use::kReranking;
+    out.dimensions = 1;
+  }
   const Json kind = settings["model_type"];
   const std::string own_kind = reranks ? "CrossEncoder" : "SentenceTransformer";
   ASSIGN_OR_RETURN(const std::string saved_as, kind.StringOr("SentenceTransformer"));
@@ -251,14 +315,18 @@ absl::Status Read(const fs::path& folder, const Json& json, const ModelConfig& c
                                has_modules ? "a model_type of CrossEncoder" : "modules.json"));
     return Json();
   };
-  RETURN_IF_ERROR(CheckTransformer(transformer, reranks));
+  RETURN_IF_ERROR(ReadTransformer(transformer,
+                                  by_logits ? kLogitsTask
+                                  : reranks ? kScoresTask
+                                            : kRowsTask,
+                                  out));
   RETURN_IF_ERROR(ReadPrompts(settings, if_saved(settings["default_prompt_name"]), out));
   RETURN_IF_ERROR(ReadInputLimit(folder, transformer, config, out));
   ASSIGN_OR_RETURN(out.lowercase, if_saved(transformer["do_lower_case"]).BoolOr(false));
-  if (reranks) {
-    RETURN_IF_ERROR(ReadReranker(if_saved(settings["activation_fn"]), json, config, out));
+  if (out.use == VectorConfig::Use::kReranking) {
+    RETURN_IF_ERROR(ReadScoreFunction(if_saved(settings["activation_fn"]), json, out));
   }
-  return has_modules ? ReadModules(folder, out) : absl::OkStatus();
+  return has_modules ? ReadModules(folder, config, out) : absl::OkStatus();
 }
 
 }  // namespace

@@ -53,6 +53,16 @@ absl::StatusOr<kernels::Owned<kernels::Experts>> CountingStore::LoadExperts(
   return experts;
 }
 
+absl::StatusOr<kernels::Owned<kernels::HeadMatrices>> CountingStore::LoadByHead(
+    std::span<const kernels::MatrixSource> sources, int max_rows) {
+  kernels::Owned<kernels::HeadMatrices> matrices;
+  if (store_ != nullptr) {
+    ASSIGN_OR_RETURN(matrices, store_->LoadByHead(sources, max_rows));
+  }
+  Count(sources, static_cast<int>(sources.size()));
+  return matrices;
+}
+
 void CountingStore::Write(std::span<const float> values, kernels::Rows to) {
   if (store_ != nullptr) store_->Write(values, to);
 }

@@ -24,6 +24,8 @@ class CountingStore final : public kernels::WeightStore {
       const kernels::MatrixSource& source) override;
   absl::StatusOr<kernels::Owned<kernels::Experts>> LoadExperts(
       const kernels::ExpertsSource& source) override;
+  absl::StatusOr<kernels::Owned<kernels::HeadMatrices>> LoadByHead(
+      std::span<const kernels::MatrixSource> sources, int max_rows) override;
   void Write(std::span<const float> values, kernels::Rows to) override;
 
   int64_t bytes() const { return bytes_; }

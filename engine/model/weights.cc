@@ -1,5 +1,8 @@
 #include "engine/model/weights.h"
 
+#include <algorithm>
+#include <functional>
+
 #include "base/status.h"
 
 namespace sardine::model {
@@ -51,6 +54,11 @@ absl::Status LoadTables(const ModelConfig& config, const WeightLoader& loader,
     ASSIGN_OR_RETURN(weights.positions, loader.LoadTable(Cat(base, config.names.positions),
                                                          config.positions, config.hidden));
   }
+  if (const int width = config.layers[0].input.width; width > 0) {
+    const auto layers = static_cast<int>(config.layers.size());
+    RETURN_IF_ERROR(
+        weights.layer_inputs.Load(loader, config.vocabulary, config.hidden, layers, width));
+  }
   if (config.segments > 0) {
     ASSIGN_OR_RETURN(weights.segments, loader.LoadTable(Cat(base, config.names.segments),
                                                         config.segments, config.hidden));
@@ -88,17 +96,21 @@ absl::Status LoadClassifier(const ModelConfig& config, const WeightLoader& loade
                             const std::string& base, ModelWeights& weights) {
   const TensorNames& names = config.names;
   const int hidden = config.hidden;
-  const std::string name =
-      Cat(names.classifier_hidden_in_base ? base : "", names.classifier_hidden);
-  weights.stages.resize(2);
-  ASSIGN_OR_RETURN(weights.stages[0].matrix,
-                   loader.LoadLinear({{name, hidden}}, hidden,
-                                     {config.classifier.bias, config.classifier.activation}));
+  const ClassifierConfig& classifier = config.classifier;
+  if (!names.classifier_hidden.empty()) {
+    const std::string name =
+        Cat(names.classifier_hidden_in_base ? base : "", names.classifier_hidden);
+    ASSIGN_OR_RETURN(
+        weights.stages.emplace_back().matrix,
+        loader.LoadLinear({{name, hidden}}, hidden, {classifier.bias, classifier.activation}));
+  }
   if (!names.classifier_norm.empty()) {
     ASSIGN_OR_RETURN(weights.stages[0].norm, loader.LoadNorm(Cat(names.classifier_norm), hidden));
   }
-  ASSIGN_OR_RETURN(weights.stages[1].matrix,
-                   loader.LoadLinear({{Cat(names.classifier), 1}}, hidden, {.bias = true}));
+  ASSIGN_OR_RETURN(weights.stages.emplace_back().matrix,
+                   loader.LoadLinear({{Cat(names.classifier), std::ssize(classifier.labels)}},
+                                     hidden, {.bias = classifier.output_bias}));
+  RETURN_IF_ERROR(loader.tensors.RefuseUnused(Cat(names.classifier, ".bias")));
   return absl::OkStatus();
 }
 
@@ -110,8 +122,9 @@ QuantizationRule RuleFor(kernels::Quantization asked, const ModelConfig& config,
   const std::string base = FindBase(names, tensors);
   return [asked, layers = Cat(base, names.layers),
           embedding = Cat(base, names.embedding, ".weight"),
+          inputs = Cat(base, names.inputs.table, ".weight"),
           head = HeadName(names, tensors) + ".weight"](const std::string& tensor, DType dtype) {
-    if (tensor == embedding || tensor == head) {
+    if (tensor == embedding || tensor == inputs || tensor == head) {
       // Last hidden states may have huge elements, as GPT-2's do, which would show any rounding of
       // the head. Of the types, only bf16 is nearly exact in int16.
       const bool stays = asked == kernels::Quantization::kInt16 && dtype != DType::kBf16;
@@ -119,6 +132,43 @@ QuantizationRule RuleFor(kernels::Quantization asked, const ModelConfig& config,
     }
     return tensor.starts_with(layers) ? asked : kernels::Quantization::kNone;
   };
+}
+
+WeightLoader PlainLoader(Tensors& tensors, kernels::WeightStore& store) {
+  const auto never = [](const std::string& /*tensor*/, DType /*dtype*/) {
+    return kernels::Quantization::kNone;
+  };
+  return {.tensors = tensors, .store = store, .quantization_of = never};
+}
+
+struct DraftHeadNames {
+  std::string layer;  // What its layer's names start with.
+  std::string join;
+  std::string token_norm;
+  std::string hidden_norm;
+  std::string final_norm;
+};
+
+// As Qwen, DeepSeek and GGUF files have it. The last two number its layer on from the model's.
+std::optional<DraftHeadNames> FindDraftHeadNames(const ModelConfig& config,
+                                                 const Tensors& tensors) {
+  const std::string next =
+      Cat(FindBase(config.names, tensors), config.names.layers, config.layers.size(), ".");
+  for (const DraftHeadNames& names : std::initializer_list<DraftHeadNames>{
+           {"mtp.layers.0.", "mtp.fc", "mtp.pre_fc_norm_embedding", "mtp.pre_fc_norm_hidden",
+            "mtp.norm"},
+           {next, next + "eh_proj", next + "enorm", next + "hnorm", next + "shared_head.norm"},
+           {next, next + "nextn.eh_proj", next + "nextn.enorm", next + "nextn.hnorm",
+            next + "nextn.shared_head_norm"}}) {
+    if (tensors.Has(names.join + ".weight")) return names;
+  }
+  return std::nullopt;
+}
+
+// It is like the last layer that attends.
+const LayerConfig& DraftLayerOf(const ModelConfig& config) {
+  return *std::find_if(config.layers.rbegin(), config.layers.rend(),
+                       std::mem_fn(&LayerConfig::attends));
 }
 
 }  // namespace
@@ -132,14 +182,13 @@ absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config, int max_rows
                                .norms = config.norms,
                                .quantization_of = RuleFor(quantization, config, tensors),
                                .residual_multiplier = config.residual_multiplier,
-                               .max_rows = max_rows};
-  const std::string base = FindBase(config.names, tensors);
+                               .max_rows = max_rows,
+                               .base = FindBase(config.names, tensors)};
+  const std::string& base = loader.base;
   ModelWeights weights;
   RETURN_IF_ERROR(LoadTables(config, loader, base, weights));
   RETURN_IF_ERROR(LoadLayers(config, loader, base, weights));
-  if (config.head == Head::kClassifier) {
-    RETURN_IF_ERROR(LoadClassifier(config, loader, base, weights));
-  }
+  if (config.classifies()) RETURN_IF_ERROR(LoadClassifier(config, loader, base, weights));
   return weights;
 }
 
@@ -147,14 +196,70 @@ absl::Status LoadDense(const VectorConfig::Dense& dense, Tensors& tensors,
                        kernels::WeightStore& store, ModelWeights& weights) {
   const int inputs =
       weights.stages.empty() ? weights.embedding->inputs : weights.stages.back().matrix->outputs;
-  const auto never = [](const std::string& /*tensor*/, DType /*dtype*/) {
-    return kernels::Quantization::kNone;
-  };
-  const WeightLoader loader = {.tensors = tensors, .store = store, .quantization_of = never};
   ASSIGN_OR_RETURN(
       weights.stages.emplace_back().matrix,
-      loader.LoadLinear({{"linear", dense.outputs}}, inputs, {dense.biased, dense.activation}));
-  return tensors.RefuseUnused("");
+      PlainLoader(tensors, store)
+          .LoadLinear({{dense.module, dense.outputs}}, inputs, {dense.biased, dense.activation}));
+  return tensors.RefuseUnused(dense.folder.empty() ? dense.module + "." : "");
+}
+
+absl::Status LoadLogitsOf(std::span<const int32_t> tokens, const ModelConfig& config,
+                          Tensors& tensors, kernels::WeightStore& store, ModelWeights& weights) {
+  const std::string table = HasOwnHead(config, tensors)
+                                ? HeadName(config.names, tensors)
+                                : Cat(FindBase(config.names, tensors), config.names.embedding);
+  Modules rows;
+  for (const int32_t token : tokens) {
+    rows.push_back({.name = table, .rows = 1, .selection = {config.vocabulary, 1, token, 1}});
+  }
+  ASSIGN_OR_RETURN(weights.stages.emplace_back().matrix,
+                   PlainLoader(tensors, store).LoadLinear(std::move(rows), config.hidden));
+  return absl::OkStatus();
+}
+
+std::optional<ModelConfig> FindDraftHead(const ModelConfig& config, const Tensors& tensors) {
+  const LayerConfig& layer = DraftLayerOf(config);
+  const bool plain = !layer.borrows_keys() && layer.input.width == 0 && config.positions == 0 &&
+                     config.segments == 0 && config.norms.place != NormPlace::kAfter;
+  if (!config.generates() || !plain || !FindDraftHeadNames(config, tensors)) return std::nullopt;
+  ModelConfig head = config;
+  head.layers = {layer};
+  head.joins_hidden = true;
+  return head;
+}
+
+absl::StatusOr<ModelWeights> LoadDraftHead(const ModelConfig& config, int max_rows,
+                                           Tensors& tensors, kernels::WeightStore& store,
+                                           kernels::Quantization quantization) {
+  const DraftHeadNames names = FindDraftHeadNames(config, tensors).value_or(DraftHeadNames());
+  const WeightLoader loader = {
+      .tensors = tensors,
+      .store = store,
+      .names = config.names,
+      .norms = config.norms,
+      .quantization_of = [quantization](const std::string& /*tensor*/,
+                                        DType /*dtype*/) { return quantization; },
+      .max_rows = max_rows};
+  const int hidden = config.hidden;
+  ModelWeights weights;
+  ASSIGN_OR_RETURN(weights.token_norm, loader.LoadNorm(names.token_norm, hidden));
+  ASSIGN_OR_RETURN(weights.hidden_norm, loader.LoadNorm(names.hidden_norm, hidden));
+  ASSIGN_OR_RETURN(weights.join, loader.LoadLinear({{names.join, hidden}}, 2 * hidden));
+  ASSIGN_OR_RETURN(weights.final_norm, loader.LoadNorm(names.final_norm, hidden));
+  for (const char* copy : {"embed_tokens.", "shared_head.head.", "nextn."}) {
+    tensors.Skip(names.layer + copy);
+  }
+  Norm none;
+  RETURN_IF_ERROR(
+      weights.layers.emplace_back(DraftLayerOf(config), hidden).Load(loader, names.layer, none));
+  return weights;
+}
+
+void ChooseLayerNames(const Tensors& tensors, TensorNames& names) {
+  for (const std::string_view base : names.bases) {
+    const std::string first = Cat(base, names.other_layers, "0.", names.norms[0], ".weight");
+    if (!names.other_layers.empty() && tensors.Has(first)) names.layers = names.other_layers;
+  }
 }
 
 bool HasOwnHead(const ModelConfig& config, const Tensors& tensors) {

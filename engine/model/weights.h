@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "engine/model/config.h"
@@ -20,13 +22,24 @@ struct ModelWeights {
   kernels::Owned<kernels::Matrix> embedding;
   kernels::Owned<kernels::Matrix> positions;
   kernels::Owned<kernels::Matrix> segments;
+  LayerInputs layer_inputs;
   std::vector<Layer> layers;
   Norm final_norm;
   Norm logits_norm;  // If logits have a divisor, the final norm with that, for the head alone.
   kernels::Owned<kernels::Matrix> untied_head;
   std::vector<Stage> stages;
 
-  const kernels::Matrix& head() const { return untied_head ? *untied_head : *embedding; }
+  // A draft head's. It has the tables of the model that it drafts for, which must outlive it.
+  Norm token_norm;
+  Norm hidden_norm;
+  kernels::Owned<kernels::Matrix> join;
+  const ModelWeights* lender = nullptr;
+
+  const kernels::Matrix& tokens() const { return *(lender != nullptr ? lender : this)->embedding; }
+  const kernels::Matrix& head() const {
+    const ModelWeights& owner = lender != nullptr ? *lender : *this;
+    return owner.untied_head ? *owner.untied_head : *owner.embedding;
+  }
 };
 
 // Copies all that the model needs, for steps of up to `max_rows`. The files are not read again.
@@ -36,9 +49,23 @@ absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config, int max_rows
                                          kernels::WeightStore& store,
                                          kernels::Quantization quantization);
 
-// Adds a stage, from the tensors of its own folder.
+// The config of the checkpoint's head for multi-token prediction, if it has one.
+std::optional<ModelConfig> FindDraftHead(const ModelConfig& config, const Tensors& tensors);
+// Its weights, with no lender yet. `config` is the model's own.
+absl::StatusOr<ModelWeights> LoadDraftHead(const ModelConfig& config, int max_rows,
+                                           Tensors& tensors, kernels::WeightStore& store,
+                                           kernels::Quantization quantization);
+
+// Adds a stage that gives the logits of these tokens.
+absl::Status LoadLogitsOf(std::span<const int32_t> tokens, const ModelConfig& config,
+                          Tensors& tensors, kernels::WeightStore& store, ModelWeights& weights);
+
+// Adds a stage.
 absl::Status LoadDense(const VectorConfig::Dense& dense, Tensors& tensors,
                        kernels::WeightStore& store, ModelWeights& weights);
+
+// Takes the names' `other_layers` if that is what the checkpoint has.
+void ChooseLayerNames(const Tensors& tensors, TensorNames& names);
 
 // Whether there is an output matrix besides the embedding.
 bool HasOwnHead(const ModelConfig& config, const Tensors& tensors);

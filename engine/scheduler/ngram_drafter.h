@@ -8,11 +8,9 @@
 #include <span>
 #include <vector>
 
-#include "engine/scheduler/step_cost.h"
+#include "engine/scheduler/acceptance_rate.h"
 
 namespace sardine::scheduler {
-
-inline constexpr int32_t kLongestDraft = 15;
 
 // Follows one sequence. It takes constant time a token, and at most 256 KiB.
 class NgramDrafter {
@@ -36,12 +34,6 @@ class NgramDrafter {
   double Chance(int32_t index) const;
 
  private:
-  // How often a prediction was right, among those from matches of about one length.
-  struct Record {
-    float chance = 0;
-    int32_t tries = 0;
-  };
-
   void Judge(bool right);
   void Consider(std::span<const int32_t> tokens, int32_t source);
 
@@ -52,19 +44,7 @@ class NgramDrafter {
   int32_t source_ = 0;
   int32_t matched_ = 0;  // Tokens before `source_` that equal the last ones read.
   // For matches of 2, and up to 4, 8, 16 and more. They start at what is usual in prose.
-  std::array<Record, 5> records_ = {{{0.25F}, {0.45F}, {0.65F}, {0.8F}, {0.92F}}};
+  std::array<AcceptanceRate, 5> records_ = {{{0.25F}, {0.45F}, {0.65F}, {0.8F}, {0.92F}}};
 };
-
-// A sequence that is about to compute its last token.
-struct Draft {
-  const NgramDrafter* drafter = nullptr;
-  int32_t position = 0;  // Of that token.
-  int32_t most = 0;
-  int32_t size = 0;
-};
-
-// Sets the sizes, at most `room` in all, that promise the most tokens a second. They all stay 0 if
-// that is too little to make up for not planning ahead. Returns their sum.
-int32_t SizeDrafts(std::span<Draft> drafts, int32_t room, const StepCost& cost);
 
 }  // namespace sardine::scheduler

@@ -104,6 +104,30 @@ void Scheduler::LimitLags(int32_t budget) {
   }
 }
 
+// While its last token is in flight, the prediction before that shows whether one is to be
+// expected. Its own text costs nothing, so it goes before a model that is no likelier to be right.
+Draft Scheduler::DraftFor(const Sequence& sequence, bool cut) const {
+  const int32_t unread = sequence.known() - sequence.drafter.read();
+  const bool predicts =
+      !sequence.expected.empty() || unread == (IsPlaceholder(sequence.tokens.back()) ? 1 : 0);
+  const int32_t left = cut ? 0 : sequence.stop - sequence.known();
+  Draft draft = {
+      .drafter = &sequence.drafter, .position = sequence.computed, .most = predicts ? left : 0};
+  const int32_t within = options_.proposer_context - sequence.known();
+  if (!sequence.proposals || !sequence.expected.empty() || within <= 0 ||
+      sequence.known() == sequence.prompt_length) {
+    return draft;
+  }
+  draft.fixed = options_.proposal_size > 0;
+  if (!draft.fixed && sequence.proposals->chance() <= sequence.drafter.Chance(0)) return draft;
+  draft.most = std::min({left, within, draft.fixed ? options_.proposal_size : within});
+  draft.proposal_chance = sequence.proposals->chance();
+  if (options_.proposer_lags) {
+    draft.behind = std::max(0, sequence.computed - sequence.proposals->reached());
+  }
+  return draft;
+}
+
 // Decodes go first, then their drafts, and then prompts. Where the step in flight is about to allow
 // a better step, this one is left empty.
 Step Scheduler::PackRunning(int32_t budget, const StepCost& cost, double shared_gap) {
@@ -116,15 +140,8 @@ Step Scheduler::PackRunning(int32_t budget, const StepCost& cost, double shared_
     has_prompts |= !portion.prefills.empty();
     for (Sequence* sequence : portion.decodes) {
       if (std::ssize(decodes) == budget) break;
-      // While its last token is in flight, the prediction before that shows whether one is to be
-      // expected.
-      const int32_t unread = sequence->known() - sequence->drafter.read();
-      const bool predicts =
-          !sequence->expected.empty() || unread == (IsPlaceholder(sequence->tokens.back()) ? 1 : 0);
       decodes.push_back(sequence);
-      drafts.push_back({.drafter = &sequence->drafter,
-                        .position = sequence->computed,
-                        .most = predicts && !portion.cut ? sequence->stop - sequence->known() : 0});
+      drafts.push_back(DraftFor(*sequence, portion.cut));
     }
   }
   const int32_t room =
@@ -136,7 +153,7 @@ Step Scheduler::PackRunning(int32_t budget, const StepCost& cost, double shared_
 
   Step step;
   step.batch.tables.resize(options_.layout.BlocksPerPage());
-  for (size_t i = 0; i < decodes.size(); ++i) PackDecode(*decodes[i], drafts[i].size, step);
+  for (size_t i = 0; i < decodes.size(); ++i) PackDecode(*decodes[i], drafts[i], step);
   if (!has_prompts) return step;
   const double seconds = SecondsForPrompts(step, cost, shared_gap);
   PackPrompts(portions, {budget - step.batch.rows(), seconds, kLeastPromptTokens}, cost, step);
@@ -178,10 +195,17 @@ int32_t Scheduler::SizeExpected(std::span<Sequence* const> decodes, std::span<Dr
 
 // A draft takes only pages that nobody holds, and is cut short if there are none. Those that it
 // does not keep are back before the next step is planned, so it never causes a preemption.
-void Scheduler::PackDecode(Sequence& sequence, int32_t draft, Step& step) {
+void Scheduler::PackDecode(Sequence& sequence, const Draft& planned, Step& step) {
+  int32_t draft = planned.size;
   if (draft > 0 && !sequence.cache.PrepareDraft()) draft = 0;
   if (draft > 0) draft = sequence.cache.Extend(sequence.known() + draft) - sequence.known();
-  for (int32_t i = 0; i < draft; ++i) {
+  const bool proposed = draft > 0 && (planned.fixed || planned.proposal_chance > 0);
+  if (proposed) {
+    sequence.tokens.resize(sequence.known() + draft);
+    step.batch.proposed.resize(step.batch.sequences());
+    step.batch.proposed.push_back(draft);
+  }
+  for (int32_t i = 0; !proposed && i < draft; ++i) {
     const int32_t token = sequence.expected.empty()
                               ? sequence.tokens[sequence.drafter.source() + i]
                               : sequence.expected[sequence.known() - sequence.prompt_length];

@@ -19,12 +19,16 @@ constexpr int64_t kPlaceRows = 64;
 
 int32_t Scheduler::TurnPlaces() const { return std::max(1, options_.max_sequences / kTurns); }
 
+int64_t Scheduler::PositionsOf(const Sequence& sequence) const {
+  return sequence.End() + options_.layout.PositionsOfState();
+}
+
 void Scheduler::Count(const Sequence& sequence, int sign) {
   Request& request = *sequence.request;
   for (Holdings* holdings : {&request.holds, &request.tenant->holds, &holds_}) {
     if (sequence.state == State::kWaiting) continue;
     holdings->residents += sign;
-    holdings->positions += int64_t{sign} * sequence.counted;
+    holdings->positions += sign * sequence.counted;
     holdings->places += sequence.state == State::kRunning ? sign : 0;
   }
 }
@@ -40,7 +44,7 @@ void Scheduler::Relist(Request& request) {
 void Scheduler::Move(Sequence& sequence, State state) {
   Count(sequence, -1);
   sequence.state = state;
-  sequence.counted = sequence.End();
+  sequence.counted = PositionsOf(sequence);
   Count(sequence, 1);
   const auto list = [&](Line<Sequence>& line, bool in) {
     if (in) line[sequence.rank] = &sequence;
@@ -71,7 +75,7 @@ void Scheduler::Tally() {
   }
   for (const auto& [rank, sequence] : residents_) {
     Count(*sequence, -1);
-    sequence->counted = sequence->End();
+    sequence->counted = PositionsOf(*sequence);
     Count(*sequence, 1);
     if (sequence->state == State::kRunning) sequence->tenant().promised += sequence->Gap();
   }
@@ -151,7 +155,7 @@ Scheduler::Sequence* Scheduler::Loser(Resource resource) const {
 Scheduler::Sequence* Scheduler::DisplacedBy(const Sequence& sequence, Resource resource,
                                             int64_t lack, int32_t budget) const {
   const bool pages = resource == Resource::kPages;
-  const int64_t need = pages ? sequence.End() : 1;
+  const int64_t need = pages ? PositionsOf(sequence) : 1;
   Sequence* loser = Loser(resource);
   if (loser != nullptr && loser->request->aside) return loser;
   // Past half of the pool, there would be no room even after the loser had given way.
@@ -207,7 +211,8 @@ int64_t Scheduler::BlocksClaimedBy(const Sequence& sequence) const {
 }
 
 // A sequence gets `full` pages for its whole prompt at once. Beside others, it comes only if there
-// is room for its window with a whole step's chunk, and for what they claim.
+// is room for its window with a whole step's chunk, and for what they claim. A recurrent one
+// also leaves room for a snapshot, unless it holds one: without any, no prefix could be shared.
 Scheduler::Found Scheduler::FindPages(Sequence& sequence, int32_t budget,
                                       std::optional<int64_t>& claimed) {
   cache::SequenceCache& cache = sequence.cache;
@@ -218,7 +223,9 @@ Scheduler::Found Scheduler::FindPages(Sequence& sequence, int32_t budget,
     }
     cache.Reuse(sequence.text(), sequence.wanted);
     const int64_t wanted = cache.BlocksWanted(sequence.End(), residents_.empty() ? 1 : budget);
-    const int64_t lack = wanted + *claimed - pool_.available();
+    const bool spares = !residents_.empty() && cache.committed() == 0;
+    const int64_t lack =
+        wanted + *claimed + (spares ? pool_.state_blocks() : 0) - pool_.available();
     if (lack <= 0) break;
     cache.Clear();
     Sequence* loser =

@@ -50,6 +50,7 @@ void Scheduler::Add(SequenceId id, SequenceSpec spec) {
   sequence.expected = std::move(spec.expected);
   sequence.wanted = std::min(spec.first_scored, length) - 1;
   sequence.drafter = NgramDrafter(length, sequence.max_length);
+  if (spec.takes_proposals && options_.proposer_context > 0) sequence.proposals.emplace();
   SARDINE_CHECK(sequence.wanted < sequence.rows);
   ChooseRopeSet(sequence);
   Move(sequence, State::kWaiting);
@@ -130,6 +131,7 @@ void Scheduler::Requeue(Sequence& sequence) {
   sequence.cache.Clear();
   sequence.reached = std::max(sequence.reached, std::exchange(sequence.computed, 0));
   sequence.requeued = true;
+  if (sequence.proposals) sequence.proposals.emplace();
   Move(sequence, State::kWaiting);
 }
 
@@ -183,6 +185,10 @@ void Scheduler::Commit(const Step& step, std::span<const int32_t> tokens) {
     Sequence& sequence = found->second;
     const int32_t accepted = step.Accepted(i, tokens);
     const int32_t end = step.batch.key_lengths[i] - (step.drafted[i] - accepted);
+    const int32_t proposed = step.batch.ProposedOf(i);
+    std::copy_n(step.batch.tokens.begin() + step.batch.cu_seqlens[i + 1] - proposed, proposed,
+                sequence.tokens.begin() + step.batch.key_lengths[i] - proposed);
+    if (sequence.proposals) sequence.proposals->Note(proposed, accepted, end);
     totals_.drafted_tokens += step.drafted[i];
     totals_.accepted_tokens += accepted;
     const int32_t kept = accepted < step.drafted[i]
@@ -212,7 +218,8 @@ int32_t Scheduler::CachedPrefix(uint64_t scope, std::span<const int32_t> prompt)
   const bool is_long = options_.short_context > 0 && std::ssize(prompt) > options_.short_context;
   cache::PrefixId prefix = cache::PrivateRoot(scope);
   int32_t usable = 0;
-  for (int32_t end = 0; end + kernels::kPageTokens <= std::ssize(prompt); end += kernels::kPageTokens) {
+  for (int32_t end = 0; end + kernels::kPageTokens <= std::ssize(prompt);
+       end += kernels::kPageTokens) {
     const std::optional<int32_t> page =
         pool_.Find(prefix, {prompt.subspan(end).first<kernels::kPageTokens>(), is_long ? 1 : 0});
     if (!page) break;

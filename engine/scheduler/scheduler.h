@@ -22,7 +22,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/node_hash_map.h"
 #include "engine/cache/sequence_cache.h"
-#include "engine/scheduler/ngram_drafter.h"
+#include "engine/scheduler/drafts.h"
 #include "engine/scheduler/step_cost.h"
 #include "kernels/batch.h"
 
@@ -50,6 +50,12 @@ struct SchedulerOptions {
   // one that grows past it is computed again. 0 for a model with one set.
   int32_t short_context = 0;
   cache::CacheLayout layout;
+  // Within so many positions, the model that runs the steps can propose drafts itself: see
+  // Batch::proposed. Unless it `proposer_lags`, it keeps up with every sequence.
+  int32_t proposer_context = 0;
+  bool proposer_lags = false;
+  int32_t proposal_size =
+      0;  // Unless it is 0, so many tokens are proposed whether they pay or not.
 };
 
 // Beyond the end of any sequence.
@@ -73,6 +79,7 @@ struct SequenceSpec {
   // What the output is expected to start with, of any length. It is computed as a draft, in chunks
   // as large as a prompt's, until a token differs.
   std::vector<int32_t> expected;
+  bool takes_proposals = true;  // Or else its drafts must be known when their step is planned.
 };
 
 struct Step {
@@ -157,7 +164,8 @@ class Scheduler {
   Step Schedule(int32_t budget, const StepCost& cost = {}, double shared_gap = INFINITY);
 
   // Ends the oldest step in flight, and takes back the drafted tokens that it rejects. `tokens` has
-  // one entry for each of its outputs, which is negative if the draw failed.
+  // one entry for each of its outputs, which is negative if the draw failed. Proposed tokens
+  // must have been filled into its batch.
   void Commit(const Step& step, std::span<const int32_t> tokens);
 
   void ClearPrefixCache(std::optional<uint64_t> tenant = {}) { pool_.ClearCache(tenant); }
@@ -195,7 +203,7 @@ class Scheduler {
   struct Holdings {
     int32_t places = 0;
     int32_t residents = 0;  // Sequences with pages.
-    int64_t positions = 0;  // Theirs. A shared page counts for each that holds it.
+    int64_t positions = 0;  // Theirs, and what their states are worth. Shared pages count for each.
 
     int64_t Of(Resource resource) const {
       return resource == Resource::kPlaces ? places : positions;
@@ -238,7 +246,7 @@ class Scheduler {
     Request* request = nullptr;
     Rank rank;
     State state = State::kWaiting;
-    int32_t counted = 0;       // Its positions in the holdings.
+    int64_t counted = 0;       // Its positions in the holdings.
     int64_t earlier_rows = 0;  // Its request's prompt_rows when it started.
     int64_t last_step = 0;
     int32_t spared_until = 0;
@@ -257,6 +265,7 @@ class Scheduler {
     bool requeued = false;
     bool held = false;
     NgramDrafter drafter;
+    std::optional<ProposalRecord> proposals;  // If it takes any.
     std::vector<int32_t> expected;  // As its spec's, until the output has left that or passed it.
 
     Tenant& tenant() const { return *request->tenant; }
@@ -295,6 +304,7 @@ class Scheduler {
 
   // Who runs, and with which pages. These are in placing.cc.
   int32_t TurnPlaces() const;
+  int64_t PositionsOf(const Sequence& sequence) const;
   void Count(const Sequence& sequence, int sign);
   static void Relist(Request& request);
   void Move(Sequence& sequence, State state);
@@ -326,7 +336,8 @@ class Scheduler {
   bool AnyWaitsForPages(std::span<const Portion> portions) const;
   static int32_t SizeExpected(std::span<Sequence* const> decodes, std::span<Draft> drafts,
                               int32_t room);
-  void PackDecode(Sequence& sequence, int32_t draft, Step& step);
+  Draft DraftFor(const Sequence& sequence, bool cut) const;
+  void PackDecode(Sequence& sequence, const Draft& planned, Step& step);
   double GapForNewcomers(const StepCost& cost) const;
   double SecondsForPrompts(const Step& step, const StepCost& cost, double shared_gap) const;
   void PackPrompts(std::span<Portion> portions, Allowance left, const StepCost& cost, Step& step);

@@ -19,6 +19,10 @@ constexpr double kStalePrice = 0.25;
 // more. None is fast by accident.
 constexpr double kMostSurprise = 4;
 
+// How far one step moves the drafter's share.
+constexpr double kShareLearning = 0.1;
+constexpr double kShareForgetting = 0.002;
+
 double PairsOf(double start, double rows) { return rows * (start + (rows + 1) / 2); }
 
 }  // namespace
@@ -66,6 +70,16 @@ void StepCost::Learn(const kernels::Batch& batch, double seconds) {
     *prices[i] *= std::exp(error * blame[i] / variance);
     for (size_t j = 0; j < prices.size(); ++j) covariance_[i][j] -= blame[i] * blame[j] / variance;
   }
+}
+
+void StepCost::LearnDrafter(int32_t steps, int32_t rows, double seconds) {
+  if (steps == 0) {
+    drafter_share_ -= kShareForgetting * std::max(0.0, drafter_share_ - kUsualDrafterShare);
+    return;
+  }
+  const double share = seconds / (steps * prices_.step + rows * prices_.row);
+  drafter_share_ +=
+      kShareLearning * (std::min(share, kMostSurprise * drafter_share_) - drafter_share_);
 }
 
 double StepCost::OfChunk(int32_t start, int32_t rows, bool outputs) const {

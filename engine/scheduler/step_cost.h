@@ -24,6 +24,11 @@ class StepCost {
   explicit StepCost(const Prices& prices) : prices_(prices) {}
 
   void Learn(const kernels::Batch& batch, double seconds);
+  // Of a draft model's `steps`, which had `rows` in all. After a step without any, a high share is
+  // slowly forgotten, so that the drafter is tried again.
+  void LearnDrafter(int32_t steps, int32_t rows, double seconds);
+  // What the drafter takes, of the time that the same work would take the model.
+  double drafter_share() const { return drafter_share_; }
 
   // With all its prices times `factor`, and those of attention times `attention` too.
   StepCost Times(double factor, double attention = 1) const {
@@ -44,7 +49,10 @@ class StepCost {
   // What each adds to a batch.
   ByPrice PartsOf(const kernels::Batch& batch) const;
 
+  static constexpr double kUsualDrafterShare = 0.1;
+
   Prices prices_;
+  double drafter_share_ = kUsualDrafterShare;
   std::array<ByPrice, 5> covariance_ = {};  // Of the errors in their logarithms.
   int64_t steps_ = 0;
 };

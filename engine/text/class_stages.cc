@@ -81,7 +81,7 @@ absl::StatusOr<StageTexts> SentencePieceStages(const TokenizerConfig& config) {
 
 absl::StatusOr<ClassStages> RebuiltStages(const TokenizerConfig& config) {
   const TokenizerClass& chosen = config.chosen;
-  const auto build = chosen.kind == StagesKind::kBert         ? BertStages
+  const auto build = chosen.model_type == "WordPiece"         ? BertStages
                      : chosen.kind == StagesKind::kXlmRoberta ? XlmRobertaStages
                      : chosen.byte_level                      ? ByteLevelStages
                                                               : SentencePieceStages;
@@ -146,7 +146,7 @@ absl::StatusOr<PostProcessor> PostProcessorOfClass(
     absl::FunctionRef<std::optional<int32_t>(std::string_view name)> id_of) {
   const StagesKind kind = config.chosen.kind;
   const bool xlm = kind == StagesKind::kXlmRoberta;
-  if (xlm || kind == StagesKind::kBert || kind == StagesKind::kRoberta) {
+  if (xlm || config.chosen.model_type == "WordPiece" || kind == StagesKind::kRoberta) {
     const char* first = xlm ? "bos_token" : "cls_token";
     const char* last = xlm ? "eos_token" : "sep_token";
     const std::optional<int32_t> cls = id_of(first);

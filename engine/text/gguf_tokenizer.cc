@@ -34,7 +34,8 @@ constexpr std::string_view kSpaceMark = "\u2581";
 // Files name one or two stop tokens, and leave the others to be known by their text.
 constexpr auto kStopTexts = std::to_array<std::string_view>(
     {"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>",
-     "<end_of_turn>", "<eos>", "<EOT>", "<\uFF5Cend\u2581of\u2581sentence\uFF5C>"});
+     "<|return|>", "<|call|>", "[e~[", "<end_of_turn>", "<turn|>", "<eos>", "<EOT>",
+     "<\uFF5Cend\u2581of\u2581sentence\uFF5C>"});
 
 struct GgufToken {
   std::string text;  // Empty for an id that no text can give.
@@ -73,7 +74,8 @@ class GgufVocabulary {
     if (const std::optional<std::string_view> eos = config.Named("eos_token")) {
       ASSIGN_OR_RETURN(config.eos, Json::Parse(JsonText(*eos), name));
     }
-    for (size_t id = 0; type_ == GgufModelType::kSentencePiece && id < tokens_.size(); ++id) {
+    for (size_t id = 0;
+         type_ == GgufModelType::kSentencePiece && !has_merges_ && id < tokens_.size(); ++id) {
       const bool merged = tokens_[id].type == GgufTokenType::kNormal;
       config.merge_scores.push_back(merged ? std::optional(tokens_[id].score) : std::nullopt);
     }
@@ -89,10 +91,11 @@ class GgufVocabulary {
   absl::Status ReadModelType() {
     constexpr std::array<std::string_view, 4> kNames = {"gpt2", "llama", "bert", "t5"};
     ASSIGN_OR_RETURN(const std::string name, Key("model").String());
-    const auto* found = std::ranges::find(kNames, name);
+    has_merges_ = name == "gpt2" || name == "gemma4";
+    const auto* found = std::ranges::find(kNames, name == "gemma4" ? "llama" : name);
     if (found == kNames.end()) {
       return Unsupported(UnsupportedValue(Key("model")).message(),
-                         "; the tokenizers are gpt2, llama, bert and t5");
+                         "; the tokenizers are gpt2, llama, gemma4, bert and t5");
     }
     type_ = static_cast<GgufModelType>(found - kNames.begin());
     return Key("suppress_tokens").size() > 0 ? UnsupportedValue(Key("suppress_tokens"))
@@ -281,7 +284,7 @@ class GgufVocabulary {
       }
       json.EndObject();
     }
-    if (type_ == GgufModelType::kByteLevel) {
+    if (has_merges_) {
       if (!Key("merges").IsArray()) return Invalid(Key("merges").Where(), " must be an array");
       json.Key("merges").Value(Key("merges"));
     }
@@ -356,9 +359,13 @@ class GgufVocabulary {
   absl::StatusOr<std::vector<int32_t>> ReadStopIds() const {
     ASSIGN_OR_RETURN(const int32_t turn, ReadId("eot"));
     ASSIGN_OR_RETURN(const int32_t message, ReadId("eom"));
+    // In gpt-oss, <|end|> ends one message of a reply.
+    const bool goes_on = std::ranges::count(tokens_, "<|return|>", &GgufToken::text) > 0;
     std::vector<int32_t> ids;
     for (int32_t id = 0; id < std::ssize(tokens_); ++id) {
-      const bool known = std::ranges::count(kStopTexts, tokens_[id].text) > 0;
+      const std::string& text = tokens_[id].text;
+      const bool known =
+          std::ranges::count(kStopTexts, text) > 0 && !(goes_on && text == "<|end|>");
       if (known || id == IdOf("eos_token") || id == turn || id == message) ids.push_back(id);
     }
     return ids;
@@ -366,6 +373,7 @@ class GgufVocabulary {
 
   const Json metadata_;
   GgufModelType type_ = GgufModelType::kByteLevel;
+  bool has_merges_ = false;  // Or else SentencePiece merges by score.
   std::vector<GgufToken> tokens_;
   std::map<std::string, int32_t> named_;  // By transformers' names, such as "bos_token".
   bool adds_bos_ = false;                 // These two hold unless the file says.

@@ -17,6 +17,7 @@ struct TokenizerClass {
   enum class Kind {
     kPlain,  // Takes tokenizer.json as it is.
     kBert,
+    kMpNet,
     kRoberta,
     kXlmRoberta,
     kGpt2,

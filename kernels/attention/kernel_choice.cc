@@ -33,7 +33,7 @@ Reasons GeneralFeatures(const plan::Problem& problem, Device device) {
            std::pair(gpu && !in.sinks.absent(), "sink logits"),
            std::pair(gpu && scaled, "scales of q, k or v"),
            std::pair(gpu && terms.scale <= 0, "a scale of 0 or less"),
-           std::pair(gpu && problem.group() > gpu::kDecodeRows, "so many heads to a KV head"),
+           std::pair(gpu && problem.group() > gpu::kGeneralRows, "so many heads to a KV head"),
        }) {
     if (present) features.emplace_back(name);
   }

@@ -22,7 +22,7 @@ Range SplitsCovering(const plan::KeyRun& run) {
 int AttentionRunner::TileQueries() const { return std::max(1, kRowsPerQueryTile / group()); }
 
 int64_t AttentionRunner::StateFloats(int queries) const {
-  return int64_t{queries} * group() * StateSize(spec_.head_dim);
+  return int64_t{queries} * group() * StateSize(spec_.value_dim());
 }
 
 void AttentionRunner::Prepare(const Batch& batch, const AttentionSpec& spec,
@@ -42,7 +42,8 @@ void AttentionRunner::Prepare(const Batch& batch, const AttentionSpec& spec,
   CutIntoTasks(folds_);
   states_.Resize(spec.kv_heads, state_floats_);
   const int most_rows = std::max(TileQueries(), kShortChunk) * group();
-  scratch_.Resize(pool_.threads(), AttentionScratchSize(most_rows, spec.head_dim, spec.head_dim));
+  scratch_.Resize(pool_.threads(),
+                  AttentionScratchSize(most_rows, spec.head_dim, spec.value_dim()));
 }
 
 void AttentionRunner::AddPlanned(plan::PlanCache& plans) {
@@ -173,26 +174,29 @@ void AttentionRunner::CutIntoTasks(Loop& loop) const {
 PagedTask AttentionRunner::TaskOf(const Loop& loop, int index, int thread) {
   const Item& item = loop.items[index / spec_.kv_heads];
   const int kv_head = index % spec_.kv_heads;
-  const auto& cache = static_cast<const PagedKv&>(*kv_.cache);
-  const int column = kv_head * group() * spec_.head_dim;
-  return {.attention = {.queries = item.rows.size(),
-                        .group = group(),
-                        .head_dim = spec_.head_dim,
-                        .value_dim = spec_.head_dim,
-                        .mask = spec_.mask,
-                        .position = batch_->positions[rows_[item.rows.begin]],
-                        .key_length = batch_->key_lengths[item.sequence],
-                        .runs = item.runs.empty() ? std::span(&item.direct, 1) : item.runs,
-                        .scratch = scratch_[thread]},
-          .scale = spec_.scale,
-          .softcap = spec_.softcap,
-          .queries = {queries_[0] + column, queries_.count, queries_.width},
-          .out = {out_[0] + column, out_.count, out_.width},
-          .rows = &rows_[item.rows.begin],
-          .page_table = batch_->PageTable(item.sequence, kv_.table).data(),
-          .blocks = cache.Block(0, kv_.layer, kv_head),
-          .page_bytes = cache.PageBytes(),
-          .dtype = cache.shape.dtype};
+  const PagedKv cache = {*kv_.cache};
+  const int head = kv_head * group();
+  return {
+      .attention = {.queries = item.rows.size(),
+                    .group = group(),
+                    .head_dim = spec_.head_dim,
+                    .value_dim = spec_.value_dim(),
+                    .mask = spec_.mask,
+                    .position = batch_->positions[rows_[item.rows.begin]],
+                    .key_length = batch_->key_lengths[item.sequence],
+                    .runs = item.runs.empty() ? std::span(&item.direct, 1) : item.runs,
+                    .scratch = scratch_[thread]},
+      .scale = spec_.scale,
+      .softcap = spec_.softcap,
+      .queries = {queries_[0] + head * spec_.head_dim, queries_.count, queries_.width},
+      .out = {out_[0] + head * spec_.value_dim(), out_.count, out_.width},
+      .rows = &rows_[item.rows.begin],
+      .page_table = batch_->PageTable(item.sequence, kv_.table).data(),
+      .blocks = cache.Block(0, kv_.layer, kv_head),
+      .page_bytes = cache.page_bytes,
+      .dtype = cache.shape.dtype,
+      .sinks = kv_.sinks.empty() ? nullptr : kv_.sinks[0] + head,
+      .distance_bias = kv_.distance_bias.empty() ? Rows() : kv_.distance_bias.Slice(head, group())};
 }
 
 void AttentionRunner::Run(Rows queries, KvLayer kv, Rows out) {

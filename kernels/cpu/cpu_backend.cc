@@ -6,6 +6,13 @@
 #include "base/status.h"
 
 namespace sardine::kernels::cpu {
+namespace {
+
+struct PackedHeads : HeadMatrices {
+  std::vector<PackedPieces> matrices;
+};
+
+}  // namespace
 
 CpuBackend::CpuBackend(const KernelSet& kernels, ThreadPool& pool, plan::PlanCache& plans)
     : kernels_(kernels),
@@ -27,7 +34,7 @@ absl::StatusOr<Owned<Matrix>> CpuBackend::LoadMatrix(const MatrixSource& source)
 
 absl::StatusOr<Owned<Experts>> CpuBackend::LoadExperts(const ExpertsSource& source) {
   PackedExperts experts = {
-      {static_cast<int>(source.down.size()), source.routing, source.bias}};
+      {static_cast<int>(source.down.size()), source.routing, source.bias, source.scales}};
   Arena::Lease memory(arena());
   const auto pack = [&](const MatrixSource& matrix) {
     return PackMatrix(matrix, kernels_.lanes, kernels_.round_int16_weights, memory, pool_);
@@ -39,12 +46,20 @@ absl::StatusOr<Owned<Experts>> CpuBackend::LoadExperts(const ExpertsSource& sour
   return Owned<Experts>(std::move(experts), std::move(memory));
 }
 
-int64_t CpuBackend::KvPageBytes(const KvShape& shape) const { return PagedKv{{shape}}.PageBytes(); }
-
-absl::StatusOr<Owned<KvCache>> CpuBackend::AllocateKv(const KvShape& shape, int32_t pages) {
+absl::StatusOr<Owned<HeadMatrices>> CpuBackend::LoadByHead(std::span<const MatrixSource> sources,
+                                                           int /*max_rows*/) {
+  PackedHeads heads = {ShapeOfHeads(sources)};
   Arena::Lease memory(arena());
-  ASSIGN_OR_RETURN(std::byte * data, memory.Allocate<std::byte>(KvPageBytes(shape) * pages));
-  return Owned<KvCache>(PagedKv{{shape}, data}, std::move(memory));
+  for (const MatrixSource& source : sources) {
+    ASSIGN_OR_RETURN(
+        heads.matrices.emplace_back(),
+        PackMatrix(source, kernels_.lanes, kernels_.round_int16_weights, memory, pool_));
+  }
+  return Owned<HeadMatrices>(std::move(heads), std::move(memory));
+}
+
+int64_t CpuBackend::KvPageBytes(const KvShape& shape) const {
+  return PagedKv{{shape}}.BlockBytes() * shape.kv_heads * shape.layers;
 }
 
 void CpuBackend::BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) {
@@ -85,23 +100,45 @@ void CpuBackend::Linear(Rows in, const Matrix& matrix, Rows out) {
   products_.Run({&product, 1});
 }
 
+void CpuBackend::LinearByHead(Rows in, const HeadMatrices& matrices, int passed,
+                              const HeadRows& /*work*/, Rows out) {
+  const auto columns = [passed](Rows rows, int head, int width) {
+    return Rows{rows[0] + head * (passed + width) + passed, rows.count, width, rows.dtype,
+                rows.pitch};
+  };
+  std::vector<Product> products;
+  products.reserve(matrices.heads);
+  for (int head = 0; head < matrices.heads; ++head) {
+    products.push_back({columns(in, head, matrices.inputs),
+                        &static_cast<const PackedHeads&>(matrices).matrices[head],
+                        columns(out, head, matrices.outputs)});
+  }
+  products_.Run(products);
+  ForEachRow(passed > 0 ? in.count : 0, [&](int row, int /*thread*/) {
+    for (const Product& product : products) {
+      std::copy_n(product.in[row] - passed, passed, product.out[row] - passed);
+    }
+  });
+}
+
 void CpuBackend::MixExperts(Rows in, Rows scores, const Experts& experts, const ExpertRows& work,
                             Rows out) {
   mixer_.Run(in, scores, static_cast<const PackedExperts&>(experts), work, out);
 }
 
 void CpuBackend::RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) {
-  const auto& cache = static_cast<const PagedKv&>(*kv.cache);
+  const PagedKv cache = {*kv.cache};
   ForEachRow(qkv.count, [&](int row, int /*thread*/) {
-    const int32_t page = PageOfRow(row, kv);
+    const int32_t page = rope.only_queries ? kStoredAlready : PageOfRow(row, kv);
     const RopeStoreTask task = {
         .qkv = qkv[row],
-        .heads = qkv.width / cache.shape.head_dim - 2 * cache.shape.kv_heads,
+        .heads = rope.QueryHeads(qkv, cache.shape),
         .angles = rope.angles[row],
         .rope = &rope,
         .cache = &cache,
         .block = page == kStoredAlready ? nullptr : cache.Block(page, kv.layer, 0),
-        .slot = batch().positions[row] % kPageTokens};
+        .slot = batch().positions[row] % kPageTokens,
+        .query_gain = QueryGain(rope, row)};
     if (!kernels_.rope_store(task)) NoteOverflow(row);
   });
 }
@@ -121,8 +158,9 @@ void CpuBackend::Scan(Rows in, Rows gates, const ScanArgs& args, const StateLaye
 
 void CpuBackend::Gate(Rows in, Rows gates, const GateArgs& args, Rows out) {
   ForEachRow(in.count, [&](int row, int /*thread*/) {
-    kernels_.gate({in[row], in[row] + in.width}, {gates[row], gates[row] + gates.width}, args,
-                  out[row]);
+    const auto [begin, end] = args.ColumnsOf(in);
+    kernels_.gate({in[row] + begin, in[row] + end}, {gates[row], gates[row] + gates.width}, args,
+                  out[row] + begin + args.shift);
   });
 }
 

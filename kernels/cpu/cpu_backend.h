@@ -25,13 +25,16 @@ class CpuBackend : public HostBackend {
   std::string Name() const override;
   absl::StatusOr<Owned<Matrix>> LoadMatrix(const MatrixSource& source) override;
   absl::StatusOr<Owned<Experts>> LoadExperts(const ExpertsSource& source) override;
+  absl::StatusOr<Owned<HeadMatrices>> LoadByHead(std::span<const MatrixSource> sources,
+                                                 int max_rows) override;
   int64_t KvPageBytes(const KvShape& shape) const override;
-  absl::StatusOr<Owned<KvCache>> AllocateKv(const KvShape& shape, int32_t pages) override;
 
   void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) override;
   void Embed(const Matrix& table, const EmbedArgs& args, Rows out) override;
   void AddNorm(Rows residual, Rows delta, const Norm& norm, Rows out) override;
   void Linear(Rows in, const Matrix& matrix, Rows out) override;
+  void LinearByHead(Rows in, const HeadMatrices& matrices, int passed, const HeadRows& work,
+                    Rows out) override;
   void MixExperts(Rows in, Rows scores, const Experts& experts, const ExpertRows& work,
                   Rows out) override;
   void RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) override;

@@ -19,14 +19,15 @@ void KeepBestGroups(std::span<float> keys, const Routing& routing) {
       second = std::max(second, std::min(best, key));
       best = std::max(best, key);
     }
-    sums[group] = best + second;
+    sums[group] = routing.sigmoid ? best + second : best;
   }
   for (int group = 0; group < routing.groups; ++group) {
     int ahead = 0;
     for (int other = 0; other < routing.groups; ++other) {
       ahead += sums[other] > sums[group] || (sums[other] == sums[group] && other < group) ? 1 : 0;
     }
-    if (ahead >= routing.chosen_groups) std::ranges::fill(keys.subspan(group * size, size), kLowest);
+    if (ahead >= routing.chosen_groups)
+      std::ranges::fill(keys.subspan(group * size, size), kLowest);
   }
 }
 
@@ -42,6 +43,8 @@ void ExpertMixer::Run(Rows in, Rows scores, const PackedExperts& experts, const 
   };
   pool_.ParallelFor(in.count, [&](int row, int thread) {
     Route({scores[row], scores[row] + experts.count}, experts, weights_[thread], choices_of(row));
+    if (experts.scales.empty()) return;
+    for (Choice& choice : choices_of(row)) choice.weight *= experts.scales[0][choice.expert];
   });
   Group(experts.count);
   pool_.ParallelFor(in.count, [&](int row, int /*thread*/) {
@@ -80,13 +83,18 @@ void ExpertMixer::Route(std::span<const float> scores, const Experts& experts, f
     return;
   }
   if (experts.routing.sigmoid) return RouteBySigmoid(scores, experts, scratch, choices);
-  ChooseBest(scores, choices);
+  const std::span<float> keys(scratch + experts.count, experts.count);
+  std::ranges::copy(scores, keys.begin());
+  if (experts.routing.groups > 1) KeepBestGroups(keys, experts.routing);
+  ChooseBest(keys, choices);
   double total = kernels_.exp_sum(scores, scores[choices[0].expert], 1, scratch);
   if (experts.routing.renormalize) {
     total = 0;
     for (const Choice& choice : choices) total += scratch[choice.expert];
   }
-  for (Choice& choice : choices) choice.weight = static_cast<float>(scratch[choice.expert] / total);
+  for (Choice& choice : choices) {
+    choice.weight = static_cast<float>(scratch[choice.expert] / total * experts.routing.scale);
+  }
 }
 
 void ExpertMixer::RouteBySigmoid(std::span<const float> scores, const Experts& experts,

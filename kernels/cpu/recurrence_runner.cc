@@ -23,7 +23,7 @@ struct SequenceStates {
   std::span<const StateTables::Save> saves() const { return batch.states.SavesOf(sequence); }
 
   float* Tile(int32_t state, int tile) const {
-    const auto& pool = static_cast<const PagedKv&>(*layer.cache);
+    const PagedKv pool = {*layer.cache};
     std::byte* block = pool.Block(batch.states.blocks[state + layer.tiles.BlockOf(tile)], 0, 0);
     return reinterpret_cast<float*>(block) + layer.tiles.OffsetOf(tile);
   }

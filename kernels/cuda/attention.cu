@@ -8,6 +8,8 @@
 // their score. A value's is added to its score in base 2, before the largest is taken, so its
 // weight has the scale in it and still fits f16. The sum of the weights, in f32, takes it out
 // again.
+#include <numbers>
+
 #include "kernels/cuda/attention_block.cuh"
 #include "kernels/cuda/int8_kv.cuh"
 #include "kernels/cuda/kernel_launch.cuh"
@@ -42,6 +44,13 @@ constexpr int ScaleBytes(DType type, int bands) {
 // when that is tiny, and from 2^-14 down f16 loses it.
 constexpr float kHeadroom = 15;
 
+// What a row's weighted values are multiplied by in the end.
+__device__ __forceinline__ float FinalScale(const AttentionArgs& args, int head, float max,
+                                            float sum) {
+  if (args.sinks == nullptr) return InverseOf(sum);
+  return InverseOf(sum + Exp2(fmaf(Load(args.sinks + head), std::numbers::log2e_v<float>, -max)));
+}
+
 template <DType Type, int Dim, int Bands>
 class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type, Bands)> {
   using Base = attention::Block<Type, Dim, Bands, ScaleBytes(Type, Bands)>;
@@ -56,7 +65,7 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type, Ba
   __device__ __forceinline__ void Run() {
     const bool has_rows = Base::HasRows();
     if (Tiles().begin < Tiles().end) Fetch(Tiles().begin, PagesOf(Tiles().begin));
-    if (has_rows) {
+    if (has_rows && Base::FirstValue() == 0) {
       Base::StageQueries(Spread(), [this](int r, float largest) { return ScaleQuery(r, largest); });
     }
     State state;
@@ -96,7 +105,7 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type, Ba
   };
 
   __device__ __forceinline__ bool IsInt8() const {
-    return Type == DType::kF16 && args_.kv.dtype == DType::kInt8;
+    return Type == DType::kF16 && !Base::kLatent && args_.kv.dtype == DType::kInt8;
   }
   static __device__ __forceinline__ typename Base::Tile Bytes(int tile) {
     return {Base::Keys(1).data + (tile & 1) * Base::Tile::kBytes};
@@ -109,7 +118,7 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type, Ba
     return As<int32_t>(SharedMemory() + attention::kTasksBytes) + (tile & 1) * kThreads;
   }
   static __device__ __forceinline__ int32_t* QueryExponents() {
-    return Scales(0) + 2 * kThreads + Warp() * Base::kWarpRows;
+    return Scales(0) + 2 * kThreads + Base::FirstRow();
   }
 
   // Gives the factor that brings own row r within f16, and keeps its exponent.
@@ -164,6 +173,18 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type, Ba
     CommitCopies();
   }
 
+  // A tile that reaches past an end of the table sees only its flat part, and so may be moved.
+  __device__ __forceinline__ void AddBias(int tile, typename State::Scores& scores) const {
+    const DeviceRows table = args_.distance_bias;
+    SARDINE_UNROLL
+    for (int r = 0; r < State::kOwnRows; ++r) {
+      const auto place = Base::PlaceOf(r);
+      const int distance = tile * kKeys - (Load(&task_->work.position) + place.query);
+      const int first = min(max(table.width / 2 + distance, 0), table.width - kKeys);
+      State::AddBias(r, table.Row<float>(place.head) + first, args_.bias_factor, scores);
+    }
+  }
+
   __device__ __forceinline__ void AddTile(int tile, State& state) const {
     typename State::Scores scores = {};
     const int stage = IsInt8() ? 0 : tile;
@@ -179,6 +200,7 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type, Ba
         State::Multiply(r, PowerOfTwo(Load(QueryExponents() + 8 * r + Lane() / 4)), scores);
       }
     }
+    if (Dim <= kMaxBiasedDim && args_.distance_bias.data != nullptr) AddBias(tile, scores);
     if (args_.tanh_scale != 0) State::Cap(args_.tanh_scale, scores);
     if (has_exponents) {
       State::WithExponents(of_values, scores, [this](int /*r*/, float& score, int exponent) {
@@ -205,21 +227,23 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type, Ba
 
   __device__ __forceinline__ void Write(State& state) const {
     const AttentionWork work = Load(&task_->work);
-    const int column = Lane() % 4 * 2;
+    const int column = Base::FirstValue() + Lane() % 4 * 2;
     SARDINE_UNROLL
     for (int r = 0; r < State::kOwnRows; ++r) {
       const auto place = Base::PlaceOf(r);
       if (place.query >= work.queries) continue;
       if (const SpreadRow* spread = Spread(); spread != nullptr) {
         const int slot = Load(spread + place.query).SlotOf(work.tiles.begin / kSplitTiles);
-        const int heads = args_.group * args_.kv.kv_heads;
+        const int heads = args_.group * args_.Groups();
         float* to = args_.slots + slot * SlotSize(heads, Dim) + SlotSize(place.head, Dim);
         SARDINE_UNROLL
-        for (int s = 0; s < Dim / 8; ++s) Store(As<float2>(to + 8 * s + column), state.Pair(r, s));
-        if (column == 0) Store(As<float2>(to + Dim), {state.max[r], state.sum[r]});
+        for (int s = 0; s < State::kValues / 8; ++s)
+          Store(As<float2>(to + 8 * s + column), state.Pair(r, s));
+        if (column == 0) Store(As<float2>(to + ValueDimOf(Dim)), {state.max[r], state.sum[r]});
         continue;
       }
-      Base::WriteRow(state, r, work.row + place.query, place.head, InverseOf(state.sum[r]));
+      Base::WriteRow(state, r, work.row + place.query, place.head,
+                     FinalScale(args_, place.head, state.max[r], state.sum[r]));
     }
   }
 
@@ -256,18 +280,18 @@ __device__ __forceinline__ Task TaskOf(const AttentionArgs& args, const StepData
   const AttentionStep lists = Load(at.lists);
   const unsigned place = at.round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
   const auto turn = static_cast<int>(at.round * gridDim.x + place);
-  const int index = turn / args.kv.kv_heads;
-  const int kv_head = turn % args.kv.kv_heads;
+  const int index = turn / args.Groups();
+  const int group = turn % args.Groups();
   if (index >= (args.plan.size > 0 ? args.plan.size : lists.decodes.size)) return {};
   const AttentionWork work = args.plan.size > 0 ? WorkOf(args.plan, index, lists.planned.In(step))
                                                 : Load(lists.decodes.In(step) + index);
   return {work,
           work.Seen(args.mask),
-          kv_head * args.group,
+          group * args.group,
           args.group,
           As<float4>(args.totals) + blockIdx.x * Parked * kThreads,
           lists.pages.In(step) + work.first_page,
-          args.kv.Key(0, kv_head, 0, Dim),
+          args.kv.Key(0, group / args.slices, 0, Dim),
           work.spread < 0 ? nullptr : lists.spread.In(step) + work.spread};
 }
 
@@ -297,8 +321,9 @@ __global__ void __launch_bounds__(kThreads, BlocksAtOnce(Dim, Bands))
 // A thread for each pair of outputs.
 __global__ void FoldKernel(AttentionArgs args, StepData step) {
   const Varying<SpreadRow> spread = Load(&args.step.In(step)->spread);
-  const int head_dim = args.kv.head_dim;
-  const int64_t slot_size = SlotSize(args.group * args.kv.kv_heads, head_dim);
+  const int head_dim = args.kv.ValueSize();
+  const int dim = args.kv.Dim();
+  const int64_t slot_size = SlotSize(args.group * args.Groups(), dim);
   const int pairs = args.out.width / 2;
   for (int i = static_cast<int>(blockIdx.x) * kThreads + Thread(); i < spread.size * pairs;
        i += static_cast<int>(gridDim.x) * kThreads) {
@@ -309,15 +334,16 @@ __global__ void FoldKernel(AttentionArgs args, StepData step) {
     float2 total = {0, 0};
     SARDINE_UNROLL_8
     for (int slot = row.slots.begin; slot < row.slots.end; ++slot) {
-      float* split = args.slots + slot * slot_size + SlotSize(column / head_dim, head_dim);
+      float* split = args.slots + slot * slot_size + SlotSize(column / head_dim, dim);
       const float2 values = Load(As<float2>(split + column % head_dim));
-      const float2 max_and_sum = Load(As<float2>(split + KernelDim(head_dim)));
+      const float2 max_and_sum = Load(As<float2>(split + ValueDimOf(dim)));
       const Fold fold(max, max_and_sum.x);
       max = fold.max();
       sum = fold(sum, max_and_sum.y);
       total = {fold(total.x, values.x), fold(total.y, values.y)};
     }
-    StorePair(args.out, row.row, column, Scaled(total, InverseOf(sum)));
+    StorePair(args.out, row.row, column,
+              Scaled(total, FinalScale(args, column / head_dim, max, sum)));
   }
 }
 
@@ -330,18 +356,21 @@ LaunchPtr WithBands(const AttentionArgs& args, int rows, int multiprocessors) {
                     {{multiprocessors, 1, 1},
                      kThreads,
                      B::SharedBytes(rows),
-                     B::SharedBytes(kWarps * B::kWarpRows),
+                     B::SharedBytes(kWarps / WarpsPerBand(Dim) * B::kWarpRows),
                      kAtOnce},
                     args);
 }
 
 struct MakePlain {
+  static constexpr bool kTakesWideHeads = true;
+
   template <DType Type, int Dim>
   static LaunchPtr With(const AttentionArgs& args, int multiprocessors) {
     if (args.plan.size == 0)
       return WithBands<Type, Dim, 1>(args, args.decode_rows, multiprocessors);
     constexpr int kRows = PrefillRowsOf(Dim);
-    return WithBands<Type, Dim, kRows / (16 * kWarps)>(args, kRows, multiprocessors);
+    return WithBands<Type, Dim, kRows * WarpsPerBand(Dim) / (16 * kWarps)>(args, kRows,
+                                                                           multiprocessors);
   }
 };
 

@@ -64,15 +64,13 @@ struct DevicePlan {
 inline constexpr int64_t kTotalsPerMultiprocessor = 2 * 128 * 136;
 
 // A slot has, for each head, its weighted values, its largest score and its sum of weights.
-constexpr int64_t SlotSize(int heads, int head_dim) {
-  return int64_t{heads} * (KernelDim(head_dim) + 2);
-}
+constexpr int64_t SlotSize(int heads, int dim) { return int64_t{heads} * (ValueDimOf(dim) + 2); }
 
 struct AttentionArgs {
   DeviceRows queries;
   DeviceRows out;
   DeviceKv kv;
-  int32_t group = 0;  // Query heads to a KV head.
+  int32_t group = 0;  // Query heads to a block.
   float scale = 0;    // Positive, and times log2(e).
   // Unless it is 0, a score s becomes tanh(s * tanh_scale) before `scale`, which is then the cap.
   float tanh_scale = 0;
@@ -83,7 +81,12 @@ struct AttentionArgs {
   float* totals = nullptr;
   float* slots = nullptr;
   float* lse = nullptr;  // [rows][heads], if it is wanted. Not for the decode rows.
+  const float* sinks = nullptr;
+  int32_t slices = 1;  // So many such groups share a KV head.
+  DeviceRows distance_bias;
+  float bias_factor = 0;  // What brings that to the unit of a score that has not been scaled.
 
+  constexpr int Groups() const { return kv.kv_heads * slices; }
   bool operator==(const AttentionArgs&) const = default;
 };
 

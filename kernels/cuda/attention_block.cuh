@@ -37,9 +37,11 @@ class Block {
   using Tile = typename State::Tile;
   static constexpr int kKeys = State::kKeys;
   static constexpr int kWarpRows = 16 * Bands;
+  static constexpr bool kLatent = Dim == kLatentDim;
+  static constexpr int kStageBytes = (kLatent ? 1 : 2) * Tile::kBytes;
 
   static constexpr int SharedBytes(int rows) {
-    return kTasksBytes + OwnBytes + 4 * Tile::kBytes + RoundUp(rows, kWarpRows) * Dim * 2;
+    return kTasksBytes + OwnBytes + 2 * kStageBytes + RoundUp(rows, kWarpRows) * Dim * 2;
   }
 
   __device__ __forceinline__ Block(const AttentionArgs& args, const Task* task)
@@ -50,14 +52,23 @@ class Block {
   static constexpr int kPasses = kKeys / kRowsAtOnce;
   using Pages = std::array<int32_t, kPasses>;
 
-  static __device__ __forceinline__ Tile Keys(int stage) {
-    return {SharedMemory() + kTasksBytes + OwnBytes + (stage & 1) * 2 * Tile::kBytes};
+  // Which of the block's rows the warp has, and which columns of their values.
+  static __device__ __forceinline__ int FirstRow() {
+    return (WarpsPerBand(Dim) == 1 ? Warp() : Warp() / 2) * kWarpRows;
   }
+  static __device__ __forceinline__ int FirstValue() {
+    return WarpsPerBand(Dim) == 1 ? 0 : Warp() % 2 * State::kValues;
+  }
+
+  static __device__ __forceinline__ Tile Keys(int stage) {
+    return {SharedMemory() + kTasksBytes + OwnBytes + (stage & 1) * kStageBytes};
+  }
+  // From the warp's first column on. Whole spans of columns lie end to end.
   static __device__ __forceinline__ Tile Values(int stage) {
-    return {Keys(stage).data + Tile::kBytes};
+    return {Keys(stage).data + ((kLatent ? kLatentRope : Dim) + FirstValue()) * kKeys * 2};
   }
   static __device__ __forceinline__ uint4* Queries() {
-    return As<uint4>(SharedMemory() + SharedBytes(0) + Warp() * kWarpRows * Dim * 2) + Lane();
+    return As<uint4>(SharedMemory() + SharedBytes(0) + FirstRow() * Dim * 2) + Lane();
   }
 
   struct Place {
@@ -65,14 +76,14 @@ class Block {
     int head;
   };
   __device__ __forceinline__ Place PlaceOf(int own_row) const {
-    const unsigned row = Warp() * kWarpRows + 8 * own_row + Lane() / 4;
+    const unsigned row = FirstRow() + 8 * own_row + Lane() / 4;
     const unsigned group = Load(&task_->group);
     return {static_cast<int>(row / group),
             Load(&task_->first_head) + static_cast<int>(row % group)};
   }
 
   __device__ __forceinline__ bool HasRows() const {
-    return Warp() * kWarpRows < Load(&task_->work.queries) * args_.group;
+    return FirstRow() < Load(&task_->work.queries) * args_.group;
   }
 
   // For each key that this thread copies, its page, or -1 if no row sees it.
@@ -104,7 +115,8 @@ class Block {
       for (int d = 0; d < Dim; d += Tile::kSpan) {
         std::byte* to = keys.At(pass * kRowsAtOnce, d, row, chunk);
         CopyAsync(to, from + d, valid);
-        if constexpr (WithValues) CopyAsync(to + Tile::kBytes, from + kPageTokens * Dim + d, valid);
+        if constexpr (WithValues && !kLatent)
+          CopyAsync(to + Tile::kBytes, from + kPageTokens * Dim + d, valid);
       }
     }
   }
@@ -114,8 +126,9 @@ class Block {
     CommitCopies();
   }
 
-  // Each lane keeps its own part of the first operands, so no barrier is needed. Own row r is
-  // multiplied by factor_of(r, the largest magnitude in the lane's part of it).
+  // Each lane keeps its own part of the first operands, so only a second warp of the band needs a
+  // barrier. Own row r is multiplied by factor_of(r, the largest magnitude in the lane's part of
+  // it).
   template <typename FactorOf>
   __device__ __forceinline__ void StageQueries(const SpreadRow* spread, FactorOf factor_of) const {
     const AttentionWork work = Load(&task_->work);
@@ -158,13 +171,13 @@ class Block {
   // Own row r of the output, times `scale`.
   __device__ __forceinline__ void WriteRow(State& state, int r, int row, int head,
                                            float scale) const {
-    const int head_dim = args_.kv.head_dim;
-    const int column = Lane() % 4 * 2;
-    uint16_t* to = args_.out.Row<uint16_t>(row) + head * head_dim;
+    const int size = kLatent ? args_.kv.latent : args_.kv.head_dim;
+    const int column = FirstValue() + Lane() % 4 * 2;
+    uint16_t* to = args_.out.Row<uint16_t>(row) + head * size;
     SARDINE_UNROLL
-    for (int s = 0; s < Dim / 8; ++s) {
+    for (int s = 0; s < State::kValues / 8; ++s) {
       const float2 pair = Scaled(state.Pair(r, s), scale);
-      if (8 * s + column >= head_dim) continue;
+      if (8 * s + column >= size) continue;
       Store(As<uint32_t>(to + 8 * s + column), PackAs(args_.out.dtype, pair.x, pair.y));
     }
   }
@@ -186,7 +199,11 @@ LaunchPtr ForKernelOf(const DeviceKv& kv, const Args&... args) {
   if constexpr (Type == DType::kBf16) {
     if (kv.dtype != DType::kBf16) return ForKernelOf<Make, DType::kF16>(kv, args...);
   }
-  switch (KernelDim(kv.head_dim)) {
+  if constexpr (Make::kTakesWideHeads) {
+    if (kv.Dim() == kWideDim) return Make::template With<Type, kWideDim>(args...);
+    if (kv.Dim() == kLatentDim) return Make::template With<Type, kLatentDim>(args...);
+  }
+  switch (kv.Dim()) {
     case 32:
       return Make::template With<Type, 32>(args...);
     case 64:

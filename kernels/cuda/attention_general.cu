@@ -234,6 +234,8 @@ __global__ void __launch_bounds__(kThreads, 2) GeneralKernel(GeneralArgs args, S
 }
 
 struct MakeGeneral {
+  static constexpr bool kTakesWideHeads = false;
+
   template <DType Type, int Dim>
   static LaunchPtr With(const GeneralArgs& args) {
     static_assert(kGeneralRows == 16 * attention::kWarps);

@@ -107,11 +107,12 @@ bool IsPlanned(const Batch& batch, int sequence) {
 }
 
 AttentionSchedule ScheduleAttention(const Batch& batch, const AttentionSpec& spec, int64_t slots) {
-  const int32_t group = spec.heads / spec.kv_heads;
-  const int32_t tile_keys = KeyTileOf(spec.head_dim);
-  const int32_t decode_queries = kDecodeRows / group;
+  const int dim = KernelDim(spec.head_dim, spec.latent);
+  const int32_t group = HeadsPerBlock(spec.heads / spec.kv_heads, dim);
+  const int32_t tile_keys = KeyTileOf(dim);
+  const int32_t decode_queries = DecodeRowsOf(dim) / group;
   AttentionSchedule schedule = {.key = {.mask = spec.mask,
-                                        .tile = {PrefillRowsOf(spec.head_dim) / group, tile_keys},
+                                        .tile = {PrefillRowsOf(dim) / group, tile_keys},
                                         .device = Device::kCuda}};
   for (int sequence = 0; sequence < batch.sequences(); ++sequence) {
     const AttentionWork work = {

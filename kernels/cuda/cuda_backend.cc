@@ -11,6 +11,7 @@
 #include "kernels/cuda/attention_schedule.h"
 #include "kernels/cuda/device_plans.h"
 #include "kernels/cuda/device_weights.h"
+#include "kernels/cuda/head_products.h"
 #include "kernels/cuda/recurrence.h"
 #include "kernels/cuda/rowwise.h"
 #include "kernels/cuda/sampling_requests.h"
@@ -23,20 +24,39 @@ namespace {
 // Floats for the splits of decode rows: on an H100, 8,000 splits of 32 heads of 128.
 constexpr int64_t kSlotFloatsPerMultiprocessor = 1 << 18;
 
-struct DevicePool : KvCache {
-  uint16_t* data = nullptr;
-};
-
 int64_t LayerSize(const KvShape& shape) {
-  return int64_t{shape.kv_heads} * HeadPageSize(shape.dtype, KernelDim(shape.head_dim));
+  return int64_t{shape.kv_heads} *
+         HeadPageSize(shape.dtype, KernelDim(shape.head_dim, shape.latent));
+}
+
+absl::Status CheckKvShape(const KvShape& shape) {
+  if (shape.dtype == DType::kF32) {
+    return Unsupported(
+        "kv-dtype is f32, and a GPU holds keys and values in scaled16, f16, bf16 or int8");
+  }
+  if (shape.latent > 0 && shape.dtype == DType::kInt8) {
+    return Unsupported("kv-dtype is int8, and a GPU holds latents in scaled16, f16 or bf16");
+  }
+  if (shape.latent > 0 && shape.head_dim - shape.latent != kLatentRope) {
+    return Unsupported("a latent has ", shape.head_dim - shape.latent,
+                       " rotated elements, and a GPU needs ", kLatentRope);
+  }
+  if (shape.value_dim() > kWideDim) {
+    return Unsupported("the head size is ", shape.value_dim(), ", and the limit on a GPU is ",
+                       kWideDim);
+  }
+  if (shape.head_dim % 2 == 0) return absl::OkStatus();
+  return Unsupported("the head size is ", shape.head_dim, ", and a GPU needs an even one");
 }
 
 DeviceKv View(KvLayer kv) {
-  const auto& pool = static_cast<const DevicePool&>(*kv.cache);
-  const KvShape& shape = pool.shape;
-  return {pool.data + kv.layer * LayerSize(shape),
-          static_cast<int32_t>(shape.layers * LayerSize(shape)), shape.kv_heads, shape.head_dim,
-          shape.dtype};
+  const auto& [shape, data, page_bytes] = *kv.cache;
+  return {reinterpret_cast<uint16_t*>(data) + kv.layer * LayerSize(shape),
+          static_cast<int32_t>(page_bytes / 2),
+          shape.kv_heads,
+          shape.head_dim,
+          shape.dtype,
+          shape.latent};
 }
 
 DeviceRows View(Rows rows) {
@@ -108,28 +128,22 @@ class CudaBackend final : public Backend {
     return weights_.LoadExperts(source);
   }
 
+  absl::StatusOr<Owned<HeadMatrices>> LoadByHead(std::span<const MatrixSource> sources,
+                                                 int max_rows) override {
+    return weights_.LoadByHead(sources, max_rows);
+  }
+
   int64_t KvPageBytes(const KvShape& shape) const override {
     return shape.layers * LayerSize(shape) * int64_t{sizeof(uint16_t)};
   }
 
   absl::StatusOr<Owned<KvCache>> AllocateKv(const KvShape& shape, int32_t pages) override {
-    if (shape.dtype == DType::kF32) {
-      return Unsupported(
-          "kv-dtype is f32, and a GPU holds keys and values in scaled16, f16, bf16 or int8");
-    }
-    if (shape.head_dim > kMaxHeadDim) {
-      return Unsupported("the head size is ", shape.head_dim, ", and the limit on a GPU is ",
-                         kMaxHeadDim);
-    }
-    if (shape.head_dim % 2 != 0) {
-      return Unsupported("the head size is ", shape.head_dim, ", and a GPU needs an even one");
-    }
+    RETURN_IF_ERROR(CheckKvShape(shape));
     if (KvPageBytes(shape) > INT32_MAX)
       return Unsupported("a KV page is past a GPU's limit of 2 GiB");
     Lease memory(*context_);
     ASSIGN_OR_RETURN(std::byte * data, memory.Allocate(KvPageBytes(shape) * pages));
-    return Owned<KvCache>(DevicePool{{shape}, reinterpret_cast<uint16_t*>(data)},
-                          std::move(memory));
+    return Owned<KvCache>(KvCache{shape, data, KvPageBytes(shape)}, std::move(memory));
   }
 
   void Write(std::span<const float> values, Rows to) override {
@@ -225,6 +239,22 @@ class CudaBackend final : public Backend {
     }
   }
 
+  void LinearByHead(Rows in, const HeadMatrices& matrices, int passed, const HeadRows& work,
+                    Rows out) override {
+    if (in.count == 0) return;
+    const auto& loaded = static_cast<const DeviceHeads&>(matrices);
+    SARDINE_CHECK(int64_t{in.count} * matrices.heads <= loaded.lists->size);
+    HeadProductArgs args = {Operands(in), Operands(out),   step_.Count(in.count), matrices.heads,
+                            passed,       loaded.products, loaded.lists->tiles};
+    for (MatmulArgs& product : args.products) {
+      product.in = Operands(work.inputs);
+      product.out = Operands(work.outputs);
+      step_.ReserveScratch(MatmulScratchBytes(product, int64_t{args.rows.most} * args.heads));
+    }
+    for (LaunchPtr& launch : gpu::LinearByHead(args, multiprocessors_))
+      step_.Add(std::move(launch));
+  }
+
   void MixExperts(Rows in, Rows scores, const Experts& experts, const ExpertRows& work,
                   Rows out) override {
     if (in.count == 0) return;
@@ -232,8 +262,9 @@ class CudaBackend final : public Backend {
     const RouteLists& lists = *loaded.lists;
     const int64_t chosen = experts.routing.chosen;
     SARDINE_CHECK(scores.width == experts.count && in.count * chosen <= lists.size);
-    ExpertsArgs args = {View(in),       Floats(scores),      View(out), step_.Count(in.count),
-                        experts.routing, experts.bias[0], {},        lists};
+    ExpertsArgs args = {View(in),         Floats(scores),  View(out), step_.Count(in.count),
+                        experts.routing,  experts.bias[0], {},        lists,
+                        experts.scales[0]};
     const auto add = [&](std::span<const MatmulArgs> products, Rows from, DeviceRows to) {
       for (MatmulArgs product : products) {
         product.in = Operands(from);
@@ -251,14 +282,19 @@ class CudaBackend final : public Backend {
     if (qkv.count == 0) return;
     RopeStoreArgs args = {Operands(qkv), Floats(rope.angles), rope.q_norm[0],       rope.k_norm[0],
                           rope.epsilon,  positions_,          row_pages_[kv.table], View(kv)};
-    const int heads = HeadsOf(args);
-    args.first = overflow_flags_.empty() || overflow_flags_.back().rows != qkv.count ||
-                 overflow_flags_.back().heads != heads;
-    if (args.first) {
-      const int64_t bytes = int64_t{step_.Count(qkv.count).most} * heads;
-      overflow_flags_.push_back({step_.ReserveResults(bytes), qkv.count, heads});
-    }
-    args.overflows = overflow_flags_.back().offset;
+    args.query_gains = rope.query_gains[0];
+    args.gain_period = rope.gain_period;
+    const KvShape& shape = kv.cache->shape;
+    failure_.Update(CheckKvShape(shape));
+    args.query_heads = rope.QueryHeads(qkv, shape);
+    args.heads = args.query_heads + (rope.only_queries ? 0 : shape.kv_heads);
+    const auto flags = std::ranges::find_if(overflow_flags_, [&](const OverflowFlags& known) {
+      return known.rows == qkv.count && known.heads == args.heads;
+    });
+    args.first = flags == overflow_flags_.end();
+    const int64_t bytes = int64_t{step_.Count(qkv.count).most} * args.heads;
+    args.overflows = args.first ? step_.ReserveResults(bytes) : flags->offset;
+    if (args.first) overflow_flags_.push_back({args.overflows, qkv.count, args.heads});
     Record(gpu::RopeStore, args, qkv);
   }
 
@@ -268,6 +304,9 @@ class CudaBackend final : public Backend {
     args.queries = Operands(qkv);
     args.out = Operands(out);
     args.kv = View(kv);
+    args.sinks = kv.sinks[0];
+    args.distance_bias = Floats(kv.distance_bias);
+    SARDINE_CHECK(kv.distance_bias.empty() || args.kv.Dim() <= kMaxBiasedDim);
     args.step.offset += kv.table * int64_t{sizeof(AttentionStep)};
     if (args.plan.size > 0) step_.Add(gpu::Attend(args, multiprocessors_));
     args.plan = {};
@@ -277,8 +316,9 @@ class CudaBackend final : public Backend {
 
   void Convolve(Rows in, const ConvolutionArgs& args, const StateLayer& state, Rows out) override {
     if (in.count == 0) return;
-    const ConvolveArgs all = {Floats(in), Floats(args.weights), args.weights.count, args.bias[0],
-                              args.silu,  StatesOf(state), Floats(out), step_.Count(in.count)};
+    const ConvolveArgs all = {
+        Floats(in), Floats(args.weights), args.weights.count, args.bias[0],
+        args.silu,  StatesOf(state),      Floats(out),        step_.Count(in.count)};
     step_.Add(gpu::Convolve(all));
     step_.Add(SaveLastInputs(all));
   }
@@ -291,10 +331,11 @@ class CudaBackend final : public Backend {
   }
 
   void Gate(Rows in, Rows gates, const GateArgs& args, Rows out) override {
+    const Range columns = args.ColumnsOf(in);
     Record(gpu::Gate,
-           {View(in), View(gates), args.kind, args.norm[0],
-            args.norm.empty() ? in.width : args.group, args.epsilon, args.norm_first, args.add,
-            View(out)},
+           {View(in), View(gates), args.kind, args.norm[0], columns, args.shift, args.scale,
+            args.norm.empty() ? columns.size() : args.group, args.epsilon, args.norm_first,
+            args.add, View(out)},
            out);
   }
 
@@ -339,7 +380,7 @@ class CudaBackend final : public Backend {
     std::span<SampledToken> results;
   };
 
-  // In the step's results. Stores of one shape share them, as all of a model's layers do.
+  // In the step's results. Stores of one shape share them.
   struct OverflowFlags {
     int64_t offset = 0;
     int rows = 0;
@@ -356,10 +397,9 @@ class CudaBackend final : public Backend {
   // The batch's tables are staged for the first operation that needs them.
   DeviceStates StatesOf(const StateLayer& layer) {
     if (!states_) states_ = StageStates(*batch_, step_);
-    const auto& pool = static_cast<const DevicePool&>(*layer.cache);
     DeviceStates states = *states_;
-    states.pool = reinterpret_cast<std::byte*>(pool.data);
-    states.block_bytes = static_cast<int32_t>(KvPageBytes(pool.shape));
+    states.pool = layer.cache->data;
+    states.block_bytes = static_cast<int32_t>(layer.cache->page_bytes);
     states.tiles = layer.tiles;
     return states;
   }
@@ -379,13 +419,10 @@ class CudaBackend final : public Backend {
   absl::Status Prepare(const AttentionSpec& spec, std::span<const Varying<int32_t>> tables,
                        Attention& attention) {
     SARDINE_CHECK(spec.scale > 0 && spec.softcap >= 0);
-    const int group = spec.heads / spec.kv_heads;
-    if (group > kDecodeRows) {
-      return Unsupported(group, " query heads share a KV head, and the limit on a GPU is ",
-                         kDecodeRows);
-    }
+    const int dim = KernelDim(spec.head_dim, spec.latent);
+    const int group = HeadsPerBlock(spec.heads / spec.kv_heads, dim);
     const int64_t slots =
-        kSlotFloatsPerMultiprocessor * multiprocessors_ / SlotSize(spec.heads, spec.head_dim);
+        kSlotFloatsPerMultiprocessor * multiprocessors_ / SlotSize(spec.heads, dim);
     const AttentionSchedule schedule = ScheduleAttention(*batch_, spec, slots);
     const AttentionStep common = {{},
                                   step_.StageVarying(schedule.decodes),
@@ -402,7 +439,9 @@ class CudaBackend final : public Backend {
                  .step = step_.StageFixed(lists),
                  .decode_rows = schedule.decode_rows,
                  .totals = totals_,
-                 .slots = slots_},
+                 .slots = slots_,
+                 .slices = spec.heads / spec.kv_heads / group,
+                 .bias_factor = 1 / spec.scale},
         .decodes = !schedule.decodes.empty(),
         .spreads = !schedule.spread.empty()};
     if (schedule.planned.empty()) return absl::OkStatus();

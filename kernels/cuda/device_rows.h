@@ -33,9 +33,9 @@ constexpr bool HasScales(DType dtype) { return dtype == DType::kInt8 || dtype ==
 
 // What one KV head has of a page, in units of 16 bits, starts with the elements. They are [keys,
 // values][slot][dim], or in int8 [slot][key, value][dim], which is copied just as the keys are in
-// 16 bits.
+// 16 bits. A latent has only keys.
 constexpr int ElementsSize(DType dtype, int dim) {
-  return kPageTokens * dim * (dtype == DType::kInt8 ? 1 : 2);
+  return kPageTokens * dim * (dtype == DType::kInt8 || dim == kLatentDim ? 1 : 2);
 }
 
 // Any scales follow, as [keys, values][slot]: f32 for int8, and int32 exponents for scaled16.
@@ -50,6 +50,10 @@ struct DeviceKv {
   int32_t kv_heads = 0;
   int32_t head_dim = 0;
   DType dtype = DType::kF16;
+  int32_t latent = 0;
+
+  constexpr int Dim() const { return KernelDim(head_dim, latent); }
+  constexpr int ValueSize() const { return latent > 0 ? latent : head_dim; }
 
   // In 16 bits, the values start at slot kPageTokens.
   constexpr uint16_t* Key(int64_t page, int head, int slot, int dim) const {

@@ -16,7 +16,7 @@ constexpr int64_t kBytesAtOnce = 16 << 20;
 bool InOneForm(const Piece& a, const Piece& b) {
   const TensorSource& x = a.source.weights;
   const TensorSource& y = b.source.weights;
-  if (x.rows != y.rows) return false;
+  if (x.rows != y.rows || a.source.bias.size() != b.source.bias.size()) return false;
   if (!x.coded || !y.coded) return !x.coded && !y.coded;
   return x.coded->coding == y.coded->coding && x.coded->order.empty() == y.coded->order.empty();
 }
@@ -81,16 +81,23 @@ absl::StatusOr<const int32_t*> DeviceWeights::LoadOrders(std::span<const Piece> 
   return reinterpret_cast<const int32_t*>(data);
 }
 
-absl::StatusOr<const float*> DeviceWeights::LoadBias(const MatrixSource& source, Lease& memory) {
-  if (source.bias.empty()) return nullptr;
-  const auto rows = static_cast<int>(source.weights.rows);
-  const int outputs = source.outputs();
+absl::StatusOr<const float*> DeviceWeights::LoadBiases(std::span<const Piece> pieces,
+                                                       Lease& memory) {
+  const MatrixSource& first = pieces.front().source;
+  if (first.bias.empty()) return nullptr;
+  const auto rows = static_cast<int>(first.weights.rows);
+  const int outputs = first.outputs();
   const int parts = rows / outputs;
-  std::vector<float> values(rows);
-  for (int i = 0; i < rows; ++i) values[i] = source.bias[i % parts * outputs + i / parts];
-  ASSIGN_OR_RETURN(const DeviceRows bias, ZeroRows(1, rows, DType::kF32, memory));
-  RETURN_IF_ERROR(transfer_.Send(TensorOf(values, rows, DType::kF32), 0, 1, bias));
-  return bias.Row<float>(0);
+  std::vector<float> values;
+  for (const Piece& piece : pieces) {
+    for (int i = 0; i < rows; ++i)
+      values.push_back(piece.source.bias[i % parts * outputs + i / parts]);
+  }
+  ASSIGN_OR_RETURN(const DeviceRows biases,
+                   ZeroRows(std::ssize(pieces), rows, DType::kF32, memory));
+  RETURN_IF_ERROR(
+      transfer_.Send(TensorOf(values, rows, DType::kF32), 0, std::ssize(pieces), biases));
+  return biases.Row<float>(0);
 }
 
 absl::StatusOr<MatmulArgs> DeviceWeights::LoadPieces(std::span<const Piece> pieces, Lease& memory) {
@@ -114,7 +121,7 @@ absl::StatusOr<MatmulArgs> DeviceWeights::LoadPieces(std::span<const Piece> piec
   ASSIGN_OR_RETURN(args.weights, args.quantized() ? LoadCoded(pieces, args.bands, memory)
                                                   : LoadPlain(pieces, memory));
   ASSIGN_OR_RETURN(args.order, LoadOrders(pieces, memory));
-  ASSIGN_OR_RETURN(args.bias, LoadBias(first, memory));
+  ASSIGN_OR_RETURN(args.bias, LoadBiases(pieces, memory));
   return args;
 }
 
@@ -153,11 +160,20 @@ absl::StatusOr<Owned<Experts>> DeviceWeights::LoadExperts(const ExpertsSource& s
     return Unsupported("a layer has ", count, " experts, and the limit on a GPU is ", kMaxExperts);
   }
   Lease memory(context_);
-  DeviceExperts experts = {{count, source.routing, source.bias}};
+  DeviceExperts experts = {{count, source.routing, source.bias, source.scales}};
   ASSIGN_OR_RETURN(experts.lists, ListsOf(int64_t{source.max_rows} * chosen));
   ASSIGN_OR_RETURN(experts.gate_up, Load(source.gate_up, memory));
   ASSIGN_OR_RETURN(experts.down, Load(source.down, memory));
   return Owned<Experts>(std::move(experts), std::move(memory));
+}
+
+absl::StatusOr<Owned<HeadMatrices>> DeviceWeights::LoadByHead(std::span<const MatrixSource> sources,
+                                                              int max_rows) {
+  Lease memory(context_);
+  DeviceHeads heads = {ShapeOfHeads(sources)};
+  ASSIGN_OR_RETURN(heads.lists, ListsOf(int64_t{max_rows} * heads.heads));
+  ASSIGN_OR_RETURN(heads.products, Load(sources, memory));
+  return Owned<HeadMatrices>(std::move(heads), std::move(memory));
 }
 
 absl::StatusOr<std::shared_ptr<const RouteLists>> DeviceWeights::ListsOf(int64_t size) {

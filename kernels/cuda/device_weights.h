@@ -21,6 +21,11 @@ struct DeviceExperts : Experts {
   std::shared_ptr<const RouteLists> lists;  // Shared with other experts where they are long enough.
 };
 
+struct DeviceHeads : HeadMatrices {
+  std::vector<MatmulArgs> products;  // These two are as above.
+  std::shared_ptr<const RouteLists> lists;
+};
+
 // Loads matrices and experts in the layout that the products take.
 class DeviceWeights {
  public:
@@ -29,17 +34,19 @@ class DeviceWeights {
 
   absl::StatusOr<Owned<Matrix>> LoadMatrix(const MatrixSource& source);
   absl::StatusOr<Owned<Experts>> LoadExperts(const ExpertsSource& source);
+  absl::StatusOr<Owned<HeadMatrices>> LoadByHead(std::span<const MatrixSource> sources,
+                                                 int max_rows);
 
  private:
   absl::StatusOr<std::shared_ptr<const RouteLists>> ListsOf(int64_t size);
-  // These four take pieces of one shape and form, and put them end to end.
+  // These five take pieces of one shape and form, and put them end to end.
   absl::StatusOr<DeviceRows> LoadPlain(std::span<const Piece> pieces, Lease& memory);
   absl::StatusOr<DeviceRows> LoadCoded(std::span<const Piece> pieces, const BandShape& shape,
                                        Lease& memory);
   absl::StatusOr<const int32_t*> LoadOrders(std::span<const Piece> pieces, Lease& memory);
+  absl::StatusOr<const float*> LoadBiases(std::span<const Piece> pieces, Lease& memory);
   absl::StatusOr<MatmulArgs> LoadPieces(std::span<const Piece> pieces, Lease& memory);
 
-  absl::StatusOr<const float*> LoadBias(const MatrixSource& source, Lease& memory);
   absl::StatusOr<std::vector<MatmulArgs>> Load(std::span<const MatrixSource> sources,
                                                Lease& memory);
 

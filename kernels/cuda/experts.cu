@@ -20,6 +20,7 @@ struct RoutesArgs {
   RowCount rows;
   DeviceRows scores;
   RowTiles tiles;
+  const float* scales = nullptr;
 
   __device__ __forceinline__ Route* Of(int row) const {
     return routes + int64_t{row} * rule.chosen;
@@ -43,7 +44,7 @@ __device__ __forceinline__ float KeyOf(const RoutesArgs& args, const float* scor
   return Sigmoid(score) + (args.bias == nullptr ? 0 : Load(args.bias + expert));
 }
 
-// A bit for each group that may be chosen from. A lane sums the best two of one group.
+// A bit for each group that may be chosen from. A lane ranks one group.
 __device__ __forceinline__ uint32_t BestGroups(const RoutesArgs& args, const float* scores) {
   static_assert(kMaxExpertGroups == kWarpSize);
   if (args.rule.groups == 1) return 1;
@@ -57,7 +58,7 @@ __device__ __forceinline__ uint32_t BestGroups(const RoutesArgs& args, const flo
       second = fmaxf(second, fminf(best, key));
       best = fmaxf(best, key);
     }
-    own = RankOf(best + second, Lane());
+    own = RankOf(args.rule.sigmoid ? best + second : best, Lane());
   }
   uint32_t groups = 0;
   for (int i = 0; i < args.rule.chosen_groups; ++i) {
@@ -113,7 +114,8 @@ __global__ void __launch_bounds__(kRowsPerBlock* kWarpSize)
     total = rule.renormalize ? chosen_total : 1;
   }
   for (int i = Lane(); i < rule.chosen; i += kWarpSize) {
-    Store(&routes[i].weight, Load(&routes[i].weight) / total * rule.scale);
+    const float own = args.scales == nullptr ? 1 : Load(args.scales + Load(&routes[i].expert));
+    Store(&routes[i].weight, Load(&routes[i].weight) / total * rule.scale * own);
   }
 }
 
@@ -194,16 +196,18 @@ std::vector<LaunchPtr> MixExperts(const ExpertsArgs& args, int multiprocessors) 
   const auto routes =
       static_cast<int>(std::min(int64_t{args.rows.most} * args.routing.chosen, args.lists.size));
   const RowTiles tiles = TilesFor(routes, experts, args.lists.tiles);
-  const RoutesArgs routing = {args.lists.routes, args.routing, args.bias,
-                              args.rows,         args.scores,  tiles};
+  const RoutesArgs routing = {args.lists.routes, args.routing, args.bias,  args.rows,
+                              args.scores,       tiles,        args.scales};
   const int group_threads =
       std::min(kMaxExperts, RoundUp(std::max(experts, routes / 4), kWarpSize));
   const int group_bytes = 2 * experts * int{sizeof(int)};
 
   std::vector<LaunchPtr> launches;
-  launches.push_back(MakeLaunch(
-      RouteKernel, {{CeilDiv(args.rows.most, kRowsPerBlock), 1, 1}, kRowsPerBlock * kWarpSize, kRowsPerBlock * experts * int{sizeof(Rank)}},
-      routing));
+  launches.push_back(MakeLaunch(RouteKernel,
+                                {{CeilDiv(args.rows.most, kRowsPerBlock), 1, 1},
+                                 kRowsPerBlock * kWarpSize,
+                                 kRowsPerBlock * experts * int{sizeof(Rank)}},
+                                routing));
   launches.push_back(MakeLaunch(GroupKernel, {{1, 1, 1}, group_threads, group_bytes}, routing));
   launches.push_back(MakeLaunch(SpreadKernel, RowBlocks(args.rows, args.in.width),
                                 MoveArgs{routing, args.in, args.products.front().in}));

@@ -35,6 +35,7 @@ struct ExpertsArgs {
   std::vector<MatmulArgs>
       products;  // In order, with their activations, which are the grouped rows.
   RouteLists lists;
+  const float* scales = nullptr;
 };
 
 // Six launches, however many experts there are, if all are in one form and have no order. No grid

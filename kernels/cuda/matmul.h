@@ -41,13 +41,13 @@ struct MatmulArgs {
   const int32_t* order = nullptr;
   int32_t first_output = 0;  // Unless it is 0, it and the rows are even.
   bool multiplies = false;
-  const float* bias = nullptr;  // Null, or in the order of the weights and padded to a pair.
+  const float* bias = nullptr;  // Null, or a row for each matrix, in the order of its weights.
   bool gated = false;
   Activation activation = Activation::kNone;
   float cap = 1;
   DeviceRows out;
   RowCount rows;
-  RowTiles tiles;  // If there are any, they take the place of `rows`, and there is no bias.
+  RowTiles tiles;  // If there are any, they take the place of `rows`.
   // Those of the tiles' matrices that `weights` has. The other tiles are left alone.
   int32_t first_matrix = 0;
   int32_t matrices = 1;

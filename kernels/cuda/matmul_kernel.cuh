@@ -136,9 +136,10 @@ class Sums {
     }
   }
 
-  __device__ __forceinline__ void Finish(const MatmulArgs& args, int block_output, Range tokens) {
+  __device__ __forceinline__ void Finish(const MatmulArgs& args, int block_output, RowTile tile) {
+    const Range tokens = tile.rows;
     const int own_output = block_output + first_output_ + Lane() / 4 * 2;
-    if (args.bias != nullptr) AddBias(args, own_output);
+    if (args.bias != nullptr) AddBias(args, tile.matrix, own_output);
     Activate(args);
     if (args.multiplies) MultiplyByGates(args, own_output, tokens);
     SARDINE_UNROLL
@@ -250,12 +251,13 @@ class Sums {
     }
   }
 
-  __device__ __forceinline__ void AddBias(const MatmulArgs& args, int own_output) {
+  __device__ __forceinline__ void AddBias(const MatmulArgs& args, int matrix, int own_output) {
+    const float* own = args.bias + int64_t{matrix} * PitchOf(args.weight_rows);
     SARDINE_UNROLL
     for (int i = 0; i < kBands; ++i) {
       const int output = own_output + 16 * i;
       if (output >= args.weight_rows) continue;
-      const float2 bias = {Load(args.bias + output), Load(args.bias + output + 1)};
+      const float2 bias = {Load(own + output), Load(own + output + 1)};
       SARDINE_UNROLL
       for (int n = 0; n < 4 * kStrips; ++n) sums_[i][n / 4][n % 4] += n % 4 < 2 ? bias.x : bias.y;
     }
@@ -290,13 +292,30 @@ class Sums {
     } else if (args.activation == Activation::kTanh) {
       Apply(args.gated,
             [cap = args.cap, inverse = 1 / args.cap](float x) { return cap * tanhf(x * inverse); });
-    } else if (args.activation == Activation::kReluSquared) {
-      Apply(args.gated, [](float x) { return x < 0 ? 0 : x * x; });
+    } else if (args.activation == Activation::kReluSquared ||
+               args.activation == Activation::kRelu) {
+      Apply(args.gated, [&](float x) {
+        return x < 0 ? 0 : x * (args.activation == Activation::kRelu ? 1 : x);
+      });
+    } else if (args.activation == Activation::kClampedSwish ||
+               args.activation == Activation::kClampedPlusOne) {
+      Clamp(args);
     } else {
       // Since (1 + tanh u) / 2 = sigmoid(2u), both of the others are x * sigmoid(a x + b x^3).
       const float a = args.activation == Activation::kSilu ? 1 : kGeluLinear;
       const float b = args.activation == Activation::kSilu ? 0 : kGeluCubic;
       Apply(args.gated, [=](float x) { return __fdividef(x, 1 + expf(-x * fmaf(b * x, x, a))); });
+    }
+  }
+
+  // Only here do a gated matrix's odd rows, the up projection's, have an activation.
+  __device__ __forceinline__ void Clamp(const MatmulArgs& args) {
+    SARDINE_UNROLL
+    for (int n = 0; n < 4 * kBands * kStrips; ++n) {
+      float& sum = sums_[n / 4 / kStrips][n / 4 % kStrips][n % 4];
+      const float x = sum > args.cap ? args.cap : sum;
+      const bool up = args.activation == Activation::kClampedPlusOne || (args.gated && n % 4 >= 2);
+      sum = up ? (x < -args.cap ? -args.cap : x) + 1 : __fdividef(x, 1 + expf(-kSwishSlope * x));
     }
   }
 
@@ -372,7 +391,7 @@ __global__ void __launch_bounds__(T::kThreads, T::kQuantized ? 1 : 0)
       sums.Add(weights(depth), inputs(depth));
     }
   }
-  sums.Finish(args, output, TileOf<T>(args, step).rows);  // Keeping it would spill on sm_90.
+  sums.Finish(args, output, TileOf<T>(args, step));  // Keeping it would spill on sm_90.
 }
 
 template <DType Type, typename T>

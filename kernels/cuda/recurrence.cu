@@ -151,8 +151,8 @@ struct ScanRow {
     for (int i = 0; i < Lines; ++i) state[i] = fmaf(keys[i], written, state[i] * decay);
     const float sum = Dot(queries, state);
     if (!args.shape.delta()) return fmaf(Load(args.skip + head), value, sum);
-    return sum / sqrtf((Dot(queries, queries) + kScanEpsilon) *
-                       static_cast<float>(args.shape.key_dim));
+    return sum /
+           sqrtf((Dot(queries, queries) + kScanEpsilon) * static_cast<float>(args.shape.key_dim));
   }
 };
 
@@ -200,11 +200,12 @@ __global__ void __launch_bounds__(kScanThreads) ScanKernel(DeviceScanArgs args, 
 // A block for each row and group. A thread has the same columns in both passes.
 __global__ void __launch_bounds__(1024) GateKernel(DeviceGateArgs args, StepData step) {
   if (Row() >= CountOf(args.rows, step)) return;
-  const int first = static_cast<int>(blockIdx.y) * args.group;
+  const int first = args.columns.begin + static_cast<int>(blockIdx.y) * args.group;
   const auto gated = [&](int i) {
-    const float x = LoadOne(args.in, Row(), i);
+    const float x = LoadOne(args.in, Row(), i) * args.scale;
     if (args.gates.data == nullptr) return x;
-    const float gate = LoadOne(args.gates, Row(), args.gates.width == 1 ? 0 : i);
+    const float gate =
+        LoadOne(args.gates, Row(), args.gates.width == 1 ? 0 : i - args.columns.begin);
     if (args.kind == GateKind::kPlain) return x * gate;
     return (args.kind == GateKind::kSilu ? x * gate : x) * Sigmoid(gate);
   };
@@ -218,8 +219,11 @@ __global__ void __launch_bounds__(1024) GateKernel(DeviceGateArgs args, StepData
     scale = 1 / sqrtf(ReduceBlock(squares) / static_cast<float>(args.group) + args.epsilon);
   }
   for (int i = first + Thread(); i < first + args.group; i += Threads()) {
-    const float y = args.norm == nullptr ? gated(i) : gated(i) * scale * Load(args.norm + i);
-    StoreOne(args.out, Row(), i, args.add ? LoadOne(args.out, Row(), i) + y : y);
+    const float y = args.norm == nullptr
+                        ? gated(i)
+                        : gated(i) * scale * Load(args.norm + i - args.columns.begin);
+    const int to = i + args.shift;
+    StoreOne(args.out, Row(), to, args.add ? LoadOne(args.out, Row(), to) + y : y);
   }
 }
 
@@ -249,7 +253,7 @@ LaunchPtr Scan(const DeviceScanArgs& args) {
 
 LaunchPtr Gate(const DeviceGateArgs& args) {
   LaunchShape shape = RowBlocks(args.rows, args.group);
-  shape.blocks[1] = args.in.width / args.group;
+  shape.blocks[1] = args.columns.size() / args.group;
   return MakeLaunch(GateKernel, shape, args);
 }
 

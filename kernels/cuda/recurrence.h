@@ -62,7 +62,10 @@ struct DeviceGateArgs {
   DeviceRows gates;
   GateKind kind = GateKind::kPlain;
   const float* norm = nullptr;
-  int32_t group = 0;  // The whole width, if there is no norm.
+  Range columns;
+  int32_t shift = 0;
+  float scale = 1;
+  int32_t group = 0;  // All the columns, if there is no norm.
   float epsilon = 0;
   bool norm_first = false;
   bool add = false;

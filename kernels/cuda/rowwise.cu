@@ -170,7 +170,7 @@ struct KvHead {
   uint16_t* head_page;
   int slot;
 
-  __device__ __forceinline__ int Dim() const { return KernelDim(args.kv.head_dim); }
+  __device__ __forceinline__ int Dim() const { return args.kv.Dim(); }
   __device__ __forceinline__ uint16_t* Slot() const { return head_page + slot * Dim(); }
 
   // Each of these two gives a function that calls use(d, element) for the lane's own.
@@ -225,6 +225,24 @@ __device__ __forceinline__ bool Store16(const KvHead& head) {
   return Rotate(head.args, head.key, head.args.k_norm, PowerOfTwo(-key_exponent), mark, type, key);
 }
 
+// The key is the value too, so it is never raised. If it is not finite, its value is stored as
+// zeros, and the rest of it as NaN.
+__device__ __forceinline__ bool StoreLatent(const KvHead& head) {
+  const DeviceKv& kv = head.args.kv;
+  const float largest = LargestOf(head.Key());
+  const int exponent = kv.dtype == DType::kScaled16 ? ExponentOf(largest, /*is_value=*/true) : 0;
+  if (kv.dtype == DType::kScaled16) head.StoreScales(exponent, exponent);
+  const DType type = kv.dtype == DType::kBf16 ? DType::kBf16 : DType::kF16;
+  const bool fits = isfinite(Widen16(type, Narrow16(type, largest * PowerOfTwo(-exponent))));
+  uint16_t* key = head.Slot();
+  for (int d = kv.head_dim + Lane(); d < kLatentDim; d += kWarpSize) Store(key + d, uint16_t{0});
+  head.Key()([&](int d, float x) {
+    const float spoiled = d < kLatentRope ? std::numeric_limits<float>::quiet_NaN() : 0;
+    Store(key + d, Narrow16(type, fits ? x * PowerOfTwo(-exponent) : spoiled));
+  });
+  return !fits;
+}
+
 // Here too, a value that is not finite is stored as zero, and its key as NaN.
 __device__ __forceinline__ bool StoreInt8(const KvHead& head) {
   const int size = head.args.kv.head_dim;
@@ -240,23 +258,33 @@ __device__ __forceinline__ bool StoreInt8(const KvHead& head) {
 __device__ __forceinline__ bool StoreHead(const RopeStoreArgs& args, const StepData& step,
                                           int head) {
   const DeviceKv& kv = args.kv;
-  const int heads = HeadsOf(args) - kv.kv_heads;
+  const int heads = args.query_heads;
   uint16_t* from = args.qkv.Row<uint16_t>(Row()) + head * kv.head_dim;
-  if (head < heads) return Rotate(args, from, args.q_norm, 1, 0, args.qkv.dtype, from);
+  const int32_t position = Load(args.positions.In(step) + Row());
+  if (head < heads) {
+    const float gain =
+        args.query_gains == nullptr ? 1 : Load(args.query_gains + position / args.gain_period);
+    return Rotate(args, from, args.q_norm, gain, 0, args.qkv.dtype, from);
+  }
 
   const int32_t page = Load(args.pages.In(step) + Row());
   if (page == kStoredAlready) return false;
-  const KvHead own = {args, from, kv.Key(page, head - heads, 0, KernelDim(kv.head_dim)),
-                      Load(args.positions.In(step) + Row()) % kPageTokens};
+  const KvHead own = {args, from, kv.Key(page, head - heads, 0, kv.Dim()), position % kPageTokens};
+  if (kv.latent > 0) return StoreLatent(own);
   return kv.dtype == DType::kInt8 ? StoreInt8(own) : Store16(own);
 }
 
 // A warp for each head.
 __global__ void RopeStoreKernel(RopeStoreArgs args, StepData step) {
-  const int heads = HeadsOf(args);
+  const int heads = args.heads;
   const int head = static_cast<int>(blockIdx.y) * kHeadsPerBlock + Warp();
   if (Row() >= CountOf(args.rows, step) || head >= heads) return;
-  const bool overflows = __any_sync(kAllLanes, StoreHead(args, step, head)) != 0;
+  bool overflows = __any_sync(kAllLanes, StoreHead(args, step, head)) != 0;
+  if (overflows && heads == args.query_heads && Lane() == 0) {
+    constexpr uint16_t kNan = 0x7FFF;  // In either type.
+    Store(args.qkv.Row<uint16_t>(Row()) + head * args.kv.head_dim, kNan);
+    overflows = false;
+  }
   if (Lane() != 0 || !(overflows || args.first)) return;
   Store(As<uint8_t>(step.results + args.overflows) + int64_t{Row()} * heads + head,
         static_cast<uint8_t>(overflows));
@@ -279,8 +307,7 @@ LaunchPtr AddNorm(const AddNormArgs& args) {
 LaunchPtr RopeStore(const RopeStoreArgs& args) {
   return MakeLaunch(
       RopeStoreKernel,
-      {{args.rows.most, CeilDiv(HeadsOf(args), kHeadsPerBlock), 1}, kHeadsPerBlock * kWarpSize},
-      args);
+      {{args.rows.most, CeilDiv(args.heads, kHeadsPerBlock), 1}, kHeadsPerBlock * kWarpSize}, args);
 }
 
 LaunchPtr Pool(const PoolArgs& args) {

@@ -55,6 +55,10 @@ struct RopeStoreArgs {
   Fixed<int32_t> positions;
   Fixed<int32_t> pages;  // For each row, the one that takes its key and value.
   DeviceKv kv;
+  const float* query_gains = nullptr;
+  int32_t gain_period = 1;
+  int32_t query_heads = 0;
+  int32_t heads = 0;  // Those, and any KV heads.
   // Where the step's results have a byte for each row and each query or KV head, which is set to 1
   // if that head overflows. The step's first store also sets the others to 0.
   int64_t overflows = 0;
@@ -63,11 +67,6 @@ struct RopeStoreArgs {
 
   bool operator==(const RopeStoreArgs&) const = default;
 };
-
-// The query heads and the KV heads.
-constexpr int HeadsOf(const RopeStoreArgs& args) {
-  return args.qkv.width / args.kv.head_dim - args.kv.kv_heads;
-}
 
 struct PoolArgs {
   DeviceRows in;

@@ -47,10 +47,11 @@ template <DType Type, int Dim, int Bands>
 struct SoftmaxState {
   static constexpr int kKeys = KeyTileOf(Dim);
   static constexpr int kOwnRows = 2 * Bands;
+  static constexpr int kValues = ValueDimOf(Dim) / WarpsPerBand(Dim);  // The warp's columns.
   using Tile = SharedTile<kKeys, Dim>;
   using Scores = float[Bands][kKeys / 8][4];
 
-  float values[Bands][Dim / 8][4];
+  float values[Bands][kValues / 8][4];
   float max[kOwnRows];
   float sum[kOwnRows];  // Of this lane's columns, until EndSplit.
 
@@ -71,7 +72,7 @@ struct SoftmaxState {
       max[r] = kNoScore;
       sum[r] = 0;
       SARDINE_UNROLL
-      for (int i = 0; i < Dim / 4; ++i) At(values, r, i / 2, i % 2) = 0;
+      for (int i = 0; i < kValues / 4; ++i) At(values, r, i / 2, i % 2) = 0;
     }
   }
 
@@ -112,6 +113,16 @@ struct SoftmaxState {
         use(r, At(scores, r, strip, 0), pair.x);
         use(r, At(scores, r, strip, 1), pair.y);
       }
+    }
+  }
+
+  // Adds `factor` times `bias`, which has an entry for each of the tile's keys, to own row r.
+  static __device__ __forceinline__ void AddBias(int r, const float* bias, float factor,
+                                                 Scores& scores) {
+    SARDINE_UNROLL
+    for (int i = 0; i < kKeys / 4; ++i) {
+      float& score = At(scores, r, i / 2, i % 2);
+      score = fmaf(Load(bias + Lane() % 4 * 2 + (i / 2 * 8 + i % 2)), factor, score);
     }
   }
 
@@ -157,7 +168,7 @@ struct SoftmaxState {
         score = Exp2(score * scale - largest);
       }
       SARDINE_UNROLL
-      for (int i = 0; i < Dim / 4; ++i) At(values, r, i / 2, i % 2) *= rescale;
+      for (int i = 0; i < kValues / 4; ++i) At(values, r, i / 2, i % 2) *= rescale;
     }
   }
 
@@ -189,7 +200,7 @@ struct SoftmaxState {
                 Pack<Type>(high[0], high[1]), Pack<Type>(high[2], high[3])};
       }
       SARDINE_UNROLL
-      for (int d = 0; d < Dim; d += 16) {
+      for (int d = 0; d < kValues; d += 16) {
         const uint4 v = tile.template Square<true>(key, d);
         SARDINE_UNROLL
         for (int b = 0; b < Bands; ++b) {
@@ -207,7 +218,7 @@ struct SoftmaxState {
 
   // There are no registers for a total beside a split, so it waits in memory that is this lane's
   // alone: kParked values, kWarpSize apart.
-  static constexpr int kParked = Bands * (Dim / 8 + 1);
+  static constexpr int kParked = Bands * (kValues / 8 + 1);
 
   __device__ __forceinline__ void Park(float4* to) const {
     SARDINE_UNROLL

@@ -49,13 +49,17 @@ struct PlainExperts : Experts {
   std::vector<PlainMatrix> down;
 };
 
-// [page][layer][KV head][slot][key, value][head_dim], in f32 whatever the type that it rounds to.
-struct PlainKv : KvCache {
-  float* data = nullptr;
+struct PlainHeads : HeadMatrices {
+  std::vector<PlainMatrix> matrices;
+};
 
+// A page is [layer][KV head][slot][key, value][head_dim], in f32 whatever the type that it rounds
+// to.
+struct PlainKv : KvCache {
   float* Key(int64_t page, int layer, int head, int position) const {
-    const int64_t block = (page * shape.layers + layer) * shape.kv_heads + head;
-    return data + (block * kPageTokens + position % kPageTokens) * 2 * shape.head_dim;
+    const int64_t block = int64_t{layer} * shape.kv_heads + head;
+    return reinterpret_cast<float*>(data + page * page_bytes) +
+           (block * kPageTokens + position % kPageTokens) * 2 * shape.head_dim;
   }
 };
 
@@ -69,8 +73,8 @@ bool AllFinite(std::span<const float> values) {
   return std::ranges::all_of(values, [](float x) { return std::isfinite(x); });
 }
 
-double Activate(double x, const PlainMatrix& matrix) {
-  switch (matrix.activation) {
+double Activate(double x, Activation activation, double cap) {
+  switch (activation) {
     case Activation::kSilu:
       return x / (1 + std::exp(-x));
     case Activation::kGelu:
@@ -78,9 +82,15 @@ double Activate(double x, const PlainMatrix& matrix) {
     case Activation::kGeluTanh:
       return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
     case Activation::kTanh:
-      return matrix.cap * std::tanh(x / matrix.cap);
+      return cap * std::tanh(x / cap);
     case Activation::kReluSquared:
       return x < 0 ? 0 : x * x;
+    case Activation::kClampedSwish:
+      return std::min(x, cap) * Sigmoid(kSwishSlope * std::min(x, cap));
+    case Activation::kClampedPlusOne:
+      return std::clamp(x, -cap, cap) + 1;
+    case Activation::kRelu:
+      return x < 0 ? 0 : x;
     case Activation::kNone:
       break;
   }
@@ -113,7 +123,7 @@ void KeepBestGroups(std::span<double> keys, const Routing& routing) {
   for (int group = 0; group < routing.groups; ++group) {
     const std::span<const double> own = keys.subspan(group * size, size);
     const std::vector<int> order = Ranked(own);
-    sums.push_back(own[order[0]] + own[order[1]]);
+    sums.push_back(own[order[0]] + (routing.sigmoid ? own[order[1]] : 0));
   }
   const std::vector<int> order = Ranked(sums);
   for (const int group : std::span(order).subspan(routing.chosen_groups)) {
@@ -142,7 +152,8 @@ std::vector<std::pair<int, double>> Route(const float* scores, const Experts& ex
   if (routing.sigmoid && !routing.renormalize) total = 1;
   std::vector<std::pair<int, double>> chosen(routing.chosen);
   for (int rank = 0; rank < routing.chosen; ++rank) {
-    chosen[rank] = {order[rank], weights[order[rank]] / total * routing.scale};
+    const double own = experts.scales.empty() ? 1 : experts.scales[0][order[rank]];
+    chosen[rank] = {order[rank], weights[order[rank]] / total * routing.scale * own};
   }
   return chosen;
 }
@@ -170,33 +181,42 @@ void CopyRoundedToInt8(std::span<const float> in, float* out) {
   }
 }
 
-void CopyRounded(const float* in, const KvShape& shape, float* out) {
-  if (shape.dtype == DType::kInt8) return CopyRoundedToInt8({in, in + shape.head_dim}, out);
+void CopyRounded(const float* in, int size, DType dtype, float* out) {
+  if (dtype == DType::kInt8) return CopyRoundedToInt8({in, in + size}, out);
   // Each backend rounds scaled16 in its own way, so they are all held to the numbers as given.
-  const DType dtype = shape.dtype == DType::kScaled16 ? DType::kF32 : shape.dtype;
-  std::vector<float> stored(shape.head_dim);
-  Narrow(in, shape.head_dim, dtype, stored.data());
-  Widen(dtype, stored.data(), shape.head_dim, out);
+  if (dtype == DType::kScaled16) dtype = DType::kF32;
+  std::vector<float> stored(size);
+  Narrow(in, size, dtype, stored.data());
+  Widen(dtype, stored.data(), size, out);
 }
 
-// Each of `keys` is followed by its value.
-void AttendOne(const float* query, const std::vector<const float*>& keys, const AttentionSpec& spec,
-               float* out) {
+struct SeenKey {
+  const float* key;  // Its value follows it.
+  double bias;
+};
+
+double BiasOf(Rows table, int head, int64_t distance) {
+  const int64_t reach = table.width / 2;
+  return table.empty() ? 0 : table[head][reach + std::clamp(distance, -reach, reach)];
+}
+
+void AttendOne(const float* query, const std::vector<SeenKey>& keys, const AttentionSpec& spec,
+               double sink, float* out) {
   std::vector<double> scores;
   double best = -std::numeric_limits<double>::infinity();
-  for (const float* key : keys) {
-    double score = spec.scale * Dot(query, key, spec.head_dim);
+  for (const auto& [key, bias] : keys) {
+    double score = spec.scale * Dot(query, key, spec.head_dim) + bias;
     if (spec.softcap > 0) score = spec.softcap * std::tanh(score / spec.softcap);
     best = std::max(best, scores.emplace_back(score));
   }
-  std::vector<double> sum(spec.head_dim);
-  double total = 0;
+  std::vector<double> sum(spec.value_dim());
+  double total = std::exp(sink - best);
   for (size_t j = 0; j < keys.size(); ++j) {
     const double weight = std::exp(scores[j] - best);
     total += weight;
-    for (int d = 0; d < spec.head_dim; ++d) sum[d] += weight * keys[j][spec.head_dim + d];
+    for (size_t d = 0; d < sum.size(); ++d) sum[d] += weight * keys[j].key[spec.head_dim + d];
   }
-  for (int d = 0; d < spec.head_dim; ++d) out[d] = keys.empty() ? 0 : sum[d] / total;
+  for (const double value : sum) *out++ = keys.empty() ? 0 : value / total;
 }
 
 absl::StatusOr<PlainMatrix> LoadPlain(const MatrixSource& source, Arena::Lease& memory) {
@@ -236,7 +256,7 @@ class ReferenceBackend final : public HostBackend {
   absl::StatusOr<Owned<Experts>> LoadExperts(const ExpertsSource& source) override {
     Arena::Lease memory(arena());
     PlainExperts experts = {
-        {static_cast<int>(source.down.size()), source.routing, source.bias}};
+        {static_cast<int>(source.down.size()), source.routing, source.bias, source.scales}};
     for (int i = 0; i < experts.count; ++i) {
       ASSIGN_OR_RETURN(experts.gate_up.emplace_back(), LoadPlain(source.gate_up[i], memory));
       ASSIGN_OR_RETURN(experts.down.emplace_back(), LoadPlain(source.down[i], memory));
@@ -244,15 +264,18 @@ class ReferenceBackend final : public HostBackend {
     return Owned<Experts>(std::move(experts), std::move(memory));
   }
 
-  int64_t KvPageBytes(const KvShape& shape) const override {
-    return sizeof(float) * shape.layers * shape.kv_heads * kPageTokens * 2 * shape.head_dim;
+  absl::StatusOr<Owned<HeadMatrices>> LoadByHead(std::span<const MatrixSource> sources,
+                                                 int /*max_rows*/) override {
+    Arena::Lease memory(arena());
+    PlainHeads heads = {ShapeOfHeads(sources)};
+    for (const MatrixSource& source : sources) {
+      ASSIGN_OR_RETURN(heads.matrices.emplace_back(), LoadPlain(source, memory));
+    }
+    return Owned<HeadMatrices>(std::move(heads), std::move(memory));
   }
 
-  absl::StatusOr<Owned<KvCache>> AllocateKv(const KvShape& shape, int32_t pages) override {
-    Arena::Lease memory(arena());
-    ASSIGN_OR_RETURN(float* data,
-                     memory.Allocate<float>(KvPageBytes(shape) / sizeof(float) * pages));
-    return Owned<KvCache>(PlainKv{{shape}, data}, std::move(memory));
+  int64_t KvPageBytes(const KvShape& shape) const override {
+    return sizeof(float) * shape.layers * shape.kv_heads * kPageTokens * 2 * shape.head_dim;
   }
 
   void Embed(const Matrix& table, const EmbedArgs& args, Rows out) override {
@@ -283,7 +306,23 @@ class ReferenceBackend final : public HostBackend {
         }
       }
       for (int n = 0; n < plain.outputs; ++n) {
-        out[row][n] = Activate(affine[n], plain) * (plain.gated ? affine[plain.outputs + n] : 1);
+        double y = Activate(affine[n], plain.activation, plain.cap);
+        if (plain.gated) {
+          y *= Activate(affine[plain.outputs + n], OfUpProjection(plain.activation), plain.cap);
+        }
+        out[row][n] = y;
+      }
+    }
+  }
+
+  void LinearByHead(Rows in, const HeadMatrices& matrices, int passed, const HeadRows& /*work*/,
+                    Rows out) override {
+    for (int head = 0; head < matrices.heads; ++head) {
+      for (int row = 0; row < in.count; ++row) {
+        float* from = in[row] + head * (passed + matrices.inputs);
+        float* to = std::copy_n(from, passed, out[row] + head * (passed + matrices.outputs));
+        Linear({from + passed, 1, matrices.inputs},
+               static_cast<const PlainHeads&>(matrices).matrices[head], {to, 1, matrices.outputs});
       }
     }
   }
@@ -303,26 +342,29 @@ class ReferenceBackend final : public HostBackend {
   }
 
   void RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) override {
-    const auto& cache = static_cast<const PlainKv&>(*kv.cache);
+    const PlainKv cache = {*kv.cache};
     const int dim = cache.shape.head_dim;
     const int kv_heads = cache.shape.kv_heads;
-    const int heads = qkv.width / dim - 2 * kv_heads;
+    const int value_dim = cache.shape.value_dim();
+    const int heads = rope.QueryHeads(qkv, cache.shape);
     for (int row = 0; row < qkv.count; ++row) {
       for (int h = 0; h < heads; ++h) NormAndRotate(qkv[row] + h * dim, rope.q_norm, rope, row);
-      if (PageOfRow(row, kv) == kStoredAlready) continue;
+      for (int i = 0; i < heads * dim; ++i) qkv[row][i] *= QueryGain(rope, row);
+      if (rope.only_queries || PageOfRow(row, kv) == kStoredAlready) continue;
       for (int h = 0; h < kv_heads; ++h) {
         float* key = qkv[row] + (heads + h) * dim;
         NormAndRotate(key, rope.k_norm, rope, row);
         float* slot = cache.Key(PageOfRow(row, kv), kv.layer, h, batch().positions[row]);
-        CopyRounded(key, cache.shape, slot);
-        CopyRounded(key + kv_heads * dim, cache.shape, slot + dim);
-        if (!AllFinite({slot, slot + 2 * dim})) NoteOverflow(row);
+        const float* value = key + (cache.shape.latent > 0 ? dim - value_dim : kv_heads * dim);
+        CopyRounded(key, dim, cache.shape.dtype, slot);
+        CopyRounded(value, value_dim, cache.shape.dtype, slot + dim);
+        if (!AllFinite({slot, slot + dim + value_dim})) NoteOverflow(row);
       }
     }
   }
 
   void Attend(Rows qkv, int attention, KvLayer kv, Rows out) override {
-    const auto& cache = static_cast<const PlainKv&>(*kv.cache);
+    const PlainKv cache = {*kv.cache};
     const AttentionSpec& kind = spec(attention);
     for (int sequence = 0; sequence < batch().sequences(); ++sequence) {
       const std::span<const int32_t> pages = batch().PageTable(sequence, kv.table);
@@ -330,12 +372,14 @@ class ReferenceBackend final : public HostBackend {
         const int64_t position = batch().positions[row];
         for (int h = 0; h < kind.heads; ++h) {
           const int kv_head = h / (kind.heads / kind.kv_heads);
-          std::vector<const float*> keys;
+          std::vector<SeenKey> keys;
           for (int j = 0; j < batch().key_lengths[sequence]; ++j) {
             if (j < position - kind.mask.left || j > position + kind.mask.right) continue;
-            keys.push_back(cache.Key(pages[j / kPageTokens], kv.layer, kv_head, j));
+            keys.push_back({cache.Key(pages[j / kPageTokens], kv.layer, kv_head, j),
+                            BiasOf(kv.distance_bias, h, j - position)});
           }
-          AttendOne(qkv[row] + h * kind.head_dim, keys, kind, out[row] + h * kind.head_dim);
+          AttendOne(qkv[row] + h * kind.head_dim, keys, kind,
+                    kv.sinks.empty() ? -INFINITY : kv.sinks[0][h], out[row] + h * kind.value_dim());
         }
       }
     }
@@ -364,8 +408,7 @@ class ReferenceBackend final : public HostBackend {
   FindTile TilesOf(const StateLayer& layer) const {
     return [this, layer](int32_t state, int tile) {
       const int32_t block = batch().states.blocks[state + layer.tiles.BlockOf(tile)];
-      return static_cast<const PlainKv&>(*layer.cache).Key(block, 0, 0, 0) +
-             layer.tiles.OffsetOf(tile);
+      return PlainKv{*layer.cache}.Key(block, 0, 0, 0) + layer.tiles.OffsetOf(tile);
     };
   }
 };

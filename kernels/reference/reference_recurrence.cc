@@ -115,16 +115,18 @@ void Scan(const Batch& batch, Rows in, Rows gates, const ScanArgs& args, const F
 }
 
 void Gate(Rows in, Rows gates, const GateArgs& args, Rows out) {
+  const auto [begin, end] = args.ColumnsOf(in);
   for (int row = 0; row < in.count; ++row) {
-    std::vector<double> x(in[row], in[row] + in.width);
+    std::vector<double> x(in[row] + begin, in[row] + end);
     if (!args.norm.empty() && args.norm_first) NormGroups(args, x);
-    for (int i = 0; !gates.empty() && i < in.width; ++i) {
+    for (int i = 0; !gates.empty() && i < end - begin; ++i) {
       const double gate = gates[row][gates.width == 1 ? 0 : i];
       if (args.kind != GateKind::kSigmoid) x[i] *= gate;
       if (args.kind != GateKind::kPlain) x[i] *= Sigmoid(gate);
     }
     if (!args.norm.empty() && !args.norm_first) NormGroups(args, x);
-    for (int i = 0; i < in.width; ++i) out[row][i] = (args.add ? out[row][i] : 0) + x[i];
+    float* to = out[row] + begin + args.shift;
+    for (size_t i = 0; i < x.size(); ++i) to[i] = (args.add ? to[i] : 0) + x[i] * args.scale;
   }
 }
 

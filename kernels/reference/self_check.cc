@@ -45,10 +45,11 @@ class Probe {
       RETURN_IF_ERROR(Products(Cat("codes of ", coding.bits, " bits"), operands_, {}, &coding));
     }
     for (const DType dtype : sizes_.kv_types) RETURN_IF_ERROR(Attention(dtype));
+    if (sizes_.latent > 0) RETURN_IF_ERROR(ProductsByHead());
     RETURN_IF_ERROR(NormAndSample());
     RETURN_IF_ERROR(ActivationsAndLayerNorm());
     RETURN_IF_ERROR(MixtureOfExperts({.chosen = 2}));
-    if (!sizes_.scans.empty()) RETURN_IF_ERROR(Gates());
+    RETURN_IF_ERROR(Gates());
     for (const ScanShape& shape : sizes_.scans) RETURN_IF_ERROR(Recurrence(shape));
     RETURN_IF_ERROR(MixtureOfExperts({.chosen = 2, .sigmoid = true, .groups = 2}));
     return std::move(results_);
@@ -111,22 +112,54 @@ class Probe {
     return absl::OkStatus();
   }
 
+  absl::Status ProductsByHead() {
+    constexpr int kRows = 3;
+    constexpr int kHeads = 2;
+    constexpr int kPassed = 4;
+    const MatrixSource sources[kHeads] = {
+        RandomMatrix(kOutputs, kWidth, operands_, false, false, ++seed_),
+        RandomMatrix(kOutputs, kWidth, operands_, false, false, ++seed_)};
+    ASSIGN_OR_RETURN(const Owned<HeadMatrices> matrices, backend_.LoadByHead(sources, kRows));
+    ASSIGN_OR_RETURN(const Owned<Rows> in, Random(kRows, kHeads * (kPassed + kWidth), own_, 0.25F));
+    ASSIGN_OR_RETURN(const Owned<Rows> out,
+                     backend_.Allocate(kRows, kHeads * (kPassed + kOutputs), own_));
+    ASSIGN_OR_RETURN(const Owned<Rows> inputs, backend_.Allocate(kRows * kHeads, kWidth, own_));
+    ASSIGN_OR_RETURN(const Owned<Rows> outputs, backend_.Allocate(kRows * kHeads, kOutputs, own_));
+    Result result = {"products by head", {}, ProductTolerance(operands_) + RoundingOf(operands_)};
+    for (const int rows : {kRows, 1}) {
+      RETURN_IF_ERROR(Step({}, [&] {
+        backend_.LinearByHead(Last(in, rows), *matrices, kPassed, {inputs, outputs},
+                              out->First(rows));
+      }));
+      result.Next() = backend_.Read(out->First(rows));
+    }
+    results_.push_back(std::move(result));
+    return absl::OkStatus();
+  }
+
   // Caches kKeys tokens, and attends from the last few as a chunk and from the last as a decode.
   absl::Status Attention(DType dtype) {
     const int chunk = sizes_.queries;
     const int dim = sizes_.head_dim;
-    const AttentionSpec spec = {sizes_.group, 1, dim, 2.5F / std::sqrt(static_cast<float>(dim)),
-                                Band::SlidingWindow(150)};
+    const int latent = sizes_.latent;
+    const AttentionSpec spec = {.heads = sizes_.group,
+                                .kv_heads = 1,
+                                .head_dim = dim,
+                                .scale = 2.5F / std::sqrt(static_cast<float>(dim)),
+                                .mask = Band::SlidingWindow(150),
+                                .latent = latent};
     std::vector<int32_t> pages(CeilDiv(kKeys, kPageTokens));
     std::iota(pages.rbegin(), pages.rend(), 0);
     ASSIGN_OR_RETURN(const Owned<KvCache> cache,
-                     backend_.AllocateKv({1, 1, dim, dtype}, std::ssize(pages)));
-    ASSIGN_OR_RETURN(const Owned<Rows> qkv,
-                     Random(spec.mask.left + chunk, (spec.heads + 2) * dim, own_));
+                     backend_.AllocateKv({1, 1, dim, dtype, latent}, std::ssize(pages)));
+    ASSIGN_OR_RETURN(
+        const Owned<Rows> qkv,
+        Random(spec.mask.left + chunk, (spec.heads + (latent > 0 ? 1 : 2)) * dim, own_));
     ASSIGN_OR_RETURN(const Owned<Rows> frequencies, Random(1, dim / 2, DType::kF32));
     ASSIGN_OR_RETURN(const Owned<Rows> norm, Random(1, dim, DType::kF32));
     ASSIGN_OR_RETURN(const Owned<Rows> angles, backend_.Allocate(qkv->count, dim, DType::kF32));
-    ASSIGN_OR_RETURN(const Owned<Rows> out, backend_.Allocate(chunk, spec.heads * dim, own_));
+    ASSIGN_OR_RETURN(const Owned<Rows> out,
+                     backend_.Allocate(chunk, spec.heads * spec.value_dim(), own_));
 
     // A key that lies between two of the cache's values may round either way.
     const float rounding = operands_ == DType::kF32 ? RoundingOf(dtype)
@@ -203,7 +236,8 @@ class Probe {
     };
     MatrixSource source = RandomMatrix(kWidth, kWidth, operands_, true, false, ++seed_);
     source.cap = 2;
-    for (const Activation kind : {Activation::kGelu, Activation::kGeluTanh, Activation::kTanh}) {
+    for (const Activation kind :
+         {Activation::kGelu, Activation::kGeluTanh, Activation::kTanh, Activation::kClampedSwish}) {
       source.activation = kind;
       ASSIGN_OR_RETURN(const Owned<Matrix> matrix, backend_.LoadMatrix(source));
       RETURN_IF_ERROR(check("an activation", [&] { backend_.Linear(in, *matrix, out); }));

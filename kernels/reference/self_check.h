@@ -13,9 +13,10 @@ struct SelfCheckSizes {
   int queries = 4;  // Of a prefill.
   int group = 2;    // Query heads to a KV head.
   int head_dim = 72;
+  int latent = 0;
   std::vector<DType> kv_types = {DType::kF32, DType::kF16, DType::kBf16, DType::kScaled16,
                                  DType::kInt8};
-  std::vector<Coding> codings;  // Those of the model's weights.
+  std::vector<Coding> codings;   // Those of the model's weights.
   std::vector<ScanShape> scans;  // A small case for each kind of recurrent layer that it has.
 };
 

@@ -6,4 +6,5 @@ sardine_library(api
           openai/chat_completions.cc openai/choices_writer.cc openai/completion_logprobs.cc
           openai/completions.cc openai/embeddings.cc openai/generation_fields.cc openai/messages.cc
           openai/models.cc openai/response_format.cc openai/tokenize.cc openai/tool_fields.cc
+          vllm/classify.cc
   DEPS sardine::service)

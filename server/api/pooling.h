@@ -1,4 +1,4 @@
-// What the routes for embeddings and reranking share.
+// What the routes for embeddings, reranking and classifying share.
 #pragma once
 
 #include <cstdint>

@@ -166,11 +166,11 @@ void DeclareBatch(CLI::App& command, CommandLine& line, FileArgument input, File
   AddModel(command, line, SettingSpecs().front().help)->required();
   command.add_option(input.name, line.input, input.help)->type_name("")->required();
   command.add_option(output.name, line.output, output.help)->type_name("")->required();
-  AddSettings(
-      command, line,
-      {"served-model-name", "chat-template", "allow-special-tokens", "device", "gpu-memory-share",
-       "threads", "dtype", "quantize", "kv-dtype", "max-model-len", "max-batch-tokens", "max-seqs",
-       "kv-cache-tokens", "no-prefix-cache", "no-speculation", "log-level"});
+  AddSettings(command, line,
+              {"served-model-name", "chat-template", "allow-special-tokens", "device",
+               "gpu-memory-share", "threads", "dtype", "quantize", "kv-dtype", "max-model-len",
+               "max-batch-tokens", "max-seqs", "kv-cache-tokens", "no-prefix-cache",
+               "no-speculation", "draft-model", "draft-tokens", "log-level"});
 }
 
 void Declare(CLI::App& app, CommandLine& line) {

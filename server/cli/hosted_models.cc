@@ -51,6 +51,7 @@ void LogModel(const ModelSettings& settings, const engine::Runtime& runtime, con
                            static_cast<double>(info.parameters) / 1e6,
                            std::string(info.WeightType()), info.backend,
                            info.threads > 0 ? Cat(" with ", info.threads, " threads") : ""));
+  if (!info.drafter.empty()) log.Info(Cat("drafting with the ", info.drafter, " while that pays"));
   log.Info(Cat("memory: ", info.memory.ToString()));
   if (!settings.runtime.context && info.memory.context < info.LongestSequence()) {
     log.Warning(Cat("the KV cache holds less than the model's context of ", info.LongestSequence(),
@@ -117,6 +118,11 @@ absl::StatusOr<std::unique_ptr<engine::Runtime>> HostedModels::Open(const ModelS
     printer.Show(Cat("downloading ", Quote(now.file)), now.done, now.total);
   };
   hub.notice = [&](const std::string& line) { log_.Warning(line); };
+  if (!model.draft_model.empty()) {
+    const absl::StatusOr<std::filesystem::path> path = hub::ResolveModel(model.draft_model, hub);
+    RETURN_IF_ERROR(Annotate(path.status(), "draft-model"));
+    options.draft_model = *path;
+  }
   hub.check_before_weights = [&](const std::filesystem::path& path, const FileOpener& open) {
     return engine::Runtime::Check(path, options, open);
   };

@@ -22,7 +22,8 @@ constexpr std::string_view kModelSettings[] = {"model",           "served-model-
                                                "max-model-len",   "max-batch-tokens",
                                                "target-gap",      "max-seqs",
                                                "max-queue",       "kv-cache-tokens",
-                                               "no-prefix-cache", "no-speculation"};
+                                               "no-prefix-cache", "no-speculation",
+                                               "draft-model",     "draft-tokens"};
 
 int EditDistance(const std::string& a, const std::string& b) {
   std::vector<int> row(b.size() + 1);

@@ -22,6 +22,7 @@ using Environment = std::map<std::string, std::string>;
 struct ModelSettings {
   std::string model;
   std::string served_model_name;
+  std::string draft_model;
   engine::RuntimeOptions runtime;
   int32_t max_queue = 0;
 };

@@ -10,6 +10,7 @@
 #include "server/grpc/convert.h"
 #include "server/grpc/wire_limits.h"
 #include "server/net/request_id.h"
+#include "server/service/classify_job.h"
 #include "server/service/clear_caches_job.h"
 #include "server/service/detokenize_job.h"
 #include "server/service/embed_job.h"
@@ -149,6 +150,8 @@ absl::Status GrpcCall::Dispatch() {
   if (method == "Score") return RunJob<v1::ScoreRequest, service::ScoreJob>();
   if (method == "Embed") return RunJob<v1::EmbedRequest, service::EmbedJob>();
   if (method == "Rerank") return RunJob<v1::RerankRequest, service::RerankJob>();
+  if (method == "Classify") return RunJob<v1::ClassifyRequest, service::ClassifyJob>();
+  if (method == "ClassifyTokens") return RunJob<v1::ClassifyRequest, service::ClassifyTokensJob>();
   if (method == "Tokenize") return Tokenize();
   if (method == "Detokenize") return Detokenize();
   return Unsupported("there is no method ", Quote(path));

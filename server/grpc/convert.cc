@@ -137,6 +137,16 @@ absl::StatusOr<service::RerankRequest> FromProto(v1::RerankRequest request) {
   return out;
 }
 
+absl::StatusOr<service::ClassifyRequest> FromProto(v1::ClassifyRequest request) {
+  service::ClassifyRequest out = {
+      .truncate = request.truncate(), .logits = request.logits(), .priority = request.priority()};
+  ASSIGN_OR_RETURN(out.inputs, Take(*request.mutable_inputs()));
+  if (request.has_truncate_prompt_tokens()) {
+    out.truncate_prompt_tokens = request.truncate_prompt_tokens();
+  }
+  return out;
+}
+
 v1::GenerateResponse ToProto(const service::GenerateDelta& delta,
                              const service::ServedModel& model) {
   v1::GenerateResponse out;
@@ -190,6 +200,19 @@ v1::RerankResponse ToProto(const service::RerankReply& reply, const service::Ser
   return out;
 }
 
+v1::ClassifyResponse ToProto(const service::ClassifyReply& reply,
+                             const service::ServedModel& model) {
+  auto out = ResponseWithUsage<v1::ClassifyResponse>(reply.prompt_tokens, model);
+  for (const service::ClassifyReply::Result& result : reply.results) {
+    auto& entry = *out.add_results();
+    entry.mutable_scores()->Add(result.scores.begin(), result.scores.end());
+    entry.mutable_best()->Add(result.best.begin(), result.best.end());
+    entry.mutable_token_ids()->Add(result.tokens.begin(), result.tokens.end());
+  }
+  for (const std::string& label : model.info.config.classifier.labels) out.add_labels(label);
+  return out;
+}
+
 v1::GetModelInfoResponse ToProto(const service::ServedModel& model) {
   const engine::ModelInfo& info = model.info;
   v1::GetModelInfoResponse out;
@@ -209,7 +232,7 @@ v1::GetModelInfoResponse ToProto(const service::ServedModel& model) {
     if (job == "generate" && model.chat != nullptr && model.chat->status().ok()) {
       out.add_jobs("chat");
     }
-    if (job == "embed" || job == "rerank") out.set_max_input_tokens(service::InputLimit(info));
+    if (job != "generate" && job != "score") out.set_max_input_tokens(service::InputLimit(info));
     if (job != "embed") continue;
     out.set_dimensions(info.vectors.dimensions);
     for (const auto& [name, prompt] : info.vectors.prompts) out.add_prompt_names(name);

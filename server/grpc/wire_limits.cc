@@ -38,6 +38,7 @@ constexpr ListLimit kListLimits[] = {
     {"Chat.tools", "chat.tools", tools::kMaxTools},
     {"ScoreRequest.inputs", "inputs", engine::kMaxInputs},
     {"EmbedRequest.inputs", "inputs", engine::kMaxInputs},
+    {"ClassifyRequest.inputs", "inputs", engine::kMaxInputs},
     {"RerankRequest.documents", "documents", engine::kMaxInputs},
     {"DetokenizeRequest.token_ids", "token_ids", service::kMaxTokenizeTokens}};
 

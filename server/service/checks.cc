@@ -20,10 +20,11 @@ absl::Status NoTokens(const Field& field) {
 std::vector<std::string_view> JobsOf(const engine::ModelInfo& model) {
   std::vector<std::string_view> jobs;
   if (model.config.generates()) jobs = {"generate", "score"};
-  if (model.vectors.status.ok()) {
-    jobs.emplace_back(model.vectors.use == model::VectorConfig::Use::kEmbedding ? "embed"
-                                                                                : "rerank");
-  }
+  if (!model.vectors.status.ok()) return jobs;
+  if (model.vectors.use == model::VectorConfig::Use::kEmbedding) jobs.emplace_back("embed");
+  if (model.vectors.use == model::VectorConfig::Use::kReranking) jobs.emplace_back("rerank");
+  if (model.config.head == model::Head::kClassifier) jobs.emplace_back("classify");
+  if (model.config.head == model::Head::kTokenClassifier) jobs.emplace_back("token_classify");
   return jobs;
 }
 
@@ -35,7 +36,7 @@ absl::Status CheckJob(const engine::ModelInfo& model, std::string_view job) {
     if (i > 0) message += i + 1 == jobs.size() ? " and " : ", ";
     message += jobs[i];
   }
-  if (job == "embed" && !model.vectors.status.ok()) {
+  if ((job == "embed" || job == "rerank") && !model.vectors.status.ok()) {
     message += Cat(" (", model.vectors.status.message(), ")");
   }
   return absl::FailedPreconditionError(message);

@@ -30,7 +30,8 @@ absl::Status TooLong(const Pieces&... pieces) {
 }
 absl::Status NoTokens(const Field& field);
 
-// "generate", "score", "embed" and "rerank": those that the model can do, in that order.
+// "generate", "score", "embed", "rerank", "classify" and "token_classify": those that the model can
+// do, in that order.
 std::vector<std::string_view> JobsOf(const engine::ModelInfo& model);
 // FailedPrecondition unless `job` is one of them.
 absl::Status CheckJob(const engine::ModelInfo& model, std::string_view job);

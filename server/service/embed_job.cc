@@ -21,23 +21,13 @@ void Normalize(std::span<float> vector) {
 
 absl::StatusOr<Demand> EmbedJob::Check(const engine::ModelInfo& model) {
   RETURN_IF_ERROR(CheckJob(model, kName));
-  const Field field("inputs");
-  RETURN_IF_ERROR(CheckInputCount(field, request().inputs.size()));
   ASSIGN_OR_RETURN(const std::string_view prompt, PromptOf(model.vectors, request().prompt_name));
-  Demand demand = {.job = kName, .places = 1};
-  int64_t text_bytes = 0;
-  for (const Input& input : request().inputs) {
-    if (std::holds_alternative<std::string>(input)) {
-      text_bytes += std::ssize(prompt) + BytesOf(input);
-    } else if (request().prompt_name) {
-      return InvalidField(Field("prompt_name"), " is for texts, and ", field[demand.sequences],
-                          " is token ids");
-    }
-    ++demand.sequences;
-    demand.input_bytes += int64_t{sizeof(input)} + BytesOf(input);
+  for (int64_t i = 0; request().prompt_name && i < std::ssize(request().inputs); ++i) {
+    if (std::holds_alternative<std::string>(request().inputs[i])) continue;
+    return InvalidField(Field("prompt_name"), " is for texts, and ", Field("inputs")[i],
+                        " is token ids");
   }
-  RETURN_IF_ERROR(CheckTextBytes(field, text_bytes));
-  return demand;
+  return DemandOfInputs(kName, request().inputs, prompt);
 }
 
 absl::Status EmbedJob::Start(Call& call) {
@@ -54,11 +44,7 @@ absl::Status EmbedJob::Start(Call& call) {
   ASSIGN_OR_RETURN(const std::optional<int32_t> cut,
                    CutLength(request.truncate, request.truncate_prompt_tokens, model));
   PoolingInputs inputs(call, Field("inputs"), cut);
-  for (const Input& input : request.inputs) {
-    const auto* text = std::get_if<std::string>(&input);
-    RETURN_IF_ERROR(text != nullptr ? inputs.AddText(inputs.TextOf(prompt, *text))
-                                    : inputs.AddIds(std::get<std::vector<int64_t>>(input)));
-  }
+  for (const Input& input : request.inputs) RETURN_IF_ERROR(inputs.AddInput(prompt, input));
   work.inputs = inputs.Take();
   const int64_t reply_bytes =
       std::ssize(request.inputs) * config.dimensions * int64_t{sizeof(float)};

@@ -56,6 +56,21 @@ absl::Status CheckTextBytes(const Field& at_fault, int64_t bytes) {
                                  "each input; the limit is ", kMaxPooledTextBytes));
 }
 
+absl::StatusOr<Demand> DemandOfInputs(std::string_view job, std::span<const Input> inputs,
+                                      std::string_view prompt) {
+  const Field field("inputs");
+  RETURN_IF_ERROR(CheckInputCount(field, inputs.size()));
+  Demand demand = {.job = job, .sequences = static_cast<int32_t>(inputs.size()), .places = 1};
+  int64_t text_bytes = 0;
+  for (const Input& input : inputs) {
+    if (std::holds_alternative<std::string>(input))
+      text_bytes += std::ssize(prompt) + BytesOf(input);
+    demand.input_bytes += int64_t{sizeof(input)} + BytesOf(input);
+  }
+  RETURN_IF_ERROR(CheckTextBytes(field, text_bytes));
+  return demand;
+}
+
 absl::StatusOr<std::optional<int32_t>> CutLength(bool truncate,
                                                  std::optional<int64_t> truncate_prompt_tokens,
                                                  const engine::ModelInfo& model) {
@@ -81,13 +96,43 @@ std::string PoolingInputs::TextOf(std::string_view prompt, std::string_view text
   return lower ? Lowercase(whole, model_.tokenizer) : whole;
 }
 
-absl::Status PoolingInputs::AddText(std::string_view text) {
-  absl::StatusOr<std::vector<int32_t>> ids = model_.tokenizer.Encode(text, Options());
+absl::Status PoolingInputs::AddInput(std::string_view prompt, const Input& input) {
+  const auto* text = std::get_if<std::string>(&input);
+  if (text == nullptr) return AddIds(std::get<std::vector<int64_t>>(input));
+  absl::StatusOr<std::vector<int32_t>> ids =
+      model_.tokenizer.Encode(TextOf(prompt, *text), Options());
   return ids.ok() ? Add({*std::move(ids)}) : NotEncoded(ids.status());
 }
 
-absl::Status PoolingInputs::AddPair(std::string_view first, std::string_view second) {
-  absl::StatusOr<text::TokenPair> pair = model_.tokenizer.EncodePair(first, second, Options());
+// A cut keeps the template's own end, which is what asks for the verdict.
+absl::Status PoolingInputs::AddAsChat(std::string_view prompt, std::string_view query,
+                                      std::string_view document) {
+  chat::Chat chat = {.add_generation_prompt = false};
+  if (!prompt.empty()) chat.messages.push_back({"system", std::string(prompt)});
+  chat.messages.push_back({"query", TextOf("", query)});
+  chat.messages.push_back({"document", TextOf("", document)});
+  const absl::StatusOr<chat::Prompt> text = model_.chat->Render(chat, &cancelled_);
+  if (!text.ok()) return InField(Current(), text.status());
+  const int64_t most = truncate_ ? kMaxPooledTokens : CountingLimit(limit_);
+  absl::StatusOr<std::vector<int32_t>> ids = model_.chat->Tokenize(*text, most, &cancelled_);
+  if (!ids.ok()) return NotEncoded(ids.status());
+  if (truncate_ && std::ssize(*ids) > limit_) {
+    const size_t typed = text->typed.empty() ? 0 : text->typed.back().end;
+    const absl::StatusOr<std::vector<int32_t>> end =
+        model_.chat->Tokenize({text->text.substr(typed)}, limit_ - 1, &cancelled_);
+    if (!end.ok()) return NotEncoded(end.status());
+    ids->resize(limit_ - end->size());
+    ids->insert(ids->end(), end->begin(), end->end());
+  }
+  return Add({*std::move(ids)});
+}
+
+absl::Status PoolingInputs::AddPair(std::string_view prompt, std::string_view query,
+                                    std::string_view document) {
+  pairs_ = true;
+  if (model_.info.vectors.pairs_by_template) return AddAsChat(prompt, query, document);
+  absl::StatusOr<text::TokenPair> pair =
+      model_.tokenizer.EncodePair(TextOf(prompt, query), TextOf("", document), Options());
   if (!pair.ok()) return NotEncoded(pair.status());
   const bool typed = model_.info.config.segments > 1 && model_.tokenizer.gives_token_types();
   return Add({std::move(pair->ids), typed ? pair->second_segment : scheduler::kNowhere});
@@ -110,8 +155,7 @@ text::EncodeOptions PoolingInputs::Options() const {
 }
 
 absl::Status PoolingInputs::PastLimit(std::string_view count) const {
-  const bool pair = model_.info.vectors.use == model::VectorConfig::Use::kReranking;
-  return TooLong("input is too long: ", Current(), pair ? " with the query" : "", " has ", count,
+  return TooLong("input is too long: ", Current(), pairs_ ? " with the query" : "", " has ", count,
                  " tokens, and ", Field("max_input_tokens"), " is ", limit_, "; set ",
                  Field("truncate"), " to cut it");
 }
@@ -127,6 +171,8 @@ absl::Status PoolingInputs::Add(engine::EngineInput input) {
   if (length == 0) return NoTokens(Current());
   if (length > limit_) return PastLimit(Cat(length));
   RETURN_IF_ERROR(CheckEmbedded(Current(), input.tokens, model_));
+  const int32_t padding = model_.info.vectors.padding_id;
+  while (input.tokens.size() > 1 && input.tokens.back() == padding) input.tokens.pop_back();
   tokens_ += length;
   if (tokens_ > kMaxPooledTokens) {
     return InvalidField("with ", Current(), " the request has more tokens than the limit of ",

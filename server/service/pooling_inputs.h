@@ -1,4 +1,5 @@
-// The inputs of Embed and Rerank. Texts are prepared as sentence-transformers prepares them.
+// The inputs of Embed, Rerank and Classify. Texts are prepared as sentence-transformers prepares
+// them.
 #pragma once
 
 #include <cstdint>
@@ -24,6 +25,10 @@ absl::StatusOr<std::string_view> PromptOf(const model::VectorConfig& config,
 // goes with.
 absl::Status CheckTextBytes(const Field& at_fault, int64_t bytes);
 
+// Of a request that has them as `inputs`, with `prompt` before each text.
+absl::StatusOr<Demand> DemandOfInputs(std::string_view job, std::span<const Input> inputs,
+                                      std::string_view prompt);
+
 // The length that inputs are cut to. None if they are not to be cut.
 absl::StatusOr<std::optional<int32_t>> CutLength(bool truncate,
                                                  std::optional<int64_t> truncate_prompt_tokens,
@@ -35,17 +40,19 @@ class PoolingInputs {
   // `call` must outlive it.
   PoolingInputs(const Call& call, Field field, std::optional<int32_t> cut);
 
-  std::string TextOf(std::string_view prompt, std::string_view text) const;
-
-  absl::Status AddText(std::string_view text);
-  absl::Status AddPair(std::string_view first, std::string_view second);
-  absl::Status AddIds(std::span<const int64_t> ids);
+  // `prompt` goes before a text, or before the query.
+  absl::Status AddInput(std::string_view prompt, const Input& input);
+  absl::Status AddPair(std::string_view prompt, std::string_view query, std::string_view document);
 
   std::vector<engine::EngineInput> Take() { return std::move(inputs_); }
 
  private:
   // The input that is being added.
   Field Current() const { return field_[std::ssize(inputs_)]; }
+  std::string TextOf(std::string_view prompt, std::string_view text) const;
+  absl::Status AddIds(std::span<const int64_t> ids);
+  absl::Status AddAsChat(std::string_view prompt, std::string_view query,
+                         std::string_view document);
   text::EncodeOptions Options() const;
   absl::Status PastLimit(std::string_view count) const;
   absl::Status NotEncoded(const absl::Status& why) const;
@@ -58,6 +65,7 @@ class PoolingInputs {
   const bool truncate_;
   std::vector<engine::EngineInput> inputs_;
   int64_t tokens_ = 0;
+  bool pairs_ = false;
 };
 
 }  // namespace sardine::service

@@ -37,9 +37,8 @@ absl::Status RerankJob::Start(Call& call) {
   ASSIGN_OR_RETURN(const std::optional<int32_t> cut,
                    CutLength(request.truncate, request.truncate_prompt_tokens, model));
   PoolingInputs inputs(call, Field("documents"), cut);
-  const std::string query = inputs.TextOf(prompt, request.query);
   for (const std::string& document : request.documents) {
-    RETURN_IF_ERROR(inputs.AddPair(query, inputs.TextOf("", document)));
+    RETURN_IF_ERROR(inputs.AddPair(prompt, request.query, document));
   }
   work.inputs = inputs.Take();
   return inputs_.Submit(call, std::move(work), /*reply_bytes=*/0);
@@ -49,9 +48,10 @@ void RerankJob::OnEvent(Call& call, engine::Event event) {
   const std::optional<std::vector<engine::Event>> results = inputs_.Add(call, std::move(event));
   if (!results) return;
   const bool sigmoid = call.context().model.info.vectors.sigmoid;
+  const bool yes_less_no = call.context().model.info.vectors.logits_of.size() > 1;
   RerankReply reply = {.prompt_tokens = inputs_.tokens()};
   for (const engine::Event& result : *results) {
-    const double logit = result.vector.front();
+    const double logit = result.vector[0] - (yes_less_no ? result.vector[1] : 0);
     reply.results.push_back(
         {result.choice, static_cast<float>(sigmoid ? 1 / (1 + PortableExp(-logit)) : logit)});
   }

@@ -186,6 +186,26 @@ struct RerankReply {
   int64_t prompt_tokens = 0;
 };
 
+// Of whole inputs, or of each of their tokens.
+struct ClassifyRequest {
+  std::vector<Input> inputs;
+  bool truncate = false;
+  std::optional<int64_t> truncate_prompt_tokens;  // As in EmbedRequest.
+  bool logits = false;                            // In place of probabilities.
+  int64_t priority = 0;
+};
+
+struct ClassifyReply {
+  struct Result {
+    std::vector<int32_t> tokens;  // If each has scores of its own.
+    std::vector<float> scores;    // [1 or tokens][labels]
+    std::vector<int32_t> best;    // [1 or tokens]: the first label with the highest score.
+  };
+
+  std::vector<Result> results;  // By input.
+  int64_t prompt_tokens = 0;
+};
+
 struct TokenizeRequest {
   std::variant<std::string, chat::Chat> input;
   bool add_special_tokens = true;  // Around an input that is text.

@@ -121,8 +121,8 @@ absl::Status RunModel(const std::string& name, const Recipe& recipe, const Form&
     RETURN_IF_ERROR(model::LoadDense(dense, tensors, backend, weights));
   }
   model::ModelLimits limits = {.batch_tokens = kStepRows,
-                                     .kv_pages = recipe.length / kernels::kPageTokens + 3,
-                                     .kv_dtype = form.kv};
+                               .kv_pages = recipe.length / kernels::kPageTokens + 3,
+                               .kv_dtype = form.kv};
   std::vector<int32_t> state(model::Model::StateBlocks(config, limits, backend));
   for (int32_t& block : state) block = limits.kv_pages++;
   ASSIGN_OR_RETURN(
@@ -145,6 +145,16 @@ constexpr char kDeltaNet[] = R"(
     "head_dim": 24, "full_attention_interval": 2, "linear_num_key_heads": 2,
     "linear_num_value_heads": 4, "linear_key_head_dim": 19, "linear_value_head_dim": 21,
     "shared_expert_intermediate_size": 13)";
+constexpr char kLatent[] = R"(
+    "num_key_value_heads": 2, "head_dim": 6, "qk_rope_head_dim": 6, "qk_nope_head_dim": 11,
+    "kv_lora_rank": 18, "q_lora_rank": 13, "v_head_dim": 19, "first_k_dense_replace": 1,
+    "n_routed_experts": 21, "n_group": 3, "topk_group": 2, "num_experts_per_tok": 3,
+    "moe_intermediate_size": 21)";
+constexpr char kGemma4[] = R"(
+    "num_hidden_layers": 3, "sliding_window": 37, "global_head_dim": 42, "attention_k_eq_v": true,
+    "layer_types": ["full_attention", "sliding_attention", "full_attention"],
+    "num_kv_shared_layers": 1, "hidden_size_per_layer_input": 7, "enable_moe_block": true,
+    "top_k_experts": 3, "num_experts": 19, "moe_intermediate_size": 21)";
 constexpr char kConvolution[] = R"("layer_types": ["full_attention", "conv"], "conv_bias": true)";
 
 // What brings out each family's own features. A family that is not here runs with the sizes alone.
@@ -156,6 +166,14 @@ Recipe RecipeOf(std::string_view family) {
                    "rope_scaling": {"rope_type": "yarn", "factor": 4})"},
       {"qwen3", R"("num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 10)"},
       {"qwen3_moe", Cat(kExperts, R"(, "norm_topk_prob": true)")},
+      {"ministral3", R"("rope_parameters": {"rope_type": "yarn", "factor": 4,
+                        "original_max_position_embeddings": 16, "llama_4_scaling_beta": 0.1})"},
+      {"gpt_oss", R"("num_local_experts": 5, "sliding_window": 37, "swiglu_limit": 1.5,
+                     "rope_scaling": {"rope_type": "yarn", "factor": 4, "truncate": false})"},
+      {"olmo3", R"("sliding_window": 37)"},
+      {"glm4", R"("head_dim": 20)"},
+      {"glm4_moe", R"("head_dim": 20, "n_routed_experts": 19, "moe_intermediate_size": 21)"},
+      {"minimax_m2", R"("num_local_experts": 11, "head_dim": 16, "rotary_dim": 6)"},
       {"mixtral", R"("num_local_experts": 5)"},
       {"qwen3_vl_moe", kExperts},
       {"qwen3_next", Cat(kDeltaNet, ",", kExperts)},
@@ -184,6 +202,18 @@ Recipe RecipeOf(std::string_view family) {
                     "rope_scaling": {"rope_type": "linear", "factor": 8})"},
       {"granite", R"("embedding_multiplier": 12, "residual_multiplier": 0.22,
                      "attention_multiplier": 0.15, "logits_scaling": 0.7)"},
+      {"gemma4_text", kGemma4},
+      {"gemma4",
+       R"("sliding_window": 37, "global_head_dim": 42, "hidden_size_per_layer_input": 0)"},
+      {"deepseek_v2", Cat(kLatent, R"(, "topk_method": "group_limited_greedy")")},
+      {"deepseek_v3", Cat(kLatent, R"(, "rope_scaling": {"type": "yarn", "factor": 4,
+                                                         "mscale": 1, "mscale_all_dim": 1})")},
+      {"glm4_moe_lite", kLatent},
+      {"kimi_k2", kLatent, 19},
+      {"kimi_k25", kLatent, 19},
+      {.family = "mpnet", .length = 140, .vectors = {.over = Over::kAll}},
+      {.family = "distilbert", .keys = R"("hidden_dim": 75)", .vectors = {.over = Over::kAll}},
+      {.family = "nomic_bert", .vectors = {.over = Over::kAll}},
       {"gpt2", R"("n_inner": 75)"},
       {.family = "bert", .vectors = {.over = Over::kAll}},
       {.family = "roberta", .vectors = {.over = Over::kAll, .pooling = kernels::Pooling::kMax}},
@@ -205,8 +235,8 @@ void AddFamilies(const Form& form, std::vector<Case>& cases) {
     Recipe recipe = RecipeOf(family->type);
     cases.push_back(ModelCase(family->type, recipe, form));
     if (!family->encoder) continue;
-    recipe.keys = Cat(R"("num_labels": 1, "architectures": [")", family->class_prefix,
-                      R"(ForSequenceClassification"])");
+    recipe.keys = Cat(R"("hidden_dim": 75, "num_labels": 1, "architectures": [")",
+                      family->class_prefix, R"(ForSequenceClassification"])");
     recipe.length = 23;
     recipe.vectors = {.over = Over::kFirst};
     cases.push_back(ModelCase(Cat(family->type, "-reranker"), recipe, form));

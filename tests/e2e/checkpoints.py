@@ -48,8 +48,39 @@ NEMOTRON |= {"hybrid_override_pattern": "M-*ME", "head_dim": 16, "ssm_state_size
 NEMOTRON |= {"mamba_num_heads": 6, "mamba_head_dim": 10, "n_groups": 2, "chunk_size": 16}
 NEMOTRON |= {"n_routed_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 20}
 NEMOTRON |= {"moe_shared_expert_intermediate_size": 26}
+YARN = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 16.0}
+YARN |= {"original_max_position_embeddings": 16}
+MINISTRAL_ROPE = YARN | {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.3}
+OSS_ROPE = YARN | {"truncate": False}
+LATENT = {"num_key_value_heads": 4, "kv_lora_rank": 22, "q_lora_rank": 18, "qk_rope_head_dim": 8}
+LATENT |= {"qk_nope_head_dim": 10, "v_head_dim": 14, "moe_intermediate_size": 20}
+LATENT |= {"n_routed_experts": 6, "num_experts_per_tok": 2}
+GROUPS = {"n_group": 3, "topk_group": 2, "first_k_dense_replace": 1}
+GEMMA4 = NO_PADDING | {"head_dim": 16, "global_head_dim": 24, "sliding_window": 9}
+GEMMA4 |= {"layer_types": ["sliding_attention", "full_attention"] * 2, "num_hidden_layers": 4}
+GEMMA4 |= {"hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": VOCABULARY}
+# As the small models have it, and as the mixture does.
+GEMMA4_SMALL = {"hidden_size_per_layer_input": 10, "num_kv_shared_layers": 2}
+GEMMA4_SMALL |= {"use_double_wide_mlp": True, "final_logit_softcapping": 3.0}
+GEMMA4_MIXTURE = {"enable_moe_block": True, "num_experts": 5, "top_k_experts": 2}
+GEMMA4_MIXTURE |= {"moe_intermediate_size": 20, "attention_k_eq_v": True}
+GEMMA4_MIXTURE |= {"num_global_key_value_heads": 1, "use_bidirectional_attention": "vision"}
 OWN_SIZES = {
+    "deepseek_v2": LATENT,
+    "deepseek_v3": LATENT | GROUPS,
+    "glm4_moe_lite": LATENT,
+    "gemma4_text": GEMMA4,
+    "mpnet": BERT,
+    "nomic_bert": BERT,
+    "distilbert": PLAIN | {"intermediate_size": None, "hidden_dim": 70},
     "mixtral": LOCAL_EXPERTS,
+    "ministral3": {"head_dim": 16, "rope_parameters": MINISTRAL_ROPE},
+    "gpt_oss": LOCAL_EXPERTS | {"head_dim": 16, "sliding_window": 9, "rope_parameters": OSS_ROPE},
+    "olmo3": {"layer_types": ["sliding_attention"] * 2 + ["full_attention"], "sliding_window": 9},
+    "glm4": NO_PADDING | {"head_dim": 16},
+    "glm4_moe": {"head_dim": 16, "n_routed_experts": 6, "num_experts_per_tok": 2}
+    | {"moe_intermediate_size": 20},
+    "minimax_m2": LOCAL_EXPERTS | {"head_dim": 16, "rotary_dim": 6},
     "qwen3_5_text": DELTA_NET,
     "qwen3_5_moe_text": DELTA_NET | SHARED | {"intermediate_size": None},
     "qwen3_next": DELTA_NET | SHARED,
@@ -58,7 +89,8 @@ OWN_SIZES = {
     "nemotron_h": NEMOTRON,
     "granitemoehybrid": {"layer_types": ["mamba", "attention", "mamba"], "mamba_chunk_size": 16}
     | {"mamba_n_heads": 6, "mamba_d_state": 12, "shared_intermediate_size": 26}
-    | {"attention_multiplier": 0.4} | LOCAL_EXPERTS,
+    | {"attention_multiplier": 0.4}
+    | LOCAL_EXPERTS,
     "phi3": NO_PADDING,
     "smollm3": NO_PADDING,
     "gemma2": GEMMA,
@@ -89,6 +121,9 @@ VISION = {
     "qwen3_vl_moe": ("qwen3_moe", QWEN3_VL, TOWER | {"deepstack_visual_indexes": [0]}),
     "qwen2_5_vl": ("qwen2", {"rope_parameters": MROPE | {"mrope_section": [2, 2, 2]}}, TOWER),
     "idefics3": ("llama", {}, SIGLIP),
+    "gemma4": ("gemma4_text", GEMMA4_SMALL, None),
+    "kimi_k25": ("deepseek_v3", {"model_type": "kimi_k2"}, SIGLIP | {"patch_size": 2}),
+    "mistral3": ("ministral3", {"model_type": "ministral3"}, SIGLIP | {"head_dim": 8}),
 }
 
 
@@ -104,7 +139,7 @@ def build_model(family, kind=AutoModelForCausalLM, **settings):
 
 
 def is_norm(name):
-    return bool(re.search(r"(norm|ln_.)\.weight$", name, re.IGNORECASE))
+    return bool(re.search(r"(norm(_.)?|ln_.)\.weight$", name, re.IGNORECASE))
 
 
 def randomize(model, seed=0):
@@ -116,6 +151,10 @@ def randomize(model, seed=0):
             if is_norm(name):
                 adds_one = "linear_attn" not in name and model.config.model_type in DELTA_NETS
                 parameter.copy_((0 if adds_one else 1) + 0.3 * noise)
+            elif name.endswith(("router.scale", "per_expert_scale")):
+                parameter.copy_(2 + 0.5 * noise)
+            elif name.endswith("sinks"):
+                parameter.copy_(2 + noise)
             elif name.endswith("A_log"):
                 parameter.copy_(noise - 3)  # So that old tokens still count.
             else:
@@ -123,6 +162,8 @@ def randomize(model, seed=0):
         for name, buffer in model.named_buffers():
             if name.endswith(("expert_bias", "e_score_correction_bias")):
                 buffer.copy_(0.2 * torch.randn(buffer.shape, generator=generator))
+            elif name.endswith("layer_scalar"):
+                buffer.copy_(0.5 + torch.rand(buffer.shape, generator=generator))
     return model
 
 
@@ -130,9 +171,12 @@ def random_model(family="llama", seed=0, **settings):
     return randomize(build_model(family, **settings), seed)
 
 
-def random_vision_model(family, seed=0, tied=False):
+def random_vision_model(family, seed=0, tied=False, **changes):
     decoder, settings, tower = VISION[family]
-    parts = {"text_config": sizes_of(decoder, settings), "vision_config": dict(tower)}
+    parts = {
+        "text_config": sizes_of(decoder, settings | changes),
+        "vision_config": tower and dict(tower),
+    }
     config = AutoConfig.for_model(family, tie_word_embeddings=tied, **parts)
     config.text_config.tie_word_embeddings = tied
     return randomize(AutoModelForImageTextToText.from_config(config).eval(), seed)
@@ -145,6 +189,20 @@ def transpose_experts(folder):
     assert stacks and all(tensors[name].dim() == 3 for name in stacks)
     tensors |= {name: tensors[name].transpose(1, 2).contiguous() for name in stacks}
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+
+def add_qwen_draft_head(folder, layer):
+    """With a copy of the layer whose names start so."""
+    tensors = load_file(folder / "model.safetensors")
+    head = {
+        name.replace(layer, "mtp.layers.0."): tensor.clone()
+        for name, tensor in tensors.items()
+        if name.startswith(layer)
+    }
+    head["mtp.fc.weight"] = torch.eye(48, 96)
+    for norm in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"):
+        head[f"mtp.{norm}.weight"] = torch.zeros(48)
+    save_file(tensors | head, folder / "model.safetensors", {"format": "pt"})
 
 
 def random_encoder(family="bert", seed=0, **settings):

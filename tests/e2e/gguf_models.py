@@ -2,17 +2,24 @@
 
 import io
 import json
+import string
 from pydoc_data.topics import topics
 
 import gguf
 import sentencepiece
-import torch
-from safetensors.torch import load_file, save_file
-from transformers import PreTrainedTokenizerFast
+from transformers import BertTokenizer, GemmaTokenizer, PreTrainedTokenizerFast
 
 import checkpoints
 import llama_cpp_tools
-from checkpoints import VISION, VOCABULARY, edit_json, random_encoder, random_model, random_reranker, random_vision_model
+from checkpoints import (
+    VISION,
+    VOCABULARY,
+    edit_json,
+    random_encoder,
+    random_model,
+    random_reranker,
+    random_vision_model,
+)
 
 TEMPLATE = "{% for m in messages %}<s>{{ m.role }}: {{ m.content }}</s>{% endfor %}"
 LLAMA3 = {"rope_type": "llama3", "factor": 4, "low_freq_factor": 1, "high_freq_factor": 4}
@@ -63,10 +70,30 @@ GENERATORS = {
     ),
     "gpt2": ("gpt2", {"n_ctx": 256}),
     "mixtral": ("mixtral", {}),
+    "mistral3": ("mistral3", {}),
+    "gpt_oss": ("gpt_oss", {}),
+    "gpt_oss-wide": ("gpt_oss", WIDE | {"num_experts_per_tok": 5}),
+    "olmo2": ("olmo2", {}),
+    "olmo3": ("olmo3", {"rope_parameters": GEMMA3_ROPE}),
+    "glm4": ("glm4", {}),
+    "glm4_moe": (
+        "glm4_moe",
+        {"use_qk_norm": True, "n_shared_experts": 2, "routed_scaling_factor": 2.5},
+    ),
+    "minimax_m2": ("minimax_m2", {}),
+    "gemma4-small": ("gemma4_text", checkpoints.GEMMA4_SMALL),
+    "gemma4-mixture": ("gemma4_text", checkpoints.GEMMA4_MIXTURE | {"num_kv_shared_layers": 0}),
+    "deepseek_v2": (
+        "deepseek_v2",
+        {"q_lora_rank": None, "routed_scaling_factor": 2.0, "first_k_dense_replace": 1}
+        | {"rope_parameters": YARN | {"mscale": 0.7, "mscale_all_dim": 0.7}},
+    ),
+    "deepseek_v3": ("deepseek_v3", {"rope_parameters": YARN | {"mscale": 1, "mscale_all_dim": 1}}),
+    "glm4_moe_lite": ("glm4_moe_lite", {"first_k_dense_replace": 1}, "--no-mtp"),
     "qwen3_next": ("qwen3_next", {}, "--no-mtp"),
     "qwen3_5": ("qwen3_5", {}),
     "qwen3_5_moe": ("qwen3_5_moe", {}, "--no-mtp"),
-    "qwen3_5_moe-fused": ("qwen3_5_moe", {}, "--no-mtp", "--fuse-gate-up-exps"),
+    "qwen3_5_moe-fused": ("qwen3_5_moe", {}, "--no-mtp", "--fuse-gate-up-exps", "--fuse-qkv"),
     "qwen3_5-wide": ("qwen3_5_text", WIDE | WIDE_DELTA_NET, "--no-mtp"),
     "qwen3_vl": ("qwen3_vl", {}),
     "qwen3_vl_moe": ("qwen3_vl_moe", {}),
@@ -81,15 +108,23 @@ GENERATORS = {
     "nemotron": ("nemotron_h", NEMOTRON | {"hybrid_override_pattern": "M-*M"}),
     "nemotron-moe": (
         "nemotron_h",
-        NEMOTRON | {"hybrid_override_pattern": "ME*E", "routed_scaling_factor": 2.5}
+        NEMOTRON
+        | {"hybrid_override_pattern": "ME*E", "routed_scaling_factor": 2.5}
         | {"moe_latent_size": 12, "n_group": 3, "topk_group": 2},
     ),
 }
 MODERN = {"global_attn_every_n_layers": 3, "num_hidden_layers": 4}
+# The converter wants the keys of Nomic's own code.
+NOMIC = {"n_positions": 2048, "activation_function": "swiglu", "rotary_emb_fraction": 1.0}
+NOMIC |= dict.fromkeys(["causal", "qkv_proj_bias", "mlp_fc1_bias", "mlp_fc2_bias"], False)
+NOMIC |= {"prenorm": False, "rotary_emb_interleaved": False, "rotary_emb_scale_base": None}
 # By name: the family, its settings, and its pooling.
 EMBEDDERS = {
     "roberta": ("roberta", {}, "mean"),
     "modernbert": ("modernbert", MODERN, "cls"),
+    "distilbert": ("distilbert", {}, "mean"),
+    "nomic_bert": ("nomic_bert", NOMIC, "mean"),
+    "gemma-embedder": ("gemma3_text", GEMMA | {"use_bidirectional_attention": True}, "mean"),
     "qwen3-embedder": ("qwen3", {"head_dim": 16, "tie_word_embeddings": True}, "lasttoken"),
     "qwen2-mean": ("qwen2", {"tie_word_embeddings": True}, "mean"),
 }
@@ -117,9 +152,29 @@ def save_with_sentencepiece(model, folder):
     (folder / "tokenizer.model").write_bytes(trained.getvalue())
 
 
+def save_with_word_pieces(model, folder):
+    model.save_pretrained(folder)
+    pieces = [*string.ascii_lowercase, *string.digits, *",."]
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *pieces, *(f"##{p}" for p in pieces)]
+    BertTokenizer({token: i for i, token in enumerate(tokens)}).save_pretrained(folder)
+
+
+def save_as_gemma4(model, folder):
+    model.save_pretrained(folder)
+    tokens = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "\u2581", "i", "n", "in"]
+    tokens += [f"<0x{byte:02X}>" for byte in range(256)]
+    tokens += [f"w{i}" for i in range(VOCABULARY - len(tokens))]
+    GemmaTokenizer({token: i for i, token in enumerate(tokens)}, [("i", "n")]).save_pretrained(
+        folder
+    )
+
+
 def save_generator(model, folder):
     model.save_pretrained(folder)
-    tokenizer = checkpoints.byte_tokenizer(VOCABULARY, ["<s>", "<pad>", "</s>"])
+    specials = ["<s>", "<pad>", "</s>"]
+    if model.config.model_type.startswith("glm"):  # Its converter looks these up.
+        specials += ["<|endoftext|>", "<|user|>", "<|observation|>", "[gMASK]"]
+    tokenizer = checkpoints.byte_tokenizer(VOCABULARY, specials)
     names = {"bos_token": "<s>", "eos_token": "</s>", "chat_template": TEMPLATE}
     names |= {"pad_token": "<pad>", "unk_token": "<pad>"}  # Or Qwen's class would add its own.
     PreTrainedTokenizerFast(tokenizer_object=tokenizer, **names).save_pretrained(folder)
@@ -160,7 +215,7 @@ def save_pooling(folder, mode):
 
 
 def respell_as_published(name, folder):
-    """The converter reads the published spellings, which are not all those that transformers saves."""
+    """The converter reads the published spellings, which transformers does not always save."""
     config = json.loads((folder / "config.json").read_text())
     if config["model_type"] == "granitemoehybrid":
         old = {"linear_attention": "mamba", "full_attention": "attention"}
@@ -177,20 +232,7 @@ def respell_as_published(name, folder):
     if name == "qwen3_vl_moe":
         checkpoints.transpose_experts(folder)
     if name == "qwen3_5":
-        add_draft_head(folder)
-
-
-def add_draft_head(folder):
-    """The converter makes it one more layer."""
-    tensors = load_file(folder / "model.safetensors")
-    layer = "model.language_model.layers.1."
-    head = {
-        name.replace(layer, "mtp.layers.0."): tensor.clone()
-        for name, tensor in tensors.items()
-        if name.startswith(layer)
-    }
-    head["mtp.fc.weight"] = torch.ones(48, 96)
-    save_file(tensors | head, folder / "model.safetensors", {"format": "pt"})
+        checkpoints.add_qwen_draft_head(folder, "model.language_model.layers.1.")
 
 
 def make_all(folder):
@@ -204,14 +246,22 @@ def make_all(folder):
         save = (
             save_with_sentencepiece
             if family in ("phi3", "gemma2", "gemma3_text")
+            else save_as_gemma4
+            if family == "gemma4_text"
             else save_generator
         )
-        model = random_vision_model(family) if family in VISION else random_model(family, **settings)
+        model = (
+            random_vision_model(family) if family in VISION else random_model(family, **settings)
+        )
         save(model, folder / name)
         respell_as_published(name, folder / name)
         add(name, family, *flags)
     for name, (family, settings, pooling) in EMBEDDERS.items():
-        save_encoder(random_encoder(family, **settings), folder / name)
+        model = random_encoder(family, **settings)
+        if family in ("distilbert", "nomic_bert"):
+            save_with_word_pieces(model, folder / name)
+        else:
+            save_encoder(model, folder / name)
         save_pooling(folder / name, pooling)
         add(name, family)
     for name, (family, settings) in RERANKERS.items():

@@ -24,6 +24,11 @@ EXPERTS = {"num_experts": 3, "moe_intermediate_size": 64}
 NEXT = {"layer_types": ["linear_attention", "full_attention"], "linear_value_head_dim": 32}
 NEXT |= {"shared_expert_intermediate_size": 64, "num_experts_per_tok": 3}
 OWN_SIZES = {"qwen3_moe": EXPERTS, "qwen3_next": EXPERTS | NEXT}
+OWN_SIZES["gpt_oss"] = {"num_local_experts": 2}
+LATENT = {"kv_lora_rank": 64, "q_lora_rank": 64, "qk_nope_head_dim": 48, "v_head_dim": 32}
+LATENT |= {"qk_rope_head_dim": 64, "head_dim": 64, "moe_intermediate_size": 64}
+OWN_SIZES["deepseek_v3"] = LATENT | {"num_experts_per_tok": 6, "topk_group": 3}
+PRODUCTS = ("_proj.weight", "_qkvz.weight", "_with_mqa.weight", "lm_head.weight")
 
 
 def in_blocks(weight, rows, columns):
@@ -242,12 +247,14 @@ def write(folder, packer_of, config, family="qwen3", stacks=None):
     unless `stacks` packs them whole. Gives the model with the weights that those stand for, and a
     view of each packed module's, by the name that it has in the file."""
     torch.manual_seed(0)
-    model = checkpoints.random_model(family, **SIZES, **OWN_SIZES.get(family, {}))
+    model = checkpoints.random_model(family, **SIZES | OWN_SIZES.get(family, {}))
     gguf_models.save_generator(model, folder)
     tensors, views = {}, {}
     for name, weight in model.state_dict().items():
         modules = {name: weight}
-        is_stack = ".experts." in name
+        is_stack = ".experts." in name and weight.dim() == 3
+        if family == "gpt_oss" and name.endswith("_proj"):
+            modules = {name: weight.transpose(1, 2)}  # Packed, it has a row for each output.
         if is_stack and not stacks:
             prefix, _, own = name.rpartition(".")
             parts = ["gate_proj", "up_proj"] if own == "gate_up_proj" else [own]
@@ -257,7 +264,7 @@ def write(folder, packer_of, config, family="qwen3", stacks=None):
                 for part, view in zip(parts, expert.chunk(len(parts)), strict=True)
             }
         for module, view in modules.items():
-            is_product = module.endswith(("_proj.weight", "_qkvz.weight", "lm_head.weight"))
+            is_product = module.endswith(PRODUCTS)
             packer = stacks if is_stack and stacks else is_product and packer_of(module)
             if not packer:
                 tensors[module] = view.copy_(view.bfloat16()).bfloat16()

@@ -17,10 +17,12 @@ from test_encoders import TEXTS, reference
 from test_families import MIXED, PROMPTS, TOLERANCE, TWO_ROPES, WINDOW, YARN
 from vectors import embed, largest_error
 
-ENCODERS = ["bert", "roberta", "xlm-roberta", "modernbert"]
+ENCODERS = ["bert", "roberta", "xlm-roberta", "modernbert", "mpnet", "distilbert", "nomic_bert"]
 DECODERS = ["llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "smollm3", "phi3", "gemma2"]
 DECODERS += ["gemma3_text", "granite", "gpt2", "mixtral", "qwen3_next", "qwen3_5_text"]
 DECODERS += ["qwen3_5_moe_text", "lfm2", "lfm2_moe", "granitemoehybrid", "nemotron_h"]
+DECODERS += ["ministral3", "gpt_oss", "olmo2", "olmo3", "glm4", "glm4_moe", "minimax_m2"]
+DECODERS += ["gemma4_text", "deepseek_v2", "deepseek_v3", "glm4_moe_lite"]
 PROMPT = PROMPTS[2]
 GEMMA3 = {"sliding_window": 9, "layer_types": MIXED}
 OLD_YARN = {key: value for key, value in YARN.items() if key != "rope_type"} | {"type": "yarn"}
@@ -44,12 +46,16 @@ VARIED_ELSEWHERE = """
     position_embedding_type mamba_n_heads mamba_n_groups mamba_d_state mamba_d_conv mamba_expand
     mamba_conv_bias mamba_proj_bias ssm_state_size mamba_num_heads mamba_head_dim n_groups use_bias
     n_routed_experts moe_shared_expert_intermediate_size moe_latent_size n_group topk_group
+    n_shared_experts first_k_dense_replace use_qk_norm swiglu_limit kv_lora_rank q_lora_rank
+    qk_rope_head_dim qk_nope_head_dim v_head_dim rope_interleave topk_method attention_k_eq_v
+    hidden_size_per_layer_input num_kv_shared_layers enable_moe_block use_double_wide_mlp
+    top_k_experts dim n_layers n_heads hidden_dim
 """
 RATES = """
     initializer_range initializer_cutoff_factor attention_dropout resid_pdrop embd_pdrop attn_pdrop
     hidden_dropout_prob attention_probs_dropout_prob classifier_dropout embedding_dropout
     mlp_dropout summary_first_dropout router_aux_loss_coef router_jitter_noise hidden_dropout
-    time_step_min time_step_max time_step_floor
+    time_step_min time_step_max time_step_floor dropout qa_dropout seq_classif_dropout
 """
 # Values other than the default, for the keys that only training or another head reads.
 INERT = dict.fromkeys(RATES.split(), 0.5)
@@ -63,7 +69,8 @@ INERT |= {"output_hidden_states": True, "return_dict": True, "transformers_versi
 INERT |= {"chunk_size": 8, "mamba_chunk_size": 8, "use_mamba_kernels": False, "expand": 5}
 INERT |= {"num_logits_to_keep": 2, "mamba_ssm_cache_dtype": "float16", "residual_in_fp32": True}
 INERT |= {"rescale_prenorm_residual": False, "moe_shared_expert_overlap": False}
-INERT |= {"n_shared_experts": 2, "num_nextn_predict_layers": 1, "mtp_layers_block_type": ["moe"]}
+INERT |= {"sinusoidal_pos_embds": True}
+INERT |= {"num_mtp_layers": 2, "num_nextn_predict_layers": 1, "mtp_layers_block_type": ["moe"]}
 
 # A family, what goes into its config.json, and the key that a warning must name. None removes a
 # key, and NULL sets it to null.
@@ -115,6 +122,19 @@ FOLLOWED = [
     ("nemotron_h", {"mlp_hidden_act": "gelu", "conv_kernel": 9, "mamba_d_conv": 4}, None),
     ("nemotron_h", {"use_conv_bias": False, "mamba_conv_bias": True}, None),
     ("nemotron_h", {"auto_map": {"AutoModel": "model.Own"}}, None),
+    ("nemotron_h", {"n_shared_experts": 2}, None),
+    ("gpt_oss", {"layer_types": None, "hidden_act": "gelu"}, None),
+    ("olmo3", {"rope_parameters": None, "rope_scaling": YARN, "rope_theta": 500000}, None),
+    ("olmo3", {"layer_types": None}, None),
+    ("minimax_m2", {"rope_parameters": None, "partial_rotary_factor": None}, None),
+    ("ministral3", {"sliding_window": 9}, None),
+    ("gemma4_text", {"rope_parameters": None}, None),
+    ("deepseek_v2", {"n_group": 3, "topk_group": 1, "topk_method": "greedy"}, None),
+    ("deepseek_v3", {"scoring_func": "sigmoid", "topk_method": "noaux_tc"}, None),
+    ("glm4_moe_lite", {"mlp_layer_types": None, "first_k_dense_replace": 1}, None),
+    ("distilbert", {"activation": "relu"}, None),
+    ("mpnet", {"pad_token_id": 2}, None),
+    ("nomic_bert", {"n_embd": 48, "activation_function": "swiglu", "auto_map": {"A": "b.C"}}, None),
     ("roberta", {"pad_token_id": 2}, None),
     ("modernbert", {"sliding_window": 2, "hidden_activation": "silu"}, None),
     ("modernbert", {"layer_types": None, "global_attn_every_n_layers": 3}, None),
@@ -152,6 +172,24 @@ REFUSED = [
     ("nemotron_h", {"sliding_window": 9}),
     ("nemotron_h", {"n_group": 4}),
     ("nemotron_h", {"hybrid_override_pattern": "M?", "layers_block_type": None}),
+    ("gpt_oss", {"swiglu_alpha": 1.0}),
+    ("gpt_oss", {"rope_parameters": None}),
+    ("ministral3", {"rope_parameters": YARN}),
+    ("minimax_m2", {"scoring_func": "softmax"}),
+    ("mixtral", {"num_local_experts": 0}),
+    ("gemma3_text", {"use_bidirectional_attention": True}),
+    ("gemma4_text", {"use_bidirectional_attention": "all"}),
+    ("gemma4_text", {"num_kv_shared_layers": 3}),
+    ("gemma4_text", {"per_layer_config": {"1": {"hidden_size": 8}}}),
+    ("gemma4_text", {"vocab_size_per_layer_input": 9, "hidden_size_per_layer_input": 4}),
+    ("deepseek_v2", {"norm_topk_prob": True}),
+    ("deepseek_v2", {"kv_lora_rank": 21}),
+    ("deepseek_v3", {"num_key_value_heads": 2}),
+    ("deepseek_v3", {"moe_layer_freq": 2}),
+    ("deepseek_v3", {"head_dim": 2}),
+    ("glm4_moe_lite", {"mlp_layer_types": ["sparse", "dense", "sparse"]}),
+    ("mpnet", {"relative_attention_num_buckets": 64}),
+    ("nomic_bert", {"prenorm": True}),
     ("gpt2", {"is_causal": False}),
     ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
     ("gpt2", {"add_cross_attention": True}),
@@ -159,7 +197,7 @@ REFUSED = [
     ("bert", {"is_causal": True}),
     ("modernbert", {"partial_rotary_factor": 0.5}),
     ("modernbert", {"local_rope_theta": NULL, "rope_parameters": None}),
-    ("modernbert", {"classifier_activation": "relu", "num_labels": 1}),
+    ("modernbert", {"classifier_activation": "mish", "num_labels": 1}),
 ]
 
 GENERATION_FOLLOWED = """
@@ -278,6 +316,20 @@ def test_refused(family, changes, edited):
     if "num_labels" in changes:
         changes = changes | {"architectures": ["ModernBertForSequenceClassification"]}
     assert f"config.json: {next(iter(changes))}" in refusal(edited(family, changes))
+
+
+@pytest.mark.parametrize(
+    ("keys", "reason"),
+    [
+        ({"index_topk": 2048}, "it needs sparse attention (index_topk), which Sardine lacks"),
+        ({"text_config": {"attention_chunk_size": 8}}, "it needs chunked attention"),
+        ({}, "Sardine has no reader for its config and tensors"),
+    ],
+)
+def test_another_type_is_refused_with_what_it_needs_and_the_list(keys, reason, edited):
+    message = refusal(edited("llama", keys | {"model_type": "herring"}))
+    assert f'model_type = "herring" is not supported: {reason}' in message
+    assert "docs/models.md" in message and "deepseek_v3" in message
 
 
 @pytest.mark.parametrize("key", GENERATION_REFUSED)

@@ -164,7 +164,7 @@ def test_a_damaged_file_is_named(model_copy, name, damage):
     ("file", "change", "message"),
     [
         ("config.json", {"model_type": "mamba"}, 'model_type = "mamba" is not supported'),
-        ("config.json", {"hidden_act": "relu"}, 'hidden_act = "relu" is not supported'),
+        ("config.json", {"hidden_act": "mish"}, 'hidden_act = "mish" is not supported'),
         ("config.json", {"rope_parameters": {"rope_type": "dynamic"}}, '"dynamic" is not'),
         ("config.json", {"hidden_size": 64}, "has shape [300, 48], and the model's config implies"),
         ("config.json", {"num_hidden_layers": 4}, "model.layers.3.input_layernorm.weight is"),

@@ -12,8 +12,11 @@ from torch.utils.flop_counter import FlopCounterMode
 import checkpoints
 import llama_cpp_tools
 from paths import ROOT, SARDINE
+from server import Server, pb
 
 sys.path.append(str(ROOT / "bench"))
+import random_gguf
+from subjects import Subject
 from workloads import WORKLOADS, Limits, Shape, Workload
 
 
@@ -45,7 +48,7 @@ def test_the_limit_counts_the_products_that_pytorch_counts():
         model(torch.tensor([[5]]))
     products = counter.get_flop_counts()["Global"][torch.ops.aten.mm]
     one = Workload("one", 1, 1, lambda _: (1, 1))
-    shape, requests = Shape(model.config.to_dict()), one.draw("a", 300)
+    shape, requests = Shape.of_llama(model.config.to_dict()), one.draw("a", 300)
     free = 1e30
     assert shape.least_seconds(one, requests, 8, Limits(1, free, free, 1)) == products / 2
     attention = 4 * shape.queries * shape.layers
@@ -55,7 +58,7 @@ def test_the_limit_counts_the_products_that_pytorch_counts():
 
 
 def test_the_limit_counts_a_shared_prefix_once():
-    shape = Shape(checkpoints.random_model().config.to_dict())
+    shape = Shape.of_llama(checkpoints.random_model().config.to_dict())
 
     def least(requests, prefix):
         workload = Workload("w", 1, requests, lambda _: (110 - prefix, 3), prefix=prefix)
@@ -84,6 +87,20 @@ def test_it_takes_a_gguf_file(converted, tmp_path):
     assert "| single, GGUF |" in done.stdout, done.stderr
     (tmp_path / "cut.gguf").write_bytes(file.read_bytes()[:20])
     assert "cut.gguf is not a Llama-like model" in compare("--models", tmp_path / "cut.gguf").stderr
+
+
+def test_random_weights_are_served_and_their_active_ones_counted(tmp_path):
+    model = random_gguf.Qwen35(layers=4, vocabulary=512, intermediate=256, experts=6, chosen=2)
+    random_gguf.write(model, tmp_path / "m.gguf")
+    shape = Subject.of_file(tmp_path / "m.gguf").sizes()[0]
+    with Server(tmp_path / "m.gguf") as server:
+        assert (
+            len(set(server.generate([5, 6, 7], 8, sampling={"seed": 1}).choices[0].token_ids)) > 1
+        )
+        stored = server.stub.GetModelInfo(pb.GetModelInfoRequest()).parameters
+    idle = 4 * (6 - 2) * 3 * 256 * random_gguf.HIDDEN
+    assert shape.attending == 1
+    assert shape.layers * shape.layer + shape.head == pytest.approx(stored - idle, rel=0.001)
 
 
 def test_ratios_are_to_the_better_peer_and_within_a_turn(tmp_path):

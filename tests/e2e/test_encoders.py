@@ -8,10 +8,18 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from sentence_transformers import CrossEncoder, SentenceTransformer
+from sentence_transformers.cross_encoder.modules import LogitScore
 from sentence_transformers.sentence_transformer import modules
 from transformers import AutoModelForMaskedLM
 
-from checkpoints import edit_json, random_encoder, random_model, random_reranker, save_encoder
+from checkpoints import (
+    GEMMA4_SMALL,
+    edit_json,
+    random_encoder,
+    random_model,
+    random_reranker,
+    save_encoder,
+)
 from server import Server, pb, run
 from vectors import embed, largest_error, rerank
 
@@ -22,6 +30,8 @@ ARITHMETICS = [("--kv-dtype=f32", TOLERANCE), ("--kv-dtype=scaled16", 5e-3)]
 TEXTS = ["".join(random.Random(n).choices("abc dEF.", k=n)) + "x" for n in (0, 13, 14, 62, 200)]
 TEXTS += ["", "one <pad> two", " Spaces "]
 BIASED = {"norm_bias": True, "attention_bias": True, "mlp_bias": True, "classifier_bias": True}
+BOTH_WAYS = {"use_bidirectional_attention": True, "sliding_window": 9}
+BOTH_WAYS |= {"layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
 
 
 def pipeline(folder, pooling, *more, **options):
@@ -48,6 +58,11 @@ def reference(folder, texts=TEXTS, **options):
         (random_encoder, "xlm-roberta", {}, "lasttoken"),
         (random_encoder, "modernbert", {}, "mean"),
         (random_encoder, "modernbert", BIASED, "cls"),
+        (random_encoder, "mpnet", {}, "mean"),
+        (random_encoder, "distilbert", {}, "mean"),
+        (random_encoder, "nomic_bert", {}, "mean"),
+        (random_encoder, "gemma3_text", BOTH_WAYS, "mean"),
+        (random_encoder, "gemma4_text", GEMMA4_SMALL, "mean"),
         (random_encoder, "qwen3", {}, "lasttoken"),
         (random_encoder, "mistral", {"sliding_window": 9}, "mean"),
         (random_model, "llama", {}, "lasttoken"),
@@ -72,6 +87,10 @@ def test_embeddings_match_and_have_the_same_bits_alone(make, family, settings, p
         ("bert", {"sentence_transformers": {"activation_fn": "torch.nn.modules.linear.Identity"}}),
         ("roberta", {}),
         ("xlm-roberta", {}),
+        ("mpnet", {}),
+        ("distilbert", {}),
+        ("nomic_bert", {}),
+        ("qwen3", {"pad_token_id": 1}),
         ("modernbert", {}),
         ("modernbert", BIASED | {"classifier_pooling": "mean"}),
     ],
@@ -97,6 +116,35 @@ def test_a_reranker_as_sentence_transformers_saves_it(tmp_path):
     want = model.predict([(TEXTS[3], text) for text in TEXTS[:5]], convert_to_tensor=True)
     with Server(tmp_path) as server:
         assert largest_error(rerank(server, TEXTS[3], TEXTS[:5], truncate=True), want) < TOLERANCE
+
+
+PAIR_TEMPLATE = (
+    "{% for m in messages %}<s>{{ m.role }}: {{ m.content }}{% endfor %}</s>Is it a match?"
+)
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_language_model_reranks_by_two_logits_as_qwen3_reranker_does(tied, tmp_path):
+    save_encoder(random_model("qwen3", tie_word_embeddings=tied), tmp_path)
+    (tmp_path / "chat_template.jinja").write_text(PAIR_TEMPLATE)
+    transformer = modules.Transformer(str(tmp_path), transformer_task="text-generation")
+    model = CrossEncoder(
+        modules=[transformer, LogitScore(17, 42)],
+        prompts={"query": "Judge."},
+        default_prompt_name="query",
+        device="cpu",
+    )
+    model.max_seq_length = 120
+    model.save(str(tmp_path), create_model_card=False)
+    model = CrossEncoder(str(tmp_path), device="cpu")
+    want = model.predict([("which?", text) for text in TEXTS[:5]], convert_to_tensor=True)
+    assert want.std() > 10 * TOLERANCE
+    with Server(tmp_path, "--kv-dtype=f32") as server:
+        packed = rerank(server, "which?", TEXTS[:5], truncate=True)
+        assert largest_error(packed, want) < TOLERANCE
+        assert [rerank(server, "which?", [t]).item() for t in TEXTS[:4]] == packed[:4].tolist()
+        with pytest.raises(grpc.RpcError, match=r"documents\[4\] with the query has .* 120"):
+            rerank(server, "which?", TEXTS[:5])
 
 
 def test_dense_layers_prompts_lowercasing_and_the_limit_come_from_the_files(tmp_path):

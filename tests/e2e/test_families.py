@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -88,6 +89,53 @@ CASES = {
         torch.float32,
     ),
     "mixtral": ("mixtral", {"sliding_window": 9}, torch.bfloat16),
+    "ministral3": ("ministral3", {"rope_parameters": checkpoints.MINISTRAL_ROPE}, torch.bfloat16),
+    "gpt-oss": ("gpt_oss", {"sliding_window": 9, "swiglu_limit": 1.5}, torch.bfloat16),
+    "gpt-oss-square": (
+        "gpt_oss",
+        {"intermediate_size": 48, "attention_bias": False, "rope_parameters": checkpoints.OSS_ROPE},
+        torch.float32,
+    ),
+    "olmo2": ("olmo2", {"attention_bias": True}, torch.float16),
+    "olmo3": ("olmo3", {"sliding_window": 9, "rope_parameters": TWO_ROPES}, torch.bfloat16),
+    "glm4": ("glm4", {"partial_rotary_factor": 0.5}, torch.bfloat16),
+    "glm4-moe": (
+        "glm4_moe",
+        {"use_qk_norm": True, "attention_bias": True, "routed_scaling_factor": 2.5},
+        torch.bfloat16,
+    ),
+    "glm4-moe-groups": (
+        "glm4_moe",
+        {"n_group": 3, "topk_group": 1, "n_shared_experts": 2, "norm_topk_prob": False}
+        | {"first_k_dense_replace": 0},
+        torch.float32,
+    ),
+    "minimax": ("minimax_m2", {}, torch.bfloat16),
+    "gemma4": ("gemma4_text", {"sliding_window": 9, "attention_bias": True}, torch.float32),
+    "gemma4-small": ("gemma4_text", checkpoints.GEMMA4_SMALL, torch.bfloat16),
+    "gemma4-mixture": ("gemma4_text", checkpoints.GEMMA4_MIXTURE, torch.bfloat16),
+    "deepseek-v2": (
+        "deepseek_v2",
+        {"q_lora_rank": None, "rope_parameters": YARN | {"mscale": 0.7, "mscale_all_dim": 0.7}},
+        torch.bfloat16,
+    ),
+    "deepseek-v2-groups": (
+        "deepseek_v2",
+        {"topk_method": "group_limited_greedy", "n_group": 3, "topk_group": 1}
+        | {"routed_scaling_factor": 4.0, "first_k_dense_replace": 1},
+        torch.float32,
+    ),
+    "deepseek-v3": (
+        "deepseek_v3",
+        {"rope_parameters": YARN | {"mscale": 2.0, "mscale_all_dim": 1.0}, "norm_topk_prob": True},
+        torch.bfloat16,
+    ),
+    "deepseek-v3-halves": (
+        "deepseek_v3",
+        {"rope_interleave": False, "attention_bias": True, "n_shared_experts": 2},
+        torch.float32,
+    ),
+    "glm4-moe-lite": ("glm4_moe_lite", {"rope_interleave": True}, torch.float16),
     "qwen3.5": ("qwen3_5_text", {"tie_word_embeddings": True}, torch.bfloat16),
     "qwen3.5-biases": (
         "qwen3_5_text",
@@ -107,7 +155,11 @@ CASES = {
         {"conv_bias": True, "conv_L_cache": 5, "block_auto_adjust_ff_dim": False},
         torch.float16,
     ),
-    "lfm2-moe": ("lfm2_moe", {"norm_topk_prob": True, "routed_scaling_factor": 1.7}, torch.bfloat16),
+    "lfm2-moe": (
+        "lfm2_moe",
+        {"norm_topk_prob": True, "routed_scaling_factor": 1.7},
+        torch.bfloat16,
+    ),
     "lfm2-moe-plain": (
         "lfm2_moe",
         {"norm_topk_prob": False, "use_expert_bias": False},
@@ -150,6 +202,11 @@ OTHER_VALUES = {
     "query_pre_attn_scalar": lambda _: 16,
     "no_rope_layers": lambda value: [1] * len(value),
     "activation_function": lambda _: "silu",
+    "rope_interleave": lambda value: not value,
+    "top_k_experts": lambda value: value - 1,
+    "topk_method": lambda _: "greedy",
+    "swiglu_limit": lambda _: 7.0,
+    "rotary_dim": lambda _: 16,
     "routed_scaling_factor": lambda _: 1.0,
     "topk_group": lambda value: value + 1,
     "position_embedding_type": lambda _: None,
@@ -174,7 +231,11 @@ def assert_matches(model, choices):
 def without_one_feature(family, settings, model):
     """The model as it would be computed by code that left one thing out."""
     state = model.state_dict()
-    kinds = {name.split(".", 3)[-1] for name in state if is_norm(name) or "bias" in name}
+    kinds = {
+        name.split(".", 3)[-1]
+        for name in state
+        if is_norm(name) or "bias" in name or re.search("sinks|scale$|scalar", name)
+    }
     for kind in sorted(kinds):
         changed = copy.deepcopy(model)
         for name, parameter in changed.state_dict().items():
@@ -191,6 +252,8 @@ def without_one_feature(family, settings, model):
     rope = settings.get("rope_parameters")
     if rope == TWO_ROPES:
         changes += [{"rope_parameters": dict.fromkeys(rope, one)} for one in rope.values()]
+    elif rope and "llama_4_scaling_beta" in rope:
+        changes.append({"rope_parameters": rope | {"llama_4_scaling_beta": 0.0}})
     elif rope:
         optional = rope.keys() & {
             "beta_fast",
@@ -280,6 +343,36 @@ def test_granite_divides_logits_and_not_embeddings_alone_and_in_a_crowd(tmp_path
         scores = model(tokens).logits[0, :-1].log_softmax(-1).gather(1, tokens[0, 1:, None])
     assert alone[-2] == pytest.approx(vector.tolist(), abs=TOLERANCE)
     assert alone[-1] == pytest.approx(scores.flatten().tolist(), abs=TOLERANCE)
+
+
+@pytest.mark.parametrize("name", ["gemma4-small", "gemma4-mixture", "deepseek-v3"])
+def test_a_crowd_changes_no_bit(name, tmp_path):
+    family, settings, dtype = CASES[name]
+    save(random_model(family, **settings).to(dtype), tmp_path)
+
+    def ask(server, prompt):
+        return server.generate(prompt, 40, logprobs=3, sampling={"seed": len(prompt)}, n=2).choices
+
+    with Server(tmp_path, "--max-seqs", 1, "--no-prefix-cache", "--no-speculation") as server:
+        alone = [ask(server, prompt) for prompt in PROMPTS]
+    cramped = ["--max-batch-tokens", 23, "--kv-cache-tokens", 400]
+    with Server(tmp_path, *cramped) as server, ThreadPoolExecutor(12) as pool:
+        assert list(pool.map(lambda prompt: ask(server, prompt), PROMPTS * 3)) == alone * 3
+
+
+def test_gemma4_as_published_with_its_older_keys_and_unused_tensors(tmp_path):
+    settings = checkpoints.GEMMA4_SMALL | checkpoints.GEMMA4_MIXTURE
+    model = random_model("gemma4_text", **settings)
+    config = json.loads((save(model, tmp_path) / "config.json").read_text())
+    del config["per_layer_config"]
+    config |= {"global_head_dim": 24, "num_global_key_value_heads": 1}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    unused = {
+        f"model.layers.2.self_attn.{name}.weight": torch.ones(3)
+        for name in ("k_proj", "v_proj", "k_norm")
+    }
+    save_file(load_file(tmp_path / "model.safetensors") | unused, tmp_path / "model.safetensors")
+    assert_matches(model, choices_from(tmp_path))
 
 
 def test_gpt2_itself():

@@ -152,6 +152,17 @@ def test_a_quantized_hybrid_is_served(device, converted, tmp_path):
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_clamped_gate_and_its_up_projection_may_differ_in_type(device, converted, tmp_path):
+    flags = ["--tensor-type", "ffn_up_exps=f16"]
+    file = llama_cpp_tools.quantize(
+        converted / "gpt_oss-wide.gguf", tmp_path / "m.gguf", "Q8_0", *flags
+    )
+    types = {t.name: t.tensor_type for t in gguf.GGUFReader(file).tensors}
+    assert types["blk.0.ffn_up_exps.weight"] != types["blk.0.ffn_gate_exps.weight"]
+    check_serving(file, checkpoints.load_reference(converted / "gpt_oss-wide"), device)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_a_gate_and_its_up_projection_may_differ_in_type(device, converted, tmp_path):
     types = {"ffn_gate": "iq4_xs", "ffn_up": "q5_k", "attn_q": "f16", "attn_k": "q3_k"}
     flags = [word for item in types.items() for word in ("--tensor-type", "=".join(item))]
@@ -208,6 +219,19 @@ def test_a_well_known_stop_token_ends_a_reply_whatever_its_type(converted, tmp_p
         sampling = {"logit_bias": {len(tokens) - 1: 100}}
         reply = server.generate(PROMPTS[1], 8, sampling=sampling, stopping={"ignore_eos": False})
     assert list(reply.choices[0].token_ids) == [len(tokens) - 1] and not reply.choices[0].text
+
+
+def test_the_end_of_a_message_does_not_end_a_reply_of_gpt_oss(converted, tmp_path):
+    file = converted / "gpt_oss.gguf"
+    tokens = gguf.GGUFReader(file).fields["tokenizer.ggml.tokens"].contents()
+    tokens[-3:] = ["<|end|>", "<|return|>", "<|call|>"]
+    with Server(rewrite(file, tmp_path / "m.gguf", {"tokenizer.ggml.tokens": tokens})) as server:
+        for back, length in ((3, 8), (2, 1), (1, 1)):
+            sampling = {"logit_bias": {len(tokens) - back: 100}}
+            reply = server.generate(
+                PROMPTS[1], 8, sampling=sampling, stopping={"ignore_eos": False}
+            )
+            assert len(reply.choices[0].token_ids) == length
 
 
 def test_only_unquantized_weights_are_rounded_again(converted, tmp_path):

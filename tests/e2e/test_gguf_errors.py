@@ -141,7 +141,7 @@ ONES = (np.ones(48, np.float32), Type.F32)
         (
             {"llama.feed_forward_length": 71},
             {},
-            "blk.0.ffn_gate.weight has shape [70, 48], and the model's config implies [71, 48]",
+            "tensor blk.0.ffn_gate.weight has shape [70, 48], and the model's config implies [71,",
         ),
         ({"llama.expert_count": 8}, {}, "llama.expert_count = 8 is not supported"),
         ({"llama.attention.causal": False}, {}, "llama.attention.causal = false is not supported"),

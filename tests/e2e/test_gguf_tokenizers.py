@@ -15,11 +15,15 @@ def vocabulary(name):
     return llama_cpp_tools.source() / f"models/ggml-vocab-{name}.gguf"
 
 
-@pytest.mark.parametrize("name", [*LOSSLESS, "deepseek-coder", "llama-spm", "phi-3", "bert-bge"])
+@pytest.mark.parametrize(
+    "name",
+    [*LOSSLESS, "deepseek-coder", "deepseek-llm", "gemma-4", "llama-spm", "phi-3", "bert-bge"],
+)
 def test_ids_are_those_that_llama_cpp_is_held_to(name):
     file = vocabulary(name)
+    separator = "\n__ggml_vocab_test__\n"
     texts = (
-        file.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+        file.with_suffix(".gguf.inp").read_bytes().decode().removesuffix(separator).split(separator)
     )
     wanted = [list(map(int, line.split())) for line in file.with_suffix(".gguf.out").open()]
     assert len(texts) > 40

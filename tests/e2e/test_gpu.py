@@ -70,6 +70,12 @@ def assert_within_twice(ours, theirs):
         ("qwen3-mixed", "scaled16"),
         *((name, "scaled16") for name in ("mixtral", "qwen3.5", "qwen3.5-moe", "qwen3-next")),
         *((name, "scaled16") for name in ("lfm2", "lfm2-moe", "granite-hybrid", "nemotron")),
+        *(
+            (name, "scaled16")
+            for name in ("ministral3", "gpt-oss", "olmo3", "glm4", "glm4-moe", "minimax")
+        ),
+        *((name, "scaled16") for name in ("gemma4-small", "gemma4-mixture", "deepseek-v3")),
+        ("deepseek-v2-groups", "bf16"),
     ],
 )
 def test_each_family_is_within_twice_the_error_of_transformers(name, kv_dtype, tmp_path):
@@ -77,13 +83,17 @@ def test_each_family_is_within_twice_the_error_of_transformers(name, kv_dtype, t
     # In 16 bits either side would now and then choose another expert, so every token takes all.
     sizes = checkpoints.sizes_of(family, settings)
     for key in sizes.keys() & {"num_experts", "num_local_experts", "n_routed_experts"}:
-        settings = settings | {"num_experts_per_tok": sizes[key]}
+        chosen = "top_k_experts" if "top_k_experts" in sizes else "num_experts_per_tok"
+        settings = settings | {chosen: sizes[key]}
+    if "kv_lora_rank" in sizes:
+        settings = settings | {"qk_rope_head_dim": 64, "topk_group": sizes["n_group"]}
+    prompts = PROMPTS[:3] if "kv_lora_rank" in sizes else PROMPTS  # Its kernel is the widest.
     save(random_model(family, **settings).to(stored), tmp_path)
     with on_gpu(tmp_path, "--kv-dtype", kv_dtype, "--max-batch-tokens", 150) as server:
         assert device_of(server).startswith("cuda/emulator")
-        choices = [server.generate(prompt, 8, logprobs=20).choices[0] for prompt in PROMPTS]
+        choices = [server.generate(prompt, 8, logprobs=20).choices[0] for prompt in prompts]
     dtype = torch.float16 if stored == torch.float16 else torch.bfloat16
-    assert_within_twice(*errors(tmp_path, dtype, PROMPTS, choices))
+    assert_within_twice(*errors(tmp_path, dtype, prompts, choices))
 
 
 def test_a_real_model_gives_the_cpus_tokens_and_the_same_bits_in_company(smollm):
@@ -104,6 +114,23 @@ def test_a_real_model_gives_the_cpus_tokens_and_the_same_bits_in_company(smollm)
     assert "Paris" in alone.text
     assert alone.token_ids == on_cpu.token_ids
     assert_within_twice(*errors(smollm, torch.bfloat16, [prompt], [alone]))
+
+
+@pytest.mark.parametrize("drafter", ["head", "model"])
+def test_a_drafter_changes_no_bit(drafter, tiny_model, tmp_path):
+    model = save(random_model("qwen3_5_text"), tmp_path)
+    checkpoints.add_qwen_draft_head(model, "model.layers.1.")
+    answers = []
+    for flags in (
+        ["--no-speculation"],
+        ["--draft-tokens=2", *(["--draft-model", tiny_model] if drafter == "model" else [])],
+    ):
+        with on_gpu(model, *flags) as server:
+            answers.append(
+                server.generate(PROMPTS[1], 10, logprobs=2, sampling={"seed": 1}).choices
+            )
+            answers.append(server.load().speculation.drafted_tokens > 0)
+    assert answers == [answers[0], False, answers[0], True]
 
 
 def test_packing_never_changes_an_answer(tiny_model):

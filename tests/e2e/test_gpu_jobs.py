@@ -67,7 +67,7 @@ def score(server, inputs):
     return [entry.logprob for one in reply.scores for entry in one.logprobs]
 
 
-@pytest.mark.parametrize("family", ["bert", "roberta", "modernbert"])
+@pytest.mark.parametrize("family", ["bert", "roberta", "modernbert", "mpnet", "nomic_bert"])
 def test_embeddings_match_and_have_the_same_bits_alone(family, tmp_path):
     save_encoder(random_encoder(family).bfloat16(), tmp_path)
     with on_gpu(tmp_path) as server:
@@ -88,7 +88,7 @@ def test_a_real_encoder_matches():
     assert_means_match(vectors, name, inputs)
 
 
-@pytest.mark.parametrize("family", ["bert", "modernbert"])
+@pytest.mark.parametrize("family", ["bert", "modernbert", "distilbert"])
 def test_a_reranker_matches_and_has_the_same_bits_alone(family, tmp_path):
     save_encoder(random_reranker(family).bfloat16(), tmp_path)
     query = "which boat"

@@ -51,7 +51,7 @@ def test_products_norms_pooling_and_experts_spill_no_registers():
 
 def test_attention_and_products_use_tensor_cores_ldmatrix_and_async_copies():
     functions = [text.split("\n", 1) for text in cuobjdump("-sass").split("Function : ")[1:]]
-    for kernel, variants in (("AttendKernel", 18), ("GeneralKernel", 10), ("MatmulKernel", 20)):
+    for kernel, variants in (("AttendKernel", 22), ("GeneralKernel", 10), ("MatmulKernel", 20)):
         found = [(name, code) for name, code in functions if kernel in name]
         assert len({name for name, _ in found}) == variants
         for name, code in found:

@@ -18,6 +18,7 @@ from server import PATIENCE, Server
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MESSAGES = [{"role": "user", "content": "Name three rivers."}]
 TEXTS = ["Sardines swim in schools.", "Kōbe is a port.", "A kettle boils. " * 20]
 MANUAL = (ROOT / "docs/http.md").read_text()
@@ -32,8 +33,9 @@ def servers(smollm):
         Server(smollm, "--served-model-name", CHAT, "--kv-dtype", "f32") as chat,
         Server(EMBEDDER) as embedder,
         Server(RERANKER) as reranker,
+        Server(CLASSIFIER) as classifier,
     ):
-        yield {CHAT: chat, EMBEDDER: embedder, RERANKER: reranker}
+        yield {CHAT: chat, EMBEDDER: embedder, RERANKER: reranker, CLASSIFIER: classifier}
 
 
 @pytest.fixture(autouse=True)
@@ -189,12 +191,13 @@ def examples(language, servers):
 
 
 def test_the_curl_examples_run(servers):
-    chat, ranking = (
+    chat, ranking, classes = (
         json.loads(subprocess.check_output(["sh", "-c", code], timeout=PATIENCE))
         for code in examples("sh", servers)
     )
     assert "Paris" in chat["choices"][0]["message"]["content"]
     assert [result["index"] for result in ranking["results"]] == [1]
+    assert [entry["label"] for entry in classes["data"]] == ["POSITIVE", "NEGATIVE"]
 
 
 def test_the_python_examples_run(servers, capsys):

@@ -16,6 +16,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from transformers import AutoModelForSequenceClassification, AutoModelForTokenClassification
 
 import certificates
 import checkpoints
@@ -147,6 +148,7 @@ def test_every_field_of_a_request_is_an_argument(sardine):
         (arguments.ChatOptions, generate - groups - {"prompt", "tokens", "messages"}),
         (arguments.ScoreOptions, fields(pb.ScoreRequest) - {"inputs"}),
         (arguments.EmbedOptions, fields(pb.EmbedRequest) - {"inputs"}),
+        (arguments.ClassifyOptions, fields(pb.ClassifyRequest) - {"inputs"}),
         (arguments.RerankOptions, fields(pb.RerankRequest) - {"query", "documents"}),
         (
             arguments.TokenizeOptions,
@@ -288,6 +290,20 @@ def test_score(client):
     assert likely.logprobs == choice.logprobs and likely.greedy
     assert other.logprob == pytest.approx(sum(token.logprob for token in other.logprobs))
     assert len(other.logprobs) == 2 and not other.greedy
+
+
+def test_classify(connect, tmp_path):
+    kinds = {"whole": AutoModelForSequenceClassification, "tokens": AutoModelForTokenClassification}
+    for name, kind in kinds.items():
+        model = checkpoints.random_model("bert", kind=kind, id2label={0: "a", 1: "b", 2: "c"})
+        checkpoints.save_encoder(model, tmp_path / name)
+    models = [f"{name}={tmp_path / name}" for name in kinds]
+    with Server(*models) as server, connect(server.address) as client:
+        whole = client.classify(["Food", "Tins"], model="whole")
+        tokens = client.classify_tokens(["Food", [5]], model="tokens")
+    assert whole.labels == tokens.labels == ["a", "b", "c"]
+    assert [scores.shape for scores in whole.scores + tokens.scores] == [(3,), (3,), (6, 3), (1, 3)]
+    assert tokens.token_ids[1] == [5] and tokens.scores[0].sum(-1) == pytest.approx(1)
 
 
 def test_rerank(connect, tmp_path):

@@ -123,6 +123,20 @@ def test_modules_whose_rows_are_interleaved_by_head(name, tmp_path):
     assert check_serving(tmp_path, model, "cpu") == FORMATS[name][1]
 
 
+@pytest.mark.parametrize("name", ["fp8-block", "packed4-act-order"])
+def test_latent_attention(name, tmp_path):
+    model, views = write_format(name, tmp_path, "deepseek_v3")
+    assert any("kv_b_proj" in module for module in views)
+    for device in ("cpu", "cuda"):
+        assert check_serving(tmp_path, model, device) == FORMATS[name][1]
+
+
+def test_gpt_oss_in_mxfp4_as_published(tmp_path):
+    model, _ = q.write(tmp_path, lambda _: None, q.Mxfp4Stacks.config, "gpt_oss", q.Mxfp4Stacks())
+    for device in ("cpu", "cuda"):
+        assert check_serving(tmp_path, model, device) == "mxfp4"
+
+
 @pytest.mark.parametrize("family", ["qwen2", "qwen3_moe", "phi3"])
 def test_one_file_may_mix_formats_within_a_layer(family, tmp_path):
     packers = [

@@ -189,7 +189,11 @@ def test_the_documented_examples_run(exact, tmp_path, monkeypatch, capsys):
         exec(rerank, connect_as_documented(server, monkeypatch))
         assert len(capsys.readouterr().out.splitlines()) == 2
         info = server.stub.GetModelInfo(pb.GetModelInfoRequest())
-        assert (info.jobs, info.dimensions, info.max_input_tokens) == (["rerank"], 0, 512)
+        assert (info.jobs, info.dimensions, info.max_input_tokens) == (
+            ["rerank", "classify"],
+            0,
+            512,
+        )
 
 
 TEXT = [as_input("a")]

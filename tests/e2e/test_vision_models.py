@@ -5,6 +5,7 @@ import json
 import pytest
 import torch
 from huggingface_hub import snapshot_download
+from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer
 
 import checkpoints
@@ -23,9 +24,19 @@ def test_text_matches_transformers(family, tied, tmp_path):
         assert "is ignored" not in server.log()
 
 
-def test_qwen3_vl_with_its_experts_transposed_as_published(tmp_path):
-    model = random_vision_model("qwen3_vl_moe")
+@pytest.mark.parametrize("width", [20, 24, 48])
+def test_qwen3_vl_with_its_experts_transposed_as_published(width, tmp_path):
+    """At the last two widths, one of the stacks is square."""
+    model = random_vision_model("qwen3_vl_moe", moe_intermediate_size=width)
     transpose_experts(save(model, tmp_path))
+    assert_matches(model, choices_from(tmp_path))
+
+
+def test_kimi_with_its_layers_named_as_published(tmp_path):
+    model = random_vision_model("kimi_k25")
+    tensors = load_file(save(model, tmp_path) / "model.safetensors")
+    tensors = {name.replace("model.blocks.", "model.layers."): t for name, t in tensors.items()}
+    save_file(tensors, tmp_path / "model.safetensors")
     assert_matches(model, choices_from(tmp_path))
 
 

@@ -28,6 +28,7 @@ struct Variant {
   int32_t short_context = 0;             // For LongRoPE.
   std::vector<kernels::Coding> codings;  // Of weights that are stored quantized.
   bool recurrent = false;
+  bool latent = false;
 };
 
 // Each kind of recurrent layer, gated attention, layers with one half, and Nemotron's experts.
@@ -54,25 +55,59 @@ void MakeRecurrent(model::ModelConfig& config) {
                    {model::ScanConfig{{ScanRule::kMamba2, 2, 1, 5, 4}, {.bias = true}}, mlp}};
 }
 
+// Latent attention, and then Gemma 4's features: a layer that reads the first one's keys, inputs
+// for each layer, and experts beside the MLP.
+void AddLatents(model::ModelConfig& config) {
+  config.layers[0].attention().value_norm = config.layers[0].attention().values_are_keys = true;
+  config.layers.push_back(config.layers[0]);
+  config.layers[1].mixer = model::AttentionConfig{
+      .heads = 3, .kv_heads = 1, .head_dim = 22, .scale = 0.2F, .latent = {10, 7, 5, 9}};
+  config.layers[2].attention().keys_from = 0;
+  config.layers[2].feed_forward = model::ExpertsConfig{.count = 6,
+                                                       .intermediate = 11,
+                                                       .routing = {.chosen = 2, .groups = 2},
+                                                       .shared = 9,
+                                                       .beside_mlp = true};
+  for (int i = 0; i < 3; ++i) {
+    config.layers[i].input = {5, i};
+    config.layers[i].scaled = true;
+  }
+}
+
 model::ModelConfig ConfigOf(const Variant& variant) {
   model::ModelConfig config = TinyConfig(variant.window);
   config.ropes[0].short_context = variant.short_context;
   config.ropes[0].long_frequencies = {0.9F, 0.2F, 0.05F, 0.01F, 0.002F, 0.0004F};
   if (variant.recurrent) MakeRecurrent(config);
+  if (variant.latent) AddLatents(config);
   if (!variant.experts) return config;
+  config.ropes[0].gain_period = 60;
+  for (int i = 0; i < 35; ++i)
+    config.ropes[0].query_gains.push_back(1 + 0.02F * static_cast<float>(i));
+  config.layers[0].attention().qk_norm_spans_heads = true;
   constexpr kernels::Activation kGelu = kernels::Activation::kGeluTanh;
   config.norms.place = model::NormPlace::kAround;
   config.norms.adds_one = true;
+  config.names.experts.stack_biases = {"gate_up_bias", "", "down_bias"};
   config.logit_softcap = 3;
   config.logit_divisor = 1.5F;
   config.residual_multiplier = 0.7F;
   config.ropes.push_back({.frequencies = {0.5F, 0.05F}});
   config.layers[0].attention().softcap = 3;
   std::get<model::DenseConfig>(config.layers[0].feed_forward).activation = kGelu;
-  // Its heads have another shape than the first layer's, and so a pool of their own.
-  config.layers[1] = {
-      model::AttentionConfig{.heads = 4, .kv_heads = 2, .head_dim = 8, .scale = 0.4F, .softcap = 3, .rope = 1},
-      model::ExpertsConfig{.count = 5, .intermediate = 11, .routing = {.chosen = 3}, .activation = kGelu}};
+  // Its heads have another shape than the first layer's, and so a place of their own in a block.
+  config.layers[1] = {model::AttentionConfig{.heads = 4,
+                                             .kv_heads = 2,
+                                             .head_dim = 8,
+                                             .scale = 0.4F,
+                                             .softcap = 3,
+                                             .rope = 1,
+                                             .sinks = true},
+                      model::ExpertsConfig{.count = 5,
+                                           .intermediate = 11,
+                                           .routing = {.chosen = 3},
+                                           .activation = kernels::Activation::kClampedSwish,
+                                           .routed_bias = true}};
   return config;
 }
 
@@ -99,7 +134,7 @@ struct Conditions {
   bool paced = false;   // With drafts wherever there is a match, and a target gap.
   bool windows = true;  // Whether a sliding layer lets go of the pages that it cannot see.
   int tenants = 1;
-  int parts = 1;  // So many requests are sent as one.
+  int parts = 1;    // So many requests are sent as one.
   int states = 64;  // The pool has room for these besides its pages.
 };
 
@@ -149,12 +184,10 @@ Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
   cache::CacheLayout layout = c.windows ? CacheLayoutOf(config, 2048) : cache::CacheLayout();
   layout.state_blocks = model::Model::StateBlocks(config, {.kv_dtype = variant.kv_dtype}, *backend);
   const int pages = c.pages + c.states * layout.state_blocks;
-  const auto model = TinyModel(config,
-                               {.batch_tokens = c.chunk,
-                                .kv_pages = pages,
-                                .kv_dtype = variant.kv_dtype,
-                                .layout = layout},
-                               *backend, {}, HeldOn(*backend, variant), variant.codings);
+  const auto model = TinyModel(
+      config,
+      {.batch_tokens = c.chunk, .kv_pages = pages, .kv_dtype = variant.kv_dtype, .layout = layout},
+      *backend, {}, HeldOn(*backend, variant), variant.codings);
   Outcome outcome;
   std::atomic<int> open = 0;
   std::promise<void> all_sent;
@@ -407,7 +440,9 @@ TEST_F(RecurrentInvariance, AfterPreemptionAndRejectedDrafts) {
   for (EngineRequest& request : requests_) request.max_tokens = 150;
   requests_.resize(3);
   alone_ = Serve(variant_, {}, 1, requests_);
-  EXPECT_GT(ExpectAsAlone({.pages = 11, .sequences = 32, .prefix_cache = true, .states = 2}).preemptions, 0);
+  EXPECT_GT(
+      ExpectAsAlone({.pages = 11, .sequences = 32, .prefix_cache = true, .states = 2}).preemptions,
+      0);
 }
 
 TEST_F(RecurrentInvariance, WhenAnOutputIsExpectedRightlyOrNot) {
@@ -504,7 +539,8 @@ std::vector<Variant> Variants() {
   std::vector<Variant> variants = {
       {0}, {8, DType::kInt8}, {70, DType::kScaled16, true}, {520, DType::kBf16}};
   if (std::ranges::count(Maker().kv_types, DType::kF32) > 0) {
-    variants.insert(variants.end(), {{516}, {66, DType::kF32, true}});
+    variants.insert(variants.end(),
+                    {{516}, {66, DType::kF32, true}, {.window = 30, .latent = true}});
   }
   return variants;
 }

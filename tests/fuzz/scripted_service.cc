@@ -24,6 +24,7 @@ ScriptedService::ScriptedService(const Options& options) {
   info_.config.vocabulary = 300;  // Padded, as a real one is.
   info_.config.encoder = reranks;
   if (reranks) info_.config.head = model::Head::kClassifier;
+  info_.config.classifier.labels = {"a", "b", "c"};
   info_.vectors.use =
       reranks ? model::VectorConfig::Use::kReranking : model::VectorConfig::Use::kEmbedding;
   info_.vectors.normalize = !reranks;

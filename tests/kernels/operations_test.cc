@@ -114,6 +114,34 @@ TEST_P(BackendTest, ExpertsMatchTheReferenceAndARowHasTheSameBitsAlone) {
   }
 }
 
+TEST_P(BackendTest, EachHeadGoesThroughItsOwnMatrixWithTheSameBitsAlone) {
+  constexpr int kHeads = 3;
+  constexpr int kPassed = 5;
+  constexpr int kInputs = 37;
+  constexpr int kOutputs = 21;
+  const DType operands = Make()->OperandType();
+  std::vector<MatrixSource> sources(kHeads);
+  for (int i = 0; i < kHeads; ++i)
+    sources[i] = RandomMatrix(kOutputs, kInputs, operands, false, false, i);
+  const auto run = [&](Backend& backend, const std::vector<float>& values) {
+    const DType own = backend.OperandType();
+    const Owned<Rows> in = RowsOf(backend, values, kHeads * (kPassed + kInputs), own);
+    const Owned<Rows> out = backend.Allocate(in->count, kHeads * (kPassed + kOutputs), own).value();
+    const Owned<Rows> inputs = backend.Allocate(in->count * kHeads, kInputs, own).value();
+    const Owned<Rows> outputs = backend.Allocate(in->count * kHeads, kOutputs, own).value();
+    const Owned<HeadMatrices> matrices = backend.LoadByHead(sources, in->count).value();
+    RunStep(backend, [&] { backend.LinearByHead(in, matrices, kPassed, {inputs, outputs}, out); });
+    return backend.Read(out);
+  };
+  const std::vector<float> in =
+      Rounded(RandomFloats(131 * kHeads * (kPassed + kInputs), 1, 0.25F), operands);
+  const std::vector<float> got = run(*Make(3), in);
+  EXPECT_TRUE(AllNear(got, run(*reference::MakeReferenceBackend(), in),
+                      ProductTolerance(operands) + RoundingOf(operands)));
+  EXPECT_TRUE(SameBits(run(*Make(1), {in.end() - kHeads * (kPassed + kInputs), in.end()}),
+                       std::span(got).last(kHeads * (kPassed + kOutputs))));
+}
+
 TEST_P(BackendTest, AFailedReadFailsTheLoad) {
   MatrixSource source = RandomMatrix(4000, 64, DType::kF16, false, false, 1);
   source.weights.read = [](int64_t first, int64_t count, void*) {

@@ -24,8 +24,12 @@ struct Case {
   bool poison = false;  // Fills the pages with NaN first.
   // The layer has the last of three tables, and each entry that it need not read is a spare page.
   bool forget = false;
+  std::vector<float> sinks;
+  std::vector<float> distance_bias;
 
-  int width() const { return (spec.heads + 2 * spec.kv_heads) * spec.head_dim; }
+  int width() const {
+    return (spec.heads + (spec.latent > 0 ? 1 : 2) * spec.kv_heads) * spec.head_dim;
+  }
   int Length(size_t sequence) const { return static_cast<int>(qkv[sequence].size()) / width(); }
 
   Case& WithLengths(const std::vector<int>& lengths) {
@@ -46,11 +50,18 @@ class Layer {
     std::iota(pages_.begin(), pages_.end(), c.first_page);
     std::shuffle(pages_.begin(), pages_.end(), std::mt19937(c.chunk));
     const int dim = c.spec.head_dim;
-    cache_ = backend.AllocateKv({2, c.spec.kv_heads, dim, c.dtype}, c.first_page + pages_.size())
+    cache_ = backend
+                 .AllocateKv({2, c.spec.kv_heads, dim, c.dtype, c.spec.latent},
+                             c.first_page + pages_.size())
                  .value();
-    kv_ = {cache_.get(), 1};
+    if (!c.sinks.empty()) sinks_ = RowsOf(backend, c.sinks, c.spec.heads);
+    if (!c.distance_bias.empty()) {
+      distance_bias_ =
+          RowsOf(backend, c.distance_bias, static_cast<int>(c.distance_bias.size()) / c.spec.heads);
+    }
+    kv_ = {cache_.get(), 1, 0, sinks_, distance_bias_};
     qkv_ = backend.Allocate(rows, c.width(), backend.OperandType()).value();
-    out_ = backend.Allocate(rows, c.spec.heads * dim, backend.OperandType()).value();
+    out_ = backend.Allocate(rows, c.spec.heads * c.spec.value_dim(), backend.OperandType()).value();
     angles_ = backend.Allocate(rows, dim, DType::kF32).value();
     frequencies_ = RowsOf(backend, RandomFloats(dim / 2, 7, c.rotate ? 1 : 0), dim / 2);
     if (c.rotate) norm_ = RowsOf(backend, RandomFloats(dim, 8, 2), dim);
@@ -119,6 +130,8 @@ class Layer {
   const Case& case_;
   std::vector<int32_t> pages_;
   Owned<KvCache> cache_;
+  Owned<Rows> sinks_;
+  Owned<Rows> distance_bias_;
   KvLayer kv_;
   Owned<Rows> qkv_, out_, angles_, frequencies_, norm_;
 };
@@ -304,6 +317,65 @@ TEST_P(BackendTest, ASoftCapOnScoresIsTheSameInPrefillAndDecode) {
   }
 }
 
+// The sinks take nothing, some, and all of the weight. The decode's two splits are folded.
+TEST_P(BackendTest, SinksAreTheSameInPrefillAndDecode) {
+  for (const DType dtype : {DType::kScaled16, DType::kBf16}) {
+    Case c = {
+        .spec = {4, 2, 16, 0.4F}, .dtype = dtype, .rotate = false, .sinks = {-200, 3, 7, 200}};
+    ExpectAsTheReference(Make(), c.WithLengths({520}));
+    const Outputs whole = Attend(Make(), c);
+    EXPECT_EQ(whole[0].back(), 0);
+    c.chunk = 519;
+    EXPECT_TRUE(SameBits(Attend(Make(), c)[0], whole[0]));
+  }
+}
+
+// The last sequence reaches past both ends of the table.
+TEST_P(BackendTest, ABiasByDistanceIsTheSameInAnyPack) {
+  constexpr int kReach = kFlatDistances + 9;
+  for (const DType dtype : {DType::kScaled16, DType::kF16}) {
+    Case c = {{4, 2, 12, 0.2F, {Band::kUnbounded, Band::kUnbounded}}, dtype, {}, /*rotate=*/false};
+    for (int head = 0; head < 4; ++head) {
+      const std::vector<float> own = RandomFloats(21, head, 2);
+      for (int d = -kReach; d <= kReach; ++d)
+        c.distance_bias.push_back(own[10 + std::clamp(d, -10, 10)]);
+    }
+    ExpectAsTheReference(Make(), c.WithLengths({1, 9, 150}));
+    const std::vector<float> packed = Attend(Make(3), c)[2];
+    c.qkv = {c.qkv[2]};
+    EXPECT_TRUE(SameBits(Attend(Make(1), c)[0], packed));
+  }
+}
+
+// The last row is a decode, whose splits are folded.
+TEST_P(BackendTest, LatentsAndWideHeadsAreTheSameInPrefillAndDecode) {
+  const Band window = Band::SlidingWindow(20);
+  for (const auto& [spec, dtype, length] :
+       {std::tuple(AttentionSpec{1, 1, 576, 0.05F, window, 0, 0, 512}, DType::kScaled16, 520),
+        {{34, 1, 86, 0.1F, {}, 0, 0, 22}, DType::kBf16, 19},
+        {{1, 1, 512, 0.05F, window}, DType::kScaled16, 520},
+        {{6, 2, 300, 0.05F}, DType::kInt8, 35}}) {
+    SCOPED_TRACE(spec.head_dim);
+    Case c = {.spec = spec, .dtype = dtype, .rotate = false, .poison = true};
+    ExpectAsTheReference(Make(), c.WithLengths({length}));
+    const Outputs whole = Attend(Make(), c);
+    c.chunk = length - 1;
+    EXPECT_TRUE(SameBits(Attend(Make(), c)[0], whole[0]));
+  }
+}
+
+TEST_P(BackendTest, AnInfiniteLatentSpoilsTheRowsThatSeeItAndNoOthers) {
+  for (const DType dtype : {DType::kScaled16, DType::kF16}) {
+    Case c = {
+        .spec = {1, 1, 68, 0.1F, Band::SlidingWindow(3), 0, 0, 4}, .dtype = dtype, .rotate = false};
+    c.WithLengths({14}).qkv[0][10 * c.width() - 1] = INFINITY;
+    const std::vector<float> out = Attend(Make(1), c)[0];
+    for (int row = 0; row < 14; ++row) {
+      EXPECT_EQ(!std::isfinite(out[row * 4 + 3]), row >= 9 && row <= 11) << NameOf(dtype) << row;
+    }
+  }
+}
+
 // Each chunk has a tile on the window's edge, and the second crosses a split. The last is a decode.
 TEST_P(BackendTest, AttentionAtEachHeadSizeAndTypeAcrossASplit) {
   for (const int dim : {32, 64, 96, 128, 256}) {
@@ -352,10 +424,14 @@ TEST_P(BackendTest, QueriesAreNormedAndRotatedInPlace) {
   }
 }
 
-// More rows than one warp of a GPU takes.
+// More rows than one warp of a GPU takes, and than one block.
 TEST_P(BackendTest, AttentionWithALargeGroup) {
   for (const DType dtype : {DType::kScaled16, DType::kF16}) {
-    Case c = {{64, 1, 256, 0.1F, Band::SlidingWindow(5)}, dtype, {}, /*rotate=*/false, 2};
+    Case c = {{dtype == DType::kF16 ? 64 : 66, 1, 256, 0.1F, Band::SlidingWindow(5)},
+              dtype,
+              {},
+              /*rotate=*/false,
+              2};
     ExpectAsTheReference(Make(1), c.WithLengths({3, 7}));
   }
 }

@@ -65,8 +65,10 @@ class RecurrentLayer {
     const Owned<Rows> mixed = backend_.Allocate(in->count, in->width, DType::kF32).value();
     const Owned<Rows> out = backend_.Allocate(in->count, shape_.values(), DType::kF32).value();
     const auto operations = [&] {
-      backend_.Convolve(in, {taps_, bias_, shape_.delta()}, {cache_.get(), convolution_tiles_}, mixed);
-      backend_.Scan(mixed, steps, {shape_, rate_, by_head_, by_head_}, {cache_.get(), scan_tiles_}, out);
+      backend_.Convolve(in, {taps_, bias_, shape_.delta()}, {cache_.get(), convolution_tiles_},
+                        mixed);
+      backend_.Scan(mixed, steps, {shape_, rate_, by_head_, by_head_}, {cache_.get(), scan_tiles_},
+                    out);
     };
     RunStep(backend_, operations, batch);
     std::vector<std::vector<float>> outputs;
@@ -131,7 +133,8 @@ TEST_P(RecurrenceTest, ChunksSnapshotsAndCompanyChangeNoBit) {
   constexpr int kLength = 24;
   std::mt19937 random(5);
   for (const auto& [shape, taps] : kRecurrentCases) {
-    const auto whole = RecurrentLayer(*Make(1), shape, taps).Run({{0, {0, kLength}}, {1, {0, kLength}}});
+    const auto whole =
+        RecurrentLayer(*Make(1), shape, taps).Run({{0, {0, kLength}}, {1, {0, kLength}}});
     const std::shared_ptr<Backend> backend = Make(3);
     RecurrentLayer layer(*backend, shape, taps);
     const auto check = [&](const std::vector<RecurrentLayer::Chunk>& chunks) {
@@ -149,8 +152,10 @@ TEST_P(RecurrenceTest, ChunksSnapshotsAndCompanyChangeNoBit) {
       // The second is left as a rejected draft leaves it, and then goes on from there.
       check({{0, {start, end}, source(0), {{middle, 2}, {end, 0}, {end, 3}}},
              {1, {start, end + 2}, source(1), {{end, 1}, {end + 2, 4}}}});
-      check({{0, {middle, middle + 1}, 2}, {0, {middle, middle + 2}, 2, {{middle + 2, 5}}},
-             {0, {end, end + 1}, 3}, {1, {end + 2, end + 3}, 4}});
+      check({{0, {middle, middle + 1}, 2},
+             {0, {middle, middle + 2}, 2, {{middle + 2, 5}}},
+             {0, {end, end + 1}, 3},
+             {1, {end + 2, end + 3}, 4}});
       start = end;
     }
   }
@@ -171,10 +176,14 @@ TEST_P(RecurrenceTest, GatesMatchTheReference) {
     return backend.Read(to);
   };
   for (const GateKind kind : {GateKind::kPlain, GateKind::kSigmoid, GateKind::kSilu}) {
-    for (const GateArgs& args : {GateArgs{kind}, GateArgs{kind, /*add=*/true},
-                                 GateArgs{kind, false, {}, 25, 0.01F, /*norm_first=*/true},
-                                 GateArgs{kind, false, {}, kWidth, 0.01F}}) {
+    for (const GateArgs& args :
+         {GateArgs{kind}, GateArgs{kind, /*add=*/true},
+          GateArgs{.add = true, .columns = {40, 90}, .shift = -37, .scale = 0.3F},
+          GateArgs{kind, false, {}, 25, 0.01F, /*norm_first=*/true},
+          GateArgs{kind, false, {}, kWidth, 0.01F},
+          GateArgs{.group = 33, .epsilon = 0.01F, .columns = {7, 73}}}) {
       for (const int gates : {0, 1, kWidth}) {
+        if (gates > 0 && !args.columns.empty()) continue;
         EXPECT_TRUE(AllNear(gate(*Make(), args, gates),
                             gate(*reference::MakeReferenceBackend(), args, gates), 1e-5F));
       }

@@ -13,12 +13,12 @@ inline constexpr int kTinyVocabulary = 97;
 // `window` is 0.
 inline model::ModelConfig TinyConfig(int window) {
   const model::LayerConfig layer = {model::AttentionConfig{.heads = 3,
-                                     .kv_heads = 1,
-                                     .head_dim = 12,
-                                     .scale = 0.3F,
-                                     .qkv_bias = true,
-                                     .output_bias = true,
-                                     .qk_norm = true},
+                                                           .kv_heads = 1,
+                                                           .head_dim = 12,
+                                                           .scale = 0.3F,
+                                                           .qkv_bias = true,
+                                                           .output_bias = true,
+                                                           .qk_norm = true},
                                     model::DenseConfig{.intermediate = 27, .bias = true}};
   model::ModelConfig config = {.vocabulary = kTinyVocabulary,
                                .hidden = 20,

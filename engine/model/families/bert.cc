@@ -1,4 +1,3 @@
-#include "engine/model/config_values.h"
 #include "engine/model/families/common/bert_like.h"
 #include "engine/model/families/families.h"
 
@@ -20,16 +19,7 @@ absl::Status ReadBertGguf(GgufModel& gguf) {
                                 .gated = false,
                                 .activation = kernels::Activation::kGelu},
                                gguf));
-  ModelConfig& config = gguf.config;
-  config.names.embedding_norm = "token_embd_norm";
-  config.names.final_norm = "";
-  config.names.norms = {"attn_output_norm", "layer_output_norm"};
-  config.norms.place = NormPlace::kAfter;
-  if (!gguf.tensors.Has("token_types.weight")) return absl::OkStatus();
-  config.names.segments = "token_types";
-  ASSIGN_OR_RETURN(config.segments,
-                   gguf.keys.metadata()["tokenizer.ggml.token_type_count"].Int(1, kMaxWidth));
-  return absl::OkStatus();
+  return ReadGgufPostNorms(gguf);
 }
 
 }  // namespace

@@ -3,8 +3,10 @@
 #include <array>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "engine/model/families/common/unserved.h"
 #include "engine/model/unsupported_settings.h"
 
 namespace sardine::model {
@@ -31,15 +33,53 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
     {"ForMaskedLM", true, Head::kNone},
     {"ForPreTraining", true, Head::kNone},
     {"ForSequenceClassification", true, Head::kClassifier},
+    {"ForSequenceClassification", false, Head::kClassifier},
+    {"ForTokenClassification", true, Head::kTokenClassifier},
 });
 
-absl::StatusOr<const Family*> FindFamily(const Json& value) {
+absl::StatusOr<const Family*> FindFamily(const Json& json) {
+  const Json value = json["model_type"];
   ASSIGN_OR_RETURN(const std::string type, value.String());
   const auto* family = std::ranges::find(kFamilies, type, &Family::type);
   if (family != kFamilies.end()) return *family;
   const auto add_type = [](std::string* out, const Family* known) { out->append(known->type); };
-  return Unsupported(value.Where(), " = ", Quote(type), " is not supported; the types are ",
-                     absl::StrJoin(kFamilies, ", ", add_type));
+  return Unsupported(
+      value.Where(), " = ", Quote(type), " is not supported", WhatIsLacking(json),
+      "; docs/models.md describes the types that are: ", absl::StrJoin(kFamilies, ", ", add_type));
+}
+
+absl::Status ReadLabels(const Json& json, ClassifierConfig& classifier) {
+  constexpr int64_t kMaxLabels = 1 << 16;
+  const Json names = json["id2label"];
+  ASSIGN_OR_RETURN(const int64_t count,
+                   json["num_labels"].IntOr(names.IsNull() ? 2 : std::ssize(names), 1, kMaxLabels));
+  if (count < 1 || count > kMaxLabels) {
+    return Invalid(names.Where(), " must have from 1 to ", kMaxLabels, " labels");
+  }
+  classifier.labels.resize(count);
+  for (int64_t i = 0; i < count; ++i) classifier.labels[i] = Cat("LABEL_", i);
+  if (std::ssize(names) != count) return absl::OkStatus();  // As in transformers.
+  return names.ForEachMember([&](const std::string& key, const Json& name) -> absl::Status {
+    int64_t id = 0;
+    if (!absl::SimpleAtoi(key, &id) || id < 0 || id >= count) {
+      return Invalid(name.Where(), ": the ids must be from 0 to ", count - 1);
+    }
+    ASSIGN_OR_RETURN(classifier.labels[id], name.IsString() ? name.String() : name.Compact());
+    return absl::OkStatus();
+  });
+}
+
+// A decoder's scores come straight from its last token, and a token's from its own row, unless the
+// family has a hidden layer with a norm.
+void NameClassifier(ModelConfig& config) {
+  TensorNames& names = config.names;
+  if (config.head == Head::kClassifier && names.classifier.empty()) {
+    names.classifier = "score";
+    config.classifier.output_bias = false;
+  } else if (config.head == Head::kTokenClassifier && names.classifier_norm.empty()) {
+    names.classifier_hidden = "";
+    names.classifier = "classifier";
+  }
 }
 
 absl::Status ReadHead(const Json& json, const Family& family, ModelConfig& config) {
@@ -55,14 +95,10 @@ absl::Status ReadHead(const Json& json, const Family& family, ModelConfig& confi
     }
     return Unsupported(name.Where(), " = ", name.Brief(), " is not supported; a ", family.type,
                        " model must be a bare one or have a head for ",
-                       config.encoder ? "masked words or sequence classification" : "generation");
+                       config.encoder ? "masked words, or sequence or token classification"
+                                      : "generation or sequence classification");
   }));
-  if (config.head != Head::kClassifier) return absl::OkStatus();
-  const int64_t named = json["id2label"].IsNull() ? 2 : std::ssize(json["id2label"]);
-  ASSIGN_OR_RETURN(const int64_t labels, json["num_labels"].IntOr(named, 0, INT32_MAX));
-  if (labels == 1) return absl::OkStatus();
-  return Unsupported(json["id2label"].Where(), ": a classifier with ", labels,
-                     " labels is not supported; a reranker has 1");
+  return config.classifies() ? ReadLabels(json, config.classifier) : absl::OkStatus();
 }
 
 // States are kept in the blocks of the KV cache, whose size attention sets.
@@ -74,13 +110,14 @@ absl::Status CheckAttends(const Json& where, const ModelConfig& config) {
 }  // namespace
 
 absl::StatusOr<ModelConfig> ReadModelConfig(const Json& json) {
-  ASSIGN_OR_RETURN(const Family* family, FindFamily(json["model_type"]));
+  ASSIGN_OR_RETURN(const Family* family, FindFamily(json));
   ModelConfig config = {.family = std::string(family->type), .encoder = family->encoder};
   RETURN_IF_ERROR(ReadHead(json, *family, config));
-  RETURN_IF_ERROR(RefuseForAll(json));
+  RETURN_IF_ERROR(RefuseForAll(json, family->layers_differ));
   if (!family->ignores_auto_map) RETURN_IF_ERROR(RefuseSettings(json, {{{"auto_map", ""}}}));
-  RETURN_IF_ERROR(RefuseSettings(json, {{{"is_causal", config.encoder ? "false" : "true"}}}));
   RETURN_IF_ERROR(family->read(json, config));
+  RETURN_IF_ERROR(RefuseSettings(json, {{{"is_causal", config.encoder ? "false" : "true"}}}));
+  NameClassifier(config);
   RETURN_IF_ERROR(CheckAttends(json, config));
   for (const Rope& rope : config.ropes) {
     if (rope.short_context == 0 || rope.short_context == config.ShortContext()) continue;
@@ -97,7 +134,8 @@ absl::StatusOr<GgufModel> ReadGgufModel(const Json& metadata, Tensors& tensors) 
   std::vector<std::string> known;
   for (const Family* family : kFamilies) {
     if (family->read_gguf == nullptr) continue;
-    const std::vector<std::string> own = absl::StrSplit(std::string(family->gguf_architecture), ' ');
+    const std::vector<std::string> own =
+        absl::StrSplit(std::string(family->gguf_architecture), ' ');
     known.insert(known.end(), own.begin(), own.end());
     if (std::ranges::count(own, architecture) == 0) continue;
     GgufModel gguf = {.keys = {metadata, architecture},

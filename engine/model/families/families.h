@@ -8,6 +8,8 @@
 #define SARDINE_FAMILIES(EACH) \
   EACH(kLlama) \
   EACH(kMistral) \
+  EACH(kMinistral3) \
+  EACH(kMistral3) \
   EACH(kMixtral) \
   EACH(kIdefics3) \
   EACH(kQwen2) \
@@ -26,15 +28,31 @@
   EACH(kGemma2) \
   EACH(kGemma3Text) \
   EACH(kGemma3) \
+  EACH(kGemma4Text) \
+  EACH(kGemma4) \
   EACH(kGranite) \
   EACH(kGraniteHybrid) \
   EACH(kLfm2) \
   EACH(kLfm2Moe) \
   EACH(kNemotronH) \
+  EACH(kGptOss) \
+  EACH(kOlmo2) \
+  EACH(kOlmo3) \
+  EACH(kGlm4) \
+  EACH(kGlm4Moe) \
+  EACH(kMiniMaxM2) \
+  EACH(kDeepSeekV2) \
+  EACH(kDeepSeekV3) \
+  EACH(kGlm4MoeLite) \
+  EACH(kKimiK2) \
+  EACH(kKimiK25) \
   EACH(kGpt2) \
   EACH(kBert) \
   EACH(kRoberta) \
   EACH(kXlmRoberta) \
+  EACH(kMpNet) \
+  EACH(kDistilBert) \
+  EACH(kNomicBert) \
   EACH(kModernBert)
 // clang-format on
 

@@ -1,4 +1,4 @@
-// Gemma 3, alone or within a model that also sees images.
+// Gemma 3, alone or within a model that also sees images, and EmbeddingGemma.
 #include <utility>
 
 #include "engine/model/config_values.h"
@@ -12,7 +12,8 @@ namespace {
 // Sliding layers have a rotation of their own.
 absl::Status ReadGemma3Decoder(const Json& json, const LlamaLike::Sizes& sizes,
                                ModelConfig& config) {
-  const LlamaLike family = {.sizes = sizes,
+  const LlamaLike family = {.own_keys = {"use_bidirectional_attention"},
+                            .sizes = sizes,
                             .max_positions = 131072,
                             .rope = {.layer_type = "full_attention", .default_theta = 1e6},
                             .qk_norm = true};
@@ -27,7 +28,19 @@ absl::Status ReadGemma3Decoder(const Json& json, const LlamaLike::Sizes& sizes,
   };
   const WindowRule windows = {
       .when = WindowRule::When::kUnlessNull, .slides = slides, .reads_pattern = true, .rope = 1};
-  return ReadWindows(json, windows, config);
+  RETURN_IF_ERROR(ReadWindows(json, windows, config));
+  const Json both_ways = json["use_bidirectional_attention"];
+  ASSIGN_OR_RETURN(config.encoder, both_ways.BoolOr(false));
+  if (!config.encoder) return absl::OkStatus();
+  if (config.head != Head::kNone) {
+    return Unsupported(both_ways.Where(), " = true is not supported in a model with a head");
+  }
+  for (LayerConfig& layer : config.layers) {
+    kernels::Band& mask = layer.attention().mask;
+    mask.right = mask.left =
+        mask.left == kernels::Band::kUnbounded ? mask.left : (mask.left + 1) / 2;
+  }
+  return absl::OkStatus();
 }
 
 absl::Status ReadGemma3Text(const Json& json, ModelConfig& config) {
@@ -46,11 +59,25 @@ absl::Status ReadGemma3(const Json& json, ModelConfig& config) {
   return absl::OkStatus();
 }
 
+// EmbeddingGemma's file has its two Dense modules only if the converter was asked for them.
+absl::Status ReadGgufDenseModules(GgufModel& gguf) {
+  for (const char* module : {"dense_2", "dense_3"}) {
+    if (!gguf.tensors.Has(Cat(module, ".weight"))) continue;
+    int& width = gguf.vectors.dimensions;
+    RETURN_IF_ERROR(gguf.keys[Cat(module, "_feat_in")].IntOr(width, width, width).status());
+    ASSIGN_OR_RETURN(width, gguf.keys[Cat(module, "_feat_out")].Int(1, kMaxWidth));
+    gguf.vectors.dense.push_back({.outputs = width, .module = module});
+  }
+  return absl::OkStatus();
+}
+
 absl::Status ReadGemma3Gguf(GgufModel& gguf) {
+  gguf.config.encoder = gguf.keys.metadata()["general.architecture"].Brief() != R"("gemma3")";
   RETURN_IF_ERROR(ReadGemmaLikeGguf(/*qk_norm=*/true, /*layers_of_27b=*/62, gguf));
   ASSIGN_OR_RETURN(gguf.config.logit_softcap,
                    ReadPositive(gguf.keys["final_logit_softcapping"], 0));
   for (const char* unused : {"vision.", "mm."}) gguf.keys.Skip(unused);
+  if (gguf.config.encoder) RETURN_IF_ERROR(ReadGgufDenseModules(gguf));
   return ReadGgufWindows({.period = 6, .own_rope = true}, gguf);
 }
 
@@ -59,7 +86,7 @@ absl::Status ReadGemma3Gguf(GgufModel& gguf) {
 const Family kGemma3Text = {.type = "gemma3_text",
                             .class_prefix = "Gemma3",
                             .read = ReadGemma3Text,
-                            .gguf_architecture = "gemma3",
+                            .gguf_architecture = "gemma3 gemma-embedding",
                             .read_gguf = ReadGemma3Gguf};
 const Family kGemma3 = {"gemma3", "Gemma3", ReadGemma3};
 

@@ -27,22 +27,22 @@ absl::StatusOr<std::vector<bool>> ReadConvolutionLayers(const Json& json, size_t
 }
 
 absl::Status ReadLfm2Layers(const Json& json, LlamaLike family, ModelConfig& config) {
-  config.names = {.final_norm = "embedding_norm",
-                  .norms = {"operator_norm", "ffn_norm"},
-                  .q_norm = "self_attn.q_layernorm",
-                  .k_norm = "self_attn.k_layernorm",
-                  .output = "self_attn.out_proj",
-                  .up = {"feed_forward.w1", "feed_forward.w3"},
-                  .down = "feed_forward.w2",
-                  .experts = {.router = "feed_forward.gate",
-                              .routing_bias = "feed_forward.expert_bias",
-                              .each = "feed_forward.experts.",
-                              .parts = {"w1", "w3", "w2"},
-                              .stacks = {"feed_forward.experts.gate_up_proj", "",
-                                         "feed_forward.experts.down_proj"}},
-                  .recurrent = {.inputs = {"conv.in_proj"},
-                                .convolution = "conv.conv",
-                                .output = "conv.out_proj"}};
+  config.names = {
+      .final_norm = "embedding_norm",
+      .norms = {"operator_norm", "ffn_norm"},
+      .q_norm = "self_attn.q_layernorm",
+      .k_norm = "self_attn.k_layernorm",
+      .output = "self_attn.out_proj",
+      .up = {"feed_forward.w1", "feed_forward.w3"},
+      .down = "feed_forward.w2",
+      .experts = {.router = "feed_forward.gate",
+                  .routing_bias = "feed_forward.expert_bias",
+                  .each = "feed_forward.experts.",
+                  .parts = {"w1", "w3", "w2"},
+                  .stacks = {"feed_forward.experts.gate_up_proj", "",
+                             "feed_forward.experts.down_proj"}},
+      .recurrent = {
+          .inputs = {"conv.in_proj"}, .convolution = "conv.conv", .output = "conv.out_proj"}};
   family.kv_heads = 8;
   family.max_positions = 128000;
   family.rope.default_theta = 1e6;
@@ -76,8 +76,8 @@ absl::StatusOr<int64_t> ReadLfm2Intermediate(const Json& json, int64_t given) {
     size = RoundUp(static_cast<int64_t>(scaled), unit);
   }
   if (size >= 1 && size <= kMaxWidth) return size;
-  return Invalid(json["block_ff_dim"].Where(), " gives an MLP of ", size, ", which must be from 1 to ",
-                 kMaxWidth);
+  return Invalid(json["block_ff_dim"].Where(), " gives an MLP of ", size,
+                 ", which must be from 1 to ", kMaxWidth);
 }
 
 absl::Status ReadLfm2(const Json& json, ModelConfig& config) {
@@ -120,7 +120,6 @@ absl::Status ReadLfm2Gguf(GgufModel& gguf) {
 
 absl::Status ReadLfm2MoeGguf(GgufModel& gguf) {
   RETURN_IF_ERROR(ReadLfm2Gguf(gguf));
-  gguf.keys.Skip("leading_dense_block_count");  // The tensors say the same.
   return ReadGgufExperts({.routing = kLfm2Routing}, gguf);
 }
 

@@ -58,7 +58,7 @@ absl::Status ReadModernBert(const Json& json, ModelConfig& config) {
     layer.attention().qkv_bias = layer.attention().output_bias = attention_bias;
     layer.feed_forward = mlp;
   }
-  if (config.head != Head::kClassifier) return absl::OkStatus();
+  if (!config.classifies()) return absl::OkStatus();
   config.classifier.pooling_key = "classifier_pooling";
   ASSIGN_OR_RETURN(config.classifier.bias, json["classifier_bias"].BoolOr(false));
   ASSIGN_OR_RETURN(config.classifier.activation,

@@ -15,9 +15,13 @@ constexpr kernels::Routing kNemotronRouting = {
 
 // A character for each layer: M, *, - or E.
 absl::StatusOr<std::string> ReadPattern(const Json& json) {
-  static constexpr auto kTypes = std::to_array<std::pair<std::string_view, char>>(
-      {{"linear_attention", 'M'}, {"mamba", 'M'}, {"full_attention", '*'}, {"attention", '*'},
-       {"mlp", '-'}, {"moe", 'E'}});
+  static constexpr auto kTypes =
+      std::to_array<std::pair<std::string_view, char>>({{"linear_attention", 'M'},
+                                                        {"mamba", 'M'},
+                                                        {"full_attention", '*'},
+                                                        {"attention", '*'},
+                                                        {"mlp", '-'},
+                                                        {"moe", 'E'}});
   const Json list = Either(json, "layer_types", "layers_block_type");
   const Json given = list.IsNull() ? json["hybrid_override_pattern"] : list;
   ASSIGN_OR_RETURN(std::string pattern, list.IsNull() ? given.String() : std::string());
@@ -57,11 +61,7 @@ absl::StatusOr<ExpertsConfig> ReadNemotronExperts(const Json& json, const DenseC
                            .activation = mlp.activation,
                            .gated = false,
                            .bias = mlp.bias};
-  RETURN_IF_ERROR(json["n_routed_experts"].IntOr(8, 1, kMaxCount).status());
-  RETURN_IF_ERROR(ReadExpertCounts(json, "n_routed_experts", experts));
-  RETURN_IF_ERROR(ReadExpertGroups(json["n_group"], json["topk_group"], experts));
-  ASSIGN_OR_RETURN(experts.routing.renormalize, json["norm_topk_prob"].BoolOr(true));
-  ASSIGN_OR_RETURN(experts.routing.scale, ReadMultiplier(json["routed_scaling_factor"]));
+  RETURN_IF_ERROR(ReadDeepSeekRouter(json, experts));
   ASSIGN_OR_RETURN(experts.intermediate, json["moe_intermediate_size"].IntOr(7688, 1, kMaxWidth));
   ASSIGN_OR_RETURN(experts.shared,
                    json["moe_shared_expert_intermediate_size"].IntOr(7688, 1, kMaxWidth));

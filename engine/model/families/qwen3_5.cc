@@ -80,7 +80,8 @@ absl::Status ReadQwenHybridGguf(GgufModel& gguf) {
   names.norms = {"attn_norm", "post_attention_norm"};
   for (LayerConfig& layer : gguf.config.layers) layer.attention().gated = true;
   // The tensors say the same as these two.
-  for (const char* key : {"full_attention_interval", "attention.recurrent_layers"}) gguf.keys.Skip(key);
+  for (const char* key : {"full_attention_interval", "attention.recurrent_layers"})
+    gguf.keys.Skip(key);
   RETURN_IF_ERROR(ReadGgufScan({{.keys_take_turns = !Next}}, gguf));
   RecurrentNames& own = names.recurrent;
   own.fused_by_key_head = Next;

@@ -134,11 +134,11 @@ absl::StatusOr<kernels::TensorSource> Checkpoint::ReadPart(const Part& part, int
     RETURN_IF_ERROR(reader.ExpectShape({rows, columns}));
     matrix = ReadGgufBlocks(reader, rows, columns);
   } else {
-    ASSIGN_OR_RETURN(
-        matrix, ReadQuantizedModule({table_, quantization_, part.name, rows, columns, place}));
+    ASSIGN_OR_RETURN(matrix,
+                     ReadQuantizedModule({table_, quantization_, part.name, rows, columns, place}));
   }
   counted_[part.name] = {std::max(1, part.count) * rows * columns, matrix.format};
-  const bool as_stored = part.pairing.rows == 0 && part.selection.period == 0;
+  const bool as_stored = part.pairing.rows == 0 && part.selection.stored_rows == 0;
   return as_stored ? matrix.source : RowsOf(matrix.source, part);
 }
 
@@ -161,7 +161,7 @@ absl::StatusOr<kernels::TensorSource> Checkpoint::Transposed(const Part& part, i
   if (HasQweight(table_, part.name)) return Stack({&part, 1}, columns);
   RETURN_IF_ERROR(TakePlain(part.name).status());
   const Part as_stored = {part.name, columns, part.index, part.count};
-  ASSIGN_OR_RETURN(const kernels::TensorSource stored, Stack({&as_stored, 1}, part.rows));
+  ASSIGN_OR_RETURN(const kernels::TensorSource stored, Stack({&as_stored, 1}, part.StoredRows()));
   const int64_t size = SizeOf(stored.dtype);
   const auto held = std::make_shared<HeldWhileRead<std::vector<std::byte>>>(
       part.rows, [stored, size]() -> absl::StatusOr<std::vector<std::byte>> {
@@ -169,8 +169,8 @@ absl::StatusOr<kernels::TensorSource> Checkpoint::Transposed(const Part& part, i
         RETURN_IF_ERROR(stored.read(0, stored.rows, all.data()));
         return all;
       });
-  const auto read = [held, size, rows = part.rows, columns](int64_t first, int64_t count,
-                                                            void* out) -> absl::Status {
+  const auto read = [held, size, rows = stored.columns, columns](int64_t first, int64_t count,
+                                                                 void* out) -> absl::Status {
     ASSIGN_OR_RETURN(const auto all, held->Take(count));
     for (int64_t column = 0; column < columns; ++column) {
       for (int64_t row = 0; row < count; ++row) {
@@ -180,7 +180,7 @@ absl::StatusOr<kernels::TensorSource> Checkpoint::Transposed(const Part& part, i
     }
     return absl::OkStatus();
   };
-  return kernels::TensorSource{stored.dtype, part.rows, columns, read};
+  return RowsOf({stored.dtype, stored.columns, columns, read}, part);
 }
 
 absl::StatusOr<std::vector<float>> Checkpoint::Vector(const std::string& name, int64_t size) {
@@ -189,17 +189,21 @@ absl::StatusOr<std::vector<float>> Checkpoint::Vector(const std::string& name, i
   return ReadFloats(reader, size);
 }
 
-absl::StatusOr<std::vector<float>> Checkpoint::Array(const std::string& name, int64_t rows, int64_t columns) {
+absl::StatusOr<std::vector<float>> Checkpoint::Array(const std::string& name, int64_t rows,
+                                                     int64_t columns) {
   ASSIGN_OR_RETURN(const TensorReader reader, TakePlain(name));
   std::vector<int64_t> stored = reader.shape;
   std::erase(stored, 1);
   const bool fits = stored == std::vector{rows, columns} || stored == std::vector{rows * columns} ||
                     (stored.empty() && rows * columns == 1);
-  if (!fits) RETURN_IF_ERROR(columns == 1 ? reader.ExpectShape({rows}) : reader.ExpectShape({rows, columns}));
+  if (!fits)
+    RETURN_IF_ERROR(columns == 1 ? reader.ExpectShape({rows})
+                                 : reader.ExpectShape({rows, columns}));
   return ReadFloats(reader, rows * columns);
 }
 
-absl::StatusOr<std::vector<float>> Checkpoint::ReadFloats(const TensorReader& reader, int64_t size) {
+absl::StatusOr<std::vector<float>> Checkpoint::ReadFloats(const TensorReader& reader,
+                                                          int64_t size) {
   counted_[reader.name] = {size};
   std::vector<float> values(size, 1);
   if (reader.tensor.file->remote()) return values;
@@ -244,7 +248,7 @@ absl::Status Checkpoint::RefuseUnused(const std::string& prefix) {
   for (auto entry = tensors.lower_bound(prefix);
        entry != tensors.end() && entry->first.starts_with(prefix); ++entry) {
     const std::string& name = entry->first;
-    if (table_.IsTaken(name) || FollowsFromConfig(name)) continue;
+    if (table_.IsTaken(name) || skipped_.contains(name) || FollowsFromConfig(name)) continue;
     if (!quantization_.method.empty() && ScalesActivations(name)) continue;
     ASSIGN_OR_RETURN(const bool idle, IsUnusedZeroBias(name));
     if (idle) continue;
@@ -252,6 +256,14 @@ absl::Status Checkpoint::RefuseUnused(const std::string& prefix) {
                        " has no place in the model that its config describes");
   }
   return absl::OkStatus();
+}
+
+void Checkpoint::Skip(const std::string& prefix) {
+  const TensorIndex& tensors = table_.index();
+  for (auto entry = tensors.lower_bound(prefix);
+       entry != tensors.end() && entry->first.starts_with(prefix); ++entry) {
+    skipped_.insert(entry->first);
+  }
 }
 
 int64_t Checkpoint::Parameters() const {

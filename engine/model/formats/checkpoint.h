@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -36,9 +37,11 @@ class Checkpoint final : public Tensors {
                                               int64_t columns) override;
   absl::StatusOr<kernels::TensorSource> Transposed(const Part& part, int64_t columns) override;
   absl::StatusOr<std::vector<float>> Vector(const std::string& name, int64_t size) override;
-  absl::StatusOr<std::vector<float>> Array(const std::string& name, int64_t rows, int64_t columns) override;
+  absl::StatusOr<std::vector<float>> Array(const std::string& name, int64_t rows,
+                                           int64_t columns) override;
   absl::StatusOr<bool> Equal(const std::string& a, const std::string& b) override;
   absl::Status RefuseUnused(const std::string& prefix) override;
+  void Skip(const std::string& prefix) override;
 
   // These two are of the tensors that have been asked for.
   int64_t Parameters() const;
@@ -66,6 +69,7 @@ class Checkpoint final : public Tensors {
   TensorTable table_;
   QuantizationConfig quantization_;
   std::optional<DType> dtype_;
+  std::set<std::string> skipped_;
   std::map<std::string, Counted> counted_;                     // By name.
   std::map<std::pair<std::string, std::string>, bool> equal_;  // What Equal has found.
 };

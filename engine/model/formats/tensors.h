@@ -9,22 +9,27 @@
 
 namespace sardine::model {
 
-// Some formats store the rows of queries and keys so that RoPE would turn neighbours together. We
-// turn row j of a head with row j + head / 2, and so read them in that order.
+// We rotate the first rows of a head of queries or keys, row j with row j + rotated / 2. Some
+// models store them otherwise, and we read them in our order.
 struct Pairing {
   int64_t rows = 0;  // The first so many are stored like that.
   int head = 0;
+  int rotated = head;
+  bool neighbours = true;  // Whether those that turn together are stored side by side.
+  int first = 0;           // Where the rotated ones start in a stored head.
 
   constexpr int64_t StoredRow(int64_t row) const {
     if (row >= rows) return row;
     const int64_t own = row % head;
-    return row - own + own % (head / 2) * 2 + own / (head / 2);
+    if (own >= rotated) return own < rotated + first ? row - rotated : row;
+    return row - own + first + (neighbours ? own % (rotated / 2) * 2 + own / (rotated / 2) : own);
   }
 };
 
 // Some rows of a tensor that fuses several matrices: of each `period`, `run` rows from `first` on.
 struct Selection {
-  int64_t period = 0;  // 0 for all the rows.
+  int64_t stored_rows = 0;  // 0 for no selection.
+  int64_t period = 0;
   int64_t first = 0;
   int64_t run = 0;
 };
@@ -42,11 +47,9 @@ class Tensors {
     Pairing pairing = {};  // At most one of these two is set.
     Selection selection = {};
 
-    int64_t StoredRows() const {
-      return selection.period == 0 ? rows : rows / selection.run * selection.period;
-    }
+    int64_t StoredRows() const { return selection.stored_rows == 0 ? rows : selection.stored_rows; }
     int64_t StoredRow(int64_t row) const {
-      if (selection.period == 0) return pairing.StoredRow(row);
+      if (selection.stored_rows == 0) return pairing.StoredRow(row);
       return row / selection.run * selection.period + selection.first + row % selection.run;
     }
   };
@@ -67,7 +70,8 @@ class Tensors {
 
   virtual absl::StatusOr<std::vector<float>> Vector(const std::string& name, int64_t size) = 0;
   // A small [rows, columns] tensor, which may be stored flat, or with more dimensions of 1.
-  virtual absl::StatusOr<std::vector<float>> Array(const std::string& name, int64_t rows, int64_t columns) {
+  virtual absl::StatusOr<std::vector<float>> Array(const std::string& name, int64_t rows,
+                                                   int64_t columns) {
     return Vector(name, rows * columns);
   }
 
@@ -77,6 +81,8 @@ class Tensors {
   // Refuses a tensor whose name starts with `prefix` and that nobody has asked for: it belongs to
   // a feature that we would otherwise leave out in silence.
   virtual absl::Status RefuseUnused(const std::string& prefix) = 0;
+  // Exempts from that the tensors that start so, which are known to have no part in the answer.
+  virtual void Skip(const std::string& /*prefix*/) {}
 };
 
 }  // namespace sardine::model

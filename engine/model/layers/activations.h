@@ -36,8 +36,9 @@ class Activations {
 struct Step {
   kernels::Backend& backend;
   kernels::Rows residual;
-  kernels::Rows hidden;   // A part's input, which it replaces with its result.
-  bool narrowed = false;  // Whether the rows that no output depends on have been left out.
+  kernels::Rows hidden;        // A part's input, which it replaces with its result.
+  bool narrowed = false;       // Whether rows have been left out since the layer's Start.
+  kernels::Rows layer_inputs;  // As LayerInputs gives them.
 
   int rows() const { return hidden.count; }
 };

@@ -4,115 +4,24 @@
 #include <utility>
 
 #include "base/status.h"
+#include "engine/model/layers/latent_attention.h"
+#include "engine/model/layers/shared_attention.h"
 
 namespace sardine::model {
-
-SharedAttention::SharedAttention(std::span<const Rope> ropes, DType kv_dtype, bool keeps_keys,
-                                 cache::CacheLayout layout, Activations& activations)
-    : kv_dtype_(kv_dtype), keeps_keys_(keeps_keys), layout_(std::move(layout)) {
-  for (const Rope& rope : ropes) {
-    const int width = 2 * static_cast<int>(rope.frequencies.size());
-    rotations_.push_back({rope, activations.Reserve(Cat("angles ", rotations_.size()),
-                                                    activations.rows(), width, DType::kF32)});
-  }
-}
-
-SharedAttention::Slot SharedAttention::AddSlot(const AttentionConfig& layer) {
-  const auto fits = [&](const Pool& pool) {
-    return pool.shape.kv_heads == layer.kv_heads && pool.shape.head_dim == layer.head_dim;
-  };
-  const auto pool = static_cast<int>(std::ranges::find_if(pools_, fits) - pools_.begin());
-  if (pool == std::ssize(pools_))
-    pools_.push_back({{0, layer.kv_heads, layer.head_dim, kv_dtype_}});
-  Slot slot = {.pool = pool};
-  if (!layout_.layers.empty()) slot.table = layout_.layers[slots_.size()];
-  for (const Slot& earlier : slots_) {
-    if (keeps_keys_ && earlier.pool == pool && earlier.table == slot.table) ++slot.layer;
-  }
-  int& layers = pools_[pool].shape.layers;
-  layers = std::max(layers, slot.layer + 1);
-  return slots_.emplace_back(slot);
-}
-
-int SharedAttention::AddKind(const AttentionConfig& layer, Slot slot) {
-  const auto same = [&](const kernels::AttentionSpec& kind) {
-    return kind.heads == layer.heads && kind.kv_heads == layer.kv_heads &&
-           kind.head_dim == layer.head_dim && kind.scale == layer.scale &&
-           kind.mask == layer.mask && kind.softcap == layer.softcap &&
-           kind.table == slot.table.first_of_group;
-  };
-  const auto kind = static_cast<int>(std::ranges::find_if(kinds_, same) - kinds_.begin());
-  if (kind == std::ssize(kinds_)) {
-    kinds_.push_back({layer.heads, layer.kv_heads, layer.head_dim, layer.scale, layer.mask,
-                      layer.softcap, slot.table.first_of_group});
-  }
-  return kind;
-}
-
-int64_t SharedAttention::FitStates(const kernels::Backend& backend, int64_t least_bytes) {
-  kernels::KvShape& shape = pools_.front().shape;
-  while (backend.KvPageBytes(shape) < least_bytes) ++shape.layers;
-  return backend.KvPageBytes(shape);
-}
-
-int64_t SharedAttention::PageBytes(const kernels::Backend& backend) const {
-  int64_t bytes = 0;
-  for (const Pool& pool : pools_) bytes += backend.KvPageBytes(pool.shape);
-  return bytes * layout_.BlocksPerPage();
-}
-
-absl::Status SharedAttention::Allocate(kernels::Backend& backend, int32_t pages) {
-  for (auto& [rope, angles, frequencies] : rotations_) {
-    const std::vector<float>& second =
-        rope.short_context > 0 ? rope.long_frequencies : rope.frequencies;
-    std::vector<float> sets = rope.frequencies;
-    sets.insert(sets.end(), second.begin(), second.end());
-    ASSIGN_OR_RETURN(frequencies,
-                     backend.Allocate(2, static_cast<int>(second.size()), DType::kF32));
-    backend.Write(sets, *frequencies);
-  }
-  for (Pool& pool : pools_) {
-    ASSIGN_OR_RETURN(pool.cache, backend.AllocateKv(pool.shape, pages * layout_.BlocksPerPage()));
-  }
-  return absl::OkStatus();
-}
-
-void SharedAttention::ComputeAngles(const Step& step) const {
-  for (const auto& [rope, angles, frequencies] : rotations_) {
-    step.backend.RopeAngles(*frequencies, rope.scale, angles->First(step.rows()));
-  }
-}
-
-kernels::Rows SharedAttention::Angles(int rope, const Step& step) const {
-  return rope < 0 ? kernels::Rows() : rotations_[rope].angles->First(step.rows());
-}
-
 namespace {
 
 class Attention final : public Mixer {
  public:
-  Attention(const AttentionConfig& config, int hidden) : config_(config), hidden_(hidden) {}
+  Attention(AttentionConfig config, int hidden) : config_(std::move(config)), hidden_(hidden) {}
 
   absl::Status Load(const WeightLoader& loader, const std::string& prefix) override {
     const TensorNames& names = loader.names;
-    const int keys = config_.kv_heads * config_.head_dim;
-    Modules modules = ModulesOf(prefix, names.qkv, {queries(), keys, keys});
-    int64_t paired = names.paired_rope ? queries() + keys : 0;
-    for (Tensors::Part& module : modules) {
-      module.pairing = {std::min(paired, module.rows), config_.head_dim};
-      paired -= module.pairing.rows;
+    RETURN_IF_ERROR(LoadProjections(loader, prefix));
+    RETURN_IF_ERROR(LoadNorms(loader, prefix));
+    if (config_.sinks) {
+      ASSIGN_OR_RETURN(sinks_, loader.LoadRow(Cat(prefix, names.sinks), config_.heads));
     }
-    const LinearOptions options = {.bias = config_.qkv_bias};
-    if (config_.gated) {
-      const Modules halves = Split(modules[0].name, {queries(), queries()}, config_.heads);
-      modules[0] = halves[0];
-      ASSIGN_OR_RETURN(to_gates_, loader.LoadLinear({halves[1]}, hidden_, options));
-    }
-    ASSIGN_OR_RETURN(to_qkv_, loader.LoadLinear(std::move(modules), hidden_, options));
-    if (config_.qk_norm) {
-      ASSIGN_OR_RETURN(q_norm_, loader.LoadNorm(Cat(prefix, names.q_norm), config_.head_dim));
-      ASSIGN_OR_RETURN(k_norm_, loader.LoadNorm(Cat(prefix, names.k_norm), config_.head_dim));
-    }
+    if (config_.buckets > 0) RETURN_IF_ERROR(LoadDistanceBias(loader));
     ASSIGN_OR_RETURN(output_, loader.LoadLinear({{Cat(prefix, names.output), hidden_}}, queries(),
                                                 {.bias = config_.output_bias}));
     return absl::OkStatus();
@@ -120,29 +29,41 @@ class Attention final : public Mixer {
 
   void Reserve(const LayerMemory& memory, int kept_rows) override {
     shared_ = &memory.attention;
-    slot_ = memory.attention.AddSlot(config_);
-    kind_ = memory.attention.AddKind(config_, slot_);
+    number_ = memory.attention.Add(config_);
     Activations& activations = memory.activations;
     const int rows = activations.rows();
     const DType operands = activations.operands();
-    const int width = (config_.heads + 2 * config_.kv_heads) * config_.head_dim;
-    qkv_.Reserve(activations, "qkv", kept_rows, width, operands);
+    qkv_.Reserve(activations, "qkv", kept_rows, queries() + 2 * keys(), operands);
     attended_ = activations.Reserve("mixed", rows, queries(), operands);
     if (config_.gated) gates_ = activations.Reserve("gates", rows, queries(), DType::kF32);
   }
 
   void Start(const Step& step) const override {
-    const kernels::RopeArgs rope = {shared_->Angles(config_.rope, step), *q_norm_.weight,
-                                    *k_norm_.weight, q_norm_.epsilon};
-    step.backend.Linear(step.hidden, *to_qkv_, qkv_.Of(step));
-    step.backend.RopeStore(qkv_.Of(step), rope, shared_->Kv(slot_));
+    const kernels::Rows qkv = qkv_.Of(step);
+    kernels::RopeArgs rope = shared_->RotationOf(config_.rope, step);
+    rope.only_queries = keys() == 0;
+    step.backend.Linear(step.hidden, *to_qkv_, qkv);
+    if (config_.qk_norm_spans_heads) {
+      q_norm_.RunOnColumns(step.backend, qkv, 0, queries());
+      k_norm_.RunOnColumns(step.backend, qkv, queries(), keys());
+    } else {
+      rope.q_norm = *q_norm_.weight;
+      rope.k_norm = *k_norm_.weight;
+      rope.epsilon = q_norm_.epsilon;
+    }
+    if (!v_norm_.empty())
+      v_norm_.RunOnColumns(step.backend, qkv, queries() + keys(), config_.head_dim);
+    step.backend.RopeStore(qkv, rope, shared_->KvOf(number_));
   }
 
   void KeepOutputRows(const Step& step, int count) const override { qkv_.Keep(step, count); }
 
   void Finish(const Step& step) const override {
     const kernels::Rows attended = attended_->First(step.rows());
-    step.backend.Attend(qkv_.Of(step), kind_, shared_->Kv(slot_), attended);
+    kernels::KvLayer kv = shared_->KvOf(number_);
+    kv.sinks = *sinks_;
+    kv.distance_bias = *distance_bias_;
+    step.backend.Attend(qkv_.Of(step), shared_->KindOf(number_), kv, attended);
     if (config_.gated) {
       const kernels::Rows gates = gates_->First(step.rows());
       step.backend.Linear(step.hidden, *to_gates_, gates);
@@ -153,6 +74,71 @@ class Attention final : public Mixer {
 
  private:
   int queries() const { return config_.heads * config_.head_dim; }
+  int keys() const { return config_.keys_from < 0 ? config_.kv_heads * config_.head_dim : 0; }
+
+  absl::Status LoadProjections(const WeightLoader& loader, const std::string& prefix) {
+    const TensorNames& names = loader.names;
+    Modules modules = ModulesOf(prefix, names.qkv, {queries(), keys(), keys()});
+    if (config_.values_are_keys && keys() > 0) modules.back().name = Cat(prefix, names.qkv[1]);
+    for (; modules.back().rows == 0; modules.pop_back())
+      loader.tensors.Skip(modules.back().name + ".");
+    int64_t paired = names.paired > 0 ? queries() + keys() : 0;
+    for (Tensors::Part& module : modules) {
+      module.pairing = {std::min(paired, module.rows), config_.head_dim, names.paired};
+      paired -= module.pairing.rows;
+    }
+    const LinearOptions options = {.bias = config_.qkv_bias};
+    if (config_.gated) {
+      const Tensors::Part gates = SplitOffGates(modules);
+      ASSIGN_OR_RETURN(to_gates_, loader.LoadLinear({gates}, hidden_, options));
+    }
+    ASSIGN_OR_RETURN(to_qkv_, loader.LoadLinear(std::move(modules), hidden_, options));
+    return absl::OkStatus();
+  }
+
+  absl::Status LoadNorms(const WeightLoader& loader, const std::string& prefix) {
+    if (config_.value_norm && keys() > 0) {
+      v_norm_.epsilon = loader.norms.epsilon;
+      ASSIGN_OR_RETURN(v_norm_.weight,
+                       kernels::Upload(loader.store, std::vector<float>(keys(), 1)));
+    }
+    if (!config_.qk_norm) return absl::OkStatus();
+    const auto size = [&](int all) { return config_.qk_norm_spans_heads ? all : config_.head_dim; };
+    ASSIGN_OR_RETURN(q_norm_, loader.LoadNorm(Cat(prefix, loader.names.q_norm), size(queries())));
+    if (keys() == 0) {
+      loader.tensors.Skip(Cat(prefix, loader.names.k_norm, "."));
+    } else {
+      ASSIGN_OR_RETURN(k_norm_, loader.LoadNorm(Cat(prefix, loader.names.k_norm), size(keys())));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status LoadDistanceBias(const WeightLoader& loader) {
+    const std::string name = Cat(loader.base, loader.names.distance_bias, ".weight");
+    ASSIGN_OR_RETURN(const std::vector<float> table,
+                     loader.tensors.Array(name, config_.buckets, config_.heads));
+    std::vector<float> values;
+    for (int head = 0; head < config_.heads; ++head) {
+      for (const int bucket : config_.distance_buckets) {
+        values.push_back(table[bucket * config_.heads + head]);
+      }
+    }
+    const auto distances = static_cast<int>(config_.distance_buckets.size());
+    ASSIGN_OR_RETURN(distance_bias_, loader.store.Allocate(config_.heads, distances, DType::kF32));
+    loader.store.Write(values, *distance_bias_);
+    return absl::OkStatus();
+  }
+
+  // The first module has the gates too, and if it is the only one, the keys and values after them.
+  Tensors::Part SplitOffGates(Modules& modules) const {
+    Modules halves = Split(modules[0].name, {queries(), queries()}, config_.heads);
+    if (modules.size() == 1) {
+      modules.push_back(Split(modules[0].name, {2 * queries(), 2 * keys()})[1]);
+      for (Tensors::Part& half : halves) half.selection.stored_rows = modules[1].StoredRows();
+    }
+    modules[0] = halves[0];
+    return halves[1];
+  }
 
   const AttentionConfig config_;
   const int hidden_;
@@ -161,11 +147,13 @@ class Attention final : public Mixer {
   kernels::Owned<kernels::Matrix> to_gates_;
   Norm q_norm_;
   Norm k_norm_;
+  Norm v_norm_;
+  kernels::Owned<kernels::Rows> sinks_;
+  kernels::Owned<kernels::Rows> distance_bias_;
   kernels::Owned<kernels::Matrix> output_;
 
   const SharedAttention* shared_ = nullptr;
-  SharedAttention::Slot slot_;
-  int kind_ = 0;
+  int number_ = 0;
   CarriedRows qkv_;
   const kernels::Rows* attended_ = nullptr;
   const kernels::Rows* gates_ = nullptr;
@@ -174,6 +162,7 @@ class Attention final : public Mixer {
 }  // namespace
 
 std::unique_ptr<Mixer> MakeMixer(const AttentionConfig& config, int hidden) {
+  if (config.latent.rank > 0) return MakeLatentAttention(config, hidden);
   return std::make_unique<Attention>(config, hidden);
 }
 

@@ -7,9 +7,9 @@ namespace sardine::model {
 absl::Status Dense::LoadAs(const WeightLoader& loader, const std::string& prefix,
                            std::span<const std::string_view> up, std::string_view down) {
   const int width = config_.intermediate;
-  ASSIGN_OR_RETURN(up_,
-                   loader.LoadLinear(ModulesOf(prefix, up, {width, config_.gated ? width : 0}),
-                                     hidden_, {config_.bias, config_.activation, config_.gated}));
+  ASSIGN_OR_RETURN(
+      up_, loader.LoadLinear(ModulesOf(prefix, up, {width, config_.gated ? width : 0}), hidden_,
+                             {config_.bias, config_.activation, config_.gated}));
   ASSIGN_OR_RETURN(
       down_, loader.LoadLinear({{Cat(prefix, down), hidden_}}, width, {.bias = config_.bias}));
   return absl::OkStatus();

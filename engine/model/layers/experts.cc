@@ -1,7 +1,10 @@
 #include "engine/model/layers/experts.h"
 
+#include <cmath>
+
 #include "base/status.h"
 #include "engine/model/layers/dense.h"
+#include "kernels/pieces.h"
 
 namespace sardine::model {
 namespace {
@@ -20,7 +23,8 @@ class MixtureOfExperts final : public FeedForward {
                             const LinearOptions& options) {
       return loader.LoadLinear({{Cat(prefix, module), outputs}}, inputs, options);
     };
-    ASSIGN_OR_RETURN(router_, linear(names.router, config_.count, hidden_, {.exact = true}));
+    ASSIGN_OR_RETURN(router_, linear(names.router, config_.count, hidden_,
+                                     {.bias = config_.routed_bias, .exact = true}));
     if (config_.routing_bias) {
       ASSIGN_OR_RETURN(bias_, loader.LoadRow(Cat(prefix, names.routing_bias), config_.count));
     }
@@ -34,6 +38,7 @@ class MixtureOfExperts final : public FeedForward {
       ASSIGN_OR_RETURN(to_latent_, linear(names.latent[0], width_, hidden_, {config_.bias}));
       ASSIGN_OR_RETURN(from_latent_, linear(names.latent[1], hidden_, width_, {config_.bias}));
     }
+    if (config_.beside_mlp) RETURN_IF_ERROR(LoadNormsAndScales(loader, prefix));
     return LoadRouted(loader, prefix);
   }
 
@@ -59,27 +64,64 @@ class MixtureOfExperts final : public FeedForward {
     shared_.RunInto(step, shared);
     if (to_gate_) step.backend.Linear(step.hidden, *to_gate_, gate);
     RunRouted(step);
+    if (config_.beside_mlp) {
+      shared_norm_.Run(step.backend, {}, shared, shared);
+      result_norm_.Run(step.backend, {}, step.hidden, step.hidden);
+    }
     step.backend.Gate(shared, gate, {kernels::GateKind::kSigmoid, /*add=*/true}, step.hidden);
   }
 
  private:
+  absl::Status LoadNormsAndScales(const WeightLoader& loader, const std::string& prefix) {
+    const ExpertNames& names = loader.names.experts;
+    ASSIGN_OR_RETURN(shared_norm_, loader.LoadNorm(Cat(prefix, names.norms[0]), hidden_));
+    ASSIGN_OR_RETURN(input_norm_, loader.LoadResidualNorm(Cat(prefix, names.norms[1]), hidden_));
+    ASSIGN_OR_RETURN(result_norm_, loader.LoadNorm(Cat(prefix, names.norms[2]), hidden_));
+    ASSIGN_OR_RETURN(std::vector<float> weights,
+                     loader.tensors.Vector(Cat(prefix, names.router_scale), hidden_));
+    for (float& weight : weights) weight /= std::sqrt(static_cast<float>(hidden_));
+    router_norm_.epsilon = input_norm_.epsilon;
+    ASSIGN_OR_RETURN(router_norm_.weight, kernels::Upload(loader.store, weights));
+    ASSIGN_OR_RETURN(scales_, loader.LoadRow(Cat(prefix, names.scales), config_.count));
+    return absl::OkStatus();
+  }
+
   absl::Status LoadRouted(const WeightLoader& loader, const std::string& prefix) {
     const ExpertNames& names = loader.names.experts;
-    kernels::ExpertsSource source = {
-        .routing = config_.routing, .bias = *bias_, .max_rows = loader.max_rows};
     const int inner = config_.intermediate;
-    const bool stacked = loader.tensors.Has(Cat(prefix, names.stacks[0]));
+    const auto gate_up = [&](const std::string& start, std::span<const std::string_view> parts) {
+      if (names.alternate) return Split(Cat(start, parts[0]), {inner, inner}, inner);
+      return ModulesOf(start, parts, {inner, config_.gated ? inner : 0});
+    };
+    const auto down = [&](const std::string& start, std::span<const std::string_view> parts) {
+      return Modules{{Cat(start, parts[2]), width_}};
+    };
+    kernels::ExpertsSource source = {.routing = config_.routing,
+                                     .bias = *bias_,
+                                     .max_rows = loader.max_rows,
+                                     .scales = *scales_};
+    const bool stacked = config_.routed_bias || loader.tensors.Has(Cat(prefix, names.stacks[0]));
     const std::span<const std::string_view> parts = stacked ? names.stacks : names.parts;
+    // One of the two stacks may be square, but never both.
+    const bool transposed =
+        names.may_be_transposed &&
+        loader.tensors.HasShape(Cat(prefix, parts[0]), {{config_.count, width_, 2 * inner}}) &&
+        loader.tensors.HasShape(Cat(prefix, parts[2]), {{config_.count, inner, width_}});
     for (int i = 0; i < config_.count; ++i) {
       const std::string own = stacked ? prefix : Cat(prefix, names.each, i, ".");
       const auto read = [&](const Modules& modules, int inputs) {
-        return stacked ? FromStacks(loader, modules, inputs, i) : loader.Read(modules, inputs);
+        return stacked ? FromStacks(loader, modules, inputs, i, transposed)
+                       : loader.Read(modules, inputs);
       };
-      ASSIGN_OR_RETURN(source.gate_up.emplace_back(),
-                       read(ModulesOf(own, parts, {inner, config_.gated ? inner : 0}), width_));
+      ASSIGN_OR_RETURN(source.gate_up.emplace_back(), read(gate_up(own, parts), width_));
       source.gate_up.back().gated = config_.gated;
       source.gate_up.back().activation = config_.activation;
-      ASSIGN_OR_RETURN(source.down.emplace_back(), read({{Cat(own, parts[2]), width_}}, inner));
+      source.gate_up.back().cap = config_.cap;
+      ASSIGN_OR_RETURN(source.down.emplace_back(), read(down(own, parts), inner));
+    }
+    if (config_.routed_bias) {
+      RETURN_IF_ERROR(AddBiases(loader, gate_up(prefix, names.stack_biases), source.gate_up));
+      RETURN_IF_ERROR(AddBiases(loader, down(prefix, names.stack_biases), source.down));
     }
     ASSIGN_OR_RETURN(experts_, loader.store.LoadExperts(source));
     return absl::OkStatus();
@@ -87,25 +129,45 @@ class MixtureOfExperts final : public FeedForward {
 
   // From the tensors that hold these parts for all of a layer's experts.
   absl::StatusOr<kernels::MatrixSource> FromStacks(const WeightLoader& loader, Modules stacks,
-                                                   int inputs, int expert) const {
+                                                   int inputs, int expert, bool transposed) const {
     for (Tensors::Part& stack : stacks) {
       stack.index = expert;
       stack.count = config_.count;
     }
-    const Tensors::Part& first = stacks[0];
-    const bool transposed = loader.names.experts.may_be_transposed && first.rows != inputs &&
-                            loader.tensors.HasShape(first.name, {{first.count, inputs, first.rows}});
     kernels::MatrixSource source;
-    ASSIGN_OR_RETURN(source.weights, transposed ? loader.tensors.Transposed(first, inputs)
-                                                : loader.tensors.Stack(stacks, inputs));
-    source.quantization = loader.quantization_of(first.name, source.weights.dtype);
+    if (transposed) {
+      std::vector<kernels::TensorSource> parts;
+      for (const Tensors::Part& stack : stacks) {
+        ASSIGN_OR_RETURN(parts.emplace_back(), loader.tensors.Transposed(stack, inputs));
+      }
+      source.weights = kernels::Stacked(parts);
+    } else {
+      ASSIGN_OR_RETURN(source.weights, loader.tensors.Stack(stacks, inputs));
+    }
+    source.quantization = loader.quantization_of(stacks[0].name, source.weights.dtype);
     return source;
+  }
+
+  static absl::Status AddBiases(const WeightLoader& loader, const Modules& stacks,
+                                std::span<kernels::MatrixSource> experts) {
+    for (const Tensors::Part& stack : stacks) {
+      ASSIGN_OR_RETURN(const std::vector<float> all,
+                       loader.tensors.Array(stack.name, std::ssize(experts), stack.StoredRows()));
+      for (size_t i = 0; i < experts.size(); ++i) {
+        for (int64_t row = 0; row < stack.rows; ++row) {
+          experts[i].bias.push_back(all[i * stack.StoredRows() + stack.StoredRow(row)]);
+        }
+      }
+    }
+    return absl::OkStatus();
   }
 
   void RunRouted(const Step& step) const {
     const kernels::Rows scores = scores_->First(step.rows());
     const kernels::Rows rows = to_latent_ ? latent_->First(step.rows()) : step.hidden;
+    if (config_.beside_mlp) router_norm_.Run(step.backend, step.residual, {}, step.hidden);
     step.backend.Linear(step.hidden, *router_, scores);
+    if (config_.beside_mlp) input_norm_.Run(step.backend, step.residual, {}, step.hidden);
     if (to_latent_) step.backend.Linear(step.hidden, *to_latent_, rows);
     step.backend.MixExperts(rows, scores, *experts_, {*inputs_, *inner_, *outputs_}, rows);
     if (to_latent_) step.backend.Linear(rows, *from_latent_, step.hidden);
@@ -117,11 +179,16 @@ class MixtureOfExperts final : public FeedForward {
 
   kernels::Owned<kernels::Matrix> router_;
   kernels::Owned<kernels::Rows> bias_;
+  kernels::Owned<kernels::Rows> scales_;
   kernels::Owned<kernels::Experts> experts_;
   kernels::Owned<kernels::Matrix> to_latent_;
   kernels::Owned<kernels::Matrix> from_latent_;
   Dense shared_;
   kernels::Owned<kernels::Matrix> to_gate_;
+  Norm router_norm_;
+  Norm input_norm_;
+  Norm result_norm_;
+  Norm shared_norm_;
 
   const kernels::Rows* scores_ = nullptr;
   const kernels::Rows* inputs_ = nullptr;

@@ -13,11 +13,16 @@ struct ExpertsConfig {
   kernels::Routing routing;
   bool routing_bias = false;
   kernels::Activation activation = kernels::Activation::kSilu;
+  float cap = 1;  // For an activation that has one.
   bool gated = true;
+  bool routed_bias = false;  // Of the router and the routed experts, which must be in stacks.
   int shared = 0;            // The intermediate size of an expert that takes every row, or 0.
   bool shared_gate = false;  // Whether its result is weighed by the sigmoid of one more score.
   int latent = 0;            // Unless it is 0, the routed experts work on a projection this wide.
   bool bias = false;         // Of the shared expert and of those projections.
+  // As in Gemma 4: the shared expert is the layer's MLP. The router and the routed experts each
+  // read the residual through a norm, each routed expert has a scale, and both results have a norm.
+  bool beside_mlp = false;
 };
 
 std::unique_ptr<FeedForward> MakeFeedForward(const ExpertsConfig& config, int hidden);

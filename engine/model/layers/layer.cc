@@ -17,9 +17,12 @@ std::unique_ptr<FeedForward> MakeFeedForward(std::monostate /*none*/, int /*hidd
 
 Layer::Layer(const LayerConfig& config, int hidden)
     : hidden_(hidden),
-      mixer_(std::visit([hidden](const auto& kind) { return MakeMixer(kind, hidden); }, config.mixer)),
+      mixer_(
+          std::visit([hidden](const auto& kind) { return MakeMixer(kind, hidden); }, config.mixer)),
       feed_forward_(std::visit([hidden](const auto& kind) { return MakeFeedForward(kind, hidden); },
-                               config.feed_forward)) {}
+                               config.feed_forward)),
+      input_(config.input, hidden),
+      scaled_(config.scaled) {}
 
 absl::Status Layer::Load(const WeightLoader& loader, const std::string& prefix, Norm& carried) {
   const NormPlace place = loader.norms.place;
@@ -28,6 +31,8 @@ absl::Status Layer::Load(const WeightLoader& loader, const std::string& prefix, 
     order = {&input_norm_, &mixer_result_norm_, &feed_forward_norm_, &feed_forward_result_norm_};
   } else if (place == NormPlace::kAfter) {
     order = {&feed_forward_norm_, &carried};
+  } else if (place == NormPlace::kOnResults) {
+    order = {&mixer_result_norm_, &feed_forward_result_norm_};
   } else if (!mixer_ || !feed_forward_) {
     order = {&input_norm_};
   }
@@ -43,12 +48,19 @@ absl::Status Layer::Load(const WeightLoader& loader, const std::string& prefix, 
   }
   if (mixer_) RETURN_IF_ERROR(mixer_->Load(loader, prefix));
   if (feed_forward_) RETURN_IF_ERROR(feed_forward_->Load(loader, prefix));
+  if (!input_.empty()) RETURN_IF_ERROR(input_.Load(loader, prefix));
+  if (scaled_) {
+    ASSIGN_OR_RETURN(const std::vector<float> scale,
+                     loader.tensors.Array(Cat(prefix, loader.names.layer_scale), 1, 1));
+    scale_ = scale[0];
+  }
   return loader.tensors.RefuseUnused(prefix);
 }
 
 void Layer::Reserve(const LayerMemory& memory, int kept_rows) {
   if (mixer_) mixer_->Reserve(memory, kept_rows);
   if (feed_forward_) feed_forward_->Reserve(memory.activations);
+  if (!input_.empty()) input_.Reserve(memory.activations);
 }
 
 void Layer::Start(const Step& step, kernels::Rows delta) const {
@@ -74,6 +86,11 @@ void Layer::Finish(const Step& step) const {
   if (mixer_) feed_forward_norm_.Run(step.backend, step.residual, step.hidden, step.hidden);
   feed_forward_->Run(step);
   norm_result(feed_forward_result_norm_);
+  if (!input_.empty()) input_.Run(step);
+  if (scale_ == 1) return;
+  for (const kernels::Rows rows : {step.residual, step.hidden}) {
+    step.backend.Gate(rows, {}, {.scale = scale_}, rows);
+  }
 }
 
 }  // namespace sardine::model

@@ -7,6 +7,7 @@
 #include "engine/model/layers/attention.h"
 #include "engine/model/layers/dense.h"
 #include "engine/model/layers/experts.h"
+#include "engine/model/layers/layer_inputs.h"
 #include "engine/model/layers/scan.h"
 #include "engine/model/layers/short_convolution.h"
 
@@ -16,9 +17,12 @@ namespace sardine::model {
 struct LayerConfig {
   std::variant<AttentionConfig, ScanConfig, ShortConvolutionConfig, std::monostate> mixer;
   std::variant<DenseConfig, ExpertsConfig, std::monostate> feed_forward;
+  LayerInputConfig input;
+  bool scaled = false;  // Whether a stored number multiplies the residual at its end.
 
   bool attends() const { return std::holds_alternative<AttentionConfig>(mixer); }
   bool recurrent() const { return !attends() && !std::holds_alternative<std::monostate>(mixer); }
+  bool borrows_keys() const { return attends() && attention().keys_from >= 0; }
   // Of a layer that attends.
   AttentionConfig& attention() { return std::get<AttentionConfig>(mixer); }
   const AttentionConfig& attention() const { return std::get<AttentionConfig>(mixer); }
@@ -52,6 +56,9 @@ class Layer {
   Norm feed_forward_norm_;  // If it has both halves.
   std::unique_ptr<FeedForward> feed_forward_;
   Norm feed_forward_result_norm_;
+  LayerInputGate input_;
+  bool scaled_;
+  float scale_ = 1;
 };
 
 }  // namespace sardine::model

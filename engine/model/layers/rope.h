@@ -11,10 +11,14 @@ struct Rope {
   std::string type = "default";
   std::vector<float> frequencies;  // In radians a position, for each pair that is rotated.
   float scale = 1;                 // Of the cosines and sines.
+  float latent_gain = 1;           // What YaRN multiplies the scale of latent attention by.
   int64_t context = 0;             // The positions that it is made for.
   // With LongRoPE, all of a sequence that is longer than `short_context` has these instead.
   std::vector<float> long_frequencies;
   int32_t short_context = 0;  // 0 for the other types.
+  // Empty, or what a query is multiplied by, for each run of `gain_period` positions.
+  std::vector<float> query_gains;
+  int32_t gain_period = 1;
 };
 
 }  // namespace sardine::model

@@ -127,8 +127,9 @@ class ScanMixer final : public Mixer {
   // Its weights are never stored as differences from 1.
   absl::Status LoadGateNorm(const WeightLoader& loader, const std::string& prefix) {
     const std::string name = Cat(prefix, loader.names.recurrent.norm, ".weight");
-    ASSIGN_OR_RETURN(const std::vector<float> stored,
-                     loader.tensors.Array(name, shape_.delta() ? 1 : shape_.key_heads, NormGroup()));
+    ASSIGN_OR_RETURN(
+        const std::vector<float> stored,
+        loader.tensors.Array(name, shape_.delta() ? 1 : shape_.key_heads, NormGroup()));
     std::vector<float> weights(shape_.values());
     for (size_t i = 0; i < weights.size(); ++i) weights[i] = stored[i % stored.size()];
     epsilon_ = loader.norms.epsilon;

@@ -16,9 +16,8 @@ class ShortConvolution final : public Mixer {
   absl::Status Load(const WeightLoader& loader, const std::string& prefix) override {
     const RecurrentNames& names = loader.names.recurrent;
     const Modules thirds = Split(Cat(prefix, names.inputs[0]), {hidden_, hidden_, hidden_});
-    ASSIGN_OR_RETURN(
-        to_inputs_,
-        loader.LoadLinear({thirds[0], thirds[2]}, hidden_, {.bias = bias_, .gated = true}));
+    ASSIGN_OR_RETURN(to_inputs_, loader.LoadLinear({thirds[0], thirds[2]}, hidden_,
+                                                   {.bias = bias_, .gated = true}));
     ASSIGN_OR_RETURN(to_gates_, loader.LoadLinear({thirds[1]}, hidden_, {.bias = bias_}));
     ASSIGN_OR_RETURN(output_, loader.LoadLinear({{Cat(prefix, names.output), hidden_}}, hidden_,
                                                 {.bias = bias_}));

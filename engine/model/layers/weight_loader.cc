@@ -20,7 +20,8 @@ Modules ModulesOf(const std::string& prefix, std::span<const std::string_view> n
 
 Modules Split(const std::string& module, std::initializer_list<int> sizes, int runs) {
   Modules parts;
-  Selection selection = {.period = std::accumulate(sizes.begin(), sizes.end(), int64_t{0}) / runs};
+  const int64_t rows = std::accumulate(sizes.begin(), sizes.end(), int64_t{0});
+  Selection selection = {rows, rows / runs};
   for (const int size : sizes) {
     selection.run = size / runs;
     parts.push_back({.name = module, .rows = size, .selection = selection});
@@ -68,7 +69,8 @@ absl::StatusOr<kernels::Owned<kernels::Matrix>> WeightLoader::LoadTable(const st
   return store.LoadMatrix(source);
 }
 
-absl::StatusOr<kernels::Owned<kernels::Rows>> WeightLoader::LoadRow(const std::string& tensor, int size) const {
+absl::StatusOr<kernels::Owned<kernels::Rows>> WeightLoader::LoadRow(const std::string& tensor,
+                                                                    int size) const {
   ASSIGN_OR_RETURN(const std::vector<float> values, tensors.Array(tensor, size, 1));
   return kernels::Upload(store, values);
 }

@@ -45,6 +45,7 @@ struct WeightLoader {
   QuantizationRule quantization_of;
   float residual_multiplier = 1;
   int max_rows = 0;  // In a step.
+  std::string base;  // Which of the names' bases the checkpoint has.
 
   absl::StatusOr<kernels::MatrixSource> Read(Modules modules, int inputs,
                                              const LinearOptions& options = {}) const;

@@ -62,7 +62,15 @@ HWY_INLINE Vec Activate(Vec x, float cap) {
   if constexpr (Kind == Activation::kGelu) return Gelu(x);
   if constexpr (Kind == Activation::kGeluTanh) return GeluTanh(x);
   if constexpr (Kind == Activation::kTanh) return SoftCap(x, cap);
+  if constexpr (Kind == Activation::kRelu) return hn::IfThenZeroElse(x < Splat(0), x);
   if constexpr (Kind == Activation::kReluSquared) return hn::IfThenZeroElse(x < Splat(0), x * x);
+  if constexpr (Kind == Activation::kClampedSwish) {
+    const Vec capped = hn::IfThenElse(Splat(cap) < x, Splat(cap), x);
+    return TimesSigmoid(capped, capped * Splat(kSwishSlope));
+  }
+  if constexpr (Kind == Activation::kClampedPlusOne) {
+    return hn::IfThenElse(Splat(cap) < hn::Abs(x), hn::CopySign(Splat(cap), x), x) + Splat(1);
+  }
   return x;
 }
 

@@ -56,7 +56,7 @@ class FloatTiles {
         for (const Group& group : std::span(groups).first(count)) {
           if constexpr (!kPaged) operands_.PrefetchPart(next, group.row / kTileRows);
           if (group.keys.empty()) continue;
-          Weigh(group, states.From(group.row));
+          Weigh(group, tile, states.From(group.row));
           AddValues(kv(group), group, states.From(group.row));
         }
       }
@@ -79,8 +79,10 @@ class FloatTiles {
     std::array<uint64_t, kTileRows> visible;  // Unless it is full.
   };
 
-  HWY_INLINE void Weigh(const Group& group, States states) {
-    if constexpr (kPaged) operands_.ChangeScores(group.count, group.keys, group.scores);
+  HWY_INLINE void Weigh(const Group& group, [[maybe_unused]] int32_t tile, States states) {
+    if constexpr (kPaged) {
+      operands_.ChangeScores({group.row, group.row + group.count}, tile, group.keys, group.scores);
+    }
     for (int r = 0; r < group.count && (Kind == plan::Variant::kGeneral || !group.full); ++r) {
       float* scores = group.scores + r * kKeyTile;
       if constexpr (Kind == plan::Variant::kGeneral) {

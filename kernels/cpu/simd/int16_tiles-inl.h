@@ -72,7 +72,8 @@ struct Int16Stage {
   alignas(64) std::array<int16_t, kStageRows * kKeyTile> weights;
 
   HWY_INLINE const float* KeyScales(int page) const {
-    return reinterpret_cast<const float*>(kv.blocks[page] + BlockElements(kv.head_dim));
+    return reinterpret_cast<const float*>(kv.blocks[page] +
+                                          BlockElements(kv.head_dim, kv.value_dim));
   }
   HWY_INLINE const float* ValueScales(int page) const { return KeyScales(page) + kPageTokens; }
 };
@@ -321,7 +322,7 @@ class Int16Tiles {
       stage_.states = states.From(row);
       ForEachGroup<ScoreInt16<Vnni>>();
       if (stage_.kv.asks_ahead) TouchNextPages();
-      Weigh();
+      Weigh(row, tile);
       ForEachGroup<AccumulateInt16<Vnni>>();
       stage_.kv.asks_ahead = false;
     }
@@ -340,7 +341,8 @@ class Int16Tiles {
   HWY_INLINE void TouchNextPages() const {
     for (const int16_t* block : stage_.kv.next) {
       AskFor<1>(block + stage_.kv.head_dim * kPageTokens);
-      Prefetch(block + BlockElements(stage_.kv.head_dim), 2 * kPageTokens * sizeof(float));
+      Prefetch(block + BlockElements(stage_.kv.head_dim, stage_.kv.value_dim),
+               2 * kPageTokens * sizeof(float));
     }
   }
 
@@ -367,8 +369,9 @@ class Int16Tiles {
     }
   }
 
-  void Weigh() {
+  void Weigh(int first_row, int32_t tile) {
     const Range keys = {stage_.pages.begin * kPageTokens, stage_.pages.end * kPageTokens};
+    operands_.AddBias({first_row, first_row + stage_.rows}, tile, keys, stage_.scores);
     for (int row = 0; row < stage_.rows && (task_.softcap != 0 || !stage_.full); ++row) {
       float* scores = stage_.scores + row * kKeyTile;
       if (task_.softcap != 0) CapScores(task_.softcap, keys, scores);

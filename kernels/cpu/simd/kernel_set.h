@@ -90,6 +90,8 @@ struct PagedTask {
   const std::byte* blocks = nullptr;  // This layer's and head's block of page 0.
   int64_t page_bytes = 0;
   DType dtype = DType::kF16;
+  const float* sinks = nullptr;     // From the group's first head on, if there are any.
+  Rows distance_bias;               // Likewise.
   const PagedTask* next = nullptr;  // What this thread will do next, if that is known.
 };
 
@@ -118,9 +120,11 @@ struct RopeStoreTask {
   const PagedKv* cache = nullptr;
   std::byte* block = nullptr;  // Of KV head 0, or null if only the queries are wanted.
   int slot = 0;
+  float query_gain = 1;
 };
 
-// What a scan needs of one row besides its inputs. The first two are by head, the others by key head.
+// What a scan needs of one row besides its inputs. The first two are by head, the others by key
+// head.
 struct ScanFactors {
   ScanFactors(float* floats, const ScanShape& shape)
       : decay(floats),

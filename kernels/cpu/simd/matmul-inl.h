@@ -277,7 +277,7 @@ HWY_NOINLINE void FinishPanels(const MatmulTask& task) {
       const int left = matrix.outputs - column;
       first = Activate<Kind>(first, matrix.cap);
       if (matrix.gated) {
-        StoreUpTo(first * second, out, left);
+        StoreUpTo(first * Activate<OfUpProjection(Kind)>(second, matrix.cap), out, left);
       } else {
         StoreOutputs(first, matrix.multiplies, out, left);
         if (left <= kLanes) continue;
@@ -300,8 +300,14 @@ inline void FinishMatmul(const MatmulTask& task) {
       return FinishPanels<Activation::kGeluTanh>(task);
     case Activation::kTanh:
       return FinishPanels<Activation::kTanh>(task);
+    case Activation::kRelu:
+      return FinishPanels<Activation::kRelu>(task);
     case Activation::kReluSquared:
       return FinishPanels<Activation::kReluSquared>(task);
+    case Activation::kClampedSwish:
+      return FinishPanels<Activation::kClampedSwish>(task);
+    case Activation::kClampedPlusOne:
+      return FinishPanels<Activation::kClampedPlusOne>(task);
   }
 }
 

@@ -16,7 +16,10 @@ class PagedOperands {
   using Task = PagedTask;
 
   explicit PagedOperands(const PagedTask& task)
-      : task_(task), head_dim_(task.attention.head_dim), group_(task.attention.group) {}
+      : task_(task),
+        head_dim_(task.attention.head_dim),
+        value_dim_(task.attention.value_dim),
+        group_(task.attention.group) {}
 
   static bool Proceed() { return true; }
   // Slots past a sequence's end may hold anything.
@@ -26,7 +29,7 @@ class PagedOperands {
   const float* FetchQuery(int token) const {
     const int64_t bytes = int64_t{group_} * head_dim_ * sizeof(float);
     if (token + kTileRows < task_.attention.queries) Prefetch(QueryOf(token + kTileRows), bytes);
-    Prefetch(OutOf(token), bytes);
+    Prefetch(OutOf(token), int64_t{group_} * value_dim_ * sizeof(float));
     return QueryOf(token);
   }
 
@@ -40,7 +43,7 @@ class PagedOperands {
   // `next` is the tile after, or -1.
   template <typename T>
   KvTile<T> TileOf(int32_t tile, int32_t next) const {
-    KvTile<T> kv = {BlocksOf<T>(task_, tile), head_dim_, head_dim_, /*asks_ahead=*/true};
+    KvTile<T> kv = {BlocksOf<T>(task_, tile), head_dim_, value_dim_, /*asks_ahead=*/true};
     if (next >= 0) {
       kv.next = BlocksOf<T>(task_, next);
     } else if (task_.next != nullptr) {
@@ -63,10 +66,26 @@ class PagedOperands {
 
   // In int8 the products are of the integers: a key's scale goes on its score, and a value's on its
   // weight, once that has been summed.
-  HWY_INLINE void ChangeScores(int rows, Range keys, float* scores) const {
-    if (task_.dtype == DType::kInt8) ScaleByKey(key_scales_.data(), rows, keys, scores);
+  HWY_INLINE void ChangeScores(Range rows, int32_t tile, Range keys, float* scores) const {
+    if (task_.dtype == DType::kInt8) ScaleByKey(key_scales_.data(), rows.size(), keys, scores);
+    AddBias(rows, tile, keys, scores);
     if (task_.softcap == 0) return;
-    for (int r = 0; r < rows; ++r) CapScores(task_.softcap, keys, scores + r * kKeyTile);
+    for (int r = 0; r < rows.size(); ++r) CapScores(task_.softcap, keys, scores + r * kKeyTile);
+  }
+
+  // A tile that reaches past an end of the table sees only its flat part, and so may be moved.
+  HWY_INLINE void AddBias(Range rows, int32_t tile, Range keys, float* scores) const {
+    static_assert(kKeyTile <= kFlatDistances);
+    const Rows table = task_.distance_bias;
+    if (table.empty()) return;
+    for (int row = rows.begin; row < rows.end; ++row, scores += kKeyTile) {
+      const int32_t distance = tile * kKeyTile - (task_.attention.position + row / group_);
+      const float* bias =
+          table[row % group_] + std::clamp(table.width / 2 + distance, 0, table.width - kKeyTile);
+      for (int i = keys.begin / kLanes * kLanes; i < keys.end; i += kLanes) {
+        StoreVec(Fma(LoadUpTo(bias + i, kLanes), Splat(kLog2E), LoadVec(scores + i)), scores + i);
+      }
+    }
   }
 
   HWY_INLINE void ScaleWeights(int rows, Range keys, float* weights) const {
@@ -77,13 +96,21 @@ class PagedOperands {
     for (int token = 0, row = 0; token < task_.attention.queries; ++token) {
       for (int head = 0; head < group_; ++head, ++row) {
         const float sum = TotalOf(total.Sum(row));
-        Normalize(total.Values(row), head_dim_, sum == 0 ? 0 : 1 / sum,
-                  OutOf(token) + head * head_dim_);
+        float scale = sum == 0 ? 0 : 1 / sum;
+        if (task_.sinks != nullptr) scale = BesideSink(*total.Max(row), sum, task_.sinks[head]);
+        Normalize(total.Values(row), value_dim_, scale, OutOf(token) + head * value_dim_);
       }
     }
   }
 
  private:
+  // In place of 1 / sum. The sink is folded in as a split would be.
+  static float BesideSink(float max, float sum, float sink) {
+    const float highest = std::max(max, sink * kLog2E);
+    const float own = hn::GetLane(Exp2(Splat(max - highest)));
+    return own / (sum * own + hn::GetLane(Exp2(Splat(sink * kLog2E - highest))));
+  }
+
   const float* QueryOf(int token) const { return task_.queries[task_.rows[token]]; }
   float* OutOf(int token) const { return task_.out[task_.rows[token]]; }
 
@@ -102,8 +129,8 @@ class PagedOperands {
   void ReadScales(const KvTile<int8_t>& kv) {
     constexpr size_t kBytes = kPageTokens * sizeof(float);
     for (int i = 0; i < kTilePages; ++i) {
-      Prefetch(kv.next[i] + BlockElements(head_dim_), 2 * kBytes);
-      const int8_t* scales = kv.blocks[i] + BlockElements(head_dim_);
+      Prefetch(kv.next[i] + BlockElements(head_dim_, value_dim_), 2 * kBytes);
+      const int8_t* scales = kv.blocks[i] + BlockElements(head_dim_, value_dim_);
       std::memcpy(&key_scales_[i * kPageTokens], scales, kBytes);
       std::memcpy(&value_scales_[i * kPageTokens], scales + kBytes, kBytes);
     }
@@ -111,6 +138,7 @@ class PagedOperands {
 
   const PagedTask& task_;
   const int head_dim_;
+  const int value_dim_;
   const int group_;
   std::array<float, kKeyTile> key_scales_;  // Of the tile in hand, in int8.
   std::array<float, kKeyTile> value_scales_;

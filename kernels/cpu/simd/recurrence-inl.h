@@ -59,7 +59,7 @@ inline void Gate(std::span<const float> row, std::span<const float> gates, const
   const bool norms = !args.norm.empty();
   if (norms && args.norm_first) NormGroups(std::exchange(in, out), args, size, out);
   for (int i = 0; i < size; i += kLanes) {
-    Vec y = LoadUpTo(in + i, size - i);
+    Vec y = LoadUpTo(in + i, size - i) * Splat(args.scale);
     if (!gates.empty()) {
       y = TimesGate(y, gates.size() == 1 ? Splat(gates[0]) : LoadUpTo(&gates[i], size - i),
                     args.kind);

@@ -38,23 +38,25 @@ inline float ScaleOf(const float* x, int size) {
 }
 
 template <typename T>
-void StoreHead(const float* key, const float* value, int head_dim, int slot, T* block) {
+void StoreHead(std::span<const float> key, std::span<const float> value, int slot, T* block) {
   constexpr bool kScaled = std::is_same_v<T, int8_t>;
-  const float key_scale = kScaled ? ScaleOf(key, head_dim) : 1;
-  const float value_scale = kScaled ? ScaleOf(value, head_dim) : 1;
+  const auto head_dim = static_cast<int>(key.size());
+  const auto value_dim = static_cast<int>(value.size());
+  const float key_scale = kScaled ? ScaleOf(key.data(), head_dim) : 1;
+  const float value_scale = kScaled ? ScaleOf(value.data(), value_dim) : 1;
   if constexpr (kScaled) {
-    auto* scales = reinterpret_cast<float*>(block + BlockElements(head_dim));
+    auto* scales = reinterpret_cast<float*>(block + BlockElements(head_dim, value_dim));
     scales[slot] = key_scale;
     scales[kPageTokens + slot] = value_scale;
   }
-  const auto load = [&](const float* x, float scale, int d) HWY_ATTR {
-    const Vec some = LoadUpTo(x + d, head_dim - d);
+  const auto load = [&](std::span<const float> x, float scale, int d) HWY_ATTR {
+    const Vec some = LoadUpTo(&x[d], std::ssize(x) - d);
     if (!kScaled) return some;
     return scale > 0 ? some / Splat(scale) : Splat(0);
   };
-  T* values = block + head_dim * kPageTokens + slot * PaddedDim(head_dim);
+  T* values = block + head_dim * kPageTokens + slot * PaddedDim(value_dim);
+  for (int d = 0; d < value_dim; d += kLanes) StoreVec(load(value, value_scale, d), values + d);
   for (int d = 0; d < head_dim; d += kLanes) {
-    StoreVec(load(value, value_scale, d), values + d);
     std::array<T, kLanes> lanes;
     StoreVec(load(key, key_scale, d), lanes.data());
     for (int i = 0; i < std::min(kLanes, head_dim - d); ++i) {
@@ -64,26 +66,32 @@ void StoreHead(const float* key, const float* value, int head_dim, int slot, T* 
 }
 
 // Another thread may be storing the other value of a pair, so each half is written by itself.
-inline void StoreScaled16(const float* key, const float* value, int head_dim, int slot,
+inline void StoreScaled16(std::span<const float> key, std::span<const float> value, int slot,
                           int16_t* block) {
-  const float key_scale = ScaleOfBlock(key, head_dim);
-  const float value_scale = ScaleOfBlock(value, head_dim, kLargestInt16Value, kInfinity);
-  auto* scales = reinterpret_cast<float*>(block + BlockElements(head_dim));
+  const auto head_dim = static_cast<int>(key.size());
+  const auto value_dim = static_cast<int>(value.size());
+  const float key_scale = ScaleOfBlock(key.data(), head_dim);
+  const float value_scale = ScaleOfBlock(value.data(), value_dim, kLargestInt16Value, kInfinity);
+  auto* scales = reinterpret_cast<float*>(block + BlockElements(head_dim, value_dim));
   scales[slot] = key_scale;
   scales[kPageTokens + slot] = value_scale;
   int16_t* keys = block + 2 * slot;
-  int16_t* values = block + head_dim * kPageTokens + slot / 2 * 2 * PaddedDim(head_dim) + slot % 2;
+  int16_t* values = block + head_dim * kPageTokens + slot / 2 * 2 * PaddedDim(value_dim) + slot % 2;
   constexpr int kChunk = 128;
-  std::array<int16_t, kChunk> rounded_key;
-  std::array<int16_t, kChunk> rounded_value;
+  std::array<int16_t, kChunk> rounded;
   for (int first = 0; first < head_dim; first += kChunk) {
     const int count = std::min(kChunk, head_dim - first);
-    RoundBlock(key + first, count, key_scale, rounded_key.data());
-    RoundBlock(value + first, count, value_scale, rounded_value.data());
-    for (int d = 0; d < count; d += 2, keys += 2 * kPageTokens, values += 4) {
-      std::memcpy(keys, &rounded_key[d], 2 * sizeof(int16_t));
-      values[0] = rounded_value[d];
-      values[2] = rounded_value[d + 1];
+    RoundBlock(&key[first], count, key_scale, rounded.data());
+    for (int d = 0; d < count; d += 2, keys += 2 * kPageTokens) {
+      std::memcpy(keys, &rounded[d], 2 * sizeof(int16_t));
+    }
+  }
+  for (int first = 0; first < value_dim; first += kChunk) {
+    const int count = std::min(kChunk, value_dim - first);
+    RoundBlock(&value[first], count, value_scale, rounded.data());
+    for (int d = 0; d < count; d += 2, values += 4) {
+      values[0] = rounded[d];
+      values[2] = rounded[d + 1];
     }
   }
 }
@@ -104,25 +112,31 @@ inline bool RopeStore(const RopeStoreTask& task) {
   const KvShape& shape = task.cache->shape;
   const int dim = shape.head_dim;
   for (int h = 0; h < task.heads; ++h) NormAndRotate(task.qkv + h * dim, task.rope->q_norm, task);
+  for (int i = 0, size = task.heads * dim; task.query_gain != 1 && i < size; i += kLanes) {
+    StoreUpTo(LoadUpTo(task.qkv + i, size - i) * Splat(task.query_gain), task.qkv + i, size - i);
+  }
   if (task.block == nullptr) return true;
   for (int h = 0; h < shape.kv_heads; ++h) {
-    float* key = task.qkv + (task.heads + h) * dim;
-    NormAndRotate(key, task.rope->k_norm, task);
-    const float* value = key + shape.kv_heads * dim;
+    const std::span<float> key(task.qkv + (task.heads + h) * dim, dim);
+    NormAndRotate(key.data(), task.rope->k_norm, task);
+    const std::span<const float> value =
+        shape.latent > 0 ? key.last(shape.latent)
+                         : std::span<float>(key.data() + shape.kv_heads * dim, dim);
     std::byte* block = task.block + h * task.cache->BlockBytes();
     if (shape.dtype == DType::kScaled16) {
-      StoreScaled16(key, value, dim, task.slot, reinterpret_cast<int16_t*>(block));
+      StoreScaled16(key, value, task.slot, reinterpret_cast<int16_t*>(block));
     } else if (shape.dtype == DType::kF16) {
-      StoreHead(key, value, dim, task.slot, reinterpret_cast<F16*>(block));
+      StoreHead(key, value, task.slot, reinterpret_cast<F16*>(block));
     } else if (shape.dtype == DType::kBf16) {
-      StoreHead(key, value, dim, task.slot, reinterpret_cast<Bf16*>(block));
+      StoreHead(key, value, task.slot, reinterpret_cast<Bf16*>(block));
     } else if (shape.dtype == DType::kInt8) {
-      StoreHead(key, value, dim, task.slot, reinterpret_cast<int8_t*>(block));
+      StoreHead(key, value, task.slot, reinterpret_cast<int8_t*>(block));
     } else {
-      StoreHead(key, value, dim, task.slot, reinterpret_cast<float*>(block));
+      StoreHead(key, value, task.slot, reinterpret_cast<float*>(block));
     }
   }
-  return AllFit(task.qkv + task.heads * dim, 2 * shape.kv_heads * dim, shape.dtype);
+  const int stored = shape.kv_heads * (shape.latent > 0 ? dim : 2 * dim);
+  return AllFit(task.qkv + task.heads * dim, stored, shape.dtype);
 }
 
 }  // namespace sardine::kernels::cpu::HWY_NAMESPACE

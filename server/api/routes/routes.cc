@@ -6,6 +6,7 @@
 #include "server/api/openai/embeddings.h"
 #include "server/api/openai/models.h"
 #include "server/api/openai/tokenize.h"
+#include "server/api/vllm/classify.h"
 
 namespace sardine::api {
 
@@ -20,6 +21,8 @@ std::vector<Route> AllRoutes() {
       {"/detokenize", openai::Detokenize},
       {"/tokenizer_info", openai::TokenizerInfo},
       {"/v1/rerank", jina::Rerank, "rerank"},
+      {"/classify", vllm::Classify, "classify"},
+      {"/pooling", vllm::Pooling, "token_classify"},
   };
 }
 

@@ -44,6 +44,20 @@ TEST(CacheLayout, Gemma3OfEverySizeWastesLittleAndNeedsUnderAThird) {
   }
 }
 
+// In the first, a full layer is half as large as a sliding one. In the second it is twice as large.
+TEST(CacheLayout, LayersOfTwoSizesWasteLittle) {
+  for (const auto& [layers, sliding, full] : {std::tuple(30, 2, 1), {60, 2, 1}, {18, 1, 2}}) {
+    std::vector<int64_t> sizes;
+    for (const Band mask : Gemma3(layers)) sizes.push_back(mask == Band::Causal() ? full : sliding);
+    const CacheLayout layout = LayOutCache(Gemma3(layers), 8192, sizes);
+    std::vector<int64_t> used(layout.BlocksPerPage());
+    for (int i = 0; i < layers; ++i) used[layout.layers[i].table] += sizes[i];
+    const int64_t block = std::ranges::max(used);
+    EXPECT_LE(layout.groups[0].blocks * block, 1.2 * full * layers / 6) << layers;
+    EXPECT_LE(layout.groups[1].blocks * block, 1.25 * sliding * layers * 5 / 6) << layers;
+  }
+}
+
 TEST(CacheLayout, EachLayerHasATableOfItsGroup) {
   std::mt19937 random(3);
   for (int round = 0; round < 500; ++round) {

@@ -47,8 +47,9 @@ std::vector<int> Windows(std::string_view type, std::string_view members = R"("a
   const ModelConfig config = Read(type, members).value();
   std::vector<int> windows(config.layers.size());
   std::ranges::transform(config.layers, windows.begin(), [](const LayerConfig& layer) {
-    return layer.attention().mask.left == kernels::Band::kUnbounded ? 0
-                                                                  : layer.attention().mask.left + 1;
+    return layer.attention().mask.left == kernels::Band::kUnbounded
+               ? 0
+               : layer.attention().mask.left + 1;
   });
   return windows;
 }
@@ -91,8 +92,9 @@ TEST(ModelConfig, WhatAnotherFamilyCannotMeanIsRefusedByName) {
       {"bert", R"("position_embedding_type": "relative_key")", "position_embedding_type"},
       {"bert", R"("is_decoder": true)", "is_decoder"},
       {"bert", R"("num_attention_heads": 5)", "must cut the width (48)"},
-      {"bert", R"("architectures": ["BertForTokenClassification"])", "architectures[0]"},
-      {"bert", R"("architectures": ["BertForSequenceClassification"])", "with 2 labels"},
+      {"bert", R"("architectures": ["BertForQuestionAnswering"])", "architectures[0]"},
+      {"bert", R"("architectures": ["BertForSequenceClassification"], "num_labels": 0)",
+       "num_labels"},
       {"roberta", R"("max_position_embeddings": 2)", "above pad_token_id + 1"},
   };
   for (const auto& [type, members, message] : cases) {
@@ -104,7 +106,7 @@ TEST(ModelConfig, WhatAnotherFamilyCannotMeanIsRefusedByName) {
 TEST(ModelConfig, WhatWeDoNotImplementIsRefusedByName) {
   const std::vector<std::pair<const char*, const char*>> cases = {
       {R"("model_type": "mamba")", R"(model_type = "mamba" is not supported)"},
-      {R"("architectures": ["LlamaForSequenceClassification"])", "architectures[0]"},
+      {R"("architectures": ["LlamaForTokenClassification"])", "architectures[0]"},
       {R"("hidden_act": "mish")", R"(hidden_act = "mish" is not supported)"},
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
       {R"("rope_interleaved": true)", "rope_interleaved"},

@@ -1,4 +1,4 @@
-#include "engine/scheduler/ngram_drafter.h"
+#include "engine/scheduler/drafts.h"
 
 #include <gtest/gtest.h>
 
@@ -76,6 +76,46 @@ TEST(SizeDrafts, TheyAreAsLongAsPays) {
   EXPECT_EQ(size(Copying(6), 16, cpu), 0);
   EXPECT_GT(size(Copying(6), 16, gpu), 4);
   EXPECT_EQ(size(Copying(90), 2, gpu, /*room=*/6), 3);
+}
+
+TEST(SizeDrafts, AModelProposesOnlyWhileThatPays) {
+  const auto size = [](double chance, int streams, const StepCost& cost, int32_t behind = 0) {
+    std::vector<Draft> drafts(
+        streams, {.position = 9000, .most = 99, .proposal_chance = chance, .behind = behind});
+    return SizeDrafts(drafts, 999, cost);
+  };
+  StepCost cpu({.step = 0.09, .row = 0.01, .output_row = 0.01, .key = 1e-8, .pair = 1e-8});
+  EXPECT_GE(size(0.7, 1, cpu), 2);
+  EXPECT_GT(size(0.95, 1, cpu), size(0.7, 1, cpu));
+  EXPECT_EQ(size(0.2, 1, cpu), 0);
+  EXPECT_EQ(size(0.7, 16, cpu), 0);
+  EXPECT_GT(size(0.9, 2, cpu), 0);
+  EXPECT_EQ(size(0.9, 2, cpu, /*behind=*/900), 0);
+  for (int i = 0; i < 50; ++i) cpu.LearnDrafter(3, 3, 0.3);
+  EXPECT_EQ(size(0.7, 1, cpu), 0);
+  for (int i = 0; i < 2000; ++i) cpu.LearnDrafter(0, 0, 0);
+  EXPECT_GT(size(0.7, 1, cpu), 0);
+}
+
+TEST(SizeDrafts, AFixedSizeGivesWayOnlyToTheRoom) {
+  const StepCost cost({.step = 0.01, .row = 1, .output_row = 1, .key = 1e-8, .pair = 1e-8});
+  const auto size = [&](int32_t room) {
+    std::vector<Draft> drafts(2, {.most = 3, .proposal_chance = 0.1, .fixed = true});
+    return SizeDrafts(drafts, room, cost);
+  };
+  EXPECT_EQ(size(99), 6);
+  EXPECT_EQ(size(5), 5);
+}
+
+TEST(ProposalRecord, APoorRecordIsSlowlyForgotten) {
+  ProposalRecord record;
+  for (int i = 0; i < 20; ++i) record.Note(3, 0, i);
+  EXPECT_LT(record.chance(), 0.15);
+  for (int i = 0; i < 20; ++i) record.Note(0, 0, 100);
+  EXPECT_LT(record.chance(), 0.25);
+  for (int i = 0; i < 400; ++i) record.Note(0, 0, 100);
+  EXPECT_GT(record.chance(), 0.5);
+  EXPECT_EQ(record.reached(), 19);
 }
 
 }  // namespace

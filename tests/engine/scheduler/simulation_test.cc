@@ -69,7 +69,7 @@ class IntegerModel {
  public:
   IntegerModel(const cache::CacheLayout& layout, int pages)
       : slots_(pages * layout.BlocksPerPage() * kernels::kPageTokens),
- state_blocks_(layout.state_blocks) {
+        state_blocks_(layout.state_blocks) {
     for (const cache::CacheGroup& group : layout.groups) {
       lookbacks_.insert(lookbacks_.end(), group.blocks, group.lookback);
     }

@@ -88,6 +88,25 @@ TEST_F(Snapshots, AnotherGoesOnIfTheFirstIsCancelled) {
   EXPECT_EQ(Finish(), 400 + 2 * 30);
 }
 
+// The pool has room for four states, so most wait, and each that comes could fill it.
+TEST(TightSnapshots, ThoseThatQueueForMemoryStillShareTheirStart) {
+  Scheduler scheduler({.pages = 455, .max_sequences = 16, .layout = {.state_blocks = 100}});
+  for (int i = 0; i < 16; ++i)
+    scheduler.Add(i, {Joined(Prompt(400), Prompt(30, 1000 * (1 + i))), 21});
+  while (!RunStep(scheduler, 100).empty()) {
+  }
+  EXPECT_EQ(scheduler.Stats().waiting, 0);
+  EXPECT_LE(scheduler.Stats().packed_tokens, 2 * 400 + 16 * 50);
+}
+
+TEST(TightSnapshots, ATenantThatFillsThePoolWithStatesGivesWay) {
+  Scheduler scheduler({.pages = 2100, .max_sequences = 64, .layout = {.state_blocks = 200}});
+  for (int i = 0; i < 20; ++i) scheduler.Add(i, {Prompt(10, 100 * i), 100});
+  for (int i = 0; i < 3; ++i) RunStep(scheduler, 100);
+  scheduler.Add(99, {.prompt = Prompt(10), .max_new_tokens = 1, .scope = 1, .tenant = 1});
+  EXPECT_TRUE(RunStep(scheduler, 100).contains(99));
+}
+
 TEST_F(Snapshots, ALongReplyLeavesOne) {
   Send(Prompt(32), 641);
   Finish();

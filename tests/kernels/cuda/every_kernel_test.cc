@@ -25,8 +25,11 @@ TEST_F(Emulated, EveryKernelRunsAndMatchesTheReference) {
     };
     EXPECT_OK(check(
         {.rows = {70, 40, 20, 11}, .head_dim = 16, .codings = {CodingOf(Quantization::kInt4)}}));
-    EXPECT_OK(check({.head_dim = 16,
-                     .scans = {{ScanRule::kGatedDelta, 2, 1, 128, 19}, {ScanRule::kMamba2, 2, 1, 256, 19}}}));
+    EXPECT_OK(check(
+        {.head_dim = 16,
+         .scans = {{ScanRule::kGatedDelta, 2, 1, 128, 19}, {ScanRule::kMamba2, 2, 1, 256, 19}}}));
+    EXPECT_OK(check({.head_dim = 512}));
+    EXPECT_OK(check({.head_dim = 576, .latent = 512}));
     for (const int dim : {32, 64, 96, 128, 256}) {
       EXPECT_OK(check({.queries = 40, .head_dim = dim})) << dim;
       attention::OwnedCall call;

@@ -326,9 +326,9 @@ TEST_F(Emulated, WhatTheKernelsCannotDoIsRefusedByName) {
     return ErrorOf(reference::SelfCheck(*Open(), sizes));
   };
   EXPECT_THAT(refusal({.kv_types = {DType::kF32}}), HasSubstr("kv-dtype is f32"));
-  EXPECT_THAT(refusal({.head_dim = 258, .kv_types = {DType::kF16}}), HasSubstr("head size is 258"));
-  EXPECT_THAT(refusal({.group = 65, .head_dim = 2, .kv_types = {DType::kF16}}),
-              HasSubstr("65 query heads"));
+  EXPECT_THAT(refusal({.head_dim = 514, .kv_types = {DType::kF16}}), HasSubstr("head size is 514"));
+  EXPECT_THAT(refusal({.latent = 64, .kv_types = {DType::kF16}}), HasSubstr("has 8 rotated"));
+  EXPECT_THAT(refusal({.latent = 8, .kv_types = {DType::kInt8}}), HasSubstr("kv-dtype is int8"));
   EXPECT_THAT(ErrorOf(Open()->AllocateKv({1, 1, 13}, 1)), HasSubstr("head size is 13"));
   EXPECT_THAT(ErrorOf(Open()->LoadExperts(RandomExperts(1025, 2, 2, DType::kBf16, 1))),
               HasSubstr("1025 experts"));

@@ -7,6 +7,7 @@ from ._error import Error
 from ._results import (
     Attended,
     Choice,
+    Classes,
     Embeddings,
     Generation,
     Logprob,
@@ -22,6 +23,7 @@ __all__ = [
     "AsyncClient",
     "Attended",
     "Choice",
+    "Classes",
     "Client",
     "Embeddings",
     "Error",

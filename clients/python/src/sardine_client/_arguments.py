@@ -99,6 +99,12 @@ class RerankOptions(JobOptions, total=False):
     truncate_prompt_tokens: int | None
 
 
+class ClassifyOptions(JobOptions, total=False):
+    truncate: bool
+    truncate_prompt_tokens: int | None
+    logits: bool
+
+
 class TokenizeOptions(ModelOptions, TemplateOptions, total=False):
     add_special_tokens: bool | None
 

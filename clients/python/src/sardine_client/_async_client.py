@@ -10,7 +10,7 @@ from . import _arguments as arguments
 from . import _calls as calls
 from ._connection import DEFAULT_ADDRESS, CallSettings, Tls, channel_options, credentials_of
 from ._error import Error, error_of
-from ._results import Attended, Embeddings, Generation, ModelInfo, Ranking, Scores
+from ._results import Attended, Classes, Embeddings, Generation, ModelInfo, Ranking, Scores
 
 
 class AsyncClient:
@@ -83,6 +83,18 @@ class AsyncClient:
     ) -> Ranking:
         """Orders the documents by how well each answers the query."""
         return await self._unary(calls.rerank(query, documents, options), options)
+
+    async def classify(
+        self, inputs: Sequence[arguments.Input], **options: Unpack[arguments.ClassifyOptions]
+    ) -> Classes:
+        """A score for each of the model's labels, for each input."""
+        return await self._unary(calls.classify("Classify", inputs, options), options)
+
+    async def classify_tokens(
+        self, inputs: Sequence[arguments.Input], **options: Unpack[arguments.ClassifyOptions]
+    ) -> Classes:
+        """The same for each token of each input."""
+        return await self._unary(calls.classify("ClassifyTokens", inputs, options), options)
 
     async def tokenize(
         self, text: str | arguments.Messages, **options: Unpack[arguments.TokenizeOptions]

@@ -14,7 +14,7 @@ from . import _replies as replies
 from ._error import Error
 from ._messages import fill, listed, mapped
 from ._protocol import message_types
-from ._results import Attended, Embeddings, Generation, ModelInfo, Ranking, Scores
+from ._results import Attended, Classes, Embeddings, Generation, ModelInfo, Ranking, Scores
 
 Result = TypeVar("Result")
 Fields = dict[str, Any]
@@ -147,6 +147,11 @@ def embed(inputs: Any, options: Mapping[str, Any]) -> Call[Embeddings]:
 def rerank(query: str, documents: Any, options: Mapping[str, Any]) -> Call[Ranking]:
     fields = _fields(options, arguments.RerankOptions) | {"query": query, "documents": documents}
     return _call(_INFERENCE, "Rerank", fields, replies.ranking)
+
+
+def classify(method: str, inputs: Any, options: Mapping[str, Any]) -> Call[Classes]:
+    fields = _fields(options, arguments.ClassifyOptions) | {"inputs": _inputs(inputs)}
+    return _call(_INFERENCE, method, fields, replies.classes)
 
 
 def tokenize(text: Any, options: Mapping[str, Any]) -> Call[list[int]]:

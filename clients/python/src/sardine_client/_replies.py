@@ -8,6 +8,7 @@ import numpy as np
 from ._results import (
     Attended,
     Choice,
+    Classes,
     Embeddings,
     Generation,
     Logprob,
@@ -98,6 +99,20 @@ def ranking(reply: Any) -> Ranking:
     return Ranking(
         indices=[result.index for result in reply.results],
         scores=[result.score for result in reply.results],
+        usage=_usage(reply.usage),
+        system_fingerprint=reply.system_fingerprint,
+    )
+
+
+def classes(reply: Any) -> Classes:
+    def scores_of(result: Any) -> Any:
+        scores = np.array(result.scores, np.float32)
+        return scores.reshape(-1, len(reply.labels)) if result.token_ids else scores
+
+    return Classes(
+        labels=list(reply.labels),
+        scores=[scores_of(result) for result in reply.results],
+        token_ids=[list(result.token_ids) for result in reply.results],
         usage=_usage(reply.usage),
         system_fingerprint=reply.system_fingerprint,
     )

@@ -118,6 +118,17 @@ class Ranking:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class Classes:
+    labels: list[str]
+    scores: list[NDArray[np.float32]]
+    """For each input, [labels]. From `classify_tokens`, [tokens, labels]."""
+    token_ids: list[list[int]]
+    """From `classify_tokens`, each input's. Otherwise they are empty."""
+    usage: Usage
+    system_fingerprint: str
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Attended:
     output: NDArray[np.floating[Any]]
     """q's shape, with the value size last. bf16 is widened to float32."""

@@ -5,22 +5,24 @@
 
 namespace sardine::model {
 
-absl::Status ReadEncoderSizes(const Json& json, ModelConfig& config) {
+absl::Status ReadEncoderSizes(const Json& json, ModelConfig& config, const EncoderKeys& keys) {
   RETURN_IF_ERROR(RefuseSettings(json, {{{"is_decoder", "false"}}}));
   AttentionConfig attention = {.mask = {kernels::Band::kUnbounded, kernels::Band::kUnbounded},
                                .rope = -1};
   DenseConfig mlp;
   ASSIGN_OR_RETURN(config.vocabulary, json["vocab_size"].Int(1, kMaxWidth));
-  ASSIGN_OR_RETURN(config.hidden, json["hidden_size"].Int(1, kMaxWidth));
-  ASSIGN_OR_RETURN(mlp.intermediate, json["intermediate_size"].Int(1, kMaxWidth));
-  ASSIGN_OR_RETURN(const int64_t layers, json["num_hidden_layers"].Int(1, kMaxCount));
-  RETURN_IF_ERROR(ReadPlainHeads(json["num_attention_heads"], config.hidden, attention));
+  ASSIGN_OR_RETURN(config.hidden, Either(json, "hidden_size", keys.hidden).Int(1, kMaxWidth));
+  ASSIGN_OR_RETURN(mlp.intermediate, json[keys.intermediate].Int(1, kMaxWidth));
+  ASSIGN_OR_RETURN(const int64_t layers,
+                   Either(json, "num_hidden_layers", keys.layers).Int(1, kMaxCount));
+  RETURN_IF_ERROR(
+      ReadPlainHeads(Either(json, "num_attention_heads", keys.heads), config.hidden, attention));
   config.layers.assign(layers, {attention, mlp});
   config.norms.centered = true;
   return absl::OkStatus();
 }
 
-absl::Status ReadBertLike(const Json& json, ModelConfig& config) {
+absl::Status ReadBertLike(const Json& json, ModelConfig& config, const EncoderKeys& keys) {
   config.names = {.bases = {"bert."},
                   .embedding = "embeddings.word_embeddings",
                   .positions = "embeddings.position_embeddings",
@@ -33,7 +35,7 @@ absl::Status ReadBertLike(const Json& json, ModelConfig& config) {
                   .output = "attention.output.dense",
                   .up = {"intermediate.dense"},
                   .down = "output.dense"};
-  RETURN_IF_ERROR(ReadEncoderSizes(json, config));
+  RETURN_IF_ERROR(ReadEncoderSizes(json, config, keys));
   RETURN_IF_ERROR(RefuseSettings(json, {{{"position_embedding_type", "\"absolute\""}}}));
   const Json positions = json["max_position_embeddings"];
   ASSIGN_OR_RETURN(config.positions, positions.IntOr(512, 2, kMaxWidth));
@@ -44,12 +46,25 @@ absl::Status ReadBertLike(const Json& json, ModelConfig& config) {
   config.norms.place = NormPlace::kAfter;
   config.norms.bias = true;
   ASSIGN_OR_RETURN(const kernels::Activation activation,
-                   ReadActivation(json["hidden_act"], "gelu"));
+                   ReadActivation(json[keys.activation], "gelu"));
   for (LayerConfig& layer : config.layers) {
     layer.attention().qkv_bias = layer.attention().output_bias = true;
     auto& mlp = std::get<DenseConfig>(layer.feed_forward);
     mlp = {mlp.intermediate, activation, /*gated=*/false, /*bias=*/true};
   }
+  return absl::OkStatus();
+}
+
+absl::Status ReadGgufPostNorms(GgufModel& gguf) {
+  ModelConfig& config = gguf.config;
+  config.names.embedding_norm = "token_embd_norm";
+  config.names.final_norm = "";
+  config.names.norms = {"attn_output_norm", "layer_output_norm"};
+  config.norms.place = NormPlace::kAfter;
+  if (!gguf.tensors.Has("token_types.weight")) return absl::OkStatus();
+  config.names.segments = "token_types";
+  ASSIGN_OR_RETURN(config.segments,
+                   gguf.keys.metadata()["tokenizer.ggml.token_type_count"].Int(1, kMaxWidth));
   return absl::OkStatus();
 }
 

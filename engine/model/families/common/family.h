@@ -19,6 +19,7 @@ struct Family {
   bool encoder = false;
   // Whether its checkpoints still carry the code that transformers has since taken in.
   bool ignores_auto_map = false;
+  bool layers_differ = false;  // Whether it reads per_layer_config.
 
   // Its general.architecture in a GGUF file, or several with spaces between, which `read_gguf`
   // reads. Families that have become one in that format leave this to the first of them.
@@ -27,17 +28,19 @@ struct Family {
 };
 
 // Refuses the settings that no family implements.
-absl::Status RefuseForAll(const Json& json);
+absl::Status RefuseForAll(const Json& json, bool layers_differ = false);
 
 // The `text_config` of a model that also sees images, of which we run the decoder.
-absl::StatusOr<Json> TextConfigOf(const Json& json);
+absl::StatusOr<Json> TextConfigOf(const Json& json, bool layers_differ = false);
 
-// Reads that with `Read`. The head may be tied at either level.
-template <absl::Status (*Read)(const Json&, ModelConfig&)>
+// Reads that with `Read`. The head may be tied at either level, and at the outer is `Tied` by
+// default.
+template <absl::Status (*Read)(const Json&, ModelConfig&), bool Tied = false,
+          bool LayersDiffer = false>
 absl::Status ReadWrapped(const Json& json, ModelConfig& config) {
-  ASSIGN_OR_RETURN(const Json text, TextConfigOf(json));
+  ASSIGN_OR_RETURN(const Json text, TextConfigOf(json, LayersDiffer));
   RETURN_IF_ERROR(Read(text, config));
-  ASSIGN_OR_RETURN(const bool tied, json["tie_word_embeddings"].BoolOr(false));
+  ASSIGN_OR_RETURN(const bool tied, json["tie_word_embeddings"].BoolOr(Tied));
   config.tied_head |= tied;
   return absl::OkStatus();
 }

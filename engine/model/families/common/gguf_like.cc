@@ -20,14 +20,14 @@ absl::Status RefuseUnless(const Json& value, std::string_view neutral) {
 }
 
 // Where layers differ in kind, a size is listed for each, with 0 for those that lack it. Gives the
-// one that the others have.
-absl::StatusOr<Json> SizeOfSomeLayers(const Json& value) {
+// one that the others have, or the first's.
+absl::StatusOr<Json> SizeOfSomeLayers(const GgufLike& family, const Json& value) {
   if (!value.IsArray()) return value;
   Json size = value;
   RETURN_IF_ERROR(value.ForEach([&](const Json& entry) {
     if (entry.Brief() == "0") return absl::OkStatus();
     if (size.IsArray()) size = entry;
-    if (size.Brief() == entry.Brief()) return absl::OkStatus();
+    if (family.layers_differ || size.Brief() == entry.Brief()) return absl::OkStatus();
     return Unsupported(value.Where(), " = ", value.Brief(), " is not supported: layers differ");
   }));
   return size;
@@ -60,8 +60,7 @@ TensorNames GgufNames(const GgufLike& family, const GgufModel& gguf) {
                   .shared_gate = "ffn_gate_inp_shexp",
                   .latent = {"ffn_latent_down", "ffn_latent_up"}},
       .classifier_hidden = "cls",
-      .classifier = "cls.output",
-      .paired_rope = family.paired_rope};
+      .classifier = "cls.output"};
   if (family.learned_positions) names.positions = "position_embd";
   if (HasFusedQkv(gguf)) names.qkv = {"attn_qkv"};
   if (family.gated && gguf.AnyLayerHas("ffn_gate.weight")) names.up = {"ffn_gate", "ffn_up"};
@@ -73,7 +72,7 @@ absl::StatusOr<AttentionConfig> ReadGgufHeads(const GgufLike& family, GgufModel&
   AttentionConfig attention = {.rope = family.learned_positions || !family.rotates ? -1 : 0,
                                .qk_norm = family.qk_norm};
   ASSIGN_OR_RETURN(attention.heads, keys["attention.head_count"].Int(1, kMaxCount));
-  ASSIGN_OR_RETURN(const Json kv_heads, SizeOfSomeLayers(keys["attention.head_count_kv"]));
+  ASSIGN_OR_RETURN(const Json kv_heads, SizeOfSomeLayers(family, keys["attention.head_count_kv"]));
   ASSIGN_OR_RETURN(attention.kv_heads, kv_heads.IntOr(attention.heads, 1, kMaxCount));
   if (attention.heads % attention.kv_heads != 0) {
     return Invalid(kv_heads.Where(), " (", attention.kv_heads, ") must divide the ",
@@ -85,7 +84,7 @@ absl::StatusOr<AttentionConfig> ReadGgufHeads(const GgufLike& family, GgufModel&
   if (dim < 2 || dim > kMaxCount || dim % 2 != 0) {
     return Invalid(size.Where(), " must be even and from 2 to ", kMaxCount, ", not ", dim);
   }
-  RETURN_IF_ERROR(RefuseUnless(keys["attention.value_length"], Cat(dim)));
+  if (!family.latent) RETURN_IF_ERROR(RefuseUnless(keys["attention.value_length"], Cat(dim)));
   attention.head_dim = static_cast<int>(dim);
   attention.scale = UsualScale(attention.head_dim);
   RETURN_IF_ERROR(RefuseUnless(keys["attention.causal"], gguf.config.encoder ? "false" : "true"));
@@ -96,19 +95,23 @@ absl::StatusOr<AttentionConfig> ReadGgufHeads(const GgufLike& family, GgufModel&
 }
 
 // YaRN's settings, as members of transformers' rope_parameters.
-absl::Status WriteYarn(GgufKeys& keys, JsonWriter& json) {
+absl::Status WriteYarn(const GgufLike& family, GgufKeys& keys, JsonWriter& json) {
   for (const auto& [own, theirs] : {std::pair("rope.scaling.yarn_attn_factor", "attention_factor"),
                                     {"rope.scaling.yarn_beta_fast", "beta_fast"},
-                                    {"rope.scaling.yarn_beta_slow", "beta_slow"}}) {
+                                    {"rope.scaling.yarn_beta_slow", "beta_slow"},
+                                    {"rope.scaling.yarn_log_multiplier", "mscale_all_dim"}}) {
     ASSIGN_OR_RETURN(const double value, ReadPositive(keys[own], 0));
     if (value > 0) json.Key(theirs).Number(value);
   }
-  ASSIGN_OR_RETURN(const bool truncate, keys["rope.scaling.yarn_truncate"].BoolOr(true));
+  ASSIGN_OR_RETURN(const bool truncate,
+                   keys["rope.scaling.yarn_truncate"].BoolOr(family.truncates_yarn));
+  json.Key("mscale").Int(1);  // It counts only beside mscale_all_dim.
   json.Key("truncate").Raw(truncate ? "true" : "false");
   return RefuseUnless(keys["rope.scaling.yarn_ext_factor"], "1");
 }
 
-absl::Status WriteScaling(GgufKeys& keys, int64_t trained, JsonWriter& json) {
+absl::Status WriteScaling(const GgufLike& family, GgufKeys& keys, int64_t trained,
+                          JsonWriter& json) {
   const Json type = keys["rope.scaling.type"];
   ASSIGN_OR_RETURN(const std::string name, type.StringOr("linear"));
   // LongRoPE is all in its tensors.
@@ -126,7 +129,7 @@ absl::Status WriteScaling(GgufKeys& keys, int64_t trained, JsonWriter& json) {
   json.Key("rope_type").String(name).Key("factor").Number(factor);
   if (name == "linear") return absl::OkStatus();
   json.Key("original_max_position_embeddings").Int(trained);
-  return WriteYarn(keys, json);
+  return WriteYarn(family, keys, json);
 }
 
 // `json` is within the object of parameters.
@@ -157,16 +160,20 @@ absl::StatusOr<Rope> ReadGgufRope(const GgufLike& family, int head_dim, GgufMode
   const int64_t context = gguf.config.context;
   const Json size = keys["rope.dimension_count"];
   ASSIGN_OR_RETURN(const int rotated, size.IntOr(head_dim, 2, head_dim));
-  if (rotated % 2 != 0 || family.paired_rope) RETURN_IF_ERROR(RefuseUnless(size, Cat(head_dim)));
+  if (rotated % 2 != 0) RETURN_IF_ERROR(RefuseUnless(size, Cat(head_dim)));
+  if (family.paired_rope) gguf.config.names.paired = rotated;
   ASSIGN_OR_RETURN(const double theta, ReadPositive(keys["rope.freq_base"], 10000));
   ASSIGN_OR_RETURN(const int32_t trained,
                    keys["rope.scaling.original_context_length"].IntOr(context, 1, kMaxPositions));
   RETURN_IF_ERROR(keys["rope.scaling.finetuned"].BoolOr(false).status());  // It is only a remark.
   JsonWriter json;
-  RETURN_IF_ERROR(WriteScaling(keys, trained, json.BeginObject()));
+  RETURN_IF_ERROR(WriteScaling(family, keys, trained, json.BeginObject()));
   ASSIGN_OR_RETURN(Rope rope, RopeOf(json, theta, {rotated, context}, gguf));
   ASSIGN_OR_RETURN(const float gain, ReadMultiplier(keys["rope.scaling.attn_factor"]));
   rope.scale *= gain;
+  if (family.scales_queries) {
+    RETURN_IF_ERROR(ReadQueryGains(keys["attention.temperature_scale"], trained, rope));
+  }
 
   const auto& [all, for_short, for_long] = kRopeTensors;
   const auto has = [&](std::string_view module) {
@@ -268,6 +275,19 @@ bool GgufModel::AnyLayerHas(std::string_view tensor) const {
   return false;
 }
 
+absl::StatusOr<std::vector<Json>> GgufModel::ByLayer(std::string_view key) {
+  const Json value = keys[key];
+  if (!value.IsArray()) return std::vector<Json>(config.layers.size(), value);
+  std::vector<Json> values;
+  RETURN_IF_ERROR(value.ForEach([&](const Json& entry) {
+    values.push_back(entry);
+    return absl::OkStatus();
+  }));
+  if (values.size() == config.layers.size()) return values;
+  return Invalid(value.Where(), " has ", values.size(), " entries for ", config.layers.size(),
+                 " layers");
+}
+
 absl::Status ReadGgufLike(const GgufLike& family, GgufModel& gguf) {
   GgufKeys& keys = gguf.keys;
   ModelConfig& config = gguf.config;
@@ -289,7 +309,7 @@ absl::Status ReadGgufLike(const GgufLike& family, GgufModel& gguf) {
   DenseConfig mlp = {.activation = family.activation,
                      .gated = family.gated,
                      .bias = gguf.AnyLayerHas("ffn_down.bias")};
-  ASSIGN_OR_RETURN(const Json width, SizeOfSomeLayers(keys["feed_forward_length"]));
+  ASSIGN_OR_RETURN(const Json width, SizeOfSomeLayers(family, keys["feed_forward_length"]));
   const bool all_experts = width.IsNull() && gguf.AnyLayerHas("ffn_gate_inp.weight");
   ASSIGN_OR_RETURN(mlp.intermediate,
                    (all_experts ? keys["expert_feed_forward_length"] : width).Int(1, kMaxWidth));
@@ -300,7 +320,7 @@ absl::Status ReadGgufLike(const GgufLike& family, GgufModel& gguf) {
   const Json for_layer_norm = keys["attention.layer_norm_epsilon"];
   const Json for_rms = keys["attention.layer_norm_rms_epsilon"];
   const bool takes_rms = family.layer_norm ? for_layer_norm.IsNull() && !for_rms.IsNull()
- : for_layer_norm.IsNull() || !for_rms.IsNull();
+                                           : for_layer_norm.IsNull() || !for_rms.IsNull();
   RETURN_IF_ERROR((takes_rms ? for_rms : for_layer_norm).Number().status());
   ASSIGN_OR_RETURN(config.norms.epsilon, ReadEpsilon(takes_rms ? for_rms : for_layer_norm, 0));
   config.norms.centered = family.layer_norm;
@@ -333,9 +353,9 @@ absl::Status ReadGgufWindows(const GgufWindows& rule, GgufModel& gguf) {
     }
   }
   if (rule.own_rope) {
-    ASSIGN_OR_RETURN(const double theta, ReadPositive(gguf.keys["rope.freq_base_swa"], 10000));
-    const RopeSizes sizes = {2 * static_cast<int>(config.ropes[0].frequencies.size()),
-                             config.context};
+    ASSIGN_OR_RETURN(const double theta, ReadPositive(gguf.keys["rope.freq_base_swa"], rule.theta));
+    const int usual = 2 * static_cast<int>(config.ropes[0].frequencies.size());
+    const RopeSizes sizes = {rule.head_dim > 0 ? rule.head_dim / 2 * 2 : usual, config.context};
     JsonWriter json;
     ASSIGN_OR_RETURN(config.ropes.emplace_back(), RopeOf(json.BeginObject(), theta, sizes, gguf));
   }
@@ -363,8 +383,9 @@ absl::Status ReadGgufUnrotatedLayers(int period, GgufModel& gguf) {
   return absl::OkStatus();
 }
 
-absl::Status RefuseStrayTensors(const ModelConfig& config, const std::string& file,
+absl::Status RefuseStrayTensors(const GgufModel& gguf, const std::string& file,
                                 const std::set<std::string>& tensors) {
+  const ModelConfig& config = gguf.config;
   const TensorNames& names = config.names;
   std::set<std::string> known;
   const auto add = [&](std::string_view module, bool biased) {
@@ -378,12 +399,18 @@ absl::Status RefuseStrayTensors(const ModelConfig& config, const std::string& fi
   for (const std::string_view divisors : kRopeTensors)
     add(config.ropes.empty() ? "" : divisors, false);
   add(names.head, false);
+  for (const std::string_view module :
+       {names.inputs.table, names.inputs.projection, names.inputs.norm}) {
+    add(config.layers[0].input.width > 0 ? module : "", false);
+  }
+  for (const VectorConfig::Dense& dense : gguf.vectors.dense) add(dense.module, false);
   if (config.head == Head::kClassifier) {
     add(names.classifier_hidden, true);
     add(names.classifier_norm, config.norms.bias);
     add(names.classifier, true);
   }
-  for (size_t i = 0; i < config.layers.size() + config.draft_layers; ++i) known.insert(Cat(names.layers, i, "."));
+  for (size_t i = 0; i < config.layers.size() + config.draft_layers; ++i)
+    known.insert(Cat(names.layers, i, "."));
   for (const std::string& name : tensors) {
     const bool in_layer = name.starts_with(names.layers);
     if (known.contains(in_layer ? name.substr(0, name.find('.', names.layers.size()) + 1) : name))

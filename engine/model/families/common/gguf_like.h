@@ -46,22 +46,28 @@ struct GgufModel {
   // By a tensor's name within a layer. The second looks at the layers that `config` has so far.
   bool LayerHas(size_t layer, std::string_view tensor) const;
   bool AnyLayerHas(std::string_view tensor) const;
+  // A key that has one value for all layers, or one for each.
+  absl::StatusOr<std::vector<Json>> ByLayer(std::string_view key);
 };
 
 struct GgufLike {
   bool layer_norm = false;         // And not an RMS norm.
   bool learned_positions = false;  // And not RoPE.
-  bool rotates = true;  // If it has no learned positions.
-  bool multimodal = false;  // As in RopeKeys.
-  bool paired_rope = false;        // As TensorNames::paired_rope.
+  bool rotates = true;             // If it has no learned positions.
+  bool multimodal = false;         // These two are as in RopeKeys.
+  bool scales_queries = false;
+  bool truncates_yarn = true;  // Unless the file says.
+  bool paired_rope = false;    // Whether it pairs neighbours: see Pairing.
   bool qk_norm = false;
   bool gated = true;
   kernels::Activation activation = kernels::Activation::kSilu;
   bool classifies_mean = false;  // Unless the file says, a reranker takes that, or the first token.
+  bool latent = false;  // With either of these two, the family goes on to read the heads' sizes.
+  bool layers_differ = false;
 };
 
-// Gives layers that all attend and have an MLP. It reads all but windows, and what is particular to a family. `config` comes with its family, and whether
-// it is an encoder.
+// Gives layers that all attend and have an MLP. It reads all but windows, and what is particular to
+// a family. `config` comes with its family, and whether it is an encoder.
 absl::Status ReadGgufLike(const GgufLike& family, GgufModel& gguf);
 
 // Which layers slide.
@@ -72,6 +78,8 @@ struct GgufWindows {
   int size = 0;  // Unless the file gives one. 0 is none.
   bool full_first = false;
   bool own_rope = false;  // Whether sliding layers have a rotation of their own, never scaled.
+  double theta = 10000;   // Of that, unless the file gives one.
+  int head_dim = 0;       // Of that too, if it is not the other's.
 };
 
 absl::Status ReadGgufWindows(const GgufWindows& rule, GgufModel& gguf);
@@ -80,7 +88,7 @@ absl::Status ReadGgufWindows(const GgufWindows& rule, GgufModel& gguf);
 absl::Status ReadGgufUnrotatedLayers(int period, GgufModel& gguf);
 
 // Refuses a tensor that belongs to no part of the model. Each layer sees to its own.
-absl::Status RefuseStrayTensors(const ModelConfig& config, const std::string& file,
+absl::Status RefuseStrayTensors(const GgufModel& gguf, const std::string& file,
                                 const std::set<std::string>& tensors);
 
 }  // namespace sardine::model

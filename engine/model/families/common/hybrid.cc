@@ -14,7 +14,8 @@ absl::StatusOr<std::vector<bool>> ReadRecurrentLayers(const Json& types, size_t 
   RETURN_IF_ERROR(types.ForEach([&](const Json& type) {
     const std::string name = type.String().value_or("");
     recurrent.push_back(std::ranges::count(names, name) > 0);
-    if (recurrent.back() || name == "full_attention" || name == "attention") return absl::OkStatus();
+    if (recurrent.back() || name == "full_attention" || name == "attention")
+      return absl::OkStatus();
     return Unsupported(type.Where(), " = ", type.Brief(), " is not supported");
   }));
   if (recurrent.size() == layers) return recurrent;

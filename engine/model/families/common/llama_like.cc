@@ -37,10 +37,10 @@ absl::Status ReadGroupedHeads(const Json& json, const LlamaLike& family, int hid
                    ") must divide num_attention_heads (", attention.heads, ")");
   }
   const int usual = family.head_dim != 0 ? family.head_dim : hidden / attention.heads;
-  ASSIGN_OR_RETURN(attention.head_dim, json["head_dim"].IntOr(usual, 2, kMaxCount));
+  ASSIGN_OR_RETURN(attention.head_dim, json[family.head_dim_key].IntOr(usual, 2, kMaxCount));
   if (attention.head_dim < 2 || attention.head_dim > kMaxCount || attention.head_dim % 2 != 0) {
-    return Invalid(json["head_dim"].Where(), " must be even and from 2 to ", kMaxCount, ", not ",
-                   attention.head_dim);
+    return Invalid(json[family.head_dim_key].Where(), " must be even and from 2 to ", kMaxCount,
+                   ", not ", attention.head_dim);
   }
   attention.scale = UsualScale(attention.head_dim);
   return absl::OkStatus();

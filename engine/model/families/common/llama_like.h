@@ -27,6 +27,7 @@ struct LlamaLike {
   Sizes sizes;
   int kv_heads = 0;  // 0 for as many as there are heads.
   int head_dim = 0;  // 0 for the width divided among the heads.
+  std::string_view head_dim_key = "head_dim";
   int max_positions = 32768;
   RopeKeys rope;
   double epsilon = 1e-6;
