@@ -345,7 +345,10 @@ def test_granite_divides_logits_and_not_embeddings_alone_and_in_a_crowd(tmp_path
     assert alone[-1] == pytest.approx(scores.flatten().tolist(), abs=TOLERANCE)
 
 
-@pytest.mark.parametrize("name", ["gemma4-small", "gemma4-mixture", "deepseek-v3"])
+ONE_OF_EACH = {family: name for name, (family, _, _) in CASES.items()}
+
+
+@pytest.mark.parametrize("name", sorted({*ONE_OF_EACH.values(), "gemma4-small", "deepseek-v3"}))
 def test_a_crowd_changes_no_bit(name, tmp_path):
     family, settings, dtype = CASES[name]
     save(random_model(family, **settings).to(dtype), tmp_path)

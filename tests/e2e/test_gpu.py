@@ -75,6 +75,7 @@ def assert_within_twice(ours, theirs):
             for name in ("ministral3", "gpt-oss", "olmo3", "glm4", "glm4-moe", "minimax")
         ),
         *((name, "scaled16") for name in ("gemma4-small", "gemma4-mixture", "deepseek-v3")),
+        *((name, "scaled16") for name in ("granite", "olmo2", "glm4-moe-lite")),
         ("deepseek-v2-groups", "bf16"),
     ],
 )
@@ -86,7 +87,7 @@ def test_each_family_is_within_twice_the_error_of_transformers(name, kv_dtype, t
         chosen = "top_k_experts" if "top_k_experts" in sizes else "num_experts_per_tok"
         settings = settings | {chosen: sizes[key]}
     if "kv_lora_rank" in sizes:
-        settings = settings | {"qk_rope_head_dim": 64, "topk_group": sizes["n_group"]}
+        settings = settings | {"qk_rope_head_dim": 64, "topk_group": sizes.get("n_group", 1)}
     prompts = PROMPTS[:3] if "kv_lora_rank" in sizes else PROMPTS  # Its kernel is the widest.
     save(random_model(family, **settings).to(stored), tmp_path)
     with on_gpu(tmp_path, "--kv-dtype", kv_dtype, "--max-batch-tokens", 150) as server:

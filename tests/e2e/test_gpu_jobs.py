@@ -67,7 +67,9 @@ def score(server, inputs):
     return [entry.logprob for one in reply.scores for entry in one.logprobs]
 
 
-@pytest.mark.parametrize("family", ["bert", "roberta", "modernbert", "mpnet", "nomic_bert"])
+@pytest.mark.parametrize(
+    "family", ["bert", "roberta", "modernbert", "mpnet", "distilbert", "nomic_bert"]
+)
 def test_embeddings_match_and_have_the_same_bits_alone(family, tmp_path):
     save_encoder(random_encoder(family).bfloat16(), tmp_path)
     with on_gpu(tmp_path) as server:

@@ -163,7 +163,7 @@ absl::Status ReadDeepSeekGguf(GgufModel& gguf) {
 }
 
 constexpr Family LatentFamily(std::string_view type, std::string_view class_prefix,
-                              absl::Status (*read)(const Json&, ModelConfig&)) {
+                              absl::Status (*read)(const Json&, ModelConfig&)) noexcept {
   return {.type = type, .class_prefix = class_prefix, .read = read, .ignores_auto_map = true};
 }
 
