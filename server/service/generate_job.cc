@@ -23,12 +23,12 @@ absl::Status InPrompt(const GenerateRequest& request, size_t index, const absl::
   return details.ToStatus(status.code());
 }
 
-// Adds a part for each prompt. Gives whether the reply starts with thinking, as only a chat's can.
-absl::StatusOr<tools::Thinking> ResolvePrompts(const Call& call, const GenerateRequest& request,
-                                               const engine::EngineRequest& settings,
-                                               Parts& parts) {
+// Adds a part for each prompt. Gives where the last leaves its reply.
+absl::StatusOr<tools::ReplyStart> ResolvePrompts(const Call& call, const GenerateRequest& request,
+                                                 const engine::EngineRequest& settings,
+                                                 Parts& parts) {
   const JobContext& context = call.context();
-  absl::StatusOr<tools::Thinking> thinking;
+  absl::StatusOr<tools::ReplyStart> start;
   parts.reserve(request.prompts());
   for (size_t i = 0; i < request.prompts(); ++i) {
     if (call.ended()) return absl::CancelledError();
@@ -41,11 +41,11 @@ absl::StatusOr<tools::Thinking> ResolvePrompts(const Call& call, const GenerateR
       sampling->seed = seed;
       part.sampling = std::move(sampling);
     }
-    thinking =
+    start =
         ResolveInput(request, request.prompt(i), context.model, context.syntax, call.ended(), part);
-    if (!thinking.ok()) return InPrompt(request, i, thinking.status());
+    if (!start.ok()) return InPrompt(request, i, start.status());
   }
-  return thinking;
+  return start;
 }
 
 absl::Status SubmitWith(const engine::Constraint::Ptr& constraint, Call& call, Parts parts,
@@ -93,10 +93,10 @@ absl::Status GenerateJob::Start(Call& call) {
     chat->clock = recorder_->clock();
   }
   Parts parts;
-  ASSIGN_OR_RETURN(const tools::Thinking thinking,
+  ASSIGN_OR_RETURN(const tools::ReplyStart start,
                    ResolvePrompts(call, request, std::exchange(settings_, {}), parts));
   ASSIGN_OR_RETURN(OutputSpec spec,
-                   ResolveOutput(request, parts[0], model.info, context.syntax, thinking));
+                   ResolveOutput(request, parts[0], model.info, context.syntax, start));
   output_ = std::make_unique<OutputProcessor>(model.tokenizer, request, spec, call.arrived(),
                                               context.observer);
   GenerationSize size(request, model.engine, *output_);

@@ -77,7 +77,7 @@ Field InputField(const GenerateRequest::Input& input) {
   return Field(std::holds_alternative<std::string>(input) ? "prompt" : "prompt_token_ids");
 }
 
-absl::StatusOr<EncodedInput> Unthinking(absl::StatusOr<std::vector<int32_t>> ids) {
+absl::StatusOr<EncodedInput> Plain(absl::StatusOr<std::vector<int32_t>> ids) {
   RETURN_IF_ERROR(ids.status());
   return EncodedInput{*std::move(ids)};
 }
@@ -89,13 +89,13 @@ absl::StatusOr<EncodedInput> TokensOf(const GenerateRequest::Input& input, bool 
   const int32_t context = model.info.memory.context;
   if (const auto* ids = std::get_if<std::vector<int64_t>>(&input)) {
     if (std::ssize(*ids) > context) return PromptTooLong(field, Cat(ids->size()), context);
-    return Unthinking(CheckTokenIds(field, *ids, kMaxInt, model.info.config.vocabulary));
+    return Plain(CheckTokenIds(field, *ids, kMaxInt, model.info.config.vocabulary));
   }
   const int64_t limit = CountingLimit(context);
   const auto* text = std::get_if<std::string>(&input);
   absl::StatusOr<EncodedInput> tokens =
       text != nullptr
-          ? Unthinking(model.tokenizer.Encode(*text, {add_special_tokens, limit, &cancelled}))
+          ? Plain(model.tokenizer.Encode(*text, {add_special_tokens, limit, &cancelled}))
           : EncodeChat(model, syntax, std::get<chat::Chat>(input), limit, cancelled);
   if (absl::IsOutOfRange(tokens.status())) {
     return PromptTooLong(field, Cat("more than ", limit), context);
@@ -148,12 +148,12 @@ absl::StatusOr<engine::EngineRequest> ResolveSettings(const GenerateRequest& req
   return resolved;
 }
 
-absl::StatusOr<tools::Thinking> ResolveInput(const GenerateRequest& request,
-                                             const GenerateRequest::Input& input,
-                                             const ServedModel& model,
-                                             const tools::ChatSyntax& syntax,
-                                             const std::atomic<bool>& cancelled,
-                                             engine::EngineRequest& resolved) {
+absl::StatusOr<tools::ReplyStart> ResolveInput(const GenerateRequest& request,
+                                               const GenerateRequest::Input& input,
+                                               const ServedModel& model,
+                                               const tools::ChatSyntax& syntax,
+                                               const std::atomic<bool>& cancelled,
+                                               engine::EngineRequest& resolved) {
   ASSIGN_OR_RETURN(EncodedInput encoded,
                    TokensOf(input, request.add_special_tokens, model, syntax, cancelled));
   resolved.prompt = std::move(encoded.ids);
@@ -167,7 +167,7 @@ absl::StatusOr<tools::Thinking> ResolveInput(const GenerateRequest& request,
   ASSIGN_OR_RETURN(resolved.max_tokens, MaxTokensOf(request, model.info, length));
   RETURN_IF_ERROR(
       SetInt(Field("min_tokens"), request.min_tokens, 0, resolved.max_tokens, resolved.min_tokens));
-  return encoded.thinking;
+  return encoded.start;
 }
 
 absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const tools::ChatSyntax& syntax,
@@ -180,7 +180,7 @@ absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const tools::C
   ASSIGN_OR_RETURN(const chat::Prompt prompt,
                    tools::RenderChat(*model.chat, syntax, chat, &cancelled));
   ASSIGN_OR_RETURN(std::vector<int32_t> ids, model.chat->Tokenize(prompt, max_tokens, &cancelled));
-  return EncodedInput{std::move(ids), syntax.ThinkingAfter(chat, prompt.text)};
+  return EncodedInput{std::move(ids), syntax.StartAfter(chat, prompt)};
 }
 
 }  // namespace sardine::service

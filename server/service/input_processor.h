@@ -18,17 +18,17 @@ absl::StatusOr<engine::EngineRequest> ResolveSettings(const GenerateRequest& req
                                                       uint64_t seed);
 
 // Tokenizes one of the request's inputs, no further than the context could hold, and completes
-// `resolved`. Gives whether the reply starts with thinking.
-absl::StatusOr<tools::Thinking> ResolveInput(const GenerateRequest& request,
-                                             const GenerateRequest::Input& input,
-                                             const ServedModel& model,
-                                             const tools::ChatSyntax& syntax,
-                                             const std::atomic<bool>& cancelled,
-                                             engine::EngineRequest& resolved);
+// `resolved`. Gives where it leaves the reply.
+absl::StatusOr<tools::ReplyStart> ResolveInput(const GenerateRequest& request,
+                                               const GenerateRequest::Input& input,
+                                               const ServedModel& model,
+                                               const tools::ChatSyntax& syntax,
+                                               const std::atomic<bool>& cancelled,
+                                               engine::EngineRequest& resolved);
 
 struct EncodedInput {
   std::vector<int32_t> ids;
-  tools::Thinking thinking = tools::Thinking::kNever;
+  tools::ReplyStart start;
 };
 
 // As ChatTemplate::Encode, with the chat's tools, and for a model that may have no template.

@@ -60,7 +60,8 @@ absl::StatusOr<OutputSpec> ResolveOutput(const GenerateRequest& request,
                                          const engine::EngineRequest& resolved,
                                          const engine::ModelInfo& model,
                                          const tools::ChatSyntax& syntax,
-                                         tools::Thinking thinking) {
+                                         const tools::ReplyStart& start) {
+  const tools::Thinking thinking = start.thinking;
   const auto* chat = std::get_if<chat::Chat>(&request.input);
   const ToolChoice& choice = request.tool_choice;
   ASSIGN_OR_RETURN(

@@ -23,6 +23,7 @@ struct OutputSpec {
 absl::StatusOr<OutputSpec> ResolveOutput(const GenerateRequest& request,
                                          const engine::EngineRequest& resolved,
                                          const engine::ModelInfo& model,
-                                         const tools::ChatSyntax& syntax, tools::Thinking thinking);
+                                         const tools::ChatSyntax& syntax,
+                                         const tools::ReplyStart& start);
 
 }  // namespace sardine::service

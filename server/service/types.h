@@ -29,7 +29,9 @@ struct ToolChoice {
 
   Mode mode = Mode::kAuto;
   std::optional<std::string> name;  // Of the tool that must be called, once.
-  std::optional<bool> parallel;     // Whether a reply may have more than one call.
+  // The tools that may be called, if not all. The prompt still has all.
+  std::optional<std::vector<std::string>> allowed;
+  std::optional<bool> parallel;  // Whether a reply may have more than one call.
 };
 
 // What a protocol can hold of a reply, as GenerateDelta counts bytes. A request whose reply is
@@ -65,6 +67,9 @@ struct GenerateRequest {
   std::optional<int64_t> max_tokens;
   // A protocol's own default for it, which gives way where the context has less room.
   std::optional<int64_t> default_max_tokens;
+  bool clamp_max_tokens = false;  // Whether max_tokens gives way there too, and is not refused.
+  // After so many tokens of thinking, the model is made to end it.
+  std::optional<int64_t> max_thinking_tokens;
   int64_t min_tokens = 0;
   std::vector<std::string> stop;
   std::vector<int64_t> stop_token_ids;
@@ -73,6 +78,7 @@ struct GenerateRequest {
   std::optional<grammar::ResponseFormat> format;  // What the text must fit.
   ToolChoice tool_choice;
 
+  bool skip_special_tokens = true;  // In the reply's text.
   std::optional<int64_t> logprobs;
   // Whether to give the prompt back, with its logprobs if `logprobs` is set. max_tokens may then
   // be 0.
@@ -104,6 +110,7 @@ struct ChoiceDelta {
   std::vector<kernels::SampledToken> tokens;
   engine::FinishReason finish = engine::FinishReason::kNotYet;
   bool called = false;  // Whether the choice has a call, in this delta or an earlier one.
+  std::string stop;     // The stop string that ended the choice, if one did.
 };
 
 // Of all of a request's prompts together.
@@ -111,6 +118,7 @@ struct GenerateSummary {
   int32_t prompt_tokens = 0;
   int32_t cached_tokens = 0;
   int32_t completion_tokens = 0;
+  int32_t reasoning_tokens = 0;  // Those of them that were thinking, with its markers.
   double queue_seconds = 0;
   double first_token_seconds = 0;
   double total_seconds = 0;

@@ -25,10 +25,18 @@ std::string_view CallMarker(CallFormat format);
 // Whether a reply starts with thinking.
 enum class Thinking { kNever, kMaybe, kBegun };
 
+// Where a prompt leaves its reply.
+struct ReplyStart {
+  Thinking thinking = Thinking::kNever;
+};
+
 struct ChatSyntax {
   // Renders a few conversations, and sees what became of them. `chat` may be null.
   static ChatSyntax Of(const chat::ChatTemplate* chat);
 
+  ReplyStart StartAfter(const chat::Chat& chat, const chat::Prompt& prompt) const {
+    return {ThinkingAfter(chat, prompt.text)};
+  }
   Thinking ThinkingAfter(const chat::Chat& chat, std::string_view prompt) const;
 
   CallFormat format = CallFormat::kHermes;

@@ -42,6 +42,11 @@ struct Chat {
   std::optional<bool> add_generation_prompt;  // By default true, unless the next is.
   bool continue_final_message = false;
   Json arguments;  // Null, or an object whose members become variables of the template.
+  // How hard the model is to think: a word for the template, or "none" for not at all. It gives way
+  // to `arguments`.
+  std::optional<std::string> reasoning_effort;
+  // Whether it is to think at all. It gives way likewise.
+  std::optional<bool> thinks;
   std::vector<Tool> tools;
   std::shared_ptr<jinja::StoppedClock> clock;  // For a template that writes the date. May be null.
 };
