@@ -41,7 +41,7 @@ sardine_library(model
   DEPS sardine::cache sardine::formats)
 
 sardine_library(engine
-  SOURCES active_request.cc engine.cc executor.cc
+  SOURCES active_request.cc engine.cc executor.cc step_history.cc
   DEPS sardine::admission sardine::backend sardine::scheduler)
 
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)

@@ -67,6 +67,14 @@ bool Stops(const EngineRequest& request, const kernels::SampledToken& sampled) {
          std::ranges::count(request.sampling->stop_ids, sampled.token) > 0;
 }
 
+// A sequence that was preempted computes its output again, which is a prefill too.
+StepPiece PieceOf(const scheduler::Step& step, int index, uint64_t tenant, int64_t prompt_length) {
+  const int32_t rows = step.batch.QueryLength(index);
+  const int32_t drafted = step.drafted[index];
+  const bool prefill = step.batch.key_lengths[index] - rows < prompt_length || rows - drafted > 1;
+  return {.tenant = tenant, .prefill = prefill, .rows = rows, .drafted = drafted};
+}
+
 }  // namespace
 
 Engine::Engine(const EngineOptions& options, Executor::Forward forward, Sink sink)
@@ -249,6 +257,8 @@ bool Engine::Launch() {
   const Clock::time_point now = Clock::now();
   std::vector<kernels::SamplingRequest> sampling;
   sampling.reserve(step.outputs.size());
+  std::vector<StepPiece> pieces;
+  pieces.reserve(step.sequences.size());
   last_step_restricted_ = false;
   for (const scheduler::SequenceId sequence : step.sequences) {
     const ChoiceId id = ChoiceId::Of(sequence);
@@ -256,6 +266,8 @@ bool Engine::Launch() {
     active.NoteStep(now);
     ActiveRequest::Part& part = active.part(id.part);
     if (id.choice == 0) part.cached_tokens = scheduler_.CachedTokens(sequence);
+    pieces.push_back(PieceOf(step, static_cast<int>(pieces.size()), active.sender().tenant,
+                             std::ssize(part.request.prompt)));
     const size_t first = sampling.size();
     while (sampling.size() < step.outputs.size() && step.outputs[sampling.size()] == sequence) {
       const int32_t row = step.batch.output_rows[sampling.size()];
@@ -266,7 +278,7 @@ bool Engine::Launch() {
     last_step_restricted_ = true;
   }
   executor_.Submit(step.batch, std::move(sampling));
-  in_flight_.push_back({std::move(step), now});
+  in_flight_.push_back({std::move(step), now, std::move(pieces)});
   return true;
 }
 
@@ -371,11 +383,16 @@ void Engine::Retire(Executor::Outcome outcome) {
   if (absl::IsUnavailable(result.status())) device_lost_ = true;
   if (result.ok()) Learn(in_flight_.front(), outcome.seconds, result->proposals);
   scheduler::Step step = std::move(in_flight_.front().step);
+  std::vector<StepPiece> pieces = std::move(in_flight_.front().pieces);
   in_flight_.pop_front();
   if (result.ok() && !step.batch.proposed.empty()) {
     step.batch.tokens = std::move(result->proposals.tokens);
   }
   const std::vector<int32_t> tokens = TokensDrawn(step, result);
+  for (int i = 0; result.ok() && i < step.batch.sequences(); ++i) {
+    pieces[i].accepted = step.Accepted(i, tokens);
+  }
+  steps_.Add(std::move(pieces), outcome.seconds);
   std::vector<StepOutput> outputs = OutputsOf(step, std::move(result), tokens);
 
   // What failed goes before the commit, so that nothing of it reaches the prefix cache.

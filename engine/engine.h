@@ -20,6 +20,7 @@
 #include "engine/executor.h"
 #include "engine/request.h"
 #include "engine/scheduler/scheduler.h"
+#include "engine/step_history.h"
 
 namespace sardine::engine {
 
@@ -58,6 +59,7 @@ class Engine {
   void ClearPrefixCache(std::function<void()> done, std::optional<uint64_t> tenant = {});
 
   scheduler::SchedulerStats Stats() const;
+  const StepHistory& steps() const { return steps_; }
   // How long the engine has been waiting for the running step. Zero when it is idle.
   Clock::duration StepAge() const;
   // Whether a step has failed as Unavailable, after which none can succeed.
@@ -72,6 +74,7 @@ class Engine {
   struct InFlight {
     scheduler::Step step;
     Clock::time_point launched;
+    std::vector<StepPiece> pieces;  // One for each sequence.
   };
 
   void Post(std::function<void()> command);
@@ -110,6 +113,7 @@ class Engine {
   Clock::time_point first_due_ = Clock::time_point::max();  // No request is overdue before this.
 
   std::atomic<bool> device_lost_ = false;
+  StepHistory steps_;
 
   mutable std::mutex mutex_;  // Guards the members down to the threads.
   std::condition_variable wake_;

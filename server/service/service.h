@@ -60,6 +60,7 @@ class Service {
 
   const ServedModel& model() const { return model_; }
   Load GetLoad() const;
+  const engine::StepHistory& steps() const { return engine_.steps(); }
 
   // Fails while a step is overdue, and once the device is lost.
   absl::Status Progress() const;
