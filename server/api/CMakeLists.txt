@@ -1,3 +1,5 @@
+add_subdirectory(page)
+
 # The router, and a folder for each dialect. None of it knows a socket.
 sardine_library(api
   SOURCES cross_origin.cc errors.cc field_reader.cc generation.cc json_workers.cc request_context.cc
@@ -6,5 +8,7 @@ sardine_library(api
           openai/chat_completions.cc openai/choices_writer.cc openai/completion_logprobs.cc
           openai/completions.cc openai/embeddings.cc openai/generation_fields.cc openai/messages.cc
           openai/models.cc openai/response_format.cc openai/tokenize.cc openai/tool_fields.cc
+          page/page_routes.cc page/steps.cc
           vllm/classify.cc
-  DEPS sardine::service)
+  DEPS sardine::service
+  PRIVATE_DEPS sardine::page_files)

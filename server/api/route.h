@@ -15,9 +15,11 @@ namespace sardine::api {
 
 struct GetRequest {
   const service::ModelRegistry& models;  // They are loaded, and there is at least one.
-  std::string rest;     // Of the path, after the route's own. It is decoded, as is the next.
-  std::string model;    // That parameter of the query, or empty.
-  int64_t started = 0;  // When the server did, in Unix time.
+  std::string rest;         // Of the path, after the route's own. It is decoded, as is the next.
+  std::string model;        // That parameter of the query, or empty.
+  int64_t started = 0;      // When the server did, in Unix time.
+  std::string_view target;  // The path and the query, as they were sent.
+  const service::ClientInfo& client;
 };
 
 // Gives the reply's JSON. It runs on the transport's thread, so it must be quick.
@@ -26,11 +28,20 @@ using GetHandler = absl::StatusOr<std::string> (*)(const GetRequest& request);
 // `model`, `cache_salt`, `user` and `request_id`.
 using PostHandler = void (*)(FieldReader& fields, RequestContext& context);
 
+// A constant reply to GET. It holds no secret, so it needs no key, and it needs no model.
+struct PublicFile {
+  std::string_view content_type;
+  std::string_view fields;  // Further ones for the reply's header. Each line ends with CRLF.
+  std::string_view bytes;
+};
+
 struct Route {
-  std::string_view path;  // If it ends with a slash, all that starts so.
-  std::variant<GetHandler, PostHandler> handler;
+  std::string path;  // If it ends with a slash, all that starts so. But / is only itself.
+  std::variant<GetHandler, PostHandler, PublicFile> handler;
   std::string_view job;  // For a request that names no model, as ModelRegistry::Choose takes it.
   http::ErrorFormat errors = DefaultErrorFormat();
+  // Whether its successes count as requests in the metrics. Polls would drown the real ones.
+  bool counted = true;
 };
 
 }  // namespace sardine::api

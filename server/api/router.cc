@@ -35,6 +35,11 @@ std::optional<HttpError> CheckMethod(const HttpRequest& request, bool post) {
       .allow = post ? "POST" : "GET, HEAD"};
 }
 
+// Null unless the route is one.
+const PublicFile* FileOf(const Route* route) {
+  return route == nullptr ? nullptr : std::get_if<PublicFile>(&route->handler);
+}
+
 }  // namespace
 
 Router::Router(std::vector<Route> routes, const service::ServerState& state,
@@ -50,7 +55,8 @@ Router::~Router() { workers_->Stop(); }
 
 const Route* Router::Find(std::string_view path) const {
   const auto found = std::ranges::find_if(routes_, [&](const Route& route) {
-    return route.path.ends_with('/') ? path.starts_with(route.path) : path == route.path;
+    const bool prefix = route.path.ends_with('/') && route.path != "/";
+    return prefix ? path.starts_with(route.path) : path == route.path;
   });
   return found == routes_.end() ? nullptr : &*found;
 }
@@ -61,7 +67,8 @@ http::ErrorFormat Router::ErrorFormatOf(const HttpRequest& header) const {
 }
 
 std::string Router::ReplyFields(const HttpRequest& header) const {
-  return CorsFields(sites_, header);
+  const PublicFile* file = FileOf(Find(PathOf(header)));
+  return Cat(CorsFields(sites_, header), file != nullptr ? file->fields : "");
 }
 
 std::optional<HttpError> Router::CheckSite(const HttpRequest& header) const {
@@ -94,7 +101,9 @@ std::optional<HttpError> Router::Screen(const HttpRequest& header) {
 
 void Router::OnEnd(const HttpRequest& header, int status) {
   const std::string_view path = PathOf(header);
-  if (IsHealth(path) || (path == kMetrics && status == 200)) return;
+  const Route* route = Find(path);
+  const bool counted = route != nullptr ? route->counted : path != kMetrics;
+  if (IsHealth(path) || (!counted && status == 200)) return;
   state_.on_outcome({"http", path, header.id, Cat(status), /*failed=*/status != 200});
 }
 
@@ -102,11 +111,14 @@ void Router::HandleRecorded(HttpRequest request, const std::shared_ptr<Responder
                             std::shared_ptr<service::Recorder> recorder) {
   if (const std::optional<HttpError> error = CheckSite(request)) return responder->Fail(*error);
   if (IsPreflight(request)) return responder->ReplyAs("text/plain", "");
+  const std::string_view path = PathOf(request);
+  const Route* route = Find(path);
+  if (const PublicFile* file = FileOf(route); file && request.method == "GET" && !request.surplus) {
+    return responder->ReplyAs(file->content_type, std::string(file->bytes));
+  }
   absl::StatusOr<service::ClientInfo> client = Admit(request);
   if (!client.ok()) return responder->Fail(ToHttpError(client.status()));
 
-  const std::string_view path = PathOf(request);
-  const Route* route = Find(path);
   if (route == nullptr && !IsHealth(path) && path != kMetrics) {
     return responder->Fail({404, "unknown_route", Cat("there is no route ", Quote(path))});
   }
@@ -121,7 +133,7 @@ void Router::HandleRecorded(HttpRequest request, const std::shared_ptr<Responder
   if (state_.models.all().empty()) {
     return responder->Fail({404, "model_not_found", "the server was started with --no-model"});
   }
-  if (!post) return Get(*route, request, *responder);
+  if (!post) return Get(*route, request, *client, *responder);
   Post(*route, std::move(request), *std::move(client), responder, std::move(recorder));
 }
 
@@ -133,12 +145,15 @@ void Router::Monitor(std::string_view path, Responder& responder) const {
   health.ok() ? responder.Reply(R"({"status":"ok"})") : responder.Fail(ToHttpError(health));
 }
 
-void Router::Get(const Route& route, const HttpRequest& request, Responder& responder) const {
+void Router::Get(const Route& route, const HttpRequest& request, const service::ClientInfo& client,
+                 Responder& responder) const {
   absl::StatusOr<std::string> json = std::get<GetHandler>(route.handler)(
       {.models = state_.models,
        .rest = PercentDecoded(PathOf(request).substr(route.path.size())),
        .model = QueryValue(request.target, "model"),
-       .started = started_});
+       .started = started_,
+       .target = request.target,
+       .client = client});
   json.ok() ? responder.Reply(*std::move(json)) : responder.Fail(ToHttpError(json.status()));
 }
 

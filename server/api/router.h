@@ -46,7 +46,8 @@ class Router : public LocalApi {
   absl::StatusOr<service::ClientInfo> Admit(const http::HttpRequest& header) const;
   // Answers health or metrics.
   void Monitor(std::string_view path, http::Responder& responder) const;
-  void Get(const Route& route, const http::HttpRequest& request, http::Responder& responder) const;
+  void Get(const Route& route, const http::HttpRequest& request, const service::ClientInfo& client,
+           http::Responder& responder) const;
   void Post(const Route& route, http::HttpRequest request, service::ClientInfo client,
             const std::shared_ptr<http::Responder>& responder,
             std::shared_ptr<service::Recorder> recorder);

@@ -6,12 +6,13 @@
 #include "server/api/openai/embeddings.h"
 #include "server/api/openai/models.h"
 #include "server/api/openai/tokenize.h"
+#include "server/api/page/page_routes.h"
 #include "server/api/vllm/classify.h"
 
 namespace sardine::api {
 
 std::vector<Route> AllRoutes() {
-  return {
+  return page::WithPage({
       {"/v1/chat/completions", openai::ChatCompletions, "generate"},
       {"/v1/completions", openai::Completions, "generate"},
       {"/v1/embeddings", openai::Embeddings, "embed"},
@@ -23,7 +24,7 @@ std::vector<Route> AllRoutes() {
       {"/v1/rerank", jina::Rerank, "rerank"},
       {"/classify", vllm::Classify, "classify"},
       {"/pooling", vllm::Pooling, "token_classify"},
-  };
+  });
 }
 
 }  // namespace sardine::api

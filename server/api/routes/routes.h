@@ -6,7 +6,7 @@
 
 namespace sardine::api {
 
-// Those of every dialect. Health and metrics are the router's own.
+// Those of every dialect, and the web page's. Health and metrics are the router's own.
 std::vector<Route> AllRoutes();
 
 }  // namespace sardine::api
