@@ -52,7 +52,8 @@ absl::StatusOr<Claim> Claim::Parse(std::string_view line) {
 
 service::Transcript Claim::ToReplay() const {
   service::Transcript earlier = transcript;
-  if (const Json created = body()["created"]; !earlier.time && created.IsInteger()) {
+  const Json created = body()[body().Has("created_at") ? "created_at" : "created"];
+  if (!earlier.time && created.IsInteger()) {
     earlier.time = jinja::LocalTime::At(created.Int(0, batch::kLastSecond).value_or(0) * 1000000);
   }
   return earlier;

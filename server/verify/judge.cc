@@ -13,27 +13,49 @@
 namespace sardine::verify {
 namespace {
 
-constexpr std::string_view kCallId = "response.body.choices.message.tool_calls.id";
+using Patterns = std::vector<std::string_view>;
+
 constexpr std::string_view kFingerprint = "response.body.system_fingerprint";
+constexpr std::string_view kSeeds[] = {"response.body.seed", "response.body.choices.seed"};
+constexpr std::string_view kCallIds[] = {"response.body.choices.message.tool_calls.id",
+                                         "response.body.output.call_id"};
+// What the results of earlier releases lack.
+constexpr std::string_view kMayBeMissing[] = {"transcript",
+                                              "transcript.seeds",
+                                              "transcript.time",
+                                              "transcript.token_ids",
+                                              "response.body.seed",
+                                              "response.body.choices.seed",
+                                              "response.body.choices.message.reasoning",
+                                              "response.body.usage.completion_tokens_details"};
+constexpr std::string_view kVaryingIntegers[] = {
+    "error.line",
+    "response.body.created",
+    "response.body.created_at",
+    "response.body.completed_at",
+    "response.body.usage.prompt_tokens_details.cached_tokens",
+    "response.body.usage.input_tokens_details.cached_tokens"};
+
+bool IsAmong(std::span<const std::string_view> patterns, std::string_view pattern) {
+  return std::ranges::count(patterns, pattern) > 0;
+}
 
 bool VariesBetweenRuns(std::string_view pattern, const Json& claimed, const Json& actual) {
   const bool strings = claimed.IsString() && actual.IsString();
-  if (pattern == "response.body.id") return strings;
+  if (pattern == "response.body.id" || pattern == "response.body.output.id") return strings;
   if (pattern == "response.body.model") {
     return strings && batch::PlainName(*claimed.String()) == batch::PlainName(*actual.String());
   }
-  return claimed.IsInteger() && actual.IsInteger() &&
-         (pattern == "response.body.created" || pattern == "error.line" ||
-          pattern == "response.body.usage.prompt_tokens_details.cached_tokens");
+  return claimed.IsInteger() && actual.IsInteger() && IsAmong(kVaryingIntegers, pattern);
 }
 
 // `unjudged` are patterns to pass over.
-std::optional<Difference> Compare(const Claim& claim, const Claim& actual,
-                                  std::initializer_list<std::string_view> unjudged) {
+std::optional<Difference> Compare(const Claim& claim, const Rerun& rerun,
+                                  const Patterns& unjudged) {
+  const Claim& actual = rerun.result;
   const auto excuse = [&](std::string_view pattern, const Json& claimed, const Json& given) {
-    const bool optional = pattern == "transcript" || pattern == "transcript.seeds" ||
-                          pattern == "transcript.time" || pattern == "transcript.token_ids";
-    return (optional && claimed.IsNull()) || std::ranges::count(unjudged, pattern) > 0 ||
+    return (claimed.IsNull() && IsAmong(kMayBeMissing, pattern)) || IsAmong(unjudged, pattern) ||
+           (rerun.has_new_seed && IsAmong(kSeeds, pattern)) ||
            VariesBetweenRuns(pattern, claimed, given);
   };
   return FirstDifference(claim.json, actual.json, excuse);
@@ -104,9 +126,9 @@ std::optional<std::string> WrongAnswer(const Claim& claim, const Rerun& rerun,
     const bool other_seed = !seeds.empty() && seeds != actual.transcript.seeds;
     return Cat(*token, other_seed ? "; its seeds are not the request's" : "");
   }
-  const std::optional<Difference> difference =
-      Compare(claim, actual,
-              {"id", "response.request_id", kFingerprint, rerun.has_new_seed ? kCallId : "id"});
+  Patterns unjudged = {"id", "response.request_id", kFingerprint};
+  if (rerun.has_new_seed) unjudged.insert(unjudged.end(), std::begin(kCallIds), std::end(kCallIds));
+  const std::optional<Difference> difference = Compare(claim, rerun, unjudged);
   if (!difference) return std::nullopt;
   return difference->Describe() + TokenOfText(*difference, actual.transcript, text_of);
 }
@@ -137,11 +159,15 @@ Finding Judge(const Claim& claim, const Rerun& rerun, const TokenText& text_of) 
     return Differs("its id is that of another request, or of a model of another name");
   }
   if (claim.repeats_key) return Differs("an object in it has a key twice");
-  // Results that have no transcript are older than the fingerprints of today.
-  const bool recorded = !claim.json["transcript"].IsNull();
-  const std::optional<Difference> rest = Compare(claim, actual, {recorded ? "" : kFingerprint});
+  // A generation with no transcript is older than the fingerprints of today, and other replies once
+  // had none.
+  const Json mark = actual.json["transcript"].IsNull() ? claim.body()["system_fingerprint"]
+                                                       : claim.json["transcript"];
+  const std::optional<Difference> rest =
+      Compare(claim, rerun, mark.IsNull() ? Patterns{kFingerprint} : Patterns());
   if (!rest) return {};
-  if (rerun.has_new_seed && rest->path.find(".tool_calls[") != std::string::npos) {
+  if (rerun.has_new_seed &&
+      (rest->path.find(".tool_calls[") != std::string::npos || rest->path.ends_with(".call_id"))) {
     return Unchecked("the ids of its tool calls follow from a seed that it does not record");
   }
   return Differs(rest->Describe());
