@@ -97,21 +97,49 @@ class GrammarConstraint final : public engine::Constraint {
     return Advance(token, kQuickWork, MaskCache::Wait::kNo).value_or(nullptr);
   }
 
+  // The point after bytes in which special tokens stand as their text. Null if that takes more
+  // than `work`, unless that is kMaxWork.
+  absl::StatusOr<Ptr> AfterText(std::string_view text, int64_t work) const {
+    constexpr size_t kBytesOfAParser = 1024;  // It has room for only so many states.
+    const bool quick = work < kMaxWork;
+    Position position = position_;
+    for (const MarkerPart& part : format_->tokens->Split(text)) {
+      for (size_t begin = 0; begin < part.text.size(); begin += kBytesOfAParser) {
+        Parser parser(format_->grammar, work);
+        const Parser::State from = parser.Load(position);
+        Parser::State state = parser.NextBySpecial(from, part.token);
+        if (state == Parser::kStuck) {
+          state = parser.Read(from, part.text.substr(begin, kBytesOfAParser));
+        }
+        if (parser.exhausted() && quick) return nullptr;
+        if (parser.exhausted())
+          return Invalid("the prefill is too long to check against the format");
+        if (state == Parser::kStuck) {
+          return Invalid("the prefill cannot be the start of an output in this format");
+        }
+        position = parser.Save(state);
+        work = parser.work_left();
+      }
+    }
+    Parser parser(format_->grammar, work);
+    absl::StatusOr<Ptr> point =
+        At(format_, parser, parser.Load(position), lead_, MaskCache::Wait::kYes);
+    return parser.exhausted() && quick ? nullptr : point;
+  }
+
  private:
   absl::StatusOr<Ptr> Advance(int32_t token, int64_t work, MaskCache::Wait wait) const {
     const TokenTable& tokens = *format_->tokens;
-    if (token < 0 || !kernels::Allows(*mask_, token) ||
-        std::ranges::count(tokens.eos_ids(), token) > 0) {
+    if (token < 0 || !kernels::Allows(*mask_, token) || tokens.IsEos(token)) {
       return Invalid("the output cannot go on with token ", token);
     }
     Parser parser(format_->grammar, work);
-    Parser::State state = parser.Load(position_);
+    const Parser::State state = parser.Load(position_);
     if (tokens.IsSpecial(token)) {
       return At(format_, parser, parser.NextBySpecial(state, token), kWithinText, wait);
     }
     const TokenTable::Piece piece = tokens.Read(token, lead_);
-    for (const char byte : piece.bytes) state = parser.Next(state, byte);
-    return At(format_, parser, state, piece.next, wait);
+    return At(format_, parser, parser.Read(state, piece.bytes), piece.next, wait);
   }
 
   std::shared_ptr<const CompiledFormat> format_;
@@ -130,16 +158,18 @@ absl::StatusOr<std::string> StartKey(const ResponseFormat& format, bool starts_t
 
 struct GrammarCompiler::State {
   State(const text::Tokenizer& tokenizer, int32_t vocabulary, std::vector<int32_t> eos_ids,
-        GrammarCacheSizes sizes)
+        GrammarCacheSizes sizes, std::vector<int32_t> marker_tokens)
       : tokenizer(tokenizer),
         vocabulary(vocabulary),
         eos_ids(std::move(eos_ids)),
+        marker_tokens(std::move(marker_tokens)),
         starts(sizes.format_bytes),
         masks(std::make_shared<LruCache<kernels::TokenMask>>(sizes.mask_bytes)) {}
 
   const text::Tokenizer& tokenizer;
   const int32_t vocabulary;
   const std::vector<int32_t> eos_ids;
+  const std::vector<int32_t> marker_tokens;
 
   std::once_flag once;
   absl::StatusOr<std::shared_ptr<const TokenTable>> tokens;  // Set once.
@@ -150,8 +180,10 @@ struct GrammarCompiler::State {
 };
 
 GrammarCompiler::GrammarCompiler(const text::Tokenizer& tokenizer, int32_t vocabulary,
-                                 std::vector<int32_t> eos_ids, GrammarCacheSizes sizes)
-    : state_(std::make_unique<State>(tokenizer, vocabulary, std::move(eos_ids), sizes)) {}
+                                 std::vector<int32_t> eos_ids, GrammarCacheSizes sizes,
+                                 std::vector<int32_t> marker_tokens)
+    : state_(std::make_unique<State>(tokenizer, vocabulary, std::move(eos_ids), sizes,
+                                     std::move(marker_tokens))) {}
 
 GrammarCompiler::~GrammarCompiler() = default;
 
@@ -169,14 +201,21 @@ absl::StatusOr<engine::Constraint::Ptr> GrammarCompiler::StartIfQuick(const Resp
 absl::StatusOr<engine::Constraint::Ptr> GrammarCompiler::Compile(
     const ResponseFormat& format, bool starts_text, bool quick,
     const std::atomic<bool>* cancelled) {
+  const int64_t share = quick ? kQuickShare : 1;
+  if (format.kind == ResponseFormat::Kind::kAfter) {
+    ASSIGN_OR_RETURN(const engine::Constraint::Ptr start,
+                     Compile(format.parts[0], starts_text, quick, cancelled));
+    if (start == nullptr) return nullptr;
+    return static_cast<const GrammarConstraint&>(*start).AfterText(format.text, kMaxWork / share);
+  }
   State& state = *state_;
   ASSIGN_OR_RETURN(std::string key, StartKey(format, starts_text));
   if (engine::Constraint::Ptr start = state.starts.Find(key, FormatCache::Wait::kYes)) return start;
 
-  const int64_t share = quick ? kQuickShare : 1;
   const Reservation reservation(kCompileBytes / share);
   std::call_once(state.once, [&] {
-    state.tokens = TokenTable::Build(state.tokenizer, state.vocabulary, state.eos_ids);
+    state.tokens =
+        TokenTable::Build(state.tokenizer, state.vocabulary, state.eos_ids, state.marker_tokens);
   });
   ASSIGN_OR_RETURN(const std::shared_ptr<const TokenTable> tokens, state.tokens);
   Budget budget(cancelled, Budget::kSteps / share);

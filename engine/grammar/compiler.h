@@ -22,9 +22,11 @@ struct GrammarCacheSizes {
 class GrammarCompiler {
  public:
   // Ids from `vocabulary` on are never allowed. The tokenizer must outlive the compiler and its
-  // constraints, which may outlive the compiler.
+  // constraints, which may outlive the compiler. `marker_tokens` are not special, as Qwen's
+  // </think> is not, but are treated so: only a marker writes them.
   GrammarCompiler(const text::Tokenizer& tokenizer, int32_t vocabulary,
-                  std::vector<int32_t> eos_ids, GrammarCacheSizes sizes = {});
+                  std::vector<int32_t> eos_ids, GrammarCacheSizes sizes = {},
+                  std::vector<int32_t> marker_tokens = {});
   ~GrammarCompiler();
 
   // The point before the first token. With `starts_text` the output is a text of its own, whose

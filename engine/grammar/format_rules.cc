@@ -14,10 +14,26 @@ namespace {
 constexpr char kUnmet[] =
     " is met by no output: it contradicts itself, or the model cannot write it";
 
+void AppendNotation(const Notation& notation, std::string& key) {
+  const auto append = [&](const std::string& text) {
+    absl::StrAppend(&key, text.size(), ":", text);
+  };
+  for (const Notation::Member& member : notation.members) {
+    append(member.before);
+    append(member.after);
+  }
+  append(notation.separator);
+  append(notation.quote);
+  absl::StrAppend(&key, notation.bare_strings, notation.python);
+}
+
 absl::Status AppendKey(const ResponseFormat& format, int depth, std::string& key) {
   if (depth > kMaxNesting)
     return Invalid("the output's format nests more than ", kMaxNesting, " deep");
-  const bool is_schema = format.kind == ResponseFormat::Kind::kSchema;
+  if (format.kind == ResponseFormat::Kind::kAfter) {
+    return Invalid("only the whole of a format can go on from what is written");
+  }
+  const bool is_schema = format.kind == ResponseFormat::Kind::kSchema || format.notation != nullptr;
   const std::string schema = is_schema ? format.schema.Compact() : "";
   const std::string& text = is_schema ? schema : format.text;
   const int64_t limit = is_schema ? kMaxSchemaBytes : kMaxPatternBytes;
@@ -29,7 +45,8 @@ absl::Status AppendKey(const ResponseFormat& format, int depth, std::string& key
     return Invalid("the output's format has more than ", kMaxFormatBytes, " bytes");
   }
   key += static_cast<char>(format.kind);
-  absl::StrAppend(&key, text.size(), ":", text);
+  absl::StrAppend(&key, text.size(), format.loose ? "~" : ":", text);
+  if (format.notation != nullptr) AppendNotation(*format.notation, key);
   for (const ResponseFormat& part : format.parts) RETURN_IF_ERROR(AppendKey(part, depth + 1, key));
   key += ';';
   return absl::OkStatus();
@@ -38,7 +55,7 @@ absl::Status AppendKey(const ResponseFormat& format, int depth, std::string& key
 class FormatWriter {
  public:
   FormatWriter(const TokenTable& tokens, Budget& budget)
-      : tokens_(tokens), budget_(budget), builder_(tokens.alphabet(), budget) {}
+      : budget_(budget), builder_(tokens, budget) {}
 
   absl::StatusOr<Grammar> Write(const ResponseFormat& format) && {
     ASSIGN_OR_RETURN(const NodeId start, Add(format, kRuleEnd));
@@ -77,8 +94,10 @@ class FormatWriter {
       case ResponseFormat::Kind::kSchema:
         return AddField(format, next);
       case ResponseFormat::Kind::kTextWithout:
-        RETURN_IF_ERROR(CheckText(format.text));
-        return Read(Containing(format.text, budget_).Complement(budget_), next);
+        return AddTextWithout(format.parts, next);
+      case ResponseFormat::Kind::kMembers:
+        return Unsupported("members in a notation are not supported");
+      case ResponseFormat::Kind::kAfter:
       case ResponseFormat::Kind::kSequence:
         return AddSequence(format.parts, next);
       case ResponseFormat::Kind::kChoice:
@@ -94,11 +113,18 @@ class FormatWriter {
 
   absl::StatusOr<NodeId> AddText(const ResponseFormat& format, NodeId next) {
     RETURN_IF_ERROR(CheckText(format.text));
-    const NodeId spelled = Read(CharDfa::OfWords({format.text}, budget_), next);
-    const std::optional<int32_t> token = format.kind == ResponseFormat::Kind::kMarker
-                                             ? tokens_.FindSpecial(format.text)
-                                             : std::nullopt;
-    return token ? builder_.Fork({spelled, builder_.ReadToken(*token, next)}) : spelled;
+    return format.kind == ResponseFormat::Kind::kMarker
+               ? builder_.ReadMarker(format.text, next)
+               : Read(CharDfa::OfWords({format.text}, budget_), next);
+  }
+
+  absl::StatusOr<NodeId> AddTextWithout(const std::vector<ResponseFormat>& markers, NodeId next) {
+    std::vector<std::string_view> texts;
+    for (const ResponseFormat& marker : markers) {
+      RETURN_IF_ERROR(CheckText(marker.text));
+      texts.push_back(marker.text);
+    }
+    return Read(Containing(texts, budget_).Complement(budget_), next);
   }
 
   absl::StatusOr<NodeId> AddField(const ResponseFormat& format, NodeId next) {
@@ -138,7 +164,6 @@ class FormatWriter {
     return builder_.Fork(std::move(ways));
   }
 
-  const TokenTable& tokens_;
   Budget& budget_;
   GrammarBuilder builder_;
   SharedParts shared_;

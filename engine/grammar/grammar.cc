@@ -11,8 +11,8 @@ int64_t Grammar::Bytes() const {
   return bytes;
 }
 
-GrammarBuilder::GrammarBuilder(const Alphabet& alphabet, Budget& budget)
-    : alphabet_(alphabet), budget_(budget) {
+GrammarBuilder::GrammarBuilder(const TokenTable& tokens, Budget& budget)
+    : tokens_(tokens), budget_(budget) {
   grammar_.nodes = {{.kind = GrammarNode::kFork}, {.kind = GrammarNode::kReturn}};
 }
 
@@ -23,7 +23,7 @@ NodeId GrammarBuilder::Add(GrammarNode node) {
 }
 
 int32_t GrammarBuilder::AddLexeme(CharDfa dfa, LexemeEncoding encoding, Bounds length) {
-  grammar_.lexemes.emplace_back(std::move(dfa), length, encoding, alphabet_, budget_);
+  grammar_.lexemes.emplace_back(std::move(dfa), length, encoding, tokens_.alphabet(), budget_);
   return grammar_.lexemes.size() - 1;
 }
 
@@ -32,8 +32,16 @@ NodeId GrammarBuilder::Read(int32_t lexeme, NodeId next) {
   return Add({.kind = GrammarNode::kLexeme, .what = lexeme, .next = {next}});
 }
 
-NodeId GrammarBuilder::ReadToken(int32_t token, NodeId next) {
-  return Add({.kind = GrammarNode::kToken, .what = token, .next = {next}});
+NodeId GrammarBuilder::ReadMarker(std::string_view text, NodeId next) {
+  const std::vector<MarkerPart> parts = tokens_.Split(text);
+  for (size_t i = parts.size(); i-- > 0;) {
+    const auto [bytes, token] = parts[i];
+    if (tokens_.IsEos(token)) return kDeadEnd;
+    next = token >= 0
+               ? Add({.kind = GrammarNode::kToken, .what = token, .next = {next}})
+               : Read(AddLexeme(CharDfa::OfWords({bytes}, budget_), LexemeEncoding::kUtf8), next);
+  }
+  return next;
 }
 
 NodeId GrammarBuilder::Call(NodeId rule, NodeId next) {

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include "engine/grammar/bounds.h"
 #include "engine/grammar/budget.h"
 #include "engine/grammar/lexeme.h"
+#include "engine/grammar/token_table.h"
 
 namespace sardine::grammar {
 
@@ -45,13 +47,14 @@ struct Grammar {
 class GrammarBuilder {
  public:
   // Both must outlive the builder.
-  GrammarBuilder(const Alphabet& alphabet, Budget& budget);
+  GrammarBuilder(const TokenTable& tokens, Budget& budget);
 
   // An id for Read. `dfa` is trimmed.
   int32_t AddLexeme(CharDfa dfa, LexemeEncoding encoding, Bounds length = {});
 
   NodeId Read(int32_t lexeme, NodeId next);
-  NodeId ReadToken(int32_t token, NodeId next);
+  // As ResponseFormat::Marker. `text` is valid UTF-8.
+  NodeId ReadMarker(std::string_view text, NodeId next);
   NodeId Call(NodeId rule, NodeId next);
   NodeId Fork(std::vector<NodeId> next);
   // Its body is a fork. Whoever reaches the loop must be able to go round it.
@@ -64,12 +67,13 @@ class GrammarBuilder {
   // Drops the ways that are not `live`, as FindLive gave it.
   Grammar Finish(NodeId start, const std::vector<bool>& live) &&;
 
+  const TokenTable& tokens() const { return tokens_; }
   Budget& budget() const { return budget_; }
 
  private:
   NodeId Add(GrammarNode node);
 
-  const Alphabet& alphabet_;
+  const TokenTable& tokens_;
   Budget& budget_;
   Grammar grammar_;
 };

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -58,6 +59,10 @@ class Parser {
     const State known = moves_[state][byte];
     return known != kUnknown ? known : FindNext(state, byte);
   }
+  State Read(State state, std::string_view bytes) {
+    for (const char byte : bytes) state = Next(state, byte);
+    return state;
+  }
   State NextBySpecial(State state, int32_t token);
 
   // At a lexeme, at a special token, or at the end of the output.
@@ -66,6 +71,7 @@ class Parser {
 
   // Whether to go on.
   bool Spend(int64_t work) { return (work_left_ -= work) >= 0; }
+  int64_t work_left() const { return work_left_; }
   bool exhausted() const { return work_left_ < 0; }
 
  private:

@@ -283,12 +283,15 @@ absl::StatusOr<CharDfa> CompileRegex(std::string_view pattern, Match match, Budg
   return dfa;
 }
 
-CharDfa Containing(std::string_view text, Budget& budget) {
-  if (!budget.Spend(10 * text.size())) return {};
-  RegexTree tree;
-  for (size_t pos = 0; pos < text.size();) {
-    const char32_t c = NextChar(text, pos);
-    tree.parts.push_back({.kind = RegexTree::kChars, .chars = CharSet::Of({{c, c}})});
+CharDfa Containing(const std::vector<std::string_view>& texts, Budget& budget) {
+  RegexTree tree = {.kind = RegexTree::kChoice};
+  for (const std::string_view text : texts) {
+    if (!budget.Spend(10 * text.size())) return {};
+    RegexTree& word = tree.parts.emplace_back();
+    for (size_t pos = 0; pos < text.size();) {
+      const char32_t c = NextChar(text, pos);
+      word.parts.push_back({.kind = RegexTree::kChars, .chars = CharSet::Of({{c, c}})});
+    }
   }
   return Nfa(budget).Compile(tree, Match::kAnywhere);
 }

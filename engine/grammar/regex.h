@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/grammar/budget.h"
@@ -14,7 +15,7 @@ enum class Match { kWhole, kAnywhere };
 // The strings that the pattern matches. A message goes on from the pattern's name.
 absl::StatusOr<CharDfa> CompileRegex(std::string_view pattern, Match match, Budget& budget);
 
-// The strings that contain `text`, which is valid UTF-8.
-CharDfa Containing(std::string_view text, Budget& budget);
+// The strings that contain any of `texts`, which are valid UTF-8.
+CharDfa Containing(const std::vector<std::string_view>& texts, Budget& budget);
 
 }  // namespace sardine::grammar

@@ -16,8 +16,19 @@ ResponseFormat ResponseFormat::Regex(std::string pattern, std::string field) {
   return {.kind = Kind::kRegex, .text = std::move(pattern), .field = std::move(field)};
 }
 
-ResponseFormat ResponseFormat::Schema(Json schema, std::string field) {
-  return {.kind = Kind::kSchema, .field = std::move(field), .schema = std::move(schema)};
+ResponseFormat ResponseFormat::Schema(Json schema, std::string field, bool loose) {
+  return {.kind = Kind::kSchema,
+          .field = std::move(field),
+          .schema = std::move(schema),
+          .loose = loose};
+}
+
+ResponseFormat ResponseFormat::Members(Json schema, std::string field, bool loose,
+                                       Notation notation) {
+  ResponseFormat format = Schema(std::move(schema), std::move(field), loose);
+  format.kind = Kind::kMembers;
+  format.notation = std::make_shared<const Notation>(std::move(notation));
+  return format;
 }
 
 ResponseFormat ResponseFormat::AnyObject() {
@@ -26,8 +37,10 @@ ResponseFormat ResponseFormat::AnyObject() {
 
 ResponseFormat ResponseFormat::Space() { return Regex(R"([ \t\r\n]{0,16})", "whitespace"); }
 
-ResponseFormat ResponseFormat::TextWithout(std::string marker) {
-  return {.kind = Kind::kTextWithout, .text = std::move(marker)};
+ResponseFormat ResponseFormat::TextWithout(std::vector<std::string> markers) {
+  ResponseFormat format = {.kind = Kind::kTextWithout};
+  for (std::string& marker : markers) format.parts.push_back(Text(std::move(marker)));
+  return format;
 }
 
 ResponseFormat ResponseFormat::Sequence(std::vector<ResponseFormat> parts) {
@@ -48,6 +61,12 @@ ResponseFormat ResponseFormat::Repeat(ResponseFormat part) {
   ResponseFormat format = {.kind = Kind::kRepeat};
   format.parts.push_back(std::move(part));
   return format;
+}
+
+ResponseFormat ResponseFormat::After(std::string written, ResponseFormat format) {
+  ResponseFormat rest = {.kind = Kind::kAfter, .text = std::move(written)};
+  rest.parts.push_back(std::move(format));
+  return rest;
 }
 
 int64_t ResponseFormat::Bytes() const {

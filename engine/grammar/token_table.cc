@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 #include <utility>
 
 #include "base/utf8.h"
@@ -98,7 +99,8 @@ CharSet::Range CharsLedBy(uint32_t byte) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const TokenTable>> TokenTable::Build(
-    const text::Tokenizer& tokenizer, int32_t vocabulary, std::vector<int32_t> eos_ids) {
+    const text::Tokenizer& tokenizer, int32_t vocabulary, std::vector<int32_t> eos_ids,
+    const std::vector<int32_t>& marker_tokens) {
   std::erase_if(eos_ids, [&](int32_t id) { return id < 0 || id >= vocabulary; });
   if (eos_ids.empty()) return Unsupported("output cannot be constrained: the model has no EOS");
   const auto [strip, stripped] = tokenizer.StrippedStart();
@@ -107,17 +109,22 @@ absl::StatusOr<std::shared_ptr<const TokenTable>> TokenTable::Build(
   }
   std::shared_ptr<TokenTable> table(new TokenTable(tokenizer));
   std::vector<int32_t> ordinary;
+  std::vector<SpelledToken> special;
   bool first_differs = false;
+  table->is_special_.resize(vocabulary);
   for (int32_t id = 0; id < std::min(vocabulary, tokenizer.size()); ++id) {
     const std::string_view bytes = tokenizer.TokenBytes(id);
-    if (bytes.empty() || std::ranges::count(eos_ids, id) > 0) continue;
-    if (tokenizer.IsSpecial(id)) {
-      table->special_.try_emplace(std::string(bytes), id);
+    if (bytes.empty()) continue;
+    if (tokenizer.IsSpecial(id) || std::ranges::count(eos_ids, id) > 0 ||
+        std::ranges::count(marker_tokens, id) > 0) {
+      table->is_special_[id] = true;
+      special.emplace_back(bytes, id);
     } else {
       ordinary.push_back(id);
       first_differs |= tokenizer.FirstTokenBytes(id) != bytes;
     }
   }
+  table->special_ = MakeTrie(std::move(special));
   table->eos_ids_ = std::move(eos_ids);
   RETURN_IF_ERROR(table->FindAlphabet(ordinary));
   if (first_differs) table->first_token_ = stripped + 1;
@@ -202,9 +209,30 @@ TokenTable::Piece TokenTable::Read(int32_t token, Lead lead) const {
   return piece;
 }
 
-std::optional<int32_t> TokenTable::FindSpecial(const std::string& text) const {
-  const auto found = special_.find(text);
-  return found == special_.end() ? std::nullopt : std::optional(found->second);
+std::vector<MarkerPart> TokenTable::Split(std::string_view text) const {
+  std::vector<MarkerPart> parts;
+  size_t taken = 0;
+  for (size_t begin = 0; begin < text.size();) {
+    MarkerPart longest;
+    const VocabularyNode* node = special_.data();
+    for (size_t end = begin; end < text.size(); ++end) {
+      const std::span children(special_.data() + node->children, special_.data() + node->end);
+      const auto found = std::ranges::equal_range(children, static_cast<uint8_t>(text[end]), {},
+                                                  &VocabularyNode::byte);
+      if (found.empty()) break;
+      if (found[0].token >= 0) longest = {text.substr(begin, end + 1 - begin), found[0].token};
+      node = &found.back();
+    }
+    if (longest.token < 0) {
+      ++begin;
+      continue;
+    }
+    if (taken < begin) parts.push_back({text.substr(taken, begin - taken)});
+    parts.push_back(longest);
+    taken = begin += longest.text.size();
+  }
+  if (taken < text.size()) parts.push_back({text.substr(taken)});
+  return parts;
 }
 
 }  // namespace sardine::grammar

@@ -1,14 +1,13 @@
 // A vocabulary, arranged to find the tokens that a grammar allows.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "engine/grammar/lexeme.h"
 #include "engine/text/tokenizer.h"
@@ -71,6 +70,11 @@ struct TokenIndex {
 using Lead = int32_t;
 inline constexpr Lead kWithinText = 0;
 
+struct MarkerPart {
+  std::string_view text;
+  int32_t token = -1;  // If a special token has that text.
+};
+
 // Immutable and thread-safe.
 class TokenTable {
  public:
@@ -81,18 +85,20 @@ class TokenTable {
 
   // Unimplemented for a vocabulary with which an output could get stuck. The tokenizer must outlive
   // the table.
-  static absl::StatusOr<std::shared_ptr<const TokenTable>> Build(const text::Tokenizer& tokenizer,
-                                                                 int32_t vocabulary,
-                                                                 std::vector<int32_t> eos_ids);
+  static absl::StatusOr<std::shared_ptr<const TokenTable>> Build(
+      const text::Tokenizer& tokenizer, int32_t vocabulary, std::vector<int32_t> eos_ids,
+      const std::vector<int32_t>& marker_tokens);
 
   Lead FirstLead(bool starts_text) const { return starts_text ? indices_.size() - 1 : kWithinText; }
   // What an ordinary token adds to the text.
   Piece Read(int32_t token, Lead lead) const;
   const TokenIndex& index(Lead lead) const { return indices_[lead]; }
 
-  bool IsSpecial(int32_t token) const { return tokenizer_.IsSpecial(token); }
-  // The special token with this text, unless it is EOS.
-  std::optional<int32_t> FindSpecial(const std::string& text) const;
+  // Whether it is special or a marker token, and so no part of any text.
+  bool IsSpecial(int32_t token) const { return is_special_[token]; }
+  // Cuts out the texts of special tokens, marker tokens and EOS: the leftmost, then the longest.
+  std::vector<MarkerPart> Split(std::string_view text) const;
+  bool IsEos(int32_t token) const { return std::ranges::count(eos_ids_, token) > 0; }
   const std::vector<int32_t>& eos_ids() const { return eos_ids_; }
   const Alphabet& alphabet() const { return alphabet_; }
   // The most bytes in a token.
@@ -106,7 +112,8 @@ class TokenTable {
 
   const text::Tokenizer& tokenizer_;
   std::vector<int32_t> eos_ids_;
-  absl::flat_hash_map<std::string, int32_t> special_;
+  std::vector<bool> is_special_;
+  VocabularyTrie special_;
   Alphabet alphabet_;
   int32_t longest_ = 0;
   // Leads from 1 up say how many more bytes may be stripped. The last is that of a first token.

@@ -46,12 +46,12 @@ TEST(Formats, TextWithoutAMarker) {
       {"<call>", "a<<call>b", "<call<call>", "\xC3", "\xC0\x80", "\xF4\x90\x80\x80"});
 }
 
-TEST(Formats, AMarkerIsSpelledOrIsItsSpecialToken) {
+TEST(Formats, AMarkerIsWrittenOnlyByItsSpecialToken) {
   TinyGrammars tiny;
   const ResponseFormat format = ResponseFormat::Sequence({ResponseFormat::TextWithout("<tool>"),
                                                           ResponseFormat::Marker("<tool>"),  //
                                                           ResponseFormat::AnyObject()});
-  tiny.Check(format, {"<tool>{}", "ab<tool>{}"}, {"ab", "<tool>", "<tool><tool>{}"});
+  tiny.Check(format, {}, {"<tool>{}", "ab", "<tool>"});
   ASSERT_OK_AND_ASSIGN(engine::Constraint::Ptr point, tiny.After(format, "ab"));
   ASSERT_OK_AND_ASSIGN(point, point->After(tiny.marker));
   EXPECT_TRUE(kernels::Allows(*point->allowed(), '{'));
@@ -61,8 +61,7 @@ TEST(Formats, AMarkerIsSpelledOrIsItsSpecialToken) {
 
 TEST(Formats, NothingElseAllowsASpecialToken) {
   TinyGrammars tiny;
-  for (const ResponseFormat& format :
-       {ResponseFormat::Text("<tool>"), RegexOf(".+"), ResponseFormat::Marker("</s>")}) {
+  for (const ResponseFormat& format : {ResponseFormat::Text("<tool>"), RegexOf(".+")}) {
     ASSERT_OK_AND_ASSIGN(const engine::Constraint::Ptr start, tiny.Start(format));
     EXPECT_FALSE(kernels::Allows(*start->allowed(), tiny.marker));
     EXPECT_FALSE(kernels::Allows(*start->allowed(), tiny.eos));
