@@ -7,6 +7,9 @@
 //      top-p the fewest best of those that hold a share p of their weight, and min-p those that
 //      weigh at least min_p.
 //   5. One uniform number picks among the kept tokens, laid out by rising id.
+//
+// Processed logprobs are those of step 5 instead: a token's weight as a share of all that are kept.
+// No other token is listed. At temperature 0 they follow from the logits after step 2.
 #pragma once
 
 #include <cstdint>
@@ -45,7 +48,9 @@ struct SamplingParams {
   std::vector<std::pair<int32_t, float>> logit_bias;  // No token twice.
   std::vector<int32_t> stop_ids;                      // Tokens that end the sequence.
   uint64_t seed = 0;
-  int32_t top_logprobs = -1;  // -1 for no logprobs, 0 for the drawn token's alone.
+  int32_t top_logprobs = -1;        // -1 for no logprobs, 0 for the drawn token's alone.
+  bool processed_logprobs = false;  // A token that is scored never gets those.
+  bool ranks = false;               // Whether a token that is scored gets its rank.
 
   bool greedy() const { return temperature < kMinTemperature; }
   bool NeedsHistory() const {
@@ -82,6 +87,7 @@ struct SampledToken {
   int32_t token = kNoToken;
   float logprob = 0;
   std::vector<TokenLogprob> top;  // The best first.
+  int32_t rank = 0;  // 1 and the number of better tokens that could be drawn, if it was asked for.
 
   bool operator==(const SampledToken&) const = default;
 };

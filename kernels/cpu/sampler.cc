@@ -21,6 +21,10 @@ std::span<const float> BlockAt(std::span<const float> values, size_t start) {
   return values.subspan(start, std::min(kSampleBlock, values.size() - start));
 }
 
+bool CutsAtTopK(const SamplingParams& params, std::span<const float> logits) {
+  return params.top_k > 0 && params.top_k < std::ssize(logits);
+}
+
 }  // namespace
 
 SampledToken Sampler::Sample(std::span<const float> logits, const SamplingRequest& request) {
@@ -35,17 +39,58 @@ SampledToken Sampler::Sample(std::span<const float> logits, const SamplingReques
   }
   SampledToken sampled = {.token = requests ? Pick(adjusted, request) : request.given};
   if (sampled.token == kNoToken || request.params->top_logprobs < 0) return sampled;
+  if (requests && request.params->processed_logprobs) {
+    AddProcessedLogprobs(adjusted, *request.params, sampled);
+  } else {
+    AddRawLogprobs(logits, request, sampled);
+  }
+  if (!requests && request.params->ranks) {
+    sampled.rank = RankOf(allowed, {logits[sampled.token], sampled.token});
+  }
+  return sampled;
+}
 
+void Sampler::AddRawLogprobs(std::span<const float> logits, const SamplingRequest& request,
+                             SampledToken& sampled) {
   weights_.resize(logits.size());
   const float best = kernels_.max(logits);
   const double log_total = best + PortableLog(kernels_.exp_sum(logits, best, 1, weights_.data()));
   sampled.logprob = static_cast<float>(logits[sampled.token] - log_total);
-  FindBest(allowed, request.params->top_logprobs);
+  FindBest(logits.first(request.vocabulary), request.params->top_logprobs);
   std::sort(candidates_.begin(), candidates_.end());
   for (const Candidate& candidate : candidates_) {
     sampled.top.push_back({candidate.token, static_cast<float>(candidate.logit - log_total)});
   }
-  return sampled;
+}
+
+void Sampler::AddProcessedLogprobs(std::span<const float> logits, const SamplingParams& params,
+                                   SampledToken& sampled) {
+  const bool greedy = params.greedy();
+  const bool shortened = !greedy && CutsAtTopK(params, logits);
+  const std::span<const float> weighed = shortened ? std::span<const float>(top_logits_) : logits;
+  const float best = kernels_.max(weighed);
+  weights_.resize(weighed.size());
+  const double log_total =
+      PortableLog(greedy ? kernels_.exp_sum(weighed, best, 1, weights_.data())
+                         : std::accumulate(block_weights_.begin(), block_weights_.end(), 0.0));
+  const auto logprob = [&](double logit) {
+    return static_cast<float>((logit - best) / (greedy ? 1 : params.temperature) - log_total);
+  };
+  sampled.logprob = logprob(logits[sampled.token]);
+  FindBest(weighed, params.top_logprobs);
+  std::sort(candidates_.begin(), candidates_.end());
+  for (const auto& [logit, index] : candidates_) {
+    if (!std::isfinite(logit) || (!greedy && weights_[index] < least_weight_)) continue;
+    sampled.top.push_back({shortened ? top_tokens_[index] : index, logprob(logit)});
+  }
+}
+
+int32_t Sampler::RankOf(std::span<const float> logits, Candidate given) {
+  const size_t before = std::min<size_t>(given.token, logits.size());
+  const size_t earlier = FindBetween(logits.first(before), given.logit, INFINITY).size();
+  const size_t later =
+      FindBetween(logits.subspan(before), std::nextafter(given.logit, INFINITY), INFINITY).size();
+  return static_cast<int32_t>(1 + earlier + later);
 }
 
 int32_t Sampler::Pick(std::span<const float> logits, const SamplingRequest& request) {
@@ -53,8 +98,7 @@ int32_t Sampler::Pick(std::span<const float> logits, const SamplingRequest& requ
   const float best = kernels_.max(logits);
   if (!std::isfinite(best)) return kNoToken;
   if (params.greedy()) return FindBetween(logits, best, INFINITY).front();
-  if (params.top_k <= 0 || params.top_k >= std::ssize(logits))
-    return PickAmong(logits, best, request);
+  if (!CutsAtTopK(params, logits)) return PickAmong(logits, best, request);
 
   FindBest(logits, params.top_k);
   std::ranges::sort(candidates_, {}, &Candidate::token);
@@ -73,8 +117,8 @@ int32_t Sampler::PickAmong(std::span<const float> logits, float best,
   weights_.resize(logits.size());
   const double total = kernels_.exp_sum(logits, best, 1 / params.temperature, weights_.data());
   const float least = params.top_p < 1 ? KeepShare(logits, total, params.top_p) : 0;
-  return Locate(std::max({least, params.min_p, std::numeric_limits<float>::min()}),
-                UniformOf(request));
+  least_weight_ = std::max(least, params.min_p);
+  return Locate(std::max(least_weight_, std::numeric_limits<float>::min()), UniformOf(request));
 }
 
 // Bisects for the weight of the last token that is kept, and ranks only the few that are close.

@@ -28,6 +28,12 @@ class Sampler {
   };
 
   int32_t Pick(std::span<const float> logits, const SamplingRequest& request);
+  // Both give `sampled` its logprobs. The second follows Pick, and takes the same logits.
+  void AddRawLogprobs(std::span<const float> logits, const SamplingRequest& request,
+                      SampledToken& sampled);
+  void AddProcessedLogprobs(std::span<const float> logits, const SamplingParams& params,
+                            SampledToken& sampled);
+  int32_t RankOf(std::span<const float> logits, Candidate given);
   // All that follows top-k. `best` is the largest of `logits`, into which it returns an index.
   int32_t PickAmong(std::span<const float> logits, float best, const SamplingRequest& request);
   // Top-p. It keeps the tokens that weigh at least the result, once it has set some weights to 0.
@@ -44,8 +50,9 @@ class Sampler {
   std::vector<float> adjusted_;
   std::vector<float> top_logits_;
   std::vector<int32_t> top_tokens_;
-  std::vector<float> weights_;  // By token.
-  std::vector<double> block_weights_;
+  std::vector<float> weights_;         // By token.
+  float least_weight_ = 0;             // That top-p and min-p keep.
+  std::vector<double> block_weights_;  // Of the tokens that are kept.
   std::vector<int32_t> found_;
   std::vector<Candidate> candidates_;
 };

@@ -119,9 +119,12 @@ struct Weigh {
   Rank worst = 0;
   float least = 0;
 
+  __device__ float WeightOf(Rank rank) const {
+    return expf((LogitOf(rank) - best) * inverse_temperature);
+  }
+  __device__ bool Keeps(Rank rank) const { return rank >= worst && WeightOf(rank) >= least; }
   __device__ uint64_t operator()(Rank rank) const {
-    const float weight = expf((LogitOf(rank) - best) * inverse_temperature);
-    return rank < worst || weight < least ? 0 : static_cast<uint64_t>(weight * kWeightUnit);
+    return Keeps(rank) ? static_cast<uint64_t>(WeightOf(rank) * kWeightUnit) : 0;
   }
 };
 
@@ -131,18 +134,26 @@ __device__ uint64_t ShareOf(uint64_t total, double share) {
   return part < 1 ? 1 : (part > total ? total : part);
 }
 
-__device__ int32_t Pick(const Logits& logits, Rank best, const DeviceSamplingRequest& request) {
-  if (request.given != kNoToken) return request.given;
-  if (!isfinite(LogitOf(best))) return kNoToken;
-  if (request.temperature == 0) return IndexOf(best);
+// Step 4. Where nothing is drawn by chance, all are kept at a temperature of 1.
+__device__ Weigh Keep(const Logits& logits, Rank best, const DeviceSamplingRequest& request) {
+  if (request.temperature == 0 || !isfinite(LogitOf(best))) return {LogitOf(best)};
   Weigh weigh = {LogitOf(best), 1 / request.temperature};
-  int begin = 0;
-  int end = request.vocabulary;
+  const int end = request.vocabulary;
   if (request.top_k > 0 && request.top_k < end) weigh.worst = logits.KthBest(best, request.top_k);
   if (request.top_p < 1) {
     weigh.worst = logits.Reach(best, ShareOf(logits.Total(0, end, weigh), request.top_p), weigh);
   }
   weigh.least = request.min_p;
+  return weigh;
+}
+
+__device__ int32_t Pick(const Logits& logits, Rank best, const Weigh& weigh,
+                        const DeviceSamplingRequest& request) {
+  if (request.given != kNoToken) return request.given;
+  if (!isfinite(LogitOf(best))) return kNoToken;
+  if (request.temperature == 0) return IndexOf(best);
+  int begin = 0;
+  int end = request.vocabulary;
   for (uint64_t left = ShareOf(logits.Total(0, end, weigh), request.uniform); end - begin > 1;) {
     const int middle = (begin + end) / 2;
     const uint64_t first_half = logits.Total(begin, middle, weigh);
@@ -203,6 +214,28 @@ __device__ void Adjust(const float* logits, const DeviceSamplingRequest& request
   __syncthreads();
 }
 
+// `weigh` is summed over the first `width` of `row`. `best` is the best that could be drawn.
+__device__ void Describe(const float* row, int width, Rank best, const Weigh& weigh,
+                         const DeviceSamplingRequest& request, SampleResult* result) {
+  const Logits allowed(row, request.vocabulary);
+  const uint64_t total = Logits(row, width).Total(0, width, weigh);
+  if (Thread() == 0) {
+    Store(&result->best, weigh.best);
+    Store(&result->total, total);
+  }
+  if (request.ranks) {
+    const Rank given = RankOf(Load(row + request.given), request.given);
+    const uint64_t better = allowed.Total(
+        0, request.vocabulary, [&](Rank rank) { return rank > given ? uint64_t{1} : 0; });
+    if (Thread() == 0) Store(&result->better, static_cast<int32_t>(better));
+  }
+  if (request.top_logprobs == 0) return;
+  if (Thread() < allowed.List(allowed.KthBest(best, request.top_logprobs), best)) {
+    const Rank rank = Load(Shortlist::Ranks() + Thread());
+    Store(&result->top[Thread()], {IndexOf(rank), weigh.Keeps(rank) ? LogitOf(rank) : -kInfinity});
+  }
+}
+
 __device__ void DrawOne(const float* row, int width, const DeviceSamplingRequest& request,
                         const StepData& step, SampleResult* result) {
   const Logits all(row, width);
@@ -216,21 +249,20 @@ __device__ void DrawOne(const float* row, int width, const DeviceSamplingRequest
 
   float* scratch = As<float>(step.scratch) + int64_t{blockIdx.x} * width;
   if (request.adjusts) Adjust(row, request, step, scratch);
-  const Logits adjusted(request.adjusts ? scratch : row, request.vocabulary);
-  const int32_t token = Pick(adjusted, request.adjusts ? adjusted.Best() : best, request);
-  if (Thread() == 0) Store(&result->drawn, {token, token == kNoToken ? 0 : Load(row + token)});
-  if (request.top_logprobs < 0) return;
+  const float* adjusted_row = request.adjusts ? scratch : row;
+  const Logits adjusted(adjusted_row, request.vocabulary);
+  const Rank best_adjusted = request.adjusts ? adjusted.Best() : best;
+  const Weigh kept = Keep(adjusted, best_adjusted, request);
+  const int32_t token = Pick(adjusted, best_adjusted, kept, request);
 
-  const uint64_t total = all.Total(0, width, Weigh{LogitOf(best_of_all)});
+  const bool processed = request.processed_logprobs;
+  const float* described = processed ? adjusted_row : row;
   if (Thread() == 0) {
-    Store(&result->best, LogitOf(best_of_all));
-    Store(&result->total, total);
+    Store(&result->drawn, {token, token == kNoToken ? 0 : Load(described + token)});
   }
-  if (request.top_logprobs == 0) return;
-  if (Thread() < allowed.List(allowed.KthBest(best, request.top_logprobs), best)) {
-    const Rank rank = Load(Shortlist::Ranks() + Thread());
-    Store(&result->top[Thread()], {IndexOf(rank), LogitOf(rank)});
-  }
+  if (request.top_logprobs < 0 || token == kNoToken) return;
+  Describe(described, processed ? request.vocabulary : width, processed ? best_adjusted : best,
+           processed ? kept : Weigh{LogitOf(best_of_all)}, request, result);
 }
 
 __global__ void __launch_bounds__(1024) SampleKernel(SampleArgs args, StepData step) {

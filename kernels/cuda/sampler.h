@@ -24,6 +24,8 @@ struct DeviceSamplingRequest {
   int32_t top_logprobs = -1;
   int32_t vocabulary = 0;
   int32_t given = kNoToken;
+  bool processed_logprobs = false;  // Only without `given`.
+  bool ranks = false;               // Only with it.
 
   bool adjusts = false;  // Whether the rest changes anything.
   float repetition_penalty = 1;
@@ -37,11 +39,13 @@ struct DeviceSamplingRequest {
   Varying<uint32_t> allowed;  // A TokenMask, if `masked`.
 };
 
-// The values are logits as the model gave them. All but `drawn` is only for logprobs.
+// The values are logits as the model gave them, or for processed logprobs as they were adjusted,
+// and then minus infinity for a token that is not kept. All but `drawn` is only for logprobs.
 struct SampleResult {
   TokenValue drawn;
   float best = 0;
-  uint64_t total = 0;               // The sum of exp(logit - best), in units.
+  int32_t better = 0;               // Tokens, than the given one.
+  uint64_t total = 0;               // The sum of the weights, in units.
   TokenValue top[kMaxTopLogprobs];  // In no order.
 };
 

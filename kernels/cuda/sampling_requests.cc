@@ -12,7 +12,10 @@ DeviceSamplingRequest StageSamplingRequest(const SamplingRequest& request, StepR
   SARDINE_CHECK(params.top_logprobs <= kMaxTopLogprobs);
   const int32_t top_logprobs = std::min(params.top_logprobs, request.vocabulary);
   if (request.given != kNoToken) {
-    return {.top_logprobs = top_logprobs, .vocabulary = request.vocabulary, .given = request.given};
+    return {.top_logprobs = top_logprobs,
+            .vocabulary = request.vocabulary,
+            .given = request.given,
+            .ranks = params.ranks};
   }
   std::vector<TokenValue> bias;
   bias.reserve(params.logit_bias.size());
@@ -24,6 +27,7 @@ DeviceSamplingRequest StageSamplingRequest(const SamplingRequest& request, StepR
           .min_p = params.min_p,
           .top_logprobs = top_logprobs,
           .vocabulary = request.vocabulary,
+          .processed_logprobs = params.processed_logprobs,
           .adjusts = AdjustsLogits(request),
           .repetition_penalty = params.repetition_penalty,
           .frequency_penalty = params.frequency_penalty,
@@ -39,14 +43,21 @@ DeviceSamplingRequest StageSamplingRequest(const SamplingRequest& request, StepR
 SampledToken ReadResult(const SampleResult& result, const DeviceSamplingRequest& request) {
   SampledToken sampled = {.token = result.drawn.token};
   if (sampled.token == kNoToken || request.top_logprobs < 0) return sampled;
-  const double log_total = result.best + std::log(static_cast<double>(result.total) / kWeightUnit);
-  sampled.logprob = static_cast<float>(result.drawn.value - log_total);
+  const double temperature =
+      request.processed_logprobs && request.temperature > 0 ? request.temperature : 1;
+  const double log_total =
+      result.best / temperature + std::log(static_cast<double>(result.total) / kWeightUnit);
+  const auto logprob = [&](float logit) {
+    return static_cast<float>(logit / temperature - log_total);
+  };
+  sampled.logprob = logprob(result.drawn.value);
+  if (request.ranks) sampled.rank = 1 + result.better;
   std::vector<TokenValue> top(result.top, result.top + request.top_logprobs);
   std::sort(top.begin(), top.end(), [](const TokenValue& a, const TokenValue& b) {
     return a.value != b.value ? a.value > b.value : a.token < b.token;
   });
   for (const TokenValue& entry : top) {
-    sampled.top.push_back({entry.token, static_cast<float>(entry.value - log_total)});
+    if (std::isfinite(entry.value)) sampled.top.push_back({entry.token, logprob(entry.value)});
   }
   return sampled;
 }

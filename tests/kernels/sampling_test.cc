@@ -130,7 +130,8 @@ TEST_P(BackendTest, SamplingMatchesTheReferenceOnRandomSettings) {
                     .logit_bias = {{5, pick({0, 6})}, {size - 1, pick({0, 9})}},
                     .stop_ids = {9, size - 1},
                     .seed = random(),
-                    .top_logprobs = static_cast<int32_t>(pick({-1, 0, 20}))},
+                    .top_logprobs = static_cast<int32_t>(pick({-1, 0, 20})),
+                    .processed_logprobs = (round + i) % 3 == 0},
                    size - round % 2));
       request.history = {1, 7, 5, 5, 9, 1};
       request.prompt_length = 2;
@@ -158,6 +159,47 @@ TEST_P(BackendTest, SamplingMatchesTheReferenceOnRandomSettings) {
         ASSERT_NEAR(got[i].top[j].logprob, want.top[j].logprob, 1e-5);
       }
     }
+  }
+}
+
+TEST_P(BackendTest, ProcessedLogprobsAreThoseThatTokensAreDrawnWith) {
+  const std::vector<float> logits = {0, std::log(4.0F), std::log(2.0F), std::log(3.0F), 9};
+  const std::vector<std::pair<SamplingParams, std::vector<float>>> cases = {
+      {{}, {0.1, 0.4, 0.2, 0.3}},
+      {{.temperature = 0, .top_k = 1}, {0.1, 0.4, 0.2, 0.3}},
+      {{.temperature = 0.5F}, {1 / 30.0, 16 / 30.0, 4 / 30.0, 9 / 30.0}},
+      {{.top_p = 0.75F}, {0, 4 / 9.0, 2 / 9.0, 3 / 9.0}},
+      {{.top_k = 3, .top_p = 0.75F}, {0, 4 / 7.0, 0, 3 / 7.0}},
+      {{.min_p = 0.6F}, {0, 4 / 7.0, 0, 3 / 7.0}},
+      {{.logit_bias = {{0, std::log(11.0F)}}}, {0.55, 0.2, 0.1, 0.15}},
+  };
+  for (auto [params, shares] : cases) {
+    params.top_logprobs = 5;
+    params.processed_logprobs = true;
+    const SampledToken got = Sample(*Make(), logits, {DrawWith(params, 4)})[0];
+    std::vector<float> listed(4);
+    for (const TokenLogprob& top : got.top) listed.at(top.token) = std::exp(top.logprob);
+    EXPECT_TRUE(AllNear(listed, shares, 1e-6F));
+    EXPECT_EQ(std::ssize(got.top), 4 - std::ranges::count(shares, 0));
+    EXPECT_EQ(std::exp(got.logprob), listed.at(got.token));
+  }
+}
+
+TEST_P(BackendTest, ARankCountsTheBetterTokensThatHaveText) {
+  std::vector<float> logits = RandomFloats(700, 1, 8);
+  for (float& logit : logits) logit = std::round(logit);  // Many ties, and zeros of both signs.
+  constexpr int kVocabulary = 690;
+  std::vector<SamplingRequest> requests;
+  for (int given = 699; given >= 0; given -= 23) {
+    requests.push_back(DrawWith({.top_logprobs = 0, .ranks = true}, kVocabulary));
+    requests.back().given = given;
+  }
+  for (const SampledToken& got : Sample(*Make(), logits, requests)) {
+    int rank = 1;
+    for (int token = 0; token < kVocabulary; ++token) {
+      rank += std::pair(-logits[token], token) < std::pair(-logits[got.token], got.token) ? 1 : 0;
+    }
+    EXPECT_EQ(got.rank, rank) << got.token;
   }
 }
 
