@@ -29,6 +29,9 @@ class DetailsCodec {
     std::string bytes = {static_cast<char>(details.kind),
                          static_cast<char>(details.retry_after.count())};
     if (details.at_fault) PutField(kAtFault, *details.at_fault, bytes);
+    if (details.overflow) {
+      Put(kOverflow, {reinterpret_cast<const char*>(&*details.overflow), sizeof(Overflow)}, bytes);
+    }
     for (const ErrorDetails::Part& part : details.parts) {
       const auto* text = std::get_if<std::string>(&part);
       text != nullptr ? Put(kText, *text, bytes) : PutField(kField, std::get<Field>(part), bytes);
@@ -46,13 +49,17 @@ class DetailsCodec {
       if (tag == kText) details.parts.emplace_back(std::string(text));
       if (tag == kField) details.parts.emplace_back(FieldOf(text));
       if (tag == kAtFault) details.at_fault = FieldOf(text);
+      if (tag == kOverflow) {
+        details.overflow = Overflow();
+        std::memcpy(&*details.overflow, text.data(), sizeof(Overflow));
+      }
     }
     return details;
   }
 
  private:
   // A field's bytes are a record for each of its steps.
-  enum Tag : char { kText, kField, kAtFault, kOurStep, kSentStep };
+  enum Tag : char { kText, kField, kAtFault, kOverflow, kOurStep, kSentStep };
 
   static void Put(Tag tag, std::string_view text, std::string& bytes) {
     const size_t size = text.size();

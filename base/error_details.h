@@ -59,6 +59,12 @@ class Field {
   std::vector<Step> steps_;
 };
 
+// By how much a prompt is too long.
+struct Overflow {
+  int64_t tokens = 0;  // The prompt's, or as many as were counted.
+  int64_t limit = 0;   // The most that would have left room for the output.
+};
+
 struct ErrorDetails {
   using Part = std::variant<std::string, Field>;
 
@@ -77,7 +83,8 @@ struct ErrorDetails {
   ErrorKind kind = ErrorKind::kOther;
   std::chrono::seconds retry_after{1};  // How long to wait before it is sent again. At most 127 s.
   std::optional<Field> at_fault;
-  std::vector<Part> parts;  // Of the message.
+  std::optional<Overflow> overflow;  // With the kContextLength of a generation.
+  std::vector<Part> parts;           // Of the message.
 
  private:
   template <typename Piece>

@@ -139,7 +139,8 @@ void ActiveRequest::OpenParts() {
     Part& part = parts_[opened_];
     const EngineRequest& request = part.request;
     part.prompt_ready = !request.inputs.empty() && request.prompt.size() <= kernels::kPageTokens;
-    if (request.first_scored != scheduler::kNowhere) {
+    part.scoring = request.scoring;
+    if (request.first_scored != scheduler::kNowhere && part.scoring == nullptr) {
       part.scoring = std::make_shared<kernels::SamplingParams>(kernels::SamplingParams{
           .temperature = 0, .top_logprobs = request.sampling->top_logprobs});
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/error_details.h"
 #include "base/status.h"
 
 namespace sardine::engine {
@@ -73,6 +74,33 @@ StepPiece PieceOf(const scheduler::Step& step, int index, uint64_t tenant, int64
   const int32_t drafted = step.drafted[index];
   const bool prefill = step.batch.key_lengths[index] - rows < prompt_length || rows - drafted > 1;
   return {.tenant = tenant, .prefill = prefill, .rows = rows, .drafted = drafted};
+}
+
+bool HasNoToken(const kernels::TokenMask& mask) {
+  return std::ranges::all_of(mask, [](uint32_t word) { return word == 0; });
+}
+
+// What both the constraint and the request allow, or failing that, the constraint's ways to end.
+std::shared_ptr<const kernels::TokenMask> AllowedAt(const Constraint& point,
+                                                    const EngineRequest& request) {
+  std::shared_ptr<const kernels::TokenMask> own = point.allowed();
+  if (request.allowed == nullptr) return own;
+  auto both = std::make_shared<kernels::TokenMask>(own->size());
+  for (size_t i = 0; i < std::min(own->size(), request.allowed->size()); ++i) {
+    (*both)[i] = (*own)[i] & (*request.allowed)[i];
+  }
+  if (!HasNoToken(*both)) return both;
+  for (const int32_t id : request.sampling->stop_ids) {
+    if (kernels::Allows(*own, id)) (*both)[id / 32] |= 1U << (id % 32);
+  }
+  return both;
+}
+
+absl::Status CheckCanGoOn(const Constraint& point, const EngineRequest& request) {
+  if (request.allowed == nullptr || !HasNoToken(*AllowedAt(point, request)))
+    return absl::OkStatus();
+  return InvalidField(Field("allowed_token_ids"),
+                      " has no token with which the constrained output can go on");
 }
 
 }  // namespace
@@ -297,6 +325,7 @@ kernels::SamplingRequest Engine::SamplingRequestFor(scheduler::SequenceId sequen
     return sampling;
   }
   sampling.params = request.sampling;
+  sampling.allowed = request.allowed;
   sampling.prompt_length = static_cast<int32_t>(request.prompt.size());
   sampling.may_stop = position - sampling.prompt_length >= request.min_tokens;
   if (request.sampling->NeedsHistory()) {
@@ -324,7 +353,8 @@ void Engine::Restrict(scheduler::SequenceId sequence,
               : part.request.expected.empty() ? point->QuicklyAfter(drafted)
                                               : point->After(drafted).value_or(nullptr);
     }
-    sampling.allowed = allowed = point ? point->allowed() : std::make_shared<kernels::TokenMask>();
+    sampling.allowed = allowed =
+        point ? AllowedAt(*point, part.request) : std::make_shared<kernels::TokenMask>();
   }
 }
 
@@ -461,6 +491,9 @@ std::vector<Engine::StepOutput> Engine::OutputsOf(const scheduler::Step& step,
       } else if (output + 1 < end && !Stops(request, sampled)) {
         outputs[i].accepted.push_back(std::move(sampled));
       } else {
+        if (sampled.token == kernels::kNoToken && !PartOf(sequence).points.empty()) {
+          event.status.Update(CheckCanGoOn(*PartOf(sequence).points[id.choice], request));
+        }
         event.status.Update(CheckDrawn(sampled));
         event.sampled = std::move(sampled);
         break;

@@ -158,9 +158,21 @@ void AddSettings(const LoadedModel& model, StableHash& hash) {
   hash.Add(MatrixTypes(*model.source.checkpoint, rounded_to));
   hash.Add(kernels::NameOf(info.held));
   hash.Add(kernels::NameOf(info.kv_dtype));
+  // A policy adds nothing at its default, so that identities from before it still hold.
+  const RequestPolicy& policy = options.policy;
+  if (policy.auto_truncate && info.vectors.status.ok()) hash.Add("auto-truncate");
   if (!info.config.generates()) return;
   hash.Add(options.chat.template_file.empty() ? "" : model.chat_source);
   hash.Add(options.chat.allow_special_tokens ? "special tokens" : "");
+  if (policy.processed_logprobs) hash.Add("processed logprobs");
+  std::set<std::string> arguments;  // In whatever order they were given.
+  policy.template_arguments
+      .ForEachMember([&](const std::string& name, const Json& value) {
+        arguments.insert(Cat(name.size(), ":", name, value.Compact()));
+        return absl::OkStatus();
+      })
+      .IgnoreError();
+  for (const std::string& argument : arguments) hash.Add(argument);
 }
 
 }  // namespace

@@ -40,12 +40,16 @@ struct EngineRequest {
   // None, or what follows the prompt in each choice. In that case max_tokens is 0, and there is no
   // other part.
   std::vector<EngineInput> inputs;
-  // Tokens from this position on are scored, those of the prompt in choice 0 alone. `sampling` must
-  // ask for logprobs.
+  // Tokens from this position on are scored, those of the prompt in choice 0 alone. They get the
+  // logprobs that `scoring` asks for, or if that is null `sampling`.
   int32_t first_scored = scheduler::kNowhere;
+  std::shared_ptr<const kernels::SamplingParams> scoring;
   bool pooled = false;  // Whether each choice gives a vector.
   // What each choice's output must fit. Null for anything. The model's EOS ids must be stop ids.
   Constraint::Ptr constraint;
+  // The tokens that may be drawn, or null for all. Where the constraint allows none of them, the
+  // choice ends if its output is complete, and otherwise the request fails.
+  std::shared_ptr<const kernels::TokenMask> allowed;
   // Whether its sender may end a choice early, as it does at a stop string.
   bool may_be_cut = false;
   // None, or for each choice the tokens that it is expected to start with. Those that are right

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/error_details.h"
 #include "base/file.h"
 #include "base/status.h"
 #include "engine/drafter_source.h"
@@ -19,6 +20,15 @@ constexpr std::string_view kDraftHead = "draft head";
 bool TakesInt16(const ComputeOptions& options, const model::VectorConfig& vectors) {
   return options.kv_dtype != DType::kF32 && options.dtype != DType::kF32 &&
          vectors.use != model::VectorConfig::Use::kReranking;
+}
+
+// Some names are not a request's to set, and as defaults they would fail every chat.
+absl::Status CheckDefaultArguments(const chat::ChatTemplate& chat, const Json& arguments) {
+  if (arguments.size() == 0) return absl::OkStatus();
+  const ErrorDetails fault = DetailsOf(
+      chat.Render({.messages = {{"user", "a"}}, .arguments = arguments}, nullptr).status());
+  if (!fault.at_fault || !fault.at_fault->IsIn("template_arguments")) return absl::OkStatus();
+  return Invalid(fault.Message({{"template_arguments", "default-chat-template-kwargs"}}));
 }
 
 }  // namespace
@@ -64,12 +74,13 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Open(const std::filesystem::pa
   std::unique_ptr<Runtime> runtime(new Runtime(options, plans));
   ASSIGN_OR_RETURN(runtime->source_, ModelSource::Open(path, open));
   ModelSource& source = *runtime->source_;
-  runtime->info_ = {source.config, source.generation, source.vectors};
+  runtime->info_ = {source.config, source.generation, source.vectors, options.policy};
   ASSIGN_OR_RETURN(runtime->chat_,
                    chat::ChatTemplate::Load(source.templates, *source.tokenizer, options.chat));
   if (source.vectors.pairs_by_template) {
     RETURN_IF_ERROR(Annotate(runtime->chat_->status(), "the reranker's pairs are chats"));
   }
+  RETURN_IF_ERROR(CheckDefaultArguments(*runtime->chat_, options.policy.template_arguments));
   RETURN_IF_ERROR(runtime->OpenModel());
   RETURN_IF_ERROR(runtime->OpenDrafter());
   runtime->tokenizer_ = std::move(source.tokenizer);

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "base/file.h"
+#include "base/json.h"
 #include "engine/compute.h"
 #include "engine/engine.h"
 #include "engine/fingerprint.h"
@@ -29,6 +30,13 @@ namespace sardine::engine {
 class DrafterSource;
 struct ModelSource;
 
+// How the operator wants requests to be read. They are for a front end, and change answers.
+struct RequestPolicy {
+  bool processed_logprobs = false;  // As in SamplingParams, for the tokens that are generated.
+  bool auto_truncate = false;       // The default of `truncate`, for inputs that give vectors.
+  Json template_arguments;          // Null, or an object with the defaults of a chat's arguments.
+};
+
 struct RuntimeOptions {
   ComputeOptions compute;
   std::optional<int32_t> batch_tokens;  // By default, what suits the device.
@@ -42,6 +50,7 @@ struct RuntimeOptions {
   int32_t draft_tokens = 0;           // That either proposes at each step. 0 for as many as pay.
   int32_t target_gap_ms = 0;  // Between a stream's tokens, while prompts are computed. 0 for none.
   chat::ChatOptions chat;
+  RequestPolicy policy;
   // Gives what changes whenever the program does. Only a GPU's fingerprint needs it.
   std::function<std::string()> build_id = [] { return ""; };
   bool identify = false;  // Whether to work out ModelInfo::identity.
@@ -54,6 +63,7 @@ struct ModelInfo {
   model::ModelConfig config;
   model::GenerationConfig generation;  // Its EOS ids include the tokenizer's.
   model::VectorConfig vectors;
+  RequestPolicy policy;
   int64_t parameters = 0;
   DType dtype = DType::kF32;  // Of most of the plain weights.
   std::string

@@ -17,13 +17,14 @@ sardine_library(service
           service/generate_job.cc service/generation_size.cc service/health.cc
           service/input_processor.cc service/model_registry.cc service/multi_input.cc
           service/output_processor.cc service/output_spec.cc service/pooling_inputs.cc
-          service/classify_job.cc
+          service/classify_job.cc service/prompt_reporter.cc
           service/recorder.cc service/rerank_job.cc service/score_job.cc service/service.cc
           service/time_slicer.cc service/tokenize_job.cc service/types.cc
   DEPS sardine::net sardine::operator sardine::runtime sardine::tools)
 
 sardine_library(settings
-  SOURCES cli/config_file.cc cli/host.cc cli/setting_specs.cc cli/settings.cc
+  SOURCES cli/config_file.cc cli/foreign_flag_table.cc cli/foreign_flags.cc cli/host.cc
+          cli/setting_specs.cc cli/settings.cc
   DEPS sardine::net sardine::runtime)
 sardine_cold_code(sardine_settings)
 

@@ -7,7 +7,8 @@ sardine_library(api
           jina/rerank.cc
           openai/chat_completions.cc openai/choices_writer.cc openai/completion_logprobs.cc
           openai/completions.cc openai/embeddings.cc openai/generation_fields.cc openai/messages.cc
-          openai/models.cc openai/response_format.cc openai/tokenize.cc openai/tool_fields.cc
+          openai/models.cc openai/response_format.cc openai/token_fields.cc openai/tokenize.cc
+          openai/tool_fields.cc
           page/page_routes.cc page/steps.cc
           vllm/classify.cc
   DEPS sardine::service

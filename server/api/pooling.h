@@ -11,7 +11,7 @@ namespace sardine::api {
 // TEI's switch, and vLLM's length.
 template <typename Request>
 void ReadTruncation(FieldReader& fields, Request& request) {
-  request.truncate = fields.Bool(fields.Take("truncate")).value_or(false);
+  request.truncate = fields.Bool(fields.Take("truncate"));
   request.truncate_prompt_tokens = fields.Int(fields.Take("truncate_prompt_tokens"));
 }
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "server/cli/foreign_flags.h"
 #include "server/cli/settings.h"
 
 namespace sardine::cli {
@@ -28,7 +29,8 @@ void AddSettings(CLI::App& command, CommandLine& line, const std::set<std::strin
       line.flags[name] = text;
     };
     if (spec.value.empty()) {
-      command.add_flag_callback("--" + spec.name, [store] { store("true"); }, spec.help);
+      command.add_flag_callback(
+          "--" + spec.name, [store] { store("true"); }, spec.help);
       continue;
     }
     const std::string help =
@@ -167,10 +169,27 @@ void DeclareBatch(CLI::App& command, CommandLine& line, FileArgument input, File
   command.add_option(input.name, line.input, input.help)->type_name("")->required();
   command.add_option(output.name, line.output, output.help)->type_name("")->required();
   AddSettings(command, line,
-              {"served-model-name", "chat-template", "allow-special-tokens", "device",
-               "gpu-memory-share", "threads", "dtype", "quantize", "kv-dtype", "max-model-len",
-               "max-batch-tokens", "max-seqs", "kv-cache-tokens", "no-prefix-cache",
-               "no-speculation", "draft-model", "draft-tokens", "log-level"});
+              {"served-model-name",
+               "chat-template",
+               "allow-special-tokens",
+               "device",
+               "gpu-memory-share",
+               "threads",
+               "dtype",
+               "quantize",
+               "kv-dtype",
+               "max-model-len",
+               "max-batch-tokens",
+               "max-seqs",
+               "kv-cache-tokens",
+               "no-prefix-cache",
+               "no-speculation",
+               "draft-model",
+               "draft-tokens",
+               "log-level",
+               "default-chat-template-kwargs",
+               "logprobs-mode",
+               "auto-truncate"});
 }
 
 void Declare(CLI::App& app, CommandLine& line) {
@@ -185,7 +204,8 @@ void Declare(CLI::App& app, CommandLine& line) {
 
   CLI::App& serve = *app.add_subcommand("serve", "Serve models over gRPC and HTTP");
   serve.footer(
-      "Each setting is also a key of the --config file, and a variable such as SARDINE_GRPC_PORT.");
+      "Each setting is also a key of the --config file, and a variable such as SARDINE_GRPC_PORT.\n"
+      "The flags of vLLM and llama-server work too, where they mean the same.");
   const SettingSpec model = SettingSpecs().front();
   serve
       .add_option("MODEL", line.models,
@@ -209,7 +229,7 @@ void Declare(CLI::App& app, CommandLine& line) {
   chat.add_option("--system", line.system, "A system message to start with");
   AddSampling(chat, line.request);
   std::set<std::string> for_chat = for_clients;
-  for_chat.insert({"chat-template", "allow-special-tokens"});
+  for_chat.insert({"chat-template", "allow-special-tokens", "default-chat-template-kwargs"});
   AddSettings(chat, line, for_chat);
 
   DeclareBatch(*app.add_subcommand("batch", "Answer a file of requests, with no server"), line,
@@ -244,10 +264,10 @@ void Declare(CLI::App& app, CommandLine& line) {
 
 // In reverse, as CLI11 wants them. It would give `--flag=` the next argument for its value, so that
 // `--api-key=$UNSET --no-speculation` had a key that anybody can guess.
-std::vector<std::string> ArgumentsOf(int argc, char** argv) {
+std::vector<std::string> ArgumentsOf(const std::vector<std::string>& typed) {
   std::vector<std::string> arguments;
   bool options = true;
-  for (std::string argument : std::span(argv, argc).subspan(1)) {
+  for (std::string argument : typed) {
     options = options && argument != "--";
     if (options && argument.starts_with("--") && argument.find('=') == argument.size() - 1) {
       argument.pop_back();
@@ -265,8 +285,19 @@ std::variant<CommandLine, int> ParseCommandLine(int argc, char** argv) {
   CLI::App app("Sardine: an inference server where packing never changes an answer", "sardine");
   CommandLine line;
   Declare(app, line);
+  std::vector<std::string> typed(argv + 1, argv + argc);
+  if (!typed.empty() && typed[0] == "serve") {
+    absl::StatusOr<TranslatedFlags> ours = TranslateFlags(std::span(typed).subspan(1));
+    if (!ours.ok()) {
+      std::cerr << "sardine: " << ours.status().message() << "; see --help\n";
+      return kUsageError;
+    }
+    typed.resize(1);
+    typed.insert(typed.end(), ours->arguments.begin(), ours->arguments.end());
+    line.unneeded_flags = std::move(ours->unneeded);
+  }
   try {
-    app.parse(ArgumentsOf(argc, argv));
+    app.parse(ArgumentsOf(typed));
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     std::cerr << "sardine: " << error.what() << "; see --help\n";

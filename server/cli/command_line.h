@@ -18,6 +18,7 @@ struct CommandLine {
   std::map<std::string, std::string> flags;
   std::optional<std::string> config;
   std::vector<std::string> models;
+  std::vector<std::string> unneeded_flags;  // Another server's, which `serve` has dropped.
   std::vector<std::string> words;  // Of `generate`: a model if there are two, and the prompt.
   service::GenerateRequest request;
   std::optional<std::string> system;

@@ -20,7 +20,7 @@ struct Invocation {
 
 // Runs until SIGTERM or SIGINT, and then drains. A second signal, or one during loading, ends the
 // process at once. SIGHUP reloads keys and certificates. Call it before any thread is started.
-absl::Status RunServe(const Invocation& invocation);
+absl::Status RunServe(const Invocation& invocation, const std::vector<std::string>& unneeded_flags);
 
 // Streams the text to standard output. `request` holds the prompt as text.
 absl::Status RunGenerate(const Invocation& invocation, const service::GenerateRequest& request);

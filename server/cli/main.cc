@@ -45,13 +45,14 @@ absl::Status Run(CommandLine& line) {
   if (command == "serve") RETURN_IF_ERROR(RefuseEmptySecrets(line.flags, invocation.environment));
   ASSIGN_OR_RETURN(invocation.settings, ReadSettings(line.flags, invocation.environment,
                                                      line.config.value_or(""), line.models));
-  if (command == "serve") return RunServe(invocation);
+  if (command == "serve") return RunServe(invocation, line.unneeded_flags);
   if (command == "batch") return RunBatch(invocation, line.input, line.output);
   if (command == "verify") return RunVerify(invocation, line.input, line.output);
   if (command == "explain") return RunExplain(invocation.settings, line.explain);
   if (command == "generate") return RunGenerate(invocation, line.request);
   if (command == "chat") {
-    for (const char* flag : {"chat-template", "allow-special-tokens"}) {
+    for (const char* flag :
+         {"chat-template", "allow-special-tokens", "default-chat-template-kwargs"}) {
       if (invocation.has_model || !line.flags.contains(flag)) continue;
       return Invalid("--", flag, " needs MODEL; a running server keeps its own setting");
     }

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "base/counted_heap.h"
 #include "base/status.h"
 #include "server/cli/commands.h"
@@ -118,7 +119,8 @@ absl::Status Serve(const Invocation& invocation, const Log& log) {
 
 }  // namespace
 
-absl::Status RunServe(const Invocation& invocation) {
+absl::Status RunServe(const Invocation& invocation,
+                      const std::vector<std::string>& unneeded_flags) {
   BlockSignals();
   AllowAllDescriptors();
   SaveAddressSpace();
@@ -128,6 +130,9 @@ absl::Status RunServe(const Invocation& invocation) {
     return Invalid("TLS needs both --tls-cert and --tls-key");
   }
   const Log log(settings.log_level, settings.json_log);
+  if (!unneeded_flags.empty()) {
+    log.Info(Cat("these flags are not needed here: ", absl::StrJoin(unneeded_flags, " ")));
+  }
   absl::Status status = Serve(invocation, log);
   if (status.ok() || !log.json()) return status;
   log.Error(std::string(status.message()));

@@ -66,8 +66,15 @@ absl::Status ParseApiKey(const std::string& text, Settings& settings) {
 absl::Status ParseHost(const std::string& text, Settings& settings) {
   const bool bracketed =
       text.starts_with('[') && text.ends_with(']') && absl::StrContains(text, ':');
-  return Text([](Settings& own) -> auto& { return own.host; })(
+  return Text([](Settings & own) -> auto& { return own.host; })(
       bracketed ? text.substr(1, text.size() - 2) : text, settings);
+}
+
+absl::Status ParseTemplateArguments(const std::string& text, Settings& settings) {
+  Json& arguments = settings.runtime.policy.template_arguments;
+  arguments = Json::Parse(text, "default-chat-template-kwargs").value_or(Json());
+  if (arguments.IsObject()) return absl::OkStatus();
+  return Invalid("must be a JSON object, not ", Quote(text));
 }
 
 // Stores `when_on` for a switch that is on, and else its opposite.
@@ -84,7 +91,8 @@ Parser Switch(bool when_on, Store store) {
 }  // namespace
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name.
-#define FIELD(member) [](Settings& settings) -> auto& { return settings.member; }
+#define FIELD(member) \
+  [](Settings & settings) -> auto& { return settings.member; }
 
 std::vector<SettingSpec> SettingSpecs() {
   constexpr int32_t kMaxTokens = 1 << 30;
@@ -122,6 +130,14 @@ std::vector<SettingSpec> SettingSpecs() {
        Text(FIELD(runtime.chat.template_file))},
       {"allow-special-tokens", "", "", "Read special tokens typed in a chat as tokens, not as text",
        Switch(true, FIELD(runtime.chat.allow_special_tokens))},
+      {"default-chat-template-kwargs", "JSON", "",
+       "Variables for the chat template, unless a request sets them", ParseTemplateArguments},
+      {"logprobs-mode", "MODE", "raw_logprobs",
+       "raw_logprobs, or processed_logprobs for those that tokens are drawn with",
+       OneOf<bool>({{"raw_logprobs", false}, {"processed_logprobs", true}},
+                   FIELD(runtime.policy.processed_logprobs))},
+      {"auto-truncate", "", "", "Cut inputs that are too long to embed, rerank or classify",
+       Switch(true, FIELD(runtime.policy.auto_truncate))},
       {"device", "DEVICE", "auto", "auto (a GPU if there is one that we support), cpu or cuda",
        OneOf<std::optional<Device>>(
            {{"auto", std::nullopt}, {"cpu", Device::kCpu}, {"cuda", Device::kCuda}},

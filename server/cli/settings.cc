@@ -15,15 +15,27 @@ namespace {
 
 constexpr size_t kMaxModels = 64;
 // What an entry of the file's "models" may set.
-constexpr std::string_view kModelSettings[] = {"model",           "served-model-name",
-                                               "chat-template",   "allow-special-tokens",
-                                               "device",          "dtype",
-                                               "quantize",        "kv-dtype",
-                                               "max-model-len",   "max-batch-tokens",
-                                               "target-gap",      "max-seqs",
-                                               "max-queue",       "kv-cache-tokens",
-                                               "no-prefix-cache", "no-speculation",
-                                               "draft-model",     "draft-tokens"};
+constexpr std::string_view kModelSettings[] = {"model",
+                                               "served-model-name",
+                                               "chat-template",
+                                               "allow-special-tokens",
+                                               "device",
+                                               "dtype",
+                                               "quantize",
+                                               "kv-dtype",
+                                               "max-model-len",
+                                               "max-batch-tokens",
+                                               "target-gap",
+                                               "max-seqs",
+                                               "max-queue",
+                                               "kv-cache-tokens",
+                                               "no-prefix-cache",
+                                               "no-speculation",
+                                               "draft-model",
+                                               "draft-tokens",
+                                               "auto-truncate",
+                                               "logprobs-mode",
+                                               "default-chat-template-kwargs"};
 
 int EditDistance(const std::string& a, const std::string& b) {
   std::vector<int> row(b.size() + 1);
@@ -85,6 +97,9 @@ absl::Status ApplyMembers(const Json& object, bool whole, const std::vector<Sett
     if (!seen.insert(name).second) return Invalid(value.Where(), " is given in two spellings");
     if (value.IsNull()) return absl::OkStatus();
     if (value.IsArray() && spec->list) return ApplyArray(*spec, value, settings);
+    if (value.IsObject() && spec->value == "JSON") {
+      return Apply(*spec, value.Compact(), value.Where(), settings);
+    }
     if (value.IsArray() || value.IsObject()) {
       // It is not shown, since it may be a list of keys.
       return Invalid(value.Where(), " must be a single value, not ",

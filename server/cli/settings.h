@@ -57,7 +57,7 @@ struct Settings : ModelSettings {
 
 struct SettingSpec {
   std::string name;      // As a flag, without the dashes in front.
-  std::string value;     // What help calls its value. Empty for a switch.
+  std::string value;     // What help calls its value. Empty for a switch. JSON is an object.
   std::string fallback;  // The default, as it would be typed. Empty for none.
   std::string help;
   // The error goes on from the setting's name, as in "must be f16 or f32".

@@ -193,8 +193,9 @@ service::Callback<T> GrpcCall::ReplyWith(Convert convert) {
 absl::Status GrpcCall::Tokenize() {
   v1::TokenizeRequest request;
   ASSIGN_OR_RETURN(service::Service* const service, Route(request));
-  const auto done = ReplyWith<std::vector<int32_t>>([](const std::vector<int32_t>& ids) {
+  const auto done = ReplyWith<std::vector<int32_t>>([service](const std::vector<int32_t>& ids) {
     v1::TokenizeResponse reply;
+    reply.set_system_fingerprint(service->model().info.fingerprint);
     reply.mutable_token_ids()->Add(ids.begin(), ids.end());
     return reply;
   });
@@ -217,8 +218,9 @@ absl::Status GrpcCall::Detokenize() {
   ASSIGN_OR_RETURN(service::Service* const service, Route(request));
   id_ = service->Run<service::DetokenizeJob>(
       {{request.token_ids().begin(), request.token_ids().end()}, request.skip_special_tokens()},
-      ReplyWith<std::string>([](const std::string& text) {
+      ReplyWith<std::string>([service](const std::string& text) {
         v1::DetokenizeResponse reply;
+        reply.set_system_fingerprint(service->model().info.fingerprint);
         reply.set_text(text);
         return reply;
       }),

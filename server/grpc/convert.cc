@@ -29,6 +29,21 @@ absl::StatusOr<std::vector<service::Input>> Take(
   return taken;
 }
 
+template <typename Message, typename Request>
+void TakeTruncation(const Message& request, Request& out) {
+  if (request.has_truncate()) out.truncate = request.truncate();
+  if (request.has_truncate_prompt_tokens()) {
+    out.truncate_prompt_tokens = request.truncate_prompt_tokens();
+  }
+}
+
+void TakeOutput(const v1::Output& output, service::GenerateRequest& out) {
+  if (output.has_logprobs()) out.logprobs = output.logprobs();
+  out.return_prompt_ids = output.prompt_token_ids();
+  if (output.has_prompt_logprobs()) out.prompt_logprobs = output.prompt_logprobs();
+  if (output.has_skip_special_tokens()) out.skip_special_tokens = output.skip_special_tokens();
+}
+
 template <typename Response>
 Response ResponseWithUsage(int64_t prompt_tokens, const service::ServedModel& model) {
   Response out;
@@ -47,6 +62,7 @@ void SetLogprob(int32_t token, float logprob, const text::Tokenizer& tokenizer,
 void SetLogprobs(const kernels::SampledToken& sampled, const text::Tokenizer& tokenizer,
                  v1::TokenLogprob& out) {
   SetLogprob(sampled.token, sampled.logprob, tokenizer, out);
+  out.set_rank(sampled.rank);
   for (const kernels::TokenLogprob& top : sampled.top) {
     SetLogprob(top.token, top.logprob, tokenizer, *out.add_top());
   }
@@ -88,8 +104,12 @@ absl::StatusOr<service::GenerateRequest> FromProto(v1::GenerateRequest request) 
   for (const auto& entry : sampling.logit_bias()) {
     out.logit_bias.emplace_back(entry.first, entry.second);
   }
+  if (const auto& allowed = sampling.allowed_token_ids(); !allowed.empty()) {
+    out.allowed_token_ids.emplace(allowed.begin(), allowed.end());
+  }
   const v1::Stopping& stopping = request.stopping();
   if (stopping.has_max_tokens()) out.max_tokens = stopping.max_tokens();
+  if (stopping.has_max_thinking_tokens()) out.max_thinking_tokens = stopping.max_thinking_tokens();
   out.min_tokens = stopping.min_tokens();
   out.stop.assign(stopping.stop().begin(), stopping.stop().end());
   out.stop_token_ids.assign(stopping.stop_token_ids().begin(), stopping.stop_token_ids().end());
@@ -98,7 +118,10 @@ absl::StatusOr<service::GenerateRequest> FromProto(v1::GenerateRequest request) 
     ASSIGN_OR_RETURN(out.format, FromProto(std::move(*request.mutable_constraint())));
   }
   ASSIGN_OR_RETURN(out.tool_choice, FromProto(request.tool_choice()));
-  if (request.output().has_logprobs()) out.logprobs = request.output().logprobs();
+  TakeOutput(request.output(), out);
+  if (request.has_truncate_prompt_tokens()) {
+    out.truncate_prompt_tokens = request.truncate_prompt_tokens();
+  }
   if (request.has_n()) out.n = request.n();
   out.priority = request.priority();
   return out;
@@ -116,34 +139,28 @@ absl::StatusOr<service::ScoreRequest> FromProto(v1::ScoreRequest request) {
 }
 
 absl::StatusOr<service::EmbedRequest> FromProto(v1::EmbedRequest request) {
-  service::EmbedRequest out = {.truncate = request.truncate(), .priority = request.priority()};
+  service::EmbedRequest out = {.priority = request.priority()};
   ASSIGN_OR_RETURN(out.inputs, Take(*request.mutable_inputs()));
   if (request.has_prompt_name()) out.prompt_name = request.prompt_name();
   if (request.has_normalize()) out.normalize = request.normalize();
-  if (request.has_truncate_prompt_tokens())
-    out.truncate_prompt_tokens = request.truncate_prompt_tokens();
+  TakeTruncation(request, out);
   if (request.has_dimensions()) out.dimensions = request.dimensions();
   return out;
 }
 
 absl::StatusOr<service::RerankRequest> FromProto(v1::RerankRequest request) {
   service::RerankRequest out = {.query = std::move(*request.mutable_query()),
-                                .truncate = request.truncate(),
                                 .priority = request.priority()};
   for (std::string& text : *request.mutable_documents()) out.documents.push_back(std::move(text));
-  if (request.has_truncate_prompt_tokens())
-    out.truncate_prompt_tokens = request.truncate_prompt_tokens();
+  TakeTruncation(request, out);
   if (request.has_top_n()) out.top_n = request.top_n();
   return out;
 }
 
 absl::StatusOr<service::ClassifyRequest> FromProto(v1::ClassifyRequest request) {
-  service::ClassifyRequest out = {
-      .truncate = request.truncate(), .logits = request.logits(), .priority = request.priority()};
+  service::ClassifyRequest out = {.logits = request.logits(), .priority = request.priority()};
   ASSIGN_OR_RETURN(out.inputs, Take(*request.mutable_inputs()));
-  if (request.has_truncate_prompt_tokens()) {
-    out.truncate_prompt_tokens = request.truncate_prompt_tokens();
-  }
+  TakeTruncation(request, out);
   return out;
 }
 
@@ -152,6 +169,11 @@ v1::GenerateResponse ToProto(const service::GenerateDelta& delta,
   v1::GenerateResponse out;
   for (const service::ChoiceDelta& choice : delta.choices) {
     SetChoice(choice, delta.has_logprobs, model.tokenizer, *out.add_choices());
+    if (choice.prompt == nullptr) continue;
+    out.mutable_prompt_token_ids()->Add(choice.prompt->ids.begin(), choice.prompt->ids.end());
+    for (const kernels::SampledToken& scored : choice.prompt->scored) {
+      SetLogprobs(scored, model.tokenizer, *out.add_prompt_logprobs());
+    }
   }
   out.set_seed(delta.seed);
   out.set_system_fingerprint(model.info.fingerprint);
@@ -160,6 +182,7 @@ v1::GenerateResponse ToProto(const service::GenerateDelta& delta,
     usage.set_prompt_tokens(delta.summary->prompt_tokens);
     usage.set_cached_tokens(delta.summary->cached_tokens);
     usage.set_completion_tokens(delta.summary->completion_tokens);
+    usage.set_reasoning_tokens(delta.summary->reasoning_tokens);
     v1::Timings& timings = *out.mutable_timings();
     timings.set_queue_seconds(delta.summary->queue_seconds);
     timings.set_first_token_seconds(delta.summary->first_token_seconds);
@@ -292,6 +315,10 @@ grpc::Status ToGrpc(const absl::Status& status) {
                             {"stop", "stopping.stop"},
                             {"stop_token_ids", "stopping.stop_token_ids"},
                             {"ignore_eos", "stopping.ignore_eos"},
+                            {"allowed_token_ids", "sampling.allowed_token_ids"},
+                            {"max_thinking_tokens", "stopping.max_thinking_tokens"},
+                            {"reasoning_effort", "chat.reasoning_effort"},
+                            {"prompt_logprobs", "output.prompt_logprobs"},
                             {"logprobs", "output.logprobs"}};
   // The two libraries number their codes alike.
   return {static_cast<grpc::StatusCode>(status.code()), DetailsOf(status).Message(names)};

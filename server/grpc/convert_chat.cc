@@ -24,9 +24,10 @@ chat::ChatMessage TakeMessage(v1::Chat::Message& message) {
   }
   const std::string& id = message.tool_call_id();
   const std::string& reasoning = message.reasoning_content();
-  if (id.empty() && reasoning.empty()) return out;
+  if (id.empty() && reasoning.empty() && message.name().empty()) return out;
   JsonWriter json;
   json.BeginObject();
+  if (!message.name().empty()) json.Key("name").String(message.name());
   if (!id.empty()) json.Key("tool_call_id").String(id);
   if (!reasoning.empty()) json.Key("reasoning_content").String(reasoning);
   out.fields = Json::Parse(json.EndObject().Take(), "message").value();
@@ -55,6 +56,7 @@ absl::StatusOr<std::vector<chat::Tool>> ToolsOf(const v1::Chat& chat) {
 absl::StatusOr<chat::Chat> FromProto(v1::Chat chat) {
   chat::Chat out = {.continue_final_message = chat.continue_final_message()};
   if (chat.has_add_generation_prompt()) out.add_generation_prompt = chat.add_generation_prompt();
+  if (!chat.reasoning_effort().empty()) out.reasoning_effort = chat.reasoning_effort();
   for (v1::Chat::Message& message : *chat.mutable_messages()) {
     if (message.role() == "user" && !message.has_content()) {
       return Invalid("chat.messages[", out.messages.size(), "].content is required");
@@ -99,6 +101,8 @@ absl::StatusOr<service::ToolChoice> FromProto(const v1::ToolChoice& choice) {
   if (choice.mode() == v1::ToolChoice::MODE_REQUIRED)
     out.mode = service::ToolChoice::Mode::kRequired;
   if (!choice.name().empty()) out.name = choice.name();
+  if (!choice.allowed().empty())
+    out.allowed.emplace(choice.allowed().begin(), choice.allowed().end());
   return out;
 }
 

@@ -9,7 +9,7 @@
 #include <span>
 
 #include "base/status.h"
-#include "server/service/checks.h"
+#include "server/service/input_processor.h"
 #include "server/tools/tool_prompt.h"
 
 namespace sardine::rpc {
@@ -33,6 +33,8 @@ constexpr ListLimit kListLimits[] = {
     {"Stopping.stop", "stopping.stop", service::kMaxStops, "strings"},
     {"Stopping.stop_token_ids", "stopping.stop_token_ids", service::kMaxListedTokens},
     {"Sampling.logit_bias", "sampling.logit_bias", service::kMaxListedTokens},
+    {"Sampling.allowed_token_ids", "sampling.allowed_token_ids", service::kMaxAllowedTokens},
+    {"ToolChoice.allowed", "tool_choice.allowed", tools::kMaxTools},
     {"Constraint.Choices.texts", "constraint.choices", service::kMaxChoiceTexts},
     {"Chat.messages", "chat.messages", service::kMaxMessages},
     {"Chat.tools", "chat.tools", tools::kMaxTools},

@@ -23,12 +23,13 @@ absl::Status InPrompt(const GenerateRequest& request, size_t index, const absl::
   return details.ToStatus(status.code());
 }
 
-// Adds a part for each prompt. Gives where the last leaves its reply.
-absl::StatusOr<tools::ReplyStart> ResolvePrompts(const Call& call, const GenerateRequest& request,
+// Adds a part for each prompt. Gives where the last leaves its reply. A prompt that is echoed and
+// has been cut becomes its tokens.
+absl::StatusOr<tools::ReplyStart> ResolvePrompts(const Call& call, GenerateRequest& request,
                                                  const engine::EngineRequest& settings,
                                                  Parts& parts) {
   const JobContext& context = call.context();
-  absl::StatusOr<tools::ReplyStart> start;
+  tools::ReplyStart start;
   parts.reserve(request.prompts());
   for (size_t i = 0; i < request.prompts(); ++i) {
     if (call.ended()) return absl::CancelledError();
@@ -41,9 +42,14 @@ absl::StatusOr<tools::ReplyStart> ResolvePrompts(const Call& call, const Generat
       sampling->seed = seed;
       part.sampling = std::move(sampling);
     }
-    start =
+    absl::StatusOr<ResolvedInput> input =
         ResolveInput(request, request.prompt(i), context.model, context.syntax, call.ended(), part);
-    if (!start.ok()) return InPrompt(request, i, start.status());
+    if (!input.ok()) return InPrompt(request, i, input.status());
+    start = std::move(input->start);
+    if (input->cut && request.echo) {
+      (i == 0 ? request.input : request.more_inputs[i - 1]) =
+          std::vector<int64_t>(part.prompt.begin(), part.prompt.end());
+    }
   }
   return start;
 }
@@ -92,6 +98,8 @@ absl::Status GenerateJob::Start(Call& call) {
       chat != nullptr && recorder_ != nullptr) {
     chat->clock = recorder_->clock();
   }
+  ASSIGN_OR_RETURN(settings_.allowed,
+                   ResolveAllowedTokens(request, *settings_.sampling, model.engine.vocabulary));
   Parts parts;
   ASSIGN_OR_RETURN(const tools::ReplyStart start,
                    ResolvePrompts(call, request, std::exchange(settings_, {}), parts));
@@ -99,6 +107,7 @@ absl::Status GenerateJob::Start(Call& call) {
                    ResolveOutput(request, parts[0], model.info, context.syntax, start));
   output_ = std::make_unique<OutputProcessor>(model.tokenizer, request, spec, call.arrived(),
                                               context.observer);
+  reporter_ = std::make_unique<PromptReporter>(request, parts);
   GenerationSize size(request, model.engine, *output_);
   for (size_t i = 0; i < parts.size(); ++i) {
     engine::EngineRequest& part = parts[i];
@@ -110,7 +119,7 @@ absl::Status GenerateJob::Start(Call& call) {
     RETURN_IF_ERROR(recorder_->Prepare(parts, request.n, model.engine.vocabulary));
   }
 
-  if (request.max_tokens == 0 && !request.logprobs) {  // The model has nothing to add.
+  if (request.max_tokens == 0 && parts[0].scoring == nullptr) {  // The model has nothing to add.
     const engine::Clock::time_point now = engine::Clock::now();
     for (int32_t part = 0; part < std::ssize(parts); ++part) {
       call.Post({.part = part, .finish = engine::FinishReason::kLength, .started = now});
@@ -124,9 +133,11 @@ absl::Status GenerateJob::Start(Call& call) {
 void GenerateJob::OnEvent(Call& call, engine::Event event) {
   const engine::ChoiceId id = engine::ChoiceId::Of(event);
   const bool engine_goes_on = event.finish == engine::FinishReason::kNotYet;
+  reporter_->TakeScores(event);
   GenerateDelta delta = output_->Add(std::move(event));
   if (delta.choices.empty()) return;
-  for (const ChoiceDelta& choice : delta.choices) {
+  for (ChoiceDelta& choice : delta.choices) {
+    reporter_->Complete(choice);
     if (recorder_ != nullptr) recorder_->Add(choice.index, choice.tokens);
     if (choice.finish == engine::FinishReason::kNotYet) continue;
     if (engine_goes_on) call.CancelChoice(id.part, id.choice);

@@ -2,6 +2,7 @@
 
 #include "server/service/job.h"
 #include "server/service/output_processor.h"
+#include "server/service/prompt_reporter.h"
 
 namespace sardine::service {
 
@@ -21,6 +22,7 @@ class GenerateJob final : public TypedJob<GenerateRequest, GenerateDelta> {
  private:
   engine::EngineRequest settings_;  // From Check to Start.
   std::unique_ptr<OutputProcessor> output_;
+  std::unique_ptr<PromptReporter> reporter_;
   std::shared_ptr<Recorder> recorder_;  // The request's.
 };
 

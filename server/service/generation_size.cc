@@ -41,6 +41,7 @@ int64_t SamplingBytes(const kernels::SamplingParams& sampling) {
 int64_t InputBytes(const GenerateRequest& request) {
   int64_t bytes = ElementBytes(request.more_inputs) + StopBytes(request);
   for (size_t i = 0; i < request.prompts(); ++i) bytes += PromptBytes(request.prompt(i));
+  if (request.allowed_token_ids) bytes += ElementBytes(*request.allowed_token_ids);
   return bytes + (request.format ? request.format->Bytes() : 0);
 }
 
@@ -57,11 +58,26 @@ int64_t GenerationSize::LeastTokens(const engine::EngineRequest& part) const {
   return std::min(part.max_tokens, output_.cuts_at_calls() ? 1 : std::max(1, part.min_tokens));
 }
 
+absl::Status GenerationSize::AddReport(const engine::EngineRequest& part) {
+  int64_t bytes = ElementBytes(part.prompt);
+  if (request_.prompt_logprobs) {
+    const int64_t length = std::ssize(part.prompt);
+    const auto alternatives = static_cast<int32_t>(*request_.prompt_logprobs);
+    RETURN_IF_ERROR(Blame(Field("prompt_logprobs"), ScoredBytes(length, alternatives).status()));
+    bytes += (length - 1) * TokenBytes(std::min(alternatives, engine_.vocabulary));
+  }
+  waiting_ += bytes;
+  echoed_ += bytes * (request_.report_with_each_choice ? part.choices : 1);
+  return absl::OkStatus();
+}
+
 absl::Status GenerationSize::Add(const engine::EngineRequest& part, const Echo* echo) {
   const int64_t length = std::ssize(part.prompt);
   const bool own_sampling = choices_ == 0 || !request_.seed;
   waiting_ += int64_t{sizeof(part)} + kPartBytes + OutputProcessor::PromptBytes() +
               ElementBytes(part.prompt) + (own_sampling ? SamplingBytes(*part.sampling) : 0);
+  if (choices_ == 0 && part.allowed != nullptr) waiting_ += ElementBytes(*part.allowed);
+  if (request_.reports_prompts()) RETURN_IF_ERROR(AddReport(part));
   choices_ += part.choices;
   const int64_t copies = length * (part.max_tokens > 0 ? part.choices : 1);
   copies_ += copies;
@@ -84,12 +100,13 @@ absl::Status GenerationSize::Add(const engine::EngineRequest& part, const Echo* 
     most_output_ += int64_t{part.choices} * part.max_tokens * (token_bytes + kUsualTextBytes);
   }
   if (echoed_ + least_output_ <= limit.bytes) return absl::OkStatus();
+  const std::string advice =
+      echoed_ > limit.bytes
+          ? Cat(request_.echo ? "echo" : "ask for", " fewer prompts, choices or logprobs")
+          : "stream it, or ask for fewer choices, tokens or logprobs";
   return WithKind(ErrorKind::kReplyTooLarge,
                   Exhausted("the reply would hold more than the limit of ", limit.bytes,
-                            " bytes of text and tokens; ",
-                            echoed_ > limit.bytes ? "echo fewer prompts, choices or logprobs"
-                                                  : "stream it, or ask for fewer choices, tokens "
-                                                    "or logprobs"));
+                            " bytes of text and tokens; ", advice));
 }
 
 int64_t GenerationSize::HeldBytes() const {

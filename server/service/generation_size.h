@@ -26,6 +26,7 @@ class GenerationSize {
   int64_t HeldBytes() const;
 
  private:
+  absl::Status AddReport(const engine::EngineRequest& part);
   int64_t LeastTokens(const engine::EngineRequest& part) const;
 
   const GenerateRequest& request_;
@@ -33,9 +34,10 @@ class GenerationSize {
   const OutputProcessor& output_;
   int64_t waiting_;
   int64_t choices_ = 0;
-  int64_t copies_ = 0;        // Tokens, if every choice had its copy of its prompt at once.
-  int64_t most_copies_ = 0;   // Of one prompt.
-  int64_t echoed_ = 0;        // These three are bytes of the reply, as GenerateDelta counts them.
+  int64_t copies_ = 0;       // Tokens, if every choice had its copy of its prompt at once.
+  int64_t most_copies_ = 0;  // Of one prompt.
+  // These three are bytes of the reply, as GenerateDelta counts them.
+  int64_t echoed_ = 0;        // With the prompts' reports.
   int64_t least_output_ = 0;  // That is gathered, as is the next.
   int64_t most_output_ = 0;
 };

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/json_writer.h"
 #include "base/status.h"
 #include "server/tools/render_chat.h"
 
@@ -67,9 +68,55 @@ absl::Status ResolveStops(const GenerateRequest& request, const engine::ModelInf
   return absl::OkStatus();
 }
 
-absl::Status PromptTooLong(const Field& field, std::string_view count, int32_t context) {
-  return TooLong("prompt is too long: ", field, " has ", count, " tokens, and max_model_len is ",
-                 context, ", the output included");
+absl::Status WithOverflow(Overflow overflow, const absl::Status& status) {
+  ErrorDetails details = DetailsOf(status);
+  details.kind = ErrorKind::kContextLength;
+  details.overflow = overflow;
+  return details.ToStatus(status.code());
+}
+
+// Without `exact`, counting stopped at `tokens`.
+absl::Status PromptTooLong(const Field& field, int64_t tokens, int32_t context, bool exact = true) {
+  return WithOverflow(
+      {tokens, context - 1},
+      InvalidField("prompt is too long: ", field, " has ",
+                   exact ? Cat(tokens) : Cat("more than ", tokens - 1),
+                   " tokens, and max_model_len is ", context, ", the output included"));
+}
+
+int64_t FewestTokens(const GenerateRequest& request) {
+  return request.echo || request.prompt_logprobs ? 0 : 1;
+}
+
+// How many of a prompt's last tokens are kept. None if it is not to be cut.
+absl::StatusOr<std::optional<int64_t>> KeptTokens(const GenerateRequest& request, int32_t context) {
+  const std::optional<int64_t> kept = request.truncate_prompt_tokens;
+  if (!kept || (*kept >= 1 && *kept <= context)) return kept;
+  if (*kept != -1) {
+    return InvalidField(Field("truncate_prompt_tokens"),
+                        " must be -1, or from 1 to the max_model_len of ", context, ", not ",
+                        *kept);
+  }
+  const int64_t usual = request.default_max_tokens.value_or(request.min_tokens);
+  const int64_t output = request.max_tokens.value_or(std::max<int64_t>(usual, 1));
+  return context - std::clamp<int64_t>(output, 0, context - 1);
+}
+
+// The chat's own arguments win, and so does any other way in which it says how to think.
+absl::StatusOr<chat::Chat> WithDefaultArguments(chat::Chat chat, const Json& defaults) {
+  JsonWriter json;
+  json.BeginObject();
+  RETURN_IF_ERROR(defaults.ForEachMember([&](const std::string& name, const Json& value) {
+    const bool is_switch = name == "enable_thinking" || name == "thinking";
+    const bool overruled =
+        (is_switch && (chat.thinks || chat.reasoning_effort)) ||
+        (name == "reasoning_effort" && (chat.reasoning_effort || chat.thinks == false));
+    if (!overruled) json.Key(name).Value(value);
+    return absl::OkStatus();
+  }));
+  ASSIGN_OR_RETURN(chat.arguments,
+                   Json::Parse(json.MembersOf(chat.arguments).EndObject().Take(), "arguments"));
+  return chat;
 }
 
 Field InputField(const GenerateRequest::Input& input) {
@@ -82,23 +129,25 @@ absl::StatusOr<EncodedInput> Plain(absl::StatusOr<std::vector<int32_t>> ids) {
   return EncodedInput{*std::move(ids)};
 }
 
-absl::StatusOr<EncodedInput> TokensOf(const GenerateRequest::Input& input, bool add_special_tokens,
-                                      const ServedModel& model, const tools::ChatSyntax& syntax,
+absl::StatusOr<EncodedInput> TokensOf(const GenerateRequest& request,
+                                      const GenerateRequest::Input& input, const ServedModel& model,
+                                      const tools::ChatSyntax& syntax,
                                       const std::atomic<bool>& cancelled) {
   const Field field = InputField(input);
   const int32_t context = model.info.memory.context;
+  const bool cuts = request.truncate_prompt_tokens.has_value();
   if (const auto* ids = std::get_if<std::vector<int64_t>>(&input)) {
-    if (std::ssize(*ids) > context) return PromptTooLong(field, Cat(ids->size()), context);
+    if (!cuts && std::ssize(*ids) > context) return PromptTooLong(field, std::ssize(*ids), context);
     return Plain(CheckTokenIds(field, *ids, kMaxInt, model.info.config.vocabulary));
   }
-  const int64_t limit = CountingLimit(context);
+  const int64_t limit = std::max(CountingLimit(context), cuts ? kMaxTokenizeTokens : 0);
   const auto* text = std::get_if<std::string>(&input);
   absl::StatusOr<EncodedInput> tokens =
       text != nullptr
-          ? Plain(model.tokenizer.Encode(*text, {add_special_tokens, limit, &cancelled}))
+          ? Plain(model.tokenizer.Encode(*text, {request.add_special_tokens, limit, &cancelled}))
           : EncodeChat(model, syntax, std::get<chat::Chat>(input), limit, cancelled);
   if (absl::IsOutOfRange(tokens.status())) {
-    return PromptTooLong(field, Cat("more than ", limit), context);
+    return PromptTooLong(field, limit + 1, context, /*exact=*/false);
   }
   RETURN_IF_ERROR(text != nullptr ? InField(field, tokens.status()) : tokens.status());
   RETURN_IF_ERROR(CheckEmbedded(field, tokens->ids, model));
@@ -117,14 +166,15 @@ absl::StatusOr<int32_t> MaxTokensOf(const GenerateRequest& request, const engine
     return static_cast<int32_t>(std::min(room, std::max(usual, request.min_tokens)));
   }
   const int64_t max_tokens = *request.max_tokens;
-  const int64_t fewest = request.echo ? 0 : 1;
+  const int64_t fewest = FewestTokens(request);
+  if (request.clamp_max_tokens && max_tokens > room) return static_cast<int32_t>(room);
   if (max_tokens >= fewest && max_tokens <= room) return static_cast<int32_t>(max_tokens);
   absl::Status status = InvalidField(Field("max_tokens"), " must be from ", fewest, " to ", room,
                                      ", not ", max_tokens, ": max_model_len is ", context,
                                      ", and the prompt has ", length, " tokens");
   if (max_tokens < fewest || max_tokens >= context) return status;
   // A shorter conversation would do. Some clients know that only by these words.
-  return WithKind(ErrorKind::kContextLength, Annotate(status, "prompt is too long"));
+  return WithOverflow({length, context - max_tokens}, Annotate(status, "prompt is too long"));
 }
 
 }  // namespace
@@ -137,6 +187,7 @@ absl::StatusOr<engine::EngineRequest> ResolveSettings(const GenerateRequest& req
   }
   kernels::SamplingParams params = model.generation.sampling;
   params.seed = request.seed.value_or(seed);
+  params.processed_logprobs = model.policy.processed_logprobs;
   RETURN_IF_ERROR(ResolveSampling(request, model.config.vocabulary, params));
   RETURN_IF_ERROR(ResolveStops(request, model, params));
 
@@ -144,30 +195,68 @@ absl::StatusOr<engine::EngineRequest> ResolveSettings(const GenerateRequest& req
       .sampling = std::make_shared<kernels::SamplingParams>(std::move(params))};
   RETURN_IF_ERROR(SetInt(Field("n"), request.n, 1, engine::kMaxChoices, resolved.choices));
   RETURN_IF_ERROR(SetPriority(request.priority, resolved));
-  if (request.echo && request.logprobs) resolved.first_scored = 1;
+  RETURN_IF_ERROR(KeptTokens(request, model.memory.context).status());
+  if (request.max_thinking_tokens.value_or(0) < 0) {
+    return InvalidField(Field("max_thinking_tokens"), " must be at least 0, not ",
+                        *request.max_thinking_tokens);
+  }
+  kernels::SamplingParams scoring = {.temperature = 0,
+                                     .ranks = request.prompt_logprobs.has_value()};
+  RETURN_IF_ERROR(SetInt(Field("prompt_logprobs"), request.prompt_logprobs, 0,
+                         kernels::kMaxTopLogprobs, scoring.top_logprobs));
+  if (request.echo) {
+    scoring.top_logprobs = std::max(scoring.top_logprobs, resolved.sampling->top_logprobs);
+  }
+  if (scoring.top_logprobs < 0) return resolved;
+  resolved.first_scored = 1;
+  resolved.scoring = std::make_shared<kernels::SamplingParams>(std::move(scoring));
   return resolved;
 }
 
-absl::StatusOr<tools::ReplyStart> ResolveInput(const GenerateRequest& request,
-                                               const GenerateRequest::Input& input,
-                                               const ServedModel& model,
-                                               const tools::ChatSyntax& syntax,
-                                               const std::atomic<bool>& cancelled,
-                                               engine::EngineRequest& resolved) {
-  ASSIGN_OR_RETURN(EncodedInput encoded,
-                   TokensOf(input, request.add_special_tokens, model, syntax, cancelled));
-  resolved.prompt = std::move(encoded.ids);
+absl::StatusOr<std::shared_ptr<const kernels::TokenMask>> ResolveAllowedTokens(
+    const GenerateRequest& request, const kernels::SamplingParams& sampling, int32_t vocabulary) {
+  if (!request.allowed_token_ids) return nullptr;
+  const Field field("allowed_token_ids");
+  ASSIGN_OR_RETURN(const std::vector<int32_t> ids,
+                   CheckTokenIds(field, *request.allowed_token_ids, kMaxAllowedTokens, vocabulary));
+  if (ids.empty()) return InvalidField(field, " is empty; it needs at least 1 entry");
+  kernels::TokenMask mask(std::ranges::max(ids) / 32 + 1);
+  for (const int32_t id : ids) mask[id / 32] |= 1U << (id % 32);
+  if (request.min_tokens > 0) {
+    kernels::TokenMask others = mask;
+    for (const int32_t id : sampling.stop_ids) {
+      if (kernels::Allows(others, id)) others[id / 32] ^= 1U << (id % 32);
+    }
+    if (std::ranges::max(others) == 0) {
+      return InvalidField(field, " has only tokens that end a choice, and ", Field("min_tokens"),
+                          " is ", request.min_tokens);
+    }
+  }
+  return std::make_shared<const kernels::TokenMask>(std::move(mask));
+}
+
+absl::StatusOr<ResolvedInput> ResolveInput(const GenerateRequest& request,
+                                           const GenerateRequest::Input& input,
+                                           const ServedModel& model,
+                                           const tools::ChatSyntax& syntax,
+                                           const std::atomic<bool>& cancelled,
+                                           engine::EngineRequest& resolved) {
+  ASSIGN_OR_RETURN(EncodedInput encoded, TokensOf(request, input, model, syntax, cancelled));
   const int32_t context = model.info.memory.context;
+  ASSIGN_OR_RETURN(const std::optional<int64_t> kept, KeptTokens(request, context));
+  const bool cut = kept && std::ssize(encoded.ids) > *kept;
+  resolved.prompt =
+      cut ? std::vector(encoded.ids.end() - *kept, encoded.ids.end()) : std::move(encoded.ids);
   const int64_t length = std::ssize(resolved.prompt);
 
   if (length == 0) return NoTokens(InputField(input));
-  if (length + (request.echo && request.max_tokens == 0 ? 0 : 1) > context) {
-    return PromptTooLong(InputField(input), Cat(length), context);
+  if (length + (request.max_tokens == 0 ? FewestTokens(request) : 1) > context) {
+    return PromptTooLong(InputField(input), length, context);
   }
   ASSIGN_OR_RETURN(resolved.max_tokens, MaxTokensOf(request, model.info, length));
   RETURN_IF_ERROR(
       SetInt(Field("min_tokens"), request.min_tokens, 0, resolved.max_tokens, resolved.min_tokens));
-  return encoded.start;
+  return ResolvedInput{std::move(encoded.start), cut};
 }
 
 absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const tools::ChatSyntax& syntax,
@@ -177,10 +266,15 @@ absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const tools::C
     return InvalidField(Field("messages"), " is empty; it needs at least 1 entry");
   }
   if (model.chat == nullptr) return absl::FailedPreconditionError("the model has no chat template");
+  std::optional<chat::Chat> with_defaults;
+  if (const Json& defaults = model.info.policy.template_arguments; defaults.size() > 0) {
+    ASSIGN_OR_RETURN(with_defaults, WithDefaultArguments(chat, defaults));
+  }
+  const chat::Chat& whole = with_defaults ? *with_defaults : chat;
   ASSIGN_OR_RETURN(const chat::Prompt prompt,
-                   tools::RenderChat(*model.chat, syntax, chat, &cancelled));
+                   tools::RenderChat(*model.chat, syntax, whole, &cancelled));
   ASSIGN_OR_RETURN(std::vector<int32_t> ids, model.chat->Tokenize(prompt, max_tokens, &cancelled));
-  return EncodedInput{std::move(ids), syntax.StartAfter(chat, prompt)};
+  return EncodedInput{std::move(ids), syntax.StartAfter(whole, prompt)};
 }
 
 }  // namespace sardine::service

@@ -71,11 +71,13 @@ absl::StatusOr<Demand> DemandOfInputs(std::string_view job, std::span<const Inpu
   return demand;
 }
 
-absl::StatusOr<std::optional<int32_t>> CutLength(bool truncate,
+absl::StatusOr<std::optional<int32_t>> CutLength(std::optional<bool> truncate,
                                                  std::optional<int64_t> truncate_prompt_tokens,
                                                  const engine::ModelInfo& model) {
   const int32_t limit = InputLimit(model);
-  if (!truncate_prompt_tokens) return truncate ? std::optional(limit) : std::nullopt;
+  if (!truncate_prompt_tokens) {
+    return truncate.value_or(model.policy.auto_truncate) ? std::optional(limit) : std::nullopt;
+  }
   const int64_t length = *truncate_prompt_tokens == -1 ? limit : *truncate_prompt_tokens;
   if (length >= 1 && length <= limit) return static_cast<int32_t>(length);
   return InvalidField(Field("truncate_prompt_tokens"),

@@ -30,7 +30,7 @@ absl::StatusOr<Demand> DemandOfInputs(std::string_view job, std::span<const Inpu
                                       std::string_view prompt);
 
 // The length that inputs are cut to. None if they are not to be cut.
-absl::StatusOr<std::optional<int32_t>> CutLength(bool truncate,
+absl::StatusOr<std::optional<int32_t>> CutLength(std::optional<bool> truncate,
                                                  std::optional<int64_t> truncate_prompt_tokens,
                                                  const engine::ModelInfo& model);
 

@@ -16,6 +16,10 @@ int64_t BytesOf(const std::vector<kernels::SampledToken>& tokens) {
 
 int64_t Echo::Bytes() const { return std::ssize(text) + BytesOf(tokens); }
 
+int64_t PromptReport::Bytes() const {
+  return std::ssize(ids) * int64_t{sizeof(int32_t)} + BytesOf(scored);
+}
+
 void GenerateDelta::Append(GenerateDelta later) {
   for (ChoiceDelta& choice : later.choices) {
     const auto place =
@@ -29,6 +33,7 @@ void GenerateDelta::Append(GenerateDelta later) {
     std::move(choice.tokens.begin(), choice.tokens.end(), std::back_inserter(place->tokens));
     place->finish = choice.finish;
     place->called = choice.called;
+    place->stop = std::move(choice.stop);
   }
   seed = later.seed;
   prompt_tokens = later.prompt_tokens;
@@ -44,6 +49,7 @@ int64_t GenerateDelta::Bytes() const {
       bytes += int64_t{sizeof(call)} + std::ssize(call.arguments);
     }
     bytes += BytesOf(choice.tokens) + (choice.echo != nullptr ? choice.echo->Bytes() : 0);
+    if (choice.prompt != nullptr) bytes += choice.prompt->Bytes();
   }
   return bytes;
 }

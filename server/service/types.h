@@ -48,11 +48,14 @@ struct GenerateRequest {
 
   size_t prompts() const { return 1 + more_inputs.size(); }
   const Input& prompt(size_t index) const { return index == 0 ? input : more_inputs[index - 1]; }
+  bool reports_prompts() const { return return_prompt_ids || prompt_logprobs; }
 
   Input input;
   // Each gets the choices that it would get as `input`. If there are any, no input is a chat.
   std::vector<Input> more_inputs;
   bool add_special_tokens = true;  // Around an input that is text.
+  // Keeps so many of each prompt's last tokens, or for -1 as many as leave room for the output.
+  std::optional<int64_t> truncate_prompt_tokens;
 
   std::optional<float> temperature;
   std::optional<float> top_p;
@@ -63,6 +66,7 @@ struct GenerateRequest {
   std::optional<float> frequency_penalty;
   std::optional<float> presence_penalty;
   std::vector<std::pair<int64_t, float>> logit_bias;
+  std::optional<std::vector<int64_t>> allowed_token_ids;  // The only ones that may be drawn.
 
   std::optional<int64_t> max_tokens;
   // A protocol's own default for it, which gives way where the context has less room.
@@ -83,6 +87,10 @@ struct GenerateRequest {
   // Whether to give the prompt back, with its logprobs if `logprobs` is set. max_tokens may then
   // be 0.
   bool echo = false;
+  // Either of these two asks for a PromptReport. With the second, max_tokens may be 0.
+  bool return_prompt_ids = false;
+  std::optional<int64_t> prompt_logprobs;  // How many alternatives go with each of its tokens.
+  bool report_with_each_choice = false;    // And not only with a prompt's first to begin.
   int64_t n = 1;
   int64_t priority = 0;
   ReplyLimit reply_limit;
@@ -103,6 +111,15 @@ struct Echo {
   int64_t Bytes() const;
 };
 
+// A prompt as the model got it.
+struct PromptReport {
+  std::vector<int32_t> ids;
+  // Each token but the first, with its rank, if prompt_logprobs is set.
+  std::vector<kernels::SampledToken> scored;
+
+  int64_t Bytes() const;
+};
+
 struct ChoiceDelta {
   int32_t index = 0;                 // Choice c of prompt p has p * n + c.
   std::shared_ptr<const Echo> echo;  // In the choice's first delta, whole.
@@ -111,6 +128,8 @@ struct ChoiceDelta {
   engine::FinishReason finish = engine::FinishReason::kNotYet;
   bool called = false;  // Whether the choice has a call, in this delta or an earlier one.
   std::string stop;     // The stop string that ended the choice, if one did.
+  uint64_t seed = 0;    // Its prompt's.
+  std::shared_ptr<const PromptReport> prompt;  // As `echo`.
 };
 
 // Of all of a request's prompts together.
@@ -133,7 +152,7 @@ struct GenerateDelta {
   std::optional<GenerateSummary> summary;  // In the last delta.
 
   void Append(GenerateDelta later);
-  // About the size of the choices, each with its echo.
+  // About the size of the choices, each with its echo and its prompt's report.
   int64_t Bytes() const;
 };
 
@@ -162,7 +181,7 @@ struct ScoreReply {
 struct EmbedRequest {
   std::vector<Input> inputs;
   std::optional<std::string> prompt_name;
-  bool truncate = false;
+  std::optional<bool> truncate;  // By default as the server's settings say.
   // A length, or -1 for the model's limit. It implies `truncate`.
   std::optional<int64_t> truncate_prompt_tokens;
   std::optional<bool> normalize;  // By default as the model's files say.
@@ -179,7 +198,7 @@ struct RerankRequest {
   std::string query;
   std::vector<std::string> documents;
   std::optional<int64_t> top_n;
-  bool truncate = false;
+  std::optional<bool> truncate;
   std::optional<int64_t> truncate_prompt_tokens;  // As in EmbedRequest.
   int64_t priority = 0;
 };
@@ -197,7 +216,7 @@ struct RerankReply {
 // Of whole inputs, or of each of their tokens.
 struct ClassifyRequest {
   std::vector<Input> inputs;
-  bool truncate = false;
+  std::optional<bool> truncate;
   std::optional<int64_t> truncate_prompt_tokens;  // As in EmbedRequest.
   bool logits = false;                            // In place of probabilities.
   int64_t priority = 0;

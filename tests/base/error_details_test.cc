@@ -32,6 +32,17 @@ TEST(ErrorDetails, APlainStatusIsAboutNoField) {
   EXPECT_EQ(DetailsOf(status).Message({{"max_tokens", "other"}}), status.message());
 }
 
+TEST(ErrorDetails, AnOverflowKeepsItsCounts) {
+  ErrorDetails details = ErrorDetails::Of(Field("prompt"), " is too long");
+  EXPECT_FALSE(DetailsOf(details.ToStatus(absl::StatusCode::kInvalidArgument)).overflow);
+  details.overflow = {int64_t{1} << 40, 63};
+  const Overflow kept =
+      DetailsOf(Annotate(details.ToStatus(absl::StatusCode::kInvalidArgument), "a"))
+          .overflow.value_or(Overflow());
+  EXPECT_EQ(kept.tokens, int64_t{1} << 40);
+  EXPECT_EQ(kept.limit, 63);
+}
+
 TEST(ErrorDetails, AChangeKeepsAllElse) {
   absl::Status status = WithKind(ErrorKind::kBusy, UnsupportedField(Field("a"), " is wrong"));
   status.SetPayload("other", absl::Cord("kept"));

@@ -97,7 +97,7 @@ def test_usage():
 
 
 def test_the_manual_lists_each_setting_with_its_default():
-    manual = (ROOT / "docs/settings.md").read_text()
+    manual = (ROOT / "docs/settings.md").read_text().split("## Come from")[0]
     usage = run("serve", "--help").stdout
     flags = set(re.findall(r"^  --([a-z-]+)", usage, re.MULTILINE)) - {"config"}
     rows = dict(re.findall(r"^\| `--([a-z-]+)` \| (.*?) \|", manual, re.MULTILINE))

@@ -55,7 +55,7 @@ def test_the_probes(server):
     assert (info["chat_template"], info["eos_token"]) == (TEMPLATE, None)
     reply = ok(server, "/tokenize", {"prompt": "é\0🦊"})
     assert (reply["count"], reply["max_model_len"]) == (7, 64)
-    assert ok(server, "/detokenize", {"tokens": reply["tokens"]}) == {"prompt": "é\0🦊"}
+    assert ok(server, "/detokenize", {"tokens": reply["tokens"]})["prompt"] == "é\0🦊"
 
 
 def test_with_no_model_only_health_works(no_model):
@@ -297,7 +297,8 @@ def test_a_huge_body_that_is_wrong_throughout_costs_one_error(server):
         (TEXT, {f"k{i}": 1 for i in many}),
         (TEXT, {"logit_bias": {i: "x" for i in many}}),
         (TEXT, {"stop_token_ids": ["x" for _ in many]}),
-        (CHAT, said("a", **{f"k{i}": 1 for i in many})),
+        (CHAT, said("a", **{f"k{i}": 1 for i in many}, name=1)),
+        (CHAT, {"messages": [{"role": "user", "content": "a", "reasoning": []}] * 65_000}),
         (CHAT, said([{} for _ in many])),
     ]:
         assert call(server, path, GOOD[path] | change)[0] == 400

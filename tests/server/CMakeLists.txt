@@ -1,5 +1,6 @@
 sardine_test(service_test THREADED SHARDS 2
-  SOURCES cli/settings_test.cc service/attention_service_test.cc service/time_slicer_test.cc
+  SOURCES cli/foreign_flags_test.cc cli/settings_test.cc service/input_processor_test.cc
+          service/attention_service_test.cc service/time_slicer_test.cc
           service/jobs_test.cc service/service_test.cc service/shaped_replies_test.cc
           service/soak_test.cc tools/reply_parser_test.cc
   DEPS sardine::attention_calls sardine::reference sardine::service sardine::settings

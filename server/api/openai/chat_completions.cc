@@ -23,35 +23,13 @@ void WriteParts(const tools::ReplyParts& parts, bool stream, bool has_tools, Jso
   // Clients join the deltas, and one empty string among them would not join to null.
   const bool may_call = stream ? has_tools : !parts.calls.empty();
   parts.text.empty() && may_call ? json.Null() : json.String(parts.text);
-  if (!parts.reasoning.empty()) json.Key("reasoning_content").String(parts.reasoning);
+  if (!parts.reasoning.empty()) {  // Clients know it by one name or the other.
+    json.Key("reasoning_content").String(parts.reasoning).Key("reasoning").String(parts.reasoning);
+  }
   if (parts.calls.empty()) return;
   json.Key("tool_calls").BeginArray();
   for (const tools::CallDelta& call : parts.calls) WriteCall(call, stream, json);
   json.EndArray();
-}
-
-void WriteChatEntry(int32_t token, float logprob, const text::Tokenizer& tokenizer,
-                    JsonWriter& json) {
-  const std::string_view bytes = tokenizer.TokenBytes(token);
-  json.Key("token").String(bytes).Key("logprob").Number(FiniteLogprob(logprob));
-  json.Key("bytes").BeginArray();
-  for (const char byte : bytes) json.Int(static_cast<unsigned char>(byte));
-  json.EndArray();
-}
-
-void WriteChatLogprobs(std::span<const kernels::SampledToken> tokens,
-                       const text::Tokenizer& tokenizer, JsonWriter& json) {
-  json.BeginObject().Key("content").BeginArray();
-  for (const kernels::SampledToken& sampled : tokens) {
-    WriteChatEntry(sampled.token, sampled.logprob, tokenizer, json.BeginObject());
-    json.Key("top_logprobs").BeginArray();
-    for (const kernels::TokenLogprob& top : sampled.top) {
-      WriteChatEntry(top.token, top.logprob, tokenizer, json.BeginObject());
-      json.EndObject();
-    }
-    json.EndArray().EndObject();
-  }
-  json.EndArray().EndObject();
 }
 
 class ChatWriter final : public ChoicesWriter {
@@ -70,10 +48,33 @@ class ChatWriter final : public ChoicesWriter {
     WriteParts(piece.delta.parts, stream_, has_tools_, json);
     json.EndObject().Key("logprobs");
     if (wants_logprobs()) {
-      WriteChatLogprobs(piece.delta.tokens, tokenizer(), json);
+      WriteLogprobs(piece.delta.tokens, json);
     } else {
       json.Null();
     }
+  }
+
+  void WriteLogprobs(std::span<const kernels::SampledToken> tokens, JsonWriter& json) const {
+    json.BeginObject().Key("content").BeginArray();
+    for (const kernels::SampledToken& sampled : tokens) {
+      WriteEntry(sampled.token, sampled.logprob, json.BeginObject());
+      json.Key("top_logprobs").BeginArray();
+      for (const kernels::TokenLogprob& top : sampled.top) {
+        WriteEntry(top.token, top.logprob, json.BeginObject());
+        json.EndObject();
+      }
+      json.EndArray().EndObject();
+    }
+    json.EndArray().EndObject();
+  }
+
+  void WriteEntry(int32_t token, float logprob, JsonWriter& json) const {
+    const std::string_view bytes = tokenizer().TokenBytes(token);
+    json.Key("token");
+    names_as_ids() ? json.String(NameById(token)) : json.String(bytes);
+    json.Key("logprob").Number(FiniteLogprob(logprob)).Key("bytes").BeginArray();
+    for (const char byte : bytes) json.Int(static_cast<unsigned char>(byte));
+    json.EndArray();
   }
 
   const bool stream_;
@@ -106,12 +107,17 @@ void RefuseWhatChatLacks(FieldReader& fields) {
 }  // namespace
 
 void ChatCompletions(FieldReader& fields, RequestContext& context) {
-  context.field_names = {{"logprobs", "top_logprobs"}};
+  context.field_names = {{"logprobs", "top_logprobs"},
+                         {"max_thinking_tokens", "thinking_token_budget"}};
   CommonFields request = ReadCommonFields(fields, context.field_names);
   Generation& generation = request.generation;
   chat::Chat chat = ReadChat(fields, context.field_names);
   generation.settings.logprobs = ReadChatLogprobs(fields);
   generation.settings.tool_choice = ReadToolChoice(fields);
+  // To vLLM, -1 is no limit.
+  if (const auto budget = fields.Int(fields.Take("thinking_token_budget")); budget != -1) {
+    generation.settings.max_thinking_tokens = budget;
+  }
   RefuseWhatChatLacks(fields);
   if (!context.Accept(fields)) return;
 

@@ -12,6 +12,11 @@ const char* FinishReasonOf(const service::ChoiceDelta& choice) {
   return choice.called ? "tool_calls" : "stop";
 }
 
+bool SamplesWithSeveralSeeds(const Generation& generation) {
+  const service::GenerateRequest& settings = generation.settings;
+  return generation.prompts.size() > 1 && !settings.seed && settings.temperature != 0.0F;
+}
+
 }  // namespace
 
 ChoicesWriter::ChoicesWriter(std::string id, std::string object, const service::ServedModel& model,
@@ -22,13 +27,20 @@ ChoicesWriter::ChoicesWriter(std::string id, std::string object, const service::
       created_(std::time(nullptr)),
       logprobs_(request.generation.settings.logprobs.has_value()),
       include_usage_(request.include_usage),
-      continuous_usage_(request.continuous_usage) {}
+      continuous_usage_(request.continuous_usage),
+      tokens_(request.tokens),
+      prompt_in_choice_(request.generation.settings.report_with_each_choice),
+      seed_in_choice_(SamplesWithSeveralSeeds(request.generation)) {}
 
-// Leaves the object and its choices open.
-void ChoicesWriter::Begin(JsonWriter& json) const {
+// Leaves the object open, and the array that `choices` are to go into.
+void ChoicesWriter::Begin(std::span<const service::ChoiceDelta> choices, JsonWriter& json) const {
   json.BeginObject().Key("id").String(id_).Key("object").String(object_);
   json.Key("created").Int(created_).Key("model").String(model_.name);
-  json.Key("system_fingerprint").String(model_.info.fingerprint);
+  json.Key("system_fingerprint").String(model_.info.fingerprint).Key("seed").Raw(Cat(seed_));
+  for (const service::ChoiceDelta& choice : choices) {
+    if (choice.prompt == nullptr || prompt_in_choice_) continue;
+    WritePromptReport(*choice.prompt, tokens_, tokenizer(), json);
+  }
   json.Key("choices").BeginArray();
 }
 
@@ -36,6 +48,11 @@ void ChoicesWriter::WriteChoice(const service::ChoiceDelta& choice, JsonWriter& 
   const auto [state, first] = open_.insert(choice.index);
   json.BeginObject().Key("index").Int(choice.index);
   WriteContent({first, choice}, json);
+  if (tokens_.ids) WriteTokenIds(choice.tokens, json);
+  if (choice.prompt != nullptr && prompt_in_choice_) {
+    WritePromptReport(*choice.prompt, tokens_, tokenizer(), json);
+  }
+  if (seed_in_choice_) json.Key("seed").Raw(Cat(choice.seed));
   json.Key("finish_reason");
   if (choice.finish == engine::FinishReason::kNotYet) {
     json.Null();
@@ -49,16 +66,19 @@ void ChoicesWriter::WriteChoice(const service::ChoiceDelta& choice, JsonWriter& 
 
 void ChoicesWriter::Count(const service::GenerateDelta& delta) {
   prompt_tokens_ = delta.prompt_tokens;
-  if (delta.summary) cached_tokens_ = delta.summary->cached_tokens;
+  seed_ = delta.seed;
+  summary_ = delta.summary;
 }
 
 void ChoicesWriter::WriteUsage(JsonWriter& json) const {
   json.Key("usage").BeginObject().Key("prompt_tokens").Int(prompt_tokens_);
   json.Key("completion_tokens").Int(completion_tokens_);
   json.Key("total_tokens").Int(prompt_tokens_ + completion_tokens_);
-  if (cached_tokens_) {
+  if (summary_) {
     json.Key("prompt_tokens_details").BeginObject();
-    json.Key("cached_tokens").Int(*cached_tokens_).EndObject();
+    json.Key("cached_tokens").Int(summary_->cached_tokens).EndObject();
+    json.Key("completion_tokens_details").BeginObject();
+    json.Key("reasoning_tokens").Int(summary_->reasoning_tokens).EndObject();
   }
   json.EndObject();
 }
@@ -66,7 +86,7 @@ void ChoicesWriter::WriteUsage(JsonWriter& json) const {
 std::string ChoicesWriter::Whole(const service::GenerateDelta& reply) {
   Count(reply);
   JsonWriter json;
-  Begin(json);
+  Begin(reply.choices, json);
   for (const service::ChoiceDelta& choice : reply.choices) WriteChoice(choice, json);
   WriteUsage(json.EndArray());
   return json.EndObject().Take();
@@ -76,7 +96,7 @@ void ChoicesWriter::AppendEvents(const service::GenerateDelta& delta, std::strin
   Count(delta);
   for (const service::ChoiceDelta& choice : delta.choices) {
     JsonWriter json;
-    Begin(json);
+    Begin({&choice, 1}, json);
     WriteChoice(choice, json);
     json.EndArray();
     if (continuous_usage_) {
@@ -91,7 +111,7 @@ void ChoicesWriter::AppendEvents(const service::GenerateDelta& delta, std::strin
 std::string ChoicesWriter::LastEvents() {
   if (!include_usage_) return DataEvent("[DONE]");
   JsonWriter json;
-  Begin(json);
+  Begin({}, json);
   WriteUsage(json.EndArray());
   return DataEvent(json.EndObject().Take()) + DataEvent("[DONE]");
 }

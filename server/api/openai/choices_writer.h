@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <set>
@@ -12,7 +11,7 @@
 namespace sardine::api::openai {
 
 // What OpenAI's replies with `choices` have in common, whole or streamed: the object around the
-// choices, each one's index and finish_reason, and the usage.
+// choices, each one's index and finish_reason, the token ids, and the usage.
 class ChoicesWriter : public ReplyWriter {
  public:
   // `id` and `object` are those members of the reply or of each chunk. `model` must outlive it.
@@ -36,9 +35,10 @@ class ChoicesWriter : public ReplyWriter {
 
   const text::Tokenizer& tokenizer() const { return model_.tokenizer; }
   bool wants_logprobs() const { return logprobs_; }
+  bool names_as_ids() const { return tokens_.names_as_ids; }
 
  private:
-  void Begin(JsonWriter& json) const;
+  void Begin(std::span<const service::ChoiceDelta> choices, JsonWriter& json) const;
   void WriteChoice(const service::ChoiceDelta& choice, JsonWriter& json);
   void Count(const service::GenerateDelta& delta);
   void WriteUsage(JsonWriter& json) const;
@@ -50,14 +50,15 @@ class ChoicesWriter : public ReplyWriter {
   const bool logprobs_;
   const bool include_usage_;
   const bool continuous_usage_;
+  const TokenFields tokens_;
+  const bool prompt_in_choice_;  // Whether a prompt's report is there, and not beside the choices.
+  const bool seed_in_choice_;
 
   std::set<int64_t> open_;  // The choices that have begun and not ended.
   int64_t prompt_tokens_ = 0;
-  std::optional<int64_t> cached_tokens_;  // Known at the end.
+  uint64_t seed_ = 0;
+  std::optional<service::GenerateSummary> summary_;  // Known at the end.
   int64_t completion_tokens_ = 0;
 };
-
-// JSON has no infinity, and this is OpenAI's stand-in.
-inline double FiniteLogprob(float logprob) { return std::isfinite(logprob) ? logprob : -9999; }
 
 }  // namespace sardine::api::openai

@@ -6,14 +6,30 @@
 
 #include "base/status.h"
 #include "base/utf8.h"
-#include "server/api/openai/choices_writer.h"
+#include "server/api/openai/token_fields.h"
 
 namespace sardine::api::openai {
 namespace {
 
+// After any text, so that a leading space counts, as it does in the output.
+text::Detokenizer AfterText(const text::Tokenizer& tokenizer, bool skip_special_tokens) {
+  const std::vector<int32_t> text =
+      tokenizer.Encode("a", {.add_special_tokens = false}).value_or(std::vector<int32_t>());
+  return {tokenizer, text, nullptr, skip_special_tokens};
+}
+
+}  // namespace
+
+CompletionLogprobs::CompletionLogprobs(const text::Tokenizer& tokenizer, bool names_as_ids,
+                                       bool skip_special_tokens)
+    : tokenizer_(tokenizer),
+      names_as_ids_(names_as_ids),
+      output_(AfterText(tokenizer, skip_special_tokens)) {}
+
 // A part of a character is spelled as OpenAI spells it, since U+FFFD would make many keys alike.
-std::string TokenName(int32_t token, const text::Tokenizer& tokenizer) {
-  const std::string_view bytes = tokenizer.TokenBytes(token);
+std::string CompletionLogprobs::NameOf(int32_t token) const {
+  if (names_as_ids_) return NameById(token);
+  const std::string_view bytes = tokenizer_.TokenBytes(token);
   if (IsValidUtf8(bytes)) return std::string(bytes);
   std::string name = "bytes:";
   for (const char byte : bytes) {
@@ -23,11 +39,10 @@ std::string TokenName(int32_t token, const text::Tokenizer& tokenizer) {
 }
 
 // The best tokens, and the one that was drawn. Of two that are spelled alike, the likelier stays.
-void WriteTopLogprobs(const kernels::SampledToken& sampled, const text::Tokenizer& tokenizer,
-                      JsonWriter& json) {
+void CompletionLogprobs::WriteTop(const kernels::SampledToken& sampled, JsonWriter& json) const {
   std::vector<std::string> names;
   const auto add = [&](int32_t token, float logprob) {
-    std::string name = TokenName(token, tokenizer);
+    std::string name = NameOf(token);
     if (std::find(names.begin(), names.end(), name) != names.end()) return;
     json.Key(name).Number(FiniteLogprob(logprob));
     names.push_back(std::move(name));
@@ -38,18 +53,6 @@ void WriteTopLogprobs(const kernels::SampledToken& sampled, const text::Tokenize
   json.EndObject();
 }
 
-// After any text, so that a leading space counts, as it does in the output.
-text::Detokenizer AfterText(const text::Tokenizer& tokenizer) {
-  const std::vector<int32_t> text =
-      tokenizer.Encode("a", {.add_special_tokens = false}).value_or(std::vector<int32_t>());
-  return {tokenizer, text, nullptr, /*skip_special_tokens=*/true};
-}
-
-}  // namespace
-
-CompletionLogprobs::CompletionLogprobs(const text::Tokenizer& tokenizer)
-    : tokenizer_(tokenizer), output_(AfterText(tokenizer)) {}
-
 void CompletionLogprobs::Write(const service::Echo* echo,
                                std::span<const kernels::SampledToken> tokens, JsonWriter& json) {
   const auto prompt =
@@ -58,21 +61,19 @@ void CompletionLogprobs::Write(const service::Echo* echo,
   const auto write_array = [&](std::string_view key, bool first_is_null, auto write) {
     json.Key(key).BeginArray();
     for (const kernels::SampledToken& sampled : prompt) {
-      first_is_null && &sampled == prompt.data() ? void(json.Null()) : write(sampled);
+      first_is_null&&& sampled == prompt.data() ? void(json.Null()) : write(sampled);
     }
     for (const kernels::SampledToken& sampled : tokens) write(sampled);
     json.EndArray();
   };
   json.BeginObject();
-  write_array("tokens", false, [&](const kernels::SampledToken& sampled) {
-    json.String(TokenName(sampled.token, tokenizer_));
-  });
+  write_array("tokens", false,
+              [&](const kernels::SampledToken& sampled) { json.String(NameOf(sampled.token)); });
   write_array("token_logprobs", true, [&](const kernels::SampledToken& sampled) {
     json.Number(FiniteLogprob(sampled.logprob));
   });
-  write_array("top_logprobs", true, [&](const kernels::SampledToken& sampled) {
-    WriteTopLogprobs(sampled, tokenizer_, json);
-  });
+  write_array("top_logprobs", true,
+              [&](const kernels::SampledToken& sampled) { WriteTop(sampled, json); });
   json.Key("text_offset").BeginArray();
   if (echo != nullptr) WriteOffsets(*echo, json);
   for (const kernels::SampledToken& sampled : tokens) {

@@ -14,7 +14,8 @@ constexpr int64_t kDefaultMaxTokens = 16;
 class CompletionWriter final : public ChoicesWriter {
  public:
   CompletionWriter(const RequestContext& context, const CommonFields& request)
-      : ChoicesWriter("cmpl-" + context.id, "text_completion", context.service.model(), request) {}
+      : ChoicesWriter("cmpl-" + context.id, "text_completion", context.service.model(), request),
+        skip_special_tokens_(request.generation.settings.skip_special_tokens) {}
 
  private:
   void WriteContent(const Piece& piece, JsonWriter& json) override {
@@ -26,11 +27,14 @@ class CompletionWriter final : public ChoicesWriter {
       json.Null();
       return;
     }
-    const auto choice = logprobs_.try_emplace(piece.delta.index, tokenizer()).first;
+    const auto choice =
+        logprobs_.try_emplace(piece.delta.index, tokenizer(), names_as_ids(), skip_special_tokens_)
+            .first;
     choice->second.Write(echo, piece.delta.tokens, json);
     if (piece.delta.finish != engine::FinishReason::kNotYet) logprobs_.erase(choice);
   }
 
+  const bool skip_special_tokens_;
   std::map<int64_t, CompletionLogprobs> logprobs_;  // By index, of the choices that have not ended.
 };
 
@@ -46,6 +50,7 @@ void Completions(FieldReader& fields, RequestContext& context) {
   service::GenerateRequest& settings = generation.settings;
   settings.logprobs = fields.Int(fields.Take("logprobs"));
   settings.echo = fields.Bool(fields.Take("echo")).value_or(false);
+  settings.report_with_each_choice = true;
   // The default would cut almost any response format short.
   if (!settings.format)
     settings.default_max_tokens = std::max(kDefaultMaxTokens, settings.min_tokens);

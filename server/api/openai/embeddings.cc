@@ -9,11 +9,12 @@
 namespace sardine::api::openai {
 namespace {
 
-std::string WriteEmbeddings(const service::EmbedReply& reply, const std::string& model,
+std::string WriteEmbeddings(const service::EmbedReply& reply, const service::ServedModel& model,
                             bool base64) {
   static_assert(std::endian::native == std::endian::little);
   JsonWriter json;
-  json.BeginObject().Key("object").String("list").Key("model").String(model);
+  json.BeginObject().Key("object").String("list").Key("model").String(model.name);
+  json.Key("system_fingerprint").String(model.info.fingerprint);
   json.Key("data").BeginArray();
   for (size_t i = 0; i < reply.vectors.size(); ++i) {
     const std::vector<float>& vector = reply.vectors[i];
@@ -57,7 +58,7 @@ void Embeddings(FieldReader& fields, RequestContext& context) {
     return values * (base64 ? 6 : 12);
   };
   const auto write = [&model, base64](const service::EmbedReply& reply) {
-    return WriteEmbeddings(reply, model.name, base64);
+    return WriteEmbeddings(reply, model, base64);
   };
   context.Run<service::EmbedJob>(std::move(request), bytes, write);
 }

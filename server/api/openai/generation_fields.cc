@@ -2,7 +2,7 @@
 
 #include "absl/strings/numbers.h"
 #include "server/api/openai/response_format.h"
-#include "server/service/checks.h"
+#include "server/service/input_processor.h"
 
 namespace sardine::api::openai {
 namespace {
@@ -54,8 +54,20 @@ void ReadSampling(FieldReader& fields, service::GenerateRequest& out) {
   out.frequency_penalty = fields.Float(fields.Take("frequency_penalty"));
   out.presence_penalty = fields.Float(fields.Take("presence_penalty"));
   out.logit_bias = ReadLogitBias(fields.Take("logit_bias"), fields);
+  if (const Json allowed = fields.Take("allowed_token_ids"); !allowed.IsNull()) {
+    out.allowed_token_ids = fields.Ids(allowed, service::kMaxAllowedTokens);
+  }
   out.n = fields.Int(fields.Take("n")).value_or(1);
   out.priority = fields.Int(fields.Take("priority")).value_or(0);
+}
+
+TokenFields ReadTokenFields(FieldReader& fields, service::GenerateRequest& out) {
+  out.skip_special_tokens = fields.Bool(fields.Take("skip_special_tokens")).value_or(true);
+  out.return_prompt_ids = fields.Bool(fields.Take("return_token_ids")).value_or(false);
+  out.prompt_logprobs = fields.Int(fields.Take("prompt_logprobs"));
+  return {.ids = out.return_prompt_ids,
+          .names_as_ids = fields.Bool(fields.Take("return_tokens_as_token_ids")).value_or(false),
+          .prompt_logprobs = out.prompt_logprobs.has_value()};
 }
 
 }  // namespace
@@ -75,6 +87,8 @@ CommonFields ReadCommonFields(FieldReader& fields, FieldNames& names) {
   settings.stop_token_ids = fields.Ids(fields.Take("stop_token_ids"), service::kMaxListedTokens);
   settings.ignore_eos = fields.Bool(fields.Take("ignore_eos")).value_or(false);
   settings.format = ReadResponseFormat(fields);
+  settings.truncate_prompt_tokens = fields.Int(fields.Take("truncate_prompt_tokens"));
+  common.tokens = ReadTokenFields(fields, settings);
 
   generation.stream = fields.Bool(fields.Take("stream")).value_or(false);
   const Json options = fields.Take("stream_options");
@@ -90,10 +104,7 @@ CommonFields ReadCommonFields(FieldReader& fields, FieldNames& names) {
                        {"length_penalty", "1"},
                        {"bad_words", "[]"},
                        {"include_stop_str_in_output", "false"},
-                       {"skip_special_tokens", "true"},
-                       {"spaces_between_special_tokens", "true"},
-                       {"return_token_ids", "false"},
-                       {"return_tokens_as_token_ids", "false"}});
+                       {"spaces_between_special_tokens", "true"}});
   return common;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/api/generation.h"
+#include "server/api/openai/token_fields.h"
 
 namespace sardine::api::openai {
 
@@ -9,6 +10,7 @@ struct CommonFields {
   Generation generation;          // With no prompts.
   bool include_usage = false;     // Whether a stream ends with a chunk of usage.
   bool continuous_usage = false;  // Whether each of its chunks has the usage so far.
+  TokenFields tokens;
 };
 
 // Errors are left in `fields`. `names` learns which name the client has for max_tokens.

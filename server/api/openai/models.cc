@@ -10,6 +10,7 @@ void WriteModel(const service::ServedModel& model, int64_t created, JsonWriter& 
   json.BeginObject().Key("id").String(model.name).Key("object").String("model");
   json.Key("created").Int(created).Key("owned_by").String("sardine");
   json.Key("root").String(model.name).Key("max_model_len").Int(model.info.memory.context);
+  json.Key("system_fingerprint").String(model.info.fingerprint);
   json.Key("jobs").BeginArray();
   for (const std::string_view job : service::JobsOf(model.info)) json.String(job);
   json.EndArray().EndObject();

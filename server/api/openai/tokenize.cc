@@ -24,9 +24,14 @@ void Tokenize(FieldReader& fields, RequestContext& context) {
   if (!context.Accept(fields)) return;
 
   using Ids = std::vector<int32_t>;
-  const auto write = [limit = context.service.model().info.memory.context](const Ids& ids) {
+  const auto write = [&info = context.service.model().info](const Ids& ids) {
     JsonWriter json;
-    json.BeginObject().Key("count").Int(std::ssize(ids)).Key("max_model_len").Int(limit);
+    json.BeginObject()
+        .Key("count")
+        .Int(std::ssize(ids))
+        .Key("max_model_len")
+        .Int(info.memory.context);
+    json.Key("system_fingerprint").String(info.fingerprint);
     json.Key("tokens").BeginArray();
     for (const int32_t id : ids) json.Int(id);
     return json.EndArray().EndObject().Take();
@@ -42,8 +47,10 @@ void Detokenize(FieldReader& fields, RequestContext& context) {
   if (!context.Accept(fields)) return;
   context.Run<service::DetokenizeJob>(
       std::move(request), [](const std::string& text) { return text.size(); },
-      [](const std::string& text) {
-        return JsonWriter().BeginObject().Key("prompt").String(text).EndObject().Take();
+      [&info = context.service.model().info](const std::string& text) {
+        JsonWriter json;
+        json.BeginObject().Key("prompt").String(text);
+        return json.Key("system_fingerprint").String(info.fingerprint).EndObject().Take();
       });
 }
 
@@ -61,6 +68,7 @@ absl::StatusOr<std::string> TokenizerInfo(const GetRequest& request) {
   const bool has_template = model.chat != nullptr && !model.chat->source().empty();
   json.Key("chat_template");
   has_template ? json.String(model.chat->source()) : json.Null();
+  json.Key("system_fingerprint").String(model.info.fingerprint);
   return json.EndObject().Take();
 }
 

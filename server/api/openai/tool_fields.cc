@@ -19,6 +19,29 @@ std::string NameOf(const Json& function, FieldReader& fields) {
   return fields.String(fields.Required(function["name"])).value_or("");
 }
 
+// The name in an object that stands for one of the tools.
+std::string NamedTool(const Json& entry, FieldReader& fields) {
+  const Json function = FunctionOf(entry, fields);
+  fields.RefuseOthers(entry, {"type", "function"});
+  return NameOf(function, fields);
+}
+
+void ReadAllowedTools(const Json& value, FieldReader& fields, service::ToolChoice& choice) {
+  fields.RefuseOthers(value, {"type", "allowed_tools"});
+  const Json allowed = fields.Required(value["allowed_tools"]);
+  fields.RefuseOthers(allowed, {"mode", "tools"});
+  const std::string mode = fields.String(allowed["mode"]).value_or("auto");
+  if (mode == "required") {
+    choice.mode = service::ToolChoice::Mode::kRequired;
+  } else if (mode != "auto") {
+    fields.Expect(allowed["mode"], R"("auto" or "required")");
+  }
+  const Json list = fields.Required(allowed["tools"]);
+  fields.Limit(list, tools::kMaxTools);
+  std::vector<std::string>& names = choice.allowed.emplace();
+  fields.ForEach(list, [&](const Json& entry) { names.push_back(NamedTool(entry, fields)); });
+}
+
 }  // namespace
 
 std::vector<chat::Tool> ReadTools(FieldReader& fields) {
@@ -42,11 +65,11 @@ service::ToolChoice ReadToolChoice(FieldReader& fields) {
   service::ToolChoice choice = {.parallel = fields.Bool(fields.Take("parallel_tool_calls"))};
   const Json value = fields.Take("tool_choice");
   const std::string mode = value.IsObject() ? "auto" : value.StringOr("auto").value_or("");
-  if (value.IsObject()) {
-    const Json function = FunctionOf(value, fields);
-    fields.RefuseOthers(value, {"type", "function"});
-    fields.RefuseOthers(function, {"name"});
-    choice.name = NameOf(function, fields);
+  if (value["type"].StringOr("").value_or("") == "allowed_tools") {
+    ReadAllowedTools(value, fields, choice);
+  } else if (value.IsObject()) {
+    choice.name = NamedTool(value, fields);
+    fields.RefuseOthers(value["function"], {"name"});
   } else if (mode == "none") {
     choice.mode = service::ToolChoice::Mode::kNone;
   } else if (mode == "required") {
@@ -62,8 +85,7 @@ std::vector<chat::ToolCall> ReadToolCalls(const Json& calls, FieldReader& fields
   if (calls.IsNull()) return read;
   fields.ForEach(calls, [&](const Json& entry) {
     const Json function = FunctionOf(entry, fields);
-    // OpenAI's client adds `index` and `parsed_arguments` to the replies that it hands back.
-    fields.RefuseOthers(entry, {"id", "type", "function", "index"});
+    // A call's other members are a client's own notes, as is the `parsed_arguments` of OpenAI's.
     fields.RefuseOthers(function, {"name", "arguments", "parsed_arguments"});
     const Json arguments = function["arguments"];
     read.push_back(
