@@ -16,12 +16,14 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from openai.types.chat import ChatCompletionFunctionTool, ChatCompletionMessage
 from transformers import AutoModelForSequenceClassification, AutoModelForTokenClassification
 
 import certificates
 import checkpoints
 import vectors
 from attention_calls import attend, pack
+from http_calls import ok
 from outside import pip, succeed
 from paths import ROOT
 from scrape import Scrape
@@ -160,7 +162,8 @@ def test_every_field_of_a_request_is_an_argument(sardine):
         (arguments.ToolChoice, fields(pb.ToolChoice)),
         (arguments.Mask, fields(attention_pb.Mask)),
     ]:
-        assert set(options.__annotations__) - {"timeout", "request_id"} == wanted, options
+        others = {"timeout", "request_id", "headers", "parallel_tool_calls"}
+        assert set(options.__annotations__) - others == wanted, options
 
 
 def test_both_clients_have_the_same_methods(sardine):
@@ -360,6 +363,58 @@ def test_a_call_goes_to_the_model_that_it_names(connect, tiny_model, wide_model,
             assert refusal(call, *args, model="other").code == Code.NOT_FOUND
 
 
+def test_openais_shapes_give_the_prompt_that_they_give_over_http(client, server):
+    tools = [{"type": "function", "function": tool} for tool in TOOLS]
+    call = {"id": "c1", "type": "function", "function": {"name": "tide", "arguments": '{"a": 1}'}}
+    reply = {"role": "assistant", "content": None, "tool_calls": [call], "refusal": None}
+    reply |= {"annotations": [], "reasoning": "Hm.", "reasoning_content": "Hm."}
+    parts = [{"type": "thinking", "thinking": "So."}, {"type": "refusal", "refusal": "No."}]
+    messages = [
+        {"role": "user", "name": "Ann", "content": [{"type": "text", "text": t} for t in "ab"]},
+        reply,
+        {"role": "tool", "tool_call_id": "c1", "content": "Noon", "index": 2},
+        {"role": "assistant", "content": parts},
+        *MESSAGES,
+    ]
+    want = ok(server, "/tokenize", {"messages": messages, "tools": tools})["tokens"]
+    assert client.tokenize(messages, tools=tools) == want
+    messages[1] = ChatCompletionMessage.model_validate(reply)
+    tools = [ChatCompletionFunctionTool.model_validate(tool) for tool in tools]
+    assert client.tokenize(messages, tools=tools) == want
+
+
+def test_openais_tool_choices(assistant):
+    def called(**options):
+        choices = assistant.chat(MESSAGES, tools=TOOLS, seed=5, n=8, **options).choices
+        return {tuple(call.name for call in choice.tool_calls) for choice in choices}
+
+    time = {"type": "function", "function": {"name": "time"}}
+    assert called(tool_choice=time) == {("time",)}
+    assert called(tool_choice="required", parallel_tool_calls=False) == {("tide",), ("time",)}
+    assert called(tool_choice="none", max_tokens=4) == called(tool_choice="auto", max_tokens=4)
+
+
+def test_a_prompts_tokens_and_their_logprobs(client):
+    reply = client.generate("Good day", prompt_logprobs=2, truncate_prompt_tokens=5, **GREEDY)
+    assert reply.prompt_token_ids == client.tokenize("d day")
+    [score] = client.score(["d day"], top_logprobs=2).scores
+    assert flat(reply.prompt_logprobs) == flat(score.logprobs)
+    assert all(1 <= each.rank <= 300 for each in reply.prompt_logprobs)
+
+
+def test_headers_go_with_every_call_and_a_calls_own_win(connect, tiny_model, refusal):
+    headers = {"Authorization": "Bearer key", "X-Request-ID": "all"}
+    with Server(tiny_model, "--api-key=key") as server:
+        with connect(server.address, headers=headers) as client:
+            assert list(client.generate_stream("a", **GREEDY))
+            assert refusal(client.generate, "a", top_p=2).request_id == "all"
+            error = refusal(client.info, headers={"authorization": "Bearer other"})
+            assert error.code == Code.UNAUTHENTICATED
+            assert refusal(client.embed, [], headers={"x-request-id": "one"}).request_id == "one"
+        with pytest.raises(ValueError, match="both"):
+            connect(server.address, headers=headers, api_key="key")
+
+
 def test_a_salt_keeps_the_prefix_cache_apart(client, request):
     prompt = request.node.callspec.id * 6
     cached = [client.generate(prompt, cache_salt=s, **GREEDY).usage.cached_tokens for s in "aba"]
@@ -467,7 +522,24 @@ def test_tls_and_keys(sardine, connect, tiny_model, tmp_path, refusal):
         (lambda c: c.generate("a", regex="a", choices=["a"]), TypeError, "not regex and choices"),
         (lambda c: c.generate("a", choices="ab"), TypeError, "choices.texts: must be a list"),
         (lambda c: c.generate("a", json_schema="{}"), TypeError, "json_schema: expected a dict"),
-        (lambda c: c.chat(MESSAGES, tools=[{"type": "function"}]), TypeError, r"tools\[0\].type"),
+        (
+            lambda c: c.chat(MESSAGES, tools=[{"type": "shell"}]),
+            ValueError,
+            r"tools\[0\]: its type",
+        ),
+        (lambda c: c.chat(MESSAGES, tools=[{"function": {"x": 1}}]), TypeError, r"tools\[0\].x"),
+        (lambda c: c.chat(MESSAGES, tool_choice="any"), ValueError, "tool_choice.mode"),
+        (lambda c: c.chat(MESSAGES, tool_choice={"allowed": []}), ValueError, "allows no tool"),
+        (lambda c: c.chat([{"content": [{"type": "image_url"}]}]), ValueError, "content: a part"),
+        (lambda c: c.chat([{"role": "user", "images": ["a"]}]), TypeError, r"\[0\].images"),
+        (lambda c: c.generate("a", allowed_token_ids=[]), ValueError, "allowed_token_ids"),
+        (
+            lambda c: c.generate("a", headers={"a": "secret\n"}),
+            ValueError,
+            "headers: a (?!.*secret)",
+        ),
+        (lambda c: c.generate("a", headers={"grpc-timeout": "1S"}), ValueError, "reserved"),
+        (lambda c: c.generate("a", headers={"a b": "c"}), ValueError, "headers: a name"),
         (lambda c: c.embed("one text"), TypeError, "inputs: must be a list"),
         (lambda c: c.tokenize("a", add_generation_prompt=True), TypeError, "is for messages"),
         (lambda c: c.attend(*np.zeros((3, 1, 1, 1))), TypeError, "q: its dtype is float64"),

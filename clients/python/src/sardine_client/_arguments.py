@@ -1,7 +1,7 @@
 """The calls' keyword arguments. The .proto files give each one's meaning, range and default."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,13 +11,22 @@ from ._results import Attended
 Integers: TypeAlias = Sequence[int] | NDArray[np.integer[Any]]
 Input: TypeAlias = str | Integers
 """Text, or token ids."""
-Messages: TypeAlias = Sequence[Mapping[str, Any]]
-"""Each has the fields of Chat.Message, such as a role and a content."""
+
+
+class Dumpable(Protocol):
+    """One of the openai package's objects, or any other model of pydantic's."""
+
+    def model_dump(self) -> dict[str, Any]: ...
+
+
+Messages: TypeAlias = Sequence[Mapping[str, Any] | Dumpable]
+"""Each is as OpenAI has it, or has the fields of Chat.Message."""
 
 
 class CallOptions(TypedDict, total=False):
     timeout: float | None
     request_id: str | None
+    headers: Mapping[str, str] | None
 
 
 class ModelOptions(CallOptions, total=False):
@@ -39,6 +48,7 @@ class SamplingOptions(TypedDict, total=False):
     frequency_penalty: float | None
     presence_penalty: float | None
     logit_bias: Mapping[int, float] | None
+    allowed_token_ids: Integers | None
 
 
 class StoppingOptions(TypedDict, total=False):
@@ -47,6 +57,14 @@ class StoppingOptions(TypedDict, total=False):
     stop: str | Sequence[str] | None
     ignore_eos: bool
     stop_token_ids: Integers | None
+    max_thinking_tokens: int | None
+
+
+class OutputOptions(TypedDict, total=False):
+    logprobs: int | None
+    prompt_token_ids: bool
+    prompt_logprobs: int | None
+    skip_special_tokens: bool | None
 
 
 class ConstraintOptions(TypedDict, total=False):
@@ -59,25 +77,33 @@ class ConstraintOptions(TypedDict, total=False):
 
 
 class ToolChoice(TypedDict, total=False):
-    mode: Literal["none", "required"] | None
+    mode: Literal["auto", "none", "required"] | None
     name: str | None
     parallel: bool | None
+    allowed: Sequence[str] | None
+
+
+OpenAiToolChoice: TypeAlias = Literal["auto", "none", "required"] | Mapping[str, Any] | Dumpable
 
 
 class TemplateOptions(TypedDict, total=False):
     add_generation_prompt: bool | None
     continue_final_message: bool
     template_arguments: Mapping[str, Any] | None
-    tools: Sequence[Mapping[str, Any]] | None
+    tools: Sequence[Mapping[str, Any] | Dumpable] | None
+    reasoning_effort: str | None
 
 
-class GenerateOptions(JobOptions, SamplingOptions, StoppingOptions, ConstraintOptions, total=False):
+class GenerateOptions(
+    JobOptions, SamplingOptions, StoppingOptions, ConstraintOptions, OutputOptions, total=False
+):
     n: int | None
-    logprobs: int | None
+    truncate_prompt_tokens: int | None
 
 
 class ChatOptions(GenerateOptions, TemplateOptions, total=False):
-    tool_choice: ToolChoice | None
+    tool_choice: ToolChoice | OpenAiToolChoice | None
+    parallel_tool_calls: bool | None
 
 
 class ScoreOptions(JobOptions, total=False):
@@ -87,7 +113,7 @@ class ScoreOptions(JobOptions, total=False):
 
 class EmbedOptions(JobOptions, total=False):
     prompt_name: str | None
-    truncate: bool
+    truncate: bool | None
     truncate_prompt_tokens: int | None
     normalize: bool | None
     dimensions: int | None
@@ -95,12 +121,12 @@ class EmbedOptions(JobOptions, total=False):
 
 class RerankOptions(JobOptions, total=False):
     top_n: int | None
-    truncate: bool
+    truncate: bool | None
     truncate_prompt_tokens: int | None
 
 
 class ClassifyOptions(JobOptions, total=False):
-    truncate: bool
+    truncate: bool | None
     truncate_prompt_tokens: int | None
     logits: bool
 

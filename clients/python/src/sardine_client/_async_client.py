@@ -1,6 +1,6 @@
 """The client for asyncio."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, Self, Unpack
 
 import grpc
@@ -21,11 +21,12 @@ class AsyncClient:
         address: str = DEFAULT_ADDRESS,
         *,
         api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
         tls: Tls | None = None,
         timeout: float | None = None,
         retries: int = 3,
     ) -> None:
-        self._settings = CallSettings(api_key, timeout)
+        self._settings = CallSettings(api_key, headers, timeout)
         options = channel_options(address, tls, retries)
         if tls is None:
             self._channel = grpc.aio.insecure_channel(address, options)

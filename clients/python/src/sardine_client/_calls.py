@@ -1,8 +1,6 @@
 """From a method's arguments to a call that either client can make."""
 
-import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -10,9 +8,10 @@ import grpc
 import numpy as np
 
 from . import _arguments as arguments
+from . import _chats as chats
 from . import _replies as replies
 from ._error import Error
-from ._messages import fill, listed, mapped
+from ._messages import blaming, fill, json_object, listed
 from ._protocol import message_types
 from ._results import Attended, Classes, Embeddings, Generation, ModelInfo, Ranking, Scores
 
@@ -55,21 +54,6 @@ def _take(fields: Fields, names: Iterable[str]) -> Fields:
     return {name: fields.pop(name) for name in names if name in fields}
 
 
-@contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except TypeError as error:
-        raise TypeError(f"{name}: {error}") from None
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
-
-
-def _json(name: str, value: Any) -> str:
-    with _blaming(name):
-        return json.dumps(dict(mapped(value)))
-
-
 def _input(name: str, value: Any, text_field: str = "text") -> Fields:
     if isinstance(value, str):
         return {text_field: value}
@@ -79,7 +63,7 @@ def _input(name: str, value: Any, text_field: str = "text") -> Fields:
 
 
 def _inputs(inputs: Any) -> list[Fields]:
-    with _blaming("inputs"):
+    with blaming("inputs"):
         items = listed(inputs)
     return [_input(f"inputs[{i}]", item) for i, item in enumerate(items)]
 
@@ -87,15 +71,10 @@ def _inputs(inputs: Any) -> list[Fields]:
 def _take_chat(messages: Any, fields: Fields) -> Fields:
     chat = _take(fields, arguments.TemplateOptions.__annotations__)
     if "template_arguments" in chat:
-        chat["template_arguments"] = _json("template_arguments", chat["template_arguments"])
+        chat["template_arguments"] = json_object("template_arguments", chat["template_arguments"])
     if "tools" in chat:
-        with _blaming("tools"):
-            tools = [dict(mapped(tool)) for tool in listed(chat["tools"])]
-        for i, tool in enumerate(tools):
-            if tool.get("parameters") is not None:
-                tool["parameters"] = _json(f"tools[{i}].parameters", tool["parameters"])
-        chat["tools"] = tools
-    return chat | {"messages": messages}
+        chat["tools"] = chats.tools(chat["tools"])
+    return chat | {"messages": chats.messages(messages)}
 
 
 def _take_constraint(fields: Fields) -> Fields | None:
@@ -105,7 +84,7 @@ def _take_constraint(fields: Fields) -> Fields | None:
     if len(constraint) > 1:  # Protobuf would keep the last, and say nothing.
         raise TypeError(f"a request takes one constraint, not {' and '.join(constraint)}")
     if "json_schema" in constraint:
-        return {"json_schema": _json("json_schema", constraint["json_schema"])}
+        return {"json_schema": json_object("json_schema", constraint["json_schema"])}
     if "choices" in constraint:
         return {"choices": {"texts": constraint["choices"]}}
     return constraint or None
@@ -114,9 +93,11 @@ def _take_constraint(fields: Fields) -> Fields | None:
 def _generation(fields: Fields, stream: bool) -> Call[Generation]:
     if isinstance(fields.get("stop"), str):
         fields["stop"] = [fields["stop"]]
+    if np.size(fields.get("allowed_token_ids", 0)) == 0:  # In the request, that would allow all.
+        raise ValueError("allowed_token_ids: needs at least 1 entry")
     fields["sampling"] = _take(fields, arguments.SamplingOptions.__annotations__)
     fields["stopping"] = _take(fields, arguments.StoppingOptions.__annotations__)
-    fields["output"] = _take(fields, ["logprobs"])
+    fields["output"] = _take(fields, arguments.OutputOptions.__annotations__)
     fields["constraint"] = _take_constraint(fields)
     return _call(_INFERENCE, "GenerateStream" if stream else "Generate", fields, replies.generation)
 
@@ -129,6 +110,9 @@ def generate(prompt: Any, options: Mapping[str, Any], *, stream: bool) -> Call[G
 def chat(messages: Any, options: Mapping[str, Any], *, stream: bool) -> Call[Generation]:
     fields = _fields(options, arguments.ChatOptions)
     fields["chat"] = _take_chat(messages, fields)
+    fields["tool_choice"] = chats.tool_choice(fields.get("tool_choice", {}))
+    if "parallel_tool_calls" in fields:
+        fields["tool_choice"]["parallel"] = fields.pop("parallel_tool_calls")
     return _generation(fields, stream)
 
 
@@ -189,7 +173,7 @@ def means_unhealthy(error: Error) -> bool:
 def attend(q: Any, k: Any, v: Any, options: Mapping[str, Any]) -> Call[Attended]:
     fields = _fields(options, arguments.AttendOptions) | {"q": q, "k": k, "v": v}
     for name, value in fields.items():
-        with _blaming(name):
+        with blaming(name):
             if name in _ALWAYS_F32:
                 fields[name] = np.asarray(value, np.float32)
             elif name == "page_table":

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import ssl
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from ._arguments import CallOptions
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 _MAX_RETRIES = 4  # gRPC makes at most five attempts.
 _LARGEST_REQUEST = 64 << 20  # The server's limit, for Attend.
+# gRPC would drop or replace these, or take their values for bytes.
+_RESERVED_HEADER = re.compile(r"grpc-.*|.*-bin|content-type|te|user-agent|host")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,21 +94,40 @@ def _header_value(name: str, value: str) -> str:
     return value
 
 
-class CallSettings:
-    """The key and the timeout that a client gives to each of its calls."""
+def _metadata_of(headers: Mapping[str, str] | None) -> dict[str, str]:
+    if headers is not None and not isinstance(headers, Mapping):
+        raise TypeError(f"headers: expected a dict, not {type(headers).__name__}")
+    metadata = {}
+    for name, value in (headers or {}).items():
+        if not isinstance(name, str) or not re.fullmatch(r"[0-9A-Za-z_.-]+", name):
+            raise ValueError("headers: a name must be letters, digits and the marks _ . -")
+        if _RESERVED_HEADER.fullmatch(name.lower()):
+            raise ValueError(f"headers: {name} is reserved by gRPC")
+        if not isinstance(value, str) or not re.fullmatch(r"[ -~]*", value):
+            raise ValueError(f"headers: {name} must be a str of printable ASCII")
+        metadata[name.lower()] = value
+    return metadata
 
-    def __init__(self, api_key: str | None, timeout: float | None) -> None:
+
+class CallSettings:
+    """The key, the headers and the timeout that a client gives to each of its calls."""
+
+    def __init__(
+        self, api_key: str | None, headers: Mapping[str, str] | None, timeout: float | None
+    ) -> None:
         self._timeout = timeout
-        self._metadata: tuple[tuple[str, str], ...] = ()
+        self._metadata = _metadata_of(headers)
         if api_key is not None:
-            self._metadata = (("authorization", f"Bearer {_header_value('api_key', api_key)}"),)
+            if "authorization" in self._metadata:
+                raise ValueError("api_key and an authorization header cannot both be given")
+            self._metadata["authorization"] = f"Bearer {_header_value('api_key', api_key)}"
 
     def keywords(self, options: CallOptions) -> dict[str, Any]:
-        metadata = self._metadata
+        metadata = self._metadata | _metadata_of(options.get("headers"))
         if (request_id := options.get("request_id")) is not None:
-            metadata += (("x-request-id", _header_value("request_id", request_id)),)
+            metadata["x-request-id"] = _header_value("request_id", request_id)
         timeout = options.get("timeout", self._timeout)
         # gRPC's deadline overflows, and has then passed, long before a float does.
         if timeout is not None and timeout > 1e9:
             timeout = None
-        return {"metadata": metadata, "timeout": timeout}
+        return {"metadata": tuple(metadata.items()), "timeout": timeout}

@@ -1,6 +1,8 @@
 """Writes Python values into protobuf messages. An error names the field that caused it."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -38,6 +40,21 @@ def mapped(value: Any) -> Mapping[Any, Any]:
     if not isinstance(value, Mapping):
         raise TypeError(f"expected a dict, not {type(value).__name__}")
     return value
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except TypeError as error:
+        raise TypeError(f"{name}: {error}") from None
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
+def json_object(name: str, value: Any) -> str:
+    with blaming(name):
+        return json.dumps(dict(mapped(value)))
 
 
 def _write(message: Any, field: Any, value: Any) -> list[tuple[str, Any, Mapping[str, Any]]]:

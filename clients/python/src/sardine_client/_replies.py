@@ -37,6 +37,7 @@ def _usage(usage: Any) -> Usage:
         prompt_tokens=usage.prompt_tokens,
         cached_tokens=usage.cached_tokens,
         completion_tokens=usage.completion_tokens,
+        reasoning_tokens=usage.reasoning_tokens,
     )
 
 
@@ -47,6 +48,7 @@ def _logprobs(tokens: Any) -> list[Logprob]:
             token_bytes=token.token_bytes,
             logprob=token.logprob,
             top=_logprobs(token.top),
+            rank=token.rank,
         )
         for token in tokens
     ]
@@ -73,6 +75,8 @@ def generation(reply: Any) -> Generation:
         seed=reply.seed,
         usage=_usage(reply.usage) if reply.HasField("usage") else None,
         system_fingerprint=reply.system_fingerprint,
+        prompt_token_ids=list(reply.prompt_token_ids),
+        prompt_logprobs=_logprobs(reply.prompt_logprobs),
     )
 
 

@@ -12,17 +12,20 @@ class Usage:
     prompt_tokens: int
     cached_tokens: int
     completion_tokens: int
+    reasoning_tokens: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Logprob:
-    """A token's probability under the model itself, before any sampling setting."""
+    """A token's probability under the model itself, unless the server's logprobs-mode differs."""
 
     token_id: int
     token_bytes: bytes
     logprob: float
     top: "list[Logprob]"
     """The likeliest tokens at this position, the best first."""
+    rank: int = 0
+    """For a token of `prompt_logprobs`, its place among all. The likeliest has 1."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +77,10 @@ class Generation:
     usage: Usage | None
     """None in every delta but the last."""
     system_fingerprint: str
+    prompt_token_ids: list[int]
+    """If they were asked for, and in a stream only in the first delta."""
+    prompt_logprobs: list[Logprob]
+    """Likewise, of each of those tokens but the first."""
 
     @property
     def text(self) -> str:
