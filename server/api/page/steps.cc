@@ -36,7 +36,7 @@ absl::StatusOr<std::string> Steps(const GetRequest& request) {
   }
   JsonWriter json;
   json.BeginObject().Key("model").String(service->model().name);
-  json.Key("max_batch_tokens").Int(service->model().engine.batch_tokens).Key("steps").BeginArray();
+  json.Key("started").Int(request.started).Key("steps").BeginArray();
   const uint64_t tenant = service::TenantIdOf(request.client);
   for (const engine::StepView& step : service->steps().View(tenant, after)) WriteStep(step, json);
   return json.EndArray().EndObject().Take();
