@@ -13,7 +13,7 @@ install(DIRECTORY docker/haproxy DESTINATION ${CMAKE_INSTALL_DATADIR}/sardine
 install(FILES docker/prometheus/alerts.yml DESTINATION ${CMAKE_INSTALL_DATADIR}/sardine/prometheus)
 # The pages keep their places, so that the links between them work.
 install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
-install(DIRECTORY docs TYPE DOC FILES_MATCHING PATTERN *.md PATTERN *.svg)
+install(DIRECTORY docs TYPE DOC FILES_MATCHING PATTERN *.md PATTERN *.png PATTERN *.svg)
 install(FILES packaging/sardine.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 # Not CMAKE_INSTALL_LIBDIR: systemd looks under lib whatever the architecture.
 install(FILES packaging/sardine.service DESTINATION lib/systemd/system)

@@ -112,6 +112,28 @@ install_conda_programs() {
   PATH=$PATH:$folder/bin
 }
 
+# For the web page's tests. Ubuntu has it only as a snap, so there they use one that is on the path.
+install_browser() {
+  ! grep -qsx 'ID=debian' /etc/os-release || install_packages chromium fonts-dejavu-core
+}
+
+# Runs the linter and formatter of the web page's files. Debian lacks it.
+run_biome() {
+  local version=2.4.10
+  local folder=$CACHE/biome-$version
+  if [[ ! -x $folder/bin/biome ]]; then
+    if ! command -v micromamba >/dev/null; then
+      [[ -z ${CI:-} ]] || fail "there is no micromamba to install biome with"
+      say "leaving out the web page's files, since there is no micromamba to install biome with"
+      return 0
+    fi
+    say "installing with micromamba, in $folder: biome=$version"
+    rm -rf "$folder"
+    micromamba create -y -q -p "$folder" -c conda-forge "biome=$version" >&2
+  fi
+  "$folder/bin/biome" "$@"
+}
+
 has_nvcc() { PATH=$PATH:/usr/local/cuda/bin command -v "${CUDACXX:-nvcc}" >/dev/null; }
 
 # In a folder of its own, since PyTorch pins other versions of the same packages.

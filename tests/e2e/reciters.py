@@ -24,7 +24,7 @@ TEMPLATE = """
 {%- if enable_thinking is false %}<think></think>{% endif %}"""
 
 
-def save_reciter(folder, phrases):
+def save_reciter(folder, phrases, **sizes):
     """Each phrase is one token, and is followed by the next.
 
     Any other token is followed by the first. So is the last, unless it is END.
@@ -38,6 +38,7 @@ def save_reciter(folder, phrases):
         num_hidden_layers=1,
         max_position_embeddings=200_000,
         rms_norm_eps=1e-6,
+        **sizes,
     )
     with torch.no_grad():
         # With the layers at zero, the logits follow from the last token alone.

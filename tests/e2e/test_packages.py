@@ -5,6 +5,7 @@ from fnmatch import fnmatch
 
 import pytest
 
+from daemons import get
 from outside import blocks, build_and_run, build_settings, files_under, repository, require, succeed
 from paths import BUILD, ROOT
 from server import Server, run
@@ -12,6 +13,7 @@ from server import Server, run
 LIBRARY = "libsardine-attention0.1"
 LIBRARY_EXAMPLE = blocks("attention-api.md", "cpp")[0]
 LIBRARY_OUTPUT = "1 1.5 3 3.5 4.5 \n"
+PAGE = ROOT / "server/api/page/files/index.html"
 SERVER_FILES = {
     "bin/sardine",
     "lib/systemd/system/sardine.service",
@@ -58,6 +60,7 @@ def assert_serves(prefix, model, reference):
     with Server(model, "--config", config, program=prefix / "bin/sardine") as server:
         assert server.load().queue.capacity == 8 + 16
         assert server.generate("Sardines").choices == reference.generate("Sardines").choices
+        assert get(server.http_port, "/") == (200, PAGE.read_text())
 
 
 def test_the_installed_server_works_wherever_it_is_moved(tiny, tiny_model, tmp_path):

@@ -15,6 +15,7 @@ from daemons import SPARE_PORTS, daemon, get, program
 from http_calls import ok
 from paths import SARDINE
 from reciters import END, save_reciter
+from scrape import Scrape
 from server import Server, eventually
 
 THOUGHT = "<b>Hm</b>, <script>document.title='run'</script>"
@@ -29,12 +30,15 @@ ELEMENTS = "#transcript :is(a, b, img, script), .arguments i, u"
 
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
-    recitals = {
-        "talker": ["<think>", THOUGHT, "</think>", MARKUP, END],
-        "caller": ["<think>", THOUGHT, "</think>", "Let me look.", *CALL_TOKENS, END],
-        "endless": [" tick", " tock"],
+    def save(*phrases, **sizes):
+        return save_reciter(tmp_path_factory.mktemp("reciter"), phrases, **sizes)
+
+    return {
+        "talker": save("<think>", THOUGHT, "</think>", MARKUP, END),
+        "caller": save("<think>", THOUGHT, "</think>", "Let me look.", *CALL_TOKENS, END),
+        # It is wide, so that it takes minutes to fill its context.
+        "endless": save(" tick", " tock", intermediate_size=100_000),
     }
-    return {name: save_reciter(tmp_path_factory.mktemp(name), recitals[name]) for name in recitals}
 
 
 @pytest.fixture(scope="module")
@@ -174,6 +178,10 @@ def test_a_long_replys_tokens_come_a_thousand_at_a_time(tab):
 
 @pytest.mark.parametrize("how", ["Stop", "Escape", "New chat"])
 def test_a_reply_streams_until_it_is_stopped(tab, server, how):
+    def interrupted():
+        return Scrape(server)("sardine_key_requests_total", outcome="interrupted")
+
+    before = interrupted()
     tab.choose("endless")
     tab.configure(max_tokens=150_000)
     reply = tab.send("Go")
@@ -183,12 +191,7 @@ def test_a_reply_streams_until_it_is_stopped(tab, server, how):
         expect(reply).to_contain_text("Stopped")
     kept = [] if how == "New chat" else ["Go", reply.locator(".answer").text_content()]
 
-    def steps_have_ended():
-        last = ok(server, "/steps?model=endless")["steps"][-1]["number"]
-        tab.page.wait_for_timeout(100)
-        return not ok(server, f"/steps?model=endless&after={last}")["steps"]
-
-    eventually(steps_have_ended)
+    eventually(lambda: interrupted() == before + 1)
     tab.configure(max_tokens=1)
     tab.ask("Next")
     assert [turn["content"] for turn in tab.last_chat()["messages"]] == [*kept, "Next"]

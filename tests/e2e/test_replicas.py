@@ -230,6 +230,8 @@ def test_the_balancer_takes_large_requests_and_hides_metrics_but_adds_no_key(fle
     assert status == 200, body
     assert get(fleet.balancer.ports["http"], "/v1/models")[0] == 401
     assert get(fleet.balancer.ports["http"], "/metrics")[0] == 404
+    assert get(fleet.balancer.ports["http"], "/steps")[0] == 404
+    assert get(fleet.balancer.ports["http"], "/")[0] == 200
 
 
 def test_the_balancer_speaks_tls(fleet, connect, tmp_path):
