@@ -67,6 +67,8 @@ std::vector<Case> SamplerCases() {
                                  .presence_penalty = 0.3F,
                                  .top_logprobs = 5};
   for (int token = 0; token < kLogits; token += 41) all.logit_bias.emplace_back(token, 1.7F);
+  kernels::SamplingParams processed = all;
+  processed.processed_logprobs = true;
   return {
       SamplerCase("greedy", {.temperature = 0, .top_logprobs = kernels::kMaxTopLogprobs}),
       SamplerCase("temperature", {.temperature = 1.7F, .top_logprobs = 0}),
@@ -79,6 +81,9 @@ std::vector<Case> SamplerCases() {
                                 .presence_penalty = -0.4F}),
       SamplerCase("mask", {.top_p = 0.99F}, /*masked=*/true),
       SamplerCase("all", all, /*masked=*/true),
+      SamplerCase("processed", processed, /*masked=*/true),
+      SamplerCase("processed-temperature",
+                  {.temperature = 0.7F, .top_logprobs = 3, .processed_logprobs = true}),
   };
 }
 
