@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <compare>
 #include <cstdint>
 
 namespace sardine::grammar {
@@ -10,6 +11,8 @@ inline constexpr int32_t kUnbounded = 1 << 30;
 
 // How many characters, elements or repetitions there may be, both ends included.
 struct Bounds {
+  auto operator<=>(const Bounds&) const = default;
+
   bool empty() const { return min > max; }
   bool Contains(int64_t count) const { return count >= min && count <= max; }
   void Narrow(const Bounds& other) {

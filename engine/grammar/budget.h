@@ -1,6 +1,7 @@
 // The limits on the time and memory for compiling a response format. docs/schemas.md states them.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 
@@ -25,7 +26,7 @@ class Budget {
 
   // `cancelled` may be null.
   explicit Budget(const std::atomic<bool>* cancelled, int64_t steps = kSteps)
-      : cancelled_(cancelled), left_(steps) {}
+      : cancelled_(cancelled), whole_(steps == kSteps), left_(steps) {}
 
   // Whether to go on.
   bool Spend(int64_t steps) {
@@ -39,12 +40,24 @@ class Budget {
     return absl::OkStatus();
   }
 
+  // Sets aside half of what is left, so that an attempt cannot use up all, and gives that back. A
+  // budget of fewer than kSteps keeps nothing back, or what is compiled would depend on its size.
+  int64_t SetAside() {
+    const int64_t aside = whole_ ? std::max<int64_t>(left_ / 2, 0) : 0;
+    left_ -= aside;
+    return aside;
+  }
+  void GiveBack(int64_t aside) {
+    if (aside > 0) left_ = std::max<int64_t>(left_, 0) + aside;
+  }
+
  private:
   bool Cancelled() const {
     return cancelled_ != nullptr && cancelled_->load(std::memory_order_relaxed);
   }
 
   const std::atomic<bool>* cancelled_;
+  bool whole_;
   int64_t left_;
 };
 

@@ -84,6 +84,11 @@ CharDfa CharDfa::Intersect(const CharDfa& other, Budget& budget) const {
   return both.Trimmed();
 }
 
+CharDfa CharDfa::Union(const CharDfa& other, Budget& budget) const {
+  if (size() == 0 || other.size() == 0) return size() == 0 ? other : *this;
+  return Complement(budget).Intersect(other.Complement(budget), budget).Complement(budget);
+}
+
 CharDfa CharDfa::Complement(Budget& budget) const {
   if (!budget.Spend(4 * (states_.size() + edges_.size()))) return {};
   const int32_t outside = size();

@@ -30,6 +30,7 @@ class CharDfa {
   void AddEdge(const Edge& edge);
 
   CharDfa Intersect(const CharDfa& other, Budget& budget) const;
+  CharDfa Union(const CharDfa& other, Budget& budget) const;
   CharDfa Complement(Budget& budget) const;
   // Without the states that lead to no accepting one.
   CharDfa Trimmed() const;

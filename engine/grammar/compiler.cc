@@ -46,12 +46,13 @@ struct CompiledFormat {
 
 // Positions that no single token can tell apart have the same key.
 std::string MaskKey(const CompiledFormat& format, Position position, Lead lead) {
-  for (Item& item : position) {
+  for (Item& item : position.items) {
     const GrammarNode& node = format.grammar.nodes[item.node];
     if (node.kind != GrammarNode::kLexeme) continue;
     item.at = format.grammar.lexemes[node.what].Blurred(item.at, format.tokens->longest());
   }
-  return Cat(format.serial, ":", lead, ":", BytesOf(position));
+  return Cat(format.serial, ":", lead, ":", position.items.size(), ":", BytesOf(position.items),
+             BytesOf(position.notes));
 }
 
 class GrammarConstraint final : public engine::Constraint {
@@ -65,7 +66,7 @@ class GrammarConstraint final : public engine::Constraint {
     if (parser.exhausted()) return too_much();
     if (state == Parser::kStuck) return Invalid("the output's format does not allow that token");
     Position position = parser.Save(state);
-    if (position.size() > kMaxPositionItems) return too_much();
+    if (position.items.size() > kMaxPositionItems) return too_much();
     std::string key = MaskKey(*format, position, lead);
     std::shared_ptr<const kernels::TokenMask> mask = format->masks->Find(key, wait);
     if (mask == nullptr) {

@@ -36,7 +36,9 @@ absl::Status AppendKey(const ResponseFormat& format, int depth, std::string& key
   const bool is_schema = format.kind == ResponseFormat::Kind::kSchema || format.notation != nullptr;
   const std::string schema = is_schema ? format.schema.Compact() : "";
   const std::string& text = is_schema ? schema : format.text;
-  const int64_t limit = is_schema ? kMaxSchemaBytes : kMaxPatternBytes;
+  const int64_t limit = format.loose ? kMaxFormatBytes
+                        : is_schema  ? kMaxSchemaBytes
+                                     : kMaxPatternBytes;
   if ((is_schema || format.kind == ResponseFormat::Kind::kRegex) && std::ssize(text) > limit) {
     return InvalidField(Field::AsSent(format.field), " has ", text.size(),
                         " bytes, and the limit is ", limit);
@@ -55,7 +57,7 @@ absl::Status AppendKey(const ResponseFormat& format, int depth, std::string& key
 class FormatWriter {
  public:
   FormatWriter(const TokenTable& tokens, Budget& budget)
-      : budget_(budget), builder_(tokens, budget) {}
+      : budget_(budget), builder_(tokens, budget), shared_(budget) {}
 
   absl::StatusOr<Grammar> Write(const ResponseFormat& format) && {
     ASSIGN_OR_RETURN(const NodeId start, Add(format, kRuleEnd));
@@ -92,11 +94,10 @@ class FormatWriter {
         return AddText(format, next);
       case ResponseFormat::Kind::kRegex:
       case ResponseFormat::Kind::kSchema:
+      case ResponseFormat::Kind::kMembers:
         return AddField(format, next);
       case ResponseFormat::Kind::kTextWithout:
         return AddTextWithout(format.parts, next);
-      case ResponseFormat::Kind::kMembers:
-        return Unsupported("members in a notation are not supported");
       case ResponseFormat::Kind::kAfter:
       case ResponseFormat::Kind::kSequence:
         return AddSequence(format.parts, next);
@@ -129,8 +130,8 @@ class FormatWriter {
 
   absl::StatusOr<NodeId> AddField(const ResponseFormat& format, NodeId next) {
     NodeId entry = kDeadEnd;
-    if (format.kind == ResponseFormat::Kind::kSchema) {
-      ASSIGN_OR_RETURN(entry, AddSchema(format.schema, format.field, next, builder_, shared_));
+    if (format.kind != ResponseFormat::Kind::kRegex) {
+      ASSIGN_OR_RETURN(entry, AddSchema(format, next, builder_, shared_));
     } else {
       absl::StatusOr<CharDfa> dfa = CompileRegex(format.text, Match::kWhole, budget_);
       if (!dfa.ok())

@@ -4,6 +4,8 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
+
 namespace sardine::grammar {
 
 // An unfinished character. What has been read narrows it to a range of code points. As soon as one
@@ -58,7 +60,15 @@ bool Covers(std::span<const CharDfa::Edge> edges, const CharSet& chars) {
 
 Lexeme::Lexeme(CharDfa dfa, Bounds length, LexemeEncoding encoding, const Alphabet& alphabet,
                Budget& budget)
-    : dfa_(std::move(dfa)), length_(length), json_(encoding == LexemeEncoding::kJson) {
+    : dfa_(std::move(dfa)),
+      length_(length),
+      json_(encoding != LexemeEncoding::kUtf8),
+      one_spelling_(encoding == LexemeEncoding::kPlainJson) {
+  if (one_spelling_) {
+    const CharSet unescaped = CharSet::Of({{' ', kLastChar}}) & alphabet.writable;
+    dfa_ = dfa_.Intersect(CharDfa::Star(unescaped | CharSet::Of({{'\b', '\n'}, {'\f', '\r'}})),
+                          budget);
+  }
   // In JSON there is an escape for whatever the vocabulary lacks.
   if (!json_ && !std::ranges::all_of(dfa_.edges(), [&](const CharDfa::Edge& edge) {
         return alphabet.writable.Contains(edge.first, edge.last);
@@ -70,7 +80,7 @@ Lexeme::Lexeme(CharDfa dfa, Bounds length, LexemeEncoding encoding, const Alphab
     dfa_ = {};
     return;
   }
-  free_ = json_ && dfa_.size() == 1 && Covers(dfa_.edges(), CharSet::All());
+  free_ = json_ && !one_spelling_ && dfa_.size() == 1 && Covers(dfa_.edges(), CharSet::All());
   FindShortest();
   FindOpenStates(alphabet.plain, budget);
 }
@@ -114,6 +124,31 @@ void Lexeme::FindOpenStates(const CharSet& plain, Budget& budget) {
   }
 }
 
+int32_t Lexeme::CountWords(Budget& budget) const {
+  constexpr int64_t kPlenty = 1 << 20;
+  int64_t words = 0;
+  // The beginnings of `length` characters, by their state. Each leads to a word of its own.
+  absl::flat_hash_map<int32_t, int64_t> ways;
+  if (!empty()) ways[0] = 1;
+  for (int32_t length = 0; !ways.empty() && budget.Spend(4); ++length) {
+    if (length_.max == kUnbounded && length > length_.min + dfa_.size()) return kUnbounded;
+    absl::flat_hash_map<int32_t, int64_t> longer;
+    int64_t begun = 0;
+    for (const auto& [state, count] : ways) {
+      if (dfa_.accepts(state) && length >= length_.min) words += count;
+      budget.Spend(dfa_.edges(state).size());
+      for (const auto [first, last, to] : dfa_.edges(state)) {
+        if (!CanEnd(to, length + 1)) continue;
+        longer[to] += count * (last - first + 1);
+        begun += count * (last - first + 1);
+      }
+    }
+    if (words + begun >= kPlenty) return kUnbounded;
+    ways = std::move(longer);
+  }
+  return words;
+}
+
 Cursor Lexeme::Blurred(Cursor at, int32_t horizon) const {
   if (FarFromBounds(at, horizon)) at.length = length_.min;
   return at;
@@ -141,6 +176,7 @@ bool Lexeme::TakeAny(Cursor& at, char32_t first, char32_t last, const Partial& r
 // As Offers, for the units of \u escapes. Where the characters are restricted, printable ASCII may
 // not be escaped so: it would only lead a model astray.
 bool Lexeme::OffersUnits(const Cursor& at, char32_t first, char32_t last) const {
+  if (one_spelling_) return false;
   const auto offers = [&](char32_t from, char32_t to) {
     return Offers(at, std::max(first, from), std::min(last, to));
   };
@@ -191,8 +227,8 @@ bool Lexeme::ReadAscii(Cursor& at, uint8_t byte, ByteRange& same) const {
     if (byte < ' ' || byte == '"') return false;
     if (byte == '\\') {
       at.pending = Partial{Partial::kBackslash, 1}.Packed();
-      return OffersUnits(at, 0, 0xFFFF) || Offers(at, '"', '"') || Offers(at, '/', '/') ||
-             Offers(at, '\\', '\\');
+      return OffersUnits(at, 0, 0xFFFF) || Offers(at, '"', '"') || Offers(at, '\\', '\\') ||
+             (one_spelling_ ? Offers(at, '\b', '\r') : Offers(at, '/', '/'));
     }
   }
   const std::span<const CharDfa::Edge> all = dfa_.edges(at.state);
@@ -221,7 +257,7 @@ bool Lexeme::ReadEscape(Cursor& at, uint8_t byte) const {
     return OffersUnits(at, 0, 0xFFFF);
   }
   const size_t i = std::string_view("\"\\/bfnrt").find(byte);
-  if (i == std::string_view::npos) return false;
+  if (i == std::string_view::npos || (one_spelling_ && byte == '/')) return false;
   const char32_t c = U"\"\\/\b\f\n\r\t"[i];
   return TakeAny(at, c, c, {});
 }

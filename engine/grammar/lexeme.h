@@ -23,7 +23,9 @@ struct Alphabet {
 
 enum class LexemeEncoding {
   kUtf8,
-  kJson  // Between the quotes of a string: as UTF-8 or as escapes.
+  kJson,  // Between the quotes of a string: as UTF-8 or as escapes.
+  // The same with one spelling of each string: only what must be is escaped, and never with \u.
+  kPlainJson
 };
 
 // A place within a lexeme.
@@ -76,6 +78,9 @@ class Lexeme {
     return at.pending == 0 && open_[at.state] && FarFromBounds(at, kMaxPlainChars);
   }
 
+  // How many strings there are, or kUnbounded if more than any output could use up.
+  int32_t CountWords(Budget& budget) const;
+
   // A cursor that does as `at` does for `horizon` bytes, and is the same for many an `at`.
   Cursor Blurred(Cursor at, int32_t horizon) const;
 
@@ -111,6 +116,7 @@ class Lexeme {
   CharDfa dfa_;
   Bounds length_;
   bool json_;
+  bool one_spelling_;
   bool free_ = false;  // A JSON string of any characters.
   // [owed * states + state]: the fewest characters to an end, but at least `owed`.
   std::vector<int32_t> shortest_;

@@ -12,9 +12,13 @@ void Allow(int32_t token, kernels::TokenMask& mask) {
   mask[token / 32] |= uint32_t{1} << (token % 32);
 }
 
-// Allows the tokens of `trie` that the parser can read from `state`.
-void WalkTrie(const VocabularyTrie& trie, Parser& parser, Parser::State state,
-              kernels::TokenMask& mask) {
+struct Findings {
+  kernels::TokenMask allowed;
+  std::vector<int32_t> unsure;
+};
+
+// Finds the tokens of `trie` that the parser can read from `state`.
+void WalkTrie(const VocabularyTrie& trie, Parser& parser, Parser::State state, Findings& found) {
   struct Siblings {
     int32_t begin;
     int32_t end;
@@ -32,7 +36,10 @@ void WalkTrie(const VocabularyTrie& trie, Parser& parser, Parser::State state,
       const VocabularyNode& node = trie[i];
       const Parser::State next = parser.Next(siblings.state, node.byte);
       if (next == Parser::kStuck) continue;
-      if (node.token >= 0) Allow(node.token, mask);
+      if (node.token >= 0) {
+        next == Parser::kUnsure ? found.unsure.push_back(node.token)
+                                : Allow(node.token, found.allowed);
+      }
       if (node.end > node.children) open.push_back({node.children, node.end, next});
     }
   }
@@ -57,7 +64,8 @@ std::optional<int32_t> WordChars(const WordStyle& style, Parser& parser, Parser:
         } else if (std::ranges::find(next, to) == next.end()) {
           next.push_back(to);
         }
-        if ((stuck && !next.empty()) || next.size() > kMaxStates) return std::nullopt;
+        if (to == Parser::kUnsure || (stuck && !next.empty()) || next.size() > kMaxStates)
+          return std::nullopt;
       }
     }
     if (stuck) return chars;
@@ -66,24 +74,21 @@ std::optional<int32_t> WordChars(const WordStyle& style, Parser& parser, Parser:
   return kMaxPlainChars;
 }
 
-void AllowPlain(const TokenIndex& index, Parser& parser, Parser::State state,
-                kernels::TokenMask& mask) {
+void AllowPlain(const TokenIndex& index, Parser& parser, Parser::State state, Findings& found) {
   if (state == Parser::kStuck) return;
+  kernels::TokenMask& mask = found.allowed;
   for (const WordSlice& slice : index.words) {
     const std::optional<int32_t> chars = WordChars(slice.style, parser, state);
     if (!chars) {
-      WalkTrie(slice.trie, parser, state, mask);
+      WalkTrie(slice.trie, parser, state, found);
     } else if (*chars > 0 && parser.Spend(mask.size() / 8)) {
       std::ranges::transform(mask, slice.up_to[*chars], mask.begin(), std::bit_or());
     }
   }
-  WalkTrie(index.other_plain, parser, state, mask);
+  WalkTrie(index.other_plain, parser, state, found);
 }
 
-}  // namespace
-
-kernels::TokenMask FindMask(Parser& parser, Parser::State state, const TokenTable& tokens,
-                            Lead lead) {
+Findings FindTokens(Parser& parser, Parser::State state, const TokenTable& tokens, Lead lead) {
   const Grammar& grammar = parser.grammar();
   // In a string that may hold anything, only a token with a quote, an escape or part of a character
   // needs a walk. The others are allowed up to a length, or never.
@@ -96,7 +101,7 @@ kernels::TokenMask FindMask(Parser& parser, Parser::State state, const TokenTabl
     if (node.kind == GrammarNode::kLexeme) {
       const Lexeme& lexeme = grammar.lexemes[node.what];
       room = std::max(room, lexeme.Room(item.at));
-      all_plain |= lexeme.TakesAllPlain(item.at);
+      all_plain |= lexeme.TakesAllPlain(item.at) && !parser.NearsUsedWord(item);
       if (lexeme.Room(item.at) < 0) particular.push_back(item);
     } else if (node.kind == GrammarNode::kToken) {
       special.push_back(node.what);
@@ -106,18 +111,34 @@ kernels::TokenMask FindMask(Parser& parser, Parser::State state, const TokenTabl
   }
   const TokenIndex& index = tokens.index(lead);
   const int32_t plain_chars = all_plain ? kMaxPlainChars : std::min(room, kMaxPlainChars);
-  kernels::TokenMask mask = index.plain_up_to[plain_chars];
+  Findings found = {index.plain_up_to[plain_chars]};
   for (const auto [chars, id] : index.long_tokens) {
     if (chars > room) break;
-    Allow(id, mask);
+    Allow(id, found.allowed);
   }
   const Parser::State walked = parser.StateOf(particular);
-  if (plain_chars < kMaxPlainChars) AllowPlain(index, parser, walked, mask);
-  WalkTrie(index.long_or_broken, parser, walked, mask);
-  WalkTrie(index.rest, parser, state, mask);
-  for (const int32_t token : special) Allow(token, mask);
-  for (const int32_t token : index.silent) Allow(token, mask);
-  return mask;
+  if (plain_chars < kMaxPlainChars) AllowPlain(index, parser, walked, found);
+  WalkTrie(index.long_or_broken, parser, walked, found);
+  WalkTrie(index.rest, parser, state, found);
+  for (const int32_t token : special) Allow(token, found.allowed);
+  for (const int32_t token : index.silent) Allow(token, found.allowed);
+  return found;
+}
+
+}  // namespace
+
+kernels::TokenMask FindMask(Parser& parser, Parser::State state, const TokenTable& tokens,
+                            Lead lead) {
+  if (!parser.grammar().has_distinct) return FindTokens(parser, state, tokens, lead).allowed;
+  Parser forgetful(parser.grammar(), parser.work_left(), Parser::Memory::kForgetful);
+  Findings found = FindTokens(forgetful, forgetful.Load(parser.Save(state)), tokens, lead);
+  parser.Spend(parser.work_left() - forgetful.work_left());
+  for (const int32_t token : found.unsure) {
+    if (!parser.Spend(8)) break;
+    if (parser.Read(state, tokens.Read(token, lead).bytes) != Parser::kStuck)
+      Allow(token, found.allowed);
+  }
+  return std::move(found.allowed);
 }
 
 }  // namespace sardine::grammar

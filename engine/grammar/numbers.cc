@@ -4,12 +4,12 @@
 #include <bit>
 #include <charconv>
 #include <cmath>
-#include <numeric>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "engine/grammar/regex.h"
 
 namespace sardine::grammar {
 namespace {
@@ -174,50 +174,54 @@ CharDfa Between(bool integers, const std::optional<Scientific>& min,
   return min ? below.Intersect(BoundReader(integers, *min, 1).Automaton(budget), budget) : below;
 }
 
-// The state is the remainder.
-CharDfa MultiplesOf(int64_t multiple, Budget& budget) {
+// A factor as digits / 10^places.
+struct Scaled {
+  explicit Scaled(double factor) {
+    for (; factor != std::floor(factor); factor *= 10) ++places;
+    digits = static_cast<int32_t>(factor);
+  }
+
+  int32_t digits = 0;
+  int32_t places = 0;
+};
+
+// Of the numbers with no exponent. A state is a remainder within a stage: before the point, and
+// then after each number of places.
+CharDfa MultiplesOf(Scaled factor, Budget& budget) {
+  const auto [digits, places] = factor;
   CharDfa dfa;
-  if (!budget.Spend(12 * multiple)) return dfa;
-  for (int64_t remainder = 0; remainder < multiple; ++remainder) {
-    dfa.AddState(remainder == 0);
-    dfa.AddEdge({'-', '-', 0});
-    for (char32_t c = '0'; c <= '9'; ++c) {
-      dfa.AddEdge({c, c, static_cast<int32_t>((remainder * 10 + c - '0') % multiple)});
+  if (!budget.Spend(int64_t{12} * digits * (places + 2))) return dfa;
+  for (int32_t stage = 0; stage <= places + 1; ++stage) {
+    int32_t scale = 1;
+    for (int32_t place = std::max(stage - 1, 0); place < places; ++place) scale *= 10;
+    for (int32_t remainder = 0; remainder < digits; ++remainder) {
+      dfa.AddState(remainder * scale % digits == 0);
+      if (stage == 0) dfa.AddEdge({'-', '-', 0});
+      if (stage == 0) dfa.AddEdge({'.', '.', digits + remainder});
+      if (stage > places) dfa.AddEdge({'0', '0', stage * digits + remainder});
+      for (char32_t c = '0'; c <= '9' && stage <= places; ++c) {
+        const int32_t next = (remainder * 10 + static_cast<int32_t>(c - '0')) % digits;
+        dfa.AddEdge({c, c, (stage == 0 ? 0 : stage + 1) * digits + next});
+      }
     }
   }
-  return dfa;
+  return dfa.Trimmed();
 }
 
-}  // namespace
-
-void NumberRange::RaiseMin(Exact value, bool exclusive) {
-  if (value >= min) min_exclusive = exclusive || (value == min && min_exclusive);
-  min = std::max(min, value);
-}
-
-void NumberRange::LowerMax(Exact value, bool exclusive) {
-  if (value <= max) max_exclusive = exclusive || (value == max && max_exclusive);
-  max = std::min(max, value);
-}
-
-void NumberRange::Narrow(const NumberRange& other) {
-  RaiseMin(other.min, other.min_exclusive);
-  LowerMax(other.max, other.max_exclusive);
-  if (other.multiple == 0) return;
-  const Exact both = static_cast<Exact>(std::max<int64_t>(multiple, 1)) /
-                     std::gcd(std::max<int64_t>(multiple, 1), other.multiple) * other.multiple;
-  if (both < 0x1p63) {
-    multiple = static_cast<int64_t>(both);
-  } else {  // Zero is the only multiple that is small enough to write.
-    RaiseMin(0, false);
-    LowerMax(0, false);
+CharDfa WithFactors(CharDfa dfa, const NumberSet& set, bool integers, Budget& budget) {
+  // Wherever a validator divides in doubles, they must hold the number.
+  bool in_doubles = !set.non_factors.empty();
+  for (const double factor : set.factors) {
+    if (integers && IsMultiple(1, factor)) continue;
+    in_doubles |= !integers || factor != std::floor(factor);
+    dfa = dfa.Intersect(MultiplesOf(Scaled(factor), budget), budget);
   }
-}
-
-bool NumberRange::Contains(Exact value) const {
-  return (min_exclusive ? value > min : value >= min) &&
-         (max_exclusive ? value < max : value <= max) &&
-         (multiple == 0 || std::fmod(value, static_cast<Exact>(multiple)) == 0);
+  for (const double factor : set.non_factors) {
+    dfa = dfa.Intersect(MultiplesOf(Scaled(factor), budget).Complement(budget), budget);
+  }
+  if (!in_doubles) return dfa;
+  const std::string brief = Cat("[-.0-9]{1,", kMaxShortChars - (integers ? 1 : 0), "}");
+  return dfa.Intersect(CompileRegex(brief, Match::kWhole, budget).value_or(CharDfa()), budget);
 }
 
 CharDfa IntegersIn(const NumberRange& range, Budget& budget) {
@@ -233,8 +237,7 @@ CharDfa IntegersIn(const NumberRange& range, Budget& budget) {
   std::optional<Scientific> max;
   if (std::isfinite(range.min)) min = Scientific::OfInteger(least);
   if (std::isfinite(range.max)) max = Scientific::OfInteger(most);
-  CharDfa dfa = Between(/*integers=*/true, min, max, budget);
-  return range.multiple > 1 ? dfa.Intersect(MultiplesOf(range.multiple, budget), budget) : dfa;
+  return Between(/*integers=*/true, min, max, budget);
 }
 
 CharDfa DecimalsIn(const NumberRange& range, Budget& budget) {
@@ -252,6 +255,66 @@ CharDfa DecimalsIn(const NumberRange& range, Budget& budget) {
   if (std::isfinite(least)) min = Scientific::OfDouble(least);
   if (std::isfinite(most)) max = Scientific::OfDouble(most);
   return Between(/*integers=*/false, min, max, budget);
+}
+
+}  // namespace
+
+void NumberRange::RaiseMin(Exact value, bool exclusive) {
+  if (value >= min) min_exclusive = exclusive || (value == min && min_exclusive);
+  min = std::max(min, value);
+}
+
+void NumberRange::LowerMax(Exact value, bool exclusive) {
+  if (value <= max) max_exclusive = exclusive || (value == max && max_exclusive);
+  max = std::min(max, value);
+}
+
+void NumberRange::Narrow(const NumberRange& other) {
+  RaiseMin(other.min, other.min_exclusive);
+  LowerMax(other.max, other.max_exclusive);
+}
+
+bool NumberRange::Contains(Exact value) const {
+  return (min_exclusive ? value > min : value >= min) &&
+         (max_exclusive ? value < max : value <= max);
+}
+
+bool IsMultiple(Exact value, double factor) {
+  if (factor == std::floor(factor)) return std::fmod(value, static_cast<Exact>(factor)) == 0;
+  const double quotient = static_cast<double>(value) / factor;
+  return quotient == std::floor(quotient);
+}
+
+bool IsEnforcedFactor(double factor) {
+  return factor <= kMaxMultiple && 8 * factor == std::floor(8 * factor) &&
+         Scaled(factor).digits <= kMaxMultiple;
+}
+
+bool NumberSet::Contains(Exact value) const {
+  const auto divides = [&](double factor) { return IsMultiple(value, factor); };
+  return range.Contains(value) && std::ranges::all_of(factors, divides) &&
+         std::ranges::none_of(non_factors, divides);
+}
+
+bool NumberSet::empty() const {
+  if (range.min == range.max) return !Contains(range.min);
+  return range.empty() || std::ranges::any_of(factors, [&](double factor) {
+           if (!IsEnforcedFactor(factor)) return false;
+           const Exact first = std::ceil(range.min / factor) * factor;
+           const bool narrow = std::abs(first) < 0x1p53 && !range.Contains(first) &&
+                               !range.Contains(first + factor);
+           return narrow || std::ranges::any_of(non_factors, [&](double other) {
+                    return IsEnforcedFactor(other) && IsMultiple(factor, other);
+                  });
+         });
+}
+
+CharDfa NumberSet::Integers(Budget& budget) const {
+  return WithFactors(IntegersIn(range, budget), *this, /*integers=*/true, budget);
+}
+
+CharDfa NumberSet::Decimals(Budget& budget) const {
+  return WithFactors(DecimalsIn(range, budget), *this, /*integers=*/false, budget);
 }
 
 }  // namespace sardine::grammar

@@ -7,7 +7,6 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "base/utf8.h"
-#include "engine/grammar/regex_tree.h"
 
 namespace sardine::grammar {
 namespace {
@@ -272,8 +271,9 @@ int64_t CountAtoms(const RegexTree& tree) {
 
 }  // namespace
 
-absl::StatusOr<CharDfa> CompileRegex(std::string_view pattern, Match match, Budget& budget) {
-  ASSIGN_OR_RETURN(const RegexTree tree, RegexTree::Parse(pattern, budget));
+absl::StatusOr<CharDfa> CompileRegex(std::string_view pattern, Match match, Budget& budget,
+                                     Reading reading) {
+  ASSIGN_OR_RETURN(const RegexTree tree, RegexTree::Parse(pattern, reading, budget));
   if (CountAtoms(tree) > kMaxPatternAtoms) {
     return Invalid("has more than ", kMaxPatternAtoms,
                    " atoms once its repetitions are written out");

@@ -62,7 +62,8 @@ RegexTree Around(RegexTree::Kind kind, RegexTree part, Bounds times = {}) {
 
 class RegexReader {
  public:
-  RegexReader(std::string_view pattern, Budget& budget) : pattern_(pattern), budget_(budget) {}
+  RegexReader(std::string_view pattern, Reading reading, Budget& budget)
+      : pattern_(pattern), budget_(budget), forbidden_(reading == Reading::kWide) {}
 
   absl::StatusOr<RegexTree> Read() {
     ASSIGN_OR_RETURN(RegexTree tree, ReadChoice());
@@ -289,18 +290,19 @@ class RegexReader {
   size_t pos_ = 0;
   int depth_ = 0;
   int lookaheads_ = 0;
-  bool forbidden_ = false;  // Within an odd number of negative lookaheads.
+  bool forbidden_;  // Whether the reading is wide here. Each negative lookahead turns it.
 };
 
 }  // namespace
 
-absl::StatusOr<RegexTree> RegexTree::Parse(std::string_view pattern, Budget& budget) {
+absl::StatusOr<RegexTree> RegexTree::Parse(std::string_view pattern, Reading reading,
+                                           Budget& budget) {
   if (pattern.size() > kMaxPatternBytes) {
     return Invalid("has ", pattern.size(), " bytes, and the limit is ", kMaxPatternBytes);
   }
   if (!IsValidUtf8(pattern)) return Invalid("is not valid UTF-8");
   if (!budget.Spend(10 * pattern.size())) return budget.status();
-  return RegexReader(pattern, budget).Read();
+  return RegexReader(pattern, reading, budget).Read();
 }
 
 }  // namespace sardine::grammar

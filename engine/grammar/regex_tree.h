@@ -11,12 +11,14 @@
 
 namespace sardine::grammar {
 
+// Where Python's `re` and ECMAScript differ: what both match, or what either does.
+enum class Reading { kNarrow, kWide };
+
 struct RegexTree {
   enum Kind { kChars, kSequence, kChoice, kRepeat, kStart, kEnd, kAhead, kNotAhead };
 
-  // Where Python's `re` and ECMAScript differ, the tree matches only what both do. No lookahead
-  // lies within a repetition without end. A message goes on from the pattern's name.
-  static absl::StatusOr<RegexTree> Parse(std::string_view pattern, Budget& budget);
+  // No lookahead lies within a repetition without end. A message goes on from the pattern's name.
+  static absl::StatusOr<RegexTree> Parse(std::string_view pattern, Reading reading, Budget& budget);
 
   Kind kind = kSequence;
   CharSet chars;

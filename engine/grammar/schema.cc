@@ -1,48 +1,56 @@
 #include "engine/grammar/schema.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "engine/grammar/references.h"
 
 namespace sardine::grammar {
 namespace {
 
-// They say nothing of what is valid. Definitions are read when they are referred to.
-constexpr std::string_view kAnnotations[] = {"$anchor",
-                                             "$comment",
-                                             "$defs",
-                                             "$id",
-                                             "$schema",
-                                             "contentEncoding",
-                                             "contentMediaType",
-                                             "contentSchema",
-                                             "default",
-                                             "definitions",
-                                             "deprecated",
-                                             "description",
-                                             "discriminator",
-                                             "enumNames",
-                                             "errorMessage",
-                                             "example",
-                                             "examples",
-                                             "externalDocs",
-                                             "id",
-                                             "markdownDescription",
-                                             "readOnly",
-                                             "title",
-                                             "writeOnly",
-                                             "xml"};
+// Drafts are numbered by their names: 4, 6, 7, 2019 and 2020.
+constexpr int kNoDraft = 9999;
 
-bool IsAnnotation(std::string_view keyword) {
-  return keyword.starts_with("x-") || std::ranges::count(kAnnotations, keyword) > 0;
+int DraftOf(const Json& root) {
+  const std::string uri = root["$schema"].StringOr("").value_or("");
+  for (const int draft : {4, 6, 7}) {
+    if (absl::StrContains(uri, Cat("json-schema.org/draft-0", draft, "/"))) return draft;
+  }
+  for (const int draft : {2019, 2020}) {
+    if (absl::StrContains(uri, Cat("json-schema.org/draft/", draft))) return draft;
+  }
+  return kNoDraft;
 }
 
-absl::Status NotEnforced(const Json& value, std::string_view why = "") {
-  return UnsupportedField(FieldOf(value), " is not supported", why);
+// Outside its drafts a keyword is unknown, and means nothing. With no draft all are known.
+bool IsInDraft(std::string_view keyword, int draft) {
+  constexpr std::pair<std::string_view, int> kSince[] = {{"const", 6},
+                                                         {"contains", 6},
+                                                         {"propertyNames", 6},
+                                                         {"if", 7},
+                                                         {"dependentRequired", 2019},
+                                                         {"dependentSchemas", 2019},
+                                                         {"minContains", 2019},
+                                                         {"maxContains", 2019},
+                                                         {"unevaluatedItems", 2019},
+                                                         {"unevaluatedProperties", 2019},
+                                                         {"prefixItems", 2020},
+                                                         {"nullable", kNoDraft}};
+  return std::ranges::none_of(
+      kSince, [&](const auto& since) { return since.first == keyword && draft < since.second; });
 }
+
+constexpr std::string_view kOutlineKeywords[] = {
+    "$ref",        "additionalItems", "additionalProperties",
+    "anyOf",       "const",           "enum",
+    "items",       "nullable",        "oneOf",
+    "prefixItems", "properties",      "required",
+    "type"};
+// They bring in schemas whose members or elements count as evaluated.
+constexpr std::string_view kInPlaceKeywords[] = {
+    "$ref", "allOf", "anyOf", "contains", "dependencies", "dependentSchemas", "if", "oneOf"};
 
 absl::Status CheckIsArray(const Json& value) {
   if (value.IsArray()) return absl::OkStatus();
@@ -100,52 +108,52 @@ absl::Status ReadLimit(const std::string& keyword, const Json& value, Subschema&
   return absl::OkStatus();
 }
 
-absl::Status ReadMultiple(const Json& value, Subschema& schema) {
-  ASSIGN_OR_RETURN(const double multiple, value.Number());
-  if (multiple <= 0) return InvalidField(FieldOf(value), " must be above 0, not ", value.Brief());
-  if (multiple > kMaxMultiple || multiple != std::floor(multiple)) {
-    return NotEnforced(value, Cat(" unless it is a whole number up to ", kMaxMultiple));
+absl::Status CheckIsSchema(const Json& value) {
+  if (value.IsBool() || value.IsObject()) return absl::OkStatus();
+  return InvalidField(FieldOf(value), " must be a schema, not ", value.Brief());
+}
+
+absl::StatusOr<std::vector<std::string>> ReadNames(const Json& list) {
+  std::vector<std::string> names;
+  RETURN_IF_ERROR(list.ForEach([&](const Json& name) {
+    ASSIGN_OR_RETURN(names.emplace_back(), name.String());
+    return absl::OkStatus();
+  }));
+  return names;
+}
+
+// OpenAPI's and Rust's names for integers: int32, uint8, uint and so on.
+bool ReadIntegerFormat(std::string_view name, NumberRange& range) {
+  const bool is_signed = !name.starts_with('u');
+  name.remove_prefix(is_signed ? 0 : 1);
+  for (const int bits : {8, 16, 32, 64, 128}) {
+    if (name != Cat("int", bits) && (name != "int" || bits != 64)) continue;
+    const Exact end = std::ldexp(Exact{1}, is_signed ? bits - 1 : bits);
+    range.RaiseMin(is_signed ? -end : 0, /*exclusive=*/false);
+    range.LowerMax(end, /*exclusive=*/true);
+    return true;
   }
-  schema.range.multiple = static_cast<int64_t>(multiple);
-  return absl::OkStatus();
+  return false;
 }
 
 absl::Status ReadFormat(const Json& value, Subschema& schema) {
   ASSIGN_OR_RETURN(const std::string name, value.String());
-  if (name == "int32" || name == "int64") {
-    const Exact end = name == "int32" ? 0x1p31 : 0x1p63;
-    schema.range.RaiseMin(-end, /*exclusive=*/false);
-    schema.range.LowerMax(end, /*exclusive=*/true);
-    return absl::OkStatus();
-  }
-  std::optional<StringFormat> format = StringFormat::Find(name, schema.source.Has("pattern"));
+  if (ReadIntegerFormat(name, schema.range)) return absl::OkStatus();
+  std::optional<StringFormat> format = StringFormat::Find(name);
   if (!format) return UnsupportedField(FieldOf(value), " ", value.Brief(), " is not supported");
   schema.format = *std::move(format);
   return absl::OkStatus();
 }
 
-// Undoes the escapes of a URI's fragment, or with `tildes` those of a step in a JSON pointer.
-std::string UnescapePointer(std::string_view text, bool tildes) {
-  std::string plain;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const std::string_view rest = text.substr(i, 3);
-    uint8_t byte = 0;
-    if (tildes && (rest.starts_with("~0") || rest.starts_with("~1"))) {
-      plain += text[++i] == '0' ? '~' : '/';
-    } else if (!tildes && rest.size() == 3 && rest[0] == '%' &&
-               std::from_chars(&rest[1], rest.data() + 3, byte, 16).ptr == rest.data() + 3) {
-      plain += static_cast<char>(byte);
-      i += 2;
-    } else {
-      plain += text[i];
-    }
-  }
-  return plain;
-}
-
 class SchemaReader {
  public:
-  SchemaReader(const Json& root, Budget& budget) : root_(root), budget_(budget) {}
+  SchemaReader(const Json& root, Rigor rigor, Patterns& patterns, Budget& budget)
+      : root_(root),
+        draft_(DraftOf(root)),
+        rigor_(rigor),
+        patterns_(patterns),
+        budget_(budget),
+        references_(root, draft_ == 4 ? "id" : "$id", budget) {}
 
   absl::StatusOr<Subschemas> Read() && {
     schemas_.push_back({.asserts = true, .types = kNullType});
@@ -184,68 +192,133 @@ class SchemaReader {
     return ids;
   }
 
+  bool Heeds(const std::string& keyword, const Json& source) const {
+    if (rigor_ == Rigor::kType) return keyword == "type" && source["type"].Brief() == "\"object\"";
+    if (rigor_ == Rigor::kOutline &&
+        (std::ranges::count(kOutlineKeywords, keyword) == 0 ||
+         (keyword == "additionalProperties" && source.Has("patternProperties")))) {
+      return false;
+    }
+    // Up to draft 7, a $ref stands for the whole of its schema.
+    return IsInDraft(keyword, draft_) && (draft_ > 7 || keyword == "$ref" || !source.Has("$ref"));
+  }
+
   absl::Status ReadSubschema(Subschema& schema) {
     const Json& source = schema.source;
-    if (source.IsBool()) {
-      if (!*source.Bool()) schema.choices.push_back({kNothing});
-      return absl::OkStatus();
-    }
-    if (!source.IsObject()) {
-      return InvalidField(FieldOf(source), " must be a schema, not ", source.Brief());
-    }
-    RETURN_IF_ERROR(CheckBase(source));
-    return source.ForEachMember([&](const std::string& keyword, const Json& value) {
-      return IsAnnotation(keyword) ? absl::OkStatus() : ReadCombinator(keyword, value, schema);
-    });
-  }
-
-  // An inner $id starts a document of its own, in which "#" is no longer the root.
-  absl::Status CheckBase(const Json& source) {
-    if (!source.Has("$id") || source.place() == root_.place()) return absl::OkStatus();
-    const std::string text = source.Compact();
-    budget_.Spend(text.size() / 4);
-    if (source["$id"].Brief().starts_with("\"#") || !absl::StrContains(text, R"("$ref":)")) {
-      return absl::OkStatus();
-    }
-    return NotEnforced(source["$id"], " around a $ref, except at the root");
-  }
-
-  // This and the next two each pass on the keywords that are not theirs.
-  absl::Status ReadCombinator(const std::string& keyword, const Json& value, Subschema& schema) {
-    if (keyword == "$ref") {
-      ASSIGN_OR_RETURN(const Json target, Resolve(value));
-      schema.choices.push_back({Refer(target)});
-    } else if (keyword == "allOf") {
-      ASSIGN_OR_RETURN(const std::vector<SchemaId> ids, ReferEach(value));
-      for (const SchemaId id : ids) schema.choices.push_back({id});
-    } else if (keyword == "anyOf") {
-      ASSIGN_OR_RETURN(schema.choices.emplace_back(), ReferEach(value));
-    } else if (keyword == "oneOf") {
-      ASSIGN_OR_RETURN(schema.one_of, ReferEach(value));
-      schema.choices.push_back(schema.one_of);
-      // Pydantic needs the tag even where a branch has a default for it.
-      if (const Json tag = schema.source["discriminator"]["propertyName"]; tag.IsString()) {
-        schema.required.push_back(*tag.String());
-        schema.asserts = true;
-      }
-    } else if (keyword == "not") {  // zod writes {"not": {}} for what is undefined.
-      if (value.IsObject() ? value.size() > 0 : !value.IsBool()) return NotEnforced(value);
-      if (value.IsObject() || *value.Bool()) schema.choices.push_back({kNothing});
-    } else if (keyword == "const") {
-      schema.values.push_back(AddValues({value}));
-    } else if (keyword == "enum") {
-      RETURN_IF_ERROR(CheckIsArray(value));
-      schema.values.push_back(AddValues(Elements(value)));
-    } else if (keyword == "nullable") {
-      ASSIGN_OR_RETURN(schema.nullable, value.Bool());
-    } else {
-      schema.asserts = true;
-      return ReadStructure(keyword, value, schema);
+    if (source.IsBool() && !*source.Bool() && rigor_ != Rigor::kType)
+      schema.choices.push_back({kNothing});
+    if (!source.IsObject()) return Excused(CheckIsSchema(source), schema);
+    RETURN_IF_ERROR(source.ForEachMember([&](const std::string& keyword, const Json& value) {
+      return Heeds(keyword, source) ? Excused(ReadCombinator(keyword, value, schema), schema)
+                                    : absl::OkStatus();
+    }));
+    // Without some pattern, we cannot tell which members are additional.
+    if (schema.patterned.size() < source["patternProperties"].size() && schema.vague) {
+      schema.additional = Not(kNothing);
     }
     return absl::OkStatus();
   }
 
-  absl::Status ReadStructure(const std::string& keyword, const Json& value, Subschema& schema) {
+  absl::Status Excused(absl::Status status, Subschema& schema) const {
+    schema.vague |= !status.ok();
+    return rigor_ == Rigor::kStrict ? status : absl::OkStatus();
+  }
+
+  // A strict schema is refused for a pattern only once that is needed.
+  absl::Status TryPattern(const std::string& pattern) {
+    if (rigor_ == Rigor::kStrict) return absl::OkStatus();
+    return patterns_.Find(pattern, Match::kAnywhere, Reading::kNarrow).status();
+  }
+
+  // This and the next four each pass on the keywords that are not theirs.
+  absl::Status ReadCombinator(const std::string& keyword, const Json& value, Subschema& schema) {
+    if (keyword == "$ref") {
+      ASSIGN_OR_RETURN(const Json target, references_.Resolve(value));
+      schema.choices.push_back({Refer(target)});
+    } else if (keyword == "allOf") {
+      ASSIGN_OR_RETURN(const std::vector<SchemaId> ids, ReferEach(value));
+      for (const SchemaId id : ids) schema.choices.push_back({id});
+    } else if (keyword == "anyOf" || keyword == "oneOf") {
+      ASSIGN_OR_RETURN(std::vector<SchemaId> ids, ReferEach(value));
+      if (keyword == "oneOf" && rigor_ != Rigor::kOutline) schema.one_of = schema.choices.size();
+      schema.choices.push_back(std::move(ids));
+      // Pydantic needs the tag even where a branch has a default for it.
+      const Json tag = schema.source["discriminator"]["propertyName"];
+      if (keyword == "oneOf" && tag.IsString()) {
+        schema.required.push_back(*tag.String());
+        schema.asserts = true;
+      }
+    } else if (keyword == "not") {
+      schema.choices.push_back({Not(Refer(value))});
+    } else if (keyword == "const") {
+      schema.values.push_back(AddValues({value}));
+    } else if (keyword == "enum") {
+      RETURN_IF_ERROR(CheckIsArray(value));
+      schema.values.push_back(AddValues(ElementsOf(value)));
+    } else if (keyword == "nullable") {
+      schema.nullable = value.Brief() == "true";
+    } else {
+      return ReadCondition(keyword, value, schema);
+    }
+    return absl::OkStatus();
+  }
+
+  // `then` and `otherwise` may be kAbsent.
+  void AddCondition(SchemaId condition, SchemaId then, SchemaId otherwise, Subschema& schema) {
+    const auto both = [&](SchemaId first, SchemaId second) {
+      return second == kAbsent ? first
+                               : Add({.source = schema.source, .choices = {{first}, {second}}});
+    };
+    if (then == kAbsent && otherwise == kAbsent) return;
+    schema.choices.push_back({both(condition, then), both(Not(condition), otherwise)});
+  }
+
+  absl::Status ReadCondition(const std::string& keyword, const Json& value, Subschema& schema) {
+    const auto mention = [&](const std::string& name, const Json& /*unused*/) {
+      schema.mentioned.push_back(name);
+      schema.asserts = true;
+      return absl::OkStatus();
+    };
+    if (keyword == "if") {
+      const auto branch = [&](const char* name) {
+        return schema.source.Has(name) ? Refer(schema.source[name]) : kAbsent;
+      };
+      const SchemaId then = branch("then");
+      const SchemaId otherwise = branch("else");
+      AddCondition(Refer(value), then, otherwise, schema);
+      return value["properties"].ForEachMember(mention);
+    }
+    if (keyword != "dependencies" && keyword != "dependentRequired" &&
+        keyword != "dependentSchemas") {
+      return ReadObjectKeyword(keyword, value, schema);
+    }
+    return value.ForEachMember([&](const std::string& name, const Json& dependency) {
+      Subschema with = {.source = schema.source, .asserts = true, .types = kObjectType};
+      SchemaId then = dependency.IsArray() ? kAbsent : Refer(dependency);
+      if (dependency.IsArray()) {
+        ASSIGN_OR_RETURN(with.needed, ReadNames(dependency));
+        for (const std::string& other : with.needed) RETURN_IF_ERROR(mention(other, dependency));
+        then = Add(with);
+      }
+      with.needed = {name};
+      AddCondition(Add(std::move(with)), then, kAbsent, schema);
+      return mention(name, dependency);
+    });
+  }
+
+  // We know what is evaluated only if the schema brings in no others.
+  absl::Status ReadUnevaluated(const Json& value, bool overruled, const Json& source,
+                               SchemaId& rest) {
+    if (overruled || value.Brief() == "true") return absl::OkStatus();
+    for (const std::string_view keyword : kInPlaceKeywords) {
+      if (source.Has(keyword)) return NotEnforced(value, Cat(" beside ", keyword));
+    }
+    rest = Refer(value);
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadObjectKeyword(const std::string& keyword, const Json& value, Subschema& schema) {
+    const bool asserted = std::exchange(schema.asserts, true);
     if (keyword == "properties") {
       return value.ForEachMember([&](const std::string& name, const Json& property) {
         schema.order.push_back(name);
@@ -253,91 +326,85 @@ class SchemaReader {
         return absl::OkStatus();
       });
     }
-    if (keyword == "required") {
-      return value.ForEach([&](const Json& name) {
-        ASSIGN_OR_RETURN(schema.required.emplace_back(), name.String());
+    if (keyword == "patternProperties") {
+      return value.ForEachMember([&](const std::string& pattern, const Json& property) {
+        RETURN_IF_ERROR(TryPattern(pattern));
+        schema.patterned.push_back({pattern, Refer(property)});
         return absl::OkStatus();
       });
     }
-    if (keyword == "additionalProperties") {
+    if (keyword == "required") {
+      ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadNames(value));
+      schema.required.insert(schema.required.end(), names.begin(), names.end());
+    } else if (keyword == "additionalProperties") {
       schema.additional = Refer(value);
+    } else if (keyword == "unevaluatedProperties") {
+      return ReadUnevaluated(value, schema.source.Has("additionalProperties"), schema.source,
+                             schema.additional);
     } else if (keyword == "propertyNames") {
       schema.names = Refer(value);
-    } else if (keyword == "prefixItems" || (keyword == "items" && value.IsArray())) {
+    } else if (keyword == "minProperties" || keyword == "maxProperties") {
+      return ReadCount(value, keyword == "minProperties", schema.size);
+    } else {
+      return ReadArrayKeyword(keyword, value, asserted, schema);
+    }
+    return absl::OkStatus();
+  }
+
+  // `asserted` is what `schema.asserts` goes back to if the keyword is unknown.
+  absl::Status ReadArrayKeyword(const std::string& keyword, const Json& value, bool asserted,
+                                Subschema& schema) {
+    const Json& source = schema.source;
+    if (keyword == "prefixItems" || (keyword == "items" && value.IsArray())) {
       if (!schema.prefix.empty()) return InvalidField(FieldOf(value), " gives a second tuple");
       ASSIGN_OR_RETURN(schema.prefix, ReferEach(value));
     } else if (keyword == "items") {
       schema.items = Refer(value);
     } else if (keyword == "additionalItems") {
-      if (schema.source["items"].IsArray()) schema.items = Refer(value);
+      if (source["items"].IsArray()) schema.items = Refer(value);
+    } else if (keyword == "unevaluatedItems") {
+      const bool overruled = source.Has(source["items"].IsArray() ? "additionalItems" : "items");
+      return ReadUnevaluated(value, overruled, source, schema.items);
+    } else if (keyword == "minItems" || keyword == "maxItems") {
+      return ReadCount(value, keyword == "minItems", schema.count);
+    } else if (keyword == "contains") {
+      schema.contains = Refer(value);
+    } else if (keyword == "minContains" || keyword == "maxContains") {
+      return ReadCount(value, keyword == "minContains", schema.contained);
+    } else if (keyword == "uniqueItems") {
+      ASSIGN_OR_RETURN(schema.unique, value.Bool());
     } else {
-      return ReadScalar(keyword, value, schema);
+      return ReadScalarKeyword(keyword, value, asserted, schema);
     }
     return absl::OkStatus();
   }
 
-  static absl::Status ReadScalar(const std::string& keyword, const Json& value, Subschema& schema) {
-    const bool is_min = keyword.starts_with("min");
-    if (keyword == "minItems" || keyword == "maxItems") {
-      return ReadCount(value, is_min, schema.count);
-    }
+  absl::Status ReadScalarKeyword(const std::string& keyword, const Json& value, bool asserted,
+                                 Subschema& schema) {
     if (keyword == "minLength" || keyword == "maxLength") {
-      return ReadCount(value, is_min, schema.length);
+      return ReadCount(value, keyword == "minLength", schema.length);
     }
     if (keyword == "minimum" || keyword == "exclusiveMinimum" || keyword == "maximum" ||
         keyword == "exclusiveMaximum") {
       return ReadLimit(keyword, value, schema);
     }
-    if (keyword == "multipleOf") return ReadMultiple(value, schema);
     if (keyword == "format") return ReadFormat(value, schema);
-    if (keyword == "type") {
+    if (keyword == "$dynamicRef" || keyword == "$recursiveRef") return NotEnforced(value);
+    if (keyword == "multipleOf") {
+      ASSIGN_OR_RETURN(const double factor, value.Number());
+      if (factor <= 0) return InvalidField(FieldOf(value), " must be above 0, not ", value.Brief());
+      if (rigor_ != Rigor::kStrict && !IsEnforcedFactor(factor)) return NotEnforced(value);
+      schema.factor = factor;
+    } else if (keyword == "type") {
       ASSIGN_OR_RETURN(schema.types, ReadTypes(value));
-      return absl::OkStatus();
-    }
-    if (keyword == "pattern") {
+    } else if (keyword == "pattern") {
+      ASSIGN_OR_RETURN(const std::string pattern, value.String());
+      RETURN_IF_ERROR(TryPattern(pattern));
       schema.pattern = value;
-      return value.String().status();
+    } else {
+      schema.asserts = asserted;
     }
-    const bool idle = (keyword == "uniqueItems" && value.Brief() == "false") ||
-                      (keyword == "minProperties" && value.Brief() == "0");
-    return idle ? absl::OkStatus() : NotEnforced(value);
-  }
-
-  static std::vector<Json> Elements(const Json& array) {
-    std::vector<Json> elements;
-    array
-        .ForEach([&](const Json& element) {
-          elements.push_back(element);
-          return absl::OkStatus();
-        })
-        .IgnoreError();
-    return elements;
-  }
-
-  absl::StatusOr<Json> Resolve(const Json& reference) {
-    ASSIGN_OR_RETURN(const std::string uri, reference.String());
-    const std::string pointer = UnescapePointer(uri, /*tildes=*/false);
-    if (pointer != "#" && !pointer.starts_with("#/")) {
-      return NotEnforced(reference, " unless it is # or starts with #/");
-    }
-    Json target = root_;
-    for (size_t slash = 1, end = 0; slash < pointer.size(); slash = end) {
-      end = std::min(pointer.find('/', slash + 1), pointer.size());
-      const std::string step =
-          UnescapePointer(pointer.substr(slash + 1, end - slash - 1), /*tildes=*/true);
-      size_t index = SIZE_MAX;
-      const char* last = step.data() + step.size();
-      if (target.Has(step)) {
-        target = target[step];
-      } else if (target.IsArray() && std::from_chars(step.data(), last, index).ptr == last &&
-                 index < target.size()) {
-        if (!budget_.Spend(target.size())) return budget_.status();
-        target = Elements(target)[index];
-      } else {
-        return InvalidField(FieldOf(reference), " points to nothing: ", reference.Brief());
-      }
-    }
-    return target;
+    return absl::OkStatus();
   }
 
   // Schemas that between them fit just these values: one for each container and one for the rest.
@@ -373,7 +440,7 @@ class SchemaReader {
       return ids.empty() ? kNothing : ids[0];
     };
     if (value.IsArray()) {
-      for (const Json& element : Elements(value)) schema.prefix.push_back(only(element));
+      for (const Json& element : ElementsOf(value)) schema.prefix.push_back(only(element));
       schema.count.min = schema.count.max = value.size();
       return Add(std::move(schema));
     }
@@ -384,13 +451,17 @@ class SchemaReader {
           return absl::OkStatus();
         })
         .IgnoreError();
-    schema.required = schema.order;
+    schema.needed = schema.order;
     schema.additional = kNothing;
     return Add(std::move(schema));
   }
 
   const Json& root_;
+  const int draft_;
+  const Rigor rigor_;
+  Patterns& patterns_;
   Budget& budget_;
+  References references_;
   Subschemas schemas_;
   absl::flat_hash_map<uint32_t, SchemaId> ids_;  // By Json::place.
   std::deque<SchemaId> unread_;
@@ -398,8 +469,19 @@ class SchemaReader {
 
 }  // namespace
 
-absl::StatusOr<Subschemas> ReadSchema(const Json& root, Budget& budget) {
-  return SchemaReader(root, budget).Read();
+std::vector<Json> ElementsOf(const Json& array) {
+  std::vector<Json> elements;
+  const auto add = [&](const Json& element) {
+    elements.push_back(element);
+    return absl::OkStatus();
+  };
+  array.ForEach(add).IgnoreError();
+  return elements;
+}
+
+absl::StatusOr<Subschemas> ReadSchema(const Json& root, Rigor rigor, Patterns& patterns,
+                                      Budget& budget) {
+  return SchemaReader(root, rigor, patterns, budget).Read();
 }
 
 }  // namespace sardine::grammar

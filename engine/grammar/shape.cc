@@ -2,229 +2,322 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <utility>
-#include "base/utf8.h"
+
+#include "engine/grammar/object_shapes.h"
 
 namespace sardine::grammar {
 namespace {
 
-// How far into a value to look for what tells the branches of a oneOf apart.
-constexpr int kProofDepth = 3;
+bool Lists(const Subschema& schema, Exact value) {
+  return !schema.numbers ||
+         std::ranges::binary_search(*schema.numbers, value, {}, &ListedNumber::value);
+}
 
-void Conjoin(Conjunction& conjunction, SchemaId id) {
-  if (id != kAbsent) conjunction.push_back(id);
+bool Lists(const Subschema& schema, std::string_view word) {
+  return !schema.words || std::binary_search(schema.words->begin(), schema.words->end(), word);
+}
+
+// Those that meet the schema's own assertions, if it allows numbers and lists none.
+NumberSet OwnNumbers(const Subschema& schema) {
+  NumberSet set = {schema.range};
+  if (schema.factor != 0) set.factors.push_back(schema.factor);
+  if (!(schema.types & kFractionType)) set.factors.push_back(1);
+  return set;
+}
+
+// Adds what is in `set` and fails the schema.
+void SubtractNumbers(NumberSet set, const Subschema& schema, std::vector<NumberSet>& rest) {
+  const auto add_below = [&](Exact end, bool exclusive) {
+    rest.emplace_back(set).range.LowerMax(end, exclusive);
+  };
+  if (schema.numbers) {
+    for (const ListedNumber& number : *schema.numbers) {
+      add_below(number.value, /*exclusive=*/true);
+      set.range.RaiseMin(number.value, /*exclusive=*/true);
+    }
+    return rest.push_back(set);
+  }
+  const NumberRange& range = schema.range;
+  if (std::isfinite(range.min)) add_below(range.min, !range.min_exclusive);
+  if (std::isfinite(range.max))
+    rest.emplace_back(set).range.RaiseMin(range.max, !range.max_exclusive);
+  for (const double factor : OwnNumbers(schema).factors)
+    rest.emplace_back(set).non_factors.push_back(factor);
+}
+
+absl::Status CheckFactors(const Shapes::Sides& sides) {
+  for (const auto* side : {&sides.met, &sides.failed}) {
+    for (const Subschema* schema : *side) {
+      if (schema->factor == 0 || IsEnforcedFactor(schema->factor)) continue;
+      return NotEnforced(schema->source["multipleOf"],
+                         Cat(" unless it is a whole number up to ", kMaxMultiple,
+                             ", or a small one in halves, quarters or eighths"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Adds what is in `set` and not in `other`.
+void SubtractStrings(const StringSet& set, const StringSet& other, Budget& budget,
+                     std::vector<StringSet>& rest) {
+  if (other.length.min > 0) rest.emplace_back(set).length.Narrow({.max = other.length.min - 1});
+  if (other.length.max != kUnbounded)
+    rest.emplace_back(set).length.Narrow({.min = other.length.max + 1});
+  if (other.dfa != nullptr) rest.push_back(set.Without(*other.dfa, budget));
+}
+
+SchemaId ElementOf(const Subschema& schema, size_t index) {
+  return index < schema.prefix.size() ? schema.prefix[index] : schema.items;
+}
+
+// The schemas of the elements that the array must have.
+std::vector<Conjunction> NeededElements(const ArrayShape& array) {
+  std::vector<Conjunction> needed = array.prefix;
+  needed.push_back(array.items);
+  needed.resize(std::min<size_t>(needed.size(), array.count.min));
+  for (const ArrayShape::Contained& part : array.contained) {
+    if (part.times.min > 0 && part.from >= std::ssize(array.prefix))
+      needed.push_back(And(array.items, part.value));
+  }
+  return needed;
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<Branch>> Shapes::Expand(const Conjunction& conjunction) {
-  std::vector<Branch> branches(1);
-  for (const SchemaId id : conjunction) {
-    RETURN_IF_ERROR(ExpandOne(id, 0));
-    branches = Product(branches, expansions_[id].branches);
+absl::StatusOr<Shape> Shapes::Merge(const Branch& branch, TypeSet types, Pass pass) {
+  if (!budget_.Spend(10 + 2 * branch.size())) return budget_.status();
+  types &= TypesOf(branch);
+  // Only the schemas that allow a type have to be failed by it.
+  const auto sides = [&](TypeSet type) {
+    Sides found;
+    for (const SchemaId id : branch) {
+      if (At(id).types & type) (IsNegated(id) ? found.failed : found.met).push_back(&At(id));
+    }
+    return found;
+  };
+  Shape shape = {.constants = types & (kNullType | kTrueType | kFalseType)};
+  if (types & kNumberTypes) RETURN_IF_ERROR(MergeNumbers(sides(kNumberTypes), types, pass, shape));
+  if (types & kStringType) RETURN_IF_ERROR(MergeStrings(sides(kStringType), pass, shape));
+  if (types & kArrayType) RETURN_IF_ERROR(MergeArrays(sides(kArrayType), pass, shape));
+  if (types & kObjectType) {
+    ASSIGN_OR_RETURN(shape.objects, MergeObjects(*this, sides(kObjectType), pass));
   }
   RETURN_IF_ERROR(budget_.status());
-  return branches;
-}
-
-absl::Status Shapes::ExpandOne(SchemaId id, int depth) {
-  const Subschema& schema = schemas_[id];
-  Expansion& expansion = expansions_[id];
-  if (depth + expansion.depth > kMaxNesting) {
-    return InvalidField(FieldOf(schemas_[kRootSchema].source),
-                        " chains $ref, allOf, anyOf and oneOf more than ", kMaxNesting, " deep");
-  }
-  if (expansion.depth > 0) return absl::OkStatus();
-  if (std::exchange(expansion.started, true)) {
-    return InvalidField(FieldOf(schema.source),
-                        " refers to itself with no array or object between");
-  }
-  std::vector<Branch> branches(1);
-  int below = 0;
-  const auto choose = [&](const std::vector<SchemaId>& options) {
-    std::vector<Branch> any;
-    for (const SchemaId option : options) {
-      RETURN_IF_ERROR(ExpandOne(option, depth + 1));
-      below = std::max(below, expansions_[option].depth);
-      for (Branch& branch : Product({{}}, expansions_[option].branches)) {
-        any.push_back(std::move(branch));
-      }
-    }
-    branches = Product(branches, any);
-    return budget_.status();
-  };
-  // The order of a branch is that of an object's members, and a listed object keeps its own.
-  for (const std::vector<SchemaId>& options : schema.values) RETURN_IF_ERROR(choose(options));
-  if (schema.asserts) branches = Product(branches, {{id}});
-  for (const std::vector<SchemaId>& options : schema.choices) RETURN_IF_ERROR(choose(options));
-  if (schema.nullable) branches.push_back({kOnlyNull});
-  expansion.branches = std::move(branches);
-  expansion.depth = below + 1;
-  return absl::OkStatus();
-}
-
-std::vector<Branch> Shapes::Product(const std::vector<Branch>& left,
-                                    const std::vector<Branch>& right) {
-  std::vector<Branch> product;
-  for (const Branch& a : left) {
-    for (const Branch& b : right) {
-      if (!budget_.Spend(6 + a.size() + b.size() + a.size() * b.size() / 16)) return {};
-      Branch both = a;
-      for (const SchemaId id : b) {
-        if (std::ranges::find(a, id) == a.end()) both.push_back(id);
-      }
-      TypeSet types = kAllTypes;
-      for (const SchemaId id : both) types &= schemas_[id].types;
-      if (types != 0) product.push_back(std::move(both));
-    }
-  }
-  if (product.size() > 1) {
-    budget_.Spend(4 * product.size());
-    std::ranges::sort(product);
-    product.erase(std::ranges::unique(product).begin(), product.end());
-  }
-  return product;
-}
-
-Shape Shapes::Merge(const Branch& branch) const {
-  Shape shape;
-  if (!budget_.Spend(10 + 2 * branch.size())) return {.types = 0};
-  for (const SchemaId id : branch) {
-    const Subschema& schema = schemas_[id];
-    shape.types &= schema.types;
-    shape.range.Narrow(schema.range);
-    shape.length.Narrow(schema.length);
-    shape.count.Narrow(schema.count);
-    if (schema.pattern || !schema.format.pattern.empty()) shape.patterned.push_back(&schema);
-    MergeListed(schema, shape);
-  }
-  if (shape.range.multiple != 0) shape.types &= ~kFractionType;
-  if (shape.numbers) {
-    std::erase_if(*shape.numbers, [&](const ListedNumber* number) {
-      const bool whole = number->value == std::floor(number->value);
-      return !shape.range.Contains(number->value) || (!whole && !(shape.types & kFractionType));
-    });
-  }
-  if (shape.words) {
-    std::erase_if(*shape.words,
-                  [&](std::string_view word) { return !shape.length.Contains(CountChars(word)); });
-  }
-  if (shape.range.empty() || (shape.numbers && shape.numbers->empty()))
-    shape.types &= ~kNumberTypes;
-  if (shape.length.empty() || (shape.words && shape.words->empty())) shape.types &= ~kStringType;
-  if (shape.count.empty()) shape.types &= ~kArrayType;
-  if (shape.types & kArrayType) MergeArrays(branch, shape);
-  if (shape.types & kObjectType) MergeObjects(branch, shape);
   return shape;
 }
 
-void Shapes::MergeListed(const Subschema& schema, Shape& shape) const {
-  if (!schema.numbers || !schema.words) return;
-  if (!shape.numbers || !shape.words) {
-    shape.numbers.emplace();
-    for (const ListedNumber& number : *schema.numbers) shape.numbers->push_back(&number);
-    shape.words.emplace(schema.words->begin(), schema.words->end());
-  } else {
-    std::erase_if(*shape.numbers, [&](const ListedNumber* number) {
-      return !std::ranges::binary_search(*schema.numbers, number->value, {}, &ListedNumber::value);
-    });
-    std::erase_if(*shape.words, [&](std::string_view word) {
-      return !std::binary_search(schema.words->begin(), schema.words->end(), word);
-    });
-  }
-  budget_.Spend(4 * shape.numbers->size());
-  for (const std::string_view word : *shape.words) budget_.Spend(4 + word.size() / 16);
-}
-
-void Shapes::MergeArrays(const Branch& branch, Shape& shape) const {
-  size_t size = 0;
-  for (const SchemaId id : branch) size = std::max(size, schemas_[id].prefix.size());
-  if (!budget_.Spend(size * (4 + branch.size()))) return;
-  shape.prefix.resize(size);
-  for (const SchemaId id : branch) {
-    const Subschema& schema = schemas_[id];
-    for (size_t i = 0; i < size; ++i) {
-      Conjoin(shape.prefix[i], i < schema.prefix.size() ? schema.prefix[i] : schema.items);
-    }
-    Conjoin(shape.items, schema.items);
-  }
-}
-
-void Shapes::MergeObjects(const Branch& branch, Shape& shape) const {
-  absl::flat_hash_map<std::string_view, size_t> places;
-  const auto member = [&](std::string_view name) -> Shape::Member& {
-    budget_.Spend((2 + branch.size()) * (2 + name.size() / 32));
-    const auto [place, added] = places.try_emplace(name, shape.members.size());
-    if (added) shape.members.push_back({.name = name});
-    return shape.members[place->second];
-  };
-  for (const SchemaId id : branch) {
-    for (const std::string& name : schemas_[id].order) member(name);
-    Conjoin(shape.others, schemas_[id].additional);
-    Conjoin(shape.names, schemas_[id].names);
-  }
-  shape.writes_others = shape.members.empty() || !shape.others.empty();
-  for (const SchemaId id : branch) {
-    for (const std::string& name : schemas_[id].required) member(name).required = true;
-  }
-  if (!budget_.Spend(1)) return;
-  for (Shape::Member& each : shape.members) {
-    const absl::string_view name(each.name.data(), each.name.size());
-    for (const SchemaId id : branch) {
-      const Subschema& schema = schemas_[id];
-      const auto found = schema.properties.find(name);
-      Conjoin(each.value, found == schema.properties.end() ? schema.additional : found->second);
-    }
-  }
-}
-
-absl::Status Shapes::CheckOneOfs() {
-  for (SchemaId id = 0; id < schemas_.size(); ++id) {
-    const std::vector<SchemaId>& options = schemas_[id].one_of;
-    for (size_t j = 1; j < options.size(); ++j) {
-      for (size_t i = 0; i < j; ++i) {
-        ASSIGN_OR_RETURN(const std::vector<Branch> both, Expand({options[i], options[j]}));
-        ASSIGN_OR_RETURN(const bool apart, ProvablyEmpty(Product({{id}}, both), kProofDepth));
-        if (apart) continue;
-        return UnsupportedField(FieldOf(schemas_[id].source["oneOf"]),
-                                " is not supported, since a value may fit both branch ", i,
-                                " and branch ", j, "; use anyOf");
+absl::Status Shapes::MergeNumbers(const Sides& sides, TypeSet types, Pass pass, Shape& shape) {
+  shape.points = (types & kFractionType) != 0;
+  const auto lister =
+      std::ranges::find_if(sides.met, [](const Subschema* s) { return s->numbers.has_value(); });
+  if (lister != sides.met.end()) {
+    for (const ListedNumber& number : *(*lister)->numbers) {
+      if (!budget_.Spend(4 * (sides.met.size() + sides.failed.size()))) break;
+      const auto fits = [&](const Subschema* schema) {
+        return Lists(*schema, number.value) && OwnNumbers(*schema).Contains(number.value);
+      };
+      if (std::ranges::all_of(sides.met, fits) && std::ranges::none_of(sides.failed, fits)) {
+        shape.numbers.push_back(&number);
       }
+    }
+    return absl::OkStatus();
+  }
+  NumberSet all;
+  for (const Subschema* schema : sides.met) {
+    all.range.Narrow(schema->range);
+    for (const double factor : OwnNumbers(*schema).factors) all.factors.push_back(factor);
+  }
+  if (!all.empty()) shape.number_sets = {std::move(all)};
+  for (const Subschema* schema : sides.failed) {
+    std::vector<NumberSet> rest;
+    for (const NumberSet& set : shape.number_sets) {
+      if (!budget_.Spend(20 * (1 + (schema->numbers ? schema->numbers->size() : 0)))) break;
+      SubtractNumbers(set, *schema, rest);
+    }
+    std::erase_if(rest, std::mem_fn(&NumberSet::empty));
+    shape.number_sets = std::move(rest);
+  }
+  return pass.aim == Pass::kWrite && !shape.number_sets.empty() ? CheckFactors(sides)
+                                                                : absl::OkStatus();
+}
+
+absl::StatusOr<StringSet> Shapes::OwnStrings(const Subschema& schema, Reading reading) {
+  StringSet strings = {.length = schema.length};
+  if (schema.pattern) {
+    absl::StatusOr<SharedDfa> dfa =
+        patterns_.Find(*schema.pattern->String(), Match::kAnywhere, reading);
+    if (!dfa.ok()) return Prepend(ErrorDetails::Of(FieldOf(*schema.pattern), " "), dfa.status());
+    strings.dfa = *std::move(dfa);
+  }
+  const StringFormat& format = schema.format;
+  if (format.pattern.empty()) return strings;
+  if (reading == Reading::kNarrow || format.lenient.empty()) {
+    ASSIGN_OR_RETURN(const SharedDfa dfa,
+                     patterns_.Find(format.pattern, Match::kWhole, Reading::kNarrow));
+    StringSet formatted = strings.Within(dfa, budget_);
+    formatted.length.Narrow({.max = format.max_length});
+    if (!schema.pattern || format.lenient.empty() || formatted.dfa->size() > 0) return formatted;
+  }
+  ASSIGN_OR_RETURN(const SharedDfa dfa,
+                   patterns_.Find(format.lenient, Match::kWhole, Reading::kNarrow));
+  return strings.Within(dfa, budget_);
+}
+
+absl::Status Shapes::MergeStrings(const Sides& sides, Pass pass, Shape& shape) {
+  const Reading of_met = pass.aim == Pass::kProve ? Reading::kWide : Reading::kNarrow;
+  const Reading of_failed = pass.aim == Pass::kProve ? Reading::kNarrow : Reading::kWide;
+  const auto lister =
+      std::ranges::find_if(sides.met, [](const Subschema* s) { return s->words.has_value(); });
+  if (lister == sides.met.end()) {
+    shape.string_sets.emplace_back();
+  } else {
+    shape.words.assign((*lister)->words->begin(), (*lister)->words->end());
+  }
+  for (const bool met : {true, false}) {
+    for (const Subschema* schema : met ? sides.met : sides.failed) {
+      ASSIGN_OR_RETURN(StringSet own, OwnStrings(*schema, met ? of_met : of_failed));
+      std::erase_if(shape.words, [&](std::string_view word) {
+        budget_.Spend(2 + word.size() / 8);
+        return (Lists(*schema, word) && own.Contains(word)) != met;
+      });
+      if (schema->words && !shape.string_sets.empty()) {
+        own.dfa = Share(CharDfa::OfWords({schema->words->begin(), schema->words->end()}, budget_));
+      }
+      std::vector<StringSet> rest;
+      for (const StringSet& set : shape.string_sets) {
+        if (!budget_.Spend(8 + (set.dfa ? set.dfa->size() : 0))) break;
+        met ? rest.emplace_back(set.Within(own.dfa, budget_)).length.Narrow(own.length)
+            : SubtractStrings(set, own, budget_, rest);
+      }
+      std::erase_if(rest, std::mem_fn(&StringSet::empty));
+      shape.string_sets = std::move(rest);
     }
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> Shapes::ProvablyEmpty(const std::vector<Branch>& branches, int depth) {
+absl::StatusOr<std::vector<StringSet>> Shapes::Strings(const Conjunction& conjunction) {
+  ASSIGN_OR_RETURN(const Branches branches, Expand(conjunction));
+  std::vector<StringSet> sets;
   for (const Branch& branch : branches) {
-    const Shape shape = Merge(branch);
-    if ((shape.types & ~(kArrayType | kObjectType)) != 0) return false;
-    if (shape.types & kArrayType) {
-      std::vector<Conjunction> needed = shape.prefix;
-      needed.push_back(shape.items);
-      needed.resize(std::min<size_t>(needed.size(), shape.count.min));
-      ASSIGN_OR_RETURN(const bool empty, AnyProvablyEmpty(needed, depth));
-      if (!empty) return false;
-    }
-    if (shape.types & kObjectType) {
-      std::vector<Conjunction> needed;
-      for (const Shape::Member& member : shape.members) {
-        if (member.required) needed.push_back(member.value);
-      }
-      ASSIGN_OR_RETURN(const bool empty, AnyProvablyEmpty(needed, depth));
-      if (!empty) return false;
-    }
+    ASSIGN_OR_RETURN(const Shape shape, Merge(branch, kStringType, {}));
+    sets.insert(sets.end(), shape.string_sets.begin(), shape.string_sets.end());
+    if (!shape.words.empty()) sets.push_back({Share(CharDfa::OfWords(shape.words, budget_))});
   }
-  return true;
+  return sets;
 }
 
-absl::StatusOr<bool> Shapes::AnyProvablyEmpty(const std::vector<Conjunction>& parts, int depth) {
+absl::Status Shapes::MergeArrays(const Sides& sides, Pass pass, Shape& shape) {
+  ArrayShape array;
+  size_t size = 0;
+  for (const Subschema* schema : sides.met) size = std::max(size, schema->prefix.size());
+  if (!budget_.Spend(size * (4 + sides.met.size()))) return budget_.status();
+  array.prefix.resize(size);
+  for (const Subschema* schema : sides.met) {
+    for (size_t i = 0; i < size; ++i)
+      array.prefix[i] = And(std::move(array.prefix[i]), ElementOf(*schema, i));
+    array.items = And(std::move(array.items), schema->items);
+    array.count.Narrow(schema->count);
+    if (schema->contains != kAbsent)
+      array.contained.push_back({schema->contains, 0, schema->contained});
+    if (schema->unique) array.unique = schema;
+  }
+  if (!array.count.empty()) shape.arrays.push_back(std::move(array));
+  if (pass.aim == Pass::kProve || pass.depth == 0) return absl::OkStatus();
+  for (const Subschema* schema : sides.failed) {
+    std::vector<ArrayShape> rest;
+    for (const ArrayShape& each : shape.arrays)
+      RETURN_IF_ERROR(SubtractArrays(each, *schema, pass, rest));
+    std::erase_if(rest, [](const ArrayShape& each) { return each.count.empty(); });
+    shape.arrays = std::move(rest);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Shapes::SubtractArrays(const ArrayShape& array, const Subschema& schema, Pass pass,
+                                    std::vector<ArrayShape>& rest) {
+  const auto fixed = static_cast<int32_t>(schema.prefix.size());
+  const int64_t size = 8 + array.prefix.size() + array.contained.size() + fixed;
+  if (!budget_.Spend(2 * size * (4 + fixed))) return budget_.status();
+  const auto add = [&](Bounds count = {}) -> ArrayShape& {
+    rest.emplace_back(array).count.Narrow(count);
+    return rest.back();
+  };
+  bool apart = array.count.min > schema.count.max || array.count.max < schema.count.min ||
+               (schema.unique && !strict_);
+  for (int32_t i = 0; i < std::min(array.count.min, fixed + 1) && !apart; ++i) {
+    apart = IsEmpty(And(array.Element(i), ElementOf(schema, i)));
+  }
+  if (apart) {
+    add();
+    return absl::OkStatus();
+  }
+  if (schema.unique && array.unique == nullptr && array.count.max > 1) {
+    return NotEnforced(schema.source["uniqueItems"], " where a value must fail it");
+  }
+  if (schema.count.min > 0) add({.max = schema.count.min - 1});
+  if (schema.count.max != kUnbounded) add({.min = schema.count.max + 1});
+  for (int32_t i = 0; i < fixed; ++i) {
+    const Conjunction unfit = And(array.Element(i), Not(schema.prefix[i]));
+    if (IsEmpty(unfit, pass.Below())) continue;
+    std::vector<Conjunction>& prefix = add({.min = i + 1}).prefix;
+    prefix.resize(std::max<size_t>(prefix.size(), i + 1), array.items);
+    prefix[i] = unfit;
+  }
+  const bool uniform = std::ssize(array.prefix) <= fixed;
+  if (schema.items != kAbsent &&
+      !(uniform && IsEmpty(And(array.items, Not(schema.items)), pass.Below()))) {
+    ArrayShape& longer = add({.min = fixed + 1});
+    if (!uniform || !IsEmpty(And(array.items, schema.items))) {
+      longer.contained.push_back({Not(schema.items), fixed, {.min = 1}});
+    }
+  }
+  if (schema.contains == kAbsent) return absl::OkStatus();
+  const auto [least, most] = schema.contained;
+  if (least > 0) add().contained.push_back({schema.contains, 0, {.max = least - 1}});
+  if (most != kUnbounded) add().contained.push_back({schema.contains, 0, {.min = most + 1}});
+  return absl::OkStatus();
+}
+
+bool Shapes::IsEmpty(const Conjunction& conjunction, Pass pass, TypeSet types) {
+  if (!budget_.Spend(4 + conjunction.size())) return true;
+  std::tuple<Conjunction, int, int, TypeSet> key(conjunction, pass.aim, pass.depth, types);
+  if (const auto known = emptiness_.find(key); known != emptiness_.end()) return known->second;
+  const absl::StatusOr<Branches> branches = Expand(conjunction, /*rough=*/pass.aim == Pass::kProve);
+  const bool empty = branches.ok() && std::ranges::all_of(*branches, [&](const Branch& branch) {
+                       return IsBranchEmpty(branch, pass, types);
+                     });
+  return emptiness_[std::move(key)] = empty;
+}
+
+bool Shapes::IsBranchEmpty(const Branch& branch, Pass pass, TypeSet types) {
+  if (TypesOf(branch) & types & (kNullType | kTrueType | kFalseType)) return false;
+  const absl::StatusOr<Shape> shape = Merge(branch, types, pass);
+  if (!shape.ok() || !shape->numbers.empty() || !shape->number_sets.empty() ||
+      !shape->words.empty() || !shape->string_sets.empty()) {
+    return false;
+  }
+  const auto no_array = [&](const ArrayShape& array) {
+    return AnyIsEmpty(NeededElements(array), pass);
+  };
+  const auto no_object = [&](const ObjectShape& object) {
+    std::vector<Conjunction> needed;
+    for (const ObjectShape::Member& member : object.members) {
+      if (member.needed) needed.push_back(member.value);
+    }
+    return AnyIsEmpty(needed, pass);
+  };
+  return std::ranges::all_of(shape->arrays, no_array) &&
+         std::ranges::all_of(shape->objects, no_object);
+}
+
+bool Shapes::AnyIsEmpty(const std::vector<Conjunction>& parts, Pass pass) {
   // A tag is usually at the top, so look at each level before the next.
-  for (int below = 0; below < depth; ++below) {
+  for (int below = 0; below < pass.depth; ++below) {
     for (const Conjunction& part : parts) {
-      ASSIGN_OR_RETURN(const std::vector<Branch> branches, Expand(part));
-      ASSIGN_OR_RETURN(const bool empty, ProvablyEmpty(branches, below));
-      if (empty) return true;
+      if (IsEmpty(part, {pass.Below().aim, below})) return true;
     }
   }
   return false;

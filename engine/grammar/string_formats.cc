@@ -7,20 +7,7 @@
 namespace sardine::grammar {
 namespace {
 
-// Pydantic's and OpenAPI's names for what any string or number is.
-constexpr std::string_view kFreeFormats[] = {"binary", "double", "float", "password", "path"};
-
-// zod's names for the pattern that it writes beside them.
-constexpr std::string_view kPatternNames[] = {
-    "base64",    "base64url",   "cidrv4", "cidrv6",    "cuid",      "cuid2", "e164",
-    "ends_with", "guid",        "hex",    "includes",  "lowercase", "ksuid", "mac",
-    "nanoid",    "starts_with", "ulid",   "uppercase", "xid"};
-// And those of its hashes, which go on with "_" and an encoding.
-constexpr std::string_view kHashNames[] = {"md5", "sha1", "sha256", "sha384", "sha512"};
-
 constexpr std::string_view kHexDigit = "[0-9a-fA-F]";
-// With no two hyphens together, which would make it a faulty international name.
-constexpr std::string_view kLabelTail = "(?:-?[A-Za-z0-9])*";
 
 std::string DatePattern() {
   constexpr std::string_view kFourth = "(?:0[48]|[2468][048]|[13579][26])";
@@ -29,24 +16,22 @@ std::string DatePattern() {
              "(?:0[13578]|1[02])-31)|(?:[0-9]{2}", kFourth, "|", kFourth, "00)-02-29)");
 }
 
-std::string TimePattern(bool offset_optional) {
+std::string TimePattern(bool lenient) {
   constexpr std::string_view kClock = "(?:[01][0-9]|2[0-3]):[0-5][0-9]";
-  if (offset_optional) {
-    return Cat(kClock, R"((?::[0-5][0-9](?:\.[0-9]{1,9})?)?(?:Z|[+-])", kClock, ")?");
-  }
-  return Cat(kClock, R"(:[0-5][0-9](?:\.[0-9]{1,9})?(?:Z|[+-])", kClock, ")");
+  if (lenient) return Cat(kClock, R"((?::[0-6][0-9](?:\.[0-9]+)?)?(?:[Zz]|[+-])", kClock, ")?");
+  return Cat(kClock, R"(:[0-5][0-9](?:\.[0-9]{1,18})?(?:[Zz]|[+-])", kClock, ")");
 }
 
 // One or more of three units, in order.
 std::string DurationUnits(std::string_view a, std::string_view b, std::string_view c) {
-  constexpr std::string_view kCount = "[0-9]{1,6}";
+  constexpr std::string_view kCount = "[0-9]{1,9}";
   const std::string maybe_c = Cat("(?:", kCount, c, ")?");
   return Cat(kCount, "(?:", a, "(?:", kCount, b, ")?", maybe_c, "|", b, maybe_c, "|", c, ")");
 }
 
 std::string DurationPattern() {
   const std::string time = Cat("T", DurationUnits("H", "M", "S"));
-  return Cat("P(?:[0-9]{1,6}W|", DurationUnits("Y", "M", "D"), "(?:", time, ")?|", time, ")");
+  return Cat("P(?:[0-9]{1,9}W|", DurationUnits("Y", "M", "D"), "(?:", time, ")?|", time, ")");
 }
 
 std::string UuidPattern(std::string_view version) {
@@ -67,29 +52,47 @@ std::string Ipv6Pattern() {
     return Cat("(?:", group, "(?::", group, "){", std::max(least - 1, 0), ",", most - 1, "})",
                least == 0 ? "?" : "");
   };
-  std::string pattern = Cat(groups(8, 8), "|::ffff:", Ipv4Pattern());
+  std::string pattern = Cat("(?:", groups(8, 8), "|", groups(6, 6), ":", Ipv4Pattern());
   for (int before = 0; before < 8; ++before) {
     pattern += Cat("|", groups(before, before), "::", groups(0, 7 - before));
+    if (before > 5) continue;
+    pattern +=
+        Cat("|", groups(before, before), "::(?:", group, ":){0,", 5 - before, "}", Ipv4Pattern());
   }
-  return pattern;
+  return pattern + ")";
 }
 
-// Pydantic writes the same format for HttpUrl as for AnyUrl, so the scheme must suit both.
-std::string UriPattern(bool any_scheme) {
-  const auto part = [](std::string_view more) {
-    return Cat("(?:[A-Za-z0-9._~!$&'()*+,;=:@/", more, "-]|%", kHexDigit, "{2})*");
+// The letters beyond ASCII that RFC 3987 lets an IRI hold.
+std::string InternationalChars() {
+  std::string chars = R"(\u00A0-\uD7FF\uF900-\uFDCF\uFDF0-\uFFEF\u{E1000}-\u{EFFFD})";
+  for (int plane = 1; plane <= 13; ++plane) {
+    chars += Cat("\\u{", absl::Hex(plane), "0000}-\\u{", absl::Hex(plane), "FFFD}");
+  }
+  return chars;
+}
+
+// RFC 3986, where `letters` may stand wherever a letter of a name may.
+std::string UriPattern(bool may_be_relative, std::string_view letters) {
+  const auto one = [&](std::string_view more) {
+    return Cat("(?:[A-Za-z0-9._~!$&'()*+,;=", letters, more, "-]|%", kHexDigit, "{2})");
   };
-  constexpr std::string_view kPort =
-      "(?:[0-9]{1,4}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])";
-  return Cat(any_scheme ? "[a-z][a-z0-9+.-]*" : "https?", "://(?:(?:[A-Za-z0-9]", kLabelTail,
-             R"(\.)*[A-Za-z])", kLabelTail, "|", Ipv4Pattern(), ")(?::", kPort, ")?(?:/", part(""),
-             R"()?(?:\?)", part("?"), ")?(?:#", part("?"), ")?");
+  const std::string path = Cat("(?:/", one(":@/"), "*)?");
+  const std::string from_root =
+      Cat("//(?:", one(":"), R"(*@)?(?:\[)", Ipv6Pattern(), R"(\]|)", one(""), "*)(?::[0-9]*)?",
+          path, "|/(?:", one(":@"), one(":@/"), "*)?|");
+  constexpr std::string_view kScheme = "[A-Za-z][A-Za-z0-9+.-]*:";
+  const std::string rootless = Cat(kScheme, one(":@"), one(":@/"), "*");
+  return Cat("(?:(?:", kScheme, may_be_relative ? ")?(?:" : ")(?:", from_root, ")|", rootless,
+             may_be_relative ? Cat("|", one("@"), "+", path) : "", R"()(?:\?)", one(":@/?"),
+             "*)?(?:#", one(":@/?"), "*)?");
 }
 
-// Not in the reserved domains, which Pydantic refuses.
-std::string EmailPattern() {
-  return Cat(R"([A-Za-z0-9_%+'-](?:\.?[A-Za-z0-9_%+'-])*@(?:[A-Za-z0-9])", kLabelTail,
-             R"(\.)+(?!(?:arpa|invalid|local|localhost|onion|test)\z)[a-z]{2,})");
+std::string UriTemplatePattern() {
+  const std::string escape = Cat("%", kHexDigit, "{2}");
+  const std::string letter = Cat("(?:[A-Za-z0-9_]|", escape, ")");
+  const std::string variable = Cat(letter, R"((?:\.?)", letter, R"()*(?::[1-9][0-9]{0,2}|\*)?)");
+  return Cat(R"((?:[!#$&(-;=?-\[\]_a-z~)", InternationalChars(), "]|", escape, R"(|\{[+#./;?&]?)",
+             variable, "(?:,", variable, R"()*\})*)");
 }
 
 std::string HostnamePattern() {
@@ -97,13 +100,21 @@ std::string HostnamePattern() {
   return Cat("(?:", kLabel, R"(\.)*)", kLabel);
 }
 
+// RFC 5321.
+std::string EmailPattern() {
+  constexpr std::string_view kAtom = "[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+";
+  return Cat("(?=[^@]{1,64}@)(?:", kAtom, R"((?:\.)", kAtom, R"re()*|"[ !#-\[\]-~]+")@(?:)re",
+             HostnamePattern(), R"(|\[)", Ipv4Pattern(), R"(\]))");
+}
+
 }  // namespace
 
-std::optional<StringFormat> StringFormat::Find(std::string_view name, bool beside_pattern) {
+std::optional<StringFormat> StringFormat::Find(std::string_view name) {
   if (name == "date") return StringFormat{DatePattern()};
-  if (name == "time") return StringFormat{TimePattern(beside_pattern)};
-  if (name == "date-time")
-    return StringFormat{Cat(DatePattern(), "T", TimePattern(beside_pattern))};
+  if (name == "time" || name == "date-time") {
+    const std::string date = name == "time" ? "" : DatePattern() + "[Tt]";
+    return StringFormat{.pattern = date + TimePattern(false), .lenient = date + TimePattern(true)};
+  }
   if (name == "duration") return StringFormat{DurationPattern()};
   if (name == "uuid") return StringFormat{UuidPattern("")};
   if (name.size() == 5 && name >= "uuid1" && name <= "uuid8") {
@@ -111,15 +122,19 @@ std::optional<StringFormat> StringFormat::Find(std::string_view name, bool besid
   }
   if (name == "ipv4") return StringFormat{Ipv4Pattern()};
   if (name == "ipv6") return StringFormat{Ipv6Pattern()};
-  if (name == "uri") return StringFormat{UriPattern(beside_pattern)};
-  // At this length neither the local part nor a label can be too long.
-  if (name == "email") return StringFormat{EmailPattern(), 68};
+  if (name == "uri" || name == "uri-reference" || name == "iri" || name == "iri-reference") {
+    return StringFormat{UriPattern(name.size() > 3, name[0] == 'i' ? InternationalChars() : "")};
+  }
+  if (name == "uri-template") return StringFormat{UriTemplatePattern()};
+  constexpr std::string_view kPointer = "(?:/(?:[^~/]|~[01])*)*";
+  if (name == "json-pointer") return StringFormat{std::string(kPointer)};
+  if (name == "relative-json-pointer") {
+    return StringFormat{Cat("(?:0|[1-9][0-9]*)(?:#|", kPointer, ")")};
+  }
+  if (name == "email") return StringFormat{EmailPattern(), 254, R"([^@]*@[\s\S]*)"};
   if (name == "hostname") return StringFormat{HostnamePattern(), 253};
-  if (std::ranges::count(kFreeFormats, name) > 0) return StringFormat{};
-  const bool is_hash = std::ranges::count(kHashNames, name.substr(0, name.find('_'))) > 0;
-  if (beside_pattern && (is_hash || std::ranges::count(kPatternNames, name) > 0))
-    return StringFormat{};
-  return std::nullopt;
+  if (name == "regex" || name == "idn-email" || name == "idn-hostname") return std::nullopt;
+  return StringFormat{};
 }
 
 }  // namespace sardine::grammar

@@ -3,7 +3,7 @@ sardine_library(grammar_walks
   DEPS sardine::grammar)
 
 sardine_test(grammar_test THREADED
-  SOURCES compiler_test.cc refusals_test.cc response_format_test.cc
+  SOURCES compiler_test.cc notation_test.cc refusals_test.cc response_format_test.cc
   DEPS sardine::grammar_walks sardine::tiny_tokenizer)
 
 # Lets tests/e2e/grammar_checks.py call the library.

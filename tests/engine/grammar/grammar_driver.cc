@@ -7,8 +7,11 @@
 //                            "always", "sometimes" or "never"
 //   "walks": n, "seed": n    "walks": the ids of those of n random outputs that end within
 //                            "max_tokens", each a text of its own
+//   "outputs": [[ids]...]    "allowed": for each, how many of its ids come before one is blocked,
+//                            and "nanoseconds": what each of those took, with the mask after it
 //
-// A failure is {"code": name, "error": message}.
+// "loose": true goes with a schema. A failure is {"code": name, "error": message}.
+#include <chrono>
 #include <iostream>
 #include <memory>
 #include <random>
@@ -52,18 +55,51 @@ absl::StatusOr<std::string> Walks(const Walker& walker, const engine::Constraint
   return absl::StrJoin(walks, ",");
 }
 
+// As the engine follows a constraint.
+absl::StatusOr<std::string> Replays(const engine::Constraint::Ptr& start, int32_t eos,
+                                    const Json& outputs) {
+  std::vector<int64_t> allowed;
+  std::vector<int64_t> nanoseconds;
+  RETURN_IF_ERROR(outputs.ForEach([&](const Json& ids) {
+    engine::Constraint::Ptr point = start;
+    allowed.push_back(0);
+    return ids.ForEach([&](const Json& id) {
+      ASSIGN_OR_RETURN(const int32_t token, id.Int(0, INT32_MAX));
+      if (point != nullptr && !kernels::Allows(*point->allowed(), token)) point = nullptr;
+      if (point != nullptr) ++allowed.back();
+      if (point == nullptr || token == eos) return absl::OkStatus();
+      const auto begin = std::chrono::steady_clock::now();
+      engine::Constraint::Ptr next = point->QuicklyAfter(token);
+      if (next == nullptr) {
+        ASSIGN_OR_RETURN(next, point->After(token));
+      }
+      point = std::move(next);
+      nanoseconds.push_back(
+          std::chrono::nanoseconds(std::chrono::steady_clock::now() - begin).count());
+      return absl::OkStatus();
+    });
+  }));
+  return Cat(R"("allowed":[)", absl::StrJoin(allowed, ","), R"(],"nanoseconds":[)",
+             absl::StrJoin(nanoseconds, ","), "]");
+}
+
 absl::StatusOr<std::string> Answer(const std::string& line, GrammarCompiler& compiler,
-                                   const Walker& walker) {
+                                   const Walker& walker, int32_t eos) {
   ASSIGN_OR_RETURN(const Json request, Json::Parse(line, "request"));
   ASSIGN_OR_RETURN(const std::string regex, request["regex"].StringOr(""));
-  const ResponseFormat format = request.Has("regex")
-                                    ? ResponseFormat::Regex(regex, "regex")
-                                    : ResponseFormat::Schema(request["schema"], "schema");
-  ASSIGN_OR_RETURN(const auto within, compiler.Start(format, /*starts_text=*/false, nullptr));
+  const ResponseFormat format =
+      request.Has("regex")
+          ? ResponseFormat::Regex(regex, "regex")
+          : ResponseFormat::Schema(request["schema"], "schema", request.Has("loose"));
   ASSIGN_OR_RETURN(const auto first, compiler.Start(format, /*starts_text=*/true, nullptr));
-  ASSIGN_OR_RETURN(const std::string verdicts, Verdicts(walker, within, request["texts"]));
+  ASSIGN_OR_RETURN(const std::string replays, Replays(first, eos, request["outputs"]));
   ASSIGN_OR_RETURN(const std::string walks, Walks(walker, first, request));
-  return Cat(R"({"verdicts":[)", verdicts, R"(],"walks":[)", walks, "]}");
+  std::string verdicts;
+  if (request.Has("texts")) {
+    ASSIGN_OR_RETURN(const auto within, compiler.Start(format, /*starts_text=*/false, nullptr));
+    ASSIGN_OR_RETURN(verdicts, Verdicts(walker, within, request["texts"]));
+  }
+  return Cat(R"({"verdicts":[)", verdicts, R"(],"walks":[)", walks, "],", replays, "}");
 }
 
 std::string Failure(const absl::Status& status) {
@@ -76,7 +112,7 @@ absl::Status Serve(const std::string& folder, int32_t eos) {
   GrammarCompiler compiler(*tokenizer, tokenizer->size(), {eos});
   const Walker walker(*tokenizer, eos);
   for (std::string line; std::getline(std::cin, line);) {
-    const absl::StatusOr<std::string> answer = Answer(line, compiler, walker);
+    const absl::StatusOr<std::string> answer = Answer(line, compiler, walker, eos);
     std::cout << (answer.ok() ? *answer : Failure(answer.status())) << '\n' << std::flush;
   }
   return absl::OkStatus();

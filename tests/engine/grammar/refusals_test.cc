@@ -18,33 +18,19 @@ std::string Times(std::string_view text, int count) {
 
 TEST(Refusals, AKeywordThatIsNotEnforcedIsNamed) {
   TinyGrammars tiny;
-  for (const auto& [keyword, value] : Refusals{{"uniqueItems", "true"},
-                                               {"contains", "{}"},
-                                               {"not", R"({"type": "null"})"},
-                                               {"if", "{}"},
-                                               {"patternProperties", "{}"},
-                                               {"minProperties", "1"},
-                                               {"maxProperties", "1"},
-                                               {"dependentRequired", "{}"},
-                                               {"unevaluatedProperties", "false"},
-                                               {"$dynamicRef", R"("#a")"},
-                                               {"multipleOf", "0.01"},
-                                               {"format", R"("regex")"},
-                                               {"$ref", R"("other.json#/a")"},
-                                               {"pattern", R"("(?<=a)b")"},
-                                               {"oneOf", R"([{"type": "number"}, {"const": 1}])"},
-                                               {"maxlength", "3"}}) {
+  for (const auto& [keyword, value] :
+       Refusals{{"uniqueItems", "true"},
+                {"$dynamicRef", R"("#a")"},
+                {"multipleOf", "0.01"},
+                {"format", R"("regex")"},
+                {"$ref", R"("other.json#/a")"},
+                {"pattern", R"("(?<=a)b")"},
+                {"patternProperties", R"({"(?<=a)b": {}})"},
+                {"unevaluatedProperties", R"(false, "allOf": [])"}}) {
     const std::string schema = Cat(R"({"properties": {"a": {")", keyword, "\": ", value, "}}}");
     EXPECT_THAT(tiny.Refusal(SchemaOf(schema)),
                 StartsWith(Cat("UNIMPLEMENTED: schema.properties.a.", keyword, " ")));
   }
-}
-
-TEST(Refusals, AReferenceWithinAnotherDocumentIsNotTakenForOurs) {
-  TinyGrammars tiny;
-  EXPECT_THAT(tiny.Refusal(SchemaOf(R"({"items": {"$id": "b", "items": {"$ref": "#"}}})")),
-              StartsWith("UNIMPLEMENTED: schema.items.$id "));
-  EXPECT_OK(tiny.Start(SchemaOf(R"({"$id": "a", "prefixItems": [{"$id": "b"}, {"$ref": "#"}]})")));
 }
 
 TEST(Refusals, MalformedSchemas) {
@@ -67,9 +53,10 @@ TEST(Refusals, MalformedSchemas) {
 }
 
 TEST(Refusals, APathStartsAtTheField) {
-  const Json request = Json::Parse(R"({"a": [], "b": {"items": {"if": {}}}})", "request").value();
+  const Json request =
+      Json::Parse(R"({"a": [], "b": {"items": {"$dynamicRef": ""}}})", "request").value();
   EXPECT_EQ(TinyGrammars().Refusal(ResponseFormat::Schema(request["b"], "format.schema")),
-            "UNIMPLEMENTED: format.schema.items.if is not supported");
+            "UNIMPLEMENTED: format.schema.items.$dynamicRef is not supported");
 }
 
 TEST(Refusals, SchemasThatNothingFits) {

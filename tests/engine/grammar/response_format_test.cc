@@ -68,10 +68,33 @@ TEST(Formats, NothingElseAllowsASpecialToken) {
   }
 }
 
-TEST(Formats, MembersComeInTheOrderOfTheSchema) {
-  TinyGrammars().Check(SchemaOf(R"({"properties": {"b": {}, "a": {}}, "type": "object"})"),
-                       {"{}", R"({"a":1})", R"({"b":1,"a":1})"},
-                       {R"({"a":1,"b":1})", R"({"b":1,"b":1})", R"({"c":1})"});
+TEST(Formats, OnlyRequiredMembersKeepTheirOrder) {
+  for (const char* open : {"", R"(, "additionalProperties": true)"}) {
+    TinyGrammars().Check(
+        SchemaOf(
+            Cat(R"({"properties": {"b": {}, "ab": {}, "a": {}, "é": {}}, "required": ["a", "b"])",
+                open, "}")),
+        {R"({"b":1,"a":1})", R"({"é":1,"b":1,"ab":1,"a":1})", R"({"b":1,"a":1,"\u00e9":1,"ab":1})"},
+        {R"({"a":1,"b":1})", R"({"b":1,"b":1,"a":1})", R"({"é":1,"b":1,"a":1,"\u00e9":1})",
+         R"({"b":1})"});
+  }
+}
+
+TEST(Formats, AReferenceIsWithinItsOwnDocument) {
+  TinyGrammars().Check(SchemaOf(R"({"type": "array", "maxItems": 1,
+                                    "items": {"$id": "b", "type": "array", "items": {"$ref": "#"}}})"),
+                       {"[[[[],[]]]]"}, {"[[],[]]"});
+}
+
+TEST(Formats, IntegerFormatsAreRanges) {
+  TinyGrammars tiny;
+  tiny.Check(SchemaOf(R"({"type": "integer", "format": "uint8"})"), {"0", "255"},
+             {"-1", "256", "300"});
+  tiny.Check(SchemaOf(R"({"type": "integer", "format": "uint32"})"), {"300", "4294967295"},
+             {"-1", "4294967296"});
+  tiny.Check(SchemaOf(R"({"type": "integer", "format": "uint"})"), {"18446744073709551615"},
+             {"-1", "18446744073709551616"});
+  tiny.Check(SchemaOf(R"({"type": "integer", "format": "int16"})"), {"-32768"}, {"32768"});
 }
 
 TEST(Formats, AnEscapeDoesNotDisguiseADeclaredName) {
@@ -101,6 +124,9 @@ TEST(Formats, ATokenIsAllowedJustIfItsBytesAre) {
        {ResponseFormat::AnyObject(), ResponseFormat::TextWithout("<call>"),
         RegexOf("(ab|é|🐟)*.{0,20}"), RegexOf("([A-Z]?[a-z]{1,4} ){1,9}[A-Z]{2,3}"),
         RegexOf("( ?[a-z]{0,3}[a-m]| [A-Z]+,)+"),
+        SchemaOf(R"({"type": "array", "uniqueItems": true, "minItems": 9,
+            "items": {"enum": ["", "a", "ab", "abc", "é", "a\n", 1, 12, null, true]}})"),
+        SchemaOf(R"({"type": "object", "minProperties": 9, "additionalProperties": {"const": 1}})"),
         SchemaOf(R"({"type": "array", "items": {"anyOf": [{"maxLength": 18, "type": "string"},
             {"type": "string", "pattern": "^[^b]*$", "maxLength": 45}, {"enum": ["abc", 12]}]}})")}) {
     for (int round = 0; round < 6; ++round) {
