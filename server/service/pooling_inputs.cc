@@ -159,7 +159,7 @@ text::EncodeOptions PoolingInputs::Options() const {
 absl::Status PoolingInputs::PastLimit(std::string_view count) const {
   return TooLong("input is too long: ", Current(), pairs_ ? " with the query" : "", " has ", count,
                  " tokens, and ", Field("max_input_tokens"), " is ", limit_, "; set ",
-                 Field("truncate"), " to cut it");
+                 Field("truncate"), " to cut it, or serve with --auto-truncate");
 }
 
 absl::Status PoolingInputs::NotEncoded(const absl::Status& why) const {
