@@ -67,7 +67,7 @@ class Tab:
             self("#settings > summary").click()
         for name, value in values.items():
             field = self(f"#settings-form [name={name}]")
-            chosen = name in ("thinking", "tool_choice")
+            chosen = name in ("reasoning_effort", "tool_choice")
             field.select_option(value) if chosen else field.fill(str(value))
 
     def send(self, text):

@@ -20,8 +20,7 @@ TEMPLATE = """
     {%- endfor %}
     {{- "</s>" }}
 {%- endfor %}
-{%- if add_generation_prompt %}{{ "<|turn|>assistant\n" }}{% endif %}
-{%- if enable_thinking is false %}<think></think>{% endif %}"""
+{%- if add_generation_prompt %}{{ "<|turn|>assistant\n" }}{% endif %}"""
 
 
 def save_reciter(folder, phrases, **sizes):

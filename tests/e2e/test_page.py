@@ -95,12 +95,10 @@ def test_the_history_and_the_settings_are_sent_until_a_new_chat(tab):
     tab.ask("One")
     assert tab.last_chat().keys().isdisjoint({"temperature", "top_p", "max_tokens", "seed"})
     numbers = {"temperature": 0, "top_p": 0.5, "max_tokens": 1, "seed": 7, "top_logprobs": 2}
-    tab.configure(system="Be brief.", thinking="off", **numbers)
+    tab.configure(system="Be brief.", reasoning_effort="low", **numbers)
     reply = tab.ask("Two")
-    assert reply.locator(".answer").text_content() == MARKUP
-    expect(reply.locator(".thinking")).to_be_hidden()
-    expect(reply).to_contain_text("cut off at the token limit")
-    assert numbers.items() <= tab.last_chat().items()
+    expect(reply).to_contain_text("seed 7 · cut off at the token limit")
+    assert (numbers | {"reasoning_effort": "low"}).items() <= tab.last_chat().items()
     assert tab.last_chat()["messages"] == [
         {"role": "system", "content": "Be brief."},
         {"role": "user", "content": "One"},
@@ -169,6 +167,7 @@ def test_a_long_replys_tokens_come_a_thousand_at_a_time(tab):
     tab.configure(max_tokens=1200)
     reply = tab.ask("Go")
     assert reply.locator(".answer").text_content() == " tick tock" * 600
+    expect(reply.locator(".thinking")).to_be_hidden()
     reply.get_by_text("Probabilities of 1,200 tokens").click()
     assert reply.locator("[role=option]").count() == 1000
     reply.locator(".tokens button").click()

@@ -25,7 +25,7 @@ export class Reply {
   #footer = element("p", "hint");
   #calls = [];
   #finish = null;
-  #usage = null;
+  #lastChunk = null;
   root = element("article", "reply", this.#thinking, this.#text, this.#form, this.#tokens.root);
 
   constructor(showTokens) {
@@ -68,16 +68,18 @@ export class Reply {
     for (const call of choices.flatMap(({ delta }) => delta.tool_calls ?? [])) this.#takeCall(call);
     this.#tokens.add(choices.flatMap(({ logprobs }) => logprobs?.content ?? []));
     this.#finish ??= choices.at(-1)?.finish_reason ?? null;
-    this.#usage ??= chunks.at(-1)?.usage ?? null;
+    this.#lastChunk = chunks.at(-1) ?? this.#lastChunk;
   }
 
   /** Call one of these three when the stream is over. */
   complete(seconds) {
-    const { prompt_tokens, prompt_tokens_details, completion_tokens } = this.#usage;
+    const { usage, seed } = this.#lastChunk;
+    const { prompt_tokens, prompt_tokens_details, completion_tokens } = usage;
     const cached = prompt_tokens_details?.cached_tokens;
     const facts = [
       count(prompt_tokens, "prompt token") + (cached ? ` (${cached} cached)` : ""),
       `${count(completion_tokens, "new token")} in ${seconds.toFixed(2)} s`,
+      `seed ${seed}`,
     ];
     if (this.#finish === "length") facts.push("cut off at the token limit");
     this.#end(facts.join(" · "));

@@ -49,13 +49,13 @@ export class Settings {
 
   /** A field that is left empty is not sent, and so has the model's default. */
   request(messages) {
-    const { system, thinking, tools, tool_choice } = this.#inputs;
+    const { system, reasoning_effort, tools, tool_choice } = this.#inputs;
     const first = system.value === "" ? [] : [{ role: "system", content: system.value }];
     const body = { messages: [...first, ...messages], logprobs: true };
     for (const name of NUMBERS) {
       if (this.#inputs[name].value !== "") body[name] = this.#inputs[name].valueAsNumber;
     }
-    if (thinking.value) body.chat_template_kwargs = { enable_thinking: thinking.value === "on" };
+    if (reasoning_effort.value) body.reasoning_effort = reasoning_effort.value;
     if (tools.value.trim() !== "") {
       body.tools = JSON.parse(tools.value);
       // A call that was required after each result too would never let the model answer.

@@ -40,7 +40,10 @@ const describe = (step) =>
 function columnOf(step) {
   const packed = element("span", "packed", ...step.pieces.map(sequenceOf));
   const unlisted = unlistedOf(step);
-  if (unlisted.tokens > 0) packed.append(block("sequence unlisted", unlisted.tokens));
+  if (unlisted.sequences > 0) {
+    packed.append(block("sequence unlisted", unlisted.tokens));
+    packed.lastChild.style.setProperty("--lines", unlisted.sequences);
+  }
   const avoided = element("span", "avoided");
   if (step.padding_avoided > 0) avoided.append(block("padding", step.padding_avoided));
   const column = element("div", "", packed, avoided);
