@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/token_mask.h"
@@ -25,6 +26,10 @@ class Constraint {
   virtual absl::StatusOr<Ptr> After(int32_t token) const = 0;
   // The same, or null if that would mean to wait, or to work for more than about 0.1 ms.
   virtual Ptr QuicklyAfter(int32_t token) const = 0;
+
+  // Up to `most` tokens that are all but sure to come next, since they spell text that is forced.
+  // They are only a draft, so they may be wrong. It is as quick as QuicklyAfter.
+  virtual std::vector<int32_t> Forced(int32_t /*most*/) const { return {}; }
 };
 
 }  // namespace sardine::engine

@@ -373,9 +373,9 @@ void Engine::Follow(const StepOutput& output) {
   };
   for (const kernels::SampledToken& accepted : output.accepted) pass(accepted.token);
   pass(event.sampled.token);
-  if (left.empty()) return;
-
   const scheduler::SequenceId sequence = ChoiceId::Of(event).sequence();
+  if (left.empty()) return OfferForced(sequence, *point);
+
   scheduler_.Hold(sequence, true);
   active.sender().offload([this, sequence, left, from = std::weak_ptr(point)] {
     absl::StatusOr<Constraint::Ptr> reached = from.lock();
@@ -392,8 +392,14 @@ void Engine::Resume(scheduler::SequenceId sequence, absl::StatusOr<Constraint::P
     Drop(id.request);
     return sink_({{.request = id.request, .status = point.status()}});
   }
+  OfferForced(sequence, **point);
   requests_.at(id.request).part(id.part).points[id.choice] = *std::move(point);
   scheduler_.Hold(sequence, false);
+}
+
+void Engine::OfferForced(scheduler::SequenceId sequence, const Constraint& point) {
+  if (!options_.scheduler.speculation) return;
+  scheduler_.OfferForced(sequence, point.Forced(scheduler::kLongestDraft));
 }
 
 void Engine::Learn(const InFlight& retired, double seconds, const kernels::Proposals& proposals) {

@@ -89,6 +89,7 @@ class Engine {
   void Restrict(scheduler::SequenceId sequence, std::span<kernels::SamplingRequest> rows) const;
   void Follow(const StepOutput& output);
   void Resume(scheduler::SequenceId sequence, absl::StatusOr<Constraint::Ptr> point);
+  void OfferForced(scheduler::SequenceId sequence, const Constraint& point);
   void Retire(Executor::Outcome outcome);
   void Learn(const InFlight& retired, double seconds, const kernels::Proposals& proposals);
   std::vector<StepOutput> OutputsOf(const scheduler::Step& step, Executor::Result result,

@@ -74,6 +74,7 @@ sardine_test(base_test THREADED
 
 sardine_test(engine_test THREADED
   SOURCES base/error_details_test.cc base/json_test.cc base/json_writer_test.cc
+           engine/forced_drafts_test.cc
            engine/memory_plan_test.cc engine/slow_masks_test.cc engine/step_history_test.cc
           engine/model/checkpoint_test.cc engine/model/config_test.cc engine/overflow_test.cc
   DEPS sardine::reference sardine::runtime)

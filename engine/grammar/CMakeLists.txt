@@ -7,6 +7,7 @@ sardine_library(grammar
     char_dfa.cc
     char_set.cc
     compiler.cc
+    forced.cc
     format_rules.cc
     grammar.cc
     lexeme.cc

@@ -9,6 +9,8 @@ namespace {
 
 // A product of more branches is searched for those that contradict themselves.
 constexpr size_t kFewBranches = 8;
+// Each would have the members of all.
+constexpr size_t kMaxLendingBranches = 32;
 
 bool Has(const Branch& branch, SchemaId id) {
   return std::ranges::find(branch, id) != branch.end();
@@ -167,6 +169,26 @@ absl::StatusOr<const Shapes::Expansion*> Shapes::ExpandOne(SchemaId id, bool rou
   ASSIGN_OR_RETURN(expansion.branches, std::move(branches));
   expansion.depth = expander.below() + 1;
   return &expansion;
+}
+
+Branch Shapes::Lenders(const Branch& branch, const Branches& branches) {
+  if (branches.size() > kMaxLendingBranches || !(TypesOf(branch) & kObjectType)) return {};
+  Branch lenders;
+  for (const Branch& other : branches) {
+    if (!budget_.Spend(other.size() * (1 + (branch.size() + lenders.size()) / 16))) break;
+    for (const SchemaId id : other) {
+      const bool names = !IsNegated(id) && !(At(id).order.empty() && At(id).required.empty());
+      if (names && !Has(branch, id) && !Has(lenders, id)) lenders.push_back(id);
+    }
+  }
+  return lenders;
+}
+
+bool Shapes::IsTag(const Conjunction& conjunction) {
+  const Branches branches = Expand(conjunction, /*rough=*/true).value_or(Branches());
+  return branches.size() == 1 && std::ranges::any_of(branches[0], [&](SchemaId id) {
+           return !IsNegated(id) && At(id).words && At(id).words->size() == 1;
+         });
 }
 
 TypeSet Shapes::TypesOf(const Branch& branch) const {

@@ -17,6 +17,7 @@
 #include <utility>
 
 #include "base/counted_heap.h"
+#include "engine/grammar/forced.h"
 #include "engine/grammar/format_rules.h"
 #include "engine/grammar/lru_cache.h"
 #include "engine/grammar/masks.h"
@@ -59,7 +60,8 @@ class GrammarConstraint final : public engine::Constraint {
  public:
   // The constraint at `state`, with its mask.
   static absl::StatusOr<Ptr> At(std::shared_ptr<const CompiledFormat> format, Parser& parser,
-                                Parser::State state, Lead lead, MaskCache::Wait wait) {
+                                Parser::State state, Lead lead, Spacing spacing,
+                                MaskCache::Wait wait) {
     const auto too_much = [] {
       return Invalid("the output has too many ways to go on, or nests too deep");
     };
@@ -78,14 +80,15 @@ class GrammarConstraint final : public engine::Constraint {
       format->masks->Insert(std::move(key), mask, mask->size() * sizeof(uint32_t), wait);
     }
     return std::make_shared<GrammarConstraint>(std::move(format), std::move(position), lead,
-                                               std::move(mask));
+                                               std::move(spacing), std::move(mask));
   }
 
   GrammarConstraint(std::shared_ptr<const CompiledFormat> format, Position position, Lead lead,
-                    std::shared_ptr<const kernels::TokenMask> mask)
+                    Spacing spacing, std::shared_ptr<const kernels::TokenMask> mask)
       : format_(std::move(format)),
         position_(std::move(position)),
         lead_(lead),
+        spacing_(std::move(spacing)),
         mask_(std::move(mask)) {}
 
   std::shared_ptr<const kernels::TokenMask> allowed() const override { return mask_; }
@@ -96,6 +99,12 @@ class GrammarConstraint final : public engine::Constraint {
 
   Ptr QuicklyAfter(int32_t token) const override {
     return Advance(token, kQuickWork, MaskCache::Wait::kNo).value_or(nullptr);
+  }
+
+  std::vector<int32_t> Forced(int32_t most) const override {
+    if (lead_ != kWithinText) return {};
+    Parser parser(format_->grammar, kQuickWork);
+    return FindForced(parser, parser.Load(position_), spacing_, *format_->tokens, most);
   }
 
   // The point after bytes in which special tokens stand as their text. Null if that takes more
@@ -123,12 +132,18 @@ class GrammarConstraint final : public engine::Constraint {
       }
     }
     Parser parser(format_->grammar, work);
-    absl::StatusOr<Ptr> point =
-        At(format_, parser, parser.Load(position), lead_, MaskCache::Wait::kYes);
+    absl::StatusOr<Ptr> point = At(format_, parser, parser.Load(position), lead_,
+                                   SpacingAfter(text), MaskCache::Wait::kYes);
     return parser.exhausted() && quick ? nullptr : point;
   }
 
  private:
+  Spacing SpacingAfter(std::string_view bytes) const {
+    Spacing spacing = spacing_;
+    spacing.Read(bytes);
+    return spacing;
+  }
+
   absl::StatusOr<Ptr> Advance(int32_t token, int64_t work, MaskCache::Wait wait) const {
     const TokenTable& tokens = *format_->tokens;
     if (token < 0 || !kernels::Allows(*mask_, token) || tokens.IsEos(token)) {
@@ -137,15 +152,17 @@ class GrammarConstraint final : public engine::Constraint {
     Parser parser(format_->grammar, work);
     const Parser::State state = parser.Load(position_);
     if (tokens.IsSpecial(token)) {
-      return At(format_, parser, parser.NextBySpecial(state, token), kWithinText, wait);
+      return At(format_, parser, parser.NextBySpecial(state, token), kWithinText, spacing_, wait);
     }
     const TokenTable::Piece piece = tokens.Read(token, lead_);
-    return At(format_, parser, parser.Read(state, piece.bytes), piece.next, wait);
+    return At(format_, parser, parser.Read(state, piece.bytes), piece.next,
+              SpacingAfter(piece.bytes), wait);
   }
 
   std::shared_ptr<const CompiledFormat> format_;
   Position position_;
   Lead lead_;
+  Spacing spacing_;
   std::shared_ptr<const kernels::TokenMask> mask_;
 };
 
@@ -228,7 +245,7 @@ absl::StatusOr<engine::Constraint::Ptr> GrammarCompiler::Compile(
 
   Parser parser(compiled->grammar, kMaxWork / share);
   absl::StatusOr<engine::Constraint::Ptr> start = GrammarConstraint::At(
-      compiled, parser, parser.Start(), tokens->FirstLead(starts_text), MaskCache::Wait::kYes);
+      compiled, parser, parser.Start(), tokens->FirstLead(starts_text), {}, MaskCache::Wait::kYes);
   if (quick && parser.exhausted()) return nullptr;
   RETURN_IF_ERROR(start.status());
   const int64_t bytes = compiled->grammar.Bytes() + (*start)->allowed()->size() * sizeof(uint32_t);

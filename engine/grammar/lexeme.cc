@@ -63,7 +63,8 @@ Lexeme::Lexeme(CharDfa dfa, Bounds length, LexemeEncoding encoding, const Alphab
     : dfa_(std::move(dfa)),
       length_(length),
       json_(encoding != LexemeEncoding::kUtf8),
-      one_spelling_(encoding == LexemeEncoding::kPlainJson) {
+      one_spelling_(encoding == LexemeEncoding::kPlainJson),
+      quote_(encoding == LexemeEncoding::kSingleQuoted ? '\'' : '"') {
   if (one_spelling_) {
     const CharSet unescaped = CharSet::Of({{' ', kLastChar}}) & alphabet.writable;
     dfa_ = dfa_.Intersect(CharDfa::Star(unescaped | CharSet::Of({{'\b', '\n'}, {'\f', '\r'}})),
@@ -80,9 +81,11 @@ Lexeme::Lexeme(CharDfa dfa, Bounds length, LexemeEncoding encoding, const Alphab
     dfa_ = {};
     return;
   }
-  free_ = json_ && !one_spelling_ && dfa_.size() == 1 && Covers(dfa_.edges(), CharSet::All());
+  free_ =
+      encoding == LexemeEncoding::kJson && dfa_.size() == 1 && Covers(dfa_.edges(), CharSet::All());
   FindShortest();
-  FindOpenStates(alphabet.plain, budget);
+  open_.resize(dfa_.size());
+  if (encoding != LexemeEncoding::kSingleQuoted) FindOpenStates(alphabet.plain, budget);
 }
 
 void Lexeme::FindShortest() {
@@ -101,7 +104,6 @@ void Lexeme::FindShortest() {
 }
 
 void Lexeme::FindOpenStates(const CharSet& plain, Budget& budget) {
-  open_.resize(dfa_.size());
   std::vector<int32_t> open;
   for (int32_t state = 0; state < dfa_.size(); ++state) {
     open_[state] = Covers(dfa_.edges(state), plain);
@@ -221,14 +223,14 @@ bool Lexeme::Read(Cursor& at, uint8_t byte, ByteRange& same) const {
 bool Lexeme::ReadAscii(Cursor& at, uint8_t byte, ByteRange& same) const {
   same.Narrow(0, 0x7F);
   if (json_) {
-    for (const char32_t cut : {U' ', U'"', U'#', U'\\', U']'}) {
+    for (const int cut : {int{' '}, int{quote_}, quote_ + 1, int{'\\'}, int{']'}}) {
       byte < cut ? same.Narrow(0, cut - 1) : same.Narrow(cut, 0x7F);
     }
-    if (byte < ' ' || byte == '"') return false;
+    if (byte < ' ' || byte == quote_) return false;
     if (byte == '\\') {
       at.pending = Partial{Partial::kBackslash, 1}.Packed();
-      return OffersUnits(at, 0, 0xFFFF) || Offers(at, '"', '"') || Offers(at, '\\', '\\') ||
-             (one_spelling_ ? Offers(at, '\b', '\r') : Offers(at, '/', '/'));
+      return OffersUnits(at, 0, 0xFFFF) || Offers(at, quote_, quote_) || Offers(at, '\\', '\\') ||
+             (one_spelling_ ? Offers(at, '\b', '\r') : quote_ == '"' && Offers(at, '/', '/'));
     }
   }
   const std::span<const CharDfa::Edge> all = dfa_.edges(at.state);
@@ -256,9 +258,11 @@ bool Lexeme::ReadEscape(Cursor& at, uint8_t byte) const {
     at.pending = Partial{Partial::kUnit, 4}.Packed();
     return OffersUnits(at, 0, 0xFFFF);
   }
-  const size_t i = std::string_view("\"\\/bfnrt").find(byte);
-  if (i == std::string_view::npos || (one_spelling_ && byte == '/')) return false;
-  const char32_t c = U"\"\\/\b\f\n\r\t"[i];
+  if (byte == quote_) return TakeAny(at, byte, byte, {});
+  const size_t i = std::string_view("\\/bfnrt").find(byte);
+  if (i == std::string_view::npos || (byte == '/' && (one_spelling_ || quote_ != '"')))
+    return false;
+  const char32_t c = U"\\/\b\f\n\r\t"[i];
   return TakeAny(at, c, c, {});
 }
 

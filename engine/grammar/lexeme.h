@@ -25,7 +25,8 @@ enum class LexemeEncoding {
   kUtf8,
   kJson,  // Between the quotes of a string: as UTF-8 or as escapes.
   // The same with one spelling of each string: only what must be is escaped, and never with \u.
-  kPlainJson
+  kPlainJson,
+  kSingleQuoted  // As kJson, between Python's single quotes.
 };
 
 // A place within a lexeme.
@@ -117,6 +118,7 @@ class Lexeme {
   Bounds length_;
   bool json_;
   bool one_spelling_;
+  char quote_;
   bool free_ = false;  // A JSON string of any characters.
   // [owed * states + state]: the fewest characters to an end, but at least `owed`.
   std::vector<int32_t> shortest_;

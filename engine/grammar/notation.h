@@ -26,7 +26,7 @@ struct Notation {
   // Where the schema allows another type with the same markers, the text does not look like a value
   // of that type. Strings within arrays and objects are not bare.
   bool bare_strings = false;
-  // The words are True, False and None.
+  // True, False, None and single quotes may be written as well as JSON's words and quotes.
   bool python = false;
   // If not empty, every string is raw text between two of this marker, and the keys of objects are
   // bare: {x:<|"|>y<|"|>,n:[1,2]}.

@@ -99,8 +99,8 @@ absl::Status RuleWriter::EnrollOthers(const ObjectShape& object, bool bare_keys,
       budget_.Spend(1 + member.name.size() / 4);
       if (names.Contains(member.name)) declared.push_back(member.name);
     }
-    const int32_t lexeme =
-        LexemeOf(names.Without(CharDfa::OfWords(std::move(declared), budget_), budget_), encoding);
+    names = names.Without(CharDfa::OfWords(std::move(declared), budget_), budget_);
+    const int32_t lexeme = LexemeOf(names, encoding);
     const int32_t most = roster.distinct == GrammarNode::kNo
                              ? kUnbounded
                              : builder_.lexeme(lexeme).CountWords(budget_);
@@ -108,7 +108,7 @@ absl::Status RuleWriter::EnrollOthers(const ObjectShape& object, bool bare_keys,
       return NotEnforced(schemas_[kRootSchema].source,
                          ", since an object must fail a schema by one of a few undeclared members");
     }
-    roster.keys.push_back({.names = lexeme, .value = &others.value});
+    roster.keys.push_back({.names = lexeme, .strings = names, .value = &others.value});
     builder_.table(roster.table).members.push_back({.most = most, .clauses = others.clauses});
   }
   return absl::OkStatus();
@@ -120,33 +120,53 @@ absl::StatusOr<NodeId> RuleWriter::Object(const ObjectShape& object) {
   const NodeId close =
       builder_.Ask(GrammarNode::kClose, roster.table, Syntax(gap_ + "\\}", kRuleEnd));
   const NodeId after = builder_.Fork({close, kDeadEnd});
-  std::vector<NodeId> takes;
-  std::vector<NodeId> keys;
+  std::vector<NodeId> values;
   for (int32_t i = 0; i < count; ++i) {
     const Roster::Key& key = roster.keys[i];
-    ASSIGN_OR_RETURN(NodeId rest, Value(*key.value, after));
-    rest = Syntax(json() ? "\": ?" : ":", rest);
-    if (key.names >= 0) rest = builder_.Read(key.names, rest, roster.distinct);
-    if (!json() && !IsWritable(key.name, builder_.tokens().alphabet().writable)) rest = kDeadEnd;
-    builder_.table(roster.table).members[i].node = rest;
-    if (key.names >= 0 && roster.distinct != GrammarNode::kNo)
-      rest = builder_.Fresh(key.names, roster.distinct, rest);
-    (key.names < 0 ? takes : keys)
-        .push_back(builder_.Ask(GrammarNode::kTake, roster.table, rest, {i, i}));
+    ASSIGN_OR_RETURN(const NodeId value, Value(*key.value, after));
+    const bool writable =
+        key.names >= 0 ? !builder_.lexeme(key.names).empty()
+                       : json() || IsWritable(key.name, builder_.tokens().alphabet().writable);
+    values.push_back(writable ? value : kDeadEnd);
+    builder_.table(roster.table).members[i].node = values.back();
   }
-  if (roster.named > 0) keys.push_back(KeyTree(roster, takes, {0, roster.named - 1}, 0));
-  const NodeId key = builder_.Fork(std::move(keys));
+  NodeId key = Keys(roster, values, json() ? "\"" : "");
+  if (python() && json() && roster.distinct == GrammarNode::kNo)
+    key = builder_.Fork({key, Keys(roster, values, "'")});
   const auto member = [&](std::string_view comma) {
-    const NodeId start = Syntax(Cat(comma, gap_, json() ? "\"" : ""), key);
-    return builder_.Ask(GrammarNode::kOffer, roster.table, start, {0, count - 1});
+    return builder_.Ask(GrammarNode::kOffer, roster.table, Syntax(Cat(comma, gap_), key),
+                        {0, count - 1});
   };
   builder_.Extend(after, member(","));
   return builder_.Ask(GrammarNode::kOpen, roster.table,
                       Syntax("\\{", builder_.Fork({member(""), close})));
 }
 
-NodeId RuleWriter::KeyTree(const Roster& roster, std::span<const NodeId> takes, Bounds range,
-                           size_t depth) {
+NodeId RuleWriter::Keys(const Roster& roster, std::span<const NodeId> values,
+                        const std::string& quote) {
+  const LexemeEncoding encoding = quote.empty()  ? LexemeEncoding::kUtf8
+                                  : quote == "'" ? LexemeEncoding::kSingleQuoted
+                                                 : LexemeEncoding::kJson;
+  std::vector<NodeId> takes;
+  std::vector<NodeId> ways;
+  for (int32_t i = 0; i < std::ssize(values); ++i) {
+    const Roster::Key& key = roster.keys[i];
+    NodeId rest = Syntax(quote.empty() ? ":" : quote + ": ?", values[i]);
+    if (key.names >= 0) {
+      rest = builder_.Read(quote == "'" ? LexemeOf(key.strings, encoding) : key.names, rest,
+                           roster.distinct);
+      if (roster.distinct != GrammarNode::kNo)
+        rest = builder_.Fresh(key.names, roster.distinct, rest);
+    }
+    (key.names < 0 ? takes : ways)
+        .push_back(builder_.Ask(GrammarNode::kTake, roster.table, rest, {i, i}));
+  }
+  if (roster.named > 0) ways.push_back(KeyTree(roster, takes, encoding, {0, roster.named - 1}, 0));
+  return Syntax(quote, builder_.Fork(std::move(ways)));
+}
+
+NodeId RuleWriter::KeyTree(const Roster& roster, std::span<const NodeId> takes,
+                           LexemeEncoding encoding, Bounds range, size_t depth) {
   if (!budget_.Spend(4 + range.max - range.min)) return kDeadEnd;
   const std::string_view first = roster.keys[range.min].name;
   size_t end = std::ranges::mismatch(first, roster.keys[range.max].name).in1 - first.begin();
@@ -159,11 +179,10 @@ NodeId RuleWriter::KeyTree(const Roster& roster, std::span<const NodeId> takes, 
     const std::string_view name = roster.keys[begin].name;
     const std::string_view lead = name.substr(end, CharSize(FirstChar(name.substr(end))));
     while (next <= range.max && roster.keys[next].name.substr(end).starts_with(lead)) ++next;
-    ways.push_back(KeyTree(roster, takes, {begin, next - 1}, end));
+    ways.push_back(KeyTree(roster, takes, encoding, {begin, next - 1}, end));
   }
-  const NodeId common = Literal(first.substr(depth, end - depth),
-                                json() ? LexemeEncoding::kJson : LexemeEncoding::kUtf8,
-                                builder_.Fork(std::move(ways)));
+  const NodeId common =
+      Literal(first.substr(depth, end - depth), encoding, builder_.Fork(std::move(ways)));
   return builder_.Ask(GrammarNode::kOffer, roster.table, common, range);
 }
 

@@ -72,6 +72,7 @@ class ObjectMerger {
       for (ObjectShape& each : objects) RETURN_IF_ERROR(Subtract(std::move(each), *schema, rest));
       objects = std::move(rest);
     }
+    for (ObjectShape& each : objects) RETURN_IF_ERROR(Borrow(each));
     return objects;
   }
 
@@ -207,13 +208,35 @@ class ObjectMerger {
       std::vector<std::string_view> names = NeededNames(*schema);
       names.insert(names.end(), schema->order.begin(), schema->order.end());
       for (const std::string_view name : names) {
-        budget_.Spend(1 + object.others.size());
-        const auto holds = [&](const Others& others) { return others.names.Contains(name); };
-        if (std::ranges::any_of(object.others, holds))
-          RETURN_IF_ERROR(Declare(name, object).status());
+        if (AmongOthers(object, name)) RETURN_IF_ERROR(Declare(name, object).status());
       }
     }
     return absl::OkStatus();
+  }
+
+  // Declares what the other branches do. None of it can undo a subtraction, which has declared all
+  // that must not be there. An object with a tag is of a kind that has only its own members.
+  absl::Status Borrow(ObjectShape& object) {
+    if (sides_.lenders.empty()) return absl::OkStatus();
+    for (const Member& member : object.members) {
+      if (member.ordered && shapes_.IsTag(member.value)) return absl::OkStatus();
+    }
+    for (const Subschema* schema : sides_.lenders) {
+      for (const std::vector<std::string>* names : {&schema->order, &schema->required}) {
+        for (const std::string& name : *names) {
+          if (Find(object, name) != nullptr || AmongOthers(object, name)) continue;
+          ASSIGN_OR_RETURN(const Member* member, Declare(name, object));
+          if (IsNothing(member->value)) object.members.pop_back();
+        }
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  bool AmongOthers(const ObjectShape& object, std::string_view name) {
+    budget_.Spend(1 + object.others.size());
+    return std::ranges::any_of(object.others,
+                               [&](const Others& others) { return others.names.Contains(name); });
   }
 
   bool IsNothing(const Conjunction& value) {
@@ -256,7 +279,11 @@ class ObjectMerger {
   // Adds what is in `object` and fails the schema.
   absl::Status Subtract(ObjectShape object, const Subschema& schema, Objects& rest) {
     ASSIGN_OR_RETURN(const bool fails, FailsAlready(object, schema));
-    if (fails) {
+    ObjectShape marked = object;
+    std::vector<std::pair<size_t, SchemaId>> unfit;
+    if (!fails) RETURN_IF_ERROR(Mark(schema, marked, unfit));
+    const uint64_t clause = marked.clauses & ~object.clauses;
+    if (fails || Implied(marked, clause)) {
       AddCopy(object, rest);
       return budget_.status();
     }
@@ -274,14 +301,36 @@ class ObjectMerger {
       member->needed = true;
       if (shapes_.IsEmpty(member->value, pass_.Below())) rest.pop_back();
     }
-    return SubtractByMembers(object, schema, rest);
+    for (const auto& [index, id] : unfit) {
+      Member& member = AddCopy(object, rest).members[index];
+      member.value.push_back(Not(id));
+      member.needed = true;
+      RETURN_IF_ERROR(budget_.status());
+    }
+    const auto meets = [&](const auto& each) { return (each.clauses & clause) != 0; };
+    if (std::ranges::any_of(marked.members, meets) || std::ranges::any_of(marked.others, meets)) {
+      AddCopy(marked, rest);
+    }
+    return budget_.status();
   }
 
-  // The ways to fail the schema by a member that is written. Those in which it is enough that the
-  // member is there make one clause, or a closed object would be failed in as many ways as it has
-  // members.
-  absl::Status SubtractByMembers(const ObjectShape& object, const Subschema& schema,
-                                 Objects& rest) {
+  // Whether all that meets some earlier clause meets this one too.
+  static bool Implied(const ObjectShape& object, uint64_t clause) {
+    uint64_t earlier = object.clauses & ~clause;
+    for (const Member& member : object.members) {
+      if (!(member.clauses & clause)) earlier &= ~member.clauses;
+    }
+    for (const Others& others : object.others) {
+      if (!(others.clauses & clause)) earlier &= ~others.clauses;
+    }
+    return earlier != 0;
+  }
+
+  // Finds the members by which the object may fail the schema. Those that need only be there make a
+  // new clause, or a closed object would be failed in as many ways as it has members. The rest go
+  // to `unfit`, by their index, each with what its value would have to fail.
+  absl::Status Mark(const Subschema& schema, ObjectShape& object,
+                    std::vector<std::pair<size_t, SchemaId>>& unfit) {
     const uint64_t clause = object.clauses + 1;
     if (clause == 0)
       return NotEnforced(schema.source, " among so many schemas that a value must fail");
@@ -289,32 +338,22 @@ class ObjectMerger {
     if (schema.names != kAbsent) {
       ASSIGN_OR_RETURN(bad_names, shapes_.Strings({Not(schema.names)}));
     }
-    ObjectShape marked = object;
-    marked.clauses |= clause;
+    object.clauses |= clause;
     for (size_t i = 0; i < object.members.size(); ++i) {
-      const Member& member = object.members[i];
+      Member& member = object.members[i];
       ASSIGN_OR_RETURN(const Conjunction asked, ValueOf(schema, member.name, Reading::kWide));
       if ((asked.empty() && bad_names.empty()) || IsNothing(member.value)) continue;
       const auto holds = [&](const StringSet& names) { return names.Contains(member.name); };
       if (std::ranges::any_of(bad_names, holds) || shapes_.IsEmpty(AndAll(member.value, asked))) {
-        marked.members[i].clauses |= clause;
+        member.clauses |= clause;
         continue;
       }
       for (const SchemaId id : asked) {
-        if (!CanFail(member.value, id)) continue;
-        Member& unfit = AddCopy(object, rest).members[i];
-        unfit.value.push_back(Not(id));
-        unfit.needed = true;
+        if (CanFail(member.value, id)) unfit.emplace_back(i, id);
       }
-      RETURN_IF_ERROR(budget_.status());
     }
-    for (size_t i = 0; i < object.others.size(); ++i) {
-      RETURN_IF_ERROR(MarkOthers(i, schema, bad_names, clause, marked));
-    }
-    const auto meets = [&](const auto& each) { return (each.clauses & clause) != 0; };
-    if (std::ranges::any_of(marked.members, meets) || std::ranges::any_of(marked.others, meets)) {
-      AddCopy(marked, rest);
-    }
+    for (size_t i = object.others.size(); i-- > 0;)
+      RETURN_IF_ERROR(MarkOthers(i, schema, bad_names, clause, object));
     return budget_.status();
   }
 

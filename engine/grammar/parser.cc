@@ -168,7 +168,7 @@ bool Parser::ReadDistinct(const GrammarNode& node, Item& item, uint8_t byte, Byt
   return true;
 }
 
-bool Parser::CanDiffer(const Lexeme& lexeme, const Cursor& at, std::u32string& word,
+bool Parser::CanDiffer(const Lexeme& lexeme, const Cursor& at, std::u32string word,
                        std::u32string_view words) {
   // Depth first, and with no recursion, since a word may be long.
   struct Fork {
@@ -274,8 +274,8 @@ void Parser::Expand(const Item& item) {
     case GrammarNode::kFresh:
       if (item.words == Item::kForgotten) {
         unsure_ = true;
-      } else if (std::u32string word = Marked(node.distinct, {});
-                 CanDiffer(grammar_.lexemes[node.what], {}, word, notes_[item.words])) {
+      } else if (CanDiffer(grammar_.lexemes[node.what], {}, Marked(node.distinct, {}),
+                           notes_[item.words])) {
         go(node.next[0]);
       }
       break;
@@ -308,7 +308,8 @@ void Parser::ExpandMember(const GrammarNode& node, Item item) {
   const MemberTable& table = grammar_.tables[node.what];
   const MemberTable::Taken taken = notes_[item.taken];
   item.node = node.next[0];
-  Spend(taken.size() / 2);
+  Spend(taken.size() / 2 +
+        (node.kind == GrammarNode::kOffer ? (node.times.max - node.times.min) / 8 : 0));
   if (node.kind == GrammarNode::kClose) {
     if (!table.MayClose(taken, item.rounds)) return;
     item = {item.node, item.frame};

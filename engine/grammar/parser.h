@@ -120,7 +120,7 @@ class Parser {
   int32_t Note(std::u32string text);
   bool ReadDistinct(const GrammarNode& node, Item& item, uint8_t byte, ByteRange& same);
   // Whether `word`, which has led to `at`, can become one that is not among `words`.
-  bool CanDiffer(const Lexeme& lexeme, const Cursor& at, std::u32string& word,
+  bool CanDiffer(const Lexeme& lexeme, const Cursor& at, std::u32string word,
                  std::u32string_view words);
 
   const Grammar& grammar_;

@@ -45,7 +45,8 @@ absl::StatusOr<NodeId> RuleWriter::Write(NodeId next) {
   } else {
     ASSIGN_OR_RETURN(const std::vector<Branch> branches, shapes_.Expand({kRootSchema}));
     for (const Branch& branch : branches) {
-      ASSIGN_OR_RETURN(const Shape shape, shapes_.Merge(branch, kObjectType, {}));
+      ASSIGN_OR_RETURN(const Shape shape,
+                       shapes_.Merge(branch, kObjectType, {}, shapes_.Lenders(branch, branches)));
       for (const ObjectShape& object : shape.objects) {
         ASSIGN_OR_RETURN(entries.emplace_back(), Members(object, next));
       }
@@ -54,7 +55,8 @@ absl::StatusOr<NodeId> RuleWriter::Write(NodeId next) {
   while (!unwritten_.empty()) {
     const auto [rule, node] = std::move(unwritten_.back());
     unwritten_.pop_back();
-    ASSIGN_OR_RETURN(const Shape shape, shapes_.Merge(rule.first, rule.second, {}));
+    ASSIGN_OR_RETURN(const Shape shape,
+                     shapes_.Merge(std::get<0>(rule), std::get<1>(rule), {}, std::get<2>(rule)));
     RETURN_IF_ERROR(WriteRule(shape, node));
   }
   return builder_.Fork(std::move(entries));
@@ -65,7 +67,8 @@ absl::StatusOr<NodeId> RuleWriter::Value(const Conjunction& conjunction, NodeId 
   ASSIGN_OR_RETURN(const std::vector<Branch> branches, shapes_.Expand(conjunction));
   std::vector<NodeId> calls;
   for (const Branch& branch : branches) {
-    const auto [rule, added] = rules_.try_emplace({branch, types});
+    const auto [rule, added] =
+        rules_.try_emplace({branch, types, shapes_.Lenders(branch, branches)});
     if (added) {
       rule->second = builder_.Fork({});
       unwritten_.emplace_back(*rule);
@@ -85,6 +88,9 @@ absl::Status RuleWriter::WriteRule(const Shape& shape, NodeId rule) {
   if (!shape.words.empty()) strings.push_back({Share(CharDfa::OfWords(shape.words, budget_))});
   for (const StringSet& set : strings) {
     builder_.Extend(rule, Quoted(Unquoted(set, GrammarNode::kNo), GrammarNode::kNo, kRuleEnd));
+    if (!python() || !json()) continue;
+    const int32_t lexeme = LexemeOf(set, LexemeEncoding::kSingleQuoted);
+    builder_.Extend(rule, Syntax("'", builder_.Read(lexeme, Syntax("'", kRuleEnd))));
   }
   for (const ArrayShape& array : shape.arrays) {
     ASSIGN_OR_RETURN(const NodeId entry, Array(array));
@@ -130,11 +136,15 @@ NodeId RuleWriter::Literal(std::string_view text, LexemeEncoding encoding, NodeI
 }
 
 std::vector<std::string> RuleWriter::Spellings(const Shape& shape, bool once) const {
-  const bool python = notation_ != nullptr && notation_->python;
   std::vector<std::string> spellings;
-  if (shape.constants & kNullType) spellings.emplace_back(python ? "None" : "null");
-  if (shape.constants & kTrueType) spellings.emplace_back(python ? "True" : "true");
-  if (shape.constants & kFalseType) spellings.emplace_back(python ? "False" : "false");
+  const auto add = [&](TypeSet type, const char* in_json, const char* in_python) {
+    if (!(shape.constants & type)) return;
+    if (python()) spellings.emplace_back(in_python);
+    if (!python() || !once) spellings.emplace_back(in_json);
+  };
+  add(kNullType, "null", "None");
+  add(kTrueType, "true", "True");
+  add(kFalseType, "false", "False");
   for (const ListedNumber* number : shape.numbers) {
     const Exact value = number->value;
     const bool whole = value == std::floor(value) && std::abs(value) < 0x1p53;

@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -29,7 +30,7 @@ class RuleWriter {
   absl::StatusOr<NodeId> Write(NodeId next);
 
  private:
-  using Rule = std::pair<Branch, TypeSet>;
+  using Rule = std::tuple<Branch, TypeSet, Branch>;  // As Shapes::Merge takes them.
   using Distinct = GrammarNode::Distinct;
 
   // The members of an object, in the order of its table: those with a name by name, then the rest.
@@ -37,6 +38,7 @@ class RuleWriter {
     struct Key {
       std::string_view name;
       int32_t names = -1;  // Or else the lexeme of the names.
+      StringSet strings;   // And the set of them.
       const Conjunction* value = nullptr;
     };
 
@@ -63,6 +65,7 @@ class RuleWriter {
   // The lexeme of what stands between the quotes.
   int32_t Unquoted(const StringSet& strings, Distinct distinct);
   NodeId Quoted(int32_t lexeme, Distinct distinct, NodeId next);
+  bool python() const { return notation_ != nullptr && notation_->python; }
   bool json() const { return notation_ == nullptr || notation_->quote.empty(); }
 
   // array_rules.cc
@@ -76,8 +79,11 @@ class RuleWriter {
   absl::StatusOr<Roster> Enroll(const ObjectShape& object, bool bare_keys, bool others);
   absl::Status EnrollOthers(const ObjectShape& object, bool bare_keys, Roster& roster);
   absl::StatusOr<NodeId> Object(const ObjectShape& object);
+  // From the opening quote of any key, if it has one. `values` has the node after each colon.
+  NodeId Keys(const Roster& roster, std::span<const NodeId> values, const std::string& quote);
   // Reads the names of `range` from byte `depth` on. `takes` has the node after each.
-  NodeId KeyTree(const Roster& roster, std::span<const NodeId> takes, Bounds range, size_t depth);
+  NodeId KeyTree(const Roster& roster, std::span<const NodeId> takes, LexemeEncoding encoding,
+                 Bounds range, size_t depth);
   absl::StatusOr<NodeId> Members(const ObjectShape& object, NodeId next);
   absl::StatusOr<NodeId> NotedMember(const Roster& roster, const Roster::Key& key, NodeId next);
   // `others` are the types that have the same markers.

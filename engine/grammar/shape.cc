@@ -86,7 +86,8 @@ std::vector<Conjunction> NeededElements(const ArrayShape& array) {
 
 }  // namespace
 
-absl::StatusOr<Shape> Shapes::Merge(const Branch& branch, TypeSet types, Pass pass) {
+absl::StatusOr<Shape> Shapes::Merge(const Branch& branch, TypeSet types, Pass pass,
+                                    const Branch& lenders) {
   if (!budget_.Spend(10 + 2 * branch.size())) return budget_.status();
   types &= TypesOf(branch);
   // Only the schemas that allow a type have to be failed by it.
@@ -102,7 +103,9 @@ absl::StatusOr<Shape> Shapes::Merge(const Branch& branch, TypeSet types, Pass pa
   if (types & kStringType) RETURN_IF_ERROR(MergeStrings(sides(kStringType), pass, shape));
   if (types & kArrayType) RETURN_IF_ERROR(MergeArrays(sides(kArrayType), pass, shape));
   if (types & kObjectType) {
-    ASSIGN_OR_RETURN(shape.objects, MergeObjects(*this, sides(kObjectType), pass));
+    Sides objects = sides(kObjectType);
+    for (const SchemaId id : lenders) objects.lenders.push_back(&At(id));
+    ASSIGN_OR_RETURN(shape.objects, MergeObjects(*this, objects, pass));
   }
   RETURN_IF_ERROR(budget_.status());
   return shape;

@@ -102,6 +102,7 @@ class Shapes {
   struct Sides {
     std::vector<const Subschema*> met;
     std::vector<const Subschema*> failed;
+    std::vector<const Subschema*> lenders;
   };
 
   // All must outlive it. Unless `strict`, what cannot be enforced is passed over.
@@ -112,8 +113,14 @@ class Shapes {
   // may not fit, which spares the proofs that oneOf takes.
   absl::StatusOr<std::vector<Branch>> Expand(const Conjunction& conjunction, bool rough = false);
 
+  // The schemas of the other branches whose members an object of `branch` may have as well.
+  Branch Lenders(const Branch& branch, const std::vector<Branch>& branches);
+  // Whether just one string is listed.
+  bool IsTag(const Conjunction& conjunction);
+
   // Only values of these `types`.
-  absl::StatusOr<Shape> Merge(const Branch& branch, TypeSet types, Pass pass);
+  absl::StatusOr<Shape> Merge(const Branch& branch, TypeSet types, Pass pass,
+                              const Branch& lenders = {});
 
   // The strings that fit.
   absl::StatusOr<std::vector<StringSet>> Strings(const Conjunction& conjunction);

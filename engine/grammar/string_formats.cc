@@ -24,14 +24,15 @@ std::string TimePattern(bool lenient) {
 
 // One or more of three units, in order.
 std::string DurationUnits(std::string_view a, std::string_view b, std::string_view c) {
-  constexpr std::string_view kCount = "[0-9]{1,9}";
+  constexpr std::string_view kCount = "[0-9]{1,6}";
   const std::string maybe_c = Cat("(?:", kCount, c, ")?");
   return Cat(kCount, "(?:", a, "(?:", kCount, b, ")?", maybe_c, "|", b, maybe_c, "|", c, ")");
 }
 
 std::string DurationPattern() {
-  const std::string time = Cat("T", DurationUnits("H", "M", "S"));
-  return Cat("P(?:[0-9]{1,9}W|", DurationUnits("Y", "M", "D"), "(?:", time, ")?|", time, ")");
+  // Pydantic takes no more than 2^32 seconds here.
+  const std::string time = Cat("T", DurationUnits("H", "M", "[0-9]{0,2}S"));
+  return Cat("P(?:[0-9]{1,6}W|", DurationUnits("Y", "M", "D"), "(?:", time, ")?|", time, ")");
 }
 
 std::string UuidPattern(std::string_view version) {

@@ -71,6 +71,21 @@ VocabularyTrie MakeTrie(std::vector<SpelledToken> tokens) {
   return trie;
 }
 
+// That `text` starts with. It has no token if there is none.
+MarkerPart LongestToken(const VocabularyTrie& trie, std::string_view text) {
+  MarkerPart longest;
+  const VocabularyNode* node = trie.data();
+  for (size_t i = 0; i < text.size(); ++i) {
+    const std::span children(trie.data() + node->children, trie.data() + node->end);
+    const auto found = std::ranges::equal_range(children, static_cast<uint8_t>(text[i]), {},
+                                                &VocabularyNode::byte);
+    if (found.empty()) break;
+    if (found[0].token >= 0) longest = {text.substr(0, i + 1), found[0].token};
+    node = &found.back();
+  }
+  return longest;
+}
+
 // Their number if all the characters are plain, or else 0.
 int32_t PlainLength(std::string_view bytes, const CharSet& plain) {
   if (!IsValidUtf8(bytes)) return 0;
@@ -209,20 +224,37 @@ TokenTable::Piece TokenTable::Read(int32_t token, Lead lead) const {
   return piece;
 }
 
+std::vector<int32_t> TokenTable::Spell(std::string_view text) const {
+  if (text.empty()) return {};
+  std::vector<int32_t> ids =
+      tokenizer_.Encode(text, {.add_special_tokens = false}).value_or(std::vector<int32_t>());
+  std::string spelled;
+  for (const int32_t id : ids) {
+    if (id < std::ssize(is_special_) && !is_special_[id]) spelled += tokenizer_.TokenBytes(id);
+  }
+  if (spelled == text) return ids;
+  // The tokenizer took it for the start of a text, or changed it. The longest tokens come close.
+  const TokenIndex& all = index(kWithinText);
+  std::vector<const VocabularyTrie*> tries = {&all.other_plain, &all.long_or_broken, &all.rest};
+  for (const WordSlice& slice : all.words) tries.push_back(&slice.trie);
+  for (ids.clear(); !text.empty();) {
+    MarkerPart longest;
+    for (const VocabularyTrie* trie : tries) {
+      const MarkerPart found = LongestToken(*trie, text);
+      if (found.text.size() > longest.text.size()) longest = found;
+    }
+    if (longest.token < 0) break;
+    ids.push_back(longest.token);
+    text.remove_prefix(longest.text.size());
+  }
+  return ids;
+}
+
 std::vector<MarkerPart> TokenTable::Split(std::string_view text) const {
   std::vector<MarkerPart> parts;
   size_t taken = 0;
   for (size_t begin = 0; begin < text.size();) {
-    MarkerPart longest;
-    const VocabularyNode* node = special_.data();
-    for (size_t end = begin; end < text.size(); ++end) {
-      const std::span children(special_.data() + node->children, special_.data() + node->end);
-      const auto found = std::ranges::equal_range(children, static_cast<uint8_t>(text[end]), {},
-                                                  &VocabularyNode::byte);
-      if (found.empty()) break;
-      if (found[0].token >= 0) longest = {text.substr(begin, end + 1 - begin), found[0].token};
-      node = &found.back();
-    }
+    const MarkerPart longest = LongestToken(special_, text.substr(begin));
     if (longest.token < 0) {
       ++begin;
       continue;

@@ -98,6 +98,8 @@ class TokenTable {
   bool IsSpecial(int32_t token) const { return is_special_[token]; }
   // Cuts out the texts of special tokens, marker tokens and EOS: the leftmost, then the longest.
   std::vector<MarkerPart> Split(std::string_view text) const;
+  // Ordinary tokens for valid UTF-8 within a text, or for as much of it as they can write.
+  std::vector<int32_t> Spell(std::string_view text) const;
   bool IsEos(int32_t token) const { return std::ranges::count(eos_ids_, token) > 0; }
   const std::vector<int32_t>& eos_ids() const { return eos_ids_; }
   const Alphabet& alphabet() const { return alphabet_; }

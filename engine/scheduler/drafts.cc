@@ -19,6 +19,12 @@ constexpr double kLongestCatchUp = 4;
 // With each step that has no proposal, a poor record is forgotten by this much.
 constexpr float kForgetting = 0.005F;
 
+// That its token `index` is right, if those before it are.
+double ChanceOf(const Draft& draft, int32_t index) {
+  if (draft.proposal_chance > 0) return draft.proposal_chance;
+  return index < std::ssize(draft.forced) ? draft.forced_chance : draft.drafter->Chance(index);
+}
+
 }  // namespace
 
 void ProposalRecord::Note(int32_t proposed, int32_t accepted, int32_t end) {
@@ -28,6 +34,16 @@ void ProposalRecord::Note(int32_t proposed, int32_t accepted, int32_t end) {
   }
   for (int32_t i = 0; i < std::min(proposed, accepted + 1); ++i) rate_.Judge(i < accepted);
   reached_ = end;
+}
+
+void ForcedText::Judge(std::span<const int32_t> sequence) {
+  if (std::ssize(sequence) <= position_) return;
+  for (size_t i = 0; i < std::min(tokens_.size(), sequence.size() - position_); ++i) {
+    const bool right = tokens_[i] == sequence[position_ + i];
+    rate_.Judge(right);
+    if (!right) break;
+  }
+  tokens_.clear();
 }
 
 // A row is worth adding if it gives tokens at a higher rate than the step does without it. Drafts
@@ -52,7 +68,7 @@ int32_t SizeDrafts(std::span<Draft> drafts, int32_t room, const StepCost& cost) 
         continue;
       }
       const bool proposed = draft.proposal_chance > 0;
-      chances[i] *= proposed ? draft.proposal_chance : draft.drafter->Chance(size);
+      chances[i] *= ChanceOf(draft, size);
       double more = cost.OfChunk(draft.position, size + 2, /*outputs=*/true) -
                     cost.OfChunk(draft.position, size + 1, /*outputs=*/true);
       if (proposed) {

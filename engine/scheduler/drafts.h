@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <span>
+#include <utility>
+#include <vector>
 
 #include "engine/scheduler/acceptance_rate.h"
 #include "engine/scheduler/ngram_drafter.h"
@@ -29,6 +31,29 @@ class ProposalRecord {
   int32_t reached_ = 0;
 };
 
+// The tokens that a sequence's constraint has offered. The text is forced, but a model may cut it
+// into other tokens.
+class ForcedText {
+ public:
+  void Offer(std::vector<int32_t> tokens, int32_t position) {
+    tokens_ = std::move(tokens);
+    position_ = position;
+  }
+  // None unless they were offered for that position.
+  std::span<const int32_t> At(int32_t position) const {
+    return std::span(tokens_).first(position == position_ ? tokens_.size() : 0);
+  }
+  double chance() const { return rate_.chance; }
+
+  // `sequence` is its tokens so far. They show whether the offer was right, drafted or not.
+  void Judge(std::span<const int32_t> sequence);
+
+ private:
+  std::vector<int32_t> tokens_;
+  int32_t position_ = 0;
+  AcceptanceRate rate_ = {0.9F};
+};
+
 // A sequence that is about to compute its last token.
 struct Draft {
   const NgramDrafter* drafter = nullptr;
@@ -39,6 +64,9 @@ struct Draft {
   double proposal_chance = 0;
   int32_t behind = 0;  // The positions that this model must compute first.
   bool fixed = false;  // Whether the model proposes `most` tokens at any cost, if there is room.
+  // Its first tokens, each right with `forced_chance`. Any more are the drafter's.
+  std::span<const int32_t> forced;
+  double forced_chance = 0;
 };
 
 // Sets the sizes, at most `room` in all, that promise the most tokens a second. They all stay 0 if

@@ -113,6 +113,18 @@ Draft Scheduler::DraftFor(const Sequence& sequence, bool cut) const {
   const int32_t left = cut ? 0 : sequence.stop - sequence.known();
   Draft draft = {
       .drafter = &sequence.drafter, .position = sequence.computed, .most = predicts ? left : 0};
+  // One token is less than a model would propose.
+  const std::span<const int32_t> forced = sequence.forced.At(sequence.known());
+  const bool proposes = sequence.proposals && (options_.proposal_size > 0 || forced.size() == 1);
+  if (!forced.empty() && !proposes && sequence.expected.empty()) {
+    // Its own text may go on from there, if it starts alike.
+    const auto copied = std::span(sequence.tokens).subspan(sequence.drafter.source());
+    const bool goes_on = predicts && std::ranges::mismatch(forced, copied).in1 == forced.end();
+    draft.most = goes_on ? left : std::min<int32_t>(left, forced.size());
+    draft.forced = forced;
+    draft.forced_chance = sequence.forced.chance();
+    return draft;
+  }
   const int32_t within = options_.proposer_context - sequence.known();
   if (!sequence.proposals || !sequence.expected.empty() || within <= 0 ||
       sequence.known() == sequence.prompt_length) {
@@ -206,7 +218,8 @@ void Scheduler::PackDecode(Sequence& sequence, const Draft& planned, Step& step)
     step.batch.proposed.push_back(draft);
   }
   for (int32_t i = 0; !proposed && i < draft; ++i) {
-    const int32_t token = sequence.expected.empty()
+    const int32_t token = i < std::ssize(planned.forced) ? planned.forced[i]
+                          : sequence.expected.empty()
                               ? sequence.tokens[sequence.drafter.source() + i]
                               : sequence.expected[sequence.known() - sequence.prompt_length];
     sequence.tokens.push_back(token);

@@ -202,6 +202,7 @@ void Scheduler::Commit(const Step& step, std::span<const int32_t> tokens) {
     int32_t& next = sequence.tokens[end];
     if (IsPlaceholder(next)) next = tokens[OutputOf(next)];
     CheckExpected(sequence, end);
+    sequence.forced.Judge(std::span(sequence.tokens).first(end + 1));
     if (options_.speculation && sequence.rows > sequence.prompt_length) {
       sequence.drafter.Read(std::span(sequence.tokens).first(end + 1));
     }

@@ -153,6 +153,13 @@ class Scheduler {
   // A sequence that is held keeps its rank and its pages, and is in no new step.
   void Hold(SequenceId id, bool held) { sequences_.at(id).held = held; }
 
+  // What a constraint makes likely to follow the sequence's tokens, none of which is in flight. It
+  // is drafted as far as that pays.
+  void OfferForced(SequenceId id, std::vector<int32_t> tokens) {
+    Sequence& sequence = sequences_.at(id);
+    sequence.forced.Offer(std::move(tokens), sequence.known());
+  }
+
   // A request that is set aside gives up its places, and its pages to whoever needs them. It keeps
   // its rank. This holds while it has sequences here.
   void SetAside(uint64_t id, bool aside);
@@ -265,6 +272,7 @@ class Scheduler {
     bool requeued = false;
     bool held = false;
     NgramDrafter drafter;
+    ForcedText forced;
     std::optional<ProposalRecord> proposals;  // If it takes any.
     std::vector<int32_t> expected;  // As its spec's, until the output has left that or passed it.
 

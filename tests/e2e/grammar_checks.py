@@ -50,6 +50,13 @@ class Driver:
         assert [text for text in texts if verdicts[text] == "sometimes"] == [], form
         return [text for text in texts if verdicts[text] == "always"]
 
+    def replays(self, form, texts):
+        """As `passes`, but quicker, since each text is tokenized only in the usual way."""
+        encoded = self.reference.encode_batch_fast(texts, add_special_tokens=False)
+        outputs = [[*each.ids, EOS] for each in encoded]
+        allowed = self._answer(form | {"outputs": outputs})["allowed"]
+        return [text for text, ids, n in zip(texts, outputs, allowed, strict=True) if n == len(ids)]
+
     def outputs(self, form, count, seed=0, max_tokens=400):
         """The random outputs that come to an end, as the `tokenizers` package decodes them."""
         walks = self._answer(form | {"walks": count, "seed": seed, "max_tokens": max_tokens})

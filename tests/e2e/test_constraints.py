@@ -121,10 +121,36 @@ def test_packing_changes_no_constrained_answer(tiny_model, start, count):
         assert start is on_gpu or server.load().queue.preemptions > 0
 
 
+def test_forced_text_takes_few_steps_and_changes_no_bit(smollm):
+    names = ["is_available_for_delivery", "has_been_paid_in_full", "needs_a_signature_on_arrival"]
+    schema = {
+        "type": "object",
+        "properties": {name: {"type": "boolean"} for name in names},
+        "required": names,
+    }
+    sentence = "Sardines swim in large schools along the coast at night"
+    forms = [{"json_schema": json.dumps(schema)}, {"regex": sentence}]
+    requests = [constrained(forms[seed % 2], seed) for seed in range(6)]
+    for asked in requests:
+        asked.sampling.temperature = 0.3
+
+    def answer(asked):
+        return server.stub.Generate(asked, timeout=PATIENCE).choices
+
+    with Server(smollm, "--no-speculation") as server:
+        plain = list(map(answer, requests))
+        plain_steps = server.load().packing.steps
+    with Server(smollm) as server, ThreadPoolExecutor(6) as pool:
+        assert list(map(answer, requests)) == plain
+        print(f"{server.load().packing.steps} steps, and {plain_steps} without drafts")
+        assert server.load().speculation.accepted_tokens > 0
+        assert list(pool.map(answer, requests)) == plain
+
+
 @pytest.mark.parametrize(
     ("fields", "param", "cause"),
     [
-        (in_schema({"not": {"type": "null"}}), "response_format.json_schema.schema", "not"),
+        (in_schema({"multipleOf": 0.1}), "response_format.json_schema.schema", "multipleOf"),
         (in_schema(None), "response_format.json_schema.schema", "is required"),
         (in_schema(False), "response_format", ""),
         ({"response_format": {"type": "yaml"}}, "response_format.type", "json_object"),

@@ -9,8 +9,8 @@ import uuid
 from typing import Annotated, Any, Literal
 
 import pytest
-from jsonschema import Draft7Validator
-from pydantic import UUID4, BaseModel, ConfigDict, EmailStr, Field, HttpUrl, TypeAdapter
+from jsonschema import Draft7Validator, Draft202012Validator
+from pydantic import UUID4, BaseModel, ConfigDict, EmailStr, Field, FilePath, HttpUrl, TypeAdapter
 
 from grammar_checks import Driver, smollm_tokenizer
 from random_schemas import compact
@@ -86,8 +86,10 @@ EXAMPLES = [
     (UUID4, "9f1c2b3a-0d4e-4f5a-8b6c-7d8e9f0a1b2c"),
     (ipaddress.IPv4Address, "192.0.2.255"),
     (ipaddress.IPv6Address, "2001:db8::8a2e:370:7334"),
-    (HttpUrl, "https://www.example.com:8443/a%20b/c?d=e&f#g"),
-    (EmailStr, "first.last+tag@mail.example.com"),
+    (set[str], ["a", "é"]),
+    (set[int], [1, 10]),
+    (frozenset[Color], ["red", "grün"]),
+    (dict[Annotated[str, Field(pattern="^x")], int], {"x1": 1}),
 ]
 
 
@@ -99,6 +101,46 @@ def test_pydantic(driver, kind, example):
     assert driver.passes(form, written) == written
     for text in driver.outputs(form, 60):
         adapter.validate_json(text)
+
+
+@pytest.mark.parametrize(
+    ("kind", "example"),
+    [
+        (HttpUrl, "https://www.example.com:8443/a%20b/c?d=e&f#g"),
+        (EmailStr, "first.last+tag@mail.example.com"),
+        (FilePath, "/etc/hosts"),
+    ],
+)
+def test_types_for_which_pydantic_asks_more_than_its_schema_does(driver, kind, example):
+    texts = [compact(example), "1"]
+    assert driver.passes({"schema": TypeAdapter(kind).json_schema()}, texts) == texts[:1]
+
+
+URIS = ["urn:isbn:0451450523", "mailto:a@b.c", "file:///etc/hosts", "s3://u:p@[::1]:80/a?b#c", "a:"]
+FORMATS = {
+    "uri": (URIS, ["/a", "a b:c", "http://a/%zz", "http://é", "http://a:b"]),
+    "uri-reference": ([*URIS, "", "../a/b:c", "//a", "#b"], ["1:b", "a\\b", "#a#"]),
+    "iri": ([*URIS, "http://é/東京"], ["é", "http://a b"]),
+    "uri-template": (["/a/{b}{?c,d*}{e:3}"], ["{a", "{}"]),
+    "json-pointer": (["", "/a~0/~1/é"], ["a", "/~"]),
+    "relative-json-pointer": (["0", "12/a", "1#"], ["/a", "01"]),
+    "email": (["root@localhost", "A.b!c@EXAMPLE.test", '"a b"@[127.0.0.1]'], ["a", "a..b@c", "a@"]),
+    "date-time": (["2024-02-29t12:00:00.1234567890z"], ["2024-02-29T12:00:00", "2024-02-29"]),
+    "ipv6": (["::", "64:ff9b::192.0.2.1", "1:2:3:4:5:6:1.2.3.4"], ["1::2::3", "::1.2.3"]),
+    "hostname": (["localhost"], ["a b"]),
+    "css-color": (["any thing"], []),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_formats_are_those_of_their_standards(driver, name):
+    rules = {"type": "string", "format": name}
+    good, bad = ([compact(text) for text in texts] for texts in FORMATS[name])
+    assert driver.passes({"schema": rules}, good + bad) == good
+    checker = Draft202012Validator.FORMAT_CHECKER
+    assert name in {*checker.checkers, "iri", "css-color"}
+    for text in driver.outputs({"schema": rules}, 100):
+        checker.check(json.loads(text), name)
 
 
 def test_dates_are_those_of_the_calendar(driver):

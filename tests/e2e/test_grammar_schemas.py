@@ -142,8 +142,20 @@ KEYWORDS = [
     {"$ref": "#/$defs/a~1b%20c", "$defs": {"a/b c": INTEGER}, "maximum": 1},
     {"prefixItems": [INTEGER, {"$ref": "#/prefixItems/0"}], "items": False},
     {"uniqueItems": False, "minProperties": 0, "title": "T", "x-order": 1, "default": 7},
+    {"type": "integer", "readonly": True, "self": {"type": "string"}, "format": "mine"},
+    {"properties": {"a": INTEGER}, "unevaluatedProperties": STRING},
+    {"prefixItems": [INTEGER], "unevaluatedItems": False},
+    {"$ref": "#n", "$defs": {"a": {"$anchor": "n"} | INTEGER}},
+    {"$id": "http://x/a/b", "items": {"$ref": "/a/c"}, "$defs": {"c": {"$id": "c"} | INTEGER}},
 ]
+FOURTH = {"$schema": "http://json-schema.org/draft-04/schema#"}
 OLDER = [
+    (Draft7Validator, {"dependencies": {"a": ["b"], "b": {"properties": {"a": INTEGER}} | OPEN}}),
+    (Draft4Validator, FOURTH | {"const": 1, "nullable": True, "type": "string"}),
+    (
+        Draft4Validator,
+        FOURTH | {"items": {"$ref": "#n"} | STRING, "definitions": {"a": {"id": "#n"} | INTEGER}},
+    ),
     (Draft7Validator, {"items": [INTEGER, STRING], "additionalItems": INTEGER}),
     (Draft7Validator, {"items": INTEGER, "additionalItems": False}),
     (Draft7Validator, {"$ref": "#/definitions/n", "definitions": {"n": INTEGER}}),

@@ -159,5 +159,28 @@ TEST(GrammarCompiler, KeepsToTheModelsVocabularyAndItsEos) {
               HasSubstr("the model has no EOS"));
 }
 
+TEST(GrammarCompiler, OffersForcedTextSpacedAsTheOutputIs) {
+  TinyGrammars tiny;
+  const auto forced = [&](const ResponseFormat& format, std::string_view written,
+                          int32_t most = 99) {
+    std::string text;
+    for (const int32_t id : tiny.After(format, written).value()->Forced(most))
+      text += tiny.tokenizer->TokenBytes(id);
+    return text;
+  };
+  const ResponseFormat pair =
+      SchemaOf(R"({"type": "object", "required": ["a", "b/é", "c"], "properties": {
+      "a": {"type": "string"}, "b/é": {"const": "x"}, "c": {"type": "boolean"}}})");
+  EXPECT_EQ(forced(pair, ""), R"({"a": ")");
+  EXPECT_EQ(forced(pair, R"({"a": "some)"), "");
+  EXPECT_EQ(forced(pair, R"({"a": "some")"), R"(, "b/é": "x", "c":)");
+  EXPECT_EQ(forced(pair, R"({"a":"",)"), R"( "b/é":"x", "c":)");
+  EXPECT_EQ(forced(pair, "{\n  \"a\": \"\",\n"), "  \"b/é\": \"x\",\n  \"c\":");
+  const ResponseFormat call =
+      ResponseFormat::Sequence({ResponseFormat::Marker("x<tool>y"), RegexOf("z?")});
+  EXPECT_EQ(forced(call, ""), "x<tool>y");
+  EXPECT_EQ(forced(call, "", 2), "x<tool>");
+}
+
 }  // namespace
 }  // namespace sardine::grammar

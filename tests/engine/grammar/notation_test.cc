@@ -59,11 +59,12 @@ TEST(Notations, PythonHasItsOwnWords) {
   Notation notation = Alike({"\x01=", ""}, ", ");
   notation.python = true;
   TinyGrammars().Check(
-      MembersOf(kTrip, notation), {R"(return=True, city="a", days=1, note=None)"},
-      {R"(city="a", days=1, return=true)", "city=a, days=1", R"(city="a", days=1, )"});
+      MembersOf(kTrip, notation),
+      {R"(return=True, city="a", days=1, note=None)",
+       R"(city='a"\'\n', days=1, return=true, stops=[{'at': "'"}])"},
+      {"city='a\", days=1", "city='a'b', days=1", "city=a, days=1", R"(city="a", days=1, )"});
   TinyGrammars().Check(MembersOf(R"({"additionalProperties": {"type": "array"}})", notation),
-                       {"", "_a-1=[False], b=[{\"é\": None}]"},
-                       {"1a=[]", "é=[]", "a=1", "a=[null]"});
+                       {"", "_a-1=[False], b=[{\"é\": None}]"}, {"1a=[]", "é=[]", "a=1"});
 }
 
 TEST(Notations, AQuoteMayBeAnyMarker) {
@@ -151,7 +152,7 @@ TEST(LooseSchemas, EnforceAllButWhatIsPassedOver) {
        {R"("pattern": "(?<=a)b")", R"("format": "regex")", R"("$ref": "other.json")",
         R"("multipleOf": 0.1)", R"("uniqueItems": true)", R"("type": "list")",
         R"("required": true)", R"("items": 7)", R"("not": {"pattern": "\\b"})",
-       
+
         R"("patternProperties": {"\\b": {}}, "additionalProperties": false)"}) {
     SCOPED_TRACE(unenforced);
     tiny.Check(LooseOf(Cat(R"({"properties": {"a": {"maxItems": 2, )", unenforced,

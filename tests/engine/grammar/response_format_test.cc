@@ -86,6 +86,13 @@ TEST(Formats, AReferenceIsWithinItsOwnDocument) {
                        {"[[[[],[]]]]"}, {"[[],[]]"});
 }
 
+TEST(Formats, UniqueItemsDifferAsValues) {
+  TinyGrammars().Check(
+      SchemaOf(R"({"uniqueItems": true, "items": {"type": ["string", "number"]}})"),
+      {R"(["ab","a","abc",1,"1",12,1.5])"},
+      {R"(["ab","a","ab"])", "[1,1.0]", "[2.0,2]", "[1.5,1.50]", "[0,-0.0]", R"(["a","\u0061"])"});
+}
+
 TEST(Formats, IntegerFormatsAreRanges) {
   TinyGrammars tiny;
   tiny.Check(SchemaOf(R"({"type": "integer", "format": "uint8"})"), {"0", "255"},
