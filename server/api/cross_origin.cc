@@ -31,7 +31,8 @@ std::string CorsFields(const net::SitePolicy& sites, const http::HttpRequest& he
   if (!sites.SharesWith(header.origin)) return "";
   std::string fields = Cat("Access-Control-Allow-Origin: ", header.origin, "\r\nVary: Origin\r\n");
   if (!IsPreflight(header)) {
-    return fields + "Access-Control-Expose-Headers: x-request-id, Retry-After\r\n";
+    return fields +
+           "Access-Control-Expose-Headers: x-request-id, Retry-After, x-system-fingerprint\r\n";
   }
   // SDKs add fields of their own, and a * here would not cover Authorization.
   const std::string& wanted = header.wanted_fields;
@@ -39,7 +40,7 @@ std::string CorsFields(const net::SitePolicy& sites, const http::HttpRequest& he
     fields += Cat("Access-Control-Allow-Headers: ", wanted, "\r\n");
   }
   return fields +
-         "Access-Control-Allow-Methods: GET, HEAD, POST\r\n"
+         "Access-Control-Allow-Methods: GET, HEAD, POST, DELETE\r\n"
          "Access-Control-Allow-Private-Network: true\r\n"
          "Access-Control-Max-Age: 600\r\n";
 }

@@ -5,7 +5,8 @@
 namespace sardine::api {
 namespace {
 
-http::HttpError Classify(absl::StatusCode code, ErrorKind kind) {
+http::HttpError Classify(absl::StatusCode code, const ErrorDetails& details) {
+  const ErrorKind kind = details.kind;
   switch (code) {
     case absl::StatusCode::kInvalidArgument:
     case absl::StatusCode::kOutOfRange:
@@ -17,7 +18,8 @@ http::HttpError Classify(absl::StatusCode code, ErrorKind kind) {
     case absl::StatusCode::kUnauthenticated:
       return {401, "invalid_api_key"};
     case absl::StatusCode::kNotFound:
-      return {404, "model_not_found"};
+      return {404, details.at_fault && details.at_fault->IsIn("model") ? "model_not_found"
+                                                                       : "not_found"};
     case absl::StatusCode::kResourceExhausted:
       if (kind == ErrorKind::kBusy) return {429, "queue_full"};
       return {400, kind == ErrorKind::kReplyTooLarge ? "reply_too_large" : "request_too_large"};
@@ -45,15 +47,20 @@ std::string ErrorEvent(const http::HttpError& error) { return DataEvent(ErrorBod
 
 http::HttpError ToHttpError(const absl::Status& status, const FieldNames& names) {
   const ErrorDetails details = DetailsOf(status);
-  http::HttpError error = Classify(status.code(), details.kind);
+  http::HttpError error = Classify(status.code(), details);
   error.message = details.Message(names);
   if (details.at_fault) error.param = details.at_fault->Path(names);
   error.retry_after = details.retry_after;
+  error.overflow = details.overflow;
   return error;
 }
 
 http::ErrorFormat DefaultErrorFormat() { return {ErrorBody, ErrorEvent}; }
 
 std::string DataEvent(std::string_view data) { return Cat("data: ", data, "\n\n"); }
+
+std::string NamedEvent(std::string_view name, std::string_view data) {
+  return Cat("event: ", name, "\ndata: ", data, "\n\n");
+}
 
 }  // namespace sardine::api

@@ -17,5 +17,6 @@ http::ErrorFormat DefaultErrorFormat();
 
 // A server-sent event with no name.
 std::string DataEvent(std::string_view data);
+std::string NamedEvent(std::string_view name, std::string_view data);
 
 }  // namespace sardine::api

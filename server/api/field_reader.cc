@@ -40,6 +40,10 @@ void FieldReader::Refuse(const Json& value, std::string_view why) {
   Fail(value, absl::StatusCode::kUnimplemented, Cat("is not supported", why));
 }
 
+void FieldReader::RefuseType(const Json& object, std::string_view supported) {
+  if (ok()) Refuse(object, Cat(": its type must be ", supported, ", not ", object["type"].Brief()));
+}
+
 Json FieldReader::Required(Json value) {
   if (value.IsNull()) Fail(value, absl::StatusCode::kInvalidArgument, "is required");
   return value;
@@ -71,6 +75,26 @@ std::optional<std::string> FieldReader::String(const Json& value) {
   if (value.IsString()) return *value.String();
   if (!value.IsNull()) Expect(value, "a string");
   return std::nullopt;
+}
+
+std::optional<std::string> FieldReader::OneOf(const Json& value,
+                                              std::initializer_list<std::string_view> words) {
+  std::optional<std::string> word = String(value);
+  if (!word || std::ranges::count(words, *word) > 0) return word;
+  std::string list;
+  for (const std::string_view& known : words) {
+    list += Cat(list.empty() ? "" : &known + 1 == words.end() ? " or " : ", ", "\"", known, "\"");
+  }
+  Expect(value, list);
+  return std::nullopt;
+}
+
+std::vector<std::string> FieldReader::Strings(const Json& array, size_t limit) {
+  std::vector<std::string> strings;
+  if (array.IsNull()) return strings;
+  if (array.IsArray()) Limit(array, limit);
+  ForEach(array, [&](const Json& text) { strings.push_back(RequiredString(text)); });
+  return strings;
 }
 
 std::vector<int64_t> FieldReader::Ids(const Json& value, size_t limit) {

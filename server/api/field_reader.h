@@ -36,6 +36,11 @@ class FieldReader {
   std::optional<int64_t> Int(const Json& value);
   std::optional<float> Float(const Json& value);
   std::optional<std::string> String(const Json& value);
+  std::string RequiredString(const Json& value) { return String(Required(value)).value_or(""); }
+  // A string that must be one of `words`.
+  std::optional<std::string> OneOf(const Json& value,
+                                   std::initializer_list<std::string_view> words);
+  std::vector<std::string> Strings(const Json& array, size_t limit);
   std::vector<int64_t> Ids(const Json& value, size_t limit = SIZE_MAX);
   // A text, a list of ids, or a list of either.
   std::vector<service::Input> Inputs(const Json& value);
@@ -51,6 +56,10 @@ class FieldReader {
   // Fails with "PATH must be KIND, not VALUE".
   void Expect(const Json& value, std::string_view kind);
   void Refuse(const Json& value, std::string_view why = "");
+  // Refuses an object for its `type`, such as an image among a message's parts.
+  void RefuseType(const Json& object, std::string_view supported);
+  // Fails with "PATH ERROR".
+  void Fail(const Json& value, absl::StatusCode code, std::string_view error);
 
   // These fields change no answer.
   void Ignore(std::initializer_list<std::string_view> names);
@@ -63,9 +72,6 @@ class FieldReader {
   absl::Status Finish();
 
  private:
-  // `error` goes on from the value's path.
-  void Fail(const Json& value, absl::StatusCode code, std::string_view error);
-
   const Json object_;
   std::vector<std::string_view> known_;  // Those that were taken, ignored or checked.
   absl::Status status_;

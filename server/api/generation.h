@@ -2,6 +2,7 @@
 // gives a ReplyWriter that turns the service's deltas (text, thinking and calls) into its own JSON.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -16,7 +17,7 @@ struct Generation {
   bool stream = false;
 };
 
-// It gets either Whole or the other two, and never two calls at the same time.
+// It gets either Whole or events to write, and never two calls at the same time.
 class ReplyWriter {
  public:
   virtual ~ReplyWriter() = default;
@@ -28,10 +29,21 @@ class ReplyWriter {
   virtual void AppendEvents(const service::GenerateDelta& delta, std::string& events) = 0;
   // Those that end a stream that is complete. There must be one.
   virtual std::string LastEvents() = 0;
+  // Those that keep a silent stream alive, and begin it if need be. A dialect may have none.
+  virtual std::string IdleEvents() { return ""; }
+
+  // Whether it gathers the reply by itself. It then gets each delta through AppendEvents, streamed
+  // or not, and Whole gets only the last again.
+  virtual bool Gathers() const { return false; }
+  // About the size, as JSON, of what it holds.
+  virtual int64_t HeldBytes() const { return 0; }
+  // Whether the dialect reports this error as an event, though the stream has not begun. It may be
+  // called beside another method.
+  virtual bool FailsInStream(const absl::Status& /*error*/) const { return false; }
 };
 
 // Runs it as one call of the service, and replies. Nothing is sent before the first token, so that
-// a refusal, or a fault in any prompt, still gets its own status.
+// a refusal, or a fault in any prompt, still gets its own status. A long wait brings IdleEvents.
 void Generate(Generation generation, std::unique_ptr<ReplyWriter> writer, RequestContext& context);
 
 }  // namespace sardine::api

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -23,10 +24,10 @@ struct GetRequest {
 };
 
 // Gives the reply's JSON. It runs on the transport's thread, so it must be quick.
-using GetHandler = absl::StatusOr<std::string> (*)(const GetRequest& request);
+using GetHandler = std::function<absl::StatusOr<std::string>(const GetRequest& request)>;
 // Reads the body's fields, and then starts the work or fails the request. The router has taken
 // `model`, `cache_salt`, `user` and `request_id`.
-using PostHandler = void (*)(FieldReader& fields, RequestContext& context);
+using PostHandler = std::function<void(FieldReader& fields, RequestContext& context)>;
 
 // A constant reply to GET. It holds no secret, so it needs no key, and it needs no model.
 struct PublicFile {
@@ -42,6 +43,8 @@ struct Route {
   http::ErrorFormat errors = DefaultErrorFormat();
   // Whether its successes count as requests in the metrics. Polls would drown the real ones.
   bool counted = true;
+  bool needs_model = true;  // If not, its handler may not look at the models.
+  GetHandler on_delete;     // Null, or what answers DELETE beside a GET.
 };
 
 }  // namespace sardine::api

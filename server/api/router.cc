@@ -25,14 +25,16 @@ std::string_view PathOf(const HttpRequest& request) {
 
 bool IsHealth(std::string_view path) { return path == kHealth || path == kLiveness; }
 
-std::optional<HttpError> CheckMethod(const HttpRequest& request, bool post) {
+std::optional<HttpError> CheckMethod(const HttpRequest& request, bool post, bool deletes) {
   const char* method = post ? "POST" : "GET";
-  if (request.method == method) return std::nullopt;
+  if (request.method == method || (deletes && request.method == "DELETE")) return std::nullopt;
   return HttpError{
       .status = 405,
       .code = "method_not_allowed",
       .message = Cat(Quote(PathOf(request)), " takes ", method, ", not ", Quote(request.method)),
-      .allow = post ? "POST" : "GET, HEAD"};
+      .allow = post      ? "POST"
+               : deletes ? "GET, HEAD, DELETE"
+                         : "GET, HEAD"};
 }
 
 // Null unless the route is one.
@@ -123,9 +125,11 @@ void Router::HandleRecorded(HttpRequest request, const std::shared_ptr<Responder
     return responder->Fail({404, "unknown_route", Cat("there is no route ", Quote(path))});
   }
   const bool post = route != nullptr && std::holds_alternative<PostHandler>(route->handler);
-  if (const std::optional<HttpError> error = CheckMethod(request, post))
+  if (const auto error = CheckMethod(request, post, route != nullptr && route->on_delete)) {
     return responder->Fail(*error);
+  }
   if (route == nullptr) return Monitor(path, *responder);
+  if (!route->needs_model) return Get(*route, request, *client, *responder);
 
   if (const absl::Status loaded = state_.models.Loaded(); !loaded.ok()) {
     return responder->Fail(ToHttpError(loaded));
@@ -147,13 +151,15 @@ void Router::Monitor(std::string_view path, Responder& responder) const {
 
 void Router::Get(const Route& route, const HttpRequest& request, const service::ClientInfo& client,
                  Responder& responder) const {
-  absl::StatusOr<std::string> json = std::get<GetHandler>(route.handler)(
-      {.models = state_.models,
-       .rest = PercentDecoded(PathOf(request).substr(route.path.size())),
-       .model = QueryValue(request.target, "model"),
-       .started = started_,
-       .target = request.target,
-       .client = client});
+  const GetHandler& handler =
+      request.method == "DELETE" ? route.on_delete : std::get<GetHandler>(route.handler);
+  absl::StatusOr<std::string> json =
+      handler({.models = state_.models,
+               .rest = PercentDecoded(PathOf(request).substr(route.path.size())),
+               .model = QueryValue(request.target, "model"),
+               .started = started_,
+               .target = request.target,
+               .client = client});
   json.ok() ? responder.Reply(*std::move(json)) : responder.Fail(ToHttpError(json.status()));
 }
 
@@ -176,6 +182,7 @@ void Router::Post(const Route& route, HttpRequest request, service::ClientInfo c
     const absl::StatusOr<service::Service*> service =
         state_.models.Choose(fields.String(fields.Take("model")).value_or(""), route.job);
     if (!service.ok()) return responder->Fail(ToHttpError(service.status()));
+    responder->AddField("x-system-fingerprint", (*service)->model().info.fingerprint);
     const auto context = std::make_shared<RequestContext>(
         **service, workers_, responder, Cat(absl::Hex(next_id_++, absl::kZeroPad16)));
     fields.Ignore({"user", "request_id"});

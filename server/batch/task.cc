@@ -15,13 +15,15 @@ namespace {
 
 struct Kind {
   std::string_view url;
-  std::string_view input;  // The field by which a plain line is known.
+  std::string_view input;     // The field by which a plain line is known, as the first that has it.
+  uint64_t usual_tokens = 0;  // The most that it generates, unless it says otherwise.
 };
 
-constexpr Kind kKinds[] = {{"/v1/chat/completions", "messages"},
-                           {"/v1/completions", "prompt"},
+constexpr Kind kKinds[] = {{"/v1/chat/completions", "messages", UINT32_MAX},
+                           {"/v1/completions", "prompt", 16},
                            {"/v1/embeddings", "input"},
-                           {"/v1/rerank", "query"}};
+                           {"/v1/rerank", "query"},
+                           {"/v1/responses", "input", UINT32_MAX}};
 
 // Gives the body.
 absl::StatusOr<Json> ReadEnvelope(const Json& line, std::string& url) {
@@ -31,7 +33,9 @@ absl::StatusOr<Json> ReadEnvelope(const Json& line, std::string& url) {
   const Json given = fields.Required(fields.Take("url"));
   url = fields.String(given).value_or("");
   if (std::ranges::count(kKinds, url, &Kind::url) == 0) {
-    fields.Expect(given, "/v1/chat/completions, /v1/completions, /v1/embeddings or /v1/rerank");
+    fields.Expect(
+        given,
+        "/v1/chat/completions, /v1/completions, /v1/responses, /v1/embeddings or /v1/rerank");
   }
   Json body = fields.Required(fields.Take("body"));
   if (!body.IsObject()) fields.Expect(body, "an object");
@@ -57,20 +61,23 @@ absl::Status ReadRequest(const Json& line, Task& task) {
 
   JsonWriter json;
   json.BeginObject();
-  if (body.Has("tools")) json.Key("tools").Value(body["tools"]);
-  json.Key(kind->input).Value(body[kind->input]);
+  const std::string_view prompt[] = {"tools", "instructions", kind->input};
+  for (const std::string_view key : prompt) {
+    if (body.Has(key)) json.Key(key).Value(body[key]);
+  }
   RETURN_IF_ERROR(body.ForEachMember([&](const std::string& key, const Json& value) {
-    const bool done = key == "tools" || key == kind->input || (plain && key == "custom_id");
+    const bool done = std::ranges::count(prompt, key) > 0 || (plain && key == "custom_id");
     // The scan decides by the model's name, which the service may not know.
     if (!done && key != "model") json.Key(key).Value(value);
     return absl::OkStatus();
   }));
   task.body = json.EndObject().Take();
 
-  const Json newer = body["max_completion_tokens"];
-  const uint64_t usual = kind->input == "messages" ? UINT32_MAX : kind->input == "prompt" ? 16 : 0;
-  task.length_class = static_cast<int>(
-      std::bit_width((newer.IsNull() ? body["max_tokens"] : newer).Uint64().value_or(usual)));
+  uint64_t tokens = kind->usual_tokens;
+  for (const char* key : {"max_tokens", "max_completion_tokens", "max_output_tokens"}) {
+    tokens = body[key].Uint64().value_or(tokens);
+  }
+  task.length_class = static_cast<int>(std::bit_width(tokens));
   return absl::OkStatus();
 }
 

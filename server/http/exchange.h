@@ -16,7 +16,7 @@ struct HttpRequest {
   std::string method;  // HEAD arrives as GET.
   std::string target;  // Its path and query, as they were sent: percent-encoded.
   std::string body;
-  std::string authorization;  // That field's value.
+  std::string authorization;  // That field's value, or else x-api-key's as a bearer token.
   std::string id;             // The client's own, or one that was made up for it.
   bool surplus = false;       // Whether its connection is beyond the limit on their number.
   std::string host;           // That field's value, or else the authority of an absolute target.
@@ -43,6 +43,14 @@ class Responder {
   // Has `cancel` called if the reply fails or its client leaves, at once if that has happened.
   // It replaces an earlier one, and is destroyed when the reply ends.
   virtual void OnAbandon(std::function<void()> cancel) = 0;
+
+  // The rest matter only on a connection. This adds to the header of a reply that has not begun.
+  // Both must be fit for one.
+  virtual void AddField(std::string_view /*name*/, std::string_view /*value*/) {}
+  // Has `fill` called whenever the client has had nothing for a while. It must not block.
+  virtual void OnSilence(std::function<void()> /*fill*/) {}
+  // Takes the place of ErrorFormat::event. It is called under a lock, on any thread.
+  virtual void SetErrorEvent(std::function<std::string(const HttpError&)> /*event*/) {}
 };
 
 // The status of a request whose client left before its reply had ended, as nginx has it.

@@ -25,6 +25,8 @@ struct HttpLimits {
   std::chrono::milliseconds client_timeout = std::chrono::seconds(60);
   // Between requests. It is longer than load balancers' usual 60 s, so that they close first.
   std::chrono::milliseconds idle_timeout = std::chrono::seconds(75);
+  // Of a reply, after which its dialect may send something to show that it is still coming.
+  std::chrono::milliseconds silence = std::chrono::seconds(10);
 
   // What a body or a reply counts for among the bytes in flight. It is never more than an idle
   // server has room for, so that a client that is told to try again can succeed.

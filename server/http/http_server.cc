@@ -85,6 +85,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void CheckTime(Clock::time_point now) {
+    if (answering()) writer_->CheckSilence(now);
     if (now < deadline_) return;
     if (state_ != State::kReading) return Close();
     Refuse({408, "request_timeout",

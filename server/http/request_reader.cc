@@ -159,6 +159,9 @@ HttpRequest RequestReader::header() const {
       .host = std::string(message[beast::http::field::host]),
       .origin = std::string(message[beast::http::field::origin]),
       .wanted_fields = std::string(message[beast::http::field::access_control_request_headers])};
+  if (const std::string key(message["x-api-key"]); request.authorization.empty() && !key.empty()) {
+    request.authorization = "Bearer " + key;
+  }
   if (const std::optional<Url> url = AbsoluteTarget(request.target)) {
     request.host = url->Authority();
     request.target = url->target;

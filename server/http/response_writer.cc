@@ -60,6 +60,7 @@ void ResponseWriter::Push(std::string bytes) {
   // Small pieces are joined, to leave in one write. Large ones are not worth copying.
   constexpr size_t kJoinedBytes = 64 << 10;
   Count(std::ssize(bytes));
+  silent_since_.reset();
   if (pieces_.empty()) wake_();
   if (!pieces_.empty() && pieces_.back().size() + bytes.size() <= kJoinedBytes) {
     pieces_.back() += bytes;
@@ -131,7 +132,7 @@ void ResponseWriter::Fail(const HttpError& error) {
   std::unique_lock lock(mutex_);
   if (status_ != 0) return;
   if (streaming_) {
-    PushEvents(errors_.event(error), /*last=*/true);
+    PushEvents(error_event_ ? error_event_(error) : errors_.event(error), /*last=*/true);
   } else {
     PushWhole(error.status, FieldsOf(error), "application/json", errors_.body(error));
   }
@@ -151,6 +152,33 @@ void ResponseWriter::OnAbandon(std::function<void()> cancel) {
   const bool abandoned = status_ != 200;
   lock.unlock();
   if (abandoned) cancel();
+}
+
+void ResponseWriter::AddField(std::string_view name, std::string_view value) {
+  const std::scoped_lock lock(mutex_);
+  style_.fields += Cat(name, ": ", value, "\r\n");
+}
+
+void ResponseWriter::OnSilence(std::function<void()> fill) {
+  const std::scoped_lock lock(mutex_);
+  fill_ = std::move(fill);
+}
+
+void ResponseWriter::SetErrorEvent(std::function<std::string(const HttpError&)> event) {
+  const std::scoped_lock lock(mutex_);
+  error_event_ = std::move(event);
+}
+
+void ResponseWriter::CheckSilence(std::chrono::steady_clock::time_point now) {
+  const MustAllocate must_allocate;
+  std::unique_lock lock(mutex_);
+  if (!fill_ || status_ != 0 || unsent_bytes_ > 0) return;
+  if (!silent_since_) silent_since_ = now;
+  if (now - *silent_since_ < limits_.silence) return;
+  silent_since_ = now;
+  const std::function<void()> fill = fill_;
+  lock.unlock();
+  fill();
 }
 
 void ResponseWriter::Continue() {

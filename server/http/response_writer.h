@@ -1,9 +1,11 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <deque>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -27,7 +29,12 @@ class ResponseWriter : public Responder {
   void Fail(const HttpError& error) override;
   bool Ended() const override;
   void OnAbandon(std::function<void()> cancel) override;
+  void AddField(std::string_view name, std::string_view value) override;
+  void OnSilence(std::function<void()> fill) override;
+  void SetErrorEvent(std::function<std::string(const HttpError&)> event) override;
 
+  // Call it often. Silence is counted from the first call after the last bytes were sent.
+  void CheckSilence(std::chrono::steady_clock::time_point now);
   // Tells the client to send its body.
   void Continue();
   // The next bytes to send, or none for now. They count as unsent until the next call.
@@ -72,6 +79,9 @@ class ResponseWriter : public Responder {
   bool streaming_ = false;
   int status_ = 0;  // Until the reply ends. With any but 200 it was abandoned.
   std::function<void()> cancel_;
+  std::function<void()> fill_;
+  std::optional<std::chrono::steady_clock::time_point> silent_since_;
+  std::function<std::string(const HttpError&)> error_event_;
 };
 
 }  // namespace sardine::http

@@ -27,7 +27,11 @@ void ToProbabilities(model::VectorConfig::Scores kind, std::span<float> logits) 
 template <bool Tokens>
 absl::StatusOr<Demand> ClassifierJob<Tokens>::Check(const engine::ModelInfo& model) {
   RETURN_IF_ERROR(CheckJob(model, kName));
-  return DemandOfInputs(kName, request().inputs, /*prompt=*/"");
+  ASSIGN_OR_RETURN(Demand demand, DemandOfInputs(kName, request().inputs, /*prompt=*/""));
+  for (const std::optional<std::string>& second : request().second_texts) {
+    demand.input_bytes += int64_t{sizeof(second)} + (second ? std::ssize(*second) : 0);
+  }
+  return demand;
 }
 
 template <bool Tokens>
@@ -40,7 +44,13 @@ absl::Status ClassifierJob<Tokens>::Start(Call& call) {
   ASSIGN_OR_RETURN(const std::optional<int32_t> cut,
                    CutLength(request.truncate, request.truncate_prompt_tokens, model));
   PoolingInputs inputs(call, Field("inputs"), cut);
-  for (const Input& input : request.inputs) RETURN_IF_ERROR(inputs.AddInput("", input));
+  for (size_t i = 0; i < request.inputs.size(); ++i) {
+    const Input& input = request.inputs[i];
+    const bool pair = !request.second_texts.empty() && request.second_texts[i];
+    RETURN_IF_ERROR(pair
+                        ? inputs.AddPair("", std::get<std::string>(input), *request.second_texts[i])
+                        : inputs.AddInput("", input));
+  }
   work.inputs = inputs.Take();
   int64_t scores = 0;
   for (const engine::EngineInput& input : work.inputs) {

@@ -19,6 +19,7 @@ class RerankJob final : public TypedJob<RerankRequest, RerankReply> {
  private:
   MultiInput inputs_;
   int32_t top_n_ = engine::kMaxInputs;
+  bool sigmoid_ = false;
 };
 
 }  // namespace sardine::service

@@ -200,6 +200,8 @@ struct RerankRequest {
   std::optional<int64_t> top_n;
   std::optional<bool> truncate;
   std::optional<int64_t> truncate_prompt_tokens;  // As in EmbedRequest.
+  std::optional<int64_t> max_document_tokens;     // Each is cut to this before it is paired.
+  std::optional<bool> sigmoid;  // Or else logits. By default as the model's files say.
   int64_t priority = 0;
 };
 
@@ -216,6 +218,8 @@ struct RerankReply {
 // Of whole inputs, or of each of their tokens.
 struct ClassifyRequest {
   std::vector<Input> inputs;
+  // None, or for each input the text that makes it a pair, if it is one. It is then a text too.
+  std::vector<std::optional<std::string>> second_texts;
   std::optional<bool> truncate;
   std::optional<int64_t> truncate_prompt_tokens;  // As in EmbedRequest.
   bool logits = false;                            // In place of probabilities.

@@ -71,3 +71,14 @@ def stream(server, path, body):
 
 def read_all(connection):
     return b"".join(iter(lambda: connection.recv(1 << 16), b""))
+
+
+def named_events(server, path, body):
+    """The data of a stream whose events each have their `type` as their name."""
+    with sent(server, path, body | {"stream": True}) as connection, response(connection) as reply:
+        assert reply.headers.get_content_type() == "text/event-stream", reply.read()
+        *parts, rest = reply.read().split(b"\n\n")
+    found = [strict(part.partition(b"\ndata: ")[2]) for part in parts]
+    names = [part.partition(b"\n")[0].decode() for part in parts]
+    assert rest == b"" and names == [f"event: {event['type']}" for event in found]
+    return found

@@ -25,15 +25,30 @@ namespace {
 
 Json ParseReply(std::string_view text) {
   const absl::StatusOr<Json> json = Json::Parse(text, "the reply");
-  FUZZ_CHECK(json.ok() && json->IsObject(), json.status().message(), ": ", text);
+  FUZZ_CHECK(json.ok() && (json->IsObject() || json->IsArray()), json.status().message(), ": ",
+             text);
   return *json;
+}
+
+// Says whether it is one that ends a complete stream. A named event has its name as its type.
+bool CheckEvent(std::string_view event) {
+  if (event == "data: [DONE]") return true;
+  std::string_view name;
+  if (event.starts_with("event: ")) {
+    name = event.substr(7, event.find('\n') - 7);
+    event.remove_prefix(std::min(event.size(), 7 + name.size() + 1));
+  }
+  FUZZ_CHECK(event.starts_with("data: ") && event.find('\n') == std::string::npos, event);
+  FUZZ_CHECK(ParseReply(event.substr(6))["type"].StringOr("").value() == name, event);
+  return name == "message_stop" || name == "response.completed" || name == "response.incomplete";
 }
 
 // Holds a reply to its rules as it is made.
 class CheckedResponder final : public http::Responder {
  public:
   // The client leaves after `patience` parts of a stream.
-  explicit CheckedResponder(int64_t patience) : patience_(patience) {}
+  CheckedResponder(http::ErrorFormat errors, int64_t patience)
+      : errors_(errors), patience_(patience) {}
 
   void ReplyAs(std::string_view content_type, std::string body) override {
     if (content_type == "application/json") ParseReply(body);
@@ -44,12 +59,12 @@ class CheckedResponder final : public http::Responder {
 
   void Stream(std::string_view events, bool last) override {
     FUZZ_CHECK(events.empty() || events.ends_with("\n\n"), events);
-    FUZZ_CHECK(last == events.ends_with("data: [DONE]\n\n"), events);
+    bool ends = false;
     for (const auto line : absl::StrSplit(std::string(events), "\n\n", absl::SkipEmpty())) {
-      const std::string event(line);
-      FUZZ_CHECK(event.starts_with("data: ") && event.find('\n') == std::string::npos, event);
-      if (!last || event != "data: [DONE]") ParseReply(event.substr(6));
+      FUZZ_CHECK(!ends, events);
+      ends = CheckEvent(std::string(line));
     }
+    FUZZ_CHECK(last == ends, events);
     std::unique_lock lock(mutex_);
     SARDINE_CHECK(state_ != State::kAnswered);
     streaming_ = true;
@@ -58,11 +73,19 @@ class CheckedResponder final : public http::Responder {
 
   void Fail(const http::HttpError& error) override {
     // The script has no NaN but for one token, so all else is the request's fault.
-    const std::string json = api::DefaultErrorFormat().body(error);
+    const std::string json = errors_.body(error);
     const bool poisoned = error.message.find("not finite") != std::string::npos;
     FUZZ_CHECK(error.status / 100 == 4 || poisoned, json);
-    FUZZ_CHECK(!ParseReply(json)["error"]["message"].String()->empty(), json);
-    End(std::unique_lock(mutex_), State::kAbandoned);
+    FUZZ_CHECK(ParseReply(json).IsObject() && !error.message.empty(), json);
+    std::unique_lock lock(mutex_);
+    const std::string event = error_event_ ? error_event_(error) : errors_.event(error);
+    FUZZ_CHECK(event.ends_with("\n\n") && !CheckEvent(event.substr(0, event.size() - 2)), event);
+    End(std::move(lock), State::kAbandoned);
+  }
+
+  void SetErrorEvent(std::function<std::string(const http::HttpError&)> event) override {
+    const std::scoped_lock lock(mutex_);
+    error_event_ = std::move(event);
   }
 
   bool Ended() const override {
@@ -91,11 +114,13 @@ class CheckedResponder final : public http::Responder {
     if (state == State::kAbandoned && cancel) cancel();
   }
 
+  const http::ErrorFormat errors_;
   mutable std::mutex mutex_;
   State state_ = State::kOpen;
   bool streaming_ = false;
   int64_t patience_;
   std::function<void()> cancel_;
+  std::function<std::string(const http::HttpError&)> error_event_;
 };
 
 // It has quotes, a stop string across tokens, a character across tokens and a stray byte.
@@ -132,7 +157,7 @@ class Server {
   // Returns once the request has ended and nothing is left of it. Otherwise libFuzzer times out.
   void Serve(http::HttpRequest request, std::string_view reply, int64_t patience) {
     for (ScriptedService& model : models_) model.SetReply(reply);
-    CheckedResponder responder(patience);
+    CheckedResponder responder(router_.ErrorFormatOf(request), patience);
     std::promise<void> promise;
     const std::future<void> released = promise.get_future();
     auto release = [promise = std::move(promise)](http::Responder*) mutable {

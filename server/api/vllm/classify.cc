@@ -56,7 +56,7 @@ void RunClassifier(std::string_view id_prefix, WriteResult write_result, FieldRe
     JsonWriter json;
     json.BeginObject().Key("id").String(Cat(id_prefix, context.id)).Key("object").String("list");
     json.Key("created").Int(std::time(nullptr)).Key("model").String(model.name);
-    json.Key("data").BeginArray();
+    json.Key("system_fingerprint").String(model.info.fingerprint).Key("data").BeginArray();
     for (int64_t i = 0; i < std::ssize(reply.results); ++i) {
       write_result(reply.results[i], model.info.config.classifier.labels,
                    json.BeginObject().Key("index").Int(i));

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/json_writer.h"
+#include "server/api/block_writer.h"
+
+namespace sardine::api::anthropic {
+
+class MessageWriter final : public BlockWriter {
+ public:
+  // `model` must outlive it.
+  MessageWriter(std::string id, const service::ServedModel& model, const Generation& generation,
+                bool omits_thinking);
+
+  std::string Whole(const service::GenerateDelta& reply) override;
+  std::string LastEvents() override;
+  std::string IdleEvents() override;
+
+ private:
+  std::string BeginEvents() override;
+  std::string OpenEvents() override;
+  std::string MoreEvents(std::string_view text,
+                         std::span<const kernels::SampledToken> tokens) override;
+  std::string CloseEvents() override;
+
+  std::string DeltaEvent(std::string_view type, std::string_view key, std::string_view text) const;
+  std::string SignatureOf(const ReplyBlock& thinking) const;
+  // Without `whole`, as it is before its first delta.
+  void WriteBlock(const ReplyBlock& block, bool whole, JsonWriter& json) const;
+  void WriteMessage(bool whole, JsonWriter& json) const;
+  void WriteStop(JsonWriter& json) const;
+  void WriteUsage(bool whole, JsonWriter& json) const;
+
+  const std::string id_;
+  const int64_t max_tokens_;
+  const bool omits_thinking_;
+};
+
+}  // namespace sardine::api::anthropic
