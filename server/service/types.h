@@ -98,10 +98,7 @@ struct GenerateRequest {
 };
 
 // What a token of a reply counts for, without its text.
-constexpr int64_t TokenBytes(int64_t top_logprobs) {
-  return int64_t{sizeof(kernels::SampledToken)} +
-         top_logprobs * int64_t{sizeof(kernels::TokenLogprob)};
-}
+constexpr int64_t TokenBytes(int64_t top_logprobs) { return 32 + 8 * top_logprobs; }
 
 // The first token has no logprob, and none has unless they were asked for.
 struct Echo {

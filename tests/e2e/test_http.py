@@ -50,7 +50,7 @@ def test_the_probes(server):
     [model] = ok(server, "/v1/models")["data"]
     assert (model["id"], model["root"], model["max_model_len"]) == ("org/tiny", "org/tiny", 64)
     assert ok(server, "/v1/models/org/tiny") == ok(server, "/v1/models/org%2Ftiny") == model
-    assert call(server, "/v1/models/%FF%")[0] == call(server, "/v1/responses", {})[0] == 404
+    assert call(server, "/v1/models/%FF%")[0] == call(server, "/v1/moderations", {})[0] == 404
     info = ok(server, "/tokenizer_info")
     assert (info["chat_template"], info["eos_token"]) == (TEMPLATE, None)
     reply = ok(server, "/tokenize", {"prompt": "é\0🦊"})

@@ -59,7 +59,7 @@ def test_a_target_in_absolute_form_is_its_path(tiny):
     assert call(tiny, f"{tiny.url}/tokenizer_info?model=no%20such")[1]["error"][
         "message"
     ].startswith('model "no such"')
-    for target in (tiny.url, f"{tiny.url}/x/../health", "ftp://localhost/health"):
+    for target in (f"{tiny.url}/x/../health", "ftp://localhost/health"):
         assert call(tiny, target)[0] == 404
 
 

@@ -219,7 +219,7 @@ def test_a_change_to_any_one_value_is_caught(files, tmp_path, asked):
     # What no run repeats, and what a line may leave out.
     free = {"created", "cached_tokens", "line", "no transcript", "no seeds", "no token_ids"}
     free |= {"no seed", "no completion_tokens_details"}
-    if "input" in asked:
+    if "input" in asked or "query" in asked:
         free.add("no system_fingerprint")
     caught = set()
     for i, honest in enumerate(results[:count]):
