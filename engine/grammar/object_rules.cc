@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "base/utf8.h"
 #include "engine/grammar/rule_writer.h"
@@ -17,10 +18,10 @@ constexpr char kBareKey[] = "[A-Za-z_][A-Za-z0-9_-]*";
 constexpr TypeSet kNotedTypes[] = {kStringType, kNumberTypes, kTrueType | kFalseType,
                                    kNullType,   kArrayType,   kObjectType};
 
-// All that parses as JSON or as one of Python's words, and a little more.
-constexpr char kLooksLikeValue[] =
-    R"(\s*(?:true|false|null|True|False|None|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|"[\s\S]*"|)"
-    R"(\[\s*(?:[-\d"'\[{tfnTFN][\s\S]*)?\]|\{\s*(?:["'][\s\S]*)?\})\s*)";
+// By Notation::Type: all that JSON or Python reads as a value of that type, and a little more.
+constexpr const char* kLookalikes[] = {
+    "",          R"(-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?)", "true|false|True|False",
+    "null|None", R"(\[\s*(?:[-\d"'\[{tfnTFN][\s\S]*)?\])",         R"(\{\s*(?:["'][\s\S]*)?\})"};
 
 bool IsWritable(std::string_view text, const CharSet& writable) {
   for (size_t pos = 0; pos < text.size();) {
@@ -249,12 +250,17 @@ absl::StatusOr<NodeId> RuleWriter::BareString(const Conjunction& value, TypeSet 
   std::string end = Trimmed(std::string(after));
   if (end.empty()) end = after.empty() ? Trimmed(notation_->separator) : std::string(after);
   const SharedDfa unended = end.empty() ? nullptr : shared_.Without(end, budget_);
-  const bool ambiguous = !shapes_.IsEmpty(value, {Shapes::Pass::kProve, 0}, others);
+  std::vector<std::string> lookalikes;
+  for (size_t type = 0; type < std::size(kNotedTypes); ++type) {
+    if (shapes_.IsEmpty(value, {Shapes::Pass::kProve, 0}, others & kNotedTypes[type])) continue;
+    lookalikes.emplace_back(kLookalikes[type]);
+  }
+  const std::string mistaken = Cat(R"(\s*(?:)", absl::StrJoin(lookalikes, "|"), R"()\s*)");
   ASSIGN_OR_RETURN(const std::vector<StringSet> sets, shapes_.Strings(value));
   std::vector<NodeId> ways;
   for (const StringSet& set : sets) {
     StringSet bare = set.Within(unended, budget_);
-    if (ambiguous) bare = bare.Without(*Known(kLooksLikeValue), budget_);
+    if (!lookalikes.empty()) bare = bare.Without(*Known(mistaken), budget_);
     ways.push_back(builder_.Read(LexemeOf(bare, LexemeEncoding::kUtf8), next));
   }
   return builder_.Fork(std::move(ways));

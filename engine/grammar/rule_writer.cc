@@ -116,8 +116,7 @@ SharedDfa RuleWriter::Known(const std::string& pattern) {
 
 NodeId RuleWriter::Syntax(const std::string& pattern, NodeId next) {
   if (pattern.empty()) return next;
-  return Shared(
-      pattern, [&] { return *Known(pattern); }, {}, next);
+  return Shared(pattern, [&] { return *Known(pattern); }, {}, next);
 }
 
 int32_t RuleWriter::LexemeOf(const StringSet& strings, LexemeEncoding encoding) {
@@ -151,7 +150,8 @@ std::vector<std::string> RuleWriter::Spellings(const Shape& shape, bool once) co
     const bool point = shape.points && !once;
     if (whole) spellings.push_back(Cat(static_cast<int64_t>(value)));
     if (whole && point) spellings.push_back(spellings.back() + ".0");
-    if (!whole || point) spellings.push_back(number->spelling);
+    if (!whole || point || (!once && number->point_is_integer))
+      spellings.push_back(number->spelling);
   }
   return spellings;
 }

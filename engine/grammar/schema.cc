@@ -64,6 +64,17 @@ absl::StatusOr<Exact> ReadExact(const Json& value) {
                      : static_cast<Exact>(*value.Uint64());
 }
 
+// An integer beyond 64 bits was rounded when it was read, so we cannot write it back.
+absl::Status CheckExact(const Json& listed) {
+  if (listed.IsArray()) return listed.ForEach(CheckExact);
+  if (listed.IsObject()) {
+    return listed.ForEachMember(
+        [](const std::string& /*key*/, const Json& value) { return CheckExact(value); });
+  }
+  const bool exact = listed.IsInteger() || std::abs(listed.Number().value_or(0)) < 0x1p63;
+  return exact ? absl::OkStatus() : NotEnforced(listed, ", since it is beyond 64 bits");
+}
+
 absl::Status ReadCount(const Json& value, bool is_min, Bounds& bounds) {
   ASSIGN_OR_RETURN(const double count, value.Number());
   if (count < 0 || count != std::floor(count)) {
@@ -251,9 +262,11 @@ class SchemaReader {
     } else if (keyword == "not") {
       schema.choices.push_back({Not(Refer(value))});
     } else if (keyword == "const") {
+      RETURN_IF_ERROR(CheckExact(value));
       schema.values.push_back(AddValues({value}));
     } else if (keyword == "enum") {
       RETURN_IF_ERROR(CheckIsArray(value));
+      RETURN_IF_ERROR(CheckExact(value));
       schema.values.push_back(AddValues(ElementsOf(value)));
     } else if (keyword == "nullable") {
       schema.nullable = value.Brief() == "true";
@@ -418,7 +431,7 @@ class SchemaReader {
       if (value.IsArray() || value.IsObject()) ids.push_back(AddContainer(value));
       if (value.IsNull()) types |= kNullType;
       if (value.IsBool()) types |= *value.Bool() ? kTrueType : kFalseType;
-      if (value.IsNumber()) numbers.push_back({*ReadExact(value), value.Brief()});
+      if (value.IsNumber()) numbers.push_back({*ReadExact(value), value.Brief(), draft_ > 4});
       if (value.IsString()) words.push_back(*value.String());
     }
     if (!numbers.empty()) types |= kNumberTypes;

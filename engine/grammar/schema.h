@@ -54,6 +54,7 @@ enum class Rigor {
 struct ListedNumber {
   Exact value;
   std::string spelling;
+  bool point_is_integer = true;  // As 1.0 is, except in draft 4.
 };
 
 // One schema within a schema. `enum` and `const` are read as schemas that only those values fit, so

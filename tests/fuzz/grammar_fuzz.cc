@@ -1,4 +1,6 @@
 // The input is a JSON schema if it starts with a brace, and otherwise a regular expression.
+// One of these may come before the brace: ~ for a loose schema, and <, = or : for the members of a
+// loose one, in a notation with bare strings, in Python's, or with a quote of its own.
 //
 // A random walk must never get stuck. What it writes must be UTF-8, be JSON for a schema, and be
 // allowed however it is cut into tokens.
@@ -25,7 +27,23 @@ std::unique_ptr<text::Tokenizer> TokenizerWithEosLast() {
   return tiny.Build();
 }
 
+grammar::Notation NotationOf(char style) {
+  grammar::Notation notation = {.separator = ",",
+                                .bare_strings = style == '<',
+                                .python = style == '=',
+                                .quote = style == ':' ? "aa" : ""};
+  notation.members.fill({Cat("\x01", std::string(1, style)), style == '<' ? "]," : ""});
+  return notation;
+}
+
 absl::StatusOr<grammar::ResponseFormat> FormatOf(std::string_view input) {
+  if (input.find_first_of("~<=:") == 0 && input.substr(1).starts_with('{')) {
+    ASSIGN_OR_RETURN(Json schema, Json::Parse(input.substr(1), "schema"));
+    return input[0] == '~'
+               ? grammar::ResponseFormat::Schema(std::move(schema), "schema", /*loose=*/true)
+               : grammar::ResponseFormat::Members(std::move(schema), "schema", /*loose=*/true,
+                                                  NotationOf(input[0]));
+  }
   if (!input.starts_with('{')) {
     // A request's strings are UTF-8.
     return grammar::ResponseFormat::Regex(std::string(input.substr(0, ValidUtf8Prefix(input))),
@@ -47,6 +65,9 @@ void FuzzOne(std::string_view input) {
   const absl::StatusOr<grammar::ResponseFormat> format = FormatOf(input);
   if (!format.ok()) return CheckRefusal(format.status());
   const absl::StatusOr<engine::Constraint::Ptr> start = compiler.Start(*format, false, nullptr);
+  FUZZ_CHECK(
+      start.ok() || !format->loose || absl::StrContains(start.status().message(), "too many ways"),
+      start.status().message());
   if (!start.ok()) return CheckRefusal(start.status());
 
   // With a token for each byte there is always a way on, so only a limit may end a walk early.

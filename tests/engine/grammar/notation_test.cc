@@ -47,12 +47,12 @@ TEST(Notations, BareStringsObeyTheSchema) {
   TinyGrammars().Check(
       MembersOf(kTrip, Tags()),
       {Tagged({{"city", "12"}, {"days", "2"}}), Tagged({{"city", "a \"b\"\n\\é</"}, {"days", "2"}}),
-       with("by", "sea"), with("note", "null"), with("note", "12 fish"), with("return", "true"),
+       with("by", "sea"), with("note", "null"), with("note", "12"), with("return", "true"),
        with("stops", R"([{"at": "a\n"}])")},
       {"", Tagged({{"city", ""}, {"days", "2"}}), Tagged({{"days", "2"}, {"city", "a"}}),
        Tagged({{"city", "a</p>b"}, {"days", "2"}}), Tagged({{"city", "a"}, {"days", "10"}}),
-       with("by", "\"sea\""), with("note", "None"), with("note", " 12"), with("note", "[1]"),
-       with("city", "b"), with("other", "1"), with("stops", "[{at: 1}]")});
+       with("by", "\"sea\""), with("note", "None"), with("note", " null"), with("city", "b"),
+       with("other", "1"), with("stops", "[{at: 1}]")});
 }
 
 TEST(Notations, PythonHasItsOwnWords) {

@@ -22,6 +22,7 @@ TEST(Refusals, AKeywordThatIsNotEnforcedIsNamed) {
        Refusals{{"uniqueItems", "true"},
                 {"$dynamicRef", R"("#a")"},
                 {"multipleOf", "0.01"},
+                {"const", "123456789012345678901"},
                 {"format", R"("regex")"},
                 {"$ref", R"("other.json#/a")"},
                 {"pattern", R"("(?<=a)b")"},
