@@ -1,5 +1,6 @@
 """The fields that evaluation and training tools send, against transformers and in a crowd."""
 
+import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +12,7 @@ from transformers import generation
 
 import checkpoints
 from http_calls import call, ok, stream
-from server import PATIENCE, Server, pb
+from server import PATIENCE, Server, pb, run
 
 CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
 TEMPLATE = "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}"
@@ -350,3 +351,20 @@ def test_a_crowd_changes_no_bit(request, which):
         assert list(pool.map(answer, requests)) == alone
     after = server.load().packing
     assert after.sequences - before.sequences > after.steps - before.steps
+
+
+def test_a_batch_gives_the_servers_answers_and_verifies_only_under_its_mode(
+    processed, folder, tmp_path
+):
+    rng = random.Random(8)
+    asked = [random_request(rng, ids_of(processed, "abc ")) for _ in range(12)]
+    requests, results = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
+    requests.write_text("".join(json.dumps(body) + "\n" for _, body in asked))
+    settings = [*EXACT, "--logprobs-mode=processed_logprobs"]
+    assert run("batch", folder, requests, results, *settings).returncode == 0
+    for (path, body), line in zip(asked, results.read_text().splitlines(), strict=True):
+        got, want = json.loads(line)["response"]["body"], ok(processed, path, body)
+        for name in ("choices", "prompt_logprobs", "seed", "system_fingerprint"):
+            assert got.get(name) == want.get(name)
+    assert run("verify", folder, requests, results, *settings).returncode == 0
+    assert run("verify", folder, requests, results, *EXACT).returncode == 1

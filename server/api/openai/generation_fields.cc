@@ -2,17 +2,11 @@
 
 #include "absl/strings/numbers.h"
 #include "server/api/openai/response_format.h"
+#include "server/api/sampling_fields.h"
 #include "server/service/input_processor.h"
 
 namespace sardine::api::openai {
 namespace {
-
-std::optional<uint64_t> ReadSeed(const Json& value, FieldReader& fields) {
-  if (const absl::StatusOr<uint64_t> seed = value.Uint64(); seed.ok()) return *seed;
-  const std::optional<int64_t> seed = fields.Int(value);
-  // To vLLM and llama.cpp, -1 is no seed.
-  return seed.value_or(-1) == -1 ? std::nullopt : std::optional<uint64_t>(seed);
-}
 
 std::vector<std::pair<int64_t, float>> ReadLogitBias(const Json& object, FieldReader& fields) {
   std::vector<std::pair<int64_t, float>> biases;
@@ -45,20 +39,12 @@ std::vector<std::string> ReadStops(const Json& value, FieldReader& fields) {
 }
 
 void ReadSampling(FieldReader& fields, service::GenerateRequest& out) {
-  out.temperature = fields.Float(fields.Take("temperature"));
-  out.top_p = fields.Float(fields.Take("top_p"));
-  out.top_k = fields.Int(fields.Take("top_k"));
-  out.min_p = fields.Float(fields.Take("min_p"));
-  out.seed = ReadSeed(fields.Take("seed"), fields);
-  out.repetition_penalty = fields.Float(fields.Take("repetition_penalty"));
-  out.frequency_penalty = fields.Float(fields.Take("frequency_penalty"));
-  out.presence_penalty = fields.Float(fields.Take("presence_penalty"));
+  ReadSamplingFields(fields, out);
   out.logit_bias = ReadLogitBias(fields.Take("logit_bias"), fields);
   if (const Json allowed = fields.Take("allowed_token_ids"); !allowed.IsNull()) {
     out.allowed_token_ids = fields.Ids(allowed, service::kMaxAllowedTokens);
   }
   out.n = fields.Int(fields.Take("n")).value_or(1);
-  out.priority = fields.Int(fields.Take("priority")).value_or(0);
 }
 
 TokenFields ReadTokenFields(FieldReader& fields, service::GenerateRequest& out) {

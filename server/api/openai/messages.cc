@@ -6,6 +6,7 @@
 
 #include "base/json_writer.h"
 #include "server/api/openai/tool_fields.h"
+#include "server/api/sampling_fields.h"
 #include "server/service/checks.h"
 
 namespace sardine::api::openai {
@@ -154,10 +155,7 @@ chat::Chat ReadChat(FieldReader& fields, FieldNames& names) {
   });
   chat.add_generation_prompt = fields.Bool(fields.Take("add_generation_prompt"));
   chat.continue_final_message = fields.Bool(fields.Take("continue_final_message")).value_or(false);
-  if (const Json arguments = fields.Take("chat_template_kwargs"); !arguments.IsNull()) {
-    if (!arguments.IsObject()) fields.Expect(arguments, "an object");
-    chat.arguments = arguments.Detached();
-  }
+  chat.arguments = ReadTemplateArguments(fields);
   chat.reasoning_effort = fields.String(fields.Take("reasoning_effort"));
   chat.tools = ReadTools(fields);
   fields.RefuseUnless({{"add_special_tokens", "false"}});
