@@ -1,9 +1,9 @@
 #include "engine/text/stop_strings.h"
 
 #include <string_view>
+#include <utility>
 
 #include "base/counted_heap.h"
-#include "base/utf8.h"
 
 namespace sardine::text {
 
@@ -15,7 +15,7 @@ StopStrings::StopStrings(std::span<const std::string> stops) : nodes_(1) {
   };
   std::vector<Cursor> cursors;
   for (const std::string& stop : stops) {
-    if (!stop.empty() && IsValidUtf8(stop)) cursors.push_back({stop});
+    if (!stop.empty()) cursors.push_back({stop});
   }
   // The strings go in together, a byte of each at a time. So a node's fallback, being shallower, is
   // complete before the node needs it.
@@ -44,6 +44,26 @@ StopStrings::State StopStrings::Next(State state, char byte) const {
     if (child != kStart || state == kStart) return child;
     state = nodes_[state].fallback;
   }
+}
+
+std::string StopCutter::Push(std::string_view text, bool may_stop) {
+  if (stops_ == nullptr) return std::string(text);
+  for (size_t i = 0; i < text.size() && matched_.empty(); ++i) {
+    held_ += text[i];
+    state_ = stops_->Next(state_, text[i]);
+    const size_t size = may_stop ? stops_->Matched(state_) : 0;
+    matched_ = held_.substr(held_.size() - size);
+    held_.resize(held_.size() - size);
+  }
+  const size_t keep = matched_.empty() ? stops_->Undecided(state_) : 0;
+  std::string released = held_.substr(0, held_.size() - keep);
+  held_.erase(0, released.size());
+  return released;
+}
+
+std::string StopCutter::Finish() {
+  state_ = StopStrings::kStart;
+  return std::exchange(held_, {});
 }
 
 }  // namespace sardine::text

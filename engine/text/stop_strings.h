@@ -2,8 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "engine/text/byte_trie.h"
@@ -17,7 +20,7 @@ class StopStrings {
   using State = int32_t;
   static constexpr State kStart = ByteTrie::kRoot;
 
-  // Strings that are empty, or not valid UTF-8, are ignored.
+  // Empty strings are ignored.
   explicit StopStrings(std::span<const std::string> stops);
 
   // The state after one more byte of text.
@@ -40,6 +43,28 @@ class StopStrings {
 
   ByteTrie trie_;
   std::vector<Node> nodes_;
+};
+
+// Passes one text on, up to the first stop string.
+class StopCutter {
+ public:
+  // `stops` may be null.
+  explicit StopCutter(std::shared_ptr<const StopStrings> stops) : stops_(std::move(stops)) {}
+
+  // The text that can now be released, which never ends with what may start a stop string. Without
+  // `may_stop`, a stop string that `text` completes is ordinary text.
+  std::string Push(std::string_view text, bool may_stop = true);
+  // What was held back.
+  std::string Finish();
+
+  // The stop string that has matched, or empty. It and all that follows are dropped.
+  const std::string& matched() const { return matched_; }
+
+ private:
+  std::shared_ptr<const StopStrings> stops_;
+  StopStrings::State state_ = StopStrings::kStart;
+  std::string held_;
+  std::string matched_;
 };
 
 }  // namespace sardine::text

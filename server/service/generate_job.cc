@@ -54,26 +54,30 @@ absl::StatusOr<tools::ReplyStart> ResolvePrompts(const Call& call, GenerateReque
   return start;
 }
 
-absl::Status SubmitWith(const engine::Constraint::Ptr& constraint, Call& call, Parts parts,
-                        int64_t held_bytes) {
+// The first two may be null.
+absl::Status SubmitWith(engine::Constraint::Ptr constraint, const tools::ConstraintWrapper& wrap,
+                        Call& call, Parts parts, int64_t held_bytes) {
+  if (wrap != nullptr) constraint = wrap(std::move(constraint));
   for (engine::EngineRequest& part : parts) part.constraint = constraint;
   return call.Submit(std::move(parts), held_bytes);
 }
 
 // Compiles the response format first: at once if that is quick, and else in the background.
 absl::Status SubmitConstrained(Call& call, Parts parts, const GenerationSize& size,
-                               grammar::ResponseFormat format, bool starts_text) {
+                               grammar::ResponseFormat format, bool starts_text,
+                               tools::ConstraintWrapper wrap) {
   grammar::GrammarCompiler& grammars = call.context().grammars;
   const int64_t held_bytes = size.HeldBytes();
   ASSIGN_OR_RETURN(const engine::Constraint::Ptr quick, grammars.StartIfQuick(format, starts_text));
-  if (quick != nullptr) return SubmitWith(quick, call, std::move(parts), held_bytes);
+  if (quick != nullptr) return SubmitWith(quick, wrap, call, std::move(parts), held_bytes);
 
   const int64_t bytes = format.Bytes() + size.WaitingBytes();
   auto compile = [&call, &grammars, parts = std::move(parts), held_bytes,
-                  format = std::move(format), starts_text]() mutable -> absl::Status {
+                  format = std::move(format), wrap = std::move(wrap),
+                  starts_text]() mutable -> absl::Status {
     ASSIGN_OR_RETURN(const engine::Constraint::Ptr slow,
                      grammars.Start(format, starts_text, &call.ended()));
-    return SubmitWith(slow, call, std::move(parts), held_bytes);
+    return SubmitWith(slow, wrap, call, std::move(parts), held_bytes);
   };
   return call.RunInBackground(bytes, std::move(compile));
 }
@@ -126,8 +130,10 @@ absl::Status GenerateJob::Start(Call& call) {
     }
     return absl::OkStatus();
   }
-  if (!spec.format) return call.Submit(std::move(parts), size.HeldBytes());
-  return SubmitConstrained(call, std::move(parts), size, *std::move(spec.format), spec.starts_text);
+  tools::ConstraintWrapper wrap = output_->ThinkingLimit(model.engine.vocabulary);
+  if (!spec.format) return SubmitWith(nullptr, wrap, call, std::move(parts), size.HeldBytes());
+  return SubmitConstrained(call, std::move(parts), size, *std::move(spec.format), spec.starts_text,
+                           std::move(wrap));
 }
 
 void GenerateJob::OnEvent(Call& call, engine::Event event) {

@@ -7,6 +7,7 @@
 #include "base/json_writer.h"
 #include "base/status.h"
 #include "server/tools/render_chat.h"
+#include "server/tools/thinking_switch.h"
 
 namespace sardine::service {
 namespace {
@@ -266,15 +267,16 @@ absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const tools::C
     return InvalidField(Field("messages"), " is empty; it needs at least 1 entry");
   }
   if (model.chat == nullptr) return absl::FailedPreconditionError("the model has no chat template");
-  std::optional<chat::Chat> with_defaults;
+  chat::Chat whole = chat;
+  // What the request says of thinking goes before the operator's defaults.
+  RETURN_IF_ERROR(tools::SetThinkingSwitch(syntax.traits, whole));
   if (const Json& defaults = model.info.policy.template_arguments; defaults.size() > 0) {
-    ASSIGN_OR_RETURN(with_defaults, WithDefaultArguments(chat, defaults));
+    ASSIGN_OR_RETURN(whole, WithDefaultArguments(whole, defaults));
   }
-  const chat::Chat& whole = with_defaults ? *with_defaults : chat;
   ASSIGN_OR_RETURN(const chat::Prompt prompt,
-                   tools::RenderChat(*model.chat, syntax, whole, &cancelled));
+                   tools::RenderChat(*model.chat, syntax, std::move(whole), &cancelled));
   ASSIGN_OR_RETURN(std::vector<int32_t> ids, model.chat->Tokenize(prompt, max_tokens, &cancelled));
-  return EncodedInput{std::move(ids), syntax.StartAfter(whole, prompt)};
+  return EncodedInput{std::move(ids), syntax.StartAfter(chat, prompt)};
 }
 
 }  // namespace sardine::service

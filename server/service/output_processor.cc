@@ -20,25 +20,29 @@ Echo EchoOf(const text::Tokenizer& tokenizer, const GenerateRequest::Input& inpu
   return echo;
 }
 
+std::shared_ptr<const tools::ReplyRules> WithTokens(tools::ReplyRules rules,
+                                                    const text::Tokenizer& tokenizer,
+                                                    const GenerateRequest& request) {
+  rules.SetTokens(tokenizer, request.stop, request.skip_special_tokens);
+  return std::make_shared<const tools::ReplyRules>(std::move(rules));
+}
+
 }  // namespace
 
 OutputProcessor::OutputProcessor(const text::Tokenizer& tokenizer, const GenerateRequest& request,
                                  const OutputSpec& spec, engine::Clock::time_point arrived,
                                  ServiceObserver& observer)
     : tokenizer_(tokenizer),
-      rules_(spec.rules),
+      rules_(WithTokens(spec.rules, tokenizer, request)),
       format_ends_(spec.format_ends),
       starts_text_(spec.starts_text),
       echoes_(request.echo),
       has_logprobs_(request.logprobs.has_value()),
       choices_(static_cast<int32_t>(request.n)),
       min_tokens_(request.min_tokens),
+      max_thinking_tokens_(request.max_thinking_tokens),
       arrived_(arrived),
       observer_(observer) {
-  // A reply that must be calls has no text to stop, and a stop string could only break them.
-  if (!request.stop.empty() && (rules_ == nullptr || !rules_->calls_only)) {
-    stops_ = std::make_shared<const text::StopStrings>(request.stop);
-  }
   prompts_.reserve(request.prompts());
 }
 
@@ -47,10 +51,9 @@ const Echo* OutputProcessor::AddPrompt(const GenerateRequest::Input& input,
   if (prompts_.empty()) seed_ = resolved.sampling->seed;
   std::span<const int32_t> before = resolved.prompt;
   if (starts_text_) before = {};
-  prompts_.push_back(
-      {.detokenizer = {tokenizer_, before, stops_, /*skip_special_tokens=*/rules_ == nullptr},
-       .tokens = static_cast<int32_t>(resolved.prompt.size()),
-       .open_choices = choices_});
+  prompts_.push_back({.reader = {tokenizer_, before, rules_},
+                      .tokens = static_cast<int32_t>(resolved.prompt.size()),
+                      .open_choices = choices_});
   Prompt& prompt = prompts_.back();
   if (echoes_) prompt.echo = std::make_shared<Echo>(EchoOf(tokenizer_, input, resolved));
   ++open_prompts_;
@@ -58,10 +61,11 @@ const Echo* OutputProcessor::AddPrompt(const GenerateRequest::Input& input,
   return prompt.echo.get();
 }
 
-// Of the special tokens, a parser gets its markers and no others.
-bool OutputProcessor::IsHidden(int32_t token) const {
-  return rules_ != nullptr && tokenizer_.IsSpecial(token) &&
-         !rules_->IsMarker(tokenizer_.TokenBytes(token));
+tools::ConstraintWrapper OutputProcessor::ThinkingLimit(int32_t vocabulary) const {
+  using Place = tools::ReplyStart::Place;
+  const bool may_think = rules_->start == Place::kOpen || rules_->start == Place::kThinking;
+  if (!max_thinking_tokens_ || !may_think) return nullptr;
+  return tools::LimitThinking(*max_thinking_tokens_, tokenizer_, vocabulary, rules_);
 }
 
 // A stop that leaves a response format or a call unfinished is reported as `length`, so that the
@@ -69,10 +73,11 @@ bool OutputProcessor::IsHidden(int32_t token) const {
 engine::FinishReason OutputProcessor::FinishOf(const Choice& choice,
                                                const engine::Event& event) const {
   const bool in_format = !format_ends_.empty();
-  if (choice.parser && choice.parser->done()) return engine::FinishReason::kStop;
-  if (choice.detokenizer.stopped()) {
-    const bool in_call = choice.parser && choice.parser->within_call();
-    return in_format || in_call ? engine::FinishReason::kLength : engine::FinishReason::kStop;
+  const tools::ReplyParser& parser = choice.reader.parser();
+  if (parser.done()) return engine::FinishReason::kStop;
+  if (!choice.reader.stop().empty()) {
+    return in_format || parser.within_call() ? engine::FinishReason::kLength
+                                             : engine::FinishReason::kStop;
   }
   const bool ends_format = std::ranges::count(format_ends_, event.sampled.token) > 0;
   return event.finish == engine::FinishReason::kStop && in_format && !ends_format
@@ -126,10 +131,7 @@ void OutputProcessor::Begin(Prompt& prompt, const engine::Event& event) {
                      first && has_token ? std::optional(summary_.total_seconds) : std::nullopt);
   if (!has_token) return;
   prompt.choices.reserve(choices_);
-  for (int32_t i = 0; i < choices_; ++i) {
-    prompt.choices.push_back({prompt.detokenizer});
-    if (rules_ != nullptr) prompt.choices.back().parser.emplace(rules_, i);
-  }
+  for (int32_t i = 0; i < choices_; ++i) prompt.choices.push_back({{prompt.reader, i}});
 }
 
 ChoiceDelta OutputProcessor::AddToken(Prompt& prompt, engine::Event event) {
@@ -141,17 +143,16 @@ ChoiceDelta OutputProcessor::AddToken(Prompt& prompt, engine::Event event) {
   if (choice.tokens++ == 0) choice.first_seconds = now;
   choice.last_seconds = now;
   ++summary_.completion_tokens;
-  std::string text;
-  if (event.finish != engine::FinishReason::kStop && !IsHidden(event.sampled.token)) {
-    text = choice.detokenizer.Push(event.sampled.token, choice.tokens >= min_tokens_);
+  tools::ReplyReader& reader = choice.reader;
+  const bool at_stop_token = event.finish == engine::FinishReason::kStop;
+  if (!at_stop_token) delta.parts = reader.Push(event.sampled.token, choice.tokens >= min_tokens_);
+  if (FinishOf(choice, event) != engine::FinishReason::kNotYet) {
+    delta.parts.Append(reader.Finish(/*cut=*/!at_stop_token));
+    delta.finish = FinishOf(choice, event);
+    if (!reader.parser().done()) delta.stop = reader.stop();
+    summary_.reasoning_tokens += reader.thinking_tokens();
   }
-  if (event.finish != engine::FinishReason::kNotYet) text += choice.detokenizer.Finish();
-  delta.parts = choice.parser ? choice.parser->Push(text) : tools::ReplyParts{std::move(text)};
-  delta.finish = FinishOf(choice, event);
-  if (choice.parser) {
-    if (delta.finish != engine::FinishReason::kNotYet) delta.parts.Append(choice.parser->Finish());
-    delta.called = choice.parser->called();
-  }
+  delta.called = reader.parser().called();
   delta.tokens.push_back(std::move(event.sampled));
   choice.ended = delta.finish != engine::FinishReason::kNotYet;
   if (choice.ended) {

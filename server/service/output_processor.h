@@ -5,10 +5,11 @@
 #include <vector>
 
 #include "engine/engine.h"
-#include "engine/text/detokenizer.h"
 #include "server/service/observer.h"
 #include "server/service/output_spec.h"
 #include "server/service/types.h"
+#include "server/tools/reply_reader.h"
+#include "server/tools/thinking_limit.h"
 
 namespace sardine::service {
 
@@ -24,8 +25,10 @@ class OutputProcessor {
   const Echo* AddPrompt(const GenerateRequest::Input& input, const engine::EngineRequest& resolved);
 
   // Whether a choice can end before the engine ends it: at a stop string, or after its one call.
-  bool cuts_at_stops() const { return stops_ != nullptr; }
-  bool cuts_at_calls() const { return rules_ != nullptr && !rules_->tools.empty(); }
+  bool cuts_at_stops() const { return rules_->stops != nullptr; }
+  bool cuts_at_calls() const { return !rules_->tools.empty(); }
+  // What ends the thinking in time, to go around the request's constraint. Null if it has no limit.
+  tools::ConstraintWrapper ThinkingLimit(int32_t vocabulary) const;
 
   // About the memory that it needs for a prompt and for a choice that has begun, but for echoes.
   static int64_t PromptBytes() { return sizeof(Prompt); }
@@ -38,8 +41,7 @@ class OutputProcessor {
 
  private:
   struct Choice {
-    text::Detokenizer detokenizer;
-    std::optional<tools::ReplyParser> parser;
+    tools::ReplyReader reader;
     int32_t tokens = 0;
     bool ended = false;
     double first_seconds = 0;  // Of its first token, from the request's arrival.
@@ -47,7 +49,7 @@ class OutputProcessor {
   };
 
   struct Prompt {
-    text::Detokenizer detokenizer;  // As each choice starts with it.
+    tools::ReplyReader reader;  // As each choice starts with it.
     int32_t tokens = 0;
     int32_t open_choices = 0;
     // Both go when its last choice ends, and there are no choices until its first token.
@@ -57,19 +59,18 @@ class OutputProcessor {
 
   void Begin(Prompt& prompt, const engine::Event& event);
   ChoiceDelta AddToken(Prompt& prompt, engine::Event event);
-  bool IsHidden(int32_t token) const;
   engine::FinishReason FinishOf(const Choice& choice, const engine::Event& event) const;
   double SecondsUntil(engine::Clock::time_point time) const;
 
   const text::Tokenizer& tokenizer_;
   std::shared_ptr<const tools::ReplyRules> rules_;
-  std::shared_ptr<const text::StopStrings> stops_;  // May be null.
   std::vector<int32_t> format_ends_;
   bool starts_text_;
   bool echoes_;
   bool has_logprobs_;
   int32_t choices_;  // Of each prompt.
   int64_t min_tokens_;
+  std::optional<int64_t> max_thinking_tokens_;
   engine::Clock::time_point arrived_;
   ServiceObserver& observer_;
   uint64_t seed_ = 0;

@@ -5,6 +5,7 @@
 #include "base/busy.h"
 #include "base/error_details.h"
 #include "base/out_of_memory.h"
+#include "server/tools/learn_syntax.h"
 
 namespace sardine::service {
 namespace {
@@ -127,8 +128,9 @@ class Service::OpenCall final : public Call {
 Service::Service(ServedModel model, ServiceOptions options)
     : model_(std::move(model)),
       options_(std::move(options)),
-      syntax_(tools::ChatSyntax::Of(model_.chat)),
-      grammars_(model_.tokenizer, model_.engine.vocabulary, model_.info.generation.eos_ids),
+      syntax_(tools::LearnSyntax(model_.chat, model_.tokenizer, model_.info.generation.eos_ids)),
+      grammars_(model_.tokenizer, model_.engine.vocabulary, model_.info.generation.eos_ids, {},
+                syntax_.MarkerTokens()),
       context_{model_, syntax_, grammars_, *options_.observer},
       places_(model_.engine.scheduler.max_sequences + options_.max_queue),
       input_bytes_(options_.max_input_bytes),

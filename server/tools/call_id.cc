@@ -1,9 +1,5 @@
 #include "server/tools/call_id.h"
 
-#include <algorithm>
-
-#include "absl/strings/ascii.h"
-
 namespace sardine::tools {
 
 constexpr size_t kIdDigits = 9;
@@ -18,18 +14,19 @@ uint64_t StableHash(uint64_t seed, std::string_view bytes) {
   return hash;
 }
 
-std::string CallId(CallFormat format, uint64_t hash) {
+std::string CallId(const TemplateTraits& traits, uint64_t hash) {
   constexpr std::string_view kDigits =
       "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-  std::string id = format == CallFormat::kMistral ? "" : "call_";
+  std::string id = WantsShortIds(traits) ? "" : "call_";
   for (size_t i = 0; i < kIdDigits; ++i, hash /= kDigits.size())
     id += kDigits[hash % kDigits.size()];
   return id;
 }
 
-std::string AcceptedCallId(CallFormat format, const std::string& id) {
-  const bool fits = id.size() == kIdDigits && std::ranges::all_of(id, absl::ascii_isalnum);
-  return format != CallFormat::kMistral || fits ? id : CallId(format, StableHash(0, id));
+std::string AcceptedCallId(const TemplateTraits& traits, const std::string& id) {
+  const bool refused = (id.size() < kIdDigits && traits.refuses_short_ids) ||
+                       (id.size() > kIdDigits && traits.refuses_long_ids);
+  return refused ? CallId(traits, StableHash(0, id)) : id;
 }
 
 }  // namespace sardine::tools

@@ -4,8 +4,8 @@
 #include <charconv>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "base/status.h"
+#include "server/tools/atoms.h"
 #include "server/tools/tool_prompt.h"
 
 namespace sardine::tools {
@@ -15,8 +15,6 @@ namespace {
 constexpr std::string_view kMarkStart = "830597146";
 
 }  // namespace
-
-bool IsBlankText(std::string_view text) { return std::ranges::all_of(text, absl::ascii_isspace); }
 
 Field ChatPart::FieldIn(const chat::Chat& chat) const {
   if (kind == Kind::kTool) return FieldOf(chat.tools[index]);
@@ -30,7 +28,7 @@ MarkedChat::MarkedChat(chat::Chat chat, bool names) : chat_(std::move(chat)) {
   if (std::exchange(chat_.continue_final_message, false)) chat_.add_generation_prompt = false;
   for (size_t i = 0; i < chat_.messages.size(); ++i) {
     chat::ChatMessage& message = chat_.messages[i];
-    if (message.content && (message.role == "tool" || !IsBlankText(*message.content))) {
+    if (message.content && (message.role == "tool" || !IsBlank(*message.content))) {
       std::string& text = *message.content;
       // An assistant's text may hold thinking, which would take a mark along, so its tags are
       // spoilt. It keeps its length, for a template that cuts it.
@@ -45,8 +43,7 @@ MarkedChat::MarkedChat(chat::Chat chat, bool names) : chat_(std::move(chat)) {
       chat::ToolCall& call = message.tool_calls[k];
       if (names) call.name += MarkFor({Kind::kCall, i, k});
       // A template gets calls only if it is known to write arguments that are an object.
-      if (!IsBlankText(call.arguments) &&
-          !Json::Parse(call.arguments, "arguments").value_or(Json()).IsObject()) {
+      if (!Json::Parse(call.arguments, "arguments").value_or(Json()).IsObject()) {
         call.arguments += MarkFor({Kind::kArguments, i, k});
       }
     }

@@ -24,9 +24,6 @@ struct ChatPart {
   size_t call = 0;  // Within the message.
 };
 
-// Whether it is all white space of ASCII. It need not be valid UTF-8.
-bool IsBlankText(std::string_view text);
-
 class MarkedChat {
  public:
   // Blank text gets no mark, nor does thinking, which templates drop on purpose.

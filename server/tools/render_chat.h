@@ -10,7 +10,7 @@ namespace sardine::tools {
 // As ChatTemplate::Render, with the tools. Where the template would leave out a message, a call or
 // a tool, the chat is arranged so that it does not, or else InvalidArgument names that part.
 absl::StatusOr<chat::Prompt> RenderChat(const chat::ChatTemplate& chat_template,
-                                        const ChatSyntax& syntax, const chat::Chat& chat,
+                                        const ChatSyntax& syntax, chat::Chat chat,
                                         const std::atomic<bool>* cancelled);
 
 }  // namespace sardine::tools

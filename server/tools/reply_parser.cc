@@ -1,201 +1,334 @@
 #include "server/tools/reply_parser.h"
 
-#include "absl/strings/ascii.h"
+#include <utility>
+
 #include "base/status.h"
+#include "base/utf8.h"
+#include "server/tools/atoms.h"
 #include "server/tools/call_id.h"
 
 namespace sardine::tools {
 
-void ReplyParts::Append(ReplyParts later) {
-  text += later.text;
-  reasoning += later.reasoning;
-  for (CallDelta& call : later.calls) AddCall(std::move(call));
-}
-
-void ReplyParts::AddCall(CallDelta later) {
-  if (calls.empty() || calls.back().index != later.index) {
-    calls.push_back(std::move(later));
-  } else {
-    calls.back().arguments += later.arguments;
-  }
-}
-
-bool ReplyRules::IsMarker(std::string_view text) const {
-  if (thinking != Thinking::kNever && (text == kThinkingStart || text == kThinkingEnd)) return true;
-  if (tools.empty()) return false;
-  return text == CallMarker(format) || (format == CallFormat::kHermes && text == kHermesCallEnd);
-}
-
 ReplyParser::ReplyParser(std::shared_ptr<const ReplyRules> rules, int32_t choice)
-    : rules_(std::move(rules)), choice_(choice), state_(State::kBeforeAnswer) {
-  if (rules_->thinking == Thinking::kMaybe) state_ = State::kBeforeThinking;
-  if (rules_->thinking == Thinking::kBegun) state_ = State::kThinking;
-}
-
-ReplyParts ReplyParser::Push(std::string_view text) {
-  for (const char c : text) Read(c);
-  PassArguments();
-  return std::exchange(out_, {});
-}
-
-ReplyParts ReplyParser::Finish() {
-  const bool only_space = matched_ == 0 && (state_ == State::kText || state_ == State::kThinking);
-  const bool punctuation = state_ == State::kBeforeCall || state_ == State::kAfterCall;
-  if (state_ == State::kThinking) {
-    if (!only_space) out_.reasoning += held_;
-  } else if (state_ != State::kAfterThinking && !rules_->calls_only &&
-             !(called() && (only_space || punctuation))) {
-    out_.text += held_;
+    : rules_(std::move(rules)), choice_(choice), stops_(rules_->stops) {
+  using Place = ReplyStart::Place;
+  may_think_ = rules_->start == Place::kOpen;
+  if (rules_->syntax == nullptr) {
+    answering_ = true;
+  } else if (rules_->start == Place::kText) {
+    answering_ = true;
+    state_ = State::kAnswer;
+  } else {
+    state_ = rules_->start == Place::kThinking ? State::kBeforeThought : State::kStart;
   }
+}
+
+ReplyParts ReplyParser::Push(std::string_view coded, bool may_stop) {
+  may_stop_ = may_stop;
+  buffer_ += answering_ ? stops_.Push(coded, may_stop) : std::string(coded);
+  Run();
   return std::exchange(out_, {});
 }
 
-void ReplyParser::Read(char c) {
+ReplyParts ReplyParser::Finish(bool cut) {
+  ended_ = true;
+  cut_ = cut;
+  buffer_ += stops_.Finish();
+  Run();
+  return std::exchange(out_, {});
+}
+
+void ReplyParser::Run() {
+  while (Step()) {
+  }
+  if (taken_ > buffer_.size() / 2) {
+    buffer_.erase(0, taken_);
+    scan_ -= std::exchange(taken_, 0);
+  }
+  out_.reasoning = rules_->codes.Spelled(out_.reasoning, /*all=*/false);
+  out_.text = rules_->calls_only ? "" : rules_->codes.Spelled(out_.text, /*all=*/false);
+}
+
+bool ReplyParser::Step() {
   switch (state_) {
-    case State::kBeforeThinking:
-      if (const Match match = Expect(c, kThinkingStart); match != Match::kMaybe) {
-        match == Match::kYes ? Enter(State::kThinking) : ReadAgainIn(State::kBeforeAnswer);
-      }
-      return;
+    case State::kStart:
+      return AtStart();
+    case State::kBeforeThought:
+      return FindSolid() && Enter(State::kThinking, scan_);
     case State::kThinking:
-      has_thought_ = has_thought_ || !absl::ascii_isspace(c);
-      if (has_thought_ && Seek(c, kThinkingEnd, out_.reasoning)) Enter(State::kAfterThinking);
-      return;
-    case State::kAfterThinking: {
-      const bool in_gap = c == kThinkingGap[matched_];
-      if (!in_gap || ++matched_ == kThinkingGap.size()) Enter(State::kBeforeAnswer);
-      if (!in_gap) Read(c);
-      return;
-    }
-    case State::kBeforeAnswer:
-      return ReadBeforeAnswer(c);
-    case State::kPlain:
-      out_.text += c;
-      return;
+      return InThinking();
+    case State::kGap:
+      return InGap();
+    case State::kAnswer:
+      return AtAnswer();
     case State::kText:
-      if (Seek(c, CallMarker(rules_->format), out_.text)) {
-        state_ = State::kBeforeCall;
-        marked_ = true;
-      }
-      return;
-    case State::kBeforeCall:
-      return ReadBeforeCall(c);
-    case State::kCall:
-      return ReadCall(c);
+      return InText();
+    case State::kEnvelope:
+      return InEnvelope();
+    case State::kArguments:
+      return InArguments();
     case State::kAfterCall:
-      if (const Match match = Expect(c, kHermesCallEnd); match != Match::kMaybe) {
-        match == Match::kYes ? Enter(State::kText) : ReadAgainIn(State::kText);
-      }
-      return;
+      return AfterCall();
+    case State::kBetweenCalls:
+      return BetweenCalls();
     case State::kDone:
-      return;
+      break;
   }
+  taken_ = scan_ = buffer_.size();
+  return false;
 }
 
-void ReplyParser::ReadBeforeAnswer(char c) {
-  if (rules_->tools.empty()) {
-    Enter(State::kPlain);
-    return Read(c);
+bool ReplyParser::AtStart() {
+  const FrameSyntax& frame = coded().frame;
+  const bool thinks = frame.thinks() && (may_think_ || frame.wraps_text());
+  if (thinks || frame.wraps_text()) {
+    if (!FindSolid() && !ended_) return false;
+    const Match thought = thinks && !frame.thought_start.empty()
+                              ? MatchPattern(frame.thought_start, From(scan_), context())
+                              : Match();
+    if (thought.kind == Match::kMaybe && !ended_) return false;
+    if (thought.kind == Match::kYes) return Enter(State::kBeforeThought, scan_ + thought.size);
+    // A model that does not want to think may say so with the end alone.
+    const Match none = may_think_ && !frame.wraps_text()
+                           ? MatchPattern(frame.thought_end, From(scan_), context())
+                           : Match();
+    if (none.kind == Match::kMaybe && !ended_) return false;
+    if (none.kind == Match::kYes) return EndThought(scan_ + none.size);
+    const Match text = MatchFirst(frame.text_starts, From(scan_), context());
+    if (text.kind == Match::kMaybe && !ended_) return false;
+    if (text.kind == Match::kYes) {
+      return EnterAfterGap(State::kAnswer, scan_ + text.size,
+                           TrailingSpace(rules_->syntax->frame.text_starts[text.which]));
+    }
+    if (frame.wraps_text() && (EndsInMarker(thought, scan_) || EndsInMarker(text, scan_))) {
+      return Enter(State::kText, buffer_.size());
+    }
   }
-  if (rules_->format == CallFormat::kLlama && matched_ == 0 && c == '{') return ReadBeforeCall(c);
-  const Match match = Expect(c, CallMarker(rules_->format));
-  if (match == Match::kNo) return ReadAgainIn(rules_->calls_or_text ? State::kPlain : State::kText);
-  if (match == Match::kYes) {
-    state_ = State::kBeforeCall;
-    marked_ = true;
-  }
+  BeginAnswer();
+  return Enter(State::kAnswer, taken_);
 }
 
-void ReplyParser::ReadBeforeCall(char c) {
-  const CallFormat format = rules_->format;
-  if (format == CallFormat::kMistral && called() && c == ']') return Enter(State::kText);
-  const bool separates = (format == CallFormat::kMistral && (c == ',' || c == '[')) ||
-                         (format == CallFormat::kLlama && (c == ',' || c == ';'));
-  if (c != '{' && !separates && !absl::ascii_isspace(c)) {
-    Abandon();
-    return Read(c);
-  }
-  held_ += c;
-  if (c != '{') return;
-  state_ = State::kCall;
-  scanner_ = {};
+bool ReplyParser::InThinking() {
+  bool is_call = false;
+  const Match match =
+      Seek(coded().starts_in_thought, {&coded().frame.thought_end, 1}, out_.reasoning, is_call);
+  if (match.kind != Match::kYes) return false;
+  return is_call ? OpenCall(match, scan_) : EndThought(scan_ + match.size);
 }
 
-void ReplyParser::ReadCall(char c) {
-  const CallScanner::Step step = scanner_.Push(c);
-  const bool broken = step == CallScanner::Step::kBroken;
-  const bool ended = step == CallScanner::Step::kEnded;
-  if (!begun_) {
-    if (!broken) held_ += c;
-    const std::optional<std::string>& name = scanner_.name();
+bool ReplyParser::EndThought(size_t at) {
+  may_think_ = false;
+  return EnterAfterGap(State::kStart, at, rules_->GapAfterThought());
+}
+
+bool ReplyParser::InGap() {
+  for (; !gap_.empty() && scan_ < buffer_.size() && buffer_[scan_] == gap_[0]; ++scan_) {
+    gap_.remove_prefix(1);
+  }
+  if (!gap_.empty() && scan_ == buffer_.size() && !ended_) return false;
+  Enter(resumed_, scan_);
+  if (state_ == State::kAnswer) BeginAnswer();
+  return true;
+}
+
+bool ReplyParser::AtAnswer() {
+  if (rules_->tools.empty()) return Enter(State::kText, taken_);
+  if (!FindSolid() && !ended_) return false;
+  const Match match = MatchCall(coded().starts, scan_);
+  if (match.kind == Match::kMaybe && !ended_) return false;
+  return match.kind == Match::kYes ? OpenCall(match, scan_) : Enter(State::kText, taken_);
+}
+
+bool ReplyParser::InText() {
+  static const Patterns kNone;
+  const bool calls = !rules_->tools.empty() && (!rules_->formatted || called());
+  std::span<const std::string> ends;
+  if (rules_->syntax != nullptr) {
+    const FrameSyntax& frame = coded().frame;
+    ends = thought_is_open_ && !frame.wraps_text() ? std::span(&frame.thought_end, 1)
+                                                   : std::span(frame.text_ends);
+  }
+  if (!calls && ends.empty()) {
+    out_.text += From(taken_);
+    return !Enter(State::kText, buffer_.size());
+  }
+  bool is_call = false;
+  const Match match = Seek(calls ? coded().starts_in_text : kNone, ends, out_.text, is_call);
+  if (is_call && match.kind == Match::kYes) return OpenCall(match, scan_);
+  const bool keeps_space = match.kind == Match::kYes ? rules_->formatted : ended_ && !called();
+  if (keeps_space) out_.text += From(taken_).substr(0, scan_ - taken_);
+  if (match.kind != Match::kYes) return false;
+  thought_is_open_ = false;
+  return EnterAfterGap(State::kStart, scan_ + match.size, kUsualGap);
+}
+
+Match ReplyParser::Seek(const Patterns& call_starts, std::span<const std::string> ends,
+                        std::string& out, bool& is_call) {
+  Match match;
+  size_t solid = taken_;
+  for (; FindSolid(); solid = ++scan_) {
+    if (!StartsChar(buffer_[scan_])) continue;
+    match = MatchCall(call_starts, scan_);
+    is_call = match.kind == Match::kYes || (match.kind == Match::kMaybe && !ended_);
+    if (!is_call) match = MatchFirst(ends, From(scan_), context());
+    if (EndsInMarker(match, scan_)) match = {Match::kYes, buffer_.size() - scan_};
+    if (match.kind == Match::kYes || (match.kind == Match::kMaybe && !ended_)) break;
+    match = {};
+  }
+  out += From(taken_).substr(0, solid - taken_);
+  taken_ = solid;
+  return match;
+}
+
+bool ReplyParser::EndsInMarker(const Match& match, size_t at) const {
+  if (!ended_ || match.kind != Match::kMaybe) return false;
+  const std::string_view rest = From(at);
+  return HasSlot(rest, kCodeStart) || std::ranges::any_of(Atoms(rest), IsTag);
+}
+
+Match ReplyParser::MatchCall(const Patterns& starts, size_t at) const {
+  constexpr size_t kMaxGapBytes = 128;
+  Match first;
+  for (size_t i = 0; i < starts.size() && !rules_->tools.empty(); ++i) {
+    Match match = MatchPattern(starts[i], From(at), context());
+    if (match.kind == Match::kYes && coded().calls.arguments == CallSyntax::Arguments::kObject) {
+      const std::string_view rest = From(at + match.size);
+      const size_t brace = SkipSpace(rest.substr(0, kMaxGapBytes));
+      match.size += brace;
+      match.kind = brace == rest.size() ? Match::kMaybe
+                   : rest[brace] == '{' ? Match::kYes
+                                        : Match::kNo;
+    }
+    if (match.kind == Match::kYes || (match.kind == Match::kMaybe && !ended_)) return match;
+    if (first.kind == Match::kNo) first = match;
+  }
+  return first;
+}
+
+bool ReplyParser::OpenCall(const Match& start, size_t at) {
+  const CallSyntax& calls = coded().calls;
+  resumed_ = thinking() ? State::kThinking : State::kText;
+  if (calls.envelope) {
+    // Nothing is taken until it is known to be a call.
+    marked_ = called() || !CallSyntax::IsBare(From(at).substr(0, start.size));
+    reader_.emplace<EnvelopeReader>(*calls.envelope, rules_->codes);
+    scan_ = at + start.size + 1;
+    state_ = State::kEnvelope;
+    return true;
+  }
+  std::string name(start.name);
+  if (calls.arguments == CallSyntax::Arguments::kObject) {
+    reader_.emplace<LiteralReader>(rules_->codes, calls.notation.quote);
+  } else {
+    reader_.emplace<MemberReader>(*rules_, rules_->tools.at(name));
+  }
+  Enter(State::kArguments, at + start.size);
+  BeginCall(std::move(name));
+  return true;
+}
+
+bool ReplyParser::InEnvelope() {
+  EnvelopeReader& reader = std::get<EnvelopeReader>(reader_);
+  const auto seen = [&] { return std::pair(reader.name().has_value(), reader.has_arguments()); };
+  const auto before = seen();
+  Unread unread = {From(scan_), ended_};
+  const Progress progress = reader.Read(unread);
+  scan_ = buffer_.size() - unread.text.size();
+  const bool waits = progress == Progress::kWaits && seen() == before;
+  if (!within_call_) {
+    const std::optional<std::string>& name = reader.name();
     const bool known = name && rules_->tools.contains(*name);
     // With no marker, {"name": ...} alone is just JSON.
-    if (known && (scanner_.has_arguments() || (ended && marked_))) {
-      BeginCall();
-    } else if (broken || ended || (name && !known)) {
-      Abandon();
-      if (broken) Read(c);
-      return;
+    if (known && (reader.has_arguments() || (progress == Progress::kEnded && marked_))) {
+      Enter(State::kEnvelope, scan_);
+      BeginCall(*name);
+      if (!reader.has_arguments()) AddArguments("{}");
+    } else if (progress != Progress::kWaits || (name && !known) || (waits && ended_)) {
+      (resumed_ == State::kThinking ? out_.reasoning : out_.text) +=
+          From(taken_).substr(0, scan_ - taken_);
+      return Enter(resumed_, scan_);
+    } else {
+      return !waits;
     }
   }
-  if (!broken && !ended) return;
-  PassArguments();
-  begun_ = false;
-  if (rules_->one_call) return Enter(State::kDone);
-  Enter(rules_->format == CallFormat::kHermes ? State::kAfterCall : State::kBeforeCall);
-  if (broken) Read(c);
+  taken_ = scan_;
+  AddArguments(reader.TakeArguments());
+  return progress == Progress::kWaits ? !waits : EndCall();
 }
 
-void ReplyParser::BeginCall() {
+bool ReplyParser::InArguments() {
+  Unread unread = {From(taken_), ended_};
+  std::string json;
+  auto* members = std::get_if<MemberReader>(&reader_);
+  const Progress progress = members != nullptr
+                                ? members->Read(unread, cut_, json)
+                                : std::get<LiteralReader>(reader_).Read(unread, json);
+  taken_ = scan_ = buffer_.size() - unread.text.size();
+  AddArguments(std::move(json));
+  return progress != Progress::kWaits && EndCall();
+}
+
+void ReplyParser::BeginCall(std::string name) {
   const uint64_t hash = StableHash(rules_->id_seed, Cat(choice_, ",", calls_));
-  out_.calls.push_back({{CallId(rules_->format, hash), scanner_.name().value_or(""),
-                         scanner_.has_arguments() ? "" : "{}"},
-                        calls_++});
-  begun_ = true;
-  held_.clear();
+  out_.calls.push_back({{CallId(rules_->syntax->traits, hash), std::move(name)}, calls_++});
+  within_call_ = true;
+  thought_is_open_ = thought_is_open_ || resumed_ == State::kThinking;
+  may_think_ = false;
+  BeginAnswer();
 }
 
-void ReplyParser::PassArguments() {
-  if (!begun_) return;
-  std::string more = scanner_.TakeArguments();
-  if (!more.empty()) out_.AddCall({{.arguments = std::move(more)}, calls_ - 1});
+void ReplyParser::AddArguments(std::string json) {
+  if (!json.empty()) out_.AddCall({{.arguments = std::move(json)}, calls_ - 1});
 }
 
-void ReplyParser::Abandon() {
-  out_.text += held_;
-  Enter(rules_->calls_or_text && !called() ? State::kPlain : State::kText);
+bool ReplyParser::EndCall() {
+  within_call_ = false;
+  reader_ = std::monostate();
+  return Enter(rules_->one_call ? State::kDone : State::kAfterCall, taken_);
 }
 
-ReplyParser::Match ReplyParser::Expect(char c, std::string_view marker) {
-  held_ += c;
-  if (matched_ == 0 && absl::ascii_isspace(c)) return Match::kMaybe;
-  if (c != marker[matched_]) return Match::kNo;
-  return ++matched_ == marker.size() ? Match::kYes : Match::kMaybe;
+bool ReplyParser::AfterCall() {
+  if (!FindSolid()) return false;
+  const Match match = MatchPattern(coded().calls.close, From(scan_), context());
+  if (match.kind == Match::kMaybe) return false;
+  return Enter(State::kBetweenCalls, match.kind == Match::kYes ? scan_ + match.size : taken_);
 }
 
-bool ReplyParser::Seek(char c, std::string_view marker, std::string& out) {
-  if (matched_ > 0 && c != marker[matched_]) {
-    out += held_;
-    Enter(state_);
-  }
-  const Match match = Expect(c, marker);
-  if (match == Match::kNo) {
-    out += held_;
-    Enter(state_);
-  }
-  return match == Match::kYes;
+bool ReplyParser::BetweenCalls() {
+  if (!FindSolid()) return false;
+  const Match next = MatchCall(coded().calls.nexts, scan_);
+  if (next.kind == Match::kYes) return OpenCall(next, scan_);
+  const Match end = MatchFirst(coded().calls.ends, From(scan_), context());
+  if (end.kind == Match::kMaybe || (next.kind == Match::kMaybe && !ended_)) return false;
+  if (next.kind == Match::kMaybe && end.size == 0) return false;
+  const bool taken = end.kind == Match::kYes && end.size > 0;
+  return Enter(coded().frame.wraps_text() ? State::kStart : State::kText,
+               taken ? scan_ + end.size : taken_);
 }
 
-void ReplyParser::Enter(State state) {
+void ReplyParser::BeginAnswer() {
+  if (std::exchange(answering_, true)) return;
+  std::string rest = stops_.Push(From(taken_), may_stop_);
+  if (ended_) rest += stops_.Finish();
+  buffer_ = std::move(rest);
+  taken_ = scan_ = 0;
+}
+
+bool ReplyParser::Enter(State state, size_t at) {
   state_ = state;
-  held_.clear();
-  matched_ = 0;
+  taken_ = scan_ = at;
+  return true;
 }
 
-void ReplyParser::ReadAgainIn(State state) {
-  const std::string again = held_;
-  Enter(state);
-  for (const char c : again) Read(c);
+bool ReplyParser::EnterAfterGap(State state, size_t at, std::string_view gap) {
+  resumed_ = state;
+  gap_ = gap;
+  return Enter(State::kGap, at);
+}
+
+bool ReplyParser::FindSolid() {
+  scan_ = SkipSpace(buffer_, scan_);
+  return scan_ < buffer_.size();
 }
 
 }  // namespace sardine::tools

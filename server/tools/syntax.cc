@@ -1,113 +1,132 @@
 #include "server/tools/syntax.h"
 
-#include <optional>
+#include <algorithm>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_replace.h"
-#include "server/tools/tool_prompt.h"
+#include "base/status.h"
+#include "server/tools/atoms.h"
+#include "server/tools/pattern.h"
 
 namespace sardine::tools {
 namespace {
 
-bool Shows(std::string_view text, std::string_view part) {
-  return text.find(part) != std::string_view::npos;
+void ForEachPattern(FrameSyntax& frame, absl::FunctionRef<void(std::string&)> visit) {
+  visit(frame.thought_start);
+  visit(frame.thought_end);
+  for (Patterns* list : {&frame.text_starts, &frame.text_ends}) std::ranges::for_each(*list, visit);
 }
 
-// With no whitespace, in which templates differ. Empty if the template refuses.
-std::string Squeezed(const chat::ChatTemplate& chat_template, const chat::Chat& chat) {
-  const ChatSyntax as_it_is = {.lists_tools = true,
-                               .writes_calls = true,
-                               .writes_calls_without_tools = true,
-                               .takes_developer = true};
-  const absl::StatusOr<chat::Prompt> prompt =
-      chat_template.Render(WithTools(chat, as_it_is).value(), nullptr);
-  std::string text = prompt.ok() ? prompt->text : "";
-  std::erase_if(text, [](char c) { return absl::ascii_isspace(c); });
-  return text;
+void ForEachPattern(CallSyntax& calls, absl::FunctionRef<void(std::string&)> visit) {
+  visit(calls.close);
+  visit(calls.notation.separator);
+  visit(calls.notation.quote);
+  for (grammar::Notation::Member& member : calls.notation.members) {
+    visit(member.before);
+    visit(member.after);
+  }
+  for (Patterns* list : {&calls.starts, &calls.starts_after_text, &calls.nexts, &calls.ends}) {
+    std::ranges::for_each(*list, visit);
+  }
 }
 
-// A template that writes any role's name has no more use for this one than for a made-up one.
-bool KnowsDeveloper(const chat::ChatTemplate& chat_template) {
-  const auto as_role = [&](const std::string& role) {
-    const chat::Chat chat = {.messages = {{role, "probe_system"}, {"user", "Hello."}}};
-    return absl::AsciiStrToLower(Squeezed(chat_template, chat));
+void ListStarts(const ChatSyntax& syntax, CodedSyntax& coded) {
+  const CallSyntax& calls = syntax.calls;
+  for (size_t i = 0; i < calls.starts.size(); ++i) {
+    coded.starts.push_back(coded.calls.starts[i]);
+    if (syntax.CountsAnywhere(calls.starts[i])) {
+      coded.starts_in_thought.push_back(coded.calls.starts[i]);
+    }
+  }
+  coded.starts_in_text = coded.starts_in_thought;
+  const auto add = [](const std::string& start, Patterns& starts) {
+    if (std::ranges::count(starts, start) == 0) starts.push_back(start);
   };
-  const std::string known = as_role("developer");
-  return Shows(known, "probe_system") &&
-         known != absl::StrReplaceAll(as_role("probefolk"), {{"probefolk", "developer"}});
+  for (const std::string& start : coded.calls.starts_after_text) {
+    add(start, coded.starts);
+    add(start, coded.starts_in_text);
+  }
 }
 
-// A question, so many calls, and their results.
-chat::Chat ProbeWithCalls(int calls) {
-  constexpr char kSchema[] = R"({"type": "object", "required": ["probe_key"],
-      "properties": {"probe_key": {"type": "string", "description": "A key."}}})";
-  chat::Chat chat = {.messages = {{"user", "Hello."}},
-                     .tools = {{"probe_tool", "A tool.", Json::Parse(kSchema, "probe").value()}}};
-  if (calls == 0) return chat;
-  std::vector<chat::ToolCall> made(calls,
-                                   {"probe0001", "probe_tool", R"({"probe_key": "probe_value"})"});
-  if (calls > 1) made.back().arguments = R"({"probe_key": "probe_last"})";
-  const Json answered = Json::Parse(R"({"tool_call_id": "probe0001"})", "probe").value();
-  chat.messages.push_back({"assistant", "", {}, std::move(made)});
-  chat.messages.insert(chat.messages.end(), calls, {"tool", "probe_result", answered});
-  return chat;
+void ListMembers(CodedSyntax& coded) {
+  const CallSyntax& calls = coded.calls;
+  for (const grammar::Notation::Member& member : calls.notation.members) {
+    coded.member_starts.push_back(member.before);
+    coded.after_members.push_back(calls.notation.separator + member.before);
+  }
+  if (!calls.close.empty()) return coded.after_members.push_back(calls.close);
+  for (const Patterns* list : {&calls.nexts, &calls.ends}) {
+    coded.after_members.insert(coded.after_members.end(), list->begin(), list->end());
+  }
 }
 
-std::optional<CallFormat> FormatIn(std::string_view text) {
-  if (Shows(text, R"(<tool_call>{"name":"probe_tool","arguments":{"probe_key")")) {
-    return CallFormat::kHermes;
-  }
-  if (Shows(text, R"([TOOL_CALLS][{"name":"probe_tool","arguments":{"probe_key")")) {
-    return CallFormat::kMistral;
-  }
-  if (Shows(text, R"({"name":"probe_tool","parameters":{"probe_key")")) return CallFormat::kLlama;
-  return std::nullopt;
+// Whether the template, and not the request, ended the prompt so.
+bool EndsWith(const chat::Prompt& prompt, std::string_view marker) {
+  constexpr size_t kMaxEndBytes = 1024;
+  std::string_view end = prompt.text;
+  if (!prompt.typed.empty()) end.remove_prefix(prompt.typed.back().end);
+  end.remove_prefix(end.size() - std::min(end.size(), kMaxEndBytes));
+  return !IsBlank(marker) && WithoutEnd(end, marker).has_value();
 }
 
 }  // namespace
 
-std::string_view CallMarker(CallFormat format) {
-  if (format == CallFormat::kHermes) return "<tool_call>";
-  return format == CallFormat::kLlama ? "<|python_tag|>" : "[TOOL_CALLS]";
+bool CallSyntax::IsBare(std::string_view start) {
+  const std::string_view lead = start.substr(0, start.find(kNameSlot));
+  return lead.find_first_not_of("[{\" \t\r\n") == std::string_view::npos;
 }
 
-ChatSyntax ChatSyntax::Of(const chat::ChatTemplate* chat) {
-  ChatSyntax syntax;
-  if (chat == nullptr) return syntax;
-  syntax.thinks = Shows(chat->source(), kThinkingStart) || Shows(chat->source(), kThinkingEnd);
-  const chat::Chat with_system = {.messages = {{"system", "probe_system"}, {"user", "Hello."}}};
-  syntax.takes_system = Shows(Squeezed(*chat, with_system), "probe_system");
-  syntax.takes_developer = KnowsDeveloper(*chat);
+bool ChatSyntax::CountsAnywhere(std::string_view start) const {
+  // Where a reply is several messages, plain words start a call only where they start a message.
+  return !CallSyntax::IsBare(start) && (!frame.wraps_text() || IsTag(Atoms(start).front()));
+}
 
-  const std::string listing = Squeezed(*chat, ProbeWithCalls(0));
-  const std::string calling = Squeezed(*chat, ProbeWithCalls(1));
-  if (!Shows(listing, "probe_tool")) return syntax;
-  chat::Chat bare = ProbeWithCalls(0);
-  bare.tools = {{"probe_tool"}};
-  syntax.needs_whole_tools = Squeezed(*chat, bare).empty();
-  const std::optional<CallFormat> format = FormatIn(calling);
-  if (format && Shows(calling, "probe_result")) {
-    syntax.format = *format;
-    syntax.lists_tools = syntax.writes_calls = true;
-    const std::string two = Squeezed(*chat, ProbeWithCalls(2));
-    syntax.one_call_a_turn = !Shows(two, "probe_value") || !Shows(two, "probe_last");
-    chat::Chat past = ProbeWithCalls(1);
-    past.tools.clear();
-    const std::string recalling = Squeezed(*chat, past);
-    syntax.writes_calls_without_tools =
-        Shows(recalling, "probe_value") && Shows(recalling, "probe_result");
-  } else {
-    // A list is of use only if it asks for calls that we can read.
-    syntax.lists_tools = Shows(listing, R"(<tool_call>{"name":)");
+ReplyStart ChatSyntax::StartAfter(const chat::Chat& chat, const chat::Prompt& prompt) const {
+  using Place = ReplyStart::Place;
+  if (chat.continue_final_message) {
+    const chat::ChatMessage& last = chat.messages.back();
+    std::string text = last.role == "assistant" ? last.content.value_or("") : "";
+    if (!prompt.text.ends_with(text)) text = Trimmed(text);
+    return {Place::kText, std::move(text)};
   }
-  return syntax;
+  if (frame.wraps_text() && EndsWith(prompt, frame.text_starts[0])) return {Place::kText};
+  if (!frame.thinks()) return {Place::kAnswer};
+  if (EndsWith(prompt, frame.thought_start)) return {Place::kThinking};
+  // Among several messages, what ends a thought is also what comes before any message.
+  if (!frame.wraps_text() && EndsWith(prompt, frame.thought_end)) return {Place::kAnswer};
+  return {frame.thought_start.empty() ? Place::kThinking : Place::kOpen};
 }
 
-Thinking ChatSyntax::ThinkingAfter(const chat::Chat& chat, std::string_view prompt) const {
-  if (!thinks || chat.continue_final_message) return Thinking::kNever;
-  while (!prompt.empty() && absl::ascii_isspace(prompt.back())) prompt.remove_suffix(1);
-  if (prompt.ends_with(kThinkingStart)) return Thinking::kBegun;
-  return prompt.ends_with(kThinkingEnd) ? Thinking::kNever : Thinking::kMaybe;
+bool ChatSyntax::MarksOnlyCalls(std::string_view token) const {
+  const auto within = [&](std::string_view pattern) { return Shows(pattern, token); };
+  return !within(frame.thought_start) && !within(frame.thought_end) &&
+         std::ranges::none_of(frame.text_starts, within) &&
+         std::ranges::none_of(frame.text_ends, within) &&
+         (within(calls.ends[0]) || std::ranges::none_of(calls.ends, within));
+}
+
+std::vector<int32_t> ChatSyntax::MarkerTokens() const {
+  std::vector<int32_t> ids;
+  for (const auto& [id, entry] : coded.codes.entries()) {
+    if (!entry.hidden) ids.push_back(id);
+  }
+  return ids;
+}
+
+void CodeSyntax(const text::Tokenizer& tokenizer, ChatSyntax& syntax) {
+  CodedSyntax coded = {.frame = syntax.frame, .calls = syntax.calls};
+  TokenCodes& codes = coded.codes;
+  const auto add = [&](std::string& pattern) { codes.AddFrom(pattern, tokenizer); };
+  ForEachPattern(coded.frame, add);
+  ForEachPattern(coded.calls, add);
+  // A model that thinks aloud about its tags must be able to spell them.
+  codes.AddFrom(syntax.frame.thought_start + syntax.frame.thought_end, tokenizer, /*tags=*/true);
+  const auto code = [&](std::string& pattern) { pattern = codes.Coded(Trimmed(pattern)); };
+  ForEachPattern(coded.frame, code);
+  ForEachPattern(coded.calls, code);
+  std::erase(coded.frame.text_ends, "");
+  std::ranges::stable_sort(coded.calls.ends, std::greater(), &std::string::size);
+  ListStarts(syntax, coded);
+  if (syntax.calls.arguments == CallSyntax::Arguments::kMembers) ListMembers(coded);
+  syntax.coded = std::move(coded);
 }
 
 }  // namespace sardine::tools

@@ -7,6 +7,7 @@
 #include "base/json_writer.h"
 #include "base/status.h"
 #include "server/tools/call_id.h"
+#include "server/tools/call_writer.h"
 
 namespace sardine::tools {
 namespace {
@@ -64,27 +65,28 @@ void ListInMessages(chat::Chat& chat, bool takes_system) {
   }
 }
 
-// Templates want an object. What a model wrote that is none goes back to it as a string.
-void WriteArguments(const chat::ToolCall& call, JsonWriter& json) {
-  const absl::StatusOr<Json> parsed =
-      Json::Parse(call.arguments.empty() ? "{}" : call.arguments, "arguments");
-  parsed.ok() && parsed->IsObject() ? json.Value(*parsed) : json.String(call.arguments);
+// Most templates want an object. What a model wrote that is none goes back to it as a string.
+void WriteArguments(const chat::ToolCall& call, const TemplateTraits& traits, JsonWriter& json) {
+  const absl::StatusOr<Json> parsed = Json::Parse(call.arguments, "arguments");
+  parsed.ok() && parsed->IsObject() && !traits.needs_arguments_as_text
+      ? json.Value(*parsed)
+      : json.String(call.arguments);
 }
 
-absl::Status PutCallsInFields(chat::ChatMessage& message, CallFormat format) {
+absl::Status PutCallsInFields(chat::ChatMessage& message, const TemplateTraits& traits) {
   const Json answered = message.fields["tool_call_id"];
   if (message.tool_calls.empty() && !answered.IsString()) return absl::OkStatus();
   JsonWriter json;
   json.BeginObject().MembersOf(message.fields);
   // Of a key that is repeated, the last value counts.
   if (answered.IsString())
-    json.Key("tool_call_id").String(AcceptedCallId(format, *answered.String()));
+    json.Key("tool_call_id").String(AcceptedCallId(traits, *answered.String()));
   if (!message.tool_calls.empty()) {
     json.Key("tool_calls").BeginArray();
     for (const chat::ToolCall& call : std::exchange(message.tool_calls, {})) {
-      json.BeginObject().Key("id").String(AcceptedCallId(format, call.id));
+      json.BeginObject().Key("id").String(AcceptedCallId(traits, call.id));
       json.Key("type").String("function").Key("function").BeginObject();
-      WriteArguments(call, json.Key("name").String(call.name).Key("arguments"));
+      WriteArguments(call, traits, json.Key("name").String(call.name).Key("arguments"));
       json.EndObject().EndObject();
     }
     json.EndArray();
@@ -100,11 +102,6 @@ void AddLine(std::string_view line, chat::ChatMessage& message) {
 }
 
 bool HasCalls(const chat::ChatMessage& message) { return !message.tool_calls.empty(); }
-
-// OpenAI's newer name for the system. Many templates pass over a role that they do not know.
-bool IsUnknownDeveloper(const chat::ChatMessage& message, const ChatSyntax& syntax) {
-  return message.role == "developer" && !syntax.takes_developer;
-}
 
 }  // namespace
 
@@ -134,15 +131,9 @@ absl::Status CheckTools(const std::vector<chat::Tool>& tools) {
   return absl::OkStatus();
 }
 
-void PutCallsInContent(std::vector<chat::ChatMessage>& messages) {
+void PutResultsInContent(std::vector<chat::ChatMessage>& messages) {
   bool after_result = false;
   for (chat::ChatMessage& message : std::exchange(messages, {})) {
-    for (const chat::ToolCall& call : std::exchange(message.tool_calls, {})) {
-      AddLine(Cat(CallMarker(CallFormat::kHermes),
-                  "\n{\"name\": ", JsonWriter().String(call.name).Take(), ", \"arguments\": ",
-                  call.arguments.empty() ? "{}" : call.arguments, "}\n", kHermesCallEnd),
-              message);
-    }
     const bool result = message.role == "tool";
     if (result) {
       message = {"user",
@@ -157,26 +148,34 @@ void PutCallsInContent(std::vector<chat::ChatMessage>& messages) {
 }
 
 absl::StatusOr<chat::Chat> WithTools(chat::Chat chat, const ChatSyntax& syntax) {
-  for (chat::ChatMessage& message : chat.messages) {
-    if (IsUnknownDeveloper(message, syntax)) message.role = "system";
-  }
   if (chat.tools.empty() && std::ranges::none_of(chat.messages, HasCalls)) return chat;
-  if (chat.tools.empty() ? syntax.writes_calls_without_tools : syntax.writes_calls) {
-    for (chat::ChatMessage& message : chat.messages) {
-      RETURN_IF_ERROR(PutCallsInFields(message, syntax.format));
-    }
-  } else {
-    PutCallsInContent(chat.messages);
-  }
-  if (chat.tools.empty() || chat.messages.empty()) return chat;
-  if (!chat.arguments["tools"].IsNull()) {
+  const TemplateTraits& traits = syntax.traits;
+  if (!chat.tools.empty() && !chat.arguments["tools"].IsNull()) {
     return InvalidField(Field("template_arguments"), " cannot replace \"tools\"");
   }
-  if (syntax.lists_tools) {
-    RETURN_IF_ERROR(Blame(Field("tools"), ListInArguments(chat, syntax.needs_whole_tools)));
-  } else {
-    ListInMessages(chat, syntax.takes_system);
+  if (!(chat.tools.empty() ? traits.writes_calls_without_tools : traits.writes_calls)) {
+    for (chat::ChatMessage& message : chat.messages) {
+      if (HasCalls(message)) {
+        AddLine(WriteCalls(std::exchange(message.tool_calls, {}), syntax.calls), message);
+      }
+    }
+    if (!traits.lists_tools || !traits.takes_results || chat.tools.empty()) {
+      PutResultsInContent(chat.messages);
+    }
   }
+  if (!traits.lists_tools && !chat.tools.empty() && !chat.messages.empty()) {
+    ListInMessages(chat, traits.takes_system);
+    chat.tools.clear();
+  }
+  return InVariables(std::move(chat), traits);
+}
+
+absl::StatusOr<chat::Chat> InVariables(chat::Chat chat, const TemplateTraits& traits) {
+  for (chat::ChatMessage& message : chat.messages) {
+    RETURN_IF_ERROR(PutCallsInFields(message, traits));
+  }
+  if (chat.tools.empty()) return chat;
+  RETURN_IF_ERROR(Blame(Field("tools"), ListInArguments(chat, traits.needs_whole_tools)));
   chat.tools.clear();
   return chat;
 }

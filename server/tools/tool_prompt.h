@@ -5,12 +5,12 @@
 #include <vector>
 
 #include "base/error_details.h"
+#include "server/tools/pattern.h"
 #include "server/tools/syntax.h"
 
 namespace sardine::tools {
 
 inline constexpr size_t kMaxTools = 512;
-inline constexpr size_t kMaxToolNameBytes = 128;
 
 inline Field FieldOf(const chat::Tool& tool) { return Field::AsSent(tool.field); }
 
@@ -21,8 +21,11 @@ absl::Status CheckTools(const std::vector<chat::Tool>& tools);
 // else in the text of its messages.
 absl::StatusOr<chat::Chat> WithTools(chat::Chat chat, const ChatSyntax& syntax);
 
-// Writes calls and their results into the messages' text, in Hermes's format. Results become the
-// user's, and join the user's words after them, since roles may have to take turns.
-void PutCallsInContent(std::vector<chat::ChatMessage>& messages);
+// The same, for a template that is taken to write both.
+absl::StatusOr<chat::Chat> InVariables(chat::Chat chat, const TemplateTraits& traits);
+
+// Makes results the user's, between <tool_response> tags. They join the user's words after them,
+// since roles may have to take turns.
+void PutResultsInContent(std::vector<chat::ChatMessage>& messages);
 
 }  // namespace sardine::tools

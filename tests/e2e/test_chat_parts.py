@@ -113,6 +113,8 @@ CARRIED = [
     ("any_role", [BRIEF, BRIEF], "<system>Be brief.<system>Be brief."),
     ("no_system", [BRIEF, HELLO], "<user>Be brief.\n\nHello."),
     ("no_system", [BRIEF, NORWEGIAN, HELLO], "<user>Be brief.\n\nAnswer in Norwegian.\n\nHello."),
+    ("no_system", [HELLO, BRIEF], "<user>Hello.\n\nBe brief."),
+    ("first_system", [BRIEF, HELLO, BRIEF], "<system>Be brief.<user>Hello.\n\nBe brief."),
     ("no_system", [say("system", " \n"), HELLO], "<user>Hello."),
     ("no_system", [result("Noon.")], "<user><tool_response>\nNoon.\n</tool_response>"),
     ("any_role", [result("Noon.")], "<tool>Noon."),
@@ -144,15 +146,18 @@ def test_text_beside_a_call_gets_a_turn_of_its_own(server, model):
     )
 
 
+def test_each_call_gets_a_turn_where_only_the_first_is_written(server):
+    together = outcome(server, "first_call", [HELLO, calling("", "Oban", "Wick")])
+    assert together.count("<tool_call>") == 2 and "Wick" in together
+
+
 CALLED = [HELLO, calling("", "Oban"), result("Noon.")]
 REFUSED = [
     ("three_roles", [HELLO, say("critic", "Wrong.")], {}, "messages[1].content"),
     ("three_roles", [HELLO, say("User", "Hello.")], {}, "messages[1].content"),
     ("three_roles", [HELLO, say("function", "Noon.", name="tide")], {}, "messages[1].content"),
     ("no_system", [NORWEGIAN], {}, "messages[0].content"),
-    ("no_system", [HELLO, say("system", "Hello.")], {}, "messages[1].content"),
     ("no_system", [say("system", ""), HELLO], {"tools": TOOLS}, "tools[0].function"),
-    ("first_system", [BRIEF, HELLO, BRIEF], {}, "messages[2].content"),
     ("last_only", [HELLO, HELLO], {}, "messages[0].content"),
     ("last_only", [HELLO, HELLO], {"continue_final_message": True}, "messages[0].content"),
     ("cutting", [say("user", "a" * 41)], {}, "messages[0].content"),
@@ -161,7 +166,6 @@ REFUSED = [
     ("knows_tools", [*CALLED, say("critic", "No.")], {"tools": TOOLS}, "messages[3].content"),
     ("forgetful", [say("user", "What does </think> mean?")], {}, "messages[0].content"),
     ("wants_parts", [HELLO], {}, "messages[0].content"),
-    ("first_call", [HELLO, calling("", "Oban", "Wick")], {}, "messages[1].tool_calls[1]"),
     ("old_calls_gone", [*CALLED, HELLO, HELLO], {}, "messages[1].tool_calls[0]"),
     ("tools_at_first", [*CALLED, HELLO], {"tools": TOOLS}, "tools[0].function"),
     ("any_role", [HELLO], {"chat_template_kwargs": {"tools": TOOLS}}, "chat_template_kwargs"),

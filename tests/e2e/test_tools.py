@@ -194,7 +194,7 @@ def test_a_required_call_fits_its_tool_streamed_or_not_and_can_be_answered(serve
 
 
 @pytest.mark.parametrize("model", TEMPLATES)
-def test_with_a_format_too_a_reply_is_either_calls_or_in_the_format(server, model):
+def test_with_a_format_too_a_reply_is_either_calls_or_in_the_format(server, tokenizer, model):
     schema = {
         "properties": {"name": {"enum": ["tide", "Al"]}},
         "required": ["name"],
@@ -202,6 +202,7 @@ def test_with_a_format_too_a_reply_is_either_calls_or_in_the_format(server, mode
     }
     tools = [{"function": tool["function"] | {"strict": True}} for tool in TOOLS]
     body = {"model": model, "messages": QUESTION, "tools": tools, "seed": 1, "n": 64}
+    body["logit_bias"] = {tokenizer.convert_tokens_to_ids("<tool_call>"): 2}
     body["response_format"] = {"type": "json_schema", "json_schema": {"schema": schema}}
     choices = ok(server, CHAT, body)["choices"]
     assert {choice["finish_reason"] for choice in choices} == {"stop", "tool_calls"}
@@ -242,7 +243,7 @@ def tool(**function):
     return {"tools": [{"type": "function", "function": {"name": "f"} | function}]}
 
 
-UNIQUE = {"type": "object", "properties": {"a": {"type": "array", "uniqueItems": True}}}
+BEHIND = {"type": "object", "properties": {"a": {"type": "string", "pattern": "(?<=a)b"}}}
 
 
 @pytest.mark.parametrize(
@@ -254,8 +255,7 @@ UNIQUE = {"type": "object", "properties": {"a": {"type": "array", "uniqueItems":
         ({"tools": TOOLS * 257}, "the limit is 512"),
         (tool(name='a"b'), "tools[0].function.name must have"),
         (tool(parameters={"type": "string"}), "must be the schema of an object"),
-        (tool(parameters=UNIQUE, strict=True), "uniqueItems"),
-        (tool(parameters=UNIQUE) | {"tool_choice": "required"}, "uniqueItems"),
+        (tool(parameters=BEHIND, strict=True), "pattern"),
         (tool() | {"tool_choice": named("g")}, 'tool_choice names no tool: "g"'),
         (tool() | {"tool_choice": "any"}, "tool_choice must be"),
         (tool() | {"chat_template_kwargs": {"tools": []}}, 'cannot replace "tools"'),
@@ -270,7 +270,7 @@ def test_a_bad_tool_is_refused_with_its_cause(server, fields, cause):
 
 
 def test_a_schema_that_nothing_enforces_may_say_anything(server):
-    ok(server, CHAT, {"messages": QUESTION, "max_tokens": 1} | tool(parameters=UNIQUE))
+    ok(server, CHAT, {"messages": QUESTION, "max_tokens": 1} | tool(parameters=BEHIND))
 
 
 def test_grpc_refuses_what_only_it_can_say(server):

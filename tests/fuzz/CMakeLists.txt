@@ -28,13 +28,14 @@ sardine_fuzzer(gguf
   DEPS sardine::cpu sardine::reference sardine::runtime)
 sardine_fuzzer(chat_template DEPS sardine::chat)
 sardine_fuzzer(key_file DEPS sardine::net)
+sardine_fuzzer(reply DEPS sardine::tiny_tokenizer sardine::tools)
 sardine_fuzzer(results DEPS json_mutator sardine::verify)
 sardine_fuzzer(tokenizer
   SOURCES tokenizer_families.cc tokenizer_properties.cc
   DEPS json_mutator sardine::tiny_tokenizer)
 sardine_fuzzer(grammar DEPS json_mutator sardine::grammar_walks sardine::tiny_tokenizer)
 sardine_fuzzer(http_api
-  SOURCES reply_properties.cc scripted_service.cc
+  SOURCES scripted_service.cc
   DEPS json_mutator sardine::api sardine::reference sardine::tiny_tokenizer)
 
 # gRPC's messages come from their descriptors, which spares compiling what protoc generates.

@@ -2,7 +2,7 @@ sardine_test(service_test THREADED SHARDS 2
   SOURCES cli/foreign_flags_test.cc cli/settings_test.cc service/input_processor_test.cc
           service/attention_service_test.cc service/time_slicer_test.cc
           service/jobs_test.cc service/service_test.cc service/shaped_replies_test.cc
-          service/soak_test.cc tools/reply_parser_test.cc
+          service/soak_test.cc
   DEPS sardine::attention_calls sardine::reference sardine::service sardine::settings
        sardine::tiny_tokenizer)
 
@@ -10,6 +10,8 @@ sardine_test(http_test THREADED
   SOURCES api/api_test.cc api/dialects_test.cc api/errors_test.cc batch/batch_test.cc
           http/http_server_test.cc net/site_policy_test.cc verify/verify_test.cc
   DEPS sardine::http sardine::reference sardine::tiny_tokenizer sardine::verify)
+
+add_subdirectory(tools)
 
 sardine_test(bench_test
   SOURCES bench/replies_test.cc bench/requests_test.cc bench/runs_test.cc

@@ -65,7 +65,7 @@ TEST_F(ShapedRepliesTest, MarkersAreReadEvenIfTheyAreSpecialTokensAndOthersStayH
   EXPECT_EQ(one.choice().parts.calls[0].id, parts.calls[0].id);
   EXPECT_TRUE(one.choice().called && one.choice().finish == engine::FinishReason::kStop);
   request.tool_choice.mode = ToolChoice::Mode::kNone;
-  EXPECT_THAT(Call(request).choice().parts.text, HasSubstr("\"name\": \"tide\""));
+  EXPECT_FALSE(Call(request).choice().called);
 }
 
 TEST_F(ShapedRepliesTest, AStrictToolLeavesTheTextFreeAndHoldsTheArguments) {

@@ -6,12 +6,50 @@
 
 #include "base/status.h"
 #include "base/utf8.h"
+#include "server/tools/learn_syntax.h"
+#include "tests/engine/text/tiny_tokenizer.h"
 
 namespace sardine::tools {
 namespace {
 
-ReplyRules RulesOf(CallFormat format, Thinking thinking = Thinking::kNever) {
-  return {.thinking = thinking, .format = format, .tools = {"tide", "time"}};
+enum class CallFormat { kHermes, kLlama, kMistral, kTags, kPython };
+using Place = ReplyStart::Place;
+
+// No marker is a token.
+const ChatSyntax& SyntaxOf(CallFormat format) {
+  static const std::vector<ChatSyntax> syntaxes = [] {
+    std::vector<ChatSyntax> learnt;
+    const auto tokenizer = text::TinyTokenizer::ByteLevel().Build();
+    for (const char* call : {
+             "<tool_call>\n{{ f | tojson }}\n</tool_call>",
+             "{{ {'name': f.name, 'parameters': f.arguments} | tojson }}",
+             "{{ '[TOOL_CALLS][' if loop.first else ', ' }}{{ f | tojson }}{{ ']' if loop.last }}",
+             "<call={{ f.name }}>{% for k, v in f.arguments | items %}<arg={{ k }}>\n{{ v "
+             "}}\n</arg>"
+             "{% endfor %}</call>",
+             "{{ '[' if loop.first else ', ' }}{{ f.name }}({% for k, v in f.arguments | items %}"
+             "{{ k }}={{ v | tojson }}{{ ', ' if not loop.last }}{% endfor %}){{ ']' if loop.last "
+             "}}",
+         }) {
+      const text::TemplateSources sources = {
+          .usual = Cat("{# </think> #}{{ tools }}{% for m in messages %}{{ m.content }}"
+                       "{% for c in m.tool_calls %}{% set f = c.function %}",
+                       call, "{% endfor %}|{% endfor %}")};
+      const auto chat = chat::ChatTemplate::Load(sources, *tokenizer, {}).value();
+      learnt.push_back(LearnSyntax(chat.get(), *tokenizer, {}));
+    }
+    return learnt;
+  }();
+  return syntaxes[static_cast<size_t>(format)];
+}
+
+ReplyRules RulesOf(CallFormat format, Place start = Place::kAnswer) {
+  constexpr char kSchema[] = R"({"$defs": {"n": {"type": "integer"}}, "properties": {
+      "s": {"type": "string"}, "n": {"$ref": "#/$defs/n"},
+      "o": {"anyOf": [{"type": "string"}, {"type": "null"}]}}})";
+  return {.syntax = &SyntaxOf(format),
+          .start = start,
+          .tools = {{"tide", Json::Parse(kSchema, "").value()}, {"time", {}}}};
 }
 
 ReplyParts ParsePieces(const ReplyRules& rules, const std::vector<std::string_view>& pieces) {
@@ -75,7 +113,7 @@ TEST(ReplyParser, ReadsHermes) {
   ExpectParse(rules, R"(<tool_call>{"name":"tide","arguments":{"a":"\\\"}</tool_call>"},"n":1})",
               R"(|tide {"a":"\\\"}</tool_call>"})");
   ExpectParse(rules, R"(<<tool_call> <tool_call>{"name":"tide","arguments":{"a":1}</tool_call>)",
-              R"(<<tool_call> |tide {"a":1})");
+              R"(<<tool_call>|tide {"a":1})");
   ExpectParse(rules, R"(<tool_call>{"name":"tide","arguments":{"a":"cu)", R"(|tide {"a":"cu)");
   ExpectAllText(rules, {"", " \n", " a < b \n", "<tool_ca", "<tool_call>\n", "<tool_call>tide()",
                         R"(<tool_call>{"name": "ti)", R"({"name": "tide", "arguments": {}})",
@@ -104,22 +142,53 @@ TEST(ReplyParser, ReadsMistral) {
   ExpectAllText(rules, {"[TOOL", "[TOOL_CALLS][]", "[1, 2]", R"([{"name": "tide"}])"});
 }
 
+TEST(ReplyParser, ReadsArgumentsThatAreNotQuiteJson) {
+  const ReplyRules rules = RulesOf(CallFormat::kHermes);
+  ExpectParse(rules, R"(<tool_call>{"name": "tide", "arguments": "{\"s\": \"é\"}"}</tool_call>)",
+              R"(|tide {"s": "é"})");
+  ExpectParse(rules, R"(<tool_call>{"name": "time", "arguments": null}</tool_call>)", "|time {}");
+  ExpectParse(rules,
+              R"(<tool_call>{'name': 'tide', 'arguments': {'s': '\'"\xe9', n: (None, True)}})",
+              R"(|tide {"s": "'\"\u00e9", "n": [null, true]})");
+}
+
+TEST(ReplyParser, TypesBareValuesByTheSchema) {
+  const ReplyRules rules = RulesOf(CallFormat::kTags);
+  ExpectParse(rules, "<call=tide><arg=s>\n12\n</arg><arg=n>\n12\n</arg></call><call=time></call>",
+              R"(|tide {"s": "12", "n": 12}|time {})");
+  ExpectParse(rules, "<call=tide><arg=o>None</arg><arg=o>1</arg><arg=x>['a']</arg><arg=n>a</arg>",
+              R"(|tide {"o": null, "o": "1", "x": ["a"], "n": "a"})");
+  ExpectParse(rules, "<call=tide><arg=s>\n\n \"</arg> é\n\n</arg></call> So.",
+              R"( So.|tide {"s": "\n \"</arg> é\n"})");
+  ExpectAllText(rules, {"<call=other></call>", "<call=tid"});
+}
+
+TEST(ReplyParser, ReadsPython) {
+  const ReplyRules rules = RulesOf(CallFormat::kPython);
+  ExpectParse(rules, R"([tide(s='a), b', n="3", x=[True, {'a': 1}]), time()])",
+              R"(|tide {"s": "a), b", "n": 3, "x": [true, {"a": 1}]}|time {})");
+  ExpectParse(rules, "[tide(s=12, o=None, n=-1.5)]", R"(|tide {"s": "12", "o": null, "n": -1.5})");
+  ExpectAllText(rules, {"[1, 2]", "[tide]", "So [tide()]"});
+}
+
 TEST(ReplyParser, SplitsThinkingOff) {
-  ReplyRules rules = RulesOf(CallFormat::kHermes, Thinking::kMaybe);
+  ReplyRules rules = RulesOf(CallFormat::kHermes, Place::kOpen);
   ExpectParse(rules, "\n<think>\né < </thin\n</think>\n\n  Yes.\n", "(é < </thin)  Yes.\n");
   ExpectParse(rules, "<think>\n\n</think>\n\n\nA", "\nA");
   ExpectParse(rules, "<think>a </th", "(a </th)");
-  ExpectParse(rules, R"(<think><tool_call>{"name":"tide"}</think><tool_call>{"name":"time"})",
-              R"((<tool_call>{"name":"tide"})|time {})");
+  ExpectParse(rules, R"(<think>So <tool_call>{"name":"tide"}</tool_call></think> Yes.)",
+              R"((So) Yes.|tide {})");
+  ExpectParse(rules, R"(<think><tool_call>{"name":"other"}</think>Yes.)",
+              R"((<tool_call>{"name":"other"})Yes.)");
   ExpectAllText(rules, {" <thin", " No <think>a</think>", "a</think>b"});
-  rules.thinking = Thinking::kBegun;
+  rules.start = Place::kThinking;
   rules.tools.clear();
   ExpectParse(rules, "a</think>b<tool_call>", "(a)b<tool_call>");
 }
 
 TEST(ReplyParser, KeepsToOneCallOrToText) {
   ReplyRules rules = RulesOf(CallFormat::kHermes);
-  rules.one_call = rules.calls_or_text = true;
+  rules.one_call = rules.formatted = true;
   ExpectParse(rules, R"(<tool_call>{"name":"time"}</tool_call><tool_call>{"name":"tide"})",
               "|time {}");
   ExpectAllText(rules, {R"(a<tool_call>{"name":"time"})"});
@@ -129,7 +198,9 @@ TEST(ReplyParser, StreamsArgumentsAndTextAsTheyCome) {
   ReplyParser parser(std::make_shared<ReplyRules>(RulesOf(CallFormat::kHermes)), 0);
   EXPECT_EQ(Spelled(parser.Push("So <tool")), "So");
   EXPECT_EQ(Spelled(parser.Push(R"(_call>{"name":"tide","arguments":{"a)")), R"(|tide {"a)");
-  EXPECT_EQ(Spelled(parser.Push(R"(":1)")), R"(| ":1)");
+  EXPECT_EQ(Spelled(parser.Push(R"(":1,)")), R"(| ":1,)");
+  parser = ReplyParser(std::make_shared<ReplyRules>(RulesOf(CallFormat::kTags)), 0);
+  EXPECT_EQ(Spelled(parser.Push("<call=tide><arg=s>\nOb")), R"(|tide {"s": "Ob)");
 }
 
 TEST(ReplyParser, RandomRepliesReadAlikeHoweverTheyAreCutAndLoseNoText) {
@@ -154,15 +225,24 @@ TEST(ReplyParser, RandomRepliesReadAlikeHoweverTheyAreCutAndLoseNoText) {
                                          "\n",
                                          "é",
                                          "<",
+                                         "</arg>",
+                                         "<arg=n>",
+                                         "</call>",
+                                         ")",
+                                         "'",
+                                         "s=",
                                          "1"};
+  constexpr std::string_view kStarts[] = {R"(<tool_call>{"name":"tide")", R"({"name":"tide")",
+                                          R"([TOOL_CALLS][{"name":"tide")", "<call=tide><arg=s>",
+                                          "[tide(n="};
   std::mt19937 random(1);
   int with_calls = 0;
   for (int round = 0; round < 20'000; ++round) {
     ReplyRules rules =
-        RulesOf(static_cast<CallFormat>(round % 3), static_cast<Thinking>(round / 3 % 3));
+        RulesOf(static_cast<CallFormat>(round % 5), static_cast<Place>(round / 5 % 3));
     rules.one_call = random() % 4 == 0;
     std::string reply;
-    if (random() % 2 == 0) reply = Cat(CallMarker(rules.format), kWords[8]);
+    if (random() % 2 == 0) reply = kStarts[round % 5];
     for (size_t left = random() % 12; left > 0; --left)
       reply += kWords[random() % std::size(kWords)];
     std::vector<std::string_view> pieces;
@@ -175,7 +255,7 @@ TEST(ReplyParser, RandomRepliesReadAlikeHoweverTheyAreCutAndLoseNoText) {
     const ReplyParts whole = ParsePieces(rules, {reply});
     ASSERT_EQ(Spelled(ParsePieces(rules, pieces)), Spelled(whole)) << reply;
     with_calls += whole.calls.empty() ? 0 : 1;
-    if (whole.calls.empty() && rules.thinking == Thinking::kNever) {
+    if (whole.calls.empty() && rules.start == Place::kAnswer) {
       ASSERT_EQ(whole.text, reply);
     }
   }
