@@ -1,10 +1,10 @@
 // A response format is compiled in these stages:
 //
-//   1. schema.h reads the keywords, and shape.h multiplies out $ref, allOf and anyOf.
+//   1. schema.h reads the keywords, and shape.h multiplies out their combinations and negations.
 //   2. Each string, pattern and range of numbers becomes a deterministic automaton over code
 //      points. A lexeme reads one as bytes, and never enters a state from which it cannot end.
 //   3. A grammar joins lexemes into rules that call each other, and the parser follows all their
-//      alternatives at once.
+//      alternatives at once. It remembers the members and the distinct words that are written.
 //   4. masks.h walks tries of the vocabulary with the parser. Most tokens need no walk: those that
 //      a string treats alike, and words in one style of capitals, have masks ready by length.
 //
