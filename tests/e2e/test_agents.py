@@ -7,6 +7,9 @@ import agents
 import pydantic
 import pydantic_ai
 import pytest
+from langchain_core.messages import HumanMessage
+from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
 
 import scripted_agent
 from dialect_calls import QUESTION
@@ -95,6 +98,19 @@ def test_pydantic_ai(loop, tide, ports, stream, provider, output, want):
             return await result.get_output()
 
     assert (loop.run(run()), ports) == (want, ["Oban"])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("stored", [False, True])
+def test_langchain_over_responses(tide, ports, stream, stored):
+    model = ChatOpenAI(
+        model="agent", use_responses_api=True, use_previous_response_id=stored, streaming=stream
+    )
+    model = model.bind_tools([tool(tide)])
+    messages = [HumanMessage(QUESTION)]
+    messages.append(model.invoke(messages))
+    messages += [tool(tide).invoke(call) for call in messages[-1].tool_calls]
+    assert (model.invoke(messages).text, ports) == (ANSWER, ["Oban"])
 
 
 def test_the_manuals_examples_run(smollm, capsys):

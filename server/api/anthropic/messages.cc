@@ -34,18 +34,22 @@ service::ToolChoice ReadToolChoice(const Json& value, FieldReader& fields) {
   return choice;
 }
 
+void ReadFormat(const Json& format, const std::string& path, FieldReader& fields, Prompted& out) {
+  if (format.IsNull()) return;
+  if (out.settings.format) fields.Refuse(format, " together with output_config.format");
+  fields.RefuseOthers(format, {"type", "schema"});
+  fields.OneOf(fields.Required(format["type"]), {"json_schema"});
+  out.settings.format = grammar::ResponseFormat::Schema(
+      fields.Required(format["schema"]).Detached(), path + ".schema");
+}
+
 void ReadOutputConfig(const Json& config, FieldReader& fields, Prompted& out) {
   fields.RefuseOthers(config, {"effort", "format"});
   // One that a message has set came later.
   if (auto effort = fields.String(config["effort"]); !out.chat.reasoning_effort) {
     out.chat.reasoning_effort = std::move(effort);
   }
-  const Json format = config["format"];
-  if (format.IsNull()) return;
-  fields.RefuseOthers(format, {"type", "schema"});
-  fields.OneOf(fields.Required(format["type"]), {"json_schema"});
-  out.settings.format = grammar::ResponseFormat::Schema(
-      fields.Required(format["schema"]).Detached(), "output_config.format.schema");
+  ReadFormat(config["format"], "output_config.format", fields, out);
 }
 
 void ReadThinking(const Json& thinking, FieldReader& fields, Prompted& out) {
@@ -82,6 +86,7 @@ Prompted ReadPrompted(FieldReader& fields, RequestContext& context) {
   prompted.chat.arguments = ReadTemplateArguments(fields);
   prompted.settings.tool_choice = ReadToolChoice(fields.Take("tool_choice"), fields);
   ReadOutputConfig(fields.Take("output_config"), fields, prompted);
+  ReadFormat(fields.Take("output_format"), "output_format", fields, prompted);
   ReadThinking(fields.Take("thinking"), fields, prompted);
   CheckContextManagement(fields.Take("context_management"), fields);
   fields.Ignore({"metadata", "cache_control", "service_tier", "speed", "inference_geo"});

@@ -1,5 +1,6 @@
 #include "server/api/responses/item_reader.h"
 
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -67,6 +68,11 @@ class ItemReader {
     const std::optional<ItemId> id = ItemId::Parse(fields_.RequiredString(field));
     const auto stored = id ? store_.Find(tenant_, id->response) : nullptr;
     if (stored == nullptr || id->index >= stored->output.size()) return NotStored(field, "item");
+    // Repeats would let a small body make a large conversation.
+    if (!referred_.emplace(id->response, id->index).second) {
+      return fields_.Fail(field, absl::StatusCode::kInvalidArgument,
+                          "repeats an earlier reference");
+    }
     const ReplyBlock& block = stored->output[id->index];
     if (Recall(field, std::ssize(block.text))) AddBlock(block);
   }
@@ -161,6 +167,7 @@ class ItemReader {
   const std::string& tenant_;
   ChatBuilder builder_;
   ToolSet loaded_;
+  std::set<std::pair<std::string, size_t>> referred_;
   int64_t recalled_bytes_ = 0;
 };
 

@@ -34,7 +34,7 @@ struct StoredResponse {
 class ResponseStore {
  public:
   struct Limits {
-    int64_t bytes = int64_t{128} << 20;
+    int64_t bytes = int64_t{64} << 20;
     int64_t responses = 10'000;
   };
 
