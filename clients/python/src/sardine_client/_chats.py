@@ -104,7 +104,7 @@ def tools(values: Any) -> list[Fields]:
 
 def tool_choice(value: Any) -> Fields:
     with blaming("tool_choice"):
-        choice = {"mode": value} if isinstance(value, str) else _members(value)
+        choice: Fields = {"mode": value} if isinstance(value, str) else _members(value)
         if choice.get("type") == "allowed_tools":
             del choice["type"]
             choice |= _members(choice.pop("allowed_tools", {}))
