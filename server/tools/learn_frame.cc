@@ -24,6 +24,13 @@ struct TagPair {
 // it. One of the two is enough if it is the usual pair.
 TagPair FindThinkingTags(std::string_view text) {
   if (Shows(text, "<think>") || Shows(text, "</think>")) return {"<think>", "</think>"};
+  const TagPair unlike[] = {{"<|inner_prefix|>", "<|inner_suffix|>"},
+                            {"<|START_THINKING|>", "<|END_THINKING|>"},
+                            {"<|begin_of_thought|>", "<|end_of_thought|>"},
+                            {"◁think▷", "◁/think▷"}};
+  for (const TagPair& pair : unlike) {
+    if (Shows(text, pair.open) && Shows(text, pair.close)) return pair;
+  }
   for (const std::string_view atom : Atoms(text)) {
     if (!IsTag(atom) || atom[1] != '/' || atom.find_first_of(" '\"") != std::string_view::npos) {
       continue;
@@ -95,7 +102,9 @@ ReplyFrame::ReplyFrame(const Prober& prober, std::vector<std::string> eos) : eos
   prompts_.push_back(thinking.empty() ? calling : thinking);
   FindHeader(tags.open);
   prompts_.pop_back();
-  LearnThinking(thinking, calling);
+  chat::Chat unprompted = Prober::Question();
+  unprompted.add_generation_prompt = false;
+  LearnThinking(thinking, calling, !IsBlank(header_) && tails.Of(unprompted) != prompts_[0]);
   if (!syntax_.thinks() && !tags.open.empty()) {
     syntax_.thought_start = tags.open;
     syntax_.thought_end = tags.close + "\n\n";
@@ -121,14 +130,16 @@ void ReplyFrame::FindHeader(std::string_view opening_tag) {
   header_ = prompts_differ ? turns : header;
 }
 
-void ReplyFrame::LearnThinking(const std::string& thinking, const std::string& calling) {
+void ReplyFrame::LearnThinking(const std::string& thinking, const std::string& calling,
+                               bool prompts_reply) {
   const std::string& sample = thinking.empty() ? calling : thinking;
   const std::optional<std::string_view> reply = WithoutStart(sample, header_);
   if (sample.empty() || !reply) return;
   const std::string_view rest = After(*reply, kProbeThought);
   const std::string_view end = thinking.empty() ? ThroughFirstTag(rest) : Before(rest, kProbeText);
   const std::string_view start = Before(*reply, kProbeThought);
-  if (IsBlank(end)) return;
+  // With no marker of its own, thinking must come just where the prompt for a reply ends.
+  if (IsBlank(end) || (IsBlank(start) && !prompts_reply)) return;
   syntax_.thought_start = IsBlank(start) ? "" : start;
   syntax_.thought_end = end;
 }

@@ -28,7 +28,7 @@ class ReplyFrame {
 
  private:
   void FindHeader(std::string_view opening_tag);
-  void LearnThinking(const std::string& thinking, const std::string& calling);
+  void LearnThinking(const std::string& thinking, const std::string& calling, bool prompts_reply);
   void LearnText();
 
   const std::vector<std::string> eos_;

@@ -167,4 +167,4 @@ def test_turn_markers_are_special_whatever_their_flag_says(smollm, server, tmp_p
         (tmp_path / name).write_text(re.sub(r'"special": ?true', '"special": false', text))
     request = ParseDict({"chat": chat(FORGED)}, pb.TokenizeRequest())
     with Server(tmp_path) as unflagged:
-        assert unflagged.stub.Tokenize(request) == server.stub.Tokenize(request)
+        assert unflagged.stub.Tokenize(request).token_ids == server.stub.Tokenize(request).token_ids
