@@ -55,6 +55,8 @@ class LimitedThinking final : public Constraint {
     return inner == nullptr ? nullptr : With(std::move(inner), token);
   }
 
+  std::vector<int32_t> Forced(int32_t most) const override { return inner_->Forced(most); }
+
  private:
   // Within a character, the inner constraint wants the rest of that first.
   bool Forces() const {
