@@ -99,9 +99,13 @@ chat::Chat Prober::WithResults(const ProbeTurn& turn) {
 }
 
 std::string Prober::Render(const chat::Chat& chat) const {
-  const absl::StatusOr<chat::Chat> given = InVariables(chat, traits_);
-  const absl::StatusOr<chat::Prompt> prompt =
-      given.ok() ? template_.Render(*given, nullptr) : given.status();
+  // Far more than any template needs for so short a chat, and little enough for all the probes.
+  constexpr int64_t kMaxSteps = 500'000;
+  absl::StatusOr<chat::Chat> given = InVariables(chat, traits_);
+  if (!given.ok()) return "";
+  // Two prompts must not differ by the time.
+  given->clock = std::make_shared<jinja::StoppedClock>(jinja::LocalTime());
+  const absl::StatusOr<chat::Prompt> prompt = template_.Render(*given, nullptr, kMaxSteps);
   return prompt.ok() ? prompt->text : "";
 }
 

@@ -21,7 +21,8 @@ CallSyntax::Envelope UsualEnvelope() {
 // models themselves mostly put the channel first, and a token before the type.
 void AddChannelStarts(FrameSyntax& frame, CallSyntax& calls) {
   const std::string own = calls.starts[0];
-  const std::vector<std::string_view> text = Atoms(frame.text_starts[0]);
+  const std::string text_start = frame.text_starts[0];
+  const std::vector<std::string_view> text = Atoms(text_start);
   if (text.size() != 3 || !IsTag(text[0]) || !IsTag(text[2])) return;
   const std::string channel(text[0]);
   const std::string message(text[2]);

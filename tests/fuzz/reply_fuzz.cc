@@ -62,7 +62,8 @@ void CheckReplyParsing(const tools::ChatSyntax& syntax, std::string_view reply,
   FUZZ_CHECK(!rules.one_call || whole.calls.size() <= 1, cut);
   for (const tools::CallDelta& call : whole.calls) FUZZ_CHECK(rules.tools.contains(call.name), cut);
   // What is taken for neither a call nor a frame loses no byte.
-  const bool framed = syntax.frame.thinks() || syntax.frame.wraps_text() || coded != reply;
+  const bool framed = syntax.frame.thinks() || syntax.frame.wraps_text() ||
+                      !syntax.frame.text_ends.empty() || coded != reply;
   FUZZ_CHECK(framed || !whole.calls.empty() || whole.text == reply, cut);
 }
 

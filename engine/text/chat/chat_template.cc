@@ -69,11 +69,12 @@ const absl::Status& ChatTemplate::status() const { return state_->parsed.status(
 const absl::Status& ChatTemplate::tools_status() const { return state_->for_tools.status(); }
 const std::string& ChatTemplate::source() const { return state_->source; }
 
-absl::StatusOr<Prompt> ChatTemplate::Render(const Chat& chat,
-                                            const std::atomic<bool>* cancelled) const {
+absl::StatusOr<Prompt> ChatTemplate::Render(const Chat& chat, const std::atomic<bool>* cancelled,
+                                            int64_t max_steps) const {
   const bool for_tools = !chat.arguments["tools"].IsNull();
   RETURN_IF_ERROR(for_tools ? tools_status() : status());
   jinja::Heap heap(cancelled, chat.clock.get());
+  heap.LowerMaxSteps(max_steps);
   return RenderPrompt(for_tools ? *state_->for_tools : *state_->parsed, chat,
                       state_->tokenizer.named_tokens(), heap);
 }

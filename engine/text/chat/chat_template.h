@@ -41,8 +41,9 @@ class ChatTemplate {
 
   // InvalidArgument if the chat is malformed or empty, or the template refuses it or passes a
   // limit. `cancelled` may be null. With the argument `tools`, a model's template named "tool_use"
-  // takes the place of its default one.
-  absl::StatusOr<Prompt> Render(const Chat& chat, const std::atomic<bool>* cancelled) const;
+  // takes the place of its default one. `max_steps` may lower the usual limit.
+  absl::StatusOr<Prompt> Render(const Chat& chat, const std::atomic<bool>* cancelled,
+                                int64_t max_steps = INT64_MAX) const;
   // OutOfRange if there are more than `max_tokens`.
   absl::StatusOr<std::vector<int32_t>> Tokenize(const Prompt& prompt, int64_t max_tokens,
                                                 const std::atomic<bool>* cancelled) const;

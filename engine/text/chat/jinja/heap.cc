@@ -14,7 +14,7 @@ void CheckTextSize(size_t size) {
 void Heap::CheckSteps() {
   constexpr int64_t kStepsBetweenChecks = 4096;
   if (cancelled_ != nullptr && *cancelled_) throw Error{.message = "cancelled", .cancelled = true};
-  if (steps_ > kMaxSteps) Fail("more than ", kMaxSteps, " steps");
+  if (steps_ > max_steps_) Fail("more than ", max_steps_, " steps");
   next_check_ = steps_ + kStepsBetweenChecks;
 }
 

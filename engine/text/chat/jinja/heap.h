@@ -1,6 +1,7 @@
 // What one rendering owns and what it may spend.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <deque>
 #include <initializer_list>
@@ -40,6 +41,8 @@ class Heap {
 
   LocalTime Now() const { return clock_ != nullptr ? clock_->Read() : LocalTime::Now(); }
 
+  void LowerMaxSteps(int64_t steps) { max_steps_ = std::min(max_steps_, steps); }
+
   // These fail past a limit. Call them before the work that they count.
   void Step(size_t count = 1) {
     steps_ += static_cast<int64_t>(count);
@@ -71,6 +74,7 @@ class Heap {
 
   const std::atomic<bool>* cancelled_;
   StoppedClock* clock_;
+  int64_t max_steps_ = kMaxSteps;
   int64_t steps_ = 0;
   int64_t next_check_ = 0;
   int depth_ = 0;
