@@ -88,7 +88,7 @@ std::vector<Case> Cases() {
           {"any object", grammar::ResponseFormat::AnyObject(), order.output},
           {"text, then a call",
            grammar::ResponseFormat::Sequence(
-               {grammar::ResponseFormat::TextWithout("<tool_call>"), call}),
+               {grammar::ResponseFormat::TextWithout({"<tool_call>"}), call}),
            Cat("I will place that order for you now.\n<tool_call>\n", order.output)},
           {"words by a pattern",
            grammar::ResponseFormat::Regex("[A-Z][a-z]+( [a-z]+){3,15}\\.", "regex"),

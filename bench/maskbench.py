@@ -109,7 +109,7 @@ class Peer:
 
 def validator_of(schema: Any) -> Validator:
     draft = validator_for(schema, Draft202012Validator)
-    return draft(schema, format_checker=Draft202012Validator.FORMAT_CHECKER)  # type: ignore[no-any-return]
+    return draft(schema, format_checker=Draft202012Validator.FORMAT_CHECKER)
 
 
 def in_place(schemas: list[Any], root: Any) -> list[dict[str, Any]]:
@@ -177,7 +177,7 @@ class Bench:
         folder = Path(hf_hub_download(model, "tokenizer.json")).parent
         config = json.loads(Path(hf_hub_download(model, "tokenizer_config.json")).read_text())
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.eos: int = self.tokenizer.token_to_id(config["eos_token"])
+        self.eos: int = self.tokenizer.get_vocab()[config["eos_token"]]
         self.ours = Ours(folder, self.eos)
         self.engines: dict[str, Ours | Peer] = {
             "Sardine": self.ours,

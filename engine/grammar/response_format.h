@@ -2,7 +2,6 @@
 // See docs/schemas.md.
 #pragma once
 
-#include <concepts>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -48,9 +47,6 @@ struct ResponseFormat {
   static ResponseFormat Space();
   // Any valid UTF-8 by ordinary tokens, maybe empty, that contains none of the markers.
   static ResponseFormat TextWithout(std::vector<std::string> markers);
-  static ResponseFormat TextWithout(std::convertible_to<std::string> auto marker) {
-    return TextWithout(std::vector<std::string>{std::move(marker)});
-  }
 
   static ResponseFormat Sequence(std::vector<ResponseFormat> parts);
   static ResponseFormat Choice(std::vector<ResponseFormat> parts);

@@ -1,4 +1,6 @@
 // The formats that tool calls are made of.
+#include <random>
+
 #include "tests/engine/grammar/grammar_fixture.h"
 
 namespace sardine::grammar {
@@ -97,6 +99,28 @@ TEST(Notations, MembersMayHaveAlternatives) {
       {"a=1", "b=2"}, {"", "a=2"});
 }
 
+TEST(Notations, NoWalkGetsStuck) {
+  TinyGrammars tiny;
+  Notation python = Alike({"\x01=", ""}, ", ");
+  python.python = true;
+  Notation quoted = Alike({"\x01:", ""}, ",");
+  quoted.quote = "<tool>";
+  const std::string counted = R"({"type": "object", "minProperties": 3, "maxProperties": 4,
+      "propertyNames": {"enum": ["a", "ab", "b'", "c", "d"]}, "additionalProperties": {"type": "array",
+      "uniqueItems": true, "minItems": 2, "items": {"enum": ["", "é", "'", true, 1]}}})";
+  std::mt19937 random(3);
+  for (const Notation& notation : {Tags(), python, quoted}) {
+    for (const std::string& schema :
+         {std::string(kTrip), std::string("{}"), counted,
+          Cat(R"({"required": ["x"], "properties": {"x": )", counted, "}}")}) {
+      ASSERT_OK_AND_ASSIGN(const engine::Constraint::Ptr start,
+                           tiny.Start(MembersOf(schema, notation)));
+      for (int round = 0; round < 10; ++round)
+        ASSERT_OK(tiny.walker.Wander(start, 150, random)) << schema;
+    }
+  }
+}
+
 TEST(Markers, MixTokensWithText) {
   text::TinyTokenizer tiny = text::TinyTokenizer::ByteLevel({"</think>"});
   constexpr int32_t kThink = 256;
@@ -118,8 +142,7 @@ TEST(Markers, MixTokensWithText) {
   }
   EXPECT_TRUE(kernels::Allows(*point->allowed(), eos));
 
-  for (const ResponseFormat& format :
-       {ResponseFormat::TextWithout(std::vector<std::string>()), RegexOf(".*")}) {
+  for (const ResponseFormat& format : {ResponseFormat::TextWithout({}), RegexOf(".*")}) {
     ASSERT_OK_AND_ASSIGN(point, begin(format));
     EXPECT_FALSE(kernels::Allows(*point->allowed(), kThink));
     EXPECT_TRUE(kernels::Allows(*point->allowed(), '<'));
@@ -129,8 +152,8 @@ TEST(Markers, MixTokensWithText) {
 }
 
 TEST(Markers, TextMayLackSeveral) {
-  TinyGrammars().Check(ResponseFormat::TextWithout(std::vector<std::string>{"abc", "bz"}),
-                       {"", "abab", "zb"}, {"abz", "aabc"});
+  TinyGrammars().Check(ResponseFormat::TextWithout({"abc", "bz"}), {"", "abab", "zb"},
+                       {"abz", "aabc"});
 }
 
 TEST(Prefills, AreGoneOnFrom) {

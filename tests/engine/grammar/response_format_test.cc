@@ -42,13 +42,14 @@ TEST(Formats, AnyObjectIsNoOtherValue) {
 
 TEST(Formats, TextWithoutAMarker) {
   TinyGrammars().Check(
-      ResponseFormat::TextWithout("<call>"), {"", "<call", "<call<cal>", "🐟\n\"seventeen letters"},
+      ResponseFormat::TextWithout({"<call>"}),
+      {"", "<call", "<call<cal>", "🐟\n\"seventeen letters"},
       {"<call>", "a<<call>b", "<call<call>", "\xC3", "\xC0\x80", "\xF4\x90\x80\x80"});
 }
 
 TEST(Formats, AMarkerIsWrittenOnlyByItsSpecialToken) {
   TinyGrammars tiny;
-  const ResponseFormat format = ResponseFormat::Sequence({ResponseFormat::TextWithout("<tool>"),
+  const ResponseFormat format = ResponseFormat::Sequence({ResponseFormat::TextWithout({"<tool>"}),
                                                           ResponseFormat::Marker("<tool>"),  //
                                                           ResponseFormat::AnyObject()});
   tiny.Check(format, {}, {"<tool>{}", "ab", "<tool>"});
@@ -128,7 +129,7 @@ TEST(Formats, ATokenIsAllowedJustIfItsBytesAre) {
   TinyGrammars tiny;
   std::mt19937 random(1);
   for (const ResponseFormat& format :
-       {ResponseFormat::AnyObject(), ResponseFormat::TextWithout("<call>"),
+       {ResponseFormat::AnyObject(), ResponseFormat::TextWithout({"<call>"}),
         RegexOf("(ab|é|🐟)*.{0,20}"), RegexOf("([A-Z]?[a-z]{1,4} ){1,9}[A-Z]{2,3}"),
         RegexOf("( ?[a-z]{0,3}[a-m]| [A-Z]+,)+"),
         SchemaOf(R"({"type": "array", "uniqueItems": true, "minItems": 9,
