@@ -29,8 +29,7 @@ void AddSettings(CLI::App& command, CommandLine& line, const std::set<std::strin
       line.flags[name] = text;
     };
     if (spec.value.empty()) {
-      command.add_flag_callback(
-          "--" + spec.name, [store] { store("true"); }, spec.help);
+      command.add_flag_callback("--" + spec.name, [store] { store("true"); }, spec.help);
       continue;
     }
     const std::string help =

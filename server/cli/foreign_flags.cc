@@ -46,7 +46,7 @@ class FlagTranslator {
 
   absl::StatusOr<TranslatedFlags> Run() {
     while (!left_.empty() && left_.front() != "--") {
-      const std::string argument = *Next();
+      const std::string argument = Next().value_or("");
       if (argument.size() < 2 || argument[0] != '-') {
         out_.arguments.push_back(argument);
         continue;
@@ -84,7 +84,8 @@ class FlagTranslator {
     }
     out_.arguments.push_back(value ? Cat(name, "=", *value) : name);
     const bool takes_value = name == "--config" || (spec != specs_.end() && !spec->value.empty());
-    if (takes_value && !value && (value = Next())) out_.arguments.push_back(*value);
+    if (!takes_value || value) return absl::OkStatus();
+    if (const std::optional<std::string> next = Next()) out_.arguments.push_back(*next);
     return absl::OkStatus();
   }
 

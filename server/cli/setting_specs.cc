@@ -66,7 +66,7 @@ absl::Status ParseApiKey(const std::string& text, Settings& settings) {
 absl::Status ParseHost(const std::string& text, Settings& settings) {
   const bool bracketed =
       text.starts_with('[') && text.ends_with(']') && absl::StrContains(text, ':');
-  return Text([](Settings & own) -> auto& { return own.host; })(
+  return Text([](Settings& own) -> auto& { return own.host; })(
       bracketed ? text.substr(1, text.size() - 2) : text, settings);
 }
 
@@ -91,8 +91,7 @@ Parser Switch(bool when_on, Store store) {
 }  // namespace
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name.
-#define FIELD(member) \
-  [](Settings & settings) -> auto& { return settings.member; }
+#define FIELD(member) [](Settings& settings) -> auto& { return settings.member; }
 
 std::vector<SettingSpec> SettingSpecs() {
   constexpr int32_t kMaxTokens = 1 << 30;

@@ -197,9 +197,8 @@ absl::StatusOr<engine::EngineRequest> ResolveSettings(const GenerateRequest& req
   RETURN_IF_ERROR(SetInt(Field("n"), request.n, 1, engine::kMaxChoices, resolved.choices));
   RETURN_IF_ERROR(SetPriority(request.priority, resolved));
   RETURN_IF_ERROR(KeptTokens(request, model.memory.context).status());
-  if (request.max_thinking_tokens.value_or(0) < 0) {
-    return InvalidField(Field("max_thinking_tokens"), " must be at least 0, not ",
-                        *request.max_thinking_tokens);
+  if (const int64_t budget = request.max_thinking_tokens.value_or(0); budget < 0) {
+    return InvalidField(Field("max_thinking_tokens"), " must be at least 0, not ", budget);
   }
   kernels::SamplingParams scoring = {.temperature = 0,
                                      .ranks = request.prompt_logprobs.has_value()};

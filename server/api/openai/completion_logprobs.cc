@@ -61,7 +61,7 @@ void CompletionLogprobs::Write(const service::Echo* echo,
   const auto write_array = [&](std::string_view key, bool first_is_null, auto write) {
     json.Key(key).BeginArray();
     for (const kernels::SampledToken& sampled : prompt) {
-      first_is_null&&& sampled == prompt.data() ? void(json.Null()) : write(sampled);
+      first_is_null && &sampled == prompt.data() ? void(json.Null()) : write(sampled);
     }
     for (const kernels::SampledToken& sampled : tokens) write(sampled);
     json.EndArray();
