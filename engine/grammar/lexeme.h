@@ -118,7 +118,7 @@ class Lexeme {
   Bounds length_;
   bool json_;
   bool one_spelling_;
-  char quote_;
+  uint8_t quote_;
   bool free_ = false;  // A JSON string of any characters.
   // [owed * states + state]: the fewest characters to an end, but at least `owed`.
   std::vector<int32_t> shortest_;

@@ -177,7 +177,10 @@ CharDfa Between(bool integers, const std::optional<Scientific>& min,
 // A factor as digits / 10^places.
 struct Scaled {
   explicit Scaled(double factor) {
-    for (; factor != std::floor(factor); factor *= 10) ++places;
+    while (factor != std::floor(factor)) {
+      factor *= 10;
+      ++places;
+    }
     digits = static_cast<int32_t>(factor);
   }
 

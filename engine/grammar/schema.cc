@@ -230,7 +230,7 @@ class SchemaReader {
     return absl::OkStatus();
   }
 
-  absl::Status Excused(absl::Status status, Subschema& schema) const {
+  absl::Status Excused(const absl::Status& status, Subschema& schema) const {
     schema.vague |= !status.ok();
     return rigor_ == Rigor::kStrict ? status : absl::OkStatus();
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <optional>
 #include <utility>
 
 #include "engine/grammar/object_shapes.h"
@@ -17,6 +18,15 @@ bool Lists(const Subschema& schema, Exact value) {
 
 bool Lists(const Subschema& schema, std::string_view word) {
   return !schema.words || std::binary_search(schema.words->begin(), schema.words->end(), word);
+}
+
+// Of the schemas that must be met. Null if none lists its values.
+template <typename List>
+const List* FirstList(const Shapes::Sides& sides, std::optional<List> Subschema::* member) {
+  for (const Subschema* schema : sides.met) {
+    if (const std::optional<List>& list = schema->*member; list) return &*list;
+  }
+  return nullptr;
 }
 
 // Those that meet the schema's own assertions, if it allows numbers and lists none.
@@ -113,10 +123,8 @@ absl::StatusOr<Shape> Shapes::Merge(const Branch& branch, TypeSet types, Pass pa
 
 absl::Status Shapes::MergeNumbers(const Sides& sides, TypeSet types, Pass pass, Shape& shape) {
   shape.points = (types & kFractionType) != 0;
-  const auto lister =
-      std::ranges::find_if(sides.met, [](const Subschema* s) { return s->numbers.has_value(); });
-  if (lister != sides.met.end()) {
-    for (const ListedNumber& number : *(*lister)->numbers) {
+  if (const auto* listed = FirstList(sides, &Subschema::numbers)) {
+    for (const ListedNumber& number : *listed) {
       if (!budget_.Spend(4 * (sides.met.size() + sides.failed.size()))) break;
       const auto fits = [&](const Subschema* schema) {
         return Lists(*schema, number.value) && OwnNumbers(*schema).Contains(number.value);
@@ -171,12 +179,10 @@ absl::StatusOr<StringSet> Shapes::OwnStrings(const Subschema& schema, Reading re
 absl::Status Shapes::MergeStrings(const Sides& sides, Pass pass, Shape& shape) {
   const Reading of_met = pass.aim == Pass::kProve ? Reading::kWide : Reading::kNarrow;
   const Reading of_failed = pass.aim == Pass::kProve ? Reading::kNarrow : Reading::kWide;
-  const auto lister =
-      std::ranges::find_if(sides.met, [](const Subschema* s) { return s->words.has_value(); });
-  if (lister == sides.met.end()) {
-    shape.string_sets.emplace_back();
+  if (const auto* listed = FirstList(sides, &Subschema::words)) {
+    shape.words.assign(listed->begin(), listed->end());
   } else {
-    shape.words.assign((*lister)->words->begin(), (*lister)->words->end());
+    shape.string_sets.emplace_back();
   }
   for (const bool met : {true, false}) {
     for (const Subschema* schema : met ? sides.met : sides.failed) {
