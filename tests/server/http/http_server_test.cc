@@ -178,6 +178,17 @@ TEST(RequestReader, HoldsToItsLimitsHoweverTheBytesAreCut) {
   }
 }
 
+TEST_F(HttpServerTest, AsksForSomethingToSendWhileAReplyIsSilent) {
+  Start({.silence = milliseconds(1)});
+  const Client client(port_, Post(0));
+  Responder& responder = Await(0);
+  responder.AddField("x-own", "1");
+  responder.OnSilence([&responder] { responder.Stream("event: ping\n\n", /*last=*/false); });
+  EXPECT_THAT(client.Read("ping\n\n\r\n"),
+              AllOf(StartsWith("HTTP/1.1 200"), HasSubstr("\r\nx-own: 1\r\n")));
+  EXPECT_THAT(client.Read("ping\n\n\r\n"), HasSubstr("event: ping"));
+}
+
 TEST_F(HttpServerTest, ARequestThatTricklesInTimesOutButASlowAnswerDoesNot) {
   Start({.client_timeout = milliseconds(500)});
   const Client patient(port_, Post(0));
