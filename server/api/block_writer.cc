@@ -12,12 +12,13 @@ constexpr int64_t kLogprobJsonBytes = 64;
 }  // namespace
 
 void BlockWriter::AppendEvents(const service::GenerateDelta& delta, std::string& events) {
-  const bool first = !last_;
-  last_ = {.seed = delta.seed, .prompt_tokens = delta.prompt_tokens, .summary = delta.summary};
-  if (first && stream_) events += BeginEvents();
+  seed_ = delta.seed;
+  summary_ = {.prompt_tokens = delta.prompt_tokens};
+  if (!std::exchange(begun_, true) && stream_) events += BeginEvents();
+  summary_ = delta.summary.value_or(summary_);
   for (const service::ChoiceDelta& choice : delta.choices) {
     AddChoice(choice, delta.has_logprobs, events);
-    last_->choices = {{.finish = choice.finish, .called = choice.called, .stop = choice.stop}};
+    ending_ = {.finish = choice.finish, .called = choice.called, .stop = choice.stop};
   }
 }
 

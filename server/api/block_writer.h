@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -46,8 +45,11 @@ class BlockWriter : public ReplyWriter {
   const service::ServedModel& model() const { return model_; }
   const std::vector<ReplyBlock>& blocks() const { return blocks_; }
   int64_t last_index() const { return std::ssize(blocks_) - 1; }
-  // Without its text and tokens. Null before the first.
-  const service::GenerateDelta* last_delta() const { return last_ ? &*last_ : nullptr; }
+  uint64_t seed() const { return seed_; }
+  // Until the end it has only the prompt's tokens.
+  const service::GenerateSummary& summary() const { return summary_; }
+  // How the choice ended, without its text and tokens.
+  const service::ChoiceDelta& ending() const { return ending_; }
 
  private:
   void AddChoice(const service::ChoiceDelta& choice, bool has_logprobs, std::string& events);
@@ -61,7 +63,10 @@ class BlockWriter : public ReplyWriter {
   const bool stream_;
   std::vector<ReplyBlock> blocks_;
   std::vector<kernels::SampledToken> tokens_;  // Those whose text has not come yet.
-  std::optional<service::GenerateDelta> last_;
+  bool begun_ = false;
+  uint64_t seed_ = 0;
+  service::GenerateSummary summary_;
+  service::ChoiceDelta ending_;
   int64_t held_bytes_ = 0;
 };
 

@@ -32,8 +32,8 @@ void ChatBuilder::AddThinking(std::string_view text) {
 
 void ChatBuilder::AddAnswer(std::string_view text) {
   const bool second = after_answer_;
-  std::string& content = *Turn().content;
-  content.append(second ? "\n" : "").append(text);
+  std::optional<std::string>& content = Turn().content;
+  content = std::move(content).value_or("").append(second ? "\n" : "").append(text);
   after_answer_ = true;
 }
 

@@ -48,9 +48,9 @@ class Responder {
   // Both must be fit for one.
   virtual void AddField(std::string_view /*name*/, std::string_view /*value*/) {}
   // Has `fill` called whenever the client has had nothing for a while. It must not block.
-  virtual void OnSilence(std::function<void()> /*fill*/) {}
+  virtual void OnSilence(const std::function<void()>& /*fill*/) {}
   // Takes the place of ErrorFormat::event. It is called under a lock, on any thread.
-  virtual void SetErrorEvent(std::function<std::string(const HttpError&)> /*event*/) {}
+  virtual void SetErrorEvent(const std::function<std::string(const HttpError&)>& /*event*/) {}
 };
 
 // The status of a request whose client left before its reply had ended, as nginx has it.

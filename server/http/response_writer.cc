@@ -159,14 +159,14 @@ void ResponseWriter::AddField(std::string_view name, std::string_view value) {
   style_.fields += Cat(name, ": ", value, "\r\n");
 }
 
-void ResponseWriter::OnSilence(std::function<void()> fill) {
+void ResponseWriter::OnSilence(const std::function<void()>& fill) {
   const std::scoped_lock lock(mutex_);
-  fill_ = std::move(fill);
+  fill_ = fill;
 }
 
-void ResponseWriter::SetErrorEvent(std::function<std::string(const HttpError&)> event) {
+void ResponseWriter::SetErrorEvent(const std::function<std::string(const HttpError&)>& event) {
   const std::scoped_lock lock(mutex_);
-  error_event_ = std::move(event);
+  error_event_ = event;
 }
 
 void ResponseWriter::CheckSilence(std::chrono::steady_clock::time_point now) {

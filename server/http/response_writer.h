@@ -30,8 +30,8 @@ class ResponseWriter : public Responder {
   bool Ended() const override;
   void OnAbandon(std::function<void()> cancel) override;
   void AddField(std::string_view name, std::string_view value) override;
-  void OnSilence(std::function<void()> fill) override;
-  void SetErrorEvent(std::function<std::string(const HttpError&)> event) override;
+  void OnSilence(const std::function<void()>& fill) override;
+  void SetErrorEvent(const std::function<std::string(const HttpError&)>& event) override;
 
   // Call it often. Silence is counted from the first call after the last bytes were sent.
   void CheckSilence(std::chrono::steady_clock::time_point now);

@@ -36,7 +36,7 @@ absl::StatusOr<Demand> ClassifierJob<Tokens>::Check(const engine::ModelInfo& mod
 
 template <bool Tokens>
 absl::Status ClassifierJob<Tokens>::Start(Call& call) {
-  const ClassifyRequest request = TakeRequest();
+  ClassifyRequest request = TakeRequest();
   const engine::ModelInfo& model = call.context().model.info;
   engine::EngineRequest work = {.pooled = true};
   logits_ = request.logits;
@@ -44,12 +44,12 @@ absl::Status ClassifierJob<Tokens>::Start(Call& call) {
   ASSIGN_OR_RETURN(const std::optional<int32_t> cut,
                    CutLength(request.truncate, request.truncate_prompt_tokens, model));
   PoolingInputs inputs(call, Field("inputs"), cut);
+  request.second_texts.resize(request.inputs.size());
   for (size_t i = 0; i < request.inputs.size(); ++i) {
     const Input& input = request.inputs[i];
-    const bool pair = !request.second_texts.empty() && request.second_texts[i];
-    RETURN_IF_ERROR(pair
-                        ? inputs.AddPair("", std::get<std::string>(input), *request.second_texts[i])
-                        : inputs.AddInput("", input));
+    const std::optional<std::string>& second = request.second_texts[i];
+    RETURN_IF_ERROR(second ? inputs.AddPair("", std::get<std::string>(input), *second)
+                           : inputs.AddInput("", input));
   }
   work.inputs = inputs.Take();
   int64_t scores = 0;

@@ -81,9 +81,9 @@ class CheckedResponder final : public http::Responder {
     End(std::move(lock), State::kAbandoned);
   }
 
-  void SetErrorEvent(std::function<std::string(const http::HttpError&)> event) override {
+  void SetErrorEvent(const std::function<std::string(const http::HttpError&)>& event) override {
     const std::scoped_lock lock(mutex_);
-    error_event_ = std::move(event);
+    error_event_ = event;
   }
 
   bool Ended() const override {

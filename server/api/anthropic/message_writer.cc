@@ -49,13 +49,12 @@ void MessageWriter::WriteBlock(const ReplyBlock& block, bool whole, JsonWriter& 
 }
 
 void MessageWriter::WriteStop(JsonWriter& json) const {
-  const service::ChoiceDelta& choice = last_delta()->choices.at(0);
-  const service::GenerateSummary& summary = *last_delta()->summary;
+  const service::ChoiceDelta& choice = ending();
   const bool stopped = choice.finish == engine::FinishReason::kStop;
   const bool by_sequence = stopped && !choice.called && !choice.stop.empty();
   const bool full =
-      summary.completion_tokens < max_tokens_ &&
-      summary.prompt_tokens + summary.completion_tokens >= model().info.memory.context;
+      summary().completion_tokens < max_tokens_ &&
+      summary().prompt_tokens + summary().completion_tokens >= model().info.memory.context;
   json.Key("stop_reason");
   if (stopped) {
     json.String(choice.called ? "tool_use" : by_sequence ? "stop_sequence" : "end_turn");
@@ -67,24 +66,21 @@ void MessageWriter::WriteStop(JsonWriter& json) const {
 }
 
 // What came from the cache is known only at the end, which corrects the counts of the start.
-void MessageWriter::WriteUsage(bool whole, JsonWriter& json) const {
-  const service::GenerateSummary summary =
-      whole ? *last_delta()->summary
-            : service::GenerateSummary{.prompt_tokens = last_delta()->prompt_tokens};
+void MessageWriter::WriteUsage(JsonWriter& json) const {
   json.Key("usage").BeginObject();
-  json.Key("input_tokens").Int(summary.prompt_tokens - summary.cached_tokens);
+  json.Key("input_tokens").Int(summary().prompt_tokens - summary().cached_tokens);
   json.Key("cache_creation_input_tokens").Int(0);
-  json.Key("cache_read_input_tokens").Int(summary.cached_tokens);
-  json.Key("output_tokens").Int(summary.completion_tokens);
+  json.Key("cache_read_input_tokens").Int(summary().cached_tokens);
+  json.Key("output_tokens").Int(summary().completion_tokens);
   json.Key("output_tokens_details").BeginObject();
-  json.Key("thinking_tokens").Int(summary.reasoning_tokens).EndObject().EndObject();
+  json.Key("thinking_tokens").Int(summary().reasoning_tokens).EndObject().EndObject();
 }
 
 void MessageWriter::WriteMessage(bool whole, JsonWriter& json) const {
   json.BeginObject().Key("id").String(id_).Key("type").String("message");
   json.Key("role").String("assistant").Key("model").String(model().name);
   json.Key("system_fingerprint").String(model().info.fingerprint);
-  json.Key("seed").Raw(Cat(last_delta()->seed)).Key("content").BeginArray();
+  json.Key("seed").Raw(Cat(seed())).Key("content").BeginArray();
   for (const ReplyBlock& block : blocks()) WriteBlock(block, whole, json);
   json.EndArray();
   if (whole) {
@@ -92,7 +88,7 @@ void MessageWriter::WriteMessage(bool whole, JsonWriter& json) const {
   } else {
     json.Key("stop_reason").Null().Key("stop_sequence").Null();
   }
-  WriteUsage(whole, json);
+  WriteUsage(json);
   json.EndObject();
 }
 
@@ -142,7 +138,7 @@ std::string MessageWriter::CloseEvents() {
 std::string MessageWriter::LastEvents() {
   const std::string delta = Event("message_delta", [&](JsonWriter& json) {
     WriteStop(json.Key("delta").BeginObject());
-    WriteUsage(/*whole=*/true, json.EndObject());
+    WriteUsage(json.EndObject());
   });
   return delta + BareEvent("message_stop");
 }

@@ -33,7 +33,7 @@ class MessageWriter final : public BlockWriter {
   void WriteBlock(const ReplyBlock& block, bool whole, JsonWriter& json) const;
   void WriteMessage(bool whole, JsonWriter& json) const;
   void WriteStop(JsonWriter& json) const;
-  void WriteUsage(bool whole, JsonWriter& json) const;
+  void WriteUsage(JsonWriter& json) const;
 
   const std::string id_;
   const int64_t max_tokens_;

@@ -66,7 +66,8 @@ class ItemReader {
 
   void ReadReference(const Json& field) {
     const std::optional<ItemId> id = ItemId::Parse(fields_.RequiredString(field));
-    const auto stored = id ? store_.Find(tenant_, id->response) : nullptr;
+    if (!id) return NotStored(field, "item");
+    const auto stored = store_.Find(tenant_, id->response);
     if (stored == nullptr || id->index >= stored->output.size()) return NotStored(field, "item");
     // Repeats would let a small body make a large conversation.
     if (!referred_.emplace(id->response, id->index).second) {

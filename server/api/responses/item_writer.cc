@@ -97,9 +97,7 @@ std::string ItemWriter::IdOf(size_t index) const {
   return id.ToString(kind == Callee::Kind::kCustom ? "ctc" : "tsc");
 }
 
-bool ItemWriter::Complete() const {
-  return last_delta()->choices.at(0).finish == engine::FinishReason::kStop;
-}
+bool ItemWriter::Complete() const { return ending().finish == engine::FinishReason::kStop; }
 
 void ItemWriter::WriteLogprobs(std::span<const kernels::SampledToken> tokens,
                                JsonWriter& json) const {
@@ -162,14 +160,13 @@ void ItemWriter::WriteItem(size_t index, bool done, JsonWriter& json) const {
 }
 
 void ItemWriter::WriteUsage(JsonWriter& json) const {
-  const service::GenerateSummary& summary = *last_delta()->summary;
-  json.Key("usage").BeginObject().Key("input_tokens").Int(summary.prompt_tokens);
-  json.Key("input_tokens_details").BeginObject().Key("cached_tokens").Int(summary.cached_tokens);
+  json.Key("usage").BeginObject().Key("input_tokens").Int(summary().prompt_tokens);
+  json.Key("input_tokens_details").BeginObject().Key("cached_tokens").Int(summary().cached_tokens);
   json.Key("cache_write_tokens").Int(0).EndObject();
-  json.Key("output_tokens").Int(summary.completion_tokens);
+  json.Key("output_tokens").Int(summary().completion_tokens);
   json.Key("output_tokens_details").BeginObject();
-  json.Key("reasoning_tokens").Int(summary.reasoning_tokens).EndObject();
-  json.Key("total_tokens").Int(summary.prompt_tokens + summary.completion_tokens).EndObject();
+  json.Key("reasoning_tokens").Int(summary().reasoning_tokens).EndObject();
+  json.Key("total_tokens").Int(summary().prompt_tokens + summary().completion_tokens).EndObject();
 }
 
 std::string ItemWriter::Finish() {
@@ -181,7 +178,7 @@ std::string ItemWriter::Finish() {
     json.Key("incomplete_details").BeginObject().Key("reason").String("max_output_tokens");
     json.EndObject().Key("completed_at").Null();
   }
-  json.Key("seed").Raw(Cat(last_delta()->seed)).Key("output").BeginArray();
+  json.Key("seed").Raw(Cat(seed())).Key("output").BeginArray();
   for (size_t i = 0; i < blocks().size(); ++i) WriteItem(i, /*done=*/true, json);
   WriteUsage(json.EndArray());
   std::string response = json.EndObject().Take();
