@@ -167,8 +167,7 @@ void CountInput(FieldReader& fields, RequestContext& context, ResponseStore& sto
     json.BeginObject().Key("object").String("response.input_tokens");
     return json.Key("input_tokens").Int(std::ssize(ids)).EndObject().Take();
   };
-  context.Run<service::TokenizeJob>(
-      std::move(request), [](const Ids&) { return 0; }, write);
+  context.Run<service::TokenizeJob>(std::move(request), [](const Ids&) { return 0; }, write);
 }
 
 absl::Status NoResponse(const std::string& id) {
