@@ -80,7 +80,7 @@ void JoinUserTurns(bool instructions, bool all, Messages& messages) {
 void PutCallsAfterText(bool empty_turn, Messages& messages) {
   for (chat::ChatMessage& message : std::exchange(messages, {})) {
     if (HasTextAndCalls(message)) {
-      messages.push_back({message.role, std::exchange(*message.content, "")});
+      messages.push_back({message.role, std::exchange(message.content, "")});
       if (empty_turn) messages.push_back({"user", ""});
     }
     messages.push_back(std::move(message));

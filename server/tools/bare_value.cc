@@ -84,7 +84,8 @@ std::vector<Element> Elements(std::string_view text) {
     const std::string close = Cat("</", open.substr(1));
     size_t end = start;
     for (int depth = 1; depth > 0; ++end) {
-      if ((end = text.find('<', end)) == std::string_view::npos) return {};
+      end = text.find('<', end);
+      if (end == std::string_view::npos) return {};
       depth += text.substr(end).starts_with(open)    ? 1
                : text.substr(end).starts_with(close) ? -1
                                                      : 0;

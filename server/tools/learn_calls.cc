@@ -19,9 +19,9 @@ void AddNew(std::string_view pattern, Patterns& patterns) {
 
 // The name of the JSON member whose value would come next, after `text`.
 std::string LastKey(std::string_view text) {
-  const std::optional<std::string_view> quoted = WithoutEnd(text, "\":");
-  const size_t quote = quoted.value_or("").rfind('"');
-  return quote == std::string_view::npos ? "" : std::string(quoted->substr(quote + 1));
+  const std::string_view quoted = WithoutEnd(text, "\":").value_or("");
+  const size_t quote = quoted.rfind('"');
+  return quote == std::string_view::npos ? "" : std::string(quoted.substr(quote + 1));
 }
 
 // If the arguments are a member of a JSON object that has the name too.

@@ -97,8 +97,8 @@ std::optional<Progress> MemberReader::BeforeValue(Unread& unread, std::string& j
   const bool is_text = typed && type_ == Notation::kString;
   schema_ = parameters_.Member(key_);
   if (typed || (tagged && !notation.bare_strings)) {
-    static const Json kNoText = Json::Parse(R"({"type": "null"})", "").value();
-    schema_ = ValueSchema(kNoText);
+    static const Json no_text = Json::Parse(R"({"type": "null"})", "").value();
+    schema_ = ValueSchema(no_text);
   }
   if (!tagged && IsOneOf(unread.text[0], "\"'[{(")) {
     streams_ = schema_.Allows(Notation::kString);

@@ -140,7 +140,7 @@ bool ReplyParser::AtAnswer() {
 }
 
 bool ReplyParser::InText() {
-  static const Patterns kNone;
+  static const Patterns none;
   const bool calls = !rules_->tools.empty() && (!rules_->formatted || called());
   std::span<const std::string> ends;
   if (rules_->syntax != nullptr) {
@@ -153,7 +153,7 @@ bool ReplyParser::InText() {
     return !Enter(State::kText, buffer_.size());
   }
   bool is_call = false;
-  const Match match = Seek(calls ? coded().starts_in_text : kNone, ends, out_.text, is_call);
+  const Match match = Seek(calls ? coded().starts_in_text : none, ends, out_.text, is_call);
   if (is_call && match.kind == Match::kYes) return OpenCall(match, scan_);
   const bool keeps_space = match.kind == Match::kYes ? rules_->formatted : ended_ && !called();
   if (keeps_space) out_.text += From(taken_).substr(0, scan_ - taken_);

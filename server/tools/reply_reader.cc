@@ -10,8 +10,7 @@ ReplyReader::ReplyReader(const text::Tokenizer& tokenizer, std::span<const int32
     : tokenizer_(&tokenizer),
       rules_(std::move(rules)),
       // A marker counts as the start of the text, so that the space after it is kept.
-      detokenizer_(tokenizer, before, nullptr,
-                   rules_->skip_special_tokens && rules_->syntax == nullptr),
+      detokenizer_(tokenizer, before, rules_->skip_special_tokens && rules_->syntax == nullptr),
       parser_(rules_, 0) {}
 
 ReplyReader::ReplyReader(const ReplyReader& start, int32_t choice) : ReplyReader(start) {

@@ -7,6 +7,7 @@
 
 #include "base/utf8.h"
 #include "engine/text/detokenizer.h"
+#include "engine/text/stop_strings.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace sardine {
@@ -64,14 +65,15 @@ void CheckPlain(const text::Tokenizer& tokenizer, std::string_view text, std::mi
 
 std::string Streamed(const text::Tokenizer& tokenizer, const Ids& ids, bool skip_special_tokens,
                      std::shared_ptr<const text::StopStrings> stops) {
-  text::Detokenizer stream(tokenizer, {}, std::move(stops), skip_special_tokens);
+  text::Detokenizer stream(tokenizer, {}, skip_special_tokens);
+  text::StopCutter cutter(std::move(stops));
   std::string text;
   for (size_t i = 0; i <= ids.size(); ++i) {
-    const std::string delta = i < ids.size() ? stream.Push(ids[i]) : stream.Finish();
+    const std::string delta = cutter.Push(i < ids.size() ? stream.Push(ids[i]) : stream.Finish());
     FUZZ_CHECK(IsValidUtf8(delta), Quote(delta));
     text += delta;
   }
-  return text;
+  return text + cutter.Finish();
 }
 
 void CheckIds(const text::Tokenizer& tokenizer, const Ids& ids, std::minstd_rand& random) {

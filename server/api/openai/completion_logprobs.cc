@@ -15,7 +15,7 @@ namespace {
 text::Detokenizer AfterText(const text::Tokenizer& tokenizer, bool skip_special_tokens) {
   const std::vector<int32_t> text =
       tokenizer.Encode("a", {.add_special_tokens = false}).value_or(std::vector<int32_t>());
-  return {tokenizer, text, nullptr, skip_special_tokens};
+  return {tokenizer, text, skip_special_tokens};
 }
 
 }  // namespace
@@ -84,7 +84,7 @@ void CompletionLogprobs::Write(const service::Echo* echo,
 }
 
 void CompletionLogprobs::WriteOffsets(const service::Echo& echo, JsonWriter& json) {
-  text::Detokenizer prompt(tokenizer_, {}, nullptr, /*skip_special_tokens=*/false);
+  text::Detokenizer prompt(tokenizer_, {}, /*skip_special_tokens=*/false);
   const int64_t length = CountChars(echo.text);
   for (const kernels::SampledToken& sampled : echo.tokens) {
     json.Int(std::min(offset_, length));

@@ -169,7 +169,7 @@ TEST(Formats, HoldForWhatTheDecoderGives) {
         ASSERT_OK_AND_ASSIGN(const auto start,
                              tiny.Start(ResponseFormat::Text(text), prompt.empty()));
         ASSERT_OK_AND_ASSIGN(const Walker::Walk walk, tiny.walker.Wander(start, 100, random));
-        text::Detokenizer detokenizer(*tiny.tokenizer, prompt, nullptr,
+        text::Detokenizer detokenizer(*tiny.tokenizer, prompt,
                                       /*skip_special_tokens=*/false);
         std::string decoded;
         for (const int32_t id : walk.ids) decoded += detokenizer.Push(id);

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "base/utf8.h"
+#include "engine/text/stop_strings.h"
 #include "tests/engine/text/tiny_tokenizer.h"
 #include "tests/support/status_matchers.h"
 
@@ -15,8 +16,8 @@ using ::testing::ElementsAre;
 using Ids = std::vector<int32_t>;
 using Strings = std::vector<std::string>;
 
-Detokenizer Start(const Tokenizer& tokenizer, const Ids& prompt = {}, const Strings& stops = {}) {
-  return {tokenizer, prompt, std::make_shared<StopStrings>(stops), /*skip_special_tokens=*/true};
+Detokenizer Start(const Tokenizer& tokenizer, const Ids& prompt = {}) {
+  return {tokenizer, prompt, /*skip_special_tokens=*/true};
 }
 
 // A delta for each id, and one from Finish.
@@ -71,20 +72,15 @@ TEST(DetokenizerTest, CompletesACharacterThatThePromptBegan) {
   EXPECT_THAT(Deltas(Start(*tokenizer, {'a', 0xC3}), {0xA9}), ElementsAre("é", ""));
 }
 
-TEST(DetokenizerTest, NoPartOfAStopStringLeaks) {
-  const auto tokenizer = TinyTokenizer::ByteLevel({"go S", "TO", "P now"}).Build();
-  EXPECT_THAT(Deltas(Start(*tokenizer, {}, {"STOP"}), {256, 257, 258, 'x'}),
-              ElementsAre("go ", "", "", "", ""));
-  EXPECT_THAT(Deltas(Start(*tokenizer, {}, {"STOP"}), {256, 257}), ElementsAre("go ", "", "STO"));
-  EXPECT_THAT(Deltas(Start(*tokenizer, {256}, {"STOP"}), {257, 258}),
-              ElementsAre("TO", "P now", ""));
-}
-
-TEST(DetokenizerTest, IgnoresEmptyAndInvalidStopStrings) {
-  const auto tokenizer = TinyTokenizer::ByteLevel({"é"}).Build();
-  Detokenizer detokenizer = Start(*tokenizer, {}, {"", "\xA9"});
-  EXPECT_EQ(detokenizer.Push(256), "é");
-  EXPECT_FALSE(detokenizer.stopped());
+TEST(StopCutterTest, NoPartOfAStopStringLeaks) {
+  StopCutter cutter(std::make_shared<StopStrings>(Strings{"", "STOP"}));
+  EXPECT_EQ(cutter.Push("go S"), "go ");
+  EXPECT_EQ(cutter.Push("TO"), "");
+  EXPECT_EQ(StopCutter(cutter).Finish(), "STO");
+  EXPECT_EQ(cutter.Push("P now"), "");
+  EXPECT_EQ(cutter.Push("x"), "");
+  EXPECT_EQ(cutter.Finish(), "");
+  EXPECT_EQ(cutter.matched(), "STOP");
 }
 
 TEST(DetokenizerTest, DeltasJoinToTheWholeDecode) {
@@ -97,7 +93,7 @@ TEST(DetokenizerTest, DeltasJoinToTheWholeDecode) {
     Ids ids(random() % 16);
     for (int32_t& id : ids) id = random() % 3 == 0 ? random() % 256 : 256 + random() % 7;
     const bool skip = seed % 2 == 0;
-    const Strings deltas = Deltas(Detokenizer(*tokenizer, {}, nullptr, skip), ids);
+    const Strings deltas = Deltas(Detokenizer(*tokenizer, {}, skip), ids);
     ASSERT_TRUE(std::ranges::all_of(deltas, IsValidUtf8)) << "seed " << seed;
     ASSERT_EQ(absl::StrJoin(deltas, ""), tokenizer->Decode(ids, skip)) << "seed " << seed;
   }
@@ -133,7 +129,7 @@ struct TrivialStops {
   bool stopped = false;
 };
 
-TEST(DetokenizerTest, StopsAsATrivialModelDoes) {
+TEST(StopCutterTest, StopsAsATrivialModelDoes) {
   const auto tokenizer = TinyTokenizer::ByteLevel({"ab", "aab", "é", "è", "béa"}).Build();
   const Ids alphabet = {'a', 'b', 256, 257, 258, 259, 260};
   for (int seed = 0; seed < 3000; ++seed) {
@@ -143,18 +139,18 @@ TEST(DetokenizerTest, StopsAsATrivialModelDoes) {
     for (std::string& stop : model.stops) {
       for (size_t left = 1 + random() % 3; left > 0; --left) stop += tokenizer->TokenBytes(pick());
     }
-    Detokenizer detokenizer = Start(*tokenizer, {}, model.stops);
+    StopCutter cutter(std::make_shared<StopStrings>(model.stops));
     const size_t min_tokens = random() % 8;
     std::string released;
     for (size_t step = 0; step < 16; ++step) {
       const int32_t id = pick();
       model.Push(tokenizer->TokenBytes(id), step >= min_tokens);
-      released += detokenizer.Push(id, step >= min_tokens);
+      released += cutter.Push(tokenizer->TokenBytes(id), step >= min_tokens);
       ASSERT_EQ(released, model.Released()) << "seed " << seed;
-      ASSERT_EQ(detokenizer.stopped(), model.stopped) << "seed " << seed;
+      ASSERT_EQ(!cutter.matched().empty(), model.stopped) << "seed " << seed;
       ASSERT_TRUE(IsValidUtf8(released)) << "seed " << seed;
     }
-    ASSERT_EQ(released + detokenizer.Finish(), model.text) << "seed " << seed;
+    ASSERT_EQ(released + cutter.Finish(), model.text) << "seed " << seed;
   }
 }
 

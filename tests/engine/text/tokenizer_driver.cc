@@ -75,7 +75,7 @@ absl::StatusOr<std::string> Decode(const Tokenizer& tokenizer, const Json& reque
     ASSIGN_OR_RETURN(ids.emplace_back(), id.Int(INT32_MIN, INT32_MAX));
     return absl::OkStatus();
   }));
-  Detokenizer detokenizer(tokenizer, {}, nullptr, skip);
+  Detokenizer detokenizer(tokenizer, {}, skip);
   std::string streamed;
   for (const int32_t id : ids) streamed += detokenizer.Push(id);
   streamed += detokenizer.Finish();
