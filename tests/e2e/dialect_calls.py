@@ -60,12 +60,8 @@ def streamed_message(server, body):
             [key] = event["delta"].keys() - {"type"}
             block[key] = block.get(key, "") + event["delta"][key]
         else:
-            try:
+            if block["type"] == "tool_use":
                 block["input"] = json.loads(block.pop("partial_json"))
-            except KeyError:
-                pass
-            except ValueError:
-                assert delta["delta"]["stop_reason"] == "max_tokens"
             message["content"].append(block)
             block = None
     assert block is None

@@ -8,7 +8,7 @@ import pytest
 
 import scripted_agent
 from dialect_calls import MESSAGES, PORT, QUESTION, steady, streamed_message
-from http_calls import call, ok
+from http_calls import call, named_events, ok
 from scripted_agent import ANSWER, THOUGHT
 from server import Server
 
@@ -28,6 +28,9 @@ class Tide(pydantic.BaseModel):
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("messages")
     scripted_agent.save_agent(folder / "agent")
+    scripted_agent.save_agent(
+        folder / "sloppy", scripted_agent.call_of("tide", '{"port"', ": Oban}")
+    )
     scripted_agent.save_random(folder / "random")
     scripted_agent.save(folder / "plain", ["At", " six", " or", " seven."])
     return folder
@@ -105,6 +108,23 @@ def test_the_clients_own_runner_finishes_a_tool_loop(client, stream):
         **AGENT | {"tools": [tide]}, stream=stream, max_iterations=3
     )
     assert (runner.until_done().content[0].text, ports) == (ANSWER, ["Oban"])
+
+
+@pytest.mark.parametrize(
+    "fields", [{"model": "sloppy"}, {"max_tokens": 8}, {"stop_sequences": ['"}']}]
+)
+def test_arguments_that_are_no_json_are_empty_in_a_stream_too(client, fields):
+    with client.messages.stream(**AGENT | fields) as events:
+        streamed = events.get_final_message()
+    whole = client.messages.create(**AGENT | fields)
+    assert streamed.content[-1].input == whole.content[-1].input == {}
+
+
+def test_an_eager_tool_gets_its_input_as_it_is_written(server):
+    tools = [TIDE | {"eager_input_streaming": True}]
+    found = named_events(server, MESSAGES, AGENT | {"model": "sloppy", "tools": tools})
+    pieces = [event.get("delta", {}).get("partial_json") for event in found]
+    assert list(filter(None, pieces)) == ['{"port"', ": Oban}"]
 
 
 def test_the_key_is_in_either_field(folder):

@@ -24,11 +24,13 @@ std::string BareEvent(std::string_view type) {
 }  // namespace
 
 MessageWriter::MessageWriter(std::string id, const service::ServedModel& model,
-                             const Generation& generation, bool omits_thinking)
+                             const Generation& generation, bool omits_thinking,
+                             std::set<std::string> eager_tools)
     : BlockWriter(model, generation.stream),
       id_(std::move(id)),
       max_tokens_(generation.settings.max_tokens.value_or(0)),
-      omits_thinking_(omits_thinking) {}
+      omits_thinking_(omits_thinking),
+      eager_tools_(std::move(eager_tools)) {}
 
 std::string MessageWriter::SignatureOf(const ReplyBlock& thinking) const {
   return SignatureWith(omits_thinking_ ? thinking.text : "");
@@ -118,21 +120,30 @@ std::string MessageWriter::DeltaEvent(std::string_view type, std::string_view ke
   });
 }
 
+std::string MessageWriter::InputEvent(std::string_view json) const {
+  return DeltaEvent("input_json_delta", "partial_json", json);
+}
+
+// Clients raise an error on input that is no JSON, so it waits until the call has ended.
 std::string MessageWriter::MoreEvents(std::string_view text,
                                       std::span<const kernels::SampledToken> /*tokens*/) {
   const Kind kind = blocks().back().kind;
   if (kind == Kind::kText) return DeltaEvent("text_delta", "text", text);
-  if (kind == Kind::kCall) return DeltaEvent("input_json_delta", "partial_json", text);
+  if (kind == Kind::kCall)
+    return eager_tools_.contains(blocks().back().name) ? InputEvent(text) : "";
   return omits_thinking_ ? "" : DeltaEvent("thinking_delta", "thinking", text);
 }
 
 std::string MessageWriter::CloseEvents() {
   const ReplyBlock& block = blocks().back();
-  const std::string signature = block.kind == Kind::kThinking
-                                    ? DeltaEvent("signature_delta", "signature", SignatureOf(block))
-                                    : "";
-  return signature + Event("content_block_stop",
-                           [&](JsonWriter& json) { json.Key("index").Int(last_index()); });
+  std::string held;
+  if (block.kind == Kind::kThinking) {
+    held = DeltaEvent("signature_delta", "signature", SignatureOf(block));
+  } else if (block.kind == Kind::kCall && !eager_tools_.contains(block.name)) {
+    held = InputEvent(JsonWriter().Value(ArgumentsOf(block)).Take());
+  }
+  return held + Event("content_block_stop",
+                      [&](JsonWriter& json) { json.Key("index").Int(last_index()); });
 }
 
 std::string MessageWriter::LastEvents() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,9 +13,10 @@ namespace sardine::api::anthropic {
 
 class MessageWriter final : public BlockWriter {
  public:
-  // `model` must outlive it.
+  // `model` must outlive it. The calls of `eager_tools` are streamed unchecked, as they are
+  // written.
   MessageWriter(std::string id, const service::ServedModel& model, const Generation& generation,
-                bool omits_thinking);
+                bool omits_thinking, std::set<std::string> eager_tools);
 
   std::string Whole(const service::GenerateDelta& reply) override;
   std::string LastEvents() override;
@@ -28,6 +30,7 @@ class MessageWriter final : public BlockWriter {
   std::string CloseEvents() override;
 
   std::string DeltaEvent(std::string_view type, std::string_view key, std::string_view text) const;
+  std::string InputEvent(std::string_view json) const;
   std::string SignatureOf(const ReplyBlock& thinking) const;
   // Without `whole`, as it is before its first delta.
   void WriteBlock(const ReplyBlock& block, bool whole, JsonWriter& json) const;
@@ -38,6 +41,7 @@ class MessageWriter final : public BlockWriter {
   const std::string id_;
   const int64_t max_tokens_;
   const bool omits_thinking_;
+  const std::set<std::string> eager_tools_;
 };
 
 }  // namespace sardine::api::anthropic

@@ -1,5 +1,7 @@
 #include "server/api/anthropic/messages.h"
 
+#include <set>
+
 #include "server/api/anthropic/message_reader.h"
 #include "server/api/anthropic/message_writer.h"
 #include "server/api/errors.h"
@@ -94,6 +96,18 @@ Prompted ReadPrompted(FieldReader& fields, RequestContext& context) {
   return prompted;
 }
 
+std::set<std::string> ReadEagerTools(FieldReader& fields) {
+  std::set<std::string> names;
+  const Json tools = fields.Take("tools");
+  if (tools.IsNull() || !fields.ok()) return names;
+  fields.ForEach(tools, [&](const Json& tool) {
+    if (fields.Bool(tool["eager_input_streaming"]).value_or(false)) {
+      names.insert(fields.RequiredString(tool["name"]));
+    }
+  });
+  return names;
+}
+
 const char* ErrorType(int status) {
   switch (status) {
     case 401:
@@ -144,11 +158,13 @@ void Messages(FieldReader& fields, RequestContext& context) {
   settings.clamp_max_tokens = true;
   settings.stop = fields.Strings(fields.Take("stop_sequences"), service::kMaxStops);
   generation.stream = fields.Bool(fields.Take("stream")).value_or(false);
+  std::set<std::string> eager_tools = ReadEagerTools(fields);
   if (!context.Accept(fields)) return;
 
   generation.prompts.emplace_back(std::move(prompted.chat));
-  auto writer = std::make_unique<MessageWriter>("msg_" + context.id, context.service.model(),
-                                                generation, prompted.omits_thinking);
+  auto writer =
+      std::make_unique<MessageWriter>("msg_" + context.id, context.service.model(), generation,
+                                      prompted.omits_thinking, std::move(eager_tools));
   Generate(std::move(generation), std::move(writer), context);
 }
 
