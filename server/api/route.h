@@ -37,14 +37,16 @@ struct PublicFile {
 };
 
 struct Route {
-  std::string path;  // If it ends with a slash, all that starts so. But / is only itself.
+  // If it ends with a slash, all that starts so. But / is only itself.
+  std::string path;
   std::variant<GetHandler, PostHandler, PublicFile> handler;
   std::string_view job;  // For a request that names no model, as ModelRegistry::Choose takes it.
   http::ErrorFormat errors = DefaultErrorFormat();
   // Whether its successes count as requests in the metrics. Polls would drown the real ones.
   bool counted = true;
   bool needs_model = true;  // If not, its handler may not look at the models.
-  GetHandler on_delete;     // Null, or what answers DELETE beside a GET.
+  bool (*takes)(std::string_view rest) = nullptr;  // Null, or which paths under a prefix it has.
+  GetHandler on_delete;                            // Null, or what answers DELETE beside a GET.
 };
 
 }  // namespace sardine::api

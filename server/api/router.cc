@@ -58,7 +58,9 @@ Router::~Router() { workers_->Stop(); }
 const Route* Router::Find(std::string_view path) const {
   const auto found = std::ranges::find_if(routes_, [&](const Route& route) {
     const bool prefix = route.path.ends_with('/') && route.path != "/";
-    return prefix ? path.starts_with(route.path) : path == route.path;
+    if (!prefix) return path == route.path;
+    return path.starts_with(route.path) &&
+           (route.takes == nullptr || route.takes(path.substr(route.path.size())));
   });
   return found == routes_.end() ? nullptr : &*found;
 }

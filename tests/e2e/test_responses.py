@@ -129,6 +129,13 @@ def test_a_response_is_stored_until_it_is_deleted(server, client):
     assert (status, reply["error"]["param"]) == (404, "previous_response_id")
 
 
+def test_openais_other_routes_are_said_to_be_missing(server):
+    made = ok(server, RESPONSES, SEEDED)["id"]
+    for rest, body in (f"{made}/input_items", None), (f"{made}/cancel", {}), ("compact", {}):
+        status, reply = call(server, f"{RESPONSES}/{rest}", body)
+        assert (status, reply["error"]["code"]) == (404, "unknown_route")
+
+
 def test_only_the_key_that_made_a_response_sees_it(folder, tmp_path):
     (tmp_path / "keys").write_text("first-key-0123456789\nsecond-key-0123456789\n")
     with Server(f"random={folder / 'random'}", "--api-key-file", tmp_path / "keys") as server:

@@ -170,6 +170,11 @@ void CountInput(FieldReader& fields, RequestContext& context, ResponseStore& sto
   context.Run<service::TokenizeJob>(std::move(request), [](const Ids&) { return 0; }, write);
 }
 
+// OpenAI has further routes under the same prefix, which we do not serve.
+bool MayBeId(std::string_view rest) {
+  return rest != "compact" && rest.find('/') == std::string_view::npos;
+}
+
 absl::Status NoResponse(const std::string& id) {
   return absl::NotFoundError(Cat("no response ", Quote(id), " is stored for this key"));
 }
@@ -204,6 +209,7 @@ std::vector<Route> Routes() {
           {"/v1/responses/input_tokens", count, "generate"},
           {.path = "/v1/responses/",
            .handler = [store](const GetRequest& request) { return Retrieve(request, *store); },
+           .takes = MayBeId,
            .on_delete = [store](const GetRequest& request) { return Delete(request, *store); }}};
 }
 
