@@ -49,6 +49,8 @@ class FlagTranslator {
       const std::string argument = Next().value_or("");
       if (argument.size() < 2 || argument[0] != '-') {
         out_.arguments.push_back(argument);
+        has_model_ = has_model_ || !after_key_;
+        may_be_key_ = may_be_key_ || (after_key_ && argument.find('/') == std::string::npos);
         continue;
       }
       const size_t equals = argument.find('=');
@@ -57,7 +59,15 @@ class FlagTranslator {
       std::optional<std::string> value;
       if (equals != std::string::npos) value = argument.substr(equals + 1);
       const ForeignFlag* flag = FindForeign(name);
+      after_key_ = name == "--api-key";
+      has_model_ = has_model_ || (flag != nullptr && flag->ours == "MODEL");
       RETURN_IF_ERROR(flag != nullptr ? AddForeign(name, *flag, value) : AddOwn(name, value));
+    }
+    // vLLM takes several keys there. As a MODEL, one would be logged and asked of the Hub.
+    if (has_model_ && may_be_key_) {
+      return Invalid(
+          "--api-key takes one key; put several in --api-key-file, "
+          "and give a further MODEL before the flag");
     }
     out_.arguments.insert(out_.arguments.end(), left_.begin(), left_.end());
     return std::move(out_);
@@ -129,6 +139,9 @@ class FlagTranslator {
   const std::vector<SettingSpec> specs_ = SettingSpecs();
   std::span<const std::string> left_;
   std::optional<std::string> kv_type_;  // That a foreign flag has given.
+  bool after_key_ = false;              // Whether the last flag was --api-key.
+  bool has_model_ = false;              // Other than in the words that follow that.
+  bool may_be_key_ = false;             // Whether one of those words is no path or repository.
   TranslatedFlags out_;
 };
 

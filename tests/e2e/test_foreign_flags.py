@@ -59,6 +59,7 @@ def test_a_pasted_line_serves_as_ours_does(tiny_model, theirs, unneeded):
         ("--hf-token=secret", "HF_TOKEN"),
         ("--temp 0.6", "with each request"),
         ("--tool-call-parser --api-key secret", "--tool-call-parser needs a value"),
+        ("--api-key first secret", "--api-key takes one key; put several in --api-key-file"),
         ("--jinja=1", "takes no value"),
         ("--api-keys=secret", 'there is no flag "--api-keys"'),
     ],
@@ -67,6 +68,12 @@ def test_a_flag_with_no_equal_gives_ours_or_says_that_there_is_none(theirs, word
     done = run("serve", "no/such/folder", *theirs.split())
     [line] = done.stderr.splitlines()
     assert done.returncode == 2 and words in line and "secret" not in line
+
+
+@pytest.mark.parametrize("line", ["--api-key key {0}", "a={0} --api-key key b={0}"])
+def test_a_model_may_follow_the_key(tiny_model, line):
+    with Server(*line.format(tiny_model).split()) as server:
+        assert server.serving()
 
 
 def test_the_manuals_table_has_only_flags_that_are_known():
