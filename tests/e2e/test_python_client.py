@@ -366,8 +366,9 @@ def test_a_call_goes_to_the_model_that_it_names(connect, tiny_model, wide_model,
 def test_openais_shapes_give_the_prompt_that_they_give_over_http(client, server):
     tools = [{"type": "function", "function": tool} for tool in TOOLS]
     call = {"id": "c1", "type": "function", "function": {"name": "tide", "arguments": '{"a": 1}'}}
+    call |= {"index": 0}  # As a reply that was put together from a stream has.
     reply = {"role": "assistant", "content": None, "tool_calls": [call], "refusal": None}
-    reply |= {"annotations": [], "reasoning": "Hm.", "reasoning_content": "Hm."}
+    reply |= {"annotations": [], "images": [], "reasoning": "Hm.", "reasoning_content": "Hm."}
     parts = [{"type": "thinking", "thinking": "So."}, {"type": "refusal", "refusal": "No."}]
     messages = [
         {"role": "user", "name": "Ann", "content": [{"type": "text", "text": t} for t in "ab"]},

@@ -58,7 +58,8 @@ def _content(parts: Any) -> tuple[str, str]:
 
 def _call(value: Any) -> Fields:
     call = _flat(value)
-    call.pop("parsed_arguments", None)
+    for note in ("index", "parsed_arguments", "provider_specific_fields"):
+        call.pop(note, None)
     if isinstance(call.get("arguments"), Mapping):
         call["arguments"] = json.dumps(dict(call["arguments"]), ensure_ascii=False)
     return call
@@ -66,7 +67,11 @@ def _call(value: Any) -> Fields:
 
 def _message(value: Any, path: str) -> Fields:
     with blaming(path):
-        message = {name: member for name, member in _members(value).items() if name not in _NOTES}
+        message = {
+            name: member
+            for name, member in _members(value).items()
+            if name not in _NOTES and (name == "content" or member != [])
+        }
     thoughts = [message.pop(name, "") for name in ("reasoning_content", "reasoning", "thinking")]
     if not isinstance(message.get("content", ""), str):
         with blaming(f"{path}.content"):
