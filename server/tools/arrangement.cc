@@ -118,7 +118,8 @@ bool Arrangement::Mend(const chat::Chat& chat, const ChatPart& lost) {
   if (lost.kind == ChatPart::Kind::kTool) return false;
   const chat::ChatMessage& message = chat.messages[lost.index];
   if (lost.kind != ChatPart::Kind::kContent) {
-    return HasSeveralCalls(message) && !std::exchange(one_call_a_turn_, true);
+    if (lost.call > 0 && !std::exchange(one_call_a_turn_, true)) return true;
+    if (!HasTextAndCalls(message)) return false;
   }
   if (!message.tool_calls.empty()) {
     if (calls_ == Calls::kAfterEmptyTurn) return false;

@@ -1,12 +1,13 @@
 #include "server/tools/bare_value.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <utility>
 
-#include "absl/strings/str_split.h"
 #include "base/json_writer.h"
 #include "base/status.h"
+#include "engine/grammar/references.h"
 #include "server/tools/atoms.h"
 #include "server/tools/literal_reader.h"
 
@@ -15,7 +16,8 @@ namespace {
 
 using grammar::Notation;
 
-constexpr unsigned kAnyType = 63;
+constexpr unsigned kFraction = 1U << 6;  // Beside the bit of kNumber.
+constexpr unsigned kAnyType = 127;
 // That are looked at for one value, so that a schema with cycles or many branches costs little.
 constexpr size_t kMaxSchemas = 256;
 
@@ -27,11 +29,17 @@ Notation::Type TypeOf(const Json& value) {
   return value.IsArray() ? Notation::kArray : Notation::kObject;
 }
 
+unsigned BitsOf(const Json& value) {
+  const double number = value.Number().value_or(0);
+  return 1U << TypeOf(value) | (number == std::floor(number) ? 0 : kFraction);
+}
+
 unsigned NamedType(const Json& name) {
   constexpr std::string_view kNames[] = {"string", "number", "boolean", "null", "array", "object"};
   const std::string word = name.StringOr("").value_or("");
   const auto* found = std::ranges::find(kNames, word == "integer" ? "number" : word);
-  return found == std::end(kNames) ? kAnyType : 1U << (found - kNames);
+  return found == std::end(kNames) ? kAnyType
+                                   : 1U << (found - kNames) | (word == "number" ? kFraction : 0);
 }
 
 // Any type, if there is no such list.
@@ -46,18 +54,8 @@ unsigned UnionOf(const Json& list, absl::FunctionRef<unsigned(const Json&)> type
   return types;
 }
 
-Json Resolved(Json root, const std::string& reference) {
-  if (!reference.starts_with('#')) return {};
-  const std::vector<std::string> steps =
-      absl::StrSplit(reference.substr(1), '/', absl::SkipEmpty());
-  for (const std::string& step : steps) {
-    root = root[Replaced(step, {{"~1", "/"}, {"~0", "~"}})];
-  }
-  return root;
-}
-
 // As JSON, if all of `text` is one value.
-std::optional<std::pair<std::string, Notation::Type>> Literal(std::string_view text) {
+std::optional<std::pair<std::string, Json>> Literal(std::string_view text) {
   const TokenCodes none;
   Unread unread = {Trimmed(text), /*ended=*/true};
   std::string json;
@@ -66,7 +64,7 @@ std::optional<std::pair<std::string, Notation::Type>> Literal(std::string_view t
   }
   const absl::StatusOr<Json> value = Json::Parse(json, "");
   if (!value.ok()) return std::nullopt;
-  return std::pair(std::move(json), TypeOf(*value));
+  return std::pair(std::move(json), *value);
 }
 
 struct Element {
@@ -117,12 +115,25 @@ std::string Tagged(std::string_view text, const ValueSchema& schema, int depth) 
 
 }  // namespace
 
-ValueSchema::ValueSchema(const Json& root) : ValueSchema(root, {root}) {}
+struct ValueSchema::Root {
+  explicit Root(const Json& schema) : references(schema, "$id", budget) {}
 
-ValueSchema::ValueSchema(Json root, const std::vector<Json>& schemas) : root_(std::move(root)) {
-  for (const Json& schema : schemas) types_ |= Add(schema);
+  grammar::Budget budget{nullptr, grammar::Budget::kSteps};
+  grammar::References references;
+};
+
+ValueSchema::ValueSchema(const Json& root) : ValueSchema(std::make_shared<Root>(root), {root}) {}
+
+// Of several declarations, one that gives no type only adds a rule to the others.
+ValueSchema::ValueSchema(std::shared_ptr<Root> root, const std::vector<Json>& schemas)
+    : root_(std::move(root)) {
+  for (const Json& schema : schemas) {
+    if (const unsigned types = Add(schema); types != kAnyType) types_ |= types;
+  }
   if (types_ == 0) types_ = kAnyType;
 }
+
+bool ValueSchema::AllowsLike(const Json& value) const { return (BitsOf(value) & ~types_) == 0; }
 
 unsigned ValueSchema::Add(const Json& schema) {
   if (!schema.IsObject() || schemas_.size() >= kMaxSchemas) return kAnyType;
@@ -130,12 +141,14 @@ unsigned ValueSchema::Add(const Json& schema) {
   const auto add = [&](const Json& other) { return Add(other); };
   const Json type = schema["type"];
   unsigned types = type.IsString() ? NamedType(type) : UnionOf(type, NamedType);
-  types &= UnionOf(schema["enum"], [](const Json& value) { return 1U << TypeOf(value); });
-  if (schema.Has("const")) types &= 1U << TypeOf(schema["const"]);
+  types &= UnionOf(schema["enum"], BitsOf);
+  if (schema.Has("const")) types &= BitsOf(schema["const"]);
   types &= UnionOf(schema["anyOf"], add);
   types &= UnionOf(schema["oneOf"], add);
   UnionOf(schema["allOf"], [&](const Json& other) { return types &= Add(other); });
-  if (schema["$ref"].IsString()) types &= Add(Resolved(root_, *schema["$ref"].String()));
+  if (schema["$ref"].IsString()) {
+    types &= Add(root_->references.Resolve(schema["$ref"]).value_or(Json()));
+  }
   return schema["nullable"].BoolOr(false).value_or(false) ? types | 1U << Notation::kNull : types;
 }
 
@@ -145,6 +158,13 @@ ValueSchema ValueSchema::Member(std::string_view name) const {
   for (const Json& schema : schemas_) {
     if (schema["properties"].Has(name)) declared.push_back(schema["properties"][name]);
     if (schema["additionalProperties"].IsObject()) others.push_back(schema["additionalProperties"]);
+    // Any of them may be the one that the name matches.
+    schema["patternProperties"]
+        .ForEachMember([&](const std::string& /*pattern*/, const Json& value) {
+          if (others.size() < kMaxSchemas) others.push_back(value);
+          return absl::OkStatus();
+        })
+        .IgnoreError();
   }
   return {root_, declared.empty() ? others : declared};
 }
@@ -162,7 +182,7 @@ std::string BareValue(std::string_view text, const ValueSchema& schema) {
   const auto literal = Literal(text);
   // Quotes within a bare string are part of it.
   if (literal &&
-      (!may_be_text || (literal->second != Notation::kString && schema.Allows(literal->second)))) {
+      (!may_be_text || (!literal->second.IsString() && schema.AllowsLike(literal->second)))) {
     return literal->first;
   }
   return JsonWriter().String(text).Take();

@@ -1,6 +1,7 @@
 // A value that is written with no quotes takes its type from the tool's schema: 42 may be a string.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,13 +24,18 @@ class ValueSchema {
   bool Allows(Type type) const { return (types_ >> type & 1) != 0; }
   bool IsOnly(Type type) const { return types_ == 1U << type; }
 
+  // Whether it allows this value's type, and for a number its being whole or not.
+  bool AllowsLike(const Json& value) const;
+
  private:
-  ValueSchema(Json root, const std::vector<Json>& schemas);
+  struct Root;
+
+  ValueSchema(std::shared_ptr<Root> root, const std::vector<Json>& schemas);
 
   // Lists the schema and those that it combines, and gives the types that it allows.
   unsigned Add(const Json& schema);
 
-  Json root_;
+  std::shared_ptr<Root> root_;
   std::vector<Json> schemas_;
   unsigned types_ = 0;
 };

@@ -61,7 +61,19 @@ absl::StatusOr<ResponseFormat> ArgumentsFormat(const ReplyRules& rules, const ch
       {ResponseFormat::Text("{"), std::move(members), ResponseFormat::Text("}")});
 }
 
-// One call, from its name to the end of its arguments.
+// What follows the arguments.
+ResponseFormat CallEnd(const ChatSyntax& syntax, const std::string& name) {
+  const CallSyntax& calls = syntax.calls;
+  const std::string tail = calls.envelope ? calls.envelope->tail : "";
+  std::vector<ResponseFormat> tails = {PatternFormat(tail, syntax.traits)};
+  // An id after the arguments is the client's addition, which models leave out.
+  if (HasSlot(tail, kIdSlot)) tails.push_back(ResponseFormat::Text("}"));
+  return ResponseFormat::Sequence(
+      {ResponseFormat::Choice(std::move(tails)),
+       PatternFormat(Filled(calls.close, kNameSlot, name), syntax.traits)});
+}
+
+// One call, from its name to its close.
 absl::StatusOr<ResponseFormat> NamedCall(const ReplyRules& rules,
                                          std::span<const chat::Tool* const> tools,
                                          const Patterns& rests) {
@@ -73,20 +85,10 @@ absl::StatusOr<ResponseFormat> NamedCall(const ReplyRules& rules,
     }
     ASSIGN_OR_RETURN(ResponseFormat arguments, ArgumentsFormat(rules, *tool));
     calls.push_back(
-        ResponseFormat::Sequence({ResponseFormat::Choice(std::move(heads)), std::move(arguments)}));
+        ResponseFormat::Sequence({ResponseFormat::Choice(std::move(heads)), std::move(arguments),
+                                  CallEnd(*rules.syntax, tool->name)}));
   }
   return ResponseFormat::Choice(std::move(calls));
-}
-
-// What follows the arguments.
-ResponseFormat CallEnd(const ChatSyntax& syntax) {
-  const CallSyntax& calls = syntax.calls;
-  const std::string tail = calls.envelope ? calls.envelope->tail : "";
-  std::vector<ResponseFormat> tails = {PatternFormat(tail, syntax.traits)};
-  // An id after the arguments is the client's addition, which models leave out.
-  if (HasSlot(tail, kIdSlot)) tails.push_back(ResponseFormat::Text("}"));
-  return ResponseFormat::Sequence(
-      {ResponseFormat::Choice(std::move(tails)), PatternFormat(calls.close, syntax.traits)});
 }
 
 }  // namespace
@@ -131,16 +133,20 @@ absl::StatusOr<ResponseFormat> CallsFormat(const ReplyRules& rules,
   const ChatSyntax& syntax = *rules.syntax;
   const CallSyntax& calls = syntax.calls;
   ASSIGN_OR_RETURN(ResponseFormat first, NamedCall(rules, tools, rests));
-  std::vector<ResponseFormat> parts = {std::move(first), CallEnd(syntax)};
+  std::vector<ResponseFormat> parts = {std::move(first)};
   if (!rules.one_call) {
     const std::string& next = calls.nexts.at(0);
     ASSIGN_OR_RETURN(ResponseFormat later, NamedCall(rules, tools, {RestOf(next, calls)}));
-    parts.push_back(ResponseFormat::Repeat(ResponseFormat::Sequence(
-        {PatternFormat(LeadOf(next), syntax.traits), std::move(later), CallEnd(syntax)})));
+    parts.push_back(ResponseFormat::Repeat(
+        ResponseFormat::Sequence({PatternFormat(LeadOf(next), syntax.traits), std::move(later)})));
   }
   std::vector<ResponseFormat> ends = {PatternFormat(calls.ends.at(0), syntax.traits)};
   // The end of a list that only some starts open.
   if (calls.ends.size() > 1 && calls.ends.back() == "]") ends.push_back(ResponseFormat::Text("]"));
+  // One that closes nothing only hands the turn over, and the model may end its reply instead.
+  if (!calls.nexts.empty() && Atoms(calls.nexts[0]) == Atoms(calls.starts[0])) {
+    ends.push_back(ResponseFormat::Text(""));
+  }
   parts.push_back(ResponseFormat::Choice(std::move(ends)));
   return ResponseFormat::Sequence(std::move(parts));
 }

@@ -23,7 +23,8 @@ Field ChatPart::FieldIn(const chat::Chat& chat) const {
   return message.Member("tool_calls")[static_cast<int64_t>(call)];
 }
 
-MarkedChat::MarkedChat(chat::Chat chat, bool names) : chat_(std::move(chat)) {
+MarkedChat::MarkedChat(chat::Chat chat, const TemplateTraits& traits, bool names)
+    : chat_(std::move(chat)) {
   using Kind = ChatPart::Kind;
   if (std::exchange(chat_.continue_final_message, false)) chat_.add_generation_prompt = false;
   for (size_t i = 0; i < chat_.messages.size(); ++i) {
@@ -43,7 +44,8 @@ MarkedChat::MarkedChat(chat::Chat chat, bool names) : chat_(std::move(chat)) {
       chat::ToolCall& call = message.tool_calls[k];
       if (names) call.name += MarkFor({Kind::kCall, i, k});
       // A template gets calls only if it is known to write arguments that are an object.
-      if (!Json::Parse(call.arguments, "arguments").value_or(Json()).IsObject()) {
+      if (!WritesCalls(chat_, traits) ||
+          !Json::Parse(call.arguments, "arguments").value_or(Json()).IsObject()) {
         call.arguments += MarkFor({Kind::kArguments, i, k});
       }
     }

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/error_details.h"
-#include "engine/text/chat/chat.h"
+#include "server/tools/syntax.h"
 
 namespace sardine::tools {
 
@@ -28,7 +28,7 @@ class MarkedChat {
  public:
   // Blank text gets no mark, nor does thinking, which templates drop on purpose.
   // Without `names`, neither do calls and tools.
-  MarkedChat(chat::Chat chat, bool names);
+  MarkedChat(chat::Chat chat, const TemplateTraits& traits, bool names);
 
   const chat::Chat& chat() const { return chat_; }
 

@@ -28,6 +28,11 @@ std::string FromKey(ReplyTo reply_to, std::string_view value) {
   return reply.substr(std::min(reply.find(kKeySlot), reply.size()));
 }
 
+std::string TwoMembers(ReplyTo reply_to) {
+  return WithKeySlots(reply_to(
+      Cat("{\"", kProbeKey, "\": ", kNumber, ", \"", kProbeOtherKey, "\": ", kOtherNumber, "}")));
+}
+
 std::optional<std::string> LearnObject(std::string_view reply, ReplyTo reply_to,
                                        CallSyntax& calls) {
   const size_t key = reply.find(kProbeKey);
@@ -42,8 +47,13 @@ std::optional<std::string> LearnObject(std::string_view reply, ReplyTo reply_to,
   const std::string text = FromKey(reply_to, Cat("\"", kWord, "\""));
   const std::string_view quote = Trimmed(After(Before(text, kWord), ":"));
   if (quote.size() > 1) {
-    calls.notation = {.separator = ",", .quote = std::string(quote)};
-    calls.notation.members.fill({Cat(std::string(1, kKeySlot), ":"), ""});
+    const std::string two = TwoMembers(reply_to);
+    const std::string_view between = Before(After(two, kNumber), kOtherNumber);
+    const size_t slot = between.find(kKeySlot);
+    if (slot == std::string_view::npos) return std::nullopt;
+    calls.notation = {.separator = std::string(between.substr(0, slot)),
+                      .quote = std::string(quote)};
+    calls.notation.members.fill({std::string(between.substr(slot)), ""});
   }
   return std::string(object);
 }
@@ -94,8 +104,7 @@ void LearnValues(ReplyTo reply_to, std::string_view of_number, CallSyntax& calls
 std::optional<std::string> LearnMembers(std::string_view reply, ReplyTo reply_to,
                                         CallSyntax& calls) {
   const std::string one = WithKeySlots(reply);
-  const std::string two = WithKeySlots(reply_to(
-      Cat("{\"", kProbeKey, "\": ", kNumber, ", \"", kProbeOtherKey, "\": ", kOtherNumber, "}")));
+  const std::string two = TwoMembers(reply_to);
   const std::string_view rest = After(one, kNumber);
   const std::string_view between = Before(After(two, kNumber), kOtherNumber);
   std::string_view after = CommonStart(rest, between);
@@ -108,6 +117,8 @@ std::optional<std::string> LearnMembers(std::string_view reply, ReplyTo reply_to
   if (IsBlank(after)) {
     if (Trimmed(before.substr(1)) != "=") return std::nullopt;
     calls.notation = PythonNotation();
+    calls.notation.members.fill({std::string(before), ""});
+    if (Trimmed(separator) == ",") calls.notation.separator = separator;
     return Filled(Cat(before, kNumber), kKeySlot, kProbeKey);
   }
   // A call with no arguments must not get the line break that follows each.

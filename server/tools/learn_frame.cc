@@ -1,6 +1,7 @@
 #include "server/tools/learn_frame.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -24,22 +25,18 @@ struct TagPair {
 // it. One of the two is enough if it is the usual pair.
 TagPair FindThinkingTags(std::string_view text) {
   if (Shows(text, "<think>") || Shows(text, "</think>")) return {"<think>", "</think>"};
-  const TagPair unlike[] = {{"<|inner_prefix|>", "<|inner_suffix|>"},
-                            {"<|START_THINKING|>", "<|END_THINKING|>"},
-                            {"<|begin_of_thought|>", "<|end_of_thought|>"},
-                            {"◁think▷", "◁/think▷"}};
+  const TagPair unlike[] = {{"<|inner_prefix|>", "<|inner_suffix|>"}, {"◁think▷", "◁/think▷"}};
   for (const TagPair& pair : unlike) {
     if (Shows(text, pair.open) && Shows(text, pair.close)) return pair;
   }
+  std::map<std::string, TagPair> pairs;  // By what is left of their names.
   for (const std::string_view atom : Atoms(text)) {
-    if (!IsTag(atom) || atom[1] != '/' || atom.find_first_of(" '\"") != std::string_view::npos) {
-      continue;
-    }
-    const std::string name = absl::AsciiStrToLower(std::string(atom));
-    std::string open = Cat(atom.substr(0, 1), atom.substr(2));
-    if ((Shows(name, "think") || Shows(name, "thought")) && Shows(text, open)) {
-      return {std::move(open), std::string(atom)};
-    }
+    const std::string tag = absl::AsciiStrToLower(std::string(atom));
+    const bool thinks = Shows(tag, "think") || Shows(tag, "thought") || Shows(tag, "reason");
+    if (!IsTag(atom) || !thinks || tag.find_first_of(" '\"") != std::string::npos) continue;
+    TagPair& pair = pairs[Replaced(tag, {{"/", ""}, {"begin", ""}, {"start", ""}, {"end", ""}})];
+    (Shows(tag, "/") || Shows(tag, "end") ? pair.close : pair.open) = atom;
+    if (!pair.open.empty() && !pair.close.empty()) return pair;
   }
   return {};
 }

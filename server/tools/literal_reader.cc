@@ -1,6 +1,8 @@
 #include "server/tools/literal_reader.h"
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 
 #include "base/json_writer.h"
 #include "base/utf8.h"
@@ -24,13 +26,21 @@ size_t AppendEscape(const Unread& unread, std::string& json) {
     json += kind == '\'' ? "'" : text.substr(0, 2);
     return 2;
   }
-  if (kind == 'x') {
-    const std::string_view digits = text.substr(2, 2);
-    const bool hex = std::ranges::all_of(digits, absl::ascii_isxdigit);
-    if (hex && digits.size() < 2 && !unread.ended) return 0;
-    if (hex && digits.size() == 2) {
-      json.append("\\u00").append(digits);
-      return 4;
+  // Python's other ways to give a code point.
+  const bool octal = kind >= '0' && kind <= '7';
+  if (octal || kind == 'x' || kind == 'U') {
+    const size_t first = octal ? 1 : 2;
+    const size_t size = octal ? 3 : kind == 'x' ? 2 : 8;
+    const std::string_view digits = text.substr(first, size);
+    uint32_t point = 0;
+    const size_t read =
+        std::from_chars(digits.begin(), digits.end(), point, octal ? 8 : 16).ptr - digits.begin();
+    if (read == digits.size() && read < size && !unread.ended) return 0;
+    if ((octal || read == size) && point < 0x110000 && (point < 0xD800 || point > 0xDFFF)) {
+      std::string character;
+      AppendChar(point, character);
+      AppendEscaped(character, TokenCodes(), json);
+      return first + read;
     }
   }
   json += "\\\\";  // As in Python, it stands for itself.
@@ -62,7 +72,7 @@ size_t LiteralReader::InString(const Unread& unread, std::string& json) {
     return std::exchange(closer_, {}).size();
   }
   if (closer_.starts_with(text) && !unread.ended) return 0;
-  if (text[0] == '\\' && closer_.size() == 1) return AppendEscape(unread, json);
+  if (text[0] == '\\' && closer_ != quote_) return AppendEscape(unread, json);
   const std::string_view unit = text.substr(0, UnitSize(text));
   if (static_cast<unsigned char>(unit[0]) < ' ' || IsOneOf(unit[0], "\"\\\xFF")) {
     AppendEscaped(unit, *codes_, json);
@@ -79,7 +89,8 @@ size_t LiteralReader::Outside(const Unread& unread, std::string& json) {
     if (begun_) json += c;
     return 1;
   }
-  for (const std::string_view quote : {quote_, std::string_view("\""), std::string_view("'")}) {
+  for (const std::string_view quote :
+       std::array<std::string_view, 5>{quote_, R"(""")", "'''", "\"", "'"}) {
     if (quote.empty()) continue;
     if (text.starts_with(quote)) {
       json += '"';

@@ -34,11 +34,12 @@ MemberReader::MemberReader(const ReplyRules& rules, const Json& parameters)
       literal_(rules.codes, "") {}
 
 Progress MemberReader::Read(Unread& unread, bool cut, std::string& json) {
+  cut_ = cut;
   std::optional<Progress> progress;
   while (!progress) {
     switch (place_) {
       case Place::kBetween:
-        progress = Between(unread, cut, json);
+        progress = Between(unread, json);
         break;
       case Place::kBeforeValue:
         progress = BeforeValue(unread, json);
@@ -54,7 +55,7 @@ Progress MemberReader::Read(Unread& unread, bool cut, std::string& json) {
   return *progress;
 }
 
-std::optional<Progress> MemberReader::Between(Unread& unread, bool cut, std::string& json) {
+std::optional<Progress> MemberReader::Between(Unread& unread, std::string& json) {
   const CodedSyntax& coded = syntax_->coded;
   unread.text.remove_prefix(SkipSpace(unread.text));
   if (const std::string& separator = coded.calls.notation.separator; !separator.empty()) {
@@ -66,7 +67,7 @@ std::optional<Progress> MemberReader::Between(Unread& unread, bool cut, std::str
     }
   }
   const Match match = MatchFirst(coded.member_starts, unread.text, {.ended = unread.ended});
-  if (match.kind == Match::kMaybe && (!unread.ended || cut)) return Progress::kWaits;
+  if (match.kind == Match::kMaybe && (!unread.ended || cut_)) return Progress::kWaits;
   if (match.kind != Match::kYes) {
     json += first_ ? "{}" : "}";
     return Progress::kEnded;
@@ -118,10 +119,17 @@ Match MemberReader::EndOfValue(std::string_view text, bool ended) const {
   if (after.empty()) return {IsOneOf(text[0], ",)") ? Match::kYes : Match::kNo};
   Match match = MatchPattern(in_cdata_ ? std::string(kCdataEnd) + after : after, text,
                              {.key = key_, .ended = ended});
-  if (match.kind == Match::kMaybe && ended) return {};
-  if (match.kind != Match::kYes) return match;
-  // A value may hold its own end marker, as a file about this syntax does.
+  if (match.kind == Match::kMaybe && !ended) return match;
   constexpr size_t kMaxGapBytes = 128;
+  if (match.kind != Match::kYes) {
+    // The last value may lack its end marker, if the model closes the call and stops.
+    const Match close = MatchPattern(coded.calls.close, text, {&rules_->tools, "", ended});
+    const std::string_view rest = text.substr(close.kind == Match::kYes ? close.size : 0);
+    const bool last = close.size > 0 && rest.size() < kMaxGapBytes && IsBlank(rest);
+    if (ended) return {last && !cut_ ? Match::kYes : Match::kNo};
+    return {last || close.kind == Match::kMaybe ? Match::kMaybe : Match::kNo};
+  }
+  // A value may hold its own end marker, as a file about this syntax does.
   const std::string_view rest =
       text.substr(SkipSpace(text.substr(0, match.size + kMaxGapBytes), match.size));
   const Match::Kind follows =

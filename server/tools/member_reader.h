@@ -24,7 +24,7 @@ class MemberReader {
   enum class Place { kBetween, kBeforeValue, kBareValue, kLiteral };
 
   // Each gives none to go on.
-  std::optional<Progress> Between(Unread& unread, bool cut, std::string& json);
+  std::optional<Progress> Between(Unread& unread, std::string& json);
   std::optional<Progress> BeforeValue(Unread& unread, std::string& json);
   std::optional<Progress> InBareValue(Unread& unread, std::string& json);
   std::optional<Progress> InLiteral(Unread& unread, std::string& json);
@@ -39,6 +39,7 @@ class MemberReader {
   ValueSchema parameters_;
   Place place_ = Place::kBetween;
   bool first_ = true;
+  bool cut_ = false;
 
   // Of the member that is being read.
   std::string key_;

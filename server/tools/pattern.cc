@@ -14,7 +14,8 @@ constexpr size_t kMaxRunBytes = 128;
 
 // Whether a model may put whitespace between two characters of a pattern that has none there.
 bool MayBeSpaced(char before, char after) {
-  return IsOneOf(before, ">[]{},:(") || IsOneOf(after, "<[]{},):") || after == kCodeStart;
+  return IsOneOf(before, ">[]{},:(") || IsOneOf(after, "<[]{},):") || after == kCodeStart ||
+         (before == kKeySlot && after == '=');
 }
 
 class Matcher {

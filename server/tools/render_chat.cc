@@ -25,7 +25,10 @@ class ChatRenderer {
  public:
   ChatRenderer(const chat::ChatTemplate& chat_template, const ChatSyntax& syntax,
                const std::atomic<bool>* cancelled)
-      : template_(chat_template), arrangement_(syntax), cancelled_(cancelled) {}
+      : template_(chat_template),
+        traits_(syntax.traits),
+        arrangement_(syntax),
+        cancelled_(cancelled) {}
 
   absl::StatusOr<chat::Prompt> Render(const chat::Chat& chat) const {
     ASSIGN_OR_RETURN(const chat::Chat arranged, arrangement_.Apply(chat));
@@ -34,7 +37,7 @@ class ChatRenderer {
 
   // Settles on an arrangement with which no part is lost. There are few, and each is tried once.
   absl::Status Arrange(const chat::Chat& chat, bool mark_names = true) {
-    const MarkedChat marked(chat, mark_names);
+    const MarkedChat marked(chat, traits_, mark_names);
     std::optional<ChatPart> lost;
     do {
       absl::StatusOr<chat::Prompt> prompt = Render(marked.chat());
@@ -90,6 +93,7 @@ class ChatRenderer {
   }
 
   const chat::ChatTemplate& template_;
+  const TemplateTraits& traits_;
   Arrangement arrangement_;
   const std::atomic<bool>* cancelled_;
 };

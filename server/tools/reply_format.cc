@@ -60,6 +60,17 @@ class ReplyFormatWriter {
     if (!rules_.calls_only && !text_) {
       AddWays(ResponseFormat::Sequence({Thinking(), FreeText()}), after_text, ways);
     }
+    // One message of text, in any channel, may come before the one with the call.
+    if (!rules_.calls_only && !text_ && frame_.wraps_text() && MayThink()) {
+      std::vector<ResponseFormat> starts;
+      for (const std::string& start : frame_.text_starts) {
+        if (!HasSlot(start, kAnySlot)) starts.push_back(Written(start));
+      }
+      AddWays(ResponseFormat::Sequence({Thinking(), ResponseFormat::Choice(std::move(starts)),
+                                        ResponseFormat::TextWithout(call_marks_),
+                                        Written(frame_.thought_end)}),
+              calls.starts, ways);
+    }
     return ways;
   }
 
@@ -97,7 +108,12 @@ class ReplyFormatWriter {
         !atoms.empty() && IsTag(atoms[0])) {
       mark = std::string(atoms[0]);
     }
-    if (!mark.empty() && syntax_.coded.codes.Coded(mark) == mark) marks.push_back(std::move(mark));
+    if (mark.empty() || syntax_.coded.codes.Coded(mark) != mark) return;
+    // Text needs a bracket or two, so then the tools' names tell.
+    constexpr size_t kMinMarkBytes = 4;
+    const bool named = pattern.substr(mark.size()).starts_with(kNameSlot) && !rules_.tools.empty();
+    if (!named || mark.size() >= kMinMarkBytes) return marks.push_back(std::move(mark));
+    for (const auto& [name, schema] : rules_.tools) marks.push_back(mark + name);
   }
 
   bool MayThink() const { return rules_.start == Place::kOpen || rules_.start == Place::kThinking; }

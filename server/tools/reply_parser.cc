@@ -199,6 +199,12 @@ Match ReplyParser::MatchCall(const Patterns& starts, size_t at) const {
                    : rest[brace] == '{' ? Match::kYes
                                         : Match::kNo;
     }
+    // Prose can look like the start of a call in Python, but not for long.
+    if (match.kind == Match::kYes && !coded().python_arguments.empty()) {
+      const std::string_view rest = From(at + match.size);
+      const size_t first_word = SkipSpace(rest.substr(0, kMaxGapBytes));
+      match.kind = MatchFirst(coded().python_arguments, rest.substr(first_word), context()).kind;
+    }
     if (match.kind == Match::kYes || (match.kind == Match::kMaybe && !ended_)) return match;
     if (first.kind == Match::kNo) first = match;
   }
@@ -289,9 +295,10 @@ bool ReplyParser::EndCall() {
 
 bool ReplyParser::AfterCall() {
   if (!FindSolid()) return false;
-  const Match match = MatchPattern(coded().calls.close, From(scan_), context());
+  const Match match = MatchFirst(coded().closes, From(scan_), context());
   if (match.kind == Match::kMaybe) return false;
-  return Enter(State::kBetweenCalls, match.kind == Match::kYes ? scan_ + match.size : taken_);
+  if (match.kind == Match::kNo) return Enter(State::kBetweenCalls, taken_);
+  return Enter(match.which == 0 ? State::kBetweenCalls : State::kAfterCall, scan_ + match.size);
 }
 
 bool ReplyParser::BetweenCalls() {

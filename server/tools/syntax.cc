@@ -46,13 +46,32 @@ void ListStarts(const ChatSyntax& syntax, CodedSyntax& coded) {
   }
 }
 
+// Models leave tags out, as by writing two calls within one outer pair.
+void ListCloses(const CallSyntax& calls, CodedSyntax& coded) {
+  coded.closes = {coded.calls.close};
+  const std::vector<std::string_view> tags = Atoms(calls.close);
+  if (tags.size() < 2 || !std::ranges::all_of(tags, IsTag)) return;
+  for (const std::string_view tag : tags) coded.closes.push_back(coded.codes.Coded(tag));
+  const std::vector<std::string_view> next =
+      Atoms(calls.nexts.empty() ? std::string_view() : calls.nexts[0]);
+  if (!next.empty() && IsTag(next.back()) && HasSlot(next.back(), kNameSlot)) {
+    coded.calls.nexts.push_back(coded.codes.Coded(next.back()));
+  }
+}
+
 void ListMembers(CodedSyntax& coded) {
   const CallSyntax& calls = coded.calls;
   for (const grammar::Notation::Member& member : calls.notation.members) {
     coded.member_starts.push_back(member.before);
     coded.after_members.push_back(calls.notation.separator + member.before);
   }
-  if (!calls.close.empty()) return coded.after_members.push_back(calls.close);
+  if (calls.notation.members[0].after.empty()) {
+    coded.python_arguments = {coded.member_starts[0], ")"};
+  }
+  if (!calls.close.empty()) {
+    coded.after_members.insert(coded.after_members.end(), coded.closes.begin(), coded.closes.end());
+    return;
+  }
   for (const Patterns* list : {&calls.nexts, &calls.ends}) {
     coded.after_members.insert(coded.after_members.end(), list->begin(), list->end());
   }
@@ -85,6 +104,11 @@ ReplyStart ChatSyntax::StartAfter(const chat::Chat& chat, const chat::Prompt& pr
     const chat::ChatMessage& last = chat.messages.back();
     std::string text = last.role == "assistant" ? last.content.value_or("") : "";
     if (!prompt.text.ends_with(text)) text = Trimmed(text);
+    // A format is for the answer.
+    if (const std::string_view end = Trimmed(frame.thought_end);
+        frame.thinks() && Shows(text, end)) {
+      text.erase(0, SkipSpace(text, text.rfind(end) + end.size()));
+    }
     return {Place::kText, std::move(text)};
   }
   if (frame.wraps_text() && EndsWith(prompt, frame.text_starts[0])) return {Place::kText};
@@ -125,6 +149,7 @@ void CodeSyntax(const text::Tokenizer& tokenizer, ChatSyntax& syntax) {
   std::erase(coded.frame.text_ends, "");
   std::ranges::stable_sort(coded.calls.ends, std::greater(), &std::string::size);
   ListStarts(syntax, coded);
+  ListCloses(syntax.calls, coded);
   if (syntax.calls.arguments == CallSyntax::Arguments::kMembers) ListMembers(coded);
   syntax.coded = std::move(coded);
 }

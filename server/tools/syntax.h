@@ -109,6 +109,8 @@ struct CodedSyntax {
   Patterns starts;             // All that may start calls where the answer starts,
   Patterns starts_in_text;     // within the text,
   Patterns starts_in_thought;  // and within thinking.
+  Patterns closes;             // The close, and then each of its tags, since models leave some out.
+  Patterns python_arguments;   // What they may start with, if they have no tags.
   Patterns member_starts;      // By Notation::Type.
   Patterns after_members;      // All that may follow a member.
 };

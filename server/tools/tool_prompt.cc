@@ -153,7 +153,7 @@ absl::StatusOr<chat::Chat> WithTools(chat::Chat chat, const ChatSyntax& syntax) 
   if (!chat.tools.empty() && !chat.arguments["tools"].IsNull()) {
     return InvalidField(Field("template_arguments"), " cannot replace \"tools\"");
   }
-  if (!(chat.tools.empty() ? traits.writes_calls_without_tools : traits.writes_calls)) {
+  if (!WritesCalls(chat, traits)) {
     for (chat::ChatMessage& message : chat.messages) {
       if (HasCalls(message)) {
         AddLine(WriteCalls(std::exchange(message.tool_calls, {}), syntax.calls), message);

@@ -17,6 +17,11 @@ inline Field FieldOf(const chat::Tool& tool) { return Field::AsSent(tool.field);
 // InvalidArgument if a tool is malformed.
 absl::Status CheckTools(const std::vector<chat::Tool>& tools);
 
+// Whether the template itself writes this chat's calls.
+inline bool WritesCalls(const chat::Chat& chat, const TemplateTraits& traits) {
+  return chat.tools.empty() ? traits.writes_calls_without_tools : traits.writes_calls;
+}
+
 // The chat as the template must get it: with its tools and calls in the template's variables, or
 // else in the text of its messages.
 absl::StatusOr<chat::Chat> WithTools(chat::Chat chat, const ChatSyntax& syntax);

@@ -102,6 +102,9 @@ SYNTAXES = {
         "<do>{{ f.name }}" + members("<k>{{ k }}</k><v>" + BARE + "</v>") + "</do>",
         thought="<own:think>{{ turn.reasoning_content }}</own:think>",
     ),
+    "named_close": plain(
+        "<{{ f.name }}>" + members("<p={{ k }}>" + BARE + "</p>") + "</{{ f.name }}>"
+    ),
     "nested_tags": plain(
         '~~<run name="{{ f.name }}">{{ value(f.arguments) }}~~</run>', before=NESTED
     ),

@@ -59,10 +59,19 @@ def test_only_the_token_ends_thinking(api, fields):
     assert api.chat(script, **fields)[:2] == ("Cut at </think> here.", '{"port": "Oban"}')
 
 
-def test_thinking_tags_that_a_template_only_mentions():
-    template = "{# [THINK] and [/THINK] #}{% for m in messages %}{{ m.content }}{% endfor %}"
+@pytest.mark.parametrize(
+    ("start", "end"),
+    [
+        ("[THINK]", "[/THINK]"),
+        ("<|think|>", "<|/think|>"),
+        ("<|think_start|>", "<|think_end|>"),
+        ("<reasoning>", "</reasoning>"),
+    ],
+)
+def test_thinking_tags_that_a_template_only_mentions(start, end):
+    template = "{# " + start + end + " #}{% for m in messages %}{{ m.content }}{% endfor %}"
     with ScriptedApi(template) as api:
-        assert api.chat("[THINK]Hmm.[/THINK]At six.")[:2] == ("Hmm.", "At six.")
+        assert api.chat(f"{start}Hmm.{end}At six.")[:2] == ("Hmm.", "At six.")
 
 
 def test_thinking_that_nothing_opens():
@@ -138,7 +147,8 @@ def test_a_schema_goes_on_from_a_prefill(api):
         messages = [*QUESTION, {"role": "assistant", "content": prefill}]
         return {"messages": messages, "continue_final_message": True, "response_format": SCHEMA}
 
-    assert api.chat('Oban"}', **body('{"port": "')) == ("", 'Oban"}', [], "stop")
+    for prefill in ('{"port": "', '<think>Hm.</think>\n\n{"port": "'):
+        assert api.chat('Oban"}', **body(prefill)) == ("", 'Oban"}', [], "stop")
     status, text = api.call(CHAT, body("Here it is:"))
     assert status == 400 and "prefill" in text
 

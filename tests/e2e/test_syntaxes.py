@@ -117,6 +117,29 @@ def test_the_headers_that_models_with_channels_really_write():
         )
         script += '<|body|>{"port": "Oban"}'
         assert api.chat(script, tools=TOOLS) == ("", "A moment.", call, "tool_calls")
+        script = script.replace("analysis", "commentary").replace("code", "json")
+        assert api.chat(script, tools=STRICT) == ("", "A moment.", call, "tool_calls")
+
+
+def test_calls_that_lack_a_tag():
+    first, second = "<fn=tide>\n<p=port>\na\n</p>\n", "<fn=tide>\n<p=port>\nb\n"
+    with ScriptedApi(SYNTAXES["tags"]) as api:
+        for script in [
+            f"<do>\n{first}</fn>\n{second}</p>\n</fn>\n</do>",
+            f"<do>\n{first}</do>\n<do>\n{second}</fn>\n</do>",
+        ]:
+            reply = api.chat("</think>" + script, tools=TOOLS)
+            assert reply[1:3] == ("", [("tide", {"port": "a"}), ("tide", {"port": "b"})])
+
+
+def test_a_template_that_writes_text_in_place_of_calls_gets_both():
+    template = SYNTAXES["json"].replace(
+        "in turn.tool_calls", "in turn.tool_calls if not turn.content"
+    )
+    with ScriptedApi(template) as api:
+        prompt = api.prompt(messages=[*QUESTION, turn("", CALLS[:1], "Look.")], tools=TOOLS)
+        apart = [*QUESTION, turn("", content="Look."), turn("", CALLS[:1])]
+        assert prompt == rendered(api, apart, True)
 
 
 def test_a_template_with_one_call_a_turn_gets_each_call_with_its_result():

@@ -46,6 +46,7 @@ const ChatSyntax& SyntaxOf(CallFormat format) {
 ReplyRules RulesOf(CallFormat format, Place start = Place::kAnswer) {
   constexpr char kSchema[] = R"({"$defs": {"n": {"type": "integer"}}, "properties": {
       "s": {"type": "string"}, "n": {"$ref": "#/$defs/n"},
+      "i": {"type": ["integer", "string"]}, "r": {"$ref": "#/properties/o/anyOf/0"},
       "o": {"anyOf": [{"type": "string"}, {"type": "null"}]}}})";
   return {.syntax = &SyntaxOf(format),
           .start = start,
@@ -149,7 +150,7 @@ TEST(ReplyParser, ReadsArgumentsThatAreNotQuiteJson) {
   ExpectParse(rules, R"(<tool_call>{"name": "time", "arguments": null}</tool_call>)", "|time {}");
   ExpectParse(rules,
               R"(<tool_call>{'name': 'tide', 'arguments': {'s': '\'"\xe9', n: (None, True)}})",
-              R"(|tide {"s": "'\"\u00e9", "n": [null, true]})");
+              R"(|tide {"s": "'\"é", "n": [null, true]})");
 }
 
 TEST(ReplyParser, TypesBareValuesByTheSchema) {
@@ -160,6 +161,8 @@ TEST(ReplyParser, TypesBareValuesByTheSchema) {
               R"(|tide {"o": null, "o": "1", "x": ["a"], "n": "a"})");
   ExpectParse(rules, "<call=tide><arg=s>\n\n \"</arg> é\n\n</arg></call> So.",
               R"( So.|tide {"s": "\n \"</arg> é\n"})");
+  ExpectParse(rules, "<call=tide><arg=i>1.5</arg><arg=i>2</arg><arg=r>3</arg><arg=s>a\n</call>\n",
+              R"(|tide {"i": "1.5", "i": 2, "r": "3", "s": "a"})");
   ExpectAllText(rules, {"<call=other></call>", "<call=tid"});
 }
 
@@ -168,7 +171,9 @@ TEST(ReplyParser, ReadsPython) {
   ExpectParse(rules, R"([tide(s='a), b', n="3", x=[True, {'a': 1}]), time()])",
               R"(|tide {"s": "a), b", "n": 3, "x": [true, {"a": 1}]}|time {})");
   ExpectParse(rules, "[tide(s=12, o=None, n=-1.5)]", R"(|tide {"s": "12", "o": null, "n": -1.5})");
-  ExpectAllText(rules, {"[1, 2]", "[tide]", "So [tide()]"});
+  ExpectParse(rules, R"([tide(s = """a"\101\U0001F41F""", o='')])",
+              R"(|tide {"s": "a\"A🐟", "o": ""})");
+  ExpectAllText(rules, {"[1, 2]", "[tide]", "[tide(s) are high]", "So [tide()]"});
 }
 
 TEST(ReplyParser, SplitsThinkingOff) {
