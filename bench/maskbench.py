@@ -86,7 +86,7 @@ class Peer:
         grammar = json.dumps({"grammars": [{"json_schema": schema}]})
         matcher = llguidance.LLMatcher(self.tokenizer, grammar, log_level=0)
         if matcher.is_error():
-            return matcher.get_error()
+            return str(matcher.get_error())
         pointer, size = self.mask.ctypes.data, self.mask.nbytes
         replays = []
         for ids in outputs:
