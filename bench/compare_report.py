@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from figures import spread, table
+from workloads import Limits, Work
 
 OURS = "Sardine"
 OWN_ROUNDING = "--quantize"  # Timed beside a GGUF file, and no peer.
@@ -21,9 +22,11 @@ class Turn:
     bits: int
     workload: str
     tokens: int
-    least_seconds: float
-    limits: dict[str, float]
+    work: Work
+    limits: Limits
     figures: dict[str, dict[str, float]]  # By contender.
+    settings: dict[str, str]  # By peer.
+    machine: str
     file: str = ""  # The type of the GGUF file that was served, if one was.
 
     @property
@@ -32,6 +35,14 @@ class Turn:
 
     def rate(self, name: str) -> float:
         return self.tokens / self.figures[name]["seconds"]
+
+    def shares(self) -> tuple[float, float]:
+        """Sardine's, of the machine's arithmetic peak and of its bandwidth."""
+        seconds = self.figures[OURS]["seconds"]
+        return (
+            self.work.arithmetic_seconds(self.limits) / seconds,
+            self.work.reading_seconds(self.limits) / seconds,
+        )
 
     def summary(self) -> str:
         rates = ", ".join(f"{name} {self.rate(name):.1f}" for name in self.figures)
@@ -43,6 +54,11 @@ def append(turn: Turn, path: Path) -> None:
         print(json.dumps(asdict(turn)), file=file)
 
 
+def _parse(line: str) -> Turn:
+    saved = json.loads(line)
+    return Turn(**saved | {"work": Work(**saved["work"]), "limits": Limits(**saved["limits"])})
+
+
 def load(paths: Iterable[Path]) -> list[Turn]:
     turns = []
     for path in paths:
@@ -52,8 +68,8 @@ def load(paths: Iterable[Path]) -> list[Turn]:
             raise SystemExit(f"cannot read {path}: {error}") from error
         for number, line in enumerate(lines, 1):
             try:
-                turns += [Turn(**json.loads(line))] if line.strip() else []
-            except (TypeError, ValueError) as error:
+                turns += [_parse(line)] if line.strip() else []
+            except (TypeError, ValueError, KeyError) as error:
                 raise SystemExit(f"{path}:{number} is not a saved turn: {error}") from error
     if not turns:
         raise SystemExit("the files hold no turn")
@@ -91,14 +107,29 @@ def _speed_table(model: str, turns: list[Turn]) -> str:
     own = [OWN_ROUNDING] if OWN_ROUNDING in names else []
     rows = []
     for (_, weights, workload), cell in _cells(turns).items():
-        share = median(turn.least_seconds / turn.figures[OURS]["seconds"] for turn in cell)
+        by_turn = [(max(turn.shares()), *turn.shares()) for turn in cell]
+        shares = [f"{median(each):.0%}" for each in zip(*by_turn, strict=True)]
         rates = [spread(_rates(cell, name)) for name in names]
         ratios = [
             spread(each, 2) for each in (_ratios(cell), *(_ratios_to(cell, name) for name in own))
         ]
-        rows.append([f"{workload}, {weights}", *rates, *ratios, f"{share:.0%}"])
+        rows.append([f"{workload}, {weights}", *rates, *ratios, *shares])
     to = ["To the better peer", *(f"To {name}" for name in own)]
-    return table([f"{model}, tokens/s", *names, *to, "Of the limit"], rows)
+    of = ["Of the limit", "Of the peak", "Of the bandwidth"]
+    return table([f"{model}, tokens/s", *names, *to, *of], rows)
+
+
+def _settings_table(turns: list[Turn]) -> str:
+    cells: dict[tuple[str, str, str], dict[str, None]] = {}
+    for turn in turns:
+        for name, settings in turn.settings.items():
+            key = (name, turn.workload, settings)
+            cells.setdefault(key, {})[f"{turn.model}, {turn.weights}"] = None
+    rows = [
+        [name, workload, f"`{settings}`", "; ".join(where)]
+        for (name, workload, settings), where in sorted(cells.items())
+    ]
+    return table(["Peer", "Workload", "Settings", "For"], rows)
 
 
 def _chat_table(turns: list[Turn], peer: str) -> str:
@@ -111,7 +142,8 @@ def _chat_table(turns: list[Turn], peer: str) -> str:
     rows = []
     for key, (label, digits) in measures.items():
         for (model, weights, _), cell in _cells(turns).items():
-            ours, theirs = ([t.figures[name][key] for t in cell] for name in (OURS, peer))
+            having = [turn for turn in cell if key in turn.figures[OURS]]
+            ours, theirs = ([t.figures[name][key] for t in having] for name in (OURS, peer))
             ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
             figures = [spread(ours, digits), spread(theirs, digits), spread(ratios, 2)]
             rows.append([label, f"{model}, {weights}", *figures])
@@ -126,13 +158,16 @@ def tables(turns: list[Turn]) -> str:
     for peer in ("llama.cpp", "Baseline"):
         if chats := [t for t in turns if t.workload == "chat" and peer in t.figures]:
             parts.append(_chat_table(chats, peer))
+    if any(turn.settings for turn in turns):
+        parts.append(_settings_table(turns))
     units = {"fma": "GFLOP/s in f32", "int16": "GOP/s in int16", "int8": "GOP/s in int8"}
-    limits = [
-        f"{spread(rates)} {unit}"
-        for key, unit in (units | {"read": "GB/s read"}).items()
-        if (rates := [turn.limits[key] / 1e9 for turn in turns if key in turn.limits])
-    ]
-    parts.append(f"The machine's limits: {', '.join(limits)}.")
+    for machine in dict.fromkeys(turn.machine for turn in turns):
+        measured = [asdict(turn.limits) for turn in turns if turn.machine == machine]
+        limits = [
+            f"{spread([each[key] / 1e9 for each in measured])} {unit}"
+            for key, unit in (units | {"read": "GB/s read"}).items()
+        ]
+        parts.append(f"{machine} The machine's limits: {', '.join(limits)}.")
     return "\n\n".join(parts)
 
 

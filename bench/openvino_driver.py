@@ -1,7 +1,8 @@
 """Runs requests through OpenVINO GenAI, which has no server, in its own process.
 
-It takes a converted model and a number of threads. Each line of its input is {"clients": N,
-"requests": [...]}, and is answered by a line with the seconds taken and the tokens made.
+It takes a converted model and its settings in JSON: the scheduler's in lower case, and the device's
+in upper case. Each line of its input is {"clients": N, "requests": [...]}, and is answered by a
+line with the seconds taken, those after the first token, and the tokens made.
 """
 
 import itertools
@@ -30,24 +31,31 @@ def run(pipeline: Any, clients: int, requests: list[dict[str, Any]]) -> dict[str
     waiting = requests[::-1]
     running: list[Any] = []
     tokens = 0
-    began = time.perf_counter()
+    began, first_token = time.perf_counter(), 0.0
     while waiting or running:
         while waiting and len(running) < clients:
             running.append(start(pipeline, waiting.pop()))
         pipeline.step()
+        if not first_token and any(handle.can_read() for handle in running):
+            first_token = time.perf_counter()
         for handle in list(running):
             if handle.get_status() != openvino_genai.GenerationStatus.RUNNING:
                 tokens += len(handle.read_all()[0].generated_ids)
                 running.remove(handle)
-    return {"seconds": time.perf_counter() - began, "output_tokens": tokens}
+    ended = time.perf_counter()
+    return {
+        "seconds": ended - began,
+        "decode_seconds": ended - first_token,
+        "output_tokens": tokens,
+    }
 
 
 def main() -> None:
-    folder, threads = sys.argv[1:]
+    folder, settings = sys.argv[1], json.loads(sys.argv[2])
     scheduler = openvino_genai.SchedulerConfig()
-    scheduler.enable_prefix_caching = True
-    scheduler.cache_size = 2  # GB, as Sardine has.
-    properties = {"INFERENCE_NUM_THREADS": int(threads)}
+    for key in filter(str.islower, settings):
+        setattr(scheduler, key, settings[key])
+    properties = {key: settings[key] for key in filter(str.isupper, settings)}
     pipeline = openvino_genai.ContinuousBatchingPipeline(folder, scheduler, "CPU", properties)
     for line in sys.stdin:
         print(json.dumps(run(pipeline, **json.loads(line))), flush=True)

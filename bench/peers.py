@@ -86,13 +86,20 @@ def llama_cpp_source() -> Path:
     return LLAMA_CPP
 
 
+def _llama_cpp_build() -> Path:
+    features = re.findall(r"^(?:flags|Features).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return LLAMA_CPP / f"build-{hashlib.sha256(str(features[:1]).encode()).hexdigest()[:8]}"
+
+
+def llama_cpp_is_built() -> bool:
+    return all((_llama_cpp_build() / "bin" / program).exists() for program in LLAMA_CPP_PROGRAMS)
+
+
 def llama_cpp() -> Path:
     """The folder of its programs, built for this very processor."""
-    features = re.findall(r"^(?:flags|Features).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    build = (
-        llama_cpp_source() / f"build-{hashlib.sha256(str(features[:1]).encode()).hexdigest()[:8]}"
-    )
-    if not all((build / "bin" / program).exists() for program in LLAMA_CPP_PROGRAMS):
+    build = _llama_cpp_build()
+    if not llama_cpp_is_built():
+        llama_cpp_source()
         print(f"building {LLAMA_CPP}, which takes 25 minutes of one core", file=sys.stderr)
         unused = ["BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_APP", "OPENSSL", "USE_PREBUILT_UI"]
         options = ["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", "-DGGML_CCACHE=OFF"]
@@ -123,10 +130,12 @@ def random_model(name: str) -> Path:
 
 
 def openvino(model: str, kind: str) -> Path:
-    """`kind` is fp16 or int8."""
+    """`kind` is fp16, int8 or int4."""
 
     def make(to: Path) -> None:
         flags = ["--model", model_folder(model), "--task", "text-generation-with-past"]
+        if kind == "int4":  # Its quickest form: every layer, large groups and no zero points.
+            flags += ["--sym", "--ratio", 1, "--group-size", 128, "--group-size-fallback", "adjust"]
         exporter = python().with_name("optimum-cli")
         run(exporter, "export", "openvino", *flags, "--weight-format", kind, to)
 

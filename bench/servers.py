@@ -101,20 +101,14 @@ class Sardine(Server):
 
 
 class LlamaCpp(Server):
-    """With the settings that served it best: flash attention, and a KV cache for each slot.
-
-    It keeps no copies of old prompts, which would cost it memory and time, and never match.
-    """
-
-    def __init__(self, programs: Path, gguf: Path, threads: int, slots: int, context: int) -> None:
+    def __init__(self, programs: Path, *flags: object) -> None:
         super().__init__()
-        self.program = programs / "llama-server"
-        self.arguments = ["-m", gguf, "-t", threads, "-np", slots, "-c", context * slots]
+        self.words = [programs / "llama-server", *flags]
 
     def command(self) -> list[str]:
-        fixed = ["-fa", "on", "--no-kv-unified", "--cache-ram", 0]
-        fixed += ["--host", "127.0.0.1", "--port", self.http_port]
-        return [str(word) for word in [self.program, *self.arguments, *fixed]]
+        return [
+            str(word) for word in [*self.words, "--host", "127.0.0.1", "--port", self.http_port]
+        ]
 
     def answers(self) -> bool:
         connection = http.client.HTTPConnection("127.0.0.1", self.http_port, timeout=TIMEOUT)

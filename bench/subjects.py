@@ -1,13 +1,16 @@
 """The weights that one comparison gives to every contender."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import gguf
 
 import peers
 from workloads import Shape
+
+# What --quantize makes of a layer's weight and of the head's, with their scales.
+STORED_BITS = {16: (16, 16), 8: (8.5, 8.5), 4: (4.5, 8.5)}
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,7 @@ class Subject:
 
     @classmethod
     def of_file(cls, file: Path, model: str = "") -> "Subject":
-        bits = _read_file(file)[1]
+        bits = _read_file(file)[0].layer_bits
         return cls(model, 16 if bits > 12 else 8 if bits > 7 else 4, file)
 
     @property
@@ -32,12 +35,23 @@ class Subject:
             return ""
         return self.file.stem.upper() if self.model else "GGUF"
 
-    def sizes(self) -> tuple[Shape, float]:
-        """With the bits that a weight takes."""
-        return _read_file(self.file) if self.file else (Shape.of(self.model), self.bits)
+    def shape(self) -> Shape:
+        if self.file:
+            return _read_file(self.file)[0]
+        layer_bits, head_bits = STORED_BITS[self.bits]
+        return replace(Shape.of(self.model), layer_bits=layer_bits, head_bits=head_bits)
 
-    def for_llama_cpp(self) -> Path:
-        return self.file or peers.gguf(self.model, "q8_0" if self.bits == 8 else "f16")
+    def for_llama_cpp(self) -> tuple[Path, str]:
+        """A GGUF file, and the name of its architecture."""
+        file = self.file or peers.gguf(self.model, {16: "f16", 8: "q8_0", 4: "q4_0"}[self.bits])
+        return file, _read_file(file)[1]
+
+    def for_openvino(self) -> Path:
+        return peers.openvino(self.model, "fp16" if self.bits == 16 else f"int{self.bits}")
+
+
+def _bits_of(tensors: list[gguf.ReaderTensor]) -> float:
+    return 8 * sum(int(t.n_bytes) for t in tensors) / sum(int(t.n_elements) for t in tensors)
 
 
 def _shape_of(reader: gguf.GGUFReader) -> Shape:
@@ -64,23 +78,27 @@ def _shape_of(reader: gguf.GGUFReader) -> Shape:
     )
     attending = [i for i in range(layers) if f"blk.{i}.attn_output.weight" in weights]
     last = f"blk.{max(attending)}"
+    head = "output.weight" if "output.weight" in weights else "token_embd.weight"
+    kv = 2 * weights.get(f"{last}.attn_k.weight", 0)
     return Shape(
         vocabulary=len(reader.fields["tokenizer.ggml.tokens"].data),
         layers=layers,
         attending=len(attending),
         queries=weights[f"{last}.attn_output.weight"] // hidden,
-        kv=2 * weights.get(f"{last}.attn_k.weight", 0),
+        kv=kv,
         layer=active // layers,
-        head=weights["token_embd.weight"],
+        head=weights[head],
+        cached=kv // hidden,
+        layer_bits=_bits_of(own),
+        head_bits=_bits_of([tensor for tensor in reader.tensors if tensor.name == head]),
     )
 
 
 @functools.cache
-def _read_file(path: Path) -> tuple[Shape, float]:
+def _read_file(path: Path) -> tuple[Shape, str]:
+    """With the name of its architecture."""
     try:
         reader = gguf.GGUFReader(path)
-        shape = _shape_of(reader)
+        return _shape_of(reader), reader.fields["general.architecture"].contents()
     except (OSError, ValueError, KeyError) as error:
         raise SystemExit(f"{path} is not a Llama-like model in GGUF: {error!r}") from error
-    weights = sum(int(tensor.n_elements) for tensor in reader.tensors)
-    return shape, 8 * sum(int(tensor.n_bytes) for tensor in reader.tensors) / weights
