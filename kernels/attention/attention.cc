@@ -17,7 +17,8 @@ absl::StatusOr<std::unique_ptr<Attention>> Attention::Create(const AttentionOpti
        .threads = options.threads > 0 ? options.threads : AllowedCores(),
        .plans = std::make_shared<kernels::plan::PlanCache>(
            kernels::plan::PlanCacheLimits{.entries = options.cached_plans}),
-       .open_gpu = kernels::gpu::OpenGpuAttention});
+       .open_gpu = kernels::gpu::OpenGpuAttention,
+       .run_on_threads = options.run_on_threads});
 }
 
 }  // namespace sardine

@@ -24,10 +24,23 @@ struct Prepared {
 absl::Status CheckResult(const char* name, const MutableTensor& tensor, DType dtype,
                          const plan::Shape& shape) {
   RETURN_IF_ERROR(plan::CheckType(name, tensor.dtype, std::array{dtype}));
-  if (tensor.shape == shape)
-    return plan::CheckTensor(name, {tensor.dtype, tensor.shape, tensor.data});
+  if (tensor.shape == shape) {
+    return plan::CheckTensor(
+        name, {tensor.dtype, tensor.shape, tensor.data, tensor.device, tensor.strides});
+  }
   return Invalid(name, " has the shape ", plan::ShapeText(tensor.shape), ", and must be ",
                  plan::ShapeText(shape));
+}
+
+absl::Status CheckApart(const char* name, const MutableTensor& result, const AttentionInputs& in) {
+  const auto begin = reinterpret_cast<uintptr_t>(result.data.data());
+  for (const Tensor* input : {&in.q, &in.k, &in.v, &in.additional_k, &in.additional_v, &in.bias}) {
+    const auto other = reinterpret_cast<uintptr_t>(input->data.data());
+    if (std::max(begin, other) < std::min(begin + result.data.size(), other + input->data.size())) {
+      return Invalid(name, " overlaps an input");
+    }
+  }
+  return absl::OkStatus();
 }
 
 // In multiply-adds, where what is done to a cell besides its two products counts as more of them.
@@ -98,7 +111,8 @@ class Dispatcher final : public Attention {
   explicit Dispatcher(const DispatcherOptions& options)
       : limits_(options.limits),
         plans_(options.plans),
-        cpu_(cpu::SupportedKernelSets().at(options.kernel_set), options.threads) {
+        cpu_(cpu::SupportedKernelSets().at(options.kernel_set), options.threads,
+             options.run_on_threads) {
     if (options.device == Device::kCuda) circumstances_.no_cpu = "the device setting is cuda";
   }
 
@@ -131,6 +145,8 @@ class Dispatcher final : public Attention {
     ASSIGN_OR_RETURN(plan::Problem problem, plan::MakeProblem(inputs, plan::Check::kAll));
     RETURN_IF_ERROR(CheckResult("output", output, problem.output_dtype, problem.OutputShape()));
     if (!lse.absent()) RETURN_IF_ERROR(CheckResult("lse", lse, DType::kF32, problem.LseShape()));
+    RETURN_IF_ERROR(CheckApart("output", output, inputs));
+    RETURN_IF_ERROR(CheckApart("lse", lse, inputs));
     CallConditions conditions = circumstances_;
     conditions.results_on_gpu = output.device == Device::kCuda || lse.device == Device::kCuda;
     ASSIGN_OR_RETURN(const Prepared call, PrepareToRun(std::move(problem), conditions));

@@ -19,6 +19,7 @@ struct DispatcherOptions {
   std::shared_ptr<plan::PlanCache> plans = std::make_shared<plan::PlanCache>();
   std::function<decltype(gpu::OpenGpuAttention)> open_gpu;  // May be empty.
   int kernel_set = 0;                                       // An index into SupportedKernelSets().
+  RunOnThreads run_on_threads;                              // May be empty.
 };
 
 // It fails only if the device is a GPU, and there is none that works.

@@ -31,22 +31,33 @@ TensorTask CpuAttention::TaskOf(const plan::Job& job, int64_t index, int thread)
           .stopped = &stopped_};
 }
 
+void CpuAttention::ParallelFor(int tasks, ThreadPool::Body body) {
+  if (!lent_ || tasks == 1 || threads_ == 1) return pool_.ParallelFor(tasks, body);
+  std::atomic<int> arrived = 0;
+  std::atomic<int> next = 0;
+  lent_(threads_, [&] {
+    const int thread = arrived++;
+    if (thread >= threads_) return;  // There is no scratch memory for it.
+    for (int task = next++; task < tasks; task = next++) body(task, thread);
+  });
+}
+
 absl::Status CpuAttention::Run(const plan::Job& job) {
   constexpr int64_t kStreaksAtOnce = 1 << 20;
   const plan::Problem& problem = job.problem;
   plan::FillUnusedRows(problem, job.output, job.lse);
-  scratch_.Resize(pool_.threads(), AttentionScratchSize(problem.key.tile.queries * job.grid.group,
-                                                        problem.head_dim, problem.value_dim));
-  staging_.Resize(pool_.threads(), StagingSize(problem.head_dim, problem.value_dim));
+  scratch_.Resize(threads_, AttentionScratchSize(problem.key.tile.queries * job.grid.group,
+                                                 problem.head_dim, problem.value_dim));
+  staging_.Resize(threads_, StagingSize(problem.head_dim, problem.value_dim));
   stopped_ = false;
   // A token's heads are neighbours in memory, so a thread takes several in a row where there is
   // work enough.
   const int64_t tasks = job.grid.size();
-  int32_t streak = std::clamp<int64_t>(tasks / (16 * pool_.threads()), 1, job.grid.lanes);
+  int32_t streak = std::clamp<int64_t>(tasks / (16 * threads_), 1, job.grid.lanes);
   while (job.grid.lanes % streak != 0) --streak;
   for (int64_t first = 0; first < tasks; first += kStreaksAtOnce * streak) {
     const auto streaks = static_cast<int>(std::min(kStreaksAtOnce, (tasks - first) / streak));
-    pool_.ParallelFor(streaks, [&](int index, int thread) {
+    ParallelFor(streaks, [&](int index, int thread) {
       for (int32_t i = 0; i < streak && !stopped_; ++i) {
         TensorTask task = TaskOf(job, first + int64_t{index} * streak + i, thread);
         task.next_head_follows = i + 1 < streak && job.grid.group == problem.group();

@@ -14,7 +14,9 @@ plan::Tiling CpuTiling(const plan::Problem& problem);
 // The attention library on the CPU. One caller at a time.
 class CpuAttention {
  public:
-  CpuAttention(const KernelSet& kernels, int threads) : kernels_(kernels), pool_(threads) {}
+  // With `lent`, it starts no threads of its own.
+  CpuAttention(const KernelSet& kernels, int threads, RunOnThreads lent)
+      : kernels_(kernels), threads_(threads), lent_(std::move(lent)), pool_(lent_ ? 1 : threads) {}
 
   std::string_view architecture() const { return kernels_.name; }
 
@@ -22,8 +24,11 @@ class CpuAttention {
 
  private:
   TensorTask TaskOf(const plan::Job& job, int64_t index, int thread);
+  void ParallelFor(int tasks, ThreadPool::Body body);
 
   const KernelSet kernels_;
+  const int threads_;
+  const RunOnThreads lent_;
   ThreadPool pool_;
   Scratch scratch_;
   Scratch staging_;

@@ -89,7 +89,7 @@ absl::Status Context::Call(const char* doing, absl::FunctionRef<cudaError_t()> c
 }
 
 absl::Status Context::Wait() {
-  return Call("running", [&] { return cudaStreamSynchronize(stream_); });
+  return Call("running", [&] { return cudaStreamSynchronize(stream()); });
 }
 
 absl::StatusOr<int64_t> Context::FreeBytes() {

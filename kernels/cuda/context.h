@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,7 +27,11 @@ class Context {
   const std::string& name() const { return name_; }
   int architecture() const { return architecture_; }  // 10 * major + minor
   int multiprocessors() const { return multiprocessors_; }
-  cudaStream_t stream() const { return stream_; }
+  cudaStream_t stream() const { return borrowed_.value_or(stream_); }
+
+  // Between these two, work goes to a caller's stream. It must be waited for before the second.
+  void Borrow(cudaStream_t stream) { borrowed_ = stream; }
+  void GiveBack() { borrowed_.reset(); }
 
   // Makes CUDA calls with this device current, whichever the thread had chosen, and then gives the
   // thread its own back. Running out of memory is ResourceExhausted. After any other error the
@@ -46,6 +51,7 @@ class Context {
   int architecture_ = 0;
   int multiprocessors_ = 0;
   cudaStream_t stream_ = nullptr;
+  std::optional<cudaStream_t> borrowed_;
   absl::Status lost_;
 };
 

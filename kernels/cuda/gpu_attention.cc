@@ -154,6 +154,8 @@ class Call {
       const StagingArgs args = {
           .tensor = Halves(OnDevice(values ? in_.v : in_.k)),
           .additional = Halves(OnDevice(values ? in_.additional_v : in_.additional_k)),
+          .strides = (values ? problem_.v : problem_.k).strides,
+          .additional_strides = (values ? problem_.additional_v : problem_.additional_k).strides,
           .tensor_rows = problem_.placement.key_rows,
           .heads = problem_.kv_heads,
           .size = values ? problem_.value_dim : problem_.head_dim,
@@ -181,6 +183,7 @@ class Call {
         .lse = lse};
     StagingArgs staging = QueryStaging(slots);
     staging.tensor = Halves(OnDevice(in_.q));
+    staging.strides = problem_.q.strides;
     staging.size = problem_.head_dim;
     staging.staged = Halves(args.queries.data);
     Enqueue(Stage(staging, context_.multiprocessors()));
@@ -191,6 +194,8 @@ class Call {
                                           : RunGeneral(args, slots, pages);
 
     staging.tensor = Halves(output);
+    const int64_t head_bytes = problem_.value_dim * sizeof(uint16_t);
+    staging.strides = {.head = head_bytes, .row = problem_.heads * head_bytes};
     staging.size = problem_.value_dim;
     staging.staged = Halves(args.out.data);
     Enqueue(Unstage(staging, context_.multiprocessors()));
@@ -249,7 +254,11 @@ class CudaAttention final : public GpuAttention {
 
   absl::Status Run(const plan::Job& job) override {
     if (job.proceed && !job.proceed()) return absl::CancelledError();
+    if (const std::optional<void*> stream = job.problem.inputs->stream) {
+      context_->Borrow(static_cast<cudaStream_t>(*stream));
+    }
     const absl::Status status = Call(job, *context_, transfer_, buffers_).Run();
+    context_->GiveBack();
     if (!status.ok()) buffers_.clear();  // Memory may be what is short.
     return status;
   }

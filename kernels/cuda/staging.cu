@@ -22,8 +22,9 @@ __global__ void StagingKernel(StagingArgs args, StepData /*step*/) {
     const int64_t row = Load(args.rows + slot);
     if (row < 0) continue;
     const bool own = row < args.tensor_rows;
-    uint16_t* tensor = (own ? args.tensor : args.additional) +
-                       ((own ? row : row - args.tensor_rows) * args.heads + head) * args.size + d;
+    const int64_t offset = own ? args.strides.OffsetOf(row, head)
+                               : args.additional_strides.OffsetOf(row - args.tensor_rows, head);
+    uint16_t* tensor = (own ? args.tensor : args.additional) + offset / sizeof(uint16_t) + d;
     uint16_t* staged = args.staged + slot / kPageTokens * args.page_stride +
                        head * args.head_stride + slot % kPageTokens * args.slot_stride + d;
     const uint16_t* from = Back ? staged : tensor;

@@ -3,12 +3,15 @@
 
 #include "kernels/cuda/device_rows.h"
 #include "kernels/cuda/launch.h"
+#include "kernels/plan/head_strides.h"
 
 namespace sardine::kernels::gpu {
 
 struct StagingArgs {
   uint16_t* tensor = nullptr;      // [tensor_rows][heads][size]
   uint16_t* additional = nullptr;  // The rows after those.
+  plan::HeadStrides strides;
+  plan::HeadStrides additional_strides;
   int32_t tensor_rows = 0;
   int32_t heads = 0;
   int32_t size = 0;

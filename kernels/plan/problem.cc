@@ -20,13 +20,14 @@ absl::Status CheckArgument(const char* name, const Tensor& tensor, Check check) 
 
 int64_t HeadsOf(const Tensor& tensor) { return tensor.shape[tensor.shape.size() - 2]; }
 
-absl::Status CheckOperand(const char* name, const Tensor& tensor, DType dtype, Check check) {
+absl::StatusOr<Operand> ReadOperand(const char* name, const Tensor& tensor, DType dtype,
+                                    Check check) {
   if (tensor.absent()) return Invalid(name, " is missing");
   RETURN_IF_ERROR(CheckType(name, tensor.dtype, kInputTypes));
   if (tensor.dtype != dtype) {
     return Invalid(name, " is ", NameOf(tensor.dtype), ", and q is ", NameOf(dtype));
   }
-  RETURN_IF_ERROR(CheckArgument(name, tensor, check));
+  RETURN_IF_ERROR(CheckShape(name, tensor.shape));
   const Shape& shape = tensor.shape;
   if (shape.size() < 3 || HeadsOf(tensor) < 1 || HeadsOf(tensor) > kMaxHeads || shape.back() < 1 ||
       shape.back() > kMaxHeadSize) {
@@ -34,7 +35,9 @@ absl::Status CheckOperand(const char* name, const Tensor& tensor, DType dtype, C
                    ", and must be [tokens, heads, size] or [batch, ..., heads, size], with 1 to ",
                    kMaxHeads, " heads of size 1 to ", kMaxHeadSize);
   }
-  return absl::OkStatus();
+  if (check == Check::kShapesAndMask && tensor.data.empty()) return Operand();
+  ASSIGN_OR_RETURN(const HeadStrides strides, CheckHeads(name, tensor));
+  return Operand{tensor.data.data(), strides};
 }
 
 absl::Status ExpectShape(const char* name, const Tensor& tensor, const Shape& wanted,
@@ -50,9 +53,9 @@ Shape WithLast(Shape shape, int64_t size) {
 }
 
 absl::Status ReadOperands(const AttentionInputs& in, Check check, Problem& problem) {
-  RETURN_IF_ERROR(CheckOperand("q", in.q, in.q.dtype, check));
-  RETURN_IF_ERROR(CheckOperand("k", in.k, in.q.dtype, check));
-  RETURN_IF_ERROR(CheckOperand("v", in.v, in.q.dtype, check));
+  ASSIGN_OR_RETURN(problem.q, ReadOperand("q", in.q, in.q.dtype, check));
+  ASSIGN_OR_RETURN(problem.k, ReadOperand("k", in.k, in.q.dtype, check));
+  ASSIGN_OR_RETURN(problem.v, ReadOperand("v", in.v, in.q.dtype, check));
   problem.heads = static_cast<int32_t>(HeadsOf(in.q));
   problem.kv_heads = static_cast<int32_t>(HeadsOf(in.k));
   problem.head_dim = static_cast<int32_t>(in.q.shape.back());
@@ -69,8 +72,10 @@ absl::Status ReadOperands(const AttentionInputs& in, Check check, Problem& probl
 absl::Status ReadAdditionalKeys(const AttentionInputs& in, Check check, Problem& problem) {
   if (in.additional_k.absent() && in.additional_v.absent()) return absl::OkStatus();
   if (in.mask.neighborhood.empty()) return Invalid("additional_k needs mask.neighborhood");
-  RETURN_IF_ERROR(CheckOperand("additional_k", in.additional_k, in.q.dtype, check));
-  RETURN_IF_ERROR(CheckOperand("additional_v", in.additional_v, in.q.dtype, check));
+  ASSIGN_OR_RETURN(problem.additional_k,
+                   ReadOperand("additional_k", in.additional_k, in.q.dtype, check));
+  ASSIGN_OR_RETURN(problem.additional_v,
+                   ReadOperand("additional_v", in.additional_v, in.q.dtype, check));
   const int64_t batch = problem.placement.count();
   const int64_t count = in.additional_k.shape[1];
   const Shape shape = {batch, count, problem.kv_heads, problem.head_dim};

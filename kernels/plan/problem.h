@@ -13,6 +13,16 @@ namespace sardine::kernels::plan {
 inline constexpr int32_t kMaxHeads = 4096;
 inline constexpr int32_t kMaxHeadSize = 4096;
 
+// Queries, keys or values.
+struct Operand {
+  const std::byte* data = nullptr;
+  HeadStrides strides;
+
+  const std::byte* At(int64_t row, int32_t head) const {
+    return data + strides.OffsetOf(row, head);
+  }
+};
+
 // A call whose arguments have been checked: a kernel that follows it stays within the tensors. It
 // refers to the inputs, which must outlive it.
 struct Problem {
@@ -22,6 +32,11 @@ struct Problem {
   int32_t head_dim = 0;
   int32_t value_dim = 0;
   DType output_dtype = DType::kF32;
+  Operand q;
+  Operand k;
+  Operand v;
+  Operand additional_k;
+  Operand additional_v;
   Placement placement;
   PlanKey key;  // A kernel adds its tile and its device.
   Terms terms;

@@ -10,6 +10,46 @@
 #include "kernels/dtype.h"
 
 namespace sardine::kernels::plan {
+namespace {
+
+absl::Status CheckData(std::string_view name, const Tensor& tensor, int64_t elements) {
+  const int size = SizeOf(tensor.dtype);
+  const int64_t bytes = elements * size;
+  if (std::ssize(tensor.data) != bytes) {
+    return Invalid(name, " has ", tensor.data.size(), " bytes of data, and ", NameOf(tensor.dtype),
+                   " of shape ", ShapeText(tensor.shape), " takes ", bytes);
+  }
+  if (bytes > 0 && reinterpret_cast<uintptr_t>(tensor.data.data()) % size != 0) {
+    return Invalid(name, " has data that is not aligned to ", size, " bytes");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WrongStrides(std::string_view name, const Tensor& tensor, std::string_view why) {
+  return Invalid(name, " has the shape ", ShapeText(tensor.shape), " and the strides ",
+                 ShapeText(tensor.strides), ", ", why);
+}
+
+// The elements from the first to the last. A dimension of size 1 may have any stride.
+absl::StatusOr<int64_t> ExtentOf(std::string_view name, const Tensor& tensor) {
+  if (tensor.strides.size() != tensor.shape.size()) {
+    return WrongStrides(name, tensor, "which differ in number");
+  }
+  if (ElementsOf(tensor.shape) == 0) return 0;
+  int64_t extent = 1;
+  for (size_t i = 0; i < tensor.shape.size(); ++i) {
+    const int64_t steps = tensor.shape[i] - 1;
+    if (steps == 0) continue;
+    if (tensor.strides[i] < 0 || tensor.strides[i] > kMaxElements / steps) {
+      return WrongStrides(name, tensor, "of which one is negative or overflows");
+    }
+    extent += steps * tensor.strides[i];
+  }
+  if (tensor.shape.back() == 1 || tensor.strides.back() == 1) return extent;
+  return WrongStrides(name, tensor, "of which the last must be 1");
+}
+
+}  // namespace
 
 std::string ShapeText(std::span<const int64_t> shape) {
   return Cat("[", absl::StrJoin(shape, ", "), "]");
@@ -20,7 +60,6 @@ int64_t ElementsOf(std::span<const int64_t> shape) {
 }
 
 absl::Status CheckShape(std::string_view name, std::span<const int64_t> shape) {
-  constexpr int64_t kMaxElements = int64_t{1} << 48;
   if (shape.size() > kMaxRank) {
     return Invalid(name, " has ", shape.size(), " dimensions, and the limit is ", kMaxRank);
   }
@@ -46,16 +85,35 @@ absl::Status CheckType(std::string_view name, DType dtype, std::span<const DType
 
 absl::Status CheckTensor(std::string_view name, const Tensor& tensor) {
   RETURN_IF_ERROR(CheckShape(name, tensor.shape));
-  const int size = SizeOf(tensor.dtype);
-  const int64_t bytes = ElementsOf(tensor.shape) * size;
-  if (std::ssize(tensor.data) != bytes) {
-    return Invalid(name, " has ", tensor.data.size(), " bytes of data, and ", NameOf(tensor.dtype),
-                   " of shape ", ShapeText(tensor.shape), " takes ", bytes);
+  if (!tensor.strides.empty()) return WrongStrides(name, tensor, "and must be dense");
+  return CheckData(name, tensor, ElementsOf(tensor.shape));
+}
+
+absl::StatusOr<HeadStrides> CheckHeads(std::string_view name, const Tensor& tensor) {
+  const Shape& shape = tensor.shape;
+  const size_t heads = shape.size() - 2;
+  const int64_t size = SizeOf(tensor.dtype);
+  if (tensor.strides.empty()) {
+    RETURN_IF_ERROR(CheckData(name, tensor, ElementsOf(shape)));
+    return HeadStrides{.head = shape.back() * size, .row = shape[heads] * shape.back() * size};
   }
-  if (bytes > 0 && reinterpret_cast<uintptr_t>(tensor.data.data()) % size != 0) {
-    return Invalid(name, " has data that is not aligned to ", size, " bytes");
+  ASSIGN_OR_RETURN(const int64_t extent, ExtentOf(name, tensor));
+  RETURN_IF_ERROR(CheckData(name, tensor, extent));
+  if (extent == 0) return HeadStrides();
+  HeadStrides found = {.head = shape[heads] == 1 ? 0 : tensor.strides[heads] * size};
+  int64_t rows = 1;  // In the dimensions after `i`.
+  for (size_t i = heads; i-- > 0; rows *= shape[i]) {
+    if (shape[i] == 1) continue;
+    const int64_t stride = tensor.strides[i] * size;
+    if (rows == 1) found.row = stride;
+    if (stride == found.OffsetOf(rows, 0)) continue;
+    if (found.slab_rows != INT64_MAX) {
+      return WrongStrides(name, tensor, "so its rows are spaced in more than two ways");
+    }
+    found.slab = stride;
+    found.slab_rows = rows;
   }
-  return absl::OkStatus();
+  return found;
 }
 
 absl::Status CheckHostTensor(std::string_view name, const Tensor& tensor) {

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "kernels/plan/head_strides.h"
 #include "sardine/tensor.h"
 
 namespace sardine::kernels::plan {
@@ -17,6 +18,7 @@ namespace sardine::kernels::plan {
 inline constexpr int32_t kMaxLength = (1 << 30) - 1;
 inline constexpr int32_t kMaxSequences = 1 << 22;
 inline constexpr int kMaxRank = 8;
+inline constexpr int64_t kMaxElements = int64_t{1} << 48;
 
 inline constexpr std::array kFloatTypes = {DType::kF32, DType::kF16, DType::kBf16};
 
@@ -32,9 +34,13 @@ absl::Status CheckShape(std::string_view name, std::span<const int64_t> shape);
 
 absl::Status CheckType(std::string_view name, DType dtype, std::span<const DType> allowed);
 
-// The shape, and that the data is as large as it says and aligned.
+// The shape, and that the data is dense, as large as it says and aligned.
 absl::Status CheckTensor(std::string_view name, const Tensor& tensor);
 absl::Status CheckHostTensor(std::string_view name, const Tensor& tensor);
+
+// The same for queries, keys or values, which may have strides. Their shape has been checked, and
+// has a rank of 3 or more.
+absl::StatusOr<HeadStrides> CheckHeads(std::string_view name, const Tensor& tensor);
 
 // Offsets start at 0, never fall, and end at or before `end`.
 absl::Status CheckOffsets(std::string_view name, std::span<const int32_t> offsets, int64_t end);

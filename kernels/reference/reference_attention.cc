@@ -88,7 +88,7 @@ class RowAttention {
   void Start(Cell row) {
     kv_head_ = row.head / problem_.group();
     const int64_t q_row = problem_.placement.sequences[row.sequence].first_query + row.query;
-    Read(in_.q, q_row * problem_.heads + row.head, query_);
+    Read(problem_.q.At(q_row, row.head), problem_.head_dim, query_);
     // The sink is a key with no value.
     largest_ = terms_.sinks.Or(-INFINITY, row.sequence, row.head);
     sum_ = largest_ == -INFINITY ? 0 : 1;
@@ -96,7 +96,7 @@ class RowAttention {
   }
 
   void Add(Cell cell) {
-    ReadKv(in_.k, in_.additional_k, cell);
+    ReadKv(problem_.k, problem_.additional_k, problem_.head_dim, cell);
     const double logit = Logit(cell);
     if (logit == -INFINITY) return;
     const double largest = std::max(largest_, logit);
@@ -110,7 +110,7 @@ class RowAttention {
       weight = 0;
     }
     weight *= terms_.v_scale.Or(1, cell.sequence, kv_head_) / (1.0 - in_.dropout.rate);
-    ReadKv(in_.v, in_.additional_v, cell);
+    ReadKv(problem_.v, problem_.additional_v, problem_.value_dim, cell);
     for (size_t d = 0; d < values_.size(); ++d)
       values_[d] = values_[d] * rescale + weight * row_[d];
   }
@@ -124,16 +124,15 @@ class RowAttention {
   }
 
  private:
-  static void Read(const Tensor& tensor, int64_t index, std::vector<float>& to) {
-    to.resize(tensor.shape.back());
-    Widen(tensor.dtype, &tensor.data[index * to.size() * SizeOf(tensor.dtype)], std::ssize(to),
-          to.data());
+  void Read(const std::byte* head, int32_t size, std::vector<float>& to) const {
+    to.resize(size);
+    Widen(in_.q.dtype, head, size, to.data());
   }
 
-  void ReadKv(const Tensor& own, const Tensor& additional, Cell cell) {
+  void ReadKv(const plan::Operand& own, const plan::Operand& additional, int32_t size, Cell cell) {
     const int64_t row = problem_.KeyRow(cell.sequence, cell.key);
     const int64_t past = row - problem_.placement.key_rows;
-    Read(past < 0 ? own : additional, (past < 0 ? row : past) * problem_.kv_heads + kv_head_, row_);
+    Read(past < 0 ? own.At(row, kv_head_) : additional.At(past, kv_head_), size, row_);
   }
 
   double Logit(Cell cell) const {

@@ -48,7 +48,7 @@ class TensorOperands {
     Prefetch(&job_.output.data[HeadIndex(token) * out_bytes], group_ * out_bytes);
     const DType dtype = in_.q.dtype;
     for (int head = 0; head < group_; ++head, to += PaddedDim(head_dim_)) {
-      const std::byte* row = &in_.q.data[(HeadIndex(token) + head) * head_dim_ * SizeOf(dtype)];
+      const std::byte* row = QueryOf(token, head);
       ScaleQuery(AsFloats(dtype, row, head_dim_, to), head_dim_, scale_, to);
     }
   }
@@ -73,8 +73,8 @@ class TensorOperands {
       const int32_t key = KeyAt(tile, slot);
       if (key < 0) continue;
       const KeyAndValue rows = RowsOf(key);
-      Prefetch(rows.key + heads_on * key_bytes, key_bytes);
-      Prefetch(rows.value + heads_on * value_bytes, value_bytes);
+      Prefetch(rows.key + heads_on * problem_.k.strides.head, key_bytes);
+      Prefetch(rows.value + heads_on * problem_.v.strides.head, value_bytes);
     }
   }
 
@@ -145,7 +145,11 @@ class TensorOperands {
 
   int32_t QueryAt(int token) const { return job_.plan.QueryAt(task_.first_place + token); }
 
-  // Of the token's first head, in q and in the results.
+  const std::byte* QueryOf(int token, int head) const {
+    return problem_.q.At(first_row_ + QueryAt(token), task_.first_head + head);
+  }
+
+  // Of the token's first head, in the results.
   int64_t HeadIndex(int token) const {
     return int64_t{first_row_ + QueryAt(token)} * problem_.heads + task_.first_head;
   }
@@ -159,17 +163,15 @@ class TensorOperands {
   KeyAndValue RowsOf(int32_t key) const {
     const int64_t row = problem_.KeyRow(task_.sequence, key);
     const int64_t past = row - problem_.placement.key_rows;
-    const int64_t index =
-        ((past < 0 ? row : past) * problem_.kv_heads + kv_head_) * SizeOf(in_.k.dtype);
-    return {(past < 0 ? in_.k : in_.additional_k).data.data() + index * head_dim_,
-            (past < 0 ? in_.v : in_.additional_v).data.data() + index * value_dim_};
+    if (past < 0) return {problem_.k.At(row, kv_head_), problem_.v.At(row, kv_head_)};
+    return {problem_.additional_k.At(past, kv_head_), problem_.additional_v.At(past, kv_head_)};
   }
 
   // Tokens lie a whole row apart, which is too far for the processor's own prefetcher.
   void PrefetchQuery(int token) const {
     if (token >= task_.attention.queries) return;
     const int64_t bytes = head_dim_ * SizeOf(in_.q.dtype);
-    Prefetch(&in_.q.data[HeadIndex(token) * bytes], group_ * bytes);
+    for (int head = 0; head < group_; ++head) Prefetch(QueryOf(token, head), bytes);
   }
 
   float* BlockOf(int page) const {

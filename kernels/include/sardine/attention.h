@@ -62,6 +62,8 @@ struct AttentionInputs {
   // These narrow the choice of kernel. If what is left cannot do the job, that is an error.
   std::optional<Device> device;
   std::string kernel;
+  // A cudaStream_t. A GPU's work is queued there, behind whatever makes the tensors.
+  std::optional<void*> stream;
 };
 
 struct AttentionResult {
@@ -102,10 +104,16 @@ struct PlanCacheStats {
   int64_t bytes = 0;
 };
 
+// Calls `work` once on each of up to so many threads, and returns when all of them have.
+using RunOnThreads = std::function<void(int threads, const std::function<void()>& work)>;
+
 struct AttentionOptions {
   std::optional<Device> device;  // By default a GPU, for the calls that it can do.
   int threads = 0;               // 0 is one for each core.
   int cached_plans = 32;
+  // Lends the program's own threads, such as OpenMP's, so that the library starts none to compete
+  // with them.
+  RunOnThreads run_on_threads;
 };
 
 // Asked between tiles, from any of the threads. It may block, and false ends the call as Cancelled.
@@ -125,7 +133,7 @@ class Attention {
                                                  const Proceed& proceed = {}) = 0;
 
   // Into the caller's memory, which overlaps no input. `lse` may be absent. Tensors on a GPU must
-  // be ready when it is called, and are when it returns.
+  // be ready when it is called, unless there is a `stream`, and are when it returns.
   virtual absl::Status AttendInto(const AttentionInputs& inputs, const MutableTensor& output,
                                   const MutableTensor& lse = {}, const Proceed& proceed = {}) = 0;
 

@@ -1,4 +1,5 @@
-// Tensors are dense and row-major, and their data is aligned to the size of an element.
+// Tensors are dense and row-major unless they have strides, and their data is aligned to the size
+// of an element.
 #pragma once
 
 #include <cstddef>
@@ -17,6 +18,10 @@ struct TensorView {
   std::vector<int64_t> shape;
   std::span<Byte> data;
   Device device = Device::kCpu;  // Where `data` is.
+  // In elements, for queries, keys and values that are read in place from a larger tensor. `data`
+  // then runs from the first element to the last. None is negative, and the last is 1. The
+  // dimensions before the heads must merge into at most two, as those of rank 4 always do.
+  std::vector<int64_t> strides;
 
   bool absent() const { return shape.empty() && data.empty(); }
 };

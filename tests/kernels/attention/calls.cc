@@ -281,6 +281,37 @@ OwnedCall& OwnedCall::Operands(DType dtype, const plan::Shape& q, const plan::Sh
   return *this;
 }
 
+void OwnedCall::Spread(uint32_t seed) {
+  std::mt19937 random(seed);
+  for (Tensor* tensor : {&in.q, &in.k, &in.v, &in.additional_k, &in.additional_v}) {
+    if (tensor->data.empty()) continue;
+    const plan::Shape shape = tensor->shape;
+    const int heads = static_cast<int>(shape.size()) - 2;
+    std::vector<int> order(shape.size());  // From the innermost dimension out.
+    std::iota(order.rbegin(), order.rend(), 0);
+    if (random() % 2 == 0) std::rotate(&order[1], &order[2], &order[heads] + (heads == 1 ? 2 : 1));
+    plan::Shape strides(shape.size());
+    int64_t extent = 1;
+    for (const int axis : order) {
+      const bool may_skip = axis == 0 || axis == heads || axis == heads - 1;
+      strides[axis] = extent + (may_skip ? random() % 3 : 0);
+      extent = strides[axis] * shape[axis];
+    }
+    const int size = SizeOf(tensor->dtype);
+    std::vector<std::byte> data;
+    for (int64_t i = 0; i < plan::ElementsOf(shape); ++i) {
+      int64_t at = 0;
+      for (int64_t axis = heads + 1, rest = i; axis >= 0; rest /= shape[axis--]) {
+        at += rest % shape[axis] * strides[axis];
+      }
+      data.resize(std::max<size_t>(data.size(), (at + 1) * size), std::byte{0xFF});
+      std::copy_n(&tensor->data[i * size], size, &data[at * size]);
+    }
+    *tensor = Hold({tensor->dtype, shape, data});
+    tensor->strides = strides;
+  }
+}
+
 std::vector<float> Floats(const HostTensor& tensor) {
   std::vector<float> values(plan::ElementsOf(tensor.shape));
   if (!values.empty()) Widen(tensor.dtype, tensor.data.data(), std::ssize(values), values.data());

@@ -28,6 +28,10 @@ class OwnedCall {
   // Sets q, k and v to random ones.
   OwnedCall& Operands(DType dtype, const plan::Shape& q, const plan::Shape& k);
 
+  // Moves the queries, keys and values into larger tensors of NaN, with the heads before the rows
+  // or after them.
+  void Spread(uint32_t seed);
+
  private:
   std::deque<HostTensor> held_;
 };

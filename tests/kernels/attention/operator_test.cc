@@ -123,6 +123,33 @@ TEST(CpuAttention, MatchesTheReferenceOnRandomMixes) {
   EXPECT_GT(kernels["cpu-general"], kMixes / 2);
 }
 
+TEST(CpuAttention, StridesChangeNoBit) {
+  const auto attention = OpenAttention({.threads = 2});
+  for (int seed = 0; seed < 200; ++seed) {
+    OwnedCall call = RandomCall(seed, Device::kCpu);
+    const AttentionResult dense = attention->Attend(call.in).value();
+    call.Spread(seed);
+    ASSERT_TRUE(MatchesReference(*attention, call.in)) << "seed " << seed;
+    ASSERT_EQ(attention->Attend(call.in)->output.data, dense.output.data) << "seed " << seed;
+  }
+}
+
+TEST(CpuAttention, RunsOnLentThreadsHoweverManyCome) {
+  OwnedCall call;
+  const AttentionInputs& in = call.Operands(DType::kF32, {400, 4, 8}, {70, 2, 8}).in;
+  for (const int coming : {1, 3, 5}) {
+    int asked = 0;
+    const auto lend = [&](int threads, const std::function<void()>& work) {
+      asked = threads;
+      std::vector<std::jthread> lent(coming);
+      for (std::jthread& thread : lent) thread = std::jthread(work);
+    };
+    EXPECT_EQ(OpenAttention({.threads = 3, .run_on_threads = lend})->Attend(in)->output.data,
+              OpenAttention()->Attend(in)->output.data);
+    EXPECT_EQ(asked, 3);
+  }
+}
+
 TEST(CpuAttention, TakesMoreHeadsToAKvHeadThanATaskHasRows) {
   for (const int heads : {193, 400}) {
     EXPECT_TRUE(MatchesReference(*OpenAttention(),

@@ -37,6 +37,33 @@ class Refusals : public testing::Test {
   AttentionInputs& in_ = call_.in;
 };
 
+TEST_F(Refusals, Strides) {
+  for (const auto& [strides, why] : std::vector<std::pair<plan::Shape, std::string>>{
+           {{8, 2}, "[8, 2], which differ in number"},
+           {{-8, 2, 1}, "[-8, 2, 1], of which one is negative"},
+           {{INT64_MAX, 2, 1},
+            "[9223372036854775807, 2, 1], of which one is negative or overflows"},
+           {{8, 1, 4}, "[8, 1, 4], of which the last must be 1"}}) {
+    in_.q.strides = strides;
+    Expect("q has the shape [8, 4, 2] and the strides " + why);
+  }
+  in_.k.strides = {5, 2, 1};
+  Expect("k has 128 bytes of data");
+  in_.q = Zero({2, 2, 2, 4, 2});
+  in_.q.strides = {8, 16, 32, 2, 1};
+  Expect("q has the shape [2, 2, 2, 4, 2] and the strides [8, 16, 32, 2, 1], so its rows are");
+  in_.bias = Zero({5, 5});
+  in_.bias.strides = {1, 5};
+  Expect("bias has the shape [5, 5] and the strides [1, 5], and must be dense");
+}
+
+TEST_F(Refusals, AnOutputOverAnInput) {
+  HostTensor shared = OwnedCall::Random(DType::kF32, in_.q.shape, 0);
+  in_.q = shared.View();
+  EXPECT_EQ(ErrorOf(OpenAttention()->AttendInto(in_, shared.MutableView())),
+            "output overlaps an input");
+}
+
 TEST_F(Refusals, OffsetsAndLengths) {
   for (const auto& [name, offsets] : {std::pair("cu_seqlens_q", &Layout::cu_seqlens_q),
                                       std::pair("cu_seqlens_k", &Layout::cu_seqlens_k)}) {

@@ -32,6 +32,15 @@ TEST_P(RandomMixes, MatchTheReference) {
   EXPECT_GE(kernels["cuda-general"], 50);
 }
 
+TEST_F(GpuAttentionTest, StridesChangeNoBit) {
+  for (int seed = 0; seed < 20; ++seed) {
+    attention::OwnedCall call = attention::RandomCall(seed, Device::kCuda);
+    const AttentionResult dense = attention_->Attend(call.in).value();
+    call.Spread(seed);
+    ASSERT_EQ(attention_->Attend(call.in).value().output.data, dense.output.data) << seed;
+  }
+}
+
 TEST_F(GpuAttentionTest, EachHeadSizeAndManyHeadsMatchTheReference) {
   for (const plan::Shape& q :
        {plan::Shape{35, 1, 32}, {35, 1, 96}, {35, 1, 128}, {35, 1, 256}, {2, 130, 8}}) {
