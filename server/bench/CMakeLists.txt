@@ -10,5 +10,5 @@ if(SARDINE_SERVER)
   sardine_library(bench_command
     SOURCES command.cc grpc_target.cc http_target.cc
     DEPS sardine::bench
-    PRIVATE_DEPS sardine::proto CURL::libcurl)
+    PRIVATE_DEPS sardine::net sardine::proto CURL::libcurl)
 endif()

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <cmath>
 #include <csignal>
 #include <cstdio>
 #include <ctime>
@@ -17,6 +18,7 @@
 #include "base/status.h"
 #include "server/bench/driver.h"
 #include "server/bench/sweep.h"
+#include "server/net/tls.h"
 
 namespace sardine::bench {
 namespace {
@@ -49,16 +51,18 @@ void AllowManyFiles() {
 // Drawn on a terminal only, and gone afterwards.
 class ProgressBar {
  public:
-  ProgressBar(std::string name, size_t total) : name_(std::move(name)), total_(total) {}
+  ProgressBar(std::string name, size_t total, std::optional<double> duration)
+      : name_(std::move(name)), total_(total), duration_(duration) {}
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar() { Draw(""); }
 
   void Show(size_t ended, double seconds) const {
     constexpr size_t kWidth = 30;
-    const size_t filled = kWidth * ended / total_;
+    const double done = std::max(1.0 * ended / total_, duration_ ? seconds / *duration_ : 0);
+    const auto filled = static_cast<size_t>(kWidth * std::min(done, 1.0));
     Draw(Cat(name_, " [", std::string(filled, '#'), std::string(kWidth - filled, '.'), "] ", ended,
-             "/", total_, ", ", static_cast<int64_t>(seconds), " s"));
+             duration_ ? "" : Cat("/", total_), ", ", static_cast<int64_t>(seconds), " s"));
   }
 
  private:
@@ -69,6 +73,7 @@ class ProgressBar {
   const bool terminal_ = isatty(STDERR_FILENO) != 0;
   std::string name_;
   size_t total_;
+  std::optional<double> duration_;
 };
 
 // All runs against one server.
@@ -90,7 +95,7 @@ class ServerBench {
         RETURN_IF_ERROR(AddRun(clients, std::nullopt, runs));
     }
     while (options_.sweep && !interrupted) {
-      const SweepStep step = NextSweepStep(runs, options_.good_share.value_or(0.95));
+      const SweepStep step = NextSweepStep(runs, options_.good_share.value_or(kDefaultGoodShare));
       if (!step.next_rate) {
         if (step.best) runs[*step.best].best = true;
         std::cout << OneLine(common_.label) << ": " << step.verdict << "\n\n";
@@ -102,11 +107,29 @@ class ServerBench {
   }
 
  private:
-  int32_t RequestCount(int32_t clients) const {
+  // For a closed loop with a duration, the most that it may send.
+  absl::StatusOr<int32_t> RequestCount(int32_t clients, std::optional<double> rate) const {
     const Workload& workload = experiment_.workload;
+    if (options_.duration && rate) {
+      const double planned = std::max(1.0, std::round(*options_.duration * *rate));
+      if (options_.requests && *options_.requests < planned) return *options_.requests;
+      if (planned <= kMaxRequests) return static_cast<int32_t>(planned);
+      return Exhausted("a run may have ", kMaxRequests, " requests; ask for a shorter --duration");
+    }
     if (options_.requests) return *options_.requests;
+    if (options_.duration) return kMaxRequests;
     if (options_.file) return (workload.file.size() + workload.batch - 1) / workload.batch;
     return options_.sweep || !options_.rates.empty() ? 100 : std::max(16, 4 * clients);
+  }
+
+  Body BodyOf(const Request& request) const {
+    Body body = {request.api, target_.Encode(request)};
+    body.inputs = std::ssize(request.prompts);
+    body.max_tokens = options_.stop_at_eos ? 0 : request.max_tokens;
+    for (const Prompt& prompt : request.prompts) {
+      if (const auto* ids = std::get_if<TokenIds>(&prompt)) body.prompt_ids += std::ssize(*ids);
+    }
+    return body;
   }
 
   // With no `run`, those of the warm-up.
@@ -114,13 +137,7 @@ class ServerBench {
     std::vector<Body> bodies;
     int64_t bytes = 0;
     const auto take = [&](const Request& request) -> absl::Status {
-      Body& body = bodies.emplace_back(Body{request.api, target_.Encode(request)});
-      body.inputs = std::ssize(request.prompts);
-      body.max_tokens = options_.stop_at_eos ? 0 : request.max_tokens;
-      for (const Prompt& prompt : request.prompts) {
-        if (const auto* ids = std::get_if<TokenIds>(&prompt)) body.prompt_ids += std::ssize(*ids);
-      }
-      bytes += std::ssize(body.bytes);
+      bytes += std::ssize(bodies.emplace_back(BodyOf(request)).bytes);
       if (bytes <= kMaxBodyBytes) return absl::OkStatus();
       return Exhausted("a run's requests may take ", kMaxBodyBytes,
                        " bytes; ask for fewer --requests");
@@ -131,24 +148,34 @@ class ServerBench {
     return bodies;
   }
 
-  void Execute(const std::string& name, std::span<const Body> bodies, const Schedule& schedule,
-               Run& run) {
-    const ProgressBar bar(name, bodies.size());
+  // Bodies beyond those in `bodies` are made when their turn comes, as those of run `number`.
+  void Execute(const std::string& name, std::vector<Body> bodies, int32_t count, uint32_t number,
+               const Schedule& schedule, Run& run) {
+    bodies.reserve(count);  // They may not move.
+    size_t oldest = 0;
+    const auto next = [&](std::span<const Outcome> sent) -> const Body& {
+      if (sent.size() < bodies.size()) return bodies[sent.size()];
+      for (; oldest < sent.size() && sent[oldest].ended; ++oldest)
+        std::string().swap(bodies[oldest].bytes);
+      return bodies.emplace_back(BodyOf(NthRequest(experiment_.workload, number, sent.size())));
+    };
+    const ProgressBar bar(name, count, schedule.seconds);
     const double start = target_.Now();
     const std::clock_t cpu_start = std::clock();
-    const std::vector<Outcome> outcomes = Drive(target_, bodies, schedule, [&](size_t ended) {
+    const std::vector<Outcome> outcomes = Drive(target_, count, next, schedule, [&](size_t ended) {
       bar.Show(ended, target_.Now() - start);
       return !interrupted;
     });
     run.harness_cpu_seconds = static_cast<double>(std::clock() - cpu_start) / CLOCKS_PER_SEC;
+    bodies.resize(outcomes.size());
     Summarize(bodies, outcomes, run);
   }
 
   absl::Status WarmUp() {
-    ASSIGN_OR_RETURN(const std::vector<Body> bodies, MakeBodies(std::nullopt, options_.warmup));
+    ASSIGN_OR_RETURN(std::vector<Body> bodies, MakeBodies(std::nullopt, options_.warmup));
     Run run;
-    Execute("warm-up", bodies, {.clients = options_.clients.empty() ? 1 : options_.clients.front()},
-            run);
+    Execute("warm-up", std::move(bodies), options_.warmup, 0,
+            {.clients = options_.clients.empty() ? 1 : options_.clients.front()}, run);
     if (run.completed > 0 || run.errors.empty() || interrupted) return absl::OkStatus();
     return Invalid(common_.server, ": in the warm-up, ", Caveats(run).front());
   }
@@ -156,15 +183,19 @@ class ServerBench {
   absl::Status AddRun(std::optional<int32_t> clients, std::optional<double> rate,
                       std::vector<Run>& runs) {
     if (interrupted) return absl::OkStatus();
-    const int32_t count = RequestCount(clients.value_or(1));
-    ASSIGN_OR_RETURN(const std::vector<Body> bodies, MakeBodies(runs.size(), count));
+    ASSIGN_OR_RETURN(const int32_t count, RequestCount(clients.value_or(1), rate));
+    const uint32_t number = runs.size();
     Schedule schedule = {.clients = clients.value_or(kMaxClients)};
+    if (!rate) schedule.seconds = options_.duration;
+    ASSIGN_OR_RETURN(
+        std::vector<Body> bodies,
+        MakeBodies(number, schedule.seconds ? std::min(count, schedule.clients) : count));
     if (rate)
       schedule.arrivals = MakeArrivals(common_.seed, count, *rate, options_.burstiness.value_or(1));
     Run& run = runs.emplace_back(common_);
     run.clients = clients;
     run.rate = rate;
-    Execute(LoadName(run), bodies, schedule, run);
+    Execute(LoadName(run), std::move(bodies), count, number, schedule, run);
     std::cout << RunText(run) << '\n' << std::flush;
     return absl::OkStatus();
   }
@@ -196,12 +227,55 @@ absl::StatusOr<Source> OpenSource(const std::string& name, const TargetOptions& 
     return Invalid(
         "a server's address goes into reports, so it may hold no password; use --api-key");
   }
-  if (!url || !(url->IsHttp() || (url->scheme == "grpc" && url->target == "/"))) {
-    return Invalid(Quote(name), " is no saved report, and no http://, https:// or grpc:// address");
+  const bool grpc = url && (url->scheme == "grpc" || url->scheme == "grpcs") && url->target == "/";
+  if (!url || !(url->IsHttp() || grpc)) {
+    return Invalid(Quote(name),
+                   " is no saved report, and no http://, https://, grpc:// or grpcs:// address");
   }
-  ASSIGN_OR_RETURN(source.target, url->IsHttp() ? OpenHttpTarget(*url, options)
-                                                : OpenGrpcTarget(url->Authority(), options));
+  ASSIGN_OR_RETURN(source.target,
+                   url->IsHttp() ? OpenHttpTarget(*url, options) : OpenGrpcTarget(*url, options));
   return source;
+}
+
+// The libraries would only say that the handshake failed.
+absl::Status CheckTlsFiles(const BenchOptions& options) {
+  if (!options.tls_ca && !options.tls_client_cert) return absl::OkStatus();
+  const auto has_tls = [](const std::string& name) {
+    const std::optional<Url> url = Url::ParseLeniently(name);
+    return url && (url->scheme == "https" || url->scheme == "grpcs");
+  };
+  if (std::ranges::none_of(options.sources, has_tls)) {
+    return Invalid("--tls-ca and --tls-client-cert need an https:// or grpcs:// address");
+  }
+  if (options.tls_ca) RETURN_IF_ERROR(net::ReadFirstCertificate(*options.tls_ca).status());
+  if (!options.tls_client_cert) return absl::OkStatus();
+  return net::TlsIdentity::Read({*options.tls_client_cert, options.tls_client_key.value_or("")})
+      .status();
+}
+
+// What --check judges: the servers, beside which a report is only a baseline, or else the reports.
+// Those keep no single request's times, so they are held to the limits that they were made with.
+absl::StatusOr<std::vector<const Source*>> SourcesToCheck(const BenchOptions& options,
+                                                          const std::vector<Source>& sources) {
+  std::vector<const Source*> checked;
+  if (!options.check) return checked;
+  for (const Source& source : sources) {
+    if (source.target != nullptr) checked.push_back(&source);
+  }
+  if (!checked.empty()) {
+    if (options.limits.any()) return checked;
+    return Invalid("--check needs a limit: --max-ttft, --max-tpot or --max-latency");
+  }
+  for (const Source& source : sources) {
+    for (const Run& run : source.runs) {
+      if (!run.limits.any()) return Invalid(source.name, ": a run has no limits to --check");
+      if (options.limits.any() && options.limits != run.limits) {
+        return Invalid(source.name, ": --check can hold a saved run only to its own limits");
+      }
+    }
+    checked.push_back(&source);
+  }
+  return checked;
 }
 
 // Before the runs, so that none is lost to a mistyped path.
@@ -224,7 +298,10 @@ absl::Status CheckOutput(const std::optional<std::string>& path,
 
 absl::Status CheckOutputs(const BenchOptions& options) {
   std::vector<std::string> taken;
-  if (options.file) taken.push_back(*options.file);
+  for (const auto& read :
+       {options.file, options.tls_ca, options.tls_client_cert, options.tls_client_key}) {
+    if (read) taken.push_back(*read);
+  }
   RETURN_IF_ERROR(CheckOutput(options.json, taken));  // It may add to a report that it reads.
   if (options.json) taken.push_back(*options.json);
   taken.insert(taken.end(), options.sources.begin(), options.sources.end());
@@ -296,6 +373,7 @@ absl::Status GatherRuns(const BenchOptions& options, const Experiment& experimen
                       .model = source.target->Model(),
                       .workload = experiment.description,
                       .seed = experiment.workload.seed,
+                      .duration = options.duration,
                       .limits = options.limits};
   std::cout << OneLine(common.model) << "; " << OneLine(common.workload) << "; seed " << common.seed
             << "\n\n"
@@ -314,6 +392,7 @@ absl::Status RunBench(const BenchOptions& options,
   RETURN_IF_ERROR(CheckOutputs(options));
   ASSIGN_OR_RETURN(const Experiment experiment, PrepareExperiment(options, environment));
   for (const std::string& notice : experiment.notices) std::cerr << "sardine: " << notice << '\n';
+  RETURN_IF_ERROR(CheckTlsFiles(options));
   AllowManyFiles();
   std::vector<Source> sources;
   for (const std::string& name : options.sources) {
@@ -321,6 +400,7 @@ absl::Status RunBench(const BenchOptions& options,
     sources.push_back(std::move(source));
   }
   RETURN_IF_ERROR(TakeLabels(options.labels, sources));
+  ASSIGN_OR_RETURN(const std::vector<const Source*> checked, SourcesToCheck(options, sources));
   CatchSignals();
 
   absl::Status status;
@@ -336,6 +416,9 @@ absl::Status RunBench(const BenchOptions& options,
   if (options.json && !runs.empty()) status.Update(WriteOutput(*options.json, ReportJson(runs)));
   if (options.html && !runs.empty()) status.Update(WriteOutput(*options.html, ReportPage(runs)));
   if (interrupted) status.Update(absl::CancelledError("interrupted"));
+  for (const Source* source : checked) {
+    status.Update(CheckLimits(source->runs, options.good_share.value_or(kDefaultGoodShare)));
+  }
   return status;
 }
 

@@ -9,11 +9,13 @@
 #include <thread>
 
 #include "absl/strings/ascii.h"
+#include "base/file.h"
 #include "base/status.h"
 #include "sardine/v1/inference.grpc.pb.h"
 #include "server/bench/openai.h"
 #include "server/bench/report.h"
 #include "server/bench/target.h"
+#include "server/net/tls.h"
 
 namespace sardine::bench {
 namespace {
@@ -27,10 +29,36 @@ void SetIds(const TokenIds& ids, v1::TokenIds& out) {
   out.mutable_ids()->Add(ids.begin(), ids.end());
 }
 
+const char* MethodOf(Api api) {
+  if (Generates(api)) return "/sardine.v1.Inference/GenerateStream";
+  return api == Api::kRerank ? "/sardine.v1.Inference/Rerank" : "/sardine.v1.Inference/Embed";
+}
+
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsOf(
+    const Url& url, const TargetOptions& options) {
+  constexpr int64_t kMaxCaBytes = 16 << 20;
+  if (url.scheme != "grpcs") return grpc::InsecureChannelCredentials();
+  grpc::SslCredentialsOptions tls;
+  if (!options.ca_file.empty()) {
+    ASSIGN_OR_RETURN(tls.pem_root_certs, ReadFile(options.ca_file, kMaxCaBytes));
+  }
+  if (!options.client_certificate.empty()) {
+    ASSIGN_OR_RETURN(const net::TlsIdentity own,
+                     net::TlsIdentity::Read({options.client_certificate, options.client_key}));
+    tls.pem_cert_chain = own.chain;
+    tls.pem_private_key = own.key;
+  }
+  return grpc::SslCredentials(tls);
+}
+
 class GrpcTarget final : public Target {
  public:
-  GrpcTarget(const std::string& address, TargetOptions options)
-      : options_(std::move(options)), channel_(NewChannel(address)), stub_(channel_) {}
+  GrpcTarget(const Url& url, const std::shared_ptr<grpc::ChannelCredentials>& credentials,
+             TargetOptions options)
+      : url_(url),
+        options_(std::move(options)),
+        channel_(NewChannel(url.Authority(), credentials)),
+        stub_(channel_) {}
 
   ~GrpcTarget() override {
     Abandon();
@@ -43,7 +71,8 @@ class GrpcTarget final : public Target {
     const RequestSettings& settings = options_.settings;
     if (settings.extra.IsNull()) return absl::OkStatus();
     google::protobuf::Message* request = &generate_;
-    if (options_.embeds) request = &embed_;
+    if (options_.api == Api::kEmbeddings) request = &embed_;
+    if (options_.api == Api::kRerank) request = &rerank_;
     const auto status =
         google::protobuf::util::JsonStringToMessage(CompactJson(settings.extra), request);
     if (status.ok()) return absl::OkStatus();
@@ -51,30 +80,34 @@ class GrpcTarget final : public Target {
                    OneLine(status.ToString()));
   }
 
-  absl::Status Probe(const std::string& address) {
+  absl::Status Probe() {
     // A process's first connection can fail for no lasting reason, so it gets time for more tries.
     channel_->WaitForConnected(After(0.5));
     std::string& model = options_.settings.model;
-    ASSIGN_OR_RETURN(const v1::GetModelInfoResponse first, AskForModel(address, model));
+    ASSIGN_OR_RETURN(const v1::GetModelInfoResponse first, AskForModel(model));
     if (model.empty()) {
       std::vector<ListedModel> models;
       for (const std::string& name : first.served_models()) {
-        ASSIGN_OR_RETURN(const v1::GetModelInfoResponse info, AskForModel(address, name));
+        ASSIGN_OR_RETURN(const v1::GetModelInfoResponse info, AskForModel(name));
         models.push_back({name, {info.jobs().begin(), info.jobs().end()}});
       }
-      model = ChooseModel(models, options_.embeds);
+      model = ChooseModel(models, options_.api);
     }
-    generate_.set_model(model);
-    embed_.set_model(model);
-    if (generate_.cache_salt().empty()) generate_.set_cache_salt(FreshCacheSalt());
-    if (embed_.cache_salt().empty()) embed_.set_cache_salt(FreshCacheSalt());
+    const auto complete = [&](auto& request) {
+      request.set_model(model);
+      if (request.cache_salt().empty()) request.set_cache_salt(FreshCacheSalt());
+    };
+    complete(generate_);
+    complete(embed_);
+    complete(rerank_);
     return absl::OkStatus();
   }
 
   std::string Model() const override { return options_.settings.model; }
 
   std::string Encode(const Request& request) const override {
-    return request.api == Api::kEmbeddings ? EncodeEmbed(request) : EncodeGenerate(request);
+    if (Generates(request.api)) return EncodeGenerate(request);
+    return request.api == Api::kRerank ? EncodeRerank(request) : EncodeEmbed(request);
   }
 
   void Send(const Body& body, Outcome& outcome) override {
@@ -83,9 +116,7 @@ class GrpcTarget final : public Target {
     call.body = &body;
     call.outcome = &outcome;
     Prepare(call.context, options_.timeout);
-    const char* method = body.api == Api::kEmbeddings ? "/sardine.v1.Inference/Embed"
-                                                      : "/sardine.v1.Inference/GenerateStream";
-    call.stream = stub_.PrepareCall(&call.context, method, &queue_);
+    call.stream = stub_.PrepareCall(&call.context, MethodOf(body.api), &queue_);
     call.stream->StartCall(&call);
   }
 
@@ -138,14 +169,14 @@ class GrpcTarget final : public Target {
     grpc::Status status;
   };
 
-  static std::shared_ptr<grpc::Channel> NewChannel(const std::string& address) {
+  static std::shared_ptr<grpc::Channel> NewChannel(
+      const std::string& address, const std::shared_ptr<grpc::ChannelCredentials>& credentials) {
     grpc::ChannelArguments arguments;
     arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
     arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
     arguments.SetMaxReceiveMessageSize(256 << 20);
-    return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(),
-                                     arguments);
+    return grpc::CreateCustomChannel("dns:///" + address, credentials, arguments);
   }
 
   void Prepare(grpc::ClientContext& context, double timeout) const {
@@ -154,8 +185,7 @@ class GrpcTarget final : public Target {
       context.AddMetadata("authorization", "Bearer " + options_.api_key);
   }
 
-  absl::StatusOr<v1::GetModelInfoResponse> AskForModel(const std::string& address,
-                                                       const std::string& name) const {
+  absl::StatusOr<v1::GetModelInfoResponse> AskForModel(const std::string& name) const {
     grpc::ClientContext context;
     Prepare(context, kProbeSeconds);
     v1::GetModelInfoRequest request;
@@ -164,8 +194,16 @@ class GrpcTarget final : public Target {
     const grpc::Status status =
         v1::Inference::NewStub(channel_)->GetModelInfo(&context, request, &info);
     if (status.ok()) return info;
+    // gRPC does not say what went wrong in a handshake.
+    const char* hint = url_.scheme == "grpcs"
+                           ? "; check --tls-ca, --tls-client-cert and the name in its certificate"
+                           : "; for TLS, use grpcs://";
+    const bool connected = channel_->GetState(false) == GRPC_CHANNEL_READY;
     return absl::UnavailableError(
-        Cat("cannot ask grpc://", address, " for its model: ", OneLine(status.error_message())));
+        Cat("cannot ask ", url_.Origin(), " for its model: ", OneLine(status.error_message()),
+            connected || status.error_message().find("Connection refused") != std::string::npos
+                ? ""
+                : hint));
   }
 
   std::string EncodeGenerate(const Request& request) const {
@@ -200,6 +238,14 @@ class GrpcTarget final : public Target {
         SetIds(std::get<TokenIds>(prompt), *out.add_inputs()->mutable_tokens());
       }
     }
+    return out.SerializeAsString();
+  }
+
+  std::string EncodeRerank(const Request& request) const {
+    v1::RerankRequest out;
+    out.set_query(request.query);
+    for (const Prompt& prompt : request.prompts) out.add_documents(std::get<std::string>(prompt));
+    out.MergeFrom(rerank_);
     return out.SerializeAsString();
   }
 
@@ -244,10 +290,12 @@ class GrpcTarget final : public Target {
     Outcome& outcome = *call.outcome;
     if (call.body->api == Api::kEmbeddings) {
       v1::EmbedResponse reply;
-      if (Decode(call, reply) && reply.embeddings_size() != call.body->inputs) {
-        outcome.Fail("malformed",
-                     Cat(reply.embeddings_size(), " vectors for ", call.body->inputs, " inputs"));
-      }
+      if (Decode(call, reply)) CheckResultCount(*call.body, reply.embeddings_size(), outcome);
+      return;
+    }
+    if (call.body->api == Api::kRerank) {
+      v1::RerankResponse reply;
+      if (Decode(call, reply)) CheckResultCount(*call.body, reply.results_size(), outcome);
       return;
     }
     const auto has_token = [](const v1::Choice& choice) { return !choice.token_ids().empty(); };
@@ -271,9 +319,11 @@ class GrpcTarget final : public Target {
     }
   }
 
+  const Url url_;
   TargetOptions options_;
-  v1::GenerateRequest generate_;  // The fields that all requests share, as is the next.
+  v1::GenerateRequest generate_;  // The fields that all requests share, as are the next two.
   v1::EmbedRequest embed_;
+  v1::RerankRequest rerank_;
   v1::GenerateResponse delta_;  // Kept for its memory.
   std::shared_ptr<grpc::Channel> channel_;
   grpc::GenericStub stub_;
@@ -283,11 +333,12 @@ class GrpcTarget final : public Target {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Target>> OpenGrpcTarget(const std::string& address,
+absl::StatusOr<std::unique_ptr<Target>> OpenGrpcTarget(const Url& url,
                                                        const TargetOptions& options) {
-  auto target = std::make_unique<GrpcTarget>(address, options);
+  ASSIGN_OR_RETURN(const auto credentials, CredentialsOf(url, options));
+  auto target = std::make_unique<GrpcTarget>(url, credentials, options);
   RETURN_IF_ERROR(target->ReadExtra());
-  RETURN_IF_ERROR(target->Probe(address));
+  RETURN_IF_ERROR(target->Probe());
   return std::unique_ptr<Target>(std::move(target));
 }
 

@@ -38,7 +38,7 @@ std::string CurlFault(CURL* easy, CURLcode code) {
   curl_easy_getinfo(easy, CURLINFO_OS_ERRNO, &error);
   const std::string text = curl_easy_strerror(code);
   if (code == CURLE_PEER_FAILED_VERIFICATION)
-    return text + "; SSL_CERT_FILE names the CAs to trust";
+    return text + "; --tls-ca or SSL_CERT_FILE names the CAs to trust";
   return code == CURLE_COULDNT_CONNECT && error != 0 ? Cat(text, ": ", ErrnoText(error)) : text;
 }
 
@@ -89,7 +89,13 @@ class HttpTarget final : public Target {
     curl_easy_setopt(easy.get(), CURLOPT_WRITEFUNCTION, OnModelList);
     curl_easy_setopt(easy.get(), CURLOPT_WRITEDATA, &body);
     if (const CURLcode code = curl_easy_perform(easy.get()); code != CURLE_OK) {
-      return absl::UnavailableError(Cat("cannot reach ", url, ": ", CurlFault(easy.get(), code)));
+      // A server that wants a certificate may just hang up, at any stage.
+      const bool hung_up = code == CURLE_SSL_CONNECT_ERROR || code == CURLE_SEND_ERROR ||
+                           code == CURLE_RECV_ERROR || code == CURLE_GOT_NOTHING;
+      return absl::UnavailableError(Cat("cannot reach ", url, ": ", CurlFault(easy.get(), code),
+                                        hung_up && url.starts_with("https:")
+                                            ? "; it may want a --tls-client-cert that it trusts"
+                                            : ""));
     }
     const int status = HttpStatus(easy.get());
     const std::string answer =
@@ -105,7 +111,7 @@ class HttpTarget final : public Target {
       return absl::OkStatus();
     };
     Json::Parse(body, url).value_or(Json())["data"].ForEach(take).IgnoreError();
-    if (model.empty()) model = ChooseModel(models, options_.embeds);
+    if (model.empty()) model = ChooseModel(models, options_.api);
     return model.empty() ? Invalid(answer, "; name the model with --model") : absl::OkStatus();
   }
 
@@ -209,6 +215,10 @@ class HttpTarget final : public Target {
     curl_easy_setopt(easy.get(), CURLOPT_PROXY, "");  // A proxy would be measured too.
     if (!options_.ca_file.empty()) {
       curl_easy_setopt(easy.get(), CURLOPT_CAINFO, options_.ca_file.c_str());
+    }
+    if (!options_.client_certificate.empty()) {
+      curl_easy_setopt(easy.get(), CURLOPT_SSLCERT, options_.client_certificate.c_str());
+      curl_easy_setopt(easy.get(), CURLOPT_SSLKEY, options_.client_key.c_str());
     }
     return easy;
   }

@@ -9,7 +9,7 @@ namespace sardine::bench {
 namespace {
 
 constexpr size_t kMaxErrorBytes = 16 << 10;
-constexpr size_t kMaxEmbeddingBytes = size_t{256} << 20;
+constexpr size_t kMaxBatchReplyBytes = size_t{256} << 20;
 
 void WritePrompt(const Prompt& prompt, JsonWriter& json) {
   if (const auto* text = std::get_if<std::string>(&prompt)) {
@@ -65,7 +65,7 @@ std::optional<int64_t> CountIn(const Json& json) {
 std::string OpenAiBase(const Url& url) {
   std::string_view path = url.target;
   while (path.ends_with('/')) path.remove_suffix(1);
-  for (const Api api : {Api::kChat, Api::kCompletions, Api::kEmbeddings}) {
+  for (const Api api : {Api::kChat, Api::kCompletions, Api::kEmbeddings, Api::kRerank}) {
     const std::string_view route = OpenAiRoute(api);
     if (path.ends_with(route)) return Cat(url.Origin(), path.substr(0, path.size() - route.size()));
   }
@@ -74,6 +74,7 @@ std::string OpenAiBase(const Url& url) {
 
 std::string_view OpenAiRoute(Api api) {
   if (api == Api::kEmbeddings) return "/embeddings";
+  if (api == Api::kRerank) return "/rerank";
   return api == Api::kChat ? "/chat/completions" : "/completions";
 }
 
@@ -87,13 +88,15 @@ std::string OpenAiBody(const Request& request, const RequestSettings& settings) 
   json.BeginObject();
   if (field("model")) json.String(settings.model);
   if (!settings.cache_salt.empty() && field("cache_salt")) json.String(settings.cache_salt);
-  if (request.api == Api::kEmbeddings) {
-    if (field("input")) {
+  if (!Generates(request.api)) {
+    const bool ranks = request.api == Api::kRerank;
+    if (ranks && field("query")) json.String(request.query);
+    if (field(ranks ? "documents" : "input")) {
       json.BeginArray();
       for (const Prompt& prompt : request.prompts) WritePrompt(prompt, json);
       json.EndArray();
     }
-    if (field("encoding_format")) json.String("base64");
+    if (!ranks && field("encoding_format")) json.String("base64");
   } else {
     if (field(request.api == Api::kChat ? "messages" : "prompt")) {
       WritePrompt(request.prompts.front(), json);
@@ -129,13 +132,20 @@ std::string ErrorMessage(std::string_view body) {
   return std::string(body.substr(0, kMaxErrorBytes));
 }
 
+void CheckResultCount(const Body& request, int64_t results, Outcome& outcome) {
+  const bool ranks = request.api == Api::kRerank;
+  if (results >= (ranks ? 1 : request.inputs) && results <= request.inputs) return;
+  outcome.Fail("malformed",
+               Cat(results, ranks ? " scores for " : " vectors for ", request.inputs, " inputs"));
+}
+
 bool ReplyReader::Feed(std::string_view bytes, double now) {
   if (http_status_ == 200 && !streams()) {
-    if (body_.size() + bytes.size() <= kMaxEmbeddingBytes) {
+    if (body_.size() + bytes.size() <= kMaxBatchReplyBytes) {
       body_ += bytes;
       return true;
     }
-    outcome_.Fail("malformed", Cat("a reply of more than ", kMaxEmbeddingBytes, " bytes"));
+    outcome_.Fail("malformed", Cat("a reply of more than ", kMaxBatchReplyBytes, " bytes"));
     return false;
   }
   if (!any_event_) body_ += bytes.substr(0, kMaxErrorBytes - body_.size());
@@ -216,7 +226,7 @@ void ReplyReader::Finish(std::string_view fault, double now) {
   if (!outcome_.error.empty()) return;
   if (streams()) return FinishStream(fault, now);
   if (!fault.empty()) return outcome_.Fail("cut", std::string(fault));
-  FinishEmbeddings();
+  FinishBatch();
 }
 
 void ReplyReader::FinishStream(std::string_view fault, double now) {
@@ -235,17 +245,17 @@ void ReplyReader::FinishStream(std::string_view fault, double now) {
     outcome_.Fail("malformed", "the stream had no token");
 }
 
-void ReplyReader::FinishEmbeddings() {
+void ReplyReader::FinishBatch() {
   const Json reply = Json::Parse(body_, "").value_or(Json());
-  const Json data = reply["data"];
-  if (!data.IsArray()) {
-    return outcome_.Fail("malformed", Cat("the reply has no vectors: ", ErrorMessage(body_)));
+  const bool ranks = request_.api == Api::kRerank;
+  const Json results = reply[ranks ? "results" : "data"];
+  if (!results.IsArray()) {
+    return outcome_.Fail("malformed", Cat("the reply has no ",
+                                          ranks ? "scores: " : "vectors: ", ErrorMessage(body_)));
   }
-  if (data.size() != request_.inputs) {
-    return outcome_.Fail("malformed",
-                         Cat(data.size(), " vectors for ", request_.inputs, " inputs"));
-  }
+  CheckResultCount(request_, results.size(), outcome_);
   TakeUsage(reply["usage"]);
+  if (!outcome_.prompt_tokens) outcome_.prompt_tokens = CountIn(reply["usage"]["total_tokens"]);
 }
 
 }  // namespace sardine::bench

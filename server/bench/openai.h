@@ -1,4 +1,4 @@
-// OpenAI's API as a client sees it, with no socket.
+// OpenAI's API as a client sees it, with no socket. Reranking is as Jina and vLLM have it.
 #pragma once
 
 #include <optional>
@@ -23,6 +23,9 @@ std::string CompactJson(const Json& json);
 // The message of an error in any of the usual shapes, or else the body itself.
 std::string ErrorMessage(std::string_view body);
 
+// A reply to a batch has a vector for each input. A ranking may have been asked for only the best.
+void CheckResultCount(const Body& request, int64_t results, Outcome& outcome);
+
 // Reads the body of one reply into `outcome`.
 class ReplyReader {
  public:
@@ -36,13 +39,13 @@ class ReplyReader {
   void Finish(std::string_view fault, double now);
 
  private:
-  bool streams() const { return http_status_ == 200 && request_.api != Api::kEmbeddings; }
+  bool streams() const { return http_status_ == 200 && Generates(request_.api); }
   void TakeEvent(std::string_view type, std::string_view data, double now);
   void TakeChoice(const Json& choice, bool counted, double now);
   // Whether it has a count of output tokens.
   bool TakeUsage(const Json& usage);
   void FinishStream(std::string_view fault, double now);
-  void FinishEmbeddings();
+  void FinishBatch();
 
   const Body& request_;
   int http_status_;

@@ -12,7 +12,7 @@ namespace sardine::bench {
 namespace {
 
 constexpr int64_t kMaxRequestFileBytes = int64_t{1} << 30;
-constexpr int32_t kMaxRequests = 1'000'000;
+constexpr int32_t kDefaultDocuments = 16;
 
 absl::Status CheckRanges(const BenchOptions& options) {
   absl::Status status;
@@ -25,6 +25,7 @@ absl::Status CheckRanges(const BenchOptions& options) {
   for (const double rate : options.rates) check("--rate", rate, 0.001, 1'000'000);
   check("--burstiness", options.burstiness, 0.01, 1000);
   check("--requests", options.requests, 1, kMaxRequests);
+  check("--duration", options.duration, 0.001, 86'400);
   check("--warmup", options.warmup, 0, kMaxRequests);
   check("--timeout", options.timeout, 0.001, 86'400);
   check("--shared-prefix", options.shared_prefix, 0, kMaxTokens);
@@ -43,19 +44,29 @@ absl::Status CheckRanges(const BenchOptions& options) {
 // A flag that would have no effect is refused.
 absl::Status CheckCombination(const BenchOptions& options) {
   const bool open = options.sweep || !options.rates.empty();
-  const bool embeds = options.api == "embeddings";
+  const bool ranks = options.api == "rerank";
+  const bool batches = ranks || options.api == "embeddings";
   if (open && options.clients.size() > 1)
     return Invalid("with --rate or --sweep, --clients is one number");
   if (options.sweep && options.rates.size() > 1) return Invalid("--sweep starts from one --rate");
   if (options.sweep && !options.limits.any()) {
     return Invalid("--sweep needs a limit: --max-ttft, --max-tpot or --max-latency");
   }
-  if (options.good_share && !options.sweep) return Invalid("--good-share needs --sweep");
+  if (options.good_share && !options.sweep && !options.check)
+    return Invalid("--good-share needs --sweep or --check");
   if (options.burstiness && !open) return Invalid("--burstiness needs --rate or --sweep");
-  if (options.batch && !embeds) return Invalid("--batch needs --api embeddings");
-  if (embeds && (options.output_tokens || options.limits.ttft || options.limits.tpot ||
-                 options.temperature != 0 || options.top_p || options.stop_at_eos)) {
-    return Invalid("embeddings have no output tokens to count, time or sample");
+  if (options.batch && !batches) return Invalid("--batch needs --api embeddings or rerank");
+  if (options.query_tokens && !ranks) return Invalid("--query-tokens needs --api rerank");
+  if (ranks && options.file && (options.batch || options.query_tokens)) {
+    return Invalid(
+        "--file has its own queries and documents, so it takes no --batch or --query-tokens");
+  }
+  if (options.tls_client_cert.has_value() != options.tls_client_key.has_value()) {
+    return Invalid("--tls-client-cert and --tls-client-key go together");
+  }
+  if (batches && (options.output_tokens || options.limits.ttft || options.limits.tpot ||
+                  options.temperature != 0 || options.top_p || options.stop_at_eos)) {
+    return Invalid("--api ", *options.api, " has no output tokens to count, time or sample");
   }
   if (options.file && (options.prompt_tokens || options.shared_prefix || options.words)) {
     return Invalid(
@@ -69,7 +80,8 @@ absl::StatusOr<std::optional<Api>> ReadApi(const std::optional<std::string>& nam
   if (*name == "completions") return std::optional(Api::kCompletions);
   if (*name == "chat") return std::optional(Api::kChat);
   if (*name == "embeddings") return std::optional(Api::kEmbeddings);
-  return Invalid("--api must be completions, chat or embeddings, not ", Quote(*name));
+  if (*name == "rerank") return std::optional(Api::kRerank);
+  return Invalid("--api must be completions, chat, embeddings or rerank, not ", Quote(*name));
 }
 
 absl::StatusOr<Lengths> ReadLengths(const char* flag, const std::string& text) {
@@ -81,16 +93,19 @@ absl::StatusOr<Lengths> ReadLengths(const char* flag, const std::string& text) {
 absl::Status PrepareWorkload(const BenchOptions& options, Experiment& experiment) {
   const std::string prompt_tokens = options.prompt_tokens.value_or("128");
   const std::string output_tokens = options.output_tokens.value_or("64");
+  const std::string query_tokens = options.query_tokens.value_or("16");
   ASSIGN_OR_RETURN(const std::optional<Api> api, ReadApi(options.api));
+  const bool ranks_words = api == Api::kRerank && !options.file;
   Workload& workload = experiment.workload;
   workload.seed = options.seed ? *options.seed : std::random_device()();
   workload.api = api.value_or(Api::kCompletions);
-  workload.batch = options.batch.value_or(1);
+  workload.batch = options.batch.value_or(ranks_words ? kDefaultDocuments : 1);
   workload.shared_prefix = options.shared_prefix.value_or(0);
-  workload.words = options.words || api == Api::kChat;
+  workload.words = options.words || api == Api::kChat || ranks_words;
   workload.vocab = options.vocab;
   ASSIGN_OR_RETURN(workload.prompt_tokens, ReadLengths("--prompt-tokens", prompt_tokens));
   ASSIGN_OR_RETURN(workload.output_tokens, ReadLengths("--output-tokens", output_tokens));
+  ASSIGN_OR_RETURN(workload.query_tokens, ReadLengths("--query-tokens", query_tokens));
 
   std::string& text = experiment.description;
   if (options.api) text = Cat(*options.api, ", ");
@@ -102,12 +117,16 @@ absl::Status PrepareWorkload(const BenchOptions& options, Experiment& experiment
     experiment.notices = std::move(file.notices);
     text += std::filesystem::path(*options.file).filename().string();
   } else {
-    text += Cat("prompts of ", prompt_tokens, workload.words ? " words" : " ids");
+    text += Cat(ranks_words ? "documents of " : "prompts of ", prompt_tokens,
+                workload.words ? " words" : " ids");
     if (workload.shared_prefix > 0) text += Cat(" after ", workload.shared_prefix, " shared");
   }
-  if (api == Api::kEmbeddings) {
+  if (api == Api::kEmbeddings || ranks_words) {
     text += Cat(", ", workload.batch, " a request");
-  } else if (!options.file || std::ranges::count(workload.file, 0, &FileRequest::max_tokens) > 0) {
+    if (ranks_words) text += Cat(", queries of ", query_tokens);
+  } else if (Generates(workload.api) &&
+             (!options.file ||
+              std::ranges::count(workload.file, 0, &FileRequest::max_tokens) > 0)) {
     text += Cat(", outputs of ", output_tokens, options.file ? " where a line has none" : "");
   }
   if (options.temperature != 0) text += Cat(", temperature ", options.temperature);
@@ -129,11 +148,12 @@ absl::StatusOr<Experiment> PrepareExperiment(
   Experiment experiment;
   TargetOptions& target = experiment.target;
   target.settings = {options.model, options.temperature, options.top_p, options.stop_at_eos};
-  target.embeds = options.api == "embeddings";
   target.timeout = options.timeout;
   target.api_key = options.api_key.value_or(variable("OPENAI_API_KEY"));
   absl::StripAsciiWhitespace(&target.api_key);
-  target.ca_file = variable("SSL_CERT_FILE");
+  target.ca_file = options.tls_ca.value_or(variable("SSL_CERT_FILE"));
+  target.client_certificate = options.tls_client_cert.value_or("");
+  target.client_key = options.tls_client_key.value_or("");
   if (!std::ranges::all_of(target.api_key, absl::ascii_isgraph)) {
     return Invalid("the key (--api-key, or OPENAI_API_KEY) has characters that no key has");
   }
@@ -144,6 +164,7 @@ absl::StatusOr<Experiment> PrepareExperiment(
     target.settings.model = target.settings.extra["model"].String().value_or(options.model);
   }
   RETURN_IF_ERROR(PrepareWorkload(options, experiment));
+  target.api = experiment.workload.api;
   return experiment;
 }
 

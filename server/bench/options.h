@@ -14,6 +14,7 @@
 namespace sardine::bench {
 
 inline constexpr int32_t kMaxClients = 100'000;
+inline constexpr double kDefaultGoodShare = 0.95;
 
 struct BenchOptions {
   std::vector<std::string> sources;  // Servers and saved reports.
@@ -23,10 +24,14 @@ struct BenchOptions {
   std::optional<std::string> api_key;
   std::optional<std::string> api;
   double timeout = 600;
+  std::optional<std::string> tls_ca;
+  std::optional<std::string> tls_client_cert;
+  std::optional<std::string> tls_client_key;
 
   std::optional<std::string> file;
   std::optional<std::string> prompt_tokens;
   std::optional<std::string> output_tokens;
+  std::optional<std::string> query_tokens;
   std::optional<int32_t> shared_prefix;
   bool words = false;
   int32_t vocab = 30'000;
@@ -41,10 +46,12 @@ struct BenchOptions {
   std::vector<double> rates;
   std::optional<double> burstiness;
   std::optional<int32_t> requests;
+  std::optional<double> duration;
   int32_t warmup = 3;
 
   GoodputLimits limits;
   bool sweep = false;
+  bool check = false;
   std::optional<double> good_share;
 
   std::optional<std::string> json;

@@ -43,6 +43,7 @@ bool AddTimes(const Outcome& outcome, double ended, const GoodputLimits& limits,
 
 void AddCounts(const Body& body, const Outcome& outcome, Run& run) {
   ++run.completed;
+  if (!Generates(body.api)) run.inputs += body.inputs;
   run.prompt_tokens += outcome.prompt_tokens.value_or(body.prompt_ids);
   run.output_tokens += OutputTokens(outcome);
   if (outcome.cached_tokens)

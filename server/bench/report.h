@@ -15,6 +15,8 @@
 
 namespace sardine::bench {
 
+inline constexpr int32_t kMaxRequests = 1'000'000;  // In a run.
+
 // Of some times in milliseconds.
 struct Distribution {
   static Distribution Of(std::vector<double> values);
@@ -31,6 +33,7 @@ struct GoodputLimits {
   std::optional<double> latency;
 
   bool any() const { return ttft || tpot || latency; }
+  bool operator==(const GoodputLimits&) const = default;
 };
 
 struct Errors {
@@ -47,6 +50,7 @@ struct Run {
   uint32_t seed = 0;
   std::optional<int64_t> clients;  // An open loop need have no limit.
   std::optional<double> rate;      // Set for an open loop.
+  std::optional<double> duration;  // Seconds of sending.
   GoodputLimits limits;
   int64_t requests = 0;
 
@@ -57,6 +61,7 @@ struct Run {
   int64_t uncounted = 0;    // Completed without the server's count of tokens.
   int64_t ended_early = 0;  // Completed with fewer tokens than they asked for.
   std::map<std::string, Errors> errors;
+  int64_t inputs = 0;  // Texts that were embedded or ranked.
   int64_t prompt_tokens = 0;
   int64_t output_tokens = 0;
   std::optional<int64_t> cached_tokens;  // Unset if the server never said.
@@ -72,6 +77,10 @@ struct Run {
   int64_t failed() const;
   int64_t abandoned() const { return requests - completed - failed(); }
   double PerSecond(int64_t count) const { return seconds > 0 ? count / seconds : 0; }
+  // A request that failed or never ended is not good.
+  bool Passes(double good_share) const {
+    return requests > 0 && 1.0 * good / requests >= good_share;
+  }
   std::optional<double> CachedShare() const;
 };
 

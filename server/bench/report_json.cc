@@ -67,6 +67,7 @@ std::string RunJson(const Run& run) {
   for (const auto& [key, member] : kTextFields) json.Key(key).String(run.*member);
   json.Key("seed").Int(run.seed).Key("clients").Raw(run.clients ? Cat(*run.clients) : "null");
   WriteRounded(run.rate, json.Key("rate"));
+  WriteRounded(run.duration, json.Key("duration"));
   json.Key("limits").BeginObject();
   for (const Metric& metric : kMetrics) {
     if (metric.limit != nullptr) WriteRounded(run.limits.*metric.limit, json.Key(metric.key));
@@ -74,10 +75,12 @@ std::string RunJson(const Run& run) {
   json.EndObject().Key("best").Raw(run.best ? "true" : "false");
   WriteRounded(run.seconds, json.Key("seconds"));
   for (const auto& [key, member] : kCountFields) json.Key(key).Int(run.*member);
+  json.Key("inputs").Int(run.inputs);
   json.Key("cached_tokens").Int(run.cached_tokens.value_or(0));
   WriteRounded(run.CachedShare(), json.Key("cached_share"));
   WriteRounded(run.PerSecond(run.completed), json.Key("requests_per_second"));
   WriteRounded(run.PerSecond(run.good), json.Key("goodput"));
+  WriteRounded(run.PerSecond(run.inputs), json.Key("inputs_per_second"));
   WriteRounded(run.PerSecond(run.prompt_tokens), json.Key("prompt_tokens_per_second"));
   WriteRounded(run.PerSecond(run.output_tokens), json.Key("output_tokens_per_second"));
   json.Key("errors").BeginObject();
@@ -142,6 +145,9 @@ absl::Status ReadRun(const Json& json, Run& run) {
     ASSIGN_OR_RETURN(run.cached_tokens, json["cached_tokens"].Int(0, kMaxCount));
   }
   RETURN_IF_ERROR(ReadOptionalAmount(json["rate"], run.rate));
+  // The first release wrote neither of these.
+  RETURN_IF_ERROR(ReadOptionalAmount(json["duration"], run.duration));
+  ASSIGN_OR_RETURN(run.inputs, json["inputs"].IntOr(0, 0, kMaxCount));
   ASSIGN_OR_RETURN(run.best, json["best"].Bool());
   ASSIGN_OR_RETURN(run.seconds, ReadAmount(json["seconds"]));
   ASSIGN_OR_RETURN(run.harness_cpu_seconds, ReadAmount(json["harness_cpu_seconds"]));

@@ -77,6 +77,10 @@ std::vector<std::string> Caveats(const Run& run) {
   if (run.abandoned() > 0) {
     caveats.push_back(Cat("interrupted, with ", run.abandoned(), " unfinished and left out"));
   }
+  if (run.duration && run.requests == kMaxRequests && run.seconds < *run.duration) {
+    caveats.push_back(
+        Cat("ended before its --duration, since a run has at most ", kMaxRequests, " requests"));
+  }
   if (run.ended_early > 0) {
     caveats.push_back(Cat(run.ended_early, " had fewer tokens than they asked for"));
   }
@@ -96,6 +100,7 @@ std::string RunText(const Run& run) {
   std::string text = Cat(OneLine(run.label), ", ", LoadName(run), ": ", run.completed, " of ",
                          run.requests, " requests in ", Figure(run.seconds), " s\n");
   text += Cat("  ", Figure(run.PerSecond(run.completed)), " requests/s, ");
+  if (run.inputs > 0) text += Cat(Figure(run.PerSecond(run.inputs)), " inputs/s, ");
   if (run.output_tokens > 0)
     text += Cat(Figure(run.PerSecond(run.output_tokens)), " output tokens/s, ");
   text += Cat(Figure(run.PerSecond(run.prompt_tokens)), " prompt tokens/s");
@@ -136,6 +141,7 @@ Cells ComparisonCells(std::span<const Run> runs) {
     return Cat(OneLine(run.label), ", ", LoadName(run), run.best ? " *" : "");
   });
   add_rate("Requests/s", &Run::completed);
+  add_rate("Inputs/s", &Run::inputs);
   add_rate("Output/s", &Run::output_tokens);
   add_rate("Prompt/s", &Run::prompt_tokens);
   add("Cached", [](const Run& run) {

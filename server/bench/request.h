@@ -14,7 +14,10 @@ namespace sardine::bench {
 // The most tokens in a prompt or an output, and so the most messages that are kept of a stream.
 inline constexpr int32_t kMaxTokens = 1 << 22;
 
-enum class Api { kCompletions, kChat, kEmbeddings };
+enum class Api { kCompletions, kChat, kEmbeddings, kRerank };
+
+// Whether it answers with a stream of tokens. The others take a batch, and answer all at once.
+inline bool Generates(Api api) { return api == Api::kCompletions || api == Api::kChat; }
 
 struct Message {
   std::string role;
@@ -29,9 +32,11 @@ using Prompt = std::variant<std::string, TokenIds, Chat>;
 
 struct Request {
   Api api = Api::kCompletions;
-  // One, unless they are to be embedded. A prompt is a Chat if and only if the API is kChat.
+  // One, unless they are to be embedded or ranked. A prompt is a Chat if and only if the API is
+  // kChat, and a document to rank is text.
   std::vector<Prompt> prompts;
   int32_t max_tokens = 0;
+  std::string query;  // For kRerank.
 
   bool operator==(const Request&) const = default;
 };

@@ -77,6 +77,21 @@ absl::StatusOr<std::optional<FileRequest>> ReadShareGpt(const Json& turns, bool 
   return request;
 }
 
+absl::StatusOr<FileRequest> ReadRanking(const Json& line) {
+  const Json documents = line["documents"];
+  if (line["query"].IsNull() || !documents.IsArray() || documents.size() < 1) {
+    return Invalid(line.Where(), R"(: --api rerank needs a "query" and a list of "documents")");
+  }
+  FileRequest request;
+  ASSIGN_OR_RETURN(request.prompt, line["query"].String());
+  RETURN_IF_ERROR(documents.ForEach([&](const Json& document) -> absl::Status {
+    ASSIGN_OR_RETURN(request.documents.emplace_back(),
+                     (document.IsObject() ? document["text"] : document).String());
+    return absl::OkStatus();
+  }));
+  return request;
+}
+
 absl::Status FitToApi(Api api, const Json& line, Prompt& prompt) {
   if (const auto* chat = std::get_if<Chat>(&prompt)) {
     if (api == Api::kChat) return absl::OkStatus();
@@ -96,9 +111,14 @@ class RequestCollector {
 
   absl::Status Add(const Json& line) {
     if (!line.IsObject()) return Invalid(line.Where(), " must be an object, not ", line.Brief());
+    if (options_.api == Api::kRerank) {
+      ASSIGN_OR_RETURN(file_.requests.emplace_back(), ReadRanking(line));
+      return NoteIgnored(line, {"query", "documents", "id"});
+    }
     const auto has = [&](const char* key) { return line[key].IsNull() ? 0 : 1; };
     if (has("prompt") + has("messages") + has("conversations") != 1) {
-      return Invalid(line.Where(), R"( must have one of "prompt", "messages" and "conversations")");
+      return Invalid(line.Where(), R"( must have one of "prompt", "messages" and "conversations")",
+                     has("query") != 0 ? "; a query needs --api rerank" : "");
     }
     FileRequest request;
     if (has("prompt") != 0) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "base/status.h"
 
@@ -28,7 +29,7 @@ SweepStep NextSweepStep(std::span<const Run> runs, double good_share) {
   for (size_t i = 0; i < runs.size(); ++i) {
     const std::optional<double>& rate = runs[i].rate;
     if (!rate) continue;
-    if (static_cast<double>(runs[i].good) / runs[i].requests < good_share) {
+    if (!runs[i].Passes(good_share)) {
       failed = std::min(failed, *rate);
     } else if (*rate > passed) {
       passed = *rate;
@@ -51,10 +52,24 @@ SweepStep NextSweepStep(std::span<const Run> runs, double good_share) {
   }
   std::string verdict = Cat("the highest rate that met the limits is ", passed, " requests/s");
   if (served < 0.8 * passed) {
-    verdict += Cat(", but only ", Figure(served),
-                   " were served; more --requests would show whether it lasts");
+    verdict +=
+        Cat(", but only ", Figure(served),
+            " were served; more --requests or a longer --duration would show whether it lasts");
   }
   return {.best = best, .verdict = std::move(verdict)};
+}
+
+absl::Status CheckLimits(std::span<const Run> runs, double good_share) {
+  std::set<std::string> swept;
+  for (const Run& run : runs) {
+    if (run.best && run.Passes(good_share)) swept.insert(run.label);
+  }
+  for (const Run& run : runs) {
+    if (swept.contains(run.label) || run.Passes(good_share)) continue;
+    return Invalid(OneLine(run.label), ", ", LoadName(run), ": only ", run.good, " of ",
+                   run.requests, " requests met the limits, and ", 100 * good_share, "% must");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace sardine::bench

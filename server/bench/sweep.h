@@ -20,4 +20,7 @@ struct SweepStep {
 // them is then halved until it is 5%.
 SweepStep NextSweepStep(std::span<const Run> runs, double good_share);
 
+// Names the first run that does not pass. Of a sweep, only the best has to.
+absl::Status CheckLimits(std::span<const Run> runs, double good_share);
+
 }  // namespace sardine::bench

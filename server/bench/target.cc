@@ -7,8 +7,8 @@
 
 namespace sardine::bench {
 
-std::string ChooseModel(const std::vector<ListedModel>& models, bool embeds) {
-  const std::string job = embeds ? "embed" : "generate";
+std::string ChooseModel(const std::vector<ListedModel>& models, Api api) {
+  const std::string job = Generates(api) ? "generate" : api == Api::kRerank ? "rerank" : "embed";
   const auto best = std::ranges::max_element(models, {}, [&](const ListedModel& model) {
     const auto found = std::ranges::find(model.jobs, job);
     if (found == model.jobs.end()) return 0;

@@ -35,11 +35,14 @@ class Target {
 };
 
 struct TargetOptions {
-  RequestSettings settings;  // With no model, ChooseModel's is taken.
-  bool embeds = false;       // Whether its requests will be for embeddings.
-  double timeout = 600;      // Seconds, for a whole request.
+  RequestSettings settings;     // With no model, ChooseModel's is taken.
+  Api api = Api::kCompletions;  // A file may mix chats into completions, but no other kinds.
+  double timeout = 600;         // Seconds, for a whole request.
   std::string api_key;
   std::string ca_file;  // Empty for the system's certificates.
+  std::string
+      client_certificate;  // Empty for none, as is the next. All three are paths of PEM files.
+  std::string client_key;
 };
 
 inline constexpr double kProbeSeconds = 10;
@@ -51,7 +54,7 @@ struct ListedModel {
 
 // As Sardine chooses for a request that names none: the first that is made for the job, or else the
 // first that can do it, or else the first. Empty if there is none.
-std::string ChooseModel(const std::vector<ListedModel>& models, bool embeds);
+std::string ChooseModel(const std::vector<ListedModel>& models, Api api);
 
 // Keeps a Sardine server from answering out of what an earlier command, or its other port, cached.
 std::string FreshCacheSalt();
@@ -59,7 +62,7 @@ std::string FreshCacheSalt();
 // Both ask the server for its model, so one that cannot be reached is an error here.
 absl::StatusOr<std::unique_ptr<Target>> OpenHttpTarget(const Url& url,
                                                        const TargetOptions& options);
-absl::StatusOr<std::unique_ptr<Target>> OpenGrpcTarget(const std::string& address,
+absl::StatusOr<std::unique_ptr<Target>> OpenGrpcTarget(const Url& url,
                                                        const TargetOptions& options);
 
 }  // namespace sardine::bench

@@ -36,7 +36,16 @@ constexpr auto kWords = std::to_array<std::string_view>(
      "wall",    "water",  "west",    "white",  "wind",   "window", "winter", "wood",   "word",
      "world",   "year"});
 
-enum class Purpose : uint32_t { kPromptLength, kOutputLength, kPrompt, kPrefix, kTag, kArrival };
+enum class Purpose : uint32_t {
+  kPromptLength,
+  kOutputLength,
+  kPrompt,
+  kPrefix,
+  kTag,
+  kArrival,
+  kQueryLength,
+  kQuery
+};
 
 // The standard library's distributions differ between its makers, so these are written out.
 class Draws {
@@ -129,11 +138,43 @@ FileRequest NthPrompt(const Workload& workload, uint32_t run, uint32_t index) {
   return made;
 }
 
+int32_t QueryLength(const Workload& workload, uint32_t index) {
+  return Draws(workload.seed, Purpose::kQueryLength, 0, index).Length(workload.query_tokens);
+}
+
+// It has the prompts from `first` to `end`, which for a file's rankings are whole lines.
+Request RequestOf(const Workload& workload, uint32_t run, int64_t first, int64_t end) {
+  Request request = {.api = workload.api};
+  for (int64_t index = first; index < end; ++index) {
+    FileRequest made = NthPrompt(workload, run, index);
+    if (!made.documents.empty()) {
+      request.query = std::get<std::string>(std::move(made.prompt));
+      request.prompts.assign(made.documents.begin(), made.documents.end());
+      return request;
+    }
+    if (std::holds_alternative<Chat>(made.prompt)) request.api = Api::kChat;
+    request.prompts.push_back(std::move(made.prompt));
+    request.max_tokens = made.max_tokens;
+  }
+  if (request.api == Api::kRerank) {
+    Prompt query;
+    Prepend(Draws(workload.seed, Purpose::kQuery, run, first), QueryLength(workload, first),
+            workload.vocab, query);
+    request.query = std::get<std::string>(std::move(query));
+  } else if (request.max_tokens == 0 && Generates(request.api)) {
+    request.max_tokens =
+        Draws(workload.seed, Purpose::kOutputLength, 0, first).Length(workload.output_tokens);
+  }
+  return request;
+}
+
 absl::Status CheckRunSize(const Workload& workload, int64_t prompts) {
   int64_t tokens = prompts * (workload.shared_prefix + 1);
   if (workload.file.empty()) {
     for (int64_t i = 0; i < prompts && tokens <= kMaxRunTokens; ++i) {
       tokens += PromptLength(workload, i) - 1;
+      if (workload.api == Api::kRerank && i % workload.batch == 0)
+        tokens += QueryLength(workload, i);
     }
   }
   if (tokens <= kMaxRunTokens) return absl::OkStatus();
@@ -179,21 +220,16 @@ absl::Status MakeRequests(const Workload& workload, uint32_t run, int32_t count,
   const auto lines = std::ssize(workload.file);
   if (prompts > lines && prompts - workload.batch < lines) prompts = lines;
   RETURN_IF_ERROR(CheckRunSize(workload, prompts));
-  for (int64_t next = 0; next < prompts;) {
-    Request request = {.api = workload.api};
-    Draws output(workload.seed, Purpose::kOutputLength, 0, next);
-    while (next < prompts && std::ssize(request.prompts) < workload.batch) {
-      FileRequest made = NthPrompt(workload, run, next++);
-      if (std::holds_alternative<Chat>(made.prompt)) request.api = Api::kChat;
-      request.prompts.push_back(std::move(made.prompt));
-      request.max_tokens = made.max_tokens;
-    }
-    if (request.max_tokens == 0 && request.api != Api::kEmbeddings) {
-      request.max_tokens = output.Length(workload.output_tokens);
-    }
-    RETURN_IF_ERROR(take(request));
+  for (int64_t first = 0; first < prompts; first += workload.batch) {
+    RETURN_IF_ERROR(
+        take(RequestOf(workload, run, first, std::min(prompts, first + workload.batch))));
   }
   return absl::OkStatus();
+}
+
+Request NthRequest(const Workload& workload, uint32_t run, int32_t index) {
+  const int64_t first = int64_t{index} * workload.batch;
+  return RequestOf(workload, run, first, first + workload.batch);
 }
 
 absl::Status MakeWarmUp(const Workload& workload, int32_t count,

@@ -25,20 +25,22 @@ struct Lengths {
 // One line of a file.
 struct FileRequest {
   Prompt prompt;
-  int32_t max_tokens = 0;  // 0 if the line does not say.
+  int32_t max_tokens = 0;              // 0 if the line does not say.
+  std::vector<std::string> documents;  // If it has any, the prompt is the query to rank them by.
 };
 
 struct Workload {
   uint32_t seed = 0;
   Api api = Api::kCompletions;  // A file's chats go to kChat whatever this says.
-  int32_t batch = 1;            // Prompts in a request to embed.
+  int32_t batch = 1;            // Prompts in a request to embed or rank.
   Lengths output_tokens;
 
   std::vector<FileRequest> file;  // If it is empty, the rest describes random prompts.
   Lengths prompt_tokens;          // Besides the shared prefix.
   int32_t shared_prefix = 0;
-  bool words = false;  // In place of token ids. A chat always has words.
+  bool words = false;  // In place of token ids. Chats and rankings always have words.
   int32_t vocab = 0;  // Ids are below it, and not in its first tenth, where special ones often are.
+  Lengths query_tokens;
 };
 
 // Gives `count` requests to `take`, until that fails. Every `run` has the same lengths in the same
@@ -47,6 +49,9 @@ struct Workload {
 // pass over them has a few random tokens in front. A size past the limit is refused at once.
 absl::Status MakeRequests(const Workload& workload, uint32_t run, int32_t count,
                           absl::FunctionRef<absl::Status(const Request&)> take);
+
+// One of those, for a run whose count is not known beforehand.
+Request NthRequest(const Workload& workload, uint32_t run, int32_t index);
 
 // Requests of the same kind, with short outputs, that share no prompt with any run.
 absl::Status MakeWarmUp(const Workload& workload, int32_t count,

@@ -106,7 +106,7 @@ void DeclareExplain(CLI::App& command, ExplainOptions& options) {
 void DeclareBench(CLI::App& command, bench::BenchOptions& options) {
   command
       .add_option("SERVER", options.sources,
-                  "http://, https:// or grpc://HOST:PORT, or a saved report")
+                  "http://, https://, grpc:// or grpcs://HOST:PORT, or a saved report")
       ->type_name("")
       ->required();
   std::string group;
@@ -120,19 +120,24 @@ void DeclareBench(CLI::App& command, bench::BenchOptions& options) {
     command.add_flag(flag, value, help)->group(group);
   };
   group = "Server";
-  add("--api", "NAME", options.api, "completions, chat or embeddings (default: as each prompt is)");
+  add("--api", "NAME", options.api,
+      "completions, chat, embeddings or rerank (default: as each prompt is)");
   add("--model", "NAME", options.model, "The model to ask for (default: the first for the job)");
   add("--api-key", "KEY", options.api_key, "A bearer token (default: OPENAI_API_KEY)");
   add("--timeout", "SECONDS", options.timeout, "For each request (default: 600)");
+  add("--tls-ca", "FILE", options.tls_ca, "The authorities to trust (default: SSL_CERT_FILE)");
+  add("--tls-client-cert", "FILE", options.tls_client_cert, "A certificate to show to the server");
+  add("--tls-client-key", "FILE", options.tls_client_key, "Its private key");
   group = "Requests";
   add("--file", "FILE", options.file, "Replay JSON lines or ShareGPT conversations");
   add("--prompt-tokens", "LENGTH", options.prompt_tokens,
       "N, uniform:MIN,MAX or lognormal:MU,SIGMA[,OFFSET[,MAX]] (default: 128)");
   add("--output-tokens", "LENGTH", options.output_tokens, "Likewise (default: 64)");
+  add("--query-tokens", "LENGTH", options.query_tokens, "Likewise, for rerank (default: 16)");
   add("--shared-prefix", "N", options.shared_prefix, "Further tokens that all prompts start with");
   add_switch("--words", options.words, "Send random words in place of token ids");
   add("--vocab", "N", options.vocab, "Random ids are below this (default: 30000)");
-  add("--batch", "N", options.batch, "Inputs in a request for embeddings (default: 1)");
+  add("--batch", "N", options.batch, "Inputs in a request to embed (default: 1) or rerank (16)");
   add("--temperature", "X", options.temperature, "0, the default, always takes the best token");
   add("--top-p", "X", options.top_p, "The share of the probability to draw from");
   add_switch("--stop-at-eos", options.stop_at_eos, "Let the model end an output early");
@@ -145,12 +150,14 @@ void DeclareBench(CLI::App& command, bench::BenchOptions& options) {
       ->delimiter(',');
   add("--burstiness", "X", options.burstiness, "1, the default, is Poisson, and less is burstier");
   add("--requests", "N", options.requests, "In a run (default: a file's, 4 a client, or 100)");
+  add("--duration", "SECONDS", options.duration, "How long each run sends requests");
   add("--warmup", "N", options.warmup, "Requests before the first run (default: 3)");
   group = "Goodput";
   add("--max-ttft", "MS", options.limits.ttft, "A limit on the time to the first token");
   add("--max-tpot", "MS", options.limits.tpot, "A limit on the time per output token");
   add("--max-latency", "MS", options.limits.latency, "A limit on a whole request's time");
   add_switch("--sweep", options.sweep, "Find the highest rate that meets the limits");
+  add_switch("--check", options.check, "Exit with 1 if a run misses the limits");
   add("--good-share", "X", options.good_share, "The requests that must meet them (default: 0.95)");
   group = "Reports";
   add("--label", "TEXT", options.labels, "A name, once for each server");

@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+import certificates
 import checkpoints
 from paths import ROOT, SARDINE
 from server import PATIENCE, Server, eventually, pb, run
@@ -63,6 +64,115 @@ def test_it_embeds(bench, address_of, tmp_path):
         flags = ["--api=embeddings", "--batch=4", "--vocab=300", "--prompt-tokens=9"]
         (result,) = bench(address_of(server), *flags, "--requests=3")
     assert (result["completed"], result["prompt_tokens"], result["output_tokens"]) == (3, 108, 0)
+    assert result["inputs"] == 12
+
+
+@pytest.fixture(scope="module")
+def reranker(tiny_model, tmp_path_factory):
+    model = checkpoints.random_reranker(max_position_embeddings=128)
+    folder = checkpoints.save_encoder(model, tmp_path_factory.mktemp("reranker"))
+    with Server(f"chat={tiny_model}", f"ranker={folder}") as server:
+        yield server
+
+
+def test_it_reranks(bench, reranker, address_of):
+    flags = ["--api=rerank", "--prompt-tokens=3", "--query-tokens=2", "--requests=3", "--seed=1"]
+    (result,) = bench(address_of(reranker), *flags)
+    assert (result["model"], result["completed"], result["inputs"]) == ("ranker", 3, 3 * 16)
+    (best,) = bench(address_of(reranker), *flags, '--extra={"top_n": 1}')
+    assert (best["completed"], best["prompt_tokens"]) == (3, result["prompt_tokens"])
+
+
+def test_it_replays_rankings(bench, reranker, address_of, tmp_path):
+    lines = [
+        {"query": "ab", "documents": ["c", {"text": "def"}]},
+        {"query": "g", "documents": ["h"]},
+    ]
+    (tmp_path / "lines").write_text("\n".join(map(json.dumps, lines)))
+    (result,) = bench(address_of(reranker), "--api=rerank", "--file", tmp_path / "lines")
+    marks = 3 * 3  # A token is a byte, and a pair has three more.
+    assert (result["inputs"], result["prompt_tokens"]) == (3, len("abc abdef gh") - 2 + marks)
+    assert "a query needs --api rerank" in refusal(reranker.url, "--file", tmp_path / "lines")
+
+
+def test_a_ranking_may_count_its_tokens_as_jina_does_but_must_have_scores(bench):
+    replies = [
+        {"results": [{"index": 0, "relevance_score": 1}], "usage": {"total_tokens": 7}},
+        {"results": []},
+        {"data": [1, 2]},
+    ]
+    with ScriptedServer(lambda _: Reply([(0, json.dumps(replies.pop()).encode())])) as server:
+        flags = ["--api=rerank", "--batch=2", "--query-tokens=5", "--requests=3", "--warmup=0"]
+        (result,) = bench(server.url, *flags)
+    assert (result["prompt_tokens"], result["errors"]) == (7, {"malformed": 2})
+    sent = {(len(each["query"].split()), len(each["documents"])) for each in server.requests}
+    assert sent == {(5, 2)}
+
+
+def test_a_duration_sends_new_requests_until_it_is_over(bench, tiny, address_of):
+    before = tiny.load().prefix_cache.hit_tokens
+    (result,) = bench(address_of(tiny), *SMALL, "--clients=2", "--duration=1")
+    assert result["duration"] == 1 and result["seconds"] > 0.5
+    assert result["completed"] == result["requests"] == result["prompt_tokens"] / 20
+    assert tiny.load().prefix_cache.hit_tokens == before
+    runs = bench(address_of(tiny), *SMALL, "--rate=50,200,900", "--duration=0.1", "--requests=30")
+    assert [each["completed"] for each in runs] == [5, 20, 30]
+
+
+def test_a_timed_run_sends_what_a_counted_one_does(bench):
+    with ScriptedServer(tokens) as server:
+        bench(server.url, *SMALL, "--seed=1", "--requests=6")
+        bench(server.url, *SMALL, "--seed=1", "--requests=6", "--duration=600")
+    assert server.requests[:6] == server.requests[6:]
+
+
+def test_a_check_fails_if_the_limits_are_missed(bench, tiny, tmp_path):
+    missed, met = tmp_path / "missed.json", tmp_path / "report.json"
+    load = [tiny.url, *SMALL, "--requests=4"]
+    message = refusal(*load, "--check", "--max-ttft=0.001", "--json", missed)
+    assert "only 0 of 4 requests met the limits, and 95% must" in message
+    assert "only 0 of 4" in refusal(missed, "--check")
+    assert "only to its own limits" in refusal(missed, "--check", "--max-ttft=9000")
+    bench(*load, "--max-ttft=0.001")
+    bench(*load)
+    assert "no limits" in refusal(met, "--check")
+    bench(*load, "--check", "--max-latency=600000")
+    assert run("bench", met, "--check").returncode == 0
+    bench(missed, *load, "--check", "--max-latency=600000")
+
+
+def test_a_check_counts_a_failure_as_a_miss(bench):
+    full = Reply([(0, b"full")], status=429)
+    with ScriptedServer(lambda b: tokens(b) if len(server.requests) % 4 else full) as server:
+        flags = [server.url, *SMALL, "--requests=4", "--check", "--max-latency=600000"]
+        assert "only 3 of 4" in refusal(*flags)
+        bench(*flags, "--good-share=0.75")
+
+
+@pytest.mark.parametrize("scheme", ["https", "grpcs"])
+def test_it_checks_the_servers_certificate_and_shows_its_own(bench, tiny_model, scheme, tmp_path):
+    ours, theirs = (certificates.make(tmp_path, name) for name in ("ours", "theirs"))
+    identity, friend = (certificates.make(tmp_path, name, ours) for name in ("server", "friend"))
+    stranger = certificates.make(tmp_path, "stranger", theirs)
+
+    def showing(own):
+        return ["--tls-client-cert", own.cert, "--tls-client-key", own.key]
+
+    flags = [*identity.flags(), "--tls-client-ca", ours.cert, "--api-key=a-key"]
+    with Server(tiny_model, *flags) as server:
+        port = server.port if scheme == "grpcs" else server.http_port
+        load = [f"{scheme}://127.0.0.1:{port}", *SMALL, "--requests=3", "--api-key=a-key"]
+        (result,) = bench(*load, "--tls-ca", ours.cert, *showing(friend))
+        assert result["output_tokens"] == 15
+        bench(*load, *showing(friend), env={"SSL_CERT_FILE": str(ours.cert)})
+        for trusted in ([], ["--tls-ca", theirs.cert]):
+            assert "--tls-ca" in refusal(*load, *trusted, *showing(friend))
+        for shown in ([], showing(stranger)):
+            assert "--tls-client-cert" in refusal(*load, "--tls-ca", ours.cert, *shown)
+        assert str(ours.key) in refusal(*load, "--tls-ca", ours.key)
+        assert str(stranger.key) in refusal(*load, *showing(friend)[:3], stranger.key)
+        if scheme == "grpcs":
+            assert "use grpcs://" in refusal(f"grpc://127.0.0.1:{port}")
 
 
 def test_it_measures_the_model_that_it_names(bench, tiny_model, address_of, tmp_path):
@@ -254,6 +364,16 @@ def test_an_interruption_keeps_what_has_finished(tmp_path):
         ("--file=lines --json=lines", "reads or writes it already"),
         ("--html=missing/page.html", "missing/page.html"),
         ("--sweep", "--sweep needs a limit"),
+        ("--check", "--check needs a limit"),
+        ("--duration=0", "--duration must be from"),
+        ("--duration=86400 --rate=100 --warmup=0", "a shorter --duration"),
+        ("--query-tokens=3", "needs --api rerank"),
+        ("--api=rerank --max-ttft=9", "rerank has no output tokens"),
+        ("--api=rerank --file=lines", 'lines:1: --api rerank needs a "query"'),
+        ("--api=rerank --file=lines --batch=2", "no --batch"),
+        ("--api=rerank --query-tokens=4000000 --requests=99 --warmup=0", "fewer --requests"),
+        ("--tls-ca=lines", "need an https:// or grpcs:// address"),
+        ("--tls-client-cert=lines", "go together"),
         ("--clients=0", "--clients must be from 1"),
         ("--rate=nan", "--rate must be from"),
         ("--prompt-tokens=uniform:9,1", "--prompt-tokens must be"),

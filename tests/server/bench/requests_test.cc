@@ -104,6 +104,23 @@ TEST(Workload, AFileGoesOnceAsItIsAndThenWithNewBeginnings) {
   EXPECT_THAT(std::get<std::string>(requests[2].prompts[0]), testing::EndsWith(" one"));
 }
 
+TEST(Workload, ARequestMadeOnItsOwnIsThatOfTheWholeRun) {
+  for (const Api api : {Api::kCompletions, Api::kChat, Api::kEmbeddings, Api::kRerank}) {
+    Workload workload = RandomIds("uniform:1,9", "uniform:1,99");
+    workload.api = api;
+    workload.words = api != Api::kCompletions;
+    workload.batch = Generates(api) ? 1 : 3;
+    workload.query_tokens = Lengths::Parse("uniform:4,8").value();
+    const std::vector<Request> requests = RequestsOf(workload, 2, 20);
+    std::set<std::string> queries;
+    for (int i = 0; i < 20; ++i) {
+      EXPECT_EQ(NthRequest(workload, 2, i), requests[i]);
+      queries.insert(requests[i].query);
+    }
+    EXPECT_EQ(queries.size(), api == Api::kRerank ? 20 : 1);
+  }
+}
+
 TEST(Workload, TooLargeARunIsRefusedBeforeAnyRequestIsMade) {
   const absl::Status status = MakeRequests(RandomIds("4000000"), 0, 1000000, [](const Request&) {
     return absl::InternalError("a request was made");

@@ -47,8 +47,13 @@ Run Simulate(int slots, int requests, const Schedule& schedule, bench::Run run =
              size_t give_up_at = SIZE_MAX) {
   SimulatedServer server(slots);
   const std::vector<Body> bodies(requests);
-  Summarize(bodies,
-            Drive(server, bodies, schedule, [&](size_t ended) { return ended < give_up_at; }), run);
+  const auto next = [&](std::span<const Outcome> sent) -> const Body& {
+    return bodies[sent.size()];
+  };
+  Summarize(
+      bodies,
+      Drive(server, requests, next, schedule, [&](size_t ended) { return ended < give_up_at; }),
+      run);
   return run;
 }
 
@@ -84,6 +89,30 @@ TEST(Driving, AnInterruptedRunReportsWhatEnded) {
   EXPECT_EQ(run.completed, 3);
   EXPECT_EQ(run.output_tokens, 15);
   EXPECT_THAT(Caveats(run), testing::ElementsAre(testing::HasSubstr("17 unfinished")));
+}
+
+// Each client sends at 0, 200 and 400 ms.
+TEST(Driving, ATimedLoopWaitsForWhatIsInFlightAndSendsNoMore) {
+  const bench::Run run = Simulate(4, 1000, {.clients = 4, .seconds = 0.5});
+  EXPECT_EQ(run.requests, 12);
+  EXPECT_EQ(run.completed, 12);
+  EXPECT_NEAR(run.seconds, 0.6, 1e-9);
+  EXPECT_EQ(Simulate(4, 5, {.clients = 4, .seconds = 0.5}).requests, 5);
+  EXPECT_THAT(Caveats(Simulate(1, 1000, {.clients = 2, .seconds = 60}, {}, /*give_up_at=*/3)),
+              testing::ElementsAre(testing::ContainsRegex("with [12] unfinished")));
+}
+
+TEST(Goodput, ACheckNamesTheRunThatMisses) {
+  std::vector<bench::Run> runs = {{.label = "a", .rate = 1, .requests = 20, .good = 19},
+                                  {.label = "a", .rate = 2, .requests = 20, .good = 18}};
+  EXPECT_TRUE(CheckLimits(runs, 0.9).ok());
+  EXPECT_EQ(CheckLimits(runs, 0.95).message(),
+            "a, 2/s: only 18 of 20 requests met the limits, and 95% must");
+  runs[0].best = true;
+  EXPECT_TRUE(CheckLimits(runs, 0.95).ok());
+  EXPECT_FALSE(CheckLimits(runs, 1).ok());
+  runs[1].label = "b";
+  EXPECT_FALSE(CheckLimits(runs, 0.95).ok());
 }
 
 TEST(Goodput, AReplyWithNoTokenIsHeldToTheLimitOnTheFirst) {
@@ -136,6 +165,7 @@ TEST(SavedReport, ReadsBackAsItWasWritten) {
   std::vector<bench::Run> runs = Sweep(2, 7, 150).first;
   runs[0].label = "a \"b\"\n";
   runs[0].clients = 7;
+  runs[0].inputs = 90;
   runs[0].errors["http_429"] = {2, "full"};
   const std::string text = ReportJson(runs);
   const std::vector<bench::Run> read = ParseReport(text, "r").value();
