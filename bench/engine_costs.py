@@ -46,12 +46,15 @@ TOPICS = [
 TASKS = ["merges overlapping intervals", "parses a CSV line", "finds the shortest path in a graph"]
 SAMPLED = {"temperature": 1, "top_p": 0.9}
 STREAMS = 64
+# Seconds. The server refuses a request that would miss its deadline, as most of a long queue would.
+NO_HURRY = 10**6
 
 # Symbols of the threads that run the model. Whatever any other thread does counts too.
 PARTS = {
     "sampling": r"Sampler|ExpSum|SumFrom|FindBetween|MaxOf|AllFinite|UniformOf|AdjustLogits",
     "planning": r"Prepare|Plan|BeginStep|Executor|PagesOfRows",
 }
+WORKER = r"ThreadPool::(SpinForTasks|Join|Work)\b"  # The leading thread never runs these.
 ELSEWHERE = "scheduling and streaming"
 
 Request = dict[str, Any]
@@ -67,11 +70,11 @@ def program(turn: int) -> Request:
     return {"chat": {"messages": [{"role": "user", "content": content}]}}
 
 
-def send(server: Sardine, request: Request, tokens: int) -> Any:
+def send(server: Sardine, request: Request, tokens: int, timeout: float = TIMEOUT) -> Any:
     message = server.pb.GenerateRequest(
         **request, stopping={"max_tokens": tokens, "ignore_eos": True}
     )
-    return server.stub.GenerateStream(message, timeout=TIMEOUT)
+    return server.stub.GenerateStream(message, timeout=timeout)
 
 
 def load(server: Sardine) -> Any:
@@ -151,7 +154,7 @@ def streams(server: Sardine, count: int, seed: int) -> Iterator[None]:
     """Long sampled streams. Random prompts give the flat distributions that top-p finds hardest."""
     rng = random.Random(seed)
     prompts = [{"ids": rng.choices(range(100, 30000), k=8)} for _ in range(count)]
-    calls = [send(server, {"tokens": p, "sampling": SAMPLED}, 4000) for p in prompts]
+    calls = [send(server, {"tokens": p, "sampling": SAMPLED}, 4000, NO_HURRY) for p in prompts]
     with ThreadPoolExecutor(count) as pool:
         try:
             for call in calls:
@@ -195,7 +198,7 @@ def profile(server: Sardine, threads: int, seconds: float) -> dict[str, float]:
     def share(pattern: str, symbols: list[str]) -> float:
         return 100 * sum(bool(re.search(pattern, symbol)) for symbol in symbols) / len(symbols)
 
-    leader = min(by_thread.values(), key=lambda symbols: share("SpinForTasks", symbols))
+    leader = min(by_thread.values(), key=lambda symbols: share(WORKER, symbols))
     elsewhere = 100 * (spent.total() - sum(model.values())) / max(model.values())
     return {part: share(p, leader) for part, p in PARTS.items()} | {ELSEWHERE: elsewhere}
 
@@ -217,8 +220,10 @@ def token_time(server: Sardine, seconds: float) -> float:
 
 def with_queue(server: Sardine, threads: int, waiting: int, seed: int) -> dict[str, float]:
     with streams(server, STREAMS, seed):
-        queue = [send(server, essay(str(i)), 100) for i in range(waiting)]
-        wait_for(lambda: load(server).queue.waiting == waiting)
+        queue = [send(server, essay(str(i)), 100, NO_HURRY) for i in range(waiting)]
+        wait_for(lambda: load(server).queue.waiting == waiting or any(c.done() for c in queue))
+        for ended in (call for call in queue if call.done()):
+            raise SystemExit(f"a request did not wait: {ended.details()}")
         token = token_time(server, 1)
         shares = profile(server, threads, 2)
         for call in queue:
