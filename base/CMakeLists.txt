@@ -1,6 +1,6 @@
 sardine_library(base
-  SOURCES arena.cc counted_heap.cc error_details.cc portable_math.cc status.cc thread_pool.cc
-          work_queue.cc
+  SOURCES arena.cc counted_heap.cc error_details.cc node_memory.cc portable_math.cc status.cc
+          thread_pool.cc topology.cc work_queue.cc
   DEPS absl::cord absl::function_ref absl::status absl::statusor absl::strings Threads::Threads)
 # It is part of the attention library, which is shared.
 set_target_properties(sardine_base PROPERTIES POSITION_INDEPENDENT_CODE ON)

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <utility>
 
 #include "base/status.h"
+#include "base/topology.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/attention_shapes.h"
 #include "kernels/reference/self_check.h"
@@ -38,7 +40,8 @@ absl::StatusOr<Compute> StartCpu(const ComputeOptions& options, const model::Mod
   RETURN_IF_ERROR(kernels::reference::SelfCheck(
       *kernels::cpu::MakeCpuBackend(kernels, options.threads, unused_plans),
       {.codings = codings, .scans = ScansOf(config)}));
-  return Compute{Device::kCpu, kernels::cpu::MakeCpuBackend(kernels, options.threads, plans),
+  std::vector<Team> teams = PlaceThreads(DescribeCpus("/", AllowedCpus()), options.threads);
+  return Compute{Device::kCpu, kernels::cpu::MakeCpuBackend(kernels, std::move(teams), plans),
                  options.host_bytes};
 }
 

@@ -52,16 +52,17 @@ std::vector<int32_t> HostBackend::OverflowedRows() const {
 }
 
 void HostBackend::RopeAngles(Rows frequencies, float scale, Rows out) {
+  for (int row = 0; row < out.count; ++row) AnglesOfRow(frequencies, scale, row, out[row]);
+}
+
+void HostBackend::AnglesOfRow(Rows frequencies, float scale, int row, float* out) const {
   const int half = frequencies.width;
-  for (int row = 0; row < out.count; ++row) {
-    const float* own = frequencies[batch_->rope_sets.empty() ? 0 : batch_->rope_sets[row]];
-    // In f32, as transformers has it: a more exact angle would be a different answer.
-    const auto position = static_cast<float>(batch_->positions[row]);
-    float* cosines = out[row];
-    for (int j = 0; j < half; ++j) cosines[j] = position * own[j];
-    PortableSinCos({cosines, cosines + half}, cosines + half, cosines);
-    for (int j = 0; scale != 1 && j < 2 * half; ++j) cosines[j] *= scale;
-  }
+  const float* own = frequencies[batch_->rope_sets.empty() ? 0 : batch_->rope_sets[row]];
+  // In f32, as transformers has it: a more exact angle would be a different answer.
+  const auto position = static_cast<float>(batch_->positions[row]);
+  for (int j = 0; j < half; ++j) out[j] = position * own[j];
+  PortableSinCos({out, out + half}, out + half, out);
+  for (int j = 0; scale != 1 && j < 2 * half; ++j) out[j] *= scale;
 }
 
 void HostBackend::GatherOutputs(Rows in, int first, Rows out) {
@@ -71,21 +72,23 @@ void HostBackend::GatherOutputs(Rows in, int first, Rows out) {
 }
 
 void HostBackend::Pool(Rows in, Pooling pooling, Rows out) {
-  for (int i = 0; i < out.count; ++i) {
-    const Range rows = batch_->pooled[i];
-    const std::span<float> pooled(out[i], out.width);
-    const auto fold = [&](auto combine) {
-      std::copy_n(in[rows.begin], in.width, pooled.begin());
-      for (int row = rows.begin + 1; row < rows.end; ++row) {
-        std::transform(pooled.begin(), pooled.end(), in[row], pooled.begin(), combine);
-      }
-    };
-    if (pooling == Pooling::kMax) {
-      fold([](float best, float x) { return x > best || std::isnan(x) ? x : best; });
-    } else {
-      fold(std::plus<>());
-      for (float& sum : pooled) sum /= static_cast<float>(rows.size());
+  for (int run = 0; run < out.count; ++run) PoolRun(in, pooling, run, out[run]);
+}
+
+void HostBackend::PoolRun(Rows in, Pooling pooling, int run, float* out) const {
+  const Range rows = batch_->pooled[run];
+  const std::span<float> pooled(out, in.width);
+  const auto fold = [&](auto combine) {
+    std::copy_n(in[rows.begin], in.width, pooled.begin());
+    for (int row = rows.begin + 1; row < rows.end; ++row) {
+      std::transform(pooled.begin(), pooled.end(), in[row], pooled.begin(), combine);
     }
+  };
+  if (pooling == Pooling::kMax) {
+    fold([](float best, float x) { return x > best || std::isnan(x) ? x : best; });
+  } else {
+    fold(std::plus<>());
+    for (float& sum : pooled) sum /= static_cast<float>(rows.size());
   }
 }
 

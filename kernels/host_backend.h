@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "base/arena.h"
 #include "kernels/backend.h"
 
@@ -26,6 +28,10 @@ class HostBackend : public Backend {
   const Batch& batch() const { return *batch_; }
   const AttentionSpec& spec(int attention) const { return attentions_[attention]; }
 
+  // One row of RopeAngles, and one run of Pool.
+  void AnglesOfRow(Rows frequencies, float scale, int row, float* out) const;
+  void PoolRun(Rows in, Pooling pooling, int run, float* out) const;
+
   // The page that holds a row's key and value.
   int32_t PageOfRow(int row, KvLayer kv) const { return row_pages_[kv.table][row]; }
   float QueryGain(const RopeArgs& rope, int row) const {
@@ -33,8 +39,8 @@ class HostBackend : public Backend {
                ? 1
                : rope.query_gains[0][batch_->positions[row] / rope.gain_period];
   }
-  // Threads may call it at once, each for its own rows.
-  void NoteOverflow(int row) { overflowed_[row] = 1; }
+  // Threads may call it at once.
+  void NoteOverflow(int row) { std::atomic_ref(overflowed_[row]).store(1); }
 
  private:
   Arena arena_;

@@ -31,15 +31,19 @@ void AttentionRunner::Prepare(const Batch& batch, const AttentionSpec& spec,
   spec_ = spec;
   rows_.resize(batch.rows());
   std::iota(rows_.begin(), rows_.end(), 0);
-  attends_.items.clear();
-  folds_.items.clear();
+  attends_.clear();
+  folds_.clear();
   fold_of_.assign(batch.sequences(), -1);
+  waiting_.clear();
   split_states_.clear();
   state_floats_ = 0;
   AddPlanned(plans);
+  all_short_ = attends_.empty();
   AddShortChunks();
-  CutIntoTasks(attends_);
-  CutIntoTasks(folds_);
+  CutIntoTasks();
+  can_store_.assign(batch.tables.size(), std::nullopt);
+  splits_done_.resize(std::max(splits_done_.size(), folds_.size() * spec.kv_heads));
+  heads_done_.resize(std::max<size_t>(heads_done_.size(), batch.sequences()));
   states_.Resize(spec.kv_heads, state_floats_);
   const int most_rows = std::max(TileQueries(), kShortChunk) * group();
   scratch_.Resize(pool_.threads(),
@@ -60,17 +64,17 @@ void AttentionRunner::AddPlanned(plan::PlanCache& plans) {
   for (const plan::QueryTile& tile : plan_->tiles) {
     const int32_t sequence = planned[tile.sequence];
     const int queries = tile.queries.size();
-    attends_.items.push_back({.sequence = sequence,
-                              .rows = tile.queries.From(-batch_->cu_seqlens[sequence]),
-                              .runs = plan_->RunsOf(tile),
-                              .cost = CostOf(queries, tile.cost / queries)});
+    attends_.push_back({.sequence = sequence,
+                        .rows = tile.queries.From(-batch_->cu_seqlens[sequence]),
+                        .runs = plan_->RunsOf(tile),
+                        .cost = CostOf(queries, tile.cost / queries)});
   }
 }
 
 void AttentionRunner::AddShortChunks() {
   std::vector<Item> chunks;
   int64_t total = 0;
-  for (const Item& item : attends_.items) total += item.cost;
+  for (const Item& item : attends_) total += item.cost;
   for (int32_t sequence = 0; sequence < batch_->sequences(); ++sequence) {
     const Range rows = {batch_->cu_seqlens[sequence], batch_->cu_seqlens[sequence + 1]};
     if (rows.empty() || rows.size() > kShortChunk) continue;
@@ -95,26 +99,30 @@ void AttentionRunner::AddShortChunks() {
     const bool too_long = pool_.threads() > 1 && splits > 1 && 4 * chunk.cost > per_thread;
     const int64_t floats = splits * StateFloats(chunk.rows.size());
     if (!(too_long || shares[chunk.sequence]) || floats > room) {
-      attends_.items.push_back(chunk);
+      attends_.push_back(chunk);
       continue;
     }
     room -= floats;
     const auto first = static_cast<int32_t>(split_states_.size());
     split_states_.resize(first + splits, -1);
     chunk.splits = {first, first + splits};
-    chunk.cost = int64_t{splits} * chunk.rows.size();
-    fold_of_[chunk.sequence] = static_cast<int32_t>(folds_.items.size());
-    folds_.items.push_back(chunk);
+    fold_of_[chunk.sequence] = static_cast<int32_t>(folds_.size());
+    folds_.push_back(chunk);
   }
 
   // A group that is more than a thread's share is cut up.
   const int64_t fair = std::max<int64_t>(2, per_thread / kTilesPerSplit);
   for (const plan::SharedSplit& split : shared)
     AddShared(split, std::min<int64_t>(fair, TileQueries()));
-  for (const Item& fold : folds_.items) {
+  for (const Item& fold : folds_) {
     const Range splits = SplitsCovering(fold.direct);
     for (int32_t split = splits.begin; split < splits.end; ++split) {
-      if (StatesOf(fold, split) < 0) StatesOf(fold, split) = AddSplit(fold, split);
+      if (StatesOf(fold, split) >= 0) continue;
+      Item own = fold;
+      own.folds = {static_cast<int32_t>(waiting_.size()),
+                   static_cast<int32_t>(waiting_.size()) + 1};
+      waiting_.push_back(fold_of_[fold.sequence]);
+      StatesOf(fold, split) = AddSplit(own, split);
     }
   }
 }
@@ -124,17 +132,20 @@ void AttentionRunner::AddShared(const plan::SharedSplit& shared, int most_querie
   Item item;
   for (const int32_t sequence : shared.sequences) {
     if (fold_of_[sequence] < 0) continue;
-    const Item& fold = folds_.items[fold_of_[sequence]];
+    const Item& fold = folds_[fold_of_[sequence]];
     if (!item.rows.empty() && item.rows.size() + fold.rows.size() > most_queries) {
       AddSplit(std::exchange(item, {}), shared.split);
     }
     if (item.rows.empty()) {
       const auto next = static_cast<int32_t>(rows_.size());
       item = {sequence, {next, next}, {}, {fold.direct.tiles, /*full=*/true}};
+      item.folds.begin = static_cast<int32_t>(waiting_.size());
     }
     StatesOf(fold, shared.split) = state_floats_ + StateFloats(item.rows.size());
     for (int32_t row = fold.rows.begin; row < fold.rows.end; ++row) rows_.push_back(row);
     item.rows.end += fold.rows.size();
+    waiting_.push_back(fold_of_[sequence]);
+    item.folds.end = static_cast<int32_t>(waiting_.size());
   }
   if (!item.rows.empty()) AddSplit(item, shared.split);
 }
@@ -146,7 +157,7 @@ int64_t AttentionRunner::AddSplit(Item item, int32_t split) {
   item.cost = CostOf(item.rows.size(), tiles.size());
   item.states = state_floats_;
   state_floats_ += StateFloats(item.rows.size());
-  attends_.items.push_back(item);
+  attends_.push_back(item);
   return item.states;
 }
 
@@ -156,24 +167,48 @@ int64_t& AttentionRunner::StatesOf(const Item& fold, int32_t split) {
 
 // Each task is half a thread's share of what is left. So threads finish together, and yet mostly
 // know their next keys in time to ask memory for them.
-void AttentionRunner::CutIntoTasks(Loop& loop) const {
-  std::stable_sort(loop.items.begin(), loop.items.end(),
+void AttentionRunner::CutIntoTasks() {
+  std::stable_sort(attends_.begin(), attends_.end(),
                    [](const Item& a, const Item& b) { return a.cost > b.cost; });
   int64_t left = 0;
-  for (const Item& item : loop.items) left += item.cost * spec_.kv_heads;
-  loop.starts.assign(1, 0);
+  for (const Item& item : attends_) left += item.cost * spec_.kv_heads;
+  starts_.assign(1, 0);
   int64_t taken = 0;
-  for (int index = 0; index < std::ssize(loop.items) * spec_.kv_heads; ++index) {
-    taken += loop.items[index / spec_.kv_heads].cost;
+  for (int index = 0; index < std::ssize(attends_) * spec_.kv_heads; ++index) {
+    taken += attends_[index / spec_.kv_heads].cost;
     if (taken * 2 * pool_.threads() < left) continue;
-    loop.starts.push_back(index + 1);
+    starts_.push_back(index + 1);
     left -= std::exchange(taken, 0);
   }
 }
 
-PagedTask AttentionRunner::TaskOf(const Loop& loop, int index, int thread) {
-  const Item& item = loop.items[index / spec_.kv_heads];
-  const int kv_head = index % spec_.kv_heads;
+bool AttentionRunner::CanStore(int table) {
+  if (!all_short_ || !folds_.empty()) return false;
+  if (!can_store_[table]) can_store_[table] = attends_.size() == 1 || !SharesStoredPages(table);
+  return *can_store_[table];
+}
+
+// A task reads whole tiles, and so some pages that are outside its window.
+bool AttentionRunner::SharesStoredPages(int table) const {
+  constexpr int kPagesPerTile = kKeyTile / kPageTokens;
+  const std::vector<int32_t> pages = batch_->PagesOfRows(table);
+  std::vector<int32_t> writers(pages.empty() ? 0 : std::ranges::max(pages) + 1, -1);
+  for (const Item& chunk : attends_) {
+    for (const int32_t page : std::span(pages).subspan(chunk.rows.begin, chunk.rows.size())) {
+      if (page != kStoredAlready) writers[page] = chunk.sequence;
+    }
+  }
+  return std::ranges::any_of(attends_, [&](const Item& chunk) {
+    const auto read =
+        batch_->PageTable(chunk.sequence, table).subspan(chunk.direct.tiles.begin * kPagesPerTile);
+    return std::ranges::any_of(read, [&](int32_t page) {
+      return static_cast<size_t>(page) < writers.size() && writers[page] >= 0 &&
+             writers[page] != chunk.sequence;
+    });
+  });
+}
+
+PagedTask AttentionRunner::TaskOf(const Item& item, int kv_head, int thread) {
   const PagedKv cache = {*kv_.cache};
   const int head = kv_head * group();
   return {
@@ -199,32 +234,48 @@ PagedTask AttentionRunner::TaskOf(const Loop& loop, int index, int thread) {
       .distance_bias = kv_.distance_bias.empty() ? Rows() : kv_.distance_bias.Slice(head, group())};
 }
 
-void AttentionRunner::Run(Rows queries, KvLayer kv, Rows out) {
+void AttentionRunner::Run(Rows queries, KvLayer kv, Rows out, const Errands& errands) {
   queries_ = queries;
   out_ = out;
   kv_ = kv;
-  const int kv_heads = spec_.kv_heads;
-  pool_.ParallelFor(static_cast<int>(attends_.starts.size()) - 1, [&](int part, int thread) {
-    const int end = attends_.starts[part + 1];
-    for (int index = attends_.starts[part]; index < end; ++index) {
-      PagedTask task = TaskOf(attends_, index, thread);
-      const PagedTask next = TaskOf(attends_, std::min(index + 1, end - 1), thread);
+  pool_.ParallelFor(static_cast<int>(starts_.size()) - 1, [&](int part, int thread) {
+    const auto task_at = [&](int index) {
+      return TaskOf(attends_[index / spec_.kv_heads], index % spec_.kv_heads, thread);
+    };
+    const int end = starts_[part + 1];
+    for (int index = starts_[part]; index < end; ++index) {
+      PagedTask task = task_at(index);
+      const PagedTask next = task_at(std::min(index + 1, end - 1));
       if (index + 1 < end) task.next = &next;
-      const int64_t states = attends_.items[index / kv_heads].states;
-      if (states < 0) {
-        kernels_.attend(task);
-      } else {
-        kernels_.attend_split(task, states_[index % kv_heads] + states);
-      }
+      RunItem(index, task, thread, errands);
     }
   });
-  pool_.ParallelFor(static_cast<int>(folds_.starts.size()) - 1, [&](int part, int thread) {
-    for (int index = folds_.starts[part]; index < folds_.starts[part + 1]; ++index) {
-      const Range splits = folds_.items[index / kv_heads].splits;
-      kernels_.fold_splits(TaskOf(folds_, index, thread), states_[index % kv_heads],
-                           std::span(split_states_).subspan(splits.begin, splits.size()));
+}
+
+void AttentionRunner::RunItem(int index, const PagedTask& task, int thread,
+                              const Errands& errands) {
+  const Item& item = attends_[index / spec_.kv_heads];
+  const int kv_head = index % spec_.kv_heads;
+  if (item.states < 0) {
+    for (int row = item.rows.begin; errands.store && row < item.rows.end; ++row) {
+      (*errands.store)(row, kv_head);
     }
-  });
+    kernels_.attend(task);
+    return FinishHead(item, thread, errands);
+  }
+  kernels_.attend_split(task, states_[kv_head] + item.states);
+  for (const int32_t waiter : std::span(waiting_).subspan(item.folds.begin, item.folds.size())) {
+    const Item& fold = folds_[waiter];
+    if (!splits_done_[waiter * spec_.kv_heads + kv_head].Add(fold.splits.size())) continue;
+    kernels_.fold_splits(TaskOf(fold, kv_head, thread), states_[kv_head],
+                         std::span(split_states_).subspan(fold.splits.begin, fold.splits.size()));
+    FinishHead(fold, thread, errands);
+  }
+}
+
+void AttentionRunner::FinishHead(const Item& item, int thread, const Errands& errands) {
+  if (!errands.use || !heads_done_[item.sequence].Add(spec_.kv_heads)) return;
+  for (int row = item.rows.begin; row < item.rows.end; ++row) (*errands.use)(row, thread);
 }
 
 }  // namespace sardine::kernels::cpu

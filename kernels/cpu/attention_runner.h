@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -19,18 +21,31 @@ inline constexpr int kShortChunk = 17;
 // One kind of attention, cut into tasks once a step and run for each of the step's layers.
 //
 // A short chunk is spread if it shares splits with others, or is too much for one thread: each of
-// its splits is then computed by itself, and a second loop folds them. The states between the two
-// take at most `state_bytes`, and a chunk that finds no room runs whole, to the same bits.
+// its splits is then computed by itself, and the last to finish folds them. The states between the
+// two take at most `state_bytes`, and a chunk that finds no room runs whole, to the same bits.
 class AttentionRunner {
  public:
+  // Work on rows that the tasks do on their way, so that it needs no loop of its own.
+  struct Errands {
+    // Only if CanStore. It comes before a row and KV head are attended.
+    std::optional<absl::FunctionRef<void(int row, int kv_head)>> store;
+    // Only if AllShort. It follows the last of a row's heads.
+    std::optional<absl::FunctionRef<void(int row, int thread)>> use;
+  };
+
   AttentionRunner(const KernelSet& kernels, ThreadPool& pool, int64_t state_bytes = 64 << 20)
       : kernels_(kernels), pool_(pool), state_bytes_(state_bytes) {}
 
   // `batch` must outlast the calls to Run.
   void Prepare(const Batch& batch, const AttentionSpec& spec, plan::PlanCache& plans);
 
+  bool AllShort() const { return all_short_; }
+  // Whether one task has all of a chunk's work for a KV head, and no other reads the pages that its
+  // rows are stored in.
+  bool CanStore(int table);
+
   // The cache is a PagedKv.
-  void Run(Rows queries, KvLayer kv, Rows out);
+  void Run(Rows queries, KvLayer kv, Rows out, const Errands& errands);
 
  private:
   // Work that is done once for each KV head.
@@ -42,12 +57,19 @@ class AttentionRunner {
     int64_t cost = 0;
     int64_t states = -1;  // For one split of spread chunks: its offset in a part of `states_`.
     Range splits;         // For a fold: indices into `split_states_`.
+    Range folds;          // For a split: those that wait for it, as indices into `waiting_`.
   };
 
-  // One parallel loop, over each item with each KV head in turn.
-  struct Loop {
-    std::vector<Item> items;  // The dearest first.
-    std::vector<int> starts;  // Of its tasks, and then the end.
+  // Counts up to some number, and then starts again for the next layer.
+  struct alignas(64) Count {
+    // Whether this was the last. Its thread then sees what the others have written.
+    bool Add(int32_t all) {
+      const bool last = std::atomic_ref(done).fetch_add(1, std::memory_order_acq_rel) + 1 == all;
+      if (last) done = 0;
+      return last;
+    }
+
+    int32_t done = 0;
   };
 
   int group() const { return spec_.heads / spec_.kv_heads; }
@@ -59,8 +81,11 @@ class AttentionRunner {
   void AddShared(const plan::SharedSplit& shared, int most_queries);
   int64_t AddSplit(Item item, int32_t split);
   int64_t& StatesOf(const Item& fold, int32_t split);
-  void CutIntoTasks(Loop& loop) const;
-  PagedTask TaskOf(const Loop& loop, int index, int thread);
+  void CutIntoTasks();
+  bool SharesStoredPages(int table) const;
+  PagedTask TaskOf(const Item& item, int kv_head, int thread);
+  void RunItem(int index, const PagedTask& task, int thread, const Errands& errands);
+  void FinishHead(const Item& item, int thread, const Errands& errands);
 
   const KernelSet& kernels_;
   ThreadPool& pool_;
@@ -69,9 +94,15 @@ class AttentionRunner {
   AttentionSpec spec_;
   std::shared_ptr<const plan::Plan> plan_;
   std::vector<int32_t> rows_;  // The step's in order, and then those of each shared item.
-  Loop attends_;
-  Loop folds_;
-  std::vector<int32_t> fold_of_;       // By sequence, or -1. Until the folds are sorted.
+  bool all_short_ = true;
+  std::vector<std::optional<bool>> can_store_;  // By table.
+  std::vector<Item> attends_;  // The dearest first. The loop takes each with each KV head in turn.
+  std::vector<int> starts_;    // Of that loop's tasks, and then the end.
+  std::vector<Item> folds_;
+  std::vector<int32_t> fold_of_;       // By sequence, or -1.
+  std::vector<int32_t> waiting_;       // Indices into `folds_`.
+  std::vector<Count> splits_done_;     // By fold and KV head.
+  std::vector<Count> heads_done_;      // By sequence.
   std::vector<int64_t> split_states_;  // For each fold, the offsets of its splits' states.
   int64_t state_floats_ = 0;
   Scratch states_;   // By KV head.

@@ -47,13 +47,11 @@ void ExpertMixer::Run(Rows in, Rows scores, const PackedExperts& experts, const 
     for (Choice& choice : choices_of(row)) choice.weight *= experts.scales[0][choice.expert];
   });
   Group(experts.count);
-  pool_.ParallelFor(in.count, [&](int row, int /*thread*/) {
-    for (const Choice& choice : choices_of(row)) {
-      std::copy_n(in[row], in.width, work.inputs[choice.slot]);
-    }
+  products_.Run(ProductsOf(work.inputs, experts.gate_up, work.mlp), [&](int expert, int row) {
+    const int slot = slots_[expert].begin + row;
+    std::copy_n(in[choice_of_[slot] / chosen], in.width, work.inputs[slot]);
   });
-  Multiply(work.inputs, experts.gate_up, work.mlp);
-  Multiply(work.mlp, experts.down, work.outputs);
+  products_.Run(ProductsOf(work.mlp, experts.down, work.outputs));
   pool_.ParallelFor(in.count, [&](int row, int /*thread*/) {
     std::fill_n(out[row], out.width, 0.0F);
     for (const Choice& choice : choices_of(row)) {
@@ -122,17 +120,22 @@ void ExpertMixer::Group(int experts) {
     slots = {taken, taken};
     taken += count;
   }
-  for (Choice& choice : choices_) choice.slot = slots_[choice.expert].end++;
+  choice_of_.resize(choices_.size());
+  for (int32_t i = 0; i < std::ssize(choices_); ++i) {
+    choices_[i].slot = slots_[choices_[i].expert].end++;
+    choice_of_[choices_[i].slot] = i;
+  }
 }
 
-void ExpertMixer::Multiply(Rows in, const std::vector<PackedPieces>& matrices, Rows out) {
+std::span<const Product> ExpertMixer::ProductsOf(Rows in, const std::vector<PackedPieces>& matrices,
+                                                 Rows out) {
   list_.clear();
   for (size_t expert = 0; expert < matrices.size(); ++expert) {
     const Range slots = slots_[expert];
     list_.push_back({in.Slice(slots.begin, slots.size()), &matrices[expert],
                      out.Slice(slots.begin, slots.size())});
   }
-  products_.Run(list_);
+  return list_;
 }
 
 }  // namespace sardine::kernels::cpu

@@ -34,13 +34,15 @@ class ExpertMixer {
                       std::span<Choice> choices) const;
   static void ChooseBest(std::span<const float> keys, std::span<Choice> choices);
   void Group(int experts);
-  void Multiply(Rows in, const std::vector<PackedPieces>& matrices, Rows out);
+  // The result lasts until the next call.
+  std::span<const Product> ProductsOf(Rows in, const std::vector<PackedPieces>& matrices, Rows out);
 
   const KernelSet& kernels_;
   ThreadPool& pool_;
   ProductRunner& products_;
-  std::vector<Choice> choices_;  // By row, the best first.
-  std::vector<Range> slots_;     // By expert.
+  std::vector<Choice> choices_;     // By row, the best first.
+  std::vector<Range> slots_;        // By expert.
+  std::vector<int32_t> choice_of_;  // By slot.
   std::vector<Product> list_;
   Scratch weights_;  // By thread.
 };

@@ -9,8 +9,8 @@ namespace {
 
 static_assert(kMatmulTaskRows <= kMaxIntegerRows);
 
-// Their scales fill a cache line.
-constexpr int kRoundingRows = 16;
+// Fetching a panel takes about as long as multiplying it by so many rows.
+constexpr int kRowsPerFetch = 6;
 
 }  // namespace
 
@@ -27,24 +27,39 @@ ProductRunner::ProductRunner(const KernelSet& kernels, ThreadPool& pool)
 }
 
 void ProductRunner::Run(std::span<const Product> products) {
-  RunPieces(products, /*multiplying=*/false);
-  RunPieces(products, /*multiplying=*/true);
+  Prepare(products);
+  if (rounds_) ForEachRow([&](int product, int row, int thread) { Round(product, row, thread); });
+  Multiply();
 }
 
-void ProductRunner::RunPieces(std::span<const Product> products, bool multiplying) {
-  const auto for_each_piece = [&](auto visit) {
-    for (const Product& product : products) {
-      for (const PackedMatrix& piece : product.matrix->pieces) {
-        if (piece.multiplies == multiplying && product.in.count > 0) visit(product, piece);
-      }
-    }
-  };
+void ProductRunner::Run(std::span<const Product> products, Fill fill) {
+  Prepare(products);
+  ForEachRow([&](int product, int row, int thread) {
+    fill(product, row);
+    Round(product, row, thread);
+  });
+  Multiply();
+}
+
+void ProductRunner::Prepare(std::span<const Product> products) {
+  MakeRoom(products);
+  products_.clear();
+  strips_.clear();
+  Room at;
+  for (const Product& product : products) AddStrips(product, at);
+  rounds_ = at.groups + at.blocks > 0;
+}
+
+void ProductRunner::MakeRoom(std::span<const Product> products) {
   Room room;
   int64_t longest_order = 0;
-  for_each_piece([&](const Product& product, const PackedMatrix& piece) {
-    room.Add(piece, product.in.count);
-    longest_order = std::max(longest_order, std::ssize(piece.order));
-  });
+  for (const Product& product : products) {
+    if (product.in.count == 0) continue;
+    for (const PackedPiece& piece : product.matrix->pieces) {
+      room.Add(piece.form(), product.in.count);
+      longest_order = std::max(longest_order, std::ssize(piece.form().order));
+    }
+  }
   reordered_.Resize(pool_.threads(), longest_order);
   if (room.groups > std::ssize(groups_)) {
     groups_.resize(room.groups);
@@ -55,85 +70,131 @@ void ProductRunner::RunPieces(std::span<const Product> products, bool multiplyin
     scales_.resize(room.blocks);
   }
   if (room.rows > std::ssize(outliers_)) outliers_.resize(room.rows);
-  tasks_.clear();
-  roundings_.clear();
-  Room at;
-  for_each_piece([&](const Product& product, const PackedMatrix& piece) {
-    AddTasks(product.in, &piece, product.out, at);
-  });
-  pool_.ParallelForInShares(static_cast<int>(roundings_.size()), [&](int index, int thread) {
-    Round(roundings_[index], reordered_[thread]);
-  });
-  // In shares, what one task asks memory for is what the same thread's next one needs.
-  pool_.ParallelForInShares(static_cast<int>(tasks_.size()),
-                            [&](int index, int thread) { Multiply(tasks_[index], sums_[thread]); });
 }
 
-void ProductRunner::AddTasks(Rows in, const PackedMatrix* matrix, Rows out, Room& at) {
-  const int row_blocks = CeilDiv(in.count, kMatmulTaskRows);
-  const int block_rows = RoundUp(CeilDiv(in.count, row_blocks), kTileRows);
-  // Tasks are whole bundles of panels, spread evenly, in a number that the threads divide. The
-  // other kernels than the integer ones like pairs of panels, but with few tasks equal shares
-  // matter more.
-  const int bundle = matrix->in_groups() || row_blocks == 1 ? 1 : 2;
-  const int panels = matrix->panels;
-  const int bundles = CeilDiv(panels, bundle);
-  const int fewest = CeilDiv(bundles, kMatmulTaskColumns / (2 * matrix->lanes * bundle));
-  const int column_blocks = std::min(bundles, RoundUp(fewest, pool_.threads()));
-  const auto first_panel = [&](int64_t block) {
-    return std::min(panels, static_cast<int>(block * bundles / column_blocks) * bundle);
-  };
-  for (int row = 0; row < in.count; row += block_rows) {
-    const int rows = std::min(block_rows, in.count - row);
-    RoundedRows rounded;
-    Int16Rows int16;
-    if (matrix->in_groups()) rounded = {&groups_[at.groups], &factors_[at.groups], rows};
-    if (matrix->in_int16())
-      int16 = {&blocks_[at.blocks], &scales_[at.blocks], &outliers_[at.rows], rows};
-    at.Add(*matrix, rows);
-    if (matrix->in_groups() || matrix->in_int16()) {
-      for (int first = 0; first < rows; first += kRoundingRows) {
-        roundings_.push_back(
-            {static_cast<int>(tasks_.size()), {first, std::min(rows, first + kRoundingRows)}});
+void ProductRunner::AddStrips(const Product& product, Room& at) {
+  const int before = products_.empty() ? 0 : products_.back().rows_before + products_.back().rows;
+  Strips& own = products_.emplace_back(Strips{.rows_before = before, .rows = product.in.count});
+  if (own.rows == 0) return;
+  own.first = static_cast<int>(strips_.size());
+  own.pieces = static_cast<int>(product.matrix->pieces.size());
+  own.block_rows = RoundUp(CeilDiv(own.rows, CeilDiv(own.rows, kMatmulTaskRows)), kTileRows);
+  own.blocks = CeilDiv(own.rows, own.block_rows);
+  for (const PackedPiece& piece : product.matrix->pieces) {
+    const PackedMatrix& form = piece.form();
+    // The other kernels than the integer ones like pairs of panels, but with few rows equal shares
+    // matter more.
+    const int bundle = form.in_groups() || own.blocks == 1 ? 1 : 2;
+    for (int row = 0; row < own.rows; row += own.block_rows) {
+      const int rows = std::min(own.block_rows, own.rows - row);
+      Strip strip = {product.in.Slice(row, rows), &piece, product.out.Slice(row, rows), bundle};
+      if (form.in_groups()) strip.rounded = {&groups_[at.groups], &factors_[at.groups], rows};
+      if (form.in_int16()) {
+        strip.int16 = {&blocks_[at.blocks], &scales_[at.blocks], &outliers_[at.rows], rows};
       }
-    }
-    for (int block = 0; block < column_blocks; ++block) {
-      tasks_.push_back({{.in = in.Slice(row, rows),
-                         .matrix = matrix,
-                         .panels = {first_panel(block), first_panel(block + 1)},
-                         .out = out.Slice(row, rows)},
-                        rounded,
-                        int16});
+      at.Add(form, rows);
+      strips_.push_back(strip);
     }
   }
 }
 
-void ProductRunner::Round(const Rounding& rounding, float* reordered) const {
-  const auto& [task, rounded, int16] = tasks_[rounding.task];
-  for (int row = rounding.rows.begin; row < rounding.rows.end; ++row) {
-    std::span<const float> in(task.in[row], task.matrix->inputs);
-    if (!task.matrix->order.empty()) {
-      std::ranges::transform(task.matrix->order, reordered, [in](int32_t i) { return in[i]; });
-      in = {reordered, in.size()};
+void ProductRunner::ForEachRow(absl::FunctionRef<void(int product, int row, int thread)> body) {
+  if (strips_.empty()) return;
+  const int rows = products_.back().rows_before + products_.back().rows;
+  const int each = RowsPerTask(rows, strips_.front().in.width, pool_.threads());
+  pool_.ParallelForInShares(CeilDiv(rows, each), [&](int task, int thread) {
+    for (int row = task * each; row < std::min(rows, (task + 1) * each); ++row) {
+      const auto own = std::ranges::upper_bound(products_, row, {}, &Strips::rows_before) - 1;
+      body(static_cast<int>(own - products_.begin()), row - own->rows_before, thread);
     }
-    if (task.matrix->in_int16()) {
-      kernels_.round_int16_inputs(in, int16, row);
+  });
+}
+
+void ProductRunner::Round(int product, int row, int thread) {
+  const Strips& own = products_[product];
+  const int within = row % own.block_rows;
+  for (int piece = 0; piece < own.pieces; ++piece) {
+    const Strip& strip = strips_[own.first + piece * own.blocks + row / own.block_rows];
+    const PackedMatrix& form = strip.piece->form();
+    if (!form.in_int16() && !form.in_groups()) continue;
+    std::span<const float> in(strip.in[within], form.inputs);
+    if (!form.order.empty()) {
+      std::ranges::transform(form.order, reordered_[thread], [in](int32_t i) { return in[i]; });
+      in = {reordered_[thread], in.size()};
+    }
+    if (form.in_int16()) {
+      kernels_.round_int16_inputs(in, strip.int16, within);
     } else {
-      kernels_.integer.round(in, task.matrix->coding, rounded, row);
+      kernels_.integer.round(in, form.coding, strip.rounded, within);
     }
   }
 }
 
-void ProductRunner::Multiply(const Task& task, float* sums) const {
-  MatmulTask matmul = task.matmul;
-  matmul.sums = sums;
-  const PackedMatrix& matrix = *matmul.matrix;
-  if (matrix.in_int16()) return kernels_.multiply_int16(matmul, task.int16);
+void ProductRunner::Multiply() {
+  ForeseeNextMatrix();
+  MultiplyPieces(/*multiplying=*/false);
+  MultiplyPieces(/*multiplying=*/true);
+}
+
+// Every step multiplies by the same matrices in the same order, but for experts. So threads that
+// wait for the work between two products can fetch their next weights meanwhile.
+void ProductRunner::ForeseeNextMatrix() {
+  if (pool_.threads() == 1) return;
+  Trace* trace = nullptr;
+  if (products_.size() == 1 && products_.front().blocks == 1) {
+    const PackedPiece& piece = *strips_.front().piece;
+    trace = &traces_[&piece];
+    trace->parts.clear();
+    for (const PackedMatrix& part : piece.parts) trace->parts.push_back(part.data);
+    trace->panels = piece.panels;
+    trace->panel_bytes = piece.form().PanelBytes();
+  }
+  if (last_trace_ != nullptr) last_trace_->next = trace;
+  last_trace_ = trace;
+  if (trace == nullptr || trace->next == nullptr) return;
+  const Trace& next = *trace->next;
+  for (int node = 0; node < std::ssize(next.parts); ++node) {
+    pool_.ReadAhead(node, next.parts[node], next.panels, next.panel_bytes);
+  }
+}
+
+void ProductRunner::MultiplyPieces(bool multiplying) {
+  segments_.clear();
+  split_.Clear();
+  for (size_t node = 0; node < pool_.nodes().size(); ++node) {
+    for (const Strip& strip : strips_) {
+      const PackedMatrix& part = strip.piece->parts[node];
+      if (part.multiplies != multiplying) continue;
+      segments_.push_back({&strip, &part});
+      split_.Add(CeilDiv(part.panels, strip.bundle),
+                 strip.bundle * (strip.in.count + kRowsPerFetch));
+    }
+  }
+  // In shares, what one task asks memory for is what the same thread's next one needs.
+  pool_.ParallelForInShares(split_.Cut(pool_.threads()), [&](int task, int thread) {
+    split_.ForEachRun(task, [&](int index, Range bundles) {
+      const Segment& segment = segments_[index];
+      const int bundle = segment.strip->bundle;
+      const int most = kMatmulTaskColumns / (2 * segment.part->lanes);
+      const int end = std::min(bundles.end * bundle, segment.part->panels);
+      for (int first = bundles.begin * bundle; first < end; first += most) {
+        MultiplyPanels(segment, {first, std::min(end, first + most)}, sums_[thread]);
+      }
+    });
+  });
+}
+
+void ProductRunner::MultiplyPanels(const Segment& segment, Range panels, float* sums) const {
+  const Strip& strip = *segment.strip;
+  const PackedMatrix& matrix = *segment.part;
+  const MatmulTask matmul = {
+      .in = strip.in, .matrix = &matrix, .panels = panels, .out = strip.out, .sums = sums};
+  if (matrix.in_int16()) return kernels_.multiply_int16(matmul, strip.int16);
   if (!matrix.in_groups()) return kernels_.matmul(matmul);
-  kernels_.integer.multiply({.in = task.rounded,
+  kernels_.integer.multiply({.in = strip.rounded,
                              .shape = matrix.CodedShape(),
-                             .weights = matrix.data + matmul.panels.begin * matrix.PanelBytes(),
-                             .panels = matmul.panels.size(),
+                             .weights = matrix.data + panels.begin * matrix.PanelBytes(),
+                             .panels = panels.size(),
                              .sums = sums,
                              .pitch = kMatmulTaskColumns});
   kernels_.finish_matmul(matmul);

@@ -118,7 +118,7 @@ class CountedAttention : public testing::Test {
 
     cpu::AttentionRunner runner(counting, pool, state_bytes);
     runner.Prepare(batch, {3, 1, 4}, plans_);
-    runner.Run(qkv->First(batch.rows()), {cache.get()}, out);
+    runner.Run(qkv->First(batch.rows()), {cache.get()}, out, {});
     return {backend.Read(out), passes.exchange(0), key_tiles.exchange(0)};
   }
 

@@ -112,13 +112,15 @@ struct TensorTask {
   std::atomic<bool>* stopped = nullptr;  // Set once the job's Proceed has said no.
 };
 
+// One KV head of one row, with the query heads that read it.
 struct RopeStoreTask {
-  float* qkv = nullptr;  // One row.
+  float* qkv = nullptr;  // The row.
   int heads = 0;
+  int kv_head = 0;
   const float* angles = nullptr;
   const RopeArgs* rope = nullptr;
   const PagedKv* cache = nullptr;
-  std::byte* block = nullptr;  // Of KV head 0, or null if only the queries are wanted.
+  std::byte* block = nullptr;  // Of that KV head, or null if only the queries are wanted.
   int slot = 0;
   float query_gain = 1;
 };
@@ -177,7 +179,7 @@ struct KernelSet {
   void (*add_norm)(float* residual, const float* delta, const Norm& norm, float* out);
   // sum += scale * x
   void (*add_scaled)(const float* x, float scale, int size, float* sum);
-  // Whether the row's keys and values are all finite as stored.
+  // Whether the key and the value are all finite as stored.
   bool (*rope_store)(const RopeStoreTask& task);
 
   // Each of these takes one row. `inputs` has a row for each tap. They and `out` start at the first

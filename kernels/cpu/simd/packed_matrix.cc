@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "base/integers.h"
@@ -96,7 +97,7 @@ absl::Status PackCodedPanels(const CodedSource& source, const PackedMatrix& matr
     RETURN_IF_ERROR(source.read(half * matrix.outputs + panel * per_panel, rows.First(count)));
     for (int i = 0; i < count; ++i) {
       PackColumn(matrix.CodedShape(), rows[i], half * matrix.lanes + i,
-                 data + panel * matrix.PanelBytes());
+                 data + (panel - panels.begin) * matrix.PanelBytes());
     }
   }
   return absl::OkStatus();
@@ -108,7 +109,8 @@ void UnpackCoded(const PackedMatrix& matrix, const std::byte* panel, int column,
   DecodeRow(matrix.coding, rows[0], matrix.order, std::span(out, matrix.inputs));
 }
 
-// Packs the outputs of `panels`. `half` is 1 for the up projection of a gated matrix, else 0.
+// Packs the outputs of `panels`, of which the first is at `data`. `half` is 1 for the up projection
+// of a gated matrix, else 0.
 absl::Status PackPanels(const MatrixSource& source, const PackedMatrix& matrix, Range panels,
                         int half, RoundInt16Row round, PackBuffers& buffers, std::byte* data) {
   if (const std::optional<CodedSource>& coded = source.weights.coded) {
@@ -124,7 +126,7 @@ absl::Status PackPanels(const MatrixSource& source, const PackedMatrix& matrix, 
   for (int i = 0; i < count; ++i) {
     const std::byte* row = &buffers.stored[i * row_bytes];
     const int column = half * matrix.lanes + i % per_panel;
-    std::byte* panel = data + (panels.begin + i / per_panel) * matrix.PanelBytes();
+    std::byte* panel = data + i / per_panel * matrix.PanelBytes();
     if (matrix.in_int16()) {
       PackInt16(row, matrix, column, round, buffers, panel);
     } else {
@@ -148,8 +150,8 @@ absl::StatusOr<const float*> PackBias(const MatrixSource& source, const PackedMa
   return bias;
 }
 
-absl::StatusOr<PackedMatrix> PackPiece(const Piece& piece, int lanes, RoundInt16Row round,
-                                       Arena::Lease& memory, ThreadPool& pool) {
+// All of a piece but its panels.
+absl::StatusOr<PackedMatrix> FormOf(const Piece& piece, int lanes, Arena::Lease& memory) {
   using Form = PackedMatrix::Form;
   const MatrixSource& source = piece.source;
   PackedMatrix matrix;
@@ -172,28 +174,54 @@ absl::StatusOr<PackedMatrix> PackPiece(const Piece& piece, int lanes, RoundInt16
   matrix.cap = source.cap;
   matrix.lanes = lanes;
   matrix.panels = CeilDiv(matrix.outputs, matrix.OutputsPerPanel());
-  ASSIGN_OR_RETURN(std::byte * data,
-                   memory.Allocate<std::byte>(matrix.panels * matrix.PanelBytes()));
-  matrix.data = data;
   ASSIGN_OR_RETURN(matrix.bias, PackBias(source, matrix, memory));
+  return matrix;
+}
 
-  const auto per_task = static_cast<int>(CeilDiv(kBytesPerTask, matrix.PanelBytes()));
+PackedMatrix PartOf(PackedMatrix matrix, Range panels, const std::byte* data) {
+  const int before = std::min(matrix.outputs, panels.begin * matrix.OutputsPerPanel());
+  matrix.first_output += before;
+  matrix.outputs = std::min(matrix.outputs - before, panels.size() * matrix.OutputsPerPanel());
+  matrix.panels = panels.size();
+  matrix.data = data;
+  if (matrix.bias != nullptr) matrix.bias += panels.begin * 2 * matrix.lanes;
+  return matrix;
+}
+
+absl::StatusOr<PackedPiece> PackPiece(const Piece& piece, int lanes, RoundInt16Row round,
+                                      NodeMemory::Lease& memory, ThreadPool& pool) {
+  ASSIGN_OR_RETURN(const PackedMatrix matrix, FormOf(piece, lanes, memory.common()));
+  const int64_t panel_bytes = matrix.PanelBytes();
+  ASSIGN_OR_RETURN(const auto blocks, memory.AllocateInShares(matrix.panels, panel_bytes));
+  const auto per_task = static_cast<int>(CeilDiv(kBytesPerTask, panel_bytes));
+  PackedPiece packed = {.panels = matrix.panels};
+  std::vector<std::pair<Range, std::byte*>> tasks;
+  Range own;
+  for (const std::span<std::byte> block : blocks) {
+    own = {own.end, own.end + static_cast<int>(std::ssize(block) / panel_bytes)};
+    packed.parts.push_back(PartOf(matrix, own, block.data()));
+    for (int first = own.begin; first < own.end; first += per_task) {
+      tasks.emplace_back(own.Intersect({first, first + per_task}),
+                         &block[(first - own.begin) * panel_bytes]);
+    }
+  }
   std::vector<PackBuffers> buffers(pool.threads());
   std::vector<absl::Status> statuses(pool.threads());
-  pool.ParallelFor(CeilDiv(matrix.panels, per_task), [&](int task, int thread) {
-    const Range panels = {task * per_task, std::min(matrix.panels, (task + 1) * per_task)};
+  pool.ParallelForInShares(static_cast<int>(tasks.size()), [&](int task, int thread) {
+    const auto [panels, data] = tasks[task];
     for (int half = 0; half < (matrix.gated ? 2 : 1) && statuses[thread].ok(); ++half) {
-      statuses[thread] = PackPanels(source, matrix, panels, half, round, buffers[thread], data);
+      statuses[thread] =
+          PackPanels(piece.source, matrix, panels, half, round, buffers[thread], data);
     }
   });
   for (const absl::Status& status : statuses) RETURN_IF_ERROR(status);
-  return matrix;
+  return packed;
 }
 
 }  // namespace
 
 absl::StatusOr<PackedPieces> PackMatrix(const MatrixSource& source, int lanes, RoundInt16Row round,
-                                        Arena::Lease& memory, ThreadPool& pool) {
+                                        NodeMemory::Lease& memory, ThreadPool& pool) {
   PackedPieces matrix = {{static_cast<int>(source.weights.columns), source.outputs()}};
   for (const Piece& piece : PiecesOf(source)) {
     ASSIGN_OR_RETURN(matrix.pieces.emplace_back(), PackPiece(piece, lanes, round, memory, pool));
@@ -201,7 +229,10 @@ absl::StatusOr<PackedPieces> PackMatrix(const MatrixSource& source, int lanes, R
   return matrix;
 }
 
-void UnpackRow(const PackedMatrix& matrix, int row, float* out) {
+void UnpackRow(const PackedPiece& piece, int row, float* out) {
+  auto part = piece.parts.begin();
+  for (; row >= part->outputs; ++part) row -= part->outputs;
+  const PackedMatrix& matrix = *part;
   const int width = 2 * matrix.lanes;
   const int size = SizeOf(matrix.dtype);
   const std::byte* panel = matrix.data + row / width * matrix.PanelBytes();

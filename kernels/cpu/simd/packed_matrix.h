@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "base/arena.h"
 #include "base/integers.h"
+#include "base/node_memory.h"
 #include "base/thread_pool.h"
 #include "kernels/backend.h"
 #include "kernels/cpu/integer/panel.h"
@@ -59,17 +59,27 @@ struct PackedMatrix : Matrix {
   }
 };
 
+// A piece's panels are divided among the pool's NUMA nodes as they are among its threads. Each
+// node's part is a matrix of its own, which may have no panels.
+struct PackedPiece {
+  std::vector<PackedMatrix> parts;
+  int panels = 0;
+
+  // The parts differ only in their outputs.
+  const PackedMatrix& form() const { return parts.front(); }
+};
+
 // What LoadMatrix gives.
 struct PackedPieces : Matrix {
-  std::vector<PackedMatrix> pieces;
+  std::vector<PackedPiece> pieces;
 };
 
 // Reads and repacks a few panels at a time, so the weights are never in memory twice.
 absl::StatusOr<PackedPieces> PackMatrix(const MatrixSource& source, int lanes, RoundInt16Row round,
-                                        Arena::Lease& memory, ThreadPool& pool);
+                                        NodeMemory::Lease& memory, ThreadPool& pool);
 
 // One row of the weights, as they are held. It lets a tied output head serve as the embedding
 // table.
-void UnpackRow(const PackedMatrix& matrix, int row, float* out);
+void UnpackRow(const PackedPiece& piece, int row, float* out);
 
 }  // namespace sardine::kernels::cpu

@@ -111,32 +111,34 @@ inline bool AllFit(const float* x, int size, DType dtype) {
 inline bool RopeStore(const RopeStoreTask& task) {
   const KvShape& shape = task.cache->shape;
   const int dim = shape.head_dim;
-  for (int h = 0; h < task.heads; ++h) NormAndRotate(task.qkv + h * dim, task.rope->q_norm, task);
-  for (int i = 0, size = task.heads * dim; task.query_gain != 1 && i < size; i += kLanes) {
-    StoreUpTo(LoadUpTo(task.qkv + i, size - i) * Splat(task.query_gain), task.qkv + i, size - i);
+  const Range heads = {task.heads * task.kv_head / shape.kv_heads,
+                       task.heads * (task.kv_head + 1) / shape.kv_heads};
+  for (int h = heads.begin; h < heads.end; ++h) {
+    NormAndRotate(task.qkv + h * dim, task.rope->q_norm, task);
+  }
+  for (int i = heads.begin * dim, end = heads.end * dim; task.query_gain != 1 && i < end;
+       i += kLanes) {
+    StoreUpTo(LoadUpTo(task.qkv + i, end - i) * Splat(task.query_gain), task.qkv + i, end - i);
   }
   if (task.block == nullptr) return true;
-  for (int h = 0; h < shape.kv_heads; ++h) {
-    const std::span<float> key(task.qkv + (task.heads + h) * dim, dim);
-    NormAndRotate(key.data(), task.rope->k_norm, task);
-    const std::span<const float> value =
-        shape.latent > 0 ? key.last(shape.latent)
-                         : std::span<float>(key.data() + shape.kv_heads * dim, dim);
-    std::byte* block = task.block + h * task.cache->BlockBytes();
-    if (shape.dtype == DType::kScaled16) {
-      StoreScaled16(key, value, task.slot, reinterpret_cast<int16_t*>(block));
-    } else if (shape.dtype == DType::kF16) {
-      StoreHead(key, value, task.slot, reinterpret_cast<F16*>(block));
-    } else if (shape.dtype == DType::kBf16) {
-      StoreHead(key, value, task.slot, reinterpret_cast<Bf16*>(block));
-    } else if (shape.dtype == DType::kInt8) {
-      StoreHead(key, value, task.slot, reinterpret_cast<int8_t*>(block));
-    } else {
-      StoreHead(key, value, task.slot, reinterpret_cast<float*>(block));
-    }
+  const std::span<float> key(task.qkv + (task.heads + task.kv_head) * dim, dim);
+  NormAndRotate(key.data(), task.rope->k_norm, task);
+  const std::span<const float> value =
+      shape.latent > 0 ? key.last(shape.latent)
+                       : std::span<float>(key.data() + shape.kv_heads * dim, dim);
+  if (shape.dtype == DType::kScaled16) {
+    StoreScaled16(key, value, task.slot, reinterpret_cast<int16_t*>(task.block));
+  } else if (shape.dtype == DType::kF16) {
+    StoreHead(key, value, task.slot, reinterpret_cast<F16*>(task.block));
+  } else if (shape.dtype == DType::kBf16) {
+    StoreHead(key, value, task.slot, reinterpret_cast<Bf16*>(task.block));
+  } else if (shape.dtype == DType::kInt8) {
+    StoreHead(key, value, task.slot, reinterpret_cast<int8_t*>(task.block));
+  } else {
+    StoreHead(key, value, task.slot, reinterpret_cast<float*>(task.block));
   }
-  const int stored = shape.kv_heads * (shape.latent > 0 ? dim : 2 * dim);
-  return AllFit(task.qkv + task.heads * dim, stored, shape.dtype);
+  return AllFit(key.data(), dim, shape.dtype) &&
+         (shape.latent > 0 || AllFit(value.data(), dim, shape.dtype));
 }
 
 }  // namespace sardine::kernels::cpu::HWY_NAMESPACE
