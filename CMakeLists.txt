@@ -8,6 +8,7 @@ option(SARDINE_CUDA "Build the CUDA backend if the CUDA Toolkit is found" ON)
 # The preset `cpu` turns it on, and `release` off again. Neither touches the builder's SARDINE_CUDA.
 option(SARDINE_DEFER_CUDA "Leave the CUDA backend out until another preset is configured" OFF)
 option(SARDINE_EVERY_GPU "Compile it for every supported GPU, and not for this machine's" OFF)
+option(SARDINE_PYTHON "Build the attention library's Python package, which needs nanobind" OFF)
 option(SARDINE_TESTS "Build the tests" OFF)
 option(SARDINE_BENCH "Build the benchmarks" OFF)
 option(SARDINE_WERROR "Treat warnings as errors" OFF)

@@ -6,9 +6,6 @@ target_link_libraries(kernel_bench PRIVATE sardine::cpu benchmark::benchmark)
 add_executable(perplexity perplexity.cc)
 target_link_libraries(perplexity PRIVATE sardine::cpu sardine::runtime)
 
-add_executable(attention_bench attention_bench.cc)
-target_link_libraries(attention_bench PRIVATE sardine::attention sardine::plan)
-
 add_executable(grammar_bench grammar_bench.cc)
 target_link_libraries(grammar_bench PRIVATE sardine::grammar)
 

@@ -1,21 +1,22 @@
-"""Times the attention library beside each of PyTorch's ways to attend over a pack.
+"""Times the Python package beside each of PyTorch's own ways to attend over a pack.
 
 Both use every core that the process may (see taskset), in f32, and take turns.
 
 A pack has 8,192 tokens, in lengths drawn from lognormal(5, 1.1). PyTorch's ways are a loop,
 compiled flex attention, padding and a dense mask. Its inputs and masks are made beforehand, and its
-loop's outputs are not joined. Its best way then takes turns with Sardine.
+loop's outputs are not joined. Its best way then takes turns with `flash_attn_varlen_func`, whose
+time includes its checks and making its output.
 """
 
 import argparse
 import itertools
-import json
 import os
 import random
+import re
 import statistics
-import subprocess
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,13 @@ import torch
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
+import sardine_attention as sa
+
 HEADS = 8
 SIZE = 64
 RUNS = 5  # In a turn, which gives their median.
 
-Way = Callable[[], object]
+Way = Callable[[], Any]
 
 
 def skewed_lengths(tokens: int, seed: int) -> list[int]:
@@ -39,22 +42,28 @@ def skewed_lengths(tokens: int, seed: int) -> list[int]:
     return lengths
 
 
-def sardine(
-    program: Path, lengths: Sequence[int], mask: str = "causal", size: int = 0, runs: int = RUNS
-) -> dict[str, float]:
-    """In a new process, so that its peak memory is this problem's."""
-    problem = " ".join(map(str, [mask, size, HEADS, runs, *lengths]))
-    return dict(json.loads(subprocess.check_output([program], input=problem, text=True)))
+def sardine(packed: torch.Tensor, lengths: Sequence[int], window: int = 0) -> Way:
+    """`packed` is [3, tokens, heads, size]."""
+    ends = torch.tensor([0, *itertools.accumulate(lengths)], dtype=torch.int32)
+    q, k, v = packed
+    longest, left = max(lengths), window - 1
+    return lambda: sa.flash_attn_varlen_func(
+        q, k, v, ends, ends, longest, longest, causal=True, window_size=(left, 0)
+    )
+
+
+def random_pack(*rows: int) -> torch.Tensor:
+    return torch.randn(3, *rows, HEADS, SIZE)
 
 
 def band(length: int, window: int) -> torch.Tensor:
     return torch.ones(length, length, dtype=torch.bool).tril().triu(1 - window)
 
 
-def pytorch_ways(lengths: list[int], window: int) -> dict[str, Way]:
+def pytorch_ways(pack: torch.Tensor, lengths: list[int], window: int) -> dict[str, Way]:
     """Each has its inputs and masks made beforehand, in the layout that it likes best."""
     tokens = sum(lengths)
-    packed = torch.randn(3, 1, HEADS, tokens, SIZE)
+    packed = pack.transpose(1, 2)[:, None].contiguous()
     apart = [part.contiguous() for part in torch.split(packed, lengths, dim=3)]
     padded = torch.zeros(3, len(lengths), HEADS, max(lengths), SIZE)
     for row, part in enumerate(apart):
@@ -103,62 +112,68 @@ def row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
-def compare(program: Path, lengths: list[int], window: int, rounds: int) -> None:
-    """Finds PyTorch's best way, which then takes turns with Sardine."""
-    ways = pytorch_ways(lengths, window)
+def compare(lengths: list[int], window: int, rounds: int) -> float:
+    """Finds PyTorch's best way, which then takes turns with Sardine. Gives the median ratio."""
+    pack = random_pack(sum(lengths))
+    ways, ours = pytorch_ways(pack, lengths, window), sardine(pack, lengths, window)
     for way in ways.values():
         way()
+    torch.testing.assert_close(ours(), torch.cat(ways["loop"](), 2)[0].transpose(0, 1))
     medians = {name: turn(way, 3) for name, way in ways.items()}
     best = min(medians, key=lambda name: medians[name])
-    turns = [
-        (turn(ways[best], RUNS), sardine(program, lengths, "window", window)["seconds"])
-        for _ in range(rounds)
-    ]
+    turns = [(turn(ways[best], RUNS), turn(ours, RUNS)) for _ in range(rounds)]
     ratios = [peer / own for peer, own in turns]
     medians[best], own = map(statistics.median, zip(*turns, strict=True))
     medians = {"sardine": own} | medians
     cells = [f"{1e3 * seconds:.1f}" for seconds in medians.values()]
     row(f"window of {window}" if window else "causal", *cells, spread(ratios))
+    return statistics.median(ratios)
 
 
-def scaling(program: Path, lengths: list[int], rounds: int) -> None:
+def peak_mib() -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def scaling(lengths: list[int], rounds: int) -> None:
+    small, large = (sardine(random_pack(n * sum(lengths)), n * lengths) for n in (1, 10))
     # The small pack runs ten times as often, so that both are timed over equal spans.
-    ratios = [
-        sardine(program, 10 * lengths)["seconds"] / sardine(program, lengths, runs=50)["seconds"]
-        for _ in range(rounds)
-    ]
+    ratios = [turn(large, RUNS) / turn(small, 10 * RUNS) for _ in range(rounds)]
     print(f"\nTen times the sequences take {spread(ratios)} times the time.")
     many = 128 * lengths
-    large = sardine(program, many, runs=1)
+    q, k, v = random_pack(sum(many))
+    ends, out = sa.Pack.from_lengths(many).cu_seqlens, torch.zeros_like(q)
+    before = peak_mib()
+    seconds = turn(partial(sa.attention, q, k, v, out=out, cu_seqlens_q=ends, causal=True), 1)
     print(
-        f"{sum(many)} tokens take {large['seconds']:.1f} s. Beside their",
-        f"{large['tensor_bytes'] / 2**20:.0f} MiB of tensors, peak memory grows by",
-        f"{large['grown_bytes'] / 2**20:.1f} MiB, and the plan is",
-        f"{large['plan_bytes'] / 2**20:.1f} MiB.",
+        f"{sum(many)} tokens take {seconds:.1f} s. Beside their {4 * q.nbytes / 2**20:.0f} MiB of",
+        f"tensors, peak memory grows by {peak_mib() - before:.1f} MiB.",
     )
-    for count, result in ((len(lengths), sardine(program, lengths)), (len(many), large)):
-        each = 1e9 * result["cached_plan_seconds"] / count
-        print(f"Checks and a cached plan take {each:.0f} ns for each of {count} sequences.")
+    one = sardine(random_pack(1), [1])
+    print(f"A call on one token takes {1e6 * turn(one, 1000):.0f} µs.")
 
 
-def other_masks(program: Path, lengths: list[int], rounds: int) -> None:
+def other_masks(lengths: list[int], rounds: int) -> None:
     print("\n| Mask | Useful GFLOP/s |\n|---|---|")
-    for name, problem in {
-        "causal": (lengths, "causal", 0),
-        "causal with softcap": (lengths, "softcap", 30),
-        "neighborhood of 13x13 in 96x96": ([96, 96], "neighborhood", 13),
-        "neighborhood of 7x7x7 in 16x24x24": ([16, 24, 24], "neighborhood", 7),
-    }.items():
-        results = [sardine(program, *problem) for _ in range(rounds)]
-        row(name, spread([one["flops"] / one["seconds"] / 1e9 for one in results]))
+    causal: sa.Options = {"cu_seqlens_q": sa.Pack.from_lengths(lengths).cu_seqlens, "causal": True}
+    problems: dict[str, tuple[list[int], sa.Options]] = {
+        "causal": ([sum(lengths)], causal),
+        "causal with softcap": ([sum(lengths)], causal | {"softcap": 30}),
+        "neighborhood of 13x13 in 96x96": ([1, 96, 96], {"neighborhood": [sa.Axis(13)]}),
+        "neighborhood of 7x7x7 in 16x24x24": ([1, 16, 24, 24], {"neighborhood": [sa.Axis(7)]}),
+    }
+    for name, (rows, options) in problems.items():
+        q, k, v = random_pack(*rows)
+        flops = 4 * sa.explain(q, k, v, **options).visible_cells * HEADS * SIZE
+        call = partial(sa.attention, q, k, v, **options)
+        row(name, spread([flops / turn(call, RUNS) / 1e9 for _ in range(rounds)]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("program", type=Path, help="where attention_bench is")
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="of the lengths")
-    parser.add_argument("--window", type=int, default=128)
+    parser.add_argument("--windows", type=int, nargs="+", default=[0, 128], help="0 is none")
+    parser.add_argument("--only-packs", action="store_true", help="leave out Sardine's own tables")
     args = parser.parse_args()
     torch.set_num_threads(len(os.sched_getaffinity(0)))
     print(f"PyTorch {torch.__version__} on {torch.get_num_threads()} threads. Medians, in ms.\n")
@@ -166,11 +181,13 @@ def main() -> None:
     row(*["---"] * 7)
     packs = [skewed_lengths(8192, seed) for seed in args.seeds]
     with torch.inference_mode():
-        for window, lengths in itertools.product((0, args.window), packs):
-            compare(args.program, lengths, window, args.rounds)
-    print("\nThe packs' sequences and longest:", [(len(pack), max(pack)) for pack in packs])
-    scaling(args.program, packs[0], args.rounds)
-    other_masks(args.program, packs[0], args.rounds)
+        for window in args.windows:
+            ratios = [compare(lengths, window, args.rounds) for lengths in packs]
+            row("their mean", *[""] * 5, f"{statistics.mean(ratios):.3g}")
+        print("\nThe packs' sequences and longest:", [(len(pack), max(pack)) for pack in packs])
+        if not args.only_packs:
+            scaling(packs[0], args.rounds)
+            other_masks(packs[0], args.rounds)
 
 
 if __name__ == "__main__":

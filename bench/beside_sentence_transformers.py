@@ -2,7 +2,8 @@
 
 The input is 1,000 runs of 2 + lognormal(3.4, 0.9) words, cut to the model's limit. One client sends
 one request at a time, and the peer runs in process. Given all the texts at once, it sorts them by
-length to save padding. Each ratio is taken within a round.
+length to save padding. The last way is the peer's own model with Sardine's attention, on packs of
+32 texts. Each ratio is taken within a round, and each cosine is to the peer's vector for the text.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from typing import Any
 
 import torch
 from sentence_transformers import SentenceTransformer
+from transformers import AutoConfig
 
 from servers import TIMEOUT, Sardine
 
@@ -59,6 +61,28 @@ def over_grpc(server: Sardine) -> Embed:
     return embed
 
 
+def on_packs(name: str) -> Embed:
+    """Only the transformer sees the pack. Its states are padded again for the pooling."""
+    import sardine_attention as sa  # Those that import this file do not build it.
+
+    sa.register_with_transformers()
+    model = SentenceTransformer(name, device="cpu", model_kwargs={"attn_implementation": "sardine"})
+    modules: list[Any] = list(model.eval())
+
+    def embed(texts: list[str]) -> Any:
+        batch = model.tokenizer(texts, truncation=True, padding=True, return_tensors="pt")
+        pack = sa.Pack.from_attention_mask(batch["attention_mask"])
+        ids, positions = pack.unpad(batch["input_ids"])[None], pack.position_ids[None]
+        with torch.inference_mode():
+            states = modules[0].auto_model(ids, position_ids=positions).last_hidden_state[0]
+            features = {"token_embeddings": pack.pad(states), **batch}
+            for module in modules[1:]:
+                features = module(features)
+        return features["sentence_embedding"]
+
+    return embed
+
+
 def timed(embed: Embed, texts: list[str], size: int) -> tuple[float, Any]:
     """One request at a time."""
     start = time.perf_counter()
@@ -91,6 +115,13 @@ def main() -> None:
             "sentence-transformers, all at once": (peer, TEXTS),
             "Sardine over gRPC, requests of 32": (over_grpc(server), REQUEST),
         }
+        # Others number their positions differently, or have attention of their own.
+        if AutoConfig.from_pretrained(options.model).model_type == "bert":
+            ways["Sardine's attention in PyTorch, requests of 32"] = (
+                on_packs(options.model),
+                REQUEST,
+            )
+        cosines = dict.fromkeys(ways, 1.0)
         rates: dict[str, list[float]] = {name: [] for name in ways}
         for seed in range(options.rounds):
             texts = skewed_texts(seed)[: options.texts]
@@ -101,19 +132,20 @@ def main() -> None:
                 embed(texts[:REQUEST])
                 seconds, vectors = timed(embed, texts, size)
                 first = vectors if first is None else first
-                if torch.cosine_similarity(vectors, first).min() < 0.9999:
+                least = torch.cosine_similarity(vectors.double(), first.double()).min().item()
+                cosines[name] = min(cosines[name], least)
+                if not least >= 0.9999:
                     raise SystemExit(f"{name} gives other vectors")
                 rates[name].append(tokens / seconds)
         print(f"The server's peak memory is {server.peak_bytes() / 2**20:.0f} MiB.\n")
 
     peers = [rate for name, rate in rates.items() if not name.startswith("Sardine")]
-    print(
-        "| Median (range) | Tokens/s | To its requests of 32 | To all at once |\n|---|---|---|---|"
-    )
+    print("| Median (range) | Tokens/s | To its requests of 32 | To all at once | Least cosine |")
+    print("|---" * 5 + "|")
     for name, rate in sorted(rates.items()):
         ratios = [cell([a / b for a, b in zip(rate, other, strict=True)], 2) for other in peers]
         shown = ratios if name.startswith("Sardine") else ["", ""]
-        print(f"| {name} | {cell(rate, 0)} | {' | '.join(shown)} |")
+        print(f"| {name} | {cell(rate, 0)} | {' | '.join(shown)} | {cosines[name]:.8f} |")
 
 
 if __name__ == "__main__":

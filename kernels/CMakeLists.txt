@@ -57,3 +57,7 @@ sardine_library(operator
   PRIVATE_DEPS sardine::cpu sardine::reference)
 
 include(${PROJECT_SOURCE_DIR}/cmake/Package.cmake)
+
+if(SARDINE_PYTHON)
+  add_subdirectory(python)
+endif()

@@ -13,7 +13,7 @@ readonly SERVER_PACKAGES=(
   libutf8proc-dev nlohmann-json3-dev prometheus-cpp-dev "libboost$BOOST-dev"
 )
 readonly TEST_PACKAGES=(
-  ccache curl libbenchmark-dev libgmock-dev libgtest-dev python3-venv util-linux
+  ccache curl libbenchmark-dev libgmock-dev libgtest-dev python3-dev python3-venv util-linux
 )
 readonly END_TO_END_PACKAGES=(dpkg-dev file git lintian openssl systemd)
 # For running the kernels of other processors on x86.
