@@ -202,7 +202,7 @@ class Dispatcher final : public Attention {
     const plan::Tiling tiling =
         key.device == Device::kCuda
             ? gpu::GpuTiling(call.problem, call.kernel->variant.value_or(plan::Variant::kGeneral))
-            : cpu::CpuTiling(call.problem);
+            : cpu_.TilingOf(call.problem);
     key.tile = tiling.tile;
     ASSIGN_OR_RETURN(call.plan, plans_->Get(key, limits_.plan));
     call.grid = plan::GridOf(call.problem, *call.plan, tiling.group);

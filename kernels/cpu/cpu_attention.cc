@@ -4,9 +4,14 @@
 
 namespace sardine::kernels::cpu {
 
-// Twice a model's rows, since each task stages its key tiles afresh.
-plan::Tiling CpuTiling(const plan::Problem& problem) {
-  return plan::TilingOf(problem, 32 * kTileRows, kKeyTile);
+// Twice a model's rows, since each task stages its key tiles afresh. Twice that again if
+// every thread still has many tasks, and the scratch memory fits the L2 cache.
+plan::Tiling CpuAttention::TilingOf(const plan::Problem& problem) const {
+  constexpr int kRows = 32 * kTileRows;
+  const int64_t rows = int64_t{problem.placement.UsedQueryRows()} * problem.heads;
+  const bool twice = rows >= int64_t{64} * kRows * threads_ && problem.key.pattern.empty() &&
+                     problem.head_dim + problem.value_dim <= 128;
+  return plan::TilingOf(problem, twice ? 2 * kRows : kRows, kKeyTile);
 }
 
 TensorTask CpuAttention::TaskOf(const plan::Job& job, int64_t index, int thread) {
@@ -46,9 +51,11 @@ absl::Status CpuAttention::Run(const plan::Job& job) {
   constexpr int64_t kStreaksAtOnce = 1 << 20;
   const plan::Problem& problem = job.problem;
   plan::FillUnusedRows(problem, job.output, job.lse);
-  scratch_.Resize(threads_, AttentionScratchSize(problem.key.tile.queries * job.grid.group,
-                                                 problem.head_dim, problem.value_dim));
-  staging_.Resize(threads_, StagingSize(problem.head_dim, problem.value_dim));
+  // QueryStrips takes rows three vectors at a time, and pads its keys.
+  const int rows = RoundUp(problem.key.tile.queries * job.grid.group, 3 * kMaxLanes);
+  scratch_.Resize(threads_, AttentionScratchSize(rows, problem.head_dim, problem.value_dim));
+  const int size = PaddedDim(std::max(problem.head_dim, problem.value_dim));
+  staging_.Resize(threads_, StagingSize(size, size));
   stopped_ = false;
   // A token's heads are neighbours in memory, so a thread takes several in a row where there is
   // work enough.

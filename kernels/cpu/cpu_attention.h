@@ -9,8 +9,6 @@
 
 namespace sardine::kernels::cpu {
 
-plan::Tiling CpuTiling(const plan::Problem& problem);
-
 // The attention library on the CPU. One caller at a time.
 class CpuAttention {
  public:
@@ -19,6 +17,8 @@ class CpuAttention {
       : kernels_(kernels), threads_(threads), lent_(std::move(lent)), pool_(lent_ ? 1 : threads) {}
 
   std::string_view architecture() const { return kernels_.name; }
+
+  plan::Tiling TilingOf(const plan::Problem& problem) const;
 
   absl::Status Run(const plan::Job& job);
 

@@ -9,6 +9,7 @@
 
 #include "kernels/cpu/simd/float_tiles-inl.h"
 #include "kernels/cpu/simd/int16_tiles-inl.h"
+#include "kernels/cpu/simd/query_strips-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sardine::kernels::cpu::HWY_NAMESPACE {
@@ -98,6 +99,7 @@ inline void FoldSplits(const PagedTask& task, const float* states,
 }
 
 inline void AttendTensors(const TensorTask& task) {
+  if (AttendInStrips(task)) return;
   if (task.job->variant == plan::Variant::kPlain)
     return AttentionWork<FloatTiles<TensorOperands>>(task).AttendAll();
   AttentionWork<FloatTiles<TensorOperands, plan::Variant::kGeneral>>(task).AttendAll();

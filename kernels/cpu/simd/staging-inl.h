@@ -48,7 +48,15 @@ inline void NarrowRow(const float* row, int size, DType dtype, std::byte* to) {
 // Copies a row to where there is room for whole vectors. `flaws` stays 0 while all is finite.
 HWY_INLINE void CopyValues(const float* from, int size, float* to, Vec& flaws) {
   Vec sum = Splat(0);
-  for (int d = 0; d < size; d += kLanes) {
+  int d = 0;
+  for (; d + 2 * kLanes <= size; d += 2 * kLanes) {
+    const Vec x = LoadVec(from + d);
+    const Vec y = LoadVec(from + d + kLanes);
+    StoreVec(x, to + d);
+    StoreVec(y, to + d + kLanes);
+    sum = sum + (x + y);
+  }
+  for (; d < size; d += kLanes) {
     const Vec x = LoadUpTo(from + d, size - d);
     StoreVec(x, to + d);
     sum = sum + x;
@@ -56,12 +64,13 @@ HWY_INLINE void CopyValues(const float* from, int size, float* to, Vec& flaws) {
   flaws = Fma(sum, Splat(0), flaws);
 }
 
-// to[d * kPageTokens + i] = keys[i][d].
-HWY_INLINE void TransposeFour(const std::array<const float*, 4>& keys, int size, float* to) {
+// to[d * pitch + i] = keys[i][d].
+HWY_INLINE void TransposeFour(const std::array<const float*, 4>& keys, int size, float* to,
+                              int pitch) {
   int d = 0;
 #if HWY_TARGET != HWY_SCALAR
   const hn::FixedTag<float, 4> four;
-  for (; d + 4 <= size; d += 4, to += 4 * kPageTokens) {
+  for (; d + 4 <= size; d += 4, to += 4 * pitch) {
     const auto a = hn::LoadU(four, keys[0] + d);
     const auto b = hn::LoadU(four, keys[1] + d);
     const auto c = hn::LoadU(four, keys[2] + d);
@@ -71,13 +80,26 @@ HWY_INLINE void TransposeFour(const std::array<const float*, 4>& keys, int size,
     const auto ac_high = hn::InterleaveUpper(four, a, c);
     const auto be_high = hn::InterleaveUpper(four, b, e);
     hn::StoreU(hn::InterleaveLower(four, ac_low, be_low), four, to);
-    hn::StoreU(hn::InterleaveUpper(four, ac_low, be_low), four, to + kPageTokens);
-    hn::StoreU(hn::InterleaveLower(four, ac_high, be_high), four, to + 2 * kPageTokens);
-    hn::StoreU(hn::InterleaveUpper(four, ac_high, be_high), four, to + 3 * kPageTokens);
+    hn::StoreU(hn::InterleaveUpper(four, ac_low, be_low), four, to + pitch);
+    hn::StoreU(hn::InterleaveLower(four, ac_high, be_high), four, to + 2 * pitch);
+    hn::StoreU(hn::InterleaveUpper(four, ac_high, be_high), four, to + 3 * pitch);
   }
 #endif
-  for (; d < size; ++d, to += kPageTokens) {
+  for (; d < size; ++d, to += pitch) {
     for (int i = 0; i < 4; ++i) to[i] = keys[i][d];
+  }
+}
+
+// to[column * to_pitch + row] = from[row * pitch + column].
+HWY_INLINE void Transpose(const float* from, int pitch, int rows, int columns, float* to,
+                          int to_pitch) {
+  int row = 0;
+  for (; row + 4 <= rows; row += 4, from += 4 * pitch) {
+    TransposeFour({from, from + pitch, from + 2 * pitch, from + 3 * pitch}, columns, to + row,
+                  to_pitch);
+  }
+  for (; row < rows; ++row, from += pitch) {
+    for (int column = 0; column < columns; ++column) to[column * to_pitch + row] = from[column];
   }
 }
 

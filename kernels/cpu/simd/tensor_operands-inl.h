@@ -12,6 +12,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace sardine::kernels::cpu::HWY_NAMESPACE {
 
+// Evenly spaced pieces of a tensor.
+struct Heads {
+  const std::byte* start;
+  int64_t stride;
+  int64_t count;
+  int bytes;  // Of each.
+};
+
 class TensorOperands {
  public:
   using Task = TensorTask;
@@ -38,6 +46,10 @@ class TensorOperands {
     if (job_.proceed && !task_.stopped->load() && !job_.proceed()) task_.stopped->store(true);
     return !task_.stopped->load();
   }
+
+  // A row is a token and one of the task's heads.
+  int TokenOf(int row) const { return group_ == 1 ? row : row / group_; }
+  int HeadOf(int row) const { return row - TokenOf(row) * group_; }
 
   // Whether a weight of 0 is as good as leaving a key of the tile out.
   bool ValuesAreFinite() const { return finite_; }
@@ -81,8 +93,8 @@ class TensorOperands {
   // For the general variant, on a row's scores in the vectors that cover `keys`.
   void ChangeScores(int row, Range keys, float* scores) const {
     const int begin = keys.begin / kLanes * kLanes;
-    const int32_t query = QueryAt(row / group_);
-    const int32_t head = task_.first_head + row % group_;
+    const int32_t query = QueryAt(TokenOf(row));
+    const int32_t head = task_.first_head + HeadOf(row);
     if (terms_.softcap > 0) CapScores(terms_.softcap, keys, scores);
     if (terms_.bias.data != nullptr)
       AddBias(terms_.bias.Row(task_.sequence, head, query), keys, scores);
@@ -102,8 +114,8 @@ class TensorOperands {
   void Drop(int row, uint64_t visible, float* weights) const {
     const plan::DropoutDraws& draws = terms_.dropout;
     if (draws.threshold == 0) return;
-    const int32_t query = QueryAt(row / group_);
-    const int32_t head = task_.first_head + row % group_;
+    const int32_t query = QueryAt(TokenOf(row));
+    const int32_t head = task_.first_head + HeadOf(row);
     plan::DropoutDraws::Block block = {};
     uint64_t kept = 0;
     for (int32_t drawn = -1; visible != 0; visible &= visible - 1) {
@@ -120,21 +132,60 @@ class TensorOperands {
   }
 
   void Write(States total) const {
+    for (int row = 0; row < task_.attention.queries * group_; ++row) {
+      WriteRow(row, *total.Max(row), TotalOf(total.Sum(row)), total.Values(row));
+    }
+  }
+
+  // It may overwrite `values`.
+  HWY_INLINE void WriteRow(int row, float max, float sum, float* values) const {
     const float value_scale = terms_.kept_scale * terms_.v_scale.Or(1, task_.sequence, kv_head_);
     const DType dtype = job_.output.dtype;
-    for (int token = 0, row = 0; token < task_.attention.queries; ++token) {
-      for (int head = 0; head < group_; ++head, ++row) {
-        const int64_t index = HeadIndex(token) + head;
-        const plan::RowTotal end = {
-            *total.Max(row), TotalOf(total.Sum(row)),
-            terms_.sinks.Or(-kInfinity, task_.sequence, task_.first_head + head)};
-        std::byte* to = &job_.output.data[index * value_dim_ * SizeOf(dtype)];
-        float* floats = dtype == DType::kF32 ? reinterpret_cast<float*>(to) : total.Values(row);
-        Normalize(total.Values(row), value_dim_, end.Scale() * value_scale, floats);
-        if (dtype != DType::kF32) NarrowRow(floats, value_dim_, dtype, to);
-        if (!job_.lse.absent()) reinterpret_cast<float*>(job_.lse.data.data())[index] = end.Lse();
+    const int64_t index = HeadIndex(TokenOf(row)) + HeadOf(row);
+    const plan::RowTotal end = {
+        max, sum, terms_.sinks.Or(-kInfinity, task_.sequence, task_.first_head + HeadOf(row))};
+    std::byte* to = &job_.output.data[index * value_dim_ * SizeOf(dtype)];
+    float* floats = dtype == DType::kF32 ? reinterpret_cast<float*>(to) : values;
+    Normalize(values, value_dim_, end.Scale() * value_scale, floats);
+    if (dtype != DType::kF32) NarrowRow(floats, value_dim_, dtype, to);
+    if (!job_.lse.absent()) reinterpret_cast<float*>(job_.lse.data.data())[index] = end.Lse();
+  }
+
+  // A row's query, scaled. `to` has room for whole vectors.
+  HWY_INLINE void ReadRow(int row, float* to) const {
+    const std::byte* query = QueryOf(TokenOf(row), HeadOf(row));
+    ScaleQuery(AsFloats(in_.q.dtype, query, head_dim_, to), head_dim_, scale_, to);
+  }
+
+  // Calls visit(first key, keys, values) for runs of `keys` that are evenly spaced in memory.
+  template <typename Visit>
+  HWY_INLINE void ForEachRunOfKeys(Range keys, int heads_on, Visit visit) const {
+    const plan::Placement& placement = problem_.placement;
+    const plan::Operand& k = problem_.k;
+    const plan::Operand& v = problem_.v;
+    for (int32_t key = keys.begin; key < keys.end;) {
+      const int64_t row = placement.KeyRow(task_.sequence, key);
+      int64_t count = keys.end - key;
+      for (const int64_t size :
+           {k.strides.slab_rows, v.strides.slab_rows, int64_t{placement.page_size}}) {
+        if (size > 0) count = std::min(count, size - row % size);
       }
+      const int size = SizeOf(in_.k.dtype);
+      visit(key, Heads{k.At(row, kv_head_ + heads_on), k.strides.row, count, head_dim_ * size},
+            Heads{v.At(row, kv_head_ + heads_on), v.strides.row, count, value_dim_ * size});
+      key += count;
     }
+  }
+
+  // These two are for prefetching, and may stray where a tensor's rows are unevenly spaced.
+  Heads QueriesOf(Range tokens, int head) const {
+    return {QueryOf(tokens.begin, head), problem_.q.strides.row, tokens.size(),
+            head_dim_ * SizeOf(in_.q.dtype)};
+  }
+  Heads OutputsOf(Range tokens) const {
+    const int bytes = value_dim_ * SizeOf(job_.output.dtype);
+    return {&job_.output.data[HeadIndex(tokens.begin) * bytes], int64_t{problem_.heads} * bytes,
+            tokens.size(), group_ * bytes};
   }
 
  private:
@@ -160,7 +211,7 @@ class TensorOperands {
     return key < task_.attention.key_length ? key : -1;
   }
 
-  KeyAndValue RowsOf(int32_t key) const {
+  HWY_INLINE KeyAndValue RowsOf(int32_t key) const {
     const int64_t row = problem_.KeyRow(task_.sequence, key);
     const int64_t past = row - problem_.placement.key_rows;
     if (past < 0) return {problem_.k.At(row, kv_head_), problem_.v.At(row, kv_head_)};
@@ -199,7 +250,7 @@ class TensorOperands {
         keys[i] = AsFloats(dtype, rows.key, head_dim_, room_ + i * PaddedDim(head_dim_));
         CopyValues(AsFloats(dtype, rows.value, value_dim_, value), value_dim_, value, flaws);
       }
-      TransposeFour(keys, head_dim_, block + first % kPageTokens);
+      TransposeFour(keys, head_dim_, block + first % kPageTokens, kPageTokens);
     }
     finite_ = SumOf(flaws) == 0;
   }

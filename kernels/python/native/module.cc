@@ -3,6 +3,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <sys/mman.h>
 
 #include "base/status.h"
 #include "kernels/python/native/arguments.h"
@@ -60,6 +61,16 @@ nb::tuple TilesOfMask(const Pack* pack, const nb::dict& arguments, int32_t queri
   })));
 }
 
+// Memory that is new costs a page fault for every 4 KiB, which for an output is a twentieth of a
+// call.
+void PreferHugePages(uintptr_t start, size_t bytes) {
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const uintptr_t begin = (start + kHugePage - 1) / kHugePage * kHugePage;
+  const uintptr_t end = (start + bytes) / kHugePage * kHugePage;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+}
+
 void DefineEngine(nb::module_& module) {
   nb::class_<Engine>(module, "Engine")
       .def("__init__",
@@ -107,6 +118,7 @@ NB_MODULE(_native, module) {  // NOLINT: nanobind's macro.
   module.def("export_dense", DenseMask, nb::arg().none(), nb::arg(), nb::arg());
   module.def("export_tiles", TilesOfMask, nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
   module.def("alibi_slopes", AlibiSlopes);
+  module.def("prefer_huge_pages", PreferHugePages);
 }
 
 }  // namespace sardine::kernels::python

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <map>
 #include <numeric>
+#include <random>
 #include <set>
 #include <thread>
 
@@ -121,6 +122,41 @@ TEST(CpuAttention, MatchesTheReferenceOnRandomMixes) {
   }
   EXPECT_GT(kernels["cpu-plain"], kMixes / 10);
   EXPECT_GT(kernels["cpu-general"], kMixes / 2);
+}
+
+// The plain kernel has rows along a vector's lanes if there are many, and the general one has keys.
+TEST(CpuAttention, BothKernelsOfEverySetGiveTheSameBits) {
+  for (int seed = 0; seed < kMixes / 50; ++seed) {
+    std::mt19937 random(seed);
+    const auto below = [&](int end) { return static_cast<int32_t>(random() % end); };
+    const int32_t queries = seed == 0 ? 3100 : 1 + below(seed % 4 == 0 ? 600 : 90);
+    const int32_t keys = seed == 0 ? 100 : 2 * below(seed % 2 == 0 ? 300 : 30) + 24 * below(20);
+    const int32_t size = 1 + below(40);
+    OwnedCall call;
+    AttentionInputs& in =
+        call.Operands(plan::kFloatTypes[below(3)],
+                      {queries, seed == 0 ? 4 : 2 + 2 * below(3), size}, {keys + 70, 2, size})
+            .in;
+    in.v = call.Hold(OwnedCall::Random(in.q.dtype, {keys + 70, 2, 1 + below(40)}, seed));
+    in.layout = {.key_starts = {below(35)}, .key_lengths = {keys}};
+    if (below(2) == 0) {
+      in.layout.page_size = 1 + below(35);
+      in.layout.page_table.resize((keys + 70) / in.layout.page_size);
+      std::iota(in.layout.page_table.rbegin(), in.layout.page_table.rend(), 0);
+    }
+    in.mask.offsets = {keys - queries + below(3) * (below(200) - 100)};
+    if (below(3) == 0) in.mask.left = below(200);
+    if (below(4) != 0 && seed != 0) in.mask.right = below(2) * below(100);
+    in.scale = 3;
+    in.kernel = "cpu-general";
+    const AttentionResult wanted = OpenAttention({.threads = 2})->Attend(in).value();
+    in.kernel = "cpu-plain";
+    for (int set = 0; set < std::ssize(cpu::SupportedKernelSets()); ++set) {
+      const AttentionResult found = OpenAttention({.kernel_set = set})->Attend(in).value();
+      ASSERT_TRUE(found.output.data == wanted.output.data && found.lse.data == wanted.lse.data)
+          << "seed " << seed << ", set " << set;
+    }
+  }
 }
 
 TEST(CpuAttention, StridesChangeNoBit) {

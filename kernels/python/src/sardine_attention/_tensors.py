@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _native
+
 DLPACK_CUDA = 2
 LEGACY_DEFAULT_STREAM = 1  # DLPack does not take 0 for it.
 # NumPy has these through ml_dtypes, and cannot export them.
@@ -126,9 +128,10 @@ def _numpy_type(name: str) -> np.dtype[Any]:
 
 def empty(like: Any, shape: Sequence[int], dtype: str) -> Any:
     if torch := torch_of(like):
-        return torch.empty(shape, dtype=getattr(torch, dtype), device=like.device)
-    if on_gpu(like):
-        raise TypeError("results on a GPU are made only for PyTorch's tensors; pass out and lse")
+        tensor = torch.empty(shape, dtype=getattr(torch, dtype), device=like.device)
+        if tensor.is_cpu:
+            _native.prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)  # As NumPy does.
+        return tensor
     return np.empty(shape, _numpy_type(dtype))
 
 
