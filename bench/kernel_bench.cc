@@ -126,23 +126,30 @@ void ArithmeticLimit(benchmark::State& state, Arithmetic arithmetic) {
   ReportRate(state, [&] { return machine.Peak(arithmetic); });
 }
 
-// In bytes a second. It bounds a product of one row.
+// In bytes a second. It bounds a product of one row. Each thread reads as many streams side by side
+// as is fastest here.
 void ReadLimit(benchmark::State& state) {
   constexpr int kLineFloats = 16;
-  constexpr int kAheadFloats = 2048;  // With less, the products outrun it.
+  constexpr int kAheadFloats = 2048;  // Over all streams. With less, the products outrun it.
   Machine machine;
-  const kernels::Owned<kernels::Rows> memory = machine.Random(256, 1 << 18);
-  const auto read = [&](int row, int /*thread*/) {
-    const volatile float* floats = (*memory)[row];
-    for (int64_t i = 0; i < memory->width; i += kLineFloats) {
-      __builtin_prefetch((*memory)[row] + i + kAheadFloats);
-      [[maybe_unused]] const float loaded = floats[i];
-    }
-  };
-  ReportRate(state, [&] {
+  const kernels::Owned<kernels::Rows> memory =
+      machine.Random(std::max(64, 4 * machine.pool.threads()), 1025 << 10);
+  const auto rate_of = [&](int streams) {
+    const int64_t length = memory->width / streams;
+    const int64_t ahead = kAheadFloats / streams;
+    const auto read = [&](int row, int /*thread*/) {
+      const float* end = (*memory)[row + 1];
+      for (int64_t i = 0; i < length; i += kLineFloats) {
+        for (const float* at = (*memory)[row] + i; at < end; at += length) {
+          __builtin_prefetch(at + ahead);
+          [[maybe_unused]] const float loaded = *static_cast<const volatile float*>(at);
+        }
+      }
+    };
     return sizeof(float) * memory->size() /
            Seconds([&] { machine.pool.ParallelFor(memory->count, read); });
-  });
+  };
+  ReportRate(state, [&] { return std::max({rate_of(1), rate_of(4), rate_of(8), rate_of(16)}); });
 }
 
 // Causal attention from the last `queries` tokens of each sequence. Only visible cells count.
@@ -179,6 +186,7 @@ void Attention(benchmark::State& state, int heads, int kv_heads, int head_dim,
       [&] {
         backend.BeginStep(batch, {&spec, 1});
         backend.Attend(qkv->First(batch.rows()), 0, kv, out);
+        backend.EndStep().IgnoreError();
       },
       dtype == DType::kScaled16 ? Arithmetic::kInt16 : Arithmetic::kFma);
 }

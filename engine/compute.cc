@@ -37,9 +37,10 @@ absl::StatusOr<Compute> StartCpu(const ComputeOptions& options, const model::Mod
                                  kernels::plan::PlanCache& plans) {
   const kernels::cpu::KernelSet kernels = kernels::cpu::SupportedKernelSets().front();
   kernels::plan::PlanCache unused_plans;
+  // AMX starts at 32 rows.
   RETURN_IF_ERROR(kernels::reference::SelfCheck(
       *kernels::cpu::MakeCpuBackend(kernels, options.threads, unused_plans),
-      {.codings = codings, .scans = ScansOf(config)}));
+      {.rows = {35, 11}, .codings = codings, .scans = ScansOf(config)}));
   std::vector<Team> teams = PlaceThreads(DescribeCpus("/", AllowedCpus()), options.threads);
   return Compute{Device::kCpu, kernels::cpu::MakeCpuBackend(kernels, std::move(teams), plans),
                  options.host_bytes};

@@ -11,6 +11,7 @@ static_assert(kMatmulTaskRows <= kMaxIntegerRows);
 
 // Fetching a panel takes about as long as multiplying it by so many rows.
 constexpr int kRowsPerFetch = 6;
+constexpr int kRowsOfSweeps = 2 * kRowsPerFetch;
 
 }  // namespace
 
@@ -171,17 +172,23 @@ void ProductRunner::MultiplyPieces(bool multiplying) {
     }
   }
   // In shares, what one task asks memory for is what the same thread's next one needs.
-  pool_.ParallelForInShares(split_.Cut(pool_.threads()), [&](int task, int thread) {
-    split_.ForEachRun(task, [&](int index, Range bundles) {
-      const Segment& segment = segments_[index];
-      const int bundle = segment.strip->bundle;
-      const int most = kMatmulTaskColumns / (2 * segment.part->lanes);
-      const int end = std::min(bundles.end * bundle, segment.part->panels);
-      for (int first = bundles.begin * bundle; first < end; first += most) {
-        MultiplyPanels(segment, {first, std::min(end, first + most)}, sums_[thread]);
-      }
-    });
-  });
+  // Few rows wait for memory, which one core reads fastest in whole sweeps of panels. Many cores
+  // fill the bus anyway, and gain more from small tasks that others can take over.
+  const int sweep = std::clamp(128 / pool_.threads(), 1, kSweepPanels);
+  const bool few =
+      std::ranges::all_of(products_, [](const Strips& own) { return own.rows <= kRowsOfSweeps; });
+  pool_.ParallelForInShares(
+      split_.Cut(pool_.threads(), few ? sweep : 0), [&](int task, int thread) {
+        split_.ForEachRun(task, [&](int index, Range bundles) {
+          const Segment& segment = segments_[index];
+          const int bundle = segment.strip->bundle;
+          const int most = kMatmulTaskColumns / (2 * segment.part->lanes);
+          const int end = std::min(bundles.end * bundle, segment.part->panels);
+          for (int first = bundles.begin * bundle; first < end; first += most) {
+            MultiplyPanels(segment, {first, std::min(end, first + most)}, sums_[thread]);
+          }
+        });
+      });
 }
 
 void ProductRunner::MultiplyPanels(const Segment& segment, Range panels, float* sums) const {

@@ -8,7 +8,7 @@
 
 namespace sardine::kernels::cpu {
 
-int WorkSplit::Cut(int threads) {
+int WorkSplit::Cut(int threads, int run) {
   constexpr int64_t kMostTasksEach = 64;
   int64_t units = 0;
   for (const Segment& segment : segments_) units += segment.units;
@@ -21,8 +21,11 @@ int WorkSplit::Cut(int threads) {
   }
   shares_ = static_cast<int>(std::min<int64_t>(units, threads));
   units_each_ = units / shares_;
-  // The last task then has a unit or two.
-  const auto wanted = 2 + static_cast<int64_t>(std::sqrt(static_cast<double>(units_each_)));
+  equal_ = run > 0;
+  // If they shrink, the last task then has a unit or two.
+  const auto wanted = equal_
+                          ? CeilDiv(CeilDiv(units, shares_), run)
+                          : 2 + static_cast<int64_t>(std::sqrt(static_cast<double>(units_each_)));
   tasks_each_ =
       threads == 1 ? 1 : static_cast<int>(std::min({units_each_, wanted, kMostTasksEach}));
   return shares_ * tasks_each_;
@@ -35,6 +38,7 @@ void WorkSplit::ForEachRun(int task, absl::FunctionRef<void(int, Range)> visit) 
   const int64_t size = ShareStart(cost_, share + 1, shares_) - first;
   // A task has one unit, and a part of the other units that falls in a straight line.
   const auto start_of = [&, all = int64_t{tasks_each_}](int64_t own) {
+    if (equal_) return first + size * own / all;
     const int64_t before = own * all * all + (units_each_ - all) * own * (2 * all - own);
     return first + size * before / (units_each_ * all * all);
   };

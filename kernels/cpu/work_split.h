@@ -19,8 +19,9 @@ class WorkSplit {
   void Clear() { segments_.clear(); }
   void Add(int units, int cost_each) { segments_.push_back({units, cost_each}); }
 
-  // Follows the last Add, and gives the number of tasks.
-  int Cut(int threads);
+  // Follows the last Add, and gives the number of tasks. With a `run`, a share's tasks are equal
+  // instead, and have up to so many units.
+  int Cut(int threads, int run = 0);
 
   // Visits the units that a task has of each segment.
   void ForEachRun(int task, absl::FunctionRef<void(int segment, Range units)> visit) const;
@@ -37,6 +38,7 @@ class WorkSplit {
   int shares_ = 0;
   int64_t units_each_ = 0;  // Of a share, rounded down.
   int tasks_each_ = 0;
+  bool equal_ = false;
 };
 
 // How many rows of this width a task should take, in a loop that only passes over them.

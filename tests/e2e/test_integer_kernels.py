@@ -58,17 +58,21 @@ def arm_program(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("cpu", "kernels"),
-    [("max", ["neon_dot", "neon", "portable"]), ("cortex-a53", ["neon", "portable"])],
+    [
+        ("max", ["neon_i8mm", "neon_dot", "neon", "portable"]),
+        ("neoverse-n1", ["neon_dot", "neon", "portable"]),
+        ("cortex-a53", ["neon", "portable"]),
+    ],
 )
-def test_neon_with_and_without_dot_products_under_qemu(arm_program, cpu, kernels):
+def test_neon_with_and_without_dot_and_matrix_products_under_qemu(arm_program, cpu, kernels):
     assert verdicts("qemu-aarch64", "-cpu", cpu, arm_program) == [f"{k}: ok" for k in kernels]
 
 
-def test_avx512_and_vnni_as_simde_emulates_them(tmp_path):
+def test_avx512_vnni_and_amx_as_they_are_emulated(tmp_path):
     need(Path("/usr/include/simde").exists(), "libsimde-dev")
     # SIMDe fuses a multiply-add only where the processor does.
     if not {"avx2", "fma"} <= set(Path("/proc/cpuinfo").read_text().split()):
         pytest.skip("no hardware: the processor lacks AVX2 or FMA")
     flags = [f"-I{ROOT}/tests/kernels/integer/simde", "-mavx2", "-mfma", "-mf16c", "-Wno-psabi"]
-    kernels = ["avx512_vnni", "avx512", "avx2_vnni", "avx2", "portable"]
+    kernels = ["avx512_amx_vnni", "avx512_vnni", "avx512", "avx2_vnni", "avx2", "portable"]
     assert verdicts(build("g++", flags, tmp_path)) == [f"{k}: ok" for k in kernels]

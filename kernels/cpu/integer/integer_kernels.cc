@@ -35,24 +35,19 @@ struct PortableGroup {
 
 float AddGroupPortably(float total, const Coding& coding, const PortableGroup& weights,
                        const InputGroup& inputs, const InputFactors& factors) {
-  // In either arrangement of the inputs, they start with the first half and end with the second.
-  int32_t first = 0;
-  int32_t second = 0;
-  for (int i = 0; i < kHalfGroup; ++i) {
-    first += weights.levels[i] * inputs.values[i];
-    second += weights.levels[kHalfGroup + i] * inputs.values[3 * kHalfGroup + i];
-  }
-  const std::array<Factors, 2>& own = weights.factors;
-  if (coding.by_halves()) {
-    const float both = PortableFma(static_cast<float>(second), own[1].scale,
-                                   static_cast<float>(first) * own[0].scale);
-    total = PortableFma(both, factors.scale, total);
-  } else {
-    total = PortableFma(static_cast<float>(first + second), own[0].scale * factors.scale, total);
-  }
-  if (!coding.has_offsets()) return total;
-  for (int half = 0; half < (coding.by_halves() ? 2 : 1); ++half) {
-    total = PortableFma(own[half].minimum, factors.parts[half].negated_sum, total);
+  const int size = coding.by_halves() ? kHalfGroup : kQuantizedGroup;
+  for (int part = 0; part * size < kQuantizedGroup; ++part) {
+    int32_t exact = 0;
+    for (int i = part * size; i < (part + 1) * size; ++i) {
+      exact += weights.levels[i] * inputs.values[i];
+    }
+    const Factors& own = weights.factors[part];
+    const auto scale = std::bit_cast<float>(std::bit_cast<uint32_t>(own.scale) & kScaleBits);
+    const float scaled =
+        PortableFma(kExactOffset + static_cast<float>(exact), scale, -kExactOffset * scale);
+    total = PortableFma(scaled, factors.scale, total);
+    if (!coding.has_offsets()) continue;
+    total = PortableFma(own.minimum, factors.parts[part].negated_sum, total);
   }
   return total;
 }
@@ -94,11 +89,7 @@ void RoundPortably(std::span<const float> in, const Coding& coding, RoundedRows 
   for (size_t first = 0; first < in.size(); first += kQuantizedGroup, at += out.count) {
     const QuantizedInputs rounded = QuantizeInputs(in.subspan(first));
     const int8_t* middle = rounded.values.data() + kHalfGroup;
-    for (int i = 0; i < 4; ++i) {
-      const int half = coding.by_halves() ? i / 2 : i % 2;
-      std::memcpy(out.groups[at].values + i * kHalfGroup, &rounded.values[half * kHalfGroup],
-                  kHalfGroup);
-    }
+    std::ranges::copy(rounded.values, out.groups[at].values);
     out.factors[at] = InputFactors::Of(
         rounded.scale, std::accumulate(middle - kHalfGroup, middle, 0),
         std::accumulate(middle, middle + kHalfGroup, 0), BiasOf(coding), coding.by_halves());

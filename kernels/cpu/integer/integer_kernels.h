@@ -5,12 +5,14 @@
 // chain of fused multiply-adds over the groups in order, which AddGroupPortably spells out.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string_view>
 #include <vector>
 
+#include "kernels/cpu/integer/lookahead.h"
 #include "kernels/cpu/integer/panel.h"
 #include "kernels/cpu/integer/unrolled.h"
 
@@ -18,16 +20,22 @@ namespace sardine::kernels::cpu {
 
 inline constexpr int kMaxIntegerRows = 96;
 
-// A group of one row's inputs, twice over, so that any rotation of it is one load. For a coding
-// that goes by halves, it is the first half twice and then the second.
-struct alignas(64) InputGroup {
-  int8_t values[2 * kQuantizedGroup];
+// A sum of products plus this is the bits of a float that is kExactOffset more than the sum. One
+// fused multiply-add then both converts and scales it. That takes kExactOffset * scale to be exact,
+// so a scale keeps only the bits of kScaleBits. Only those that were stored in f32 lose any.
+inline constexpr float kExactOffset = 0x1.8p23F;
+inline constexpr int32_t kExactOffsetBits = std::bit_cast<int32_t>(kExactOffset);
+inline constexpr uint32_t kScaleBits = ~uint32_t{3};
+
+// A group of one row's inputs.
+struct alignas(kQuantizedGroup) InputGroup {
+  int8_t values[kQuantizedGroup];
 };
 
 struct InputFactors {
   // Of the whole group, or of a half.
   struct Part {
-    int32_t unbias;     // Added to a sum of products, it takes the weights' bias out again.
+    int32_t start;      // Of a sum of products: kExactOffsetBits, less the weights' bias.
     float negated_sum;  // Of the inputs, as they were rounded.
   };
 
@@ -36,8 +44,8 @@ struct InputFactors {
                                         bool by_halves) {
     if (!by_halves) first += second;
     return {scale,
-            {{-bias * first, static_cast<float>(-first) * scale},
-             {-bias * second, static_cast<float>(-second) * scale}}};
+            {{kExactOffsetBits - bias * first, static_cast<float>(-first) * scale},
+             {kExactOffsetBits - bias * second, static_cast<float>(-second) * scale}}};
   }
 
   float scale;
@@ -49,6 +57,9 @@ struct RoundedRows {
   InputGroup* groups = nullptr;
   InputFactors* factors = nullptr;
   int count = 0;
+
+  // So many places further on.
+  SARDINE_INLINE RoundedRows From(int64_t at) const { return {groups + at, factors + at, count}; }
 };
 
 struct IntegerTask {

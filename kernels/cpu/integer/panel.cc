@@ -1,6 +1,5 @@
 #include "kernels/cpu/integer/panel.h"
 
-#include <array>
 #include <cstring>
 
 #include "kernels/cpu/integer/unrolled.h"
@@ -13,11 +12,7 @@ template <bool Packs>
 class PanelColumn {
  public:
   PanelColumn(const PanelShape& shape, int column, std::byte* panel)
-      : shape_(shape), column_(column), panel_(panel) {
-    for (int step = 0; step < kGroupSteps; ++step) {
-      quads_[step] = 4 * QuadOf(column % shape.lanes, step, shape.coding.by_halves());
-    }
-  }
+      : shape_(shape), column_(column), panel_(panel) {}
 
   void Copy(const CodedRow& row) const {
     const int bits = shape_.coding.bits;
@@ -92,17 +87,17 @@ class PanelColumn {
   void CopyCodes(uint8_t* codes) const {
     const int64_t vector_bytes = 4 * shape_.lanes;
     const int64_t lane = shape_.CodesAt(column_ / shape_.lanes) + 4 * (column_ % shape_.lanes);
-    ForEachGroup([=, quads = quads_](int64_t group, std::byte* at) {
+    ForEachGroup([=](int64_t group, std::byte* at) {
       uint8_t* own = codes + group * kQuantizedGroup;
       uint32_t steps[kGroupSteps] = {};
       SARDINE_EVERY_STEP
-      for (int i = 0; i < (Packs ? kGroupSteps : 0); ++i) std::memcpy(&steps[i], own + quads[i], 4);
+      for (int i = 0; i < (Packs ? kGroupSteps : 0); ++i) std::memcpy(&steps[i], own + 4 * i, 4);
       CopyPlane<Bits, 8>(steps, at + lane, vector_bytes);
       CopyPlane<Bits, 4>(steps, at + lane, vector_bytes);
       CopyPlane<Bits, 2>(steps, at + lane, vector_bytes);
       CopyPlane<Bits, 1>(steps, at + lane, vector_bytes);
       SARDINE_EVERY_STEP
-      for (int i = 0; i < (Packs ? 0 : kGroupSteps); ++i) std::memcpy(own + quads[i], &steps[i], 4);
+      for (int i = 0; i < (Packs ? 0 : kGroupSteps); ++i) std::memcpy(own + 4 * i, &steps[i], 4);
     });
   }
 
@@ -131,7 +126,6 @@ class PanelColumn {
   const PanelShape shape_;
   const int column_;
   std::byte* const panel_;
-  std::array<int, kGroupSteps> quads_;  // Where each step's codes are, within a row's group.
 };
 
 }  // namespace

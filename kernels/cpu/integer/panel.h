@@ -3,10 +3,9 @@
 // offsets, by column. Each of its groups follows: the first vector's codes, the second's, and any
 // subscales, by column.
 //
-// A vector's codes are eight steps. In a step each lane has four neighbouring codes, a byte apart.
-// The lanes do not all take the same four inputs: see QuadOf. So a step multiplies by the group's
-// inputs as they lie in memory, and needs no broadcast. Codes of fewer than 8 bits are in planes,
-// where a byte holds several steps, the earliest at its low end.
+// A vector's codes are eight steps. In a step each lane has the codes of the same four neighbouring
+// inputs, a byte apart. Codes of fewer than 8 bits are in planes, where a byte holds several steps,
+// the earliest at its low end.
 //
 // FP8 codes are not multiplied as integers. A group of them is [input][column].
 #pragma once
@@ -19,13 +18,7 @@
 namespace sardine::kernels::cpu {
 
 inline constexpr int kGroupSteps = kQuantizedGroup / 4;
-
-// Which four of a group's inputs a lane has in a step. Steps 2i and 2i + 1 between them multiply
-// whole sets of inputs (see InputScale). By halves, the even steps stay within the first half.
-constexpr int QuadOf(int lane, int step, bool by_halves) {
-  if (by_halves) return step % 2 * 4 + (lane + step / 2) % 4;
-  return (lane + step / 2 + step % 2 * 4) % 8;
-}
+inline constexpr int kHalfSteps = kGroupSteps / 2;
 
 // The integer kernels multiply by unsigned bytes, which are the levels plus this.
 constexpr int BiasOf(const Coding& coding) {

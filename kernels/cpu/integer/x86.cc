@@ -14,7 +14,7 @@ SARDINE_BEGIN_TARGET("avx2,fma,f16c")
 namespace ymm {
 
 constexpr int kLanes = 8;
-constexpr int kVectorsAtOnce = 1;
+constexpr int kRegisters = 16;
 constexpr bool kSignedWeights = false;
 using Words = uint32_t __attribute__((vector_size(32)));
 using Ints = int32_t __attribute__((vector_size(32)));
@@ -24,10 +24,6 @@ using Floats = float __attribute__((vector_size(32)));
 template <typename T>
 SARDINE_INLINE __m256i Raw(T vector) {
   return reinterpret_cast<__m256i>(vector);
-}
-
-SARDINE_INLINE Words LoadInputs(const int8_t* from) {
-  return reinterpret_cast<Words>(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
 }
 
 SARDINE_INLINE __m128i Load16Bytes(const void* from) {
@@ -48,9 +44,18 @@ SARDINE_INLINE Words LookUp(Words table, Words codes) {
   return reinterpret_cast<Words>(_mm256_shuffle_epi8(Raw(table), Raw(codes)));
 }
 
-#include "kernels/cpu/integer/unpack-inl.h"
-
 SARDINE_INLINE Floats MulAdd(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+
+SARDINE_INLINE Shorts ByteProducts(Words weights, Words inputs) {
+  return reinterpret_cast<Shorts>(_mm256_maddubs_epi16(Raw(weights), Raw(inputs)));
+}
+
+SARDINE_INLINE Ints AddHalves(Shorts x) {
+  return reinterpret_cast<Ints>(_mm256_madd_epi16(Raw(x), _mm256_set1_epi16(1)));
+}
+
+#include "kernels/cpu/integer/unpack-inl.h"
+#include "kernels/cpu/integer/x86_sums-inl.h"
 
 SARDINE_INLINE Floats Abs(Floats x) { return _mm256_andnot_ps(_mm256_set1_ps(-0.0F), x); }
 
@@ -81,9 +86,7 @@ SARDINE_INLINE void RoundGroup(const float* in, int bias, bool by_halves, InputG
   const __m256i bytes = _mm256_permutevar8x32_epi32(
       _mm256_packs_epi16(_mm256_packs_epi32(q[0], q[1]), _mm256_packs_epi32(q[2], q[3])),
       _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
-  auto* to = reinterpret_cast<__m256i*>(out.values);
-  _mm256_store_si256(to, by_halves ? _mm256_permute4x64_epi64(bytes, 0x44) : bytes);
-  _mm256_store_si256(to + 1, by_halves ? _mm256_permute4x64_epi64(bytes, 0xEE) : bytes);
+  _mm256_store_si256(reinterpret_cast<__m256i*>(out.values), bytes);
 
   // Four sums of eight bytes, each byte 128 too large.
   const __m256i parts =
@@ -100,24 +103,17 @@ void RoundRow(std::span<const float> in, const Coding& coding, RoundedRows out, 
   size_t first = 0;
   for (; first + kQuantizedGroup <= in.size(); first += kQuantizedGroup) {
     RoundGroup(&in[first], bias, by_halves, out.groups[row], out.factors[row]);
-    out.groups += out.count;
-    out.factors += out.count;
+    out = out.From(out.count);
   }
   if (first < in.size()) RoundPortably(in.subspan(first), coding, out, row);
 }
 
 namespace plain {
 
-template <int N>
-SARDINE_INLINE Ints Dot(Ints sums, const Words* weights, const Words* inputs) {
-  Shorts pairs = {};
-  SARDINE_EVERY_STEP
-  for (int i = 0; i < N; ++i) {
-    pairs += reinterpret_cast<Shorts>(_mm256_maddubs_epi16(Raw(weights[i]), Raw(inputs[i])));
-  }
-  return sums + reinterpret_cast<Ints>(_mm256_madd_epi16(Raw(pairs), _mm256_set1_epi16(1)));
-}
+template <bool Wide>
+using ExactSums = PlainSums<Wide>;
 
+#include "kernels/cpu/integer/dots-inl.h"
 #include "kernels/cpu/integer/product-inl.h"
 
 }  // namespace plain
@@ -127,16 +123,12 @@ SARDINE_END_TARGET
 SARDINE_BEGIN_TARGET("avx2,fma,f16c,avxvnni")
 namespace ymm::vnni {
 
-template <int N>
-SARDINE_INLINE Ints Dot(Ints sums, const Words* weights, const Words* inputs) {
-  SARDINE_EVERY_STEP
-  for (int i = 0; i < N; ++i) {
-    sums =
-        reinterpret_cast<Ints>(_mm256_dpbusd_avx_epi32(Raw(sums), Raw(weights[i]), Raw(inputs[i])));
-  }
-  return sums;
+SARDINE_INLINE Ints Dot(Ints sums, Words weights, Words inputs) {
+  return reinterpret_cast<Ints>(_mm256_dpbusd_avx_epi32(Raw(sums), Raw(weights), Raw(inputs)));
 }
 
+#include "kernels/cpu/integer/dot_sums-inl.h"
+#include "kernels/cpu/integer/dots-inl.h"
 #include "kernels/cpu/integer/product-inl.h"
 
 }  // namespace ymm::vnni
@@ -146,7 +138,7 @@ SARDINE_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw")
 namespace zmm {
 
 constexpr int kLanes = 16;
-constexpr int kVectorsAtOnce = 2;
+constexpr int kRegisters = 32;
 constexpr bool kSignedWeights = false;
 using Words = uint32_t __attribute__((vector_size(64)));
 using Ints = int32_t __attribute__((vector_size(64)));
@@ -159,11 +151,6 @@ SARDINE_INLINE __m512i Raw(T vector) {
 }
 
 // The forms with no mask draw a false warning from GCC 12.
-SARDINE_INLINE Words LoadInputs(const int8_t* from) {
-  return reinterpret_cast<Words>(
-      _mm512_maskz_broadcast_i64x4(0xFF, ymm::Raw(ymm::LoadInputs(from))));
-}
-
 SARDINE_INLINE Words LoadRepeated(const int8_t* from) {
   return reinterpret_cast<Words>(_mm512_maskz_broadcast_i32x4(0xFFFF, ymm::Load16Bytes(from)));
 }
@@ -181,22 +168,25 @@ SARDINE_INLINE Words LookUp(Words table, Words codes) {
   return reinterpret_cast<Words>(_mm512_shuffle_epi8(Raw(table), Raw(codes)));
 }
 
-#include "kernels/cpu/integer/unpack-inl.h"
-
 SARDINE_INLINE Floats MulAdd(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+
+SARDINE_INLINE Shorts ByteProducts(Words weights, Words inputs) {
+  return reinterpret_cast<Shorts>(_mm512_maddubs_epi16(Raw(weights), Raw(inputs)));
+}
+
+SARDINE_INLINE Ints AddHalves(Shorts x) {
+  return reinterpret_cast<Ints>(_mm512_madd_epi16(Raw(x), _mm512_set1_epi16(1)));
+}
+
+#include "kernels/cpu/integer/unpack-inl.h"
+#include "kernels/cpu/integer/x86_sums-inl.h"
 
 namespace plain {
 
-template <int N>
-SARDINE_INLINE Ints Dot(Ints sums, const Words* weights, const Words* inputs) {
-  Shorts pairs = {};
-  SARDINE_EVERY_STEP
-  for (int i = 0; i < N; ++i) {
-    pairs += reinterpret_cast<Shorts>(_mm512_maddubs_epi16(Raw(weights[i]), Raw(inputs[i])));
-  }
-  return sums + reinterpret_cast<Ints>(_mm512_madd_epi16(Raw(pairs), _mm512_set1_epi16(1)));
-}
+template <bool Wide>
+using ExactSums = PlainSums<Wide>;
 
+#include "kernels/cpu/integer/dots-inl.h"
 #include "kernels/cpu/integer/product-inl.h"
 
 }  // namespace plain
@@ -206,18 +196,32 @@ SARDINE_END_TARGET
 SARDINE_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512vnni")
 namespace zmm::vnni {
 
-template <int N>
-SARDINE_INLINE Ints Dot(Ints sums, const Words* weights, const Words* inputs) {
-  SARDINE_EVERY_STEP
-  for (int i = 0; i < N; ++i) {
-    sums = reinterpret_cast<Ints>(_mm512_dpbusd_epi32(Raw(sums), Raw(weights[i]), Raw(inputs[i])));
-  }
-  return sums;
+SARDINE_INLINE Ints Dot(Ints sums, Words weights, Words inputs) {
+  return reinterpret_cast<Ints>(_mm512_dpbusd_epi32(Raw(sums), Raw(weights), Raw(inputs)));
 }
 
+#include "kernels/cpu/integer/dot_sums-inl.h"
+#include "kernels/cpu/integer/dots-inl.h"
 #include "kernels/cpu/integer/product-inl.h"
 
 }  // namespace zmm::vnni
+SARDINE_END_TARGET
+
+SARDINE_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512vnni,amx-tile,amx-int8")
+namespace zmm::vnni::amx {
+
+#include "kernels/cpu/integer/amx-inl.h"
+#include "kernels/cpu/integer/product-inl.h"
+
+// With one tile of rows, nothing would hide the long way of its sums through memory.
+void MultiplyMany(const IntegerTask& task) {
+  if (task.in.count < 2 * kTileRows || task.shape.coding.by_halves()) return vnni::Multiply(task);
+  _tile_loadconfig(&kTileShapes);
+  MultiplyAnyCoding(task);
+  _tile_release();
+}
+
+}  // namespace zmm::vnni::amx
 SARDINE_END_TARGET
 
 std::vector<IntegerKernels> X86IntegerKernels() {
@@ -226,6 +230,10 @@ std::vector<IntegerKernels> X86IntegerKernels() {
   if (!SARDINE_CPU_HAS("avx2") || !SARDINE_CPU_HAS("fma")) return all;
   if (SARDINE_CPU_HAS("avx512bw")) {
     if (SARDINE_CPU_HAS("avx512vnni")) {
+      if (AskForAmx()) {
+        all.push_back({"avx512_amx_vnni", zmm::kLanes, ymm::RoundRow, zmm::vnni::amx::MultiplyMany,
+                       zmm::vnni::Burn});
+      }
       all.push_back(
           {"avx512_vnni", zmm::kLanes, ymm::RoundRow, zmm::vnni::Multiply, zmm::vnni::Burn});
     }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <immintrin.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define SARDINE_PRAGMA(text) _Pragma(#text)
 #ifdef __clang__
@@ -14,4 +16,15 @@
 #define SARDINE_END_TARGET SARDINE_PRAGMA(GCC pop_options)
 #endif
 
+// Both vectors are computed here. Or GCC would put all the additions last, and run out of
+// registers.
+#define SARDINE_SETTLE(a, b) asm volatile("" : "+v"(a), "+v"(b))
+
 #define SARDINE_CPU_HAS(feature) __builtin_cpu_supports(feature)
+
+// Whether the process may now use AMX. Linux refuses where the processor has none.
+inline bool AskForAmx() {
+  constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM
+  constexpr int kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}

@@ -22,7 +22,7 @@ class AttentionWork {
       : task_(task.attention),
         rows_(task_.queries * task_.group),
         tiles_(task, task_.scratch, task_.scratch + kScoresSize),
-        split_{task_.scratch + kScoresSize + rows_ * PaddedDim(task_.head_dim),
+        split_{task_.scratch + kScoresSize + RoundUp(rows_, kTileRows) * PaddedDim(task_.head_dim),
                PaddedDim(task_.value_dim)},
         total_(split_.From(rows_)) {}
 

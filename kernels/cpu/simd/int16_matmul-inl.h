@@ -61,9 +61,7 @@ struct BlockPass {
   int pairs;
   bool resume;  // Whether `sums` holds the result of the blocks before.
   float* sums;
-  // Each step asks for the memory here, and then moves on a little.
-  const std::byte* ahead;
-  int64_t ahead_per_step;
+  Lookahead ahead;  // Each step asks it once.
 };
 
 inline constexpr int64_t kPairBytes = kPanelWidth * 2 * sizeof(int16_t);
@@ -94,21 +92,14 @@ HWY_INLINE void AddScaledSums(const Int16Tile<Vnni, R, C>& tile, const std::byte
 }
 
 template <bool Vnni, int R, int Panels>
-HWY_NOINLINE void RunBlock(const BlockPass& given) {
+HWY_NOINLINE void RunBlock(BlockPass& given) {
   BlockPass pass = given;  // A copy, which the stores cannot change.
   for (; pass.tiles > 0; --pass.tiles) {
     Int16Tile<Vnni, R, 2 * Panels> tile;
     const std::byte* weights = pass.weights;
     const int16_t* const end = pass.in->values + 2 * pass.pairs;
     for (const int16_t* in = pass.in->values; in < end; in += 2, weights += kPairBytes) {
-      SARDINE_UNROLL
-      for (int p = 0; p < Panels; ++p) {
-        SARDINE_UNROLL
-        for (int line = 0; line < kPairBytes; line += 64) {
-          __builtin_prefetch(pass.ahead + p * pass.panel_bytes + line, 0, R > 3 ? 2 : 3);
-        }
-      }
-      pass.ahead += pass.ahead_per_step;
+      pass.ahead.Ask<kPairBytes>();
       tile.Step(in, kInt16Block,
                 [&](int c) { return PairsAt(weights + c / 2 * pass.panel_bytes, c % 2); });
     }
@@ -121,10 +112,11 @@ HWY_NOINLINE void RunBlock(const BlockPass& given) {
     pass.in_scales += R;
     pass.sums += R * kMatmulTaskColumns;
   }
+  given.ahead = pass.ahead;
 }
 
-// Up to kStreamedRows rows wait for memory, which is fastest as one stream. So they take one panel
-// at a time, in tall tiles. More rows take as many panels as the registers allow.
+// Up to kStreamedRows rows wait for memory, so they take one panel at a time, in tall tiles. More
+// rows take as many panels as the registers allow.
 inline constexpr int kStreamedRows = 48;
 inline constexpr int kTallRows = std::min(8, kSums / 2);
 inline constexpr int kWidePanels = PanelsFor(kTileRows);
@@ -132,7 +124,7 @@ inline constexpr int kWidePanels = PanelsFor(kTileRows);
 template <bool Vnni>
 struct BlockOverPanels {
   template <int R>
-  static void Run(const BlockPass& pass, int panels) {
+  static void Run(BlockPass& pass, int panels) {
     if constexpr (R == kTileRows || R == kTileRows - 1) {
       if (panels > 1) return RunBlock<Vnni, R, kWidePanels>(pass);
     }
@@ -151,7 +143,6 @@ HWY_INLINE void RunRows(BlockPass pass, int rows, int tiles, int panels) {
   pass.in += done;
   pass.in_scales += done;
   pass.sums += done * kMatmulTaskColumns;
-  pass.ahead += int64_t{pass.tiles} * pass.pairs * pass.ahead_per_step;
   pass.tiles = tiles - pass.tiles;
   WithRows<BlockOverPanels<Vnni>, kTallRows>(height, pass, panels);
 }
@@ -192,34 +183,28 @@ void MultiplyInt16(const MatmulTask& task, Int16Rows in) {
   const int tiles = CeilDiv(rows, few ? kTallRows : kTileRows);
   const int group = few ? 1 : kWidePanels;
   const int blocks = CeilDiv(matrix.inputs, kInt16Block);
-  // Blocks per pass, so that the task's share of the inputs stays in the L2 cache.
-  const int depth = CeilDiv(blocks, CeilDiv(blocks * rows, 1024));
-  // Each tile fetches its share of a later block, so that memory and arithmetic overlap.
-  const bool streams = group == 1 && depth == blocks;
-  const int64_t lead = streams ? (tiles > 1 ? block_bytes : 0) + 4096 : block_bytes;
-
-  BlockPass pass = {.panel_bytes = matrix.PanelBytes(),
-                    .ahead_per_step = CeilDiv(kPairBytes + (tiles == 1 ? 0 : 1), tiles)};
-  const auto weights_of = [&](int panel, int block) {
-    return matrix.data + panel * pass.panel_bytes + block * block_bytes;
-  };
-  for (int first = 0; first < blocks; first += depth) {
-    const int end = std::min(blocks, first + depth);
-    for (int panel = task.panels.begin; panel < task.panels.end; panel += group) {
-      const int panels = std::min(group, task.panels.end - panel);
-      // After the task's last panels come its first ones further down, or else the next task's.
-      const std::byte* next = panel + panels < task.panels.end ? weights_of(panel + panels, first)
-                              : end < blocks                   ? weights_of(task.panels.begin, end)
-                                                               : weights_of(task.panels.end, 0);
-      pass.sums = task.sums + (panel - task.panels.begin) * kPanelWidth;
-      for (int block = first; block < end; ++block) {
-        pass.in = in.blocks + block * rows;
-        pass.in_scales = in.scales + block * rows;
-        pass.weights = weights_of(panel, block);
-        pass.resume = block > 0;
-        pass.pairs = PairsIn(matrix, block);
-        pass.ahead = streams || block + 1 < end ? pass.weights + lead : next;
-        RunRows<Vnni>(pass, rows, tiles, panels);
+  const int64_t panel_bytes = matrix.PanelBytes();
+  // Each tile asks for its share of the sweep's next block, so that memory and arithmetic overlap.
+  const int64_t advance = CeilDiv(group * kPairBytes, tiles);
+  for (int first = task.panels.begin, sweep = 0; first < task.panels.end; first += sweep) {
+    sweep = std::min(task.panels.end - first,
+                     RoundUp(SweepOf(task.panels.end - first, kSweepPanels), group));
+    const std::byte* weights = matrix.data + first * panel_bytes;
+    for (int block = 0; block < blocks; ++block) {
+      const int pairs = PairsIn(matrix, block);
+      const int64_t start = block * block_bytes;
+      const int64_t share = pairs * kPairBytes / sweep;
+      for (int p = 0; p < sweep; p += group) {
+        RunRows<Vnni>(
+            {.in = in.blocks + block * rows,
+             .in_scales = in.scales + block * rows,
+             .weights = weights + p * panel_bytes + start,
+             .panel_bytes = panel_bytes,
+             .pairs = pairs,
+             .resume = block > 0,
+             .sums = task.sums + (first + p - task.panels.begin) * kPanelWidth,
+             .ahead = {weights, sweep, panel_bytes, start + block_bytes + p * share, advance}},
+            rows, tiles, std::min(group, sweep - p));
       }
     }
   }

@@ -56,14 +56,44 @@ HWY_INLINE Vec ReduceRows(Row row, Op op) {
 #endif
 }
 
+// Without VNNI a product takes a register, which leaves AVX2 too few for three rows of four.
+template <bool Vnni>
+constexpr int Int16VectorsFor(int rows) {
+  return !Vnni && rows * 4 == kSums && kSums == 12 ? 2 : VectorsFor(rows);
+}
+
+// Asks memory for the next tile, a line for each that the products read of this one. Memory is
+// fastest with the pages side by side.
+struct NextTile {
+  static constexpr int kLine = kCacheLine / sizeof(int16_t);
+
+  const int16_t* const* blocks;
+  uint64_t lines = 0;  // So far.
+
+  template <int Elements>
+  HWY_INLINE void Ask() {
+    SARDINE_UNROLL
+    for (int i = 0; i < Elements; i += kLine, ++lines) {
+      __builtin_prefetch(blocks[lines % kTilePages] + lines / kTilePages * kLine);
+    }
+  }
+
+  HWY_INLINE void AskUpTo(int64_t elements) {
+    while (lines / kTilePages * kLine < elements) Ask<kLine>();
+  }
+};
+
 // Up to kStageRows rows on their way through one tile.
 struct Int16Stage {
   KvTile<int16_t> kv;
+  NextTile ahead;
   int rows = 0;
   Range pages;                               // From the first that any row sees to the last.
   bool full = false;                         // Whether each row sees every key.
   std::array<uint64_t, kStageRows> visible;  // Unless it is full.
-  const int16_t* queries = nullptr;          // [row][PaddedDim]
+  const int16_t* queries = nullptr;
+  int64_t query_size = 0;
+  int64_t to_scales = 0;  // From the start of a block.
   const float* query_scales = nullptr;
   float* scores = nullptr;  // [row][kKeyTile], and later the weights.
   States states = {};
@@ -72,45 +102,45 @@ struct Int16Stage {
   alignas(64) std::array<int16_t, kStageRows * kKeyTile> weights;
 
   HWY_INLINE const float* KeyScales(int page) const {
-    return reinterpret_cast<const float*>(kv.blocks[page] +
-                                          BlockElements(kv.head_dim, kv.value_dim));
+    return reinterpret_cast<const float*>(kv.blocks[page] + to_scales);
   }
   HWY_INLINE const float* ValueScales(int page) const { return KeyScales(page) + kPageTokens; }
 };
 
+// Rounded queries are [group of kTileRows][pair of elements][row][2], which a tile reads in order.
+inline constexpr int kQueryStep = 2 * kTileRows;
+
 // Fills in the scores of R rows from `row` on.
-template <bool Vnni>
+template <bool Vnni, bool Asks>
 struct ScoreInt16 {
   template <int R, int C>
-  HWY_INLINE static void Columns(const Int16Stage& stage, int row, unsigned key) {
-    const int64_t size = stage.kv.head_dim;
-    const int64_t stride = PaddedDim(size);
-    const int16_t* columns[C];
+  HWY_INLINE static void Columns(Int16Stage& stage, int row, unsigned key) {
+    constexpr int kPages = CeilDiv(C, kParts);
+    const int64_t size = stage.kv.head_dim * kPageTokens;
+    const int16_t* const* blocks = &stage.kv.blocks[key / kPageTokens];
+    const int16_t* keys = blocks[0] + key % kPageTokens * 2;
+    int64_t to_page[kPages];
     SARDINE_UNROLL
-    for (int c = 0; c < C; ++c) {
-      const unsigned column = key + c * kLanes;
-      columns[c] = stage.kv.blocks[column / kPageTokens] + column % kPageTokens * 2;
-    }
+    for (int p = 0; p < kPages; ++p) to_page[p] = blocks[p] - blocks[0];
     Int16Tile<Vnni, R, C> tile;
-    const int16_t* queries = stage.queries + row * stride;
-    const auto step = [&](int64_t d) HWY_ATTR {
-      tile.Step(queries + d, stride, [&](int c) { return columns[c] + d * kPageTokens; });
-    };
-    if (stage.kv.asks_ahead && row == 0) {
-      for (int64_t d = 0; d < size; d += 2) {
-        SARDINE_UNROLL
-        for (int c = 0; c < C; c += kParts) AskFor<1>(columns[c] + (size + d) * kPageTokens);
-        step(d);
-      }
-    } else {
-      for (int64_t d = 0; d < size; d += 2) step(d);
-    }
+    NextTile ahead = stage.ahead;
+    const int16_t* queries = stage.queries + row * stage.query_size;
+    const int16_t* const end = keys + size;
+    do {
+      if constexpr (Asks) ahead.Ask<2 * C * kLanes>();
+      tile.Step(queries, 2,
+                [&](int c) { return keys + to_page[c / kParts] + c % kParts * 2 * kLanes; });
+      queries += kQueryStep;
+      keys += 2 * kPageTokens;
+    } while (keys < end);
+    if constexpr (Asks) stage.ahead = ahead;
     float* scores = stage.scores + row * kKeyTile + key;
     const float* query_scales = stage.query_scales + row;
+    const int64_t to_scales = stage.to_scales;
     SARDINE_UNROLL
     for (int c = 0; c < C; ++c) {
-      const unsigned column = key + c * kLanes;
-      const Vec scale = LoadVec(stage.KeyScales(column / kPageTokens) + column % kPageTokens);
+      const Vec scale = LoadVec(reinterpret_cast<const float*>(blocks[c / kParts] + to_scales) +
+                                key % kPageTokens + c % kParts * kLanes);
       SARDINE_UNROLL
       for (int r = 0; r < R; ++r) {
         StoreVec(tile.Sum(r, c) * (scale * Splat(query_scales[r])),
@@ -120,59 +150,60 @@ struct ScoreInt16 {
   }
 
   template <int R>
-  HWY_NOINLINE static void Run(const Int16Stage& stage, int row) {
-    constexpr int kWide = VectorsFor(R) * kLanes;
+  HWY_NOINLINE static void Run(Int16Stage& stage, int row) {
+    constexpr int kVectors = Int16VectorsFor<Vnni>(R);
+    constexpr int kWide = kVectors * kLanes;
     const int end = stage.pages.end * kPageTokens;
     int key = stage.pages.begin * kPageTokens / kWide * kWide;
-    for (; key + kLanes < end; key += kWide) Columns<R, VectorsFor(R)>(stage, row, key);
-    if (key < end) Columns<R, 1>(stage, row, key);
+    for (; key + kLanes < end; key += kWide) Columns<R, kVectors>(stage, row, key);
+    if (kWide > kPageTokens && key < end) Columns<R, 1>(stage, row, key);
   }
 };
 
 // values = values * rescale + scale * (the integer weights times the integer values), likewise.
 // A key that a row does not see has the weight 0, and an integer cannot be NaN.
-template <bool Vnni>
+template <bool Vnni, bool Asks>
 struct AccumulateInt16 {
   template <int R, int C>
-  HWY_INLINE static void Columns(const Int16Stage& stage, int row, int d) {
-    constexpr int kLine = 64 / sizeof(int16_t);
-    constexpr int kLines = kPageTokens * C * kLanes / kLine;  // That it reads of each page.
+  HWY_INLINE static void Columns(Int16Stage& stage, int row, int d) {
     const int64_t dim = stage.states.dim;
-    const bool asks_ahead = stage.kv.asks_ahead && row == 0;
+    const int64_t to_values = stage.kv.head_dim * kPageTokens + 2 * d;
+    const int16_t* weights = &stage.weights[row * kKeyTile + stage.pages.begin * kPageTokens];
     Int16Tile<Vnni, R, C> tile;
-    for (int page = stage.pages.begin; page < stage.pages.end; ++page) {
-      const int16_t* values = stage.kv.blocks[page] + stage.kv.head_dim * kPageTokens + 2 * d;
-      const int16_t* weights = &stage.weights[row * kKeyTile + page * kPageTokens];
-      const int ahead = d * kPageTokens + page * kLines / kTilePages * kLine;
-      SARDINE_UNROLL
-      for (int key = 0; key < kPageTokens; key += 2, values += 2 * dim) {
-        // In the order in which scores need them, which is all pages side by side.
-        SARDINE_UNROLL
-        for (int i = key * kLines / kPageTokens; i < (key + 2) * kLines / kPageTokens; ++i) {
-          if (asks_ahead) AskFor<1>(stage.kv.next[i % kTilePages] + ahead + i / kTilePages * kLine);
-        }
-        tile.Step(weights + key, kKeyTile, [&](int c) { return values + 2 * c * kLanes; });
-      }
-    }
-    const States states = stage.states.From(row);
+    NextTile ahead = stage.ahead;
+    int64_t page = stage.pages.begin;
+    do {
+      const int16_t* values = stage.kv.blocks[page] + to_values;
+      const int16_t* const end = weights + kPageTokens;
+      do {
+        if constexpr (Asks) ahead.Ask<2 * C * kLanes>();
+        tile.Step(weights, kKeyTile, [&](int c) { return values + 2 * c * kLanes; });
+        values += 2 * dim;
+        weights += 2;
+      } while (weights < end);
+    } while (++page < stage.pages.end);
+    if constexpr (Asks) stage.ahead = ahead;
+    const int64_t stride = stage.states.stride();
+    float* sums = stage.states.Values(row) + d;
     SARDINE_UNROLL
-    for (int r = 0; r < R; ++r) {
+    for (int r = 0; r < R; ++r, sums += stride) {
       const Vec rescale = stage.rescale.Of(row + r);
       const Vec scale = stage.scale.Of(row + r);
       SARDINE_UNROLL
       for (int c = 0; c < C; ++c) {
-        float* sum = states.Values(r) + d + c * kLanes;
-        StoreVec(Fma(tile.Sum(r, c), scale, LoadVec(sum) * rescale), sum);
+        StoreVec(Fma(tile.Sum(r, c), scale, LoadVec(sums + c * kLanes) * rescale),
+                 sums + c * kLanes);
       }
     }
   }
 
   template <int R>
-  HWY_NOINLINE static void Run(const Int16Stage& stage, int row) {
-    constexpr int kWide = VectorsFor(R) * kLanes;
+  HWY_NOINLINE static void Run(Int16Stage& stage, int row) {
+    constexpr int kVectors = Int16VectorsFor<Vnni>(R);
+    constexpr int kWide = kVectors * kLanes;
     int d = 0;
-    for (; d + kWide <= stage.states.dim; d += kWide) Columns<R, VectorsFor(R)>(stage, row, d);
-    for (; d < stage.kv.value_dim; d += kLanes) Columns<R, 1>(stage, row, d);
+    for (; d + kWide <= stage.states.dim; d += kWide) Columns<R, kVectors>(stage, row, d);
+    for (; kWide > kMaxLanes && d < stage.kv.value_dim; d += kLanes) Columns<R, 1>(stage, row, d);
   }
 };
 
@@ -298,6 +329,7 @@ template <bool Vnni>
 class Int16Tiles {
  public:
   using Task = PagedTask;
+  static constexpr int kScaleElements = 2 * kPageTokens * sizeof(float) / sizeof(int16_t);
 
   Int16Tiles(const PagedTask& task, float* scores, float* queries)
       : task_(task),
@@ -305,14 +337,17 @@ class Int16Tiles {
         dim_(PaddedDim(task.attention.head_dim)),
         rows_(task.attention.queries * task.attention.group),
         queries_(reinterpret_cast<int16_t*>(queries)),
-        query_scales_(queries + rows_ * dim_ / 2) {
+        query_scales_(queries + RoundUp(rows_, kTileRows) * dim_ / 2) {
     stage_.scores = scores;
+    stage_.query_size = dim_;
+    stage_.to_scales = BlockElements(task.attention.head_dim, task.attention.value_dim);
   }
 
   PagedOperands& operands() { return operands_; }
 
   void Attend(const plan::KeyRun& run, int32_t tile, int32_t next, States states) {
     stage_.kv = operands_.TileOf<int16_t>(tile, next);
+    stage_.ahead = {stage_.kv.next.data()};
     for (int row = 0; row < rows_; row += kStageRows) {
       stage_.rows = std::min(kStageRows, rows_ - row);
       if (!FindKeys(run, tile, row)) continue;
@@ -320,29 +355,22 @@ class Int16Tiles {
       stage_.queries = queries_ + row * dim_;
       stage_.query_scales = query_scales_ + row;
       stage_.states = states.From(row);
-      ForEachGroup<ScoreInt16<Vnni>>();
-      if (stage_.kv.asks_ahead) TouchNextPages();
+      ForEachGroup<ScoreInt16>();
+      if (stage_.kv.asks_ahead) stage_.ahead.Ask<kScaleElements * kTilePages>();
       Weigh(row, tile);
-      ForEachGroup<AccumulateInt16<Vnni>>();
+      ForEachGroup<AccumulateInt16>();
+      stage_.ahead.AskUpTo(stage_.to_scales + kScaleElements);
       stage_.kv.asks_ahead = false;
     }
   }
 
  private:
-  template <typename Op>
+  template <template <bool, bool> typename Op>
   HWY_INLINE void ForEachGroup() {
-    for (int row = 0; row < stage_.rows; row += kTileRows) {
-      WithRows<Op>(std::min(kTileRows, stage_.rows - row), stage_, row);
-    }
-  }
-
-  // The first values and the scales. A first touch waits for its address to be translated, so it
-  // comes when other requests are already under way.
-  HWY_INLINE void TouchNextPages() const {
-    for (const int16_t* block : stage_.kv.next) {
-      AskFor<1>(block + stage_.kv.head_dim * kPageTokens);
-      Prefetch(block + BlockElements(stage_.kv.head_dim, stage_.kv.value_dim),
-               2 * kPageTokens * sizeof(float));
+    const int asking = stage_.kv.asks_ahead ? std::min(kTileRows, stage_.rows) : 0;
+    if (asking > 0) WithRows<Op<Vnni, true>>(asking, stage_, 0);
+    for (int row = asking; row < stage_.rows; row += kTileRows) {
+      WithRows<Op<Vnni, false>>(std::min(kTileRows, stage_.rows - row), stage_, row);
     }
   }
 
@@ -363,7 +391,20 @@ class Int16Tiles {
       const float* query = operands_.FetchQuery(rounded_);
       for (int row = rounded_ * group; row < (rounded_ + 1) * group; ++row, query += size) {
         const float scale = ScaleOfBlock(query, size);
-        RoundBlock(query, size, scale, queries_ + row * dim_);
+        const Vec inverse = Splat(Int16Inverse(scale));
+        int16_t* to = queries_ + row / kTileRows * kTileRows * dim_ + row % kTileRows * 2;
+        for (int d = 0; d < size; d += kMaxLanes) {
+          std::array<int16_t, kMaxLanes> rounded;
+          SARDINE_UNROLL
+          for (int i = 0; i < kMaxLanes; i += kLanes) {
+            const int left = size - d - i;
+            StoreRounded(left > 0 ? LoadUpTo(query + d + i, left) : Splat(0), inverse, &rounded[i]);
+          }
+          SARDINE_UNROLL
+          for (int i = 0; i < kMaxLanes; i += 2, to += kQueryStep) {
+            std::memcpy(to, &rounded[i], 2 * sizeof(int16_t));
+          }
+        }
         query_scales_[row] = scale * (task_.scale * kLog2E);
       }
     }
@@ -385,7 +426,7 @@ class Int16Tiles {
   PagedOperands operands_;
   const int dim_;
   const int rows_;
-  int16_t* const queries_;  // [rows_][dim_]
+  int16_t* const queries_;
   float* const query_scales_;
   int rounded_ = 0;  // Queries so far.
   Int16Stage stage_;

@@ -59,7 +59,7 @@ inline constexpr int kGroupsAtOnce = 8;
 constexpr int StateSize(int head_dim) { return PaddedDim(head_dim) + 2 * kMaxLanes; }
 
 constexpr int64_t AttentionScratchSize(int64_t rows, int head_dim, int value_dim) {
-  return rows * (PaddedDim(head_dim) + 2 * StateSize(value_dim)) +
+  return (rows + kTileRows) * PaddedDim(head_dim) + rows * 2 * StateSize(value_dim) +
          kGroupsAtOnce * kTileRows * kKeyTile;
 }
 

@@ -262,6 +262,7 @@ HWY_INLINE void StoreOutputs(Vec y, bool multiplies, float* out, int left) {
 // so that the compiler knows that the stores leave it alone.
 template <Activation Kind>
 HWY_NOINLINE void FinishPanels(const MatmulTask& task) {
+  constexpr int kAheadRows = 4;
   const PackedMatrix matrix = *task.matrix;
   for (int row = 0; row < task.in.count; ++row) {
     const float* sums = task.sums + row * kMatmulTaskColumns;
@@ -275,6 +276,8 @@ HWY_NOINLINE void FinishPanels(const MatmulTask& task) {
       const int column = panel * matrix.OutputsPerPanel();
       float* out = task.out[row] + matrix.first_output + column;
       const int left = matrix.outputs - column;
+      if (row + kAheadRows < task.in.count)
+        __builtin_prefetch(out + kAheadRows * task.out.pitch, 1);
       first = Activate<Kind>(first, matrix.cap);
       if (matrix.gated) {
         StoreUpTo(first * Activate<OfUpProjection(Kind)>(second, matrix.cap), out, left);

@@ -69,12 +69,10 @@ float Expected(const Row& row, const Coding& coding, const CodedRow& column) {
                             column.subscales[first / kQuantizedGroup], part);
       if (coding.offsets == Offsets::kZeroPoint) own[part].minimum = offset * own[part].scale;
     }
-    const auto low = static_cast<float>(exact[0]);
-    const auto high = static_cast<float>(exact[1]);
-    total = parts == 1
-                ? std::fma(low, own[0].scale * inputs.scale, total)
-                : std::fma(std::fma(high, own[1].scale, low * own[0].scale), inputs.scale, total);
-    for (int part = 0; coding.has_offsets() && part < parts; ++part) {
+    for (int part = 0; part < parts; ++part) {
+      const auto scale = std::bit_cast<float>(std::bit_cast<uint32_t>(own[part].scale) & ~3U);
+      total = std::fma(static_cast<float>(exact[part]) * scale, inputs.scale, total);
+      if (!coding.has_offsets()) continue;
       total = std::fma(own[part].minimum, static_cast<float>(-sums[part]) * inputs.scale, total);
     }
   }
@@ -90,8 +88,8 @@ bool Same(float a, float b) {
 std::string Check(const IntegerKernels& kernels, const NamedCoding& named, int rows,
                   std::mt19937& random) {
   const Coding& coding = named.coding;
-  const int size = 1 + static_cast<int>(random() % (rows < 4 ? 600 : 150));
-  const int panels = 1 + static_cast<int>(random() % 3);
+  const int size = 1 + static_cast<int>(random() % (rows < 4 ? 600 : 130));
+  const int panels = 1 + static_cast<int>(random() % (rows < 3 ? 11 : 3));
   const PanelShape shape = {coding, kernels.lanes > 0 ? kernels.lanes : 1 << rows % 5,
                             (size + kQuantizedGroup - 1) / kQuantizedGroup};
   const int width = 2 * shape.lanes;
@@ -129,7 +127,7 @@ std::string CheckAll(const IntegerKernels& kernels) {
   std::string error = kernels.burn(10) > 0 ? "" : "burns nothing";
   for (const NamedCoding& named : SampleCodings()) {
     if (named.coding.levels == Levels::kE4M3) continue;
-    for (const int rows : {1, 1, 2, 3, 4, 7, 13, kMaxIntegerRows}) {
+    for (const int rows : {1, 1, 2, 3, 4, 6, 13, 39, kMaxIntegerRows}) {
       if (error.empty()) error = Check(kernels, named, rows, random);
     }
   }

@@ -1,5 +1,5 @@
-// Takes the place of the header of this name, so that the AVX-512 and VNNI kernels run anywhere:
-// SIMDe does each instruction in plain C.
+// Takes the place of the header of this name, so that the AVX-512, VNNI and AMX kernels run
+// anywhere: SIMDe does each vector instruction in plain C.
 #pragma once
 
 #define SIMDE_ENABLE_NATIVE_ALIASES
@@ -14,6 +14,8 @@
 #include <simde/x86/fma.h>
 
 #include <cstring>
+
+#include "tests/kernels/integer/simde/amx.h"
 
 // The same instruction, in another encoding.
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
@@ -37,4 +39,7 @@ Whole ByHalves(__m256i in, Convert convert) {
 
 #define SARDINE_BEGIN_TARGET(features)
 #define SARDINE_END_TARGET
+#define SARDINE_SETTLE(a, b)
 #define SARDINE_CPU_HAS(feature) true
+
+inline bool AskForAmx() { return true; }
