@@ -16,7 +16,7 @@ constexpr int kNeighbours = 8;
 constexpr int kPausesPerFarVisit = 8;
 // About what an L2 cache holds.
 constexpr int64_t kReadAheadBytes = 512 << 10;
-constexpr int kLinesPerPause = 16;
+constexpr int64_t kReadAheadUnits = 8;
 
 // A share's word. A share of more than kMost tasks is claimed in that many runs. The epoch has 48
 // bits, which last for twenty years of the shortest loops.
@@ -214,24 +214,29 @@ void ThreadPool::FollowHint(int thread, Reader& reader) const {
   if (part == reader.part) return;
   const int units = hint.units.load(std::memory_order_relaxed);
   const int64_t unit_bytes = hint.unit_bytes.load(std::memory_order_relaxed);
-  const auto address_of = [&](int share) {
-    const int64_t before = ShareStart(units, nodes_[node].threads.first, threads());
-    return reinterpret_cast<uintptr_t>(part) +
-           (ShareStart(units, share, threads()) - before) * unit_bytes;
-  };
-  reader = {part, address_of(thread), address_of(thread + 1)};
-  reader.end = std::min<uintptr_t>(reader.end, reader.next + kReadAheadBytes);
+  const int64_t first = ShareStart(units, thread, threads());
+  const int64_t own = std::min(kReadAheadUnits, ShareStart(units, thread + 1, threads()) - first);
+  const uintptr_t start =
+      reinterpret_cast<uintptr_t>(part) +
+      (first - ShareStart(units, nodes_[node].threads.first, threads())) * unit_bytes;
+  const int64_t bytes = own == 0 ? 0 : std::min(unit_bytes, kReadAheadBytes / own);
+  reader = {part, start, start + bytes, own, unit_bytes};
+}
+
+// Never inlined, so that a profile tells it from idle waiting.
+[[gnu::noinline]] void ThreadPool::FetchAhead(Reader& reader) {
+  for (int64_t lines = 0; lines < kReadAheadUnits; lines += reader.units, reader.next += 64) {
+    for (int64_t unit = 0; unit < reader.units; ++unit) {
+      const uintptr_t line = reader.next + unit * reader.unit_bytes;
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
+    }
+  }
 }
 
 // Fetches a little, or else lets a sibling hardware thread run.
 void ThreadPool::Pause(Reader& reader) {
-  if (reader.next < reader.end) {
-    for (int line = 0; line < kLinesPerPause; ++line, reader.next += 64) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      __builtin_prefetch(reinterpret_cast<const void*>(reader.next), 0, 2);
-    }
-    return;
-  }
+  if (reader.next < reader.end) return FetchAhead(reader);
 #if defined(__x86_64__)
   __builtin_ia32_pause();
 #elif defined(__aarch64__)

@@ -120,11 +120,13 @@ class ThreadPool {
     std::atomic<int64_t> unit_bytes = 0;
   };
 
-  // How far a thread has got with its node's hint.
+  // How far a thread has got with its node's hint. It reads its first few units side by side.
   struct Reader {
     const std::byte* part = nullptr;
-    uintptr_t next = 0;
+    uintptr_t next = 0;  // These two are within the first.
     uintptr_t end = 0;
+    int64_t units = 0;
+    int64_t unit_bytes = 0;
   };
 
   void AddTeam(int team);
@@ -138,6 +140,7 @@ class ThreadPool {
   int RunShare(const Loop& loop, int share, int thread);
   bool Help(const Loop& loop, int thread, size_t visit);
   void FollowHint(int thread, Reader& reader) const;
+  static void FetchAhead(Reader& reader);
   static void Pause(Reader& reader);
 
   void Work(int thread);

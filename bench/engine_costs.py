@@ -51,7 +51,7 @@ NO_HURRY = 10**6
 
 # Symbols of the threads that run the model. Whatever any other thread does counts too.
 PARTS = {
-    "sampling": r"Sampler|ExpSum|SumFrom|FindBetween|MaxOf|AllFinite|UniformOf|AdjustLogits",
+    "sampling": r"Sample|Survey|ExpSum|SumFrom|FindBetween|MaxOf|AllFinite|UniformOf|AdjustLogits",
     "planning": r"Prepare|Plan|BeginStep|Executor|PagesOfRows",
 }
 WORKER = r"ThreadPool::(SpinForTasks|Join|Work)\b"  # The leading thread never runs these.

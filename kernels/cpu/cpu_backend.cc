@@ -284,8 +284,28 @@ void CpuBackend::Pool(Rows in, Pooling pooling, Rows out) {
 void CpuBackend::Sample(Rows logits, std::span<const SamplingRequest> requests,
                         std::span<SampledToken> results) {
   Settle();
+  constexpr int kFewestBlocksInTask = 12;
+  const int blocks = CeilDiv(logits.width, kSampleBlock);
+  maxima_.Resize(logits.count, blocks);
+  // Threads that have no row help with the one pass that a greedy draw needs.
+  const int parts = std::clamp(pool_.threads() / std::max(logits.count, 1), 1,
+                               CeilDiv(blocks, kFewestBlocksInTask));
+  const auto survey = [&](int row, int part) {
+    const int64_t first = ShareStart(blocks, part, parts);
+    const int64_t end = ShareStart(blocks, part + 1, parts) * kSampleBlock;
+    kernels_.survey(
+        {logits[row] + first * kSampleBlock, logits[row] + std::min<int64_t>(end, logits.width)},
+        maxima_[row] + first);
+  };
+  if (parts > 1) {
+    pool_.ParallelForInShares(logits.count * parts, [&](int task, int /*thread*/) {
+      survey(task % logits.count, task / logits.count);
+    });
+  }
   pool_.ParallelFor(logits.count, [&](int row, int thread) {
-    results[row] = samplers_[thread].Sample({logits[row], logits[row + 1]}, requests[row]);
+    if (parts == 1) survey(row, 0);
+    results[row] = samplers_[thread].Sample({logits[row], logits[row] + logits.width},
+                                            {maxima_[row], maxima_[row] + blocks}, requests[row]);
   });
 }
 

@@ -96,6 +96,7 @@ class CpuBackend : public HostBackend {
   ProductRunner products_;
   ExpertMixer mixer_;
   RecurrenceRunner recurrence_;
+  Scratch maxima_;      // By row of logits.
   Scratch table_rows_;  // By thread.
 };
 

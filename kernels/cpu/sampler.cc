@@ -5,20 +5,19 @@
 #include <limits>
 #include <numeric>
 
+#include "base/integers.h"
 #include "base/portable_math.h"
 
 namespace sardine::kernels::cpu {
 namespace {
 
-// Tokens that a vector pass can rule out together.
-constexpr size_t kSampleBlock = 512;
 // Ranking this many tokens takes about as long as one more pass that would halve them.
 constexpr double kFewTokens = 256;
 // Ties never become few.
 constexpr int kMostBisections = 12;
 
 std::span<const float> BlockAt(std::span<const float> values, size_t start) {
-  return values.subspan(start, std::min(kSampleBlock, values.size() - start));
+  return values.subspan(start, std::min<size_t>(kSampleBlock, values.size() - start));
 }
 
 bool CutsAtTopK(const SamplingParams& params, std::span<const float> logits) {
@@ -27,22 +26,29 @@ bool CutsAtTopK(const SamplingParams& params, std::span<const float> logits) {
 
 }  // namespace
 
-SampledToken Sampler::Sample(std::span<const float> logits, const SamplingRequest& request) {
-  if (!kernels_.all_finite(logits)) return {};
+SampledToken Sampler::Sample(std::span<const float> logits, std::span<const float> maxima,
+                             const SamplingRequest& request) {
+  if (!kernels_.all_finite(maxima)) return {};
   const std::span<const float> allowed = logits.first(request.vocabulary);
   std::span<const float> adjusted = allowed;
   const bool requests = request.given == kNoToken;
+  size_t unchanged = allowed.size() / kSampleBlock;
   if (requests && AdjustsLogits(request)) {
     adjusted_.assign(allowed.begin(), allowed.end());
     AdjustLogits(request, adjusted_);
     adjusted = adjusted_;
+    unchanged = 0;
+  }
+  maxima_.assign(maxima.begin(), maxima.begin() + unchanged);
+  while (maxima_.size() * kSampleBlock < adjusted.size()) {
+    maxima_.push_back(kernels_.max(BlockAt(adjusted, maxima_.size() * kSampleBlock)));
   }
   SampledToken sampled = {.token = requests ? Pick(adjusted, request) : request.given};
   if (sampled.token == kNoToken || request.params->top_logprobs < 0) return sampled;
   if (requests && request.params->processed_logprobs) {
     AddProcessedLogprobs(adjusted, *request.params, sampled);
   } else {
-    AddRawLogprobs(logits, request, sampled);
+    AddRawLogprobs(logits, maxima, request, sampled);
   }
   if (!requests && request.params->ranks) {
     sampled.rank = RankOf(allowed, {logits[sampled.token], sampled.token});
@@ -50,13 +56,13 @@ SampledToken Sampler::Sample(std::span<const float> logits, const SamplingReques
   return sampled;
 }
 
-void Sampler::AddRawLogprobs(std::span<const float> logits, const SamplingRequest& request,
-                             SampledToken& sampled) {
+void Sampler::AddRawLogprobs(std::span<const float> logits, std::span<const float> maxima,
+                             const SamplingRequest& request, SampledToken& sampled) {
   weights_.resize(logits.size());
-  const float best = kernels_.max(logits);
+  const float best = kernels_.max(maxima);
   const double log_total = best + PortableLog(kernels_.exp_sum(logits, best, 1, weights_.data()));
   sampled.logprob = static_cast<float>(logits[sampled.token] - log_total);
-  FindBest(logits.first(request.vocabulary), request.params->top_logprobs);
+  FindBest(logits.first(request.vocabulary), maxima, request.params->top_logprobs);
   std::sort(candidates_.begin(), candidates_.end());
   for (const Candidate& candidate : candidates_) {
     sampled.top.push_back({candidate.token, static_cast<float>(candidate.logit - log_total)});
@@ -77,7 +83,7 @@ void Sampler::AddProcessedLogprobs(std::span<const float> logits, const Sampling
     return static_cast<float>((logit - best) / (greedy ? 1 : params.temperature) - log_total);
   };
   sampled.logprob = logprob(logits[sampled.token]);
-  FindBest(weighed, params.top_logprobs);
+  FindBest(weighed, {}, params.top_logprobs);
   std::sort(candidates_.begin(), candidates_.end());
   for (const auto& [logit, index] : candidates_) {
     if (!std::isfinite(logit) || (!greedy && weights_[index] < least_weight_)) continue;
@@ -95,12 +101,15 @@ int32_t Sampler::RankOf(std::span<const float> logits, Candidate given) {
 
 int32_t Sampler::Pick(std::span<const float> logits, const SamplingRequest& request) {
   const SamplingParams& params = *request.params;
-  const float best = kernels_.max(logits);
+  const float best = kernels_.max(maxima_);
   if (!std::isfinite(best)) return kNoToken;
-  if (params.greedy()) return FindBetween(logits, best, INFINITY).front();
+  if (params.greedy()) {
+    const int32_t start = FindBetween(maxima_, best, INFINITY).front() * kSampleBlock;
+    return start + FindBetween(BlockAt(logits, start), best, INFINITY).front();
+  }
   if (!CutsAtTopK(params, logits)) return PickAmong(logits, best, request);
 
-  FindBest(logits, params.top_k);
+  FindBest(logits, maxima_, params.top_k);
   std::ranges::sort(candidates_, {}, &Candidate::token);
   top_logits_.clear();
   top_tokens_.clear();
@@ -189,7 +198,7 @@ int32_t Sampler::Locate(float least, double uniform) {
 }
 
 // A heap with the worst on top. Once it is full, it sees only tokens that beat its worst.
-void Sampler::FindBest(std::span<const float> logits, int count) {
+void Sampler::FindBest(std::span<const float> logits, std::span<const float> maxima, int count) {
   candidates_.clear();
   if (count == 0) return;
   int32_t start = 0;
@@ -197,9 +206,11 @@ void Sampler::FindBest(std::span<const float> logits, int count) {
     candidates_.push_back({logits[start], start});
   }
   std::make_heap(candidates_.begin(), candidates_.end());
-  for (; start < std::ssize(logits); start += kSampleBlock) {
+  for (int32_t end = 0; start < std::ssize(logits); start = end) {
+    end = std::min(RoundUp(start + 1, kSampleBlock), static_cast<int32_t>(logits.size()));
+    if (!maxima.empty() && maxima[start / kSampleBlock] <= candidates_.front().logit) continue;
     const float least = std::nextafter(candidates_.front().logit, INFINITY);
-    for (const int32_t index : FindBetween(BlockAt(logits, start), least, INFINITY)) {
+    for (const int32_t index : FindBetween(logits.subspan(start, end - start), least, INFINITY)) {
       if (logits[start + index] <= candidates_.front().logit) continue;
       std::pop_heap(candidates_.begin(), candidates_.end());
       candidates_.back() = {logits[start + index], start + index};

@@ -14,7 +14,9 @@ class Sampler {
  public:
   explicit Sampler(const KernelSet& kernels) : kernels_(kernels) {}
 
-  SampledToken Sample(std::span<const float> logits, const SamplingRequest& request);
+  // `maxima` is the kernels' survey of the logits.
+  SampledToken Sample(std::span<const float> logits, std::span<const float> maxima,
+                      const SamplingRequest& request);
 
  private:
   struct Candidate {
@@ -27,10 +29,11 @@ class Sampler {
     }
   };
 
+  // `maxima_` are those of these logits.
   int32_t Pick(std::span<const float> logits, const SamplingRequest& request);
   // Both give `sampled` its logprobs. The second follows Pick, and takes the same logits.
-  void AddRawLogprobs(std::span<const float> logits, const SamplingRequest& request,
-                      SampledToken& sampled);
+  void AddRawLogprobs(std::span<const float> logits, std::span<const float> maxima,
+                      const SamplingRequest& request, SampledToken& sampled);
   void AddProcessedLogprobs(std::span<const float> logits, const SamplingParams& params,
                             SampledToken& sampled);
   int32_t RankOf(std::span<const float> logits, Candidate given);
@@ -40,14 +43,16 @@ class Sampler {
   float KeepShare(std::span<const float> logits, double total, double share);
   // The token that `uniform` falls on, among those that weigh at least `least`.
   int32_t Locate(float least, double uniform);
-  // Leaves its result in `candidates_`.
-  void FindBest(std::span<const float> logits, int count);
+  // Leaves its result in `candidates_`. No logit is above its block's entry in `maxima`, which may
+  // be empty.
+  void FindBest(std::span<const float> logits, std::span<const float> maxima, int count);
   std::span<const int32_t> FindBetween(std::span<const float> values, float low, float high);
   // Each weight is multiplied by `scale`, and rounded down.
   int64_t WeightOf(std::span<const Candidate> candidates, double scale) const;
 
   const KernelSet& kernels_;
   std::vector<float> adjusted_;
+  std::vector<float> maxima_;  // By block.
   std::vector<float> top_logits_;
   std::vector<int32_t> top_tokens_;
   std::vector<float> weights_;         // By token.

@@ -1,6 +1,8 @@
 // How the CPU backend divides a step among threads and NUMA nodes, on made-up machines.
 #include <gmock/gmock.h>
 
+#include <array>
+#include <cmath>
 #include <latch>
 #include <map>
 #include <mutex>
@@ -155,6 +157,34 @@ TEST(ManyCores, EveryNodesWeightsAskForHugePages) {
   const int64_t before = BytesHeldForBackends();
   const Owned<Matrix> matrix = backend->LoadMatrix(Int16MatrixOf(4096, 1024)).value();
   EXPECT_GE(BytesHeldForBackends() - before, 6 << 20);  // Less each arena's first megabyte.
+}
+
+// Threads survey parts of one row. Wherever the best logit or a bad one is, it must be found.
+TEST(ManyCores, AGreedyDrawSeesEveryPartOfALargeVocabulary) {
+  constexpr int kLogits = 20011;
+  const SamplingRequest request = {
+      .params = std::make_shared<SamplingParams>(SamplingParams{.temperature = 0}),
+      .vocabulary = kLogits - 700};
+  std::mt19937 random(1);
+  plan::PlanCache plans;
+  for (const cpu::KernelSet& kernels : cpu::SupportedKernelSets()) {
+    for (const int threads : {1, 3}) {
+      const auto backend = MakeCpuBackend(kernels, threads, plans);
+      const auto draw = [&](const std::vector<float>& logits) {
+        const Owned<Rows> row = RowsOf(*backend, logits, kLogits);
+        SampledToken sampled;
+        RunStep(*backend, [&] { backend->Sample(row, {&request, 1}, {&sampled, 1}); });
+        return sampled.token;
+      };
+      for (int at = 0; at < kLogits; at += 1 + random() % 500) {
+        std::vector<float> logits(kLogits, -3);
+        logits[at] = logits[at + random() % (kLogits - at)] = -2;
+        ASSERT_EQ(draw(logits), at < request.vocabulary ? at : 0);
+        logits[at] = std::array{NAN, INFINITY, -INFINITY}[random() % 3];
+        ASSERT_EQ(draw(logits), kNoToken) << at;
+      }
+    }
+  }
 }
 
 // The barriers that one more dense layer adds to a step of these chunks.

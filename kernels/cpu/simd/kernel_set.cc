@@ -69,6 +69,7 @@ KernelSet KernelSetWith(const IntegerKernels& integer) {
           .sigmoid = Sigmoid,
           .max = MaxOf,
           .all_finite = AllFinite,
+          .survey = Survey,
           .exp_sum = ExpSum,
           .sum_from = SumFrom,
           .find_between = FindBetween,

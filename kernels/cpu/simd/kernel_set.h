@@ -153,6 +153,9 @@ struct ScanTask {
   float* to = nullptr;  // It may be `from`.
 };
 
+// Logits that the sampler can rule out together.
+inline constexpr int kSampleBlock = 512;
+
 struct KernelSet {
   std::string_view name;
   int lanes;
@@ -196,6 +199,8 @@ struct KernelSet {
   // The largest element, and whether all are finite.
   float (*max)(std::span<const float> x);
   bool (*all_finite)(std::span<const float> x);
+  // For each kSampleBlock elements their largest, or NaN if they are not all finite.
+  void (*survey)(std::span<const float> x, float* maxima);
   // out = exp((x - shift) * scale), for x <= shift. Returns their sum.
   double (*exp_sum)(std::span<const float> x, float shift, float scale, float* out);
   // Of the elements that are `least` or more.

@@ -74,19 +74,31 @@ inline bool AllFinite(std::span<const float> x) {
 inline double ExpSum(std::span<const float> x, float shift, float scale, float* out) {
   // Short sums in f32 are added up in double, so that a long tail of small weights is not lost.
   constexpr int64_t kBlock = 32 * kMaxLanes;
+  const Vec shifts = Splat(shift);
+  const Vec scales = Splat(scale * kLog2E);
+  const int64_t whole = std::ssize(x) / kBlock * kBlock;
   double total = 0;
-  for (int64_t block = 0; block < std::ssize(x); block += kBlock) {
-    const int64_t size = std::min(kBlock, std::ssize(x) - block);
+  for (int64_t block = 0; block < whole; block += kBlock) {
     RowSum sum;
-    ForEachPart(size, [&](int64_t i, int part) HWY_ATTR {
-      const Vec below = LoadUpTo(&x[block + i], size - i, -kInfinity) - Splat(shift);
-      const Vec weight = Exp2(below * Splat(scale * kLog2E));
-      StoreUpTo(weight, out + block + i, size - i);
-      sum.parts[part] = sum.parts[part] + weight;
-    });
+    for (int64_t i = block; i < block + kBlock; i += kMaxLanes) {
+      SARDINE_UNROLL
+      for (int part = 0; part < kParts; ++part) {
+        const Vec weight = Exp2((LoadVec(&x[i] + part * kLanes) - shifts) * scales);
+        StoreVec(weight, out + i + part * kLanes);
+        sum.parts[part] = sum.parts[part] + weight;
+      }
+    }
     total += sum.Total();
   }
-  return total;
+  const std::span<const float> tail = x.subspan(whole);
+  RowSum sum;
+  ForEachPart(std::ssize(tail), [&](int64_t i, int part) HWY_ATTR {
+    const Vec weight =
+        Exp2((LoadUpTo(&tail[i], std::ssize(tail) - i, -kInfinity) - shifts) * scales);
+    StoreUpTo(weight, out + whole + i, std::ssize(tail) - i);
+    sum.parts[part] = sum.parts[part] + weight;
+  });
+  return total + sum.Total();
 }
 
 }  // namespace sardine::kernels::cpu::HWY_NAMESPACE
