@@ -1,6 +1,7 @@
 #include "kernels/cpu/attention_runner.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <utility>
 
@@ -9,6 +10,9 @@ namespace {
 
 // Enough rows to pay for fetching a key tile, and few enough to leave tasks for every thread.
 constexpr int kRowsPerQueryTile = 16 * kTileRows;
+
+// Up to so many rows wait for memory, and take several KV heads together.
+constexpr int kMostRowsTogether = 2 * kTileRows;
 
 // Fetching a key tile takes about as long as one more query.
 int64_t CostOf(int queries, int64_t key_tiles) { return (queries + 1) * key_tiles; }
@@ -46,8 +50,10 @@ void AttentionRunner::Prepare(const Batch& batch, const AttentionSpec& spec,
   heads_done_.resize(std::max<size_t>(heads_done_.size(), batch.sequences()));
   states_.Resize(spec.kv_heads, state_floats_);
   const int most_rows = std::max(TileQueries(), kShortChunk) * group();
+  head_floats_ = AttentionScratchSize(kMostRowsTogether, spec.head_dim, spec.value_dim());
   scratch_.Resize(pool_.threads(),
-                  AttentionScratchSize(most_rows, spec.head_dim, spec.value_dim()));
+                  std::max(kMostHeadsTogether * head_floats_,
+                           AttentionScratchSize(most_rows, spec.head_dim, spec.value_dim())));
 }
 
 void AttentionRunner::AddPlanned(plan::PlanCache& plans) {
@@ -239,31 +245,42 @@ void AttentionRunner::Run(Rows queries, KvLayer kv, Rows out, const Errands& err
   out_ = out;
   kv_ = kv;
   pool_.ParallelFor(static_cast<int>(starts_.size()) - 1, [&](int part, int thread) {
-    const auto task_at = [&](int index) {
-      return TaskOf(attends_[index / spec_.kv_heads], index % spec_.kv_heads, thread);
-    };
     const int end = starts_[part + 1];
-    for (int index = starts_[part]; index < end; ++index) {
-      PagedTask task = task_at(index);
-      const PagedTask next = task_at(std::min(index + 1, end - 1));
-      if (index + 1 < end) task.next = &next;
-      RunItem(index, task, thread, errands);
-    }
+    for (int index = starts_[part]; index < end;) index += RunHeads(index, end, thread, errands);
   });
 }
 
-void AttentionRunner::RunItem(int index, const PagedTask& task, int thread,
-                              const Errands& errands) {
+// Runs one item for one or more KV heads, from `index` of the loop on, and says for how many.
+int AttentionRunner::RunHeads(int index, int end, int thread, const Errands& errands) {
   const Item& item = attends_[index / spec_.kv_heads];
-  const int kv_head = index % spec_.kv_heads;
-  if (item.states < 0) {
+  const int first = index % spec_.kv_heads;
+  const int most = item.rows.size() * group() <= kMostRowsTogether ? kMostHeadsTogether : 1;
+  const int heads = std::min({most, spec_.kv_heads - first, end - index});
+  std::array<PagedTask, kMostHeadsTogether + 1> tasks;
+  for (int i = 0; i < heads; ++i) {
+    PagedTask& task = tasks[i] = TaskOf(item, first + i, thread);
+    task.attention.scratch += i * head_floats_;
+    if (item.states >= 0) task.states = states_[first + i] + item.states;
+    task.first_head = tasks.data();
+    if (i + 1 < heads) task.next_head = &tasks[i + 1];
     for (int row = item.rows.begin; errands.store && row < item.rows.end; ++row) {
-      (*errands.store)(row, kv_head);
+      (*errands.store)(row, first + i);
     }
-    kernels_.attend(task);
-    return FinishHead(item, thread, errands);
   }
-  kernels_.attend_split(task, states_[kv_head] + item.states);
+  if (const int next = index + heads; next < end) {
+    tasks[heads] = TaskOf(attends_[next / spec_.kv_heads], next % spec_.kv_heads, thread);
+    tasks[heads - 1].next = &tasks[heads];
+  }
+  kernels_.attend(std::span(tasks).first(heads));
+  for (int i = 0; i < heads; ++i) {
+    if (item.states < 0) FinishHead(item, thread, errands);
+    if (item.states >= 0) FinishSplit(item, first + i, thread, errands);
+  }
+  return heads;
+}
+
+void AttentionRunner::FinishSplit(const Item& item, int kv_head, int thread,
+                                  const Errands& errands) {
   for (const int32_t waiter : std::span(waiting_).subspan(item.folds.begin, item.folds.size())) {
     const Item& fold = folds_[waiter];
     if (!splits_done_[waiter * spec_.kv_heads + kv_head].Add(fold.splits.size())) continue;

@@ -84,7 +84,8 @@ class AttentionRunner {
   void CutIntoTasks();
   bool SharesStoredPages(int table) const;
   PagedTask TaskOf(const Item& item, int kv_head, int thread);
-  void RunItem(int index, const PagedTask& task, int thread, const Errands& errands);
+  int RunHeads(int index, int end, int thread, const Errands& errands);
+  void FinishSplit(const Item& item, int kv_head, int thread, const Errands& errands);
   void FinishHead(const Item& item, int thread, const Errands& errands);
 
   const KernelSet& kernels_;
@@ -105,8 +106,9 @@ class AttentionRunner {
   std::vector<Count> heads_done_;      // By sequence.
   std::vector<int64_t> split_states_;  // For each fold, the offsets of its splits' states.
   int64_t state_floats_ = 0;
-  Scratch states_;   // By KV head.
-  Scratch scratch_;  // By thread.
+  Scratch states_;           // By KV head.
+  Scratch scratch_;          // By thread.
+  int64_t head_floats_ = 0;  // Of that, for each of the heads that go together.
 
   // The arguments of Run.
   Rows queries_;

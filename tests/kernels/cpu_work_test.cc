@@ -93,18 +93,13 @@ class CountedAttention : public testing::Test {
     static const cpu::KernelSet real = cpu::SupportedKernelSets().front();
     static std::atomic<int> passes;
     static std::atomic<int> key_tiles;
-    static constexpr auto kCount = [](const cpu::PagedTask& task) {
-      ++passes;
-      for (const plan::KeyRun& run : task.attention.runs) key_tiles += run.tiles.size();
-    };
     cpu::KernelSet counting = real;
-    counting.attend = [](const cpu::PagedTask& task) {
-      kCount(task);
-      real.attend(task);
-    };
-    counting.attend_split = [](const cpu::PagedTask& task, float* states) {
-      kCount(task);
-      real.attend_split(task, states);
+    counting.attend = [](std::span<const cpu::PagedTask> tasks) {
+      for (const cpu::PagedTask& task : tasks) {
+        ++passes;
+        for (const plan::KeyRun& run : task.attention.runs) key_tiles += run.tiles.size();
+      }
+      real.attend(tasks);
     };
     ThreadPool pool(threads);
     cpu::CpuBackend backend(real, pool, plans_);

@@ -26,27 +26,34 @@ class AttentionWork {
                PaddedDim(task_.value_dim)},
         total_(split_.From(rows_)) {}
 
-  void AttendAll() {
-    ClearStates(total_, rows_);
-    States states = total_;  // Folding the first split into an empty total would only copy it.
-    int32_t split = task_.runs.empty() ? 0 : task_.runs.front().tiles.begin / kTilesPerSplit;
-    ForEachTile([&](const plan::KeyRun& run, int32_t tile, int32_t next) HWY_ATTR {
-      if (std::exchange(split, tile / kTilesPerSplit) != tile / kTilesPerSplit) {
-        if (states.data == split_.data) FoldStates(total_, split_, rows_);
-        states = split_;
-        ClearStates(states, rows_);
-      }
-      tiles_.Attend(run, tile, next, states);
-    });
-    if (states.data == split_.data) FoldStates(total_, split_, rows_);
-    tiles_.operands().Write(total_);
+  // Given `states`, its runs lie within one split, and the result stays there.
+  void Begin(float* states) {
+    writes_ = states == nullptr;
+    // Folding the first split into an empty total would only copy it.
+    states_ = {writes_ ? total_.data : states, total_.dim};
+    ClearStates(states_, rows_);
+    split_index_ = task_.runs.empty() ? 0 : task_.runs.front().tiles.begin / kTilesPerSplit;
   }
 
-  void AttendOneSplit(float* data) {
-    const States states = {data, split_.dim};
-    ClearStates(states, rows_);
+  HWY_INLINE void Add(const plan::KeyRun& run, int32_t tile, int32_t next) {
+    if (std::exchange(split_index_, tile / kTilesPerSplit) != tile / kTilesPerSplit) {
+      if (states_.data == split_.data) FoldStates(total_, split_, rows_);
+      states_ = split_;
+      ClearStates(states_, rows_);
+    }
+    tiles_.Attend(run, tile, next, states_);
+  }
+
+  void End() {
+    if (states_.data == split_.data) FoldStates(total_, split_, rows_);
+    if (writes_) tiles_.operands().Write(total_);
+  }
+
+  void AttendAll() {
+    Begin(nullptr);
     ForEachTile([&](const plan::KeyRun& run, int32_t tile, int32_t next)
-                    HWY_ATTR { tiles_.Attend(run, tile, next, states); });
+                    HWY_ATTR { Add(run, tile, next); });
+    End();
   }
 
   void Fold(const float* states, std::span<const int64_t> offsets) {
@@ -56,9 +63,6 @@ class AttentionWork {
     }
     tiles_.operands().Write(total_);
   }
-
- private:
-  static constexpr int kScoresSize = kGroupsAtOnce * kTileRows * kKeyTile;
 
   // Each with the one that comes next, or -1.
   template <typename Visit>
@@ -72,25 +76,35 @@ class AttentionWork {
     }
   }
 
+ private:
+  static constexpr int kScoresSize = kGroupsAtOnce * kTileRows * kKeyTile;
+
   const AttentionTask& task_;
   const int rows_;
   Tiles tiles_;
   const States split_;
   const States total_;
+  States states_ = {};  // Those that tiles are added to.
+  int32_t split_index_ = 0;
+  bool writes_ = true;
 };
 
-template <bool Vnni>
-void Attend(const PagedTask& task) {
-  if (task.dtype == DType::kScaled16) return AttentionWork<Int16Tiles<Vnni>>(task).AttendAll();
-  AttentionWork<FloatTiles<PagedOperands>>(task).AttendAll();
+template <typename Tiles>
+void AttendTogether(std::span<const PagedTask> tasks) {
+  std::array<std::optional<AttentionWork<Tiles>>, kMostHeadsTogether> works;
+  for (size_t i = 0; i < tasks.size(); ++i) works[i].emplace(tasks[i]).Begin(tasks[i].states);
+  // NOLINTBEGIN(bugprone-unchecked-optional-access): there is one for each task.
+  works[0]->ForEachTile([&](const plan::KeyRun& run, int32_t tile, int32_t next) HWY_ATTR {
+    for (size_t i = 0; i < tasks.size(); ++i) works[i]->Add(run, tile, next);
+  });
+  for (size_t i = 0; i < tasks.size(); ++i) works[i]->End();
+  // NOLINTEND(bugprone-unchecked-optional-access)
 }
 
 template <bool Vnni>
-void AttendSplit(const PagedTask& task, float* states) {
-  if (task.dtype == DType::kScaled16) {
-    return AttentionWork<Int16Tiles<Vnni>>(task).AttendOneSplit(states);
-  }
-  AttentionWork<FloatTiles<PagedOperands>>(task).AttendOneSplit(states);
+void Attend(std::span<const PagedTask> tasks) {
+  if (tasks.front().dtype == DType::kScaled16) return AttendTogether<Int16Tiles<Vnni>>(tasks);
+  AttendTogether<FloatTiles<PagedOperands>>(tasks);
 }
 
 inline void FoldSplits(const PagedTask& task, const float* states,

@@ -62,24 +62,34 @@ constexpr int Int16VectorsFor(int rows) {
   return !Vnni && rows * 4 == kSums && kSums == 12 ? 2 : VectorsFor(rows);
 }
 
-// Asks memory for the next tile, a line for each that the products read of this one. Memory is
-// fastest with the pages side by side.
+// The products go in runs of so many steps: a page's keys, or as many elements of a head.
+inline constexpr int kRunSteps = kPageTokens / 2;
+
+// Asks memory for the next tile while this one is read. It is fastest with the pages side by side.
 struct NextTile {
   static constexpr int kLine = kCacheLine / sizeof(int16_t);
 
   const int16_t* const* blocks;
   uint64_t lines = 0;  // So far.
 
-  template <int Elements>
+  template <int Lines>
   HWY_INLINE void Ask() {
     SARDINE_UNROLL
-    for (int i = 0; i < Elements; i += kLine, ++lines) {
-      __builtin_prefetch(blocks[lines % kTilePages] + lines / kTilePages * kLine);
+    for (int i = 0; i < Lines; ++i, ++lines) {
+      __builtin_prefetch(blocks[lines % kTilePages] + lines / kTilePages * kLine, 0, 2);
     }
   }
 
-  HWY_INLINE void AskUpTo(int64_t elements) {
-    while (lines / kTilePages * kLine < elements) Ask<kLine>();
+  // For a step that reads so many elements. The products leave a quarter to be asked for between
+  // them, or memory would rest during the softmax.
+  template <int Elements>
+  HWY_INLINE void AskInRun(int step) {
+    if (step % 4 != 3) Ask<CeilDiv(Elements, kLine)>();
+  }
+  HWY_INLINE void AskBetween() { Ask<16>(); }
+
+  HWY_INLINE void AskUpTo(int64_t end) {
+    while (lines / kTilePages * kLine < end) Ask<1>();
   }
 };
 
@@ -108,6 +118,7 @@ struct Int16Stage {
 };
 
 // Rounded queries are [group of kTileRows][pair of elements][row][2], which a tile reads in order.
+// Zeros fill them up to whole runs, and meet whatever integers follow the keys in their block.
 inline constexpr int kQueryStep = 2 * kTileRows;
 
 // Fills in the scores of R rows from `row` on.
@@ -127,11 +138,14 @@ struct ScoreInt16 {
     const int16_t* queries = stage.queries + row * stage.query_size;
     const int16_t* const end = keys + size;
     do {
-      if constexpr (Asks) ahead.Ask<2 * C * kLanes>();
-      tile.Step(queries, 2,
-                [&](int c) { return keys + to_page[c / kParts] + c % kParts * 2 * kLanes; });
-      queries += kQueryStep;
-      keys += 2 * kPageTokens;
+      SARDINE_UNROLL
+      for (int step = 0; step < (Asks ? kRunSteps : 1); ++step) {
+        if constexpr (Asks) ahead.AskInRun<2 * C * kLanes>(step);
+        tile.Step(queries, 2,
+                  [&](int c) { return keys + to_page[c / kParts] + c % kParts * 2 * kLanes; });
+        queries += kQueryStep;
+        keys += 2 * kPageTokens;
+      }
     } while (keys < end);
     if constexpr (Asks) stage.ahead = ahead;
     float* scores = stage.scores + row * kKeyTile + key;
@@ -174,13 +188,11 @@ struct AccumulateInt16 {
     int64_t page = stage.pages.begin;
     do {
       const int16_t* values = stage.kv.blocks[page] + to_values;
-      const int16_t* const end = weights + kPageTokens;
-      do {
-        if constexpr (Asks) ahead.Ask<2 * C * kLanes>();
+      SARDINE_UNROLL
+      for (int step = 0; step < kRunSteps; ++step, values += 2 * dim, weights += 2) {
+        if constexpr (Asks) ahead.AskInRun<2 * C * kLanes>(step);
         tile.Step(weights, kKeyTile, [&](int c) { return values + 2 * c * kLanes; });
-        values += 2 * dim;
-        weights += 2;
-      } while (weights < end);
+      }
     } while (++page < stage.pages.end);
     if constexpr (Asks) stage.ahead = ahead;
     const int64_t stride = stage.states.stride();
@@ -214,7 +226,9 @@ class SoftenInt16 {
   HWY_NOINLINE static void Run(Int16Stage& stage) {
     SoftenInt16 steps(stage);
     steps.FindMaxima();
+    if (stage.kv.asks_ahead) stage.ahead.AskBetween();
     steps.Weigh();
+    if (stage.kv.asks_ahead) stage.ahead.AskBetween();
     steps.Round();
   }
 
@@ -356,7 +370,7 @@ class Int16Tiles {
       stage_.query_scales = query_scales_ + row;
       stage_.states = states.From(row);
       ForEachGroup<ScoreInt16>();
-      if (stage_.kv.asks_ahead) stage_.ahead.Ask<kScaleElements * kTilePages>();
+      if (stage_.kv.asks_ahead) stage_.ahead.AskBetween();
       Weigh(row, tile);
       ForEachGroup<AccumulateInt16>();
       stage_.ahead.AskUpTo(stage_.to_scales + kScaleElements);

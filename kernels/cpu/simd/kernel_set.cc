@@ -8,6 +8,7 @@
 #include <cstring>
 #include <limits>
 #include <numbers>
+#include <optional>
 #include <utility>
 
 // Only these targets are built. The bit above HWY_NEON is, in newer releases, NEON without AES.
@@ -56,7 +57,6 @@ KernelSet KernelSetWith(const IntegerKernels& integer) {
           .integer = integer,
           .finish_matmul = FinishMatmul,
           .attend = Attend<Vnni>,
-          .attend_split = AttendSplit<Vnni>,
           .fold_splits = FoldSplits,
           .attend_tensors = AttendTensors,
           .add_norm = AddNorm,

@@ -90,10 +90,19 @@ struct PagedTask {
   const std::byte* blocks = nullptr;  // This layer's and head's block of page 0.
   int64_t page_bytes = 0;
   DType dtype = DType::kF16;
-  const float* sinks = nullptr;     // From the group's first head on, if there are any.
-  Rows distance_bias;               // Likewise.
-  const PagedTask* next = nullptr;  // What this thread will do next, if that is known.
+  const float* sinks = nullptr;  // From the group's first head on, if there are any.
+  Rows distance_bias;            // Likewise.
+  float* states = nullptr;       // If its runs are within one split: where that split's states go.
+  // For asking memory ahead. A tile is followed by the same one of `next_head`, or else by the next
+  // one of `first_head`, or else by the first of `next`. Any may be null.
+  const PagedTask* next_head = nullptr;
+  const PagedTask* first_head = nullptr;
+  const PagedTask* next = nullptr;
 };
+
+// Neighbouring KV heads are neighbours in a page. So a decode reads longer runs of memory, and so
+// faster, if it takes each tile of keys for several heads.
+inline constexpr int kMostHeadsTogether = 8;
 
 // A key tile, and four keys on their way there.
 constexpr int64_t StagingSize(int head_dim, int value_dim) {
@@ -169,12 +178,9 @@ struct KernelSet {
   IntegerKernels integer;
   void (*finish_matmul)(const MatmulTask& task);
 
-  // Writes the task's output.
-  void (*attend)(const PagedTask& task);
-  // The same in two stages, so that a row's splits can be computed apart. `attend_split` takes runs
-  // within one split, and writes the rows' states. `fold_splits` takes the offsets of such states,
-  // in the order of their keys, and writes the output.
-  void (*attend_split)(const PagedTask& task, float* states);
+  // Writes the outputs or states of tasks that differ only in their KV heads and scratch memory.
+  void (*attend)(std::span<const PagedTask> tasks);
+  // Writes the output from the states of its splits, at these offsets in the order of their keys.
   void (*fold_splits)(const PagedTask& task, const float* states, std::span<const int64_t> offsets);
   void (*attend_tensors)(const TensorTask& task);
 

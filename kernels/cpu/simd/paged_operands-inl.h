@@ -44,8 +44,10 @@ class PagedOperands {
   template <typename T>
   KvTile<T> TileOf(int32_t tile, int32_t next) const {
     KvTile<T> kv = {BlocksOf<T>(task_, tile), head_dim_, value_dim_, /*asks_ahead=*/true};
-    if (next >= 0) {
-      kv.next = BlocksOf<T>(task_, next);
+    if (task_.next_head != nullptr) {
+      kv.next = BlocksOf<T>(*task_.next_head, tile);
+    } else if (next >= 0) {
+      kv.next = BlocksOf<T>(task_.first_head != nullptr ? *task_.first_head : task_, next);
     } else if (task_.next != nullptr) {
       kv.next = BlocksOf<T>(*task_.next, task_.next->attention.runs.front().tiles.begin);
     } else {
