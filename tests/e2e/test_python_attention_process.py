@@ -3,6 +3,7 @@
 import re
 import sys
 import textwrap
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 
 from attention_package import environment, sa
-from outside import blocks, succeed
+from outside import blocks, build_settings, pip, repository, succeed
 from paths import BUILD
 
 
@@ -137,3 +138,29 @@ def test_the_manuals_examples_run_and_are_well_typed(smollm, tmp_path, capsys):
     check = ["sh", "-c", '"$0" -m mypy --strict . || true', sys.executable]
     report = succeed(*check, env=environment(), cwd=tmp_path)
     assert re.findall(r"(\S+): error", report) == ["mistakes.py:2"], report
+
+
+def test_a_wheel_from_a_git_url_carries_its_libraries(tmp_path):
+    [command] = re.findall(r'pip install "(git\+URL.*)"', "".join(blocks("pytorch.md", "sh")))
+    url = command.replace("URL", repository(tmp_path / "repository"))
+    # With the settings of the checkout's own build, every object is in ccache.
+    names = ["CMAKE_CUDA_ARCHITECTURES", "CMAKE_CUDA_COMPILER", "CMAKE_CXX_COMPILER"]
+    names += ["SARDINE_CUDA", "SARDINE_WERROR"]
+    settings = [f"--config-settings=cmake.args={option}" for option in build_settings(*names)]
+    pip("wheel", "--wheel-dir", tmp_path, *settings, url)
+    [wheel] = tmp_path.glob("sardine_attention-*.whl")
+    files = zipfile.ZipFile(wheel).namelist()
+    assert {"sardine_attention/py.typed", "sardine_attention/_native.pyi"} <= set(files)
+    assert all(name.startswith("sardine_attention") for name in files)
+    pip("install", "--target", tmp_path / "site", wheel)
+    loaded = run(
+        """
+        zeros, values = np.zeros((5, 1, 1), "f"), np.arange(1, 6, dtype="f").reshape(5, 1, 1)
+        output = sa.attention(zeros, zeros, values, cu_seqlens_q=[0, 2, 5], causal=True, window=2)
+        assert output.ravel().tolist() == [1, 1.5, 3, 3.5, 4.5]
+        print(open("/proc/self/maps").read())
+        """,
+        environment(PYTHONPATH=str(tmp_path / "site")),
+    )
+    ours = set(re.findall(r"/\S*(?:absl|hwy|cudart|sardine_attention)\S*\.so\S*", loaded))
+    assert len(ours) > 2 and all(Path(path).is_relative_to(tmp_path / "site") for path in ours)
