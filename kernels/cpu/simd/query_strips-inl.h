@@ -373,7 +373,8 @@ class QueryStrips {
       const auto element = [&](int r) { return value[r]; };
       const auto next = [&] { value += pitch, line += kStripRows; };
       const float* const common = scores_ + ends[0] * kStripRows;
-      for (; line != common; next()) AddProducts<0>(line, element, tile);
+      for (; line != common; value += pitch, line += kStripRows)
+        AddProducts<0>(line, element, tile);
       for (int key = ends[0]; key < ends[1]; ++key, next()) AddProducts<1>(line, element, tile);
       for (int key = ends[1]; key < ends[2]; ++key, next()) AddProducts<2>(line, element, tile);
       tile.Store(states.data + d * kStripRows, kStripRows);
