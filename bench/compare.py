@@ -81,7 +81,8 @@ def describe_machine(cpuinfo: str, threads: int) -> str:
         if features
         else "The peers have neither bf16 nor AMX arithmetic there."
     )
-    return f"{threads} cores of {field('model name') or os.uname().machine}. {arithmetic}"
+    cores = "One core" if threads == 1 else f"{threads} cores"
+    return f"{cores} of {field('model name') or os.uname().machine}. {arithmetic}"
 
 
 def take_turns(

@@ -197,30 +197,44 @@ class LlamaCppContender(Contender):
         self.gguf, self.architecture = subject.for_llama_cpp()
 
     def settings(self, cell: Cell) -> Settings:
-        """Each slot computes a shared prefix for itself, so there it does best with few."""
-        slots = 1 if cell.workload.prefix else cell.workload.clients
-        return Settings({"parallel": slots, "flash-attn": "on", "ubatch-size": 512})
+        """Each slot computes a shared prefix for itself, so there it does best with one.
+
+        Its flash attention is slow for a few rows after many keys. One cache for all slots gains
+        only if no request waits for a slot.
+        """
+        workload = cell.workload
+        return Settings(
+            {
+                "parallel": 1 if workload.prefix else workload.clients,
+                "kv-unified": 1 < workload.requests <= workload.clients and not workload.prefix,
+                "flash-attn": "off" if workload.prefix else "on",
+                "ubatch-size": 512,
+            }
+        )
 
     def alternatives(self, cell: Cell) -> list[Mapping[str, object]]:
-        changes: list[Mapping[str, object]] = []
+        changes: list[Mapping[str, object]] = [{"flash-attn": use} for use in ("on", "off")]
         if (clients := cell.workload.clients) > 1:
-            counts = (1, 2, 4) if cell.workload.prefix else (clients // 2,)
-            changes += [*({"parallel": count} for count in counts), {"kv-unified": True}]
-        changes += [{"cache-type-k": kind, "cache-type-v": kind} for kind in ("f32", "q8_0")]
-        changes += [{"flash-attn": "off", "cache-type-k": "f16", "cache-type-v": "f16"}]
+            counts = (2, 4) if cell.workload.prefix else (clients // 2,)
+            changes += [{"parallel": count} for count in counts]
+            changes += [{"kv-unified": use} for use in (True, False)]
+        changes += [{"flash-attn": "on", "cache-type-k": "q8_0", "cache-type-v": "q8_0"}]
         if cell.workload.counts == "prompt" or clients > 1:
-            changes += [{"ubatch-size": size} for size in (128, 256, 512, 2048)]
+            changes += [{"ubatch-size": size} for size in (128, 2048)]
         return changes
 
     def start(self, cell: Cell, settings: Settings) -> contextlib.AbstractContextManager[Runner]:
         """Slots are no longer than the requests need. Copies of old prompts would never match."""
         flags: list[object] = ["--model", self.gguf, "--threads", self.threads, "--cache-ram", 0]
         flags += ["--ctx-size", cell.context * int(str(settings["parallel"]))]
-        flags += ["--timeout", REQUEST_SECONDS, "--no-kv-unified"]
+        flags += ["--timeout", REQUEST_SECONDS]
         if cell.workload.counts == "decode":
             flags += ["--override-kv", f"{self.architecture}.context_length=int:{cell.context}"]
         for key, value in settings.items():
-            flags += [f"--{key}"] if value is True else [f"--{key}", value]
+            if isinstance(value, bool):
+                flags += [f"--{key}" if value else f"--no-{key}"]
+            else:
+                flags += [f"--{key}", value]
         return _serve(LlamaCpp(self.programs, *flags))
 
 
@@ -231,20 +245,18 @@ class OpenVinoContender(Contender):
         self.folder, self.threads = subject.for_openvino(), threads
 
     def settings(self, cell: Cell) -> Settings:
+        """It looks for a cached prefix only as a request arrives, whatever the settings."""
         return Settings(
             enable_prefix_caching=cell.workload.prefix > 0,
-            max_num_batched_tokens=256,
-            KV_CACHE_PRECISION="u8",
+            max_num_batched_tokens=1024,
+            KV_CACHE_PRECISION="f16",
         )
 
     def alternatives(self, cell: Cell) -> list[Mapping[str, object]]:
-        changes: list[Mapping[str, object]] = []
-        if cell.workload.prefix and cell.workload.clients > 1:
-            changes += [{"max_num_seqs": count} for count in (1, 4)]
-        changes += [{"KV_CACHE_PRECISION": kind} for kind in ("u8", "f16")]
+        changes: list[Mapping[str, object]] = [{"KV_CACHE_PRECISION": "u8"}]
         changes += [{"DYNAMIC_QUANTIZATION_GROUP_SIZE": size} for size in (0, 64)]
         if cell.workload.counts == "prompt" or cell.workload.clients > 1:
-            changes += [{"max_num_batched_tokens": size} for size in (256, 1024, 4096)]
+            changes += [{"max_num_batched_tokens": size} for size in (256, 4096)]
         return changes
 
     @contextlib.contextmanager
