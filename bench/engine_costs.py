@@ -7,7 +7,7 @@ Where next to nothing is drafted, the ratio shows the host's noise.
 
 overhead: perf profiles 64 sampled streams over gRPC, with 100 and with 1,000 more waiting. Shares
 are of a step's time. Scheduling and streaming have threads of their own, and count as if the whole
-step waited for them.
+step waited for them. It then profiles one greedy stream, for how long the model's threads wait.
 """
 
 import argparse
@@ -27,7 +27,7 @@ from pathlib import Path
 from typing import Any
 
 from figures import spread
-from servers import TIMEOUT, Sardine
+from servers import PROGRAM, TIMEOUT, Sardine
 
 PASSAGE = (
     "The harbour at Port Ellen opens at dawn, when eleven boats bring in sardines, mackerel and"
@@ -55,6 +55,8 @@ PARTS = {
     "planning": r"Prepare|Plan|BeginStep|Executor|PagesOfRows",
 }
 WORKER = r"ThreadPool::(SpinForTasks|Join|Work)\b"  # The leading thread never runs these.
+FETCHING = r"ThreadPool::FetchAhead"
+WAITING = r"ThreadPool::(?!FetchAhead)|sched|yield|futex|syscall|task_switch"
 ELSEWHERE = "scheduling and streaming"
 
 Request = dict[str, Any]
@@ -173,34 +175,53 @@ def cpu_nanoseconds(pid: int) -> Counter[int]:
     return Counter({int(t.name): int((t / "schedstat").read_text().split()[0]) for t in tasks})
 
 
-def profile(server: Sardine, threads: int, seconds: float) -> dict[str, float]:
-    """Each part's percentage of a step.
-
-    That is of the time of the thread that leads the steps, while the others spin or do likewise.
-    What runs on no thread of the model takes a core from one, so it too counts as if all waited.
-    """
+def record(
+    server: Sardine, threads: int, seconds: float
+) -> tuple[dict[int, list[str]], Counter[int]]:
+    """The symbols that perf finds the model's threads in, and the time of every thread."""
     pid = server.process.pid
     with tempfile.TemporaryDirectory() as folder:
         data = f"{folder}/perf.data"
-        record = ["perf", "record", "-q", "-e", "cpu-clock", "-F", "997", "-o", data, "-p"]
-        with subprocess.Popen([*record, str(pid)]) as perf:
+        command = ["perf", "record", "-q", "-e", "cpu-clock", "-F", "997", "-o", data, "-p"]
+        with subprocess.Popen([*command, str(pid)]) as perf:
             before = cpu_nanoseconds(pid)
             time.sleep(seconds)
             spent = cpu_nanoseconds(pid) - before
             perf.send_signal(signal.SIGINT)
         script = ["perf", "script", "-i", data, "-F", "tid,ip,sym"]
         samples = subprocess.check_output(script, text=True, stderr=subprocess.DEVNULL)
-    model = dict(spent.most_common(threads))
-    by_thread: dict[int, list[str]] = {thread: [] for thread in model}
+    by_thread: dict[int, list[str]] = {thread: [] for thread, _ in spent.most_common(threads)}
     for line in samples.splitlines():
         by_thread.get(int(line.split()[0]), []).append(line)
+    return by_thread, spent
 
-    def share(pattern: str, symbols: list[str]) -> float:
-        return 100 * sum(bool(re.search(pattern, symbol)) for symbol in symbols) / len(symbols)
 
+def share(pattern: str, symbols: list[str]) -> float:
+    return 100 * sum(bool(re.search(pattern, symbol)) for symbol in symbols) / len(symbols)
+
+
+def profile(server: Sardine, threads: int, seconds: float) -> dict[str, float]:
+    """Each part's percentage of a step.
+
+    That is of the time of the thread that leads the steps, while the others spin or do likewise.
+    What runs on no thread of the model takes a core from one, so it too counts as if all waited.
+    """
+    by_thread, spent = record(server, threads, seconds)
+    model = [spent[thread] for thread in by_thread]
     leader = min(by_thread.values(), key=lambda symbols: share(WORKER, symbols))
-    elsewhere = 100 * (spent.total() - sum(model.values())) / max(model.values())
+    elsewhere = 100 * (spent.total() - sum(model)) / max(model)
     return {part: share(p, leader) for part, p in PARTS.items()} | {ELSEWHERE: elsewhere}
+
+
+def one_stream(server: Sardine, threads: int) -> dict[str, float]:
+    """Percentages of the time of all the model's threads."""
+    call = send(server, essay(TOPICS[0]) | {"sampling": {"temperature": 0}}, 4000)
+    next(call)
+    by_thread, _ = record(server, threads, 2)
+    call.cancel()
+    wait_for(lambda: load(server).queue.running == 0)
+    symbols = [symbol for own in by_thread.values() for symbol in own]
+    return {"idle, %": share(WAITING, symbols), "fetching ahead, %": share(FETCHING, symbols)}
 
 
 def token_time(server: Sardine, seconds: float) -> float:
@@ -237,14 +258,20 @@ def overhead(start: Callable[..., Sardine], rounds: int, threads: int) -> None:
     if shutil.which("perf") is None:
         raise SystemExit("this needs perf, which is in the package linux-perf or linux-tools")
     results: dict[int, list[dict[str, float]]] = {100: [], 1000: []}
-    with start(f"--max-seqs={STREAMS}") as server:
-        for turn in range(rounds):
-            for waiting in sorted(results, reverse=turn % 2 == 1):
+    for turn in range(rounds):
+        for waiting in sorted(results, reverse=turn % 2 == 1):
+            # A server that has seen a whole queue leave would refuse the next one.
+            with start(f"--max-seqs={STREAMS}") as server:
                 results[waiting].append(with_queue(server, threads, waiting, seed=turn))
     print(f"| {STREAMS} streams, median (range) | 100 waiting | 1,000 waiting |\n|---|---|---|")
     for name in results[100][0]:
         cells = (spread([run[name] for run in runs], 2) for runs in results.values())
         print(f"| {name} | {' | '.join(cells)} |")
+    with start("--no-speculation") as server:
+        alone = [one_stream(server, threads) for _ in range(rounds)]
+    print("\n| One stream | Median (range) |\n|---|---|")
+    for name in alone[0]:
+        print(f"| {name} | {spread([run[name] for run in alone], 2)} |")
 
 
 def main() -> None:
@@ -252,6 +279,7 @@ def main() -> None:
     parser.add_argument("what", choices=["speculation", "overhead"])
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--draft-model")
+    parser.add_argument("--program", type=Path, default=PROGRAM, help="another build to measure")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=5)
     options, flags = parser.parse_known_args()
@@ -259,7 +287,7 @@ def main() -> None:
         parser.error("--rounds must be at least 1")
 
     def start(*more: str) -> Sardine:
-        return Sardine(options.model, options.threads, *flags, *more)
+        return Sardine(options.model, options.threads, *flags, *more, program=options.program)
 
     if options.what == "speculation":
         speculation(start, options.rounds, options.draft_model)
