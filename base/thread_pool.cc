@@ -35,7 +35,7 @@ struct Claims {
 
 // Now and then lets any thread run that is waiting for this core.
 void YieldSometimes(int64_t spins) {
-  if (spins % 128 == 0) std::this_thread::yield();
+  if (spins % 512 == 0) std::this_thread::yield();
 }
 
 }  // namespace
@@ -215,28 +215,34 @@ void ThreadPool::FollowHint(int thread, Reader& reader) const {
   const int units = hint.units.load(std::memory_order_relaxed);
   const int64_t unit_bytes = hint.unit_bytes.load(std::memory_order_relaxed);
   const int64_t first = ShareStart(units, thread, threads());
-  const int64_t own = std::min(kReadAheadUnits, ShareStart(units, thread + 1, threads()) - first);
-  const uintptr_t start =
-      reinterpret_cast<uintptr_t>(part) +
-      (first - ShareStart(units, nodes_[node].threads.first, threads())) * unit_bytes;
-  const int64_t bytes = own == 0 ? 0 : std::min(unit_bytes, kReadAheadBytes / own);
-  reader = {part, start, start + bytes, own, unit_bytes};
+  const int64_t before = first - ShareStart(units, nodes_[node].threads.first, threads());
+  reader = {.part = part,
+            .unit_bytes = unit_bytes,
+            .first = reinterpret_cast<uintptr_t>(part) + before * unit_bytes,
+            .units_left = ShareStart(units, thread + 1, threads()) - first,
+            .bytes_left = kReadAheadBytes};
 }
 
 // Never inlined, so that a profile tells it from idle waiting.
 [[gnu::noinline]] void ThreadPool::FetchAhead(Reader& reader) {
-  for (int64_t lines = 0; lines < kReadAheadUnits; lines += reader.units, reader.next += 64) {
-    for (int64_t unit = 0; unit < reader.units; ++unit) {
-      const uintptr_t line = reader.next + unit * reader.unit_bytes;
+  const int64_t units = std::min(kReadAheadUnits, reader.units_left);
+  for (int64_t lines = 0; lines < kReadAheadUnits; lines += units, reader.offset += 64) {
+    for (int64_t unit = 0; unit < units; ++unit) {
+      const uintptr_t line = reader.first + unit * reader.unit_bytes + reader.offset;
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
       __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
     }
+    reader.bytes_left -= 64 * units;
   }
+  if (reader.offset < reader.unit_bytes) return;
+  reader.offset = 0;
+  reader.first += units * reader.unit_bytes;
+  reader.units_left -= units;
 }
 
 // Fetches a little, or else lets a sibling hardware thread run.
 void ThreadPool::Pause(Reader& reader) {
-  if (reader.next < reader.end) return FetchAhead(reader);
+  if (reader.units_left > 0 && reader.bytes_left > 0) return FetchAhead(reader);
 #if defined(__x86_64__)
   __builtin_ia32_pause();
 #elif defined(__aarch64__)

@@ -120,13 +120,14 @@ class ThreadPool {
     std::atomic<int64_t> unit_bytes = 0;
   };
 
-  // How far a thread has got with its node's hint. It reads its first few units side by side.
+  // How far a thread has got with its node's hint. It reads a few units side by side.
   struct Reader {
     const std::byte* part = nullptr;
-    uintptr_t next = 0;  // These two are within the first.
-    uintptr_t end = 0;
-    int64_t units = 0;
     int64_t unit_bytes = 0;
+    uintptr_t first = 0;  // Of those units.
+    int64_t offset = 0;   // Within each.
+    int64_t units_left = 0;
+    int64_t bytes_left = 0;
   };
 
   void AddTeam(int team);

@@ -24,14 +24,14 @@ struct SplitSegment {
 };
 
 // For each unit of the segments, the thread whose share has it.
-std::vector<int> OwnersOfUnits(std::span<const SplitSegment> segments, int threads) {
+std::vector<int> OwnersOfUnits(std::span<const SplitSegment> segments, int threads, int run) {
   cpu::WorkSplit split;
   std::vector<int> starts = {0};
   for (const auto [units, cost_each] : segments) {
     split.Add(units, cost_each);
     starts.push_back(starts.back() + units);
   }
-  const int tasks = split.Cut(threads);
+  const int tasks = split.Cut(threads, run);
   EXPECT_LE(tasks, starts.back());
   std::vector<int> owners;
   for (int thread = 0; thread < threads; ++thread) {
@@ -62,7 +62,8 @@ TEST(WorkSplit, GivesAThreadTheSamePanelsForAnyNumberOfRowsAndNodes) {
           first += team.threads;
           parts.push_back({static_cast<int>(ShareStart(panels, first, threads) - before), cost});
         }
-        ASSERT_EQ(OwnersOfUnits(parts, threads), want) << threads << " threads, cost " << cost;
+        ASSERT_EQ(OwnersOfUnits(parts, threads, cost == 7 ? 8 : 0), want)
+            << threads << " threads, cost " << cost;
       }
     }
   }
@@ -78,7 +79,7 @@ TEST(WorkSplit, BalancesUnequalSegmentsToWithinOneUnit) {
                  static_cast<int>(1 + random() % 200)};
       costs.resize(costs.size() + segment.units, segment.cost_each);
     }
-    const std::vector<int> owners = OwnersOfUnits(segments, threads);
+    const std::vector<int> owners = OwnersOfUnits(segments, threads, threads % 3 * 4);
     ASSERT_EQ(owners.size(), costs.size());
     std::vector<int> loads(threads);
     for (size_t unit = 0; unit < costs.size(); ++unit) loads[owners[unit]] += costs[unit];
