@@ -28,6 +28,9 @@ constexpr int64_t kLeastSteps = 4;
 constexpr int64_t kLeastRows = 256;
 constexpr double kSpeedMemorySeconds = 2;
 constexpr double kNegligibleShare = 0.01;
+// A plan costs time for each request. So a long queue that gets no arrivals, and has nothing set
+// aside, is planned less often.
+constexpr double kPlanSecondsEach = 0.0005;
 
 std::string Seconds(double seconds) { return absl::StrFormat("%.3g s", seconds); }
 
@@ -311,7 +314,8 @@ std::vector<std::pair<uint64_t, bool>> Admission::Review(double now) {
   const auto doubts = [](const auto& each) {
     return !each.second.for_reply.empty() || !each.second.for_stream_end.empty();
   };
-  if (now - planned_at_ >= kPlanSeconds && Informed() &&
+  const double rest = set_aside_ > 0 ? 0 : kPlanSecondsEach * static_cast<double>(entries_.size());
+  if (now - planned_at_ >= std::max(kPlanSeconds, rest) && Informed() &&
       (deadlines_ + set_aside_ > 0 || std::ranges::any_of(tenants_, doubts))) {
     Forget(now);
     Plan(now);
