@@ -190,8 +190,9 @@ void AttentionRunner::CutIntoTasks() {
 
 bool AttentionRunner::CanStore(int table) {
   if (!all_short_ || !folds_.empty()) return false;
-  if (!can_store_[table]) can_store_[table] = attends_.size() == 1 || !SharesStoredPages(table);
-  return *can_store_[table];
+  std::optional<bool>& known = can_store_[table];
+  if (!known) known = attends_.size() == 1 || !SharesStoredPages(table);
+  return *known;
 }
 
 // A task reads whole tiles, and so some pages that are outside its window.

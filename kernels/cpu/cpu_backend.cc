@@ -97,7 +97,7 @@ absl::Status CpuBackend::EndStep() {
 }
 
 void CpuBackend::Settle() {
-  if (attend_) RunAttention({});
+  if (attend_) RunAttention(*attend_, {});
   if (store_) StoreAll(*store_);
   if (norm_) ForEachRow(norm_->out, [&](int row, int /*thread*/) { NormRow(*norm_, row); });
   store_.reset();
@@ -147,9 +147,10 @@ void CpuBackend::Linear(Rows in, const Matrix& matrix, Rows out) {
     products_.Run({&product, 1}, [&](int /*product*/, int row) { NormRow(*norm_, row); });
     norm_.reset();
   } else if (attend_ && SameRows(attend_->out, in)) {
+    const AttendCall call = *attend_;
     products_.Prepare({&product, 1});
     const auto round = [&](int row, int thread) { products_.Round(0, row, thread); };
-    RunAttention({.use = round});
+    RunAttention(call, {.use = round});
     products_.Multiply();
   } else {
     Settle();
@@ -240,10 +241,10 @@ void CpuBackend::Attend(Rows qkv, int attention, KvLayer kv, Rows out) {
   if (!runner.AllShort()) Settle();
 }
 
-void CpuBackend::RunAttention(AttentionRunner::Errands errands) {
+void CpuBackend::RunAttention(const AttendCall& call, AttentionRunner::Errands errands) {
   const auto store = [&](int row, int kv_head) { StoreHead(*store_, row, kv_head); };
   if (store_) errands.store.emplace(store);
-  attend_->runner->Run(attend_->qkv, attend_->kv, attend_->out, errands);
+  call.runner->Run(call.qkv, call.kv, call.out, errands);
   attend_.reset();
   store_.reset();
 }

@@ -80,7 +80,7 @@ class CpuBackend : public HostBackend {
   void NormRow(const NormCall& call, int row) const;
   void StoreHead(const StoreCall& call, int row, int kv_head);
   void StoreAll(const StoreCall& call);
-  void RunAttention(AttentionRunner::Errands errands);
+  void RunAttention(const AttendCall& call, AttentionRunner::Errands errands);
 
   const KernelSet kernels_;
   ThreadPool& pool_;

@@ -22,9 +22,10 @@ __global__ void StagingKernel(StagingArgs args, StepData /*step*/) {
     const int64_t row = Load(args.rows + slot);
     if (row < 0) continue;
     const bool own = row < args.tensor_rows;
-    const int64_t offset = own ? args.strides.OffsetOf(row, head)
-                               : args.additional_strides.OffsetOf(row - args.tensor_rows, head);
-    uint16_t* tensor = (own ? args.tensor : args.additional) + offset / sizeof(uint16_t) + d;
+    const int64_t bytes = own ? args.strides.OffsetOf(row, head)
+                              : args.additional_strides.OffsetOf(row - args.tensor_rows, head);
+    const uint64_t elements = bytes / sizeof(uint16_t);
+    uint16_t* tensor = (own ? args.tensor : args.additional) + elements + d;
     uint16_t* staged = args.staged + slot / kPageTokens * args.page_stride +
                        head * args.head_stride + slot % kPageTokens * args.slot_stride + d;
     const uint16_t* from = Back ? staged : tensor;

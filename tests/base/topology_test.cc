@@ -35,6 +35,7 @@ TEST(Topology, ReadsSysfsAndAssumesOneNodeWhereItIsSilent) {
 
 std::vector<int> SizesOf(const std::vector<Team>& teams) {
   std::vector<int> sizes;
+  sizes.reserve(teams.size());
   for (const Team& team : teams) sizes.push_back(team.threads);
   return sizes;
 }
