@@ -16,7 +16,7 @@ constexpr int kNeighbours = 8;
 constexpr int kPausesPerFarVisit = 8;
 // About what an L2 cache holds.
 constexpr int64_t kReadAheadBytes = 512 << 10;
-constexpr int64_t kReadAheadUnits = 8;
+constexpr int64_t kLinesPerPause = 8;
 
 // A share's word. A share of more than kMost tasks is claimed in that many runs. The epoch has 48
 // bits, which last for twenty years of the shortest loops.
@@ -106,10 +106,12 @@ void ThreadPool::ParallelForOnNodes(int tasks, Body body) {
   Run(tasks, Order::kOnNodes, body);
 }
 
-void ThreadPool::ReadAhead(int node, const std::byte* part, int units, int64_t unit_bytes) {
+void ThreadPool::ReadAhead(int node, const std::byte* part, int units, int64_t unit_bytes,
+                           int streams) {
   Hint& hint = hints_[node];
   hint.units.store(units, std::memory_order_relaxed);
   hint.unit_bytes.store(unit_bytes, std::memory_order_relaxed);
+  hint.streams.store(streams, std::memory_order_relaxed);
   hint.part.store(part, std::memory_order_release);
 }
 
@@ -218,6 +220,7 @@ void ThreadPool::FollowHint(int thread, Reader& reader) const {
   const int64_t before = first - ShareStart(units, nodes_[node].threads.first, threads());
   reader = {.part = part,
             .unit_bytes = unit_bytes,
+            .streams = hint.streams.load(std::memory_order_relaxed),
             .first = reinterpret_cast<uintptr_t>(part) + before * unit_bytes,
             .units_left = ShareStart(units, thread + 1, threads()) - first,
             .bytes_left = kReadAheadBytes};
@@ -225,8 +228,8 @@ void ThreadPool::FollowHint(int thread, Reader& reader) const {
 
 // Never inlined, so that a profile tells it from idle waiting.
 [[gnu::noinline]] void ThreadPool::FetchAhead(Reader& reader) {
-  const int64_t units = std::min(kReadAheadUnits, reader.units_left);
-  for (int64_t lines = 0; lines < kReadAheadUnits; lines += units, reader.offset += 64) {
+  const int64_t units = std::min(reader.streams, reader.units_left);
+  for (int64_t lines = 0; lines < kLinesPerPause; lines += units, reader.offset += 64) {
     for (int64_t unit = 0; unit < units; ++unit) {
       const uintptr_t line = reader.first + unit * reader.unit_bytes + reader.offset;
       // NOLINTNEXTLINE(performance-no-int-to-ptr)

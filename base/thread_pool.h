@@ -70,8 +70,9 @@ class ThreadPool {
 
   // Names memory that a later loop will go through in shares: `units` units, of which those of this
   // node's threads start at `part`. From the end of the next loop on, a thread that has to wait
-  // fetches the start of its share. That is only a hint, and the memory may be gone by then.
-  void ReadAhead(int node, const std::byte* part, int units, int64_t unit_bytes);
+  // fetches the start of its share, `streams` units side by side. That is only a hint, and the
+  // memory may be gone by then.
+  void ReadAhead(int node, const std::byte* part, int units, int64_t unit_bytes, int streams);
 
   // The loops so far that had more than one task and thread. Each ends in a barrier.
   int64_t Barriers() const { return static_cast<int64_t>(epoch_.load() / 2); }
@@ -118,12 +119,14 @@ class ThreadPool {
     std::atomic<const std::byte*> part = nullptr;
     std::atomic<int> units = 0;
     std::atomic<int64_t> unit_bytes = 0;
+    std::atomic<int> streams = 1;
   };
 
   // How far a thread has got with its node's hint. It reads a few units side by side.
   struct Reader {
     const std::byte* part = nullptr;
     int64_t unit_bytes = 0;
+    int64_t streams = 1;
     uintptr_t first = 0;  // Of those units.
     int64_t offset = 0;   // Within each.
     int64_t units_left = 0;

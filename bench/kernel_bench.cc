@@ -100,6 +100,10 @@ void Matmul(benchmark::State& state, DType dtype, kernels::Quantization quantiza
   const double flops = 2.0 * rows * inputs * outputs;
   const int64_t repeats = CeilDiv(int64_t{1} << 31, static_cast<int64_t>(flops));
   size_t next = 0;
+  // As in a server's first steps, the backend finds how to read weights.
+  for (int i = 0; i < 2 * (kernels::cpu::StreamTrial::kVotes + std::ssize(matrices)); ++i) {
+    machine.backend.Linear(in->First(1), *matrices[next++ % matrices.size()], out->First(1));
+  }
   const auto multiply = [&] {
     for (int i = 0; i < repeats; ++i) {
       machine.backend.Linear(in, *matrices[next++ % matrices.size()], out);

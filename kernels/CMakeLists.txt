@@ -36,7 +36,8 @@ sardine_library(integer
 sardine_library(cpu
   SOURCES cpu/attention_runner.cc cpu/cpu_attention.cc cpu/cpu_backend.cc cpu/expert_mixer.cc
           cpu/products.cc cpu/recurrence_runner.cc cpu/sampler.cc
-          cpu/simd/kernel_set.cc cpu/simd/packed_matrix.cc cpu/work_split.cc
+          cpu/simd/kernel_set.cc cpu/simd/packed_matrix.cc cpu/stream_trial.cc
+          cpu/work_split.cc
   DEPS sardine::integer sardine::plan
   PRIVATE_DEPS hwy::hwy)
 # It includes itself once for each instruction set.

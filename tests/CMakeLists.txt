@@ -27,6 +27,7 @@ sardine_test(kernels_test THREADED SHARDS 2
   SOURCES kernels/cpu_work_test.cc kernels/dtype_test.cc kernels/host_backends.cc
           kernels/int16_test.cc kernels/quantize_test.cc kernels/self_check_test.cc base/arena_test.cc
           base/thread_pool_test.cc base/topology_test.cc kernels/many_cores_test.cc
+          kernels/stream_trial_test.cc
   DEPS backend_suite sardine::cpu)
 
 add_executable(integer_check kernels/integer/integer_check.cc)

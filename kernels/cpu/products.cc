@@ -12,6 +12,8 @@ static_assert(kMatmulTaskRows <= kMaxIntegerRows);
 // Fetching a panel takes about as long as multiplying it by so many rows.
 constexpr int kRowsPerFetch = 6;
 constexpr int kRowsOfSweeps = 2 * kRowsPerFetch;
+// A smaller matrix takes too little time to tell how fast it was read.
+constexpr int64_t kLeastTimedBytes = 256 << 10;
 
 }  // namespace
 
@@ -133,8 +135,24 @@ void ProductRunner::Round(int product, int row, int thread) {
 
 void ProductRunner::Multiply() {
   ForeseeNextMatrix();
-  MultiplyPieces(/*multiplying=*/false);
-  MultiplyPieces(/*multiplying=*/true);
+  const auto multiply = [&](int streams) {
+    MultiplyPieces(/*multiplying=*/false, streams);
+    MultiplyPieces(/*multiplying=*/true, streams);
+  };
+  if (trial_.decided() || !WaitsForMemory()) return multiply(trial_.streams());
+  trial_.Run(strips_.front().piece, products_.front().rows, [&](int streams) {
+    const auto start = std::chrono::steady_clock::now();
+    multiply(streams);
+    return std::chrono::steady_clock::now() - start;
+  });
+}
+
+bool ProductRunner::WaitsForMemory() const {
+  if (products_.size() != 1 || strips_.empty()) return false;
+  const PackedPiece& piece = *strips_.front().piece;
+  const PackedMatrix& form = piece.form();
+  return products_.front().rows <= kRowsOfSweeps && (form.in_int16() || form.in_groups()) &&
+         piece.panels * form.PanelBytes() >= kLeastTimedBytes;
 }
 
 // Every step multiplies by the same matrices in the same order, but for experts. So threads that
@@ -155,11 +173,11 @@ void ProductRunner::ForeseeNextMatrix() {
   if (trace == nullptr || trace->next == nullptr) return;
   const Trace& next = *trace->next;
   for (int node = 0; node < std::ssize(next.parts); ++node) {
-    pool_.ReadAhead(node, next.parts[node], next.panels, next.panel_bytes);
+    pool_.ReadAhead(node, next.parts[node], next.panels, next.panel_bytes, trial_.streams());
   }
 }
 
-void ProductRunner::MultiplyPieces(bool multiplying) {
+void ProductRunner::MultiplyPieces(bool multiplying, int streams) {
   segments_.clear();
   split_.Clear();
   for (size_t node = 0; node < pool_.nodes().size(); ++node) {
@@ -172,9 +190,9 @@ void ProductRunner::MultiplyPieces(bool multiplying) {
     }
   }
   // In shares, what one task asks memory for is what the same thread's next one needs.
-  // Few rows wait for memory, which one core reads fastest in whole sweeps of panels. Many cores
+  // Few rows wait for memory, which one core reads fastest in long runs of panels. Many cores
   // fill the bus anyway, and gain more from small tasks that others can take over.
-  const int sweep = std::clamp(128 / pool_.threads(), 1, kSweepPanels);
+  const int sweep = std::clamp(128 / pool_.threads(), 1, kMostStreams);
   const bool few =
       std::ranges::all_of(products_, [](const Strips& own) { return own.rows <= kRowsOfSweeps; });
   pool_.ParallelForInShares(
@@ -185,17 +203,22 @@ void ProductRunner::MultiplyPieces(bool multiplying) {
           const int most = kMatmulTaskColumns / (2 * segment.part->lanes);
           const int end = std::min(bundles.end * bundle, segment.part->panels);
           for (int first = bundles.begin * bundle; first < end; first += most) {
-            MultiplyPanels(segment, {first, std::min(end, first + most)}, sums_[thread]);
+            MultiplyPanels(segment, {first, std::min(end, first + most)}, streams, sums_[thread]);
           }
         });
       });
 }
 
-void ProductRunner::MultiplyPanels(const Segment& segment, Range panels, float* sums) const {
+void ProductRunner::MultiplyPanels(const Segment& segment, Range panels, int streams,
+                                   float* sums) const {
   const Strip& strip = *segment.strip;
   const PackedMatrix& matrix = *segment.part;
-  const MatmulTask matmul = {
-      .in = strip.in, .matrix = &matrix, .panels = panels, .out = strip.out, .sums = sums};
+  const MatmulTask matmul = {.in = strip.in,
+                             .matrix = &matrix,
+                             .panels = panels,
+                             .out = strip.out,
+                             .sums = sums,
+                             .streams = streams};
   if (matrix.in_int16()) return kernels_.multiply_int16(matmul, strip.int16);
   if (!matrix.in_groups()) return kernels_.matmul(matmul);
   kernels_.integer.multiply({.in = strip.rounded,
@@ -203,7 +226,8 @@ void ProductRunner::MultiplyPanels(const Segment& segment, Range panels, float* 
                              .weights = matrix.data + panels.begin * matrix.PanelBytes(),
                              .panels = panels.size(),
                              .sums = sums,
-                             .pitch = kMatmulTaskColumns});
+                             .pitch = kMatmulTaskColumns,
+                             .streams = streams});
   kernels_.finish_matmul(matmul);
 }
 

@@ -7,6 +7,7 @@
 #include "base/thread_pool.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/simd/kernel_set.h"
+#include "kernels/cpu/stream_trial.h"
 #include "kernels/cpu/work_split.h"
 
 namespace sardine::kernels::cpu {
@@ -89,9 +90,10 @@ class ProductRunner {
   void AddStrips(const Product& product, Room& at);
   void ForEachRow(absl::FunctionRef<void(int product, int row, int thread)> body);
   void ForeseeNextMatrix();
+  bool WaitsForMemory() const;
   // The pieces that multiply their outputs, or the others.
-  void MultiplyPieces(bool multiplying);
-  void MultiplyPanels(const Segment& segment, Range panels, float* sums) const;
+  void MultiplyPieces(bool multiplying, int streams);
+  void MultiplyPanels(const Segment& segment, Range panels, int streams, float* sums) const;
 
   const KernelSet& kernels_;
   ThreadPool& pool_;
@@ -100,6 +102,7 @@ class ProductRunner {
   bool rounds_ = false;  // Whether any of them does.
   std::vector<Segment> segments_;
   WorkSplit split_;
+  StreamTrial trial_;
   std::vector<InputGroup> groups_;
   std::vector<InputFactors> factors_;
   std::vector<Int16Block> blocks_;

@@ -69,6 +69,7 @@ struct IntegerTask {
   int panels = 0;
   float* sums = nullptr;  // The results: [row][panel][2 * lanes].
   int64_t pitch = 0;      // From one row of them to the next.
+  int streams = 1;        // How many panels to read side by side, up to kMostStreams.
 };
 
 struct IntegerKernels {

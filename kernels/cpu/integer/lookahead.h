@@ -1,6 +1,5 @@
-// Asking memory for weights before they are needed. A core reads several streams faster than one:
-// on Zen 3, eight give 1.6 times the bytes. So a product sweeps over neighbouring panels side by
-// side, a few inputs of each in turn.
+// Asking memory for weights before they are needed. Some cores read several streams faster than
+// one. There a product sweeps over neighbouring panels side by side, a few inputs of each in turn.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +10,7 @@
 
 namespace sardine::kernels::cpu {
 
-inline constexpr int kSweepPanels = 8;
+inline constexpr int kMostStreams = 8;
 inline constexpr int kCacheLine = 64;
 
 // The panels of the next sweep, when `left` remain. Sweeps are even: 18 panels are 6, 6 and 6.
@@ -42,11 +41,10 @@ class Lookahead {
         stride_(panel_bytes),
         back_(panels * panel_bytes - advance) {}
 
-  // Into the L2 cache.
-  template <int Bytes>
+  template <int Bytes, int Locality>
   SARDINE_INLINE void Ask() {
     SARDINE_EVERY_STEP
-    for (int i = 0; i < Bytes; i += kCacheLine) AskAt<2>(at_ + i);
+    for (int i = 0; i < Bytes; i += kCacheLine) AskAt<Locality>(at_ + i);
     at_ += stride_;
     at_ -= at_ >= end_ ? back_ : 0;
   }

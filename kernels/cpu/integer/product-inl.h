@@ -10,16 +10,15 @@ static_assert(kMostTotals >= kMaxIntegerRows);
 template <bool Known, typename Scales>
 SARDINE_INLINE void Sweep(const PanelShape& shape, const std::byte* first, int panels,
                           RoundedRows in, Totals* totals) {
-  // Over all the panels. On Zen 5, a third of this is a fifth slower at 4 to 16 rows.
-  constexpr int kAheadBytes = 6144;
   const Coding& coding = shape.coding;
   const Words table = BiasedTable(coding);
   const int64_t panel_bytes = shape.Bytes();
-  const int64_t lead = kAheadBytes / panels;
+  // On Zen 5, a quarter of this is a fifth slower at 4 to 16 rows.
+  const int64_t lead = panels == 1 ? 8192 : 6144 / panels;
   const int64_t group_bytes = shape.GroupBytes() + shape.SpanStartBytes() / coding.SpanGroups();
   const int64_t lines = CeilDiv(group_bytes, kCacheLine);
   // Where each panel's turn asks, from the start of a round. No group is over twice its bytes.
-  int64_t asked[kSweepPanels * 4 * kLanes * kQuantizedGroup / kCacheLine];
+  int64_t asked[kMostStreams * 4 * kLanes * kQuantizedGroup / kCacheLine];
   const int64_t advance = CeilDiv(group_bytes, lines);
   for (int64_t line = 0; line < lines; ++line) {
     for (int p = 0; p < panels; ++p) asked[line * panels + p] = p * panel_bytes + line * advance;
@@ -33,8 +32,14 @@ SARDINE_INLINE void Sweep(const PanelShape& shape, const std::byte* first, int p
       const uintptr_t ahead =
           AheadIn(first, panels, panel_bytes, span - first + g * group_bytes + lead);
       for (int64_t p = 0; p < panels; ++p) {
+        if (panels == 1) {
+          // Unrolled, or by the table, this is up to a fifth slower on Zen 5.
+#pragma GCC unroll 1
+          for (int64_t line = 0; line < lines; ++line) AskAt<3>(ahead + line * kCacheLine);
+        } else {
 #pragma GCC unroll 9
-        for (int64_t line = 0; line < lines; ++line) AskAt<3>(ahead + asked[p * lines + line]);
+          for (int64_t line = 0; line < lines; ++line) AskAt<3>(ahead + asked[p * lines + line]);
+        }
         const std::byte* own = group + p * panel_bytes;
         AddRows<Known>(Scales(shape, span + p * panel_bytes, own), {table, coding, own}, in,
                        totals + p * in.count);
@@ -50,7 +55,7 @@ SARDINE_INLINE void MultiplyAs(const Coding& coding, const IntegerTask& task) {
   const int rows = task.in.count;
   Totals totals[kMostTotals];
   for (int first = 0, panels = 0; first < task.panels; first += panels) {
-    panels = SweepOf(task.panels - first, std::min(kSweepPanels, kMostTotals / rows));
+    panels = SweepOf(task.panels - first, std::min(task.streams, kMostTotals / rows));
     std::fill_n(totals, panels * rows, Totals{});
     Sweep<Known, Scales>(shape, task.weights + first * shape.Bytes(), panels, task.in, totals);
     for (int p = 0; p < panels; ++p) {

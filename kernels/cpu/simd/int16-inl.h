@@ -16,6 +16,10 @@ namespace sardine::kernels::cpu::HWY_NAMESPACE {
 using Ints = hn::RebindToSigned<Floats>;
 using IntVec = hn::Vec<Ints>;
 
+// Memory that is asked for ahead goes to the L1 cache, which is a tenth faster on Zen 5, or to L2,
+// for processors like Zen 3 whose L1 cannot hold it beside what is in use.
+inline constexpr int kAheadLocality = HWY_TARGET == HWY_AVX3 ? 3 : 2;
+
 HWY_INLINE BlockSize SizeOfBlock(const float* x, int size, float factor) {
   RowSum squares;
   Vec largest = Splat(0);

@@ -99,7 +99,7 @@ HWY_NOINLINE void RunBlock(BlockPass& given) {
     const std::byte* weights = pass.weights;
     const int16_t* const end = pass.in->values + 2 * pass.pairs;
     for (const int16_t* in = pass.in->values; in < end; in += 2, weights += kPairBytes) {
-      pass.ahead.Ask<kPairBytes>();
+      pass.ahead.Ask<kPairBytes, kAheadLocality>();
       tile.Step(in, kInt16Block,
                 [&](int c) { return PairsAt(weights + c / 2 * pass.panel_bytes, c % 2); });
     }
@@ -188,7 +188,7 @@ void MultiplyInt16(const MatmulTask& task, Int16Rows in) {
   const int64_t advance = CeilDiv(group * kPairBytes, tiles);
   for (int first = task.panels.begin, sweep = 0; first < task.panels.end; first += sweep) {
     sweep = std::min(task.panels.end - first,
-                     RoundUp(SweepOf(task.panels.end - first, kSweepPanels), group));
+                     RoundUp(SweepOf(task.panels.end - first, task.streams), group));
     const std::byte* weights = matrix.data + first * panel_bytes;
     for (int block = 0; block < blocks; ++block) {
       const int pairs = PairsIn(matrix, block);

@@ -76,7 +76,8 @@ struct NextTile {
   HWY_INLINE void Ask() {
     SARDINE_UNROLL
     for (int i = 0; i < Lines; ++i, ++lines) {
-      __builtin_prefetch(blocks[lines % kTilePages] + lines / kTilePages * kLine, 0, 2);
+      __builtin_prefetch(blocks[lines % kTilePages] + lines / kTilePages * kLine, 0,
+                         kAheadLocality);
     }
   }
 

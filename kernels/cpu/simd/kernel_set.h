@@ -32,6 +32,7 @@ struct MatmulTask {
   Range panels;
   Rows out;               // As many rows as `in`, at their full width.
   float* sums = nullptr;  // Scratch: [kMatmulTaskRows][kMatmulTaskColumns].
+  int streams = 1;        // How many panels to read side by side, up to kMostStreams.
 };
 
 struct alignas(64) Int16Block {

@@ -85,7 +85,7 @@ bool Same(float a, float b) {
 }
 
 // Returns what is wrong, if anything.
-std::string Check(const IntegerKernels& kernels, const NamedCoding& named, int rows,
+std::string Check(const IntegerKernels& kernels, const NamedCoding& named, int rows, int streams,
                   std::mt19937& random) {
   const Coding& coding = named.coding;
   const int size = 1 + static_cast<int>(random() % (rows < 4 ? 600 : 130));
@@ -109,7 +109,7 @@ std::string Check(const IntegerKernels& kernels, const NamedCoding& named, int r
   constexpr float kUntouched = 7;
   const int pitch = panels * width + 1;
   Row sums(rows * pitch, kUntouched);
-  kernels.multiply({rounded, shape, weights.data(), panels, sums.data(), pitch});
+  kernels.multiply({rounded, shape, weights.data(), panels, sums.data(), pitch, streams});
 
   for (int i = 0; i < rows * pitch; ++i) {
     const float want =
@@ -127,8 +127,10 @@ std::string CheckAll(const IntegerKernels& kernels) {
   std::string error = kernels.burn(10) > 0 ? "" : "burns nothing";
   for (const NamedCoding& named : SampleCodings()) {
     if (named.coding.levels == Levels::kE4M3) continue;
-    for (const int rows : {1, 1, 2, 3, 4, 6, 13, 39, kMaxIntegerRows}) {
-      if (error.empty()) error = Check(kernels, named, rows, random);
+    for (const int rows : {1, 2, 3, 4, 6, 13, 39, kMaxIntegerRows}) {
+      for (const int streams : {1, kMostStreams}) {
+        if (error.empty()) error = Check(kernels, named, rows, streams, random);
+      }
     }
   }
   return error;
