@@ -65,6 +65,15 @@ constexpr int Int16VectorsFor(int rows) {
 // The products go in runs of so many steps: a page's keys, or as many elements of a head.
 inline constexpr int kRunSteps = kPageTokens / 2;
 
+// Zen 5 drops a prefetch that finds its queue full. So with AVX-512, where a step reads a line of
+// each page, NextTile asks only between the products, and they ask again for what the other needs.
+inline constexpr bool kAsksTwice = HWY_TARGET == HWY_AVX3;
+
+HWY_INLINE void AskAgain(const int16_t* const* blocks, int64_t at) {
+  SARDINE_UNROLL
+  for (int page = 0; page < kTilePages; ++page) __builtin_prefetch(blocks[page] + at);
+}
+
 // Asks memory for the next tile while this one is read. It is fastest with the pages side by side.
 struct NextTile {
   static constexpr int kLine = kCacheLine / sizeof(int16_t);
@@ -85,9 +94,9 @@ struct NextTile {
   // them, or memory would rest during the softmax.
   template <int Elements>
   HWY_INLINE void AskInRun(int step) {
-    if (step % 4 != 3) Ask<CeilDiv(Elements, kLine)>();
+    if (!kAsksTwice && step % 4 != 3) Ask<CeilDiv(Elements, kLine)>();
   }
-  HWY_INLINE void AskBetween() { Ask<16>(); }
+  HWY_INLINE void AskBetween() { Ask<kAsksTwice ? 40 : 16>(); }
 
   HWY_INLINE void AskUpTo(int64_t end) {
     while (lines / kTilePages * kLine < end) Ask<1>();
@@ -142,6 +151,9 @@ struct ScoreInt16 {
       SARDINE_UNROLL
       for (int step = 0; step < (Asks ? kRunSteps : 1); ++step) {
         if constexpr (Asks) ahead.AskInRun<2 * C * kLanes>(step);
+        if constexpr (Asks && kAsksTwice && C == kTilePages) {
+          AskAgain(blocks, size + (keys - blocks[0]));
+        }
         tile.Step(queries, 2,
                   [&](int c) { return keys + to_page[c / kParts] + c % kParts * 2 * kLanes; });
         queries += kQueryStep;
@@ -186,12 +198,19 @@ struct AccumulateInt16 {
     const int16_t* weights = &stage.weights[row * kKeyTile + stage.pages.begin * kPageTokens];
     Int16Tile<Vnni, R, C> tile;
     NextTile ahead = stage.ahead;
+    if constexpr (Asks && kAsksTwice) {
+      AskAgain(ahead.blocks, stage.to_scales);
+      AskAgain(ahead.blocks, stage.to_scales + NextTile::kLine);
+    }
     int64_t page = stage.pages.begin;
     do {
       const int16_t* values = stage.kv.blocks[page] + to_values;
       SARDINE_UNROLL
       for (int step = 0; step < kRunSteps; ++step, values += 2 * dim, weights += 2) {
         if constexpr (Asks) ahead.AskInRun<2 * C * kLanes>(step);
+        if constexpr (Asks && kAsksTwice && C == kTilePages) {
+          AskAgain(ahead.blocks, d * kPageTokens + (page * kRunSteps + step) * NextTile::kLine);
+        }
         tile.Step(weights, kKeyTile, [&](int c) { return values + 2 * c * kLanes; });
       }
     } while (++page < stage.pages.end);
