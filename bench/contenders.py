@@ -245,18 +245,22 @@ class OpenVinoContender(Contender):
         self.folder, self.threads = subject.for_openvino(), threads
 
     def settings(self, cell: Cell) -> Settings:
-        """It looks for a cached prefix only as a request arrives, whatever the settings."""
+        """It looks for a cached prefix only as a request arrives, whatever the settings.
+
+        With bf16 arithmetic it gains from a cache of that type, and from a prompt in one piece.
+        """
+        bf16 = "_bf16" in Path("/proc/cpuinfo").read_text()
         return Settings(
             enable_prefix_caching=cell.workload.prefix > 0,
-            max_num_batched_tokens=1024,
-            KV_CACHE_PRECISION="f16",
+            max_num_batched_tokens=4096 if bf16 and cell.workload.counts == "prompt" else 1024,
+            KV_CACHE_PRECISION="bf16" if bf16 else "f16",
         )
 
     def alternatives(self, cell: Cell) -> list[Mapping[str, object]]:
         changes: list[Mapping[str, object]] = [{"KV_CACHE_PRECISION": "u8"}]
         changes += [{"DYNAMIC_QUANTIZATION_GROUP_SIZE": size} for size in (0, 64)]
         if cell.workload.counts == "prompt" or cell.workload.clients > 1:
-            changes += [{"max_num_batched_tokens": size} for size in (256, 4096)]
+            changes += [{"max_num_batched_tokens": size} for size in (256, 1024, 4096)]
         return changes
 
     @contextlib.contextmanager
