@@ -1,6 +1,6 @@
 """Replicas behind a real HAProxy, scraped by a real Prometheus, with the shipped settings.
 
-The clients use gRPC and HTTP, streamed and not, and do not retry. Each replica has a different
+The clients use gRPC and HTTP, streamed and not, and never retry. Each replica has a different
 --max-batch-tokens, so equal bits show that packing changes no answer.
 """
 
@@ -173,16 +173,6 @@ def test_the_streams_of_a_replica_that_drains_go_on(fleet, connect, occupy):
     assert fleet.replicas[0].process.wait(PATIENCE) == 0
 
 
-def resend_if_refused(client, streamed):
-    """Once, after HTTP/2's REFUSED_STREAM, which says that the call was not begun."""
-    try:
-        return client.answer(streamed)
-    except grpc.RpcError as error:
-        if "RST_STREAM with error code 7)" not in error.details():
-            raise
-        return client.answer(streamed)
-
-
 def test_a_replica_that_is_killed_takes_only_its_own_streams(fleet, connect, occupy):
     clients = [(connect(kind), streamed) for kind, streamed in CALLS]
     # This also leaves connections open to every replica.
@@ -198,7 +188,7 @@ def test_a_replica_that_is_killed_takes_only_its_own_streams(fleet, connect, occ
         assert reader.error, "a stream that is cut must not look whole"
     # Until its checks fail, the dead replica is the least busy, and so the first choice.
     for client, streamed in 3 * clients:
-        assert bits(resend_if_refused(client, streamed)) == expected
+        assert bits(client.answer(streamed)) == expected
     fleet.balancer.wait_for("status", "DOWN", [1])
     for reader in set(readers) - set(own):
         goes_on(reader)
