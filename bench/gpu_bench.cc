@@ -77,7 +77,7 @@ absl::StatusOr<double> Attention(kernels::Backend& backend, bool decode,
     kernels::Batch one;
     one.Append(std::vector<int32_t>(lengths[i]), 0, batch.PageTable(i));
     backend.BeginStep(one, {});
-    backend.RopeAngles(frequencies, 1, angles->First(one.rows()));
+    backend.RopeAngles(frequencies, {}, 1, angles->First(one.rows()));
     backend.RopeStore(qkv->First(one.rows()), {angles}, {cache.get()});
     RETURN_IF_ERROR(backend.EndStep());
   }

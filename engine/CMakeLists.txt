@@ -1,7 +1,9 @@
 add_subdirectory(grammar)
 add_subdirectory(hub)
+add_subdirectory(image)
 add_subdirectory(text)
 add_subdirectory(text/chat)
+add_subdirectory(vision)
 
 sardine_library(cache
   SOURCES cache/cache_layout.cc cache/page_pool.cc cache/sequence_cache.cc

@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "engine/constraint.h"
 #include "engine/scheduler/scheduler.h"
+#include "kernels/conditioning.h"
 #include "kernels/sampling.h"
 
 namespace sardine::engine {
@@ -55,12 +56,14 @@ struct EngineRequest {
   // None, or for each choice the tokens that it is expected to start with. Those that are right
   // cost as little as a prompt's, and like any draft they cannot change the answer.
   std::vector<std::vector<int32_t>> expected;
+  std::vector<kernels::Inset> insets;  // The pictures in `prompt`, by rising position.
 };
 
 // Who waits for a request, and for how long.
 struct Sender {
-  uint64_t tenant = 0;       // As SequenceSpec's.
-  uint64_t cache_scope = 0;  // As SequenceSpec's scope.
+  uint64_t tenant = 0;            // As SequenceSpec's.
+  uint64_t cache_scope = 0;       // As SequenceSpec's scope.
+  kernels::Conditioning variant;  // The weights that are to answer. Its insets are not read.
   Clock::time_point arrived = Clock::now();
   // After this the answer is of no use, so one that is expected later is refused.
   Clock::time_point deadline = Clock::time_point::max();

@@ -13,17 +13,23 @@
 #include "engine/compute.h"
 #include "engine/engine.h"
 #include "engine/fingerprint.h"
+#include "engine/live_weights.h"
 #include "engine/memory_plan.h"
 #include "engine/model/generation_config.h"
 #include "engine/model/model.h"
 #include "engine/model/vector_config.h"
 #include "engine/text/chat/chat_template.h"
 #include "engine/text/tokenizer.h"
+#include "kernels/device_turn.h"
 #include "kernels/plan/plan_cache.h"
 
 namespace sardine::drafters {
 class Drafter;
 }  // namespace sardine::drafters
+
+namespace sardine::vision {
+class Processor;
+}  // namespace sardine::vision
 
 namespace sardine::engine {
 
@@ -35,6 +41,17 @@ struct RequestPolicy {
   bool processed_logprobs = false;  // As in SamplingParams, for the tokens that are generated.
   bool auto_truncate = false;       // The default of `truncate`, for inputs that give vectors.
   Json template_arguments;          // Null, or an object with the defaults of a chat's arguments.
+};
+
+struct AdapterOption {
+  std::string name;
+  std::filesystem::path folder;
+};
+
+struct VisionOptions {
+  bool enabled = true;
+  std::optional<int32_t> max_tokens;  // As in ProcessorOptions.
+  int64_t cache_bytes = 256 << 20;
 };
 
 struct RuntimeOptions {
@@ -49,6 +66,11 @@ struct RuntimeOptions {
   std::filesystem::path draft_model;  // In place of any draft head. Empty for none.
   int32_t draft_tokens = 0;           // That either proposes at each step. 0 for as many as pay.
   int32_t target_gap_ms = 0;  // Between a stream's tokens, while prompts are computed. 0 for none.
+  std::vector<AdapterOption> adapters;
+  int64_t adapter_room = 0;  // Bytes that the KV cache leaves free, for adapters that come later.
+  VisionOptions vision;
+  // For all use of the backend outside steps, once it is loaded. The default is for one thread.
+  kernels::DeviceTurn take_turn = [](const std::function<void()>& work) { work(); };
   chat::ChatOptions chat;
   RequestPolicy policy;
   // Gives what changes whenever the program does. Only a GPU's fingerprint needs it.
@@ -80,6 +102,9 @@ struct ModelInfo {
   // sizes and threads are not in it, since they change no bit.
   std::string fingerprint;
   ModelIdentity identity;  // If the options ask for it.
+  // Null if it sees no pictures. `why_no_pictures` then goes on from "the model", for an error.
+  const vision::Processor* pictures = nullptr;
+  std::string why_no_pictures = "has no vision tower that is supported";
 
   // How most of the weights are held.
   std::string_view WeightType() const {
@@ -114,6 +139,7 @@ class Runtime {
   const ModelInfo& info() const { return info_; }
   const text::Tokenizer& tokenizer() const { return *tokenizer_; }
   const chat::ChatTemplate& chat() const { return *chat_; }
+  LiveWeights* weights() { return weights_.get(); }
   Device device() const { return compute_.device; }
 
   // For one Engine, which the runtime must outlive.
@@ -143,6 +169,7 @@ class Runtime {
   std::unique_ptr<ModelSource> source_;            // Until the weights are loaded.
   std::unique_ptr<DrafterSource> drafter_source_;  // Likewise, if there is a drafter.
   int32_t drafter_context_ = 0;
+  std::unique_ptr<LiveWeights> weights_;
   std::unique_ptr<model::Model> model_;
   std::unique_ptr<drafters::Drafter> drafter_;
 };

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/adapter.h"
 #include "kernels/band.h"
 #include "kernels/batch.h"
 #include "kernels/dtype.h"
@@ -94,6 +95,7 @@ struct MatrixSource {
   Activation activation = Activation::kNone;
   float cap = 1;
   Quantization quantization = Quantization::kNone;  // What plain weights are rounded to.
+  int site = kNoSite;  // Where adapters have their terms for it. Experts and heads have none.
 
   int outputs() const { return static_cast<int>(gated ? weights.rows / 2 : weights.rows); }
 };
@@ -102,6 +104,7 @@ struct MatrixSource {
 struct Matrix {
   int inputs = 0;
   int outputs = 0;
+  int site = kNoSite;
 };
 
 // A layer's feed-forward networks, all of one shape.
@@ -212,6 +215,8 @@ struct AttentionSpec {
   // origins, and two sequences that have a page in common there must have it in all.
   int table = 0;
   int latent = 0;  // As in KvShape.
+  // Whether the rows of an open sequence also see all its later keys. The mask must be causal.
+  bool opens = false;
 
   int value_dim() const { return latent > 0 ? latent : head_dim; }
   bool operator==(const AttentionSpec&) const = default;
@@ -302,6 +307,9 @@ class Backend : public WeightStore {
   virtual int64_t KvPageBytes(const KvShape& shape) const = 0;
   virtual absl::StatusOr<Owned<KvCache>> AllocateKv(const KvShape& shape, int32_t pages) = 0;
   virtual std::vector<float> Read(Rows from) = 0;
+  virtual absl::StatusOr<Owned<Adapter>> LoadAdapter(const AdapterSource& /*source*/) {
+    return absl::UnimplementedError("this backend takes no adapters");
+  }
 
   // A step. `batch` must last until EndStep, and `attentions` lists the kinds that the step will
   // use. The operations below go between the two calls, and their failures come out of EndStep.
@@ -321,12 +329,16 @@ class Backend : public WeightStore {
   virtual void Embed(const Matrix& table, const EmbedArgs& args, Rows out) = 0;
 
   // With a = positions[i] * frequencies[rope_sets[i]], out[i] = scale * (cos a, then sin a).
-  virtual void RopeAngles(Rows frequencies, float scale, Rows out) = 0;
+  // Unless `axes` or the batch's rope_positions are empty, frequency j takes the position
+  // rope_positions[i][axes[j]] instead. `axes` is one row of 0, 1 and 2.
+  virtual void RopeAngles(Rows frequencies, Rows axes, float scale, Rows out) = 0;
 
   // residual += delta, and then out = norm(residual). With `delta` empty nothing is added, and with
   // `residual` empty out = norm(delta). `out` may be `delta`.
   virtual void AddNorm(Rows residual, Rows delta, const Norm& norm, Rows out) = 0;
 
+  // If the matrix has a site, `in` has the batch's rows, and each gets its adapter's terms. A row
+  // with no term there has the bits that it would have in a step with no adapter.
   virtual void Linear(Rows in, const Matrix& matrix, Rows out) = 0;
 
   // Each head of `in` is `passed` elements, which are copied, and then its matrix's inputs. Both

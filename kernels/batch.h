@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -8,6 +10,9 @@
 #include "kernels/band.h"
 
 namespace sardine::kernels {
+
+struct Adapter;
+struct Conditioning;
 
 // The KV cache is handed out in pages of this many positions.
 inline constexpr int kPageTokens = 16;
@@ -87,7 +92,16 @@ struct Batch {
   std::vector<int32_t> stored;
   // For the first sequences, how many of their last tokens are yet to be proposed by a drafter.
   std::vector<int32_t> proposed;
+  // [sequences] with nulls, or empty. The model makes the next three from them.
+  std::vector<std::shared_ptr<const Conditioning>> conditionings;
+  std::vector<const Adapter*> adapters;                // [sequences] with nulls, or empty.
+  std::vector<std::array<int32_t, 3>> rope_positions;  // [rows], or empty: see RopeAngles.
+  std::vector<uint8_t> open;                           // [sequences], or empty: see AttentionSpec.
 
+  const Adapter* AdapterOf(int sequence) const {
+    return adapters.empty() ? nullptr : adapters[sequence];
+  }
+  bool IsOpen(int sequence) const { return !open.empty() && open[sequence] != 0; }
   int32_t ProposedOf(int sequence) const {
     return sequence < std::ssize(proposed) ? proposed[sequence] : 0;
   }

@@ -51,16 +51,20 @@ std::vector<int32_t> HostBackend::OverflowedRows() const {
   return rows;
 }
 
-void HostBackend::RopeAngles(Rows frequencies, float scale, Rows out) {
-  for (int row = 0; row < out.count; ++row) AnglesOfRow(frequencies, scale, row, out[row]);
+void HostBackend::RopeAngles(Rows frequencies, Rows axes, float scale, Rows out) {
+  for (int row = 0; row < out.count; ++row) AnglesOfRow(frequencies, axes, scale, row, out[row]);
 }
 
-void HostBackend::AnglesOfRow(Rows frequencies, float scale, int row, float* out) const {
+void HostBackend::AnglesOfRow(Rows frequencies, Rows axes, float scale, int row, float* out) const {
   const int half = frequencies.width;
   const float* own = frequencies[batch_->rope_sets.empty() ? 0 : batch_->rope_sets[row]];
   // In f32, as transformers has it: a more exact angle would be a different answer.
   const auto position = static_cast<float>(batch_->positions[row]);
   for (int j = 0; j < half; ++j) out[j] = position * own[j];
+  for (int j = 0; !axes.empty() && !batch_->rope_positions.empty() && j < half; ++j) {
+    const auto axis = static_cast<size_t>(axes[0][j]);
+    out[j] = static_cast<float>(batch_->rope_positions[row][axis]) * own[j];
+  }
   PortableSinCos({out, out + half}, out + half, out);
   for (int j = 0; scale != 1 && j < 2 * half; ++j) out[j] *= scale;
 }

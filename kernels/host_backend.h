@@ -19,7 +19,7 @@ class HostBackend : public Backend {
   void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) override;
   absl::Status EndStep() override;
   std::vector<int32_t> OverflowedRows() const override;
-  void RopeAngles(Rows frequencies, float scale, Rows out) override;
+  void RopeAngles(Rows frequencies, Rows axes, float scale, Rows out) override;
   void GatherOutputs(Rows in, int first, Rows out) override;
   void Pool(Rows in, Pooling pooling, Rows out) override;
 
@@ -29,7 +29,7 @@ class HostBackend : public Backend {
   const AttentionSpec& spec(int attention) const { return attentions_[attention]; }
 
   // One row of RopeAngles, and one run of Pool.
-  void AnglesOfRow(Rows frequencies, float scale, int row, float* out) const;
+  void AnglesOfRow(Rows frequencies, Rows axes, float scale, int row, float* out) const;
   void PoolRun(Rows in, Pooling pooling, int run, float* out) const;
 
   // The page that holds a row's key and value.

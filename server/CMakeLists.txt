@@ -8,6 +8,7 @@ sardine_library(net
           net/tls.cc
   DEPS sardine::files sardine::url OpenSSL::SSL)
 
+add_subdirectory(images)
 add_subdirectory(tools)
 
 sardine_library(service
@@ -20,7 +21,7 @@ sardine_library(service
           service/classify_job.cc service/prompt_reporter.cc
           service/recorder.cc service/rerank_job.cc service/score_job.cc service/service.cc
           service/time_slicer.cc service/tokenize_job.cc service/types.cc
-  DEPS sardine::net sardine::operator sardine::runtime sardine::tools)
+  DEPS sardine::images sardine::net sardine::operator sardine::runtime sardine::tools)
 
 sardine_library(settings
   SOURCES cli/config_file.cc cli/foreign_flag_table.cc cli/foreign_flags.cc cli/host.cc

@@ -113,9 +113,10 @@ void CpuBackend::ForEachRow(Rows rows, absl::FunctionRef<void(int row, int threa
   });
 }
 
-void CpuBackend::RopeAngles(Rows frequencies, float scale, Rows out) {
+void CpuBackend::RopeAngles(Rows frequencies, Rows axes, float scale, Rows out) {
   Settle();
-  ForEachRow(out, [&](int row, int /*thread*/) { AnglesOfRow(frequencies, scale, row, out[row]); });
+  ForEachRow(
+      out, [&](int row, int /*thread*/) { AnglesOfRow(frequencies, axes, scale, row, out[row]); });
 }
 
 void CpuBackend::Embed(const Matrix& table, const EmbedArgs& args, Rows out) {

@@ -37,7 +37,7 @@ class CpuBackend : public HostBackend {
 
   void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) override;
   absl::Status EndStep() override;
-  void RopeAngles(Rows frequencies, float scale, Rows out) override;
+  void RopeAngles(Rows frequencies, Rows axes, float scale, Rows out) override;
   void Embed(const Matrix& table, const EmbedArgs& args, Rows out) override;
   void AddNorm(Rows residual, Rows delta, const Norm& norm, Rows out) override;
   void Linear(Rows in, const Matrix& matrix, Rows out) override;

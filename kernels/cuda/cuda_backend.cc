@@ -214,7 +214,7 @@ class CudaBackend final : public Backend {
            out);
   }
 
-  void RopeAngles(Rows frequencies, float scale, Rows out) override {
+  void RopeAngles(Rows frequencies, Rows /*axes*/, float scale, Rows out) override {
     const Fixed<int32_t> sets =
         batch_->rope_sets.empty() ? Fixed<int32_t>() : step_.StageFixed(batch_->rope_sets);
     Record(gpu::RopeAngles, {Floats(frequencies), scale, positions_, sets, Floats(out)}, out);

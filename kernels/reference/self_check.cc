@@ -171,7 +171,7 @@ class Probe {
       return batch;
     };
     const auto store = [&](int rows) {
-      backend_.RopeAngles(frequencies, 1.1F, angles->First(rows));
+      backend_.RopeAngles(frequencies, {}, 1.1F, angles->First(rows));
       backend_.RopeStore(Last(qkv, rows), {angles, norm, norm, kEpsilon}, {cache.get(), 0});
     };
     const std::vector<float> unrotated = backend_.Read(Last(qkv, 1));

@@ -47,6 +47,11 @@ class Call : public std::enable_shared_from_this<Call> {
 
   virtual const JobContext& context() const = 0;
   virtual engine::Clock::time_point arrived() const = 0;
+  virtual uint64_t tenant() const = 0;
+  virtual uint64_t cache_scope() const = 0;
+  // The weights that answer it, from Start on. Null once it has ended, and if the model's never
+  // change.
+  virtual std::shared_ptr<const engine::Variant> variant() const = 0;
   // Set once the call has ended, for whatever reason.
   virtual const std::atomic<bool>& ended() const = 0;
 

@@ -4,6 +4,7 @@
 
 #include "engine/engine.h"
 #include "engine/runtime.h"
+#include "server/images/policy.h"
 
 namespace sardine::service {
 
@@ -16,6 +17,8 @@ struct ServedModel {
   engine::EngineOptions engine;
   engine::Executor::Forward forward;
   const chat::ChatTemplate* chat = nullptr;  // Null for none.
+  engine::LiveWeights* weights = nullptr;    // Null if `forward` has one set, which never changes.
+  images::Policy images;
 };
 
 }  // namespace sardine::service

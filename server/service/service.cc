@@ -36,6 +36,12 @@ class Service::OpenCall final : public Call {
 
   const JobContext& context() const override { return service_.context_; }
   engine::Clock::time_point arrived() const override { return client_.arrived; }
+  uint64_t tenant() const override { return tenant_; }
+  uint64_t cache_scope() const override { return cache_scope_; }
+  std::shared_ptr<const engine::Variant> variant() const override {
+    engine::LiveWeights* weights = service_.model_.weights;
+    return weights == nullptr ? nullptr : weights->Current("").value_or(nullptr);
+  }
   const std::atomic<bool>& ended() const override { return ended_; }
 
   absl::Status Submit(std::vector<engine::EngineRequest> parts, int64_t held_bytes) override {

@@ -24,7 +24,7 @@ absl::Status Rotate(const std::string& keys, kernels::Backend& backend, Bits& bi
   ASSIGN_OR_RETURN(const auto frequencies, kernels::Upload(backend, rope.frequencies));
   ASSIGN_OR_RETURN(const auto angles, backend.Allocate(batch.rows(), kHeadDim, DType::kF32));
   backend.BeginStep(batch, {});
-  backend.RopeAngles(*frequencies, rope.scale, *angles);
+  backend.RopeAngles(*frequencies, {}, rope.scale, *angles);
   RETURN_IF_ERROR(backend.EndStep());
   bits.Add(backend.Read(*angles));
   return absl::OkStatus();

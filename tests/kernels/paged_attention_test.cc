@@ -118,7 +118,7 @@ class Layer {
     const int rows = batch.rows();
     backend_.Write(qkv, qkv_->First(rows));
     const auto operations = [&] {
-      backend_.RopeAngles(frequencies_, 1, angles_->First(rows));
+      backend_.RopeAngles(frequencies_, {}, 1, angles_->First(rows));
       backend_.RopeStore(qkv_->First(rows), {angles_, norm_, norm_, 1e-6F}, kv_);
       backend_.Attend(qkv_->First(rows), 0, kv_, out_->First(rows));
     };
@@ -258,7 +258,7 @@ TEST_P(BackendTest, EachRowHasTheFrequenciesOfItsRopeSet) {
   batch.rope_sets = {1, 0, 1};
   const Owned<Rows> frequencies = RowsOf(*backend, {0.5F, 0.25F}, 1);
   const Owned<Rows> angles = backend->Allocate(3, 2, DType::kF32).value();
-  RunStep(*backend, [&] { backend->RopeAngles(frequencies, 1, angles); }, batch);
+  RunStep(*backend, [&] { backend->RopeAngles(frequencies, {}, 1, angles); }, batch);
   std::vector<float> want;
   for (const float angle : {0.25F, 1.0F, 0.75F}) {
     want.insert(want.end(), {std::cos(angle), std::sin(angle)});
@@ -407,7 +407,7 @@ TEST_P(BackendTest, QueriesAreNormedAndRotatedInPlace) {
       angles = backend.Allocate(1, rotated, DType::kF32).value();
     }
     const auto operations = [&] {
-      if (rotated > 0) backend.RopeAngles(frequencies, 1.1F, angles);
+      if (rotated > 0) backend.RopeAngles(frequencies, {}, 1.1F, angles);
       backend.RopeStore(qkv, {angles, norm, {}, 0.1F}, kv);
     };
     RunStep(backend, operations, batch);

@@ -72,7 +72,7 @@ absl::Status SharedAttention::Allocate(kernels::Backend& backend, int32_t pages)
 
 void SharedAttention::ComputeAngles(const Step& step) const {
   for (const auto& [rope, angles, frequencies, query_gains] : rotations_) {
-    step.backend.RopeAngles(*frequencies, rope.scale, angles->First(step.rows()));
+    step.backend.RopeAngles(*frequencies, {}, rope.scale, angles->First(step.rows()));
   }
 }
 
