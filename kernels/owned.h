@@ -27,6 +27,10 @@ class Owned {
   Owned(Owned&&) noexcept = default;
   Owned& operator=(Owned&&) noexcept = default;
 
+  // Keeps the memory for as long as the result is held too, so that another can choose when it
+  // goes.
+  std::shared_ptr<const void> Pin() const { return view_; }
+
   explicit operator bool() const { return view_ != nullptr; }
 
   const View* get() const& { return view_ == nullptr ? &kNothing : view_.get(); }
@@ -41,7 +45,7 @@ class Owned {
  private:
   static constexpr View kNothing = {};
 
-  // Never shared. Unlike a unique_ptr, it remembers how to destroy a Holder.
+  // Unlike a unique_ptr, it remembers how to destroy a Holder.
   std::shared_ptr<const View> view_;
 };
 
