@@ -163,3 +163,7 @@ class ModelInfo:
     max_input_tokens: int
     prompt_names: list[str]
     served_models: list[str]
+    parent: str
+    adapters: list[str]
+    images: bool
+    weight_version: str
