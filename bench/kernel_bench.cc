@@ -156,9 +156,10 @@ void ReadLimit(benchmark::State& state) {
   ReportRate(state, [&] { return std::max({rate_of(1), rate_of(4), rate_of(8), rate_of(16)}); });
 }
 
-// Causal attention from the last `queries` tokens of each sequence. Only visible cells count.
+// Attention from the last `queries` tokens of each sequence, which is causal unless they are
+// `open`. Only visible cells count.
 void Attention(benchmark::State& state, int heads, int kv_heads, int head_dim,
-               DType dtype = DType::kScaled16) {
+               DType dtype = DType::kScaled16, bool open = false) {
   const auto sequences = static_cast<int>(state.range(0));
   const auto keys = static_cast<int>(state.range(1));
   const auto queries = static_cast<int>(state.range(2));
@@ -183,8 +184,10 @@ void Attention(benchmark::State& state, int heads, int kv_heads, int head_dim,
   backend.BeginStep(stored, {});
   backend.RopeStore(qkv, {angles}, kv);
 
-  const kernels::AttentionSpec spec = {heads, kv_heads, head_dim, 0.125F, kernels::Band::Causal()};
-  const double cells = 1.0 * sequences * queries * (keys - (queries - 1) / 2.0);
+  batch.open.assign(sequences, 1);
+  const kernels::AttentionSpec spec = {
+      .heads = heads, .kv_heads = kv_heads, .head_dim = head_dim, .scale = 0.125F, .opens = open};
+  const double cells = 1.0 * sequences * queries * (open ? keys : keys - (queries - 1) / 2.0);
   machine.Measure(
       state, 4 * cells * heads * head_dim,
       [&] {
@@ -193,6 +196,134 @@ void Attention(benchmark::State& state, int heads, int kv_heads, int head_dim,
         backend.EndStep().IgnoreError();
       },
       dtype == DType::kScaled16 ? Arithmetic::kInt16 : Arithmetic::kFma);
+}
+
+struct Dimensions {
+  int layers;
+  int heads;
+  int kv_heads;
+  int intermediate;
+  int vocabulary;
+};
+
+// The operations of a Llama in int16, with heads of 64, for one batch.
+class Llama {
+ public:
+  Llama(Machine& machine, const Dimensions& size, const kernels::Batch& batch)
+      : backend_(machine.backend), spec_{size.heads, size.kv_heads, kHeadDim, 0.125F} {
+    const int hidden = size.heads * kHeadDim;
+    const int keys = size.kv_heads * kHeadDim;
+    AddMatrix(hidden, {hidden, keys, keys});
+    AddMatrix(hidden, {hidden});
+    AddMatrix(hidden, {size.intermediate, size.intermediate});
+    AddMatrix(size.intermediate, {hidden});
+    for (int site = 0; site < 4 * size.layers; ++site) {
+      sources_[site % 4].site = site;
+      matrices_.push_back(backend_.LoadMatrix(sources_[site % 4]).value());
+      adapter_.sites.push_back(terms_[site % 4]);
+    }
+    AddMatrix(hidden, {size.vocabulary});
+    head_ = backend_.LoadMatrix(sources_.back()).value();
+    const kernels::KvShape shape = {size.layers, size.kv_heads, kHeadDim, DType::kScaled16};
+    cache_ = backend_.AllocateKv(shape, std::ssize(batch.tables[0].pages)).value();
+    std::fill_n(cache_->data, cache_->page_bytes * batch.tables[0].pages.size(), std::byte{0x30});
+    weight_ = machine.Random(1, hidden);
+    angles_ = machine.Random(batch.rows(), kHeadDim);
+    for (auto* rows : {&residual_, &normed_, &delta_}) *rows = machine.Random(batch.rows(), hidden);
+    qkv_ = machine.Random(batch.rows(), hidden + 2 * keys);
+    mlp_ = machine.Random(batch.rows(), size.intermediate);
+    logits_ = machine.Random(batch.sequences(), size.vocabulary);
+  }
+
+  // Of rank 16, on all seven projections.
+  const kernels::AdapterSource& adapter() const { return adapter_; }
+
+  void Step(const kernels::Batch& batch) {
+    const kernels::Norm norm = {weight_, {}, 1e-5F};
+    backend_.BeginStep(batch, {&spec_, 1});
+    for (int layer = 0; layer < cache_->shape.layers; ++layer) {
+      const kernels::KvLayer kv = {cache_.get(), layer};
+      backend_.AddNorm(residual_, delta_, norm, normed_);
+      backend_.Linear(normed_, matrices_[4 * layer], qkv_);
+      backend_.RopeStore(qkv_, {angles_}, kv);
+      backend_.Attend(qkv_, 0, kv, normed_);
+      backend_.Linear(normed_, matrices_[4 * layer + 1], delta_);
+      backend_.AddNorm(residual_, delta_, norm, normed_);
+      backend_.Linear(normed_, matrices_[4 * layer + 2], mlp_);
+      backend_.Linear(mlp_, matrices_[4 * layer + 3], delta_);
+    }
+    backend_.Linear(normed_->First(logits_->count), head_, logits_);
+    backend_.EndStep().IgnoreError();
+  }
+
+ private:
+  static constexpr int kHeadDim = 64;
+
+  // Two modules are a gate and its up projection.
+  void AddMatrix(int inputs, const std::vector<int>& modules) {
+    std::vector<kernels::TermShape> shapes;
+    int rows = 0;
+    for (const int own : modules) {
+      shapes.push_back({{rows, rows + own}, 16});
+      rows += own;
+    }
+    const bool gated = modules.size() == 2;
+    kernels::MatrixSource& source = sources_.emplace_back(
+        kernels::RandomMatrix(gated ? rows / 2 : rows, inputs, DType::kBf16, false, gated, rows));
+    source.quantization = kernels::Quantization::kInt16;
+    terms_.push_back(kernels::RandomTerms(source, shapes, rows));
+  }
+
+  kernels::Backend& backend_;
+  const kernels::AttentionSpec spec_;
+  std::vector<kernels::MatrixSource> sources_;  // These two are a layer's, and then the head's.
+  std::vector<kernels::AdapterSource::Site> terms_;
+  kernels::AdapterSource adapter_ = {.quantization = kernels::Quantization::kInt16};
+  std::vector<kernels::Owned<kernels::Matrix>> matrices_;
+  kernels::Owned<kernels::Matrix> head_;
+  kernels::Owned<kernels::KvCache> cache_;
+  kernels::Owned<kernels::Rows> weight_, angles_, residual_, normed_, delta_, qkv_, mlp_, logits_;
+};
+
+// Steps take turns with and without adapters. `share` is the median of the ratios of their speeds.
+void Adapters(benchmark::State& state, const Dimensions& size) {
+  const auto queries = static_cast<int>(state.range(1));
+  const int keys = std::max(queries, 128);
+  kernels::Batch base;
+  std::vector<int32_t> pages(CeilDiv(keys, kernels::kPageTokens));
+  for (int sequence = 0; sequence < state.range(0); ++sequence) {
+    std::iota(pages.begin(), pages.end(), sequence * pages.size());
+    base.Append(std::vector<int32_t>(queries), keys - queries, pages);
+  }
+  Machine machine;
+  Llama llama(machine, size, base);
+  std::vector<kernels::Owned<kernels::Adapter>> adapters(state.range(2));
+  for (auto& adapter : adapters) adapter = machine.backend.LoadAdapter(llama.adapter()).value();
+  kernels::Batch adapted = base;
+  for (int sequence = 0; sequence < base.sequences(); ++sequence) {
+    adapted.adapters.push_back(adapters[sequence % adapters.size()].get());
+  }
+  std::vector<double> shares;
+  while (state.KeepRunning()) {
+    const double without = Seconds([&] { llama.Step(base); });
+    const double with = Seconds([&] { llama.Step(adapted); });
+    state.SetIterationTime(with);
+    shares.push_back(without / with);
+  }
+  std::ranges::sort(shares);
+  state.counters["share"] = shares[shares.size() / 2];
+}
+
+void AdapterShapes(benchmark::internal::Benchmark* cases) {
+  cases->ArgNames({"sequences", "queries", "adapters"})->UseManualTime();
+  cases->Unit(benchmark::kMillisecond)->Iterations(31);
+  cases->Args({16, 1, 8})->Args({1, 1, 1})->Args({1, 256, 1});
+}
+
+// A picture's patches, and a part of a large one's.
+void TowerShapes(benchmark::internal::Benchmark* cases) {
+  cases->ArgNames({"sequences", "keys", "queries"})->UseManualTime()->Unit(benchmark::kMillisecond);
+  cases->Args({1, 1024, 1024})->Args({1, 16384, 256});
 }
 
 void MatmulShapes(benchmark::internal::Benchmark* cases) {
@@ -231,6 +362,13 @@ BENCHMARK_CAPTURE(Attention, 9x64_over_3, 9, 3, 64)->Apply(AttentionShapes);
 BENCHMARK_CAPTURE(Attention, 8x64_over_8, 8, 8, 64)->Apply(AttentionShapes);
 BENCHMARK_CAPTURE(Attention, 16x128_over_4, 16, 4, 128)->Apply(AttentionShapes);
 BENCHMARK_CAPTURE(Attention, 9x64_over_3_f16, 9, 3, 64, DType::kF16)->Apply(AttentionShapes);
+BENCHMARK_CAPTURE(Attention, 12x64_open, 12, 12, 64, DType::kScaled16, true)->Apply(TowerShapes);
+BENCHMARK_CAPTURE(Attention, 16x72_open, 16, 16, 72, DType::kScaled16, true)->Apply(TowerShapes);
+BENCHMARK_CAPTURE(Attention, 16x80_open, 16, 16, 80, DType::kScaled16, true)->Apply(TowerShapes);
+BENCHMARK_CAPTURE(Attention, 12x64_open_f32, 12, 12, 64, DType::kF32, true)->Apply(TowerShapes);
+BENCHMARK_CAPTURE(Adapters, 135M, {30, 9, 3, 1536, 49152})->Apply(AdapterShapes);
+// A quarter of the layers, and of the head.
+BENCHMARK_CAPTURE(Adapters, 1.7B, {6, 32, 32, 8192, 12288})->Apply(AdapterShapes);
 // NOLINTEND(bugprone-throwing-static-initialization)
 
 }  // namespace

@@ -34,10 +34,10 @@ sardine_library(integer
   DEPS sardine::backend)
 
 sardine_library(cpu
-  SOURCES cpu/attention_runner.cc cpu/cpu_attention.cc cpu/cpu_backend.cc cpu/expert_mixer.cc
-          cpu/products.cc cpu/recurrence_runner.cc cpu/sampler.cc
-          cpu/simd/kernel_set.cc cpu/simd/packed_matrix.cc cpu/stream_trial.cc
-          cpu/work_split.cc
+  SOURCES cpu/adapter_runner.cc cpu/attention_runner.cc cpu/cpu_attention.cc cpu/cpu_backend.cc
+          cpu/expert_mixer.cc cpu/products.cc cpu/recurrence_runner.cc cpu/sampler.cc
+          cpu/simd/kernel_set.cc cpu/simd/packed_adapter.cc cpu/simd/packed_matrix.cc
+          cpu/stream_trial.cc cpu/work_split.cc
   DEPS sardine::integer sardine::plan
   PRIVATE_DEPS hwy::hwy)
 # It includes itself once for each instruction set.

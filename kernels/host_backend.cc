@@ -21,6 +21,20 @@ absl::StatusOr<Owned<KvCache>> HostBackend::AllocateKv(const KvShape& shape, int
   return Owned<KvCache>(KvCache{shape, data, KvPageBytes(shape)}, std::move(memory));
 }
 
+void HostBackend::CheckAdapter(const AdapterSource& source) {
+  for (const AdapterSource::Site& site : source.sites) {
+    SARDINE_CHECK(std::ssize(site.terms) <= kMaxTerms && (!site.gated || site.rows % 2 == 0));
+    int end = 0;
+    for (const AdapterSource::Term& term : site.terms) {
+      SARDINE_CHECK(term.first_row >= end && term.rows > 0 && site.inputs > 0);
+      end = term.first_row + term.rows;
+      SARDINE_CHECK(end <= site.rows && term.rank > 0 && term.rank <= kMaxRank);
+      SARDINE_CHECK(std::ssize(term.down) == int64_t{term.rank} * site.inputs);
+      SARDINE_CHECK(std::ssize(term.up) == int64_t{term.rows} * term.rank);
+    }
+  }
+}
+
 void HostBackend::Write(std::span<const float> values, Rows to) {
   SARDINE_CHECK(std::ssize(values) == to.size());
   std::copy(values.begin(), values.end(), to[0]);

@@ -28,6 +28,9 @@ class HostBackend : public Backend {
   const Batch& batch() const { return *batch_; }
   const AttentionSpec& spec(int attention) const { return attentions_[attention]; }
 
+  // Stops the program if the source breaks its contract.
+  static void CheckAdapter(const AdapterSource& source);
+
   // One row of RopeAngles, and one run of Pool.
   void AnglesOfRow(Rows frequencies, Rows axes, float scale, int row, float* out) const;
   void PoolRun(Rows in, Pooling pooling, int run, float* out) const;

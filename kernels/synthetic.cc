@@ -124,6 +124,22 @@ TensorSource RandomCodes(const Coding& coding, int64_t rows, int inputs, uint64_
   return {.rows = rows, .columns = inputs, .coded = std::move(source)};
 }
 
+AdapterSource::Site RandomTerms(const MatrixSource& matrix, std::span<const TermShape> shapes,
+                                uint64_t seed) {
+  AdapterSource::Site site = {static_cast<int>(matrix.weights.columns),
+                              static_cast<int>(matrix.weights.rows), matrix.gated};
+  seed <<= 8;
+  const auto random = [&](int64_t rows, int columns) {
+    const float scale = std::sqrt(2 / static_cast<float>(columns));
+    return Rounded(Rounded(RandomFloats(rows * columns, ++seed, scale), DType::kF16), DType::kBf16);
+  };
+  for (const auto& [rows, rank] : shapes) {
+    site.terms.push_back(
+        {rows.begin, rows.size(), rank, random(rank, site.inputs), random(rows.size(), rank)});
+  }
+  return site;
+}
+
 ExpertsSource RandomExperts(int count, int width, int intermediate, DType dtype, uint64_t seed) {
   ExpertsSource source;
   for (int i = 0; i < count; ++i) {

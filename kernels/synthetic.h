@@ -51,6 +51,15 @@ MatrixSource RandomMatrix(int outputs, int inputs, DType dtype, bool biased, boo
 TensorSource RandomCodes(const Coding& coding, int64_t rows, int inputs, uint64_t seed,
                          bool shuffled = false);
 
+// Terms for these runs of a matrix's rows, each with its rank. They add about as much as the matrix
+// gives, and every 16-bit type holds their numbers exactly.
+struct TermShape {
+  Range rows;
+  int rank = 0;
+};
+AdapterSource::Site RandomTerms(const MatrixSource& matrix, std::span<const TermShape> shapes,
+                                uint64_t seed);
+
 // Of such matrices as RandomMatrix gives. The caller fills in how they are chosen.
 ExpertsSource RandomExperts(int count, int width, int intermediate, DType dtype, uint64_t seed);
 

@@ -18,7 +18,8 @@ add_library(backend_suite OBJECT
   engine/invariance_test.cc kernels/backend_fixture.cc kernels/coded_test.cc
   kernels/handles_test.cc  kernels/operations_test.cc
   kernels/paged_attention_test.cc kernels/quantized_test.cc kernels/sampling_test.cc
-  kernels/recurrence_test.cc kernels/saved_work_test.cc)
+  kernels/recurrence_test.cc kernels/saved_work_test.cc kernels/adapter_cases.cc
+  kernels/adapter_test.cc kernels/picture_attention_test.cc)
 sardine_test_code(backend_suite)
 target_link_libraries(backend_suite PUBLIC
   sardine::engine sardine::model sardine::reference sardine::test_support)
@@ -27,7 +28,7 @@ sardine_test(kernels_test THREADED SHARDS 2
   SOURCES kernels/cpu_work_test.cc kernels/dtype_test.cc kernels/host_backends.cc
           kernels/int16_test.cc kernels/quantize_test.cc kernels/self_check_test.cc base/arena_test.cc
           base/thread_pool_test.cc base/topology_test.cc kernels/many_cores_test.cc
-          kernels/stream_trial_test.cc
+          kernels/stream_trial_test.cc kernels/cpu_adapter_test.cc
   DEPS backend_suite sardine::cpu)
 
 add_executable(integer_check kernels/integer/integer_check.cc)

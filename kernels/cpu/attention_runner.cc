@@ -5,6 +5,8 @@
 #include <numeric>
 #include <utility>
 
+#include "base/status.h"
+
 namespace sardine::kernels::cpu {
 namespace {
 
@@ -31,6 +33,7 @@ int64_t AttentionRunner::StateFloats(int queries) const {
 
 void AttentionRunner::Prepare(const Batch& batch, const AttentionSpec& spec,
                               plan::PlanCache& plans) {
+  SARDINE_CHECK(!spec.opens || spec.mask.right == 0);
   batch_ = &batch;
   spec_ = spec;
   rows_.resize(batch.rows());
@@ -41,7 +44,9 @@ void AttentionRunner::Prepare(const Batch& batch, const AttentionSpec& spec,
   waiting_.clear();
   split_states_.clear();
   state_floats_ = 0;
-  AddPlanned(plans);
+  plans_.clear();
+  AddPlanned(spec.mask, plans);
+  if (spec.opens) AddPlanned({spec.mask.left, Band::kUnbounded}, plans);
   all_short_ = attends_.empty();
   AddShortChunks();
   CutIntoTasks();
@@ -56,23 +61,23 @@ void AttentionRunner::Prepare(const Batch& batch, const AttentionSpec& spec,
                            AttentionScratchSize(most_rows, spec.head_dim, spec.value_dim())));
 }
 
-void AttentionRunner::AddPlanned(plan::PlanCache& plans) {
-  plan::PlanKey key = {.mask = spec_.mask, .tile = {TileQueries(), kKeyTile}};
+void AttentionRunner::AddPlanned(Band mask, plan::PlanCache& plans) {
+  plan::PlanKey key = {.mask = mask, .tile = {TileQueries(), kKeyTile}};
   std::vector<int32_t> planned;
   for (int32_t sequence = 0; sequence < batch_->sequences(); ++sequence) {
-    if (batch_->QueryLength(sequence) <= kShortChunk) continue;
+    if (batch_->QueryLength(sequence) <= kShortChunk || MaskOf(sequence) != mask) continue;
     planned.push_back(sequence);
     key.query_lengths.push_back(batch_->QueryLength(sequence));
     key.key_lengths.push_back(batch_->key_lengths[sequence]);
   }
   if (planned.empty()) return;
-  plan_ = plans.Get(key);
-  for (const plan::QueryTile& tile : plan_->tiles) {
+  const plan::Plan& made = *plans_.emplace_back(plans.Get(key));
+  for (const plan::QueryTile& tile : made.tiles) {
     const int32_t sequence = planned[tile.sequence];
     const int queries = tile.queries.size();
     attends_.push_back({.sequence = sequence,
                         .rows = tile.queries.From(-batch_->cu_seqlens[sequence]),
-                        .runs = plan_->RunsOf(tile),
+                        .runs = made.RunsOf(tile),
                         .cost = CostOf(queries, tile.cost / queries)});
   }
 }
@@ -85,9 +90,10 @@ void AttentionRunner::AddShortChunks() {
     const Range rows = {batch_->cu_seqlens[sequence], batch_->cu_seqlens[sequence + 1]};
     if (rows.empty() || rows.size() > kShortChunk) continue;
     const int32_t length = batch_->key_lengths[sequence];
-    const Range tiles = plan::TilesCovering({spec_.mask.Visible(length - rows.size(), length).begin,
-                                             spec_.mask.Visible(length - 1, length).end},
-                                            kKeyTile);
+    const Band mask = MaskOf(sequence);
+    const Range tiles = plan::TilesCovering(
+        {mask.Visible(length - rows.size(), length).begin, mask.Visible(length - 1, length).end},
+        kKeyTile);
     chunks.push_back({sequence, rows, {}, {tiles}, CostOf(rows.size(), tiles.size())});
     total += chunks.back().cost;
   }
@@ -223,7 +229,7 @@ PagedTask AttentionRunner::TaskOf(const Item& item, int kv_head, int thread) {
                     .group = group(),
                     .head_dim = spec_.head_dim,
                     .value_dim = spec_.value_dim(),
-                    .mask = spec_.mask,
+                    .mask = MaskOf(item.sequence),
                     .position = batch_->positions[rows_[item.rows.begin]],
                     .key_length = batch_->key_lengths[item.sequence],
                     .runs = item.runs.empty() ? std::span(&item.direct, 1) : item.runs,

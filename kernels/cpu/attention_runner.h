@@ -76,7 +76,10 @@ class AttentionRunner {
   int TileQueries() const;
   int64_t StateFloats(int queries) const;
 
-  void AddPlanned(plan::PlanCache& plans);
+  Band MaskOf(int32_t sequence) const { return plan::MaskOf(*batch_, spec_, sequence); }
+
+  // For the long chunks that have this mask.
+  void AddPlanned(Band mask, plan::PlanCache& plans);
   void AddShortChunks();
   void AddShared(const plan::SharedSplit& shared, int most_queries);
   int64_t AddSplit(Item item, int32_t split);
@@ -93,7 +96,7 @@ class AttentionRunner {
   const int64_t state_bytes_;
   const Batch* batch_ = nullptr;
   AttentionSpec spec_;
-  std::shared_ptr<const plan::Plan> plan_;
+  std::vector<std::shared_ptr<const plan::Plan>> plans_;  // Open sequences have their own.
   std::vector<int32_t> rows_;  // The step's in order, and then those of each shared item.
   bool all_short_ = true;
   std::vector<std::optional<bool>> can_store_;  // By table.

@@ -68,6 +68,13 @@ absl::StatusOr<Owned<HeadMatrices>> CpuBackend::LoadByHead(std::span<const Matri
   return Owned<HeadMatrices>(std::move(heads), std::move(memory));
 }
 
+absl::StatusOr<Owned<Adapter>> CpuBackend::LoadAdapter(const AdapterSource& source) {
+  CheckAdapter(source);
+  Arena::Lease memory(arena());
+  ASSIGN_OR_RETURN(PackedAdapter adapter, PackAdapter(source, kernels_.lanes, memory, pool_));
+  return Owned<Adapter>(std::move(adapter), std::move(memory));
+}
+
 int64_t CpuBackend::KvPageBytes(const KvShape& shape) const {
   return PagedKv{{shape}}.BlockBytes() * shape.kv_heads * shape.layers;
 }
@@ -86,12 +93,14 @@ void CpuBackend::BeginStep(const Batch& batch, std::span<const AttentionSpec> at
   Settle();
   seat_.emplace(pool_);
   HostBackend::BeginStep(batch, attentions);
+  products_.BeginStep(batch);
   while (runners_.size() < attentions.size()) runners_.emplace_back(kernels_, pool_);
   for (size_t i = 0; i < attentions.size(); ++i) runners_[i].Prepare(batch, attentions[i], plans_);
 }
 
 absl::Status CpuBackend::EndStep() {
   Settle();
+  products_.EndStep();
   seat_.reset();
   return HostBackend::EndStep();
 }

@@ -32,6 +32,7 @@ class CpuBackend : public HostBackend {
   absl::StatusOr<Owned<Experts>> LoadExperts(const ExpertsSource& source) override;
   absl::StatusOr<Owned<HeadMatrices>> LoadByHead(std::span<const MatrixSource> sources,
                                                  int max_rows) override;
+  absl::StatusOr<Owned<Adapter>> LoadAdapter(const AdapterSource& source) override;
   int64_t KvPageBytes(const KvShape& shape) const override;
   absl::StatusOr<Owned<KvCache>> AllocateKv(const KvShape& shape, int32_t pages) override;
 

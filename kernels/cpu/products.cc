@@ -25,13 +25,15 @@ void ProductRunner::Room::Add(const PackedMatrix& matrix, int64_t count) {
 }
 
 ProductRunner::ProductRunner(const KernelSet& kernels, ThreadPool& pool)
-    : kernels_(kernels), pool_(pool) {
+    : kernels_(kernels), pool_(pool), adapters_(kernels, pool) {
   sums_.Resize(pool.threads(), kMatmulTaskRows * kMatmulTaskColumns);
 }
 
 void ProductRunner::Run(std::span<const Product> products) {
   Prepare(products);
-  if (rounds_) ForEachRow([&](int product, int row, int thread) { Round(product, row, thread); });
+  if (rounds_ || adapts_) {
+    ForEachRow([&](int product, int row, int thread) { RoundInputs(product, row, thread); });
+  }
   Multiply();
 }
 
@@ -39,7 +41,7 @@ void ProductRunner::Run(std::span<const Product> products, Fill fill) {
   Prepare(products);
   ForEachRow([&](int product, int row, int thread) {
     fill(product, row);
-    Round(product, row, thread);
+    RoundInputs(product, row, thread);
   });
   Multiply();
 }
@@ -51,6 +53,8 @@ void ProductRunner::Prepare(std::span<const Product> products) {
   Room at;
   for (const Product& product : products) AddStrips(product, at);
   rounds_ = at.groups + at.blocks > 0;
+  adapts_ = products.size() == 1 && !strips_.empty() &&
+            adapters_.Select(*products[0].matrix, products[0].in, products_[0].block_rows);
 }
 
 void ProductRunner::MakeRoom(std::span<const Product> products) {
@@ -91,6 +95,7 @@ void ProductRunner::AddStrips(const Product& product, Room& at) {
     for (int row = 0; row < own.rows; row += own.block_rows) {
       const int rows = std::min(own.block_rows, own.rows - row);
       Strip strip = {product.in.Slice(row, rows), &piece, product.out.Slice(row, rows), bundle};
+      strip.first_row = row;
       if (form.in_groups()) strip.rounded = {&groups_[at.groups], &factors_[at.groups], rows};
       if (form.in_int16()) {
         strip.int16 = {&blocks_[at.blocks], &scales_[at.blocks], &outliers_[at.rows], rows};
@@ -103,6 +108,7 @@ void ProductRunner::AddStrips(const Product& product, Room& at) {
 
 void ProductRunner::ForEachRow(absl::FunctionRef<void(int product, int row, int thread)> body) {
   if (strips_.empty()) return;
+  if (adapts_) return adapters_.ForEachRow([&](int row, int thread) { body(0, row, thread); });
   const int rows = products_.back().rows_before + products_.back().rows;
   const int each = RowsPerTask(rows, strips_.front().in.width, pool_.threads());
   pool_.ParallelForInShares(CeilDiv(rows, each), [&](int task, int thread) {
@@ -114,6 +120,11 @@ void ProductRunner::ForEachRow(absl::FunctionRef<void(int product, int row, int 
 }
 
 void ProductRunner::Round(int product, int row, int thread) {
+  RoundInputs(product, row, thread);
+  if (adapts_) adapters_.ProjectRow(row);
+}
+
+void ProductRunner::RoundInputs(int product, int row, int thread) {
   const Strips& own = products_[product];
   const int within = row % own.block_rows;
   for (int piece = 0; piece < own.pieces; ++piece) {
@@ -134,6 +145,7 @@ void ProductRunner::Round(int product, int row, int thread) {
 }
 
 void ProductRunner::Multiply() {
+  if (adapts_) adapters_.FinishProjecting();
   ForeseeNextMatrix();
   const auto multiply = [&](int streams) {
     MultiplyPieces(/*multiplying=*/false, streams);
@@ -184,7 +196,8 @@ void ProductRunner::MultiplyPieces(bool multiplying, int streams) {
     for (const Strip& strip : strips_) {
       const PackedMatrix& part = strip.piece->parts[node];
       if (part.multiplies != multiplying) continue;
-      segments_.push_back({&strip, &part});
+      const int before = part.first_output - strip.piece->form().first_output;
+      segments_.push_back({&strip, &part, before / part.OutputsPerPanel()});
       split_.Add(CeilDiv(part.panels, strip.bundle),
                  strip.bundle * (strip.in.count + kRowsPerFetch));
     }
@@ -203,23 +216,28 @@ void ProductRunner::MultiplyPieces(bool multiplying, int streams) {
           const int most = kMatmulTaskColumns / (2 * segment.part->lanes);
           const int end = std::min(bundles.end * bundle, segment.part->panels);
           for (int first = bundles.begin * bundle; first < end; first += most) {
-            MultiplyPanels(segment, {first, std::min(end, first + most)}, streams, sums_[thread]);
+            MultiplyPanels(segment, {first, std::min(end, first + most)}, streams, thread);
           }
         });
       });
 }
 
-void ProductRunner::MultiplyPanels(const Segment& segment, Range panels, int streams,
-                                   float* sums) const {
+void ProductRunner::MultiplyPanels(const Segment& segment, Range panels, int streams, int thread) {
+  float* const sums = sums_[thread];
   const Strip& strip = *segment.strip;
   const PackedMatrix& matrix = *segment.part;
-  const MatmulTask matmul = {.in = strip.in,
-                             .matrix = &matrix,
-                             .panels = panels,
-                             .out = strip.out,
-                             .sums = sums,
-                             .streams = streams};
+  MatmulTask matmul = {.in = strip.in,
+                       .matrix = &matrix,
+                       .panels = panels,
+                       .out = strip.out,
+                       .sums = sums,
+                       .streams = streams,
+                       .first_row = strip.first_row};
+  if (adapts_) {
+    adapters_.Attach(matmul, panels.From(-segment.panels_before), strip.piece->panels, thread);
+  }
   if (matrix.in_int16()) return kernels_.multiply_int16(matmul, strip.int16);
+  if (adapts_) matmul.fetches->Ask(matmul.fetches->lines());
   if (!matrix.in_groups()) return kernels_.matmul(matmul);
   kernels_.integer.multiply({.in = strip.rounded,
                              .shape = matrix.CodedShape(),

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/thread_pool.h"
+#include "kernels/cpu/adapter_runner.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/simd/kernel_set.h"
 #include "kernels/cpu/stream_trial.h"
@@ -29,7 +30,12 @@ class ProductRunner {
 
   ProductRunner(const KernelSet& kernels, ThreadPool& pool);
 
-  // The products are independent, and all their tasks go into one loop.
+  // Between these two, a product by a matrix with a site gets the terms of the batch's adapters.
+  void BeginStep(const Batch& batch) { adapters_.BeginStep(batch); }
+  void EndStep() { adapters_.EndStep(); }
+
+  // The products are independent, and all their tasks go into one loop. Only one that is alone may
+  // have a site.
   void Run(std::span<const Product> products);
   // The same, but `fill` first writes each row of the inputs, on the thread that will round it.
   void Run(std::span<const Product> products, Fill fill);
@@ -49,6 +55,7 @@ class ProductRunner {
     int bundle = 1;       // How many panels go together.
     RoundedRows rounded;  // Its inputs, if the weights are integer codes.
     Int16Rows int16;      // Or if they are int16.
+    int first_row = 0;
   };
 
   // A product's strips, by piece and then by block of rows.
@@ -65,6 +72,7 @@ class ProductRunner {
   struct Segment {
     const Strip* strip = nullptr;
     const PackedMatrix* part = nullptr;
+    int panels_before = 0;  // In the piece's other parts.
   };
 
   // An amount of rounded inputs, or a place among them.
@@ -88,18 +96,22 @@ class ProductRunner {
   void MakeRoom(std::span<const Product> products);
   // Its rounded inputs go at `at`, which moves past them.
   void AddStrips(const Product& product, Room& at);
+  void RoundInputs(int product, int row, int thread);
+  // Adapters project each row down after it.
   void ForEachRow(absl::FunctionRef<void(int product, int row, int thread)> body);
   void ForeseeNextMatrix();
   bool WaitsForMemory() const;
   // The pieces that multiply their outputs, or the others.
   void MultiplyPieces(bool multiplying, int streams);
-  void MultiplyPanels(const Segment& segment, Range panels, int streams, float* sums) const;
+  void MultiplyPanels(const Segment& segment, Range panels, int streams, int thread);
 
   const KernelSet& kernels_;
   ThreadPool& pool_;
   std::vector<Strips> products_;
   std::vector<Strip> strips_;
   bool rounds_ = false;  // Whether any of them does.
+  AdapterRunner adapters_;
+  bool adapts_ = false;  // Whether any row has a term.
   std::vector<Segment> segments_;
   WorkSplit split_;
   StreamTrial trial_;

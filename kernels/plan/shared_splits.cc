@@ -22,8 +22,9 @@ std::vector<SharedSplit> FindSharedSplits(const Batch& batch, const AttentionSpe
     const int32_t queries = batch.QueryLength(sequence);
     if (queries < 1 || queries > most_queries) continue;
     const int32_t length = batch.key_lengths[sequence];
-    const Range seen_by_all = spec.mask.Visible(length - queries, length)
-                                  .Intersect(spec.mask.Visible(length - 1, length));
+    const Band mask = MaskOf(batch, spec, sequence);
+    const Range seen_by_all =
+        mask.Visible(length - queries, length).Intersect(mask.Visible(length - 1, length));
     for (int32_t split = CeilDiv(seen_by_all.begin, split_keys);
          split < seen_by_all.end / split_keys; ++split) {
       const absl::Span<const int32_t> pages(

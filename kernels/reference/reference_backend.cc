@@ -53,6 +53,17 @@ struct PlainHeads : HeadMatrices {
   std::vector<PlainMatrix> matrices;
 };
 
+struct PlainAdapter : Adapter {
+  struct Term {
+    Range rows;
+    int rank = 0;
+    const float* down = nullptr;
+    const float* up = nullptr;
+  };
+
+  std::vector<std::vector<Term>> sites;
+};
+
 // A page is [layer][KV head][slot][key, value][head_dim], in f32 whatever the type that it rounds
 // to.
 struct PlainKv : KvCache {
@@ -67,6 +78,18 @@ double Dot(const float* a, const float* b, int size) {
   double sum = 0;
   for (int i = 0; i < size; ++i) sum += static_cast<double>(a[i]) * b[i];
   return sum;
+}
+
+// The inputs are as they were given, however the base's weights would have them rounded.
+void AddTerms(const PlainAdapter& adapter, const Matrix& matrix, const float* in,
+              std::span<double> affine) {
+  if (matrix.site >= std::ssize(adapter.sites)) return;
+  for (const auto& [rows, rank, down, up] : adapter.sites[matrix.site]) {
+    for (int64_t j = 0; j < rank; ++j) {
+      const double low = Dot(in, down + j * matrix.inputs, matrix.inputs);
+      for (int64_t i = 0; i < rows.size(); ++i) affine[rows.begin + i] += up[i * rank + j] * low;
+    }
+  }
 }
 
 bool AllFinite(std::span<const float> values) {
@@ -222,7 +245,8 @@ void AttendOne(const float* query, const std::vector<SeenKey>& keys, const Atten
 absl::StatusOr<PlainMatrix> LoadPlain(const MatrixSource& source, Arena::Lease& memory) {
   const TensorSource& tensor = source.weights;
   ASSIGN_OR_RETURN(float* weights, memory.Allocate<float>(tensor.rows * tensor.columns));
-  PlainMatrix matrix = {{static_cast<int>(tensor.columns), source.outputs()}, weights, source.bias};
+  PlainMatrix matrix = {
+      {static_cast<int>(tensor.columns), source.outputs(), source.site}, weights, source.bias};
   matrix.bias.resize(tensor.rows);
   matrix.gated = source.gated;
   matrix.activation = source.activation;
@@ -274,6 +298,22 @@ class ReferenceBackend final : public HostBackend {
     return Owned<HeadMatrices>(std::move(heads), std::move(memory));
   }
 
+  absl::StatusOr<Owned<Adapter>> LoadAdapter(const AdapterSource& source) override {
+    CheckAdapter(source);
+    Arena::Lease memory(arena());
+    PlainAdapter adapter;
+    for (const AdapterSource::Site& site : source.sites) {
+      std::vector<PlainAdapter::Term>& terms = adapter.sites.emplace_back();
+      for (const auto& [first_row, rows, rank, down, up] : site.terms) {
+        ASSIGN_OR_RETURN(float* both, memory.Allocate<float>(std::ssize(down) + std::ssize(up)));
+        std::ranges::copy(up, std::ranges::copy(down, both).out);
+        terms.push_back({{first_row, first_row + rows}, rank, both, both + down.size()});
+        adapter.bytes += BytesIn(down) + BytesIn(up);
+      }
+    }
+    return Owned<Adapter>(std::move(adapter), std::move(memory));
+  }
+
   int64_t KvPageBytes(const KvShape& shape) const override {
     return sizeof(float) * shape.layers * shape.kv_heads * kPageTokens * 2 * shape.head_dim;
   }
@@ -304,6 +344,10 @@ class ReferenceBackend final : public HostBackend {
           const int64_t n = std::ssize(affine);
           affine.push_back(Dot(inputs.data(), plain.Row(n), plain.inputs) + plain.bias[n]);
         }
+      }
+      if (const Adapter* adapter = matrix.site == kNoSite ? nullptr : AdapterOfRow(row)) {
+        SARDINE_CHECK(in.count == batch().rows());
+        AddTerms(static_cast<const PlainAdapter&>(*adapter), matrix, in[row], affine);
       }
       for (int n = 0; n < plain.outputs; ++n) {
         double y = Activate(affine[n], plain.activation, plain.cap);
@@ -368,13 +412,15 @@ class ReferenceBackend final : public HostBackend {
     const AttentionSpec& kind = spec(attention);
     for (int sequence = 0; sequence < batch().sequences(); ++sequence) {
       const std::span<const int32_t> pages = batch().PageTable(sequence, kv.table);
+      const bool open = kind.opens && batch().IsOpen(sequence);
       for (int row = batch().cu_seqlens[sequence]; row < batch().cu_seqlens[sequence + 1]; ++row) {
         const int64_t position = batch().positions[row];
         for (int h = 0; h < kind.heads; ++h) {
           const int kv_head = h / (kind.heads / kind.kv_heads);
           std::vector<SeenKey> keys;
           for (int j = 0; j < batch().key_lengths[sequence]; ++j) {
-            if (j < position - kind.mask.left || j > position + kind.mask.right) continue;
+            if (j < position - kind.mask.left || (!open && j > position + kind.mask.right))
+              continue;
             keys.push_back({cache.Key(pages[j / kPageTokens], kv.layer, kv_head, j),
                             BiasOf(kv.distance_bias, h, j - position)});
           }
@@ -405,6 +451,12 @@ class ReferenceBackend final : public HostBackend {
   }
 
  private:
+  const Adapter* AdapterOfRow(int row) const {
+    if (batch().adapters.empty()) return nullptr;
+    const std::vector<int32_t>& starts = batch().cu_seqlens;
+    return batch().adapters.at(std::ranges::upper_bound(starts, row) - starts.begin() - 1);
+  }
+
   FindTile TilesOf(const StateLayer& layer) const {
     return [this, layer](int32_t state, int tile) {
       const int32_t block = batch().states.blocks[state + layer.tiles.BlockOf(tile)];

@@ -186,6 +186,10 @@ void MultiplyInt16(const MatmulTask& task, Int16Rows in) {
   const int64_t panel_bytes = matrix.PanelBytes();
   // Each tile asks for its share of the sweep's next block, so that memory and arithmetic overlap.
   const int64_t advance = CeilDiv(group * kPairBytes, tiles);
+  const int64_t fetches =
+      task.fetches == nullptr
+          ? 0
+          : CeilDiv(task.fetches->lines(), blocks * CeilDiv(task.panels.size(), group));
   for (int first = task.panels.begin, sweep = 0; first < task.panels.end; first += sweep) {
     sweep = std::min(task.panels.end - first,
                      RoundUp(SweepOf(task.panels.end - first, task.streams), group));
@@ -195,6 +199,7 @@ void MultiplyInt16(const MatmulTask& task, Int16Rows in) {
       const int64_t start = block * block_bytes;
       const int64_t share = pairs * kPairBytes / sweep;
       for (int p = 0; p < sweep; p += group) {
+        if (fetches > 0) task.fetches->Ask(fetches);
         RunRows<Vnni>(
             {.in = in.blocks + block * rows,
              .in_scales = in.scales + block * rows,

@@ -56,6 +56,7 @@ KernelSet KernelSetWith(const IntegerKernels& integer) {
           .multiply_int16 = MultiplyInt16<Vnni>,
           .integer = integer,
           .finish_matmul = FinishMatmul,
+          .project_down = ProjectDown,
           .attend = Attend<Vnni>,
           .fold_splits = FoldSplits,
           .attend_tensors = AttendTensors,

@@ -10,7 +10,9 @@
 #include <vector>
 
 #include "kernels/backend.h"
+#include "kernels/cpu/fetch_list.h"
 #include "kernels/cpu/integer/integer_kernels.h"
+#include "kernels/cpu/simd/packed_adapter.h"
 #include "kernels/cpu/simd/packed_matrix.h"
 #include "kernels/cpu/simd/paged_kv.h"
 #include "kernels/int16.h"
@@ -26,6 +28,21 @@ inline constexpr int kTileRows = 6;
 inline constexpr int kMatmulTaskRows = 16 * kTileRows;
 inline constexpr int kMatmulTaskColumns = 256;
 
+// Some of a step's rows, in rising order, that have one adapter.
+struct AdaptedRows {
+  const PackedSite* site = nullptr;
+  std::span<const int32_t> rows;
+};
+
+// low[row] = the down matrix times in[row], for some panels of ranks.
+struct DownTask {
+  const PackedSite* site = nullptr;
+  Range panels;
+  Rows in;
+  std::span<const int32_t> rows;
+  Rows low;  // With room for whole panels.
+};
+
 struct MatmulTask {
   Rows in;
   const PackedMatrix* matrix = nullptr;
@@ -33,6 +50,11 @@ struct MatmulTask {
   Rows out;               // As many rows as `in`, at their full width.
   float* sums = nullptr;  // Scratch: [kMatmulTaskRows][kMatmulTaskColumns].
   int streams = 1;        // How many panels to read side by side, up to kMostStreams.
+  // The rest is for adapters.
+  int32_t first_row = 0;  // Of `in`, among the step's.
+  std::span<const AdaptedRows> adapted;
+  Rows low;                      // For all the step's rows.
+  FetchList* fetches = nullptr;  // What to ask memory for on the way.
 };
 
 struct alignas(64) Int16Block {
@@ -178,6 +200,7 @@ struct KernelSet {
   // For int8 and int4: one fills the task's sums, and the other takes them to its output.
   IntegerKernels integer;
   void (*finish_matmul)(const MatmulTask& task);
+  void (*project_down)(const DownTask& task);
 
   // Writes the outputs or states of tasks that differ only in their KV heads and scratch memory.
   void (*attend)(std::span<const PagedTask> tasks);

@@ -7,6 +7,7 @@
 #endif
 
 #include "kernels/cpu/simd/activation-inl.h"
+#include "kernels/cpu/simd/low_rank-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sardine::kernels::cpu::HWY_NAMESPACE {
@@ -292,6 +293,7 @@ HWY_NOINLINE void FinishPanels(const MatmulTask& task) {
 }
 
 inline void FinishMatmul(const MatmulTask& task) {
+  AddTerms(task);
   switch (task.matrix->activation) {
     case Activation::kNone:
       return FinishPanels<Activation::kNone>(task);

@@ -222,7 +222,7 @@ absl::StatusOr<PackedPiece> PackPiece(const Piece& piece, int lanes, RoundInt16R
 
 absl::StatusOr<PackedPieces> PackMatrix(const MatrixSource& source, int lanes, RoundInt16Row round,
                                         NodeMemory::Lease& memory, ThreadPool& pool) {
-  PackedPieces matrix = {{static_cast<int>(source.weights.columns), source.outputs()}};
+  PackedPieces matrix = {{static_cast<int>(source.weights.columns), source.outputs(), source.site}};
   for (const Piece& piece : PiecesOf(source)) {
     ASSIGN_OR_RETURN(matrix.pieces.emplace_back(), PackPiece(piece, lanes, round, memory, pool));
   }

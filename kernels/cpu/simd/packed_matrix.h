@@ -49,6 +49,12 @@ struct PackedMatrix : Matrix {
   const float* bias = nullptr;  // [panel][2 * lanes], never interleaved. Null for none.
 
   int OutputsPerPanel() const { return gated ? lanes : 2 * lanes; }
+  // As the whole matrix counts them.
+  Range OutputsOf(Range own) const {
+    return Range{own.begin * OutputsPerPanel(), own.end * OutputsPerPanel()}
+        .Intersect({0, outputs})
+        .From(-first_output);
+  }
   bool in_int16() const { return form == Form::kInt16; }
   bool in_groups() const { return form == Form::kIntegerCodes; }
   bool coded() const { return form >= Form::kIntegerCodes; }
