@@ -20,8 +20,8 @@ inline constexpr int kMaxTerms = 8;  // At one site.
 struct AdapterSource {
   // What one module adds to a run of a matrix's rows.
   struct Term {
-    int first_row =
-        0;  // As MatrixSource counts them. The run may span a gate and its up projection.
+    // As MatrixSource counts them. The run may span a gate and its up projection.
+    int first_row = 0;
     int rows = 0;
     int rank = 0;
     std::vector<float> down;  // [rank, inputs]
@@ -37,7 +37,7 @@ struct AdapterSource {
 
   std::vector<Site> sites;
   // With kInt16 a backend may hold the terms in 16 bits, no less exactly than f16. It is never a
-  // coarser form.
+  // coarser form. A GPU always holds them in its operand type.
   Quantization quantization = Quantization::kNone;
 };
 

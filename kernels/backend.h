@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <optional>
 #include <span>
 #include <string>
@@ -219,6 +220,9 @@ struct AttentionSpec {
   bool opens = false;
 
   int value_dim() const { return latent > 0 ? latent : head_dim; }
+  Band MaskOf(const Batch& batch, int sequence) const {
+    return opens && batch.IsOpen(sequence) ? Band{mask.left, Band::kUnbounded} : mask;
+  }
   bool operator==(const AttentionSpec&) const = default;
 };
 
@@ -257,8 +261,8 @@ struct ScanArgs {
   Rows skip;  // For Mamba-2.
 };
 
-// What multiplies, for a gate g: g, sigmoid(g), or g * sigmoid(g).
-enum class GateKind : uint8_t { kPlain, kSigmoid, kSilu };
+// What multiplies, for a gate g: g, sigmoid(g), or the Activation of that name.
+enum class GateKind : uint8_t { kPlain, kSigmoid, kSilu, kGeluTanh };
 
 struct GateArgs {
   GateKind kind = GateKind::kPlain;
@@ -270,6 +274,9 @@ struct GateArgs {
   Range columns;            // If it is not empty, the only columns of `in` that count.
   int shift = 0;            // How much further on they are in `out`.
   float scale = 1;          // Of `in`. There is then no norm.
+  // `in` is clamped to these before all else, and NaN stays NaN. There is then no norm.
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
 
   Range ColumnsOf(Rows rows) const { return columns.empty() ? Range{0, rows.width} : columns; }
 };

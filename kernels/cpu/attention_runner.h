@@ -76,7 +76,7 @@ class AttentionRunner {
   int TileQueries() const;
   int64_t StateFloats(int queries) const;
 
-  Band MaskOf(int32_t sequence) const { return plan::MaskOf(*batch_, spec_, sequence); }
+  Band MaskOf(int32_t sequence) const { return spec_.MaskOf(*batch_, sequence); }
 
   // For the long chunks that have this mask.
   void AddPlanned(Band mask, plan::PlanCache& plans);

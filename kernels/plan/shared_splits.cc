@@ -22,7 +22,7 @@ std::vector<SharedSplit> FindSharedSplits(const Batch& batch, const AttentionSpe
     const int32_t queries = batch.QueryLength(sequence);
     if (queries < 1 || queries > most_queries) continue;
     const int32_t length = batch.key_lengths[sequence];
-    const Band mask = MaskOf(batch, spec, sequence);
+    const Band mask = spec.MaskOf(batch, sequence);
     const Range seen_by_all =
         mask.Visible(length - queries, length).Intersect(mask.Visible(length - 1, length));
     for (int32_t split = CeilDiv(seen_by_all.begin, split_keys);

@@ -8,11 +8,6 @@
 
 namespace sardine::kernels::plan {
 
-// What the rows of one of the batch's sequences see.
-inline Band MaskOf(const Batch& batch, const AttentionSpec& spec, int32_t sequence) {
-  return spec.opens && batch.IsOpen(sequence) ? Band{spec.mask.left, Band::kUnbounded} : spec.mask;
-}
-
 // The keys from split * split_keys up to the next split.
 struct SharedSplit {
   int32_t split = 0;

@@ -103,7 +103,7 @@ double Activate(double x, Activation activation, double cap) {
     case Activation::kGelu:
       return x / 2 * std::erfc(-x / std::numbers::sqrt2);
     case Activation::kGeluTanh:
-      return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+      return x * GeluTanhFactor(x);
     case Activation::kTanh:
       return cap * std::tanh(x / cap);
     case Activation::kReluSquared:

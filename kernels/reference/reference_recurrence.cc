@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 #include <vector>
 
@@ -114,15 +115,24 @@ void Scan(const Batch& batch, Rows in, Rows gates, const ScanArgs& args, const F
   }
 }
 
+double GeluTanhFactor(double x) {
+  return (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+}
+
 void Gate(Rows in, Rows gates, const GateArgs& args, Rows out) {
   const auto [begin, end] = args.ColumnsOf(in);
   for (int row = 0; row < in.count; ++row) {
     std::vector<double> x(in[row] + begin, in[row] + end);
+    for (double& one : x) one = std::clamp<double>(one, args.low, args.high);
     if (!args.norm.empty() && args.norm_first) NormGroups(args, x);
     for (int i = 0; !gates.empty() && i < end - begin; ++i) {
       const double gate = gates[row][gates.width == 1 ? 0 : i];
       if (args.kind != GateKind::kSigmoid) x[i] *= gate;
-      if (args.kind != GateKind::kPlain) x[i] *= Sigmoid(gate);
+      if (args.kind == GateKind::kGeluTanh) {
+        x[i] *= GeluTanhFactor(gate);
+      } else if (args.kind != GateKind::kPlain) {
+        x[i] *= Sigmoid(gate);
+      }
     }
     if (!args.norm.empty() && !args.norm_first) NormGroups(args, x);
     float* to = out[row] + begin + args.shift;

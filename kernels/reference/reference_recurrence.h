@@ -17,5 +17,7 @@ void Scan(const Batch& batch, Rows in, Rows gates, const ScanArgs& args, const F
 void Gate(Rows in, Rows gates, const GateArgs& args, Rows out);
 
 double Sigmoid(double x);
+// What GELU multiplies x by, in its approximation by tanh.
+double GeluTanhFactor(double x);
 
 }  // namespace sardine::kernels::reference

@@ -45,6 +45,10 @@ class Probe {
       RETURN_IF_ERROR(Products(Cat("codes of ", coding.bits, " bits"), operands_, {}, &coding));
     }
     for (const DType dtype : sizes_.kv_types) RETURN_IF_ERROR(Attention(dtype));
+    if (operands_ == DType::kF32 && !sizes_.kv_types.empty()) {
+      RETURN_IF_ERROR(Attention(sizes_.kv_types.back(), /*picture=*/true));
+    }
+    if (operands_ == DType::kF32) RETURN_IF_ERROR(Adapters());
     if (sizes_.latent > 0) RETURN_IF_ERROR(ProductsByHead());
     RETURN_IF_ERROR(NormAndSample());
     RETURN_IF_ERROR(ActivationsAndLayerNorm());
@@ -112,6 +116,34 @@ class Probe {
     return absl::OkStatus();
   }
 
+  // Two adapters in their two forms, with a row of the base between them.
+  absl::Status Adapters() {
+    constexpr int kRows = 8;
+    MatrixSource source = RandomMatrix(kOutputs, kWidth, operands_, true, true, ++seed_);
+    source.site = 0;
+    ASSIGN_OR_RETURN(const Owned<Matrix> matrix, backend_.LoadMatrix(source));
+    const TermShape shapes[] = {{{3, 70}, 2}, {{90, 2 * kOutputs}, 17}};
+    const auto load = [&](Quantization held) {
+      return backend_.LoadAdapter({{RandomTerms(source, shapes, ++seed_)}, held});
+    };
+    ASSIGN_OR_RETURN(const Owned<Adapter> wide, load(Quantization::kNone));
+    ASSIGN_OR_RETURN(const Owned<Adapter> narrow, load(Quantization::kInt16));
+    ASSIGN_OR_RETURN(const Owned<Rows> in, Random(kRows, kWidth, own_));
+    ASSIGN_OR_RETURN(const Owned<Rows> out, backend_.Allocate(kRows, kOutputs, DType::kF32));
+    Batch crowd = {.tables = {}, .adapters = {wide.get(), nullptr, narrow.get()}};
+    for (const int rows : {2, 1, kRows - 3}) crowd.AppendRows(std::vector<int32_t>(rows), 0);
+    Batch alone = {.tables = {}, .adapters = {narrow.get()}};
+    alone.AppendRows(std::vector<int32_t>(1), 0);
+    Result result = {"linear with adapters", {}, ProductTolerance(operands_)};
+    for (const Batch* batch : {&crowd, &alone}) {
+      const Rows own = out->First(batch->rows());
+      RETURN_IF_ERROR(Step(*batch, [&] { backend_.Linear(Last(in, own.count), *matrix, own); }));
+      result.Next() = backend_.Read(own);
+    }
+    results_.push_back(std::move(result));
+    return absl::OkStatus();
+  }
+
   absl::Status ProductsByHead() {
     constexpr int kRows = 3;
     constexpr int kHeads = 2;
@@ -137,17 +169,26 @@ class Probe {
     return absl::OkStatus();
   }
 
+  // The last of kKeys positions. It is open, and has a grid of positions, wherever those count.
+  static Batch LastOfKeys(int rows, std::span<const int32_t> pages) {
+    Batch batch = {.open = {1}};
+    batch.Append(std::vector<int32_t>(rows), kKeys - rows, pages);
+    for (const int32_t at : batch.positions) batch.rope_positions.push_back({9, at / 4, at % 4});
+    return batch;
+  }
+
   // Caches kKeys tokens, and attends from the last few as a chunk and from the last as a decode.
-  absl::Status Attention(DType dtype) {
-    const int chunk = sizes_.queries;
+  absl::Status Attention(DType dtype, bool picture = false) {
+    const int chunk = picture ? 3 : sizes_.queries;
     const int dim = sizes_.head_dim;
     const int latent = sizes_.latent;
     const AttentionSpec spec = {.heads = sizes_.group,
                                 .kv_heads = 1,
                                 .head_dim = dim,
                                 .scale = 2.5F / std::sqrt(static_cast<float>(dim)),
-                                .mask = Band::SlidingWindow(150),
-                                .latent = latent};
+                                .mask = Band::SlidingWindow(picture ? 20 : 150),
+                                .latent = latent,
+                                .opens = picture};
     std::vector<int32_t> pages(CeilDiv(kKeys, kPageTokens));
     std::iota(pages.rbegin(), pages.rend(), 0);
     ASSIGN_OR_RETURN(const Owned<KvCache> cache,
@@ -156,6 +197,9 @@ class Probe {
         const Owned<Rows> qkv,
         Random(spec.mask.left + chunk, (spec.heads + (latent > 0 ? 1 : 2)) * dim, own_));
     ASSIGN_OR_RETURN(const Owned<Rows> frequencies, Random(1, dim / 2, DType::kF32));
+    std::vector<float> by_turns(dim / 2);
+    for (int j = 0; j < dim / 2; ++j) by_turns[j] = static_cast<float>(j % 3);
+    ASSIGN_OR_RETURN(const Owned<Rows> axes, Upload(backend_, by_turns));
     ASSIGN_OR_RETURN(const Owned<Rows> norm, Random(1, dim, DType::kF32));
     ASSIGN_OR_RETURN(const Owned<Rows> angles, backend_.Allocate(qkv->count, dim, DType::kF32));
     ASSIGN_OR_RETURN(const Owned<Rows> out,
@@ -164,25 +208,21 @@ class Probe {
     // A key that lies between two of the cache's values may round either way.
     const float rounding = operands_ == DType::kF32 ? RoundingOf(dtype)
                                                     : 2 * RoundingOf(dtype) + RoundingOf(operands_);
-    Result result = {Cat("attention over ", NameOf(dtype)), {}, 2e-5F + rounding};
-    const auto last = [&](int rows) {
-      Batch batch;
-      batch.Append(std::vector<int32_t>(rows), kKeys - rows, pages);
-      return batch;
-    };
+    Result result = {
+        Cat(picture ? "a picture's " : "", "attention over ", NameOf(dtype)), {}, 2e-5F + rounding};
     const auto store = [&](int rows) {
-      backend_.RopeAngles(frequencies, {}, 1.1F, angles->First(rows));
+      backend_.RopeAngles(frequencies, picture ? *axes : Rows(), 1.1F, angles->First(rows));
       backend_.RopeStore(Last(qkv, rows), {angles, norm, norm, kEpsilon}, {cache.get(), 0});
     };
     const std::vector<float> unrotated = backend_.Read(Last(qkv, 1));
-    RETURN_IF_ERROR(Step(last(qkv->count), [&] { store(qkv->count); }));
+    RETURN_IF_ERROR(Step(LastOfKeys(qkv->count, pages), [&] { store(qkv->count); }));
     for (const int rows : {chunk, 1}) {
       if (rows == 1) backend_.Write(unrotated, Last(qkv, 1));
       const auto attend = [&] {
         if (rows == 1) store(1);
         backend_.Attend(Last(qkv, rows), 0, {cache.get(), 0}, out->First(rows));
       };
-      RETURN_IF_ERROR(Step(last(rows), attend, {&spec, 1}));
+      RETURN_IF_ERROR(Step(LastOfKeys(rows, pages), attend, {&spec, 1}));
       result.Next() = backend_.Read(out->First(rows));
     }
     results_.push_back(std::move(result));

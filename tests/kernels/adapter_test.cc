@@ -12,11 +12,6 @@ namespace {
 
 constexpr int kAdaptedForms = 16;
 
-// A backend with 16-bit operands may round D x to those.
-float AdaptedTolerance(DType operands) {
-  return ProductTolerance(operands) + (operands == DType::kF32 ? 0 : 8 * RoundingOf(operands));
-}
-
 const std::vector<AdapterSource::Term>& TermsOf(const AdaptedCase& c, int adapter) {
   static const std::vector<AdapterSource::Term> none;
   const bool has = adapter != AdaptedCase::kBase && c.adapters[adapter].sites.size() > c.kSite;
@@ -82,11 +77,11 @@ TEST_P(BackendTest, AdaptersMatchTheFormulaAndTheReferenceOverEveryFormOfWeights
     SCOPED_TRACE(seed);
     AdaptedCase c = RandomAdaptedCase(seed, operands);
     const std::vector<float> got = RunAdapted(*backend, c);
-    EXPECT_TRUE(AllNear(got, ByTheFormula(*backend, c), AdaptedTolerance(operands)));
+    EXPECT_TRUE(AllNear(got, ByTheFormula(*backend, c), ProductTolerance(operands)));
     // The reference would round the inputs, which a backend with 16-bit operands does not.
     if (operands != DType::kF32) c.matrix = Widened(std::move(c.matrix));
     EXPECT_TRUE(AllNear(got, RunAdapted(*reference::MakeReferenceBackend(), c),
-                        AdaptedTolerance(operands)));
+                        ProductTolerance(operands)));
   }
 }
 
@@ -176,14 +171,15 @@ TEST_P(BackendTest, AnAdapterOfTheHighestRankIsHeldNoLessExactlyThanInF16) {
                    .chunks = {{2, 0}},
                    .in = Rounded(RandomFloats(2 * kInputs, 1), operands)};
   c.matrix.site = c.kSite;
-  const AdapterSource::Term term = {0, 24, kMaxRank, RandomFloats(kMaxRank * kInputs, 2, 0.3F),
-                                    RandomFloats(24 * kMaxRank, 3, 0.06F)};
+  const AdapterSource::Term term = {0, 24, kMaxRank,
+                                    Rounded(RandomFloats(kMaxRank * kInputs, 2, 0.3F), operands),
+                                    Rounded(RandomFloats(24 * kMaxRank, 3, 0.06F), operands)};
   c.adapters = {{{{}, {kInputs, 24, false, {term}}}}};
   const std::vector<float> want = ByTheFormula(*backend, c);
-  EXPECT_TRUE(AllNear(RunAdapted(*backend, c), want, AdaptedTolerance(operands)));
+  EXPECT_TRUE(AllNear(RunAdapted(*backend, c), want, ProductTolerance(operands)));
   c.adapters[0].quantization = Quantization::kInt16;
   EXPECT_TRUE(AllNear(RunAdapted(*backend, c), want,
-                      AdaptedTolerance(operands) + 2 * RoundingOf(DType::kF16)));
+                      ProductTolerance(operands) + 2 * RoundingOf(DType::kF16)));
 }
 
 TEST_P(BackendTest, AnAdapterTakesTheBytesThatItSaysAndFreesThem) {

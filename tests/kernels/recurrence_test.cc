@@ -175,12 +175,14 @@ TEST_P(RecurrenceTest, GatesMatchTheReference) {
     RunStep(backend, [&] { backend.Gate(in, by, args, to); });
     return backend.Read(to);
   };
-  for (const GateKind kind : {GateKind::kPlain, GateKind::kSigmoid, GateKind::kSilu}) {
+  for (const GateKind kind :
+       {GateKind::kPlain, GateKind::kSigmoid, GateKind::kSilu, GateKind::kGeluTanh}) {
     for (const GateArgs& args :
          {GateArgs{kind}, GateArgs{kind, /*add=*/true},
           GateArgs{.add = true, .columns = {40, 90}, .shift = -37, .scale = 0.3F},
           GateArgs{kind, false, {}, 25, 0.01F, /*norm_first=*/true},
           GateArgs{kind, false, {}, kWidth, 0.01F},
+          GateArgs{.kind = kind, .scale = 2, .low = -0.3F, .high = 0.6F},
           GateArgs{.group = 33, .epsilon = 0.01F, .columns = {7, 73}}}) {
       for (const int gates : {0, 1, kWidth}) {
         if (gates > 0 && !args.columns.empty()) continue;
@@ -189,6 +191,19 @@ TEST_P(RecurrenceTest, GatesMatchTheReference) {
       }
     }
   }
+}
+
+// The factors are PyTorch's gelu(1) and gelu(-2), with approximate="tanh".
+TEST_P(RecurrenceTest, AGateClampsItsInputFirstAndKeepsNan) {
+  const std::shared_ptr<Backend> backend = Make();
+  const Owned<Rows> rows = RowsOf(*backend, {-INFINITY, -3, 0.5F, 7, NAN}, 5);
+  const Owned<Rows> gates = RowsOf(*backend, {1, -2, 1, -2, 1}, 5);
+  const GateArgs args = {.kind = GateKind::kGeluTanh, .scale = 10, .low = -1, .high = 2};
+  RunStep(*backend, [&] { backend->Gate(rows, gates, args, rows); });
+  std::vector<float> got = backend->Read(rows);
+  EXPECT_TRUE(std::isnan(got.back()));
+  got.pop_back();
+  EXPECT_TRUE(AllNear(got, {-8.41192F, 0.454023F, 4.20596F, -0.908046F}, 1e-5F));
 }
 
 // Each expert gives a one in a column of its own, so the result lists the weights.

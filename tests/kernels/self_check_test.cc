@@ -35,6 +35,20 @@ TEST(SelfCheck, NamesAKernelThatIsWrong) {
               HasSubstr("add and norm gives nan"));
 }
 
+TEST(SelfCheck, CoversAdaptersAndOpenSequences) {
+  EXPECT_THAT(
+      SelfCheckWith([](cpu::KernelSet& k) { k.project_down = [](const cpu::DownTask&) {}; }),
+      HasSubstr("linear with adapters"));
+  EXPECT_THAT(SelfCheckWith([](cpu::KernelSet& k) {
+                k.attend = [](std::span<const cpu::PagedTask> tasks) {
+                  cpu::PagedTask causal = tasks.front();
+                  causal.attention.mask.right = 0;
+                  cpu::SupportedKernelSets().front().attend({&causal, 1});
+                };
+              }),
+              HasSubstr("a picture's attention"));
+}
+
 TEST(SelfCheck, CoversTheQuantizedProductsThatAreInUse) {
   const auto in_int4 = [](cpu::KernelSet& k) {
     k.integer.multiply = [](const cpu::IntegerTask& task) {

@@ -39,6 +39,7 @@ HWY_INLINE Vec Softplus(Vec x) {
 
 HWY_INLINE Vec TimesGate(Vec x, Vec gate, GateKind kind) {
   if (kind == GateKind::kPlain) return x * gate;
+  if (kind == GateKind::kGeluTanh) return x * GeluTanh(gate);
   return kind == GateKind::kSigmoid ? TimesSigmoid(x, gate) : x * TimesSigmoid(gate, gate);
 }
 
@@ -58,8 +59,11 @@ inline void Gate(std::span<const float> row, std::span<const float> gates, const
   const float* in = row.data();
   const bool norms = !args.norm.empty();
   if (norms && args.norm_first) NormGroups(std::exchange(in, out), args, size, out);
+  const Vec low = Splat(args.low);
+  const Vec high = Splat(args.high);
   for (int i = 0; i < size; i += kLanes) {
-    Vec y = LoadUpTo(in + i, size - i) * Splat(args.scale);
+    Vec y = LoadUpTo(in + i, size - i);
+    y = hn::IfThenElse(y < low, low, hn::IfThenElse(high < y, high, y)) * Splat(args.scale);
     if (!gates.empty()) {
       y = TimesGate(y, gates.size() == 1 ? Splat(gates[0]) : LoadUpTo(&gates[i], size - i),
                     args.kind);
