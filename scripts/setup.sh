@@ -11,7 +11,7 @@ readonly SERVER_PACKAGES=(
   libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc
   libabsl-dev libcli11-dev libcurl4-openssl-dev libhwy-dev libpcre2-dev libspdlog-dev libssl-dev
   libutf8proc-dev nlohmann-json3-dev prometheus-cpp-dev "libboost$BOOST-dev"
-  libexif-dev libjpeg-dev libpng-dev libwebp-dev
+  libexif-dev libjpeg-dev libpng-dev libwebp-dev zlib1g-dev
 )
 readonly TEST_PACKAGES=(
   ccache curl libbenchmark-dev libgmock-dev libgtest-dev python3-dev python3-venv util-linux

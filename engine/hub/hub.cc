@@ -28,18 +28,22 @@ using FileSet = std::set<std::string>;
 constexpr char kModules[] = "modules.json";
 constexpr char kConfig[] = "config.json";
 constexpr char kAdapter[] = "adapter_config.json";
+constexpr char kAdapterWeights[] = "adapter_model.safetensors";
 constexpr char kTokenizer[] = "tokenizer.json";
 // What a tokenizer is built from if there is no tokenizer.json.
 constexpr std::array kVocabulary = {"vocab.txt", "vocab.json", "merges.txt"};
-constexpr std::array kOptional = {"generation_config.json",
-                                  "tokenizer_config.json",
-                                  "special_tokens_map.json",
-                                  "added_tokens.json",
-                                  "chat_template.jinja",
-                                  "chat_template.json",
-                                  "additional_chat_templates/tool_use.jinja",
-                                  "additional_chat_templates/default.jinja",
-                                  "hf_quant_config.json",
+// A model or an adapter may have these.
+constexpr std::array kTextFiles = {"generation_config.json",
+                                   "tokenizer_config.json",
+                                   "special_tokens_map.json",
+                                   "added_tokens.json",
+                                   "chat_template.jinja",
+                                   "chat_template.json",
+                                   "additional_chat_templates/tool_use.jinja",
+                                   "additional_chat_templates/default.jinja"};
+// Without these, a model that sees pictures can still serve text.
+constexpr std::array kProcessorFiles = {"preprocessor_config.json", "processor_config.json"};
+constexpr std::array kOptional = {"hf_quant_config.json",
                                   kAdapter,
                                   kModules,
                                   "sentence_bert_config.json",
@@ -59,16 +63,20 @@ bool HasVocabulary(HasFile has) {
   return has("vocab.txt") || (has("vocab.json") && has("merges.txt"));
 }
 
-absl::Status RefuseLoneAdapter(HasFile has) {
-  if (!has(kAdapter) || has(kWeights) || has(kIndex)) return absl::OkStatus();
-  return Unsupported("it is an adapter (", kAdapter,
-                     "), which is not supported; merge it into its ",
-                     "base model, and serve the result");
+bool IsLoneAdapter(HasFile has) { return has(kAdapter) && !has(kWeights) && !has(kIndex); }
+
+bool IsProcessorFile(const std::string& file) {
+  return std::ranges::find(kProcessorFiles, file) != kProcessorFiles.end();
+}
+
+// What is wrong with a config is for its reader to say.
+bool SeesPictures(const fs::path& snapshot) {
+  const absl::StatusOr<Json> config = Json::Load(snapshot / kConfig);
+  return config.ok() && !(*config)["vision_config"].IsNull();
 }
 
 // Whether a commit with these files can be served, as far as their names tell.
 absl::Status CheckFileNames(HasFile has) {
-  RETURN_IF_ERROR(RefuseLoneAdapter(has));
   if (!has(kWeights) && !has(kIndex)) {
     return Unsupported("the model has no safetensors weights (", kWeights, " or ", kIndex,
                        "), and no GGUF file");
@@ -153,15 +161,18 @@ class Resolver {
     const absl::StatusOr<Listing> listing = options_.offline
                                                 ? absl::UnavailableError("HF_HUB_OFFLINE is set")
                                                 : client_.ListQuickly(commit);
-    if (listing.ok()) return FetchSnapshot(*listing);
+    absl::StatusOr<fs::path> fetched = listing.ok() ? FetchSnapshot(*listing) : listing.status();
+    if (fetched.ok()) return fetched;
     for (const std::string& file : *doubts) {
+      if (IsProcessorFile(file)) continue;
+      if (listing.ok()) return fetched;
       // Shards serve as well as the single file.
       if (file == kWeights || !cache_.KnownPresent(commit, file)) continue;
       return absl::NotFoundError(Cat("the model has ", file, ", but it is not in the cache at ",
                                      CachePath(), " (", listing.status().message(), ")"));
     }
     Notice(Cat(id_.name, ": using the cached files without ", absl::StrJoin(*doubts, ", "),
-               ", which the model may have (", listing.status().message(), ")"));
+               ", which the model may have (", fetched.status().message(), ")"));
     return cache_.Snapshot(commit);
   }
 
@@ -204,9 +215,10 @@ class Resolver {
       return absl::NotFoundError(Cat("not in the cache at ", CachePath(), ", and no such folder"));
     }
     const auto has = [&](const char* file) { return cache_.Has(commit, file); };
-    RETURN_IF_ERROR(RefuseLoneAdapter(has));
+    if (IsLoneAdapter(has) && !WantsGguf(cache_.Files(commit))) return InspectAdapter(commit);
     std::vector<std::string> needed = {kConfig};
     std::vector<std::string> wanted(kOptional.begin(), kOptional.end());
+    wanted.insert(wanted.end(), kTextFiles.begin(), kTextFiles.end());
     if (has(kTokenizer) || !HasVocabulary(has)) {
       needed.emplace_back(kTokenizer);
     } else {
@@ -220,13 +232,33 @@ class Resolver {
       needed.insert(needed.end(), shards.begin(), shards.end());
       wanted.emplace_back(kWeights);
     }
-    for (const std::string& file : needed) {
-      if (cache_.Has(commit, file)) continue;
-      return absl::NotFoundError(Cat(file, " is not in the cache at ", CachePath()));
+    for (const std::string& file : needed) RETURN_IF_ERROR(CheckCached(commit, file));
+    if (SeesPictures(cache_.Snapshot(commit))) {
+      wanted.insert(wanted.end(), kProcessorFiles.begin(), kProcessorFiles.end());
     }
     ASSIGN_OR_RETURN(const ModuleFiles modules, ModuleFileNames(cache_.Snapshot(commit)));
     wanted.insert(wanted.end(), modules.configs.begin(), modules.configs.end());
     wanted.insert(wanted.end(), modules.weights.begin(), modules.weights.end());
+    return Doubts(commit, wanted);
+  }
+
+  absl::StatusOr<FileSet> InspectAdapter(const std::string& commit) const {
+    RETURN_IF_ERROR(CheckCached(commit, kAdapterWeights));
+    // With whole weights beside it, it would be a model.
+    std::vector<std::string> wanted = {kWeights, kIndex, kTokenizer};
+    wanted.insert(wanted.end(), kTextFiles.begin(), kTextFiles.end());
+    if (!cache_.Has(commit, kTokenizer)) {
+      wanted.insert(wanted.end(), kVocabulary.begin(), kVocabulary.end());
+    }
+    return Doubts(commit, wanted);
+  }
+
+  absl::Status CheckCached(const std::string& commit, const std::string& file) const {
+    if (cache_.Has(commit, file)) return absl::OkStatus();
+    return absl::NotFoundError(Cat(file, " is not in the cache at ", CachePath()));
+  }
+
+  FileSet Doubts(const std::string& commit, const std::vector<std::string>& wanted) const {
     FileSet doubts;
     for (const std::string& file : wanted) {
       if (!cache_.Has(commit, file) && !cache_.KnownAbsent(commit, file)) doubts.insert(file);
@@ -238,15 +270,18 @@ class Resolver {
   // snapshot that we began cannot pass for one that can be served.
   absl::StatusOr<fs::path> FetchSnapshot(const Listing& listing) {
     if (WantsGguf(listing.files)) return FetchGguf(listing);
-    RETURN_IF_ERROR(CheckFileNames([&](const char* file) { return listing.files.contains(file); }));
-    const bool sharded = !listing.files.contains(kWeights);
-    for (const char* file : {kConfig, kTokenizer}) RETURN_IF_ERROR(FetchIfListed(listing, file));
-    if (!listing.files.contains(kTokenizer)) {
-      for (const char* file : kVocabulary) RETURN_IF_ERROR(FetchIfListed(listing, file));
-    }
+    const auto has = [&](const char* file) { return listing.files.contains(file); };
+    if (IsLoneAdapter(has)) return FetchAdapter(listing);
+    RETURN_IF_ERROR(CheckFileNames(has));
+    const bool sharded = !has(kWeights);
+    RETURN_IF_ERROR(FetchIfListed(listing, kConfig));
+    RETURN_IF_ERROR(FetchTextFiles(listing));
     for (const char* file : kOptional) RETURN_IF_ERROR(FetchIfListed(listing, file));
 
     fs::path snapshot = cache_.Snapshot(listing.commit);
+    if (SeesPictures(snapshot)) {
+      for (const char* file : kProcessorFiles) RETURN_IF_ERROR(FetchIfListed(listing, file));
+    }
     ASSIGN_OR_RETURN(const ModuleFiles modules, ModuleFileNames(snapshot));
     for (const std::string& file : modules.configs) RETURN_IF_ERROR(FetchIfListed(listing, file));
     FileSet shards;
@@ -265,6 +300,28 @@ class Resolver {
     for (const std::string& shard : shards) RETURN_IF_ERROR(FetchIfListed(listing, shard));
     RETURN_IF_ERROR(cache_.WriteRef(listing.commit));
     return snapshot;
+  }
+
+  absl::StatusOr<fs::path> FetchAdapter(const Listing& listing) {
+    if (!listing.files.contains(kAdapterWeights)) {
+      return Unsupported("the adapter has no safetensors weights (", kAdapterWeights, ")");
+    }
+    RETURN_IF_ERROR(FetchTextFiles(listing));
+    // The first two are only marked as absent.
+    for (const char* file : {kWeights, kIndex, kAdapter, kAdapterWeights}) {
+      RETURN_IF_ERROR(FetchIfListed(listing, file));
+    }
+    RETURN_IF_ERROR(cache_.WriteRef(listing.commit));
+    return cache_.Snapshot(listing.commit);
+  }
+
+  absl::Status FetchTextFiles(const Listing& listing) {
+    RETURN_IF_ERROR(FetchIfListed(listing, kTokenizer));
+    if (!listing.files.contains(kTokenizer)) {
+      for (const char* file : kVocabulary) RETURN_IF_ERROR(FetchIfListed(listing, file));
+    }
+    for (const char* file : kTextFiles) RETURN_IF_ERROR(FetchIfListed(listing, file));
+    return absl::OkStatus();
   }
 
   absl::StatusOr<fs::path> FetchGguf(const Listing& listing) {

@@ -50,7 +50,8 @@ struct HubOptions {
   std::function<void(const std::string&)> notice;
   // Called once the small files are there and before any weights are fetched, with what
   // ResolveModel will give. `open` gives the files of the weights, as remote ones where they are
-  // still missing. An error ends the download. Not called unless there are weights to fetch.
+  // still missing. An error ends the download. Not called unless there are weights to fetch, and
+  // never for an adapter.
   std::function<absl::Status(const std::filesystem::path& model, const FileOpener& open)>
       check_before_weights;
 };
@@ -61,7 +62,8 @@ HubOptions HubOptionsFromEnvironment(const std::map<std::string, std::string>& e
 
 // `model` is a folder or a GGUF file, which is returned as it is, or a hub id with an optional
 // `:tag` and `@revision`. That gives a snapshot in the cache with the files that serving needs, all
-// from one commit, or the GGUF file in it. A complete snapshot costs no request and no write.
+// from one commit, or the GGUF file in it. The snapshot of an adapter has no model's weights, and
+// perhaps no config.json. A complete snapshot costs no request and no write.
 // Errors are one line and start with the model. Safe to call from many threads and processes at
 // once.
 absl::StatusOr<std::filesystem::path> ResolveModel(std::string_view model,

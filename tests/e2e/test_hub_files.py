@@ -23,6 +23,11 @@ from hub_client import (
 )
 from hub_client import client as client
 from hub_client import hub as hub
+from mock_hub import Fault
+
+ADAPTER = {"adapter_config.json": b"{}", "adapter_model.safetensors": b"1"}
+SEEING = NEEDED | {"config.json": b'{"vision_config": {}}'}
+PROCESSOR = {"preprocessor_config.json": b'{"size": 8}', "processor_config.json": b"{}"}
 
 
 @pytest.mark.parametrize("redirects", [True, False])
@@ -87,11 +92,54 @@ def test_a_cached_vocabulary_does_not_hide_tokenizer_json(hub, client):
     assert contents(client.resolve()) == NEEDED | VOCABULARIES[0]
 
 
-def test_an_adapter_alone_is_named(hub, client):
-    hub.publish(REPO, {"adapter_config.json": b"{}", "adapter_model.safetensors": b"1"})
-    assert "an adapter (adapter_config.json)" in client.error()
-    client.python_download()
-    assert "an adapter (adapter_config.json)" in client.error(HF_HUB_OFFLINE="1")
+@pytest.mark.parametrize("text", [{}, {"tokenizer.json": b"{}", "chat_template.jinja": b"x"}])
+def test_an_adapter_is_fetched_with_no_check_of_a_model(hub, client, text):
+    hub.publish(REPO, ADAPTER | text | UNNEEDED)
+    folder = client.resolve(REPO, "--refuse")
+    assert contents(folder) == ADAPTER | text
+    assert client.resolve() == folder and hub.requests == [] and client.log == ""
+    (folder / "adapter_model.safetensors").unlink()
+    assert "adapter_model.safetensors is not in the cache" in client.error(HF_HUB_OFFLINE="1")
+    assert contents(client.resolve()) == ADAPTER | text
+
+
+def test_an_adapter_that_peft_fetched(hub, client):
+    hub.publish(REPO, ADAPTER | {"chat_template.jinja": b"x"})
+    for name in ADAPTER:
+        client.python_download(name)
+    assert contents(client.resolve(HF_HUB_OFFLINE="1")) == ADAPTER
+    assert contents(client.resolve()) == ADAPTER | {"chat_template.jinja": b"x"}
+
+
+def test_a_cached_adapter_does_not_hide_the_model_beside_it(hub, client):
+    hub.publish(REPO, NEEDED | ADAPTER)
+    for name in ADAPTER:
+        client.python_download(name)
+    assert contents(client.resolve()) == NEEDED | ADAPTER
+
+
+def test_a_pickled_adapter_is_refused(hub, client):
+    hub.publish(REPO, {"adapter_config.json": b"{}", "adapter_model.bin": b"1"})
+    assert "the adapter has no safetensors weights" in client.error()
+
+
+def test_a_processor_comes_only_with_a_model_that_sees_pictures(hub, client):
+    hub.publish(REPO, NEEDED | PROCESSOR, "text")
+    assert contents(client.resolve(f"{REPO}@text")) == NEEDED
+    hub.publish(REPO, SEEING | PROCESSOR)
+    assert contents(client.resolve()) == SEEING | PROCESSOR
+    assert client.resolve() and hub.requests == []
+
+
+def test_a_model_that_was_cached_without_its_processor_starts_anyway(hub, client):
+    hub.publish(REPO, SEEING | PROCESSOR)
+    client.python_download(allow_patterns=list(SEEING))  # It leaves a list of the files.
+    doubt = "without preprocessor_config.json, processor_config.json, which"
+    assert contents(client.resolve(HF_HUB_OFFLINE="1")) == SEEING and doubt in client.log
+    hub.faults.append(Fault("processor_config", status=403))
+    assert contents(client.resolve()) == SEEING and doubt in client.log
+    hub.faults.clear()
+    assert contents(client.resolve()) == SEEING | PROCESSOR
 
 
 def test_an_id_with_no_organisation(hub, client):
