@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,9 @@ struct EncodeRequest {
   uint64_t cache_scope = 0;  // It finds only the pictures of its own scope.
   // Asked now and then, on any thread. Once it is true, the work may be dropped with no reply.
   std::function<bool()> ended;
+  // Called at most once, on any thread, when its wait is over and one of its pictures is being
+  // worked on. It may be null, and must not block.
+  std::function<void()> started;
   // Gets an inset for each view, in order, with its `start` still 0. On any thread, the caller's
   // included. It must not block.
   std::function<void(absl::StatusOr<std::vector<kernels::Inset>>)> done;
