@@ -343,12 +343,9 @@ absl::StatusOr<EncoderNeeds> Encoder::Survey(const Json& config, const Processor
                       .cache_bytes = plan.cache_bytes + PositionBytes(weights)};
 }
 
-absl::StatusOr<std::unique_ptr<Encoder>> Encoder::Load(const Json& config,
-                                                       const Processor& processor,
-                                                       model::Tensors& tensors,
-                                                       kernels::WeightStore& store,
-                                                       kernels::Backend& backend,
-                                                       const EncoderOptions& options) {
+absl::StatusOr<std::unique_ptr<Encoder>> Encoder::Load(
+    const Json& config, const Processor& processor, model::Tensors& tensors,
+    kernels::WeightStore& store, kernels::Backend& backend, const EncoderOptions& options) {
   ASSIGN_OR_RETURN(TowerPlan plan, PlanTower(config, processor, options));
   auto encoder = std::make_unique<TowerEncoder>(std::move(plan), processor, backend, options);
   RETURN_IF_ERROR(encoder->Start(tensors, store));

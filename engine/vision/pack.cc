@@ -129,7 +129,8 @@ absl::StatusOr<int32_t> Pack::Step(Tower& tower, const PackMemory& memory, int32
   const int32_t count = std::max(unit, std::min(most_rows, kChunkRows) / unit * unit);
   Range rows = Range{row_, row_ + count}.Intersect(pass.rows);
   for (const Member& member : members_) {
-    if (member.dropped && member.rows.begin > row_) rows.end = std::min(rows.end, member.rows.begin);
+    if (member.dropped && member.rows.begin > row_)
+      rows.end = std::min(rows.end, member.rows.begin);
   }
   switch (pass.stage) {
     case Stage::kEmbed:

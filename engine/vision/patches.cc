@@ -18,8 +18,8 @@ std::array<Tap, 2> LinearTaps(int32_t index, int32_t size, int32_t side) {
                       static_cast<float>(std::max(size - 1, 1));
   const auto before = static_cast<int32_t>(place);
   const float past = place - static_cast<float>(before);
-  return {{{std::min(before, side - 1), 1 - past},
-           {std::min(before + 1, side - 1), 1 - (1 - past)}}};
+  return {
+      {{std::min(before, side - 1), 1 - past}, {std::min(before + 1, side - 1), 1 - (1 - past)}}};
 }
 
 int32_t NearestTap(int32_t index, int32_t size, int32_t side) {

@@ -242,8 +242,8 @@ PackOrder PictureQueue::TakePack(int lane) {
     if (rows > 0 && rows + view.patches() > kPackRows) return order;
     rows += view.patches();
     rota.last = best->tenant;
-    order.views.push_back({view, std::move(best->pixels[best->packed++]),
-                           best->vectors.get() + best->packed_floats});
+    order.views.push_back(
+        {view, std::move(best->pixels[best->packed++]), best->vectors.get() + best->packed_floats});
     best->packed_floats += view.tokens() * config_.TokenFloats();
     best->unpacked_rows -= view.patches();
     order.pictures.push_back(std::move(best));

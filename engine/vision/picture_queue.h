@@ -34,8 +34,8 @@ struct PackOrder {
   std::vector<std::shared_ptr<Encoding>> pictures;
 };
 
-// Not thread-safe. A lane runs one pack at a time, of pictures of about one size, so a small picture
-// never waits for a much larger one to finish.
+// Not thread-safe. A lane runs one pack at a time, of pictures of about one size, so a small
+// picture never waits for a much larger one to finish.
 class PictureQueue {
  public:
   // `lanes` has the most patches of a view in each, rising.
@@ -62,7 +62,9 @@ class PictureQueue {
   void Fail(Encoding& picture, absl::Status error, bool follows_name);
 
   void ClearCache(std::optional<uint64_t> tenant) { cache_.Clear(tenant); }
-  EncoderStats Stats() const { return {.encoded = encoded_, .hits = hits_, .cached_bytes = cache_.bytes()}; }
+  EncoderStats Stats() const {
+    return {.encoded = encoded_, .hits = hits_, .cached_bytes = cache_.bytes()};
+  }
 
  private:
   using RequestList = std::list<std::shared_ptr<QueuedRequest>>;

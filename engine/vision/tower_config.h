@@ -58,12 +58,12 @@ struct MergerNorm {
 struct MergerConfig {
   int after_layer = 0;
   std::optional<MergerNorm> patch_norm;
-  bool pools = false;                  // Whether a token is its patches' mean, or all side by side.
+  bool pools = false;  // Whether a token is its patches' mean, or all side by side.
   float scale = 1;
   // Two of the tower's tensors, or empty. After its scale, x becomes (x - the first) * the second.
   std::array<std::string_view, 2> standardization;
   std::optional<MergerNorm> token_norm;
-  std::string hidden;                  // A square product with GELU, or empty.
+  std::string hidden;  // A square product with GELU, or empty.
   std::string output;
   bool bias = false;
   bool transposed = false;  // Whether `output` is itself a tensor, of [inputs, outputs].

@@ -186,7 +186,8 @@ class TowerLoader {
     }
     model::WeightLoader own = loader_;
     own.norms = which.config;
-    ASSIGN_OR_RETURN(norm, own.LoadNorm((which.in_tower ? base_ : merger_base_) + which.name, size));
+    ASSIGN_OR_RETURN(norm,
+                     own.LoadNorm((which.in_tower ? base_ : merger_base_) + which.name, size));
     return absl::OkStatus();
   }
 
@@ -202,8 +203,8 @@ class TowerLoader {
     if (config.token_norm) RETURN_IF_ERROR(LoadNorm(*config.token_norm, joined, merger.token_norm));
     model::LinearOptions options = {config.bias, kernels::Activation::kGelu, false, /*exact=*/true};
     if (!config.hidden.empty()) {
-      ASSIGN_OR_RETURN(merger.hidden,
-                       loader_.LoadLinear({{merger_base_ + config.hidden, joined}}, joined, options));
+      ASSIGN_OR_RETURN(merger.hidden, loader_.LoadLinear({{merger_base_ + config.hidden, joined}},
+                                                         joined, options));
     }
     options.activation = kernels::Activation::kNone;
     const model::Tensors::Part output = {merger_base_ + config.output, config_.hidden};

@@ -44,7 +44,7 @@ def their_vectors(model, processor, files):
         model(**inputs)
     hook.remove()
     first = given["inputs_embeds"][inputs["input_ids"] == model.config.image_token_id]
-    return torch.stack([first, *given.get("deepstack_visual_embeds") or []], 1).numpy()
+    return torch.stack([first, *(given.get("deepstack_visual_embeds") or [])], 1).numpy()
 
 
 def error_of(ours, theirs):
@@ -94,7 +94,9 @@ def test_gemma3_under_the_names_that_it_is_published_with(tmp_path):
         ("model.vision_tower.", "vision_tower.vision_model."),
         ("model.multi_modal_projector.", "multi_modal_projector."),
     )
-    assert error_of(our_vectors(tmp_path, FILES), their_vectors(model, processor, FILES)) < TOLERANCE
+    assert (
+        error_of(our_vectors(tmp_path, FILES), their_vectors(model, processor, FILES)) < TOLERANCE
+    )
 
 
 def test_tensors_that_do_not_fit_the_config_are_named(tmp_path):

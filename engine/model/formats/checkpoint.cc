@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <functional>
+#include <numeric>
 
 #include "base/status.h"
 #include "engine/model/formats/gguf_blocks.h"
@@ -125,7 +127,12 @@ absl::StatusOr<kernels::TensorSource> Checkpoint::ReadPart(const Part& part, int
   CodedMatrix matrix;
   if (PlainTypeOf(part.name) || !Has(part.name)) {
     ASSIGN_OR_RETURN(const TensorReader reader, TakePlain(part.name, place));
-    RETURN_IF_ERROR(reader.ExpectShape({rows, columns}));
+    // A convolution's kernel is a matrix, with its other dimensions as the columns.
+    const std::vector<int64_t>& shape = reader.shape;
+    const bool kernel =
+        shape.size() > 3 && shape[0] == rows &&
+        std::accumulate(shape.begin() + 1, shape.end(), int64_t{1}, std::multiplies()) == columns;
+    if (!kernel) RETURN_IF_ERROR(reader.ExpectShape({rows, columns}));
     matrix.source = {dtype, rows, columns, [=](int64_t first, int64_t count, void* out) {
                        return ReadAs(reader, first * columns, count * columns, dtype, out);
                      }};

@@ -70,7 +70,8 @@ absl::Status ReadQwenTower(const Json& vision, const TowerDefaults& defaults, To
   const SizeKeys keys = {model::Either(vision, "num_hidden_layers", "depth"),
                          model::Either(vision, "num_attention_heads", "num_heads")};
   RETURN_IF_ERROR(ReadSizes(vision, keys, defaults, tower));
-  RETURN_IF_ERROR(vision["head_dim"].IntOr(tower.head_dim, tower.head_dim, tower.head_dim).status());
+  RETURN_IF_ERROR(
+      vision["head_dim"].IntOr(tower.head_dim, tower.head_dim, tower.head_dim).status());
   RETURN_IF_ERROR(ReadRotation(vision, Rotation::kLinesFirst, 1e4, tower));
   ASSIGN_OR_RETURN(tower.patch.frames, vision["temporal_patch_size"].IntOr(2, 1, 8));
   ASSIGN_OR_RETURN(tower.merge, vision["spatial_merge_size"].IntOr(2, 1, kMaxMerge));
@@ -106,8 +107,8 @@ absl::Status ReadRotation(const Json& vision, Rotation rotation, double theta, T
                    ", and their rotation needs a multiple of 4");
   }
   tower.rotation = rotation;
-  ASSIGN_OR_RETURN(tower.theta,
-                   model::ReadPositive((rope.Has("rope_theta") ? rope : vision)["rope_theta"], theta));
+  ASSIGN_OR_RETURN(tower.theta, model::ReadPositive(
+                                    (rope.Has("rope_theta") ? rope : vision)["rope_theta"], theta));
   return absl::OkStatus();
 }
 

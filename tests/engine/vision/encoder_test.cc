@@ -2,10 +2,10 @@
 #include "engine/vision/encoder.h"
 
 #include <condition_variable>
-#include <cstring>
 #include <mutex>
 #include <new>
 #include <random>
+#include <set>
 #include <thread>
 
 #include "base/busy.h"
@@ -125,7 +125,8 @@ class EncoderTest : public testing::Test {
 
 TEST_F(EncoderTest, GivesAnInsetForEachViewThatOutlivesIt) {
   Load();
-  ASSERT_OK_AND_ASSIGN(const auto insets, Ask({MadeUpPicture(2, 3, 1, 2), MadeUpPicture(4, 1, 2)}).get());
+  ASSERT_OK_AND_ASSIGN(const auto insets,
+                       Ask({MadeUpPicture(2, 3, 1, 2), MadeUpPicture(4, 1, 2)}).get());
   const std::vector<float> before = VectorsOf(insets);
   encoder.reset();
   ASSERT_EQ(insets.size(), 3);
@@ -143,8 +144,9 @@ TEST_F(EncoderTest, APictureSeenBeforeIsNeitherDecodedNorEncoded) {
   ASSERT_TRUE(IsReady(again));
   EXPECT_EQ(VectorsOf(*again.get()), first);
   const EncoderStats stats = encoder->Stats();
-  EXPECT_EQ(std::tuple(processor.cuts(), stats.encoded, stats.hits, stats.parts, stats.cached_bytes),
-            std::tuple(1, 1, 1, parts, 9 * kTokenBytes));
+  EXPECT_EQ(
+      std::tuple(processor.cuts(), stats.encoded, stats.hits, stats.parts, stats.cached_bytes),
+      std::tuple(1, 1, 1, parts, 9 * kTokenBytes));
   EXPECT_NE(Vectors({MadeUpPicture(3, 3, 2)}), first);
 }
 
@@ -277,13 +279,12 @@ TEST_F(EncoderTest, ASmallPictureOvertakesAnotherTenantsHugeOnes) {
 TEST_F(EncoderTest, TenantsTakeTurnsWithViewsOfOneSize) {
   Load(/*context=*/20000);
   turns.Allow(0);
-  auto many = Ask({MadeUpPicture(16, 16, 1, 30)}, 1);
+  auto many = Ask({MadeUpPicture(16, 16, 1, 60)}, 1);
   RunParts(1);
   auto one = Ask({MadeUpPicture(16, 16, 2)}, 2);
   ASSERT_TRUE(Eventually([this] { return processor.cuts() == 2; }));
-  turns.Open();
-  EXPECT_OK(one.get());
-  turns.Allow(0);
+  for (int round = 0; round < 100 && !IsReady(one); ++round) RunParts(50);
+  EXPECT_TRUE(IsReady(one));
   EXPECT_FALSE(IsReady(many));
 }
 

@@ -121,7 +121,9 @@ std::unique_ptr<model::Tensors> MadeUpTensors(DType dtype) {
 std::future<Insets> Send(Encoder& encoder, EncodeRequest request) {
   const auto reply = std::make_shared<std::promise<Insets>>();
   std::future<Insets> future = reply->get_future();
-  request.done = [reply](Insets insets) { std::promise(std::move(*reply)).set_value(std::move(insets)); };
+  request.done = [reply](Insets insets) {
+    std::promise(std::move(*reply)).set_value(std::move(insets));
+  };
   encoder.Encode(std::move(request));
   return future;
 }

@@ -23,8 +23,8 @@ struct MadeUpFamily {
 };
 std::vector<MadeUpFamily> MadeUpFamilies();
 
-// Of so many views, each of so many tokens. Its pixels follow from `seed`, and a negative one cannot
-// be decoded.
+// Of so many views, each of so many tokens. Its pixels follow from `seed`, and a negative one
+// cannot be decoded.
 Picture MadeUpPicture(int token_rows, int token_columns, int seed, int views = 1);
 // Has a pixel whose level is not finite.
 Picture PoisonedPicture();
