@@ -5,6 +5,7 @@
 //   prefill REPEATS HEADS KV_HEADS HEAD_DIM LENGTH...   Causal attention from every token.
 //   decode REPEATS HEADS KV_HEADS HEAD_DIM LENGTH...    The same from each sequence's last token.
 //   product REPEATS ROWS INPUTS OUTPUTS COPIES BITS     Taking COPIES of the weights in turn.
+//   adapted REPEATS ROWS INPUTS OUTPUTS COPIES BITS ADAPTERS RANK   Its rows take those in turn.
 //   experts REPEATS ROWS EXPERTS CHOSEN HIDDEN INTERMEDIATE   With other routes each time.
 //   tiles REPEATS ROWS INPUTS OUTPUTS COPIES            A product, with each candidate tile.
 //   model LAYERS HIDDEN INTERMEDIATE HEADS KV_HEADS VOCABULARY PAGES   Loads one, for the next two.
@@ -89,11 +90,13 @@ absl::StatusOr<double> Attention(kernels::Backend& backend, bool decode,
   return MedianSeconds(work, repeats);
 }
 
-// The step is a decode, so that launching takes no time.
+// The step is a decode, so that launching takes no time. It has a row for each of `adapters`.
 absl::StatusOr<double> SecondsInAGraph(kernels::Backend& backend, int repeats,
-                                       const std::function<void(int)>& operation) {
-  kernels::Batch decode;
-  decode.Append(Counting(0, 1), 0, Counting(0, 1));
+                                       const std::function<void(int)>& operation,
+                                       std::vector<const kernels::Adapter*> adapters = {nullptr}) {
+  kernels::Batch decode = {.adapters = std::move(adapters)};
+  for (size_t i = 0; i < decode.adapters.size(); ++i)
+    decode.Append(Counting(0, 1), 0, Counting(0, 1));
   const auto work = [&] {
     backend.BeginStep(decode, {});
     for (int i = 0; i < repeats; ++i) operation(i);
@@ -112,13 +115,25 @@ absl::StatusOr<double> Product(kernels::Backend& backend, std::span<const int> n
   }
   std::vector<kernels::Owned<kernels::Matrix>> matrices(numbers[4]);
   for (kernels::Owned<kernels::Matrix>& matrix : matrices) {
+    ++source.site;
     ASSIGN_OR_RETURN(matrix, backend.LoadMatrix(source));
+  }
+  std::vector<kernels::Owned<kernels::Adapter>> adapters(numbers.size() > 6 ? numbers[6] : 0);
+  for (kernels::Owned<kernels::Adapter>& adapter : adapters) {
+    const kernels::TermShape term = {{0, numbers[3]}, numbers[7]};
+    const std::vector sites(matrices.size(), kernels::RandomTerms(source, {&term, 1}, 1));
+    ASSIGN_OR_RETURN(adapter, backend.LoadAdapter({sites}));
+  }
+  std::vector<const kernels::Adapter*> by_row(adapters.empty() ? 1 : numbers[1]);
+  for (size_t row = 0; !adapters.empty() && row < by_row.size(); ++row) {
+    by_row[row] = adapters[row % adapters.size()].get();
   }
   ASSIGN_OR_RETURN(const kernels::Owned<kernels::Rows> in, Random(backend, numbers[1], numbers[2]));
   ASSIGN_OR_RETURN(const kernels::Owned<kernels::Rows> out,
                    backend.Allocate(in->count, numbers[3], kType));
-  return SecondsInAGraph(backend, repeats,
-                         [&](int i) { backend.Linear(in, *matrices[i % matrices.size()], out); });
+  return SecondsInAGraph(
+      backend, repeats, [&](int i) { backend.Linear(in, *matrices[i % matrices.size()], out); },
+      by_row);
 }
 
 absl::StatusOr<double> Mixture(kernels::Backend& backend, std::span<const int> numbers) {
@@ -174,7 +189,10 @@ class Bench {
     }
     if (command == "tiles" && numbers.size() == 5) return SweepTiles(numbers);
     ASSIGN_OR_RETURN(const kernels::gpu::OpenedGpu gpu, kernels::gpu::OpenCuda({kType}, plans_));
-    if (command == "product" && numbers.size() == 6) return Total(Product(*gpu.backend, numbers));
+    if ((command == "product" && numbers.size() == 6) ||
+        (command == "adapted" && numbers.size() == 8)) {
+      return Total(Product(*gpu.backend, numbers));
+    }
     if (command == "experts" && numbers.size() == 6) return Total(Mixture(*gpu.backend, numbers));
     if ((command == "prefill" || command == "decode") && numbers.size() > 4) {
       return Total(Attention(*gpu.backend, command == "decode", numbers));

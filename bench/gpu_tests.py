@@ -9,13 +9,13 @@ from pathlib import Path
 from gpu_report import Outcome, Report
 
 SELF_CHECK = "*PassesTheSelfCheck/cuda_bf16"
-EXPERTS = "*ExpertsMatch*_bf16"
+EXPERTS_AND_ADAPTERS = "*ExpertsMatch*_bf16:*Adapters*_bf16"
 # A sanitizer slows kernels down many times over, so each gets the tests that show it the most.
 SANITIZERS = {
     "memcheck": f"{SELF_CHECK}:*EachHeadSize*_bf16:*RandomShapes*_bf16:*RandomSettings*_bf16"
-    f":*RandomMixes*/0:{EXPERTS}:*ReplayedGraph*_bf16",
-    "racecheck": f"{SELF_CHECK}:{EXPERTS}:GpuAttentionTest.Packing*",
-    "synccheck": f"{SELF_CHECK}:{EXPERTS}:GpuAttentionTest.Packing*",
+    f":*RandomMixes*/0:{EXPERTS_AND_ADAPTERS}:*ReplayedGraph*_bf16",
+    "racecheck": f"{SELF_CHECK}:{EXPERTS_AND_ADAPTERS}:GpuAttentionTest.Packing*",
+    "synccheck": f"{SELF_CHECK}:{EXPERTS_AND_ADAPTERS}:GpuAttentionTest.Packing*",
 }
 RERUNS = 3
 REFUSAL = re.compile(r".*(Device not supported|ERR_NVGPUCTRPERM|Profiling is not supported).*")

@@ -157,6 +157,19 @@ class Timings:
             case = f"product, {rows} x {inputs} x {s.hidden}, {bits} bits"
             yield self.bandwidth(case, size, ["product", copies * s.repeats, *shape], "")
 
+    def adapters(self) -> Iterator[Row]:
+        """The feed-forward's first product with adapters of rank 16, beside the same with none."""
+        s = self.sizes
+        outputs = 2 * s.intermediate
+        copies = s.cold_bytes // (2 * outputs * s.hidden) + 1
+        for rows, adapters in ((1, 1), (16, 8), (s.length // 2, 1)):
+            shape = [copies * s.repeats, rows, s.hidden, outputs, copies, 16]
+            commands = ["adapted", *shape, adapters, 16], ["product", *shape]
+            ours, base = (one["total"] for one in seconds_of(self.program, self.report, *commands))
+            case = f"adapters, {adapters} among {rows} rows"
+            beside = f"{base * 1e3:.3g} ms, with none"
+            yield case, f"{ours * 1e3:.3g} ms", beside, f"{base / ours:.2f}", ""
+
     def experts(self) -> Iterator[Row]:
         """One row is bound by its experts' weights, and many by arithmetic."""
         s = self.sizes
@@ -195,5 +208,6 @@ class Timings:
             self.tiles,
             self.cudnn_prefills,
             self.experts,
+            self.adapters,
             self.ragged_prefill,
         ]

@@ -106,15 +106,18 @@ bool IsPlanned(const Batch& batch, int sequence) {
   return queries > (queries == batch.key_lengths[sequence] ? 1 : kShortChunk);
 }
 
-AttentionSchedule ScheduleAttention(const Batch& batch, const AttentionSpec& spec, int64_t slots) {
+AttentionSchedule ScheduleAttention(const Batch& batch, const AttentionSpec& spec, int64_t slots,
+                                    bool open) {
+  const Band mask = open ? Band{spec.mask.left, Band::kUnbounded} : spec.mask;
   const int dim = KernelDim(spec.head_dim, spec.latent);
   const int32_t group = HeadsPerBlock(spec.heads / spec.kv_heads, dim);
   const int32_t tile_keys = KeyTileOf(dim);
   const int32_t decode_queries = DecodeRowsOf(dim) / group;
-  AttentionSchedule schedule = {.key = {.mask = spec.mask,
+  AttentionSchedule schedule = {.key = {.mask = mask,
                                         .tile = {PrefillRowsOf(dim) / group, tile_keys},
                                         .device = Device::kCuda}};
   for (int sequence = 0; sequence < batch.sequences(); ++sequence) {
+    if ((spec.opens && batch.IsOpen(sequence)) != open) continue;
     const AttentionWork work = {
         .row = batch.cu_seqlens[sequence],
         .position = batch.key_lengths[sequence] - batch.QueryLength(sequence),
@@ -129,7 +132,7 @@ AttentionSchedule ScheduleAttention(const Batch& batch, const AttentionSpec& spe
     }
     for (int32_t first = 0; first < work.queries; first += decode_queries) {
       const Range own = {first, std::min(first + decode_queries, work.queries)};
-      schedule.decodes.push_back(WithTiles(work.Part(own), spec.mask, tile_keys));
+      schedule.decodes.push_back(WithTiles(work.Part(own), mask, tile_keys));
     }
   }
   Spreader(batch.tables[spec.table].pages, tile_keys, decode_queries, schedule).Run(slots);

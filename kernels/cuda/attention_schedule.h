@@ -22,6 +22,9 @@ bool IsPlanned(const Batch& batch, int sequence);
 // Decode rows of more than one split are spread, the longest first, while `slots` last. Any other
 // is folded by the block that walks it, to the same bits. Spread rows that see all of a split, in
 // the same pages, go through it together, as many as a block has room for.
-AttentionSchedule ScheduleAttention(const Batch& batch, const AttentionSpec& spec, int64_t slots);
+//
+// It has either the sequences that are `open` in this attention, or the others.
+AttentionSchedule ScheduleAttention(const Batch& batch, const AttentionSpec& spec, int64_t slots,
+                                    bool open = false);
 
 }  // namespace sardine::kernels::gpu

@@ -14,6 +14,8 @@ constexpr int kDevice = 0;  // The first visible one.
 constexpr int kToolkit = CUDART_VERSION / 1000;
 constexpr int kOldestDriver = kToolkit == 12 ? 525 : 580;
 
+constexpr int64_t kMostSpareBytes = 32 << 20;  // In a Buffer.
+
 // The current device belongs to the thread, and the attention library runs on its callers'.
 cudaError_t OnDevice(absl::FunctionRef<cudaError_t()> calls) {
   int own = kDevice;
@@ -125,7 +127,8 @@ absl::StatusOr<std::byte*> Lease::AllocateZeros(int64_t bytes) {
 
 absl::Status Buffer::Reserve(Context& context, int64_t bytes) {
   if (bytes <= bytes_) return absl::OkStatus();
-  const int64_t wanted = std::max({bytes, 2 * bytes_, int64_t{4096}});
+  const int64_t wanted =
+      std::max({bytes, bytes_ + std::min(bytes_, kMostSpareBytes), int64_t{4096}});
   memory_.reset();
   bytes_ = 0;
   ASSIGN_OR_RETURN(memory_, context.Allocate(place_, wanted));

@@ -44,7 +44,12 @@ class Context {
   absl::StatusOr<int64_t> FreeBytes();
   absl::StatusOr<Memory> Allocate(Place place, int64_t bytes);
 
+  // Rises whenever a Lease frees memory.
+  int64_t releases() const { return releases_; }
+
  private:
+  friend class Lease;
+
   Context() = default;
 
   std::string name_;
@@ -53,12 +58,15 @@ class Context {
   cudaStream_t stream_ = nullptr;
   std::optional<cudaStream_t> borrowed_;
   absl::Status lost_;
+  int64_t releases_ = 0;
 };
 
 // Owns blocks of device memory, which the device must not be using when it is destroyed.
 class Lease {
  public:
   explicit Lease(Context& context) : context_(context) {}
+  Lease(Lease&&) = default;
+  ~Lease() { context_.releases_ += std::ssize(blocks_); }
 
   absl::StatusOr<std::byte*> Allocate(int64_t bytes);
   // Waits for the zeros, so that the block may be freed at any time.
@@ -69,7 +77,7 @@ class Lease {
   std::vector<Memory> blocks_;
 };
 
-// Memory that only grows, by doubling, so that it soon stays where it is.
+// Memory that only grows, by doubling while it is small, so that it soon stays where it is.
 class Buffer {
  public:
   explicit Buffer(Place place) : place_(place) {}

@@ -4,25 +4,21 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <numbers>
 #include <set>
 
 #include "base/status.h"
-#include "kernels/cuda/attention_schedule.h"
-#include "kernels/cuda/device_plans.h"
+#include "kernels/cuda/device_adapters.h"
 #include "kernels/cuda/device_weights.h"
 #include "kernels/cuda/head_products.h"
 #include "kernels/cuda/recurrence.h"
 #include "kernels/cuda/rowwise.h"
 #include "kernels/cuda/sampling_requests.h"
+#include "kernels/cuda/step_attention.h"
 #include "kernels/cuda/transfer.h"
 #include "kernels/synthetic.h"
 
 namespace sardine::kernels::gpu {
 namespace {
-
-// Floats for the splits of decode rows: on an H100, 8,000 splits of 32 heads of 128.
-constexpr int64_t kSlotFloatsPerMultiprocessor = 1 << 18;
 
 int64_t LayerSize(const KvShape& shape) {
   return int64_t{shape.kv_heads} *
@@ -86,6 +82,23 @@ DeviceStates StageStates(const Batch& batch, StepRunner& step) {
           step.Count(batch.sequences())};
 }
 
+// Whether steps like this one come often enough to be worth a graph.
+bool Recurs(const Batch& batch) {
+  for (int i = 0; i < batch.sequences(); ++i) {
+    if (IsPlanned(batch, i) || batch.IsOpen(i)) return false;
+  }
+  return batch.rows() > 0;
+}
+
+// Three for each row even where the batch has one, so that both kinds of step share a graph.
+Fixed<int32_t> StageRopePositions(const Batch& batch, StepRunner& step) {
+  if (!batch.rope_positions.empty()) return {step.StageFixed(batch.rope_positions).offset};
+  std::vector<std::array<int32_t, 3>> thrice;
+  thrice.reserve(batch.positions.size());
+  for (const int32_t position : batch.positions) thrice.push_back({position, position, position});
+  return {step.StageFixed(thrice).offset};
+}
+
 class CudaBackend final : public Backend {
  public:
   CudaBackend(std::unique_ptr<Context> context, const CudaOptions& options, plan::PlanCache& plans)
@@ -93,19 +106,15 @@ class CudaBackend final : public Backend {
         operands_(options.operands),
         multiprocessors_(options.multiprocessors > 0 ? options.multiprocessors
                                                      : context_->multiprocessors()),
-        plans_(plans),
         transfer_(*context_),
         weights_(*context_, transfer_, operands_),
-        step_(*context_) {}
+        step_(*context_),
+        attention_(*context_, step_, plans, multiprocessors_) {}
 
   // Gives the bytes that are free afterwards.
   absl::StatusOr<int64_t> AllocateScratch() {
-    for (const auto& [to, floats] : {std::pair(&totals_, kTotalsPerMultiprocessor),
-                                     std::pair(&slots_, kSlotFloatsPerMultiprocessor)}) {
-      ASSIGN_OR_RETURN(std::byte * data,
-                       scratch_.Allocate(floats * multiprocessors_ * sizeof(float)));
-      *to = reinterpret_cast<float*>(data);
-    }
+    RETURN_IF_ERROR(attention_.AllocateScratch());
+    RETURN_IF_ERROR(transfer_.Reserve());
     return context_->FreeBytes();
   }
 
@@ -131,6 +140,10 @@ class CudaBackend final : public Backend {
   absl::StatusOr<Owned<HeadMatrices>> LoadByHead(std::span<const MatrixSource> sources,
                                                  int max_rows) override {
     return weights_.LoadByHead(sources, max_rows);
+  }
+
+  absl::StatusOr<Owned<Adapter>> LoadAdapter(const AdapterSource& source) override {
+    return LoadDeviceAdapter(source, operands_, *context_, transfer_);
   }
 
   int64_t KvPageBytes(const KvShape& shape) const override {
@@ -160,22 +173,16 @@ class CudaBackend final : public Backend {
 
   void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) override {
     batch_ = &batch;
-    bool decodes_only = batch.rows() > 0;
-    for (int i = 0; i < batch.sequences(); ++i) decodes_only &= !IsPlanned(batch, i);
-    step_.Begin(decodes_only);
+    step_.Begin(Recurs(batch));
     positions_ = step_.StageFixed(batch.positions);
     output_rows_ = step_.StageFixed(batch.output_rows);
     row_pages_.clear();
     states_.reset();
-    std::vector<Varying<int32_t>> tables;
     for (int table = 0; table < std::ssize(batch.tables); ++table) {
       row_pages_.push_back(step_.StageFixed(batch.PagesOfRows(table)));
-      tables.push_back(step_.StageVarying(batch.tables[table].pages));
     }
-    attentions_.assign(attentions.size(), {});
-    for (size_t i = 0; i < attentions.size(); ++i) {
-      failure_.Update(Prepare(attentions[i], tables, attentions_[i]));
-    }
+    failure_.Update(attention_.Begin(batch, attentions));
+    adapters_.Begin(batch, step_);
   }
 
   absl::Status EndStep() override {
@@ -185,11 +192,8 @@ class CudaBackend final : public Backend {
     overflowed_.clear();
     const absl::Status earlier = std::exchange(failure_, absl::OkStatus());
     const absl::StatusOr<const std::byte*> results = earlier.ok() ? step_.Run() : earlier;
-    attentions_.clear();
-    if (!results.ok()) {
-      device_plans_.Forget();
-      return results.status();
-    }
+    attention_.End(/*failed=*/!results.ok());
+    RETURN_IF_ERROR(results.status());
     for (const PendingSamples& group : pending) {
       const auto* from = reinterpret_cast<const SampleResult*>(*results + group.offset);
       for (size_t i = 0; i < group.requests.size(); ++i) {
@@ -214,10 +218,12 @@ class CudaBackend final : public Backend {
            out);
   }
 
-  void RopeAngles(Rows frequencies, Rows /*axes*/, float scale, Rows out) override {
+  void RopeAngles(Rows frequencies, Rows axes, float scale, Rows out) override {
     const Fixed<int32_t> sets =
         batch_->rope_sets.empty() ? Fixed<int32_t>() : step_.StageFixed(batch_->rope_sets);
-    Record(gpu::RopeAngles, {Floats(frequencies), scale, positions_, sets, Floats(out)}, out);
+    const Fixed<int32_t> positions = axes.empty() ? positions_ : StageRopePositions(*batch_, step_);
+    Record(gpu::RopeAngles, {Floats(frequencies), axes[0], scale, positions, sets, Floats(out)},
+           out);
   }
 
   void AddNorm(Rows residual, Rows delta, const Norm& norm, Rows out) override {
@@ -229,11 +235,22 @@ class CudaBackend final : public Backend {
 
   void Linear(Rows in, const Matrix& matrix, Rows out) override {
     if (in.count == 0) return;
-    for (MatmulArgs args : static_cast<const DeviceMatrix&>(matrix).pieces) {
+    const auto& loaded = static_cast<const DeviceMatrix&>(matrix);
+    const RowCount rows = step_.Count(in.count);
+    int64_t reordered = 0;
+    for (const MatmulArgs& piece : loaded.pieces) {
+      reordered = std::max(reordered, MatmulScratchBytes(piece, rows.most));
+    }
+    step_.ReserveScratch(reordered);
+    const Addends addends =
+        adapters_.Record(loaded, Operands(in), in.count, reordered, multiprocessors_, step_);
+    for (MatmulArgs args : loaded.pieces) {
       args.in = Operands(in);
       args.out = View(out);
-      args.rows = step_.Count(in.count);
-      step_.ReserveScratch(MatmulScratchBytes(args, args.rows.most));
+      args.rows = rows;
+      args.addends = addends;
+      const int first_row = args.first_output + (args.multiplies ? matrix.outputs : 0);
+      args.addends.offset += first_row * int64_t{sizeof(float)};
       if (args.order != nullptr) step_.Add(Reorder(args));
       step_.Add(Matmul(args, multiprocessors_));
     }
@@ -299,19 +316,12 @@ class CudaBackend final : public Backend {
   }
 
   void Attend(Rows qkv, int attention, KvLayer kv, Rows out) override {
-    const Attention& prepared = attentions_[attention];
-    AttentionArgs args = prepared.args;
-    args.queries = Operands(qkv);
-    args.out = Operands(out);
-    args.kv = View(kv);
-    args.sinks = kv.sinks[0];
-    args.distance_bias = Floats(kv.distance_bias);
-    SARDINE_CHECK(kv.distance_bias.empty() || args.kv.Dim() <= kMaxBiasedDim);
-    args.step.offset += kv.table * int64_t{sizeof(AttentionStep)};
-    if (args.plan.size > 0) step_.Add(gpu::Attend(args, multiprocessors_));
-    args.plan = {};
-    if (prepared.decodes) step_.Add(gpu::Attend(args, multiprocessors_));
-    if (prepared.spreads) step_.Add(FoldSpreadRows(args, multiprocessors_));
+    attention_.Record(attention, kv.table,
+                      {.queries = Operands(qkv),
+                       .out = Operands(out),
+                       .kv = View(kv),
+                       .sinks = kv.sinks[0],
+                       .distance_bias = Floats(kv.distance_bias)});
   }
 
   void Convolve(Rows in, const ConvolutionArgs& args, const StateLayer& state, Rows out) override {
@@ -334,8 +344,8 @@ class CudaBackend final : public Backend {
     const Range columns = args.ColumnsOf(in);
     Record(gpu::Gate,
            {View(in), View(gates), args.kind, args.norm[0], columns, args.shift, args.scale,
-            args.norm.empty() ? columns.size() : args.group, args.epsilon, args.norm_first,
-            args.add, View(out)},
+            args.low, args.high, args.norm.empty() ? columns.size() : args.group, args.epsilon,
+            args.norm_first, args.add, View(out)},
            out);
   }
 
@@ -367,13 +377,6 @@ class CudaBackend final : public Backend {
   }
 
  private:
-  struct Attention {
-    AttentionArgs args;  // Without the layer's own. Its `step` is the first of one for each table.
-    std::shared_ptr<const plan::Plan> plan;
-    bool decodes = false;
-    bool spreads = false;
-  };
-
   struct PendingSamples {
     std::vector<DeviceSamplingRequest> requests;
     int64_t offset = 0;
@@ -416,51 +419,13 @@ class CudaBackend final : public Backend {
     step_.Add(operation(args));
   }
 
-  absl::Status Prepare(const AttentionSpec& spec, std::span<const Varying<int32_t>> tables,
-                       Attention& attention) {
-    SARDINE_CHECK(spec.scale > 0 && spec.softcap >= 0);
-    const int dim = KernelDim(spec.head_dim, spec.latent);
-    const int group = HeadsPerBlock(spec.heads / spec.kv_heads, dim);
-    const int64_t slots =
-        kSlotFloatsPerMultiprocessor * multiprocessors_ / SlotSize(spec.heads, dim);
-    const AttentionSchedule schedule = ScheduleAttention(*batch_, spec, slots);
-    const AttentionStep common = {{},
-                                  step_.StageVarying(schedule.decodes),
-                                  step_.StageVarying(schedule.spread),
-                                  step_.StageVarying(schedule.planned)};
-    std::vector<AttentionStep> lists(tables.size(), common);
-    for (size_t i = 0; i < tables.size(); ++i) lists[i].pages = tables[i];
-    const bool capped = spec.softcap != 0;
-    attention = {
-        .args = {.group = group,
-                 .scale = (capped ? spec.softcap : spec.scale) * std::numbers::log2e_v<float>,
-                 .tanh_scale = capped ? spec.scale / spec.softcap : 0,
-                 .mask = spec.mask,
-                 .step = step_.StageFixed(lists),
-                 .decode_rows = schedule.decode_rows,
-                 .totals = totals_,
-                 .slots = slots_,
-                 .slices = spec.heads / spec.kv_heads / group,
-                 .bias_factor = 1 / spec.scale},
-        .decodes = !schedule.decodes.empty(),
-        .spreads = !schedule.spread.empty()};
-    if (schedule.planned.empty()) return absl::OkStatus();
-    attention.plan = plans_.Get(schedule.key);
-    ASSIGN_OR_RETURN(attention.args.plan, device_plans_.Get(attention.plan, *context_, step_));
-    return absl::OkStatus();
-  }
-
   const std::unique_ptr<Context> context_;
   const DType operands_;
   const int multiprocessors_;
-  plan::PlanCache& plans_;
   Transfer transfer_;
   DeviceWeights weights_;
   StepRunner step_;
-  DevicePlans device_plans_;
-  Lease scratch_{*context_};  // For the two below.
-  float* totals_ = nullptr;
-  float* slots_ = nullptr;
+  StepAttention attention_;
   absl::Status failure_;          // For the next EndStep.
   std::set<int32_t> overflowed_;  // In the last step.
 
@@ -470,7 +435,7 @@ class CudaBackend final : public Backend {
   std::vector<Fixed<int32_t>> row_pages_;  // By table.
   Fixed<int32_t> output_rows_;
   std::optional<DeviceStates> states_;
-  std::vector<Attention> attentions_;
+  StepAdapters adapters_;
   std::vector<PendingSamples> pending_;
   std::vector<OverflowFlags> overflow_flags_;
 };

@@ -19,6 +19,12 @@ struct OpenedGpu {
   int64_t free_bytes = 0;
 };
 
+// The most scratch that steps of `rows` take once they have adapters, if no matrix with a site has
+// more than `widest` rows, gates included. An adapter's own bytes are not in it.
+constexpr int64_t AdapterScratchBytes(int64_t rows, int64_t widest) {
+  return rows * (RoundUp(widest, 16) + int64_t{kMaxTerms} * kMaxRank) * int64_t{sizeof(float)};
+}
+
 // Opens the first visible device. The error is NotFound if there is none, or no driver, or no CUDA
 // in this build. `plans` must outlive the backend.
 absl::StatusOr<OpenedGpu> OpenCuda(const CudaOptions& options, plan::PlanCache& plans);

@@ -106,7 +106,6 @@ absl::StatusOr<MatmulArgs> DeviceWeights::LoadPieces(std::span<const Piece> piec
   if (rows > kMaxWeightRows) {
     return Unsupported("a matrix has ", rows, " rows, and the limit on a GPU is ", kMaxWeightRows);
   }
-  SARDINE_CHECK(pieces.front().first_output == 0 || (pieces.front().first_output | rows) % 2 == 0);
   MatmulArgs args = {.weight_rows = static_cast<int32_t>(rows),
                      .first_output = pieces.front().first_output,
                      .multiplies = pieces.front().multiplies,
@@ -147,7 +146,8 @@ absl::StatusOr<std::vector<MatmulArgs>> DeviceWeights::Load(std::span<const Matr
 
 absl::StatusOr<Owned<Matrix>> DeviceWeights::LoadMatrix(const MatrixSource& source) {
   Lease memory(context_);
-  DeviceMatrix matrix = {{static_cast<int>(source.weights.columns), source.outputs()}};
+  DeviceMatrix matrix = {{static_cast<int>(source.weights.columns), source.outputs(), source.site},
+                         static_cast<int>(source.weights.rows)};
   ASSIGN_OR_RETURN(matrix.pieces, Load({&source, 1}, memory));
   return Owned<Matrix>(std::move(matrix), std::move(memory));
 }

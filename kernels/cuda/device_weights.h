@@ -12,6 +12,7 @@ namespace sardine::kernels::gpu {
 // The products' arguments here lack their activations.
 
 struct DeviceMatrix : Matrix {
+  int rows = 0;  // Of its source.
   std::vector<MatmulArgs> pieces;
 };
 

@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <limits>
+#include <numbers>
 
 #include "kernels/cuda/device_rows.h"
 #include "kernels/cuda/ptx.cuh"
@@ -73,6 +74,10 @@ __device__ __forceinline__ void StorePair(const DeviceRows& rows, int row, int c
 }
 
 __device__ __forceinline__ float Sigmoid(float x) { return 1 / (1 + expf(-x)); }
+
+// GELU's approximation by tanh is x * Sigmoid(kGeluLinear * x + kGeluCubic * x^3).
+inline constexpr float kGeluLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+inline constexpr float kGeluCubic = kGeluLinear * 0.044715F;
 
 struct Plus {
   template <typename T>

@@ -76,6 +76,8 @@ LaunchPtr Reorder(const MatmulArgs& args) {
 }
 
 LaunchPtr Matmul(MatmulArgs args, int multiprocessors) {
+  args.unpaired =
+      args.weight_rows != args.out.width && (args.first_output | args.weight_rows) % 2 != 0;
   // The largest tile has no register to spare for it.
   args.out.data += int64_t{args.first_output} * SizeOf(args.out.dtype);
   return args.quantized() ? WithOneOf<Tilings<true>>(args, multiprocessors)

@@ -29,6 +29,18 @@ struct RowTiles {
   bool operator==(const RowTiles&) const = default;
 };
 
+inline constexpr int32_t kNoPlace = -1;
+
+// What adapters add to a product before its activation: rows of f32 in the step's scratch, whose
+// outputs are in the order of the Piece's source.
+struct Addends {
+  Fixed<int32_t> places;  // For each of the product's rows, which is its own, or kNoPlace.
+  int64_t offset = 0;
+  int32_t pitch = 0;  // It is 0 if there are none.
+
+  bool operator==(const Addends&) const = default;
+};
+
 // One Piece of a matrix, or of each of several experts.
 struct MatmulArgs {
   DeviceRows in;
@@ -39,7 +51,8 @@ struct MatmulArgs {
   // Null, or each matrix's order of inputs. The product then reads its inputs from the step's
   // scratch, where Reorder has put them in that order.
   const int32_t* order = nullptr;
-  int32_t first_output = 0;  // Unless it is 0, it and the rows are even.
+  int32_t first_output = 0;
+  bool unpaired = false;  // Matmul sets it, for a piece that shares a pair of outputs with another.
   bool multiplies = false;
   const float* bias = nullptr;  // Null, or a row for each matrix, in the order of its weights.
   bool gated = false;
@@ -51,6 +64,7 @@ struct MatmulArgs {
   // Those of the tiles' matrices that `weights` has. The other tiles are left alone.
   int32_t first_matrix = 0;
   int32_t matrices = 1;
+  Addends addends;
 
   constexpr bool quantized() const { return bands.groups > 0; }
   bool operator==(const MatmulArgs&) const = default;

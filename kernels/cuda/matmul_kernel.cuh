@@ -48,8 +48,6 @@ struct Tiling {
 inline constexpr int kTokenTilesTogether = 16;
 
 inline constexpr float kInverseRootOfTwo = std::numbers::sqrt2_v<float> / 2;
-inline constexpr float kGeluLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-inline constexpr float kGeluCubic = kGeluLinear * 0.044715F;
 
 // Copies the columns from `k` of the rows from `first`. What lies beyond the matrix becomes zeros.
 // `Paired` puts rows 2g and 2g + 1 of each 16 at g and g + 8, where one lane gets both results.
@@ -136,10 +134,12 @@ class Sums {
     }
   }
 
-  __device__ __forceinline__ void Finish(const MatmulArgs& args, int block_output, RowTile tile) {
+  __device__ __forceinline__ void Finish(const MatmulArgs& args, const StepData& step,
+                                         int block_output, RowTile tile) {
     const Range tokens = tile.rows;
     const int own_output = block_output + first_output_ + Lane() / 4 * 2;
     if (args.bias != nullptr) AddBias(args, tile.matrix, own_output);
+    if (args.addends.pitch > 0) AddAddends(args, step, own_output, tokens);
     Activate(args);
     if (args.multiplies) MultiplyByGates(args, own_output, tokens);
     SARDINE_UNROLL
@@ -151,8 +151,9 @@ class Sums {
         const int token = TokenOf(tokens, n);
         if (token >= tokens.end) continue;
         const float2 y = {sums_[i][n / 2][n % 2], sums_[i][n / 2][2 + n % 2]};
-        if (args.gated) {
-          StoreOne(args.out, token, output / 2, y.x * y.y);
+        if (args.gated || args.unpaired) {
+          StoreOne(args.out, token, args.gated ? output / 2 : output, args.gated ? y.x * y.y : y.x);
+          if (!args.gated && HasSecond(args, output)) StoreOne(args.out, token, output + 1, y.y);
         } else {
           StorePair(args.out, token, output, y);
         }
@@ -263,6 +264,32 @@ class Sums {
     }
   }
 
+  static __device__ __forceinline__ bool HasSecond(const MatmulArgs& args, int output) {
+    return output + 1 < args.weight_rows;
+  }
+
+  __device__ __forceinline__ void AddAddends(const MatmulArgs& args, const StepData& step,
+                                             int own_output, Range tokens) {
+    const int step_of_bands = args.gated ? 8 : 16;
+    const int to_second = args.gated ? args.weight_rows / 2 : 1;
+    const float* own =
+        As<float>(step.scratch + args.addends.offset) + (args.gated ? own_output / 2 : own_output);
+    SARDINE_UNROLL
+    for (int n = 0; n < 2 * kStrips; ++n) {
+      const int token = TokenOf(tokens, n);
+      const int place = token < tokens.end ? Load(args.addends.places.In(step) + token) : kNoPlace;
+      if (place == kNoPlace) continue;
+      const float* from = own + int64_t{place} * args.addends.pitch;
+      SARDINE_UNROLL
+      for (int i = 0; i < kBands; ++i, from += step_of_bands) {
+        if (own_output + 16 * i >= args.weight_rows) continue;
+        sums_[i][n / 2][n % 2] += Load(from);
+        if (!HasSecond(args, own_output + 16 * i)) continue;
+        sums_[i][n / 2][2 + n % 2] += Load(from + to_second);
+      }
+    }
+  }
+
   __device__ __forceinline__ void MultiplyByGates(const MatmulArgs& args, int own_output,
                                                   Range tokens) {
     SARDINE_UNROLL
@@ -271,10 +298,11 @@ class Sums {
       if (token >= tokens.end) continue;
       SARDINE_UNROLL
       for (int i = 0; i < kBands; ++i) {
-        if (own_output + 16 * i >= args.weight_rows) continue;
-        const float2 gates = LoadPair(args.out, token, own_output + 16 * i);
-        sums_[i][n / 2][n % 2] *= gates.x;
-        sums_[i][n / 2][2 + n % 2] *= gates.y;
+        const int output = own_output + 16 * i;
+        if (output >= args.weight_rows) continue;
+        sums_[i][n / 2][n % 2] *= LoadOne(args.out, token, output);
+        if (!HasSecond(args, output)) continue;
+        sums_[i][n / 2][2 + n % 2] *= LoadOne(args.out, token, output + 1);
       }
     }
   }
@@ -391,7 +419,7 @@ __global__ void __launch_bounds__(T::kThreads, T::kQuantized ? 1 : 0)
       sums.Add(weights(depth), inputs(depth));
     }
   }
-  sums.Finish(args, output, TileOf<T>(args, step));  // Keeping it would spill on sm_90.
+  sums.Finish(args, step, output, TileOf<T>(args, step));  // Keeping it would spill on sm_90.
 }
 
 template <DType Type, typename T>

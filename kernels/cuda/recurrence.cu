@@ -202,11 +202,16 @@ __global__ void __launch_bounds__(1024) GateKernel(DeviceGateArgs args, StepData
   if (Row() >= CountOf(args.rows, step)) return;
   const int first = args.columns.begin + static_cast<int>(blockIdx.y) * args.group;
   const auto gated = [&](int i) {
-    const float x = LoadOne(args.in, Row(), i) * args.scale;
+    const float given = LoadOne(args.in, Row(), i);
+    const float x =
+        (given < args.low ? args.low : (given > args.high ? args.high : given)) * args.scale;
     if (args.gates.data == nullptr) return x;
     const float gate =
         LoadOne(args.gates, Row(), args.gates.width == 1 ? 0 : i - args.columns.begin);
     if (args.kind == GateKind::kPlain) return x * gate;
+    if (args.kind == GateKind::kGeluTanh) {
+      return x * gate * Sigmoid(gate * fmaf(kGeluCubic * gate, gate, kGeluLinear));
+    }
     return (args.kind == GateKind::kSilu ? x * gate : x) * Sigmoid(gate);
   };
   float scale = 1;

@@ -65,6 +65,8 @@ struct DeviceGateArgs {
   Range columns;
   int32_t shift = 0;
   float scale = 1;
+  float low = 0;
+  float high = 0;
   int32_t group = 0;  // All the columns, if there is no norm.
   float epsilon = 0;
   bool norm_first = false;

@@ -31,10 +31,11 @@ __global__ void __launch_bounds__(1024) CopyRowsKernel(CopyRowsArgs args, StepDa
 
 __global__ void __launch_bounds__(1024) RopeAnglesKernel(RopeAnglesArgs args, StepData step) {
   if (Row() >= CountOf(args.rows, step)) return;
-  const auto position = static_cast<float>(Load(args.positions.In(step) + Row()));
   const int set = args.sets.offset < 0 ? 0 : Load(args.sets.In(step) + Row());
   const int half = args.out.width / 2;
   for (int j = Thread(); j < half; j += Threads()) {
+    const int at = args.axes == nullptr ? Row() : 3 * Row() + static_cast<int>(Load(args.axes + j));
+    const auto position = static_cast<float>(Load(args.positions.In(step) + at));
     const float angle = position * Load(args.frequencies.Row<float>(set) + j);
     StoreOne(args.out, Row(), j, cosf(angle) * args.scale);
     StoreOne(args.out, Row(), half + j, sinf(angle) * args.scale);

@@ -23,6 +23,8 @@ struct CopyRowsArgs {
 
 struct RopeAnglesArgs {
   DeviceRows frequencies;
+  // Null, or which of a row's three positions each frequency takes. Without it a row has one.
+  const float* axes = nullptr;
   float scale = 1;
   Fixed<int32_t> positions;
   Fixed<int32_t> sets;  // For each row, its row of `frequencies`. Unset for all 0.

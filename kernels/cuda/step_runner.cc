@@ -15,6 +15,9 @@ constexpr size_t kMaxGraphs = 64;
 }  // namespace
 
 void StepRunner::Begin(bool recurs) {
+  // Any graph may have the address of what was freed.
+  if (releases_ != context_.releases()) graphs_.clear();
+  releases_ = context_.releases();
   open_ = true;
   recurs_ = recurs;
   fixed_.clear();
@@ -105,8 +108,6 @@ absl::Status StepRunner::LaunchAll(const std::vector<LaunchPtr>& launches, const
 }
 
 // A graph is found by all that it was captured from, so a stale one can never be taken for this.
-// One whose memory has been freed matches again only if the same shapes come to lie at its
-// addresses.
 absl::Status StepRunner::Replay(const StepData& step) {
   const auto found = std::find_if(graphs_.begin(), graphs_.end(), [&](const Graph& graph) {
     return graph.step == step &&

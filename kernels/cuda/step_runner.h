@@ -67,6 +67,7 @@ class StepRunner {
   Buffer results_{Place::kDevice};
   Buffer downloaded_{Place::kPinnedHost};
   std::list<Graph> graphs_;  // The most recently used is first.
+  int64_t releases_ = 0;     // The context's, when the last step began.
 
   // The step in hand.
   bool open_ = false;

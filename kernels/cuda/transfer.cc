@@ -13,13 +13,22 @@ int64_t PitchBytes(const DeviceRows& rows) {
   return int64_t{PitchOf(rows.width)} * SizeOf(rows.dtype);
 }
 
+int64_t RowsInAPiece(int64_t rows, int64_t row_bytes) {
+  return std::min(rows, std::max<int64_t>(1, kPieceBytes / row_bytes));
+}
+
 }  // namespace
+
+absl::Status Transfer::Reserve() {
+  for (Buffer& buffer : pinned_) RETURN_IF_ERROR(buffer.Reserve(context_, kPieceBytes));
+  return absl::OkStatus();
+}
 
 absl::Status Transfer::Send(const TensorSource& from, int64_t first, int64_t count,
                             const DeviceRows& to, int stride) {
   const int64_t row_bytes = int64_t{to.width} * SizeOf(to.dtype);
   const int64_t pitch = stride * PitchBytes(to);
-  const int64_t piece = std::min(count, CeilDiv(kPieceBytes, row_bytes));
+  const int64_t piece = RowsInAPiece(count, row_bytes);
   for (Buffer& buffer : pinned_) RETURN_IF_ERROR(buffer.Reserve(context_, piece * row_bytes));
   for (int64_t row = 0; row < count; row += piece) {
     const int64_t rows = std::min(piece, count - row);
@@ -75,15 +84,20 @@ absl::Status Transfer::ReadAs(const TensorSource& from, int64_t first, int64_t c
 absl::Status Transfer::Receive(const DeviceRows& from, std::span<float> to) {
   if (to.empty()) return absl::OkStatus();
   const int64_t row_bytes = int64_t{from.width} * SizeOf(from.dtype);
-  const int64_t rows = std::ssize(to) / from.width;
+  const int64_t pitch = PitchBytes(from);
+  const int64_t count = std::ssize(to) / from.width;
+  const int64_t piece = RowsInAPiece(count, row_bytes);
   Buffer& pinned = pinned_.front();
-  RETURN_IF_ERROR(pinned.Reserve(context_, rows * row_bytes));
-  RETURN_IF_ERROR(context_.Call("downloading", [&] {
-    return cudaMemcpy2DAsync(pinned.data(), row_bytes, from.data, PitchBytes(from), row_bytes, rows,
-                             cudaMemcpyDeviceToHost, context_.stream());
-  }));
-  RETURN_IF_ERROR(context_.Wait());
-  Widen(from.dtype, pinned.data(), std::ssize(to), to.data());
+  RETURN_IF_ERROR(pinned.Reserve(context_, piece * row_bytes));
+  for (int64_t row = 0; row < count; row += piece) {
+    const int64_t rows = std::min(piece, count - row);
+    RETURN_IF_ERROR(context_.Call("downloading", [&] {
+      return cudaMemcpy2DAsync(pinned.data(), row_bytes, from.data + row * pitch, pitch, row_bytes,
+                               rows, cudaMemcpyDeviceToHost, context_.stream());
+    }));
+    RETURN_IF_ERROR(context_.Wait());
+    Widen(from.dtype, pinned.data(), rows * from.width, &to[row * from.width]);
+  }
   return absl::OkStatus();
 }
 

@@ -16,6 +16,9 @@ class Transfer {
  public:
   explicit Transfer(Context& context) : context_(context) {}
 
+  // Takes the pinned memory now, so that a later copy cannot fail for the lack of it.
+  absl::Status Reserve();
+
   // Row first + i of `from` goes to row i * stride of `to`, for each i below `count`.
   absl::Status Send(const TensorSource& from, int64_t first, int64_t count, const DeviceRows& to,
                     int stride = 1);

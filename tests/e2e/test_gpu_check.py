@@ -49,7 +49,14 @@ def test_every_part_reports_each_of_its_cases(tmp_path):
     assert re.search(r"\| prefill of 64 \| `AttendKernel<.*` \| [\d.]+ \| \d+% \|", report)
     cases = re.findall(r"^\| (\w+), .* \| [\d.e+-]+ (?:TFLOP/s|GB/s|ms) \|", report, re.MULTILINE)
     # The emulator refuses the three tiles that need an H100's shared memory.
-    assert Counter(cases) == {"decode": 1, "experts": 2, "prefill": 5, "product": 7, "tile": 7}
+    assert Counter(cases) == {
+        "adapters": 3,
+        "decode": 1,
+        "experts": 2,
+        "prefill": 5,
+        "product": 7,
+        "tile": 7,
+    }
     assert "Bits alone and in company: equal" in report
     assert len(json.loads((tmp_path / "r-bench.json").read_text())["runs"]) == 2
     assert report.count("| not run: Error: Device not supported. |") == 3

@@ -31,12 +31,14 @@ def test_attention_spills_no_registers_at_head_sizes_up_to_128(kernel):
     assert {one for one in kernels if one[0] <= 128} == {(dim, 0, 0) for dim in (32, 64, 96, 128)}
 
 
-def test_products_norms_pooling_and_experts_spill_no_registers():
+def test_products_adapters_norms_pooling_and_experts_spill_no_registers():
     pattern = r"Function (\S+):\s+REG:\d+ STACK:(\d+) .*LOCAL:(\d+)"
     kernels = re.findall(pattern, cuobjdump("-res-usage"))
     for kernel in [
         "Matmul",
         "Reorder",
+        "Shrink",
+        "Expand",
         "AddNorm",
         "RopeStore",
         "Pool",

@@ -79,6 +79,9 @@ Counters& counters();
 // Back to the default settings, with no counts and no fault.
 void Reset();
 
+// That have been instantiated, and not destroyed yet.
+int64_t GraphsHeld();
+
 // The names of all kernels that nvcc has put into this program.
 std::set<std::string> CompiledKernels();
 

@@ -49,6 +49,7 @@ struct Device {
   std::set<cudaStream_t> streams;
   std::map<const void*, int> allowed_shared_bytes;
   uint32_t kernels_run = 0;
+  int64_t graphs = 0;
 };
 
 Device& device() {
@@ -117,6 +118,7 @@ cudaError_t Free(void* pointer, bool (GlobalMemory::*free)(void*)) {
 
 Settings& settings() { return device().settings; }
 Counters& counters() { return device().counters; }
+int64_t GraphsHeld() { return device().graphs; }
 
 void Throw(const char* message) { throw Fault{message}; }
 
@@ -326,6 +328,7 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* exec, cudaGraph_t graph,
   if (IsRefused("cudaGraphInstantiate")) return cudaErrorMemoryAllocation;
   if (graph == nullptr) return cudaErrorInvalidValue;
   *exec = new CUgraphExec_st{*graph};
+  ++device().graphs;
   return cudaSuccess;
 }
 
@@ -344,6 +347,7 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t exec) {
   delete exec;
+  --device().graphs;
   return cudaSuccess;
 }
 

@@ -14,6 +14,6 @@ if(NOT TARGET emulator)
 endif()
 sardine_test(emulated_gpu_test SHARDS 4
   SOURCES attention_faults_test.cc context_test.cc emulator_test.cc every_kernel_test.cc
-          kernel_faults_test.cc runtime_test.cc steps_test.cc
+          kernel_faults_test.cc live_changes_test.cc runtime_test.cc steps_test.cc
   DEPS backend_suite gpu_suite)
 sardine_emulate(emulated_gpu_test)

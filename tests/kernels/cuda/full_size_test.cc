@@ -2,6 +2,9 @@
 // blocks compete for one multiprocessor and for memory, and hold it to the bits of one.
 #include <cmath>
 
+#include "kernels/pieces.h"
+#include "kernels/reference/reference_backend.h"
+#include "tests/kernels/cuda/adapted_product.h"
 #include "tests/kernels/cuda/scene.h"
 #include "tests/kernels/cuda/single_tokens.h"
 
@@ -51,6 +54,28 @@ TEST_P(BackendTest, RowsThatSharePagesHaveTheBitsOfRowsWithTheirOwn) {
     const std::vector<float> got = scene.Store(*backend)();
     scene.shares = false;
     ASSERT_TRUE(SameBits(got, scene.Store(*backend)())) << "round " << round;
+  }
+}
+
+// Both kinds are spread over blocks, through the same slots.
+TEST_P(BackendTest, OpenAndCausalSequencesInOneStepHaveTheBitsOfEachKindAlone) {
+  const auto backend = Make(0);
+  for (const auto& [queries, dim] : {std::pair(1, 64), {5, 72}, {40, 80}}) {
+    Scene scene = {{2, 1, dim, 0.3F, Band::SlidingWindow(70)}, {520, 530, 540, 550}, queries};
+    scene.open = {1, 0, 0, 1};
+    const std::vector<float> causal = scene.Store(*backend)();
+    scene.spec.opens = true;
+    const std::vector<float> mixed = scene.Store(*backend)();
+    scene.spec.opens = false;
+    scene.spec.mask.right = Band::kUnbounded;
+    const std::vector<float> both_ways = scene.Store(*backend)();
+    EXPECT_EQ(causal == both_ways, queries == 1);
+    const size_t size = mixed.size() / scene.open.size();
+    for (size_t i = 0; i < scene.open.size(); ++i) {
+      const std::span<const float> want = scene.open[i] != 0 ? both_ways : causal;
+      EXPECT_TRUE(SameBits(std::span(mixed).subspan(i * size, size), want.subspan(i * size, size)))
+          << "sequence " << i << " with " << queries << " queries";
+    }
   }
 }
 
@@ -138,6 +163,76 @@ TEST_P(BackendTest, AProductOnTheWholeDeviceHasTheBitsOfOneMultiprocessor) {
       EXPECT_TRUE(SameBits(got, std::span(want).last(got.size())))
           << got.size() / size << " rows, quantized to " << NameOf(quantization);
     }
+  }
+}
+
+// With one multiprocessor, these counts of rows take each of the five tiles. The inputs are more
+// than a block of Shrink takes at once.
+TEST_P(BackendTest, AdaptersOnTheWholeDeviceHaveTheBitsOfOneMultiprocessorWithEachTile) {
+  constexpr int kInputs = 2080;
+  const int shrink = ShrinkOf(*Make());
+  const int outputs = 1 + 2 * (144 / shrink);
+  const int rows = shrink > 1 ? 70 : 1000;
+  const DType dtype = Make()->OperandType();
+  const auto first_rows = [&](Backend& backend, const MatrixSource& source,
+                              const std::vector<int>& counts) {
+    const AdaptedProduct product(backend, source, rows);
+    const Owned<Adapter> loaded[] = {
+        product.Load({{{0, outputs}, 16}, {{outputs, 2 * outputs}, 3}}, 1),
+        product.Load({{{3, 5}, 1}, {{7, outputs + 2}, 40}}, 2), product.Load({}, 3)};
+    std::vector<const Adapter*> adapters(rows);
+    for (int row = 0; row < rows; ++row) {
+      if (row % 7 != 1) adapters[row] = loaded[row % 5 % 3].get();
+    }
+    std::vector<std::vector<float>> results;
+    results.reserve(counts.size());
+    for (const int count : counts) results.push_back(product.Run(std::span(adapters).first(count)));
+    return results;
+  };
+  const MatrixSource plain = RandomMatrix(outputs, kInputs, dtype, true, true, 1);
+  MatrixSource in_pieces = plain;  // Whose first piece needs scratch too.
+  in_pieces.weights = Stacked(std::vector{
+      RandomCodes(CodingOf(Quantization::kInt4), outputs, kInputs, 1, /*shuffled=*/true),
+      Sliced(plain.weights, 0, outputs)});
+  for (const MatrixSource& source : {plain, in_pieces}) {
+    const std::vector<float> want = first_rows(*Make(0), source, {rows})[0];
+    const auto exact = first_rows(*reference::MakeReferenceBackend(), Widened(source), {rows});
+    EXPECT_TRUE(AllNear(want, exact[0], 2 * ProductTolerance(dtype)));
+    for (const auto& got : first_rows(*Make(1), source, {rows, 40, 20, 11, 1})) {
+      EXPECT_TRUE(SameBits(got, std::span(want).first(got.size()))) << got.size() / outputs;
+    }
+  }
+}
+
+// As a picture's vectors reach the residual. The steps look like decodes, and so are graphs.
+TEST_P(BackendTest, RowsThatWereWrittenReachOnlyTheirSliceWhateverItsBucket) {
+  constexpr int kWidth = 13;
+  constexpr int kRows = 12;
+  const auto backend = Make(0);
+  std::vector<float> want = RandomFloats(kRows * kWidth, 1);
+  const Owned<Rows> residual = RowsOf(*backend, want, kWidth);
+  const Owned<Rows> given = backend->Allocate(kRows, kWidth, DType::kF32).value();
+  Batch batch = {.tables = {}};
+  while (batch.rows() < kRows) batch.AppendRows(std::vector<int32_t>(1), 5);
+  std::mt19937 random(1);
+  for (int round = 0; round < 100; ++round) {
+    const int rows = 1 + random() % 7;
+    const Rows from = given->Slice(random() % 2 * (kRows - rows), rows);
+    const int first = random() % 3 * (kRows - rows) / 2;
+    const bool add = random() % 2 == 0;
+    const std::vector<float> vectors = RandomFloats(from.size(), 2 + round);
+    backend->Write(vectors, from);
+    const auto operations = [&] {
+      backend->Gate(residual, {}, {.scale = -1}, residual);
+      backend->Gate(from, {}, {.add = add}, residual->Slice(first, rows));
+    };
+    RunStep(*backend, operations, batch);
+    for (float& x : want) x = -x;
+    for (int i = 0; i < from.size(); ++i) {
+      float& x = want[first * kWidth + i];
+      x = add ? x + vectors[i] : vectors[i];
+    }
+    ASSERT_TRUE(SameBits(backend->Read(residual), want)) << "round " << round;
   }
 }
 

@@ -14,12 +14,13 @@ struct Scene {
   std::vector<int> common;  // Empty, or for each how many of its first keys are those of one text.
   bool shares = true;       // Whether the whole pages of that text are held once.
   float largest = 1;        // Of the queries, keys and values.
+  std::vector<uint8_t> open;  // As in Batch.
 
   // Caches the keys that they see, and gives a function that attends.
   std::function<std::vector<float>()> Store(Backend& backend) const {
     const int dim = spec.head_dim;
     const int width = (spec.heads + 2 * spec.kv_heads) * dim;
-    Batch batch;
+    Batch batch = {.open = open};
     const auto common_of = [&](int i) { return common.empty() ? 0 : common[i]; };
     int32_t used = common.empty() ? 0 : lengths.back() / kPageTokens;
     for (int i = 0; i < std::ssize(lengths); ++i) {
