@@ -23,6 +23,7 @@ function(generate_proto stem)
   set(sources ${sources} ${generated} PARENT_SCOPE)
 endfunction()
 
+generate_proto(sardine/v1/admin)
 generate_proto(sardine/v1/attention)
 generate_proto(sardine/v1/inference STUBS)
 generate_proto(grpc/health/v1/health STUBS)

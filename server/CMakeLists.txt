@@ -12,7 +12,8 @@ add_subdirectory(images)
 add_subdirectory(tools)
 
 sardine_library(service
-  SOURCES service/attention_calls.cc service/attention_service.cc service/authenticator.cc
+  SOURCES service/admin.cc service/apply_change.cc service/open_call.cc service/variant_gate.cc
+          service/attention_calls.cc service/attention_service.cc service/authenticator.cc
           service/checks.cc service/clear_caches_job.cc service/client_info.cc
           service/core_sharing.cc service/detokenize_job.cc service/embed_job.cc
           service/generate_job.cc service/generation_size.cc service/health.cc
@@ -61,7 +62,8 @@ find_package(CLI11 CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 
 sardine_library(grpc
-  SOURCES grpc/attention_methods.cc grpc/call.cc grpc/convert.cc grpc/convert_chat.cc
+  SOURCES grpc/admin_methods.cc
+          grpc/attention_methods.cc grpc/call.cc grpc/convert.cc grpc/convert_chat.cc
           grpc/credentials.cc grpc/endpoint.cc grpc/grpc_server.cc grpc/reflection.cc
           grpc/wire_limits.cc
   DEPS sardine::service

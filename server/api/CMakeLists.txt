@@ -16,6 +16,7 @@ sardine_library(api
           responses/item_reader.cc responses/item_writer.cc responses/response_store.cc
           responses/responses.cc responses/tool_set.cc
           tei/info.cc tei/tei.cc
+          query_reader.cc trainers/server_info.cc trainers/trainers.cc
           vllm/classify.cc
   DEPS sardine::service
   PRIVATE_DEPS sardine::openapi sardine::page_files)

@@ -63,7 +63,7 @@ void BlockWriter::AddText(ReplyBlock::Kind kind, std::string_view text, std::str
 void BlockWriter::KeepTokensOf(std::string_view text) {
   auto first = tokens_.end();
   for (size_t bytes = 0; first != tokens_.begin() && bytes < text.size();) {
-    bytes += model_.tokenizer.TokenBytes((--first)->token).size();
+    bytes += model().tokenizer.TokenBytes((--first)->token).size();
   }
   tokens_.erase(tokens_.begin(), first);
 }

@@ -28,7 +28,7 @@ struct ReplyBlock {
 class BlockWriter : public ReplyWriter {
  public:
   // `model` must outlive it.
-  BlockWriter(const service::ServedModel& model, bool stream) : model_(model), stream_(stream) {}
+  BlockWriter(const service::ModelChoice& model, bool stream) : model_(model), stream_(stream) {}
 
   void AppendEvents(const service::GenerateDelta& delta, std::string& events) final;
   bool Gathers() const final { return true; }
@@ -42,7 +42,8 @@ class BlockWriter : public ReplyWriter {
                                  std::span<const kernels::SampledToken> tokens) = 0;
   virtual std::string CloseEvents() = 0;
 
-  const service::ServedModel& model() const { return model_; }
+  const service::ModelChoice& chosen() const { return model_; }
+  const service::ServedModel& model() const { return model_.model(); }
   const std::vector<ReplyBlock>& blocks() const { return blocks_; }
   int64_t last_index() const { return std::ssize(blocks_) - 1; }
   uint64_t seed() const { return seed_; }
@@ -59,7 +60,7 @@ class BlockWriter : public ReplyWriter {
   // Of the tokens that wait, keeps only the last ones, which spell `text`. The others were markers.
   void KeepTokensOf(std::string_view text);
 
-  const service::ServedModel& model_;
+  const service::ModelChoice& model_;
   const bool stream_;
   std::vector<ReplyBlock> blocks_;
   std::vector<kernels::SampledToken> tokens_;  // Those whose text has not come yet.

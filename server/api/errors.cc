@@ -17,6 +17,10 @@ http::HttpError Classify(absl::StatusCode code, const ErrorDetails& details) {
       return {400, "unsupported_by_model", "", /*param=*/"model"};
     case absl::StatusCode::kUnauthenticated:
       return {401, "invalid_api_key"};
+    case absl::StatusCode::kPermissionDenied:
+      return {403, "permission_denied"};
+    case absl::StatusCode::kAlreadyExists:
+      return {400, "already_exists"};
     case absl::StatusCode::kNotFound:
       return {404, details.at_fault && details.at_fault->IsIn("model") ? "model_not_found"
                                                                        : "not_found"};

@@ -37,14 +37,16 @@ class GenerationRun : public std::enable_shared_from_this<GenerationRun> {
       delta.ok() ? self->Add(*std::move(delta)) : self->Fail(delta.status());
     };
     const MustAllocate must_allocate;  // A call that has begun must hear when its client leaves.
-    const engine::RequestId call =
-        context_->service.Run<service::GenerateJob>(std::move(request), on_delta, context_->client);
+    const engine::RequestId call = context_->service.Run<service::GenerateJob>(
+        std::move(request), on_delta, context_->client, context_->choice);
     context_->responder->OnAbandon([weak = weak_from_this(), call] {
       if (const auto self = weak.lock()) self->context_->service.Cancel(call, self->ending_);
     });
     if (!stream_) return;
     context_->responder->OnSilence([weak = weak_from_this()] {
-      if (const auto self = weak.lock()) self->Nudge(absl::OkStatus());
+      // The header names the weights, so it cannot be sent before they are known.
+      const auto self = weak.lock();
+      if (self != nullptr && self->context_->choice->bound()) self->Nudge(absl::OkStatus());
     });
   }
 

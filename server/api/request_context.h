@@ -16,9 +16,10 @@ namespace sardine::api {
 // What a translator works with: one request, from its parsed body to its reply. The service's
 // callbacks keep it alive.
 struct RequestContext : std::enable_shared_from_this<RequestContext> {
-  RequestContext(service::Service& service, std::shared_ptr<JsonWorkers> workers,
+  RequestContext(std::shared_ptr<service::ModelChoice> choice, std::shared_ptr<JsonWorkers> workers,
                  std::shared_ptr<http::Responder> responder, std::string id)
-      : service(service),
+      : service(choice->service()),
+        choice(std::move(choice)),
         workers(std::move(workers)),
         responder(std::move(responder)),
         id(std::move(id)) {}
@@ -40,11 +41,12 @@ struct RequestContext : std::enable_shared_from_this<RequestContext> {
                             if (!self->responder->Ended()) self->responder->Reply(write(value));
                           });
     };
-    const engine::RequestId call = service.Run<JobType>(std::move(request), done, client);
+    const engine::RequestId call = service.Run<JobType>(std::move(request), done, client, choice);
     responder->OnAbandon([&service = service, call] { service.Cancel(call); });
   }
 
   service::Service& service;
+  const std::shared_ptr<service::ModelChoice> choice;  // It has the reply's name and fingerprint.
   const std::shared_ptr<JsonWorkers> workers;
   const std::shared_ptr<http::Responder> responder;
   const std::string id;  // For the reply. No other has the same.

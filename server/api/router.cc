@@ -6,6 +6,7 @@
 #include "base/url.h"
 #include "server/api/cross_origin.h"
 #include "server/net/request_id.h"
+#include "server/service/admin.h"
 
 namespace sardine::api {
 
@@ -40,6 +41,30 @@ std::optional<HttpError> CheckMethod(const HttpRequest& request, bool post, bool
 // Null unless the route is one.
 const PublicFile* FileOf(const Route* route) {
   return route == nullptr ? nullptr : std::get_if<PublicFile>(&route->handler);
+}
+
+void NameWeightsInHeader(service::ModelChoice& choice,
+                         const std::shared_ptr<Responder>& responder) {
+  const auto name = [weak = std::weak_ptr(responder)](const std::string& fingerprint) {
+    if (const auto open = weak.lock()) open->SetField("x-system-fingerprint", fingerprint);
+  };
+  name(choice.fingerprint());
+  choice.OnChange(name);
+}
+
+absl::StatusOr<service::Change> ReadChange(const ChangeHandler& handler, const Json& body,
+                                           std::string_view target) {
+  FieldReader fields(body);
+  QueryReader query(target);
+  const std::string in_query = query.Text("model").value_or("");
+  service::Change change = {.model = fields.String(fields.Take("model")).value_or(in_query)};
+  if (!in_query.empty() && change.model != in_query) {
+    return InvalidField(Field("model"), " is one name in the query, and another in the body");
+  }
+  change.action = handler.read(fields, query);
+  RETURN_IF_ERROR(fields.Finish());
+  RETURN_IF_ERROR(query.Finish());
+  return change;
 }
 
 }  // namespace
@@ -89,7 +114,15 @@ absl::StatusOr<service::ClientInfo> Router::Admit(const HttpRequest& header) con
     return absl::UnavailableError(
         "the server has all the connections that max-connections allows; try again later");
   }
-  return state_.auth.Identify(header.authorization, header.certificate);
+  const Route* route = Find(path);
+  const bool admin = route != nullptr && route->admin;
+  if (admin && state_.admin != nullptr) {
+    return state_.auth.IdentifyAdmin(header.authorization, header.certificate);
+  }
+  ASSIGN_OR_RETURN(service::ClientInfo client,
+                   state_.auth.Identify(header.authorization, header.certificate));
+  if (!admin) return client;
+  return absl::NotFoundError(Cat(path, " is off: the server was started with no --admin-key-file"));
 }
 
 uint64_t Router::TenantOf(const HttpRequest& header) const {
@@ -126,7 +159,9 @@ void Router::HandleRecorded(HttpRequest request, const std::shared_ptr<Responder
   if (route == nullptr && !IsHealth(path) && path != kMetrics) {
     return responder->Fail({404, "unknown_route", Cat("there is no route ", Quote(path))});
   }
-  const bool post = route != nullptr && std::holds_alternative<PostHandler>(route->handler);
+  const auto* change = route != nullptr ? std::get_if<ChangeHandler>(&route->handler) : nullptr;
+  const bool post = change != nullptr ||
+                    (route != nullptr && std::holds_alternative<PostHandler>(route->handler));
   if (const auto error = CheckMethod(request, post, route != nullptr && route->on_delete)) {
     return responder->Fail(*error);
   }
@@ -140,6 +175,7 @@ void Router::HandleRecorded(HttpRequest request, const std::shared_ptr<Responder
     return responder->Fail({404, "model_not_found", "the server was started with --no-model"});
   }
   if (!post) return Get(*route, request, *client, *responder);
+  if (change != nullptr) return Change(*change, std::move(request), *client, responder);
   Post(*route, std::move(request), *std::move(client), responder, std::move(recorder));
 }
 
@@ -181,12 +217,12 @@ void Router::Post(const Route& route, HttpRequest request, service::ClientInfo c
       return responder->Fail({400, "invalid_json", std::string(json.status().message())});
     }
     FieldReader fields(*json);
-    const absl::StatusOr<service::Service*> service =
+    const absl::StatusOr<std::shared_ptr<service::ModelChoice>> choice =
         state_.models.Choose(fields.String(fields.Take("model")).value_or(""), route.job);
-    if (!service.ok()) return responder->Fail(ToHttpError(service.status()));
-    responder->AddField("x-system-fingerprint", (*service)->model().info.fingerprint);
+    if (!choice.ok()) return responder->Fail(ToHttpError(choice.status()));
+    NameWeightsInHeader(**choice, responder);
     const auto context = std::make_shared<RequestContext>(
-        **service, workers_, responder, Cat(absl::Hex(next_id_++, absl::kZeroPad16)));
+        *choice, workers_, responder, Cat(absl::Hex(next_id_++, absl::kZeroPad16)));
     fields.Ignore({"user", "request_id"});
     context->client = client;
     context->recorder = recorder;
@@ -194,6 +230,28 @@ void Router::Post(const Route& route, HttpRequest request, service::ClientInfo c
     std::get<PostHandler>(route.handler)(fields, *context);
   };
   workers_->Post(client, responder, std::ssize(*text), std::move(task));
+}
+
+void Router::Change(const ChangeHandler& handler, HttpRequest request,
+                    const service::ClientInfo& client,
+                    const std::shared_ptr<Responder>& responder) {
+  SARDINE_CHECK(client.admin);
+  const int64_t bytes = std::ssize(request.body);
+  auto task = [this, &handler, request = std::move(request), client, responder] {
+    const absl::StatusOr<Json> json = Json::Parse(request.body.empty() ? "{}" : request.body,
+                                                  std::string(FieldReader::kDocument));
+    if (!json.ok()) {
+      return responder->Fail({400, "invalid_json", std::string(json.status().message())});
+    }
+    absl::StatusOr<service::Change> change = ReadChange(handler, *json, request.target);
+    if (!change.ok()) return responder->Fail(ToHttpError(change.status(), handler.names));
+    // The change may outlast the router, and so has a copy of the handler.
+    state_.admin->Submit(*std::move(change), client, [handler, responder](const auto& states) {
+      states.ok() ? responder->Reply(handler.write(*states))
+                  : responder->Fail(ToHttpError(states.status(), handler.names));
+    });
+  };
+  workers_->Post(client, responder, bytes, std::move(task));
 }
 
 }  // namespace sardine::api

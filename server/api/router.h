@@ -52,6 +52,9 @@ class Router : public LocalApi {
             const std::shared_ptr<http::Responder>& responder,
             std::shared_ptr<service::Recorder> recorder);
 
+  void Change(const ChangeHandler& handler, http::HttpRequest request,
+              const service::ClientInfo& client, const std::shared_ptr<http::Responder>& responder);
+
   const std::vector<Route> routes_;
   const service::ServerState& state_;
   net::SitePolicy sites_;

@@ -31,11 +31,11 @@ absl::Status BatchRun::TakeStored(const StoredResult& result) {
     ++progress_.unidentified;
     return absl::OkStatus();
   }
-  if (identity_ && identity_ != id.identity) {
+  if (identities_.try_emplace(scan_.AdapterOf(id.place), *id.identity).first->second !=
+      *id.identity) {
     return Invalid(results_->path().string(), ": line ", result.number,
                    " is of another model, or of other settings, than the results before it");
   }
-  identity_ = id.identity;
   if (result.failed || !scan_.IsForAnotherModel(id.place)) return absl::OkStatus();
   return Invalid(results_->path().string(), " was written while the input named one model, and ",
                  "now it names several; put the lines for another model in a file of their own");
@@ -47,7 +47,8 @@ absl::Status BatchRun::MatchStored() {
   Line line;
   for (int64_t place = 1; place <= progress_.total; ++place) {
     RETURN_IF_ERROR(reader.Next(line).status());
-    if (results_->Has(place)) digest_sum += ResultId::Of(place, model_, line.text).digest;
+    if (results_->Has(place))
+      digest_sum += ResultId::Of(place, scan_.NameOf(place), line.text).digest;
   }
   return digest_sum == digest_sum_ ? absl::OkStatus() : OfOtherRequests();
 }
@@ -58,19 +59,23 @@ absl::Status BatchRun::OfOtherRequests() const {
                  Quote(model_), "; give the same input and model as before, or another file");
 }
 
-absl::Status BatchRun::UseModel(const engine::ModelIdentity& identity) {
-  if (identity_ && identity_->files != identity.files) {
-    return Invalid(results_->path().string(), " holds results of another model: the weights of ",
-                   Quote(model_), " or the files beside them have changed; ",
-                   "give the same model as before, or another file");
+absl::Status BatchRun::UseModel(const Identities& identities) {
+  for (const auto& [adapter, stored] : identities_) {
+    const engine::ModelIdentity& identity = identities.at(adapter);
+    if (stored.files != identity.files) {
+      return Invalid(results_->path().string(), " holds results of another model: the weights of ",
+                     Quote(model_), adapter.empty() ? "" : Cat(", its adapter ", Quote(adapter)),
+                     " or the files beside them have changed; ",
+                     "give the same model as before, or another file");
+    }
+    if (stored.settings != identity.settings) {
+      return Invalid(results_->path().string(), " holds results of other settings; give the same ",
+                     "--device, --dtype, --quantize, --kv-dtype, --max-model-len, ",
+                     "--kv-cache-tokens, --chat-template and --allow-special-tokens as before, ",
+                     "or another file");
+    }
   }
-  if (identity_ && identity_->settings != identity.settings) {
-    return Invalid(results_->path().string(), " holds results of other settings; give the same ",
-                   "--device, --dtype, --quantize, --kv-dtype, --max-model-len, ",
-                   "--kv-cache-tokens, --chat-template and --allow-special-tokens as before, ",
-                   "or another file");
-  }
-  identity_ = identity;
+  identities_ = identities;
   return absl::OkStatus();
 }
 
@@ -83,8 +88,8 @@ absl::StatusOr<std::optional<Task>> BatchRun::Next() {
   for (Line line; place_ < progress_.total;) {
     RETURN_IF_ERROR(reader_.Next(line).status());
     if (results_->Has(++place_)) continue;
-    ResultId id = ResultId::Of(place_, model_, line.text);
-    id.identity = identity_;
+    ResultId id = ResultId::Of(place_, scan_.NameOf(place_), line.text);
+    id.identity = identities_.at(scan_.AdapterOf(place_));
     digest_sum_ += id.digest;
     return scan_.TaskOf(line, id);
   }

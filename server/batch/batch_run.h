@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -23,6 +24,9 @@ struct BatchProgress {
   int64_t left() const { return total - resumed - done; }
 };
 
+// By the name of each adapter that a line may choose, and for an empty name that of the model.
+using Identities = std::map<std::string, engine::ModelIdentity>;
+
 // The methods are called in their order here. The output is not changed before Answer.
 class BatchRun final : private TaskSource {
  public:
@@ -35,8 +39,8 @@ class BatchRun final : private TaskSource {
 
   // Whether there is anything to answer, or to check against the model. If so, UseModel must
   // follow, which fails if the output holds results of another.
-  bool NeedsModel() const { return progress_.left() > 0 || identity_; }
-  absl::Status UseModel(const engine::ModelIdentity& identity);
+  bool NeedsModel() const { return progress_.left() > 0 || !identities_.empty(); }
+  absl::Status UseModel(const Identities& identities);
 
   // Answers what is left, with up to `width` requests in hand. After an error it can be resumed.
   absl::Status Answer(api::LocalApi& api, int64_t width, const std::function<void()>& on_progress);
@@ -62,7 +66,7 @@ class BatchRun final : private TaskSource {
   InputFile input_;
   LineReader reader_;
   const std::string model_;
-  std::optional<engine::ModelIdentity> identity_;
+  Identities identities_;
   std::unique_ptr<ResultsFile> results_;
   InputScan scan_;
   BatchProgress progress_;

@@ -1,5 +1,7 @@
 #include "server/batch/input_scan.h"
 
+#include <algorithm>
+
 #include "base/status.h"
 #include "server/batch/repeat_finder.h"
 
@@ -13,6 +15,9 @@ absl::StatusOr<InputScan> InputScan::Of(InputFile& input, const BatchModel& mode
                                         const std::filesystem::path& output) {
   InputScan scan;
   scan.model_ = model.name;
+  scan.adapters_.insert(scan.adapters_.end(), model.adapters.begin(), model.adapters.end());
+  scan.several_models_ = !model.adapters.empty();
+  if (scan.several_models_) scan.chosen_ = {0};
   RepeatFinder custom_ids(output);
   std::string first_model;
   LineReader reader = input.Lines(kMaxTaskBytes);
@@ -21,7 +26,14 @@ absl::StatusOr<InputScan> InputScan::Of(InputFile& input, const BatchModel& mode
     if (!more) break;
     const Task task = Task::Of(line, "");
     const bool names_one = !task.fault && !task.model.empty();
-    const bool ours = task.model == model.name || model.aliases.contains(PlainName(task.model));
+    const auto adapter = std::ranges::find(model.adapters, task.model);
+    const bool adapted = adapter != model.adapters.end();
+    if (!model.adapters.empty()) {
+      scan.chosen_.push_back(adapted ? static_cast<int32_t>(adapter - model.adapters.begin()) + 1
+                                     : 0);
+    }
+    const bool ours =
+        adapted || task.model == model.name || model.aliases.contains(PlainName(task.model));
     scan.foreign_.push_back(names_one && !ours);
     if (names_one) {
       const std::string& named = ours ? model.name : task.model;
@@ -39,10 +51,16 @@ Task InputScan::TaskOf(const Line& line, const ResultId& id) const {
   Task task = Task::Of(line, id.ToString());
   task.place = id.place;
   if (!task.fault) task.fault = FaultOf(task);
+  if (!task.fault && !AdapterOf(id.place).empty()) task.ChooseModel(AdapterOf(id.place));
   return task;
 }
 
 std::optional<http::HttpError> InputScan::FaultOf(const Task& task) const {
+  if (IsForAnotherModel(task.place) && !chosen_.empty()) {
+    return http::HttpError{404, "model_not_found",
+                           Cat("this batch runs ", Quote(model_),
+                               " and the adapters of --lora, not ", Quote(task.model))};
+  }
   if (IsForAnotherModel(task.place)) {
     return http::HttpError{404, "model_not_found",
                            Cat("the input names several models, and this batch runs ",

@@ -17,7 +17,7 @@ struct ResultId {
   static constexpr size_t kEnoughOfLine = 128;  // For AtStartOf.
 
   int64_t place = 0;    // Among the input's lines that are not blank, from 1.
-  uint64_t digest = 0;  // Of that place, the model's name and the line's text.
+  uint64_t digest = 0;  // Of that place, the name of the model or adapter, and the line's text.
   // The first release did not record it.
   std::optional<engine::ModelIdentity> identity;
 

@@ -109,6 +109,11 @@ Task Task::Of(const Line& line, std::string id) {
   return task;
 }
 
+// First, since only the prompts of one adapter can share a prefix.
+void Task::ChooseModel(const std::string& name) {
+  body.insert(1, Cat(R"("model":)", JsonWriter().String(name).Take(), body == "{}" ? "" : ","));
+}
+
 int64_t Task::Bytes() const {
   int64_t bytes = std::ssize(body) + std::ssize(custom_id);
   bytes += BytesIn(earlier.seeds) + BytesIn(earlier.tokens);

@@ -27,6 +27,9 @@ struct Task {
 
   static Task Of(const Line& line, std::string id);
 
+  // Until then its body names none.
+  void ChooseModel(const std::string& name);
+
   // About its memory.
   int64_t Bytes() const;
 

@@ -35,7 +35,11 @@ absl::Status RunBatch(const Invocation& invocation, const std::string& input,
   LocalServer server(settings, none, log);
   if (run->NeedsModel()) {
     RETURN_IF_ERROR(server.Load(invocation.environment));
-    RETURN_IF_ERROR(run->UseModel(server.models().services().front()->model().info.identity));
+    batch::Identities identities;
+    for (const auto& [name, variant] : VariantsOf(server.models().services().front()->model())) {
+      identities[name] = variant.identity;
+    }
+    RETURN_IF_ERROR(run->UseModel(identities));
   }
   ReportResumed(output, progress);
 

@@ -19,9 +19,23 @@ batch::BatchModel NamesOf(const ModelSettings& model) {
   const std::string without_revision =
       Exists(model.model) ? model.model : model.model.substr(0, model.model.find('@'));
   const bool renamed = model.served_model_name != model.model;
+  std::vector<std::string> adapters;
+  adapters.reserve(model.adapters.size());
+  for (const AdapterSetting& adapter : model.adapters) adapters.push_back(adapter.name);
   return {renamed ? model.served_model_name : batch::PlainName(model.model),
           {batch::PlainName(model.served_model_name), batch::PlainName(model.model),
-           batch::PlainName(without_revision)}};
+           batch::PlainName(without_revision)},
+          std::move(adapters)};
+}
+
+std::map<std::string, verify::ModelFacts::Variant> VariantsOf(const service::ServedModel& model) {
+  std::map<std::string, verify::ModelFacts::Variant> variants = {
+      {"", {model.info.identity, model.info.fingerprint}}};
+  for (const engine::AdapterInfo& adapter : model.Status().adapters) {
+    const std::string name = adapter.name == model.default_adapter ? "" : adapter.name;
+    variants[name] = {adapter.identity, adapter.fingerprint};
+  }
+  return variants;
 }
 
 // Enough for two steps in flight, and for the next to be ready.

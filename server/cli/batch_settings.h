@@ -2,9 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
 
 #include "server/batch/input_scan.h"
 #include "server/cli/settings.h"
+#include "server/service/served_model.h"
+#include "server/verify/verify_run.h"
 
 namespace sardine::cli {
 
@@ -12,6 +16,8 @@ namespace sardine::cli {
 Settings ForBatch(Settings settings);
 
 batch::BatchModel NamesOf(const ModelSettings& model);
+// By the adapter that a line chooses, or an empty name for a line that chooses none.
+std::map<std::string, verify::ModelFacts::Variant> VariantsOf(const service::ServedModel& model);
 
 // The requests to keep in hand.
 int64_t BatchWidth(const ModelSettings& model);

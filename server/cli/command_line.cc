@@ -36,9 +36,9 @@ void AddSettings(CLI::App& command, CommandLine& line, const std::set<std::strin
         spec.fallback.empty() ? spec.help : Cat(spec.help, " (default: ", spec.fallback, ")");
     command.add_option_function("--" + spec.name, store, help)
         ->type_name(spec.value)
-        ->multi_option_policy(spec.list ? CLI::MultiOptionPolicy::Join
-                                        : CLI::MultiOptionPolicy::TakeLast)
-        ->delimiter(spec.list ? ',' : '\0');
+        ->multi_option_policy(spec.separator != '\0' ? CLI::MultiOptionPolicy::Join
+                                                     : CLI::MultiOptionPolicy::TakeLast)
+        ->delimiter(spec.separator);
   }
 }
 
@@ -195,7 +195,15 @@ void DeclareBatch(CLI::App& command, CommandLine& line, FileArgument input, File
                "log-level",
                "default-chat-template-kwargs",
                "logprobs-mode",
-               "auto-truncate"});
+               "auto-truncate",
+               "lora",
+               "max-images",
+               "max-image-bytes",
+               "max-image-pixels",
+               "max-image-tokens",
+               "image-cache-mib",
+               "allowed-media-domains",
+               "allowed-local-media-path"});
 }
 
 void Declare(CLI::App& app, CommandLine& line) {
@@ -235,7 +243,8 @@ void Declare(CLI::App& app, CommandLine& line) {
   chat.add_option("--system", line.system, "A system message to start with");
   AddSampling(chat, line.request);
   std::set<std::string> for_chat = for_clients;
-  for_chat.insert({"chat-template", "allow-special-tokens", "default-chat-template-kwargs"});
+  for_chat.insert({"chat-template", "allow-special-tokens", "default-chat-template-kwargs",
+                   "max-images", "max-image-bytes", "max-image-pixels", "max-image-tokens"});
   AddSettings(chat, line, for_chat);
 
   DeclareBatch(*app.add_subcommand("batch", "Answer a file of requests, with no server"), line,

@@ -42,6 +42,23 @@ std::string JsonListAsCommas(const std::string& value) {
   return list.IsArray() && read.ok() ? joined : value;
 }
 
+// vLLM also takes {"name": "a", "path": "b"}.
+std::string AdapterAsPair(const std::string& value) {
+  const Json object = Json::Parse(value, "adapter").value_or(Json());
+  const absl::StatusOr<std::string> name = object["name"].String();
+  const absl::StatusOr<std::string> path = object["path"].String();
+  return name.ok() && path.ok() ? Cat(*name, "=", *path) : value;
+}
+
+// Of {"image": 4} or image=4. No video or audio is taken here, so their limits hold anyway.
+std::string ImageCount(const std::string& value) {
+  if (value.starts_with("image=")) return value.substr(6, value.find(',') - 6);
+  const Json limits = Json::Parse(value, "limits").value_or(Json());
+  if (limits.IsObject() && limits["image"].IsNull()) return "any";
+  const absl::StatusOr<int64_t> count = limits["image"].Int(0, INT32_MAX);
+  return count.ok() ? Cat(*count) : value;
+}
+
 constexpr ForeignFlag Refused(std::string_view names, std::string_view advice = "") {
   return {.names = names, .advice = advice};
 }
@@ -79,6 +96,10 @@ constexpr ForeignFlag kForeignFlags[] = {
     {"--no-enable-prefix-caching --no-cache-prompt", kNothing, "--no-prefix-cache"},
     {"--model-draft -md --hf-repo-draft -hfd", kValue, "--draft-model"},
     {"--draft --draft-n --draft-max --num-speculative-tokens", kValue, "--draft-tokens"},
+    {"--lora-modules", kValues, "--lora", "*", "", AdapterAsPair},
+    {"--limit-mm-per-prompt", kValue, "--max-images", "any= *", "use --max-images", ImageCount},
+    {"--language-model-only --no-mmproj", kNothing, "--max-images=0"},
+    {"--image-max-tokens", kValue, "--max-image-tokens"},
     {"--ssl-certfile --ssl-cert-file", kValue, "--tls-cert"},
     {"--ssl-keyfile --ssl-key-file", kValue, "--tls-key"},
     {"--uvicorn-log-level", kValue, "--log-level", "trace=debug critical=error *"},
@@ -89,12 +110,13 @@ constexpr ForeignFlag kForeignFlags[] = {
      "--enable-prefix-caching --enable-chunked-prefill --enable-auto-tool-choice "
      "--enable-reasoning "
      "--enable-prompt-tokens-details --enable-tokenizer-info-endpoint --enable-request-id-headers "
-     "--async-scheduling --disable-log-stats --disable-custom-all-reduce --language-model-only "
+     "--async-scheduling --disable-log-stats --disable-custom-all-reduce --enable-lora "
+     "--enable-sleep-mode "
      "--jinja --embeddings --embedding --reranking --rerank --cont-batching -cb --cache-prompt "
-     "--metrics --kv-unified -kvu --no-mmap --no-context-shift --no-mmproj --no-warmup",
+     "--metrics --kv-unified -kvu --no-mmap --no-context-shift --no-warmup",
      kNothing},
     {"--tool-call-parser --reasoning-parser --runner --task --guided-decoding-backend --swap-space "
-     "--chat-template-content-format",
+     "--chat-template-content-format --max-loras --max-cpu-loras --max-lora-rank",
      kValue},
     {"--flash-attn -fa", kValueIfListed, "", "on off auto true false 1 0"},
 
@@ -136,12 +158,14 @@ constexpr ForeignFlag kForeignFlags[] = {
     Refused("--hf-overrides --rope-scaling --rope-theta --rope-scale --rope-freq-base "
             "--rope-freq-scale --yarn-orig-ctx --override-kv --pooler-config --pooling",
             "edit the config files in the model's folder"),
-    Refused("--enable-lora --lora-modules --max-loras --max-lora-rank --lora --lora-scaled",
-            "there is none yet; merge the adapter into the model"),
-    Refused("--mmproj -mm --limit-mm-per-prompt --mm-processor-kwargs --allowed-local-media-path",
-            "there is none yet: models get text alone"),
+    Refused("--lora-scaled --lora-init-without-apply --lora-dtype",
+            "--lora NAME=FOLDER_OR_ID loads an adapter as peft wrote it"),
+    Refused("--mmproj -mm", "images need a model's safetensors, which include its vision tower"),
+    Refused("--mm-processor-kwargs", "use --max-image-tokens"),
+    Refused("--mm-processor-cache-gb", "use --image-cache-mib"),
+    Refused("--weight-transfer-config", "weights are read from files; see --admin-key-file"),
     Refused("--tokenizer --block-size --enable-expert-parallel --distributed-executor-backend "
-            "--compilation-config --enable-sleep-mode --root-path --split-mode -sm --tensor-split "
+            "--compilation-config --root-path --split-mode -sm --tensor-split "
             "-ts --main-gpu -mg --cpu-moe --n-cpu-moe --override-tensor -ot --mlock --numa "
             "--context-shift --cache-reuse --keep --no-jinja --no-webui --api-prefix"),
 };

@@ -11,6 +11,7 @@ struct ForeignFlag {
   enum class Takes {
     kNothing,
     kValue,
+    kValues,         // Each word up to the next flag.
     kValueIfListed,  // One of `values`, or none.
     kRefusal,        // It has no equal, with any value.
   };

@@ -62,6 +62,10 @@ class FlagTranslator {
       after_key_ = name == "--api-key";
       has_model_ = has_model_ || (flag != nullptr && flag->ours == "MODEL");
       RETURN_IF_ERROR(flag != nullptr ? AddForeign(name, *flag, value) : AddOwn(name, value));
+      while (flag != nullptr && flag->takes == ForeignFlag::Takes::kValues && !left_.empty() &&
+             !left_.front().starts_with('-')) {
+        RETURN_IF_ERROR(AddForeign(name, *flag, Next()));
+      }
     }
     // vLLM takes several keys there. As a MODEL, one would be logged and asked of the Hub.
     if (has_model_ && may_be_key_) {
@@ -105,7 +109,8 @@ class FlagTranslator {
     if (flag.takes == kRefusal) return NoEqual(name, flag);
     if (flag.takes == kNothing && value) return Invalid(name, " takes no value");
     const bool listed = !left_.empty() && MeaningOf(flag, left_.front()).known;
-    if (!value && (flag.takes == kValue || (flag.takes == kValueIfListed && listed))) {
+    if (!value && (flag.takes == kValue || flag.takes == kValues ||
+                   (flag.takes == kValueIfListed && listed))) {
       value = Next();
       // Or a flag that lacks its value would swallow the next, which may set a key.
       if (!value || (flag.ours.empty() && value->starts_with("--"))) {

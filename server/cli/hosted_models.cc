@@ -3,8 +3,10 @@
 #include <malloc.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <functional>
+#include <utility>
 
 #include "absl/strings/str_format.h"
 #include "base/out_of_memory.h"
@@ -17,6 +19,9 @@ namespace sardine::cli {
 namespace {
 
 constexpr int64_t kLeastBytesForProgress = 64 << 20;
+constexpr int64_t kUsualAdapterRoom = 512 << 20;
+// A small machine keeps only this part of its memory for them, so that its model still fits.
+constexpr int64_t kAdapterRoomShare = 32;
 
 // A bar on a terminal, and elsewhere a line for each tenth of a task.
 class ProgressPrinter {
@@ -44,13 +49,16 @@ class ProgressPrinter {
   std::string last_mark_;
 };
 
-void LogModel(const ModelSettings& settings, const engine::Runtime& runtime, const Log& log) {
-  const engine::ModelInfo& info = runtime.info();
-  log.Info(absl::StrFormat("model %s: %s, %.1fM parameters in %s, on %s%s",
-                           Quote(settings.served_model_name), info.config.family,
-                           static_cast<double>(info.parameters) / 1e6,
+void LogModel(const ModelSettings& settings, const service::ServedModel& model, const Log& log) {
+  const engine::ModelInfo& info = model.info;
+  log.Info(absl::StrFormat("model %s: %s, %.1fM parameters in %s, on %s%s", Quote(model.name),
+                           info.config.family, static_cast<double>(info.parameters) / 1e6,
                            std::string(info.WeightType()), info.backend,
                            info.threads > 0 ? Cat(" with ", info.threads, " threads") : ""));
+  for (const engine::AdapterInfo& adapter : model.Status().adapters) {
+    log.Info(absl::StrFormat("adapter %s: rank %d, %.1f MB", Quote(adapter.name), adapter.rank,
+                             static_cast<double>(adapter.bytes) / 1e6));
+  }
   if (!info.drafter.empty()) log.Info(Cat("drafting with the ", info.drafter, " while that pays"));
   log.Info(Cat("memory: ", info.memory.ToString()));
   if (!settings.runtime.context && info.memory.context < info.LongestSequence()) {
@@ -59,8 +67,7 @@ void LogModel(const ModelSettings& settings, const engine::Runtime& runtime, con
   }
   for (const std::string& warning : info.config.warnings) log.Warning(warning);
   for (const std::string& warning : info.vectors.warnings) log.Warning(warning);
-  if (const chat::ChatTemplate& chat = runtime.chat();
-      !chat.status().ok() && !chat.source().empty()) {
+  if (const chat::ChatTemplate& chat = *model.chat; !chat.status().ok() && !chat.source().empty()) {
     log.Warning(Cat("chats will be refused: ", chat.status().message()));
   }
 }
@@ -79,14 +86,12 @@ HostedModels::HostedModels(const Settings& settings, const Log& log,
 absl::Status HostedModels::Load(const Environment& environment, int threads) {
   std::vector<engine::Runtime*> runtimes;
   std::vector<std::string> names;
-  for (const ModelSettings& model : settings_.models) {
-    const std::string& name = names.emplace_back(model.served_model_name);
-    absl::StatusOr<std::unique_ptr<engine::Runtime>> runtime = Open(model, environment, threads);
-    RETURN_IF_ERROR(settings_.models.size() == 1
-                        ? runtime.status()
-                        : Annotate(runtime.status(), Cat("model ", Quote(name))));
-    runtimes.push_back(runtime->get());
-    models_.push_back({*std::move(runtime), std::make_shared<LoggedMetrics>(name, log_)});
+  models_.resize(settings_.models.size());
+  for (size_t i = 0; i < models_.size(); ++i) {
+    const std::string& name = names.emplace_back(settings_.models[i].served_model_name);
+    const absl::Status opened = Open(i, environment, threads);
+    RETURN_IF_ERROR(models_.size() == 1 ? opened : Annotate(opened, Cat("model ", Quote(name))));
+    runtimes.push_back(models_[i].runtime.get());
   }
   RETURN_IF_ERROR(engine::Runtime::Load(runtimes, names));
   malloc_trim(0);  // Gives back what parsing the tokenizers took.
@@ -94,9 +99,7 @@ absl::Status HostedModels::Load(const Environment& environment, int threads) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<engine::Runtime>> HostedModels::Open(const ModelSettings& model,
-                                                                    const Environment& environment,
-                                                                    int threads) const {
+engine::RuntimeOptions HostedModels::OptionsOf(const ModelSettings& model, int threads) const {
   engine::RuntimeOptions options = model.runtime;
   options.compute.threads = threads;
   options.compute.host_bytes = UsableMemory("/");
@@ -112,7 +115,20 @@ absl::StatusOr<std::unique_ptr<engine::Runtime>> HostedModels::Open(const ModelS
                             int64_t done, int64_t total) mutable {
     if (total >= kLeastBytesForProgress) printer.Show(task, done, total);
   };
+  options.vision.enabled = model.images.max_images > 0;
+  options.vision.cache_bytes = int64_t{model.image_cache_mib} << 20;
+  if (model.adapter_room_mib) {
+    options.adapter_room = int64_t{*model.adapter_room_mib} << 20;
+  } else if (!settings_.admin_key_file.empty()) {
+    const int64_t share = options.compute.host_bytes / kAdapterRoomShare / std::ssize(models_);
+    options.adapter_room = std::min(kUsualAdapterRoom, share);
+  }
+  return options;
+}
 
+absl::Status HostedModels::Open(size_t index, const Environment& environment, int threads) {
+  const ModelSettings& model = settings_.models[index];
+  engine::RuntimeOptions options = OptionsOf(model, threads);
   hub::HubOptions hub = hub::HubOptionsFromEnvironment(environment);
   hub.progress = [printer = ProgressPrinter(log_)](const hub::DownloadProgress& now) mutable {
     printer.Show(Cat("downloading ", Quote(now.file)), now.done, now.total);
@@ -123,18 +139,68 @@ absl::StatusOr<std::unique_ptr<engine::Runtime>> HostedModels::Open(const ModelS
     RETURN_IF_ERROR(Annotate(path.status(), "draft-model"));
     options.draft_model = *path;
   }
-  hub.check_before_weights = [&](const std::filesystem::path& path, const FileOpener& open) {
-    return engine::Runtime::Check(path, options, open);
+  for (const AdapterSetting& adapter : model.adapters) {
+    const absl::StatusOr<std::filesystem::path> path = hub::ResolveModel(adapter.source, hub);
+    RETURN_IF_ERROR(Annotate(path.status(), Cat("lora ", Quote(adapter.name))));
+    options.adapters.push_back({adapter.name, *path});
+  }
+  hub.check_before_weights = [&](const std::filesystem::path& path,
+                                 const FileOpener& open) -> absl::Status {
+    ASSIGN_OR_RETURN(const std::optional<std::string> base, absl::StatusOr<std::optional<std::string>>(std::nullopt));
+    return base ? absl::OkStatus() : engine::Runtime::Check(path, options, open);
   };
-  ASSIGN_OR_RETURN(const std::filesystem::path path, hub::ResolveModel(model.model, hub));
-  return engine::Runtime::Open(path, options, plans_);
+  Hosted& hosted = models_[index];
+  hosted.name = model.served_model_name;
+  ASSIGN_OR_RETURN(std::filesystem::path path, hub::ResolveModel(model.model, hub));
+  ASSIGN_OR_RETURN(const std::optional<std::string> base, absl::StatusOr<std::optional<std::string>>(std::nullopt));
+  if (base) {
+    RETURN_IF_ERROR(NameBase(index, *base));
+    options.adapters.push_back({model.served_model_name, path});
+    if (const auto own = path / "chat_template.jinja";
+        options.chat.template_file.empty() && Exists(own)) {
+      options.chat.template_file = own;
+    }
+    const absl::StatusOr<std::filesystem::path> resolved = hub::ResolveModel(*base, hub);
+    RETURN_IF_ERROR(
+        Annotate(resolved.status(), Cat("the base of the adapter ", Quote(model.model))));
+    path = *resolved;
+  }
+  options.take_turn = std::bind_front(&HostedModels::TakeTurn, this, std::cref(hosted));
+  ASSIGN_OR_RETURN(hosted.runtime, engine::Runtime::Open(path, options, plans_));
+  hosted.on_cpu = hosted.runtime->device() == Device::kCpu;
+  hosted.metrics = std::make_shared<LoggedMetrics>(hosted.name, log_);
+  return absl::OkStatus();
+}
+
+// For a MODEL that is an adapter, which keeps the served name.
+absl::Status HostedModels::NameBase(size_t index, const std::string& base) {
+  bool taken = std::ranges::count(models_, base, &Hosted::name) > 0;
+  for (const ModelSettings& model : settings_.models) {
+    taken = taken || model.served_model_name == base ||
+            std::ranges::count(model.adapters, base, &AdapterSetting::name) > 0;
+  }
+  if (taken) {
+    return Invalid("the adapter's base would be served as ", Quote(base), ", and that name is ",
+                   "taken; give the base as MODEL, and its adapters with --lora");
+  }
+  models_[index].default_adapter = std::exchange(models_[index].name, base);
+  return absl::OkStatus();
+}
+
+void HostedModels::TakeTurn(const Hosted& model, const std::function<void()>& work) {
+  if (!model.on_cpu) return gpu_.RunBetweenSteps(work);
+  cpu_.RunBetweenSteps([&] {
+    cores_.BeginStep();
+    work();
+    cores_.EndStep();
+  });
 }
 
 void HostedModels::StartService(size_t index) {
   const ModelSettings& own = settings_.models[index];
   Hosted& model = models_[index];
   engine::Runtime& runtime = *model.runtime;
-  const bool on_cpu = runtime.device() == Device::kCpu;
+  const bool on_cpu = model.on_cpu;
   service::TimeSlicer& slicer = on_cpu ? cpu_ : gpu_;
   engine::EngineOptions engine = runtime.engine_options();
   engine.await_turn = [&slicer, index] { slicer.Begin(index); };
@@ -158,8 +224,8 @@ void HostedModels::StartService(size_t index) {
         return result;
       };
   model.service = std::make_unique<service::Service>(
-      service::ServedModel{own.served_model_name, runtime.info(), runtime.tokenizer(), plans_,
-                           engine, step, &runtime.chat()},
+      service::ServedModel{model.name, runtime.info(), runtime.tokenizer(), plans_, engine, step,
+                           &runtime.chat(), runtime.weights(), own.images, model.default_adapter},
       service::ServiceOptions{.max_queue = own.max_queue,
                               .queue_timeout = std::chrono::seconds(settings_.queue_timeout),
                               .step_timeout = std::chrono::seconds(settings_.step_timeout),
@@ -184,7 +250,7 @@ int64_t HostedModels::HostBytes() const {
 void HostedModels::LogFacts() const {
   if (models_.empty()) log_.Info("no model: serving attention alone");
   for (size_t i = 0; i < models_.size(); ++i) {
-    LogModel(settings_.models[i], *models_[i].runtime, log_);
+    LogModel(settings_.models[i], models_[i].service->model(), log_);
   }
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "server/cli/log.h"
@@ -31,14 +33,18 @@ class HostedModels {
 
  private:
   struct Hosted {
+    std::string name;
+    std::string default_adapter;  // If its MODEL is an adapter.
+    bool on_cpu = true;
     std::unique_ptr<engine::Runtime> runtime;
     std::shared_ptr<metrics::ModelMetrics> metrics;
     std::unique_ptr<service::Service> service;
   };
 
-  absl::StatusOr<std::unique_ptr<engine::Runtime>> Open(const ModelSettings& model,
-                                                        const Environment& environment,
-                                                        int threads) const;
+  engine::RuntimeOptions OptionsOf(const ModelSettings& model, int threads) const;
+  absl::Status Open(size_t index, const Environment& environment, int threads);
+  absl::Status NameBase(size_t index, const std::string& base);
+  void TakeTurn(const Hosted& model, const std::function<void()>& work);
   void StartService(size_t index);
 
   const Settings& settings_;

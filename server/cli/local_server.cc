@@ -1,5 +1,7 @@
 #include "server/cli/local_server.h"
 
+#include <malloc.h>
+
 #include "base/status.h"
 #include "base/thread_pool.h"
 #include "kernels/attention/dispatcher.h"
@@ -10,19 +12,28 @@
 
 namespace sardine::cli {
 
-LocalServer::LocalServer(const Settings& settings, const net::ApiKeys& keys, const Log& log)
+LocalServer::LocalServer(const Settings& settings, const net::ApiKeys& keys, const Log& log,
+                         const net::ApiKeys* admin_keys)
     : settings_(settings),
       log_(log),
       plans_(std::make_shared<kernels::plan::PlanCache>(
           kernels::plan::PlanCacheLimits{.entries = settings.mask_cache_size})),
       models_(settings, log, *plans_, cores_),
-      state_{.auth = service::Authenticator(keys),
+      state_{.auth = service::Authenticator(keys, admin_keys),
              .on_outcome =
                  [this](const service::Outcome& outcome) {
                    server_metrics_.Count(outcome);
                    if (outcome.failed) LogFailure(outcome, log_);
                  }},
-      router_(api::AllRoutes(), state_, [this] { return Scrape(); }) {}
+      router_(api::AllRoutes(), state_, [this] { return Scrape(); }) {
+  if (admin_keys == nullptr) return;
+  admin_ =
+      std::make_unique<service::Admin>(state_.models, [&log](bool ok, const std::string& line) {
+        malloc_trim(0);  // Gives back what reading the files took.
+        ok ? log.Info(line) : log.Warning(line);
+      });
+  state_.admin = admin_.get();
+}
 
 absl::Status LocalServer::Listen(std::unique_ptr<net::Listener> grpc,
                                  std::unique_ptr<net::Listener> http, const net::Tls* tls) {
@@ -74,6 +85,7 @@ bool LocalServer::Drain(engine::Clock::duration timeout) {
   const auto left = [deadline = engine::Clock::now() + timeout] {
     return deadline - engine::Clock::now();
   };
+  if (admin_ != nullptr) admin_->StopAccepting();
   for (service::Service* service : models_.services()) service->StopAccepting();
   attention_->StopAccepting();
   Withdraw();

@@ -9,6 +9,7 @@
 #include "server/grpc/grpc_server.h"
 #include "server/http/http_server.h"
 #include "server/metrics/server_metrics.h"
+#include "server/service/admin.h"
 #include "server/service/attention_service.h"
 #include "server/service/server_state.h"
 
@@ -18,8 +19,9 @@ namespace sardine::cli {
 // answered while the models load.
 class LocalServer {
  public:
-  // All three must outlive it.
-  LocalServer(const Settings& settings, const net::ApiKeys& keys, const Log& log);
+  // All four must outlive it. With no `admin_keys`, nobody can change the server.
+  LocalServer(const Settings& settings, const net::ApiKeys& keys, const Log& log,
+              const net::ApiKeys* admin_keys = nullptr);
 
   // At most one of these two comes first. `tls` must outlive the server, and is null for none.
   absl::Status Listen(std::unique_ptr<net::Listener> grpc, std::unique_ptr<net::Listener> http,
@@ -48,6 +50,7 @@ class LocalServer {
   HostedModels models_;
   std::unique_ptr<service::AttentionService> attention_;
   service::ServerState state_;
+  std::unique_ptr<service::Admin> admin_;
   std::unique_ptr<rpc::GrpcServer> grpc_;
   api::Router router_;
   std::unique_ptr<http::HttpServer> http_;

@@ -52,7 +52,8 @@ absl::Status Run(CommandLine& line) {
   if (command == "generate") return RunGenerate(invocation, line.request);
   if (command == "chat") {
     for (const char* flag :
-         {"chat-template", "allow-special-tokens", "default-chat-template-kwargs"}) {
+         {"chat-template", "allow-special-tokens", "default-chat-template-kwargs", "max-images",
+          "max-image-bytes", "max-image-pixels", "max-image-tokens"}) {
       if (invocation.has_model || !line.flags.contains(flag)) continue;
       return Invalid("--", flag, " needs MODEL; a running server keeps its own setting");
     }

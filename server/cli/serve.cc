@@ -40,8 +40,14 @@ void LimitRequestMemory(int64_t spare_bytes, size_t models, const Log& log) {
   log.Info(Cat("requests may hold ", bytes >> 20, " MiB"));
 }
 
-// Each of the two stays as it was if its files are at fault.
-void Reload(const Settings& settings, net::ApiKeys& keys, net::Tls& tls, const Log& log) {
+absl::Status LoadAdminKeys(const Settings& settings, net::ApiKeys& keys) {
+  if (settings.admin_key_file.empty()) return absl::OkStatus();
+  return Annotate(keys.Load({.file = settings.admin_key_file}), "admin-key-file");
+}
+
+// Each of the three stays as it was if its files are at fault.
+void Reload(const Settings& settings, net::ApiKeys& keys, net::ApiKeys& admin_keys, net::Tls& tls,
+            const Log& log) {
   const auto report = [&](const absl::Status& status, const std::string& done) {
     status.ok() ? log.Info(done)
                 : log.Error(Cat("not reloaded, and as before: ", status.message()));
@@ -50,8 +56,12 @@ void Reload(const Settings& settings, net::ApiKeys& keys, net::Tls& tls, const L
     const absl::Status status = keys.Load(settings.keys);
     report(status, Cat("reloaded the API keys: there are ", keys.size()));
   }
+  if (!settings.admin_key_file.empty()) {
+    const absl::Status status = LoadAdminKeys(settings, admin_keys);
+    report(status, Cat("reloaded the admin keys: there are ", admin_keys.size()));
+  }
   if (settings.has_tls()) report(tls.Load(settings.tls), "reloaded the certificates");
-  if (settings.keys.file.empty() && !settings.has_tls()) {
+  if (settings.keys.file.empty() && settings.admin_key_file.empty() && !settings.has_tls()) {
     log.Info("nothing to reload: there is no --api-key-file and no --tls-cert");
   }
 }
@@ -60,7 +70,8 @@ void WarnOfExposure(const Settings& settings, const Log& log) {
   const std::string exposed = Cat("listening on ", settings.host, ", beyond this machine, ");
   if (!settings.guarded()) {
     log.Warning(exposed + "with no API key: whoever can connect can use it; see --api-key-file");
-  } else if (!settings.has_tls()) {
+  }
+  if (!settings.has_tls() && (settings.guarded() || !settings.admin_key_file.empty())) {
     log.Warning(exposed + "with no TLS: keys and prompts cross the network as they are");
   }
 }
@@ -86,11 +97,14 @@ absl::Status Serve(const Invocation& invocation, const Log& log) {
   const engine::Clock::time_point start = engine::Clock::now();
   const Settings& settings = invocation.settings;
   net::ApiKeys keys;
+  net::ApiKeys admin_keys;
   net::Tls tls;
   RETURN_IF_ERROR(keys.Load(settings.keys));
+  RETURN_IF_ERROR(LoadAdminKeys(settings, admin_keys));
   if (settings.has_tls()) RETURN_IF_ERROR(tls.Load(settings.tls));
-  SignalWatcher signals([&] { Reload(settings, keys, tls, log); });
-  auto server = std::make_unique<LocalServer>(settings, keys, log);
+  SignalWatcher signals([&] { Reload(settings, keys, admin_keys, tls, log); });
+  auto server = std::make_unique<LocalServer>(
+      settings, keys, log, settings.admin_key_file.empty() ? nullptr : &admin_keys);
   ASSIGN_OR_RETURN(const std::string where, Listen(settings, tls, log, *server));
   const int64_t usable_bytes = UsableMemory("/");
   RETURN_IF_ERROR(server->Load(invocation.environment));

@@ -5,8 +5,10 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "server/cli/settings.h"
+#include "server/service/adapter_name.h"
 
 namespace sardine::cli {
 namespace {
@@ -77,6 +79,37 @@ absl::Status ParseTemplateArguments(const std::string& text, Settings& settings)
   return Invalid("must be a JSON object, not ", Quote(text));
 }
 
+std::vector<std::string> PartsOf(const std::string& text, char separator) {
+  return absl::StrSplit(text, separator, absl::SkipWhitespace());
+}
+
+absl::Status ParseAdapters(const std::string& text, Settings& settings) {
+  settings.adapters.clear();
+  for (const std::string& entry : PartsOf(text, '\n')) {
+    const auto [name, source] =
+        std::pair<std::string, std::string>(absl::StrSplit(entry, absl::MaxSplits('=', 1)));
+    if (source.empty()) return Invalid("must be NAME=FOLDER_OR_ID, not ", Quote(entry));
+    if (!service::IsFitForAdapterName(name)) {
+      return Invalid("must have a name that is ", service::kAdapterNameRule, ", not ", Quote(name));
+    }
+    settings.adapters.push_back({name, source});
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ParseMediaDomains(const std::string& text, Settings& settings) {
+  std::vector<std::string>& domains = settings.images.allowed_domains;
+  domains = PartsOf(text, ',');
+  for (std::string& domain : domains) absl::StripAsciiWhitespace(&domain);
+  return absl::OkStatus();
+}
+
+absl::Status ParseMediaFolders(const std::string& text, Settings& settings) {
+  const std::vector<std::string> folders = PartsOf(text, '\n');
+  settings.images.allowed_folders.assign(folders.begin(), folders.end());
+  return absl::OkStatus();
+}
+
 // Stores `when_on` for a switch that is on, and else its opposite.
 template <typename Store>
 Parser Switch(bool when_on, Store store) {
@@ -108,6 +141,9 @@ std::vector<SettingSpec> SettingSpecs() {
        Integer(0, 65535, FIELD(http_port))},
       {"api-key", "KEY", "", "A key that clients must send as a bearer token", ParseApiKey},
       {"api-key-file", "FILE", "", "Such keys, one on each line", Text(FIELD(keys.file))},
+      {"admin-key-file", "FILE", "",
+       "Keys that may change the adapters and weights, and cause sleep",
+       Text(FIELD(admin_key_file))},
       {"tls-cert", "FILE", "", "The server's certificate chain, in PEM form",
        Text(FIELD(tls.certificate))},
       {"tls-key", "FILE", "", "Its private key", Text(FIELD(tls.key))},
@@ -118,13 +154,34 @@ std::vector<SettingSpec> SettingSpecs() {
       {"tls-client-key", "FILE", "", "Its private key", Text(FIELD(client_tls.key))},
       {"allowed-origins", "LIST", "", "Origins whose web pages may call the server, or *",
        [](const std::string& text, Settings& settings) { return settings.sites.SetOrigins(text); },
-       /*list=*/true},
+       /*separator=*/','},
       {"allowed-hosts", "LIST", "",
        "Further names under which a server with no key is called, or *",
        [](const std::string& text, Settings& settings) { return settings.sites.SetHosts(text); },
-       /*list=*/true},
+       /*separator=*/','},
       {"served-model-name", "NAME", "", "The name that clients see (default: MODEL)",
        Text(FIELD(served_model_name))},
+      {"lora", "NAME=FOLDER_OR_ID", "", "An adapter, chosen by a request's model; may be repeated",
+       ParseAdapters, /*separator=*/'\n'},
+      {"lora-memory-mib", "MIB", "",
+       "Kept for adapters that are loaded later (default: up to 512 with an admin key)",
+       Integer(0, 1 << 24, FIELD(adapter_room_mib))},
+      {"max-images", "N", "32", "The most images in a request; 0 loads no vision tower",
+       Integer(0, 1 << 12, FIELD(images.max_images))},
+      {"max-image-bytes", "N", "20971520", "The largest image file",
+       Integer(1, 1 << 30, FIELD(images.max_bytes))},
+      {"max-image-pixels", "N", "50000000", "The most pixels in an image as it is sent",
+       Integer(1, 1 << 30, FIELD(images.max_pixels))},
+      {"max-image-tokens", "TOKENS", "",
+       "An image is shrunk to fit this (default: the model's limit)",
+       Integer(1, kMaxTokens, FIELD(runtime.vision.max_tokens))},
+      {"image-cache-mib", "MIB", "256", "For images that have been encoded",
+       Integer(0, 1 << 24, FIELD(image_cache_mib))},
+      {"allowed-media-domains", "LIST", "", "Hosts from which a request's images may be fetched",
+       ParseMediaDomains, /*separator=*/','},
+      {"allowed-local-media-path", "FOLDER", "",
+       "A folder whose images a request may name as file: URLs; may be repeated", ParseMediaFolders,
+       /*separator=*/'\n'},
       {"chat-template", "FILE", "", "A Jinja template to use in place of the model's",
        Text(FIELD(runtime.chat.template_file))},
       {"allow-special-tokens", "", "", "Read special tokens typed in a chat as tokens, not as text",

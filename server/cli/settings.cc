@@ -35,7 +35,14 @@ constexpr std::string_view kModelSettings[] = {"model",
                                                "draft-tokens",
                                                "auto-truncate",
                                                "logprobs-mode",
-                                               "default-chat-template-kwargs"};
+                                               "default-chat-template-kwargs",
+                                               "lora",
+                                               "lora-memory-mib",
+                                               "max-images",
+                                               "max-image-bytes",
+                                               "max-image-pixels",
+                                               "max-image-tokens",
+                                               "image-cache-mib"};
 
 int EditDistance(const std::string& a, const std::string& b) {
   std::vector<int> row(b.size() + 1);
@@ -71,7 +78,7 @@ absl::Status ApplyArray(const SettingSpec& spec, const Json& array, Settings& se
   std::string list;
   RETURN_IF_ERROR(array.ForEach([&](const Json& element) -> absl::Status {
     ASSIGN_OR_RETURN(const std::string text, element.String());
-    list += text + ",";
+    list += text + spec.separator;
     return absl::OkStatus();
   }));
   return Apply(spec, list, array.Where(), settings);
@@ -96,7 +103,7 @@ absl::Status ApplyMembers(const Json& object, bool whole, const std::vector<Sett
     }
     if (!seen.insert(name).second) return Invalid(value.Where(), " is given in two spellings");
     if (value.IsNull()) return absl::OkStatus();
-    if (value.IsArray() && spec->list) return ApplyArray(*spec, value, settings);
+    if (value.IsArray() && spec->separator != '\0') return ApplyArray(*spec, value, settings);
     if (value.IsObject() && spec->value == "JSON") {
       return Apply(*spec, value.Compact(), value.Where(), settings);
     }
@@ -148,6 +155,9 @@ absl::StatusOr<std::vector<ModelSettings>> ModelsOf(Settings common,
     return Invalid("with several models, served-model-name and chat-template go in an entry of ",
                    "the config file's \"models\"; a name can also be given as NAME=MODEL");
   }
+  if (count > 1 && !common.adapters.empty()) {
+    return Invalid("with several models, lora goes in an entry of the config file's \"models\"");
+  }
   common.runtime.context_is_cap = count > 1;
   std::vector<ModelSettings> models;
   for (const std::string& text : given) {
@@ -162,6 +172,19 @@ absl::StatusOr<std::vector<ModelSettings>> ModelsOf(Settings common,
   }));
   if (models.empty()) return Invalid(listed.Where(), " is empty");
   return models;
+}
+
+absl::Status CheckAdapterNames(const std::vector<ModelSettings>& models) {
+  std::set<std::string> names;
+  for (const ModelSettings& model : models) names.insert(model.served_model_name);
+  for (const ModelSettings& model : models) {
+    for (const AdapterSetting& adapter : model.adapters) {
+      if (names.insert(adapter.name).second) continue;
+      return Invalid("lora: the name ", Quote(adapter.name),
+                     " is taken by a model or another adapter");
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -199,15 +222,20 @@ absl::StatusOr<Settings> ReadSettings(const std::map<std::string, std::string>& 
     if (flags.contains("no-model")) return Invalid("MODEL and --no-model cannot both be given");
     settings.no_model = false;
   }
+  if (flags.contains("no-model") && flags.contains("lora")) {
+    return Invalid("--lora and --no-model cannot both be given");
+  }
   if (settings.no_model) return settings;
   ASSIGN_OR_RETURN(settings.models, ModelsOf(settings, models, listed, specs));
+  RETURN_IF_ERROR(CheckAdapterNames(settings.models));
   return settings;
 }
 
 absl::Status RefuseEmptySecrets(const std::map<std::string, std::string>& flags,
                                 const Environment& environment) {
   for (const SettingSpec& spec : SettingSpecs()) {
-    const bool guards = spec.name.starts_with("api-key") || spec.name.starts_with("tls-");
+    const bool guards = spec.name.starts_with("api-key") || spec.name == "admin-key-file" ||
+                        spec.name.starts_with("tls-");
     const auto set = environment.find(VariableOf(spec));
     if (guards && !flags.contains(spec.name) && set != environment.end() && set->second.empty()) {
       return Invalid(set->first, " is set and empty; give it a value, or unset it");

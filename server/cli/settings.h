@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "engine/runtime.h"
+#include "server/images/policy.h"
 #include "server/net/api_keys.h"
 #include "server/net/site_policy.h"
 #include "server/net/tls.h"
@@ -18,12 +19,21 @@ namespace sardine::cli {
 
 using Environment = std::map<std::string, std::string>;
 
+struct AdapterSetting {
+  std::string name;
+  std::string source;  // A folder, or an id on the hub.
+};
+
 // What may differ from one model of a server to the next.
 struct ModelSettings {
   std::string model;
   std::string served_model_name;
   std::string draft_model;
-  engine::RuntimeOptions runtime;
+  std::vector<AdapterSetting> adapters;
+  std::optional<int32_t> adapter_room_mib;
+  int32_t image_cache_mib = 0;
+  images::Policy images;
+  engine::RuntimeOptions runtime;  // But for what the members above it decide.
   int32_t max_queue = 0;
 };
 
@@ -35,6 +45,7 @@ struct Settings : ModelSettings {
   int32_t grpc_port = 0;
   int32_t http_port = 0;
   net::ApiKeyOptions keys;
+  std::string admin_key_file;
   net::SitePolicy sites;
   net::TlsFiles tls;
   net::TlsFiles client_tls;  // What commands show to a server that asks. By default, its own.
@@ -62,9 +73,9 @@ struct SettingSpec {
   std::string help;
   // The error goes on from the setting's name, as in "must be f16 or f32".
   std::function<absl::Status(const std::string& text, Settings& settings)> parse;
-  // Whether its value is separated by commas. It may then be a repeated flag, or an array in a
-  // file.
-  bool list = false;
+  // What separates its values, if it takes several. It may then be a repeated flag, or an array in
+  // a file.
+  char separator = '\0';
 };
 
 std::vector<SettingSpec> SettingSpecs();

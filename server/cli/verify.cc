@@ -20,8 +20,7 @@ std::filesystem::path ScratchFolder(const Environment& environment) {
 }
 
 verify::ModelFacts FactsOf(const service::ServedModel& model) {
-  return {model.info.identity, model.info.fingerprint,
-          [&tokenizer = model.tokenizer](int32_t token) {
+  return {VariantsOf(model), [&tokenizer = model.tokenizer](int32_t token) {
             return token < tokenizer.size() ? tokenizer.TokenBytes(token) : std::string_view();
           }};
 }

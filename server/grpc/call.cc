@@ -6,10 +6,12 @@
 #include "base/busy.h"
 #include "base/out_of_memory.h"
 #include "base/status.h"
+#include "server/grpc/admin_methods.h"
 #include "server/grpc/attention_methods.h"
 #include "server/grpc/convert.h"
 #include "server/grpc/wire_limits.h"
 #include "server/net/request_id.h"
+#include "server/service/admin.h"
 #include "server/service/classify_job.h"
 #include "server/service/clear_caches_job.h"
 #include "server/service/detokenize_job.h"
@@ -49,10 +51,18 @@ absl::StatusOr<service::ClientInfo> CheckKey(const grpc::ServerContextBase& cont
 }
 
 absl::Status GrpcCall::Admit() {
-  const absl::StatusOr<service::ClientInfo> client = CheckKey(context_, state_);
+  const bool admin = IsAdminMethod(context_.method());
+  const absl::StatusOr<service::ClientInfo> client =
+      admin && state_.admin != nullptr
+          ? state_.auth.IdentifyAdmin(MetadataOf(context_, "authorization"),
+                                      CertificateOf(context_))
+          : CheckKey(context_, state_);
   if (client.ok()) client_ = *client;
   client_.request_id = net::RequestIdFrom(MetadataOf(context_, "x-request-id"));
   RETURN_IF_ERROR(client.status());
+  if (admin && state_.admin == nullptr) {
+    return Unsupported("sardine.v1.Admin is off: the server was started with no --admin-key-file");
+  }
   // A call with no deadline has the end of time for one.
   const auto left = context_.deadline() - std::chrono::system_clock::now();
   if (left < kLongestDeadline) client_.deadline = client_.arrived + left;
@@ -109,9 +119,9 @@ absl::Status GrpcCall::PostToAttention(service::AttentionService::Kind kind) {
 template <typename Message>
 absl::StatusOr<service::Service*> GrpcCall::Route(Message& request, std::string_view job) {
   RETURN_IF_ERROR(Parse(request));
-  ASSIGN_OR_RETURN(service::Service* const service, state_.models.Choose(request.model(), job));
-  service_ = service;
-  return service;
+  ASSIGN_OR_RETURN(choice_, state_.models.Choose(request.model(), job));
+  service_ = &choice_->service();
+  return &choice_->service();
 }
 
 template <typename Message, typename JobType>
@@ -120,12 +130,12 @@ absl::Status GrpcCall::RunJob() {
   ASSIGN_OR_RETURN(service::Service* const service, Route(message, JobType::kName));
   client_.cache_salt = message.cache_salt();
   ASSIGN_OR_RETURN(auto request, FromProto(std::move(message)));
-  const auto done = [call = shared_from_this(),
-                     service](const absl::StatusOr<typename JobType::Reply>& result) {
-    if (!result.ok()) return call->Fail(result.status());
-    call->Reply(ToProto(*result, service->model()));
-  };
-  id_ = service->Run<JobType>(std::move(request), done, client_);
+  const auto done =
+      [call = shared_from_this()](const absl::StatusOr<typename JobType::Reply>& result) {
+        if (!result.ok()) return call->Fail(result.status());
+        call->Reply(ToProto(*result, *call->choice_));
+      };
+  id_ = service->Run<JobType>(std::move(request), done, client_, choice_);
   return absl::OkStatus();
 }
 
@@ -140,6 +150,7 @@ absl::Status GrpcCall::Dispatch() {
     return Exhausted("the request has ", received_.Length(), " bytes, and the limit is ",
                      kMaxRequestBytes);
   }
+  if (IsAdminMethod(path)) return Administer();
   constexpr std::string_view kPrefix = "/sardine.v1.Inference/";
   const std::string method = path.starts_with(kPrefix) ? path.substr(kPrefix.size()) : "";
   if (method == "ClearCaches") return ClearCaches();
@@ -178,8 +189,9 @@ absl::Status GrpcCall::Generate(bool streaming) {
   ASSIGN_OR_RETURN(service::GenerateRequest request, FromProto(std::move(message)));
   client_.streams = streaming;
   request.reply_limit = {limits_.max_unsent_bytes, /*gathered=*/!streaming};
-  id_ = service->Run<service::GenerateJob>(
-      std::move(request), std::bind_front(&GrpcCall::OnDelta, shared_from_this()), client_);
+  id_ = service->Run<service::GenerateJob>(std::move(request),
+                                           std::bind_front(&GrpcCall::OnDelta, shared_from_this()),
+                                           client_, choice_);
   return absl::OkStatus();
 }
 
@@ -193,23 +205,24 @@ service::Callback<T> GrpcCall::ReplyWith(Convert convert) {
 absl::Status GrpcCall::Tokenize() {
   v1::TokenizeRequest request;
   ASSIGN_OR_RETURN(service::Service* const service, Route(request));
-  const auto done = ReplyWith<std::vector<int32_t>>([service](const std::vector<int32_t>& ids) {
-    v1::TokenizeResponse reply;
-    reply.set_system_fingerprint(service->model().info.fingerprint);
-    reply.mutable_token_ids()->Add(ids.begin(), ids.end());
-    return reply;
-  });
+  const auto done =
+      ReplyWith<std::vector<int32_t>>([choice = choice_](const std::vector<int32_t>& ids) {
+        v1::TokenizeResponse reply;
+        reply.set_system_fingerprint(choice->fingerprint());
+        reply.mutable_token_ids()->Add(ids.begin(), ids.end());
+        return reply;
+      });
   if (request.has_chat()) {
     if (request.add_special_tokens()) {
       return Invalid("add_special_tokens is for text: a chat has those that its template writes");
     }
     ASSIGN_OR_RETURN(chat::Chat chat, FromProto(std::move(*request.mutable_chat())));
-    id_ = service->Run<service::TokenizeJob>({std::move(chat)}, done, client_);
+    id_ = service->Run<service::TokenizeJob>({std::move(chat)}, done, client_, choice_);
     return absl::OkStatus();
   }
   const bool add_special = !request.has_add_special_tokens() || request.add_special_tokens();
   id_ = service->Run<service::TokenizeJob>({std::move(*request.mutable_text()), add_special}, done,
-                                           client_);
+                                           client_, choice_);
   return absl::OkStatus();
 }
 
@@ -218,13 +231,13 @@ absl::Status GrpcCall::Detokenize() {
   ASSIGN_OR_RETURN(service::Service* const service, Route(request));
   id_ = service->Run<service::DetokenizeJob>(
       {{request.token_ids().begin(), request.token_ids().end()}, request.skip_special_tokens()},
-      ReplyWith<std::string>([service](const std::string& text) {
+      ReplyWith<std::string>([choice = choice_](const std::string& text) {
         v1::DetokenizeResponse reply;
-        reply.set_system_fingerprint(service->model().info.fingerprint);
+        reply.set_system_fingerprint(choice->fingerprint());
         reply.set_text(text);
         return reply;
       }),
-      client_);
+      client_, choice_);
   return absl::OkStatus();
 }
 
@@ -245,10 +258,9 @@ absl::Status GrpcCall::ClearCaches() {
 
 absl::Status GrpcCall::GetModelInfo() {
   v1::GetModelInfoRequest request;
-  ASSIGN_OR_RETURN(const service::Service* const service, Route(request));
-  v1::GetModelInfoResponse reply = ToProto(service->model());
-  for (const service::Service* served : state_.models.all())
-    reply.add_served_models(served->model().name);
+  RETURN_IF_ERROR(Route(request).status());
+  v1::GetModelInfoResponse reply = ToProto(*choice_);
+  for (const auto& served : state_.models.List()) reply.add_served_models(served->name());
   Reply(reply);
   return absl::OkStatus();
 }
@@ -261,6 +273,22 @@ absl::Status GrpcCall::GetLoad() {
   v1::GetLoadRequest request;
   ASSIGN_OR_RETURN(const service::Service* const service, Route(request));
   Reply(ToProto(service->GetLoad()));
+  return absl::OkStatus();
+}
+
+absl::Status GrpcCall::Administer() {
+  SARDINE_CHECK(client_.admin);
+  const auto done = ReplyWith<std::vector<service::ModelState>>(StatesToProto);
+  if (context_.method() == "/sardine.v1.Admin/GetState") {
+    v1::GetStateRequest request;
+    RETURN_IF_ERROR(Parse(request));
+    done(service::StatesOf(state_.models, request.model()));
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(service::Change change,
+                   ReadChange(context_.method(),
+                              [&](google::protobuf::Message& request) { return Parse(request); }));
+  state_.admin->Submit(std::move(change), client_, done);
   return absl::OkStatus();
 }
 
@@ -299,9 +327,8 @@ void GrpcCall::FlushLocked() {
   } else if (unsent_.summary || (client_.streams && !unsent_.choices.empty())) {
     const service::GenerateDelta delta = std::exchange(unsent_, {});
     unsent_bytes_ = 0;
-    const absl::Status status = CatchOutOfMemory([&] {
-      return SendLocked(ToProto(delta, service_.load()->model()), delta.summary.has_value());
-    });
+    const absl::Status status = CatchOutOfMemory(
+        [&] { return SendLocked(ToProto(delta, *choice_), delta.summary.has_value()); });
     if (!status.ok()) FailLocked(status);
   }
 }

@@ -59,6 +59,7 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
   absl::Status ClearCaches();
   absl::Status GetModelInfo();
   absl::Status GetLoad();
+  absl::Status Administer();
   template <typename Request>
   absl::Status PostToAttention(service::AttentionService::Kind kind);
   template <typename T, typename Convert>
@@ -83,6 +84,7 @@ class GrpcCall : public grpc::ServerGenericBidiReactor,
   const CallLimits limits_;
   service::ClientInfo client_;                        // Start sets it.
   std::atomic<service::Service*> service_ = nullptr;  // The request's model, once that is known.
+  std::shared_ptr<service::ModelChoice> choice_;      // Set just before that.
   std::shared_ptr<GrpcCall> self_;
   grpc::ByteBuffer received_;
   std::atomic<engine::RequestId> id_ = 0;

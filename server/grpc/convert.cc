@@ -45,10 +45,10 @@ void TakeOutput(const v1::Output& output, service::GenerateRequest& out) {
 }
 
 template <typename Response>
-Response ResponseWithUsage(int64_t prompt_tokens, const service::ServedModel& model) {
+Response ResponseWithUsage(int64_t prompt_tokens, const service::ModelChoice& model) {
   Response out;
   out.mutable_usage()->set_prompt_tokens(static_cast<int32_t>(prompt_tokens));
-  out.set_system_fingerprint(model.info.fingerprint);
+  out.set_system_fingerprint(model.fingerprint());
   return out;
 }
 
@@ -165,18 +165,18 @@ absl::StatusOr<service::ClassifyRequest> FromProto(v1::ClassifyRequest request) 
 }
 
 v1::GenerateResponse ToProto(const service::GenerateDelta& delta,
-                             const service::ServedModel& model) {
+                             const service::ModelChoice& model) {
   v1::GenerateResponse out;
   for (const service::ChoiceDelta& choice : delta.choices) {
-    SetChoice(choice, delta.has_logprobs, model.tokenizer, *out.add_choices());
+    SetChoice(choice, delta.has_logprobs, model.model().tokenizer, *out.add_choices());
     if (choice.prompt == nullptr) continue;
     out.mutable_prompt_token_ids()->Add(choice.prompt->ids.begin(), choice.prompt->ids.end());
     for (const kernels::SampledToken& scored : choice.prompt->scored) {
-      SetLogprobs(scored, model.tokenizer, *out.add_prompt_logprobs());
+      SetLogprobs(scored, model.model().tokenizer, *out.add_prompt_logprobs());
     }
   }
   out.set_seed(delta.seed);
-  out.set_system_fingerprint(model.info.fingerprint);
+  out.set_system_fingerprint(model.fingerprint());
   if (delta.summary) {
     v1::Usage& usage = *out.mutable_usage();
     usage.set_prompt_tokens(delta.summary->prompt_tokens);
@@ -191,7 +191,7 @@ v1::GenerateResponse ToProto(const service::GenerateDelta& delta,
   return out;
 }
 
-v1::ScoreResponse ToProto(const service::ScoreReply& reply, const service::ServedModel& model) {
+v1::ScoreResponse ToProto(const service::ScoreReply& reply, const service::ModelChoice& model) {
   auto out = ResponseWithUsage<v1::ScoreResponse>(reply.prompt_tokens, model);
   out.mutable_usage()->set_cached_tokens(static_cast<int32_t>(reply.cached_tokens));
   for (const service::ScoreReply::Score& score : reply.scores) {
@@ -199,13 +199,13 @@ v1::ScoreResponse ToProto(const service::ScoreReply& reply, const service::Serve
     entry.set_logprob(score.logprob);
     entry.set_greedy(score.greedy);
     for (const kernels::SampledToken& token : score.tokens) {
-      SetLogprobs(token, model.tokenizer, *entry.add_logprobs());
+      SetLogprobs(token, model.model().tokenizer, *entry.add_logprobs());
     }
   }
   return out;
 }
 
-v1::EmbedResponse ToProto(const service::EmbedReply& reply, const service::ServedModel& model) {
+v1::EmbedResponse ToProto(const service::EmbedReply& reply, const service::ModelChoice& model) {
   auto out = ResponseWithUsage<v1::EmbedResponse>(reply.prompt_tokens, model);
   for (const std::vector<float>& vector : reply.vectors) {
     out.add_embeddings()->mutable_values()->Add(vector.begin(), vector.end());
@@ -213,7 +213,7 @@ v1::EmbedResponse ToProto(const service::EmbedReply& reply, const service::Serve
   return out;
 }
 
-v1::RerankResponse ToProto(const service::RerankReply& reply, const service::ServedModel& model) {
+v1::RerankResponse ToProto(const service::RerankReply& reply, const service::ModelChoice& model) {
   auto out = ResponseWithUsage<v1::RerankResponse>(reply.prompt_tokens, model);
   for (const service::RerankReply::Result& result : reply.results) {
     auto& entry = *out.add_results();
@@ -224,7 +224,7 @@ v1::RerankResponse ToProto(const service::RerankReply& reply, const service::Ser
 }
 
 v1::ClassifyResponse ToProto(const service::ClassifyReply& reply,
-                             const service::ServedModel& model) {
+                             const service::ModelChoice& model) {
   auto out = ResponseWithUsage<v1::ClassifyResponse>(reply.prompt_tokens, model);
   for (const service::ClassifyReply::Result& result : reply.results) {
     auto& entry = *out.add_results();
@@ -232,14 +232,20 @@ v1::ClassifyResponse ToProto(const service::ClassifyReply& reply,
     entry.mutable_best()->Add(result.best.begin(), result.best.end());
     entry.mutable_token_ids()->Add(result.tokens.begin(), result.tokens.end());
   }
-  for (const std::string& label : model.info.config.classifier.labels) out.add_labels(label);
+  for (const std::string& label : model.model().info.config.classifier.labels)
+    out.add_labels(label);
   return out;
 }
 
-v1::GetModelInfoResponse ToProto(const service::ServedModel& model) {
-  const engine::ModelInfo& info = model.info;
+v1::GetModelInfoResponse ToProto(const service::ModelChoice& model) {
+  const engine::ModelInfo& info = model.model().info;
   v1::GetModelInfoResponse out;
-  out.set_name(model.name);
+  out.set_name(model.name());
+  if (!model.adapter().empty()) out.set_parent(model.model().name);
+  const engine::WeightsStatus weights = model.model().Status();
+  for (const engine::AdapterInfo& adapter : weights.adapters) out.add_adapters(adapter.name);
+  out.set_weight_version(weights.weight_version);
+  out.set_images(info.pictures != nullptr);
   out.set_model_type(info.config.family);
   out.set_parameters(info.parameters);
   out.set_vocab_size(info.config.vocabulary);
@@ -248,11 +254,11 @@ v1::GetModelInfoResponse ToProto(const service::ServedModel& model) {
   out.set_dtype(std::string(info.WeightType()));
   out.set_kv_dtype(std::string(kernels::NameOf(info.kv_dtype)));
   out.set_backend(info.backend);
-  out.set_system_fingerprint(info.fingerprint);
+  out.set_system_fingerprint(model.fingerprint());
   out.set_version(SARDINE_VERSION);
   for (const std::string_view job : service::JobsOf(info)) {
     out.add_jobs(std::string(job));
-    if (job == "generate" && model.chat != nullptr && model.chat->status().ok()) {
+    if (job == "generate" && model.model().chat != nullptr && model.model().chat->status().ok()) {
       out.add_jobs("chat");
     }
     if (job != "generate" && job != "score") out.set_max_input_tokens(service::InputLimit(info));

@@ -95,7 +95,7 @@ class GrpcServer::Impl {
 
   grpc::ServerGenericBidiReactor* Serve(grpc::GenericCallbackServerContext* context) {
     if (IsReflection(context->method()) && CheckKey(*context, state_).ok()) {
-      return ServeReflection();
+      return ServeReflection(/*admin=*/state_.admin != nullptr);
     }
     const auto call = std::make_shared<GrpcCall>(*context, state_, limits_);
     call->Start();

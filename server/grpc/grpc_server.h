@@ -15,7 +15,7 @@ class Channel;
 
 namespace sardine::rpc {
 
-// The Inference and Attention services, health and reflection, over gRPC's callback API.
+// The Inference, Attention and Admin services, health and reflection, over gRPC's callback API.
 class GrpcServer {
  public:
   // With no listener, only InProcessChannel reaches it. `state` must outlive it, and so must

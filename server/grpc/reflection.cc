@@ -3,10 +3,11 @@
 #include <google/protobuf/descriptor.pb.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
 
-#include <array>
+#include <vector>
 
 #include "grpc/health/v1/health.pb.h"
 #include "grpc/reflection/v1/reflection.pb.h"
+#include "sardine/v1/admin.pb.h"
 #include "sardine/v1/attention.pb.h"
 #include "sardine/v1/inference.pb.h"
 
@@ -21,10 +22,12 @@ using Wire = grpc::SerializationTraits<google::protobuf::MessageLite>;
 constexpr size_t kMaxQuestionBytes = 4096;
 
 // Each has one service.
-std::array<const FileDescriptor*, 4> ServedFiles() {
-  return {v1::GenerateRequest::descriptor()->file(), v1::AttendRequest::descriptor()->file(),
-          grpc::health::v1::HealthCheckRequest::descriptor()->file(),
-          Question::descriptor()->file()};
+std::vector<const FileDescriptor*> ServedFiles(bool admin) {
+  std::vector<const FileDescriptor*> files = {
+      v1::GenerateRequest::descriptor()->file(), v1::AttendRequest::descriptor()->file(),
+      grpc::health::v1::HealthCheckRequest::descriptor()->file(), Question::descriptor()->file()};
+  if (admin) files.push_back(v1::AdminResponse::descriptor()->file());
+  return files;
 }
 
 void AddFile(const FileDescriptor& file, Answer& answer) {
@@ -34,11 +37,11 @@ void AddFile(const FileDescriptor& file, Answer& answer) {
   for (int i = 0; i < file.dependency_count(); ++i) AddFile(*file.dependency(i), answer);
 }
 
-Answer AnswerTo(const Question& question) {
+Answer AnswerTo(const Question& question, bool admin) {
   Answer answer;
   answer.set_valid_host(question.host());
   *answer.mutable_original_request() = question;
-  const auto files = ServedFiles();
+  const auto files = ServedFiles(admin);
   const google::protobuf::DescriptorPool& pool = *files[0]->pool();
   const FileDescriptor* file = nullptr;
   if (question.has_file_by_filename()) file = pool.FindFileByName(question.file_by_filename());
@@ -64,7 +67,7 @@ Answer AnswerTo(const Question& question) {
 
 class ReflectionStream : public grpc::ServerGenericBidiReactor {
  public:
-  ReflectionStream() { StartRead(&received_); }
+  explicit ReflectionStream(bool admin) : admin_(admin) { StartRead(&received_); }
 
  private:
   void OnReadDone(bool ok) override {
@@ -75,7 +78,7 @@ class ReflectionStream : public grpc::ServerGenericBidiReactor {
     }
     bool owned = false;
     sending_.Clear();
-    const grpc::Status status = Wire::Serialize(AnswerTo(question), &sending_, &owned);
+    const grpc::Status status = Wire::Serialize(AnswerTo(question, admin_), &sending_, &owned);
     status.ok() ? StartWrite(&sending_) : Finish(status);
   }
 
@@ -85,6 +88,7 @@ class ReflectionStream : public grpc::ServerGenericBidiReactor {
 
   void OnDone() override { delete this; }
 
+  const bool admin_;
   grpc::ByteBuffer received_;
   grpc::ByteBuffer sending_;
 };
@@ -96,6 +100,6 @@ bool IsReflection(std::string_view method) {
          method == "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo";
 }
 
-grpc::ServerGenericBidiReactor* ServeReflection() { return new ReflectionStream(); }
+grpc::ServerGenericBidiReactor* ServeReflection(bool admin) { return new ReflectionStream(admin); }
 
 }  // namespace sardine::rpc

@@ -10,7 +10,7 @@ namespace sardine::rpc {
 
 bool IsReflection(std::string_view method);
 
-// Answers one stream, and deletes itself when that ends.
-grpc::ServerGenericBidiReactor* ServeReflection();
+// Answers one stream, and deletes itself when that ends. `admin` is whether that service is on.
+grpc::ServerGenericBidiReactor* ServeReflection(bool admin);
 
 }  // namespace sardine::rpc

@@ -44,9 +44,9 @@ class Responder {
   // It replaces an earlier one, and is destroyed when the reply ends.
   virtual void OnAbandon(std::function<void()> cancel) = 0;
 
-  // The rest matter only on a connection. This adds to the header of a reply that has not begun.
-  // Both must be fit for one.
-  virtual void AddField(std::string_view /*name*/, std::string_view /*value*/) {}
+  // The rest matter only on a connection. This sets a field in the header of a reply that has not
+  // begun. Both must be fit for one.
+  virtual void SetField(std::string_view /*name*/, std::string_view /*value*/) {}
   // Has `fill` called whenever the client has had nothing for a while. It must not block.
   virtual void OnSilence(const std::function<void()>& /*fill*/) {}
   // Takes the place of ErrorFormat::event. It is called under a lock, on any thread.

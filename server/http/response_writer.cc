@@ -154,9 +154,13 @@ void ResponseWriter::OnAbandon(std::function<void()> cancel) {
   if (abandoned) cancel();
 }
 
-void ResponseWriter::AddField(std::string_view name, std::string_view value) {
+void ResponseWriter::SetField(std::string_view name, std::string_view value) {
   const std::scoped_lock lock(mutex_);
-  style_.fields += Cat(name, ": ", value, "\r\n");
+  std::string& fields = style_.fields;
+  if (const size_t at = ("\n" + fields).find(Cat("\n", name, ": ")); at != std::string::npos) {
+    fields.erase(at, fields.find('\n', at) + 1 - at);
+  }
+  fields += Cat(name, ": ", value, "\r\n");
 }
 
 void ResponseWriter::OnSilence(const std::function<void()>& fill) {

@@ -29,7 +29,7 @@ class ResponseWriter : public Responder {
   void Fail(const HttpError& error) override;
   bool Ended() const override;
   void OnAbandon(std::function<void()> cancel) override;
-  void AddField(std::string_view name, std::string_view value) override;
+  void SetField(std::string_view name, std::string_view value) override;
   void OnSilence(const std::function<void()>& fill) override;
   void SetErrorEvent(const std::function<std::string(const HttpError&)>& event) override;
 

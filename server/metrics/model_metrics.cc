@@ -1,6 +1,7 @@
 #include "server/metrics/model_metrics.h"
 
 #include "base/status.h"
+#include "engine/vision/encoder.h"
 
 namespace sardine::metrics {
 namespace {
@@ -42,6 +43,34 @@ void WriteLoad(const service::Load& load, const MetricsPage::Labels& labels, Met
           "Drafted tokens accepted.");
   counter("sardine_padding_avoided_tokens_total", stats.padding_avoided,
           "Tokens that padding each step to its longest sequence would have added.");
+}
+
+void WriteWeights(const engine::WeightsStatus& weights, bool paused,
+                  const MetricsPage::Labels& labels, MetricsPage& page) {
+  const auto gauge = [&](const char* name, auto value, const char* help) {
+    page.Gauge(name, help, labels, static_cast<double>(value));
+  };
+  int64_t adapter_bytes = 0;
+  for (const engine::AdapterInfo& adapter : weights.adapters) adapter_bytes += adapter.bytes;
+  gauge("sardine_adapters", weights.adapters.size(), "Adapters that are loaded.");
+  gauge("sardine_adapter_bytes", adapter_bytes, "The memory that they take.");
+  gauge("sardine_asleep", !weights.awake(), "1 while the model is asleep.");
+  gauge("sardine_paused", paused, "1 while new requests wait for a resume.");
+  page.Counter("sardine_weight_replacements_total", "Times that the weights were replaced.", labels,
+               static_cast<double>(weights.replacements));
+}
+
+// The counters start again with each version of the weights.
+void WritePictures(const vision::EncoderStats& stats, const MetricsPage::Labels& labels,
+                   MetricsPage& page) {
+  const auto counter = [&](const char* name, int64_t value, const char* help) {
+    page.Counter(name, help, labels, static_cast<double>(value));
+  };
+  counter("sardine_images_encoded_total", stats.encoded, "Images that the tower has encoded.");
+  counter("sardine_image_cache_hits_total", stats.hits, "Images that were encoded already.");
+  counter("sardine_image_encoder_parts_total", stats.parts, "The tower's turns between steps.");
+  page.Gauge("sardine_image_cache_bytes", "The memory that encoded images take.", labels,
+             static_cast<double>(stats.cached_bytes));
 }
 
 }  // namespace
@@ -107,13 +136,18 @@ void ModelMetrics::Write(const service::Service& service, MetricsPage& page) con
   };
   const service::Load load = service.GetLoad();
   WriteLoad(load, labels, page);
+  const engine::WeightsStatus weights = model.Status();
+  WriteWeights(weights, service.gate().paused(), labels, page);
+  if (const auto variant = service.gate().Peek("");
+      variant != nullptr && variant->pictures != nullptr) {
+    WritePictures(variant->pictures->Stats(), labels, page);
+  }
   page.Gauge("vllm:cache_config_info", "The KV cache: the tokens in a page, and the pages.",
              with({{"block_size", Cat(kernels::kPageTokens)},
                    {"num_gpu_blocks", Cat(load.scheduler.pages)}}),
              1);
   page.Gauge("sardine_build_info", "Replicas with one fingerprint give the same answers.",
-             with({{"version", SARDINE_VERSION}, {"system_fingerprint", model.info.fingerprint}}),
-             1);
+             with({{"version", SARDINE_VERSION}, {"system_fingerprint", weights.fingerprint}}), 1);
   page.Counter("vllm:prompt_tokens_total", "Tokens of prompts and inputs, cached ones included.",
                labels, static_cast<double>(prompt_tokens_));
   page.Counter("vllm:generation_tokens_total", "Tokens that were drawn.", labels,

@@ -25,9 +25,28 @@ std::string FingerprintOf(std::string_view pem) {
 
 absl::StatusOr<ClientInfo> Authenticator::Identify(std::string_view authorization,
                                                    std::string_view certificate) const {
+  // An empty set of keys would let everyone in.
+  if (admin_keys_ != nullptr && admin_keys_->size() > 0) {
+    if (const absl::StatusOr<net::ApiKey> key = admin_keys_->Check(authorization); key.ok()) {
+      return ClientInfo{.tenant = net::Sha256(Cat(key->secret, certificate)),
+                        .key_name = key->name.empty() ? Cat("admin:", key->line) : key->name,
+                        .admin = true};
+    }
+  }
   ASSIGN_OR_RETURN(const net::ApiKey key, keys_.Check(authorization));
   return ClientInfo{.tenant = net::Sha256(Cat(key.secret, certificate)),
                     .key_name = NameOf(key, certificate)};
+}
+
+absl::StatusOr<ClientInfo> Authenticator::IdentifyAdmin(std::string_view authorization,
+                                                        std::string_view certificate) const {
+  if (authorization.empty()) {
+    return absl::UnauthenticatedError(
+        "this call needs an admin key, sent as Authorization: Bearer KEY");
+  }
+  ASSIGN_OR_RETURN(ClientInfo client, Identify(authorization, certificate));
+  if (client.admin) return client;
+  return absl::PermissionDeniedError("this call needs one of the keys in --admin-key-file");
 }
 
 // Every caller can read the metrics, and even part of a key's hash would let it test guesses.
@@ -39,7 +58,7 @@ std::string Authenticator::NameOf(const net::ApiKey& key, std::string_view certi
 }
 
 bool Authenticator::HasOtherTenants(std::string_view certificate) const {
-  return !certificate.empty() || keys_.size() > 1;
+  return !certificate.empty() || keys_.size() > (admin_keys_ != nullptr ? 0 : 1);
 }
 
 }  // namespace sardine::service

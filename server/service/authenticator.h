@@ -12,13 +12,17 @@ namespace sardine::service {
 // Who may call, and which callers share a prefix cache. Thread-safe.
 class Authenticator {
  public:
-  // `keys` must outlive it.
-  explicit Authenticator(const net::ApiKeys& keys) : keys_(keys) {}
+  // Both must outlive it. `admin_keys` is null for none. They are let in wherever `keys` are.
+  explicit Authenticator(const net::ApiKeys& keys, const net::ApiKeys* admin_keys = nullptr)
+      : keys_(keys), admin_keys_(admin_keys) {}
 
   // A caller's `tenant` and `key_name`, or the reason to refuse it. The tenant is a hash of its key
   // and of its certificate, which is empty if the server asks for none.
   absl::StatusOr<ClientInfo> Identify(std::string_view authorization,
                                       std::string_view certificate) const;
+  // The same for a call that changes the server. PermissionDenied for a key that is no admin's.
+  absl::StatusOr<ClientInfo> IdentifyAdmin(std::string_view authorization,
+                                           std::string_view certificate) const;
   // Whether the server can tell a caller with that certificate from any other that it lets in.
   bool HasOtherTenants(std::string_view certificate) const;
 
@@ -26,6 +30,7 @@ class Authenticator {
   std::string NameOf(const net::ApiKey& key, std::string_view certificate) const;
 
   const net::ApiKeys& keys_;
+  const net::ApiKeys* const admin_keys_;
 };
 
 }  // namespace sardine::service

@@ -1,5 +1,7 @@
 #include "server/service/clear_caches_job.h"
 
+#include "engine/vision/encoder.h"
+
 namespace sardine::service {
 
 absl::StatusOr<Demand> ClearCachesJob::Check(const engine::ModelInfo& /*model*/) {
@@ -8,6 +10,9 @@ absl::StatusOr<Demand> ClearCachesJob::Check(const engine::ModelInfo& /*model*/)
 
 absl::Status ClearCachesJob::Start(Call& call) {
   const std::optional<uint64_t> tenant = request().tenant;
+  if (const auto variant = call.variant(); variant != nullptr && variant->pictures != nullptr) {
+    variant->pictures->ClearCache(tenant);
+  }
   const auto cleared = [open = call.shared_from_this(), tenant] {
     if (!tenant) open->context().model.plans.Clear();
     open->Post({});  // The reply must not be sent from the engine's thread.

@@ -4,7 +4,7 @@
 
 namespace sardine::service {
 
-// Empties the prefix cache and the cache of attention masks. It calls back once.
+// Empties the caches of prefixes, of pictures and of attention masks. It calls back once.
 class ClearCachesJob final : public TypedJob<ClearCachesRequest, std::monostate> {
  public:
   using TypedJob::TypedJob;

@@ -15,6 +15,7 @@ struct ClientInfo {
   std::string request_id;
   std::string tenant;    // As Authenticator gives it, as is the next.
   std::string key_name;  // What metrics call it.
+  bool admin = false;    // Whether its key may change the server.
   std::string cache_salt;
   Clock::time_point arrived = Clock::now();
   Clock::time_point deadline = Clock::time_point::max();

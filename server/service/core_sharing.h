@@ -18,7 +18,7 @@ class CoreSharing {
   static constexpr Duration kShortestPause = std::chrono::milliseconds(2);
   static constexpr Duration kLongestPause = std::chrono::milliseconds(25);
 
-  // Around each step, on one thread. BeginStep may pause first.
+  // Around each step, on one thread at a time. BeginStep may pause first.
   void BeginStep();
   void EndStep();
 

@@ -13,7 +13,13 @@ absl::Status Health::Liveness() const {
 
 absl::Status Health::Readiness() const {
   RETURN_IF_ERROR(AttentionReadiness());
-  return Liveness();
+  RETURN_IF_ERROR(Liveness());
+  for (const Service* service : models_.all()) {
+    const ServedModel& model = service->model();
+    if (model.Status().awake()) continue;
+    return absl::UnavailableError("a model is asleep");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Health::AttentionReadiness() const {

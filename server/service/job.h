@@ -40,6 +40,20 @@ struct Demand {
   int32_t places = 0;     // That it takes in the queue, until it has fewer sequences left.
 };
 
+// For whoever works for a call outside the service. It keeps neither the call nor its weights
+// alive, and may outlive the service. Thread-safe, and no method blocks.
+class Waiter {
+ public:
+  virtual ~Waiter() = default;
+
+  // Whether the work is of no more use. It ends a call that has waited past the queue's timeout.
+  virtual bool GivenUp() = 0;
+  // The work has begun. The time that it takes is no time in the queue.
+  virtual void Begin() = 0;
+  // Has a worker go on with the call. Call it at most once.
+  virtual void Resume() = 0;
+};
+
 // Thread-safe.
 class Call : public std::enable_shared_from_this<Call> {
  public:
@@ -50,7 +64,8 @@ class Call : public std::enable_shared_from_this<Call> {
   virtual uint64_t tenant() const = 0;
   virtual uint64_t cache_scope() const = 0;
   // The weights that answer it, from Start on. Null once it has ended, and if the model's never
-  // change.
+  // change. A job with no work for the engine may have none. While a copy is held, sleep and a load
+  // in place must wait.
   virtual std::shared_ptr<const engine::Variant> variant() const = 0;
   // Set once the call has ended, for whatever reason.
   virtual const std::atomic<bool>& ended() const = 0;
@@ -61,6 +76,10 @@ class Call : public std::enable_shared_from_this<Call> {
   // Runs slow work in the background, where only its tenant's slow work waits for it, if there is
   // room for `bytes` until then. An error of `work` ends the call.
   virtual absl::Status RunInBackground(int64_t bytes, std::function<absl::Status()> work) = 0;
+  // Keeps `then` until the result resumes the call, if there is room for `bytes` until `then` has
+  // run. An error of `then` ends the call. A call has one wait at a time.
+  virtual absl::StatusOr<std::shared_ptr<Waiter>> Wait(int64_t bytes,
+                                                       std::function<absl::Status()> then) = 0;
   // Gives the job an event of its own making.
   virtual void Post(engine::Event event) = 0;
   // As Engine's methods.

@@ -19,6 +19,14 @@ struct ServedModel {
   const chat::ChatTemplate* chat = nullptr;  // Null for none.
   engine::LiveWeights* weights = nullptr;    // Null if `forward` has one set, which never changes.
   images::Policy images;
+  std::string default_adapter;  // That answers a request with no name. Empty for the base.
+
+  const std::string& DefaultName() const {
+    return default_adapter.empty() ? name : default_adapter;
+  }
+  engine::WeightsStatus Status() const {
+    return weights != nullptr ? weights->Status() : engine::WeightsStatus{info.fingerprint};
+  }
 };
 
 }  // namespace sardine::service

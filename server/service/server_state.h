@@ -10,6 +10,8 @@
 
 namespace sardine::service {
 
+class Admin;
+
 // How a request ended.
 struct Outcome {
   std::string_view protocol;
@@ -26,6 +28,7 @@ struct ServerState {
   std::function<void(const Outcome&)> on_outcome = [](const Outcome&) {};
   ModelRegistry models;
   Health health{models};
+  Admin* admin = nullptr;  // Null unless there are admin keys.
 };
 
 }  // namespace sardine::service

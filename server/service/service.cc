@@ -1,10 +1,13 @@
 #include "server/service/service.h"
 
 #include <algorithm>
+#include <future>
 
 #include "base/busy.h"
 #include "base/error_details.h"
 #include "base/out_of_memory.h"
+#include "engine/vision/encoder.h"
+#include "server/service/open_call.h"
 #include "server/tools/learn_syntax.h"
 
 namespace sardine::service {
@@ -19,117 +22,7 @@ constexpr int64_t kLargeInputBytes = 64 << 10;
 // What a call counts for beyond its input, so that the limit on bytes bounds their number too.
 constexpr int64_t kCallBytes = 16 << 10;
 
-Ending EndingOf(const absl::Status& status) {
-  if (IsBusy(status)) return Ending::kRefused;
-  return absl::IsDeadlineExceeded(status) ? Ending::kExpired : Ending::kFailed;
-}
-
 }  // namespace
-
-class Service::OpenCall final : public Call {
- public:
-  OpenCall(Service& service, std::unique_ptr<Job> job, ClientInfo client)
-      : service_(service),
-        job_(std::move(job)),
-        client_(std::move(client)),
-        tenant_(TenantIdOf(client_)) {}
-
-  const JobContext& context() const override { return service_.context_; }
-  engine::Clock::time_point arrived() const override { return client_.arrived; }
-  uint64_t tenant() const override { return tenant_; }
-  uint64_t cache_scope() const override { return cache_scope_; }
-  std::shared_ptr<const engine::Variant> variant() const override {
-    engine::LiveWeights* weights = service_.model_.weights;
-    return weights == nullptr ? nullptr : weights->Current("").value_or(nullptr);
-  }
-  const std::atomic<bool>& ended() const override { return ended_; }
-
-  absl::Status Submit(std::vector<engine::EngineRequest> parts, int64_t held_bytes) override {
-    return service_.Submit(*this, std::move(parts), held_bytes);
-  }
-
-  absl::Status RunInBackground(int64_t bytes, std::function<absl::Status()> work) override {
-    const auto self = std::static_pointer_cast<OpenCall>(shared_from_this());
-    const MustAllocate must_allocate;
-    const std::scoped_lock lock(service_.mutex_);
-    RETURN_IF_ERROR(service_.CheckRoomLocked(*this, bytes));
-    service_.EnqueueLocked(service_.background_, self, bytes, std::move(work));
-    return absl::OkStatus();
-  }
-
-  void Post(engine::Event event) override {
-    event.request = id_;
-    service_.delivery_.Post([&service = service_, event = std::move(event)]() mutable {
-      service.Deliver(std::move(event));
-    });
-  }
-
-  void CancelChoice(int32_t part, int32_t choice) override {
-    service_.engine_.CancelChoice({id_, part, choice});
-  }
-
-  void ClearPrefixCache(std::function<void()> done, std::optional<uint64_t> tenant) override {
-    service_.engine_.ClearPrefixCache(std::move(done), tenant);
-  }
-
-  bool EndSequence() override { return service_.EndSequence(*this); }
-  bool End() override { return service_.Close(id_, Ending::kCompleted); }
-
-  bool Complete(const GenerateSummary& summary) override {
-    if (!End()) return false;
-    context().observer.OnComplete(demand_.job, client_.request_id, summary);
-    return true;
-  }
-
- private:
-  friend class Service;
-
-  // A job that has ended its call may still run out of memory for the reply.
-  void Fail(const absl::Status& status) {
-    if (service_.Close(id_, EndingOf(status)) || completed_.exchange(false)) job_->Fail(status);
-  }
-
-  // The observer hears only of calls that have work for the model.
-  void ReportArrival() {
-    waiting_ = !demand_.job.empty();
-    if (waiting_) context().observer.OnArrive(client_.key_name);
-  }
-
-  void ReportWaitOver(engine::Clock::time_point now, bool queued) {
-    if (!waiting_.exchange(false)) return;
-    const std::chrono::duration<double> waited = now - client_.arrived;
-    context().observer.OnWaitOver(client_.key_name, waited.count(), queued);
-  }
-
-  void ReportEnd(Ending ending) {
-    if (demand_.job.empty()) return;
-    const bool turned_away = ending == Ending::kRefused || ending == Ending::kFailed;
-    ReportWaitOver(engine::Clock::now(), /*queued=*/timed_out_ || !turned_away);
-    if (ending == Ending::kAbandoned && flowing_) ending = Ending::kInterrupted;
-    context().observer.OnEnd(client_.key_name, ending);
-  }
-
-  Service& service_;
-  const std::unique_ptr<Job> job_;
-  const ClientInfo client_;
-  const uint64_t tenant_;
-  std::atomic<bool> ended_ = false;
-  std::atomic<bool> completed_ = false;
-  std::atomic<bool> waiting_ = false;
-  std::atomic<bool> timed_out_ = false;  // In the queue.
-  std::atomic<bool> flowing_ = false;    // Whether its client has been streamed a token.
-
-  // These three are constant once it is admitted.
-  engine::RequestId id_ = 0;
-  Demand demand_;
-  uint64_t cache_scope_ = 0;
-
-  // These four are guarded by the service's mutex.
-  int32_t sequences_ = 0;   // The choices or inputs that have not ended.
-  int32_t places_ = 0;      // That it still takes in the queue.
-  int64_t bytes_ = 0;       // All that it counts for.
-  int64_t held_bytes_ = 0;  // The part that it counts for from Submit until it ends.
-};
 
 Service::Service(ServedModel model, ServiceOptions options)
     : model_(std::move(model)),
@@ -138,18 +31,25 @@ Service::Service(ServedModel model, ServiceOptions options)
       grammars_(model_.tokenizer, model_.engine.vocabulary, model_.info.generation.eos_ids, {},
                 syntax_.MarkerTokens()),
       context_{model_, syntax_, grammars_, *options_.observer},
+      link_(std::make_shared<Link>(this)),
       places_(model_.engine.scheduler.max_sequences + options_.max_queue),
       input_bytes_(options_.max_input_bytes),
       workers_({kWorkers, kWorkersPerTenant}),
       background_({.threads = 2, .others_busy = [this] { return engine_.Stats().running > 0; }}),
       maskers_({kWorkers, kWorkersPerTenant}),
-      engine_(model_.engine, model_.forward, [this](std::vector<engine::Event> events) {
-        delivery_.Post([this, events = std::move(events)]() mutable {
-          for (engine::Event& event : events) Deliver(std::move(event));
-        });
-      }) {}
+      engine_(model_.engine, model_.forward,
+              [this](std::vector<engine::Event> events) {
+                delivery_.Post([this, events = std::move(events)]() mutable {
+                  for (engine::Event& event : events) Deliver(std::move(event));
+                });
+              }),
+      gate_(model_.weights, std::bind_front(&Service::Begin, this)) {}
 
 Service::~Service() {
+  {
+    const std::scoped_lock lock(link_->mutex);
+    link_->service = nullptr;
+  }
   workers_.Stop();
   background_.Stop();
   maskers_.Stop();
@@ -172,12 +72,18 @@ void Service::HoldLocked(OpenCall& call, int64_t bytes) {
   input_bytes_.Add(call.tenant_, bytes);
 }
 
-engine::RequestId Service::Open(std::unique_ptr<Job> job, ClientInfo client) {
+engine::RequestId Service::Open(std::unique_ptr<Job> job, ClientInfo client,
+                                std::shared_ptr<ModelChoice> choice) {
   const MustAllocate must_allocate;
-  const auto call = std::make_shared<OpenCall>(*this, std::move(job), std::move(client));
+  const auto call =
+      std::make_shared<OpenCall>(*this, std::move(job), std::move(client), std::move(choice));
   if (const absl::Status admitted = Admit(call); !admitted.ok()) {
-    call->ReportEnd(EndingOf(admitted));
+    call->ReportEnd(OpenCall::EndingOf(admitted));
     call->job_->Fail(admitted);
+  } else if (call->demand_.job.empty()) {
+    Begin(call->id_, gate_.Peek(call->adapter()));
+  } else {
+    gate_.Enter(call->id_, call->adapter(), std::min(call->client_.deadline, call->StartBy()));
   }
   return call->id_;
 }
@@ -202,8 +108,39 @@ absl::Status Service::Admit(const std::shared_ptr<OpenCall>& call) {
   places_.Add(call->tenant_, call->places_ = places);
   call->id_ = ++last_id_;
   calls_[call->id_] = call;
-  EnqueueLocked(workers_, call, bytes, [&open = *call] { return open.job_->Start(open); });
+  HoldLocked(*call, call->held_bytes_ = bytes);
   return absl::OkStatus();
+}
+
+absl::Status Service::QueueTimedOut() const {
+  return Busy("the request waited in the queue for longer than queue-timeout, ",
+              std::chrono::duration<double>(options_.queue_timeout).count(), " s");
+}
+
+void Service::Begin(engine::RequestId id, absl::StatusOr<VariantGate::Held> variant) {
+  std::unique_lock lock(mutex_);
+  const auto found = calls_.find(id);
+  if (found == calls_.end()) return;
+  const std::shared_ptr<OpenCall> call = found->second;
+  if (!variant.ok()) {
+    lock.unlock();
+    return call->Fail(WhyNotBegun(*call, variant.status()));
+  }
+  call->begun_ = true;
+  call->variant_ = *std::move(variant);
+  const int64_t bytes = std::exchange(call->held_bytes_, 0);
+  HoldLocked(*call, -bytes);
+  EnqueueLocked(workers_, call, bytes, [&open = *call] { return open.Start(); });
+}
+
+absl::Status Service::WhyNotBegun(OpenCall& call, const absl::Status& refusal) const {
+  if (absl::IsNotFound(refusal)) {
+    return ErrorDetails::Of(Field("model"), " ", Quote(call.adapter()), " has been unloaded")
+        .ToStatus(refusal.code());
+  }
+  if (!absl::IsDeadlineExceeded(refusal)) return refusal;
+  call.timed_out_ = call.StartBy() < call.client_.deadline;
+  return call.timed_out_ ? QueueTimedOut() : refusal;
 }
 
 void Service::EnqueueLocked(WorkQueue& queue, std::shared_ptr<OpenCall> call, int64_t bytes,
@@ -236,13 +173,18 @@ absl::Status Service::Submit(OpenCall& call, std::vector<engine::EngineRequest> 
                            .streams = client.streams,
                            .on_start = on_start,
                            .offload = offload};
-  if (options_.queue_timeout.count() > 0) sender.start_by = client.arrived + options_.queue_timeout;
   const MustAllocate must_allocate;
   // Under the lock, so that the engine never hears of the cancellation before the request.
   const std::scoped_lock lock(mutex_);
   if (call.ended_) return absl::OkStatus();
   RETURN_IF_ERROR(CheckRoomLocked(call, held_bytes));
   HoldLocked(call, call.held_bytes_ = held_bytes);
+  sender.start_by = call.StartBy();
+  if (const VariantGate::Held& variant = call.variant_; variant != nullptr) {
+    sender.variant = variant->conditioning;
+    // So the gate counts the engine and its steps among the holders.
+    sender.variant.weights = {variant, variant->conditioning.weights.get()};
+  }
   engine_.Submit(call.id_, std::move(parts), std::move(sender));
   return absl::OkStatus();
 }
@@ -255,8 +197,7 @@ void Service::Deliver(engine::Event event) {
   lock.unlock();
   if (event.overdue) {
     call->timed_out_ = true;
-    event.status = Busy("the request waited in the queue for longer than queue-timeout, ",
-                        std::chrono::duration<double>(options_.queue_timeout).count(), " s");
+    event.status = QueueTimedOut();
   }
   // A step that finds no memory says nothing of the size of any one request.
   if (absl::IsResourceExhausted(event.status)) {
@@ -291,22 +232,27 @@ bool Service::EndSequence(OpenCall& call) {
 bool Service::Close(engine::RequestId id, Ending ending) {
   const MustAllocate must_allocate;
   std::shared_ptr<OpenCall> call;  // Its job is destroyed after the lock is released.
+  VariantGate::Held variant;       // So are these two.
+  std::function<absl::Status()> then;
   const std::scoped_lock lock(mutex_);
   const auto found = calls_.find(id);
   if (found == calls_.end()) return false;
   call = std::move(found->second);
   calls_.erase(found);
   call->ended_ = true;
+  variant = std::move(call->variant_);
+  then = std::exchange(call->then_, nullptr);
+  if (!call->begun_) gate_.Leave(id);
   call->completed_ = ending == Ending::kCompleted;
   if (ending == Ending::kAbandoned && call->client_.HasExpired()) ending = Ending::kExpired;
-  if (call->sequences_ > 0) {
+  if (call->begun_ && call->sequences_ > 0) {
     engine_.Cancel(id, ending == Ending::kAbandoned ? admission::Ending::kClientLeft
                                                     : admission::Ending::kFailed);
   }
   call->ReportEnd(ending);
   sequences_ -= call->sequences_;
   places_.Add(call->tenant_, -call->places_);
-  HoldLocked(*call, -call->held_bytes_);
+  HoldLocked(*call, -call->held_bytes_ - call->waiting_bytes_);
   if (calls_.empty()) idle_.notify_all();
   return true;
 }
@@ -325,9 +271,41 @@ absl::Status Service::Progress() const {
   return absl::UnavailableError("a step is taking longer than step-timeout");
 }
 
+void Service::AbortRunning(bool outdated_only) {
+  std::vector<std::shared_ptr<OpenCall>> running;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [id, call] : calls_) {
+      if (call->begun_ && !call->demand_.job.empty()) running.push_back(call);
+    }
+  }
+  const auto weights_of = [](const VariantGate::Held& variant) {
+    return variant != nullptr ? variant->conditioning.weights.get() : nullptr;
+  };
+  const VariantGate::Held current = outdated_only ? gate_.Peek("") : nullptr;
+  const absl::Status aborted = absl::UnavailableError("the server's operator aborted the request");
+  for (const std::shared_ptr<OpenCall>& call : running) {
+    if (outdated_only && weights_of(call->variant()) == weights_of(current)) continue;
+    if (Close(call->id_, Ending::kFailed)) call->job_->Fail(aborted);
+  }
+}
+
+void Service::ClearCaches() {
+  const auto cleared = std::make_shared<std::promise<void>>();
+  const std::future<void> done = cleared->get_future();
+  engine_.ClearPrefixCache([cleared] { cleared->set_value(); });
+  done.wait();
+  if (model_.weights == nullptr) return;
+  const auto variant = model_.weights->Current("");
+  if (variant.ok() && (*variant)->pictures != nullptr) (*variant)->pictures->ClearCache();
+}
+
 void Service::StopAccepting() {
-  const std::scoped_lock lock(mutex_);
-  accepting_ = false;
+  {
+    const std::scoped_lock lock(mutex_);
+    accepting_ = false;
+  }
+  gate_.RefuseWhilePaused();
 }
 
 bool Service::Drain(engine::Clock::duration timeout) {

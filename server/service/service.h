@@ -6,7 +6,8 @@
 //
 // Admitted work waits in four places: for a worker, for a background thread that compiles slow
 // response formats, in the engine's scheduler, and for a thread that finds a slow token mask. Each
-// is shared equally among tenants, and no tenant can fill the queue for the others.
+// is shared equally among tenants, and no tenant can fill the queue for the others. Before those, a
+// call passes the gate, which binds it to one variant of the weights.
 #pragma once
 
 #include <condition_variable>
@@ -21,6 +22,8 @@
 #include "base/shared_limit.h"
 #include "base/work_queue.h"
 #include "server/service/job.h"
+#include "server/service/model_choice.h"
+#include "server/service/variant_gate.h"
 
 namespace sardine::service {
 
@@ -38,7 +41,7 @@ struct ServiceOptions {
   std::shared_ptr<ServiceObserver> observer = std::make_shared<ServiceObserver>();
 };
 
-// Thread-safe, and no method but Drain waits for the model.
+// Thread-safe, and no method but Drain and ClearCaches waits for the model.
 class Service {
  public:
   Service(ServedModel model, ServiceOptions options);
@@ -46,12 +49,14 @@ class Service {
   ~Service();
 
   // Starts a job, as in Run<ScoreJob>(request, callback). One that is refused gets its error at
-  // once, and the id 0. A job that the model cannot do is FailedPrecondition.
+  // once, and the id 0. A job that the model cannot do is FailedPrecondition. With no `choice`
+  // it has no adapter.
   template <typename JobType>
   engine::RequestId Run(typename JobType::Request request,
-                        Callback<typename JobType::Reply> callback, ClientInfo client = {}) {
+                        Callback<typename JobType::Reply> callback, ClientInfo client = {},
+                        std::shared_ptr<ModelChoice> choice = nullptr) {
     return Open(std::make_unique<JobType>(std::move(request), std::move(callback)),
-                std::move(client));
+                std::move(client), std::move(choice));
   }
 
   // Ends a call's work, if it has any left. A callback that has begun may still finish. A call that
@@ -65,17 +70,32 @@ class Service {
   // Fails while a step is overdue, and once the device is lost.
   absl::Status Progress() const;
 
-  // From now on new calls fail as Unavailable. Those in hand, queued or running, go on.
+  VariantGate& gate() { return gate_; }
+  const VariantGate& gate() const { return gate_; }
+  // These two are for whoever changes the weights. The first fails the calls that have passed the
+  // gate and have work for the engine: all, or those whose variant is no longer the current one.
+  void AbortRunning(bool outdated_only = false);
+  // Of prefixes and of pictures, for every tenant.
+  void ClearCaches();
+
+  // From now on new calls fail as Unavailable, as do those that a pause holds up. The others in
+  // hand, queued or running, go on.
   void StopAccepting();
   // Whether the calls in hand ended within `timeout`.
   bool Drain(engine::Clock::duration timeout);
 
  private:
   class OpenCall;
+  struct Link;
 
-  engine::RequestId Open(std::unique_ptr<Job> job, ClientInfo client);
-  // Gives a call its id and its places and has a worker start it, or says why not.
+  engine::RequestId Open(std::unique_ptr<Job> job, ClientInfo client,
+                         std::shared_ptr<ModelChoice> choice);
+  // Gives a call its id and its places, or says why not.
   absl::Status Admit(const std::shared_ptr<OpenCall>& call);
+  // Has a worker start a call that has passed the gate.
+  void Begin(engine::RequestId id, absl::StatusOr<VariantGate::Held> variant);
+  absl::Status WhyNotBegun(OpenCall& call, const absl::Status& refusal) const;
+  absl::Status QueueTimedOut() const;
   // Has `queue` run a call's `work`, unless the call ends first. `bytes` count until then,
   // even if it has ended.
   void EnqueueLocked(WorkQueue& queue, std::shared_ptr<OpenCall> call, int64_t bytes,
@@ -94,6 +114,7 @@ class Service {
   const tools::ChatSyntax syntax_;
   grammar::GrammarCompiler grammars_;
   const JobContext context_;
+  const std::shared_ptr<Link> link_;
 
   mutable std::mutex mutex_;  // Guards the members down to the queues.
   std::condition_variable idle_;
@@ -109,6 +130,7 @@ class Service {
   WorkQueue maskers_;
   WorkQueue delivery_;
   engine::Engine engine_;
+  VariantGate gate_;
 };
 
 }  // namespace sardine::service

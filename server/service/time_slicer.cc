@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/counted_heap.h"
+
 namespace sardine::service {
 
 void TimeSlicer::Begin(size_t model) {
@@ -23,6 +25,22 @@ void TimeSlicer::Begin(size_t model) {
   }
   taken_ = true;
   level_ = std::max(level_, user.used);
+}
+
+void TimeSlicer::RunBetweenSteps(const std::function<void()>& work) {
+  const MustAllocate must_allocate;  // An exception would keep the turn for ever.
+  std::unique_lock lock(mutex_);
+  const size_t user = users_.size() - 1;
+  const int64_t ticket = tickets_++;
+  changed_.wait(lock, [&] { return served_ == ticket; });
+  lock.unlock();
+  Begin(user);
+  const Clock::time_point start = Clock::now();
+  work();
+  End(user, Clock::now() - start);
+  lock.lock();
+  ++served_;
+  changed_.notify_all();
 }
 
 double TimeSlicer::ShareGap(size_t model, scheduler::Activity activity) {

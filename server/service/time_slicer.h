@@ -2,6 +2,8 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <cstdint>
+#include <functional>
 #include <mutex>
 #include <vector>
 
@@ -10,7 +12,8 @@
 namespace sardine::service {
 
 // The models on one device take turns, a step each, since each step uses all of it. The one that
-// has had the least time goes next, so short steps and long ones get equal shares. Thread-safe.
+// has had the least time goes next, so short steps and long ones get equal shares. Work outside
+// steps, such as encoding pictures and loading weights, counts as one more model. Thread-safe.
 class TimeSlicer {
  public:
   using Clock = std::chrono::steady_clock;
@@ -20,11 +23,14 @@ class TimeSlicer {
   static constexpr Clock::duration kPatience = std::chrono::milliseconds(2);
 
   explicit TimeSlicer(size_t models, Clock::duration patience = kPatience)
-      : patience_(patience), users_(models) {}
+      : patience_(patience), users_(models + 1) {}
 
   // Around each step. Begin waits for the turn.
   void Begin(size_t model);
   void End(size_t model, Clock::duration took);
+
+  // As a DeviceTurn. The threads that call it take their turns in the order in which they came.
+  void RunBetweenSteps(const std::function<void()>& work);
 
   // As EngineOptions' share_gap. A stream waits for a step of each model that has prompts, so they
   // divide the least target among them.
@@ -41,6 +47,8 @@ class TimeSlicer {
   std::mutex mutex_;  // Guards the rest.
   std::condition_variable changed_;
   std::vector<User> users_;
+  int64_t tickets_ = 0;  // That RunBetweenSteps has given out, and has served.
+  int64_t served_ = 0;
   bool taken_ = false;
   Clock::duration level_ = {};  // The most that a model had used when it began a turn.
 };

@@ -1,5 +1,6 @@
 #include "server/verify/verify_run.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/status.h"
@@ -66,6 +67,7 @@ absl::Status VerifyRun::ChooseName() {
     const absl::StatusOr<Claim> claim = Claim::Parse(text);
     if (!claim.ok()) continue;
     const std::string named = claim->body()["model"].String().value_or(model_name());
+    if (std::ranges::count(options_.model.adapters, named) > 0) continue;
     for (const std::string& name : {model_name(), batch::PlainName(named), named}) {
       if (batch::ResultId::Of(place, name, line.text).digest != claim->id.digest) continue;
       options_.model.name = name;
@@ -89,7 +91,8 @@ absl::Status VerifyRun::Check(api::LocalApi& api, ModelFacts model, int64_t widt
 absl::StatusOr<std::optional<batch::Task>> VerifyRun::Next() {
   for (batch::Line line; place_ < progress_.total;) {
     RETURN_IF_ERROR(reader_.Next(line).status());
-    batch::ResultId id = batch::ResultId::Of(++place_, model_name(), line.text);
+    ++place_;
+    batch::ResultId id = batch::ResultId::Of(place_, scan_.NameOf(place_), line.text);
     batch::Task task = scan_.TaskOf(line, id);
     const std::optional<Location>& result = index_.Find(place_);
     if (!result) {
@@ -104,7 +107,7 @@ absl::StatusOr<std::optional<batch::Task>> VerifyRun::Next() {
       Settle(task, *result, {Verdict::kDiffers, std::string(claim.status().message())});
       continue;
     }
-    NoteOrigin(*claim);
+    NoteOrigin(*claim, model_.variants.at(scan_.AdapterOf(place_)));
     id.identity = claim->id.identity;
     task.id = id.ToString();
     task.earlier = claim->ToReplay();
@@ -115,14 +118,14 @@ absl::StatusOr<std::optional<batch::Task>> VerifyRun::Next() {
   return std::nullopt;
 }
 
-void VerifyRun::NoteOrigin(const Claim& claim) {
+void VerifyRun::NoteOrigin(const Claim& claim, const ModelFacts::Variant& variant) {
   if (!claim.id.identity) return;
-  const engine::ModelIdentity& ours = model_.identity;
+  const engine::ModelIdentity& ours = variant.identity;
   tally_.of_other_files += claim.id.identity->files != ours.files ? 1 : 0;
   tally_.of_other_settings += claim.id.identity->settings != ours.settings ? 1 : 0;
   const std::string named =
-      claim.body()["system_fingerprint"].String().value_or(model_.fingerprint);
-  tally_.of_other_arithmetic += *claim.id.identity == ours && named != model_.fingerprint ? 1 : 0;
+      claim.body()["system_fingerprint"].String().value_or(variant.fingerprint);
+  tally_.of_other_arithmetic += *claim.id.identity == ours && named != variant.fingerprint ? 1 : 0;
 }
 
 // The line is read again, since a window's worth of results may be far larger than its requests.

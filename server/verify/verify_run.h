@@ -28,8 +28,12 @@ struct VerifyOptions {
 
 // What is needed of the model, besides its API.
 struct ModelFacts {
-  engine::ModelIdentity identity;
-  std::string fingerprint;
+  struct Variant {
+    engine::ModelIdentity identity;
+    std::string fingerprint;
+  };
+
+  std::map<std::string, Variant> variants;  // By the same names as batch::Identities.
   TokenText text_of;
 };
 
@@ -77,7 +81,7 @@ class VerifyRun final : private batch::TaskSource {
   absl::Status ChooseName();
   absl::StatusOr<std::optional<batch::Task>> Next() override;
   absl::Status Take(const batch::Task& task, batch::Outcome outcome) override;
-  void NoteOrigin(const Claim& claim);
+  void NoteOrigin(const Claim& claim, const ModelFacts::Variant& variant);
   void Settle(const batch::Task& task, const Location& result, const Finding& finding);
   // An empty `finding` is none.
   void Close(int64_t place, std::string finding);

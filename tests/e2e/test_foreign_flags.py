@@ -50,7 +50,7 @@ def test_a_pasted_line_serves_as_ours_does(tiny_model, theirs, unneeded):
     ("theirs", "words"),
     [
         ("--tensor-parallel-size 2", '--tensor-parallel-size "2" has no equivalent here; there is'),
-        ("--lora_modules a=b", "--lora-modules has no equivalent here; there is none"),
+        ("--lora_scaled a 0.5", "--lora-scaled has no equivalent here; --lora NAME="),
         ("--kv-cache-dtype fp8", "use --kv-dtype"),
         ("--quantization bitsandbytes", "--quantize int8"),
         ("-ngl 20", "--device cuda"),

@@ -23,7 +23,7 @@ std::string BareEvent(std::string_view type) {
 
 }  // namespace
 
-MessageWriter::MessageWriter(std::string id, const service::ServedModel& model,
+MessageWriter::MessageWriter(std::string id, const service::ModelChoice& model,
                              const Generation& generation, bool omits_thinking,
                              std::set<std::string> eager_tools)
     : BlockWriter(model, generation.stream),
@@ -80,8 +80,8 @@ void MessageWriter::WriteUsage(JsonWriter& json) const {
 
 void MessageWriter::WriteMessage(bool whole, JsonWriter& json) const {
   json.BeginObject().Key("id").String(id_).Key("type").String("message");
-  json.Key("role").String("assistant").Key("model").String(model().name);
-  json.Key("system_fingerprint").String(model().info.fingerprint);
+  json.Key("role").String("assistant").Key("model").String(chosen().name());
+  json.Key("system_fingerprint").String(chosen().fingerprint());
   json.Key("seed").Raw(Cat(seed())).Key("content").BeginArray();
   for (const ReplyBlock& block : blocks()) WriteBlock(block, whole, json);
   json.EndArray();

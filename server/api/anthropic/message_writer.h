@@ -15,7 +15,7 @@ class MessageWriter final : public BlockWriter {
  public:
   // `model` must outlive it. The calls of `eager_tools` are streamed unchecked, as they are
   // written.
-  MessageWriter(std::string id, const service::ServedModel& model, const Generation& generation,
+  MessageWriter(std::string id, const service::ModelChoice& model, const Generation& generation,
                 bool omits_thinking, std::set<std::string> eager_tools);
 
   std::string Whole(const service::GenerateDelta& reply) override;

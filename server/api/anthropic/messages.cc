@@ -162,9 +162,8 @@ void Messages(FieldReader& fields, RequestContext& context) {
   if (!context.Accept(fields)) return;
 
   generation.prompts.emplace_back(std::move(prompted.chat));
-  auto writer =
-      std::make_unique<MessageWriter>("msg_" + context.id, context.service.model(), generation,
-                                      prompted.omits_thinking, std::move(eager_tools));
+  auto writer = std::make_unique<MessageWriter>("msg_" + context.id, *context.choice, generation,
+                                                prompted.omits_thinking, std::move(eager_tools));
   Generate(std::move(generation), std::move(writer), context);
 }
 

@@ -16,7 +16,7 @@ std::string WriteResults(const service::RerankReply& reply, const RequestContext
     json.BeginObject().Key("index").Int(result.index);
     json.Key("relevance_score").Number(result.score).EndObject();
   }
-  json.EndArray().Key("system_fingerprint").String(context.service.model().info.fingerprint);
+  json.EndArray().Key("system_fingerprint").String(context.choice->fingerprint());
   json.Key("meta").BeginObject().Key("api_version").BeginObject().Key("version").String("2");
   json.EndObject().Key("tokens").BeginObject().Key("input_tokens").Int(reply.prompt_tokens);
   return json.EndObject().EndObject().EndObject().Take();

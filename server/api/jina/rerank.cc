@@ -25,8 +25,8 @@ std::string WriteRanking(const service::RerankReply& reply, const RequestContext
                          const std::vector<std::string>& documents) {
   JsonWriter json;
   json.BeginObject().Key("id").String("rerank-" + context.id);
-  json.Key("model").String(context.service.model().name);
-  json.Key("system_fingerprint").String(context.service.model().info.fingerprint);
+  json.Key("model").String(context.choice->name());
+  json.Key("system_fingerprint").String(context.choice->fingerprint());
   json.Key("results").BeginArray();
   for (const service::RerankReply::Result& result : reply.results) {
     json.BeginObject().Key("index").Int(result.index).Key("relevance_score").Number(result.score);

@@ -37,7 +37,7 @@ class ChatWriter final : public ChoicesWriter {
   ChatWriter(const RequestContext& context, const CommonFields& request, bool has_tools)
       : ChoicesWriter("chatcmpl-" + context.id,
                       request.generation.stream ? "chat.completion.chunk" : "chat.completion",
-                      context.service.model(), request),
+                      *context.choice, request),
         stream_(request.generation.stream),
         has_tools_(has_tools) {}
 

@@ -19,7 +19,7 @@ bool SamplesWithSeveralSeeds(const Generation& generation) {
 
 }  // namespace
 
-ChoicesWriter::ChoicesWriter(std::string id, std::string object, const service::ServedModel& model,
+ChoicesWriter::ChoicesWriter(std::string id, std::string object, const service::ModelChoice& model,
                              const CommonFields& request)
     : id_(std::move(id)),
       object_(std::move(object)),
@@ -35,8 +35,8 @@ ChoicesWriter::ChoicesWriter(std::string id, std::string object, const service::
 // Leaves the object open, and the array that `choices` are to go into.
 void ChoicesWriter::Begin(std::span<const service::ChoiceDelta> choices, JsonWriter& json) const {
   json.BeginObject().Key("id").String(id_).Key("object").String(object_);
-  json.Key("created").Int(created_).Key("model").String(model_.name);
-  json.Key("system_fingerprint").String(model_.info.fingerprint).Key("seed").Raw(Cat(seed_));
+  json.Key("created").Int(created_).Key("model").String(model_.name());
+  json.Key("system_fingerprint").String(model_.fingerprint()).Key("seed").Raw(Cat(seed_));
   for (const service::ChoiceDelta& choice : choices) {
     if (choice.prompt == nullptr || prompt_in_choice_) continue;
     WritePromptReport(*choice.prompt, tokens_, tokenizer(), json);

@@ -15,7 +15,7 @@ namespace sardine::api::openai {
 class ChoicesWriter : public ReplyWriter {
  public:
   // `id` and `object` are those members of the reply or of each chunk. `model` must outlive it.
-  ChoicesWriter(std::string id, std::string object, const service::ServedModel& model,
+  ChoicesWriter(std::string id, std::string object, const service::ModelChoice& model,
                 const CommonFields& request);
 
   std::string Whole(const service::GenerateDelta& reply) final;
@@ -33,7 +33,7 @@ class ChoicesWriter : public ReplyWriter {
   // The members between `index` and `finish_reason`.
   virtual void WriteContent(const Piece& piece, JsonWriter& json) = 0;
 
-  const text::Tokenizer& tokenizer() const { return model_.tokenizer; }
+  const text::Tokenizer& tokenizer() const { return model_.model().tokenizer; }
   bool wants_logprobs() const { return logprobs_; }
   bool names_as_ids() const { return tokens_.names_as_ids; }
 
@@ -45,7 +45,7 @@ class ChoicesWriter : public ReplyWriter {
 
   const std::string id_;
   const std::string object_;
-  const service::ServedModel& model_;
+  const service::ModelChoice& model_;
   const int64_t created_;
   const bool logprobs_;
   const bool include_usage_;

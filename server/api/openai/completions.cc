@@ -14,7 +14,7 @@ constexpr int64_t kDefaultMaxTokens = 16;
 class CompletionWriter final : public ChoicesWriter {
  public:
   CompletionWriter(const RequestContext& context, const CommonFields& request)
-      : ChoicesWriter("cmpl-" + context.id, "text_completion", context.service.model(), request),
+      : ChoicesWriter("cmpl-" + context.id, "text_completion", *context.choice, request),
         skip_special_tokens_(request.generation.settings.skip_special_tokens) {}
 
  private:

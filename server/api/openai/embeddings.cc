@@ -9,12 +9,12 @@
 namespace sardine::api::openai {
 namespace {
 
-std::string WriteEmbeddings(const service::EmbedReply& reply, const service::ServedModel& model,
+std::string WriteEmbeddings(const service::EmbedReply& reply, const service::ModelChoice& model,
                             bool base64) {
   static_assert(std::endian::native == std::endian::little);
   JsonWriter json;
-  json.BeginObject().Key("object").String("list").Key("model").String(model.name);
-  json.Key("system_fingerprint").String(model.info.fingerprint);
+  json.BeginObject().Key("object").String("list").Key("model").String(model.name());
+  json.Key("system_fingerprint").String(model.fingerprint());
   json.Key("data").BeginArray();
   for (size_t i = 0; i < reply.vectors.size(); ++i) {
     const std::vector<float>& vector = reply.vectors[i];
@@ -35,7 +35,7 @@ std::string WriteEmbeddings(const service::EmbedReply& reply, const service::Ser
 }  // namespace
 
 void Embeddings(FieldReader& fields, RequestContext& context) {
-  const service::ServedModel& model = context.service.model();
+  const service::ModelChoice& model = *context.choice;
   service::EmbedRequest request;
   request.inputs = fields.Inputs(fields.Required(fields.Take("input")));
   request.prompt_name = fields.String(fields.Take("prompt_name"));

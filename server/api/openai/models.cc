@@ -6,11 +6,15 @@
 namespace sardine::api::openai {
 namespace {
 
-void WriteModel(const service::ServedModel& model, int64_t created, JsonWriter& json) {
-  json.BeginObject().Key("id").String(model.name).Key("object").String("model");
+void WriteModel(const service::ModelChoice& choice, int64_t created, JsonWriter& json) {
+  const service::ServedModel& model = choice.model();
+  json.BeginObject().Key("id").String(choice.name()).Key("object").String("model");
   json.Key("created").Int(created).Key("owned_by").String("sardine");
-  json.Key("root").String(model.name).Key("max_model_len").Int(model.info.memory.context);
-  json.Key("system_fingerprint").String(model.info.fingerprint);
+  json.Key("root").String(choice.name()).Key("max_model_len").Int(model.info.memory.context);
+  json.Key("parent");
+  choice.adapter().empty() ? json.Null() : json.String(model.name);
+  json.Key("system_fingerprint").String(choice.fingerprint());
+  json.Key("images").Raw(model.info.pictures != nullptr ? "true" : "false");
   json.Key("jobs").BeginArray();
   for (const std::string_view job : service::JobsOf(model.info)) json.String(job);
   json.EndArray().EndObject();
@@ -22,13 +26,11 @@ absl::StatusOr<std::string> Models(const GetRequest& request) {
   JsonWriter json;
   if (request.rest.empty()) {
     json.BeginObject().Key("object").String("list").Key("data").BeginArray();
-    for (const service::Service* service : request.models.all()) {
-      WriteModel(service->model(), request.started, json);
-    }
+    for (const auto& choice : request.models.List()) WriteModel(*choice, request.started, json);
     return json.EndArray().EndObject().Take();
   }
-  ASSIGN_OR_RETURN(const service::Service* service, request.models.Choose(request.rest));
-  WriteModel(service->model(), request.started, json);
+  ASSIGN_OR_RETURN(const auto choice, request.models.Choose(request.rest));
+  WriteModel(*choice, request.started, json);
   return json.Take();
 }
 

@@ -24,14 +24,14 @@ void Tokenize(FieldReader& fields, RequestContext& context) {
   if (!context.Accept(fields)) return;
 
   using Ids = std::vector<int32_t>;
-  const auto write = [&info = context.service.model().info](const Ids& ids) {
+  const auto write = [&choice = *context.choice](const Ids& ids) {
     JsonWriter json;
     json.BeginObject()
         .Key("count")
         .Int(std::ssize(ids))
         .Key("max_model_len")
-        .Int(info.memory.context);
-    json.Key("system_fingerprint").String(info.fingerprint);
+        .Int(choice.model().info.memory.context);
+    json.Key("system_fingerprint").String(choice.fingerprint());
     json.Key("tokens").BeginArray();
     for (const int32_t id : ids) json.Int(id);
     return json.EndArray().EndObject().Take();
@@ -47,16 +47,16 @@ void Detokenize(FieldReader& fields, RequestContext& context) {
   if (!context.Accept(fields)) return;
   context.Run<service::DetokenizeJob>(
       std::move(request), [](const std::string& text) { return text.size(); },
-      [&info = context.service.model().info](const std::string& text) {
+      [&choice = *context.choice](const std::string& text) {
         JsonWriter json;
         json.BeginObject().Key("prompt").String(text);
-        return json.Key("system_fingerprint").String(info.fingerprint).EndObject().Take();
+        return json.Key("system_fingerprint").String(choice.fingerprint()).EndObject().Take();
       });
 }
 
 absl::StatusOr<std::string> TokenizerInfo(const GetRequest& request) {
-  ASSIGN_OR_RETURN(const service::Service* service, request.models.Choose(request.model));
-  const service::ServedModel& model = service->model();
+  ASSIGN_OR_RETURN(const auto choice, request.models.Choose(request.model));
+  const service::ServedModel& model = choice->model();
   JsonWriter json;
   const auto& named = model.tokenizer.named_tokens();
   json.BeginObject();
@@ -68,7 +68,7 @@ absl::StatusOr<std::string> TokenizerInfo(const GetRequest& request) {
   const bool has_template = model.chat != nullptr && !model.chat->source().empty();
   json.Key("chat_template");
   has_template ? json.String(model.chat->source()) : json.Null();
-  json.Key("system_fingerprint").String(model.info.fingerprint);
+  json.Key("system_fingerprint").String(choice->fingerprint());
   return json.EndObject().Take();
 }
 

@@ -26,8 +26,8 @@ void WriteStep(const engine::StepView& step, JsonWriter& json) {
 }  // namespace
 
 absl::StatusOr<std::string> Steps(const GetRequest& request) {
-  ASSIGN_OR_RETURN(const service::Service* service,
-                   request.models.Choose(request.model, "generate"));
+  ASSIGN_OR_RETURN(const auto choice, request.models.Choose(request.model, "generate"));
+  const service::Service* service = &choice->service();
   const std::string given = QueryValue(request.target, "after");
   int64_t after = 0;
   if (!given.empty() && (!absl::SimpleAtoi(given, &after) || after < 0)) {

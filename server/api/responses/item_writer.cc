@@ -33,18 +33,18 @@ void WriteNoOutput(JsonWriter& json) {
 
 }  // namespace
 
-ResponseHead::ResponseHead(std::string id, const service::ServedModel& model,
+ResponseHead::ResponseHead(std::string id, std::shared_ptr<const service::ModelChoice> model,
                            std::string_view settings)
-    : id_(std::move(id)) {
+    : id_(std::move(id)), model_(std::move(model)) {
   JsonWriter json;
   json.BeginObject().Key("id").String(id_).Key("object").String("response");
-  json.Key("created_at").Int(std::time(nullptr)).Key("model").String(model.name);
-  json.Key("system_fingerprint").String(model.info.fingerprint);
+  json.Key("created_at").Int(std::time(nullptr)).Key("model").String(model_->name());
   members_ = Cat(WithoutBraces(json.EndObject().Take()), ",", WithoutBraces(settings));
 }
 
 JsonWriter& ResponseHead::Begin(std::string_view status, JsonWriter& json) const {
-  return json.BeginObject().Raw(members_).Key("status").String(status);
+  json.BeginObject().Raw(members_).Key("system_fingerprint").String(model_->fingerprint());
+  return json.Key("status").String(status);
 }
 
 std::string ResponseHead::Event(std::string_view type, absl::FunctionRef<void(JsonWriter&)> write) {
@@ -66,7 +66,7 @@ std::string ResponseHead::FailedEvent(const http::HttpError& error) {
   });
 }
 
-ItemWriter::ItemWriter(std::shared_ptr<ResponseHead> head, const service::ServedModel& model,
+ItemWriter::ItemWriter(std::shared_ptr<ResponseHead> head, const service::ModelChoice& model,
                        bool stream, Callees callees, Keep keep, int64_t kept_bytes)
     : BlockWriter(model, stream),
       head_(std::move(head)),

@@ -19,7 +19,8 @@ namespace sardine::api::responses {
 class ResponseHead {
  public:
   // `settings` is an object, whose members the response repeats.
-  ResponseHead(std::string id, const service::ServedModel& model, std::string_view settings);
+  ResponseHead(std::string id, std::shared_ptr<const service::ModelChoice> model,
+               std::string_view settings);
 
   const std::string& id() const { return id_; }
   int64_t bytes() const { return std::ssize(members_); }
@@ -32,6 +33,7 @@ class ResponseHead {
 
  private:
   const std::string id_;
+  const std::shared_ptr<const service::ModelChoice> model_;
   std::string members_;
   std::atomic<int64_t> events_ = 0;
 };
@@ -43,7 +45,7 @@ class ItemWriter final : public BlockWriter {
   using Keep = std::function<void(const std::string& json, std::span<const ReplyBlock> output)>;
 
   // `kept_bytes` is about the size of what `keep` holds, which may be null.
-  ItemWriter(std::shared_ptr<ResponseHead> head, const service::ServedModel& model, bool stream,
+  ItemWriter(std::shared_ptr<ResponseHead> head, const service::ModelChoice& model, bool stream,
              Callees callees, Keep keep, int64_t kept_bytes);
 
   std::string Whole(const service::GenerateDelta& reply) override;

@@ -145,14 +145,14 @@ void Create(FieldReader& fields, RequestContext& context,
 
   const service::ServedModel& model = context.service.model();
   const auto head = std::make_shared<ResponseHead>(
-      NewResponseId(), model, SettingsOf(fields, model.info.generation.sampling, stores));
+      NewResponseId(), context.choice, SettingsOf(fields, model.info.generation.sampling, stores));
   context.responder->SetErrorEvent(
       [head](const http::HttpError& error) { return head->FailedEvent(error); });
   const int64_t kept_bytes = stores ? asked.conversation.Bytes() : 0;
   ItemWriter::Keep keep;
   if (stores)
     keep = KeepIn(store, context.client.tenant, head->id(), std::move(asked.conversation));
-  auto writer = std::make_unique<ItemWriter>(head, model, generation.stream,
+  auto writer = std::make_unique<ItemWriter>(head, *context.choice, generation.stream,
                                              std::move(asked.callees), std::move(keep), kept_bytes);
   generation.prompts.emplace_back(std::move(asked.chat));
   Generate(std::move(generation), std::move(writer), context);

@@ -14,6 +14,7 @@
 #include "server/api/page/page_routes.h"
 #include "server/api/responses/responses.h"
 #include "server/api/tei/tei.h"
+#include "server/api/trainers/trainers.h"
 #include "server/api/vllm/classify.h"
 
 namespace sardine::api {
@@ -53,6 +54,7 @@ std::vector<Route> AllRoutes() {
       {.path = "/openapi.json", .handler = OpenApi, .needs_model = false},
   };
   for (Route& route : responses::Routes()) routes.push_back(std::move(route));
+  for (Route& route : trainers::Routes()) routes.push_back(std::move(route));
   return page::WithPage(std::move(routes));
 }
 

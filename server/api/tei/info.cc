@@ -38,27 +38,30 @@ const char* DTypeOf(const engine::ModelInfo& info) {
 }  // namespace
 
 absl::StatusOr<std::string> Info(const GetRequest& request) {
-  ASSIGN_OR_RETURN(const service::Service* service, request.models.Choose(request.model, "embed"));
+  ASSIGN_OR_RETURN(auto choice, request.models.Choose(request.model, "embed"));
   // With no name, a model that only generates is the last that a client of these routes means.
   const auto generates = [](const service::Service* any) {
     return any->model().info.config.generates();
   };
-  if (const auto all = request.models.all(); request.model.empty() && generates(service)) {
+  if (const auto all = request.models.all();
+      request.model.empty() && generates(&choice->service())) {
     const auto other = std::ranges::find_if_not(all, generates);
-    if (other != all.end()) service = *other;
+    if (other != all.end()) {
+      ASSIGN_OR_RETURN(choice, request.models.Choose((*other)->model().DefaultName()));
+    }
   }
-  const service::ServedModel& model = service->model();
+  const service::ServedModel& model = choice->model();
   JsonWriter json;
-  json.BeginObject().Key("model_id").String(model.name).Key("model_sha").Null();
+  json.BeginObject().Key("model_id").String(choice->name()).Key("model_sha").Null();
   WriteModelType(model.info, json.Key("model_dtype").String(DTypeOf(model.info)));
-  json.Key("max_concurrent_requests").Int(service->GetLoad().capacity);
+  json.Key("max_concurrent_requests").Int(choice->service().GetLoad().capacity);
   json.Key("max_input_length").Int(service::InputLimit(model.info));
   json.Key("max_batch_tokens").Int(model.engine.batch_tokens);
   json.Key("max_batch_requests").Int(model.engine.scheduler.max_sequences);
   json.Key("max_client_batch_size").Int(engine::kMaxInputs);
   json.Key("auto_truncate").Raw(model.info.policy.auto_truncate ? "true" : "false");
   json.Key("version").String(SARDINE_VERSION);
-  return json.Key("system_fingerprint").String(model.info.fingerprint).EndObject().Take();
+  return json.Key("system_fingerprint").String(choice->fingerprint()).EndObject().Take();
 }
 
 }  // namespace sardine::api::tei

@@ -55,8 +55,8 @@ void RunClassifier(std::string_view id_prefix, WriteResult write_result, FieldRe
     const service::ServedModel& model = context.service.model();
     JsonWriter json;
     json.BeginObject().Key("id").String(Cat(id_prefix, context.id)).Key("object").String("list");
-    json.Key("created").Int(std::time(nullptr)).Key("model").String(model.name);
-    json.Key("system_fingerprint").String(model.info.fingerprint).Key("data").BeginArray();
+    json.Key("created").Int(std::time(nullptr)).Key("model").String(context.choice->name());
+    json.Key("system_fingerprint").String(context.choice->fingerprint()).Key("data").BeginArray();
     for (int64_t i = 0; i < std::ssize(reply.results); ++i) {
       write_result(reply.results[i], model.info.config.classifier.labels,
                    json.BeginObject().Key("index").Int(i));

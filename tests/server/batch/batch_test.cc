@@ -39,7 +39,7 @@ class BatchFiles : public testing::Test, api::LocalApi {
   absl::Status RunToEnd() {
     asked_ = 0;
     ASSIGN_OR_RETURN(const auto run, BatchRun::Open(input_, output_, {"m"}));
-    RETURN_IF_ERROR(run->UseModel({1, 2}));
+    RETURN_IF_ERROR(run->UseModel({{"", {1, 2}}}));
     RETURN_IF_ERROR(run->Answer(*this, 16, [] {}));
     return run->Finish();
   }

@@ -182,7 +182,8 @@ TEST_F(HttpServerTest, AsksForSomethingToSendWhileAReplyIsSilent) {
   Start({.silence = milliseconds(1)});
   const Client client(port_, Post(0));
   Responder& responder = Await(0);
-  responder.AddField("x-own", "1");
+  responder.SetField("x-own", "0");
+  responder.SetField("x-own", "1");
   responder.OnSilence([&responder] { responder.Stream("event: ping\n\n", /*last=*/false); });
   EXPECT_THAT(client.Read("ping\n\n\r\n"),
               AllOf(StartsWith("HTTP/1.1 200"), HasSubstr("\r\nx-own: 1\r\n")));
