@@ -1,3 +1,4 @@
+add_subdirectory(adapters)
 add_subdirectory(grammar)
 add_subdirectory(hub)
 add_subdirectory(image)
@@ -31,7 +32,7 @@ sardine_library(formats
 # A new family is listed once, in families.h.
 file(GLOB families CONFIGURE_DEPENDS model/families/*.cc model/families/common/*.cc)
 sardine_library(model
-  SOURCES model/generation_config.cc
+  SOURCES model/generation_config.cc model/insets.cc
           model/layers/activations.cc model/layers/attention.cc model/layers/convolution.cc
           model/layers/dense.cc model/layers/experts.cc model/layers/latent_attention.cc
           model/layers/layer.cc model/layers/layer_inputs.cc model/layers/scan.cc
@@ -43,7 +44,7 @@ sardine_library(model
   DEPS sardine::cache sardine::formats)
 
 sardine_library(engine
-  SOURCES active_request.cc engine.cc executor.cc step_history.cc
+  SOURCES active_request.cc engine.cc executor.cc split_step.cc step_history.cc
   DEPS sardine::admission sardine::backend sardine::scheduler)
 
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
@@ -55,6 +56,7 @@ sardine_library(drafters
 
 sardine_library(runtime
   SOURCES compute.cc drafter_source.cc fingerprint.cc memory_plan.cc model_source.cc
-          runtime.cc
-  DEPS sardine::chat sardine::drafters sardine::engine sardine::model sardine::text
+          runtime.cc same_model.cc served_weights.cc tower_source.cc version_loader.cc
+  DEPS sardine::adapters sardine::chat sardine::drafters sardine::engine sardine::model
+       sardine::text sardine::vision
   PRIVATE_DEPS sardine::cpu sardine::reference OpenSSL::Crypto)

@@ -11,7 +11,8 @@ namespace {
 // Two steps' worth to be in flight, and the rest to fill gaps from.
 constexpr int64_t kWindowSteps = 4;
 
-scheduler::SequenceSpec SpecOf(ChoiceId id, const EngineRequest& request, const Sender& sender) {
+scheduler::SequenceSpec SpecOf(ChoiceId id, const ActiveRequest::Part& part, const Sender& sender) {
+  const EngineRequest& request = part.request;
   const auto common = static_cast<int32_t>(request.prompt.size());
   scheduler::SequenceSpec spec = {
       .prompt = request.prompt,
@@ -22,7 +23,8 @@ scheduler::SequenceSpec SpecOf(ChoiceId id, const EngineRequest& request, const 
       .scope = sender.cache_scope,
       .tenant = sender.tenant,
       .request = id.request,
-      .takes_proposals = request.constraint == nullptr};
+      .takes_proposals = request.constraint == nullptr,
+      .conditioning = part.conditioning};
   if (id.choice < std::ssize(request.expected)) spec.expected = request.expected[id.choice];
   if (request.inputs.empty()) return spec;
   const EngineInput& input = request.inputs[id.choice];
@@ -53,7 +55,9 @@ ActiveRequest::ActiveRequest(RequestId id, std::vector<EngineRequest> parts, Sen
     SARDINE_CHECK(request.choices >= 1 && request.choices <= kMaxInputs);
     SARDINE_CHECK(request.inputs.empty() || (std::ssize(request.inputs) == request.choices &&
                                              request.max_tokens == 0 && parts.size() == 1));
-    parts_.push_back({std::move(request)});
+    auto conditioning = std::make_shared<kernels::Conditioning>(sender_.variant);
+    conditioning->insets = std::exchange(request.insets, {});
+    parts_.push_back({std::move(request), std::move(conditioning)});
   }
 }
 
@@ -69,7 +73,8 @@ admission::Workload ActiveRequest::Measure(const ActiveRequest* earlier) const {
   const EngineRequest& first = parts_[0].request;
   admission::Workload load = {.scored = first.first_scored != scheduler::kNowhere};
   std::span<const int32_t> before;
-  if (earlier != nullptr && earlier->sender_.cache_scope == sender_.cache_scope) {
+  if (earlier != nullptr && earlier->sender_.cache_scope == sender_.cache_scope &&
+      earlier->sender_.variant.variant == sender_.variant.variant) {
     before = earlier->parts_.back().request.prompt;
   }
   for (const Part& part : parts_) {
@@ -77,8 +82,13 @@ admission::Workload ActiveRequest::Measure(const ActiveRequest* earlier) const {
     const auto length = static_cast<int32_t>(request.prompt.size());
     int32_t cached = 0;
     if (scheduler_.options().prefix_cache && length > 0) {
-      cached = std::max(scheduler_.CachedPrefix(sender_.cache_scope, request.prompt),
-                        CommonPages(request.prompt, before) * kernels::kPageTokens);
+      // Equal tokens say nothing of pictures.
+      if (const kernels::Inset* inset = part.conditioning->InsetFrom(0)) {
+        before = before.first(std::min<size_t>(before.size(), inset->start));
+      }
+      cached = std::max(
+          scheduler_.CachedPrefix(sender_.cache_scope, request.prompt, part.conditioning.get()),
+          CommonPages(request.prompt, before) * kernels::kPageTokens);
       cached = std::min({cached, length - 1, request.first_scored - 1});
     }
     before = request.prompt;
@@ -165,7 +175,7 @@ bool ActiveRequest::MayAddChoice(const Part& part) const {
 void ActiveRequest::AddChoices(int32_t index) {
   for (Part& part = parts_[index]; MayAddChoice(part); ++part.added, ++part.live) {
     const ChoiceId id = {id_, index, part.added};
-    scheduler_.Add(id.sequence(), SpecOf(id, part.request, sender_));
+    scheduler_.Add(id.sequence(), SpecOf(id, part, sender_));
     part.live_tokens += InputTokens(part.request, part.added);
   }
 }

@@ -35,6 +35,7 @@ class ActiveRequest {
  public:
   struct Part {
     EngineRequest request;
+    std::shared_ptr<const kernels::Conditioning> conditioning;  // It has taken the insets.
     std::shared_ptr<const kernels::SamplingParams> scoring;
     std::vector<Constraint::Ptr> points;  // By choice, after its last token. None if it is free.
     int32_t cached_tokens = 0;

@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 #include "engine/model/weight_survey.h"
+#include "engine/same_model.h"
 
 namespace sardine::engine {
 namespace {
@@ -14,21 +15,13 @@ model::ModelLimits LimitsOfDrafter(const model::ModelLimits& target) {
           .kv_pages = target.kv_pages * target.layout.BlocksPerPage(),
           .kv_dtype = target.kv_dtype,
           .logit_rows = target.logit_rows,
-          .sequences = 1};
+          .sequences = 1,
+          .has_pool = false};
 }
 
 absl::Status CheckKeepsAll(const model::ModelConfig& target) {
   if (model::CacheLayoutOf(target, target.context).groups[0].blocks > 0) return absl::OkStatus();
   return Unsupported("it cannot draft for a model in which every layer has a sliding window");
-}
-
-absl::Status CheckSameTokens(const text::Tokenizer& own, const text::Tokenizer& target) {
-  for (int32_t id = 0; id < std::min(own.size(), target.size()); ++id) {
-    if (own.TokenBytes(id) == target.TokenBytes(id)) continue;
-    return Invalid("its tokenizer must be the model's, but token ", id, " is ",
-                   Quote(own.TokenBytes(id)), " in place of ", Quote(target.TokenBytes(id)));
-  }
-  return absl::OkStatus();
 }
 
 int32_t TokensOf(const ModelSource& source) {
@@ -103,10 +96,9 @@ void DrafterSource::AddNeeds(const model::ModelLimits& limits, const kernels::Ba
 }
 
 absl::StatusOr<std::unique_ptr<drafters::Drafter>> DrafterSource::Load(
-    const model::Model& target, const model::ModelLimits& limits, kernels::Backend& backend) {
+    const model::ModelLimits& limits, kernels::Backend& backend) {
   const model::ModelLimits own = LimitsOfDrafter(limits);
   ASSIGN_OR_RETURN(model::ModelWeights weights, LoadInto(backend, own.batch_tokens));
-  if (is_head()) weights.lender = &target.weights();
   ASSIGN_OR_RETURN(std::unique_ptr<model::Model> model,
                    model::Model::Create(config_, std::move(weights), own, backend));
   if (is_head()) return drafters::MakeHeadDrafter(std::move(model), vocabulary_, backend);

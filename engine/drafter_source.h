@@ -33,9 +33,8 @@ class DrafterSource {
   // `limits` are the target's, in both of these.
   void AddNeeds(const model::ModelLimits& limits, const kernels::Backend& backend,
                 MemoryNeeds& needs) const;
-  // `target` must outlive the result.
-  absl::StatusOr<std::unique_ptr<drafters::Drafter>> Load(const model::Model& target,
-                                                          const model::ModelLimits& limits,
+  // The result has no KV cache yet.
+  absl::StatusOr<std::unique_ptr<drafters::Drafter>> Load(const model::ModelLimits& limits,
                                                           kernels::Backend& backend);
 
  private:

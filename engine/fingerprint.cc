@@ -98,7 +98,8 @@ std::vector<std::string> FilesBesideWeights(const std::filesystem::path& folder)
 }
 
 // For a GGUF file that is its metadata, less how it is split and padded.
-void AddFilesBesideWeights(const ModelSource& source, StableHash& hash) {
+void AddFilesBesideWeights(const ModelSource& source, StableHash& hash,
+                           std::string_view left_out = "") {
   source.metadata
       .ForEachMember([&](const std::string& key, const Json& value) {
         if (key.starts_with("split.") || key == "general.alignment") return absl::OkStatus();
@@ -112,7 +113,7 @@ void AddFilesBesideWeights(const ModelSource& source, StableHash& hash) {
   for (const std::string& name : FilesBesideWeights(folder)) {
     // One that cannot be read has had no part in the model.
     const absl::StatusOr<File> file = File::Open(folder / name);
-    if (!file.ok()) continue;
+    if (!file.ok() || name == left_out) continue;
     hash.Add(name);
     hash.Add(*file, 0, file->size()).IgnoreError();
   }
@@ -145,6 +146,10 @@ int64_t ContextAskedFor(const RuntimeOptions& options, const ModelInfo& info) {
   return std::min<int64_t>(longest, *options.kv_tokens);
 }
 
+std::string FingerprintOf(StableHash& hash) {
+  return Cat("fp_", absl::Hex(hash.Finish(), absl::kZeroPad16));
+}
+
 bool OnGpu(const ModelInfo& info) { return info.threads == 0; }
 
 // Those that can change a bit of an answer.
@@ -164,6 +169,9 @@ void AddSettings(const LoadedModel& model, StableHash& hash) {
   if (!info.config.generates()) return;
   hash.Add(options.chat.template_file.empty() ? "" : model.chat_source);
   hash.Add(options.chat.allow_special_tokens ? "special tokens" : "");
+  if (info.pictures != nullptr && options.vision.max_tokens) {
+    hash.Add(Cat("image tokens ", *options.vision.max_tokens));
+  }
   if (policy.processed_logprobs) hash.Add("processed logprobs");
   std::set<std::string> arguments;  // In whatever order they were given.
   policy.template_arguments
@@ -185,7 +193,27 @@ std::string Fingerprint(const LoadedModel& model, const std::string& weights) {
   if (OnGpu(model.info)) hash.Add(Cat(model.info.backend, "/", model.options.build_id()));
   AddSettings(model, hash);
   AddFilesBesideWeights(model.source, hash);
-  return Cat("fp_", absl::Hex(hash.Finish(), absl::kZeroPad16));
+  return FingerprintOf(hash);
+}
+
+std::string FingerprintWith(const std::string& fingerprint, const std::string& adapter) {
+  StableHash hash;
+  hash.Add(fingerprint);
+  hash.Add(adapter);
+  return FingerprintOf(hash);
+}
+
+ModelIdentity IdentityWith(ModelIdentity identity, const std::string& adapter) {
+  StableHash files;
+  files.Add(Cat(identity.files));
+  files.Add(adapter);
+  return {files.Finish(), identity.settings};
+}
+
+std::string TextFilesDigest(const ModelSource& source) {
+  StableHash hash;
+  AddFilesBesideWeights(source, hash, "config.json");
+  return Cat(hash.Finish());
 }
 
 absl::StatusOr<ModelIdentity> Identify(const LoadedModel& model) {

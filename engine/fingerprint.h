@@ -36,4 +36,11 @@ struct ModelIdentity {
 // Reads every tensor once more.
 absl::StatusOr<ModelIdentity> Identify(const LoadedModel& model);
 
+// The same two for a model with an adapter that has this digest.
+std::string FingerprintWith(const std::string& fingerprint, const std::string& adapter);
+ModelIdentity IdentityWith(ModelIdentity identity, const std::string& adapter);
+
+// Of the files beside the weights but config.json, or of a GGUF file's metadata.
+std::string TextFilesDigest(const ModelSource& source);
+
 }  // namespace sardine::engine

@@ -15,10 +15,8 @@ constexpr int64_t kMaxPages = (int64_t{1} << 30) / kernels::kPageTokens;
 // setting must not move the context. A larger chunk is cut to the room that there is.
 constexpr int32_t kPlannedChunk = 512;
 
-std::string MiB(int64_t bytes) { return Cat(CeilDiv(bytes, 1 << 20), " MiB"); }
-
 absl::StatusOr<MemoryPlan> PlanWithoutCache(const MemoryNeeds& needs, int64_t context) {
-  const int64_t bytes = needs.weight_bytes + needs.activation_bytes;
+  const int64_t bytes = needs.weight_bytes + needs.adapter_bytes + needs.activation_bytes;
   if (bytes > needs.available_bytes) {
     return Exhausted("not enough ", needs.on_gpu ? "GPU " : "", "memory: the model needs ",
                      MiB(bytes), ", and ", MiB(std::max<int64_t>(0, needs.available_bytes)),
@@ -26,14 +24,16 @@ absl::StatusOr<MemoryPlan> PlanWithoutCache(const MemoryNeeds& needs, int64_t co
   }
   return MemoryPlan{.weight_bytes = needs.weight_bytes,
                     .activation_bytes = needs.activation_bytes,
-                    .context = static_cast<int32_t>(context)};
+                    .context = static_cast<int32_t>(context),
+                    .adapter_bytes = needs.adapter_bytes};
 }
 
 // The pool that one sequence needs, besides its states.
 int64_t PagesFor(const MemoryNeeds& needs, int64_t tokens) {
   const cache::CacheLayout& layout = needs.layout;
   const int64_t states = int64_t{cache::kStatesOfSequence} * layout.state_blocks;
-  return CeilDiv(layout.BlocksFor(tokens, kPlannedChunk) - states, layout.BlocksPerPage());
+  const int32_t chunk = std::max(kPlannedChunk, needs.whole_chunk);
+  return CeilDiv(layout.BlocksFor(tokens, chunk) - states, layout.BlocksPerPage());
 }
 
 int64_t PagesOfState(const MemoryNeeds& needs) {
@@ -42,7 +42,7 @@ int64_t PagesOfState(const MemoryNeeds& needs) {
 
 // What it needs however short its sequences are.
 int64_t FixedBytes(const MemoryNeeds& needs) {
-  return needs.weight_bytes + needs.activation_bytes +
+  return needs.weight_bytes + needs.adapter_bytes + needs.activation_bytes +
          cache::kStatesOfSequence * PagesOfState(needs) * needs.page_bytes;
 }
 
@@ -76,14 +76,17 @@ int64_t LeastBytes(const MemoryNeeds& needs) {
 
 }  // namespace
 
+std::string MiB(int64_t bytes) { return Cat(CeilDiv(bytes, 1 << 20), " MiB"); }
+
 std::string MemoryPlan::ToString() const {
   const std::string cache =
       kv_pages == 0 ? "no KV cache"
                     : Cat("KV cache up to ", MiB(kv_bytes), " (",
                           int64_t{kv_pages - state_pages} * kernels::kPageTokens, " tokens",
                           states > 0 ? Cat(" and ", states, " recurrent states") : "", ")");
-  return Cat("weights ", MiB(weight_bytes), ", activations ", MiB(activation_bytes), ", ", cache,
-             ", context ", context, " tokens");
+  return Cat("weights ", MiB(weight_bytes),
+             adapter_bytes > 0 ? Cat(", adapters ", MiB(adapter_bytes)) : "", ", activations ",
+             MiB(activation_bytes), ", ", cache, ", context ", context, " tokens");
 }
 
 absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs) {
@@ -129,7 +132,8 @@ absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs) {
                     .kv_pages = static_cast<int32_t>(pages + state_pages),
                     .states = static_cast<int32_t>(states),
                     .state_pages = static_cast<int32_t>(state_pages),
-                    .context = static_cast<int32_t>(TokensWithin(needs, pages, context))};
+                    .context = static_cast<int32_t>(TokensWithin(needs, pages, context)),
+                    .adapter_bytes = needs.adapter_bytes};
 }
 
 absl::Status CheckFitTogether(std::span<const MemoryNeeds> models,

@@ -22,9 +22,12 @@ struct MemoryNeeds {
   std::optional<int32_t> kv_tokens;
   bool on_gpu = false;
   cache::CacheLayout layout;
+  int64_t adapter_bytes = 0;  // Of those that it starts with, and the room for more.
+  int32_t whole_chunk = 0;    // The most rows of a chunk that cannot be cut.
 };
 
-// Nothing on the model's path is allocated beyond this once the server is up.
+// Nothing on the model's path is allocated beyond this once the server is up. Other weights and
+// adapters that are loaded later may take what all the plans leave.
 struct MemoryPlan {
   int64_t weight_bytes = 0;
   int64_t activation_bytes = 0;
@@ -33,10 +36,14 @@ struct MemoryPlan {
   int32_t states = 0;       // Of recurrent layers. Either may take the other's room in the pool.
   int32_t state_pages = 0;  // Their part of `kv_pages`.
   int32_t context = 0;      // The most tokens in a sequence. One of them always fits in the pool.
+  int64_t adapter_bytes = 0;
 
-  int64_t Bytes() const { return weight_bytes + activation_bytes + kv_bytes; }
+  int64_t Bytes() const { return weight_bytes + adapter_bytes + activation_bytes + kv_bytes; }
   std::string ToString() const;
 };
+
+// Rounded up, for a message.
+std::string MiB(int64_t bytes);
 
 // Unless told otherwise, the KV pool is 2 GiB, or what one whole context needs if that is more, and
 // never more than the sequences can fill or than 80% of the memory that is left. On a GPU it is all

@@ -22,8 +22,8 @@ void SuitPooling(ModelSource& source) {
 
 absl::Status RefuseOtherFolders(const std::filesystem::path& folder) {
   if (const std::filesystem::path adapter = folder / "adapter_config.json"; Exists(adapter)) {
-    return Unsupported(adapter.string(), ": an adapter is not supported; merge it into its base ",
-                       "model's weights, and save those in a folder of their own");
+    return Unsupported(adapter.string(), ": an adapter is not supported among a model's weights; ",
+                       "keep it in a folder of its own, and load it as an adapter");
   }
   if (Exists(folder / "model.safetensors") || Exists(folder / "model.safetensors.index.json")) {
     return absl::OkStatus();
@@ -37,8 +37,16 @@ absl::Status RefuseOtherFolders(const std::filesystem::path& folder) {
   return Invalid(folder.string(), ": name one of its GGUF files, such as ", Quote(*files.begin()));
 }
 
+absl::Status ReadTokenizer(ModelSource& source) {
+  ASSIGN_OR_RETURN(source.tokenizer, text::Tokenizer::Load(source.folder));
+  std::vector<int32_t>& eos_ids = source.generation.eos_ids;
+  const std::optional<int32_t> eos = source.tokenizer->eos_id();
+  if (eos && std::ranges::count(eos_ids, *eos) == 0) eos_ids.push_back(*eos);
+  return absl::OkStatus();
+}
+
 absl::Status ReadFolder(const std::filesystem::path& folder, const FileOpener& open,
-                        ModelSource& source) {
+                        bool with_tokenizer, ModelSource& source) {
   RETURN_IF_ERROR(RefuseOtherFolders(folder));
   source.folder = folder;
   ASSIGN_OR_RETURN(const Json json, Json::Load(folder / "config.json"));
@@ -51,11 +59,8 @@ absl::Status ReadFolder(const std::filesystem::path& folder, const FileOpener& o
     ASSIGN_OR_RETURN(const Json generation, Json::LoadIfPresent(folder / "generation_config.json"));
     ASSIGN_OR_RETURN(source.generation, model::ReadGenerationConfig(generation, json));
   }
-  ASSIGN_OR_RETURN(source.tokenizer, text::Tokenizer::Load(folder));
+  if (with_tokenizer) RETURN_IF_ERROR(ReadTokenizer(source));
   source.templates = text::TemplateSources::Read(folder);
-  std::vector<int32_t>& eos_ids = source.generation.eos_ids;
-  const std::optional<int32_t> eos = source.tokenizer->eos_id();
-  if (eos && std::ranges::count(eos_ids, *eos) == 0) eos_ids.push_back(*eos);
 
   ASSIGN_OR_RETURN(model::Checkpoint checkpoint,
                    model::Checkpoint::Open(folder, std::move(quantization), open));
@@ -95,15 +100,33 @@ absl::Status ReadGguf(const std::filesystem::path& path, const FileOpener& open,
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::unique_ptr<ModelSource>> ReadSource(const std::filesystem::path& path,
+                                                        const FileOpener& open,
+                                                        bool with_tokenizer) {
+  auto source = std::make_unique<ModelSource>();
+  std::error_code ignored;
+  const bool is_folder = std::filesystem::is_directory(path, ignored);
+  RETURN_IF_ERROR(is_folder ? ReadFolder(path, open, with_tokenizer, *source)
+                            : ReadGguf(path, open, *source));
+  return source;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ModelSource>> ModelSource::Open(const std::filesystem::path& path,
                                                                const FileOpener& open) {
-  auto source = std::make_unique<ModelSource>();
-  std::error_code ignored;
-  const bool is_folder = std::filesystem::is_directory(path, ignored);
-  RETURN_IF_ERROR(is_folder ? ReadFolder(path, open, *source) : ReadGguf(path, open, *source));
-  return source;
+  return ReadSource(path, open, /*with_tokenizer=*/true);
+}
+
+absl::StatusOr<std::unique_ptr<ModelSource>> ModelSource::OpenWeights(
+    const std::filesystem::path& path) {
+  return ReadSource(path, File::Open, /*with_tokenizer=*/false);
+}
+
+absl::Status CheckMayQuantize(kernels::Quantization asked, const std::string& format) {
+  if (format.empty() || asked == kernels::Quantization::kNone) return absl::OkStatus();
+  return Invalid("quantize is ", kernels::NameOf(asked), ", and the model is in ", format,
+                 " already; rounding it again would make it another model");
 }
 
 }  // namespace sardine::engine

@@ -20,6 +20,9 @@ struct ModelSource {
   // Reads all but the weights. The files of those are opened with `open`.
   static absl::StatusOr<std::unique_ptr<ModelSource>> Open(const std::filesystem::path& path,
                                                            const FileOpener& open = File::Open);
+  // The same, but it leaves out a folder's tokenizer.
+  static absl::StatusOr<std::unique_ptr<ModelSource>> OpenWeights(
+      const std::filesystem::path& path);
 
   model::ModelConfig config;
   model::VectorConfig vectors;
@@ -32,5 +35,8 @@ struct ModelSource {
   std::filesystem::path folder;
   Json metadata;
 };
+
+// `format` is that of the weights that are stored quantized, if any are.
+absl::Status CheckMayQuantize(kernels::Quantization asked, const std::string& format);
 
 }  // namespace sardine::engine

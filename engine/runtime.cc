@@ -9,11 +9,14 @@
 #include "engine/drafter_source.h"
 #include "engine/model/weight_survey.h"
 #include "engine/model_source.h"
+#include "engine/served_weights.h"
 
 namespace sardine::engine {
 namespace {
 
 constexpr std::string_view kDraftHead = "draft head";
+// Of the host's memory that the plans leave, half or this much is for requests.
+constexpr int64_t kRequestBytes = int64_t{1} << 30;
 
 // Whether a CPU multiplies unquantized weights in int16. A reranker's scores would move by more
 // than the 0.001 that they are held to.
@@ -33,8 +36,9 @@ absl::Status CheckDefaultArguments(const chat::ChatTemplate& chat, const Json& a
 
 }  // namespace
 
-Runtime::Runtime(RuntimeOptions options, kernels::plan::PlanCache& plans)
-    : options_(std::move(options)), plans_(plans) {}
+Runtime::Runtime(std::filesystem::path path, RuntimeOptions options,
+                 kernels::plan::PlanCache& plans)
+    : path_(std::move(path)), options_(std::move(options)), plans_(plans) {}
 
 Runtime::~Runtime() = default;
 
@@ -53,16 +57,19 @@ absl::Status Runtime::Load(std::span<Runtime* const> runtimes, std::span<const s
       reserves += runtime->compute_.reserve_bytes;
     }
     left -= reserves;
+    const auto spare = std::make_shared<SpareMemory>();
     if (needs.size() > 1) RETURN_IF_ERROR(CheckFitTogether(needs, own_names, left));
     for (size_t i = 0; i < runtimes.size(); ++i) {
       if (runtimes[i]->device() != device) continue;
-      const absl::Status status = runtimes[i]->LoadModel(ShareOfFirst(needs, left));
+      const absl::Status status = runtimes[i]->LoadModel(ShareOfFirst(needs, left), spare);
       RETURN_IF_ERROR(runtimes.size() == 1 ? status
                                            : Annotate(status, Cat("model ", Quote(names[i]),
                                                                   ", beside the others")));
       left -= runtimes[i]->info_.memory.Bytes();
       needs.erase(needs.begin());
     }
+    const std::scoped_lock lock(spare->mutex);
+    spare->bytes += left - (device == Device::kCpu ? std::min(left / 2, kRequestBytes) : 0);
   }
   return absl::OkStatus();
 }
@@ -71,7 +78,7 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Open(const std::filesystem::pa
                                                        const RuntimeOptions& options,
                                                        kernels::plan::PlanCache& plans,
                                                        const FileOpener& open) {
-  std::unique_ptr<Runtime> runtime(new Runtime(options, plans));
+  std::unique_ptr<Runtime> runtime(new Runtime(path, options, plans));
   ASSIGN_OR_RETURN(runtime->source_, ModelSource::Open(path, open));
   ModelSource& source = *runtime->source_;
   runtime->info_ = {source.config, source.generation, source.vectors, options.policy};
@@ -83,6 +90,8 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Open(const std::filesystem::pa
   RETURN_IF_ERROR(CheckDefaultArguments(*runtime->chat_, options.policy.template_arguments));
   RETURN_IF_ERROR(runtime->OpenModel());
   RETURN_IF_ERROR(runtime->OpenDrafter());
+  RETURN_IF_ERROR(runtime->OpenAdapters());
+  if (const absl::Status tower = runtime->OpenTower(); !tower.ok()) runtime->GiveUpTower(tower);
   runtime->tokenizer_ = std::move(source.tokenizer);
   return runtime;
 }
@@ -103,25 +112,24 @@ absl::Status Runtime::OpenModel() {
   }
   info_.quantization = options_.compute.quantization;
   checkpoint.ConvertTo(options_.compute.dtype);
-  ASSIGN_OR_RETURN(const model::CountingStore as_asked,
+  ASSIGN_OR_RETURN(const model::WeightSurvey as_asked,
                    model::SurveyWeights(config, checkpoint, info_.quantization));
   info_.format = checkpoint.MainFormat();
-  if (!info_.format.empty() && info_.quantization != kernels::Quantization::kNone) {
-    return Invalid("quantize is ", kernels::NameOf(info_.quantization), ", and the model is in ",
-                   info_.format, " already; rounding it again would make it another model");
-  }
+  RETURN_IF_ERROR(CheckMayQuantize(info_.quantization, info_.format));
   ASSIGN_OR_RETURN(compute_, StartCompute(options_.compute, config, checkpoint.MainType(),
-                                          as_asked.codings(), plans_));
+                                          as_asked.counts.codings(), plans_));
   const bool on_gpu = device() == Device::kCuda;
   if (on_gpu) checkpoint.ConvertTo(compute_.backend->OperandType());
   const bool rounds = !on_gpu && TakesInt16(options_.compute, info_.vectors);
   info_.held =
       rounds ? std::max(info_.quantization, kernels::Quantization::kInt16) : info_.quantization;
+  if (rounds) info_.side_weights = kernels::Quantization::kInt16;
   batch_tokens_ = options_.batch_tokens.value_or(on_gpu ? 2048 : 512);
-  ASSIGN_OR_RETURN(const model::CountingStore as_held,
+  ASSIGN_OR_RETURN(model::WeightSurvey as_held,
                    model::SurveyWeights(config, checkpoint, info_.held));
-  weight_bytes_ = as_held.bytes();
-  ReserveForReordering(as_held.reordered_inputs());
+  weight_bytes_ = as_held.counts.bytes();
+  sites_ = std::move(as_held.sites);
+  ReserveForReordering(as_held.counts.reordered_inputs());
   return absl::OkStatus();
 }
 
@@ -161,13 +169,62 @@ absl::Status Runtime::OpenDrafter() {
   return absl::OkStatus();
 }
 
+// So that a wrong one is found before the long load.
+absl::Status Runtime::OpenAdapters() {
+  const adapters::BaseModel base = {info_.config.names, sites_, source_->folder.empty()};
+  adapter_bytes_ = options_.adapter_room;
+  for (const auto& [name, folder] : options_.adapters) {
+    const auto files = adapters::AdapterFiles::Open(folder, base);
+    RETURN_IF_ERROR(Annotate(files.status(), Cat("adapter ", Quote(name))));
+    adapter_bytes_ += files->f32_bytes();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Runtime::OpenTower() {
+  if (!options_.vision.enabled) info_.why_no_pictures = "is served with max-images 0";
+  if (!options_.vision.enabled || source_->folder.empty() || !info_.config.generates()) {
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(processor_,
+                   vision::Processor::Open(source_->folder, {options_.vision.max_tokens}));
+  if (processor_ == nullptr) return absl::OkStatus();
+  const bool exact = device() == Device::kCpu && info_.side_weights == kernels::Quantization::kNone;
+  const int64_t context = options_.context.value_or(info_.LongestSequence());
+  const vision::EncoderOptions options = {.quantization = info_.side_weights,
+                                          .kv_dtype = exact ? DType::kF32 : DType::kScaled16,
+                                          .hidden = info_.config.hidden,
+                                          .context = static_cast<int32_t>(context),
+                                          .cache_bytes = options_.vision.cache_bytes,
+                                          .take_turn = options_.take_turn};
+  ASSIGN_OR_RETURN(tower_source_,
+                   TowerSource::Survey(*source_, *processor_, *compute_.backend, options));
+  info_.pictures = processor_.get();
+  return absl::OkStatus();
+}
+
+// A tower that cannot be used leaves its model to serve text, and pictures are refused.
+void Runtime::GiveUpTower(const absl::Status& why) {
+  tower_source_.reset();
+  info_.pictures = nullptr;
+  info_.why_no_pictures = Cat("cannot use its vision tower: ", why.message());
+  info_.config.warnings.push_back(Cat("pictures will be refused: ", why.message()));
+}
+
+int32_t Runtime::WholeChunk() const {
+  return info_.pictures != nullptr && info_.config.opens_insets() ? info_.pictures->MostViewTokens()
+                                                                  : 0;
+}
+
 // All but the KV pages.
 model::ModelLimits Runtime::Limits() const {
   const bool on_gpu = device() == Device::kCuda;
-  model::ModelLimits limits = {.batch_tokens = batch_tokens_,
+  model::ModelLimits limits = {.batch_tokens = batch_tokens_ + WholeChunk(),
                                .kv_dtype = options_.compute.kv_dtype,
                                .sequences = options_.max_sequences,
-                               .keeps_hidden = info_.drafter == kDraftHead};
+                               .keeps_hidden = info_.drafter == kDraftHead,
+                               .insets = info_.pictures != nullptr,
+                               .has_pool = false};
   if (on_gpu) limits.logit_rows = 256;
   const int64_t longest = info_.LongestSequence();
   const int64_t context = std::min<int64_t>(options_.context.value_or(longest), longest);
@@ -196,13 +253,19 @@ MemoryNeeds Runtime::Needs() const {
       .context = options_.context,
       .kv_tokens = options_.kv_tokens,
       .on_gpu = device() == Device::kCuda,
-      .layout = limits.layout};
+      .layout = limits.layout,
+      .adapter_bytes = adapter_bytes_,
+      .whole_chunk = WholeChunk()};
+  if (tower_source_ != nullptr) {
+    needs.weight_bytes += tower_source_->needs().weight_bytes;
+    needs.activation_bytes += tower_source_->needs().work_bytes;
+  }
   if (drafter_source_ != nullptr) drafter_source_->AddNeeds(limits, backend, needs);
   return needs;
 }
 
 // A draft head gives way where it would not fit, or would shorten the context.
-absl::StatusOr<MemoryPlan> Runtime::Plan(int64_t available_bytes) {
+absl::StatusOr<MemoryPlan> Runtime::PlanWithDrafter(int64_t available_bytes) {
   const auto plan = [&] {
     MemoryNeeds needs = Needs();
     needs.available_bytes = available_bytes;
@@ -222,64 +285,51 @@ absl::StatusOr<MemoryPlan> Runtime::Plan(int64_t available_bytes) {
   return alone;
 }
 
-// What follows the pooling. Gives the digests of any other checkpoints that it is in.
-absl::StatusOr<std::string> Runtime::LoadStages(ModelSource& source, model::ModelWeights& weights) {
-  kernels::Backend& backend = *compute_.backend;
-  if (!info_.vectors.logits_of.empty()) {
-    RETURN_IF_ERROR(model::LoadLogitsOf(info_.vectors.logits_of, info_.config, *source.checkpoint,
-                                        backend, weights));
-  }
-  std::string digests;
-  for (const model::VectorConfig::Dense& dense : info_.vectors.dense) {
-    if (dense.folder.empty()) {
-      RETURN_IF_ERROR(model::LoadDense(dense, *source.checkpoint, backend, weights));
-      continue;
-    }
-    ASSIGN_OR_RETURN(model::Checkpoint own, model::Checkpoint::Open(source.folder / dense.folder));
-    own.ConvertTo(device() == Device::kCuda ? backend.OperandType() : options_.compute.dtype);
-    RETURN_IF_ERROR(model::LoadDense(dense, own, backend, weights));
-    ASSIGN_OR_RETURN(const std::string digest, own.table().Digest());
-    digests += digest;
-    info_.parameters += own.Parameters();
-  }
-  return digests;
+// A tower gives way where the model would not fit with it.
+absl::StatusOr<MemoryPlan> Runtime::Plan(int64_t available_bytes) {
+  absl::StatusOr<MemoryPlan> plan = PlanWithDrafter(available_bytes);
+  if (plan.ok() || tower_source_ == nullptr) return plan;
+  GiveUpTower(plan.status());
+  return PlanWithDrafter(available_bytes);
 }
 
-absl::Status Runtime::LoadModel(int64_t available_bytes) {
+absl::Status Runtime::LoadModel(int64_t available_bytes,
+                                const std::shared_ptr<SpareMemory>& spare) {
   ASSIGN_OR_RETURN(info_.memory, Plan(available_bytes));
   model::ModelLimits limits = Limits();
   limits.kv_pages = info_.memory.kv_pages;
-
-  const std::unique_ptr<ModelSource> source = std::move(source_);
-  model::Checkpoint& checkpoint = *source->checkpoint;
   kernels::Backend& backend = *compute_.backend;
-  model::CountingStore store(&backend, [&](int64_t done) {
-    if (done < weight_bytes_) options_.on_progress(done, weight_bytes_);
-  });
-  ASSIGN_OR_RETURN(
-      model::ModelWeights weights,
-      model::LoadWeights(info_.config, limits.batch_tokens, checkpoint, store, info_.held));
-  options_.on_progress(weight_bytes_, weight_bytes_);
-  ASSIGN_OR_RETURN(const std::string other_digests, LoadStages(*source, weights));
-  ASSIGN_OR_RETURN(const std::string digest, checkpoint.table().Digest());
-  info_.parameters += checkpoint.Parameters();
-  ASSIGN_OR_RETURN(model_, model::Model::Create(info_.config, std::move(weights), limits, backend,
-                                                info_.vectors));
-  if (const std::unique_ptr<DrafterSource> own = std::move(drafter_source_)) {
-    ASSIGN_OR_RETURN(drafter_, own->Load(*model_, limits, backend));
-  }
-
   info_.backend = backend.Name();
   info_.threads = device() == Device::kCuda ? 0 : options_.compute.threads;
-  info_.dtype = checkpoint.MainType();
+  info_.dtype = source_->checkpoint->MainType();
   info_.kv_dtype = limits.kv_dtype;
-  const LoadedModel loaded = {*source, options_, info_, chat_->source()};
-  info_.fingerprint = Fingerprint(loaded, digest + other_digests);
-  if (options_.identify) {
-    ASSIGN_OR_RETURN(info_.identity, Identify(loaded));
+
+  std::unique_ptr<drafters::Drafter> drafter;
+  if (const std::unique_ptr<DrafterSource> own = std::move(drafter_source_)) {
+    ASSIGN_OR_RETURN(drafter, own->Load(limits, backend));
+  }
+  Candidate first = {std::move(source_), std::move(tower_source_), weight_bytes_};
+  weights_ = std::make_unique<ServedWeights>(
+      VersionLoader({options_, info_, *tokenizer_, chat_->source(), backend, device()}, limits,
+                    first, std::move(sites_)),
+      first, adapter_bytes_, spare);
+  const auto on_bytes = [&](int64_t done) {
+    if (done < weight_bytes_) options_.on_progress(done, weight_bytes_);
+  };
+  ASSIGN_OR_RETURN(const Version* version,
+                   weights_->Start(std::move(first), path_, std::move(drafter), on_bytes));
+  options_.on_progress(weight_bytes_, weight_bytes_);
+  info_.parameters = version->parameters;
+  info_.fingerprint = version->fingerprint;
+  info_.identity = version->identity;
+  for (const auto& [name, folder] : options_.adapters) {
+    RETURN_IF_ERROR(Annotate(weights_->LoadAdapter(name, folder, /*replace=*/false),
+                             Cat("adapter ", Quote(name))));
   }
   return absl::OkStatus();
 }
+
+LiveWeights* Runtime::weights() { return weights_.get(); }
 
 EngineOptions Runtime::engine_options() const {
   return {.scheduler = {.pages = info_.memory.kv_pages,
@@ -291,7 +341,8 @@ EngineOptions Runtime::engine_options() const {
                         .layout = Limits().layout,
                         .proposer_context = drafter_context_,
                         .proposer_lags = info_.drafter != kDraftHead,
-                        .proposal_size = options_.draft_tokens},
+                        .proposal_size = options_.draft_tokens,
+                        .whole_insets = WholeChunk() > 0},
           .batch_tokens = batch_tokens_,
           .vocabulary = std::min(info_.config.vocabulary, tokenizer_->size()),
           // The pause between two steps, about 0.1 ms, is lost in one this long.
@@ -299,9 +350,7 @@ EngineOptions Runtime::engine_options() const {
 }
 
 Executor::Forward Runtime::forward() {
-  if (drafter_ != nullptr)
-    return std::bind_front(&drafters::Drafter::Forward, drafter_.get(), std::ref(*model_));
-  return std::bind_front(&model::Model::Forward, model_.get());
+  return std::bind_front(&ServedWeights::Forward, weights_.get());
 }
 
 }  // namespace sardine::engine

@@ -23,10 +23,6 @@
 #include "kernels/device_turn.h"
 #include "kernels/plan/plan_cache.h"
 
-namespace sardine::drafters {
-class Drafter;
-}  // namespace sardine::drafters
-
 namespace sardine::vision {
 class Processor;
 }  // namespace sardine::vision
@@ -34,7 +30,10 @@ class Processor;
 namespace sardine::engine {
 
 class DrafterSource;
+class ServedWeights;
+class TowerSource;
 struct ModelSource;
+struct SpareMemory;
 
 // How the operator wants requests to be read. They are for a front end, and change answers.
 struct RequestPolicy {
@@ -92,6 +91,8 @@ struct ModelInfo {
       format;  // Of most of those that are stored quantized, such as "q4_k". Empty for none.
   kernels::Quantization quantization = kernels::Quantization::kNone;
   kernels::Quantization held = kernels::Quantization::kNone;  // That, or a CPU's int16 for none.
+  // How its adapters and its vision tower are held, which --quantize leaves alone.
+  kernels::Quantization side_weights = kernels::Quantization::kNone;
   DType kv_dtype = DType::kScaled16;
   std::string backend;
   int threads = 0;  // That compute on the CPU.
@@ -99,7 +100,8 @@ struct ModelInfo {
   std::string_view drafter;  // "draft head", "draft model", or empty.
   // Changes whenever an answer's bits may: with the model's files, the settings and the version of
   // the arithmetic, and on a GPU with the device and the build. The kind of CPU, batching, cache
-  // sizes and threads are not in it, since they change no bit.
+  // sizes and threads are not in it, since they change no bit. It is that of the first weights: see
+  // LiveWeights for later ones.
   std::string fingerprint;
   ModelIdentity identity;  // If the options ask for it.
   // Null if it sees no pictures. `why_no_pictures` then goes on from "the model", for an error.
@@ -139,7 +141,7 @@ class Runtime {
   const ModelInfo& info() const { return info_; }
   const text::Tokenizer& tokenizer() const { return *tokenizer_; }
   const chat::ChatTemplate& chat() const { return *chat_; }
-  LiveWeights* weights() { return weights_.get(); }
+  LiveWeights* weights();
   Device device() const { return compute_.device; }
 
   // For one Engine, which the runtime must outlive.
@@ -147,31 +149,39 @@ class Runtime {
   Executor::Forward forward();
 
  private:
-  Runtime(RuntimeOptions options, kernels::plan::PlanCache& plans);
+  Runtime(std::filesystem::path path, RuntimeOptions options, kernels::plan::PlanCache& plans);
 
   absl::Status OpenModel();
   absl::Status OpenDrafter();
+  absl::Status OpenAdapters();
+  absl::Status OpenTower();
+  void GiveUpTower(const absl::Status& why);
   void ReserveForReordering(int64_t inputs);
+  int32_t WholeChunk() const;
   model::ModelLimits Limits() const;
   MemoryNeeds Needs() const;
+  absl::StatusOr<MemoryPlan> PlanWithDrafter(int64_t available_bytes);
   absl::StatusOr<MemoryPlan> Plan(int64_t available_bytes);
-  absl::StatusOr<std::string> LoadStages(ModelSource& source, model::ModelWeights& weights);
-  absl::Status LoadModel(int64_t available_bytes);
+  absl::Status LoadModel(int64_t available_bytes, const std::shared_ptr<SpareMemory>& spare);
 
+  const std::filesystem::path path_;
   RuntimeOptions options_;
   ModelInfo info_;
   std::unique_ptr<text::Tokenizer> tokenizer_;
   std::unique_ptr<chat::ChatTemplate> chat_;
+  std::unique_ptr<vision::Processor> processor_;
   kernels::plan::PlanCache& plans_;
   Compute compute_;
   int32_t batch_tokens_ = 0;
   int64_t weight_bytes_ = 0;
-  std::unique_ptr<ModelSource> source_;            // Until the weights are loaded.
-  std::unique_ptr<DrafterSource> drafter_source_;  // Likewise, if there is a drafter.
+  int64_t adapter_bytes_ = 0;
   int32_t drafter_context_ = 0;
-  std::unique_ptr<LiveWeights> weights_;
-  std::unique_ptr<model::Model> model_;
-  std::unique_ptr<drafters::Drafter> drafter_;
+  // These four last until the weights are loaded. There need be no drafter and no tower.
+  std::unique_ptr<ModelSource> source_;
+  std::vector<model::Site> sites_;
+  std::unique_ptr<DrafterSource> drafter_source_;
+  std::unique_ptr<TowerSource> tower_source_;
+  std::unique_ptr<ServedWeights> weights_;
 };
 
 }  // namespace sardine::engine

@@ -2,6 +2,7 @@
 // batch to the model, and no backend reads it.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -34,6 +35,13 @@ struct Conditioning {
   std::shared_ptr<void> weights;  // For whoever runs the steps, if it has several versions.
   std::shared_ptr<const Adapter> adapter;  // Null for none.
   std::vector<Inset> insets;               // By rising position.
+
+  // The inset that has `position`, or else the first after it, or else null.
+  const Inset* InsetFrom(int32_t position) const {
+    const auto end_of = [](const Inset& inset) { return inset.positions().end; };
+    const auto found = std::ranges::upper_bound(insets, position, {}, end_of);
+    return found == insets.end() ? nullptr : &*found;
+  }
 };
 
 }  // namespace sardine::kernels

@@ -120,20 +120,20 @@ void PagePool::MoveWindow(int32_t from, int32_t to, int group) {
 }
 
 PagePool::Key PagePool::KeyOf(PrefixId parent, Content content) {
-  Key key = {parent, content.rope_set, {}};
+  Key key = {parent, content.rope_set, {}, std::move(content.given)};
   std::ranges::copy(content.tokens, std::get<2>(key).begin());
   return key;
 }
 
 std::optional<int32_t> PagePool::Find(PrefixId parent, Content content) const {
-  const auto found = published_.find(KeyOf(parent, content));
+  const auto found = published_.find(KeyOf(parent, std::move(content)));
   if (found == published_.end()) return std::nullopt;
   return found->second;
 }
 
 void PagePool::Publish(int32_t page, PrefixId parent, Content content, uint64_t tenant) {
   SARDINE_CHECK(pages_[page].references > 0 && pages_[page].prefix == kEmptyPrefix);
-  pages_[page].key = KeyOf(parent, content);
+  pages_[page].key = KeyOf(parent, std::move(content));
   pages_[page].tenant = tenant;
   pages_[page].prefix = ++last_prefix_;
   const bool is_new = published_.emplace(pages_[page].key, page).second;

@@ -5,6 +5,7 @@
 #include <list>
 #include <optional>
 #include <span>
+#include <string>
 #include <tuple>
 #include <vector>
 
@@ -40,6 +41,7 @@ class PagePool {
   struct Content {
     std::span<const int32_t, kernels::kPageTokens> tokens;
     int32_t rope_set = 0;  // As in Batch.
+    std::string given;     // Names the weights and the pictures that first count on this page.
   };
 
   PagePool(std::vector<CacheGroup> groups, int32_t blocks, int32_t state_blocks)
@@ -97,7 +99,7 @@ class PagePool {
   void ClearCache(std::optional<uint64_t> tenant = {});
 
  private:
-  using Key = std::tuple<PrefixId, int32_t, std::array<int32_t, kernels::kPageTokens>>;
+  using Key = std::tuple<PrefixId, int32_t, std::array<int32_t, kernels::kPageTokens>, std::string>;
 
   struct Page {
     int32_t references = 0;

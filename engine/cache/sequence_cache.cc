@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "base/integers.h"
+#include "base/status.h"
+#include "kernels/conditioning.h"
 
 namespace sardine::cache {
 namespace {
@@ -13,6 +15,20 @@ using kernels::kPageTokens;
 int32_t PagesFor(int32_t positions) { return CeilDiv(positions, kPageTokens); }
 
 }  // namespace
+
+// A page is found through those before it, so each thing is named only where it starts to count.
+PagePool::Content SequenceCache::Text::PageAt(int32_t index) const {
+  const int32_t start = index * kPageTokens;
+  PagePool::Content content = {tokens.subspan(start).first<kPageTokens>(), rope_set};
+  if (conditioning == nullptr) return content;
+  if (index == 0 && conditioning->variant != 0) content.given = Cat(conditioning->variant);
+  const std::vector<kernels::Inset>& insets = conditioning->insets;
+  for (auto inset = std::ranges::lower_bound(insets, start, {}, &kernels::Inset::start);
+       inset != insets.end() && inset->start < start + kPageTokens; ++inset) {
+    content.given += Cat("@", inset->start, ":", inset->key.size(), ":", inset->key);
+  }
+  return content;
+}
 
 SequenceCache::SequenceCache(PagePool& pool, Sharing sharing)
     : pool_(pool),

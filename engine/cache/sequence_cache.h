@@ -30,10 +30,9 @@ class SequenceCache {
   struct Text {
     std::span<const int32_t> tokens;
     int32_t rope_set = 0;
+    const kernels::Conditioning* conditioning = nullptr;
 
-    PagePool::Content PageAt(int32_t index) const {
-      return {tokens.subspan(index * kernels::kPageTokens).first<kernels::kPageTokens>(), rope_set};
-    }
+    PagePool::Content PageAt(int32_t index) const;
   };
 
   // Who may find its pages.

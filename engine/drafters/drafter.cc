@@ -17,6 +17,7 @@ size_t OutputOfRow(const kernels::Batch& batch, int32_t row) {
 absl::StatusOr<kernels::ModelOutput> Drafter::Forward(
     model::Model& target, const kernels::Batch& batch,
     std::span<const kernels::SamplingRequest> requests) {
+  if (model_->weights().join) model_->Borrow(target.weights());
   Expect(batch);
   proposals_ = {};
   kernels::Batch filled;

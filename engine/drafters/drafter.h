@@ -16,9 +16,12 @@ class Drafter {
  public:
   virtual ~Drafter() = default;
 
-  // As Model::Forward of `target`, for a batch that may have tokens to be proposed.
+  // As Model::Forward of `target`, for a batch that may have tokens to be proposed. The target may
+  // be another version of the model at each step.
   absl::StatusOr<kernels::ModelOutput> Forward(model::Model& target, const kernels::Batch& batch,
                                                std::span<const kernels::SamplingRequest> requests);
+
+  model::Model& own_model() { return *model_; }
 
  protected:
   // A sequence that wants one more token, after the one in `row`.
@@ -53,7 +56,6 @@ class Drafter {
            position % kernels::kPageTokens;
   }
 
-  model::Model& own_model() { return *model_; }
   int32_t vocabulary() const { return vocabulary_; }
 
  private:

@@ -21,6 +21,8 @@ struct ClassifierConfig {
   std::string_view pooling_key;  // In config.json. With none, the first token is taken.
   bool output_bias = true;
   std::vector<std::string> labels = {"LABEL_0"};
+
+  bool operator==(const ClassifierConfig&) const = default;
 };
 
 // All that tells one supported model from another. A family reads it from a config.json.
@@ -49,6 +51,9 @@ struct ModelConfig {
   int padding_id = -1;  // In RoBERTa, positions are counted on from this token's id, and skip it.
   int segments = 0;     // Rows of the table of token types, likewise.
 
+  int inset_depth = 1;      // As Inset::depth.
+  int32_t inset_token = 0;  // What an inset's positions look up, in the table of layers' inputs.
+
   bool tied_head = false;
   float logit_divisor = 1;  // It comes before the cap, and leaves pooled vectors alone.
   float logit_softcap = 0;  // 0 for none.
@@ -58,6 +63,12 @@ struct ModelConfig {
 
   bool generates() const { return head == Head::kLanguage; }
   bool classifies() const { return head == Head::kClassifier || head == Head::kTokenClassifier; }
+
+  bool opens_insets() const {
+    return std::ranges::any_of(layers, [](const LayerConfig& layer) {
+      return layer.attends() && layer.attention().opens;
+    });
+  }
 
   // The longest sequence that has LongRoPE's short factors, or 0 for a model without it.
   int32_t ShortContext() const {

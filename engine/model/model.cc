@@ -90,9 +90,11 @@ kernels::Batch Narrowed(const kernels::Batch& batch, std::span<const int32_t> ke
     for (size_t table = 0; table < batch.tables.size(); ++table) {
       narrowed.tables[table].origins.push_back(batch.tables[table].origins[i]);
     }
+    if (!batch.adapters.empty()) narrowed.adapters.push_back(batch.adapters[i]);
   }
-  for (size_t i = 0; !batch.rope_sets.empty() && i < kept.size(); ++i) {
-    narrowed.rope_sets.push_back(batch.rope_sets[kept[i]]);
+  for (const int32_t row : kept) {
+    if (!batch.rope_sets.empty()) narrowed.rope_sets.push_back(batch.rope_sets[row]);
+    if (!batch.rope_positions.empty()) narrowed.rope_positions.push_back(batch.rope_positions[row]);
   }
   for (const int32_t row : batch.output_rows) narrowed.output_rows.push_back(place(row));
   for (const kernels::Range rows : batch.pooled) {
@@ -122,15 +124,15 @@ absl::StatusOr<kernels::ModelOutput> Model::Forward(
   SARDINE_CHECK(requests.size() == batch.output_rows.size());
   kernels::ModelOutput output = {.sampled = std::vector<kernels::SampledToken>(requests.size())};
 
-  const kernels::Batch* whole = config_.encoder || pooled > 0 ? &Complete(batch) : &batch;
+  work_.insets.Upload(batch, backend_);
+  const bool complete = !config_.encoder && pooled == 0 && !IsConditioned(batch);
+  const kernels::Batch* whole = complete ? &batch : &Complete(batch);
   std::vector<int32_t> kept = KeptRows(*whole);
-  const bool drops = CanDropRows(config_) && !keeps_hidden_ &&
-                     batch.rows() - std::ssize(kept) >= kFewestDroppedRows;
+  const bool drops = MayDropRows(batch, kept);
   if (drops) {
+    if (complete) whole = &Complete(batch);
     narrowed_ = Narrowed(*whole, kept);
-    if (whole != &completed_) completed_ = batch;
     completed_.output_rows = std::move(kept);
-    whole = &completed_;
   }
 
   backend_.BeginStep(*whole, work_.attention.kinds());
@@ -148,6 +150,7 @@ absl::StatusOr<kernels::ModelOutput> Model::Forward(
     if (i == keeper && drops) RETURN_IF_ERROR(DropUnwantedRows(step, output));
     layers[i].Finish(step);
     step.narrowed = false;
+    work_.insets.AddAfter(static_cast<int>(i), step, 1 / config_.residual_multiplier);
   }
   const bool divides = !weights_.logits_norm.empty();
   (divides ? weights_.logits_norm : weights_.final_norm)
@@ -162,6 +165,12 @@ absl::StatusOr<kernels::ModelOutput> Model::Forward(
   return output;
 }
 
+// A narrowed step has no insets.
+bool Model::MayDropRows(const kernels::Batch& batch, std::span<const int32_t> kept) const {
+  return CanDropRows(config_) && !keeps_hidden_ &&
+         batch.rows() - std::ssize(kept) >= kFewestDroppedRows && !work_.insets.HasAnyOf(kept);
+}
+
 // A narrowed step stores nothing, so the rows that overflowed are always the whole batch's.
 absl::Status Model::EndStep(kernels::ModelOutput& output) {
   RETURN_IF_ERROR(backend_.EndStep());
@@ -174,13 +183,17 @@ void Model::Prepare(Step& step) {
   work_.attention.ComputeAngles(step);
   if (weights_.layer_inputs.empty()) return;
   step.layer_inputs = work_.layer_inputs->First(step.rows());
-  weights_.layer_inputs.Run(step, weights_.tokens(), work_.embedded->First(step.rows()));
+  const kernels::Rows embedded = work_.embedded->First(step.rows());
+  backend_.Embed(weights_.tokens(), {}, embedded);
+  work_.insets.Place(backend_, 1 / config_.embedding_scale, embedded);
+  weights_.layer_inputs.Run(step, embedded);
 }
 
 void Model::Embed(const Step& step) {
   using kernels::Lookup;
   const float unit = 1 / config_.residual_multiplier;
   backend_.Embed(weights_.tokens(), {.scale = config_.embedding_scale * unit}, step.residual);
+  work_.insets.Place(backend_, unit, step.residual);
   if (weights_.segments) {
     backend_.Embed(*weights_.segments, {Lookup::kSegment, unit, /*add=*/true}, step.residual);
   }
@@ -202,6 +215,7 @@ absl::Status Model::DropUnwantedRows(Step& step, kernels::ModelOutput& output) {
   backend_.GatherOutputs(step.residual, 0, kept);
   weights_.layers[LastKeeper(config_)].KeepOutputRows(step, kept.count);
   RETURN_IF_ERROR(EndStep(output));
+  work_.insets.Clear();
   backend_.BeginStep(narrowed_, work_.attention.kinds());
   step.residual = kept;
   step.hidden = step.hidden.First(kept.count);
@@ -256,6 +270,8 @@ std::vector<std::vector<float>> Model::ReadVectors(const kernels::Batch& batch) 
 // Adds to a batch what follows from the model, and the scheduler does not know.
 const kernels::Batch& Model::Complete(const kernels::Batch& batch) {
   completed_ = batch;
+  if (IsConditioned(batch)) ApplyConditionings(config_, completed_);
+  completed_.conditionings.clear();  // They would keep these very weights alive.
   for (kernels::Range& rows : completed_.pooled) {
     if (over_ == VectorConfig::Over::kFirst) rows.end = rows.begin + 1;
     if (over_ == VectorConfig::Over::kLast) rows.begin = rows.end - 1;
@@ -308,6 +324,7 @@ Model::Workspace::Workspace(const ModelConfig& config, const ModelLimits& limits
   const int joins = config.joins_hidden ? rows : 0;
   given_hidden = activations.Reserve("given hidden", joins, config.hidden, operands);
   joined = activations.Reserve("joined", joins, 2 * config.hidden, operands);
+  if (limits.insets) insets.Reserve(activations, config.inset_depth, config.hidden);
   const size_t keeper = LastKeeper(config);
   for (size_t i = 0; i < layers.size(); ++i) {
     layers[i].Reserve({activations, attention, state}, i == keeper ? kept : 0);
@@ -327,10 +344,18 @@ absl::Status Model::Allocate(const ModelLimits& limits) {
                          over_ == VectorConfig::Over::kEach && i > 0 ? limits.batch_tokens : pooled,
                          width, dtype));
   }
-  RETURN_IF_ERROR(
-      work_.attention.Allocate(backend_, config_.encoder ? ScratchPages(limits) : limits.kv_pages));
-  work_.state.SetCache(work_.attention.state_cache());
+  RETURN_IF_ERROR(work_.attention.Allocate(backend_));
+  pool_shape_ =
+      work_.attention.ShapeOfPool(config_.encoder ? ScratchPages(limits) : limits.kv_pages);
+  if (!limits.has_pool) return absl::OkStatus();
+  ASSIGN_OR_RETURN(KvPool pool, pool_shape_.Allocate(backend_));
+  UsePool(std::move(pool));
   return absl::OkStatus();
+}
+
+void Model::UsePool(KvPool pool) {
+  work_.attention.UsePool(std::move(pool));
+  work_.state.SetCache(work_.attention.state_cache());
 }
 
 int64_t Model::KvPageBytes(const ModelConfig& config, const ModelLimits& limits,

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/model/config.h"
+#include "engine/model/insets.h"
 #include "engine/model/layers/shared_attention.h"
 #include "engine/model/layers/state_layout.h"
 #include "engine/model/vector_config.h"
@@ -24,6 +25,8 @@ struct ModelLimits {
   int sequences = 64;         // The most that an encoder gets in a step, or that are pooled in one.
   cache::CacheLayout layout;  // The scheduler's. By default every layer keeps every key.
   bool keeps_hidden = false;  // Whether every row is finished, for a draft head to read.
+  bool insets = false;        // Whether sequences may have any.
+  bool has_pool = true;       // Or else it is given its KV cache later.
 };
 
 // For sequences of up to `context` tokens. Its `state_blocks` are left to Model::StateBlocks.
@@ -56,6 +59,12 @@ class Model {
   absl::StatusOr<kernels::ModelOutput> Forward(const kernels::Batch& batch,
                                                std::span<const kernels::SamplingRequest> requests);
 
+  KvPoolShape pool_shape() const { return pool_shape_; }
+  // As SharedAttention's.
+  void UsePool(KvPool pool);
+  // For a draft head: whose tables the next steps use.
+  void Borrow(const ModelWeights& lender) { weights_.lender = &lender; }
+
   // Starts with the logits of the last step, if its output rows were within `logit_rows`.
   kernels::Rows logits() const { return *work_.logits; }
   // Starts with the last step's final hidden states, if it wanted all its rows, or keeps them.
@@ -73,6 +82,7 @@ class Model {
     Activations activations;
     SharedAttention attention;
     StateLayout state;
+    InsetRows insets;
     const kernels::Rows* residual = nullptr;
     const kernels::Rows* hidden = nullptr;
     const kernels::Rows* kept_residual = nullptr;  // For the rest of a narrowed step.
@@ -89,6 +99,7 @@ class Model {
 
   absl::Status Allocate(const ModelLimits& limits);
   const kernels::Batch& Complete(const kernels::Batch& batch);
+  bool MayDropRows(const kernels::Batch& batch, std::span<const int32_t> kept) const;
   void Embed(const Step& step);
   void Prepare(Step& step);
   absl::Status DropUnwantedRows(Step& step, kernels::ModelOutput& output);
@@ -105,6 +116,7 @@ class Model {
   kernels::Pooling pooling_;
   bool keeps_hidden_;
   Workspace work_;
+  KvPoolShape pool_shape_;
   std::vector<kernels::Owned<kernels::Rows>> vectors_;  // As they are pooled, and after each stage.
   kernels::Batch completed_;
   kernels::Batch narrowed_;

@@ -73,7 +73,7 @@ absl::StatusOr<const RopeType*> FindType(const Json& config, const Parameters& p
   }
   const auto name_in = [&](const Json& json) -> absl::StatusOr<std::string> {
     ASSIGN_OR_RETURN(const std::string name, json.StringOr("default"));
-    if (keys.multimodal && name == "mrope") return "default";
+    if (keys.multimodal() && name == "mrope") return "default";
     return keys.old_longrope_names && (name == "su" || name == "yarn") ? "longrope" : name;
   };
   ASSIGN_OR_RETURN(const std::string name, name_in(value));
@@ -98,7 +98,7 @@ absl::Status CheckKeys(const Json& set, const RopeType& type, const RopeKeys& ke
       return Unsupported(value.Where(),
                          " is not supported; a set of RoPE keys cannot hold another");
     }
-    if (keys.multimodal && key.starts_with("mrope_")) return absl::OkStatus();
+    if (keys.multimodal() && key.starts_with("mrope_")) return absl::OkStatus();
     if (keys.scales_queries && (key == kQueryBeta || key == "max_position_embeddings")) {
       return absl::OkStatus();
     }
@@ -213,6 +213,27 @@ absl::StatusOr<int> ReadRotated(const Json& share, const RopeKeys& keys, int hea
                  head_dim);
 }
 
+absl::StatusOr<std::vector<float>> ReadAxes(const Json& given, const RopeKeys& keys, int count) {
+  std::vector<int64_t> sections;
+  RETURN_IF_ERROR(given.ForEach([&](const Json& entry) -> absl::Status {
+    ASSIGN_OR_RETURN(sections.emplace_back(), entry.Int(0, kMaxCount));
+    return absl::OkStatus();
+  }));
+  if (given.IsNull()) sections.assign(keys.sections.begin(), keys.sections.end());
+  if (sections.size() != 3) return Invalid(given.Where(), " must have 3 entries");
+  std::vector<float> axes;
+  if (keys.sections_take_turns) {
+    for (int i = 0; i < count; ++i)
+      axes.push_back(static_cast<float>(i < 3 * sections[i % 3] ? i % 3 : 0));
+    return axes;
+  }
+  for (int axis = 0; axis < 3; ++axis) {
+    axes.insert(axes.end(), sections[axis], static_cast<float>(axis));
+  }
+  if (std::ssize(axes) == count) return axes;
+  return Invalid(given.Where(), " must add up to ", count);
+}
+
 }  // namespace
 
 absl::StatusOr<Rope> ReadRope(const Json& config, const RopeKeys& keys, const RopeSizes& sizes,
@@ -251,6 +272,11 @@ absl::StatusOr<Rope> ReadRope(const Json& config, const RopeKeys& keys, const Ro
     RETURN_IF_ERROR(ScaleYarn(parameters, keys, theta, trained_length, rope));
   } else if (rope.type == "longrope") {
     RETURN_IF_ERROR(ScaleLongRope(parameters, trained_length, rope));
+  }
+  if (keys.multimodal()) {
+    const auto axes = ReadAxes(parameters["mrope_section"], keys, rotated / 2);
+    rope.axes = axes.value_or(std::vector<float>());
+    rope.axes_fault = std::string(axes.status().message());
   }
   if (keys.scales_queries) {
     ASSIGN_OR_RETURN(const int32_t period, parameters[kTrained].Int(1, kMaxPositions));

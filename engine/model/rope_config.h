@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -18,12 +19,16 @@ struct RopeKeys {
   bool scaled = true;    // Whether `rope_scaling` applies.
   bool partial = false;  // Whether part of a head may be left unrotated.
   double default_share = 1;
-  // Whether an image's tokens have three positions. Text has one, so the keys for that do nothing.
-  bool multimodal = false;
+  // If a picture's tokens have three positions, the default of `mrope_section`, and whether the
+  // three take turns among the frequencies or have a run each.
+  std::array<int, 3> sections = {};
+  bool sections_take_turns = true;
   bool scales_queries = false;      // By `llama_4_scaling_beta`, which must then be given.
   bool old_longrope_names = false;  // Whether "su" and "yarn" mean longrope.
   // Of original_max_position_embeddings. Unless it is 0, only the key beside the sets counts.
   int default_trained_length = 0;
+
+  bool multimodal() const { return sections[0] > 0; }
 };
 
 struct RopeSizes {

@@ -67,11 +67,12 @@ void CountingStore::Write(std::span<const float> values, kernels::Rows to) {
   if (store_ != nullptr) store_->Write(values, to);
 }
 
-absl::StatusOr<CountingStore> SurveyWeights(const ModelConfig& config, Tensors& tensors,
-                                            kernels::Quantization quantization) {
+absl::StatusOr<WeightSurvey> SurveyWeights(const ModelConfig& config, Tensors& tensors,
+                                           kernels::Quantization quantization) {
   CountingStore store;
-  RETURN_IF_ERROR(LoadWeights(config, /*max_rows=*/1, tensors, store, quantization).status());
-  return store;
+  ASSIGN_OR_RETURN(ModelWeights weights,
+                   LoadWeights(config, /*max_rows=*/1, tensors, store, quantization));
+  return WeightSurvey{std::move(store), std::move(weights.sites)};
 }
 
 }  // namespace sardine::model

@@ -44,9 +44,14 @@ class CountingStore final : public kernels::WeightStore {
   std::vector<kernels::Coding> codings_;
 };
 
+struct WeightSurvey {
+  CountingStore counts;
+  std::vector<Site> sites;
+};
+
 // Goes through LoadWeights without reading a matrix, so it finds all that the headers can show to
 // be wrong.
-absl::StatusOr<CountingStore> SurveyWeights(const ModelConfig& config, Tensors& tensors,
-                                            kernels::Quantization quantization);
+absl::StatusOr<WeightSurvey> SurveyWeights(const ModelConfig& config, Tensors& tensors,
+                                           kernels::Quantization quantization);
 
 }  // namespace sardine::model

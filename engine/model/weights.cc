@@ -176,18 +176,20 @@ const LayerConfig& DraftLayerOf(const ModelConfig& config) {
 absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config, int max_rows, Tensors& tensors,
                                          kernels::WeightStore& store,
                                          kernels::Quantization quantization) {
-  const WeightLoader loader = {.tensors = tensors,
-                               .store = store,
-                               .names = config.names,
-                               .norms = config.norms,
-                               .quantization_of = RuleFor(quantization, config, tensors),
-                               .residual_multiplier = config.residual_multiplier,
-                               .max_rows = max_rows,
-                               .base = FindBase(config.names, tensors)};
-  const std::string& base = loader.base;
   ModelWeights weights;
+  WeightLoader loader = {.tensors = tensors,
+                         .store = store,
+                         .names = config.names,
+                         .norms = config.norms,
+                         .quantization_of = RuleFor(quantization, config, tensors),
+                         .residual_multiplier = config.residual_multiplier,
+                         .max_rows = max_rows,
+                         .base = FindBase(config.names, tensors),
+                         .sites = &weights.sites};
+  const std::string& base = loader.base;
   RETURN_IF_ERROR(LoadTables(config, loader, base, weights));
   RETURN_IF_ERROR(LoadLayers(config, loader, base, weights));
+  loader.sites = nullptr;
   if (config.classifies()) RETURN_IF_ERROR(LoadClassifier(config, loader, base, weights));
   return weights;
 }

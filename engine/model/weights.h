@@ -28,6 +28,7 @@ struct ModelWeights {
   Norm logits_norm;  // If logits have a divisor, the final norm with that, for the head alone.
   kernels::Owned<kernels::Matrix> untied_head;
   std::vector<Stage> stages;
+  std::vector<Site> sites;
 
   // A draft head's. It has the tables of the model that it drafts for, which must outlive it.
   Norm token_norm;

@@ -266,12 +266,13 @@ void Scheduler::PackPrompts(std::span<Portion> portions, Allowance left, const S
 // The first in rank is sure of half, so it cannot starve. The rest goes to the shortest first, so
 // that a long prompt does not hold up a short one. A request's prompts count as one long one. Of
 // those that need the same page next, the first to have its turn computes it for all. A chunk is
-// cut short where window pages run out.
+// cut short where window pages run out. Only the first in rank may take a whole inset that is more
+// than is left.
 void Scheduler::PackPrefills(std::vector<Sequence*> prefills, Allowance& left, const StepCost& cost,
                              absl::flat_hash_set<int32_t>& taken, Step& step) {
   const auto scores = [](const Sequence& s) { return s.wanted <= s.computed; };
   const auto fit = [&](const Sequence& s, const Allowance& allowance) {
-    const int32_t most = std::min(s.Gap(), allowance.tokens);
+    const int32_t most = std::min(ChunkSizes(s).end - 1, std::max(0, allowance.tokens));
     const int32_t in_time = cost.RowsWithin(allowance.seconds, s.computed, most, scores(s));
     return std::min(most, std::max(in_time, allowance.least));
   };
@@ -287,13 +288,15 @@ void Scheduler::PackPrefills(std::vector<Sequence*> prefills, Allowance& left, c
   for (Sequence* sequence : prefills) {
     const int32_t frontier = sequence->cache.Frontier();
     const bool shares = frontier != cache::kNoPage;
-    if (sequence == first || (shares && frontier == first->cache.Frontier())) {
-      left.Spend(-std::exchange(promised, 0), -std::exchange(promised_time, 0));
-    }
+    const bool leads = sequence == first || (shares && frontier == first->cache.Frontier());
+    if (leads) left.Spend(-std::exchange(promised, 0), -std::exchange(promised_time, 0));
+    const int32_t least = ChunkSizes(*sequence).begin;
     int32_t count = fit(*sequence, left);
+    if (count < least) count = leads && count > 0 ? least : 0;
     if (count == 0 || (shares && !taken.insert(frontier).second)) continue;
     const int32_t end = sequence->cache.ChunkEnd(sequence->computed, sequence->computed + count);
     if (paged()) count = sequence->cache.Extend(end) - sequence->computed;
+    if (count < least) continue;
     left.Spend(count, cost.OfChunk(sequence->computed, count, scores(*sequence)));
     Pack(*sequence, count, /*drafted=*/0, step);
   }
@@ -331,6 +334,10 @@ void Scheduler::Pack(Sequence& sequence, int32_t count, int32_t drafted, Step& s
     batch.segments.resize(batch.rows(), 1);
   }
   if (options_.short_context > 0) batch.rope_sets.resize(batch.rows(), sequence.rope_set);
+  if (sequence.conditioning != nullptr || !batch.conditionings.empty()) {
+    batch.conditionings.resize(step.sequences.size());
+    batch.conditionings.push_back(sequence.conditioning);
+  }
   step.sequences.push_back(sequence.id);
   step.drafted.push_back(drafted);
   sequence.computed = end;

@@ -180,12 +180,12 @@ Scheduler::Sequence* Scheduler::DisplacedBy(const Sequence& sequence, Resource r
 }
 
 // Gives each sequence that has pages `full` ones for all that it knows, and window pages for its
-// next row. Any one sequence fits in the pool, so work always gets done. False if that takes a
+// least chunk. Any one sequence fits in the pool, so work always gets done. False if that takes a
 // preemption, which would free nothing while a step holds its pages.
 bool Scheduler::Grow() {
   for (auto entry = residents_.begin(); entry != residents_.end();) {
     Sequence& sequence = *entry->second;
-    const int32_t next = sequence.computed + 1;
+    const int32_t next = sequence.computed + ChunkSizes(sequence).begin;
     if (sequence.Gap() <= 0 ||
         (sequence.cache.Reserve(sequence.End()) && sequence.cache.Extend(next) == next)) {
       ++entry;

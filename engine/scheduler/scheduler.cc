@@ -5,6 +5,7 @@
 
 #include "base/integers.h"
 #include "base/status.h"
+#include "kernels/conditioning.h"
 
 namespace sardine::scheduler {
 
@@ -46,6 +47,7 @@ void Scheduler::Add(SequenceId id, SequenceSpec spec) {
   sequence.rows = static_cast<int32_t>(rows);
   sequence.pooled = spec.pooled;
   sequence.second_segment = spec.second_segment;
+  sequence.conditioning = std::move(spec.conditioning);
   sequence.tokens = std::move(spec.prompt);
   sequence.expected = std::move(spec.expected);
   sequence.wanted = std::min(spec.first_scored, length) - 1;
@@ -153,6 +155,17 @@ void Scheduler::SkipCached(Sequence& sequence) {
   sequence.computed = end;
 }
 
+// The numbers of rows that its next chunk may have.
+kernels::Range Scheduler::ChunkSizes(const Sequence& sequence) const {
+  const int32_t gap = sequence.Gap();
+  if (!options_.whole_insets || sequence.conditioning == nullptr) return {1, gap + 1};
+  const kernels::Inset* inset = sequence.conditioning->InsetFrom(sequence.computed);
+  if (inset == nullptr) return {1, gap + 1};
+  const kernels::Range ahead = inset->positions().From(sequence.computed);
+  if (ahead.begin > 0) return {1, std::min(ahead.begin, gap) + 1};
+  return {std::min(ahead.end, gap), std::min(ahead.end, gap) + 1};
+}
+
 // Forgets the rows from `end` on, and gives how many stay computed. With recurrent layers, the
 // drafted tokens that stand are computed again.
 int32_t Scheduler::TakeBack(Sequence& sequence, int32_t end, int32_t next_token) {
@@ -215,14 +228,15 @@ void Scheduler::Commit(const Step& step, std::span<const int32_t> tokens) {
   pool_.Release(step.held_pages);
 }
 
-int32_t Scheduler::CachedPrefix(uint64_t scope, std::span<const int32_t> prompt) const {
+int32_t Scheduler::CachedPrefix(uint64_t scope, std::span<const int32_t> prompt,
+                                const kernels::Conditioning* conditioning) const {
   const bool is_long = options_.short_context > 0 && std::ssize(prompt) > options_.short_context;
+  const cache::SequenceCache::Text text = {prompt, is_long ? 1 : 0, conditioning};
   cache::PrefixId prefix = cache::PrivateRoot(scope);
   int32_t usable = 0;
   for (int32_t end = 0; end + kernels::kPageTokens <= std::ssize(prompt);
        end += kernels::kPageTokens) {
-    const std::optional<int32_t> page =
-        pool_.Find(prefix, {prompt.subspan(end).first<kernels::kPageTokens>(), is_long ? 1 : 0});
+    const std::optional<int32_t> page = pool_.Find(prefix, text.PageAt(end / kernels::kPageTokens));
     if (!page) break;
     prefix = pool_.PrefixOf(*page);
     const bool coming = pool_.Written(*page) < kernels::kPageTokens;

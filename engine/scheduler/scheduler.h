@@ -15,6 +15,7 @@
 #include <compare>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -54,8 +55,11 @@ struct SchedulerOptions {
   // Batch::proposed. Unless it `proposer_lags`, it keeps up with every sequence.
   int32_t proposer_context = 0;
   bool proposer_lags = false;
-  int32_t proposal_size =
-      0;  // Unless it is 0, so many tokens are proposed whether they pay or not.
+  // Unless it is 0, so many tokens are proposed whether they pay or not.
+  int32_t proposal_size = 0;
+  // Whether an inset's positions all see each other. What is left of one is then a chunk by itself,
+  // and a step may pass its budget by less than one inset.
+  bool whole_insets = false;
 };
 
 // Beyond the end of any sequence.
@@ -80,6 +84,7 @@ struct SequenceSpec {
   // as large as a prompt's, until a token differs.
   std::vector<int32_t> expected;
   bool takes_proposals = true;  // Or else its drafts must be known when their step is planned.
+  std::shared_ptr<const kernels::Conditioning> conditioning;  // Null for none.
 };
 
 struct Step {
@@ -184,7 +189,8 @@ class Scheduler {
   int32_t CachedTokens(SequenceId id) const { return sequences_.at(id).cached; }
 
   // How much of a prompt the prefix cache has, or will have.
-  int32_t CachedPrefix(uint64_t scope, std::span<const int32_t> prompt) const;
+  int32_t CachedPrefix(uint64_t scope, std::span<const int32_t> prompt,
+                       const kernels::Conditioning* conditioning = nullptr) const;
   // Where a request that came now would stand in its tenant's line. The lower goes first.
   int64_t DueOf(int32_t priority) const { return totals_.steps + priority * kStepsPerPriority; }
 
@@ -264,6 +270,7 @@ class Scheduler {
     int32_t stop = 0;  // Where its rows end, or those that it may compute with this rope set.
     bool pooled = false;
     int32_t second_segment = kNowhere;
+    std::shared_ptr<const kernels::Conditioning> conditioning;
     std::vector<int32_t> tokens;
     int32_t computed = 0;  // Steps in flight included.
     int32_t wanted = 0;    // Likewise. Outputs are not cached, so no hit may skip this row.
@@ -284,7 +291,7 @@ class Scheduler {
     int32_t End() const { return std::min(known(), stop); }
     int32_t Gap() const { return End() - computed; }
     bool InFlight() const { return cache.committed() < computed; }
-    cache::SequenceCache::Text text() const { return {tokens, rope_set}; }
+    cache::SequenceCache::Text text() const { return {tokens, rope_set, conditioning.get()}; }
   };
 
   // One tenant's part of a step.
@@ -307,6 +314,7 @@ class Scheduler {
   void ChooseRopeSet(Sequence& sequence) const;
   void CatchUp(Sequence& sequence, int32_t step_rows);
   void SkipCached(Sequence& sequence);
+  kernels::Range ChunkSizes(const Sequence& sequence) const;
   static int32_t TakeBack(Sequence& sequence, int32_t end, int32_t next_token);
   static void CheckExpected(Sequence& sequence, int32_t position);
 

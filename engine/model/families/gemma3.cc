@@ -53,6 +53,7 @@ absl::Status ReadGemma3(const Json& json, ModelConfig& config) {
   const LlamaLike::Sizes sizes = {
       .vocabulary = 262208, .hidden = 2304, .intermediate = 9216, .layers = 26, .heads = 8};
   RETURN_IF_ERROR(ReadGemma3Decoder(text, sizes, config));
+  for (LayerConfig& layer : config.layers) layer.attention().opens = !config.encoder;
   if (std::exchange(config.logit_softcap, 0) != 0) {
     config.warnings.push_back(NoEffect(text["final_logit_softcapping"], "in a gemma3 model"));
   }

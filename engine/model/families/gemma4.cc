@@ -160,8 +160,12 @@ absl::Status ReadGemma4Text(const Json& json, ModelConfig& config) {
   last.mask = kernels::Band::Causal();
   last.rope = kFullRope;
   ASSIGN_OR_RETURN(const bool values_are_keys, json["attention_k_eq_v"].BoolOr(false));
+  const bool opens = json["use_bidirectional_attention"].IsString();
+  config.inset_token =
+      static_cast<int32_t>(json["pad_token_id"].IntOr(0, 0, config.vocabulary - 1).value_or(0));
   for (LayerConfig& layer : config.layers) {
     layer.attention().values_are_keys = values_are_keys && IsFull(layer);
+    layer.attention().opens = opens && !IsFull(layer);
   }
   RETURN_IF_ERROR(ReadLayerSizes(json, values_are_keys, config));
   RETURN_IF_ERROR(ReadGemma4Ropes(json, config));

@@ -51,6 +51,7 @@ absl::Status ReadGlm4Moe(const Json& json, ModelConfig& config) {
 
 absl::Status ReadGlm4Gguf(GgufModel& gguf) {
   RETURN_IF_ERROR(ReadGgufLike({.paired_rope = true}, gguf));
+  gguf.config.names.paired_by_converter = false;
   gguf.config.norms.place = NormPlace::kAround;
   gguf.config.names.norms = {"attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm"};
   return absl::OkStatus();

@@ -12,7 +12,7 @@ absl::Status ReadLlama(const Json& json, ModelConfig& config) {
   return ReadWindows(json, {.when = WindowRule::When::kNever}, config);
 }
 
-// SmolVLM, of which we run the decoder.
+// The decoder of SmolVLM.
 absl::Status ReadIdefics3Text(const Json& json, ModelConfig& config) {
   config.names.bases = {"model.text_model.", "text_model."};
   RETURN_IF_ERROR(RefuseSettings(json, {{{"model_type", R"("llama")"}}}));

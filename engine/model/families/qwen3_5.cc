@@ -28,7 +28,7 @@ absl::StatusOr<std::vector<bool>> ReadDeltaLayers(const Json& json, size_t layer
 absl::Status ReadQwenHybrid(const Json& json, LlamaLike family, ModelConfig& config) {
   family.own_keys.emplace_back("partial_rotary_factor");
   family.head_dim = 256;
-  family.rope = {.partial = true, .default_share = 0.25, .multimodal = true};
+  family.rope = {.partial = true, .default_share = 0.25, .sections = {11, 11, 10}};
   family.qk_norm = true;
   RETURN_IF_ERROR(ReadLlamaLike(json, family, config));
   RETURN_IF_ERROR(RefuseSettings(json, {{{"attn_output_gate", "true"}}}));

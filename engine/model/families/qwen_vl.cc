@@ -8,13 +8,14 @@
 namespace sardine::model {
 namespace {
 
-constexpr RopeKeys kQwen3VlRope = {.default_theta = 5e5, .multimodal = true};
+constexpr RopeKeys kQwen3VlRope = {.default_theta = 5e5, .sections = {24, 20, 20}};
 
 absl::Status ReadQwen25VlText(const Json& json, ModelConfig& config) {
-  const LlamaLike family = {.kv_heads = 8,
-                            .rope = {.default_theta = 1e6, .multimodal = true},
-                            .epsilon = 1e-5,
-                            .bias = Bias::kQkvAlways};
+  const LlamaLike family = {
+      .kv_heads = 8,
+      .rope = {.default_theta = 1e6, .sections = {16, 24, 24}, .sections_take_turns = false},
+      .epsilon = 1e-5,
+      .bias = Bias::kQkvAlways};
   RETURN_IF_ERROR(ReadLlamaLike(json, family, config));
   return ReadLaterLayersWindows(json, config);
 }
@@ -50,6 +51,14 @@ absl::Status ReadQwen3VlMoeText(const Json& json, ModelConfig& config) {
       config);
 }
 
+// The tower adds a vector to the result of one layer for each of its `deepstack_visual_indexes`.
+template <absl::Status (*ReadText)(const Json&, ModelConfig&)>
+absl::Status ReadQwen3Vl(const Json& json, ModelConfig& config) {
+  const Json taps = json["vision_config"]["deepstack_visual_indexes"];
+  config.inset_depth = 1 + (taps.IsNull() ? 3 : static_cast<int>(taps.size()));
+  return ReadWrapped<ReadText>(json, config);
+}
+
 absl::Status ReadQwen25VlGguf(GgufModel& gguf) { return ReadGgufLike({.multimodal = true}, gguf); }
 
 absl::Status ReadQwen3VlGguf(GgufModel& gguf) {
@@ -71,12 +80,12 @@ const Family kQwen25Vl = {.type = "qwen2_5_vl",
                           .read_gguf = ReadQwen25VlGguf};
 const Family kQwen3Vl = {.type = "qwen3_vl",
                          .class_prefix = "Qwen3VL",
-                         .read = ReadWrapped<ReadQwen3VlText>,
+                         .read = ReadQwen3Vl<ReadQwen3VlText>,
                          .gguf_architecture = "qwen3vl",
                          .read_gguf = ReadQwen3VlGguf};
 const Family kQwen3VlMoe = {.type = "qwen3_vl_moe",
                             .class_prefix = "Qwen3VLMoe",
-                            .read = ReadWrapped<ReadQwen3VlMoeText>,
+                            .read = ReadQwen3Vl<ReadQwen3VlMoeText>,
                             .gguf_architecture = "qwen3vlmoe",
                             .read_gguf = ReadQwen3VlMoeGguf};
 

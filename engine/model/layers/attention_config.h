@@ -14,6 +14,8 @@ struct LatentConfig {
   int key_dim = 0;     // Of a head, without the rotated part.
   int value_dim = 0;
   bool pairs_neighbours = true;  // As in Pairing.
+
+  bool operator==(const LatentConfig&) const = default;
 };
 
 struct AttentionConfig {
@@ -29,6 +31,7 @@ struct AttentionConfig {
   bool qk_norm = false;
   bool qk_norm_spans_heads = false;
   bool sinks = false;  // As in KvLayer.
+  bool opens = false;  // Whether the positions of an inset all see each other.
   // Whether each head's queries are followed by as many gates, whose sigmoids weigh its output.
   bool gated = false;
   bool value_norm = false;       // An RMS norm of each head, with no weights.
@@ -43,6 +46,7 @@ struct AttentionConfig {
   kernels::KvShape KvShapeIn(DType dtype) const {
     return {1, kv_heads, head_dim, dtype, latent.rank};
   }
+  bool operator==(const AttentionConfig&) const = default;
 };
 
 }  // namespace sardine::model

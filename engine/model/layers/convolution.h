@@ -11,6 +11,8 @@ struct ConvolutionConfig {
   int taps = 4;
   bool bias = false;
   bool silu = true;
+
+  bool operator==(const ConvolutionConfig&) const = default;
 };
 
 // The causal convolution of each channel by itself, with which every recurrent mixer starts.

@@ -15,6 +15,8 @@ struct DenseConfig {
   kernels::Activation activation = kernels::Activation::kSilu;
   bool gated = true;
   bool bias = false;
+
+  bool operator==(const DenseConfig&) const = default;
 };
 
 // As a layer's feed-forward, or as the expert that every row goes through.

@@ -23,6 +23,8 @@ struct ExpertsConfig {
   // As in Gemma 4: the shared expert is the layer's MLP. The router and the routed experts each
   // read the residual through a norm, each routed expert has a scale, and both results have a norm.
   bool beside_mlp = false;
+
+  bool operator==(const ExpertsConfig&) const = default;
 };
 
 std::unique_ptr<FeedForward> MakeFeedForward(const ExpertsConfig& config, int hidden);

@@ -26,6 +26,7 @@ struct LayerConfig {
   // Of a layer that attends.
   AttentionConfig& attention() { return std::get<AttentionConfig>(mixer); }
   const AttentionConfig& attention() const { return std::get<AttentionConfig>(mixer); }
+  bool operator==(const LayerConfig&) const = default;
 };
 
 // A mixer, which lets a sequence's rows see each other, and then a feed-forward, each with its

@@ -27,10 +27,8 @@ absl::Status LayerInputs::Load(const WeightLoader& loader, int vocabulary, int h
 }
 
 // The model scales the embedding by the root of its width, and the projection by the inverse.
-void LayerInputs::Run(const Step& step, const kernels::Matrix& embedding,
-                      kernels::Rows scratch) const {
-  step.backend.Embed(embedding, {}, scratch);
-  step.backend.Gate(scratch, {}, {}, step.hidden);
+void LayerInputs::Run(const Step& step, kernels::Rows embedded) const {
+  step.backend.Gate(embedded, {}, {}, step.hidden);
   step.backend.Linear(step.hidden, *projection_, step.layer_inputs);
   norm_.RunOnColumns(step.backend, step.layer_inputs, 0, width_);
   const float scale = std::sqrt(static_cast<float>(width_) / 2);

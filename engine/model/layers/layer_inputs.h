@@ -13,6 +13,8 @@ struct LayerInputConfig {
   int width = 0;  // 0 for none.
   int layer = 0;
   kernels::Activation activation = kernels::Activation::kGeluTanh;
+
+  bool operator==(const LayerInputConfig&) const = default;
 };
 
 // Makes all layers' inputs, side by side.
@@ -21,8 +23,8 @@ class LayerInputs {
   bool empty() const { return !table_; }
 
   absl::Status Load(const WeightLoader& loader, int vocabulary, int hidden, int layers, int width);
-  // It overwrites `step.hidden`, and `scratch`, which is like the residual.
-  void Run(const Step& step, const kernels::Matrix& embedding, kernels::Rows scratch) const;
+  // `embedded` has the rows' embeddings, with no scale. It overwrites `step.hidden`.
+  void Run(const Step& step, kernels::Rows embedded) const;
 
  private:
   int width_ = 0;

@@ -18,6 +18,8 @@ struct NormConfig {
   bool centered = false;  // A layer norm, not an RMS norm.
   bool bias = false;
   bool adds_one = false;  // Whether the stored weights are the differences from 1.
+
+  bool operator==(const NormConfig&) const = default;
 };
 
 // A kernels::Norm that owns its weights.

@@ -19,6 +19,11 @@ struct Rope {
   // Empty, or what a query is multiplied by, for each run of `gain_period` positions.
   std::vector<float> query_gains;
   int32_t gain_period = 1;
+  // Empty, or which of a picture's three positions each frequency takes: time, row or column.
+  std::vector<float> axes;
+  std::string axes_fault;  // Why there are none, if there should be. Text needs none.
+
+  bool operator==(const Rope&) const = default;
 };
 
 }  // namespace sardine::model

@@ -13,6 +13,8 @@ struct ScanConfig {
   kernels::ScanShape shape;
   ConvolutionConfig convolution;
   bool bias = false;  // Of the projections.
+
+  bool operator==(const ScanConfig&) const = default;
 };
 
 std::unique_ptr<Mixer> MakeMixer(const ScanConfig& config, int hidden);

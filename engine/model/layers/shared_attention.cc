@@ -7,6 +7,11 @@
 
 namespace sardine::model {
 
+absl::StatusOr<KvPool> KvPoolShape::Allocate(kernels::Backend& backend) const {
+  ASSIGN_OR_RETURN(kernels::Owned<kernels::KvCache> cache, backend.AllocateKv(block, blocks));
+  return std::make_shared<const kernels::Owned<kernels::KvCache>>(std::move(cache));
+}
+
 SharedAttention::SharedAttention(std::span<const Rope> ropes, DType kv_dtype, bool keeps_keys,
                                  cache::CacheLayout layout, const kernels::Backend& backend,
                                  Activations& activations)
@@ -40,7 +45,8 @@ int SharedAttention::Add(const AttentionConfig& layer) {
                                        layer.mask,
                                        layer.softcap,
                                        slot.table.first_of_group,
-                                       layer.latent.rank};
+                                       layer.latent.rank,
+                                       layer.opens};
   slot.kind = static_cast<int>(std::ranges::find(kinds_, kind) - kinds_.begin());
   if (slot.kind == std::ssize(kinds_)) kinds_.push_back(kind);
   slots_.push_back(slot);
@@ -53,8 +59,8 @@ int64_t SharedAttention::FitStates(int64_t least_bytes) {
   return backend_.KvPageBytes(block_);
 }
 
-absl::Status SharedAttention::Allocate(kernels::Backend& backend, int32_t pages) {
-  for (auto& [rope, angles, frequencies, query_gains] : rotations_) {
+absl::Status SharedAttention::Allocate(kernels::Backend& backend) {
+  for (auto& [rope, angles, frequencies, query_gains, axes] : rotations_) {
     const std::vector<float>& second =
         rope.short_context > 0 ? rope.long_frequencies : rope.frequencies;
     std::vector<float> sets = rope.frequencies;
@@ -62,17 +68,24 @@ absl::Status SharedAttention::Allocate(kernels::Backend& backend, int32_t pages)
     ASSIGN_OR_RETURN(frequencies,
                      backend.Allocate(2, static_cast<int>(second.size()), DType::kF32));
     backend.Write(sets, *frequencies);
+    if (!rope.axes.empty()) {
+      ASSIGN_OR_RETURN(axes, kernels::Upload(backend, rope.axes));
+    }
     if (rope.query_gains.empty()) continue;
     ASSIGN_OR_RETURN(query_gains, kernels::Upload(backend, rope.query_gains));
   }
-  ASSIGN_OR_RETURN(pool_, backend.AllocateKv(block_, pages * layout_.BlocksPerPage()));
-  for (Slot& slot : slots_) slot.cache = pool_->Part(slot.cache.shape, slot.offset);
   return absl::OkStatus();
 }
 
+void SharedAttention::UsePool(KvPool pool) {
+  pool_ = std::move(pool);
+  if (pool_ == nullptr) return;
+  for (Slot& slot : slots_) slot.cache = (*pool_)->Part(slot.cache.shape, slot.offset);
+}
+
 void SharedAttention::ComputeAngles(const Step& step) const {
-  for (const auto& [rope, angles, frequencies, query_gains] : rotations_) {
-    step.backend.RopeAngles(*frequencies, {}, rope.scale, angles->First(step.rows()));
+  for (const auto& [rope, angles, frequencies, query_gains, axes] : rotations_) {
+    step.backend.RopeAngles(*frequencies, *axes, rope.scale, angles->First(step.rows()));
   }
 }
 

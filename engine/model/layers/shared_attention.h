@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -10,6 +11,17 @@
 #include "engine/model/layers/rope.h"
 
 namespace sardine::model {
+
+// Models of one shape may share a pool.
+using KvPool = std::shared_ptr<const kernels::Owned<kernels::KvCache>>;
+
+// What it takes to allocate one.
+struct KvPoolShape {
+  kernels::KvShape block;
+  int32_t blocks = 0;
+
+  absl::StatusOr<KvPool> Allocate(kernels::Backend& backend) const;
+};
 
 // What a model's attention layers share: the KV cache, the kinds of attention that a step
 // announces, and the angles of each rotation. A block of the cache holds one table's layers end to
@@ -27,11 +39,15 @@ class SharedAttention {
 
   // States lie in the same blocks. This pads them to at least so many bytes, and gives their size.
   int64_t FitStates(int64_t least_bytes);
-  const kernels::KvCache* state_cache() const { return pool_.get(); }
+  const kernels::KvCache* state_cache() const { return pool_ ? pool_->get() : nullptr; }
 
   // Of one page of every group.
   int64_t PageBytes() const { return backend_.KvPageBytes(block_) * layout_.BlocksPerPage(); }
-  absl::Status Allocate(kernels::Backend& backend, int32_t pages);
+  KvPoolShape ShapeOfPool(int32_t pages) const { return {block_, pages * layout_.BlocksPerPage()}; }
+  // All but the pool.
+  absl::Status Allocate(kernels::Backend& backend);
+  // With null, no step may run until it has one again.
+  void UsePool(KvPool pool);
 
   std::span<const kernels::AttentionSpec> kinds() const { return kinds_; }
   int KindOf(int layer) const { return slots_[layer].kind; }
@@ -57,6 +73,7 @@ class SharedAttention {
     const kernels::Rows* angles = nullptr;
     kernels::Owned<kernels::Rows> frequencies;  // A row for each of a batch's rope sets.
     kernels::Owned<kernels::Rows> query_gains;
+    kernels::Owned<kernels::Rows> axes;
   };
 
   Slot MakeRoom(const kernels::KvShape& shape);
@@ -69,7 +86,7 @@ class SharedAttention {
   size_t owners_ = 0;            // Those with keys of their own.
   std::map<int, int64_t> used_;  // By table, the bytes of a block.
   kernels::KvShape block_;       // The first layer's shape, as many times as fill a block.
-  kernels::Owned<kernels::KvCache> pool_;
+  KvPool pool_;
   std::vector<kernels::AttentionSpec> kinds_;
   std::vector<Rotation> rotations_;
 };

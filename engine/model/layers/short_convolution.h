@@ -10,6 +10,8 @@ namespace sardine::model {
 struct ShortConvolutionConfig {
   int taps = 3;
   bool bias = false;  // Of all three.
+
+  bool operator==(const ShortConvolutionConfig&) const = default;
 };
 
 std::unique_ptr<Mixer> MakeMixer(const ShortConvolutionConfig& config, int hidden);

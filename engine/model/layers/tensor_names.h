@@ -112,6 +112,8 @@ struct TensorNames {
 
   bool transposed = false;  // Whether a product's matrix is stored as [inputs, outputs].
   int paired = 0;  // Unless it is 0, so many rows of each head of queries and keys have a Pairing.
+  // Whether that is the work of a converter, so that an adapter's rows are in our order already.
+  bool paired_by_converter = false;
 };
 
 }  // namespace sardine::model

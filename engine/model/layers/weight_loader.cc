@@ -51,7 +51,12 @@ absl::StatusOr<kernels::MatrixSource> WeightLoader::Read(Modules modules, int in
 
 absl::StatusOr<kernels::Owned<kernels::Matrix>> WeightLoader::LoadLinear(
     Modules modules, int inputs, const LinearOptions& options) const {
-  ASSIGN_OR_RETURN(const kernels::MatrixSource source, Read(std::move(modules), inputs, options));
+  ASSIGN_OR_RETURN(kernels::MatrixSource source, Read(modules, inputs, options));
+  if (sites != nullptr) {
+    for (Tensors::Part& module : modules) module.name.erase(0, base.size());
+    source.site = static_cast<int>(sites->size());
+    sites->push_back({std::move(modules), inputs, options.gated});
+  }
   return store.LoadMatrix(source);
 }
 

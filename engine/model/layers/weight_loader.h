@@ -29,6 +29,13 @@ Modules ModulesOf(const std::string& prefix, std::span<const std::string_view> n
 // of every part.
 Modules Split(const std::string& module, std::initializer_list<int> sizes, int runs = 1);
 
+// A matrix that an adapter may add to. Its modules' names lack the checkpoint's base.
+struct Site {
+  Modules modules;
+  int inputs = 0;
+  bool gated = false;
+};
+
 struct LinearOptions {
   bool bias = false;
   kernels::Activation activation = kernels::Activation::kNone;
@@ -46,6 +53,8 @@ struct WeightLoader {
   float residual_multiplier = 1;
   int max_rows = 0;  // In a step.
   std::string base;  // Which of the names' bases the checkpoint has.
+  // Unless it is null, LoadLinear lists its matrices here, and they must take a step's rows.
+  std::vector<Site>* sites = nullptr;
 
   absl::StatusOr<kernels::MatrixSource> Read(Modules modules, int inputs,
                                              const LinearOptions& options = {}) const;

@@ -30,7 +30,7 @@ struct Family {
 // Refuses the settings that no family implements.
 absl::Status RefuseForAll(const Json& json, bool layers_differ = false);
 
-// The `text_config` of a model that also sees images, of which we run the decoder.
+// The `text_config` of a model that also sees images.
 absl::StatusOr<Json> TextConfigOf(const Json& json, bool layers_differ = false);
 
 // Reads that with `Read`. The head may be tied at either level, and at the outer is `Tied` by

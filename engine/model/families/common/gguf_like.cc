@@ -162,6 +162,7 @@ absl::StatusOr<Rope> ReadGgufRope(const GgufLike& family, int head_dim, GgufMode
   ASSIGN_OR_RETURN(const int rotated, size.IntOr(head_dim, 2, head_dim));
   if (rotated % 2 != 0) RETURN_IF_ERROR(RefuseUnless(size, Cat(head_dim)));
   if (family.paired_rope) gguf.config.names.paired = rotated;
+  gguf.config.names.paired_by_converter = family.paired_rope;
   ASSIGN_OR_RETURN(const double theta, ReadPositive(keys["rope.freq_base"], 10000));
   ASSIGN_OR_RETURN(const int32_t trained,
                    keys["rope.scaling.original_context_length"].IntOr(context, 1, kMaxPositions));
