@@ -90,7 +90,6 @@ add_subdirectory(engine/hub)
 add_subdirectory(engine/image)
 add_subdirectory(engine/text)
 add_subdirectory(engine/text/chat)
-add_subdirectory(engine/variants)
 add_subdirectory(engine/vision)
 
 add_subdirectory(server)

@@ -5,9 +5,12 @@
 #include <future>
 #include <map>
 #include <random>
+#include <set>
 
 #include "engine/engine.h"
+#include "engine/split_step.h"
 #include "kernels/random_codes.h"
+#include "tests/engine/conditionings.h"
 #include "tests/kernels/backend_fixture.h"
 #include "tests/support/eventually.h"
 #include "tests/support/tiny_model.h"
@@ -29,6 +32,9 @@ struct Variant {
   std::vector<kernels::Coding> codings;  // Of weights that are stored quantized.
   bool recurrent = false;
   bool latent = false;
+  bool mixed =
+      false;  // Whether requests differ in their adapters and their versions of the weights.
+  bool opens = false;  // Whether a picture's positions see each other. If not, they have three.
 };
 
 // Each kind of recurrent layer, gated attention, layers with one half, and Nemotron's experts.
@@ -80,6 +86,9 @@ model::ModelConfig ConfigOf(const Variant& variant) {
   config.ropes[0].long_frequencies = {0.9F, 0.2F, 0.05F, 0.01F, 0.002F, 0.0004F};
   if (variant.recurrent) MakeRecurrent(config);
   if (variant.latent) AddLatents(config);
+  config.inset_depth = kTinyInsetDepth;
+  if (variant.opens) config.layers[0].attention().opens = true;
+  if (variant.mixed && !variant.opens) config.ropes[0].axes = {0, 1, 2, 0, 1, 2};
   if (!variant.experts) return config;
   config.ropes[0].gain_period = 60;
   for (int i = 0; i < 35; ++i)
@@ -184,29 +193,44 @@ Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
   cache::CacheLayout layout = c.windows ? CacheLayoutOf(config, 2048) : cache::CacheLayout();
   layout.state_blocks = model::Model::StateBlocks(config, {.kv_dtype = variant.kv_dtype}, *backend);
   const int pages = c.pages + c.states * layout.state_blocks;
-  const auto model = TinyModel(
-      config,
-      {.batch_tokens = c.chunk, .kv_pages = pages, .kv_dtype = variant.kv_dtype, .layout = layout},
-      *backend, {}, HeldOn(*backend, variant), variant.codings);
+  const model::ModelLimits limits = {
+      .batch_tokens = c.chunk + (variant.opens ? kLongestTinyInset : 0),
+      .kv_pages = pages,
+      .kv_dtype = variant.kv_dtype,
+      .layout = layout,
+      .insets = variant.mixed};
+  const TinyVariants weights(config, limits, *backend, HeldOn(*backend, variant), variant.codings,
+                             variant.mixed);
   Outcome outcome;
   std::atomic<int> open = 0;
   std::promise<void> all_sent;
   const std::shared_future<void> sent = all_sent.get_future();
+  const auto forward = [&](void* version, const kernels::Batch& batch,
+                           std::span<const kernels::SamplingRequest> draws) {
+    auto* model = static_cast<model::Model*>(version);
+    Executor::Result result = model->Forward(batch, draws);
+    for (int row = 0; row < std::ssize(draws); ++row) {
+      const kernels::SamplingRequest& draw = draws[row];
+      outcome.logits[{draw.params->seed, draw.choice, draw.position}] =
+          backend->Read(model->logits().Slice(row, 1));
+    }
+    return result;
+  };
   Engine engine(
-      {.scheduler = {pages, c.sequences, c.prefix_cache, c.paced, c.paced ? 1.0 : 0.0,
-                     variant.short_context, layout},
+      {.scheduler = {.pages = pages,
+                     .max_sequences = c.sequences,
+                     .prefix_cache = c.prefix_cache,
+                     .speculation = c.paced,
+                     .target_gap = c.paced ? 1.0 : 0.0,
+                     .short_context = variant.short_context,
+                     .layout = layout,
+                     .whole_insets = variant.opens},
        .batch_tokens = c.chunk,
        .vocabulary = kTinyVocabulary,
        .plan_ahead = c.plan_ahead,
        .cost = scheduler::StepCost({.step = 0.5, .row = 0.02})},
       [&](const kernels::Batch& batch, std::span<const kernels::SamplingRequest> draws) {
-        Executor::Result result = model->Forward(batch, draws);
-        for (int row = 0; row < std::ssize(draws); ++row) {
-          const kernels::SamplingRequest& draw = draws[row];
-          outcome.logits[{draw.params->seed, draw.choice, draw.position}] =
-              backend->Read(model->logits().Slice(row, 1));
-        }
-        return result;
+        return ForwardByVersion(batch, draws, forward);
       },
       [&](const std::vector<Event>& events) {
         for (const Event& event : events) {
@@ -230,7 +254,8 @@ Outcome Serve(const Variant& variant, const Conditions& c, int rounds = 1,
       const auto parts = std::span(requests).subspan(i, c.parts);
       for (const EngineRequest& part : parts) open += part.choices;
       const uint64_t tenant = i / c.parts % c.tenants;
-      engine.Submit(100 * round + i, {parts.begin(), parts.end()}, {tenant, tenant});
+      engine.Submit(100 * round + i, {parts.begin(), parts.end()},
+                    {tenant, tenant, weights.For(parts[0].sampling->seed)});
     }
     if (round == 0) all_sent.set_value();
     EXPECT_TRUE(Eventually([&] { return open == 0; }, 600));
@@ -452,6 +477,70 @@ TEST_F(RecurrentInvariance, WhenAnOutputIsExpectedRightlyOrNot) {
   EXPECT_GT(stats.accepted_tokens, 15 * kNewTokens / 2);
   EXPECT_GT(stats.drafted_tokens, stats.accepted_tokens);
 }
+
+// Requests with the same tokens differ in their weights, their adapters and their pictures.
+class MixedInvariance : public testing::TestWithParam<Variant> {
+ protected:
+  MixedInvariance() {
+    requests_.resize(10);
+    KeepToThreeTokens(requests_);
+    AddTinyPictures(requests_);
+    alone_ = Serve(GetParam(), {.windows = false}, 1, requests_);
+  }
+
+  scheduler::SchedulerStats ExpectAsAlone(const Conditions& conditions, int rounds = 1) {
+    const Outcome got = Serve(GetParam(), conditions, rounds, requests_);
+    EXPECT_EQ(got.tokens, alone_.tokens);
+    for (const auto& [key, row] : alone_.logits) {
+      EXPECT_TRUE(kernels::SameBits(row, got.logits.at(key)));
+    }
+    return got.stats;
+  }
+
+  std::vector<EngineRequest> requests_ = Requests();
+  Outcome alone_;
+};
+
+TEST_P(MixedInvariance, InACrowdWithChunksHitsDraftsAndPreemption) {
+  ExpectAsAlone({.threads = 2, .chunk = 512, .sequences = 32, .plan_ahead = true});
+  EXPECT_GT(ExpectAsAlone({1, 7, 400, 32, true, true}, /*rounds=*/2).cached_tokens, 400);
+  const scheduler::SchedulerStats stats = ExpectAsAlone(
+      {.chunk = 30, .pages = 9, .sequences = 32, .prefix_cache = true, .paced = true, .states = 3});
+  EXPECT_GT(stats.accepted_tokens, 0);
+  EXPECT_GT(stats.drafted_tokens, stats.accepted_tokens);
+}
+
+// Or the test above would show nothing.
+TEST_P(MixedInvariance, EachVersionAdapterAndPictureGivesAnotherAnswer) {
+  std::vector<EngineRequest> same(TinyVariants::kCount + 1, requests_.back());
+  for (uint64_t seed = 0; seed < same.size(); ++seed) {
+    same[seed].max_tokens = 1;
+    same[seed].sampling =
+        std::make_shared<kernels::SamplingParams>(kernels::SamplingParams{.seed = seed});
+  }
+  same.back().insets[0] = TinyInset(same[0].insets[0], /*seed=*/99);
+  std::set<std::vector<float>> answers;
+  for (const auto& [key, row] :
+       Serve(GetParam(), {.sequences = 32, .prefix_cache = true}, 1, same).logits) {
+    answers.insert(row);
+  }
+  EXPECT_EQ(answers.size(), same.size());
+}
+
+std::vector<Variant> MixedVariants() {
+  std::vector<Variant> variants = {{.window = 9, .opens = true}, {.recurrent = true}};
+  if (std::ranges::count(Maker().kv_types, DType::kF32) > 0) {
+    variants.insert(variants.end(),
+                    {{.window = 30, .latent = true},
+                     {70, DType::kF32, true},
+                     {.window = 8, .quantization = kernels::Quantization::kInt4, .opens = true}});
+  }
+  for (Variant& variant : variants) variant.mixed = true;
+  return variants;
+}
+
+INSTANTIATE_TEST_SUITE_P(Windows, MixedInvariance, testing::ValuesIn(MixedVariants()),
+                         [](const auto& info) { return std::to_string(info.param.window); });
 
 // Most outputs outgrow the short factors, with drafts that run up to the change, and the prompts of
 // 64 and 65 tokens end on either side of it.

@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "engine/scheduler/scheduler.h"
+#include "kernels/conditioning.h"
 
 namespace sardine::scheduler {
 namespace {
@@ -21,6 +22,7 @@ namespace {
 constexpr int kPages = 24;
 constexpr int kMaxSequences = 12;
 constexpr int kLongestPrompt = 320;
+constexpr int kLongestInset = 36;
 constexpr int32_t kEos = 0;
 
 uint64_t Mix(uint64_t state, uint64_t value) {
@@ -35,6 +37,14 @@ uint64_t KeyOf(uint64_t state, int32_t token, int32_t segment) {
 
 uint64_t StateAfter(uint64_t state, uint64_t key) { return Mix(state, key) << 8 | (key & 0xFF); }
 
+// What the weights and a picture add to a position's key.
+int32_t GivenAt(const kernels::Conditioning* conditioning, int32_t position) {
+  if (conditioning == nullptr) return 0;
+  const kernels::Inset* inset = conditioning->InsetFrom(position);
+  const int32_t picture = inset != nullptr && inset->start <= position ? inset->key[0] : 0;
+  return 4 * (static_cast<int32_t>(conditioning->variant) + 4 * picture);
+}
+
 // Mostly it counts round from 1 to 5, so that drafts are often right.
 int32_t TokenAfter(uint64_t state) {
   const uint64_t dice = (state >> 20) % 200;
@@ -45,7 +55,9 @@ int32_t TokenAfter(uint64_t state) {
 std::deque<uint64_t> SoloOutputs(const SequenceSpec& spec, int32_t short_context) {
   std::deque<uint64_t> outputs;
   std::array<uint64_t, 2> states = {1, 1};  // By rope set.
+  int32_t position = 0;
   const auto add = [&](int32_t token, int32_t segment) {
+    segment += GivenAt(spec.conditioning.get(), position++);
     for (const int set : {0, 1}) {
       states[set] = StateAfter(states[set], KeyOf(states[set], token, segment + 2 * set));
     }
@@ -63,6 +75,24 @@ std::deque<uint64_t> SoloOutputs(const SequenceSpec& spec, int32_t short_context
     add(TokenAfter(state()), 0);
   }
   return outputs;
+}
+
+const kernels::Conditioning* ConditioningOf(const kernels::Batch& batch, int sequence) {
+  return batch.conditionings.empty() ? nullptr : batch.conditionings.at(sequence).get();
+}
+
+// Whether each chunk has no position of an inset, or just all that is left of one.
+bool InsetsAreWhole(const kernels::Batch& batch) {
+  for (int i = 0; i < batch.sequences(); ++i) {
+    const int32_t end = batch.key_lengths[i];
+    const int32_t start = end - batch.QueryLength(i);
+    const kernels::Conditioning* conditioning = ConditioningOf(batch, i);
+    const kernels::Inset* inset =
+        conditioning == nullptr ? nullptr : conditioning->InsetFrom(start);
+    if (inset == nullptr || inset->start >= end) continue;
+    if (inset->start > start || inset->positions().end != end) return false;
+  }
+  return true;
 }
 
 class IntegerModel {
@@ -84,7 +114,9 @@ class IntegerModel {
       if (state_blocks_ > 0) state = ReadState(batch, batch.states.SourceOf(i));
       for (int row = batch.cu_seqlens[i]; row < batch.cu_seqlens[i + 1]; ++row) {
         const int32_t token = batch.tokens[row];
-        const int32_t segment = slots_.empty() ? batch.segments.at(row) : 0;
+        const int32_t segment = slots_.empty()
+                                    ? batch.segments.at(row)
+                                    : GivenAt(ConditioningOf(batch, i), batch.positions[row]);
         const int32_t set = batch.rope_sets.empty() ? 0 : batch.rope_sets.at(row);
         const uint64_t key = KeyOf(state, IsPlaceholder(token) ? drawn_.at(OutputOf(token)) : token,
                                    segment + 2 * set);
@@ -199,6 +231,9 @@ struct Setting {
   // Sequences then come in requests of several, which are now and then set aside.
   int tenants = 0;
   bool expects = false;  // Whether most sequences come with an output, which may be wrong.
+  bool conditioned =
+      false;  // Whether sequences with the same tokens differ in weights and pictures.
+  bool whole_insets = false;
 };
 
 class Simulation : public testing::TestWithParam<Setting> {
@@ -240,9 +275,22 @@ class Simulation : public testing::TestWithParam<Setting> {
       if (setting_.layout.state_blocks > 0 && kind > 3) spec.max_new_tokens = 120;
     }
     if (setting_.tenants > 0) JoinRequest(spec);
+    if (setting_.conditioned && Below(8) > 0) Condition(text, spec);
     expected_[arrived_] = {SoloOutputs(spec, setting_.short_context), spec.max_new_tokens > 0};
     if (setting_.expects && spec.max_new_tokens > 0 && Below(4) > 0) Expect(spec);
     scheduler_.Add(arrived_++, std::move(spec));
+  }
+
+  // A text has its pictures in the same places, some of them on one page.
+  void Condition(int text, SequenceSpec& spec) {
+    kernels::Conditioning conditioning = {.variant = Below(4) == 0 ? 1U + Below(2) : 0};
+    kernels::Inset inset = {.start = 4 * text, .rows = 1 + text % 2, .columns = 2 + 4 * text};
+    for (; inset.positions().end + 1 < std::ssize(spec.prompt);
+         inset.start = inset.positions().end + 3) {
+      inset.key = Below(6) == 0 ? "a" : "b";
+      conditioning.insets.push_back(inset);
+    }
+    spec.conditioning = std::make_shared<kernels::Conditioning>(std::move(conditioning));
   }
 
   void Expect(SequenceSpec& spec) {
@@ -319,8 +367,14 @@ class Simulation : public testing::TestWithParam<Setting> {
 
   const Setting& setting_ = GetParam();
   std::mt19937 random_{11};
-  Scheduler scheduler_{{setting_.pages, kMaxSequences, setting_.prefix_cache, setting_.paced,
-                        setting_.paced ? 0.04 : 0, setting_.short_context, setting_.layout}};
+  Scheduler scheduler_{{.pages = setting_.pages,
+                        .max_sequences = kMaxSequences,
+                        .prefix_cache = setting_.prefix_cache,
+                        .speculation = setting_.paced,
+                        .target_gap = setting_.paced ? 0.04 : 0,
+                        .short_context = setting_.short_context,
+                        .layout = setting_.layout,
+                        .whole_insets = setting_.whole_insets}};
   IntegerModel model_{setting_.layout, setting_.pages};
   std::deque<Step> in_flight_;
   std::map<SequenceId, Expected> expected_;
@@ -345,7 +399,8 @@ TEST_P(Simulation, EveryRequestGetsItsSoloOutputAndNoPageIsLost) {
     const int budget = (paged ? 1 : kLongestPrompt) + Below(64);
     Step step = scheduler_.Schedule(budget, StepCost({.step = 1e-3 * Below(40)}));
     ASSERT_TRUE(EachPageHasOneWriter(step.batch));
-    ASSERT_LE(step.batch.rows(), budget);
+    ASSERT_LE(step.batch.rows(), budget + (setting_.whole_insets ? kLongestInset - 1 : 0));
+    ASSERT_TRUE(!setting_.whole_insets || InsetsAreWhole(step.batch));
     ASSERT_LE(step.batch.sequences(), kMaxSequences);
     const bool stalled = step.empty();
     ASSERT_FALSE(stalled && in_flight_.empty() && !expected_.empty() && aside_.empty());
@@ -421,6 +476,26 @@ std::vector<Setting> WithStates() {
       {.name = "Tenants", .requests = 9000, .pages = 48, .layout = large, .tenants = 3},
       {.name = "Expected", .requests = 9000, .pages = 40, .layout = small, .expects = true}};
 }
+
+std::vector<Setting> WithPictures() {
+  const cache::CacheLayout mixed = {{{}, {.lookback = 20, .blocks = 3}}};
+  std::vector<Setting> settings = {
+      {.name = "Usual", .requests = 9000},
+      {.name = "States", .requests = 9000, .pages = 30, .layout = {.state_blocks = 1}},
+      {.name = "Whole", .requests = 9000, .paced = true, .whole_insets = true},
+      {.name = "WholeNoCache", .requests = 9000, .prefix_cache = false, .whole_insets = true},
+      {.name = "WholeInWindows",
+       .requests = 15000,
+       .pages = 12,
+       .layout = mixed,
+       .tenants = 3,
+       .whole_insets = true}};
+  for (Setting& setting : settings) setting.conditioned = true;
+  return settings;
+}
+
+INSTANTIATE_TEST_SUITE_P(Pictures, Simulation, testing::ValuesIn(WithPictures()),
+                         [](const auto& info) { return std::string(info.param.name); });
 
 INSTANTIATE_TEST_SUITE_P(States, Simulation, testing::ValuesIn(WithStates()),
                          [](const auto& info) { return std::string(info.param.name); });
