@@ -58,5 +58,5 @@ sardine_library(runtime
   SOURCES compute.cc drafter_source.cc fingerprint.cc memory_plan.cc model_source.cc
           runtime.cc same_model.cc served_weights.cc tower_source.cc version_loader.cc
   DEPS sardine::adapters sardine::chat sardine::drafters sardine::engine sardine::model
-       sardine::text sardine::vision
+       sardine::processors sardine::text sardine::vision
   PRIVATE_DEPS sardine::cpu sardine::reference OpenSSL::Crypto)

@@ -90,8 +90,8 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Open(const std::filesystem::pa
   RETURN_IF_ERROR(CheckDefaultArguments(*runtime->chat_, options.policy.template_arguments));
   RETURN_IF_ERROR(runtime->OpenModel());
   RETURN_IF_ERROR(runtime->OpenDrafter());
-  RETURN_IF_ERROR(runtime->OpenAdapters());
   if (const absl::Status tower = runtime->OpenTower(); !tower.ok()) runtime->GiveUpTower(tower);
+  RETURN_IF_ERROR(runtime->OpenAdapters());
   runtime->tokenizer_ = std::move(source.tokenizer);
   return runtime;
 }
@@ -178,6 +178,10 @@ absl::Status Runtime::OpenAdapters() {
     RETURN_IF_ERROR(Annotate(files.status(), Cat("adapter ", Quote(name))));
     adapter_bytes_ += files->f32_bytes();
   }
+  if (device() != Device::kCuda || adapter_bytes_ == 0) return absl::OkStatus();
+  int64_t widest = 0;
+  for (const model::Site& site : sites_) widest = std::max(widest, site.rows());
+  compute_.reserve_bytes += kernels::gpu::AdapterScratchBytes(Limits().batch_tokens, widest);
   return absl::OkStatus();
 }
 

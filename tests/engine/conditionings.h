@@ -73,7 +73,7 @@ class TinyVariants {
       for (const model::Tensors::Part& module : site.modules) {
         const auto rows = static_cast<int>(module.rows);
         const auto rank = static_cast<int>(1 + ++seed % 19);
-        if (seed % period == 0) {
+        if (rows > 0 && seed % period == 0) {
           own.terms.push_back({own.rows, rows, rank,
                                kernels::RandomFloats(int64_t{rank} * site.inputs, seed, 0.2F),
                                kernels::RandomFloats(int64_t{rank} * rows, ~seed, 0.2F)});

@@ -34,6 +34,12 @@ struct Site {
   Modules modules;
   int inputs = 0;
   bool gated = false;
+
+  int64_t rows() const {
+    int64_t sum = 0;
+    for (const Tensors::Part& module : modules) sum += module.rows;
+    return sum;
+  }
 };
 
 struct LinearOptions {

@@ -275,7 +275,7 @@ class Simulation : public testing::TestWithParam<Setting> {
       if (setting_.layout.state_blocks > 0 && kind > 3) spec.max_new_tokens = 120;
     }
     if (setting_.tenants > 0) JoinRequest(spec);
-    if (setting_.conditioned && Below(8) > 0) Condition(text, spec);
+    if (setting_.conditioned && Below(20) > 0) Condition(text, spec);
     expected_[arrived_] = {SoloOutputs(spec, setting_.short_context), spec.max_new_tokens > 0};
     if (setting_.expects && spec.max_new_tokens > 0 && Below(4) > 0) Expect(spec);
     scheduler_.Add(arrived_++, std::move(spec));
@@ -283,11 +283,11 @@ class Simulation : public testing::TestWithParam<Setting> {
 
   // A text has its pictures in the same places, some of them on one page.
   void Condition(int text, SequenceSpec& spec) {
-    kernels::Conditioning conditioning = {.variant = Below(4) == 0 ? 1U + Below(2) : 0};
+    kernels::Conditioning conditioning = {.variant = Below(10) == 0 ? 2U : 1U};
     kernels::Inset inset = {.start = 4 * text, .rows = 1 + text % 2, .columns = 2 + 4 * text};
     for (; inset.positions().end + 1 < std::ssize(spec.prompt);
          inset.start = inset.positions().end + 3) {
-      inset.key = Below(6) == 0 ? "a" : "b";
+      inset.key = Below(20) == 0 ? "a" : "b";
       conditioning.insets.push_back(inset);
     }
     spec.conditioning = std::make_shared<kernels::Conditioning>(std::move(conditioning));
@@ -481,15 +481,20 @@ std::vector<Setting> WithPictures() {
   const cache::CacheLayout mixed = {{{}, {.lookback = 20, .blocks = 3}}};
   std::vector<Setting> settings = {
       {.name = "Usual", .requests = 9000},
-      {.name = "States", .requests = 9000, .pages = 30, .layout = {.state_blocks = 1}},
+      {.name = "States", .requests = 9000, .pages = 33, .layout = {.state_blocks = 1}},
       {.name = "Whole", .requests = 9000, .paced = true, .whole_insets = true},
-      {.name = "WholeNoCache", .requests = 9000, .prefix_cache = false, .whole_insets = true},
+      {.name = "WholeNoCache",
+       .requests = 9000,
+       .prefix_cache = false,
+       .pages = 17,
+       .layout = mixed,
+       .whole_insets = true},
       {.name = "WholeInWindows",
-       .requests = 15000,
+       .requests = 9000,
        .pages = 12,
        .layout = mixed,
-       .tenants = 3,
-       .whole_insets = true}};
+       .whole_insets = true},
+      {.name = "WholeAmongTenants", .requests = 9000, .tenants = 2, .whole_insets = true}};
   for (Setting& setting : settings) setting.conditioned = true;
   return settings;
 }
