@@ -1,5 +1,6 @@
 """Each vision tower's vectors, against those that transformers gives its language model."""
 
+import re
 import subprocess
 
 import numpy as np
@@ -10,6 +11,7 @@ from safetensors.torch import load_file, save_file
 import pictures
 from checkpoints import edit_json
 from paths import BUILD
+from quantized_checkpoints import Fp8
 from server import PATIENCE
 from vision_models import MODELS, chat_about, inputs_of, save_seeing_model
 
@@ -84,6 +86,24 @@ def test_a_picture_of_several_chunks(name, tmp_path):
     theirs = their_vectors(model, processor, files)
     assert len(theirs) > 512
     assert error_of(our_vectors(tmp_path, files), theirs) < TOLERANCE
+
+
+@pytest.mark.parametrize("name", ["qwen2_5_vl", "gemma4-large"])
+def test_a_tower_that_is_stored_quantized(name, tmp_path):
+    packer = Fp8([128, 128])
+    model, processor = save_seeing_model(name, tmp_path)
+    tensors = dict(model.state_dict())
+    for key, weight in model.state_dict().items():
+        if re.search(r"(visual\.blocks|encoder\.layers)\.", key) and weight.dim() == 2:
+            parts, meant = packer(tensors.pop(key).clone())
+            tensors |= {key.removesuffix("weight") + part: t for part, t in parts.items()}
+            weight.copy_(meant)
+    save_file(
+        {k: t.clone().contiguous() for k, t in tensors.items()}, tmp_path / "model.safetensors"
+    )
+    edit_json(tmp_path / "config.json", quantization_config=packer.config)
+    theirs = their_vectors(model, processor, FILES)
+    assert error_of(our_vectors(tmp_path, FILES), theirs) < TOLERANCE
 
 
 def test_gemma3_under_the_names_that_it_is_published_with(tmp_path):

@@ -348,6 +348,28 @@ TEST_F(EncoderTest, TakesWorkMemoryOnlyOnceItIsUsedAndNoMoreThanSurveyed) {
   EXPECT_LT(needs.work_bytes, roomy * 0.6);
 }
 
+TEST(Encoder, EveryKindOfCpuGivesTheSameBits) {
+  const MadeUpProcessor processor(300);
+  kernels::plan::PlanCache plans;
+  const EncoderOptions options = {.quantization = kernels::Quantization::kInt16,
+                                  .kv_dtype = DType::kScaled16,
+                                  .hidden = kMadeUpHidden,
+                                  .context = 300,
+                                  .take_turn = [](const auto& work) { work(); }};
+  for (const MadeUpFamily& family : MadeUpFamilies()) {
+    ASSERT_OK_AND_ASSIGN(const Json config, Json::Parse(family.config, "config"));
+    std::set<std::vector<float>> results;
+    for (const kernels::cpu::KernelSet& kernel_set : kernels::cpu::SupportedKernelSets()) {
+      const auto backend = MakeCpuBackend(kernel_set, 2, plans);
+      ASSERT_OK_AND_ASSIGN(const auto encoder, Encoder::Load(config, processor, *MadeUpTensors(),
+                                                             *backend, *backend, options));
+      ASSERT_OK_AND_ASSIGN(const auto insets, Send(*encoder, {{MadeUpPicture(11, 13, 1)}}).get());
+      results.insert(VectorsOf(insets));
+    }
+    EXPECT_EQ(results.size(), 1) << family.name;
+  }
+}
+
 // Room is short, and requests share pictures, leave, and hold their vectors for a while.
 TEST_F(EncoderTest, ManyThreadsGetTheBitsThatTheyWouldAlone) {
   Load(/*context=*/60);
