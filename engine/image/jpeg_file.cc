@@ -52,6 +52,9 @@ class JpegReader {
     if (jpeg_.jpeg_color_space == JCS_UNKNOWN) {
       return Invalid("is a JPEG image with ", jpeg_.num_components, " channels, and not 1, 3 or 4");
     }
+    // Its scans need no data to keep the decoder busy with every coefficient.
+    if (jpeg_.arith_code != 0)
+      return Invalid("is a JPEG image with arithmetic coding, which is not supported");
     return Header{
         {static_cast<int32_t>(jpeg_.image_width), static_cast<int32_t>(jpeg_.image_height)},
         {std::string(exif_), std::string(xmp_)}};

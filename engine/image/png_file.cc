@@ -24,8 +24,9 @@ class PngReader {
     if (info_ == nullptr) throw std::bad_alloc();
     RETURN_IF_ERROR(Run([&] {
       png_set_read_fn(png_, this, OnRead);
-      // The caller has the limits. No row is allocated yet.
+      // The caller has the limits. No row is allocated yet, and no long chunk is ever kept.
       png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
+      png_set_chunk_malloc_max(png_, 0);
       // Skips every chunk that pixels do not need, so no text or profile is inflated.
       png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
       png_read_info(png_, info_);

@@ -277,6 +277,15 @@ def test_a_jpegs_scans_are_limited(driver):
         driver.decode(file[:-2] + last * (101 - scans) + file[-2:])
 
 
+def test_a_jpeg_with_arithmetic_coding_is_refused(driver):
+    with pytest.raises(Refused, match="arithmetic coding"):
+        driver.size(encode(STORED, "JPEG").replace(b"\xff\xc0", b"\xff\xc9"))
+
+
+def test_a_pngs_long_chunk_is_passed_over(driver):
+    assert_as_pillow(driver, png_file(7, 5, ROWS, before=png_chunk(b"mkBT", bytes(9 << 20))))
+
+
 def test_a_million_segments_of_metadata(driver):
     """With a cost by the square of their number, this would not end."""
     file = encode(STORED, "JPEG", 6)

@@ -28,6 +28,9 @@ sardine_fuzzer(gguf
   SOURCES tokenizer_properties.cc weight_properties.cc
   DEPS sardine::cpu sardine::reference sardine::runtime)
 sardine_fuzzer(chat_template DEPS sardine::chat)
+find_package(ZLIB REQUIRED)
+sardine_fuzzer(image DEPS sardine::image ZLIB::ZLIB)
+sardine_fuzzer(processor DEPS json_mutator sardine::processors)
 sardine_fuzzer(key_file DEPS sardine::net)
 sardine_fuzzer(reply DEPS sardine::tiny_tokenizer sardine::tools)
 sardine_fuzzer(results DEPS json_mutator sardine::verify)

@@ -15,9 +15,9 @@ namespace sardine {
 namespace {
 
 constexpr char kPicture[] =  // A PNG file of 3 by 2 pixels.
-"\x89\x50\x4e\x47\x0d\x0a\x1a\x0a\x00\x00\x00\x0d\x49\x48\x44\x52\x00\x00\x00\x03\x00\x00\x00"
-"\x02\x01\x00\x00\x00\x00\xb5\x0f\x5b\xb7\x00\x00\x00\x0c\x49\x44\x41\x54\x78\x9c\x63\x58\xc0"
-"\xe0\x00\x00\x02\x24\x00\xe1\x73\xeb\x3b\xf2\x00\x00\x00\x00\x49\x45\x4e\x44\xae\x42\x60\x82";
+    "\x89\x50\x4e\x47\x0d\x0a\x1a\x0a\x00\x00\x00\x0d\x49\x48\x44\x52\x00\x00\x00\x03\x00\x00\x00"
+    "\x02\x01\x00\x00\x00\x00\xb5\x0f\x5b\xb7\x00\x00\x00\x0c\x49\x44\x41\x54\x78\x9c\x63\x58\xc0"
+    "\xe0\x00\x00\x02\x24\x00\xe1\x73\xeb\x3b\xf2\x00\x00\x00\x00\x49\x45\x4e\x44\xae\x42\x60\x82";
 constexpr int64_t kMostCutPixels = 1 << 15;
 constexpr int32_t kMostTokens = 1 << 16;
 
@@ -29,7 +29,8 @@ void CheckLayout(const vision::Processor& processor, image::Size size) {
   int64_t tokens = 0;
   for (const vision::View& view : layout->views) {
     FUZZ_CHECK(view.token_rows > 0 && view.token_columns > 0, evidence);
-    FUZZ_CHECK(view.rows % view.token_rows == 0 && view.columns % view.token_columns == 0, evidence);
+    FUZZ_CHECK(view.rows % view.token_rows == 0 && view.columns % view.token_columns == 0,
+               evidence);
     FUZZ_CHECK(view.tokens() <= processor.MostViewTokens(), evidence);
     FUZZ_CHECK(view.patches() <= processor.MostPatches(), evidence);
     tokens += view.tokens();
