@@ -55,15 +55,15 @@ void CheckCut(const vision::Processor& processor) {
 }  // namespace
 
 void FuzzOne(std::string_view input) {
-  static const TempDir kFolder;
+  static const TempDir folder;
   std::minstd_rand random = RandomFrom(input);
   for (const char* name : {"config.json", "processor_config.json", "tokenizer_config.json",
                            "preprocessor_config.json"}) {
-    PutFile(kFolder.path() / name, TakePart(input));
+    PutFile(folder.path() / name, TakePart(input));
   }
   vision::ProcessorOptions options;
   if (random() % 2 == 0) options.max_tokens = 1 + random() % 300;
-  const auto opened = vision::Processor::Open(kFolder.path(), options);
+  const auto opened = vision::Processor::Open(folder.path(), options);
   CheckRefusal(opened.status());
   if (!opened.ok() || *opened == nullptr) return;
 
