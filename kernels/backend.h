@@ -314,9 +314,7 @@ class Backend : public WeightStore {
   virtual int64_t KvPageBytes(const KvShape& shape) const = 0;
   virtual absl::StatusOr<Owned<KvCache>> AllocateKv(const KvShape& shape, int32_t pages) = 0;
   virtual std::vector<float> Read(Rows from) = 0;
-  virtual absl::StatusOr<Owned<Adapter>> LoadAdapter(const AdapterSource& /*source*/) {
-    return absl::UnimplementedError("this backend takes no adapters");
-  }
+  virtual absl::StatusOr<Owned<Adapter>> LoadAdapter(const AdapterSource& source) = 0;
 
   // A step. `batch` must last until EndStep, and `attentions` lists the kinds that the step will
   // use. The operations below go between the two calls, and their failures come out of EndStep.

@@ -45,10 +45,10 @@ class Probe {
       RETURN_IF_ERROR(Products(Cat("codes of ", coding.bits, " bits"), operands_, {}, &coding));
     }
     for (const DType dtype : sizes_.kv_types) RETURN_IF_ERROR(Attention(dtype));
-    if (operands_ == DType::kF32 && !sizes_.kv_types.empty()) {
+    if (!sizes_.kv_types.empty()) {
       RETURN_IF_ERROR(Attention(sizes_.kv_types.back(), /*picture=*/true));
     }
-    if (operands_ == DType::kF32) RETURN_IF_ERROR(Adapters());
+    RETURN_IF_ERROR(Adapters());
     if (sizes_.latent > 0) RETURN_IF_ERROR(ProductsByHead());
     RETURN_IF_ERROR(NormAndSample());
     RETURN_IF_ERROR(ActivationsAndLayerNorm());
