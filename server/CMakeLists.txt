@@ -19,7 +19,7 @@ sardine_library(service
           service/generate_job.cc service/generation_size.cc service/health.cc
           service/input_processor.cc service/model_registry.cc service/multi_input.cc
           service/output_processor.cc service/output_spec.cc service/pooling_inputs.cc
-          service/classify_job.cc service/prompt_reporter.cc
+          service/chat_pictures.cc service/classify_job.cc service/prompt_reporter.cc
           service/recorder.cc service/rerank_job.cc service/score_job.cc service/service.cc
           service/time_slicer.cc service/tokenize_job.cc service/types.cc
   DEPS sardine::images sardine::net sardine::operator sardine::runtime sardine::tools)

@@ -7,6 +7,7 @@ sardine_library(api
           json_workers.cc request_context.cc router.cc routes/routes.cc sampling_fields.cc
           anthropic/message_reader.cc anthropic/message_writer.cc anthropic/messages.cc
           cohere/rerank.cc
+          image_fields.cc
           jina/rerank.cc
           openai/chat_completions.cc openai/choices_writer.cc openai/completion_logprobs.cc
           openai/completions.cc openai/embeddings.cc openai/generation_fields.cc openai/messages.cc

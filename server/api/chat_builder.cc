@@ -14,14 +14,14 @@ Json ObjectOfOneString(std::string_view key, std::string_view text) {
 
 }  // namespace
 
-void ChatBuilder::AddMessage(std::string role, std::string text) {
+void ChatBuilder::AddMessage(chat::ChatMessage message) {
   EndTurn();
-  messages_.push_back({std::move(role), std::move(text)});
+  messages_.push_back(std::move(message));
 }
 
-void ChatBuilder::AddResult(std::string_view call_id, std::string text) {
-  AddMessage("tool", std::move(text));
-  messages_.back().fields = ObjectOfOneString("tool_call_id", call_id);
+void ChatBuilder::AddResult(std::string_view call_id, chat::ChatMessage result) {
+  result.fields = ObjectOfOneString("tool_call_id", call_id);
+  AddMessage(std::move(result));
 }
 
 void ChatBuilder::AddThinking(std::string_view text) {

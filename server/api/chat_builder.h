@@ -17,8 +17,8 @@ class ChatBuilder {
       : messages_(std::move(earlier)) {}
 
   // Of any role but the assistant's.
-  void AddMessage(std::string role, std::string text);
-  void AddResult(std::string_view call_id, std::string text);
+  void AddMessage(chat::ChatMessage message);
+  void AddResult(std::string_view call_id, chat::ChatMessage result);
 
   void AddThinking(std::string_view text);
   // A text that follows another starts on a new line.

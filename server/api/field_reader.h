@@ -56,7 +56,7 @@ class FieldReader {
   // Fails with "PATH must be KIND, not VALUE".
   void Expect(const Json& value, std::string_view kind);
   void Refuse(const Json& value, std::string_view why = "");
-  // Refuses an object for its `type`, such as an image among a message's parts.
+  // Refuses an object for its `type`, such as a sound among a message's parts.
   void RefuseType(const Json& object, std::string_view supported);
   // Fails with "PATH ERROR".
   void Fail(const Json& value, absl::StatusCode code, std::string_view error);

@@ -5,6 +5,8 @@
 
 #include <iostream>
 
+#include "absl/strings/ascii.h"
+#include "base/file.h"
 #include "base/status.h"
 #include "base/utf8.h"
 #include "engine/text/unicode.h"
@@ -13,6 +15,7 @@
 #include "server/cli/commands.h"
 #include "server/cli/connect.h"
 #include "server/cli/local_server.h"
+#include "server/grpc/call_limits.h"
 
 namespace sardine::cli {
 namespace {
@@ -102,11 +105,36 @@ std::optional<std::string> ReadTurn() {
   return std::nullopt;
 }
 
+using ImageParts = std::vector<v1::Chat::Part>;
+
+// A file is read here, and a URL is left to the server.
+absl::Status AddImagePart(const std::string& name, ImageParts& images) {
+  v1::Chat::Part part;
+  if (name.starts_with("data:") || name.find("://") != std::string::npos) {
+    if (!IsValidUtf8(name)) return Invalid("the image's URL is not valid UTF-8");
+    part.set_image_url(name);
+  } else {
+    ASSIGN_OR_RETURN(*part.mutable_image(), ReadFile(name, rpc::kMaxRequestBytes));
+  }
+  images.push_back(std::move(part));
+  return absl::OkStatus();
+}
+
+// What follows "/image" in a line that starts so.
+std::optional<std::string> ImageNameIn(const std::string& line) {
+  constexpr std::string_view kCommand = "/image ";
+  if (!line.starts_with(kCommand)) return std::nullopt;
+  return std::string(absl::StripAsciiWhitespace(line.substr(kCommand.size())));
+}
+
 // The conversation in `request` grows only if the turn is answered.
-grpc::Status TakeTurn(const Channel& channel, const std::string& turn,
+grpc::Status TakeTurn(const Channel& channel, const std::string& turn, ImageParts images,
                       v1::GenerateRequest& request) {
   if (!IsValidUtf8(turn)) return {grpc::INVALID_ARGUMENT, "the turn is not valid UTF-8"};
-  AddMessage("user", turn, request);
+  v1::Chat::Message& message = *request.mutable_chat()->add_messages();
+  message.set_role("user");
+  for (v1::Chat::Part& image : images) *message.add_parts() = std::move(image);
+  images.empty() ? message.set_content(turn) : message.add_parts()->set_text(turn);
   std::string reply;
   grpc::Status status = PrintStream(channel, request, reply);
   if (status.ok()) {
@@ -118,10 +146,10 @@ grpc::Status TakeTurn(const Channel& channel, const std::string& turn,
 }
 
 // Whether another turn may fare better.
-bool IsRefusal(const grpc::Status& status) {
+bool IsRefusal(const grpc::Status& status, bool has_images) {
   const grpc::StatusCode code = status.error_code();
   return code == grpc::INVALID_ARGUMENT || code == grpc::OUT_OF_RANGE ||
-         code == grpc::RESOURCE_EXHAUSTED;
+         code == grpc::RESOURCE_EXHAUSTED || (has_images && code == grpc::FAILED_PRECONDITION);
 }
 
 }  // namespace
@@ -136,26 +164,43 @@ absl::Status RunGenerate(const Invocation& invocation, const service::GenerateRe
 }
 
 absl::Status RunChat(const Invocation& invocation, const service::GenerateRequest& request,
-                     const std::optional<std::string>& system) {
+                     const std::optional<std::string>& system,
+                     const std::vector<std::string>& images) {
   v1::GenerateRequest proto = ToProto(invocation, request);
   if (system) {
     if (!IsValidUtf8(*system)) return Invalid("--system is not valid UTF-8");
     AddMessage("system", *system, proto);
   }
+  ImageParts pending;
+  for (const std::string& name : images)
+    RETURN_IF_ERROR(Annotate(AddImagePart(name, pending), "--image"));
+  absl::Status unread;  // The first of the next turn's images that could not be read.
   int64_t turns = 0;
   int64_t refused = 0;
   RETURN_IF_ERROR(WithChannel(invocation, [&](const Channel& channel) {
     while (const std::optional<std::string> turn = ReadTurn()) {
+      if (const std::optional<std::string> name = ImageNameIn(*turn)) {
+        unread.Update(AddImagePart(*name, pending));
+        continue;
+      }
       ++turns;
-      grpc::Status status = TakeTurn(channel, *turn, proto);
+      const bool has_images = !pending.empty();
+      grpc::Status status =
+          unread.ok() ? TakeTurn(channel, *turn, std::move(pending), proto)
+                      : grpc::Status(grpc::INVALID_ARGUMENT, std::string(unread.message()));
+      pending = {};
+      unread = absl::OkStatus();
       if (status.ok()) continue;
-      if (!IsRefusal(status)) return status;
+      if (!IsRefusal(status, has_images)) return status;
       ++refused;
       std::cerr << "sardine: turn " << turns << " is left out: " << status.error_message() << '\n';
     }
     return grpc::Status::OK;
   }));
-  return refused == 0 ? absl::OkStatus() : Invalid("refused ", refused, " of ", turns, " turns");
+  RETURN_IF_ERROR(unread);
+  if (refused > 0) return Invalid("refused ", refused, " of ", turns, " turns");
+  return pending.empty() ? absl::OkStatus()
+                         : Invalid("an image was not sent, since no turn followed it");
 }
 
 absl::Status RunInfo(const Invocation& invocation) {

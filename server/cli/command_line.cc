@@ -241,6 +241,9 @@ void Declare(CLI::App& app, CommandLine& line) {
       "chat", "Talk, a line a turn, with MODEL or else with the running server");
   AddModel(chat, line, model.help);
   chat.add_option("--system", line.system, "A system message to start with");
+  chat.add_option("--image", line.images,
+                  "A file or URL to show with the first turn; may be repeated")
+      ->allow_extra_args(false);
   AddSampling(chat, line.request);
   std::set<std::string> for_chat = for_clients;
   for_chat.insert({"chat-template", "allow-special-tokens", "default-chat-template-kwargs",

@@ -22,6 +22,7 @@ struct CommandLine {
   std::vector<std::string> words;  // Of `generate`: a model if there are two, and the prompt.
   service::GenerateRequest request;
   std::optional<std::string> system;
+  std::vector<std::string> images;
   std::string input;  // Of `batch` and `verify`, as is the next.
   std::string output;
   ExplainOptions explain;

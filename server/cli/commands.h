@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "server/cli/settings.h"
 #include "server/service/types.h"
@@ -27,9 +28,11 @@ absl::Status RunGenerate(const Invocation& invocation, const service::GenerateRe
 
 // Takes each line of standard input as a turn, and streams the reply. A turn that is refused is
 // reported and left out of the conversation, and makes the command fail at its end. `request` holds
-// the settings for every turn.
+// the settings for every turn. `images` go with the first turn, and a line "/image FILE" adds one
+// to the next.
 absl::Status RunChat(const Invocation& invocation, const service::GenerateRequest& request,
-                     const std::optional<std::string>& system);
+                     const std::optional<std::string>& system,
+                     const std::vector<std::string>& images);
 
 // Answers the requests of one JSONL file in another, from where an earlier run stopped.
 absl::Status RunBatch(const Invocation& invocation, const std::string& input,

@@ -128,6 +128,7 @@ engine::RuntimeOptions HostedModels::OptionsOf(const ModelSettings& model, int t
 
 absl::Status HostedModels::Open(size_t index, const Environment& environment, int threads) {
   const ModelSettings& model = settings_.models[index];
+  RETURN_IF_ERROR(images::CheckPolicy(model.images));
   engine::RuntimeOptions options = OptionsOf(model, threads);
   hub::HubOptions hub = hub::HubOptionsFromEnvironment(environment);
   hub.progress = [printer = ProgressPrinter(log_)](const hub::DownloadProgress& now) mutable {

@@ -57,7 +57,7 @@ absl::Status Run(CommandLine& line) {
       if (invocation.has_model || !line.flags.contains(flag)) continue;
       return Invalid("--", flag, " needs MODEL; a running server keeps its own setting");
     }
-    return RunChat(invocation, line.request, line.system);
+    return RunChat(invocation, line.request, line.system, line.images);
   }
   return command == "info" ? RunInfo(invocation) : RunHealth(invocation);
 }

@@ -2,6 +2,7 @@
 
 #include "base/json_writer.h"
 #include "base/status.h"
+#include "server/images/inline_file.h"
 #include "server/service/checks.h"
 
 namespace sardine::rpc {
@@ -15,9 +16,41 @@ absl::StatusOr<Json> ParseField(const std::string& text, const std::string& fiel
   return Json::Parse(text, field);
 }
 
-chat::ChatMessage TakeMessage(v1::Chat::Message& message) {
-  chat::ChatMessage out = {std::move(*message.mutable_role()),
-                           std::move(*message.mutable_content())};
+absl::StatusOr<chat::Image> TakeImage(v1::Chat::Part& part) {
+  if (part.has_image_url()) return images::FromUrl(part.image_url());
+  if (!part.has_image()) return Invalid("needs text, image or image_url");
+  return chat::Image{std::make_shared<const std::string>(std::move(*part.mutable_image()))};
+}
+
+absl::StatusOr<chat::ChatMessage> TakeContent(v1::Chat::Message& message, size_t index) {
+  if (message.parts().empty()) {
+    if (message.role() == "user" && !message.has_content()) {
+      return Invalid("chat.messages[", index, "].content is required");
+    }
+    return chat::ChatMessage{std::move(*message.mutable_role()),
+                             std::move(*message.mutable_content())};
+  }
+  if (!message.content().empty()) {
+    return Invalid("chat.messages[", index, "] cannot have both content and parts");
+  }
+  chat::ContentBuilder content;
+  for (int i = 0; i < message.parts_size(); ++i) {
+    v1::Chat::Part& part = *message.mutable_parts(i);
+    if (part.has_text()) {
+      content.AddText(std::move(*part.mutable_text()));
+      continue;
+    }
+    std::string field = Cat("chat.messages[", index, "].parts[", i, "]");
+    absl::StatusOr<chat::Image> image = TakeImage(part);
+    if (!image.ok()) return InvalidField(Field::AsSent(field), " ", image.status().message());
+    image->field = std::move(field);
+    content.AddImage(*std::move(image));
+  }
+  return content.Take(std::move(*message.mutable_role()));
+}
+
+absl::StatusOr<chat::ChatMessage> TakeMessage(v1::Chat::Message& message, size_t index) {
+  ASSIGN_OR_RETURN(chat::ChatMessage out, TakeContent(message, index));
   for (v1::ToolCall& call : *message.mutable_tool_calls()) {
     out.tool_calls.push_back({std::move(*call.mutable_id()), std::move(*call.mutable_name()),
                               std::move(*call.mutable_arguments())});
@@ -58,10 +91,8 @@ absl::StatusOr<chat::Chat> FromProto(v1::Chat chat) {
   if (chat.has_add_generation_prompt()) out.add_generation_prompt = chat.add_generation_prompt();
   if (!chat.reasoning_effort().empty()) out.reasoning_effort = chat.reasoning_effort();
   for (v1::Chat::Message& message : *chat.mutable_messages()) {
-    if (message.role() == "user" && !message.has_content()) {
-      return Invalid("chat.messages[", out.messages.size(), "].content is required");
-    }
-    out.messages.push_back(TakeMessage(message));
+    ASSIGN_OR_RETURN(chat::ChatMessage taken, TakeMessage(message, out.messages.size()));
+    out.messages.push_back(std::move(taken));
   }
   ASSIGN_OR_RETURN(out.tools, ToolsOf(chat));
   if (chat.template_arguments().empty()) return out;

@@ -1,6 +1,7 @@
 #include "server/service/generate_job.h"
 
 #include "server/net/request_id.h"
+#include "server/service/chat_pictures.h"
 #include "server/service/generation_size.h"
 #include "server/service/input_processor.h"
 #include "server/service/recorder.h"
@@ -23,13 +24,12 @@ absl::Status InPrompt(const GenerateRequest& request, size_t index, const absl::
   return details.ToStatus(status.code());
 }
 
-// Adds a part for each prompt. Gives where the last leaves its reply. A prompt that is echoed and
-// has been cut becomes its tokens.
-absl::StatusOr<tools::ReplyStart> ResolvePrompts(const Call& call, GenerateRequest& request,
-                                                 const engine::EngineRequest& settings,
-                                                 Parts& parts) {
+// Adds a part for each prompt. Gives what else is known of the last, which a chat is. A prompt that
+// is echoed and has been cut becomes its tokens.
+absl::StatusOr<ResolvedInput> ResolvePrompts(const Call& call, GenerateRequest& request,
+                                             const engine::EngineRequest& settings, Parts& parts) {
   const JobContext& context = call.context();
-  tools::ReplyStart start;
+  ResolvedInput last;
   parts.reserve(request.prompts());
   for (size_t i = 0; i < request.prompts(); ++i) {
     if (call.ended()) return absl::CancelledError();
@@ -45,39 +45,42 @@ absl::StatusOr<tools::ReplyStart> ResolvePrompts(const Call& call, GenerateReque
     absl::StatusOr<ResolvedInput> input =
         ResolveInput(request, request.prompt(i), context.model, context.syntax, call.ended(), part);
     if (!input.ok()) return InPrompt(request, i, input.status());
-    start = std::move(input->start);
-    if (input->cut && request.echo) {
+    last = *std::move(input);
+    if (last.cut && request.echo) {
       (i == 0 ? request.input : request.more_inputs[i - 1]) =
           std::vector<int64_t>(part.prompt.begin(), part.prompt.end());
     }
   }
-  return start;
+  return last;
 }
 
 // The first two may be null.
 absl::Status SubmitWith(engine::Constraint::Ptr constraint, const tools::ConstraintWrapper& wrap,
-                        Call& call, Parts parts, int64_t held_bytes) {
+                        Call& call, Parts parts, images::PromptPictures pictures,
+                        int64_t held_bytes) {
   if (wrap != nullptr) constraint = wrap(std::move(constraint));
   for (engine::EngineRequest& part : parts) part.constraint = constraint;
-  return call.Submit(std::move(parts), held_bytes);
+  return SubmitWithPictures(call, std::move(parts), std::move(pictures), held_bytes);
 }
 
 // Compiles the response format first: at once if that is quick, and else in the background.
-absl::Status SubmitConstrained(Call& call, Parts parts, const GenerationSize& size,
-                               grammar::ResponseFormat format, bool starts_text,
-                               tools::ConstraintWrapper wrap) {
+absl::Status SubmitConstrained(Call& call, Parts parts, images::PromptPictures pictures,
+                               const GenerationSize& size, grammar::ResponseFormat format,
+                               bool starts_text, tools::ConstraintWrapper wrap) {
   grammar::GrammarCompiler& grammars = call.context().grammars;
   const int64_t held_bytes = size.HeldBytes();
   ASSIGN_OR_RETURN(const engine::Constraint::Ptr quick, grammars.StartIfQuick(format, starts_text));
-  if (quick != nullptr) return SubmitWith(quick, wrap, call, std::move(parts), held_bytes);
+  if (quick != nullptr) {
+    return SubmitWith(quick, wrap, call, std::move(parts), std::move(pictures), held_bytes);
+  }
 
-  const int64_t bytes = format.Bytes() + size.WaitingBytes();
-  auto compile = [&call, &grammars, parts = std::move(parts), held_bytes,
-                  format = std::move(format), wrap = std::move(wrap),
+  const int64_t bytes = format.Bytes() + size.WaitingBytes() + pictures.Bytes();
+  auto compile = [&call, &grammars, parts = std::move(parts), pictures = std::move(pictures),
+                  held_bytes, format = std::move(format), wrap = std::move(wrap),
                   starts_text]() mutable -> absl::Status {
     ASSIGN_OR_RETURN(const engine::Constraint::Ptr slow,
                      grammars.Start(format, starts_text, &call.ended()));
-    return SubmitWith(slow, wrap, call, std::move(parts), held_bytes);
+    return SubmitWith(slow, wrap, call, std::move(parts), std::move(pictures), held_bytes);
   };
   return call.RunInBackground(bytes, std::move(compile));
 }
@@ -94,9 +97,16 @@ absl::StatusOr<Demand> GenerateJob::Check(const engine::ModelInfo& model) {
 }
 
 absl::Status GenerateJob::Start(Call& call) {
+  started_ = TakeRequest();
+  auto* chat = std::get_if<chat::Chat>(&started_.input);
+  if (chat == nullptr) return Prepare(call);
+  return WithImageFiles(call, *chat, InputBytes(started_), [this, &call] { return Prepare(call); });
+}
+
+absl::Status GenerateJob::Prepare(Call& call) {
   const JobContext& context = call.context();
   const ServedModel& model = context.model;
-  GenerateRequest request = TakeRequest();
+  GenerateRequest request = std::exchange(started_, {});
   recorder_ = request.recorder;
   if (auto* chat = std::get_if<chat::Chat>(&request.input);
       chat != nullptr && recorder_ != nullptr) {
@@ -105,10 +115,10 @@ absl::Status GenerateJob::Start(Call& call) {
   ASSIGN_OR_RETURN(settings_.allowed,
                    ResolveAllowedTokens(request, *settings_.sampling, model.engine.vocabulary));
   Parts parts;
-  ASSIGN_OR_RETURN(const tools::ReplyStart start,
+  ASSIGN_OR_RETURN(ResolvedInput input,
                    ResolvePrompts(call, request, std::exchange(settings_, {}), parts));
   ASSIGN_OR_RETURN(OutputSpec spec,
-                   ResolveOutput(request, parts[0], model.info, context.syntax, start));
+                   ResolveOutput(request, parts[0], model.info, context.syntax, input.start));
   output_ = std::make_unique<OutputProcessor>(model.tokenizer, request, spec, call.arrived(),
                                               context.observer);
   reporter_ = std::make_unique<PromptReporter>(request, parts);
@@ -131,9 +141,12 @@ absl::Status GenerateJob::Start(Call& call) {
     return absl::OkStatus();
   }
   tools::ConstraintWrapper wrap = output_->ThinkingLimit(model.engine.vocabulary);
-  if (!spec.format) return SubmitWith(nullptr, wrap, call, std::move(parts), size.HeldBytes());
-  return SubmitConstrained(call, std::move(parts), size, *std::move(spec.format), spec.starts_text,
-                           std::move(wrap));
+  if (!spec.format) {
+    return SubmitWith(nullptr, wrap, call, std::move(parts), std::move(input.pictures),
+                      size.HeldBytes());
+  }
+  return SubmitConstrained(call, std::move(parts), std::move(input.pictures), size,
+                           *std::move(spec.format), spec.starts_text, std::move(wrap));
 }
 
 void GenerateJob::OnEvent(Call& call, engine::Event event) {

@@ -20,7 +20,10 @@ class GenerateJob final : public TypedJob<GenerateRequest, GenerateDelta> {
   void OnEvent(Call& call, engine::Event event) override;
 
  private:
-  engine::EngineRequest settings_;  // From Check to Start.
+  absl::Status Prepare(Call& call);
+
+  engine::EngineRequest settings_;  // From Check to Prepare.
+  GenerateRequest started_;         // From Start to Prepare, while its pictures are fetched.
   std::unique_ptr<OutputProcessor> output_;
   std::unique_ptr<PromptReporter> reporter_;
   std::shared_ptr<Recorder> recorder_;  // The request's.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "server/images/picture_prompt.h"
 #include "server/service/checks.h"
 
 namespace sardine::service {
@@ -28,7 +29,8 @@ int64_t StopBytes(const GenerateRequest& request) {
 int64_t PromptBytes(const GenerateRequest::Input& input) {
   if (const auto* text = std::get_if<std::string>(&input)) return std::ssize(*text);
   if (const auto* ids = std::get_if<std::vector<int64_t>>(&input)) return ElementBytes(*ids);
-  return BytesOf(std::get<chat::Chat>(input));
+  const auto& chat = std::get<chat::Chat>(input);
+  return BytesOf(chat) + images::ImageBytes(chat);
 }
 
 int64_t SamplingBytes(const kernels::SamplingParams& sampling) {

@@ -245,8 +245,9 @@ absl::StatusOr<ResolvedInput> ResolveInput(const GenerateRequest& request,
   const int32_t context = model.info.memory.context;
   ASSIGN_OR_RETURN(const std::optional<int64_t> kept, KeptTokens(request, context));
   const bool cut = kept && std::ssize(encoded.ids) > *kept;
+  const int64_t dropped = cut ? encoded.pictures.DropStart(std::ssize(encoded.ids) - *kept) : 0;
   resolved.prompt =
-      cut ? std::vector(encoded.ids.end() - *kept, encoded.ids.end()) : std::move(encoded.ids);
+      cut ? std::vector(encoded.ids.begin() + dropped, encoded.ids.end()) : std::move(encoded.ids);
   const int64_t length = std::ssize(resolved.prompt);
 
   if (length == 0) return NoTokens(InputField(input));
@@ -256,7 +257,7 @@ absl::StatusOr<ResolvedInput> ResolveInput(const GenerateRequest& request,
   ASSIGN_OR_RETURN(resolved.max_tokens, MaxTokensOf(request, model.info, length));
   RETURN_IF_ERROR(
       SetInt(Field("min_tokens"), request.min_tokens, 0, resolved.max_tokens, resolved.min_tokens));
-  return ResolvedInput{std::move(encoded.start), cut};
+  return ResolvedInput{std::move(encoded.start), cut, std::move(encoded.pictures)};
 }
 
 absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const tools::ChatSyntax& syntax,
@@ -272,10 +273,21 @@ absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const tools::C
   if (const Json& defaults = model.info.policy.template_arguments; defaults.size() > 0) {
     ASSIGN_OR_RETURN(whole, WithDefaultArguments(whole, defaults));
   }
-  ASSIGN_OR_RETURN(const chat::Prompt prompt,
-                   tools::RenderChat(*model.chat, syntax, std::move(whole), &cancelled));
-  ASSIGN_OR_RETURN(std::vector<int32_t> ids, model.chat->Tokenize(prompt, max_tokens, &cancelled));
-  return EncodedInput{std::move(ids), syntax.StartAfter(chat, prompt)};
+  const vision::Processor* processor = model.info.pictures;
+  const std::string placeholder = processor != nullptr ? processor->placeholder() : "";
+  ASSIGN_OR_RETURN(chat::Prompt prompt, tools::RenderChat(*model.chat, syntax, std::move(whole),
+                                                          &cancelled, placeholder));
+  EncodedInput encoded = {.start = syntax.StartAfter(chat, prompt)};
+  if (processor == nullptr || prompt.images.empty()) {
+    ASSIGN_OR_RETURN(encoded.ids, model.chat->Tokenize(prompt, max_tokens, &cancelled));
+    return encoded;
+  }
+  ASSIGN_OR_RETURN(std::vector<vision::Picture> pictures,
+                   images::Expand(*processor, model.images, max_tokens, prompt));
+  ASSIGN_OR_RETURN(encoded.ids, model.chat->Tokenize(prompt, max_tokens, &cancelled));
+  ASSIGN_OR_RETURN(encoded.pictures,
+                   images::Locate(std::move(pictures), encoded.ids, processor->token()));
+  return encoded;
 }
 
 }  // namespace sardine::service

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "server/images/picture_prompt.h"
 #include "server/service/checks.h"
 #include "server/tools/syntax.h"
 
@@ -26,6 +27,7 @@ absl::StatusOr<std::shared_ptr<const kernels::TokenMask>> ResolveAllowedTokens(
 struct ResolvedInput {
   tools::ReplyStart start;  // Where it leaves the reply.
   bool cut = false;         // Whether truncate_prompt_tokens took anything off.
+  images::PromptPictures pictures;
 };
 
 // Tokenizes one of the request's inputs, no further than the context could hold unless it is to be
@@ -40,10 +42,11 @@ absl::StatusOr<ResolvedInput> ResolveInput(const GenerateRequest& request,
 struct EncodedInput {
   std::vector<int32_t> ids;
   tools::ReplyStart start;
+  images::PromptPictures pictures;
 };
 
 // As ChatTemplate::Encode, with the chat's tools and the server's default arguments, and for a
-// model that may have no template.
+// model that may have no template. Its pictures must have come through WithImageFiles.
 absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const tools::ChatSyntax& syntax,
                                         const chat::Chat& chat, int64_t max_tokens,
                                         const std::atomic<bool>& cancelled);

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "engine/grammar/compiler.h"
+#include "server/images/fetcher.h"
 #include "server/service/observer.h"
 #include "server/service/served_model.h"
 #include "server/service/types.h"
@@ -29,6 +30,7 @@ struct JobContext {
   const tools::ChatSyntax& syntax;
   grammar::GrammarCompiler& grammars;
   ServiceObserver& observer;
+  images::Fetcher& fetcher;
 };
 
 // What a job asks admission for.

@@ -113,6 +113,7 @@ class Service {
   const ServiceOptions options_;
   const tools::ChatSyntax syntax_;
   grammar::GrammarCompiler grammars_;
+  images::Fetcher fetcher_;
   const JobContext context_;
   const std::shared_ptr<Link> link_;
 

@@ -11,6 +11,11 @@ class TokenizeJob final : public TypedJob<TokenizeRequest, std::vector<int32_t>>
 
   absl::StatusOr<Demand> Check(const engine::ModelInfo& model) override;
   absl::Status Start(Call& call) override;
+
+ private:
+  absl::Status Answer(Call& call);
+
+  TokenizeRequest started_;  // From Start to Answer, while its pictures are fetched.
 };
 
 }  // namespace sardine::service

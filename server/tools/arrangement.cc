@@ -34,7 +34,12 @@ bool UserFollowsInstructions(const Messages& messages) {
 }
 
 bool HasTextAndCalls(const chat::ChatMessage& message) {
-  return !message.tool_calls.empty() && message.content && !IsBlank(*message.content);
+  return !message.tool_calls.empty() &&
+         (message.has_images() || (message.content && !IsBlank(*message.content)));
+}
+
+bool IsResultWithImages(const chat::ChatMessage& message) {
+  return message.role == "tool" && message.has_images();
 }
 
 bool HasSeveralCalls(const chat::ChatMessage& message) { return message.tool_calls.size() > 1; }
@@ -44,9 +49,7 @@ bool AreUsers(const chat::ChatMessage& first, const chat::ChatMessage& second) {
 }
 
 void AddParagraph(chat::ChatMessage part, chat::ChatMessage& whole) {
-  std::string& text = whole.content ? *whole.content : whole.content.emplace();
-  const std::string own = std::move(part.content).value_or("");
-  text.append(text.empty() || own.empty() ? "" : "\n\n").append(own);
+  whole.Append(part.has_images() || !part.LastText().empty() ? "\n\n" : "", part);
   std::ranges::move(part.tool_calls, std::back_inserter(whole.tool_calls));
 }
 
@@ -80,7 +83,9 @@ void JoinUserTurns(bool instructions, bool all, Messages& messages) {
 void PutCallsAfterText(bool empty_turn, Messages& messages) {
   for (chat::ChatMessage& message : std::exchange(messages, {})) {
     if (HasTextAndCalls(message)) {
-      messages.push_back({message.role, std::exchange(message.content, "")});
+      messages.push_back({.role = message.role,
+                          .content = std::exchange(message.content, ""),
+                          .seams = std::exchange(message.seams, {})});
       if (empty_turn) messages.push_back({"user", ""});
     }
     messages.push_back(std::move(message));
@@ -112,13 +117,45 @@ void PutCallsInTurns(Messages& messages) {
   }
 }
 
+// Leaves `result` one text, whose parts are lines as in a message with no picture.
+void TakeImages(chat::ChatMessage& result, std::vector<chat::Seam>& images) {
+  chat::ContentBuilder lines;
+  const std::string text = result.content.value_or("");
+  size_t start = 0;
+  for (chat::Seam& seam : result.seams) {
+    if (seam.at > start) lines.AddText(text.substr(start, seam.at - start));
+    start = std::exchange(seam.at, 0);
+    if (seam.image) images.push_back(std::move(seam));
+  }
+  if (start < text.size()) lines.AddText(text.substr(start));
+  result.seams.clear();
+  result.content = lines.Take(result.role).content;
+}
+
+// The pictures of results that follow each other start the user's turn after them.
+void PutImagesAfterResults(Messages& messages) {
+  chat::ChatMessage shown = {"user", ""};
+  for (chat::ChatMessage& message : std::exchange(messages, {})) {
+    if (IsResultWithImages(message)) TakeImages(message, shown.seams);
+    if (message.role == "user" && shown.has_images()) {
+      message.seams.insert(message.seams.begin(), shown.seams.begin(), shown.seams.end());
+      shown.seams.clear();
+    } else if (message.role != "tool" && shown.has_images()) {
+      messages.push_back(std::exchange(shown, {"user", ""}));
+    }
+    messages.push_back(std::move(message));
+  }
+  if (shown.has_images()) messages.push_back(std::move(shown));
+}
+
 }  // namespace
 
 bool Arrangement::Mend(const chat::Chat& chat, const ChatPart& lost) {
   if (lost.kind == ChatPart::Kind::kTool) return false;
   const chat::ChatMessage& message = chat.messages[lost.index];
-  if (lost.kind != ChatPart::Kind::kContent) {
-    if (lost.call > 0 && !std::exchange(one_call_a_turn_, true)) return true;
+  if (IsResultWithImages(message) && !std::exchange(user_shows_results_, true)) return true;
+  if (lost.kind != ChatPart::Kind::kContent && lost.kind != ChatPart::Kind::kImage) {
+    if (lost.within > 0 && !std::exchange(one_call_a_turn_, true)) return true;
     if (!HasTextAndCalls(message)) return false;
   }
   if (!message.tool_calls.empty()) {
@@ -140,7 +177,8 @@ bool Arrangement::Mend(const chat::Chat& chat, const ChatPart& lost) {
 bool Arrangement::MendRefusal(const chat::Chat& chat) {
   const Messages& messages = chat.messages;
   const auto take = [](bool applies, bool& way) { return applies && !std::exchange(way, true); };
-  if (take(!syntax_.traits.takes_system && UserFollowsInstructions(messages), user_instructs_) ||
+  if (take(std::ranges::any_of(messages, IsResultWithImages), user_shows_results_) ||
+      take(!syntax_.traits.takes_system && UserFollowsInstructions(messages), user_instructs_) ||
       take(CountInstructions(messages) > 1, one_instruction_) ||
       take(HasLateInstruction(messages), user_instructs_later_) ||
       take(syntax_.calls.nexts.empty() && std::ranges::any_of(messages, HasSeveralCalls),
@@ -169,6 +207,7 @@ absl::StatusOr<chat::Chat> Arrangement::Apply(chat::Chat chat) const {
   }
   if (calls_ != Calls::kWithText) PutCallsAfterText(calls_ == Calls::kAfterEmptyTurn, messages);
   if (one_call_a_turn_) PutCallsInTurns(messages);
+  if (user_shows_results_) PutImagesAfterResults(messages);
   if (results_as_text_) PutResultsInContent(messages);
   return WithTools(std::move(chat), syntax_);
 }

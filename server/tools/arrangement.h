@@ -33,6 +33,7 @@ class Arrangement {
   bool user_instructs_later_ = false;  // Those that come later are the user's too.
   bool one_user_turn_ = false;         // Of several in a row.
   bool results_as_text_ = false;
+  bool user_shows_results_ = false;  // Their pictures, that is.
 };
 
 }  // namespace sardine::tools

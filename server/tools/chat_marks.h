@@ -14,14 +14,14 @@
 namespace sardine::tools {
 
 struct ChatPart {
-  enum class Kind { kContent, kCall, kArguments, kTool };
+  enum class Kind { kContent, kCall, kArguments, kTool, kImage };
 
   // Its place in the request, such as messages[2].tool_calls[0].
   Field FieldIn(const chat::Chat& chat) const;
 
   Kind kind;
-  size_t index;     // Of the message, or of the tool.
-  size_t call = 0;  // Within the message.
+  size_t index;       // Of the message, or of the tool.
+  size_t within = 0;  // Of the call or the seam, in the message.
 };
 
 class MarkedChat {
@@ -32,10 +32,18 @@ class MarkedChat {
 
   const chat::Chat& chat() const { return chat_; }
 
-  // The first part whose mark `prompt` lacks. The time is linear in the prompt.
-  std::optional<ChatPart> FirstMissing(std::string_view prompt) const;
+  // The first part whose mark `prompt` lacks, or else a picture that lacks its placeholder. The
+  // time is about linear in the prompt.
+  std::optional<ChatPart> FirstMissing(const chat::Prompt& prompt,
+                                       std::string_view placeholder) const;
+  // The pictures as `prompt`, which lacks nothing, has them. It need not be the order of the chat.
+  std::vector<chat::Image> ImagesIn(std::string_view prompt) const;
 
  private:
+  // For each part, where its mark first is, or npos.
+  std::vector<size_t> FindMarks(std::string_view prompt) const;
+  // The numbers of the parts that are pictures, by the places of their marks.
+  std::vector<size_t> SortImages(const std::vector<size_t>& places) const;
   std::string MarkFor(ChatPart part);
 
   chat::Chat chat_;

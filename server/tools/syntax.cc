@@ -102,7 +102,7 @@ ReplyStart ChatSyntax::StartAfter(const chat::Chat& chat, const chat::Prompt& pr
   using Place = ReplyStart::Place;
   if (chat.continue_final_message) {
     const chat::ChatMessage& last = chat.messages.back();
-    std::string text = last.role == "assistant" ? last.content.value_or("") : "";
+    std::string text(last.role == "assistant" ? last.LastText() : "");
     if (!prompt.text.ends_with(text)) text = Trimmed(text);
     // A format is for the answer.
     if (const std::string_view end = Trimmed(frame.thought_end);

@@ -61,7 +61,7 @@ void ListInMessages(chat::Chat& chat, bool takes_system) {
   } else if (takes_system) {
     chat.messages.insert(chat.messages.begin(), {"system", list});
   } else {
-    first.content = Cat(list, "\n\n", first.content.value_or(""));
+    first.Prepend(list + "\n\n");
   }
 }
 
@@ -136,11 +136,13 @@ void PutResultsInContent(std::vector<chat::ChatMessage>& messages) {
   for (chat::ChatMessage& message : std::exchange(messages, {})) {
     const bool result = message.role == "tool";
     if (result) {
-      message = {"user",
-                 Cat("<tool_response>\n", message.content.value_or(""), "\n</tool_response>")};
+      message = {.role = "user",
+                 .content = Cat(message.content.value_or(""), "\n</tool_response>"),
+                 .seams = std::move(message.seams)};
+      message.Prepend("<tool_response>\n");
     }
     if (std::exchange(after_result, result) && message.role == "user") {
-      AddLine(message.content.value_or(""), messages.back());
+      messages.back().Append("\n", message);
     } else {
       messages.push_back(std::move(message));
     }

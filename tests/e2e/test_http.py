@@ -233,7 +233,7 @@ REFUSALS = [
     (CHAT, {"messages": "hi"}, "messages", "must be an array"),
     (CHAT, {"messages": [{"content": "a"}]}, "messages[0].role", "is required"),
     (CHAT, said(7), "messages[0].content", "must be a string or"),
-    (CHAT, said([{"type": "image_url", "image_url": {}}]), "messages[0].content[0]", "image_url"),
+    (CHAT, said([{"type": "input_audio"}]), "messages[0].content[0]", "input_audio"),
     (CHAT, said("a", images=["aGk="]), "messages[0].images", "is not supported"),
     (CHAT, said("a", tool_calls=[{}]), "messages[0].tool_calls[0].function", "is required"),
     (CHAT, said("a" * 70), "messages", "prompt is too long"),

@@ -262,10 +262,11 @@ IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png"
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        (user(IMAGE), r'messages\[0\].content\[0\] is not supported: .* not "image"'),
+        (user(IMAGE), r"messages\[0\].content\[0\].source is an image, and the model"),
+        (user({"type": "document"}), r'content\[0\] is not supported: .* not "document"'),
         (
             {"messages": [result_of({"id": "a"}, content=[IMAGE])]},
-            r'content\[0\].content\[0\] .* "image"',
+            r"content\[0\].content\[0\].source is an image",
         ),
         ({"system": [IMAGE]}, r'system\[0\] is not supported: .* not "image"'),
         (user({"type": "tool_result"}), "tool_use_id is required"),

@@ -531,7 +531,8 @@ def test_tls_and_keys(sardine, connect, tiny_model, tmp_path, refusal):
         (lambda c: c.chat(MESSAGES, tools=[{"function": {"x": 1}}]), TypeError, r"tools\[0\].x"),
         (lambda c: c.chat(MESSAGES, tool_choice="any"), ValueError, "tool_choice.mode"),
         (lambda c: c.chat(MESSAGES, tool_choice={"allowed": []}), ValueError, "allows no tool"),
-        (lambda c: c.chat([{"content": [{"type": "image_url"}]}]), ValueError, "content: a part"),
+        (lambda c: c.chat([{"content": [{"type": "image_url"}]}]), TypeError, "content: an image"),
+        (lambda c: c.chat([{"content": [{"type": "video"}]}]), ValueError, "content: a part"),
         (lambda c: c.chat([{"role": "user", "images": ["a"]}]), TypeError, r"\[0\].images"),
         (lambda c: c.generate("a", allowed_token_ids=[]), ValueError, "allowed_token_ids"),
         (

@@ -293,8 +293,8 @@ def user(*parts):
     [
         (
             user({"type": "input_image", "image_url": "data:,"}),
-            "input[0].content[0]",
-            "input_image",
+            "input[0].content[0].image_url",
+            "must start like",
         ),
         (user({"type": "input_file", "file_id": "f"}), "input[0].content[0]", "input_file"),
         (user({"type": "input_text"}), "input[0].content[0].text", "required"),

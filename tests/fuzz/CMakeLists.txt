@@ -40,7 +40,7 @@ sardine_fuzzer(tokenizer
 sardine_fuzzer(grammar DEPS json_mutator sardine::grammar_walks sardine::tiny_tokenizer)
 sardine_fuzzer(http_api
   SOURCES scripted_service.cc
-  DEPS json_mutator sardine::api sardine::reference sardine::tiny_tokenizer)
+  DEPS json_mutator sardine::api sardine::image sardine::reference sardine::tiny_tokenizer)
 
 # gRPC's messages come from their descriptors, which spares compiling what protoc generates.
 find_package(Protobuf REQUIRED)

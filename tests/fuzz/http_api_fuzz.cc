@@ -136,6 +136,13 @@ std::string TemplateWith(std::string_view marker, std::string_view key, std::str
              "{% if add_generation_prompt %}>", opening, "{% endif %}");
 }
 
+// It has no place for the pictures of a system message or of a result.
+constexpr char kSeeingTemplate[] =
+    "{% for m in messages %}{{ m.role[0] }}{% if m.content is string %}{{ m.content }}{% else %}"
+    "{% for p in m.content %}{{ p.text }}"
+    "{{ '<image>' if p.type == 'image' and m.role in ['user', 'assistant'] }}"
+    "{% endfor %}{% endif %}{{ eos_token }}{% endfor %}";
+
 // The API over a model of each kind. Contexts are short, so that inputs pass them.
 class Server {
  public:
@@ -146,7 +153,8 @@ class Server {
         {"hermes", 160, TemplateWith("<tool_call>", "arguments", "{# <think> #}")},
         {"llama", 160, TemplateWith("", "parameters", "")},
         {"mistral", 160, TemplateWith("[TOOL_CALLS][", "arguments", "")},
-        {"thinker", 480, TemplateWith("", "", "<think>")}};
+        {"thinker", 480, TemplateWith("", "", "<think>")},
+        {"seer", 160, kSeeingTemplate, /*sees=*/true}};
     std::vector<service::Service*> services;
     for (const auto& kind : kinds) services.push_back(&models_.emplace_back(kind).service());
     state_.models.Open(std::move(services), /*attention=*/nullptr);

@@ -17,6 +17,8 @@ ScriptedService::ScriptedService(const Options& options) {
   text::TinyTokenizer tiny = text::TinyTokenizer::ByteLevel({"go S", "TO", "P now", "\xF0\x9F"});
   info_.generation.eos_ids = {tiny.Add("</s>"), 7};
   for (const char* marker : {"<tool_call>", "[TOOL_CALLS]", "</think>"}) tiny.Add(marker);
+  if (options.sees) processor_ = std::make_unique<ScriptedProcessor>(tiny.Add("<image>"));
+  info_.pictures = processor_.get();
   tokenizer_ = tiny.Load(folder).value();
   chat_ =
       chat::ChatTemplate::Load(text::TemplateSources::Read(folder.path()), *tokenizer_, {}).value();
@@ -38,10 +40,17 @@ ScriptedService::ScriptedService(const Options& options) {
        .prefix_cache = false},
       /*batch_tokens=*/options.context,
       tokenizer_->size()};
-  service_ = std::make_unique<service::Service>(
-      service::ServedModel{options.name, info_, *tokenizer_, plans_, engine, model_.forward(),
-                           chat_.get()},
-      service::ServiceOptions{.max_queue = 4});
+  service_ =
+      std::make_unique<service::Service>(service::ServedModel{options.name,
+                                                              info_,
+                                                              *tokenizer_,
+                                                              plans_,
+                                                              engine,
+                                                              model_.forward(),
+                                                              chat_.get(),
+                                                              options.sees ? &weights_ : nullptr,
+                                                              {.max_images = 4}},
+                                         service::ServiceOptions{.max_queue = 4});
 }
 
 void ScriptedService::SetReply(std::string_view reply) {
@@ -55,7 +64,8 @@ void ScriptedService::SetReply(std::string_view reply) {
 
 bool ScriptedService::Idle() const {
   const service::Load load = service_->GetLoad();
-  return load.waiting + load.scheduler.running + load.scheduler.pages_in_use == 0;
+  return load.waiting + load.scheduler.running + load.scheduler.pages_in_use == 0 &&
+         !weights_.in_use();
 }
 
 }  // namespace sardine

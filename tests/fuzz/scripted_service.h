@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "server/service/service.h"
+#include "tests/server/images/scripted_pictures.h"
 #include "tests/support/scripted_model.h"
 
 namespace sardine {
@@ -17,6 +18,7 @@ class ScriptedService {
     std::string name;
     int32_t context = 0;
     std::string chat_template;  // A reranker has none.
+    bool sees = false;
   };
 
   explicit ScriptedService(const Options& options);
@@ -35,6 +37,8 @@ class ScriptedService {
   engine::ModelInfo info_;
   kernels::plan::PlanCache plans_;
   ScriptedModel model_;
+  std::unique_ptr<ScriptedProcessor> processor_;
+  ScriptedSeeingWeights weights_;
   std::unique_ptr<service::Service> service_;
 };
 

@@ -2,6 +2,7 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 sardine_library(chat
   SOURCES
+    chat.cc
     chat_template.cc
     prompt.cc
     jinja/access.cc

@@ -31,12 +31,25 @@ bool IsIn(std::span<const std::string_view> words, std::string_view word) {
   return std::ranges::find(words, word) != words.end();
 }
 
+// The text before each of a message's seams, and then that after the last.
+std::vector<std::string_view> TextsOf(const ChatMessage& message) {
+  const std::string_view text = message.content ? *message.content : std::string_view();
+  std::vector<std::string_view> texts;
+  size_t start = 0;
+  for (const Seam& seam : message.seams) {
+    texts.push_back(text.substr(start, seam.at - start));
+    start = seam.at;
+  }
+  texts.push_back(text.substr(start));
+  return texts;
+}
+
 absl::Status CheckMessage(const ChatMessage& message, size_t index) {
   const auto field = [&] { return Field("messages")[static_cast<int64_t>(index)]; };
   if (message.role.empty()) return InvalidField(field(), " has no role");
   if (!IsValidUtf8(message.role))
     return InvalidField(field().Member("role"), " is not valid UTF-8");
-  if (message.content && !IsValidUtf8(*message.content)) {
+  if (message.content && !std::ranges::all_of(TextsOf(message), IsValidUtf8)) {
     return InvalidField(field().Member("content"), " is not valid UTF-8");
   }
   if (!message.fields.IsNull() && !message.fields.IsObject()) {
@@ -113,8 +126,9 @@ class Converter {
   // As in `transformers`, null members are left out, and reasoning gets its two usual names.
   Value FromMessage(const ChatMessage& message, bool continued) {
     const Value role = IsIn(kStandardRoles, message.role) ? Own(message.role) : Typed(message.role);
-    Value content = message.content ? Typed(*message.content) : Value::None();
+    Value content = message.content ? Typed(message.LastText()) : Value::None();
     if (continued) content.text = heap_.Concat(content.text, Own(kContinueTag).text);
+    if (message.has_images()) content = Parts(message, content);
     const Value reasoning = Reasoning(message.fields);
 
     Dict* dict = heap_.NewDict();
@@ -141,6 +155,31 @@ class Converter {
           return absl::OkStatus();
         });
     SARDINE_CHECK(status.ok());
+  }
+
+  // As `transformers` has them, but for empty texts.
+  Value Parts(const ChatMessage& message, const Value& last_text) {
+    jinja::ListBuilder parts(heap_);
+    const auto add = [&](std::string_view type) {
+      Dict* part = heap_.NewDict();
+      part->Set(heap_, Own("type"), Own(type));
+      parts.Add(Value::Of(part));
+      return part;
+    };
+    const auto add_text = [&](const Value& text) {
+      if (text.Is(jinja::Kind::kString) && text.text.size > 0) {
+        add("text")->Set(heap_, Own("text"), text);
+      }
+    };
+    const std::vector<std::string_view> texts = TextsOf(message);
+    for (size_t i = 0; i < message.seams.size(); ++i) {
+      add_text(Typed(texts[i]));
+      if (!message.seams[i].image) continue;
+      add_text(Typed(message.seams[i].label));
+      add("image");
+    }
+    add_text(last_text);
+    return parts.value();
   }
 
   Value Reasoning(const Json& fields) {
@@ -197,8 +236,7 @@ absl::StatusOr<Prompt> RenderPrompt(const jinja::Template& chat_template, const 
       heap, [&](Dict& variables) { Define(chat, named_tokens, heap, variables); });
   RETURN_IF_ERROR(Annotate(text.status(), "chat template"));
   if (chat.continue_final_message) {
-    ASSIGN_OR_RETURN(text->size,
-                     EndOfFinalMessage(text->view(), chat.messages.back().content.value_or("")));
+    ASSIGN_OR_RETURN(text->size, EndOfFinalMessage(text->view(), chat.messages.back().LastText()));
   }
   Prompt prompt = {.text = std::string(text->view())};
   for (const jinja::Range range : text->buffer->typed) {

@@ -8,6 +8,7 @@
 #include "base/json_writer.h"
 #include "server/api/anthropic/signature.h"
 #include "server/api/chat_builder.h"
+#include "server/api/image_fields.h"
 #include "server/service/checks.h"
 #include "server/tools/tool_prompt.h"
 
@@ -29,7 +30,8 @@ class MessageReader {
     if (const Json system = fields_.Take("system"); !system.IsNull()) ReadSystem(system);
     const Json messages = fields_.Required(fields_.Take("messages"));
     fields_.Limit(messages, service::kMaxMessages);
-    fields_.ForEach(messages, [&](const Json& message) { ReadMessage(message); });
+    int64_t place = 0;
+    fields_.ForEach(messages, [&](const Json& message) { ReadMessage(message, place++); });
     if (messages.size() == 0) fields_.Expect(messages, "an array with at least one message");
     if (const Json tools = fields_.Take("tools"); !tools.IsNull()) {
       fields_.Limit(tools, tools::kMaxTools);
@@ -45,21 +47,23 @@ class MessageReader {
   }
 
  private:
-  // A string stands for one text block. Other blocks go to `other`, with their type.
+  // A string stands for one text block. Other blocks go to `other`, with their type and index.
   void ForEachBlock(const Json& content, absl::FunctionRef<void(std::string_view)> text,
-                    absl::FunctionRef<void(const Json&, const std::string&)> other) {
+                    absl::FunctionRef<void(const Json&, const std::string&, int64_t)> other) {
     if (content.IsString()) return text(*content.String());
     if (!content.IsArray()) fields_.Expect(content, "a string or an array of blocks");
+    int64_t index = -1;
     fields_.ForEach(content, [&](const Json& block) {
+      ++index;
       if (!block.IsObject()) return fields_.Expect(block, "an object");
       const std::string type = fields_.RequiredString(block["type"]);
-      if (type != "text") return other(block, type);
+      if (type != "text") return other(block, type, index);
       fields_.RefuseOthers(block, {"type", "text", "cache_control", "citations", "parsed_output"});
       text(fields_.RequiredString(block["text"]));
     });
   }
 
-  void ReadMessage(const Json& message) {
+  void ReadMessage(const Json& message, int64_t index) {
     if (!message.IsObject()) return fields_.Expect(message, "an object");
     fields_.RefuseOthers(message, {"role", "content", "output_config"});
     const auto role =
@@ -68,7 +72,7 @@ class MessageReader {
     fields_.RefuseOthers(config, {"effort"});
     if (auto effort = fields_.String(config["effort"])) chat_.reasoning_effort = std::move(effort);
     const Json content = message["content"];
-    if (role == "user") ReadUser(fields_.Required(content));
+    if (role == "user") ReadUser(fields_.Required(content), Cat("messages[", index, "]"));
     if (role == "assistant") ReadAssistant(fields_.Required(content));
     if (role == "system" && (config.IsNull() || !content.IsNull())) {
       ReadSystem(fields_.Required(content));
@@ -85,55 +89,63 @@ class MessageReader {
       }
       AddLine(line, text);
     };
-    ForEachBlock(content, add, [&](const Json& block, const std::string& type) {
+    ForEachBlock(content, add, [&](const Json& block, const std::string& type, int64_t) {
       if (type != "tool_addition") return fields_.RefuseType(block, R"("text" or "tool_addition")");
       const Json tool = fields_.Required(block["tool"]);
       fields_.OneOf(fields_.Required(tool["type"]), {"tool_reference"});
       loaded_.insert(fields_.RequiredString(tool["name"]));
     });
-    if (text) builder_.AddMessage("system", *std::move(text));
+    if (text) builder_.AddMessage({"system", std::move(text)});
   }
 
-  void ReadUser(const Json& content) {
-    std::optional<std::string> text;
-    if (content.IsArray() && content.size() == 0) text.emplace();
-    const auto end_text = [&] {
-      if (text) builder_.AddMessage("user", *std::exchange(text, std::nullopt));
+  void ReadUser(const Json& content, const std::string& path) {
+    chat::ContentBuilder parts;
+    if (content.IsArray() && content.size() == 0) parts.AddText("");
+    const auto end_turn = [&] {
+      if (!parts.empty()) builder_.AddMessage(parts.Take("user"));
     };
     ForEachBlock(
-        content, [&](std::string_view line) { AddLine(line, text); },
-        [&](const Json& block, const std::string& type) {
-          if (type != "tool_result") return fields_.RefuseType(block, R"("text" or "tool_result")");
-          end_text();
-          ReadResult(block);
+        content, [&](std::string_view text) { parts.AddText(std::string(text)); },
+        [&](const Json& block, const std::string& type, int64_t index) {
+          const std::string own = Cat(path, ".content[", index, "]");
+          if (type == "image") return parts.AddImage(ReadImageBlock(block, own, fields_));
+          if (type != "tool_result") {
+            return fields_.RefuseType(block, R"("text", "image" or "tool_result")");
+          }
+          end_turn();
+          ReadResult(block, own);
         });
-    end_text();
+    end_turn();
   }
 
-  void ReadResult(const Json& result) {
+  void ReadResult(const Json& result, const std::string& path) {
     fields_.RefuseOthers(result, {"type", "tool_use_id", "content", "is_error", "cache_control"});
-    std::optional<std::string> lines;
-    const auto add = [&](std::string_view line) { AddLine(line, lines); };
-    const auto load = [&](const Json& block, const std::string& type) {
-      if (type != "tool_reference")
-        return fields_.RefuseType(block, R"("text" or "tool_reference")");
+    chat::ContentBuilder parts;
+    const auto add = [&](std::string_view text) { parts.AddText(std::string(text)); };
+    const auto other = [&](const Json& block, const std::string& type, int64_t index) {
+      if (type == "image") {
+        return parts.AddImage(ReadImageBlock(block, Cat(path, ".content[", index, "]"), fields_));
+      }
+      if (type != "tool_reference") {
+        return fields_.RefuseType(block, R"("text", "image" or "tool_reference")");
+      }
       add(*loaded_.insert(fields_.RequiredString(block["tool_name"])).first);
     };
-    if (!result["content"].IsNull()) ForEachBlock(result["content"], add, load);
-    std::string text = std::move(lines).value_or("");
+    if (!result["content"].IsNull()) ForEachBlock(result["content"], add, other);
+    chat::ChatMessage message = parts.Take("tool");
     // Templates have no place for the flag.
     if (fields_.Bool(result["is_error"]).value_or(false) &&
-        !absl::StartsWithIgnoreCase(text, "error")) {
-      text.insert(0, "Error: ");
+        !absl::StartsWithIgnoreCase(message.content.value_or(""), "error")) {
+      message.Prepend("Error: ");
     }
-    builder_.AddResult(fields_.RequiredString(result["tool_use_id"]), std::move(text));
+    builder_.AddResult(fields_.RequiredString(result["tool_use_id"]), std::move(message));
   }
 
   void ReadAssistant(const Json& content) {
     if (content.IsArray() && content.size() == 0) builder_.AddAnswer("");
     ForEachBlock(
         content, [&](std::string_view text) { builder_.AddAnswer(text); },
-        [&](const Json& block, const std::string& type) {
+        [&](const Json& block, const std::string& type, int64_t) {
           if (type == "tool_use") return ReadCall(block);
           if (type == "thinking") return ReadThinking(block);
           // Only the server that wrote that one can read it.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/json_writer.h"
+#include "server/api/image_fields.h"
 #include "server/api/openai/tool_fields.h"
 #include "server/api/sampling_fields.h"
 #include "server/service/checks.h"
@@ -49,27 +50,34 @@ void ReadThinkingPart(const Json& part, FieldReader& fields, std::optional<std::
 }
 
 struct MessageContent {
-  std::optional<std::string> text;
+  chat::ContentBuilder parts;
   std::optional<std::string> thinking;
 };
 
 // A part's type says what it is, so its other members are a client's own notes.
-MessageContent ReadContent(const Json& content, bool may_think, FieldReader& fields) {
-  if (content.IsNull() || content.IsString()) return {fields.String(content)};
-  if (!content.IsArray()) fields.Expect(content, "a string or an array of parts");
+MessageContent ReadContent(const Json& content, size_t message, bool may_think,
+                           FieldReader& fields) {
   MessageContent read;
+  if (content.IsString()) read.parts.AddText(*content.String());
+  if (content.IsNull() || content.IsString()) return read;
+  if (!content.IsArray()) fields.Expect(content, "a string or an array of parts");
+  int64_t index = -1;
   fields.ForEach(content, [&](const Json& part) {
+    ++index;
     if (!part.IsObject()) fields.Expect(part, "an object");
     const std::string type = fields.String(fields.Required(part["type"])).value_or("");
     if (type == "text" || type == "input_text" || type == "output_text" || type == "refusal") {
       const Json text = fields.Required(part[type == "refusal" ? "refusal" : "text"]);
-      AppendLine(fields.String(text).value_or(""), read.text);
+      read.parts.AddText(fields.String(text).value_or(""));
+    } else if (type == "image_url" || type == "input_image") {
+      read.parts.AddImage(
+          ReadImagePart(part, Cat("messages[", message, "].content[", index, "]"), fields));
     } else if (type == "thinking" || type == "redacted_thinking" || type == "reasoning" ||
                type == "reasoning_text") {
       if (!may_think) fields.Refuse(part, ": only an assistant's message has thinking");
       ReadThinkingPart(part, fields, read.thinking);
     } else {
-      fields.Refuse(part, Cat(R"(: its type must be "text", not )", part["type"].Brief()));
+      fields.RefuseType(part, R"("text" or "image_url")");
     }
   });
   return read;
@@ -121,20 +129,20 @@ Json ReadOtherMembers(const Json& message, const std::optional<std::string>& thi
   return any ? Json::Parse(copy.EndObject().Take(), "message").value() : Json();
 }
 
-chat::ChatMessage ReadMessage(const Json& message, FieldReader& fields) {
+chat::ChatMessage ReadMessage(const Json& message, size_t index, FieldReader& fields) {
   std::string role = fields.String(fields.Required(message["role"])).value_or("");
   const bool assistant = role == "assistant";
-  MessageContent content = ReadContent(message["content"], assistant, fields);
+  MessageContent content = ReadContent(message["content"], index, assistant, fields);
   const std::optional<std::string> thinking =
       ThinkingOfParts(message, std::move(content.thinking), fields);
   // Null, which a reply may have had, is empty: most templates fail on anything but a string.
-  std::string text = std::move(content.text).value_or("");
+  chat::ChatMessage read = content.parts.Take(std::move(role));
   // A model that declined to answer said so in `refusal`, which a part may repeat.
   const Json refusal = message["refusal"];
-  if (const std::string why = TextOrNothing(refusal); why != text) text += why;
-  chat::ChatMessage read = {std::move(role), std::move(text),
-                            ReadOtherMembers(message, thinking, fields),
-                            ReadToolCalls(message["tool_calls"], fields)};
+  if (const std::string why = TextOrNothing(refusal); why != read.content)
+    read.Append("", {.content = why});
+  read.fields = ReadOtherMembers(message, thinking, fields);
+  read.tool_calls = ReadToolCalls(message["tool_calls"], fields);
   const auto has_text = [&](std::string_view key) { return message[key].IsString(); };
   const bool needs_none = assistant && (refusal.IsString() || !read.tool_calls.empty() ||
                                         thinking || std::ranges::any_of(kThinkingTexts, has_text));
@@ -151,7 +159,7 @@ chat::Chat ReadChat(FieldReader& fields, FieldNames& names) {
   fields.Limit(messages, service::kMaxMessages);
   fields.ForEach(messages, [&](const Json& message) {
     if (!message.IsObject()) return fields.Expect(message, "an object");
-    chat.messages.push_back(ReadMessage(message, fields));
+    chat.messages.push_back(ReadMessage(message, chat.messages.size(), fields));
   });
   chat.add_generation_prompt = fields.Bool(fields.Take("add_generation_prompt"));
   chat.continue_final_message = fields.Bool(fields.Take("continue_final_message")).value_or(false);

@@ -6,13 +6,15 @@
 #include "absl/strings/str_join.h"
 #include "base/json_writer.h"
 #include "server/api/chat_builder.h"
+#include "server/api/image_fields.h"
 #include "server/api/responses/ids.h"
 #include "server/service/checks.h"
 
 namespace sardine::api::responses {
 namespace {
 
-// Of all that one request takes from the store. A body may have as much.
+// Of all that one request takes from the store, but for pictures, which it does not copy. A body
+// may have as much.
 constexpr int64_t kMaxRecalledBytes = 16 << 20;
 
 // An item's members other than those read here are its client's bookkeeping.
@@ -27,7 +29,7 @@ class ItemReader {
     const Json input = fields_.Take("input");
     if (previous.IsNull()) fields_.Required(input);
     if (input.IsString()) {
-      builder_.AddMessage("user", *input.String());
+      builder_.AddMessage({"user", *input.String()});
     } else if (!input.IsNull()) {
       if (!input.IsArray()) fields_.Expect(input, "a string or an array of items");
       fields_.Limit(input, service::kMaxMessages);
@@ -59,7 +61,13 @@ class ItemReader {
     const std::shared_ptr<const StoredResponse> stored = store_.Find(tenant_, id);
     if (stored == nullptr) return NotStored(field, "response");
     if (!Recall(field, stored->conversation.Bytes())) return;
-    builder_ = ChatBuilder(stored->conversation.messages);
+    std::vector<chat::ChatMessage> messages = stored->conversation.messages;
+    for (chat::ChatMessage& message : messages) {
+      for (chat::Seam& seam : message.seams) {
+        if (seam.image) seam.image->field = "previous_response_id";
+      }
+    }
+    builder_ = ChatBuilder(std::move(messages));
     loaded_ = stored->conversation.loaded;
     for (const ReplyBlock& block : stored->output) AddBlock(block);
   }
@@ -89,7 +97,7 @@ class ItemReader {
     const bool bare_id = item.Has("id") && !item.Has("role") && !item.Has("content");
     const std::string type =
         fields_.String(item["type"]).value_or(bare_id ? "item_reference" : "message");
-    if (type == "message") return ReadMessage(item);
+    if (type == "message") return ReadMessage(item, index);
     if (type == "reasoning") return ReadReasoning(item);
     if (type == "item_reference") return ReadReference(item["id"]);
     if (type == "function_call") return AddCall(item, NameOf(item), ArgumentsIn(item));
@@ -98,7 +106,9 @@ class ItemReader {
       return AddCall(item, NameOf(item), CustomArguments(fields_.RequiredString(item["input"])));
     }
     if (type == "function_call_output" || type == "custom_tool_call_output") {
-      return AddResult(item, TextOf(fields_.Required(item["output"])));
+      return AddResult(
+          item,
+          PartsOf(fields_.Required(item["output"]), Cat("input[", index, "].output")).Take("tool"));
     }
     if (type != "additional_tools" && type != "tool_search_output") {
       return fields_.RefuseType(item, "that of a message, reasoning, or a client's call or output");
@@ -106,16 +116,18 @@ class ItemReader {
     const std::vector<std::string> names =
         loaded_.Read(fields_.Required(item["tools"]), Cat("input[", index, "].tools"), fields_);
     if (type == "additional_tools") return;
-    AddResult(item, names.empty() ? "No tool was found."
-                                  : "These tools can now be called: " + absl::StrJoin(names, ", "));
+    AddResult(item, {"tool", names.empty()
+                                 ? "No tool was found."
+                                 : "These tools can now be called: " + absl::StrJoin(names, ", ")});
   }
 
-  void ReadMessage(const Json& item) {
+  void ReadMessage(const Json& item, int64_t index) {
     const auto role =
         fields_.OneOf(fields_.Required(item["role"]), {"user", "assistant", "system", "developer"});
-    std::string text = TextOf(fields_.Required(item["content"]));
-    if (role == "assistant") return builder_.AddAnswer(text);
-    builder_.AddMessage(role.value_or(""), std::move(text));
+    const Json content = fields_.Required(item["content"]);
+    if (role == "assistant") return builder_.AddAnswer(TextOf(content));
+    builder_.AddMessage(
+        PartsOf(content, Cat("input[", index, "].content")).Take(role.value_or("")));
   }
 
   // A summary stands in for thinking that another server kept to itself.
@@ -124,22 +136,35 @@ class ItemReader {
     if (!parts.IsNull()) builder_.AddThinking(TextOf(parts));
   }
 
-  std::string TextOf(const Json& content) {
-    if (content.IsString()) return *content.String();
+  // Without a `path`, it may have no pictures.
+  chat::ContentBuilder PartsOf(const Json& content, const std::string& path) {
+    chat::ContentBuilder parts;
+    if (content.IsString()) {
+      parts.AddText(*content.String());
+      return parts;
+    }
     if (!content.IsArray()) fields_.Expect(content, "a string or an array of parts");
-    std::string text;
-    const char* separator = "";
+    int64_t index = -1;
     fields_.ForEach(content, [&](const Json& part) {
+      ++index;
       if (!part.IsObject()) return fields_.Expect(part, "an object");
       const std::string type = fields_.RequiredString(part["type"]);
+      if (type == "input_image" && !path.empty()) {
+        return parts.AddImage(ReadImagePart(part, Cat(path, "[", index, "]"), fields_));
+      }
       const bool is_text = type == "input_text" || type == "output_text" || type == "text" ||
                            type == "reasoning_text" || type == "summary_text";
-      if (!is_text && type != "refusal")
-        fields_.RefuseType(part, R"("input_text" or "output_text")");
-      text += std::exchange(separator, "\n");
-      text += fields_.RequiredString(part[is_text ? "text" : "refusal"]);
+      if (!is_text && type != "refusal") {
+        fields_.RefuseType(part, path.empty() ? R"("input_text" or "output_text")"
+                                              : R"("input_text", "input_image" or "output_text")");
+      }
+      parts.AddText(fields_.RequiredString(part[is_text ? "text" : "refusal"]));
     });
-    return text;
+    return parts;
+  }
+
+  std::string TextOf(const Json& content) {
+    return PartsOf(content, "").Take("").content.value_or("");
   }
 
   std::string NameOf(const Json& call) {
@@ -159,8 +184,8 @@ class ItemReader {
         {fields_.RequiredString(item["call_id"]), std::move(name), std::move(arguments)});
   }
 
-  void AddResult(const Json& item, std::string text) {
-    builder_.AddResult(fields_.RequiredString(item["call_id"]), std::move(text));
+  void AddResult(const Json& item, chat::ChatMessage result) {
+    builder_.AddResult(fields_.RequiredString(item["call_id"]), std::move(result));
   }
 
   FieldReader& fields_;

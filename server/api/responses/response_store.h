@@ -18,7 +18,7 @@ struct Conversation {
   std::vector<chat::ChatMessage> messages;
   ToolSet loaded;  // The tools that its items brought.
 
-  // About its memory.
+  // About its memory, without its pictures' files.
   int64_t Bytes() const;
 };
 
@@ -58,9 +58,13 @@ class ResponseStore {
     std::list<Entry> entries;  // The one used longest ago is first.
     std::map<std::string, std::list<Entry>::iterator> by_id;
     int64_t bytes = 0;
+    // How often its entries hold each picture's file. The turns of a conversation share theirs.
+    std::map<const std::string*, int64_t> files;
   };
   using Shelves = std::map<std::string, Shelf>;
 
+  // Counts a response's pictures in, with a `change` of 1, or out with -1.
+  void CountFiles(Shelf& shelf, const StoredResponse& response, int change);
   void Remove(Shelves::iterator shelf, std::list<Entry>::iterator entry);
 
   const Limits limits_;

@@ -4,7 +4,9 @@ A member that is unknown stays, so that writing the request names it in an error
 """
 
 import json
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from ._messages import blaming, json_object, listed, mapped
@@ -42,18 +44,37 @@ def _text(value: Any) -> str:
     return value
 
 
-def _content(parts: Any) -> tuple[str, str]:
-    """The text and the thinking."""
-    texts, thoughts = [], []
-    for part in map(_members, listed(parts)):
+def _image(part: Fields) -> Fields:
+    """A text is always a URL, so that no text from elsewhere makes the client read a file."""
+    for name in ("file_id", "min_pixels", "max_pixels", "resized_width", "resized_height"):
+        if name in part:
+            raise ValueError(f"an image's {name} is not supported")
+    source = part.get("image", part.get("url", part.get("image_url")))
+    if isinstance(source, os.PathLike):
+        return {"image": Path(source).read_bytes()}
+    if isinstance(source, bytes | bytearray | memoryview):
+        return {"image": bytes(source)}
+    if isinstance(source, Mapping):
+        source = source.get("url")
+    if not isinstance(source, str):
+        raise TypeError(f"an image must be bytes, a Path or a URL, not {type(source).__name__}")
+    return {"image_url": source}
+
+
+def _content(values: Any) -> tuple[list[Fields], str]:
+    """The texts and images, and the thinking."""
+    parts, thoughts = [], []
+    for part in map(_members, listed(values)):
         kind = part.get("type")
         if kind in _TEXT_PARTS:
-            texts.append(_text(part.get(_TEXT_PARTS[kind])))
+            parts.append({"text": _text(part.get(_TEXT_PARTS[kind]))})
+        elif kind in ("image", "image_url", "input_image"):
+            parts.append(_image(part))
         elif kind in ("thinking", "reasoning"):
             thoughts.append(_text(part.get(kind, part.get("text"))))
         else:
-            raise ValueError(f"a part's type must be 'text', not {kind!r}")
-    return "\n".join(texts), "\n".join(thoughts)
+            raise ValueError(f"a part's type must be 'text', 'image' or 'image_url', not {kind!r}")
+    return parts, "\n".join(thoughts)
 
 
 def _call(value: Any) -> Fields:
@@ -75,7 +96,11 @@ def _message(value: Any, path: str) -> Fields:
     thoughts = [message.pop(name, "") for name in ("reasoning_content", "reasoning", "thinking")]
     if not isinstance(message.get("content", ""), str):
         with blaming(f"{path}.content"):
-            message["content"], thought = _content(message["content"])
+            parts, thought = _content(message.pop("content"))
+        if all("text" in part for part in parts):
+            message["content"] = "\n".join(part["text"] for part in parts)
+        else:
+            message["parts"] = parts
         thoughts.append(thought)
     with blaming(path):
         # Servers give the same thinking under several names.

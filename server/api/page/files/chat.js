@@ -1,15 +1,24 @@
 // The conversation: its history, the composer, and one request at a time.
 
 import { byId, element } from "./dom.js";
+import { Attachments, thumbnail } from "./images.js";
 import { Reply } from "./reply.js";
 import { Settings } from "./settings.js";
 
 // A reader who has scrolled further than this from the end is left there.
 const FOLLOW_PIXELS = 60;
 
+/** The images go first, as models are trained to have them. */
+function contentOf(text, images) {
+  if (images.length === 0) return text;
+  const parts = images.map(({ url }) => ({ type: "image_url", image_url: { url } }));
+  return text === "" ? parts : [...parts, { type: "text", text }];
+}
+
 export class Chat {
   #api;
   #settings = new Settings();
+  #attachments = new Attachments();
   #transcript = byId("transcript");
   #input = byId("message");
   #model = null;
@@ -39,10 +48,11 @@ export class Chat {
     byId("new-chat").addEventListener("click", () => this.#clear());
   }
 
-  /** The name of the model that answers, or null while none can. */
-  setModel(name) {
+  /** The name of the model that answers, or null while none can, and whether it sees images. */
+  setModel(name, seesImages) {
     const first = this.#input.disabled && document.activeElement === document.body;
     this.#model = name;
+    this.#attachments.allow(name !== null && seesImages);
     this.#refresh();
     if (first) this.#input.focus();
   }
@@ -74,19 +84,25 @@ export class Chat {
   }
 
   async #sendMessage() {
-    const content = this.#input.value;
-    if (!this.#maySend || content.trim() === "" || !this.#settings.check()) return;
+    await this.#attachments.ready;
+    const text = this.#input.value;
+    const isEmpty = text.trim() === "" && this.#attachments.isEmpty;
+    if (!this.#maySend || isEmpty || !this.#settings.check()) return;
     const history = this.#history;
-    const turn = element("article", "text user", content);
+    const images = this.#attachments.take();
+    const turn = element("article", "text user", text);
+    if (images.length > 0) turn.prepend(element("div", "images", ...images.map(thumbnail)));
     turn.dir = "auto";
     turn.setAttribute("aria-label", "Your message");
     this.#transcript.append(turn);
     this.#input.value = "";
     this.#input.focus();
-    if (await this.#exchange([{ role: "user", content }])) return;
+    if (await this.#exchange([{ role: "user", content: contentOf(text, images) }])) return;
     // It is no part of the chat, and comes back for another try.
     turn.classList.add("unanswered");
-    if (history === this.#history) this.#input.value ||= content;
+    if (history !== this.#history) return;
+    this.#input.value ||= text;
+    this.#attachments.putBack(images);
   }
 
   async #sendResults(results) {

@@ -26,7 +26,7 @@ const mayPass = (error) => !error.status || error.status === 429 || error.status
 
 function use(chosen, canChat) {
   model = chosen;
-  chat.setModel(canChat ? chosen.id : null);
+  chat.setModel(canChat ? chosen.id : null, chosen?.images);
   crowdButton.disabled = !chosen?.jobs.length;
 }
 
