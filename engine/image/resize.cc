@@ -127,7 +127,8 @@ class WidenedRows {
   // No row is asked for once one that is `kept` rows below it has been.
   const uint8_t* Row(int64_t y) {
     if (!taps_) return &picture_.bytes[3 * width_ * y];
-    while (made_ <= y) MakeStrip(*taps_);
+    const Taps& taps = *taps_;
+    while (made_ <= y) MakeStrip(taps);
     return Place(y);
   }
 

@@ -19,6 +19,7 @@ function(sardine_fuzzer name)
   target_link_libraries(${name}_fuzz PRIVATE ${ARG_DEPS} fuzz_support)
 endfunction()
 
+sardine_fuzzer(adapter DEPS json_mutator sardine::adapters)
 sardine_fuzzer(bench DEPS json_mutator sardine::bench)
 sardine_fuzzer(checkpoint DEPS json_mutator sardine::model)
 sardine_fuzzer(quantized
