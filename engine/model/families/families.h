@@ -12,6 +12,7 @@
   EACH(kMistral3) \
   EACH(kMixtral) \
   EACH(kIdefics3) \
+  EACH(kSmolVlm) \
   EACH(kQwen2) \
   EACH(kQwen25Vl) \
   EACH(kQwen3) \

@@ -36,5 +36,6 @@ const Family kLlama = {.type = "llama",
                        .gguf_architecture = "llama",
                        .read_gguf = ReadLlamaGguf};
 const Family kIdefics3 = {"idefics3", "Idefics3", ReadWrapped<ReadIdefics3Text>};
+const Family kSmolVlm = {"smolvlm", "SmolVLM", ReadWrapped<ReadIdefics3Text>};
 
 }  // namespace sardine::model

@@ -283,11 +283,11 @@ class Simulation : public testing::TestWithParam<Setting> {
 
   // A text has its pictures in the same places, some of them on one page.
   void Condition(int text, SequenceSpec& spec) {
-    kernels::Conditioning conditioning = {.variant = Below(10) == 0 ? 2U : 1U};
+    kernels::Conditioning conditioning = {.variant = Below(15) == 0 ? 2U : 1U};
     kernels::Inset inset = {.start = 4 * text, .rows = 1 + text % 2, .columns = 2 + 4 * text};
     for (; inset.positions().end + 1 < std::ssize(spec.prompt);
          inset.start = inset.positions().end + 3) {
-      inset.key = Below(20) == 0 ? "a" : "b";
+      inset.key = Below(40) == 0 ? "a" : "b";
       conditioning.insets.push_back(inset);
     }
     spec.conditioning = std::make_shared<kernels::Conditioning>(std::move(conditioning));
