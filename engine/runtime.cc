@@ -176,7 +176,7 @@ absl::Status Runtime::OpenAdapters() {
   for (const auto& [name, folder] : options_.adapters) {
     const auto files = adapters::AdapterFiles::Open(folder, base);
     RETURN_IF_ERROR(Annotate(files.status(), Cat("adapter ", Quote(name))));
-    adapter_bytes_ += files->f32_bytes();
+    adapter_bytes_ += files->most_bytes();
   }
   if (device() != Device::kCuda || adapter_bytes_ == 0) return absl::OkStatus();
   int64_t widest = 0;

@@ -124,8 +124,8 @@ absl::Status ServedWeights::LoadAdapter(const std::string& name,
   ASSIGN_OR_RETURN(const auto files, adapters::AdapterFiles::Open(folder, loader_.base()));
   RETURN_IF_ERROR(
       Annotate(loader_.CheckTemplates(text::TemplateSources::Read(folder)), folder.string()));
-  if (!adapter_memory_.Take(files.f32_bytes())) {
-    return NoRoom("the adapter needs", files.f32_bytes(), adapter_memory_.Left(),
+  if (!adapter_memory_.Take(files.most_bytes())) {
+    return NoRoom("the adapter needs", files.most_bytes(), adapter_memory_.Left(),
                   "lora-memory-mib");
   }
   LoadedAdapter loaded = {.info = {.name = name, .folder = folder, .rank = files.rank()},
@@ -140,7 +140,7 @@ absl::Status ServedWeights::LoadAdapter(const std::string& name,
   }();
   malloc_trim(0);
   const int64_t bytes = loaded.info.bytes = status.ok() ? (*handle)->bytes : 0;
-  adapter_memory_.Give(files.f32_bytes() - bytes);
+  adapter_memory_.Give(files.most_bytes() - bytes);
   RETURN_IF_ERROR(status);
   const auto owner = std::make_shared<kernels::Owned<kernels::Adapter>>(*std::move(handle));
   loaded.adapter = FreedLater(owner->get(), [this, owner, bytes] {

@@ -18,6 +18,8 @@ constexpr std::string_view kWeightsFile = "adapter_model.safetensors";
 constexpr std::string_view kWrapper = "base_model.model.";
 constexpr std::string_view kDown = ".lora_A.weight";
 constexpr std::string_view kUp = ".lora_B.weight";
+// More numbers than a backend adds to the vectors of a term.
+constexpr int64_t kPadding = 128;
 // For a module that has no place, and is read only to see whether it has been trained.
 constexpr int64_t kMaxIdleBytes = 256 << 20;
 
@@ -156,7 +158,7 @@ absl::Status AdapterFiles::Add(const std::string& name, Module module) {
     const auto [site, part] = place->second;
     RETURN_IF_ERROR(CheckShape(module.down, {module.rank, site->inputs}));
     RETURN_IF_ERROR(CheckShape(module.up, {part->StoredRows(), module.rank}));
-    f32_bytes_ += module.rank * (site->inputs + part->rows) * SizeOf(DType::kF32);
+    most_bytes_ += (module.rank + 1) * (site->inputs + part->rows + kPadding) * SizeOf(DType::kF32);
   }
   rank_ = std::max(rank_, module.rank);
   modules_.emplace(name, std::move(module));

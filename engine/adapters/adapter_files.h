@@ -34,7 +34,8 @@ class AdapterFiles {
                                            const BaseModel& base);
 
   int rank() const { return rank_; }  // The highest.
-  int64_t f32_bytes() const { return f32_bytes_; }
+  // That it can take on any backend.
+  int64_t most_bytes() const { return most_bytes_; }
 
   absl::StatusOr<kernels::AdapterSource> Read() const;
   // Of all that its effect follows from. Batch outputs store a hash of it, so it must be the same
@@ -59,7 +60,7 @@ class AdapterFiles {
   std::multimap<std::string, std::pair<const model::Site*, const model::Tensors::Part*>> places_;
   std::map<std::string, Module> modules_;  // By the name that the sites have.
   int rank_ = 0;
-  int64_t f32_bytes_ = 0;
+  int64_t most_bytes_ = 0;
 };
 
 }  // namespace sardine::adapters

@@ -6,6 +6,7 @@
 #include "engine/model/families/families.h"
 #include "engine/model/model.h"
 #include "engine/model/random_weights.h"
+#include "kernels/conditioning.h"
 #include "kernels/random_codes.h"
 #include "tests/arithmetic/case.h"
 #include "tests/arithmetic/made_up.h"
@@ -43,7 +44,34 @@ struct Recipe {
   int length = 70;
   float gain = 1;
   model::VectorConfig vectors;  // For an encoder.
+  int rank = 0;                 // Of the first sequence's adapter, or 0 for none.
+  bool picture = false;         // Whether that sequence has one.
 };
+
+using ConditioningPtr = std::shared_ptr<const kernels::Conditioning>;
+
+kernels::AdapterSource MadeUpAdapter(std::span<const model::Site> sites, int rank,
+                                     Numbers numbers) {
+  kernels::AdapterSource source;
+  for (const model::Site& site : sites) {
+    auto& own = source.sites.emplace_back(kernels::AdapterSource::Site{site.inputs, 0, site.gated});
+    for (const model::Tensors::Part& module : site.modules) {
+      const auto rows = static_cast<int>(module.rows);
+      own.terms.push_back({own.rows, rows, rank, numbers.Floats(int64_t{rank} * site.inputs, 0.1F),
+                           numbers.Floats(int64_t{rank} * rows, 0.1F)});
+      own.rows += rows;
+    }
+  }
+  return source;
+}
+
+kernels::Inset MadeUpPicture(const model::ModelConfig& config, Numbers numbers) {
+  kernels::Inset inset = {.start = 9, .rows = 5, .columns = 7, .depth = config.inset_depth};
+  const auto vectors = std::make_shared<std::vector<float>>(
+      numbers.Floats(int64_t{inset.positions().size()} * inset.depth * config.hidden, 1));
+  inset.vectors = {vectors, vectors->data()};
+  return inset;
+}
 
 // The second sequence has the first page, and the first has the rest. Only the first keeps a state.
 void Append(kernels::Batch& batch, std::span<const int32_t> tokens, int start, bool second,
@@ -59,16 +87,22 @@ void Append(kernels::Batch& batch, std::span<const int32_t> tokens, int start, b
 
 // Scores a prompt in chunks, pools its last row, and then draws some tokens.
 absl::Status Generate(model::Model& model, bool long_rope, std::span<const int32_t> prompt,
-                      std::span<const int32_t> state, kernels::Backend& backend, Bits& bits) {
+                      std::span<const int32_t> state, const ConditioningPtr& conditioning,
+                      kernels::Backend& backend, Bits& bits) {
   const auto params = std::make_shared<kernels::SamplingParams>(
       kernels::SamplingParams{.temperature = 0.9F, .top_p = 0.95F, .seed = 7, .top_logprobs = 3});
   const auto length = static_cast<int>(prompt.size());
   std::vector<int32_t> tokens(prompt.begin(), prompt.end());
   for (int start = 0; start < length + kDecodes;) {
-    const int end = std::min<int>(start + kChunk, std::ssize(tokens));
+    int end = std::min<int>(start + kChunk, std::ssize(tokens));
+    if (const kernels::Inset* inset = conditioning->InsetFrom(start)) {
+      end = inset->start > start ? inset->start : inset->positions().end;
+    }
     kernels::Batch batch;
     if (start == 0) Append(batch, prompt.last(kSecondLength), 0, /*second=*/true, {});
     Append(batch, std::span(tokens).subspan(start, end - start), start, /*second=*/false, state);
+    batch.conditionings.resize(batch.sequences());
+    batch.conditionings.back() = conditioning;
     if (!long_rope) batch.rope_sets.clear();
     if (end == length) batch.pooled = {{batch.rows() - 1, batch.rows()}};
     std::vector<kernels::SamplingRequest> requests;
@@ -120,9 +154,19 @@ absl::Status RunModel(const std::string& name, const Recipe& recipe, const Form&
   for (const model::VectorConfig::Dense& dense : recipe.vectors.dense) {
     RETURN_IF_ERROR(model::LoadDense(dense, tensors, backend, weights));
   }
+  const auto conditioning = std::make_shared<kernels::Conditioning>();
+  if (recipe.picture) conditioning->insets = {MadeUpPicture(config, Numbers(name))};
+  if (recipe.rank > 0) {
+    kernels::AdapterSource source = MadeUpAdapter(weights.sites, recipe.rank, Numbers(name));
+    source.quantization = std::min(form.quantization, Quantization::kInt16);
+    const auto adapter = std::make_shared<kernels::Owned<kernels::Adapter>>();
+    ASSIGN_OR_RETURN(*adapter, backend.LoadAdapter(source));
+    conditioning->adapter = {adapter, adapter->get()};
+  }
   model::ModelLimits limits = {.batch_tokens = kStepRows,
                                .kv_pages = recipe.length / kernels::kPageTokens + 3,
-                               .kv_dtype = form.kv};
+                               .kv_dtype = form.kv,
+                               .insets = recipe.picture};
   std::vector<int32_t> state(model::Model::StateBlocks(config, limits, backend));
   for (int32_t& block : state) block = limits.kv_pages++;
   ASSIGN_OR_RETURN(
@@ -130,7 +174,8 @@ absl::Status RunModel(const std::string& name, const Recipe& recipe, const Form&
       model::Model::Create(config, std::move(weights), limits, backend, recipe.vectors));
   const std::vector<int32_t> tokens = Numbers(name).Tokens(recipe.length, kVocabulary);
   return config.encoder ? Encode(*model, tokens, bits)
-                        : Generate(*model, config.ShortContext() > 0, tokens, state, backend, bits);
+                        : Generate(*model, config.ShortContext() > 0, tokens, state, conditioning,
+                                   backend, bits);
 }
 
 Case ModelCase(std::string_view subject, const Recipe& recipe, const Form& form) {
@@ -252,6 +297,9 @@ void AddWeightForms(const Form& form, std::vector<Case>& cases) {
   if (form.kv == DType::kScaled16 && form.weights != DType::kF16) {
     cases.push_back(ModelCase("past-f16", {"llama", "", 19, 0x1p17F}, form));
   }
+  Recipe adapted = wide;
+  adapted.rank = 21;
+  cases.push_back(ModelCase("adapter", adapted, form));
   // Its keys and values are subnormal in f16, and the squares in its norms are so in f32.
   const Recipe faint = {"llama", R"("rms_norm_eps": 1e-40)", 19, 0x1p-17F};
   cases.push_back(ModelCase("faint", faint, form));
@@ -310,8 +358,14 @@ std::vector<Case> ModelCases() {
                                        "num_hidden_layers": 1, "num_attention_heads": 1)",
                             .length = 530,
                             .vectors = {.over = Over::kAll}};
-  for (const Form& form : {exact, usual})
+  for (const Form& form : {exact, usual}) {
     cases.push_back(ModelCase("long-encoder", long_text, form));
+    for (const char* family : {"qwen3_vl", "gemma3"}) {
+      Recipe seeing = RecipeOf(family);
+      seeing.picture = true;
+      cases.push_back(ModelCase(Cat(family, "-picture"), seeing, form));
+    }
+  }
   return cases;
 }
 

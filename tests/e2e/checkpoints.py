@@ -121,6 +121,7 @@ VISION = {
     "qwen3_vl_moe": ("qwen3_moe", QWEN3_VL, TOWER | {"deepstack_visual_indexes": [0]}),
     "qwen2_5_vl": ("qwen2", {"rope_parameters": MROPE | {"mrope_section": [2, 2, 2]}}, TOWER),
     "idefics3": ("llama", {}, SIGLIP),
+    "smolvlm": ("llama", {}, SIGLIP),
     "gemma4": ("gemma4_text", GEMMA4_SMALL, None),
     "kimi_k25": ("deepseek_v3", {"model_type": "kimi_k2"}, SIGLIP | {"patch_size": 2}),
     "mistral3": ("ministral3", {"model_type": "ministral3"}, SIGLIP | {"head_dim": 8}),

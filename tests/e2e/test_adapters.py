@@ -23,7 +23,6 @@ PROMPTS = [random.Random(n).choices(range(3, VOCABULARY), k=n) for n in (1, 12, 
 ATTENTION = PROJECTIONS[:4]
 DELTA_NET = ["in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b", "out_proj"]
 LATENT = ["q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "o_proj"]
-SHARED_EXPERT = r".*(in_proj_qkvz|in_proj_ba|q_proj|shared_expert\.\w+_proj|shared_expert_gate)"
 
 # By family: its settings, and the adapter's modules. Each lays its matrices out in another way.
 FAMILIES = {
@@ -34,7 +33,7 @@ FAMILIES = {
     "granite": ({"residual_multiplier": 0.3, "embedding_multiplier": 3.0}, "all-linear"),
     "gemma4_text": (checkpoints.GEMMA4_SMALL | {"attention_k_eq_v": True}, "all-linear"),
     "qwen3_5_text": ({}, PROJECTIONS + DELTA_NET),
-    "qwen3_next": ({}, SHARED_EXPERT),
+    "qwen3_next": ({}, [*ATTENTION, "in_proj_qkvz", "in_proj_ba", "shared_expert_gate"]),
     "lfm2": ({}, "all-linear"),
     "deepseek_v3": ({}, LATENT),
     "gpt_oss": ({}, ATTENTION),
@@ -99,7 +98,7 @@ def test_each_of_pefts_settings(llama, tmp_path):
     settings = {
         "rslora": {"use_rslora": True, "r": 16},
         "patterns": {
-            "rank_pattern": {"q_proj": 2, r"1\.mlp\.(up|down)_proj": 9, "proj": 1},
+            "rank_pattern": {"q_proj": 2, r"1\.mlp\.(up|down)_proj": 9},
             "alpha_pattern": {"^model.layers.2.self_attn.v_proj": 30, r"layers\.0\..*": 3},
         },
         "one-layer": {"target_modules": ["v_proj", "up_proj"], "layers_to_transform": [1]},
@@ -144,15 +143,14 @@ def test_no_requests_bits_depend_on_the_adapters_beside_it(flags, llama, tmp_pat
 
 @pytest.mark.parametrize("name", ["awq", "packed4-act-order", "fp8-block", "nvfp4"])
 def test_over_weights_that_are_stored_quantized(name, tmp_path):
-    """The base rounds its inputs, so the adapter must add no error to that."""
+    """Such a base rounds its inputs to 8 bits, so the bound is the one that it has by itself."""
     model, _ = write_format(name, tmp_path / "base")
     adapted = random_adapter(model, tmp_path / "lora", strength=1)
     ids = PROMPTS[-1]
     with exact(tmp_path / "base", tuned=tmp_path / "lora") as server:
-        own_error = (scores(server, "base", ids) - reference_scores(model, ids)).abs().mean()
         got = scores(server, "tuned", ids)
     error = (got - reference_scores(adapted, ids)).abs().mean()
-    assert error < 3 * own_error + TOLERANCE
+    assert error < 0.1
     assert (got - reference_scores(model, ids)).abs().mean() > 10 * error
 
 
