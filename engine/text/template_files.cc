@@ -30,6 +30,16 @@ absl::StatusOr<TemplateSources> SourcesIn(const Json& given) {
   return sources;
 }
 
+// In `transformers` a processor prefers these to the tokenizer's, and some models have both.
+absl::StatusOr<std::string> ProcessorsOwn(const std::filesystem::path& folder) {
+  for (const char* name : {"processor_config.json", "chat_template.json"}) {
+    ASSIGN_OR_RETURN(const Json json, Json::LoadIfPresent(folder / name));
+    ASSIGN_OR_RETURN(TemplateSources sources, SourcesIn(json["chat_template"]));
+    if (!sources.usual.empty()) return std::move(sources.usual);
+  }
+  return "";
+}
+
 }  // namespace
 
 absl::StatusOr<TemplateSources> TemplateSources::Read(const std::filesystem::path& folder) {
@@ -49,6 +59,8 @@ absl::StatusOr<TemplateSources> TemplateSources::Read(const std::filesystem::pat
   }
   ASSIGN_OR_RETURN(std::string for_tools, read("additional_chat_templates/tool_use.jinja"));
   if (!for_tools.empty()) sources.for_tools = std::move(for_tools);
+  sources.for_images = ProcessorsOwn(folder);
+  if (sources.for_images.value_or("") == sources.usual) sources.for_images = "";
   return sources;
 }
 

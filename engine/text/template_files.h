@@ -18,6 +18,8 @@ struct TemplateSources {
 
   std::string usual;
   std::string for_tools;
+  // The processor's, where that is not the usual one. A fault in it matters only to pictures.
+  absl::StatusOr<std::string> for_images = "";
 };
 
 }  // namespace sardine::text

@@ -108,17 +108,16 @@ absl::Status GenerateJob::Prepare(Call& call) {
   const ServedModel& model = context.model;
   GenerateRequest request = std::exchange(started_, {});
   recorder_ = request.recorder;
-  if (auto* chat = std::get_if<chat::Chat>(&request.input);
-      chat != nullptr && recorder_ != nullptr) {
-    chat->clock = recorder_->clock();
-  }
+  auto* chat = std::get_if<chat::Chat>(&request.input);
+  if (chat != nullptr && recorder_ != nullptr) chat->clock = recorder_->clock();
+  const tools::ChatSyntax& syntax = chat != nullptr ? context.syntax.For(*chat) : context.syntax;
   ASSIGN_OR_RETURN(settings_.allowed,
                    ResolveAllowedTokens(request, *settings_.sampling, model.engine.vocabulary));
   Parts parts;
   ASSIGN_OR_RETURN(ResolvedInput input,
                    ResolvePrompts(call, request, std::exchange(settings_, {}), parts));
   ASSIGN_OR_RETURN(OutputSpec spec,
-                   ResolveOutput(request, parts[0], model.info, context.syntax, input.start));
+                   ResolveOutput(request, parts[0], model.info, syntax, input.start));
   output_ = std::make_unique<OutputProcessor>(model.tokenizer, request, spec, call.arrived(),
                                               context.observer);
   reporter_ = std::make_unique<PromptReporter>(request, parts);

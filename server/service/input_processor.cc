@@ -260,13 +260,16 @@ absl::StatusOr<ResolvedInput> ResolveInput(const GenerateRequest& request,
   return ResolvedInput{std::move(encoded.start), cut, std::move(encoded.pictures)};
 }
 
-absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const tools::ChatSyntax& syntax,
+absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const tools::ChatSyntax& usual,
                                         const chat::Chat& chat, int64_t max_tokens,
                                         const std::atomic<bool>& cancelled) {
   if (chat.messages.empty()) {
     return InvalidField(Field("messages"), " is empty; it needs at least 1 entry");
   }
   if (model.chat == nullptr) return absl::FailedPreconditionError("the model has no chat template");
+  const tools::ChatSyntax& syntax = usual.For(chat);
+  const chat::ChatTemplate& chat_template =
+      &syntax == &usual ? *model.chat : *model.chat->for_images();
   chat::Chat whole = chat;
   // What the request says of thinking goes before the operator's defaults.
   RETURN_IF_ERROR(tools::SetThinkingSwitch(syntax.traits, whole));
@@ -275,7 +278,7 @@ absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const tools::C
   }
   const vision::Processor* processor = model.info.pictures;
   const std::string placeholder = processor != nullptr ? processor->placeholder() : "";
-  ASSIGN_OR_RETURN(chat::Prompt prompt, tools::RenderChat(*model.chat, syntax, std::move(whole),
+  ASSIGN_OR_RETURN(chat::Prompt prompt, tools::RenderChat(chat_template, syntax, std::move(whole),
                                                           &cancelled, placeholder));
   EncodedInput encoded = {.start = syntax.StartAfter(chat, prompt)};
   if (processor == nullptr || prompt.images.empty()) {

@@ -47,7 +47,7 @@ struct EncodedInput {
 
 // As ChatTemplate::Encode, with the chat's tools and the server's default arguments, and for a
 // model that may have no template. Its pictures must have come through WithImageFiles.
-absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const tools::ChatSyntax& syntax,
+absl::StatusOr<EncodedInput> EncodeChat(const ServedModel& model, const tools::ChatSyntax& usual,
                                         const chat::Chat& chat, int64_t max_tokens,
                                         const std::atomic<bool>& cancelled);
 

@@ -12,6 +12,9 @@ ChatSyntax LearnSyntax(const chat::ChatTemplate* chat_template, const text::Toke
                        std::span<const int32_t> eos_ids) {
   ChatSyntax syntax = {.calls = HermesCalls()};
   if (chat_template == nullptr) return syntax;
+  if (const chat::ChatTemplate* other = chat_template->for_images(); other != nullptr) {
+    syntax.for_images = std::make_shared<ChatSyntax>(LearnSyntax(other, tokenizer, eos_ids));
+  }
   std::vector<std::string> eos;
   for (const int32_t id : eos_ids) {
     // A letter or a line break that ends a reply says nothing of where a turn ends.

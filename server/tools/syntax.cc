@@ -98,6 +98,11 @@ bool ChatSyntax::CountsAnywhere(std::string_view start) const {
   return !CallSyntax::IsBare(start) && (!frame.wraps_text() || IsTag(Atoms(start).front()));
 }
 
+const ChatSyntax& ChatSyntax::For(const chat::Chat& chat) const {
+  const bool has_images = std::ranges::any_of(chat.messages, &chat::ChatMessage::has_images);
+  return has_images && for_images != nullptr ? *for_images : *this;
+}
+
 ReplyStart ChatSyntax::StartAfter(const chat::Chat& chat, const chat::Prompt& prompt) const {
   using Place = ReplyStart::Place;
   if (chat.continue_final_message) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -116,6 +117,8 @@ struct CodedSyntax {
 };
 
 struct ChatSyntax {
+  // This, or that of the template for pictures if the chat gets one.
+  const ChatSyntax& For(const chat::Chat& chat) const;
   ReplyStart StartAfter(const chat::Chat& chat, const chat::Prompt& prompt) const;
   // Whether one of `calls.starts` also starts a call within text or thinking.
   bool CountsAnywhere(std::string_view start) const;
@@ -128,6 +131,7 @@ struct ChatSyntax {
   FrameSyntax frame;
   CallSyntax calls;
   CodedSyntax coded;
+  std::shared_ptr<const ChatSyntax> for_images;  // That of ChatTemplate::for_images, or null.
 };
 
 // Fills in `coded` from the rest.

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import shutil
 import sys
 
 import pytest
@@ -38,8 +39,9 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(folder, tiny_model):
-    template = ["--chat-template", folder / "model/chat_template.jinja"]
-    with Server(f"{NAME}={folder / 'model'}", f"blind={tiny_model}", *template) as server:
+    blind = shutil.copytree(tiny_model, folder / "blind")
+    shutil.copy(folder / "model/chat_template.jinja", blind)
+    with Server(f"{NAME}={folder / 'model'}", f"blind={blind}") as server:
         yield server
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
@@ -10,9 +11,11 @@ import numpy as np
 import openai
 import pytest
 from PIL import Image
+from transformers import AutoProcessor
 
 from http_calls import call, ok
 from image_calls import CHAT, Url, blocks_of, chat, chat_parts, grpc_chat, input_parts, user
+from paths import ROOT
 from pictures import FORMATS, data_url, declaring, drawing, encode
 from process_memory import peak_bytes
 from server import PATIENCE, Server, eventually, pb, run
@@ -69,6 +72,27 @@ def test_the_prompt_is_that_of_transformers(server, processors, model):
     assert (reply["prompt_token_ids"], reply["usage"]["prompt_tokens"]) == (wanted, len(wanted))
 
 
+def test_images_get_the_processors_template_where_the_tokenizer_has_another(
+    folder, processors, tmp_path
+):
+    """As in Qwen2.5-VL, where only the tokenizer's knows tools."""
+    model = shutil.copytree(folder / FAMILIES[0], tmp_path / "model")
+    seeing = (model / "chat_template.jinja").read_text()
+    (model / "chat_template.json").write_text(json.dumps({"chat_template": seeing}))
+    shutil.copy(ROOT / "tests/e2e/tool_templates/hermes.jinja", model / "chat_template.jinja")
+    processor = AutoProcessor.from_pretrained(model)
+    tools = [{"type": "function", "function": {"name": "look"}}]
+    with Server(model) as server:
+        messages = user(chat_parts(PARTS))
+        assert tokens(server, messages) == inputs_of(processor, messages).input_ids[0].tolist()
+        text = processor.tokenizer.apply_chat_template(
+            user("a"), add_generation_prompt=True, tokenize=False
+        )
+        assert ok(server, "/detokenize", {"tokens": tokens(server, user("a"))})["prompt"] == text
+        [choice] = choices(server, chat(WIDE, tools=tools, tool_choice="required", max_tokens=80))
+        assert choice["message"]["tool_calls"][0]["function"]["name"] == "look"
+
+
 def test_every_api_gives_the_same_answer_and_count(server, clients):
     oai, claude = clients
     ask = {"model": FAMILIES[0], "temperature": 0}
@@ -94,7 +118,7 @@ def test_every_api_gives_the_same_answer_and_count(server, clients):
 
     request = grpc_chat(*PARTS[:-1], Url(data_url(TALL)))
     choice = server.stub.Generate(request).choices[0]
-    assert (choice.text, list(choice.logprobs)) == (text, logprobs)
+    assert (choice.text, [token.logprob for token in choice.logprobs]) == (text, logprobs)
     assert len(server.stub.Tokenize(pb.TokenizeRequest(chat=request.chat)).token_ids) == count
 
 
@@ -155,7 +179,7 @@ def test_each_field_works_with_pictures_alone_and_in_a_crowd(server):
 
 
 def test_truncation_drops_a_picture_whole_and_never_decodes_it(server, processors):
-    body = chat(WIDE[:-40], "or", TALL, return_token_ids=True)
+    body = chat(declaring("PNG", 70, 30), "or", TALL, return_token_ids=True)
     ids = tokens(server, body["messages"])
     start = ids.index(processors[FAMILIES[0]].image_token_id)
     end = ids.index(processors[FAMILIES[0]].vision_end_token_id)
@@ -208,7 +232,8 @@ def refusals(server, *parts):
     [
         (b"", "is not a PNG, JPEG or WebP"),
         (encode(drawing(9, 9), "GIF"), "is not a PNG, JPEG or WebP"),
-        (WIDE[:-40], "PNG"),
+        (WIDE[:-40], "is a broken PNG"),
+        (declaring("PNG", 70, 30), "is a broken PNG"),  # Only its decoding shows that.
         (encode(drawing(900, 1)), "200"),
         (Url("data:image/png;base64," + "*" * MIB), "is not valid base64"),
         (Url("data:image/png," + "a" * MIB), "must start like"),

@@ -13,6 +13,7 @@ struct ChatTemplate::State {
   absl::StatusOr<jinja::Template> parsed;
   std::string source;
   absl::StatusOr<jinja::Template> for_tools;
+  std::unique_ptr<ChatTemplate> for_images;
 };
 
 namespace {
@@ -57,10 +58,17 @@ absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(
   if (!sources.for_tools.empty() && !for_tools.ok()) {
     for_tools = Unusable("chat template for tools", for_tools.status());
   }
+  std::unique_ptr<ChatTemplate> for_images;
+  if (!sources.for_images.ok()) {
+    ASSIGN_OR_RETURN(for_images, Load(sources.for_images.status(), tokenizer, options));
+  } else if (!sources.for_images->empty()) {
+    ASSIGN_OR_RETURN(for_images,
+                     Load(text::TemplateSources{*sources.for_images}, tokenizer, options));
+  }
   if (sources.usual.starts_with("\xEF\xBB\xBF")) sources.usual.erase(0, 3);
-  return std::unique_ptr<ChatTemplate>(new ChatTemplate(
-      std::make_unique<State>(State{tokenizer, options.allow_special_tokens, std::move(parsed),
-                                    std::move(sources.usual), std::move(for_tools)})));
+  return std::unique_ptr<ChatTemplate>(new ChatTemplate(std::make_unique<State>(
+      State{tokenizer, options.allow_special_tokens, std::move(parsed), std::move(sources.usual),
+            std::move(for_tools), std::move(for_images)})));
 }
 
 ChatTemplate::ChatTemplate(std::unique_ptr<const State> state) : state_(std::move(state)) {}
@@ -68,6 +76,7 @@ ChatTemplate::~ChatTemplate() = default;
 const absl::Status& ChatTemplate::status() const { return state_->parsed.status(); }
 const absl::Status& ChatTemplate::tools_status() const { return state_->for_tools.status(); }
 const std::string& ChatTemplate::source() const { return state_->source; }
+const ChatTemplate* ChatTemplate::for_images() const { return state_->for_images.get(); }
 
 absl::StatusOr<Prompt> ChatTemplate::Render(const Chat& chat, const std::atomic<bool>* cancelled,
                                             int64_t max_steps) const {

@@ -38,6 +38,8 @@ class ChatTemplate {
   const absl::Status& tools_status() const;
   // Empty if there is none.
   const std::string& source() const;
+  // The template for chats with pictures, if the model has another for those. Otherwise null.
+  const ChatTemplate* for_images() const;
 
   // InvalidArgument if the chat is malformed or empty, or the template refuses it or passes a
   // limit. `cancelled` may be null. With the argument `tools`, a model's template named "tool_use"
