@@ -33,15 +33,15 @@ def add_adapter(folder):
     return folder
 
 
-def test_an_adapter_is_refused_beside_weights_and_alone(model_copy, tmp_path):
-    for folder in (model_copy, tmp_path):
-        assert "adapter_config.json: an adapter is not" in refusal(add_adapter(folder))
+def test_an_adapter_with_no_base_or_beside_weights_is_refused(model_copy, tmp_path):
+    assert "base_model_name_or_path names no model" in refusal(add_adapter(tmp_path))
+    assert "adapter_config.json: an adapter is not" in refusal(add_adapter(model_copy))
 
 
-@pytest.mark.parametrize("case", ["alone", "beside the weights", "weights in the cache"])
-def test_an_adapter_on_the_hub_is_refused_before_any_weights_come(case, model_copy, tmp_path):
+@pytest.mark.parametrize("case", ["beside the weights", "weights in the cache"])
+def test_so_is_one_beside_weights_on_the_hub_before_those_come(case, model_copy, tmp_path):
     with MockHub() as hub:
-        hub.publish("org/name", ADAPTER if case == "alone" else add_adapter(model_copy))
+        hub.publish("org/name", add_adapter(model_copy))
         env = {"HF_HUB_CACHE": str(tmp_path / "cache"), "HF_ENDPOINT": hub.url}
         settings = [env | {"HF_HUB_OFFLINE": "0"}]
         if case == "weights in the cache":
