@@ -68,11 +68,11 @@ class LiveWeights {
                                    bool replace) = 0;
   virtual absl::Status UnloadAdapter(const std::string& name) = 0;
 
-  // Takes the weights of a checkpoint of the same model. If two copies fit, it loads them between
-  // steps, and requests that have begun end on the old ones. Otherwise it reads all the files
-  // through, calls `drain`, and loads in place. That must return once no variant is held, and none
-  // may be asked for until this returns. Should that load fail, the old files are read again, and
-  // if they are gone the model is left asleep. Weights that are asleep are loaded by it.
+  // Takes the weights of a checkpoint of the same model, once it has read them through. If two
+  // copies fit, it loads them between steps, and requests that have begun end on the old ones.
+  // Otherwise it calls `drain`, and loads in place. That must return once no variant is held, and
+  // none may be asked for until this returns. Should that load fail, the old files are read again,
+  // and if they are gone the model is left asleep. Weights that are asleep are loaded by it.
   virtual absl::Status Replace(const std::filesystem::path& path, std::string weight_version,
                                const std::function<void()>& drain) = 0;
 

@@ -182,11 +182,6 @@ absl::StatusOr<std::shared_ptr<Version>> ServedWeights::Load(
   });
 }
 
-absl::StatusOr<std::shared_ptr<Version>> ServedWeights::Load(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(Candidate candidate, loader_.Open(path));
-  return Load(std::move(candidate));
-}
-
 void ServedWeights::Publish(std::shared_ptr<Version> version, const std::filesystem::path& path,
                             std::string label) {
   version->model->UsePool(pool_);
@@ -218,7 +213,8 @@ void ServedWeights::DropWeights() {
 // From the files that they came from. A trainer may have written others there since.
 absl::Status ServedWeights::Reload(bool same) {
   const WeightsStatus before = Status();
-  ASSIGN_OR_RETURN(std::shared_ptr<Version> version, Load(before.path));
+  ASSIGN_OR_RETURN(Candidate candidate, loader_.Open(before.path));
+  ASSIGN_OR_RETURN(std::shared_ptr<Version> version, Load(std::move(candidate)));
   const bool changed = version->fingerprint != before.fingerprint;
   if (changed && same) {
     version.reset();
@@ -237,16 +233,14 @@ absl::Status ServedWeights::Replace(const std::filesystem::path& path, std::stri
   if (bytes > version_memory_.Most()) {
     return NoRoom("the weights need", bytes, version_memory_.Most(), "kv-cache-tokens");
   }
+  RETURN_IF_ERROR(VersionLoader::ReadThrough(candidate));
   const bool in_place = current_ != nullptr && bytes > version_memory_.Left();
   if (in_place) {
-    RETURN_IF_ERROR(VersionLoader::ReadThrough(candidate));
     drain();
     DropWeights();
     must_wake_same_ = true;
   }
-  // Opened again, so that the fingerprint is of the very bytes that are loaded.
-  absl::StatusOr<std::shared_ptr<Version>> version =
-      in_place ? Load(path) : Load(std::move(candidate));
+  absl::StatusOr<std::shared_ptr<Version>> version = Load(std::move(candidate));
   if (!version.ok()) {
     const absl::Status back = in_place ? Reload(/*same=*/true) : absl::OkStatus();
     if (back.ok()) return version.status();

@@ -58,7 +58,6 @@ class ServedWeights final : public LiveWeights {
 
   absl::StatusOr<std::shared_ptr<Version>> Load(Candidate candidate,
                                                 std::function<void(int64_t)> on_bytes = nullptr);
-  absl::StatusOr<std::shared_ptr<Version>> Load(const std::filesystem::path& path);
   absl::Status Reload(bool same);
   void Publish(std::shared_ptr<Version> version, const std::filesystem::path& path,
                std::string label);

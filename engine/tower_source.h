@@ -24,8 +24,8 @@ class TowerSource {
   absl::StatusOr<std::unique_ptr<vision::Encoder>> Load(kernels::WeightStore& store);
   // Of all that a picture's vectors follow from. It reads what has not been loaded.
   absl::StatusOr<std::string> Digest() const;
-  // With the language model's.
-  int64_t Parameters() const { return checkpoint_.Parameters(); }
+  // The language model's tensors have been asked for in it too.
+  const model::Checkpoint& checkpoint() const { return checkpoint_; }
 
  private:
   TowerSource(const ModelSource& model, const vision::Processor& processor,

@@ -123,8 +123,10 @@ int64_t VersionLoader::BytesOf(const Candidate& candidate) const {
 }
 
 absl::Status VersionLoader::ReadThrough(const Candidate& candidate) {
-  if (candidate.tower != nullptr) RETURN_IF_ERROR(candidate.tower->Digest().status());
-  return candidate.source->checkpoint->table().Digest().status();
+  return (candidate.tower != nullptr ? candidate.tower->checkpoint()
+                                     : *candidate.source->checkpoint)
+      .table()
+      .CheckTaken();
 }
 
 // What follows the pooling. Gives the digests of any other checkpoints that it is in.
@@ -171,8 +173,8 @@ absl::StatusOr<std::unique_ptr<Version>> VersionLoader::Load(
     ASSIGN_OR_RETURN(const std::string tower, candidate.tower->Digest());
     others += tower;
   }
-  version->parameters +=
-      candidate.tower != nullptr ? candidate.tower->Parameters() : checkpoint.Parameters();
+  version->parameters += candidate.tower != nullptr ? candidate.tower->checkpoint().Parameters()
+                                                    : checkpoint.Parameters();
 
   absl::StatusOr<std::unique_ptr<model::Model>> model;
   version->take_turn([&] {

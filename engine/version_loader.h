@@ -63,7 +63,7 @@ class VersionLoader {
   absl::StatusOr<Candidate> Open(const std::filesystem::path& path) const;
   // What it takes of the device, once it is loaded.
   int64_t BytesOf(const Candidate& candidate) const;
-  // Reads each tensor that loading would, and keeps nothing.
+  // Reads each tensor that loading would, and keeps nothing. It refuses weights that have diverged.
   static absl::Status ReadThrough(const Candidate& candidate);
   // It takes turns. `on_bytes` may be null.
   absl::StatusOr<std::unique_ptr<Version>> Load(Candidate candidate,

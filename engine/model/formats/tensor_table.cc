@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "base/integers.h"
 #include "base/status.h"
 
 namespace sardine::model {
@@ -12,6 +13,19 @@ namespace {
 std::span<const int64_t> WithoutLeadingOnes(std::span<const int64_t> shape) {
   while (!shape.empty() && shape.front() == 1) shape = shape.subspan(1);
   return shape;
+}
+
+// A word has one number or two.
+bool AllFinite(std::span<const uint32_t> words, DType dtype) {
+  const uint32_t exponents = dtype == DType::kF32    ? 0x7F800000
+                             : dtype == DType::kBf16 ? 0x7F807F80
+                                                     : 0x7C007C00;
+  const uint32_t signs = dtype == DType::kF32 ? 0x80000000 : 0x80008000;
+  // One more carries into the sign only from an exponent that is all ones.
+  const uint32_t ones = exponents & ~(exponents << 1);
+  uint32_t sums = 0;
+  for (const uint32_t word : words) sums |= (word & exponents) + ones;
+  return (sums & signs) == 0;
 }
 
 }  // namespace
@@ -85,6 +99,25 @@ absl::StatusOr<std::string> TensorTable::Digest() const {
     all += Cat(name, " ", tensor.type_name, " ", absl::StrJoin(tensor.shape, ","), " ", hash, "\n");
   }
   return all;
+}
+
+absl::Status TensorTable::CheckTaken() const {
+  constexpr int64_t kChunkBytes = 1 << 18;
+  std::vector<uint32_t> words;
+  for (const auto& [name, digest] : taken_) {
+    const TensorReader reader = {name, tensors_.at(name)};
+    const StoredTensor& tensor = reader.tensor;
+    for (int64_t done = 0; done < tensor.bytes; done += kChunkBytes) {
+      const int64_t size = std::min(kChunkBytes, tensor.bytes - done);
+      words.resize(CeilDiv<int64_t>(size, sizeof(uint32_t)));
+      words.back() = 0;
+      RETURN_IF_ERROR(tensor.file->Read(tensor.offset + done, size, words.data()));
+      if (tensor.dtype && !AllFinite(words, *tensor.dtype)) {
+        return Invalid(reader.Where(), " has a number that is not finite");
+      }
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace sardine::model

@@ -55,6 +55,8 @@ class TensorTable {
   // The name, type, shape and hash of each tensor that has been taken, as stored. It is the same on
   // every machine, however the tensors are sharded and were read.
   absl::StatusOr<std::string> Digest() const;
+  // Reads each of those through, and refuses a plain one that has a NaN or an infinity.
+  absl::Status CheckTaken() const;
 
  private:
   std::filesystem::path listing_;

@@ -1,5 +1,6 @@
 #include "engine/model/formats/checkpoint.h"
 
+#include <cmath>
 #include <numeric>
 #include <random>
 #include <set>
@@ -44,6 +45,29 @@ TEST(Checkpoint, StacksTensorsOfDifferentTypes) {
   EXPECT_THAT(ReadStack(dir, 1, 2, DType::kBf16).value(), ElementsAre(3, 4, 5, 6));
   EXPECT_THAT(ReadStack(dir, 2, 1, DType::kF16).value(), ElementsAre(5, 6));
   EXPECT_THAT(ReadStack(dir, 0, 1).value(), ElementsAre(1, 2));
+}
+
+TEST(Checkpoint, FindsANumberThatIsNotFiniteInAnyPlaceAndType) {
+  const TempDir dir;
+  for (const auto& [name, dtype, largest] : {std::tuple("F32", DType::kF32, 3.4e38F),
+                                             {"BF16", DType::kBf16, 3.3e38F},
+                                             {"F16", DType::kF16, 65504.0F}}) {
+    for (const float odd : {largest, -largest, INFINITY, -INFINITY, NAN}) {
+      for (size_t place = 0; place < 3; ++place) {
+        std::vector<float> values(3, -largest);
+        values[place] = odd;
+        std::string data(3 * SizeOf(dtype), '\0');
+        kernels::Narrow(values.data(), 3, dtype, data.data());
+        dir.Write("model.safetensors",
+                  Safetensors(Cat(R"({"a": {"dtype": ")", name,
+                                  R"(", "shape": [3], "data_offsets": [0, )", data.size(), "]}}"),
+                              data));
+        Checkpoint checkpoint = Checkpoint::Open(dir.path()).value();
+        ASSERT_TRUE(checkpoint.Vector("a", 3).ok());
+        EXPECT_EQ(checkpoint.table().CheckTaken().ok(), std::isfinite(odd)) << name << odd;
+      }
+    }
+  }
 }
 
 TEST(Checkpoint, ReadsOnlyTheShardsThatTheIndexNames) {
