@@ -20,7 +20,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} is still loading, is stuck, or has lost its GPU."
+          summary: "{{ $labels.instance }} is still loading, is asleep, is stuck, or has lost its GPU."
 
       - alert: SardineErrors
         expr: |

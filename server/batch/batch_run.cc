@@ -89,7 +89,9 @@ absl::StatusOr<std::optional<Task>> BatchRun::Next() {
     RETURN_IF_ERROR(reader_.Next(line).status());
     if (results_->Has(++place_)) continue;
     ResultId id = ResultId::Of(place_, scan_.NameOf(place_), line.text);
-    id.identity = identities_.at(scan_.AdapterOf(place_));
+    if (const auto known = identities_.find(scan_.AdapterOf(place_)); known != identities_.end()) {
+      id.identity = known->second;
+    }
     digest_sum_ += id.digest;
     return scan_.TaskOf(line, id);
   }

@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "base/out_of_memory.h"
 #include "base/status.h"
+#include "engine/adapters/adapter_files.h"
 #include "engine/hub/hub.h"
 #include "server/cli/host.h"
 #include "server/cli/request_log.h"
@@ -147,13 +148,13 @@ absl::Status HostedModels::Open(size_t index, const Environment& environment, in
   }
   hub.check_before_weights = [&](const std::filesystem::path& path,
                                  const FileOpener& open) -> absl::Status {
-    ASSIGN_OR_RETURN(const std::optional<std::string> base, absl::StatusOr<std::optional<std::string>>(std::nullopt));
+    ASSIGN_OR_RETURN(const std::optional<std::string> base, adapters::BaseOfAdapter(path));
     return base ? absl::OkStatus() : engine::Runtime::Check(path, options, open);
   };
   Hosted& hosted = models_[index];
   hosted.name = model.served_model_name;
   ASSIGN_OR_RETURN(std::filesystem::path path, hub::ResolveModel(model.model, hub));
-  ASSIGN_OR_RETURN(const std::optional<std::string> base, absl::StatusOr<std::optional<std::string>>(std::nullopt));
+  ASSIGN_OR_RETURN(const std::optional<std::string> base, adapters::BaseOfAdapter(path));
   if (base) {
     RETURN_IF_ERROR(NameBase(index, *base));
     options.adapters.push_back({model.served_model_name, path});

@@ -91,7 +91,7 @@ v1::AdminResponse StatesToProto(const std::vector<service::ModelState>& states) 
     model.set_system_fingerprint(state.weights.fingerprint);
     model.set_weight_version(state.weights.weight_version);
     model.set_replacements(state.weights.replacements);
-    model.set_sleeping(!state.weights.awake());
+    model.set_sleeping(state.asleep);
     model.set_paused(state.paused);
     for (const engine::AdapterInfo& info : state.weights.adapters) {
       v1::AdminResponse::Adapter& adapter = *model.add_adapters();

@@ -45,7 +45,7 @@ void WriteLoad(const service::Load& load, const MetricsPage::Labels& labels, Met
           "Tokens that padding each step to its longest sequence would have added.");
 }
 
-void WriteWeights(const engine::WeightsStatus& weights, bool paused,
+void WriteWeights(const engine::WeightsStatus& weights, const service::VariantGate& gate,
                   const MetricsPage::Labels& labels, MetricsPage& page) {
   const auto gauge = [&](const char* name, auto value, const char* help) {
     page.Gauge(name, help, labels, static_cast<double>(value));
@@ -54,13 +54,13 @@ void WriteWeights(const engine::WeightsStatus& weights, bool paused,
   for (const engine::AdapterInfo& adapter : weights.adapters) adapter_bytes += adapter.bytes;
   gauge("sardine_adapters", weights.adapters.size(), "Adapters that are loaded.");
   gauge("sardine_adapter_bytes", adapter_bytes, "The memory that they take.");
-  gauge("sardine_asleep", !weights.awake(), "1 while the model is asleep.");
-  gauge("sardine_paused", paused, "1 while new requests wait for a resume.");
+  gauge("sardine_asleep", gate.asleep(), "1 while the model is asleep.");
+  gauge("sardine_paused", gate.paused(), "1 while new requests wait for a resume.");
   page.Counter("sardine_weight_replacements_total", "Times that the weights were replaced.", labels,
                static_cast<double>(weights.replacements));
 }
 
-// The counters start again with each version of the weights.
+// The counters start again with each version of the weights, and are missing during sleep.
 void WritePictures(const vision::EncoderStats& stats, const MetricsPage::Labels& labels,
                    MetricsPage& page) {
   const auto counter = [&](const char* name, int64_t value, const char* help) {
@@ -137,10 +137,10 @@ void ModelMetrics::Write(const service::Service& service, MetricsPage& page) con
   const service::Load load = service.GetLoad();
   WriteLoad(load, labels, page);
   const engine::WeightsStatus weights = model.Status();
-  WriteWeights(weights, service.gate().paused(), labels, page);
-  if (const auto variant = service.gate().Peek("");
-      variant != nullptr && variant->pictures != nullptr) {
-    WritePictures(variant->pictures->Stats(), labels, page);
+  WriteWeights(weights, service.gate(), labels, page);
+  if (model.info.pictures == nullptr) WritePictures({}, labels, page);
+  if (const auto held = service.gate().Peek(""); held != nullptr && held->pictures != nullptr) {
+    WritePictures(held->pictures->Stats(), labels, page);
   }
   page.Gauge("vllm:cache_config_info", "The KV cache: the tokens in a page, and the pages.",
              with({{"block_size", Cat(kernels::kPageTokens)},

@@ -17,7 +17,8 @@ std::vector<ModelState> ReadStates(const std::vector<Service*>& services) {
   std::vector<ModelState> states;
   states.reserve(services.size());
   for (Service* service : services) {
-    states.push_back({service->model().name, service->model().Status(), service->gate().paused()});
+    states.push_back({service->model().name, service->model().Status(), service->gate().asleep(),
+                      service->gate().paused()});
   }
   return states;
 }
@@ -115,7 +116,10 @@ absl::StatusOr<std::vector<Service*>> Admin::TargetsOf(const Change& change) con
 absl::StatusOr<std::vector<ModelState>> Admin::Make(const Change& change) const {
   ASSIGN_OR_RETURN(const std::vector<Service*> services, TargetsOf(change));
   for (Service* service : services) {
-    const absl::Status status = ApplyChange(change.action, *service);
+    const absl::Status status = ApplyChange(change.action, *service, [&] {
+      report_(true, Cat("two copies of ", Quote(service->model().name),
+                        " do not fit: draining, to load in place"));
+    });
     if (status.ok()) continue;
     if (services.size() == 1) return status;
     return Prepend(ErrorDetails::Of("model ", Quote(service->model().name), ": "), status);

@@ -26,7 +26,7 @@ class Admin {
  public:
   static constexpr size_t kMaxWaiting = 64;
 
-  // Hears of each change as it ends, with a line for the log.
+  // Gets a line for the log as each change ends, and when a load in place begins.
   using Report = std::function<void(bool ok, const std::string& line)>;
 
   // `models` and their services must outlive it.

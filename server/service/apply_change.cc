@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <type_traits>
 
 #include "absl/strings/ascii.h"
 #include "base/error_details.h"
@@ -74,13 +75,16 @@ absl::Status Apply(const UnloadAdapter& unload, Service& service, engine::LiveWe
       .ToStatus(status.code());
 }
 
-absl::Status Apply(const ReplaceWeights& replace, Service& service, engine::LiveWeights& weights) {
+absl::Status Apply(const ReplaceWeights& replace, Service& service, engine::LiveWeights& weights,
+                   const std::function<void()>& on_drain) {
   RETURN_IF_ERROR(CheckText(Field("path"), replace.path, PATH_MAX));
   RETURN_IF_ERROR(CheckText(Field("weight_version"), replace.weight_version, kMaxVersionBytes));
   const InFlight mode = replace.abort_requests ? InFlight::kAbort : InFlight::kWait;
   Closure closure(service);
   bool drained = false;
   const auto drain = [&] {
+    service.gate().SetShut(true);
+    on_drain();
     closure.Shut(mode);
     drained = true;
   };
@@ -157,10 +161,18 @@ struct Describer {
 
 }  // namespace
 
-absl::Status ApplyChange(const Change::Action& action, Service& service) {
+absl::Status ApplyChange(const Change::Action& action, Service& service,
+                         const std::function<void()>& on_drain) {
   engine::LiveWeights* const weights = service.model().weights;
   if (weights == nullptr) return absl::FailedPreconditionError("the model's weights cannot change");
-  return std::visit([&](const auto& one) { return Apply(one, service, *weights); }, action);
+  const auto apply = [&]<typename Action>(const Action& one) {
+    if constexpr (std::is_same_v<Action, ReplaceWeights>) {
+      return Apply(one, service, *weights, on_drain);
+    } else {
+      return Apply(one, service, *weights);
+    }
+  };
+  return std::visit(apply, action);
 }
 
 std::string Describe(const Change::Action& action) { return std::visit(Describer(), action); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "absl/status/status.h"
@@ -10,7 +11,9 @@ namespace sardine::service {
 class Service;
 
 // Checks one change to one model, and makes it. It may take long, and only one may run at a time.
-absl::Status ApplyChange(const Change::Action& action, Service& service);
+// `on_drain` is called when a replacement turns out to need a load in place.
+absl::Status ApplyChange(
+    const Change::Action& action, Service& service, const std::function<void()>& on_drain = [] {});
 
 // For the log, such as: unload the adapter "a".
 std::string Describe(const Change::Action& action);

@@ -25,8 +25,7 @@ std::string FingerprintOf(std::string_view pem) {
 
 absl::StatusOr<ClientInfo> Authenticator::Identify(std::string_view authorization,
                                                    std::string_view certificate) const {
-  // An empty set of keys would let everyone in.
-  if (admin_keys_ != nullptr && admin_keys_->size() > 0) {
+  if (HasAdmins()) {
     if (const absl::StatusOr<net::ApiKey> key = admin_keys_->Check(authorization); key.ok()) {
       return ClientInfo{.tenant = net::Sha256(Cat(key->secret, certificate)),
                         .key_name = key->name.empty() ? Cat("admin:", key->line) : key->name,
@@ -58,7 +57,7 @@ std::string Authenticator::NameOf(const net::ApiKey& key, std::string_view certi
 }
 
 bool Authenticator::HasOtherTenants(std::string_view certificate) const {
-  return !certificate.empty() || keys_.size() > (admin_keys_ != nullptr ? 0 : 1);
+  return !certificate.empty() || keys_.size() > (HasAdmins() ? 0 : 1);
 }
 
 }  // namespace sardine::service

@@ -27,6 +27,8 @@ class Authenticator {
   bool HasOtherTenants(std::string_view certificate) const;
 
  private:
+  // An empty set of keys would let everyone in.
+  bool HasAdmins() const { return admin_keys_ != nullptr && admin_keys_->size() > 0; }
   std::string NameOf(const net::ApiKey& key, std::string_view certificate) const;
 
   const net::ApiKeys& keys_;

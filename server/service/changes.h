@@ -64,6 +64,7 @@ struct Change {
 struct ModelState {
   std::string name;
   engine::WeightsStatus weights;
+  bool asleep = false;
   bool paused = false;
 };
 

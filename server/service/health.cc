@@ -15,9 +15,7 @@ absl::Status Health::Readiness() const {
   RETURN_IF_ERROR(AttentionReadiness());
   RETURN_IF_ERROR(Liveness());
   for (const Service* service : models_.all()) {
-    const ServedModel& model = service->model();
-    if (model.Status().awake()) continue;
-    return absl::UnavailableError("a model is asleep");
+    if (service->gate().asleep()) return absl::UnavailableError("a model is asleep");
   }
   return absl::OkStatus();
 }

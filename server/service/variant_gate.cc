@@ -130,8 +130,18 @@ bool VariantGate::paused() const {
 
 void VariantGate::SetShut(bool shut) {
   std::unique_lock lock(mutex_);
+  was_asleep_ = AsleepLocked();
   shut_ = shut;
   Flush(std::move(lock));
+}
+
+bool VariantGate::asleep() const {
+  const std::scoped_lock lock(mutex_);
+  return AsleepLocked();
+}
+
+bool VariantGate::AsleepLocked() const {
+  return shut_ ? was_asleep_ : weights_ != nullptr && !weights_->Status().awake();
 }
 
 void VariantGate::RefuseWhilePaused() {

@@ -42,6 +42,8 @@ class VariantGate {
   bool paused() const;
   // While it is shut, nobody asks the weights for a variant.
   void SetShut(bool shut);
+  // While it is shut, as it was before. So a load in place does not count as sleep.
+  bool asleep() const;
   // It must be shut.
   void AwaitNoneHeld() const;
   // No pause will end any more, so from now on the calls that one holds up are refused.
@@ -56,6 +58,7 @@ class VariantGate {
 
   static std::shared_ptr<Holders> NewHolders();
   absl::StatusOr<Held> HoldLocked(std::string_view adapter) const;
+  bool AsleepLocked() const;
   void LeaveLocked(engine::RequestId id);
   // Lets those through that may go now, and releases the lock.
   void Flush(std::unique_lock<std::mutex> lock);
@@ -68,6 +71,7 @@ class VariantGate {
   mutable std::mutex mutex_;  // Guards the rest.
   bool paused_ = false;
   bool shut_ = false;
+  bool was_asleep_ = false;
   bool refuses_while_paused_ = false;
   std::map<engine::RequestId, Waiter> waiters_;
   std::set<std::pair<engine::Clock::time_point, engine::RequestId>> ends_;  // Theirs, if they have.

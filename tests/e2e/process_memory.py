@@ -4,12 +4,33 @@ import re
 import struct
 from pathlib import Path
 
+import pytest
+
+from server import run
+
 CHECK = "/grpc.health.v1.Health/Check"
 
 
-def peak_bytes(server):
+def status_bytes(server, name):
     status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) << 10
+    return int(re.search(rf"{name}:\s*(\d+) kB", status)[1]) << 10
+
+
+def peak_bytes(server):
+    return status_bytes(server, "VmHWM")
+
+
+def resident_bytes(server):
+    return status_bytes(server, "VmRSS")
+
+
+def cgroup(size):
+    """As the server sees one. Nothing enforces it, so the test compares the peak with it."""
+    script = f'mount -t tmpfs none "$0" && echo {size} > "$0/memory.max" && exec "$@"'
+    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "/sys/fs/cgroup"]
+    if (tried := run(*prefix[1:], "true", program=prefix[0])).returncode != 0:
+        pytest.skip(f"this system allows no mount in a namespace: {tried.stderr}")
+    return prefix
 
 
 def frame(kind, flags, stream, payload):

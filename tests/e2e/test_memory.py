@@ -13,8 +13,8 @@ import pytest
 import checkpoints
 from http_calls import call, connect, response, sent, wire
 from paths import ROOT
-from process_memory import peak_bytes, send_half_a_message
-from server import PATIENCE, Server, eventually, pb, request, run
+from process_memory import cgroup, peak_bytes, send_half_a_message
+from server import PATIENCE, Server, eventually, pb, request
 
 MIB = 1 << 20
 CHAT = "/v1/chat/completions"
@@ -39,15 +39,6 @@ def model(tmp_path_factory):
 
 def address_space(size):
     return ["prlimit", f"--as={size}"]
-
-
-def cgroup(size):
-    """As the server sees one. Nothing enforces it, so the test compares the peak with it."""
-    script = f'mount -t tmpfs none "$0" && echo {size} > "$0/memory.max" && exec "$@"'
-    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "/sys/fs/cgroup"]
-    if (tried := run(*prefix[1:], "true", program=prefix[0])).returncode != 0:
-        pytest.skip(f"this system allows no mount in a namespace: {tried.stderr}")
-    return prefix
 
 
 def with_list(body, count, item=b"0"):

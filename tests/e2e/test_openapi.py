@@ -10,9 +10,11 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 
 import checkpoints
 import scripted_agent
-from http_calls import call, ok
+from adapters import random_adapter
+from admin_calls import ADMIN_KEY, AdminServer
+from http_calls import ok
 from paths import ROOT
-from server import PATIENCE, Server, run
+from server import PATIENCE, run
 
 SOURCES = "".join(path.read_text() for path in (ROOT / "server/api").rglob("*.[ch]*"))
 
@@ -22,7 +24,9 @@ def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("described")
     scripted_agent.save_random(folder / "generator")
     checkpoints.save_encoder(checkpoints.random_reranker(), folder / "classifier")
-    with Server(*(f"{name}={folder / name}" for name in ("generator", "classifier"))) as server:
+    random_adapter(checkpoints.load_reference(folder / "generator"), folder / "adapter")
+    # The examples' paths are relative.
+    with AdminServer(folder, "generator", "classifier", prefix=["env", "-C", folder]) as server:
         yield server
 
 
@@ -77,16 +81,16 @@ def test_it_has_every_route(description):
 def test_each_operation_answers_and_refuses_as_described(server, description):
     def send(method, path, body):
         connection = http.client.HTTPConnection("127.0.0.1", server.http_port, timeout=PATIENCE)
-        connection.request(method.upper(), path, body and json.dumps(body))
+        connection.request(
+            method.upper(), path, body and json.dumps(body), {"x-api-key": ADMIN_KEY}
+        )
         with connection.getresponse() as reply:
             kind, text = reply.headers.get_content_type(), reply.read().decode()
         connection.close()
         return reply, kind, json.loads(text) if kind == "application/json" else text
 
     ids = {
-        "/v1/responses/{id}": ok(server, "/v1/responses", {"input": "a", "max_output_tokens": 4})[
-            "id"
-        ],
+        "/v1/responses/{id}": server.post("/v1/responses", input="a", max_output_tokens=4)["id"],
         "/v1/models/{id}": "generator",
         "/page/{id}": next((ROOT / "server/api/page/files").glob("*.css")).name,
     }
@@ -96,10 +100,10 @@ def test_each_operation_answers_and_refuses_as_described(server, description):
         if body:
             check(description, examples[path]["schema"], body)
         reply, kind, value = send(method, target, body)
-        assert reply.status == 200, (path, value)
-        good, bad = (
-            resolved(description, operation["responses"][key]) for key in ("200", "default")
-        )
+        answers = operation["responses"]
+        assert reply.status == (200 if "200" in answers else 400), (path, value)
+        bad = resolved(description, answers["default"])
+        good = resolved(description, answers.get("200", bad))
         check(description, (good["content"].get(kind) or good["content"]["*/*"])["schema"], value)
         assert all(reply.headers[name] for name in good.get("headers", []))
 
@@ -118,9 +122,11 @@ def test_each_route_takes_the_fields_that_it_lists_and_no_other(server, descript
         listed = fields_of(description, body["schema"])
         taken = set()
         for word in words | listed.keys():
-            reply = call(server, path, body["example"] | {word: [[[[0.5]]]]})[1]
+            reply = server.send(path, body["example"] | {word: [[[[0.5]]]]})[1]
             if f'"{word} is not supported"' not in json.dumps(reply):
                 taken.add(word)
         assert taken == listed.keys(), path
         constants = {name: field["const"] for name, field in listed.items() if "const" in field}
-        ok(server, path, body["example"] | constants)
+        if path == "/v1/unload_lora_adapter":
+            server.load_adapter("policy", "adapter")
+        server.post(path, **body["example"] | constants)

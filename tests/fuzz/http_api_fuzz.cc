@@ -2,7 +2,8 @@
 // what the model would like to reply.
 //
 // Each request must end once, in valid JSON, valid events or a 4xx, and give back its pages, also
-// when its client leaves.
+// when its client leaves. Every request has the admin key, and what it changes is then undone.
+#include <atomic>
 #include <chrono>
 #include <deque>
 #include <future>
@@ -15,6 +16,8 @@
 #include "absl/strings/str_split.h"
 #include "server/api/router.h"
 #include "server/api/routes/routes.h"
+#include "server/service/admin.h"
+#include "server/service/apply_change.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/scripted_service.h"
 
@@ -158,6 +161,9 @@ class Server {
     std::vector<service::Service*> services;
     for (const auto& kind : kinds) services.push_back(&models_.emplace_back(kind).service());
     state_.models.Open(std::move(services), /*attention=*/nullptr);
+    SARDINE_CHECK(admin_keys_.Load({.key = "admin"}).ok());
+    state_.admin = &admin_;
+    for (ScriptedService& model : models_) Restore(model.service());
   }
 
   // Returns once the request has ended and nothing is left of it. Otherwise libFuzzer times out.
@@ -175,12 +181,33 @@ class Server {
       while (!model.Idle()) std::this_thread::sleep_for(std::chrono::microseconds(50));
     }
     SARDINE_CHECK(responder.Ended());
+    if (!changed_.exchange(false)) return;
+    for (ScriptedService& model : models_) Restore(model.service());
   }
 
  private:
+  // Each model has one adapter, whose name is its own with a plus.
+  static void Restore(service::Service& service) {
+    std::vector<service::Change::Action> actions = {service::Wake(), service::Resume(),
+                                                    service::ReplaceWeights{"first"}};
+    for (const engine::AdapterInfo& adapter : service.model().Status().adapters) {
+      actions.emplace_back(service::UnloadAdapter{adapter.name});
+    }
+    actions.emplace_back(service::LoadAdapter{service.model().name + "+", "folder"});
+    // The model that sees takes only some of them.
+    for (const auto& action : actions) service::ApplyChange(action, service).IgnoreError();
+    SARDINE_CHECK(!service.gate().paused() && !service.gate().asleep());
+  }
+
   std::deque<ScriptedService> models_;
   net::ApiKeys keys_;
-  service::ServerState state_{service::Authenticator(keys_)};
+  net::ApiKeys admin_keys_;
+  service::ServerState state_{service::Authenticator(keys_, &admin_keys_)};
+  std::atomic<bool> changed_ = false;
+  service::Admin admin_{state_.models, [this](bool /*ok*/, const std::string& line) {
+                          FUZZ_CHECK(line.find('\n') == std::string::npos, line);
+                          changed_ = true;
+                        }};
   api::Router router_{api::AllRoutes(), state_, [] { return ""; }};
 };
 
@@ -194,8 +221,8 @@ void FuzzOne(std::string_view input) {
   const std::string target(request.substr(0, request.find('\n')));
   const std::string body(request.substr(std::min(request.size(), target.size() + 1)));
   const int64_t patience = random() % 4 == 0 ? 1 + random() % 4 : INT64_MAX;
-  server->Serve({body.empty() ? "GET" : "POST", target, body}, input.empty() ? kUsualReply : input,
-                patience);
+  server->Serve({body.empty() ? "GET" : "POST", target, body, "Bearer admin"},
+                input.empty() ? kUsualReply : input, patience);
 }
 
 }  // namespace sardine

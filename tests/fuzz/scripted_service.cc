@@ -40,17 +40,18 @@ ScriptedService::ScriptedService(const Options& options) {
        .prefix_cache = false},
       /*batch_tokens=*/options.context,
       tokenizer_->size()};
-  service_ =
-      std::make_unique<service::Service>(service::ServedModel{options.name,
-                                                              info_,
-                                                              *tokenizer_,
-                                                              plans_,
-                                                              engine,
-                                                              model_.forward(),
-                                                              chat_.get(),
-                                                              options.sees ? &weights_ : nullptr,
-                                                              {.max_images = 4}},
-                                         service::ServiceOptions{.max_queue = 4});
+  engine::LiveWeights* weights = &weights_;
+  if (options.sees) weights = &seeing_weights_;
+  service_ = std::make_unique<service::Service>(service::ServedModel{options.name,
+                                                                     info_,
+                                                                     *tokenizer_,
+                                                                     plans_,
+                                                                     engine,
+                                                                     model_.forward(),
+                                                                     chat_.get(),
+                                                                     weights,
+                                                                     {.max_images = 4}},
+                                                service::ServiceOptions{.max_queue = 4});
 }
 
 void ScriptedService::SetReply(std::string_view reply) {
@@ -65,7 +66,7 @@ void ScriptedService::SetReply(std::string_view reply) {
 bool ScriptedService::Idle() const {
   const service::Load load = service_->GetLoad();
   return load.waiting + load.scheduler.running + load.scheduler.pages_in_use == 0 &&
-         !weights_.in_use();
+         !seeing_weights_.in_use() && weights_.holders() == 0;
 }
 
 }  // namespace sardine

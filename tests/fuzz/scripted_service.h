@@ -7,6 +7,7 @@
 
 #include "server/service/service.h"
 #include "tests/server/images/scripted_pictures.h"
+#include "tests/server/service/scripted_weights.h"
 #include "tests/support/scripted_model.h"
 
 namespace sardine {
@@ -38,7 +39,8 @@ class ScriptedService {
   kernels::plan::PlanCache plans_;
   ScriptedModel model_;
   std::unique_ptr<ScriptedProcessor> processor_;
-  ScriptedSeeingWeights weights_;
+  ScriptedSeeingWeights seeing_weights_;
+  ScriptedWeights weights_;
   std::unique_ptr<service::Service> service_;
 };
 

@@ -7,7 +7,8 @@ sardine_test(service_test THREADED SHARDS 2
        sardine::tiny_tokenizer)
 
 sardine_test(http_test THREADED
-  SOURCES api/api_test.cc api/dialects_test.cc api/errors_test.cc batch/batch_test.cc
+  SOURCES api/api_test.cc api/dialects_test.cc api/errors_test.cc api/trainers_test.cc
+          batch/batch_test.cc
           http/http_server_test.cc net/site_policy_test.cc verify/verify_test.cc
   DEPS sardine::http sardine::reference sardine::tiny_tokenizer sardine::verify)
 

@@ -118,9 +118,8 @@ std::string WriteRpcResults(const States& states) {
 }
 
 std::string WriteSleeping(const States& states) {
-  const bool awake =
-      std::ranges::all_of(states, &engine::WeightsStatus::awake, &service::ModelState::weights);
-  return Cat(R"({"is_sleeping":)", awake ? "false" : "true", "}");
+  const bool asleep = std::ranges::any_of(states, &service::ModelState::asleep);
+  return Cat(R"({"is_sleeping":)", asleep ? "true" : "false", "}");
 }
 
 absl::StatusOr<std::string> IsSleeping(const GetRequest& request) {

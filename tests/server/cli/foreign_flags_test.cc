@@ -32,6 +32,15 @@ TEST(ForeignFlags, EachFormOfAFlagIsRead) {
   EXPECT_EQ(Translated("--port"), "--port needs a value");
 }
 
+TEST(ForeignFlags, AdaptersAndImagesAreRead) {
+  EXPECT_EQ(
+      Translated(R"(m --lora-modules a=b {"name":"c","path":"d"} --enable-lora --max-loras 4)"),
+      "m --lora=a=b --lora=c=d");
+  EXPECT_EQ(Translated(R"(--limit-mm-per-prompt {"image":4,"video":0})"), "--max-images=4");
+  EXPECT_EQ(Translated("--limit-mm-per-prompt image=2,video=1"), "--max-images=2");
+  EXPECT_EQ(Translated(R"(--limit-mm-per-prompt {"video":0} --no-mmproj)"), "--max-images=0");
+}
+
 TEST(ForeignFlags, AValueIsNeverTakenForAFlag) {
   for (const char* line : {"--api-key -c m", "--config --jinja", "--api-key=a_b m_1", "-- -c -m"}) {
     EXPECT_EQ(Translated(line), line);

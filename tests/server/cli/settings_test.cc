@@ -84,6 +84,19 @@ TEST(Settings, EachModelStartsFromTheCommonSettingsAndMayHaveItsOwn) {
   EXPECT_EQ(read({}, {folder}), Cat(folder, " ", folder, " 4 99;"));
 }
 
+TEST(Settings, AdaptersBelongToOneModel) {
+  const TempDir dir;
+  const std::string file = dir.Write("c.json", R"({"models": [
+      {"model": "m", "lora": ["a=runs/lr=3,wd=1", "b=org/name"]}, {"model": "n", "lora": "c=d"}]})");
+  ASSERT_OK_AND_ASSIGN(const Settings settings, ReadSettings({}, {}, file));
+  std::string all;
+  for (const ModelSettings& model : settings.models) {
+    for (const AdapterSetting& a : model.adapters)
+      all += Cat(model.model, " ", a.name, " ", a.source, ";");
+  }
+  EXPECT_EQ(all, "m a runs/lr=3,wd=1;m b org/name;n c d;");
+}
+
 TEST(Settings, ABadListOfModelsIsNamed) {
   const TempDir dir;
   for (const auto& [text, error] : std::map<std::string, std::string>{
@@ -95,6 +108,11 @@ TEST(Settings, ABadListOfModelsIsNamed) {
            {R"("models": ["=b"])", "NAME=MODEL"},
            {R"("models": [{"model": "a", "host": "b"}])", "of the whole server"},
            {R"("models": [{"model": "a", "dtyp": "b"}])", "did you mean dtype"},
+           {R"("lora": "a.gguf")", "must be NAME=FOLDER_OR_ID"},
+           {R"("lora": " a=b")", "no space at either end"},
+           {R"("lora": ["a=b", "a=c"])", "is taken"},
+           {R"("models": ["a", {"model": "b", "lora": "a=c"}])", "is taken"},
+           {R"("models": ["a", "b"], "lora": "c=d")", "lora goes in an entry"},
            {R"("models": ["a"], "model": "b")", "cannot both"},
            {R"("models": ["a", "b"], "served-model-name": "c")", "with several models"}}) {
     const std::string file = dir.Write("c.json", Cat("{", text, "}"));

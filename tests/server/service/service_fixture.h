@@ -38,9 +38,9 @@ class ServiceFixture : public testing::Test {
                                     /*batch_tokens=*/encoder ? context : 16,
                                     tokenizer_->size()};
     engine.cost = scheduler::StepCost({.step = 1});  // Drafts always pay.
-    service_ = std::make_unique<Service>(
-        ServedModel{"script", info_, *tokenizer_, plans_, engine, model_.forward(), chat_.get()},
-        std::move(options));
+    service_ = std::make_unique<Service>(ServedModel{"script", info_, *tokenizer_, plans_, engine,
+                                                     model_.forward(), chat_.get(), live_weights_},
+                                         std::move(options));
   }
 
   bool Idle() const {
@@ -52,13 +52,15 @@ class ServiceFixture : public testing::Test {
       text::TinyTokenizer::ByteLevel({"go S", "TO", "P now", "\xF0\x9F"}).Build();  // 256 to 259.
   std::unique_ptr<chat::ChatTemplate> chat_;
   engine::ModelInfo info_;
+  engine::LiveWeights* live_weights_ = nullptr;
   bool prefix_cache_ = true;
   bool speculation_ = false;
   kernels::plan::PlanCache plans_;
   ScriptedModel model_;
   std::unique_ptr<Service> service_;
   net::ApiKeys keys_;
-  ServerState state_{Authenticator(keys_)};  // For a protocol's tests to open.
+  net::ApiKeys admin_keys_;
+  ServerState state_{Authenticator(keys_, &admin_keys_)};  // For a protocol's tests to open.
 };
 
 }  // namespace sardine::service

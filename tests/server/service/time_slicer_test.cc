@@ -7,6 +7,7 @@
 #include <array>
 #include <atomic>
 #include <thread>
+#include <utility>
 
 namespace sardine::service {
 namespace {
@@ -54,6 +55,32 @@ TEST(TimeSlicer, AModelThatIsIdleHoldsUpNobodyAndEarnsNothing) {
   EXPECT_FALSE(had_turn);
   // Had the second earned those 100 s, it would go on for ever with what it spends here.
   for (turns.End(1, seconds(2)); !had_turn; turns.End(1, {})) turns.Begin(1);
+}
+
+TEST(TimeSlicer, WorkBetweenStepsOverlapsNothingAndStarvesNobody) {
+  constexpr int kEach = 200;
+  TimeSlicer turns(1);
+  std::array<int, 4> counts = {};  // Guarded by the turns alone, as is the next.
+  bool taken = false;
+  std::atomic<int> satisfied = 0;
+  const auto use = [&](size_t user) {
+    EXPECT_FALSE(std::exchange(taken, true));
+    std::this_thread::yield();
+    if (++counts[user] == kEach) ++satisfied;
+    taken = false;
+  };
+  std::vector<std::jthread> users;
+  users.reserve(counts.size());
+  for (size_t user = 1; user < counts.size(); ++user) {
+    users.emplace_back([&, user] {
+      while (satisfied < std::ssize(counts)) turns.RunBetweenSteps([&] { use(user); });
+    });
+  }
+  while (satisfied < std::ssize(counts)) {
+    turns.Begin(0);
+    use(0);
+    turns.End(0, std::chrono::microseconds(10));
+  }
 }
 
 TEST(TimeSlicer, ModelsWithPromptsDivideTheGapOfAStream) {

@@ -80,7 +80,9 @@ class VerifyFiles : public testing::Test, api::LocalApi {
     };
     ASSIGN_OR_RETURN(const auto run,
                      VerifyRun::Open(input_, output_, {{"m"}, false, dir_.path(), report}));
-    RETURN_IF_ERROR(run->Check(*this, {{{"", {}}}, [](int32_t) { return ""; }}, 16, [] {}));
+    ModelFacts model = {.text_of = [](int32_t) { return ""; }};
+    model.variants.try_emplace("");
+    RETURN_IF_ERROR(run->Check(*this, model, 16, [] {}));
     return run->tally();
   }
 
