@@ -3,8 +3,10 @@
 import contextlib
 import csv
 import json
+import os
 import re
 import shutil
+import signal
 import urllib.parse
 
 import yaml
@@ -111,6 +113,16 @@ class Balancer(contextlib.ExitStack):
 
     def _listens(self):
         return get(self.ports["status"], "/")[0] == 200
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """It then finds all at once what has happened meanwhile."""
+        pid = int(re.search(r"for pid (\d+)", get(self.ports["status"], "/")[1])[1])
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
 
     def rows(self):
         """Those of the status page that are about a replica."""

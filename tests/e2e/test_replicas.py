@@ -10,6 +10,7 @@ import math
 import re
 import struct
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -192,6 +193,21 @@ def test_a_replica_that_is_killed_takes_only_its_own_streams(fleet, connect, occ
     fleet.balancer.wait_for("status", "DOWN", [1])
     for reader in set(readers) - set(own):
         goes_on(reader)
+
+
+def test_a_call_that_comes_just_as_a_replica_dies_goes_to_another(fleet, connect):
+    """HAProxy may see either first, so it takes several deaths."""
+    for _ in range(6):
+        clients = [connect(Grpc) for _ in REPLICAS]
+        (expected,) = {bits(client.answer()) for client in clients for _ in range(4)}
+        with ThreadPoolExecutor(len(clients)) as pool:
+            with fleet.balancer.frozen():
+                answers = [pool.submit(client.answer) for client in clients]
+                time.sleep(0.05)  # For them to be sent. If they are not, it only shows less.
+                fleet.kill(1)
+            assert {bits(answer.result()) for answer in answers} == {expected}
+        fleet.start(1)
+        fleet.balancer.wait_for("status", "UP")
 
 
 def test_a_request_with_no_answer_yet_moves_from_a_replica_that_is_killed(fleet, occupy):
