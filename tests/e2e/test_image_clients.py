@@ -144,6 +144,8 @@ def test_the_page_sends_images_that_are_picked_pasted_or_dropped(tab, server, fo
 
 
 def test_the_page_loses_no_image_and_offers_none_to_a_blind_model(tab):
+    tab.page.set_viewport_size({"width": 320, "height": 600})
+    assert tab.page.evaluate("document.documentElement.scrollWidth") == 320
     give(tab, "drop", "broken.png", CHART[:20])
     expect(tab("#image-error")).to_contain_text("broken.png cannot be read")
     give(tab, "drop", "chart.png", CHART)

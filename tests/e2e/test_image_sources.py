@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
+import grpc
 import pytest
 
 import certificates
@@ -195,6 +196,14 @@ def test_a_stalled_host_holds_up_no_other_key_and_is_left_with_its_client(root):
             eventually(lambda: len(site.left) == 4)
             with ask("one", "file") as connection, response(connection) as reply:
                 assert reply.status == 200
+
+
+def test_a_deadline_ends_a_fetch(server, listed):
+    stalled = grpc_chat(Url(f"{listed.url}/stalled/"))
+    assert (
+        server.stub.Generate.future(stalled, timeout=1).code() == grpc.StatusCode.DEADLINE_EXCEEDED
+    )
+    eventually(server.idle)
 
 
 def test_only_regular_files_that_are_really_in_a_listed_folder(server, root):

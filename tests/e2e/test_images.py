@@ -305,16 +305,17 @@ def test_a_small_file_that_declares_a_huge_picture_costs_no_memory(folder, proce
         assert peak_bytes(server) - before < 16 * MIB
 
 
-def test_a_photo_that_fills_the_body_is_not_copied_often(folder, processors):
+def test_a_photo_that_fills_the_body_takes_about_the_memory_of_any_such_body(folder, processors):
     noise = np.random.default_rng(0).integers(0, 256, (750, 1000, 3), np.uint8)
     photo = encode(Image.fromarray(noise).resize((4000, 3000)), "JPEG", quality=95)
     photo = photo.ljust(12 * MIB - 1000, b"\0")
     with Server(folder / FAMILIES[0]) as server:
         wanted = server.stub.Generate(grpc_chat(WIDE))
+        assert tokens(server, user("a"), user="a" * (16 * MIB - 1000))
         before = peak_bytes(server)
         assert tokens(server, chat(photo)["messages"])
         print(f"the peak grew by {(peak_bytes(server) - before) / MIB:.1f} MiB")
-        assert peak_bytes(server) - before < 6 * 16 * MIB
+        assert peak_bytes(server) - before < 2 * 16 * MIB
         text = choices(server, chat(photo))[0]["message"]["content"]
         reply = server.stub.Generate(grpc_chat(photo.ljust(16 * MIB - 1000, b"\0")))
         assert reply.choices[0].text == text and reply.choices != wanted.choices
