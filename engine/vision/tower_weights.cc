@@ -49,6 +49,7 @@ class TowerLoader {
                 .norms = config.norms,
                 .quantization_of = [quantization](const std::string& /*tensor*/,
                                                   DType /*dtype*/) { return quantization; }},
+        exact_ends_(quantization != kernels::Quantization::kInt16),
         base_(BaseWith(tensors, names_.bases, Cat(names_.patches, ".weight"))),
         merger_base_(BaseWith(
             tensors, names_.merger_bases,
@@ -58,7 +59,7 @@ class TowerLoader {
     ASSIGN_OR_RETURN(
         weights.patches,
         loader_.LoadLinear({{Cat(base_, names_.patches), config_.width}}, config_.patch.inputs(),
-                           {.bias = config_.patch.bias, .exact = true}));
+                           {.bias = config_.patch.bias, .exact = exact_ends_}));
     RETURN_IF_ERROR(FindPositions(weights));
     if (config_.rotation != Rotation::kNone) RETURN_IF_ERROR(LoadRotation(weights));
     if (!names_.head_norms[0].empty()) {
@@ -201,7 +202,7 @@ class TowerLoader {
                        tensors_.Vector(Cat(base_, config.standardization[i]), joined));
     }
     if (config.token_norm) RETURN_IF_ERROR(LoadNorm(*config.token_norm, joined, merger.token_norm));
-    model::LinearOptions options = {config.bias, kernels::Activation::kGelu, false, /*exact=*/true};
+    model::LinearOptions options = {config.bias, kernels::Activation::kGelu, false, exact_ends_};
     if (!config.hidden.empty()) {
       ASSIGN_OR_RETURN(merger.hidden, loader_.LoadLinear({{merger_base_ + config.hidden, joined}},
                                                          joined, options));
@@ -222,6 +223,7 @@ class TowerLoader {
   const TowerNames& names_;
   model::Tensors& tensors_;
   const model::WeightLoader loader_;
+  const bool exact_ends_;  // Whether the patches' and the mergers' products stay as they are.
   const std::string base_;
   const std::string merger_base_;
 };
