@@ -107,7 +107,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-256M-Instruct")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--sizes", nargs="+", default=["1600x400", "640x480", "2048x2048"])
+    parser.add_argument("--sizes", nargs="+", default=["1600x400", "1024x768"])
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     peers = [in_transformers(options.model, dtype) for dtype in (torch.float32, torch.bfloat16)]
