@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "base/thread_pool.h"
-#include "kernels/cpu/fetch_list.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/simd/kernel_set.h"
 
@@ -19,13 +18,15 @@ class AdapterRunner {
   AdapterRunner(const KernelSet& kernels, ThreadPool& pool)
       : kernels_(kernels), pool_(pool), fetches_(pool.threads()) {}
 
-  // Sorts the batch's rows by adapter, so that rows with the same one read it together.
-  void BeginStep(const Batch& batch);
+  // A product's tasks take the rows in strips of `strip_rows`. Within each, those that have the
+  // same adapter will read it together.
+  void BeginStep(const Batch& batch, int strip_rows);
   void EndStep();
 
-  // Turns to a product whose tasks take blocks of `block_rows`, and says whether any row has a term
-  // there. Only then may the functions below be called.
-  bool Select(const Matrix& matrix, Rows in, int block_rows);
+  // Turns to a product, and says whether any row has a term there. Only then may the functions
+  // below be called. `rounded` is by strip, or empty if the product does not round its inputs to
+  // int16.
+  bool Select(const Matrix& matrix, Rows in, std::span<const Int16Rows> rounded);
 
   // One loop that does `work` on each row of the inputs, and then projects it down.
   void ForEachRow(RowWork work);
@@ -34,50 +35,50 @@ class AdapterRunner {
   // Follows either, and does what they left.
   void FinishProjecting();
 
-  // Adds the terms to a task for the block that starts at task.first_row. Its panels are `share` of
-  // so many, which tells what part of the next product's down matrices it should fetch.
-  void Attach(MatmulTask& task, Range share, int panels, int thread);
+  // Adds the terms to a task for the strip that starts at task.first_row, and lists their up
+  // matrices for it to fetch.
+  void Attach(MatmulTask& task, int thread);
 
  private:
-  // The rows of one adapter, or of none.
+  // Some rows of one strip that have the same adapter, or none.
   struct Group {
     const PackedAdapter* adapter = nullptr;
     std::span<const int32_t> rows;
-  };
-  // Some rows of a group, which one task takes.
-  struct Chunk {
-    int group = 0;
-    std::span<const int32_t> rows;
+
+    const PackedSite* At(int site) const {
+      return adapter == nullptr ? nullptr : adapter->At(site);
+    }
   };
 
-  const PackedSite* SiteOf(int group, int site) const {
-    return groups_[group].adapter == nullptr ? nullptr : groups_[group].adapter->At(site);
-  }
-  void ListBlocks(int block_rows);
-  void Project(int group, std::span<const int32_t> rows, Range panels) const;
-  void FetchNextDowns(Range share, int panels, FetchList& list) const;
+  void RoundHere();
+  DownTask TaskOf(const Group& group) const;
+  void Project(const Group& group) const;
 
   const KernelSet& kernels_;
   ThreadPool& pool_;
 
   // Of the step. With no adapter in it, there are no groups.
-  std::vector<int32_t> order_;
+  int strip_rows_ = 0;
+  std::vector<const PackedAdapter*> adapters_;  // By row.
+  std::vector<int32_t> order_;                  // The rows of each group in turn.
   std::vector<Group> groups_;
-  std::vector<Chunk> chunks_;
-  std::vector<int> group_of_;  // By row.
+  std::vector<Group> chunks_;  // The same, cut into tasks.
 
   // Of the product.
   int site_ = kNoSite;
   Rows in_;
-  Rows low_;
-  int block_rows_ = 0;
+  std::vector<Int16Rows> rounded_;  // By strip, if any adapter is in int16.
+  bool rounds_here_ = false;
+  LowRows low_;
   int most_panels_ = 0;
   bool apart_ = false;  // Whether projecting down is a loop of its own after all.
   std::vector<AdaptedRows> adapted_;
-  std::vector<size_t> block_starts_;  // In `adapted_`, and then its end.
 
-  std::vector<int> next_sites_;  // By site, the one that followed it last time.
-  Scratch low_room_;
+  Scratch low_values_;
+  std::vector<LowBlock> low_blocks_;
+  std::vector<Int16Block> blocks_;  // These three hold inputs that are rounded here.
+  std::vector<float> scales_;
+  std::vector<Outliers> outliers_;
   std::vector<FetchList> fetches_;  // By thread.
 };
 

@@ -71,7 +71,8 @@ absl::StatusOr<Owned<HeadMatrices>> CpuBackend::LoadByHead(std::span<const Matri
 absl::StatusOr<Owned<Adapter>> CpuBackend::LoadAdapter(const AdapterSource& source) {
   CheckAdapter(source);
   Arena::Lease memory(arena());
-  ASSIGN_OR_RETURN(PackedAdapter adapter, PackAdapter(source, kernels_.lanes, memory, pool_));
+  ASSIGN_OR_RETURN(PackedAdapter adapter, PackAdapter(source, kernels_.lanes,
+                                                      kernels_.round_int16_weights, memory, pool_));
   return Owned<Adapter>(std::move(adapter), std::move(memory));
 }
 

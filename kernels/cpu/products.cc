@@ -14,6 +14,11 @@ constexpr int kRowsPerFetch = 6;
 constexpr int kRowsOfSweeps = 2 * kRowsPerFetch;
 // A smaller matrix takes too little time to tell how fast it was read.
 constexpr int64_t kLeastTimedBytes = 256 << 10;
+constexpr int64_t kMostSweptBytes = 1 << 20;
+
+int BlockRowsOf(int rows) {
+  return RoundUp(CeilDiv(rows, CeilDiv(rows, kMatmulTaskRows)), kTileRows);
+}
 
 }  // namespace
 
@@ -27,6 +32,10 @@ void ProductRunner::Room::Add(const PackedMatrix& matrix, int64_t count) {
 ProductRunner::ProductRunner(const KernelSet& kernels, ThreadPool& pool)
     : kernels_(kernels), pool_(pool), adapters_(kernels, pool) {
   sums_.Resize(pool.threads(), kMatmulTaskRows * kMatmulTaskColumns);
+}
+
+void ProductRunner::BeginStep(const Batch& batch) {
+  adapters_.BeginStep(batch, BlockRowsOf(std::max(batch.rows(), 1)));
 }
 
 void ProductRunner::Run(std::span<const Product> products) {
@@ -53,8 +62,17 @@ void ProductRunner::Prepare(std::span<const Product> products) {
   Room at;
   for (const Product& product : products) AddStrips(product, at);
   rounds_ = at.groups + at.blocks > 0;
-  adapts_ = products.size() == 1 && !strips_.empty() &&
-            adapters_.Select(*products[0].matrix, products[0].in, products_[0].block_rows);
+  adapts_ = products.size() == 1 && !strips_.empty() && SelectAdapters(products.front());
+}
+
+bool ProductRunner::SelectAdapters(const Product& product) {
+  shared_inputs_.clear();
+  for (const Strip& strip : strips_) {
+    if (strip.piece->form().in_int16() && std::ssize(shared_inputs_) < products_[0].blocks) {
+      shared_inputs_.push_back(strip.int16);
+    }
+  }
+  return adapters_.Select(*product.matrix, product.in, shared_inputs_);
 }
 
 void ProductRunner::MakeRoom(std::span<const Product> products) {
@@ -85,7 +103,7 @@ void ProductRunner::AddStrips(const Product& product, Room& at) {
   if (own.rows == 0) return;
   own.first = static_cast<int>(strips_.size());
   own.pieces = static_cast<int>(product.matrix->pieces.size());
-  own.block_rows = RoundUp(CeilDiv(own.rows, CeilDiv(own.rows, kMatmulTaskRows)), kTileRows);
+  own.block_rows = BlockRowsOf(own.rows);
   own.blocks = CeilDiv(own.rows, own.block_rows);
   for (const PackedPiece& piece : product.matrix->pieces) {
     const PackedMatrix& form = piece.form();
@@ -196,8 +214,7 @@ void ProductRunner::MultiplyPieces(bool multiplying, int streams) {
     for (const Strip& strip : strips_) {
       const PackedMatrix& part = strip.piece->parts[node];
       if (part.multiplies != multiplying) continue;
-      const int before = part.first_output - strip.piece->form().first_output;
-      segments_.push_back({&strip, &part, before / part.OutputsPerPanel()});
+      segments_.push_back({&strip, &part});
       split_.Add(CeilDiv(part.panels, strip.bundle),
                  strip.bundle * (strip.in.count + kRowsPerFetch));
     }
@@ -208,8 +225,11 @@ void ProductRunner::MultiplyPieces(bool multiplying, int streams) {
   const int sweep = std::clamp(128 / pool_.threads(), 1, kMostStreams);
   const bool few =
       std::ranges::all_of(products_, [](const Strips& own) { return own.rows <= kRowsOfSweeps; });
+  // A task visits every adapter, which is dear beside a few small panels.
+  const bool small = adapts_ && strips_.size() == 1 &&
+                     kMostStreams * strips_[0].piece->form().PanelBytes() <= kMostSweptBytes;
   pool_.ParallelForInShares(
-      split_.Cut(pool_.threads(), few ? sweep : 0), [&](int task, int thread) {
+      split_.Cut(pool_.threads(), few || small ? sweep : 0), [&](int task, int thread) {
         split_.ForEachRun(task, [&](int index, Range bundles) {
           const Segment& segment = segments_[index];
           const int bundle = segment.strip->bundle;
@@ -233,11 +253,9 @@ void ProductRunner::MultiplyPanels(const Segment& segment, Range panels, int str
                        .sums = sums,
                        .streams = streams,
                        .first_row = strip.first_row};
-  if (adapts_) {
-    adapters_.Attach(matmul, panels.From(-segment.panels_before), strip.piece->panels, thread);
-  }
+  if (adapts_) adapters_.Attach(matmul, thread);
   if (matrix.in_int16()) return kernels_.multiply_int16(matmul, strip.int16);
-  if (adapts_) matmul.fetches->Ask(matmul.fetches->lines());
+  if (adapts_) matmul.fetches->AskForTheRest();
   if (!matrix.in_groups()) return kernels_.matmul(matmul);
   kernels_.integer.multiply({.in = strip.rounded,
                              .shape = matrix.CodedShape(),

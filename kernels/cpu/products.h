@@ -31,7 +31,7 @@ class ProductRunner {
   ProductRunner(const KernelSet& kernels, ThreadPool& pool);
 
   // Between these two, a product by a matrix with a site gets the terms of the batch's adapters.
-  void BeginStep(const Batch& batch) { adapters_.BeginStep(batch); }
+  void BeginStep(const Batch& batch);
   void EndStep() { adapters_.EndStep(); }
 
   // The products are independent, and all their tasks go into one loop. Only one that is alone may
@@ -72,7 +72,6 @@ class ProductRunner {
   struct Segment {
     const Strip* strip = nullptr;
     const PackedMatrix* part = nullptr;
-    int panels_before = 0;  // In the piece's other parts.
   };
 
   // An amount of rounded inputs, or a place among them.
@@ -96,6 +95,7 @@ class ProductRunner {
   void MakeRoom(std::span<const Product> products);
   // Its rounded inputs go at `at`, which moves past them.
   void AddStrips(const Product& product, Room& at);
+  bool SelectAdapters(const Product& product);
   void RoundInputs(int product, int row, int thread);
   // Adapters project each row down after it.
   void ForEachRow(absl::FunctionRef<void(int product, int row, int thread)> body);
@@ -111,7 +111,8 @@ class ProductRunner {
   std::vector<Strip> strips_;
   bool rounds_ = false;  // Whether any of them does.
   AdapterRunner adapters_;
-  bool adapts_ = false;  // Whether any row has a term.
+  bool adapts_ = false;                   // Whether any row has a term.
+  std::vector<Int16Rows> shared_inputs_;  // With those terms.
   std::vector<Segment> segments_;
   WorkSplit split_;
   StreamTrial trial_;

@@ -135,6 +135,8 @@ class Probe {
     Batch alone = {.tables = {}, .adapters = {narrow.get()}};
     alone.AppendRows(std::vector<int32_t>(1), 0);
     Result result = {"linear with adapters", {}, ProductTolerance(operands_)};
+    // The reference does not round for kInt16, which may be as far off as f16.
+    if (operands_ == DType::kF32) result.tolerance += 2 * RoundingOf(DType::kF16);
     for (const Batch* batch : {&crowd, &alone}) {
       const Rows own = out->First(batch->rows());
       RETURN_IF_ERROR(Step(*batch, [&] { backend_.Linear(Last(in, own.count), *matrix, own); }));

@@ -25,7 +25,7 @@ MatrixSource MatrixInForm(int seed, DType operands, std::mt19937& random) {
   const int form = seed % kForms;
   const bool gated = seed / kForms % 2 == 1;
   const int outputs = OneOf({5, 48, 133, 290}, random);
-  const int inputs = OneOf({3, 37, 64, 150}, random);
+  const int inputs = OneOf({3, 37, 64, 150, 263}, random);
   const DType narrow = on_cpu ? (gated ? DType::kF16 : DType::kBf16) : operands;
   MatrixSource matrix = RandomMatrix(outputs, inputs, form == kPlain ? operands : narrow,
                                      /*biased=*/random() % 2 == 0, gated, seed);
@@ -57,7 +57,7 @@ std::vector<TermShape> SomeTerms(int rows, std::mt19937& random) {
   std::vector<TermShape> shapes;
   for (auto cut = cuts.begin(); *cut < rows; ++cut) {
     if (!shapes.empty() && random() % 4 == 0) continue;
-    shapes.push_back({{*cut, *std::next(cut)}, OneOf({1, 4, 8, 16, 19, 40}, random)});
+    shapes.push_back({{*cut, *std::next(cut)}, OneOf({1, 4, 8, 16, 16, 19, 40, 131}, random)});
   }
   if (shapes.size() > 1 && random() % 4 == 0) shapes.erase(shapes.begin());
   return shapes;

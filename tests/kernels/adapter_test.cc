@@ -12,6 +12,29 @@ namespace {
 
 constexpr int kAdaptedForms = 16;
 
+// Only a CPU rounds terms that the operands' type holds. A gate multiplies that error by a sum of
+// up to 4.
+float AdaptedTolerance(const AdaptedCase& c, int adapter, DType operands) {
+  const bool rounds = operands == DType::kF32 && adapter != c.kBase &&
+                      c.adapters[adapter].quantization == Quantization::kInt16;
+  const float rounding = rounds ? 2 * RoundingOf(DType::kF16) : 0;
+  return ProductTolerance(operands) + (c.matrix.gated ? 4 * rounding : rounding);
+}
+
+testing::AssertionResult RowsNear(const std::vector<float>& got, const std::vector<float>& want,
+                                  const AdaptedCase& c, DType operands) {
+  const int outputs = c.matrix.outputs();
+  int64_t at = 0;
+  for (const int adapter : c.AdaptersOfRows()) {
+    testing::AssertionResult near =
+        AllNear({&got[at], &got[at] + outputs}, {&want[at], &want[at] + outputs},
+                AdaptedTolerance(c, adapter, operands));
+    if (!near) return near << ", in row " << at / outputs;
+    at += outputs;
+  }
+  return testing::AssertionSuccess();
+}
+
 const std::vector<AdapterSource::Term>& TermsOf(const AdaptedCase& c, int adapter) {
   static const std::vector<AdapterSource::Term> none;
   const bool has = adapter != AdaptedCase::kBase && c.adapters[adapter].sites.size() > c.kSite;
@@ -77,11 +100,10 @@ TEST_P(BackendTest, AdaptersMatchTheFormulaAndTheReferenceOverEveryFormOfWeights
     SCOPED_TRACE(seed);
     AdaptedCase c = RandomAdaptedCase(seed, operands);
     const std::vector<float> got = RunAdapted(*backend, c);
-    EXPECT_TRUE(AllNear(got, ByTheFormula(*backend, c), ProductTolerance(operands)));
+    EXPECT_TRUE(RowsNear(got, ByTheFormula(*backend, c), c, operands));
     // The reference would round the inputs, which a backend with 16-bit operands does not.
     if (operands != DType::kF32) c.matrix = Widened(std::move(c.matrix));
-    EXPECT_TRUE(AllNear(got, RunAdapted(*reference::MakeReferenceBackend(), c),
-                        ProductTolerance(operands)));
+    EXPECT_TRUE(RowsNear(got, RunAdapted(*reference::MakeReferenceBackend(), c), c, operands));
   }
 }
 
@@ -163,7 +185,7 @@ TEST_P(BackendTest, AdaptersSeeTheResultOfTheOperationBefore) {
   }
 }
 
-TEST_P(BackendTest, AnAdapterOfTheHighestRankIsHeldNoLessExactlyThanInF16) {
+TEST_P(BackendTest, AnAdapterMayHaveTheHighestRank) {
   constexpr int kInputs = 20;
   const auto backend = Make();
   const DType operands = backend->OperandType();
@@ -176,10 +198,10 @@ TEST_P(BackendTest, AnAdapterOfTheHighestRankIsHeldNoLessExactlyThanInF16) {
                                     Rounded(RandomFloats(24 * kMaxRank, 3, 0.06F), operands)};
   c.adapters = {{{{}, {kInputs, 24, false, {term}}}}};
   const std::vector<float> want = ByTheFormula(*backend, c);
-  EXPECT_TRUE(AllNear(RunAdapted(*backend, c), want, ProductTolerance(operands)));
-  c.adapters[0].quantization = Quantization::kInt16;
-  EXPECT_TRUE(AllNear(RunAdapted(*backend, c), want,
-                      ProductTolerance(operands) + 2 * RoundingOf(DType::kF16)));
+  for (const Quantization held : {Quantization::kNone, Quantization::kInt16}) {
+    c.adapters[0].quantization = held;
+    EXPECT_TRUE(RowsNear(RunAdapted(*backend, c), want, c, operands));
+  }
 }
 
 TEST_P(BackendTest, AnAdapterTakesTheBytesThatItSaysAndFreesThem) {

@@ -61,7 +61,8 @@ struct BlockPass {
   int pairs;
   bool resume;  // Whether `sums` holds the result of the blocks before.
   float* sums;
-  Lookahead ahead;  // Each step asks it once.
+  Lookahead ahead;     // Each step asks it once.
+  FetchList* fetches;  // And this, unless it is null.
 };
 
 inline constexpr int64_t kPairBytes = kPanelWidth * 2 * sizeof(int16_t);
@@ -91,15 +92,17 @@ HWY_INLINE void AddScaledSums(const Int16Tile<Vnni, R, C>& tile, const std::byte
   }
 }
 
-template <bool Vnni, int R, int Panels>
+template <bool Vnni, int R, int Panels, bool Fetches>
 HWY_NOINLINE void RunBlock(BlockPass& given) {
   BlockPass pass = given;  // A copy, which the stores cannot change.
   for (; pass.tiles > 0; --pass.tiles) {
     Int16Tile<Vnni, R, 2 * Panels> tile;
     const std::byte* weights = pass.weights;
+    FetchList::Part fetches = Fetches ? pass.fetches->Take(pass.pairs) : FetchList::Part();
     const int16_t* const end = pass.in->values + 2 * pass.pairs;
     for (const int16_t* in = pass.in->values; in < end; in += 2, weights += kPairBytes) {
       pass.ahead.Ask<kPairBytes, kAheadLocality>();
+      if constexpr (Fetches) fetches.Ask();
       tile.Step(in, kInt16Block,
                 [&](int c) { return PairsAt(weights + c / 2 * pass.panel_bytes, c % 2); });
     }
@@ -126,9 +129,15 @@ struct BlockOverPanels {
   template <int R>
   static void Run(BlockPass& pass, int panels) {
     if constexpr (R == kTileRows || R == kTileRows - 1) {
-      if (panels > 1) return RunBlock<Vnni, R, kWidePanels>(pass);
+      if (panels > 1) return Over<R, kWidePanels>(pass);
     }
-    RunBlock<Vnni, R, 1>(pass);
+    Over<R, 1>(pass);
+  }
+
+  template <int R, int Panels>
+  static HWY_INLINE void Over(BlockPass& pass) {
+    if (pass.fetches != nullptr) return RunBlock<Vnni, R, Panels, true>(pass);
+    RunBlock<Vnni, R, Panels, false>(pass);
   }
 };
 
@@ -186,10 +195,10 @@ void MultiplyInt16(const MatmulTask& task, Int16Rows in) {
   const int64_t panel_bytes = matrix.PanelBytes();
   // Each tile asks for its share of the sweep's next block, so that memory and arithmetic overlap.
   const int64_t advance = CeilDiv(group * kPairBytes, tiles);
-  const int64_t fetches =
-      task.fetches == nullptr
-          ? 0
-          : CeilDiv(task.fetches->lines(), blocks * CeilDiv(task.panels.size(), group));
+  if (task.fetches != nullptr) {
+    const int64_t passes = int64_t{CeilDiv(task.panels.size(), group)} * tiles;
+    task.fetches->Spread(passes * blocks, passes * CeilDiv(matrix.inputs, 2));
+  }
   for (int first = task.panels.begin, sweep = 0; first < task.panels.end; first += sweep) {
     sweep = std::min(task.panels.end - first,
                      RoundUp(SweepOf(task.panels.end - first, task.streams), group));
@@ -199,7 +208,6 @@ void MultiplyInt16(const MatmulTask& task, Int16Rows in) {
       const int64_t start = block * block_bytes;
       const int64_t share = pairs * kPairBytes / sweep;
       for (int p = 0; p < sweep; p += group) {
-        if (fetches > 0) task.fetches->Ask(fetches);
         RunRows<Vnni>(
             {.in = in.blocks + block * rows,
              .in_scales = in.scales + block * rows,
@@ -208,13 +216,15 @@ void MultiplyInt16(const MatmulTask& task, Int16Rows in) {
              .pairs = pairs,
              .resume = block > 0,
              .sums = task.sums + (first + p - task.panels.begin) * kPanelWidth,
-             .ahead = {weights, sweep, panel_bytes, start + block_bytes + p * share, advance}},
+             .ahead = {weights, sweep, panel_bytes, start + block_bytes + p * share, advance},
+             .fetches = task.fetches != nullptr && !task.fetches->done() ? task.fetches : nullptr},
             rows, tiles, std::min(group, sweep - p));
       }
     }
   }
+  if (task.fetches != nullptr) task.fetches->AskForTheRest();
   AddOutliers<Vnni>(task, in);
-  FinishMatmul(task);
+  FinishMatmul<Vnni>(task);
 }
 
 // Runs `rounds` of independent steps, and returns the operations done.

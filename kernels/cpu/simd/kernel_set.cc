@@ -24,6 +24,7 @@
 #include "kernels/cpu/simd/filter-inl.h"
 #include "kernels/cpu/simd/int16_matmul-inl.h"
 #include "kernels/cpu/simd/matmul-inl.h"
+#include "kernels/cpu/simd/project_down-inl.h"
 #include "kernels/cpu/simd/recurrence-inl.h"
 #include "kernels/cpu/simd/rope_store-inl.h"
 #include "kernels/cpu/simd/rowwise-inl.h"
@@ -50,13 +51,14 @@ template <bool Vnni>
 KernelSet KernelSetWith(const IntegerKernels& integer) {
   return {.name = kTargetName,
           .lanes = kLanes,
-          .matmul = Matmul,
+          .matmul = Matmul<Vnni>,
           .round_int16_inputs = RoundInt16Inputs,
           .round_int16_weights = RoundInt16Weights,
           .multiply_int16 = MultiplyInt16<Vnni>,
           .integer = integer,
-          .finish_matmul = FinishMatmul,
-          .project_down = ProjectDown,
+          .finish_matmul = FinishMatmul<Vnni>,
+          .project_down = ProjectDown<Vnni>,
+          .round_low = RoundLow,
           .attend = Attend<Vnni>,
           .fold_splits = FoldSplits,
           .attend_tensors = AttendTensors,

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "kernels/backend.h"
-#include "kernels/cpu/fetch_list.h"
 #include "kernels/cpu/integer/integer_kernels.h"
+#include "kernels/cpu/simd/fetch_list.h"
 #include "kernels/cpu/simd/packed_adapter.h"
 #include "kernels/cpu/simd/packed_matrix.h"
 #include "kernels/cpu/simd/paged_kv.h"
@@ -28,19 +28,47 @@ inline constexpr int kTileRows = 6;
 inline constexpr int kMatmulTaskRows = 16 * kTileRows;
 inline constexpr int kMatmulTaskColumns = 256;
 
+struct alignas(64) Int16Block {
+  int16_t values[kInt16Block];
+};
+
+// A task's inputs, rounded for int16 weights. Blocks and scales are [block][row].
+struct Int16Rows {
+  Int16Block* blocks = nullptr;
+  float* scales = nullptr;
+  Outliers* outliers = nullptr;
+  int count = 0;
+};
+
 // Some of a step's rows, in rising order, that have one adapter.
 struct AdaptedRows {
   const PackedSite* site = nullptr;
   std::span<const int32_t> rows;
 };
 
-// low[row] = the down matrix times in[row], for some panels of ranks.
+struct alignas(64) LowBlock {
+  float scale;
+  int16_t values[kInt16Block];
+};
+
+// What lies between the two products of an adapter, for each row of a step.
+struct LowRows {
+  Rows values;                 // With room for whole panels.
+  LowBlock* blocks = nullptr;  // The same as rounded, if the adapter is in int16.
+  int blocks_each = 0;
+
+  LowBlock* BlocksOf(int row) const { return blocks + int64_t{row} * blocks_each; }
+};
+
+// Some rows of a step, through some panels of a down matrix.
 struct DownTask {
   const PackedSite* site = nullptr;
   Range panels;
-  Rows in;
   std::span<const int32_t> rows;
-  Rows low;  // With room for whole panels.
+  Rows in;
+  Int16Rows rounded;  // The same from `first_row` on, if the site is in int16.
+  int32_t first_row = 0;
+  LowRows low;
 };
 
 struct MatmulTask {
@@ -53,20 +81,8 @@ struct MatmulTask {
   // The rest is for adapters.
   int32_t first_row = 0;  // Of `in`, among the step's.
   std::span<const AdaptedRows> adapted;
-  Rows low;                      // For all the step's rows.
+  const LowRows* low = nullptr;
   FetchList* fetches = nullptr;  // What to ask memory for on the way.
-};
-
-struct alignas(64) Int16Block {
-  int16_t values[kInt16Block];
-};
-
-// A task's inputs, rounded for int16 weights. Blocks and scales are [block][row].
-struct Int16Rows {
-  Int16Block* blocks = nullptr;
-  float* scales = nullptr;
-  Outliers* outliers = nullptr;
-  int count = 0;
 };
 
 // The softmax is updated a key tile at a time, and starts afresh at each split. Both sit at fixed
@@ -200,7 +216,9 @@ struct KernelSet {
   // For int8 and int4: one fills the task's sums, and the other takes them to its output.
   IntegerKernels integer;
   void (*finish_matmul)(const MatmulTask& task);
+  // For adapters. The second follows all of the rows' panels. The products above then project up.
   void (*project_down)(const DownTask& task);
+  void (*round_low)(const DownTask& task);
 
   // Writes the outputs or states of tasks that differ only in their KV heads and scratch memory.
   void (*attend)(std::span<const PagedTask> tasks);

@@ -7,7 +7,7 @@
 #endif
 
 #include "kernels/cpu/simd/activation-inl.h"
-#include "kernels/cpu/simd/low_rank-inl.h"
+#include "kernels/cpu/simd/project_up-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sardine::kernels::cpu::HWY_NAMESPACE {
@@ -292,8 +292,9 @@ HWY_NOINLINE void FinishPanels(const MatmulTask& task) {
   }
 }
 
-inline void FinishMatmul(const MatmulTask& task) {
-  AddTerms(task);
+template <bool Vnni>
+void FinishMatmul(const MatmulTask& task) {
+  ProjectUp<Vnni>(task);
   switch (task.matrix->activation) {
     case Activation::kNone:
       return FinishPanels<Activation::kNone>(task);
@@ -316,7 +317,8 @@ inline void FinishMatmul(const MatmulTask& task) {
   }
 }
 
-inline void Matmul(const MatmulTask& task) {
+template <bool Vnni>
+void Matmul(const MatmulTask& task) {
   if (task.matrix->coded()) {
     SumFp8Panels(task);
   } else if (task.matrix->dtype == DType::kF16) {
@@ -326,7 +328,7 @@ inline void Matmul(const MatmulTask& task) {
   } else {
     SumPanels<float>(task);
   }
-  FinishMatmul(task);
+  FinishMatmul<Vnni>(task);
 }
 
 }  // namespace sardine::kernels::cpu::HWY_NAMESPACE

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <span>
+#include <utility>
 
 #include "base/status.h"
 #include "kernels/cpu/integer/lookahead.h"
@@ -11,147 +13,156 @@
 namespace sardine::kernels::cpu {
 namespace {
 
-// A site's arrays, each of which starts on a cache line.
-struct SitePlaces {
-  int64_t scales = 0;
-  int64_t down = 0;
-  std::vector<int64_t> ups;  // By packed term.
-};
-
 // Leaves out the addresses.
-PackedSite ShapeOfSite(const AdapterSource::Site& source, int lanes, DType dtype) {
+PackedSite ShapeOfSite(const AdapterSource::Site& source, int lanes, bool in_int16) {
   PackedSite site = {.inputs = source.inputs,
                      .outputs = source.gated ? source.rows / 2 : source.rows,
                      .lanes = lanes,
-                     .dtype = dtype};
+                     .in_int16 = in_int16};
   for (const AdapterSource::Term& term : source.terms) {
     const Range rows = {term.first_row, term.first_row + term.rows};
+    const Range ranks = {site.ranks, site.ranks + term.rank};
     for (const int half : {0, 1}) {
       const Range outputs = rows.From(half * site.outputs).Intersect({0, site.outputs});
       if (outputs.empty()) continue;
-      site.terms.push_back({half, outputs, {site.ranks, site.ranks + term.rank}});
+      site.terms.push_back({half, outputs, ranks, static_cast<int>(site.low_blocks.size())});
     }
-    site.ranks += term.rank;
+    for (int first = ranks.begin; in_int16 && first < ranks.end; first += kInt16Block) {
+      site.low_blocks.push_back(ranks.Intersect({first, first + kInt16Block}));
+    }
+    site.ranks = ranks.end;
   }
   return site;
 }
 
-int VectorsOf(const PackedTerm& term, int lanes) {
-  return CeilDiv(term.outputs.end, lanes) - term.outputs.begin / lanes;
-}
-
-SitePlaces PlaceSite(const PackedSite& site, int64_t& end) {
+// Where the down matrix starts, and then each up matrix. So something follows the first.
+std::vector<int64_t> PlaceSite(const PackedSite& site, int64_t& end) {
   const auto take = [&](int64_t bytes) {
-    return std::exchange(end, end + RoundUp(bytes, int64_t{kCacheLine}));
+    return std::exchange(end, end + RoundUp(bytes, kCacheLine));
   };
-  // An up matrix follows the down matrix, so its last vector can be read.
-  SitePlaces places = {take(int64_t{site.panels()} * site.lanes * int64_t{sizeof(float)}),
-                       take(site.DownBytes())};
+  std::vector<int64_t> places = {take(site.DownBytes())};
   for (const PackedTerm& term : site.terms) {
-    places.ups.push_back(take(VectorsOf(term, site.lanes) * site.VectorBytes(term)));
+    const int vectors = CeilDiv(term.outputs.end, site.lanes) - term.outputs.begin / site.lanes;
+    places.push_back(take(vectors * site.VectorBytes(term)));
   }
   return places;
 }
 
-// The power of two that takes `largest` to between 2^13 and 2^14. The product of two is normal.
-float ScaleForF16(float largest) {
-  const float power = std::bit_cast<float>(std::bit_cast<uint32_t>(largest) & 0x7F800000);
-  return std::clamp(power * 0x1p-13F, 0x1p-60F, 0x1p60F);
+// Element i of `words`, which have four bytes each, goes to word i * stride of `to`.
+void ScatterWords(const void* words, int count, int64_t stride, std::byte* to) {
+  for (int64_t i = 0; i < count; ++i) {
+    std::memcpy(to + 4 * i * stride, static_cast<const std::byte*>(words) + 4 * i, 4);
+  }
 }
 
-// Fills in the arrays of a site, in `block`.
-class SitePacker {
+// Fills in one term's part of a site.
+class TermPacker {
  public:
-  SitePacker(const PackedSite& site, const SitePlaces& places, std::byte* block)
-      : site_(site), places_(places), block_(block) {}
+  TermPacker(const PackedSite& site, const AdapterSource::Term& term, RoundInt16Row round)
+      : site_(site), term_(term), round_(round), powers_(term.rank), row_(term.rank) {
+    if (!site.in_int16) return;
+    for (int64_t row = 0; row < term.rows; ++row) {
+      for (int j = 0; j < term.rank; ++j) {
+        powers_[j] = std::max(powers_[j], std::abs(term.up[row * term.rank + j]));
+      }
+    }
+    for (float& power : powers_) {
+      const auto floor = std::bit_cast<float>(std::bit_cast<uint32_t>(power) & 0x7F800000);
+      power = std::clamp(floor, 0x1p-60F, 0x1p60F);
+    }
+  }
 
-  void Pack(const AdapterSource::Site& source) {
-    for (const AdapterSource::Term& term : source.terms) AddRanks(term);
-    std::ranges::transform(down_scales_, up_scales_,
-                           reinterpret_cast<float*>(block_ + places_.scales), std::multiplies<>());
-    for (int panel = 0; panel < site_.panels(); ++panel) PackDown(panel);
-    for (size_t i = 0; i < site_.terms.size(); ++i) {
-      PackUp(site_.terms[i], *terms_[site_.terms[i].ranks.begin], block_ + places_.ups[i]);
+  void PackDown(int first_rank, std::byte* to) {
+    const int lanes = site_.lanes;
+    for (int j = 0; j < term_.rank; ++j) {
+      const int64_t panel = (first_rank + j) / lanes;
+      const int64_t lane = (first_rank + j) % lanes;
+      const int64_t width = std::min<int64_t>(lanes, site_.ranks - panel * lanes);
+      const std::span<const float> row(&term_.down[int64_t{j} * site_.inputs], site_.inputs);
+      std::byte* column = to + site_.DownAt(panel * lanes) + 4 * lane;
+      if (!site_.in_int16) {
+        ScatterWords(row.data(), site_.inputs, width, column);
+        continue;
+      }
+      Round(row);
+      for (float& scale : scales_) scale *= powers_[j];
+      ScatterWords(values_.data(), CeilDiv(site_.inputs, 2), width, column);
+      ScatterWords(scales_.data(), site_.blocks(), lanes,
+                   to + 4 * (panel * site_.blocks() * lanes + lane));
+    }
+  }
+
+  void PackUp(const PackedTerm& packed, std::byte* to) {
+    const int lanes = site_.lanes;
+    for (int output = packed.outputs.begin; output < packed.outputs.end; ++output) {
+      const int64_t row = packed.half * site_.outputs + output - term_.first_row;
+      const float* weights = &term_.up[row * term_.rank];
+      const int64_t lane = output % lanes;
+      std::byte* at =
+          to + (output / lanes - packed.outputs.begin / lanes) * site_.VectorBytes(packed);
+      if (!site_.in_int16) {
+        ScatterWords(weights, term_.rank, lanes, at + 4 * lane);
+        continue;
+      }
+      std::transform(weights, weights + term_.rank, powers_.begin(), row_.begin(),
+                     std::divides<>());
+      Round(row_);
+      for (int first = 0; first < term_.rank; first += kInt16Block) {
+        const int pairs = CeilDiv(std::min(kInt16Block, term_.rank - first), 2);
+        ScatterWords(&values_[first], pairs, lanes, at + 4 * lane);
+        at += int64_t{4} * pairs * lanes;
+        Narrow(&scales_[first / kInt16Block], 1, DType::kBf16, at + 2 * lane);
+        at += int64_t{2} * lanes;
+      }
     }
   }
 
  private:
-  void AddRanks(const AdapterSource::Term& term) {
-    const bool scaled = site_.dtype == DType::kF16;
-    std::vector<float> largest_up(term.rank);
-    for (int64_t row = 0; row < term.rows; ++row) {
-      for (int j = 0; j < term.rank; ++j) {
-        largest_up[j] = std::max(largest_up[j], std::abs(term.up[row * term.rank + j]));
-      }
-    }
-    for (int64_t j = 0; j < term.rank; ++j) {
-      const std::span<const float> row(&term.down[j * site_.inputs], site_.inputs);
-      float largest = 0;
-      for (const float x : row) largest = std::max(largest, std::abs(x));
-      terms_.push_back(&term);
-      down_rows_.push_back(row.data());
-      down_scales_.push_back(scaled ? ScaleForF16(largest) : 1);
-      up_scales_.push_back(scaled ? ScaleForF16(largest_up[j]) : 1);
-    }
-  }
-
-  void PackDown(int panel) {
-    const int first = panel * site_.lanes;
-    const int width = std::min(site_.lanes, site_.ranks - first);
-    staged_.resize(int64_t{width} * site_.inputs);
-    for (int j = 0; j < width; ++j) {
-      const float inverse = 1 / down_scales_[first + j];
-      for (int64_t k = 0; k < site_.inputs; ++k) {
-        staged_[k * width + j] = down_rows_[first + j][k] * inverse;
-      }
-    }
-    Narrow(staged_.data(), std::ssize(staged_), site_.dtype,
-           block_ + places_.down + int64_t{first} * site_.inputs * SizeOf(site_.dtype));
-  }
-
-  void PackUp(const PackedTerm& packed, const AdapterSource::Term& term, std::byte* to) {
-    const int lanes = site_.lanes;
-    staged_.assign(int64_t{VectorsOf(packed, lanes)} * term.rank * lanes, 0);
-    for (int output = packed.outputs.begin; output < packed.outputs.end; ++output) {
-      const int64_t row = packed.half * site_.outputs + output - term.first_row;
-      const int64_t vector = output / lanes - packed.outputs.begin / lanes;
-      float* column = &staged_[vector * term.rank * lanes + output % lanes];
-      for (int64_t j = 0; j < term.rank; ++j) {
-        column[j * lanes] = term.up[row * term.rank + j] / up_scales_[packed.ranks.begin + j];
-      }
-    }
-    Narrow(staged_.data(), std::ssize(staged_), site_.dtype, to);
+  void Round(std::span<const float> row) {
+    scales_.resize(CeilDiv(row.size(), kInt16Block));
+    values_.resize(scales_.size() * kInt16Block);
+    round_(DType::kF32, std::as_bytes(row).data(), static_cast<int>(row.size()), values_.data(),
+           scales_.data());
   }
 
   const PackedSite& site_;
-  const SitePlaces& places_;
-  std::byte* const block_;
-  std::vector<const AdapterSource::Term*> terms_;  // These four are by rank.
-  std::vector<const float*> down_rows_;
-  std::vector<float> down_scales_;
-  std::vector<float> up_scales_;
-  std::vector<float> staged_;
+  const AdapterSource::Term& term_;
+  const RoundInt16Row round_;
+  std::vector<float> powers_;  // By rank.
+  std::vector<float> row_;
+  std::vector<int16_t> values_;  // These two are of the row that was rounded last.
+  std::vector<float> scales_;
 };
+
+void PackSite(const AdapterSource::Site& source, std::span<const int64_t> places,
+              RoundInt16Row round, std::byte* block, PackedSite& site) {
+  site.down = block + places[0];
+  size_t next = 0;
+  for (const AdapterSource::Term& term : source.terms) {
+    TermPacker packer(site, term, round);
+    const Range ranks = site.terms[next].ranks;
+    packer.PackDown(ranks.begin, block + places[0]);
+    for (; next < site.terms.size() && site.terms[next].ranks == ranks; ++next) {
+      packer.PackUp(site.terms[next], block + places[next + 1]);
+      site.terms[next].up = block + places[next + 1];
+    }
+  }
+}
 
 }  // namespace
 
 absl::StatusOr<PackedAdapter> PackAdapter(const AdapterSource& source, int lanes,
-                                          Arena::Lease& memory, ThreadPool& pool) {
-  const DType dtype = source.quantization == Quantization::kInt16 ? DType::kF16 : DType::kF32;
+                                          RoundInt16Row round, Arena::Lease& memory,
+                                          ThreadPool& pool) {
   PackedAdapter adapter;
-  std::vector<SitePlaces> places;
+  std::vector<std::vector<int64_t>> places;
   for (const AdapterSource::Site& site : source.sites) {
-    adapter.sites.push_back(ShapeOfSite(site, lanes, dtype));
+    adapter.sites.push_back(ShapeOfSite(site, lanes, source.quantization == Quantization::kInt16));
     places.push_back(PlaceSite(adapter.sites.back(), adapter.bytes));
   }
   ASSIGN_OR_RETURN(std::byte* const block, memory.Allocate<std::byte>(adapter.bytes));
-  pool.ParallelFor(static_cast<int>(places.size()), [&](int index, int /*thread*/) {
-    PackedSite& site = adapter.sites[index];
-    const SitePlaces& own = places[index];
-    SitePacker(site, own, block).Pack(source.sites[index]);
-    site.scales = reinterpret_cast<const float*>(block + own.scales);
-    site.down = block + own.down;
-    for (size_t i = 0; i < site.terms.size(); ++i) site.terms[i].up = block + own.ups[i];
+  pool.ParallelFor(static_cast<int>(places.size()), [&](int site, int /*thread*/) {
+    PackSite(source.sites[site], places[site], round, block, adapter.sites[site]);
   });
   return adapter;
 }

@@ -260,6 +260,16 @@ HWY_INLINE void WithRows(int rows, Args&&... args) {
   Op::template Run<R>(std::forward<Args>(args)...);
 }
 
+// Calls Op::Run<count>(the first, args...) for even tiles of up to Op::kRows of a list of rows.
+template <typename Op, typename... Args>
+HWY_INLINE void WithListedRows(std::span<const int32_t> rows, const Args&... args) {
+  for (auto left = static_cast<int>(rows.size()); left > 0;) {
+    const int count = left <= Op::kRows ? left : CeilDiv(left, CeilDiv(left, Op::kRows));
+    WithRows<Op, Op::kRows>(count, rows.last(left).data(), args...);
+    left -= count;
+  }
+}
+
 }  // namespace sardine::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
