@@ -9,8 +9,9 @@
 namespace sardine::images {
 
 absl::StatusOr<chat::Image> FromBase64(std::string_view text) {
+  text = text.substr(0, text.find_last_not_of("= \t\r\n") + 1);
   std::string file;
-  if (!absl::Base64Unescape({text.data(), text.find_last_not_of("= \t\r\n") + 1}, &file)) {
+  if (!absl::Base64Unescape({text.data(), text.size()}, &file)) {
     return Invalid("is not valid base64");
   }
   return chat::Image{std::make_shared<const std::string>(std::move(file))};
@@ -22,12 +23,12 @@ absl::StatusOr<chat::Image> FromUrl(std::string_view url) {
     if (url.size() <= kMaxUrlBytes) return chat::Image{.url = std::string(url)};
     return Invalid(R"(must start with "data:", or be a URL of at most )", kMaxUrlBytes, " bytes");
   }
-  const size_t comma = url.find(',');
-  if (comma == std::string_view::npos ||
-      !absl::EndsWithIgnoreCase({url.data(), comma}, ";base64")) {
+  const std::string_view head = url.substr(0, url.find(','));
+  if (head.size() == url.size() ||
+      !absl::EndsWithIgnoreCase({head.data(), head.size()}, ";base64")) {
     return Invalid(R"(must start like "data:image/png;base64,", not )", Quote(url));
   }
-  return FromBase64(url.substr(comma + 1));
+  return FromBase64(url.substr(head.size() + 1));
 }
 
 }  // namespace sardine::images
