@@ -17,6 +17,7 @@ import checkpoints
 from adapters import random_adapter
 from admin_calls import ADMIN_KEY, AdminServer, admin_pb, admin_services, key_file
 from http_calls import call, named_events, ok, stream
+from mock_hub import MockHub
 from outside import blocks, succeed
 from paths import ROOT
 from server import FREE_PORTS, Server, environment, eventually, pb, run
@@ -172,6 +173,22 @@ def test_an_adapter_given_as_the_model_brings_its_base(server, folder):
         assert choices(own)[1:] == choices(server, model="b")[1:]
     done = run("serve", folder / "a", folder / "b", *FREE_PORTS)
     assert done.returncode == 1 and "its adapters with --lora" in done.stderr
+
+
+def test_adapters_and_their_base_come_from_the_hub(server, folder, tmp_path):
+    tuned = shutil.copytree(folder / "a", tmp_path / "tuned")
+    checkpoints.edit_json(tuned / "adapter_config.json", base_model_name_or_path="org/base")
+    with MockHub() as hub:
+        for repo, files in ("base", folder / "base"), ("a", tuned), ("b", folder / "b"):
+            hub.publish(f"org/{repo}", files)
+        env = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": ""}
+        with Server("org/a", "--lora=b=org/b", env=env | {"no_proxy": "127.0.0.1"}) as own:
+            names = {"org/a": "a", "org/base": "base", "b": "b"}
+            assert list(listed(own)) == list(names)
+            for ours, theirs in names.items():
+                reply = ok(own, "/v1/completions", PROMPT | {"model": ours})
+                expected = ok(server, "/v1/completions", PROMPT | {"model": theirs})
+                assert reply["choices"] == expected["choices"]
 
 
 def test_a_batch_ties_each_line_to_its_adapter(server, folder, tmp_path):

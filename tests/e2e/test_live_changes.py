@@ -12,10 +12,13 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import checkpoints
+import pictures
 from adapters import random_adapter
 from admin_calls import AdminServer
+from http_calls import ok, response, sent
 from process_memory import cgroup, resident_bytes
 from server import PATIENCE, Server, eventually, pb, request
+from vision_models import chat_about, save_seeing_model
 
 MIB = 1 << 20
 SIZES = {"hidden_size": 256, "intermediate_size": 1024, "max_position_embeddings": 200_000}
@@ -232,6 +235,43 @@ def test_a_pause_holds_requests_until_the_new_weights_are_there(folder, solo):
         )
 
 
+def series(server, name):
+    with sent(server, "/metrics") as connection, response(connection) as reply:
+        return float(re.search(rf"^{name}{{.*}} (.*)", reply.read().decode(), re.MULTILINE)[1])
+
+
+def test_no_encoded_picture_outlives_its_weights(tmp_path):
+    chat = {"messages": chat_about([pictures.encode(pictures.drawing(64, 48))])}
+    chat |= {"max_tokens": 4, "temperature": 0, "logprobs": True}
+
+    def ask(server):
+        reply = ok(server, "/v1/chat/completions", chat)
+        return reply["system_fingerprint"], reply["choices"]
+
+    for seed in range(2):
+        save_seeing_model("qwen3_vl", tmp_path / f"weights{seed}", seed)
+    with Server(tmp_path / "weights1") as fresh:
+        expected = ask(fresh)
+    with AdminServer(tmp_path, tmp_path / "weights0") as server:
+        assert ok(server, "/v1/models")["data"][0]["images"]
+        first = ask(server)
+        assert ask(server) == first != expected
+        assert series(server, "sardine_images_encoded_total") == 1
+        assert series(server, "sardine_image_cache_hits_total") == 1
+        server.stub.ClearCaches(pb.ClearCachesRequest())
+        assert ask(server) == first
+        server.post("/reset_encoder_cache")
+        assert ask(server) == first and series(server, "sardine_images_encoded_total") == 3
+
+        server.replace(tmp_path / "weights1")
+        assert ask(server) == expected
+        server.post("/sleep?level=2")
+        assert series(server, "sardine_asleep") == 1
+        server.post("/wake_up")
+        assert ask(server) == expected
+        assert series(server, "sardine_weight_replacements_total") == 1
+
+
 def edit_tensors(path, edit):
     tensors = load_file(path)
     edit(tensors)
@@ -277,6 +317,7 @@ DAMAGE = [
     garble_header,
     drop_a_tensor,
     reshape_a_tensor,
+    poison_the_last_layer,
     lambda folder: weights_file(folder).unlink(),
     lambda folder: [path.write_text("{") for path in folder.glob("*config.json")],
     shutil.rmtree,
@@ -298,8 +339,6 @@ def test_bad_files_change_nothing(folder, solo, tmp_path):
         for source, found in ("weights1", bad_weights), ("adapter1", bad_adapters):
             found.append(shutil.copytree(folder / source, tmp_path / f"{source}-{number}"))
             damage(found[-1])
-    bad_adapters.append(shutil.copytree(folder / "adapter1", tmp_path / "diverged"))
-    poison_the_last_layer(bad_adapters[-1])
 
     with AdminServer(folder, folder / "weights0", f"--lora=a={folder}/adapter0") as server:
         before = server.change("GetState")
