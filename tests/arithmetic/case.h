@@ -53,5 +53,6 @@ struct Case {
 std::vector<Case> ModelCases();
 std::vector<Case> SamplerCases();
 std::vector<Case> FunctionCases();
+std::vector<Case> PictureCases();
 
 }  // namespace sardine::golden

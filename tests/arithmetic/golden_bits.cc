@@ -40,7 +40,8 @@ absl::StatusOr<Lines> RunCases(const kernels::cpu::KernelSet& set, int threads, 
   const std::shared_ptr<kernels::Backend> backend =
       MakeCpuBackend(set, MadeUpTeams(threads, nodes), plans);
   Lines lines = {{"version", Cat(kernels::kArithmeticVersion)}};
-  for (const std::vector<Case>& cases : {ModelCases(), SamplerCases(), FunctionCases()}) {
+  for (const std::vector<Case>& cases :
+       {ModelCases(), SamplerCases(), FunctionCases(), PictureCases()}) {
     for (const auto& [name, run] : cases) {
       if (threads > kManyThreads && !SuitsManyThreads(name)) continue;
       Bits bits;

@@ -23,6 +23,7 @@ GOLDEN = ROOT / "tests/arithmetic/golden.txt"
 KEEPER = ROOT / "tests/arithmetic/golden.py"
 ARM_LIBRARIES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sardine/arm"
 LIBRARIES = ["backend", "base", "cache", "cpu", "files", "formats", "integer", "model", "plan"]
+LIBRARIES += ["resize", "tower"]
 TARGETS = ["golden_bits", *(f"sardine_{name}" for name in LIBRARIES)]
 
 keeper = runpy.run_path(str(KEEPER))
