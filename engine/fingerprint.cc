@@ -193,6 +193,9 @@ std::string Fingerprint(const LoadedModel& model, const std::string& weights) {
   if (OnGpu(model.info)) hash.Add(Cat(model.info.backend, "/", model.options.build_id()));
   AddSettings(model, hash);
   AddFilesBesideWeights(model.source, hash);
+  if (model.info.pictures != nullptr && model.source.templates.ok()) {
+    hash.Add(model.source.templates->for_images);
+  }
   return FingerprintOf(hash);
 }
 

@@ -87,7 +87,8 @@ absl::Status CheckSameTemplates(const text::TemplateSources& own,
   const auto same = [](const std::string& a, const std::string& b) {
     return a.empty() || b.empty() || BareTemplate(a) == BareTemplate(b);
   };
-  if (same(own.usual, served.usual) && same(own.for_tools, served.for_tools)) {
+  if (same(own.usual, served.usual) && same(own.for_tools, served.for_tools) &&
+      same(own.for_images, served.for_images)) {
     return absl::OkStatus();
   }
   return Invalid(

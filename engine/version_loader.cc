@@ -64,8 +64,8 @@ absl::Status VersionLoader::CheckText(const ModelSource& source, bool same_files
     RETURN_IF_ERROR(CheckSameGeneration(source.generation, served_.info.generation));
   }
   if (has("modules.json")) RETURN_IF_ERROR(CheckSameVectors(source.vectors, served_.info.vectors));
+  if (!same_files || source.templates.ok()) RETURN_IF_ERROR(CheckTemplates(source.templates));
   if (same_files) return absl::OkStatus();
-  RETURN_IF_ERROR(CheckTemplates(source.templates));
   if (source.tokenizer != nullptr) return CheckSameTokens(*source.tokenizer, served_.tokenizer);
   if (!HasTokenizer(folder)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const auto tokenizer, text::Tokenizer::Load(folder));
