@@ -194,7 +194,7 @@ std::string Fingerprint(const LoadedModel& model, const std::string& weights) {
   AddSettings(model, hash);
   AddFilesBesideWeights(model.source, hash);
   if (model.info.pictures != nullptr && model.source.templates.ok()) {
-    hash.Add(model.source.templates->for_images);
+    hash.Add(model.source.templates->for_images.value_or(""));
   }
   return FingerprintOf(hash);
 }

@@ -15,8 +15,13 @@ namespace sardine::engine {
 namespace {
 
 constexpr std::string_view kDraftHead = "draft head";
-// Of the host's memory that the plans leave, half or this much is for requests.
-constexpr int64_t kRequestBytes = int64_t{1} << 30;
+
+// What later weights and adapters may take of the memory that the plans leave. On the host,
+// requests may hold half of that, and the server needs room for what it cannot refuse.
+int64_t SpareOf(int64_t left, Device device) {
+  constexpr int64_t kUnrefusableBytes = int64_t{3} << 29;
+  return device == Device::kCuda ? left : std::max(left / 2 - kUnrefusableBytes, left / 16);
+}
 
 // Whether a CPU multiplies unquantized weights in int16. A reranker's scores would move by more
 // than the 0.001 that they are held to.
@@ -69,7 +74,7 @@ absl::Status Runtime::Load(std::span<Runtime* const> runtimes, std::span<const s
       needs.erase(needs.begin());
     }
     const std::scoped_lock lock(spare->mutex);
-    spare->bytes += left - (device == Device::kCpu ? std::min(left / 2, kRequestBytes) : 0);
+    spare->bytes += SpareOf(left, device);
   }
   return absl::OkStatus();
 }
@@ -311,6 +316,11 @@ absl::Status Runtime::LoadModel(int64_t available_bytes,
   std::unique_ptr<drafters::Drafter> drafter;
   if (const std::unique_ptr<DrafterSource> own = std::move(drafter_source_)) {
     ASSIGN_OR_RETURN(drafter, own->Load(limits, backend));
+  }
+  if (tower_source_ != nullptr) {
+    vision::EncoderOptions planned = tower_source_->options();
+    planned.context = info_.memory.context;
+    ASSIGN_OR_RETURN(tower_source_, TowerSource::Survey(*source_, *processor_, backend, planned));
   }
   Candidate first = {std::move(source_), std::move(tower_source_), weight_bytes_};
   weights_ = std::make_unique<ServedWeights>(

@@ -88,7 +88,7 @@ absl::Status CheckSameTemplates(const text::TemplateSources& own,
     return a.empty() || b.empty() || BareTemplate(a) == BareTemplate(b);
   };
   if (same(own.usual, served.usual) && same(own.for_tools, served.for_tools) &&
-      same(own.for_images, served.for_images)) {
+      same(own.for_images.value_or(""), served.for_images.value_or(""))) {
     return absl::OkStatus();
   }
   return Invalid(

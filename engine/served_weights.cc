@@ -214,6 +214,7 @@ void ServedWeights::DropWeights() {
 absl::Status ServedWeights::Reload(bool same) {
   const WeightsStatus before = Status();
   ASSIGN_OR_RETURN(Candidate candidate, loader_.Open(before.path));
+  if (!same) RETURN_IF_ERROR(VersionLoader::ReadThrough(candidate));
   ASSIGN_OR_RETURN(std::shared_ptr<Version> version, Load(std::move(candidate)));
   const bool changed = version->fingerprint != before.fingerprint;
   if (changed && same) {

@@ -250,5 +250,17 @@ TEST_F(LiveWeightsTest, ItWakesInEitherOrderWithItsAdapters) {
   }
 }
 
+TEST_F(LiveWeightsTest, WeightsThatHaveDivergedAreNeitherTakenNorWokenTo) {
+  Start("v0");
+  const auto first = Ask();
+  std::string file = ReadFile(PathOf("v0/model.safetensors"), 1 << 20).value();
+  folder_.Write("v0/model.safetensors", file.replace(file.size() - 4, 4, 4, '\xFF'));
+  EXPECT_THAT(Replace("v0").ToString(), testing::HasSubstr("not finite"));
+  EXPECT_EQ(Ask(), first);
+  ASSERT_TRUE(weights().Sleep(2).ok());
+  EXPECT_THAT(weights().Wake(true, true).ToString(), testing::HasSubstr("not finite"));
+  EXPECT_FALSE(weights().Status().has_weights);
+}
+
 }  // namespace
 }  // namespace sardine::engine
