@@ -85,7 +85,7 @@ class Encoder {
   // It hashes the files on the caller's thread, and decodes and encodes on its own.
   virtual void Encode(EncodeRequest request) = 0;
   // Of one tenant, or of all. Vectors that are in use stay with their users.
-  virtual void ClearCache(std::optional<uint64_t> tenant = {}) = 0;
+  virtual void ClearCache(std::optional<uint64_t> tenant) = 0;
   virtual EncoderStats Stats() const = 0;
 };
 

@@ -46,8 +46,8 @@ struct TowerWeights {
   std::vector<Merger> mergers;
 };
 
-// The layers' products are rounded to `quantization`, and the others only to int16. What has been loaded stays in `weights` even
-// if it fails, for the caller to free when the device allows.
+// The layers' products are rounded to `quantization`, and the others only to int16. What has been
+// loaded stays in `weights` even if it fails, for the caller to free when the device allows.
 absl::Status LoadTowerWeights(const TowerConfig& config, model::Tensors& tensors,
                               kernels::WeightStore& store, kernels::Quantization quantization,
                               TowerWeights& weights);

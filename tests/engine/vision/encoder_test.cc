@@ -161,7 +161,7 @@ TEST_F(EncoderTest, AScopeFindsOnlyItsOwnAndATenantClearsOnlyItsOwn) {
   encoder->ClearCache(1);
   EXPECT_EQ(cuts_after(2), 2);
   EXPECT_EQ(cuts_after(1), 3);
-  encoder->ClearCache();
+  encoder->ClearCache({});
   EXPECT_TRUE(Eventually([this] { return encoder->Stats().cached_bytes == 0; }));
 }
 
@@ -170,7 +170,7 @@ TEST_F(EncoderTest, EqualPicturesInFlightAreEncodedOnceEvenIfTheFirstToAskLeaves
   turns.Allow(0);
   std::atomic<bool> left = false;
   const Picture picture = MadeUpPicture(6, 6, 1);
-  const auto first = Send(*encoder, {.pictures = {picture}, .ended = [&] { return left.load(); }});
+  Send(*encoder, {.pictures = {picture}, .ended = [&] { return left.load(); }});
   auto second = Ask({picture, picture}, 1);
   RunParts(2);
   left = true;
@@ -198,7 +198,7 @@ TEST_F(EncoderTest, EvictsTheLeastRecentlyUsed) {
 TEST_F(EncoderTest, NewWorkWaitsForVectorsInUseEvenOnceTheyAreCleared) {
   Load(/*context=*/30);
   Insets held = Ask({MadeUpPicture(4, 5, 1)}).get();
-  encoder->ClearCache();
+  encoder->ClearCache({});
   std::atomic<int> looks = 0;
   std::atomic<int> starts = 0;
   auto waiting = Send(*encoder, {.pictures = {MadeUpPicture(4, 5, 2)},
@@ -238,9 +238,9 @@ TEST_F(EncoderTest, AViewKeepsItsBitsWhenThoseBesideItAreDropped) {
   Load();
   const std::vector<float> alone = Vectors({MadeUpPicture(5, 3, 2)});
   for (const int parts : {1, 4, 9, 15, 25}) {
-    encoder->ClearCache();
+    encoder->ClearCache({});
     turns.Allow(0);
-    auto blocker = Ask({MadeUpPicture(1, 1, 9)});
+    Ask({MadeUpPicture(1, 1, 9)});  // The others are packed while it waits.
     RunParts(0);
     const int cuts = processor.cuts();
     std::atomic<bool> left = false;
@@ -309,7 +309,7 @@ TEST_F(EncoderTest, NumbersThatAreNotFiniteFailOnlyTheirPictureAndAreNotCached) 
   for (int round = 0; round < 2; ++round) {
     encoder->ClearCache(0);
     turns.Allow(0);
-    auto blocker = Ask({MadeUpPicture(1, 1, 9)});
+    Ask({MadeUpPicture(1, 1, 9)});  // The others are packed while it waits.
     RunParts(0);
     auto poisoned = Ask({PoisonedPicture()}, 1);
     auto beside = Ask({MadeUpPicture(3, 2, 1)});
@@ -403,7 +403,7 @@ TEST_F(EncoderTest, ManyThreadsGetTheBitsThatTheyWouldAlone) {
   for (int tenant = 0; tenant < 6; ++tenant) threads.emplace_back(client, tenant);
   for (std::thread& thread : threads) thread.join();
   EXPECT_TRUE(Eventually([this] {
-    encoder->ClearCache();
+    encoder->ClearCache({});
     return encoder->Stats().cached_bytes == 0;
   }));
 }
