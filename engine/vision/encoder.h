@@ -86,6 +86,7 @@ class Encoder {
   virtual void Encode(EncodeRequest request) = 0;
   // Of one tenant, or of all. Vectors that are in use stay with their users.
   virtual void ClearCache(std::optional<uint64_t> tenant) = 0;
+  void ClearCache() { ClearCache(std::nullopt); }
   virtual EncoderStats Stats() const = 0;
 };
 
