@@ -115,8 +115,8 @@ def test_weights_are_replaced_50_times_under_load(folder, solo):
             for number in range(1, 51):
                 await_answer(replace_in_turn(server, folder, number))
                 memory.append(resident_bytes(server))
-        # An old version may still be loaded at any one moment.
-        assert min(memory[-10:]) - min(memory[5:15]) < WEIGHT_BYTES, memory
+        # An old version is freed a moment after its last request has ended.
+        eventually(lambda: resident_bytes(server) - min(memory[5:15]) < WEIGHT_BYTES)
         state = server.change("GetState")
         assert (state.replacements, state.weight_version) == (50, "step 50")
         assert server.stub.GetModelInfo(pb.GetModelInfoRequest()).weight_version == "step 50"
