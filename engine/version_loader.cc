@@ -39,7 +39,9 @@ VersionLoader::VersionLoader(Served served, model::ModelLimits limits, const Can
       base_{first.source->config.names, std::move(sites), first.source->folder.empty()},
       text_digest_(TextFilesDigest(*first.source)),
       templates_(first.source->templates.value_or(text::TemplateSources())) {
-  if (first.tower != nullptr) tower_ = first.tower->options();
+  if (first.tower == nullptr) return;
+  tower_ = first.tower->options();
+  tower_shape_ = first.tower->needs().shape;
 }
 
 std::optional<DType> VersionLoader::OperandType() const {
@@ -85,7 +87,8 @@ absl::Status VersionLoader::SurveyTower(Candidate& candidate) const {
   }
   ASSIGN_OR_RETURN(candidate.tower, TowerSource::Survey(*candidate.source, served, served_.backend,
                                                         tower_.value_or(vision::EncoderOptions())));
-  return absl::OkStatus();
+  if (candidate.tower->needs().shape == tower_shape_) return absl::OkStatus();
+  return Invalid("it differs from the model that is served in its vision tower");
 }
 
 absl::StatusOr<Candidate> VersionLoader::Open(const std::filesystem::path& path) const {

@@ -82,6 +82,7 @@ class VersionLoader {
   const std::string text_digest_;
   const text::TemplateSources templates_;
   std::optional<vision::EncoderOptions> tower_;
+  std::string tower_shape_;
 };
 
 }  // namespace sardine::engine

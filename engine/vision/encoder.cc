@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -28,7 +29,7 @@ constexpr std::chrono::milliseconds kLookEvery(10);
 struct TowerPlan {
   TowerConfig config;
   std::vector<int32_t> lanes;  // The most patches of a view in each, rising.
-  int64_t cache_bytes = 0;
+  int64_t tenant_bytes = 0;
 };
 
 absl::StatusOr<TowerPlan> PlanTower(const Json& json, const Processor& processor,
@@ -49,9 +50,35 @@ absl::StatusOr<TowerPlan> PlanTower(const Json& json, const Processor& processor
     plan.lanes.push_back(std::max(plan.lanes.back() / 4, kChunkRows));
   }
   std::ranges::reverse(plan.lanes);
-  plan.cache_bytes = std::max(options.cache_bytes,
-                              options.context * config.TokenFloats() * int64_t{sizeof(float)});
+  plan.tenant_bytes = std::max(options.cache_bytes,
+                               options.context * config.TokenFloats() * int64_t{sizeof(float)});
   return plan;
+}
+
+// All but the names, which follow from the family, and floats by their bits.
+std::string ShapeOf(const TowerConfig& c) {
+  std::string shape;
+  const auto add = [&shape](auto... values) {
+    ((shape += Cat(std::bit_cast<uint64_t>(static_cast<double>(values)), " ")), ...);
+  };
+  const auto add_norm = [&add](const model::NormConfig& norm) {
+    add(norm.epsilon, norm.centered, norm.bias, norm.adds_one);
+  };
+  add(c.width, c.intermediate, c.layers, c.heads, c.kv_heads, c.head_dim, c.attention_scale,
+      static_cast<int>(c.activation), c.gated(), c.bias, c.clipped, c.hidden);
+  add_norm(c.norms);
+  add(c.patch.side, c.patch.frames, c.patch.channels_last, c.patch.centered, c.patch.bias);
+  add(static_cast<int>(c.positions.kind), c.positions.side, static_cast<int>(c.rotation), c.theta,
+      c.merge, c.window, c.windowed.size());
+  for (const bool windowed : c.windowed) add(windowed);
+  for (const MergerConfig& merger : c.mergers) {
+    add(merger.after_layer, merger.pools, merger.scale, merger.standardization[0].empty(),
+        merger.hidden.empty(), merger.bias, merger.patch_norm.has_value(),
+        merger.token_norm.has_value());
+    if (merger.patch_norm) add_norm(merger.patch_norm->config);
+    if (merger.token_norm) add_norm(merger.token_norm->config);
+  }
+  return shape;
 }
 
 std::string KeyOf(std::string_view file, uint64_t scope) {
@@ -73,7 +100,7 @@ class TowerEncoder final : public Encoder {
         processor_(processor),
         backend_(backend),
         options_(std::move(options)),
-        queue_(plan_.config, plan_.lanes, plan_.cache_bytes) {
+        queue_(plan_.config, plan_.lanes, options_.cache_bytes, plan_.tenant_bytes) {
     for (const int32_t patches : plan_.lanes) {
       device_->lanes.push_back({PackMemory(plan_.config, patches, options_.kv_dtype)});
     }
@@ -246,7 +273,7 @@ class TowerEncoder final : public Encoder {
     const QueuedRequests replies = queue_.Settle();
     if (!queue_.empty()) wake_.notify_all();
     if (!busy && replies.empty() && requests.empty() && !stopping_) {
-      if (queue_.empty()) {
+      if (queue_.empty() && !queue_.IsOverfull()) {
         wake_.wait(lock);
       } else {
         wake_.wait_for(lock, kLookEvery);
@@ -340,7 +367,8 @@ absl::StatusOr<EncoderNeeds> Encoder::Survey(const Json& config, const Processor
   }
   return EncoderNeeds{.weight_bytes = store.bytes(),
                       .work_bytes = work_bytes,
-                      .cache_bytes = plan.cache_bytes + PositionBytes(weights)};
+                      .cache_bytes = options.cache_bytes + PositionBytes(weights),
+                      .shape = ShapeOf(tower)};
 }
 
 absl::StatusOr<std::unique_ptr<Encoder>> Encoder::Load(

@@ -45,7 +45,8 @@ struct EncoderOptions {
   DType kv_dtype = DType::kF32;
   int32_t hidden = 0;   // The language model's.
   int32_t context = 0;  // No prompt has more tokens.
-  // For vectors, those in use included. It is raised to what one prompt can need.
+  // Vectors that are not in use are evicted while all together take more. Each tenant may have as
+  // much in use, or what one prompt can need if that is more.
   int64_t cache_bytes = 0;
   double part_seconds = 0.05;  // How long one turn on the device should take.
   kernels::DeviceTurn take_turn;
@@ -62,7 +63,8 @@ struct EncoderStats {
 struct EncoderNeeds {
   int64_t weight_bytes = 0;
   int64_t work_bytes = 0;   // On the device.
-  int64_t cache_bytes = 0;  // On the host.
+  int64_t cache_bytes = 0;  // On the heap, while no vector is in use.
+  std::string shape;        // Equal only for towers that are alike in all but their weights.
 };
 
 // Thread-safe.

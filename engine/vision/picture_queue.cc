@@ -19,8 +19,12 @@ constexpr int kMostDecoded = 4;
 }  // namespace
 
 PictureQueue::PictureQueue(const TowerConfig& config, std::vector<int32_t> lanes,
-                           int64_t cache_bytes)
-    : config_(config), lanes_(std::move(lanes)), cache_(cache_bytes), packing_(lanes_.size()) {}
+                           int64_t cache_bytes, int64_t tenant_bytes)
+    : config_(config),
+      lanes_(std::move(lanes)),
+      tenant_bytes_(tenant_bytes),
+      cache_(cache_bytes),
+      packing_(lanes_.size()) {}
 
 int64_t PictureQueue::BytesOf(const Picture& picture) const {
   int64_t tokens = 0;
@@ -28,11 +32,12 @@ int64_t PictureQueue::BytesOf(const Picture& picture) const {
   return tokens * config_.TokenFloats() * int64_t{sizeof(float)};
 }
 
-int64_t PictureQueue::MissingBytes(const QueuedRequest& request) const {
+int64_t PictureQueue::BytesToLend(const QueuedRequest& request) const {
   std::set<std::string_view> seen;
   int64_t bytes = 0;
   for (size_t i = 0; i < request.keys.size(); ++i) {
-    if (cache_.Find(request.keys[i]) != nullptr) continue;
+    const std::shared_ptr<Encoding> found = cache_.Find(request.keys[i]);
+    if (found != nullptr && VectorCache::IsLent(*found, request.request.tenant)) continue;
     if (seen.insert(request.keys[i]).second) bytes += BytesOf(request.request.pictures[i]);
   }
   return bytes;
@@ -43,39 +48,13 @@ void PictureQueue::Add(std::shared_ptr<QueuedRequest> request) {
   waiting_.push_back(std::move(request));
 }
 
-// Each tenant's first request, but for a tenant whose unfinished work would pass half of the room.
-PictureQueue::RequestList::iterator PictureQueue::NextInLine() {
-  std::map<uint64_t, int64_t> unfinished;
-  for (const auto& request : admitted_) unfinished[request->request.tenant] += request->own_bytes;
-  std::set<uint64_t> seen;
-  auto best = waiting_.end();
-  for (auto place = waiting_.begin(); place != waiting_.end(); ++place) {
-    const uint64_t tenant = (*place)->request.tenant;
-    if (!seen.insert(tenant).second) continue;
-    const int64_t held = unfinished[tenant];
-    if (held > 0 && held + MissingBytes(**place) > cache_.capacity() / 2) continue;
-    if (best == waiting_.end() ||
-        admitting_.Wait(tenant) < admitting_.Wait((*best)->request.tenant)) {
-      best = place;
-    }
-  }
-  return best;
-}
-
-bool PictureQueue::Admit(RequestList::iterator place) {
+void PictureQueue::Admit(RequestList::iterator place) {
   QueuedRequest& request = **place;
   // Those that it will use must not make room for the others.
-  const auto want_cached = [&](int change) {
-    for (const std::string& key : request.keys) {
-      if (const auto found = cache_.Find(key)) found->wanted += change;
-    }
-  };
-  const int64_t missing = MissingBytes(request);
-  want_cached(1);
-  const bool fits = missing == 0 || cache_.MakeRoom(missing);
-  want_cached(-1);
-  if (!fits) return false;
-  request.own_bytes = missing;
+  std::vector<std::shared_ptr<float>> kept;
+  for (const std::string& key : request.keys) {
+    if (const auto found = cache_.Find(key)) kept.push_back(found->vectors);
+  }
   for (size_t i = 0; i < request.keys.size(); ++i) {
     std::shared_ptr<Encoding> encoding = cache_.Find(request.keys[i]);
     if (encoding != nullptr) {
@@ -85,10 +64,10 @@ bool PictureQueue::Admit(RequestList::iterator place) {
       encoding = Start(request, i);
     }
     ++encoding->wanted;
+    request.loans.push_back(cache_.Lend(*encoding, request.request.tenant));
     request.encodings.push_back(std::move(encoding));
   }
   admitted_.splice(admitted_.end(), waiting_, place);
-  return true;
 }
 
 std::shared_ptr<Encoding> PictureQueue::Start(const QueuedRequest& request, size_t index) {
@@ -103,6 +82,7 @@ std::shared_ptr<Encoding> PictureQueue::Start(const QueuedRequest& request, size
     encoding->unpacked_rows += view.patches();
   }
   unfinished_.push_back(encoding);
+  cache_.Trim(encoding->bytes);
   if (!cache_.Add(encoding)) Fail(*encoding, Busy("the server is out of memory"), false);
   return encoding;
 }
@@ -122,14 +102,15 @@ bool PictureQueue::SetReply(QueuedRequest& request) const {
   }
   if (!ready) return false;
   std::vector<kernels::Inset> insets;
-  for (const auto& encoding : request.encodings) {
-    const float* next = encoding->vectors.get();
+  for (size_t picture = 0; picture < request.encodings.size(); ++picture) {
+    const std::shared_ptr<Encoding>& encoding = request.encodings[picture];
+    const float* next = request.loans[picture].get();
     for (size_t i = 0; i < encoding->views.size(); ++i) {
       const View& view = encoding->views[i];
       insets.push_back({.rows = view.token_rows,
                         .columns = view.token_columns,
                         .key = Cat(encoding->key.substr(0, kDigestBytes), i),
-                        .vectors = {encoding->vectors, next},
+                        .vectors = {request.loans[picture], next},
                         .depth = static_cast<int32_t>(config_.mergers.size())});
       next += view.tokens() * config_.TokenFloats();
     }
@@ -139,6 +120,7 @@ bool PictureQueue::SetReply(QueuedRequest& request) const {
 }
 
 void PictureQueue::Release(QueuedRequest& request) {
+  request.loans.clear();
   for (const auto& encoding : std::exchange(request.encodings, {})) {
     if (--encoding->wanted == 0) Fail(*encoding, absl::CancelledError(), false);
   }
@@ -155,16 +137,21 @@ QueuedRequests PictureQueue::Settle() {
     });
   };
   take_replies();
-  for (auto next = NextInLine(); next != waiting_.end(); next = NextInLine()) {
-    const uint64_t tenant = (*next)->request.tenant;
-    if (!Admit(next)) break;
-    admitting_.last = tenant;
-  }
+  // Only a request that takes no more room passes one of its tenant's that waits.
+  std::set<uint64_t> full;
   for (auto place = waiting_.begin(); place != waiting_.end();) {
     const auto own = place++;
-    if (MissingBytes(**own) == 0) Admit(own);
+    const uint64_t tenant = (*own)->request.tenant;
+    const int64_t lent = cache_.LentBytes(tenant);
+    const int64_t more = BytesToLend(**own);
+    if (more == 0 || (!full.contains(tenant) && lent + more <= tenant_bytes_)) {
+      Admit(own);
+    } else {
+      full.insert(tenant);
+    }
   }
   take_replies();
+  cache_.Trim(0);
   return replies;
 }
 

@@ -21,7 +21,7 @@ struct QueuedRequest {
   EncodeRequest request;
   std::vector<std::string> keys;  // By picture: its file's digest, and then the cache scope.
   std::vector<std::shared_ptr<Encoding>> encodings;  // By picture, once it has room.
-  int64_t own_bytes = 0;                             // Of those that it added.
+  std::vector<std::shared_ptr<const float>> loans;   // Of their vectors.
   bool started = false;
   absl::StatusOr<std::vector<kernels::Inset>> reply = absl::UnknownError("");
 };
@@ -38,10 +38,12 @@ struct PackOrder {
 // picture never waits for a much larger one to finish.
 class PictureQueue {
  public:
-  // `lanes` has the most patches of a view in each, rising.
-  PictureQueue(const TowerConfig& config, std::vector<int32_t> lanes, int64_t cache_bytes);
+  // `lanes` has the most patches of a view in each, rising. A tenant's requests wait while it
+  // would have more than `tenant_bytes` of vectors in use, whatever other tenants have.
+  PictureQueue(const TowerConfig& config, std::vector<int32_t> lanes, int64_t cache_bytes,
+               int64_t tenant_bytes);
 
-  // Its vectors must fit in the cache, and each of its views in a lane.
+  // Its vectors must fit in `tenant_bytes`, and each of its views in a lane.
   void Add(std::shared_ptr<QueuedRequest> request);
   // Forgets one, if it is still here, and drops the work that only it wanted.
   void End(const std::shared_ptr<QueuedRequest>& request);
@@ -51,6 +53,9 @@ class PictureQueue {
   QueuedRequests TakeStarted();
   QueuedRequests Requests() const;
   bool empty() const { return waiting_.empty() && admitted_.empty(); }
+
+  // Whether Settle will have something to evict once it is no longer in use.
+  bool IsOverfull() const { return cache_.IsOverfull(); }
 
   // Null if none may be decoded now.
   std::shared_ptr<Encoding> TakeToDecode();
@@ -78,9 +83,8 @@ class PictureQueue {
   };
 
   int64_t BytesOf(const Picture& picture) const;
-  int64_t MissingBytes(const QueuedRequest& request) const;
-  RequestList::iterator NextInLine();
-  bool Admit(RequestList::iterator place);
+  int64_t BytesToLend(const QueuedRequest& request) const;
+  void Admit(RequestList::iterator place);
   std::shared_ptr<Encoding> Start(const QueuedRequest& request, size_t index);
   bool SetReply(QueuedRequest& request) const;
   void Release(QueuedRequest& request);
@@ -88,11 +92,11 @@ class PictureQueue {
 
   const TowerConfig& config_;
   const std::vector<int32_t> lanes_;
+  const int64_t tenant_bytes_;
   VectorCache cache_;
   RequestList waiting_;  // For room. These three are in the order of arrival.
   RequestList admitted_;
   std::list<std::shared_ptr<Encoding>> unfinished_;
-  Rota admitting_;
   Rota decoding_;
   std::vector<Rota> packing_;  // By lane.
   int64_t encoded_ = 0;

@@ -1,6 +1,8 @@
 #include "engine/vision/vector_cache.h"
 
-#include <cstdlib>
+#include <utility>
+
+#include "base/out_of_memory.h"
 
 namespace sardine::vision {
 namespace {
@@ -21,28 +23,49 @@ void VectorCache::Touch(const std::string& key) {
   order_.splice(order_.end(), order_, index_.at(key));
 }
 
-bool VectorCache::MakeRoom(int64_t bytes) {
-  const int64_t excess = this->bytes() + bytes - capacity_;
-  int64_t idle = 0;
-  auto end = order_.begin();
-  for (; idle < excess && end != order_.end(); ++end) {
-    if (IsIdle(**end)) idle += (*end)->bytes;
-  }
-  if (idle < excess) return false;
-  for (auto entry = order_.begin(); entry != end;) {
-    entry = IsIdle(**entry) ? Erase(entry) : std::next(entry);
-  }
-  return true;
+std::shared_ptr<const float> VectorCache::Lend(Encoding& encoding, uint64_t tenant) {
+  std::weak_ptr<const float>& known = encoding.loans[tenant];
+  if (std::shared_ptr<const float> loan = known.lock()) return loan;
+  std::shared_ptr<std::atomic<int64_t>>& lent = lent_[tenant];
+  if (lent == nullptr) lent = std::make_shared<std::atomic<int64_t>>(0);
+  *lent += encoding.bytes;
+  // A deleter lasts as long as the weak pointer does, so it lets go by itself.
+  std::shared_ptr<const float> loan(
+      encoding.vectors.get(),
+      [vectors = encoding.vectors, lent, size = encoding.bytes](const float* /*first*/) mutable {
+        vectors.reset();
+        *lent -= size;
+      });
+  known = loan;
+  return loan;
 }
 
-// They have their own place in the memory plan, so they stay out of the heap that `new` counts.
+bool VectorCache::IsLent(const Encoding& encoding, uint64_t tenant) {
+  const auto found = encoding.loans.find(tenant);
+  return found != encoding.loans.end() && !found->second.expired();
+}
+
+int64_t VectorCache::LentBytes(uint64_t tenant) const {
+  const auto found = lent_.find(tenant);
+  return found == lent_.end() ? 0 : found->second->load();
+}
+
+void VectorCache::Trim(int64_t bytes) {
+  for (auto entry = order_.begin(); entry != order_.end() && this->bytes() + bytes > capacity_;) {
+    entry = IsIdle(**entry) ? Erase(entry) : std::next(entry);
+  }
+  std::erase_if(lent_, [](const auto& entry) { return entry.second.use_count() == 1; });
+}
+
+// No memory plan counts them, so they are refused at the heap's limit like any request's memory.
 bool VectorCache::Add(const std::shared_ptr<Encoding>& encoding) {
   const int64_t size = encoding->bytes;
-  auto* const floats = static_cast<float*>(std::malloc(size));
-  if (floats == nullptr) return false;
+  const absl::StatusOr<void*> block = CatchOutOfMemory(
+      [size]() -> absl::StatusOr<void*> { return ::operator new(static_cast<size_t>(size)); });
+  if (!block.ok()) return false;
   *bytes_ += size;
-  encoding->vectors.reset(floats, [bytes = bytes_, size](float* block) {
-    std::free(block);
+  encoding->vectors.reset(static_cast<float*>(*block), [bytes = bytes_, size](float* floats) {
+    ::operator delete(floats);
     *bytes -= size;
   });
   index_[encoding->key] = order_.insert(order_.end(), encoding);

@@ -1,9 +1,10 @@
-// The vectors of pictures, within a limit that counts those in use too.
+// The vectors of pictures, and how many bytes of them each tenant has in use.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 #include <list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -22,7 +23,8 @@ struct Encoding {
   std::string key;
   uint64_t tenant = 0;  // The first to ask for it.
   std::vector<View> views;
-  std::shared_ptr<float> vectors;  // View after view.
+  std::shared_ptr<float> vectors;                        // View after view.
+  std::map<uint64_t, std::weak_ptr<const float>> loans;  // By tenant.
   int64_t bytes = 0;
   State state = State::kWaiting;
   int wanted = 0;  // By so many pictures of requests that have had no reply.
@@ -45,7 +47,7 @@ class VectorCache {
  public:
   explicit VectorCache(int64_t capacity) : capacity_(capacity) {}
 
-  int64_t capacity() const { return capacity_; }
+  bool IsOverfull() const { return bytes() > capacity_; }
   // Of all vectors that exist, listed or not.
   int64_t bytes() const { return bytes_->load(); }
 
@@ -54,9 +56,14 @@ class VectorCache {
   // Makes it the last to be evicted.
   void Touch(const std::string& key);
 
-  // Evicts what nobody wants or holds until so many more bytes fit, or nothing if they would not.
-  bool MakeRoom(int64_t bytes);
-  // Gives it its `bytes` of vectors, and lists it. False if the system has no memory.
+  // Its vectors, which count as the tenant's until the last copy of any of its loans is gone.
+  std::shared_ptr<const float> Lend(Encoding& encoding, uint64_t tenant);
+  static bool IsLent(const Encoding& encoding, uint64_t tenant);
+  int64_t LentBytes(uint64_t tenant) const;
+
+  // Evicts what nobody wants or holds, until so many more bytes would fit or there is no more such.
+  void Trim(int64_t bytes);
+  // Gives it its `bytes` of vectors, and lists it. False if the heap has no room.
   bool Add(const std::shared_ptr<Encoding>& encoding);
   // These only unlist.
   void Remove(const Encoding& encoding);
@@ -69,6 +76,7 @@ class VectorCache {
 
   const int64_t capacity_;
   const std::shared_ptr<std::atomic<int64_t>> bytes_ = std::make_shared<std::atomic<int64_t>>(0);
+  std::map<uint64_t, std::shared_ptr<std::atomic<int64_t>>> lent_;  // Bytes, by tenant.
   Order order_;  // The least recently used first.
   std::unordered_map<std::string, Order::iterator> index_;
 };

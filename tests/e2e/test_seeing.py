@@ -12,7 +12,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 import pictures
 from checkpoints import VOCABULARY
-from http_calls import ok
+from http_calls import ok, response, sent
 from server import PATIENCE, Server, pb
 from test_families import TOLERANCE
 from vision_models import MODELS, chat_about, inputs_of, save_seeing_model
@@ -124,6 +124,26 @@ def test_two_pictures_under_one_prompt_share_no_prefix(seeing):
     assert other.usage.cached_tokens <= prompt.index(model.config.image_token_id)
     assert again.usage.cached_tokens > len(prompt) - len(after)
     assert one.choices != other.choices == again.choices == alone.choices
+
+
+def test_new_weights_must_have_the_same_tower(tmp_path):
+    save_seeing_model("qwen2_5_vl", tmp_path / "served")
+    save_seeing_model("qwen2_5_vl", tmp_path / "same", seed=1)
+    save_seeing_model("qwen2_5_vl", tmp_path / "other", tower={"window_size": 32})
+    (tmp_path / "key").write_text("k" * 32)
+    with Server(tmp_path / "served", "--admin-key-file", tmp_path / "key") as server:
+
+        def replace(name):
+            body, key = {"model_path": str(tmp_path / name)}, f"Authorization: Bearer {'k' * 32}"
+            with sent(server, "/update_weights_from_disk", body, key) as s, response(s) as reply:
+                return reply.status, reply.read().decode()
+
+        before = ask(server, [user(FILES[0])]).choices
+        status, message = replace("other")
+        assert status == 400 and "served in its vision tower" in message
+        assert ask(server, [user(FILES[0])]).choices == before
+        assert replace("same")[0] == 200
+        assert ask(server, [user(FILES[0])]).choices != before
 
 
 def sign(width, height, shape, colour, words):

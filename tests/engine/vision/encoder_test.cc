@@ -83,9 +83,10 @@ bool IsReady(const std::future<Insets>& reply) {
 class EncoderTest : public testing::Test {
  protected:
   // Each part is one short step.
-  void Load(int32_t context = 2000) {
+  void Load(int32_t context = 2000, std::optional<int32_t> cached_tokens = {}) {
     const EncoderOptions options = {.hidden = kMadeUpHidden,
                                     .context = context,
+                                    .cache_bytes = cached_tokens.value_or(context) * kTokenBytes,
                                     .part_seconds = 0,
                                     .take_turn = [this](const auto& work) {
                                       turns.Pass();
@@ -210,6 +211,29 @@ TEST_F(EncoderTest, NewWorkWaitsForVectorsInUseEvenOnceTheyAreCleared) {
   EXPECT_OK(waiting.get());
   EXPECT_EQ(starts, 1);
   encoder.reset();
+}
+
+TEST_F(EncoderTest, OnlyVectorsInUseGoPastTheCachesSize) {
+  Load(/*context=*/2000, /*cached_tokens=*/25);
+  std::vector<Insets> held;
+  held.reserve(8);
+  for (int seed = 0; seed < 8; ++seed) held.push_back(Ask({MadeUpPicture(2, 5, seed)}).get());
+  EXPECT_EQ(encoder->Stats().cached_bytes, 80 * kTokenBytes);
+  held.clear();
+  EXPECT_TRUE(Eventually([this] { return encoder->Stats().cached_bytes == 20 * kTokenBytes; }));
+}
+
+TEST_F(EncoderTest, WhatOneTenantHoldsLeavesAnotherAllItsRoom) {
+  Load(/*context=*/30);
+  const Picture shared = MadeUpPicture(5, 6, 1);
+  EXPECT_OK(Ask({shared}, 2).get());
+  Insets held = Ask({shared}, 1).get();
+  auto waiting = Ask({MadeUpPicture(1, 1, 2)}, 1);
+  EXPECT_OK(Ask({shared}, 1).get());
+  EXPECT_OK(Ask({MadeUpPicture(5, 6, 3)}, 2).get());
+  EXPECT_FALSE(IsReady(waiting));
+  held->clear();
+  EXPECT_OK(waiting.get());
 }
 
 TEST_F(EncoderTest, RefusesWhatCouldNeverFit) {
@@ -395,13 +419,13 @@ TEST_F(EncoderTest, ManyThreadsGetTheBitsThatTheyWouldAlone) {
       std::vector<float> wanted = alone[first];
       wanted.insert(wanted.end(), alone[second].begin(), alone[second].end());
       EXPECT_EQ(VectorsOf(insets), wanted);
-      EXPECT_LE(encoder->Stats().cached_bytes, 60 * kTokenBytes);
     }
   };
   std::vector<std::thread> threads;
   threads.reserve(6);
   for (int tenant = 0; tenant < 6; ++tenant) threads.emplace_back(client, tenant);
   for (std::thread& thread : threads) thread.join();
+  EXPECT_TRUE(Eventually([this] { return encoder->Stats().cached_bytes <= 60 * kTokenBytes; }));
   EXPECT_TRUE(Eventually([this] {
     encoder->ClearCache({});
     return encoder->Stats().cached_bytes == 0;
