@@ -59,9 +59,9 @@ class StoredTexts {
         backend_->Allocate(in->count, spec_.heads * spec_.head_dim, operands).value();
     RunStep(
         *backend_, [&] { backend_->Attend(in, opens ? 1 : 0, {cache_.get()}, out); }, batch, specs);
-    std::vector<std::vector<float>> outputs;
+    std::vector<std::vector<float>> outputs(batch.sequences());
     for (int i = 0; i < batch.sequences(); ++i) {
-      outputs.push_back(backend_->Read(out->Slice(batch.cu_seqlens[i], batch.QueryLength(i))));
+      outputs[i] = backend_->Read(out->Slice(batch.cu_seqlens[i], batch.QueryLength(i)));
     }
     return outputs;
   }

@@ -61,8 +61,7 @@ struct BlockPass {
   int pairs;
   bool resume;  // Whether `sums` holds the result of the blocks before.
   float* sums;
-  Lookahead ahead;     // Each step asks it once.
-  FetchList* fetches;  // And this, unless it is null.
+  Lookahead ahead;  // Each step asks it once.
 };
 
 inline constexpr int64_t kPairBytes = kPanelWidth * 2 * sizeof(int16_t);
@@ -93,12 +92,12 @@ HWY_INLINE void AddScaledSums(const Int16Tile<Vnni, R, C>& tile, const std::byte
 }
 
 template <bool Vnni, int R, int Panels, bool Fetches>
-HWY_NOINLINE void RunBlock(BlockPass& given) {
+HWY_NOINLINE void RunBlock(BlockPass& given, FetchList* list) {
   BlockPass pass = given;  // A copy, which the stores cannot change.
   for (; pass.tiles > 0; --pass.tiles) {
     Int16Tile<Vnni, R, 2 * Panels> tile;
     const std::byte* weights = pass.weights;
-    FetchList::Part fetches = Fetches ? pass.fetches->Take(pass.pairs) : FetchList::Part();
+    FetchList::Part fetches = Fetches ? list->Take(pass.pairs) : FetchList::Part();
     const int16_t* const end = pass.in->values + 2 * pass.pairs;
     for (const int16_t* in = pass.in->values; in < end; in += 2, weights += kPairBytes) {
       pass.ahead.Ask<kPairBytes, kAheadLocality>();
@@ -124,36 +123,31 @@ inline constexpr int kStreamedRows = 48;
 inline constexpr int kTallRows = std::min(8, kSums / 2);
 inline constexpr int kWidePanels = PanelsFor(kTileRows);
 
-template <bool Vnni>
+template <bool Vnni, bool Fetches>
 struct BlockOverPanels {
   template <int R>
-  static void Run(BlockPass& pass, int panels) {
+  static void Run(BlockPass& pass, int panels, FetchList* list) {
     if constexpr (R == kTileRows || R == kTileRows - 1) {
-      if (panels > 1) return Over<R, kWidePanels>(pass);
+      if (panels > 1) return RunBlock<Vnni, R, kWidePanels, Fetches>(pass, list);
     }
-    Over<R, 1>(pass);
-  }
-
-  template <int R, int Panels>
-  static HWY_INLINE void Over(BlockPass& pass) {
-    if (pass.fetches != nullptr) return RunBlock<Vnni, R, Panels, true>(pass);
-    RunBlock<Vnni, R, Panels, false>(pass);
+    RunBlock<Vnni, R, 1, Fetches>(pass, list);
   }
 };
 
 // All of a task's rows, in even tiles: 20 are 7, 7 and 6.
-template <bool Vnni>
-HWY_INLINE void RunRows(BlockPass pass, int rows, int tiles, int panels) {
+template <bool Vnni, bool Fetches>
+HWY_INLINE void RunRows(BlockPass pass, int rows, int tiles, int panels, FetchList* list) {
+  using Tiles = BlockOverPanels<Vnni, Fetches>;
   static_assert(kWidePanels <= 2 && kStreamedRows >= kTileRows * kTileRows);
   const int height = rows / tiles;
   pass.tiles = rows % tiles;
-  if (pass.tiles > 0) WithRows<BlockOverPanels<Vnni>, kTallRows>(height + 1, pass, panels);
+  if (pass.tiles > 0) WithRows<Tiles, kTallRows>(height + 1, pass, panels, list);
   const int done = pass.tiles * (height + 1);
   pass.in += done;
   pass.in_scales += done;
   pass.sums += done * kMatmulTaskColumns;
   pass.tiles = tiles - pass.tiles;
-  WithRows<BlockOverPanels<Vnni>, kTallRows>(height, pass, panels);
+  WithRows<Tiles, kTallRows>(height, pass, panels, list);
 }
 
 // Adds each row's outliers to its sums.
@@ -183,8 +177,9 @@ HWY_NOINLINE void AddOutliers(const MatmulTask& task, Int16Rows in) {
   }
 }
 
-template <bool Vnni>
-void MultiplyInt16(const MatmulTask& task, Int16Rows in) {
+// Fills task.sums. If it `Fetches`, it goes through the task's list on the way.
+template <bool Vnni, bool Fetches>
+HWY_NOINLINE void SumInt16Panels(const MatmulTask& task, Int16Rows in) {
   const PackedMatrix& matrix = *task.matrix;
   const int64_t block_bytes = Int16BlockBytes(kLanes);
   const int rows = in.count;
@@ -195,7 +190,7 @@ void MultiplyInt16(const MatmulTask& task, Int16Rows in) {
   const int64_t panel_bytes = matrix.PanelBytes();
   // Each tile asks for its share of the sweep's next block, so that memory and arithmetic overlap.
   const int64_t advance = CeilDiv(group * kPairBytes, tiles);
-  if (task.fetches != nullptr) {
+  if constexpr (Fetches) {
     const int64_t passes = int64_t{CeilDiv(task.panels.size(), group)} * tiles;
     task.fetches->Spread(passes * blocks, passes * CeilDiv(matrix.inputs, 2));
   }
@@ -208,7 +203,7 @@ void MultiplyInt16(const MatmulTask& task, Int16Rows in) {
       const int64_t start = block * block_bytes;
       const int64_t share = pairs * kPairBytes / sweep;
       for (int p = 0; p < sweep; p += group) {
-        RunRows<Vnni>(
+        RunRows<Vnni, Fetches>(
             {.in = in.blocks + block * rows,
              .in_scales = in.scales + block * rows,
              .weights = weights + p * panel_bytes + start,
@@ -216,13 +211,21 @@ void MultiplyInt16(const MatmulTask& task, Int16Rows in) {
              .pairs = pairs,
              .resume = block > 0,
              .sums = task.sums + (first + p - task.panels.begin) * kPanelWidth,
-             .ahead = {weights, sweep, panel_bytes, start + block_bytes + p * share, advance},
-             .fetches = task.fetches != nullptr && !task.fetches->done() ? task.fetches : nullptr},
-            rows, tiles, std::min(group, sweep - p));
+             .ahead = {weights, sweep, panel_bytes, start + block_bytes + p * share, advance}},
+            rows, tiles, std::min(group, sweep - p), task.fetches);
       }
     }
   }
-  if (task.fetches != nullptr) task.fetches->AskForTheRest();
+}
+
+template <bool Vnni>
+void MultiplyInt16(const MatmulTask& task, Int16Rows in) {
+  if (task.fetches == nullptr || task.fetches->done()) {
+    SumInt16Panels<Vnni, false>(task, in);
+  } else {
+    SumInt16Panels<Vnni, true>(task, in);
+    task.fetches->AskForTheRest();
+  }
   AddOutliers<Vnni>(task, in);
   FinishMatmul<Vnni>(task);
 }
