@@ -19,7 +19,7 @@ constexpr int kRunsAtOnce = 4;
 constexpr int kRun = 32;  // Inputs, of which a lane loads eight.
 
 constexpr int kExpandWarps = 8;
-constexpr int kExpandBlocksAtOnce = 3;  // On a multiprocessor, by their registers.
+constexpr int kExpandBlocksAtOnce = 3;  // On a multiprocessor.
 
 template <typename T>
 __device__ __forceinline__ const T* At(const std::byte* start, int64_t offset) {
@@ -168,7 +168,7 @@ __device__ __forceinline__ void ExpandTerm(const AdapterTile& tile, const LowRan
 
 // A warp has a band of outputs, and takes a tile at a time.
 template <DType Type>
-__global__ void __launch_bounds__(kExpandWarps* kWarpSize)
+__global__ void __launch_bounds__(kExpandWarps* kWarpSize, kExpandBlocksAtOnce)
     ExpandKernel(LowRankArgs args, StepData step) {
   const int first = (static_cast<int>(blockIdx.x) * kExpandWarps + Warp()) * kLowRankBand;
   if (first >= args.pitch) return;
@@ -179,9 +179,7 @@ __global__ void __launch_bounds__(kExpandWarps* kWarpSize)
        i += static_cast<int>(gridDim.y)) {
     const AdapterTile tile = Load(lists.tiles.In(step) + i);
     const float* shrunk = At<float>(step.scratch, args.shrunk) + int64_t{tile.places.begin} * ranks;
-    float sums[kStrips][4];
-    SARDINE_UNROLL
-    for (int n = 0; n < 4 * kStrips; ++n) sums[n / 4][n % 4] = -0.0F;
+    float sums[kStrips][4] = {};
     SARDINE_KEEP_LOOP
     for (Terms terms = TermsOf(tile, args.site); terms.next != terms.end; ++terms.next) {
       const LowRankTerm term = Load(terms.next);

@@ -31,8 +31,8 @@ struct RowTiles {
 
 inline constexpr int32_t kNoPlace = -1;
 
-// What adapters add to a product before its activation: rows of f32 in the step's scratch, whose
-// outputs are in the order of the Piece's source.
+// What adapters add to a product, whose sums start from it: rows of f32 in the step's scratch,
+// whose outputs are in the order of the Piece's source.
 struct Addends {
   Fixed<int32_t> places;  // For each of the product's rows, which is its own, or kNoPlace.
   int64_t offset = 0;

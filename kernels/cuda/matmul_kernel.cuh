@@ -88,6 +88,29 @@ __device__ __forceinline__ void FetchWeights(const MatmulArgs& args, int matrix,
 template <DType Type, typename T>
 class Sums {
  public:
+  // In place of zeros. They arrive while the first weights do, and take no registers of their own.
+  __device__ __forceinline__ void StartFromAddends(const MatmulArgs& args, const StepData& step,
+                                                   int block_output, Range tokens) {
+    const int own_output = block_output + first_output_ + Lane() / 4 * 2;
+    const int step_of_bands = args.gated ? 8 : 16;
+    const int to_second = args.gated ? args.weight_rows / 2 : 1;
+    const float* own =
+        As<float>(step.scratch + args.addends.offset) + (args.gated ? own_output / 2 : own_output);
+    SARDINE_UNROLL
+    for (int n = 0; n < 2 * kStrips; ++n) {
+      const int token = TokenOf(tokens, n);
+      const int place = token < tokens.end ? Load(args.addends.places.In(step) + token) : kNoPlace;
+      if (place == kNoPlace) continue;
+      const float* from = own + int64_t{place} * args.addends.pitch;
+      SARDINE_UNROLL
+      for (int i = 0; i < kBands; ++i, from += step_of_bands) {
+        const int output = own_output + 16 * i;
+        if (output < args.weight_rows) sums_[i][n / 2][n % 2] = Load(from);
+        if (HasSecond(args, output)) sums_[i][n / 2][2 + n % 2] = Load(from + to_second);
+      }
+    }
+  }
+
   __device__ __forceinline__ void Add(typename T::Weights weights, typename T::Inputs inputs) {
     SARDINE_UNROLL
     for (int k = 0; k < T::kDepth; k += 32) {
@@ -134,12 +157,10 @@ class Sums {
     }
   }
 
-  __device__ __forceinline__ void Finish(const MatmulArgs& args, const StepData& step,
-                                         int block_output, RowTile tile) {
+  __device__ __forceinline__ void Finish(const MatmulArgs& args, int block_output, RowTile tile) {
     const Range tokens = tile.rows;
     const int own_output = block_output + first_output_ + Lane() / 4 * 2;
     if (args.bias != nullptr) AddBias(args, tile.matrix, own_output);
-    if (args.addends.pitch > 0) AddAddends(args, step, own_output, tokens);
     Activate(args);
     if (args.multiplies) MultiplyByGates(args, own_output, tokens);
     SARDINE_UNROLL
@@ -151,9 +172,11 @@ class Sums {
         const int token = TokenOf(tokens, n);
         if (token >= tokens.end) continue;
         const float2 y = {sums_[i][n / 2][n % 2], sums_[i][n / 2][2 + n % 2]};
-        if (args.gated || args.unpaired) {
-          StoreOne(args.out, token, args.gated ? output / 2 : output, args.gated ? y.x * y.y : y.x);
-          if (!args.gated && HasSecond(args, output)) StoreOne(args.out, token, output + 1, y.y);
+        if (args.gated) {
+          StoreOne(args.out, token, output / 2, y.x * y.y);
+        } else if (args.unpaired) {
+          StoreOne(args.out, token, output, y.x);
+          if (HasSecond(args, output)) StoreOne(args.out, token, output + 1, y.y);
         } else {
           StorePair(args.out, token, output, y);
         }
@@ -266,28 +289,6 @@ class Sums {
 
   static __device__ __forceinline__ bool HasSecond(const MatmulArgs& args, int output) {
     return output + 1 < args.weight_rows;
-  }
-
-  __device__ __forceinline__ void AddAddends(const MatmulArgs& args, const StepData& step,
-                                             int own_output, Range tokens) {
-    const int step_of_bands = args.gated ? 8 : 16;
-    const int to_second = args.gated ? args.weight_rows / 2 : 1;
-    const float* own =
-        As<float>(step.scratch + args.addends.offset) + (args.gated ? own_output / 2 : own_output);
-    SARDINE_UNROLL
-    for (int n = 0; n < 2 * kStrips; ++n) {
-      const int token = TokenOf(tokens, n);
-      const int place = token < tokens.end ? Load(args.addends.places.In(step) + token) : kNoPlace;
-      if (place == kNoPlace) continue;
-      const float* from = own + int64_t{place} * args.addends.pitch;
-      SARDINE_UNROLL
-      for (int i = 0; i < kBands; ++i, from += step_of_bands) {
-        if (own_output + 16 * i >= args.weight_rows) continue;
-        sums_[i][n / 2][n % 2] += Load(from);
-        if (!HasSecond(args, own_output + 16 * i)) continue;
-        sums_[i][n / 2][2 + n % 2] += Load(from + to_second);
-      }
-    }
   }
 
   __device__ __forceinline__ void MultiplyByGates(const MatmulArgs& args, int own_output,
@@ -409,6 +410,7 @@ __global__ void __launch_bounds__(T::kThreads, T::kQuantized ? 1 : 0)
 
   for (int depth = 0; depth < T::kStages - 1; ++depth) fetch(depth);
   Sums<Type, T> sums;
+  if (args.addends.pitch > 0) sums.StartFromAddends(args, step, output, tile.rows);
   for (int depth = 0; depth < depths; ++depth) {
     WaitForCopies<T::kStages - 2>();
     __syncthreads();  // This stage has arrived for all, and all are done with the one before.
@@ -419,7 +421,7 @@ __global__ void __launch_bounds__(T::kThreads, T::kQuantized ? 1 : 0)
       sums.Add(weights(depth), inputs(depth));
     }
   }
-  sums.Finish(args, step, output, TileOf<T>(args, step));  // Keeping it would spill on sm_90.
+  sums.Finish(args, output, TileOf<T>(args, step));  // Keeping it would spill on sm_90.
 }
 
 template <DType Type, typename T>

@@ -298,6 +298,10 @@ void AddArithmetic(Opcodes& opcodes) {
   DefineConversions<double, int64_t, uint64_t, float>(opcodes);
 
   const Definer define(opcodes, {""});
+  define("bfe.u32", [](uint32_t a, uint32_t start, uint32_t length) -> uint32_t {
+    const uint64_t ones = (uint64_t{1} << std::min(length & 0xFF, 32U)) - 1;
+    return uint64_t{a} >> std::min(start & 0xFF, 32U) & ones;
+  });
   define("prmt.b32", [](uint32_t a, uint32_t b, uint32_t c) { return Permuted(a, b, c); });
   define("shf.l.wrap.b32", [](uint32_t low, uint32_t high, uint32_t by) -> uint32_t {
     return (uint64_t{high} << 32 | low) << by % 32 >> 32;
