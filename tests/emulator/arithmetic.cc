@@ -288,6 +288,8 @@ void AddArithmetic(Opcodes& opcodes) {
   DefineHalves<uint32_t, uint16_t>(opcodes);
   DefineHalves<uint64_t, uint32_t>(opcodes);
 
+  // Its register is wider, and gets the sign.
+  Definer(opcodes, {".s8.s32"})("cvt", [](int32_t a) { return a << 24 >> 24; });
   DefineConversions<int16_t, int8_t>(opcodes);
   DefineConversions<uint16_t, uint32_t, uint64_t>(opcodes);
   DefineConversions<int32_t, int8_t, int16_t, float>(opcodes);
