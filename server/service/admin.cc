@@ -1,5 +1,6 @@
 #include "server/service/admin.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -49,10 +50,17 @@ Admin::~Admin() {
 void Admin::Submit(Change change, const ClientInfo& client,
                    Callback<std::vector<ModelState>> done) {
   const MustAllocate must_allocate;
+  std::vector<Service*> aborts;
+  if (AbortsRequests(change.action)) aborts = ServicesNamed(models_, change.model).value_or(aborts);
   std::unique_lock lock(mutex_);
   if (accepting_ && waiting_.size() < kMaxWaiting) {
-    waiting_.push_back({std::move(change), client.key_name, std::move(done)});
-    return changed_.notify_one();
+    waiting_.push_back({std::move(change), client.key_name, std::move(done), aborts});
+    changed_.notify_one();
+    lock.unlock();
+    for (Service* service : aborts) {
+      if (service->gate().shut()) service->AbortRunning();
+    }
+    return;
   }
   const absl::Status refusal =
       accepting_ ? Busy(kMaxWaiting, " changes are waiting already") : ShuttingDown();
@@ -67,6 +75,13 @@ void Admin::StopAccepting() {
   changed_.notify_one();
   lock.unlock();
   for (const Pending& pending : dropped) pending.done(ShuttingDown());
+}
+
+bool Admin::AbortIsQueued(const Service* service) const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(waiting_, [&](const Pending& pending) {
+    return std::ranges::count(pending.aborts, service) > 0;
+  });
 }
 
 void Admin::Work() {
@@ -116,10 +131,12 @@ absl::StatusOr<std::vector<Service*>> Admin::TargetsOf(const Change& change) con
 absl::StatusOr<std::vector<ModelState>> Admin::Make(const Change& change) const {
   ASSIGN_OR_RETURN(const std::vector<Service*> services, TargetsOf(change));
   for (Service* service : services) {
-    const absl::Status status = ApplyChange(change.action, *service, [&] {
+    const auto on_drain = [&] {
       report_(true, Cat("two copies of ", Quote(service->model().name),
                         " do not fit: draining, to load in place"));
-    });
+    };
+    const absl::Status status =
+        ApplyChange(change.action, *service, {on_drain, [&] { return AbortIsQueued(service); }});
     if (status.ok()) continue;
     if (services.size() == 1) return status;
     return Prepend(ErrorDetails::Of("model ", Quote(service->model().name), ": "), status);

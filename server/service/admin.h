@@ -21,7 +21,8 @@ absl::StatusOr<std::vector<ModelState>> StatesOf(const ModelRegistry& models,
                                                  std::string_view name);
 
 // Makes the changes that an operator asks for, one at a time and in order, on a thread of its own.
-// One that is accepted is made even if its client leaves. Thread-safe.
+// One that is accepted is made even if its client leaves. One that aborts requests also ends an
+// earlier one's wait for them. Thread-safe.
 class Admin {
  public:
   static constexpr size_t kMaxWaiting = 64;
@@ -45,15 +46,17 @@ class Admin {
     Change change;
     std::string key_name;
     Callback<std::vector<ModelState>> done;
+    std::vector<Service*> aborts;  // Those whose running requests it will abort.
   };
 
   void Work();
+  bool AbortIsQueued(const Service* service) const;
   absl::StatusOr<std::vector<Service*>> TargetsOf(const Change& change) const;
   absl::StatusOr<std::vector<ModelState>> Make(const Change& change) const;
 
   const ModelRegistry& models_;
   const Report report_;
-  std::mutex mutex_;  // Guards the next two.
+  mutable std::mutex mutex_;  // Guards the next two.
   std::deque<Pending> waiting_;
   bool accepting_ = true;
   std::condition_variable changed_;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <climits>
-#include <type_traits>
 
 #include "absl/strings/ascii.h"
 #include "base/error_details.h"
@@ -32,7 +31,7 @@ absl::Status InPath(const absl::Status& status) {
 // Makes new requests wait from Shut until it is destroyed.
 class Closure {
  public:
-  explicit Closure(Service& service) : service_(service) {}
+  Closure(Service& service, const ChangeHooks& hooks) : service_(service), hooks_(hooks) {}
   Closure(const Closure&) = delete;
   Closure& operator=(const Closure&) = delete;
   ~Closure() { service_.gate().SetShut(false); }
@@ -40,15 +39,17 @@ class Closure {
   // Returns once no request holds the weights.
   void Shut(InFlight mode) {
     service_.gate().SetShut(true);
-    if (mode == InFlight::kAbort) service_.AbortRunning();
+    if (mode == InFlight::kAbort || hooks_.abort_is_queued()) service_.AbortRunning();
     service_.gate().AwaitNoneHeld();
   }
 
  private:
   Service& service_;
+  const ChangeHooks& hooks_;
 };
 
-absl::Status Apply(const LoadAdapter& load, Service& service, engine::LiveWeights& weights) {
+absl::Status Apply(const LoadAdapter& load, Service& service, engine::LiveWeights& weights,
+                   const ChangeHooks& /*hooks*/) {
   if (!IsFitForAdapterName(load.name)) {
     return InvalidField(Field("name"), " must be ", kAdapterNameRule, ", not ", Quote(load.name));
   }
@@ -62,7 +63,8 @@ absl::Status Apply(const LoadAdapter& load, Service& service, engine::LiveWeight
       .ToStatus(status.code());
 }
 
-absl::Status Apply(const UnloadAdapter& unload, Service& service, engine::LiveWeights& weights) {
+absl::Status Apply(const UnloadAdapter& unload, Service& service, engine::LiveWeights& weights,
+                   const ChangeHooks& /*hooks*/) {
   if (!unload.name.empty() && unload.name == service.model().default_adapter) {
     return InvalidField(Field("name"), " ", Quote(unload.name),
                         " is the adapter that the server was started with as its model; it can be "
@@ -76,15 +78,15 @@ absl::Status Apply(const UnloadAdapter& unload, Service& service, engine::LiveWe
 }
 
 absl::Status Apply(const ReplaceWeights& replace, Service& service, engine::LiveWeights& weights,
-                   const std::function<void()>& on_drain) {
+                   const ChangeHooks& hooks) {
   RETURN_IF_ERROR(CheckText(Field("path"), replace.path, PATH_MAX));
   RETURN_IF_ERROR(CheckText(Field("weight_version"), replace.weight_version, kMaxVersionBytes));
   const InFlight mode = replace.abort_requests ? InFlight::kAbort : InFlight::kWait;
-  Closure closure(service);
+  Closure closure(service, hooks);
   bool drained = false;
   const auto drain = [&] {
     service.gate().SetShut(true);
-    on_drain();
+    hooks.on_drain();
     closure.Shut(mode);
     drained = true;
   };
@@ -98,22 +100,24 @@ absl::Status Apply(const ReplaceWeights& replace, Service& service, engine::Live
   return InPath(status);
 }
 
-absl::Status Apply(const Sleep& sleep, Service& service, engine::LiveWeights& weights) {
+absl::Status Apply(const Sleep& sleep, Service& service, engine::LiveWeights& weights,
+                   const ChangeHooks& hooks) {
   int32_t level = 0;
   RETURN_IF_ERROR(SetInt(Field("level"), sleep.level, 1, 2, level));
   if (sleep.mode == InFlight::kKeep) {
     return UnsupportedField(Field("mode"), " keep is not supported for sleep, which frees the KV ",
                             "cache; use wait or abort");
   }
-  Closure closure(service);
+  Closure closure(service, hooks);
   closure.Shut(sleep.mode);
   service.ClearCaches();
   return weights.Sleep(level);
 }
 
-absl::Status Apply(const Wake& wake, Service& service, engine::LiveWeights& weights) {
+absl::Status Apply(const Wake& wake, Service& service, engine::LiveWeights& weights,
+                   const ChangeHooks& hooks) {
   if (weights.Status().awake()) return absl::OkStatus();
-  Closure closure(service);
+  Closure closure(service, hooks);
   closure.Shut(InFlight::kWait);
   absl::Status status = weights.Wake(wake.weights, wake.cache);
   service.ClearCaches();
@@ -121,21 +125,24 @@ absl::Status Apply(const Wake& wake, Service& service, engine::LiveWeights& weig
   return absl::UnavailableError(Cat("the model cannot wake: ", status.message()));
 }
 
-absl::Status Apply(const Pause& pause, Service& service, engine::LiveWeights& /*weights*/) {
+absl::Status Apply(const Pause& pause, Service& service, engine::LiveWeights& /*weights*/,
+                   const ChangeHooks& hooks) {
   service.gate().SetPaused(true);
   if (pause.mode == InFlight::kKeep) return absl::OkStatus();
-  Closure closure(service);
+  Closure closure(service, hooks);
   closure.Shut(pause.mode);
   if (pause.clear_cache) service.ClearCaches();
   return absl::OkStatus();
 }
 
-absl::Status Apply(Resume /*resume*/, Service& service, engine::LiveWeights& /*weights*/) {
+absl::Status Apply(Resume /*resume*/, Service& service, engine::LiveWeights& /*weights*/,
+                   const ChangeHooks& /*hooks*/) {
   service.gate().SetPaused(false);
   return absl::OkStatus();
 }
 
-absl::Status Apply(ResetCaches /*reset*/, Service& service, engine::LiveWeights& /*weights*/) {
+absl::Status Apply(ResetCaches /*reset*/, Service& service, engine::LiveWeights& /*weights*/,
+                   const ChangeHooks& /*hooks*/) {
   service.ClearCaches();
   return absl::OkStatus();
 }
@@ -161,18 +168,17 @@ struct Describer {
 
 }  // namespace
 
-absl::Status ApplyChange(const Change::Action& action, Service& service,
-                         const std::function<void()>& on_drain) {
+absl::Status ApplyChange(const Change::Action& action, Service& service, const ChangeHooks& hooks) {
   engine::LiveWeights* const weights = service.model().weights;
   if (weights == nullptr) return absl::FailedPreconditionError("the model's weights cannot change");
-  const auto apply = [&]<typename Action>(const Action& one) {
-    if constexpr (std::is_same_v<Action, ReplaceWeights>) {
-      return Apply(one, service, *weights, on_drain);
-    } else {
-      return Apply(one, service, *weights);
-    }
-  };
-  return std::visit(apply, action);
+  return std::visit([&](const auto& one) { return Apply(one, service, *weights, hooks); }, action);
+}
+
+bool AbortsRequests(const Change::Action& action) {
+  if (const auto* pause = std::get_if<Pause>(&action)) return pause->mode == InFlight::kAbort;
+  const auto* sleep = std::get_if<Sleep>(&action);
+  return sleep != nullptr && sleep->mode == InFlight::kAbort &&
+         (sleep->level == 1 || sleep->level == 2);
 }
 
 std::string Describe(const Change::Action& action) { return std::visit(Describer(), action); }

@@ -135,6 +135,11 @@ void VariantGate::SetShut(bool shut) {
   Flush(std::move(lock));
 }
 
+bool VariantGate::shut() const {
+  const std::scoped_lock lock(mutex_);
+  return shut_;
+}
+
 bool VariantGate::asleep() const {
   const std::scoped_lock lock(mutex_);
   return AsleepLocked();

@@ -42,6 +42,7 @@ class VariantGate {
   bool paused() const;
   // While it is shut, nobody asks the weights for a variant.
   void SetShut(bool shut);
+  bool shut() const;
   // While it is shut, as it was before. So a load in place does not count as sleep.
   bool asleep() const;
   // It must be shut.

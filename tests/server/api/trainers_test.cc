@@ -156,6 +156,29 @@ TEST_F(TrainersTest, EachModeOfPauseTreatsRunningRequestsAsItSays) {
   EXPECT_EQ(Await(aborts).status, 200);
 }
 
+TEST_F(TrainersTest, ALaterAbortEndsAnEarlierChangesWait) {
+  ServeWithAdmin();
+  for (const bool already_waits : {true, false}) {
+    const Open running = StartAndHold();
+    const int loads = weights_.loads();
+    weights_.HoldLoads(!already_waits);
+    const Open first = Replace("second");
+    ASSERT_TRUE(Eventually([&] { return weights_.loads() > loads; }));
+    const auto submit = [&](const service::Change::Action& action) {
+      admin_->Submit({action}, {}, [](const auto& states) { EXPECT_OK(states.status()); });
+    };
+    submit(service::Pause{service::InFlight::kWait});
+    ASSERT_TRUE(Eventually([&] { return service_->gate().shut() == already_waits; }));
+    EXPECT_FALSE(running->Ended());
+    submit(service::Pause{service::InFlight::kAbort});
+    weights_.HoldLoads(false);
+    EXPECT_THAT(AnsweredBy(running), EndsWith("the server's operator aborted the request"));
+    model_.Resume();
+    EXPECT_EQ(Await(first).status, 200);
+    EXPECT_EQ(Do("/resume").status, 200);
+  }
+}
+
 TEST_F(TrainersTest, WhatWaitsAtTheGateIsCountedAndCanLeave) {
   ServeWithAdmin({.max_queue = 0});
   ASSERT_EQ(Load("a", "one").status, 200);
