@@ -34,7 +34,8 @@ SHAPES: dict[str, tuple[int, Lengths]] = {
 
 def write_adapters(model: str, rank: int, folders: list[Path]) -> None:
     with torch.device("meta"):
-        base = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(model))
+        config = AutoConfig.from_pretrained(model)
+        base = AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
         adapted = get_peft_model(base, LoraConfig(r=rank, target_modules="all-linear"))
     for folder in folders:
         weights = {

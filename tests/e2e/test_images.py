@@ -309,13 +309,15 @@ def test_a_photo_that_fills_the_body_takes_about_the_memory_of_any_such_body(fol
     noise = np.random.default_rng(0).integers(0, 256, (750, 1000, 3), np.uint8)
     photo = encode(Image.fromarray(noise).resize((4000, 3000)), "JPEG", quality=95)
     photo = photo.ljust(12 * MIB - 1000, b"\0")
+    # In a server of its own, since one thread cannot reuse what another has freed.
     with Server(folder / FAMILIES[0]) as server:
-        wanted = server.stub.Generate(grpc_chat(WIDE))
         assert tokens(server, user("a"), user="a" * (16 * MIB - 1000))
-        before = peak_bytes(server)
+        of_text = peak_bytes(server)
+    with Server(folder / FAMILIES[0]) as server:
         assert tokens(server, chat(photo)["messages"])
-        print(f"the peak grew by {(peak_bytes(server) - before) / MIB:.1f} MiB")
-        assert peak_bytes(server) - before < 2 * 16 * MIB
+        print(f"the peak is {(peak_bytes(server) - of_text) / MIB:.1f} MiB above that of text")
+        assert peak_bytes(server) - of_text < 2 * 16 * MIB
+        wanted = server.stub.Generate(grpc_chat(WIDE))
         text = choices(server, chat(photo))[0]["message"]["content"]
         reply = server.stub.Generate(grpc_chat(photo.ljust(16 * MIB - 1000, b"\0")))
         assert reply.choices[0].text == text and reply.choices != wanted.choices

@@ -17,6 +17,7 @@ PAGE = ROOT / "server/api/page/files/index.html"
 SERVER_FILES = {
     "bin/sardine",
     "lib/systemd/system/sardine.service",
+    "share/sardine/proto/sardine/v1/admin.proto",
     "share/sardine/proto/sardine/v1/attention.proto",
     "share/sardine/proto/sardine/v1/inference.proto",
     "share/sardine/prometheus/alerts.yml",

@@ -268,9 +268,9 @@ def test_it_asks_for_the_key_and_again_when_that_is_revoked(visit, models, tmp_p
     keys.write_text("first-key\n")
     with Server(models["talker"], "--api-key-file", keys) as server:
         tab = visit(server.url)
-        for key, error in [("wrong", ""), ("first-key", "Error")]:
+        for key, error in [("wrong", "^$"), ("first-key", "^Error:")]:
+            expect(tab("#key-error")).to_have_text(re.compile(error))
             expect(tab.field("API key")).to_be_focused()
-            assert tab("#key-error").text_content().partition(":")[0] == error
             tab.field("API key").fill(key)
             tab.page.keyboard.press("Enter")
         assert tab.ask("Hello").locator(".answer").text_content() == MARKUP
