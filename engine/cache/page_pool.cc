@@ -120,7 +120,8 @@ void PagePool::MoveWindow(int32_t from, int32_t to, int group) {
 }
 
 PagePool::Key PagePool::KeyOf(PrefixId parent, Content content) {
-  Key key = {parent, content.rope_set, {}, std::move(content.given)};
+  Key key = {parent, content.rope_set, {}, {}};
+  std::get<std::string>(key) = std::move(content.given);
   std::ranges::copy(content.tokens, std::get<2>(key).begin());
   return key;
 }

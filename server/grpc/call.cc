@@ -197,9 +197,10 @@ absl::Status GrpcCall::Generate(bool streaming) {
 
 template <typename T, typename Convert>
 service::Callback<T> GrpcCall::ReplyWith(Convert convert) {
-  return [call = shared_from_this(), convert](const absl::StatusOr<T>& result) {
-    result.ok() ? call->Reply(convert(*result)) : call->Fail(result.status());
-  };
+  return
+      [call = shared_from_this(), convert = std::move(convert)](const absl::StatusOr<T>& result) {
+        result.ok() ? call->Reply(convert(*result)) : call->Fail(result.status());
+      };
 }
 
 absl::Status GrpcCall::Tokenize() {

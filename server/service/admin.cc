@@ -135,7 +135,7 @@ absl::StatusOr<std::vector<ModelState>> Admin::Make(const Change& change) const 
       report_(true, Cat("two copies of ", Quote(service->model().name),
                         " do not fit: draining, to load in place"));
     };
-    const absl::Status status =
+    absl::Status status =
         ApplyChange(change.action, *service, {on_drain, [&] { return AbortIsQueued(service); }});
     if (status.ok()) continue;
     if (services.size() == 1) return status;

@@ -70,7 +70,7 @@ absl::Status Apply(const UnloadAdapter& unload, Service& service, engine::LiveWe
                         " is the adapter that the server was started with as its model; it can be "
                         "replaced, but not unloaded");
   }
-  const absl::Status status = weights.UnloadAdapter(unload.name);
+  absl::Status status = weights.UnloadAdapter(unload.name);
   if (!absl::IsNotFound(status)) return status;
   return ErrorDetails::Of(Field("name"), " ", Quote(unload.name), " is no adapter of ",
                           Quote(service.model().name))
