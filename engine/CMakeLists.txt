@@ -30,7 +30,8 @@ sardine_library(formats
   DEPS sardine::backend sardine::files)
 
 # A new family is listed once, in families.h.
-file(GLOB families CONFIGURE_DEPENDS model/families/*.cc model/families/common/*.cc)
+file(GLOB families CONFIGURE_DEPENDS model/families/*.cc model/families/common/*.cc
+     model/shares/*.cc)
 sardine_library(model
   SOURCES model/generation_config.cc model/insets.cc
           model/layers/activations.cc model/layers/attention.cc model/layers/convolution.cc

@@ -42,7 +42,7 @@ void Executor::Run() {
     lock.unlock();
 
     const auto fill = [&](int32_t& token) {
-      if (scheduler::IsPlaceholder(token)) token = drawn[scheduler::OutputOf(token)];
+      if (kernels::IsPlaceholder(token)) token = drawn[kernels::OutputOf(token)];
     };
     std::for_each(work.batch.tokens.begin(), work.batch.tokens.end(), fill);
     for (kernels::SamplingRequest& request : work.requests) {

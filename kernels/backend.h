@@ -19,6 +19,7 @@
 #include "kernels/band.h"
 #include "kernels/batch.h"
 #include "kernels/dtype.h"
+#include "kernels/group.h"
 #include "kernels/owned.h"
 #include "kernels/quantize.h"
 #include "kernels/recurrence.h"
@@ -97,6 +98,9 @@ struct MatrixSource {
   float cap = 1;
   Quantization quantization = Quantization::kNone;  // What plain weights are rounded to.
   int site = kNoSite;  // Where adapters have their terms for it. Experts and heads have none.
+  // If it is a shard's part of a matrix, the rows of the whole one's weights. Where the order of a
+  // sum follows from a matrix's shape, it follows from the whole one's.
+  int64_t whole_rows = 0;
 
   int outputs() const { return static_cast<int>(gated ? weights.rows / 2 : weights.rows); }
 };
@@ -116,6 +120,9 @@ struct ExpertsSource {
   Rows bias;         // [1, experts] or empty: see Routing. It must outlive the experts.
   int max_rows = 0;  // The most rows that MixExperts will be given.
   Rows scales;       // Like `bias`. Each multiplies its expert's weight.
+  // Empty, or by shard, the inputs of `down` that its `gate_up` gives, as for Backend::Gather.
+  // MixExperts then gathers them. `down` may have any of the whole one's outputs.
+  std::vector<Range> shares;
 };
 
 // Loaded experts, in a layout that is the backend's own.
@@ -142,8 +149,9 @@ struct HeadRows {
 // Where MixExperts works. Each has a row for each row and chosen expert.
 struct ExpertRows {
   Rows inputs;   // Of the operand type, as wide as the input.
-  Rows mlp;      // Of the operand type, as wide as the output of gate_up.
+  Rows mlp;      // Of the operand type, as wide as the input of down.
   Rows outputs;  // f32, as wide as the output.
+  Rows own_mlp;  // Of the operand type, as wide as the output of gate_up, if there are shares.
 };
 
 struct EmbedArgs {
@@ -281,6 +289,12 @@ struct GateArgs {
   Range ColumnsOf(Rows rows) const { return columns.empty() ? Range{0, rows.width} : columns; }
 };
 
+// Waits for a step that has been sent off, and gives its OverflowedRows.
+using PendingStep = std::function<absl::StatusOr<std::vector<int32_t>>()>;
+
+// What a model gives for such a step, likewise.
+using PendingOutput = std::function<absl::StatusOr<ModelOutput>()>;
+
 // The part of a backend that takes a model's weights. It is called outside steps.
 class WeightStore {
  public:
@@ -315,6 +329,8 @@ class Backend : public WeightStore {
   virtual absl::StatusOr<Owned<KvCache>> AllocateKv(const KvShape& shape, int32_t pages) = 0;
   virtual std::vector<float> Read(Rows from) = 0;
   virtual absl::StatusOr<Owned<Adapter>> LoadAdapter(const AdapterSource& source) = 0;
+  // All ranks of a group call it at once, before their first step. `link` must outlive the backend.
+  virtual absl::Status Join(Link& /*link*/) { return absl::UnimplementedError("no groups"); }
 
   // A step. `batch` must last until EndStep, and `attentions` lists the kinds that the step will
   // use. The operations below go between the two calls, and their failures come out of EndStep.
@@ -322,6 +338,19 @@ class Backend : public WeightStore {
 
   virtual void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) = 0;
   virtual absl::Status EndStep() = 0;
+
+  // Whether the device works by itself. The next step may then begin before one that was sent off
+  // has been waited for. Its tokens, and the last of each history, may be placeholders, for the
+  // draws of the last step that made any. A draw that failed counts as token 0.
+  virtual bool RunsAhead() const { return false; }
+  // In place of EndStep. The result must be called once, in the order of the steps, and another
+  // thread may do so. Sample's results must last until then. No more than two may be outstanding.
+  virtual PendingStep SendStep() {
+    const absl::Status status = EndStep();
+    absl::StatusOr<std::vector<int32_t>> rows = OverflowedRows();
+    if (!status.ok()) rows = status;
+    return [rows = std::move(rows)] { return rows; };
+  }
 
   // After EndStep: the rows, in rising order, for which any RopeStore of the step cached a key or a
   // value that is not finite as stored. The results of the rows that see one mean nothing, even if
@@ -386,6 +415,17 @@ class Backend : public WeightStore {
   // One draw for each row of `logits`. The results are ready after EndStep.
   virtual void Sample(Rows logits, std::span<const SamplingRequest> requests,
                       std::span<SampledToken> results) = 0;
+
+  // The rest is for a backend that has joined a group, whose ranks all run the same steps.
+
+  // Columns shares[s] of `out` = shard s's `own`, for each shard of this stage. The shares lie end
+  // to end, cover `out`, and are not empty. `own` is as wide as its share, and has the type of
+  // `out`.
+  virtual void Gather(Rows /*own*/, std::span<const Range> /*shares*/, Rows /*out*/) {}
+
+  // To the same shard of the next stage, which receives rows of the same shape and type.
+  virtual void SendOn(Rows /*rows*/) {}
+  virtual void ReceiveFromBefore(Rows /*rows*/) {}
 };
 
 inline HeadMatrices ShapeOfHeads(std::span<const MatrixSource> sources) {

@@ -17,6 +17,12 @@ struct Conditioning;
 // The KV cache is handed out in pages of this many positions.
 inline constexpr int kPageTokens = 16;
 
+// A step may be planned while the one before it runs. A token that is still being drawn then stands
+// as a placeholder for that step's output `index`.
+constexpr int32_t PlaceholderFor(int index) { return ~index; }
+constexpr bool IsPlaceholder(int32_t token) { return token < 0; }
+constexpr int OutputOf(int32_t placeholder) { return ~placeholder; }
+
 // Which of a row's ids picks its entry in a table.
 enum class Lookup : uint8_t { kToken, kPosition, kSegment };
 

@@ -59,6 +59,8 @@ struct ModelConfig {
   float logit_softcap = 0;  // 0 for none.
   ClassifierConfig classifier;
 
+  kernels::GroupPlace place;  // The part of it that this process holds. No family sets it.
+
   std::vector<std::string> warnings;  // For the log: the keys that have no effect.
 
   bool generates() const { return head == Head::kLanguage; }

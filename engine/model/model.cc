@@ -117,12 +117,27 @@ cache::CacheLayout CacheLayoutOf(const ModelConfig& config, int64_t context) {
   return cache::LayOutCache(masks, context, std::move(sizes));
 }
 
-absl::StatusOr<kernels::ModelOutput> Model::Forward(
-    const kernels::Batch& batch, std::span<const kernels::SamplingRequest> requests) {
+kernels::PendingOutput Model::Start(const kernels::Batch& batch,
+                                    std::span<const kernels::SamplingRequest> requests) {
+  const auto output = std::make_shared<kernels::ModelOutput>();
+  return
+      [output, step = Record(batch, requests, *output)]() -> absl::StatusOr<kernels::ModelOutput> {
+        RETURN_IF_ERROR(step.status());
+        if (*step == nullptr) return std::move(*output);
+        ASSIGN_OR_RETURN(const std::vector<int32_t> overflowed, (*step)());
+        std::ranges::copy(overflowed, std::back_inserter(output->overflowed));
+        return std::move(*output);
+      };
+}
+
+// Gives null if the step has ended already.
+absl::StatusOr<kernels::PendingStep> Model::Record(
+    const kernels::Batch& batch, std::span<const kernels::SamplingRequest> requests,
+    kernels::ModelOutput& output) {
   const int pooled = static_cast<int>(batch.pooled.size());
   SARDINE_CHECK(batch.rows() <= work_.residual->count && pooled <= vectors_[0]->count);
   SARDINE_CHECK(requests.size() == batch.output_rows.size());
-  kernels::ModelOutput output = {.sampled = std::vector<kernels::SampledToken>(requests.size())};
+  output.sampled.resize(requests.size());
 
   work_.insets.Upload(batch, backend_);
   const bool complete = !config_.encoder && pooled == 0 && !IsConditioned(batch);
@@ -144,8 +159,7 @@ absl::StatusOr<kernels::ModelOutput> Model::Forward(
   for (size_t i = 0; i < layers.size(); ++i) {
     layers[i].Start(step, i == 0 ? kernels::Rows() : step.hidden);
     if (i == keeper && requests.empty() && pooled == 0 && !keeps_hidden_) {
-      RETURN_IF_ERROR(EndStep(output));
-      return output;
+      return backend_.SendStep();
     }
     if (i == keeper && drops) RETURN_IF_ERROR(DropUnwantedRows(step, output));
     layers[i].Finish(step);
@@ -156,13 +170,12 @@ absl::StatusOr<kernels::ModelOutput> Model::Forward(
   (divides ? weights_.logits_norm : weights_.final_norm)
       .Run(backend_, step.residual, step.hidden, step.hidden);
   Sample(step.hidden, requests, output.sampled);
-  if (pooled > 0) {
-    if (divides) weights_.final_norm.Run(backend_, step.residual, {}, step.hidden);
-    Pool(step.hidden, pooled);
-  }
+  if (pooled == 0) return backend_.SendStep();
+  if (divides) weights_.final_norm.Run(backend_, step.residual, {}, step.hidden);
+  Pool(step.hidden, pooled);
   RETURN_IF_ERROR(EndStep(output));
-  if (pooled > 0) output.vectors = ReadVectors(drops ? narrowed_ : *whole);
-  return output;
+  output.vectors = ReadVectors(drops ? narrowed_ : *whole);
+  return kernels::PendingStep();
 }
 
 // A narrowed step has no insets.

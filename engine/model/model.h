@@ -57,7 +57,13 @@ class Model {
   // whole, and have no pages. A row that no wanted output depends on stops at the last keys and
   // values that are stored.
   absl::StatusOr<kernels::ModelOutput> Forward(const kernels::Batch& batch,
-                                               std::span<const kernels::SamplingRequest> requests);
+                                               std::span<const kernels::SamplingRequest> requests) {
+    return Start(batch, requests)();
+  }
+  // The same in two halves, as with Backend::SendStep. The arguments need not outlive the call. Of
+  // a group, only the last stage gives draws and vectors, and each rank its own overflowed rows.
+  kernels::PendingOutput Start(const kernels::Batch& batch,
+                               std::span<const kernels::SamplingRequest> requests);
 
   KvPoolShape pool_shape() const { return pool_shape_; }
   // As SharedAttention's.
@@ -104,6 +110,9 @@ class Model {
   void Prepare(Step& step);
   absl::Status DropUnwantedRows(Step& step, kernels::ModelOutput& output);
   absl::Status EndStep(kernels::ModelOutput& output);
+  absl::StatusOr<kernels::PendingStep> Record(const kernels::Batch& batch,
+                                              std::span<const kernels::SamplingRequest> requests,
+                                              kernels::ModelOutput& output);
   void Sample(kernels::Rows hidden, std::span<const kernels::SamplingRequest> requests,
               std::span<kernels::SampledToken> sampled);
   void Pool(kernels::Rows hidden, int count);

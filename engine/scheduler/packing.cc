@@ -108,8 +108,8 @@ void Scheduler::LimitLags(int32_t budget) {
 // expected. Its own text costs nothing, so it goes before a model that is no likelier to be right.
 Draft Scheduler::DraftFor(const Sequence& sequence, bool cut) const {
   const int32_t unread = sequence.known() - sequence.drafter.read();
-  const bool predicts =
-      !sequence.expected.empty() || unread == (IsPlaceholder(sequence.tokens.back()) ? 1 : 0);
+  const bool predicts = !sequence.expected.empty() ||
+                        unread == (kernels::IsPlaceholder(sequence.tokens.back()) ? 1 : 0);
   const int32_t left = cut ? 0 : sequence.stop - sequence.known();
   Draft draft = {
       .drafter = &sequence.drafter, .position = sequence.computed, .most = predicts ? left : 0};
@@ -346,7 +346,7 @@ void Scheduler::Pack(Sequence& sequence, int32_t count, int32_t drafted, Step& s
 
   for (; sequence.wanted < std::min(end, sequence.max_length - 1); ++sequence.wanted) {
     if (sequence.wanted + 1 == sequence.known()) {
-      sequence.tokens.push_back(PlaceholderFor(static_cast<int>(step.outputs.size())));
+      sequence.tokens.push_back(kernels::PlaceholderFor(static_cast<int>(step.outputs.size())));
     }
     batch.output_rows.push_back(first_row + sequence.wanted - start);
     step.outputs.push_back(sequence.id);

@@ -213,7 +213,7 @@ void Scheduler::Commit(const Step& step, std::span<const int32_t> tokens) {
       continue;
     }
     int32_t& next = sequence.tokens[end];
-    if (IsPlaceholder(next)) next = tokens[OutputOf(next)];
+    if (kernels::IsPlaceholder(next)) next = tokens[kernels::OutputOf(next)];
     CheckExpected(sequence, end);
     sequence.forced.Judge(std::span(sequence.tokens).first(end + 1));
     if (options_.speculation && sequence.rows > sequence.prompt_length) {

@@ -31,12 +31,6 @@ namespace sardine::scheduler {
 
 using SequenceId = uint64_t;
 
-// A step may be planned while the one before it runs. A token that is still being drawn then stands
-// as a placeholder for that step's output `index`.
-constexpr int32_t PlaceholderFor(int index) { return ~index; }
-constexpr bool IsPlaceholder(int32_t token) { return token < 0; }
-constexpr int OutputOf(int32_t placeholder) { return ~placeholder; }
-
 struct SchedulerOptions {
   // The pool has room for this many pages of every group. It is 0 for a model that keeps nothing
   // between steps. Each sequence is then computed whole, so it cannot have new tokens, and one that

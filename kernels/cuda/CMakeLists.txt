@@ -1,9 +1,8 @@
+file(GLOB found CONFIGURE_DEPENDS *.cu *.cc)
+list(FILTER found EXCLUDE REGEX no_cuda)
 if(SARDINE_HAS_CUDA)
   sardine_library(cuda
-    SOURCES attention.cu attention_general.cu attention_schedule.cc band_packing.cc context.cc
-            cuda_backend.cc device_adapters.cc device_plans.cc device_weights.cc experts.cu
-            gpu_attention.cc head_products.cu low_rank.cu matmul.cu recurrence.cu rowwise.cu
-            sampler.cu sampling_requests.cc staging.cu step_attention.cc step_runner.cc transfer.cc
+    SOURCES ${found}
     DEPS sardine::plan)
   target_include_directories(sardine_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 endif()

@@ -73,9 +73,9 @@ TEST(Scheduler, AStepPlannedAheadHoldsAPlaceholderAndKeepsItsPages) {
   scheduler.Add(2, {{4}, 1});
   const Step first = scheduler.Schedule(8);
   const Step second = scheduler.Schedule(8);
-  EXPECT_THAT(second.batch.tokens, ElementsAre(PlaceholderFor(0)));
+  EXPECT_THAT(second.batch.tokens, ElementsAre(kernels::PlaceholderFor(0)));
   scheduler.Commit(first, std::vector<int32_t>{50, 60});
-  EXPECT_THAT(scheduler.Tokens(1), ElementsAre(3, 50, PlaceholderFor(0)));
+  EXPECT_THAT(scheduler.Tokens(1), ElementsAre(3, 50, kernels::PlaceholderFor(0)));
   scheduler.Cancel(1);
   EXPECT_EQ(scheduler.Stats().pages_in_use, 1);
   Commit(scheduler, second);
@@ -262,7 +262,7 @@ TEST_F(Speculation, StepsArePlannedAheadUntilADraftIsInSight) {
   Step running = scheduler.Schedule(64, cost_);
   for (const int32_t token : {50, 51, 3, 4}) {
     Step next = scheduler.Schedule(64, cost_);
-    ASSERT_THAT(next.batch.tokens, ElementsAre(PlaceholderFor(0)));
+    ASSERT_THAT(next.batch.tokens, ElementsAre(kernels::PlaceholderFor(0)));
     scheduler.Commit(running, Prompt(1, token));
     running = std::move(next);
   }

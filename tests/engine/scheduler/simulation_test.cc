@@ -118,8 +118,9 @@ class IntegerModel {
                                     ? batch.segments.at(row)
                                     : GivenAt(ConditioningOf(batch, i), batch.positions[row]);
         const int32_t set = batch.rope_sets.empty() ? 0 : batch.rope_sets.at(row);
-        const uint64_t key = KeyOf(state, IsPlaceholder(token) ? drawn_.at(OutputOf(token)) : token,
-                                   segment + 2 * set);
+        const uint64_t key = KeyOf(
+            state, kernels::IsPlaceholder(token) ? drawn_.at(kernels::OutputOf(token)) : token,
+            segment + 2 * set);
         const uint64_t before = std::exchange(state, StateAfter(state, key + (fails ? 256 : 0)));
         for (const auto& [end, to] : batch.states.SavesOf(i)) {
           if (end == row + 1) WriteState(batch, to, state);

@@ -1,6 +1,9 @@
+file(GLOB found CONFIGURE_DEPENDS *_test.cc)
+list(FILTER found EXCLUDE REGEX "/(full_size|gpu_attention|scaled_kv|suite_[a-z0-9_]*)_test")
+file(GLOB suite CONFIGURE_DEPENDS suite_*_test.cc)
 # The same tests run on a GPU and on the emulator.
 add_library(gpu_suite OBJECT
-  cuda_backends.cc full_size_test.cc gpu_attention_test.cc scaled_kv_test.cc)
+  cuda_backends.cc full_size_test.cc gpu_attention_test.cc scaled_kv_test.cc ${suite})
 target_link_libraries(gpu_suite PUBLIC backend_suite sardine::attention_calls)
 target_include_directories(gpu_suite SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 target_link_options(gpu_suite INTERFACE LINKER:--wrap=cudaMalloc,--wrap=cudaFree)
@@ -13,7 +16,6 @@ if(NOT TARGET emulator)
   return()
 endif()
 sardine_test(emulated_gpu_test SHARDS 4
-  SOURCES attention_faults_test.cc context_test.cc emulator_test.cc every_kernel_test.cc
-          kernel_faults_test.cc live_changes_test.cc runtime_test.cc steps_test.cc
+  SOURCES ${found}
   DEPS backend_suite gpu_suite)
 sardine_emulate(emulated_gpu_test)
