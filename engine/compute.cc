@@ -54,7 +54,7 @@ absl::StatusOr<Compute> StartGpu(const ComputeOptions& options, const model::Mod
     // Cut for one multiprocessor, even a small product goes through the large tiles.
     kernels::plan::PlanCache unused_plans;
     ASSIGN_OR_RETURN(const kernels::gpu::OpenedGpu on_trial,
-                     options.open_gpu({operands, 1}, unused_plans));
+                     options.open_gpu({operands, 1, options.gpu}, unused_plans));
     std::set<std::array<int, 3>> shapes;
     for (const model::LayerConfig& layer : config.layers) {
       if (!layer.attends()) continue;
@@ -80,7 +80,8 @@ absl::StatusOr<Compute> StartGpu(const ComputeOptions& options, const model::Mod
                               .scans = ScansOf(config)}));
     }
   }
-  ASSIGN_OR_RETURN(kernels::gpu::OpenedGpu gpu, options.open_gpu({operands}, plans));
+  ASSIGN_OR_RETURN(kernels::gpu::OpenedGpu gpu,
+                   options.open_gpu({operands, 0, options.gpu}, plans));
   const auto share = static_cast<int64_t>(options.gpu_memory_share * gpu.free_bytes);
   return Compute{Device::kCuda, std::move(gpu.backend), share, kGpuReserveBytes};
 }
