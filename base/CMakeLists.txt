@@ -10,7 +10,8 @@ if(SARDINE_ENGINE)
   find_package(nlohmann_json CONFIG REQUIRED)
   pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
   sardine_library(files
-    SOURCES file.cc file_name.cc gguf_names.cc json.cc json_tree.cc json_writer.cc utf8.cc
+    SOURCES child_process.cc file.cc file_name.cc gguf_names.cc json.cc json_tree.cc json_writer.cc
+            utf8.cc
     DEPS sardine::base
     PRIVATE_DEPS absl::hash nlohmann_json::nlohmann_json PkgConfig::UTF8PROC)
 
