@@ -9,32 +9,38 @@ namespace sardine::kernels::gpu {
 
 namespace {
 
-constexpr int kDevice = 0;  // The first visible one.
 // A program that is built with a CUDA Toolkit runs on any driver of the same major version.
 constexpr int kToolkit = CUDART_VERSION / 1000;
 constexpr int kOldestDriver = kToolkit == 12 ? 525 : 580;
 
 constexpr int64_t kMostSpareBytes = 32 << 20;  // In a Buffer.
 
+FastPaths UsablePaths(FastPaths wanted, int architecture) {
+  const bool hopper = architecture == 90;
+  return {.hopper_products = wanted.hopper_products && hopper,
+          .hopper_attention = wanted.hopper_attention && hopper,
+          .fp8_products = wanted.fp8_products && architecture >= 89};
+}
+
+}  // namespace
+
+void FreeWhenIdle::operator()(std::byte* data) const {
+  context->Wait().IgnoreError();
+  context->OnDevice([&] { return place == Place::kDevice ? cudaFree(data) : cudaFreeHost(data); });
+}
+
 // The current device belongs to the thread, and the attention library runs on its callers'.
-cudaError_t OnDevice(absl::FunctionRef<cudaError_t()> calls) {
-  int own = kDevice;
+cudaError_t Context::OnDevice(absl::FunctionRef<cudaError_t()> calls) const {
+  int own = device_;
   if (const cudaError_t error = cudaGetDevice(&own)) return error;
-  if (own == kDevice) return calls();
-  if (const cudaError_t error = cudaSetDevice(kDevice)) return error;
+  if (own == device_) return calls();
+  if (const cudaError_t error = cudaSetDevice(device_)) return error;
   const cudaError_t error = calls();
   cudaSetDevice(own);
   return error;
 }
 
-template <cudaError_t (*Free)(void*)>
-void FreeOnDevice(void* data) {
-  OnDevice([data] { return Free(data); });
-}
-
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Context>> Context::Open() {
+absl::StatusOr<std::unique_ptr<Context>> Context::Open(int device, FastPaths wanted) {
   int devices = 0;
   int driver = 0;
   const cudaError_t error = cudaGetDeviceCount(&devices);
@@ -49,19 +55,23 @@ absl::StatusOr<std::unique_ptr<Context>> Context::Open() {
   if (error == cudaErrorNoDevice || (error == cudaSuccess && devices == 0)) {
     return absl::NotFoundError("the NVIDIA driver shows no GPU");
   }
-  std::unique_ptr<Context> context(new Context());
-  cudaDeviceProp device = {};
+  if (error == cudaSuccess && (device < 0 || device >= devices)) {
+    return Invalid("there is no GPU ", device, ": the NVIDIA driver shows ", devices);
+  }
+  std::unique_ptr<Context> context(new Context(device));
+  cudaDeviceProp card = {};
   RETURN_IF_ERROR(context->Call("starting CUDA", [&] {
-    return error != cudaSuccess ? error : cudaGetDeviceProperties(&device, kDevice);
+    return error != cudaSuccess ? error : cudaGetDeviceProperties(&card, device);
   }));
-  if (device.major < 8) {
-    return Unsupported(Quote(device.name), " has compute capability ", device.major, ".",
-                       device.minor, ", and the kernels need 8.0 (sm_80) or later");
+  if (card.major < 8) {
+    return Unsupported(Quote(card.name), " has compute capability ", card.major, ".", card.minor,
+                       ", and the kernels need 8.0 (sm_80) or later");
   }
   // The driver is part of the name because it compiles the PTX for a device that is newer than us.
-  context->name_ = Cat(device.name, ", driver ", version);
-  context->architecture_ = 10 * device.major + device.minor;
-  context->multiprocessors_ = device.multiProcessorCount;
+  context->name_ = Cat(card.name, ", driver ", version);
+  context->architecture_ = 10 * card.major + card.minor;
+  context->paths_ = UsablePaths(wanted, context->architecture_);
+  context->multiprocessors_ = card.multiProcessorCount;
   RETURN_IF_ERROR(context->Call("starting CUDA", [&] {
     return cudaStreamCreateWithFlags(&context->stream_, cudaStreamNonBlocking);
   }));
@@ -108,8 +118,7 @@ absl::StatusOr<Memory> Context::Allocate(Place place, int64_t bytes) {
   RETURN_IF_ERROR(Call(Cat("allocating ", CeilDiv(bytes, 1 << 20), " MiB").c_str(), [&] {
     return device ? cudaMalloc(&data, size) : cudaMallocHost(&data, size);
   }));
-  return Memory(static_cast<std::byte*>(data),
-                device ? FreeOnDevice<cudaFree> : FreeOnDevice<cudaFreeHost>);
+  return Memory(static_cast<std::byte*>(data), {this, place});
 }
 
 absl::StatusOr<std::byte*> Lease::Allocate(int64_t bytes) {

@@ -11,21 +11,36 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "kernels/cuda/cuda_backend.h"
 
 namespace sardine::kernels::gpu {
 
-using Memory = std::unique_ptr<std::byte, void (*)(void*)>;
-
 enum class Place { kDevice, kPinnedHost };
+
+class Context;
+
+// It first waits for the context's stream, whose steps may still use the memory.
+struct FreeWhenIdle {
+  Context* context = nullptr;
+  Place place = Place::kDevice;
+
+  void operator()(std::byte* data) const;
+};
+
+// Its context must outlive it.
+using Memory = std::unique_ptr<std::byte, FreeWhenIdle>;
 
 // The device, and the one stream that all work goes through.
 class Context {
  public:
-  static absl::StatusOr<std::unique_ptr<Context>> Open();
+  static absl::StatusOr<std::unique_ptr<Context>> Open(int device = 0, FastPaths wanted = {});
   ~Context();
 
   const std::string& name() const { return name_; }
   int architecture() const { return architecture_; }  // 10 * major + minor
+  int device() const { return device_; }
+  // Those that were wanted, less what the device or the build lacks.
+  const FastPaths& paths() const { return paths_; }
   int multiprocessors() const { return multiprocessors_; }
   cudaStream_t stream() const { return borrowed_.value_or(stream_); }
 
@@ -49,9 +64,14 @@ class Context {
 
  private:
   friend class Lease;
+  friend struct FreeWhenIdle;
 
-  Context() = default;
+  explicit Context(int device) : device_(device) {}
 
+  cudaError_t OnDevice(absl::FunctionRef<cudaError_t()> calls) const;
+
+  const int device_;
+  FastPaths paths_;
   std::string name_;
   int architecture_ = 0;
   int multiprocessors_ = 0;
@@ -61,7 +81,7 @@ class Context {
   int64_t releases_ = 0;
 };
 
-// Owns blocks of device memory, which the device must not be using when it is destroyed.
+// Owns blocks of device memory.
 class Lease {
  public:
   explicit Lease(Context& context) : context_(context) {}
@@ -82,14 +102,14 @@ class Buffer {
  public:
   explicit Buffer(Place place) : place_(place) {}
 
-  // May drop the contents. The device must not be using them.
+  // May drop the contents, after it has waited for the device.
   absl::Status Reserve(Context& context, int64_t bytes);
 
   std::byte* data() const { return memory_.get(); }
 
  private:
   Place place_;
-  Memory memory_ = {nullptr, nullptr};
+  Memory memory_;
   int64_t bytes_ = 0;
 };
 

@@ -9,11 +9,13 @@
 #include "base/status.h"
 #include "kernels/cuda/device_adapters.h"
 #include "kernels/cuda/device_weights.h"
-#include "kernels/cuda/head_products.h"
+#include "kernels/cuda/path_names.h"
 #include "kernels/cuda/recurrence.h"
 #include "kernels/cuda/rowwise.h"
-#include "kernels/cuda/sampling_requests.h"
 #include "kernels/cuda/step_attention.h"
+#include "kernels/cuda/step_experts.h"
+#include "kernels/cuda/step_products.h"
+#include "kernels/cuda/step_samples.h"
 #include "kernels/cuda/transfer.h"
 #include "kernels/synthetic.h"
 
@@ -45,7 +47,7 @@ absl::Status CheckKvShape(const KvShape& shape) {
   return Unsupported("the head size is ", shape.head_dim, ", and a GPU needs an even one");
 }
 
-DeviceKv View(KvLayer kv) {
+DeviceKv ViewKv(KvLayer kv) {
   const auto& [shape, data, page_bytes] = *kv.cache;
   return {reinterpret_cast<uint16_t*>(data) + kv.layer * LayerSize(shape),
           static_cast<int32_t>(page_bytes / 2),
@@ -53,17 +55,6 @@ DeviceKv View(KvLayer kv) {
           shape.head_dim,
           shape.dtype,
           shape.latent};
-}
-
-DeviceRows View(Rows rows) {
-  if (rows.empty()) return {};
-  SARDINE_CHECK(rows.pitch == PitchOf(rows.width));
-  return {static_cast<std::byte*>(rows.data), rows.width, rows.dtype};
-}
-
-DeviceRows Floats(Rows rows) {
-  SARDINE_CHECK(rows.dtype == DType::kF32);
-  return View(rows);
 }
 
 DeviceStates StageStates(const Batch& batch, StepRunner& step) {
@@ -109,7 +100,10 @@ class CudaBackend final : public Backend {
         transfer_(*context_),
         weights_(*context_, transfer_, operands_),
         step_(*context_),
-        attention_(*context_, step_, plans, multiprocessors_) {}
+        attention_(*context_, step_, plans, multiprocessors_),
+        products_(*context_, step_, operands_, multiprocessors_),
+        experts_(*context_, step_, operands_, multiprocessors_),
+        samples_(step_, multiprocessors_) {}
 
   // Gives the bytes that are free afterwards.
   absl::StatusOr<int64_t> AllocateScratch() {
@@ -118,7 +112,11 @@ class CudaBackend final : public Backend {
     return context_->FreeBytes();
   }
 
-  std::string Name() const override { return Cat("cuda/", context_->name()); }
+  std::string Name() const override {
+    FastPaths arithmetic = context_->paths();
+    arithmetic.dependent_launch = false;
+    return Cat("cuda/", context_->name(), SuffixOf(arithmetic));
+  }
   DType OperandType() const override { return operands_; }
 
   absl::StatusOr<Owned<Rows>> Allocate(int count, int width, DType dtype) override {
@@ -182,24 +180,19 @@ class CudaBackend final : public Backend {
       row_pages_.push_back(step_.StageFixed(batch.PagesOfRows(table)));
     }
     failure_.Update(attention_.Begin(batch, attentions));
-    adapters_.Begin(batch, step_);
+    products_.Begin(batch);
   }
 
   absl::Status EndStep() override {
     batch_ = nullptr;
-    const std::vector<PendingSamples> pending = std::exchange(pending_, {});
+    const PendingDraws draws = samples_.End();
     const std::vector<OverflowFlags> flags = std::exchange(overflow_flags_, {});
     overflowed_.clear();
     const absl::Status earlier = std::exchange(failure_, absl::OkStatus());
     const absl::StatusOr<const std::byte*> results = earlier.ok() ? step_.Run() : earlier;
     attention_.End(/*failed=*/!results.ok());
     RETURN_IF_ERROR(results.status());
-    for (const PendingSamples& group : pending) {
-      const auto* from = reinterpret_cast<const SampleResult*>(*results + group.offset);
-      for (size_t i = 0; i < group.requests.size(); ++i) {
-        group.results[i] = ReadResult(from[i], group.requests[i]);
-      }
-    }
+    draws.Read(*results);
     for (const OverflowFlags& group : flags) ReadOverflows(group, *results);
     return absl::OkStatus();
   }
@@ -234,71 +227,23 @@ class CudaBackend final : public Backend {
   }
 
   void Linear(Rows in, const Matrix& matrix, Rows out) override {
-    if (in.count == 0) return;
-    const auto& loaded = static_cast<const DeviceMatrix&>(matrix);
-    const RowCount rows = step_.Count(in.count);
-    int64_t reordered = 0;
-    for (const MatmulArgs& piece : loaded.pieces) {
-      reordered = std::max(reordered, MatmulScratchBytes(piece, rows.most));
-    }
-    step_.ReserveScratch(reordered);
-    const Addends addends =
-        adapters_.Record(loaded, Operands(in), in.count, reordered, multiprocessors_, step_);
-    for (MatmulArgs args : loaded.pieces) {
-      args.in = Operands(in);
-      args.out = View(out);
-      args.rows = rows;
-      args.addends = addends;
-      const int first_row = args.first_output + (args.multiplies ? matrix.outputs : 0);
-      args.addends.offset += first_row * int64_t{sizeof(float)};
-      if (args.order != nullptr) step_.Add(Reorder(args));
-      step_.Add(Matmul(args, multiprocessors_));
-    }
+    products_.Linear(in, matrix, out);
   }
 
   void LinearByHead(Rows in, const HeadMatrices& matrices, int passed, const HeadRows& work,
                     Rows out) override {
-    if (in.count == 0) return;
-    const auto& loaded = static_cast<const DeviceHeads&>(matrices);
-    SARDINE_CHECK(int64_t{in.count} * matrices.heads <= loaded.lists->size);
-    HeadProductArgs args = {Operands(in), Operands(out),   step_.Count(in.count), matrices.heads,
-                            passed,       loaded.products, loaded.lists->tiles};
-    for (MatmulArgs& product : args.products) {
-      product.in = Operands(work.inputs);
-      product.out = Operands(work.outputs);
-      step_.ReserveScratch(MatmulScratchBytes(product, int64_t{args.rows.most} * args.heads));
-    }
-    for (LaunchPtr& launch : gpu::LinearByHead(args, multiprocessors_))
-      step_.Add(std::move(launch));
+    experts_.LinearByHead(in, matrices, passed, work, out);
   }
 
   void MixExperts(Rows in, Rows scores, const Experts& experts, const ExpertRows& work,
                   Rows out) override {
-    if (in.count == 0) return;
-    const auto& loaded = static_cast<const DeviceExperts&>(experts);
-    const RouteLists& lists = *loaded.lists;
-    const int64_t chosen = experts.routing.chosen;
-    SARDINE_CHECK(scores.width == experts.count && in.count * chosen <= lists.size);
-    ExpertsArgs args = {View(in),         Floats(scores),  View(out), step_.Count(in.count),
-                        experts.routing,  experts.bias[0], {},        lists,
-                        experts.scales[0]};
-    const auto add = [&](std::span<const MatmulArgs> products, Rows from, DeviceRows to) {
-      for (MatmulArgs product : products) {
-        product.in = Operands(from);
-        product.out = to;
-        step_.ReserveScratch(MatmulScratchBytes(product, args.rows.most * chosen));
-        args.products.push_back(product);
-      }
-    };
-    add(loaded.gate_up, work.inputs, Operands(work.mlp));
-    add(loaded.down, work.mlp, Floats(work.outputs));
-    for (LaunchPtr& launch : gpu::MixExperts(args, multiprocessors_)) step_.Add(std::move(launch));
+    experts_.MixExperts(in, scores, experts, work, out);
   }
 
   void RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) override {
     if (qkv.count == 0) return;
     RopeStoreArgs args = {Operands(qkv), Floats(rope.angles), rope.q_norm[0],       rope.k_norm[0],
-                          rope.epsilon,  positions_,          row_pages_[kv.table], View(kv)};
+                          rope.epsilon,  positions_,          row_pages_[kv.table], ViewKv(kv)};
     args.query_gains = rope.query_gains[0];
     args.gain_period = rope.gain_period;
     const KvShape& shape = kv.cache->shape;
@@ -319,7 +264,7 @@ class CudaBackend final : public Backend {
     attention_.Record(attention, kv.table,
                       {.queries = Operands(qkv),
                        .out = Operands(out),
-                       .kv = View(kv),
+                       .kv = ViewKv(kv),
                        .sinks = kv.sinks[0],
                        .distance_bias = Floats(kv.distance_bias)});
   }
@@ -362,27 +307,10 @@ class CudaBackend final : public Backend {
 
   void Sample(Rows logits, std::span<const SamplingRequest> requests,
               std::span<SampledToken> results) override {
-    if (logits.count == 0) return;
-    PendingSamples& pending = pending_.emplace_back(PendingSamples{.results = results});
-    for (const SamplingRequest& request : requests) {
-      SARDINE_CHECK(request.given >= kNoToken && request.given < logits.width);
-      pending.requests.push_back(StageSamplingRequest(request, step_));
-    }
-    const RowCount rows = step_.Count(logits.count);
-    pending.offset = step_.ReserveResults(rows.most * int64_t{sizeof(SampleResult)});
-    const SampleArgs args = {Floats(logits), step_.StageFixed(pending.requests), pending.offset,
-                             rows};
-    step_.ReserveScratch(SampleScratchBytes(args, multiprocessors_));
-    step_.Add(gpu::Sample(args, multiprocessors_));
+    samples_.Record(logits, requests, results);
   }
 
  private:
-  struct PendingSamples {
-    std::vector<DeviceSamplingRequest> requests;
-    int64_t offset = 0;
-    std::span<SampledToken> results;
-  };
-
   // In the step's results. Stores of one shape share them.
   struct OverflowFlags {
     int64_t offset = 0;
@@ -407,10 +335,7 @@ class CudaBackend final : public Backend {
     return states;
   }
 
-  DeviceRows Operands(Rows rows) const {
-    SARDINE_CHECK(rows.dtype == operands_);
-    return View(rows);
-  }
+  DeviceRows Operands(Rows rows) const { return ViewAs(operands_, rows); }
 
   template <typename Args>
   void Record(LaunchPtr (*operation)(const Args&), Args args, Rows rows) {
@@ -426,6 +351,9 @@ class CudaBackend final : public Backend {
   DeviceWeights weights_;
   StepRunner step_;
   StepAttention attention_;
+  StepProducts products_;
+  StepExperts experts_;
+  StepSamples samples_;
   absl::Status failure_;          // For the next EndStep.
   std::set<int32_t> overflowed_;  // In the last step.
 
@@ -435,8 +363,6 @@ class CudaBackend final : public Backend {
   std::vector<Fixed<int32_t>> row_pages_;  // By table.
   Fixed<int32_t> output_rows_;
   std::optional<DeviceStates> states_;
-  StepAdapters adapters_;
-  std::vector<PendingSamples> pending_;
   std::vector<OverflowFlags> overflow_flags_;
 };
 
@@ -446,10 +372,11 @@ absl::StatusOr<OpenedGpu> OpenCuda(const CudaOptions& options, plan::PlanCache& 
   if (options.operands == DType::kF32) {
     return Unsupported("dtype is f32, and a GPU holds weights in bf16 or f16");
   }
-  ASSIGN_OR_RETURN(auto context, Context::Open());
+  ASSIGN_OR_RETURN(auto context, Context::Open(options.device, options.paths));
+  const FastPaths paths = context->paths();
   auto backend = std::make_unique<CudaBackend>(std::move(context), options, plans);
   ASSIGN_OR_RETURN(const int64_t free_bytes, backend->AllocateScratch());
-  return OpenedGpu{std::move(backend), free_bytes};
+  return OpenedGpu{std::move(backend), free_bytes, paths};
 }
 
 }  // namespace sardine::kernels::gpu

@@ -39,8 +39,8 @@ constexpr int64_t AdapterScratchBytes(int64_t rows, int64_t widest) {
   return rows * (RoundUp(widest, 16) + int64_t{kMaxTerms} * kMaxRank) * int64_t{sizeof(float)};
 }
 
-// The error is NotFound if there is none, or no driver, or no CUDA
-// in this build. `plans` must outlive the backend.
+// The error is NotFound if there is no GPU, or no driver, or no CUDA in this build. `plans` must
+// outlive the backend.
 absl::StatusOr<OpenedGpu> OpenCuda(const CudaOptions& options, plan::PlanCache& plans);
 
 }  // namespace sardine::kernels::gpu

@@ -4,10 +4,22 @@
 
 #include <algorithm>
 #include <array>
+#include <typeinfo>
 
 #include "kernels/cuda/launch.h"
 
 namespace sardine::kernels::gpu {
+
+// Every thread of every kernel calls this before it reads or writes global memory, the step's data
+// included, and before it returns. A dependent launch may start while the kernel before it runs:
+// this waits until that one has ended and its writes are visible, and then lets the next one start.
+// It does not hold back loads through __restrict__ pointers or __ldg, so no kernel has those.
+__device__ __forceinline__ void AwaitEarlierKernels() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
 
 // Give its members in order: nvcc 12.0 mistranslates them by name.
 struct LaunchShape {
@@ -32,7 +44,29 @@ class KernelLaunch final : public Launch {
   KernelLaunch(Kernel kernel, const LaunchShape& shape, const Args& args)
       : kernel_(kernel), shape_(shape), args_(args) {}
 
+  Kind kind() const override { return Kind::kKernel; }
+
   cudaError_t Enqueue(const StepData& step, cudaStream_t stream) const override {
+    return Start(step, stream, /*dependent=*/false);
+  }
+
+  cudaError_t EnqueueDependent(const StepData& step, cudaStream_t stream) const override {
+    return Start(step, stream, /*dependent=*/true);
+  }
+
+  bool SameAs(const Launch& other) const override {
+    if (typeid(other) != typeid(KernelLaunch)) return false;
+    const auto& same = static_cast<const KernelLaunch&>(other);
+    return same.kernel_ == kernel_ && same.shape_ == shape_ && same.args_ == args_;
+  }
+
+  uint64_t Key() const override {
+    const auto blocks = uint64_t{1} * shape_.blocks[0] * shape_.blocks[1] * shape_.blocks[2];
+    return reinterpret_cast<uintptr_t>(kernel_) + (blocks << 32);
+  }
+
+ private:
+  cudaError_t Start(const StepData& step, cudaStream_t stream, bool dependent) const {
     constexpr int kSharedBytesWithoutAsking = 48 << 10;
     if (shape_.shared_bytes > kSharedBytesWithoutAsking) {
       const cudaError_t error = cudaFuncSetAttribute(
@@ -51,16 +85,14 @@ class KernelLaunch final : public Launch {
     config.blockDim = dim3(shape_.threads);
     config.dynamicSmemBytes = shape_.shared_bytes;
     config.stream = stream;
+    cudaLaunchAttribute early = {};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    config.attrs = &early;
+    config.numAttrs = dependent ? 1 : 0;
     return cudaLaunchKernelEx(&config, kernel_, args_, step);
   }
 
-  bool SameAs(const Launch& other) const override {
-    const auto* same = dynamic_cast<const KernelLaunch*>(&other);
-    return same != nullptr && same->kernel_ == kernel_ && same->shape_ == shape_ &&
-           same->args_ == args_;
-  }
-
- private:
   Kernel kernel_;
   LaunchShape shape_;
   Args args_;
