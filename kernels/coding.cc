@@ -1,8 +1,21 @@
 #include "kernels/coding.h"
 
+#include <cmath>
+
 #include "kernels/dtype.h"
 
 namespace sardine::kernels {
+namespace {
+
+// Ties go to the even code. A normal number has 4 significant bits, and none is below 2^-6.
+float NearestE4M3(float x) {
+  int exponent = 0;
+  std::frexp(x, &exponent);
+  const int last_place = std::max(exponent, -5) - 4;
+  return std::ldexp(std::nearbyint(std::ldexp(x, -last_place)), last_place);
+}
+
+}  // namespace
 
 CodedRows::CodedRows(const Coding& coding, int inputs, int count) {
   const int64_t groups = CeilDiv(inputs, kQuantizedGroup);
@@ -16,6 +29,21 @@ CodedRows::CodedRows(const Coding& coding, int inputs, int count) {
                      reinterpret_cast<std::byte*>(&factors_[(2 * i + 1) * blocks]),
                      &subscales_[i * groups]});
   }
+}
+
+std::vector<float> AsFp8Inputs(std::span<const float> row) {
+  std::vector<float> rounded;
+  rounded.reserve(row.size());
+  while (!row.empty()) {
+    const std::span<const float> group = row.first(std::min<size_t>(row.size(), kFp8Group));
+    float peak = kLeastFp8Peak;
+    for (const float x : group) peak = std::fmax(peak, std::abs(x));
+    for (const float x : group) {
+      rounded.push_back(NearestE4M3(x * (kLargestE4M3 / peak)) * (peak / kLargestE4M3));
+    }
+    row = row.subspan(group.size());
+  }
+  return rounded;
 }
 
 float FactorAt(const Coding& coding, const std::byte* factors, int block) {

@@ -21,6 +21,8 @@ inline constexpr int kQuantizedGroup = 32;
 inline constexpr int kHalfGroup = kQuantizedGroup / 2;
 // A block that no row is longer than.
 inline constexpr int kWholeRow = 1 << 20;
+// The neighbouring inputs of one row that share a scale in FP8 arithmetic.
+inline constexpr int kFp8Group = 128;
 
 enum class Levels : uint8_t {
   kLinear,  // code - zero
@@ -54,7 +56,12 @@ struct Coding {
   Offsets offsets = Offsets::kNone;
   Subscales subscales = Subscales::kNone;
   bool divides = false;  // Whether subscales are divided by the scale.
+  // Whether the checkpoint rounds the inputs of these E4M3 weights to E4M3 too. Only a GPU with
+  // FP8 arithmetic does so.
+  bool fp8_inputs = false;
 
+  // Whether that arithmetic can take them, which needs one scale for each kFp8Group of weights.
+  constexpr bool takes_fp8_products() const { return fp8_inputs && block % kFp8Group == 0; }
   constexpr bool has_offsets() const { return offsets != Offsets::kNone; }
   constexpr bool has_subscales() const { return subscales != Subscales::kNone; }
   constexpr bool is_table() const { return levels == Levels::kIq4 || levels == Levels::kE2M1; }
@@ -114,6 +121,14 @@ constexpr float FromE4M3(uint32_t bits) {
   const uint32_t steps = exponent == 0 ? bits & 7 : (8 + (bits & 7)) << (exponent - 1);
   return static_cast<float>(steps) * ((bits & 0x80) != 0 ? -0x1p-9F : 0x1p-9F);
 }
+
+inline constexpr float kLargestE4M3 = 448;
+// A group of inputs is scaled as if it had one of at least this size.
+inline constexpr float kLeastFp8Peak = 0x1p-100F;
+
+// What one row of inputs stands for in FP8 arithmetic. Each kFp8Group is scaled so that its largest
+// magnitude is kLargestE4M3, and rounded to the nearest E4M3.
+std::vector<float> AsFp8Inputs(std::span<const float> row);
 
 // A weight is level * scale - minimum. A zero point is left to the caller.
 struct Factors {
