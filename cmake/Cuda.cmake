@@ -51,6 +51,18 @@ else()
   set(CMAKE_CUDA_ARCHITECTURES ${SARDINE_GPUS})
 endif()
 
+# Whatever those are, kernels/cuda/hopper is compiled for sm_90a, whose code no other GPU runs, and
+# kernels/cuda/fp8 for sm_89 and later. A build of PTX alone has no machine code for them either.
+set(real ${CMAKE_CUDA_ARCHITECTURES})
+list(FILTER real EXCLUDE REGEX "-virtual$")
+if(NOT real)
+  set(only -virtual)
+endif()
+set(SARDINE_HOPPER_ARCHITECTURES 90a${only})
+set(SARDINE_FP8_ARCHITECTURES ${CMAKE_CUDA_ARCHITECTURES})
+list(FILTER SARDINE_FP8_ARCHITECTURES INCLUDE REGEX "^(9|1[0-9])[0-9]")
+list(APPEND SARDINE_FP8_ARCHITECTURES 89${only})
+
 enable_language(CUDA)
 set(SARDINE_HAS_CUDA ON CACHE INTERNAL "")
 # The static runtime loads the driver only if there is one, so the binary starts anywhere.

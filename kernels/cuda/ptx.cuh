@@ -148,5 +148,20 @@ __device__ __forceinline__ float Reciprocal(float x) {
   return reciprocal;
 }
 
+// A kernel that is launched as a dependent may start before the one ahead of it has ended. Each of
+// its threads must come here before it touches global memory. Only code for sm_90 on has the wait.
+__device__ __forceinline__ void WaitForEarlierKernels() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+#endif
+}
+
+// The next kernel, if it is a dependent, may start once every block has come here or ended.
+__device__ __forceinline__ void LetNextKernelStart() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 }  // namespace sardine::kernels::gpu
 // NOLINTEND(bugprone-branch-clone)

@@ -351,6 +351,13 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t exec) {
   return cudaSuccess;
 }
 
+cudaError_t cudaGetDriverEntryPointByVersion(
+    const char* /*name*/, void** function, unsigned /*version*/, unsigned long long /*flags*/,
+    cudaDriverEntryPointQueryResult* /*result*/) {  // NOLINT(google-runtime-int)
+  *function = nullptr;
+  return cudaSuccess;
+}
+
 // These only mark what a profiler should look at.
 extern "C" cudaError_t cudaProfilerStart() { return cudaSuccess; }
 extern "C" cudaError_t cudaProfilerStop() { return cudaSuccess; }
