@@ -105,7 +105,7 @@ absl::Status CheckCanGoOn(const Constraint& point, const EngineRequest& request)
 
 }  // namespace
 
-Engine::Engine(const EngineOptions& options, Executor::Forward forward, Sink sink)
+Engine::Engine(const EngineOptions& options, StepModel model, Sink sink)
     : options_(options),
       sink_(std::move(sink)),
       scheduler_(options.scheduler),
@@ -117,7 +117,7 @@ Engine::Engine(const EngineOptions& options, Executor::Forward forward, Sink sin
                   .state_positions = options.scheduler.layout.PositionsOfState()}),
       stats_(scheduler_.Stats()),
       executor_(
-          std::move(forward),
+          std::move(model),
           [this](Executor::Outcome outcome) {
             {
               const std::scoped_lock lock(mutex_);
@@ -125,7 +125,7 @@ Engine::Engine(const EngineOptions& options, Executor::Forward forward, Sink sin
             }
             wake_.notify_one();
           },
-          options.await_turn),
+          options.turns),
       thread_([this] { Run(); }) {}
 
 Engine::~Engine() {
@@ -171,6 +171,20 @@ scheduler::SchedulerStats Engine::Stats() const {
 Clock::duration Engine::StepAge() const {
   const std::scoped_lock lock(mutex_);
   return waiting_since_ ? Clock::now() - *waiting_since_ : Clock::duration::zero();
+}
+
+void Engine::LoseDevice(const absl::Status& why) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!lost_.ok()) return;
+    lost_ = absl::UnavailableError(why.message());
+  }
+  Post([this] { FailAll(); });
+}
+
+absl::Status Engine::DeviceLost() const {
+  const std::scoped_lock lock(mutex_);
+  return lost_;
 }
 
 void Engine::Post(std::function<void()> command) {
@@ -225,6 +239,9 @@ bool Engine::Await(std::optional<Executor::Outcome>& outcome) {
 }
 
 void Engine::Accept(RequestId id, std::vector<EngineRequest> parts, const Sender& sender) {
+  if (const absl::Status lost = DeviceLost(); !lost.ok()) {
+    return sink_({{.request = id, .status = lost}});
+  }
   const ActiveRequest* earlier = requests_.empty() ? nullptr : &requests_.rbegin()->second;
   const int64_t due = scheduler_.DueOf(parts.at(0).priority);
   ActiveRequest& active =
@@ -263,6 +280,16 @@ void Engine::DropOverdue() {
     }
   }
   for (const Event& event : events) Drop(event.request);
+  if (!events.empty()) sink_(std::move(events));
+}
+
+void Engine::FailAll() {
+  const absl::Status lost = DeviceLost();
+  std::vector<Event> events;
+  events.reserve(requests_.size());
+  for (const auto& [id, active] : requests_) events.push_back({.request = id, .status = lost});
+  for (const Event& event : events) Drop(event.request);
+  PublishState(/*step_begins=*/false);
   if (!events.empty()) sink_(std::move(events));
 }
 
@@ -416,7 +443,7 @@ void Engine::Learn(const InFlight& retired, double seconds, const kernels::Propo
 
 void Engine::Retire(Executor::Outcome outcome) {
   Executor::Result& result = outcome.result;
-  if (absl::IsUnavailable(result.status())) device_lost_ = true;
+  if (absl::IsUnavailable(result.status())) LoseDevice(result.status());
   if (result.ok()) Learn(in_flight_.front(), outcome.seconds, result->proposals);
   scheduler::Step step = std::move(in_flight_.front().step);
   std::vector<StepPiece> pieces = std::move(in_flight_.front().pieces);

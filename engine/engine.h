@@ -3,7 +3,6 @@
 // protocol.
 #pragma once
 
-#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -32,7 +31,7 @@ struct EngineOptions {
   // Behind a step that should take more seconds than this, the next is not planned. 0 for no limit.
   double longest_overlapped = 0;
   std::optional<scheduler::StepCost> cost;  // By default it is learned from the steps.
-  std::function<void()> await_turn;         // As Executor takes it.
+  StepTurns turns;
   // For a device with several models. It hears what this one does, before each step and when it
   // has none, and gives the `shared_gap` of Scheduler::Schedule. It must not block.
   std::function<double(scheduler::Activity)> share_gap;
@@ -44,7 +43,7 @@ class Engine {
   // Gets the events of a step, on the engine's thread. It must not block.
   using Sink = std::function<void(std::vector<Event>)>;
 
-  Engine(const EngineOptions& options, Executor::Forward forward, Sink sink);
+  Engine(const EngineOptions& options, StepModel model, Sink sink);
   // Drops the requests that are left.
   ~Engine();
 
@@ -62,8 +61,13 @@ class Engine {
   const StepHistory& steps() const { return steps_; }
   // How long the engine has been waiting for the running step. Zero when it is idle.
   Clock::duration StepAge() const;
-  // Whether a step has failed as Unavailable, after which none can succeed.
-  bool DeviceLost() const { return device_lost_; }
+
+  // No step can succeed any more. All requests, and all later ones, fail as Unavailable with this
+  // reason, even if the running step never ends. A step that fails as Unavailable has the same
+  // effect. Only the first reason counts.
+  void LoseDevice(const absl::Status& why);
+  // That error, or OK.
+  absl::Status DeviceLost() const;
 
  private:
   struct StepOutput {
@@ -82,6 +86,7 @@ class Engine {
   bool Await(std::optional<Executor::Outcome>& outcome);
   void Accept(RequestId id, std::vector<EngineRequest> parts, const Sender& sender);
   void DropOverdue();
+  void FailAll();
   bool MayLaunch() const;
   bool Launch();
   kernels::SamplingRequest SamplingRequestFor(scheduler::SequenceId sequence,
@@ -113,7 +118,6 @@ class Engine {
   bool last_step_restricted_ = false;
   Clock::time_point first_due_ = Clock::time_point::max();  // No request is overdue before this.
 
-  std::atomic<bool> device_lost_ = false;
   StepHistory steps_;
 
   mutable std::mutex mutex_;  // Guards the members down to the threads.
@@ -121,6 +125,7 @@ class Engine {
   std::vector<std::function<void()>> commands_;
   std::deque<Executor::Outcome> outcomes_;
   bool stopping_ = false;
+  absl::Status lost_;
   scheduler::SchedulerStats stats_;
   std::optional<Clock::time_point> waiting_since_;
 

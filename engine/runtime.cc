@@ -363,8 +363,9 @@ EngineOptions Runtime::engine_options() const {
           .longest_overlapped = 0.025};
 }
 
-Executor::Forward Runtime::forward() {
-  return std::bind_front(&ServedWeights::Forward, weights_.get());
+StepModel Runtime::step_model() {
+  return {std::bind_front(&ServedWeights::StartStep, weights_.get()),
+          std::bind_front(&ServedWeights::RunsAhead, weights_.get())};
 }
 
 }  // namespace sardine::engine

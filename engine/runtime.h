@@ -146,7 +146,7 @@ class Runtime {
 
   // For one Engine, which the runtime must outlive.
   EngineOptions engine_options() const;
-  Executor::Forward forward();
+  StepModel step_model();
 
  private:
   Runtime(std::filesystem::path path, RuntimeOptions options, kernels::plan::PlanCache& plans);

@@ -8,6 +8,7 @@
 #include "base/counted_heap.h"
 #include "base/status.h"
 #include "engine/split_step.h"
+#include "engine/step_model.h"
 
 namespace sardine::engine {
 namespace {
@@ -63,6 +64,18 @@ absl::StatusOr<const Version*> ServedWeights::Start(Candidate first,
   Publish(version, path, "");
   RETURN_IF_ERROR(AllocateCache());
   return version.get();
+}
+
+// Only a batch that names its weights keeps them loaded until its step has ended.
+bool ServedWeights::RunsAhead(const kernels::Batch& batch) const {
+  return loader_.served().backend.RunsAhead() && drafter_ == nullptr &&
+         OnlyVersion(batch).value_or(nullptr) != nullptr;
+}
+
+kernels::PendingOutput ServedWeights::StartStep(
+    const kernels::Batch& batch, std::span<const kernels::SamplingRequest> requests) {
+  if (!RunsAhead(batch)) return StepModel::Ended(Forward(batch, requests));
+  return static_cast<Version*>(OnlyVersion(batch).value_or(nullptr))->model->Start(batch, requests);
 }
 
 absl::StatusOr<kernels::ModelOutput> ServedWeights::Forward(

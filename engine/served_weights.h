@@ -30,9 +30,10 @@ class ServedWeights final : public LiveWeights {
                                        std::unique_ptr<drafters::Drafter> drafter,
                                        std::function<void(int64_t)> on_bytes);
 
-  // As Model::Forward. A sequence that names no weights gets the current ones.
-  absl::StatusOr<kernels::ModelOutput> Forward(const kernels::Batch& batch,
-                                               std::span<const kernels::SamplingRequest> requests);
+  // As StepModel's. A sequence that names no weights gets the current ones.
+  kernels::PendingOutput StartStep(const kernels::Batch& batch,
+                                   std::span<const kernels::SamplingRequest> requests);
+  bool RunsAhead(const kernels::Batch& batch) const;
 
   absl::StatusOr<std::shared_ptr<const Variant>> Current(std::string_view adapter) const override;
   WeightsStatus Status() const override;
@@ -51,6 +52,9 @@ class ServedWeights final : public LiveWeights {
     uint32_t serial = 0;
     std::shared_ptr<const kernels::Adapter> adapter;
   };
+
+  absl::StatusOr<kernels::ModelOutput> Forward(const kernels::Batch& batch,
+                                               std::span<const kernels::SamplingRequest> requests);
 
   const kernels::DeviceTurn& take_turn() const { return loader_.served().options.take_turn; }
   template <typename T>

@@ -100,15 +100,23 @@ class StepPart {
 
 }  // namespace
 
+std::optional<void*> OnlyVersion(const kernels::Batch& batch) {
+  void* const first = WeightsOf(batch, 0);
+  for (int i = 1; i < batch.sequences(); ++i) {
+    if (WeightsOf(batch, i) != first) return std::nullopt;
+  }
+  return first;
+}
+
 absl::StatusOr<kernels::ModelOutput> ForwardByVersion(
     const kernels::Batch& batch, std::span<const kernels::SamplingRequest> requests,
     ForwardWith forward) {
+  if (const std::optional<void*> only = OnlyVersion(batch)) return forward(*only, batch, requests);
   std::vector<void*> versions;
   for (int i = 0; i < batch.sequences(); ++i) {
     void* weights = WeightsOf(batch, i);
     if (std::ranges::count(versions, weights) == 0) versions.push_back(weights);
   }
-  if (versions.size() == 1) return forward(versions[0], batch, requests);
 
   kernels::ModelOutput all;
   all.sampled.resize(requests.size());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "absl/functional/function_ref.h"
@@ -12,6 +13,9 @@ namespace sardine::engine {
 // Runs a batch whose sequences all have these Conditioning::weights, which may be null.
 using ForwardWith = absl::FunctionRef<absl::StatusOr<kernels::ModelOutput>(
     void* weights, const kernels::Batch& batch, std::span<const kernels::SamplingRequest>)>;
+
+// The Conditioning::weights that all of a batch's sequences have, if they have the same.
+std::optional<void*> OnlyVersion(const kernels::Batch& batch);
 
 // While old requests end on weights that have been replaced, a step has several versions. This runs
 // a part of it for each, and joins their outputs.

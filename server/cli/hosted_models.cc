@@ -73,6 +73,26 @@ void LogModel(const ModelSettings& settings, const service::ServedModel& model, 
   }
 }
 
+// A step is no one request's, so it is never refused memory. If there is none, it alone fails.
+template <typename Work>
+auto AsStep(const Work& work) {
+  return CatchOutOfMemory([&] {
+    const MustAllocate must_allocate;
+    return work();
+  });
+}
+
+engine::StepModel CatchingOutOfMemory(engine::StepModel model) {
+  model.start = [start = std::move(model.start)](const kernels::Batch& batch,
+                                                 engine::StepModel::Requests requests) {
+    using Started = absl::StatusOr<kernels::PendingOutput>;
+    return [output = AsStep([&] { return Started(start(batch, requests)); })] {
+      return output.ok() ? AsStep(*output) : engine::StepModel::Result(output.status());
+    };
+  };
+  return model;
+}
+
 }  // namespace
 
 HostedModels::HostedModels(const Settings& settings, const Log& log,
@@ -198,35 +218,38 @@ void HostedModels::TakeTurn(const Hosted& model, const std::function<void()>& wo
   });
 }
 
+engine::StepTurns HostedModels::TurnsOf(size_t index) {
+  const Hosted& model = models_[index];
+  service::TimeSlicer& slicer = model.on_cpu ? cpu_ : gpu_;
+  const auto begin = [this, &model, &slicer, index] {
+    slicer.Begin(index);
+    if (model.on_cpu) cores_.BeginStep();
+  };
+  const auto extend = [&model, &slicer, index] { return !model.on_cpu && slicer.Extend(index); };
+  const auto end = [this, &model, &slicer, index](const kernels::Batch& batch,
+                                                  const absl::Status& status, double seconds) {
+    if (model.on_cpu) cores_.EndStep();
+    slicer.End(index,
+               std::chrono::round<engine::Clock::duration>(std::chrono::duration<double>(seconds)));
+    model.metrics->OnStep(batch, seconds);
+    if (!status.ok()) log_.Error(Cat("a step failed: ", status.message()));
+  };
+  return {begin, extend, end};
+}
+
 void HostedModels::StartService(size_t index) {
   const ModelSettings& own = settings_.models[index];
   Hosted& model = models_[index];
   engine::Runtime& runtime = *model.runtime;
-  const bool on_cpu = model.on_cpu;
-  service::TimeSlicer& slicer = on_cpu ? cpu_ : gpu_;
   engine::EngineOptions engine = runtime.engine_options();
-  engine.await_turn = [&slicer, index] { slicer.Begin(index); };
+  engine.turns = TurnsOf(index);
   if (models_.size() > 1) {
-    engine.share_gap = std::bind_front(&service::TimeSlicer::ShareGap, &slicer, index);
+    engine.share_gap =
+        std::bind_front(&service::TimeSlicer::ShareGap, model.on_cpu ? &cpu_ : &gpu_, index);
   }
-  const auto step =
-      [this, &slicer, index, on_cpu, metrics = model.metrics, forward = runtime.forward()](
-          const kernels::Batch& batch, std::span<const kernels::SamplingRequest> sampling) {
-        if (on_cpu) cores_.BeginStep();
-        const engine::Clock::time_point start = engine::Clock::now();
-        engine::Executor::Result result = CatchOutOfMemory([&] {
-          const MustAllocate must_allocate;  // A step is no one request's.
-          return forward(batch, sampling);
-        });
-        const engine::Clock::duration took = engine::Clock::now() - start;
-        if (on_cpu) cores_.EndStep();
-        slicer.End(index, took);
-        metrics->OnStep(batch, std::chrono::duration<double>(took).count());
-        if (!result.ok()) log_.Error(Cat("a step failed: ", result.status().message()));
-        return result;
-      };
+  const engine::StepModel steps = CatchingOutOfMemory(runtime.step_model());
   model.service = std::make_unique<service::Service>(
-      service::ServedModel{model.name, runtime.info(), runtime.tokenizer(), plans_, engine, step,
+      service::ServedModel{model.name, runtime.info(), runtime.tokenizer(), plans_, engine, steps,
                            &runtime.chat(), runtime.weights(), own.images, model.default_adapter},
       service::ServiceOptions{.max_queue = own.max_queue,
                               .queue_timeout = std::chrono::seconds(settings_.queue_timeout),

@@ -45,6 +45,7 @@ class HostedModels {
   absl::Status Open(size_t index, const Environment& environment, int threads);
   absl::Status NameBase(size_t index, const std::string& base);
   void TakeTurn(const Hosted& model, const std::function<void()>& work);
+  engine::StepTurns TurnsOf(size_t index);
   void StartService(size_t index);
 
   const Settings& settings_;

@@ -15,9 +15,9 @@ struct ServedModel {
   const text::Tokenizer& tokenizer;
   kernels::plan::PlanCache& plans;
   engine::EngineOptions engine;
-  engine::Executor::Forward forward;
+  engine::StepModel steps;
   const chat::ChatTemplate* chat = nullptr;  // Null for none.
-  engine::LiveWeights* weights = nullptr;    // Null if `forward` has one set, which never changes.
+  engine::LiveWeights* weights = nullptr;    // Null if `steps` has one set, which never changes.
   images::Policy images;
   std::string default_adapter;  // That answers a request with no name. Empty for the base.
 

@@ -38,7 +38,7 @@ Service::Service(ServedModel model, ServiceOptions options)
       workers_({kWorkers, kWorkersPerTenant}),
       background_({.threads = 2, .others_busy = [this] { return engine_.Stats().running > 0; }}),
       maskers_({kWorkers, kWorkersPerTenant}),
-      engine_(model_.engine, model_.forward,
+      engine_(model_.engine, model_.steps,
               [this](std::vector<engine::Event> events) {
                 delivery_.Post([this, events = std::move(events)]() mutable {
                   for (engine::Event& event : events) Deliver(std::move(event));
@@ -267,7 +267,7 @@ Load Service::GetLoad() const {
 }
 
 absl::Status Service::Progress() const {
-  if (engine_.DeviceLost()) return absl::UnavailableError("the GPU is lost");
+  RETURN_IF_ERROR(engine_.DeviceLost());
   if (engine_.StepAge() <= options_.step_timeout) return absl::OkStatus();
   return absl::UnavailableError("a step is taking longer than step-timeout");
 }

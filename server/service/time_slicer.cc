@@ -11,20 +11,31 @@ void TimeSlicer::Begin(size_t model) {
   User& user = users_[model];
   user.used = std::max(user.used, level_);  // Idle time earns nothing.
   user.expected_until = Clock::time_point::max();
-  while (true) {
-    const Clock::time_point now = Clock::now();
-    const bool overtaken = std::ranges::any_of(users_, [&](const User& other) {
-      return other.used < user.used && other.expected_until > now;
-    });
-    if (!taken_ && !overtaken) break;
-    if (taken_) {
+  while (steps_ > 0 || IsOvertakenLocked(user)) {
+    if (steps_ > 0) {
       changed_.wait(lock);
     } else {
       changed_.wait_for(lock, patience_);
     }
   }
-  taken_ = true;
+  steps_ = 1;
+  holder_ = model;
   level_ = std::max(level_, user.used);
+}
+
+bool TimeSlicer::Extend(size_t model) {
+  const std::scoped_lock lock(mutex_);
+  if (steps_ == 0 || holder_ != model || IsOvertakenLocked(users_[model])) return false;
+  ++steps_;
+  level_ = std::max(level_, users_[model].used);
+  return true;
+}
+
+bool TimeSlicer::IsOvertakenLocked(const User& user) const {
+  const Clock::time_point now = Clock::now();
+  return std::ranges::any_of(users_, [&](const User& other) {
+    return other.used < user.used && other.expected_until > now;
+  });
 }
 
 void TimeSlicer::RunBetweenSteps(const std::function<void()>& work) {
@@ -60,8 +71,8 @@ double TimeSlicer::ShareGap(size_t model, scheduler::Activity activity) {
 void TimeSlicer::End(size_t model, Clock::duration took) {
   const std::scoped_lock lock(mutex_);
   users_[model].used += took;
+  if (--steps_ > 0) return;
   users_[model].expected_until = Clock::now() + patience_;
-  taken_ = false;
   changed_.notify_all();
 }
 

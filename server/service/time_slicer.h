@@ -27,6 +27,9 @@ class TimeSlicer {
 
   // Around each step. Begin waits for the turn.
   void Begin(size_t model);
+  // In place of Begin, for a step that overlaps the model's last. It never waits, and is false if
+  // that step has ended or another should go first.
+  bool Extend(size_t model);
   void End(size_t model, Clock::duration took);
 
   // As a DeviceTurn. The threads that call it take their turns in the order in which they came.
@@ -43,13 +46,16 @@ class TimeSlicer {
     Clock::time_point expected_until;  // Far off while it waits.
   };
 
+  bool IsOvertakenLocked(const User& user) const;
+
   const Clock::duration patience_;
   std::mutex mutex_;  // Guards the rest.
   std::condition_variable changed_;
   std::vector<User> users_;
   int64_t tickets_ = 0;  // That RunBetweenSteps has given out, and has served.
   int64_t served_ = 0;
-  bool taken_ = false;
+  int steps_ = 0;  // That have begun and not ended. All are the holder's.
+  size_t holder_ = 0;
   Clock::duration level_ = {};  // The most that a model had used when it began a turn.
 };
 

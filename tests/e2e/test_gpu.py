@@ -217,7 +217,7 @@ def test_a_lost_device_fails_the_running_requests_and_health(tiny_model, tmp_pat
             assert error.value.code() == grpc.StatusCode.UNAVAILABLE
             assert "the device has been lost" in error.value.details()
         eventually(lambda: not server.serving())
-        with pytest.raises(grpc.RpcError, match=r"UNAVAILABLE.*the GPU is lost"):
+        with pytest.raises(grpc.RpcError, match=r"UNAVAILABLE.*the device has been lost"):
             server.generate([3])
         eventually(server.idle)
         eventually(lambda: re.search("error.*the device has been lost", server.log()))

@@ -89,7 +89,7 @@ class LiveWeightsTest : public testing::Test {
     const auto forward = [this](const kernels::Batch& batch,
                                 std::span<const kernels::SamplingRequest> requests) {
       const std::scoped_lock lock(device_);
-      return runtime_->forward()(batch, requests);
+      return runtime_->step_model().start(batch, requests)();
     };
     engine_ = std::make_unique<Engine>(runtime_->engine_options(), forward,
                                        std::bind_front(&LiveWeightsTest::Take, this));

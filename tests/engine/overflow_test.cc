@@ -54,7 +54,7 @@ class OverflowingServer {
  private:
   Executor::Result Forward(const kernels::Batch& batch,
                            std::span<const kernels::SamplingRequest> draws) {
-    Executor::Result result = model_.forward()(batch, draws);
+    Executor::Result result = model_.forward().start(batch, draws)();
     for (int32_t row = 0; row < batch.rows(); ++row) {
       const int32_t position = batch.positions[row];
       if (batch.tokens[row] != 'X' || position < positions_.begin || position >= positions_.end) {

@@ -38,7 +38,7 @@ class ScriptedModel {
     return started_;
   }
 
-  engine::Executor::Forward forward() {
+  engine::StepModel forward() {
     return [this](const kernels::Batch& batch,
                   std::span<const kernels::SamplingRequest> requests) -> engine::Executor::Result {
       std::unique_lock lock(mutex_);
