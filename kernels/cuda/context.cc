@@ -19,7 +19,7 @@ FastPaths UsablePaths(FastPaths wanted, int architecture) {
   const bool hopper = architecture == 90;
   return {.hopper_products = wanted.hopper_products && hopper,
           .hopper_attention = wanted.hopper_attention && hopper,
-          .fp8_products = wanted.fp8_products && architecture >= 89};
+          .fp8_products = wanted.fp8_products && architecture >= 89 && CUDART_VERSION >= 12040};
 }
 
 }  // namespace

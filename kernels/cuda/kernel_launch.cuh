@@ -7,6 +7,7 @@
 #include <typeinfo>
 
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/ptx.cuh"
 
 namespace sardine::kernels::gpu {
 
@@ -15,10 +16,8 @@ namespace sardine::kernels::gpu {
 // this waits until that one has ended and its writes are visible, and then lets the next one start.
 // It does not hold back loads through __restrict__ pointers or __ldg, so no kernel has those.
 __device__ __forceinline__ void AwaitEarlierKernels() {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
-#endif
+  WaitForEarlierKernels();
+  LetNextKernelStart();
 }
 
 // Give its members in order: nvcc 12.0 mistranslates them by name.
@@ -51,7 +50,7 @@ class KernelLaunch final : public Launch {
   }
 
   cudaError_t EnqueueDependent(const StepData& step, cudaStream_t stream) const override {
-    return Start(step, stream, /*dependent=*/true);
+    return Start(step, stream, WasCompiledToWait(reinterpret_cast<const void*>(kernel_)));
   }
 
   bool SameAs(const Launch& other) const override {

@@ -38,4 +38,8 @@ class Launch {
 
 using LaunchPtr = std::unique_ptr<Launch>;
 
+// Whether the code that this device runs for a kernel has the wait that a dependent launch needs.
+// PTX for sm_80 has none, even on a device that could wait.
+bool WasCompiledToWait(const void* kernel);
+
 }  // namespace sardine::kernels::gpu
