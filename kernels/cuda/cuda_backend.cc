@@ -103,7 +103,7 @@ class CudaBackend final : public Backend {
         attention_(*context_, step_, plans, multiprocessors_),
         products_(*context_, step_, operands_, multiprocessors_),
         experts_(*context_, step_, operands_, multiprocessors_),
-        samples_(step_, multiprocessors_) {}
+        samples_(step_) {}
 
   // Gives the bytes that are free afterwards.
   absl::StatusOr<int64_t> AllocateScratch() {

@@ -1,6 +1,8 @@
 // Sampling on the device. kernels/sampling.h describes what it computes.
 #pragma once
 
+#include <vector>
+
 #include "kernels/cuda/device_rows.h"
 #include "kernels/cuda/launch.h"
 #include "kernels/sampling.h"
@@ -58,9 +60,10 @@ struct SampleArgs {
   bool operator==(const SampleArgs&) const = default;
 };
 
-LaunchPtr Sample(const SampleArgs& args, int multiprocessors);
+// They do not depend on the requests, so one graph serves any.
+std::vector<LaunchPtr> Sample(const SampleArgs& args);
 
 // What that takes of the step's scratch.
-int64_t SampleScratchBytes(const SampleArgs& args, int multiprocessors);
+int64_t SampleScratchBytes(const SampleArgs& args);
 
 }  // namespace sardine::kernels::gpu

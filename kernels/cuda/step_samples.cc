@@ -27,8 +27,8 @@ void StepSamples::Record(Rows logits, std::span<const SamplingRequest> requests,
   const RowCount rows = step_.Count(logits.count);
   group.offset = step_.ReserveResults(rows.most * int64_t{sizeof(SampleResult)});
   const SampleArgs args = {Floats(logits), step_.StageFixed(group.requests), group.offset, rows};
-  step_.ReserveScratch(SampleScratchBytes(args, multiprocessors_));
-  step_.Add(Sample(args, multiprocessors_));
+  step_.ReserveScratch(SampleScratchBytes(args));
+  for (LaunchPtr& launch : Sample(args)) step_.Add(std::move(launch));
 }
 
 }  // namespace sardine::kernels::gpu

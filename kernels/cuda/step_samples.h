@@ -27,8 +27,7 @@ struct PendingDraws {
 // Records the draws of one step.
 class StepSamples {
  public:
-  StepSamples(StepRunner& step, int multiprocessors)
-      : step_(step), multiprocessors_(multiprocessors) {}
+  explicit StepSamples(StepRunner& step) : step_(step) {}
 
   // As Backend::Sample.
   void Record(Rows logits, std::span<const SamplingRequest> requests,
@@ -38,7 +37,6 @@ class StepSamples {
 
  private:
   StepRunner& step_;
-  const int multiprocessors_;
   PendingDraws pending_;
 };
 

@@ -76,6 +76,7 @@ void DefineBits(Opcodes& opcodes) {
   define("or", [](T a, T b) -> T { return a | b; });
   define("xor", [](T a, T b) -> T { return a ^ b; });
   define("not", [](T a) -> T { return ~a; });
+  define("clz", [](T a) -> uint32_t { return std::countl_zero(a); });
   define("shl", [](T a, uint32_t by) -> T { return by < kBits<T> ? Wide{a} << by : 0; });
   define("setp.eq", [](T a, T b) -> uint32_t { return a == b; });
   define("setp.ne", [](T a, T b) -> uint32_t { return a != b; });

@@ -25,7 +25,7 @@ class Planted : public Emulated {
   }
 
  private:
-  // Draws that use each list with one warp and with two, and more attention than there are blocks.
+  // Draws that use each list, and more attention than there are blocks.
   static absl::Status SampleAndAttend(Backend& backend) {
     const SamplingParams params = {.top_k = 9,
                                    .top_p = 0.9F,
