@@ -24,7 +24,7 @@ sardine_library(plan
   PRIVATE_DEPS absl::flat_hash_map)
 
 sardine_library(reference
-  SOURCES reference/reference_attention.cc reference/reference_backend.cc
+  SOURCES reference/probe.cc reference/reference_attention.cc reference/reference_backend.cc
           reference/reference_recurrence.cc reference/reference_sampler.cc reference/self_check.cc
   DEPS sardine::plan)
 

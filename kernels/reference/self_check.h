@@ -18,6 +18,7 @@ struct SelfCheckSizes {
                                  DType::kInt8};
   std::vector<Coding> codings;   // Those of the model's weights.
   std::vector<ScanShape> scans;  // A small case for each kind of recurrent layer that it has.
+  bool fp8_products = false;     // Whether the backend has that arithmetic in use.
 };
 
 // Holds a backend to the reference on a small case of each operation, and holds a row computed
