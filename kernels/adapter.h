@@ -26,6 +26,8 @@ struct AdapterSource {
     int rank = 0;
     std::vector<float> down;  // [rank, inputs]
     std::vector<float> up;    // [rows, rank], with the adapter's scale in it.
+    // If it is a shard's rows of a term, the largest magnitude in each column of the whole `up`.
+    std::vector<float> largest = {};
   };
 
   struct Site {

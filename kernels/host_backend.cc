@@ -42,6 +42,13 @@ void HostBackend::Write(std::span<const float> values, Rows to) {
 
 std::vector<float> HostBackend::Read(Rows from) { return {from[0], from[from.count]}; }
 
+absl::Status HostBackend::Join(Link& link) {
+  link_ = &link;
+  place_ = link.place();
+  link_status_ = link.status();
+  return link_status_;
+}
+
 void HostBackend::BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) {
   batch_ = &batch;
   attentions_.assign(attentions.begin(), attentions.end());
@@ -54,7 +61,7 @@ void HostBackend::BeginStep(const Batch& batch, std::span<const AttentionSpec> a
 
 absl::Status HostBackend::EndStep() {
   batch_ = nullptr;
-  return absl::OkStatus();
+  return link_status_;
 }
 
 std::vector<int32_t> HostBackend::OverflowedRows() const {
@@ -108,6 +115,48 @@ void HostBackend::PoolRun(Rows in, Pooling pooling, int run, float* out) const {
     fold(std::plus<>());
     for (float& sum : pooled) sum /= static_cast<float>(rows.size());
   }
+}
+
+// Through shard 0, so that the messages grow with the number of shards, and not with its square.
+void HostBackend::Gather(Rows own, std::span<const Range> shares, Rows out) {
+  SARDINE_CHECK(std::ssize(shares) == place_.shards && shares.back().end == out.width);
+  SARDINE_CHECK(own.count == out.count && own.width == shares[place_.shard].size());
+  if (place_.shard > 0) {
+    Send(0, 0, own);
+    Receive(0, 0, out);
+    return;
+  }
+  for (int shard = 0; shard < place_.shards; ++shard) {
+    Rows share = own;
+    if (shard > 0) {
+      const size_t size = int64_t{out.count} * shares[shard].size();
+      if (received_.size() < size) received_.resize(size);
+      share = {received_.data(), out.count, shares[shard].size()};
+      Receive(0, shard, share);
+    }
+    for (int row = 0; row < out.count; ++row) {
+      std::copy_n(share[row], share.width, out[row] + shares[shard].begin);
+    }
+  }
+  for (int shard = 1; shard < place_.shards; ++shard) Send(0, shard, out);
+}
+
+void HostBackend::SendOn(Rows rows) { Send(1, place_.shard, rows); }
+
+void HostBackend::ReceiveFromBefore(Rows rows) { Receive(-1, place_.shard, rows); }
+
+void HostBackend::Send(int stages_on, int shard, Rows rows) {
+  SARDINE_CHECK(link_ != nullptr && rows.pitch == rows.width);
+  if (!link_status_.ok() || rows.size() == 0) return;
+  link_status_ = link_->Send(place_.RankOf(place_.stage + stages_on, shard),
+                             std::as_bytes(std::span(rows[0], rows.size())));
+}
+
+void HostBackend::Receive(int stages_on, int shard, Rows rows) {
+  SARDINE_CHECK(link_ != nullptr && rows.pitch == rows.width);
+  if (!link_status_.ok() || rows.size() == 0) return;
+  link_status_ = link_->Receive(place_.RankOf(place_.stage + stages_on, shard),
+                                std::as_writable_bytes(std::span(rows[0], rows.size())));
 }
 
 }  // namespace sardine::kernels

@@ -16,12 +16,16 @@ class HostBackend : public Backend {
   absl::StatusOr<Owned<KvCache>> AllocateKv(const KvShape& shape, int32_t pages) override;
   void Write(std::span<const float> values, Rows to) override;
   std::vector<float> Read(Rows from) override;
+  absl::Status Join(Link& link) override;
   void BeginStep(const Batch& batch, std::span<const AttentionSpec> attentions) override;
   absl::Status EndStep() override;
   std::vector<int32_t> OverflowedRows() const override;
   void RopeAngles(Rows frequencies, Rows axes, float scale, Rows out) override;
   void GatherOutputs(Rows in, int first, Rows out) override;
   void Pool(Rows in, Pooling pooling, Rows out) override;
+  void Gather(Rows own, std::span<const Range> shares, Rows out) override;
+  void SendOn(Rows rows) override;
+  void ReceiveFromBefore(Rows rows) override;
 
  protected:
   Arena& arena() { return arena_; }
@@ -46,11 +50,19 @@ class HostBackend : public Backend {
   void NoteOverflow(int row) { std::atomic_ref(overflowed_[row]).store(1); }
 
  private:
+  // To or from a shard, so many stages on. Once the link has failed, they do nothing.
+  void Send(int stages_on, int shard, Rows rows);
+  void Receive(int stages_on, int shard, Rows rows);
+
   Arena arena_;
   const Batch* batch_ = nullptr;
   std::vector<AttentionSpec> attentions_;
   std::vector<std::vector<int32_t>> row_pages_;  // By table.
   std::vector<uint8_t> overflowed_;              // By row.
+  Link* link_ = nullptr;
+  GroupPlace place_;
+  absl::Status link_status_;
+  std::vector<float> received_;  // Another shard's share.
 };
 
 }  // namespace sardine::kernels

@@ -83,7 +83,8 @@ std::vector<Piece> PiecesOf(const MatrixSource& source) {
         .weights = rounds ? RoundedAsRead(part, source.quantization) : part,
         .gated = whole && source.gated,
         .activation = piece.multiplies ? OfUpProjection(source.activation) : source.activation,
-        .cap = source.cap};
+        .cap = source.cap,
+        .whole_rows = source.whole_rows > 0 ? source.whole_rows : source.weights.rows};
     if (!piece.source.weights.coded) piece.source.quantization = source.quantization;
     if (!source.bias.empty()) {
       piece.source.bias.assign(source.bias.begin() + first,

@@ -9,7 +9,8 @@
 namespace sardine::kernels {
 
 struct Piece {
-  // Its weights have no parts. They are coded, or else its quantization is none or int16.
+  // Its weights have no parts. They are coded, or else its quantization is none or int16. Its
+  // `whole_rows` are always set, to those of all the pieces on all the shards.
   MatrixSource source;
   int first_output = 0;
   // An up projection that is in another form than its gate multiplies what the gate has written.

@@ -65,6 +65,15 @@ sardine_test(scheduler_test SHARDS 2
           engine/scheduler/fairness_test.cc engine/scheduler/snapshot_test.cc
   DEPS sardine::scheduler)
 
+sardine_library(shares_rig
+  SOURCES engine/shares_rig.cc
+  DEPS sardine::model sardine::test_support)
+sardine_test_code(sardine_shares_rig)
+
+sardine_test(shares_test SHARDS 2
+  SOURCES engine/shares_test.cc engine/shares_plan_test.cc
+  DEPS sardine::adapters sardine::cpu sardine::reference sardine::shares_rig)
+
 sardine_test(admission_test SHARDS 2
   SOURCES engine/admission/overload_test.cc
   DEPS sardine::admission)

@@ -9,6 +9,7 @@
 #include "base/status.h"
 #include "engine/adapters/adapter_config.h"
 #include "engine/model/formats/safetensors.h"
+#include "engine/model/shares/sources.h"
 
 namespace sardine::adapters {
 namespace {
@@ -92,6 +93,20 @@ absl::Status CheckShape(const model::TensorReader& reader, std::array<int64_t, 2
                  ", and the model and the adapter's rank imply ", model::ShapeText(wanted));
 }
 
+// How many of a part's rows this rank has.
+int64_t HeldRows(const model::Site& site, const model::Tensors::Part& part) {
+  int32_t first = 0;
+  for (const model::Tensors::Part& before : std::span(site.modules.data(), &part)) {
+    first += static_cast<int32_t>(before.rows);
+  }
+  const model::Share held = site.Held();
+  int64_t rows = 0;
+  for (const kernels::Range run : held.runs()) {
+    rows += run.From(first).Intersect({0, static_cast<int32_t>(part.rows)}).size();
+  }
+  return rows;
+}
+
 absl::StatusOr<model::TensorTable> OpenTensors(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / kWeightsFile;
   if (const std::filesystem::path pickle = folder / "adapter_model.bin";
@@ -158,7 +173,9 @@ absl::Status AdapterFiles::Add(const std::string& name, Module module) {
     const auto [site, part] = place->second;
     RETURN_IF_ERROR(CheckShape(module.down, {module.rank, site->inputs}));
     RETURN_IF_ERROR(CheckShape(module.up, {part->StoredRows(), module.rank}));
-    most_bytes_ += (module.rank + 1) * (site->inputs + part->rows + kPadding) * SizeOf(DType::kF32);
+    const int64_t rows = HeldRows(*site, *part);
+    if (rows == 0 && part->rows > 0) continue;
+    most_bytes_ += (module.rank + 1) * (site->inputs + rows + kPadding) * SizeOf(DType::kF32);
   }
   rank_ = std::max(rank_, module.rank);
   modules_.emplace(name, std::move(module));
@@ -184,6 +201,7 @@ absl::Status AdapterFiles::AddTerm(const model::Tensors::Part& part, bool contin
   return absl::OkStatus();
 }
 
+// Every rank reads all, a site at a time, and so refuses the same.
 absl::StatusOr<kernels::AdapterSource> AdapterFiles::Read() const {
   kernels::AdapterSource source;
   for (const model::Site& site : base_.sites) {
@@ -195,6 +213,7 @@ absl::StatusOr<kernels::AdapterSource> AdapterFiles::Read() const {
       own.rows += static_cast<int>(part.rows);
       before = part.name;
     }
+    own = model::ShareOfTerms(std::move(own), site.Held());
   }
   return source;
 }

@@ -34,9 +34,10 @@ class AdapterFiles {
                                            const BaseModel& base);
 
   int rank() const { return rank_; }  // The highest.
-  // That it can take on any backend.
+  // That this rank's share can take on any backend.
   int64_t most_bytes() const { return most_bytes_; }
 
+  // The terms for the rows that this rank holds, as the base's sites say.
   absl::StatusOr<kernels::AdapterSource> Read() const;
   // Of all that its effect follows from. Batch outputs store a hash of it, so it must be the same
   // in every release.

@@ -66,6 +66,13 @@ struct ModelConfig {
   bool generates() const { return head == Head::kLanguage; }
   bool classifies() const { return head == Head::kClassifier || head == Head::kTokenClassifier; }
 
+  // The columns of all the layers' own inputs, side by side.
+  int InputColumns() const { return layers[0].input.width * static_cast<int>(layers.size()); }
+  // How shards divide the columns of the tables that tokens are looked up in, and the head's rows.
+  Cut TokenCut() const { return CutOf(hidden, place, kColumnsTogether); }
+  Cut InputCut() const { return CutOf(InputColumns(), place, kColumnsTogether); }
+  Cut LogitCut() const { return CutOf(vocabulary, place); }
+
   bool opens_insets() const {
     return std::ranges::any_of(layers, [](const LayerConfig& layer) {
       return layer.attends() && layer.attention().opens;

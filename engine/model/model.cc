@@ -6,6 +6,7 @@
 
 #include "base/integers.h"
 #include "base/status.h"
+#include "engine/model/place.h"
 
 namespace sardine::model {
 namespace {
@@ -13,9 +14,9 @@ namespace {
 // Leaving out fewer rows saves less than a second step costs, which on a GPU is a wait.
 constexpr int kFewestDroppedRows = 16;
 
-// The last layer that later steps need anything of.
-size_t LastKeeper(const ModelConfig& config) {
-  size_t last = config.layers.size() - 1;
+// The last layer that later steps need anything of. The last stage has it.
+int LastKeeper(const ModelConfig& config) {
+  int last = static_cast<int>(config.layers.size()) - 1;
   while (config.layers[last].borrows_keys()) --last;
   return last;
 }
@@ -23,15 +24,24 @@ size_t LastKeeper(const ModelConfig& config) {
 // Attention that looks to the right takes whole sequences.
 bool CanDropRows(const ModelConfig& config) {
   const LayerConfig& last = config.layers.back();
-  return !last.attends() || last.attention().mask.right == 0;
+  return config.place.last_stage() && (!last.attends() || last.attention().mask.right == 0);
 }
 
-// With no weights.
+// The stage's own, with no weights.
 std::vector<Layer> EmptyLayers(const ModelConfig& config) {
   std::vector<Layer> layers;
-  layers.reserve(config.layers.size());
-  for (const LayerConfig& layer : config.layers) layers.emplace_back(layer, config.hidden);
+  const kernels::Range own = LayersOfStage(config);
+  layers.reserve(own.size());
+  for (int i = own.begin; i < own.end; ++i) {
+    layers.emplace_back(config.layers[i], config.hidden, config.place);
+  }
   return layers;
+}
+
+// What goes from one stage to the next.
+std::vector<kernels::Rows> PassedOn(const Step& step) {
+  if (step.layer_inputs.empty()) return {step.residual, step.hidden};
+  return {step.residual, step.hidden, step.layer_inputs};
 }
 
 // Each sequence starts on a page of its own.
@@ -135,7 +145,7 @@ absl::StatusOr<kernels::PendingStep> Model::Record(
     const kernels::Batch& batch, std::span<const kernels::SamplingRequest> requests,
     kernels::ModelOutput& output) {
   const int pooled = static_cast<int>(batch.pooled.size());
-  SARDINE_CHECK(batch.rows() <= work_.residual->count && pooled <= vectors_[0]->count);
+  SARDINE_CHECK(batch.rows() <= work_.residual->count);
   SARDINE_CHECK(requests.size() == batch.output_rows.size());
   output.sampled.resize(requests.size());
 
@@ -152,20 +162,37 @@ absl::StatusOr<kernels::PendingStep> Model::Record(
 
   backend_.BeginStep(*whole, work_.attention.kinds());
   Step step = {backend_, work_.residual->First(batch.rows()), work_.hidden->First(batch.rows())};
+  if (config_.InputColumns() > 0) step.layer_inputs = work_.layer_inputs->First(batch.rows());
   Prepare(step);
-  Embed(step);
-  const std::vector<Layer>& layers = weights_.layers;
-  const size_t keeper = LastKeeper(config_);
-  for (size_t i = 0; i < layers.size(); ++i) {
-    layers[i].Start(step, i == 0 ? kernels::Rows() : step.hidden);
+  if (config_.place.first_stage()) {
+    Embed(step);
+  } else {
+    for (const kernels::Rows rows : PassedOn(step)) backend_.ReceiveFromBefore(rows);
+  }
+  const int keeper = LastKeeper(config_);
+  for (int i = first_layer_; i < first_layer_ + std::ssize(weights_.layers); ++i) {
+    const Layer& layer = weights_.layers[i - first_layer_];
+    layer.Start(step, i == 0 ? kernels::Rows() : step.hidden);
     if (i == keeper && requests.empty() && pooled == 0 && !keeps_hidden_) {
       return backend_.SendStep();
     }
     if (i == keeper && drops) RETURN_IF_ERROR(DropUnwantedRows(step, output));
-    layers[i].Finish(step);
+    layer.Finish(step);
     step.narrowed = false;
-    work_.insets.AddAfter(static_cast<int>(i), step, 1 / config_.residual_multiplier);
+    work_.insets.AddAfter(i, step, 1 / config_.residual_multiplier);
   }
+  if (config_.place.last_stage())
+    return Conclude(step, drops ? narrowed_ : *whole, requests, output);
+  for (const kernels::Rows rows : PassedOn(step)) backend_.SendOn(rows);
+  return backend_.SendStep();
+}
+
+// What follows the layers.
+absl::StatusOr<kernels::PendingStep> Model::Conclude(
+    const Step& step, const kernels::Batch& batch,
+    std::span<const kernels::SamplingRequest> requests, kernels::ModelOutput& output) {
+  const int pooled = static_cast<int>(batch.pooled.size());
+  SARDINE_CHECK(pooled <= vectors_[0]->count);
   const bool divides = !weights_.logits_norm.empty();
   (divides ? weights_.logits_norm : weights_.final_norm)
       .Run(backend_, step.residual, step.hidden, step.hidden);
@@ -174,7 +201,7 @@ absl::StatusOr<kernels::PendingStep> Model::Record(
   if (divides) weights_.final_norm.Run(backend_, step.residual, {}, step.hidden);
   Pool(step.hidden, pooled);
   RETURN_IF_ERROR(EndStep(output));
-  output.vectors = ReadVectors(drops ? narrowed_ : *whole);
+  output.vectors = ReadVectors(batch);
   return kernels::PendingStep();
 }
 
@@ -192,20 +219,20 @@ absl::Status Model::EndStep(kernels::ModelOutput& output) {
 }
 
 // What the layers need of each row besides the residual.
-void Model::Prepare(Step& step) {
+void Model::Prepare(const Step& step) {
   work_.attention.ComputeAngles(step);
-  if (weights_.layer_inputs.empty()) return;
-  step.layer_inputs = work_.layer_inputs->First(step.rows());
+  if (step.layer_inputs.empty() || !config_.place.first_stage()) return;
   const kernels::Rows embedded = work_.embedded->First(step.rows());
-  backend_.Embed(weights_.tokens(), {}, embedded);
+  work_.token_columns.Embed(backend_, weights_.tokens(), {}, embedded);
   work_.insets.Place(backend_, 1 / config_.embedding_scale, embedded);
-  weights_.layer_inputs.Run(step, embedded);
+  weights_.layer_inputs.Run(step, embedded, work_.input_columns);
 }
 
 void Model::Embed(const Step& step) {
   using kernels::Lookup;
   const float unit = 1 / config_.residual_multiplier;
-  backend_.Embed(weights_.tokens(), {.scale = config_.embedding_scale * unit}, step.residual);
+  work_.token_columns.Embed(backend_, weights_.tokens(), {.scale = config_.embedding_scale * unit},
+                            step.residual);
   work_.insets.Place(backend_, unit, step.residual);
   if (weights_.segments) {
     backend_.Embed(*weights_.segments, {Lookup::kSegment, unit, /*add=*/true}, step.residual);
@@ -219,19 +246,24 @@ void Model::Embed(const Step& step) {
   backend_.Gate(step.hidden, {}, {}, joined);
   weights_.hidden_norm.Run(backend_, {}, given_hidden().First(step.rows()), step.hidden);
   backend_.Gate(step.hidden, {}, {.shift = config_.hidden}, joined);
-  backend_.Linear(joined, *weights_.join, step.residual);
+  work_.join_columns.Linear(backend_, joined, *weights_.join, step.residual);
 }
 
 // Gathers the step's output rows, and goes on with those alone, in a step over `narrowed_`.
 absl::Status Model::DropUnwantedRows(Step& step, kernels::ModelOutput& output) {
   const kernels::Rows kept = work_.kept_residual->First(narrowed_.rows());
   backend_.GatherOutputs(step.residual, 0, kept);
-  weights_.layers[LastKeeper(config_)].KeepOutputRows(step, kept.count);
+  weights_.layers[LastKeeper(config_) - first_layer_].KeepOutputRows(step, kept.count);
+  if (!work_.kept_inputs->empty()) {
+    backend_.GatherOutputs(step.layer_inputs, 0, work_.kept_inputs->First(kept.count));
+    step.layer_inputs = *work_.kept_inputs;
+  }
   RETURN_IF_ERROR(EndStep(output));
   work_.insets.Clear();
   backend_.BeginStep(narrowed_, work_.attention.kinds());
   step.residual = kept;
   step.hidden = step.hidden.First(kept.count);
+  if (!step.layer_inputs.empty()) step.layer_inputs = step.layer_inputs.First(kept.count);
   step.narrowed = true;
   Prepare(step);
   return absl::OkStatus();
@@ -245,7 +277,7 @@ void Model::Sample(kernels::Rows hidden, std::span<const kernels::SamplingReques
     const kernels::Rows outputs = work_.outputs->First(count);
     const kernels::Rows logits = work_.logits->First(count);
     backend_.GatherOutputs(hidden, first, outputs);
-    backend_.Linear(outputs, weights_.head(), logits);
+    work_.logit_columns.Linear(backend_, outputs, weights_.head(), logits);
     backend_.Sample(logits, requests.subspan(first, count), sampled.subspan(first, count));
   }
 }
@@ -309,6 +341,7 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Create(const ModelConfig& config,
 Model::Model(ModelConfig config, ModelWeights weights, const ModelLimits& limits,
              kernels::Backend& backend, const VectorConfig& vectors)
     : config_(std::move(config)),
+      first_layer_(LayersOfStage(config_).begin),
       weights_(std::move(weights)),
       backend_(backend),
       over_(vectors.over),
@@ -321,32 +354,52 @@ Model::Workspace::Workspace(const ModelConfig& config, const ModelLimits& limits
     : activations(limits.batch_tokens, backend.OperandType()),
       attention(config.ropes, limits.kv_dtype,
                 /*keeps_keys=*/!config.encoder || config.layers.back().borrows_keys(),
-                limits.layout, backend, activations) {
+                /*one_of_several=*/config.place.stages > 1, limits.layout, backend, activations),
+      token_columns(config.TokenCut()),
+      input_columns(config.InputCut()),
+      join_columns(CutOf(config.hidden, config.place)),
+      logit_columns(config.LogitCut()) {
   const int rows = limits.batch_tokens;
   const DType operands = backend.OperandType();
   const int kept = CanDropRows(config) ? std::max(0, rows - kFewestDroppedRows) : 0;
-  const int slice = config.generates() ? std::min(rows, limits.logit_rows) : 0;
+  const int embeds = config.place.first_stage() ? rows : 0;
+  const int slice =
+      config.generates() && config.place.last_stage() ? std::min(rows, limits.logit_rows) : 0;
   residual = activations.Reserve("residual", rows, config.hidden, DType::kF32);
   hidden = activations.Reserve("hidden", rows, config.hidden, operands);
   kept_residual = activations.Reserve("kept residual", kept, config.hidden, DType::kF32);
   outputs = activations.Reserve("outputs", slice, config.hidden, operands);
   logits = activations.Reserve("logits", slice, config.vocabulary, DType::kF32);
-  const int inputs = config.layers[0].input.width * static_cast<int>(layers.size());
+  const int inputs = config.InputColumns();
   layer_inputs = activations.Reserve("layers' inputs", rows, inputs, DType::kF32);
-  embedded = activations.Reserve("embedded", inputs > 0 ? rows : 0, config.hidden, DType::kF32);
+  embedded = activations.Reserve("embedded", inputs > 0 ? embeds : 0, config.hidden, DType::kF32);
+  kept_inputs = activations.Reserve("kept inputs", embeds > 0 ? 0 : kept, inputs, DType::kF32);
   const int joins = config.joins_hidden ? rows : 0;
   given_hidden = activations.Reserve("given hidden", joins, config.hidden, operands);
   joined = activations.Reserve("joined", joins, 2 * config.hidden, operands);
   if (limits.insets) insets.Reserve(activations, config.inset_depth, config.hidden);
-  const size_t keeper = LastKeeper(config);
-  for (size_t i = 0; i < layers.size(); ++i) {
-    layers[i].Reserve({activations, attention, state}, i == keeper ? kept : 0);
+  token_columns.Reserve(activations, embeds, DType::kF32);
+  input_columns.Reserve(activations, embeds, DType::kF32);
+  join_columns.Reserve(activations, joins, DType::kF32);
+  logit_columns.Reserve(activations, slice, DType::kF32);
+  ReserveLayers(config, layers, kept);
+}
+
+void Model::Workspace::ReserveLayers(const ModelConfig& config, std::span<Layer> layers, int kept) {
+  const kernels::Range own = LayersOfStage(config);
+  const int keeper = LastKeeper(config);
+  for (int i = 0; i < std::ssize(config.layers); ++i) {
+    if (i >= own.begin && i < own.end) {
+      layers[i - own.begin].Reserve({activations, attention, state}, i == keeper ? kept : 0);
+    } else if (config.layers[i].attends()) {
+      const AttentionConfig& other = config.layers[i].attention();
+      attention.Pass(other.ShareOf(other.CutFor(config.place)));
+    }
   }
   state.FitTo(attention.FitStates(state.LargestTileBytes()));
 }
 
-absl::Status Model::Allocate(const ModelLimits& limits) {
-  RETURN_IF_ERROR(work_.activations.Allocate(backend_));
+absl::Status Model::AllocateVectors(const ModelLimits& limits) {
   const int pooled = std::min(limits.sequences, limits.batch_tokens);
   const size_t stages = weights_.stages.size();
   for (size_t i = 0; i <= stages; ++i) {
@@ -357,6 +410,12 @@ absl::Status Model::Allocate(const ModelLimits& limits) {
                          over_ == VectorConfig::Over::kEach && i > 0 ? limits.batch_tokens : pooled,
                          width, dtype));
   }
+  return absl::OkStatus();
+}
+
+absl::Status Model::Allocate(const ModelLimits& limits) {
+  RETURN_IF_ERROR(work_.activations.Allocate(backend_));
+  if (config_.place.last_stage()) RETURN_IF_ERROR(AllocateVectors(limits));
   RETURN_IF_ERROR(work_.attention.Allocate(backend_));
   pool_shape_ =
       work_.attention.ShapeOfPool(config_.encoder ? ScratchPages(limits) : limits.kv_pages);
@@ -389,7 +448,7 @@ int64_t Model::ActivationBytes(const ModelConfig& config, const ModelLimits& lim
   std::vector<Layer> layers = EmptyLayers(config);
   const Workspace work(config, limits, backend, layers);
   const int32_t pages = config.encoder ? ScratchPages(limits) : 0;
-  const int64_t scores = config.head == Head::kTokenClassifier
+  const int64_t scores = config.head == Head::kTokenClassifier && config.place.last_stage()
                              ? config.hidden + std::ssize(config.classifier.labels)
                              : 0;
   return work.activations.Bytes() + scores * limits.batch_tokens * SizeOf(DType::kF32) +

@@ -7,6 +7,7 @@
 
 #include "engine/model/config.h"
 #include "engine/model/insets.h"
+#include "engine/model/layers/gathered.h"
 #include "engine/model/layers/shared_attention.h"
 #include "engine/model/layers/state_layout.h"
 #include "engine/model/vector_config.h"
@@ -34,7 +35,7 @@ cache::CacheLayout CacheLayoutOf(const ModelConfig& config, int64_t context);
 
 // The one transformer: decoders and encoders of every family differ only in their config. It
 // allocates all that it needs when it is made, and frees it when it is destroyed. The backend must
-// outlive it.
+// outlive it. Each rank of a group has one, for its config's place, and all run the same steps.
 class Model {
  public:
   static absl::StatusOr<std::unique_ptr<Model>> Create(const ModelConfig& config,
@@ -42,6 +43,8 @@ class Model {
                                                        const ModelLimits& limits,
                                                        kernels::Backend& backend,
                                                        const VectorConfig& vectors = {});
+
+  // These three are for the config's place alone.
 
   // Of one page for all the layers.
   static int64_t KvPageBytes(const ModelConfig& config, const ModelLimits& limits,
@@ -84,16 +87,22 @@ class Model {
   struct Workspace {
     Workspace(const ModelConfig& config, const ModelLimits& limits, const kernels::Backend& backend,
               std::span<Layer> layers);
+    void ReserveLayers(const ModelConfig& config, std::span<Layer> layers, int kept);
 
     Activations activations;
     SharedAttention attention;
     StateLayout state;
     InsetRows insets;
+    Gathered token_columns;
+    Gathered input_columns;  // Of the layers' inputs.
+    Gathered join_columns;
+    Gathered logit_columns;
     const kernels::Rows* residual = nullptr;
     const kernels::Rows* hidden = nullptr;
     const kernels::Rows* kept_residual = nullptr;  // For the rest of a narrowed step.
     const kernels::Rows* layer_inputs = nullptr;
-    const kernels::Rows* embedded = nullptr;      // What those are made from.
+    const kernels::Rows* embedded = nullptr;      // What the first stage makes those from.
+    const kernels::Rows* kept_inputs = nullptr;   // A later stage keeps them instead.
     const kernels::Rows* given_hidden = nullptr;  // These two are a draft head's.
     const kernels::Rows* joined = nullptr;
     const kernels::Rows* outputs = nullptr;  // These two hold a slice of the output rows at a time.
@@ -104,21 +113,26 @@ class Model {
         kernels::Backend& backend, const VectorConfig& vectors);
 
   absl::Status Allocate(const ModelLimits& limits);
+  absl::Status AllocateVectors(const ModelLimits& limits);
   const kernels::Batch& Complete(const kernels::Batch& batch);
   bool MayDropRows(const kernels::Batch& batch, std::span<const int32_t> kept) const;
   void Embed(const Step& step);
-  void Prepare(Step& step);
+  void Prepare(const Step& step);
   absl::Status DropUnwantedRows(Step& step, kernels::ModelOutput& output);
   absl::Status EndStep(kernels::ModelOutput& output);
   absl::StatusOr<kernels::PendingStep> Record(const kernels::Batch& batch,
                                               std::span<const kernels::SamplingRequest> requests,
                                               kernels::ModelOutput& output);
+  absl::StatusOr<kernels::PendingStep> Conclude(const Step& step, const kernels::Batch& batch,
+                                                std::span<const kernels::SamplingRequest> requests,
+                                                kernels::ModelOutput& output);
   void Sample(kernels::Rows hidden, std::span<const kernels::SamplingRequest> requests,
               std::span<kernels::SampledToken> sampled);
   void Pool(kernels::Rows hidden, int count);
   std::vector<std::vector<float>> ReadVectors(const kernels::Batch& batch);
 
   ModelConfig config_;
+  int first_layer_;
   ModelWeights weights_;
   kernels::Backend& backend_;
   VectorConfig::Over over_;

@@ -11,7 +11,8 @@
 
 namespace sardine::model {
 
-// A model's weights on a backend, which must outlive them. What a model lacks is empty.
+// A rank's share of a model's weights, on a backend which must outlive them. What a model lacks is
+// empty. What another stage has is empty too, or has only its shape.
 struct ModelWeights {
   // What a pooled vector goes through.
   struct Stage {
@@ -23,12 +24,14 @@ struct ModelWeights {
   kernels::Owned<kernels::Matrix> positions;
   kernels::Owned<kernels::Matrix> segments;
   LayerInputs layer_inputs;
-  std::vector<Layer> layers;
+  std::vector<Layer> layers;  // This stage's.
   Norm final_norm;
   Norm logits_norm;  // If logits have a divisor, the final norm with that, for the head alone.
-  kernels::Owned<kernels::Matrix> untied_head;
+  kernels::Owned<kernels::Matrix> own_head;  // Unless the embedding serves as that too.
   std::vector<Stage> stages;
-  std::vector<Site> sites;
+  std::vector<Site> sites;  // Of all ranks.
+  int hidden = 0;
+  kernels::GroupPlace place;
 
   // A draft head's. It has the tables of the model that it drafts for, which must outlive it.
   Norm token_norm;
@@ -39,13 +42,13 @@ struct ModelWeights {
   const kernels::Matrix& tokens() const { return *(lender != nullptr ? lender : this)->embedding; }
   const kernels::Matrix& head() const {
     const ModelWeights& owner = lender != nullptr ? *lender : *this;
-    return owner.untied_head ? *owner.untied_head : *owner.embedding;
+    return owner.own_head ? *owner.own_head : *owner.embedding;
   }
 };
 
 // Copies all that the model needs, for steps of up to `max_rows`. The files are not read again.
 // Plain products are rounded as `quantization` says, and the embedding and the head to at least 8
-// bits.
+// bits. Every rank asks `tensors` for the same, and so counts and refuses the same.
 absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config, int max_rows, Tensors& tensors,
                                          kernels::WeightStore& store,
                                          kernels::Quantization quantization);

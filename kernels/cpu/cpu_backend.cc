@@ -45,6 +45,7 @@ absl::StatusOr<Owned<Matrix>> CpuBackend::LoadMatrix(const MatrixSource& source)
 absl::StatusOr<Owned<Experts>> CpuBackend::LoadExperts(const ExpertsSource& source) {
   PackedExperts experts = {
       {static_cast<int>(source.down.size()), source.routing, source.bias, source.scales}};
+  experts.shares = source.shares;
   NodeMemory::Lease memory(weights_);
   const auto pack = [&](const MatrixSource& matrix) {
     return PackMatrix(matrix, kernels_.lanes, kernels_.round_int16_weights, memory, pool_);
@@ -195,7 +196,7 @@ void CpuBackend::LinearByHead(Rows in, const HeadMatrices& matrices, int passed,
 void CpuBackend::MixExperts(Rows in, Rows scores, const Experts& experts, const ExpertRows& work,
                             Rows out) {
   Settle();
-  mixer_.Run(in, scores, static_cast<const PackedExperts&>(experts), work, out);
+  mixer_.Run(in, scores, static_cast<const PackedExperts&>(experts), work, out, *this);
 }
 
 void CpuBackend::RopeStore(Rows qkv, const RopeArgs& rope, KvLayer kv) {
@@ -319,6 +320,21 @@ void CpuBackend::Sample(Rows logits, std::span<const SamplingRequest> requests,
     results[row] = samplers_[thread].Sample({logits[row], logits[row] + logits.width},
                                             {maxima_[row], maxima_[row] + blocks}, requests[row]);
   });
+}
+
+void CpuBackend::Gather(Rows own, std::span<const Range> shares, Rows out) {
+  Settle();
+  HostBackend::Gather(own, shares, out);
+}
+
+void CpuBackend::SendOn(Rows rows) {
+  Settle();
+  HostBackend::SendOn(rows);
+}
+
+void CpuBackend::ReceiveFromBefore(Rows rows) {
+  Settle();
+  HostBackend::ReceiveFromBefore(rows);
 }
 
 std::shared_ptr<Backend> MakeCpuBackend(const KernelSet& kernels, int threads,

@@ -55,6 +55,9 @@ class CpuBackend : public HostBackend {
   void Pool(Rows in, Pooling pooling, Rows out) override;
   void Sample(Rows logits, std::span<const SamplingRequest> requests,
               std::span<SampledToken> results) override;
+  void Gather(Rows own, std::span<const Range> shares, Rows out) override;
+  void SendOn(Rows rows) override;
+  void ReceiveFromBefore(Rows rows) override;
 
  private:
   struct NormCall {

@@ -34,7 +34,7 @@ void KeepBestGroups(std::span<float> keys, const Routing& routing) {
 }  // namespace
 
 void ExpertMixer::Run(Rows in, Rows scores, const PackedExperts& experts, const ExpertRows& work,
-                      Rows out) {
+                      Rows out, Backend& backend) {
   const int chosen = experts.routing.chosen;
   choices_.resize(int64_t{in.count} * chosen);
   weights_.Resize(pool_.threads(), 2 * experts.count);
@@ -47,10 +47,15 @@ void ExpertMixer::Run(Rows in, Rows scores, const PackedExperts& experts, const 
     for (Choice& choice : choices_of(row)) choice.weight *= experts.scales[0][choice.expert];
   });
   Group(experts.count);
-  products_.Run(ProductsOf(work.inputs, experts.gate_up, work.mlp), [&](int expert, int row) {
+  const Rows own = experts.shares.empty() ? work.mlp : work.own_mlp;
+  products_.Run(ProductsOf(work.inputs, experts.gate_up, own), [&](int expert, int row) {
     const int slot = slots_[expert].begin + row;
     std::copy_n(in[choice_of_[slot] / chosen], in.width, work.inputs[slot]);
   });
+  // Every shard has made the same choices, and so has the same slots.
+  if (const int slots = in.count * chosen; !experts.shares.empty()) {
+    backend.Gather(own.First(slots), experts.shares, work.mlp.First(slots));
+  }
   products_.Run(ProductsOf(work.mlp, experts.down, work.outputs));
   pool_.ParallelFor(in.count, [&](int row, int /*thread*/) {
     std::fill_n(out[row], out.width, 0.0F);

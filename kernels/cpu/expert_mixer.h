@@ -10,6 +10,7 @@ namespace sardine::kernels::cpu {
 struct PackedExperts : Experts {
   std::vector<PackedPieces> gate_up;
   std::vector<PackedPieces> down;
+  std::vector<Range> shares;
 };
 
 // Backend::MixExperts on the CPU. All that it is given must outlive it.
@@ -18,7 +19,9 @@ class ExpertMixer {
   ExpertMixer(const KernelSet& kernels, ThreadPool& pool, ProductRunner& products)
       : kernels_(kernels), pool_(pool), products_(products) {}
 
-  void Run(Rows in, Rows scores, const PackedExperts& experts, const ExpertRows& work, Rows out);
+  // `backend` gathers the shares, if there are any.
+  void Run(Rows in, Rows scores, const PackedExperts& experts, const ExpertRows& work, Rows out,
+           Backend& backend);
 
  private:
   struct Choice {

@@ -47,6 +47,7 @@ struct PlainMatrix : Matrix {
 struct PlainExperts : Experts {
   std::vector<PlainMatrix> gate_up;
   std::vector<PlainMatrix> down;
+  std::vector<Range> shares;
 };
 
 struct PlainHeads : HeadMatrices {
@@ -281,6 +282,7 @@ class ReferenceBackend final : public HostBackend {
     Arena::Lease memory(arena());
     PlainExperts experts = {
         {static_cast<int>(source.down.size()), source.routing, source.bias, source.scales}};
+    experts.shares = source.shares;
     for (int i = 0; i < experts.count; ++i) {
       ASSIGN_OR_RETURN(experts.gate_up.emplace_back(), LoadPlain(source.gate_up[i], memory));
       ASSIGN_OR_RETURN(experts.down.emplace_back(), LoadPlain(source.down[i], memory));
@@ -304,7 +306,7 @@ class ReferenceBackend final : public HostBackend {
     PlainAdapter adapter;
     for (const AdapterSource::Site& site : source.sites) {
       std::vector<PlainAdapter::Term>& terms = adapter.sites.emplace_back();
-      for (const auto& [first_row, rows, rank, down, up] : site.terms) {
+      for (const auto& [first_row, rows, rank, down, up, largest] : site.terms) {
         ASSIGN_OR_RETURN(float* both, memory.Allocate<float>(std::ssize(down) + std::ssize(up)));
         std::ranges::copy(up, std::ranges::copy(down, both).out);
         terms.push_back({{first_row, first_row + rows}, rank, both, both + down.size()});
@@ -377,7 +379,9 @@ class ReferenceBackend final : public HostBackend {
     for (int row = 0; row < in.count; ++row) {
       std::vector<double> sum(out.width);
       for (const auto& [expert, weight] : Route(scores[row], experts)) {
-        Linear(in.Slice(row, 1), plain.gate_up[expert], work.mlp.First(1));
+        const Rows own = (plain.shares.empty() ? work.mlp : work.own_mlp).First(1);
+        Linear(in.Slice(row, 1), plain.gate_up[expert], own);
+        if (!plain.shares.empty()) Gather(own, plain.shares, work.mlp.First(1));
         Linear(work.mlp.First(1), plain.down[expert], work.outputs.First(1));
         for (int i = 0; i < out.width; ++i) sum[i] += weight * work.outputs[0][i];
       }

@@ -9,6 +9,7 @@
 
 namespace sardine::model {
 
-std::unique_ptr<Mixer> MakeMixer(const AttentionConfig& config, int hidden);
+std::unique_ptr<Mixer> MakeMixer(const AttentionConfig& config, int hidden,
+                                 kernels::GroupPlace place);
 
 }  // namespace sardine::model

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "engine/model/shares/share.h"
 #include "kernels/backend.h"
 
 namespace sardine::model {
@@ -45,6 +46,14 @@ struct AttentionConfig {
 
   kernels::KvShape KvShapeIn(DType dtype) const {
     return {1, kv_heads, head_dim, dtype, latent.rank};
+  }
+  HeadCut CutFor(kernels::GroupPlace place) const { return CutOfHeads(heads, kv_heads, place); }
+  // With that shard's heads alone.
+  AttentionConfig ShareOf(const HeadCut& cut) const {
+    AttentionConfig own = *this;
+    own.heads = cut.heads.own.size();
+    own.kv_heads = cut.groups.size();
+    return own;
   }
   bool operator==(const AttentionConfig&) const = default;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 
 #include "engine/model/layers/mixer.h"
 #include "engine/model/layers/state_layout.h"
@@ -18,8 +19,8 @@ struct ConvolutionConfig {
 // The causal convolution of each channel by itself, with which every recurrent mixer starts.
 class Convolution {
  public:
-  Convolution(const ConvolutionConfig& config, int channels)
-      : config_(config), channels_(channels) {}
+  Convolution(const ConvolutionConfig& config, Share channels)
+      : config_(config), channels_(std::move(channels)) {}
 
   absl::Status Load(const WeightLoader& loader, const std::string& prefix);
   void Reserve(const LayerMemory& memory);
@@ -28,7 +29,7 @@ class Convolution {
 
  private:
   ConvolutionConfig config_;
-  int channels_;
+  Share channels_;
   kernels::Owned<kernels::Rows> weights_;
   kernels::Owned<kernels::Rows> bias_;
   const kernels::Rows* inputs_ = nullptr;

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "engine/model/layers/feed_forward.h"
+#include "engine/model/layers/gathered.h"
 
 namespace sardine::model {
 
@@ -22,25 +23,31 @@ struct DenseConfig {
 // As a layer's feed-forward, or as the expert that every row goes through.
 class Dense final : public FeedForward {
  public:
-  Dense(const DenseConfig& config, int hidden) : config_(config), hidden_(hidden) {}
+  Dense(const DenseConfig& config, int hidden, kernels::GroupPlace place)
+      : config_(config), hidden_(hidden), up_(config.intermediate, place), down_(hidden, place) {}
 
   absl::Status Load(const WeightLoader& loader, const std::string& prefix) override {
     return LoadAs(loader, prefix, loader.names.up, loader.names.down);
   }
   absl::Status LoadAs(const WeightLoader& loader, const std::string& prefix,
                       std::span<const std::string_view> up, std::string_view down);
-  void Reserve(Activations& activations) override;
+  void Reserve(Activations& activations) override {
+    ReserveFor(activations, activations.operands());
+  }
+  // `dtype` is that of its results.
+  void ReserveFor(Activations& activations, DType dtype);
   void Run(const Step& step) const override { RunInto(step, step.hidden); }
   void RunInto(const Step& step, kernels::Rows out) const;
 
  private:
   const DenseConfig config_;
   const int hidden_;
-  kernels::Owned<kernels::Matrix> up_;  // With its gate, if it has one.
-  kernels::Owned<kernels::Matrix> down_;
+  GatheredProduct up_;  // With its gate, if it has one.
+  GatheredProduct down_;
   const kernels::Rows* inner_ = nullptr;
 };
 
-std::unique_ptr<FeedForward> MakeFeedForward(const DenseConfig& config, int hidden);
+std::unique_ptr<FeedForward> MakeFeedForward(const DenseConfig& config, int hidden,
+                                             kernels::GroupPlace place);
 
 }  // namespace sardine::model

@@ -4,6 +4,8 @@
 
 #include "base/status.h"
 #include "engine/model/layers/dense.h"
+#include "engine/model/layers/gathered.h"
+#include "engine/model/shares/sources.h"
 #include "kernels/pieces.h"
 
 namespace sardine::model {
@@ -11,11 +13,15 @@ namespace {
 
 class MixtureOfExperts final : public FeedForward {
  public:
-  MixtureOfExperts(const ExpertsConfig& config, int hidden)
+  MixtureOfExperts(const ExpertsConfig& config, int hidden, kernels::GroupPlace place)
       : config_(config),
         hidden_(hidden),
         width_(config.latent > 0 ? config.latent : hidden),
-        shared_({config.shared, config.activation, config.gated, config.bias}, hidden) {}
+        inner_cut_(CutOf(config.intermediate, place)),
+        mixed_(CutOf(width_, place)),
+        to_latent_(config.latent, place),
+        from_latent_(config.latent > 0 ? hidden : 0, place),
+        shared_({config.shared, config.activation, config.gated, config.bias}, hidden, place) {}
 
   absl::Status Load(const WeightLoader& loader, const std::string& prefix) override {
     const ExpertNames& names = loader.names.experts;
@@ -35,8 +41,11 @@ class MixtureOfExperts final : public FeedForward {
       ASSIGN_OR_RETURN(to_gate_, linear(names.shared_gate, 1, hidden_, {.exact = true}));
     }
     if (config_.latent > 0) {
-      ASSIGN_OR_RETURN(to_latent_, linear(names.latent[0], width_, hidden_, {config_.bias}));
-      ASSIGN_OR_RETURN(from_latent_, linear(names.latent[1], hidden_, width_, {config_.bias}));
+      const auto& [to, from] = names.latent;
+      RETURN_IF_ERROR(
+          to_latent_.Load(loader, {{Cat(prefix, to), width_}}, hidden_, {config_.bias}));
+      RETURN_IF_ERROR(
+          from_latent_.Load(loader, {{Cat(prefix, from), hidden_}}, width_, {config_.bias}));
     }
     if (config_.beside_mlp) RETURN_IF_ERROR(LoadNormsAndScales(loader, prefix));
     return LoadRouted(loader, prefix);
@@ -49,10 +58,15 @@ class MixtureOfExperts final : public FeedForward {
     scores_ = activations.Reserve("scores", rows, config_.count, DType::kF32);
     inputs_ = activations.Reserve("experts' inputs", slots, width_, operands);
     inner_ = activations.Reserve("experts' mlp", slots, config_.intermediate, operands);
-    outputs_ = activations.Reserve("experts' outputs", slots, width_, DType::kF32);
+    own_inner_ = activations.Reserve("share of experts' mlp", inner_cut_.divided() ? slots : 0,
+                                     inner_cut_.own.size(), operands);
+    outputs_ = activations.Reserve("experts' outputs", slots, mixed_.share().size(), DType::kF32);
+    mixed_.Reserve(activations, rows, operands);
+    to_latent_.Reserve(activations, operands);
+    from_latent_.Reserve(activations, operands);
     latent_ = activations.Reserve("latent", rows, config_.latent, operands);
     if (config_.shared == 0) return;
-    shared_.Reserve(activations);
+    shared_.ReserveFor(activations, DType::kF32);
     shared_out_ = activations.Reserve("shared expert's outputs", rows, hidden_, DType::kF32);
     gate_ = activations.Reserve("shared expert's gate", rows, 1, DType::kF32);
   }
@@ -99,7 +113,8 @@ class MixtureOfExperts final : public FeedForward {
     kernels::ExpertsSource source = {.routing = config_.routing,
                                      .bias = *bias_,
                                      .max_rows = loader.max_rows,
-                                     .scales = *scales_};
+                                     .scales = *scales_,
+                                     .shares = inner_cut_.shares};
     const bool stacked = config_.routed_bias || loader.tensors.Has(Cat(prefix, names.stacks[0]));
     const std::span<const std::string_view> parts = stacked ? names.stacks : names.parts;
     // One of the two stacks may be square, but never both.
@@ -123,8 +138,19 @@ class MixtureOfExperts final : public FeedForward {
       RETURN_IF_ERROR(AddBiases(loader, gate_up(prefix, names.stack_biases), source.gate_up));
       RETURN_IF_ERROR(AddBiases(loader, down(prefix, names.stack_biases), source.down));
     }
+    KeepShare(source);
     ASSIGN_OR_RETURN(experts_, loader.store.LoadExperts(source));
     return absl::OkStatus();
+  }
+
+  void KeepShare(kernels::ExpertsSource& source) const {
+    const Share& own = inner_cut_.own;
+    for (kernels::MatrixSource& matrix : source.gate_up) {
+      matrix = ShareOfRows(std::move(matrix), config_.gated ? own.Then(own) : own);
+    }
+    for (kernels::MatrixSource& matrix : source.down) {
+      matrix = ShareOfRows(std::move(matrix), mixed_.share());
+    }
   }
 
   // From the tensors that hold these parts for all of a layer's experts.
@@ -168,21 +194,25 @@ class MixtureOfExperts final : public FeedForward {
     if (config_.beside_mlp) router_norm_.Run(step.backend, step.residual, {}, step.hidden);
     step.backend.Linear(step.hidden, *router_, scores);
     if (config_.beside_mlp) input_norm_.Run(step.backend, step.residual, {}, step.hidden);
-    if (to_latent_) step.backend.Linear(step.hidden, *to_latent_, rows);
-    step.backend.MixExperts(rows, scores, *experts_, {*inputs_, *inner_, *outputs_}, rows);
-    if (to_latent_) step.backend.Linear(rows, *from_latent_, step.hidden);
+    if (to_latent_) to_latent_.Run(step.backend, step.hidden, rows);
+    step.backend.MixExperts(rows, scores, *experts_, {*inputs_, *inner_, *outputs_, *own_inner_},
+                            mixed_.OwnOf(rows));
+    mixed_.Gather(step.backend, rows);
+    if (to_latent_) from_latent_.Run(step.backend, rows, step.hidden);
   }
 
   const ExpertsConfig config_;
   const int hidden_;
   const int width_;  // Of a routed expert's input and output.
+  const Cut inner_cut_;
+  Gathered mixed_;
 
   kernels::Owned<kernels::Matrix> router_;
   kernels::Owned<kernels::Rows> bias_;
   kernels::Owned<kernels::Rows> scales_;
   kernels::Owned<kernels::Experts> experts_;
-  kernels::Owned<kernels::Matrix> to_latent_;
-  kernels::Owned<kernels::Matrix> from_latent_;
+  GatheredProduct to_latent_;
+  GatheredProduct from_latent_;
   Dense shared_;
   kernels::Owned<kernels::Matrix> to_gate_;
   Norm router_norm_;
@@ -193,6 +223,7 @@ class MixtureOfExperts final : public FeedForward {
   const kernels::Rows* scores_ = nullptr;
   const kernels::Rows* inputs_ = nullptr;
   const kernels::Rows* inner_ = nullptr;
+  const kernels::Rows* own_inner_ = nullptr;
   const kernels::Rows* outputs_ = nullptr;
   const kernels::Rows* latent_ = nullptr;
   const kernels::Rows* shared_out_ = nullptr;
@@ -201,8 +232,9 @@ class MixtureOfExperts final : public FeedForward {
 
 }  // namespace
 
-std::unique_ptr<FeedForward> MakeFeedForward(const ExpertsConfig& config, int hidden) {
-  return std::make_unique<MixtureOfExperts>(config, hidden);
+std::unique_ptr<FeedForward> MakeFeedForward(const ExpertsConfig& config, int hidden,
+                                             kernels::GroupPlace place) {
+  return std::make_unique<MixtureOfExperts>(config, hidden, place);
 }
 
 }  // namespace sardine::model

@@ -27,6 +27,7 @@ struct ExpertsConfig {
   bool operator==(const ExpertsConfig&) const = default;
 };
 
-std::unique_ptr<FeedForward> MakeFeedForward(const ExpertsConfig& config, int hidden);
+std::unique_ptr<FeedForward> MakeFeedForward(const ExpertsConfig& config, int hidden,
+                                             kernels::GroupPlace place);
 
 }  // namespace sardine::model

@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 #include "engine/model/formats/held_while_read.h"
+#include "engine/model/layers/gathered.h"
 #include "engine/model/layers/shared_attention.h"
 #include "kernels/pieces.h"
 
@@ -36,44 +37,47 @@ kernels::TensorSource TransposeOf(const kernels::TensorSource& tensor) {
 
 class LatentAttention final : public Mixer {
  public:
-  LatentAttention(AttentionConfig config, int hidden)
+  LatentAttention(AttentionConfig config, int hidden, kernels::GroupPlace place)
       : config_(std::move(config)),
         latent_(config_.latent),
         hidden_(hidden),
-        rotated_(config_.head_dim - latent_.rank) {}
+        rotated_(config_.head_dim - latent_.rank),
+        cut_(config_.CutFor(place)),
+        to_latent_(config_.head_dim, place),
+        to_query_latent_(latent_.query_rank, place),
+        mixed_(cut_.heads.Times(latent_.value_dim)),
+        output_(hidden, place) {}
 
   absl::Status Load(const WeightLoader& loader, const std::string& prefix) override {
     const LatentNames& names = loader.names.latent;
     const LinearOptions options = {.bias = config_.qkv_bias};
-    ASSIGN_OR_RETURN(
-        to_latent_,
-        loader.LoadLinear({RotatedFirst(Cat(prefix, names.to_latent[0]), 1, latent_.rank)}, hidden_,
-                          options));
+    RETURN_IF_ERROR(
+        to_latent_.Load(loader, {RotatedFirst(Cat(prefix, names.to_latent[0]), 1, latent_.rank)},
+                        hidden_, options));
     ASSIGN_OR_RETURN(norm_, loader.LoadNorm(Cat(prefix, names.to_latent[1]), latent_.rank));
     const int rank = latent_.query_rank;
     if (rank > 0) {
       const auto& [projection, norm] = names.to_query_latent;
-      ASSIGN_OR_RETURN(to_query_latent_,
-                       loader.LoadLinear({{Cat(prefix, projection), rank}}, hidden_, options));
+      RETURN_IF_ERROR(
+          to_query_latent_.Load(loader, {{Cat(prefix, projection), rank}}, hidden_, options));
       ASSIGN_OR_RETURN(query_norm_, loader.LoadNorm(Cat(prefix, norm), rank));
     }
     norm_.epsilon = query_norm_.epsilon = kLatentEpsilon;
     const std::string queries = Cat(prefix, rank > 0 ? names.to_queries : loader.names.qkv[0]);
     ASSIGN_OR_RETURN(to_queries_,
-                     loader.LoadLinear({RotatedFirst(queries, config_.heads, latent_.key_dim)},
-                                       rank > 0 ? rank : hidden_));
+                     loader.LoadShare(cut_.heads.own.Times(rotated_ + latent_.key_dim),
+                                      {RotatedFirst(queries, config_.heads, latent_.key_dim)},
+                                      rank > 0 ? rank : hidden_));
     RETURN_IF_ERROR(LoadHeads(loader, prefix));
-    ASSIGN_OR_RETURN(output_, loader.LoadLinear({{Cat(prefix, loader.names.output), hidden_}},
-                                                config_.heads * latent_.value_dim,
-                                                {.bias = config_.output_bias}));
-    return absl::OkStatus();
+    return output_.Load(loader, {{Cat(prefix, loader.names.output), hidden_}},
+                        config_.heads * latent_.value_dim, {.bias = config_.output_bias});
   }
 
   void Reserve(const LayerMemory& memory, int /*kept_rows*/) override {
     shared_ = &memory.attention;
-    number_ = memory.attention.Add(config_);
+    number_ = memory.attention.Add(config_.ShareOf(cut_));
     Activations& activations = memory.activations;
-    const int heads = config_.heads;
+    const int heads = cut_.heads.own.size();
     const auto reserve = [&](const char* name, int for_each_row, int width) {
       return activations.Reserve(name, activations.rows() * for_each_row, width,
                                  activations.operands());
@@ -83,15 +87,19 @@ class LatentAttention final : public Mixer {
     queries_ = reserve("queries", 1, heads * (rotated_ + latent_.key_dim));
     absorbed_ = reserve("absorbed queries", 1, heads * config_.head_dim);
     attended_ = reserve("mixed latents", 1, heads * latent_.rank);
-    values_ = reserve("mixed", 1, heads * latent_.value_dim);
+    values_ = reserve("mixed", 1, config_.heads * latent_.value_dim);
     head_queries_ = reserve("by head", heads, latent_.key_dim);
     head_latents_ = reserve("latents by head", heads, latent_.rank);
     head_values_ = reserve("by head", heads, latent_.value_dim);
+    mixed_.Reserve(activations, activations.rows(), activations.operands());
+    for (GatheredProduct* product : {&to_latent_, &to_query_latent_, &output_}) {
+      product->Reserve(activations, activations.operands());
+    }
   }
 
   void Start(const Step& step) const override {
     const kernels::Rows key = key_->First(step.rows());
-    step.backend.Linear(step.hidden, *to_latent_, key);
+    to_latent_.Run(step.backend, step.hidden, key);
     norm_.RunOnColumns(step.backend, key, rotated_, latent_.rank);
     step.backend.RopeStore(key, shared_->RotationOf(config_.rope, step), shared_->KvOf(number_));
   }
@@ -104,7 +112,7 @@ class LatentAttention final : public Mixer {
     kernels::Rows source = step.hidden;
     if (to_query_latent_) {
       source = query_latent_->First(rows);
-      backend.Linear(step.hidden, *to_query_latent_, source);
+      to_query_latent_.Run(backend, step.hidden, source);
       query_norm_.Run(backend, {}, source, source);
     }
     const kernels::Rows absorbed = absorbed_->First(rows);
@@ -116,9 +124,11 @@ class LatentAttention final : public Mixer {
     backend.RopeStore(absorbed, rope, shared_->KvOf(number_));
     backend.Attend(absorbed, shared_->KindOf(number_), shared_->KvOf(number_),
                    attended_->First(rows));
+    const kernels::Rows values = values_->First(rows);
     backend.LinearByHead(attended_->First(rows), *to_values_, 0, {*head_latents_, *head_values_},
-                         values_->First(rows));
-    backend.Linear(values_->First(rows), *output_, step.hidden);
+                         mixed_.OwnOf(values));
+    mixed_.Gather(backend, values);
+    output_.Run(backend, values, step.hidden);
   }
 
  private:
@@ -161,8 +171,12 @@ class LatentAttention final : public Mixer {
           source->quantization = loader.quantization_of(fused.name, source->weights.dtype);
       }
     }
-    ASSIGN_OR_RETURN(into_latents_, loader.store.LoadByHead(keys, loader.max_rows));
-    ASSIGN_OR_RETURN(to_values_, loader.store.LoadByHead(values, loader.max_rows));
+    const auto load =
+        [&, own = cut_.heads.own.runs().front()](std::span<const kernels::MatrixSource> heads) {
+          return loader.store.LoadByHead(heads.subspan(own.begin, own.size()), loader.max_rows);
+        };
+    ASSIGN_OR_RETURN(into_latents_, load(keys));
+    ASSIGN_OR_RETURN(to_values_, load(values));
     return absl::OkStatus();
   }
 
@@ -170,15 +184,17 @@ class LatentAttention final : public Mixer {
   const LatentConfig latent_;
   const int hidden_;
   const int rotated_;
+  const HeadCut cut_;  // Every shard keeps the latents, which all heads read.
 
-  kernels::Owned<kernels::Matrix> to_latent_;
+  GatheredProduct to_latent_;
   Norm norm_;
-  kernels::Owned<kernels::Matrix> to_query_latent_;
+  GatheredProduct to_query_latent_;
   Norm query_norm_;
   kernels::Owned<kernels::Matrix> to_queries_;
   kernels::Owned<kernels::HeadMatrices> into_latents_;
   kernels::Owned<kernels::HeadMatrices> to_values_;
-  kernels::Owned<kernels::Matrix> output_;
+  Gathered mixed_;
+  GatheredProduct output_;
 
   const SharedAttention* shared_ = nullptr;
   int number_ = 0;
@@ -195,8 +211,9 @@ class LatentAttention final : public Mixer {
 
 }  // namespace
 
-std::unique_ptr<Mixer> MakeLatentAttention(const AttentionConfig& config, int hidden) {
-  return std::make_unique<LatentAttention>(config, hidden);
+std::unique_ptr<Mixer> MakeLatentAttention(const AttentionConfig& config, int hidden,
+                                           kernels::GroupPlace place) {
+  return std::make_unique<LatentAttention>(config, hidden, place);
 }
 
 }  // namespace sardine::model

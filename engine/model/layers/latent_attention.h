@@ -10,6 +10,7 @@
 
 namespace sardine::model {
 
-std::unique_ptr<Mixer> MakeLatentAttention(const AttentionConfig& config, int hidden);
+std::unique_ptr<Mixer> MakeLatentAttention(const AttentionConfig& config, int hidden,
+                                           kernels::GroupPlace place);
 
 }  // namespace sardine::model

@@ -8,23 +8,29 @@
 namespace sardine::model {
 namespace {
 
-std::unique_ptr<Mixer> MakeMixer(std::monostate /*none*/, int /*hidden*/) { return nullptr; }
-std::unique_ptr<FeedForward> MakeFeedForward(std::monostate /*none*/, int /*hidden*/) {
+std::unique_ptr<Mixer> MakeMixer(std::monostate /*none*/, int /*hidden*/,
+                                 kernels::GroupPlace /*place*/) {
+  return nullptr;
+}
+std::unique_ptr<FeedForward> MakeFeedForward(std::monostate /*none*/, int /*hidden*/,
+                                             kernels::GroupPlace /*place*/) {
   return nullptr;
 }
 
 }  // namespace
 
-Layer::Layer(const LayerConfig& config, int hidden)
+Layer::Layer(const LayerConfig& config, int hidden, kernels::GroupPlace place)
     : hidden_(hidden),
-      mixer_(
-          std::visit([hidden](const auto& kind) { return MakeMixer(kind, hidden); }, config.mixer)),
-      feed_forward_(std::visit([hidden](const auto& kind) { return MakeFeedForward(kind, hidden); },
-                               config.feed_forward)),
+      mixer_(std::visit([&](const auto& kind) { return MakeMixer(kind, hidden, place); },
+                        config.mixer)),
+      feed_forward_(
+          std::visit([&](const auto& kind) { return MakeFeedForward(kind, hidden, place); },
+                     config.feed_forward)),
       input_(config.input, hidden),
       scaled_(config.scaled) {}
 
-absl::Status Layer::Load(const WeightLoader& loader, const std::string& prefix, Norm& carried) {
+absl::Status Layer::Load(const WeightLoader& loader, const std::string& prefix, Norm& carried,
+                         const WeightLoader& next) {
   const NormPlace place = loader.norms.place;
   std::vector<Norm*> order = {&input_norm_, &feed_forward_norm_};
   if (place == NormPlace::kAround) {
@@ -42,8 +48,9 @@ absl::Status Layer::Load(const WeightLoader& loader, const std::string& prefix, 
     const std::string module = Cat(prefix, loader.names.norms[i]);
     const bool of_result =
         order[i] == &mixer_result_norm_ || order[i] == &feed_forward_result_norm_;
-    ASSIGN_OR_RETURN(*order[i], of_result ? loader.LoadNorm(module, hidden_)
-                                          : loader.LoadResidualNorm(module, hidden_));
+    const WeightLoader& own = order[i] == &carried ? next : loader;
+    ASSIGN_OR_RETURN(*order[i], of_result ? own.LoadNorm(module, hidden_)
+                                          : own.LoadResidualNorm(module, hidden_));
     order[i]->into_residual = place == NormPlace::kAfter;
   }
   if (mixer_) RETURN_IF_ERROR(mixer_->Load(loader, prefix));

@@ -34,11 +34,12 @@ struct LayerConfig {
 // after.
 class Layer {
  public:
-  Layer(const LayerConfig& config, int hidden);
+  Layer(const LayerConfig& config, int hidden, kernels::GroupPlace place);
 
   // `carried` comes with the norm that ends what is before the layer, if there is one, and is left
-  // with the one that ends this layer, likewise.
-  absl::Status Load(const WeightLoader& loader, const std::string& prefix, Norm& carried);
+  // with the one that ends this layer, likewise. `next` loads that one.
+  absl::Status Load(const WeightLoader& loader, const std::string& prefix, Norm& carried,
+                    const WeightLoader& next);
   // As for a Mixer. It needs no weights.
   void Reserve(const LayerMemory& memory, int kept_rows);
 

@@ -4,22 +4,24 @@
 #include <numbers>
 
 #include "base/status.h"
+#include "engine/model/shares/sources.h"
 
 namespace sardine::model {
 
 // An input is (norm(projection) + sqrt(width) * table) / sqrt(2).
-absl::Status LayerInputs::Load(const WeightLoader& loader, int vocabulary, int hidden, int layers,
-                               int width) {
+absl::Status LayerInputs::Load(const WeightLoader& loader, int vocabulary, int hidden, int width,
+                               const Share& columns) {
   const LayerInputNames& names = loader.names.inputs;
   width_ = width;
-  ASSIGN_OR_RETURN(table_,
-                   loader.LoadTable(Cat(loader.base, names.table), vocabulary, layers * width));
+  ASSIGN_OR_RETURN(const kernels::MatrixSource table,
+                   loader.ReadTable(Cat(loader.base, names.table), vocabulary, columns.whole()));
+  ASSIGN_OR_RETURN(table_, loader.store.LoadMatrix(ShareOfColumns(table, columns)));
   ASSIGN_OR_RETURN(
       projection_,
-      loader.LoadLinear({{Cat(loader.base, names.projection), int64_t{layers} * width}}, hidden));
+      loader.LoadShare(columns, {{Cat(loader.base, names.projection), columns.whole()}}, hidden));
   ASSIGN_OR_RETURN(const std::vector<float> one,
                    loader.tensors.Vector(Cat(loader.base, names.norm, ".weight"), width));
-  std::vector<float> all(int64_t{layers} * width);
+  std::vector<float> all(columns.whole());
   for (size_t i = 0; i < all.size(); ++i) all[i] = one[i % width] / std::numbers::sqrt2_v<float>;
   norm_.epsilon = loader.norms.epsilon;
   ASSIGN_OR_RETURN(norm_.weight, kernels::Upload(loader.store, all));
@@ -27,12 +29,12 @@ absl::Status LayerInputs::Load(const WeightLoader& loader, int vocabulary, int h
 }
 
 // The model scales the embedding by the root of its width, and the projection by the inverse.
-void LayerInputs::Run(const Step& step, kernels::Rows embedded) const {
+void LayerInputs::Run(const Step& step, kernels::Rows embedded, const Gathered& columns) const {
   step.backend.Gate(embedded, {}, {}, step.hidden);
-  step.backend.Linear(step.hidden, *projection_, step.layer_inputs);
+  columns.Linear(step.backend, step.hidden, *projection_, step.layer_inputs);
   norm_.RunOnColumns(step.backend, step.layer_inputs, 0, width_);
   const float scale = std::sqrt(static_cast<float>(width_) / 2);
-  step.backend.Embed(*table_, {.scale = scale, .add = true}, step.layer_inputs);
+  columns.Embed(step.backend, *table_, {.scale = scale, .add = true}, step.layer_inputs);
 }
 
 absl::Status LayerInputGate::Load(const WeightLoader& loader, const std::string& prefix) {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "engine/model/layers/activations.h"
-#include "engine/model/layers/weight_loader.h"
+#include "engine/model/layers/gathered.h"
 
 namespace sardine::model {
 
@@ -22,9 +22,11 @@ class LayerInputs {
  public:
   bool empty() const { return !table_; }
 
-  absl::Status Load(const WeightLoader& loader, int vocabulary, int hidden, int layers, int width);
+  // `columns` are those of the result that this shard computes.
+  absl::Status Load(const WeightLoader& loader, int vocabulary, int hidden, int width,
+                    const Share& columns);
   // `embedded` has the rows' embeddings, with no scale. It overwrites `step.hidden`.
-  void Run(const Step& step, kernels::Rows embedded) const;
+  void Run(const Step& step, kernels::Rows embedded, const Gathered& columns) const;
 
  private:
   int width_ = 0;
@@ -33,7 +35,7 @@ class LayerInputs {
   Norm norm_;
 };
 
-// One layer's use of its own.
+// One layer's use of its own. Its products are too small to be worth a gather.
 class LayerInputGate {
  public:
   LayerInputGate(const LayerInputConfig& config, int hidden) : config_(config), hidden_(hidden) {}

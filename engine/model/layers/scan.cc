@@ -5,6 +5,7 @@
 
 #include "base/portable_math.h"
 #include "base/status.h"
+#include "engine/model/layers/gathered.h"
 
 namespace sardine::model {
 namespace {
@@ -42,29 +43,58 @@ ScanModules DeltaModules(const kernels::ScanShape& shape, const std::string& pre
   return modules;
 }
 
+// A shard's part of a scan.
+struct ScanShare {
+  ScanShare(const kernels::ScanShape& whole, kernels::GroupPlace place)
+      : cut((whole.keys_take_turns ? CutOfHeadsInTurns : CutOfHeads)(whole.heads, whole.key_heads,
+                                                                     place)),
+        shape(whole) {
+    shape.heads = heads().size();
+    shape.key_heads = cut.groups.size();
+  }
+
+  const Share& heads() const { return cut.heads.own; }
+  Share Values() const { return heads().Times(shape.value_dim); }
+  Share Inputs() const {
+    const Share keys = cut.groups.Times(shape.key_dim);
+    return shape.delta() ? keys.Then(keys).Then(Values()) : Values().Then(keys).Then(keys);
+  }
+  Share Steps() const { return shape.delta() ? heads().Then(heads()) : heads(); }
+  // The gate and its norm then take all the heads, on every shard.
+  bool NormSpansShards() const { return !shape.delta() && cut.splits_groups; }
+
+  HeadCut cut;
+  kernels::ScanShape shape;
+};
+
 class ScanMixer final : public Mixer {
  public:
-  ScanMixer(const ScanConfig& config, int hidden)
+  ScanMixer(const ScanConfig& config, int hidden, kernels::GroupPlace place)
       : shape_(config.shape),
         bias_(config.bias),
         hidden_(hidden),
-        convolution_(config.convolution, shape_.inputs()) {}
+        own_(shape_, place),
+        convolution_(config.convolution, own_.Inputs()),
+        mixed_(own_.cut.heads.Times(shape_.value_dim)),
+        output_(hidden, place) {}
 
   absl::Status Load(const WeightLoader& loader, const std::string& prefix) override {
     const RecurrentNames& names = loader.names.recurrent;
     const ScanModules modules =
         (shape_.delta() ? DeltaModules : MambaModules)(shape_, prefix, names);
-    ASSIGN_OR_RETURN(to_inputs_, loader.LoadLinear(modules.inputs, hidden_, {.bias = bias_}));
-    ASSIGN_OR_RETURN(to_gates_, loader.LoadLinear(modules.gates, hidden_, {.bias = bias_}));
-    ASSIGN_OR_RETURN(to_steps_,
-                     loader.LoadLinear(modules.steps, hidden_, {.bias = bias_, .exact = true}));
-    ASSIGN_OR_RETURN(output_, loader.LoadLinear({{Cat(prefix, names.output), hidden_}},
-                                                shape_.values(), {.bias = bias_}));
+    ASSIGN_OR_RETURN(to_inputs_,
+                     loader.LoadShare(own_.Inputs(), modules.inputs, hidden_, {.bias = bias_}));
+    ASSIGN_OR_RETURN(to_gates_,
+                     loader.LoadShare(own_.Values(), modules.gates, hidden_, {.bias = bias_}));
+    ASSIGN_OR_RETURN(to_steps_, loader.LoadShare(own_.Steps(), modules.steps, hidden_,
+                                                 {.bias = bias_, .exact = true}));
+    RETURN_IF_ERROR(output_.Load(loader, {{Cat(prefix, names.output), hidden_}}, shape_.values(),
+                                 {.bias = bias_}));
     RETURN_IF_ERROR(convolution_.Load(loader, prefix));
     RETURN_IF_ERROR(LoadRates(loader, prefix));
-    ASSIGN_OR_RETURN(step_bias_, loader.LoadRow(Cat(prefix, names.step_bias), shape_.heads));
+    ASSIGN_OR_RETURN(step_bias_, loader.LoadRow(Cat(prefix, names.step_bias), own_.heads()));
     if (!shape_.delta()) {
-      ASSIGN_OR_RETURN(skip_, loader.LoadRow(Cat(prefix, names.skip), shape_.heads));
+      ASSIGN_OR_RETURN(skip_, loader.LoadRow(Cat(prefix, names.skip), own_.heads()));
     }
     return LoadGateNorm(loader, prefix);
   }
@@ -74,12 +104,18 @@ class ScanMixer final : public Mixer {
     const int rows = activations.rows();
     convolution_.Reserve(memory);
     state_ = &memory.state;
-    place_ = memory.state.Add(shape_.TileLines(), shape_.Tiles());
-    convolved_ = activations.Reserve("convolved", rows, shape_.inputs(), DType::kF32);
-    steps_ = activations.Reserve("steps", rows, shape_.gates(), DType::kF32);
-    scanned_.Reserve(activations, "scanned", kept_rows, shape_.values(), DType::kF32);
-    gates_ = activations.Reserve("gates", rows, shape_.values(), DType::kF32);
+    const kernels::ScanShape& own = own_.shape;
+    place_ = memory.state.Add(own.TileLines(), own.Tiles());
+    convolved_ = activations.Reserve("convolved", rows, own.inputs(), DType::kF32);
+    steps_ = activations.Reserve("steps", rows, own.gates(), DType::kF32);
+    scanned_.Reserve(activations, "scanned", kept_rows, own.values(), DType::kF32);
+    const bool spans = own_.NormSpansShards();
+    gates_ = activations.Reserve("gates", rows, (spans ? shape_ : own).values(), DType::kF32);
+    if (spans)
+      all_scanned_ = activations.Reserve("all scanned", rows, shape_.values(), DType::kF32);
     gated_ = activations.Reserve("mixed", rows, shape_.values(), activations.operands());
+    mixed_.Reserve(activations, rows, spans ? DType::kF32 : activations.operands());
+    output_.Reserve(activations, activations.operands());
   }
 
   void Start(const Step& step) const override {
@@ -87,8 +123,8 @@ class ScanMixer final : public Mixer {
     const kernels::Rows steps = steps_->First(step.rows());
     convolution_.Run(step, *to_inputs_, convolved);
     step.backend.Linear(step.hidden, *to_steps_, steps);
-    step.backend.Scan(convolved, steps, {shape_, *rate_, *step_bias_, *skip_}, state_->Of(place_),
-                      scanned_.Of(step));
+    step.backend.Scan(convolved, steps, {own_.shape, *rate_, *step_bias_, *skip_},
+                      state_->Of(place_), scanned_.Of(step));
   }
 
   void KeepOutputRows(const Step& step, int count) const override { scanned_.Keep(step, count); }
@@ -96,15 +132,22 @@ class ScanMixer final : public Mixer {
   void Finish(const Step& step) const override {
     const kernels::Rows gates = gates_->First(step.rows());
     const kernels::Rows gated = gated_->First(step.rows());
-    step.backend.Linear(step.hidden, *to_gates_, gates);
-    step.backend.Gate(scanned_.Of(step), gates,
-                      {.kind = kernels::GateKind::kSilu,
-                       .norm = *norm_,
-                       .group = NormGroup(),
-                       .epsilon = epsilon_,
-                       .norm_first = shape_.delta()},
-                      gated);
-    step.backend.Linear(gated, *output_, step.hidden);
+    const kernels::GateArgs args = {.kind = kernels::GateKind::kSilu,
+                                    .norm = *norm_,
+                                    .group = NormGroup(),
+                                    .epsilon = epsilon_,
+                                    .norm_first = shape_.delta()};
+    if (own_.NormSpansShards()) {
+      const kernels::Rows scanned = all_scanned_->First(step.rows());
+      step.backend.Gather(scanned_.Of(step), mixed_.cut().shares, scanned);
+      mixed_.Linear(step.backend, step.hidden, *to_gates_, gates);
+      step.backend.Gate(scanned, gates, args, gated);
+    } else {
+      step.backend.Linear(step.hidden, *to_gates_, gates);
+      step.backend.Gate(scanned_.Of(step), gates, args, mixed_.OwnOf(gated));
+      mixed_.Gather(step.backend, gated);
+    }
+    output_.Run(step.backend, gated, step.hidden);
   }
 
  private:
@@ -120,7 +163,7 @@ class ScanMixer final : public Mixer {
     if (names.rate_is_log) {
       for (float& rate : rates) rate = static_cast<float>(-PortableExp(std::min(rate, 88.0F)));
     }
-    ASSIGN_OR_RETURN(rate_, kernels::Upload(loader.store, rates));
+    ASSIGN_OR_RETURN(rate_, kernels::Upload(loader.store, own_.heads().Of(rates)));
     return absl::OkStatus();
   }
 
@@ -132,14 +175,16 @@ class ScanMixer final : public Mixer {
         loader.tensors.Array(name, shape_.delta() ? 1 : shape_.key_heads, NormGroup()));
     std::vector<float> weights(shape_.values());
     for (size_t i = 0; i < weights.size(); ++i) weights[i] = stored[i % stored.size()];
+    if (!own_.NormSpansShards()) weights = own_.heads().Of(weights);
     epsilon_ = loader.norms.epsilon;
     ASSIGN_OR_RETURN(norm_, kernels::Upload(loader.store, weights));
     return absl::OkStatus();
   }
 
-  const kernels::ScanShape shape_;
+  const kernels::ScanShape shape_;  // Of the whole layer.
   const bool bias_;
   const int hidden_;
+  const ScanShare own_;
 
   kernels::Owned<kernels::Matrix> to_inputs_;
   kernels::Owned<kernels::Matrix> to_gates_;
@@ -150,21 +195,23 @@ class ScanMixer final : public Mixer {
   kernels::Owned<kernels::Rows> skip_;
   kernels::Owned<kernels::Rows> norm_;
   float epsilon_ = 0;
-  kernels::Owned<kernels::Matrix> output_;
+  Gathered mixed_;
+  GatheredProduct output_;
 
   const StateLayout* state_ = nullptr;
   StateLayout::Place place_;
   const kernels::Rows* convolved_ = nullptr;
   const kernels::Rows* steps_ = nullptr;
   CarriedRows scanned_;
+  const kernels::Rows* all_scanned_ = nullptr;
   const kernels::Rows* gates_ = nullptr;
   const kernels::Rows* gated_ = nullptr;
 };
 
 }  // namespace
 
-std::unique_ptr<Mixer> MakeMixer(const ScanConfig& config, int hidden) {
-  return std::make_unique<ScanMixer>(config, hidden);
+std::unique_ptr<Mixer> MakeMixer(const ScanConfig& config, int hidden, kernels::GroupPlace place) {
+  return std::make_unique<ScanMixer>(config, hidden, place);
 }
 
 }  // namespace sardine::model

@@ -17,6 +17,6 @@ struct ScanConfig {
   bool operator==(const ScanConfig&) const = default;
 };
 
-std::unique_ptr<Mixer> MakeMixer(const ScanConfig& config, int hidden);
+std::unique_ptr<Mixer> MakeMixer(const ScanConfig& config, int hidden, kernels::GroupPlace place);
 
 }  // namespace sardine::model

@@ -13,9 +13,13 @@ absl::StatusOr<KvPool> KvPoolShape::Allocate(kernels::Backend& backend) const {
 }
 
 SharedAttention::SharedAttention(std::span<const Rope> ropes, DType kv_dtype, bool keeps_keys,
-                                 cache::CacheLayout layout, const kernels::Backend& backend,
-                                 Activations& activations)
-    : kv_dtype_(kv_dtype), keeps_keys_(keeps_keys), layout_(std::move(layout)), backend_(backend) {
+                                 bool one_of_several, cache::CacheLayout layout,
+                                 const kernels::Backend& backend, Activations& activations)
+    : kv_dtype_(kv_dtype),
+      keeps_keys_(keeps_keys),
+      one_of_several_(one_of_several),
+      layout_(std::move(layout)),
+      backend_(backend) {
   for (const Rope& rope : ropes) {
     const int width = 2 * static_cast<int>(rope.frequencies.size());
     rotations_.push_back({rope, activations.Reserve(Cat("angles ", rotations_.size()),
@@ -23,10 +27,20 @@ SharedAttention::SharedAttention(std::span<const Rope> ropes, DType kv_dtype, bo
   }
 }
 
+int SharedAttention::EmptiestTable(int first_of_group) {
+  int best = first_of_group;
+  for (const cache::LayerTable& layer : layout_.layers) {
+    if (layer.first_of_group != first_of_group) continue;
+    if (used_[layer.table] < used_[best]) best = layer.table;
+  }
+  return best;
+}
+
 SharedAttention::Slot SharedAttention::MakeRoom(const kernels::KvShape& shape) {
-  if (owners_ == 0) block_ = shape;
+  if (used_.empty()) block_ = shape;
   Slot slot = {.cache = {shape}};
   if (!layout_.layers.empty()) slot.table = layout_.layers[owners_];
+  if (one_of_several_) slot.table.table = EmptiestTable(slot.table.first_of_group);
   ++owners_;
   int64_t& used = used_[slot.table.table];
   if (keeps_keys_) slot.offset = used;
@@ -51,6 +65,13 @@ int SharedAttention::Add(const AttentionConfig& layer) {
   if (slot.kind == std::ssize(kinds_)) kinds_.push_back(kind);
   slots_.push_back(slot);
   return static_cast<int>(slots_.size()) - 1;
+}
+
+// A stage with no keys of its own still needs a shape for its blocks.
+void SharedAttention::Pass(const AttentionConfig& layer) {
+  if (used_.empty()) block_ = layer.KvShapeIn(kv_dtype_);
+  if (layer.keys_from < 0) ++owners_;
+  slots_.emplace_back();
 }
 
 int64_t SharedAttention::FitStates(int64_t least_bytes) {

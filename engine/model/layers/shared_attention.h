@@ -29,13 +29,16 @@ struct KvPoolShape {
 class SharedAttention {
  public:
   // Unless the model `keeps_keys` past their own layer, all layers use the same room in turn.
-  // `backend` must outlive it.
-  SharedAttention(std::span<const Rope> ropes, DType kv_dtype, bool keeps_keys,
+  // A stage that is `one_of_several` spreads its layers over their groups' tables, so that its
+  // blocks are small. `backend` must outlive it.
+  SharedAttention(std::span<const Rope> ropes, DType kv_dtype, bool keeps_keys, bool one_of_several,
                   cache::CacheLayout layout, const kernels::Backend& backend,
                   Activations& activations);
 
   // For each attention layer, in order. Gives the number by which it is known below.
   int Add(const AttentionConfig& layer);
+  // In place of Add, for a layer that another stage has.
+  void Pass(const AttentionConfig& layer);
 
   // States lie in the same blocks. This pads them to at least so many bytes, and gives their size.
   int64_t FitStates(int64_t least_bytes);
@@ -76,14 +79,16 @@ class SharedAttention {
     kernels::Owned<kernels::Rows> axes;
   };
 
+  int EmptiestTable(int first_of_group);
   Slot MakeRoom(const kernels::KvShape& shape);
 
   DType kv_dtype_;
   bool keeps_keys_;
+  bool one_of_several_;
   cache::CacheLayout layout_;
   const kernels::Backend& backend_;
   std::vector<Slot> slots_;      // By layer.
-  size_t owners_ = 0;            // Those with keys of their own.
+  size_t owners_ = 0;            // Those with keys of their own, in any stage.
   std::map<int, int64_t> used_;  // By table, the bytes of a block.
   kernels::KvShape block_;       // The first layer's shape, as many times as fill a block.
   KvPool pool_;

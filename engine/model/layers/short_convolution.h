@@ -14,6 +14,7 @@ struct ShortConvolutionConfig {
   bool operator==(const ShortConvolutionConfig&) const = default;
 };
 
-std::unique_ptr<Mixer> MakeMixer(const ShortConvolutionConfig& config, int hidden);
+std::unique_ptr<Mixer> MakeMixer(const ShortConvolutionConfig& config, int hidden,
+                                 kernels::GroupPlace place);
 
 }  // namespace sardine::model

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/status.h"
+#include "engine/model/shares/sources.h"
 
 namespace sardine::model {
 
@@ -51,18 +52,23 @@ absl::StatusOr<kernels::MatrixSource> WeightLoader::Read(Modules modules, int in
 
 absl::StatusOr<kernels::Owned<kernels::Matrix>> WeightLoader::LoadLinear(
     Modules modules, int inputs, const LinearOptions& options) const {
+  const Share all = Site{modules}.Held();
+  return LoadShare(all, std::move(modules), inputs, options);
+}
+
+absl::StatusOr<kernels::Owned<kernels::Matrix>> WeightLoader::LoadShare(
+    const Share& rows, Modules modules, int inputs, const LinearOptions& options) const {
   ASSIGN_OR_RETURN(kernels::MatrixSource source, Read(modules, inputs, options));
   if (sites != nullptr) {
     for (Tensors::Part& module : modules) module.name.erase(0, base.size());
     source.site = static_cast<int>(sites->size());
-    sites->push_back({std::move(modules), inputs, options.gated});
+    sites->push_back({std::move(modules), inputs, options.gated, rows});
   }
-  return store.LoadMatrix(source);
+  return store.LoadMatrix(ShareOfRows(std::move(source), rows));
 }
 
-absl::StatusOr<kernels::Owned<kernels::Matrix>> WeightLoader::LoadTable(const std::string& module,
-                                                                        int rows, int width,
-                                                                        float softcap) const {
+absl::StatusOr<kernels::MatrixSource> WeightLoader::ReadTable(const std::string& module, int rows,
+                                                              int width, float softcap) const {
   const Tensors::Part table = {module + ".weight", rows};
   kernels::MatrixSource source;
   ASSIGN_OR_RETURN(source.weights, tensors.Stack({&table, 1}, width));
@@ -71,13 +77,19 @@ absl::StatusOr<kernels::Owned<kernels::Matrix>> WeightLoader::LoadTable(const st
     source.activation = kernels::Activation::kTanh;
     source.cap = softcap;
   }
+  return source;
+}
+
+absl::StatusOr<kernels::Owned<kernels::Matrix>> WeightLoader::LoadTable(const std::string& module,
+                                                                        int rows, int width) const {
+  ASSIGN_OR_RETURN(const kernels::MatrixSource source, ReadTable(module, rows, width));
   return store.LoadMatrix(source);
 }
 
 absl::StatusOr<kernels::Owned<kernels::Rows>> WeightLoader::LoadRow(const std::string& tensor,
-                                                                    int size) const {
-  ASSIGN_OR_RETURN(const std::vector<float> values, tensors.Array(tensor, size, 1));
-  return kernels::Upload(store, values);
+                                                                    const Share& entries) const {
+  ASSIGN_OR_RETURN(const std::vector<float> values, tensors.Array(tensor, entries.whole(), 1));
+  return kernels::Upload(store, entries.Of(values));
 }
 
 absl::StatusOr<Norm> WeightLoader::LoadNorm(const std::string& module, int size,

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <initializer_list>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,6 +11,7 @@
 #include "engine/model/formats/tensors.h"
 #include "engine/model/layers/norm.h"
 #include "engine/model/layers/tensor_names.h"
+#include "engine/model/shares/share.h"
 #include "kernels/backend.h"
 
 namespace sardine::model {
@@ -34,7 +36,10 @@ struct Site {
   Modules modules;
   int inputs = 0;
   bool gated = false;
+  std::optional<Share> own = {};  // The rows that this rank holds. By default all.
 
+  Share Held() const { return own.value_or(Share::All(static_cast<int>(rows()))); }
+  // Of the whole matrix.
   int64_t rows() const {
     int64_t sum = 0;
     for (const Tensors::Part& module : modules) sum += module.rows;
@@ -62,14 +67,29 @@ struct WeightLoader {
   // Unless it is null, LoadLinear lists its matrices here, and they must take a step's rows.
   std::vector<Site>* sites = nullptr;
 
+  // The same, but for the store.
+  WeightLoader Into(kernels::WeightStore& other) const {
+    return {tensors,  other, names, norms, quantization_of, residual_multiplier,
+            max_rows, base,  sites};
+  }
+
   absl::StatusOr<kernels::MatrixSource> Read(Modules modules, int inputs,
                                              const LinearOptions& options = {}) const;
   absl::StatusOr<kernels::Owned<kernels::Matrix>> LoadLinear(
       Modules modules, int inputs, const LinearOptions& options = {}) const;
+  // The same, for those of its rows alone.
+  absl::StatusOr<kernels::Owned<kernels::Matrix>> LoadShare(
+      const Share& rows, Modules modules, int inputs, const LinearOptions& options = {}) const;
   // [rows, width], and never transposed. Unless `softcap` is 0, it limits the table's products.
+  absl::StatusOr<kernels::MatrixSource> ReadTable(const std::string& module, int rows, int width,
+                                                  float softcap = 0) const;
   absl::StatusOr<kernels::Owned<kernels::Matrix>> LoadTable(const std::string& module, int rows,
-                                                            int width, float softcap = 0) const;
-  absl::StatusOr<kernels::Owned<kernels::Rows>> LoadRow(const std::string& tensor, int size) const;
+                                                            int width) const;
+  absl::StatusOr<kernels::Owned<kernels::Rows>> LoadRow(const std::string& tensor, int size) const {
+    return LoadRow(tensor, Share::All(size));
+  }
+  absl::StatusOr<kernels::Owned<kernels::Rows>> LoadRow(const std::string& tensor,
+                                                        const Share& entries) const;
   // Its result is divided by `divisor`.
   absl::StatusOr<Norm> LoadNorm(const std::string& module, int size, float divisor = 1) const;
   // The same, for a norm that reads the residual.

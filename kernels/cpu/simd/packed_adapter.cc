@@ -61,6 +61,7 @@ class TermPacker {
   TermPacker(const PackedSite& site, const AdapterSource::Term& term, RoundInt16Row round)
       : site_(site), term_(term), round_(round), powers_(term.rank), row_(term.rank) {
     if (!site.in_int16) return;
+    std::ranges::copy(term.largest, powers_.begin());
     for (int64_t row = 0; row < term.rows; ++row) {
       for (int j = 0; j < term.rank; ++j) {
         powers_[j] = std::max(powers_[j], std::abs(term.up[row * term.rank + j]));
