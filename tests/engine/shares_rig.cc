@@ -400,21 +400,22 @@ ModelConfig RandomConfig(uint64_t seed, kernels::GroupPlace least) {
   return config;
 }
 
+void RunAsThreads(kernels::GroupPlace size, const std::function<void(kernels::Link&)>& body) {
+  ThreadGroup(size).Run(body);
+}
+
 void ExpectBitsOfWhole(const Subject& subject, std::span<const kernels::GroupPlace> divisions,
-                       const MakeBackend& make) {
+                       const MakeBackend& make, const RunGroup& run) {
   ASSERT_OK_AND_ASSIGN(const Transcript whole, Rank(subject, {}, *make({})).Run());
   ASSERT_FALSE(whole.results.empty());
   for (const kernels::GroupPlace division : divisions) {
-    ThreadGroup group(division);
-    // They outlive every rank's steps.
-    std::vector<std::shared_ptr<kernels::Backend>> backends(group.ranks());
-    group.Run([&](kernels::Link& link) {
+    run(division, [&](kernels::Link& link) {
       const kernels::GroupPlace place = link.place();
       SCOPED_TRACE(Cat("shard ", place.shard, " of ", place.shards, ", stage ", place.stage, " of ",
                        place.stages));
-      kernels::Backend& backend = *(backends[place.rank()] = make(place));
-      ASSERT_OK(backend.Join(link));
-      const absl::StatusOr<Transcript> own = Rank(subject, place, backend).Run();
+      const std::shared_ptr<kernels::Backend> backend = make(place);
+      ASSERT_OK(backend->Join(link));
+      const absl::StatusOr<Transcript> own = Rank(subject, place, *backend).Run();
       if (!own.ok()) link.Fail(own.status());
       ASSERT_OK(own);
       ExpectSame(*own, whole, place);

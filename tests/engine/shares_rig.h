@@ -1,5 +1,5 @@
-// Runs one script of steps on a whole model and on a group whose ranks are threads, over any
-// backend, and compares the bits.
+// Runs one script of steps on a whole model and on a group, over any backend,
+// and compares the bits.
 #pragma once
 
 #include <functional>
@@ -30,6 +30,11 @@ struct Subject {
 // Each call gives a new one, which the rig joins to the group.
 using MakeBackend = std::function<std::shared_ptr<kernels::Backend>(kernels::GroupPlace place)>;
 
+// Calls `body` for all the ranks of a group of that size at once, and waits for them.
+using RunGroup =
+    std::function<void(kernels::GroupPlace size, const std::function<void(kernels::Link&)>& body)>;
+void RunAsThreads(kernels::GroupPlace size, const std::function<void(kernels::Link&)>& body);
+
 constexpr kernels::GroupPlace Division(int shards, int stages = 1) {
   return {.shards = shards, .stages = stages};
 }
@@ -43,7 +48,7 @@ ModelConfig RandomConfig(uint64_t seed, kernels::GroupPlace least);
 // The steps are chunks of prompts that want no output, one or many, with an adapter or a picture,
 // and decodes of the crowd. Every rank must also ask the checkpoint for what the whole model does.
 void ExpectBitsOfWhole(const Subject& subject, std::span<const kernels::GroupPlace> divisions,
-                       const MakeBackend& make);
+                       const MakeBackend& make, const RunGroup& run = RunAsThreads);
 
 // A checkpoint that has any tensor, and lists what it is asked.
 class ListedTensors final : public Tensors {

@@ -7,7 +7,6 @@
 #include "tests/arithmetic/recipes.h"
 #include "tests/engine/shares_rig.h"
 #include "tests/support/status_matchers.h"
-#include "tests/support/thread_group.h"
 
 namespace sardine::model::shares {
 namespace {
@@ -143,7 +142,7 @@ TEST_F(SharesTest, OnTheReference) {
 TEST_F(SharesTest, ALostRankFailsTheStepsOfThoseThatNeedIt) {
   const Subject subject = {Of("qwen3_moe")};
   for (const int lost : {0, 1, 2}) {
-    ThreadGroup(Division(3, 2)).Run([&](kernels::Link& link) {
+    RunAsThreads(Division(3, 2), [&](kernels::Link& link) {
       ModelConfig config = subject.config;
       config.place = link.place();
       const std::shared_ptr<kernels::Backend> backend = Cpu();
