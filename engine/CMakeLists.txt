@@ -1,5 +1,6 @@
 add_subdirectory(adapters)
 add_subdirectory(grammar)
+add_subdirectory(group)
 add_subdirectory(hub)
 add_subdirectory(image)
 add_subdirectory(text)
@@ -31,7 +32,7 @@ sardine_library(formats
 
 # A new family is listed once, in families.h.
 file(GLOB families CONFIGURE_DEPENDS model/families/*.cc model/families/common/*.cc
-     model/shares/*.cc)
+     model/shares/*.cc model/place*.cc)
 sardine_library(model
   SOURCES model/generation_config.cc model/insets.cc
           model/layers/activations.cc model/layers/attention.cc model/layers/convolution.cc
@@ -55,9 +56,11 @@ sardine_library(drafters
   DEPS sardine::model
   PRIVATE_DEPS absl::flat_hash_set)
 
+file(GLOB trial CONFIGURE_DEPENDS path_*.cc)
 sardine_library(runtime
-  SOURCES compute.cc drafter_source.cc fingerprint.cc memory_plan.cc model_source.cc
+  SOURCES compute.cc drafter_source.cc fingerprint.cc follower.cc leader.cc memory_plan.cc
+          model_source.cc ${trial}
           runtime.cc same_model.cc served_weights.cc tower_source.cc version_loader.cc
-  DEPS sardine::adapters sardine::chat sardine::drafters sardine::engine sardine::model
-       sardine::processors sardine::text sardine::vision
+  DEPS sardine::adapters sardine::chat sardine::drafters sardine::engine sardine::group
+       sardine::model sardine::processors sardine::text sardine::vision
   PRIVATE_DEPS sardine::cpu sardine::reference OpenSSL::Crypto)

@@ -61,6 +61,9 @@ absl::StatusOr<std::unique_ptr<DrafterSource>> DrafterSource::OfHead(const Model
                                                                      Form form) {
   std::optional<model::ModelConfig> head = model::FindDraftHead(target.config, *target.checkpoint);
   if (!head) return nullptr;
+  if (target.config.place.stages > 1) {
+    return Unsupported("it needs the first layer and the last on one stage");
+  }
   RETURN_IF_ERROR(CheckKeepsAll(target.config));
   std::unique_ptr<DrafterSource> source(
       new DrafterSource(*std::move(head), target, form, TokensOf(target)));

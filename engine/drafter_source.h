@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "engine/drafters/drafter.h"
 #include "engine/memory_plan.h"
@@ -36,6 +37,8 @@ class DrafterSource {
   // The result has no KV cache yet.
   absl::StatusOr<std::unique_ptr<drafters::Drafter>> Load(const model::ModelLimits& limits,
                                                           kernels::Backend& backend);
+  // Of the tensors that it has loaded.
+  absl::StatusOr<std::string> Digest() const { return checkpoint_.table().Digest(); }
 
  private:
   DrafterSource(model::ModelConfig config, const ModelSource& files, Form form, int32_t vocabulary);

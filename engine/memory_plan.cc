@@ -136,6 +136,24 @@ absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs) {
                     .adapter_bytes = needs.adapter_bytes};
 }
 
+absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs, const group::Peers& peers) {
+  absl::StatusOr<MemoryPlan> plan = PlanMemory(needs);
+  RETURN_IF_ERROR(peers.AllSucceed(plan.status()));
+  // A stage that keeps nothing can do with any number.
+  const auto least = [&](int32_t own) -> absl::StatusOr<int32_t> {
+    ASSIGN_OR_RETURN(const std::vector<int32_t> all,
+                     peers.Exchange(needs.page_bytes > 0 ? own : INT32_MAX));
+    return std::ranges::min(all) == INT32_MAX ? own : std::ranges::min(all);
+  };
+  ASSIGN_OR_RETURN(const int32_t pages, least(plan->kv_pages - plan->state_pages));
+  ASSIGN_OR_RETURN(plan->states, least(plan->states));
+  ASSIGN_OR_RETURN(plan->state_pages, least(plan->state_pages));
+  ASSIGN_OR_RETURN(plan->context, least(plan->context));
+  plan->kv_pages = pages + plan->state_pages;
+  plan->kv_bytes = plan->kv_pages * needs.page_bytes;
+  return plan;
+}
+
 absl::Status CheckFitTogether(std::span<const MemoryNeeds> models,
                               std::span<const std::string> names, int64_t available_bytes) {
   int64_t bytes = 0;

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/cache/cache_layout.h"
+#include "engine/group/peers.h"
 
 namespace sardine::engine {
 
@@ -51,6 +52,9 @@ std::string MiB(int64_t bytes);
 // Recurrent layers then add a state and a snapshot for each sequence, or as many as fit. What the
 // operator asked for and cannot have is an error.
 absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs);
+
+// The same for one rank of a group. All get the pages and the context of the one that has fewest.
+absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs, const group::Peers& peers);
 
 // Fails with what each needs, unless there is room for the least of them all.
 absl::Status CheckFitTogether(std::span<const MemoryNeeds> models,

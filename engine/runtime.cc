@@ -7,6 +7,8 @@
 #include "base/file.h"
 #include "base/status.h"
 #include "engine/drafter_source.h"
+#include "engine/follower.h"
+#include "engine/leader.h"
 #include "engine/model/weight_survey.h"
 #include "engine/model_source.h"
 #include "engine/served_weights.h"
@@ -86,6 +88,7 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Open(const std::filesystem::pa
   std::unique_ptr<Runtime> runtime(new Runtime(path, options, plans));
   ASSIGN_OR_RETURN(runtime->source_, ModelSource::Open(path, open));
   ModelSource& source = *runtime->source_;
+  source.config.place = options.place;
   runtime->info_ = {source.config, source.generation, source.vectors, options.policy};
   ASSIGN_OR_RETURN(runtime->chat_,
                    chat::ChatTemplate::Load(source.templates, *source.tokenizer, options.chat));
@@ -104,9 +107,35 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Open(const std::filesystem::pa
 absl::Status Runtime::Check(const std::filesystem::path& path, RuntimeOptions options,
                             const FileOpener& open) {
   options.compute.on_fallback = [](const absl::Status& /*why*/) {};  // Open will say it again.
+  options.compute.start_trial = nullptr;
   kernels::plan::PlanCache plans;
   ASSIGN_OR_RETURN(const std::unique_ptr<Runtime> runtime, Open(path, options, plans, open));
   return runtime->Plan(runtime->compute_.device_bytes - runtime->compute_.reserve_bytes).status();
+}
+
+// What they must share to plan alike. The fingerprint covers the rest, once it is known.
+absl::Status Runtime::Join(group::SocketLink& link) {
+  peers_ = group::Peers(&link);
+  const auto text = [](std::optional<int32_t> value) { return value ? Cat(*value) : "none"; };
+  const std::pair<std::string_view, std::string> aspects[] = {
+      {"their devices or gpu-paths", device() == Device::kCuda ? compute_.backend->Name() : "cpu"},
+      {"their models", Cat(info_.config.family, " with ", info_.config.layers.size(), " layers")},
+      {"max-batch-tokens", Cat(batch_tokens_)},
+      {"max-seqs", Cat(options_.max_sequences)},
+      {"max-model-len", text(options_.context)},
+      {"kv-cache-tokens", text(options_.kv_tokens)},
+      {"their drafters", Cat(info_.drafter, " of ", options_.draft_tokens, " tokens")},
+      {"the number of adapters", Cat(options_.adapters.size())},
+      {"pictures", info_.pictures != nullptr ? "seen" : "not seen"}};
+  for (const auto& [name, value] : aspects) RETURN_IF_ERROR(peers_.CheckSame(name, value));
+  for (const AdapterOption& adapter : options_.adapters) {
+    RETURN_IF_ERROR(peers_.CheckSame("an adapter's name", adapter.name));
+  }
+  ASSIGN_OR_RETURN(state_blocks_, peers_.Most(Limits().layout.state_blocks));
+  link.BeginStep();  // For its deadline.
+  const absl::Status joined = compute_.backend->Join(link);
+  link.EndStep();
+  return joined;
 }
 
 absl::Status Runtime::OpenModel() {
@@ -238,7 +267,8 @@ model::ModelLimits Runtime::Limits() const {
   const int64_t longest = info_.LongestSequence();
   const int64_t context = std::min<int64_t>(options_.context.value_or(longest), longest);
   limits.layout = model::CacheLayoutOf(info_.config, context);
-  limits.layout.state_blocks = model::Model::StateBlocks(info_.config, limits, *compute_.backend);
+  limits.layout.state_blocks =
+      std::max(state_blocks_, model::Model::StateBlocks(info_.config, limits, *compute_.backend));
   if (!info_.config.encoder) return limits;
   limits.batch_tokens = std::max(limits.batch_tokens, static_cast<int>(context));
   // Nothing is kept, so only speed is a reason to round keys and values.
@@ -265,7 +295,7 @@ MemoryNeeds Runtime::Needs() const {
       .layout = limits.layout,
       .adapter_bytes = adapter_bytes_,
       .whole_chunk = WholeChunk()};
-  if (tower_source_ != nullptr) {
+  if (tower_source_ != nullptr && peers_.leads()) {
     needs.weight_bytes += tower_source_->needs().weight_bytes;
     needs.activation_bytes += tower_source_->needs().work_bytes;
   }
@@ -278,7 +308,7 @@ absl::StatusOr<MemoryPlan> Runtime::PlanWithDrafter(int64_t available_bytes) {
   const auto plan = [&] {
     MemoryNeeds needs = Needs();
     needs.available_bytes = available_bytes;
-    return PlanMemory(needs);
+    return PlanMemory(needs, peers_);
   };
   absl::StatusOr<MemoryPlan> with_drafter = plan();
   if (info_.drafter != kDraftHead || options_.draft_tokens > 0) return with_drafter;
@@ -316,6 +346,9 @@ absl::Status Runtime::LoadModel(int64_t available_bytes,
   std::unique_ptr<drafters::Drafter> drafter;
   if (const std::unique_ptr<DrafterSource> own = std::move(drafter_source_)) {
     ASSIGN_OR_RETURN(drafter, own->Load(limits, backend));
+    // Each rank drafts for itself.
+    ASSIGN_OR_RETURN(const std::string digest, own->Digest());
+    RETURN_IF_ERROR(peers_.CheckSame("their drafters' weights", FingerprintWith("", digest)));
   }
   if (tower_source_ != nullptr) {
     vision::EncoderOptions planned = tower_source_->options();
@@ -324,8 +357,8 @@ absl::Status Runtime::LoadModel(int64_t available_bytes,
   }
   Candidate first = {std::move(source_), std::move(tower_source_), weight_bytes_};
   weights_ = std::make_unique<ServedWeights>(
-      VersionLoader({options_, info_, *tokenizer_, chat_->source(), backend, device()}, limits,
-                    first, std::move(sites_)),
+      VersionLoader({options_, info_, *tokenizer_, chat_->source(), backend, device(), peers_},
+                    limits, first, std::move(sites_)),
       first, adapter_bytes_, spare);
   const auto on_bytes = [&](int64_t done) {
     if (done < weight_bytes_) options_.on_progress(done, weight_bytes_);
@@ -340,10 +373,11 @@ absl::Status Runtime::LoadModel(int64_t available_bytes,
     RETURN_IF_ERROR(Annotate(weights_->LoadAdapter(name, folder, /*replace=*/false),
                              Cat("adapter ", Quote(name))));
   }
+  if (peers_.link() != nullptr && peers_.leads()) leading_ = LeadChanges(*weights_, *peers_.link());
   return absl::OkStatus();
 }
 
-LiveWeights* Runtime::weights() { return weights_.get(); }
+LiveWeights* Runtime::weights() { return leading_ != nullptr ? leading_.get() : weights_.get(); }
 
 EngineOptions Runtime::engine_options() const {
   return {.scheduler = {.pages = info_.memory.kv_pages,
@@ -364,8 +398,17 @@ EngineOptions Runtime::engine_options() const {
 }
 
 StepModel Runtime::step_model() {
-  return {std::bind_front(&ServedWeights::StartStep, weights_.get()),
-          std::bind_front(&ServedWeights::RunsAhead, weights_.get())};
+  StepModel own = {std::bind_front(&ServedWeights::StartStep, weights_.get()),
+                   std::bind_front(&ServedWeights::RunsAhead, weights_.get())};
+  if (leading_ == nullptr) return own;
+  return LeadSteps(std::move(own), info_.config.hidden, *peers_.link());
+}
+
+std::unique_ptr<Follower> Runtime::Follow(StepModel steps, StepTurns turns) {
+  const group::InsetShape insets = {info_.config.hidden, info_.config.inset_depth,
+                                    info_.memory.context};
+  return std::make_unique<Follower>(*weights_, insets, std::move(steps), std::move(turns),
+                                    *peers_.link());
 }
 
 }  // namespace sardine::engine

@@ -30,6 +30,7 @@ class Processor;
 namespace sardine::engine {
 
 class DrafterSource;
+class Follower;
 class ServedWeights;
 class TowerSource;
 struct ModelSource;
@@ -55,6 +56,7 @@ struct VisionOptions {
 
 struct RuntimeOptions {
   ComputeOptions compute;
+  kernels::GroupPlace place;
   std::optional<int32_t> batch_tokens;  // By default, what suits the device.
   int32_t max_sequences = 64;
   std::optional<int32_t> context;
@@ -138,6 +140,10 @@ class Runtime {
 
   ~Runtime();
 
+  // Between Open and Load, for a model that has a place in a group. All its ranks call it, and then
+  // load together. `link` must outlive the runtime.
+  absl::Status Join(group::SocketLink& link);
+
   const ModelInfo& info() const { return info_; }
   const text::Tokenizer& tokenizer() const { return *tokenizer_; }
   const chat::ChatTemplate& chat() const { return *chat_; }
@@ -147,6 +153,8 @@ class Runtime {
   // For one Engine, which the runtime must outlive.
   EngineOptions engine_options() const;
   StepModel step_model();
+  // In place of that engine, on a rank other than 0. `steps` must run step_model().
+  std::unique_ptr<Follower> Follow(StepModel steps, StepTurns turns);
 
  private:
   Runtime(std::filesystem::path path, RuntimeOptions options, kernels::plan::PlanCache& plans);
@@ -172,6 +180,8 @@ class Runtime {
   std::unique_ptr<vision::Processor> processor_;
   kernels::plan::PlanCache& plans_;
   Compute compute_;
+  group::Peers peers_;
+  int32_t state_blocks_ = 0;  // The most that any rank needs.
   int32_t batch_tokens_ = 0;
   int64_t weight_bytes_ = 0;
   int64_t adapter_bytes_ = 0;
@@ -182,6 +192,7 @@ class Runtime {
   std::unique_ptr<DrafterSource> drafter_source_;
   std::unique_ptr<TowerSource> tower_source_;
   std::unique_ptr<ServedWeights> weights_;
+  std::unique_ptr<LiveWeights> leading_;  // The same, for the leader of a group.
 };
 
 }  // namespace sardine::engine

@@ -7,6 +7,7 @@
 
 #include "base/counted_heap.h"
 #include "base/status.h"
+#include "engine/group/step_messages.h"
 #include "engine/split_step.h"
 #include "engine/step_model.h"
 
@@ -35,6 +36,7 @@ ServedWeights::ServedWeights(VersionLoader loader, const Candidate& first, int64
 ServedWeights::~ServedWeights() {
   current_.reset();
   adapters_.clear();
+  Release(kEverySerial);
   std::promise<void> done;
   freeing_->Post([&] { done.set_value(); });
   done.get_future().wait();
@@ -46,7 +48,14 @@ ServedWeights::~ServedWeights() {
 }
 
 template <typename T>
-std::shared_ptr<T> ServedWeights::FreedLater(T* object, std::function<void()> free) {
+std::shared_ptr<T> ServedWeights::FreedLater(T* object, uint32_t serial,
+                                             std::function<void()> free) {
+  if (group::SocketLink* link = peers().link(); link != nullptr && peers().leads()) {
+    free = [link, serial, own = std::move(free)] {
+      link->PostToOthers(group::Channel::kSteps, group::EncodeRelease(serial)).IgnoreError();
+      own();
+    };
+  }
   return {object, [queue = freeing_, free = std::move(free)](T* /*object*/) mutable {
             const MustAllocate must_allocate;
             queue->Post(std::move(free));
@@ -61,7 +70,7 @@ absl::StatusOr<const Version*> ServedWeights::Start(Candidate first,
   ASSIGN_OR_RETURN(const std::shared_ptr<Version> version,
                    Load(std::move(first), std::move(on_bytes)));
   pool_shape_ = version->model->pool_shape();
-  Publish(version, path, "");
+  RETURN_IF_ERROR(Publish(version, path, ""));
   RETURN_IF_ERROR(AllocateCache());
   return version.get();
 }
@@ -69,6 +78,7 @@ absl::StatusOr<const Version*> ServedWeights::Start(Candidate first,
 // Only a batch that names its weights keeps them loaded until its step has ended.
 bool ServedWeights::RunsAhead(const kernels::Batch& batch) const {
   return loader_.served().backend.RunsAhead() && drafter_ == nullptr &&
+         loader_.served().info.config.place.stages == 1 &&
          OnlyVersion(batch).value_or(nullptr) != nullptr;
 }
 
@@ -105,7 +115,7 @@ absl::StatusOr<std::shared_ptr<const Variant>> ServedWeights::Current(
       Variant{.fingerprint = status_.fingerprint,
               .identity = identity_,
               .weight_version = status_.weight_version,
-              .conditioning = {.variant = uint64_t{serial_} << 32, .weights = current_},
+              .conditioning = {.variant = uint64_t{current_->serial} << 32, .weights = current_},
               .pictures = current_->pictures.get()});
   if (adapter.empty()) return variant;
   const LoadedAdapter& own = found->second;
@@ -114,6 +124,27 @@ absl::StatusOr<std::shared_ptr<const Variant>> ServedWeights::Current(
   variant->conditioning.variant |= own.serial;
   variant->conditioning.adapter = own.adapter;
   return variant;
+}
+
+absl::Status ServedWeights::Bind(kernels::Conditioning& conditioning) const {
+  const auto adapter = static_cast<uint32_t>(conditioning.variant);
+  const auto version = static_cast<uint32_t>(conditioning.variant >> 32);
+  const std::scoped_lock lock(mutex_);
+  if (!kept_versions_.contains(version) || (adapter != 0 && !kept_adapters_.contains(adapter))) {
+    return absl::InternalError("a step names weights or an adapter that are not loaded");
+  }
+  conditioning.weights = kept_versions_.at(version);
+  if (adapter != 0) conditioning.adapter = kept_adapters_.at(adapter);
+  return absl::OkStatus();
+}
+
+void ServedWeights::Release(uint32_t serial) {
+  const auto goes = [&](const auto& kept) {
+    return serial == kEverySerial || kept.first == serial;
+  };
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(kept_versions_, goes);
+  std::erase_if(kept_adapters_, goes);
 }
 
 WeightsStatus ServedWeights::Status() const {
@@ -129,11 +160,10 @@ void ServedWeights::DescribeLocked(LoadedAdapter& adapter) const {
   adapter.info.identity = IdentityWith(identity_, adapter.digest);
 }
 
-absl::Status ServedWeights::LoadAdapter(const std::string& name,
-                                        const std::filesystem::path& folder, bool replace) {
-  if (const std::scoped_lock lock(mutex_); !replace && adapters_.contains(name)) {
-    return absl::AlreadyExistsError(Cat("an adapter ", Quote(name), " is loaded already"));
-  }
+// Fills in the rest of `adapter`, and takes its bytes from the allowance.
+absl::StatusOr<kernels::Owned<kernels::Adapter>> ServedWeights::ReadAdapter(
+    LoadedAdapter& adapter) {
+  const std::filesystem::path& folder = adapter.info.folder;
   ASSIGN_OR_RETURN(const auto files, adapters::AdapterFiles::Open(folder, loader_.base()));
   RETURN_IF_ERROR(
       Annotate(loader_.CheckTemplates(text::TemplateSources::Read(folder)), folder.string()));
@@ -141,29 +171,46 @@ absl::Status ServedWeights::LoadAdapter(const std::string& name,
     return NoRoom("the adapter needs", files.most_bytes(), adapter_memory_.Left(),
                   "lora-memory-mib");
   }
-  LoadedAdapter loaded = {.info = {.name = name, .folder = folder, .rank = files.rank()},
-                          .serial = ++last_serial_};
-  absl::StatusOr<kernels::Owned<kernels::Adapter>> handle;
-  const absl::Status status = [&]() -> absl::Status {
+  const auto load = [&]() -> absl::StatusOr<kernels::Owned<kernels::Adapter>> {
     ASSIGN_OR_RETURN(kernels::AdapterSource source, files.Read());
-    ASSIGN_OR_RETURN(loaded.digest, files.Digest());
+    ASSIGN_OR_RETURN(adapter.digest, files.Digest());
     source.quantization = loader_.served().info.side_weights;
-    take_turn()([&] { handle = loader_.served().backend.LoadAdapter(source); });
-    return handle.status();
-  }();
+    absl::StatusOr<kernels::Owned<kernels::Adapter>> own;
+    take_turn()([&] { own = loader_.served().backend.LoadAdapter(source); });
+    return own;
+  };
+  absl::StatusOr<kernels::Owned<kernels::Adapter>> handle = load();
   malloc_trim(0);
-  const int64_t bytes = loaded.info.bytes = status.ok() ? (*handle)->bytes : 0;
-  adapter_memory_.Give(files.most_bytes() - bytes);
-  RETURN_IF_ERROR(status);
-  const auto owner = std::make_shared<kernels::Owned<kernels::Adapter>>(*std::move(handle));
-  loaded.adapter = FreedLater(owner->get(), [this, owner, bytes] {
-    take_turn()([&] { *owner = {}; });
-    adapter_memory_.Give(bytes);
+  adapter.info.rank = files.rank();
+  adapter.info.bytes = handle.ok() ? (*handle)->bytes : 0;
+  adapter_memory_.Give(files.most_bytes() - adapter.info.bytes);
+  return handle;
+}
+
+absl::Status ServedWeights::LoadAdapter(const std::string& name,
+                                        const std::filesystem::path& folder, bool replace) {
+  if (const std::scoped_lock lock(mutex_); !replace && adapters_.contains(name)) {
+    return absl::AlreadyExistsError(Cat("an adapter ", Quote(name), " is loaded already"));
+  }
+  LoadedAdapter loaded = {.info = {.name = name, .folder = folder}, .serial = ++last_serial_};
+  absl::StatusOr<kernels::Owned<kernels::Adapter>> handle = ReadAdapter(loaded);
+  const absl::Status status = handle.status();
+  if (status.ok()) {
+    const auto owner = std::make_shared<kernels::Owned<kernels::Adapter>>(*std::move(handle));
+    loaded.adapter =
+        FreedLater(owner->get(), loaded.serial, [this, owner, bytes = loaded.info.bytes] {
+          take_turn()([&] { *owner = {}; });
+          adapter_memory_.Give(bytes);
+        });
+  }
+  RETURN_IF_ERROR(peers().AllSucceed(status));
+  RETURN_IF_ERROR(peers().CheckSame("the adapter", FingerprintWith("", loaded.digest)));
+  return peers().LeaderLast([&] {
+    const std::scoped_lock lock(mutex_);
+    if (!peers().leads()) kept_adapters_[loaded.serial] = loaded.adapter;
+    DescribeLocked(loaded);
+    adapters_.insert_or_assign(name, std::move(loaded));
   });
-  const std::scoped_lock lock(mutex_);
-  DescribeLocked(loaded);
-  adapters_.insert_or_assign(name, std::move(loaded));
-  return absl::OkStatus();
 }
 
 absl::Status ServedWeights::UnloadAdapter(const std::string& name) {
@@ -174,19 +221,26 @@ absl::Status ServedWeights::UnloadAdapter(const std::string& name) {
 absl::StatusOr<std::shared_ptr<Version>> ServedWeights::Load(
     Candidate candidate, std::function<void(int64_t)> on_bytes) {
   const int64_t bytes = loader_.BytesOf(candidate);
-  if (!version_memory_.Take(bytes)) {
-    return NoRoom("the weights need", bytes, version_memory_.Left(), "kv-cache-tokens");
+  const bool fits = version_memory_.Take(bytes);
+  absl::StatusOr<std::unique_ptr<Version>> loaded =
+      fits ? loader_.Load(std::move(candidate), std::move(on_bytes))
+           : NoRoom("the weights need", bytes, version_memory_.Left(), "kv-cache-tokens");
+  absl::Status status = peers().AllSucceed(loaded.status());
+  if (status.ok()) {
+    status = peers().CheckSame("their weights, or in settings that change answers",
+                               (*loaded)->fingerprint);
   }
-  auto loaded = loader_.Load(std::move(candidate), std::move(on_bytes));
+  if (!status.ok()) loaded = status;
   malloc_trim(0);
-  if (!loaded.ok()) {
-    version_memory_.Give(bytes);
-    return loaded.status();
+  if (!status.ok()) {
+    if (fits) version_memory_.Give(bytes);
+    return status;
   }
   const auto owner = std::make_shared<std::unique_ptr<Version>>(*std::move(loaded));
+  (*owner)->serial = ++last_serial_;
   const std::scoped_lock lock(mutex_);
   ++versions_;
-  return FreedLater(owner->get(), [this, owner, bytes] {
+  return FreedLater(owner->get(), (*owner)->serial, [this, owner, bytes] {
     owner->reset();
     version_memory_.Give(bytes);
     const std::scoped_lock own_lock(mutex_);
@@ -195,18 +249,20 @@ absl::StatusOr<std::shared_ptr<Version>> ServedWeights::Load(
   });
 }
 
-void ServedWeights::Publish(std::shared_ptr<Version> version, const std::filesystem::path& path,
-                            std::string label) {
+absl::Status ServedWeights::Publish(std::shared_ptr<Version> version,
+                                    const std::filesystem::path& path, std::string label) {
   version->model->UsePool(pool_);
-  const std::scoped_lock lock(mutex_);
-  serial_ = ++last_serial_;
-  identity_ = version->identity;
-  status_.fingerprint = version->fingerprint;
-  status_.weight_version = std::move(label);
-  status_.path = path;
-  status_.has_weights = true;
-  current_ = std::move(version);
-  for (auto& [name, adapter] : adapters_) DescribeLocked(adapter);
+  return peers().LeaderLast([&] {
+    const std::scoped_lock lock(mutex_);
+    if (!peers().leads()) kept_versions_[version->serial] = version;
+    identity_ = version->identity;
+    status_.fingerprint = version->fingerprint;
+    status_.weight_version = std::move(label);
+    status_.path = path;
+    status_.has_weights = true;
+    current_ = std::move(version);
+    for (auto& [name, adapter] : adapters_) DescribeLocked(adapter);
+  });
 }
 
 void ServedWeights::AwaitVersions(int most) {
@@ -223,11 +279,25 @@ void ServedWeights::DropWeights() {
   AwaitVersions(0);
 }
 
+absl::StatusOr<Candidate> ServedWeights::OpenNext(const std::filesystem::path& path,
+                                                  bool read_through) const {
+  const auto open = [&]() -> absl::StatusOr<Candidate> {
+    ASSIGN_OR_RETURN(Candidate candidate, loader_.Open(path));
+    if (const int64_t bytes = loader_.BytesOf(candidate); bytes > version_memory_.Most()) {
+      return NoRoom("the weights need", bytes, version_memory_.Most(), "kv-cache-tokens");
+    }
+    if (read_through) RETURN_IF_ERROR(VersionLoader::ReadThrough(candidate));
+    return candidate;
+  };
+  absl::StatusOr<Candidate> candidate = open();
+  RETURN_IF_ERROR(peers().AllSucceed(candidate.status()));
+  return candidate;
+}
+
 // From the files that they came from. A trainer may have written others there since.
 absl::Status ServedWeights::Reload(bool same) {
   const WeightsStatus before = Status();
-  ASSIGN_OR_RETURN(Candidate candidate, loader_.Open(before.path));
-  if (!same) RETURN_IF_ERROR(VersionLoader::ReadThrough(candidate));
+  ASSIGN_OR_RETURN(Candidate candidate, OpenNext(before.path, /*read_through=*/!same));
   ASSIGN_OR_RETURN(std::shared_ptr<Version> version, Load(std::move(candidate)));
   const bool changed = version->fingerprint != before.fingerprint;
   if (changed && same) {
@@ -236,19 +306,15 @@ absl::Status ServedWeights::Reload(bool same) {
     return absl::FailedPreconditionError(
         Cat(before.path.string(), " no longer has the weights that were served; replace them"));
   }
-  Publish(std::move(version), before.path, changed ? "" : before.weight_version);
-  return absl::OkStatus();
+  return Publish(std::move(version), before.path, changed ? "" : before.weight_version);
 }
 
 absl::Status ServedWeights::Replace(const std::filesystem::path& path, std::string weight_version,
                                     const std::function<void()>& drain) {
-  ASSIGN_OR_RETURN(Candidate candidate, loader_.Open(path));
-  const int64_t bytes = loader_.BytesOf(candidate);
-  if (bytes > version_memory_.Most()) {
-    return NoRoom("the weights need", bytes, version_memory_.Most(), "kv-cache-tokens");
-  }
-  RETURN_IF_ERROR(VersionLoader::ReadThrough(candidate));
-  const bool in_place = current_ != nullptr && bytes > version_memory_.Left();
+  ASSIGN_OR_RETURN(Candidate candidate, OpenNext(path, /*read_through=*/true));
+  ASSIGN_OR_RETURN(const int64_t lacking,
+                   peers().Most(loader_.BytesOf(candidate) - version_memory_.Left()));
+  const bool in_place = current_ != nullptr && lacking > 0;
   if (in_place) {
     drain();
     DropWeights();
@@ -261,7 +327,7 @@ absl::Status ServedWeights::Replace(const std::filesystem::path& path, std::stri
     return {version.status().code(),
             Cat(version.status().message(), "; the model is now asleep, since ", back.message())};
   }
-  Publish(*std::move(version), path, std::move(weight_version));
+  RETURN_IF_ERROR(Publish(*std::move(version), path, std::move(weight_version)));
   const std::scoped_lock lock(mutex_);
   ++status_.replacements;
   return absl::OkStatus();
@@ -277,18 +343,22 @@ void ServedWeights::UseCache(model::KvPool pool, model::KvPool drafts) {
 }
 
 absl::Status ServedWeights::AllocateCache() {
-  const auto allocate = [this]() -> absl::Status {
+  model::KvPool pool;
+  model::KvPool drafts;
+  const auto allocate = [&]() -> absl::Status {
     kernels::Backend& backend = loader_.served().backend;
-    ASSIGN_OR_RETURN(model::KvPool pool, pool_shape_.Allocate(backend));
-    model::KvPool drafts;
+    ASSIGN_OR_RETURN(pool, pool_shape_.Allocate(backend));
     if (drafter_ != nullptr) {
       ASSIGN_OR_RETURN(drafts, drafter_->own_model().pool_shape().Allocate(backend));
     }
-    UseCache(std::move(pool), std::move(drafts));
     return absl::OkStatus();
   };
   absl::Status status;
   take_turn()([&] { status = allocate(); });
+  status = peers().AllSucceed(status);
+  if (status.ok())
+    status = peers().LeaderLast([&] { take_turn()([&] { UseCache(pool, drafts); }); });
+  take_turn()([&] { pool = drafts = nullptr; });
   return status;
 }
 
@@ -301,7 +371,7 @@ absl::Status ServedWeights::Sleep(int level) {
   if (current_ != nullptr && current_->pictures != nullptr) current_->pictures->ClearCache();
   take_turn()([this] { UseCache(nullptr, nullptr); });
   malloc_trim(0);
-  return absl::OkStatus();
+  return peers().AllSucceed(absl::OkStatus());
 }
 
 absl::Status ServedWeights::Wake(bool weights, bool cache) {

@@ -17,7 +17,8 @@ namespace sardine::engine {
 
 // All that a runtime has on its backend: the versions of its weights that are in use, its adapters,
 // its drafter, and the KV cache that they share. What a request was the last to hold is freed by a
-// thread of its own, since that takes a turn on the device.
+// thread of its own, since that takes a turn on the device. In a group every rank has one, and
+// makes each change at the same time. It succeeds on all or on none.
 class ServedWeights final : public LiveWeights {
  public:
   // The plan has room for `first` and for so many bytes of adapters.
@@ -45,6 +46,12 @@ class ServedWeights final : public LiveWeights {
   absl::Status Sleep(int level) override;
   absl::Status Wake(bool weights, bool cache) override;
 
+  // For a rank other than 0. It keeps each version and each adapter until the leader has freed its
+  // own, and finds them by a step's Conditioning::variant.
+  static constexpr uint32_t kEverySerial = UINT32_MAX;
+  absl::Status Bind(kernels::Conditioning& conditioning) const;
+  void Release(uint32_t serial);
+
  private:
   struct LoadedAdapter {
     AdapterInfo info;
@@ -57,14 +64,18 @@ class ServedWeights final : public LiveWeights {
                                                std::span<const kernels::SamplingRequest> requests);
 
   const kernels::DeviceTurn& take_turn() const { return loader_.served().options.take_turn; }
+  const group::Peers& peers() const { return loader_.served().peers; }
   template <typename T>
-  std::shared_ptr<T> FreedLater(T* object, std::function<void()> free);
+  std::shared_ptr<T> FreedLater(T* object, uint32_t serial, std::function<void()> free);
+
+  absl::StatusOr<kernels::Owned<kernels::Adapter>> ReadAdapter(LoadedAdapter& adapter);
 
   absl::StatusOr<std::shared_ptr<Version>> Load(Candidate candidate,
                                                 std::function<void(int64_t)> on_bytes = nullptr);
   absl::Status Reload(bool same);
-  void Publish(std::shared_ptr<Version> version, const std::filesystem::path& path,
-               std::string label);
+  absl::Status Publish(std::shared_ptr<Version> version, const std::filesystem::path& path,
+                       std::string label);
+  absl::StatusOr<Candidate> OpenNext(const std::filesystem::path& path, bool read_through) const;
   void DropWeights();
   void AwaitVersions(int most);
   absl::Status AllocateCache();
@@ -85,11 +96,13 @@ class ServedWeights final : public LiveWeights {
   mutable std::mutex mutex_;  // Guards the members down to the queue.
   std::condition_variable freed_;
   std::shared_ptr<Version> current_;
-  uint32_t serial_ = 0;  // Of that.
   ModelIdentity identity_;
   WeightsStatus status_;  // Without the adapters.
   std::map<std::string, LoadedAdapter, std::less<>> adapters_;
   int versions_ = 0;  // That are not freed yet.
+  // By serial number, for Bind.
+  std::map<uint32_t, std::shared_ptr<Version>> kept_versions_;
+  std::map<uint32_t, std::shared_ptr<const kernels::Adapter>> kept_adapters_;
 
   const std::shared_ptr<WorkQueue> freeing_ = std::make_shared<WorkQueue>();
 };

@@ -96,6 +96,7 @@ absl::StatusOr<Candidate> VersionLoader::Open(const std::filesystem::path& path)
   Candidate candidate;
   ASSIGN_OR_RETURN(candidate.source, ModelSource::OpenWeights(path));
   ModelSource& source = *candidate.source;
+  source.config.place = info.config.place;
   const auto in_path = [&](const absl::Status& status) { return Annotate(status, path.string()); };
   if (source.folder.empty() != base_.gguf) {
     return in_path(Invalid("it must be ", base_.gguf ? "a GGUF file" : "a folder",
@@ -119,8 +120,9 @@ absl::StatusOr<Candidate> VersionLoader::Open(const std::filesystem::path& path)
 }
 
 int64_t VersionLoader::BytesOf(const Candidate& candidate) const {
-  const vision::EncoderNeeds tower =
-      candidate.tower != nullptr ? candidate.tower->needs() : vision::EncoderNeeds();
+  const vision::EncoderNeeds tower = candidate.tower != nullptr && served_.peers.leads()
+                                         ? candidate.tower->needs()
+                                         : vision::EncoderNeeds();
   return candidate.weight_bytes + tower.weight_bytes + tower.work_bytes +
          model::Model::ActivationBytes(served_.info.config, limits_, served_.backend);
 }
@@ -172,7 +174,9 @@ absl::StatusOr<std::unique_ptr<Version>> VersionLoader::Load(
   ASSIGN_OR_RETURN(std::string others, LoadStages(source, in_turns, weights, *version));
   ASSIGN_OR_RETURN(const std::string digest, checkpoint.table().Digest());
   if (candidate.tower != nullptr) {
-    ASSIGN_OR_RETURN(version->pictures, candidate.tower->Load(in_turns));
+    if (served_.peers.leads()) {
+      ASSIGN_OR_RETURN(version->pictures, candidate.tower->Load(in_turns));
+    }
     ASSIGN_OR_RETURN(const std::string tower, candidate.tower->Digest());
     others += tower;
   }

@@ -28,6 +28,7 @@ struct Version {
   std::string fingerprint;
   ModelIdentity identity;
   int64_t parameters = 0;
+  uint32_t serial = 0;  // The same on every rank, and unlike any adapter's.
 };
 
 // A checkpoint that has been surveyed and not yet read.
@@ -49,6 +50,7 @@ class VersionLoader {
     const std::string& chat_source;
     kernels::Backend& backend;
     Device device = Device::kCpu;
+    group::Peers peers;  // Only the leader loads a tower.
   };
 
   VersionLoader(Served served, model::ModelLimits limits, const Candidate& first,

@@ -1,8 +1,8 @@
 # The tests link these objects a second time, with an emulated GPU.
 add_library(sardine_cli OBJECT
   batch.cc batch_meter.cc batch_settings.cc client.cc command_line.cc connect.cc explain.cc
-  hosted_models.cc local_server.cc log.cc main.cc mask_picture.cc operator_new.cc request_log.cc
-  serve.cc signals.cc verify.cc)
+  follow.cc hosted_models.cc local_server.cc log.cc main.cc mask_picture.cc node.cc operator_new.cc
+  rendezvous.cc request_log.cc serve.cc signals.cc verify.cc)
 target_link_libraries(sardine_cli PUBLIC
   sardine::batch sardine::bench_command sardine::cpu sardine::grpc sardine::http sardine::hub
   sardine::metrics sardine::proto sardine::settings sardine::verify

@@ -176,6 +176,15 @@ void DeclareBatch(CLI::App& command, CommandLine& line, FileArgument input, File
   command.add_option(output.name, line.output, output.help)->type_name("")->required();
   AddSettings(command, line,
               {"served-model-name",
+               "gpu-paths",
+               "gpu-trial-timeout",
+               "tensor-parallel-size",
+               "pipeline-parallel-size",
+               "nnodes",
+               "node-rank",
+               "master-addr",
+               "master-port",
+               "rank-timeout",
                "chat-template",
                "allow-special-tokens",
                "device",
@@ -214,7 +223,9 @@ void Declare(CLI::App& app, CommandLine& line) {
                                             "tls-key", "tls-client-cert", "tls-client-key"};
   std::set<std::string> for_clients = to_connect;
   for_clients.insert({"api-key", "api-key-file", "device", "threads", "gpu-memory-share", "dtype",
-                      "quantize", "kv-dtype", "max-model-len", "served-model-name", "log-level"});
+                      "quantize", "kv-dtype", "max-model-len", "served-model-name", "log-level",
+                      "gpu-paths", "gpu-trial-timeout", "tensor-parallel-size",
+                      "pipeline-parallel-size"});
 
   CLI::App& serve = *app.add_subcommand("serve", "Serve models over gRPC and HTTP");
   serve.footer(

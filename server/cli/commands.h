@@ -23,6 +23,10 @@ struct Invocation {
 // process at once. SIGHUP reloads keys and certificates. Call it before any thread is started.
 absl::Status RunServe(const Invocation& invocation, const std::vector<std::string>& unneeded_flags);
 
+// Any command that loads a model, on a rank of its group other than 0. It runs until the leader
+// stops or the group is lost. Call it before any thread is started.
+absl::Status RunFollower(const Invocation& invocation);
+
 // Streams the text to standard output. `request` holds the prompt as text.
 absl::Status RunGenerate(const Invocation& invocation, const service::GenerateRequest& request);
 

@@ -78,6 +78,8 @@ constexpr ForeignFlag kForeignFlags[] = {
     {"--ctx-size -c", kValue, "--max-model-len", "0= -1= auto= *", "", WithoutUnit},
     {"--chat-template-file", kValue, "--chat-template"},
     {"--chat-template-kwargs", kValue, "--default-chat-template-kwargs"},
+    {"-tp", kValue, "--tensor-parallel-size"},
+    {"-pp", kValue, "--pipeline-parallel-size"},
     {"--max-num-seqs --parallel -np", kValue, "--max-seqs", "-1= *"},
     {"--max-num-batched-tokens --ubatch-size -ub", kValue, "--max-batch-tokens", "*", "",
      WithoutUnit},
@@ -113,7 +115,8 @@ constexpr ForeignFlag kForeignFlags[] = {
      "--async-scheduling --disable-log-stats --disable-custom-all-reduce --enable-lora "
      "--enable-sleep-mode "
      "--jinja --embeddings --embedding --reranking --rerank --cont-batching -cb --cache-prompt "
-     "--metrics --kv-unified -kvu --no-mmap --no-context-shift --no-warmup",
+     "--metrics --kv-unified -kvu --no-mmap --no-context-shift --no-warmup "
+     "--headless",
      kNothing},
     {"--tool-call-parser --reasoning-parser --runner --task --guided-decoding-backend --swap-space "
      "--chat-template-content-format --max-loras --max-cpu-loras --max-lora-rank",
@@ -121,15 +124,16 @@ constexpr ForeignFlag kForeignFlags[] = {
     {"--flash-attn -fa", kValueIfListed, "", "on off auto true false 1 0"},
 
     // Those that we match at one value.
-    {"--tensor-parallel-size -tp --pipeline-parallel-size -pp --data-parallel-size -dp", kValue, "",
-     "1", "there is none yet: a model runs on one GPU"},
+    {"--data-parallel-size -dp", kValue, "", "1",
+     "start a server for each replica, behind a router"},
+    {"--distributed-executor-backend", kValue, "", "mp", "ranks are always processes of our own"},
     {"--tokenizer-mode --config-format", kValue, "", "auto hf"},
     {"--load-format", kValue, "", "auto safetensors gguf"},
     {"--convert", kValue, "", "auto none", "a model does the jobs that its files describe"},
     {"--generation-config", kValue, "", "auto",
      "the model's generation_config.json gives the defaults, and a request overrides them"},
     {"--max-logprobs", kValue, "", "20", "a request may always ask for up to 20"},
-    {"--cpu-offload-gb", kValue, "", "0", "a model runs on one device; see --quantize"},
+    {"--cpu-offload-gb", kValue, "", "0", "a model runs on one kind of device; see --quantize"},
     {"--n-predict --predict -n", kValue, "", "-1", "send max_tokens with each request"},
     {"--reasoning-format", kValue, "", "auto deepseek",
      "thinking always comes apart from the answer"},
@@ -164,7 +168,7 @@ constexpr ForeignFlag kForeignFlags[] = {
     Refused("--mm-processor-kwargs", "use --max-image-tokens"),
     Refused("--mm-processor-cache-gb", "use --image-cache-mib"),
     Refused("--weight-transfer-config", "weights are read from files; see --admin-key-file"),
-    Refused("--tokenizer --block-size --enable-expert-parallel --distributed-executor-backend "
+    Refused("--tokenizer --block-size --enable-expert-parallel "
             "--compilation-config --root-path --split-mode -sm --tensor-split "
             "-ts --main-gpu -mg --cpu-moe --n-cpu-moe --override-tensor -ot --mlock --numa "
             "--context-shift --cache-reuse --keep --no-jinja --no-webui --api-prefix"),

@@ -104,7 +104,39 @@ HostedModels::HostedModels(const Settings& settings, const Log& log,
       cpu_(settings.models.size()),
       gpu_(settings.models.size()) {}
 
+HostedModels::~HostedModels() {
+  if (node_ != nullptr) node_->Stop();
+}
+
 absl::Status HostedModels::Load(const Environment& environment, int threads) {
+  if (absl::Status status = LoadRuntimes(environment, threads); !status.ok()) {
+    if (node_ != nullptr) node_->link().Fail(status);
+    return status;
+  }
+  malloc_trim(0);  // Gives back what parsing the tokenizers took.
+  if (settings_.group.Place().rank() > 0) return absl::OkStatus();
+  for (size_t i = 0; i < models_.size(); ++i) StartService(i);
+  if (node_ == nullptr) return absl::OkStatus();
+  node_->OnLoss([this](const absl::Status& why) {
+    models_.front().service->LoseDevice(why);
+    log_.Error(Cat("the group is lost, until the server is restarted: ", why.message()));
+  });
+  return absl::OkStatus();
+}
+
+absl::Status HostedModels::Follow() {
+  Hosted& model = models_.front();
+  model.follower =
+      model.runtime->Follow(CatchingOutOfMemory(model.runtime->step_model()), TurnsOf(0));
+  return model.follower->Run();
+}
+
+// A worker must show at once that it is alive. A node first finds what it can refuse by itself.
+absl::Status HostedModels::LoadRuntimes(const Environment& environment, int threads) {
+  const GroupSettings& group = settings_.group;
+  if (group.worker > 0) {
+    ASSIGN_OR_RETURN(node_, Node::Form(settings_, Device::kCpu, log_));
+  }
   std::vector<engine::Runtime*> runtimes;
   std::vector<std::string> names;
   models_.resize(settings_.models.size());
@@ -114,16 +146,20 @@ absl::Status HostedModels::Load(const Environment& environment, int threads) {
     RETURN_IF_ERROR(models_.size() == 1 ? opened : Annotate(opened, Cat("model ", Quote(name))));
     runtimes.push_back(models_[i].runtime.get());
   }
-  RETURN_IF_ERROR(engine::Runtime::Load(runtimes, names));
-  malloc_trim(0);  // Gives back what parsing the tokenizers took.
-  for (size_t i = 0; i < models_.size(); ++i) StartService(i);
-  return absl::OkStatus();
+  if (node_ == nullptr && group.Place().ranks() > 1) {
+    ASSIGN_OR_RETURN(node_, Node::Form(settings_, runtimes.front()->device(), log_));
+  }
+  if (node_ != nullptr) RETURN_IF_ERROR(runtimes.front()->Join(node_->link()));
+  return engine::Runtime::Load(runtimes, names);
 }
 
 engine::RuntimeOptions HostedModels::OptionsOf(const ModelSettings& model, int threads) const {
   engine::RuntimeOptions options = model.runtime;
-  options.compute.threads = threads;
-  options.compute.host_bytes = UsableMemory("/");
+  const GroupSettings& group = settings_.group;
+  options.place = group.Place();
+  options.compute.gpu = group.worker;
+  options.compute.threads = std::max(1, threads / group.RanksPerNode());
+  options.compute.host_bytes = UsableMemory("/") / group.RanksPerNode();
   options.compute.open_gpu = kernels::gpu::OpenCuda;
   options.compute.on_fallback = [&](const absl::Status& why) {
     const std::string line = Cat("using the CPU: ", why.message());
@@ -136,6 +172,7 @@ engine::RuntimeOptions HostedModels::OptionsOf(const ModelSettings& model, int t
                             int64_t done, int64_t total) mutable {
     if (total >= kLeastBytesForProgress) printer.Show(task, done, total);
   };
+  if (group.worker > 0) options.on_progress = [](int64_t /*done*/, int64_t /*total*/) {};
   options.vision.enabled = model.images.max_images > 0;
   options.vision.cache_bytes = int64_t{model.image_cache_mib} << 20;
   if (model.adapter_room_mib) {
@@ -232,7 +269,8 @@ engine::StepTurns HostedModels::TurnsOf(size_t index) {
     slicer.End(index,
                std::chrono::round<engine::Clock::duration>(std::chrono::duration<double>(seconds)));
     model.metrics->OnStep(batch, seconds);
-    if (!status.ok()) log_.Error(Cat("a step failed: ", status.message()));
+    // In a group it loses the group, which the leader logs.
+    if (!status.ok() && node_ == nullptr) log_.Error(Cat("a step failed: ", status.message()));
   };
   return {begin, extend, end};
 }
@@ -269,11 +307,16 @@ int64_t HostedModels::HostBytes() const {
   for (const Hosted& model : models_) {
     if (model.runtime->device() == Device::kCpu) bytes += model.runtime->info().memory.Bytes();
   }
-  return bytes;
+  return bytes * settings_.group.RanksPerNode();
 }
 
 void HostedModels::LogFacts() const {
   if (models_.empty()) log_.Info("no model: serving attention alone");
+  if (const GroupSettings& group = settings_.group; node_ != nullptr) {
+    log_.Info(Cat("leading ", group.Place().ranks(), " ranks, with tensor-parallel-size ",
+                  group.shards, " and pipeline-parallel-size ", group.stages,
+                  "; the threads and the memory below are this rank's"));
+  }
   for (size_t i = 0; i < models_.size(); ++i) {
     LogModel(settings_.models[i], models_[i].service->model(), log_);
   }

@@ -94,4 +94,10 @@ void Log::Warning(const std::string& line) const {
 
 void Log::Error(const std::string& line) const { Write(*state_->logger, spdlog::level::err, line); }
 
+absl::Status Reported(const absl::Status& status, const Log& log) {
+  if (status.ok() || !log.json()) return status;
+  log.Error(std::string(status.message()));
+  return {status.code(), ""};
+}
+
 }  // namespace sardine::cli

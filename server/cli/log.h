@@ -7,6 +7,8 @@
 #include <string_view>
 #include <variant>
 
+#include "absl/status/status.h"
+
 namespace sardine::cli {
 
 // Lines on standard error, through spdlog. Logging never waits: if nobody reads, the oldest lines
@@ -35,5 +37,9 @@ class Log {
   const bool json_;
   std::unique_ptr<State> state_;
 };
+
+// What a command that has a log returns. In JSON its error is a line of the log, and not of its
+// own.
+absl::Status Reported(const absl::Status& status, const Log& log);
 
 }  // namespace sardine::cli

@@ -126,6 +126,7 @@ absl::Status Serve(const Invocation& invocation, const Log& log) {
   if (!server->Drain(std::chrono::seconds(settings.drain_timeout))) {
     log.Warning("the drain timed out, and the requests that were left are cancelled");
   }
+  if (Node* node = server->models().node()) node->Stop();
   // Taking the engine down would wait for its step, which may be stuck though no request is left.
   std::ignore = server.release();
   return absl::OkStatus();
@@ -147,10 +148,7 @@ absl::Status RunServe(const Invocation& invocation,
   if (!unneeded_flags.empty()) {
     log.Info(Cat("these flags are not needed here: ", absl::StrJoin(unneeded_flags, " ")));
   }
-  absl::Status status = Serve(invocation, log);
-  if (status.ok() || !log.json()) return status;
-  log.Error(std::string(status.message()));
-  return {status.code(), ""};
+  return Reported(Serve(invocation, log), log);
 }
 
 }  // namespace sardine::cli

@@ -97,6 +97,22 @@ absl::Status ParseAdapters(const std::string& text, Settings& settings) {
   return absl::OkStatus();
 }
 
+absl::Status ParseGpuPaths(const std::string& text, Settings& settings) {
+  kernels::gpu::FastPaths& paths = settings.runtime.compute.gpu_paths;
+  paths = {};
+  for (std::string word : PartsOf(text, ',')) {
+    absl::StripAsciiWhitespace(&word);
+    std::string names;
+    bool known = word == "none";
+    for (const auto& [name, flag] : kernels::gpu::kPathNames) {
+      if (word == name || word == "all") known = paths.*flag = true;
+      names += Cat(", ", name);
+    }
+    if (!known) return Invalid("must be some of all, none", names, ", not ", Quote(word));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status ParseMediaDomains(const std::string& text, Settings& settings) {
   std::vector<std::string>& domains = settings.images.allowed_domains;
   domains = PartsOf(text, ',');
@@ -129,6 +145,7 @@ Parser Switch(bool when_on, Store store) {
 std::vector<SettingSpec> SettingSpecs() {
   constexpr int32_t kMaxTokens = 1 << 30;
   constexpr int32_t kDay = 86400;
+  constexpr int32_t kMaxGroupSize = 64;
   return {
       {"model", "MODEL", "HuggingFaceTB/SmolLM2-360M-Instruct",
        "A folder, a GGUF file, or org/name[:GGUF tag][@revision] on the Hugging Face hub",
@@ -200,6 +217,25 @@ std::vector<SettingSpec> SettingSpecs() {
            FIELD(runtime.compute.device))},
       {"gpu-memory-share", "SHARE", "0.9", "The share of the GPU's free memory to use",
        ParseGpuMemoryShare},
+      {"gpu-paths", "LIST", "all",
+       "The GPU's fast paths that may be used: all, none, or some by name", ParseGpuPaths,
+       /*separator=*/','},
+      {"gpu-trial-timeout", "SECONDS", "30", "How long a trial of those may take at start-up",
+       Integer(1, 3600, FIELD(runtime.compute.gpu_trial_timeout))},
+      {"tensor-parallel-size", "N", "1", "The GPUs that share each layer, with a process for each",
+       Integer(1, kMaxGroupSize, FIELD(group.shards))},
+      {"pipeline-parallel-size", "N", "1", "The stages that the layers are divided among",
+       Integer(1, kMaxGroupSize, FIELD(group.stages))},
+      {"nnodes", "N", "1", "The machines that the stages are divided among",
+       Integer(1, kMaxGroupSize, FIELD(group.nodes))},
+      {"node-rank", "N", "0", "Which of them this is; 0 leads, and takes the requests",
+       Integer(0, kMaxGroupSize - 1, FIELD(group.node))},
+      {"master-addr", "HOST", "127.0.0.1", "The leader's address, where the other nodes join it",
+       Text(FIELD(group.master_address))},
+      {"master-port", "PORT", "29501", "Its port for that",
+       Integer(1, 65535, FIELD(group.master_port))},
+      {"rank-timeout", "SECONDS", "30", "How long a rank may be silent before it counts as lost",
+       Integer(1, kDay, FIELD(group.rank_timeout))},
       {"threads", "N", "", "Compute threads (default: the cores that the process may use)",
        Integer(1, 1024, FIELD(threads))},
       {"dtype", "TYPE", "auto",

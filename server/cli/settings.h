@@ -37,10 +37,32 @@ struct ModelSettings {
   int32_t max_queue = 0;
 };
 
+// How one model is divided among processes, and which of them this is.
+struct GroupSettings {
+  int32_t shards = 1;
+  int32_t stages = 1;
+  int32_t nodes = 1;
+  int32_t node = 0;
+  std::string master_address;
+  int32_t master_port = 0;
+  int32_t rank_timeout = 0;  // Seconds.
+  int32_t worker = 0;        // Its rank within its node. 0 is the process that starts the others.
+
+  int RanksPerNode() const { return shards * stages / nodes; }
+  kernels::GroupPlace Place() const {
+    const int rank = node * RanksPerNode() + worker;
+    return {rank % shards, shards, rank / shards, stages};
+  }
+};
+
+// What makes a command that worker of the process that runs it, as NAME=VALUE.
+std::string WorkerVariable(int worker, Device device);
+
 // Its own ModelSettings are those that every model starts from.
 struct Settings : ModelSettings {
   std::vector<ModelSettings> models;  // To be served, each with a name of its own.
   bool no_model = false;
+  GroupSettings group;
   std::string host;
   int32_t grpc_port = 0;
   int32_t http_port = 0;

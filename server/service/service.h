@@ -67,6 +67,8 @@ class Service {
   Load GetLoad() const;
   const engine::StepHistory& steps() const { return engine_.steps(); }
 
+  // As Engine's.
+  void LoseDevice(const absl::Status& why) { engine_.LoseDevice(why); }
   // Fails while a step is overdue, and once the device is lost.
   absl::Status Progress() const;
 
