@@ -11,9 +11,13 @@ from server import run
 CHECK = "/grpc.health.v1.Health/Check"
 
 
-def status_bytes(server, name):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
+def status_bytes_of(pid, name):
+    status = Path(f"/proc/{pid}/status").read_text()
     return int(re.search(rf"{name}:\s*(\d+) kB", status)[1]) << 10
+
+
+def status_bytes(server, name):
+    return status_bytes_of(server.process.pid, name)
 
 
 def peak_bytes(server):

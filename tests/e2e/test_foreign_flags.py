@@ -23,7 +23,7 @@ def described(server):
             "--dtype half --kv-cache-dtype=bfloat16 --max-num-batched-tokens 64 -tp 1 "
             "--gpu-memory-utilization 0.8 --trust-remote-code --enable-auto-tool-choice "
             "--tool-call-parser hermes --allowed-origins '[\"*\"]'",
-            "-tp --trust-remote-code --enable-auto-tool-choice --tool-call-parser",
+            "--trust-remote-code --enable-auto-tool-choice --tool-call-parser",
         ),
         (
             "-fa -m {model} -a m -c 2048 -np 3 -ctk bf16 -ctv bf16 --dtype f16 -ub 64 -b 2048 "
@@ -49,7 +49,7 @@ def test_a_pasted_line_serves_as_ours_does(tiny_model, theirs, unneeded):
 @pytest.mark.parametrize(
     ("theirs", "words"),
     [
-        ("--tensor-parallel-size 2", '--tensor-parallel-size "2" has no equivalent here; there is'),
+        ("--data-parallel-size 2", '--data-parallel-size "2" has no equivalent here; start a'),
         ("--lora_scaled a 0.5", "--lora-scaled has no equivalent here; --lora NAME="),
         ("--kv-cache-dtype fp8", "use --kv-dtype"),
         ("--quantization bitsandbytes", "--quantize int8"),
