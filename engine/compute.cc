@@ -7,6 +7,7 @@
 
 #include "base/status.h"
 #include "base/topology.h"
+#include "engine/path_trial.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/attention_shapes.h"
 #include "kernels/reference/self_check.h"
@@ -46,42 +47,52 @@ absl::StatusOr<Compute> StartCpu(const ComputeOptions& options, const model::Mod
                  options.host_bytes};
 }
 
+absl::Status CheckPortableKernels(const ComputeOptions& options, const model::ModelConfig& config,
+                                  DType operands, const std::vector<kernels::Coding>& codings) {
+  // Cut for one multiprocessor, even a small product goes through the large tiles.
+  kernels::plan::PlanCache unused_plans;
+  ASSIGN_OR_RETURN(const kernels::gpu::OpenedGpu on_trial,
+                   options.open_gpu({operands, 1, options.gpu}, unused_plans));
+  std::set<std::array<int, 3>> shapes;
+  for (const model::LayerConfig& layer : config.layers) {
+    if (!layer.attends()) continue;
+    const model::AttentionConfig& attention = layer.attention();
+    if (attention.buckets > 0 && attention.head_dim > kernels::gpu::kMaxBiasedDim) {
+      return Unsupported("the head size is ", attention.head_dim, ", and with a bias by distance ",
+                         "the limit on a GPU is ", kernels::gpu::kMaxBiasedDim);
+    }
+    shapes.insert(
+        {attention.heads / attention.kv_heads, attention.head_dim, attention.latent.rank});
+  }
+  for (const auto& [group, head_dim, latent] : shapes) {
+    RETURN_IF_ERROR(kernels::reference::SelfCheck(
+        *on_trial.backend, {.rows = {70, 40, 20, 11},
+                            .inputs = 1301,
+                            .queries = 2 + 128 / group,  // More rows than a block has.
+                            .group = group,
+                            .head_dim = head_dim,
+                            .latent = latent,
+                            .kv_types = {options.kv_dtype},
+                            .codings = codings,
+                            .scans = ScansOf(config)}));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Compute> StartGpu(const ComputeOptions& options, const model::ModelConfig& config,
                                  DType stored, const std::vector<kernels::Coding>& codings,
                                  kernels::plan::PlanCache& plans) {
   const DType operands = options.dtype.value_or(stored == DType::kF16 ? stored : DType::kBf16);
+  RETURN_IF_ERROR(CheckPortableKernels(options, config, operands, codings));
+  kernels::gpu::CudaOptions wanted = {operands, 0, options.gpu, options.gpu_paths};
   {
-    // Cut for one multiprocessor, even a small product goes through the large tiles.
+    // Opening a GPU runs no kernel, and so is safe with paths that have not been tried.
     kernels::plan::PlanCache unused_plans;
-    ASSIGN_OR_RETURN(const kernels::gpu::OpenedGpu on_trial,
-                     options.open_gpu({operands, 1, options.gpu}, unused_plans));
-    std::set<std::array<int, 3>> shapes;
-    for (const model::LayerConfig& layer : config.layers) {
-      if (!layer.attends()) continue;
-      const model::AttentionConfig& attention = layer.attention();
-      if (attention.buckets > 0 && attention.head_dim > kernels::gpu::kMaxBiasedDim) {
-        return Unsupported("the head size is ", attention.head_dim,
-                           ", and with a bias by distance ", "the limit on a GPU is ",
-                           kernels::gpu::kMaxBiasedDim);
-      }
-      shapes.insert(
-          {attention.heads / attention.kv_heads, attention.head_dim, attention.latent.rank});
-    }
-    for (const auto& [group, head_dim, latent] : shapes) {
-      RETURN_IF_ERROR(kernels::reference::SelfCheck(
-          *on_trial.backend, {.rows = {70, 40, 20, 11},
-                              .inputs = 1301,
-                              .queries = 2 + 128 / group,  // More rows than a block has.
-                              .group = group,
-                              .head_dim = head_dim,
-                              .latent = latent,
-                              .kv_types = {options.kv_dtype},
-                              .codings = codings,
-                              .scans = ScansOf(config)}));
-    }
+    ASSIGN_OR_RETURN(const kernels::gpu::OpenedGpu offer, options.open_gpu(wanted, unused_plans));
+    wanted.paths = offer.paths;
   }
-  ASSIGN_OR_RETURN(kernels::gpu::OpenedGpu gpu,
-                   options.open_gpu({operands, 0, options.gpu}, plans));
+  wanted.paths = ProvenPaths(options, wanted, config, codings);
+  ASSIGN_OR_RETURN(kernels::gpu::OpenedGpu gpu, options.open_gpu(wanted, plans));
   const auto share = static_cast<int64_t>(options.gpu_memory_share * gpu.free_bytes);
   return Compute{Device::kCuda, std::move(gpu.backend), share, kGpuReserveBytes};
 }

@@ -14,8 +14,8 @@
 
 namespace sardine::engine {
 
-// Has another process pass `request` to RunPathTrial (engine/path_trial.h), and gives its result.
-// A process that dies or outlasts `patience` is an error, and is gone when this returns.
+// Has another process pass `request` to AnswerPathTrial (engine/path_trial.h), and gives its
+// result. A process that dies or outlasts `patience` is an error, and is gone when this returns.
 using TrialStarter =
     std::function<absl::Status(const std::string& request, std::chrono::seconds patience)>;
 

@@ -13,6 +13,7 @@
 #include "base/status.h"
 #include "engine/adapters/adapter_files.h"
 #include "engine/hub/hub.h"
+#include "engine/path_trial.h"
 #include "server/cli/host.h"
 #include "server/cli/request_log.h"
 
@@ -164,6 +165,10 @@ engine::RuntimeOptions HostedModels::OptionsOf(const ModelSettings& model, int t
   options.compute.on_fallback = [&](const absl::Status& why) {
     const std::string line = Cat("using the CPU: ", why.message());
     absl::IsNotFound(why) ? log_.Info(line) : log_.Warning(line);
+  };
+  options.compute.start_trial = engine::TrialInChild;
+  options.compute.on_path_refused = [&](const absl::Status& why) {
+    log_.Warning(Cat(why.message()));
   };
   options.build_id = BuildId;
   // A small model loads too quickly for a bar to be of use.

@@ -5,6 +5,7 @@
 #include <iterator>
 
 #include "base/status.h"
+#include "engine/path_trial.h"
 #include "server/bench/command.h"
 #include "server/cli/command_line.h"
 #include "server/cli/commands.h"
@@ -63,13 +64,19 @@ absl::Status Run(CommandLine& line) {
   return command == "info" ? RunInfo(invocation) : RunHealth(invocation);
 }
 
-int Main(int argc, char** argv) {
-  std::variant<CommandLine, int> parsed = ParseCommandLine(argc, argv);
-  if (const int* exit_status = std::get_if<int>(&parsed)) return *exit_status;
-  absl::Status status = Run(std::get<CommandLine>(parsed));
+int ExitStatusOf(absl::Status status) {
   if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write to standard output"));
   if (!status.message().empty()) std::cerr << "sardine: " << status.message() << '\n';
   return status.ok() ? 0 : 1;
+}
+
+int Main(int argc, char** argv) {
+  if (argc == 3 && argv[1] == engine::kTrialCommand) {
+    return ExitStatusOf(engine::AnswerPathTrial(argv[2], kernels::gpu::OpenCuda));
+  }
+  std::variant<CommandLine, int> parsed = ParseCommandLine(argc, argv);
+  if (const int* exit_status = std::get_if<int>(&parsed)) return *exit_status;
+  return ExitStatusOf(Run(std::get<CommandLine>(parsed)));
 }
 
 }  // namespace
