@@ -1,7 +1,8 @@
 # Objects and not an archive, since they take the place of CUDA's runtime whatever the link order.
 add_library(emulator OBJECT
-  arithmetic.cc global_memory.cc global_races.cc grid.cc memory_instructions.cc parser.cc
-  program.cc runtime.cc shared_memory.cc warp.cc warp_instructions.cc)
+  arithmetic.cc barriers.cc bulk_copies.cc driver.cc global_memory.cc global_races.cc grid.cc
+  memory_instructions.cc ordering.cc parser.cc program.cc runtime.cc shared_memory.cc streams.cc
+  warp.cc warp_instructions.cc wgmma.cc wgmma_registers.cc)
 target_link_libraries(emulator PUBLIC sardine::backend)
 target_include_directories(emulator SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 # The loops over a warp's lanes are meant for the vectorizer.

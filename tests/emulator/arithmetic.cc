@@ -294,17 +294,23 @@ void AddArithmetic(Opcodes& opcodes) {
   DefineConversions<int16_t, int8_t>(opcodes);
   DefineConversions<uint16_t, uint32_t, uint64_t>(opcodes);
   DefineConversions<int32_t, int8_t, int16_t, float>(opcodes);
-  DefineConversions<uint32_t, uint16_t, uint64_t, float>(opcodes);
-  DefineConversions<int64_t, int32_t>(opcodes);
+  DefineConversions<uint32_t, uint8_t, uint16_t, uint64_t, float>(opcodes);
+  DefineConversions<int64_t, int16_t, int32_t>(opcodes);
   DefineConversions<uint64_t, uint16_t, uint32_t, float, double>(opcodes);
-  DefineConversions<float, int16_t, int32_t, uint32_t, double>(opcodes);
-  DefineConversions<double, int64_t, uint64_t, float>(opcodes);
+  DefineConversions<float, int16_t, uint16_t, int32_t, uint32_t, uint64_t, double>(opcodes);
+  DefineConversions<double, int32_t, uint32_t, int64_t, uint64_t, float>(opcodes);
 
   const Definer define(opcodes, {""});
   define("bfe.u32", [](uint32_t a, uint32_t start, uint32_t length) -> uint32_t {
     const uint64_t ones = (uint64_t{1} << std::min(length & 0xFF, 32U)) - 1;
     return uint64_t{a} >> std::min(start & 0xFF, 32U) & ones;
   });
+  define("abs.s32", [](uint32_t a) { return a >> 31 == 0 ? a : -a; });
+  define("clz.b32", [](uint32_t a) -> uint32_t { return std::countl_zero(a); });
+  define("popc.b32", [](uint32_t a) -> uint32_t { return std::popcount(a); });
+  define("cvt.rn.satfinite.e4m3x2.f32",
+         [](float high, float low) { return NearestE4m3(high) << 8 | NearestE4m3(low); });
+  opcodes["cvt.rn.satfinite.e4m3x2.f32"].architecture = 89;
   define("prmt.b32", [](uint32_t a, uint32_t b, uint32_t c) { return Permuted(a, b, c); });
   define("shf.l.wrap.b32", [](uint32_t low, uint32_t high, uint32_t by) -> uint32_t {
     return (uint64_t{high} << 32 | low) << by % 32 >> 32;

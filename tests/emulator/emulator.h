@@ -9,24 +9,30 @@
 //   shared    The same, any access that no barrier or wait orders, and reading before writing. On
 //             request it counts bank conflicts.
 //   lanes     Each has its own place in the code, and the earliest runs first. Threads that have
-//             exited leave barriers. Faults are threads at different barriers, and shfl, vote,
-//             ldmatrix or mma with lanes missing.
-//   copies    The work of cp.async and of streams lands at the last moment that CUDA allows.
-//   launches  Faults are a grid or a block past its limits, shared memory past sm_86's 99 KB, and
-//             waiting or allocating while a graph is captured.
+//             exited leave barriers. Faults are threads at different barriers, shfl, vote, ldmatrix
+//             or mma with lanes missing, and a wait that can never end.
+//   copies    The work of cp.async and of streams lands at the last moment that CUDA allows. A bulk
+//             copy's bytes are only for threads that have heard of the end of its mbarrier's phase.
+//   wgmma     Its registers and its shared memory are out of reach until each warp has waited.
+//             Faults are warps that disagree, and a missing wgmma.fence or fence.proxy.async.
+//   launches  Faults are a grid or a block past its limits, shared memory past sm_86's 99 KB or
+//             sm_90's 227, instructions that the device lacks, waiting or allocating while a graph
+//             is captured, and a dependent kernel that touches global memory before its wait.
 //
-// Blocks and warps run in a seeded random order, and mma truncates its sums. A fault names the
+// Blocks and warps run in a seeded random order. mma and wgmma truncate their sums, to 13 bits for
+// FP8, and add in different orders, since nothing promises that they agree. A fault names the
 // instruction, its source line, the block and the kernel. The tests drop each barrier and wait of
 // the real kernels in turn, and plant bad addresses, to show that each is caught.
 //
 // An instruction that it does not know, with exactly those modifiers, is refused by name. To add
 // one, follow the PTX manual: give its function for one lane in arithmetic.cc, or for a warp in
-// memory_instructions.cc or warp_instructions.cc.
+// memory_instructions.cc, warp_instructions.cc, barriers.cc, bulk_copies.cc or wgmma.cc.
 //
-// It says nothing of ptxas, of speed, or of the last bits of a real tensor core's sums. One host
-// thread at a time may use it.
+// It says nothing of ptxas, of speed, or of the last bits of a real tensor core's sums. Any host
+// thread may call CUDA, but the functions below are only for times when no other does.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <set>
@@ -35,9 +41,18 @@
 
 namespace sardine::emulator {
 
+// What happens to a kernel.
+enum class Mishap {
+  kNone,
+  kWrongSums,  // Of mma and wgmma.
+  kFault,
+  kHang,  // The host's waits for it never end.
+};
+
 struct Settings {
-  int devices = 1;  // Only the first can be used. Work for another is a fault.
+  int devices = 1;  // A process uses that of its first stream. Work for another is a fault.
   int capability = 8;
+  int minor = 0;
   int driver = 99000;  // As cudaDriverGetVersion gives it.
   int multiprocessors = 4;
   int shared_bytes_per_multiprocessor = 228 << 10;
@@ -54,10 +69,15 @@ struct Settings {
   bool unguarded_copies = false;  // cp.async reads even where it is told not to.
   std::function<bool()> lost;     // Asked before each kernel.
   std::string refused;            // A launch or graph function that fails, and harms nothing.
+  Mishap mishap = Mishap::kNone;
+  // It befalls the kernels whose names contain this. Besides, "dependent" stands for those that are
+  // launched as such, and "sm_89" and "sm_90" for those whose instructions need that.
+  std::string mishap_in;
 };
 
 struct Counters {
-  int64_t launches = 0;  // Of kernels by the host, outside graphs.
+  int64_t launches = 0;            // Of kernels by the host, outside graphs.
+  int64_t dependent_launches = 0;  // Outside graphs, or as they are captured.
   int64_t captures = 0;
   int64_t graph_launches = 0;
   int64_t refusals = 0;
@@ -66,10 +86,13 @@ struct Counters {
   int64_t device_copies = 0;
   int64_t downloaded_bytes = 0;
   int64_t blocks = 0;
-  int64_t async_bytes = 0;  // What cp.async has read.
+  int64_t async_bytes = 0;   // What cp.async and bulk copies have read.
+  int64_t loaded_bytes = 0;  // What ld has read from global memory.
   int64_t mmas = 0;
+  std::array<int64_t, 32> mmas_by_warp = {};  // By its number in the block.
+  int64_t wgmmas = 0;
   int64_t bank_conflicts = 0;              // Passes over shared memory beyond the fewest possible.
-  std::set<std::string> synchronizations;  // As "barrier at FILE:LINE" or "wait at FILE:LINE".
+  std::set<std::string> synchronizations;  // As "barrier at FILE:LINE", or wait or fence.
   std::set<std::string> kernels;           // That have run.
 };
 

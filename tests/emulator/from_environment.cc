@@ -4,10 +4,21 @@
 #include <fstream>
 #include <sstream>
 
+#include "base/status.h"
 #include "tests/emulator/emulator.h"
 
 namespace sardine::emulator {
 namespace {
+
+// Such as "hang:Hopper", with Settings::mishap_in after the colon.
+void PlantMishap(std::string_view text) {
+  const std::string_view kind = text.substr(0, text.find(':'));
+  SARDINE_CHECK(kind == "wrong" || kind == "fault" || kind == "hang");
+  settings().mishap = kind == "wrong"   ? Mishap::kWrongSums
+                      : kind == "fault" ? Mishap::kFault
+                                        : Mishap::kHang;
+  settings().mishap_in = text.substr(kind.size() + 1);
+}
 
 // NOLINTBEGIN(concurrency-mt-unsafe): this runs before main.
 [[gnu::constructor]] void ReadEnvironment() {
@@ -17,6 +28,12 @@ namespace {
   settings().wrong_swizzle = gpu == "wrong";
   if (gpu == "old") settings().capability = 7;
   if (gpu == "old-driver") settings().driver = 11080;
+  if (const char* architecture = std::getenv("EMULATED_GPU_SM")) {
+    settings().capability = std::stoi(architecture) / 10;
+    settings().minor = std::stoi(architecture) % 10;
+  }
+  if (const char* count = std::getenv("EMULATED_GPU_COUNT")) settings().devices = std::stoi(count);
+  if (const char* mishap = std::getenv("EMULATED_GPU_MISHAP")) PlantMishap(mishap);
   if (const char* path = std::getenv("EMULATED_GPU_PTX")) {
     ReplaceKernels((std::ostringstream() << std::ifstream(path).rdbuf()).str());
   }

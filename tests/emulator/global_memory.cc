@@ -86,6 +86,13 @@ bool GlobalMemory::FreePinned(void* address) {
   return !entry.empty() && munmap(address, entry.mapped().bytes) == 0;
 }
 
+std::pair<uintptr_t, size_t> GlobalMemory::RangeOf(uintptr_t address) const {
+  const size_t bytes = allocations_[NumberOf(address)].bytes;
+  const auto offset = static_cast<size_t>(OffsetOf(address));
+  if (offset >= bytes) return {};
+  return {address - offset, bytes};
+}
+
 std::byte* GlobalMemory::Find(uintptr_t address, size_t bytes) const {
   const Allocation& allocation = allocations_[NumberOf(address)];
   if (allocation.data == nullptr) Throw("an address is not in the device's memory");

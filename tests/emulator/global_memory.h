@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <utility>
 #include <vector>
 
 namespace sardine::emulator {
@@ -27,6 +28,9 @@ class GlobalMemory {
   bool FreePinned(void* address);
 
   int64_t used() const { return used_; }
+
+  // The start and the size of the allocation that holds the address, or zeros.
+  std::pair<uintptr_t, size_t> RangeOf(uintptr_t address) const;
 
   // These throw a Fault unless all the bytes are within one live allocation of their kind.
   std::byte* Find(uintptr_t address, size_t bytes) const;

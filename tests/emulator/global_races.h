@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <unordered_map>
 
+#include "tests/emulator/ordering.h"
+
 namespace sardine::emulator {
 
 // Finds two threads of one kernel that touch the same global memory with nothing to order them,
@@ -14,14 +16,13 @@ class GlobalRaces {
 
   struct Toucher {
     int64_t block = -1;  // Negative for nobody.
-    int64_t barriers = 0;
-    int thread = 0;
+    Ordering::Touch touch;
   };
 
   void StartKernel() { cells_.clear(); }
 
   // Throws a Fault.
-  void Note(uintptr_t address, size_t bytes, Kind kind, Toucher who);
+  void Note(uintptr_t address, size_t bytes, Kind kind, Toucher who, const Ordering& ordering);
 
  private:
   struct Cell {  // Two bytes, or one that is used by itself.

@@ -4,7 +4,9 @@
 #include <numeric>
 #include <random>
 
+#include "absl/strings/str_join.h"
 #include "base/status.h"
+#include "tests/emulator/barriers.h"
 #include "tests/emulator/emulator.h"
 #include "tests/emulator/warp.h"
 
@@ -31,39 +33,49 @@ void SetSpecialRegisters(const Grid& grid, Warp& warp) {
   for (int32_t row = 0; row < std::ssize(rows); ++row) warp.Set({row}, rows[row], kAllLanes);
 }
 
-// As in CUDA, a thread that has exited counts as having come to every barrier.
+Fault Deadlock(const Block& block) {
+  std::set<std::string> places;
+  for (const Warp* warp : block.warps) {
+    if (warp->has_exited()) continue;
+    places.insert(Cat(warp->WaitingAt().name, " at ", warp->WaitingAt().Site()));
+  }
+  return {Cat("a deadlock: threads wait for ever in ", absl::StrJoin(places, " and "))};
+}
+
 void RunBlock(Block& block, std::vector<Warp*>& warps, std::mt19937& random) {
-  for (const Instruction* barrier = nullptr;; barrier = nullptr) {
+  while (!std::ranges::all_of(warps, &Warp::has_exited)) {
     std::ranges::shuffle(warps, random);
     block.lane_twist = static_cast<int>(random() % kLanes);
-    for (Warp* warp : warps) {
-      const Instruction* own = warp->Run();
-      if (own == nullptr) continue;
-      if (barrier != nullptr && own != barrier) {
-        throw Fault{Cat("not all threads come to the bar.sync at ", own->Site())};
-      }
-      barrier = own;
-    }
-    if (barrier == nullptr) return;
-    block.shared.PassBarrier();
+    bool moved = false;
+    for (Warp* warp : warps) moved |= warp->Run();
+    if (!PassBlockBarrier(block) && !moved) throw Deadlock(block);
+  }
+  CheckCopiesWereAwaited(block);
+  for (Warp* warp : warps) warp->wgmmas().CheckIdle();
+  if (std::ranges::all_of(warps, [](Warp* warp) { return warp->early_lanes() == kAllLanes; })) {
+    throw Fault{"a dependent kernel ends with no griddepcontrol.wait"};
   }
 }
 
 }  // namespace
 
-void RunGrid(const Grid& grid, uint32_t seed) {
+void RunGrid(const Grid& grid, uint32_t seed, bool wrong_sums) {
   // These keep their memory from one launch to the next.
   static Block& block = *new Block();
   static auto& all_warps = *new std::array<Warp, kMaxThreads / kLanes>();
 
   block.kernel = grid.kernel;
   block.parameters = grid.parameters;
+  block.dependent = grid.dependent;
+  block.wrong_sums = wrong_sums;
   block.races.StartKernel();
   std::vector<Warp*> warps(grid.threads[0] * grid.threads[1] * grid.threads[2] / kLanes);
   for (int i = 0; i < std::ssize(warps); ++i) {
     warps[i] = &all_warps[i];
     warps[i]->StartKernel(block, i * kLanes);
   }
+  const std::vector<Warp*> in_order = warps;
+  block.warps = in_order;
   std::mt19937 random(seed);
   std::vector<int64_t> order(size_t{grid.blocks[0]} * grid.blocks[1] * grid.blocks[2]);
   std::iota(order.begin(), order.end(), 0);
@@ -72,7 +84,11 @@ void RunGrid(const Grid& grid, uint32_t seed) {
   counters().blocks += std::ssize(order);
   for (const int64_t index : order) {
     block.index = index;
+    block.ordering.StartBlock(static_cast<int>(warps.size()) * kLanes, grid.kernel->needs_clocks);
     block.shared.Start(grid.kernel->shared_base, grid.shared_bytes);
+    block.named_barriers = {};
+    block.mbarriers.clear();
+    block.spare_registers = 0;
     for (Warp* warp : warps) {
       warp->StartBlock();
       SetSpecialRegisters(grid, *warp);
@@ -82,6 +98,7 @@ void RunGrid(const Grid& grid, uint32_t seed) {
     } catch (const Fault& fault) {
       throw Fault{Cat(fault.message, ", in block ", index, " of ", grid.kernel->name)};
     }
+    counters().loaded_bytes += std::exchange(block.loaded_bytes, 0);
   }
 }
 

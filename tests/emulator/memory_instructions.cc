@@ -1,4 +1,6 @@
 // The instructions that reach memory. Each access must be aligned to its whole size.
+#include "tests/emulator/memory_instructions.h"
+
 #include <algorithm>
 #include <cstring>
 
@@ -8,13 +10,7 @@
 #include "tests/emulator/warp.h"
 
 namespace sardine::emulator {
-namespace {
-
 using Kind = GlobalRaces::Kind;
-
-// Where shared and local memory appear among generic addresses.
-constexpr uint64_t kSharedWindow = uint64_t{1} << 48;
-constexpr uint64_t kLocalWindow = uint64_t{2} << 48;
 
 Lanes<uint64_t> AlignedAddresses(const Warp& warp, const Operand& operand, uint32_t bytes,
                                  LaneMask lanes) {
@@ -32,6 +28,20 @@ Lanes<uint64_t> AlignedAddresses(const Warp& warp, const Operand& operand, uint3
   return addresses;
 }
 
+std::byte* InGlobal(Warp& warp, int lane, uint64_t address, uint32_t bytes, Kind kind) {
+  Block& block = warp.block();
+  if ((warp.early_lanes() >> lane & 1) != 0) {
+    Throw("a dependent kernel touches global memory before its griddepcontrol.wait");
+  }
+  if (settings().find_global_races) {
+    block.races.Note(address, bytes, kind,
+                     {block.index, {block.ordering.now(), warp.ThreadOf(lane)}}, block.ordering);
+  }
+  return GlobalMemory::Get().Find(address, bytes);
+}
+
+namespace {
+
 // One pass over shared memory is for as many lanes as make 128 bytes.
 void CountConflicts(const Lanes<uint64_t>& addresses, uint32_t bytes, LaneMask lanes) {
   if (!settings().count_bank_conflicts) return;
@@ -45,15 +55,6 @@ void CountConflicts(const Lanes<uint64_t>& addresses, uint32_t bytes, LaneMask l
   }
 }
 
-std::byte* InGlobal(Warp& warp, int lane, uint64_t address, uint32_t bytes, Kind kind) {
-  Block& block = warp.block();
-  if (settings().find_global_races) {
-    block.races.Note(address, bytes, kind,
-                     {block.index, block.shared.barriers(), warp.ThreadOf(lane)});
-  }
-  return GlobalMemory::Get().Find(address, bytes);
-}
-
 template <typename Byte>
 Byte* Within(std::span<Byte> memory, uint64_t address, uint32_t bytes, const char* name) {
   if (address < memory.size() && address + bytes <= memory.size()) return &memory[address];
@@ -64,20 +65,27 @@ Byte* Within(std::span<Byte> memory, uint64_t address, uint32_t bytes, const cha
 [[gnu::always_inline]] inline std::byte* Reach(const Instruction& instruction, Warp& warp, int lane,
                                                uint64_t address, uint32_t bytes, Kind kind) {
   Space space = instruction.opcode.space;
-  if (const uint64_t window = address >> 32 << 32;
-      space == Space::kGeneric && (window == kSharedWindow || window == kLocalWindow)) {
-    space = window == kSharedWindow ? Space::kShared : Space::kLocal;
+  if (space == Space::kGeneric && address >= kSharedWindow && address < kDeviceBit) {
+    const uint64_t window = address >> 32 << 32;
+    space = window == kSharedWindow  ? Space::kShared
+            : window == kLocalWindow ? Space::kLocal
+                                     : Space::kParam;
+    if (space == Space::kParam && kind != Kind::kRead) Throw("a parameter is written");
     address -= window;
   }
-  if (space == Space::kParam) {  // There is no instruction that stores to it.
+  if (space == Space::kParam) {
     return const_cast<std::byte*>(Within(warp.block().parameters, address, bytes, " parameter"));
   }
   if (space == Space::kLocal) return Within(warp.LocalMemoryOf(lane), address, bytes, " local");
-  if (space != Space::kShared) return InGlobal(warp, lane, address, bytes, kind);
+  if (space != Space::kShared) {
+    warp.block().loaded_bytes += kind == Kind::kRead ? bytes : 0;
+    return InGlobal(warp, lane, address, bytes, kind);
+  }
   SharedMemory& shared = warp.block().shared;
   const SharedMemory::Access access = shared.Locate(address, bytes);
   if (kind == Kind::kRead) return shared.Read(access, warp.ThreadOf(lane), instruction.used_bytes);
-  return kind == Kind::kAtomic ? shared.Atomic(access) : shared.Write(access, warp.ThreadOf(lane));
+  return kind == Kind::kAtomic ? shared.Atomic(access, warp.ThreadOf(lane))
+                               : shared.Write(access, warp.ThreadOf(lane));
 }
 
 Lanes<uint64_t> AddressesOf(const Instruction& instruction, int operand, const Warp& warp,
@@ -158,7 +166,7 @@ void CommitCopies(const Instruction& /*instruction*/, Warp& warp, LaneMask lanes
 
 // A copy lands at the last moment that the ISA allows.
 void WaitForCopies(const Instruction& instruction, Warp& warp, LaneMask lanes) {
-  if (IsDropped("wait", instruction)) return;
+  if (IsDropped(instruction)) return;
   const int pending = warp.Get<int32_t>(instruction.operands[0])[0];
   std::erase_if(warp.copies(), [&](const Warp::Copy& copy) {
     const bool lands =
@@ -172,7 +180,7 @@ void WaitForCopies(const Instruction& instruction, Warp& warp, LaneMask lanes) {
 // 4 * group + place then gets elements 2 * place and the next, of row `group`, or of that column.
 template <bool Transposed>
 void LoadMatrices(const Instruction& instruction, Warp& warp, LaneMask lanes) {
-  constexpr int kWholeWarp = kMaxThreads;  // A reader that is no writer.
+  const int whole_warp = warp.block().ordering.WarpAgent(warp.index());
   const auto addresses = AddressesOf(instruction, 4, warp, 16, lanes);
   SharedMemory& shared = warp.block().shared;
   const uint32_t planted = settings().wrong_swizzle ? 16 : 0;
@@ -180,7 +188,7 @@ void LoadMatrices(const Instruction& instruction, Warp& warp, LaneMask lanes) {
     uint16_t matrix[8][8];
     for (int r = 0; r < 8; ++r) {
       const auto row = shared.Locate(addresses[8 * q + r] ^ (r % 2 * planted), 16);
-      std::memcpy(matrix[r], shared.Read(row, kWholeWarp), 16);
+      std::memcpy(matrix[r], shared.Read(row, whole_warp), 16);
     }
     const auto at = [&](int line, int i) -> uint32_t {
       return Transposed ? matrix[i][line] : matrix[line][i];
@@ -231,12 +239,14 @@ void AddMemoryInstructions(Opcodes& opcodes) {
   opcodes["cvta.global.u64"] = opcodes["cvta.to.global.u64"] = {MoveAddress<0>, 2};
   opcodes["cvta.shared.u64"] = {MoveAddress<kSharedWindow>, 2};
   opcodes["cvta.to.shared.u64"] = {MoveAddress<-kSharedWindow>, 2};
+  opcodes["cvta.param.u64"] = {MoveAddress<kParameterWindow>, 2};
   opcodes["cvta.local.u64"] = {MoveAddress<kLocalWindow>, 2};
   opcodes["cvta.to.local.u64"] = {MoveAddress<-kLocalWindow>, 2};
   opcodes["cp.async.ca.shared.global"] = {StartCopy, 4, Flow::kNext, Space::kShared};
   opcodes["cp.async.cg.shared.global.L2::128B"] = {StartCopy, 4, Flow::kNext, Space::kShared};
   opcodes["cp.async.commit_group"] = {CommitCopies, 0};
-  opcodes["cp.async.wait_group"] = {WaitForCopies, 1};
+  opcodes["cp.async.wait_group"] = {
+      .execute = WaitForCopies, .operands = 1, .synchronization = "wait"};
   opcodes["ldmatrix.sync.aligned.m8n8.x4.shared.b16"] = {LoadMatrices<false>, 5, Flow::kWholeWarp,
                                                          Space::kShared};
   opcodes["ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16"] = {LoadMatrices<true>, 5,

@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "tests/emulator/emulator.h"
 #include "tests/emulator/global_memory.h"
+#include "tests/emulator/wgmma_registers.h"
 
 namespace sardine::emulator {
 namespace {
@@ -115,11 +116,13 @@ const Opcodes& AllOpcodes() {
   static const Opcodes table = [] {
     Opcodes all = {{"bra", {.flow = Flow::kBranch}},
                    {"bra.uni", {.flow = Flow::kBranch}},
-                   {"ret", {.flow = Flow::kExit}},
-                   {"bar.sync", {.operands = 1, .flow = Flow::kBarrier}}};
+                   {"ret", {.flow = Flow::kExit}}};
     AddArithmetic(all);
     AddMemoryInstructions(all);
     AddWarpInstructions(all);
+    AddBarriers(all);
+    AddBulkCopies(all);
+    AddWgmma(all);
     return all;
   }();
   return table;
@@ -130,7 +133,9 @@ class KernelParser {
   KernelParser(std::string_view text, const Module& module) : lexer_(text), module_(module) {
     for (int32_t row = 0; row < kernel_.rows; ++row) named_[kSpecialRegisters[row]] = {row};
     for (const auto& [name, address] : module.symbols) named_[name] = Constant(address);
+    named_["_"] = NewRows(/*wide=*/true);
     kernel_.shared_base = module.shared_base;
+    kernel_.ptx_architecture = module.architecture;
   }
 
   Kernel Parse() && {
@@ -152,6 +157,7 @@ class KernelParser {
       if (!labels_.contains(label)) throw Unknown(label);
       kernel_.code[index].target = labels_[label];
     }
+    WatchWgmmaRegisters(kernel_);
     return std::move(kernel_);
   }
 
@@ -171,7 +177,7 @@ class KernelParser {
       kernel_.max_threads = lexer_.Number();
       while (lexer_.TakeIf(",")) kernel_.max_threads *= lexer_.Number();
     }
-    if (lexer_.TakeIf(".minnctapersm")) lexer_.Number();
+    if (lexer_.TakeIf(".minnctapersm")) kernel_.min_blocks = lexer_.Number();
     lexer_.Expect("{");
   }
 
@@ -195,7 +201,8 @@ class KernelParser {
     lexer_.Expect(";");
   }
 
-  // ptx.cuh only wraps instructions, so its callers are what a reader wants to be shown.
+  // ptx*.cuh and CUDA's headers only wrap instructions, so their callers are what a reader wants to
+  // be shown.
   void ReadLocation() {
     const auto read = [&](bool wanted) {
       const auto file = module_.files.find(lexer_.Number());
@@ -207,7 +214,7 @@ class KernelParser {
     read(true);
     if (!lexer_.TakeIf(",")) return;
     while (!lexer_.TakeIf("inlined_at")) lexer_.Take();
-    read(file_ == "ptx.cuh");
+    read(file_.starts_with("ptx") || file_.ends_with(".hpp"));
   }
 
   void ReadInstruction(std::string_view first) {
@@ -220,24 +227,32 @@ class KernelParser {
     }
     std::string spelling(instruction.name);
     const bool moves = spelling.starts_with("mov.");
-    if (!AllOpcodes().contains(spelling)) throw Unknown(spelling);
     if (spelling.starts_with("bra")) branches_.emplace_back(kernel_.code.size(), lexer_.Take());
     std::vector<Operand>& operands = instruction.operands;
-    while (!lexer_.TakeIf(";")) {
+    bool in_results = lexer_.Peek() != "[";
+    for (bool in_vector = false; !lexer_.TakeIf(";");) {
       const std::string_view token = lexer_.Take();
       if (token == "{" && moves) spelling += operands.empty() ? " to halves" : " from halves";
+      if (token == "{" || token == "}") in_vector = token == "{";
+      if (token == "," && !in_vector) in_results = false;
       if (token == "+") {
         operands.back().offset = static_cast<int32_t>(lexer_.Number());
       } else if (std::string_view("{}[],|").find(token) == std::string_view::npos) {
         operands.push_back(OperandOf(token));
+        instruction.results += in_results ? 1 : 0;
       }
     }
-    const auto found = AllOpcodes().find(spelling);
-    if (found == AllOpcodes().end() || found->second.operands != std::ssize(operands) ||
-        (found->second.flow == Flow::kBarrier && first == "@")) {
+    auto found = AllOpcodes().find(Cat(spelling, " ", operands.size()));
+    if (found == AllOpcodes().end()) found = AllOpcodes().find(spelling);
+    if (found == AllOpcodes().end()) throw Unknown(spelling);
+    const Opcode& opcode = found->second;
+    if (opcode.operands != std::ssize(operands) ||
+        (opcode.flow == Flow::kBarrier && first == "@")) {
       throw Unknown(Cat(spelling, " with these operands"));
     }
-    instruction.opcode = found->second;
+    instruction.opcode = opcode;
+    kernel_.architecture = std::max(kernel_.architecture, opcode.architecture);
+    kernel_.needs_clocks |= opcode.needs_clocks;
     kernel_.code.push_back(std::move(instruction));
   }
 
@@ -283,9 +298,17 @@ Module ParseModule(std::string_view text) {
     }
   };
   for_each("\n.global ", [&](Lexer& lexer) { ReadGlobal(lexer, module); });
+  // Every array of dynamic shared memory starts at the same address.
+  std::vector<std::string_view> shared;
   for_each("\n.extern .shared ", [&](Lexer& lexer) {
     const Variable variable = ReadVariable(lexer);
-    module.symbols[variable.name] = module.shared_base = variable.alignment;
+    shared.push_back(variable.name);
+    module.shared_base = std::max<uint64_t>(module.shared_base, variable.alignment);
+  });
+  for (const std::string_view name : shared) module.symbols[name] = module.shared_base;
+  for_each("\n.target sm_", [&](Lexer& lexer) {
+    const std::string_view name = lexer.Take();
+    module.architecture = static_cast<int>(ValueOf(name.substr(0, name.find_first_of("af"))));
   });
   for_each(".file\t", [&](Lexer& lexer) {
     const int64_t number = lexer.Number();

@@ -15,6 +15,7 @@ struct Module {
   std::map<std::string_view, uint64_t> symbols;  // Addresses, each in its own space.
   std::map<int64_t, std::string_view> files;
   uint64_t shared_base = 0;
+  int architecture = 0;
 };
 
 // Also puts the module's variables into global memory.

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <set>
 #include <utility>
 
-#include "base/status.h"
 #include "tests/emulator/emulator.h"
 
 namespace sardine::emulator {
@@ -15,60 +15,128 @@ void SharedMemory::Start(uint64_t base, size_t bytes) {
   bytes_ = bytes;
   data_.resize(std::max(data_.size(), bytes));
   words_.resize((data_.size() + 3) / 4);
-  SARDINE_CHECK(now_ < INT32_MAX);
-  started_at_ = ++now_;
+  lists_.clear();
 }
 
-SharedMemory::Access SharedMemory::Locate(uint64_t address, uint32_t bytes) const {
-  const auto offset = static_cast<int64_t>(address - base_);
-  if (offset < 0 || offset + bytes > bytes_) ThrowOutOfBounds(offset, bytes, bytes_, " shared");
-  return {static_cast<uint32_t>(offset), bytes};
-}
-
-void SharedMemory::CheckLastWrite(const Word& word, int thread, bool needs_value) const {
-  if (word.written_at < started_at_) {
+[[gnu::always_inline]] inline void SharedMemory::CheckWrite(Touch write, int agent,
+                                                            bool needs_value) const {
+  if (!ordering_.IsOfThisBlock(write)) {
     if (needs_value) Throw("shared memory is read before it is written");
-  } else if (word.writer == kCopy) {
+  } else if (write.agent == kCopy) {
     Throw("shared memory is used before the wait for its copy");
-  } else if (word.written_at == now_ && word.writer != thread) {
-    Throw("a race: shared memory is used with no barrier after another thread's write");
+  } else if (write.agent == kMbarrier) {
+    Throw("an mbarrier is used as plain memory");
+  } else if (!ordering_.Precedes(write, agent)) {
+    Throw(ordering_.IsCopy(write.agent)
+              ? "shared memory is used before the wait for its bulk copy's phase"
+              : "a race: shared memory is used with no barrier after another thread's write");
   }
 }
 
-std::byte* SharedMemory::Read(Access access, int thread, uint32_t used) {
+[[gnu::always_inline]] inline void SharedMemory::CheckReads(Touch reads, int agent) const {
+  while (!ordering_.PrecedesEverybody(reads)) {
+    const Readers readers =
+        reads.agent <= kFirstList ? lists_[kFirstList - reads.agent] : Readers{reads};
+    if (!ordering_.Precedes(readers.last, agent)) {
+      Throw(ordering_.IsWgmma(readers.last.agent)
+                ? "a race: shared memory is written while a wgmma may still read it"
+                : "a race: shared memory is written with no barrier after another thread's read");
+    }
+    reads = readers.others;
+  }
+}
+
+void SharedMemory::CheckFenced(Touch write, int agent) const {
+  if (!ordering_.IsFenced(write, agent)) {
+    Throw("no fence.proxy.async follows a plain write to this shared memory");
+  }
+}
+
+[[gnu::always_inline]] inline SharedMemory::Touch SharedMemory::WithReader(Touch reads, int agent) {
+  const Touch read = {ordering_.now(), agent};
+  if (ordering_.PrecedesEverybody(reads) || reads.agent == agent) return read;
+  if (!ordering_.has_clocks()) return {read.at, kSeveral};
+  if (lists_.empty() || lists_.back() != Readers{read, reads}) lists_.push_back({read, reads});
+  return {read.at, kFirstList + 1 - static_cast<int32_t>(lists_.size())};
+}
+
+std::byte* SharedMemory::Read(Access access, int agent, uint32_t used) {
   for (Word& word : WordsOf(access)) {
     if (std::exchange(used, used >> 4) % 16 == 0) continue;
-    CheckLastWrite(word, thread, /*needs_value=*/true);
-    word.reader = word.read_at == now_ && word.reader != thread ? kSeveral : thread;
-    word.read_at = now_;
+    CheckWrite(word.write, agent, /*needs_value=*/true);
+    word.read = WithReader(word.read, agent);
   }
   return &data_[access.offset];
 }
 
 std::byte* SharedMemory::Write(Access access, int thread) {
   for (Word& word : WordsOf(access)) {
-    CheckLastWrite(word, thread, /*needs_value=*/thread == kAtomic);
-    if (word.read_at == now_ && word.reader != thread) {
-      Throw("a race: shared memory is written with no barrier after another thread's read");
-    }
-    word.writer = thread;
-    word.written_at = now_;
+    CheckWrite(word.write, thread, /*needs_value=*/false);
+    CheckReads(word.read, thread);
+    word = {{ordering_.now(), thread}};
   }
   return &data_[access.offset];
 }
 
-std::byte* SharedMemory::Atomic(Access access) { return Write(access, kAtomic); }
+// It is held to what its whole warp has heard, since it hides its own thread's earlier accesses.
+std::byte* SharedMemory::Atomic(Access access, int thread) {
+  const int warp = ordering_.WarpAgent(thread / kLanes);
+  for (Word& word : WordsOf(access)) {
+    if (word.write.agent != kAtomic || !ordering_.IsOfThisBlock(word.write)) {
+      CheckWrite(word.write, warp, /*needs_value=*/true);
+    }
+    CheckReads(word.read, warp);
+    word = {{ordering_.now(), kAtomic}};
+  }
+  return &data_[access.offset];
+}
+
+void SharedMemory::KeepForMbarrier(Access access, int thread) {
+  Write(access, thread);
+  for (Word& word : WordsOf(access)) word.write.agent = kMbarrier;
+}
+
+// Most words of a tile have the same history as the one before, and so get the same answer.
+template <typename Change>
+void SharedMemory::ChangeChunks(std::span<const uint32_t> chunks, const Change& change) {
+  Word before = {{UINT32_MAX}};
+  Word after;
+  for (const uint32_t offset : chunks) {
+    for (Word& word : WordsOf({offset, 16})) {
+      if (std::memcmp(&word, &before, sizeof word) != 0) after = change(before = word);
+      word = after;
+    }
+  }
+}
+
+std::byte* SharedMemory::WriteInBulk(std::span<const uint32_t> chunks, int thread, int copy_agent) {
+  ChangeChunks(chunks, [&](const Word& word) {
+    CheckWrite(word.write, thread, /*needs_value=*/false);
+    CheckFenced(word.write, thread);
+    CheckReads(word.read, thread);
+    return Word{{ordering_.now(), copy_agent}};
+  });
+  return data_.data();
+}
+
+const std::byte* SharedMemory::ReadForWgmma(std::span<const uint32_t> chunks, int first_warp) {
+  ChangeChunks(chunks, [&](const Word& word) {
+    for (int warp = first_warp; warp < first_warp + kGroupWarps; ++warp) {
+      CheckWrite(word.write, ordering_.WarpAgent(warp), /*needs_value=*/true);
+      CheckFenced(word.write, ordering_.WarpAgent(warp));
+    }
+    return Word{word.write, WithReader(word.read, ordering_.WgmmaAgent(first_warp))};
+  });
+  return data_.data();
+}
 
 void SharedMemory::StartCopy(Access access, int thread) {
   Write(access, thread);
-  for (Word& word : WordsOf(access)) word.writer = kCopy;
+  for (Word& word : WordsOf(access)) word.write.agent = kCopy;
 }
 
 void SharedMemory::EndCopy(Access access, int thread, std::span<const std::byte> from) {
-  for (Word& word : WordsOf(access)) {
-    word.writer = thread;
-    word.written_at = now_;
-  }
+  for (Word& word : WordsOf(access)) word.write = {ordering_.now(), thread};
   std::byte* to = &data_[access.offset];
   std::fill(std::ranges::copy(from, to).out, to + access.bytes, std::byte{0});
 }

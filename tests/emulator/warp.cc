@@ -7,7 +7,9 @@
 
 namespace sardine::emulator {
 
-bool IsDropped(const char* kind, const Instruction& instruction) {
+bool IsDropped(const Instruction& instruction) {
+  const char* kind = instruction.opcode.synchronization;
+  if (kind == nullptr) return false;
   if (!settings().list_synchronizations && settings().dropped.empty()) return false;
   const std::string name = Cat(kind, " at ", instruction.Site());
   counters().synchronizations.insert(name);
@@ -26,12 +28,18 @@ void Warp::StartKernel(Block& block, int first_thread) {
 
 void Warp::StartBlock() {
   paths_ = {{0, kAllLanes}};
+  living_ = kAllLanes;
+  parked_ = nullptr;
   local_.assign(kLanes * block_->kernel->local_bytes, std::byte{0xFF});
   copies_.clear();
+  wgmmas_.Start(*block_->kernel);
+  register_count_ = 0;
+  early_lanes_ = block_->dependent ? kAllLanes : 0;
 }
 
-const Instruction* Warp::Run() {
-  for (auto path = paths_.begin(); path != paths_.end();) {
+bool Warp::Run() {
+  bool moved = false;
+  for (auto path = paths_.begin(); parked_ == nullptr && path != paths_.end();) {
     if (MustWait(*path)) {
       ++path;
       continue;
@@ -40,34 +48,47 @@ const Instruction* Warp::Run() {
     path = paths_.erase(path);
     Follow(taken, path == paths_.end() ? INT32_MAX : path->place);
     path = paths_.begin();
+    moved = true;
   }
-  if (paths_.empty()) return nullptr;
-  const Instruction& first = block_->kernel->code[paths_.front().place++];
-  if (paths_.size() == 1 && first.opcode.flow == Flow::kBarrier) return &first;
-  throw Fault{Cat("not all threads come to the ", first.name, " at ", first.Site())};
+  if (parked_ != nullptr || has_exited() || WaitingAt().opcode.flow == Flow::kWait) return moved;
+  throw Fault{Cat("not all threads come to the ", WaitingAt().name, " at ", WaitingAt().Site())};
 }
 
-bool Warp::MustWait(const Path& path) const {
+const Instruction& Warp::WaitingAt() const {
+  if (parked_ != nullptr) return *parked_;
+  const std::vector<Instruction>& code = block_->kernel->code;
+  for (const Path& path : paths_) {
+    if (code[path.place].opcode.flow == Flow::kWait) return code[path.place];
+  }
+  return code[paths_.front().place];
+}
+
+[[gnu::always_inline]] inline bool Warp::MustWait(const Path& path) {
   const Instruction& instruction = block_->kernel->code[path.place];
-  if (instruction.opcode.flow == Flow::kBarrier) return !IsDropped("barrier", instruction);
-  return instruction.opcode.flow == Flow::kWholeWarp && path.lanes != kAllLanes;
+  const Opcode& opcode = instruction.opcode;
+  if (opcode.flow == Flow::kWholeWarp) return path.lanes != kAllLanes;
+  if (opcode.flow == Flow::kBarrier) return path.lanes != living_ && !IsDropped(instruction);
+  return opcode.flow == Flow::kWait && !IsDropped(instruction) &&
+         !opcode.ready(instruction, *this, Guarded(instruction, path.lanes));
 }
 
 // Runs up to the next branch, the next wait, or the place where other lanes stand.
 void Warp::Follow(Path path, int32_t until) {
-  for (; path.place < until && !MustWait(path); ++path.place) {
+  for (; path.place < until && parked_ == nullptr && !MustWait(path); ++path.place) {
     const Instruction& instruction = block_->kernel->code[path.place];
     const Opcode& opcode = instruction.opcode;
     const LaneMask lanes = Guarded(instruction, path.lanes);
-    if (lanes == 0 || opcode.flow == Flow::kBarrier) continue;
+    if (lanes == 0) continue;
     if (opcode.flow == Flow::kBranch || opcode.flow == Flow::kExit) {
       if (opcode.flow == Flow::kBranch) Join({instruction.target, lanes});
+      if (opcode.flow == Flow::kExit) living_ &= ~lanes;
       return Join({path.place + 1, path.lanes & ~lanes});
     }
     try {
       if (opcode.flow == Flow::kWholeWarp && lanes != kAllLanes) {
         throw Fault{"not all threads take part"};
       }
+      if (instruction.watched) wgmmas_.NoteUse(instruction);
       opcode.execute(instruction, *this, lanes);
     } catch (const Fault& fault) {
       throw Fault{Cat(fault.message, ", by ", instruction.name, " at ", instruction.Site())};

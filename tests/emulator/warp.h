@@ -6,21 +6,12 @@
 #include <type_traits>
 #include <vector>
 
-#include "tests/emulator/global_races.h"
+#include "tests/emulator/block.h"
+#include "tests/emulator/emulator.h"
 #include "tests/emulator/kernel.h"
-#include "tests/emulator/shared_memory.h"
+#include "tests/emulator/wgmma_registers.h"
 
 namespace sardine::emulator {
-
-// What the warps of the running block share.
-struct Block {
-  const Kernel* kernel = nullptr;
-  std::span<const std::byte> parameters;
-  int64_t index = 0;
-  int lane_twist = 0;  // Lanes take turns at an atomic in the order of their numbers XOR this.
-  SharedMemory shared;
-  GlobalRaces races;
-};
 
 // Each lane has its own place in the code. Lanes at the same place run together, the earliest place
 // first, which is how they meet again after a branch.
@@ -37,10 +28,18 @@ class Warp {
   void StartKernel(Block& block, int first_thread);
   void StartBlock();
 
-  // Gives the barrier that it has come to, which the next call passes, or null if all lanes have
-  // exited.
-  const Instruction* Run();
+  // Runs until all lanes wait or have exited, and says whether any got further.
+  bool Run();
+  bool has_exited() const { return living_ == 0; }
+  // For a warp that has not exited, and cannot go on.
+  const Instruction& WaitingAt() const;
 
+  // After an instruction has parked it, the warp stands until another warp's lets it go.
+  void Park(const Instruction& instruction) { parked_ = &instruction; }
+  void LetGo() { parked_ = nullptr; }
+  const Instruction* parked() const { return parked_; }
+
+  int index() const { return first_thread_ / kLanes; }
   Block& block() { return *block_; }
   int ThreadOf(int lane) const { return first_thread_ + lane; }
   std::span<std::byte> LocalMemoryOf(int lane) {
@@ -48,6 +47,9 @@ class Warp {
   }
   std::vector<Copy>& copies() { return copies_; }
   Lanes<int64_t>& copy_groups() { return copy_groups_; }
+  WgmmaRegisters& wgmmas() { return wgmmas_; }
+  int& register_count() { return register_count_; }  // For each thread, as setmaxnreg counts them.
+  LaneMask& early_lanes() { return early_lanes_; }   // For which the kernel before may still run.
 
   // As in PTX, a register that is wider than T is cut when read, and extended when written.
   template <typename T>
@@ -62,7 +64,7 @@ class Warp {
     LaneMask lanes = 0;
   };
 
-  bool MustWait(const Path& path) const;
+  bool MustWait(const Path& path);
   void Follow(Path path, int32_t until);
   void Join(const Path& path);
   LaneMask Guarded(const Instruction& instruction, LaneMask lanes) const;
@@ -73,17 +75,29 @@ class Warp {
   int first_thread_ = 0;
   std::vector<Row> rows_;
   std::vector<Path> paths_;  // By place.
+  LaneMask living_ = 0;
+  const Instruction* parked_ = nullptr;
   std::vector<std::byte> local_;
   std::vector<Copy> copies_;
   Lanes<int64_t> copy_groups_ = {};
+  WgmmaRegisters wgmmas_;
+  int register_count_ = 0;
+  LaneMask early_lanes_ = 0;
 };
 
-// Lists a barrier or a wait if that is asked for, and says whether it is the one to be dropped.
-bool IsDropped(const char* kind, const Instruction& instruction);
+// Lists a barrier, a wait or a fence if that is asked for, and says whether it is to be dropped.
+bool IsDropped(const Instruction& instruction);
 
-template <typename Visit>
-void ForEachLane(LaneMask lanes, const Visit& visit) {
-  for (; lanes != 0; lanes &= lanes - 1) visit(std::countr_zero(lanes));
+// The value of an operand that must be the same in all these lanes.
+template <typename T>
+T Uniform(const Warp& warp, const Operand& operand, LaneMask lanes) {
+  const Lanes<T> values = warp.Get<T>(operand);
+  const T first = values[std::countr_zero(lanes)];
+  bool differ = false;
+  for (int lane = 0; lane < kLanes; ++lane)
+    differ |= (lanes >> lane & 1) != 0 && values[lane] != first;
+  if (differ) Throw("the threads disagree on an operand");
+  return first;
 }
 
 template <typename T>

@@ -3,6 +3,7 @@
 
 #include "tests/emulator/emulator.h"
 #include "tests/emulator/halves.h"
+#include "tests/emulator/tensor_sums.h"
 #include "tests/emulator/warp.h"
 
 namespace sardine::emulator {
@@ -13,8 +14,11 @@ void CheckAllAreMembers(const Warp& warp, const Operand& members) {
   throw Fault{"the PTX interpreter does not know instructions for part of a warp"};
 }
 
-// d|p, a, b, c, members. `c` has the highest lane that may be read, and the bits of a segment.
-void ShuffleButterfly(const Instruction& instruction, Warp& warp, LaneMask lanes) {
+enum class Shuffling { kUp, kDown, kButterfly, kIndex };
+
+// d|p, a, b, c, members. `c` has the furthest lane that may be read, and the bits of a segment.
+template <Shuffling Mode>
+void Shuffle(const Instruction& instruction, Warp& warp, LaneMask lanes) {
   const std::vector<Operand>& operands = instruction.operands;
   CheckAllAreMembers(warp, operands[5]);
   const auto given = warp.Get<uint32_t>(operands[2]);
@@ -22,29 +26,39 @@ void ShuffleButterfly(const Instruction& instruction, Warp& warp, LaneMask lanes
   const auto limits = warp.Get<uint32_t>(operands[4]);
   Lanes<uint32_t> got;
   Lanes<uint32_t> in_range;
-  for (uint32_t lane = 0; lane < kLanes; ++lane) {
-    const uint32_t segment = limits[lane] >> 8 & 31;
-    const uint32_t source = lane ^ (distance[lane] & 31);
-    in_range[lane] = source <= ((lane & segment) | (limits[lane] & 31 & ~segment)) ? 1 : 0;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const auto segment = static_cast<int>(limits[lane] >> 8 & 31);
+    const auto b = static_cast<int>(distance[lane] & 31);
+    const int limit = (lane & segment) | (static_cast<int>(limits[lane] & 31) & ~segment);
+    const int source = Mode == Shuffling::kUp          ? lane - b
+                       : Mode == Shuffling::kDown      ? lane + b
+                       : Mode == Shuffling::kButterfly ? lane ^ b
+                                                       : (lane & segment) | (b & ~segment);
+    in_range[lane] = (Mode == Shuffling::kUp ? source >= limit : source <= limit) ? 1 : 0;
     got[lane] = given[in_range[lane] != 0 ? source : lane];
   }
   warp.Set(operands[0], got, lanes);
   warp.Set(operands[1], in_range, lanes);
 }
 
-void VoteAny(const Instruction& instruction, Warp& warp, LaneMask lanes) {
+enum class Voting { kAny, kAll, kBallot };
+
+template <Voting Mode>
+void Vote(const Instruction& instruction, Warp& warp, LaneMask lanes) {
   CheckAllAreMembers(warp, instruction.operands[2]);
   auto votes = warp.Get<uint32_t>(instruction.operands[1]);
-  votes.fill(std::ranges::any_of(votes, [](uint32_t vote) { return (vote & 1) != 0; }) ? 1 : 0);
+  LaneMask ayes = 0;
+  for (int lane = 0; lane < kLanes; ++lane) ayes |= (votes[lane] & 1) << lane;
+  const bool carried = Mode == Voting::kAny ? ayes != 0 : ayes == kAllLanes;
+  votes.fill(Mode == Voting::kBallot ? ayes : static_cast<uint32_t>(carried));
   warp.Set(instruction.operands[0], votes, lanes);
 }
 
-// The ISA does not say how the sum is rounded. Real tensor cores have been measured to truncate,
-// which loses more than rounding does, so this truncates too.
-float AddTruncating(float a, float b) {
-  constexpr uint64_t kBitsOfAFloat = ~uint64_t{0} << 29;
-  const double sum = static_cast<double>(a) + b;
-  return static_cast<float>(std::bit_cast<double>(std::bit_cast<uint64_t>(sum) & kBitsOfAFloat));
+void EndMma(const Instruction& instruction, Warp& warp, std::array<Lanes<float>, 4>& sums) {
+  if (warp.block().wrong_sums) MakeWrong(sums[0]);
+  for (int i = 0; i < 4; ++i) warp.Set(instruction.operands[i], sums[i], kAllLanes);
+  ++counters().mmas;
+  ++counters().mmas_by_warp[warp.index()];
 }
 
 // A register of pairs is a matrix of 8 by 8: lane 4 * group + place has elements 2 * place and the
@@ -65,7 +79,7 @@ std::array<float, 64> Widened(const Lanes<uint32_t>& pairs) {
 //   b[i]        row 2 * place + i % 2 + 8 * (i / 2)   column group
 //   c[i], d[i]  row group + 8 * (i / 2)               column 2 * place + i % 2
 template <DType Type>
-void Mma(const Instruction& instruction, Warp& warp, LaneMask lanes) {
+void Mma(const Instruction& instruction, Warp& warp, LaneMask /*lanes*/) {
   using Row [[gnu::vector_size(32)]] = float;
   const std::vector<Operand>& operands = instruction.operands;
   Row b[16];
@@ -92,16 +106,57 @@ void Mma(const Instruction& instruction, Warp& warp, LaneMask lanes) {
       sums[2 * low + 1][lane] = AddTruncating(odd[lane], products[2 * lane + 1]);
     }
   }
-  for (int i = 0; i < 4; ++i) warp.Set(operands[i], sums[i], lanes);
-  ++counters().mmas;
+  EndMma(instruction, warp, sums);
+}
+
+// Likewise with 32 for 16, and four to a register. By "Matrix Fragments for mma.m16n8k32":
+//
+//   a[i]  row group + 8 * (i / 4 % 2)            column 4 * place + i % 4 + 16 * (i / 8)
+//   b[i]  row 4 * place + i % 4 + 16 * (i / 4)   column group
+void MmaE4m3(const Instruction& instruction, Warp& warp, LaneMask /*lanes*/) {
+  using Row [[gnu::vector_size(32)]] = float;
+  const std::vector<Operand>& operands = instruction.operands;
+  float a[16][32];
+  Row b[32];
+  for (int r = 0; r < 6; ++r) {
+    const auto fours = warp.Get<uint32_t>(operands[4 + r]);
+    for (int lane = 0; lane < kLanes; ++lane) {
+      for (int i = 0; i < 4; ++i) {
+        const int k = lane % 4 * 4 + i;
+        const float value = E4m3Of(fours[lane], i);
+        if (r < 4) a[lane / 4 + r % 2 * 8][k + r / 2 * 16] = value;
+        if (r >= 4) b[k + (r - 4) * 16][lane / 4] = value;
+      }
+    }
+  }
+  Row products[16] = {};
+  for (int k = 0; k < 32; ++k) {
+    for (int row = 0; row < 16; ++row) products[row] += a[row][k] * b[k];
+  }
+  std::array<Lanes<float>, 4> sums;
+  for (int i = 0; i < 4; ++i) {
+    sums[i] = warp.Get<float>(operands[10 + i]);
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const float product = products[lane / 4 + i / 2 * 8][lane % 4 * 2 + i % 2];
+      sums[i][lane] = AddTruncating<kFp8SumBits>(sums[i][lane], product);
+    }
+  }
+  EndMma(instruction, warp, sums);
 }
 
 }  // namespace
 
 void AddWarpInstructions(Opcodes& opcodes) {
   constexpr Flow kFlow = Flow::kWholeWarp;
-  opcodes["shfl.sync.bfly.b32"] = {ShuffleButterfly, 6, kFlow};
-  opcodes["vote.sync.any.pred"] = {VoteAny, 3, kFlow};
+  opcodes["shfl.sync.up.b32"] = {Shuffle<Shuffling::kUp>, 6, kFlow};
+  opcodes["shfl.sync.down.b32"] = {Shuffle<Shuffling::kDown>, 6, kFlow};
+  opcodes["shfl.sync.bfly.b32"] = {Shuffle<Shuffling::kButterfly>, 6, kFlow};
+  opcodes["shfl.sync.idx.b32"] = {Shuffle<Shuffling::kIndex>, 6, kFlow};
+  opcodes["vote.sync.any.pred"] = {Vote<Voting::kAny>, 3, kFlow};
+  opcodes["vote.sync.all.pred"] = {Vote<Voting::kAll>, 3, kFlow};
+  opcodes["vote.sync.ballot.b32"] = {Vote<Voting::kBallot>, 3, kFlow};
+  opcodes["mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32"] = {
+      .execute = MmaE4m3, .operands = 14, .flow = kFlow, .architecture = 89};
   opcodes["mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"] = {Mma<DType::kF16>, 14, kFlow};
   opcodes["mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"] = {Mma<DType::kBf16>, 14, kFlow};
 }

@@ -63,14 +63,6 @@ __device__ __forceinline__ void ExpectBytes(Mbarrier* barrier, uint32_t bytes) {
                : "memory");
 }
 
-// Arrives once every CopyAsync that this thread has started has landed.
-__device__ __forceinline__ void ArriveAfterCopies(Mbarrier* barrier) {
-  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];"
-               :
-               : "r"(SharedAddress(barrier))
-               : "memory");
-}
-
 // Waits for the end of the phase with this parity, which is the current one or the one before. So
 // on a new barrier a wait for parity 1 returns at once.
 __device__ __forceinline__ void WaitForPhase(Mbarrier* barrier, uint32_t parity) {

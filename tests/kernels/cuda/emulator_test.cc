@@ -210,9 +210,9 @@ TEST_F(Emulated, WhatCudaLeavesUndefinedIsAFault) {
        "not all threads come to the bar.sync"},
       {"setp.lt.u32 %p0, %lane, 5; @%p0 bra other; bar.sync 0; ret; other: bar.sync 0;",
        "not all threads come to the bar.sync"},
-      {"wgmma.fence.sync.aligned;", R"(does not know "wgmma.fence.sync.aligned")"},
+      {"barrier.cluster.arrive;", R"(does not know "barrier.cluster.arrive")"},
       {"add.rz.f32 %f0, %f0, %f0;", R"(does not know "add.rz.f32")"},
-      {"bar.sync 1, 32;", "bar.sync with these operands"},
+      {"bar.sync 1, 32, 1;", "bar.sync with these operands"},
       {"mov.u32 %r0, %clock;", R"(does not know "%clock")"},
   };
   for (const auto& [body, message] : cases) EXPECT_THAT(Outcome(body), HasSubstr(message)) << body;
