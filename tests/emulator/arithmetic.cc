@@ -306,7 +306,6 @@ void AddArithmetic(Opcodes& opcodes) {
     return uint64_t{a} >> std::min(start & 0xFF, 32U) & ones;
   });
   define("abs.s32", [](uint32_t a) { return a >> 31 == 0 ? a : -a; });
-  define("clz.b32", [](uint32_t a) -> uint32_t { return std::countl_zero(a); });
   define("popc.b32", [](uint32_t a) -> uint32_t { return std::popcount(a); });
   define("cvt.rn.satfinite.e4m3x2.f32",
          [](float high, float low) { return NearestE4m3(high) << 8 | NearestE4m3(low); });

@@ -87,7 +87,7 @@ struct Counters {
   int64_t downloaded_bytes = 0;
   int64_t blocks = 0;
   int64_t async_bytes = 0;   // What cp.async and bulk copies have read.
-  int64_t loaded_bytes = 0;  // What ld has read from global memory.
+  int64_t loaded_bytes = 0;  // By ld from global memory, once for neighbouring lanes that agree.
   int64_t mmas = 0;
   std::array<int64_t, 32> mmas_by_warp = {};  // By its number in the block.
   int64_t wgmmas = 0;

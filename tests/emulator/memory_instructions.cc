@@ -77,10 +77,7 @@ Byte* Within(std::span<Byte> memory, uint64_t address, uint32_t bytes, const cha
     return const_cast<std::byte*>(Within(warp.block().parameters, address, bytes, " parameter"));
   }
   if (space == Space::kLocal) return Within(warp.LocalMemoryOf(lane), address, bytes, " local");
-  if (space != Space::kShared) {
-    warp.block().loaded_bytes += kind == Kind::kRead ? bytes : 0;
-    return InGlobal(warp, lane, address, bytes, kind);
-  }
+  if (space != Space::kShared) return InGlobal(warp, lane, address, bytes, kind);
   SharedMemory& shared = warp.block().shared;
   const SharedMemory::Access access = shared.Locate(address, bytes);
   if (kind == Kind::kRead) return shared.Read(access, warp.ThreadOf(lane), instruction.used_bytes);
@@ -100,7 +97,11 @@ void Load(const Instruction& instruction, Warp& warp, LaneMask lanes) {
   constexpr uint32_t kBytes = Count * sizeof(T);
   const auto addresses = AddressesOf(instruction, Count, warp, kBytes, lanes);
   std::array<Lanes<T>, Count> values = {};
+  uint64_t last = 0;
   ForEachLane(lanes, [&](int lane) {
+    if (addresses[lane] >= kDeviceBit && addresses[lane] != last)
+      warp.block().loaded_bytes += kBytes;
+    last = addresses[lane];
     const std::byte* from = Reach(instruction, warp, lane, addresses[lane], kBytes, Kind::kRead);
     for (int i = 0; i < Count; ++i) std::memcpy(&values[i][lane], from + i * sizeof(T), sizeof(T));
   });

@@ -141,6 +141,20 @@ TEST_F(Emulated, LanesThatPartMeetAgainAtTheNextShuffle) {
   }
 }
 
+// A limit of 0x181F cuts the warp into segments of 8.
+TEST_F(Emulated, ShufflesAndVotesFollowTheIsa) {
+  const auto lanes_9_and_15 = [](std::string_view body) {
+    const Words words =
+        After(Cat("setp.lt.u32 %p1, %lane, 3;", body, "st.global.u32 [%own], %r0;"));
+    return std::pair<int, int>(words[9], words[15]);
+  };
+  EXPECT_EQ(lanes_9_and_15("shfl.sync.up.b32 %r0|%p0, %lane, 2, 0x1800, -1;"), std::pair(9, 13));
+  EXPECT_EQ(lanes_9_and_15("shfl.sync.down.b32 %r0|%p0, %lane, 2, 0x181F, -1;"), std::pair(11, 15));
+  EXPECT_EQ(lanes_9_and_15("shfl.sync.idx.b32 %r0|%p0, %lane, 18, 0x181F, -1;"), std::pair(10, 10));
+  EXPECT_EQ(lanes_9_and_15("vote.sync.ballot.b32 %r0, %p1, -1;"), std::pair(7, 7));
+  EXPECT_EQ(lanes_9_and_15("vote.sync.all.pred %r0, %p1, -1;"), std::pair(0, 0));
+}
+
 TEST_F(Emulated, ThreadsThatHaveExitedLeaveTheBarrier) {
   EXPECT_EQ(Outcome("setp.gt.u32 %p0, %thread, 9; @%p0 ret; bar.sync 0;"), "OK");
 }

@@ -1,6 +1,8 @@
 // The rules that the emulator's runtime holds the host to.
 #include <bit>
+#include <thread>
 
+#include "tests/emulator/libraries.h"
 #include "tests/kernels/cuda/emulated_fixture.h"
 #include "tests/kernels/cuda/ptx_rig.h"
 
@@ -56,6 +58,50 @@ TEST_F(Emulated, WaitingOrAllocatingSpoilsACapture) {
     cudaGraph_t graph = nullptr;
     EXPECT_EQ(cudaStreamEndCapture(rig.stream, &graph), cudaErrorStreamCaptureInvalidated);
   }
+}
+
+TEST_F(Emulated, AnEventRunsItsStreamOnlyUpToItself) {
+  const Rig rig;
+  cudaStream_t other = nullptr;
+  cudaEvent_t event = nullptr;
+  cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking);
+  cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+  std::string done;
+  const auto add = [&](cudaStream_t stream, char name) {
+    emulator::EnqueueWork(stream, [&done, name] { done += name; });
+  };
+  add(rig.stream, 'a');
+  cudaEventRecord(event, rig.stream);
+  add(rig.stream, 'b');
+  EXPECT_EQ(cudaEventQuery(event), cudaErrorNotReady);
+  EXPECT_EQ(done, "");
+  EXPECT_EQ(cudaEventQuery(event), cudaSuccess);
+  EXPECT_EQ(done, "a");
+
+  cudaEventRecord(event, rig.stream);
+  add(rig.stream, 'd');
+  cudaStreamWaitEvent(other, event, 0);
+  add(other, 'c');
+  EXPECT_EQ(cudaStreamDestroy(other), cudaSuccess);
+  EXPECT_EQ(done, "abc");
+  EXPECT_OK(rig.context->Wait());
+  cudaEventDestroy(event);
+}
+
+TEST_F(Emulated, AnotherThreadMayWaitWhileOneCaptures) {
+  const Rig rig;
+  cudaEvent_t event = nullptr;
+  cudaEventCreate(&event);
+  for (const auto mode : {cudaStreamCaptureModeThreadLocal, cudaStreamCaptureModeGlobal}) {
+    const bool may = mode == cudaStreamCaptureModeThreadLocal;
+    cudaEventRecord(event, rig.stream);
+    ASSERT_EQ(cudaStreamBeginCapture(rig.stream, mode), cudaSuccess);
+    std::thread([&] { EXPECT_EQ(cudaEventSynchronize(event) == cudaSuccess, may); }).join();
+    cudaGraph_t graph = nullptr;
+    EXPECT_EQ(cudaStreamEndCapture(rig.stream, &graph) == cudaSuccess, may);
+    cudaGraphDestroy(graph);
+  }
+  cudaEventDestroy(event);
 }
 
 }  // namespace
