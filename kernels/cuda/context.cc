@@ -19,14 +19,17 @@ FastPaths UsablePaths(FastPaths wanted, int architecture) {
   const bool hopper = architecture == 90;
   return {.hopper_products = wanted.hopper_products && hopper,
           .hopper_attention = wanted.hopper_attention && hopper,
-          .fp8_products = wanted.fp8_products && architecture >= 89 && CUDART_VERSION >= 12040};
+          .fp8_products = wanted.fp8_products && architecture >= 89 && CUDART_VERSION >= 12040,
+          .dependent_launch = wanted.dependent_launch && architecture >= 90};
 }
 
 }  // namespace
 
 void FreeWhenIdle::operator()(std::byte* data) const {
-  context->Wait().IgnoreError();
-  context->OnDevice([&] { return place == Place::kDevice ? cudaFree(data) : cudaFreeHost(data); });
+  context->OnDevice([&] {
+    cudaStreamSynchronize(context->stream());  // Its error would last, and so come again.
+    return place == Place::kDevice ? cudaFree(data) : cudaFreeHost(data);
+  });
 }
 
 // The current device belongs to the thread, and the attention library runs on its callers'.
@@ -73,7 +76,9 @@ absl::StatusOr<std::unique_ptr<Context>> Context::Open(int device, FastPaths wan
   context->paths_ = UsablePaths(wanted, context->architecture_);
   context->multiprocessors_ = card.multiProcessorCount;
   RETURN_IF_ERROR(context->Call("starting CUDA", [&] {
-    return cudaStreamCreateWithFlags(&context->stream_, cudaStreamNonBlocking);
+    const cudaError_t first = cudaStreamCreateWithFlags(&context->stream_, cudaStreamNonBlocking);
+    if (first != cudaSuccess) return first;
+    return cudaStreamCreateWithFlags(&context->capture_stream_, cudaStreamNonBlocking);
   }));
   return context;
 }
@@ -82,14 +87,16 @@ Context::~Context() {
   if (stream_ == nullptr) return;
   OnDevice([&] {
     cudaStreamSynchronize(stream_);
+    if (capture_stream_ != nullptr) cudaStreamDestroy(capture_stream_);
     return cudaStreamDestroy(stream_);
   });
 }
 
 absl::Status Context::Call(const char* doing, absl::FunctionRef<cudaError_t()> calls) {
-  if (!lost_.ok()) return lost_;
+  if (const std::scoped_lock lock(mutex_); !lost_.ok()) return lost_;
   const cudaError_t error = OnDevice(calls);
   if (error == cudaSuccess) return absl::OkStatus();
+  RETURN_IF_ERROR(Check());
   const auto failure = [&](cudaError_t cause) {
     return Cat("the GPU failed while ", doing, ": ", cudaGetErrorString(cause));
   };
@@ -97,11 +104,28 @@ absl::Status Context::Call(const char* doing, absl::FunctionRef<cudaError_t()> c
   const cudaError_t state =
       stream_ == nullptr ? error : OnDevice([&] { return cudaStreamSynchronize(stream_); });
   if (state == cudaSuccess) return absl::InternalError(failure(error));
-  return lost_ = absl::UnavailableError(failure(state));
+  return Lose(absl::UnavailableError(failure(state)));
 }
 
 absl::Status Context::Wait() {
-  return Call("running", [&] { return cudaStreamSynchronize(stream()); });
+  RETURN_IF_ERROR(Call("running", [&] { return cudaStreamSynchronize(stream()); }));
+  return Check();
+}
+
+absl::Status Context::Wait(cudaEvent_t event) {
+  RETURN_IF_ERROR(Call("running", [&] { return cudaEventSynchronize(event); }));
+  return Check();
+}
+
+absl::Status Context::Check() {
+  const absl::Status status = check_ == nullptr ? absl::OkStatus() : check_();
+  return status.ok() ? status : Lose(absl::UnavailableError(status.message()));
+}
+
+absl::Status Context::Lose(const absl::Status& why) {
+  const std::scoped_lock lock(mutex_);
+  lost_.Update(why);
+  return lost_;
 }
 
 absl::StatusOr<int64_t> Context::FreeBytes() {

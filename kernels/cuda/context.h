@@ -4,7 +4,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,7 +32,8 @@ struct FreeWhenIdle {
 // Its context must outlive it.
 using Memory = std::unique_ptr<std::byte, FreeWhenIdle>;
 
-// The device, and the one stream that all work goes through.
+// The device, and the one stream that all work goes through. One thread at a time may use it, and
+// another may wait for an event meanwhile.
 class Context {
  public:
   static absl::StatusOr<std::unique_ptr<Context>> Open(int device = 0, FastPaths wanted = {});
@@ -44,6 +47,9 @@ class Context {
   int multiprocessors() const { return multiprocessors_; }
   cudaStream_t stream() const { return borrowed_.value_or(stream_); }
 
+  // No work runs in it. Graphs are captured there, so that the other may be waited for meanwhile.
+  cudaStream_t capture_stream() const { return capture_stream_; }
+
   // Between these two, work goes to a caller's stream. It must be waited for before the second.
   void Borrow(cudaStream_t stream) { borrowed_ = stream; }
   void GiveBack() { borrowed_.reset(); }
@@ -54,7 +60,13 @@ class Context {
   // it is Unavailable, and so is every later call, since CUDA cannot recover within a process.
   absl::Status Call(const char* doing, absl::FunctionRef<cudaError_t()> calls);
 
+  // For all that is in the stream, or for an event in it.
   absl::Status Wait();
+  absl::Status Wait(cudaEvent_t event);
+
+  // `check` is asked after each wait and each error, and its own error loses the device. It is for
+  // a group, whose kernels end with no error when it is aborted. It must be thread-safe, or null.
+  void Watch(std::function<absl::Status()> check) { check_ = std::move(check); }
 
   absl::StatusOr<int64_t> FreeBytes();
   absl::StatusOr<Memory> Allocate(Place place, int64_t bytes);
@@ -69,6 +81,8 @@ class Context {
   explicit Context(int device) : device_(device) {}
 
   cudaError_t OnDevice(absl::FunctionRef<cudaError_t()> calls) const;
+  absl::Status Lose(const absl::Status& why);
+  absl::Status Check();
 
   const int device_;
   FastPaths paths_;
@@ -77,8 +91,12 @@ class Context {
   int multiprocessors_ = 0;
   cudaStream_t stream_ = nullptr;
   std::optional<cudaStream_t> borrowed_;
-  absl::Status lost_;
+  cudaStream_t capture_stream_ = nullptr;
+  std::function<absl::Status()> check_;
   int64_t releases_ = 0;
+
+  std::mutex mutex_;  // Guards the status.
+  absl::Status lost_;
 };
 
 // Owns blocks of device memory.

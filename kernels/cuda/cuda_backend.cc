@@ -1,4 +1,4 @@
-// Operations only record their launches. EndStep sends the step's data and runs them all.
+// Operations only record their launches. SendStep sends the step's data and runs them all.
 #include "kernels/cuda/cuda_backend.h"
 
 #include <algorithm>
@@ -90,6 +90,25 @@ Fixed<int32_t> StageRopePositions(const Batch& batch, StepRunner& step) {
   return {step.StageFixed(thrice).offset};
 }
 
+// In the step's results. Stores of one shape share them.
+struct OverflowFlags {
+  int64_t offset = 0;
+  int rows = 0;
+  int heads = 0;
+};
+
+std::vector<int32_t> ReadOverflows(std::span<const OverflowFlags> groups,
+                                   const std::byte* results) {
+  std::set<int32_t> rows;
+  for (const OverflowFlags& flags : groups) {
+    const std::byte* next = results + flags.offset;
+    for (int row = 0; row < flags.rows; ++row, next += flags.heads) {
+      if (std::memchr(next, 1, flags.heads) != nullptr) rows.insert(row);
+    }
+  }
+  return {rows.begin(), rows.end()};
+}
+
 class CudaBackend final : public Backend {
  public:
   CudaBackend(std::unique_ptr<Context> context, const CudaOptions& options, plan::PlanCache& plans)
@@ -103,7 +122,7 @@ class CudaBackend final : public Backend {
         attention_(*context_, step_, plans, multiprocessors_),
         products_(*context_, step_, operands_, multiprocessors_),
         experts_(*context_, step_, operands_, multiprocessors_),
-        samples_(step_) {}
+        samples_(*context_, step_) {}
 
   // Gives the bytes that are free afterwards.
   absl::StatusOr<int64_t> AllocateScratch() {
@@ -176,6 +195,8 @@ class CudaBackend final : public Backend {
     output_rows_ = step_.StageFixed(batch.output_rows);
     row_pages_.clear();
     states_.reset();
+    overflow_flags_.clear();
+    samples_.Begin();
     for (int table = 0; table < std::ssize(batch.tables); ++table) {
       row_pages_.push_back(step_.StageFixed(batch.PagesOfRows(table)));
     }
@@ -184,21 +205,31 @@ class CudaBackend final : public Backend {
   }
 
   absl::Status EndStep() override {
-    batch_ = nullptr;
-    const PendingDraws draws = samples_.End();
-    const std::vector<OverflowFlags> flags = std::exchange(overflow_flags_, {});
     overflowed_.clear();
-    const absl::Status earlier = std::exchange(failure_, absl::OkStatus());
-    const absl::StatusOr<const std::byte*> results = earlier.ok() ? step_.Run() : earlier;
-    attention_.End(/*failed=*/!results.ok());
-    RETURN_IF_ERROR(results.status());
-    draws.Read(*results);
-    for (const OverflowFlags& group : flags) ReadOverflows(group, *results);
+    ASSIGN_OR_RETURN(overflowed_, SendStep()());
     return absl::OkStatus();
   }
 
-  std::vector<int32_t> OverflowedRows() const override {
-    return {overflowed_.begin(), overflowed_.end()};
+  std::vector<int32_t> OverflowedRows() const override { return overflowed_; }
+
+  bool RunsAhead() const override { return true; }
+
+  PendingStep SendStep() override {
+    batch_ = nullptr;
+    failure_.Update(samples_.Close());
+    const absl::StatusOr<StepRunner::Sent*> sent =
+        step_.Send(std::exchange(failure_, absl::OkStatus()));
+    attention_.End(/*failed=*/!sent.ok());
+    return [sent, draws = samples_.End(/*failed=*/!sent.ok()),
+            flags = std::exchange(overflow_flags_, {})]() -> absl::StatusOr<std::vector<int32_t>> {
+      RETURN_IF_ERROR(sent.status());
+      std::vector<int32_t> overflowed;
+      RETURN_IF_ERROR((*sent)->Wait([&](const std::byte* results) {
+        draws.Read(results);
+        overflowed = ReadOverflows(flags, results);
+      }));
+      return overflowed;
+    };
   }
 
   void Embed(const Matrix& table, const EmbedArgs& args, Rows out) override {
@@ -206,7 +237,7 @@ class CudaBackend final : public Backend {
     SARDINE_CHECK(out.count <= std::ssize(ids));
     const MatmulArgs& from = static_cast<const DeviceMatrix&>(table).pieces.front();
     Record(CopyRows,
-           {from.weights, step_.StageFixed(ids), Floats(out), args.scale, args.add, from.bands,
+           {from.weights, samples_.StageTokens(ids), Floats(out), args.scale, args.add, from.bands,
             from.order},
            out);
   }
@@ -311,20 +342,6 @@ class CudaBackend final : public Backend {
   }
 
  private:
-  // In the step's results. Stores of one shape share them.
-  struct OverflowFlags {
-    int64_t offset = 0;
-    int rows = 0;
-    int heads = 0;
-  };
-
-  void ReadOverflows(const OverflowFlags& flags, const std::byte* results) {
-    const std::byte* next = results + flags.offset;
-    for (int row = 0; row < flags.rows; ++row, next += flags.heads) {
-      if (std::count(next, next + flags.heads, std::byte{1}) > 0) overflowed_.insert(row);
-    }
-  }
-
   // The batch's tables are staged for the first operation that needs them.
   DeviceStates StatesOf(const StateLayer& layer) {
     if (!states_) states_ = StageStates(*batch_, step_);
@@ -354,8 +371,8 @@ class CudaBackend final : public Backend {
   StepProducts products_;
   StepExperts experts_;
   StepSamples samples_;
-  absl::Status failure_;          // For the next EndStep.
-  std::set<int32_t> overflowed_;  // In the last step.
+  absl::Status failure_;             // For the next step.
+  std::vector<int32_t> overflowed_;  // At the last EndStep.
 
   // The step in hand.
   const Batch* batch_ = nullptr;

@@ -2,6 +2,9 @@
 
 namespace sardine::kernels::gpu {
 
-bool WasCompiledToWait(const void* /*kernel*/) { return false; }
+bool WasCompiledToWait(const void* kernel) {
+  cudaFuncAttributes attributes = {};
+  return cudaFuncGetAttributes(&attributes, kernel) == cudaSuccess && attributes.ptxVersion >= 90;
+}
 
 }  // namespace sardine::kernels::gpu

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <iterator>
 
 #include "base/integers.h"
 #include "base/status.h"
@@ -10,19 +11,18 @@ namespace sardine::kernels::gpu {
 namespace {
 
 constexpr int64_t kAlignment = 16;
-constexpr size_t kMaxGraphs = 64;
 
 }  // namespace
 
 void StepRunner::Begin(bool recurs) {
-  // Any graph may have the address of what was freed.
-  if (releases_ != context_.releases()) graphs_.clear();
-  releases_ = context_.releases();
   open_ = true;
   recurs_ = recurs;
   fixed_.clear();
   varying_.clear();
+  before_.clear();
   launches_.clear();
+  after_.clear();
+  gathers_ = false;
   result_bytes_ = scratch_bytes_ = 0;
   last_rows_ = -1;
 }
@@ -59,90 +59,95 @@ void StepRunner::ReserveScratch(int64_t bytes) { scratch_bytes_ = std::max(scrat
 
 void StepRunner::Add(LaunchPtr launch) {
   SARDINE_CHECK(open_);
+  const Launch::Kind kind = launch->kind();
+  if (kind == Launch::Kind::kSend || !after_.empty()) return AddLast(std::move(launch));
   launches_.push_back(std::move(launch));
+  gathers_ = gathers_ || kind == Launch::Kind::kGather;
+  if (kind != Launch::Kind::kReceive) return;
+  std::ranges::move(launches_, std::back_inserter(before_));
+  launches_.clear();
+}
+
+void StepRunner::AddFirst(LaunchPtr launch) { before_.insert(before_.begin(), std::move(launch)); }
+
+void StepRunner::AddLast(LaunchPtr launch) { after_.push_back(std::move(launch)); }
+
+absl::StatusOr<StepRunner::Sent*> StepRunner::Send(const absl::Status& recording) {
+  open_ = false;
+  const absl::StatusOr<Sent*> sent = recording.ok() ? FreeSent() : recording;
+  absl::Status status = sent.ok() ? Enqueue(**sent) : sent.status();
+  if (status.ok()) {
+    (*sent)->in_use_ = true;
+    return sent;
+  }
+  if (link_ != nullptr) {  // The other ranks would wait for this step.
+    status = absl::UnavailableError(status.message());
+    link_->Fail(status);
+  }
+  context_.Wait().IgnoreError();  // The next step reuses the buffers.
+  return status;
 }
 
 absl::StatusOr<const std::byte*> StepRunner::Run() {
-  open_ = false;
-  ASSIGN_OR_RETURN(const StepData step, Upload());
-  absl::Status status = recurs_ && !launches_.empty() ? Replay(step) : LaunchAll(launches_, step);
-  if (status.ok() && result_bytes_ > 0) {
-    status = context_.Call("downloading results", [&] {
-      return cudaMemcpyAsync(downloaded_.data(), step.results, result_bytes_,
-                             cudaMemcpyDeviceToHost, context_.stream());
-    });
-  }
-  status.Update(context_.Wait());  // After a failure too: the next step reuses the buffers.
-  RETURN_IF_ERROR(status);
-  return downloaded_.data();
+  ASSIGN_OR_RETURN(Sent * sent, Send());
+  const std::byte* results = nullptr;
+  RETURN_IF_ERROR(sent->Wait([&](const std::byte* downloaded) { results = downloaded; }));
+  return results;
 }
 
-absl::StatusOr<StepData> StepRunner::Upload() {
+absl::Status StepRunner::Sent::Wait(absl::FunctionRef<void(const std::byte*)> read) {
+  absl::Status status = context_->Wait(ended_.get());
+  if (status.ok()) read(downloaded_.data());
+  in_use_ = false;
+  return status;
+}
+
+absl::StatusOr<StepRunner::Sent*> StepRunner::FreeSent() {
+  for (Sent& sent : sent_) {
+    if (!sent.in_use_) return &sent;
+  }
+  cudaEvent_t event = nullptr;
+  RETURN_IF_ERROR(context_.Call(
+      "making an event", [&] { return cudaEventCreateWithFlags(&event, cudaEventDisableTiming); }));
+  Sent& sent = sent_.emplace_back();
+  sent.context_ = &context_;
+  sent.ended_.reset(event);
+  return &sent;
+}
+
+absl::Status StepRunner::Enqueue(Sent& sent) {
+  ASSIGN_OR_RETURN(const StepData step, Upload(sent));
+  RETURN_IF_ERROR(graphs_.LaunchAll(before_, step));
+  RETURN_IF_ERROR(recurs_ && !launches_.empty()
+                      ? graphs_.Replay(launches_, step, gathers_ ? link_ : nullptr)
+                      : graphs_.LaunchAll(launches_, step));
+  RETURN_IF_ERROR(graphs_.LaunchAll(after_, step));
+  return context_.Call("downloading results", [&] {
+    const cudaError_t error =
+        result_bytes_ == 0 ? cudaSuccess
+                           : cudaMemcpyAsync(sent.downloaded_.data(), step.results, result_bytes_,
+                                             cudaMemcpyDeviceToHost, context_.stream());
+    return error != cudaSuccess ? error : cudaEventRecord(sent.ended_.get(), context_.stream());
+  });
+}
+
+absl::StatusOr<StepData> StepRunner::Upload(Sent& sent) {
   const int64_t bytes = std::ssize(fixed_) + std::ssize(varying_);
-  RETURN_IF_ERROR(staging_.Reserve(context_, bytes));
+  RETURN_IF_ERROR(sent.staging_.Reserve(context_, bytes));
   RETURN_IF_ERROR(uploaded_.Reserve(context_, bytes));
   RETURN_IF_ERROR(scratch_.Reserve(context_, scratch_bytes_));
   RETURN_IF_ERROR(results_.Reserve(context_, result_bytes_));
-  RETURN_IF_ERROR(downloaded_.Reserve(context_, result_bytes_));
+  RETURN_IF_ERROR(sent.downloaded_.Reserve(context_, result_bytes_));
   if (bytes > 0) {
     std::copy(varying_.begin(), varying_.end(),
-              std::copy(fixed_.begin(), fixed_.end(), staging_.data()));
+              std::copy(fixed_.begin(), fixed_.end(), sent.staging_.data()));
     RETURN_IF_ERROR(context_.Call("uploading a step", [&] {
-      return cudaMemcpyAsync(uploaded_.data(), staging_.data(), bytes, cudaMemcpyHostToDevice,
+      return cudaMemcpyAsync(uploaded_.data(), sent.staging_.data(), bytes, cudaMemcpyHostToDevice,
                              context_.stream());
     }));
   }
   return StepData{uploaded_.data(), uploaded_.data() + fixed_.size(), results_.data(),
                   scratch_.data()};
-}
-
-cudaError_t StepRunner::EnqueueAll(const std::vector<LaunchPtr>& launches, const StepData& step) {
-  for (const LaunchPtr& launch : launches) {
-    if (const cudaError_t error = launch->Enqueue(step, context_.stream())) return error;
-  }
-  return cudaSuccess;
-}
-
-absl::Status StepRunner::LaunchAll(const std::vector<LaunchPtr>& launches, const StepData& step) {
-  return context_.Call("launching a kernel", [&] { return EnqueueAll(launches, step); });
-}
-
-// A graph is found by all that it was captured from, so a stale one can never be taken for this.
-absl::Status StepRunner::Replay(const StepData& step) {
-  const auto found = std::find_if(graphs_.begin(), graphs_.end(), [&](const Graph& graph) {
-    return graph.step == step &&
-           std::equal(launches_.begin(), launches_.end(), graph.launches.begin(),
-                      graph.launches.end(),
-                      [](const LaunchPtr& a, const LaunchPtr& b) { return a->SameAs(*b); });
-  });
-  // A graph only saves time. If one cannot be made or launched, its bucket does without from then
-  // on, and if the cause is a lost device, the plain launches say so.
-  if (found == graphs_.end()) {
-    if (graphs_.size() == kMaxGraphs) graphs_.pop_back();
-    graphs_.push_front({std::exchange(launches_, {}), step, {nullptr, cudaGraphExecDestroy}});
-    context_.Call("capturing a graph", [&] { return Capture(graphs_.front()); }).IgnoreError();
-  } else {
-    graphs_.splice(graphs_.begin(), graphs_, found);
-  }
-  Graph& graph = graphs_.front();
-  const auto launch = [&] { return cudaGraphLaunch(graph.exec.get(), context_.stream()); };
-  if (graph.exec && context_.Call("launching a graph", launch).ok()) return absl::OkStatus();
-  graph.exec.reset();
-  return LaunchAll(graph.launches, step);
-}
-
-cudaError_t StepRunner::Capture(Graph& graph) {
-  cudaError_t error = cudaStreamBeginCapture(context_.stream(), cudaStreamCaptureModeThreadLocal);
-  if (error != cudaSuccess) return error;
-  error = EnqueueAll(graph.launches, graph.step);
-  cudaGraph_t captured = nullptr;
-  const cudaError_t ending = cudaStreamEndCapture(context_.stream(), &captured);
-  if (error == cudaSuccess) error = ending;
-  cudaGraphExec_t exec = nullptr;
-  if (error == cudaSuccess) error = cudaGraphInstantiate(&exec, captured, 0);
-  if (error == cudaSuccess) graph.exec.reset(exec);
-  if (captured != nullptr) cudaGraphDestroy(captured);
-  return error;
 }
 
 }  // namespace sardine::kernels::gpu
