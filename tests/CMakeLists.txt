@@ -88,7 +88,7 @@ sardine_test(engine_test THREADED
            engine/forced_drafts_test.cc
            engine/memory_plan_test.cc engine/slow_masks_test.cc engine/step_history_test.cc
           engine/model/checkpoint_test.cc engine/model/config_test.cc engine/overflow_test.cc
-          engine/live_weights_test.cc
+          engine/live_weights_test.cc engine/executor_test.cc
   DEPS sardine::reference sardine::runtime sardine::tiny_tokenizer)
 
 add_executable(weights_driver engine/model/weights_driver.cc)

@@ -90,7 +90,7 @@ TEST_F(Emulated, APlanStaysOnTheDeviceForAsLongAsItIsCached) {
     const std::vector<SampledToken> sampled = Step(*decoder, 2, 0, tokens).value();
     EXPECT_EQ(sampled, first.try_emplace(tokens, sampled).first->second);
     EXPECT_EQ(emulator::counters().uploads, 1);
-    return emulator::counters().device_copies > 0;
+    return emulator::counters().device_copies > 1;  // One keeps the draws.
   };
   EXPECT_TRUE(sends_plan(5));
   EXPECT_TRUE(sends_plan(3));
@@ -149,7 +149,8 @@ TEST_F(Emulated, AShortChunkAfterCachedKeysHasNoPlanAndReplaysAGraph) {
   for (const auto& [start, tokens] : {std::pair(3, 4), {7, 3}, {9, 4}}) {
     ASSERT_OK(Step(*decoder, 2, start, tokens));
     const emulator::Counters used = TakeCounters();
-    EXPECT_EQ(used.captures + used.launches + used.device_copies, 0);
+    EXPECT_EQ(used.captures + used.launches, 0);
+    EXPECT_EQ(used.device_copies, 1);  // Of the draws.
     EXPECT_EQ(used.graph_launches, 1);
   }
 }

@@ -57,6 +57,25 @@ TEST(TimeSlicer, AModelThatIsIdleHoldsUpNobodyAndEarnsNothing) {
   for (turns.End(1, seconds(2)); !had_turn; turns.End(1, {})) turns.Begin(1);
 }
 
+TEST(TimeSlicer, OverlappingStepsKeepTheTurnUntilOtherWorkIsOwedOne) {
+  TimeSlicer turns(2);
+  EXPECT_FALSE(turns.Extend(0));
+  turns.Begin(0);
+  EXPECT_FALSE(turns.Extend(1));
+  for (int step = 0; step < 10; ++step) {
+    ASSERT_TRUE(turns.Extend(0));
+    turns.End(0, seconds(1));
+  }
+  std::atomic<bool> had_turn = false;
+  std::jthread other([&] { turns.RunBetweenSteps([&] { had_turn = true; }); });
+  while (turns.Extend(0)) turns.End(0, std::chrono::microseconds(1));
+  EXPECT_FALSE(had_turn);  // One step is still running.
+  turns.End(0, seconds(1));
+  turns.Begin(0);
+  EXPECT_TRUE(had_turn);
+  turns.End(0, {});
+}
+
 TEST(TimeSlicer, WorkBetweenStepsOverlapsNothingAndStarvesNobody) {
   constexpr int kEach = 200;
   TimeSlicer turns(1);
