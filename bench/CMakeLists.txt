@@ -9,6 +9,8 @@ target_link_libraries(perplexity PRIVATE sardine::cpu sardine::runtime)
 add_executable(grammar_bench grammar_bench.cc)
 target_link_libraries(grammar_bench PRIVATE sardine::grammar)
 
+include(host_bench.cmake)
+
 if(NOT SARDINE_HAS_CUDA)
   return()
 endif()

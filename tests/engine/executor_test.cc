@@ -156,13 +156,14 @@ class LostDevice : public testing::Test {
   const absl::Status want_ = absl::UnavailableError("rank 2 has died");
   ScriptedModel model_;
   std::array<std::promise<absl::Status>, 3> errors_;  // A second error would throw.
-  Engine engine_{{.scheduler = {.pages = 8, .max_sequences = 1}, .batch_tokens = 8, .vocabulary = 256},
-                 model_.forward(),
-                 [this](const std::vector<Event>& events) {
-                   for (const Event& event : events) {
-                     if (!event.status.ok()) errors_[event.request].set_value(event.status);
-                   }
-                 }};
+  Engine engine_{
+      {.scheduler = {.pages = 8, .max_sequences = 1}, .batch_tokens = 8, .vocabulary = 256},
+      model_.forward(),
+      [this](const std::vector<Event>& events) {
+        for (const Event& event : events) {
+          if (!event.status.ok()) errors_[event.request].set_value(event.status);
+        }
+      }};
 };
 
 TEST_F(LostDevice, FailsRunningWaitingAndLaterRequestsThoughAStepIsStuck) {
