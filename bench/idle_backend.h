@@ -37,7 +37,9 @@ class IdleBackend final : public kernels::Backend {
   Handle<kernels::Adapter> LoadAdapter(const kernels::AdapterSource& /*source*/) override {
     return Unsupported("adapters");
   }
-  int64_t KvPageBytes(const kernels::KvShape& /*shape*/) const override { return 1; }
+  int64_t KvPageBytes(const kernels::KvShape& shape) const override {
+    return int64_t{shape.layers} * shape.kv_heads * shape.head_dim * kernels::kPageTokens * 2 * 2;
+  }
   Handle<kernels::KvCache> AllocateKv(const kernels::KvShape& shape, int32_t /*pages*/) override {
     return kernels::Owned<kernels::KvCache>(kernels::KvCache{shape}, nullptr);
   }

@@ -10,16 +10,18 @@ namespace sardine::cache {
 int32_t PagePool::NewPage(int group) {
   const int32_t blocks = group == std::ssize(groups_) ? state_blocks_ : groups_[group].blocks;
   if (blocks > available()) return kNoPage;
-  Page page = {.references = 1, .group = group};
+  Page page = {.group = group};
   for (int32_t i = 0; i < blocks; ++i) page.blocks.push_back(TakeBlock());
   if (group == 0) page.windows.assign(groups_.size(), kNoPage);
   in_use_ += blocks;
   if (free_pages_.empty()) {
-    pages_.push_back(std::move(page));
-    return static_cast<int32_t>(pages_.size()) - 1;
+    free_pages_.push_back(static_cast<int32_t>(pages_.size()));
+    pages_.emplace_back();
+    uses_.emplace_back();
   }
   const int32_t id = free_pages_.back();
   free_pages_.pop_back();
+  uses_[id] = {.references = 1, .only_block = blocks == 1 ? page.blocks[0] : -1};
   pages_[id] = std::move(page);
   return id;
 }
@@ -36,8 +38,7 @@ int32_t PagePool::TakeBlock() {
   return block;
 }
 
-void PagePool::Retain(int32_t page) {
-  if (pages_[page].references++ > 0) return;
+void PagePool::OnFirstReference(int32_t page) {
   SARDINE_CHECK(IsWorthKeeping(page));
   evictable_.erase(pages_[page].place);
   const auto blocks = static_cast<int32_t>(BlocksOf(page).size());
@@ -45,9 +46,7 @@ void PagePool::Retain(int32_t page) {
   in_use_ += blocks;
 }
 
-void PagePool::Release(int32_t page) {
-  SARDINE_CHECK(pages_[page].references > 0);
-  if (--pages_[page].references > 0) return;
+void PagePool::OnLastRelease(int32_t page) {
   const auto blocks = static_cast<int32_t>(BlocksOf(page).size());
   in_use_ -= blocks;
   if (!IsWorthKeeping(page)) return Free(page);
@@ -85,11 +84,11 @@ void PagePool::Disown(int32_t& page) {
   const int32_t lost = std::exchange(page, kNoPage);
   if (lost == kNoPage) return;
   pages_[lost].owner = kNoPage;
-  if (pages_[lost].references == 0) Evict(lost);
+  if (uses_[lost].references == 0) Evict(lost);
 }
 
 void PagePool::SetSnapshot(int32_t page, int32_t state) {
-  SARDINE_CHECK(SnapshotOf(page) == kNoPage && pages_[state].references > 0);
+  SARDINE_CHECK(SnapshotOf(page) == kNoPage && uses_[state].references > 0);
   pages_[state].owner = page;
   pages_[page].windows.back() = state;
 }
@@ -133,7 +132,7 @@ std::optional<int32_t> PagePool::Find(PrefixId parent, Content content) const {
 }
 
 void PagePool::Publish(int32_t page, PrefixId parent, Content content, uint64_t tenant) {
-  SARDINE_CHECK(pages_[page].references > 0 && pages_[page].prefix == kEmptyPrefix);
+  SARDINE_CHECK(uses_[page].references > 0 && pages_[page].prefix == kEmptyPrefix);
   pages_[page].key = KeyOf(parent, std::move(content));
   pages_[page].tenant = tenant;
   pages_[page].prefix = ++last_prefix_;

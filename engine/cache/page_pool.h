@@ -11,6 +11,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
+#include "base/status.h"
 #include "engine/cache/cache_layout.h"
 #include "kernels/batch.h"
 
@@ -59,13 +60,21 @@ class PagePool {
   // A `full` page with one reference, or kNoPage if too few blocks are available.
   int32_t Allocate() { return NewPage(0); }
   int32_t AllocateState() { return NewPage(static_cast<int>(groups_.size())); }
-  void Retain(int32_t page);
-  void Release(int32_t page);
+  void Retain(int32_t page) {
+    if (uses_[page].references++ == 0) OnFirstReference(page);
+  }
+  void Release(int32_t page) {
+    SARDINE_CHECK(uses_[page].references > 0);
+    if (--uses_[page].references == 0) OnLastRelease(page);
+  }
   // The last page becomes the first to be evicted, since a prefix is of no use without its start.
   void Release(std::span<const int32_t> pages);
 
   // One for each of its group's page tables.
-  std::span<const int32_t> BlocksOf(int32_t page) const { return pages_[page].blocks; }
+  std::span<const int32_t> BlocksOf(int32_t page) const {
+    const int32_t& only = uses_[page].only_block;
+    return only >= 0 ? std::span(&only, 1) : std::span<const int32_t>(pages_[page].blocks);
+  }
 
   // The page of a window group that belongs to a `full` page, or kNoPage.
   int32_t WindowOf(int32_t page, int group) const { return pages_[page].windows[group - 1]; }
@@ -101,8 +110,13 @@ class PagePool {
  private:
   using Key = std::tuple<PrefixId, int32_t, std::array<int32_t, kernels::kPageTokens>, std::string>;
 
-  struct Page {
+  // Each step touches this for every page that it reads, so it is kept small and apart.
+  struct Use {
     int32_t references = 0;
+    int32_t only_block = -1;  // If the page has just one.
+  };
+
+  struct Page {
     int32_t group = 0;
     absl::InlinedVector<int32_t, 4> blocks;
     std::list<int32_t>::iterator place;  // In `evictable_`, while it is there.
@@ -119,6 +133,8 @@ class PagePool {
   static Key KeyOf(PrefixId parent, Content content);
   int32_t NewPage(int group);
   int32_t TakeBlock();
+  void OnFirstReference(int32_t page);
+  void OnLastRelease(int32_t page);
   bool IsWorthKeeping(int32_t page) const;
   void Evict(int32_t page);
   void Free(int32_t page);
@@ -133,6 +149,7 @@ class PagePool {
   int32_t touched_blocks_ = 0;  // Those from here on have never been handed out.
   std::vector<int32_t> free_blocks_;
   std::vector<Page> pages_;
+  std::vector<Use> uses_;  // One for each page.
   std::vector<int32_t> free_pages_;
   std::list<int32_t> evictable_;  // The next to go is first.
   absl::flat_hash_map<Key, int32_t> published_;

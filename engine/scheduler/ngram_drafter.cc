@@ -26,15 +26,28 @@ void NgramDrafter::Read(std::span<const int32_t> tokens) {
   while (read_ < end) {
     if (matched_ > 0) Judge(tokens[source_] == tokens[read_]);
     ++read_;
-    uint64_t hash = 1;
-    for (int32_t gram = 1; gram <= std::min(kLongGram, read_); ++gram) {
-      hash = (hash + static_cast<uint32_t>(tokens[read_ - gram])) * 0x9E3779B97F4A7C15;
-      if (gram != kShortGram && gram != kLongGram) continue;
-      int32_t& last_end = ends_[(hash >> 48) & (ends_.size() - 1)];
+    for (const int32_t gram : {kShortGram, kLongGram}) {
+      if (gram > read_) break;
+      int32_t& last_end = ends_[SlotOf(tokens.first(read_).last(gram))];
       if (read_ >= prompt_length_) Consider(tokens, last_end);
       last_end = read_;
     }
   }
+}
+
+void NgramDrafter::Prefetch(std::span<const int32_t> tokens) const {
+  if (ends_.empty() || std::ssize(tokens) < kLongGram) return;
+  for (const int32_t gram : {kShortGram, kLongGram}) {
+    __builtin_prefetch(&ends_[SlotOf(tokens.last(gram))]);
+  }
+}
+
+size_t NgramDrafter::SlotOf(std::span<const int32_t> gram) const {
+  uint64_t hash = 1;
+  for (size_t i = gram.size(); i-- > 0;) {
+    hash = (hash + static_cast<uint32_t>(gram[i])) * 0x9E3779B97F4A7C15;
+  }
+  return (hash >> 48) & (ends_.size() - 1);
 }
 
 void NgramDrafter::Judge(bool right) {

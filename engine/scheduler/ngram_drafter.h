@@ -25,6 +25,8 @@ class NgramDrafter {
   // `tokens` is the sequence so far. Each token of the output shows whether the prediction before
   // it was right, drafted or not, so the chances are learned at no cost.
   void Read(std::span<const int32_t> tokens);
+  // Starts to fetch the memory that Read needs for the last of these. It changes nothing.
+  void Prefetch(std::span<const int32_t> tokens) const;
   int32_t read() const { return read_; }
 
   // The prediction for what follows the tokens read is a copy of those from here on, which may run
@@ -34,6 +36,7 @@ class NgramDrafter {
   double Chance(int32_t index) const;
 
  private:
+  size_t SlotOf(std::span<const int32_t> gram) const;
   void Judge(bool right);
   void Consider(std::span<const int32_t> tokens, int32_t source);
 

@@ -190,6 +190,9 @@ void Scheduler::Commit(const Step& step, std::span<const int32_t> tokens) {
   SARDINE_CHECK(in_flight_ > 0 && tokens.size() == step.outputs.size());
   --in_flight_;
   drafts_in_flight_ = false;
+  // Their tables are in no cache, so all are fetched together and read afterwards.
+  std::vector<std::pair<NgramDrafter*, std::span<const int32_t>>> to_read;
+  to_read.reserve(step.sequences.size());
   for (int i = 0; i < step.batch.sequences(); ++i) {
     // One that is gone may have failed, so what it wrote does not count.
     const auto found = sequences_.find(step.sequences[i]);
@@ -217,13 +220,15 @@ void Scheduler::Commit(const Step& step, std::span<const int32_t> tokens) {
     CheckExpected(sequence, end);
     sequence.forced.Judge(std::span(sequence.tokens).first(end + 1));
     if (options_.speculation && sequence.rows > sequence.prompt_length) {
-      sequence.drafter.Read(std::span(sequence.tokens).first(end + 1));
+      to_read.emplace_back(&sequence.drafter, std::span(sequence.tokens).first(end + 1));
+      sequence.drafter.Prefetch(to_read.back().second);
     }
     if (end == sequence.stop) {  // Nothing was planned past this, so none of it is in flight.
       Requeue(sequence);
       ChooseRopeSet(sequence);
     }
   }
+  for (const auto& [drafter, text] : to_read) drafter->Read(text);
   for (const auto& [rank, sequence] : residents_) CatchUp(*sequence, step.batch.rows());
   pool_.Release(step.held_pages);
 }
