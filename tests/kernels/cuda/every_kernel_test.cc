@@ -1,6 +1,7 @@
 // A kernel that is compiled into the product and that this does not run fails the test.
 #include "kernels/reference/self_check.h"
 #include "tests/kernels/attention/calls.h"
+#include "tests/kernels/backend_fixture.h"
 #include "tests/kernels/cuda/emulated_fixture.h"
 
 namespace sardine::kernels::gpu {
@@ -13,6 +14,17 @@ class FreshDevice : public testing::EmptyTestEventListener {
 
 [[gnu::constructor]] void AddFreshDevice() {
   testing::UnitTest::GetInstance()->listeners().Append(new FreshDevice());
+}
+
+// One that stands for no draw is token 0.
+void RunPlaceholders(Backend& backend) {
+  const Owned<Matrix> table =
+      backend.LoadMatrix(RandomMatrix(2, 8, DType::kBf16, false, false, 1)).value();
+  const Owned<Rows> out = backend.Allocate(2, 8, DType::kF32).value();
+  Batch batch;
+  batch.Append(std::vector{0, PlaceholderFor(1)}, 0, std::vector{0});
+  RunStep(backend, [&] { backend.Embed(*table, {}, out); }, batch);
+  EXPECT_EQ(backend.Read(out->Slice(1, 1)), backend.Read(out->First(1)));
 }
 
 TEST_F(Emulated, EveryKernelRunsAndMatchesTheReference) {
@@ -38,6 +50,7 @@ TEST_F(Emulated, EveryKernelRunsAndMatchesTheReference) {
       EXPECT_TRUE(attention::MatchesReference(*attention, call.in)) << dim;
     }
   }
+  RunPlaceholders(*Open());
   const std::set<std::string> compiled = emulator::CompiledKernels();
   EXPECT_THAT(compiled, testing::Not(testing::IsEmpty()));
   EXPECT_THAT(emulator::counters().kernels, testing::ContainerEq(compiled));

@@ -151,7 +151,8 @@ class MailLink final : public Link {
   absl::Status status_;
 };
 
-// Notes 'c' when it is captured and 'p' when it is launched plainly.
+// Notes 'c' when it is captured and 'p' when it is launched plainly, after 'd' if it is a
+// dependent.
 class NotingLaunch final : public Launch {
  public:
   NotingLaunch(Kind kind, int argument, std::string& notes)
@@ -169,6 +170,11 @@ class NotingLaunch final : public Launch {
     return captured && argument_ == kCannotBeCaptured ? cudaErrorNotSupported : cudaSuccess;
   }
 
+  cudaError_t EnqueueDependent(const StepData& step, cudaStream_t stream) const override {
+    if (kind_ == Kind::kKernel) notes_ += 'd';
+    return Enqueue(step, stream);
+  }
+
   bool SameAs(const Launch& other) const override {
     return static_cast<const NotingLaunch&>(other).argument_ == argument_;
   }
@@ -178,6 +184,26 @@ class NotingLaunch final : public Launch {
   int argument_;
   std::string& notes_;
 };
+
+TEST_F(Emulated, OnlyAKernelAfterAKernelIsADependentAndOnlyFromHopperOn) {
+  const auto notes_of = [](int capability, bool wanted, bool recurs) {
+    emulator::settings().capability = capability;
+    const std::unique_ptr<Context> context = Context::Open(0, {.dependent_launch = wanted}).value();
+    StepRunner runner(*context);
+    runner.Begin(recurs);
+    std::string notes;
+    using enum Launch::Kind;
+    for (const Launch::Kind kind : {kKernel, kKernel, kOther, kKernel, kKernel}) {
+      runner.Add(std::make_unique<NotingLaunch>(kind, 0, notes));
+    }
+    EXPECT_OK(runner.Run());
+    return notes;
+  };
+  EXPECT_EQ(notes_of(9, true, false), "pdpppdp");
+  EXPECT_EQ(notes_of(9, true, true), "cdcccdc");
+  EXPECT_EQ(notes_of(9, false, false), "ppppp");
+  EXPECT_EQ(notes_of(8, true, false), "ppppp");
+}
 
 TEST_F(Emulated, ShardsCaptureReplayAndLaunchAlikeWhateverEachOfThemHolds) {
   constexpr int kShards = 3;
@@ -221,8 +247,9 @@ TEST_F(Emulated, WhatPassesBetweenStagesStaysOutOfTheGraphAndAFailedStepFailsThe
     EXPECT_EQ(notes, want);
   }
   runner.Begin(/*recurs=*/true);
-  EXPECT_EQ(runner.Send(absl::ResourceExhaustedError("no room")).status(), link.status());
-  EXPECT_EQ(link.status(), absl::UnavailableError("no room"));
+  const absl::Status failed = runner.Send(absl::ResourceExhaustedError("no room")).status();
+  EXPECT_EQ(failed, absl::UnavailableError("no room"));
+  EXPECT_EQ(link.status(), failed);
 }
 
 }  // namespace

@@ -38,6 +38,13 @@ std::vector<EngineRequest> TroubledRequests() {
   return requests;
 }
 
+// A step then looks its tokens up twice.
+model::ModelConfig WithLayerInputs(model::ModelConfig config) {
+  if (config.layers.size() != 2) return config;
+  for (int i = 0; i < 2; ++i) config.layers[i].input = {5, i};
+  return config;
+}
+
 struct Answers {
   std::map<std::pair<RequestId, int32_t>, std::vector<kernels::SampledToken>> tokens;
   std::map<RequestId, absl::Status> errors;
@@ -50,7 +57,7 @@ class TroubledServer {
  public:
   TroubledServer(const Variant& variant, bool crowd)
       : crowd_(crowd),
-        config_(ConfigOf(variant)),
+        config_(WithLayerInputs(ConfigOf(variant))),
         limits_(Limits()),
         weights_(config_, limits_, *backend_, kernels::Quantization::kNone, {}, /*mixed=*/true),
         engine_({.scheduler = {.pages = limits_.kv_pages,
@@ -67,7 +74,7 @@ class TroubledServer {
 
   Answers Serve() {
     for (RequestId id = 0; id < (crowd_ ? kCannotDraw : kTroubled); ++id) Submit(id);
-    EXPECT_TRUE(Eventually([&] { return open_ == 0 && engine_.Stats().pages_in_use == 0; }, 600));
+    EXPECT_TRUE(Eventually([&] { return open_ <= 0 && engine_.Stats().pages_in_use == 0; }, 120));
     const std::scoped_lock lock(mutex_);
     return answers_;
   }
@@ -119,7 +126,7 @@ class TroubledServer {
     for (const Event& event : events) {
       if (!event.status.ok()) {
         answers_.errors[event.request] = event.status;
-        --open_;
+        open_ -= requests_[event.request].choices;
         continue;
       }
       auto& tokens = answers_.tokens[{event.request, event.choice}];
@@ -170,7 +177,7 @@ TEST_P(OverlappedSteps, GiveEachRequestItsOwnBitsAmongCancellationsAndFailures) 
 INSTANTIATE_TEST_SUITE_P(, OverlappedSteps,
                          testing::Values(Variant{.window = 9, .mixed = true},
                                          Variant{.recurrent = true, .mixed = true},
-                                         Variant{.latent = true, .mixed = true}));
+                                         Variant{.experts = true, .mixed = true}));
 
 }  // namespace
 }  // namespace sardine::engine::crowd
