@@ -214,7 +214,7 @@ absl::Status Runtime::OpenAdapters() {
   }
   if (device() != Device::kCuda || adapter_bytes_ == 0) return absl::OkStatus();
   int64_t widest = 0;
-  for (const model::Site& site : sites_) widest = std::max(widest, site.rows());
+  for (const model::Site& site : sites_) widest = std::max<int64_t>(widest, site.Held().size());
   compute_.reserve_bytes += kernels::gpu::AdapterScratchBytes(Limits().batch_tokens, widest);
   return absl::OkStatus();
 }

@@ -96,6 +96,7 @@ target_link_libraries(weights_driver PRIVATE sardine::cpu sardine::formats)
 
 add_subdirectory(arithmetic)
 add_subdirectory(engine/grammar)
+add_subdirectory(engine/group)
 add_subdirectory(engine/hub)
 add_subdirectory(engine/image)
 add_subdirectory(engine/text)

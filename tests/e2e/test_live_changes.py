@@ -15,8 +15,9 @@ import checkpoints
 import pictures
 from adapters import random_adapter
 from admin_calls import AdminServer
+from groups import sizes, workers_of
 from http_calls import ok, response, sent
-from process_memory import cgroup, resident_bytes
+from process_memory import cgroup, resident_bytes, status_bytes_of
 from server import PATIENCE, Server, eventually, pb, request
 from vision_models import chat_about, save_seeing_model
 
@@ -329,8 +330,8 @@ def test_bad_files_change_nothing(folder, solo, tmp_path):
     others["rope"] = SIZES | {"rope_parameters": {"rope_type": "default", "rope_theta": 50.0}}
     bad_weights = [folder / "adapter1"]
     bad_adapters = [folder / "weights1"]
-    for name, sizes in others.items():
-        model = checkpoints.random_model(**sizes)
+    for name, shape in others.items():
+        model = checkpoints.random_model(**shape)
         bad_weights.append(checkpoints.save(model, tmp_path / name))
         if name != "rope":
             random_adapter(model, tmp_path / f"for-{name}")
@@ -354,3 +355,39 @@ def test_bad_files_change_nothing(folder, solo, tmp_path):
             await_answer(before.system_fingerprint)
             await_answer(before.adapters[0].system_fingerprint)
         assert server.change("GetState") == before
+
+
+@pytest.fixture(params=[(2, 1), (2, 2)], ids=str)
+def group(request, folder):
+    flags = [f"--lora=a={folder}/adapter0", "--kv-cache-tokens=2048", *sizes(*request.param)]
+    with AdminServer(folder, folder / "weights0", *flags) as server:
+        yield server
+
+
+def test_every_rank_of_a_group_takes_new_weights_and_adapters_and_frees_the_old(
+    group, folder, solo
+):
+    worker = workers_of(group.process)[-1]
+    memory = []
+    with under_load(group, solo, ["", "a"]) as await_answer:
+        for number in range(1, 16):
+            await_answer(replace_in_turn(group, folder, number))
+            await_answer(group.load_adapter("a", folder / f"adapter{number % VERSIONS}"))
+            memory.append(status_bytes_of(worker, "VmRSS"))
+    eventually(lambda: status_bytes_of(worker, "VmRSS") - min(memory[2:5]) < WEIGHT_BYTES)
+
+
+def test_sleep_and_changes_that_fail_leave_a_groups_ranks_in_step(group, folder, solo, tmp_path):
+    before = [check(group, solo, model) for model in ("", "a")]
+    broken = shutil.copytree(folder / "weights2", tmp_path / "cut")
+    cut_short(broken)
+    assert group.send("/update_weights_from_disk", {"model_path": broken})[0] == 400
+    absent = {"lora_name": "b", "lora_path": tmp_path / "absent"}
+    assert group.send("/v1/load_lora_adapter", absent)[0] == 400
+    for level in (1, 2):
+        group.post(f"/sleep?level={level}")
+        group.post("/wake_up")
+        assert [check(group, solo, model) for model in ("", "a")] == before
+    fingerprint = group.load_adapter("b", folder / "adapter2")
+    group.post("/v1/unload_lora_adapter", lora_name="a")
+    assert check(group, solo, "b") == fingerprint
