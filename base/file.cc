@@ -22,6 +22,8 @@ absl::StatusOr<File> File::Open(const std::filesystem::path& path) {
     return Invalid(path.string(), ": not a regular file");
   }
   file.size_ = info.st_size;
+  file.stamp_ = Cat(info.st_dev, " ", info.st_ino, " ", info.st_size, " ", info.st_mtim.tv_sec, " ",
+                    info.st_mtim.tv_nsec);
   return file;
 }
 
@@ -36,6 +38,7 @@ File::File(File&& other) noexcept
     : path_(std::move(other.path_)),
       fd_(std::exchange(other.fd_, -1)),
       size_(other.size_),
+      stamp_(std::move(other.stamp_)),
       fetch_(std::move(other.fetch_)) {}
 
 File::~File() {

@@ -27,6 +27,8 @@ class File {
 
   const std::filesystem::path& path() const { return path_; }
   int64_t size() const { return size_; }
+  // Equal for two on one machine only if they are the same file, and it was not written in between.
+  const std::string& stamp() const { return stamp_; }
   bool remote() const { return fetch_ != nullptr; }
 
   // Reads exactly `size` bytes, or fails.
@@ -38,6 +40,7 @@ class File {
   std::filesystem::path path_;
   int fd_;
   int64_t size_ = 0;
+  std::string stamp_;
   Fetch fetch_;
 };
 

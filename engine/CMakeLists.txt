@@ -59,7 +59,7 @@ sardine_library(drafters
 file(GLOB trial CONFIGURE_DEPENDS path_*.cc)
 sardine_library(runtime
   SOURCES compute.cc drafter_source.cc fingerprint.cc follower.cc leader.cc memory_plan.cc
-          model_source.cc ${trial}
+          model_source.cc node_reads.cc ${trial}
           runtime.cc same_model.cc served_weights.cc tower_source.cc version_loader.cc
   DEPS sardine::adapters sardine::chat sardine::drafters sardine::engine sardine::group
        sardine::model sardine::processors sardine::text sardine::vision

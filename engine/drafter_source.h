@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
-#include <string>
 
 #include "engine/drafters/drafter.h"
 #include "engine/memory_plan.h"
@@ -37,8 +36,7 @@ class DrafterSource {
   // The result has no KV cache yet.
   absl::StatusOr<std::unique_ptr<drafters::Drafter>> Load(const model::ModelLimits& limits,
                                                           kernels::Backend& backend);
-  // Of the tensors that it has loaded.
-  absl::StatusOr<std::string> Digest() const { return checkpoint_.table().Digest(); }
+  const model::Checkpoint& checkpoint() const { return checkpoint_; }
 
  private:
   DrafterSource(model::ModelConfig config, const ModelSource& files, Form form, int32_t vocabulary);

@@ -11,6 +11,7 @@
 #include "engine/leader.h"
 #include "engine/model/weight_survey.h"
 #include "engine/model_source.h"
+#include "engine/node_reads.h"
 #include "engine/served_weights.h"
 
 namespace sardine::engine {
@@ -346,9 +347,11 @@ absl::Status Runtime::LoadModel(int64_t available_bytes,
   std::unique_ptr<drafters::Drafter> drafter;
   if (const std::unique_ptr<DrafterSource> own = std::move(drafter_source_)) {
     ASSIGN_OR_RETURN(drafter, own->Load(limits, backend));
-    // Each rank drafts for itself.
-    ASSIGN_OR_RETURN(const std::string digest, own->Digest());
-    RETURN_IF_ERROR(peers_.CheckSame("their drafters' weights", FingerprintWith("", digest)));
+    // Each rank drafts for itself. A head is in the model's own files, on its one node.
+    if (peers_.link() != nullptr && !own->is_head()) {
+      ASSIGN_OR_RETURN(const std::string digest, DigestOnNode(own->checkpoint().table(), peers_));
+      RETURN_IF_ERROR(peers_.CheckSame("their draft models", FingerprintWith("", digest)));
+    }
   }
   if (tower_source_ != nullptr) {
     vision::EncoderOptions planned = tower_source_->options();

@@ -222,19 +222,14 @@ absl::StatusOr<std::shared_ptr<Version>> ServedWeights::Load(
     Candidate candidate, std::function<void(int64_t)> on_bytes) {
   const int64_t bytes = loader_.BytesOf(candidate);
   const bool fits = version_memory_.Take(bytes);
-  absl::StatusOr<std::unique_ptr<Version>> loaded =
-      fits ? loader_.Load(std::move(candidate), std::move(on_bytes))
-           : NoRoom("the weights need", bytes, version_memory_.Left(), "kv-cache-tokens");
-  absl::Status status = peers().AllSucceed(loaded.status());
-  if (status.ok()) {
-    status = peers().CheckSame("their weights, or in settings that change answers",
-                               (*loaded)->fingerprint);
-  }
-  if (!status.ok()) loaded = status;
+  const absl::Status room = peers().AllSucceed(
+      fits ? absl::OkStatus()
+           : NoRoom("the weights need", bytes, version_memory_.Left(), "kv-cache-tokens"));
+  auto loaded = room.ok() ? loader_.Load(std::move(candidate), std::move(on_bytes)) : room;
   malloc_trim(0);
-  if (!status.ok()) {
+  if (!loaded.ok()) {
     if (fits) version_memory_.Give(bytes);
-    return status;
+    return loaded.status();
   }
   const auto owner = std::make_shared<std::unique_ptr<Version>>(*std::move(loaded));
   (*owner)->serial = ++last_serial_;
@@ -286,7 +281,7 @@ absl::StatusOr<Candidate> ServedWeights::OpenNext(const std::filesystem::path& p
     if (const int64_t bytes = loader_.BytesOf(candidate); bytes > version_memory_.Most()) {
       return NoRoom("the weights need", bytes, version_memory_.Most(), "kv-cache-tokens");
     }
-    if (read_through) RETURN_IF_ERROR(VersionLoader::ReadThrough(candidate));
+    if (read_through) RETURN_IF_ERROR(loader_.ReadThrough(candidate));
     return candidate;
   };
   absl::StatusOr<Candidate> candidate = open();

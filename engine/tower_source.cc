@@ -1,6 +1,7 @@
 #include "engine/tower_source.h"
 
 #include "base/status.h"
+#include "engine/node_reads.h"
 
 namespace sardine::engine {
 
@@ -24,8 +25,8 @@ absl::StatusOr<std::unique_ptr<vision::Encoder>> TowerSource::Load(kernels::Weig
   return vision::Encoder::Load(config_, processor_, checkpoint_, store, backend_, options_);
 }
 
-absl::StatusOr<std::string> TowerSource::Digest() const {
-  ASSIGN_OR_RETURN(const std::string tensors, checkpoint_.table().Digest());
+absl::StatusOr<std::string> TowerSource::Digest(const group::Peers& peers) const {
+  ASSIGN_OR_RETURN(const std::string tensors, DigestOnNode(checkpoint_.table(), peers));
   return tensors + processor_.Settings();
 }
 

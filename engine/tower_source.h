@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "engine/group/peers.h"
 #include "engine/model_source.h"
 #include "engine/vision/encoder.h"
 
@@ -23,7 +24,7 @@ class TowerSource {
 
   absl::StatusOr<std::unique_ptr<vision::Encoder>> Load(kernels::WeightStore& store);
   // Of all that a picture's vectors follow from. It reads what has not been loaded.
-  absl::StatusOr<std::string> Digest() const;
+  absl::StatusOr<std::string> Digest(const group::Peers& peers) const;
   // The language model's tensors have been asked for in it too.
   const model::Checkpoint& checkpoint() const { return checkpoint_; }
 

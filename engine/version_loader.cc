@@ -5,6 +5,7 @@
 
 #include "base/status.h"
 #include "engine/model/weight_survey.h"
+#include "engine/node_reads.h"
 #include "engine/same_model.h"
 #include "engine/turn_store.h"
 
@@ -127,11 +128,11 @@ int64_t VersionLoader::BytesOf(const Candidate& candidate) const {
          model::Model::ActivationBytes(served_.info.config, limits_, served_.backend);
 }
 
-absl::Status VersionLoader::ReadThrough(const Candidate& candidate) {
+absl::Status VersionLoader::ReadThrough(const Candidate& candidate) const {
   return (candidate.tower != nullptr ? candidate.tower->checkpoint()
                                      : *candidate.source->checkpoint)
       .table()
-      .CheckTaken();
+      .CheckTaken(ReadShareOf(served_.peers));
 }
 
 // What follows the pooling. Gives the digests of any other checkpoints that it is in.
@@ -160,40 +161,53 @@ absl::StatusOr<std::string> VersionLoader::LoadStages(ModelSource& source,
   return digests;
 }
 
-absl::StatusOr<std::unique_ptr<Version>> VersionLoader::Load(
-    Candidate candidate, std::function<void(int64_t)> on_bytes) const {
+// Gives what LoadStages does.
+absl::StatusOr<std::string> VersionLoader::LoadOwnShare(
+    Candidate& candidate, Version& version, std::function<void(int64_t)> on_bytes) const {
   const ModelInfo& info = served_.info;
   ModelSource& source = *candidate.source;
   model::Checkpoint& checkpoint = *source.checkpoint;
-  auto version = std::make_unique<Version>(served_.options.take_turn);
-  TurnStore in_turns(served_.backend, version->take_turn);
+  TurnStore in_turns(served_.backend, version.take_turn);
   model::CountingStore store(&in_turns, std::move(on_bytes));
   ASSIGN_OR_RETURN(
       model::ModelWeights weights,
       model::LoadWeights(source.config, limits_.batch_tokens, checkpoint, store, info.held));
-  ASSIGN_OR_RETURN(std::string others, LoadStages(source, in_turns, weights, *version));
-  ASSIGN_OR_RETURN(const std::string digest, checkpoint.table().Digest());
-  if (candidate.tower != nullptr) {
-    if (served_.peers.leads()) {
-      ASSIGN_OR_RETURN(version->pictures, candidate.tower->Load(in_turns));
-    }
-    ASSIGN_OR_RETURN(const std::string tower, candidate.tower->Digest());
-    others += tower;
+  ASSIGN_OR_RETURN(std::string others, LoadStages(source, in_turns, weights, version));
+  if (candidate.tower != nullptr && served_.peers.leads()) {
+    ASSIGN_OR_RETURN(version.pictures, candidate.tower->Load(in_turns));
   }
-  version->parameters += candidate.tower != nullptr ? candidate.tower->checkpoint().Parameters()
-                                                    : checkpoint.Parameters();
-
+  version.parameters += candidate.tower != nullptr ? candidate.tower->checkpoint().Parameters()
+                                                   : checkpoint.Parameters();
   absl::StatusOr<std::unique_ptr<model::Model>> model;
-  version->take_turn([&] {
+  version.take_turn([&] {
     model = model::Model::Create(info.config, std::move(weights), limits_, served_.backend,
                                  info.vectors);
   });
-  ASSIGN_OR_RETURN(version->model, std::move(model));
-  const LoadedModel loaded = {source, served_.options, info, served_.chat_source};
-  version->fingerprint = Fingerprint(loaded, digest + others + candidate.borrowed);
-  if (served_.options.identify) {
-    ASSIGN_OR_RETURN(version->identity, Identify(loaded));
+  ASSIGN_OR_RETURN(version.model, std::move(model));
+  return others;
+}
+
+absl::StatusOr<std::unique_ptr<Version>> VersionLoader::Load(
+    Candidate candidate, std::function<void(int64_t)> on_bytes) const {
+  const group::Peers& peers = served_.peers;
+  auto version = std::make_unique<Version>(served_.options.take_turn);
+  absl::StatusOr<std::string> others = LoadOwnShare(candidate, *version, std::move(on_bytes));
+  RETURN_IF_ERROR(peers.AllSucceed(others.status()));
+  ASSIGN_OR_RETURN(const std::string digest,
+                   DigestOnNode(candidate.source->checkpoint->table(), peers));
+  if (candidate.tower != nullptr) {
+    ASSIGN_OR_RETURN(const std::string tower, candidate.tower->Digest(peers));
+    *others += tower;
   }
+  const LoadedModel loaded = {*candidate.source, served_.options, served_.info,
+                              served_.chat_source};
+  version->fingerprint = Fingerprint(loaded, digest + *others + candidate.borrowed);
+  RETURN_IF_ERROR(
+      peers.CheckSame("their weights, or in settings that change answers", version->fingerprint));
+  const absl::StatusOr<ModelIdentity> identity =
+      served_.options.identify ? Identify(loaded) : ModelIdentity();
+  RETURN_IF_ERROR(peers.AllSucceed(identity.status()));
+  version->identity = *identity;
   return version;
 }
 

@@ -66,8 +66,9 @@ class VersionLoader {
   // What it takes of the device, once it is loaded.
   int64_t BytesOf(const Candidate& candidate) const;
   // Reads each tensor that loading would, and keeps nothing. It refuses weights that have diverged.
-  static absl::Status ReadThrough(const Candidate& candidate);
-  // It takes turns. `on_bytes` may be null.
+  // A rank reads its share of them.
+  absl::Status ReadThrough(const Candidate& candidate) const;
+  // It takes turns. `on_bytes` may be null. All ranks call it, and it fails on all or on none.
   absl::StatusOr<std::unique_ptr<Version>> Load(Candidate candidate,
                                                 std::function<void(int64_t)> on_bytes) const;
 
@@ -76,6 +77,8 @@ class VersionLoader {
   absl::Status SurveyTower(Candidate& candidate) const;
   absl::StatusOr<std::string> LoadStages(ModelSource& source, kernels::WeightStore& store,
                                          model::ModelWeights& weights, Version& version) const;
+  absl::StatusOr<std::string> LoadOwnShare(Candidate& candidate, Version& version,
+                                           std::function<void(int64_t)> on_bytes) const;
   std::optional<DType> OperandType() const;
 
   const Served served_;

@@ -19,6 +19,7 @@ namespace {
 enum class Frame : uint8_t { kHeartbeat, kMessage, kFailed, kStopped };
 
 constexpr size_t kLongestReason = 2000;
+constexpr int kTriesToTell = 300;
 // A message grows by so much as it arrives, whatever size it claims.
 constexpr size_t kPieceBytes = size_t{16} << 20;
 
@@ -301,15 +302,18 @@ std::string SocketLink::TickLocked(std::chrono::milliseconds tick) {
   return step_age_ > options_.longest_step ? "a step has taken longer than step-timeout" : "";
 }
 
-// It waits for none of them. Shutting a socket down also frees whoever is stuck writing to it.
+// It waits only a moment for a message that is on its way. Shutting a socket down then frees
+// whoever is stuck writing to it.
 void SocketLink::TellNeighbours() {
   std::unique_lock lock(mutex_);
   const std::string why(status_.message());
   const Header header = {.frame = stopped_ ? Frame::kStopped : Frame::kFailed, .size = why.size()};
   for (const auto& [rank, neighbour] : neighbours_) {
-    if (const std::unique_lock writing(neighbour->writing, std::try_to_lock); writing) {
-      SendAll(neighbour->socket.get(), header.bytes(), why, MSG_DONTWAIT);
+    std::unique_lock writing(neighbour->writing, std::defer_lock);
+    for (int tries = 0; tries < kTriesToTell && !writing.try_lock(); ++tries) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
+    if (writing) SendAll(neighbour->socket.get(), header.bytes(), why, MSG_DONTWAIT);
     shutdown(neighbour->socket.get(), SHUT_RDWR);
   }
   told_ = true;

@@ -44,6 +44,8 @@ class SocketLink final : public kernels::Link {
   // Takes a stream socket to a neighbour in the tree.
   void Connect(int rank, Descriptor socket);
 
+  int ranks_per_node() const { return options_.ranks_per_node; }
+
   absl::Status Post(int rank, Channel channel, std::string_view message);
   absl::Status PostToOthers(Channel channel, std::string_view message);
   // A message that came before the link failed is still given.

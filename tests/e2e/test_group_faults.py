@@ -182,6 +182,22 @@ def test_new_weights_that_differ_between_nodes_are_refused_and_the_old_ones_stay
         assert answers(server) == before
 
 
+def test_a_checkpoint_that_is_swapped_while_the_ranks_open_it_is_refused(
+    model, off_by_a_bit, tmp_path
+):
+    latest = tmp_path / "latest"
+    latest.symlink_to(model)
+    flags = node_flags(2, shards=2)
+    # A node starts its workers only once it has opened the model and reached its leader.
+    with Process("serve", latest, *flags, "--node-rank=1") as node:
+        node.await_line("waiting for the leader")
+        latest.unlink()
+        latest.symlink_to(off_by_a_bit)
+        leader = run("serve", model, *FREE_PORTS, *flags)
+        assert "ranks 2 and 3 have opened different files" in leader.stderr
+        assert leader.returncode == node.status() == 1
+
+
 def test_strangers_at_the_leaders_port_are_turned_away_and_the_port_then_closes(model):
     flags = [model, *node_flags(2)]
     address = ("127.0.0.1", flags[-1])

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -17,7 +18,7 @@ from test_families import CASES
 from test_gpu_jobs import INPUTS, embed
 from test_quantized_checkpoints import write_format
 from test_seeing import FILES, ask, user
-from vision_models import save_seeing_model
+from vision_models import MODELS, save_seeing_model
 
 SMALL_STEPS = ["--max-batch-tokens", 37]
 
@@ -109,11 +110,14 @@ def test_embeddings_keep_their_bits(tmp_path):
     assert_same_when_divided(lambda server: embed(server, INPUTS), tmp_path)
 
 
-@pytest.mark.parametrize("name", ["qwen3_vl", "gemma3"])
+@pytest.mark.parametrize("name", [name for name in MODELS if "moe" not in name])
 def test_pictures_keep_their_bits(name, tmp_path):
     save_seeing_model(name, tmp_path)
     chat = [user("Compare", FILES[1], " with ", FILES[0])]
-    assert_same_when_divided(lambda server: ask(server, chat).choices, tmp_path)
+    division = (2, 1 if name == "gemma4-small" else 2)
+    assert_same_when_divided(
+        lambda server: ask(server, chat).choices, tmp_path, divisions=[division]
+    )
 
 
 def answers_with_drafts(server):
@@ -141,20 +145,23 @@ def test_a_draft_head_is_sharded_and_cannot_go_with_stages(tmp_path):
     assert "draft-tokens: it needs the first layer and the last" in refused.stderr
 
 
+def bytes_read(pid):
+    return int(re.search(r"rchar: (\d+)", Path(f"/proc/{pid}/io").read_text())[1])
+
+
 def test_a_real_model_from_the_hub_keeps_its_bits_and_each_rank_holds_a_share():
     def ask_and_weigh(*flags):
         with Server("HuggingFaceTB/SmolLM2-135M-Instruct", "--max-model-len=512", *flags) as server:
             reply = server.generate("Sardines swim in", 16, logprobs=5)
             ranks = [server.process.pid, *workers_of(server.process)]
-            return (reply.system_fingerprint, reply.choices), [
-                status_bytes_of(pid, "RssAnon") for pid in ranks
-            ]
+            held = max(status_bytes_of(pid, "RssAnon") for pid in ranks)
+            return (reply.system_fingerprint, reply.choices), held, max(map(bytes_read, ranks))
 
-    whole, [held] = ask_and_weigh()
-    for flags in (sizes(shards=3), sizes(stages=3)):
-        divided, each = ask_and_weigh(*flags)
+    whole, all_held, all_read = ask_and_weigh()
+    for flags in (sizes(shards=6), sizes(stages=6)):
+        divided, held, read = ask_and_weigh(*flags)
         assert divided == whole
-        assert len(each) == 3 and max(each) < 0.6 * held, (each, held)
+        assert held < 0.5 * all_held and read < 0.7 * all_read, (held / all_held, read / all_read)
 
 
 def test_commands_that_load_a_model_divide_it_too(wide, tmp_path):

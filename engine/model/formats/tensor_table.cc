@@ -91,20 +91,47 @@ absl::StatusOr<TensorReader> TensorTable::Take(const std::string& name, StackPla
   return reader;
 }
 
+std::set<std::string> TensorTable::TakenBy(ReadShare share) const {
+  std::set<std::string> own;
+  std::vector<int64_t> bytes(share.readers);
+  for (const auto& [name, digest] : taken_) {
+    const auto least = std::ranges::min_element(bytes);
+    *least += tensors_.at(name).bytes;
+    if (least - bytes.begin() == share.reader) own.insert(name);
+  }
+  return own;
+}
+
 absl::StatusOr<std::string> TensorTable::Digest() const {
+  ASSIGN_OR_RETURN(const std::vector<uint64_t> hashes, Hashes({}));
+  return Digest(hashes);
+}
+
+absl::StatusOr<std::vector<uint64_t>> TensorTable::Hashes(ReadShare share) const {
+  const std::set<std::string> own = TakenBy(share);
+  std::vector<uint64_t> hashes;
+  for (const auto& [name, digest] : taken_) {
+    ASSIGN_OR_RETURN(hashes.emplace_back(), own.contains(name) ? digest->Finish() : uint64_t{0});
+  }
+  return hashes;
+}
+
+std::string TensorTable::Digest(std::span<const uint64_t> hashes) const {
+  SARDINE_CHECK(hashes.size() == taken_.size());
   std::string all;
+  auto hash = hashes.begin();
   for (const auto& [name, digest] : taken_) {
     const StoredTensor& tensor = tensors_.at(name);
-    ASSIGN_OR_RETURN(const uint64_t hash, digest->Finish());
-    all += Cat(name, " ", tensor.type_name, " ", absl::StrJoin(tensor.shape, ","), " ", hash, "\n");
+    all +=
+        Cat(name, " ", tensor.type_name, " ", absl::StrJoin(tensor.shape, ","), " ", *hash++, "\n");
   }
   return all;
 }
 
-absl::Status TensorTable::CheckTaken() const {
+absl::Status TensorTable::CheckTaken(ReadShare share) const {
   constexpr int64_t kChunkBytes = 1 << 18;
   std::vector<uint32_t> words;
-  for (const auto& [name, digest] : taken_) {
+  for (const std::string& name : TakenBy(share)) {
     const TensorReader reader = {name, tensors_.at(name)};
     const StoredTensor& tensor = reader.tensor;
     for (int64_t done = 0; done < tensor.bytes; done += kChunkBytes) {

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -39,6 +40,12 @@ struct StackPlace {
   int count = 0;
 };
 
+// One of several that go through a table between them, each for about as many bytes.
+struct ReadShare {
+  int reader = 0;
+  int readers = 1;
+};
+
 class TensorTable {
  public:
   // `listing` is the file that says which tensors there are.
@@ -55,10 +62,15 @@ class TensorTable {
   // The name, type, shape and hash of each tensor that has been taken, as stored. It is the same on
   // every machine, however the tensors are sharded and were read.
   absl::StatusOr<std::string> Digest() const;
+  // The same in two halves. A hash is 0 where the tensor is another reader's.
+  absl::StatusOr<std::vector<uint64_t>> Hashes(ReadShare share) const;
+  std::string Digest(std::span<const uint64_t> hashes) const;
   // Reads each of those through, and refuses a plain one that has a NaN or an infinity.
-  absl::Status CheckTaken() const;
+  absl::Status CheckTaken(ReadShare share = {}) const;
 
  private:
+  std::set<std::string> TakenBy(ReadShare share) const;
+
   std::filesystem::path listing_;
   TensorIndex tensors_;
   std::map<std::string, std::shared_ptr<TensorDigest>> taken_;
