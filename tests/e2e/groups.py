@@ -66,12 +66,12 @@ def node_flags(nodes, shards=1):
 class Process:
     """A command of ours that is not awaited as a server, such as a node other than the leader."""
 
-    def __init__(self, *args, cwd=None):
+    def __init__(self, *args, cwd=None, env=None, program=SARDINE):
         self._stack = contextlib.ExitStack()
         self._log = Path(self._stack.enter_context(tempfile.TemporaryDirectory())) / "log"
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [SARDINE, *map(str, args)], stderr=log, env=environment(), cwd=cwd
+                [program, *map(str, args)], stderr=log, env=environment(**(env or {})), cwd=cwd
             )
 
     def __enter__(self):
