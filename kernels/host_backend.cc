@@ -147,14 +147,14 @@ void HostBackend::ReceiveFromBefore(Rows rows) { Receive(-1, place_.shard, rows)
 
 void HostBackend::Send(int stages_on, int shard, Rows rows) {
   SARDINE_CHECK(link_ != nullptr && rows.pitch == rows.width);
-  if (!link_status_.ok() || rows.size() == 0) return;
+  if (!link_status_.ok() || rows.count == 0) return;
   link_status_ = link_->Send(place_.RankOf(place_.stage + stages_on, shard),
                              std::as_bytes(std::span(rows[0], rows.size())));
 }
 
 void HostBackend::Receive(int stages_on, int shard, Rows rows) {
   SARDINE_CHECK(link_ != nullptr && rows.pitch == rows.width);
-  if (!link_status_.ok() || rows.size() == 0) return;
+  if (!link_status_.ok() || rows.count == 0) return;
   link_status_ = link_->Receive(place_.RankOf(place_.stage + stages_on, shard),
                                 std::as_writable_bytes(std::span(rows[0], rows.size())));
 }

@@ -142,7 +142,7 @@ void WriteAdapter(std::span<const Site> sites, TempDir& folder) {
     header.Key(Cat("base_model.model.model.", name, ".weight")).BeginObject();
     header.Key("dtype").String("F32").Key("shape").BeginArray().Int(rows).Int(columns).EndArray();
     header.Key("data_offsets").BeginArray().Int(BytesIn(data));
-    for (int64_t i = 0; i < rows * columns; ++i) data.push_back(first + i / columns);
+    for (int64_t row = 0; row < rows; ++row) data.resize(data.size() + columns, first + row);
     header.Int(BytesIn(data)).EndArray().EndObject();
   };
   for (const Site& site : sites) {

@@ -90,6 +90,9 @@ class Rank {
   absl::Status Load() {
     ASSIGN_OR_RETURN(ModelWeights weights,
                      LoadWeights(config_, kStepRows, tensors_, backend_, subject_.quantization));
+    if (const std::vector<int32_t>& tokens = subject_.vectors.logits_of; !tokens.empty()) {
+      RETURN_IF_ERROR(LoadLogitsOf(tokens, config_, tensors_, backend_, weights));
+    }
     for (const VectorConfig::Dense& dense : subject_.vectors.dense) {
       RETURN_IF_ERROR(LoadDense(dense, tensors_, backend_, weights));
     }

@@ -119,6 +119,13 @@ TEST_F(SharesTest, TablesOfLayersInputs) {
   OnCpu(subject, {{Division(2)}});
 }
 
+TEST_F(SharesTest, WhatFollowsThePooling) {
+  OnCpu({Of("qwen3"), {.logits_of = {7, 150}}}, {{Division(2, 2)}});
+  Subject tokens = {.config = Of("bert"), .vectors = {VectorConfig::Over::kEach}, .picture = false};
+  tokens.config.head = Head::kTokenClassifier;
+  OnCpu(tokens, {{Division(2, 2)}});
+}
+
 TEST_F(SharesTest, RandomShapes) {
   for (uint64_t seed = 0; seed < 120; ++seed) {
     SCOPED_TRACE(Cat("seed ", seed));
