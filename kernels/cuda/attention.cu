@@ -1,34 +1,29 @@
 // The plain variant of attention, over paged keys and values. Prefill and decode run this same
 // code, with two bands of rows to a warp or one, so a row is built by the same steps in both.
 //
+// A block with only one band, as most of decode's are, divides it among its warps. Each computes
+// the scores of some keys, all take the softmax of all, and each adds up some columns of the
+// values. Every number is still made by the same instructions in the same order.
+//
 // Tiles of int8 arrive in the two halves of the second stage in turn, and the block widens each
 // into the first. From there on it is a tile of f16, so int8 costs the main loop no registers.
-//
-// Over scaled16 and int8, queries, keys and values have exponents. Those of a query and a key scale
-// their score. A value's is added to its score in base 2, before the largest is taken, so its
-// weight has the scale in it and still fits f16. The sum of the weights, in f32, takes it out
-// again.
-#include <numbers>
-
 #include "kernels/cuda/attention_block.cuh"
+#include "kernels/cuda/attention_plain.cuh"
 #include "kernels/cuda/int8_kv.cuh"
 #include "kernels/cuda/kernel_launch.cuh"
 
 namespace sardine::kernels::gpu {
 namespace {
 
+using attention::Afresh;
+using attention::Cursor;
 using attention::kThreads;
 using attention::kWarps;
 using attention::Task;
 
-struct Cursor {
-  const AttentionStep* lists;
-  unsigned round;
-};
-
-// The next task is written while some warps may still read the last.
+// At a fixed address, the task costs the main loop no register.
 struct Tasks {
-  Task two[2];
+  Task current;
   Cursor next;
 };
 
@@ -40,33 +35,37 @@ constexpr int ScaleBytes(DType type, int bands) {
   return type == DType::kF16 ? (2 * kThreads + 16 * kWarps * bands) * 4 : 0;
 }
 
-// Where values have scales, weights go up to 2^15. A huge value needs its weight's precision even
-// when that is tiny, and from 2^-14 down f16 loses it.
-constexpr float kHeadroom = 15;
-
-// What a row's weighted values are multiplied by in the end.
-__device__ __forceinline__ float FinalScale(const AttentionArgs& args, int head, float max,
-                                            float sum) {
-  if (args.sinks == nullptr) return InverseOf(sum);
-  return InverseOf(sum + Exp2(fmaf(Load(args.sinks + head), std::numbers::log2e_v<float>, -max)));
+// Then come a tile's scores, if the warps exchange them.
+constexpr int OwnBytes(DType type, int dim, int bands, int sharers) {
+  return ScaleBytes(type, bands) + (sharers == kWarps ? 16 * KeyTileOf(dim) * 4 : 0);
 }
 
-template <DType Type, int Dim, int Bands>
-class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type, Bands)> {
-  using Base = attention::Block<Type, Dim, Bands, ScaleBytes(Type, Bands)>;
+template <DType Type, int Dim, int Bands, int Sharers>
+using PlainBase = attention::PlainRows<
+    attention::Block<Type, Dim, Bands, OwnBytes(Type, Dim, Bands, Sharers), Sharers>,
+    Dim <= kMaxBiasedDim>;
+
+template <DType Type, int Dim, int Bands, int Sharers>
+class PlainBlock : public PlainBase<Type, Dim, Bands, Sharers> {
+  using Base = PlainBase<Type, Dim, Bands, Sharers>;
   using Base::args_;
+  using Base::IsScaled;
   using Base::kKeys;
+  using Base::kSplitTiles;
   using Base::task_;
+  using Base::Tiles;
+  using Base::Totals;
 
  public:
   using Base::Base;
   using State = typename Base::State;
 
   __device__ __forceinline__ void Run() {
-    const bool has_rows = Base::HasRows();
     if (Tiles().begin < Tiles().end) Fetch(Tiles().begin, PagesOf(Tiles().begin));
-    if (has_rows && Base::FirstValue() == 0) {
-      Base::StageQueries(Spread(), [this](int r, float largest) { return ScaleQuery(r, largest); });
+    if (HasRows() && Base::FirstValue() == 0) {
+      Base::StageQueries(Base::Spread(), [this](int r, float largest) {
+        return this->ScaleQuery(r, largest, QueryExponents());
+      });
     }
     State state;
     state.Clear();
@@ -80,7 +79,7 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type, Ba
         Store(own, Share::Widen(Bytes(tile), __int_as_float(Load(own)), Base::Keys(0)));
         __syncthreads();
       }
-      if (!has_rows) continue;
+      if (!HasRows()) continue;
       AddTile(tile, state);
       const bool last = tile + 1 == Tiles().end;
       if (!last && (tile + 1) % kSplitTiles != 0) continue;
@@ -90,12 +89,11 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type, Ba
       state.Park(Totals());
       state.Clear();
     }
-    if (has_rows) Write(state);
-    if (args_.lse != nullptr) WriteLse(state);
+    if (HasRows()) Base::Write(state, Dim);
+    if (Sharers < kWarps && args_.lse != nullptr) WriteLse(state);
   }
 
  private:
-  static constexpr int kSplitTiles = kSplitKeys / kKeys;
   using Share = int8_kv::Share<kThreads, kKeys, Dim>;
 
   // What this thread copies of a tile comes from these pages.
@@ -104,14 +102,13 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type, Ba
     int32_t scale;
   };
 
+  __device__ __forceinline__ bool HasRows() const { return Sharers == kWarps || Base::HasRows(); }
+
   __device__ __forceinline__ bool IsInt8() const {
     return Type == DType::kF16 && !Base::kLatent && args_.kv.dtype == DType::kInt8;
   }
   static __device__ __forceinline__ typename Base::Tile Bytes(int tile) {
     return {Base::Keys(1).data + (tile & 1) * Base::Tile::kBytes};
-  }
-  __device__ __forceinline__ bool IsScaled() const {
-    return Type == DType::kF16 && HasScales(args_.kv.dtype);
   }
   // They are exponents, once a tile of int8 has been widened.
   static __device__ __forceinline__ int32_t* Scales(int tile) {
@@ -121,31 +118,14 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type, Ba
     return Scales(0) + 2 * kThreads + Base::FirstRow();
   }
 
-  // Gives the factor that brings own row r within f16, and keeps its exponent.
-  __device__ __forceinline__ float ScaleQuery(int r, float largest) const {
-    if (!IsScaled()) return 1;
-    const int exponent = ExponentOf(ReduceLanes<4>(largest, Larger()));
-    if (Lane() % 4 == 0) Store(QueryExponents() + 8 * r + Lane() / 4, exponent);
-    return PowerOfTwo(-exponent);
-  }
-
   // An exponent of 0 changes no bit, so it does not matter which rows share the answer.
   __device__ __forceinline__ bool HasExponents(int tile) const {
     if (!IsScaled()) return false;
-    const int4 four = Load(As<int4>(Scales(tile)) + Lane());
-    const int32_t query = Load(QueryExponents() + Lane() % Base::kWarpRows);
+    const unsigned lane = Afresh(threadIdx.x) % kWarpSize;
+    const int4 four = Load(As<int4>(Scales(tile)) + lane);
+    const int32_t query = Load(QueryExponents() + lane % Base::kWarpRows);
     return __any_sync(kAllLanes, four.x | four.y | four.z | four.w | query) != 0;
   }
-
-  __device__ __forceinline__ float4* Totals() const {
-    return Load(&task_->totals) + Warp() * State::kParked * kWarpSize + Lane();
-  }
-
-  __device__ __forceinline__ const SpreadRow* Spread() const {
-    return Bands == 1 ? Load(&task_->spread) : nullptr;
-  }
-
-  __device__ __forceinline__ Range Tiles() const { return Load(&task_->work.tiles); }
 
   __device__ __forceinline__ Pages PagesOf(int tile) const {
     const Range seen = Load(&task_->seen);
@@ -167,84 +147,29 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type, Ba
       const auto* scales = reinterpret_cast<const int32_t*>(
           Load(&task_->keys) + int64_t{valid ? pages.scale : 0} * args_.kv.page_size +
           ElementsSize(args_.kv.dtype, Dim));
-      const int own = (Share::IsValue() ? kPageTokens : 0) + Share::Key() % kPageTokens;
+      const unsigned thread = Afresh(threadIdx.x);
+      const unsigned own = thread / (kThreads / 2) * kPageTokens + thread % kPageTokens;
       CopyWordAsync(Scales(tile) + Thread(), scales + own, valid);
     }
     CommitCopies();
   }
 
-  // A tile that reaches past an end of the table sees only its flat part, and so may be moved.
-  __device__ __forceinline__ void AddBias(int tile, typename State::Scores& scores) const {
-    const DeviceRows table = args_.distance_bias;
-    SARDINE_UNROLL
-    for (int r = 0; r < State::kOwnRows; ++r) {
-      const auto place = Base::PlaceOf(r);
-      const int distance = tile * kKeys - (Load(&task_->work.position) + place.query);
-      const int first = min(max(table.width / 2 + distance, 0), table.width - kKeys);
-      State::AddBias(r, table.Row<float>(place.head) + first, args_.bias_factor, scores);
-    }
-  }
-
   __device__ __forceinline__ void AddTile(int tile, State& state) const {
     typename State::Scores scores = {};
     const int stage = IsInt8() ? 0 : tile;
-    State::Score(Base::Queries(), Base::Keys(stage), scores);
-    const bool has_exponents = HasExponents(tile);
-    const int32_t* of_values = Scales(tile) + kThreads / 2;
-    if (has_exponents) {
-      State::WithExponents(Scales(tile), scores, [](int /*r*/, float& score, int exponent) {
-        score *= PowerOfTwo(exponent);
-      });
-      SARDINE_UNROLL
-      for (int r = 0; r < State::kOwnRows; ++r) {
-        State::Multiply(r, PowerOfTwo(Load(QueryExponents() + 8 * r + Lane() / 4)), scores);
-      }
-    }
-    if (Dim <= kMaxBiasedDim && args_.distance_bias.data != nullptr) AddBias(tile, scores);
-    if (args_.tanh_scale != 0) State::Cap(args_.tanh_scale, scores);
-    if (has_exponents) {
-      State::WithExponents(of_values, scores, [this](int /*r*/, float& score, int exponent) {
-        score = fmaf(score, args_.scale, static_cast<float>(exponent));
-      });
-    }
-    if (const Range full = Load(&task_->work.full); tile < full.begin || tile >= full.end) {
-      const AttentionWork work = Load(&task_->work);
-      SARDINE_UNROLL
-      for (int r = 0; r < State::kOwnRows; ++r) {
-        const Range visible =
-            args_.mask.Visible(work.position + Base::PlaceOf(r).query, work.key_length);
-        State::Hide(r, {visible.begin - tile * kKeys, visible.end - tile * kKeys}, scores);
-      }
-    }
-    state.Soften(has_exponents ? 1 : args_.scale, IsScaled() ? kHeadroom : 0, scores);
-    if (has_exponents) {
-      state.AddToSums(scores, of_values);
+    if constexpr (Sharers == kWarps) {
+      float4* strips =
+          As<float4>(SharedMemory() + attention::kTasksBytes + ScaleBytes(Type, Bands)) + Lane();
+      State::ScoreShare(Base::Queries(), Base::Keys(stage), strips);
+      __syncthreads();
+      State::GatherShares(strips, scores);
     } else {
-      state.AddToSums(scores);
+      State::Score(Base::Queries(), Base::Keys(stage), scores);
     }
-    state.Accumulate(scores, Base::Values(stage));
-  }
-
-  __device__ __forceinline__ void Write(State& state) const {
-    const AttentionWork work = Load(&task_->work);
-    const int column = Base::FirstValue() + Lane() % 4 * 2;
-    SARDINE_UNROLL
-    for (int r = 0; r < State::kOwnRows; ++r) {
-      const auto place = Base::PlaceOf(r);
-      if (place.query >= work.queries) continue;
-      if (const SpreadRow* spread = Spread(); spread != nullptr) {
-        const int slot = Load(spread + place.query).SlotOf(work.tiles.begin / kSplitTiles);
-        const int heads = args_.group * args_.Groups();
-        float* to = args_.slots + slot * SlotSize(heads, Dim) + SlotSize(place.head, Dim);
-        SARDINE_UNROLL
-        for (int s = 0; s < State::kValues / 8; ++s)
-          Store(As<float2>(to + 8 * s + column), state.Pair(r, s));
-        if (column == 0) Store(As<float2>(to + ValueDimOf(Dim)), {state.max[r], state.sum[r]});
-        continue;
-      }
-      Base::WriteRow(state, r, work.row + place.query, place.head,
-                     FinalScale(args_, place.head, state.max[r], state.sum[r]));
-    }
+    Base::Weigh(tile, HasExponents(tile),
+                {Scales(tile), Scales(tile) + kThreads / 2, QueryExponents()}, state, scores,
+                [&state](int r, float factor) { state.Rescale(r, factor); });
+    state.Accumulate(scores, Base::Values(stage), Base::FirstInSpan());
   }
 
   // Within Write's loop, this would make the kernel for heads of 128 spill.
@@ -259,67 +184,39 @@ class PlainBlock : public attention::Block<Type, Dim, Bands, ScaleBytes(Type, Ba
   }
 };
 
-// A band's runs are neighbours, and at most one of them is full.
-__device__ __forceinline__ AttentionWork WorkOf(const DevicePlan& plan, int index,
-                                                const AttentionWork* planned) {
-  const plan::QueryTile tile = Load(plan.tiles + index);
-  AttentionWork work = Load(planned + tile.sequence).Part(tile.queries);
-  for (int i = tile.runs.begin; i < tile.runs.end; ++i) {
-    const plan::KeyRun run = Load(plan.runs + i);
-    if (i == tile.runs.begin) work.tiles.begin = run.tiles.begin;
-    work.tiles.end = run.tiles.end;
-    if (run.full) work.full = run.tiles;
-  }
-  return work;
-}
-
-// Works come dearest first, and are dealt out forwards and backwards in turn so that the blocks
-// finish together. When none is left, the task has no queries.
-template <int Dim, int Parked>
-__device__ __forceinline__ Task TaskOf(const AttentionArgs& args, const StepData& step, Cursor at) {
-  const AttentionStep lists = Load(at.lists);
-  const unsigned place = at.round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
-  const auto turn = static_cast<int>(at.round * gridDim.x + place);
-  const int index = turn / args.Groups();
-  const int group = turn % args.Groups();
-  if (index >= (args.plan.size > 0 ? args.plan.size : lists.decodes.size)) return {};
-  const AttentionWork work = args.plan.size > 0 ? WorkOf(args.plan, index, lists.planned.In(step))
-                                                : Load(lists.decodes.In(step) + index);
-  return {work,
-          work.Seen(args.mask),
-          group * args.group,
-          args.group,
-          As<float4>(args.totals) + blockIdx.x * Parked * kThreads,
-          lists.pages.In(step) + work.first_page,
-          args.kv.Key(0, group / args.slices, 0, Dim),
-          work.spread < 0 ? nullptr : lists.spread.In(step) + work.spread};
-}
-
 // What the registers are divided for. At the larger head sizes, an H100's multiprocessor holds two
 // prefill blocks or three of decode. With many rows, or less shared memory, it holds fewer.
-constexpr int BlocksAtOnce(int dim, int bands) { return dim <= 128 && bands == 1 ? 3 : 2; }
+constexpr int BlocksAtOnce(int dim, int bands, int sharers) {
+  return dim <= (sharers == kWarps ? kMaxHeadDim : 128) && bands == 1 ? 3 : 2;
+}
 
 // The grid does not depend on the lengths, so a graph can replay it.
-template <DType Type, int Dim, int Bands>
-__global__ void __launch_bounds__(kThreads, BlocksAtOnce(Dim, Bands))
+template <DType Type, int Dim, int Bands, int Sharers>
+__global__ void __launch_bounds__(kThreads, BlocksAtOnce(Dim, Bands, Sharers))
     AttendKernel(AttentionArgs args, StepData step) {
-  constexpr int kParked = SoftmaxState<Type, Dim, Bands>::kParked;
+  AwaitEarlierKernels();
+  constexpr int kParked = SoftmaxState<Type, Dim, Bands, Sharers>::kParked;
   Tasks* tasks = As<Tasks>(SharedMemory());
   if (Thread() == 0) Store(&tasks->next, {args.step.In(step), 0});
-  for (Task* task = tasks->two;; task = task == tasks->two ? task + 1 : tasks->two) {
+  Task* task = &tasks->current;
+  while (true) {
+    Task next = {};
     if (Thread() == 0) {
       const Cursor at = Load(&tasks->next);
-      Store(task, TaskOf<Dim, kParked>(args, step, at));
+      next = attention::TaskOf(args, step, at, Dim, kParked * kThreads);
       Store(&tasks->next.round, at.round + 1);
     }
-    __syncthreads();  // Also, all are done with the last task's tiles.
+    __syncthreads();  // All are done with the last task, and with its tiles.
+    if (Thread() == 0) Store(task, next);
+    __syncthreads();
     if (Load(&task->work.queries) == 0) return;
-    PlainBlock<Type, Dim, Bands>(args, task).Run();
+    PlainBlock<Type, Dim, Bands, Sharers>(args, task).Run();
   }
 }
 
 // A thread for each pair of outputs.
 __global__ void FoldKernel(AttentionArgs args, StepData step) {
+  AwaitEarlierKernels();
   const Varying<SpreadRow> spread = Load(&args.step.In(step)->spread);
   const int head_dim = args.kv.ValueSize();
   const int dim = args.kv.Dim();
@@ -343,20 +240,20 @@ __global__ void FoldKernel(AttentionArgs args, StepData step) {
       total = {fold(total.x, values.x), fold(total.y, values.y)};
     }
     StorePair(args.out, row.row, column,
-              Scaled(total, FinalScale(args, column / head_dim, max, sum)));
+              Scaled(total, attention::FinalScale(args, column / head_dim, max, sum)));
   }
 }
 
-template <DType Type, int Dim, int Bands>
+template <DType Type, int Dim, int Bands, int Sharers>
 LaunchPtr WithBands(const AttentionArgs& args, int rows, int multiprocessors) {
-  using B = PlainBlock<Type, Dim, Bands>;
-  constexpr int kAtOnce = BlocksAtOnce(Dim, Bands);
+  using B = PlainBlock<Type, Dim, Bands, Sharers>;
+  constexpr int kAtOnce = BlocksAtOnce(Dim, Bands, Sharers);
   static_assert(kAtOnce * kThreads * B::State::kParked * 4 <= kTotalsPerMultiprocessor);
-  return MakeLaunch(AttendKernel<Type, Dim, Bands>,
+  return MakeLaunch(AttendKernel<Type, Dim, Bands, Sharers>,
                     {{multiprocessors, 1, 1},
                      kThreads,
                      B::SharedBytes(rows),
-                     B::SharedBytes(kWarps / WarpsPerBand(Dim) * B::kWarpRows),
+                     B::SharedBytes(kWarps / Sharers * B::kWarpRows),
                      kAtOnce},
                     args);
 }
@@ -366,11 +263,14 @@ struct MakePlain {
 
   template <DType Type, int Dim>
   static LaunchPtr With(const AttentionArgs& args, int multiprocessors) {
-    if (args.plan.size == 0)
-      return WithBands<Type, Dim, 1>(args, args.decode_rows, multiprocessors);
-    constexpr int kRows = PrefillRowsOf(Dim);
-    return WithBands<Type, Dim, kRows * WarpsPerBand(Dim) / (16 * kWarps)>(args, kRows,
-                                                                           multiprocessors);
+    constexpr int kSharers = WarpsPerBand(Dim);
+    if (args.plan.size > 0) {
+      constexpr int kRows = PrefillRowsOf(Dim);
+      return WithBands<Type, Dim, kRows * kSharers / (16 * kWarps), kSharers>(args, kRows,
+                                                                              multiprocessors);
+    }
+    if (args.decode_rows == 16) return WithBands<Type, Dim, 1, kWarps>(args, 16, multiprocessors);
+    return WithBands<Type, Dim, 1, kSharers>(args, args.decode_rows, multiprocessors);
   }
 };
 

@@ -174,7 +174,7 @@ class GeneralBlock : public attention::Block<Type, Dim, 1> {
     State::Score(Base::Queries(), Base::Keys(stage), scores);
     SARDINE_UNROLL
     for (int r = 0; r < State::kOwnRows; ++r) ChangeScores(at, RowOf(at, r), r, scores);
-    state.Soften(1, 0, scores);
+    state.Soften(1, 0, scores, [&state](int r, float factor) { state.Rescale(r, factor); });
     state.AddToSums(scores);
     if (general_.terms.dropout.threshold != 0) {
       SARDINE_UNROLL
@@ -227,6 +227,7 @@ __device__ __forceinline__ GeneralTask TaskOf(const GeneralArgs& args, int dim) 
 // A block for each task. The dearest come first.
 template <DType Type, int Dim>
 __global__ void __launch_bounds__(kThreads, 2) GeneralKernel(GeneralArgs args, StepData /*step*/) {
+  AwaitEarlierKernels();
   GeneralTask* task = As<GeneralTask>(SharedMemory());
   if (Thread() == 0) Store(task, TaskOf(args, Dim));
   __syncthreads();

@@ -200,7 +200,7 @@ class CudaBackend final : public Backend {
     for (int table = 0; table < std::ssize(batch.tables); ++table) {
       row_pages_.push_back(step_.StageFixed(batch.PagesOfRows(table)));
     }
-    failure_.Update(attention_.Begin(batch, attentions));
+    attention_.Begin(batch, attentions);
     products_.Begin(batch);
   }
 
@@ -292,12 +292,12 @@ class CudaBackend final : public Backend {
   }
 
   void Attend(Rows qkv, int attention, KvLayer kv, Rows out) override {
-    attention_.Record(attention, kv.table,
-                      {.queries = Operands(qkv),
-                       .out = Operands(out),
-                       .kv = ViewKv(kv),
-                       .sinks = kv.sinks[0],
-                       .distance_bias = Floats(kv.distance_bias)});
+    failure_.Update(attention_.Record(attention, kv.table,
+                                      {.queries = Operands(qkv),
+                                       .out = Operands(out),
+                                       .kv = ViewKv(kv),
+                                       .sinks = kv.sinks[0],
+                                       .distance_bias = Floats(kv.distance_bias)}));
   }
 
   void Convolve(Rows in, const ConvolutionArgs& args, const StateLayer& state, Rows out) override {

@@ -52,6 +52,7 @@ __device__ __forceinline__ float InputAt(const ConvolveArgs& args, const States&
 // A thread for each row and channel.
 __global__ void __launch_bounds__(kChannelThreads)
     ConvolveKernel(ConvolveArgs args, StepData step) {
+  AwaitEarlierKernels();
   if (Row() >= CountOf(args.rows, step) || Channel() >= args.in.width) return;
   const States states(args.states, Load(args.states.sequence_of_row.In(step) + Row()), step);
   float sum = args.bias == nullptr ? 0 : Load(args.bias + Channel());
@@ -66,6 +67,7 @@ __global__ void __launch_bounds__(kChannelThreads)
 // needed of that is read first.
 __global__ void __launch_bounds__(kChannelThreads)
     SaveLastInputsKernel(ConvolveArgs args, StepData step) {
+  AwaitEarlierKernels();
   if (Row() >= CountOf(args.states.count, step) || Channel() >= args.in.width) return;
   const States states(args.states, Row(), step);
   const StateSequence& own = states.own();
@@ -160,6 +162,7 @@ struct ScanRow {
 // In memory a tile is [line of a thread][thread]. Each row's inputs are loaded one row ahead.
 template <int Lines>
 __global__ void __launch_bounds__(kScanThreads) ScanKernel(DeviceScanArgs args, StepData step) {
+  AwaitEarlierKernels();
   if (Row() >= CountOf(args.states.count, step)) return;
   const States states(args.states, Row(), step);
   const StateSequence& own = states.own();
@@ -199,6 +202,7 @@ __global__ void __launch_bounds__(kScanThreads) ScanKernel(DeviceScanArgs args, 
 
 // A block for each row and group. A thread has the same columns in both passes.
 __global__ void __launch_bounds__(1024) GateKernel(DeviceGateArgs args, StepData step) {
+  AwaitEarlierKernels();
   if (Row() >= CountOf(args.rows, step)) return;
   const int first = args.columns.begin + static_cast<int>(blockIdx.y) * args.group;
   const auto gated = [&](int i) {

@@ -12,6 +12,7 @@ constexpr int kPoolThreads = 64;
 __device__ __forceinline__ float2 Added(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
 
 __global__ void __launch_bounds__(1024) CopyRowsKernel(CopyRowsArgs args, StepData step) {
+  AwaitEarlierKernels();
   if (Row() >= CountOf(args.rows, step)) return;
   const int32_t source = Load(args.indices.In(step) + Row());
   if (args.bands.groups > 0) {
@@ -30,6 +31,7 @@ __global__ void __launch_bounds__(1024) CopyRowsKernel(CopyRowsArgs args, StepDa
 }
 
 __global__ void __launch_bounds__(1024) RopeAnglesKernel(RopeAnglesArgs args, StepData step) {
+  AwaitEarlierKernels();
   if (Row() >= CountOf(args.rows, step)) return;
   const int set = args.sets.offset < 0 ? 0 : Load(args.sets.In(step) + Row());
   const int half = args.out.width / 2;
@@ -48,6 +50,7 @@ __device__ __forceinline__ float InverseRms(float squares, int size, float epsil
 
 // A thread has the same columns in each pass, so the result may replace what it is made from.
 __global__ void __launch_bounds__(1024) AddNormKernel(AddNormArgs args, StepData step) {
+  AwaitEarlierKernels();
   if (Row() >= CountOf(args.rows, step)) return;
   const int width = args.out.width;
   const bool has_residual = args.residual.data != nullptr;
@@ -94,6 +97,7 @@ __device__ __forceinline__ float Highest(float so_far, float x) {
 
 // A thread for each pair of outputs, which takes its rows in order.
 __global__ void __launch_bounds__(kPoolThreads) PoolKernel(PoolArgs args, StepData step) {
+  AwaitEarlierKernels();
   const int column = 2 * (static_cast<int>(blockIdx.y) * kPoolThreads + Thread());
   if (Row() >= CountOf(args.rows, step) || column >= args.out.width) return;
   const Range run = Load(args.runs.In(step) + Row());
@@ -277,6 +281,7 @@ __device__ __forceinline__ bool StoreHead(const RopeStoreArgs& args, const StepD
 
 // A warp for each head.
 __global__ void RopeStoreKernel(RopeStoreArgs args, StepData step) {
+  AwaitEarlierKernels();
   const int heads = args.heads;
   const int head = static_cast<int>(blockIdx.y) * kHeadsPerBlock + Warp();
   if (Row() >= CountOf(args.rows, step) || head >= heads) return;

@@ -42,12 +42,17 @@ __device__ __forceinline__ float2 Scaled(float2 values, float scale) {
 }
 
 // `Bands` of 16 rows, in mma's layout. A lane has a share of 2 * Bands rows, its "own" rows: own
-// row r is row 8r + lane / 4 of the warp.
-template <DType Type, int Dim, int Bands>
+// row r is row 8r + lane / 4 of the warp. `Sharers` warps have the same rows, each with its own
+// columns of the values.
+template <DType Type, int Dim, int Bands, int Sharers = WarpsPerBand(Dim),
+          int Keys = KeyTileOf(Dim)>
 struct SoftmaxState {
-  static constexpr int kKeys = KeyTileOf(Dim);
+  static constexpr DType kType = Type;
+  static constexpr int kDim = Dim;
+  static constexpr int kSharers = Sharers;
+  static constexpr int kKeys = Keys;
   static constexpr int kOwnRows = 2 * Bands;
-  static constexpr int kValues = ValueDimOf(Dim) / WarpsPerBand(Dim);  // The warp's columns.
+  static constexpr int kValues = ValueDimOf(Dim) / Sharers;  // The warp's columns.
   using Tile = SharedTile<kKeys, Dim>;
   using Scores = float[Bands][kKeys / 8][4];
 
@@ -92,6 +97,37 @@ struct SoftmaxState {
           Mma<Type>(a[b], k.z, k.w, scores[b][key / 8 + 1]);
         }
       }
+    }
+  }
+
+  // The same scores, of which each warp of the block computes only a share. They pass through
+  // `strips`, which is this lane's part of each strip, kWarpSize apart, and need a barrier between
+  // these two.
+  static __device__ __forceinline__ void ScoreShare(const uint4* queries, Tile keys,
+                                                    float4* strips) {
+    static_assert(Bands == 1 && kKeys <= 16 * Sharers);
+    constexpr int kOwn = CeilDiv(kKeys / 8, Sharers);
+    const int first = Warp() * kOwn;
+    if (first >= kKeys / 8) return;
+    float own[kOwn][4] = {};
+    SARDINE_UNROLL
+    for (int d = 0; d < Dim; d += 32 / kOwn) {
+      const uint4* a = queries + d / 16 * kWarpSize;
+      const uint4 k = kOwn == 2 ? keys.TwoHalves(8 * first, d) : keys.Strip(8 * first, d);
+      Mma<Type>(Load(a), k.x, k.y, own[0]);
+      Mma<Type>(Load(kOwn == 2 ? a : a + kWarpSize), k.z, k.w, own[kOwn - 1]);
+    }
+    SARDINE_UNROLL
+    for (int i = 0; i < kOwn; ++i) {
+      Store(strips + (first + i) * kWarpSize, {own[i][0], own[i][1], own[i][2], own[i][3]});
+    }
+  }
+
+  static __device__ __forceinline__ void GatherShares(const float4* strips, Scores& scores) {
+    SARDINE_UNROLL
+    for (int i = 0; i < kKeys / 8; ++i) {
+      const float4 strip = Load(strips + i * kWarpSize);
+      memcpy(scores[0][i], &strip, sizeof(strip));
     }
   }
 
@@ -149,9 +185,12 @@ struct SoftmaxState {
     }
   }
 
-  // Turns scores into weights of up to 2^headroom, and rescales the state to the new largest score.
+  // Turns scores into weights of up to 2^headroom, and rescales the sums to the new largest score.
   // `max` is that less the headroom, rounded up, so that the bound holds for huge scores too.
-  __device__ __forceinline__ void Soften(float scale, float headroom, Scores& scores) {
+  // rescale_values(r, factor) must see to it that the values follow.
+  template <typename RescaleValues>
+  __device__ __forceinline__ void Soften(float scale, float headroom, Scores& scores,
+                                         RescaleValues rescale_values) {
     SARDINE_UNROLL
     for (int r = 0; r < kOwnRows; ++r) {
       float largest = -kInfinity;
@@ -167,9 +206,13 @@ struct SoftmaxState {
         // Fused, this would keep the rounding error of `largest`, which grows with the score.
         score = Exp2(score * scale - largest);
       }
-      SARDINE_UNROLL
-      for (int i = 0; i < kValues / 4; ++i) At(values, r, i / 2, i % 2) *= rescale;
+      rescale_values(r, rescale);
     }
+  }
+
+  __device__ __forceinline__ void Rescale(int r, float factor) {
+    SARDINE_UNROLL
+    for (int i = 0; i < kValues / 4; ++i) At(values, r, i / 2, i % 2) *= factor;
   }
 
   __device__ __forceinline__ void AddToSums(Scores& weights) {
@@ -188,24 +231,40 @@ struct SoftmaxState {
   }
 
   // Two strips of weights are already laid out as one first operand.
-  __device__ __forceinline__ void Accumulate(const Scores& weights, Tile tile) {
-    SARDINE_UNROLL
-    for (int key = 0; key < kKeys; key += 16) {
-      uint4 a[Bands];
+  static __device__ __forceinline__ uint4 Operand(const Scores& weights, int band, int key) {
+    const auto& low = weights[band][key / 8];
+    const auto& high = weights[band][key / 8 + 1];
+    return {Pack<Type>(low[0], low[1]), Pack<Type>(low[2], low[3]), Pack<Type>(high[0], high[1]),
+            Pack<Type>(high[2], high[3])};
+  }
+
+  // The warp's columns start at the tile's `first`.
+  __device__ __forceinline__ void Accumulate(const Scores& weights, Tile tile, int first = 0) {
+    if constexpr (kValues % 16 == 0) {
       SARDINE_UNROLL
-      for (int b = 0; b < Bands; ++b) {
-        const auto& low = weights[b][key / 8];
-        const auto& high = weights[b][key / 8 + 1];
-        a[b] = {Pack<Type>(low[0], low[1]), Pack<Type>(low[2], low[3]),
-                Pack<Type>(high[0], high[1]), Pack<Type>(high[2], high[3])};
-      }
-      SARDINE_UNROLL
-      for (int d = 0; d < kValues; d += 16) {
-        const uint4 v = tile.template Square<true>(key, d);
+      for (int key = 0; key < kKeys; key += 16) {
+        uint4 a[Bands];
         SARDINE_UNROLL
-        for (int b = 0; b < Bands; ++b) {
-          Mma<Type>(a[b], v.x, v.y, values[b][d / 8]);
-          Mma<Type>(a[b], v.z, v.w, values[b][d / 8 + 1]);
+        for (int b = 0; b < Bands; ++b) a[b] = Operand(weights, b, key);
+        SARDINE_UNROLL
+        for (int d = 0; d < kValues; d += 16) {
+          const uint4 v = tile.template Square<true>(key, first + d);
+          SARDINE_UNROLL
+          for (int b = 0; b < Bands; ++b) {
+            Mma<Type>(a[b], v.x, v.y, values[b][d / 8]);
+            Mma<Type>(a[b], v.z, v.w, values[b][d / 8 + 1]);
+          }
+        }
+      }
+    } else {
+      static_assert(Bands == 1);
+      SARDINE_UNROLL
+      for (int key = 0; key < kKeys; key += 32) {
+        SARDINE_UNROLL
+        for (int d = 0; d < kValues; d += 8) {
+          const uint4 v = LoadMatrices<true>(tile.At(key, first + d, Lane(), 0));
+          Mma<Type>(Operand(weights, 0, key), v.x, v.y, values[0][d / 8]);
+          Mma<Type>(Operand(weights, 0, key + 16), v.z, v.w, values[0][d / 8]);
         }
       }
     }

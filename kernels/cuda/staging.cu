@@ -13,6 +13,7 @@ constexpr int kThreads = 256;
 // A thread moves a chunk at a time, in one piece if the tensor's side is whole and aligned.
 template <bool Back>
 __global__ void StagingKernel(StagingArgs args, StepData /*step*/) {
+  AwaitEarlierKernels();
   const int chunks = args.dim / kChunk;
   for (int64_t i = int64_t{blockIdx.x} * kThreads + Thread(); i < args.slots * args.heads * chunks;
        i += int64_t{gridDim.x} * kThreads) {

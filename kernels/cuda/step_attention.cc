@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "base/status.h"
+#include "kernels/cuda/hopper/attention.h"
 
 namespace sardine::kernels::gpu {
 namespace {
@@ -23,7 +24,7 @@ absl::Status StepAttention::AllocateScratch() {
   return absl::OkStatus();
 }
 
-absl::Status StepAttention::Begin(const Batch& batch, std::span<const AttentionSpec> specs) {
+void StepAttention::Begin(const Batch& batch, std::span<const AttentionSpec> specs) {
   std::vector<Varying<int32_t>> tables;
   tables.reserve(batch.tables.size());
   for (const PageTables& table : batch.tables) tables.push_back(step_.StageVarying(table.pages));
@@ -32,21 +33,18 @@ absl::Status StepAttention::Begin(const Batch& batch, std::span<const AttentionS
   for (size_t i = 0; i < specs.size(); ++i) {
     for (const bool open : {false, true}) {
       if (open && !(any_open && specs[i].opens)) continue;
-      ASSIGN_OR_RETURN(Pass pass, Prepare(batch, specs[i], open, tables));
-      passes_[i].push_back(std::move(pass));
+      passes_[i].push_back(Prepare(batch, specs[i], open, tables));
     }
   }
-  return absl::OkStatus();
 }
 
-absl::StatusOr<StepAttention::Pass> StepAttention::Prepare(
-    const Batch& batch, const AttentionSpec& spec, bool open,
-    std::span<const Varying<int32_t>> tables) {
+StepAttention::Pass StepAttention::Prepare(const Batch& batch, const AttentionSpec& spec, bool open,
+                                           std::span<const Varying<int32_t>> tables) {
   SARDINE_CHECK(spec.scale > 0 && spec.softcap >= 0);
   const int dim = KernelDim(spec.head_dim, spec.latent);
   const int group = HeadsPerBlock(spec.heads / spec.kv_heads, dim);
   const int64_t slots = kSlotFloatsPerMultiprocessor * multiprocessors_ / SlotSize(spec.heads, dim);
-  const AttentionSchedule schedule = ScheduleAttention(batch, spec, slots, open);
+  AttentionSchedule schedule = ScheduleAttention(batch, spec, slots, open);
   const AttentionStep common = {{},
                                 step_.StageVarying(schedule.decodes),
                                 step_.StageVarying(schedule.spread),
@@ -54,28 +52,36 @@ absl::StatusOr<StepAttention::Pass> StepAttention::Prepare(
   std::vector<AttentionStep> lists(tables.size(), common);
   for (size_t i = 0; i < tables.size(); ++i) lists[i].pages = tables[i];
   const bool capped = spec.softcap != 0;
-  Pass pass = {
-      .args = {.group = group,
-               .scale = (capped ? spec.softcap : spec.scale) * std::numbers::log2e_v<float>,
-               .tanh_scale = capped ? spec.scale / spec.softcap : 0,
-               .mask = schedule.key.mask,
-               .step = step_.StageFixed(lists),
-               .decode_rows = schedule.decode_rows,
-               .totals = totals_,
-               .slots = slots_,
-               .slices = spec.heads / spec.kv_heads / group,
-               .bias_factor = 1 / spec.scale},
-      .decodes = !schedule.decodes.empty(),
-      .spreads = !schedule.spread.empty()};
-  if (schedule.planned.empty()) return pass;
-  pass.plan = plans_.Get(schedule.key);
-  ASSIGN_OR_RETURN(pass.args.plan, device_plans_.Get(pass.plan, context_, step_));
-  return pass;
+  return {.args = {.group = group,
+                   .scale = (capped ? spec.softcap : spec.scale) * std::numbers::log2e_v<float>,
+                   .tanh_scale = capped ? spec.scale / spec.softcap : 0,
+                   .mask = schedule.key.mask,
+                   .step = step_.StageFixed(lists),
+                   .decode_rows = schedule.decode_rows,
+                   .totals = totals_,
+                   .slots = slots_,
+                   .slices = spec.heads / spec.kv_heads / group,
+                   .bias_factor = 1 / spec.scale},
+          .key = std::move(schedule.key),
+          .decodes = !schedule.decodes.empty(),
+          .spreads = !schedule.spread.empty()};
 }
 
-void StepAttention::Record(int attention, int table, const AttentionArgs& layer) {
+absl::StatusOr<DevicePlan> StepAttention::PlanOf(Pass& pass, bool hopper) {
+  HeldPlan& held = pass.plans[hopper ? 1 : 0];
+  if (held.plan != nullptr || pass.key.query_lengths.empty()) return held.copy;
+  plan::PlanKey key = pass.key;
+  if (hopper) key.tile.queries = kHopperPrefillRows / pass.args.group;
+  held.plan = plans_.Get(key);
+  ASSIGN_OR_RETURN(held.copy, device_plans_.Get(held.plan, context_, step_));
+  return held.copy;
+}
+
+absl::Status StepAttention::Record(int attention, int table, const AttentionArgs& layer) {
   SARDINE_CHECK(layer.distance_bias.data == nullptr || layer.kv.Dim() <= kMaxBiasedDim);
-  for (const Pass& pass : passes_[attention]) {
+  const bool hopper = context_.paths().hopper_attention && SuitsHopper(layer);
+  const auto attend = hopper ? AttendOnHopper : Attend;
+  for (Pass& pass : passes_[attention]) {
     AttentionArgs args = pass.args;
     args.queries = layer.queries;
     args.out = layer.out;
@@ -83,11 +89,13 @@ void StepAttention::Record(int attention, int table, const AttentionArgs& layer)
     args.sinks = layer.sinks;
     args.distance_bias = layer.distance_bias;
     args.step.offset += table * int64_t{sizeof(AttentionStep)};
-    if (args.plan.size > 0) step_.Add(Attend(args, multiprocessors_));
+    ASSIGN_OR_RETURN(args.plan, PlanOf(pass, hopper));
+    if (args.plan.size > 0) step_.Add(attend(args, multiprocessors_));
     args.plan = {};
-    if (pass.decodes) step_.Add(Attend(args, multiprocessors_));
+    if (pass.decodes) step_.Add(attend(args, multiprocessors_));
     if (pass.spreads) step_.Add(FoldSpreadRows(args, multiprocessors_));
   }
+  return absl::OkStatus();
 }
 
 void StepAttention::End(bool failed) {

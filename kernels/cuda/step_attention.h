@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <span>
 #include <vector>
@@ -19,24 +20,32 @@ class StepAttention {
   // Once, before the first step.
   absl::Status AllocateScratch();
 
-  absl::Status Begin(const Batch& batch, std::span<const AttentionSpec> specs);
+  void Begin(const Batch& batch, std::span<const AttentionSpec> specs);
 
   // Of `layer` it takes the queries, the output, the cache, the sinks and the bias.
-  void Record(int attention, int table, const AttentionArgs& layer);
+  absl::Status Record(int attention, int table, const AttentionArgs& layer);
 
   void End(bool failed);
 
  private:
+  struct HeldPlan {
+    std::shared_ptr<const plan::Plan> plan;
+    DevicePlan copy;
+  };
+
   // The sequences that have one mask. Open ones have their own, and so their own launches.
   struct Pass {
     AttentionArgs args;  // Without the layer's own. Its `step` is the first of one for each table.
-    std::shared_ptr<const plan::Plan> plan;
+    plan::PlanKey key;
+    // For the portable kernel and for Hopper's, once a layer has needed it.
+    std::array<HeldPlan, 2> plans;
     bool decodes = false;
     bool spreads = false;
   };
 
-  absl::StatusOr<Pass> Prepare(const Batch& batch, const AttentionSpec& spec, bool open,
-                               std::span<const Varying<int32_t>> tables);
+  Pass Prepare(const Batch& batch, const AttentionSpec& spec, bool open,
+               std::span<const Varying<int32_t>> tables);
+  absl::StatusOr<DevicePlan> PlanOf(Pass& pass, bool hopper);
 
   Context& context_;
   StepRunner& step_;

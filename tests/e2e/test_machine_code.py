@@ -23,12 +23,19 @@ def cuobjdump(flag):
     return subprocess.check_output([tool("cuobjdump"), flag, SARDINE], text=True, env=path)
 
 
-@pytest.mark.parametrize("kernel", ["AttendKernel", "GeneralKernel"])
-def test_attention_spills_no_registers_at_head_sizes_up_to_128(kernel):
+@pytest.mark.parametrize(
+    ("kernel", "dims"),
+    [
+        ("AttendKernel", (32, 64, 96, 128, 256, 512, 576)),
+        ("GeneralKernel", (32, 64, 96, 128, 256)),
+        ("HopperAttentionKernel", (64, 128, 256)),
+    ],
+)
+def test_attention_spills_no_registers(kernel, dims):
     """A spill goes to the stack, so a kernel with no stack and no local memory has none."""
     pattern = kernel + r"\w+?ELi(\d+)E\S+:\s+REG:\d+ STACK:(\d+) .*LOCAL:(\d+)"
     kernels = {tuple(map(int, found)) for found in re.findall(pattern, cuobjdump("-res-usage"))}
-    assert {one for one in kernels if one[0] <= 128} == {(dim, 0, 0) for dim in (32, 64, 96, 128)}
+    assert kernels == {(dim, 0, 0) for dim in dims}
 
 
 def test_products_adapters_norms_pooling_and_experts_spill_no_registers():
@@ -53,7 +60,7 @@ def test_products_adapters_norms_pooling_and_experts_spill_no_registers():
 
 def test_attention_and_products_use_tensor_cores_ldmatrix_and_async_copies():
     functions = [text.split("\n", 1) for text in cuobjdump("-sass").split("Function : ")[1:]]
-    for kernel, variants in (("AttendKernel", 22), ("GeneralKernel", 10), ("MatmulKernel", 20)):
+    for kernel, variants in (("AttendKernel", 36), ("GeneralKernel", 10), ("MatmulKernel", 20)):
         found = [(name, code) for name, code in functions if kernel in name]
         assert len({name for name, _ in found}) == variants
         for name, code in found:

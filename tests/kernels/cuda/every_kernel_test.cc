@@ -40,10 +40,11 @@ TEST_F(Emulated, EveryKernelRunsAndMatchesTheReference) {
     EXPECT_OK(check(
         {.head_dim = 16,
          .scans = {{ScanRule::kGatedDelta, 2, 1, 128, 19}, {ScanRule::kMamba2, 2, 1, 256, 19}}}));
-    EXPECT_OK(check({.head_dim = 512}));
-    EXPECT_OK(check({.head_dim = 576, .latent = 512}));
+    EXPECT_OK(check({.queries = 10, .head_dim = 512}));
+    EXPECT_OK(check({.queries = 10, .head_dim = 576, .latent = 512}));
     for (const int dim : {32, 64, 96, 128, 256}) {
       EXPECT_OK(check({.queries = 40, .head_dim = dim})) << dim;
+      EXPECT_OK(check({.queries = 10, .head_dim = dim})) << dim;
       attention::OwnedCall call;
       call.Operands(dtype, {35, 1, dim}, {70, 1, dim});
       call.in.mask = {.causal = Causal::kBottomRight, .window = 9, .sink_tokens = 2};
@@ -51,6 +52,13 @@ TEST_F(Emulated, EveryKernelRunsAndMatchesTheReference) {
     }
   }
   RunPlaceholders(*Open());
+  emulator::settings().capability = 9;
+  for (const DType dtype : {DType::kBf16, DType::kF16}) {
+    for (const int dim : {64, 128, 256}) {
+      const OpenedGpu gpu = OpenCuda({dtype, 1, 0, {.hopper_attention = true}}, plans_).value();
+      EXPECT_OK(reference::SelfCheck(*gpu.backend, {.head_dim = dim, .kv_types = {dtype}})) << dim;
+    }
+  }
   const std::set<std::string> compiled = emulator::CompiledKernels();
   EXPECT_THAT(compiled, testing::Not(testing::IsEmpty()));
   EXPECT_THAT(emulator::counters().kernels, testing::ContainerEq(compiled));
