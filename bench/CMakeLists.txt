@@ -17,6 +17,10 @@ endif()
 add_library(gpu_bench_main OBJECT gpu_bench.cc gpu_clock.cc gpu_steps.cc gpu_sweep.cc gpu_tiles.cu)
 target_link_libraries(gpu_bench_main PUBLIC sardine::model sardine::cuda)
 target_include_directories(gpu_bench_main SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+add_library(gpu_hopper_tiles OBJECT gpu_hopper_tiles.cu)
+set_target_properties(gpu_hopper_tiles PROPERTIES CUDA_ARCHITECTURES ${SARDINE_HOPPER_ARCHITECTURES})
+target_link_libraries(gpu_hopper_tiles PRIVATE sardine::plan)
+target_sources(gpu_bench_main INTERFACE $<TARGET_OBJECTS:gpu_hopper_tiles>)
 # See gpu_clock.cc.
 target_link_options(gpu_bench_main INTERFACE
   LINKER:--wrap=cudaLaunchKernelExC LINKER:--wrap=cudaGraphLaunch)

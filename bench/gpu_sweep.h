@@ -1,26 +1,30 @@
-// Tiles and numbers of stages that the product's kernel might take, to be tried on a real GPU.
+// Tiles, stages and numbers of segments that the products might take, to be tried on a real GPU.
 #pragma once
 
 #include <span>
-#include <string>
 #include <vector>
 
 #include "bench/gpu_clock.h"
-#include "kernels/cuda/matmul.h"
+#include "kernels/cuda/matmul_tiles.h"
 
 namespace sardine {
 
 struct CandidateTile {
-  std::string name;
-  int tokens = 0;
-  kernels::gpu::LaunchPtr (*launch)(const kernels::gpu::MatmulArgs&) = nullptr;
+  kernels::gpu::matmul::Tile tile;
+  int depth = 0;
+  int warps = 0;
+  int stages = 0;
 };
 
-std::vector<CandidateTile> CandidateTiles();
+// None of them may be a tile that ships. The first two are for bf16.
+std::vector<CandidateTile> PortableCandidates();
+std::vector<CandidateTile> HopperCandidates();
+std::vector<CandidateTile> HopperFp8Candidates();
 
-// Times a product as "shipped", and with each candidate that suits its rows and that the device
-// takes. One that gives other bits than the shipped tile is an error. `numbers` are as for the
-// command `tiles`.
+// Times a product in bf16 as "shipped". Then, in each family of kernels that the device has, it
+// times other numbers of segments, and each candidate that suits the rows and that the device
+// takes. One that gives other bits than the shipped tile does with as many segments is an error.
+// `numbers` are as for the command `tiles`.
 absl::StatusOr<Timings> SweepTiles(std::span<const int> numbers);
 
 }  // namespace sardine

@@ -116,7 +116,9 @@ absl::StatusOr<MatmulArgs> DeviceWeights::LoadPieces(std::span<const Piece> piec
   if (const std::optional<CodedSource>& coded = first.weights.coded) {
     args.bands = {coded->coding,
                   static_cast<int32_t>(CeilDiv(first.weights.columns, kQuantizedGroup))};
+    args.fp8 = context_.paths().fp8_products && coded->coding.takes_fp8_products();
   }
+  args.hopper = context_.paths().hopper_products && (args.fp8 || !args.quantized());
   ASSIGN_OR_RETURN(args.weights, args.quantized() ? LoadCoded(pieces, args.bands, memory)
                                                   : LoadPlain(pieces, memory));
   ASSIGN_OR_RETURN(args.order, LoadOrders(pieces, memory));
@@ -149,6 +151,9 @@ absl::StatusOr<Owned<Matrix>> DeviceWeights::LoadMatrix(const MatrixSource& sour
   DeviceMatrix matrix = {{static_cast<int>(source.weights.columns), source.outputs(), source.site},
                          static_cast<int>(source.weights.rows)};
   ASSIGN_OR_RETURN(matrix.pieces, Load({&source, 1}, memory));
+  const Split split =
+      SplitFor(source.whole_rows > 0 ? source.whole_rows : matrix.rows, matrix.inputs);
+  for (MatmulArgs& piece : matrix.pieces) piece.split = split;
   return Owned<Matrix>(std::move(matrix), std::move(memory));
 }
 
@@ -161,6 +166,7 @@ absl::StatusOr<Owned<Experts>> DeviceWeights::LoadExperts(const ExpertsSource& s
   }
   Lease memory(context_);
   DeviceExperts experts = {{count, source.routing, source.bias, source.scales}};
+  experts.shares = source.shares;
   ASSIGN_OR_RETURN(experts.lists, ListsOf(int64_t{source.max_rows} * chosen));
   ASSIGN_OR_RETURN(experts.gate_up, Load(source.gate_up, memory));
   ASSIGN_OR_RETURN(experts.down, Load(source.down, memory));

@@ -20,6 +20,7 @@ struct DeviceExperts : Experts {
   std::vector<MatmulArgs> gate_up;  // The pieces of each run of experts that are in one form.
   std::vector<MatmulArgs> down;
   std::shared_ptr<const RouteLists> lists;  // Shared with other experts where they are long enough.
+  std::vector<Range> shares;                // As in its source.
 };
 
 struct DeviceHeads : HeadMatrices {
@@ -48,6 +49,7 @@ class DeviceWeights {
   absl::StatusOr<const float*> LoadBiases(std::span<const Piece> pieces, Lease& memory);
   absl::StatusOr<MatmulArgs> LoadPieces(std::span<const Piece> pieces, Lease& memory);
 
+  // The products have one segment each.
   absl::StatusOr<std::vector<MatmulArgs>> Load(std::span<const MatrixSource> sources,
                                                Lease& memory);
 

@@ -19,7 +19,7 @@ constexpr int kRunsAtOnce = 4;
 constexpr int kRun = 32;  // Inputs, of which a lane loads eight.
 
 constexpr int kExpandWarps = 8;
-constexpr int kExpandBlocksAtOnce = 3;  // On a multiprocessor.
+constexpr int kExpandBlocksAtOnce = 2;  // On a multiprocessor.
 
 template <typename T>
 __device__ __forceinline__ const T* At(const std::byte* start, int64_t offset) {
@@ -82,6 +82,7 @@ __device__ __forceinline__ void AddRuns(const DeviceRows& in, const uint16_t* do
 template <DType Type>
 __global__ void __launch_bounds__(kShrinkWarps* kWarpSize, 1)
     ShrinkKernel(LowRankArgs args, StepData step) {
+  AwaitEarlierKernels();
   const AdapterStep lists = Load(args.step.In(step));
   int half = 0;
   for (auto work = static_cast<int>(blockIdx.x); work < lists.tiles.size * lists.bands;
@@ -170,6 +171,7 @@ __device__ __forceinline__ void ExpandTerm(const AdapterTile& tile, const LowRan
 template <DType Type>
 __global__ void __launch_bounds__(kExpandWarps* kWarpSize, kExpandBlocksAtOnce)
     ExpandKernel(LowRankArgs args, StepData step) {
+  AwaitEarlierKernels();
   const int first = (static_cast<int>(blockIdx.x) * kExpandWarps + Warp()) * kLowRankBand;
   if (first >= args.pitch) return;
   const AdapterStep lists = Load(args.step.In(step));

@@ -1,5 +1,5 @@
 // An adapter's terms at one site, for the rows that have one. Shrink gives D x, Expand gives U of
-// that, and the product starts its sums from it. Which adapters a step has is in its upload
+// that, and the product adds it to its sums. Which adapters a step has is in its upload
 // and in no argument, so one graph serves any of them.
 #pragma once
 
@@ -57,7 +57,7 @@ struct LowRankArgs {
 
 LaunchPtr Shrink(const LowRankArgs& args, int multiprocessors);
 
-// Where an adapter has no term it writes 0, which is where a product's sums start anyway.
+// Where an adapter has no term it writes 0.
 LaunchPtr Expand(const LowRankArgs& args, int multiprocessors);
 
 }  // namespace sardine::kernels::gpu

@@ -1,27 +1,33 @@
-// The matrix product. Weights are mma's first operand and tokens its second, so one token wastes
-// 7 columns and not 15 rows. Each output is one chain of mma steps in the order of k, whatever the
-// tile, which is why a row's bits do not depend on its company. With quantized weights it is a
-// chain of multiply-adds: for each group, or half of one, its scale times what mma makes of its
-// levels, and any minimum times the sum of its inputs.
+// The matrix product for every GPU. Weights are mma's first operand and tokens its second, so one
+// token wastes 7 columns and not 15 rows. Each segment of an output is one chain of mma steps in
+// the order of k, whatever the tile, which is why a row's bits do not depend on its company. With
+// quantized weights it is a chain of multiply-adds: for each group, or half of one, its scale times
+// what mma makes of its levels, and any minimum times the sum of its inputs.
 #pragma once
 
 #include <algorithm>
-#include <numbers>
 #include <type_traits>
 
+#include "kernels/cuda/fp8/band.cuh"
+#include "kernels/cuda/fp8/ptx.cuh"
 #include "kernels/cuda/kernel_launch.cuh"
-#include "kernels/cuda/matmul.h"
+#include "kernels/cuda/matmul_finish.cuh"
 #include "kernels/cuda/quantized_tile.cuh"
 #include "kernels/cuda/shared_tile.cuh"
 
 namespace sardine::kernels::gpu::matmul {
 
+enum class Form : uint8_t { kPlain, kQuantized, kFp8 };
+
 // A block's share of the product, the grid of warps that makes it, and the tiles of `Depth` inputs
-// that are in shared memory or on their way at once.
-template <bool Quantized, int Outputs, int Tokens, int Depth, int OutputWarps, int TokenWarps,
-          int Stages>
+// that are in shared memory or on their way at once. One that `Folds` has a second set of sums, and
+// so can take several segments.
+template <Form Kind, int Outputs, int Tokens, int Depth, int OutputWarps, int TokenWarps,
+          int Stages, bool Folds = true>
 struct Tiling {
-  static constexpr bool kQuantized = Quantized;
+  static constexpr bool kQuantized = Kind != Form::kPlain;
+  static constexpr bool kFp8 = Kind == Form::kFp8;
+  static constexpr bool kFolds = Folds;
   static constexpr int kOutputs = Outputs;
   static constexpr int kTokens = Tokens;
   static constexpr int kDepth = Depth;
@@ -30,24 +36,25 @@ struct Tiling {
   static constexpr int kThreads = OutputWarps * TokenWarps * kWarpSize;
   static constexpr int kWarpOutputs = Outputs / OutputWarps;
   static constexpr int kWarpTokens = Tokens / TokenWarps;
+  static_assert(kSegmentUnit % Depth == 0 && (!kFp8 || Depth == kFp8Group));
   using Weights =
-      std::conditional_t<Quantized, QuantizedTile<Outputs, Depth>, SharedTile<Outputs, Depth>>;
-  using Inputs = SharedTile<Tokens, Depth>;
-  static constexpr int kMostStageBytes = Weights::kBytes + Inputs::kBytes;
+      std::conditional_t<kQuantized, QuantizedTile<Outputs, Depth>, SharedTile<Outputs, Depth>>;
+  using Inputs = SharedTile<Tokens, kFp8 ? Depth / 2 : Depth>;
+  using Staged = StagedSums<Outputs, Tokens>;
+  // In FP8 each token's scale follows the inputs.
+  static constexpr int kInputBytes = Inputs::kBytes + (kFp8 ? RoundUp(4 * Tokens, 128) : 0);
+  static constexpr int kMostWeightBytes =
+      kFp8 ? Outputs / kBandRows * (kFp8BandBytes + kMostFp8SpanBytes) : Weights::kBytes;
 
   // Narrow codes take less room, so that more blocks fit on a multiprocessor.
   static constexpr int WeightBytes(const MatmulArgs& args) {
-    return Quantized ? Outputs / kBandRows * args.staged.Bytes() : Weights::kBytes;
+    return Kind == Form::kQuantized ? Outputs / kBandRows * args.staged.Bytes() : kMostWeightBytes;
   }
-  static constexpr int StageBytes(const MatmulArgs& args) {
-    return WeightBytes(args) + Inputs::kBytes;
+  // The sums take the place of the stages at the end.
+  static constexpr int SharedBytes(int weight_bytes) {
+    return std::max(Stages * (weight_bytes + kInputBytes), int{Staged::kBytes});
   }
 };
-
-// Blocks that run together share weights across this many tiles of tokens, which stay in L2.
-inline constexpr int kTokenTilesTogether = 16;
-
-inline constexpr float kInverseRootOfTwo = std::numbers::sqrt2_v<float> / 2;
 
 // Copies the columns from `k` of the rows from `first`. What lies beyond the matrix becomes zeros.
 // `Paired` puts rows 2g and 2g + 1 of each 16 at g and g + 8, where one lane gets both results.
@@ -84,31 +91,32 @@ __device__ __forceinline__ void FetchWeights(const MatmulArgs& args, int matrix,
   }
 }
 
+// The block's inputs, from wherever an earlier kernel has left them.
+template <typename T>
+__device__ __forceinline__ void FetchInputs(const MatmulArgs& args, const StepData& step,
+                                            Range tokens, int k, typename T::Inputs tile) {
+  if constexpr (T::kFp8) {
+    const Fp8Rows rows = {args.in.width};
+    Fetch<T::kThreads, false>({step.scratch, rows.Pitch() / 2}, tokens.begin, tokens.end, k / 2,
+                              tile);
+    if (Thread() >= T::kTokens) return;
+    const int token = tokens.begin + Thread();
+    CopyWordAsync(As<float>(tile.data + T::Inputs::kBytes) + Thread(),
+                  rows.Scales(step.scratch, token) + k / kFp8Group, token < tokens.end);
+  } else {
+    DeviceRows in = args.in;
+    if (T::kQuantized && args.order != nullptr) in.data = step.scratch;
+    Fetch<T::kThreads, false>(in, tokens.begin, tokens.end, k, tile);
+  }
+}
+
 // A warp's share of the product.
 template <DType Type, typename T>
 class Sums {
  public:
-  // In place of zeros. They arrive while the first weights do, and take no registers of their own.
-  __device__ __forceinline__ void StartFromAddends(const MatmulArgs& args, const StepData& step,
-                                                   int block_output, Range tokens) {
-    const int own_output = block_output + first_output_ + Lane() / 4 * 2;
-    const int step_of_bands = args.gated ? 8 : 16;
-    const int to_second = args.gated ? args.weight_rows / 2 : 1;
-    const float* own =
-        As<float>(step.scratch + args.addends.offset) + (args.gated ? own_output / 2 : own_output);
+  __device__ __forceinline__ Sums() {
     SARDINE_UNROLL
-    for (int n = 0; n < 2 * kStrips; ++n) {
-      const int token = TokenOf(tokens, n);
-      const int place = token < tokens.end ? Load(args.addends.places.In(step) + token) : kNoPlace;
-      if (place == kNoPlace) continue;
-      const float* from = own + int64_t{place} * args.addends.pitch;
-      SARDINE_UNROLL
-      for (int i = 0; i < kBands; ++i, from += step_of_bands) {
-        const int output = own_output + 16 * i;
-        if (output < args.weight_rows) sums_[i][n / 2][n % 2] = Load(from);
-        if (HasSecond(args, output)) sums_[i][n / 2][2 + n % 2] = Load(from + to_second);
-      }
-    }
+    for (int n = 0; n < 4 * kBands * kStrips; ++n) At(totals_, n) = kNoSum;
   }
 
   __device__ __forceinline__ void Add(typename T::Weights weights, typename T::Inputs inputs) {
@@ -157,29 +165,53 @@ class Sums {
     }
   }
 
-  __device__ __forceinline__ void Finish(const MatmulArgs& args, int block_output, RowTile tile) {
-    const Range tokens = tile.rows;
-    const int own_output = block_output + first_output_ + Lane() / 4 * 2;
-    if (args.bias != nullptr) AddBias(args, tile.matrix, own_output);
-    Activate(args);
-    if (args.multiplies) MultiplyByGates(args, own_output, tokens);
+  // Strips past the first `tokens` are skipped. Without that branch, ptxas overlaps them all for
+  // the GPUs where it makes each step of two in f16, and spills.
+  __device__ __forceinline__ void AddFp8(const MatmulArgs& args, int tokens,
+                                         typename T::Weights weights, typename T::Inputs inputs) {
+    Fp8Band bands[kBands];
     SARDINE_UNROLL
     for (int i = 0; i < kBands; ++i) {
-      const int output = own_output + 16 * i;
-      if (output >= args.weight_rows) continue;
+      const int band = first_output_ / kBandRows + i;
+      bands[i].Read(args.bands, weights.Group(args, band, 0), weights.Span(args, band, 0));
+    }
+    auto* scales = As<float2>(inputs.data + T::Inputs::kBytes) + first_token_ / 2 + Lane() % 4;
+    SARDINE_UNROLL
+    for (int j = 0; j < kStrips; ++j) {
+      const int token = first_token_ + 8 * j;
+      if (j % 2 == 0 && token >= tokens) break;
+      const uint4 b[2] = {inputs.Strip(token, 0), inputs.Strip(token, 32)};
+      const float2 of_tokens = Load(scales + 4 * j);
+      SARDINE_UNROLL
+      for (int i = 0; i < kBands; ++i) {
+        float terms[4] = {};
+        SARDINE_UNROLL
+        for (int half = 0; half < 2; ++half) {
+          MmaE4m3(bands[i].steps[2 * half], b[half].x, b[half].y, terms);
+          MmaE4m3(bands[i].steps[2 * half + 1], b[half].z, b[half].w, terms);
+        }
+        bands[i].Promote(terms, of_tokens, sums_[i][j]);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void EndSegment() {
+    SARDINE_UNROLL
+    for (int n = 0; n < 4 * kBands * kStrips; ++n) {
+      At(totals_, n) = T::kFolds ? At(totals_, n) + At(sums_, n) : At(sums_, n);
+      At(sums_, n) = 0;
+    }
+  }
+
+  // The lane has two neighbouring outputs of each band, for two tokens of each strip.
+  __device__ __forceinline__ void Put(typename T::Staged staged) const {
+    SARDINE_UNROLL
+    for (int i = 0; i < kBands; ++i) {
       SARDINE_UNROLL
       for (int n = 0; n < 2 * kStrips; ++n) {
-        const int token = TokenOf(tokens, n);
-        if (token >= tokens.end) continue;
-        const float2 y = {sums_[i][n / 2][n % 2], sums_[i][n / 2][2 + n % 2]};
-        if (args.gated) {
-          StoreOne(args.out, token, output / 2, y.x * y.y);
-        } else if (args.unpaired) {
-          StoreOne(args.out, token, output, y.x);
-          if (HasSecond(args, output)) StoreOne(args.out, token, output + 1, y.y);
-        } else {
-          StorePair(args.out, token, output, y);
-        }
+        staged.PutPair(first_token_ + Lane() % 4 * 2 + n / 2 * 8 + n % 2,
+                       first_output_ + Lane() / 4 * 2 + 16 * i,
+                       {totals_[i][n / 2][n % 2], totals_[i][n / 2][2 + n % 2]});
       }
     }
   }
@@ -275,169 +307,88 @@ class Sums {
     }
   }
 
-  __device__ __forceinline__ void AddBias(const MatmulArgs& args, int matrix, int own_output) {
-    const float* own = args.bias + int64_t{matrix} * PitchOf(args.weight_rows);
-    SARDINE_UNROLL
-    for (int i = 0; i < kBands; ++i) {
-      const int output = own_output + 16 * i;
-      if (output >= args.weight_rows) continue;
-      const float2 bias = {Load(own + output), Load(own + output + 1)};
-      SARDINE_UNROLL
-      for (int n = 0; n < 4 * kStrips; ++n) sums_[i][n / 4][n % 4] += n % 4 < 2 ? bias.x : bias.y;
-    }
-  }
-
-  static __device__ __forceinline__ bool HasSecond(const MatmulArgs& args, int output) {
-    return output + 1 < args.weight_rows;
-  }
-
-  __device__ __forceinline__ void MultiplyByGates(const MatmulArgs& args, int own_output,
-                                                  Range tokens) {
-    SARDINE_UNROLL
-    for (int n = 0; n < 2 * kStrips; ++n) {
-      const int token = TokenOf(tokens, n);
-      if (token >= tokens.end) continue;
-      SARDINE_UNROLL
-      for (int i = 0; i < kBands; ++i) {
-        const int output = own_output + 16 * i;
-        if (output >= args.weight_rows) continue;
-        sums_[i][n / 2][n % 2] *= LoadOne(args.out, token, output);
-        if (!HasSecond(args, output)) continue;
-        sums_[i][n / 2][2 + n % 2] *= LoadOne(args.out, token, output + 1);
-      }
-    }
-  }
-
-  // The lane has two tokens in each strip.
-  __device__ __forceinline__ int TokenOf(Range tokens, int n) const {
-    return tokens.begin + first_token_ + n / 2 * 8 + Lane() % 4 * 2 + n % 2;
-  }
-
-  // The switch is outside the unrolled loops, so that the code that runs lies together.
-  __device__ __forceinline__ void Activate(const MatmulArgs& args) {
-    if (args.activation == Activation::kNone) return;
-    if (args.activation == Activation::kGelu) {
-      Apply(args.gated, [](float x) { return 0.5F * x * (1 + erff(x * kInverseRootOfTwo)); });
-    } else if (args.activation == Activation::kTanh) {
-      Apply(args.gated,
-            [cap = args.cap, inverse = 1 / args.cap](float x) { return cap * tanhf(x * inverse); });
-    } else if (args.activation == Activation::kReluSquared ||
-               args.activation == Activation::kRelu) {
-      Apply(args.gated, [&](float x) {
-        return x < 0 ? 0 : x * (args.activation == Activation::kRelu ? 1 : x);
-      });
-    } else if (args.activation == Activation::kClampedSwish ||
-               args.activation == Activation::kClampedPlusOne) {
-      Clamp(args);
-    } else {
-      // Since (1 + tanh u) / 2 = sigmoid(2u), both of the others are x * sigmoid(a x + b x^3).
-      const float a = args.activation == Activation::kSilu ? 1 : kGeluLinear;
-      const float b = args.activation == Activation::kSilu ? 0 : kGeluCubic;
-      Apply(args.gated, [=](float x) { return __fdividef(x, 1 + expf(-x * fmaf(b * x, x, a))); });
-    }
-  }
-
-  // Only here do a gated matrix's odd rows, the up projection's, have an activation.
-  __device__ __forceinline__ void Clamp(const MatmulArgs& args) {
-    SARDINE_UNROLL
-    for (int n = 0; n < 4 * kBands * kStrips; ++n) {
-      float& sum = sums_[n / 4 / kStrips][n / 4 % kStrips][n % 4];
-      const float x = sum > args.cap ? args.cap : sum;
-      const bool up = args.activation == Activation::kClampedPlusOne || (args.gated && n % 4 >= 2);
-      sum = up ? (x < -args.cap ? -args.cap : x) + 1 : __fdividef(x, 1 + expf(-kSwishSlope * x));
-    }
-  }
-
-  // Of a lane's four sums, the first two are an even row's, which is a gate's if there are gates.
-  template <typename Function>
-  __device__ __forceinline__ void Apply(bool gates_only, Function function) {
-    SARDINE_UNROLL
-    for (int odd = 0; odd < 2; ++odd) {
-      if (odd == 1 && gates_only) return;
-      SARDINE_UNROLL
-      for (int n = 0; n < 2 * kBands * kStrips; ++n) {
-        float& sum = sums_[n / 2 / kStrips][n / 2 % kStrips][2 * odd + n % 2];
-        sum = function(sum);
-      }
-    }
+  static __device__ __forceinline__ float& At(float (&sums)[kBands][kStrips][4], int n) {
+    return sums[n / 4 / kStrips][n / 4 % kStrips][n % 4];
   }
 
   const int first_output_ = Warp() % T::kOutputWarps * T::kWarpOutputs;
   const int first_token_ = Warp() / T::kOutputWarps * T::kWarpTokens;
-  float sums_[kBands][kStrips][4] = {};
+  float sums_[kBands][kStrips][4] = {};  // Of the segment in hand.
+  float totals_[kBands][kStrips][4];
 };
 
-// Its matrix counts from the first that the weights have. It is empty if they lack that.
-__device__ __forceinline__ RowTile ListedTile(const MatmulArgs& args, int index) {
-  RowTile tile = Load(args.tiles.data + index);
-  tile.matrix -= args.first_matrix;
-  return tile.matrix >= 0 && tile.matrix < args.matrices ? tile : RowTile();
-}
-
 template <typename T>
-__device__ __forceinline__ RowTile TileOf(const MatmulArgs& args, const StepData& step) {
-  const auto index = static_cast<int>(blockIdx.z * gridDim.x + blockIdx.x);
-  if (args.tiles.data == nullptr) return {0, {index * T::kTokens, CountOf(args.rows, step)}};
-  return index < args.tiles.size ? ListedTile(args, index) : RowTile();
+__device__ __forceinline__ Work OwnWork(const MatmulArgs& args, const StepData& step) {
+  return WorkAt<T::kOutputs, T::kTokens>(args, step, blockIdx, gridDim.x);
 }
 
-// Unless it is told that one block is enough, ptxas spills a quantized product to fit in more.
+// Unless it is told that one block is enough, ptxas spills to fit in more.
 template <DType Type, typename T>
-__global__ void __launch_bounds__(T::kThreads, T::kQuantized ? 1 : 0)
-    MatmulKernel(MatmulArgs args, StepData step) {
-  const RowTile tile = TileOf<T>(args, step);
-  if (tile.rows.empty()) return;
-  const int output = static_cast<int>(blockIdx.y) * T::kOutputs;
+__global__ void __launch_bounds__(T::kThreads, 1) MatmulKernel(MatmulArgs args, StepData step) {
+  AwaitEarlierKernels();
+  const Work work = OwnWork<T>(args, step);
+  if (work.tile.rows.empty()) return;
 
-  const int depths = CeilDiv(args.in.width, T::kDepth);
+  const Range depths = work.Depths(args, T::kDepth);
   const auto weights = [&](int depth) {
-    return typename T::Weights{SharedMemory() + depth % T::kStages * T::StageBytes(args)};
+    const int stage_bytes = T::WeightBytes(args) + T::kInputBytes;
+    return typename T::Weights{SharedMemory() + depth % T::kStages * stage_bytes};
   };
   const auto inputs = [&](int depth) {
     return typename T::Inputs{weights(depth).data + T::WeightBytes(args)};
   };
   // It commits a group even past the end, so that a wait always counts the same groups.
   const auto fetch = [&](int depth) {
-    if (depth < depths) {
-      const int k = depth * T::kDepth;
-      FetchWeights<T>(args, tile.matrix, output, k, weights(depth));
-      DeviceRows in = args.in;
-      if (T::kQuantized && args.order != nullptr) in.data = step.scratch;
-      Fetch<T::kThreads, false>(in, tile.rows.begin, tile.rows.end, k, inputs(depth));
+    if (depth < depths.end) {
+      FetchWeights<T>(args, work.tile.matrix, work.output, depth * T::kDepth, weights(depth));
+      FetchInputs<T>(args, step, work.tile.rows, depth * T::kDepth, inputs(depth));
     }
     CommitCopies();
   };
 
-  for (int depth = 0; depth < T::kStages - 1; ++depth) fetch(depth);
+  SARDINE_KEEP_LOOP
+  for (int ahead = 0; ahead < T::kStages - 1; ++ahead) fetch(depths.begin + ahead);
   Sums<Type, T> sums;
-  if (args.addends.pitch > 0) sums.StartFromAddends(args, step, output, tile.rows);
-  for (int depth = 0; depth < depths; ++depth) {
-    WaitForCopies<T::kStages - 2>();
-    __syncthreads();  // This stage has arrived for all, and all are done with the one before.
-    fetch(depth + T::kStages - 1);
-    if constexpr (T::kQuantized) {
-      sums.AddQuantized(args, depth * T::Weights::kGroups, weights(depth), inputs(depth));
-    } else {
-      sums.Add(weights(depth), inputs(depth));
+  int depth = depths.begin;
+  do {
+    const int end = std::min(depths.end, depth + args.split.inputs / T::kDepth);
+    SARDINE_KEEP_LOOP
+    for (; depth < end; ++depth) {
+      WaitForCopies<T::kStages - 2>();
+      __syncthreads();  // This stage has arrived for all, and all are done with the one before.
+      fetch(depth + T::kStages - 1);
+      if constexpr (T::kFp8) {
+        sums.AddFp8(args, work.tile.rows.size(), weights(depth), inputs(depth));
+      } else if constexpr (T::kQuantized) {
+        sums.AddQuantized(args, depth * T::Weights::kGroups, weights(depth), inputs(depth));
+      } else {
+        sums.Add(weights(depth), inputs(depth));
+      }
     }
-  }
-  sums.Finish(args, output, TileOf<T>(args, step));  // Keeping it would spill on sm_90.
+    sums.EndSegment();
+  } while (T::kFolds && depth < depths.end);
+
+  const typename T::Staged staged = {As<float>(SharedMemory())};
+  __syncthreads();
+  sums.Put(staged);
+  __syncthreads();
+  staged.template Finish<T::kThreads>(args, step, OwnWork<T>(args, step), Thread());
 }
 
 template <DType Type, typename T>
-LaunchPtr LaunchOf(const MatmulArgs& given) {
+LaunchPtr LaunchOf(const MatmulArgs& given, int /*multiprocessors*/) {
   MatmulArgs args = given;
   if (T::kQuantized) args.staged = StagedBand::Of(args.bands, T::kDepth / kQuantizedGroup);
-  const int token_tiles =
-      args.tiles.data != nullptr ? args.tiles.size : CeilDiv(args.rows.most, T::kTokens);
-  const int together = std::min(token_tiles, kTokenTilesTogether);
-  return MakeLaunch(
-      MatmulKernel<Type, T>,
-      {{together, CeilDiv(args.weight_rows, T::kOutputs), CeilDiv(token_tiles, together)},
-       T::kThreads,
-       T::kStages * T::StageBytes(args),
-       T::kStages * T::kMostStageBytes},
-      args);
+  if (T::kFp8) args.staged.spans_bytes = kMostFp8SpanBytes;  // No depth has two spans.
+  return MakeLaunch(MatmulKernel<Type, T>,
+                    {GridOf(args, T::kOutputs, T::kTokens), T::kThreads,
+                     T::SharedBytes(T::WeightBytes(args)), T::SharedBytes(T::kMostWeightBytes)},
+                    args);
+}
+
+template <DType Type, typename T>
+constexpr Tile TileOf(int fewest_rows, bool must_fill = false) {
+  return {T::kOutputs, T::kTokens, T::kFolds, fewest_rows, must_fill, LaunchOf<Type, T>};
 }
 
 }  // namespace sardine::kernels::gpu::matmul

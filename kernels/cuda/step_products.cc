@@ -8,13 +8,13 @@ void StepProducts::Linear(Rows in, const Matrix& matrix, Rows out) {
   if (in.count == 0) return;
   const auto& loaded = static_cast<const DeviceMatrix&>(matrix);
   const RowCount rows = step_.Count(in.count);
-  int64_t reordered = 0;
+  int64_t taken = 0;
   for (const MatmulArgs& piece : loaded.pieces) {
-    reordered = std::max(reordered, MatmulScratchBytes(piece, rows.most));
+    taken = std::max(taken, MatmulScratchBytes(piece, rows.most));
   }
-  step_.ReserveScratch(reordered);
+  step_.ReserveScratch(taken);
   const Addends addends =
-      adapters_.Record(loaded, Operands(in), in.count, reordered, multiprocessors_, step_);
+      adapters_.Record(loaded, Operands(in), in.count, taken, multiprocessors_, step_);
   for (MatmulArgs args : loaded.pieces) {
     args.in = Operands(in);
     args.out = View(out);

@@ -61,7 +61,9 @@ absl::StatusOr<CodedMatrix> ReadFp8Codes(const StoredModule& module, const Tenso
   ASSIGN_OR_RETURN(const TensorReader scales, module.Take(inverse ? "_scale_inv" : "_scale"));
   RETURN_IF_ERROR(scales.ExpectType("F32 BF16 F16 F8_E8M0 U8"));
   ASSIGN_OR_RETURN(const ScaleGrid grid, ScaleGrid::Of(module, scales, /*floats=*/true, 8));
-  return WithOneLevel(module, weights, grid, {kernels::Levels::kE4M3, 8, 0}, "fp8");
+  const kernels::Coding coding = {
+      .levels = kernels::Levels::kE4M3, .bits = 8, .zero = 0, .fp8_inputs = grid.fp8_inputs()};
+  return WithOneLevel(module, weights, grid, coding, "fp8");
 }
 
 // An E4M3 scale for each 16 weights, and one in f32 for all. compressed-tensors divides by that

@@ -68,6 +68,10 @@ absl::Status ReadFp8(const Json& json, QuantizationConfig& config) {
     if (json.Has("weight_block_size")) RETURN_IF_ERROR(ReadBlock(json["weight_block_size"], block));
   }
   AddPlainFp8(config);
+  const std::string inputs = json["activation_scheme"].String().value_or("");
+  for (WeightScheme& scheme : config.schemes) {
+    scheme.fp8_inputs = inputs == "dynamic" || inputs == "static";
+  }
   return absl::OkStatus();
 }
 
@@ -115,6 +119,9 @@ absl::Status ReadCompressedTensors(const Json& json, QuantizationConfig& config)
         RETURN_IF_ERROR(ReadFormat(group["format"]));
         if (group["weights"].IsNull()) return absl::OkStatus();
         ASSIGN_OR_RETURN(config.schemes.emplace_back(), ReadScheme(group["weights"]));
+        const Json inputs = group["input_activations"];
+        config.schemes.back().fp8_inputs = inputs["type"].String().value_or("") == "float" &&
+                                           inputs["num_bits"].IntOr(8, 1, 64).value_or(0) == 8;
         return absl::OkStatus();
       });
 }
@@ -160,15 +167,20 @@ absl::Status ReadGptq(const Json& json, QuantizationConfig& config) {
 }
 
 absl::Status ReadModelOpt(const Json& json, QuantizationConfig& config) {
-  const auto check = [](const std::string& /*module*/, const Json& own) {
-    return OneOf(own["quant_algo"], {"mixed_precision", "nvfp4", "w4a16_nvfp4", "fp8",
-                                     "fp8_per_channel_per_token", "fp8_pb_wo", "fp8_block_scales"})
-        .status();
+  bool fp8_inputs = true;  // Unless any FP8 module is of the kind that has only its weights so.
+  const auto check = [&](const std::string& /*module*/, const Json& own) -> absl::Status {
+    ASSIGN_OR_RETURN(
+        const std::string algorithm,
+        OneOf(own["quant_algo"], {"mixed_precision", "nvfp4", "w4a16_nvfp4", "fp8",
+                                  "fp8_per_channel_per_token", "fp8_pb_wo", "fp8_block_scales"}));
+    fp8_inputs = fp8_inputs && algorithm != "fp8_pb_wo";
+    return absl::OkStatus();
   };
   RETURN_IF_ERROR(check("", json));
   RETURN_IF_ERROR(json["quantized_layers"].ForEachMember(check));
   AddPlainFp8(config);
   config.schemes.push_back({true, 8, true, 128, 128});
+  for (WeightScheme& scheme : config.schemes) scheme.fp8_inputs = fp8_inputs;
   config.schemes.push_back({true, 4, true, 1, 16, true});
   return absl::OkStatus();
 }

@@ -21,6 +21,7 @@ struct WeightScheme {
   int64_t inputs = 0;
   bool divides =
       false;  // Whether `inputs` must divide a row, as a group must and a block need not.
+  bool fp8_inputs = false;  // Whether the checkpoint rounds the modules' inputs to E4M3.
 };
 
 struct QuantizationConfig {

@@ -50,6 +50,7 @@ absl::StatusOr<ScaleGrid> ScaleGrid::Of(const StoredModule& module, TensorReader
       grid.across_ = across;
     }
     grid.needs_zero_points_ = grid.needs_zero_points_ && !scheme.symmetric;
+    grid.fp8_inputs_ = grid.fp8_inputs_ && scheme.fp8_inputs;
   }
   if (grid.down_ == 0) return misfit;
   grid.transposed_ = transposed;

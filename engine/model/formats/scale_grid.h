@@ -35,6 +35,8 @@ class ScaleGrid {
   const TensorReader& reader() const { return reader_; }
   // Whether only schemes with zero points fit.
   bool needs_zero_points() const { return needs_zero_points_; }
+  // Whether only schemes that round their inputs to E4M3 fit.
+  bool fp8_inputs() const { return fp8_inputs_; }
   int64_t down() const { return down_; }
   int64_t across() const { return across_; }
   int64_t group() const { return group_; }  // The inputs that share a scale.
@@ -59,6 +61,7 @@ class ScaleGrid {
   TensorReader reader_;
   bool transposed_ = false;
   bool needs_zero_points_ = true;
+  bool fp8_inputs_ = true;
   int64_t columns_ = 0;
   int64_t outputs_ = 0;  // That share a scale.
   int64_t group_ = 0;

@@ -47,6 +47,42 @@ TEST(Checkpoint, StacksTensorsOfDifferentTypes) {
   EXPECT_THAT(ReadStack(dir, 0, 1).value(), ElementsAre(1, 2));
 }
 
+// Of a module of FP8 weights with one scale.
+bool RoundsItsInputs(std::string_view quantization) {
+  const TempDir dir;
+  dir.Write(
+      "model.safetensors",
+      Safetensors(R"({"m.weight": {"dtype": "F8_E4M3", "shape": [2, 2], "data_offsets": [0, 4]},
+                "m.weight_scale": {"dtype": "BF16", "shape": [], "data_offsets": [4, 6]}})",
+                  "8888\x80\x3F"));
+  const Json config =
+      Json::Parse(Cat(R"({"quantization_config": {)", quantization, "}}"), "config.json").value();
+  Checkpoint checkpoint =
+      Checkpoint::Open(dir.path(), QuantizationConfig::Read(config, dir.path()).value()).value();
+  const kernels::TensorSource source = checkpoint.Stack({{{"m.weight", 2}}}, 2).value();
+  return source.coded && source.coded->coding.takes_fp8_products();
+}
+
+TEST(Checkpoint, OnlyOneThatRoundsItsInputsToFp8TakesFp8Arithmetic) {
+  EXPECT_TRUE(RoundsItsInputs(R"("quant_method": "fp8", "activation_scheme": "dynamic")"));
+  EXPECT_TRUE(RoundsItsInputs(R"("quant_method": "fp8", "activation_scheme": "static")"));
+  EXPECT_FALSE(RoundsItsInputs(R"("quant_method": "fp8")"));
+  EXPECT_TRUE(RoundsItsInputs(R"("quant_algo": "FP8")"));
+  EXPECT_FALSE(RoundsItsInputs(R"("quant_algo": "FP8_PB_WO")"));
+  EXPECT_FALSE(RoundsItsInputs(
+      R"("quant_algo": "MIXED_PRECISION", "quantized_layers": {"m": {"quant_algo": "FP8_PB_WO"}})"));
+  const auto groups = [](std::string_view first, std::string_view second) {
+    constexpr std::string_view kGroup = R"({"weights": {"type": "float"}, "input_activations": )";
+    return Cat(R"("quant_method": "compressed-tensors", "config_groups": {"a": )", kGroup, first,
+               R"(}, "b": )", kGroup, second, "}}");
+  };
+  constexpr std::string_view kFloats = R"({"type": "float", "num_bits": 8, "dynamic": true})";
+  EXPECT_TRUE(RoundsItsInputs(groups(kFloats, kFloats)));
+  EXPECT_FALSE(RoundsItsInputs(groups(kFloats, "null")));
+  EXPECT_FALSE(RoundsItsInputs(groups(R"({"type": "int", "num_bits": 8})", kFloats)));
+  EXPECT_FALSE(RoundsItsInputs(groups(R"({"type": "float", "num_bits": 4})", kFloats)));
+}
+
 TEST(Checkpoint, FindsANumberThatIsNotFiniteInAnyPlaceAndType) {
   const TempDir dir;
   for (const auto& [name, dtype, largest] : {std::tuple("F32", DType::kF32, 3.4e38F),

@@ -22,8 +22,12 @@ class AdaptedProduct {
   void Reload() { matrix_ = backend_.LoadMatrix(source_).value(); }
 
   Owned<Adapter> Load(const std::vector<TermShape>& terms, uint64_t seed) const {
+    return Load(RandomTerms(source_, terms, seed));
+  }
+
+  Owned<Adapter> Load(const AdapterSource::Site& site) const {
     AdapterSource adapter = {std::vector<AdapterSource::Site>(kSite)};
-    adapter.sites.push_back(RandomTerms(source_, terms, seed));
+    adapter.sites.push_back(site);
     return backend_.LoadAdapter(adapter).value();
   }
 

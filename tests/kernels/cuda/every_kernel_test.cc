@@ -3,6 +3,7 @@
 #include "tests/kernels/attention/calls.h"
 #include "tests/kernels/backend_fixture.h"
 #include "tests/kernels/cuda/emulated_fixture.h"
+#include "tests/kernels/cuda/product_family.h"
 
 namespace sardine::kernels::gpu {
 namespace {
@@ -57,6 +58,11 @@ TEST_F(Emulated, EveryKernelRunsAndMatchesTheReference) {
     for (const int dim : {64, 128, 256}) {
       const OpenedGpu gpu = OpenCuda({dtype, 1, 0, {.hopper_attention = true}}, plans_).value();
       EXPECT_OK(reference::SelfCheck(*gpu.backend, {.head_dim = dim, .kv_types = {dtype}})) << dim;
+    }
+  }
+  for (const ProductFamily& family : ProductFamilies()) {
+    for (const DType dtype : {DType::kBf16, DType::kF16}) {
+      ExpectEachTileToGiveTheSameRightBits(family, dtype);
     }
   }
   const std::set<std::string> compiled = emulator::CompiledKernels();

@@ -5,8 +5,12 @@
 #include <iostream>
 
 #include "kernels/cuda/cuda_backend.h"
+#include "tests/kernels/cuda/product_family.h"
 
 namespace sardine::kernels::gpu {
+
+void ActAsHopper() {}
+
 namespace {
 
 class NeedsGpu : public testing::Environment {
