@@ -9,13 +9,13 @@ target_include_directories(gpu_suite SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_
 target_link_options(gpu_suite INTERFACE LINKER:--wrap=cudaMalloc,--wrap=cudaFree)
 sardine_test_code(gpu_suite)
 
-sardine_test(gpu_test SOURCES needs_gpu.cc DEPS backend_suite gpu_suite sardine::cuda)
+sardine_test(gpu_test SOURCES needs_gpu.cc real_gpu_choice.cc DEPS backend_suite gpu_suite sardine::cuda)
 set_tests_properties(gpu_test PROPERTIES SKIP_RETURN_CODE 77)
 
 if(NOT TARGET emulator)
   return()
 endif()
 sardine_test(emulated_gpu_test SHARDS 4
-  SOURCES ${found}
+  SOURCES emulated_gpu_choice.cc ${found}
   DEPS backend_suite gpu_suite)
 sardine_emulate(emulated_gpu_test)

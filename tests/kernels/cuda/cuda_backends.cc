@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "tests/kernels/backend_fixture.h"
+#include "tests/kernels/cuda/gpu_choice.h"
 
 namespace sardine::kernels {
 
@@ -54,13 +55,18 @@ int64_t BytesHeldForBackends() {
 std::vector<BackendMaker> AllBackends() {
   std::vector<BackendMaker> makers;
   const auto plans = std::make_shared<plan::PlanCache>();
-  for (const DType operands : {DType::kBf16, DType::kF16}) {
-    const auto make = [=](int threads) {
-      return gpu::OpenCuda({operands, threads}, *plans).value().backend;
-    };
-    makers.push_back({Cat("cuda_", NameOf(operands)),
-                      make,
-                      {DType::kScaled16, DType::kF16, DType::kBf16, DType::kInt8}});
+  for (const bool hopper : {false, true}) {
+    if (hopper && !gpu::ChooseGpu(90)) continue;
+    const gpu::FastPaths paths = {hopper, hopper, hopper, hopper};
+    for (const DType operands : {DType::kBf16, DType::kF16}) {
+      const auto make = [=](int threads) {
+        if (hopper) gpu::ChooseGpu(90);
+        return gpu::OpenCuda({operands, threads, 0, paths}, *plans).value().backend;
+      };
+      makers.push_back({Cat(hopper ? "hopper_" : "cuda_", NameOf(operands)),
+                        make,
+                        {DType::kScaled16, DType::kF16, DType::kBf16, DType::kInt8}});
+    }
   }
   return makers;
 }
