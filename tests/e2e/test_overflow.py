@@ -18,7 +18,7 @@ GOOD = [token % LARGE for token in ids(50)]
 BAD = [*GOOD[:20], LARGE, *GOOD[21:]]
 
 
-def overflowing(folder, projection):
+def overflowing(folder, projection, head=0):
     """One element of the projection is about 100,000 for LARGE, and 0 for other tokens."""
     rope = {"rope_type": "default", "rope_theta": 1e20}  # So that element hardly turns.
     model = checkpoints.random_model(attention_bias=True, rope_parameters=rope)
@@ -34,7 +34,7 @@ def overflowing(folder, projection):
             each.bias[11::12] = bias
         if projection == "q_proj":
             attention.k_proj.bias[11::12] = -0.001
-        getattr(attention, projection).weight[11, 0] = 15_000
+        getattr(attention, projection).weight[12 * head + 11, 0] = 15_000
     return checkpoints.save(model, folder)
 
 
@@ -65,6 +65,12 @@ def test_on_the_cpu(projection, tmp_path):
         assert_only_the_bad_fail(server)
         status, reply = call(server, "/v1/completions", {"prompt": BAD, "max_tokens": 1})
         assert status == 500 and HINT in reply["error"]["message"]
+
+
+def test_in_a_head_that_the_leader_of_a_group_does_not_hold(tmp_path):
+    flags = ["--kv-dtype=f16", "--tensor-parallel-size=2", "--pipeline-parallel-size=2"]
+    with Server(overflowing(tmp_path, "k_proj", head=1), *flags) as server:
+        assert_only_the_bad_fail(server)
 
 
 @pytest.mark.parametrize("projection", ["k_proj", "q_proj"])
