@@ -113,6 +113,26 @@ TEST_F(StepsAhead, ReadingWritingAndFreeingComeAfterIt) {
   EXPECT_EQ(step().value().sampled, want);
 }
 
+// The emulator faults on a dependent that has no wait, as kernels compiled for sm_80 have none.
+TEST_F(Emulated, DependentLaunchesChangeNeitherABitNorTheName) {
+  emulator::settings().capability = 9;
+  const auto run = [&](bool dependent) {
+    const FastPaths paths = {.hopper_attention = true, .dependent_launch = dependent};
+    const OpenedGpu gpu = OpenCuda({.multiprocessors = 2, .paths = paths}, plans_).value();
+    EXPECT_EQ(gpu.paths, paths);
+    const auto decoder = TinyModel(0, {64, 1}, *gpu.backend);
+    for (const auto& [start, tokens] : {std::pair(0, 5), {5, 1}}) {  // Plainly, and as a graph.
+      Batch batch = {.output_rows = {tokens - 1}};
+      batch.Append(std::vector<int32_t>(tokens, start), start, std::vector{0});
+      const SamplingRequest draw = {std::make_shared<SamplingParams>(), 0, 0, kTinyVocabulary};
+      EXPECT_OK(decoder->Forward(batch, {&draw, 1}));
+      EXPECT_EQ(TakeCounters().dependent_launches > 0, dependent);
+    }
+    return std::pair(gpu.backend->Name(), gpu.backend->Read(decoder->logits().First(1)));
+  };
+  EXPECT_EQ(run(true), run(false));
+}
+
 // The bytes on their way between the shards of a stage, which are threads.
 struct ShardMail {
   std::mutex mutex;  // Guards the rest.
