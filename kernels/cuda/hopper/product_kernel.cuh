@@ -163,7 +163,7 @@ class Consumer {
   // One stage's products are always in flight, so a stage is released a turn late.
   __device__ __forceinline__ void Add(Range depths, Sums& sums) {
     RingPlace<T> last = place_;
-    WgmmaFence(sums);
+    PinRegisters(sums);
     SARDINE_KEEP_LOOP
     for (int depth = depths.begin; depth < depths.end; ++depth) {
       WaitForPhase(place_.Filled(), place_.parity);

@@ -30,8 +30,12 @@ class MappedProduct final : public Launch {
  public:
   MappedProduct(const HopperKernel& kernel, const MatmulArgs& args, int multiprocessors)
       : kernel_(kernel), args_(args), grid_(GridOf(args, kernel.outputs, kernel.tokens)) {
-    blocks_ = static_cast<int>(std::min(int64_t{grid_[0]} * grid_[1] * grid_[2],
-                                        int64_t{kernel.resident} * multiprocessors));
+    const int64_t work = int64_t{grid_[0]} * grid_[1] * grid_[2];
+    const int64_t room = std::min(work, int64_t{kernel.resident} * multiprocessors);
+    // Blocks with equal shares end together, so that no few are left to keep the memory busy. In a
+    // list, many tiles may be empty.
+    blocks_ =
+        static_cast<int>(args.tiles.data != nullptr ? room : CeilDiv(work, CeilDiv(work, room)));
   }
 
   Kind kind() const override { return Kind::kKernel; }

@@ -5,12 +5,8 @@
 #include <iostream>
 
 #include "kernels/cuda/cuda_backend.h"
-#include "tests/kernels/cuda/product_family.h"
 
 namespace sardine::kernels::gpu {
-
-void ActAsHopper() {}
-
 namespace {
 
 class NeedsGpu : public testing::Environment {

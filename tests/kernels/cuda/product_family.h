@@ -6,12 +6,9 @@
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/reference/reference_backend.h"
 #include "tests/kernels/backend_fixture.h"
+#include "tests/kernels/cuda/gpu_choice.h"
 
 namespace sardine::kernels::gpu {
-
-// Makes the emulator an H100 for the test in hand. A real GPU stays what it is, and the families
-// that it lacks are then tested as the portable ones that stand in for them.
-void ActAsHopper();
 
 constexpr Coding Fp8Coding(int block, DType scale_type) {
   return {Levels::kE4M3, 8, 0, block, scale_type, {}, {}, false, /*fp8_inputs=*/true};
@@ -31,8 +28,9 @@ struct ProductFamily {
     return out << family.name;
   }
 
+  // On a real GPU that lacks the family, it has the portable one that stands in for it.
   OpenedGpu Open(DType operands, int multiprocessors, plan::PlanCache& plans) const {
-    ActAsHopper();
+    ChooseGpu(paths.hopper_products ? 90 : (paths.fp8_products ? 89 : 80));
     return OpenCuda({operands, multiprocessors, 0, paths}, plans).value();
   }
 

@@ -6,9 +6,6 @@
 #include "tests/kernels/cuda/product_family.h"
 
 namespace sardine::kernels::gpu {
-
-void ActAsHopper() { emulator::settings().capability = 9; }
-
 namespace {
 
 using ::testing::Contains;
@@ -41,6 +38,32 @@ TEST_P(EmulatedProducts, SpreadTheirSegmentsOnlyWhereMultiprocessorsWouldBeIdle)
 
 INSTANTIATE_TEST_SUITE_P(All, EmulatedProducts, testing::ValuesIn(ProductFamilies()),
                          testing::PrintToStringParamName());
+
+TEST_F(Emulated, EachBarrierAndEachWaitOfAProductByWgmmaIsMissedWhenItIsDropped) {
+  const auto outcome = [&](const emulator::Settings& settings) {
+    emulator::Reset();
+    emulator::settings() = settings;
+    absl::Status status;
+    for (const ProductFamily& family : ProductFamilies()) {
+      if (!family.paths.hopper_products || !status.ok()) continue;
+      const auto backend = family.Open(DType::kBf16, 1, plans_).backend;
+      const auto matrix = backend->LoadMatrix(family.Matrix(260, 800, DType::kBf16, false, 1));
+      const Owned<Rows> in = RowsOf(*backend, RandomFloats(70 * 800, 1), 800, DType::kBf16);
+      const Owned<Rows> out = backend->Allocate(70, 260, DType::kF32).value();
+      const Batch batch;
+      backend->BeginStep(batch, {});
+      backend->Linear(in, **matrix, out);
+      status = backend->EndStep();
+    }
+    return ErrorOf(status);
+  };
+  ASSERT_EQ(outcome({.list_synchronizations = true}), "OK");
+  const std::set<std::string> all = emulator::counters().synchronizations;
+  EXPECT_THAT(all, Contains(HasSubstr("product_kernel.cuh")));
+  for (const std::string& one : all) {
+    EXPECT_THAT(outcome({.dropped = one}), HasSubstr("the GPU failed")) << one;
+  }
+}
 
 TEST(SplitFor, CutsEveryShapeIntoWholeTilesWithNoEmptySegment) {
   std::mt19937 random(1);
