@@ -8,6 +8,7 @@
 
 #include "base/status.h"
 #include "kernels/cuda/device_adapters.h"
+#include "kernels/cuda/device_group.h"
 #include "kernels/cuda/device_weights.h"
 #include "kernels/cuda/path_names.h"
 #include "kernels/cuda/recurrence.h"
@@ -118,10 +119,11 @@ class CudaBackend final : public Backend {
                                                      : context_->multiprocessors()),
         transfer_(*context_),
         weights_(*context_, transfer_, operands_),
+        group_(*context_),
         step_(*context_),
         attention_(*context_, step_, plans, multiprocessors_),
         products_(*context_, step_, operands_, multiprocessors_),
-        experts_(*context_, step_, operands_, multiprocessors_),
+        experts_(group_, step_, operands_, multiprocessors_),
         samples_(*context_, step_) {}
 
   // Gives the bytes that are free afterwards.
@@ -140,10 +142,11 @@ class CudaBackend final : public Backend {
 
   absl::StatusOr<Owned<Rows>> Allocate(int count, int width, DType dtype) override {
     const int pitch = PitchOf(width);
+    const int64_t bytes = int64_t{count} * pitch * SizeOf(dtype);
     Lease memory(*context_);
-    ASSIGN_OR_RETURN(std::byte * data,
-                     memory.AllocateZeros(int64_t{count} * pitch * SizeOf(dtype)));
-    return Owned<Rows>(Rows{data, count, width, dtype, pitch}, std::move(memory));
+    ASSIGN_OR_RETURN(std::byte * data, memory.AllocateZeros(bytes));
+    return Owned<Rows>(Rows{data, count, width, dtype, pitch},
+                       std::pair(std::move(memory), group_.List(data, bytes)));
   }
 
   absl::StatusOr<Owned<Matrix>> LoadMatrix(const MatrixSource& source) override {
@@ -161,6 +164,11 @@ class CudaBackend final : public Backend {
 
   absl::StatusOr<Owned<Adapter>> LoadAdapter(const AdapterSource& source) override {
     return LoadDeviceAdapter(source, operands_, *context_, transfer_);
+  }
+
+  absl::Status Join(Link& link) override {
+    step_.Join(link);
+    return group_.Join(link);
   }
 
   int64_t KvPageBytes(const KvShape& shape) const override {
@@ -220,14 +228,15 @@ class CudaBackend final : public Backend {
     const absl::StatusOr<StepRunner::Sent*> sent =
         step_.Send(std::exchange(failure_, absl::OkStatus()));
     attention_.End(/*failed=*/!sent.ok());
-    return [sent, draws = samples_.End(/*failed=*/!sent.ok()),
+    return [this, sent, draws = samples_.End(/*failed=*/!sent.ok()),
             flags = std::exchange(overflow_flags_, {})]() -> absl::StatusOr<std::vector<int32_t>> {
       RETURN_IF_ERROR(sent.status());
       std::vector<int32_t> overflowed;
-      RETURN_IF_ERROR((*sent)->Wait([&](const std::byte* results) {
+      const absl::Status status = (*sent)->Wait([&](const std::byte* results) {
         draws.Read(results);
         overflowed = ReadOverflows(flags, results);
-      }));
+      });
+      if (!status.ok()) return group_.Lose(status);
       return overflowed;
     };
   }
@@ -341,6 +350,16 @@ class CudaBackend final : public Backend {
     samples_.Record(logits, requests, results);
   }
 
+  void Gather(Rows own, std::span<const Range> shares, Rows out) override {
+    if (out.count > 0) group_.Gather({View(own), shares, View(out), step_.Count(out.count)}, step_);
+  }
+
+  void SendOn(Rows rows) override { group_.SendOn(View(rows), rows.count, step_); }
+
+  void ReceiveFromBefore(Rows rows) override {
+    group_.ReceiveFromBefore(View(rows), rows.count, step_);
+  }
+
  private:
   // The batch's tables are staged for the first operation that needs them.
   DeviceStates StatesOf(const StateLayer& layer) {
@@ -366,6 +385,7 @@ class CudaBackend final : public Backend {
   const int multiprocessors_;
   Transfer transfer_;
   DeviceWeights weights_;
+  DeviceGroup group_;
   StepRunner step_;
   StepAttention attention_;
   StepProducts products_;

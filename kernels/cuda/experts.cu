@@ -1,6 +1,6 @@
-// A row's place within its expert's group depends on the order of atomics, but no bit depends on
-// its place: a product treats all rows alike, and a row's results are added in the order of their
-// rank.
+// Rows keep their order within an expert's group, so every shard gives a route the same place. No
+// bit depends on that place: a product treats all rows alike, and a row's results are added in the
+// order of their rank.
 #include <algorithm>
 #include <bit>
 
@@ -12,6 +12,7 @@ namespace sardine::kernels::gpu {
 namespace {
 
 constexpr int kRowsPerBlock = 4;
+constexpr int kMostMarkWords = 8;  // For each expert, with a bit for each row.
 
 struct RoutesArgs {
   Route* routes = nullptr;
@@ -72,6 +73,7 @@ __device__ __forceinline__ uint32_t BestGroups(const RoutesArgs& args, const flo
 // A warp for each row.
 __global__ void __launch_bounds__(kRowsPerBlock* kWarpSize)
     RouteKernel(RoutesArgs args, StepData step) {
+  AwaitEarlierKernels();
   const int row = static_cast<int>(blockIdx.x) * kRowsPerBlock + Warp();
   if (row >= CountOf(args.rows, step)) return;
   const Routing& rule = args.rule;
@@ -119,19 +121,59 @@ __global__ void __launch_bounds__(kRowsPerBlock* kWarpSize)
   }
 }
 
+constexpr int MarkWords(const RowCount& rows) {
+  return rows.most >= 32 * kMostMarkWords ? kMostMarkWords : CeilDiv(rows.most, 32);
+}
+
+// Of an expert's marks, which are [word][expert], those for the rows before `row`.
+__device__ __forceinline__ int MarksBefore(const uint32_t* marks, int experts, int row) {
+  int count = 0;
+  for (int first = 0; first < row; first += 32, marks += experts) {
+    count += __popc(Load(marks) & (row - first >= 32 ? ~0U : (1U << (row - first)) - 1));
+  }
+  return count;
+}
+
+// Gives each route its place within its expert's group, and adds up the groups' sizes. A row
+// chooses an expert at most once, so one bit can mark that. Ends with a barrier.
+__device__ __forceinline__ void CountRoutes(const RoutesArgs& args, int rows, int* counts,
+                                            uint32_t* marks) {
+  const int experts = args.scores.width;
+  const int chosen = args.rule.chosen;
+  const int words = MarkWords(args.rows);
+  for (int first = 0; first < rows; first += 32 * words) {
+    Route* routes = args.Of(first);
+    const int marked = min(rows - first, 32 * words);
+    for (int i = Thread(); i < words * experts; i += Threads()) Store(marks + i, 0U);
+    __syncthreads();
+    for (int i = Thread(); i < marked * chosen; i += Threads()) {
+      const int row = i / chosen;
+      atomicOr(marks + row / 32 * experts + Load(&routes[i].expert), 1U << row % 32);
+    }
+    __syncthreads();
+    for (int i = Thread(); i < marked * chosen; i += Threads()) {
+      const int expert = Load(&routes[i].expert);
+      Store(&routes[i].place,
+            Load(counts + expert) + MarksBefore(marks + expert, experts, i / chosen));
+    }
+    const int more = Thread() < experts ? MarksBefore(marks + Thread(), experts, marked) : 0;
+    __syncthreads();
+    if (Thread() < experts) Store(counts + Thread(), Load(counts + Thread()) + more);
+  }
+  __syncthreads();
+}
+
 // One block gives each route its place, and cuts each expert's rows into tiles.
 __global__ void __launch_bounds__(kMaxExperts) GroupKernel(RoutesArgs args, StepData step) {
+  AwaitEarlierKernels();
   const int experts = args.scores.width;
-  const int routes = CountOf(args.rows, step) * args.rule.chosen;
+  const int rows = CountOf(args.rows, step);
+  const int routes = rows * args.rule.chosen;
   int* counts = As<int>(SharedMemory());
   int* starts = counts + experts;
   if (Thread() < experts) Store(counts + Thread(), 0);
   for (int i = Thread(); i < args.tiles.size; i += Threads()) Store(args.tiles.data + i, {});
-  __syncthreads();
-  for (int i = Thread(); i < routes; i += Threads()) {
-    Store(&args.routes[i].place, atomicAdd(counts + Load(&args.routes[i].expert), 1));
-  }
-  __syncthreads();
+  CountRoutes(args, rows, counts, As<uint32_t>(starts + experts));
   if (Thread() < experts) {
     int start = 0;
     RowTile* tile = args.tiles.data;
@@ -154,6 +196,7 @@ __global__ void __launch_bounds__(kMaxExperts) GroupKernel(RoutesArgs args, Step
 }
 
 __global__ void __launch_bounds__(1024) SpreadKernel(MoveArgs args, StepData step) {
+  AwaitEarlierKernels();
   if (Row() >= CountOf(args.routing.rows, step)) return;
   const Route* routes = args.routing.Of(Row());
   for (int column = 2 * Thread(); column < args.to.width; column += 2 * Threads()) {
@@ -165,6 +208,7 @@ __global__ void __launch_bounds__(1024) SpreadKernel(MoveArgs args, StepData ste
 }
 
 __global__ void __launch_bounds__(1024) CombineKernel(MoveArgs args, StepData step) {
+  AwaitEarlierKernels();
   if (Row() >= CountOf(args.routing.rows, step)) return;
   const Route* routes = args.routing.Of(Row());
   for (int column = 2 * Thread(); column < args.to.width; column += 2 * Threads()) {
@@ -188,19 +232,33 @@ RowTiles TilesFor(int routes, int experts, RowTile* list) {
   return {list, used + (routes - used) / rows, rows};
 }
 
+// A bucket may be larger than any step.
+int MostRoutes(const ExpertsArgs& args) {
+  return static_cast<int>(std::min(int64_t{args.rows.most} * args.routing.chosen, args.lists.size));
+}
+
+RoutesArgs RoutingOf(const ExpertsArgs& args) {
+  const RowTiles tiles = TilesFor(MostRoutes(args), args.scores.width, args.lists.tiles);
+  return {args.lists.routes, args.routing, args.bias, args.rows, args.scores, tiles, args.scales};
+}
+
+void AddProducts(const std::vector<MatmulArgs>& products, const RowTiles& tiles,
+                 int multiprocessors, std::vector<LaunchPtr>& launches) {
+  for (MatmulArgs product : products) {
+    product.tiles = tiles;
+    if (product.order != nullptr) launches.push_back(Reorder(product));
+    launches.push_back(Matmul(product, multiprocessors));
+  }
+}
+
 }  // namespace
 
-std::vector<LaunchPtr> MixExperts(const ExpertsArgs& args, int multiprocessors) {
+std::vector<LaunchPtr> StartExperts(const ExpertsArgs& args, int multiprocessors) {
   const int experts = args.scores.width;
-  // A bucket may be larger than any step.
-  const auto routes =
-      static_cast<int>(std::min(int64_t{args.rows.most} * args.routing.chosen, args.lists.size));
-  const RowTiles tiles = TilesFor(routes, experts, args.lists.tiles);
-  const RoutesArgs routing = {args.lists.routes, args.routing, args.bias,  args.rows,
-                              args.scores,       tiles,        args.scales};
+  const RoutesArgs routing = RoutingOf(args);
   const int group_threads =
-      std::min(kMaxExperts, RoundUp(std::max(experts, routes / 4), kWarpSize));
-  const int group_bytes = 2 * experts * int{sizeof(int)};
+      std::min(kMaxExperts, RoundUp(std::max(experts, MostRoutes(args) / 4), kWarpSize));
+  const int group_bytes = (2 + MarkWords(args.rows)) * experts * int{sizeof(int)};
 
   std::vector<LaunchPtr> launches;
   launches.push_back(MakeLaunch(RouteKernel,
@@ -210,14 +268,17 @@ std::vector<LaunchPtr> MixExperts(const ExpertsArgs& args, int multiprocessors) 
                                 routing));
   launches.push_back(MakeLaunch(GroupKernel, {{1, 1, 1}, group_threads, group_bytes}, routing));
   launches.push_back(MakeLaunch(SpreadKernel, RowBlocks(args.rows, args.in.width),
-                                MoveArgs{routing, args.in, args.products.front().in}));
-  for (MatmulArgs product : args.products) {
-    product.tiles = tiles;
-    if (product.order != nullptr) launches.push_back(Reorder(product));
-    launches.push_back(Matmul(product, multiprocessors));
-  }
+                                MoveArgs{routing, args.in, args.gate_up.front().in}));
+  AddProducts(args.gate_up, routing.tiles, multiprocessors, launches);
+  return launches;
+}
+
+std::vector<LaunchPtr> FinishExperts(const ExpertsArgs& args, int multiprocessors) {
+  const RoutesArgs routing = RoutingOf(args);
+  std::vector<LaunchPtr> launches;
+  AddProducts(args.down, routing.tiles, multiprocessors, launches);
   launches.push_back(MakeLaunch(CombineKernel, RowBlocks(args.rows, args.out.width),
-                                MoveArgs{routing, args.products.back().out, args.out}));
+                                MoveArgs{routing, args.down.back().out, args.out}));
   return launches;
 }
 

@@ -32,14 +32,17 @@ struct ExpertsArgs {
   RowCount rows;
   Routing routing;
   const float* bias = nullptr;
-  std::vector<MatmulArgs>
-      products;  // In order, with their activations, which are the grouped rows.
-  RouteLists lists;
   const float* scales = nullptr;
+  RouteLists lists;
+  // In order, with their activations, which are the grouped rows.
+  std::vector<MatmulArgs> gate_up;
+  std::vector<MatmulArgs> down;
 };
 
-// Six launches, however many experts there are, if all are in one form and have no order. No grid
-// depends on the routes.
-std::vector<LaunchPtr> MixExperts(const ExpertsArgs& args, int multiprocessors);
+// The first ends with gate_up, and the second starts with down. Together they are six launches,
+// however many experts there are, if all are in one form and have no order. No grid depends on the
+// routes.
+std::vector<LaunchPtr> StartExperts(const ExpertsArgs& args, int multiprocessors);
+std::vector<LaunchPtr> FinishExperts(const ExpertsArgs& args, int multiprocessors);
 
 }  // namespace sardine::kernels::gpu

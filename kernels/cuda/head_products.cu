@@ -28,6 +28,7 @@ __device__ __forceinline__ void Copy(const uint16_t* from, int count, uint16_t* 
 
 // Both have a block for each row and head.
 __global__ void __launch_bounds__(kCopyThreads) SplitHeadsKernel(RegroupArgs args, StepData step) {
+  AwaitEarlierKernels();
   const int rows = CountOf(args.rows, step);
   const auto head = static_cast<int>(blockIdx.y);
   if (Thread() == 0 && Row() % args.tiles.rows == 0) {
@@ -43,6 +44,7 @@ __global__ void __launch_bounds__(kCopyThreads) SplitHeadsKernel(RegroupArgs arg
 }
 
 __global__ void __launch_bounds__(kCopyThreads) JoinHeadsKernel(RegroupArgs args, StepData step) {
+  AwaitEarlierKernels();
   const int rows = CountOf(args.rows, step);
   const auto head = static_cast<int>(blockIdx.y);
   if (Row() >= rows) return;

@@ -25,22 +25,25 @@ void StepExperts::MixExperts(Rows in, Rows scores, const Experts& experts, const
   if (in.count == 0) return;
   const auto& loaded = static_cast<const DeviceExperts&>(experts);
   const RouteLists& lists = *loaded.lists;
-  const int64_t chosen = experts.routing.chosen;
-  SARDINE_CHECK(scores.width == experts.count && in.count * chosen <= lists.size);
-  ExpertsArgs args = {View(in),         Floats(scores),  View(out), step_.Count(in.count),
-                      experts.routing,  experts.bias[0], {},        lists,
-                      experts.scales[0]};
-  const auto add = [&](std::span<const MatmulArgs> products, Rows from, DeviceRows to) {
-    for (MatmulArgs product : products) {
+  const int chosen = experts.routing.chosen;
+  SARDINE_CHECK(scores.width == experts.count && int64_t{in.count} * chosen <= lists.size);
+  ExpertsArgs args = {View(in),        Floats(scores),  View(out),         step_.Count(in.count),
+                      experts.routing, experts.bias[0], experts.scales[0], lists};
+  const auto between = [&](std::vector<MatmulArgs> products, Rows from, DeviceRows to) {
+    for (MatmulArgs& product : products) {
       product.in = Operands(from);
       product.out = to;
-      step_.ReserveScratch(MatmulScratchBytes(product, args.rows.most * chosen));
-      args.products.push_back(product);
+      step_.ReserveScratch(MatmulScratchBytes(product, int64_t{args.rows.most} * chosen));
     }
+    return products;
   };
-  add(loaded.gate_up, work.inputs, Operands(work.mlp));
-  add(loaded.down, work.mlp, Floats(work.outputs));
-  for (LaunchPtr& launch : gpu::MixExperts(args, multiprocessors_)) step_.Add(std::move(launch));
+  const bool whole = loaded.shares.empty();
+  const DeviceRows own_mlp = Operands(whole ? work.mlp : work.own_mlp);
+  args.gate_up = between(loaded.gate_up, work.inputs, own_mlp);
+  args.down = between(loaded.down, work.mlp, Floats(work.outputs));
+  for (LaunchPtr& launch : StartExperts(args, multiprocessors_)) step_.Add(std::move(launch));
+  if (!whole) group_.Gather({own_mlp, loaded.shares, Operands(work.mlp), args.rows, chosen}, step_);
+  for (LaunchPtr& launch : FinishExperts(args, multiprocessors_)) step_.Add(std::move(launch));
 }
 
 }  // namespace sardine::kernels::gpu

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/cuda/device_group.h"
 #include "kernels/cuda/row_views.h"
 #include "kernels/cuda/step_runner.h"
 
@@ -8,8 +9,8 @@ namespace sardine::kernels::gpu {
 // Records the products of one step that have a matrix for each expert or head.
 class StepExperts {
  public:
-  StepExperts(Context& context, StepRunner& step, DType operands, int multiprocessors)
-      : context_(context), step_(step), operands_(operands), multiprocessors_(multiprocessors) {}
+  StepExperts(DeviceGroup& group, StepRunner& step, DType operands, int multiprocessors)
+      : group_(group), step_(step), operands_(operands), multiprocessors_(multiprocessors) {}
 
   // As Backend's.
   void LinearByHead(Rows in, const HeadMatrices& matrices, int passed, const HeadRows& work,
@@ -19,7 +20,7 @@ class StepExperts {
  private:
   DeviceRows Operands(Rows rows) const { return ViewAs(operands_, rows); }
 
-  Context& context_;
+  DeviceGroup& group_;
   StepRunner& step_;
   const DType operands_;
   const int multiprocessors_;

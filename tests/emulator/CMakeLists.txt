@@ -12,10 +12,13 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   target_compile_options(emulator PRIVATE -march=x86-64-v3 -mtune=skylake-avx512)
 endif()
 
+add_subdirectory(nccl)
+
 # Links a program's CUDA code over the emulator, and leaves its PTX where the emulator looks.
 function(sardine_emulate program)
   target_link_libraries(${program} PRIVATE sardine::cuda emulator)
   set_target_properties(${program} PROPERTIES CUDA_RUNTIME_LIBRARY None)
+  sardine_emulate_nccl(${program})
   add_custom_command(TARGET ${program} POST_BUILD
     COMMAND ${CUOBJDUMP_PROGRAM} -ptx $<TARGET_FILE:${program}> > $<TARGET_FILE:${program}>.ptx)
 endfunction()

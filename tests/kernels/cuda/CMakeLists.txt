@@ -19,3 +19,4 @@ sardine_test(emulated_gpu_test SHARDS 4
   SOURCES emulated_gpu_choice.cc ${found}
   DEPS backend_suite gpu_suite)
 sardine_emulate(emulated_gpu_test)
+add_subdirectory(group)

@@ -3,6 +3,7 @@
 #include "tests/kernels/attention/calls.h"
 #include "tests/kernels/backend_fixture.h"
 #include "tests/kernels/cuda/emulated_fixture.h"
+#include "tests/kernels/cuda/lone_rank.h"
 #include "tests/kernels/cuda/product_family.h"
 
 namespace sardine::kernels::gpu {
@@ -53,6 +54,9 @@ TEST_F(Emulated, EveryKernelRunsAndMatchesTheReference) {
     }
   }
   RunPlaceholders(*Open());
+  LoneRank rank;
+  ASSERT_OK(rank.Join());
+  rank.ExpectGatherCopies(3, 20, DType::kBf16, /*decodes=*/false);
   emulator::settings().capability = 9;
   for (const DType dtype : {DType::kBf16, DType::kF16}) {
     for (const int dim : {64, 128, 256}) {
