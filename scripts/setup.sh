@@ -16,7 +16,7 @@ readonly SERVER_PACKAGES=(
 readonly TEST_PACKAGES=(
   ccache curl libbenchmark-dev libgmock-dev libgtest-dev python3-dev python3-venv util-linux
 )
-readonly END_TO_END_PACKAGES=(dpkg-dev file git lintian openssl systemd)
+readonly END_TO_END_PACKAGES=(dpkg-dev file git iproute2 lintian openssl systemd)
 # For running the kernels of other processors on x86.
 readonly EMULATION_PACKAGES=(g++-aarch64-linux-gnu libsimde-dev qemu-user)
 
