@@ -62,7 +62,11 @@ TEST_P(DividedModels, DenseWithAnAdapterAndAPicture) {
 
 TEST_P(DividedModels, Experts) { ExpectBitsOfOne(SubjectOf("qwen3_moe", R"(, "num_experts": 5)")); }
 
-TEST_P(DividedModels, RecurrentLayers) { ExpectBitsOfOne(SubjectOf("qwen3_5_text")); }
+TEST_P(DividedModels, RecurrentLayersAndAnInt8Cache) {
+  Subject subject = SubjectOf("qwen3_5_text");
+  subject.kv = DType::kInt8;
+  ExpectBitsOfOne(subject);
+}
 
 TEST_P(DividedModels, LatentAttention) {
   ExpectBitsOfOne(SubjectOf("deepseek_v3", R"(, "qk_rope_head_dim": 64, "head_dim": 64,
@@ -73,7 +77,6 @@ TEST_P(DividedModels, LatentAttention) {
 TEST_P(DividedModels, QuantizedWeights) {
   Subject subject = SubjectOf("qwen3_moe", R"(, "num_experts": 4)");
   subject.codings = {codings::kAwq};
-  subject.kv = DType::kInt8;
   ExpectBitsOfOne(subject, {Division(3)});
   subject = SubjectOf("llama", R"(, "head_dim": 64)");
   subject.quantization = Quantization::kInt8;
