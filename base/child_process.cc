@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -16,6 +17,7 @@
 namespace sardine {
 namespace {
 
+constexpr int kCannotRun = 127;
 // A process that is stuck in a driver may outlast even SIGKILL.
 constexpr std::chrono::seconds kPatienceAfterKill(10);
 
@@ -31,12 +33,14 @@ std::vector<char*> PointersTo(std::vector<std::string>& strings) {
 [[noreturn]] void BecomeChild(pid_t parent, int socket, char** arguments, char** variables) {
   const int kept = fcntl(socket, F_DUPFD_CLOEXEC, ChildProcess::kSocket + 1);
   const int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+  struct stat input = {};
+  const bool is_file = fstat(STDIN_FILENO, &input) == 0 && S_ISREG(input.st_mode);
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
-      dup2(nothing, STDIN_FILENO) >= 0 && dup2(nothing, STDOUT_FILENO) >= 0 &&
+      (is_file || dup2(nothing, STDIN_FILENO) >= 0) && dup2(nothing, STDOUT_FILENO) >= 0 &&
       dup2(kept, ChildProcess::kSocket) >= 0) {
     execve("/proc/self/exe", arguments, variables);
   }
-  _exit(127);
+  _exit(kCannotRun);
 }
 
 }  // namespace
@@ -58,6 +62,8 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(
   }
   std::vector<char*> argv = PointersTo(arguments);
   std::vector<char*> envp = PointersTo(environment);
+  std::signal(SIGCHLD,
+              SIG_DFL);  // If it were ignored, as a launcher may leave it, we could not wait.
   const pid_t parent = getpid();
   const pid_t id = fork();
   if (id < 0) return failure();
@@ -74,7 +80,9 @@ ChildProcess::~ChildProcess() {
 absl::Status ChildProcess::Wait(std::chrono::milliseconds patience) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
   while (!ended_) {
-    ended_ = waitpid(id_, &how_, WNOHANG) != 0;
+    const pid_t found = waitpid(id_, &how_, WNOHANG);
+    if (found < 0) how_ = W_EXITCODE(kCannotRun, 0);
+    ended_ = found != 0;
     if (ended_) break;
     if (std::chrono::steady_clock::now() >= deadline) {
       return absl::DeadlineExceededError("is still running");

@@ -12,8 +12,8 @@
 
 namespace sardine {
 
-// This same program, run again. It shares our standard error, and has no standard input or output.
-// It is killed when its owner is destroyed, or the thread that started it ends in any way.
+// This same program, run again. It shares our standard error, and our input if that is a file. It
+// is killed when its owner is destroyed, or the thread that started it ends in any way.
 class ChildProcess {
  public:
   // In the child, the other end of socket().

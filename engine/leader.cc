@@ -1,13 +1,27 @@
 #include "engine/leader.h"
 
 #include <algorithm>
+#include <new>
 #include <utility>
 
+#include "base/counted_heap.h"
 #include "engine/group/message.h"
 #include "engine/group/step_messages.h"
 
 namespace sardine::engine {
 namespace {
+
+// The other ranks are in the middle of the same work, and would go on with our next in its place.
+template <typename Work>
+auto OrLoseGroup(group::SocketLink& link, const Work& work) -> decltype(work()) {
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    const MustAllocate must_allocate;
+    link.Fail(Exhausted("it is out of memory"));
+    return link.status();
+  }
+}
 
 class LeadingWeights final : public LiveWeights {
  public:
@@ -36,8 +50,10 @@ class LeadingWeights final : public LiveWeights {
 
  private:
   absl::Status Lead(const Change& change, const std::function<void()>& drain = nullptr) {
-    RETURN_IF_ERROR(link_.PostToOthers(group::Channel::kChanges, change.Encode()));
-    return change.ApplyTo(own_, drain);
+    return OrLoseGroup(link_, [&]() -> absl::Status {
+      RETURN_IF_ERROR(link_.PostToOthers(group::Channel::kChanges, change.Encode()));
+      return change.ApplyTo(own_, drain);
+    });
   }
 
   LiveWeights& own_;
@@ -83,24 +99,27 @@ absl::Status Change::ApplyTo(LiveWeights& own, const std::function<void()>& drai
 }
 
 std::unique_ptr<LiveWeights> LeadChanges(LiveWeights& own, group::SocketLink& link) {
+  link.EndStartUp();
   return std::make_unique<LeadingWeights>(own, link);
 }
 
 StepModel LeadSteps(StepModel own, int hidden, group::SocketLink& link) {
-  own.start = [start = std::move(own.start), hidden, &link](
-                  const kernels::Batch& batch,
-                  StepModel::Requests requests) -> kernels::PendingOutput {
+  const auto finish = [&link](const kernels::PendingOutput& output) -> StepModel::Result {
+    StepModel::Result result = OrLoseGroup(link, [&] { return WithReports(output(), link); });
+    link.EndStep();
+    if (!result.ok()) link.Fail(result.status());
+    RETURN_IF_ERROR(link.status());  // The reports may be those of a step that failed before.
+    return result;
+  };
+  own.start = [start = std::move(own.start), finish, hidden, &link](const kernels::Batch& batch,
+                                                                    StepModel::Requests requests) {
     link.BeginStep();
-    const absl::Status sent =
-        link.PostToOthers(group::Channel::kSteps, group::EncodeStep(batch, requests, hidden));
-    return [output = sent.ok() ? start(batch, requests) : StepModel::Ended(sent),
-            &link]() -> StepModel::Result {
-      StepModel::Result result = WithReports(output(), link);
-      link.EndStep();
-      if (result.ok()) return result;
-      link.Fail(result.status());
-      return link.status();
-    };
+    auto started = OrLoseGroup(link, [&]() -> absl::StatusOr<kernels::PendingOutput> {
+      RETURN_IF_ERROR(
+          link.PostToOthers(group::Channel::kSteps, group::EncodeStep(batch, requests, hidden)));
+      return std::bind_front(finish, start(batch, requests));
+    });
+    return started.ok() ? *std::move(started) : StepModel::Ended(started.status());
   };
   return own;
 }

@@ -13,6 +13,7 @@
 #include "engine/model_source.h"
 #include "engine/node_reads.h"
 #include "engine/served_weights.h"
+#include "kernels/cuda/gather_limits.h"
 
 namespace sardine::engine {
 namespace {
@@ -133,6 +134,7 @@ absl::Status Runtime::Join(group::SocketLink& link) {
     RETURN_IF_ERROR(peers_.CheckSame("an adapter's name", adapter.name));
   }
   ASSIGN_OR_RETURN(state_blocks_, peers_.Most(Limits().layout.state_blocks));
+  if (device() == Device::kCuda) compute_.reserve_bytes += kernels::gpu::kGroupReserveBytes;
   link.BeginStep();  // For its deadline.
   const absl::Status joined = compute_.backend->Join(link);
   link.EndStep();

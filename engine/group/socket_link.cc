@@ -19,6 +19,8 @@ namespace {
 enum class Frame : uint8_t { kHeartbeat, kMessage, kFailed, kStopped };
 
 constexpr size_t kLongestReason = 2000;
+// Heartbeats must suit any timeout that a neighbour may have.
+constexpr std::chrono::milliseconds kLongestTick(200);
 constexpr int kTriesToTell = 300;
 // A message grows by so much as it arrives, whatever size it claims.
 constexpr size_t kPieceBytes = size_t{16} << 20;
@@ -64,6 +66,7 @@ struct SocketLink::Neighbour {
   Descriptor socket;
   std::mutex writing;
   std::atomic<bool> heard = false;
+  std::atomic<bool> relaying = false;  // While its reader waits for another, it cannot be heard.
   std::chrono::milliseconds silent_for = {};
   std::thread reader;
 
@@ -154,7 +157,11 @@ absl::Status SocketLink::PostToOthers(Channel channel, std::string_view message)
 absl::StatusOr<std::string> SocketLink::Take(int rank, Channel channel) {
   std::unique_lock lock(mutex_);
   std::deque<std::string>& inbox = inboxes_[{rank, channel}];
+  const int timed = started_ && channel == Channel::kChanges ? 1 : 0;
+  steps_ += timed;
   arrived_.wait(lock, [&] { return !inbox.empty() || !status_.ok(); });
+  steps_ -= timed;
+  if (timed > 0 && steps_ == 0) step_age_ = {};
   if (inbox.empty()) return status_;
   std::string message = std::move(inbox.front());
   inbox.pop_front();
@@ -204,7 +211,12 @@ bool SocketLink::ReadFrame(Neighbour& from) {
     End(Printable(std::move(message)), header.frame == Frame::kStopped);
     return false;
   }
-  if (static_cast<int>(header.to) != place().rank()) return Pass(header, message).ok();
+  if (static_cast<int>(header.to) != place().rank()) {
+    from.relaying = true;
+    const bool passed = Pass(header, message).ok();
+    from.relaying = false;
+    return passed;
+  }
   {
     const std::scoped_lock lock(mutex_);
     inboxes_[{header.from, header.channel}].push_back(std::move(message));
@@ -222,6 +234,11 @@ void SocketLink::EndStep() {
   const std::scoped_lock lock(mutex_);
   --steps_;
   step_age_ = {};
+}
+
+void SocketLink::EndStartUp() {
+  const std::scoped_lock lock(mutex_);
+  started_ = true;
 }
 
 absl::Status SocketLink::status() const {
@@ -267,8 +284,9 @@ void SocketLink::OnFailure(std::function<void(const absl::Status&)> notice) {
 
 // Time is counted in ticks, so that a group that was suspended as a whole goes on.
 void SocketLink::Watch() {
-  const std::chrono::milliseconds tick = std::max(
-      std::chrono::milliseconds(1), std::min(options_.silence, options_.longest_step) / 10);
+  const std::chrono::milliseconds tick =
+      std::clamp(std::min(options_.silence, options_.longest_step) / 10,
+                 std::chrono::milliseconds(1), kLongestTick);
   std::unique_lock lock(mutex_);
   while (!ended_.wait_for(lock, tick, [&] { return !status_.ok(); })) {
     const std::string late = TickLocked(tick);
@@ -293,13 +311,13 @@ std::string SocketLink::TickLocked(std::chrono::milliseconds tick) {
       SendAll(neighbour->socket.get(), {&beat, 1}, {}, MSG_DONTWAIT);
     }
     neighbour->silent_for += tick;
-    if (neighbour->heard.exchange(false)) neighbour->silent_for = {};
+    if (neighbour->heard.exchange(false) || neighbour->relaying) neighbour->silent_for = {};
     if (neighbour->silent_for >= options_.silence) {
       return Cat(Describe(rank), " has been silent for longer than rank-timeout");
     }
   }
   if (steps_ > 0) step_age_ += tick;
-  return step_age_ > options_.longest_step ? "a step has taken longer than step-timeout" : "";
+  return step_age_ > options_.longest_step ? "a step or a change has outlasted step-timeout" : "";
 }
 
 // It waits only a moment for a message that is on its way. Shutting a socket down then frees

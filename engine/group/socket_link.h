@@ -54,6 +54,9 @@ class SocketLink final : public kernels::Link {
   // While more steps have begun than ended, one must end within `longest_step`.
   void BeginStep();
   void EndStep();
+  // From then on, waiting for a message about a change counts as a step. Before, ranks may be far
+  // apart, as when one has to read its weights from a cold disk.
+  void EndStartUp();
 
   // `notice` is called once, with status(), on a thread of the link's. It must not destroy the
   // link. Setting another waits for one that is running, and null takes it back.
@@ -92,6 +95,7 @@ class SocketLink final : public kernels::Link {
   absl::Status status_;
   bool stopped_ = false;
   bool told_ = false;  // Whether the neighbours have been sent the status.
+  bool started_ = false;
   int steps_ = 0;
   std::chrono::milliseconds step_age_ = {};
 

@@ -46,7 +46,13 @@ absl::Status Run(CommandLine& line) {
   if (command == "serve") RETURN_IF_ERROR(RefuseEmptySecrets(line.flags, invocation.environment));
   ASSIGN_OR_RETURN(invocation.settings, ReadSettings(line.flags, invocation.environment,
                                                      line.config.value_or(""), line.models));
-  if (invocation.settings.group.Place().rank() > 0) return RunFollower(invocation);
+  // A command that calls a running server may have that server's settings.
+  if (command == "serve" && invocation.settings.no_model) {
+    RETURN_IF_ERROR(CheckGroup(invocation.settings));
+  }
+  if (!invocation.settings.no_model && invocation.settings.group.Place().rank() > 0) {
+    return RunFollower(invocation);
+  }
   if (command == "serve") return RunServe(invocation, line.unneeded_flags);
   if (command == "batch") return RunBatch(invocation, line.input, line.output);
   if (command == "verify") return RunVerify(invocation, line.input, line.output);

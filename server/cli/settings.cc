@@ -188,22 +188,6 @@ absl::Status CheckAdapterNames(const std::vector<ModelSettings>& models) {
   return absl::OkStatus();
 }
 
-absl::Status CheckGroup(const Settings& settings) {
-  const GroupSettings& group = settings.group;
-  if (group.stages % group.nodes != 0) {
-    return Invalid("nnodes is ", group.nodes, ", and nodes hold whole stages; make ",
-                   "pipeline-parallel-size a multiple of it, and tensor-parallel-size the GPUs of ",
-                   "one stage");
-  }
-  if (group.node >= group.nodes) {
-    return Invalid("node-rank is ", group.node, ", and must be below nnodes, which is ",
-                   group.nodes);
-  }
-  if (group.Place().ranks() == 1 || settings.models.size() == 1) return absl::OkStatus();
-  return Invalid("tensor-parallel-size and pipeline-parallel-size divide one model, and there are ",
-                 settings.models.size());
-}
-
 absl::Status TakeWorkerVariable(const Environment& environment, Settings& settings) {
   const auto found = environment.find(kWorkerVariable);
   if (found == environment.end()) return absl::OkStatus();
@@ -219,6 +203,22 @@ absl::Status TakeWorkerVariable(const Environment& environment, Settings& settin
 }
 
 }  // namespace
+
+absl::Status CheckGroup(const Settings& settings) {
+  const GroupSettings& group = settings.group;
+  if (group.stages % group.nodes != 0) {
+    return Invalid("nnodes is ", group.nodes, ", and nodes hold whole stages; make ",
+                   "pipeline-parallel-size a multiple of it, and tensor-parallel-size the GPUs of ",
+                   "one stage");
+  }
+  if (group.node >= group.nodes) {
+    return Invalid("node-rank is ", group.node, ", and must be below nnodes, which is ",
+                   group.nodes);
+  }
+  if (group.Place().ranks() == 1 || settings.models.size() == 1) return absl::OkStatus();
+  return Invalid("tensor-parallel-size and pipeline-parallel-size divide one model, and there are ",
+                 settings.models.size());
+}
 
 std::string WorkerVariable(int worker, Device device) {
   return Cat(kWorkerVariable, "=", worker, device == Device::kCuda ? " on cuda" : " on cpu");
@@ -257,15 +257,10 @@ absl::StatusOr<Settings> ReadSettings(const std::map<std::string, std::string>& 
     if (flags.contains("no-model")) return Invalid("MODEL and --no-model cannot both be given");
     settings.no_model = false;
   }
-  for (const char* flag : {"lora", "tensor-parallel-size", "pipeline-parallel-size"}) {
-    if (!flags.contains("no-model") || !flags.contains(flag)) continue;
-    if (flag != std::string_view("lora") && settings.group.Place().ranks() == 1) continue;
-    return Invalid("--", flag, " and --no-model cannot both be given");
+  if (flags.contains("no-model") && flags.contains("lora")) {
+    return Invalid("--lora and --no-model cannot both be given");
   }
-  if (settings.no_model) {
-    settings.group = {};
-    return settings;
-  }
+  if (settings.no_model) return settings;
   ASSIGN_OR_RETURN(settings.models, ModelsOf(settings, models, listed, specs));
   RETURN_IF_ERROR(CheckAdapterNames(settings.models));
   RETURN_IF_ERROR(CheckGroup(settings));

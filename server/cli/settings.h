@@ -109,6 +109,9 @@ absl::StatusOr<Settings> ReadSettings(const std::map<std::string, std::string>& 
                                       const std::string& config_path,
                                       const std::vector<std::string>& models = {});
 
+// Refuses a group that cannot be. ReadSettings does so where there are models.
+absl::Status CheckGroup(const Settings& settings);
+
 // An empty variable counts as one that is not set. But that is what a missing secret leaves, so for
 // keys and TLS a server must refuse it, unless a flag takes its place.
 absl::Status RefuseEmptySecrets(const std::map<std::string, std::string>& flags,

@@ -67,8 +67,11 @@ class Service {
   Load GetLoad() const;
   const engine::StepHistory& steps() const { return engine_.steps(); }
 
-  // As Engine's.
-  void LoseDevice(const absl::Status& why) { engine_.LoseDevice(why); }
+  // As Engine's, and for the calls that a pause holds up too.
+  void LoseDevice(const absl::Status& why) {
+    engine_.LoseDevice(why);
+    gate_.RefuseAll(why);
+  }
   // Fails while a step is overdue, and once the device is lost.
   absl::Status Progress() const;
 

@@ -53,7 +53,7 @@ absl::StatusOr<VariantGate::Held> VariantGate::HoldLocked(std::string_view adapt
 void VariantGate::Enter(engine::RequestId id, std::string adapter,
                         engine::Clock::time_point until) {
   std::unique_lock lock(mutex_);
-  if (!paused_ && !shut_) {
+  if (!paused_ && !shut_ && refusal_.ok()) {
     absl::StatusOr<Held> held = HoldLocked(adapter);
     lock.unlock();
     return on_pass_(id, std::move(held));
@@ -87,12 +87,13 @@ VariantGate::Held VariantGate::Peek(std::string_view adapter) const {
 }
 
 void VariantGate::Flush(std::unique_lock<std::mutex> lock) {
-  if (paused_ ? !refuses_while_paused_ : shut_) return;
+  if (refusal_.ok() && (paused_ ? !refuses_while_paused_ : shut_)) return;
+  absl::Status refusal = refusal_;
+  if (paused_) refusal.Update(absl::UnavailableError("the server is shutting down"));
   std::vector<std::pair<engine::RequestId, absl::StatusOr<Held>>> passing;
   passing.reserve(waiters_.size());
   for (const auto& [id, waiter] : waiters_) {
-    passing.emplace_back(id, paused_ ? absl::UnavailableError("the server is shutting down")
-                                     : HoldLocked(waiter.adapter));
+    passing.emplace_back(id, refusal.ok() ? HoldLocked(waiter.adapter) : refusal);
   }
   waiters_.clear();
   ends_.clear();
@@ -152,6 +153,12 @@ bool VariantGate::AsleepLocked() const {
 void VariantGate::RefuseWhilePaused() {
   std::unique_lock lock(mutex_);
   refuses_while_paused_ = true;
+  Flush(std::move(lock));
+}
+
+void VariantGate::RefuseAll(const absl::Status& why) {
+  std::unique_lock lock(mutex_);
+  refusal_ = why;
   Flush(std::move(lock));
 }
 

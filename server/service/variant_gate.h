@@ -49,6 +49,8 @@ class VariantGate {
   void AwaitNoneHeld() const;
   // No pause will end any more, so from now on the calls that one holds up are refused.
   void RefuseWhilePaused();
+  // Nothing can be answered any more, so all calls get this error, those that wait too.
+  void RefuseAll(const absl::Status& why);
 
  private:
   struct Holders;
@@ -74,6 +76,7 @@ class VariantGate {
   bool shut_ = false;
   bool was_asleep_ = false;
   bool refuses_while_paused_ = false;
+  absl::Status refusal_;
   std::map<engine::RequestId, Waiter> waiters_;
   std::set<std::pair<engine::Clock::time_point, engine::RequestId>> ends_;  // Theirs, if they have.
   std::condition_variable_any new_end_;

@@ -78,15 +78,32 @@ def test_a_step_has_a_deadline_of_its_own(model):
     with Server(model, *sizes(2), "--rank-timeout=3600", "--step-timeout=2") as server:
         stream = busy(server)
         os.kill(workers_of(server.process)[0], signal.SIGSTOP)
-        assert_lost(server, stream, "a step has taken longer than step-timeout")
+        assert_lost(server, stream, "a step or a change has outlasted step-timeout")
         eventually(lambda: workers_of(server.process) == [])
 
 
-def test_health_fails_though_no_request_notices(model):
-    with Server(model, *sizes(2)) as server:
-        assert server.serving()
-        os.kill(workers_of(server.process)[0], signal.SIGKILL)
+def test_a_change_has_that_deadline_too(model, tmp_path):
+    flags = [*sizes(2), "--rank-timeout=3600", "--step-timeout=2"]
+    with AdminServer(tmp_path, model, *flags) as server:
+        os.kill(workers_of(server.process)[0], signal.SIGSTOP)
+        status, reply, _ = server.send("/update_weights_from_disk", {"model_path": model})
+        assert status == 503 and "has outlasted step-timeout" in str(reply), reply
         eventually(lambda: not server.serving("liveness"))
+
+
+def test_the_rank_that_hangs_is_named_and_not_one_whose_rows_wait_for_it(model):
+    with Server(model, *sizes(2, 2), "--rank-timeout=3") as server:
+        os.kill(workers_of(server.process)[2], signal.SIGSTOP)
+        assert_lost(server, server.stream([5] * 500), "rank 3 has been silent")
+
+
+def test_health_and_held_requests_fail_though_no_step_notices(model, tmp_path):
+    with AdminServer(tmp_path, model, *sizes(2)) as server:
+        server.post("/pause?mode=keep")
+        held = server.stream([5])
+        eventually(lambda: server.load().queue.waiting == 1)
+        os.kill(workers_of(server.process)[0], signal.SIGKILL)
+        assert_lost(server, held, "rank 1 has ended")
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])

@@ -178,6 +178,18 @@ def test_commands_that_load_a_model_divide_it_too(wide, tmp_path):
         assert result.returncode == 0, result.stderr
 
 
+def test_workers_read_the_same_settings_and_a_client_may_have_them_too(wide, tmp_path):
+    config = tmp_path / "config.json"
+    config.write_text('\ufeff{"tensor_parallel_size": 2,\r\n "max-seqs": 3}')
+    with config.open() as file:
+        assert run("info", wide[0][0], "--config=/dev/stdin", stdin=file).returncode == 0
+    with Server(wide[0][0], "--config", config) as server:
+        assert len(workers_of(server.process)) == 1
+        assert run("health", "--config", config, "--grpc-port", server.port).returncode == 0
+    refused = run("serve", "--no-model", "--config", config)
+    assert "divide one model, and there are 0" in refused.stderr
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
