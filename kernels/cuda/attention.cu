@@ -15,7 +15,6 @@
 namespace sardine::kernels::gpu {
 namespace {
 
-using attention::Afresh;
 using attention::Cursor;
 using attention::kThreads;
 using attention::kWarps;
@@ -130,7 +129,7 @@ class PlainBlock : public PlainBase<Type, Dim, Bands, Sharers> {
   __device__ __forceinline__ Pages PagesOf(int tile) const {
     const Range seen = Load(&task_->seen);
     const auto is_seen = [seen](int key) { return key >= seen.begin && key < seen.end; };
-    const int own = tile * kKeys + Share::Key();
+    const int own = tile * kKeys + static_cast<int>(Afresh(threadIdx.x) % kKeys);
     const int32_t* table = Load(&task_->pages);
     return {Base::PagesOf(tile, is_seen),
             IsScaled() && is_seen(own) ? Load(table + own / kPageTokens) : -1};

@@ -25,14 +25,6 @@ struct alignas(16) Task {
   const SpreadRow* spread = nullptr;  // Its queries, if they are spread.
 };
 
-// Gives `x`, in a way that has the compiler work out anew whatever follows from it. Kept from tile
-// to tile, that would take a register which the largest kernels lack.
-template <typename T>
-__device__ __forceinline__ T Afresh(T x) {
-  asm volatile("" : "+r"(x));
-  return x;
-}
-
 template <typename WarpState>
 class WarpRows {
  public:

@@ -14,6 +14,14 @@ inline constexpr float kLog2E = std::numbers::log2e_v<float>;
 // The largest score starts at the lowest finite number, so that no difference is ever inf - inf.
 inline constexpr float kNoScore = std::numeric_limits<float>::lowest();
 
+// Gives `x`, in a way that has the compiler work out anew whatever follows from it. Kept from tile
+// to tile, that would take a register which the largest kernels lack.
+template <typename T>
+__device__ __forceinline__ T Afresh(T x) {
+  asm volatile("" : "+r"(x));
+  return x;
+}
+
 // Adds a split to the total of those before it. Prefill and decode both fold with this and nothing
 // else. An empty split or total leaves the other as it is.
 class Fold {
@@ -240,6 +248,7 @@ struct SoftmaxState {
 
   // The warp's columns start at the tile's `first`.
   __device__ __forceinline__ void Accumulate(const Scores& weights, Tile tile, int first = 0) {
+    const unsigned lane = Afresh(threadIdx.x) % kWarpSize;
     if constexpr (kValues % 16 == 0) {
       SARDINE_UNROLL
       for (int key = 0; key < kKeys; key += 16) {
@@ -248,7 +257,7 @@ struct SoftmaxState {
         for (int b = 0; b < Bands; ++b) a[b] = Operand(weights, b, key);
         SARDINE_UNROLL
         for (int d = 0; d < kValues; d += 16) {
-          const uint4 v = tile.template Square<true>(key, first + d);
+          const uint4 v = LoadMatrices<true>(tile.At(key, first + d, lane % 16, lane / 16));
           SARDINE_UNROLL
           for (int b = 0; b < Bands; ++b) {
             Mma<Type>(a[b], v.x, v.y, values[b][d / 8]);
@@ -262,7 +271,7 @@ struct SoftmaxState {
       for (int key = 0; key < kKeys; key += 32) {
         SARDINE_UNROLL
         for (int d = 0; d < kValues; d += 8) {
-          const uint4 v = LoadMatrices<true>(tile.At(key, first + d, Lane(), 0));
+          const uint4 v = LoadMatrices<true>(tile.At(key, first + d, lane, 0));
           Mma<Type>(Operand(weights, 0, key), v.x, v.y, values[0][d / 8]);
           Mma<Type>(Operand(weights, 0, key + 16), v.z, v.w, values[0][d / 8]);
         }

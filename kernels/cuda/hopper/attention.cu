@@ -76,7 +76,7 @@ class Consumer : public ConsumerBase<Type, Dim> {
     StartScores(n);
     WgmmaWait<0>(Flat(scores_));
     Stage().key_ring.Release(n);
-    n = attention::Afresh(n);
+    n = Afresh(n);
     Weigh(Tiles().begin, n);
     PackWeights();
     for (int tile = Tiles().begin + 1; tile < Tiles().end; ++tile) AddTile(tile, ++n);
@@ -169,7 +169,7 @@ class Consumer : public ConsumerBase<Type, Dim> {
     PassTurn(warpgroup_);
     WgmmaWait<1>(Flat(scores_));
     Stage().key_ring.Release(n);
-    n = attention::Afresh(n);
+    n = Afresh(n);
     const bool starts_split = tile % kSplitTiles == 0;
     float4 aside = {kNoScore, kNoScore, 0, 0};
     if (starts_split) {
@@ -177,6 +177,10 @@ class Consumer : public ConsumerBase<Type, Dim> {
       SwapWith(aside);
     }
     Weigh(tile, n);
+    // This returns at once, but ptxas cannot lift the next wait over its loop, as it would over the
+    // exponentials. They would then not overlap the product.
+    PinRegisters(Flat(scores_));
+    Stage().value_ring.AwaitFull(n - 1);
     WgmmaWait<0>(Flat(state_.values), weights_);
     Stage().value_ring.Release(n - 1);
     PackWeights();

@@ -1,4 +1,5 @@
 // How attention uses the device, from the emulator's counters.
+#include "kernels/reference/self_check.h"
 #include "tests/kernels/cuda/attention_layer.h"
 #include "tests/kernels/cuda/emulated_fixture.h"
 #include "tests/kernels/cuda/scene.h"
@@ -98,6 +99,25 @@ TEST_F(AttentionWorkTest, HoppersHasNoRaceOrBankConflictAndTheOrderOfWarpsChange
   const auto first = run(1);
   for (const uint32_t seed : {2, 3}) EXPECT_EQ(run(seed), first);
   EXPECT_EQ(emulator::counters().bank_conflicts, 0);
+}
+
+// Barriers are left out, since some only have the warpgroups take turns, or keep a warp together.
+TEST_F(AttentionWorkTest, EachOfHoppersWaitsAndFencesIsMissedWhenItIsDropped) {
+  const auto outcome = [&](const emulator::Settings& settings) {
+    emulator::Reset();
+    emulator::settings() = settings;
+    return ErrorOf(reference::SelfCheck(
+        *OpenHopper(1), {.queries = 70, .group = 8, .kv_types = {DType::kScaled16}}));
+  };
+  ASSERT_EQ(outcome({.list_synchronizations = true}), "OK");
+  int tried = 0;
+  for (const std::string& one : std::set(emulator::counters().synchronizations)) {
+    if (one.find(" attention") == std::string::npos || one.find("barrier") != std::string::npos)
+      continue;
+    ++tried;
+    EXPECT_THAT(outcome({.dropped = one}), testing::HasSubstr("the GPU failed")) << one;
+  }
+  EXPECT_EQ(tried, 10);
 }
 
 // One multiprocessor has slots for 15 splits of this size, and each row has two.

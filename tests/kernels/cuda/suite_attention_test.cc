@@ -1,13 +1,8 @@
 // What must hold of the portable attention kernels and of Hopper's alike.
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/reference/reference_backend.h"
-#include "tests/emulator/emulator.h"
 #include "tests/kernels/cuda/attention_layer.h"
-
-// It is null in the program for a real GPU.
-namespace sardine::emulator {
-[[gnu::weak]] Settings& settings();  // NOLINT(readability-redundant-declaration)
-}  // namespace sardine::emulator
+#include "tests/kernels/cuda/gpu_choice.h"
 
 namespace sardine::kernels::gpu {
 namespace {
@@ -16,7 +11,7 @@ namespace {
 class AttentionPathTest : public testing::TestWithParam<bool> {
  protected:
   std::unique_ptr<Backend> Open(int multiprocessors, DType operands = DType::kBf16) {
-    if (&emulator::settings != nullptr && GetParam()) emulator::settings().capability = 9;
+    if (GetParam()) ChooseGpu(90);
     const CudaOptions options = {.operands = operands,
                                  .multiprocessors = multiprocessors,
                                  .paths = {.hopper_attention = GetParam()}};
