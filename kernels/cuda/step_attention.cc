@@ -4,7 +4,7 @@
 #include <numbers>
 
 #include "base/status.h"
-#include "kernels/cuda/hopper/attention.h"
+#include "kernels/cuda/hopper_attention.h"
 
 namespace sardine::kernels::gpu {
 namespace {

@@ -5,7 +5,7 @@
 //
 // Decode runs the same kernel with one such warpgroup. Its rows are mostly padding, which costs
 // less time than the keys take to arrive.
-#include "kernels/cuda/hopper/attention.h"
+#include "kernels/cuda/hopper_attention.h"
 
 #include "kernels/cuda/hopper/attention_producers.cuh"
 #include "kernels/cuda/hopper/ptx_wgmma.cuh"

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "kernels/cuda/attention_plain.cuh"
-#include "kernels/cuda/hopper/attention.h"
 #include "kernels/cuda/hopper/ptx.cuh"
+#include "kernels/cuda/hopper_attention.h"
 
 namespace sardine::kernels::gpu::attention {
 
