@@ -348,7 +348,7 @@ std::vector<LaunchPtr> Sample(const SampleArgs& args) {
   for (int first = 0; first < args.rows.most; first += sampler::kWaveRows) {
     const sampler::Wave wave = sampler::WaveOf(args, first);
     const int rows = std::min(sampler::kWaveRows, args.rows.most - first);
-    const auto add = [&](auto kernel, int blocks, size_t bytes) {
+    const auto add = [&](void (*kernel)(sampler::Wave, StepData), int blocks, size_t bytes) {
       const int shared_bytes = kSelectBytes + static_cast<int>(bytes);
       launches.push_back(MakeLaunch(kernel, {{blocks, rows, 1}, threads, shared_bytes}, wave));
     };

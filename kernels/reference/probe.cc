@@ -268,6 +268,33 @@ absl::Status Probe::NormAndSample(int least_width) {
   return absl::OkStatus();
 }
 
+absl::Status Probe::EmbedDraws() {
+  ASSIGN_OR_RETURN(
+      const Owned<Matrix> table,
+      backend_.LoadMatrix(RandomMatrix(kOutputs, kWidth, operands_, false, false, ++seed_)));
+  ASSIGN_OR_RETURN(const Owned<Rows> logits, Random(2, kOutputs, DType::kF32));
+  ASSIGN_OR_RETURN(const Owned<Rows> embedded, backend_.Allocate(3, kWidth, DType::kF32));
+  const SamplingParams greedy = {.temperature = 0};
+  const std::vector<SamplingRequest> requests(
+      2, {.params = std::make_shared<SamplingParams>(greedy), .vocabulary = kOutputs});
+  std::vector<SampledToken> drawn(2);
+  Batch batch = {.tables = {}};
+  backend_.BeginStep(batch, {});
+  backend_.Sample(logits, requests, drawn);
+  const PendingStep first = backend_.SendStep();
+  const auto token = [&](int i) {
+    return backend_.RunsAhead() ? PlaceholderFor(i) : std::max(drawn[i].token, 0);
+  };
+  batch.AppendRows(std::vector<int32_t>{token(1), 5, token(0)}, 0);
+  backend_.BeginStep(batch, {});
+  backend_.Embed(*table, {}, embedded);
+  const PendingStep second = backend_.SendStep();
+  absl::Status status = first().status();
+  status.Update(second().status());
+  results_.push_back({"embedding the last draws", backend_.Read(embedded), 1e-6F});
+  return status;
+}
+
 absl::Status Probe::ActivationsAndLayerNorm() {
   ASSIGN_OR_RETURN(const Owned<Rows> in, Random(2, kWidth, own_, 3));
   ASSIGN_OR_RETURN(const Owned<Rows> out, backend_.Allocate(2, kWidth, DType::kF32));

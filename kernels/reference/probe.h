@@ -69,6 +69,8 @@ class Probe {
   // as a decode.
   absl::Status Attention(const AttentionCase& attention);
   absl::Status NormAndSample(int least_width);
+  // Embeds the draws of the step before, which a backend that runs ahead has not given out yet.
+  absl::Status EmbedDraws();
   absl::Status ActivationsAndLayerNorm();
   // `counts` are as a LinearCase's rows.
   absl::Status MixtureOfExperts(const Routing& routing, const std::vector<int>& counts);

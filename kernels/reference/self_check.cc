@@ -52,6 +52,7 @@ absl::StatusOr<std::vector<Result>> ProbeAll(Backend& backend, DType operands,
   RETURN_IF_ERROR(probe.Gates());
   for (const ScanShape& shape : sizes.scans) RETURN_IF_ERROR(probe.Recurrence(shape));
   RETURN_IF_ERROR(probe.MixtureOfExperts({.chosen = 2, .sigmoid = true, .groups = 2}, {5}));
+  RETURN_IF_ERROR(probe.EmbedDraws());
   return probe.results();
 }
 
