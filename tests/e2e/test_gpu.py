@@ -35,7 +35,10 @@ def device_of(server):
 def errors(folder, dtype, prompts, choices):
     """Ours and those of transformers in `dtype`, against it in f32, on the listed logprobs."""
     exact = checkpoints.load_reference(folder)
-    rounded = checkpoints.load_reference(folder, dtype)
+    return errors_of(exact, checkpoints.load_reference(folder, dtype), prompts, choices)
+
+
+def errors_of(exact, rounded, prompts, choices):
     ours, theirs = [], []
     for prompt, choice in zip(prompts, choices, strict=True):
         tokens = torch.tensor([prompt + list(choice.token_ids[:-1])])
@@ -80,7 +83,17 @@ def assert_within_twice(ours, theirs):
     ],
 )
 def test_each_family_is_within_twice_the_error_of_transformers(name, kv_dtype, tmp_path):
+    dtype, prompts = save_case(name, tmp_path)
+    with on_gpu(tmp_path, "--kv-dtype", kv_dtype, "--max-batch-tokens", 150) as server:
+        assert device_of(server).startswith("cuda/emulator")
+        choices = [server.generate(prompt, 8, logprobs=20).choices[0] for prompt in prompts]
+    assert_within_twice(*errors(tmp_path, dtype, prompts, choices))
+
+
+def save_case(name, folder, **changes):
+    """Gives the type that a GPU computes it in, and the prompts to try."""
     family, settings, stored = CASES[name]
+    settings = settings | changes
     # In 16 bits either side would now and then choose another expert, so every token takes all.
     sizes = checkpoints.sizes_of(family, settings)
     for key in sizes.keys() & {"num_experts", "num_local_experts", "n_routed_experts"}:
@@ -89,12 +102,8 @@ def test_each_family_is_within_twice_the_error_of_transformers(name, kv_dtype, t
     if "kv_lora_rank" in sizes:
         settings = settings | {"qk_rope_head_dim": 64, "topk_group": sizes.get("n_group", 1)}
     prompts = PROMPTS[:3] if "kv_lora_rank" in sizes else PROMPTS  # Its kernel is the widest.
-    save(random_model(family, **settings).to(stored), tmp_path)
-    with on_gpu(tmp_path, "--kv-dtype", kv_dtype, "--max-batch-tokens", 150) as server:
-        assert device_of(server).startswith("cuda/emulator")
-        choices = [server.generate(prompt, 8, logprobs=20).choices[0] for prompt in prompts]
-    dtype = torch.float16 if stored == torch.float16 else torch.bfloat16
-    assert_within_twice(*errors(tmp_path, dtype, prompts, choices))
+    save(random_model(family, **settings).to(stored), folder)
+    return torch.float16 if stored == torch.float16 else torch.bfloat16, prompts
 
 
 def test_a_real_model_gives_the_cpus_tokens_and_the_same_bits_in_company(smollm):
