@@ -27,7 +27,7 @@ target_link_options(gpu_bench_main INTERFACE
 add_executable(gpu_bench)
 target_link_libraries(gpu_bench PRIVATE gpu_bench_main)
 if(TARGET emulator)
-  add_executable(emulated_gpu_bench)
+  add_executable(emulated_gpu_bench ${PROJECT_SOURCE_DIR}/tests/emulator/from_environment.cc)
   target_link_libraries(emulated_gpu_bench PRIVATE gpu_bench_main)
   sardine_emulate(emulated_gpu_bench)
 endif()

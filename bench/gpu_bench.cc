@@ -2,15 +2,19 @@
 // input it prints a JSON object of seconds. Operations are timed by CUDA events, and whole steps by
 // the host's clock.
 //
+//   paths BITS                                          The fast paths for later commands, in the
+//                                                       order of kPathNames. Names those in use.
 //   prefill REPEATS HEADS KV_HEADS HEAD_DIM LENGTH...   Causal attention from every token.
 //   decode REPEATS HEADS KV_HEADS HEAD_DIM LENGTH...    The same from each sequence's last token.
 //   product REPEATS ROWS INPUTS OUTPUTS COPIES BITS     Taking COPIES of the weights in turn.
+//   fp8 REPEATS ROWS INPUTS OUTPUTS COPIES              The same with an FP8 checkpoint's.
 //   adapted REPEATS ROWS INPUTS OUTPUTS COPIES BITS ADAPTERS RANK   Its rows take those in turn.
 //   experts REPEATS ROWS EXPERTS CHOSEN HIDDEN INTERMEDIATE   With other routes each time.
 //   tiles REPEATS ROWS INPUTS OUTPUTS COPIES            A product, with each candidate tile.
-//   model LAYERS HIDDEN INTERMEDIATE HEADS KV_HEADS VOCABULARY PAGES   Loads one, for the next two.
+//   model LAYERS HIDDEN INTERMEDIATE HEADS KV_HEADS VOCABULARY PAGES   Loads one, for the rest.
 //   step SEQUENCES CONTEXT TOKENS TOP_P                 TOKENS more of each sequence, and a draw.
 //                                                       TOP_P is in percent, and 0 is greedy.
+//   overlapped SEQUENCES CONTEXT TOKENS TOP_P           One in a run of those, two at a time.
 //   kernels SEQUENCES CONTEXT TOKENS TOP_P              The same step, by kernel.
 #include <algorithm>
 #include <cmath>
@@ -23,12 +27,14 @@
 #include "base/status.h"
 #include "bench/gpu_steps.h"
 #include "bench/gpu_sweep.h"
+#include "kernels/cuda/path_names.h"
 #include "kernels/synthetic.h"
 
 namespace sardine {
 namespace {
 
 constexpr DType kType = DType::kBf16;
+constexpr int kOverlappedSteps = 16;
 
 absl::StatusOr<double> MedianSeconds(const GpuWork& work, int repeats) {
   ASSIGN_OR_RETURN(const double seconds, SecondsOnGpu(work));
@@ -105,14 +111,42 @@ absl::StatusOr<double> SecondsInAGraph(kernels::Backend& backend, int repeats,
   return MedianSeconds(work, repeats);
 }
 
-absl::StatusOr<double> Product(kernels::Backend& backend, std::span<const int> numbers) {
-  const int repeats = numbers[0];
+kernels::MatrixSource PlainWeights(std::span<const int> numbers) {
   kernels::MatrixSource source =
       kernels::RandomMatrix(numbers[3], numbers[2], kType, false, false, 1);
   if (numbers[5] < 16) {
     source.quantization =
         numbers[5] == 8 ? kernels::Quantization::kInt8 : kernels::Quantization::kInt4;
   }
+  return source;
+}
+
+// A few rows again and again, which is quicker to make.
+absl::StatusOr<kernels::MatrixSource> Fp8Weights(std::span<const int> numbers) {
+  constexpr int kDistinct = 61;
+  constexpr kernels::Coding kCoding = {.levels = kernels::Levels::kE4M3,
+                                       .block = kernels::kFp8Group,
+                                       .scale_type = DType::kF32,
+                                       .fp8_inputs = true};
+  const int inputs = numbers[2];
+  kernels::TensorSource weights = kernels::RandomCodes(kCoding, numbers[3], inputs, 1);
+  const auto rows = std::make_shared<kernels::CodedRows>(kCoding, inputs, kDistinct);
+  RETURN_IF_ERROR(weights.coded->read(0, rows->First(kDistinct)));
+  const int scale_bytes = CeilDiv(inputs, kCoding.block) * kCoding.BlockBytes();
+  weights.coded->read = [=](int64_t first, std::span<const kernels::CodedRow> out) {
+    for (const kernels::CodedRow& to : out) {
+      const kernels::CodedRow& from = (*rows)[static_cast<int>(first++ % kDistinct)];
+      std::copy_n(from.codes, inputs, to.codes);
+      std::copy_n(from.scales, scale_bytes, to.scales);
+    }
+    return absl::OkStatus();
+  };
+  return kernels::MatrixSource{std::move(weights)};
+}
+
+absl::StatusOr<double> Product(kernels::Backend& backend, kernels::MatrixSource source,
+                               std::span<const int> numbers) {
+  const int repeats = numbers[0];
   std::vector<kernels::Owned<kernels::Matrix>> matrices(numbers[4]);
   for (kernels::Owned<kernels::Matrix>& matrix : matrices) {
     ++source.site;
@@ -180,18 +214,28 @@ class Bench {
     }
     if (command == "model" && numbers.size() == 7) {
       decoder_.reset();
-      ASSIGN_OR_RETURN(decoder_, RandomDecoder::Load(numbers));
+      ASSIGN_OR_RETURN(decoder_, RandomDecoder::Load(numbers, paths_));
       return Timings();
     }
     if ((command == "step" || command == "kernels") && numbers.size() == 4 && decoder_) {
       ASSIGN_OR_RETURN(const GpuWork step, decoder_->Step(numbers));
       return command == "step" ? Total(SecondsOnHost(step)) : SecondsByKernel(step);
     }
+    if (command == "overlapped" && numbers.size() == 4 && decoder_) {
+      ASSIGN_OR_RETURN(const GpuWork steps, decoder_->Step(numbers, kOverlappedSteps));
+      ASSIGN_OR_RETURN(const double seconds, SecondsOnHost(steps));
+      return Total(seconds / kOverlappedSteps);
+    }
+    if (command == "paths" && numbers.size() == 1) return ChoosePaths(numbers[0]);
     if (command == "tiles" && numbers.size() == 5) return SweepTiles(numbers);
-    ASSIGN_OR_RETURN(const kernels::gpu::OpenedGpu gpu, kernels::gpu::OpenCuda({kType}, plans_));
+    ASSIGN_OR_RETURN(const kernels::gpu::OpenedGpu gpu, Open());
+    if (command == "fp8" && numbers.size() == 5) {
+      ASSIGN_OR_RETURN(kernels::MatrixSource weights, Fp8Weights(numbers));
+      return Total(Product(*gpu.backend, std::move(weights), numbers));
+    }
     if ((command == "product" && numbers.size() == 6) ||
         (command == "adapted" && numbers.size() == 8)) {
-      return Total(Product(*gpu.backend, numbers));
+      return Total(Product(*gpu.backend, PlainWeights(numbers), numbers));
     }
     if (command == "experts" && numbers.size() == 6) return Total(Mixture(*gpu.backend, numbers));
     if ((command == "prefill" || command == "decode") && numbers.size() > 4) {
@@ -201,6 +245,23 @@ class Bench {
   }
 
  private:
+  absl::StatusOr<kernels::gpu::OpenedGpu> Open() {
+    return kernels::gpu::OpenCuda({.operands = kType, .paths = paths_}, plans_);
+  }
+
+  absl::StatusOr<Timings> ChoosePaths(int bits) {
+    for (const auto& [name, flag] : kernels::gpu::kPathNames) {
+      paths_.*flag = std::exchange(bits, bits / 2) % 2 != 0;
+    }
+    ASSIGN_OR_RETURN(const kernels::gpu::OpenedGpu gpu, Open());
+    Timings in_use;
+    for (const auto& [name, flag] : kernels::gpu::kPathNames) {
+      if (gpu.paths.*flag) in_use[name] = 0;
+    }
+    return in_use;
+  }
+
+  kernels::gpu::FastPaths paths_;
   kernels::plan::PlanCache plans_;
   std::unique_ptr<RandomDecoder> decoder_;
 };

@@ -1,11 +1,13 @@
 """The report of gpu_check.py, and the programs that it runs, with their whole logs."""
 
+import contextlib
 import os
 import signal
 import subprocess
 import threading
 import time
-from collections.abc import Sequence
+import traceback
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,6 +57,15 @@ class Report:
     def log(self, name: str, text: str) -> None:
         with self._lock, self.log_of(name).open("a") as file:
             print(text, file=file)
+
+    @contextlib.contextmanager
+    def attempt(self, what: str) -> Iterator[None]:
+        """Whatever goes wrong inside is a failure in the report, and the check goes on."""
+        try:
+            yield
+        except Exception as error:  # PyTorch raises many kinds.
+            self.log("timings", traceback.format_exc())
+            self.fail(what, f"{type(error).__name__}: {error}".partition("\n")[0])
 
     def run(
         self, log: str, command: Sequence[object], given: str = "", share: float = 1

@@ -1,4 +1,4 @@
-"""The part of gpu_check.py that serves a random model, and loads it with `sardine bench`."""
+"""The parts of gpu_check.py that serve a random model, on one GPU and on two."""
 
 import contextlib
 import http.client
@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -20,6 +21,7 @@ from gpu_report import Report
 from gpu_sizes import Sizes
 
 COMPARED_REQUESTS = 8
+GROUP_LAYERS = 4
 
 
 def shapes_by_shard(s: Sizes) -> Iterator[dict[str, tuple[int, ...]]]:
@@ -74,25 +76,31 @@ def save_random_llama(s: Sizes, device: str, folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def serving(program: Path, folder: Path, report: Report) -> Iterator[int]:
+def serving(command: list[str], report: Report) -> Iterator[int]:
     """Gives the HTTP port. Drafts and cache hits would flatter the times of random text."""
     flags = ["--device=cuda", "--grpc-port=0", "--http-port=0", "--host=127.0.0.1"]
     flags += ["--no-speculation", "--no-prefix-cache"]
+    report.log("server", f"$ {' '.join(command)}")
     log = report.log_of("server")
+    start = log.stat().st_size
     with log.open("a") as file:
-        process = subprocess.Popen([program, "serve", folder, *flags], stdout=file, stderr=file)
+        process = subprocess.Popen([*command, *flags], stdout=file, stderr=file)
     try:
-        while not re.search(r"gRPC on \S+", text := log.read_text()):
+        while not re.search(r"gRPC on \S+", text := log.read_bytes()[start:].decode("latin-1")):
             if process.poll() is not None or report.seconds_left() == 0:
                 raise RuntimeError(f"the server did not start; see {log.name}")
             time.sleep(0.05)
+        for refusal in re.findall(r"GPU \d+ does without .*", text):
+            report.fail("the server", refusal)
         yield int(re.findall(r"HTTP on \S+:(\d+)", text)[0])
     finally:
         process.kill()
         process.wait()
 
 
-def same_alone_and_in_company(port: int, s: Sizes, report: Report) -> bool:
+def answers(port: int, s: Sizes, report: Report, together: bool) -> list[object]:
+    """To the same few requests, one at a time or in a crowd."""
+
     def answer(seed: int) -> object:
         rng = random.Random(seed)
         prompt = rng.choices(range(s.vocabulary), k=rng.randint(1, 3 * s.context))
@@ -107,26 +115,29 @@ def same_alone_and_in_company(port: int, s: Sizes, report: Report) -> bool:
             raise RuntimeError(reply["error"]["message"])
         return reply["choices"]
 
-    alone = [answer(seed) for seed in range(COMPARED_REQUESTS)]
+    if not together:
+        return [answer(seed) for seed in range(COMPARED_REQUESTS)]
     crowd = range(max(s.streams, COMPARED_REQUESTS))
     with ThreadPoolExecutor(len(crowd)) as pool:
-        return list(pool.map(answer, crowd))[:COMPARED_REQUESTS] == alone
+        return list(pool.map(answer, crowd))[:COMPARED_REQUESTS]
 
 
-def check_server(program: Path, s: Sizes, device: str, report: Report) -> None:
+def check_server(serve: list[str], s: Sizes, device: str, report: Report) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         save_random_llama(s, device, folder)
         torch.cuda.empty_cache()
-        with serving(program, folder, report) as port:
-            same = same_alone_and_in_company(port, s, report)
+        with serving([*serve, name], report) as port:
+            same = answers(port, s, report, together=False) == answers(
+                port, s, report, together=True
+            )
             report.line(f"\nBits alone and in company: {'equal' if same else 'DIFFERENT'}.")
             if not same:
                 report.fail("the server", "packing changed an answer")
             saved = report.path.with_name(f"{report.path.stem}-bench.json")
             flags = [f"--clients=1,{s.streams}", f"--vocab={s.vocabulary}", f"--json={saved}"]
             flags += [f"--prompt-tokens={s.context}", f"--output-tokens={s.context // 8}"]
-            outcome = report.run("server", [program, "bench", f"http://127.0.0.1:{port}", *flags])
+            outcome = report.run("server", [serve[0], "bench", f"http://127.0.0.1:{port}", *flags])
     runs = json.loads(saved.read_text())["runs"] if outcome.status == 0 else []
     if not runs or any(run["completed"] != run["requests"] for run in runs):
         raise RuntimeError(f"sardine bench had failures; see {report.log_of('server').name}")
@@ -134,3 +145,21 @@ def check_server(program: Path, s: Sizes, device: str, report: Report) -> None:
     for run in runs:
         figures = run["output_tokens_per_second"], run["ttft_ms"]["p50"], run["tpot_ms"]["p50"]
         report.row(str(run["clients"]), *(f"{figure:.4g}" for figure in figures))
+
+
+def check_group(serve: list[str], sizes: Sizes, device: str, report: Report) -> None:
+    s = replace(sizes, layers=min(2 * sizes.layers, GROUP_LAYERS))
+    with tempfile.TemporaryDirectory() as name:
+        save_random_llama(s, device, Path(name))
+        torch.cuda.empty_cache()
+        # A cache for the crowd alone leaves the next server room, while this one's is being freed.
+        command = [*serve, name, f"--kv-cache-tokens={4 * s.context * max(s.streams, 8)}"]
+        with serving(command, report) as port:
+            want = answers(port, s, report, together=False)
+        report.table("Two GPUs", "Bits, beside one GPU's")
+        for flag in ("--tensor-parallel-size=2", "--pipeline-parallel-size=2"):
+            with report.attempt(flag), serving([*command, flag], report) as port:
+                same = answers(port, s, report, together=True) == want
+                report.row(f"`{flag}`", "equal" if same else "DIFFERENT")
+                if not same:
+                    report.fail(flag, "it changed an answer")

@@ -1,11 +1,6 @@
-"""The shapes that gpu_check.py times, and how it asks gpu_bench for their times."""
+"""The shapes that gpu_check.py times."""
 
-import json
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-
-from gpu_report import Report
 
 
 @dataclass(frozen=True)
@@ -35,17 +30,3 @@ class Sizes:
 
 
 SMALL = Sizes(1, 64, 64, 2, 1, 300, 128, 128, 3, 16, (1, 3, 4), 1 << 14, 1, 1, (4, 2, 32, 16))
-
-
-def lines_of(commands: Sequence[Sequence[object]]) -> str:
-    return "".join(" ".join(map(str, command)) + "\n" for command in commands)
-
-
-def seconds_of(
-    program: Path, report: Report, *commands: Sequence[object]
-) -> list[dict[str, float]]:
-    """What gpu_bench prints for each command."""
-    outcome = report.run("timings", [program], lines_of(commands))
-    if outcome.status != 0:
-        raise RuntimeError(outcome.output.strip().rpartition("\n")[2] or f"status {outcome.status}")
-    return [json.loads(line) for line in outcome.output.splitlines()]

@@ -22,9 +22,18 @@ void AppendSequence(kernels::Batch& batch, int start, int tokens, int first_page
   batch.Append(ids, start, pages);
 }
 
+absl::Status Await(const kernels::PendingOutput& step) {
+  ASSIGN_OR_RETURN(const kernels::ModelOutput output, step());
+  for (const kernels::SampledToken& one : output.sampled) {
+    if (one.token == kernels::kNoToken) return absl::InternalError("the logits are not finite");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RandomDecoder>> RandomDecoder::Load(std::span<const int> numbers) {
+absl::StatusOr<std::unique_ptr<RandomDecoder>> RandomDecoder::Load(
+    std::span<const int> numbers, const kernels::gpu::FastPaths& paths) {
   constexpr DType kStored = DType::kBf16;
   const int head_dim = numbers[1] / numbers[3];
   const model::LayerConfig layer = {
@@ -40,7 +49,8 @@ absl::StatusOr<std::unique_ptr<RandomDecoder>> RandomDecoder::Load(std::span<con
   std::unique_ptr<RandomDecoder> decoder(new RandomDecoder());
   decoder->vocabulary_ = config.vocabulary;
   decoder->pages_ = numbers[6];
-  ASSIGN_OR_RETURN(decoder->gpu_, kernels::gpu::OpenCuda({kStored}, decoder->plans_));
+  ASSIGN_OR_RETURN(decoder->gpu_,
+                   kernels::gpu::OpenCuda({.operands = kStored, .paths = paths}, decoder->plans_));
   kernels::Backend& backend = *decoder->gpu_.backend;
   ASSIGN_OR_RETURN(model::ModelWeights weights,
                    model::RandomWeights(config, kStored, backend, kBatchTokens));
@@ -64,7 +74,7 @@ absl::Status RandomDecoder::FillPages() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<GpuWork> RandomDecoder::Step(std::span<const int> numbers) {
+absl::StatusOr<GpuWork> RandomDecoder::Step(std::span<const int> numbers, int times) {
   const int sequences = numbers[0];
   const int context = numbers[1];
   const int tokens = numbers[2];
@@ -83,12 +93,17 @@ absl::StatusOr<GpuWork> RandomDecoder::Step(std::span<const int> numbers) {
   const std::vector<kernels::SamplingRequest> requests(
       sequences,
       {.params = std::make_shared<kernels::SamplingParams>(params), .vocabulary = vocabulary_});
-  return [this, batch, requests]() -> absl::Status {
-    ASSIGN_OR_RETURN(const kernels::ModelOutput output, model_->Forward(batch, requests));
-    for (const kernels::SampledToken& one : output.sampled) {
-      if (one.token == kernels::kNoToken) return absl::InternalError("the logits are not finite");
+  kernels::Batch later = batch;
+  for (int i = 0; i < sequences; ++i)
+    later.tokens[later.output_rows[i]] = kernels::PlaceholderFor(i);
+  return [this, batch, later, requests, times] {
+    absl::Status status;
+    kernels::PendingOutput last = model_->Start(batch, requests);
+    for (int i = 1; i < times; ++i) {
+      status.Update(Await(std::exchange(last, model_->Start(later, requests))));
     }
-    return absl::OkStatus();
+    status.Update(Await(last));
+    return status;
   };
 }
 

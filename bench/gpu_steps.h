@@ -13,10 +13,12 @@ namespace sardine {
 // for gpu_bench's commands `model` and `step`.
 class RandomDecoder {
  public:
-  static absl::StatusOr<std::unique_ptr<RandomDecoder>> Load(std::span<const int> numbers);
+  static absl::StatusOr<std::unique_ptr<RandomDecoder>> Load(std::span<const int> numbers,
+                                                             const kernels::gpu::FastPaths& paths);
 
-  // One whole step, which can be run again and again.
-  absl::StatusOr<GpuWork> Step(std::span<const int> numbers);
+  // A whole step, so many times, which can be run again and again. Each but the first starts before
+  // the last has been waited for, and takes its draws on the device, as in the server.
+  absl::StatusOr<GpuWork> Step(std::span<const int> numbers, int times = 1);
 
  private:
   RandomDecoder() = default;

@@ -5,10 +5,10 @@ import shutil
 import subprocess
 from collections import Counter
 from dataclasses import dataclass, replace
-from pathlib import Path
 
+from gpu_program import Bench
 from gpu_report import Report
-from gpu_sizes import Sizes, lines_of, seconds_of
+from gpu_sizes import Sizes
 from gpu_tests import refusal_in, tool
 
 PAGE_TOKENS = 16
@@ -41,8 +41,8 @@ def readable(kernel: str) -> str:
 
 
 class Steps:
-    def __init__(self, program: Path, sizes: Sizes, report: Report) -> None:
-        self.program = program
+    def __init__(self, bench: Bench, sizes: Sizes, report: Report) -> None:
+        self.bench = bench
         self.sizes = sizes
         self.report = report
         self.prefill = Step(1, 0, 4 * sizes.context)
@@ -71,7 +71,7 @@ class Steps:
         commands = [step.command("step") for step in timed]
         commands += [step.command("kernels") for step in self.by_kernel]
         model = self.model([*timed, *self.by_kernel], s.layers)
-        results = seconds_of(self.program, self.report, model, *commands)[1:]
+        results = self.bench.seconds(model, *commands)[1:]
         seconds = {step: result["total"] for step, result in zip(timed, results, strict=False)}
         self.kernels = results[len(timed) :]
 
@@ -91,7 +91,7 @@ class Steps:
         if not self.kernels:
             commands = [step.command("kernels") for step in self.by_kernel]
             model = self.model(self.by_kernel, self.sizes.layers)
-            self.kernels = seconds_of(self.program, self.report, model, *commands)[1:]
+            self.kernels = self.bench.seconds(model, *commands)[1:]
         shares = Counter[tuple[str, Step]]()
         for step, kernels in zip(self.by_kernel, self.kernels, strict=True):
             for name, taken in kernels.items():
@@ -127,9 +127,9 @@ class Steps:
                 "4",
             ]
             # Two layers, since the last is cut short in a prefill.
-            given = lines_of([self.model([step], 2), step.command("kernels")])
+            given = self.bench.lines(self.model([step], 2), step.command("kernels"))
             outcome = self.report.run(
-                "ncu", [*command, self.program], given, 1 / (len(dearest) - i)
+                "ncu", [*command, self.bench.program], given, 1 / (len(dearest) - i)
             )
             result = f"see {self.report.log_of('ncu').name}"
             if refusal := refusal_in(outcome):

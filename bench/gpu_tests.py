@@ -10,13 +10,17 @@ from gpu_report import Outcome, Report
 
 SELF_CHECK = "*PassesTheSelfCheck/cuda_bf16"
 EXPERTS_AND_ADAPTERS = "*ExpertsMatch*_bf16:*Adapters*_bf16"
+FAST_PATHS = "*PassesTheSelfCheck/hopper_bf16:*Fp8ProductTest.EachGroup*"
+WIDE_DRAWS = "*AWideRowIsDrawn*/cuda_bf16"
+IN_EACH = f"{SELF_CHECK}:{EXPERTS_AND_ADAPTERS}:{FAST_PATHS}:{WIDE_DRAWS}"
 # A sanitizer slows kernels down many times over, so each gets the tests that show it the most.
 SANITIZERS = {
-    "memcheck": f"{SELF_CHECK}:*EachHeadSize*_bf16:*RandomShapes*_bf16:*RandomSettings*_bf16"
-    f":*RandomMixes*/0:{EXPERTS_AND_ADAPTERS}:*ReplayedGraph*_bf16",
-    "racecheck": f"{SELF_CHECK}:{EXPERTS_AND_ADAPTERS}:GpuAttentionTest.Packing*",
-    "synccheck": f"{SELF_CHECK}:{EXPERTS_AND_ADAPTERS}:GpuAttentionTest.Packing*",
+    "memcheck": f"{IN_EACH}:*EachHeadSize*_bf16:*RandomShapes*_bf16:*RandomSettings*_bf16"
+    ":*RandomMixes*/0:*ReplayedGraph*_bf16:*AttentionPathTest.Each*/hopper",
+    "racecheck": f"{IN_EACH}:GpuAttentionTest.Packing*",
+    "synccheck": f"{IN_EACH}:GpuAttentionTest.Packing*",
 }
+TESTS_IN_A_PROCESS = 12
 RERUNS = 3
 REFUSAL = re.compile(r".*(Device not supported|ERR_NVGPUCTRPERM|Profiling is not supported).*")
 
@@ -59,7 +63,8 @@ class Tests:
         self.report.row("Self-check", self.verdict("the self-check", outcome, "tests"))
 
     def run_all(self, tests: str) -> None:
-        """Each in a process of its own, since a fault on the device fails all that follows."""
+        """A few in each process, since CUDA is slow to start. A fault on the device fails all that
+        follows, so those of a process that fails run again, each in its own."""
         names = self.names(tests)
         if not names:
             self.report.fail("tests", f"none were found; see {self.report.log_of('tests').name}")
@@ -68,7 +73,15 @@ class Tests:
             return self.report.run("tests", self.command(name), share=0.75)
 
         with ThreadPoolExecutor(min(8, len(os.sched_getaffinity(0)))) as pool:
-            outcomes = dict(zip(names, pool.map(run, names), strict=True))
+            count = -(-len(names) // TESTS_IN_A_PROCESS)
+            groups = [names[i::count] for i in range(count)]
+            ran = zip(groups, pool.map(run, map(":".join, groups)), strict=True)
+            outcomes = {name: outcome for group, outcome in ran for name in group}
+            again = [name for name in names if not passed(outcomes[name])]
+            outcomes |= zip(again, pool.map(run, again), strict=True)
+        # One that passes alone may still have failed after another.
+        if again and all(passed(outcomes[name]) for name in again):
+            self.report.fail("tests", "some failed together, and then passed alone")
         failed = [name for name in names if self.verdict(name, outcomes[name], "tests") != "passed"]
         self.report.line(f"\n{len(names) - len(failed)} of {len(names)} tests passed.")
         reruns = [name for name in failed if outcomes[name].status is not None][:RERUNS]

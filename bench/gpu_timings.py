@@ -5,7 +5,6 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -13,23 +12,22 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.nn.functional import linear, scaled_dot_product_attention
 
-from gpu_report import Report
-from gpu_sizes import Sizes, seconds_of
+from gpu_program import Bench
+from gpu_sizes import Sizes
 
 Row = tuple[str, str, str, str, str]
 COLUMNS: Row = ("Case", "Sardine", "Beside", "Ratio", "Target")
 
 
 class Timings:
-    def __init__(self, program: Path, device: str, sizes: Sizes, report: Report) -> None:
-        self.program = program
+    def __init__(self, bench: Bench, device: str, sizes: Sizes) -> None:
+        self.bench = bench
         self.device = device
         self.sizes = sizes
-        self.report = report
         self.dim = sizes.head_dim
 
     def ours(self, command: list[object]) -> float:
-        return seconds_of(self.program, self.report, command)[0]["total"]
+        return self.bench.seconds(command)[0]["total"]
 
     def once(self, work: Callable[[], object]) -> float:
         if self.device == "cpu":
@@ -51,6 +49,16 @@ class Timings:
                 work()
 
         return statistics.median([self.once(many) for _ in range(6)][1:]) / self.sizes.repeats
+
+    def in_a_graph(self, work: Callable[[], object]) -> float:
+        """For calls that are too short for Python to keep up with."""
+        if self.device == "cpu":
+            return self.theirs(work)
+        work()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            work()
+        return self.theirs(graph.replay)
 
     def copy_bandwidth(self) -> float:
         """Counting the bytes that it reads and those that it writes."""
@@ -135,17 +143,24 @@ class Timings:
         case = f"decode, {len(lengths)} x {lengths[0]}"
         yield self.bandwidth(case, size, self.attention("decode", lengths), "0.75")
 
-    def large_products(self) -> Iterator[Row]:
-        yield self.large_product(self.sizes.hidden, 2 * self.sizes.intermediate)
-        yield self.large_product(self.sizes.intermediate, self.sizes.hidden)
-
-    def large_product(self, inputs: int, outputs: int) -> Row:
-        rows = self.sizes.length
-        x, weights = self.random(rows, inputs), self.random(outputs, inputs)
-        command: list[object] = ["product", self.sizes.repeats, rows, inputs, outputs, 1, 16]
-        seconds = self.in_turn(command, lambda: linear(x, weights))
-        case = f"product, {rows} x {inputs} x {outputs}"
-        return self.arithmetic(case, 2 * rows * inputs * outputs, seconds, "cuBLAS", "0.6")
+    def fp8_products(self) -> Iterator[Row]:
+        """The feed-forward's last product with FP8 weights, beside the same in bf16."""
+        s = self.sizes
+        copies = s.cold_bytes // (s.intermediate * s.hidden) + 1
+        for rows in (1, s.streams, s.length // 2):
+            shape = [copies * s.repeats, rows, s.intermediate, s.hidden, copies]
+            base = self.ours(["product", *shape, 16])
+            widened = self.bench.portable().seconds(["fp8", *shape])[0]["total"]
+            ours = self.ours(["fp8", *shape])
+            for theirs, peer in ((base, "bf16"), (widened, "portable")):
+                beside = f"{theirs * 1e3:.3g} ms, {peer}"
+                yield (
+                    f"fp8, {rows} rows",
+                    f"{ours * 1e3:.3g} ms",
+                    beside,
+                    f"{theirs / ours:.2f}",
+                    "",
+                )
 
     def thin_products(self) -> Iterator[Row]:
         s = self.sizes
@@ -165,7 +180,7 @@ class Timings:
         for rows, adapters in ((1, 1), (16, 8), (s.length // 2, 1)):
             shape = [copies * s.repeats, rows, s.hidden, outputs, copies, 16]
             commands = ["adapted", *shape, adapters, 16], ["product", *shape]
-            ours, base = (one["total"] for one in seconds_of(self.program, self.report, *commands))
+            ours, base = (one["total"] for one in self.bench.seconds(*commands))
             case = f"adapters, {adapters} among {rows} rows"
             beside = f"{base * 1e3:.3g} ms, with none"
             yield case, f"{ours * 1e3:.3g} ms", beside, f"{base / ours:.2f}", ""
@@ -188,10 +203,10 @@ class Timings:
         """Each candidate tile, as outputs x tokens x depth, beside the one that ships."""
         s = self.sizes
         copies = s.cold_bytes // (2 * s.intermediate * s.hidden) + 1
-        counts = (1, 64, s.length)
+        counts = (1, 64, s.length // 2)
         shape = [s.intermediate, s.hidden, copies]
         commands = [["tiles", copies * s.repeats, rows, *shape] for rows in counts]
-        results = seconds_of(self.program, self.report, *commands)
+        results = self.bench.seconds(*commands)
         for rows, seconds in zip(counts, results, strict=True):
             shipped = seconds.pop("shipped")
             for name, taken in seconds.items():
@@ -203,7 +218,7 @@ class Timings:
         return [
             self.flash_prefills,
             self.decode,
-            self.large_products,
+            self.fp8_products,
             self.thin_products,
             self.tiles,
             self.cudnn_prefills,

@@ -13,7 +13,7 @@ gpu_sources_digest() {
 # preset has them look for in their own folder. They are for the GPUs that CUDAARCHS names, or else
 # for this machine's, or else for an H100.
 build_gpu_folder() {
-  has_nvcc || fail "building ${GPU_FOLDER##*/} needs the CUDA Toolkit, 12.3 or later"
+  has_nvcc || fail "building ${GPU_FOLDER##*/} needs the CUDA Toolkit, 12.4 or later"
   install_test_packages
   install_packages xz-utils
   local architectures=90a-real program

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from collections import Counter
+from itertools import product
 
 from paths import BUILD, ROOT
 
@@ -25,10 +26,10 @@ def script(path, body):
     path.chmod(0o755)
 
 
-def gpu_check(programs, folder, *flags):
+def gpu_check(programs, folder, *flags, **variables):
     """Tools are looked for in `folder` first."""
     command = [sys.executable, ROOT / "bench/gpu_check.py", "--emulated", "--programs", programs]
-    env = os.environ | {"PATH": f"{folder}:{os.environ['PATH']}"}
+    env = os.environ | {"PATH": f"{folder}:{os.environ['PATH']}"} | variables
     done = subprocess.run([*command, "--report", folder / "r.md", *flags], env=env, timeout=600)
     return done.returncode, (folder / "r.md").read_text()
 
@@ -39,23 +40,31 @@ def test_every_part_reports_each_of_its_cases(tmp_path):
     status, report = gpu_check(BUILD, tmp_path, "--tests", "*BackendTest.PassesThe*:*OldDriver*")
     assert status == 0, report
     assert "say nothing of a GPU" in report
-    parts = ["device", "tests", "steps", "kernels", "server", "sanitizers", "ncu"]
+    parts = ["device", "targets", "tests", "steps", "kernels", "server", "group"]
+    parts += ["sanitizers", "ncu"]
     assert re.findall(r"^## (.*)", report, re.MULTILINE) == parts
-    assert "3 of 3 tests passed" in report
+    assert len(re.findall(r"^\| Trial of .* \| passed \|", report, re.M)) == 4
+    number = r"[\d.e+-]+ [\w/ ]+"
+    figures = re.findall(rf"^\| ([\w ]+), [^|]*(?:\| {number} ){{3}}\|  \|$", report, re.M)
+    assert Counter(figures) == {"step": 3, "causal attention": 3, "product": 12}
+    assert report.count("=2` | equal |") == 2
+    assert "5 of 5 tests passed" in report
     steps = re.findall(
         r"^\| (?:\d+ streams|prefill of)[^|]*\| [\d.e+]+ \| [\d.e+]+ \|$", report, re.M
     )
     assert (len(steps), report.count("| does not fit | does not fit |")) == (6, 1)
-    assert re.search(r"\| prefill of 64 \| `AttendKernel<.*` \| [\d.]+ \| \d+% \|", report)
+    assert re.search(r"\| prefill of 64 \| `HopperAttentionKernel<.*` \| [\d.]+ \| \d+% \|", report)
     cases = re.findall(r"^\| (\w+), .* \| [\d.e+-]+ (?:TFLOP/s|GB/s|ms) \|", report, re.MULTILINE)
-    # The emulator refuses the three tiles that need an H100's shared memory.
-    assert Counter(cases) == {
+    tiles = re.findall(r"^\| tile, (\d+) rows, ([a-zFP8 ]+) \d+ x", report, re.M)
+    assert set(tiles) == set(product(["1", "64"], ["mma", "wgmma", "wgmma in FP8"]))
+    assert Counter(case for case in cases if case != "tile") == {
         "adapters": 3,
         "decode": 1,
         "experts": 2,
         "prefill": 5,
-        "product": 7,
-        "tile": 7,
+        "fp8": 6,
+        "product": 5,
+        "step": 3,
     }
     assert "Bits alone and in company: equal" in report
     assert len(json.loads((tmp_path / "r-bench.json").read_text())["runs"]) == 2
@@ -63,6 +72,16 @@ def test_every_part_reports_each_of_its_cases(tmp_path):
     assert report.count("| see r-ncu.log |") == 3
     assert (tmp_path / "r-ncu.log").read_text().count("--clock-control none") == 3
     assert len(list(tmp_path.glob("r[.-]*"))) <= 8
+
+
+def test_a_path_that_fails_its_trial_is_left_out_and_one_gpu_is_no_group(tmp_path):
+    machine = {"EMULATED_GPU_MISHAP": "fault:HopperAttention", "EMULATED_GPU_COUNT": "1"}
+    flags = ["--only=device,targets,group", "--paths=hopper-attention,dependent-launch"]
+    status, report = gpu_check(BUILD, tmp_path, *flags, **machine)
+    assert status == 1
+    assert re.findall(r"^- ([^:]+):", report, re.M) == ["the trial of hopper-attention"]
+    assert "The fast paths are: dependent-launch." in report
+    assert "Not run: it needs two GPUs." in report
 
 
 def test_a_crash_stops_no_other_test_and_is_rerun_under_memcheck(tmp_path):
