@@ -25,15 +25,15 @@ auto StartDetached(Work work) {
 
 absl::StatusOr<std::unique_ptr<Communicators>> Communicators::Open(const Nccl& nccl, Link& link,
                                                                    int device) {
-  std::unique_ptr<Communicators> all(new Communicators(nccl, link));
+  std::unique_ptr<Communicators> all(new Communicators(nccl, link, device));
   all->watcher_ = std::thread(&Communicators::Watch, all.get());
   const GroupPlace place = link.place();
   std::vector<int> shards(place.shards);
   std::vector<int> stages(place.stages);
   for (int i = 0; i < place.shards; ++i) shards[i] = place.RankOf(place.stage, i);
   for (int i = 0; i < place.stages; ++i) stages[i] = place.RankOf(i, place.shard);
-  RETURN_IF_ERROR(all->Connect(shards, place.shard, device));
-  if (place.stages > 1) RETURN_IF_ERROR(all->Connect(stages, place.stage, device));
+  RETURN_IF_ERROR(all->Connect(shards, place.shard));
+  if (place.stages > 1) RETURN_IF_ERROR(all->Connect(stages, place.stage));
   return all;
 }
 
@@ -62,10 +62,10 @@ absl::StatusOr<Nccl::Id> Communicators::ShareId(const std::vector<int>& ranks) {
 
 // Nothing can end ncclCommInitRank early, so it is left behind if the group fails. NCCL's other
 // mode, which does not block, would start a thread for every gather.
-absl::Status Communicators::Connect(const std::vector<int>& ranks, int own, int device) {
+absl::Status Communicators::Connect(const std::vector<int>& ranks, int own) {
   ASSIGN_OR_RETURN(const Nccl::Id id, ShareId(ranks));
   const auto size = static_cast<int>(ranks.size());
-  auto connecting = StartDetached([=, nccl = nccl_]() -> absl::StatusOr<Handle> {
+  auto connecting = StartDetached([=, nccl = nccl_, device = device_]() -> absl::StatusOr<Handle> {
     if (const cudaError_t error = cudaSetDevice(device)) {
       return absl::UnavailableError(Cat("the GPU failed: ", cudaGetErrorString(error)));
     }
@@ -79,7 +79,7 @@ absl::Status Communicators::Connect(const std::vector<int>& ranks, int own, int 
   if (status_.ok()) {
     handles_.push_back(std::move(handle));
   } else {
-    StartDetached([handle = std::move(handle)]() mutable { handle.reset(); });
+    StartAbort(std::move(handle));
   }
   return status_;
 }
@@ -119,6 +119,13 @@ void Communicators::Fail(const absl::Status& why) {
 
 // An abort ends the kernels at once, but returns only when the device is idle and every graph that
 // has captured the communicator is destroyed. So each has a thread of its own.
+std::future<void> Communicators::StartAbort(Handle handle) const {
+  return StartDetached([handle = std::move(handle), device = device_]() mutable {
+    cudaSetDevice(device);  // NCCL would go back to a new thread's device, and start CUDA on it.
+    handle.reset();
+  });
+}
+
 void Communicators::Watch() {
   while (Check().ok()) {
     std::unique_lock lock(mutex_);
@@ -126,9 +133,7 @@ void Communicators::Watch() {
   }
   const std::unique_lock calling(calling_, kLongestNcclCall);
   const std::scoped_lock lock(mutex_);
-  for (Handle& handle : handles_) {
-    aborts_.push_back(StartDetached([handle = std::move(handle)]() mutable { handle.reset(); }));
-  }
+  for (Handle& handle : handles_) aborts_.push_back(StartAbort(std::move(handle)));
 }
 
 }  // namespace sardine::kernels::gpu

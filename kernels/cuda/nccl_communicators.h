@@ -43,16 +43,19 @@ class Communicators {
  private:
   using Handle = std::unique_ptr<Nccl::Communicator, Nccl::Result (*)(Nccl::Communicator*)>;
 
-  Communicators(const Nccl& nccl, Link& link) : nccl_(nccl), link_(link), place_(link.place()) {}
+  Communicators(const Nccl& nccl, Link& link, int device)
+      : nccl_(nccl), link_(link), place_(link.place()), device_(device) {}
 
   absl::StatusOr<Nccl::Id> ShareId(const std::vector<int>& ranks);
-  absl::Status Connect(const std::vector<int>& ranks, int own, int device);
+  absl::Status Connect(const std::vector<int>& ranks, int own);
   void Fail(const absl::Status& why);
+  std::future<void> StartAbort(Handle handle) const;
   void Watch();
 
   const Nccl nccl_;
   Link& link_;
   const GroupPlace place_;
+  const int device_;
 
   std::timed_mutex calling_;  // Taken before mutex_.
   std::mutex mutex_;
