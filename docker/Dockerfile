@@ -13,9 +13,14 @@ FROM ${CPU_BASE} AS cpu-base
 
 FROM ${CUDA_TOOLCHAIN} AS cuda-toolchain
 
-# CUDA's runtime is inside the binary, and the container's runtime mounts the driver.
+# CUDA's runtime is inside the binary, and the container's runtime mounts the driver. Several GPUs
+# need NCCL too, which the toolchain has.
 FROM ${CUDA_BASE} AS cuda-base
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+RUN --mount=type=bind,from=cuda-toolchain,source=/usr,target=/toolchain \
+    install -m 644 /toolchain/lib/*/libnccl.so.2 /usr/local/lib/ && \
+    cp -r /toolchain/share/doc/libnccl2 /usr/share/doc/ && \
+    ldconfig
 
 FROM ${DEVICE}-toolchain AS build
 WORKDIR /src

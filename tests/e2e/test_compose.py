@@ -17,13 +17,25 @@ from mock_dns import MockDns
 from server import Server, eventually, run
 
 
-@pytest.fixture(scope="module")
-def services():
+def services_of(*files, **variables):
     compose = optional_program("docker-compose")
     if output(compose, "version", "--short").startswith("1."):
         pytest.skip("docker-compose on the path is version 1; conda-forge has a later one")
-    command = [compose, "-f", DOCKER / "compose.yaml", "config", "--format=json"]
-    return json.loads(output(*command, env={"PATH": os.environ["PATH"]}))["services"]
+    command = [compose, *(f"--file={DOCKER / file}" for file in files), "config", "--format=json"]
+    return json.loads(output(*command, env={"PATH": os.environ["PATH"], **variables}))["services"]
+
+
+@pytest.fixture(scope="module")
+def services():
+    return services_of("compose.yaml")
+
+
+def test_the_gpu_replica_has_a_shard_for_each_gpu():
+    sardine = services_of("compose.yaml", "compose.cuda.yaml", GPUS="4", REPLICAS="3")["sardine"]
+    (gpus,) = sardine["deploy"]["resources"]["reservations"]["devices"]
+    assert gpus["count"] == int(sardine["environment"]["SARDINE_TENSOR_PARALLEL_SIZE"]) == 4
+    assert sardine["deploy"]["replicas"] == 1 and sardine["build"]["args"] == {"DEVICE": "cuda"}
+    assert int(sardine["shm_size"]) >= 1 << 30
 
 
 def test_only_loopback_is_published(services):
