@@ -39,7 +39,8 @@ cudaError_t Context::OnDevice(absl::FunctionRef<cudaError_t()> calls) const {
   if (own == device_) return calls();
   if (const cudaError_t error = cudaSetDevice(device_)) return error;
   const cudaError_t error = calls();
-  cudaSetDevice(own);
+  // Choosing a device takes memory on it. The first is only the default, and may be another rank's.
+  if (own != 0) cudaSetDevice(own);
   return error;
 }
 

@@ -55,9 +55,10 @@ class Context {
   void GiveBack() { borrowed_.reset(); }
 
   // Makes CUDA calls with this device current, whichever the thread had chosen, and then gives the
-  // thread its own back. Running out of memory is ResourceExhausted. After any other error the
-  // stream is asked: if it still works, as after a refused launch, the error is Internal. If not,
-  // it is Unavailable, and so is every later call, since CUDA cannot recover within a process.
+  // thread its own back, unless that is the first. Running out of memory is ResourceExhausted.
+  // After any other error the stream is asked: if it still works, as after a refused launch, the
+  // error is Internal. If not, it is Unavailable, and so is every later call, since CUDA cannot
+  // recover within a process.
   absl::Status Call(const char* doing, absl::FunctionRef<cudaError_t()> calls);
 
   // For all that is in the stream, or for an event in it.

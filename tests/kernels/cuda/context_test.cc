@@ -32,6 +32,19 @@ TEST_F(Emulated, AThreadThatHasChosenAnotherDeviceIsServedAndKeepsItsChoice) {
   EXPECT_EQ(cudaGetLastError(), cudaSuccess);
 }
 
+TEST_F(Emulated, ABackendOnAnotherDeviceNeverChoosesTheFirst) {
+  emulator::settings().devices = 2;
+  {
+    const OpenedGpu gpu = OpenCuda({.device = 1}, plans_).value();
+    EXPECT_OK(reference::SelfCheck(*gpu.backend, {.head_dim = 16, .kv_types = {DType::kF16}}));
+  }
+  int device = 0;
+  cudaGetDevice(&device);
+  EXPECT_EQ(device, 1);
+  cudaSetDevice(0);
+  EXPECT_THAT(ErrorOf(OpenCuda({.device = 2}, plans_)), HasSubstr("the NVIDIA driver shows 2"));
+}
+
 TEST_F(Emulated, ARefusedLaunchFailsItsStepAlone) {
   const auto backend = Open();
   const Owned<Rows> in = RowsOf(*backend, RandomFloats(8, 1), 8, DType::kBf16);
