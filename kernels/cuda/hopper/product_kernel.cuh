@@ -160,12 +160,14 @@ class Consumer {
 
   static __device__ __forceinline__ int Warpgroup() { return Warp() / 4; }
 
-  // One stage's products are always in flight, so a stage is released a turn late.
+  // One stage's products are always in flight, so a stage is released a turn late. If the loop
+  // could be skipped, CUDA 12.0's ptxas would wait for each wgmma.
   __device__ __forceinline__ void Add(Range depths, Sums& sums) {
     RingPlace<T> last = place_;
     PinRegisters(sums);
+    int depth = depths.begin;
     SARDINE_KEEP_LOOP
-    for (int depth = depths.begin; depth < depths.end; ++depth) {
+    do {
       WaitForPhase(place_.Filled(), place_.parity);
       const MatrixDescriptor weights =
           DescribeMatrix<Swizzle::k128>(place_.Data() + Warpgroup() * kWgmmaOutputs * kLineBytes);
@@ -180,7 +182,7 @@ class Consumer {
       if (depth > depths.begin) last.Release();
       last = place_;
       place_.Advance();
-    }
+    } while (++depth < depths.end);
     WgmmaWait<0>(sums);
     last.Release();
   }
