@@ -15,12 +15,14 @@ constexpr int kOldestDriver = kToolkit == 12 ? 525 : 580;
 
 constexpr int64_t kMostSpareBytes = 32 << 20;  // In a Buffer.
 
-FastPaths UsablePaths(FastPaths wanted, int architecture) {
+FastPaths UsablePaths(FastPaths wanted, int architecture, int driver) {
+  const bool graphs_take_dependents = std::min(driver, CUDART_VERSION) >= 12030;
   const bool hopper = architecture == 90;
-  return {.hopper_products = wanted.hopper_products && hopper,
-          .hopper_attention = wanted.hopper_attention && hopper,
-          .fp8_products = wanted.fp8_products && architecture >= 89 && CUDART_VERSION >= 12040,
-          .dependent_launch = wanted.dependent_launch && architecture >= 90};
+  return {
+      .hopper_products = wanted.hopper_products && hopper,
+      .hopper_attention = wanted.hopper_attention && hopper,
+      .fp8_products = wanted.fp8_products && architecture >= 89 && CUDART_VERSION >= 12040,
+      .dependent_launch = wanted.dependent_launch && architecture >= 90 && graphs_take_dependents};
 }
 
 }  // namespace
@@ -74,7 +76,7 @@ absl::StatusOr<std::unique_ptr<Context>> Context::Open(int device, FastPaths wan
   // The driver is part of the name because it compiles the PTX for a device that is newer than us.
   context->name_ = Cat(card.name, ", driver ", version);
   context->architecture_ = 10 * card.major + card.minor;
-  context->paths_ = UsablePaths(wanted, context->architecture_);
+  context->paths_ = UsablePaths(wanted, context->architecture_, driver);
   context->multiprocessors_ = card.multiProcessorCount;
   RETURN_IF_ERROR(context->Call("starting CUDA", [&] {
     const cudaError_t first = cudaStreamCreateWithFlags(&context->stream_, cudaStreamNonBlocking);

@@ -125,6 +125,7 @@ class Buffer {
   absl::Status Reserve(Context& context, int64_t bytes);
 
   std::byte* data() const { return memory_.get(); }
+  int64_t size() const { return bytes_; }
 
  private:
   Place place_;

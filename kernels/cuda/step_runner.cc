@@ -135,6 +135,8 @@ absl::StatusOr<StepData> StepRunner::Upload(Sent& sent) {
   const int64_t bytes = std::ssize(fixed_) + std::ssize(varying_);
   RETURN_IF_ERROR(sent.staging_.Reserve(context_, bytes));
   RETURN_IF_ERROR(uploaded_.Reserve(context_, bytes));
+  // It may come back at the same address, while a graph's NCCL has registered the old memory.
+  if (scratch_bytes_ > scratch_.size()) graphs_.Clear();
   RETURN_IF_ERROR(scratch_.Reserve(context_, scratch_bytes_));
   RETURN_IF_ERROR(results_.Reserve(context_, result_bytes_));
   RETURN_IF_ERROR(sent.downloaded_.Reserve(context_, result_bytes_));
