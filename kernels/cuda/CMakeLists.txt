@@ -10,6 +10,8 @@ function(sardine_special_kernels name architectures)
   endif()
   add_library(sardine_${name}_kernels OBJECT ${ARGN})
   set_target_properties(sardine_${name}_kernels PROPERTIES CUDA_ARCHITECTURES "${architectures}")
+  # GCC otherwise remarks, of each kernel that takes a tensor map, on an ABI change of GCC 4.6.
+  target_compile_options(sardine_${name}_kernels PRIVATE -Xcompiler=-Wno-psabi)
   target_link_libraries(sardine_${name}_kernels PRIVATE sardine::plan)
   target_sources(sardine_cuda PRIVATE $<TARGET_OBJECTS:sardine_${name}_kernels>)
 endfunction()

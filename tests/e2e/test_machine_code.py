@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from functools import cache
 from importlib.metadata import files
 
 import pytest
@@ -18,6 +19,7 @@ def tool(name):
     return next(file for file in files(f"nvidia-cuda-{name}") if file.name == name).locate()
 
 
+@cache
 def cuobjdump(flag):
     path = {"NVDISASM_PATH": str(tool("nvdisasm").parent)}
     return subprocess.check_output([tool("cuobjdump"), flag, SARDINE], text=True, env=path)
@@ -43,6 +45,9 @@ def test_products_adapters_norms_pooling_and_experts_spill_no_registers():
     kernels = re.findall(pattern, cuobjdump("-res-usage"))
     for kernel in [
         "Matmul",
+        "HopperProduct",
+        "RoundInputs",
+        "AddSegments",
         "Reorder",
         "Shrink",
         "Expand",
@@ -58,11 +63,21 @@ def test_products_adapters_norms_pooling_and_experts_spill_no_registers():
         assert used == {("0", "0")}, kernel
 
 
-def test_attention_and_products_use_tensor_cores_ldmatrix_and_async_copies():
+@pytest.mark.parametrize(
+    ("kernel", "variants", "instructions"),
+    [
+        ("AttendKernel", 36, ["HMMA.16816.F32", "LDSM", "LDGSTS"]),
+        ("GeneralKernel", 10, ["HMMA.16816.F32", "LDSM", "LDGSTS"]),
+        ("MatmulKernel(?!.*4FormE2)", 24, ["HMMA.16816.F32", "LDSM", "LDGSTS"]),
+        ("MatmulKernel.*4FormE2", 5, ["QMMA.16832|HMMA", "LDSM", "LDGSTS"]),  # In FP8.
+        ("HopperProductKernel", 14, ["[HQ]GMMA", "UTMALDG"]),
+        ("HopperAttentionKernel", 6, ["HGMMA", "UTMALDG", "USETMAXREG"]),
+    ],
+)
+def test_attention_and_products_use_tensor_cores_and_async_copies(kernel, variants, instructions):
     functions = [text.split("\n", 1) for text in cuobjdump("-sass").split("Function : ")[1:]]
-    for kernel, variants in (("AttendKernel", 36), ("GeneralKernel", 10), ("MatmulKernel", 20)):
-        found = [(name, code) for name, code in functions if kernel in name]
-        assert len({name for name, _ in found}) == variants
-        for name, code in found:
-            for instruction in ("HMMA.16816.F32", "LDSM", "LDGSTS"):
-                assert instruction in code, name
+    found = [(name, code) for name, code in functions if re.search(kernel, name)]
+    assert len({name for name, _ in found}) == variants
+    for name, code in found:
+        for instruction in instructions:
+            assert re.search(instruction, code), name
