@@ -119,18 +119,15 @@ void InitMbarrier(const Instruction& instruction, Warp& warp, LaneMask lanes) {
   });
 }
 
-// An arrival has a result first, which is not modelled. Then come [address] and any bytes.
-template <bool Arrives, bool Expects>
-void ChangeMbarrier(const Instruction& instruction, Warp& warp, LaneMask lanes) {
+// A result, which is not modelled, [address], and any bytes to expect.
+void ArriveAtMbarrier(const Instruction& instruction, Warp& warp, LaneMask lanes) {
   Block& block = warp.block();
   Lanes<uint32_t> bytes = {};
-  if (Expects) bytes = warp.Get<uint32_t>(instruction.operands.back());
-  ForEachMbarrier(
-      warp, instruction.operands[Arrives ? 1 : 0], lanes, [&](Mbarrier& barrier, LaneMask same) {
-        if (Arrives) block.ordering.Release(warp.index(), same, barrier.current);
-        ForEachLane(same,
-                    [&](int lane) { ChangeCounts(block, barrier, Arrives ? 1 : 0, bytes[lane]); });
-      });
+  if (instruction.operands.size() > 2) bytes = warp.Get<uint32_t>(instruction.operands[2]);
+  ForEachMbarrier(warp, instruction.operands[1], lanes, [&](Mbarrier& barrier, LaneMask same) {
+    block.ordering.Release(warp.index(), same, barrier.current);
+    ForEachLane(same, [&](int lane) { ChangeCounts(block, barrier, 1, bytes[lane]); });
+  });
 }
 
 // Result, [address], parity. The instruction may wait for as long as it likes, so it never fails.
@@ -246,9 +243,8 @@ void AddBarriers(Opcodes& opcodes) {
   add("bar.arrive", {ComeToNamedBarrier<false>, 2, Flow::kBarrier}, 80);
   add("bar.warp.sync", {SyncWarp, 1, Flow::kBarrier, kShared, "warp barrier"}, 80);
   add("mbarrier.init.shared::cta.b64", {InitMbarrier, 2}, 90);
-  add("mbarrier.arrive.shared::cta.b64", {ChangeMbarrier<true, false>, 2}, 90);
-  add("mbarrier.arrive.expect_tx.shared::cta.b64", {ChangeMbarrier<true, true>, 3}, 90);
-  add("mbarrier.expect_tx.relaxed.cta.shared::cta.b64", {ChangeMbarrier<false, true>, 2}, 90);
+  add("mbarrier.arrive.shared::cta.b64", {ArriveAtMbarrier, 2}, 90);
+  add("mbarrier.arrive.expect_tx.shared::cta.b64", {ArriveAtMbarrier, 3}, 90);
   add("mbarrier.try_wait.parity.shared::cta.b64",
       {WaitForPhase, 3, Flow::kWait, kShared, "wait", PhaseHasEnded}, 90);
   add("fence.proxy.async.shared::cta", {FenceProxy, 0, Flow::kNext, kShared, "fence"}, 90);

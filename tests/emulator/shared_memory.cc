@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <set>
 #include <utility>
 
@@ -103,7 +102,7 @@ void SharedMemory::ChangeChunks(std::span<const uint32_t> chunks, const Change& 
   Word after;
   for (const uint32_t offset : chunks) {
     for (Word& word : WordsOf({offset, 16})) {
-      if (std::memcmp(&word, &before, sizeof word) != 0) after = change(before = word);
+      if (word != before) after = change(before = word);
       word = after;
     }
   }

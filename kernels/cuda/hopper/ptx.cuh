@@ -20,12 +20,6 @@ __device__ __forceinline__ std::byte* TileMemory() {
   return tile_memory;
 }
 
-// Where a byte is, from the start of a swizzled tile, that would be at `offset` in a plain one.
-template <Swizzle Mode>
-__host__ __device__ constexpr uint32_t Swizzled(uint32_t offset) {
-  return offset ^ (offset >> 3 & (static_cast<uint32_t>(Mode) - 16));
-}
-
 // An mbarrier, in shared memory. A phase ends when it has had all its arrivals, and all the bytes
 // that it expects. The first phase has parity 0.
 struct alignas(8) Mbarrier {
@@ -55,14 +49,6 @@ __device__ __forceinline__ void ArriveExpecting(Mbarrier* barrier, uint32_t byte
                : "memory");
 }
 
-// Likewise, without arriving.
-__device__ __forceinline__ void ExpectBytes(Mbarrier* barrier, uint32_t bytes) {
-  asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;"
-               :
-               : "r"(SharedAddress(barrier)), "r"(bytes)
-               : "memory");
-}
-
 // Waits for the end of the phase with this parity, which is the current one or the one before. So
 // on a new barrier a wait for parity 1 returns at once.
 __device__ __forceinline__ void WaitForPhase(Mbarrier* barrier, uint32_t parity) {
@@ -82,17 +68,6 @@ __device__ __forceinline__ void WaitForPhase(Mbarrier* barrier, uint32_t parity)
 // user after it.
 __device__ __forceinline__ void FenceAsyncProxy() {
   asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
-}
-
-// Starts a copy that counts towards the barrier's bytes. All three are multiples of 16 bytes.
-__device__ __forceinline__ void CopyBulk(void* shared, const void* global, uint32_t bytes,
-                                         Mbarrier* barrier) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-      :
-      : "r"(SharedAddress(shared)), "l"(__cvta_generic_to_global(global)), "r"(bytes),
-        "r"(SharedAddress(barrier))
-      : "memory");
 }
 
 #define SARDINE_COPY_BOX(axes, places, ...)                                                      \
