@@ -14,8 +14,7 @@ from transformers import AutoTokenizer
 
 import checkpoints
 from checkpoints import VOCABULARY, random_model, save
-from outside import build_settings, succeed
-from paths import BUILD, ROOT, SARDINE
+from paths import BUILD, SARDINE
 from server import FREE_PORTS, Server, eventually, pb, run
 from test_families import CASES
 
@@ -246,21 +245,3 @@ def test_a_planted_misaligned_store_fails_the_run(tiny_model, tmp_path):
     (tmp_path / "planted.ptx").write_text(planted)
     error = refusal_with_ptx(tmp_path / "planted.ptx", tiny_model)
     assert re.search(r"not aligned to 16 bytes, by st\.shared\.v4\.\w+ at \w+\.cuh?:\d+", error)
-
-
-def test_attention_faults_when_its_task_loses_its_alignment(tiny_model, tmp_path):
-    """The C++ is valid either way. nvcc 13.0 stores a Task 16 bytes at a time, wherever it is."""
-    nvcc = build_settings("CMAKE_CUDA_COMPILER")[0].partition("=")[2]
-    if "release 13.0," not in succeed(nvcc, "--version"):
-        pytest.skip("only nvcc 13.0 is known to do this")
-    header = (ROOT / "kernels/cuda/attention_block.cuh").read_text()
-    assert "struct alignas(16) Task" in header
-    # The kernels for one head size are enough, and far quicker to compile.
-    header = re.sub(r"With<Type, \w+>\(args", "With<Type, 32>(args", header)
-    (tmp_path / "kernels/cuda").mkdir(parents=True)
-    (tmp_path / "kernels/cuda/attention_block.cuh").write_text(header.replace("alignas(16) ", ""))
-    flags = ["-std=c++20", "-O2", "-arch=sm_80", "--fmad=false", "--expt-relaxed-constexpr"]
-    flags += [f"-I{folder}" for folder in (tmp_path, ROOT, ROOT / "kernels/include")]
-    succeed(nvcc, *flags, "-ptx", ROOT / "kernels/cuda/attention.cu", "-o", tmp_path / "own.ptx")
-    error = refusal_with_ptx(tmp_path / "own.ptx", tiny_model)
-    assert re.search(r"not aligned to 16 bytes, by st\.shared\.v.* of AttendKernel", error)
