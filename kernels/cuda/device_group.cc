@@ -117,7 +117,7 @@ absl::Status DeviceGroup::Connect(Link& link) {
   ASSIGN_OR_RETURN(const Nccl nccl, Nccl::Load());
   ASSIGN_OR_RETURN(communicators_, Communicators::Open(nccl, link, context_.device()));
   context_.Watch([this] { return communicators_->Check(); });
-  const absl::Status rehearsed = Rehearse();
+  absl::Status rehearsed = Rehearse();
   RETURN_IF_ERROR(communicators_->Check());
   return rehearsed;
 }

@@ -13,10 +13,8 @@
 namespace sardine::kernels::gpu {
 
 struct Nccl {
-  // NOLINTBEGIN(performance-enum-size): they are C's.
   enum class Result : int { kSuccess = 0 };
   enum class Type : int { kUint8 = 1 };
-  // NOLINTEND(performance-enum-size)
   struct Communicator;
   struct Id {
     std::array<std::byte, 128> bytes = {};

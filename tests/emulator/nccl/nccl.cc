@@ -40,7 +40,6 @@ struct UniqueId {
 
 namespace {
 
-// NOLINTNEXTLINE(performance-enum-size): it is C's.
 enum NcclResult : int {
   kSuccess = 0,
   kSystemError = 2,
