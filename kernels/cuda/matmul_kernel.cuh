@@ -8,10 +8,10 @@
 #include <algorithm>
 #include <type_traits>
 
-#include "kernels/cuda/fp8/band.cuh"
-#include "kernels/cuda/fp8/ptx.cuh"
+#include "kernels/cuda/fp8_band.cuh"
 #include "kernels/cuda/kernel_launch.cuh"
 #include "kernels/cuda/matmul_finish.cuh"
+#include "kernels/cuda/ptx_fp8.cuh"
 #include "kernels/cuda/quantized_tile.cuh"
 #include "kernels/cuda/shared_tile.cuh"
 

@@ -29,10 +29,9 @@ struct SharedTile {
     return data + (column / kSpan * Rows + row) * kSpan * 2 + (own ^ (column % kSpan * 2));
   }
 
-  // 16 rows by 16 columns, as mma's first operand, or transposed as two second operands.
-  template <bool Transposed = false>
+  // 16 rows by 16 columns, as mma's first operand.
   __device__ __forceinline__ uint4 Square(int row, int column) const {
-    return LoadMatrices<Transposed>(At(row, column, Lane() % 16, Lane() / 16));
+    return LoadMatrices(At(row, column, Lane() % 16, Lane() / 16));
   }
 
   // 16 rows by 16 columns, as two second operands: x and y for the first 8 rows, then z and w.

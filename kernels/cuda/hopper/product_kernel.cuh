@@ -5,7 +5,7 @@
 // shared memory, and runs ahead into the next tile. Each warpgroup of consumers has 64 outputs.
 #pragma once
 
-#include "kernels/cuda/fp8/band.cuh"
+#include "kernels/cuda/fp8_band.cuh"
 #include "kernels/cuda/hopper/product_launch.h"
 #include "kernels/cuda/hopper/ptx_wgmma.cuh"
 #include "kernels/cuda/matmul_finish.cuh"
@@ -212,6 +212,7 @@ class Consumer {
       for (int n = 0; n < kSums; n += 4, scales += 8 * kScalesTogether) {
         band.Promote(terms + n, {Load(scales), Load(scales + kScalesTogether)}, sums + n);
       }
+      FenceAsyncProxy();  // Or else the next copy could overtake those loads.
       place_.Release();
     }
   }

@@ -1,7 +1,7 @@
 #include <typeinfo>
 
 #include "base/status.h"
-#include "kernels/cuda/fp8/band.cuh"
+#include "kernels/cuda/fp8_band.cuh"
 #include "kernels/cuda/hopper/product_launch.h"
 #include "kernels/cuda/kernel_launch.cuh"
 

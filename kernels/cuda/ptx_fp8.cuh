@@ -1,4 +1,4 @@
-// The FP8 instructions of sm_89 and later, for kernels in this folder and in hopper/.
+// The FP8 instructions of sm_89 and later, for kernels in fp8/ and in hopper/.
 #pragma once
 
 #include <cuda_runtime_api.h>
