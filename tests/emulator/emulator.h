@@ -93,7 +93,8 @@ struct Counters {
   int64_t wgmmas = 0;
   int64_t bank_conflicts = 0;              // Passes over shared memory beyond the fewest possible.
   std::set<std::string> synchronizations;  // As "barrier at FILE:LINE", or wait or fence.
-  std::set<std::string> kernels;           // That have run.
+  std::set<int> contexts;  // The devices on which cudaSetDevice has made one, which takes memory.
+  std::set<std::string> kernels;  // That have run.
 };
 
 Settings& settings();

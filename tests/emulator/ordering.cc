@@ -37,9 +37,9 @@ bool Ordering::HasHeard(Touch touch, int agent) const {
   return touch.at < *std::min_element(times, times + (IsWgmma(touch.agent) ? kGroupWarps : 1));
 }
 
-bool Ordering::IsFenced(Touch write, int agent) const {
-  if (!IsOfThisBlock(write) || IsCopy(write.agent)) return true;
-  return write.agent >= 0 && write.at < ClockOf(agent)[agents() + write.agent];
+bool Ordering::IsFenced(Touch touch, int agent) const {
+  if (!IsOfThisBlock(touch) || IsCopy(touch.agent) || IsWgmma(touch.agent)) return true;
+  return touch.agent >= 0 && touch.at < ClockOf(agent)[agents() + touch.agent];
 }
 
 // It does not wait for copies or wgmmas, so with clocks it settles nothing by itself.
@@ -86,6 +86,7 @@ void Ordering::FenceProxy(int warp, LaneMask lanes) {
   Tell(warp, lanes, [&](Clock& clock) {
     uint32_t* fenced = &clock[agents()];
     Merge(clock.data(), agents(), fenced);
+    fenced[WarpAgent(warp)] = now_;
     ForEachLane(lanes, [&](int lane) { fenced[warp * kLanes + lane] = now_; });
   });
 }

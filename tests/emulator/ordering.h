@@ -25,7 +25,7 @@ class Ordering {
     bool operator==(const Touch&) const = default;
   };
 
-  // A time for each agent, and then another: up to which a proxy fence has followed its writes.
+  // A time for each agent, and then another: up to which a proxy fence has followed its accesses.
   using Clock = std::vector<uint32_t>;
 
   void StartBlock(int threads, bool needs_clocks);
@@ -49,8 +49,8 @@ class Ordering {
     return PrecedesEverybody(touch) || touch.agent == agent ||
            (has_clocks_ && HasHeard(touch, agent));
   }
-  // Whether a write is sure to be seen by a bulk copy or a wgmma that `agent` starts now.
-  bool IsFenced(Touch write, int agent) const;
+  // Whether it is sure to be over for a bulk copy or a wgmma that `agent` starts now.
+  bool IsFenced(Touch touch, int agent) const;
 
   Clock NewClock() const { return Clock(2 * agents()); }
   void PassBarrier();

@@ -151,6 +151,8 @@ cudaError_t cudaGetDevice(int* device) {
 
 cudaError_t cudaSetDevice(int device) {
   if (device < 0 || device >= settings().devices) return cudaErrorInvalidDevice;
+  const std::scoped_lock lock(DeviceMutex());
+  counters().contexts.insert(device);
   current_device = device;
   return cudaSuccess;
 }

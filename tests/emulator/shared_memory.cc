@@ -32,7 +32,8 @@ void SharedMemory::Start(uint64_t base, size_t bytes) {
   }
 }
 
-[[gnu::always_inline]] inline void SharedMemory::CheckReads(Touch reads, int agent) const {
+[[gnu::always_inline]] inline void SharedMemory::CheckReads(Touch reads, int agent,
+                                                            bool needs_fence) const {
   while (!ordering_.PrecedesEverybody(reads)) {
     const Readers readers =
         reads.agent <= kFirstList ? lists_[kFirstList - reads.agent] : Readers{reads};
@@ -40,6 +41,9 @@ void SharedMemory::Start(uint64_t base, size_t bytes) {
       Throw(ordering_.IsWgmma(readers.last.agent)
                 ? "a race: shared memory is written while a wgmma may still read it"
                 : "a race: shared memory is written with no barrier after another thread's read");
+    }
+    if (needs_fence && !ordering_.IsFenced(readers.last, agent)) {
+      Throw("no fence.proxy.async follows a plain read of this shared memory");
     }
     reads = readers.others;
   }
@@ -112,7 +116,7 @@ std::byte* SharedMemory::WriteInBulk(std::span<const uint32_t> chunks, int threa
   ChangeChunks(chunks, [&](const Word& word) {
     CheckWrite(word.write, thread, /*needs_value=*/false);
     CheckFenced(word.write, thread);
-    CheckReads(word.read, thread);
+    CheckReads(word.read, thread, /*needs_fence=*/true);
     return Word{{ordering_.now(), copy_agent}};
   });
   return data_.data();

@@ -80,7 +80,7 @@ class SharedMemory {
     return {&words_[access.offset / 4], (access.bytes + size_t{3}) / 4};
   }
   void CheckWrite(Touch write, int agent, bool needs_value) const;
-  void CheckReads(Touch reads, int agent) const;
+  void CheckReads(Touch reads, int agent, bool needs_fence = false) const;
   void CheckFenced(Touch write, int agent) const;
   Touch WithReader(Touch reads, int agent);
   template <typename Change>

@@ -63,9 +63,9 @@ __device__ __forceinline__ void WaitForPhase(Mbarrier* barrier, uint32_t parity)
   } while (ended == 0);
 }
 
-// Bulk copies and wgmma reach shared memory by another path than stores and CopyAsync. This goes
-// between such a write and their use of the same bytes: in the writer before its barrier, or in the
-// user after it.
+// Bulk copies and wgmma reach shared memory by another path than loads, stores and CopyAsync. This
+// goes between such a write and their use of the same bytes, and between such a read and a bulk
+// copy over them: in the first thread before its barrier, or in the second after it.
 __device__ __forceinline__ void FenceAsyncProxy() {
   asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
 }

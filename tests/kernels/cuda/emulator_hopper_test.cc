@@ -118,6 +118,22 @@ TEST_F(Emulated, OnlyTheWaitForItsPhaseEndsABulkCopy) {
                  });
 }
 
+TEST_F(Emulated, ABulkCopyOverwritesWhatWasLoadedOnlyAfterAProxyFence) {
+  constexpr std::string_view kFenced = "fence.proxy.async.shared::cta; bar.sync 1, 64;";
+  for (const std::string_view load :
+       {"ld.shared.u32 %r0, [%own_shared];",
+        "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%r0, %r1, %r2, %r3}, [tile];"}) {
+    CheckBreakages(Cat(HopperRig::CopyingWords(256), load, kFenced, R"(
+      @%first mbarrier.arrive.expect_tx.shared::cta.b64 _, [%bar], 256;
+      @%first cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes
+          [%shared], [%words], 256, [%bar];
+      mbarrier.try_wait.parity.shared::cta.b64 %p0, [%bar], 1;)"),
+                   64,
+                   {{kFenced, "bar.sync 1, 64;", "no fence.proxy.async follows a plain read"},
+                    {kFenced, "bar.sync 1, 64; fence.proxy.async.shared::cta;", "^OK$"}});
+  }
+}
+
 TEST_F(Emulated, WgmmaSeesPlainStoresOnlyAfterAProxyFence) {
   CheckBreakages(
       R"(
