@@ -19,4 +19,11 @@ sardine_test(emulated_gpu_test SHARDS 4
   SOURCES emulated_gpu_choice.cc ${found}
   DEPS backend_suite gpu_suite)
 sardine_emulate(emulated_gpu_test)
+
+# The engine's tests take only the first backend. These few take Hopper's too.
+set(crowds QuantizedInvariance.InACrowd*:RecurrentInvariance.InACrowd*:*/Invariance.InACrowd*/70)
+add_test(NAME emulated_gpu_test_hopper
+  COMMAND emulated_gpu_test --gtest_brief=1 --gtest_filter=${crowds})
+set_tests_properties(emulated_gpu_test_hopper PROPERTIES
+  TIMEOUT 900 ENVIRONMENT EMULATED_GPU_SM=90 FAIL_REGULAR_EXPRESSION "SKIPPED|PASSED  \\] 0 ")
 add_subdirectory(group)

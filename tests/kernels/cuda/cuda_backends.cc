@@ -55,7 +55,7 @@ int64_t BytesHeldForBackends() {
 std::vector<BackendMaker> AllBackends() {
   std::vector<BackendMaker> makers;
   const auto plans = std::make_shared<plan::PlanCache>();
-  for (const bool hopper : {false, true}) {
+  for (const bool hopper : {gpu::PrefersHopper(), !gpu::PrefersHopper()}) {
     if (hopper && !gpu::ChooseGpu(90)) continue;
     const gpu::FastPaths paths = {hopper, hopper, hopper, hopper};
     for (const DType operands : {DType::kBf16, DType::kF16}) {

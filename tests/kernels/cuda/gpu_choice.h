@@ -6,4 +6,8 @@ namespace sardine::kernels::gpu {
 // becomes any until the test ends. A real GPU is what it is.
 bool ChooseGpu(int architecture);
 
+// Whether the tests that take only one backend take Hopper's, if it can be had. For the emulator,
+// EMULATED_GPU_SM=90 says so.
+bool PrefersHopper();
+
 }  // namespace sardine::kernels::gpu

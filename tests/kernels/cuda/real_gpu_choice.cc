@@ -10,4 +10,6 @@ bool ChooseGpu(int architecture) {
          10 * device.major + device.minor == architecture;
 }
 
+bool PrefersHopper() { return true; }
+
 }  // namespace sardine::kernels::gpu

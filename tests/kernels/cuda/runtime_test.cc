@@ -60,6 +60,13 @@ TEST_F(Emulated, WaitingOrAllocatingSpoilsACapture) {
   }
 }
 
+TEST_F(Emulated, AContextOnOneDeviceMakesNoneOnAnother) {
+  emulator::settings().devices = 3;
+  EXPECT_OK(Context::Open(2).value()->Allocate(Place::kDevice, 4).status());
+  EXPECT_THAT(emulator::counters().contexts, testing::ElementsAre(2));
+  cudaSetDevice(0);
+}
+
 TEST_F(Emulated, AnEventRunsItsStreamOnlyUpToItself) {
   const Rig rig;
   cudaStream_t other = nullptr;
