@@ -31,8 +31,7 @@ sardine_library(formats
   DEPS sardine::backend sardine::files)
 
 # A new family is listed once, in families.h.
-file(GLOB families CONFIGURE_DEPENDS model/families/*.cc model/families/common/*.cc
-     model/shares/*.cc model/place*.cc)
+file(GLOB families CONFIGURE_DEPENDS model/families/*.cc model/families/common/*.cc)
 sardine_library(model
   SOURCES model/generation_config.cc model/insets.cc
           model/layers/activations.cc model/layers/attention.cc model/layers/convolution.cc
@@ -41,7 +40,8 @@ sardine_library(model
           model/layers/shared_attention.cc
           model/layers/short_convolution.cc model/layers/state_layout.cc
           model/layers/weight_loader.cc
-          model/model.cc model/random_weights.cc model/rope_config.cc model/vector_config.cc
+          model/model.cc model/place.cc model/random_weights.cc model/rope_config.cc
+          model/shares/share.cc model/shares/sources.cc model/vector_config.cc
           model/weight_survey.cc model/weights.cc ${families}
   DEPS sardine::cache sardine::formats)
 
@@ -56,11 +56,10 @@ sardine_library(drafters
   DEPS sardine::model
   PRIVATE_DEPS absl::flat_hash_set)
 
-file(GLOB trial CONFIGURE_DEPENDS path_*.cc)
 sardine_library(runtime
   SOURCES compute.cc drafter_source.cc fingerprint.cc follower.cc leader.cc memory_plan.cc
-          model_source.cc node_reads.cc ${trial}
-          runtime.cc same_model.cc served_weights.cc tower_source.cc version_loader.cc
+          model_source.cc node_reads.cc path_cases.cc path_trial.cc runtime.cc same_model.cc
+          served_weights.cc tower_source.cc version_loader.cc
   DEPS sardine::adapters sardine::chat sardine::drafters sardine::engine sardine::group
        sardine::model sardine::processors sardine::text sardine::vision
   PRIVATE_DEPS sardine::cpu sardine::reference OpenSSL::Crypto)
