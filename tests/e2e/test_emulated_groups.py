@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from adapters import random_adapter
+from admin_calls import AdminServer
 from checkpoints import random_model, save_with_eos
 from groups import TEXT, Process, is_running, node_flags, sizes, workers_of
 from server import FREE_PORTS, eventually, run
@@ -67,6 +68,27 @@ def test_two_h100s_give_the_bits_of_one_on_their_fast_paths(flags, on_one_gpu):
     with on_gpu(*flags, *sizes(2), env=hopper) as server:
         assert "hopper-products" in device_of(server)
         assert answers(server) == whole != on_one_gpu
+
+
+def test_weights_change_and_sleep_on_every_gpu_while_graphs_run(flags, on_one_gpu, tmp_path):
+    other = random_model(seed=1, max_position_embeddings=200_000).to(torch.bfloat16)
+    save_with_eos(other, tmp_path / "other")
+    with on_gpu(tmp_path / "other", *flags[1:]) as server:
+        with_other = answers(server, at_once=False)
+    options = [*flags, *sizes(2), "--device=cuda", "--kv-cache-tokens=4096"]
+    with AdminServer(tmp_path, *options, program=EMULATED, env=GPUS) as server:
+        assert answers(server) == on_one_gpu
+        old = server.stream([5], 4000)
+        next(old)
+        server.replace(tmp_path / "other")
+        assert answers(server) == with_other != on_one_gpu
+        assert old.cancel()
+        server.post("/sleep?level=1")
+        server.post("/wake_up")
+        assert answers(server) == with_other
+        server.replace(flags[0])
+        server.load_adapter("adapter", flags[0].parent / "adapter")
+        assert answers(server) == on_one_gpu
 
 
 def test_a_worker_that_hangs_in_a_step_is_given_up(flags):

@@ -187,6 +187,7 @@ void SetRegisterCount(const Instruction& instruction, Warp& warp, LaneMask /*lan
   if (warp.block().kernel->min_blocks == 0) Throw("the kernel's bounds give no count of registers");
   const int more = RegistersAskedFor(instruction, warp);
   if (Raises ? more < 0 : more > 0) Throw("the count of registers moves the wrong way");
+  warp.wgmmas().Pass(instruction);
   warp.register_count() += more;
   warp.block().spare_registers -= more;
 }

@@ -1,5 +1,6 @@
 // cp.async.bulk, from global to shared memory. The bytes move at once, but Ordering keeps them from
-// every thread that has not heard of the end of the phase that counted them.
+// every thread that has not heard of the end of the phase that counted them. The source counts
+// as a plain read, so a kernel that copies what it has written itself is not held to a proxy fence.
 #include <algorithm>
 #include <cstring>
 

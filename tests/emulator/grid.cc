@@ -51,7 +51,13 @@ void RunBlock(Block& block, std::vector<Warp*>& warps, std::mt19937& random) {
     if (!PassBlockBarrier(block) && !moved) throw Deadlock(block);
   }
   CheckCopiesWereAwaited(block);
-  for (Warp* warp : warps) warp->wgmmas().CheckIdle();
+  for (Warp* warp : warps) {
+    warp->wgmmas().CheckIdle();
+    Warp& first = *block.warps[warp->index() - warp->index() % kGroupWarps];
+    if (warp->wgmmas().trail() != first.wgmmas().trail()) {
+      throw Fault{"a warpgroup's warps differ in a setmaxnreg, or a wgmma's fence, commit or wait"};
+    }
+  }
   if (std::ranges::all_of(warps, [](Warp* warp) { return warp->early_lanes() == kAllLanes; })) {
     throw Fault{"a dependent kernel ends with no griddepcontrol.wait"};
   }

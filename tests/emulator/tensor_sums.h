@@ -8,7 +8,8 @@
 
 namespace sardine::emulator {
 
-// After the leading one. Ada's and Hopper's have been measured to keep no more.
+// After the leading one. Ada's and Hopper's have been measured to keep no more, though the ISA
+// promises single precision.
 inline constexpr int kFp8SumBits = 13;
 
 // The ISA does not say how the sum is rounded. Real tensor cores have been measured to truncate,

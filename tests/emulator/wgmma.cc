@@ -79,6 +79,10 @@ T SameInGroup(Warps group, const Operand& operand) {
 
 void ReadShared(Warps group, const Operand& operand, bool transposed, std::span<OperandRow> rows) {
   const Descriptor matrix(SameInGroup<uint64_t>(group, operand));
+  if (transposed && matrix.row_bytes > 16 && 2 * rows.size() > matrix.row_bytes &&
+      matrix.leading % (8 * matrix.row_bytes) != 0) {
+    Throw("a swizzled matrix does not go on in the first row of its pattern");
+  }
   SharedMemory& shared = group[0]->block().shared;
   std::array<uint32_t, 2 * kMaxColumns> all_chunks;
   const auto chunks = std::span(all_chunks).first(2 * rows.size());
@@ -225,14 +229,17 @@ void Wgmma(const Instruction& instruction, Warp& warp, LaneMask /*lanes*/) {
 }
 
 void FenceWgmmas(const Instruction& instruction, Warp& warp, LaneMask /*lanes*/) {
+  warp.wgmmas().Pass(instruction);
   if (!IsDropped(instruction)) warp.wgmmas().Fence();
 }
 
-void CommitWgmmas(const Instruction& /*instruction*/, Warp& warp, LaneMask /*lanes*/) {
+void CommitWgmmas(const Instruction& instruction, Warp& warp, LaneMask /*lanes*/) {
+  warp.wgmmas().Pass(instruction);
   warp.wgmmas().Commit(warp.block().ordering.Tick());
 }
 
 void WaitForWgmmas(const Instruction& instruction, Warp& warp, LaneMask /*lanes*/) {
+  warp.wgmmas().Pass(instruction);
   if (IsDropped(instruction)) return;
   const uint32_t time = warp.wgmmas().Wait(warp.Get<uint32_t>(instruction.operands[0])[0]);
   warp.block().ordering.EndWgmmasBefore(warp.index(), time);

@@ -56,6 +56,7 @@ void WgmmaRegisters::Start(const Kernel& kernel) {
   fences_ = done_ = 0;
   last_issued_ = -1;
   done_time_ = 0;
+  trail_ = 0;
   committed_.clear();
 }
 
@@ -86,6 +87,10 @@ void WgmmaRegisters::Issue(std::span<const Operand> sums, std::span<const Operan
     if (use.fences == fences_) Throw("no wgmma.fence follows the last use of a register");
     if (IsBusy(use) && use.sums != count)
       Throw("a wgmma's register is used before the wait for it");
+    if (use.issued == fences_ && use.sums != count) {
+      Throw("no wgmma.fence follows a register's use in another shape");
+    }
+    use.issued = fences_;
     use.group = last_issued_;
     use.sums = count;
   };

@@ -25,11 +25,18 @@ class WgmmaRegisters {
   uint32_t Wait(size_t pending);
   void CheckIdle() const;
 
+  // For an instruction that all warps of a warpgroup must execute. The trail is a hash of them all.
+  void Pass(const Instruction& instruction) {
+    trail_ = trail_ * 1000003 + reinterpret_cast<uintptr_t>(&instruction);
+  }
+  uint64_t trail() const { return trail_; }
+
  private:
   struct Use {
     int32_t group = -1;  // Of the last wgmma that used it.
     int32_t sums = 0;    // How many that had, if this is one of them.
     int32_t fences = 0;  // When something else last touched it.
+    int32_t issued = 0;  // And when that wgmma did.
   };
 
   bool IsBusy(const Use& use) const { return use.group >= done_; }
@@ -37,6 +44,7 @@ class WgmmaRegisters {
   std::vector<Use> uses_;  // By row.
   int32_t fences_ = 0;
   int32_t done_ = 0;
+  uint64_t trail_ = 0;
   int32_t last_issued_ = -1;
   uint32_t done_time_ = 0;
   std::deque<uint32_t> committed_;  // The times of the groups from `done_` on.

@@ -153,6 +153,13 @@ TEST_F(Emulated, WgmmaSeesPlainStoresOnlyAfterAProxyFence) {
           {"bar.sync 2, 128;", "", "while a wgmma may still read it"},
           {"wgmma.fence.sync.aligned;", "wgmma.fence.sync.aligned; not.b32 %r0, %r0;",
            "no wgmma.fence"},
+          {"bar.sync 2, 128;",
+           "setp.eq.u32 %p1, %warp, 1; @%p1 wgmma.fence.sync.aligned; bar.sync 2, 128;",
+           "a warpgroup's warps differ"},
+          {"bar.sync 2, 128;",
+           "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%f0, %f1, %f2, %r0}, 0x80040, "
+           "0x80040, 0, 1, 1, 0, 0;",
+           "use in another shape"},
           {"wgmma.commit_group", "not.b32 %r0, %r0; wgmma.commit_group", "before the wait for it"},
       });
 }
@@ -189,6 +196,7 @@ TEST_F(Emulated, WarpsGetOnlyTheRegistersThatOthersGiveUp) {
                  {
                      {"232", "240", "a deadlock"},
                      {"u32 40", "u32 176", "the wrong way"},
+                     {"%warp, 4;", "%warp, 5;", "a warpgroup's warps differ"},
                  });
 }
 
