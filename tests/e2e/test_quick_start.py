@@ -47,8 +47,10 @@ class Clone:
         commands = succeed("ninja", "-C", self.root / "build", "-t", "commands", "sardine")
         return {line for line in commands.splitlines() if " -c " in line}
 
-    def gpus(self) -> set[str]:
-        return set(re.findall(r"sm_(\d+)", " ".join(self.compiles())))
+    def gpus(self, target: str = "sardine_cuda") -> set[str]:
+        """Those that the target is compiled for. By default it is the portable kernels."""
+        own = [line for line in self.compiles() if f"/{target}.dir/" in line]
+        return set(re.findall(r"sm_(\w+)", " ".join(own)))
 
 
 @pytest.fixture
@@ -61,10 +63,12 @@ def test_cuda_is_compiled_where_it_can_be_used_or_is_asked_for(clone):
     assert first.stdout == "serve org/name --threads 1\n"
     for_cpu = clone.compiles()
     assert re.search(rf"compiling {len(for_cpu)} file.* about \d+ minute", first.stderr)
-    assert clone.gpus() == set()
+    assert not any("sm_" in line for line in for_cpu)
 
     clone.run("build")
     assert clone.gpus() == {"80"}
+    assert clone.gpus("sardine_hopper_kernels") == {"90a"}
+    assert clone.gpus("sardine_fp8_kernels") == {"89"}
     [stub] = for_cpu - clone.compiles()  # Every other object is kept.
     assert "sardine_no_cuda" in stub
 
