@@ -12,8 +12,8 @@ inline constexpr int kWarps = 4;
 inline constexpr int kThreads = kWarps * kWarpSize;
 
 // One work for one KV head. It waits in shared memory and is read afresh where it is needed, since
-// the main loop has no registers to spare. nvcc 13.0 copies one 16 bytes at a time wherever it lies,
-// so it must be aligned to that.
+// the main loop has no registers to spare. nvcc 13.0 copies one 16 bytes at a time wherever it
+// lies, so it must be aligned to that.
 struct alignas(16) Task {
   AttentionWork work;
   Range seen;  // The keys that any of its rows sees.
