@@ -131,9 +131,11 @@ absl::StatusOr<kernels::MatrixSource> Fp8Weights(std::span<const int> numbers) {
   const int inputs = numbers[2];
   kernels::TensorSource weights = kernels::RandomCodes(kCoding, numbers[3], inputs, 1);
   const auto rows = std::make_shared<kernels::CodedRows>(kCoding, inputs, kDistinct);
-  RETURN_IF_ERROR(weights.coded->read(0, rows->First(kDistinct)));
+  if (!weights.coded) return Invalid("the weights are not coded");
+  auto& read = weights.coded->read;
+  RETURN_IF_ERROR(read(0, rows->First(kDistinct)));
   const int scale_bytes = CeilDiv(inputs, kCoding.block) * kCoding.BlockBytes();
-  weights.coded->read = [=](int64_t first, std::span<const kernels::CodedRow> out) {
+  read = [=](int64_t first, std::span<const kernels::CodedRow> out) {
     for (const kernels::CodedRow& to : out) {
       const kernels::CodedRow& from = (*rows)[static_cast<int>(first++ % kDistinct)];
       std::copy_n(from.codes, inputs, to.codes);

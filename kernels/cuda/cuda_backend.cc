@@ -122,7 +122,7 @@ class CudaBackend final : public Backend {
         group_(*context_),
         step_(*context_),
         attention_(*context_, step_, plans, multiprocessors_),
-        products_(*context_, step_, operands_, multiprocessors_),
+        products_(step_, operands_, multiprocessors_),
         experts_(group_, step_, operands_, multiprocessors_),
         samples_(*context_, step_) {}
 

@@ -9,8 +9,8 @@ namespace sardine::kernels::gpu {
 // Records the products of one step, with what its adapters add.
 class StepProducts {
  public:
-  StepProducts(Context& context, StepRunner& step, DType operands, int multiprocessors)
-      : context_(context), step_(step), operands_(operands), multiprocessors_(multiprocessors) {}
+  StepProducts(StepRunner& step, DType operands, int multiprocessors)
+      : step_(step), operands_(operands), multiprocessors_(multiprocessors) {}
 
   void Begin(const Batch& batch) { adapters_.Begin(batch, step_); }
 
@@ -20,7 +20,6 @@ class StepProducts {
  private:
   DeviceRows Operands(Rows rows) const { return ViewAs(operands_, rows); }
 
-  Context& context_;
   StepRunner& step_;
   const DType operands_;
   const int multiprocessors_;

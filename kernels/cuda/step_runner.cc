@@ -74,7 +74,7 @@ void StepRunner::AddLast(LaunchPtr launch) { after_.push_back(std::move(launch))
 
 absl::StatusOr<StepRunner::Sent*> StepRunner::Send(const absl::Status& recording) {
   open_ = false;
-  const absl::StatusOr<Sent*> sent = recording.ok() ? FreeSent() : recording;
+  absl::StatusOr<Sent*> sent = recording.ok() ? FreeSent() : recording;
   absl::Status status = sent.ok() ? Enqueue(**sent) : sent.status();
   if (status.ok()) {
     (*sent)->in_use_ = true;

@@ -21,7 +21,7 @@ struct Rank {
   kernels::plan::PlanCache plans;
   service::CoreSharing cores;
   HostedModels models;
-  std::optional<SignalWatcher> signals;
+  std::unique_ptr<SignalWatcher> signals;  // A worker has none.
 };
 
 // Where all nodes are told to stop at once, the leader must be able to finish its requests.
@@ -35,10 +35,10 @@ void OutlastDrain(Rank& rank) {
 absl::Status Follow(Rank& rank, const Environment& environment, const Log& log) {
   const Settings& settings = rank.settings;
   // A worker takes no signal, and so ends only with the process that started it.
-  if (settings.group.worker == 0) rank.signals.emplace([] {});
+  if (settings.group.worker == 0) rank.signals = std::make_unique<SignalWatcher>([] {});
   RETURN_IF_ERROR(
       rank.models.Load(environment, settings.threads.value_or(UsableCores("/", AllowedCores()))));
-  if (rank.signals) {
+  if (rank.signals != nullptr) {
     rank.signals->Serving();
     std::thread([&rank] { OutlastDrain(rank); }).detach();
   }

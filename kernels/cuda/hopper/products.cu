@@ -8,11 +8,13 @@ namespace {
 // The largest has no registers for a second set of sums.
 template <WgmmaType Type>
 constexpr Tile kHopper[] = {
+    // NOLINTBEGIN(google-readability-casting): Clang spells an enum as a template argument so.
     HopperTileOf<HopperTiling<Type, 128, 256, 4, 1, false>>(129, /*must_fill=*/true),
     HopperTileOf<HopperTiling<Type, 128, 128, 6>>(65, /*must_fill=*/true),
     HopperTileOf<HopperTiling<Type, 64, 64, 6, 2>>(33),
     HopperTileOf<HopperTiling<Type, 64, 32, 5, 3>>(9),
     HopperTileOf<HopperTiling<Type, 64, 8, 8, 3>>(0)};
+// NOLINTEND(google-readability-casting)
 
 constexpr Tile kHopperFp8[] = {
     HopperTileOf<HopperTiling<WgmmaType::kE4m3, 128, 128, 5>>(65, /*must_fill=*/true),

@@ -53,7 +53,7 @@ __device__ __forceinline__ void ArriveExpecting(Mbarrier* barrier, uint32_t byte
 // on a new barrier a wait for parity 1 returns at once.
 __device__ __forceinline__ void WaitForPhase(Mbarrier* barrier, uint32_t parity) {
   uint32_t ended = 0;
-  do {
+  do {  // NOLINT(bugprone-infinite-loop): the asm writes it.
     asm volatile(
         "{ .reg .pred ended; mbarrier.try_wait.parity.shared::cta.b64 ended, [%1], %2; "
         "selp.u32 %0, 1, 0, ended; }"

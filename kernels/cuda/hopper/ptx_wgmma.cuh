@@ -17,6 +17,7 @@ namespace sardine::kernels::gpu {
 enum class WgmmaType { kBf16, kF16, kE4m3 };
 
 template <DType Type>
+// NOLINTNEXTLINE(google-readability-casting): Clang spells an enum as a template argument so.
 inline constexpr WgmmaType kWgmmaTypeOf = Type == DType::kBf16 ? WgmmaType::kBf16 : WgmmaType::kF16;
 
 // Tells wgmma where an operand is in shared memory.

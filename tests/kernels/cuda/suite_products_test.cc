@@ -272,7 +272,8 @@ TEST_P(Fp8ProductTest, EachGroupOfEachRowIsRoundedByItsOwnScale) {
   std::fill_n(in.begin() + kFp8Group, kFp8Group, 0);
   in = Rounded(in, DType::kBf16);
   const MatrixSource identity = Coded(
-      *GetParam().coding, kWidth, kWidth, [](int row, int i) { return row == i ? kOne : 0; },
+      GetParam().coding.value_or(Coding()), kWidth, kWidth,
+      [](int row, int i) { return row == i ? kOne : 0; },
       [](int /*row*/, int /*block*/) { return 1.0F; });
   const OpenedGpu gpu = Open(2);
   EXPECT_TRUE(AllNear(Linear(*gpu.backend, identity, in), Seen(gpu, in, kWidth), 0));
@@ -329,7 +330,7 @@ TEST_P(Fp8ProductTest, ItIsWithinTheRoundingOfTheInputsOfTheExactProduct) {
 }
 
 TEST_P(Fp8ProductTest, OtherFp8WeightsAreWidenedAsOnAnyGpu) {
-  Coding weights_only = *GetParam().coding;
+  Coding weights_only = GetParam().coding.value_or(Coding());
   weights_only.fp8_inputs = false;
   const std::vector<float> in = Inputs(3, 200);
   const auto portable = OpenCuda({DType::kBf16, 2}, plans_).value().backend;
