@@ -52,8 +52,6 @@ CUresult EncodeTiled(CUtensorMap* out, CUtensorMapDataType type, cuuint32_t rank
   if (row_bytes % 16 != 0 || (swizzled && row_bytes > map.swizzle_bytes)) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  // The Programming Guide asks for this, though cuda.h does not.
-  if (swizzled && map.address % 128 != 0) return CUDA_ERROR_INVALID_VALUE;
   if (swizzled && row_bytes < map.swizzle_bytes) return CUDA_ERROR_NOT_SUPPORTED;
   *out = std::bit_cast<CUtensorMap>(map);
   return CUDA_SUCCESS;

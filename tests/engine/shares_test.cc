@@ -1,5 +1,6 @@
 // Every division of a model gives the bits of the whole.
 #include <array>
+#include <latch>
 
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/random_codes.h"
@@ -149,11 +150,13 @@ TEST_F(SharesTest, OnTheReference) {
 TEST_F(SharesTest, ALostRankFailsTheStepsOfThoseThatNeedIt) {
   const Subject subject = {Of("qwen3_moe")};
   for (const int lost : {0, 1, 2}) {
+    std::latch joined(Division(3, 2).ranks());
     RunAsThreads(Division(3, 2), [&](kernels::Link& link) {
       ModelConfig config = subject.config;
       config.place = link.place();
       const std::shared_ptr<kernels::Backend> backend = Cpu();
-      ASSERT_OK(backend->Join(link));
+      EXPECT_OK(backend->Join(link));
+      joined.arrive_and_wait();
       ListedTensors tensors(subject);
       ASSERT_OK_AND_ASSIGN(ModelWeights weights, LoadWeights(config, 4, tensors, *backend, {}));
       ASSERT_OK_AND_ASSIGN(const std::unique_ptr<Model> model,
